@@ -1,0 +1,64 @@
+// Kiln's builder: turn a Keras or TensorFlow model into an engine. Link with -lkiln-build -lkiln.
+// The conventions of <kiln/kiln.h> hold here too. A list of strings ends with NULL, and each string is spelled as the
+// value of the command-line flag of the same name.
+#ifndef KILN_BUILD_H
+#define KILN_BUILD_H
+
+#include <kiln/kiln.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum kiln_tune {
+  KILN_TUNE_QUICK = 0,  // time a few kernels for each step
+  KILN_TUNE_NONE = 1,   // trust the cost model
+  KILN_TUNE_FULL = 2    // time many
+} kiln_tune;
+
+typedef enum kiln_layout {
+  KILN_LAYOUT_MODEL = 0,  // inputs as the model takes them
+  KILN_LAYOUT_NCHW = 1    // image inputs are planar
+} kiln_layout;
+
+typedef struct kiln_build_options {
+  size_t struct_size;
+
+  // What to read.
+  const char *weights;               // the weights, when the architecture is a separate file
+  const char *signature;             // of a SavedModel
+  const char *const *tags;           // of a SavedModel
+  const char *const *inputs;         // cut the graph at these layers or tensors
+  const char *const *outputs;        // likewise
+  const char *const *shapes;         // "NAME=Nx224x224x3"; N is the batch. A lone input needs no "NAME="
+  const char *const *sample_shapes;  // "NAME=8x224x224x3": shapes of data at hand, to fill what the model leaves free
+  const char *const *constants;      // "keep_prob=1", "training=false"
+  const char *const *layers;         // "NAME=x / 255 - 0.5": formulas for layers that Kiln does not know
+  kiln_layout input_layout;
+
+  // What to build.
+  const char *device;  // as in kiln_open_options
+  int32_t threads;
+  kiln_precision precision;
+  const int32_t *batches;  // sizes to tune for, ending with 0; the default is 1
+  kiln_tune tune;
+  uint64_t workspace;  // cap on a context's scratch memory in bytes; the default is no cap
+  double tolerance;    // the relative error allowed to reduced precision
+
+  // What to store beside the network.
+  const char *preprocess;  // "tf", "caffe", "torch", "unit" or "raw"
+  const char *resize;      // "pillow-bilinear" (the default) or "pillow-nearest"
+  const char *labels;      // path of a file of class names
+
+  const kiln_callbacks *callbacks;
+} kiln_build_options;
+#define KILN_BUILD_OPTIONS_INIT \
+  { sizeof(kiln_build_options) }
+
+// Imports, optimises, tunes and checks the model. Keep the result with kiln_engine_save.
+KILN_API kiln_status kiln_build(const char *model, const kiln_build_options *options, kiln_engine **engine);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,78 @@
+// What the engine asks of a device. A backend compiles a graph into a Program, which is immutable and shared, and runs
+// it through an Executor, which holds one caller's working memory.
+#ifndef KILN_BACKENDS_BACKEND_H
+#define KILN_BACKENDS_BACKEND_H
+
+#include <kiln/build.h>
+
+#include "graph/graph.h"
+
+typedef struct CompileRequest {
+  const Graph *graph;  // tidy and verified; it outlives the program
+  // The sizes to tune for, ascending. For a graph with no free batch it is just {1}, and every run has one "sample".
+  const int32_t *batches;
+  int32_t batch_count;
+  int32_t device_index;
+  int32_t threads;  // 0 for as many as are allowed
+  kiln_tune tune;
+  uint64_t workspace;  // cap on an executor's scratch memory, or 0
+  Span saved;          // what `save` wrote, perhaps elsewhere or by another version; ignored unless it fits
+  const kiln_callbacks *callbacks;
+} CompileRequest;
+
+// A backend's own program and executor structs start with these.
+typedef struct Program {
+  int32_t max_samples;    // the most that one run takes; the engine splits larger batches
+  int32_t threads;        // in use on the CPU, else 0
+  bool restored;          // built from `saved`
+  char description[128];  // the device and the instruction set, for people
+} Program;
+
+typedef struct Executor {
+  const Program *program;
+} Executor;
+
+// The elements of one port, in the port's own type, for the samples of this run.
+typedef struct Binding {
+  void *data;
+  kiln_place place;
+} Binding;
+
+typedef struct RunRequest {
+  int32_t samples;
+  const Binding *inputs, *outputs;  // one for each port of the graph
+  void *stream;                     // the caller's; when NULL, or with any host output, the run is complete on return
+} RunRequest;
+
+// One kernel launch or loop nest. The strings belong to the program.
+typedef struct StepProfile {
+  const char *tactic;
+  const int32_t *nodes;  // indices of the graph's nodes that the step computes
+  int32_t node_count;
+  double seconds, flops, bytes;
+} StepProfile;
+typedef LIST(StepProfile) StepProfiles;
+
+typedef struct Backend {
+  const char *name;
+  // Succeeds when that device is present and usable; otherwise the error says what is missing.
+  kiln_status (*probe)(int32_t device_index);
+  kiln_status (*compile)(const CompileRequest *request, Program **program);
+  // Appends the choices and code that `compile` would need to skip its work on the same kind of device.
+  kiln_status (*save)(const Program *program, Writer *saved);
+  void (*release)(Program *program);
+
+  kiln_status (*open)(const Program *program, Executor **executor);
+  void (*close)(Executor *executor);
+  // Allocates nothing.
+  kiln_status (*run)(Executor *executor, const RunRequest *request);
+
+  // For benchmarks. Both take a request with host bindings, move its inputs to the device once, and time without them:
+  // `repeats` runs back to back in all, and each step on its own.
+  kiln_status (*time)(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds);
+  kiln_status (*profile)(Executor *executor, const RunRequest *request, StepProfiles *steps);
+} Backend;
+
+extern const Backend cpu_backend, cuda_backend;
+
+#endif

@@ -1,0 +1,14 @@
+// The stated limits. Each is far above what real models need, and a message that cites one names it.
+#ifndef KILN_BASE_LIMITS_H
+#define KILN_BASE_LIMITS_H
+
+#include <stdint.h>
+
+#define LIMIT_FILE_BYTES (INT64_C(8) << 30)
+#define LIMIT_TENSOR_ELEMENTS INT64_C(0x7fffffff)  // so that kernels may index with 32 bits
+#define LIMIT_NODES 1000000
+#define LIMIT_NESTING 200
+#define LIMIT_UNROLLED_STEPS 10000
+#define LIMIT_IMAGE_PIXELS (INT64_C(1) << 28)
+
+#endif

@@ -1,0 +1,57 @@
+// The graph: nodes in an order in which they can run, and named inputs and outputs.
+#ifndef KILN_GRAPH_GRAPH_H
+#define KILN_GRAPH_GRAPH_H
+
+#include "base/arena.h"
+#include "base/bytes.h"
+#include "graph/node.h"
+
+// A port is float32, int32, uint8 or bool, whatever the precision inside, and only its first axis may be batched.
+typedef struct Port {
+  const char *name;
+  Node *node;
+  kiln_type declared_type;  // the type in the model, which may be wider than the node's
+} Port;
+
+typedef LIST(Port) PortList;
+
+typedef struct Graph {
+  LIST(Node *) nodes;
+  // The last `state_count` inputs and outputs pair up as recurrent state: it starts at zero, and the context feeds each
+  // run's output to the next run. Backends treat them as any other port.
+  PortList inputs, outputs;
+  int32_t state_count;
+
+  const char *layer;  // what new nodes record as their origin
+  Arena arena;
+  struct Block *blocks;
+} Graph;
+
+Graph *graph_create(void);
+void graph_free(Graph *graph);
+
+// Checks a description of a node, infers what its op infers, and appends a copy. The ops that cannot infer their shape
+// (input, constant, reshape, broadcast, slice, top-k and resize) take it from the description, and so it is with the
+// type of an input, a constant and a cast. A real result is float32 unless the description has another real type.
+// Nothing is simplified or folded: ops/ops.h does that. Gives NULL on failure, and at once when an input is NULL.
+Node *graph_add(Graph *graph, const Node *description);
+// Appends a constant and hands out its zeroed elements, to be filled in.
+Node *graph_add_constant(Graph *graph, kiln_type type, const Shape *shape, void **data);
+Node *graph_add_input(Graph *graph, const char *name, kiln_type type, const Shape *shape);
+kiln_status graph_add_output(Graph *graph, const char *name, Node *node);  // accepts a NULL node, and fails
+// Sets `graph->layer` to a copy of the name.
+kiln_status graph_begin_layer(Graph *graph, const char *name);
+
+// Restores order after nodes were rewired in place: drops what no output needs (inputs stay) and frees its data, sorts
+// the rest so that inputs come first, and sets every `index` and `uses`.
+kiln_status graph_tidy(Graph *graph);
+// Checks every node and port of a tidy graph against the op table. A graph that passes is safe to run.
+kiln_status graph_verify(const Graph *graph);
+void graph_print(const Graph *graph, Writer *text);
+
+// A copy that borrows the names and the constants' data, so `graph` must outlive it. Nodes keep their indices.
+// A positive `batch` replaces N by that number.
+Graph *graph_copy(const Graph *graph, int64_t batch);
+bool graph_has_free_batch(const Graph *graph);
+
+#endif

@@ -1,0 +1,219 @@
+// Nodes. Each has one result, so a node also stands for the tensor that it computes.
+//
+// Types. A node is real (float32, float16, or int8 with a scale), an integer (int32, uint8) or a bool. An op reads the
+// real values of its operands, however they are stored, and rounds its result to its own type, to the nearest even. So
+// precisions mix with no casts, and a pass lowers a node's precision by setting its type. A backend that fuses nodes
+// may skip the roundings to float16 between them. OP_CAST goes between reals, integers and bools.
+#ifndef KILN_GRAPH_NODE_H
+#define KILN_GRAPH_NODE_H
+
+#include "graph/functions.h"
+#include "graph/shape.h"
+
+// Plans store the names of ops and of their attributes' values, so these enumerations may be reordered.
+typedef enum Op {
+  OP_INPUT,
+  OP_CONSTANT,
+  OP_MAP,        // (x[, y[, z]]) of one rank; axes of size 1 broadcast
+  OP_CAST,       // (x); to an integer it rounds towards zero and saturates, to a bool it is x != 0
+  OP_RESHAPE,    // (x)
+  OP_BROADCAST,  // (x) of the result's rank
+  OP_TRANSPOSE,  // (x)
+  OP_SLICE,      // (x)
+  OP_PAD,        // (x)
+  OP_CONCAT,     // (x...)
+  OP_GATHER,     // (x, int32 indices); an index outside the axis gives zeros
+  OP_SCATTER,    // (x[rows, ...], int32 indices[n], updates[n, ...]), applied in order; an index outside is skipped
+  OP_REDUCE,     // (x); the axes are kept, with size 1
+  OP_SCAN,       // (x)
+  OP_TOP_K,      // (x): int32 positions of the greatest values along the last axis, greatest and then earliest first
+  OP_CONV,       // (x[n, h, w, c], kernel[kh, kw, c / groups, f][, bias[f]])
+  OP_MATMUL,     // (x[..., m, k], y[k, f] or y[..., k, f] of x's rank[, bias[f]]); leading axes broadcast
+  OP_POOL,       // (x[n, h, w, c])
+  OP_SOFTMAX,    // (x), along the last axis
+  OP_NORMALIZE,  // (x), along the last axis: (x - mean) / sqrt(variance + epsilon)
+  OP_RESIZE,     // (x[n, h, w, c])
+  OP_RECURRENT,  // see RecurrentAttributes
+  OP_COUNT
+} Op;
+
+// An element-wise function with its parameters.
+typedef struct Map {
+  MapFunction function;
+  float a, b;
+} Map;
+
+typedef struct TransposeAttributes {
+  int32_t order[MAX_RANK];  // axis i of the result is axis order[i] of x
+} TransposeAttributes;
+
+typedef struct SliceAttributes {
+  int32_t start[MAX_RANK], step[MAX_RANK];  // index i reads start + i * step; the node's shape gives the counts
+} SliceAttributes;
+
+typedef enum PadMode { PAD_CONSTANT, PAD_REFLECT, PAD_SYMMETRIC, PAD_EDGE } PadMode;
+typedef struct PadAttributes {
+  int32_t before[MAX_RANK], after[MAX_RANK];
+  PadMode mode;
+  float value;
+} PadAttributes;
+
+typedef struct ConcatAttributes {
+  int32_t axis;
+} ConcatAttributes;
+
+// As tf.gather: the result is x[:axis] + indices[batch_axes:] + x[axis + 1:], and the first batch_axes axes pair up.
+typedef struct GatherAttributes {
+  int32_t axis, batch_axes;
+} GatherAttributes;
+
+typedef struct ScatterAttributes {
+  MapFunction combine;  // MAP_COPY replaces a row; else MAP_ADD, MAP_MULTIPLY, MAP_MINIMUM or MAP_MAXIMUM
+} ScatterAttributes;
+
+typedef enum Reduction {
+  REDUCE_SUM,
+  REDUCE_MEAN,
+  REDUCE_PRODUCT,
+  REDUCE_MIN,
+  REDUCE_MAX,
+  REDUCE_ARG_MIN,  // these two give the first such position, as int32
+  REDUCE_ARG_MAX
+} Reduction;
+typedef struct ReduceAttributes {
+  Reduction reduction;
+  int32_t first_axis, axis_count;  // neighbouring axes
+} ReduceAttributes;
+
+typedef struct ScanAttributes {
+  Reduction reduction;  // REDUCE_SUM or REDUCE_PRODUCT
+  int32_t axis, exclusive, reverse;
+} ScanAttributes;
+
+// A sliding window; index 0 is for rows and 1 for columns.
+typedef struct Window {
+  int32_t size[2], stride[2], dilation[2], before[2], after[2];
+} Window;
+
+typedef struct ConvAttributes {
+  Window window;   // padding is zeros
+  int32_t groups;  // filter j reads group j / (f / groups), so a depthwise kernel is [kh, kw, 1, c * multiplier]
+} ConvAttributes;
+
+typedef struct PoolAttributes {
+  Window window;        // padding takes no part, not even in the mean's count
+  Reduction reduction;  // REDUCE_MAX or REDUCE_MEAN
+} PoolAttributes;
+
+typedef struct SoftmaxAttributes {
+  int32_t logarithm;
+} SoftmaxAttributes;
+
+typedef struct NormalizeAttributes {
+  float epsilon;
+} NormalizeAttributes;
+
+typedef enum Interpolation { RESIZE_NEAREST, RESIZE_LINEAR } Interpolation;
+// TensorFlow's three conventions; resize_taps in graph/resize.h defines them.
+typedef enum Corners { CORNERS_LEGACY, CORNERS_HALF_PIXEL, CORNERS_ALIGNED } Corners;
+typedef struct ResizeAttributes {
+  Interpolation interpolation;
+  Corners corners;
+} ResizeAttributes;
+
+// The sequential part of a recurrent layer of U units and G gates. The input's own product is an OP_MATMUL before it.
+//
+// Inputs, in the order of RecurrentInput: p[n, T, G * U], the projected input with its bias; R[U, G * U]; a bias
+// r[G * U]; the first state [n, S, U], where S is 2 for an LSTM (h, then c) and else 1; and perhaps a bool mask[n, T].
+// With q = h R + r, `gate` as s and `activation` as f, a step is
+//   CELL_SIMPLE           h = f(p + q)
+//   CELL_LSTM             i, f', g, o = p + q;  c = s(f') c + s(i) f(g);  h = s(o) f(c)
+//   CELL_GRU_RESET_AFTER  z = s(p0 + q0);  t = s(p1 + q1);  h = z h + (1 - z) f(p2 + t q2)
+//   CELL_GRU              the same, but with f(p2 + (t h) R2 + r2)
+// and a masked step leaves the state as it is. The result is [n, T + S - 1, U]: row t is h after reading step t, also
+// when `reverse` reads them from the last to the first, and an LSTM's extra row is its final c.
+typedef enum Cell { CELL_SIMPLE, CELL_LSTM, CELL_GRU, CELL_GRU_RESET_AFTER } Cell;
+typedef enum RecurrentInput {
+  RECURRENT_PROJECTED,
+  RECURRENT_KERNEL,
+  RECURRENT_BIAS,
+  RECURRENT_STATE,
+  RECURRENT_MASK
+} RecurrentInput;
+typedef struct RecurrentAttributes {
+  Cell cell;
+  Map activation, gate;
+  int32_t reverse;
+} RecurrentAttributes;
+
+static inline int cell_gates(Cell cell) { return cell == CELL_SIMPLE ? 1 : cell == CELL_LSTM ? 4 : 3; }
+static inline int cell_states(Cell cell) { return cell == CELL_LSTM ? 2 : 1; }
+
+// Every field is four bytes wide, and the op table describes each, for the printer and the plan.
+typedef union Attributes {
+  Map map;
+  TransposeAttributes transpose;
+  SliceAttributes slice;
+  PadAttributes pad;
+  ConcatAttributes concat;
+  GatherAttributes gather;
+  ScatterAttributes scatter;
+  ReduceAttributes reduce;
+  ScanAttributes scan;
+  ConvAttributes conv;
+  PoolAttributes pool;
+  SoftmaxAttributes softmax;
+  NormalizeAttributes normalize;
+  ResizeAttributes resize;
+  RecurrentAttributes recurrent;
+} Attributes;
+
+// What an int8 element q means: scale * (q - zero_point). Weights may have one scale for each index of the last axis.
+typedef struct Quantization {
+  const float *scales;
+  int32_t scale_count, zero_point;
+} Quantization;
+
+typedef struct Node {
+  Op op;
+  kiln_type type;
+  Shape shape;
+  Attributes as;
+  struct Node **inputs;
+  int32_t input_count;
+  Quantization quantization;
+
+  const void *data;  // a constant's elements
+  // During import an int32 or float32 constant may depend on the batch, as a shape does. Its elements are then
+  // data + (N - 1) * slope. No other op takes such a constant, and no finished graph has one.
+  const void *slope;
+  struct Block *block;  // the graph's own memory behind `data`, if any
+
+  const char *layer;      // the model's layer or op that the node came from
+  const char *result_of;  // set when the node's value is exactly that layer's or tensor's in the model
+
+  int32_t index;  // the position in the graph's list
+  int32_t uses;   // how many node inputs and graph outputs read it, as of the last graph_tidy
+} Node;
+
+static inline bool type_is_real(kiln_type type) {
+  return type == KILN_FLOAT32 || type == KILN_FLOAT16 || type == KILN_INT8;
+}
+static inline bool node_is_real(const Node *node) { return type_is_real(node->type); }
+static inline bool node_is_constant(const Node *node) { return node->op == OP_CONSTANT && !node->slope; }
+static inline bool node_is_map(const Node *node, MapFunction function) {
+  return node->op == OP_MAP && node->as.map.function == function;
+}
+static inline int64_t node_elements(const Node *node) { return shape_elements(&node->shape); }
+size_t node_bytes(const Node *node);
+// Floating-point operations for N = 1, with a multiply-add as two. Only products and recurrences count.
+double node_flops(const Node *node);
+
+// Between a node's stored elements and the values that they stand for; `first` counts elements of the whole tensor.
+void node_load(const Node *node, const void *data, size_t first, size_t count, double *values);
+void node_store(const Node *node, const double *values, size_t first, size_t count, void *data);
+// One element of a constant, and all of them as floats.
+double constant_at(const Node *constant, int64_t index);
+void constant_to_floats(const Node *constant, float *values);
+
+#endif

@@ -1,0 +1,58 @@
+// Shapes, with one symbol: the batch size N.
+#ifndef KILN_GRAPH_SHAPE_H
+#define KILN_GRAPH_SHAPE_H
+
+#include "base/error.h"
+
+enum { MAX_RANK = KILN_MAX_RANK };
+
+// One dimension: `size`, or `size` times N when `batched`.
+typedef struct Dim {
+  int64_t size;
+  bool batched;
+} Dim;
+
+// At most one axis is batched. Along it, sample s owns the `dims[axis]` indices from s * dims[axis] on, and no op lets
+// one sample see another. So `dims` alone is the shape for one sample. Unused entries are zero.
+typedef struct Shape {
+  int32_t rank;
+  uint32_t batched;  // bit i is set when dims[i] is multiplied by N
+  int64_t dims[MAX_RANK];
+} Shape;
+
+#define DIMS_COUNT(...) ((int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)))
+#define SHAPE(...) ((Shape){DIMS_COUNT(__VA_ARGS__), 0, {__VA_ARGS__}})
+#define BATCHED_SHAPE(...) ((Shape){DIMS_COUNT(__VA_ARGS__), 1, {__VA_ARGS__}})  // the first axis is times N
+#define SCALAR_SHAPE ((Shape){0, 0, {0}})
+
+static inline bool shape_is_batched(const Shape *shape, int axis) { return shape->batched >> axis & 1; }
+static inline Dim shape_dim(const Shape *shape, int axis) {
+  return (Dim){shape->dims[axis], shape_is_batched(shape, axis)};
+}
+static inline bool dim_equal(Dim a, Dim b) { return a.size == b.size && a.batched == b.batched; }
+static inline bool dim_is_one(Dim dim) { return dim.size == 1 && !dim.batched; }
+static inline int64_t shape_last(const Shape *shape) { return shape->rank ? shape->dims[shape->rank - 1] : 1; }
+
+void shape_set(Shape *shape, int axis, Dim dim);
+// Past MAX_RANK it only counts, and shape_check refuses the result.
+void shape_append(Shape *shape, Dim dim);
+// The product of the axes from `first` up to, but not including, `end`.
+Dim shape_product(const Shape *shape, int first, int end);
+int64_t shape_elements(const Shape *shape);  // for N = 1
+bool shape_equal(const Shape *a, const Shape *b);
+Shape shape_with_batch(const Shape *shape, int64_t batch);
+// Row-major strides in elements, for N = 1. An axis of size 1 gets stride 0, which is what broadcasting needs.
+void shape_strides(const Shape *shape, int64_t strides[MAX_RANK]);
+// Refuses a bad rank, a negative size, too many elements, and more than one batched axis.
+kiln_status shape_check(const Shape *shape);
+
+// For messages: "Nx64x64x1", "49Nx512" or "scalar".
+typedef struct ShapeText {
+  char text[MAX_RANK * 22];
+} ShapeText;
+ShapeText shape_text(const Shape *shape);
+
+// Records that `what` lets samples see each other, so that the import is tried again with a fixed batch.
+kiln_status fail_needs_fixed_batch(const char *what);
+
+#endif

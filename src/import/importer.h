@@ -1,0 +1,61 @@
+// What every importer shares: the user's choices, the graph under construction, and the account of the model's layers.
+#ifndef KILN_IMPORT_IMPORTER_H
+#define KILN_IMPORT_IMPORTER_H
+
+#include <kiln/build.h>
+
+#include "ops/ops.h"
+
+// One layer or op of the model, as `kiln inspect` lists it.
+typedef struct LayerRecord {
+  const char *name, *kind;
+  bool has_shape;
+  Shape shape;  // of its first result
+  int64_t parameters;
+  const char *problem;  // why Kiln cannot run it, or NULL
+} LayerRecord;
+
+typedef struct Importer {
+  const char *path;
+  Span content;                       // the file at `path`; empty for a folder
+  const kiln_build_options *options;  // complete and never NULL
+  int64_t fixed_batch;                // 0 on the first try; then the size that replaces N
+  Graph *graph;
+
+  const char *format;  // set by the importer, for people: "Keras 2.0.5 HDF5"
+  const char *advice;  // set by the importer: the ways round unsupported layers, to end that message
+  LIST(LayerRecord) layers;
+  Arena arena;  // lives as long as the importer
+} Importer;
+
+// An input's shape as the file declares it.
+typedef struct DeclaredShape {
+  int rank;                // -1 when even that is unknown
+  int64_t dims[MAX_RANK];  // -1 where free
+} DeclaredShape;
+
+// The node for a placeholder: a constant if the user pinned it, and else a new graph input, whose free sizes come from
+// `shapes` and `sample_shapes`, with a free first axis as the batch. Call it in the order that the inputs should have.
+Node *import_input(Importer *importer, const char *name, kiln_type type, const DeclaredShape *declared);
+bool import_is_pinned(const Importer *importer, const char *name);
+kiln_status import_output(Importer *importer, const char *name, Node *node, kiln_type declared_type);
+// Recurrent state: a node that holds the last run's value, and later the value to keep for the next.
+Node *import_state(Importer *importer, const char *name, Shape shape);
+kiln_status import_next_state(Importer *importer, Node *state, Node *next);
+
+// Lists a layer, and marks `result` (which may be NULL) as its value.
+kiln_status import_layer(Importer *importer, const char *name, const char *kind, Node *result, int64_t parameters);
+// Lists a layer that cannot run, and lets the importer carry on to find the others. If there is any when the importer
+// returns, whatever it returns, the import fails with one message that names them all.
+kiln_status import_unsupported(Importer *importer, const char *name, const char *kind, const char *format, ...)
+    PRINTF_LIKE(4);
+// Fails with "no `what` is named `name`" and the nearest of `names`.
+kiln_status import_unknown_name(const char *what, const char *name, const char *const *names, size_t count);
+
+// A family of model files. `recognises` looks only at the content, or inside the folder, and records no error.
+typedef struct ModelFormat {
+  bool (*recognises)(const char *path, Span content);
+  kiln_status (*import)(Importer *importer);
+} ModelFormat;
+
+#endif

@@ -1,0 +1,21 @@
+# Each tests/unit/test_NAME.c is one cmocka program, which sees the libraries' internals.
+pkg_check_modules(CMOCKA REQUIRED cmocka)
+
+kiln_sources(support_sources tests/support)
+add_library(kiln_internals STATIC $<TARGET_OBJECTS:kiln_core> ${runtime_objects} $<TARGET_OBJECTS:kiln_builder>
+            ${support_sources})
+target_include_directories(kiln_internals PUBLIC include src tests)
+target_include_directories(kiln_internals SYSTEM PUBLIC ${builder_includes})
+target_compile_definitions(kiln_internals PUBLIC SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
+                           BUILD_FOLDER="${PROJECT_BINARY_DIR}")
+target_link_libraries(kiln_internals PUBLIC ${CMOCKA_LDFLAGS} ${builder_libraries} ${runtime_libraries})
+
+kiln_sources(test_sources tests/unit)
+foreach(source ${test_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE kiln_internals)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
+
+include(tests/standin/Standin.cmake OPTIONAL)
