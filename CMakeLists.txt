@@ -9,7 +9,7 @@ set(KILN_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 include(cmake/Settings.cmake)
 
 # Code with no state of its own. Each library links a hidden copy, so that only kiln_* is exported.
-kiln_sources(core_sources src/base src/graph src/backends/reference)
+kiln_sources(core_sources src/base src/graph src/backends/reference src/preprocess)
 list(REMOVE_ITEM core_sources ${PROJECT_SOURCE_DIR}/src/base/exports.c)
 kiln_objects(kiln_core ${core_sources})
 
@@ -17,7 +17,7 @@ kiln_objects(kiln_core ${core_sources})
 set(runtime_objects $<TARGET_OBJECTS:kiln_runtime>)
 set(runtime_libraries m ${CMAKE_DL_LIBS} Threads::Threads)
 
-kiln_sources(runtime_sources src/engine src/preprocess)
+kiln_sources(runtime_sources src/engine)
 kiln_objects(kiln_runtime src/base/exports.c src/backends/memory_planner.c ${runtime_sources})
 include(src/backends/cpu/Backend.cmake OPTIONAL)
 include(src/backends/cuda/Backend.cmake OPTIONAL)

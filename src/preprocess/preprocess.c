@@ -1,0 +1,218 @@
+// Parses, stores and describes preprocessing.
+#include "preprocess/preprocess.h"
+
+#include <locale.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/half.h"
+#include "base/limits.h"
+
+static const char *const sampling_names[] = {
+    "pillow-bilinear", "pillow-nearest", "pillow-bicubic", "opencv-linear", "opencv-area", "tf-bilinear", NULL};
+static const char *const fit_names[] = {"stretch", "centre-crop", "bottom-crop", "letterbox", NULL};
+static const char *const colour_names[] = {"rgb", "bgr", "grey", NULL};
+static const char *const preset_names[] = {"raw", "unit", "tf", "torch", "caffe", NULL};
+
+// In the order of preset_names. The last three are the modes of Keras's preprocess_input.
+static const struct Preset {
+  const char *meaning;
+  Colour colour;
+  float scale, mean[3], deviation[3];
+} presets[] = {
+    {"0 to 255", COLOUR_RGB, 1, {0, 0, 0}, {1, 1, 1}},
+    {"0 to 1", COLOUR_RGB, 1 / 255.0f, {0, 0, 0}, {1, 1, 1}},
+    {"-1 to 1", COLOUR_RGB, 1 / 127.5f, {1, 1, 1}, {1, 1, 1}},
+    {"0 to 1, then ImageNet's mean and deviation",
+     COLOUR_RGB,
+     1 / 255.0f,
+     {0.485f, 0.456f, 0.406f},
+     {0.229f, 0.224f, 0.225f}},
+    {"BGR, less ImageNet's mean", COLOUR_BGR, 1, {103.939f, 116.779f, 123.68f}, {1, 1, 1}},
+};
+
+static const char *british(const char *word) {
+  static const char *const spellings[][2] = {{"gray", "grey"}, {"center-crop", "centre-crop"}};
+  for (size_t i = 0; i < COUNT_OF(spellings); i++)
+    if (strcmp(word, spellings[i][0]) == 0) return spellings[i][1];
+  return word;
+}
+
+// Leaves `*choice` alone when `word` is NULL.
+static kiln_status parse_choice(const char *flag, const char *word, const char *const *names, int *choice) {
+  if (!word) return KILN_OK;
+  for (int i = 0; names[i]; i++) {
+    if (strcmp(british(word), names[i]) != 0) continue;
+    *choice = i;
+    return KILN_OK;
+  }
+  Writer known = {0};
+  for (int i = 0; names[i]; i++) write_format(&known, "%s%s", i == 0 ? "" : names[i + 1] ? ", " : " or ", names[i]);
+  error_record(KILN_ERROR_ARGUMENT, "--%s takes %s, not '%s'", flag, writer_text(&known), word);
+  writer_free(&known);
+  return KILN_ERROR_ARGUMENT;
+}
+
+// A number or a fraction such as 1/255. The host program's locale must not turn the list's commas into decimal points.
+static float parse_number(const char *text, char **end) {
+  const locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
+  *end = (char *)text;
+  if (!plain) return NAN;
+  double value = strtod_l(text, end, plain);
+  if (*end == text) value = NAN;
+  if (**end == '/') value /= strtod_l(*end + 1, end, plain);
+  freelocale(plain);
+  return (float)value;
+}
+
+// One number for every channel, or `count` of them.
+static kiln_status parse_numbers(const char *flag, const char *text, int count, float *values) {
+  if (!text) return KILN_OK;
+  int found = 0;
+  bool finite = true;
+  char *end;
+  for (const char *next = text;; next = end + 1) {
+    values[found] = parse_number(next, &end);
+    finite = finite && isfinite(values[found]);
+    if (++found == count || *end != ',') break;
+  }
+  if (!finite || *end || (found != 1 && found != count))
+    return fail(KILN_ERROR_ARGUMENT, "--%s takes %s, not '%s'", flag,
+                count == 1 ? "a number or a fraction such as 1/255" : "one number, or three with commas between", text);
+  while (found < count) values[found++] = values[0];
+  return KILN_OK;
+}
+
+static bool numbers_are_usable(const Preprocess *preprocess) {
+  bool usable = preprocess->scale != 0;
+  for (int c = 0; c < 3; c++)
+    usable = usable && isfinite(preprocess->scale / preprocess->deviation[c]) && isfinite(preprocess->deviation[c]) &&
+             isfinite(preprocess->mean[c] / preprocess->deviation[c]);
+  return usable;
+}
+
+kiln_status preprocess_from_options(const kiln_build_options *options, Preprocess *preprocess) {
+  int preset = 0, fit = FIT_STRETCH, sampling = SAMPLING_PILLOW_BILINEAR;
+  TRY(parse_choice("preprocess", options->preprocess, preset_names, &preset));
+  int colour = (int)presets[preset].colour;
+  TRY(parse_choice("colour", options->colour, colour_names, &colour));
+  TRY(parse_choice("fit", options->fit, fit_names, &fit));
+  TRY(parse_choice("resize", options->resize, sampling_names, &sampling));
+  Preprocess result = {.scaling_known = options->preprocess || options->scale || options->mean || options->std,
+                       .planar = options->input_layout == KILN_LAYOUT_NCHW,
+                       .colour = (Colour)colour,
+                       .fit = (Fit)fit,
+                       .sampling = (Sampling)sampling,
+                       .scale = presets[preset].scale};
+  // A preset's numbers belong to colours, so they follow a change of order.
+  const bool reversed = (result.colour == COLOUR_BGR) != (presets[preset].colour == COLOUR_BGR);
+  for (int c = 0; c < 3; c++) {
+    result.mean[c] = presets[preset].mean[reversed ? 2 - c : c];
+    result.deviation[c] = presets[preset].deviation[reversed ? 2 - c : c];
+  }
+  TRY(parse_numbers("scale", options->scale, 1, &result.scale));
+  TRY(parse_numbers("mean", options->mean, 3, result.mean));
+  TRY(parse_numbers("std", options->std, 3, result.deviation));
+  if (!numbers_are_usable(&result)) return fail(KILN_ERROR_ARGUMENT, "--scale and --std must not be zero");
+  *preprocess = result;
+  return KILN_OK;
+}
+
+bool preprocess_was_requested(const kiln_build_options *options) {
+  return options->preprocess || options->mean || options->std || options->scale || options->colour || options->fit ||
+         options->resize;
+}
+
+static bool triples_equal(const float a[3], const float b[3]) { return a[0] == b[0] && a[1] == b[1] && a[2] == b[2]; }
+
+bool preprocess_equal(const Preprocess *a, const Preprocess *b) {
+  return a->scaling_known == b->scaling_known && a->planar == b->planar && a->colour == b->colour && a->fit == b->fit &&
+         a->sampling == b->sampling && a->scale == b->scale && triples_equal(a->mean, b->mean) &&
+         triples_equal(a->deviation, b->deviation);
+}
+
+void preprocess_write(const Preprocess *preprocess, Writer *writer) {
+  const uint32_t choices[] = {preprocess->scaling_known, preprocess->planar, preprocess->colour, preprocess->fit,
+                              preprocess->sampling};
+  for (size_t i = 0; i < COUNT_OF(choices); i++) write_u32(writer, choices[i]);
+  write_u32(writer, float_bits(preprocess->scale));
+  for (int c = 0; c < 3; c++) write_u32(writer, float_bits(preprocess->mean[c]));
+  for (int c = 0; c < 3; c++) write_u32(writer, float_bits(preprocess->deviation[c]));
+}
+
+static uint32_t read_choice(Reader *reader, size_t count) {
+  const uint32_t choice = read_u32(reader);
+  if (choice >= count) reader->failed = true;
+  return reader->failed ? 0 : choice;
+}
+
+kiln_status preprocess_read(Reader *reader, Preprocess *preprocess) {
+  Preprocess result = {0};
+  result.scaling_known = read_choice(reader, 2);
+  result.planar = read_choice(reader, 2);
+  result.colour = (Colour)read_choice(reader, COUNT_OF(colour_names) - 1);
+  result.fit = (Fit)read_choice(reader, COUNT_OF(fit_names) - 1);
+  result.sampling = (Sampling)read_choice(reader, COUNT_OF(sampling_names) - 1);
+  result.scale = float_from_bits(read_u32(reader));
+  for (int c = 0; c < 3; c++) result.mean[c] = float_from_bits(read_u32(reader));
+  for (int c = 0; c < 3; c++) result.deviation[c] = float_from_bits(read_u32(reader));
+  if (reader->failed || !numbers_are_usable(&result)) return fail(KILN_ERROR_FORMAT, "its preprocessing is damaged");
+  *preprocess = result;
+  return KILN_OK;
+}
+
+static void describe_scaling(const Preprocess *preprocess, Writer *text) {
+  const float *mean = preprocess->mean, *deviation = preprocess->deviation;
+  for (size_t i = 0; i < COUNT_OF(presets); i++) {
+    if (preprocess->scale != presets[i].scale || !triples_equal(mean, presets[i].mean) ||
+        !triples_equal(deviation, presets[i].deviation))
+      continue;
+    write_string(text, preprocess->scaling_known ? preset_names[i] : "no scaling given");
+    return;
+  }
+  write_format(text, "scale %g, mean %g %g %g, std %g %g %g", preprocess->scale, mean[0], mean[1], mean[2],
+               deviation[0], deviation[1], deviation[2]);
+}
+
+void preprocess_describe(const Preprocess *preprocess, Writer *text) {
+  describe_scaling(preprocess, text);
+  write_format(text, ", %s, %s, %s", colour_names[preprocess->colour], fit_names[preprocess->fit],
+               sampling_names[preprocess->sampling]);
+}
+
+static bool is_channel_count(int64_t size) { return size == 1 || size == 3; }
+static bool is_uniform(const float values[3]) { return values[0] == values[1] && values[1] == values[2]; }
+
+kiln_status preprocess_image_input(const Preprocess *preprocess, const Shape *shape, ImageInput *input) {
+  // NxHxW is a batch of grey images, and HxWx3 is one image in colour.
+  const bool has_batch = shape->rank == 4 || (shape->rank == 3 && (shape->batched || shape->dims[2] != 3));
+  const int64_t *dims = shape->dims + has_batch;
+  const bool has_channels = shape->rank - has_batch == 3;
+  const bool planar = has_channels && is_channel_count(dims[0]) && (preprocess->planar || !is_channel_count(dims[2]));
+  const int64_t height = dims[planar], width = dims[planar + 1], channels = has_channels ? dims[planar ? 0 : 2] : 1;
+  const int64_t count = has_batch ? shape->dims[0] : 1;
+  if ((shape->rank != 3 && shape->rank != 4) || shape->batched > 1 || (shape->batched && count != 1) ||
+      !is_channel_count(channels) || shape_elements(shape) == 0 || width * height > LIMIT_IMAGE_PIXELS)
+    return fail(KILN_ERROR_SHAPE, "its shape, %s, is not that of images with one or three channels",
+                shape_text(shape).text);
+  if (channels == 1 && !(is_uniform(preprocess->mean) && is_uniform(preprocess->deviation)))
+    return fail(KILN_ERROR_SHAPE,
+                "it is grey, but the preprocessing differs between colours; use the preset tf, unit or raw, or one "
+                "number each for --mean and --std");
+  *input = (ImageInput){(int32_t)width, (int32_t)height, (int32_t)channels, (int32_t)count, planar};
+  return KILN_OK;
+}
+
+kiln_status preprocess_require_scaling(const Preprocess *preprocess) {
+  if (preprocess->scaling_known) return KILN_OK;
+  Writer list = {0};
+  for (size_t i = 0; i < COUNT_OF(presets); i++)
+    write_format(&list, "\n  %-6s %s", preset_names[i], presets[i].meaning);
+  error_record(KILN_ERROR_ARGUMENT,
+               "the model does not say how its pixels were scaled in training. Give the model --scale, --mean and "
+               "--std, or --preprocess with one of:%s",
+               writer_text(&list));
+  writer_free(&list);
+  return KILN_ERROR_ARGUMENT;
+}
