@@ -21,6 +21,14 @@ typedef enum kiln_layout {
   KILN_LAYOUT_NCHW = 1    // image inputs are planar
 } kiln_layout;
 
+// How an INT8 activation's range is chosen from the values seen.
+typedef enum kiln_calibration {
+  KILN_CALIBRATION_LEAST_ERROR = 0,  // the range with the least squared error
+  KILN_CALIBRATION_MIN_MAX = 1,      // all that was seen
+  KILN_CALIBRATION_PERCENTILE = 2,   // all but the outer 0.001% on each side
+  KILN_CALIBRATION_ENTROPY = 3       // the range that loses the least information
+} kiln_calibration;
+
 typedef struct kiln_build_options {
   size_t struct_size;
 
@@ -56,6 +64,15 @@ typedef struct kiln_build_options {
   const char *labels;      // path of a file of class names
 
   const kiln_callbacks *callbacks;
+
+  // Reduced precision. INT8 needs sample data, unless the model carries its ranges; FP16 is checked on it if given.
+  const char *calibrate;                // a folder of images, a .npy file, or a .npz file with an array for each input
+  const kiln_buffer *calibration_data;  // or one host buffer for each input, with any number of samples
+  int32_t calibration_data_count;
+  kiln_calibration calibration;
+  const char *const *keep_float;  // layers to leave in higher precision
+  int32_t symmetric;              // non-zero gives INT8 activations no zero point, as TensorRT requires
+  int32_t generate_calibration;   // non-zero lets INT8 go without data, for an engine that is only good for timing
 } kiln_build_options;
 #define KILN_BUILD_OPTIONS_INIT \
   { sizeof(kiln_build_options) }

@@ -26,6 +26,8 @@ typedef struct Program {
   int32_t threads;        // in use on the CPU, else 0
   bool restored;          // built from `saved`
   char description[128];  // the device and the instruction set, for people
+  // The lowest precision that the products really run in. Above the graph's own, the engine gives a notice.
+  kiln_precision arithmetic;
 } Program;
 
 typedef struct Executor {
