@@ -15,6 +15,11 @@ typedef struct LayerRecord {
   const char *problem;  // why Kiln cannot run it, or NULL
 } LayerRecord;
 
+typedef struct StateRecord {
+  const char *name;
+  Node *state, *next;
+} StateRecord;
+
 typedef struct Importer {
   const char *path;
   Span content;                       // the file at `path`; empty for a folder
@@ -26,6 +31,12 @@ typedef struct Importer {
   const char *advice;  // set by the importer: the ways round unsupported layers, to end that message
   LIST(LayerRecord) layers;
   Arena arena;  // lives as long as the importer
+
+  // Kept by the functions below.
+  LIST(const char *) placeholders;  // every name that import_input saw
+  LIST(StateRecord) states;
+  int64_t likely_batch;  // what the data or the file says of the batch that is being left free, or 0
+  bool batch_blamed;     // a layer was given up on because the batch is free
 } Importer;
 
 // An input's shape as the file declares it.

@@ -1,0 +1,104 @@
+// Parses shapes and lists of values.
+#include "import/assignments.h"
+
+#include <ctype.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/limits.h"
+
+Assignment assignment_split(const char *text) {
+  const char *sign = strrchr(text, '=');
+  return (Assignment){{(const uint8_t *)text, sign ? (size_t)(sign - text) : 0}, sign ? sign + 1 : text};
+}
+
+static Span without_first_port(Span name) {
+  if (name.size > 2 && memcmp(name.data + name.size - 2, ":0", 2) == 0) name.size -= 2;
+  return name;
+}
+
+bool assignment_is_for(Assignment assignment, const char *name) {
+  const Span a = without_first_port(assignment.name), b = without_first_port((Span){(const void *)name, strlen(name)});
+  return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+const char *assignments_find(const char *const *list, const char *name, bool take_unnamed) {
+  const char *value = NULL;
+  for (; list && *list; list++) {
+    const Assignment assignment = assignment_split(*list);
+    if (assignment.name.size ? assignment_is_for(assignment, name) : take_unnamed) value = assignment.value;
+  }
+  return value;
+}
+
+static kiln_status fail_spelling(void) {
+  return fail(KILN_ERROR_ARGUMENT, "a shape is sizes joined by x, of which the first may be N, as in Nx224x224x3");
+}
+
+kiln_status assignment_parse_shape(const char *value, Shape *shape) {
+  *shape = SCALAR_SHAPE;
+  if (!*value || strcmp(value, "scalar") == 0) return KILN_OK;
+  for (const char *next = value;; next++) {
+    Dim dim = {0, false};
+    if (next == value && toupper((unsigned char)*next) == 'N') {
+      dim = (Dim){1, true};
+      next++;
+    } else if (!isdigit((unsigned char)*next)) {
+      return fail_spelling();
+    }
+    for (; !dim.batched && isdigit((unsigned char)*next); next++)
+      if (dim.size <= LIMIT_TENSOR_ELEMENTS) dim.size = dim.size * 10 + (*next - '0');
+    shape_append(shape, dim);
+    if (!*next) return shape_check(shape);
+    if (*next != 'x') return fail_spelling();
+  }
+}
+
+// Gives the end of the value, or `text` itself when there is none.
+static const char *parse_value(const char *text, locale_t locale, double *value) {
+  static const char *const truths[] = {"false", "true"};
+  for (int truth = 0; truth < 2; truth++) {
+    *value = truth;
+    if (strncasecmp(text, truths[truth], strlen(truths[truth])) == 0) return text + strlen(truths[truth]);
+  }
+  char *end;
+  *value = strtod_l(text, &end, locale);
+  return end;
+}
+
+kiln_status assignment_parse_values(const char *value, double *values, int64_t *count) {
+  const locale_t locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);  // the host program's may have a decimal comma
+  if (!locale) return fail_memory();
+  const char *end;
+  bool parsed;
+  *count = 0;
+  do {
+    double number;
+    end = parse_value(value, locale, &number);
+    parsed = end != value;
+    if (values) values[*count] = number;
+    ++*count;
+    value = end + 1;
+  } while (parsed && *end == ',');
+  freelocale(locale);
+  return parsed && !*end ? KILN_OK : fail(KILN_ERROR_ARGUMENT, "values are numbers, true or false, joined by commas");
+}
+
+kiln_status assignments_check(const kiln_build_options *options) {
+  Shape shape;
+  for (const char *const *entry = options->shapes; entry && *entry; entry++)
+    if (assignment_parse_shape(assignment_split(*entry).value, &shape) != KILN_OK)
+      return error_context("--shape %s", *entry);
+  for (const char *const *entry = options->sample_shapes; entry && *entry; entry++)
+    if (assignment_parse_shape(assignment_split(*entry).value, &shape) != KILN_OK)
+      return error_context("data of shape %s", *entry);
+  for (const char *const *entry = options->constants; entry && *entry; entry++) {
+    const Assignment assignment = assignment_split(*entry);
+    int64_t count;
+    if (!assignment.name.size) return fail(KILN_ERROR_ARGUMENT, "--set %s: write it as NAME=VALUE", *entry);
+    if (assignment_parse_values(assignment.value, NULL, &count) != KILN_OK) return error_context("--set %s", *entry);
+  }
+  return KILN_OK;
+}

@@ -1,0 +1,122 @@
+// Finds a file's format, and runs its importer: with a free batch first, and with a fixed one if that cannot be.
+#include "import/import.h"
+
+#include <stdlib.h>
+
+#include "base/callbacks.h"
+#include "base/file.h"
+#include "import/assignments.h"
+
+static const ModelFormat *const formats[] = {
+    NULL,
+};
+
+static kiln_status check_weights(const char *path) {
+  Span content;
+  // It may be a checkpoint's prefix or folder, which the importer knows how to find.
+  if (!path || !file_exists(path) || file_is_folder(path)) return KILN_OK;
+  if (file_map(path, &content) != KILN_OK) return error_context("weights %s", path);
+  const kiln_status status = import_refuse_foreign(content);
+  file_unmap(&content);
+  return status == KILN_OK ? KILN_OK : error_context("weights %s", path);
+}
+
+static kiln_status find_format(const char *path, Span *content, const ModelFormat **format) {
+  const bool is_file = file_exists(path) && !file_is_folder(path);
+  if (is_file) {
+    TRY(file_map(path, content));
+    TRY(import_refuse_foreign(*content));
+  }
+  for (size_t i = 0; formats[i]; i++) {
+    if (!formats[i]->recognises(path, *content)) continue;
+    *format = formats[i];
+    return KILN_OK;
+  }
+  if (file_is_folder(path))
+    return fail(KILN_ERROR_FORMAT, "this folder holds no SavedModel and no checkpoint; give the model's own file");
+  if (!is_file) TRY(file_map(path, content));  // for its account of why the file is not there
+  return fail(
+      KILN_ERROR_FORMAT,
+      "it is not a model that Kiln knows, or its start is damaged. Kiln reads Keras files (.h5, .keras, JSON or "
+      "YAML with weights), TensorFlow graphs, SavedModels and checkpoints, and UFF");
+}
+
+static kiln_status attempt(const ModelFormat *format, Importer *importer) {
+  importer->graph = graph_create();
+  if (!importer->graph) return error_status();
+  *kiln_internal_error() = (ErrorState){0};
+  const kiln_status status = format->import(importer);
+  if (status != KILN_OK && kiln_internal_error()->needs_fixed_batch) importer->batch_blamed = true;
+  if (status != KILN_ERROR_CANCELLED) TRY(import_refuse_unsupported(importer));
+  TRY(status);
+  TRY(import_finish_ports(importer));
+  TRY(graph_tidy(importer->graph));
+  return graph_verify(importer->graph);
+}
+
+static int64_t batch_to_fix(const Importer *importer) {
+  if (importer->likely_batch) return importer->likely_batch;
+  const int32_t *batches = importer->options->batches;
+  return batches && batches[0] > 0 ? batches[0] : 1;
+}
+
+// Sizes that do not fit may do so once N is a number, so such a failure earns a second try too; but if that fails as
+// well, the first account stands.
+static kiln_status import_with(const ModelFormat *format, Importer *importer) {
+  Importer fixed = *importer;
+  const kiln_status status = attempt(format, importer);
+  if (status == KILN_OK || !importer->graph) return status;
+  const ErrorState first = *kiln_internal_error();
+  const bool blamed = importer->batch_blamed || first.needs_fixed_batch;
+  if (!blamed && !(status == KILN_ERROR_SHAPE && graph_has_free_batch(importer->graph))) return status;
+
+  fixed.fixed_batch = batch_to_fix(importer);
+  graph_free(importer->graph);
+  importer->graph = NULL;
+  const kiln_status second = attempt(format, &fixed);
+  if (second != KILN_OK && !blamed) {
+    import_free(&fixed);
+    *kiln_internal_error() = first;
+    return status;
+  }
+  import_free(importer);
+  *importer = fixed;
+  if (second == KILN_OK)
+    report(importer->options->callbacks, KILN_NOTICE,
+           "the batch is fixed at %lld, and --shape sets another size (%.300s)", (long long)fixed.fixed_batch,
+           first.message);
+  return second;
+}
+
+static kiln_status check_options(const kiln_build_options *options) {
+  if (options->input_layout != KILN_LAYOUT_MODEL && options->input_layout != KILN_LAYOUT_NCHW)
+    return fail(KILN_ERROR_ARGUMENT, "unknown input layout %d", (int)options->input_layout);
+  return assignments_check(options);
+}
+
+kiln_status import_model_as(const ModelFormat *format, const char *path, const kiln_build_options *options,
+                            Importer *importer) {
+  *importer = (Importer){.path = path, .options = options};
+  TRY(check_options(options));
+  Span content = {0};
+  kiln_status status = format ? KILN_OK : find_format(path, &content, &format);
+  if (status == KILN_OK) status = check_weights(options->weights);
+  importer->content = content;
+  if (status == KILN_OK) status = import_with(format, importer);
+  file_unmap(&content);
+  importer->content = content;
+  return status == KILN_OK ? KILN_OK : error_context("%s", path);
+}
+
+kiln_status import_model(const char *path, const kiln_build_options *options, Importer *importer) {
+  return import_model_as(NULL, path, options, importer);
+}
+
+void import_free(Importer *importer) {
+  if (importer->graph) graph_free(importer->graph);
+  free(importer->layers.items);
+  free(importer->placeholders.items);
+  free(importer->states.items);
+  arena_free(&importer->arena);
+  *importer = (Importer){0};
+}

@@ -1,0 +1,24 @@
+// Reading a model of any format into a graph.
+#ifndef KILN_IMPORT_IMPORT_H
+#define KILN_IMPORT_IMPORT_H
+
+#include "import/importer.h"
+
+// Leaves a tidy, verified graph in `importer->graph`, which the caller may take. After a failure `format` and `layers`
+// hold what was learnt. Either way, end with import_free. `options` is complete, and outlives the importer.
+kiln_status import_model(const char *path, const kiln_build_options *options, Importer *importer);
+// The same with a given format, whatever is at `path`.
+kiln_status import_model_as(const ModelFormat *format, const char *path, const kiln_build_options *options,
+                            Importer *importer);
+void import_free(Importer *importer);
+
+// ---- The parts of an import.
+
+// Fails, naming the kind of file and the mend, when the content is plainly not a model that Kiln reads.
+kiln_status import_refuse_foreign(Span content);
+// Fails with one message for all the layers that import_unsupported listed, if there are any.
+kiln_status import_refuse_unsupported(const Importer *importer);
+// Checks the ports and the names that the user gave, and puts the state last.
+kiln_status import_finish_ports(Importer *importer);
+
+#endif

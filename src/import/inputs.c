@@ -1,0 +1,178 @@
+// Turns a placeholder into a constant or a graph input, settling its shape from the file, the user and the data.
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/types.h"
+#include "import/assignments.h"
+#include "import/importer.h"
+
+static const int planar_order[] = {0, 3, 1, 2}, interleaved_order[] = {0, 2, 3, 1};
+
+// "Nx?x?x3"
+static void describe_declared(const DeclaredShape *declared, Writer *text) {
+  if (declared->rank <= 0) write_string(text, declared->rank ? "of unknown rank" : "scalar");
+  for (int axis = 0; axis < declared->rank; axis++) {
+    if (axis) write_string(text, "x");
+    if (declared->dims[axis] >= 0)
+      write_format(text, "%lld", (long long)declared->dims[axis]);
+    else
+      write_string(text, axis ? "?" : "N");
+  }
+}
+
+static kiln_status fail_declared(const DeclaredShape *declared, const char *before, const char *shape,
+                                 const char *after) {
+  Writer text = {0};
+  describe_declared(declared, &text);
+  error_record(KILN_ERROR_SHAPE, "in the model it is %s, %s%s%s", writer_text(&text), before, shape, after);
+  writer_free(&text);
+  return KILN_ERROR_SHAPE;
+}
+
+static bool is_free(const DeclaredShape *declared, int axis) { return declared->rank < 0 || declared->dims[axis] < 0; }
+
+// The first axis may differ from the file's, since many a model was saved with the batch that it was trained with.
+static kiln_status shape_from_user(const DeclaredShape *declared, const char *value, Shape *shape) {
+  TRY(assignment_parse_shape(value, shape));
+  bool fits = declared->rank < 0 || declared->rank == shape->rank;
+  for (int axis = 1; fits && axis < shape->rank; axis++)
+    fits = is_free(declared, axis) || declared->dims[axis] == shape->dims[axis];
+  return fits ? KILN_OK : fail_declared(declared, "but --shape says ", value, "");
+}
+
+// Data may lack the batch axis. Data of any other rank says nothing: its rank becomes -1.
+static kiln_status read_sample(const DeclaredShape *declared, const char *value, Shape *sample) {
+  Shape given = {.rank = -1};
+  if (value) TRY(assignment_parse_shape(value, &given));
+  *sample = given;
+  if (!value || declared->rank < 0 || given.rank == declared->rank) return KILN_OK;
+  *sample = SHAPE(1);
+  for (int axis = 0; axis < given.rank; axis++) shape_append(sample, (Dim){given.dims[axis], false});
+  if (sample->rank != declared->rank) sample->rank = -1;
+  return KILN_OK;
+}
+
+static kiln_status shape_from_file(const DeclaredShape *declared, const char *value, const Shape *sample,
+                                   Shape *shape) {
+  const int rank = declared->rank < 0 ? sample->rank : declared->rank;
+  bool complete = rank >= 0;
+  *shape = SCALAR_SHAPE;
+  for (int axis = 0; axis < rank; axis++) {
+    Dim dim = {0, false};
+    if (!is_free(declared, axis))
+      dim.size = declared->dims[axis];
+    else if (axis == 0 && (sample->rank < 0 || sample->dims[0] > 0))
+      dim = (Dim){1, true};
+    else if (sample->rank >= 0)
+      dim.size = sample->dims[axis];
+    else
+      complete = false;
+    shape_append(shape, dim);
+  }
+  if (complete) return KILN_OK;
+  if (value) return fail_declared(declared, "but the data is ", value, "");
+  return fail_declared(declared, "so some sizes are missing; give them all, as in --shape ", "NAME=Nx224x224x3", "");
+}
+
+// `size` is what this input's data, or else the file, says of its first axis, or 0.
+static kiln_status settle_batch(Importer *importer, int64_t size, Shape *shape) {
+  if (importer->fixed_batch) {
+    *shape = shape_with_batch(shape, size ? size : importer->fixed_batch);
+    return KILN_OK;
+  }
+  if (size && importer->likely_batch && size != importer->likely_batch)
+    return fail_needs_fixed_batch("a first axis whose size differs between the inputs");
+  if (size) importer->likely_batch = size;
+  return KILN_OK;
+}
+
+static kiln_status settle_shape(Importer *importer, const char *name, const DeclaredShape *declared, Shape *shape) {
+  const kiln_build_options *options = importer->options;
+  const char *given = assignments_find(options->shapes, name, true);
+  const char *data = assignments_find(options->sample_shapes, name, true);
+  Shape sample;
+  TRY(read_sample(declared, data, &sample));
+  TRY(given ? shape_from_user(declared, given, shape) : shape_from_file(declared, data, &sample, shape));
+  if (!shape->batched) return KILN_OK;
+  return settle_batch(importer, sample.rank > 0 ? sample.dims[0] : is_free(declared, 0) ? 0 : declared->dims[0], shape);
+}
+
+static bool could_be_channels(int64_t size) { return size >= 1 && size <= 4; }
+
+// A model that is channels first already takes planar images.
+static bool needs_planar_port(const Importer *importer, const DeclaredShape *declared) {
+  return importer->options->input_layout == KILN_LAYOUT_NCHW && declared->rank == 4 &&
+         !(could_be_channels(declared->dims[1]) && !could_be_channels(declared->dims[3]));
+}
+
+static Node *add_port(Importer *importer, const char *name, kiln_type type, const DeclaredShape *declared) {
+  const bool planar = needs_planar_port(importer, declared);
+  DeclaredShape outer = *declared;
+  for (int axis = 0; planar && axis < 4; axis++) outer.dims[axis] = declared->dims[planar_order[axis]];
+  Shape shape;
+  if (settle_shape(importer, name, &outer, &shape) != KILN_OK) return NULL;
+  Graph *graph = importer->graph;
+  Node *node = graph_add_input(graph, name, storage_type(type), &shape);
+  if (!node) return NULL;
+  graph->inputs.items[graph->inputs.count - 1].declared_type = type;
+  return planar ? op_transpose(graph, node, interleaved_order) : node;
+}
+
+// Free sizes are 1, except that the last of them takes whatever values are left over.
+static kiln_status pinned_shape(const DeclaredShape *declared, int64_t count, Shape *shape) {
+  *shape = declared->rank < 0 && count > 1 ? SHAPE(count) : SCALAR_SHAPE;
+  int free_axis = -1;
+  for (int axis = 0; axis < declared->rank; axis++) {
+    if (is_free(declared, axis)) free_axis = axis;
+    shape_append(shape, (Dim){is_free(declared, axis) ? 1 : declared->dims[axis], false});
+  }
+  TRY(shape_check(shape));
+  const int64_t known = shape_elements(shape);
+  if (free_axis >= 0 && known && count % known == 0) shape->dims[free_axis] = count / known;
+  if (count == 1 || count == shape_elements(shape)) return KILN_OK;
+  return fail_declared(declared, "and --set gives it another number of values", "", "");
+}
+
+static kiln_status check_fit(kiln_type type, double value) {
+  double stored;
+  uint64_t element;
+  elements_from_doubles(type, &value, 1, &element);
+  elements_to_doubles(type, &element, 1, &stored);
+  if (type == KILN_FLOAT32 || stored == value) return KILN_OK;
+  return fail(KILN_ERROR_ARGUMENT, "--set gives it %g, but it is of type %s", value, type_name(type));
+}
+
+static Node *pin(Graph *graph, kiln_type type, const DeclaredShape *declared, const char *text) {
+  int64_t count;
+  Shape shape;
+  if (assignment_parse_values(text, NULL, &count) != KILN_OK || pinned_shape(declared, count, &shape) != KILN_OK)
+    return NULL;
+  double *values = HEAP_NEW(double, count);
+  kiln_status status = values ? assignment_parse_values(text, values, &count) : error_status();
+  for (int64_t i = 0; i < count && status == KILN_OK; i++) status = check_fit(type, values[i]);
+  Node *node = NULL;
+  void *data;
+  if (status == KILN_OK)
+    node = count == 1 ? op_full(graph, type, shape, *values) : graph_add_constant(graph, type, &shape, &data);
+  if (node && count > 1) elements_from_doubles(type, values, (size_t)count, data);
+  free(values);
+  return node;
+}
+
+bool import_is_pinned(const Importer *importer, const char *name) {
+  return assignments_find(importer->options->constants, name, false) != NULL;
+}
+
+Node *import_input(Importer *importer, const char *name, kiln_type type, const DeclaredShape *declared) {
+  const char *copy = arena_string(&importer->arena, name);
+  if (!copy || LIST_PUSH(&importer->placeholders, copy) != KILN_OK) return NULL;
+  const char *values = assignments_find(importer->options->constants, name, false);
+  Node *node;
+  if (declared->rank > MAX_RANK)
+    node = fail_null(KILN_ERROR_LIMIT, "it has %d axes, over the limit of %d", declared->rank, MAX_RANK);
+  else
+    node =
+        values ? pin(importer->graph, storage_type(type), declared, values) : add_port(importer, name, type, declared);
+  if (!node) error_prefix("input %s", name);
+  return node;
+}
