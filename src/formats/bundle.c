@@ -1,0 +1,211 @@
+// Finds a tensor bundle's tensors in its shards.
+#include "formats/bundle.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/limits.h"
+#include "base/numbers.h"
+#include "formats/bundle_table.h"
+#include "formats/protobuf.h"
+
+enum { HEADER_SHARDS = 1, HEADER_BIG_ENDIAN = 2, MOST_SHARDS = 99999 };
+enum { ENTRY_DTYPE = 1, ENTRY_SHAPE, ENTRY_SHARD, ENTRY_OFFSET, ENTRY_SIZE, ENTRY_CHECKSUM, ENTRY_SLICES };
+enum { SHAPE_DIM = 2, DIM_SIZE = 1, SLICE_EXTENT = 1, EXTENT_START = 1, EXTENT_LENGTH = 2 };
+
+struct Bundle {
+  const char *prefix;
+  Span index;
+  Table entries;  // of Span, each a BundleEntryProto; the empty key has the header
+  Span *shards;   // mapped when first needed
+  int64_t shard_count;
+  Arena arena;
+};
+
+// The first field of a V1 file's header is a message, where a bundle's is a number.
+static bool has_version_1_header(const Table *entries) {
+  const Span *header = table_get(entries, "");
+  ProtoField first;
+  return header && proto_find(*header, HEADER_SHARDS, &first) && first.wire == WIRE_BYTES;
+}
+
+bool bundle_is_version_1(Span content) {
+  Arena arena = {0};
+  Table entries = {0};
+  const bool is_old = bundle_read_table(content, &arena, &entries) == KILN_OK && has_version_1_header(&entries);
+  table_free(&entries);
+  arena_free(&arena);
+  return is_old;
+}
+
+static kiln_status read_index(Bundle *bundle, const char *path) {
+  TRY(file_map(path, &bundle->index));
+  TRY(bundle_read_table(bundle->index, &bundle->arena, &bundle->entries));
+  const Span *header = table_get(&bundle->entries, "");
+  const int64_t shard_count = header ? proto_integer(*header, HEADER_SHARDS) : 0;
+  if (shard_count < 1 || shard_count > MOST_SHARDS) return fail(KILN_ERROR_FORMAT, "it is damaged: it has no header");
+  if (proto_integer(*header, HEADER_BIG_ENDIAN))
+    return fail(KILN_ERROR_UNSUPPORTED, "it was written on a big-endian machine");
+  bundle->shards = ARENA_NEW(&bundle->arena, Span, shard_count);
+  if (!bundle->shards) return error_status();
+  bundle->shard_count = shard_count;
+  return KILN_OK;
+}
+
+kiln_status bundle_open(const char *prefix, Bundle **bundle) {
+  Bundle *opened = HEAP_NEW(Bundle, 1);
+  if (!opened) return error_status();
+  opened->prefix = arena_string(&opened->arena, prefix);
+  const char *path = opened->prefix ? arena_printf(&opened->arena, "%s.index", prefix) : NULL;
+  if (!path || read_index(opened, path) != KILN_OK) {
+    bundle_close(opened);
+    return error_context("%s.index", prefix);
+  }
+  *bundle = opened;
+  return KILN_OK;
+}
+
+void bundle_close(Bundle *bundle) {
+  if (!bundle) return;
+  for (int64_t i = 0; i < bundle->shard_count; i++) file_unmap(&bundle->shards[i]);
+  file_unmap(&bundle->index);
+  table_free(&bundle->entries);
+  arena_free(&bundle->arena);
+  free(bundle);
+}
+
+bool bundle_has(const Bundle *bundle, const char *key) { return *key && table_get(&bundle->entries, key); }
+
+static kiln_status fail_entry(void) {
+  return fail(KILN_ERROR_FORMAT, "its entry in the checkpoint's index is damaged");
+}
+
+static kiln_status read_shape(Span entry, kiln_shape *shape, int64_t *elements) {
+  *shape = (kiln_shape){0};
+  *elements = 1;
+  Reader reader = {proto_bytes(entry, ENTRY_SHAPE)};
+  for (Span dim; proto_next_bytes(&reader, SHAPE_DIM, &dim);) {
+    const int64_t size = proto_integer(dim, DIM_SIZE);
+    if (shape->rank == KILN_MAX_RANK || size < 0 || !checked_multiply(*elements, size, elements) ||
+        *elements > LIMIT_TENSOR_ELEMENTS)
+      return fail(KILN_ERROR_LIMIT, "its shape is beyond the limits on a tensor's rank and size");
+    shape->dims[shape->rank++] = size;
+  }
+  return KILN_OK;
+}
+
+static kiln_status read_shard(const char *path, Span *shard, Span entry, Span *data) {
+  if (!shard->size) TRY(file_map(path, shard));
+  Reader reader = {*shard};
+  read_span(&reader, (size_t)proto_integer(entry, ENTRY_OFFSET));
+  *data = read_span(&reader, (size_t)proto_integer(entry, ENTRY_SIZE));
+  if (reader.failed) return fail(KILN_ERROR_FORMAT, "it is cut short");
+  if (bundle_checksum(*data) != (uint32_t)proto_integer(entry, ENTRY_CHECKSUM))
+    return fail(KILN_ERROR_FORMAT, "it is damaged, or belongs to another checkpoint: the checksum is wrong");
+  return KILN_OK;
+}
+
+static kiln_status read_data(Bundle *bundle, Span entry, Span *data) {
+  const int64_t shard = proto_integer(entry, ENTRY_SHARD);
+  if (shard < 0 || shard >= bundle->shard_count) return fail_entry();
+  const char *path =
+      arena_printf(&bundle->arena, "%s.data-%05" PRId64 "-of-%05" PRId64, bundle->prefix, shard, bundle->shard_count);
+  if (!path) return error_status();
+  return read_shard(path, &bundle->shards[shard], entry, data) == KILN_OK ? KILN_OK : error_context("%s", path);
+}
+
+// ---- Partitioned tensors
+
+typedef struct Part {
+  int64_t start[KILN_MAX_RANK], size[KILN_MAX_RANK], elements;
+  Span data;
+} Part;
+
+// The order-preserving code of a number from -1 up: as many leading ones as it has bytes, a zero, and then its bits.
+static void write_ordered(Writer *key, int64_t value) {
+  int size = 1;
+  while (value >= INT64_C(1) << (7 * size - 1)) size++;
+  const uint64_t code = value < 0 ? 0x7f : (uint64_t)value | ((UINT64_C(1) << size) - 1) << 7 * size;
+  for (int i = size - 1; i >= 0; i--) write_bytes(key, &(uint8_t){(uint8_t)(code >> 8 * i)}, 1);
+}
+
+// A part has an entry of its own, whose key is made of the tensor's name and the part's extents.
+static kiln_status locate_part(const char *name, Span slice, const kiln_shape *whole, Part *part, Writer *key) {
+  write_bytes(key, "", 1);
+  write_string(key, name);
+  write_bytes(key, (uint8_t[]){0, 1, 1, (uint8_t)whole->rank}, 4);
+  Reader reader = {slice};
+  part->elements = 1;
+  for (int axis = 0; axis < whole->rank; axis++) {
+    Span extent;
+    if (!proto_next_bytes(&reader, SLICE_EXTENT, &extent)) return fail_entry();
+    ProtoField length;
+    const bool is_cut = proto_find(extent, EXTENT_LENGTH, &length);
+    const int64_t start = proto_integer(extent, EXTENT_START),
+                  size = is_cut ? (int64_t)length.value : whole->dims[axis];
+    if (start < 0 || size < 1 || start > whole->dims[axis] - size) return fail_entry();
+    part->start[axis] = start;
+    part->elements *= part->size[axis] = size;
+    write_ordered(key, start);
+    write_ordered(key, is_cut ? size : -1);
+  }
+  return writer_status(key);
+}
+
+static kiln_status read_part(Bundle *bundle, const char *name, Span slice, const kiln_shape *whole, Part *part) {
+  Writer key = {0};
+  const kiln_status status = locate_part(name, slice, whole, part, &key);
+  const Span *entry = status == KILN_OK ? table_find(&bundle->entries, key.data, key.size) : NULL;
+  writer_free(&key);
+  TRY(status);
+  return entry ? read_data(bundle, *entry, &part->data) : fail_entry();
+}
+
+static void place_part(const Part *part, const kiln_shape *whole, size_t element_bytes, uint8_t *data) {
+  const int64_t row = part->size[whole->rank - 1];
+  for (int64_t first = 0; first < part->elements; first += row) {
+    int64_t offset = 0, stride = 1, rest = first;
+    for (int axis = whole->rank - 1; axis >= 0; axis--) {
+      offset += (part->start[axis] + rest % part->size[axis]) * stride;
+      rest /= part->size[axis];
+      stride *= whole->dims[axis];
+    }
+    memcpy(data + (size_t)offset * element_bytes, part->data.data + (size_t)first * element_bytes,
+           (size_t)row * element_bytes);
+  }
+}
+
+static kiln_status join_parts(Bundle *bundle, const char *name, Span entry, int64_t elements, BundleTensor *tensor) {
+  if (tensor->shape.rank == 0 || elements == 0) return fail_entry();
+  uint8_t *data = NULL;
+  size_t element_bytes = 0;
+  int64_t placed = 0;
+  Reader reader = {entry};
+  for (Span slice; placed < elements && proto_next_bytes(&reader, ENTRY_SLICES, &slice);) {
+    Part part;
+    TRY(read_part(bundle, name, slice, &tensor->shape, &part));
+    if (!data) element_bytes = part.data.size / (size_t)part.elements;
+    if (element_bytes < 1 || element_bytes > sizeof(double) || part.data.size != element_bytes * (size_t)part.elements)
+      return fail_entry();
+    if (!data) data = arena_array(&bundle->arena, (size_t)elements, element_bytes);
+    if (!data) return error_status();
+    place_part(&part, &tensor->shape, element_bytes, data);
+    placed += part.elements;
+  }
+  if (placed != elements) return fail(KILN_ERROR_FORMAT, "the checkpoint lacks some of its partitions");
+  tensor->data = (Span){data, (size_t)elements * element_bytes};
+  return KILN_OK;
+}
+
+kiln_status bundle_read(Bundle *bundle, const char *key, BundleTensor *tensor) {
+  if (!bundle_has(bundle, key))
+    return fail(KILN_ERROR_FORMAT, "the checkpoint %s has no tensor named '%s'", bundle->prefix, key);
+  const Span entry = *(const Span *)table_get(&bundle->entries, key);
+  int64_t elements;
+  tensor->dtype = proto_integer(entry, ENTRY_DTYPE);
+  TRY(read_shape(entry, &tensor->shape, &elements));
+  if (proto_count(entry, ENTRY_SLICES)) return join_parts(bundle, key, entry, elements, tensor);
+  return read_data(bundle, entry, &tensor->data);
+}
