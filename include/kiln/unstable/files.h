@@ -1,0 +1,65 @@
+// Array and image files. Link with -lkiln-build. Unstable: any version may change this header.
+// A file's kind is told from its content, and every message names the file.
+#ifndef KILN_UNSTABLE_FILES_H
+#define KILN_UNSTABLE_FILES_H
+
+#include <kiln/kiln.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Finds out now whether `path` could be written, and leaves a file that is there untouched.
+KILN_API kiln_status kiln_file_check_writable(const char *path);
+// Replaces `path` in one step.
+KILN_API kiln_status kiln_file_write(const char *path, const void *data, size_t bytes);
+
+// ---- NumPy's .npy and .npz
+
+typedef struct kiln_array {
+  const char *name;    // its key in a .npz file; NULL in a .npy file
+  kiln_buffer buffer;  // read-only
+} kiln_array;
+
+typedef struct kiln_arrays {
+  int32_t count;  // at least 1
+  const kiln_array *items;
+} kiln_arrays;
+
+// Non-zero when the file starts as a .npy or .npz file does. It records no error.
+KILN_API int kiln_is_array_file(const char *path);
+// A .npy file in the usual order is mapped, so it may be larger than memory.
+KILN_API kiln_status kiln_arrays_read(const char *path, kiln_arrays **arrays);
+KILN_API void kiln_arrays_free(kiln_arrays *arrays);  // accepts NULL
+
+// Writes a .npz file piece by piece, in constant memory. Nothing appears at `path` before kiln_npz_finish.
+typedef struct kiln_npz kiln_npz;
+KILN_API kiln_status kiln_npz_create(const char *path, kiln_npz **npz);
+// Starts the array `name`, or extends it along its first axis.
+KILN_API kiln_status kiln_npz_append(kiln_npz *npz, const char *name, const kiln_buffer *rows);
+KILN_API kiln_status kiln_npz_finish(kiln_npz *npz);
+KILN_API void kiln_npz_close(kiln_npz *npz);  // accepts NULL
+
+// ---- JPEG, PNG, BMP and PNM
+
+// Gives upright grey or RGB pixels, without any alpha channel. Any thread may call it.
+KILN_API kiln_status kiln_image_read(const char *path, kiln_frame *image);
+KILN_API void kiln_image_free(kiln_frame *image);  // accepts a zeroed frame
+// Takes grey or RGB pixels in host memory.
+KILN_API kiln_status kiln_image_write_png(const char *path, const kiln_frame *image);
+
+// A zeroed list is empty.
+typedef struct kiln_image_list {
+  char **paths;
+  size_t count, capacity;
+} kiln_image_list;
+
+// Appends a file as it is, or the images in and below a folder, in the byte order of their names. An image is a file
+// with an image's extension or content; hidden files are passed over. A folder without any is an error.
+KILN_API kiln_status kiln_image_list_add(kiln_image_list *list, const char *path);
+KILN_API void kiln_image_list_free(kiln_image_list *list);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,89 @@
+// Decodes JPEG with libjpeg, treating damage as an error where libjpeg would paint grey.
+#include <setjmp.h>
+#include <stdio.h>
+
+#include "formats/image.h"
+
+// These two need <stdio.h>, and this order.
+#include <jpeglib.h>
+
+#include <jerror.h>
+
+enum { LIMIT_SCANS = 500 };  // real files have a dozen, and each costs a pass over the picture
+
+typedef struct Decoder {
+  struct jpeg_decompress_struct jpeg;
+  struct jpeg_error_mgr errors;
+  struct jpeg_progress_mgr progress;
+  jmp_buf escape;
+} Decoder;
+
+static void on_error(j_common_ptr jpeg) {
+  char message[JMSG_LENGTH_MAX];
+  jpeg->err->format_message(jpeg, message);
+  error_record(KILN_ERROR_FORMAT, "the JPEG cannot be decoded: %s", message);
+  longjmp(((Decoder *)jpeg)->escape, 1);
+}
+
+static void on_message(j_common_ptr jpeg, int level) {
+  // Cameras write these oddities into sound files.
+  const int code = jpeg->err->msg_code;
+  if (level < 0 && code != JWRN_JFIF_MAJOR && code != JWRN_ADOBE_XFORM && code != JWRN_NOT_SEQUENTIAL) on_error(jpeg);
+}
+
+static void on_progress(j_common_ptr jpeg) {
+  Decoder *decoder = (Decoder *)jpeg;
+  if (decoder->jpeg.input_scan_number <= LIMIT_SCANS) return;
+  error_record(KILN_ERROR_LIMIT, "the JPEG has more scans than the limit of %d", LIMIT_SCANS);
+  longjmp(decoder->escape, 1);
+}
+
+static int find_orientation(const struct jpeg_decompress_struct *jpeg) {
+  static const char exif[6] = "Exif";
+  for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next)
+    if (span_starts_with((Span){marker->data, marker->data_length}, exif, sizeof exif))
+      return image_exif_orientation((Span){marker->data + sizeof exif, marker->data_length - sizeof exif});
+  return 0;
+}
+
+// In place. Adobe's files hold each ink inverted.
+static void inks_to_rgb(Image *image, bool inverted) {
+  const unsigned flip = inverted ? 0 : 255;
+  for (size_t i = 0; i < (size_t)image->width * (size_t)image->height; i++) {
+    const unsigned light = image->pixels[4 * i + 3] ^ flip;
+    for (size_t c = 0; c < 3; c++)
+      image->pixels[3 * i + c] = (uint8_t)(((image->pixels[4 * i + c] ^ flip) * light + 127) / 255);
+  }
+  image->channels = 3;
+}
+
+static kiln_status decode(Decoder *decoder, Span content, Image *image) {
+  struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+  if (setjmp(decoder->escape)) return error_status();
+  jpeg_create_decompress(jpeg);
+  jpeg->progress = &decoder->progress;
+  jpeg_mem_src(jpeg, (unsigned char *)content.data, content.size);
+  jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xffff);
+  jpeg_read_header(jpeg, TRUE);
+  if (jpeg->out_color_space == JCS_UNKNOWN) return fail(KILN_ERROR_UNSUPPORTED, "the JPEG is not grey, RGB or CMYK");
+  image->orientation = find_orientation(jpeg);
+  TRY(image_allocate(image, jpeg->image_width, jpeg->image_height, jpeg->num_components));
+  jpeg_start_decompress(jpeg);
+  while (jpeg->output_scanline < jpeg->output_height) {
+    JSAMPROW row = image->pixels + (size_t)jpeg->output_scanline * (size_t)image->width * (size_t)image->channels;
+    jpeg_read_scanlines(jpeg, &row, 1);
+  }
+  if (image->channels == 4) inks_to_rgb(image, jpeg->saw_Adobe_marker);
+  jpeg_finish_decompress(jpeg);
+  return KILN_OK;
+}
+
+kiln_status image_decode_jpeg(Span content, Image *image) {
+  Decoder decoder = {.progress.progress_monitor = on_progress};
+  decoder.jpeg.err = jpeg_std_error(&decoder.errors);
+  decoder.errors.error_exit = on_error;
+  decoder.errors.emit_message = on_message;
+  const kiln_status status = decode(&decoder, content, image);
+  jpeg_destroy_decompress(&decoder.jpeg);
+  return status;
+}

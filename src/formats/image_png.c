@@ -1,0 +1,86 @@
+// Reads and writes PNG with libpng. Samples keep their stored values: gamma and alpha are ignored, as in training.
+#include <png.h>
+#include <string.h>
+
+#include "formats/image.h"
+
+static void on_error(png_structp png, png_const_charp message) {
+  error_record(KILN_ERROR_FORMAT, "the PNG cannot be %s: %s", (const char *)png_get_error_ptr(png), message);
+  png_longjmp(png, 1);
+}
+
+static void on_warning(png_structp png, png_const_charp message) { (void)png, (void)message; }
+
+static void on_read(png_structp png, png_bytep data, size_t size) {
+  Reader *reader = png_get_io_ptr(png);
+  const Span span = read_span(reader, size);
+  if (reader->failed) png_error(png, "it is truncated");
+  memcpy(data, span.data, span.size);
+}
+
+static int find_orientation(png_structp png, png_infop info) {
+#ifdef PNG_eXIf_SUPPORTED
+  png_uint_32 size;
+  png_bytep exif;
+  if (png_get_eXIf_1(png, info, &size, &exif)) return image_exif_orientation((Span){exif, size});
+#endif
+  return 0;
+}
+
+static kiln_status decode(png_structp png, png_infop info, Image *image) {
+  if (setjmp(png_jmpbuf(png))) return error_status();
+  png_read_info(png, info);
+  png_set_expand(png);
+  png_set_strip_16(png);
+  png_set_strip_alpha(png);
+  const int passes = png_set_interlace_handling(png);
+  png_read_update_info(png, info);
+  TRY(image_allocate(image, png_get_image_width(png, info), png_get_image_height(png, info),
+                     png_get_channels(png, info)));
+  for (int pass = 0; pass < passes; pass++)
+    for (size_t y = 0; y < (size_t)image->height; y++)
+      png_read_row(png, image->pixels + y * (size_t)image->width * (size_t)image->channels, NULL);
+  png_read_end(png, info);
+  image->orientation = find_orientation(png, info);
+  return KILN_OK;
+}
+
+kiln_status image_decode_png(Span content, Image *image) {
+  Reader reader = {content};
+  png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, "decoded", on_error, on_warning);
+  png_infop info = png_create_info_struct(png);
+  png_set_read_fn(png, &reader, on_read);
+  const kiln_status status = info ? decode(png, info, image) : fail_memory();
+  png_destroy_read_struct(&png, &info, NULL);
+  return status;
+}
+
+static void on_write(png_structp png, png_bytep data, size_t size) { write_bytes(png_get_io_ptr(png), data, size); }
+static void on_flush(png_structp png) { (void)png; }
+
+static kiln_status encode(png_structp png, png_infop info, const kiln_frame *image) {
+  if (setjmp(png_jmpbuf(png))) return error_status();
+  const bool grey = image->pixels == KILN_GREY;
+  const size_t stride = image->stride ? image->stride : (size_t)image->width * (grey ? 1 : 3);
+  png_set_IHDR(png, info, (png_uint_32)image->width, (png_uint_32)image->height, 8,
+               grey ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT,
+               PNG_FILTER_TYPE_DEFAULT);
+  png_write_info(png, info);
+  for (size_t y = 0; y < (size_t)image->height; y++) png_write_row(png, (png_const_bytep)image->data + y * stride);
+  png_write_end(png, NULL);
+  return writer_status(png_get_io_ptr(png));
+}
+
+kiln_status kiln_image_write_png(const char *path, const kiln_frame *image) {
+  if (image->place != KILN_HOST || (image->pixels != KILN_GREY && image->pixels != KILN_RGB))
+    return fail(KILN_ERROR_ARGUMENT, "%s: a PNG is made from grey or RGB pixels in host memory", path);
+  Writer file = {0};
+  png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, "encoded", on_error, on_warning);
+  png_infop info = png_create_info_struct(png);
+  png_set_write_fn(png, &file, on_write, on_flush);
+  kiln_status status = info ? encode(png, info, image) : fail_memory();
+  png_destroy_write_struct(&png, &info);
+  status = status == KILN_OK ? kiln_file_write(path, file.data, file.size) : error_context("%s", path);
+  writer_free(&file);
+  return status;
+}
