@@ -58,7 +58,7 @@ typedef struct kiln_build_options {
   const char *scale;       // with `mean` and `std`, overrides the preset: (pixel * scale - mean) / std. "1/255"
   const char *mean, *std;  // one number, or one for each channel: "0.485,0.456,0.406"
   const char *colour;      // "rgb", "bgr" or "grey"; the default follows the preset and the input's channels
-  const char *fit;         // "stretch" (the default), "centre-crop", "bottom-crop" or "letterbox"
+  const char *fit;         // "stretch" (the default), "centre-crop", "bottom-crop" or "letterbox[:LEVEL]"
   const char *resize;      // "pillow-bilinear" (the default), "pillow-nearest", "pillow-bicubic", "opencv-linear",
                            // "opencv-area" or "tf-bilinear"
   const char *labels;      // path of a file of class names

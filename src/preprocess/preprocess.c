@@ -84,6 +84,19 @@ static kiln_status parse_numbers(const char *flag, const char *text, int count, 
   return KILN_OK;
 }
 
+// A letterbox may name the level of its bars: "letterbox:128".
+static kiln_status parse_fit(const char *word, int *fit, uint8_t *padding) {
+  static const char prefix[] = "letterbox:";
+  if (!word || strncmp(word, prefix, strlen(prefix)) != 0) return parse_choice("fit", word, fit_names, fit);
+  char *end;
+  const long level = strtol(word + strlen(prefix), &end, 10);
+  if (end == word + strlen(prefix) || *end || level < 0 || level > 255)
+    return fail(KILN_ERROR_ARGUMENT, "--fit takes letterbox:LEVEL with a level from 0 to 255, not '%s'", word);
+  *fit = FIT_LETTERBOX;
+  *padding = (uint8_t)level;
+  return KILN_OK;
+}
+
 static bool numbers_are_usable(const Preprocess *preprocess) {
   bool usable = preprocess->scale != 0;
   for (int c = 0; c < 3; c++)
@@ -97,12 +110,14 @@ kiln_status preprocess_from_options(const kiln_build_options *options, Preproces
   TRY(parse_choice("preprocess", options->preprocess, preset_names, &preset));
   int colour = (int)presets[preset].colour;
   TRY(parse_choice("colour", options->colour, colour_names, &colour));
-  TRY(parse_choice("fit", options->fit, fit_names, &fit));
+  uint8_t padding = 0;
+  TRY(parse_fit(options->fit, &fit, &padding));
   TRY(parse_choice("resize", options->resize, sampling_names, &sampling));
   Preprocess result = {.scaling_known = options->preprocess || options->scale || options->mean || options->std,
                        .planar = options->input_layout == KILN_LAYOUT_NCHW,
                        .colour = (Colour)colour,
                        .fit = (Fit)fit,
+                       .padding = padding,
                        .sampling = (Sampling)sampling,
                        .scale = presets[preset].scale};
   // A preset's numbers belong to colours, so they follow a change of order.
@@ -128,13 +143,13 @@ static bool triples_equal(const float a[3], const float b[3]) { return a[0] == b
 
 bool preprocess_equal(const Preprocess *a, const Preprocess *b) {
   return a->scaling_known == b->scaling_known && a->planar == b->planar && a->colour == b->colour && a->fit == b->fit &&
-         a->sampling == b->sampling && a->scale == b->scale && triples_equal(a->mean, b->mean) &&
-         triples_equal(a->deviation, b->deviation);
+         a->padding == b->padding && a->sampling == b->sampling && a->scale == b->scale &&
+         triples_equal(a->mean, b->mean) && triples_equal(a->deviation, b->deviation);
 }
 
 void preprocess_write(const Preprocess *preprocess, Writer *writer) {
-  const uint32_t choices[] = {preprocess->scaling_known, preprocess->planar, preprocess->colour, preprocess->fit,
-                              preprocess->sampling};
+  const uint32_t choices[] = {preprocess->scaling_known, preprocess->planar,  preprocess->colour,
+                              preprocess->fit,           preprocess->padding, preprocess->sampling};
   for (size_t i = 0; i < COUNT_OF(choices); i++) write_u32(writer, choices[i]);
   write_u32(writer, float_bits(preprocess->scale));
   for (int c = 0; c < 3; c++) write_u32(writer, float_bits(preprocess->mean[c]));
@@ -153,6 +168,7 @@ kiln_status preprocess_read(Reader *reader, Preprocess *preprocess) {
   result.planar = read_choice(reader, 2);
   result.colour = (Colour)read_choice(reader, COUNT_OF(colour_names) - 1);
   result.fit = (Fit)read_choice(reader, COUNT_OF(fit_names) - 1);
+  result.padding = (uint8_t)read_choice(reader, 256);
   result.sampling = (Sampling)read_choice(reader, COUNT_OF(sampling_names) - 1);
   result.scale = float_from_bits(read_u32(reader));
   for (int c = 0; c < 3; c++) result.mean[c] = float_from_bits(read_u32(reader));
@@ -177,8 +193,9 @@ static void describe_scaling(const Preprocess *preprocess, Writer *text) {
 
 void preprocess_describe(const Preprocess *preprocess, Writer *text) {
   describe_scaling(preprocess, text);
-  write_format(text, ", %s, %s, %s", colour_names[preprocess->colour], fit_names[preprocess->fit],
-               sampling_names[preprocess->sampling]);
+  write_format(text, ", %s, %s", colour_names[preprocess->colour], fit_names[preprocess->fit]);
+  if (preprocess->padding) write_format(text, ":%d", preprocess->padding);
+  write_format(text, ", %s", sampling_names[preprocess->sampling]);
 }
 
 static bool is_channel_count(int64_t size) { return size == 1 || size == 3; }

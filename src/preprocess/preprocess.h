@@ -27,6 +27,7 @@ typedef struct Preprocess {
   bool planar;    // the input is NCHW even where its shape could be read as NHWC
   Colour colour;  // an input with one channel is grey, whatever this says
   Fit fit;
+  uint8_t padding;  // the grey level of a letterbox's bars
   Sampling sampling;
   float scale, mean[3], deviation[3];
 } Preprocess;

@@ -1,0 +1,116 @@
+// The geometry of frames, boxes and fits.
+#include "preprocess/cuts.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/limits.h"
+#include "base/numbers.h"
+
+kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shape *shape) {
+  ImageInput input;
+  TRY(preprocess_image_input(preprocess, shape, &input));
+  TRY(preprocess_require_scaling(preprocess));
+  PixelRecipe recipe = {input.width,
+                        input.height,
+                        input.channels,
+                        input.planar,
+                        .grey = input.channels == 1 || preprocess->colour == COLOUR_GREY,
+                        .reversed = preprocess->colour == COLOUR_BGR,
+                        .padding = preprocess->padding};
+  sampling_set_rounding(preprocess->sampling, &recipe);
+  for (int c = 0; c < 3; c++) {
+    recipe.multiplier[c] = preprocess->scale / preprocess->deviation[c];
+    recipe.offset[c] = -preprocess->mean[c] / preprocess->deviation[c];
+  }
+  *cutter = (Cutter){*preprocess, recipe};
+  return KILN_OK;
+}
+
+void cutter_free(Cutter *cutter) {
+  for (size_t i = 0; i < cutter->tables.count; i++) tap_table_free(&cutter->tables.items[i]);
+  free(cutter->tables.items);
+  free(cutter->cuts.items);
+}
+
+kiln_status frame_check(const kiln_frame *given, kiln_frame *frame) {
+  if (!given || given->struct_size < sizeof(kiln_frame))
+    return fail(KILN_ERROR_ARGUMENT, "the frame must start from KILN_FRAME_INIT");
+  kiln_frame result = *given;
+  if ((unsigned)result.pixels > KILN_NV12 || (unsigned)result.place > KILN_DEVICE)
+    return fail(KILN_ERROR_ARGUMENT, "the frame has an unknown pixel format or place");
+  if (!result.data || result.width < 1 || result.height < 1)
+    return fail(KILN_ERROR_ARGUMENT, "the frame needs data, a width and a height");
+  if ((int64_t)result.width * result.height > LIMIT_IMAGE_PIXELS ||
+      max64(result.width, result.height) > LIMIT_IMAGE_SIDE)
+    return fail(KILN_ERROR_LIMIT, "the %dx%d frame is over the limit of %d pixels a side, or %d in all", result.width,
+                result.height, LIMIT_IMAGE_SIDE, (int)LIMIT_IMAGE_PIXELS);
+  if (result.pixels == KILN_NV12 && (result.width % 2 || result.height % 2))
+    return fail(KILN_ERROR_ARGUMENT, "an NV12 frame has an even width and height, not %dx%d", result.width,
+                result.height);
+  const size_t row_bytes = (size_t)result.width * (size_t)frame_pixel_bytes(result.pixels);
+  if (result.stride == 0) result.stride = row_bytes;
+  if (result.stride < row_bytes || result.stride > INT32_MAX)
+    return fail(KILN_ERROR_ARGUMENT, "the frame's stride of %zu bytes does not suit rows of %zu bytes", result.stride,
+                row_bytes);
+  if (result.pixels == KILN_NV12 && !result.chroma)
+    result.chroma = (const uint8_t *)result.data + (size_t)result.height * result.stride;
+  *frame = result;
+  return KILN_OK;
+}
+
+// Detectors often give boxes that reach over the edge.
+static kiln_status clip(kiln_box box, const kiln_frame *frame, kiln_box *clipped) {
+  const int64_t left = max64(box.x, 0), right = min64((int64_t)box.x + box.width, frame->width);
+  const int64_t top = max64(box.y, 0), bottom = min64((int64_t)box.y + box.height, frame->height);
+  if (right <= left || bottom <= top)
+    return fail(KILN_ERROR_ARGUMENT, "%dx%d at (%d, %d) holds no pixel of the %dx%d frame", box.width, box.height,
+                box.x, box.y, frame->width, frame->height);
+  *clipped = (kiln_box){(int32_t)left, (int32_t)top, (int32_t)(right - left), (int32_t)(bottom - top)};
+  return KILN_OK;
+}
+
+// The largest box of the proportions of `like` in the middle of `outer`. `whole` is how a side is rounded.
+static kiln_box inscribe(kiln_box outer, kiln_box like, double (*whole)(double)) {
+  const double width = fmax(1, fmin(outer.width, whole((double)outer.height * like.width / like.height)));
+  const double height = fmax(1, fmin(outer.height, whole((double)outer.width * like.height / like.width)));
+  return (kiln_box){outer.x + (outer.width - (int32_t)width) / 2, outer.y + (outer.height - (int32_t)height) / 2,
+                    (int32_t)width, (int32_t)height};
+}
+
+// A crop rounds down, as Keras's smart_resize does, and a letterbox to the nearest, as Pillow's ImageOps.pad does.
+static Cut place(const Cutter *cutter, kiln_box box) {
+  const Fit fit = cutter->preprocess.fit;
+  Cut cut = {box, {0, 0, cutter->recipe.width, cutter->recipe.height}};
+  if (fit == FIT_LETTERBOX) cut.target = inscribe(cut.target, box, rint);
+  if (fit == FIT_CENTRE_CROP || fit == FIT_BOTTOM_CROP) cut.source = inscribe(box, cut.target, floor);
+  if (fit == FIT_BOTTOM_CROP) cut.source.y = box.y + box.height - cut.source.height;
+  return cut;
+}
+
+// Boxes are often square, or of one size, so a recent table of this call may serve again.
+static kiln_status find_taps(Cutter *cutter, Axis axis, size_t *used, Taps *taps) {
+  size_t index = *used > 4 ? *used - 4 : 0;
+  while (index < *used && !axis_equal(cutter->tables.items[index].axis, axis)) index++;
+  if (index == cutter->tables.count) TRY(LIST_PUSH(&cutter->tables, (TapTable){{0}}));
+  if (index == *used) ++*used;
+  TRY(tap_table_fill(&cutter->tables.items[index], cutter->preprocess.sampling, axis));
+  *taps = cutter->tables.items[index].taps;
+  return KILN_OK;
+}
+
+kiln_status cutter_plan(Cutter *cutter, const kiln_frame *frame, const kiln_box *boxes, int32_t box_count) {
+  if (boxes && box_count < 0) return fail(KILN_ERROR_ARGUMENT, "the number of boxes is negative");
+  size_t used = 0;
+  cutter->cuts.count = 0;
+  for (int32_t i = 0; i < (boxes ? box_count : 1); i++) {
+    kiln_box box = {0, 0, frame->width, frame->height};
+    if (boxes && clip(boxes[i], frame, &box) != KILN_OK) return error_context("box %d", i);
+    Cut cut = place(cutter, box);
+    const bool enlarging = cut.target.width > cut.source.width || cut.target.height > cut.source.height;
+    TRY(find_taps(cutter, (Axis){cut.source.width, cut.target.width, enlarging}, &used, &cut.across));
+    TRY(find_taps(cutter, (Axis){cut.source.height, cut.target.height, enlarging}, &used, &cut.down));
+    TRY(LIST_PUSH(&cutter->cuts, cut));
+  }
+  return KILN_OK;
+}

@@ -1,0 +1,24 @@
+// From frames and boxes to cuts: what is read, where it lands, and through which taps.
+#ifndef KILN_PREPROCESS_CUTS_H
+#define KILN_PREPROCESS_CUTS_H
+
+#include "preprocess/taps.h"
+
+// Plans the samples of one input. It keeps its tables between calls, so a steady stream of frames allocates nothing.
+typedef struct Cutter {
+  Preprocess preprocess;
+  PixelRecipe recipe;
+  LIST(Cut) cuts;  // of the last cutter_plan
+  LIST(TapTable) tables;
+} Cutter;
+
+// Fails when the input is not an image, or when its scaling is not known.
+kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shape *shape);
+void cutter_free(Cutter *cutter);  // accepts a zeroed one
+
+// Checks a caller's frame, and copies it with its defaults filled in.
+kiln_status frame_check(const kiln_frame *given, kiln_frame *frame);
+// Makes a cut for each box, clipped to the checked frame; with `boxes` NULL, one for the whole frame.
+kiln_status cutter_plan(Cutter *cutter, const kiln_frame *frame, const kiln_box *boxes, int32_t box_count);
+
+#endif
