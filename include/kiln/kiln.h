@@ -95,7 +95,11 @@ typedef struct kiln_callbacks {
 
 typedef struct kiln_engine kiln_engine;
 
-typedef enum kiln_precision { KILN_PRECISION_FP32 = 0, KILN_PRECISION_FP16 = 1, KILN_PRECISION_INT8 = 2 } kiln_precision;
+typedef enum kiln_precision {
+  KILN_PRECISION_FP32 = 0,
+  KILN_PRECISION_FP16 = 1,
+  KILN_PRECISION_INT8 = 2
+} kiln_precision;
 
 typedef struct kiln_open_options {
   size_t struct_size;

@@ -35,9 +35,9 @@ void *heap_aligned(size_t bytes);
     size_t count, capacity; \
   }
 // Appends its last argument, which may be a compound literal, and evaluates to a status.
-#define LIST_PUSH(list, ...)                                                                     \
+#define LIST_PUSH(list, ...)                                                                              \
   (list_reserve(&(list)->items, &(list)->capacity, (list)->count + 1, sizeof(__typeof__(*(list)->items))) \
-       ? ((list)->items[(list)->count++] = (__VA_ARGS__), KILN_OK)                               \
+       ? ((list)->items[(list)->count++] = (__VA_ARGS__), KILN_OK)                                        \
        : KILN_ERROR_MEMORY)
 bool list_reserve(void *items_pointer, size_t *capacity, size_t count, size_t size);
 

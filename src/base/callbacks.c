@@ -19,6 +19,7 @@ void report(const kiln_callbacks *callbacks, kiln_level level, const char *forma
 
 kiln_status report_progress(const kiln_callbacks *callbacks, const char *stage, int64_t done, int64_t total) {
   if (HAS(callbacks, progress)) callbacks->progress(callbacks->user, stage, done, total);
-  if (HAS(callbacks, cancelled) && callbacks->cancelled(callbacks->user)) return fail(KILN_ERROR_CANCELLED, "cancelled");
+  if (HAS(callbacks, cancelled) && callbacks->cancelled(callbacks->user))
+    return fail(KILN_ERROR_CANCELLED, "cancelled");
   return KILN_OK;
 }

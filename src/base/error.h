@@ -34,9 +34,9 @@ static inline kiln_status error_status(void) {
   return status == KILN_OK ? KILN_ERROR_INTERNAL : status;
 }
 
-#define TRY(call)                               \
-  do {                                          \
-    const kiln_status try_status = (call);      \
+#define TRY(call)                                 \
+  do {                                            \
+    const kiln_status try_status = (call);        \
     if (try_status != KILN_OK) return try_status; \
   } while (0)
 

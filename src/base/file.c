@@ -49,7 +49,8 @@ static kiln_status create_beside(const char *path, char temporary[PATH_MAX], int
   if (stat(path, &about) == 0 && !S_ISREG(about.st_mode))
     return fail(KILN_ERROR_FILE, "cannot write it: it is %s", S_ISDIR(about.st_mode) ? "a folder" : "a special file");
   do {
-    if (snprintf(temporary, PATH_MAX, "%s.%ld-%u.part", path, (long)getpid(), atomic_fetch_add(&counter, 1)) >= PATH_MAX)
+    if (snprintf(temporary, PATH_MAX, "%s.%ld-%u.part", path, (long)getpid(), atomic_fetch_add(&counter, 1)) >=
+        PATH_MAX)
       return fail(KILN_ERROR_FILE, "cannot write it: the path is too long");
     *descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   } while (*descriptor < 0 && errno == EEXIST);
@@ -78,7 +79,9 @@ static kiln_status replace(const char *path, const Span *parts, size_t count, bo
   return status;
 }
 
-kiln_status file_replace(const char *path, const Span *parts, size_t count) { return replace(path, parts, count, true); }
+kiln_status file_replace(const char *path, const Span *parts, size_t count) {
+  return replace(path, parts, count, true);
+}
 
 kiln_status file_replace_unsynced(const char *path, const Span *parts, size_t count) {
   return replace(path, parts, count, false);

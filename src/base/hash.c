@@ -58,7 +58,9 @@ kiln_status table_store(Table *table, const void *key, size_t size, void *value)
 }
 
 void *table_get(const Table *table, const char *key) { return table_find(table, key, strlen(key)); }
-kiln_status table_set(Table *table, const char *key, void *value) { return table_store(table, key, strlen(key), value); }
+kiln_status table_set(Table *table, const char *key, void *value) {
+  return table_store(table, key, strlen(key), value);
+}
 
 void table_free(Table *table) {
   free(table->slots);

@@ -9,34 +9,34 @@
 #define SATURATED(Type, low, high) (isnan(x) ? 0 : x <= (double)(low) ? (low) : x >= (double)(high) ? (high) : (Type)x)
 
 // X(enumerator, name, storage, the stored x as a number, the double x as stored)
-#define TYPES(X)                                                            \
-  X(KILN_FLOAT32, float32, float, x, x)                                     \
+#define TYPES(X)                                                              \
+  X(KILN_FLOAT32, float32, float, x, x)                                       \
   X(KILN_FLOAT16, float16, Half, half_to_float(x), half_from_float((float)x)) \
-  X(KILN_FLOAT64, float64, double, x, x)                                    \
-  X(KILN_INT8, int8, int8_t, x, SATURATED(int8_t, INT8_MIN, INT8_MAX))      \
-  X(KILN_UINT8, uint8, uint8_t, x, SATURATED(uint8_t, 0, UINT8_MAX))        \
-  X(KILN_INT16, int16, int16_t, x, SATURATED(int16_t, INT16_MIN, INT16_MAX)) \
-  X(KILN_UINT16, uint16, uint16_t, x, SATURATED(uint16_t, 0, UINT16_MAX))   \
-  X(KILN_INT32, int32, int32_t, x, SATURATED(int32_t, INT32_MIN, INT32_MAX)) \
-  X(KILN_UINT32, uint32, uint32_t, x, SATURATED(uint32_t, 0, UINT32_MAX))   \
-  X(KILN_INT64, int64, int64_t, x, SATURATED(int64_t, INT64_MIN, INT64_MAX)) \
-  X(KILN_UINT64, uint64, uint64_t, x, SATURATED(uint64_t, 0, UINT64_MAX))   \
+  X(KILN_FLOAT64, float64, double, x, x)                                      \
+  X(KILN_INT8, int8, int8_t, x, SATURATED(int8_t, INT8_MIN, INT8_MAX))        \
+  X(KILN_UINT8, uint8, uint8_t, x, SATURATED(uint8_t, 0, UINT8_MAX))          \
+  X(KILN_INT16, int16, int16_t, x, SATURATED(int16_t, INT16_MIN, INT16_MAX))  \
+  X(KILN_UINT16, uint16, uint16_t, x, SATURATED(uint16_t, 0, UINT16_MAX))     \
+  X(KILN_INT32, int32, int32_t, x, SATURATED(int32_t, INT32_MIN, INT32_MAX))  \
+  X(KILN_UINT32, uint32, uint32_t, x, SATURATED(uint32_t, 0, UINT32_MAX))     \
+  X(KILN_INT64, int64, int64_t, x, SATURATED(int64_t, INT64_MIN, INT64_MAX))  \
+  X(KILN_UINT64, uint64, uint64_t, x, SATURATED(uint64_t, 0, UINT64_MAX))     \
   X(KILN_BOOL, bool, uint8_t, x != 0, x != 0)
 
-#define DEFINE_CONVERSIONS(enumerator, name, Storage, loaded, stored)          \
-  static void load_##enumerator(const char *data, size_t count, double *values) { \
-    for (size_t i = 0; i < count; i++) {                                       \
-      Storage x;                                                               \
-      memcpy(&x, data + i * sizeof x, sizeof x);                               \
-      values[i] = (double)(loaded);                                            \
-    }                                                                          \
-  }                                                                            \
+#define DEFINE_CONVERSIONS(enumerator, name, Storage, loaded, stored)              \
+  static void load_##enumerator(const char *data, size_t count, double *values) {  \
+    for (size_t i = 0; i < count; i++) {                                           \
+      Storage x;                                                                   \
+      memcpy(&x, data + i * sizeof x, sizeof x);                                   \
+      values[i] = (double)(loaded);                                                \
+    }                                                                              \
+  }                                                                                \
   static void store_##enumerator(const double *values, size_t count, char *data) { \
-    for (size_t i = 0; i < count; i++) {                                       \
-      const double x = values[i];                                              \
-      const Storage element = (Storage)(stored);                               \
-      memcpy(data + i * sizeof element, &element, sizeof element);             \
-    }                                                                          \
+    for (size_t i = 0; i < count; i++) {                                           \
+      const double x = values[i];                                                  \
+      const Storage element = (Storage)(stored);                                   \
+      memcpy(data + i * sizeof element, &element, sizeof element);                 \
+    }                                                                              \
   }
 TYPES(DEFINE_CONVERSIONS)
 
@@ -46,7 +46,8 @@ static const struct {
   void (*load)(const char *data, size_t count, double *values);
   void (*store)(const double *values, size_t count, char *data);
 } types[] = {
-#define ROW(enumerator, name, Storage, ...) [enumerator] = {#name, sizeof(Storage), load_##enumerator, store_##enumerator},
+#define ROW(enumerator, name, Storage, ...) \
+  [enumerator] = {#name, sizeof(Storage), load_##enumerator, store_##enumerator},
     TYPES(ROW)};
 
 bool type_is_known(kiln_type type) { return (size_t)type < COUNT_OF(types); }

@@ -60,7 +60,7 @@ Node *op_merge_axes(Graph *graph, Node *x, int first, int end);  // the axes [fi
 Node *op_expand_dims(Graph *graph, Node *x, int64_t axis);
 Node *op_squeeze(Graph *graph, Node *x, int64_t axis);
 Node *op_broadcast(Graph *graph, Node *x, Shape shape);
-Node *op_tile(Graph *graph, Node *x, const Dim *multiples);  // one for each axis
+Node *op_tile(Graph *graph, Node *x, const Dim *multiples);           // one for each axis
 Node *op_repeat(Graph *graph, Node *x, int64_t axis, int64_t times);  // each element, as np.repeat
 Node *op_transpose(Graph *graph, Node *x, const int *order);
 Node *op_move_axis(Graph *graph, Node *x, int64_t from, int64_t to);
@@ -102,8 +102,8 @@ Node *op_normalize(Graph *graph, Node *x, uint32_t axes, double epsilon);
 
 // ---- Products (products.c)
 
-Node *op_matmul(Graph *graph, Node *x, Node *y);                   // as np.matmul
-Node *op_dense(Graph *graph, Node *x, Node *kernel, Node *bias);   // the bias may be NULL
+Node *op_matmul(Graph *graph, Node *x, Node *y);                  // as np.matmul
+Node *op_dense(Graph *graph, Node *x, Node *kernel, Node *bias);  // the bias may be NULL
 Node *op_einsum(Graph *graph, const char *equation, Node *const *operands, int count);
 // `inputs` is indexed by RecurrentInput, and the mask may be NULL.
 Node *op_recurrent(Graph *graph, RecurrentAttributes attributes, Node *const *inputs);
@@ -124,7 +124,8 @@ typedef struct Sliding {
 Node *op_conv(Graph *graph, Node *x, Node *kernel, const Sliding *sliding);
 // The kernel is [sizes..., channels, multiplier].
 Node *op_depthwise_conv(Graph *graph, Node *x, Node *kernel, const Sliding *sliding);
-// The gradient of a convolution that slides so over an input of `out_sizes`. The kernel is [sizes..., filters, channels].
+// The gradient of a convolution that slides so over an input of `out_sizes`. The kernel is [sizes..., filters,
+// channels].
 Node *op_conv_transpose(Graph *graph, Node *x, Node *kernel, const Sliding *sliding, const int64_t *out_sizes);
 Node *op_pool(Graph *graph, Reduction reduction, Node *x, const Sliding *sliding);
 Node *op_resize(Graph *graph, Node *x, int64_t height, int64_t width, ResizeAttributes attributes);

@@ -17,7 +17,8 @@ typedef struct Observer {
 } Observer;
 
 // Runs a tidy graph, with one pointer for each port. `outputs` and `observer` may be NULL.
-kiln_status reference_run(const Graph *graph, const void *const *inputs, void *const *outputs, const Observer *observer);
+kiln_status reference_run(const Graph *graph, const void *const *inputs, void *const *outputs,
+                          const Observer *observer);
 
 // An element-wise function of reals.
 double reference_map(Map map, double x, double y, double z);

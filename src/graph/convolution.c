@@ -1,0 +1,34 @@
+// Describes convolutions and dense products alike.
+#include "graph/convolution.h"
+
+bool window_is_pointwise(const Window *window) {
+  for (int i = 0; i < 2; i++)
+    if (window->size[i] != 1 || window->stride[i] != 1 || window->before[i] || window->after[i]) return false;
+  return true;
+}
+
+bool convolution_of(const Node *node, Convolution *convolution) {
+  if (node->op != OP_CONV && node->op != OP_MATMUL) return false;
+  const Node *input = node->inputs[0], *kernel = node->inputs[1],
+             *bias = node->input_count > 2 ? node->inputs[2] : NULL;
+  if (!node_is_constant(kernel) || (bias && !node_is_constant(bias))) return false;
+  if (node->op == OP_MATMUL && kernel->shape.rank != 2) return false;
+
+  Convolution c = {input, kernel, bias, .channels = (int32_t)shape_last(&input->shape),
+                   .filters = (int32_t)shape_last(&node->shape)};
+  if (node->op == OP_CONV) {
+    c.batch = (int32_t)input->shape.dims[0];
+    c.height = (int32_t)input->shape.dims[1];
+    c.width = (int32_t)input->shape.dims[2];
+    c.out_height = (int32_t)node->shape.dims[1];
+    c.out_width = (int32_t)node->shape.dims[2];
+    c.groups = node->as.conv.groups;
+    c.window = node->as.conv.window;
+  } else {
+    c.batch = c.height = c.out_height = c.groups = 1;
+    c.width = c.out_width = (int32_t)shape_product(&input->shape, 0, input->shape.rank - 1).size;
+    c.window = (Window){.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
+  }
+  *convolution = c;
+  return true;
+}

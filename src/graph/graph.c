@@ -1,0 +1,183 @@
+// Growing, tidying and copying graphs.
+#include "graph/graph.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/limits.h"
+#include "base/types.h"
+#include "graph/op_table.h"
+
+// The elements of a constant. They are not in the arena, because folding leaves many behind for graph_tidy to free.
+typedef struct Block {
+  struct Block *next;
+  bool in_use;
+  _Alignas(16) unsigned char bytes[];
+} Block;
+
+Graph *graph_create(void) { return HEAP_NEW(Graph, 1); }
+
+static void free_unused_blocks(Graph *graph) {
+  for (Block **link = &graph->blocks; *link;) {
+    Block *block = *link;
+    if (block->in_use) {
+      block->in_use = false;
+      link = &block->next;
+    } else {
+      *link = block->next;
+      free(block);
+    }
+  }
+}
+
+void graph_free(Graph *graph) {
+  if (!graph) return;
+  free_unused_blocks(graph);
+  free(graph->nodes.items);
+  free(graph->inputs.items);
+  free(graph->outputs.items);
+  arena_free(&graph->arena);
+  free(graph);
+}
+
+static Node *append(Graph *graph, const Node *description) {
+  if (graph->nodes.count >= LIMIT_NODES)
+    return fail_null(KILN_ERROR_LIMIT, "the graph is over the limit of %d nodes", LIMIT_NODES);
+  Node *node = ARENA_NEW(&graph->arena, Node, 1);
+  if (!node) return NULL;
+  *node = *description;
+  node->inputs = arena_copy(&graph->arena, description->inputs, (size_t)node->input_count * sizeof(Node *));
+  node->index = (int32_t)graph->nodes.count;
+  return node->inputs && LIST_PUSH(&graph->nodes, node) == KILN_OK ? node : NULL;
+}
+
+Node *graph_add(Graph *graph, const Node *description) {
+  Node node = *description;
+  for (int i = 0; i < node.input_count; i++)
+    if (!node.inputs[i]) return NULL;
+  if (!node.layer) node.layer = graph->layer;
+  node.uses = 0;
+  return node_infer(&node) == KILN_OK ? append(graph, &node) : NULL;
+}
+
+Node *graph_add_constant(Graph *graph, kiln_type type, const Shape *shape, void **data) {
+  if (shape_check(shape) != KILN_OK) return NULL;
+  Block *block = heap_array(1, sizeof *block + (size_t)shape_elements(shape) * type_size(type));
+  if (!block) return NULL;
+  block->next = graph->blocks;
+  graph->blocks = block;
+  *data = block->bytes;
+  static const float unit_scale = 1;
+  const Quantization quantization = type == KILN_INT8 ? (Quantization){&unit_scale, 1, 0} : (Quantization){0};
+  return graph_add(
+      graph, &(Node){OP_CONSTANT, type, *shape, .quantization = quantization, .data = block->bytes, .block = block});
+}
+
+static kiln_status add_port(Graph *graph, PortList *ports, const char *name, Node *node) {
+  const char *copy = node ? arena_string(&graph->arena, name) : NULL;
+  return copy ? LIST_PUSH(ports, (Port){copy, node, node->type}) : error_status();
+}
+
+Node *graph_add_input(Graph *graph, const char *name, kiln_type type, const Shape *shape) {
+  Node *node = graph_add(graph, &(Node){OP_INPUT, type, *shape});
+  if (!node || add_port(graph, &graph->inputs, name, node) != KILN_OK) return NULL;
+  node->layer = node->result_of = graph->inputs.items[graph->inputs.count - 1].name;
+  return node;
+}
+
+kiln_status graph_add_output(Graph *graph, const char *name, Node *node) {
+  return add_port(graph, &graph->outputs, name, node);
+}
+
+kiln_status graph_begin_layer(Graph *graph, const char *name) {
+  graph->layer = arena_string(&graph->arena, name);
+  return graph->layer ? KILN_OK : error_status();
+}
+
+// A depth-first walk with a stack of its own, since a graph may be a million nodes deep.
+enum { UNSEEN = -1, OPEN = -2 };
+typedef struct Visit {
+  Node *node;
+  int32_t next_input;
+} Visit;
+
+static kiln_status list_after_inputs(Node *root, Visit *stack, Node **order, size_t *count) {
+  size_t depth = 0;
+  root->uses++;
+  if (root->index == UNSEEN) stack[depth++] = (Visit){root, 0};
+  while (depth) {
+    Visit *visit = &stack[depth - 1];
+    visit->node->index = OPEN;
+    if (visit->next_input == visit->node->input_count) {
+      visit->node->index = (int32_t)*count;
+      order[(*count)++] = visit->node;
+      depth--;
+      continue;
+    }
+    Node *input = visit->node->inputs[visit->next_input++];
+    input->uses++;
+    if (input->index == OPEN) return fail(KILN_ERROR_INTERNAL, "the graph has a cycle");
+    if (input->index == UNSEEN) stack[depth++] = (Visit){input, 0};
+  }
+  return KILN_OK;
+}
+
+kiln_status graph_tidy(Graph *graph) {
+  Visit *stack = HEAP_NEW(Visit, graph->nodes.count);
+  if (!stack) return error_status();
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    graph->nodes.items[i]->index = UNSEEN;
+    graph->nodes.items[i]->uses = 0;
+  }
+  size_t count = 0;
+  kiln_status status = KILN_OK;
+  for (size_t i = 0; i < graph->inputs.count; i++) {
+    graph->inputs.items[i].node->index = (int32_t)count;
+    graph->nodes.items[count++] = graph->inputs.items[i].node;
+  }
+  for (size_t i = 0; i < graph->outputs.count && status == KILN_OK; i++)
+    status = list_after_inputs(graph->outputs.items[i].node, stack, graph->nodes.items, &count);
+  free(stack);
+  graph->nodes.count = count;
+  TRY(status);
+  for (size_t i = 0; i < count; i++)
+    if (graph->nodes.items[i]->block) graph->nodes.items[i]->block->in_use = true;
+  free_unused_blocks(graph);
+  return KILN_OK;
+}
+
+static kiln_status copy_ports(const Graph *copy, const PortList *from, PortList *to) {
+  for (size_t i = 0; i < from->count; i++) {
+    Port port = from->items[i];
+    port.node = copy->nodes.items[port.node->index];
+    TRY(LIST_PUSH(to, port));
+  }
+  return KILN_OK;
+}
+
+static kiln_status copy_into(Graph *copy, const Graph *graph, int64_t batch) {
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    Node *node = append(copy, graph->nodes.items[i]);
+    if (!node) return error_status();
+    node->block = NULL;
+    for (int j = 0; j < node->input_count; j++) node->inputs[j] = copy->nodes.items[node->inputs[j]->index];
+    if (batch > 0) node->shape = shape_with_batch(&node->shape, batch);
+    if (shape_check(&node->shape) != KILN_OK) return error_context("at batch size %lld", (long long)batch);
+  }
+  copy->state_count = graph->state_count;
+  TRY(copy_ports(copy, &graph->inputs, &copy->inputs));
+  return copy_ports(copy, &graph->outputs, &copy->outputs);
+}
+
+Graph *graph_copy(const Graph *graph, int64_t batch) {
+  Graph *copy = graph_create();
+  if (copy && copy_into(copy, graph, batch) == KILN_OK) return copy;
+  graph_free(copy);
+  return NULL;
+}
+
+bool graph_has_free_batch(const Graph *graph) {
+  for (size_t i = 0; i < graph->inputs.count; i++)
+    if (graph->inputs.items[i].node->shape.batched) return true;
+  return false;
+}

@@ -1,0 +1,193 @@
+// Inference for the ops that compute. It is also the proof that samples stay apart.
+#include <inttypes.h>
+
+#include "base/types.h"
+#include "graph/infer.h"
+
+static kiln_status infer_real(Node *node, int operands) {
+  for (int i = 0; i < operands; i++)
+    if (!node_is_real(node->inputs[i]))
+      return fail(KILN_ERROR_SHAPE, "it needs real numbers, not %s", type_name(node->inputs[i]->type));
+  infer_type_like(node, KILN_FLOAT32);
+  return KILN_OK;
+}
+
+// Broadcasts the first `axes` axes of `other` into `shape`.
+static kiln_status broadcast_into(Shape *shape, const Shape *other, int axes) {
+  const Shape original = *shape;
+  if (shape->rank != other->rank) return fail_shapes("the ranks differ", shape, other);
+  for (int axis = 0; axis < axes; axis++) {
+    const Dim mine = shape_dim(shape, axis), theirs = shape_dim(other, axis);
+    if (dim_is_one(mine)) {
+      shape_set(shape, axis, theirs);
+    } else if (!dim_is_one(theirs) && !dim_equal(mine, theirs)) {
+      return fail_shapes("these shapes do not broadcast", &original, other);
+    }
+  }
+  return KILN_OK;
+}
+
+kiln_status infer_map(Node *node) {
+  const MapFunction function = node->as.map.function;
+  const FunctionInfo *info = function_info(function);
+  if (node->input_count != info->operands)
+    return fail(KILN_ERROR_SHAPE, "%s takes %d operands, not %d", info->name, info->operands, node->input_count);
+  const kiln_type type = node->inputs[node->input_count - 1]->type;
+  node->shape = node->inputs[0]->shape;
+  for (int i = 0; i < node->input_count; i++) {
+    const Node *operand = node->inputs[i];
+    if (!types_agree(operand->type, function == MAP_SELECT && i == 0 ? KILN_BOOL : type) ||
+        (!node_is_real(operand) && !function_takes_integers(function)))
+      return fail(KILN_ERROR_SHAPE, "%s cannot take %s as operand %d", info->name, type_name(operand->type), i);
+    TRY(broadcast_into(&node->shape, &operand->shape, node->shape.rank));
+  }
+  infer_type_like(node, info->gives_bool ? KILN_BOOL : type);
+  return KILN_OK;
+}
+
+kiln_status infer_cast(Node *node) {
+  node->shape = node->inputs[0]->shape;
+  return KILN_OK;
+}
+
+kiln_status infer_reduce(Node *node) {
+  const ReduceAttributes *reduce = &node->as.reduce;
+  const Node *x = node->inputs[0];
+  if (reduce->axis_count < 1 || reduce->axis_count > MAX_RANK)
+    return fail(KILN_ERROR_SHAPE, "a reduction needs an axis");
+  node->shape = x->shape;
+  for (int i = 0; i < reduce->axis_count; i++) {
+    TRY(check_axis(&x->shape, reduce->first_axis + i, "a reduction over the batch"));
+    node->shape.dims[reduce->first_axis + i] = 1;
+  }
+  infer_type_like(node,
+                  reduce->reduction == REDUCE_ARG_MIN || reduce->reduction == REDUCE_ARG_MAX ? KILN_INT32 : x->type);
+  return KILN_OK;
+}
+
+kiln_status infer_scan(Node *node) {
+  if (node->as.scan.reduction != REDUCE_SUM && node->as.scan.reduction != REDUCE_PRODUCT)
+    return fail(KILN_ERROR_UNSUPPORTED, "a scan is a sum or a product");
+  node->shape = node->inputs[0]->shape;
+  infer_type_like(node, node->inputs[0]->type);
+  return check_axis(&node->shape, node->as.scan.axis, "a scan along the batch");
+}
+
+kiln_status infer_top_k(Node *node) {
+  const Shape *from = &node->inputs[0]->shape;
+  TRY(check_axis(from, from->rank - 1, "sorting the batch"));
+  Shape expected = *from;
+  expected.dims[from->rank - 1] = shape_last(&node->shape);
+  if (!shape_equal(&node->shape, &expected) || shape_last(&expected) > shape_last(from))
+    return fail_shapes("top-k cannot turn the first shape into the second", from, &node->shape);
+  node->type = KILN_INT32;
+  return KILN_OK;
+}
+
+static kiln_status check_image(const Shape *shape) {
+  if (shape->rank != 4) return fail(KILN_ERROR_SHAPE, "it needs 4 axes, but its input is %s", shape_text(shape).text);
+  return shape->batched > 1 ? fail_needs_fixed_batch("an image whose pixels come from several samples") : KILN_OK;
+}
+
+static kiln_status slide(Node *node, const Window *window) {
+  const Shape *from = &node->inputs[0]->shape;
+  TRY(check_image(from));
+  node->shape = *from;
+  for (int i = 0; i < 2; i++) {
+    if (window->size[i] < 1 || window->stride[i] < 1 || window->dilation[i] < 1 || window->before[i] < 0 ||
+        window->after[i] < 0)
+      return fail(KILN_ERROR_SHAPE,
+                  "a window's size, stride and dilation must be positive, and its padding not negative");
+    const int64_t span = (int64_t)(window->size[i] - 1) * window->dilation[i] + 1;
+    const int64_t padded = from->dims[1 + i] + window->before[i] + window->after[i];
+    if (padded < span || padded > INT32_MAX)
+      return fail(KILN_ERROR_SHAPE, "a window that spans %" PRId64 " does not fit axis %d of %s", span, 1 + i,
+                  shape_text(from).text);
+    node->shape.dims[1 + i] = (padded - span) / window->stride[i] + 1;
+  }
+  return infer_real(node, node->input_count);
+}
+
+static kiln_status check_bias(const Node *node) {
+  if (node->input_count < 3) return KILN_OK;
+  const Shape *bias = &node->inputs[2]->shape, expected = SHAPE(shape_last(&node->shape));
+  if (shape_equal(bias, &expected) && !shape_is_batched(&node->shape, node->shape.rank - 1)) return KILN_OK;
+  return fail_shapes("the bias does not fit the result", bias, &node->shape);
+}
+
+kiln_status infer_conv(Node *node) {
+  const ConvAttributes *conv = &node->as.conv;
+  const Shape *kernel = &node->inputs[1]->shape;
+  TRY(slide(node, &conv->window));
+  if (kernel->batched) return fail_needs_fixed_batch("a kernel made from the samples");
+  if (kernel->rank != 4 || kernel->dims[0] != conv->window.size[0] || kernel->dims[1] != conv->window.size[1])
+    return fail(KILN_ERROR_SHAPE, "the kernel %s does not fit the window", shape_text(kernel).text);
+  if (conv->groups < 1 || kernel->dims[2] * conv->groups != node->shape.dims[3])
+    return fail(KILN_ERROR_SHAPE, "the kernel has %" PRId64 " channels, but the input has %" PRId64,
+                kernel->dims[2] * conv->groups, node->shape.dims[3]);
+  if (kernel->dims[3] % conv->groups)
+    return fail(KILN_ERROR_SHAPE, "%" PRId64 " filters do not divide into %d groups", kernel->dims[3], conv->groups);
+  node->shape.dims[3] = kernel->dims[3];
+  return check_bias(node);
+}
+
+kiln_status infer_matmul(Node *node) {
+  const Shape *x = &node->inputs[0]->shape, *y = &node->inputs[1]->shape;
+  if (x->rank < 2 || y->rank < 2 || !dim_equal(shape_dim(x, x->rank - 1), shape_dim(y, y->rank - 2)))
+    return fail_shapes("these shapes cannot be multiplied as matrices", x, y);
+  TRY(check_axis(x, x->rank - 1, "a product over the batch"));
+  node->shape = *x;
+  if (y->rank > 2) TRY(broadcast_into(&node->shape, y, x->rank - 2));
+  shape_set(&node->shape, x->rank - 1, shape_dim(y, y->rank - 1));
+  TRY(infer_real(node, node->input_count));
+  return check_bias(node);
+}
+
+kiln_status infer_pool(Node *node) {
+  if (node->as.pool.reduction != REDUCE_MAX && node->as.pool.reduction != REDUCE_MEAN)
+    return fail(KILN_ERROR_UNSUPPORTED, "a pool takes the maximum or the mean");
+  return slide(node, &node->as.pool.window);
+}
+
+kiln_status infer_along_last_axis(Node *node) {
+  node->shape = node->inputs[0]->shape;
+  TRY(check_axis(&node->shape, node->shape.rank - 1, "normalising over the batch"));
+  return infer_real(node, 1);
+}
+
+kiln_status infer_resize(Node *node) {
+  const Shape *from = &node->inputs[0]->shape;
+  TRY(check_image(from));
+  Shape expected = *from;
+  expected.dims[1] = node->shape.dims[1];
+  expected.dims[2] = node->shape.dims[2];
+  if (!shape_equal(&node->shape, &expected) || from->dims[1] == 0 || from->dims[2] == 0)
+    return fail_shapes("a resize cannot turn the first shape into the second", from, &node->shape);
+  return infer_real(node, 1);
+}
+
+kiln_status infer_recurrent(Node *node) {
+  const RecurrentAttributes *recurrent = &node->as.recurrent;
+  const Shape *projected = &node->inputs[RECURRENT_PROJECTED]->shape;
+  if (projected->rank != 3)
+    return fail(KILN_ERROR_SHAPE, "a sequence has 3 axes, unlike %s", shape_text(projected).text);
+  if (projected->batched > 1) return fail_needs_fixed_batch("a recurrence along the batch");
+  if (function_info(recurrent->activation.function)->operands != 1 ||
+      function_info(recurrent->gate.function)->operands != 1)
+    return fail(KILN_ERROR_UNSUPPORTED, "a recurrent layer's activations take one operand");
+  const int64_t rows = projected->dims[0], steps = projected->dims[1];
+  const int64_t units = projected->dims[2] / cell_gates(recurrent->cell), width = units * cell_gates(recurrent->cell);
+  const Shape expected[] = {[RECURRENT_PROJECTED] = {3, projected->batched, {rows, steps, width}},
+                            [RECURRENT_KERNEL] = SHAPE(units, width),
+                            [RECURRENT_BIAS] = SHAPE(width),
+                            [RECURRENT_STATE] = {3, projected->batched, {rows, cell_states(recurrent->cell), units}},
+                            [RECURRENT_MASK] = {2, projected->batched, {rows, steps}}};
+  for (int i = 0; i < node->input_count; i++)
+    if (!shape_equal(&node->inputs[i]->shape, &expected[i]))
+      return fail_shapes("a recurrent layer has a tensor of the first shape where it needs the second",
+                         &node->inputs[i]->shape, &expected[i]);
+  if (node->input_count > RECURRENT_MASK && node->inputs[RECURRENT_MASK]->type != KILN_BOOL)
+    return fail(KILN_ERROR_SHAPE, "a mask must be bool");
+  node->shape = (Shape){3, projected->batched, {rows, steps + cell_states(recurrent->cell) - 1, units}};
+  return infer_real(node, RECURRENT_MASK);
+}

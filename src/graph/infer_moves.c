@@ -1,0 +1,162 @@
+// Inference for the ops that hold or move data. It is also the proof that samples stay apart.
+#include "base/numbers.h"
+#include "base/types.h"
+#include "graph/infer.h"
+
+kiln_status fail_shapes(const char *problem, const Shape *a, const Shape *b) {
+  error_record(KILN_ERROR_SHAPE, "%s: %s and %s", problem, shape_text(a).text, shape_text(b).text);
+  kiln_internal_error()->needs_fixed_batch = a->batched || b->batched;
+  return KILN_ERROR_SHAPE;
+}
+
+kiln_status check_axis(const Shape *shape, int32_t axis, const char *action) {
+  if (axis < 0 || axis >= shape->rank)
+    return fail(KILN_ERROR_SHAPE, "the shape %s has no axis %d", shape_text(shape).text, axis);
+  return shape_is_batched(shape, axis) ? fail_needs_fixed_batch(action) : KILN_OK;
+}
+
+kiln_status infer_input(Node *node) {
+  (void)node;
+  return KILN_OK;
+}
+
+kiln_status infer_constant(Node *node) {
+  if (node_elements(node) == 0) return KILN_OK;
+  if (node->shape.batched) return fail_needs_fixed_batch("a constant with a batch axis");
+  return node->data ? KILN_OK : fail(KILN_ERROR_FORMAT, "a constant has no data");
+}
+
+// The product of the axes before the batch's.
+static int64_t outside_batch(const Shape *shape) {
+  return shape->batched ? shape_product(shape, 0, __builtin_ctz(shape->batched)).size : 0;
+}
+
+kiln_status infer_reshape(Node *node) {
+  const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
+  infer_type_like(node, node->inputs[0]->type);
+  if (shape_elements(from) == 0 && shape_elements(to) == 0) return KILN_OK;
+  if (!dim_equal(shape_product(from, 0, from->rank), shape_product(to, 0, to->rank)))
+    return fail_shapes("a reshape must keep the number of elements", from, to);
+  return outside_batch(from) == outside_batch(to) ? KILN_OK
+                                                  : fail_needs_fixed_batch("a reshape that interleaves samples");
+}
+
+kiln_status infer_broadcast(Node *node) {
+  const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
+  infer_type_like(node, node->inputs[0]->type);
+  bool fits = from->rank == to->rank;
+  for (int axis = 0; fits && axis < to->rank; axis++)
+    fits = dim_is_one(shape_dim(from, axis)) || dim_equal(shape_dim(from, axis), shape_dim(to, axis));
+  return fits ? KILN_OK : fail_shapes("the first shape does not broadcast to the second", from, to);
+}
+
+kiln_status infer_transpose(Node *node) {
+  const Shape *from = &node->inputs[0]->shape;
+  uint32_t seen = 0;
+  node->shape = SCALAR_SHAPE;
+  for (int axis = 0; axis < from->rank; axis++) {
+    const int32_t source = node->as.transpose.order[axis];
+    if (source < 0 || source >= from->rank || seen >> source & 1)
+      return fail(KILN_ERROR_SHAPE, "the order of a transpose must name each of the %d axes once", from->rank);
+    seen |= 1u << source;
+    shape_append(&node->shape, shape_dim(from, source));
+  }
+  infer_type_like(node, node->inputs[0]->type);
+  return KILN_OK;
+}
+
+kiln_status infer_slice(Node *node) {
+  const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
+  infer_type_like(node, node->inputs[0]->type);
+  if (from->rank != to->rank) return fail_shapes("a slice must keep the rank", from, to);
+  if (shape_elements(to) == 0) return KILN_OK;
+  for (int axis = 0; axis < to->rank; axis++) {
+    const int64_t start = node->as.slice.start[axis], step = node->as.slice.step[axis];
+    const int64_t last = start + (to->dims[axis] - 1) * step;
+    if ((shape_is_batched(from, axis) || shape_is_batched(to, axis)) &&
+        (start != 0 || step != 1 || !dim_equal(shape_dim(from, axis), shape_dim(to, axis))))
+      return fail_needs_fixed_batch("slicing the batch");
+    if (step == 0 || min64(start, last) < 0 || max64(start, last) >= from->dims[axis])
+      return fail(KILN_ERROR_SHAPE, "a slice leaves axis %d of %s", axis, shape_text(from).text);
+  }
+  return KILN_OK;
+}
+
+kiln_status infer_pad(Node *node) {
+  const PadAttributes *pad = &node->as.pad;
+  const Shape *from = &node->inputs[0]->shape;
+  node->shape = *from;
+  for (int axis = 0; axis < from->rank; axis++) {
+    const int64_t before = pad->before[axis], after = pad->after[axis], size = from->dims[axis];
+    if (before == 0 && after == 0) continue;
+    TRY(check_axis(from, axis, "padding the batch"));
+    const int64_t most = pad->mode == PAD_REFLECT                ? size - 1
+                         : pad->mode == PAD_SYMMETRIC            ? size
+                         : pad->mode == PAD_CONSTANT || size > 0 ? INT32_MAX
+                                                                 : 0;
+    if (min64(before, after) < 0 || max64(before, after) > most)
+      return fail(KILN_ERROR_SHAPE, "axis %d of %s cannot be padded by %d and %d", axis, shape_text(from).text,
+                  pad->before[axis], pad->after[axis]);
+    node->shape.dims[axis] = before + size + after;
+  }
+  infer_type_like(node, node->inputs[0]->type);
+  return KILN_OK;
+}
+
+kiln_status infer_concat(Node *node) {
+  const Node *first = node->inputs[0];
+  const int32_t axis = node->as.concat.axis;
+  node->shape = first->shape;
+  for (int i = 0; i < node->input_count; i++) {
+    const Node *part = node->inputs[i];
+    TRY(check_axis(&part->shape, axis, "joining along the batch"));
+    Shape rest = part->shape;
+    rest.dims[axis] = first->shape.dims[axis];
+    if (!shape_equal(&rest, &first->shape))
+      return fail_shapes("these shapes cannot be joined", &first->shape, &part->shape);
+    if (!types_agree(first->type, part->type))
+      return fail(KILN_ERROR_SHAPE, "%s cannot be joined to %s", type_name(part->type), type_name(first->type));
+    if (i > 0) node->shape.dims[axis] += part->shape.dims[axis];
+  }
+  infer_type_like(node, first->type);
+  return KILN_OK;
+}
+
+static kiln_status check_indices(const Node *indices) {
+  if (indices->type == KILN_INT32) return KILN_OK;
+  return fail(KILN_ERROR_SHAPE, "indices must be int32, not %s", type_name(indices->type));
+}
+
+kiln_status infer_gather(Node *node) {
+  const Shape *from = &node->inputs[0]->shape, *indices = &node->inputs[1]->shape;
+  const int32_t axis = node->as.gather.axis, paired = node->as.gather.batch_axes;
+  TRY(check_indices(node->inputs[1]));
+  TRY(check_axis(from, axis, "gathering along the batch"));
+  bool fits = paired >= 0 && paired <= axis && paired <= indices->rank;
+  for (int i = 0; fits && i < paired; i++) fits = dim_equal(shape_dim(from, i), shape_dim(indices, i));
+  if (!fits) return fail_shapes("the leading axes of a gather's data and indices do not pair up", from, indices);
+  node->shape = SCALAR_SHAPE;
+  for (int i = 0; i < axis; i++) shape_append(&node->shape, shape_dim(from, i));
+  for (int i = paired; i < indices->rank; i++) shape_append(&node->shape, shape_dim(indices, i));
+  for (int i = axis + 1; i < from->rank; i++) shape_append(&node->shape, shape_dim(from, i));
+  infer_type_like(node, node->inputs[0]->type);
+  return KILN_OK;
+}
+
+kiln_status infer_scatter(Node *node) {
+  const Node *x = node->inputs[0], *indices = node->inputs[1], *updates = node->inputs[2];
+  const MapFunction combine = node->as.scatter.combine;
+  if (combine != MAP_COPY && combine != MAP_ADD && combine != MAP_MULTIPLY && combine != MAP_MINIMUM &&
+      combine != MAP_MAXIMUM)
+    return fail(KILN_ERROR_UNSUPPORTED, "a scatter cannot combine by %s", function_info(combine)->name);
+  TRY(check_indices(indices));
+  TRY(check_axis(&x->shape, 0, "scattering along the batch"));
+  TRY(check_axis(&indices->shape, 0, "scattering from every sample"));
+  Shape expected = x->shape;
+  expected.dims[0] = indices->shape.dims[0];
+  if (indices->shape.rank != 1 || !shape_equal(&updates->shape, &expected) || !types_agree(x->type, updates->type))
+    return fail_shapes("a scatter's updates do not fit its target", &updates->shape, &x->shape);
+  node->shape = x->shape;
+  infer_type_like(node, x->type);
+  return KILN_OK;
+}

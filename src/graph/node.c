@@ -1,0 +1,59 @@
+// A node's size and cost, and the meaning of its stored elements.
+#include "graph/node.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+#include "base/types.h"
+
+size_t node_bytes(const Node *node) { return (size_t)node_elements(node) * type_size(node->type); }
+
+double node_flops(const Node *node) {
+  const double results = (double)node_elements(node);
+  switch (node->op) {
+    case OP_CONV: return 2 * results * (double)shape_product(&node->inputs[1]->shape, 0, 3).size;
+    case OP_MATMUL: return 2 * results * (double)shape_last(&node->inputs[0]->shape);
+    case OP_RECURRENT:
+      return 2 * (double)node_elements(node->inputs[RECURRENT_PROJECTED]) * (double)shape_last(&node->shape);
+    default: return 0;
+  }
+}
+
+static double scale_at(const Node *node, size_t index) {
+  return node->quantization.scales[index % (size_t)node->quantization.scale_count];
+}
+
+void node_load(const Node *node, const void *data, size_t first, size_t count, double *values) {
+  if (count == 0) return;
+  elements_to_doubles(node->type, (const char *)data + first * type_size(node->type), count, values);
+  if (node->type != KILN_INT8) return;
+  for (size_t i = 0; i < count; i++)
+    values[i] = (values[i] - node->quantization.zero_point) * scale_at(node, first + i);
+}
+
+void node_store(const Node *node, const double *values, size_t first, size_t count, void *data) {
+  if (count == 0) return;
+  char *target = (char *)data + first * type_size(node->type);
+  if (node->type != KILN_INT8) {
+    elements_from_doubles(node->type, values, count, target);
+    return;
+  }
+  for (size_t i = 0; i < count; i++) {
+    const double level = rint(values[i] / scale_at(node, first + i)) + node->quantization.zero_point;
+    elements_from_doubles(KILN_INT8, &level, 1, target + i);
+  }
+}
+
+double constant_at(const Node *constant, int64_t index) {
+  double value;
+  node_load(constant, constant->data, (size_t)index, 1, &value);
+  return value;
+}
+
+void constant_to_floats(const Node *constant, float *values) {
+  const size_t count = (size_t)node_elements(constant);
+  elements_convert(constant->type, constant->data, KILN_FLOAT32, values, count);
+  if (constant->type != KILN_INT8) return;
+  for (size_t i = 0; i < count; i++)
+    values[i] = (float)((values[i] - (float)constant->quantization.zero_point) * scale_at(constant, i));
+}

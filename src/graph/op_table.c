@@ -1,0 +1,116 @@
+// The rows of the op table, and the checks that all ops share.
+#include "graph/op_table.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/limits.h"
+#include "base/types.h"
+#include "graph/infer.h"
+
+#define CHOICES(function, ...)                                    \
+  static const char *function(int value) {                        \
+    static const char *const names[] = {__VA_ARGS__};             \
+    return (size_t)value < COUNT_OF(names) ? names[value] : NULL; \
+  }
+CHOICES(pad_modes, [PAD_CONSTANT] = "constant", [PAD_REFLECT] = "reflect", [PAD_SYMMETRIC] = "symmetric",
+        [PAD_EDGE] = "edge")
+CHOICES(reductions, [REDUCE_SUM] = "sum", [REDUCE_MEAN] = "mean", [REDUCE_PRODUCT] = "product", [REDUCE_MIN] = "min",
+        [REDUCE_MAX] = "max", [REDUCE_ARG_MIN] = "arg_min", [REDUCE_ARG_MAX] = "arg_max")
+CHOICES(interpolations, [RESIZE_NEAREST] = "nearest", [RESIZE_LINEAR] = "linear")
+CHOICES(corners, [CORNERS_LEGACY] = "legacy", [CORNERS_HALF_PIXEL] = "half_pixel", [CORNERS_ALIGNED] = "aligned")
+CHOICES(cells, [CELL_SIMPLE] = "simple", [CELL_LSTM] = "lstm", [CELL_GRU] = "gru",
+        [CELL_GRU_RESET_AFTER] = "gru_reset_after")
+
+static const char *functions(int value) {
+  return (size_t)value < MAP_FUNCTION_COUNT ? function_info((MapFunction)value)->name : NULL;
+}
+
+// clang-format off
+#define FIELDS(...) (const Field[]){__VA_ARGS__, {NULL}}
+#define NO_FIELDS (const Field[]){{NULL}}
+#define INTEGERS(name, member) {name, FIELD_INTEGER, offsetof(Attributes, member), sizeof((Attributes *)0)->member / 4}
+#define REAL(name, member) {name, FIELD_REAL, offsetof(Attributes, member), 1}
+#define CHOICE(name, member, names) {name, FIELD_CHOICE, offsetof(Attributes, member), 1, names}
+#define WINDOW(op)                                                                                        \
+  INTEGERS("size", op.window.size), INTEGERS("stride", op.window.stride), INTEGERS("dilation", op.window.dilation), \
+  INTEGERS("before", op.window.before), INTEGERS("after", op.window.after)
+#define ACTIVATION(name, member) \
+  CHOICE(name, member.function, functions), REAL(name "_a", member.a), REAL(name "_b", member.b)
+
+static const OpInfo ops[OP_COUNT] = {
+  [OP_INPUT]     = {"input",     0, 0, infer_input,     NO_FIELDS},
+  [OP_CONSTANT]  = {"constant",  0, 0, infer_constant,  NO_FIELDS},
+  [OP_MAP]       = {"map",       1, 3, infer_map,       FIELDS(CHOICE("function", map.function, functions),
+                                                               REAL("a", map.a), REAL("b", map.b))},
+  [OP_CAST]      = {"cast",      1, 1, infer_cast,      NO_FIELDS},
+  [OP_RESHAPE]   = {"reshape",   1, 1, infer_reshape,   NO_FIELDS, .only_moves = true},
+  [OP_BROADCAST] = {"broadcast", 1, 1, infer_broadcast, NO_FIELDS, .only_moves = true},
+  [OP_TRANSPOSE] = {"transpose", 1, 1, infer_transpose, FIELDS(INTEGERS("order", transpose.order)), .only_moves = true},
+  [OP_SLICE]     = {"slice",     1, 1, infer_slice,     FIELDS(INTEGERS("start", slice.start), INTEGERS("step", slice.step)),
+                                                        .only_moves = true},
+  [OP_PAD]       = {"pad",       1, 1, infer_pad,       FIELDS(INTEGERS("before", pad.before), INTEGERS("after", pad.after),
+                                                               CHOICE("mode", pad.mode, pad_modes), REAL("value", pad.value)),
+                                                        .only_moves = true},
+  [OP_CONCAT]    = {"concat",    1, LIMIT_NODES, infer_concat, FIELDS(INTEGERS("axis", concat.axis)), .only_moves = true},
+  [OP_GATHER]    = {"gather",    2, 2, infer_gather,    FIELDS(INTEGERS("axis", gather.axis),
+                                                               INTEGERS("batch_axes", gather.batch_axes)), .only_moves = true},
+  [OP_SCATTER]   = {"scatter",   3, 3, infer_scatter,   FIELDS(CHOICE("combine", scatter.combine, functions))},
+  [OP_REDUCE]    = {"reduce",    1, 1, infer_reduce,    FIELDS(CHOICE("reduction", reduce.reduction, reductions),
+                                                               INTEGERS("first_axis", reduce.first_axis),
+                                                               INTEGERS("axis_count", reduce.axis_count))},
+  [OP_SCAN]      = {"scan",      1, 1, infer_scan,      FIELDS(CHOICE("reduction", scan.reduction, reductions),
+                                                               INTEGERS("axis", scan.axis), INTEGERS("exclusive", scan.exclusive),
+                                                               INTEGERS("reverse", scan.reverse))},
+  [OP_TOP_K]     = {"top_k",     1, 1, infer_top_k,     NO_FIELDS},
+  [OP_CONV]      = {"conv",      2, 3, infer_conv,      FIELDS(WINDOW(conv), INTEGERS("groups", conv.groups))},
+  [OP_MATMUL]    = {"matmul",    2, 3, infer_matmul,    NO_FIELDS},
+  [OP_POOL]      = {"pool",      1, 1, infer_pool,      FIELDS(CHOICE("reduction", pool.reduction, reductions), WINDOW(pool))},
+  [OP_SOFTMAX]   = {"softmax",   1, 1, infer_along_last_axis, FIELDS(INTEGERS("logarithm", softmax.logarithm))},
+  [OP_NORMALIZE] = {"normalize", 1, 1, infer_along_last_axis, FIELDS(REAL("epsilon", normalize.epsilon))},
+  [OP_RESIZE]    = {"resize",    1, 1, infer_resize,    FIELDS(CHOICE("interpolation", resize.interpolation, interpolations),
+                                                               CHOICE("corners", resize.corners, corners))},
+  [OP_RECURRENT] = {"recurrent", 4, 5, infer_recurrent, FIELDS(CHOICE("cell", recurrent.cell, cells),
+                                                               ACTIVATION("activation", recurrent.activation),
+                                                               ACTIVATION("gate", recurrent.gate),
+                                                               INTEGERS("reverse", recurrent.reverse))},
+};
+// clang-format on
+
+const OpInfo *op_info(Op op) { return &ops[op]; }
+
+static kiln_status check_choices(const Node *node) {
+  for (const Field *field = ops[node->op].fields; field->name; field++) {
+    int32_t value;
+    memcpy(&value, (const char *)&node->as + field->offset, sizeof value);
+    if (field->kind == FIELD_CHOICE && !field->choice(value))
+      return fail(KILN_ERROR_UNSUPPORTED, "%s has an unknown %s", ops[node->op].name, field->name);
+  }
+  return KILN_OK;
+}
+
+static kiln_status check_type(const Node *node) {
+  if (!node_is_real(node) && node->type != KILN_INT32 && node->type != KILN_UINT8 && node->type != KILN_BOOL)
+    return fail(KILN_ERROR_UNSUPPORTED, "a node cannot be %s",
+                type_is_known(node->type) ? type_name(node->type) : "of that type");
+  if (node->type != KILN_INT8) return KILN_OK;
+  const Quantization *quantization = &node->quantization;
+  bool sound = quantization->scales && quantization->zero_point >= INT8_MIN && quantization->zero_point <= INT8_MAX &&
+               (quantization->scale_count == 1 || (node->op == OP_CONSTANT && quantization->scale_count > 1 &&
+                                                   quantization->scale_count == shape_last(&node->shape)));
+  for (int32_t i = 0; sound && i < quantization->scale_count; i++)
+    sound = isfinite(quantization->scales[i]) && quantization->scales[i] > 0;
+  return sound ? KILN_OK : fail(KILN_ERROR_FORMAT, "an int8 node needs positive scales and a zero point in range");
+}
+
+kiln_status node_infer(Node *node) {
+  if ((size_t)node->op >= OP_COUNT) return fail(KILN_ERROR_UNSUPPORTED, "unknown op");
+  const OpInfo *info = &ops[node->op];
+  if (node->input_count < info->min_inputs || node->input_count > info->max_inputs)
+    return fail(KILN_ERROR_SHAPE, "%s cannot take %d inputs", info->name, node->input_count);
+  TRY(check_choices(node));
+  TRY(shape_check(&node->shape));
+  TRY(info->infer(node));
+  TRY(shape_check(&node->shape));
+  return check_type(node);
+}

@@ -1,0 +1,89 @@
+// Shape arithmetic.
+#include "graph/shape.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/limits.h"
+#include "base/numbers.h"
+
+void shape_set(Shape *shape, int axis, Dim dim) {
+  shape->dims[axis] = dim.size;
+  shape->batched = (shape->batched & ~(1u << axis)) | (uint32_t)dim.batched << axis;
+}
+
+void shape_append(Shape *shape, Dim dim) {
+  if (shape->rank < MAX_RANK) shape_set(shape, shape->rank, dim);
+  shape->rank++;
+}
+
+Dim shape_product(const Shape *shape, int first, int end) {
+  Dim product = {1, false};
+  for (int axis = first; axis < end && axis < MAX_RANK; axis++) {
+    if (!checked_multiply(product.size, shape->dims[axis], &product.size)) product.size = INT64_MAX;
+    product.batched |= shape_is_batched(shape, axis);
+  }
+  return product;
+}
+
+int64_t shape_elements(const Shape *shape) { return shape_product(shape, 0, shape->rank).size; }
+
+bool shape_equal(const Shape *a, const Shape *b) {
+  if (a->rank != b->rank || a->batched != b->batched) return false;
+  for (int axis = 0; axis < a->rank && axis < MAX_RANK; axis++)
+    if (a->dims[axis] != b->dims[axis]) return false;
+  return true;
+}
+
+Shape shape_with_batch(const Shape *shape, int64_t batch) {
+  Shape fixed = *shape;
+  for (int axis = 0; axis < shape->rank; axis++)
+    if (shape_is_batched(shape, axis) && !checked_multiply(shape->dims[axis], batch, &fixed.dims[axis]))
+      fixed.dims[axis] = INT64_MAX;
+  fixed.batched = 0;
+  return fixed;
+}
+
+void shape_strides(const Shape *shape, int64_t strides[MAX_RANK]) {
+  int64_t stride = 1;
+  for (int axis = shape->rank - 1; axis >= 0; axis--) {
+    strides[axis] = shape->dims[axis] == 1 ? 0 : stride;
+    stride *= shape->dims[axis];
+  }
+}
+
+kiln_status shape_check(const Shape *shape) {
+  if (shape->rank < 0 || shape->rank > MAX_RANK)
+    return fail(KILN_ERROR_LIMIT, "a tensor has %d axes, and the rank limit is %d", shape->rank, MAX_RANK);
+  if (shape->batched >> shape->rank) return fail(KILN_ERROR_SHAPE, "the batch is on an axis that does not exist");
+  int64_t elements = 1;  // empty axes aside, so that no partial product can overflow either
+  for (int axis = 0; axis < shape->rank; axis++) {
+    if (shape->dims[axis] < 0)
+      return fail(KILN_ERROR_SHAPE, "the shape %s has a negative size", shape_text(shape).text);
+    if (!checked_multiply(elements, max64(shape->dims[axis], 1), &elements) || elements > LIMIT_TENSOR_ELEMENTS)
+      return fail(KILN_ERROR_LIMIT, "the shape %s is over the tensor size limit of %" PRId64 " elements",
+                  shape_text(shape).text, LIMIT_TENSOR_ELEMENTS);
+  }
+  if (shape->batched & (shape->batched - 1)) return fail_needs_fixed_batch("a tensor with the batch on two axes");
+  return KILN_OK;
+}
+
+ShapeText shape_text(const Shape *shape) {
+  ShapeText result = {"scalar"};
+  size_t length = 0;
+  for (int axis = 0; axis < shape->rank && axis < MAX_RANK && length < sizeof result.text; axis++) {
+    const Dim dim = shape_dim(shape, axis);
+    char *end = result.text + length;
+    const size_t room = sizeof result.text - length;
+    length += (size_t)(dim.batched && dim.size == 1
+                           ? snprintf(end, room, "%sN", axis ? "x" : "")
+                           : snprintf(end, room, "%s%" PRId64 "%s", axis ? "x" : "", dim.size, dim.batched ? "N" : ""));
+  }
+  return result;
+}
+
+kiln_status fail_needs_fixed_batch(const char *what) {
+  error_record(KILN_ERROR_SHAPE, "%s needs a fixed batch size", what);
+  kiln_internal_error()->needs_fixed_batch = true;
+  return KILN_ERROR_SHAPE;
+}

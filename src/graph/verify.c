@@ -1,0 +1,63 @@
+// The verifier: a graph that passes is safe for every backend to run.
+#include "graph/graph.h"
+#include "graph/op_table.h"
+
+static bool is_listed_before(const Graph *graph, const Node *node, size_t end) {
+  return node && node->index >= 0 && (size_t)node->index < end && graph->nodes.items[node->index] == node;
+}
+
+static kiln_status verify_node(const Graph *graph, size_t index) {
+  const Node *node = graph->nodes.items[index];
+  if ((size_t)node->index != index) return fail(KILN_ERROR_FORMAT, "its index is stale");
+  for (int i = 0; i < node->input_count; i++)
+    if (!is_listed_before(graph, node->inputs[i], index))
+      return fail(KILN_ERROR_FORMAT, "input %d does not come before it", i);
+  if ((node->op == OP_INPUT) != (index < graph->inputs.count) ||
+      (node->op == OP_INPUT && graph->inputs.items[index].node != node))
+    return fail(KILN_ERROR_FORMAT, "the graph's inputs must be its first nodes");
+  if (node->slope) return fail_needs_fixed_batch("a result that holds the batch size");
+  Node inferred = *node;
+  TRY(node_infer(&inferred));
+  if (inferred.type != node->type || !shape_equal(&inferred.shape, &node->shape))
+    return fail(KILN_ERROR_FORMAT, "its type or shape is not what its inputs give");
+  return KILN_OK;
+}
+
+static kiln_status verify_ports(const Graph *graph, const PortList *ports) {
+  for (size_t i = 0; i < ports->count; i++) {
+    const Port *port = &ports->items[i];
+    if (!port->name || !is_listed_before(graph, port->node, graph->nodes.count))
+      return fail(KILN_ERROR_FORMAT, "an input or output has no name or no node");
+    if (node_is_real(port->node) && port->node->type != KILN_FLOAT32)
+      return fail(KILN_ERROR_FORMAT, "%s: inputs and outputs keep full precision", port->name);
+    if (port->node->shape.batched > 1) {
+      fail_needs_fixed_batch("a batch that is not the first axis");
+      return error_context("%s", port->name);
+    }
+  }
+  return KILN_OK;
+}
+
+static kiln_status verify_state(const Graph *graph) {
+  const size_t count = (size_t)graph->state_count;
+  if (count > graph->inputs.count || count > graph->outputs.count)
+    return fail(KILN_ERROR_FORMAT, "there is too much state");
+  for (size_t i = 1; i <= count; i++) {
+    const Node *before = graph->inputs.items[graph->inputs.count - i].node;
+    const Node *after = graph->outputs.items[graph->outputs.count - i].node;
+    if (before->type != after->type || !shape_equal(&before->shape, &after->shape))
+      return fail(KILN_ERROR_FORMAT, "a state changes its type or shape from run to run");
+  }
+  return KILN_OK;
+}
+
+kiln_status graph_verify(const Graph *graph) {
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const char *layer = graph->nodes.items[i]->layer;
+    if (verify_node(graph, i) != KILN_OK)
+      return layer ? error_context("layer %s", layer) : error_context("node %zu", i);
+  }
+  TRY(verify_ports(graph, &graph->inputs));
+  TRY(verify_ports(graph, &graph->outputs));
+  return verify_state(graph);
+}

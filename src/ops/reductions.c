@@ -1,0 +1,102 @@
+// Operations along axes. The ops want neighbouring or last axes, and these functions arrange that.
+#include "ops/shared.h"
+
+kiln_status resolve_axes(const int64_t *axes, int count, int rank, uint32_t *set) {
+  *set = 0;
+  for (int i = 0; i < count; i++) {
+    int axis;
+    TRY(resolve_axis(axes[i], rank, &axis));
+    *set |= 1u << axis;
+  }
+  return KILN_OK;
+}
+
+static bool has_axes(const Node *x, uint32_t axes) {
+  if (x && axes >> x->shape.rank)
+    error_record(KILN_ERROR_SHAPE, "%s has no axis %d", shape_text(&x->shape).text, 31 - __builtin_clz(axes));
+  return x && !(axes >> x->shape.rank);
+}
+
+// Moves the axes to the end and merges them. `order` and `moved` tell restore_axes the way back.
+static Node *gather_axes(Graph *graph, Node *x, uint32_t axes, int order[MAX_RANK], Shape *moved) {
+  int count = 0;
+  for (uint32_t chosen = 0; chosen < 2; chosen++)
+    for (int axis = 0; axis < x->shape.rank; axis++)
+      if ((axes >> axis & 1) == chosen) order[count++] = axis;
+  x = op_transpose(graph, x, order);
+  if (x) *moved = x->shape;
+  return op_merge_axes(graph, x, count - __builtin_popcount(axes), count);
+}
+
+static Node *restore_axes(Graph *graph, Node *x, const int order[MAX_RANK], const Shape *moved) {
+  int inverse[MAX_RANK] = {0};
+  for (int axis = 0; axis < moved->rank; axis++) inverse[order[axis]] = axis;
+  return op_transpose(graph, op_reshape(graph, x, *moved), inverse);
+}
+
+static Node *along_last_axis(Graph *graph, Node description, Node *x, uint32_t axes) {
+  int order[MAX_RANK] = {0};
+  Shape moved = SCALAR_SHAPE;
+  if (!has_axes(x, axes)) return NULL;
+  x = op_cast(graph, gather_axes(graph, x, axes, order, &moved), KILN_FLOAT32);
+  description.inputs = &x;
+  description.input_count = 1;
+  return restore_axes(graph, op_node(graph, &description), order, &moved);
+}
+
+Node *op_softmax(Graph *graph, Node *x, uint32_t axes, bool logarithm) {
+  return along_last_axis(graph, (Node){OP_SOFTMAX, .as.softmax = {logarithm}}, x, axes);
+}
+
+Node *op_normalize(Graph *graph, Node *x, uint32_t axes, double epsilon) {
+  return along_last_axis(graph, (Node){OP_NORMALIZE, .as.normalize = {(float)epsilon}}, x, axes);
+}
+
+static Node *reduce_neighbours(Graph *graph, Reduction reduction, Node *x, int first, int count) {
+  return op_node(graph, &(Node){OP_REDUCE, .as.reduce = {reduction, first, count}, .inputs = &x, .input_count = 1});
+}
+
+Node *op_reduce(Graph *graph, Reduction reduction, Node *x, uint32_t axes, bool keep_axes) {
+  if (!has_axes(x, axes)) return NULL;
+  Shape result = SCALAR_SHAPE;
+  for (int axis = 0; axis < x->shape.rank; axis++)
+    if (keep_axes || !(axes >> axis & 1))
+      shape_append(&result, axes >> axis & 1 ? (Dim){1, false} : shape_dim(&x->shape, axis));
+  const bool positions = reduction == REDUCE_ARG_MIN || reduction == REDUCE_ARG_MAX;
+  const bool arithmetic = !positions && reduction != REDUCE_MIN && reduction != REDUCE_MAX;
+  if (arithmetic && !node_is_real(x)) x = op_cast(graph, x, KILN_INT32);
+  if (!x) return NULL;
+
+  // Positions and a mean of integers cannot be taken in stages.
+  const uint32_t run = axes ? axes >> __builtin_ctz(axes) : 0;
+  if ((positions || (reduction == REDUCE_MEAN && !node_is_real(x))) && (axes == 0 || run & (run + 1))) {
+    int order[MAX_RANK] = {0};
+    Shape moved;
+    x = gather_axes(graph, x, axes, order, &moved);
+    return x ? op_reshape(graph, reduce_neighbours(graph, reduction, x, x->shape.rank - 1, 1), result) : NULL;
+  }
+  for (int first = 0; x && first < x->shape.rank; first++) {
+    int end = first;
+    while (axes >> end & 1) end++;
+    if (end > first && (positions || !dim_is_one(shape_product(&x->shape, first, end))))
+      x = reduce_neighbours(graph, reduction, x, first, end - first);
+    first = end;
+  }
+  return op_reshape(graph, x, result);
+}
+
+Node *op_scan(Graph *graph, Reduction reduction, Node *x, int64_t axis, bool exclusive, bool reverse) {
+  int at;
+  if (!x || resolve_axis(axis, x->shape.rank, &at) != KILN_OK) return NULL;
+  x = op_cast(graph, x, promoted_type(x->type, KILN_INT32));
+  return op_node(graph,
+                 &(Node){OP_SCAN, .as.scan = {reduction, at, exclusive, reverse}, .inputs = &x, .input_count = 1});
+}
+
+Node *op_top_k(Graph *graph, Node *x, int64_t k) {
+  int last;
+  if (!x || resolve_axis(-1, x->shape.rank, &last) != KILN_OK) return NULL;
+  Shape shape = x->shape;
+  shape_set(&shape, last, (Dim){k, false});
+  return op_node(graph, &(Node){OP_TOP_K, .shape = shape, .inputs = &x, .input_count = 1});
+}

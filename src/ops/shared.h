@@ -1,0 +1,20 @@
+// Helpers that the files of this folder share.
+#ifndef KILN_OPS_SHARED_H
+#define KILN_OPS_SHARED_H
+
+#include "graph/op_table.h"
+#include "ops/ops.h"
+
+// The type in which values of both types meet.
+kiln_type promoted_type(kiln_type a, kiln_type b);
+// Puts axes of size 1 in front, up to that rank.
+Node *with_rank(Graph *graph, Node *x, int rank);
+// A slice of one axis, with no clipping.
+Node *strided_slice(Graph *graph, Node *x, int axis, int64_t start, int64_t step, int64_t count);
+// Pads one axis with zeros; a negative amount crops.
+Node *pad_axis(Graph *graph, Node *x, int axis, int64_t before, int64_t after);
+// Fills in the defaults and makes the padding explicit, for an input with these spatial sizes.
+kiln_status resolve_sliding(const Sliding *given, const int64_t *input_sizes, const int64_t *window_sizes, int axes,
+                            Sliding *resolved);
+
+#endif

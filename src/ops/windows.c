@@ -1,0 +1,149 @@
+// Convolution and pooling over one to three axes, spelled with the two-dimensional ops.
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "graph/convolution.h"
+#include "ops/shared.h"
+
+kiln_status resolve_sliding(const Sliding *given, const int64_t *input_sizes, const int64_t *window_sizes, int axes,
+                            Sliding *resolved) {
+  *resolved = (Sliding){.padding = PADDING_EXPLICIT};
+  for (int i = 0; i < axes; i++) {
+    const int64_t size = window_sizes[i], stride = given->stride[i] ? given->stride[i] : 1;
+    const int64_t dilation = given->dilation[i] ? given->dilation[i] : 1;
+    if (min64(size, min64(stride, dilation)) < 1 || max64(size, max64(stride, dilation)) > INT32_MAX)
+      return fail(KILN_ERROR_SHAPE, "a window's size, stride and dilation must be positive 32-bit numbers");
+    const int64_t span = (size - 1) * dilation + 1;
+    const int64_t total = max64((divide_up(input_sizes[i], stride) - 1) * stride + span - input_sizes[i], 0);
+    const int64_t before = given->padding == PADDING_SAME     ? total / 2
+                           : given->padding == PADDING_CAUSAL ? span - 1
+                                                              : given->before[i];
+    const int64_t after = given->padding == PADDING_SAME     ? total - before
+                          : given->padding == PADDING_CAUSAL ? 0
+                                                             : given->after[i];
+    if (max64(span, max64(before, after)) > INT32_MAX || min64(before, after) < -INT32_MAX)
+      return fail(KILN_ERROR_LIMIT, "a window or its padding is over the tensor size limit");
+    resolved->size[i] = size;
+    resolved->stride[i] = stride;
+    resolved->dilation[i] = size == 1 ? 1 : dilation;
+    resolved->before[i] = before;
+    resolved->after[i] = after;
+  }
+  return KILN_OK;
+}
+
+// Resolves the sliding, and crops the input where the padding is negative.
+static Node *prepare(Graph *graph, Node *x, const int64_t *window_sizes, const Sliding *given, Sliding *sliding) {
+  const int axes = x->shape.rank - 2;
+  if (axes < 1 || axes > 3)
+    return fail_null(KILN_ERROR_SHAPE, "a window needs 3 to 5 axes, but its input is %s", shape_text(&x->shape).text);
+  if (resolve_sliding(given, x->shape.dims + 1, window_sizes, axes, sliding) != KILN_OK) return NULL;
+  for (int i = 0; i < axes; i++) {
+    x = pad_axis(graph, x, 1 + i, min64(sliding->before[i], 0), min64(sliding->after[i], 0));
+    sliding->before[i] = max64(sliding->before[i], 0);
+    sliding->after[i] = max64(sliding->after[i], 0);
+  }
+  return op_cast(graph, x, KILN_FLOAT32);
+}
+
+// The window with these spatial axes as its rows and columns; -1 is an axis along which it does not slide.
+static Window window_of(const Sliding *sliding, int rows, int columns) {
+  Window window = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
+  for (int i = 0; i < 2; i++) {
+    const int axis = i ? columns : rows;
+    if (axis < 0) continue;
+    window.size[i] = (int32_t)sliding->size[axis];
+    window.stride[i] = (int32_t)sliding->stride[axis];
+    window.dilation[i] = (int32_t)sliding->dilation[axis];
+    window.before[i] = (int32_t)sliding->before[axis];
+    window.after[i] = (int32_t)sliding->after[axis];
+  }
+  return window;
+}
+
+// Undoes the merging of a volume's depth into the batch.
+static Node *split_depth(Graph *graph, Node *images, Dim batch) {
+  if (!images) return NULL;
+  const int64_t *d = images->shape.dims;
+  return op_reshape(graph, images, (Shape){5, batch.batched, {batch.size, -1, d[1], d[2], d[3]}});
+}
+
+// Puts the planes that the window sees along the depth side by side in each group's channels.
+static Node *depth_into_channels(Graph *graph, Node *x, const Sliding *sliding, int64_t groups) {
+  Shape grouped = x->shape;
+  shape_append(&grouped, (Dim){grouped.dims[4] / groups, false});
+  grouped.dims[4] = groups;
+  x = pad_axis(graph, op_reshape(graph, x, grouped), 1, sliding->before[0], sliding->after[0]);
+  if (!x) return NULL;
+  const int64_t room = x->shape.dims[1] - (sliding->size[0] - 1) * sliding->dilation[0];
+  if (room < 1) return fail_null(KILN_ERROR_SHAPE, "the window is deeper than its input");
+  Node **planes = HEAP_NEW(Node *, sliding->size[0]);
+  if (!planes) return NULL;
+  for (int64_t i = 0; i < sliding->size[0]; i++)
+    planes[i] =
+        strided_slice(graph, x, 1, i * sliding->dilation[0], sliding->stride[0], divide_up(room, sliding->stride[0]));
+  x = op_concat(graph, planes, (int)sliding->size[0], 5);
+  free(planes);
+  return op_merge_axes(graph, op_merge_axes(graph, x, 4, 6), 0, 2);
+}
+
+static Node *conv_2d(Graph *graph, Node *x, Node *kernel, Window window, int64_t groups) {
+  Node *inputs[] = {x, op_cast(graph, kernel, KILN_FLOAT32)};
+  return op_node(graph, &(Node){OP_CONV, .as.conv = {window, (int32_t)groups}, .inputs = inputs, .input_count = 2});
+}
+
+Node *op_conv(Graph *graph, Node *x, Node *kernel, const Sliding *given) {
+  Sliding sliding;
+  if (!x || !kernel) return NULL;
+  const int rank = x->shape.rank;
+  const int64_t channels = shape_last(&x->shape),
+                seen = rank == kernel->shape.rank && rank > 2 ? kernel->shape.dims[rank - 2] : 0;
+  if (seen == 0 || channels == 0 || channels % seen)
+    return fail_null(KILN_ERROR_SHAPE, "the kernel %s does not fit the input %s", shape_text(&kernel->shape).text,
+                     shape_text(&x->shape).text);
+  const int64_t groups = channels / seen;
+  x = prepare(graph, x, kernel->shape.dims, given, &sliding);
+  if (!x) return NULL;
+  if (rank == 4) return conv_2d(graph, x, kernel, window_of(&sliding, 0, 1), groups);
+  if (rank == 3)
+    return op_squeeze(graph,
+                      conv_2d(graph, op_expand_dims(graph, x, 1), op_expand_dims(graph, kernel, 0),
+                              window_of(&sliding, -1, 0), groups),
+                      1);
+  Node *flat_kernel = op_merge_axes(graph, op_move_axis(graph, kernel, 0, 2), 2, 4);
+  Node *images =
+      conv_2d(graph, depth_into_channels(graph, x, &sliding, groups), flat_kernel, window_of(&sliding, 1, 2), groups);
+  return split_depth(graph, images, shape_dim(&x->shape, 0));
+}
+
+Node *op_depthwise_conv(Graph *graph, Node *x, Node *kernel, const Sliding *sliding) {
+  if (!x || !kernel) return NULL;
+  const int rank = kernel->shape.rank;
+  if (rank < 3 || kernel->shape.dims[rank - 2] != shape_last(&x->shape))
+    return fail_null(KILN_ERROR_SHAPE, "the depthwise kernel %s does not fit the input %s",
+                     shape_text(&kernel->shape).text, shape_text(&x->shape).text);
+  return op_conv(graph, x, op_expand_dims(graph, op_merge_axes(graph, kernel, rank - 2, rank), -2), sliding);
+}
+
+static Node *pool_2d(Graph *graph, Reduction reduction, Node *x, Window window) {
+  if (window_is_pointwise(&window)) return x;
+  return op_node(graph, &(Node){OP_POOL, .as.pool = {window, reduction}, .inputs = &x, .input_count = 1});
+}
+
+Node *op_pool(Graph *graph, Reduction reduction, Node *x, const Sliding *given) {
+  Sliding sliding;
+  x = x ? prepare(graph, x, given->size, given, &sliding) : NULL;
+  if (!x) return NULL;
+  if (x->shape.rank == 4) return pool_2d(graph, reduction, x, window_of(&sliding, 0, 1));
+  if (x->shape.rank == 3)
+    return op_squeeze(graph, pool_2d(graph, reduction, op_expand_dims(graph, x, 1), window_of(&sliding, -1, 0)), 1);
+  // A box is pooled plane by plane, and then along the depth.
+  const Dim batch = shape_dim(&x->shape, 0);
+  Node *planes =
+      split_depth(graph, pool_2d(graph, reduction, op_merge_axes(graph, x, 0, 2), window_of(&sliding, 1, 2)), batch);
+  if (!planes) return NULL;
+  Shape result = planes->shape;
+  result.dims[1] = -1;
+  return op_reshape(graph, pool_2d(graph, reduction, op_merge_axes(graph, planes, 2, 4), window_of(&sliding, 0, -1)),
+                    result);
+}
