@@ -1,0 +1,25 @@
+// Compiles kernels with NVRTC, which is opened only when the store lacks the code.
+#ifndef KILN_BACKENDS_CUDA_COMPILER_H
+#define KILN_BACKENDS_CUDA_COMPILER_H
+
+#include "backends/cuda/kernel.h"
+#include "backends/cuda/store.h"
+
+// A hash of the files under kernels/ and of the generators' source, taken when Kiln is built.
+uint64_t generator_version(void);
+uint64_t code_key(const Device *device, const Kernel *kernel);
+// Any thread may call it, with no device entered. The code belongs to the store.
+kiln_status compile_kernel(const Device *device, Store *store, const Kernel *kernel, Span *code);
+
+// Calls `work` for every index, on as many threads as there are cores to use, and stops at the first failure, which it
+// hands on. Progress is reported as `stage`, on the calling thread.
+typedef struct ParallelWork {
+  kiln_status (*work)(void *user, size_t index);
+  void *user;
+  size_t count;
+  const kiln_callbacks *callbacks;
+  const char *stage;
+} ParallelWork;
+kiln_status run_in_parallel(const ParallelWork *work);
+
+#endif

@@ -1,0 +1,96 @@
+// What every kernel starts with: short vectors of floats, and their loads and stores in any element type.
+#pragma once
+#include "ptx.cuh"
+
+#define UNROLL _Pragma("unroll")
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+constexpr __device__ int divide_up(int a, int b) { return (a + b - 1) / b; }
+constexpr __device__ int least(int a, int b) { return a < b ? a : b; }
+
+// N neighbouring elements, which move in accesses of up to 16 bytes.
+template <class T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+  T at[N];
+};
+
+template <int N>
+struct Floats {
+  float at[N];
+};
+
+DEVICE float to_float(float x) { return x; }
+DEVICE void put(float *to, float x) { *to = x; }
+DEVICE void put(half *to, float x) { *to = to_half(x); }
+
+// Halves travel in pairs, which convert in one instruction.
+template <class T, int N>
+struct Stored {
+  Pack<T, N> elements;
+  DEVICE Floats<N> get() const {
+    Floats<N> x;
+    UNROLL for (int i = 0; i < N; i++) x.at[i] = to_float(elements.at[i]);
+    return x;
+  }
+  DEVICE void set(const Floats<N> &x) { UNROLL for (int i = 0; i < N; i++) put(&elements.at[i], x.at[i]); }
+};
+
+template <int N>
+struct StoredPairs {
+  Pack<u32, N / 2> pairs;
+  DEVICE Floats<N> get() const {
+    Floats<N> x;
+    UNROLL for (int i = 0; i < N / 2; i++) unpack_halves(pairs.at[i], x.at[2 * i], x.at[2 * i + 1]);
+    return x;
+  }
+  DEVICE void set(const Floats<N> &x) {
+    UNROLL for (int i = 0; i < N / 2; i++) pairs.at[i] = pack_halves(x.at[2 * i], x.at[2 * i + 1]);
+  }
+};
+template <>
+struct Stored<half, 2> : StoredPairs<2> {};
+template <>
+struct Stored<half, 4> : StoredPairs<4> {};
+template <>
+struct Stored<half, 8> : StoredPairs<8> {};
+
+// The pointer must be aligned for all N.
+template <int N, class T>
+DEVICE Floats<N> load(const T *from) {
+  const Stored<T, N> stored = *(const Stored<T, N> *)from;
+  return stored.get();
+}
+
+template <int N, class T>
+DEVICE void store(T *to, const Floats<N> &x) {
+  Stored<T, N> stored;
+  stored.set(x);
+  *(Stored<T, N> *)to = stored;
+}
+
+// Channels `channel` onwards of a pixel that has CHANNELS, where `channel` is a multiple of N and below CHANNELS.
+template <int N, int CHANNELS, class T>
+DEVICE Floats<N> load_channels(const T *pixel, int channel) {
+  if (CHANNELS % N == 0) return load<N>(pixel + channel);
+  Floats<N> x;
+  UNROLL for (int i = 0; i < N; i++) x.at[i] = channel + i < CHANNELS ? to_float(pixel[channel + i]) : 0;
+  return x;
+}
+
+template <int N, int CHANNELS, class T>
+DEVICE void store_channels(T *pixel, int channel, const Floats<N> &x) {
+  if (CHANNELS % N == 0) return store<N>(pixel + channel, x);
+  UNROLL for (int i = 0; i < N; i++) {
+    if (channel + i < CHANNELS) put(pixel + channel + i, x.at[i]);
+  }
+}
+
+template <int N>
+DEVICE Floats<N> repeat(float value) {
+  Floats<N> x;
+  UNROLL for (int i = 0; i < N; i++) x.at[i] = value;
+  return x;
+}

@@ -1,0 +1,172 @@
+// All that kernels need beyond plain C++14, as inline PTX, since NVRTC has no headers. The tests' stand-in driver has
+// a version of this file for the host. DEPENDENT_LAUNCH is 0 or 1, and comes from the compiler's command line.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+#if __CUDA_ARCH__ >= 900
+#define GRID_CONSTANT __grid_constant__
+#else
+#define GRID_CONSTANT
+#endif
+// The entry point, which sees its arguments as `a`. Grids and blocks have one dimension.
+#define KERNEL(threads, blocks_per_multiprocessor) \
+  extern "C" __global__ void __launch_bounds__(threads, blocks_per_multiprocessor) step(const GRID_CONSTANT Arguments a)
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+struct half {
+  unsigned short bits;
+};
+
+// All of a kernel's shared memory: Kernel.shared_bytes of it.
+extern __shared__ __align__(1024) char dynamic_shared[];
+DEVICE char *shared_memory() { return dynamic_shared; }
+
+// A kernel may start while its predecessors still run. Until this returns it may read only constants and write nothing
+// to global memory. Every thread of every kernel calls it, which makes the order transitive.
+DEVICE void wait_for_inputs() {
+#if DEPENDENT_LAUNCH
+#if LATE_RELEASE
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#else
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+#endif
+}
+
+// ---- Halves. A u32 holds two, the first in its low bits.
+
+DEVICE float to_float(half x) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x.bits));
+  return result;
+}
+
+DEVICE half to_half(float x) {
+  half result;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+  return result;
+}
+
+DEVICE u32 pack_halves(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+  u32 result;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(second), "f"(first));
+  return result;
+#else
+  return to_half(first).bits | (u32)to_half(second).bits << 16;
+#endif
+}
+
+DEVICE void unpack_halves(u32 pair, float &first, float &second) {
+  asm("{.reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}"
+      : "=f"(first), "=f"(second)
+      : "r"(pair));
+}
+
+DEVICE u32 fma_halves(u32 x, u32 y, u32 z) {
+  u32 result;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(x), "r"(y), "r"(z));
+  return result;
+}
+
+DEVICE u32 max_halves(u32 x, u32 y) {
+#if __CUDA_ARCH__ >= 800
+  u32 result;
+  asm("max.f16x2 %0, %1, %2;" : "=r"(result) : "r"(x), "r"(y));
+  return result;
+#else
+  float x0, x1, y0, y1;
+  unpack_halves(x, x0, x1);
+  unpack_halves(y, y0, y1);
+  return pack_halves(fmaxf(x0, y0), fmaxf(x1, y1));
+#endif
+}
+
+// ---- Floats
+
+// Both give NaN when x is NaN.
+DEVICE float at_least(float x, float bound) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+#else
+  return x < bound ? bound : x;
+#endif
+}
+
+DEVICE float at_most(float x, float bound) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+#else
+  return x > bound ? bound : x;
+#endif
+}
+
+// Good to a few units in the last place.
+DEVICE float quick_sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+
+// ---- Warps. All 32 lanes must take part.
+
+template <class T>
+DEVICE T shuffle_xor(T value, int lanes) {
+  return __shfl_xor_sync(0xffffffffu, value, lanes);
+}
+
+// ---- Copies of 16 aligned bytes from global to shared memory, or of zeros when `inside` is false. They are complete
+// for this thread after wait_for_copies, and for the others after a barrier.
+
+DEVICE u32 shared_address(const void *pointer) {
+  u32 address;
+  asm("{.reg .u64 wide; cvta.to.shared.u64 wide, %1; cvt.u32.u64 %0, wide;}" : "=r"(address) : "l"(pointer));
+  return address;
+}
+
+// Through the array's own address, so that the compiler can fold constant offsets into the instruction.
+DEVICE u32 shared_offset(const void *pointer) {
+  return shared_address(dynamic_shared) + (u32)((const char *)pointer - dynamic_shared);
+}
+
+DEVICE void start_copy(void *to, const void *from, bool inside = true) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_offset(to)), "l"(from), "r"(inside ? 16 : 0)
+               : "memory");
+#else
+  *(uint4 *)to = inside ? *(const uint4 *)from : make_uint4(0, 0, 0, 0);
+#endif
+}
+
+DEVICE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// ---- Tensor cores, from sm_75
+
+// ldmatrix.x4: lanes 8i to 8i + 7 name the rows of matrix i.
+DEVICE void load_matrices(u32 (&matrices)[4], const void *row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+               : "r"(shared_offset(row))
+               : "memory");
+}
+
+// mma.m16n8k16: sums += x[16, 16] times y[16, 8].
+DEVICE void multiply_matrices(float (&sums)[4], const u32 (&x)[4], u32 y0, u32 y1) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+      "%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y0), "r"(y1));
+#else
+  for (int i = 0; i < 2; i++)
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(x[2 * i]), "r"(x[2 * i + 1]), "r"(i ? y1 : y0));
+#endif
+}

@@ -1,0 +1,33 @@
+// Loads compiled kernels, and launches them as CUDA graphs. The device must be entered.
+#ifndef KILN_BACKENDS_CUDA_LAUNCH_H
+#define KILN_BACKENDS_CUDA_LAUNCH_H
+
+#include "backends/cuda/kernel.h"
+
+typedef struct Function {
+  void *module, *entry;
+} Function;
+
+// Fails with KILN_ERROR_LIMIT when the compiled kernel needs more registers or shared memory than a block may have.
+kiln_status function_load(const Device *device, const Kernel *kernel, Span code, Function *function);
+void function_unload(Function *function);  // accepts a zeroed one
+
+typedef struct Launch {
+  const Kernel *kernel;
+  const Function *function;
+  const DevicePointer *pointers;  // one for each argument; a tensor map's is its node's first element
+  const int32_t *after;           // the earlier launches that it must wait for
+  int32_t after_count;
+} Launch;
+
+// Launches, ready to be replayed. With dependent launch, every edge lets the later kernel start early.
+typedef struct Replay Replay;
+
+// With `in_order` each launch waits for the one before it, and `after` is not read.
+kiln_status replay_create(const Device *device, const Launch *launches, size_t count, bool in_order, Replay **replay);
+kiln_status replay_start(Replay *replay, void *stream);
+// Replays back to back on a stream of its own, waits, and gives the time for all of them on the device's clock.
+kiln_status replay_time(Replay *replay, int32_t repeats, double *seconds);
+void replay_free(Replay *replay);  // accepts NULL
+
+#endif
