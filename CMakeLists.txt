@@ -9,16 +9,16 @@ set(KILN_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 include(cmake/Settings.cmake)
 
 # Code with no state of its own. Each library links a hidden copy, so that only kiln_* is exported.
-kiln_sources(core_sources src/base src/graph src/backends/reference src/preprocess)
+kiln_sources(core_sources src/base src/graph src/backends/reference src/preprocess src/plan)
 list(REMOVE_ITEM core_sources ${PROJECT_SOURCE_DIR}/src/base/exports.c)
-kiln_objects(kiln_core ${core_sources})
+kiln_objects(kiln_core ${core_sources} src/backends/memory_planner.c)
 
 # Each folder below adds to these.
 set(runtime_objects $<TARGET_OBJECTS:kiln_runtime>)
 set(runtime_libraries m ${CMAKE_DL_LIBS} Threads::Threads)
 
 kiln_sources(runtime_sources src/engine)
-kiln_objects(kiln_runtime src/base/exports.c src/backends/memory_planner.c ${runtime_sources})
+kiln_objects(kiln_runtime src/base/exports.c ${runtime_sources})
 include(src/backends/cpu/Backend.cmake OPTIONAL)
 include(src/backends/cuda/Backend.cmake OPTIONAL)
 kiln_library(kiln $<TARGET_OBJECTS:kiln_core> ${runtime_objects})

@@ -113,7 +113,7 @@ kiln_status import_model(const char *path, const kiln_build_options *options, Im
 }
 
 void import_free(Importer *importer) {
-  if (importer->graph) graph_free(importer->graph);
+  graph_free(importer->graph);
   free(importer->layers.items);
   free(importer->placeholders.items);
   free(importer->states.items);

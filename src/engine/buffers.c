@@ -1,0 +1,73 @@
+// Checks a caller's buffers against an engine's ports.
+#include "base/numbers.h"
+#include "base/types.h"
+#include "engine/context.h"
+
+#define MOST_SAMPLES INT64_C(0x7fffffff)
+
+static ShapeText given_text(const kiln_shape *given) {
+  Shape shape = {.rank = given->rank};
+  for (int axis = 0; axis < given->rank; axis++) shape.dims[axis] = given->dims[axis];
+  return shape_text(&shape);
+}
+
+static kiln_status check_shape(const Shape *port, const kiln_shape *given) {
+  if (given->rank < 0 || given->rank > MAX_RANK) return fail(KILN_ERROR_ARGUMENT, "its rank is %d", given->rank);
+  bool rest_fits = given->rank == port->rank;
+  for (int axis = 1; rest_fits && axis < port->rank; axis++) rest_fits = given->dims[axis] == port->dims[axis];
+  if (rest_fits && port->rank == 0) return KILN_OK;
+  const int64_t first = given->dims[0];
+  if (rest_fits &&
+      (port->batched ? first >= 0 && first <= MOST_SAMPLES && first % port->dims[0] == 0 : first == port->dims[0]))
+    return KILN_OK;
+  const char *mend = rest_fits && !port->batched ? "; its batch is fixed, and --shape builds it for another" : "";
+  return fail(KILN_ERROR_SHAPE, "the data is %s, but the engine takes %s%s", given_text(given).text,
+              shape_text(port).text, mend);
+}
+
+kiln_status buffers_count_samples(const kiln_engine *engine, const kiln_buffer *inputs, int32_t count,
+                                  int64_t *samples) {
+  if (count != engine->input_count || (count && !inputs))
+    return fail(KILN_ERROR_ARGUMENT, "the engine has %d input%s, but %d came", engine->input_count,
+                engine->input_count == 1 ? "" : "s", inputs ? count : 0);
+  const char *counted = NULL;
+  *samples = 1;
+  for (int i = 0; i < count; i++) {
+    const Port *port = &engine->plan.graph->inputs.items[i];
+    const Shape *shape = &port->node->shape;
+    if (check_shape(shape, &inputs[i].shape) != KILN_OK) return error_context("input %s", port->name);
+    if (!shape->batched) continue;
+    const int64_t held = inputs[i].shape.dims[0] / shape->dims[0];
+    if (counted && held != *samples)
+      return fail(KILN_ERROR_SHAPE, "input %s has %lld samples, but input %s has %lld", port->name, (long long)held,
+                  counted, (long long)*samples);
+    counted = port->name;
+    *samples = held;
+  }
+  return KILN_OK;
+}
+
+static kiln_status check_place(const kiln_engine *engine, const Node *port, const kiln_buffer *buffer) {
+  if (buffer->place == KILN_HOST) return KILN_OK;
+  if (buffer->place != KILN_DEVICE) return fail(KILN_ERROR_ARGUMENT, "unknown place %d", (int)buffer->place);
+  if (!engine->device.has_own_memory)
+    return fail(KILN_ERROR_ARGUMENT, "the buffer is in device memory, but the engine runs on the %s",
+                engine->device.name);
+  if (buffer->type != port->type)
+    return fail(KILN_ERROR_SHAPE, "a device buffer must be %s, and this is %s", type_name(port->type),
+                type_name(buffer->type));
+  if ((uintptr_t)buffer->data % type_size(port->type))
+    return fail(KILN_ERROR_ARGUMENT, "a device buffer must be aligned to its elements");
+  return KILN_OK;
+}
+
+kiln_status buffers_check_memory(const kiln_engine *engine, const Node *port, const kiln_buffer *buffer,
+                                 int64_t samples, size_t *bytes) {
+  if (!type_is_known(buffer->type)) return fail(KILN_ERROR_ARGUMENT, "unknown type %d", (int)buffer->type);
+  TRY(check_place(engine, port, buffer));
+  const int64_t elements = node_elements(port) * (port->shape.batched ? samples : 1);
+  if (!checked_multiply(elements, type_size(buffer->type), bytes) || *bytes > buffer->bytes)
+    return fail(KILN_ERROR_ARGUMENT, "the buffer has %zu bytes, too few for %lld elements of %s", buffer->bytes,
+                (long long)elements, type_name(buffer->type));
+  return buffer->data || !*bytes ? KILN_OK : fail(KILN_ERROR_ARGUMENT, "the buffer's data is NULL");
+}

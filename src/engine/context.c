@@ -1,0 +1,236 @@
+// Contexts, and a run: check the buffers, split the batch, convert what needs it, and carry the state on.
+#include "engine/context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/types.h"
+#include "plan/ports.h"
+
+static const Graph *graph_of(const kiln_context *context) { return context->engine->plan.graph; }
+
+// Pages that are never touched cost nothing, so every slot has its memory from the start.
+static kiln_status slot_reserve(Slot *slot, int64_t samples) {
+  size_t bytes;
+  if (!checked_multiply(slot->bytes, slot->node->shape.batched ? samples : 1, &bytes)) return fail_memory();
+  if (slot->memory && bytes <= slot->capacity) return KILN_OK;
+  void *memory = heap_aligned(bytes);
+  if (!memory) return error_status();
+  free(slot->memory);
+  slot->memory = memory;
+  slot->capacity = bytes;
+  return KILN_OK;
+}
+
+static kiln_status make_slots(kiln_context *context, const PortList *ports, Slot **slots, Binding **bindings) {
+  *slots = ARENA_NEW(&context->arena, Slot, ports->count);
+  *bindings = ARENA_NEW(&context->arena, Binding, ports->count);
+  if (!*slots || !*bindings) return error_status();
+  for (size_t i = 0; i < ports->count; i++) {
+    (*slots)[i] = (Slot){.node = ports->items[i].node, .bytes = node_bytes(ports->items[i].node)};
+    TRY(slot_reserve(&(*slots)[i], context->engine->program->max_samples));
+  }
+  return KILN_OK;
+}
+
+static kiln_status prepare(kiln_context *context) {
+  const kiln_engine *engine = context->engine;
+  TRY(make_slots(context, &graph_of(context)->inputs, &context->inputs, &context->input_bindings));
+  TRY(make_slots(context, &graph_of(context)->outputs, &context->outputs, &context->output_bindings));
+  Executor *executor;
+  TRY(engine->device.backend->open(engine->program, &executor));
+  context->executor = executor;
+  return kiln_context_reset(context);
+}
+
+kiln_status kiln_context_create(kiln_engine *engine, kiln_context **result) {
+  if (!engine || !result)
+    return fail(KILN_ERROR_ARGUMENT, "kiln_context_create needs an engine, and a place for the context");
+  kiln_context *context = HEAP_NEW(kiln_context, 1);
+  if (!context) return error_status();
+  atomic_fetch_add(&engine->references, 1);
+  atomic_flag_clear(&context->busy);
+  context->engine = engine;
+  const kiln_status status = prepare(context);
+  if (status == KILN_OK)
+    *result = context;
+  else
+    kiln_context_close(context);
+  return status;
+}
+
+void kiln_context_close(kiln_context *context) {
+  if (!context) return;
+  if (context->executor) context->engine->device.backend->close(context->executor);
+  for (size_t i = 0; context->inputs && i < graph_of(context)->inputs.count; i++) free(context->inputs[i].memory);
+  for (size_t i = 0; context->outputs && i < graph_of(context)->outputs.count; i++) free(context->outputs[i].memory);
+  kiln_engine_close(context->engine);
+  arena_free(&context->arena);
+  free(context);
+}
+
+kiln_status kiln_context_reset(kiln_context *context) {
+  if (!context) return fail(KILN_ERROR_ARGUMENT, "kiln_context_reset needs a context");
+  Slot *states = context->inputs + context->engine->input_count;
+  for (int i = 0; i < graph_of(context)->state_count; i++) memset(states[i].memory, 0, states[i].bytes);
+  return KILN_OK;
+}
+
+kiln_status kiln_context_set_stream(kiln_context *context, void *stream) {
+  if (!context) return fail(KILN_ERROR_ARGUMENT, "kiln_context_set_stream needs a context");
+  const Device *device = &context->engine->device;
+  if (stream && !device->has_own_memory)
+    return fail(KILN_ERROR_ARGUMENT, "the engine runs on the %s, which has no streams", device->name);
+  context->stream = stream;
+  return KILN_OK;
+}
+
+kiln_status kiln_context_output_shape(const kiln_context *context, const kiln_buffer *inputs, int32_t input_count,
+                                      int32_t index, kiln_shape *shape) {
+  if (!context || !shape)
+    return fail(KILN_ERROR_ARGUMENT, "kiln_context_output_shape needs a context, and a place for the shape");
+  if (index < 0 || index >= context->engine->output_count)
+    return fail(KILN_ERROR_ARGUMENT, "there is no output %d; the engine has %d", index, context->engine->output_count);
+  int64_t samples;
+  TRY(buffers_count_samples(context->engine, inputs, input_count, &samples));
+  *shape = public_shape(&context->outputs[index].node->shape, samples);
+  return KILN_OK;
+}
+
+// From here on, a slot's `buffer.bytes` is what the run uses of it.
+static kiln_status accept_buffer(const kiln_context *context, Slot *slot, const kiln_buffer *buffer, int64_t samples) {
+  slot->buffer = *buffer;
+  slot->buffer.shape = public_shape(&slot->node->shape, samples);
+  return buffers_check_memory(context->engine, slot->node, buffer, samples, &slot->buffer.bytes);
+}
+
+static bool wants_lent_memory(const Slot *slot, const kiln_buffer *output) {
+  return !output->data || output->data == slot->memory;
+}
+
+static bool overlap(const kiln_buffer *a, const kiln_buffer *b) {
+  const uintptr_t start_a = (uintptr_t)a->data, start_b = (uintptr_t)b->data;
+  return a->place == b->place && a->bytes && b->bytes && start_a < start_b + b->bytes && start_b < start_a + a->bytes;
+}
+
+static kiln_status accept_output(kiln_context *context, int index, const kiln_buffer *output, int64_t samples) {
+  Slot *slot = &context->outputs[index];
+  const bool lent = wants_lent_memory(slot, output);
+  if (!samples && !slot->node->shape.batched)
+    return fail(KILN_ERROR_SHAPE, "it has no batch, and needs at least one sample");
+  if (lent)
+    slot->buffer = (kiln_buffer){slot->memory, slot->capacity};
+  else
+    TRY(accept_buffer(context, slot, output, samples));
+  for (int i = 0; i < context->engine->input_count; i++)
+    if (overlap(&slot->buffer, &context->inputs[i].buffer))
+      return fail(KILN_ERROR_ARGUMENT, "its memory is also that of input %s; copy the input first",
+                  context->engine->inputs[i].name);
+  if (!lent) return KILN_OK;
+  TRY(slot_reserve(slot, samples));
+  return accept_buffer(context, slot, &(kiln_buffer){slot->memory, slot->capacity, slot->node->type}, samples);
+}
+
+static bool needs_conversion(const Slot *slot) {
+  return slot->buffer.type != slot->node->type || (uintptr_t)slot->buffer.data % type_size(slot->buffer.type) ||
+         !slot->buffer.data;
+}
+
+// The part of the caller's buffer that holds `count` samples from `first` on.
+typedef struct Portion {
+  void *data;
+  size_t elements;
+} Portion;
+
+static Portion portion_of(const Slot *slot, int64_t first, int64_t count) {
+  const size_t elements = (size_t)node_elements(slot->node);
+  if (!slot->node->shape.batched || !elements) return (Portion){slot->buffer.data, elements};
+  return (Portion){(char *)slot->buffer.data + (size_t)first * elements * type_size(slot->buffer.type),
+                   (size_t)count * elements};
+}
+
+static Binding bind_slot(const Slot *slot, Portion portion) {
+  return needs_conversion(slot) ? (Binding){slot->memory, KILN_HOST} : (Binding){portion.data, slot->buffer.place};
+}
+
+static kiln_status run_portion(kiln_context *context, int64_t first, int32_t count) {
+  const kiln_engine *engine = context->engine;
+  for (int i = 0; i < engine->input_count; i++) {
+    const Slot *slot = &context->inputs[i];
+    const Portion portion = portion_of(slot, first, count);
+    context->input_bindings[i] = bind_slot(slot, portion);
+    if (needs_conversion(slot) && portion.elements)
+      elements_convert(slot->buffer.type, portion.data, slot->node->type, slot->memory, portion.elements);
+  }
+  for (int i = 0; i < engine->output_count; i++)
+    context->output_bindings[i] = bind_slot(&context->outputs[i], portion_of(&context->outputs[i], first, count));
+
+  const RunRequest request = {count, context->input_bindings, context->output_bindings, context->stream};
+  TRY(engine->device.backend->run(context->executor, &request));
+
+  for (int i = 0; i < engine->output_count; i++) {
+    const Slot *slot = &context->outputs[i];
+    const Portion portion = portion_of(slot, first, count);
+    if (needs_conversion(slot) && portion.elements)
+      elements_convert(slot->node->type, slot->memory, slot->buffer.type, portion.data, portion.elements);
+  }
+  return KILN_OK;
+}
+
+// The state's input and output trade their memory after each run that succeeds.
+static kiln_status run_samples(kiln_context *context, int64_t samples) {
+  const kiln_engine *engine = context->engine;
+  Slot *states = context->inputs + engine->input_count, *next_states = context->outputs + engine->output_count;
+  const int32_t state_count = graph_of(context)->state_count, most = engine->program->max_samples;
+  for (int i = 0; i < state_count; i++) {
+    context->input_bindings[engine->input_count + i] = (Binding){states[i].memory, KILN_HOST};
+    context->output_bindings[engine->output_count + i] = (Binding){next_states[i].memory, KILN_HOST};
+  }
+  for (int64_t first = 0; first < samples; first += most)
+    TRY(run_portion(context, first, (int32_t)min64(most, samples - first)));
+  for (int i = 0; i < state_count; i++) {
+    void *spent = states[i].memory;
+    states[i].memory = next_states[i].memory;
+    next_states[i].memory = spent;
+  }
+  return KILN_OK;
+}
+
+static kiln_status run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, kiln_buffer *outputs,
+                       int32_t output_count) {
+  const kiln_engine *engine = context->engine;
+  int64_t samples;
+  TRY(buffers_count_samples(engine, inputs, input_count, &samples));
+  if (output_count != engine->output_count || !outputs)
+    return fail(KILN_ERROR_ARGUMENT, "the engine has %d output%s, but there are buffers for %d", engine->output_count,
+                engine->output_count == 1 ? "" : "s", outputs ? output_count : 0);
+  for (int i = 0; i < input_count; i++)
+    if (accept_buffer(context, &context->inputs[i], &inputs[i], samples) != KILN_OK)
+      return error_context("input %s", engine->inputs[i].name);
+  for (int i = 0; i < output_count; i++) {
+    const bool lent = wants_lent_memory(&context->outputs[i], &outputs[i]);
+    if (accept_output(context, i, &outputs[i], samples) != KILN_OK)
+      return error_context("output %s", engine->outputs[i].name);
+    // Lent memory may have moved. The caller's buffer must follow it even if the run fails, or it would pass for the
+    // caller's own memory next time.
+    if (lent && outputs[i].data) outputs[i].data = context->outputs[i].memory;
+  }
+  TRY(run_samples(context, samples));
+  for (int i = 0; i < output_count; i++) {
+    const Slot *slot = &context->outputs[i];
+    if (wants_lent_memory(slot, &outputs[i])) outputs[i] = slot->buffer;
+    outputs[i].shape = slot->buffer.shape;
+  }
+  return KILN_OK;
+}
+
+kiln_status kiln_context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count,
+                             kiln_buffer *outputs, int32_t output_count) {
+  if (!context) return fail(KILN_ERROR_ARGUMENT, "kiln_context_run needs a context");
+  if (atomic_flag_test_and_set_explicit(&context->busy, memory_order_acquire))
+    return fail(KILN_ERROR_ARGUMENT, "another thread is running this context; give each thread its own");
+  const kiln_status status = run(context, inputs, input_count, outputs, output_count);
+  atomic_flag_clear_explicit(&context->busy, memory_order_release);
+  return status;
+}

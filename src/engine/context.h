@@ -1,0 +1,35 @@
+// A context: an executor, and the host memory that stands between the caller's buffers and the graph's ports.
+#ifndef KILN_ENGINE_CONTEXT_H
+#define KILN_ENGINE_CONTEXT_H
+
+#include "engine/engine.h"
+
+// What a context keeps for one port.
+typedef struct Slot {
+  const Node *node;
+  size_t bytes;  // for one sample, or in all if the port has no batch
+  // Room for as many samples as one run of the program takes, for conversion and for state. An output's is also what a
+  // caller with no buffer receives, and grows for that.
+  void *memory;
+  size_t capacity;
+  kiln_buffer buffer;  // the caller's, during a run
+} Slot;
+
+struct kiln_context {
+  kiln_engine *engine;
+  Executor *executor;
+  void *stream;
+  Slot *inputs, *outputs;  // one for each port, the state included
+  Binding *input_bindings, *output_bindings;
+  atomic_flag busy;
+  Arena arena;
+};
+
+// Checks the inputs' number and shapes, and finds how many samples they hold: 1 when the batch is fixed.
+kiln_status buffers_count_samples(const kiln_engine *engine, const kiln_buffer *inputs, int32_t count,
+                                  int64_t *samples);
+// Checks that a buffer can hold the port's elements for so many samples, and gives the bytes that they take in it.
+kiln_status buffers_check_memory(const kiln_engine *engine, const Node *port, const kiln_buffer *buffer,
+                                 int64_t samples, size_t *bytes);
+
+#endif

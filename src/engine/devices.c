@@ -1,0 +1,55 @@
+// The table of backends, and the choice of a device.
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/engine.h"
+
+typedef struct DeviceKind {
+  const Backend *backend;
+  bool is_accelerator;  // numbered, with memory of its own
+} DeviceKind;
+
+// In the order that "auto" tries them.
+static const DeviceKind kinds[] = {
+    {&reference_backend, false},
+};
+
+bool device_is_automatic(const char *name) { return !name || strcmp(name, "auto") == 0; }
+
+static kiln_status take(const DeviceKind *kind, int32_t index, Device *device) {
+  Device found = {kind->backend, index, kind->is_accelerator};
+  snprintf(found.name, sizeof found.name, kind->is_accelerator ? "%s:%d" : "%s", kind->backend->name, index);
+  if (kind->backend->probe(index) != KILN_OK) return error_context("device %s", found.name);
+  *device = found;
+  return KILN_OK;
+}
+
+// "" or ":I".
+static bool parse_index(const char *suffix, int32_t *index) {
+  enum { MOST_DIGITS = 4 };
+  *index = 0;
+  if (!*suffix) return true;
+  const size_t digits = strspn(suffix + 1, "0123456789");
+  if (*suffix != ':' || !digits || digits > MOST_DIGITS || suffix[1 + digits]) return false;
+  while (*++suffix) *index = *index * 10 + (*suffix - '0');
+  return true;
+}
+
+static kiln_status find_named(const char *name, Device *device) {
+  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+    const size_t length = strlen(kinds[i].backend->name);
+    int32_t index;
+    if (strncmp(name, kinds[i].backend->name, length) == 0 && (kinds[i].is_accelerator || !name[length]) &&
+        parse_index(name + length, &index))
+      return take(&kinds[i], index, device);
+  }
+  return fail(KILN_ERROR_ARGUMENT, "no device is named %s; use auto, cpu, cuda or cuda:I", name);
+}
+
+kiln_status kiln_internal_find_device(const char *name, const char *preferred, Device *device) {
+  if (!device_is_automatic(name)) return find_named(name, device);
+  if (preferred && find_named(preferred, device) == KILN_OK) return KILN_OK;
+  for (size_t i = 0; i < COUNT_OF(kinds); i++)
+    if (take(&kinds[i], 0, device) == KILN_OK) return KILN_OK;
+  return error_status();
+}

@@ -1,0 +1,186 @@
+// Making, opening, saving and describing engines.
+#include "engine/engine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/callbacks.h"
+#include "base/file.h"
+#include "base/options.h"
+#include "plan/ports.h"
+
+static kiln_status describe_ports(kiln_engine *engine) {
+  Plan *plan = &engine->plan;
+  engine->input_count = ports_fed(plan->graph);
+  engine->output_count = ports_received(plan->graph);
+  engine->inputs = ports_describe(&plan->graph->inputs, &plan->arena);
+  engine->outputs = ports_describe(&plan->graph->outputs, &plan->arena);
+  if (!engine->inputs || !engine->outputs) return error_status();
+  for (int i = 0; plan->labels && i < engine->output_count; i++) {
+    engine->outputs[i].labels = plan->labels[i].names;
+    engine->outputs[i].label_count = plan->labels[i].count;
+  }
+  return KILN_OK;
+}
+
+static kiln_status compile_on(kiln_engine *engine, const char *device, const kiln_open_options *options,
+                              kiln_tune tune) {
+  const Plan *plan = &engine->plan;
+  TRY(kiln_internal_find_device(device, plan->backend, &engine->device));
+  CompileRequest request = {
+      .graph = plan->graph,
+      .batches = plan->batches,
+      .batch_count = plan->batch_count,
+      .device_index = engine->device.index,
+      .threads = options->threads,
+      .tune = tune,
+      .workspace = plan->workspace,
+      .callbacks = options->callbacks,
+  };
+  for (size_t i = 0; i < plan->kernels.count; i++)
+    if (strcmp(plan->kernels.items[i].backend, engine->device.backend->name) == 0)
+      request.saved = plan->kernels.items[i].bytes;
+  Program *program;
+  TRY(engine->device.backend->compile(&request, &program));
+  engine->program = program;
+  return KILN_OK;
+}
+
+static kiln_status compile(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
+  if (options->threads < 0) return fail(KILN_ERROR_ARGUMENT, "the number of threads is %d", options->threads);
+  const bool automatic = device_is_automatic(options->device);
+  kiln_status status = compile_on(engine, options->device, options, tune);
+  if (status == KILN_ERROR_DEVICE && automatic && engine->device.has_own_memory) {
+    report(options->callbacks, KILN_WARNING, "%s cannot be used: %s", engine->device.name, kiln_error_message());
+    status = compile_on(engine, "cpu", options, tune);
+  }
+  TRY(status);
+  const Program *program = engine->program;
+  if (automatic) report(options->callbacks, KILN_NOTICE, "using %s (%s)", engine->device.name, program->description);
+  if (program->arithmetic < engine->plan.precision)
+    report(options->callbacks, KILN_NOTICE, "%s stores this network's weights in %s, but computes in %s",
+           engine->device.name, precision_name(engine->plan.precision), precision_name(program->arithmetic));
+  return KILN_OK;
+}
+
+kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_options *options, kiln_tune tune,
+                                        kiln_engine **result) {
+  kiln_engine *engine = HEAP_NEW(kiln_engine, 1);
+  if (!engine) {
+    plan_free(plan);
+    return error_status();
+  }
+  atomic_init(&engine->references, 1);
+  engine->plan = *plan;
+  *plan = (Plan){0};
+  kiln_status status = describe_ports(engine);
+  if (status == KILN_OK) status = compile(engine, options, tune);
+  if (status != KILN_OK) {
+    kiln_engine_close(engine);
+    return status;
+  }
+  if (!engine->plan.backend) engine->plan.backend = engine->device.backend->name;
+  *result = engine;
+  return KILN_OK;
+}
+
+// Kernels that were saved on this kind of device passed the self-test then; any others must pass it now.
+static kiln_status open_plan(Plan *plan, const kiln_open_options *options, kiln_engine **result) {
+  kiln_engine *engine;
+  TRY(kiln_internal_create_engine(plan, options, KILN_TUNE_NONE, &engine));
+  if (!engine->program->restored) {
+    report(options->callbacks, KILN_NOTICE,
+           "the plan has no kernels for this %s, so it runs untuned; build it here for full speed",
+           engine->device.backend->name);
+    const kiln_status status =
+        self_test_check(&engine->plan.self_test, engine->plan.graph, engine, 1, options->callbacks);
+    if (status != KILN_OK) {
+      kiln_engine_close(engine);
+      return status;
+    }
+  }
+  plan_release_pages(&engine->plan);
+  *result = engine;
+  return KILN_OK;
+}
+
+kiln_status kiln_engine_open(const char *path, const kiln_open_options *options, kiln_engine **engine) {
+  if (!path || !engine) return fail(KILN_ERROR_ARGUMENT, "kiln_engine_open needs a path, and a place for the engine");
+  kiln_open_options complete;
+  Plan plan;
+  TRY(options_complete(options, &complete, sizeof complete));
+  TRY(plan_open(path, &plan));
+  return open_plan(&plan, &complete, engine) == KILN_OK ? KILN_OK : error_context("%s", path);
+}
+
+kiln_status kiln_engine_open_memory(const void *plan, size_t bytes, const kiln_open_options *options,
+                                    kiln_engine **engine) {
+  if (!plan || !engine)
+    return fail(KILN_ERROR_ARGUMENT, "kiln_engine_open_memory needs a plan, and a place for the engine");
+  kiln_open_options complete;
+  Plan opened;
+  TRY(options_complete(options, &complete, sizeof complete));
+  TRY(plan_open_memory((Span){plan, bytes}, &opened));
+  return open_plan(&opened, &complete, engine);
+}
+
+static kiln_status make_image(const kiln_engine *engine, PlanImage *image) {
+  const Backend *backend = engine->device.backend;
+  Writer saved = {0};
+  kiln_status status = backend->save(engine->program, &saved);
+  if (status == KILN_OK) status = writer_status(&saved);
+  if (status == KILN_OK) status = plan_write(&engine->plan, &(SavedKernels){backend->name, writer_span(&saved)}, image);
+  writer_free(&saved);
+  return status;
+}
+
+kiln_status kiln_engine_save(const kiln_engine *engine, const char *path) {
+  if (!engine || !path) return fail(KILN_ERROR_ARGUMENT, "kiln_engine_save needs an engine and a path");
+  PlanImage image = {0};
+  kiln_status status = make_image(engine, &image);
+  if (status == KILN_OK) status = file_replace(path, image.parts.items, image.parts.count);
+  plan_image_free(&image);
+  return status == KILN_OK ? KILN_OK : error_context("%s", path);
+}
+
+kiln_status kiln_engine_save_memory(const kiln_engine *engine, void *plan, size_t capacity, size_t *bytes) {
+  if (!engine || !bytes)
+    return fail(KILN_ERROR_ARGUMENT, "kiln_engine_save_memory needs an engine, and a place for the size");
+  PlanImage image = {0};
+  kiln_status status = make_image(engine, &image);
+  if (status == KILN_OK && plan && capacity < image.size)
+    status = fail(KILN_ERROR_ARGUMENT, "the plan takes %zu bytes, but there is room for %zu", image.size, capacity);
+  if (status == KILN_OK) {
+    uint8_t *next = plan;
+    for (size_t i = 0; plan && i < image.parts.count; i++) {
+      memcpy(next, image.parts.items[i].data, image.parts.items[i].size);
+      next += image.parts.items[i].size;
+    }
+    *bytes = image.size;
+  }
+  plan_image_free(&image);
+  return status;
+}
+
+void kiln_engine_close(kiln_engine *engine) {
+  if (!engine || atomic_fetch_sub(&engine->references, 1) > 1) return;
+  if (engine->program) engine->device.backend->release(engine->program);
+  plan_free(&engine->plan);
+  free(engine);
+}
+
+int32_t kiln_engine_input_count(const kiln_engine *engine) { return engine ? engine->input_count : 0; }
+int32_t kiln_engine_output_count(const kiln_engine *engine) { return engine ? engine->output_count : 0; }
+
+const kiln_tensor_info *kiln_engine_input(const kiln_engine *engine, int32_t index) {
+  return index >= 0 && index < kiln_engine_input_count(engine) ? &engine->inputs[index] : NULL;
+}
+
+const kiln_tensor_info *kiln_engine_output(const kiln_engine *engine, int32_t index) {
+  return index >= 0 && index < kiln_engine_output_count(engine) ? &engine->outputs[index] : NULL;
+}
+
+const char *kiln_engine_device(const kiln_engine *engine) { return engine ? engine->device.name : ""; }
+kiln_precision kiln_engine_precision(const kiln_engine *engine) {
+  return engine ? engine->plan.precision : KILN_PRECISION_FP32;
+}

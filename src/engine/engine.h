@@ -1,0 +1,41 @@
+// An engine: a plan, compiled for one device. The kiln_internal_* functions are for libkiln-build alone, which must be
+// of the same version.
+#ifndef KILN_ENGINE_ENGINE_H
+#define KILN_ENGINE_ENGINE_H
+
+#include <stdatomic.h>
+
+#include "backends/backend.h"
+#include "plan/plan.h"
+
+typedef struct Device {
+  const Backend *backend;
+  int32_t index;
+  bool has_own_memory;  // and streams
+  char name[24];        // "cpu" or "cuda:I"
+} Device;
+
+struct kiln_engine {
+  atomic_int references;  // the caller's, and one for each context
+  Plan plan;
+  Device device;
+  Program *program;
+  int32_t input_count, output_count;  // without the state
+  kiln_tensor_info *inputs, *outputs;
+};
+
+// Finds the device that `name` stands for, which may be NULL or "auto", and checks that it is there. For "auto",
+// `preferred` is a kind of device to try first, or NULL.
+KILN_API kiln_status kiln_internal_find_device(const char *name, const char *preferred, Device *device);
+
+// Compiles the plan, which it takes over and leaves empty, even when it fails. `options` is complete. It does not run
+// the self-test.
+KILN_API kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_options *options, kiln_tune tune,
+                                                 kiln_engine **engine);
+
+bool device_is_automatic(const char *name);
+
+// The reference, as a device: slow, and for telling a fault in a kernel from one in the graph.
+extern const Backend reference_backend;
+
+#endif

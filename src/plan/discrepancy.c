@@ -1,0 +1,26 @@
+// Measures error.
+#include "plan/discrepancy.h"
+
+#include <math.h>
+
+// Below this norm a result is as good as zero, and the error is no longer relative to it.
+#define LEAST_NORM 1e-6
+
+void discrepancy_add(Discrepancy *discrepancy, const float *got, const float *want, size_t count) {
+  Discrepancy sum = *discrepancy;
+  for (size_t i = 0; i < count; i++) {
+    if (!isfinite(want[i])) continue;
+    const double difference = isnan(got[i]) ? INFINITY : fabs((double)got[i] - want[i]);
+    sum.squared_difference += difference * difference;
+    sum.squared_norm += (double)want[i] * want[i];
+    if (difference > sum.largest_difference) sum.largest_difference = difference;
+    sum.mismatches += difference != 0;
+    sum.count++;
+  }
+  *discrepancy = sum;
+}
+
+double discrepancy_error(const Discrepancy *discrepancy, bool real) {
+  if (!real) return discrepancy->count ? (double)discrepancy->mismatches / (double)discrepancy->count : 0;
+  return sqrt(discrepancy->squared_difference) / fmax(sqrt(discrepancy->squared_norm), LEAST_NORM);
+}

@@ -1,0 +1,20 @@
+// A graph's ports as the public API sees them, and host memory for them.
+#ifndef KILN_PLAN_PORTS_H
+#define KILN_PLAN_PORTS_H
+
+#include "graph/graph.h"
+
+// The ports that callers feed and receive: all but the state.
+static inline int32_t ports_fed(const Graph *graph) { return (int32_t)graph->inputs.count - graph->state_count; }
+static inline int32_t ports_received(const Graph *graph) { return (int32_t)graph->outputs.count - graph->state_count; }
+
+// `samples` may be KILN_FREE.
+kiln_shape public_shape(const Shape *shape, int64_t samples);
+// The names are borrowed, and there are no labels.
+kiln_tensor_info *ports_describe(const PortList *ports, Arena *arena);
+// A zeroed host buffer for each port, in the port's own type.
+kiln_buffer *ports_allocate(const PortList *ports, int64_t samples, Arena *arena);
+// The buffers' data, as the reference takes it.
+void **ports_pointers(const kiln_buffer *buffers, size_t count, Arena *arena);
+
+#endif

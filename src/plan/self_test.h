@@ -1,0 +1,35 @@
+// A plan's test of itself: seeded inputs, and some of the values that the FP32 network gives for them.
+// It reaches an engine through the public API alone, so that both libraries can run it.
+#ifndef KILN_PLAN_SELF_TEST_H
+#define KILN_PLAN_SELF_TEST_H
+
+#include "graph/graph.h"
+
+typedef struct ValueRange {
+  float low, high;
+} ValueRange;
+
+typedef struct SelfTest {
+  ValueRange *ranges;  // for each input, of which values are drawn evenly
+  float *expected;     // self_test_value_count of them
+  float tolerance;
+} SelfTest;
+
+size_t self_test_value_count(const Graph *graph);
+kiln_status self_test_create(const Graph *graph, Arena *arena, SelfTest *test);  // all zeros
+
+// Fills a buffer for each input with one generated sample, over and over. The test itself uses seed 0. State is zero.
+void self_test_fill(const SelfTest *test, const Graph *graph, uint64_t seed, const kiln_buffer *inputs);
+// Picks the test's values from one sample of the outputs.
+void self_test_pick(const Graph *graph, const kiln_buffer *outputs, int64_t sample, float *values);
+// The worst output's error. Reduced precision may fairly flip an integer result, so there only reals count.
+double self_test_error(const Graph *graph, kiln_precision precision, const float *got, const float *want);
+
+// Runs the engine, whose graph this is, on a batch of `samples`, and gives the worst error against the expected values.
+kiln_status self_test_measure(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
+                              double *error);
+// The same, failing with KILN_ERROR_ACCURACY when the error is out of tolerance.
+kiln_status self_test_check(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
+                            const kiln_callbacks *callbacks);
+
+#endif
