@@ -65,6 +65,7 @@ void kiln_context_close(kiln_context *context) {
   if (context->executor) context->engine->device.backend->close(context->executor);
   for (size_t i = 0; context->inputs && i < graph_of(context)->inputs.count; i++) free(context->inputs[i].memory);
   for (size_t i = 0; context->outputs && i < graph_of(context)->outputs.count; i++) free(context->outputs[i].memory);
+  frame_state_free(context->frames);
   kiln_engine_close(context->engine);
   arena_free(&context->arena);
   free(context);
@@ -197,8 +198,8 @@ static kiln_status run_samples(kiln_context *context, int64_t samples) {
   return KILN_OK;
 }
 
-static kiln_status run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, kiln_buffer *outputs,
-                       int32_t output_count) {
+kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, kiln_buffer *outputs,
+                        int32_t output_count) {
   const kiln_engine *engine = context->engine;
   int64_t samples;
   TRY(buffers_count_samples(engine, inputs, input_count, &samples));
@@ -225,12 +226,19 @@ static kiln_status run(kiln_context *context, const kiln_buffer *inputs, int32_t
   return KILN_OK;
 }
 
-kiln_status kiln_context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count,
-                             kiln_buffer *outputs, int32_t output_count) {
-  if (!context) return fail(KILN_ERROR_ARGUMENT, "kiln_context_run needs a context");
+kiln_status context_claim(kiln_context *context) {
+  if (!context) return fail(KILN_ERROR_ARGUMENT, "a run needs a context");
   if (atomic_flag_test_and_set_explicit(&context->busy, memory_order_acquire))
     return fail(KILN_ERROR_ARGUMENT, "another thread is running this context; give each thread its own");
-  const kiln_status status = run(context, inputs, input_count, outputs, output_count);
-  atomic_flag_clear_explicit(&context->busy, memory_order_release);
+  return KILN_OK;
+}
+
+void context_release(kiln_context *context) { atomic_flag_clear_explicit(&context->busy, memory_order_release); }
+
+kiln_status kiln_context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count,
+                             kiln_buffer *outputs, int32_t output_count) {
+  TRY(context_claim(context));
+  const kiln_status status = context_run(context, inputs, input_count, outputs, output_count);
+  context_release(context);
   return status;
 }

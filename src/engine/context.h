@@ -3,6 +3,7 @@
 #define KILN_ENGINE_CONTEXT_H
 
 #include "engine/engine.h"
+#include "engine/frames.h"
 
 // What a context keeps for one port.
 typedef struct Slot {
@@ -21,9 +22,17 @@ struct kiln_context {
   void *stream;
   Slot *inputs, *outputs;  // one for each port, the state included
   Binding *input_bindings, *output_bindings;
+  FrameState *frames;
   atomic_flag busy;
   Arena arena;
 };
+
+// A run lies between these two, which refuse a NULL context and a second thread.
+kiln_status context_claim(kiln_context *context);
+void context_release(kiln_context *context);
+// kiln_context_run, on a claimed context.
+kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, kiln_buffer *outputs,
+                        int32_t output_count);
 
 // Checks the inputs' number and shapes, and finds how many samples they hold: 1 when the batch is fixed.
 kiln_status buffers_count_samples(const kiln_engine *engine, const kiln_buffer *inputs, int32_t count,

@@ -35,15 +35,24 @@ static bool parse_index(const char *suffix, int32_t *index) {
   return true;
 }
 
-static kiln_status find_named(const char *name, Device *device) {
+static const DeviceKind *kind_named(const char *name, int32_t *index) {
   for (size_t i = 0; i < COUNT_OF(kinds); i++) {
     const size_t length = strlen(kinds[i].backend->name);
-    int32_t index;
     if (strncmp(name, kinds[i].backend->name, length) == 0 && (kinds[i].is_accelerator || !name[length]) &&
-        parse_index(name + length, &index))
-      return take(&kinds[i], index, device);
+        parse_index(name + length, index))
+      return &kinds[i];
   }
-  return fail(KILN_ERROR_ARGUMENT, "no device is named %s; use auto, cpu, cuda or cuda:I", name);
+  return fail_null(KILN_ERROR_ARGUMENT, "no device is named %s; use auto, cpu, cuda or cuda:I", name);
+}
+
+static kiln_status find_named(const char *name, Device *device) {
+  int32_t index;
+  const DeviceKind *kind = kind_named(name, &index);
+  return kind ? take(kind, index, device) : error_status();
+}
+
+kiln_status kiln_internal_check_device_name(const char *name) {
+  return device_is_automatic(name) || kind_named(name, &(int32_t){0}) ? KILN_OK : error_status();
 }
 
 kiln_status kiln_internal_find_device(const char *name, const char *preferred, Device *device) {

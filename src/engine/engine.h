@@ -27,6 +27,8 @@ struct kiln_engine {
 // Finds the device that `name` stands for, which may be NULL or "auto", and checks that it is there. For "auto",
 // `preferred` is a kind of device to try first, or NULL.
 KILN_API kiln_status kiln_internal_find_device(const char *name, const char *preferred, Device *device);
+// Checks only the spelling, and touches no device.
+KILN_API kiln_status kiln_internal_check_device_name(const char *name);
 
 // Compiles the plan, which it takes over and leaves empty, even when it fails. `options` is complete. It does not run
 // the self-test.

@@ -79,6 +79,9 @@ typedef struct kiln_summary {
 // Non-zero when the file starts as a plan does, whatever its version and state. It records no error.
 KILN_API int kiln_is_plan(const char *path);
 
+// Checks how the options are spelled, without reading any file.
+KILN_API kiln_status kiln_check_spelling(const kiln_build_options *options);
+
 // Reads a model or a plan, and touches no device. Unsupported layers and missing sizes do not make it fail: they are
 // reported in `problem`. The options, which may be NULL, apply to models only.
 KILN_API kiln_status kiln_inspect(const char *path, const kiln_build_options *options, kiln_summary **summary);

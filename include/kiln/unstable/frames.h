@@ -1,0 +1,28 @@
+// An engine's preprocessing on its own, on the CPU, for gathering many pictures into one batch. Link with -lkiln.
+// Unstable: any version may change this header.
+#ifndef KILN_UNSTABLE_FRAMES_H
+#define KILN_UNSTABLE_FRAMES_H
+
+#include <kiln/kiln.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// It serves one caller at a time.
+typedef struct kiln_preprocessor kiln_preprocessor;
+
+// Fails, as kiln_context_run_frame would, unless the engine has one image input whose scaling is known.
+KILN_API kiln_status kiln_preprocessor_create(const kiln_engine *engine, kiln_preprocessor **preprocessor);
+KILN_API void kiln_preprocessor_close(kiln_preprocessor *preprocessor);  // accepts NULL
+
+// The type, shape and size of the input that holds `count` pictures. Its `data` is NULL.
+KILN_API kiln_buffer kiln_preprocessor_input(const kiln_preprocessor *preprocessor, int32_t count);
+// Writes one picture's floats for each box of a frame in host memory; with `boxes` NULL, for the whole frame.
+KILN_API kiln_status kiln_preprocessor_run(kiln_preprocessor *preprocessor, const kiln_frame *frame,
+                                           const kiln_box *boxes, int32_t box_count, float *samples);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,94 @@
+// Runs a network on a frame, through the preprocessing that its plan stores.
+#include "engine/frames.h"
+
+#include <kiln/unstable/frames.h>
+#include <stdlib.h>
+
+#include "engine/context.h"
+#include "plan/ports.h"
+#include "preprocess/resampler.h"
+
+struct kiln_preprocessor {
+  Resampler resampler;
+  Shape shape;  // of the input
+  bool has_batch_axis;
+};
+
+struct FrameState {
+  kiln_preprocessor *preprocessor;
+  LIST(float) samples;
+};
+
+kiln_status kiln_preprocessor_create(const kiln_engine *engine, kiln_preprocessor **result) {
+  if (engine->input_count != 1)
+    return fail(KILN_ERROR_SHAPE, "images need a network with one input, and this has %d; feed arrays instead",
+                engine->input_count);
+  const Port *port = &engine->plan.graph->inputs.items[0];
+  ImageInput image;
+  if (preprocess_image_input(&engine->plan.preprocess, &port->node->shape, &image) != KILN_OK)
+    return error_context("input %s", port->name);
+  kiln_preprocessor *preprocessor = HEAP_NEW(kiln_preprocessor, 1);
+  if (!preprocessor) return error_status();
+  preprocessor->shape = port->node->shape;
+  preprocessor->has_batch_axis = port->node->shape.batched || image.count > 1;
+  const kiln_status status = resampler_init(&preprocessor->resampler, &engine->plan.preprocess, &preprocessor->shape);
+  if (status == KILN_OK)
+    *result = preprocessor;
+  else
+    kiln_preprocessor_close(preprocessor);
+  return status;
+}
+
+void kiln_preprocessor_close(kiln_preprocessor *preprocessor) {
+  if (preprocessor) resampler_free(&preprocessor->resampler);
+  free(preprocessor);
+}
+
+kiln_buffer kiln_preprocessor_input(const kiln_preprocessor *preprocessor, int32_t count) {
+  kiln_buffer input = {NULL, (size_t)count * preprocessor->resampler.sample_floats * sizeof(float), KILN_FLOAT32,
+                       KILN_HOST, public_shape(&preprocessor->shape, 1)};
+  if (preprocessor->has_batch_axis) input.shape.dims[0] = count;
+  return input;
+}
+
+kiln_status kiln_preprocessor_run(kiln_preprocessor *preprocessor, const kiln_frame *frame, const kiln_box *boxes,
+                                  int32_t box_count, float *samples) {
+  return resampler_run(&preprocessor->resampler, frame, boxes, box_count, samples);
+}
+
+void frame_state_free(FrameState *state) {
+  if (!state) return;
+  kiln_preprocessor_close(state->preprocessor);
+  free(state->samples.items);
+  free(state);
+}
+
+static kiln_status prepare_on_host(FrameState *state, const kiln_frame *frame, const kiln_box *boxes, int32_t count,
+                                   kiln_buffer *input) {
+  if (!list_reserve(&state->samples.items, &state->samples.capacity, input->bytes / sizeof(float) + 1, sizeof(float)))
+    return error_status();
+  input->data = state->samples.items;
+  return kiln_preprocessor_run(state->preprocessor, frame, boxes, count, input->data);
+}
+
+static kiln_status run_frame(kiln_context *context, const kiln_frame *frame, const kiln_box *boxes, int32_t count,
+                             kiln_buffer *outputs, int32_t output_count) {
+  if (!context->frames) context->frames = HEAP_NEW(FrameState, 1);
+  FrameState *state = context->frames;
+  if (!state) return error_status();
+  if (!state->preprocessor) TRY(kiln_preprocessor_create(context->engine, &state->preprocessor));
+  if (count < 0) return fail(KILN_ERROR_ARGUMENT, "the number of boxes is negative");
+  if (count != 1 && !state->preprocessor->has_batch_axis)
+    return fail(KILN_ERROR_SHAPE, "there are %d boxes, but the engine's batch is fixed at 1", count);
+  kiln_buffer input = kiln_preprocessor_input(state->preprocessor, count);
+  TRY(prepare_on_host(state, frame, boxes, count, &input));
+  return context_run(context, &input, 1, outputs, output_count);
+}
+
+kiln_status kiln_context_run_frame(kiln_context *context, const kiln_frame *frame, const kiln_box *boxes,
+                                   int32_t box_count, kiln_buffer *outputs, int32_t output_count) {
+  TRY(context_claim(context));
+  const kiln_status status = run_frame(context, frame, boxes, boxes ? box_count : 1, outputs, output_count);
+  context_release(context);
+  return status;
+}
