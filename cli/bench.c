@@ -1,0 +1,214 @@
+// kiln bench: one table of every precision and batch size.
+#include <stdlib.h>
+
+#include "commands.h"
+#include "model.h"
+#include "output/json.h"
+#include "output/text.h"
+#include "report/report.h"
+
+typedef struct Row {
+  kiln_bench_result *result;
+  // For a report, in each engine's first row.
+  kiln_summary *summary;
+  kiln_verification *verification;
+} Row;
+
+typedef struct Bench {
+  const Arguments *arguments;
+  Row *rows;
+  size_t count;
+} Bench;
+
+// Against the first precision at the same batch size; negative for that row itself.
+static double speed_up(const Bench *bench, const kiln_bench_result *result) {
+  const Row *first = bench->rows;
+  while (first->result->batch != result->batch) first++;
+  return first->result == result ? -1 : first->result->compute_ms / result->compute_ms;
+}
+
+static void describe_caveats(Document *document, const Bench *bench) {
+  for (size_t i = 0; i < bench->count; i++) {
+    const kiln_bench_result *result = bench->rows[i].result;
+    if (i && result->precision == bench->rows[i - 1].result->precision) continue;
+    if (result->generated_calibration)
+      document_note(document,
+                    "* Calibrated on generated data: the time holds, but the error says little. Use --calibrate.");
+    if (result->arithmetic != result->precision)
+      document_note(document, "On this device, %s weights are computed with in %s.", precision_name(result->precision),
+                    precision_name(result->arithmetic));
+  }
+}
+
+static void describe_times(Document *document, const Bench *bench) {
+  const kiln_bench_result *first = bench->rows[0].result;
+  Table facts = table_of_facts();
+  table_fact(&facts, "device", "%s (%s)", first->device, first->description);
+  if (first->threads) table_fact(&facts, "threads", "%d", first->threads);
+  if (given(bench->arguments, FLAG_RATE))
+    table_fact(&facts, "latency at", "%g calls a second", number_of(bench->arguments, FLAG_RATE));
+  document_table(document, &facts);
+  Table table =
+      table_with_header("lrrrrrrrrr", "precision|batch|compute ms|samples/s|speed-up|latency ms|p90|p99|error|size");
+  for (size_t i = 0; i < bench->count; i++) {
+    const kiln_bench_result *result = bench->rows[i].result;
+    table_cell(&table, "%s%s", precision_name(result->precision), result->generated_calibration ? "*" : "");
+    table_cell(&table, "%d", result->batch);
+    table_cell(&table, "%s", figure_as_text(result->compute_ms).text);
+    table_cell(&table, "%s",
+               result->samples_per_second < 100 ? figure_as_text(result->samples_per_second).text
+                                                : count_as_text((int64_t)result->samples_per_second).text);
+    table_cell(&table, speed_up(bench, result) < 0 ? "" : "%.2fx", speed_up(bench, result));
+    table_cell(&table, "%s", figure_as_text(result->latency_ms.median).text);
+    table_cell(&table, "%s", figure_as_text(result->latency_ms.p90).text);
+    table_cell(&table, "%s", figure_as_text(result->latency_ms.p99).text);
+    table_error(&table, result->error);
+    table_cell(&table, "%s", amount_as_text((double)result->weight_bytes, "B").text);
+  }
+  document_table(document, &table);
+  describe_caveats(document, bench);
+}
+
+static void describe_steps(Document *document, const kiln_bench_result *result) {
+  const kiln_step_info *const end = result->steps + result->step_count;
+  double total = 0;
+  for (const kiln_step_info *step = result->steps; step < end; step++) total += step->milliseconds;
+  document_heading(document, "Steps of %s at batch %d, each timed on its own", precision_name(result->precision),
+                   result->batch);
+  Table table = table_with_header("rr%rrlll", "step|ms|share|GFLOP/s|GB/s|precision|kernel|layers");
+  for (const kiln_step_info *step = result->steps; step < end; step++) {
+    char *layers = words_join(step->layers, (size_t)step->layer_count, ", ");
+    const double nanoseconds = step->milliseconds * 1e6;
+    table_cell(&table, "%d", (int)(step - result->steps + 1));
+    table_cell(&table, "%.4f", step->milliseconds);
+    table_share(&table, total > 0 ? step->milliseconds / total : -1);
+    table_cell(&table, step->flops > 0 && nanoseconds > 0 ? "%.1f" : "", step->flops / nanoseconds);
+    table_cell(&table, step->bytes > 0 && nanoseconds > 0 ? "%.1f" : "", step->bytes / nanoseconds);
+    table_cell(&table, "%s", precision_name(step->precision));
+    table_cell(&table, "%s", step->tactic);
+    table_cell(&table, "%s", layers);
+    free(layers);
+  }
+  document_table(document, &table);
+}
+
+static void json_steps(JsonWriter *json, const kiln_bench_result *result) {
+  json_open(json, "steps", '[');
+  for (const kiln_step_info *step = result->steps; step < result->steps + result->step_count; step++) {
+    json_open(json, NULL, '{');
+    json_string(json, "kernel", step->tactic);
+    json_string(json, "precision", precision_name(step->precision));
+    json_number(json, "ms", step->milliseconds);
+    json_number(json, "flops", step->flops);
+    json_number(json, "bytes", step->bytes);
+    json_strings(json, "layers", step->layers, step->layer_count);
+    json_close(json, '}');
+  }
+  json_close(json, ']');
+}
+
+static void json_result(JsonWriter *json, const Arguments *arguments, const kiln_bench_result *result) {
+  json_open(json, NULL, '{');
+  json_string(json, "device", result->device);
+  json_string(json, "description", result->description);
+  json_string(json, "precision", precision_name(result->precision));
+  json_string(json, "arithmetic", precision_name(result->arithmetic));
+  json_integer(json, "batch", result->batch);
+  json_integer(json, "threads", result->threads);
+  json_number(json, "compute_ms", result->compute_ms);
+  json_open(json, "latency_ms", '{');
+  json_number(json, "median", result->latency_ms.median);
+  json_number(json, "p90", result->latency_ms.p90);
+  json_number(json, "p99", result->latency_ms.p99);
+  json_close(json, '}');
+  if (given(arguments, FLAG_RATE)) json_number(json, "rate", number_of(arguments, FLAG_RATE));
+  json_number(json, "samples_per_second", result->samples_per_second);
+  json_number(json, "error", result->error);
+  json_bool(json, "generated_calibration", result->generated_calibration);
+  json_integer(json, "weight_bytes", (int64_t)result->weight_bytes);
+  if (given(arguments, FLAG_PROFILE)) json_steps(json, result);
+  json_close(json, '}');
+}
+
+static void print_results(const Bench *bench) {
+  console_clear();
+  if (given(bench->arguments, FLAG_JSON)) {
+    JsonWriter json = {stdout, 3};
+    json_open(&json, NULL, '[');
+    for (size_t i = 0; i < bench->count; i++) json_result(&json, bench->arguments, bench->rows[i].result);
+    json_close(&json, ']');
+    return;
+  }
+  Document terminal = {stdout};
+  describe_times(&terminal, bench);
+  for (size_t i = 0; i < bench->count && given(bench->arguments, FLAG_PROFILE); i++)
+    describe_steps(&terminal, bench->rows[i].result);
+}
+
+static Exit write_report(const Bench *bench) {
+  Report report;
+  TRY(report_begin(&report, bench->arguments));
+  describe_times(&report.document, bench);
+  for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
+    if (!row->summary) continue;
+    char *title = format_text("Graph of %s at batch %d", precision_name(row->result->precision), row->result->batch);
+    report_graph(&report, title, (GraphFacts){row->summary, row->result, row->verification});
+    free(title);
+  }
+  for (size_t i = 0; i < bench->count; i++) describe_steps(&report.document, bench->rows[i].result);
+  return report_finish(&report);
+}
+
+static Exit measure_engine(Bench *bench, kiln_engine *engine, Settings *settings) {
+  const Arguments *arguments = bench->arguments;
+  const bool reporting = given(arguments, FLAG_REPORT);
+  // An engine with a fixed batch knows its size, and has no other.
+  const bool free_batch = kiln_engine_input_count(engine) && kiln_engine_input(engine, 0)->shape.dims[0] == KILN_FREE;
+  if (!given(arguments, FLAG_BATCH) && free_batch) TRY(engine_batches(engine, settings->batches));
+  for (size_t i = 0; i == 0 || settings->batches[i]; i++) {
+    const kiln_bench_options options = {sizeof options,
+                                        settings->batches[i],
+                                        number_of(arguments, FLAG_SECONDS),
+                                        number_of(arguments, FLAG_RATE),
+                                        reporting || given(arguments, FLAG_PROFILE),
+                                        &console_callbacks};
+    kiln_bench_result *result;
+    TRY(check(kiln_bench(engine, &options, &result)));
+    bench->rows = reallocate(bench->rows, bench->count + 1, sizeof(Row));
+    Row *row = &bench->rows[bench->count++];
+    *row = (Row){result};
+    if (reporting && i == 0) TRY(check(kiln_inspect_engine(engine, &row->summary)));
+  }
+  return EXIT_OK;
+}
+
+static Exit measure(Bench *bench) {
+  const Words *precisions = &bench->arguments->values[FLAG_PRECISION];
+  Exit status = EXIT_OK;
+  for (size_t i = 0; (i == 0 || i < precisions->count) && status == EXIT_OK; i++) {
+    Settings settings;
+    settings_from_flags(bench->arguments, &settings);
+    if (i) settings.options.precision = (kiln_precision)flag_number(FLAG_PRECISION, precisions->items[i]);
+    settings.options.generate_calibration = !settings.options.calibrate;
+    kiln_engine *engine;
+    TRY(model_open(bench->arguments, &settings.options, &engine));
+    status = measure_engine(bench, engine, &settings);
+    kiln_engine_close(engine);
+  }
+  return status;
+}
+
+// What was measured before a failure is still shown.
+Exit command_bench(const Arguments *arguments) {
+  Bench bench = {arguments};
+  Exit status = measure(&bench);
+  if (bench.count) print_results(&bench);
+  if (status == EXIT_OK && given(arguments, FLAG_REPORT)) status = write_report(&bench);
+  for (size_t i = 0; i < bench.count; i++) {
+    kiln_bench_result_free(bench.rows[i].result);
+    kiln_summary_free(bench.rows[i].summary);
+    kiln_verification_free(bench.rows[i].verification);
+  }
+  free(bench.rows);
+  return status;
+}

@@ -1,0 +1,148 @@
+// Turns flags into build options, and compares them with a plan's.
+#include "model.h"
+
+#include <kiln/unstable/files.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+const char *precision_name(kiln_precision precision) {
+  static const char *const names[] = {
+      [KILN_PRECISION_FP32] = "fp32", [KILN_PRECISION_FP16] = "fp16", [KILN_PRECISION_INT8] = "int8"};
+  return names[precision];
+}
+
+static void parse_batches(const Words *words, int32_t batches[MOST_BATCHES + 1]) {
+  memset(batches, 0, (MOST_BATCHES + 1) * sizeof *batches);
+  for (size_t i = 0; i < words->count && i < MOST_BATCHES; i++)
+    batches[i] = (int32_t)flag_number(FLAG_BATCH, words->items[i]);
+}
+
+void settings_from_flags(const Arguments *arguments, Settings *settings) {
+  parse_batches(&arguments->values[FLAG_BATCH], settings->batches);
+  settings->options = (kiln_build_options){
+      .struct_size = sizeof(kiln_build_options),
+      .input_layout = (kiln_layout)number_of(arguments, FLAG_INPUT_LAYOUT),
+      .threads = (int32_t)number_of(arguments, FLAG_THREADS),
+      .precision = (kiln_precision)number_of(arguments, FLAG_PRECISION),
+      .batches = given(arguments, FLAG_BATCH) ? settings->batches : NULL,
+      .tune = (kiln_tune)number_of(arguments, FLAG_TUNE),
+      .workspace = (uint64_t)number_of(arguments, FLAG_WORKSPACE),
+      .tolerance = number_of(arguments, FLAG_TOLERANCE),
+      .callbacks = &console_callbacks,
+      .calibration = (kiln_calibration)number_of(arguments, FLAG_CALIBRATION),
+      .symmetric = given(arguments, FLAG_SYMMETRIC),
+  };
+  for (int id = 0; id < FLAG_COUNT; id++) {
+    const Words *values = &arguments->values[id];
+    if (!flags[id].option || !values->count) continue;
+    const void *pointer = flags[id].arity == ARITY_ONE ? (const void *)values->items[0] : (const void *)values->items;
+    memcpy((char *)&settings->options + flags[id].option, &pointer, sizeof pointer);
+  }
+}
+
+static Words plan_values(const kiln_summary *plan, FlagId id) {
+  Words values = {0};
+  for (const kiln_setting *setting = plan->settings; setting < plan->settings + plan->setting_count; setting++)
+    if (strcmp(setting->flag, flags[id].name) == 0)
+      words_split(&values, setting->value, flags[id].arity == ARITY_COMMAS ? ',' : '\0');
+  if (!values.count && flags[id].fallback) words_add(&values, "%s", flags[id].fallback);
+  return values;
+}
+
+static bool same_file(const char *a, const char *b) {
+  struct stat first, second;
+  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+static bool is_among(FlagId id, const char *value, const Words *values) {
+  for (size_t i = 0; i < values->count; i++) {
+    const char *other = values->items[i];
+    if (!flags[id].value || strcmp(value, other) == 0) return true;
+    if (flags[id].syntax == SYNTAX_TEXT ? same_file(value, other) : flag_number(id, value) == flag_number(id, other))
+      return true;
+  }
+  return false;
+}
+
+static Exit check_agreement(const Arguments *arguments, const kiln_summary *plan, FlagId id) {
+  const Words *wanted = &arguments->values[id];
+  Words built = plan_values(plan, id);
+  // Fewer outputs than the plan has would be another network; fewer batch sizes would not.
+  bool agrees = (id != FLAG_INPUTS && id != FLAG_OUTPUTS) || wanted->count == built.count;
+  for (size_t i = 0; i < wanted->count; i++) agrees = agrees && is_among(id, wanted->items[i], &built);
+  char *values = words_join(built.items, built.count, ",");
+  if (!agrees)
+    console_error("%s was built %s --%s%s%s; to change that, build it again from the model", arguments->model,
+                  built.count ? "with" : "without", flags[id].name, built.count ? " " : "", values);
+  free(values);
+  words_free(&built);
+  return agrees ? EXIT_OK : EXIT_USAGE;
+}
+
+static bool must_agree(const Arguments *arguments, FlagId id) {
+  const CommandBit command = arguments->command->bit;
+  const bool applies = (id == FLAG_BATCH && command == FOR_BENCH) || (id == FLAG_TOLERANCE && command == FOR_VERIFY);
+  return given(arguments, id) && flags[id].in_plan && !applies;
+}
+
+static Exit check_against_plan(const Arguments *arguments) {
+  kiln_summary *plan = NULL;
+  Exit status = EXIT_OK;
+  for (int id = 0; id < FLAG_COUNT && status == EXIT_OK; id++) {
+    if (!must_agree(arguments, (FlagId)id)) continue;
+    if (!plan) TRY(check(kiln_inspect(arguments->model, NULL, &plan)));
+    status = check_agreement(arguments, plan, (FlagId)id);
+  }
+  kiln_summary_free(plan);
+  return status;
+}
+
+// Whether a word, or what follows its "NAME=", is the file at `path`.
+static bool names_file(const Words *words, const char *path) {
+  for (size_t i = 0; i < words->count; i++) {
+    const char *sign = strchr(words->items[i], '=');
+    if (same_file(words->items[i], path) || (sign && same_file(sign + 1, path))) return true;
+  }
+  return false;
+}
+
+static Exit check_target(const Arguments *arguments, FlagId id) {
+  static const FlagId sources[] = {FLAG_WEIGHTS, FLAG_LABELS, FLAG_CALIBRATE, FLAG_EXPECT, FLAG_FEED};
+  const char *path = text_of(arguments, id);
+  if (!path) return EXIT_OK;
+  bool is_source = same_file(path, arguments->model) || names_file(&arguments->data, path);
+  for (size_t i = 0; i < COUNT_OF(sources); i++)
+    is_source = is_source || names_file(&arguments->values[sources[i]], path);
+  if (is_source)
+    return misuse("--%s would replace %s, which this command reads; choose another name", flags[id].name, path);
+  return check(kiln_file_check_writable(path));
+}
+
+Exit model_check_flags(const Arguments *arguments) {
+  if (arguments->values[FLAG_BATCH].count > MOST_BATCHES) return misuse("--batch takes at most %d sizes", MOST_BATCHES);
+  Settings settings;
+  settings_from_flags(arguments, &settings);
+  if (kiln_check_spelling(&settings.options) != KILN_OK) return misuse("%s", kiln_error_message());
+  if (kiln_is_plan(arguments->model)) TRY(check_against_plan(arguments));
+  TRY(check_target(arguments, FLAG_OUTPUT));
+  TRY(check_target(arguments, FLAG_SAVE));
+  return check_target(arguments, FLAG_REPORT);
+}
+
+Exit model_open(const Arguments *arguments, const kiln_build_options *options, kiln_engine **engine) {
+  if (!kiln_is_plan(arguments->model)) return check(kiln_build(arguments->model, options, engine));
+  const kiln_open_options open = {sizeof open, options->device, options->threads, options->callbacks};
+  return check(kiln_engine_open(arguments->model, &open, engine));
+}
+
+Exit engine_batches(const kiln_engine *engine, int32_t batches[MOST_BATCHES + 1]) {
+  kiln_summary *summary;
+  TRY(check(kiln_inspect_engine(engine, &summary)));
+  Words values = plan_values(summary, FLAG_BATCH);
+  parse_batches(&values, batches);
+  words_free(&values);
+  kiln_summary_free(summary);
+  return EXIT_OK;
+}

@@ -1,0 +1,174 @@
+// Runs on arrays: one run for all the --feed files together, or one for each .npy or .npz file.
+#include <stdlib.h>
+#include <string.h>
+
+#include "output/text.h"
+#include "run/run.h"
+
+typedef struct Feed {
+  char *name;  // NULL when the data does not say which input it is for
+  const char *path;
+  kiln_buffer buffer;
+} Feed;
+
+// The data of one run.
+typedef struct Feeds {
+  Feed *items;
+  size_t count;
+  kiln_arrays **files;
+  size_t file_count;
+} Feeds;
+
+static void feeds_free(Feeds *feeds) {
+  for (size_t i = 0; i < feeds->count; i++) free(feeds->items[i].name);
+  for (size_t i = 0; i < feeds->file_count; i++) kiln_arrays_free(feeds->files[i]);
+  free(feeds->items);
+  free(feeds->files);
+}
+
+// `name` may be NULL. A .npz file names its arrays, unless it has only one.
+static Exit feeds_read(Feeds *feeds, const char *name, const char *path) {
+  kiln_arrays *file;
+  TRY(check(kiln_arrays_read(path, &file)));
+  feeds->files = reallocate(feeds->files, feeds->file_count + 1, sizeof(kiln_arrays *));
+  feeds->files[feeds->file_count++] = file;
+  const size_t before = feeds->count;
+  for (const kiln_array *array = file->items; array < file->items + file->count; array++) {
+    if (name && file->count > 1 && strcmp(name, array->name) != 0) continue;
+    const char *own = name || file->count == 1 ? name : array->name;
+    feeds->items = reallocate(feeds->items, feeds->count + 1, sizeof(Feed));
+    feeds->items[feeds->count++] = (Feed){own ? format_text("%s", own) : NULL, path, array->buffer};
+  }
+  return feeds->count > before ? EXIT_OK : failure("%s: it has several arrays, and none is named %s", path, name);
+}
+
+static Exit feeds_from_flags(Feeds *feeds, const Words *values) {
+  Exit status = EXIT_OK;
+  for (size_t i = 0; i < values->count && status == EXIT_OK; i++) {
+    const char *value = values->items[i], *sign = strchr(value, '=');
+    char *name = sign ? format_text("%.*s", (int)(sign - value), value) : NULL;
+    status = feeds_read(feeds, name, sign ? sign + 1 : value);
+    free(name);
+  }
+  return status;
+}
+
+// TensorFlow's "x" and "x:0" are the same tensor.
+static bool names_match(const char *a, const char *b) {
+  const size_t common = strlen(a) < strlen(b) ? strlen(a) : strlen(b);
+  const char *rest = a[common] ? a + common : b + common;
+  return strncmp(a, b, common) == 0 && (!*rest || strcmp(rest, ":0") == 0);
+}
+
+static Exit fail_feeding(const Run *run, Exit status, char *problem) {
+  Words inputs = {0};
+  for (int32_t i = 0; i < kiln_engine_input_count(run->engine); i++) {
+    const kiln_tensor_info *input = kiln_engine_input(run->engine, i);
+    words_add(&inputs, "%s (%s)", input->name, shape_as_text(&input->shape).text);
+  }
+  char *list = words_join(inputs.items, inputs.count, ", ");
+  console_error("%s; %s takes %s", problem, run->arguments->model, inputs.count ? list : "no input");
+  free(list);
+  free(problem);
+  words_free(&inputs);
+  return status;
+}
+
+// A lone sample may lack the batch axis.
+static kiln_buffer with_batch_axis(kiln_buffer buffer, const kiln_shape *wanted) {
+  bool lacks = buffer.shape.rank + 1 == wanted->rank;
+  for (int axis = 0; lacks && axis < buffer.shape.rank; axis++)
+    lacks = buffer.shape.dims[axis] == wanted->dims[axis + 1];
+  if (!lacks) return buffer;
+  buffer.shape = *wanted;
+  buffer.shape.dims[0] = 1;
+  return buffer;
+}
+
+static Exit match_inputs(const Run *run, const Feeds *feeds, const Feed **chosen) {
+  const int32_t count = kiln_engine_input_count(run->engine);
+  for (const Feed *feed = feeds->items; feed < feeds->items + feeds->count; feed++) {
+    if (!feed->name && count != 1)
+      return fail_feeding(run, EXIT_FAILED,
+                          format_text("%s: say which input it is for, with --feed NAME=FILE", feed->path));
+    int32_t index = 0;
+    while (feed->name && index < count && !names_match(feed->name, kiln_engine_input(run->engine, index)->name))
+      index++;
+    if (index == count)
+      return fail_feeding(run, EXIT_FAILED, format_text("%s: there is no input %s", feed->path, feed->name));
+    if (chosen[index]) return misuse("input %s is fed twice", kiln_engine_input(run->engine, index)->name);
+    chosen[index] = feed;
+  }
+  if (count && !feeds->count)
+    return fail_feeding(run, EXIT_USAGE, format_text("give images, a folder, arrays or --stream to run on"));
+  for (int32_t i = 0; i < count; i++)
+    if (!chosen[i])
+      return fail_feeding(
+          run, EXIT_FAILED,
+          format_text("input %s has no data; add --feed %s=FILE.npy", kiln_engine_input(run->engine, i)->name,
+                      kiln_engine_input(run->engine, i)->name));
+  return EXIT_OK;
+}
+
+// 0 when the first axis cannot be taken for the batch.
+static int64_t count_samples(const kiln_engine *engine, const kiln_buffer *inputs) {
+  for (int32_t i = 0; i < kiln_engine_input_count(engine); i++) {
+    const kiln_shape *shape = &kiln_engine_input(engine, i)->shape;
+    if (shape->rank > 1 || (shape->rank == 1 && shape->dims[0] == KILN_FREE)) return inputs[i].shape.dims[0];
+  }
+  return 0;
+}
+
+static Exit run_matched(Run *run, const Feed *const *chosen, kiln_buffer *inputs, const char *source) {
+  const int32_t count = kiln_engine_input_count(run->engine);
+  for (int32_t i = 0; i < count; i++) {
+    const kiln_tensor_info *input = kiln_engine_input(run->engine, i);
+    inputs[i] = with_batch_axis(chosen[i]->buffer, &input->shape);
+    if (inputs[i].type == KILN_UINT8 && input->type == KILN_FLOAT32 && input->shape.rank == 4)
+      console_log(KILN_NOTICE, "%s holds bytes; an array is fed as it is, without the preprocessing that images get",
+                  chosen[i]->path);
+  }
+  if (kiln_context_run(run->context, inputs, count, run->outputs, run->results.output_count) != KILN_OK)
+    return run_failure(source);
+  const int64_t samples = count_samples(run->engine, inputs);
+  run->results.printer.origin_width = plain_width(source) + (size_t)snprintf(NULL, 0, "[%lld]", (long long)samples - 1);
+  return results_add(&run->results, run->outputs, samples, (Origins){NULL, {source, 0}});
+}
+
+static Exit run_feeds(Run *run, const Feeds *feeds) {
+  if (!run->engine) {
+    for (const Feed *feed = feeds->items; feed < feeds->items + feeds->count; feed++)
+      words_add(&run->sample_shapes, "%s%s%s", feed->name ? feed->name : "", feed->name ? "=" : "",
+                shape_as_text(&feed->buffer.shape).text);
+    TRY(run_start(run));
+  }
+  const size_t count = (size_t)kiln_engine_input_count(run->engine);
+  const Feed **chosen = allocate(count, sizeof(Feed *));
+  kiln_buffer *inputs = allocate(count, sizeof(kiln_buffer));
+  Exit status = match_inputs(run, feeds, chosen);
+  if (status == EXIT_OK) {
+    Words paths = {0};
+    for (size_t i = 0; i < count; i++)
+      if (i == 0 || chosen[i]->path != chosen[i - 1]->path) words_add(&paths, "%s", chosen[i]->path);
+    char *source = count ? words_join(paths.items, paths.count, "+") : format_text("%s", run->arguments->model);
+    status = run_matched(run, chosen, inputs, source);
+    free(source);
+    words_free(&paths);
+  }
+  free(inputs);
+  free(chosen);
+  return status;
+}
+
+Exit run_arrays(Run *run) {
+  const Words *files = &run->arguments->data;
+  Exit status = EXIT_OK;
+  for (size_t i = 0; (i == 0 || i < files->count) && status == EXIT_OK; i++) {
+    Feeds feeds = {0};
+    status = files->count ? feeds_read(&feeds, NULL, files->items[i])
+                          : feeds_from_flags(&feeds, &run->arguments->values[FLAG_FEED]);
+    if (status == EXIT_OK) status = run_feeds(run, &feeds);
+    feeds_free(&feeds);
+  }
+  return status;
+}

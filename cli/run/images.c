@@ -1,0 +1,194 @@
+// Runs on image files, in constant memory. Each worker decodes a batch of files, and reports it when its turn comes.
+//
+// With many images on the CPU, every worker also runs its batch on a single-threaded context of its own, which beats
+// sharing one network among threads. Otherwise the workers use the one context, in their turn.
+#include <kiln/unstable/frames.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "output/text.h"
+#include "run/run.h"
+
+enum { MOST_WORKERS = 64, IMAGES_FOR_OWN_CONTEXT = 4, LEAST_BATCH = 8, WIDEST_NAME_COLUMN = 60 };
+enum { BATCH_BYTES = 2 << 20 };  // a batch is not raised to LEAST_BATCH beyond what stays in the cache
+
+typedef struct Job {
+  Run *run;
+  kiln_image_list files;
+  size_t worker_count, batch;
+  bool own_contexts;
+
+  atomic_size_t next_file;
+  atomic_bool failed;
+  pthread_mutex_t lock;
+  pthread_cond_t turn_passed;
+  size_t turn;  // the first file that has not been reported
+  size_t skipped;
+} Job;
+
+typedef struct Worker {
+  Job *job;
+  pthread_t thread;
+  kiln_preprocessor *preprocessor;
+  kiln_context *context;  // may be NULL
+  kiln_buffer *outputs;
+  char *pixels;
+  const char **paths;  // of the batch's images
+  int32_t count;
+  Words problems;
+} Worker;
+
+static void decode(Worker *worker, const char *path) {
+  float *sample =
+      (float *)(worker->pixels + kiln_preprocessor_input(worker->preprocessor, 1).bytes * (size_t)worker->count);
+  kiln_frame image = {0};
+  if (kiln_image_read(path, &image) != KILN_OK)
+    words_add(&worker->problems, "%s", kiln_error_message());
+  else if (kiln_preprocessor_run(worker->preprocessor, &image, NULL, 0, sample) != KILN_OK)
+    words_add(&worker->problems, "%s: %s", path, kiln_error_message());
+  else
+    worker->paths[worker->count++] = path;
+  kiln_image_free(&image);
+}
+
+static kiln_status infer(Worker *worker, kiln_context *context) {
+  kiln_buffer input = kiln_preprocessor_input(worker->preprocessor, worker->count);
+  input.data = worker->pixels;
+  return worker->count ? kiln_context_run(context, &input, 1, worker->outputs, worker->job->run->results.output_count)
+                       : KILN_OK;
+}
+
+static Exit report(Worker *worker, kiln_status inferred) {
+  Job *job = worker->job;
+  for (size_t i = 0; i < worker->problems.count; i++, job->skipped++) console_error("%s", worker->problems.items[i]);
+  if (!worker->context) inferred = infer(worker, job->run->context);
+  if (inferred != KILN_OK) return run_failure(worker->paths[0]);
+  return worker->count ? results_add(&job->run->results, worker->outputs, worker->count, (Origins){worker->paths})
+                       : EXIT_OK;
+}
+
+static void *work(void *argument) {
+  Worker *worker = argument;
+  Job *job = worker->job;
+  while (!job->failed && !console_interrupted()) {
+    const size_t first = atomic_fetch_add(&job->next_file, job->batch);
+    if (first >= job->files.count) break;
+    const size_t end = first + job->batch < job->files.count ? first + job->batch : job->files.count;
+    worker->count = 0;
+    for (size_t i = first; i < end; i++) decode(worker, job->files.paths[i]);
+    const kiln_status inferred = worker->context ? infer(worker, worker->context) : KILN_OK;
+
+    pthread_mutex_lock(&job->lock);
+    while (job->turn != first) pthread_cond_wait(&job->turn_passed, &job->lock);
+    if (!job->failed && report(worker, inferred) != EXIT_OK) job->failed = true;
+    console_progress("images", (int64_t)end, (int64_t)job->files.count);
+    job->turn = end;
+    pthread_cond_broadcast(&job->turn_passed);
+    pthread_mutex_unlock(&job->lock);
+    words_free(&worker->problems);
+  }
+  return NULL;
+}
+
+static Exit choose_batch(Job *job, const kiln_preprocessor *preprocessor) {
+  const kiln_shape *shape = &kiln_engine_input(job->run->engine, 0)->shape;
+  const kiln_buffer one = kiln_preprocessor_input(preprocessor, 1);
+  if (shape->dims[0] != KILN_FREE) {
+    job->batch = (size_t)(shape->dims[0] / one.shape.dims[0]);
+    job->own_contexts = false;  // there may be recurrent state
+    return EXIT_OK;
+  }
+  const size_t share = (job->files.count + job->worker_count - 1) / job->worker_count;
+  job->batch = 1;
+  while (job->batch < LEAST_BATCH && job->batch * IMAGES_FOR_OWN_CONTEXT < share &&
+         2 * job->batch * one.bytes <= BATCH_BYTES)
+    job->batch *= 2;
+  if (job->files.count == 1) return EXIT_OK;
+  int32_t tuned[MOST_BATCHES + 1];
+  TRY(engine_batches(job->run->engine, tuned));
+  for (const int32_t *size = tuned; *size; size++)
+    if ((size_t)*size > job->batch && (size_t)*size <= job->files.count) job->batch = (size_t)*size;
+  return EXIT_OK;
+}
+
+static Exit prepare_worker(Job *job, Worker *worker) {
+  const Run *run = job->run;
+  worker->job = job;
+  if (kiln_preprocessor_create(run->engine, &worker->preprocessor) != KILN_OK)
+    return run_failure(run->arguments->model);
+  if (!job->batch) TRY(choose_batch(job, worker->preprocessor));
+  worker->pixels = allocate(job->batch, kiln_preprocessor_input(worker->preprocessor, 1).bytes);
+  worker->paths = allocate(job->batch, sizeof(char *));
+  worker->outputs = allocate((size_t)run->results.output_count, sizeof(kiln_buffer));
+  return job->own_contexts ? check(kiln_context_create(run->engine, &worker->context)) : EXIT_OK;
+}
+
+static Exit run_workers(Job *job) {
+  Worker workers[MOST_WORKERS] = {{0}};
+  Exit status = EXIT_OK;
+  for (size_t i = 0; i < job->worker_count && status == EXIT_OK; i++) status = prepare_worker(job, &workers[i]);
+  if (status == EXIT_OK) {
+    // Threads that cannot be started only leave more to the others.
+    size_t started = 1;
+    while (started < job->worker_count && pthread_create(&workers[started].thread, NULL, work, &workers[started]) == 0)
+      started++;
+    work(&workers[0]);
+    while (--started) pthread_join(workers[started].thread, NULL);
+  }
+  for (Worker *worker = workers; worker < workers + job->worker_count; worker++) {
+    kiln_preprocessor_close(worker->preprocessor);
+    kiln_context_close(worker->context);
+    free(worker->outputs);
+    free(worker->pixels);
+    free(worker->paths);
+  }
+  return job->failed ? EXIT_FAILED : status;
+}
+
+static size_t count_workers(const Job *job) {
+  cpu_set_t allowed;
+  size_t count = (size_t)job->run->settings.options.threads;
+  if (!count) count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed) : 1;
+  if (count > job->files.count) count = job->files.count;
+  return count < MOST_WORKERS ? count : MOST_WORKERS;
+}
+
+// A lone image gives its size to a model that leaves that free. Among several, none has a better claim than another.
+static Exit offer_size(Run *run, const char *path) {
+  kiln_frame image;
+  TRY(check(kiln_image_read(path, &image)));
+  run_offer_frame(run, &image);
+  kiln_image_free(&image);
+  return EXIT_OK;
+}
+
+static Exit run_job(Job *job, const Words *paths) {
+  Run *run = job->run;
+  for (size_t i = 0; i < paths->count; i++) TRY(check(kiln_image_list_add(&job->files, paths->items[i])));
+  if (job->files.count == 1 && !kiln_is_plan(run->arguments->model)) TRY(offer_size(run, job->files.paths[0]));
+  for (size_t i = 0; i < job->files.count; i++) {
+    const size_t width = plain_width(job->files.paths[i]);
+    if (width > run->results.printer.origin_width && width <= WIDEST_NAME_COLUMN)
+      run->results.printer.origin_width = width;
+  }
+  job->worker_count = count_workers(job);
+  const bool many = job->worker_count > 1 && job->files.count >= IMAGES_FOR_OWN_CONTEXT * job->worker_count;
+  if (many) run->settings.options.threads = 1;
+  TRY(run_start(run));
+  job->own_contexts = many && strcmp(kiln_engine_device(run->engine), "cpu") == 0;
+  TRY(run_workers(job));
+  run->incomplete = job->skipped > 0;
+  if (job->skipped && job->files.count > 1)
+    console_error("%zu of %zu images could not be read, and have no results", job->skipped, job->files.count);
+  return EXIT_OK;
+}
+
+Exit run_images(Run *run, const Words *paths) {
+  Job job = {run, .lock = PTHREAD_MUTEX_INITIALIZER, .turn_passed = PTHREAD_COND_INITIALIZER};
+  const Exit status = run_job(&job, paths);
+  kiln_image_list_free(&job.files);
+  return console_interrupted() ? EXIT_FAILED : status;
+}

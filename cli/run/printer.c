@@ -1,0 +1,204 @@
+// The three forms of a prediction. An output is shown as its best classes when it has labels or --top asks for them.
+#include "run/printer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "output/text.h"
+
+enum { DEFAULT_TOP = 3, MOST_VALUES_IN_TABLE = 10, WIDEST_LABEL_COLUMN = 20 };
+
+typedef struct Class {
+  int64_t index;
+  double score;
+  const char *label;  // may be NULL
+} Class;
+
+// No classes, for an output that is shown as values.
+typedef struct Ranking {
+  Class *classes;
+  int64_t count;
+} Ranking;
+
+static bool is_vector(const View *view) {
+  return view->shape.rank > 0 && view->count > 1 && view->count == view->shape.dims[view->shape.rank - 1];
+}
+
+static const char *label_at(const View *view, int64_t index) {
+  return view->info->label_count ? view->info->labels[index % view->info->label_count] : NULL;
+}
+
+// NaN comes first, so that it is seen.
+static bool beats(double a, double b) { return a > b || (isnan(a) && !isnan(b)); }
+
+static Ranking rank(const Printer *printer, const View *view) {
+  const bool too_long = printer->format == FORMAT_TABLE && view->count > MOST_VALUES_IN_TABLE;
+  if (!is_vector(view) || !(printer->top || view->info->label_count || (too_long && view_is_real(view))))
+    return (Ranking){0};
+  const int64_t wanted = printer->top ? printer->top : DEFAULT_TOP, most = wanted < view->count ? wanted : view->count;
+  Ranking ranking = {allocate((size_t)most + 1, sizeof(Class))};
+  for (int64_t i = 0; i < view->count; i++) {
+    const Class entry = {i, view_element(view, i), label_at(view, i)};
+    int64_t place = ranking.count;
+    for (; place > 0 && beats(entry.score, ranking.classes[place - 1].score); place--)
+      ranking.classes[place] = ranking.classes[place - 1];
+    ranking.classes[place] = entry;
+    if (ranking.count < most) ranking.count++;
+  }
+  return ranking;
+}
+
+static char *origin_name(Origin origin) {
+  if (!origin.path) return format_text("%" PRId64, origin.index);
+  return origin.index < 0 ? format_text("%s", origin.path) : format_text("%s[%" PRId64 "]", origin.path, origin.index);
+}
+
+static void put_padded(const char *text, size_t width) {
+  const size_t own = plain_width(text);
+  put_plain(stdout, text);
+  printf("%*s", own < width ? (int)(width - own) : 0, "");
+}
+
+static void table_classes(const View *view, Ranking ranking) {
+  size_t width = 0;
+  for (int32_t i = 0; i < view->info->label_count && width < WIDEST_LABEL_COLUMN; i++)
+    if (plain_width(view->info->labels[i]) > width) width = plain_width(view->info->labels[i]);
+  for (const Class *entry = ranking.classes; entry < ranking.classes + ranking.count; entry++) {
+    fputs(entry == ranking.classes ? "" : "   ", stdout);
+    if (entry->label)
+      put_padded(entry->label, width < WIDEST_LABEL_COLUMN ? width : WIDEST_LABEL_COLUMN);
+    else
+      printf("[%" PRId64 "]", entry->index);
+    printf(entry->label ? " %.2f" : " %.5g", entry->score);
+  }
+}
+
+static void table_values(const View *view) {
+  if (view->count && view->count <= MOST_VALUES_IN_TABLE) {
+    for (int64_t i = 0; i < view->count; i++) {
+      fputs(i ? "  " : "", stdout);
+      if (label_at(view, i)) {
+        put_plain(stdout, label_at(view, i));
+        putchar(' ');
+      }
+      printf(view_is_real(view) ? "%.5g" : "%.0f", view_element(view, i));
+    }
+    return;
+  }
+  double low = INFINITY, high = -INFINITY, sum = 0;
+  for (int64_t i = 0; i < view->count; i++) {
+    const double value = view_element(view, i);
+    low = value < low ? value : low;
+    high = value > high ? value : high;
+    sum += value;
+  }
+  printf("%s %s", shape_as_text(&view->shape).text, kiln_type_name(view->type));
+  if (view->count) printf(" from %.5g to %.5g, mean %.5g", low, high, sum / (double)view->count);
+}
+
+static void table_sample(Printer *printer, Origin origin, const View *views, const Ranking *rankings, int32_t count) {
+  char *name = origin_name(origin);
+  size_t name_width = 0;
+  for (int32_t i = 0; i < count; i++)
+    if (plain_width(views[i].info->name) > name_width) name_width = plain_width(views[i].info->name);
+  for (int32_t i = 0; i < count; i++) {
+    put_padded(name, printer->origin_width);
+    fputs("  ", stdout);
+    if (count > 1) put_padded(views[i].info->name, name_width + 2);
+    if (rankings[i].count)
+      table_classes(&views[i], rankings[i]);
+    else
+      table_values(&views[i]);
+    putchar('\n');
+  }
+  free(name);
+}
+
+static void json_values(JsonWriter *json, const char *key, const View *view, int axis, int64_t *next) {
+  if (axis == view->shape.rank) {
+    json_number(json, key, view_element(view, (*next)++));
+    return;
+  }
+  json_open(json, key, '[');
+  for (int64_t i = 0; i < view->shape.dims[axis]; i++) json_values(json, NULL, view, axis + 1, next);
+  json_close(json, ']');
+}
+
+static void json_classes(JsonWriter *json, const char *key, Ranking ranking) {
+  json_open(json, key, '[');
+  for (int64_t i = 0; i < ranking.count; i++) {
+    json_open(json, NULL, '{');
+    json_integer(json, "index", ranking.classes[i].index);
+    if (ranking.classes[i].label) json_string(json, "label", ranking.classes[i].label);
+    json_number(json, "score", ranking.classes[i].score);
+    json_close(json, '}');
+  }
+  json_close(json, ']');
+}
+
+static void json_sample(Printer *printer, Origin origin, const View *views, const Ranking *rankings, int32_t count) {
+  JsonWriter *json = &printer->json;
+  if (printer->format == FORMAT_JSON && !printer->started) json_open(json, NULL, '[');
+  json_open(json, NULL, '{');
+  if (origin.path) json_string(json, "file", origin.path);
+  if (origin.index >= 0) json_integer(json, origin.path ? "sample" : "frame", origin.index);
+  json_open(json, "outputs", '{');
+  for (int32_t i = 0; i < count; i++) {
+    if (rankings[i].count)
+      json_classes(json, views[i].info->name, rankings[i]);
+    else
+      json_values(json, views[i].info->name, &views[i], 0, &(int64_t){0});
+  }
+  json_close(json, '}');
+  json_close(json, '}');
+}
+
+static void csv_sample(Printer *printer, Origin origin, const View *views, const Ranking *rankings, int32_t count) {
+  if (!printer->started) puts("source,output,index,label,value");
+  char *name = origin_name(origin);
+  for (int32_t i = 0; i < count; i++) {
+    for (int64_t row = 0; row < (rankings[i].count ? rankings[i].count : views[i].count); row++) {
+      const int64_t index = rankings[i].count ? rankings[i].classes[row].index : row;
+      put_csv_text(stdout, name);
+      putchar(',');
+      put_csv_text(stdout, views[i].info->name);
+      printf(",%" PRId64 ",", index);
+      if (label_at(&views[i], index)) put_csv_text(stdout, label_at(&views[i], index));
+      printf(view_is_real(&views[i]) ? ",%.9g\n" : ",%.0f\n", view_element(&views[i], index));
+    }
+  }
+  free(name);
+}
+
+Exit printer_open(Printer *printer, const Arguments *arguments) {
+  Format format = (Format)number_of(arguments, FLAG_FORMAT);
+  const bool streaming = given(arguments, FLAG_STREAM), chosen = given(arguments, FLAG_FORMAT);
+  if (given(arguments, FLAG_JSON) && chosen && format != FORMAT_JSON)
+    return misuse("--json disagrees with --format %s", text_of(arguments, FLAG_FORMAT));
+  if (given(arguments, FLAG_JSON) || (streaming && !chosen)) format = FORMAT_JSON;
+  if (streaming && format == FORMAT_JSON) format = FORMAT_JSON_LINES;
+  *printer = (Printer){format, (int64_t)number_of(arguments, FLAG_TOP), .shares_terminal = isatty(STDOUT_FILENO),
+                       .json = {stdout, .line_depth = format == FORMAT_JSON}};
+  return EXIT_OK;
+}
+
+void printer_add(Printer *printer, Origin origin, const View *views, int32_t count) {
+  static void (*const forms[])(Printer *, Origin, const View *, const Ranking *, int32_t) = {
+      [FORMAT_TABLE] = table_sample,
+      [FORMAT_JSON] = json_sample,
+      [FORMAT_CSV] = csv_sample,
+      [FORMAT_JSON_LINES] = json_sample};
+  Ranking *rankings = allocate((size_t)count, sizeof(Ranking));
+  for (int32_t i = 0; i < count; i++) rankings[i] = rank(printer, &views[i]);
+  if (printer->shares_terminal) console_clear();
+  forms[printer->format](printer, origin, views, rankings, count);
+  printer->started = true;
+  for (int32_t i = 0; i < count; i++) free(rankings[i].classes);
+  free(rankings);
+}
+
+void printer_close(Printer *printer) {
+  if (printer->format == FORMAT_JSON && printer->started) json_close(&printer->json, ']');
+}

@@ -1,0 +1,54 @@
+// kiln run: tells what kind of data it was given, and sets up the engine.
+#include "run/run.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "commands.h"
+
+void run_offer_frame(Run *run, const kiln_frame *frame) {
+  const int channels = frame->pixels == KILN_GREY ? 1 : 3;
+  if (run->settings.options.input_layout == KILN_LAYOUT_NCHW)
+    words_add(&run->sample_shapes, "1x%dx%dx%d", channels, frame->height, frame->width);
+  else
+    words_add(&run->sample_shapes, "1x%dx%dx%d", frame->height, frame->width, channels);
+}
+
+Exit run_start(Run *run) {
+  run->settings.options.sample_shapes = run->sample_shapes.items;
+  TRY(model_open(run->arguments, &run->settings.options, &run->engine));
+  TRY(check(kiln_context_create(run->engine, &run->context)));
+  run->outputs = allocate((size_t)kiln_engine_output_count(run->engine), sizeof(kiln_buffer));
+  results_begin(&run->results, run->engine);
+  return EXIT_OK;
+}
+
+Exit run_failure(const char *path) { return failure("%s: %s", path, kiln_error_message()); }
+
+static Exit run_data(Run *run) {
+  const Arguments *arguments = run->arguments;
+  const Words *data = &arguments->data;
+  if (given(arguments, FLAG_STREAM) + given(arguments, FLAG_FEED) + (data->count > 0) > 1)
+    return misuse("give the data in one way: as files, with --feed, or with --stream");
+  if (given(arguments, FLAG_STREAM)) return run_stream(run);
+  if (data->count == 0) return run_arrays(run);
+  if (access(data->items[0], R_OK) != 0) return failure("%s: cannot open it: %s", data->items[0], strerror(errno));
+  // The first file decides, and one of another kind is then an error that names it.
+  return kiln_is_array_file(data->items[0]) ? run_arrays(run) : run_images(run, data);
+}
+
+Exit command_run(const Arguments *arguments) {
+  Run run = {arguments};
+  settings_from_flags(arguments, &run.settings);
+  if (!given(arguments, FLAG_TUNE)) run.settings.options.tune = KILN_TUNE_NONE;
+  Exit status = results_open(&run.results, arguments);
+  if (status == EXIT_OK) status = run_data(&run);
+  const Exit closed = results_close(&run.results, status == EXIT_OK && run.results.count > 0);
+  free(run.outputs);
+  kiln_context_close(run.context);
+  kiln_engine_close(run.engine);
+  words_free(&run.sample_shapes);
+  return status != EXIT_OK ? status : run.incomplete ? EXIT_FAILED : closed;
+}

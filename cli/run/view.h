@@ -1,0 +1,34 @@
+// One sample's part of an output, and where that sample came from.
+#ifndef KILN_CLI_RUN_VIEW_H
+#define KILN_CLI_RUN_VIEW_H
+
+#include <kiln/kiln.h>
+#include <stdbool.h>
+
+typedef struct View {
+  const kiln_tensor_info *info;
+  const void *data;
+  kiln_type type;
+  kiln_shape shape;  // without the batch axis
+  int64_t count;
+} View;
+
+typedef struct Origin {
+  const char *path;  // NULL for a frame of a stream
+  int64_t index;     // of the frame, or of the sample in an array; else -1
+} Origin;
+
+// For the samples of a run: an image file each, or else positions from `first` on.
+typedef struct Origins {
+  const char *const *paths;
+  Origin first;
+} Origins;
+
+// Whether the output has a part for each of the samples.
+bool output_divides(const kiln_tensor_info *info, const kiln_buffer *output, int64_t samples);
+// With `samples` 0, or an output that does not divide, the view is of the whole.
+View view_of_sample(const kiln_tensor_info *info, const kiln_buffer *output, int64_t samples, int64_t sample);
+double view_element(const View *view, int64_t index);
+bool view_is_real(const View *view);
+
+#endif
