@@ -1,0 +1,69 @@
+// Any layer, plainly: one thread sums N channels of one pixel in float32, straight from global memory.
+#pragma once
+#include "layer.cuh"
+
+// Calls visit(tap, pixel) for the taps of the window that lie inside the input.
+template <class T, class Visit>
+DEVICE void for_each_tap(const Arguments &a, const Where &at, Visit visit) {
+  constexpr int UNROLLED = T::GROUPS == T::CHANNELS && T::ROWS * T::COLUMNS <= 49 ? T::ROWS * T::COLUMNS : 1;
+#pragma unroll UNROLLED
+  for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
+    const int y = at.y * T::STRIDE_Y - T::TOP + tap / T::COLUMNS * T::DILATION_Y;
+    const int x = at.x * T::STRIDE_X - T::LEFT + tap % T::COLUMNS * T::DILATION_X;
+    if ((u32)y < T::HEIGHT && (u32)x < T::WIDTH)
+      visit(tap, T::input(a) + ((at.n * T::HEIGHT + y) * T::WIDTH + x) * T::PITCH);
+  }
+}
+
+// The weights are [taps, channels of a group, filters].
+template <class L, class T, int N, class Weight>
+DEVICE void add_term(const Arguments &a, const Where &at, const Weight *weights, Floats<N> &sums) {
+  constexpr int DEPTH = T::CHANNELS / T::GROUPS, GROUP_FILTERS = L::FILTERS / T::GROUPS;
+  for_each_tap<T>(a, at, [&](int tap, const typename T::Element *pixel) {
+    const typename T::Element *group = pixel + at.channel / GROUP_FILTERS * DEPTH;
+#pragma unroll 4
+    for (int c = 0; c < DEPTH; c++) {
+      const Floats<N> x = DEPTH == 1 && GROUP_FILTERS == 1 ? load<N>(group) : repeat<N>(to_float(group[c]));
+      const Floats<N> w = load<N>(weights + (tap * DEPTH + c) * L::FILTERS + at.channel);
+      UNROLL for (int i = 0; i < N; i++) sums.at[i] += x.at[i] * w.at[i];
+    }
+  });
+}
+
+template <class L, int N>
+DEVICE bool place_thread(Where &at) {
+  const u32 index = blockIdx.x * blockDim.x + threadIdx.x;
+  at = locate<L>(index / (L::FILTERS / N), index % (L::FILTERS / N) * N);
+  wait_for_inputs();
+  return at.pixel < L::PIXELS;
+}
+
+template <class L, int N, class Weight>
+DEVICE void direct_product(const Arguments &a, const float *bias, const Weight *weights) {
+  typedef typename L::First First;
+  Where at;
+  if (!place_thread<L, N>(at)) return;
+  const auto fetched = L::template fetch<N>(a, at);
+  Floats<N> sums = load<N>(bias + at.channel);
+  add_term<L, First>(a, at, weights, sums);
+  if (L::TERMS > 1)
+    add_term<L, typename L::Second>(a, at, weights + First::ROWS * First::COLUMNS * First::CHANNELS * L::FILTERS, sums);
+  L::template finish<N>(a, at, fetched, sums);
+}
+
+template <class L, int N>
+DEVICE void direct_pool(const Arguments &a) {
+  typedef typename L::First T;
+  Where at;
+  if (!place_thread<L, N>(at)) return;
+  const auto fetched = L::template fetch<N>(a, at);
+  Floats<N> pooled = repeat<N>(L::IS_MEAN ? 0 : __uint_as_float(0xff800000u));
+  for_each_tap<T>(a, at, [&](int, const typename T::Element *pixel) {
+    const Floats<N> x = load<N>(pixel + at.channel);
+    UNROLL for (int i = 0; i < N; i++) pooled.at[i] =
+        L::IS_MEAN ? pooled.at[i] + x.at[i] : fmaxf(pooled.at[i], x.at[i]);
+  });
+  const float share = L::IS_MEAN ? share_of_each_tap<T>(at) : 1;
+  UNROLL for (int i = 0; i < N; i++) pooled.at[i] *= share;
+  L::template finish<N>(a, at, fetched, pooled);
+}

@@ -1,0 +1,78 @@
+// Hopper's own instructions: transaction barriers, the tensor memory accelerator, and the fences around wgmma.
+// Addresses in shared memory are 32-bit offsets here.
+#pragma once
+#include "common.cuh"
+
+DEVICE void barrier_create(u32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+// Makes new barriers visible to the copy engine; a block-wide barrier must follow.
+DEVICE void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+DEVICE void barrier_arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+// Arrives, and makes the phase wait for this many bytes of copies as well.
+DEVICE void barrier_expect(u32 barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+// Waits for the end of the phase with this parity. A new barrier counts as having ended an odd one.
+DEVICE void barrier_wait(u32 barrier, u32 parity) {
+  asm volatile(
+      "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}" ::"r"(
+          barrier),
+      "r"(parity)
+      : "memory");
+}
+
+DEVICE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
+
+DEVICE void copy_bytes(u32 to, const void *from, int bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier)
+               : "memory");
+}
+
+DEVICE void copy_pixels(u32 to, const TensorMap *map, int channel, int pixel, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+          to),
+      "l"(map), "r"(channel), "r"(pixel), "r"(barrier)
+      : "memory");
+}
+
+// Copies what one tap sees from successive places of the window, starting with its corner at (n, y, x).
+DEVICE void copy_tap(u32 to, const TensorMap *map, int channel, int n, int y, int x, int tap_y, int tap_x,
+                     u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, "
+      "%5}], [%6], {%7, %8};" ::"r"(to),
+      "l"(map), "r"(channel), "r"(x), "r"(y), "r"(n), "r"(barrier), "h"((unsigned short)tap_x),
+      "h"((unsigned short)tap_y)
+      : "memory");
+}
+
+// Describes a matrix whose rows of ROW_BYTES (64 or 128) are swizzled by that width.
+template <int ROW_BYTES>
+DEVICE u64 matrix_descriptor(u32 address) {
+  return (address & 0x3ffff) >> 4 | 1ull << 16 | (u64)(8 * ROW_BYTES >> 4) << 32 |
+         (ROW_BYTES == 128 ? 1ull : 2ull) << 62;
+}
+
+DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING>
+DEVICE void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from moving uses of the sums across the instructions above.
+template <int COUNT>
+DEVICE void pin(float (&sums)[COUNT]) {
+  UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
+}

@@ -1,0 +1,44 @@
+// What the kernels for layers share. tactics/epilogue.h describes the struct L that stands for a layer.
+#pragma once
+#include "common.cuh"
+
+// A place in a layer's result. The compiler drops the coordinates that an epilogue does not use.
+struct Where {
+  int pixel, n, y, x, channel;
+};
+
+template <class L>
+DEVICE Where locate(u32 pixel, int channel) {
+  return {(int)pixel, (int)(pixel / (L::HEIGHT * L::WIDTH)), (int)(pixel / L::WIDTH % L::HEIGHT),
+          (int)(pixel % L::WIDTH), channel};
+}
+
+template <class L, int N, class At>
+DEVICE void fetch_and_finish(const Arguments &a, const At &at, const Floats<N> &sums) {
+  L::template finish<N>(a, at, L::template fetch<N>(a, at), sums);
+}
+
+// One over the number of a window's taps that lie inside the input.
+template <class T, class At>
+DEVICE float share_of_each_tap(const At &at) {
+  int rows = 0, columns = 0;
+  UNROLL for (int i = 0; i < T::ROWS; i++) rows += (u32)(at.y * T::STRIDE_Y - T::TOP + i * T::DILATION_Y) < T::HEIGHT;
+  UNROLL for (int i = 0; i < T::COLUMNS; i++) columns +=
+      (u32)(at.x * T::STRIDE_X - T::LEFT + i * T::DILATION_X) < T::WIDTH;
+  return 1.0f / (float)(rows * columns);
+}
+
+// Tensor cores leave each lane with two neighbouring columns out of every eight. The filters are packed in such an
+// order that a lane's columns from TILES such tiles are 2 * TILES neighbouring channels, which it can store at once.
+// `sums` points to four values for each tile: two for the upper row and two for the lower.
+template <int TILES>
+DEVICE Floats<2 * TILES> channels_of_row(const float *sums, int lower) {
+  Floats<2 * TILES> x;
+  UNROLL for (int i = 0; i < 2 * TILES; i++) x.at[i] = sums[i / 2 * 4 + lower * 2 + i % 2];
+  return x;
+}
+
+template <int TILES>
+DEVICE void start_sums(float *sums, const Floats<2 * TILES> &bias) {
+  UNROLL for (int i = 0; i < 4 * TILES; i++) sums[i] = bias.at[i / 4 * 2 + i % 2];
+}

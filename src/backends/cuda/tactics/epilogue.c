@@ -1,0 +1,211 @@
+// Prints a layer's constants and its epilogue.
+#include "backends/cuda/tactics/epilogue.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base/types.h"
+
+typedef struct Printer {
+  Kernel *kernel;
+  const Network *network;
+  const Layer *layer;
+  const Redirection *redirection;
+} Printer;
+
+static bool is_held(const Printer *printer, const Node *node) {
+  return printer->redirection && printer->redirection->holds(printer->redirection->user, node);
+}
+
+static void emit_term(const Printer *printer, const Term *term, const char *name) {
+  Kernel *kernel = printer->kernel;
+  const Window *window = &term->window;
+  emit(kernel, "  struct %s {\n    enum { HEIGHT = %d, WIDTH = %d, CHANNELS = %d, PITCH = %d, GROUPS = %d,\n", name,
+       term->image.height, term->image.width, term->image.channels,
+       (int)placement_of(printer->network, term->input)->pitch, term->groups);
+  emit(kernel,
+       "           ROWS = %d, COLUMNS = %d, STRIDE_Y = %d, STRIDE_X = %d, DILATION_Y = %d, DILATION_X = %d, TOP = %d, "
+       "LEFT = %d };\n",
+       window->size[0], window->size[1], window->stride[0], window->stride[1], window->dilation[0], window->dilation[1],
+       window->before[0], window->before[1]);
+  emit(kernel, "    typedef %s Element;\n", element_type_name(term->input->type));
+  if (!is_held(printer, term->input))
+    emit(kernel, "    static DEVICE const Element *input(const Arguments &a) { return a.p%d; }\n",
+         kernel_read(kernel, term->input));
+  emit(kernel, "  };\n");
+}
+
+// A pointer to the operand's pixel.
+static void emit_operand_pixel(const Printer *printer, const Operand *operand) {
+  Kernel *kernel = printer->kernel;
+  const Image image = image_of(operand->source);
+  const int pitch = (int)placement_of(printer->network, operand->source)->pitch;
+  emit(kernel, "a.p%d + ", kernel_read(kernel, operand->source));
+  if (operand->kind == OPERAND_TENSOR && operand->source == operand->node) {
+    emit(kernel, "at.pixel * %d", pitch);
+    return;
+  }
+  emit(kernel, "((at.n * %d + at.y * %d + %d) * %d + at.x * %d + %d) * %d", image.batch > 1 ? image.height : 0,
+       image.height > 1 ? operand->step[0] : 0, operand->start[0], image.width, image.width > 1 ? operand->step[1] : 0,
+       operand->start[1], pitch);
+}
+
+// Whole vectors are fetched ahead, as they are stored. The rest is read where it is used.
+static bool is_fetched(const Layer *layer, const Operand *operand) {
+  return operand->kind == OPERAND_TENSOR && layer->part_count == 1 && layer->result.channels % 8 == 0;
+}
+
+static void emit_fetch(const Printer *printer) {
+  Kernel *kernel = printer->kernel;
+  const Part *part = printer->layer->parts;
+  emit(kernel, "  template <int N> struct Operands {");
+  for (int i = 0; i < part->operand_count; i++)
+    if (is_fetched(printer->layer, &part->operands[i]) && !is_held(printer, part->operands[i].source))
+      emit(kernel, " Stored<%s, N> operand%d;", element_type_name(part->operands[i].source->type), i);
+  emit(kernel,
+       " };\n  template <int N, class At> static DEVICE Operands<N> fetch(const Arguments &a, const At &at) {\n"
+       "    Operands<N> fetched;\n");
+  for (int i = 0; i < part->operand_count; i++) {
+    const Operand *operand = &part->operands[i];
+    if (!is_fetched(printer->layer, operand) || is_held(printer, operand->source)) continue;
+    emit(kernel, "    fetched.operand%d = *(const Stored<%s, N> *)(", i, element_type_name(operand->source->type));
+    emit_operand_pixel(printer, operand);
+    emit(kernel, " + at.channel);\n");
+  }
+  emit(kernel, "    return fetched;\n  }\n");
+}
+
+static void emit_operand(const Printer *printer, const Part *part, int index) {
+  Kernel *kernel = printer->kernel;
+  const Operand *operand = &part->operands[index];
+  emit(kernel, "      const Floats<N> operand%d = ", index);
+  if (operand->kind == OPERAND_SCALAR) {
+    emit(kernel, "repeat<N>(%s)", float_text((float)constant_at(operand->node, 0)).text);
+  } else if (is_held(printer, operand->source)) {
+    printer->redirection->emit_read(printer->redirection->user, part, operand);
+  } else if (is_fetched(printer->layer, operand)) {
+    emit(kernel, "fetched.operand%d.get()", index);
+  } else if (shape_last(&operand->source->shape) == 1) {
+    emit(kernel, "repeat<N>(to_float(*(");
+    emit_operand_pixel(printer, operand);
+    emit(kernel, ")))");
+  } else {
+    emit(kernel, "load_channels<N, %d>(", part->filters);
+    emit_operand_pixel(printer, operand);
+    emit(kernel, ", channel)");
+  }
+  emit(kernel, ";\n");
+}
+
+// The commonest activations have cheaper forms than their formulas; the sigmoid's is exact enough only for halves.
+static void emit_function(Kernel *kernel, const Node *node, const char *const *operands) {
+  const Map map = node->as.map;
+  if (map.function == MAP_CLAMP && map.b == INFINITY) {
+    emit(kernel, "at_least(%s, %s)", operands[0], float_text(map.a).text);
+  } else if (map.function == MAP_CLAMP && map.a <= map.b) {
+    emit(kernel, "at_most(at_least(%s, %s), %s)", operands[0], float_text(map.a).text, float_text(map.b).text);
+  } else if ((map.function == MAP_SIGMOID || map.function == MAP_SWISH) && node->type == KILN_FLOAT16) {
+    emit(kernel, "quick_sigmoid(%s) * %s", operands[0], map.function == MAP_SWISH ? operands[0] : "1");
+  } else {
+    emit_map(kernel, map, false, operands);
+  }
+}
+
+static void emit_value(const Printer *printer, const Part *part, int index) {
+  const Node *node = part->values[index];
+  char names[3][32] = {""};
+  for (int i = 0; i < node->input_count; i++) {
+    const int value = part_value_index(part, node->inputs[i]);
+    int operand = 0;
+    while (value < 0 && part->operands[operand].node != node->inputs[i]) operand++;
+    snprintf(names[i], sizeof names[i], "%s%d.at[i]", value < 0 ? "operand" : "value", value < 0 ? operand : value);
+  }
+  emit(printer->kernel, "      Floats<N> value%d;\n      UNROLL for (int i = 0; i < N; i++) value%d.at[i] = ", index,
+       index);
+  if (node->op == OP_MAP) {
+    emit_function(printer->kernel, node, (const char *[]){names[0], names[1], names[2]});
+  } else {
+    emit(printer->kernel, "%s", names[0]);
+  }
+  emit(printer->kernel, ";\n");
+}
+
+static void emit_store(const Printer *printer, const Part *part, int index) {
+  const Node *node = part->values[index];
+  char value[32];
+  snprintf(value, sizeof value, "value%d", index);
+  if (is_held(printer, node)) {
+    printer->redirection->emit_write(printer->redirection->user, node, value);
+    return;
+  }
+  const int pitch = is_dense(printer->network, node) ? part->filters : (int)placement_of(printer->network, node)->pitch;
+  emit(printer->kernel, "      store_channels<N, %d>(a.p%d + at.pixel * %d, channel, %s);\n", part->filters,
+       kernel_write(printer->kernel, node), pitch, value);
+}
+
+static void emit_finish(const Printer *printer) {
+  Kernel *kernel = printer->kernel;
+  const Layer *layer = printer->layer;
+  emit(kernel,
+       "  template <int N, class At>\n"
+       "  static DEVICE void finish(const Arguments &a, const At &at, const Operands<N> &fetched, const Floats<N> "
+       "&value0) {\n    ");
+  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+    const bool last = part == layer->parts + layer->part_count - 1;
+    if (!last) emit(kernel, "if (at.channel < %d) ", part->first_filter + part->filters);
+    emit(kernel, "{\n      const int channel = at.channel - %d;\n", part->first_filter);
+    for (int i = 0; i < part->operand_count; i++) emit_operand(printer, part, i);
+    for (int i = 0; i < part->value_count; i++) {
+      if (i > 0) emit_value(printer, part, i);
+      if (part->escapes[i]) emit_store(printer, part, i);
+    }
+    emit(kernel, last ? "    }\n" : "    } else ");
+  }
+  emit(kernel, "  }\n");
+}
+
+void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, const char *name,
+                const Redirection *redirection) {
+  const Printer printer = {kernel, network, layer, redirection};
+  const Image result = layer->result;
+  emit(kernel,
+       "struct %s {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d, PIXELS = %d, TERMS = %d, IS_MEAN = %d "
+       "};\n",
+       name, result.batch, result.height, result.width, result.channels, (int)image_pixels(result), layer->term_count,
+       layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN);
+  emit_term(&printer, &layer->terms[0], "First");
+  if (layer->term_count > 1) {
+    emit_term(&printer, &layer->terms[1], "Second");
+  } else {
+    emit(kernel, "  typedef First Second;\n");
+  }
+  emit_fetch(&printer);
+  emit_finish(&printer);
+  emit(kernel, "};\n");
+}
+
+int kernel_biases(Kernel *kernel, const Layer *layer, int64_t count) {
+  Writer data = {0};
+  for (int32_t filter = 0; filter < count; filter++) write_u32(&data, float_bits(layer_bias(layer, filter)));
+  return kernel_data(kernel, &data);
+}
+
+int32_t epilogue_registers(const Layer *layer) {
+  int32_t registers = 0;
+  for (int i = 0; i < layer->parts->operand_count; i++)
+    if (is_fetched(layer, &layer->parts->operands[i]))
+      registers += 2 * (int32_t)type_size(layer->parts->operands[i].source->type);
+  return registers;
+}
+
+double epilogue_instructions(const Layer *layer) {
+  const Part *part = layer->parts;
+  double instructions = part->operand_count;
+  for (int i = 0; i < part->value_count; i++) {
+    const Node *node = part->values[i];
+    instructions += part->escapes[i];
+    if (i == 0 || node->op != OP_MAP) continue;
+    instructions += node->input_count > 1 ? 1 : node->as.map.function == MAP_CLAMP ? 1.5 : 8;
+  }
+  return instructions;
+}

@@ -1,0 +1,43 @@
+// Describes a layer to a kernel, as a struct of constants with the epilogue as two functions:
+//
+//   struct NAME {
+//     enum { BATCH, HEIGHT, WIDTH, FILTERS, PIXELS, TERMS, IS_MEAN };  // of the result
+//     struct First, Second {                                           // the terms; with one, Second is First
+//       enum { HEIGHT, WIDTH, CHANNELS, PITCH, GROUPS, ROWS, COLUMNS, STRIDE_Y, STRIDE_X, DILATION_Y, DILATION_X, TOP,
+//       LEFT }; typedef ... Element; static const Element *input(const Arguments &);
+//     };
+//     template <int N> struct Operands;
+//     template <int N, class At> static Operands<N> fetch(const Arguments &, const At &);
+//     template <int N, class At> static void finish(const Arguments &, const At &, const Operands<N> &, Floats<N>
+//     sums);
+//   };
+//
+// `finish` takes the sums, bias included, of N (1, 2, 4 or 8) neighbouring filters at one pixel, and stores the
+// results. `fetch` starts the loads that it needs, so that a kernel can hide them. `At` is like Where in
+// kernels/layer.cuh, and must lie inside the result, at a channel that is a multiple of N.
+#ifndef KILN_BACKENDS_CUDA_TACTICS_EPILOGUE_H
+#define KILN_BACKENDS_CUDA_TACTICS_EPILOGUE_H
+
+#include "backends/cuda/kernel.h"
+#include "backends/cuda/layers.h"
+
+// For kernels that keep some tensors out of global memory.
+typedef struct Redirection {
+  void *user;
+  bool (*holds)(void *user, const Node *node);
+  void (*emit_read)(void *user, const Part *part, const Operand *operand);  // an expression of type Floats<N>
+  void (*emit_write)(void *user, const Node *node, const char *value);      // a statement
+} Redirection;
+
+// The redirection may be NULL. When it holds a term's input, that term has no `input` function.
+void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, const char *name,
+                const Redirection *redirection);
+
+// Adds the biases as an argument: `count` floats, padded with zeros.
+int kernel_biases(Kernel *kernel, const Layer *layer, int64_t count);
+
+// Registers that `fetch` fills for 8 channels, and instructions that `finish` takes for one element.
+int32_t epilogue_registers(const Layer *layer);
+double epilogue_instructions(const Layer *layer);
+
+#endif
