@@ -1,0 +1,82 @@
+// The pipeline from a model file to an engine.
+#include "builder/build.h"
+
+#include "base/callbacks.h"
+#include "base/clock.h"
+#include "base/options.h"
+#include "import/import.h"
+#include "passes/passes.h"
+
+static kiln_status find_device(Build *build) {
+  return kiln_internal_find_device(build->options.device, NULL, &build->device);
+}
+
+static kiln_status import(Build *build) {
+  Plan *plan = &build->plan;
+  Importer importer;
+  kiln_status status = import_model(build->path, &build->options, &importer);
+  if (status == KILN_OK) {
+    plan->graph = importer.graph;
+    importer.graph = NULL;
+    for (size_t i = 0; i < importer.layers.count; i++) plan->parameters += importer.layers.items[i].parameters;
+    plan->source_format = arena_string(&plan->arena, importer.format ? importer.format : "");
+    if (!plan->source_format) status = error_status();
+  }
+  import_free(&importer);
+  return status;
+}
+
+static kiln_status optimise(Build *build) { return passes_optimise(build->plan.graph, build->options.precision); }
+
+static kiln_status compile(Build *build) {
+  const kiln_build_options *options = &build->options;
+  const kiln_open_options open = {sizeof open, options->device, options->threads, options->callbacks};
+  return kiln_internal_create_engine(&build->plan, &open, options->tune, &build->engine);
+}
+
+typedef struct Stage {
+  const char *name;
+  kiln_status (*run)(Build *build);
+  bool about_the_model;  // its failures need the model's name put before them
+} Stage;
+
+static const Stage stages[] = {
+    {"options", build_check_options},
+    {"device", find_device},
+    {"import", import},
+    {"batches", build_choose_batches, true},
+    {"settings", build_record_settings},
+    {"preprocessing", build_attach_preprocessing, true},
+    {"labels", build_attach_labels},
+    {"reference", build_prepare_self_test, true},
+    {"optimise", optimise, true},
+    {"simulate", build_simulate_self_test, true},
+    {"precision", build_reduce_precision},
+    {"compile", compile, true},
+    {"self-test", build_run_self_test, true},
+};
+
+static kiln_status run_stages(Build *build) {
+  const kiln_callbacks *callbacks = build->options.callbacks;
+  for (size_t i = 0; i < COUNT_OF(stages); i++) {
+    TRY(report_progress(callbacks, "build", (int64_t)i, COUNT_OF(stages)));
+    const double start = clock_seconds();
+    const kiln_status status = stages[i].run(build);
+    if (status != KILN_OK) return stages[i].about_the_model ? error_context("%s", build->path) : status;
+    report(callbacks, KILN_DEBUG, "%s took %.1f ms", stages[i].name, (clock_seconds() - start) * 1e3);
+  }
+  return report_progress(callbacks, "build", COUNT_OF(stages), COUNT_OF(stages));
+}
+
+kiln_status kiln_build(const char *model, const kiln_build_options *options, kiln_engine **engine) {
+  if (!model || !engine) return fail(KILN_ERROR_ARGUMENT, "kiln_build needs a model, and a place for the engine");
+  Build build = {model};
+  TRY(options_complete(options, &build.options, sizeof build.options));
+  const kiln_status status = run_stages(&build);
+  plan_free(&build.plan);
+  if (status == KILN_OK)
+    *engine = build.engine;
+  else
+    kiln_engine_close(build.engine);
+  return status;
+}

@@ -1,0 +1,107 @@
+// Gives a plan its self-test, and holds the new engine to it.
+//
+// The expected values come from the most independent source that the model's size allows: the reference on the graph as
+// it was imported, or else the simulator, or, for an untuned FP32 engine on the CPU, the engine itself.
+#include <math.h>
+
+#include "builder/build.h"
+#include "builder/simulator.h"
+#include "plan/ports.h"
+
+// In floating-point operations, counting a few for each element that the reference touches.
+#define REFERENCE_BUDGET 1e8
+#define HURRIED_REFERENCE_BUDGET 4e6
+#define HOST_BATCH_BUDGET 2e9
+#define FP32_TOLERANCE 1e-3f
+enum { COST_OF_AN_ELEMENT = 16 };
+
+static ValueRange likely_range(const Plan *plan, const Node *input) {
+  const Preprocess *preprocess = &plan->preprocess;
+  if (input->type == KILN_UINT8) return (ValueRange){0, UINT8_MAX};
+  if (!preprocess->scaling_known || !node_is_real(input)) return (ValueRange){0, 1};
+  ValueRange range = {INFINITY, -INFINITY};
+  for (int i = 0; i < 6; i++) {
+    const float value =
+        ((float)(i % 2 * UINT8_MAX) * preprocess->scale - preprocess->mean[i / 2]) / preprocess->deviation[i / 2];
+    range = (ValueRange){fminf(range.low, value), fmaxf(range.high, value)};
+  }
+  return isfinite(range.high - range.low) ? range : (ValueRange){0, 1};
+}
+
+static double reference_cost(const Graph *graph) {
+  double cost = graph_flops(graph);
+  for (size_t i = 0; i < graph->nodes.count; i++)
+    cost += COST_OF_AN_ELEMENT * (double)node_elements(graph->nodes.items[i]);
+  return cost;
+}
+
+// Runs the graph on the test's input, through the engine if there is one, and records the results.
+static kiln_status record_expected(Plan *plan, kiln_context *context, Arena *arena) {
+  const Graph *graph = plan->graph;
+  kiln_buffer *inputs = ports_allocate(&graph->inputs, 1, arena), *outputs = ports_allocate(&graph->outputs, 1, arena);
+  void **from = ports_pointers(inputs, graph->inputs.count, arena),
+       **to = ports_pointers(outputs, graph->outputs.count, arena);
+  if (!from || !to) return error_status();
+  self_test_fill(&plan->self_test, graph, 0, inputs);
+  TRY(context ? kiln_context_run(context, inputs, ports_fed(graph), outputs, ports_received(graph))
+              : reference_run(graph, (const void *const *)from, to, NULL));
+  self_test_pick(graph, outputs, 0, plan->self_test.expected);
+  return KILN_OK;
+}
+
+kiln_status build_prepare_self_test(Build *build) {
+  Plan *plan = &build->plan;
+  const Graph *graph = plan->graph;
+  TRY(self_test_create(graph, &plan->arena, &plan->self_test));
+  plan->self_test.tolerance = FP32_TOLERANCE;
+  for (int i = 0; i < ports_fed(graph); i++)
+    plan->self_test.ranges[i] = likely_range(plan, graph->inputs.items[i].node);
+  if (reference_cost(graph) > (build->options.tune == KILN_TUNE_NONE ? HURRIED_REFERENCE_BUDGET : REFERENCE_BUDGET))
+    return KILN_OK;
+  Arena arena = {0};
+  const kiln_status status = record_expected(plan, NULL, &arena);
+  arena_free(&arena);
+  build->knows_expected = true;
+  return status;
+}
+
+kiln_status build_simulate_self_test(Build *build) {
+  Plan *plan = &build->plan;
+  const bool hurried = build->options.tune == KILN_TUNE_NONE && !build->device.has_own_memory;
+  if (build->knows_expected || (hurried && plan->precision == KILN_PRECISION_FP32)) return KILN_OK;
+  Simulator simulator;
+  kiln_status status = simulator_open(plan->graph, &simulator);
+  if (status == KILN_OK) {
+    self_test_fill(&plan->self_test, plan->graph, 0, simulator.inputs);
+    status = simulator_run(&simulator, NULL);
+  }
+  if (status == KILN_OK) self_test_pick(plan->graph, simulator.outputs, 0, plan->self_test.expected);
+  simulator_close(&simulator);
+  build->knows_expected = true;
+  return status;
+}
+
+static kiln_status expect_what_the_engine_gives(kiln_engine *engine) {
+  kiln_context *context;
+  TRY(kiln_context_create(engine, &context));
+  Arena arena = {0};
+  const kiln_status status = record_expected(&engine->plan, context, &arena);
+  arena_free(&arena);
+  kiln_context_close(context);
+  return status;
+}
+
+// Each batch size may have kernels of its own.
+kiln_status build_run_self_test(Build *build) {
+  kiln_engine *engine = build->engine;
+  const Plan *plan = &engine->plan;
+  if (!build->knows_expected) return expect_what_the_engine_gives(engine);
+  for (int i = 0; i < plan->batch_count; i++) {
+    const bool affordable =
+        engine->device.has_own_memory || plan->batches[i] * graph_flops(plan->graph) <= HOST_BATCH_BUDGET;
+    if (affordable || i == 0)
+      TRY(self_test_check(&plan->self_test, plan->graph, engine, affordable ? plan->batches[i] : 1,
+                          build->options.callbacks));
+  }
+  return KILN_OK;
+}

@@ -1,0 +1,180 @@
+// Compiles each node as an FP32 graph of its own, and rounds between them.
+#include "builder/simulator.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "backends/memory_planner.h"
+#include "base/half.h"
+#include "base/types.h"
+#include "engine/engine.h"
+#include "plan/ports.h"
+
+enum { ALIGNMENT = 64 };
+
+typedef struct SimulatedNode {
+  void *data;
+  Graph *graph;
+  Program *program;
+  Executor *executor;
+  Binding *bindings;  // for the operands that are not constants
+  float *rounded[2];  // room for an FP16 product's float32 operands
+} SimulatedNode;
+
+static kiln_type wide_type(const Node *node) { return node_is_real(node) ? KILN_FLOAT32 : node->type; }
+static size_t wide_bytes(const Node *node) { return (size_t)node_elements(node) * type_size(wide_type(node)); }
+
+static void round_to_half(const float *from, float *to, size_t count) {
+  for (size_t i = 0; i < count; i++) to[i] = half_to_float(half_from_float(from[i]));
+}
+
+static void round_to_levels(float *values, size_t count, const Quantization *quantization) {
+  const float scale = quantization->scales[0], magic = 0x1.8p23f;  // adding it rounds to the nearest even
+  const float low = (float)(INT8_MIN - quantization->zero_point), high = (float)(INT8_MAX - quantization->zero_point);
+  for (size_t i = 0; i < count; i++) {
+    float level = values[i] / scale;
+    level = level > low ? level : low;
+    level = level < high ? level : high;
+    values[i] = (level + magic - magic) * scale;
+  }
+}
+
+// Tensor cores take both operands of a product as halves, so one that is stored wider is rounded on its way in.
+static bool rounds_operand(const Node *node, int operand) {
+  return (node->op == OP_CONV || node->op == OP_MATMUL) && operand < 2 &&
+         node->inputs[1 - operand]->type == KILN_FLOAT16 && node->inputs[operand]->type == KILN_FLOAT32 &&
+         node->inputs[operand]->op != OP_CONSTANT;
+}
+
+static Node *add_operand(Graph *graph, const Node *operand) {
+  if (operand->op != OP_CONSTANT) return graph_add_input(graph, "operand", wide_type(operand), &operand->shape);
+  if (operand->type == wide_type(operand))
+    return graph_add(graph, &(Node){OP_CONSTANT, operand->type, operand->shape, .data = operand->data});
+  void *data;
+  Node *wide = graph_add_constant(graph, KILN_FLOAT32, &operand->shape, &data);
+  if (wide) constant_to_floats(operand, data);
+  return wide;
+}
+
+static kiln_status isolate(const Node *node, Graph *graph) {
+  Node **operands = ARENA_NEW(&graph->arena, Node *, node->input_count);
+  if (!operands) return error_status();
+  for (int i = 0; i < node->input_count; i++) operands[i] = add_operand(graph, node->inputs[i]);
+  const Node alone = {node->op, wide_type(node),   node->shape,         node->as,
+                      operands, node->input_count, .layer = node->layer};
+  TRY(graph_add_output(graph, "result", graph_add(graph, &alone)));
+  return graph_tidy(graph);
+}
+
+static kiln_status compile_node(Simulator *simulator, const Node *node, SimulatedNode *step) {
+  step->graph = graph_create();
+  step->bindings = ARENA_NEW(&simulator->arena, Binding, node->input_count);
+  if (!step->graph || !step->bindings) return error_status();
+  for (int i = 0, bound = 0; i < node->input_count; i++) {
+    if (node->inputs[i]->op == OP_CONSTANT) continue;
+    void *data = simulator->nodes[node->inputs[i]->index].data;
+    if (rounds_operand(node, i) &&
+        !(data = step->rounded[i] = arena_array(&simulator->arena, 1, wide_bytes(node->inputs[i]))))
+      return error_status();
+    step->bindings[bound++] = (Binding){data, KILN_HOST};
+  }
+  TRY(isolate(node, step->graph));
+  const CompileRequest request = {step->graph, (const int32_t[]){1}, 1, .threads = 1, .tune = KILN_TUNE_NONE};
+  Program *program;
+  Executor *executor;
+  TRY(simulator->backend->compile(&request, &program));
+  step->program = program;
+  TRY(simulator->backend->open(program, &executor));
+  step->executor = executor;
+  return KILN_OK;
+}
+
+static kiln_status place_nodes(Simulator *simulator) {
+  const Graph *graph = simulator->graph;
+  const size_t count = graph->nodes.count;
+  Lifetime *lifetimes = ARENA_NEW(&simulator->arena, Lifetime, count);
+  if (!lifetimes) return error_status();
+  for (size_t i = 0; i < count; i++) {
+    const Node *node = graph->nodes.items[i];
+    lifetimes[i] = (Lifetime){node->input_count ? wide_bytes(node) : 0, node->index, node->index};
+    for (int j = 0; j < node->input_count; j++) lifetimes[node->inputs[j]->index].last_step = node->index;
+  }
+  for (size_t i = 0; i < graph->outputs.count; i++)
+    lifetimes[graph->outputs.items[i].node->index].last_step = (int32_t)count;
+  size_t total;
+  TRY(plan_memory(lifetimes, count, ALIGNMENT, &total));
+  uint8_t *memory = arena_array(&simulator->arena, 1, total + ALIGNMENT);
+  if (!memory) return error_status();
+  memory += -(uintptr_t)memory % ALIGNMENT;
+  for (size_t i = 0; i < count; i++) {
+    const Node *node = graph->nodes.items[i];
+    simulator->nodes[i].data = node->op == OP_INPUT      ? simulator->inputs[i].data
+                               : node->op == OP_CONSTANT ? (void *)node->data
+                                                         : memory + lifetimes[i].offset;
+  }
+  return KILN_OK;
+}
+
+kiln_status simulator_open(const Graph *graph, Simulator *simulator) {
+  *simulator = (Simulator){.graph = graph_copy(graph, 1)};
+  Device device;
+  if (!simulator->graph) return error_status();
+  if (kiln_internal_find_device("cpu", NULL, &device) != KILN_OK)
+    TRY(kiln_internal_find_device("reference", NULL, &device));
+  simulator->backend = device.backend;
+  graph = simulator->graph;
+  simulator->inputs = ports_allocate(&graph->inputs, 1, &simulator->arena);
+  simulator->outputs = ports_allocate(&graph->outputs, 1, &simulator->arena);
+  simulator->nodes = ARENA_NEW(&simulator->arena, SimulatedNode, graph->nodes.count);
+  if (!simulator->inputs || !simulator->outputs || !simulator->nodes) return error_status();
+  TRY(place_nodes(simulator));
+  for (size_t i = 0; i < graph->nodes.count; i++)
+    if (graph->nodes.items[i]->input_count) TRY(compile_node(simulator, graph->nodes.items[i], &simulator->nodes[i]));
+  return KILN_OK;
+}
+
+void simulator_close(Simulator *simulator) {
+  for (size_t i = 0; simulator->nodes && i < simulator->graph->nodes.count; i++) {
+    SimulatedNode *step = &simulator->nodes[i];
+    if (step->executor) simulator->backend->close(step->executor);
+    if (step->program) simulator->backend->release(step->program);
+    graph_free(step->graph);
+  }
+  graph_free(simulator->graph);
+  arena_free(&simulator->arena);
+  *simulator = (Simulator){0};
+}
+
+static kiln_status compute(const Simulator *simulator, const Node *node) {
+  const SimulatedNode *step = &simulator->nodes[node->index];
+  for (int i = 0; i < 2; i++)
+    if (step->rounded[i])
+      round_to_half(simulator->nodes[node->inputs[i]->index].data, step->rounded[i],
+                    (size_t)node_elements(node->inputs[i]));
+  TRY(simulator->backend->run(step->executor, &(RunRequest){1, step->bindings, &(Binding){step->data, KILN_HOST}}));
+  if (node->type == KILN_FLOAT16) round_to_half(step->data, step->data, (size_t)node_elements(node));
+  if (node->type == KILN_INT8) round_to_levels(step->data, (size_t)node_elements(node), &node->quantization);
+  return KILN_OK;
+}
+
+kiln_status simulator_run(Simulator *simulator, const Observer *observer) {
+  const Graph *graph = simulator->graph;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    if (node->input_count) TRY(compute(simulator, node));
+    if (observer && node->op != OP_CONSTANT && node_is_real(node))
+      TRY(observer->see(observer->user, node, simulator->nodes[i].data));
+  }
+  for (size_t i = 0; i < graph->outputs.count; i++)
+    if (simulator->outputs[i].bytes)
+      memcpy(simulator->outputs[i].data, simulator->nodes[graph->outputs.items[i].node->index].data,
+             simulator->outputs[i].bytes);
+  const kiln_buffer *states = simulator->inputs + ports_fed(graph), *next = simulator->outputs + ports_received(graph);
+  for (int i = 0; i < graph->state_count; i++) memcpy(states[i].data, next[i].data, states[i].bytes);
+  return KILN_OK;
+}
+
+void simulator_reset(Simulator *simulator) {
+  const kiln_buffer *states = simulator->inputs + ports_fed(simulator->graph);
+  for (int i = 0; i < simulator->graph->state_count; i++) memset(states[i].data, 0, states[i].bytes);
+}

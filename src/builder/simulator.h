@@ -1,0 +1,26 @@
+// Runs a graph of any precision one node at a time, with the CPU's FP32 kernels and each node's own rounding.
+// It gives what the reference gives, but at nearly an engine's speed, and unlike an engine it shows every node.
+#ifndef KILN_BUILDER_SIMULATOR_H
+#define KILN_BUILDER_SIMULATOR_H
+
+#include "backends/reference/reference.h"
+
+typedef struct Simulator {
+  // One buffer for each port, for one sample. The caller fills the inputs; the state is carried from run to run.
+  kiln_buffer *inputs, *outputs;
+
+  Graph *graph;  // for one sample; its nodes have the positions of the original's
+  const struct Backend *backend;
+  struct SimulatedNode *nodes;
+  Arena arena;
+} Simulator;
+
+// `graph` must be tidy, and outlive the simulator. Close it even after a failure; a zeroed one may be closed too.
+kiln_status simulator_open(const Graph *graph, Simulator *simulator);
+void simulator_close(Simulator *simulator);
+
+// The observer, which may be NULL, sees the elements of every real node as floats, whatever its type.
+kiln_status simulator_run(Simulator *simulator, const Observer *observer);
+void simulator_reset(Simulator *simulator);  // zeroes the state
+
+#endif

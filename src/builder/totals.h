@@ -1,0 +1,12 @@
+// Figures about a whole graph.
+#ifndef KILN_BUILDER_TOTALS_H
+#define KILN_BUILDER_TOTALS_H
+
+#include "graph/graph.h"
+
+double graph_flops(const Graph *graph);  // for one sample
+uint64_t graph_weight_bytes(const Graph *graph);
+// For a graph with no free batch: what people would call its batch, which is the first input's first axis.
+int64_t graph_fixed_batch(const Graph *graph);
+
+#endif

@@ -1,0 +1,112 @@
+// Finds layer normalisation that a model spells out, whose squares would overflow in FP16.
+#include "passes/rewrite.h"
+
+// 1 / sqrt(variance of x + epsilon), or its reciprocal.
+typedef struct Spread {
+  Node *x, *mean;
+  double epsilon;
+} Spread;
+
+static bool is_mean_of_last_axes(const Node *node) {
+  const ReduceAttributes *reduce = &node->as.reduce;
+  return node->op == OP_REDUCE && node_is_real(node) && reduce->reduction == REDUCE_MEAN &&
+         reduce->first_axis + reduce->axis_count == node->shape.rank;
+}
+
+static bool is_centred(const Node *node, const Spread *spread) {
+  return node_is_map(node, MAP_SUBTRACT) && node->inputs[0] == spread->x && node->inputs[1] == spread->mean;
+}
+
+static bool match_spread(const Node *node, MapFunction root, Spread *spread) {
+  if (!node_is_map(node, root) || !node_is_map(node->inputs[0], MAP_ADD)) return false;
+  const Node *sum = node->inputs[0];
+  const int at = constant_operand(sum);
+  if (at < 0 || !is_uniform(sum->inputs[at], &spread->epsilon)) return false;
+  const Node *variance = sum->inputs[1 - at];
+  if (!is_mean_of_last_axes(variance)) return false;
+  const Node *square = variance->inputs[0];
+  if (!node_is_map(square, MAP_MULTIPLY) || square->inputs[0] != square->inputs[1] ||
+      !node_is_map(square->inputs[0], MAP_SUBTRACT))
+    return false;
+  spread->x = square->inputs[0]->inputs[0];
+  spread->mean = square->inputs[0]->inputs[1];
+  return is_mean_of_last_axes(spread->mean) && spread->mean->inputs[0] == spread->x &&
+         spread->mean->as.reduce.first_axis == variance->as.reduce.first_axis;
+}
+
+static Node *normalise(Graph *graph, const Spread *spread) {
+  const ReduceAttributes *reduce = &spread->mean->as.reduce;
+  return op_normalize(graph, spread->x, ((1u << reduce->axis_count) - 1) << reduce->first_axis, spread->epsilon);
+}
+
+// Gives the other operand of a product with `factor`, or NULL.
+static Node *cofactor(const Node *node, const Node *factor) {
+  if (!node_is_map(node, MAP_MULTIPLY)) return NULL;
+  return node->inputs[0] == factor ? node->inputs[1] : node->inputs[1] == factor ? node->inputs[0] : NULL;
+}
+
+// Looks through a product with a constant, which it gives as `gamma`.
+static const Node *without_gamma(const Node *node, Node **gamma) {
+  *gamma = NULL;
+  for (int i = 0; i < 2 && node_is_map(node, MAP_MULTIPLY); i++) {
+    if (!node_is_constant(node->inputs[i])) continue;
+    *gamma = node->inputs[i];
+    return node->inputs[1 - i];
+  }
+  return node;
+}
+
+// [gamma *] (x - mean) / sqrt(...), or times rsqrt(...).
+static Node *find_quotient_form(Graph *graph, Node *node, void *context) {
+  (void)context;
+  const bool divides = node_is_map(node, MAP_DIVIDE);
+  for (int i = 0; i < (divides ? 1 : node_is_map(node, MAP_MULTIPLY) ? 2 : 0); i++) {
+    Spread spread;
+    Node *gamma;
+    if (!match_spread(node->inputs[1 - i], divides ? MAP_SQRT : MAP_RSQRT, &spread) ||
+        !is_centred(without_gamma(node->inputs[i], &gamma), &spread))
+      continue;
+    return gamma ? op_multiply(graph, normalise(graph, &spread), gamma) : normalise(graph, &spread);
+  }
+  return node;
+}
+
+// [beta] - mean * factor, where the sign may be on the mean.
+static bool match_offset(const Node *node, const Spread *spread, const Node *factor, Node **beta) {
+  *beta = NULL;
+  bool subtracts = node_is_map(node, MAP_NEGATE);
+  if (subtracts) {
+    node = node->inputs[0];
+  } else if (node_is_map(node, MAP_SUBTRACT) || node_is_map(node, MAP_ADD)) {
+    subtracts = node_is_map(node, MAP_SUBTRACT);
+    const int at = !subtracts && node_is_constant(node->inputs[1]);
+    if (!node_is_constant(node->inputs[at])) return false;
+    *beta = node->inputs[at];
+    node = node->inputs[1 - at];
+  }
+  const Node *mean = cofactor(node, factor);
+  return mean && (subtracts ? mean == spread->mean : node_is_map(mean, MAP_NEGATE) && mean->inputs[0] == spread->mean);
+}
+
+// x * factor + (beta - mean * factor), with factor = rsqrt(...) [* gamma], as tf.nn.batch_normalization has it.
+static Node *find_sum_form(Graph *graph, Node *node, void *context) {
+  (void)context;
+  for (int i = 0; i < 4 && node_is_map(node, MAP_ADD); i++) {
+    const Node *product = node->inputs[i / 2], *offset = node->inputs[1 - i / 2];
+    if (!node_is_map(product, MAP_MULTIPLY)) continue;
+    const Node *factor = product->inputs[i % 2];
+    Spread spread;
+    Node *gamma, *beta;
+    if (!match_spread(without_gamma(factor, &gamma), MAP_RSQRT, &spread) || cofactor(product, factor) != spread.x ||
+        !match_offset(offset, &spread, factor, &beta))
+      continue;
+    Node *result = normalise(graph, &spread);
+    if (gamma) result = op_multiply(graph, result, gamma);
+    return beta ? op_add(graph, result, beta) : result;
+  }
+  return node;
+}
+
+kiln_status pass_find_layer_norms(Optimiser *optimiser) {
+  return rewrite_graph(optimiser, (const Rule[]){find_quotient_form, find_sum_form, NULL}, NULL);
+}

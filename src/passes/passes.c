@@ -1,0 +1,62 @@
+// The order of the passes.
+#include "passes/passes.h"
+
+#include <stdlib.h>
+
+#include "base/file.h"
+
+typedef struct Pass {
+  const char *name;
+  kiln_status (*run)(Optimiser *optimiser);
+} Pass;
+
+// Idioms are found before folding takes them apart, and chains are merged before a kernel is scaled by each link.
+static const Pass repeated_passes[] = {
+    {"merge-duplicates", pass_merge_duplicates},
+    {"simplify", pass_simplify},
+    {"find-activations", pass_find_activations},
+    {"find-layer-norms", pass_find_layer_norms},
+    {"sink-views", pass_sink_views},
+    {"merge-affine-chains", pass_merge_affine_chains},
+    {"fold-into-products", pass_fold_into_products},
+    {"fold-padding", pass_fold_padding},
+    {"hoist-subsampling", pass_hoist_subsampling},
+};
+static const Pass last_pass = {"separate-outputs", pass_separate_outputs};
+
+// Real models settle in three or four rounds. The limit keeps the time in proportion for any other.
+enum { MOST_ROUNDS = 12 };
+
+kiln_status passes_dump(const Graph *graph, int number, const char *name) {
+  const char *folder = getenv("KILN_DUMP_GRAPHS");
+  if (!folder || !*folder) return KILN_OK;
+  Writer path = {0}, text = {0};
+  write_format(&path, "%s/%03d-%s.txt", folder, number, name);
+  graph_print(graph, &text);
+  const Span content = writer_span(&text);
+  kiln_status status = path.failed || text.failed ? fail_memory() : folder_create(folder);
+  if (status == KILN_OK) status = file_replace_unsynced(writer_text(&path), &content, 1);
+  writer_free(&path);
+  writer_free(&text);
+  return status == KILN_OK ? KILN_OK : error_context("KILN_DUMP_GRAPHS=%s", folder);
+}
+
+static kiln_status run_pass(const Pass *pass, Optimiser *optimiser, int *changes) {
+  optimiser->changed = false;
+  if (pass->run(optimiser) != KILN_OK) return error_context("pass %s", pass->name);
+  if (!optimiser->changed) return KILN_OK;
+  TRY(passes_dump(optimiser->graph, ++*changes, pass->name));
+  if (graph_verify(optimiser->graph) == KILN_OK) return KILN_OK;
+  return fail(KILN_ERROR_INTERNAL, "pass %s broke the graph: %s", pass->name, kiln_error_message());
+}
+
+kiln_status passes_optimise(Graph *graph, kiln_precision precision) {
+  Optimiser optimiser = {graph, precision};
+  TRY(passes_dump(graph, 0, "import"));
+  int changes = 0;
+  for (int round = 0, before = -1; round < MOST_ROUNDS && changes != before; round++) {
+    before = changes;
+    for (size_t i = 0; i < COUNT_OF(repeated_passes); i++) TRY(run_pass(&repeated_passes[i], &optimiser, &changes));
+  }
+  return run_pass(&last_pass, &optimiser, &changes);
+}

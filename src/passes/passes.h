@@ -1,0 +1,33 @@
+// The passes, which turn a tidy FP32 graph into a cheaper one with the same ports and the same results, rounding aside.
+#ifndef KILN_PASSES_PASSES_H
+#define KILN_PASSES_PASSES_H
+
+#include "graph/graph.h"
+
+typedef struct Optimiser {
+  Graph *graph;
+  kiln_precision precision;  // what the graph will be lowered to afterwards
+  bool changed;              // set by a pass that did anything
+} Optimiser;
+
+// Runs the passes below until nothing changes, and verifies the graph after each. When the environment variable
+// KILN_DUMP_GRAPHS names a folder, the graph is printed there after each pass that changed it.
+kiln_status passes_optimise(Graph *graph, kiln_precision precision);
+// For a stage outside that list.
+kiln_status passes_dump(const Graph *graph, int number, const char *name);
+
+// Each leaves the graph tidy, and so pruned.
+kiln_status pass_merge_duplicates(Optimiser *optimiser);
+kiln_status pass_simplify(Optimiser *optimiser);
+kiln_status pass_find_activations(Optimiser *optimiser);
+kiln_status pass_find_layer_norms(Optimiser *optimiser);
+kiln_status pass_sink_views(Optimiser *optimiser);
+kiln_status pass_merge_affine_chains(Optimiser *optimiser);
+kiln_status pass_fold_into_products(Optimiser *optimiser);
+kiln_status pass_fold_padding(Optimiser *optimiser);
+kiln_status pass_hoist_subsampling(Optimiser *optimiser);
+// Gives each output a computed node of its own, so that no backend meets an output that is an input, a constant or
+// another output.
+kiln_status pass_separate_outputs(Optimiser *optimiser);
+
+#endif

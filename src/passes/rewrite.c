@@ -1,0 +1,122 @@
+// The sweep, which keeps count of each node's uses as it goes.
+#include "passes/rewrite.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "graph/op_table.h"
+
+enum { MOST_REWRITES_OF_A_NODE = 16 };
+
+typedef LIST(Node *) NodeStack;
+
+// A node counts among its inputs' uses only while it has uses itself.
+static kiln_status change_uses(Node *node, int32_t change, NodeStack *stack) {
+  const int32_t step = change > 0 ? 1 : -1;
+  for (;;) {
+    const bool was_used = node->uses > 0;
+    node->uses += change;
+    for (int i = 0; was_used != (node->uses > 0) && i < node->input_count; i++) TRY(LIST_PUSH(stack, node->inputs[i]));
+    if (!stack->count) return KILN_OK;
+    node = stack->items[--stack->count];
+    change = step;
+  }
+}
+
+static kiln_status replace(Node *node, Node *replacement, NodeStack *stack) {
+  if (replacement->type != node->type || !shape_equal(&replacement->shape, &node->shape))
+    return fail(KILN_ERROR_INTERNAL, "a rule turned %s into %s", shape_text(&node->shape).text,
+                shape_text(&replacement->shape).text);
+  if (!replacement->result_of && replacement->op != OP_CONSTANT) replacement->result_of = node->result_of;
+  const int32_t uses = node->uses;
+  TRY(change_uses(replacement, uses, stack));
+  return change_uses(node, -uses, stack);
+}
+
+static kiln_status rewrite_node(Optimiser *optimiser, const Rule *rules, void *context, Node **node, NodeStack *stack) {
+  optimiser->graph->layer = (*node)->layer;
+  const Rule *rule = rules;
+  for (int rewrites = 0; *rule && (*node)->uses && rewrites < MOST_REWRITES_OF_A_NODE;) {
+    const size_t first_new = optimiser->graph->nodes.count;
+    Node *replacement = (*rule)(optimiser->graph, *node, context);
+    if (replacement == *node) {
+      rule++;
+      continue;
+    }
+    if (!replacement || replace(*node, replacement, stack) != KILN_OK)
+      return error_context("layer %s", (*node)->layer ? (*node)->layer : "?");
+    // A node that was there before has had its turn, and its other readers must not lose it.
+    const bool is_new = (size_t)replacement->index >= first_new;
+    *node = replacement;
+    optimiser->changed = true;
+    if (!is_new) break;
+    rule = rules;
+    rewrites++;
+  }
+  return KILN_OK;
+}
+
+kiln_status rewrite_graph(Optimiser *optimiser, const Rule *rules, void *context) {
+  Graph *graph = optimiser->graph;
+  const size_t count = graph->nodes.count;
+  Node **current = HEAP_NEW(Node *, count);
+  if (!current) return error_status();
+  NodeStack stack = {0};
+  kiln_status status = KILN_OK;
+  for (size_t i = 0; i < count && status == KILN_OK; i++) {
+    Node *node = current[i] = graph->nodes.items[i];
+    for (int j = 0; j < node->input_count; j++) node->inputs[j] = current[node->inputs[j]->index];
+    status = rewrite_node(optimiser, rules, context, &current[i], &stack);
+  }
+  for (size_t i = 0; i < graph->outputs.count && status == KILN_OK; i++)
+    graph->outputs.items[i].node = current[graph->outputs.items[i].node->index];
+  free(stack.items);
+  free(current);
+  TRY(status);
+  return optimiser->changed || graph->nodes.count > count ? graph_tidy(graph) : KILN_OK;
+}
+
+Node *rewrite_like(Graph *graph, const Node *like, Node **inputs, int input_count) {
+  return op_node(graph,
+                 &(Node){like->op, like->type, like->shape, like->as, inputs, input_count, .layer = like->layer});
+}
+
+Node *rewrite_add_copy(Graph *graph, Node *x) {
+  return graph_add(graph, &(Node){OP_MAP, .as.map = {MAP_COPY}, .inputs = &x, .input_count = 1, .layer = x->layer});
+}
+
+bool node_jumps(const Node *node) {
+  static const bool stepped[MAP_FUNCTION_COUNT] = {
+      [MAP_SIGN] = true,     [MAP_FLOOR] = true,        [MAP_CEIL] = true,      [MAP_ROUND] = true,
+      [MAP_TRUNCATE] = true, [MAP_FLOOR_DIVIDE] = true, [MAP_REMAINDER] = true, [MAP_MODULO] = true,
+  };
+  if (node->op == OP_CAST) return !node_is_real(node);
+  return node->op == OP_MAP && (stepped[node->as.map.function] || function_info(node->as.map.function)->gives_bool);
+}
+
+bool *find_brittle_nodes(const Graph *graph) {
+  bool *brittle = HEAP_NEW(bool, graph->nodes.count);
+  for (size_t i = graph->nodes.count; brittle && i-- > 0;) {
+    const Node *node = graph->nodes.items[i];
+    const bool passes_on = brittle[i] && (node->op == OP_MAP || op_info(node->op)->only_moves);
+    for (int j = 0; (passes_on || node_jumps(node)) && j < node->input_count; j++)
+      brittle[node->inputs[j]->index] = true;
+  }
+  return brittle;
+}
+
+int constant_operand(const Node *node) {
+  if (node->op != OP_MAP || node->input_count != 2) return -1;
+  for (int i = 0; i < 2; i++)
+    if (node_is_constant(node->inputs[i]) && !node_is_constant(node->inputs[1 - i]) &&
+        shape_equal(&node->inputs[1 - i]->shape, &node->shape))
+      return i;
+  return -1;
+}
+
+bool constant_is_finite(const Node *constant) {
+  const float *values = constant->data;
+  for (int64_t i = 0, count = node_elements(constant); i < count; i++)
+    if (!isfinite(values[i])) return false;
+  return true;
+}
