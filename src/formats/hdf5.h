@@ -1,0 +1,46 @@
+// HDF5 files: groups with text attributes, and datasets of numbers. A helper process does the parsing, and the elements
+// are then read straight from the file.
+#ifndef KILN_FORMATS_HDF5_H
+#define KILN_FORMATS_HDF5_H
+
+#include "base/bytes.h"
+#include "graph/shape.h"
+
+typedef struct Hdf5File Hdf5File;
+
+typedef struct Hdf5Attribute {
+  const char *name;
+  const char **strings;  // none, unless it holds text
+  size_t count;
+  const struct Hdf5Attribute *next;
+} Hdf5Attribute;
+
+typedef struct Hdf5Object {
+  const char *path;  // with no leading slash, so the root's is empty. A backslash in a name reads as a slash
+  const Hdf5Attribute *attributes;
+
+  bool is_array;  // a dataset of numbers, which the rest describes
+  kiln_type type;
+  Shape shape;
+  int descriptor;
+  int64_t offset;
+} Hdf5Object;
+
+bool hdf5_recognises(Span content);
+// Takes over the descriptor, even when it fails.
+kiln_status hdf5_open(int descriptor, Hdf5File **file);
+void hdf5_close(Hdf5File *file);  // accepts NULL
+
+// These give NULL for what is absent, and accept a NULL object.
+const Hdf5Object *hdf5_find(const Hdf5File *file, const char *format, ...) PRINTF_LIKE(2);
+const Hdf5Object *hdf5_child(const Hdf5File *file, const Hdf5Object *group, const char *name);
+const Hdf5Attribute *hdf5_attribute(const Hdf5Object *group, const char *name);
+const char *hdf5_text(const Hdf5Object *group, const char *name);  // an attribute of one string
+
+// Every object, in the file's order; NULL past the last.
+const Hdf5Object *hdf5_object(const Hdf5File *file, size_t index);
+
+// Reads an array's elements, as `type`.
+kiln_status hdf5_read(const Hdf5Object *array, kiln_type type, void *elements);
+
+#endif

@@ -1,0 +1,183 @@
+// Builds json-c values from libyaml's events.
+#include "formats/yaml_document.h"
+
+#include <json.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <yaml.h>
+
+#include "base/hash.h"
+#include "base/limits.h"
+
+// An alias counts as all that it stands for, so that a small text cannot describe a vast tree.
+enum { LIMIT_EXPANDED_BYTES = 256 << 20, BYTES_PER_VALUE = 16 };
+
+typedef struct Anchor {
+  Json *value;
+  size_t bytes;
+  int height;
+} Anchor;
+
+typedef struct Loader {
+  yaml_parser_t parser;
+  Table anchors;
+  LIST(Json *) kept;  // a reference to each anchor's value
+  size_t bytes;
+  int deepest;
+  Arena arena;
+} Loader;
+
+static kiln_status next_event(Loader *loader, yaml_event_t *event) {
+  if (yaml_parser_parse(&loader->parser, event)) return KILN_OK;
+  return fail(KILN_ERROR_FORMAT, "the YAML text is damaged at line %zu: %s", loader->parser.problem_mark.line + 1,
+              loader->parser.problem ? loader->parser.problem : "out of memory");
+}
+
+// json-c reads numbers whatever the locale, and YAML's ordinary numbers are JSON's too.
+static Json *number_of(const char *text) {
+  if (strcmp(text, ".inf") == 0 || strcmp(text, "-.inf") == 0)
+    return json_object_new_double(*text == '-' ? -INFINITY : INFINITY);
+  if (strcmp(text, ".nan") == 0) return json_object_new_double(NAN);
+  const char *digits = text + (*text == '-');
+  char *end;
+  if (*digits < '0' || *digits > '9' || text[strspn(text, "0123456789+-.eE")]) return NULL;
+  const long long integer = strtoll(text, &end, 10);
+  if (!*end) return json_object_new_int64(integer);
+  return strchr(text, '.') ? json_tokener_parse(text) : NULL;
+}
+
+static bool has_tag(const yaml_char_t *tag, const char *part) { return tag && strstr((const char *)tag, part); }
+
+static kiln_status load_scalar(const yaml_event_t *event, Json **value) {
+  const char *text = (const char *)event->data.scalar.value;
+  const yaml_char_t *tag = event->data.scalar.tag;
+  const bool typed = tag ? has_tag(tag, "long") || has_tag(tag, "int") || has_tag(tag, "float")
+                         : event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+  if (typed && (!*text || strcmp(text, "null") == 0 || strcmp(text, "~") == 0)) return KILN_OK;
+  if (typed)
+    *value = strcmp(text, "true") == 0 || strcmp(text, "false") == 0 ? json_object_new_boolean(*text == 't')
+                                                                     : number_of(text);
+  if (!*value) *value = json_object_new_string_len(text, (int)event->data.scalar.length);
+  return *value ? KILN_OK : fail_memory();
+}
+
+// Leaves what it has built in `*value` even when it fails. Sets `*ended` at the end of a collection.
+static kiln_status load_value(Loader *loader, int depth, Json **value, bool *ended);
+
+static kiln_status load_sequence(Loader *loader, int depth, Json **array) {
+  if (!(*array = json_object_new_array())) return fail_memory();
+  for (;;) {
+    Json *item = NULL;
+    bool ended = false;
+    const kiln_status status = load_value(loader, depth + 1, &item, &ended);
+    if (ended) return status;
+    if (json_object_array_add(*array, item) != 0) {
+      json_free(item);
+      return fail_memory();
+    }
+    TRY(status);
+  }
+}
+
+static kiln_status load_mapping(Loader *loader, int depth, Json **object) {
+  if (!(*object = json_object_new_object())) return fail_memory();
+  kiln_status status = KILN_OK;
+  for (bool ended = false; !ended && status == KILN_OK;) {
+    Json *key = NULL, *member = NULL;
+    status = load_value(loader, depth + 1, &key, &ended);
+    if (status == KILN_OK && !ended) {
+      status = load_value(loader, depth + 1, &member, &ended);
+      json_object_object_add(*object, key ? json_object_get_string(key) : "null", member);
+    }
+    json_free(key);
+  }
+  return status;
+}
+
+// PyYAML writes a subclass of list, such as TensorFlow's ListWrapper, as a mapping that holds the items.
+static void unwrap_list(Json **value) {
+  Json *items = json_object_get((Json *)json_get(*value, "listitems"));
+  if (!items) return;
+  json_free(*value);
+  *value = items;
+}
+
+static kiln_status remember(Loader *loader, const yaml_char_t *name, Anchor anchor) {
+  Anchor *copy = arena_copy(&loader->arena, &anchor, sizeof anchor);
+  if (!copy) return error_status();
+  TRY(LIST_PUSH(&loader->kept, anchor.value));
+  json_object_get(anchor.value);
+  return table_set(&loader->anchors, (const char *)name, copy);
+}
+
+static kiln_status spend(Loader *loader, size_t bytes, int depth) {
+  loader->bytes += bytes;
+  if (depth > loader->deepest) loader->deepest = depth;
+  if (depth > LIMIT_NESTING)
+    return fail(KILN_ERROR_LIMIT, "the YAML text is over the nesting limit of %d", LIMIT_NESTING);
+  if (loader->bytes > LIMIT_EXPANDED_BYTES)
+    return fail(KILN_ERROR_LIMIT, "the YAML text expands to over the limit of %d MiB", LIMIT_EXPANDED_BYTES >> 20);
+  return KILN_OK;
+}
+
+static kiln_status load_event(Loader *loader, const yaml_event_t *event, int depth, Json **value) {
+  if (event->type == YAML_ALIAS_EVENT) {
+    // An object that contains itself is Python's bookkeeping, and reads as null.
+    const Anchor *anchor = table_get(&loader->anchors, (const char *)event->data.alias.anchor);
+    if (anchor) *value = json_object_get(anchor->value);
+    return spend(loader, anchor ? anchor->bytes : BYTES_PER_VALUE, depth + (anchor ? anchor->height : 0));
+  }
+  const size_t bytes_before = loader->bytes;
+  const int deepest_before = loader->deepest;
+  const yaml_char_t *name = NULL;
+  loader->deepest = depth;
+  TRY(spend(loader, BYTES_PER_VALUE + (event->type == YAML_SCALAR_EVENT ? event->data.scalar.length : 0), depth));
+  if (event->type == YAML_SCALAR_EVENT) {
+    name = event->data.scalar.anchor;
+    TRY(load_scalar(event, value));
+  } else if (event->type == YAML_SEQUENCE_START_EVENT) {
+    name = event->data.sequence_start.anchor;
+    TRY(load_sequence(loader, depth, value));
+  } else {
+    name = event->data.mapping_start.anchor;
+    TRY(load_mapping(loader, depth, value));
+    if (has_tag(event->data.mapping_start.tag, "python/object")) unwrap_list(value);
+  }
+  if (name) TRY(remember(loader, name, (Anchor){*value, loader->bytes - bytes_before, loader->deepest - depth}));
+  return spend(loader, 0, deepest_before);
+}
+
+static kiln_status load_value(Loader *loader, int depth, Json **value, bool *ended) {
+  yaml_event_t event;
+  TRY(next_event(loader, &event));
+  while (event.type == YAML_STREAM_START_EVENT || event.type == YAML_DOCUMENT_START_EVENT) {
+    yaml_event_delete(&event);
+    TRY(next_event(loader, &event));
+  }
+  *ended = event.type != YAML_ALIAS_EVENT && event.type != YAML_SCALAR_EVENT &&
+           event.type != YAML_SEQUENCE_START_EVENT && event.type != YAML_MAPPING_START_EVENT;
+  const kiln_status status = *ended ? KILN_OK : load_event(loader, &event, depth, value);
+  yaml_event_delete(&event);
+  return status;
+}
+
+kiln_status yaml_to_json(Span text, Json **root) {
+  Loader loader = {0};
+  if (!yaml_parser_initialize(&loader.parser)) return fail_memory();
+  yaml_parser_set_input_string(&loader.parser, text.size ? text.data : (const uint8_t *)"", text.size);
+  Json *value = NULL;
+  bool ended;
+  const kiln_status status = load_value(&loader, 0, &value, &ended);
+  if (status == KILN_OK) {
+    *root = value;
+  } else {
+    json_free(value);
+  }
+  for (size_t i = 0; i < loader.kept.count; i++) json_free(loader.kept.items[i]);
+  free(loader.kept.items);
+  table_free(&loader.anchors);
+  arena_free(&loader.arena);
+  yaml_parser_delete(&loader.parser);
+  return status;
+}

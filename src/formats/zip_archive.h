@@ -1,0 +1,20 @@
+// Zip archives in memory, read by libzip. Every entry's checksum is verified.
+#ifndef KILN_FORMATS_ZIP_ARCHIVE_H
+#define KILN_FORMATS_ZIP_ARCHIVE_H
+
+#include "base/bytes.h"
+
+typedef struct zip Archive;
+
+bool archive_recognises(Span content);
+kiln_status archive_open(Span content, Archive **archive);  // borrows the content
+void archive_close(Archive *archive);                       // accepts NULL
+
+// An entry is found by its name alone, whichever folder it is in.
+bool archive_has(Archive *archive, const char *name);
+// Unpacks an entry into a file in memory, which the caller closes.
+kiln_status archive_unpack(Archive *archive, const char *name, int *descriptor);
+// Appends an entry of at most `limit` bytes.
+kiln_status archive_read(Archive *archive, const char *name, int64_t limit, Writer *content);
+
+#endif
