@@ -6,8 +6,10 @@
 #include "base/callbacks.h"
 #include "base/file.h"
 #include "import/assignments.h"
+#include "import/keras/keras.h"
 
 static const ModelFormat *const formats[] = {
+    &keras_format,
     NULL,
 };
 

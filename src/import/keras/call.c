@@ -1,0 +1,147 @@
+// What builders ask of their call: inputs, arguments, weights and constants.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/types.h"
+#include "import/keras/layer.h"
+
+Node *call_refuse(LayerCall *call, const char *format, ...) {
+  if (call->problem) return NULL;
+  char problem[512];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(problem, sizeof problem, format, arguments);
+  va_end(arguments);
+  const char *copy = arena_string(&call->session->arena, problem);
+  call->problem = copy ? copy : "out of memory";
+  return NULL;
+}
+
+Node *call_real_input(LayerCall *call) { return op_cast(call->graph, call->inputs[0].node, KILN_FLOAT32); }
+
+Node *call_spatial_input(LayerCall *call) {
+  Node *x = call_real_input(call);
+  if (x && x->shape.rank != call->layer->rank + 2)
+    return fail_null(KILN_ERROR_SHAPE, "it takes %d axes, but its input is %s", call->layer->rank + 2,
+                     shape_text(&x->shape).text);
+  return is_channels_first(call->layer) ? op_move_axis(call->graph, x, 1, -1) : x;
+}
+
+Node *call_restore_layout(LayerCall *call, Node *y) {
+  return is_channels_first(call->layer) ? op_move_axis(call->graph, y, -1, 1) : y;
+}
+
+// The elements go from the file into the constant with no copy between.
+Node *call_weight(LayerCall *call, size_t index) {
+  if (index >= call->layer->weight_count)
+    return fail_null(KILN_ERROR_FORMAT, "it has only %zu arrays of weights", call->layer->weight_count);
+  const Hdf5Object *array = call->layer->weights[index];
+  Table *constants = &call->session->constants;
+  Node *constant = table_find(constants, &array, sizeof(Hdf5Object *));
+  if (constant) return constant;
+  if (!array->is_array) return fail_null(KILN_ERROR_FORMAT, "the weight %s is not an array of numbers", array->path);
+  void *elements;
+  constant = graph_add_constant(call->graph, KILN_FLOAT32, &array->shape, &elements);
+  if (!constant || hdf5_read(array, KILN_FLOAT32, elements) != KILN_OK) return NULL;
+  return table_store(constants, &array, sizeof(Hdf5Object *), constant) == KILN_OK ? constant : NULL;
+}
+
+bool call_check_size(LayerCall *call, const char *option, int64_t size) {
+  const int64_t described = option_integer(call, option, size);
+  if (described != size)
+    error_record(KILN_ERROR_FORMAT,
+                 "the architecture has %s=%lld, but the weights are for %lld; they must come from one model", option,
+                 (long long)described, (long long)size);
+  return described == size;
+}
+
+kiln_status call_add_result(LayerCall *call, Node *node, Node *mask) {
+  return node ? LIST_PUSH(&call->more_results, (KerasTensor){node, mask}) : error_status();
+}
+
+const Argument *call_argument(const LayerCall *call, const char *keyword, int position) {
+  const Argument *keywords = &call->arguments->keywords, *positional = &call->arguments->positional;
+  const Argument *found = position >= 0 && (size_t)position < positional->count ? &positional->items[position] : NULL;
+  for (size_t i = 0; i < keywords->count; i++)
+    if (strcmp(keywords->items[i].key, keyword) == 0) found = &keywords->items[i];
+  return found && (found->kind != ARGUMENT_VALUE || found->json) ? found : NULL;
+}
+
+KerasTensor call_tensor(LayerCall *call, const Argument *argument) {
+  if (!argument) return (KerasTensor){0};
+  if (argument->tensor_count) return call->tensors[argument->first_tensor];
+  Node *constant = keras_constant(call->graph, argument->json, KILN_FLOAT32);
+  if (!constant) call_refuse(call, "%s", kiln_error_message());
+  return (KerasTensor){constant};
+}
+
+bool call_flag(const LayerCall *call, const char *keyword, int position) {
+  const Argument *argument = call_argument(call, keyword, position);
+  bool flag = false;
+  return argument && json_to_bool(argument->json, &flag) && flag;
+}
+
+Node *call_mask(LayerCall *call, size_t input) {
+  const Argument *named = call_argument(call, "mask", -1);
+  if (named && named->kind == ARGUMENT_LIST) named = input < named->count ? &named->items[input] : NULL;
+  if (!named || !named->tensor_count) return call->inputs[input].mask;
+  Node *mask = op_cast(call->graph, call_tensor(call, named).node, KILN_BOOL);
+  return mask ? mask : call_refuse(call, "mask: %s", kiln_error_message());
+}
+
+static bool fill_constant(const Json *value, const Shape *shape, int axis, double **next) {
+  bool flag;
+  if (axis == shape->rank && json_to_bool(value, &flag)) {
+    *(*next)++ = flag;
+    return true;
+  }
+  if (axis == shape->rank) return json_to_real(value, (*next)++);
+  if (json_kind(value) != JSON_ARRAY || json_count(value) != (size_t)shape->dims[axis]) return false;
+  for (size_t i = 0; i < json_count(value); i++)
+    if (!fill_constant(keras_unwrap(json_at(value, i)), shape, axis + 1, next)) return false;
+  return true;
+}
+
+Node *keras_constant(Graph *graph, const Json *value, kiln_type type) {
+  value = keras_unwrap(value);
+  Shape shape = SCALAR_SHAPE;
+  for (const Json *level = value; json_kind(level) == JSON_ARRAY; level = keras_unwrap(json_at(level, 0)))
+    shape_append(&shape, (Dim){(int64_t)json_count(level)});
+  if (shape_check(&shape) != KILN_OK) return NULL;
+  const size_t count = (size_t)shape_elements(&shape);
+  double *values = HEAP_NEW(double, count), *next = values;
+  if (!values) return NULL;
+  void *elements;
+  Node *constant = fill_constant(value, &shape, 0, &next)
+                       ? graph_add_constant(graph, storage_type(type), &shape, &elements)
+                       : fail_null(KILN_ERROR_UNSUPPORTED, "%.80s is not an array of numbers", json_describe(value));
+  if (constant) elements_from_doubles(constant->type, values, count, elements);
+  free(values);
+  return constant;
+}
+
+bool keras_type(const Json *value, kiln_type *type) {
+  const char *name = json_text(json_has(value, "config") ? json_get(json_get(value, "config"), "name") : value);
+  *type = KILN_FLOAT32;
+  if (!name || words_contain("mixed_float16 mixed_bfloat16 bfloat16 float _infer", name)) return true;
+  for (int candidate = 0; type_is_known((kiln_type)candidate); candidate++)
+    if (strcmp(type_name(*type = (kiln_type)candidate), name) == 0) return true;
+  return false;
+}
+
+Node *expand_mask(Graph *graph, Node *mask, int rank) {
+  while (mask && mask->shape.rank < rank) mask = op_expand_dims(graph, mask, -1);
+  return mask;
+}
+
+Node *spread_over_axes(Graph *graph, Node *x, const Node *like, uint32_t axes) {
+  if (!x || !like) return NULL;
+  Shape shape = SCALAR_SHAPE;
+  for (int axis = 0; axis < like->shape.rank; axis++)
+    shape_append(&shape, (Dim){axes >> axis & 1 ? like->shape.dims[axis] : 1});
+  if (shape_elements(&shape) != node_elements(x))
+    return fail_null(KILN_ERROR_SHAPE, "its weights are %s, which does not fit the input of %s",
+                     shape_text(&x->shape).text, shape_text(&like->shape).text);
+  return op_reshape(graph, x, shape);
+}

@@ -1,0 +1,153 @@
+// Tells the kinds of Keras file apart by their content, and takes out the architecture and the weights.
+#include "import/keras/container.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "formats/yaml_document.h"
+#include "formats/zip_archive.h"
+
+#define ARCHITECTURE_ENTRY "config.json"
+#define METADATA_ENTRY "metadata.json"
+#define WEIGHTS_ENTRY "model.weights.h5"
+
+enum { LIMIT_ARCHITECTURE_BYTES = 256 << 20, OPENING_BYTES = 4096 };
+
+static bool mentions(Span content, size_t within, const char *text) {
+  return content.size && memmem(content.data, content.size < within ? content.size : within, text, strlen(text));
+}
+
+static bool is_json(Span content) {
+  size_t start = span_starts_with(content, "\xef\xbb\xbf", 3) ? 3 : 0;
+  while (start < content.size && isspace(content.data[start])) start++;
+  const Span rest = {content.data + start, content.size - start};
+  return span_starts_with(rest, "{", 1) || span_starts_with(rest, "\"{", 2);
+}
+
+static bool is_yaml(Span content) {
+  return span_starts_with(content, "class_name:", 11) || mentions(content, OPENING_BYTES, "\nclass_name:");
+}
+
+static const char *join(char path[PATH_MAX], const char *folder, const char *name) {
+  return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX ? path : "";
+}
+
+bool keras_recognises(const char *path, Span content) {
+  char entry[PATH_MAX];
+  if (!content.size)
+    return file_exists(join(entry, path, ARCHITECTURE_ENTRY)) && file_exists(join(entry, path, WEIGHTS_ENTRY));
+  if (archive_recognises(content))
+    return mentions(content, SIZE_MAX, ARCHITECTURE_ENTRY) || mentions(content, OPENING_BYTES, METADATA_ENTRY);
+  return hdf5_recognises(content) || is_json(content) || is_yaml(content);
+}
+
+// People who pass model.to_json() to json.dump encode it twice.
+static kiln_status parse_architecture(Span text, Json **architecture) {
+  TRY(json_parse(text, architecture));
+  if (json_kind(*architecture) != JSON_STRING) return KILN_OK;
+  Json *outer = *architecture;
+  *architecture = NULL;
+  const kiln_status status = json_parse(json_span(outer), architecture);
+  json_free(outer);
+  return status;
+}
+
+static kiln_status open_weights(const char *path, Container *container) {
+  const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return fail(KILN_ERROR_FILE, "cannot open it: %s", strerror(errno));
+  return hdf5_open(descriptor, &container->weights);
+}
+
+static kiln_status open_hdf5(const char *path, Container *container) {
+  container->kind = "HDF5";
+  TRY(open_weights(path, container));
+  const Hdf5Object *root = hdf5_object(container->weights, 0);
+  container->version = hdf5_text(root, "keras_version");
+  container->backend = hdf5_text(root, "backend");
+  const char *config = hdf5_text(root, "model_config");
+  if (config &&
+      parse_architecture((Span){(const uint8_t *)config, strlen(config)}, &container->architecture) != KILN_OK)
+    return error_context("model_config");
+  return KILN_OK;
+}
+
+static kiln_status parse_entry(Archive *archive, const char *name, Json **root) {
+  Writer text = {0};
+  kiln_status status = archive_read(archive, name, LIMIT_ARCHITECTURE_BYTES, &text);
+  if (status == KILN_OK && json_parse(writer_span(&text), root) != KILN_OK) status = error_context("%s", name);
+  writer_free(&text);
+  return status;
+}
+
+static kiln_status read_archive(Archive *archive, Container *container) {
+  TRY(parse_entry(archive, ARCHITECTURE_ENTRY, &container->architecture));
+  if (archive_has(archive, METADATA_ENTRY)) TRY(parse_entry(archive, METADATA_ENTRY, &container->metadata));
+  int descriptor;
+  TRY(archive_unpack(archive, WEIGHTS_ENTRY, &descriptor));
+  return hdf5_open(descriptor, &container->weights) == KILN_OK ? KILN_OK : error_context(WEIGHTS_ENTRY);
+}
+
+static kiln_status open_archive(Span content, Container *container) {
+  container->kind = "archive";
+  Archive *archive;
+  TRY(archive_open(content, &archive));
+  const kiln_status status = read_archive(archive, container);
+  archive_close(archive);
+  return status;
+}
+
+static kiln_status parse_file(const char *folder, const char *name, Json **root) {
+  char path[PATH_MAX];
+  Span content = {0};
+  kiln_status status = file_map(join(path, folder, name), &content);
+  if (status == KILN_OK) status = json_parse(content, root);
+  file_unmap(&content);
+  return status == KILN_OK ? KILN_OK : error_context("%s", name);
+}
+
+static kiln_status open_folder(const char *folder, Container *container) {
+  char path[PATH_MAX];
+  container->kind = "folder";
+  TRY(parse_file(folder, ARCHITECTURE_ENTRY, &container->architecture));
+  if (file_exists(join(path, folder, METADATA_ENTRY))) TRY(parse_file(folder, METADATA_ENTRY, &container->metadata));
+  return open_weights(join(path, folder, WEIGHTS_ENTRY), container) == KILN_OK ? KILN_OK : error_context(WEIGHTS_ENTRY);
+}
+
+static kiln_status open_content(const char *path, Span content, Container *container) {
+  if (hdf5_recognises(content)) return open_hdf5(path, container);
+  if (archive_recognises(content)) return open_archive(content, container);
+  if (!is_json(content) && !is_yaml(content))
+    return fail(KILN_ERROR_FORMAT, "it is not one of Keras's own files (.h5, .weights.h5 or .keras)");
+  container->kind = is_json(content) ? "JSON" : "YAML";
+  return is_json(content) ? parse_architecture(content, &container->architecture)
+                          : yaml_to_json(content, &container->architecture);
+}
+
+static kiln_status open_file(const char *path, Container *container) {
+  Span content;
+  TRY(file_map(path, &content));
+  const kiln_status status = open_content(path, content, container);
+  file_unmap(&content);
+  return status;
+}
+
+kiln_status container_open(const char *path, Container *container) {
+  *container = (Container){0};
+  TRY(file_is_folder(path) ? open_folder(path, container) : open_file(path, container));
+  const Json *about = container->metadata ? container->metadata : container->architecture;
+  if (!container->version) container->version = json_text(json_get(about, "keras_version"));
+  if (!container->backend) container->backend = json_text(json_get(about, "backend"));
+  return KILN_OK;
+}
+
+void container_close(Container *container) {
+  json_free(container->architecture);
+  json_free(container->metadata);
+  hdf5_close(container->weights);
+  *container = (Container){0};
+}

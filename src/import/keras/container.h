@@ -1,0 +1,22 @@
+// The files that Keras models come in: .h5, .keras (zipped or not), and JSON or YAML beside a file of weights.
+#ifndef KILN_IMPORT_KERAS_CONTAINER_H
+#define KILN_IMPORT_KERAS_CONTAINER_H
+
+#include "formats/hdf5.h"
+#include "formats/json.h"
+
+// Either the architecture or the weights may be missing.
+typedef struct Container {
+  const char *kind;  // for people
+  Json *architecture;
+  Hdf5File *weights;
+  const char *version, *backend;  // of the Keras that saved it, where the file says
+  Json *metadata;
+} Container;
+
+bool keras_recognises(const char *path, Span content);
+// End with container_close, also after a failure.
+kiln_status container_open(const char *path, Container *container);
+void container_close(Container *container);
+
+#endif

@@ -1,0 +1,233 @@
+// Builds the steps that the outputs need, each after its sources. Models can be thousands of layers deep, so the walks
+// keep their own stacks.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/callbacks.h"
+#include "import/keras/arguments.h"
+#include "import/keras/steps.h"
+
+typedef LIST(Step *) StepStack;
+
+static kiln_status demand_source(Source source, StepStack *stack) {
+  TRY(steps_resolve(&source));
+  if (source.step->state != STEP_IDLE) return KILN_OK;
+  source.step->state = STEP_NEEDED;
+  return source.step->is_cut ? KILN_OK : LIST_PUSH(stack, source.step);
+}
+
+kiln_status steps_demand(const Source *sources, size_t count) {
+  StepStack stack = {0};
+  kiln_status status = KILN_OK;
+  for (size_t i = 0; i < count && status == KILN_OK; i++) status = demand_source(sources[i], &stack);
+  while (stack.count && status == KILN_OK) {
+    const Step *step = stack.items[--stack.count];
+    for (size_t i = 0; i < step->call->reference_count && status == KILN_OK; i++)
+      status = demand_source(step->sources[i], &stack);
+  }
+  free(stack.items);
+  return status;
+}
+
+const KerasTensor *steps_tensor(Source source) {
+  if (steps_resolve(&source) != KILN_OK) return NULL;
+  const Step *step = source.step;
+  if (source.result < step->result_count && step->results[source.result].node) return &step->results[source.result];
+  if (step->is_cut)
+    return fail_null(KILN_ERROR_ARGUMENT, "the outputs need %s:%zu too; add it to --inputs", step->name, source.result);
+  return fail_null(KILN_ERROR_FORMAT, "layer %s has no result %zu", step->name, source.result);
+}
+
+// ---- One call
+
+static kiln_status check_weights(const KerasLayer *layer) {
+  if (layer->weight_problem) return fail(KILN_ERROR_FORMAT, "%s", layer->weight_problem);
+  WeightCount count;
+  const bool own_matter =
+      keras_count_weights(layer, &count) && !layer_part(layer, "layer") && layer->form != FORM_MODEL;
+  if (own_matter && layer->weight_count != count.trainable + count.fixed)
+    return fail(KILN_ERROR_UNSUPPORTED,
+                "it has %zu arrays of weights where Keras's layer has %zu: it is another class of the same name, or "
+                "the weights are another model's",
+                layer->weight_count, count.trainable + count.fixed);
+  for (size_t i = 0; i < layer->part_count; i++) TRY(check_weights(layer->parts[i]));
+  return KILN_OK;
+}
+
+// Keras 3 lets even the first argument go by keyword.
+static void find_inputs(LayerCall *call) {
+  static const char *const keywords[] = {"inputs", "x", "sequences", "query", "data"};
+  const Argument *first = NULL;
+  for (size_t i = 0; i < COUNT_OF(keywords) && !first; i++) first = call_argument(call, keywords[i], 0);
+  if (call->arguments->positional.count) first = call->arguments->positional.items;
+  call->inputs = call->tensors + (first ? first->first_tensor : 0);
+  call->input_count = first ? first->tensor_count : 0;
+}
+
+static Node *run_builder(LayerCall *call) {
+  const LayerKind *kind = call->layer->kind;
+  find_inputs(call);
+  if (!(kind->flags & TAKES_ANYTHING) && (!call->input_count || (call->input_count > 1 && !(kind->flags & TAKES_LIST))))
+    return fail_null(KILN_ERROR_UNSUPPORTED, "it is called with %zu tensors, which Keras's layer is not",
+                     call->input_count);
+  if (kind->flags & PASSES_MASK && call->input_count) call->mask = call_mask(call, 0);
+  Node *result = kind->build(call);
+  return call->problem ? fail_null(KILN_ERROR_UNSUPPORTED, "%s", call->problem) : result;
+}
+
+static KerasTensor *build_call(LayerCall *call, size_t *count) {
+  Node *first = run_builder(call);
+  *count = 1 + call->more_results.count;
+  KerasTensor *results = first ? ARENA_NEW(&call->session->arena, KerasTensor, *count) : NULL;
+  for (size_t i = 0; results && i < *count; i++)
+    results[i] = i ? call->more_results.items[i - 1] : (KerasTensor){first, call->mask};
+  free(call->more_results.items);
+  return results;
+}
+
+// Leaves the step with no results if a source has failed, which has been reported already.
+static kiln_status build_step(Session *session, Step *step) {
+  if (step->layer->form == FORM_INPUT)
+    return fail(KILN_ERROR_ARGUMENT, "the outputs need this input too; add it to --inputs");
+  if (!step->layer->weight_problem) TRY(keras_check_layer(step->layer));
+  TRY(check_weights(step->layer));
+  KerasTensor *tensors = ARENA_NEW(&session->arena, KerasTensor, step->call->reference_count);
+  if (!tensors) return error_status();
+  for (size_t i = 0; i < step->call->reference_count; i++) {
+    if (step->sources[i].step->state == STEP_FAILED) return KILN_OK;
+    const KerasTensor *tensor = steps_tensor(step->sources[i]);
+    if (!tensor) return error_status();
+    tensors[i] = *tensor;
+  }
+  Graph *graph = session->importer->graph;
+  TRY(graph_begin_layer(graph, step->name));
+  step->results =
+      build_call(&(LayerCall){session, graph, step->layer, step->name, step->call, tensors}, &step->result_count);
+  return step->results ? KILN_OK : error_status();
+}
+
+static int64_t count_parameters(const KerasLayer *layer) {
+  int64_t count = 0;
+  for (size_t i = 0; i < layer->weight_count; i++) count += shape_elements(&layer->weights[i]->shape);
+  for (size_t i = 0; i < layer->part_count; i++) count += count_parameters(layer->parts[i]);
+  return count;
+}
+
+// A layer's parameters count once, however often it is called.
+static kiln_status list_step(Session *session, const Step *step) {
+  const bool counted = table_find(&session->constants, &step->layer, sizeof(KerasLayer *));
+  TRY(table_store(&session->constants, &step->layer, sizeof(KerasLayer *), session));
+  return import_layer(session->importer, step->name, step->layer->class_name,
+                      step->results ? step->results->node : NULL, counted ? 0 : count_parameters(step->layer));
+}
+
+static kiln_status finish_step(Session *session, Step *step, bool listed) {
+  const kiln_status status = build_step(session, step);
+  step->state = step->results ? STEP_BUILT : STEP_FAILED;
+  if (status == KILN_OK) return listed ? list_step(session, step) : KILN_OK;
+  if (listed && status == KILN_ERROR_UNSUPPORTED &&
+      (session->importer->fixed_batch || !kiln_internal_error()->needs_fixed_batch))
+    return import_unsupported(session->importer, step->name, step->layer->class_name, "%s", kiln_error_message());
+  return error_context("layer %s", step->name);
+}
+
+// Sets `*next` to a source that has yet to be built, if there is one.
+static kiln_status find_unbuilt_source(Step *step, Step **next) {
+  *next = NULL;
+  for (size_t i = 0; i < step->call->reference_count && !*next; i++) {
+    TRY(steps_resolve(&step->sources[i]));
+    Step *source = step->sources[i].step;
+    if (source->state == STEP_WAITING) return fail(KILN_ERROR_FORMAT, "layer %s depends on itself", source->name);
+    if (source->state == STEP_NEEDED) *next = source;
+  }
+  return KILN_OK;
+}
+
+static kiln_status build_with_sources(Session *session, Step *root, bool listed, StepStack *stack) {
+  TRY(LIST_PUSH(stack, root));
+  while (stack->count) {
+    Step *step = stack->items[stack->count - 1], *next;
+    step->state = STEP_WAITING;
+    TRY(find_unbuilt_source(step, &next));
+    TRY(next ? LIST_PUSH(stack, next) : finish_step(session, stack->items[--stack->count], listed));
+  }
+  return KILN_OK;
+}
+
+kiln_status steps_build(Session *session, const Steps *steps, bool listed) {
+  StepStack stack = {0};
+  kiln_status status = KILN_OK;
+  for (size_t i = 0; i < steps->all.count && status == KILN_OK; i++) {
+    if (listed)
+      status = report_progress(session->importer->options->callbacks, "importing", (int64_t)i + 1,
+                               (int64_t)steps->all.count);
+    if (status == KILN_OK && steps->all.items[i]->state == STEP_NEEDED)
+      status = build_with_sources(session, steps->all.items[i], listed, &stack);
+  }
+  free(stack.items);
+  return status;
+}
+
+void steps_list_problems(Session *session, const Steps *steps) {
+  const ErrorState error = *kiln_internal_error();
+  for (size_t i = 0; i < steps->all.count; i++) {
+    const Step *step = steps->all.items[i];
+    if ((step->state == STEP_NEEDED || step->state == STEP_WAITING) && keras_check_layer(step->layer) != KILN_OK)
+      (void)import_unsupported(session->importer, step->name, step->layer->class_name, "%s", kiln_error_message());
+  }
+  *kiln_internal_error() = error;
+}
+
+// ---- Layers inside layers
+
+const KerasLayer *layer_part(const KerasLayer *layer, const char *role) {
+  for (size_t i = 0; i < layer->part_count; i++)
+    if (strcmp(layer->parts[i]->role, role) == 0) return layer->parts[i];
+  return NULL;
+}
+
+static kiln_status build_inner_model(LayerCall *call, const KerasLayer *model, KerasTensor *inputs, Steps *steps,
+                                     KerasTensor *results) {
+  const char *prefix = arena_printf(&call->session->arena, "%s/", call->name);
+  TRY(prefix ? steps_lay_out(&call->session->arena, model, prefix, steps) : error_status());
+  for (size_t i = 0; i < model->inputs.count; i++) {
+    Step *step = steps->inputs[i].step;
+    step->state = STEP_BUILT;
+    step->results = &inputs[i];
+    step->result_count = 1;
+  }
+  TRY(steps_demand(steps->outputs, model->outputs.count));
+  TRY(steps_build(call->session, steps, false));
+  for (size_t i = 0; i < model->outputs.count; i++) {
+    const KerasTensor *result = steps_tensor(steps->outputs[i]);
+    if (!result) return error_status();
+    results[i] = *result;
+  }
+  return graph_begin_layer(call->graph, call->name);
+}
+
+static const KerasTensor *call_model(LayerCall *call, const KerasLayer *model, const KerasTensor *inputs,
+                                     size_t count) {
+  if (count != model->inputs.count)
+    return fail_null(KILN_ERROR_FORMAT, "model %s has %zu inputs, but is called with %zu", model->name,
+                     model->inputs.count, count);
+  KerasTensor *copy = arena_copy(&call->session->arena, inputs, count * sizeof *inputs);
+  KerasTensor *results = ARENA_NEW(&call->session->arena, KerasTensor, model->outputs.count);
+  Steps steps = {0};
+  const bool built = copy && results && build_inner_model(call, model, copy, &steps, results) == KILN_OK;
+  steps_free(&steps);
+  return built ? results : NULL;
+}
+
+const KerasTensor *call_part(LayerCall *call, const KerasLayer *part, const KerasTensor *inputs, size_t count,
+                             size_t *result_count) {
+  for (size_t i = 0; i < count; i++)
+    if (!inputs[i].node) return NULL;
+  *result_count = part->outputs.count;
+  if (part->form == FORM_MODEL) return call_model(call, part, inputs, count);
+  if (!part->kind) return fail_null(KILN_ERROR_FORMAT, "it wraps an input");
+  KerasLayer wired = {0};
+  const Reference *unused = ARENA_NEW(&call->session->arena, Reference, count);
+  if (!unused || keras_wire_call(&call->session->arena, &wired, unused, count) != KILN_OK) return NULL;
+  return build_call(&(LayerCall){call->session, call->graph, part, call->name, wired.calls, inputs}, result_count);
+}

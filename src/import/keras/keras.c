@@ -1,0 +1,86 @@
+// The Keras importer's pipeline: open the files, describe the model, find the weights, build.
+#include "import/keras/keras.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "import/keras/container.h"
+#include "import/keras/ports.h"
+#include "import/keras/weights.h"
+
+typedef struct Files {
+  Container model, weights;  // the second is empty without --weights
+  Dialect dialect;
+  Arena arena;
+} Files;
+
+// tf.keras added "-tf" to its version until it became the only Keras, at 2.4.
+static Dialect dialect_of(const Container *container) {
+  Dialect dialect = {.standalone = true, .theano = container->backend && strcmp(container->backend, "theano") == 0};
+  if (!container->version) return dialect;
+  char *rest;
+  dialect.major = (int)strtol(container->version, &rest, 10);
+  dialect.minor = *rest == '.' ? (int)strtol(rest + 1, NULL, 10) : 0;
+  dialect.standalone = !strstr(container->version, "-tf") && dialect.minor < 4;
+  return dialect;
+}
+
+static bool holds_weights(const Hdf5File *file) {
+  return file && (keras_listed_weights(file) || keras_has_weight_tree(file));
+}
+
+static kiln_status explain_no_architecture(const Container *container) {
+  if (holds_weights(container->weights))
+    return fail(KILN_ERROR_FORMAT,
+                "this file holds weights but no architecture; give the model's JSON or YAML, with this file as "
+                "--weights, or save the whole model with model.save()");
+  if (container->weights && hdf5_attribute(hdf5_object(container->weights, 0), "nb_layers"))
+    return fail(KILN_ERROR_UNSUPPORTED, "this file holds weights of Keras 0.x, and Kiln reads Keras 1.0 and later");
+  return fail(KILN_ERROR_FORMAT, "this %s file holds no Keras model", container->kind);
+}
+
+static kiln_status assign_weights(Files *files, const Hdf5File *file, KerasLayer *model) {
+  if (!holds_weights(file)) return fail(KILN_ERROR_FORMAT, "it holds no weights of Keras 1.0 or later");
+  return keras_listed_weights(file) ? keras_assign_listed(&files->arena, file, model, &files->dialect)
+                                    : keras_assign_tree(&files->arena, file, model);
+}
+
+static kiln_status find_weights(Files *files, const char *path, KerasLayer *model) {
+  if (!path && !files->model.weights)
+    return fail(KILN_ERROR_ARGUMENT, "this file holds an architecture but no weights; give those with --weights FILE");
+  if (!path) return assign_weights(files, files->model.weights, model);
+  if (container_open(path, &files->weights) != KILN_OK ||
+      assign_weights(files, files->weights.weights, model) != KILN_OK)
+    return error_context("weights %s", path);
+  return KILN_OK;
+}
+
+static kiln_status import_files(Importer *importer, Files *files) {
+  const Container *container = &files->model;
+  TRY(container_open(importer->path, &files->model));
+  if (!container->architecture) return explain_no_architecture(container);
+  files->dialect = dialect_of(container);
+  KerasLayer *model = keras_read_model(&files->arena, container->architecture, &files->dialect);
+  if (!model) return error_status();
+
+  importer->format = container->version
+                         ? arena_printf(&importer->arena, "Keras %.40s %s", container->version, container->kind)
+                         : arena_printf(&importer->arena, "Keras %d %s", files->dialect.major, container->kind);
+  if (!importer->format) return error_status();
+  importer->advice =
+      "Give a layer's formula with --layer NAME='...', stop before it with --outputs, or export the model as a "
+      "SavedModel and give Kiln that.";
+  TRY(find_weights(files, importer->options->weights, model));
+  return keras_build_model(importer, model);
+}
+
+static kiln_status import_keras(Importer *importer) {
+  Files files = {0};
+  const kiln_status status = import_files(importer, &files);
+  container_close(&files.model);
+  container_close(&files.weights);
+  arena_free(&files.arena);
+  return status;
+}
+
+const ModelFormat keras_format = {keras_recognises, import_keras};

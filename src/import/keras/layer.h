@@ -1,0 +1,158 @@
+// The table of layers, and what a layer's builder works with.
+#ifndef KILN_IMPORT_KERAS_LAYER_H
+#define KILN_IMPORT_KERAS_LAYER_H
+
+#include "base/hash.h"
+#include "import/importer.h"
+#include "import/keras/model.h"
+
+typedef struct KerasTensor {
+  Node *node;
+  Node *mask;  // bools over the node's leading axes, or NULL
+} KerasTensor;
+
+// What the calls of one import share.
+typedef struct Session {
+  Importer *importer;
+  Arena arena;
+  Table constants;  // the weights that have been read, by their Hdf5Object
+} Session;
+
+// One call of a layer, while it is built.
+typedef struct LayerCall {
+  Session *session;
+  Graph *graph;
+  const KerasLayer *layer;
+  const char *name;  // with the models that it is nested in
+
+  const KerasCall *arguments;
+  const KerasTensor *tensors;  // one for each of the arguments' references
+  const KerasTensor *inputs;   // those within the first argument; there is at least one unless it TAKES_ANYTHING
+  size_t input_count;
+
+  Node *mask;                      // of the first result
+  LIST(KerasTensor) more_results;  // after the first
+  const char *problem;             // the first mistake in the options; see call_refuse
+} LayerCall;
+
+typedef struct WeightCount {
+  size_t trainable, fixed;  // a layer creates the trainable ones first
+} WeightCount;
+
+enum LayerFlags {
+  PASSES_MASK = 1 << 0,     // `mask` starts as the first input's
+  TAKES_LIST = 1 << 1,      // several tensors, rather than one
+  TAKES_ANYTHING = 1 << 2,  // a function, which may depend on the size of the batch; it checks its own arguments
+  ANY_OPTIONS = 1 << 3,
+  ANY_WEIGHTS = 1 << 4
+};
+
+// Lists in a row are words with a space between them.
+typedef struct LayerKind {
+  const char *classes;
+  // Gives the first result. KILN_ERROR_UNSUPPORTED lists the layer with the others that cannot run.
+  Node *(*build)(LayerCall *call);
+  // Those that it honours or may ignore, by their newest names. Any other that is set, and is not plainly for training,
+  // marks a later Keras or somebody's own class of the same name, and the layer is refused.
+  const char *options;
+  unsigned flags;
+  WeightCount (*count_weights)(const KerasLayer *layer);  // its own; NULL if it has none
+  const char *groups;  // in a .keras file, the built-in sublayers that hold its weights, in order
+} LayerKind;
+
+// ---- The table (layer_table.c). Each family ends with an empty row.
+
+extern const LayerKind keras_activation_layers[], keras_attention_layers[], keras_convolution_layers[],
+    keras_dense_layers[], keras_image_layers[], keras_merge_layers[], keras_normalization_layers[],
+    keras_pooling_layers[], keras_preprocessing_layers[], keras_recurrent_layers[], keras_reshape_layers[],
+    keras_wrapper_layers[];
+
+const LayerKind *keras_kind_at(size_t index);  // NULL past the last
+const LayerKind *keras_find_kind(const KerasLayer *layer);
+bool keras_count_weights(const KerasLayer *layer, WeightCount *count);  // false when that is not known
+bool words_contain(const char *words, const char *word);
+
+// ---- Options (options.c), by their newest names. A missing or null option gives the fallback.
+
+// Finds what keeps a layer from running, as far as that can be told without its inputs.
+kiln_status keras_check_layer(const KerasLayer *layer);
+
+const Json *option_value(const KerasLayer *layer, const char *name);
+bool option_flag(const KerasLayer *layer, const char *name, bool fallback);
+bool option_is(const KerasLayer *layer, const char *name, const char *words);
+bool is_channels_first(const KerasLayer *layer);
+// These note a value of the wrong kind through call_refuse, and give the fallback. Integers are within 32 bits.
+int64_t option_integer(LayerCall *call, const char *name, int64_t fallback);
+double option_real(LayerCall *call, const char *name, double fallback);
+// One positive size for each spatial axis; a lone number stands for them all.
+void option_sizes(LayerCall *call, const char *name, int64_t fallback, int64_t sizes[3]);
+int option_list(LayerCall *call, const char *name, int64_t values[MAX_RANK]);  // gives the count; null items are -1
+uint32_t option_axes(LayerCall *call, const char *name, int rank);             // the last axis by default
+int option_axis(LayerCall *call, const char *name, int rank);                  // likewise
+
+// ---- Within a call (call.c)
+
+// Notes a problem that fails the call once its builder returns, whatever that gives. Returns NULL.
+Node *call_refuse(LayerCall *call, const char *format, ...) PRINTF_LIKE(2);
+
+Node *call_real_input(LayerCall *call);  // the first input, cast to reals
+// The same with the layer's number of spatial axes, moved to channels last if need be; and the way back.
+Node *call_spatial_input(LayerCall *call);
+Node *call_restore_layout(LayerCall *call, Node *y);
+Node *call_weight(LayerCall *call, size_t index);
+// Fails unless the size that the weights have is the one that the option gives.
+bool call_check_size(LayerCall *call, const char *option, int64_t size);
+kiln_status call_add_result(LayerCall *call, Node *node, Node *mask);
+
+// An argument by its keyword, or else by its position unless that is negative; NULL if absent or None.
+const Argument *call_argument(const LayerCall *call, const char *keyword, int position);
+KerasTensor call_tensor(LayerCall *call, const Argument *argument);  // empty for NULL
+bool call_flag(const LayerCall *call, const char *keyword, int position);
+// The mask of an input: the one that the call names, or else the one that travels with it.
+Node *call_mask(LayerCall *call, size_t input);
+
+// A number or nested lists of numbers, as a constant of this type.
+Node *keras_constant(Graph *graph, const Json *value, kiln_type type);
+// Reads a dtype or a dtype policy. False for a type that Kiln has not, such as a string.
+bool keras_type(const Json *value, kiln_type *type);
+// Gives a mask trailing axes of size 1, until it has this rank.
+Node *expand_mask(Graph *graph, Node *mask, int rank);
+// Gives `x` the sizes of `like` along these axes, and 1 along the others.
+Node *spread_over_axes(Graph *graph, Node *x, const Node *like, uint32_t axes);
+
+// ---- Layers inside layers (evaluate.c)
+
+const KerasLayer *layer_part(const KerasLayer *layer, const char *role);  // NULL if it has none
+// Calls a part, which may be a model, on these inputs. Gives its results, or NULL.
+const KerasTensor *call_part(LayerCall *call, const KerasLayer *part, const KerasTensor *inputs, size_t count,
+                             size_t *result_count);
+
+// ---- Shared by the families
+
+// Applies the layer's `activation` option (layers/activations.c).
+Node *call_activate(LayerCall *call, Node *x);
+Node *keras_activate(LayerCall *call, const char *option, const char *fallback, Node *x);
+// False when the activation is not a single element-wise function.
+bool keras_activation_map(const KerasLayer *layer, const char *option, const char *fallback, Map *map);
+bool keras_knows_activation(const Json *value);
+const char *keras_activation_names(size_t index);  // NULL past the last
+// A softmax that ignores what the mask, which may be NULL, turns off. With `clear`, a row that is all off gives zeros.
+Node *masked_softmax(Graph *graph, Node *x, Node *mask, uint32_t axes, bool clear);
+
+// layers/dense.c
+WeightCount count_one_weight(const KerasLayer *layer);
+WeightCount count_kernel_and_bias(const KerasLayer *layer);   // the bias if `use_bias`
+Node *call_add_bias(LayerCall *call, Node *x, size_t index);  // if the layer has a weight at `index`
+
+// A convolution's stride, dilation and padding, and its kernel in today's layout (layers/convolution.c).
+Sliding convolution_sliding(LayerCall *call, const Node *x, const Node *kernel);
+Node *convolution_kernel(LayerCall *call, Node *stored);
+// Theano's "same" pads by `before` whatever the stride, and the window then has to reach the end of `size`.
+void pad_like_theano(Sliding *sliding, int axis, int64_t size, int64_t extent, int64_t before);
+
+// Scales to a Euclidean length of 1 along the axes (layers/normalization.c).
+Node *unit_length(Graph *graph, Node *x, uint32_t axes);
+// Splits the first axis of `x` into the first two of `like` (layers/wrappers.c).
+Node *split_time(Graph *graph, Node *x, const Node *like);
+
+#endif

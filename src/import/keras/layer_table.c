@@ -1,0 +1,46 @@
+// Finds a layer's row among the families of layers/.
+#include <string.h>
+
+#include "import/keras/layer.h"
+
+static const LayerKind *const families[] = {
+    keras_convolution_layers, keras_normalization_layers, keras_activation_layers, keras_dense_layers,
+    keras_merge_layers,       keras_pooling_layers,       keras_reshape_layers,    keras_image_layers,
+    keras_recurrent_layers,   keras_wrapper_layers,       keras_attention_layers,  keras_preprocessing_layers};
+
+bool words_contain(const char *words, const char *word) {
+  const size_t length = strlen(word);
+  for (const char *found = words; length && (found = strstr(found, word)); found++)
+    if ((found == words || found[-1] == ' ') && (found[length] == ' ' || !found[length])) return true;
+  return false;
+}
+
+const LayerKind *keras_kind_at(size_t index) {
+  for (size_t i = 0; i < COUNT_OF(families); i++)
+    for (const LayerKind *kind = families[i]; kind->classes; kind++)
+      if (index-- == 0) return kind;
+  return NULL;
+}
+
+// Where a file names modules, it tells Keras's layer from somebody's own of the same name.
+static bool is_from_keras(const KerasLayer *layer) {
+  static const char *const packages[] = {"keras.", "tf_keras.", "tensorflow."};
+  const char *module = json_text(json_get(layer->entry, "module"));
+  for (size_t i = 0; module && i < COUNT_OF(packages); i++)
+    if (strncmp(module, packages[i], strlen(packages[i])) == 0) return true;
+  return !json_has(layer->entry, "module") || (module && strcmp(module, "keras") == 0);
+}
+
+const LayerKind *keras_find_kind(const KerasLayer *layer) {
+  if (layer->form == FORM_OPERATION || !is_from_keras(layer)) return NULL;
+  for (size_t i = 0; i < COUNT_OF(families); i++)
+    for (const LayerKind *kind = families[i]; kind->classes; kind++)
+      if (words_contain(kind->classes, layer->class_name)) return kind;
+  return NULL;
+}
+
+bool keras_count_weights(const KerasLayer *layer, WeightCount *count) {
+  const LayerKind *kind = layer->kind;
+  *count = kind && kind->count_weights ? kind->count_weights(layer) : (WeightCount){0};
+  return kind ? !(kind->flags & ANY_WEIGHTS) : layer->form != FORM_LAYER;
+}

@@ -1,0 +1,186 @@
+// Activations: those that an option names, and those that are layers.
+#include <math.h>
+#include <string.h>
+
+#include "import/keras/layer.h"
+
+// Low enough to vanish under exp(), and still finite in FP16.
+static const double masked_score = -30000;
+
+static Node *where_above(Graph *g, Node *x, Node *measure, double threshold) {
+  return op_select(g, op_binary(g, MAP_LESS, op_real(g, threshold), measure), x, op_real(g, 0));
+}
+
+static Node *softmax(Graph *g, Node *x) { return op_softmax(g, x, 1u << x->shape.rank >> 1, false); }
+static Node *log_softmax(Graph *g, Node *x) { return op_softmax(g, x, 1u << x->shape.rank >> 1, true); }
+static Node *softsign(Graph *g, Node *x) { return op_divide(g, x, op_add(g, op_unary(g, MAP_ABS, x), op_real(g, 1))); }
+static Node *mish(Graph *g, Node *x) { return op_multiply(g, x, op_unary(g, MAP_TANH, op_unary(g, MAP_SOFTPLUS, x))); }
+static Node *tanh_shrink(Graph *g, Node *x) { return op_subtract(g, x, op_unary(g, MAP_TANH, x)); }
+static Node *soft_shrink(Graph *g, Node *x) { return op_subtract(g, x, op_clamp(g, x, -0.5, 0.5)); }
+static Node *hard_shrink(Graph *g, Node *x) { return where_above(g, x, op_unary(g, MAP_ABS, x), 0.5); }
+
+static Node *log_sigmoid(Graph *g, Node *x) {
+  return op_unary(g, MAP_NEGATE, op_unary(g, MAP_SOFTPLUS, op_unary(g, MAP_NEGATE, x)));
+}
+
+static Node *squareplus(Graph *g, Node *x) {
+  Node *root = op_unary(g, MAP_SQRT, op_add(g, op_multiply(g, x, x), op_real(g, 4)));
+  return op_multiply(g, op_add(g, x, root), op_real(g, 0.5));
+}
+
+static Node *sparse_plus(Graph *g, Node *x) {
+  Node *ramp = op_activate(g, (Map){MAP_HARD_SIGMOID, 0.5f, 0.5f}, x);
+  return op_add(g, op_multiply(g, ramp, ramp), op_relu(g, op_subtract(g, x, op_real(g, 1))));
+}
+
+static Node *glu(Graph *g, Node *x) {
+  const int64_t half = shape_last(&x->shape) / 2;
+  return op_multiply(g, op_slice(g, x, -1, 0, half), op_unary(g, MAP_SIGMOID, op_slice(g, x, -1, half, half)));
+}
+
+// The threshold is the greatest (sum of the k largest - 1) / k.
+static Node *sparsemax(Graph *g, Node *x) {
+  const int64_t count = shape_last(&x->shape);
+  Node *sorted = op_gather(g, x, op_top_k(g, x, count), -1, x->shape.rank - 1);
+  Node *excess = op_subtract(g, op_scan(g, REDUCE_SUM, sorted, -1, false, false), op_real(g, 1));
+  Node *k = op_scan(g, REDUCE_SUM, op_full(g, KILN_FLOAT32, SHAPE(count), 1), 0, false, false);
+  return op_relu(g,
+                 op_subtract(g, x, op_reduce(g, REDUCE_MAX, op_divide(g, excess, k), 1u << x->shape.rank >> 1, true)));
+}
+
+typedef struct Activation {
+  const char *names;
+  Map map;
+  Node *(*build)(Graph *graph, Node *x);  // where one function will not do
+} Activation;
+
+static const Activation activations[] = {
+    {"linear identity", {MAP_COPY}},
+    {"relu", {MAP_CLAMP, 0, INFINITY}},
+    {"relu6", {MAP_CLAMP, 0, 6}},
+    {"leaky_relu", {MAP_LEAKY_RELU, 0.2f}},
+    {"elu celu", {MAP_ELU, 1, 1}},
+    {"selu", {MAP_ELU, 1.67326324f, 1.05070099f}},
+    {"gelu", {MAP_GELU}},
+    {"silu swish", {MAP_SWISH}},
+    {"hard_silu hard_swish", {MAP_HARD_SWISH}},
+    {"sigmoid", {MAP_SIGMOID}},
+    {"hard_sigmoid", {MAP_HARD_SIGMOID, 1.0f / 6, 0.5f}},
+    {"sparse_sigmoid", {MAP_HARD_SIGMOID, 0.5f, 0.5f}},
+    {"tanh", {MAP_TANH}},
+    {"hard_tanh", {MAP_CLAMP, -1, 1}},
+    {"softplus", {MAP_SOFTPLUS}},
+    {"exponential exp", {MAP_EXP}},
+    {"softmax softmax_v2", .build = softmax},
+    {"log_softmax log_softmax_v2", .build = log_softmax},
+    {"sparsemax", .build = sparsemax},
+    {"softsign", .build = softsign},
+    {"mish", .build = mish},
+    {"log_sigmoid", .build = log_sigmoid},
+    {"squareplus", .build = squareplus},
+    {"sparse_plus", .build = sparse_plus},
+    {"tanh_shrink", .build = tanh_shrink},
+    {"soft_shrink", .build = soft_shrink},
+    {"hard_shrink", .build = hard_shrink},
+    {"glu", .build = glu},
+};
+
+const char *keras_activation_names(size_t index) {
+  return index < COUNT_OF(activations) ? activations[index].names : NULL;
+}
+
+// A .keras file describes a function from outside keras.activations as an object, with the name as its config.
+static const Activation *find_activation(const Json *value, const char *fallback) {
+  const char *name = value ? json_text(json_has(value, "config") ? json_get(value, "config") : value) : fallback;
+  for (size_t i = 0; name && i < COUNT_OF(activations); i++)
+    if (words_contain(activations[i].names, name)) return &activations[i];
+  return NULL;
+}
+
+bool keras_knows_activation(const Json *value) { return find_activation(value, "linear"); }
+
+bool keras_activation_map(const KerasLayer *layer, const char *option, const char *fallback, Map *map) {
+  const Activation *activation = find_activation(option_value(layer, option), fallback);
+  if (!activation || activation->build) return false;
+  *map = activation->map;
+  if (layer->dialect->major < 3 && words_contain(activation->names, "hard_sigmoid")) map->a = 0.2f;
+  return true;
+}
+
+Node *keras_activate(LayerCall *call, const char *option, const char *fallback, Node *x) {
+  if (!x) return NULL;
+  const KerasLayer *part = layer_part(call->layer, option);
+  if (part) {
+    size_t count;
+    const KerasTensor *results = call_part(call, part, &(KerasTensor){x}, 1, &count);
+    return results ? results->node : NULL;
+  }
+  Map map;
+  if (keras_activation_map(call->layer, option, fallback, &map))
+    return map.function == MAP_COPY ? x : op_activate(call->graph, map, x);
+  const Activation *activation = find_activation(option_value(call->layer, option), fallback);
+  return activation ? activation->build(call->graph, x) : call_refuse(call, "unknown %s", option);
+}
+
+Node *call_activate(LayerCall *call, Node *x) { return keras_activate(call, "activation", "linear", x); }
+
+Node *masked_softmax(Graph *graph, Node *x, Node *mask, uint32_t axes, bool clear) {
+  if (!mask) return op_softmax(graph, x, axes, false);
+  Node *y = op_softmax(graph, op_select(graph, mask, x, op_real(graph, masked_score)), axes, false);
+  return clear ? op_select(graph, mask, y, op_real(graph, 0)) : y;
+}
+
+static Node *build_activation(LayerCall *call) { return call_activate(call, call_real_input(call)); }
+
+static Node *build_relu(LayerCall *call) {
+  Graph *g = call->graph;
+  Node *x = call_real_input(call);
+  const double top = option_real(call, "max_value", INFINITY), slope = option_real(call, "negative_slope", 0);
+  const double threshold = option_real(call, "threshold", 0);
+  if (slope != 0 && threshold == 0 && isinf(top)) return op_activate(g, (Map){MAP_LEAKY_RELU, (float)slope}, x);
+  Node *y = threshold != 0 ? where_above(g, x, x, threshold) : x;
+  if (threshold == 0 || !isinf(top)) y = op_clamp(g, y, 0, top);
+  if (slope == 0) return y;
+  return op_add(g, y,
+                op_multiply(g, op_clamp(g, op_subtract(g, x, op_real(g, threshold)), -INFINITY, 0), op_real(g, slope)));
+}
+
+static Node *build_leaky_relu(LayerCall *call) {
+  return op_activate(call->graph, (Map){MAP_LEAKY_RELU, (float)option_real(call, "negative_slope", 0.3)},
+                     call_real_input(call));
+}
+
+static Node *build_elu(LayerCall *call) {
+  return op_activate(call->graph, (Map){MAP_ELU, (float)option_real(call, "alpha", 1), 1}, call_real_input(call));
+}
+
+static Node *build_thresholded_relu(LayerCall *call) {
+  Node *x = call_real_input(call);
+  return where_above(call->graph, x, x, option_real(call, "theta", 1));
+}
+
+static Node *build_prelu(LayerCall *call) {
+  return op_binary(call->graph, MAP_PRELU, call_real_input(call), call_weight(call, 0));
+}
+
+static Node *build_softmax(LayerCall *call) {
+  Node *x = call_real_input(call);
+  if (!x) return NULL;
+  const Argument *given = call_argument(call, "mask", 1);
+  Node *mask = given ? op_cast(call->graph, call_tensor(call, given).node, KILN_BOOL) : call->mask;
+  if (given && !mask) return NULL;
+  call->mask = call->inputs[0].mask;
+  return masked_softmax(call->graph, x, call->layer->dialect->standalone ? NULL : mask,
+                        option_axes(call, "axis", x->shape.rank), call->layer->dialect->major >= 3);
+}
+
+const LayerKind keras_activation_layers[] = {
+    {"Activation", build_activation, "activation", PASSES_MASK},
+    {"ReLU", build_relu, "max_value negative_slope threshold", PASSES_MASK},
+    {"LeakyReLU", build_leaky_relu, "negative_slope", PASSES_MASK},
+    {"ELU", build_elu, "alpha", PASSES_MASK},
+    {"ThresholdedReLU", build_thresholded_relu, "theta", PASSES_MASK},
+    {"PReLU", build_prelu, "shared_axes", PASSES_MASK, count_one_weight},
+    {"Softmax", build_softmax, "axis", PASSES_MASK},
+    {0},
+};

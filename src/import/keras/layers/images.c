@@ -1,0 +1,130 @@
+// Layers that change an image's size.
+#include "base/callbacks.h"
+#include "base/numbers.h"
+#include "import/keras/layer.h"
+
+// As tf.image.resize, by the layer's `interpolation`.
+static Node *interpolate(LayerCall *call, Node *x, int64_t height, int64_t width, Corners corners) {
+  static const struct {
+    const char *name;
+    Filter filter;
+  } filters[] = {{"bicubic", FILTER_CUBIC},     {"area", FILTER_AREA},         {"lanczos3", FILTER_LANCZOS3},
+                 {"lanczos5", FILTER_LANCZOS5}, {"gaussian", FILTER_GAUSSIAN}, {"mitchellcubic", FILTER_MITCHELL}};
+  const bool antialias = option_flag(call->layer, "antialias", false),
+             nearest = option_is(call->layer, "interpolation", "nearest");
+  for (size_t i = 0; i < COUNT_OF(filters); i++)
+    if (option_is(call->layer, "interpolation", filters[i].name))
+      return op_resample(call->graph, x, height, width, filters[i].filter, corners, antialias);
+  if (antialias && !nearest) return op_resample(call->graph, x, height, width, FILTER_TRIANGLE, corners, true);
+  return op_resize(call->graph, x, height, width,
+                   (ResizeAttributes){nearest ? RESIZE_NEAREST : RESIZE_LINEAR, corners});
+}
+
+// tf.keras moved to half-pixel centres with TensorFlow 1.15, and kept its version of 2.2.4-tf from 1.13 to 2.1.
+static Corners upsampling_corners(const LayerCall *call) {
+  const Dialect *dialect = call->layer->dialect;
+  if (dialect->standalone) return CORNERS_LEGACY;
+  if (dialect->major > 2 || dialect->minor > 2 || !dialect->tensorflow_1 || dialect->knows_ragged)
+    return CORNERS_HALF_PIXEL;
+  if (dialect->lacks_ragged) return CORNERS_LEGACY;
+  report(call->session->importer->options->callbacks, KILN_WARNING,
+         "layer %s: TensorFlow 1.14 and 1.15 upsample differently, and the file does not say which saved it; Kiln "
+         "follows 1.15",
+         call->name);
+  return CORNERS_HALF_PIXEL;
+}
+
+static Node *build_upsampling(LayerCall *call) {
+  const KerasLayer *layer = call->layer;
+  int64_t factors[3];
+  option_sizes(call, "size", 2, factors);
+  Node *x = call_spatial_input(call);
+  if (!x) return NULL;
+  if (layer->rank != 2) {
+    for (int axis = 0; axis < layer->rank; axis++) x = op_repeat(call->graph, x, axis + 1, factors[axis]);
+    return call_restore_layout(call, x);
+  }
+  const int64_t height = x->shape.dims[1] * factors[0], width = x->shape.dims[2] * factors[1];
+  if (option_value(layer, "interpolation") && !option_is(layer, "interpolation", "nearest"))
+    return call_restore_layout(call, interpolate(call, x, height, width, upsampling_corners(call)));
+  return call_restore_layout(
+      call, op_resize(call->graph, x, height, width, (ResizeAttributes){RESIZE_NEAREST, CORNERS_HALF_PIXEL}));
+}
+
+// Gives the image channels last, and the size that the layer wants.
+static Node *image_input(LayerCall *call, int64_t size[2]) {
+  size[0] = option_integer(call, "height", 0);
+  size[1] = option_integer(call, "width", 0);
+  if (size[0] < 1 || size[1] < 1) return call_refuse(call, "it needs a positive height and width");
+  Node *x = call_real_input(call);
+  if (x && x->shape.rank != 4)
+    return fail_null(KILN_ERROR_SHAPE, "it takes 4 axes, but its input is %s", shape_text(&x->shape).text);
+  return is_channels_first(call->layer) ? op_move_axis(call->graph, x, 1, -1) : x;
+}
+
+static Node *crop_centre(Graph *g, Node *x, const int64_t size[2]) {
+  for (int axis = 1; axis <= 2 && x; axis++)
+    x = op_slice(g, x, axis, (x->shape.dims[axis] - size[axis - 1]) / 2, size[axis - 1]);
+  return x;
+}
+
+// The length of an axis at which the image would have the proportions of `size`.
+static int64_t proportional(const Node *x, const int64_t size[2], int axis) {
+  return x->shape.dims[2 - axis] * size[axis] / size[1 - axis];
+}
+
+static Node *crop_to_proportions(Graph *g, Node *x, const int64_t size[2]) {
+  int64_t kept[2];
+  for (int axis = 0; axis < 2; axis++)
+    kept[axis] = max64(1, min64(x->shape.dims[axis + 1], proportional(x, size, axis)));
+  return crop_centre(g, x, kept);
+}
+
+static Node *pad_to_proportions(Graph *g, Node *x, const int64_t size[2], double value) {
+  int64_t margins[MAX_RANK] = {0};
+  for (int axis = 0; axis < 2; axis++)
+    margins[axis + 1] = max64(0, proportional(x, size, axis) - x->shape.dims[axis + 1]) / 2;
+  return op_pad(g, x, margins, margins, PAD_CONSTANT, value);
+}
+
+static Node *resize(LayerCall *call, Node *x, const int64_t size[2]) {
+  return call_restore_layout(call, interpolate(call, x, size[0], size[1], CORNERS_HALF_PIXEL));
+}
+
+static Node *build_resizing(LayerCall *call) {
+  int64_t size[2];
+  Node *x = image_input(call, size);
+  if (x && option_flag(call->layer, "crop_to_aspect_ratio", false)) x = crop_to_proportions(call->graph, x, size);
+  if (x && option_flag(call->layer, "pad_to_aspect_ratio", false))
+    x = pad_to_proportions(call->graph, x, size, option_real(call, "fill_value", 0));
+  return resize(call, x, size);
+}
+
+static Node *build_centre_crop(LayerCall *call) {
+  int64_t size[2];
+  Node *x = image_input(call, size);
+  if (!x) return NULL;
+  if (x->shape.dims[1] < size[0] || x->shape.dims[2] < size[1])
+    return resize(call, crop_to_proportions(call->graph, x, size), size);
+  return call_restore_layout(call, crop_centre(call->graph, x, size));
+}
+
+static Node *build_random_crop(LayerCall *call) {
+  int64_t size[2];
+  Node *x = image_input(call, size);
+  if (!x) return NULL;
+  if (call->layer->dialect->major >= 3 && (x->shape.dims[1] != size[0] || x->shape.dims[2] != size[1]))
+    return call_refuse(
+        call, "outside training Keras 3 does not crop to the size that it declares; use CenterCrop or Resizing");
+  return resize(call, crop_to_proportions(call->graph, x, size), size);
+}
+
+const LayerKind keras_image_layers[] = {
+    {"UpSampling1D UpSampling2D UpSampling3D", build_upsampling, "size data_format interpolation"},
+    {"Resizing", build_resizing,
+     "height width data_format interpolation antialias crop_to_aspect_ratio pad_to_aspect_ratio fill_mode fill_value "
+     "bounding_box_format"},
+    {"CenterCrop", build_centre_crop, "height width data_format bounding_box_format"},
+    {"RandomCrop", build_random_crop, "height width data_format bounding_box_format"},
+    {0},
+};

@@ -1,0 +1,127 @@
+// Batch, layer, group, RMS and unit normalisation.
+#include "import/keras/layer.h"
+
+static bool has_gamma(const KerasLayer *layer) {
+  return option_flag(layer, "scale", true) || option_flag(layer, "rms_scaling", false);
+}
+static bool has_beta(const KerasLayer *layer) {
+  return option_flag(layer, "center", true) && !option_flag(layer, "rms_scaling", false);
+}
+
+static WeightCount count_affine(const KerasLayer *layer) {
+  return (WeightCount){(size_t)has_gamma(layer) + has_beta(layer)};
+}
+
+static Node *weight_along(LayerCall *call, size_t index, const Node *x, uint32_t axes) {
+  return spread_over_axes(call->graph, call_weight(call, index), x, axes);
+}
+
+static Node *apply_affine(LayerCall *call, Node *x, uint32_t axes) {
+  const bool scaled = has_gamma(call->layer);
+  if (x && scaled) x = op_multiply(call->graph, x, weight_along(call, 0, x, axes));
+  return x && has_beta(call->layer) ? op_add(call->graph, x, weight_along(call, scaled, x, axes)) : x;
+}
+
+static Node *inverse_root(Graph *g, Node *x, double epsilon) {
+  return op_unary(g, MAP_RSQRT, op_add(g, x, op_real(g, epsilon)));
+}
+
+static Node *reduce_squares(Graph *g, Reduction reduction, Node *x, uint32_t axes) {
+  return op_reduce(g, reduction, op_multiply(g, x, x), axes, true);
+}
+
+// Renormalisation keeps three more statistics, which only training reads.
+static WeightCount count_batch(const KerasLayer *layer) {
+  return (WeightCount){count_affine(layer).trainable, option_flag(layer, "renorm", false) ? 5 : 2};
+}
+
+// Keras 2 obeys training=True in a call even when it predicts, unless tf.keras has the layer frozen.
+static bool uses_batch_statistics(LayerCall *call) {
+  const Dialect *dialect = call->layer->dialect;
+  if (option_integer(call, "mode", 0) == 2) return true;
+  return dialect->major == 2 && call_flag(call, "training", -1) &&
+         (dialect->standalone || option_flag(call->layer, "trainable", true));
+}
+
+static Node *build_batch(LayerCall *call) {
+  Graph *g = call->graph;
+  const KerasLayer *layer = call->layer;
+  Node *x = call_real_input(call);
+  if (!x) return NULL;
+  if (option_integer(call, "mode", 0) == 1) return call_refuse(call, "Keras 1's mode=1 is not supported");
+  const uint32_t axes = option_axes(call, "axis", x->shape.rank);
+  const double epsilon = option_real(call, "epsilon", 1e-3);
+  if (uses_batch_statistics(call))
+    return apply_affine(call, op_normalize(g, x, ((1u << x->shape.rank) - 1) & ~axes, epsilon), axes);
+
+  const size_t statistics = count_affine(layer).trainable;
+  Node *scale = inverse_root(g, weight_along(call, statistics + 1, x, axes), epsilon);
+  if (has_gamma(layer)) scale = op_multiply(g, scale, weight_along(call, 0, x, axes));
+  Node *beta = has_beta(layer) ? weight_along(call, statistics - 1, x, axes) : op_real(g, 0);
+  Node *shift = op_subtract(g, beta, op_multiply(g, weight_along(call, statistics, x, axes), scale));
+  return op_add(g, op_multiply(g, x, scale), shift);
+}
+
+static Node *build_layer(LayerCall *call) {
+  Graph *g = call->graph;
+  Node *x = call_real_input(call);
+  if (!x) return NULL;
+  const uint32_t axes = option_axes(call, "axis", x->shape.rank);
+  const double epsilon = option_real(call, "epsilon", 1e-3);
+  if (!option_flag(call->layer, "rms_scaling", false))
+    return apply_affine(call, op_normalize(g, x, axes, epsilon), axes);
+  // Despite its name, this divides by the standard deviation.
+  Node *variance = reduce_squares(g, REDUCE_MEAN, op_subtract(g, x, op_reduce(g, REDUCE_MEAN, x, axes, true)), axes);
+  return apply_affine(call, op_multiply(g, x, inverse_root(g, variance, epsilon)), axes);
+}
+
+static Node *build_group(LayerCall *call) {
+  Graph *g = call->graph;
+  Node *x = call_real_input(call);
+  if (!x) return NULL;
+  const int axis = option_axis(call, "axis", x->shape.rank);
+  const int64_t channels = x->shape.dims[axis], wanted = option_integer(call, "groups", 32),
+                groups = wanted == -1 ? channels : wanted;
+  if (groups < 1 || channels % groups)
+    return call_refuse(call, "%lld channels do not make %lld groups", (long long)channels, (long long)groups);
+  Shape grouped = SCALAR_SHAPE;
+  for (int i = 0; i < x->shape.rank; i++) {
+    if (i == axis) shape_append(&grouped, (Dim){groups});
+    shape_append(&grouped, i == axis ? (Dim){channels / groups} : shape_dim(&x->shape, i));
+  }
+  const uint32_t within = ((1u << grouped.rank) - 2) & ~(1u << axis);
+  Node *y = op_normalize(g, op_reshape(g, x, grouped), within, option_real(call, "epsilon", 1e-3));
+  return apply_affine(call, op_reshape(g, y, x->shape), 1u << axis);
+}
+
+static Node *build_rms(LayerCall *call) {
+  Graph *g = call->graph;
+  Node *x = call_real_input(call);
+  if (!x) return NULL;
+  const uint32_t axes = option_axes(call, "axis", x->shape.rank);
+  Node *y =
+      op_multiply(g, x, inverse_root(g, reduce_squares(g, REDUCE_MEAN, x, axes), option_real(call, "epsilon", 1e-6)));
+  return op_multiply(g, y, weight_along(call, 0, x, axes));
+}
+
+Node *unit_length(Graph *graph, Node *x, uint32_t axes) {
+  Node *squares = op_binary(graph, MAP_MAXIMUM, reduce_squares(graph, REDUCE_SUM, x, axes), op_real(graph, 1e-12));
+  return op_multiply(graph, x, op_unary(graph, MAP_RSQRT, squares));
+}
+
+static Node *build_unit(LayerCall *call) {
+  Node *x = call_real_input(call);
+  return x ? unit_length(call->graph, x, option_axes(call, "axis", x->shape.rank)) : NULL;
+}
+
+const LayerKind keras_normalization_layers[] = {
+    {"BatchNormalization BatchNormalizationV1 BatchNormalizationV2 SyncBatchNormalization", build_batch,
+     "axis epsilon center scale mode momentum synchronized fused virtual_batch_size renorm renorm_clipping "
+     "renorm_momentum",
+     PASSES_MASK, count_batch},
+    {"LayerNormalization", build_layer, "axis epsilon center scale rms_scaling", PASSES_MASK, count_affine},
+    {"GroupNormalization", build_group, "groups axis epsilon center scale", PASSES_MASK, count_affine},
+    {"RMSNormalization", build_rms, "axis epsilon", 0, count_one_weight},
+    {"UnitNormalization", build_unit, "axis", PASSES_MASK},
+    {0},
+};

@@ -1,0 +1,92 @@
+// One description of a model, whichever Keras saved it. A model is a layer whose parts are its layers.
+#ifndef KILN_IMPORT_KERAS_MODEL_H
+#define KILN_IMPORT_KERAS_MODEL_H
+
+#include "base/arena.h"
+#include "formats/hdf5.h"
+#include "formats/json.h"
+
+// Who saved the model. A layer means what it meant there.
+typedef struct Dialect {
+  int major, minor;
+  bool standalone;                        // the multi-backend Keras before 2.4, as opposed to tf.keras and Keras 3
+  bool theano;                            // which pads in its own way
+  bool tensorflow_1;                      // tf.keras left a sign of TensorFlow 1 in the file
+  bool knows_ragged, lacks_ragged;        // an InputLayer has that option from TensorFlow 1.15 on
+  bool keras_1_weights, flipped_kernels;  // the weights may come from another Keras than the architecture
+} Dialect;
+
+typedef struct KerasLayer KerasLayer;
+
+// One result of one call of a layer of the same model.
+typedef struct Reference {
+  KerasLayer *layer;
+  int64_t call, result;
+} Reference;
+
+// An argument of a call: Python's nested lists and dicts, with tensors among the leaves.
+typedef struct Argument {
+  enum { ARGUMENT_VALUE, ARGUMENT_TENSOR, ARGUMENT_LIST, ARGUMENT_DICT } kind;  // a value holds no tensor
+  const Json *json;  // as the file has it. A serialised object that holds tensors is a list or dict of its contents
+  const char *key;   // in a dict, whose items are sorted by key
+  struct Argument *items;
+  size_t count;
+  size_t first_tensor, tensor_count;  // which of the call's references lie within
+} Argument;
+
+typedef struct KerasCall {
+  Argument positional, keywords;  // a list and a dict
+  Reference *references;
+  size_t reference_count;
+} KerasCall;
+
+// A model's inputs or outputs, flattened as Keras flattens them.
+typedef struct KerasPorts {
+  const char **names;
+  Reference *references;
+  size_t count;
+} KerasPorts;
+
+typedef enum LayerForm {
+  FORM_LAYER,
+  FORM_INPUT,  // has one call, with no arguments
+  FORM_MODEL,
+  FORM_OPERATION  // one of Keras 3's keras.ops, whose class may have the name of a layer
+} LayerForm;
+
+struct KerasLayer {
+  const char *name, *class_name;
+  LayerForm form;
+  const struct LayerKind *kind;  // NULL for a model, an input, and a layer that Kiln does not know
+  const Json *entry, *config;
+  const Dialect *dialect;
+  int rank;  // the digit in a class such as Conv2D, or 0
+
+  // The layers inside: a model's own, the one that a wrapper wraps, a recurrent cell, or an activation.
+  KerasLayer **parts;
+  size_t part_count;
+  const char *role;  // the attribute of its owner that holds this layer: "layers", "cell", "forward_layer"
+
+  KerasCall *calls;
+  size_t call_count;
+  size_t first_call;  // the calls of one model are numbered together
+
+  KerasPorts inputs, outputs;  // of a model
+  size_t total_calls;          // of a model's layers
+  const Json *shape, *type;    // of an input; either may be missing
+
+  const Hdf5Object **weights;  // its own, without its parts', in the order in which the layer creates them
+  size_t weight_count;
+  const char *weight_problem;  // why they could not be found, which matters only if the layer is needed
+};
+
+// The description borrows `architecture` and `dialect`, and notes in the latter what the layers betray of their age.
+KerasLayer *keras_read_model(Arena *arena, const Json *architecture, Dialect *dialect);
+
+// Calls `visit` for the layer and for every layer inside it, owners first, until one fails.
+kiln_status keras_visit(KerasLayer *layer, kiln_status (*visit)(KerasLayer *layer, void *context), void *context);
+
+// The contents of a tuple, array or shape, which each Keras wraps in its own way. Any other value is returned as it is.
+const Json *keras_unwrap(const Json *value);
+
+#endif

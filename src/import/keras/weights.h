@@ -1,0 +1,16 @@
+// Gives each layer its arrays. Keras has two schemes, and either may come with any architecture.
+#ifndef KILN_IMPORT_KERAS_WEIGHTS_H
+#define KILN_IMPORT_KERAS_WEIGHTS_H
+
+#include "import/keras/model.h"
+
+// In .h5 files: lists of names in attributes. This gives the group that has them, or NULL.
+const Hdf5Object *keras_listed_weights(const Hdf5File *file);
+// Also notes in the dialect who saved the weights.
+kiln_status keras_assign_listed(Arena *arena, const Hdf5File *file, KerasLayer *model, Dialect *dialect);
+
+// In .keras and .weights.h5 files: a tree of groups that follows the layers' classes and attributes.
+bool keras_has_weight_tree(const Hdf5File *file);
+kiln_status keras_assign_tree(Arena *arena, const Hdf5File *file, KerasLayer *model);
+
+#endif

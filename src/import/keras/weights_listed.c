@@ -1,0 +1,290 @@
+// The weights of .h5 files, which have one list for each of the model's own layers. A nested model or a wrapper has the
+// arrays of everything inside it in that list: first those that training changes, and then the others.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/hash.h"
+#include "import/keras/layer.h"
+#include "import/keras/weights.h"
+
+typedef LIST(const char *) NameList;
+
+typedef struct SavedLayer {
+  const char *name;
+  const Hdf5Object **arrays;
+  const char **array_names;
+  size_t count;
+} SavedLayer;
+
+// A layer that has weights of its own, within one saved layer.
+typedef struct Owner {
+  KerasLayer *layer;
+  WeightCount count;
+  bool frozen;
+  const KerasLayer *twin;  // an earlier owner that is the same Python object
+} Owner;
+
+typedef struct Assigner {
+  Arena *arena;
+  const Hdf5File *file;
+  LIST(SavedLayer) saved;  // only those that have arrays
+  NameList layer_names, names;
+  LIST(Owner) owners;
+  Table index;
+} Assigner;
+
+const Hdf5Object *keras_listed_weights(const Hdf5File *file) {
+  const Hdf5Object *groups[] = {hdf5_find(file, "model_weights"), hdf5_object(file, 0)};
+  for (size_t i = 0; i < COUNT_OF(groups); i++)
+    if (hdf5_attribute(groups[i], "layer_names") || hdf5_attribute(groups[i], "layer_names0")) return groups[i];
+  return NULL;
+}
+
+// Keras splits a list that outgrows an attribute into NAME0, NAME1 and so on.
+static kiln_status read_names(const Hdf5Object *group, const char *list, NameList *names) {
+  names->count = 0;
+  for (int part = -1;; part++) {
+    char name[32];
+    snprintf(name, sizeof name, "%s%d", list, part);
+    const Hdf5Attribute *attribute = hdf5_attribute(group, part < 0 ? list : name);
+    for (size_t i = 0; attribute && i < attribute->count; i++) TRY(LIST_PUSH(names, attribute->strings[i]));
+    if (part < 0 ? attribute != NULL : !attribute) return KILN_OK;
+  }
+}
+
+static kiln_status read_saved_layer(Assigner *assigner, const Hdf5Object *root, const char *name) {
+  const Hdf5Object *group = hdf5_child(assigner->file, root, name);
+  if (!group) return fail(KILN_ERROR_FORMAT, "the weights of layer %s are listed, but missing", name);
+  TRY(read_names(group, "weight_names", &assigner->names));
+  const size_t count = assigner->names.count;
+  if (!count) return KILN_OK;
+  const SavedLayer saved = {name, ARENA_NEW(assigner->arena, const Hdf5Object *, count),
+                            arena_copy(assigner->arena, assigner->names.items, count * sizeof(char *)), count};
+  if (!saved.arrays || !saved.array_names) return error_status();
+  for (size_t i = 0; i < count; i++)
+    if (!(saved.arrays[i] = hdf5_child(assigner->file, group, saved.array_names[i])))
+      return fail(KILN_ERROR_FORMAT, "the weight %s of layer %s is listed, but missing", saved.array_names[i], name);
+  return LIST_PUSH(&assigner->saved, saved);
+}
+
+// Keras 1 records no backend, but TensorFlow's variables have names that end in ":0".
+static void note_origin(const Assigner *assigner, const Hdf5Object *root, Dialect *dialect) {
+  const char *version = hdf5_text(root, "keras_version"), *backend = hdf5_text(root, "backend");
+  if (!version) version = hdf5_text(hdf5_object(assigner->file, 0), "keras_version");
+  dialect->keras_1_weights = !version || *version == '1';
+  dialect->flipped_kernels = backend ? strcmp(backend, "theano") == 0
+                                     : dialect->keras_1_weights && assigner->saved.count &&
+                                           !strchr(assigner->saved.items[0].array_names[0], ':');
+  if (dialect->major == 1) dialect->theano = dialect->flipped_kernels;
+}
+
+// ---- Within one saved layer
+
+// Does a name such as "base/conv1/kernel:0" have the layer's as a scope?
+static bool is_scoped(const char *array_name, const char *layer_name) {
+  const size_t length = strlen(layer_name);
+  for (const char *part = array_name, *end; (end = strchr(part, '/')); part = end + 1)
+    if ((size_t)(end - part) == length && memcmp(part, layer_name, length) == 0) return true;
+  return false;
+}
+
+static kiln_status gather_owners(Assigner *assigner, const SavedLayer *saved, KerasLayer *layer, bool frozen,
+                                 bool is_top) {
+  // Freezing a whole Keras 2 model does not reorder the weights of layers that were thawed since.
+  if (!is_top || layer->dialect->major >= 3) frozen |= !option_flag(layer, "trainable", true);
+  Owner owner = {layer, .frozen = frozen};
+  if (!keras_count_weights(layer, &owner.count))
+    for (size_t i = 0; i < saved->count; i++)
+      owner.count.trainable += is_top || is_scoped(saved->array_names[i], layer->name);
+  if (owner.count.trainable + owner.count.fixed) TRY(LIST_PUSH(&assigner->owners, owner));
+  for (size_t i = 0; i < layer->part_count; i++) TRY(gather_owners(assigner, saved, layer->parts[i], frozen, false));
+  return KILN_OK;
+}
+
+static size_t total_of(const Owner *owner) { return owner->twin ? 0 : owner->count.trainable + owner->count.fixed; }
+
+static size_t total_wanted(const Assigner *assigner) {
+  size_t total = 0;
+  for (size_t i = 0; i < assigner->owners.count; i++) total += total_of(&assigner->owners.items[i]);
+  return total;
+}
+
+// A layer that two nested models share is described twice and saved once.
+static kiln_status find_twins(Assigner *assigner) {
+  table_free(&assigner->index);
+  for (size_t i = 0; i < assigner->owners.count; i++) {
+    Owner *owner = &assigner->owners.items[i];
+    const KerasLayer *first = table_get(&assigner->index, owner->layer->name);
+    if (first && strcmp(first->role, owner->layer->role) == 0) owner->twin = first;
+    if (!first) TRY(table_set(&assigner->index, owner->layer->name, owner->layer));
+  }
+  return KILN_OK;
+}
+
+static void give(KerasLayer *layer, const Hdf5Object *array) { layer->weights[layer->weight_count++] = array; }
+
+static void take_back(Assigner *assigner) {
+  for (size_t i = 0; i < assigner->owners.count; i++) assigner->owners.items[i].layer->weight_count = 0;
+}
+
+static kiln_status index_owners(Assigner *assigner) {
+  table_free(&assigner->index);
+  for (size_t i = 0; i < assigner->owners.count; i++) {
+    Owner *owner = &assigner->owners.items[i];
+    if (!owner->twin) TRY(table_set(&assigner->index, owner->layer->name, owner));
+  }
+  return KILN_OK;
+}
+
+// Names hold whatever was frozen when the file was saved, so they decide if they account for every array.
+static bool deal_by_name(Assigner *assigner, const SavedLayer *saved) {
+  take_back(assigner);
+  for (size_t i = 0; i < saved->count; i++) {
+    const char *name = saved->array_names[i], *end = strrchr(name, '/');
+    const Owner *owner = NULL;
+    for (const char *part = name; part < end; part = strchr(part, '/') + 1) {
+      const Owner *inner = table_find(&assigner->index, part, strcspn(part, "/"));
+      if (!inner) inner = table_find(&assigner->index, name, (size_t)(strchr(part, '/') - name));
+      if (inner) owner = inner;
+    }
+    if (!owner || owner->layer->weight_count == total_of(owner)) return false;
+    give(owner->layer, saved->arrays[i]);
+  }
+  return true;
+}
+
+typedef enum Freezing { FROZEN_AS_DESCRIBED, FROZEN_NOWHERE, FROZEN_EVERYWHERE } Freezing;
+
+// False if a batch normalisation's statistics land where a trainable weight should be.
+static bool deal_by_position(Assigner *assigner, const SavedLayer *saved, Freezing freezing) {
+  take_back(assigner);
+  bool plausible = true;
+  size_t next = 0;
+  for (int round = 0; round < 2; round++) {
+    for (size_t i = 0; i < assigner->owners.count; i++) {
+      const Owner *owner = &assigner->owners.items[i];
+      const bool frozen = freezing == FROZEN_AS_DESCRIBED ? owner->frozen : freezing == FROZEN_EVERYWHERE;
+      const size_t end = round ? total_of(owner) : frozen || owner->twin ? 0 : owner->count.trainable;
+      for (; owner->layer->weight_count < end; next++) {
+        const char *name = saved->array_names[next], *last = strrchr(name, '/');
+        if (owner->layer->weight_count < owner->count.trainable && strstr(last ? last : name, "moving_"))
+          plausible = false;
+        give(owner->layer, saved->arrays[next]);
+      }
+    }
+  }
+  return plausible;
+}
+
+static kiln_status deal(Assigner *assigner, const SavedLayer *saved, KerasLayer *top) {
+  if (total_wanted(assigner) > saved->count) TRY(find_twins(assigner));
+  if (total_wanted(assigner) != saved->count) {
+    top->weight_problem =
+        arena_printf(assigner->arena, "the architecture calls for %zu arrays of weights, but %zu were saved",
+                     total_wanted(assigner), saved->count);
+    return top->weight_problem ? KILN_OK : error_status();
+  }
+  for (size_t i = 0; i < assigner->owners.count; i++) {
+    const Owner *owner = &assigner->owners.items[i];
+    if (!(owner->layer->weights = ARENA_NEW(assigner->arena, const Hdf5Object *, total_of(owner))))
+      return error_status();
+  }
+  TRY(index_owners(assigner));
+  if (!deal_by_name(assigner, saved) && !deal_by_position(assigner, saved, FROZEN_AS_DESCRIBED) &&
+      !deal_by_position(assigner, saved, FROZEN_NOWHERE) && !deal_by_position(assigner, saved, FROZEN_EVERYWHERE))
+    top->weight_problem = "other layers in it were frozen when the weights were saved than the architecture says";
+  for (size_t i = 0; i < assigner->owners.count; i++) {
+    const Owner *owner = &assigner->owners.items[i];
+    if (!owner->twin) continue;
+    owner->layer->weights = owner->twin->weights;
+    owner->layer->weight_count = owner->twin->weight_count;
+  }
+  return KILN_OK;
+}
+
+static kiln_status assign_layer(Assigner *assigner, const SavedLayer *saved, KerasLayer *layer) {
+  if (!layer->part_count) {
+    layer->weights = saved->arrays;
+    layer->weight_count = saved->count;
+    return KILN_OK;
+  }
+  assigner->owners.count = 0;
+  TRY(gather_owners(assigner, saved, layer, false, true));
+  return deal(assigner, saved, layer);
+}
+
+// ---- Pairing the saved layers with the model's
+
+typedef enum Need { NEEDS_NONE, NEEDS_PERHAPS, NEEDS_WEIGHTS } Need;
+
+static Need need_of(const KerasLayer *layer) {
+  WeightCount count;
+  Need need = !keras_count_weights(layer, &count) ? NEEDS_PERHAPS
+              : count.trainable + count.fixed     ? NEEDS_WEIGHTS
+                                                  : NEEDS_NONE;
+  for (size_t i = 0; i < layer->part_count && need != NEEDS_WEIGHTS; i++) {
+    const Need inner = need_of(layer->parts[i]);
+    if (inner > need) need = inner;
+  }
+  return need;
+}
+
+static size_t count_needing(const KerasLayer *model, Need least) {
+  size_t count = 0;
+  for (size_t i = 0; i < model->part_count; i++) count += need_of(model->parts[i]) >= least;
+  return count;
+}
+
+// Sets `pairs[i]` to the saved layer of part i. False unless every saved layer and every need is met.
+static bool pair_by_name(const Assigner *assigner, const KerasLayer *model, const SavedLayer **pairs) {
+  size_t found = 0;
+  bool met = true;
+  for (size_t i = 0; i < model->part_count; i++) {
+    const Need need = need_of(model->parts[i]);
+    pairs[i] = table_get(&assigner->index, model->parts[i]->name);
+    found += pairs[i] != NULL;
+    met &= pairs[i] || need != NEEDS_WEIGHTS;
+  }
+  return met && found == assigner->saved.count;
+}
+
+static bool pair_by_position(const Assigner *assigner, const KerasLayer *model, Need least, const SavedLayer **pairs) {
+  if (count_needing(model, least) != assigner->saved.count) return false;
+  const SavedLayer *next = assigner->saved.items;
+  for (size_t i = 0; i < model->part_count; i++) pairs[i] = need_of(model->parts[i]) >= least ? next++ : NULL;
+  return true;
+}
+
+static kiln_status assign(Assigner *assigner, KerasLayer *model, Dialect *dialect) {
+  const Hdf5Object *root = keras_listed_weights(assigner->file);
+  TRY(read_names(root, "layer_names", &assigner->layer_names));
+  for (size_t i = 0; i < assigner->layer_names.count; i++)
+    TRY(read_saved_layer(assigner, root, assigner->layer_names.items[i]));
+  note_origin(assigner, root, dialect);
+
+  for (size_t i = 0; i < assigner->saved.count; i++)
+    TRY(table_set(&assigner->index, assigner->saved.items[i].name, &assigner->saved.items[i]));
+  const SavedLayer **pairs = ARENA_NEW(assigner->arena, const SavedLayer *, model->part_count);
+  if (!pairs) return error_status();
+  if (!pair_by_name(assigner, model, pairs) && !pair_by_position(assigner, model, NEEDS_WEIGHTS, pairs) &&
+      !pair_by_position(assigner, model, NEEDS_PERHAPS, pairs))
+    return fail(KILN_ERROR_FORMAT,
+                "the architecture has %zu layers with weights, but the weights are of %zu layers; they must come from "
+                "one model",
+                count_needing(model, NEEDS_WEIGHTS), assigner->saved.count);
+  for (size_t i = 0; i < model->part_count; i++)
+    if (pairs[i]) TRY(assign_layer(assigner, pairs[i], model->parts[i]));
+  return KILN_OK;
+}
+
+kiln_status keras_assign_listed(Arena *arena, const Hdf5File *file, KerasLayer *model, Dialect *dialect) {
+  Assigner assigner = {arena, file};
+  const kiln_status status = assign(&assigner, model, dialect);
+  free(assigner.saved.items);
+  free(assigner.layer_names.items);
+  free(assigner.names.items);
+  free(assigner.owners.items);
+  table_free(&assigner.index);
+  return status;
+}

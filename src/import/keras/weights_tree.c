@@ -1,0 +1,133 @@
+// The weights of .keras and .weights.h5 files, at paths such as layers/lstm_1/cell/vars/0. The members of a list are
+// named after their class and numbered within it; a layer's own name plays no part.
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/hash.h"
+#include "import/keras/layer.h"
+#include "import/keras/weights.h"
+
+typedef struct Walker {
+  Arena *arena;
+  const Hdf5File *file;
+  const char *layers;  // what the list of a model's layers is called
+  LIST(const Hdf5Object *) arrays;
+  Table seen;  // layers by name, for those that are shared and so saved only once
+} Walker;
+
+// Keras 2.12, 2.13 and the first Keras 3 reached the layers through TensorFlow's list of them.
+static const char *const layer_lists[] = {"layers", "_layer_checkpoint_dependencies"};
+
+static const char *find_layer_list(const Hdf5File *file) {
+  const Hdf5Object *object;
+  for (size_t i = 0; (object = hdf5_object(file, i)); i++)
+    for (size_t j = 0; j < COUNT_OF(layer_lists); j++)
+      if (strncmp(object->path, layer_lists[j], strlen(layer_lists[j])) == 0 && strstr(object->path, "/vars"))
+        return layer_lists[j];
+  return NULL;
+}
+
+bool keras_has_weight_tree(const Hdf5File *file) { return find_layer_list(file) || hdf5_find(file, "vars"); }
+
+// As Keras does it: "Conv2DTranspose" gives "conv2d_transpose", and "PReLU" gives "p_re_lu".
+static char *snake_case(Arena *arena, const char *class_name) {
+  const char *package_end = strrchr(class_name, '>');
+  const unsigned char *name = (const unsigned char *)(package_end ? package_end + 1 : class_name);
+  char *snake = ARENA_NEW(arena, char, 2 * strlen(class_name) + 1);
+  for (size_t i = 0, length = 0; snake && name[i]; i++) {
+    if (i && isupper(name[i]) && (islower(name[i - 1]) || islower(name[i + 1]))) snake[length++] = '_';
+    snake[length++] = (char)tolower(name[i]);
+  }
+  return snake;
+}
+
+static kiln_status gather_variables(Walker *walker, const char *path, const char *group, int length) {
+  for (size_t i = 0;; i++) {
+    const Hdf5Object *array = hdf5_find(walker->file, "%s%.*s%svars/%zu", path, length, group, length ? "/" : "", i);
+    if (!array) return KILN_OK;
+    TRY(LIST_PUSH(&walker->arrays, array));
+  }
+}
+
+static kiln_status gather_own(Walker *walker, const char *path, KerasLayer *layer) {
+  walker->arrays.count = 0;
+  TRY(gather_variables(walker, path, "", 0));
+  for (const char *group = layer->kind && layer->kind->groups ? layer->kind->groups : ""; *group;) {
+    const size_t length = strcspn(group, " ");
+    TRY(gather_variables(walker, path, group, (int)length));
+    group += length + (group[length] == ' ');
+  }
+  layer->weight_count = walker->arrays.count;
+  layer->weights = arena_copy(walker->arena, walker->arrays.items, layer->weight_count * sizeof(Hdf5Object *));
+  return layer->weights ? KILN_OK : error_status();
+}
+
+static void share_weights(const KerasLayer *from, KerasLayer *to) {
+  to->weights = from->weights;
+  to->weight_count = from->weight_count;
+  for (size_t i = 0; i < from->part_count && i < to->part_count; i++) share_weights(from->parts[i], to->parts[i]);
+}
+
+static bool is_same_object(const KerasLayer *a, const KerasLayer *b) {
+  int64_t first, second;
+  return json_to_integer(json_get(a->entry, "shared_object_id"), &first) &&
+         json_to_integer(json_get(b->entry, "shared_object_id"), &second) && first == second;
+}
+
+static kiln_status assign_layer(Walker *walker, const char *path, KerasLayer *layer);
+
+static kiln_status assign_member(Walker *walker, const char *owner_path, KerasLayer *layer, Table *classes) {
+  const KerasLayer *namesake = table_get(&walker->seen, layer->name);
+  // Keras 2 gives no number to a layer that it has saved already; Keras 3 does, and leaves that group out.
+  if (namesake && layer->dialect->major < 3 && is_same_object(namesake, layer)) {
+    share_weights(namesake, layer);
+    return KILN_OK;
+  }
+  const char *snake = snake_case(walker->arena, layer->class_name);
+  size_t *number = snake ? table_get(classes, snake) : NULL;
+  if (!number && (!snake || !(number = ARENA_NEW(walker->arena, size_t, 1)))) return error_status();
+  TRY(table_set(classes, snake, number));
+  const char *list = strcmp(layer->role, "layers") == 0 ? walker->layers : layer->role;
+  const char *path = *number ? arena_printf(walker->arena, "%s%s/%s_%zu/", owner_path, list, snake, *number)
+                             : arena_printf(walker->arena, "%s%s/%s/", owner_path, list, snake);
+  if (!path) return error_status();
+  ++*number;
+  TRY(assign_layer(walker, path, layer));
+  const bool missing = !hdf5_find(walker->file, "%svars", path);
+  if (missing && namesake && strcmp(namesake->class_name, layer->class_name) == 0) share_weights(namesake, layer);
+  return table_set(&walker->seen, layer->name, layer);
+}
+
+static kiln_status assign_part(Walker *walker, const char *owner_path, KerasLayer *part, Table *classes) {
+  if (part->form == FORM_OPERATION) return KILN_OK;
+  if (strcmp(part->role, "layers") == 0 || strcmp(part->role, "cells") == 0)
+    return assign_member(walker, owner_path, part, classes);
+  const char *path = arena_printf(walker->arena, "%s%s/", owner_path, part->role);
+  if (!path) return error_status();
+  TRY(assign_layer(walker, path, part));
+  const KerasLayer *namesake = table_get(&walker->seen, part->name);
+  if (hdf5_find(walker->file, "%svars", path)) return table_set(&walker->seen, part->name, part);
+  if (namesake && strcmp(namesake->class_name, part->class_name) == 0) share_weights(namesake, part);
+  return KILN_OK;
+}
+
+// `path` is empty, or ends with a slash.
+static kiln_status assign_layer(Walker *walker, const char *path, KerasLayer *layer) {
+  TRY(gather_own(walker, path, layer));
+  Table classes = {0};
+  kiln_status status = KILN_OK;
+  for (size_t i = 0; i < layer->part_count && status == KILN_OK; i++)
+    status = assign_part(walker, path, layer->parts[i], &classes);
+  table_free(&classes);
+  return status;
+}
+
+kiln_status keras_assign_tree(Arena *arena, const Hdf5File *file, KerasLayer *model) {
+  const char *layers = find_layer_list(file);
+  Walker walker = {arena, file, layers ? layers : layer_lists[0]};
+  const kiln_status status = assign_layer(&walker, "", model);
+  free(walker.arrays.items);
+  table_free(&walker.seen);
+  return status;
+}
