@@ -23,6 +23,7 @@ include(src/backends/cpu/Backend.cmake OPTIONAL)
 include(src/backends/cuda/Backend.cmake OPTIONAL)
 kiln_library(kiln $<TARGET_OBJECTS:kiln_core> ${runtime_objects})
 target_link_libraries(kiln PRIVATE ${runtime_libraries})
+include(tests/cpu/Sweep.cmake OPTIONAL)
 
 if(KILN_BUILDER)
   include(cmake/Dependencies.cmake)

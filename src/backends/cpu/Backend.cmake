@@ -1,0 +1,37 @@
+# The CPU backend. The files in kernels/ are compiled once for each instruction set that the compiler knows.
+include(CheckCCompilerFlag)
+option(KILN_SIMDE "Build the AVX-512 kernels through SIMDe, to test them on a processor with only AVX2" OFF)
+
+kiln_sources(cpu_sources src/backends/cpu)
+kiln_sources(cpu_kernel_sources src/backends/cpu/kernels)
+list(REMOVE_ITEM cpu_sources ${cpu_kernel_sources})
+kiln_objects(kiln_cpu ${cpu_sources})
+list(APPEND runtime_objects $<TARGET_OBJECTS:kiln_cpu>)
+
+macro(kiln_cpu_kernels set)
+  string(TOUPPER ${set} upper_set)
+  kiln_objects(kiln_cpu_${set} ${cpu_kernel_sources})
+  target_compile_definitions(kiln_cpu_${set} PRIVATE VECTOR_${upper_set})
+  target_compile_options(kiln_cpu_${set} PRIVATE ${ARGN})
+  target_compile_definitions(kiln_cpu PRIVATE HAVE_${upper_set})
+  list(APPEND runtime_objects $<TARGET_OBJECTS:kiln_cpu_${set}>)
+endmacro()
+
+# The register tiles rely on loops of constant length being unrolled. gcc 7 has no pragma for that.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_LESS 8)
+  set(unroll -fpeel-loops --param max-completely-peeled-insns=4000 --param max-completely-peel-times=32)
+endif()
+
+kiln_cpu_kernels(portable ${unroll})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  kiln_cpu_kernels(avx2 -mavx2 -mfma ${unroll})
+  check_c_compiler_flag(-mavx512bw compiler_has_avx512)
+  if(KILN_SIMDE)
+    kiln_cpu_kernels(avx512 -mavx2 -mfma -Wno-psabi -DTHROUGH_SIMDE ${unroll})
+    target_compile_definitions(kiln_cpu PRIVATE THROUGH_SIMDE)
+  elseif(compiler_has_avx512)
+    kiln_cpu_kernels(avx512 -mavx512f -mavx512bw -mavx512vl -mfma ${unroll})
+  endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  kiln_cpu_kernels(neon ${unroll})
+endif()

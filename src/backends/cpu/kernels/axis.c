@@ -1,0 +1,123 @@
+// Reductions, softmax, normalisation and interpolation.
+#include "backends/cpu/kernels/transcendental.h"
+
+// Sums are kept for this many terms at a time, so that rounding errors stay small over a long axis.
+enum { SUM_BLOCK = 256, COLUMN_VECTORS = 4 };
+
+INLINE Vector identity_of(Reduction reduction) {
+  return vector_splat(reduction == REDUCE_MAX ? -INFINITY : reduction == REDUCE_MIN ? INFINITY : 0);
+}
+
+INLINE Vector reduce(Reduction reduction, Vector x, Vector y) {
+  return reduction == REDUCE_MAX ? vector_maximum(x, y) : reduction == REDUCE_MIN ? vector_minimum(x, y) : x + y;
+}
+
+INLINE int64_t block_end(int64_t first, int64_t step, int64_t count) {
+  return count - first < SUM_BLOCK * step ? count : first + SUM_BLOCK * step;
+}
+
+// Pads the last vector of a row with `rest`.
+INLINE Vector within(Vector x, int64_t remaining, Vector rest) {
+  return remaining >= LANES ? x : vector_keep_first(x, remaining, rest);
+}
+
+INLINE float reduce_row_by(const Reduction reduction, const float *x, int64_t count) {
+  const Vector identity = identity_of(reduction);
+  Vector total = identity;
+  for (int64_t i = 0; i < count;) {
+    Vector part = identity;
+    for (const int64_t end = block_end(i, LANES, count); i < end; i += LANES)
+      part = reduce(reduction, part, within(vector_load(x + i), count - i, identity));
+    total = reduce(reduction, total, part);
+  }
+  if (reduction == REDUCE_SUM) return vector_sum(total);
+  float result = total[0];
+  for (int lane = 1; lane < LANES; lane++) {
+    const float other = total[lane];
+    if (isnan(other) || (reduction == REDUCE_MAX ? other > result : other < result)) result = other;
+  }
+  return result;
+}
+
+static float reduce_row(Reduction reduction, const float *x, int64_t count) {
+  if (reduction == REDUCE_MAX) return reduce_row_by(REDUCE_MAX, x, count);
+  if (reduction == REDUCE_MIN) return reduce_row_by(REDUCE_MIN, x, count);
+  return reduce_row_by(REDUCE_SUM, x, count) / (reduction == REDUCE_MEAN ? (float)count : 1);
+}
+
+INLINE void reduce_vectors(Reduction reduction, const float *x, int64_t rows, ptrdiff_t row_stride, int64_t remaining,
+                           float *out, const int vectors) {
+  Vector totals[COLUMN_VECTORS], parts[COLUMN_VECTORS];
+  UNROLL for (int v = 0; v < vectors; v++) totals[v] = identity_of(reduction);
+  for (int64_t row = 0; row < rows;) {
+    UNROLL for (int v = 0; v < vectors; v++) parts[v] = identity_of(reduction);
+    for (const int64_t end = block_end(row, 1, rows); row < end; row++) {
+      UNROLL for (int v = 0; v < vectors; v++) {
+        parts[v] = reduce(reduction, parts[v], vector_load(x + row * row_stride + v * LANES));
+      }
+    }
+    UNROLL for (int v = 0; v < vectors; v++) totals[v] = reduce(reduction, totals[v], parts[v]);
+  }
+  UNROLL for (int v = 0; v < vectors; v++) {
+    const Vector result = reduction == REDUCE_MEAN ? totals[v] / (float)rows : totals[v];
+    vector_store_within(out + v * LANES, result, remaining - v * LANES);
+  }
+}
+
+static void reduce_columns(Reduction reduction, const float *x, int64_t rows, ptrdiff_t row_stride, int64_t columns,
+                           float *out) {
+  int64_t c = 0;
+  for (; c + COLUMN_VECTORS * LANES <= columns; c += COLUMN_VECTORS * LANES)
+    reduce_vectors(reduction, x + c, rows, row_stride, columns - c, out + c, COLUMN_VECTORS);
+  for (; c < columns; c += LANES) reduce_vectors(reduction, x + c, rows, row_stride, columns - c, out + c, 1);
+}
+
+// out = (x - centre) * scale + shift
+static void rescale(const float *x, int64_t count, float centre, float scale, float shift, float *out) {
+  for (int64_t i = 0; i < count; i += LANES)
+    vector_store_within(out + i, (vector_load(x + i) - centre) * scale + shift, count - i);
+}
+
+static void softmax(const float *x, int64_t count, bool logarithm, float *out) {
+  const float greatest = reduce_row(REDUCE_MAX, x, count);
+  for (int64_t i = 0; i < count; i += LANES)
+    vector_store_within(out + i, vector_exp(vector_load(x + i) - greatest), count - i);
+  const float sum = reduce_row(REDUCE_SUM, out, count);
+  if (logarithm)
+    rescale(x, count, greatest, 1, -logf(sum), out);
+  else
+    rescale(out, count, 0, 1 / sum, 0, out);
+}
+
+static void normalize(const float *x, int64_t count, float epsilon, float *out) {
+  const float mean = reduce_row(REDUCE_MEAN, x, count);
+  // The deviations' own mean is what rounding left of the true one, which matters when the values are far from zero.
+  double sum = 0, squares = 0;
+  for (int64_t i = 0; i < count;) {
+    Vector part_sum = vector_zero(), part_squares = vector_zero();
+    for (const int64_t end = block_end(i, LANES, count); i < end; i += LANES) {
+      const Vector deviation = within(vector_load(x + i) - mean, count - i, vector_zero());
+      part_sum += deviation;
+      part_squares = vector_fma(deviation, deviation, part_squares);
+    }
+    sum += vector_sum(part_sum);
+    squares += vector_sum(part_squares);
+  }
+  const double rest = sum / (double)count, variance = squares / (double)count - rest * rest;
+  const double scale = 1 / sqrt((variance < 0 ? 0 : variance) + epsilon);
+  rescale(x, count, mean, (float)scale, (float)(-rest * scale), out);
+}
+
+INLINE Vector between(Vector low, Vector high, float weight) {
+  return vector_fma(high - low, vector_splat(weight), low);
+}
+
+static void blend(const float *const corners[4], float across, float down, int64_t count, float *out) {
+  for (int64_t i = 0; i < count; i += LANES) {
+    const Vector upper = between(vector_load(corners[0] + i), vector_load(corners[1] + i), across);
+    const Vector lower = between(vector_load(corners[2] + i), vector_load(corners[3] + i), across);
+    vector_store_within(out + i, between(upper, lower, down), count - i);
+  }
+}
+
+const AxisKernels IN_SET(cpu_axis_kernels) = {reduce_row, reduce_columns, softmax, normalize, blend};

@@ -1,0 +1,159 @@
+// What the kernels of one instruction set offer. They know nothing of graphs, threads or caches.
+//
+// Strides count floats. A kernel may read up to OVERREAD_BYTES past the last element that it needs, so every buffer
+// has that much after it. It writes only what it is asked to.
+#ifndef KILN_BACKENDS_CPU_KERNELS_KERNELS_H
+#define KILN_BACKENDS_CPU_KERNELS_KERNELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "graph/node.h"
+
+enum { OVERREAD_BYTES = 64, MAX_TILE_PIXELS = 8, MAX_TILE_VECTORS = 4 };
+
+// What happens to a sum on its way to memory: out = clamp(sum + bias + residual).
+typedef struct Finish {
+  const float *bias, *residual;  // either may be NULL, and the residual may be `out` itself
+  float *out;
+  ptrdiff_t residual_stride, out_stride;  // from one pixel to the next
+  float low, high;
+} Finish;
+
+// ---- Products (product.c): pixels by one panel of weights.
+
+// A pixel's operand is `run_count` runs of `run_length` floats, so a convolution needs no copy of its windows.
+typedef struct Product {
+  const float *input;  // the first pixel's
+  ptrdiff_t pixel_step;
+  int32_t row_pixels;  // after this many pixels the input moves by `row_skip` more
+  ptrdiff_t row_skip;
+  const ptrdiff_t *run_offsets;
+  int32_t run_count, run_length;
+
+  const float *weights;  // [run_count * run_length][columns]
+  int32_t pixels, columns;
+  Finish finish;
+
+  // Memory that the caller needs next. The kernel draws it into the cache, spread over its own work.
+  const void *upcoming;
+  size_t upcoming_bytes;
+} Product;
+
+// A product with few columns and a long sum, vectorised along the sum. The weights are [columns][depth].
+typedef struct Dots {
+  const float *input, *weights;
+  ptrdiff_t pixel_step;
+  int32_t pixels, columns, depth;
+  Finish finish;
+} Dots;
+
+typedef struct ProductKernels {
+  int32_t panel_vectors;                      // the width that is fastest
+  int32_t tile_pixels[MAX_TILE_VECTORS + 1];  // by a panel's vectors
+  void (*multiply)(const Product *product);
+  void (*dots)(const Dots *dots);
+} ProductKernels;
+
+// ---- Windows on each channel (window.c): one row of a depthwise convolution or a pool.
+
+typedef enum WindowKind { WINDOW_WEIGHTED, WINDOW_MAX, WINDOW_MEAN } WindowKind;
+
+typedef struct WindowRow {
+  const float *const *rows;  // only those inside the image
+  int32_t row_count;
+  ptrdiff_t pixel_step;
+  int32_t width, out_width, channels;
+  int32_t size, stride, dilation, before;  // along the row
+  const float *weights;                    // for the first of `rows`, in [vector][window's rows][size][lanes]
+  ptrdiff_t weight_step;                   // from one vector of channels to the next
+  Finish finish;
+} WindowRow;
+
+typedef struct WindowKernels {
+  void (*slide)(WindowKind kind, const WindowRow *row);
+} WindowKernels;
+
+// ---- Element-wise functions (map.c)
+
+typedef struct Plane {
+  const float *data;
+  ptrdiff_t row_stride;
+  bool repeats;  // a row is one value
+} Plane;
+
+typedef struct MapBlock {
+  Plane x, y;
+  float *out;
+  ptrdiff_t out_stride;
+  int32_t rows, columns;
+  float a, b;
+} MapBlock;
+
+typedef struct MapKernels {
+  void (*apply[MAP_FUNCTION_COUNT])(const MapBlock *block);  // NULL for a function with no kernel
+} MapKernels;
+
+// ---- Along an axis (axis.c)
+
+typedef struct AxisKernels {
+  // These take a sum, mean, minimum or maximum: of one row, and of each column of a matrix.
+  float (*reduce_row)(Reduction reduction, const float *x, int64_t count);
+  void (*reduce_columns)(Reduction reduction, const float *x, int64_t rows, ptrdiff_t row_stride, int64_t columns,
+                         float *out);
+  void (*softmax)(const float *x, int64_t count, bool logarithm, float *out);
+  void (*normalize)(const float *x, int64_t count, float epsilon, float *out);
+  // Interpolates between two rows, and then between the two results; `corners` has the upper pair first.
+  void (*blend)(const float *const corners[4], float across, float down, int64_t count, float *out);
+} AxisKernels;
+
+// ---- Winograd's transforms (winograd.c)
+
+enum { MAX_WINOGRAD_POINTS = 64 };
+
+// A tile of `outputs` pixels along each of its axes, computed from `points` inputs along each.
+typedef struct WinogradTile {
+  int32_t axes, points, outputs;
+} WinogradTile;
+
+// X(axes, points, outputs). The window's size is points - outputs + 1.
+#define WINOGRAD_TILES(X) \
+  X(2, 4, 2) X(2, 6, 4) X(2, 8, 6) X(2, 6, 2) X(2, 8, 4) X(1, 6, 4) X(1, 8, 6) X(1, 8, 4) X(1, 8, 2) X(1, 10, 4)
+#define WINOGRAD_ONE(...) +1  // NOLINT(bugprone-macro-parentheses)
+enum { WINOGRAD_TILE_COUNT = 0 WINOGRAD_TILES(WINOGRAD_ONE) };
+
+typedef struct WinogradOutput {
+  const float *products;
+  ptrdiff_t point_stride;
+  int32_t channels;
+  // The pixels that exist, of a tile that may hang over the image's edge. A tile with one axis is one row.
+  int32_t rows, columns;
+  Finish finish;
+  ptrdiff_t residual_row_stride, out_row_stride;
+} WinogradOutput;
+
+typedef struct WinogradKernels {
+  struct {
+    void (*input)(const float *const *pixels, int32_t channels, float *out, ptrdiff_t point_stride);
+    void (*output)(const WinogradOutput *tile);
+  } tiles[WINOGRAD_TILE_COUNT];
+  // From [taps][channels][columns], with those strides, to [points][channels][columns] with no gaps.
+  void (*weights)(WinogradTile tile, const float *kernel, ptrdiff_t tap_stride, ptrdiff_t channel_stride,
+                  int32_t channels, int32_t columns, float *out);
+} WinogradKernels;
+
+// ----
+
+typedef struct Kernels {
+  const char *name;
+  int32_t lanes;  // floats in a vector
+  const ProductKernels *product;
+  const WindowKernels *window;
+  const MapKernels *map;
+  const AxisKernels *axis;
+  const WinogradKernels *winograd;
+} Kernels;
+
+extern const Kernels cpu_kernels_portable, cpu_kernels_avx2, cpu_kernels_avx512, cpu_kernels_neon;
+
+#endif

@@ -1,0 +1,32 @@
+// The vector layer for AVX-512. See vector.h.
+#ifndef KILN_BACKENDS_CPU_KERNELS_VECTOR_AVX512_H
+#define KILN_BACKENDS_CPU_KERNELS_VECTOR_AVX512_H
+
+#ifdef THROUGH_SIMDE
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#else
+#include <immintrin.h>
+#endif
+
+#define SET_NAME "avx512"
+#define IN_SET(name) name##_avx512
+#define LANES 16
+#define REGISTERS 32
+typedef float Vector __attribute__((vector_size(64)));
+
+INLINE Vector vector_splat(float value) { return _mm512_set1_ps(value); }
+INLINE Vector vector_fma(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Vector vector_min(Vector a, Vector b) { return _mm512_min_ps(a, b); }
+INLINE Vector vector_max(Vector a, Vector b) { return _mm512_max_ps(a, b); }
+INLINE Vector vector_sqrt(Vector a) { return _mm512_sqrt_ps(a); }
+
+INLINE void vector_store_first(float *to, Vector value, int count) {
+#ifdef THROUGH_SIMDE
+  memcpy(to, &value, (size_t)count * sizeof(float));  // SIMDe 0.7 has no masked store
+#else
+  _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), value);
+#endif
+}
+
+#endif

@@ -1,0 +1,140 @@
+// Depthwise convolutions and pools: a few neighbouring pixels of one vector of channels, summed in registers.
+#include <math.h>
+
+#include "backends/cpu/kernels/vector.h"
+
+// A size of ANY leaves the window's size, stride and dilation to be read at run time.
+enum { ANY = 0, MAX_SIZE = 7 };
+
+// X(name, kind, size, stride). The fixed forms load each input once for all the outputs that need it.
+#define FORMS(X)                         \
+  X(weighted_3_1, WINDOW_WEIGHTED, 3, 1) \
+  X(weighted_3_2, WINDOW_WEIGHTED, 3, 2) \
+  X(weighted_5_1, WINDOW_WEIGHTED, 5, 1) \
+  X(weighted_5_2, WINDOW_WEIGHTED, 5, 2) \
+  X(weighted_7_1, WINDOW_WEIGHTED, 7, 1) \
+  X(weighted, WINDOW_WEIGHTED, ANY, ANY) \
+  X(max_2_2, WINDOW_MAX, 2, 2)           \
+  X(max_3_2, WINDOW_MAX, 3, 2)           \
+  X(max, WINDOW_MAX, ANY, ANY)           \
+  X(mean, WINDOW_MEAN, ANY, ANY)
+
+// The numbers of pixels in a tile, greatest first.
+#define WIDTHS(X, ...) X(8, __VA_ARGS__) X(7, __VA_ARGS__) X(4, __VA_ARGS__) X(2, __VA_ARGS__) X(1, __VA_ARGS__)
+static const int widths[] = {8, 7, 4, 2, 1};
+
+INLINE Vector combine(Vector sum, Vector x, Vector weight, const WindowKind kind) {
+  return kind == WINDOW_WEIGHTED ? vector_fma(x, weight, sum) : kind == WINDOW_MAX ? vector_maximum(sum, x) : sum + x;
+}
+
+// Bit j of `inside` is set when the tile's input column j is in the image.
+INLINE void add_fixed_row(Vector *sums, const float *input, ptrdiff_t step, uint32_t inside, const float *weights,
+                          const int pixels, const WindowKind kind, const int size, const int stride) {
+  Vector taps[MAX_SIZE];
+  UNROLL for (int k = 0; k < size; k++) {
+    taps[k] = kind == WINDOW_WEIGHTED ? vector_load(weights + k * LANES) : vector_zero();
+  }
+  const int columns = (pixels - 1) * stride + size;
+  UNROLL for (int j = 0; j < columns; j++, input += step) {
+    // Padding is narrower than the window, so only the columns at a tile's ends can lie in it.
+    if ((j < size - 1 || j > columns - size) && __builtin_expect(!(inside >> j & 1), 0)) continue;
+    const Vector x = vector_load(input);
+    UNROLL for (int k = 0; k < size; k++) {
+      if (j >= k && (j - k) % stride == 0 && (j - k) / stride < pixels)
+        sums[(j - k) / stride] = combine(sums[(j - k) / stride], x, taps[k], kind);
+    }
+  }
+}
+
+INLINE void add_any_row(const WindowRow *row, Vector *sums, const float *input, ptrdiff_t first_column,
+                        const float *weights, const int pixels, const WindowKind kind) {
+  for (ptrdiff_t k = 0; k < row->size; k++) {
+    const Vector tap = kind == WINDOW_WEIGHTED ? vector_load(weights + k * LANES) : vector_zero();
+    ptrdiff_t column = first_column + k * row->dilation;
+    UNROLL for (int i = 0; i < pixels; i++, column += row->stride) {
+      if ((size_t)column < (size_t)row->width)
+        sums[i] = combine(sums[i], vector_load(input + column * row->pixel_step), tap, kind);
+    }
+  }
+}
+
+static float mean_scale(const WindowRow *row, ptrdiff_t first_column) {
+  int32_t count = 0;
+  for (ptrdiff_t k = 0; k < row->size; k++) count += (size_t)(first_column + k * row->dilation) < (size_t)row->width;
+  return count && row->row_count ? 1 / ((float)count * (float)row->row_count) : 0;
+}
+
+INLINE void slide_tile(const WindowRow *row, ptrdiff_t x, const int pixels, const WindowKind kind, const int size,
+                       const int stride) {
+  const Finish finish = row->finish;
+  const Vector low = vector_splat(finish.low), high = vector_splat(finish.high);
+  const ptrdiff_t first_column = x * row->stride - row->before, step = row->pixel_step;
+  const ptrdiff_t available = row->width - first_column;
+  const uint32_t inside =
+      size == ANY ? 0
+                  : (available < 32 ? (1u << available) - 1 : ~0u) & (first_column < 0 ? ~0u << -first_column : ~0u);
+  float scales[MAX_TILE_PIXELS];
+  for (ptrdiff_t i = 0; kind == WINDOW_MEAN && i < pixels; i++)
+    scales[i] = mean_scale(row, first_column + i * row->stride);
+
+  const int32_t channels = row->channels, row_count = row->row_count;
+  for (ptrdiff_t c = 0; c < channels; c += LANES) {
+    Vector sums[MAX_TILE_PIXELS];
+    const Vector start = kind == WINDOW_MAX ? vector_splat(-INFINITY)
+                         : finish.bias      ? vector_load(finish.bias + c)
+                                            : vector_zero();
+    UNROLL for (int i = 0; i < pixels; i++) sums[i] = start;
+    const float *weights = kind == WINDOW_WEIGHTED ? row->weights + c / LANES * row->weight_step : NULL;
+    for (int32_t r = 0; r < row_count; r++) {
+      if (size == ANY)
+        add_any_row(row, sums, row->rows[r] + c, first_column, weights, pixels, kind);
+      else
+        add_fixed_row(sums, row->rows[r] + c + first_column * step, step, inside, weights, pixels, kind, size, stride);
+      if (kind == WINDOW_WEIGHTED) weights += (ptrdiff_t)(size == ANY ? row->size : size) * LANES;
+    }
+    UNROLL for (int i = 0; kind == WINDOW_MEAN && i < pixels; i++) sums[i] *= scales[i];
+    if (finish.residual) {
+      const float *residual = finish.residual + x * finish.residual_stride + c;
+      UNROLL for (int i = 0; i < pixels; i++, residual += finish.residual_stride) sums[i] += vector_load(residual);
+    }
+    float *out = finish.out + x * finish.out_stride + c;
+    UNROLL for (int i = 0; i < pixels; i++, out += finish.out_stride) {
+      vector_store_within(out, vector_clamp(sums[i], low, high), channels - c);
+    }
+  }
+}
+
+#define DEFINE_TILE(pixels, name, kind, size, stride) \
+  static void name##_by_##pixels(const WindowRow *row, ptrdiff_t x) { slide_tile(row, x, pixels, kind, size, stride); }
+#define DEFINE_FORM(...) WIDTHS(DEFINE_TILE, __VA_ARGS__)
+FORMS(DEFINE_FORM)
+
+typedef struct Form {
+  WindowKind kind;
+  int size, stride;
+  void (*tiles[COUNT_OF(widths)])(const WindowRow *row, ptrdiff_t x);
+} Form;
+
+#define TILE_ENTRY(pixels, name) name##_by_##pixels,
+#define FORM_ENTRY(name, kind, size, stride) {kind, size, stride, {WIDTHS(TILE_ENTRY, name)}},
+static const Form forms[] = {FORMS(FORM_ENTRY)};
+
+static bool form_fits(const Form *form, WindowKind kind, const WindowRow *row) {
+  if (form->kind != kind || form->size == ANY) return form->kind == kind;
+  const int64_t last_start = (int64_t)(row->out_width - 1) * row->stride - row->before;
+  return form->size == row->size && form->stride == row->stride && row->dilation == 1 && row->before < row->size &&
+         last_start < row->width;
+}
+
+static void slide(WindowKind kind, const WindowRow *row) {
+  const Form *form = forms;
+  while (!form_fits(form, kind, row)) form++;
+  // Tiles of 7 take up what tiles of 8 would leave over, where there are enough of them.
+  const int32_t count = (row->out_width + 7) / 8, sevens = count * 8 - row->out_width;
+  const int32_t end_of_eights = sevens <= count ? (count - sevens) * 8 : row->out_width;
+  ptrdiff_t x = 0;
+  for (size_t w = 0; w < COUNT_OF(widths); w++)
+    for (; x + widths[w] <= (w == 0 ? end_of_eights : row->out_width); x += widths[w]) form->tiles[w](row, x);
+}
+
+const WindowKernels IN_SET(cpu_window_kernels) = {slide};

@@ -1,0 +1,153 @@
+// The CPU backend's sweep.
+#include "support/cpu_sweep.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/cpu/executor.h"
+#include "backends/cpu/host.h"
+#include "backends/cpu/tactics/variants.h"
+#include "backends/reference/reference.h"
+#include "base/types.h"
+
+enum { MAX_PORTS = 16, POISON = 0xff, GUARD_BYTES = 64 };
+#define TOLERANCE 2e-5  // of the largest expected value, or of 1
+
+typedef struct Case {
+  Graph *graph, *batched;
+  Random random;
+  int32_t samples;
+  void *inputs[MAX_PORTS], *expected, *result;
+  uint8_t *variants;
+  Writer *steps_seen;
+} Case;
+
+static const Node *output_of(const Case *c) { return c->batched->outputs.items[0].node; }
+
+static kiln_status compare(const Case *c) {
+  const Node *node = output_of(c);
+  double scale = 1, expected, result;
+  for (size_t i = 0; i < (size_t)node_elements(node); i++) {
+    node_load(node, c->expected, i, 1, &expected);
+    scale = fmax(scale, fabs(expected));
+  }
+  for (size_t i = 0; i < (size_t)node_elements(node); i++) {
+    node_load(node, c->expected, i, 1, &expected);
+    node_load(node, c->result, i, 1, &result);
+    if (!(fabs(result - expected) <= TOLERANCE * scale))
+      return fail(KILN_ERROR_ACCURACY, "element %zu is %.9g, not %.9g", i, result, expected);
+  }
+  return KILN_OK;
+}
+
+static kiln_status check_poison(const void *data, size_t bytes, const char *what) {
+  for (size_t i = 0; i < bytes; i++)
+    if (((const uint8_t *)data)[i] != POISON) return fail(KILN_ERROR_INTERNAL, "byte %zu of %s was written", i, what);
+  return KILN_OK;
+}
+
+static void poison_tensor(char *memory, const Operand *operand) {
+  const size_t size = type_size(operand->node->type), row = (size_t)shape_last(&operand->node->shape) * size;
+  for (size_t i = 0; i * row < node_bytes(operand->node); i++)
+    memset(memory + operand->offset + i * (size_t)operand->stride * size, POISON, row);
+}
+
+// Once all that the steps may write is poisoned again, the executor's whole memory must be.
+static kiln_status check_guards(const CpuProgram *program, const CpuExecutor *executor) {
+  for (int32_t thread = 0; thread < program->base.threads; thread++) {
+    char *memory = executor_memory(executor, program->spreads ? thread : 0);
+    for (const Schedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
+      memset(executor_scratch(executor, thread), POISON, s->scratch_bytes);
+      for (size_t i = 0; i < s->graph->inputs.count; i++) poison_tensor(memory, &s->inputs[i]);
+      for (size_t i = 0; i < s->steps.count; i++) {
+        const Step *step = s->steps.items[i];
+        if (!step->host) poison_tensor(memory, &step->output);
+        memset(memory + step->shared_offset, POISON, step->shared_bytes);
+      }
+    }
+  }
+  return check_poison(executor->pages, executor->bytes, "the memory between tensors");
+}
+
+static kiln_status run_program(Case *c, const CpuProgram *program) {
+  CpuExecutor *executor;
+  TRY(cpu_executor_open(program, &executor));
+  Binding inputs[MAX_PORTS], output = {c->result};
+  for (size_t i = 0; i < c->graph->inputs.count; i++) inputs[i] = (Binding){c->inputs[i]};
+  const size_t bytes = node_bytes(output_of(c));
+  memset(executor->pages, POISON, executor->bytes);
+  memset(c->result, POISON, bytes + GUARD_BYTES);
+  cpu_executor_run(executor, &(RunRequest){c->samples, inputs, &output});
+  const kiln_status status = check_guards(program, executor);
+  cpu_executor_close(executor);
+  TRY(status);
+  TRY(check_poison((char *)c->result + bytes, GUARD_BYTES, "the memory after the output"));
+  return compare(c);
+}
+
+// Caches far smaller than real ones make these small graphs take the paths of large ones.
+static kiln_status run_settings(Case *c, const Kernels *kernels) {
+  CpuSettings settings = {kernels, .cycles_per_part = 1, .variants = c->variants};
+  settings.threads = (int32_t)max64(1, random_between(&c->random, -1, 4));
+  settings.cache_bytes = (size_t)4096 << random_between(&c->random, 0, 9);
+  settings.chaining = (Chaining)random_between(&c->random, CHAIN_NEVER, CHAIN_ALWAYS);
+  settings.guarded = random_between(&c->random, 0, 1);
+  CpuProgram *program;
+  TRY(cpu_program_create(c->graph, &settings, c->samples, 0, &program));
+  for (size_t i = 0; i < program->schedules[0].steps.count; i++) {
+    const char *name = program->schedules[0].steps.items[i]->name;
+    if (!strstr(writer_text(c->steps_seen), name)) write_format(c->steps_seen, "%s\n", name);
+  }
+  const kiln_status status = run_program(c, program);
+  cpu_program_free(program);
+  if (status == KILN_OK) return KILN_OK;
+  return error_context("%s, %d threads, %d samples, cache %zu, chaining %d", kernels->name, settings.threads,
+                       c->samples, settings.cache_bytes, settings.chaining);
+}
+
+static bool use_variant(Case *c, int variant) {
+  bool fits_any = variant == VARIANT_DIRECT;
+  for (size_t i = 0; i < c->graph->nodes.count; i++) {
+    Convolution shape;
+    if (!convolution_of(c->graph->nodes.items[i], &shape) || !variant_fits(&shape, variant)) continue;
+    c->variants[i] = (uint8_t)variant;
+    fits_any = true;
+  }
+  return fits_any;
+}
+
+static kiln_status run_case(Case *c) {
+  c->samples = (int32_t)max64(1, random_between(&c->random, -6, 9));
+  c->batched = graph_copy(c->graph, c->samples);
+  if (!c->batched) return error_status();
+  if (c->graph->inputs.count > MAX_PORTS) return fail(KILN_ERROR_LIMIT, "too many inputs");
+  for (size_t i = 0; i < c->graph->inputs.count; i++)
+    if (!(c->inputs[i] = random_input(&c->graph->inputs.items[i], c->samples, &c->random))) return error_status();
+  c->expected = heap_array(1, node_bytes(output_of(c)));
+  c->result = heap_array(1, node_bytes(output_of(c)) + GUARD_BYTES);
+  c->variants = HEAP_NEW(uint8_t, c->graph->nodes.count);
+  if (!c->expected || !c->result || !c->variants) return error_status();
+  TRY(reference_run(c->batched, (const void *const *)c->inputs, &c->expected, NULL));
+  for (int variant = 0; variant < VARIANT_COUNT; variant++) {
+    if (!use_variant(c, variant)) continue;
+    for (int set = 0; host_kernel_set(set); set++)
+      if (run_settings(c, host_kernel_set(set)) != KILN_OK) return error_context("variant %d", variant);
+  }
+  return KILN_OK;
+}
+
+kiln_status cpu_sweep(GraphFamily family, uint64_t first_seed, int32_t count, Writer *steps_seen) {
+  for (uint64_t seed = first_seed; seed < first_seed + (uint64_t)count; seed++) {
+    Case c = {random_graph(family, seed), .random = {seed}, .steps_seen = steps_seen};
+    const kiln_status status = c.graph ? run_case(&c) : error_status();
+    for (int i = 0; i < MAX_PORTS; i++) free(c.inputs[i]);
+    free(c.expected);
+    free(c.result);
+    free(c.variants);
+    graph_free(c.batched);
+    graph_free(c.graph);
+    if (status != KILN_OK) return error_context("%s, seed %llu", graph_family_name(family), (unsigned long long)seed);
+  }
+  return KILN_OK;
+}
