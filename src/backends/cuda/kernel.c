@@ -82,7 +82,8 @@ static void declare_arguments(const Kernel *kernel, Writer *text) {
 
 static void define_functions(const Kernel *kernel, Writer *text) {
   for (int integers = 0; integers < 2; integers++) {
-    const char *type = integers ? "int" : "float";
+    // Wide integers, so that results can saturate as the reference's do.
+    const char *type = integers ? "long long" : "float";
     for (int function = 0; function < MAP_FUNCTION_COUNT; function++) {
       const FunctionInfo *info = function_info((MapFunction)function);
       if (!kernel->functions[integers][function]) continue;
