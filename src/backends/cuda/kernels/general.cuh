@@ -1,0 +1,117 @@
+// What generated expressions are made of, and the kernel that only evaluates one.
+//
+// The general kernels are templates over a generated struct S. It has their constants, a function for each operand
+// that gives a Pack of elements from a row-major position, and `finish`, which takes results on to memory.
+#pragma once
+#include "common.cuh"
+
+#define EACH_LANE(width) UNROLL for (int lane = 0; lane < (width); lane++)
+
+DEVICE float infinity() { return __uint_as_float(0x7f800000u); }
+
+template <class S>
+DEVICE u32 thread_number() {
+  return blockIdx.x * S::THREADS + threadIdx.x;
+}
+
+// ---- Conversions. To an integer they round towards zero and saturate, and NaN becomes 0.
+
+template <class T>
+DEVICE int saturated(T x, int low, int high) {
+  return x != x ? 0 : x <= (T)low ? low : x >= (T)high ? high : (int)x;
+}
+template <class T>
+DEVICE int to_int32(T x) {
+  return saturated(x, -0x7fffffff - 1, 0x7fffffff);
+}
+template <class T>
+DEVICE int to_uint8(T x) {
+  return saturated(x, 0, 255);
+}
+template <class T>
+DEVICE int to_bool(T x) {
+  return x != 0;
+}
+DEVICE int to_level(float x, float inverse_scale, int zero_point) {
+  return saturated(rintf(x * inverse_scale) + (float)zero_point, -128, 127);
+}
+
+// ---- Memory
+
+// Where element i lies when rows of CHANNELS are PITCH apart.
+template <int CHANNELS, int PITCH>
+DEVICE u32 place(u32 i) {
+  return CHANNELS == PITCH ? i : i / CHANNELS * PITCH + i % CHANNELS;
+}
+
+template <class Value, int N, class T>
+DEVICE Pack<Value, N> read(const T *from) {
+  const Pack<T, N> stored = *(const Pack<T, N> *)from;
+  Pack<Value, N> x;
+  EACH_LANE(N) x.at[lane] = (Value)stored.at[lane];
+  return x;
+}
+
+template <class Value, int N>
+DEVICE Pack<Value, N> read(const half *from) {
+  constexpr int RUN = least(N, 8);
+  Pack<Value, N> x;
+  UNROLL for (int i = 0; i < N; i += RUN) {
+    const Floats<RUN> run = load<RUN>(from + i);
+    EACH_LANE(RUN) x.at[i + lane] = run.at[lane];
+  }
+  return x;
+}
+
+template <class T, class Value, int N>
+DEVICE void write_together(T *to, const Pack<Value, N> &x) {
+  Pack<T, N> stored;
+  EACH_LANE(N) stored.at[lane] = (T)x.at[lane];
+  *(Pack<T, N> *)to = stored;
+}
+
+template <int N>
+DEVICE void write_together(half *to, const Pack<float, N> &x) {
+  constexpr int RUN = least(N, 8);
+  UNROLL for (int i = 0; i < N; i += RUN) {
+    Floats<RUN> run;
+    EACH_LANE(RUN) run.at[lane] = x.at[i + lane];
+    store<RUN>(to + i, run);
+  }
+}
+
+template <int CHANNELS, int PITCH, class T, class Value, int N>
+DEVICE void write(T *tensor, u32 i, const Pack<Value, N> &x) {
+  if (CHANNELS == PITCH || CHANNELS % N == 0) {
+    write_together(tensor + place<CHANNELS, PITCH>(i), x);
+  } else {
+    EACH_LANE(N) write_together(tensor + place<CHANNELS, PITCH>(i + lane), Pack<Value, 1>{{x.at[lane]}});
+  }
+}
+
+// ---- Moves
+
+// Each gives the position that `i` reads on a padded axis of `size`; only the first can leave it outside.
+DEVICE u32 pad_constant(int i, int) { return i; }
+DEVICE u32 pad_edge(int i, int size) { return i < 0 ? 0 : i < size ? i : size - 1; }
+DEVICE u32 pad_reflect(int i, int size) { return i < 0 ? -i : i < size ? i : size - 2 - (i - size); }
+DEVICE u32 pad_symmetric(int i, int size) { return i < 0 ? -1 - i : i < size ? i : size - 1 - (i - size); }
+
+// As in graph/resize.h.
+struct ResizeTaps {
+  int low, high;
+  float weight;
+};
+
+template <int N>
+DEVICE Pack<float, N> blend(Pack<float, N> low, const Pack<float, N> &high, float weight) {
+  EACH_LANE(N) low.at[lane] += weight == 0 ? 0 : (high.at[lane] - low.at[lane]) * weight;
+  return low;
+}
+
+template <class S, class A>
+DEVICE void run_elements(const A &a) {
+  const u32 thread = thread_number<S>(), i = thread * S::WIDTH;
+  wait_for_inputs();
+  if (thread < S::COUNT) S::finish(a, S::SPAN == S::ROW ? i : i / S::SPAN * S::ROW + S::START + i % S::SPAN);
+}

@@ -1,0 +1,86 @@
+// Softmax and normalisation. A TEAM of threads shares each row, and keeps it in registers when it is short enough.
+#pragma once
+#include "general_reduce.cuh"
+
+template <class S, class A>
+struct Row {
+  typedef Pack<float, S::WIDTH> Item;
+  static constexpr int ITEMS = S::LENGTH / S::WIDTH, ROUNDS = S::KEPT ? divide_up(ITEMS, S::TEAM) : 1;
+
+  const A &a;
+  const int member;
+  bool exists;  // threads past the last row repeat the first, since shuffles and barriers need them
+  u32 start;
+  Item kept[ROUNDS];
+
+  DEVICE explicit Row(const A &arguments) : a(arguments), member(threadIdx.x % S::TEAM) {
+    const u32 row = blockIdx.x * (S::THREADS / S::TEAM) + threadIdx.x / S::TEAM;
+    exists = row < S::ROWS;
+    start = exists ? row * S::LENGTH : 0;
+    wait_for_inputs();
+    if (!S::KEPT) return;
+    UNROLL for (int i = 0; i < ROUNDS; i++) kept[i] =
+        S::x(a, start + least(i * S::TEAM + member, ITEMS - 1) * S::WIDTH);
+  }
+
+  // Calls visit(position, elements) for this thread's share. A change to the elements lasts only if they are KEPT.
+  template <class Visit>
+  DEVICE void each(Visit visit) {
+    if (S::KEPT) {
+      UNROLL for (int i = 0; i < ROUNDS; i++) {
+        if (i * S::TEAM + member < ITEMS) visit(start + (i * S::TEAM + member) * S::WIDTH, kept[i]);
+      }
+      return;
+    }
+    for (int item = member; item < ITEMS; item += S::TEAM) {
+      Item x = S::x(a, start + item * S::WIDTH);
+      visit(start + item * S::WIDTH, x);
+    }
+  }
+
+  // Reduces term(element) over the row. Each of the two passes has its own shared memory, which saves a barrier.
+  template <class R, class Term>
+  DEVICE float reduce(int pass, Term term) {
+    R total[1] = {R::nothing()};
+    each([&](u32, Item &x) { EACH_LANE(S::WIDTH) total[0].merge(R::of(term(x.at[lane]), 0)); });
+    merge_team<1, S::TEAM>(total, (R *)shared_memory() + pass * (S::THREADS / 32), true);
+    return total[0].result(S::LENGTH);
+  }
+
+  template <class Result>
+  DEVICE void finish(Result result) {
+    if (!exists) return;
+    each([&](u32 position, Item &x) {
+      EACH_LANE(S::WIDTH) x.at[lane] = result(x.at[lane]);
+      S::finish(a, position, x);
+    });
+  }
+};
+
+// A maximum that passes over NaN, which reaches the result through the sum anyway.
+struct Peak : Plain<float, Peak> {
+  static DEVICE Peak nothing() { return of(-infinity(), 0); }
+  DEVICE void merge(Peak other) { value = fmaxf(value, other.value); }
+};
+
+template <class S, class A>
+DEVICE void run_softmax(const A &a) {
+  Row<S, A> row(a);
+  const float peak = row.template reduce<Peak>(0, [](float x) { return x; });
+  const float sum = row.template reduce<Sum<float>>(1, [=](float &x) {
+    const float power = expf(x - peak);
+    if (!S::LOGARITHM) x = power;
+    return power;
+  });
+  const float factor = S::LOGARITHM ? logf(sum) : __fdividef(1.0f, sum);
+  row.finish([=](float x) { return S::LOGARITHM ? x - peak - factor : (S::KEPT ? x : expf(x - peak)) * factor; });
+}
+
+template <class S, class A>
+DEVICE void run_normalize(const A &a) {
+  Row<S, A> row(a);
+  const float mean = row.template reduce<Mean<float>>(0, [](float x) { return x; });
+  const float variance = row.template reduce<Mean<float>>(1, [=](float x) { return (x - mean) * (x - mean); });
+  const float factor = 1 / sqrtf(variance + S::epsilon());
+  row.finish([=](float x) { return (x - mean) * factor; });
+}

@@ -1,0 +1,51 @@
+// Plain convolutions and pools: a thread makes WIDTH channels of one pixel.
+#pragma once
+#include "general.cuh"
+
+// Calls visit(tap, position of its first channel) for each tap of the pixel's window that lies inside the image.
+template <class S, class Visit>
+DEVICE void each_tap(u32 pixel, Visit visit) {
+  const u32 image = pixel / (S::ROWS * S::COLUMNS);
+  const int top = (int)(pixel / S::COLUMNS % S::ROWS) * S::STRIDE_Y - S::TOP;
+  const int left = (int)(pixel % S::COLUMNS) * S::STRIDE_X - S::LEFT;
+  for (int i = 0; i < S::SIZE_Y; i++) {
+    for (int j = 0; j < S::SIZE_X; j++) {
+      const int y = top + i * S::DILATION_Y, x = left + j * S::DILATION_X;
+      if (y >= 0 && y < S::IN_ROWS && x >= 0 && x < S::IN_COLUMNS)
+        visit(i * S::SIZE_X + j, ((image * S::IN_ROWS + y) * S::IN_COLUMNS + x) * S::CHANNELS);
+    }
+  }
+}
+
+template <class S, class A>
+DEVICE void run_conv(const A &a) {
+  const u32 thread = thread_number<S>(), position = thread * S::WIDTH, filter = position % S::FILTERS;
+  wait_for_inputs();
+  if (thread >= S::COUNT) return;
+  Pack<float, S::WIDTH> sums = S::bias(a, filter);
+  each_tap<S>(position / S::FILTERS, [&](int tap, u32 channels) {
+    for (int c = 0; c < S::DEPTH; c++) {
+      const auto x = S::x(a, channels + filter / S::GROUP_FILTERS * S::DEPTH + c);
+      const auto weights = S::weights(a, (tap * S::DEPTH + c) * S::FILTERS + filter);
+      EACH_LANE(S::WIDTH) sums.at[lane] += x.at[S::DEPTHWISE ? lane : 0] * weights.at[lane];
+    }
+  });
+  S::finish(a, position, sums);
+}
+
+template <class S, class A>
+DEVICE void run_pool(const A &a) {
+  const u32 thread = thread_number<S>(), position = thread * S::WIDTH;
+  wait_for_inputs();
+  if (thread >= S::COUNT) return;
+  Pack<float, S::WIDTH> totals;
+  EACH_LANE(S::WIDTH) totals.at[lane] = S::MEAN ? 0 : -infinity();
+  float count = 0;
+  each_tap<S>(position / S::FILTERS, [&](int, u32 channels) {
+    const auto x = S::x(a, channels + position % S::FILTERS);
+    EACH_LANE(S::WIDTH) totals.at[lane] = S::MEAN ? totals.at[lane] + x.at[lane] : fmaxf(totals.at[lane], x.at[lane]);
+    count++;
+  });
+  if (S::MEAN) EACH_LANE(S::WIDTH) totals.at[lane] /= count;
+  S::finish(a, position, totals);
+}
