@@ -1,35 +1,39 @@
 // Frames as arithmetic: the one definition of how pixels become an input, which the CPU and the GPU both follow.
 //
 // For each output pixel: convert the source pixels to 8-bit RGB or grey, take the weighted sum across each row, then
-// the weighted sum down those results, and scale it.
+// the weighted sum down those results, and scale it. A cut may ask for the two sums in the other order.
 #ifndef KILN_BACKENDS_FRAME_H
 #define KILN_BACKENDS_FRAME_H
 
 #include "base/error.h"
 
+// Weights are fixed-point numbers, as in Pillow. The first sum is of integers, and so exact; the second is of floats.
+enum { WEIGHT_BITS = 22 };
+#define WEIGHT_UNIT (1.0f / (1 << WEIGHT_BITS))
+
 // Output position i of an axis is the sum over t < count of weights[i * stride + t] * source[first[i] + t].
 // No tap lies outside the source. The stride is a multiple of 4, and the weights past `count` are zero.
 typedef struct Taps {
   int32_t count, stride;
-  const int32_t *first;
-  const float *weights;
+  const int32_t *first, *weights;
 } Taps;
 
 // One sample: `source`, which lies within the frame, is resized to `target`, and the rest of the image is padding.
 typedef struct Cut {
   kiln_box source, target;
   Taps across, down;
+  bool down_first;
 } Cut;
 
 // What all samples of an input share.
 typedef struct PixelRecipe {
   int32_t width, height, channels;
   bool planar;
-  bool grey;                       // every channel takes the grey level
-  bool reversed;                   // the channels are blue, green, red
-  bool round_across, round_down;   // to a whole level from 0 to 255, after that sum
-  float padding;                   // a level
-  float multiplier[3], offset[3];  // for each channel of the input
+  bool grey;                         // every channel takes the grey level
+  bool reversed;                     // the channels are blue, green, red
+  bool round_between, round_result;  // to a whole level from 0 to 255, after the first sum and the second
+  float padding;                     // a level
+  float multiplier[3], offset[3];    // for each channel of the input
 } PixelRecipe;
 
 // Grey is (GREY_RED * red + GREY_GREEN * green + GREY_BLUE * blue + 32768) >> 16, as in Pillow.

@@ -85,6 +85,7 @@ static Cut place(const Cutter *cutter, kiln_box box) {
   if (fit == FIT_LETTERBOX) cut.target = inscribe(cut.target, box, rint);
   if (fit == FIT_CENTRE_CROP || fit == FIT_BOTTOM_CROP) cut.source = inscribe(box, cut.target, floor);
   if (fit == FIT_BOTTOM_CROP) cut.source.y = box.y + box.height - cut.source.height;
+  cut.down_first = sampling_sums_down_first(cutter->preprocess.sampling, &cut);
   return cut;
 }
 

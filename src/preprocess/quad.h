@@ -1,12 +1,12 @@
-// Four floats at a time, in the vector instructions that every x86-64 and every 64-bit Arm processor has.
+// Four numbers at a time, in the vector instructions that every x86-64 and every 64-bit Arm processor has.
 #ifndef KILN_PREPROCESS_QUAD_H
 #define KILN_PREPROCESS_QUAD_H
 
 #include <stdint.h>
 #include <string.h>
 
-typedef float Quad __attribute__((vector_size(16)));
-typedef int32_t IntQuad __attribute__((vector_size(16)));
+typedef float Quad __attribute__((vector_size(16), may_alias));
+typedef int32_t IntQuad __attribute__((vector_size(16), may_alias));
 
 static inline int32_t load_word(const uint8_t *bytes) {
   int32_t word;
@@ -14,8 +14,8 @@ static inline int32_t load_word(const uint8_t *bytes) {
   return word;
 }
 
-static inline Quad quad_load(const float *values) {
-  Quad quad;
+static inline IntQuad load_ints(const int32_t *values) {
+  IntQuad quad;
   memcpy(&quad, values, sizeof quad);
   return quad;
 }
@@ -33,6 +33,13 @@ static inline IntQuad widen_bytes(const uint8_t *bytes) {
 static inline int32_t narrow_to_bytes(IntQuad ints) {
   const __m128i halves = _mm_packs_epi32((__m128i)ints, (__m128i)ints);
   return _mm_cvtsi128_si32(_mm_packus_epi16(halves, halves));
+}
+// SSE2 multiplies only halves of words, so each byte meets both halves of its weight.
+static inline IntQuad weigh_bytes(const uint8_t *bytes, IntQuad weights) {
+  const __m128i halves = _mm_unpacklo_epi8(_mm_cvtsi32_si128(load_word(bytes)), _mm_setzero_si128());
+  const __m128i twice = _mm_unpacklo_epi16(halves, halves);
+  return (IntQuad)_mm_add_epi16(_mm_mullo_epi16(twice, (__m128i)weights),
+                                _mm_slli_epi32(_mm_mulhi_epu16(twice, (__m128i)weights), 16));
 }
 
 #elif defined(__aarch64__)
@@ -66,6 +73,11 @@ static inline int32_t narrow_to_bytes(IntQuad v) {
 }
 #endif
 
+#if !defined(__SSE2__)
+static inline IntQuad weigh_bytes(const uint8_t *bytes, IntQuad weights) { return widen_bytes(bytes) * weights; }
+#endif
+
+static inline IntQuad four_times(int32_t value) { return (IntQuad){value, value, value, value}; }
 static inline Quad quad_from_bytes(const uint8_t *bytes) { return quad_from_ints(widen_bytes(bytes)); }
 // The nearest whole level from 0 to 255; a half goes up.
 static inline IntQuad quad_levels(Quad quad) { return quad_truncate(quad_clamp(quad) + 0.5f); }

@@ -71,7 +71,7 @@ static double overlap(double x, double zoom) {
 static const struct Mode {
   Window (*window)(Position at);
   double (*shape)(double x, double zoom);
-  bool round_across, round_down;
+  bool round_between, round_result;
 } modes[] = {
     [SAMPLING_PILLOW_BILINEAR] = {pillow_bilinear, triangle, true, true},
     [SAMPLING_PILLOW_NEAREST] = {pillow_nearest, triangle, false, false},
@@ -82,8 +82,15 @@ static const struct Mode {
 };
 
 void sampling_set_rounding(Sampling sampling, PixelRecipe *recipe) {
-  recipe->round_across = modes[sampling].round_across;
-  recipe->round_down = modes[sampling].round_down;
+  recipe->round_between = modes[sampling].round_between;
+  recipe->round_result = modes[sampling].round_result;
+}
+
+// The order shows only where the first sums are rounded and clipped, as Pillow's are. This is the rule of Pillow 13.
+bool sampling_sums_down_first(Sampling sampling, const Cut *cut) {
+  const int64_t rows_lost = cut->source.height - cut->target.height,
+                columns_lost = cut->source.width - cut->target.width;
+  return modes[sampling].round_between && rows_lost > max64(0, 2 * columns_lost);
 }
 
 static Position first_position(Axis axis) {
@@ -100,17 +107,18 @@ static Window window_at(const struct Mode *mode, Position at) {
   return window;
 }
 
-static void fill_weights(const struct Mode *mode, Window window, float *weights) {
-  const int64_t count = window.end - window.start;
+static double weight_at(const struct Mode *mode, Window window, int64_t pixel) {
+  return window.end - window.start == 1 ? 1 : mode->shape(((double)pixel - window.centre) * window.zoom, window.zoom);
+}
+
+static void fill_weights(const struct Mode *mode, Window window, int32_t *weights) {
   double sum = 0;
-  for (int64_t t = 0; t < count; t++) {
-    const double weight =
-        count == 1 ? 1 : mode->shape(((double)(window.start + t) - window.centre) * window.zoom, window.zoom);
-    weights[t] = (float)weight;
-    sum += weight;
+  for (int64_t pixel = window.start; pixel < window.end; pixel++) sum += weight_at(mode, window, pixel);
+  const double scale = (1 << WEIGHT_BITS) / sum;
+  for (int64_t pixel = window.start; pixel < window.end; pixel++) {
+    const double weight = weight_at(mode, window, pixel) * scale;
+    *weights++ = (int32_t)(weight + (weight < 0 ? -0.5 : 0.5));
   }
-  const double inverse = 1 / sum;
-  for (int64_t t = 0; t < count; t++) weights[t] = (float)(weights[t] * inverse);
 }
 
 kiln_status tap_table_fill(TapTable *table, Sampling sampling, Axis axis) {
@@ -125,9 +133,9 @@ kiln_status tap_table_fill(TapTable *table, Sampling sampling, Axis axis) {
   const size_t stride = (size_t)round_up(count, 4), total = stride * (size_t)axis.to;
   table->axis = (Axis){0};
   if (!list_reserve(&table->first.items, &table->first.capacity, (size_t)axis.to, sizeof(int32_t)) ||
-      !list_reserve(&table->weights.items, &table->weights.capacity, total, sizeof(float)))
+      !list_reserve(&table->weights.items, &table->weights.capacity, total, sizeof(int32_t)))
     return error_status();
-  memset(table->weights.items, 0, total * sizeof(float));
+  memset(table->weights.items, 0, total * sizeof(int32_t));
   for (Position at = first_position(axis); at.index < axis.to; at = next_position(at)) {
     const Window window = window_at(mode, at);
     const int64_t first = min64(window.start, axis.from - count);

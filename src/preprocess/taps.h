@@ -15,8 +15,7 @@ typedef struct Axis {
 typedef struct TapTable {
   Axis axis;
   Taps taps;
-  LIST(int32_t) first;
-  LIST(float) weights;
+  LIST(int32_t) first, weights;
 } TapTable;
 
 static inline bool axis_equal(Axis a, Axis b) { return a.from == b.from && a.to == b.to && a.enlarging == b.enlarging; }
@@ -26,5 +25,6 @@ kiln_status tap_table_fill(TapTable *table, Sampling sampling, Axis axis);
 void tap_table_free(TapTable *table);
 // Sets where the library rounds to whole levels.
 void sampling_set_rounding(Sampling sampling, PixelRecipe *recipe);
+bool sampling_sums_down_first(Sampling sampling, const Cut *cut);
 
 #endif
