@@ -7,7 +7,7 @@
 
 #include "base/numbers.h"
 
-static const Tactic *const tactics[] = {&direct_tactic, &wgmma_tactic};
+static const Tactic *const tactics[] = {&direct_tactic, &tile_tactic, &wgmma_tactic};
 
 struct Proposals {
   CandidateList list;

@@ -1,0 +1,108 @@
+// Covers a network: tuned kernels for its layers, and general ones for the rest.
+#include "backends/cuda/choose.h"
+
+#include <stdlib.h>
+
+#include "backends/cuda/compiler.h"
+#include "backends/cuda/general/general.h"
+#include "backends/cuda/tuner/search.h"
+#include "base/hash.h"
+
+typedef struct Cover {
+  const Tuning *tuning;
+  bool *taken;
+  LayerList layers;
+  ChoiceList choices;
+  Kernel *kernels;  // one for each choice
+} Cover;
+
+// Equal for networks whose layers are the same and read the same nodes.
+static kiln_status network_key(const Cover *cover, uint64_t *key) {
+  *key = cover->tuning->network->device->kind ^ shuffle_seed();
+  for (const Layer *layer = cover->layers.items; layer < cover->layers.items + cover->layers.count; layer++) {
+    uint64_t facts[] = {0, (uint64_t)layer->position, (uint64_t)layer->terms[0].input->index,
+                        (uint64_t)layer->terms[layer->term_count - 1].input->index};
+    TRY(layer_key(cover->tuning->network, layer, &facts[0]));
+    *key = hash_bytes(facts, sizeof facts, *key);
+    for (int i = 0; i < layer->parts->value_count; i++)
+      *key = hash_bytes(&layer->parts->values[i]->uses, sizeof(int32_t), *key);
+    for (int i = 0; i < layer->parts->operand_count; i++)
+      *key = hash_bytes(&layer->parts->operands[i].source->index, sizeof(int32_t), *key);
+  }
+  return KILN_OK;
+}
+
+// Takes the choices from the store, if it has some that cover the layers.
+static bool recall_choices(Cover *cover, uint64_t key) {
+  Span stored;
+  if (!store_find(cover->tuning->store, key, &stored)) return false;
+  size_t covered = 0;
+  for (size_t at = 0; at + sizeof(Choice) <= stored.size; at += sizeof(Choice)) {
+    Choice choice;
+    memcpy(&choice, stored.data + at, sizeof choice);
+    if ((size_t)choice.first_layer != covered || choice.layer_count < 1 || choice.layer_count > MAX_FUSED_LAYERS ||
+        LIST_PUSH(&cover->choices, choice) != KILN_OK)
+      break;
+    covered += (size_t)choice.layer_count;
+  }
+  if (covered != cover->layers.count) cover->choices.count = 0;
+  return covered == cover->layers.count;
+}
+
+static kiln_status store_choices(const Cover *cover, uint64_t key) {
+  return store_put(cover->tuning->store, key,
+                   (Span){(const uint8_t *)cover->choices.items, cover->choices.count * sizeof(Choice)});
+}
+
+// A plan's own choices hold whatever the effort, while the cache has a set for each.
+static kiln_status make_choices(Cover *cover, bool *restored) {
+  const Tuning *tuning = cover->tuning;
+  uint64_t plan_key;
+  TRY(network_key(cover, &plan_key));
+  const uint64_t request[] = {tuning->effort, tuning->workspace},
+                 cache_key = hash_bytes(request, sizeof request, plan_key);
+  *restored = store_was_saved(tuning->store, plan_key) && recall_choices(cover, plan_key);
+  if (!*restored) {
+    if (!recall_choices(cover, cache_key)) {
+      TRY(search_choices(tuning, &cover->layers, &cover->choices));
+      TRY(store_choices(cover, cache_key));
+    }
+    TRY(store_choices(cover, plan_key));
+  }
+  store_keep(tuning->store, plan_key);
+  return KILN_OK;
+}
+
+static kiln_status generate_choice(void *user, size_t index) {
+  const Cover *cover = user;
+  const Choice *choice = &cover->choices.items[index];
+  const Problem problem = {cover->tuning->network, &cover->layers.items[choice->first_layer], choice->layer_count};
+  return generate_kernel(&problem, &choice->candidate, &cover->kernels[index]);
+}
+
+// Positions are distinct, except among the kernels of one join, whose order does not matter.
+static int by_position(const void *a, const void *b) {
+  return ((const Kernel *)a)->position - ((const Kernel *)b)->position;
+}
+
+static kiln_status cover_network(Cover *cover, KernelList *kernels, bool *restored) {
+  const Tuning *tuning = cover->tuning;
+  TRY(find_layers(tuning->network, &cover->layers, cover->taken));
+  TRY(make_choices(cover, restored));
+  for (size_t i = 0; i < cover->choices.count; i++) TRY(LIST_PUSH(kernels, (Kernel){.position = 0}));
+  cover->kernels = kernels->items;
+  TRY(run_in_parallel(
+      &(ParallelWork){generate_choice, cover, cover->choices.count, tuning->callbacks, "packing weights"}));
+  TRY(general_kernels(tuning->network, cover->taken, kernels));
+  if (kernels->count) qsort(kernels->items, kernels->count, sizeof(Kernel), by_position);
+  return KILN_OK;
+}
+
+kiln_status choose_kernels(const Tuning *tuning, KernelList *kernels, bool *restored) {
+  Cover cover = {tuning, HEAP_NEW(bool, tuning->network->graph->nodes.count)};
+  const kiln_status status = cover.taken ? cover_network(&cover, kernels, restored) : error_status();
+  free(cover.taken);
+  free(cover.layers.items);
+  free(cover.choices.items);
+  return status;
+}

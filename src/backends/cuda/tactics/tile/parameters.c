@@ -1,0 +1,72 @@
+// Packs a tile kernel's parameters: first those of its whole stages, and then those of the others for each slice.
+#include "backends/cuda/tactics/tile/plan.h"
+#include "base/numbers.h"
+
+// The layer's own index of the weight that meets position `k` of a term's left operand, or -1 in the padding.
+static int64_t weight_index(const Term *term, const Buffer *input, int64_t k) {
+  const int64_t held = input->region.held, columns = term->window.size[1], run = round_up(columns * held, 2);
+  const int64_t row = k / run, column = k % run / held, channel = k % run % held;
+  if (row >= term->window.size[0] || column >= columns || channel >= term->image.channels) return -1;
+  return (row * columns + column) * term->image.channels + channel;
+}
+
+// One step of 16 for one group of filters, as the lanes of mma.m16n8k16 hold it. A lane's four halves for each of two
+// neighbouring tiles are stored together, and the filters are in the order that kernels/layer.cuh explains.
+static void pack_step(const TilePlan *plan, const Stage *stage, int term, int32_t step, int32_t first_filter,
+                      Half *packed) {
+  const int tiles = stage->arrangement.tiles, together = tiles > 1 ? 2 : 1;
+  for (int k = 0; k < 16; k++) {
+    const int64_t index =
+        weight_index(&stage->layer->terms[term], &plan->buffers[stage->terms[term].buffer], (int64_t)16 * step + k);
+    for (int filter = 0; filter < 8 * tiles && index >= 0; filter++) {
+      const int tile = filter % (2 * tiles) / 2, column = filter / (2 * tiles) * 2 + filter % 2,
+                lane = 4 * column + k % 8 / 2;
+      packed[((tile / 2 * 32 + lane) * together + tile % 2) * 4 + k / 8 * 2 + k % 2] =
+          layer_half_weight(stage->layer, term, index, first_filter + filter);
+    }
+  }
+}
+
+static void pack_weights(const TilePlan *plan, const Stage *stage, int32_t first_filter, Half *packed) {
+  const Layer *layer = stage->layer;
+  if (layer->kind == LAYER_DEPTHWISE) {
+    for (int32_t tap = 0; tap < term_taps(&layer->terms[0]); tap++)
+      for (int32_t i = 0; i < stage->padded_filters; i++)
+        *packed++ = layer_half_weight(layer, 0, tap, first_filter + i);
+    return;
+  }
+  const int32_t width = 8 * stage->arrangement.tiles;
+  for (int32_t filter = 0; filter < stage->padded_filters; filter += width)
+    for (int term = 0; term < layer->term_count; term++)
+      for (int32_t step = 0; step < stage->steps[term]; step++, packed += (size_t)16 * (size_t)width)
+        pack_step(plan, stage, term, step, first_filter + filter, packed);
+}
+
+static void pack_constants(const Stage *stage, int32_t first_filter, float *packed) {
+  const Layer *layer = stage->layer;
+  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+    for (const Operand *operand = part->operands; operand < part->operands + part->operand_count; operand++) {
+      for (int32_t i = 0; i < stage->padded_filters && operand->kind == OPERAND_CHANNELS; i++) {
+        const int32_t channel = first_filter + i - part->first_filter;
+        *packed++ = channel >= 0 && channel < part->filters ? (float)constant_at(operand->node, channel) : 0;
+      }
+    }
+  }
+}
+
+static void pack_stage(const TilePlan *plan, const Stage *stage, int32_t first_filter, uint8_t *parameters) {
+  pack_constants(stage, first_filter, (float *)(parameters + stage->constants));
+  if (stage->layer->kind == LAYER_POOL) return;
+  for (int32_t i = 0; i < stage->padded_filters; i++)
+    ((float *)(parameters + stage->bias))[i] = layer_bias(stage->layer, first_filter + i);
+  pack_weights(plan, stage, first_filter, (Half *)(parameters + stage->weights));
+}
+
+void tile_pack_parameters(const TilePlan *plan, Writer *data) {
+  uint8_t *common = write_space(data, (size_t)max64(plan->common_bytes + plan->slices * plan->own_bytes, 16));
+  for (const Stage *stage = plan->stages; common && stage < plan->stages + plan->stage_count; stage++) {
+    if (stage->region.whole) pack_stage(plan, stage, 0, common);
+    for (int32_t slice = 0; slice < plan->slices && !stage->region.whole; slice++)
+      pack_stage(plan, stage, slice * plan->settings.channels, common + plan->common_bytes + slice * plan->own_bytes);
+  }
+}

@@ -1,0 +1,22 @@
+// The search for the fastest way through a network's layers.
+#ifndef KILN_BACKENDS_CUDA_TUNER_SEARCH_H
+#define KILN_BACKENDS_CUDA_TUNER_SEARCH_H
+
+#include "backends/cuda/choose.h"
+#include "backends/cuda/tactics/tactic.h"
+
+// One kernel: a run of layers, and how to compute it. Plans and the cache store these as they are.
+typedef struct Choice {
+  int32_t first_layer, layer_count;
+  Candidate candidate;
+} Choice;
+typedef LIST(Choice) ChoiceList;
+
+// Appends choices that cover the layers in order.
+kiln_status search_choices(const Tuning *tuning, const LayerList *layers, ChoiceList *choices);
+// A hash of all that a layer's speed depends on, so that equal layers are tuned once.
+kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key);
+// The seed in the setting KILN_CUDA_SHUFFLE, or 0. With one, choices are made at random, to test every kernel.
+uint64_t shuffle_seed(void);
+
+#endif

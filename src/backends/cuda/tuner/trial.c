@@ -1,0 +1,267 @@
+// Compiles, checks and times candidates.
+#include "backends/cuda/tuner/trial.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "backends/cuda/compiler.h"
+#include "backends/cuda/launch.h"
+#include "base/callbacks.h"
+#include "base/numbers.h"
+#include "base/types.h"
+
+enum { WAVE_KERNELS = 256, WAVE_WEIGHT_BYTES = 256 << 20, LONGEST_CHAIN = 24, JOB_THREADS = 256 };
+
+// As in kernels/trial.cuh.
+typedef struct TrialJob {
+  DevicePointer data, expected;
+  uint64_t count;
+  uint32_t halves, seed;
+} TrialJob;
+
+// A kernel on its way to being launched. One with no trial is a plain kernel for one layer of the next trial's problem.
+typedef struct Entry {
+  Problem problem;
+  Trial *trial;
+  Kernel kernel;
+  Span code;
+} Entry;
+
+// Memory for a node, or for a kernel's own data when the node is NULL.
+typedef struct Tensor {
+  const Node *node;
+  DevicePointer expected, got;
+} Tensor;
+
+typedef struct Bench {
+  const Tuning *tuning;
+  const Device *device;
+  LIST(Entry) entries;
+  LIST(Tensor) tensors;  // of the problem in hand
+
+  Kernel job_kernel;
+  Function job_function;
+  Replay *job_replay;
+  DevicePointer job_pointers[2];  // the job, and the maxima
+  float *maxima;
+} Bench;
+
+static size_t spanned_elements(const Network *network, const Node *node) {
+  return (size_t)(node_elements(node) / shape_last(&node->shape) * placement_of(network, node)->pitch);
+}
+
+static size_t spanned_bytes(const Network *network, const Node *node) {
+  return spanned_elements(network, node) * type_size(node->type);
+}
+
+uint64_t trial_bytes(const Problem *problem) {
+  uint64_t bytes = 0;
+  for (const Layer *layer = problem->layers; layer < problem->layers + problem->layer_count; layer++) {
+    for (int i = 0; i < layer->term_count; i++) bytes += spanned_bytes(problem->network, layer->terms[i].input);
+    for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+      for (int i = 0; i < part->operand_count; i++) bytes += spanned_bytes(problem->network, part->operands[i].source);
+      for (int i = 0; i < part->value_count; i++)
+        bytes += part->escapes[i] ? 2 * spanned_bytes(problem->network, part->values[i]) : 0;
+    }
+  }
+  return bytes;
+}
+
+static size_t maxima_count(const Bench *bench) { return (size_t)bench->job_kernel.blocks * JOB_THREADS / 32 * 2; }
+
+static kiln_status open_jobs(Bench *bench) {
+  Kernel *kernel = &bench->job_kernel;
+  *kernel = (Kernel){"trial", .blocks = 8 * bench->device->multiprocessors, .threads = JOB_THREADS};
+  const int job = kernel_scratch(kernel, sizeof(TrialJob)),
+            maxima = kernel_scratch(kernel, maxima_count(bench) * sizeof(float));
+  emit(kernel, "#include \"trial.cuh\"\nKERNEL(%d, 1) { run_trial_job(*(const TrialJob *)a.p%d, (float *)a.p%d); }\n",
+       JOB_THREADS, job, maxima);
+  Span code;
+  TRY(kernel_finish(kernel));
+  TRY(compile_kernel(bench->device, bench->tuning->store, kernel, &code));
+  TRY(function_load(bench->device, kernel, code, &bench->job_function));
+  for (int i = 0; i < 2; i++) TRY(device_allocate(kernel->arguments.items[i].bytes, &bench->job_pointers[i]));
+  if (!(bench->maxima = HEAP_NEW(float, maxima_count(bench)))) return error_status();
+  return replay_create(bench->device, &(Launch){kernel, &bench->job_function, bench->job_pointers}, 1, true,
+                       &bench->job_replay);
+}
+
+static kiln_status run_job(Bench *bench, const Node *node, DevicePointer data, DevicePointer expected) {
+  const TrialJob job = {data, expected, spanned_elements(bench->tuning->network, node), node->type == KILN_FLOAT16,
+                        (uint32_t)bench->tensors.count << 26};
+  double seconds;
+  TRY(device_upload(bench->job_pointers[0], &job, sizeof job));
+  return replay_time(bench->job_replay, 1, &seconds);
+}
+
+static void drop_tensors(Bench *bench, size_t keep) {
+  while (bench->tensors.count > keep) {
+    const Tensor *tensor = &bench->tensors.items[--bench->tensors.count];
+    device_free(tensor->expected);
+    device_free(tensor->got);
+  }
+}
+
+static Tensor *find_tensor(const Bench *bench, const Node *node) {
+  for (size_t i = 0; node && i < bench->tensors.count; i++)
+    if (bench->tensors.items[i].node == node) return &bench->tensors.items[i];
+  return NULL;
+}
+
+// Finds or makes an argument's memory. Results start as NaN, and a candidate writes its own beside the expected ones.
+static kiln_status bind(Bench *bench, const Argument *argument, bool is_candidate, DevicePointer *pointer) {
+  const Node *node = argument->node;
+  const size_t bytes = node ? spanned_bytes(bench->tuning->network, node) : argument->bytes;
+  Tensor *tensor = find_tensor(bench, node);
+  if (!tensor) {
+    TRY(LIST_PUSH(&bench->tensors, (Tensor){node}));
+    tensor = &bench->tensors.items[bench->tensors.count - 1];
+    TRY(device_allocate(bytes, &tensor->expected));
+    if (argument->kind == ARGUMENT_DATA) TRY(device_upload(tensor->expected, argument->data.data, bytes));
+    if (node && argument->kind != ARGUMENT_WRITE)
+      TRY(node_is_constant(node) ? device_upload(tensor->expected, node->data, bytes)
+                                 : run_job(bench, node, tensor->expected, 0));
+  }
+  *pointer = tensor->expected;
+  if (argument->kind != ARGUMENT_WRITE) return KILN_OK;
+  if (is_candidate && !tensor->got) TRY(device_allocate(bytes, &tensor->got));
+  if (is_candidate) *pointer = tensor->got;
+  return device_fill(*pointer, 0xff, bytes);
+}
+
+// Replays a chain of launches, so that each meets a predecessor as it will in the network, and gives the time for one.
+static kiln_status time_chain(const Bench *bench, const Launch *launch, int length, int rounds, double *seconds) {
+  Launch chain[LONGEST_CHAIN];
+  for (int i = 0; i < length; i++) chain[i] = *launch;
+  Replay *replay;
+  TRY(replay_create(bench->device, chain, (size_t)length, true, &replay));
+  kiln_status status = replay_time(replay, 1, seconds);
+  for (int round = 1; round < rounds && status == KILN_OK; round++) {
+    double twice;
+    status = replay_time(replay, 2, &twice);
+    *seconds = fmin(*seconds, twice / 2);
+  }
+  replay_free(replay);
+  *seconds /= length;
+  return status;
+}
+
+// The largest difference from the plain kernels' results, as a share of the largest of those.
+static kiln_status measure_error(Bench *bench, const Kernel *kernel, double *error) {
+  *error = 0;
+  for (const Argument *argument = kernel->arguments.items; argument < kernel->arguments.items + kernel->arguments.count;
+       argument++) {
+    if (argument->kind != ARGUMENT_WRITE) continue;
+    const Tensor *tensor = find_tensor(bench, argument->node);
+    TRY(run_job(bench, argument->node, tensor->got, tensor->expected));
+    TRY(device_download(bench->maxima, bench->job_pointers[1], maxima_count(bench) * sizeof(float)));
+    double largest[2] = {0, 1e-30};
+    for (size_t i = 0; i < maxima_count(bench); i++) largest[i % 2] = fmax(largest[i % 2], bench->maxima[i]);
+    *error = fmax(*error, largest[0] / largest[1]);
+  }
+  return KILN_OK;
+}
+
+static kiln_status judge(Bench *bench, const Entry *entry, const Launch *launch, double first_seconds) {
+  const Layer *layer = entry->problem.layers;
+  const char *name = layer->parts->anchors[0]->layer ? layer->parts->anchors[0]->layer : "a layer";
+  double error;
+  TRY(measure_error(bench, &entry->kernel, &error));
+  if (error > (layer->in_halves || layer->parts->values[0]->type == KILN_FLOAT16 ? 2e-2 : 1e-3)) {
+    report(bench->tuning->callbacks, KILN_WARNING,
+           "%s: the kernel \"%s\" is off by %.1e on random data, so it is not used", name, entry->kernel.tactic, error);
+    return KILN_OK;
+  }
+  const int length = (int)fmax(2, fmin(LONGEST_CHAIN, 400e-6 / fmax(first_seconds, 1e-9)));
+  TRY(time_chain(bench, launch, length, first_seconds > 2e-3 ? 1 : 3, &entry->trial->seconds));
+  report(bench->tuning->callbacks, KILN_DEBUG, "trial %s +%d batch %d: %.2f us, estimate %.0f cycles, %s", name,
+         entry->problem.layer_count - 1, layer->result.batch, entry->trial->seconds * 1e6,
+         entry->trial->candidate.cycles, entry->kernel.tactic);
+  return KILN_OK;
+}
+
+static kiln_status run_loaded(Bench *bench, const Entry *entry, const Function *function) {
+  const Kernel *kernel = &entry->kernel;
+  DevicePointer pointers[MAX_ARGUMENTS];
+  for (size_t i = 0; i < kernel->arguments.count; i++)
+    TRY(bind(bench, &kernel->arguments.items[i], entry->trial != NULL, &pointers[i]));
+  const Launch launch = {kernel, function, pointers};
+  double seconds;
+  TRY(time_chain(bench, &launch, 1, 1, &seconds));
+  return entry->trial ? judge(bench, entry, &launch, seconds) : KILN_OK;
+}
+
+static kiln_status run_entry(Bench *bench, const Entry *entry) {
+  const size_t shared_tensors = bench->tensors.count;
+  Function function = {0};
+  if (entry->trial) entry->trial->seconds = INFINITY;
+  kiln_status status = function_load(bench->device, &entry->kernel, entry->code, &function);
+  if (status == KILN_OK) status = run_loaded(bench, entry, &function);
+  function_unload(&function);
+  if (status != KILN_OK && !(entry->trial && status == KILN_ERROR_LIMIT))
+    return error_context("trying the kernel \"%s\"", entry->kernel.tactic);
+  if (!entry->trial) return KILN_OK;
+  drop_tensors(bench, shared_tensors);
+  return store_put(bench->tuning->store, entry->trial->key,
+                   (Span){(const uint8_t *)&entry->trial->seconds, sizeof(double)});
+}
+
+static kiln_status prepare_entry(void *user, size_t index) {
+  const Bench *bench = user;
+  Entry *entry = &bench->entries.items[index];
+  const Candidate candidate = entry->trial ? entry->trial->candidate : plain_candidate();
+  TRY(generate_kernel(&entry->problem, &candidate, &entry->kernel));
+  return compile_kernel(bench->device, bench->tuning->store, &entry->kernel, &entry->code);
+}
+
+static bool same_problem(const Trial *a, const Trial *b) {
+  return a->problem.layers == b->problem.layers && a->problem.layer_count == b->problem.layer_count;
+}
+
+// Lists the trials from `*next` on, and their plain kernels, until the wave is large enough to keep every core busy.
+static kiln_status fill_wave(Bench *bench, Trial *trials, size_t count, size_t *next) {
+  double weight_bytes = 0;
+  for (const size_t first = *next;
+       *next < count && bench->entries.count < WAVE_KERNELS && weight_bytes < WAVE_WEIGHT_BYTES; ++*next) {
+    Trial *trial = &trials[*next];
+    for (const Layer *layer = trial->problem.layers; layer < trial->problem.layers + trial->problem.layer_count;
+         layer++) {
+      weight_bytes += 4.0 * term_depth(&layer->terms[0]) * layer->result.channels;
+      if (*next == first || !same_problem(trial, trial - 1))
+        TRY(LIST_PUSH(&bench->entries, (Entry){{trial->problem.network, layer, 1}}));
+    }
+    TRY(LIST_PUSH(&bench->entries, (Entry){trial->problem, trial}));
+  }
+  return KILN_OK;
+}
+
+static kiln_status run_wave(Bench *bench) {
+  TRY(run_in_parallel(
+      &(ParallelWork){prepare_entry, bench, bench->entries.count, bench->tuning->callbacks, "compiling candidates"}));
+  for (size_t i = 0; i < bench->entries.count; i++) {
+    const Entry *entry = &bench->entries.items[i];
+    if (!entry->trial && (i == 0 || entry[-1].trial)) drop_tensors(bench, 0);
+    TRY(run_entry(bench, entry));
+    TRY(report_progress(bench->tuning->callbacks, "timing candidates", (int64_t)i + 1, (int64_t)bench->entries.count));
+  }
+  return KILN_OK;
+}
+
+kiln_status run_trials(const Tuning *tuning, Trial *trials, size_t count) {
+  Bench bench = {tuning, tuning->network->device};
+  kiln_status status = count ? open_jobs(&bench) : KILN_OK;
+  for (size_t next = 0; next < count && status == KILN_OK;) {
+    status = fill_wave(&bench, trials, count, &next);
+    if (status == KILN_OK) status = run_wave(&bench);
+    while (bench.entries.count) kernel_free(&bench.entries.items[--bench.entries.count].kernel);
+  }
+  drop_tensors(&bench, 0);
+  replay_free(bench.job_replay);
+  function_unload(&bench.job_function);
+  kernel_free(&bench.job_kernel);
+  for (int i = 0; i < 2; i++) device_free(bench.job_pointers[i]);
+  free(bench.maxima);
+  free(bench.entries.items);
+  free(bench.tensors.items);
+  return status;
+}
