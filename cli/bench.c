@@ -35,7 +35,7 @@ static void describe_caveats(Document *document, const Bench *bench) {
       document_note(document,
                     "* Calibrated on generated data: the time holds, but the error says little. Use --calibrate.");
     if (result->arithmetic != result->precision)
-      document_note(document, "On this device, %s weights are computed with in %s.", precision_name(result->precision),
+      document_note(document, "On this device the %s engine computes in %s.", precision_name(result->precision),
                     precision_name(result->arithmetic));
   }
 }
@@ -43,7 +43,7 @@ static void describe_caveats(Document *document, const Bench *bench) {
 static void describe_times(Document *document, const Bench *bench) {
   const kiln_bench_result *first = bench->rows[0].result;
   Table facts = table_of_facts();
-  table_fact(&facts, "device", "%s (%s)", first->device, first->description);
+  table_fact(&facts, "device", "%s, %s", first->device, first->description);
   if (first->threads) table_fact(&facts, "threads", "%d", first->threads);
   if (given(bench->arguments, FLAG_RATE))
     table_fact(&facts, "latency at", "%g calls a second", number_of(bench->arguments, FLAG_RATE));
@@ -207,7 +207,7 @@ Exit command_bench(const Arguments *arguments) {
   for (size_t i = 0; i < bench.count; i++) {
     kiln_bench_result_free(bench.rows[i].result);
     kiln_summary_free(bench.rows[i].summary);
-    kiln_verification_free(bench.rows[i].verification);
+    if (bench.rows[i].verification) kiln_verification_free(bench.rows[i].verification);
   }
   free(bench.rows);
   return status;
