@@ -30,7 +30,7 @@ class Kiln:
 
     def __call__(self, *words, status=0, stdin=b"", env=None, timeout=300):
         """Runs `kiln WORDS`, checks the exit status, and returns the process with its output as text."""
-        sanitizers = {name: f"exitcode={SANITIZER_STATUS}" for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS")}
+        sanitizers = dict.fromkeys(("ASAN_OPTIONS", "UBSAN_OPTIONS"), f"exitcode={SANITIZER_STATUS}")
         done = subprocess.run(
             [self.program, *map(str, words)],
             cwd=self.folder,

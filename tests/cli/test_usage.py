@@ -1,0 +1,113 @@
+"""Flags, exit statuses, and what a failed command leaves behind."""
+
+import os
+import pty
+import re
+import shutil
+import subprocess
+
+import pytest
+
+COMMANDS = ["inspect", "build", "run", "bench", "verify"]
+
+
+def test_help_and_version(kiln):
+    assert all(command in kiln("--help").stdout for command in COMMANDS)
+    assert re.fullmatch(r"kiln \d+\.\d+\.\d+\n", kiln("--version").stdout)
+    assert "--save" in kiln("run", "-h").stdout
+    assert "--save" not in kiln("help", "build").stdout
+
+
+def test_the_manual_has_every_flag(kiln):
+    manual = (kiln.root / "docs/command-line.md").read_text()
+    flags = {flag for command in COMMANDS for flag in re.findall(r"--[a-z-]+", kiln(command, "--help").stdout)}
+    assert len(flags) > 40
+    assert [flag for flag in flags if not re.search(rf"{flag}(?![a-z-])", manual)] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "word"),
+    [
+        ("", "command"),
+        ("bake m.h5", "bake"),
+        ("run", "model"),
+        ("build m.h5", "-o"),
+        ("build m.h5 -o", "--output"),
+        ("build m.h5 other.h5 -o p", "other.h5"),
+        ("run m.h5 --wieghts w.h5", "--wieghts"),
+        ("run m.h5 -x", "-x"),
+        ("run m.h5 --json=yes", "no value"),
+        ("run m.h5 --profile", "--profile"),
+        ("run m.h5 --precision fp64", "fp32|fp16|int8"),
+        ("run m.h5 --precision fp32,fp16", "one precision"),
+        ("run m.h5 --batch 1,,2", "empty"),
+        ("run m.h5 --batch 0", "'0'"),
+        ("run m.h5 --top 2.5", "whole number"),
+        ("run m.h5 --workspace 5X", "256M"),
+        ("run m.h5 --device gpu", "cuda"),
+        ("run m.h5 --shape a=3by3", "Nx224"),
+        ("run m.h5 --preprocess imagenet", "torch"),
+        ("run m.h5 --mean 1,2", "three"),
+        ("run m.h5 --std 0", "zero"),
+        ("run m.h5 --fit letterbox:256", "255"),
+        ("run m.h5 --stream 640x480", "WxH:FORMAT"),
+        ("run m.h5 --stream 640x480:yuyv", "nv12"),
+        ("run m.h5 --stream 641x480:nv12", "even"),
+        ("run m.h5 a.png --stream 2x2:rgb", "one way"),
+        ("run m.h5 --image-range 1,1", "different"),
+        ("bench m.h5 --rate nan", "above 0"),
+    ],
+)
+def test_usage_errors(kiln, line, word):
+    done = kiln(*line.split(), status=2)
+    assert word in done.stderr
+    assert done.stdout == ""
+
+
+def test_a_flag_must_agree_with_the_plan(kiln, demo, demo_plan):
+    run = ["run", demo_plan, demo / "images/bag.png"]
+    kiln(*run, "--precision=fp32", "--preprocess=tf", "--resize=pillow-bilinear", "--batch=1", "--threads=1")
+    assert "with --precision fp32" in kiln.fails(*run, "--precision=fp16", status=2)
+    assert "with --preprocess tf" in kiln.fails(*run, "--preprocess=unit", status=2)
+    assert "without --mean" in kiln.fails(*run, "--mean=3", status=2)
+    assert "--batch" in kiln.fails(*run, "--batch=8", status=2)
+
+
+def test_no_command_replaces_what_it_reads(kiln, demo):
+    shutil.copy(demo / "fashion.h5", kiln.folder / "m.h5")
+    assert "would replace" in kiln.fails("build", "m.h5", "-o", "./m.h5", status=2)
+    assert "would replace" in kiln.fails("inspect", "m.h5", "--report=m.h5", status=2)
+    assert (kiln.folder / "m.h5").read_bytes() == (demo / "fashion.h5").read_bytes()
+
+
+def test_a_failed_build_keeps_the_old_plan(kiln, demo, demo_plan):
+    before = (kiln.folder / demo_plan).read_bytes()
+    (kiln.folder / "cut.h5").write_bytes((demo / "fashion.h5").read_bytes()[:5000])
+    for model in ["cut.h5", "missing.h5", demo / "labels.txt"]:
+        assert str(model) in kiln.fails("build", model, "-o", demo_plan)
+    assert (kiln.folder / demo_plan).read_bytes() == before
+    assert "no/such.plan" in kiln.fails("build", demo / "fashion.h5", "-o", "no/such.plan")
+
+
+def test_a_full_disk_is_a_failure(kiln, demo, demo_plan):
+    with open("/dev/full", "w") as full:
+        command = [kiln.program, "run", demo_plan, demo / "images"]
+        done = subprocess.run(command, cwd=kiln.folder, stdout=full, stderr=subprocess.PIPE, check=False)
+    assert done.returncode == 1
+    assert b"standard output" in done.stderr
+
+
+def test_progress_is_drawn_on_a_terminal_and_then_erased(kiln, demo_plan):
+    words = ["bench", demo_plan, "--batch=1,2,3", "--seconds=0.3"]
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm"}
+    subprocess.run(
+        [kiln.program, *words], cwd=kiln.folder, stdout=subprocess.PIPE, stderr=theirs, env=environment, check=True
+    )
+    os.write(theirs, b".")
+    shown = b""
+    while not shown.endswith(b"\x1b[K.") and not shown.endswith(b"\n."):
+        shown += os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert shown.endswith(b"\x1b[K\r\x1b[K.")
