@@ -38,6 +38,7 @@
   X(ATANH,        atanh,        1, false, atanh(x), REAL_ONLY)                                                         \
   X(ERF,          erf,          1, false, erf(x), REAL_ONLY)                                                           \
   X(ERFC,         erfc,         1, false, erfc(x), REAL_ONLY)                                                          \
+  X(LOG_GAMMA,    log_gamma,    1, false, lgamma(x), REAL_ONLY)                                                        \
   X(CLAMP,        clamp,        1, false, x < a ? a : x > b ? b : x, REAL_ONLY)                                        \
   X(LEAKY_RELU,   leaky_relu,   1, false, x < 0 ? a * x : x, REAL_ONLY)                                                \
   X(ELU,          elu,          1, false, b * (x < 0 ? a * expm1(x) : x), REAL_ONLY)                                   \
@@ -60,6 +61,9 @@
   X(ATAN2,        atan2,        2, false, atan2(x, y), REAL_ONLY)                                                      \
   X(MINIMUM,      minimum,      2, false, x < y || x != x ? x : y, x < y ? x : y)                                      \
   X(MAXIMUM,      maximum,      2, false, x > y || x != x ? x : y, x > y ? x : y)                                      \
+  X(BIT_AND,      bit_and,      2, false, (int)x & (int)y, x & y)                                                      \
+  X(BIT_OR,       bit_or,       2, false, (int)x | (int)y, x | y)                                                      \
+  X(BIT_XOR,      bit_xor,      2, false, (int)x ^ (int)y, x ^ y)                                                      \
   X(PRELU,        prelu,        2, false, x < 0 ? x * y : x, REAL_ONLY)                                                \
   X(EQUAL,        equal,        2, true,  x == y, x == y)                                                              \
   X(NOT_EQUAL,    not_equal,    2, true,  x != y, x != y)                                                              \
