@@ -1,0 +1,206 @@
+// A graph's outputs are the nodes that depend on an input's values and that nothing reads, less the housekeeping.
+// In a graph that also trains, the gradients, the losses and whatever needs the labels are left out too.
+#include "import/tensorflow/discovery.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "import/tensorflow/evaluator.h"
+
+enum {
+  SOURCE = 1,
+  DEPENDENT = 2,     // on a source's values
+  HOUSEKEEPING = 4,  // assignments, savers, summaries, asserts; and optimisers and gradients
+  LOSS = 8,
+  BEFORE_LAYER = 16,  // it leads to a node that reads weights, as the labels do not
+  AWAITED = 32        // a control edge starts here
+};
+
+typedef struct Survey {
+  const TfBody *graph;
+  uint8_t *marks;
+  int *first_reader, *readers;  // node i is read by readers[first_reader[i]] up to readers[first_reader[i + 1]]
+  int *queue;
+  bool trains, has_variables;
+} Survey;
+
+static bool contains_any(const char *text, const char *const *parts) {
+  for (; *parts; parts++)
+    if (strcasestr(text, *parts)) return true;
+  return false;
+}
+#define CONTAINS_ANY(text, ...) contains_any((text), (const char *const[]){__VA_ARGS__, NULL})
+
+static bool is_variable(const TfNode *node) { return tf_is_one_of(node->op, "Variable VariableV2 VarHandleOp"); }
+
+static bool is_gradient(const TfNode *node) {
+  return strncmp(node->name, "gradient", strlen("gradient")) == 0 || strstr(node->name, "/gradients/");
+}
+
+static bool is_housekeeping(const TfNode *node) {
+  return CONTAINS_ANY(node->op, "Assign", "Apply", "Save", "Restore", "Summary", "Assert", "Enqueue", "Initialize",
+                      "MakeIterator", "MergeV2Checkpoints", "ResourceScatter") ||
+         tf_is_one_of(node->op, "NoOp PrintV2 WriteFile ScatterAdd ScatterSub ScatterUpdate ControlTrigger");
+}
+
+static bool reads_weights(const TfNode *node) {
+  for (int i = 0; i < node->input_count; i++) {
+    const TfNode *source = node->inputs[i].node;
+    for (int hops = 0; hops < 4 && source->input_count && tf_is_one_of(source->op, "Identity ReadVariableOp Enter");
+         hops++)
+      source = source->inputs[0].node;
+    if (is_variable(source)) return true;
+  }
+  return false;
+}
+
+static kiln_status index_readers(Survey *survey, Arena *arena) {
+  const TfBody *graph = survey->graph;
+  size_t edges = 0;
+  for (int i = 0; i < graph->node_count; i++) edges += (size_t)graph->nodes[i].input_count;
+  survey->marks = ARENA_NEW(arena, uint8_t, graph->node_count);
+  survey->queue = ARENA_NEW(arena, int, graph->node_count);
+  survey->first_reader = ARENA_NEW(arena, int, graph->node_count + 2);
+  survey->readers = ARENA_NEW(arena, int, edges);
+  if (!survey->marks || !survey->queue || !survey->first_reader || !survey->readers) return error_status();
+  for (int i = 0; i < graph->node_count; i++)
+    for (int k = 0; k < graph->nodes[i].input_count; k++)
+      survey->first_reader[graph->nodes[i].inputs[k].node->index + 2]++;
+  for (int i = 0; i < graph->node_count; i++) survey->first_reader[i + 2] += survey->first_reader[i + 1];
+  for (int i = 0; i < graph->node_count; i++)
+    for (int k = 0; k < graph->nodes[i].input_count; k++)
+      survey->readers[survey->first_reader[graph->nodes[i].inputs[k].node->index + 1]++] = i;
+  return KILN_OK;
+}
+
+// Spreads a mark to the readers of the nodes that have it, or with BEFORE_LAYER to what they read.
+static void spread(Survey *survey, uint8_t mark) {
+  const TfNode *nodes = survey->graph->nodes;
+  int count = 0;
+  for (int i = 0; i < survey->graph->node_count; i++)
+    if (survey->marks[i] & mark) survey->queue[count++] = i;
+  for (int next = 0; next < count; next++) {
+    const int from = survey->queue[next], first = survey->first_reader[from];
+    const int neighbours = mark == BEFORE_LAYER ? nodes[from].input_count : survey->first_reader[from + 1] - first;
+    for (int k = 0; k < neighbours; k++) {
+      const int to = mark == BEFORE_LAYER ? nodes[from].inputs[k].node->index : survey->readers[first + k];
+      if (survey->marks[to] & mark || (mark == DEPENDENT && tf_is_one_of(nodes[to].op, "Shape ShapeN Size Rank")))
+        continue;
+      survey->marks[to] |= mark;
+      survey->queue[count++] = to;
+    }
+  }
+}
+
+static bool is_natural_source(const TfNode *node) {
+  return (tf_is_one_of(node->op, "Placeholder PlaceholderV2") && !tf_is_learning_phase(node)) ||
+         CONTAINS_ANY(node->op, "IteratorGetNext", "QueueDequeue", "DecodeJpeg", "DecodePng");
+}
+
+static void mark_nodes(Survey *survey, const TfRole *roles) {
+  const TfBody *graph = survey->graph;
+  bool has_named_inputs = false, has_gradients = false;
+  for (int i = 0; i < graph->node_count; i++) has_named_inputs |= roles[i] == TF_ROLE_INPUT;
+  for (int i = 0; i < graph->node_count; i++) {
+    const TfNode *node = &graph->nodes[i];
+    if (has_named_inputs ? roles[i] == TF_ROLE_INPUT : roles[i] == TF_ROLE_NONE && is_natural_source(node))
+      survey->marks[i] |= SOURCE | DEPENDENT;
+    if (is_housekeeping(node)) survey->marks[i] |= HOUSEKEEPING;
+    for (int k = 0; k < node->control_count; k++) survey->marks[node->controls[k]->index] |= AWAITED;
+    survey->has_variables |= is_variable(node);
+    survey->trains |= strstr(node->op, "Apply") != NULL;
+    has_gradients |= is_gradient(node);
+  }
+  survey->trains |= has_gradients && survey->has_variables;
+  spread(survey, DEPENDENT);
+}
+
+static void mark_training(Survey *survey) {
+  const TfBody *graph = survey->graph;
+  for (int i = 0; i < graph->node_count; i++) {
+    const TfNode *node = &graph->nodes[i];
+    if (is_gradient(node)) survey->marks[i] |= HOUSEKEEPING;
+    if (CONTAINS_ANY(node->op, "CrossEntropy", "CTCLoss")) survey->marks[i] |= LOSS;
+    if (!(survey->marks[i] & HOUSEKEEPING) && reads_weights(node)) survey->marks[i] |= BEFORE_LAYER;
+  }
+  spread(survey, HOUSEKEEPING);
+  spread(survey, BEFORE_LAYER);
+  for (int i = 0; i < graph->node_count; i++)
+    if (strcmp(graph->nodes[i].op, "Placeholder") == 0 && !(survey->marks[i] & BEFORE_LAYER)) survey->marks[i] |= LOSS;
+  spread(survey, LOSS);
+}
+
+static bool could_be_output(const Survey *survey, int index) {
+  const TfNode *node = &survey->graph->nodes[index];
+  return !(survey->marks[index] & (SOURCE | HOUSEKEEPING | LOSS)) && node->input_count > 0 && !tf_is_pivot(node) &&
+         !tf_is_one_of(node->op, "Switch RefSwitch Enter LoopCond");
+}
+
+// From the surest sign of an output to the weakest.
+typedef enum Sign {
+  SIGN_UNREAD,
+  SIGN_UNREAD_BUT_AWAITED,
+  SIGN_READ_BY_LOSS,
+  SIGN_READ_BY_HOUSEKEEPING,
+  SIGN_ANY_END,
+  SIGNS
+} Sign;
+
+static bool shows(const Survey *survey, int index, Sign sign) {
+  const int first = survey->first_reader[index], count = survey->first_reader[index + 1] - first;
+  if (sign == SIGN_ANY_END) return count == 0;
+  if (!(survey->marks[index] & DEPENDENT)) return false;
+  // A loop leaves an Exit for each of its variables, and only freezing prunes those that nobody wanted.
+  const bool is_leftover = survey->has_variables && strcmp(survey->graph->nodes[index].op, "Exit") == 0;
+  if (sign == SIGN_UNREAD) return count == 0 && !(survey->marks[index] & AWAITED) && !is_leftover;
+  if (sign == SIGN_UNREAD_BUT_AWAITED) return count == 0 && !survey->trains;
+  bool has_loss = false;
+  for (int k = 0; k < count; k++) {
+    const uint8_t marks = survey->marks[survey->readers[first + k]];
+    if (marks & DEPENDENT && !(marks & (HOUSEKEEPING | LOSS))) return false;
+    has_loss |= (marks & (HOUSEKEEPING | LOSS)) == LOSS;
+  }
+  return has_loss || sign == SIGN_READ_BY_HOUSEKEEPING;
+}
+
+static int likelihood(const TfNode *node) {
+  return 4 * CONTAINS_ANY(node->name, "output", "pred", "prob", "score", "logit") +
+         2 * tf_is_one_of(node->op, "Softmax Sigmoid") -
+         8 * CONTAINS_ANY(node->name, "loss", "cost", "accura", "metric");
+}
+
+static int compare_likelihood(const void *a, const void *b) {
+  const TfNode *first = *(const TfNode *const *)a, *second = *(const TfNode *const *)b;
+  const int difference = likelihood(second) - likelihood(first);
+  return difference ? difference : first->index - second->index;
+}
+
+static kiln_status choose(const Survey *survey, TfCandidates *candidates) {
+  const TfBody *graph = survey->graph;
+  Sign sign = SIGN_UNREAD;
+  for (; sign < SIGNS && !candidates->nodes.count; sign++)
+    for (int i = 0; i < graph->node_count; i++)
+      if (could_be_output(survey, i) && shows(survey, i, sign)) TRY(LIST_PUSH(&candidates->nodes, &graph->nodes[i]));
+  // Beside the network's own results, a graph that trains may end in measures of how well it does.
+  bool has_measures = sign - 1 > SIGN_UNREAD_BUT_AWAITED && sign - 1 != SIGN_ANY_END;
+  for (int i = 0; survey->trains && i < graph->node_count; i++)
+    has_measures |= (survey->marks[i] & (DEPENDENT | HOUSEKEEPING)) == DEPENDENT && shows(survey, i, SIGN_UNREAD) &&
+                    (survey->marks[i] & LOSS || likelihood(&graph->nodes[i]) < 0);
+  candidates->is_ambiguous = has_measures && candidates->nodes.count > 1;
+  if (candidates->is_ambiguous)
+    qsort(candidates->nodes.items, candidates->nodes.count, sizeof(const TfNode *), compare_likelihood);
+  return KILN_OK;
+}
+
+kiln_status tf_discover_outputs(const TfBody *graph, const TfRole *roles, TfCandidates *candidates) {
+  Arena arena = {0};
+  Survey survey = {graph};
+  kiln_status status = index_readers(&survey, &arena);
+  if (status == KILN_OK) {
+    mark_nodes(&survey, roles);
+    if (survey.trains) mark_training(&survey);
+    status = choose(&survey, candidates);
+  }
+  arena_free(&arena);
+  return status;
+}

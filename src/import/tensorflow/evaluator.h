@@ -1,0 +1,210 @@
+// Partial evaluation of a TensorFlow graph, on demand from its outputs.
+//
+// Each result of each node, in each call of its function and each turn of its loop, has a slot that is filled once.
+// Filling it adds nodes to Kiln's graph, or folds them away. So what the outputs do not need is never looked at, calls
+// are inlined, known conditions vanish and loops unroll. A failure is a value too: it counts only if it reaches an
+// output, and on its way there it meets the other failures, so that all can be named at once.
+#ifndef KILN_IMPORT_TENSORFLOW_EVALUATOR_H
+#define KILN_IMPORT_TENSORFLOW_EVALUATOR_H
+
+#include "formats/bundle.h"
+#include "import/tensorflow/op_table.h"
+
+// The main graph, one call of a function, or one turn of a loop.
+typedef struct TfScope {
+  const TfBody *body;
+  struct TfScope *parent;
+  const TfNode *caller;      // in the parent; for a turn of a TensorFlow 1 loop, its LoopCond
+  int first_argument;        // the caller's input that is argument 0
+  struct TfScope *previous;  // the turn before, whose results are this one's arguments
+  bool is_turn;
+  bool is_conditional;  // it, or a scope around it, is a turn or a branch on data
+  int depth;
+  const char *prefix;  // of its nodes' names
+} TfScope;
+
+// The branch of a Switch on data that a value belongs to.
+typedef struct TfGuard {
+  Node *condition;
+  bool branch;
+  const struct TfGuard *outer;
+  int depth;
+} TfGuard;
+
+typedef enum TfKind {
+  TF_PENDING,
+  TF_TENSOR,
+  TF_COMPLEX,  // `tensor` is the real part
+  TF_LIST,     // a TensorList, or a TensorArray's handle or flow
+  TF_NOISE,    // uniformly random in [low, high); `tensor` has its shape
+  TF_DEAD,     // in a branch that is not taken
+  TF_FAILED
+} TfKind;
+
+typedef struct TfValue {
+  TfKind kind;
+  kiln_type declared_type;
+  Node *tensor;
+  union {
+    Node *imaginary;
+    const struct TfList *list;
+    struct {
+      float low, high;
+    };
+  };
+  const TfGuard *guard;
+} TfValue;
+
+// A tensor of the model that is replaced by an input or pinned.
+typedef struct TfFeed {
+  const char *name;
+  int64_t dtype;
+  DeclaredShape shape;
+} TfFeed;
+
+typedef struct TfProblem {
+  kiln_status status;
+  bool needs_fixed_batch;
+  const char *message;
+} TfProblem;
+
+typedef struct TfSlot {
+  TfScope *scope;
+  const TfNode *node;
+  int result;
+  bool is_waiting;
+  uint8_t marks;  // for walks over failures
+  const TfFeed *feed;
+  TfValue value;
+  // Of a failed slot: its own fault, if it has one, and the slots that it asked for.
+  const TfProblem *problem;
+  struct TfSlot **needed;
+  size_t needed_count;
+} TfSlot;
+
+typedef LIST(TfSlot *) TfSlots;
+
+typedef struct TfEvaluator {
+  Importer *importer;
+  TfGraphDef *graph_def;
+  const char *checkpoint;  // a bundle's prefix, or NULL
+  Span restore_op;         // the name of the node that would load it
+  TfScope root;
+
+  Bundle *bundle;                 // opened by the first variable
+  const char *last_condition;     // the placeholder behind the latest branch, which may be what enables dropout
+  const char *guessed_scalar;     // an input of unknown rank that was taken for a scalar
+  const char *training_norm;      // the first batch norm that uses the batch's own statistics
+  LIST(struct TfState *) states;  // variables that the model updates as it runs
+
+  Table slots;
+  TfSlots stack, needed;  // what waits to be filled, and what the current step has asked for
+  kiln_status status;     // a failure that ends the evaluation
+  Arena arena;
+} TfEvaluator;
+
+// ---- evaluator.c
+
+void tf_evaluator_start(TfEvaluator *evaluator, Importer *importer, TfGraphDef *graph_def);
+void tf_evaluator_free(TfEvaluator *evaluator);
+TfSlot *tf_slot(TfEvaluator *evaluator, TfScope *scope, TfEdge edge);
+// Fills a slot. Its value may then be TF_FAILED; an error here is one that ends the import.
+kiln_status tf_evaluate(TfEvaluator *evaluator, TfSlot *slot);
+
+// For lazy steps: the value, or NULL when it is not there yet. The step must then return KILN_OK with no value set,
+// and is called again once all that it asked for is there. Nothing recurses, so a graph may be of any depth.
+const TfValue *tf_need(TfCall *call, TfScope *scope, TfEdge edge);
+// Makes that value the step's own.
+kiln_status tf_forward(TfCall *call, TfScope *scope, TfEdge edge);
+// Asks for these edges as the call's operands. False when the step should return: they are not there yet, or one is
+// dead or has failed, and the call's value is now the same.
+bool tf_need_operands(TfCall *call, const TfEdge *edges, int count);
+// Fills `call->in`, and fails if an operand is not a plain tensor.
+kiln_status tf_unwrap_operands(TfCall *call);
+kiln_status tf_check_tensor(const TfValue *value);
+kiln_status tf_give_tensor(TfCall *call, Node *tensor);  // accepts NULL, and fails
+
+// Zeroed memory that belongs to one node in one scope (or in all, if `scope` is NULL), for one purpose.
+typedef enum TfMemo {
+  MEMO_RESULTS,
+  MEMO_CONSTANT,
+  MEMO_LISTED,
+  MEMO_REFUSED,
+  MEMO_LOOP,
+  MEMO_SOURCE,
+  MEMO_STATE,
+  MEMO_BRANCH
+} TfMemo;
+void *tf_memo(TfEvaluator *evaluator, const TfScope *scope, const TfNode *node, int purpose, size_t size);
+// The node's name with its scope's prefix, and ":k" for a later result.
+const char *tf_tensor_name(TfEvaluator *evaluator, const TfScope *scope, TfEdge edge);
+
+// ---- control.c
+
+// A node's tensor in a scope, before it has a slot.
+typedef struct TfPlace {
+  TfScope *scope;
+  TfEdge edge;
+} TfPlace;
+
+TfScope *tf_new_scope(TfEvaluator *evaluator, TfScope *parent, const TfNode *caller, const TfBody *body);
+bool tf_is_call(const TfNode *node);
+// The scope of a node that tf_is_call.
+TfScope *tf_callee_scope(TfEvaluator *evaluator, TfScope *scope, const TfNode *node);
+// Follows identities and arguments back, without evaluating anything.
+TfPlace tf_trace(TfScope *scope, TfEdge edge);
+// The name of the placeholder that a scalar is computed from, or NULL.
+const char *tf_placeholder_behind(TfScope *scope, TfEdge edge);
+// Whether a control edge from this node tells which branch its target is in.
+bool tf_is_pivot(const TfNode *node);
+// 0 or 1 for a known condition, and -1 for one that depends on the data.
+int tf_known_truth(const Node *condition);
+// `condition ? x : y`, for tensors or lists.
+kiln_status tf_choose(TfCall *call, Node *condition, const TfValue *x, const TfValue *y, TfValue *chosen);
+
+// ---- lists.c
+
+// `*onto` with those items in which `newer` differs from `older` put in, if the condition holds.
+kiln_status tf_list_update_if(TfCall *call, Node *condition, const struct TfList *newer, const struct TfList *older,
+                              const struct TfList **onto);
+
+// ---- noise.c
+
+// Any op of which an operand is noise: dropout that drops nothing is resolved, and the rest is refused.
+kiln_status tf_step_on_noise(TfCall *call);
+
+// ---- op_signal.c
+
+// An op of another family, of which an operand or the result is complex.
+bool tf_is_complex_call(const TfCall *call);
+kiln_status tf_step_on_complex(TfCall *call);
+
+// ---- sources.c
+
+kiln_status tf_step_feed(TfCall *call, const TfFeed *feed);
+// The type and shape that the file gives a tensor.
+TfFeed tf_describe_tensor(const TfGraphDef *graph_def, const char *name, TfEdge edge);
+bool tf_is_learning_phase(const TfNode *node);
+
+// ---- variables.c
+
+// A variable's value in the checkpoint.
+Node *tf_load_variable(TfEvaluator *evaluator, const TfNode *variable);
+
+// ---- state.c
+
+// Notes the variables that a new scope's function assigns to.
+kiln_status tf_find_updates(TfEvaluator *evaluator, TfScope *scope);
+// A variable's value at the start of a run: `saved`, unless the model updates it.
+Node *tf_variable_at_start(TfEvaluator *evaluator, const TfNode *variable, Node *saved);
+// The step of ReadVariableOp.
+kiln_status tf_step_read_variable(TfCall *call);
+// Evaluates the updates, adding their slots to `results`, and hands the new values to the importer.
+kiln_status tf_finish_states(TfEvaluator *evaluator, TfSlots *results);
+
+// ---- problems.c
+
+// Fails, with all their causes, unless these slots hold tensors.
+kiln_status tf_report_problems(TfEvaluator *evaluator, const TfSlots *results);
+
+#endif

@@ -1,0 +1,342 @@
+// TensorList and TensorArray, resolved during import. Both are values that never change: a write makes a new list that
+// points to the old. A TensorArray's flow carries the list, and its handle stands for the empty one.
+#include <stdlib.h>
+
+#include "base/limits.h"
+#include "base/numbers.h"
+#include "import/tensorflow/evaluator.h"
+
+typedef struct TfList {
+  const struct TfList *previous;
+  int depth;
+  int64_t index;  // what changed: either this item,
+  Node *item;
+  Node *rows;  // or the first items, which are this tensor's rows
+
+  int64_t length;
+  bool grows;
+  kiln_type type;
+  bool has_shape;  // of the items, so that one that was never written can be zeros
+  Shape shape;
+} TfList;
+
+static const TfList *keep(TfCall *call, TfList list) {
+  if (list.length < 0 || list.length > LIMIT_NODES)
+    return fail_null(KILN_ERROR_LIMIT, "a list of %lld items is beyond the limit", (long long)list.length);
+  return arena_copy(&call->evaluator->arena, &list, sizeof list);
+}
+
+static TfList successor(const TfList *list) {
+  TfList next = *list;
+  next.previous = list;
+  next.depth++;
+  next.item = next.rows = NULL;
+  return next;
+}
+
+static const TfList *with_item(TfCall *call, const TfList *list, int64_t index, Node *item) {
+  if (!list || !item) return NULL;
+  if (index < 0 || (index >= list->length && !list->grows))
+    return fail_null(KILN_ERROR_SHAPE, "it writes item %lld of a list of %lld", (long long)index,
+                     (long long)list->length);
+  TfList next = successor(list);
+  next.index = index;
+  next.item = item;
+  next.length = max64(list->length, index + 1);
+  next.has_shape = true;
+  next.shape = item->shape;
+  return keep(call, next);
+}
+
+static const TfList *with_rows(TfCall *call, const TfList *list, Node *rows) {
+  int64_t count;
+  if (!list || tf_fixed_size(rows, 0, &count) != KILN_OK) return NULL;
+  TfList next = successor(list);
+  next.rows = rows;
+  next.length = max64(list->length, count);
+  next.has_shape = true;
+  next.shape = SCALAR_SHAPE;
+  for (int axis = 1; axis < rows->shape.rank; axis++) shape_append(&next.shape, shape_dim(&rows->shape, axis));
+  return keep(call, next);
+}
+
+// `like` is the list that tells the shape of an item that was never written.
+static Node *item_at(Graph *graph, const TfList *list, int64_t index, const TfList *like) {
+  if (index < 0 || index >= list->length)
+    return fail_null(KILN_ERROR_SHAPE, "it reads item %lld of a list of %lld", (long long)index,
+                     (long long)list->length);
+  for (const TfList *link = list; link; link = link->previous) {
+    if (link->item && link->index == index) return link->item;
+    if (link->rows && index < link->rows->shape.dims[0]) return op_index(graph, link->rows, 0, index);
+  }
+  if (!list->has_shape && !like->has_shape)
+    return fail_null(KILN_ERROR_UNSUPPORTED, "it reads an item that was never written, and whose shape is unknown");
+  return op_full(graph, list->type, list->has_shape ? list->shape : like->shape, 0);
+}
+
+static kiln_status update_item_if(TfCall *call, Node *condition, const TfList *newer, int64_t index,
+                                  const TfList **onto) {
+  Node *item = op_select(call->graph, condition, item_at(call->graph, newer, index, *onto),
+                         item_at(call->graph, *onto, index, newer));
+  *onto = with_item(call, *onto, index, item);
+  return *onto ? KILN_OK : error_status();
+}
+
+kiln_status tf_list_update_if(TfCall *call, Node *condition, const TfList *newer, const TfList *older,
+                              const TfList **onto) {
+  if (newer->length != older->length) return fail(KILN_ERROR_UNSUPPORTED, "the length of a list depends on the data");
+  for (const TfList *a = newer, *b = older; a != b;) {
+    const TfList **deeper = !b || (a && a->depth >= b->depth) ? &a : &b, *link = *deeper;
+    const int64_t first = link->item ? link->index : 0;
+    const int64_t end = link->item ? first + 1 : link->rows ? link->rows->shape.dims[0] : 0;
+    for (int64_t index = first; index < min64(end, newer->length); index++)
+      TRY(update_item_if(call, condition, newer, index, onto));
+    *deeper = link->previous;
+  }
+  return KILN_OK;
+}
+
+// ---- Operands and results
+
+static Node *tensor_operand(const TfCall *call, int index) {
+  return tf_check_tensor(call->operands[index]) == KILN_OK ? call->operands[index]->tensor : NULL;
+}
+
+static kiln_status integer_operand(const TfCall *call, int index, int64_t *value) {
+  const Node *node = tensor_operand(call, index);
+  return node ? tf_known_integer(node, value) : error_status();
+}
+
+// A TensorArray's flow comes last, and starts as a plain zero in the oldest graphs. A TensorList comes first.
+static const TfList *list_operand(const TfCall *call) {
+  const TfValue *last = call->operands[call->count - 1], *value = last->kind == TF_LIST ? last : call->operands[0];
+  return value->kind == TF_LIST ? value->list : fail_null(KILN_ERROR_FORMAT, "its operand is not a list");
+}
+
+static kiln_status give_list(TfCall *call, const TfList *list) {
+  if (!list) return error_status();
+  *call->value = (TfValue){.kind = TF_LIST, .list = list};
+  return KILN_OK;
+}
+
+// `element_shape` is NULL for a TensorArray, which has it as an attribute.
+static const TfList *new_list(TfCall *call, int64_t length, bool grows, const Node *element_shape) {
+  TfList list = {.length = length, .grows = grows};
+  TRY_OR_NULL(tf_element_type(tf_dtype(call->node, element_shape ? "element_dtype" : "dtype", TF_FLOAT), &list.type));
+  list.type = storage_type(list.type);
+  if (element_shape) {
+    list.has_shape = element_shape->shape.rank == 1 && known_shape(element_shape, &list.shape) == KILN_OK;
+    for (int axis = 0; list.has_shape && axis < list.shape.rank; axis++) list.has_shape = list.shape.dims[axis] >= 0;
+  } else if (tf_has_attribute(call->node, "element_shape")) {
+    const DeclaredShape declared = tf_declared_shape(tf_attribute(call->node, "element_shape", TF_ATTR_SHAPE));
+    list.has_shape = tf_declared_to_shape(&declared, &list.shape) && shape_check(&list.shape) == KILN_OK;
+  }
+  return keep(call, list);
+}
+
+static int64_t *known_indices(const Node *node, int *count) {
+  int64_t *indices = node ? HEAP_NEW(int64_t, node_elements(node)) : NULL;
+  if (!indices || known_integers(node, indices, (int)node_elements(node), count) == KILN_OK) return indices;
+  free(indices);
+  return NULL;
+}
+
+// ---- Making and changing lists
+
+static kiln_status step_new_array(TfCall *call) {
+  int64_t length;
+  TRY(integer_operand(call, 0, &length));
+  return give_list(call, new_list(call, length, tf_flag(call->node, "dynamic_size", false), NULL));
+}
+
+static kiln_status step_new_list(TfCall *call) {
+  int64_t length = 0;
+  if (call->variant) TRY(integer_operand(call, 1, &length));
+  const Node *element_shape = tensor_operand(call, 0);
+  return give_list(call, element_shape ? new_list(call, length, true, element_shape) : NULL);
+}
+
+static const TfList *empty_list(TfCall *call, int shape_operand) {
+  const Node *element_shape = tensor_operand(call, shape_operand);
+  return element_shape ? new_list(call, 0, true, element_shape) : NULL;
+}
+
+static kiln_status step_from_tensor(TfCall *call) {
+  return give_list(call, with_rows(call, empty_list(call, 1), tensor_operand(call, 0)));
+}
+
+static kiln_status step_unpack(TfCall *call) {
+  return give_list(call, with_rows(call, list_operand(call), tensor_operand(call, 1)));
+}
+
+static kiln_status step_write(TfCall *call) {
+  int64_t index;
+  TRY(integer_operand(call, 1, &index));
+  return give_list(call, with_item(call, list_operand(call), index, tensor_operand(call, 2)));
+}
+
+static kiln_status step_push(TfCall *call) {
+  const TfList *list = list_operand(call);
+  return give_list(call, list ? with_item(call, list, list->length, tensor_operand(call, 1)) : NULL);
+}
+
+static const TfList *resized(TfCall *call, const TfList *list, int64_t length) {
+  if (!list) return NULL;
+  TfList next = successor(list);
+  next.length = length;
+  const TfList *result = keep(call, next);
+  // What an earlier shrinking cut off must not come back.
+  for (int64_t i = list->length; result && list->has_shape && i < length; i++)
+    result = with_item(call, result, i, op_full(call->graph, list->type, list->shape, 0));
+  return result;
+}
+
+static kiln_status step_resize(TfCall *call) {
+  int64_t length;
+  TRY(integer_operand(call, 1, &length));
+  return give_list(call, resized(call, list_operand(call), length));
+}
+
+static kiln_status step_pop(TfCall *call) {
+  const TfList *list = list_operand(call);
+  if (!list) return error_status();
+  if (call->result == 1) return tf_give_tensor(call, item_at(call->graph, list, list->length - 1, list));
+  return give_list(call, resized(call, list, list->length - 1));
+}
+
+static kiln_status scatter(TfCall *call, const TfList *list, Node *rows, const Node *positions) {
+  int count;
+  int64_t *indices = list && rows ? known_indices(positions, &count) : NULL;
+  if (!indices) return error_status();
+  bool in_order = rows->shape.rank && rows->shape.dims[0] == count;
+  for (int i = 0; i < count; i++) in_order &= indices[i] == i;
+  if (in_order) list = with_rows(call, list, rows);
+  for (int i = 0; !in_order && i < count; i++)
+    list = with_item(call, list, indices[i], op_index(call->graph, rows, 0, i));
+  free(indices);
+  return give_list(call, list);
+}
+
+// The variant is the operand that holds the rows.
+static kiln_status step_scatter(TfCall *call) {
+  return scatter(call, list_operand(call), tensor_operand(call, call->variant),
+                 tensor_operand(call, 3 - call->variant));
+}
+
+static kiln_status step_scatter_new(TfCall *call) {
+  int64_t length = 0;
+  if (call->count > 3) TRY(integer_operand(call, 3, &length));
+  return scatter(call, resized(call, empty_list(call, 2), max64(length, 0)), tensor_operand(call, 0),
+                 tensor_operand(call, 1));
+}
+
+static kiln_status step_split(TfCall *call) {
+  const TfList *list = call->variant ? list_operand(call) : empty_list(call, 1);
+  Node *whole = tensor_operand(call, call->variant);
+  int count;
+  int64_t *lengths = list && whole ? known_indices(tensor_operand(call, 2), &count) : NULL;
+  if (!lengths) return error_status();
+  for (int64_t i = 0, start = 0; i < count; start += lengths[i++])
+    list = with_item(call, list, i, op_slice(call->graph, whole, 0, start, lengths[i]));
+  free(lengths);
+  return give_list(call, list);
+}
+
+// ---- Reading lists
+
+enum { JOIN_STACK, JOIN_CONCAT, JOIN_LENGTHS };
+
+// `indices` is NULL for all the items.
+static Node *join(Graph *graph, const TfList *list, const int64_t *indices, int count, int how) {
+  if (count == 0) {
+    Shape shape = SHAPE(0);
+    for (int axis = how == JOIN_CONCAT; how != JOIN_LENGTHS && list->has_shape && axis < list->shape.rank; axis++)
+      shape_append(&shape, shape_dim(&list->shape, axis));
+    return op_full(graph, how == JOIN_LENGTHS ? KILN_INT32 : list->type, shape, 0);
+  }
+  Node **items = HEAP_NEW(Node *, count);
+  if (!items) return NULL;
+  for (int i = 0; i < count && (i == 0 || items[i - 1]); i++) {
+    items[i] = item_at(graph, list, indices ? indices[i] : i, list);
+    if (how == JOIN_LENGTHS) items[i] = op_index(graph, op_shape_of(graph, items[i]), 0, 0);
+  }
+  Node *joined = how == JOIN_CONCAT ? op_concat(graph, items, count, 0) : op_stack(graph, items, count, 0);
+  free(items);
+  return joined;
+}
+
+static kiln_status step_join(TfCall *call) {
+  const TfList *list = list_operand(call);
+  if (!list) return error_status();
+  if (call->variant == JOIN_STACK && list->rows && list->rows->shape.dims[0] == list->length)
+    return tf_give_tensor(call, list->rows);
+  return tf_give_tensor(call, join(call->graph, list, NULL, (int)list->length, call->variant + call->result));
+}
+
+// Positions that depend on the data pick from all the items, stacked.
+static kiln_status step_read(TfCall *call) {
+  const TfList *list = list_operand(call);
+  Node *positions = list ? tensor_operand(call, 1) : NULL;
+  if (!positions) return error_status();
+  Graph *graph = call->graph;
+  if (positions->op != OP_CONSTANT)
+    return tf_give_tensor(call,
+                          op_gather(graph, join(graph, list, NULL, (int)list->length, JOIN_STACK), positions, 0, 0));
+  int count;
+  int64_t *indices = known_indices(positions, &count);
+  if (!indices) return error_status();
+  Node *read =
+      positions->shape.rank ? join(graph, list, indices, count, JOIN_STACK) : item_at(graph, list, *indices, list);
+  free(indices);
+  return tf_give_tensor(call, read);
+}
+
+static kiln_status step_length(TfCall *call) {
+  const TfList *list = list_operand(call);
+  return tf_give_tensor(call, list ? op_scalar(call->graph, KILN_INT32, (double)list->length) : NULL);
+}
+
+static kiln_status step_element_shape(TfCall *call) {
+  const TfList *list = list_operand(call);
+  if (!list) return error_status();
+  Dim sizes[MAX_RANK];
+  for (int axis = 0; axis < list->shape.rank && list->has_shape; axis++) sizes[axis] = shape_dim(&list->shape, axis);
+  Graph *graph = call->graph;
+  return tf_give_tensor(call,
+                        list->has_shape ? op_sizes(graph, sizes, list->shape.rank) : op_scalar(graph, KILN_INT32, -1));
+}
+
+#define ARRAY_OP(name, ...) \
+  {name, __VA_ARGS__}, {name "V2", __VA_ARGS__}, { name "V3", __VA_ARGS__ }
+
+const TfOp tf_list_ops[] = {
+    ARRAY_OP("TensorArray", 1, .results = "handle flow", .step = step_new_array),
+    ARRAY_OP("TensorArrayRead", 3, .step = step_read),
+    ARRAY_OP("TensorArrayGather", 3, .step = step_read),
+    ARRAY_OP("TensorArrayWrite", 4, .step = step_write),
+    ARRAY_OP("TensorArrayScatter", 4, .variant = 2, .step = step_scatter),
+    ARRAY_OP("TensorArraySplit", 4, .variant = 1, .step = step_split),
+    ARRAY_OP("TensorArrayConcat", 2, .variant = JOIN_CONCAT, .results = "value lengths", .step = step_join),
+    ARRAY_OP("TensorArraySize", 2, .step = step_length),
+    {"TensorArrayPack", 2, .step = step_join},
+    {"TensorArrayUnpack", 3, .step = step_unpack},
+    {"EmptyTensorList", 1, .step = step_new_list},
+    {"TensorListReserve", 2, .variant = true, .step = step_new_list},
+    {"TensorListFromTensor", 2, .step = step_from_tensor},
+    {"TensorListSetItem", 3, .step = step_write},
+    {"TensorListPushBack", 2, .step = step_push},
+    {"TensorListPopBack", 1, .results = "output_handle tensor", .step = step_pop},
+    {"TensorListResize", 2, .step = step_resize},
+    {"TensorListScatter", 3, .step = step_scatter_new},
+    {"TensorListScatterV2", 4, .step = step_scatter_new},
+    {"TensorListScatterIntoExistingList", 3, .variant = 1, .step = step_scatter},
+    {"TensorListSplit", 3, .step = step_split},
+    {"TensorListGetItem", 2, .step = step_read},
+    {"TensorListGather", 2, .step = step_read},
+    {"TensorListStack", 1, .step = step_join},
+    {"TensorListConcat", 1, .variant = JOIN_CONCAT, .results = "tensor lengths", .step = step_join},
+    {"TensorListConcatV2", 1, .variant = JOIN_CONCAT, .results = "tensor lengths", .step = step_join},
+    {"TensorListLength", 1, .step = step_length},
+    {"TensorListElementShape", 1, .step = step_element_shape},
+    {0},
+};

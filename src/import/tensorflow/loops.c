@@ -1,0 +1,167 @@
+// Unrolls both kinds of while loop: TensorFlow 1's Enter, Merge, Switch, NextIteration and Exit, and the While op.
+//
+// The condition is evaluated turn by turn until it is known to be false. Where it also depends on the data, as with a
+// sequence's own length, every turn up to that bound is computed, and only those that really happen take effect.
+#include <string.h>
+
+#include "base/limits.h"
+#include "import/tensorflow/evaluator.h"
+
+typedef struct Turn {
+  TfScope *test;  // in which the condition and the loop's variables are evaluated
+  Node *happens;  // NULL when that is certain
+  struct Turn *next;
+} Turn;
+
+// `last` is the turn whose condition is false, or is still to be found.
+typedef struct Loop {
+  Turn *first, *last;
+  int turns;
+  bool has_ended;
+  bool has_failed;  // the condition of `first` cannot be had
+} Loop;
+
+// What the two kinds differ in.
+typedef struct Form {
+  const TfNode *owner;
+  const TfBody *test, *body;  // the same for TensorFlow 1, whose turn is one scope
+  TfEdge condition, variable;
+} Form;
+
+static TfScope *new_turn_scope(TfCall *call, const Form *form, const TfBody *body, TfScope *previous) {
+  TfScope *scope = tf_new_scope(call->evaluator, call->scope, form->owner, body);
+  if (!scope) return NULL;
+  scope->previous = previous;
+  scope->is_turn = scope->is_conditional = true;
+  const bool is_first_call = !previous && body != call->scope->body;
+  return !is_first_call || tf_find_updates(call->evaluator, scope) == KILN_OK ? scope : NULL;
+}
+
+static kiln_status add_turn(TfCall *call, const Form *form, Loop *loop) {
+  if (loop->turns++ > LIMIT_UNROLLED_STEPS)
+    return fail(KILN_ERROR_LIMIT, "the loop has more turns than the limit of %d", LIMIT_UNROLLED_STEPS);
+  TfScope *previous = loop->last ? loop->last->test : NULL;
+  if (previous && form->body != form->test && !(previous = new_turn_scope(call, form, form->body, previous->previous)))
+    return error_status();
+  Turn *turn = ARENA_NEW(&call->evaluator->arena, Turn, 1);
+  if (!turn || !(turn->test = new_turn_scope(call, form, form->test, previous))) return error_status();
+  *(loop->last ? &loop->last->next : &loop->first) = turn;
+  loop->last = turn;
+  return KILN_OK;
+}
+
+// Whether a condition on the data is "something known, and the rest", so that it may become known to be false.
+static bool has_known_bound(TfCall *call, TfScope *scope, TfEdge condition) {
+  if (strcmp(condition.node->op, "LoopCond") == 0 && condition.node->input_count) condition = condition.node->inputs[0];
+  const TfPlace place = tf_trace(scope, condition);
+  const TfNode *node = place.edge.node;
+  for (int i = 0; strcmp(node->op, "LogicalAnd") == 0 && i < node->input_count; i++) {
+    const TfValue *part = tf_need(call, place.scope, node->inputs[i]);
+    if (part && part->kind == TF_TENSOR && node_is_constant(part->tensor)) return true;
+  }
+  return false;
+}
+
+static kiln_status test_turn(TfCall *call, const Form *form, Loop *loop, const TfValue *condition) {
+  if (condition->kind == TF_FAILED) {
+    // One more turn is looked at, to find what else in the loop cannot run.
+    loop->first = loop->last;
+    loop->has_ended = loop->has_failed = true;
+    return add_turn(call, form, loop);
+  }
+  TRY(tf_check_tensor(condition));
+  if (condition->tensor->slope || condition->tensor->shape.batched)
+    return fail_needs_fixed_batch("a loop over the batch");
+  Node *happens = op_cast(call->graph, op_reshape(call->graph, condition->tensor, SCALAR_SHAPE), KILN_BOOL);
+  if (!happens) return error_status();
+  const int truth = tf_known_truth(happens);
+  if (truth < 0 && !has_known_bound(call, loop->last->test, form->condition))
+    return fail(KILN_ERROR_UNSUPPORTED, "the number of the loop's turns depends on the data, and has no known bound");
+  if (truth < 0) loop->last->happens = happens;
+  loop->has_ended = truth == 0;
+  return loop->has_ended ? KILN_OK : add_turn(call, form, loop);
+}
+
+// Folds the turns that may not happen into the variable's value. `older` and `newer` are from before and after one.
+static kiln_status apply_turn(TfCall *call, Node *happens, const TfValue *older, const TfValue *newer, TfValue *value) {
+  if (older->kind == TF_LIST && newer->kind == TF_LIST && value->kind == TF_LIST)
+    return tf_list_update_if(call, happens, newer->list, older->list, &value->list);
+  return tf_choose(call, happens, newer, value, value);
+}
+
+static kiln_status final_value(TfCall *call, const Form *form, const Loop *loop) {
+  const Turn *certain = loop->first;
+  while (certain->next && !certain->happens) certain = certain->next;
+  bool ready = true;
+  for (const Turn *turn = certain; turn; turn = turn->next) ready &= tf_need(call, turn->test, form->variable) != NULL;
+  const TfValue *older = ready ? tf_need(call, certain->test, form->variable) : NULL;
+  if (!older) return KILN_OK;
+  TfValue value = *older;
+  Node *happens = certain->happens;
+  for (const Turn *turn = certain; turn->next; turn = turn->next) {
+    if (turn != certain && turn->happens) happens = op_binary(call->graph, MAP_MINIMUM, happens, turn->happens);
+    const TfValue *newer = tf_need(call, turn->next->test, form->variable);
+    TRY(happens && newer ? apply_turn(call, happens, older, newer, &value) : error_status());
+    older = newer;
+  }
+  *call->value = value;
+  return KILN_OK;
+}
+
+static kiln_status unroll(TfCall *call, const Form *form) {
+  Loop *loop = tf_memo(call->evaluator, call->scope, form->owner, MEMO_LOOP, sizeof *loop);
+  if (!loop) return error_status();
+  if (!loop->last) TRY(add_turn(call, form, loop));
+  while (!loop->has_ended) {
+    const TfValue *condition = tf_need(call, loop->last->test, form->condition);
+    if (condition && condition->kind == TF_DEAD) *call->value = *condition;
+    if (!condition || condition->kind == TF_DEAD) return KILN_OK;
+    TRY(test_turn(call, form, loop, condition));
+  }
+  if (!loop->has_failed) return final_value(call, form, loop);
+  if (tf_need(call, loop->first->test, form->condition) && tf_need(call, loop->last->test, form->variable))
+    call->value->kind = TF_FAILED;
+  return KILN_OK;
+}
+
+static kiln_status step_exit(TfCall *call) {
+  const TfNode *gate = call->node->inputs[0].node;
+  if (!tf_is_one_of(gate->op, "Switch RefSwitch") || gate->input_count != 2)
+    return fail(KILN_ERROR_FORMAT, "it does not follow the Switch of a loop");
+  const TfBody *body = call->scope->body;
+  return unroll(call, &(Form){gate->inputs[1].node, body, body, gate->inputs[1], gate->inputs[0]});
+}
+
+static const TfBody *function_of(const TfCall *call, const char *attribute) {
+  const Span name = proto_bytes(tf_attribute(call->node, attribute, TF_ATTR_FUNCTION), TF_CALLEE_NAME);
+  return tf_function(call->evaluator->graph_def, name);
+}
+
+static kiln_status step_while(TfCall *call) {
+  const TfBody *test = function_of(call, "cond"), *body = test ? function_of(call, "body") : NULL;
+  if (!body) return error_status();
+  if (test == body || test->result_count != 1 || call->result >= test->argument_count)
+    return fail(KILN_ERROR_FORMAT, "its condition's function does not fit the loop");
+  return unroll(call, &(Form){call->node, test, body, test->results[0], {&test->nodes[call->result], 0}});
+}
+
+static kiln_status step_enter(TfCall *call) {
+  if (!call->scope->is_turn || call->scope->body != call->scope->parent->body)
+    return fail(KILN_ERROR_ARGUMENT, "it is inside a loop, so it has no single value");
+  return tf_forward(call, call->scope->parent, call->node->inputs[0]);
+}
+
+static kiln_status step_within(TfCall *call) { return tf_forward(call, call->scope, call->node->inputs[0]); }
+
+const TfOp tf_loop_ops[] = {
+    {"Enter", 1, TF_LAZY(step_enter)},
+    {"RefEnter", 1, TF_LAZY(step_enter)},
+    {"Exit", 1, TF_LAZY(step_exit)},
+    {"RefExit", 1, TF_LAZY(step_exit)},
+    {"NextIteration", 1, TF_LAZY(step_within)},
+    {"RefNextIteration", 1, TF_LAZY(step_within)},
+    {"LoopCond", 1, TF_LAZY(step_within)},
+    {"While", 0, .results = TF_LIST_OF_RESULTS, TF_LAZY(step_while)},
+    {"StatelessWhile", 0, .results = TF_LIST_OF_RESULTS, TF_LAZY(step_while)},
+    {0},
+};

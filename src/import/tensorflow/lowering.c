@@ -1,0 +1,90 @@
+// Small steps that many lowerings share.
+#include "import/tensorflow/op_table.h"
+
+kiln_status tf_known_vector(const Node *node, int count, int64_t *values) {
+  if (node_elements(node) != count)
+    return fail(KILN_ERROR_SHAPE, "an operand is %s, where %d values are needed", shape_text(&node->shape).text, count);
+  return known_integers(node, values, count, &(int){0});
+}
+
+kiln_status tf_known_integer(const Node *node, int64_t *value) { return tf_known_vector(node, 1, value); }
+
+kiln_status tf_known_axis(const Node *node, int rank, int *axis) {
+  int64_t value;
+  TRY(tf_known_integer(node, &value));
+  return resolve_axis(value, rank, axis);
+}
+
+kiln_status tf_known_pairs(const Node *node, int rows, int64_t *before, int64_t *after) {
+  int64_t pairs[2 * MAX_RANK];
+  TRY(tf_known_vector(node, 2 * rows, pairs));
+  for (int i = 0; i < rows; i++) {
+    before[i] = pairs[2 * i];
+    after[i] = pairs[2 * i + 1];
+    if (before[i] < 0 || after[i] < 0) return fail(KILN_ERROR_SHAPE, "an amount to pad or crop is negative");
+  }
+  return KILN_OK;
+}
+
+kiln_status tf_check_rank(const Node *x, int least, int most) {
+  if (!x) return error_status();
+  if (x->shape.rank >= least && x->shape.rank <= most) return KILN_OK;
+  return fail(KILN_ERROR_SHAPE, "an operand is %s, where %s%d axes are needed", shape_text(&x->shape).text,
+              least == most           ? ""
+              : x->shape.rank < least ? "at least "
+                                      : "at most ",
+              x->shape.rank < least ? least : most);
+}
+
+kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size) {
+  if (!x) return error_status();
+  int resolved;
+  TRY(resolve_axis(axis, x->shape.rank, &resolved));
+  if (shape_is_batched(&x->shape, resolved)) return fail_needs_fixed_batch("working along the batch");
+  *size = x->shape.dims[resolved];
+  return KILN_OK;
+}
+
+Node *tf_iota(Graph *graph, int64_t count) {
+  void *data;
+  Node *node = graph_add_constant(graph, KILN_INT32, &SHAPE(count), &data);
+  for (int32_t i = 0; node && i < count; i++) ((int32_t *)data)[i] = i;
+  return node;
+}
+
+Node *tf_scale(Graph *graph, Node *x, double factor) { return op_multiply(graph, x, op_real(graph, factor)); }
+Node *tf_shift(Graph *graph, Node *x, double offset) { return op_add(graph, x, op_real(graph, offset)); }
+
+Node *tf_compare(Graph *graph, Node *x, MapFunction function, double value) {
+  return x ? op_binary(graph, function, x, op_scalar(graph, x->type, value)) : NULL;
+}
+
+Node *tf_zero_like(Graph *graph, const Node *x) { return x ? op_scalar(graph, x->type, 0) : NULL; }
+
+Node *tf_with_rank(Graph *graph, Node *x, int rank) {
+  if (!x) return NULL;
+  Shape shape = x->shape;
+  while (shape.rank < rank) shape_append(&shape, (Dim){1, false});
+  return op_reshape(graph, x, shape);
+}
+
+Node *tf_reduce_axis(Graph *graph, Reduction reduction, Node *x, int64_t axis, bool keep_axis) {
+  uint32_t axes;
+  if (!x || resolve_axes(&axis, 1, x->shape.rank, &axes) != KILN_OK) return NULL;
+  return op_reduce(graph, reduction, x, axes, keep_axis);
+}
+
+kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first) {
+  int choice;
+  TRY(tf_choice(node, "data_format", "NHWC NCHW NDHWC NCDHW CHANNELS_LAST CHANNELS_FIRST", &choice));
+  *channels_first = choice % 2;
+  return KILN_OK;
+}
+
+Node *tf_to_channels_last(Graph *graph, Node *x, bool channels_first) {
+  return channels_first ? op_move_axis(graph, x, 1, -1) : x;
+}
+
+Node *tf_from_channels_last(Graph *graph, Node *x, bool channels_first) {
+  return channels_first ? op_move_axis(graph, x, -1, 1) : x;
+}

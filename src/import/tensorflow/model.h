@@ -1,0 +1,42 @@
+// A TensorFlow model, whichever files it came from, and its import.
+#ifndef KILN_IMPORT_TENSORFLOW_MODEL_H
+#define KILN_IMPORT_TENSORFLOW_MODEL_H
+
+#include "import/importer.h"
+
+typedef struct TfModel {
+  Span graph;                  // a GraphDef that has passed proto_check
+  Span meta_graph;             // the MetaGraphDef around it, if there is one
+  const char *checkpoint;      // a bundle's prefix, or NULL
+  const char *const *outputs;  // the names of its outputs, if the file lists them; ends with NULL
+  bool is_saved_model;
+
+  Span mapped;  // the memory behind the messages
+  Writer converted;
+} TfModel;
+
+// ---- files.c
+
+bool tf_recognises(const char *path, Span content);
+// Finds and reads the files, and sets `importer->format`. End with tf_model_close, even after a failure.
+kiln_status tf_model_open(Importer *importer, TfModel *model);
+void tf_model_close(TfModel *model);
+
+// ---- checkpoints.c
+
+// Whether the path is, or holds, a part of a checkpoint other than its graph.
+bool tf_is_checkpoint_path(const char *path);
+// The prefix that a path stands for: itself, one of the checkpoint's files, or their folder. It need not exist.
+const char *tf_checkpoint_prefix(Importer *importer, const char *path);
+// Leaves `*prefix` as NULL if there is no such checkpoint, and fails for one in the V1 format.
+kiln_status tf_check_checkpoint(Importer *importer, const char **prefix);
+// The graph that was saved with a checkpoint.
+const char *tf_checkpoint_graph(Importer *importer, const char *prefix);
+const char *tf_folder_of(Arena *arena, const char *path);
+
+// ---- tensorflow.c
+
+// Evaluates the model between the inputs and outputs that the user named, or else the model's own.
+kiln_status tf_import_model(Importer *importer, const TfModel *model);
+
+#endif

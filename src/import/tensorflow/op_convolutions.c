@@ -1,0 +1,149 @@
+// Convolutions, plain and transposed, in both layouts.
+#include <string.h>
+
+#include "import/tensorflow/windows.h"
+
+kiln_status tf_spatial_entries(const TfWindow *window, const int64_t *list, int count, int64_t neutral,
+                               int64_t *spatial) {
+  if (count == 0) return KILN_OK;
+  if (count != window->axes + 2)
+    return fail(KILN_ERROR_SHAPE, "its window has %d axes, but its input has %d", count, window->axes + 2);
+  if (list[0] != neutral || list[window->channels_first ? 1 : count - 1] != neutral)
+    return fail(KILN_ERROR_UNSUPPORTED, "its window moves along the batch or the channels");
+  for (int i = 0; i < window->axes; i++) {
+    spatial[i] = list[1 + window->channels_first + i];
+    if (spatial[i] < neutral)
+      return fail(KILN_ERROR_SHAPE, "its window has a size, step or padding below %d", (int)neutral);
+  }
+  return KILN_OK;
+}
+
+kiln_status tf_spatial_attribute(const TfNode *node, const char *name, const TfWindow *window, int64_t *spatial) {
+  int64_t list[MAX_RANK];
+  int count;
+  TRY(tf_integers(node, name, list, MAX_RANK, &count));
+  return tf_spatial_entries(window, list, count, 1, spatial);
+}
+
+static kiln_status read_explicit_padding(const TfNode *node, TfWindow *window) {
+  int64_t pairs[2 * MAX_RANK], before[MAX_RANK], after[MAX_RANK];
+  int count;
+  TRY(tf_integers(node, "explicit_paddings", pairs, 2 * MAX_RANK, &count));
+  for (int i = 0; i < count; i++) (i % 2 ? after : before)[i / 2] = pairs[i];
+  TRY(tf_spatial_entries(window, before, count / 2, 0, window->sliding.before));
+  return tf_spatial_entries(window, after, count / 2, 0, window->sliding.after);
+}
+
+kiln_status tf_read_window(const TfNode *node, int rank, TfWindow *window) {
+  enum { VALID, SAME, EXPLICIT };
+  if (rank < 3 || rank > 5) return fail(KILN_ERROR_SHAPE, "its input has %d axes, where a window needs 3 to 5", rank);
+  *window = (TfWindow){.axes = rank - 2, .sliding = {.stride = {1, 1, 1}, .dilation = {1, 1, 1}}};
+  int padding;
+  TRY(tf_is_channels_first(node, &window->channels_first));
+  TRY(tf_choice(node, "padding", "VALID SAME EXPLICIT", &padding));
+  window->sliding.padding = padding == SAME ? PADDING_SAME : PADDING_EXPLICIT;
+  if (padding == EXPLICIT) TRY(read_explicit_padding(node, window));
+  return tf_spatial_attribute(node, tf_has_attribute(node, "rates") ? "rates" : "dilations", window,
+                              window->sliding.dilation);
+}
+
+Node *tf_convolve(Graph *graph, const TfNode *node, Node *x, Node *kernel, const TfWindow *window) {
+  x = tf_to_channels_last(graph, x, window->channels_first);
+  x = (strcmp(node->op, "DepthwiseConv2dNative") == 0 ? op_depthwise_conv : op_conv)(graph, x, kernel,
+                                                                                     &window->sliding);
+  return tf_from_channels_last(graph, x, window->channels_first);
+}
+
+static kiln_status read_convolution(const TfNode *node, const Node *kernel, TfWindow *window) {
+  TRY(tf_read_window(node, kernel->shape.rank, window));
+  return tf_spatial_attribute(node, "strides", window, window->sliding.stride);
+}
+
+static Node *convolve(const TfCall *call, Node *x, Node *kernel) {
+  TfWindow window;
+  TRY_OR_NULL(read_convolution(call->node, kernel, &window));
+  return tf_convolve(call->graph, call->node, x, kernel, &window);
+}
+
+static Node *lower_conv(TfCall *call) { return convolve(call, call->in[0], call->in[1]); }
+
+// The newest op may have several batch axes.
+static Node *lower_general_conv(TfCall *call) {
+  Node *x = call->in[0];
+  const int leading = x->shape.rank - call->in[1]->shape.rank + 1;
+  Node *y = convolve(call, op_merge_axes(call->graph, x, 0, leading), call->in[1]);
+  if (!y) return NULL;
+  Shape shape = x->shape;
+  for (int axis = 1; axis < y->shape.rank; axis++) shape_set(&shape, leading - 1 + axis, shape_dim(&y->shape, axis));
+  return op_reshape(call->graph, y, shape);
+}
+
+// These two come from TensorFlow 1's optimize_for_inference.
+static Node *lower_pad_and_conv(TfCall *call) {
+  return convolve(call, tf_mirror_pad(call, call->in[0], call->in[1]), call->in[2]);
+}
+
+static Node *lower_resize_pad_and_conv(TfCall *call) {
+  int64_t size[2];
+  TRY_OR_NULL(tf_known_vector(call->in[1], 2, size));
+  const Corners corners = tf_flag(call->node, "resize_align_corners", false) ? CORNERS_ALIGNED : CORNERS_LEGACY;
+  Node *resized = op_resize(call->graph, call->in[0], size[0], size[1], (ResizeAttributes){RESIZE_LINEAR, corners});
+  return convolve(call, tf_mirror_pad(call, resized, call->in[2]), call->in[3]);
+}
+
+// ---- Transposed
+
+// A grouped kernel [sizes..., channels / groups, filters] as a dense one, with zeros between the groups.
+static Node *ungroup(Graph *graph, Node *kernel, int64_t channels) {
+  if (!kernel) return NULL;
+  const int rank = kernel->shape.rank;
+  const int64_t seen = kernel->shape.dims[rank - 2], filters = kernel->shape.dims[rank - 1];
+  if (seen == channels) return kernel;
+  if (seen == 0 || channels < 1 || channels % seen || filters % (channels / seen))
+    return fail_null(KILN_ERROR_SHAPE, "the kernel %s cannot give %lld channels", shape_text(&kernel->shape).text,
+                     (long long)channels);
+  Node *groups = tf_iota(graph, channels / seen);
+  Node *is_own = op_binary(graph, MAP_EQUAL, op_expand_dims(graph, op_repeat(graph, groups, 0, seen), 1),
+                           op_repeat(graph, groups, 0, filters / (channels / seen)));
+  Dim multiples[MAX_RANK];
+  for (int axis = 0; axis < rank; axis++) multiples[axis] = (Dim){axis == rank - 2 ? channels / seen : 1, false};
+  return op_select(graph, is_own, op_tile(graph, kernel, multiples), op_real(graph, 0));
+}
+
+enum { GIVEN_SIZES, GIVEN_TENSOR, DEPTHWISE };
+
+// The batch in the stated sizes is passed over: many a graph has the one that it was trained with there.
+static Node *lower_conv_transpose(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *kernel = call->in[1];
+  const int rank = kernel->shape.rank;
+  TfWindow window;
+  Shape stated = call->in[0]->shape;
+  TRY_OR_NULL(read_convolution(call->node, kernel, &window));
+  if (call->variant != GIVEN_TENSOR) TRY_OR_NULL(known_shape(call->in[0], &stated));
+  const bool is_whole = stated.rank == rank;
+  if (!is_whole && stated.rank != window.axes)
+    return fail_null(KILN_ERROR_SHAPE, "its result cannot be %s with the kernel %s", shape_text(&stated).text,
+                     shape_text(&kernel->shape).text);
+  const int64_t channels = is_whole ? stated.dims[window.channels_first ? 1 : rank - 1] : kernel->shape.dims[rank - 2];
+  if (call->variant == DEPTHWISE) kernel = op_expand_dims(graph, op_merge_axes(graph, kernel, rank - 2, rank), -2);
+  Node *y = op_conv_transpose(graph, tf_to_channels_last(graph, call->in[2], window.channels_first),
+                              ungroup(graph, kernel, channels), &window.sliding,
+                              stated.dims + (is_whole ? 1 + window.channels_first : 0));
+  return tf_from_channels_last(graph, y, window.channels_first);
+}
+
+const TfOp tf_convolution_ops[] = {
+    {"Conv2D", 2, lower_conv},
+    {"Conv3D", 2, lower_conv},
+    {"Conv", 2, lower_general_conv},
+    {"DepthwiseConv2dNative", 2, lower_conv},
+    {"FusedPadConv2D", 3, lower_pad_and_conv},
+    {"FusedResizeAndPadConv2D", 4, lower_resize_pad_and_conv},
+    {"Conv2DBackpropInput", 3, lower_conv_transpose, GIVEN_SIZES},
+    {"Conv2DBackpropInputV2", 3, lower_conv_transpose, GIVEN_TENSOR},
+    {"Conv3DBackpropInput", 3, lower_conv_transpose, GIVEN_TENSOR},
+    {"Conv3DBackpropInputV2", 3, lower_conv_transpose, GIVEN_SIZES},
+    {"DepthwiseConv2dNativeBackpropInput", 3, lower_conv_transpose, DEPTHWISE},
+    {0},
+};

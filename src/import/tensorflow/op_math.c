@@ -1,0 +1,253 @@
+// Element-wise arithmetic, comparison, logic, activations and casts.
+#include <math.h>
+
+#include "import/tensorflow/op_table.h"
+
+// Narrow integers are held in 32 bits, so their wrapping round has to be spelled out.
+static Node *wrap(Graph *graph, Node *x, int64_t dtype) {
+  const double span = dtype == TF_INT8 || dtype == TF_UINT8     ? 0x100
+                      : dtype == TF_INT16 || dtype == TF_UINT16 ? 0x10000
+                                                                : 0;
+  if (!x || span == 0 || node_is_real(x) || x->type == KILN_BOOL || (x->type == KILN_UINT8 && dtype != TF_INT8))
+    return x;
+  Node *lowest = op_scalar(graph, KILN_INT32, dtype == TF_INT8 || dtype == TF_INT16 ? -span / 2 : 0);
+  x = op_add(graph, op_binary(graph, MAP_MODULO, op_subtract(graph, x, lowest), op_scalar(graph, KILN_INT32, span)),
+             lowest);
+  return dtype == TF_UINT8 ? op_cast(graph, x, KILN_UINT8) : x;
+}
+
+static Node *wrap_result(const TfCall *call, Node *x) { return wrap(call->graph, x, tf_dtype(call->node, "T", 0)); }
+
+static Node *lower_cast(TfCall *call) {
+  const int64_t dtype = tf_dtype(call->node, "DstT", TF_FLOAT);
+  kiln_type type;
+  TRY_OR_NULL(tf_element_type(dtype, &type));
+  return op_cast(call->graph, wrap(call->graph, call->in[0], dtype), type);
+}
+
+// ---- One operand
+
+static Node *lower_unary(TfCall *call) {
+  return wrap_result(call, op_unary(call->graph, (MapFunction)call->variant, call->in[0]));
+}
+static Node *lower_square(TfCall *call) {
+  return wrap_result(call, op_multiply(call->graph, call->in[0], call->in[0]));
+}
+static Node *lower_not(TfCall *call) { return op_not(call->graph, call->in[0]); }
+static Node *lower_relu(TfCall *call) { return op_clamp(call->graph, call->in[0], 0, call->variant ? 6 : INFINITY); }
+
+static Node *lower_reciprocal(TfCall *call) {
+  return op_binary(call->graph, MAP_DIVIDE, op_scalar(call->graph, call->in[0]->type, 1), call->in[0]);
+}
+
+static Node *lower_invert(TfCall *call) {
+  return wrap_result(call, op_subtract(call->graph, op_scalar(call->graph, KILN_INT32, -1), call->in[0]));
+}
+
+static Node *lower_leaky_relu(TfCall *call) {
+  return op_activate(call->graph, (Map){MAP_LEAKY_RELU, (float)tf_real(call->node, "alpha", 0.2)}, call->in[0]);
+}
+
+static Node *lower_elu(TfCall *call) {
+  const Map elu = {MAP_ELU, 1, 1}, selu = {MAP_ELU, 1.6732632423543772f, 1.0507009873554805f};
+  return op_activate(call->graph, call->variant ? selu : elu, call->in[0]);
+}
+
+static Node *lower_softsign(TfCall *call) {
+  return op_divide(call->graph, call->in[0], tf_shift(call->graph, op_unary(call->graph, MAP_ABS, call->in[0]), 1));
+}
+
+static Node *lower_is_nan(TfCall *call) { return op_binary(call->graph, MAP_NOT_EQUAL, call->in[0], call->in[0]); }
+
+static Node *lower_against_infinity(TfCall *call) {
+  return tf_compare(call->graph, op_unary(call->graph, MAP_ABS, call->in[0]), (MapFunction)call->variant, INFINITY);
+}
+
+static Node *lower_bucketize(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *bucket = op_full(graph, KILN_INT32, call->in[0]->shape, 0);
+  ProtoNumbers bounds = proto_numbers(tf_attribute(call->node, "boundaries", TF_ATTR_LIST), TF_ATTR_REAL, WIRE_FIXED32);
+  for (uint64_t bits; bucket && proto_next_number(&bounds, &bits);)
+    bucket =
+        op_add(graph, bucket,
+               op_binary(graph, MAP_LESS_EQUAL, op_real(graph, proto_number_value(WIRE_FIXED32, bits)), call->in[0]));
+  return bucket;
+}
+
+// ---- Two operands
+
+static Node *lower_binary(TfCall *call) {
+  return wrap_result(call, op_binary(call->graph, (MapFunction)call->variant, call->in[0], call->in[1]));
+}
+
+static Node *lower_swapped(TfCall *call) {
+  return op_binary(call->graph, (MapFunction)call->variant, call->in[1], call->in[0]);
+}
+
+static Node *lower_equality(TfCall *call) {
+  Node *result = lower_binary(call);
+  const bool is_mismatch = !result && error_status() == KILN_ERROR_SHAPE && !kiln_internal_error()->needs_fixed_batch;
+  if (!is_mismatch || tf_flag(call->node, "incompatible_shape_error", true)) return result;
+  return op_scalar(call->graph, KILN_BOOL, call->variant == MAP_NOT_EQUAL);
+}
+
+static Node *lower_truncate_divide(TfCall *call) {
+  Node *quotient = op_binary(call->graph, MAP_DIVIDE, call->in[0], call->in[1]);
+  return quotient && node_is_real(quotient) ? op_unary(call->graph, MAP_TRUNCATE, quotient)
+                                            : wrap_result(call, quotient);
+}
+
+static Node *lower_squared_difference(TfCall *call) {
+  Node *difference = op_subtract(call->graph, call->in[0], call->in[1]);
+  return op_multiply(call->graph, difference, difference);
+}
+
+static Node *lower_approximate_equal(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *distance = op_unary(graph, MAP_ABS, op_subtract(graph, call->in[0], call->in[1]));
+  return op_binary(graph, MAP_LESS, distance, op_real(graph, tf_real(call->node, "tolerance", 1e-5)));
+}
+
+static Node *zero_where_zero(Graph *graph, Node *tested, Node *otherwise) {
+  return op_select(graph, op_not(graph, tested), tf_zero_like(graph, otherwise), otherwise);
+}
+
+static Node *lower_no_nan(TfCall *call) { return zero_where_zero(call->graph, call->in[1], lower_binary(call)); }
+
+static Node *lower_x_times(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *x = call->in[0], *y = call->in[1];
+  return zero_where_zero(graph, x,
+                         call->variant == MAP_DIVIDE
+                             ? op_divide(graph, x, y)
+                             : op_multiply(graph, x, op_unary(graph, (MapFunction)call->variant, y)));
+}
+
+static Node *lower_shift(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *factor = op_binary(graph, MAP_POWER, op_scalar(graph, KILN_INT32, 2), op_relu(graph, call->in[1]));
+  return wrap_result(call, op_binary(graph, (MapFunction)call->variant, call->in[0], factor));
+}
+
+static Node *lower_bias_add(TfCall *call) {
+  bool channels_first;
+  TRY_OR_NULL(tf_is_channels_first(call->node, &channels_first));
+  Graph *graph = call->graph;
+  return tf_from_channels_last(
+      graph, op_add(graph, tf_to_channels_last(graph, call->in[0], channels_first), call->in[1]), channels_first);
+}
+
+// ---- More
+
+static Node *lower_sum(TfCall *call) {
+  Node *sum = call->in[0];
+  for (int i = 1; i < call->count; i++) sum = op_add(call->graph, sum, call->in[i]);
+  return wrap_result(call, sum);
+}
+
+// The first version lines its condition up with the first axis, and the second broadcasts as usual.
+static Node *lower_select(TfCall *call) {
+  Node *condition = call->variant ? call->in[0] : tf_with_rank(call->graph, call->in[0], call->in[1]->shape.rank);
+  return op_select(call->graph, condition, call->in[1], call->in[2]);
+}
+
+static Node *lower_clip(TfCall *call) {
+  Node *x = call->in[0], *low = call->in[1], *high = call->in[2];
+  double least, most;
+  if (low->shape.rank == 0 && high->shape.rank == 0 && is_uniform(low, &least) && is_uniform(high, &most) &&
+      least <= most)
+    return op_clamp(call->graph, x, least, most);
+  return op_binary(call->graph, MAP_MAXIMUM, op_binary(call->graph, MAP_MINIMUM, x, high), low);
+}
+
+const TfOp tf_math_ops[] = {
+    {"Cast", 1, lower_cast},
+    {"Neg", 1, lower_unary, MAP_NEGATE},
+    {"Abs", 1, lower_unary, MAP_ABS},
+    {"Sign", 1, lower_unary, MAP_SIGN},
+    {"Floor", 1, lower_unary, MAP_FLOOR},
+    {"Ceil", 1, lower_unary, MAP_CEIL},
+    {"Round", 1, lower_unary, MAP_ROUND},
+    {"Rint", 1, lower_unary, MAP_ROUND},
+    {"Sqrt", 1, lower_unary, MAP_SQRT},
+    {"Rsqrt", 1, lower_unary, MAP_RSQRT},
+    {"Exp", 1, lower_unary, MAP_EXP},
+    {"Expm1", 1, lower_unary, MAP_EXPM1},
+    {"Log", 1, lower_unary, MAP_LOG},
+    {"Log1p", 1, lower_unary, MAP_LOG1P},
+    {"Sin", 1, lower_unary, MAP_SIN},
+    {"Cos", 1, lower_unary, MAP_COS},
+    {"Tan", 1, lower_unary, MAP_TAN},
+    {"Asin", 1, lower_unary, MAP_ASIN},
+    {"Acos", 1, lower_unary, MAP_ACOS},
+    {"Atan", 1, lower_unary, MAP_ATAN},
+    {"Sinh", 1, lower_unary, MAP_SINH},
+    {"Cosh", 1, lower_unary, MAP_COSH},
+    {"Tanh", 1, lower_unary, MAP_TANH},
+    {"Asinh", 1, lower_unary, MAP_ASINH},
+    {"Acosh", 1, lower_unary, MAP_ACOSH},
+    {"Atanh", 1, lower_unary, MAP_ATANH},
+    {"Erf", 1, lower_unary, MAP_ERF},
+    {"Erfc", 1, lower_unary, MAP_ERFC},
+    {"Lgamma", 1, lower_unary, MAP_LOG_GAMMA},
+    {"Sigmoid", 1, lower_unary, MAP_SIGMOID},
+    {"Softplus", 1, lower_unary, MAP_SOFTPLUS},
+    {"Square", 1, lower_square},
+    {"Reciprocal", 1, lower_reciprocal},
+    {"Inv", 1, lower_reciprocal},
+    {"Relu", 1, lower_relu},
+    {"Relu6", 1, lower_relu, true},
+    {"LeakyRelu", 1, lower_leaky_relu},
+    {"Elu", 1, lower_elu},
+    {"Selu", 1, lower_elu, true},
+    {"Softsign", 1, lower_softsign},
+    {"IsNan", 1, lower_is_nan},
+    {"IsInf", 1, lower_against_infinity, MAP_EQUAL},
+    {"IsFinite", 1, lower_against_infinity, MAP_LESS},
+    {"Bucketize", 1, lower_bucketize},
+    {"LogicalNot", 1, lower_not},
+    {"Invert", 1, lower_invert},
+    {"Add", 2, lower_binary, MAP_ADD},
+    {"AddV2", 2, lower_binary, MAP_ADD},
+    {"Sub", 2, lower_binary, MAP_SUBTRACT},
+    {"Mul", 2, lower_binary, MAP_MULTIPLY},
+    {"Div", 2, lower_binary, MAP_DIVIDE},
+    {"RealDiv", 2, lower_binary, MAP_DIVIDE},
+    {"FloorDiv", 2, lower_binary, MAP_FLOOR_DIVIDE},
+    {"Mod", 2, lower_binary, MAP_REMAINDER},
+    {"TruncateMod", 2, lower_binary, MAP_REMAINDER},
+    {"FloorMod", 2, lower_binary, MAP_MODULO},
+    {"Pow", 2, lower_binary, MAP_POWER},
+    {"Atan2", 2, lower_binary, MAP_ATAN2},
+    {"Minimum", 2, lower_binary, MAP_MINIMUM},
+    {"Maximum", 2, lower_binary, MAP_MAXIMUM},
+    {"Less", 2, lower_binary, MAP_LESS},
+    {"LessEqual", 2, lower_binary, MAP_LESS_EQUAL},
+    {"LogicalAnd", 2, lower_binary, MAP_MINIMUM},
+    {"LogicalOr", 2, lower_binary, MAP_MAXIMUM},
+    {"BitwiseAnd", 2, lower_binary, MAP_BIT_AND},
+    {"BitwiseOr", 2, lower_binary, MAP_BIT_OR},
+    {"BitwiseXor", 2, lower_binary, MAP_BIT_XOR},
+    {"Equal", 2, lower_equality, MAP_EQUAL},
+    {"NotEqual", 2, lower_equality, MAP_NOT_EQUAL},
+    {"Greater", 2, lower_swapped, MAP_LESS},
+    {"GreaterEqual", 2, lower_swapped, MAP_LESS_EQUAL},
+    {"ApproximateEqual", 2, lower_approximate_equal},
+    {"TruncateDiv", 2, lower_truncate_divide},
+    {"SquaredDifference", 2, lower_squared_difference},
+    {"DivNoNan", 2, lower_no_nan, MAP_DIVIDE},
+    {"MulNoNan", 2, lower_no_nan, MAP_MULTIPLY},
+    {"Xdivy", 2, lower_x_times, MAP_DIVIDE},
+    {"Xlogy", 2, lower_x_times, MAP_LOG},
+    {"Xlog1py", 2, lower_x_times, MAP_LOG1P},
+    {"LeftShift", 2, lower_shift, MAP_MULTIPLY},
+    {"RightShift", 2, lower_shift, MAP_FLOOR_DIVIDE},
+    {"BiasAdd", 2, lower_bias_add},
+    {"BiasAddV1", 2, lower_bias_add},
+    {"AddN", 1, lower_sum},
+    {"AccumulateNV2", 1, lower_sum},
+    {"Select", 3, lower_select},
+    {"SelectV2", 3, lower_select, true},
+    {"ClipByValue", 3, lower_clip},
+    {0},
+};

@@ -1,0 +1,172 @@
+// Transposing, joining, splitting, padding and reversing.
+#include <stdlib.h>
+
+#include "import/tensorflow/op_table.h"
+
+static Node *lower_transpose(TfCall *call) {
+  const int rank = call->in[0]->shape.rank;
+  int64_t values[MAX_RANK];
+  int order[MAX_RANK] = {0};
+  TRY_OR_NULL(tf_known_vector(call->in[1], rank, values));
+  for (int axis = 0; axis < rank; axis++) TRY_OR_NULL(resolve_axis(values[axis], rank, &order[axis]));
+  return op_transpose(call->graph, call->in[0], order);
+}
+
+// The first version has its axis first, and the second last.
+static Node *lower_concat(TfCall *call) {
+  int64_t axis;
+  TRY_OR_NULL(tf_known_integer(call->in[call->variant ? call->count - 1 : 0], &axis));
+  Node **parts = call->in + !call->variant;
+  if (parts[0]->shape.rank == 0) return op_stack(call->graph, parts, call->count - 1, 0);
+  return op_concat(call->graph, parts, call->count - 1, axis);
+}
+
+static Node *lower_parallel_concat(TfCall *call) { return op_concat(call->graph, call->in, call->count, 0); }
+static Node *lower_pack(TfCall *call) {
+  return op_stack(call->graph, call->in, call->count, tf_integer(call->node, "axis", 0));
+}
+
+static Node *lower_unpack(TfCall *call) {
+  return op_index(call->graph, call->in[0], tf_integer(call->node, "axis", 0), call->result);
+}
+
+static Node *lower_split(TfCall *call) {
+  const int64_t parts = tf_integer(call->node, "num_split", 1);
+  int64_t axis, size;
+  TRY_OR_NULL(tf_known_integer(call->in[0], &axis));
+  if (parts == 1) return call->in[1];
+  TRY_OR_NULL(tf_fixed_size(call->in[1], axis, &size));
+  if (parts < 1 || size % parts)
+    return fail_null(KILN_ERROR_SHAPE, "%s does not split into %lld equal parts", shape_text(&call->in[1]->shape).text,
+                     (long long)parts);
+  return op_slice(call->graph, call->in[1], axis, call->result * (size / parts), size / parts);
+}
+
+static Node *split_by_sizes(TfCall *call, int64_t *sizes, int count) {
+  int64_t axis, rest, start = 0;
+  TRY_OR_NULL(tf_known_vector(call->in[1], count, sizes));
+  TRY_OR_NULL(tf_known_integer(call->in[2], &axis));
+  TRY_OR_NULL(tf_fixed_size(call->in[0], axis, &rest));
+  if (call->result >= count) return fail_null(KILN_ERROR_FORMAT, "it has no result number %d", call->result);
+  for (int i = 0; i < count; i++) rest -= sizes[i] < 0 ? 0 : sizes[i];
+  for (int i = 0; i < call->result; i++) start += sizes[i] < 0 ? rest : sizes[i];
+  return op_slice(call->graph, call->in[0], axis, start, sizes[call->result] < 0 ? rest : sizes[call->result]);
+}
+
+static Node *lower_split_sizes(TfCall *call) {
+  const int64_t count = node_elements(call->in[1]);
+  if (count == 1) return call->in[0];
+  int64_t *sizes = HEAP_NEW(int64_t, count);
+  Node *part = sizes ? split_by_sizes(call, sizes, (int)count) : NULL;
+  free(sizes);
+  return part;
+}
+
+static Node *lower_tile(TfCall *call) {
+  Dim multiples[MAX_RANK];
+  int count;
+  TRY_OR_NULL(known_sizes(call->in[1], multiples, MAX_RANK, &count));
+  TRY_OR_NULL(tf_check_rank(call->in[0], count, count));
+  return op_tile(call->graph, call->in[0], multiples);
+}
+
+static Node *lower_pad(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *x = call->in[0];
+  int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+  TRY_OR_NULL(tf_known_pairs(call->in[1], x->shape.rank, before, after));
+  double value = 0;
+  if (call->count < 3 || (is_uniform(call->in[2], &value) && value == (float)value))
+    return op_pad(graph, x, before, after, PAD_CONSTANT, value);
+  Node *is_inside = op_pad(graph, op_full(graph, KILN_BOOL, x->shape, 1), before, after, PAD_CONSTANT, 0);
+  return op_select(graph, is_inside, op_pad(graph, x, before, after, PAD_CONSTANT, 0), call->in[2]);
+}
+
+Node *tf_mirror_pad(const TfCall *call, Node *x, const Node *amounts) {
+  int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+  int mode;
+  if (!x) return NULL;
+  TRY_OR_NULL(tf_known_pairs(amounts, x->shape.rank, before, after));
+  TRY_OR_NULL(tf_choice(call->node, "mode", "REFLECT SYMMETRIC", &mode));
+  return op_pad(call->graph, x, before, after, mode ? PAD_SYMMETRIC : PAD_REFLECT, 0);
+}
+
+static Node *lower_mirror_pad(TfCall *call) { return tf_mirror_pad(call, call->in[0], call->in[1]); }
+
+// The first version has a bool for each axis, and the second a list of axes.
+static Node *lower_reverse(TfCall *call) {
+  Node *x = call->in[0];
+  int64_t values[MAX_RANK];
+  int count;
+  TRY_OR_NULL(known_integers(call->in[1], values, MAX_RANK, &count));
+  for (int i = 0; i < count; i++)
+    if (call->variant || values[i]) x = op_reverse(call->graph, x, call->variant ? values[i] : i);
+  return x;
+}
+
+static Node *lower_reverse_sequence(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *x = call->in[0];
+  const int rank = x->shape.rank;
+  int batch, time, order[MAX_RANK] = {0}, inverse[MAX_RANK] = {0};
+  int64_t steps;
+  TRY_OR_NULL(resolve_axis(tf_integer(call->node, "batch_dim", 0), rank, &batch));
+  TRY_OR_NULL(resolve_axis(tf_integer(call->node, "seq_dim", 0), rank, &time));
+  TRY_OR_NULL(tf_fixed_size(x, time, &steps));
+  if (batch == time) return fail_null(KILN_ERROR_FORMAT, "its batch and its sequence are on the same axis");
+  for (int axis = 0, next = 2; axis < rank; axis++) {
+    inverse[axis] = axis == batch ? 0 : axis == time ? 1 : next++;
+    order[inverse[axis]] = axis;
+  }
+  Node *lengths = op_expand_dims(graph, call->in[1], 1), *positions = tf_iota(graph, steps);
+  Node *mirrored = op_subtract(graph, op_subtract(graph, lengths, op_scalar(graph, KILN_INT32, 1)), positions);
+  Node *sources = op_select(graph, op_binary(graph, MAP_LESS, positions, lengths), mirrored, positions);
+  return op_transpose(graph, op_gather(graph, op_transpose(graph, x, order), sources, 1, 1), inverse);
+}
+
+static Node *roll(Graph *graph, Node *x, int64_t axis, Node *shift) {
+  int64_t size, known;
+  TRY_OR_NULL(tf_fixed_size(x, axis, &size));
+  if (!shift || size == 0) return shift ? x : NULL;
+  if (shift->op != OP_CONSTANT) {
+    Node *sources = op_subtract(graph, tf_iota(graph, size), shift);
+    return op_gather(graph, x, op_binary(graph, MAP_MODULO, sources, op_scalar(graph, KILN_INT32, (double)size)), axis,
+                     0);
+  }
+  TRY_OR_NULL(tf_known_integer(shift, &known));
+  const int64_t tail = (known % size + size) % size;
+  return op_concat(graph,
+                   (Node *[]){op_slice(graph, x, axis, size - tail, tail), op_slice(graph, x, axis, 0, size - tail)}, 2,
+                   axis);
+}
+
+static Node *lower_roll(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *x = call->in[0], *shifts = op_reshape(graph, call->in[1], SHAPE(-1));
+  int64_t axes[2 * MAX_RANK];
+  int count;
+  TRY_OR_NULL(known_integers(call->in[2], axes, (int)COUNT_OF(axes), &count));
+  for (int i = 0; i < count; i++) x = roll(graph, x, axes[i], op_index(graph, shifts, 0, i));
+  return x;
+}
+
+const TfOp tf_movement_ops[] = {
+    {"Transpose", 2, lower_transpose},
+    {"ConjugateTranspose", 2, lower_transpose},
+    {"Concat", 2, lower_concat},
+    {"ConcatV2", 2, lower_concat, true},
+    {"ParallelConcat", 1, lower_parallel_concat},
+    {"Pack", 1, lower_pack},
+    {"Unpack", 1, lower_unpack, .results = TF_LIST_OF_RESULTS},
+    {"Split", 2, lower_split, .results = TF_LIST_OF_RESULTS},
+    {"SplitV", 3, lower_split_sizes, .results = TF_LIST_OF_RESULTS},
+    {"Tile", 2, lower_tile},
+    {"Pad", 2, lower_pad},
+    {"PadV2", 3, lower_pad},
+    {"MirrorPad", 2, lower_mirror_pad},
+    {"Reverse", 2, lower_reverse},
+    {"ReverseV2", 2, lower_reverse, true},
+    {"ReverseSequence", 2, lower_reverse_sequence},
+    {"Roll", 3, lower_roll},
+    {0},
+};

@@ -1,0 +1,123 @@
+// Pooling, and the ops that look at each window's pixels one by one: patches, morphology and the place of the maximum.
+#include <math.h>
+#include <stdlib.h>
+
+#include "import/tensorflow/windows.h"
+#include "ops/shared.h"
+
+// MaxPool alone may also pool neighbouring channels, in windows that do not overlap.
+static Node *pool_channels(Graph *graph, Node *x, int64_t size) {
+  Shape shape = x->shape;
+  shape.dims[shape.rank - 1] /= size;
+  shape_append(&shape, (Dim){size, false});
+  return tf_reduce_axis(graph, REDUCE_MAX, op_reshape(graph, x, shape), -1, false);
+}
+
+static Node *lower_pool(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *x = call->in[0];
+  TfWindow window;
+  int64_t sizes[MAX_RANK], strides[MAX_RANK];
+  int size_count, stride_count;
+  TRY_OR_NULL(tf_read_window(call->node, x->shape.rank, &window));
+  TRY_OR_NULL(call->count > 2 ? known_integers(call->in[1], sizes, MAX_RANK, &size_count)
+                              : tf_integers(call->node, "ksize", sizes, MAX_RANK, &size_count));
+  TRY_OR_NULL(call->count > 2 ? known_integers(call->in[2], strides, MAX_RANK, &stride_count)
+                              : tf_integers(call->node, "strides", strides, MAX_RANK, &stride_count));
+  if (call->variant == REDUCE_MAX && !window.channels_first && size_count == 4 && stride_count == 4 && sizes[3] > 1 &&
+      sizes[3] == strides[3]) {
+    x = pool_channels(graph, x, sizes[3]);
+    sizes[3] = strides[3] = 1;
+  }
+  TRY_OR_NULL(tf_spatial_entries(&window, sizes, size_count, 1, window.sliding.size));
+  TRY_OR_NULL(tf_spatial_entries(&window, strides, stride_count, 1, window.sliding.stride));
+  x = op_pool(graph, (Reduction)call->variant, tf_to_channels_last(graph, x, window.channels_first), &window.sliding);
+  return op_cast(graph, tf_from_channels_last(graph, x, window.channels_first), call->in[0]->type);
+}
+
+// ---- Taps
+
+// Puts what the window sees along one spatial axis side by side, in front of what is in the last axis but one.
+static Node *spread_axis(Graph *graph, Node *x, const Sliding *sliding, int axis) {
+  const int64_t size = sliding->size[axis], room = x->shape.dims[1 + axis] - (size - 1) * sliding->dilation[axis];
+  if (room < 1) return fail_null(KILN_ERROR_SHAPE, "the window is larger than its input");
+  Node **taps = HEAP_NEW(Node *, size);
+  for (int64_t i = 0; taps && i < size; i++)
+    taps[i] = strided_slice(graph, x, 1 + axis, i * sliding->dilation[axis], sliding->stride[axis],
+                            (room - 1) / sliding->stride[axis] + 1);
+  x = taps ? op_concat(graph, taps, (int)size, -2) : NULL;
+  free(taps);
+  return x;
+}
+
+// From [n, sizes..., c] to [n, positions..., taps, c], with `padding` outside the input.
+static Node *taps_of(Graph *graph, Node *x, const TfWindow *window, double padding) {
+  Sliding sliding;
+  if (!x) return NULL;
+  TRY_OR_NULL(resolve_sliding(&window->sliding, x->shape.dims + 1, window->sliding.size, window->axes, &sliding));
+  int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+  for (int i = 0; i < window->axes; i++) {
+    before[1 + i] = sliding.before[i];
+    after[1 + i] = sliding.after[i];
+  }
+  x = op_expand_dims(graph, op_pad(graph, x, before, after, PAD_CONSTANT, padding), -2);
+  for (int axis = window->axes - 1; x && axis >= 0; axis--) x = spread_axis(graph, x, &sliding, axis);
+  return x;
+}
+
+// `sizes` names the attribute that has the window's size, if there is one.
+static kiln_status read_taps(const TfCall *call, const char *sizes, TfWindow *window) {
+  TRY(tf_read_window(call->node, call->in[0]->shape.rank, window));
+  TRY(tf_spatial_attribute(call->node, sizes, window, window->sliding.size));
+  return tf_spatial_attribute(call->node, "strides", window, window->sliding.stride);
+}
+
+static Node *lower_patches(TfCall *call) {
+  TfWindow window;
+  TRY_OR_NULL(read_taps(call, "ksizes", &window));
+  return op_merge_axes(call->graph, taps_of(call->graph, call->in[0], &window, 0), window.axes + 1, window.axes + 3);
+}
+
+static Node *lower_dilation(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *filter = call->in[1];
+  TfWindow window;
+  TRY_OR_NULL(tf_check_rank(call->in[0], 4, 4));
+  TRY_OR_NULL(read_taps(call, "", &window));
+  for (int i = 0; i < 2; i++) window.sliding.size[i] = filter->shape.dims[i];
+  Node *sums = op_add(graph, taps_of(graph, call->in[0], &window, -INFINITY), op_merge_axes(graph, filter, 0, 2));
+  return tf_reduce_axis(graph, REDUCE_MAX, sums, -2, false);
+}
+
+// Each element's own number goes through the same windows, and the winner's is kept.
+static Node *lower_pool_with_argmax(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *x = call->in[0];
+  TfWindow window;
+  TRY_OR_NULL(tf_check_rank(x, 4, 4));
+  TRY_OR_NULL(read_taps(call, "ksize", &window));
+  if (call->result == 0) return op_pool(graph, REDUCE_MAX, x, &window.sliding);
+  Shape numbered = x->shape;
+  if (!tf_flag(call->node, "include_batch_in_index", false)) shape_set(&numbered, 0, (Dim){1, false});
+  if (numbered.batched) TRY_OR_NULL(fail_needs_fixed_batch("positions that count through the batch"));
+  Node *numbers = taps_of(graph, op_reshape(graph, tf_iota(graph, shape_elements(&numbered)), numbered), &window, -1);
+  Node *winners = tf_reduce_axis(graph, REDUCE_ARG_MAX, taps_of(graph, x, &window, -INFINITY), -2, true);
+  if (!numbers) return NULL;
+  Node *has_won =
+      op_binary(graph, MAP_EQUAL, winners, op_expand_dims(graph, tf_iota(graph, numbers->shape.dims[3]), 1));
+  return tf_reduce_axis(graph, REDUCE_MAX, op_select(graph, has_won, numbers, op_scalar(graph, KILN_INT32, -1)), -2,
+                        false);
+}
+
+const TfOp tf_pooling_ops[] = {
+    {"MaxPool", 1, lower_pool, REDUCE_MAX},
+    {"MaxPoolV2", 3, lower_pool, REDUCE_MAX},
+    {"MaxPool3D", 1, lower_pool, REDUCE_MAX},
+    {"AvgPool", 1, lower_pool, REDUCE_MEAN},
+    {"AvgPool3D", 1, lower_pool, REDUCE_MEAN},
+    {"MaxPoolWithArgmax", 1, lower_pool_with_argmax, .results = "output argmax"},
+    {"Dilation2D", 2, lower_dilation},
+    {"ExtractImagePatches", 1, lower_patches},
+    {"ExtractVolumePatches", 1, lower_patches},
+    {0},
+};

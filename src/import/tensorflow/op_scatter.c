@@ -1,0 +1,184 @@
+// Scatters, and what is spelled with them: segment reductions, partitions and histograms.
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "import/tensorflow/op_table.h"
+
+static Node *scatter(Graph *graph, Node *x, Node *indices, Node *updates, MapFunction combine) {
+  if (combine == MAP_SUBTRACT) updates = op_unary(graph, MAP_NEGATE, updates);
+  return op_scatter_nd(graph, x, indices, updates, combine == MAP_SUBTRACT ? MAP_ADD : combine);
+}
+
+static Node *lower_tensor_scatter(TfCall *call) {
+  return scatter(call->graph, call->in[0], call->in[1], call->in[2], (MapFunction)call->variant);
+}
+
+static Node *lower_row_scatter(TfCall *call) {
+  return scatter(call->graph, call->in[0], op_expand_dims(call->graph, call->in[1], -1), call->in[2],
+                 (MapFunction)call->variant);
+}
+
+static Node *lower_scatter_into_zeros(TfCall *call) {
+  Shape shape;
+  TRY_OR_NULL(known_shape(call->in[2], &shape));
+  const kiln_type type = call->in[1]->type;
+  return scatter(call->graph, op_full(call->graph, type, shape, 0), call->in[0], call->in[1],
+                 type == KILN_BOOL ? MAP_MAXIMUM : MAP_ADD);
+}
+
+static Node *lower_sparse_to_dense(TfCall *call) {
+  Graph *graph = call->graph;
+  Shape shape;
+  int64_t count;
+  TRY_OR_NULL(known_shape(call->in[1], &shape));
+  Node *indices = tf_with_rank(graph, call->in[0], 2);
+  TRY_OR_NULL(tf_fixed_size(indices, 0, &count));
+  return scatter(graph, op_broadcast(graph, call->in[3], shape), indices,
+                 op_broadcast(graph, call->in[2], SHAPE(count)), MAP_COPY);
+}
+
+// ---- Segments
+
+// Combines the rows of `data` that have the same id, for ids below `count`.
+static Node *combine_segments(Graph *graph, Node *data, Node *ids, int64_t count, MapFunction combine) {
+  if (!data || !ids) return NULL;
+  const double largest = node_is_real(data) ? FLT_MAX : INT32_MAX, lowest = node_is_real(data) ? -FLT_MAX : INT32_MIN;
+  const double start = combine == MAP_MINIMUM ? largest : combine == MAP_MAXIMUM ? lowest : combine == MAP_MULTIPLY;
+  Shape shape = SHAPE(count);
+  for (int axis = ids->shape.rank; axis < data->shape.rank; axis++) shape_append(&shape, shape_dim(&data->shape, axis));
+  return scatter(graph, op_full(graph, data->type, shape, start), op_expand_dims(graph, ids, -1), data, combine);
+}
+
+static Node *count_segments(Graph *graph, Node *ids, int64_t count) {
+  return ids ? combine_segments(graph, op_full(graph, KILN_INT32, ids->shape, 1), ids, count, MAP_ADD) : NULL;
+}
+
+// One more than the largest id, which must be known.
+static kiln_status segments_among(const Node *ids, int64_t *count) {
+  if (ids->shape.batched || ids->slope) return fail_needs_fixed_batch("segments across the batch");
+  if (!node_is_constant(ids)) return fail(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data");
+  *count = 0;
+  for (int64_t i = 0; i < node_elements(ids); i++)
+    *count = max64(*count, (int32_t)fmin(constant_at(ids, i), INT32_MAX - 1) + 1);
+  return KILN_OK;
+}
+
+static Node *lower_unsorted_segments(TfCall *call) {
+  int64_t count;
+  TRY_OR_NULL(tf_known_integer(call->in[2], &count));
+  return combine_segments(call->graph, call->in[0], call->in[1], count, (MapFunction)call->variant);
+}
+
+// Besides the functions that combine, a variant may be one of these two, for a sum divided by its count or by its root.
+enum { BY_COUNT = MAP_COPY, BY_ROOT = MAP_SQRT };
+
+// Here an empty segment is zero, or one for a product.
+static Node *sorted_segments(const TfCall *call, Node *data, Node *ids, const Node *stated_count) {
+  Graph *graph = call->graph;
+  const MapFunction how = (MapFunction)call->variant;
+  const bool is_mean = call->variant == BY_COUNT || call->variant == BY_ROOT;
+  int64_t count;
+  TRY_OR_NULL(stated_count ? tf_known_integer(stated_count, &count) : segments_among(ids, &count));
+  Node *combined = combine_segments(graph, data, ids, count, is_mean ? MAP_ADD : how);
+  if (!combined || how == MAP_ADD || how == MAP_MULTIPLY) return combined;
+  Node *sizes = tf_with_rank(graph, count_segments(graph, ids, count), combined->shape.rank);
+  if (is_mean) combined = op_binary(graph, MAP_DIVIDE, combined, op_unary(graph, how, sizes));
+  return op_select(graph, sizes, combined, tf_zero_like(graph, combined));
+}
+
+static Node *lower_segments(TfCall *call) { return sorted_segments(call, call->in[0], call->in[1], NULL); }
+
+static Node *lower_sparse_segments(TfCall *call) {
+  return sorted_segments(call, op_gather(call->graph, call->in[0], call->in[1], 0, 0), call->in[2],
+                         call->count > 3 ? call->in[3] : NULL);
+}
+
+static Node *lower_bincount(TfCall *call) {
+  Graph *graph = call->graph;
+  int64_t count;
+  TRY_OR_NULL(tf_known_integer(call->in[1], &count));
+  if (node_elements(call->in[2])) return combine_segments(graph, call->in[2], call->in[0], count, MAP_ADD);
+  return op_cast(graph, count_segments(graph, call->in[0], count), call->in[2]->type);
+}
+
+static Node *lower_histogram(TfCall *call) {
+  Graph *graph = call->graph;
+  int64_t count;
+  TRY_OR_NULL(tf_known_integer(call->in[2], &count));
+  Node *low = op_index(graph, call->in[1], 0, 0), *high = op_index(graph, call->in[1], 0, 1);
+  Node *bins = op_divide(graph, tf_scale(graph, op_subtract(graph, call->in[0], low), (double)count),
+                         op_subtract(graph, high, low));
+  return count_segments(graph, op_cast(graph, op_clamp(graph, bins, 0, (double)count - 1), KILN_INT32), count);
+}
+
+// ---- Partitions
+
+static Node *lower_partition(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *ids = call->in[1];
+  TRY_OR_NULL(segments_among(ids, &(int64_t){0}));
+  int64_t *rows = HEAP_NEW(int64_t, node_elements(ids)), count = 0;
+  if (!rows) return NULL;
+  for (int64_t i = 0; i < node_elements(ids); i++)
+    if (constant_at(ids, i) == call->result) rows[count++] = i;
+  Node *part =
+      op_gather(graph, op_merge_axes(graph, call->in[0], 0, ids->shape.rank), op_integers(graph, rows, count), 0, 0);
+  free(rows);
+  return part;
+}
+
+static Node *lower_stitch(TfCall *call) {
+  Graph *graph = call->graph;
+  const int parts = call->count / 2;
+  int64_t count = 0;
+  for (int i = 0; i < parts; i++) {
+    int64_t own;
+    TRY_OR_NULL(segments_among(call->in[i], &own));
+    count = max64(count, own);
+  }
+  Node *whole = combine_segments(graph, call->in[parts], call->in[0], count, MAP_COPY);
+  for (int i = 1; i < parts; i++)
+    whole = scatter(graph, whole, op_expand_dims(graph, call->in[i], -1), call->in[parts + i], MAP_COPY);
+  return whole;
+}
+
+const TfOp tf_scatter_ops[] = {
+    {"ScatterNd", 3, lower_scatter_into_zeros},
+    {"ScatterNdNonAliasingAdd", 3, lower_tensor_scatter, MAP_ADD},
+    {"TensorScatterUpdate", 3, lower_tensor_scatter, MAP_COPY},
+    {"TensorScatterAdd", 3, lower_tensor_scatter, MAP_ADD},
+    {"TensorScatterSub", 3, lower_tensor_scatter, MAP_SUBTRACT},
+    {"TensorScatterMin", 3, lower_tensor_scatter, MAP_MINIMUM},
+    {"TensorScatterMax", 3, lower_tensor_scatter, MAP_MAXIMUM},
+    {"InplaceUpdate", 3, lower_row_scatter, MAP_COPY},
+    {"InplaceAdd", 3, lower_row_scatter, MAP_ADD},
+    {"InplaceSub", 3, lower_row_scatter, MAP_SUBTRACT},
+    {"SparseToDense", 4, lower_sparse_to_dense},
+    {"UnsortedSegmentSum", 3, lower_unsorted_segments, MAP_ADD},
+    {"UnsortedSegmentProd", 3, lower_unsorted_segments, MAP_MULTIPLY},
+    {"UnsortedSegmentMin", 3, lower_unsorted_segments, MAP_MINIMUM},
+    {"UnsortedSegmentMax", 3, lower_unsorted_segments, MAP_MAXIMUM},
+    {"SegmentSum", 2, lower_segments, MAP_ADD},
+    {"SegmentMean", 2, lower_segments, BY_COUNT},
+    {"SegmentProd", 2, lower_segments, MAP_MULTIPLY},
+    {"SegmentMin", 2, lower_segments, MAP_MINIMUM},
+    {"SegmentMax", 2, lower_segments, MAP_MAXIMUM},
+    {"SegmentSumV2", 3, lower_unsorted_segments, MAP_ADD},
+    {"SegmentProdV2", 3, lower_unsorted_segments, MAP_MULTIPLY},
+    {"SegmentMinV2", 3, lower_unsorted_segments, MAP_MINIMUM},
+    {"SegmentMaxV2", 3, lower_unsorted_segments, MAP_MAXIMUM},
+    {"SparseSegmentSum", 3, lower_sparse_segments, MAP_ADD},
+    {"SparseSegmentMean", 3, lower_sparse_segments, BY_COUNT},
+    {"SparseSegmentSqrtN", 3, lower_sparse_segments, BY_ROOT},
+    {"SparseSegmentSumWithNumSegments", 4, lower_sparse_segments, MAP_ADD},
+    {"SparseSegmentMeanWithNumSegments", 4, lower_sparse_segments, BY_COUNT},
+    {"SparseSegmentSqrtNWithNumSegments", 4, lower_sparse_segments, BY_ROOT},
+    {"Bincount", 3, lower_bincount},
+    {"HistogramFixedWidth", 3, lower_histogram},
+    {"DynamicPartition", 2, lower_partition, .results = TF_LIST_OF_RESULTS},
+    {"DynamicStitch", 2, lower_stitch},
+    {"ParallelDynamicStitch", 2, lower_stitch},
+    {0},
+};

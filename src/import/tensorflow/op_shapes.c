@@ -1,0 +1,233 @@
+// Ops that read shapes, change them, or make tensors from them. The batch stays a symbol throughout.
+#include <math.h>
+#include <string.h>
+
+#include "base/limits.h"
+#include "import/tensorflow/evaluator.h"
+
+static Node *lower_shape(TfCall *call) {
+  if (call->result >= call->count) return fail_null(KILN_ERROR_FORMAT, "it has no result number %d", call->result);
+  return op_shape_of(call->graph, call->in[call->result]);
+}
+
+static Node *lower_size(TfCall *call) {
+  const Dim size = shape_product(&call->in[0]->shape, 0, call->in[0]->shape.rank);
+  return op_reshape(call->graph, op_sizes(call->graph, &size, 1), SCALAR_SHAPE);
+}
+
+static Node *lower_rank(TfCall *call) { return op_scalar(call->graph, KILN_INT32, call->in[0]->shape.rank); }
+
+static Node *lower_reshape(TfCall *call) {
+  Shape shape;
+  TRY_OR_NULL(known_shape(call->in[1], &shape));
+  return op_reshape(call->graph, call->in[0], shape);
+}
+
+static Node *lower_expand_dims(TfCall *call) {
+  int64_t axis;
+  TRY_OR_NULL(tf_known_integer(call->in[1], &axis));
+  return op_expand_dims(call->graph, call->in[0], axis);
+}
+
+// With no axes named, TensorFlow drops the batch too when it is 1. Here it stays, unless the data at hand is such.
+static Node *lower_squeeze(TfCall *call) {
+  Node *x = call->in[0];
+  int64_t axes[MAX_RANK];
+  int count;
+  uint32_t chosen;
+  TRY_OR_NULL(tf_integers(call->node, "squeeze_dims", axes, MAX_RANK, &count));
+  TRY_OR_NULL(resolve_axes(axes, count, x->shape.rank, &chosen));
+  const bool has_one_sample = call->evaluator && call->evaluator->importer->likely_batch == 1;
+  for (int axis = 0; count == 0 && axis < x->shape.rank; axis++)
+    if (x->shape.dims[axis] == 1 && (has_one_sample || !shape_is_batched(&x->shape, axis))) chosen |= 1u << axis;
+  for (int axis = x->shape.rank - 1; axis >= 0; axis--)
+    if (chosen >> axis & 1) x = op_squeeze(call->graph, x, axis);
+  return x;
+}
+
+// The variant is the operand that holds the shape; the other holds the values.
+static Node *lower_broadcast(TfCall *call) {
+  Shape shape;
+  TRY_OR_NULL(known_shape(call->in[call->variant], &shape));
+  return op_broadcast(call->graph, call->in[!call->variant], shape);
+}
+
+static Node *lower_like(TfCall *call) {
+  return op_full(call->graph, call->in[0]->type, call->in[0]->shape, call->variant);
+}
+
+static Node *lower_empty(TfCall *call) {
+  Shape shape;
+  kiln_type type;
+  TRY_OR_NULL(known_shape(call->in[0], &shape));
+  TRY_OR_NULL(tf_element_type(tf_dtype(call->node, "dtype", TF_FLOAT), &type));
+  return op_full(call->graph, type, shape, 0);
+}
+
+static Node *lower_broadcast_args(TfCall *call) {
+  Shape a, b;
+  TRY_OR_NULL(known_shape(call->in[0], &a));
+  TRY_OR_NULL(known_shape(call->in[1], &b));
+  const int rank = a.rank > b.rank ? a.rank : b.rank;
+  Dim sizes[MAX_RANK];
+  for (int axis = 0; axis < rank; axis++) {
+    const int in_a = axis - (rank - a.rank), in_b = axis - (rank - b.rank);
+    sizes[axis] =
+        in_b < 0 || (in_a >= 0 && !dim_is_one(shape_dim(&a, in_a))) ? shape_dim(&a, in_a) : shape_dim(&b, in_b);
+  }
+  return op_sizes(call->graph, sizes, rank);
+}
+
+static Node *lower_range(TfCall *call) {
+  double start, limit, step;
+  TRY_OR_NULL(known_scalar(call->in[0], &start));
+  TRY_OR_NULL(known_scalar(call->in[1], &limit));
+  TRY_OR_NULL(known_scalar(call->in[2], &step));
+  const double steps = (limit - start) / step;
+  const double count = fmax(ceil(node_is_real(call->in[0]) ? (float)(limit - start) / (float)step : steps), 0);
+  if (!isfinite(steps) || count > (double)LIMIT_TENSOR_ELEMENTS)
+    return fail_null(KILN_ERROR_SHAPE, "there is no range from %g to %g in steps of %g", start, limit, step);
+  return op_add(call->graph, op_multiply(call->graph, tf_iota(call->graph, (int64_t)count), call->in[2]), call->in[0]);
+}
+
+static Node *lower_linear_space(TfCall *call) {
+  Graph *graph = call->graph;
+  int64_t count;
+  TRY_OR_NULL(tf_known_integer(call->in[2], &count));
+  Node *step = tf_scale(graph, op_subtract(graph, call->in[1], call->in[0]), count > 1 ? 1.0 / (double)(count - 1) : 0);
+  return op_add(graph, op_multiply(graph, tf_iota(graph, count), step), call->in[0]);
+}
+
+// ---- Orders of axes
+
+static Node *lower_invert_permutation(TfCall *call) {
+  Graph *graph = call->graph;
+  int64_t count;
+  TRY_OR_NULL(tf_fixed_size(call->in[0], 0, &count));
+  Node *positions = tf_iota(graph, count);
+  return op_scatter_nd(graph, positions, op_expand_dims(graph, call->in[0], -1), positions, MAP_COPY);
+}
+
+static void read_format(const TfNode *node, const char *name, const char *otherwise, bool spatial_only, char *format) {
+  Span text = tf_attribute(node, name, TF_ATTR_STRING);
+  if (text.size == 0) text = tf_span(otherwise);
+  for (size_t i = 0; i < text.size && i < MAX_RANK; i++)
+    if (!spatial_only || (text.data[i] != 'N' && text.data[i] != 'C')) *format++ = (char)text.data[i];
+  *format = '\0';
+}
+
+// For each letter of the format `from`, where it is in `to`.
+static Node *places_in_format(const TfCall *call, bool from_source, bool spatial_only) {
+  char formats[2][MAX_RANK + 1];
+  read_format(call->node, "src_format", "NHWC", spatial_only, formats[!from_source]);
+  read_format(call->node, "dst_format", "NCHW", spatial_only, formats[from_source]);
+  int64_t places[MAX_RANK];
+  int count = 0;
+  for (; formats[0][count]; count++) {
+    const char *found = strchr(formats[1], formats[0][count]);
+    if (!found) return fail_null(KILN_ERROR_FORMAT, "%s is not a reordering of %s", formats[1], formats[0]);
+    places[count] = found - formats[1];
+  }
+  return op_integers(call->graph, places, count);
+}
+
+static Node *lower_map_axes(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *places = places_in_format(call, true, false);
+  if (!places) return NULL;
+  Node *axes = op_binary(graph, MAP_MODULO, call->in[0], op_scalar(graph, KILN_INT32, (double)node_elements(places)));
+  return op_gather(graph, places, axes, 0, 0);
+}
+
+static Node *lower_permute_sizes(TfCall *call) {
+  Node *places = places_in_format(call, false, false);
+  if (places && call->in[0]->shape.dims[0] != node_elements(places)) places = places_in_format(call, false, true);
+  return op_gather(call->graph, call->in[0], places, 0, 0);
+}
+
+// ---- Results whose size comes from the values, which must therefore be known
+
+static kiln_status check_values_known(const Node *x) {
+  if (node_is_constant(x)) return KILN_OK;
+  error_record(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data");
+  kiln_internal_error()->needs_fixed_batch = x->slope || x->shape.batched;
+  return KILN_ERROR_UNSUPPORTED;
+}
+
+static Node *lower_where(TfCall *call) {
+  const Node *x = call->in[0];
+  TRY_OR_NULL(check_values_known(x));
+  int64_t count = 0;
+  for (int64_t i = 0; i < node_elements(x); i++) count += constant_at(x, i) != 0;
+  void *data;
+  Node *found = graph_add_constant(call->graph, KILN_INT32, &SHAPE(count, x->shape.rank), &data);
+  for (int64_t i = 0, row = 0; found && row < count; i++) {
+    if (constant_at(x, i) == 0) continue;
+    int64_t rest = i;
+    for (int axis = x->shape.rank - 1; axis >= 0; rest /= x->shape.dims[axis--])
+      ((int32_t *)data)[row * x->shape.rank + axis] = (int32_t)(rest % x->shape.dims[axis]);
+    row++;
+  }
+  return found;
+}
+
+// Numbers the distinct values of `x` in the order that they first occur. `table` keeps each one's place in `numbers`.
+static kiln_status number_values(const Node *x, Table *table, int32_t *numbers, int32_t *firsts, int32_t *count) {
+  for (int32_t i = 0; i < node_elements(x); i++) {
+    const double value = constant_at(x, i) + 0.0;
+    const int32_t *earlier = table_find(table, &value, sizeof value);
+    numbers[i] = earlier ? *earlier : *count;
+    if (earlier) continue;
+    firsts[(*count)++] = i;
+    TRY(table_store(table, &value, sizeof value, &numbers[i]));
+  }
+  return KILN_OK;
+}
+
+// Unique, and with the variant ListDiff, which keeps what its second operand lacks.
+static Node *lower_set(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *x = call->in[0], *numbered = call->in[call->variant];
+  TRY_OR_NULL(check_values_known(x));
+  TRY_OR_NULL(check_values_known(numbered));
+  Table table = {0};
+  int32_t *numbers = ARENA_NEW(&table.keys, int32_t, node_elements(numbered)), count = 0;
+  int32_t *kept = ARENA_NEW(&table.keys, int32_t, node_elements(x) + node_elements(numbered));
+  Node *result = NULL;
+  if (numbers && kept && number_values(numbered, &table, numbers, kept, &count) == KILN_OK) {
+    if (call->variant) count = 0;
+    for (int32_t i = 0; call->variant && i < node_elements(x); i++)
+      if (!table_find(&table, &(double){constant_at(x, i) + 0.0}, sizeof(double))) kept[count++] = i;
+    result = op_constant(graph, KILN_INT32, SHAPE(count), kept);
+    if (call->result == 0) result = op_gather(graph, x, result, 0, 0);
+    if (call->result == 1 && !call->variant) result = op_constant(graph, KILN_INT32, x->shape, numbers);
+  }
+  table_free(&table);
+  return result;
+}
+
+const TfOp tf_shape_ops[] = {
+    {"Shape", 1, lower_shape},
+    {"ShapeN", 1, lower_shape, .results = TF_LIST_OF_RESULTS},
+    {"VariableShape", 1, lower_shape},
+    {"Size", 1, lower_size},
+    {"Rank", 1, lower_rank},
+    {"Reshape", 2, lower_reshape},
+    {"ExpandDims", 2, lower_expand_dims},
+    {"Squeeze", 1, lower_squeeze},
+    {"Fill", 2, lower_broadcast, 0},
+    {"BroadcastTo", 2, lower_broadcast, 1},
+    {"BroadcastArgs", 2, lower_broadcast_args},
+    {"ZerosLike", 1, lower_like, 0},
+    {"OnesLike", 1, lower_like, 1},
+    {"Empty", 1, lower_empty},
+    {"Range", 3, lower_range},
+    {"LinSpace", 3, lower_linear_space},
+    {"InvertPermutation", 1, lower_invert_permutation},
+    {"DataFormatDimMap", 1, lower_map_axes},
+    {"DataFormatVecPermute", 1, lower_permute_sizes},
+    {"Where", 1, lower_where},
+    {"Unique", 1, lower_set, .results = "y idx"},
+    {"ListDiff", 2, lower_set, true, "out idx"},
+    {0},
+};

@@ -1,0 +1,233 @@
+// Audio front ends. A complex tensor is a pair of real ones, and a Fourier transform is a product with constant
+// matrices, which at the lengths of audio frames is quick on every backend.
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "import/tensorflow/evaluator.h"
+
+enum { LONGEST_TRANSFORM = 8192 };
+
+typedef struct Complex {
+  Node *real, *imaginary;
+} Complex;
+
+// A real operand is taken too.
+static Complex complex_operand(const TfCall *call, int index) {
+  const TfValue *value = call->operands[index];
+  if (value->kind == TF_COMPLEX) return (Complex){value->tensor, value->imaginary};
+  if (tf_check_tensor(value) != KILN_OK) return (Complex){NULL, NULL};
+  return (Complex){op_cast(call->graph, value->tensor, KILN_FLOAT32),
+                   op_full(call->graph, KILN_FLOAT32, value->tensor->shape, 0)};
+}
+
+static kiln_status give_complex(TfCall *call, Complex z) {
+  if (!z.real || !z.imaginary) return error_status();
+  *call->value = (TfValue){TF_COMPLEX, KILN_FLOAT32, z.real, .imaginary = z.imaginary};
+  return KILN_OK;
+}
+
+static Complex product(Graph *graph, Node *(*times)(Graph *, Node *, Node *), Complex a, Complex b) {
+  return (Complex){op_subtract(graph, times(graph, a.real, b.real), times(graph, a.imaginary, b.imaginary)),
+                   op_add(graph, times(graph, a.real, b.imaginary), times(graph, a.imaginary, b.real))};
+}
+
+static Node *squared_magnitude(Graph *graph, Complex z) {
+  return op_add(graph, op_multiply(graph, z.real, z.real), op_multiply(graph, z.imaginary, z.imaginary));
+}
+
+static kiln_status step_complex(TfCall *call) {
+  TRY(tf_unwrap_operands(call));
+  Node *real = op_add(call->graph, call->in[0], op_full(call->graph, KILN_FLOAT32, call->in[1]->shape, 0));
+  return give_complex(call, (Complex){real, real ? op_broadcast(call->graph, call->in[1], real->shape) : NULL});
+}
+
+enum { PART_REAL, PART_IMAGINARY, PART_MAGNITUDE, PART_ANGLE, PART_CONJUGATE };
+
+static kiln_status step_part(TfCall *call) {
+  Graph *graph = call->graph;
+  const Complex z = complex_operand(call, 0);
+  switch (call->variant) {
+    case PART_REAL: return tf_give_tensor(call, z.real);
+    case PART_IMAGINARY: return tf_give_tensor(call, z.imaginary);
+    case PART_MAGNITUDE: return tf_give_tensor(call, op_unary(graph, MAP_SQRT, squared_magnitude(graph, z)));
+    case PART_ANGLE: return tf_give_tensor(call, op_binary(graph, MAP_ATAN2, z.imaginary, z.real));
+    default: return give_complex(call, (Complex){z.real, op_unary(graph, MAP_NEGATE, z.imaginary)});
+  }
+}
+
+bool tf_is_complex_call(const TfCall *call) {
+  const int64_t target = strcmp(call->node->op, "Cast") == 0 ? tf_dtype(call->node, "DstT", 0) : 0;
+  bool is_complex = target == TF_COMPLEX64 || target == TF_COMPLEX128;
+  for (int i = 0; i < call->count; i++) is_complex |= call->operands[i]->kind == TF_COMPLEX;
+  return is_complex;
+}
+
+// The op on the real or the imaginary parts of its complex operands.
+static Node *lower_part(TfCall *call, bool imaginary) {
+  for (int i = 0; i < call->count; i++) {
+    const TfValue *value = call->operands[i];
+    if (value->kind != TF_COMPLEX) TRY_OR_NULL(tf_check_tensor(value));
+    call->in[i] = value->kind == TF_COMPLEX && imaginary ? value->imaginary : value->tensor;
+  }
+  return call->node->row->lower(call);
+}
+
+kiln_status tf_step_on_complex(TfCall *call) {
+  const char *op = call->node->op;
+  if (strcmp(op, "Cast") == 0) {
+    const bool stays_complex = !tf_is_numeric(tf_dtype(call->node, "DstT", 0));
+    return stays_complex ? give_complex(call, complex_operand(call, 0)) : tf_give_tensor(call, lower_part(call, false));
+  }
+  if (tf_is_one_of(op, "Shape Size Rank")) return tf_give_tensor(call, lower_part(call, false));
+  if (strcmp(op, "Mul") == 0)
+    return give_complex(call, product(call->graph, op_multiply, complex_operand(call, 0), complex_operand(call, 1)));
+  if (!tf_is_one_of(op,
+                    "Add AddV2 Sub Neg Sum Mean Reshape ExpandDims Squeeze Transpose ConcatV2 Pack Unpack Split SplitV "
+                    "Tile Pad ReverseV2 Slice StridedSlice GatherV2"))
+    return fail(KILN_ERROR_UNSUPPORTED, "Kiln has this op only for real numbers");
+  Node *real = lower_part(call, false);
+  return give_complex(call, (Complex){real, real ? lower_part(call, true) : NULL});
+}
+
+// ---- Fourier transforms
+
+// The matrix of exp(sign 2 pi i j k / length), for j below `rows` and k below `columns`.
+static Complex fourier_matrix(Graph *graph, int64_t length, int64_t rows, int64_t columns, int sign) {
+  if (length < 1 || length > LONGEST_TRANSFORM) {
+    error_record(KILN_ERROR_UNSUPPORTED, "Kiln has Fourier transforms of lengths from 1 to %d", LONGEST_TRANSFORM);
+    return (Complex){NULL, NULL};
+  }
+  void *cosines, *sines;
+  const Complex matrix = {graph_add_constant(graph, KILN_FLOAT32, &SHAPE(rows, columns), &cosines),
+                          graph_add_constant(graph, KILN_FLOAT32, &SHAPE(rows, columns), &sines)};
+  for (int64_t i = 0; matrix.real && matrix.imaginary && i < rows * columns; i++) {
+    const int64_t turn = i / columns * (i % columns) % length;
+    const double angle = 2 * M_PI * (double)turn / (double)length;
+    ((float *)cosines)[i] = (float)cos(angle);
+    ((float *)sines)[i] = 2 * turn == length ? 0 : (float)(sign * sin(angle));
+  }
+  return matrix;
+}
+
+// A signal that is too short is padded with zeros, which just leaves out rows of the matrix.
+static Complex real_transform(Graph *graph, Node *x, int64_t length) {
+  if (!x) return (Complex){NULL, NULL};
+  const int64_t used = min64(shape_last(&x->shape), length);
+  const Complex matrix = fourier_matrix(graph, length, used, length / 2 + 1, -1);
+  x = matrix.real ? op_slice(graph, x, -1, 0, used) : NULL;
+  return (Complex){op_matmul(graph, x, matrix.real), op_matmul(graph, x, matrix.imaginary)};
+}
+
+static kiln_status step_real_transform(TfCall *call) {
+  int64_t length;
+  TRY(tf_unwrap_operands(call));
+  TRY(tf_known_integer(call->in[1], &length));
+  return give_complex(call, real_transform(call->graph, call->in[0], length));
+}
+
+// Each bin but the first, and the one at half the length, stands for its conjugate too.
+static kiln_status step_inverse_real_transform(TfCall *call) {
+  Graph *graph = call->graph;
+  const Complex z = complex_operand(call, 0);
+  int64_t length, bins;
+  TRY(tf_check_tensor(call->operands[1]));
+  TRY(tf_known_integer(call->operands[1]->tensor, &length));
+  TRY(tf_fixed_size(z.real, -1, &bins));
+  bins = min64(bins, length / 2 + 1);
+  const Complex matrix = fourier_matrix(graph, length, bins, length, -1);
+  if (!matrix.real) return error_status();
+  Node *doubled =
+      op_binary(graph, MAP_MODULO, tf_scale(graph, tf_iota(graph, bins), 2), op_real(graph, (double)length));
+  Node *weights = op_expand_dims(
+      graph, op_select(graph, doubled, op_real(graph, 2.0 / (double)length), op_real(graph, 1.0 / (double)length)), 1);
+  return tf_give_tensor(
+      call,
+      op_add(
+          graph, op_matmul(graph, op_slice(graph, z.real, -1, 0, bins), op_multiply(graph, matrix.real, weights)),
+          op_matmul(graph, op_slice(graph, z.imaginary, -1, 0, bins), op_multiply(graph, matrix.imaginary, weights))));
+}
+
+static kiln_status step_transform(TfCall *call) {
+  Graph *graph = call->graph;
+  const Complex z = complex_operand(call, 0);
+  int64_t length;
+  TRY(tf_fixed_size(z.real, -1, &length));
+  const Complex result = product(graph, op_matmul, z, fourier_matrix(graph, length, length, length, call->variant));
+  const double scale = call->variant > 0 ? 1.0 / (double)length : 1;
+  return give_complex(call, (Complex){tf_scale(graph, result.real, scale), tf_scale(graph, result.imaginary, scale)});
+}
+
+// ---- The speech-commands front end
+
+// From [samples, channels] to [channels, frames, bins], through a periodic Hann window.
+static Node *lower_spectrogram(TfCall *call) {
+  Graph *graph = call->graph;
+  const int64_t size = tf_integer(call->node, "window_size", 0), stride = tf_integer(call->node, "stride", 0);
+  int64_t samples, length = 1;
+  TRY_OR_NULL(tf_fixed_size(call->in[0], 0, &samples));
+  if (size < 2 || stride < 1 || samples < size) return fail_null(KILN_ERROR_SHAPE, "its window does not fit its input");
+  while (length < size) length *= 2;
+  Node *starts =
+      op_multiply(graph, tf_iota(graph, (samples - size) / stride + 1), op_scalar(graph, KILN_INT32, (double)stride));
+  Node *frames = op_gather(graph, op_move_axis(graph, call->in[0], 0, 1),
+                           op_add(graph, op_expand_dims(graph, starts, 1), tf_iota(graph, size)), 1, 0);
+  Node *window = tf_shift(
+      graph,
+      tf_scale(graph, op_unary(graph, MAP_COS, tf_scale(graph, tf_iota(graph, size), 2 * M_PI / (double)size)), -0.5),
+      0.5);
+  Node *power = squared_magnitude(graph, real_transform(graph, op_multiply(graph, frames, window), length));
+  return tf_flag(call->node, "magnitude_squared", false) ? power : op_unary(graph, MAP_SQRT, power);
+}
+
+static double mel_of(double hertz) { return 1127 * log1p(hertz / 700); }
+
+// Triangles that are evenly spaced in mel.
+static Node *mel_filters(const TfCall *call, int64_t bins, int64_t bands, double rate) {
+  const double low = tf_real(call->node, "lower_frequency_limit", 20),
+               high = tf_real(call->node, "upper_frequency_limit", 4000);
+  const double hertz_per_bin = 0.5 * rate / (double)(bins - 1),
+               spacing = (mel_of(high) - mel_of(low)) / (double)(bands + 1);
+  void *data;
+  Node *filters = graph_add_constant(call->graph, KILN_FLOAT32, &SHAPE(bins, bands), &data);
+  for (int64_t bin = 0; filters && bin < bins; bin++) {
+    if ((double)bin < floor(1.5 + low / hertz_per_bin) || (double)bin > high / hertz_per_bin) continue;
+    const double place = (mel_of((double)bin * hertz_per_bin) - mel_of(low)) / spacing;
+    for (int64_t band = 0; band < bands; band++)
+      ((float *)data)[bin * bands + band] = (float)fmax(1 - fabs(place - (double)band - 1), 0);
+  }
+  return filters;
+}
+
+static Node *lower_mfcc(TfCall *call) {
+  Graph *graph = call->graph;
+  const int64_t bands = tf_integer(call->node, "filterbank_channel_count", 40),
+                count = tf_integer(call->node, "dct_coefficient_count", 13);
+  double rate;
+  TRY_OR_NULL(known_scalar(call->in[1], &rate));
+  Node *energies = op_matmul(graph, op_unary(graph, MAP_SQRT, call->in[0]),
+                             mel_filters(call, shape_last(&call->in[0]->shape), bands, rate));
+  Node *phases =
+      op_multiply(graph, op_expand_dims(graph, tf_shift(graph, tf_iota(graph, bands), 0.5), 1), tf_iota(graph, count));
+  Node *cosines = op_unary(
+      graph, MAP_COS,
+      tf_scale(graph, op_binary(graph, MAP_MODULO, phases, op_real(graph, 2.0 * (double)bands)), M_PI / (double)bands));
+  return op_matmul(graph, op_unary(graph, MAP_LOG, op_clamp(graph, energies, 1e-12, INFINITY)),
+                   tf_scale(graph, cosines, sqrt(2.0 / (double)bands)));
+}
+
+const TfOp tf_signal_ops[] = {
+    {"Complex", 2, .step = step_complex},
+    {"Real", 1, .variant = PART_REAL, .step = step_part},
+    {"Imag", 1, .variant = PART_IMAGINARY, .step = step_part},
+    {"ComplexAbs", 1, .variant = PART_MAGNITUDE, .step = step_part},
+    {"Angle", 1, .variant = PART_ANGLE, .step = step_part},
+    {"Conj", 1, .variant = PART_CONJUGATE, .step = step_part},
+    {"RFFT", 2, .step = step_real_transform},
+    {"IRFFT", 2, .step = step_inverse_real_transform},
+    {"FFT", 1, .variant = -1, .step = step_transform},
+    {"IFFT", 1, .variant = 1, .step = step_transform},
+    {"AudioSpectrogram", 1, lower_spectrogram},
+    {"Mfcc", 2, lower_mfcc},
+    {0},
+};

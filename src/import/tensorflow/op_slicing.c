@@ -1,0 +1,135 @@
+// Slices and gathers. A position may depend on the data, as long as the size of the result does not.
+#include "import/tensorflow/op_table.h"
+
+enum { MOST_SUBSCRIPTS = 2 * MAX_RANK };
+
+// One entry of a vector, which is often known even though another entry is not.
+static Node *entry(Graph *graph, Node *vector, int index) {
+  return op_index(graph, op_reshape(graph, vector, SHAPE(-1)), 0, index);
+}
+
+static kiln_status known_entry(Graph *graph, Node *vector, int index, Dim *value) {
+  return known_sizes(entry(graph, vector, index), value, 1, &(int){0});
+}
+
+static bool in_mask(const TfCall *call, const char *mask, int index) {
+  return tf_integer(call->node, mask, 0) >> index & 1;
+}
+
+// An index that depends on the data is left in `*position`.
+static kiln_status read_subscript(const TfCall *call, int index, Subscript *subscript, Node **position) {
+  Graph *graph = call->graph;
+  *subscript = (Subscript){in_mask(call, "ellipsis_mask", index)      ? SUBSCRIPT_ELLIPSIS
+                           : in_mask(call, "new_axis_mask", index)    ? SUBSCRIPT_NEW_AXIS
+                           : in_mask(call, "shrink_axis_mask", index) ? SUBSCRIPT_INDEX
+                                                                      : SUBSCRIPT_RANGE};
+  if (subscript->kind == SUBSCRIPT_INDEX) {
+    Node *start = entry(graph, call->in[1], index);
+    if (start && start->op != OP_CONSTANT) *position = start;
+    return *position ? KILN_OK : known_sizes(start, &subscript->start, 1, &(int){0});
+  }
+  if (subscript->kind != SUBSCRIPT_RANGE) return KILN_OK;
+  subscript->has_start = !in_mask(call, "begin_mask", index);
+  subscript->has_stop = !in_mask(call, "end_mask", index);
+  if (subscript->has_start) TRY(known_entry(graph, call->in[1], index, &subscript->start));
+  if (subscript->has_stop) TRY(known_entry(graph, call->in[2], index, &subscript->stop));
+  TRY(known_integers(entry(graph, call->in[3], index), &subscript->step, 1, &(int){0}));
+  return subscript->step ? KILN_OK : fail(KILN_ERROR_SHAPE, "a slice's stride is zero");
+}
+
+static bool takes_axis(const Subscript *subscript) {
+  return subscript->kind == SUBSCRIPT_RANGE || subscript->kind == SUBSCRIPT_INDEX;
+}
+
+static Node *strided_slice_of(const TfCall *call, Node *x) {
+  Graph *graph = call->graph;
+  const int64_t count = node_elements(call->in[1]);
+  if (!x) return NULL;
+  if (count > MOST_SUBSCRIPTS)
+    return fail_null(KILN_ERROR_SHAPE, "there are too many indices for %s", shape_text(&x->shape).text);
+  Subscript subscripts[MOST_SUBSCRIPTS];
+  Node *positions[MOST_SUBSCRIPTS] = {NULL};
+  int skipped = x->shape.rank;
+  for (int i = 0; i < count; i++) {
+    TRY_OR_NULL(read_subscript(call, i, &subscripts[i], &positions[i]));
+    skipped -= takes_axis(&subscripts[i]);
+  }
+  // A position from the data is gathered first, which leaves an axis of size 1 for its subscript to drop.
+  for (int i = 0, axis = 0; i < count; i++) {
+    int64_t size;
+    if (positions[i]) {
+      TRY_OR_NULL(tf_fixed_size(x, axis, &size));
+      Node *position = op_binary(graph, MAP_MODULO, positions[i], op_scalar(graph, KILN_INT32, (double)size));
+      x = op_gather(graph, x, op_expand_dims(graph, position, 0), axis, 0);
+    }
+    axis += subscripts[i].kind == SUBSCRIPT_ELLIPSIS ? skipped : takes_axis(&subscripts[i]);
+  }
+  return op_subscript(graph, x, subscripts, (int)count);
+}
+
+static Node *lower_strided_slice(TfCall *call) { return strided_slice_of(call, call->in[0]); }
+
+// Slicing the elements' own positions tells where the new values go.
+static Node *lower_slice_update(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *x = call->in[0];
+  if (x->shape.batched) TRY_OR_NULL(fail_needs_fixed_batch("assigning to a slice"));
+  Node *targets = strided_slice_of(call, op_reshape(graph, tf_iota(graph, node_elements(x)), x->shape));
+  if (!targets) return NULL;
+  Node *updated = op_scatter_nd(graph, op_merge_axes(graph, x, 0, x->shape.rank), op_expand_dims(graph, targets, -1),
+                                op_broadcast(graph, call->in[4], targets->shape), MAP_COPY);
+  return op_reshape(graph, updated, x->shape);
+}
+
+static Node *slice_axis(const TfCall *call, Node *x, int axis) {
+  Graph *graph = call->graph;
+  Node *begin = entry(graph, call->in[1], axis);
+  Dim size;
+  int64_t start, length;
+  if (!begin) return NULL;
+  TRY_OR_NULL(known_entry(graph, call->in[2], axis, &size));
+  if (begin->op != OP_CONSTANT && size.size >= 0 && !size.batched)
+    return op_gather(graph, x, op_add(graph, tf_iota(graph, size.size), begin), axis, 0);
+  TRY_OR_NULL(tf_known_integer(begin, &start));
+  if (start == 0 && (size.size == -1 || dim_equal(size, shape_dim(&x->shape, axis)))) return x;
+  if (size.batched) TRY_OR_NULL(fail_needs_fixed_batch("slicing by the batch size"));
+  TRY_OR_NULL(tf_fixed_size(x, axis, &length));
+  return op_slice(graph, x, axis, start, size.size == -1 ? length - start : size.size);
+}
+
+static Node *lower_slice(TfCall *call) {
+  Node *x = call->in[0];
+  for (int axis = 0; x && axis < x->shape.rank; axis++) x = slice_axis(call, x, axis);
+  return x;
+}
+
+static Node *lower_gather(TfCall *call) {
+  int64_t paired = tf_integer(call->node, "batch_dims", 0);
+  if (paired < 0) paired += call->in[1]->shape.rank;
+  int64_t axis = 0;
+  if (call->variant) TRY_OR_NULL(tf_known_integer(call->in[2], &axis));
+  return op_gather(call->graph, call->in[0], call->in[1], axis == 0 ? paired : axis, paired);
+}
+
+static Node *lower_gather_nd(TfCall *call) { return op_gather_nd(call->graph, call->in[0], call->in[1]); }
+
+static Node *lower_one_hot(TfCall *call) {
+  Graph *graph = call->graph;
+  int64_t depth;
+  TRY_OR_NULL(tf_known_integer(call->in[1], &depth));
+  Node *is_hot = op_move_axis(graph, op_one_hot(graph, call->in[0], depth), -1, tf_integer(call->node, "axis", -1));
+  return op_select(graph, is_hot, call->in[2], call->in[3]);
+}
+
+const TfOp tf_slicing_ops[] = {
+    {"StridedSlice", 4, lower_strided_slice},
+    {"TensorStridedSliceUpdate", 5, lower_slice_update},
+    {"Slice", 3, lower_slice},
+    {"Gather", 2, lower_gather},
+    {"GatherV2", 3, lower_gather, true},
+    {"ResourceGather", 2, lower_gather},
+    {"GatherNd", 2, lower_gather_nd},
+    {"ResourceGatherNd", 2, lower_gather_nd},
+    {"OneHot", 4, lower_one_hot},
+    {0},
+};

@@ -1,0 +1,92 @@
+// The table of TensorFlow ops: one row for each, kept beside its lowering in the file of its family.
+#ifndef KILN_IMPORT_TENSORFLOW_OP_TABLE_H
+#define KILN_IMPORT_TENSORFLOW_OP_TABLE_H
+
+#include "import/tensorflow/attributes.h"
+
+// One result of one node, about to be computed.
+typedef struct TfCall {
+  Graph *graph;
+  const TfNode *node;
+  int variant;  // from the op's row
+  int result;   // which of the node's results is wanted
+  Node **in;
+  int count;
+  Node **shared;  // for an op with named results: room for all of them, which starts empty and lasts between calls
+
+  // For the ops that have a `step`.
+  struct TfEvaluator *evaluator;
+  struct TfScope *scope;
+  const struct TfValue **operands;
+  struct TfValue *value;
+} TfCall;
+
+enum { TF_MOST_NAMED_RESULTS = 8 };
+#define TF_LIST_OF_RESULTS "*"
+
+typedef struct TfOp {
+  const char *name;
+  int inputs;                    // at least so many
+  Node *(*lower)(TfCall *call);  // an op on tensors
+  int variant;                   // tells apart the ops that share a function
+  const char *results;           // NULL for one; else their names in order, or TF_LIST_OF_RESULTS
+  // In place of `lower`, for an op on other kinds of value: sets `call->value`. A lazy one is called before its inputs
+  // are evaluated, and asks for those that it needs; see tf_need.
+  kiln_status (*step)(TfCall *call);
+  bool is_lazy;
+} TfOp;
+
+#define TF_LAZY(function) .step = (function), .is_lazy = true
+
+// Each family ends with a row that has no name.
+extern const TfOp tf_source_ops[], tf_control_ops[], tf_loop_ops[], tf_list_ops[], tf_noise_ops[], tf_math_ops[],
+    tf_special_ops[], tf_quantization_ops[], tf_shape_ops[], tf_movement_ops[], tf_slicing_ops[], tf_scatter_ops[],
+    tf_reduction_ops[], tf_matrix_ops[], tf_convolution_ops[], tf_pooling_ops[], tf_block_ops[], tf_normalization_ops[],
+    tf_image_ops[], tf_cell_ops[], tf_signal_ops[];
+// A function's argument, and a node whose op is the name of a function.
+extern const TfOp tf_argument_op, tf_direct_call_op;
+
+const TfOp *tf_find_op(const char *name);
+// The ops one by one, and NULL past the last.
+const TfOp *tf_op_at(size_t index);
+// The place of a named result, or -1. `row` may be NULL.
+int tf_op_result_index(const TfOp *row, Span name);
+// Checks that a node has a row and fits it, and that it has the wanted result.
+kiln_status tf_check_call(const TfCall *call);
+
+// ---- What lowerings share (lowering.c)
+
+// For functions that return a node.
+#define TRY_OR_NULL(call)               \
+  do {                                  \
+    if ((call) != KILN_OK) return NULL; \
+  } while (0)
+
+// A known operand with one element.
+kiln_status tf_known_integer(const Node *node, int64_t *value);
+kiln_status tf_known_axis(const Node *node, int rank, int *axis);
+// A known operand with exactly `count` elements.
+kiln_status tf_known_vector(const Node *node, int count, int64_t *values);
+// A known [rows, 2] operand.
+kiln_status tf_known_pairs(const Node *node, int rows, int64_t *before, int64_t *after);
+kiln_status tf_check_rank(const Node *x, int least, int most);
+// The size of an axis that must not be the batch.
+kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size);
+
+Node *tf_iota(Graph *graph, int64_t count);  // int32 0, 1, 2...
+Node *tf_scale(Graph *graph, Node *x, double factor);
+Node *tf_shift(Graph *graph, Node *x, double offset);
+Node *tf_compare(Graph *graph, Node *x, MapFunction function, double value);
+Node *tf_zero_like(Graph *graph, const Node *x);      // a scalar of the same type
+Node *tf_with_rank(Graph *graph, Node *x, int rank);  // by axes of size 1 at the end
+Node *tf_reduce_axis(Graph *graph, Reduction reduction, Node *x, int64_t axis, bool keep_axis);
+
+// The data_format attribute, and the moves to and from the graph's layout that it calls for.
+kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first);
+Node *tf_to_channels_last(Graph *graph, Node *x, bool channels_first);
+Node *tf_from_channels_last(Graph *graph, Node *x, bool channels_first);
+
+// Pads as the node's `mode` attribute says (op_movement.c).
+Node *tf_mirror_pad(const TfCall *call, Node *x, const Node *amounts);
+
+#endif

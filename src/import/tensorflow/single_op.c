@@ -1,0 +1,53 @@
+// Lowers one NodeDef whose operands are at hand.
+#include "import/tensorflow/single_op.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "import/tensorflow/op_table.h"
+
+static int count_results(const TfNode *node, int input_count) {
+  if (!node->row->results) return 1;
+  if (strcmp(node->row->results, TF_LIST_OF_RESULTS) == 0)
+    return (int)tf_integer(node, "num_split", tf_integer(node, "num", tf_integer(node, "num_partitions", input_count)));
+  int count = 1;
+  for (const char *letter = node->row->results; *letter; letter++) count += *letter == ' ';
+  return count;
+}
+
+static kiln_status lower_node(TfCall *call, Node **results, int capacity, int *result_count) {
+  const TfNode *node = call->node;
+  TRY(tf_check_call(call));
+  const bool is_identity = tf_is_one_of(node->op, "Identity StopGradient Snapshot CheckNumerics EnsureShape");
+  if (!is_identity && !node->row->lower) return fail(KILN_ERROR_UNSUPPORTED, "Kiln runs this op only inside a graph");
+  *result_count = (int)min64(count_results(node, call->count), capacity);
+  for (; call->result < *result_count; call->result++) {
+    results[call->result] = is_identity ? call->in[0] : node->row->lower(call);
+    if (!results[call->result]) return error_status();
+  }
+  return KILN_OK;
+}
+
+static kiln_status lower_message(Importer *importer, Span message, TfCall call, Node **results, int capacity,
+                                 int *result_count) {
+  const Span op = proto_bytes(message, TF_NODE_OP);
+  TfNode node = {"", arena_copy(&importer->arena, op.data, op.size), .definition = message, .input_count = call.count};
+  if (!node.op) return error_status();
+  node.row = tf_find_op(node.op);
+  call.node = &node;
+  call.variant = node.row ? node.row->variant : 0;
+  return lower_node(&call, results, capacity, result_count) == KILN_OK ? KILN_OK : error_context("op %s", node.op);
+}
+
+kiln_status tensorflow_single_op(Importer *importer, struct json_object *node_def, Node *const *inputs, int input_count,
+                                 Node **results, int capacity, int *result_count) {
+  for (int i = 0; i < input_count; i++)
+    if (!inputs[i]) return error_status();
+  Node *shared[TF_MOST_NAMED_RESULTS] = {0};
+  const TfCall call = {.graph = importer->graph, .in = (Node **)inputs, .count = input_count, .shared = shared};
+  Writer wire = {0};
+  kiln_status status = proto_from_json(node_def, tf_node_schema, &wire);
+  if (status == KILN_OK) status = lower_message(importer, writer_span(&wire), call, results, capacity, result_count);
+  writer_free(&wire);
+  return status;
+}
