@@ -7,9 +7,13 @@
 #include "base/file.h"
 #include "import/assignments.h"
 #include "import/keras/keras.h"
+#include "import/tensorflow/tensorflow.h"
+#include "import/uff/uff.h"
 
 static const ModelFormat *const formats[] = {
     &keras_format,
+    &uff_format,
+    &tensorflow_format,
     NULL,
 };
 

@@ -1,0 +1,22 @@
+// Writes the nodes of a GraphDef.
+#ifndef KILN_IMPORT_TENSORFLOW_NODE_WRITER_H
+#define KILN_IMPORT_TENSORFLOW_NODE_WRITER_H
+
+#include "import/tensorflow/schema.h"
+
+// Write the node's attributes, and then end it with proto_end.
+size_t tf_begin_node(Writer *graph_def, const char *name, const char *op, const char *const *inputs, int input_count);
+
+// `member` is TF_ATTR_INTEGER, TF_ATTR_BOOL or TF_ATTR_TYPE.
+void tf_write_integer(Writer *node, const char *name, uint32_t member, int64_t value);
+void tf_write_real(Writer *node, const char *name, double value);
+void tf_write_text(Writer *node, const char *name, Span text);
+void tf_write_integers(Writer *node, const char *name, const int64_t *values, int count);
+// A size of -1 is free, and a rank of -1 unknown.
+void tf_write_shape(Writer *node, const char *name, const int64_t *sizes, int rank);
+
+// A whole Const node.
+void tf_write_constant(Writer *graph_def, const char *name, int64_t dtype, const int64_t *sizes, int rank,
+                       Span content);
+
+#endif
