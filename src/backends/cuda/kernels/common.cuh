@@ -22,6 +22,22 @@ struct Floats {
   float at[N];
 };
 
+// Values that are still to be clamped, which a store can do as it rounds them.
+template <int N>
+struct Clamped {
+  Floats<N> x;
+  float low, high;
+};
+
+template <int N>
+DEVICE float element(const Floats<N> &x, int i) {
+  return x.at[i];
+}
+template <int N>
+DEVICE float element(const Clamped<N> &c, int i) {
+  return at_most(at_least(c.x.at[i], c.low), c.high);
+}
+
 DEVICE float to_float(float x) { return x; }
 DEVICE void put(float *to, float x) { *to = x; }
 DEVICE void put(half *to, float x) { *to = to_half(x); }
@@ -35,7 +51,10 @@ struct Stored {
     UNROLL for (int i = 0; i < N; i++) x.at[i] = to_float(elements.at[i]);
     return x;
   }
-  DEVICE void set(const Floats<N> &x) { UNROLL for (int i = 0; i < N; i++) put(&elements.at[i], x.at[i]); }
+  template <class Values>
+  DEVICE void set(const Values &x) {
+    UNROLL for (int i = 0; i < N; i++) put(&elements.at[i], element(x, i));
+  }
 };
 
 template <int N>
@@ -48,6 +67,10 @@ struct StoredPairs {
   }
   DEVICE void set(const Floats<N> &x) {
     UNROLL for (int i = 0; i < N / 2; i++) pairs.at[i] = pack_halves(x.at[2 * i], x.at[2 * i + 1]);
+  }
+  DEVICE void set(const Clamped<N> &c) {
+    UNROLL for (int i = 0; i < N / 2; i++) pairs.at[i] =
+        pack_clamped_halves(c.x.at[2 * i], c.x.at[2 * i + 1], c.low, c.high);
   }
 };
 template <>
@@ -64,8 +87,8 @@ DEVICE Floats<N> load(const T *from) {
   return stored.get();
 }
 
-template <int N, class T>
-DEVICE void store(T *to, const Floats<N> &x) {
+template <int N, class T, class Values>
+DEVICE void store(T *to, const Values &x) {
   Stored<T, N> stored;
   stored.set(x);
   *(Stored<T, N> *)to = stored;
@@ -80,11 +103,11 @@ DEVICE Floats<N> load_channels(const T *pixel, int channel) {
   return x;
 }
 
-template <int N, int CHANNELS, class T>
-DEVICE void store_channels(T *pixel, int channel, const Floats<N> &x) {
+template <int N, int CHANNELS, class T, class Values>
+DEVICE void store_channels(T *pixel, int channel, const Values &x) {
   if (CHANNELS % N == 0) return store<N>(pixel + channel, x);
   UNROLL for (int i = 0; i < N; i++) {
-    if (channel + i < CHANNELS) put(pixel + channel + i, x.at[i]);
+    if (channel + i < CHANNELS) put(pixel + channel + i, element(x, i));
   }
 }
 

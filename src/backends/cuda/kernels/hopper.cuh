@@ -30,6 +30,13 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
       : "memory");
 }
 
+// True in one lane of the warp, in a way that lets the compiler keep that lane's values in uniform registers.
+DEVICE bool is_elected() {
+  u32 elected;
+  asm volatile("{.reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one;}" : "=r"(elected));
+  return elected;
+}
+
 DEVICE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
 
 DEVICE void copy_bytes(u32 to, const void *from, int bytes, u32 barrier) {

@@ -107,6 +107,23 @@ DEVICE float at_most(float x, float bound) {
 #endif
 }
 
+// Clamps and rounds two values. Rounding first gives the same, in fewer instructions.
+DEVICE u32 pack_clamped_halves(float first, float second, float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  if (low == 0) {
+    asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  } else {
+    pair = pack_halves(first, second);
+    if (low > -65536.0f) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack_halves(low, low)));
+  }
+  if (high < 65536.0f) asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack_halves(high, high)));
+  return pair;
+#else
+  return pack_halves(at_most(at_least(first, low), high), at_most(at_least(second, low), high));
+#endif
+}
+
 // Good to a few units in the last place.
 DEVICE float quick_sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
 
@@ -117,23 +134,23 @@ DEVICE T shuffle_xor(T value, int lanes) {
   return __shfl_xor_sync(0xffffffffu, value, lanes);
 }
 
-// ---- Copies of 16 aligned bytes from global to shared memory, or of zeros when `inside` is false. They are complete
-// for this thread after wait_for_copies, and for the others after a barrier.
+// ---- Copies of 16 aligned bytes from global to shared memory, or, reading nothing, of zeros when `inside` is false.
+// They are complete for this thread after wait_for_copies, and for the others after a barrier.
 
 DEVICE u32 shared_address(const void *pointer) {
+#if __CUDACC_VER_MAJOR__ >= 11
+  return (u32)__cvta_generic_to_shared(pointer);
+#else
   u32 address;
   asm("{.reg .u64 wide; cvta.to.shared.u64 wide, %1; cvt.u32.u64 %0, wide;}" : "=r"(address) : "l"(pointer));
   return address;
-}
-
-// Through the array's own address, so that the compiler can fold constant offsets into the instruction.
-DEVICE u32 shared_offset(const void *pointer) {
-  return shared_address(dynamic_shared) + (u32)((const char *)pointer - dynamic_shared);
+#endif
 }
 
 DEVICE void start_copy(void *to, const void *from, bool inside = true) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_offset(to)), "l"(from), "r"(inside ? 16 : 0)
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(inside ? 16 : 0)
                : "memory");
 #else
   *(uint4 *)to = inside ? *(const uint4 *)from : make_uint4(0, 0, 0, 0);
@@ -152,7 +169,7 @@ DEVICE void wait_for_copies() {
 DEVICE void load_matrices(u32 (&matrices)[4], const void *row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
-               : "r"(shared_offset(row))
+               : "r"(shared_address(row))
                : "memory");
 }
 

@@ -54,24 +54,37 @@ struct Box {
   }
 };
 
-// A buffer of halves in shared memory, as one stage sees it. WHOLE is set when a sliced stage reads a whole buffer.
-template <int OFFSET, int IMAGE_PITCH, int ROW_PITCH_, int PITCH_, int STRIDE_Y_, int STRIDE_X, bool WHOLE>
+// A buffer of halves in shared memory, as one stage sees it. WHOLE is set when a sliced stage reads a whole buffer,
+// and RUN is for a narrow one the halves that are read for each row of the window.
+template <int OFFSET, int IMAGE_PITCH, int ROW_PITCH_, int PITCH_, int STRIDE_Y_, int STRIDE_X, bool WHOLE, int RUN_>
 struct View {
-  static constexpr int ROW_PITCH = ROW_PITCH_, PITCH = PITCH_, STRIDE_Y = STRIDE_Y_;
+  static constexpr int ROW_PITCH = ROW_PITCH_, PITCH = PITCH_, STRIDE_Y = STRIDE_Y_, RUN = RUN_;
   static DEVICE half *at(const Spot &spot) {
     return (half *)(shared_memory() + OFFSET) + (spot.image * IMAGE_PITCH + spot.row * (STRIDE_Y * ROW_PITCH) +
                                                  spot.column * (STRIDE_X * PITCH) + (WHOLE ? spot.channel : spot.held));
   }
 };
 
-// Calls work(i) for i below COUNT, spread over the block.
-template <class G, int COUNT, int MOST_UNROLLED, class Work>
+// Calls work(i) for i below COUNT, spread over the block and unrolled BATCH times.
+template <class G, int COUNT, int BATCH, class Work>
 DEVICE void for_each_item(Work work) {
-  constexpr int ROUNDS = divide_up(COUNT, G::THREADS), UNROLLED = least(ROUNDS, MOST_UNROLLED);
-#pragma unroll UNROLLED
-  for (int round = 0; round < ROUNDS; round++) {
-    const u32 item = round * G::THREADS + threadIdx.x;
-    if (COUNT % G::THREADS == 0 || item < COUNT) work(item);
+  constexpr int BATCHES = COUNT / (G::THREADS * BATCH), DONE = BATCHES * BATCH * G::THREADS;
+#pragma unroll 1
+  for (int batch = 0; batch < BATCHES; batch++) {
+    UNROLL for (int i = 0; i < BATCH; i++) work((batch * BATCH + i) * G::THREADS + threadIdx.x);
+  }
+  UNROLL for (int first = DONE; first < COUNT; first += G::THREADS) {
+    if (first + G::THREADS <= COUNT || first + (int)threadIdx.x < COUNT) work(first + threadIdx.x);
+  }
+}
+
+// The same with one copy of the code, for long work.
+template <class G, int COUNT, class Work>
+DEVICE void for_each_long_item(Work work) {
+#pragma unroll 1
+  for (u32 item = threadIdx.x; (int)item < COUNT; item += G::THREADS) {
+    work(item);
+    if (COUNT <= G::THREADS) break;
   }
 }
 
@@ -101,40 +114,61 @@ constexpr u32 LOWEST_HALVES = 0xfc00fc00u;
 // (y, x) is at START + n * IMAGE_STEP + y * ROW_STEP + x * COLUMN_STEP in global memory, and outside it is FILL.
 template <class T, class Element>
 DEVICE const Element *source_of(const Element *tensor, const Spot &at) {
-  return tensor + (T::START + at.n * T::IMAGE_STEP + at.y * T::ROW_STEP + at.x * T::COLUMN_STEP + at.channel);
+  return tensor + (T::START + at.n * T::IMAGE_STEP + at.x * T::COLUMN_STEP + at.channel) +
+         (long long)at.y * T::ROW_STEP;
 }
+
+// A thread keeps its place along a row of the box and goes down the rows, so that little arithmetic is left between
+// two loads. A place is WIDTH channels, and BATCH rows are in flight at once.
+template <class G, class T, int WIDTH, int BATCH>
+struct Loader {
+  typedef typename T::Box Box;
+  static constexpr int VECTORS = Box::HELD / WIDTH, PLACES = Box::COLUMNS * VECTORS, LINES = G::IMAGES * Box::ROWS;
+  static constexpr int SIDE_BY_SIDE = PLACES < G::THREADS ? least(G::THREADS / PLACES, LINES) : 1;
+  static constexpr int PASSES = divide_up(LINES, SIDE_BY_SIDE), BATCHES = divide_up(PASSES, BATCH),
+                       ROWS = divide_up(PASSES, BATCHES);
+
+  // Calls start(i, spot) for each row of a batch, and then end(i, spot).
+  template <class Start, class End>
+  static DEVICE void run(const Tile &tile, Start start, End end) {
+    for_each_item < G, PLACES *SIDE_BY_SIDE, ROWS<4 ? 4 : 1>([&](u32 item) {
+      const u32 place = SIDE_BY_SIDE > 1 ? item % PLACES : item, first_line = SIDE_BY_SIDE > 1 ? item / PLACES : 0;
+#pragma unroll 1
+      for (int batch = 0; batch < BATCHES; batch++) {
+        UNROLL for (int i = 0; i < 2 * ROWS; i++) {
+          const u32 line = first_line + (batch * ROWS + i % ROWS) * SIDE_BY_SIDE;
+          if ((BATCHES - 1) * ROWS + i % ROWS >= LINES / SIDE_BY_SIDE && line >= LINES) continue;
+          const Spot at =
+              Box::template spot<T>(tile, G::IMAGES > 1 ? line / Box::ROWS : 0, G::IMAGES > 1 ? line % Box::ROWS : line,
+                                    place / VECTORS, place % VECTORS * WIDTH);
+          i < ROWS ? start(i, at) : end(i - ROWS, at);
+        }
+      }
+    });
+  }
+};
 
 template <class G, class T>
 DEVICE void load_vectors(const Tile &tile, const half *tensor) {
-  constexpr int VECTORS = T::Box::HELD / 8;
-  for_each_item<G, T::Box::PIXELS * VECTORS, 4>([&](u32 item) {
-    const Spot at = T::Box::template spot<T>(tile, item / VECTORS, item % VECTORS * 8);
+  const auto start = [&](int, const Spot &at) {
     const bool inside = T::Box::template is_inside<T>(at);
     if (T::FILL == 0 || inside) {
-      start_copy(T::View::at(at), inside ? source_of<T>(tensor, at) : tensor, inside);
+      start_copy(T::View::at(at), source_of<T>(tensor, at), inside);
     } else {
       *(Pack<u32, 4> *)T::View::at(at) = {{T::FILL, T::FILL, T::FILL, T::FILL}};
     }
-  });
+  };
+  Loader<G, T, 8, 8>::run(tile, start, [](int, const Spot &) {});
 }
 
-// For float32 and for odd channel counts. A batch of loads is in flight before the first is stored.
+// For float32 and for odd channel counts.
 template <class G, class T, class Element>
 DEVICE void load_elements(const Tile &tile, const Element *tensor) {
-  constexpr int HELD = T::Box::HELD, COUNT = T::Box::PIXELS * HELD, BATCH = least(divide_up(COUNT, G::THREADS), 8);
-#pragma unroll 1
-  for (u32 first = threadIdx.x; first < COUNT; first += BATCH * G::THREADS) {
-    float values[BATCH];
-    half *targets[BATCH];
-    UNROLL for (int i = 0; i < BATCH; i++) {
-      const u32 item = first + i * G::THREADS;
-      const Spot at = T::Box::template spot<T>(tile, item / HELD, item % HELD);
-      targets[i] = T::View::at(at);
-      values[i] = item < COUNT && T::Box::template is_inside<T>(at) ? to_float(*source_of<T>(tensor, at))
-                                                                    : to_float(half{(unsigned short)T::FILL});
-    }
-    UNROLL for (int i = 0; i < BATCH; i++) {
-      if (first + i * G::THREADS < COUNT) *targets[i] = to_half(values[i]);
-    }
-  }
+  float values[20];
+  const auto start = [&](int i, const Spot &at) {
+    values[i] = T::Box::template is_inside<T>(at) ? to_float(*source_of<T>(tensor, at))
+                : T::FILL                         ? __uint_as_float(0xff800000u)
+                                                  : 0;
+  };
+  Loader<G, T, 1, 20>::run(tile, start, [&](int i, const Spot &at) { *T::View::at(at) = to_half(values[i]); });
 }

@@ -16,10 +16,11 @@ DEVICE void finish_spot(const Arguments &a, const Spot &at, const Floats<N> &sum
 }
 
 // Channels past the last meet only zero weights, so they must not be NaN or infinite.
-template <int FILTERS, int N>
-DEVICE Floats<N> without_extra_channels(Floats<N> x, int channel) {
-  UNROLL for (int i = 0; i < N; i++) x.at[i] = FILTERS % N == 0 || channel + i < FILTERS ? x.at[i] : 0;
-  return x;
+template <int N, int FILTERS, class Values>
+DEVICE void store_held(half *to, int channel, const Values &values) {
+  Floats<N> x;
+  UNROLL for (int i = 0; i < N; i++) x.at[i] = channel + i < FILTERS ? element(values, i) : 0;
+  FILTERS % N ? store<N>(to, x) : store<N>(to, values);
 }
 
 // Where a tile spans a whole axis, the box is only the tensor itself, and this writes the padding around it.
@@ -28,7 +29,7 @@ DEVICE void pad_border(const Tile &tile) {
   typedef typename S::Box Box;
   constexpr int WIDTH = LEFT + Box::COLUMNS + RIGHT, SIDES = LEFT + RIGHT, VECTORS = Box::HELD / 8;
   constexpr int BANDS = (ABOVE + BELOW) * WIDTH, CELLS = BANDS + Box::ROWS * SIDES;
-  for_each_item<G, G::IMAGES * CELLS * VECTORS, 1>([&](u32 item) {
+  for_each_long_item<G, G::IMAGES * CELLS * VECTORS>([&](u32 item) {
     const int cell = item / VECTORS % CELLS, side = cell - BANDS;
     int row = cell < BANDS ? cell / WIDTH - ABOVE : side / (SIDES ? SIDES : 1);
     int column = (cell < BANDS ? cell % WIDTH : side % (SIDES ? SIDES : 1)) - LEFT;
@@ -93,25 +94,31 @@ struct ProductStage {
   // The same for up to four channels: a row of the window is one run of halves, read in pairs.
   template <class T, class V>
   struct NarrowInput {
-    static constexpr int RUN_PAIRS = divide_up(T::COLUMNS * V::PITCH, 2), PAIRS = T::ROWS * RUN_PAIRS,
-                         STEPS = divide_up(PAIRS, 8);
+    static constexpr int RUN_PAIRS = V::RUN / 2, PAIRS = T::ROWS * RUN_PAIRS, STEPS = divide_up(PAIRS, 8);
     const half *rows[STRIPS][2];
 
     DEVICE NarrowInput(const Tile &tile, int first_pixel) {
       UNROLL for (int i = 0; i < 2 * STRIPS; i++) rows[i / 2][i % 2] =
           input_row<V>(tile, first_pixel + 8 * i + pixel_of_row(threadIdx.x % 32 / 4));
     }
+    static DEVICE int offset_of(u32 pair) {
+      return pair / RUN_PAIRS * (T::DILATION_Y * V::ROW_PITCH) + pair % RUN_PAIRS * 2;
+    }
     DEVICE void load(u32 (&x)[STRIPS][4], int round, int share) const {
       UNROLL for (int k = 0; k < 2; k++) {
-        const u32 pair = least((round * SHARES + share) * 8 + 4 * k + threadIdx.x % 4, PAIRS - 1);
-        const int offset = pair / RUN_PAIRS * (T::DILATION_Y * V::ROW_PITCH) + pair % RUN_PAIRS * 2;
+        const int pair = (round * SHARES + share) * 8 + 4 * k, own = threadIdx.x % 4;
+        const int offset =
+            RUN_PAIRS % 4 == 0 ? offset_of(least(pair, PAIRS - 4)) + 2 * own : offset_of(least(pair + own, PAIRS - 1));
         UNROLL for (int i = 0; i < 2 * STRIPS; i++) x[i / 2][2 * k + i % 2] =
             *(const u32 *)(rows[i / 2][i % 2] + offset);
       }
     }
   };
 
-  template <class T, class V, bool NARROW = V::PITCH<8> struct Choose { typedef WideInput<T, V> Input; };
+  template <class T, class V, bool NARROW = V::RUN != 0>
+  struct Choose {
+    typedef WideInput<T, V> Input;
+  };
   template <class T, class V>
   struct Choose<T, V, true> {
     typedef NarrowInput<T, V> Input;
@@ -130,25 +137,28 @@ struct ProductStage {
   // Weights in global memory are loaded AHEAD rounds before their use.
   template <class Input>
   static DEVICE void add_term(Sums &sums, const Input &input, const char *weights, int share) {
-    constexpr int ROUNDS = divide_up(Input::STEPS, SHARES), AHEAD = least(ROUNDS, G::RESIDENT ? 1 : 4);
-    constexpr int TURNS = divide_up(ROUNDS, AHEAD),
-                  UNROLLED = ROUNDS * STRIPS * TILES <= 160 && ROUNDS <= 20 ? TURNS : 4 / AHEAD;
-    const auto exists = [&](int round) {
-      return Input::STEPS % SHARES ? round * SHARES + share < Input::STEPS : round < ROUNDS;
+    constexpr int ROUNDS = divide_up(Input::STEPS, SHARES), DEPTH = ROUNDS % 4 == 0   ? 4
+                                                                    : ROUNDS % 3 == 0 ? 3
+                                                                    : ROUNDS % 5 == 0 ? 5
+                                                                                      : 4;
+    constexpr int AHEAD = least(ROUNDS, G::RESIDENT ? 1 : DEPTH), TURNS = divide_up(ROUNDS, AHEAD);
+    constexpr int UNROLLED = ROUNDS <= 20 ? TURNS : DEPTH / AHEAD;
+    // Loads past the end are cheaper than tests: they repeat the last step, or the compiler drops them.
+    const auto weights_of = [&](int round) {
+      const bool exists = UNROLLED == TURNS && Input::STEPS % SHARES == 0;
+      return load_weights(weights, exists ? round * SHARES + share : least(round * SHARES + share, Input::STEPS - 1));
     };
     Weights ring[AHEAD];
-    UNROLL for (int i = 0; i < AHEAD; i++) {
-      if (exists(i)) ring[i] = load_weights(weights, i * SHARES + share);
-    }
+    UNROLL for (int i = 0; i < AHEAD; i++) ring[i] = weights_of(i);
 #pragma unroll UNROLLED
     for (int turn = 0; turn < TURNS; turn++) {
       UNROLL for (int i = 0; i < AHEAD; i++) {
         const int round = turn * AHEAD + i;
-        if (!exists(round)) break;
+        if (Input::STEPS % (SHARES * AHEAD) && round * SHARES + share >= Input::STEPS) break;
         u32 x[STRIPS][4];
         input.load(x, round, share);
         const Weights w = ring[i];
-        if (exists(round + AHEAD)) ring[i] = load_weights(weights, (round + AHEAD) * SHARES + share);
+        if (UNROLLED < TURNS || round + AHEAD < ROUNDS) ring[i] = weights_of(round + AHEAD);
         UNROLL for (int s = 0; s < STRIPS; s++) {
           UNROLL for (int t = 0; t < TILES; t++)
               multiply_matrices(sums[s][t], x[s], w.at[t / 2].at[t % 2 * 2], w.at[t / 2].at[t % 2 * 2 + 1]);
@@ -198,10 +208,13 @@ struct ProductStage {
       const u32 item = round * WARPS + threadIdx.x / 32;
       if (ITEMS % WARPS == 0 || item < ITEMS) multiply(a, tile, item);
     }
-    if (SHARES == 1) return;
+    if (SHARES > 1) add_shares(a, tile);
+  }
+
+  static DEVICE void add_shares(const Arguments &a, const Tile &tile) {
     __syncthreads();
     constexpr int WIDTH = Box::PIXELS * Box::HELD > 2 * G::THREADS ? 4 : 2, VECTORS = Box::HELD / WIDTH;
-    for_each_item<G, Box::PIXELS * VECTORS, 2>([&](u32 item) {
+    for_each_long_item<G, Box::PIXELS * VECTORS>([&](u32 item) {
       const int pixel = item / VECTORS, held = item % VECTORS * WIDTH;
       Floats<WIDTH> sums = load<WIDTH>(partial(0, pixel, held));
       UNROLL for (int share = 1; share < SHARES; share++) {
@@ -280,6 +293,6 @@ struct WindowStage {
   }
 
   static DEVICE void run(const Arguments &a, const Tile &tile) {
-    for_each_item<G, G::IMAGES * RUNS * Box::COLUMNS * VECTORS, 1>([&](u32 item) { slide(a, tile, item); });
+    for_each_long_item<G, G::IMAGES * RUNS * Box::COLUMNS * VECTORS>([&](u32 item) { slide(a, tile, item); });
   }
 };

@@ -187,18 +187,19 @@ struct Wgmma {
 
   static DEVICE void run(const Arguments &a, const float *bias, const char *weights) {
     const Cursor cursor = {shared_address(shared_memory()), 0, 0};
-    if (threadIdx.x < S::SLOTS) {
-      const Cursor own = {cursor.base, threadIdx.x, 0};
-      barrier_create(own.full(), 1);
-      barrier_create(own.empty(), 4 * S::GROUPS);
-      if (threadIdx.x == 0) barrier_create(own.resident(), 1);
+    if (threadIdx.x == 0) {
+      UNROLL for (u32 slot = 0; slot < S::SLOTS; slot++) {
+        barrier_create(Cursor{cursor.base, slot}.full(), 1);
+        barrier_create(Cursor{cursor.base, slot}.empty(), 4 * S::GROUPS);
+      }
+      barrier_create(cursor.resident(), 1);
       publish_barriers();
     }
     __syncthreads();
     // The shuffle tells the compiler that whole warps take each branch.
     if (__shfl_sync(0xffffffffu, threadIdx.x / 128, 0) < S::GROUPS) {
       consume(a, cursor, bias);
-    } else if (threadIdx.x % 32 == 0) {
+    } else if (is_elected()) {
       feed(a, cursor, weights);
     }
   }

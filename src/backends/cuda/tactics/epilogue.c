@@ -111,6 +111,13 @@ static void emit_function(Kernel *kernel, const Node *node, const char *const *o
   }
 }
 
+static bool is_read_inside(const Part *part, const Node *value) {
+  for (int i = 1; i < part->value_count; i++)
+    for (int j = 0; j < part->values[i]->input_count; j++)
+      if (part->values[i]->inputs[j] == value) return true;
+  return false;
+}
+
 static void emit_value(const Printer *printer, const Part *part, int index) {
   const Node *node = part->values[index];
   char names[3][32] = {""};
@@ -119,6 +126,13 @@ static void emit_value(const Printer *printer, const Part *part, int index) {
     int operand = 0;
     while (value < 0 && part->operands[operand].node != node->inputs[i]) operand++;
     snprintf(names[i], sizeof names[i], "%s%d.at[i]", value < 0 ? "operand" : "value", value < 0 ? operand : value);
+  }
+  const Map map = node->as.map;
+  const int source = part_value_index(part, node->inputs[0]);
+  if (node_is_map(node, MAP_CLAMP) && map.a <= map.b && !is_read_inside(part, node)) {
+    emit(printer->kernel, "      const Clamped<N> value%d = {value%d, %s, %s};\n", index, source,
+         float_text(map.a).text, float_text(map.b).text);
+    return;
   }
   emit(printer->kernel, "      Floats<N> value%d;\n      UNROLL for (int i = 0; i < N; i++) value%d.at[i] = ", index,
        index);
@@ -205,7 +219,7 @@ double epilogue_instructions(const Layer *layer) {
     const Node *node = part->values[i];
     instructions += part->escapes[i];
     if (i == 0 || node->op != OP_MAP) continue;
-    instructions += node->input_count > 1 ? 1 : node->as.map.function == MAP_CLAMP ? 1.5 : 8;
+    instructions += node->input_count > 1 ? 1 : node->as.map.function == MAP_CLAMP ? 0.5 : 8;
   }
   return instructions;
 }

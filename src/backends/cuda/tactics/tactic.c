@@ -94,5 +94,3 @@ double traffic_cycles(const Problem *problem) {
   const double cached = fmin(bytes, CACHED_BYTES_PER_MULTIPROCESSOR);
   return cached / BUSY_CACHE_BYTES_PER_CYCLE + (bytes - cached) / MEMORY_BYTES_PER_CYCLE;
 }
-
-double overlapped(double a, double b) { return cbrt(a * a * a + b * b * b); }

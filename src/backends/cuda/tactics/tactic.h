@@ -67,6 +67,9 @@ int32_t resident_blocks(const Device *device, int32_t threads, int32_t registers
 // The least time in which the problem's inputs, weights and results can cross the memory system.
 double traffic_cycles(const Problem *problem);
 // The time for two things that overlap, though never perfectly.
-double overlapped(double a, double b);
+static inline double overlapped(double a, double b) {
+  const double longer = a > b ? a : b, shorter = a > b ? b : a, share = shorter / (longer + 1e-9);
+  return longer + 0.27 * shorter * share * share;
+}
 
 #endif

@@ -27,7 +27,7 @@ static Cost product_cost(const TilePlan *plan, const Stage *stage, const Arrange
   const double rows = ceil(pixels / 16 / a->strips), groups = ceil(held / 8 / a->tiles);
   const double items = rows * ceil(groups / a->sweep) * a->shares, passes = rows * groups * a->shares;
   const double steps = ceil((double)stage->steps[0] / a->shares) + ceil((double)stage->steps[1] / a->shares);
-  const bool narrow = plan->buffers[stage->terms[0].buffer].narrow;
+  const bool narrow = plan->buffers[stage->terms[0].buffer].run > 0;
 
   const double step = a->strips * ((narrow ? 6 : 1) + a->tiles) + a->tiles / 2.0 + 3,
                setup = 25 + a->strips * (narrow ? 50 : 38);
@@ -131,8 +131,8 @@ static Cost load_cost(const TilePlan *plan, double *bytes) {
     if (buffer->writer != LOADED) continue;
     const double elements = (double)region_pixels(plan, &buffer->region) * buffer->region.held;
     const bool vectors = buffer->node->type == KILN_FLOAT16 && shape_last(&buffer->node->shape) % 8 == 0;
-    instructions += elements / (vectors ? 8 : 1) / 32 * 18;
-    waits += vectors ? 0 : ceil(elements / plan->settings.threads / 8) - 1;
+    instructions += elements / (vectors ? 8 : 1) / 32 * 9;
+    waits += vectors ? 0 : ceil(elements / plan->settings.threads / 16) - 1;
     // Memory moves in sectors of 32 bytes.
     *bytes +=
         elements * (buffer->node->type == KILN_FLOAT32 || (!buffer->region.whole && buffer->region.held < 16) ? 4 : 2);

@@ -22,8 +22,8 @@ static void emit_view(Kernel *kernel, const TilePlan *plan, const Access *access
   const Extent *axes = buffer->region.axes;
   const int32_t skipped =
       (access->low[0] - axes[0].low) * buffer->row_pitch + (access->low[1] - axes[1].low) * buffer->pitch;
-  emit(kernel, "::View<%d, %d, %d, %d, %d, %d, %d>", buffer->offset + 2 * skipped, axes[0].size * buffer->row_pitch,
-       buffer->row_pitch, buffer->pitch, access->stride[0], access->stride[1], buffer->region.whole);
+  emit(kernel, "::View<%d, %d, %d, %d, %d, %d, %d, %d>", buffer->offset + 2 * skipped, axes[0].size * buffer->row_pitch,
+       buffer->row_pitch, buffer->pitch, access->stride[0], access->stride[1], buffer->region.whole, buffer->run);
 }
 
 // The view of whatever fills the buffer.
@@ -77,9 +77,9 @@ static void emit_read(void *user, const Part *part, const Operand *operand) {
 
 static void emit_write(void *user, const Node *node, const char *value) {
   const Printer *printer = user;
-  emit(printer->kernel, "      store<N>(");
+  emit(printer->kernel, "      store_held<N, FILTERS>(");
   emit_own_view(printer->kernel, printer->plan, tile_buffer_of(printer->plan, node));
-  emit(printer->kernel, "::at(at), without_extra_channels<FILTERS>(%s, at.channel));\n", value);
+  emit(printer->kernel, "::at(at), at.channel, %s);\n", value);
 }
 
 static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {

@@ -4,7 +4,8 @@
 
 // The layer's own index of the weight that meets position `k` of a term's left operand, or -1 in the padding.
 static int64_t weight_index(const Term *term, const Buffer *input, int64_t k) {
-  const int64_t held = input->region.held, columns = term->window.size[1], run = round_up(columns * held, 2);
+  const int64_t held = input->region.held, columns = term->window.size[1],
+                run = input->run ? input->run : columns * held;
   const int64_t row = k / run, column = k % run / held, channel = k % run % held;
   if (row >= term->window.size[0] || column >= columns || channel >= term->image.channels) return -1;
   return (row * columns + column) * term->image.channels + channel;

@@ -55,12 +55,18 @@ static Fill fill_needed(const Layer *layer, const Window *window, bool multiplie
   return padded || (multiplies && channels % 8) ? FILL_ZERO : FILL_ANY;
 }
 
+// Halves are read in aligned pairs. A long run is rounded up to what four lanes read, which makes addresses constant.
+static void make_narrow(Buffer *buffer, const Window *window, int32_t channels) {
+  buffer->pitch = channels + (channels % 2 && window->stride[1] % 2);
+  const int64_t halves = min64((int64_t)window->size[1] * buffer->pitch, LARGEST_EXTENT * 4);
+  buffer->run = (int32_t)round_up(halves, halves > 16 ? 8 : 2);
+}
+
 // Records that a stage reads a tensor through a window. Negative padding skips pixels.
 static bool require(TilePlan *plan, int reader, const Node *node, Window window, bool multiplies, Access *access) {
   const Stage *stage = &plan->stages[reader];
   const int32_t channels = (int32_t)shape_last(&node->shape);
-  Buffer wanted = {node,           writer_of(plan, node),   reader,
-                   .step = {1, 1}, .narrow = channels <= 4, .pairs_of_pixels = true};
+  Buffer wanted = {node, writer_of(plan, node), reader, .step = {1, 1}};
   if (wanted.writer != LOADED &&
       (node->type != KILN_FLOAT16 || !image_equal(image_of(node), plan->stages[wanted.writer].layer->result)))
     return false;
@@ -76,8 +82,10 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
   const Fill fill = fill_needed(stage->layer, &window, multiplies, channels);
   if (!buffer || (fill != FILL_ANY && buffer->fill != FILL_ANY && fill != buffer->fill)) return false;
   if (fill != FILL_ANY) buffer->fill = fill;
-  buffer->narrow &= multiplies && buffer->writer == LOADED && window.dilation[1] == 1;
-  buffer->pairs_of_pixels &= plan->buffer_count > known_buffers && window.stride[1] % 2 == 0;
+  const bool only_reader = plan->buffer_count > known_buffers;
+  buffer->run = 0;
+  if (only_reader && multiplies && buffer->writer == LOADED && channels <= 4 && window.dilation[1] == 1)
+    make_narrow(buffer, &window, channels);
   buffer->matrices |= multiplies;
 
   Region *region = buffer->writer == LOADED ? &buffer->region : &plan->stages[buffer->writer].region;
@@ -149,9 +157,10 @@ static bool shape_buffer(const TilePlan *plan, Buffer *buffer) {
     *region = plan->stages[buffer->writer].region;
     buffer->matrices |= plan->stages[buffer->writer].layer->kind == LAYER_PRODUCT;
   }
-  if (buffer->narrow) {
-    // Halves are read in aligned pairs, so a row with an odd number of them gets one more pixel.
-    region->held = buffer->pitch = channels + (channels % 2 && !buffer->pairs_of_pixels);
+  if (buffer->run) {
+    // The padding of a run meets zero weights, so it must be there and finite; and rows must start at a pair.
+    region->held = buffer->pitch;
+    region->axes[1].size += buffer->run > 16 ? (int32_t)divide_up(7, buffer->pitch) : 0;
     region->axes[1].size += region->axes[1].size * buffer->pitch % 2;
     region->axes[1].count = region->axes[1].size;
   } else {
@@ -195,8 +204,7 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
     for (int i = 0; i < stage->layer->term_count; i++) {
       const Term *term = &stage->layer->terms[i];
       const Buffer *input = &plan->buffers[stage->terms[i].buffer];
-      const int64_t row = input->narrow ? round_up((int64_t)term->window.size[1] * input->pitch, 2)
-                                        : (int64_t)term->window.size[1] * input->region.held;
+      const int64_t row = input->run ? input->run : (int64_t)term->window.size[1] * input->region.held;
       stage->steps[i] = (int32_t)divide_up(term->window.size[0] * row, 16);
     }
   }

@@ -38,10 +38,12 @@ typedef struct Buffer {
   int32_t start[2], step[2];    // a load may take every step-th pixel
   Region region;
   Fill fill;
-  bool narrow, pairs_of_pixels;  // read only by products, as runs of up to 4 channels; and always at an even pixel
-  bool matrices;                 // tensor cores read or write it
-  int32_t pitch, row_pitch;      // in halves
-  int32_t offset;                // in bytes
+  bool matrices;  // tensor cores read or write it
+  // A load of up to 4 channels for one product is narrow: it is not padded to 8, and a row of the window is `run`
+  // neighbouring halves. Otherwise this is 0.
+  int32_t run;
+  int32_t pitch, row_pitch;  // in halves
+  int32_t offset;            // in bytes
 } Buffer;
 
 // How a stage reads a buffer: its pixel (0, 0) is at `low` in the buffer's tensor.
