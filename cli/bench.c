@@ -7,6 +7,9 @@
 #include "output/text.h"
 #include "report/report.h"
 
+// A report on a deep network starts with the steps that matter.
+enum { STEPS_ON_A_SCREEN = 40, LONGEST_STEPS = 5 };
+
 typedef struct Row {
   kiln_bench_result *result;
   // For a report, in each engine's first row.
@@ -69,14 +72,22 @@ static void describe_times(Document *document, const Bench *bench) {
   describe_caveats(document, bench);
 }
 
-static void describe_steps(Document *document, const kiln_bench_result *result) {
+static bool is_among_longest(const kiln_bench_result *result, const kiln_step_info *step, int32_t most) {
+  int32_t longer = 0;
+  for (int32_t i = 0; i < result->step_count; i++) longer += result->steps[i].milliseconds > step->milliseconds;
+  return longer < most;
+}
+
+static void describe_steps(Document *document, const kiln_bench_result *result, int32_t most) {
   const kiln_step_info *const end = result->steps + result->step_count;
   double total = 0;
   for (const kiln_step_info *step = result->steps; step < end; step++) total += step->milliseconds;
-  document_heading(document, "Steps of %s at batch %d, each timed on its own", precision_name(result->precision),
+  document_heading(document, "%s of %s at batch %d, each timed on its own",
+                   most < result->step_count ? "The longest steps" : "Steps", precision_name(result->precision),
                    result->batch);
   Table table = table_with_header("rr%rrlll", "step|ms|share|GFLOP/s|GB/s|precision|kernel|layers");
   for (const kiln_step_info *step = result->steps; step < end; step++) {
+    if (!is_among_longest(result, step, most)) continue;
     char *layers = words_join(step->layers, (size_t)step->layer_count, ", ");
     const double nanoseconds = step->milliseconds * 1e6;
     table_cell(&table, "%d", (int)(step - result->steps + 1));
@@ -142,20 +153,22 @@ static void print_results(const Bench *bench) {
   Document terminal = {stdout};
   describe_times(&terminal, bench);
   for (size_t i = 0; i < bench->count && given(bench->arguments, FLAG_PROFILE); i++)
-    describe_steps(&terminal, bench->rows[i].result);
+    describe_steps(&terminal, bench->rows[i].result, INT32_MAX);
 }
 
 static Exit write_report(const Bench *bench) {
   Report report;
   TRY(report_begin(&report, bench->arguments));
   describe_times(&report.document, bench);
+  if (bench->rows[0].result->step_count > STEPS_ON_A_SCREEN)
+    describe_steps(&report.document, bench->rows[0].result, LONGEST_STEPS);
   for (const Row *row = bench->rows; row < bench->rows + bench->count; row++) {
     if (!row->summary) continue;
     char *title = format_text("Graph of %s at batch %d", precision_name(row->result->precision), row->result->batch);
     report_graph(&report, title, (GraphFacts){row->summary, row->result, row->verification});
     free(title);
   }
-  for (size_t i = 0; i < bench->count; i++) describe_steps(&report.document, bench->rows[i].result);
+  for (size_t i = 0; i < bench->count; i++) describe_steps(&report.document, bench->rows[i].result, INT32_MAX);
   return report_finish(&report);
 }
 

@@ -35,7 +35,8 @@ static void print_emotions(const kiln_tensor_info *info, const kiln_buffer *outp
 int main(int count, char **words) {
   kiln_box faces[MOST_FACES];
   int face_count = 0;
-  while (face_count < MOST_FACES && face_count + 2 < count && parse_box(words[face_count + 2], &faces[face_count])) face_count++;
+  while (face_count < MOST_FACES && face_count + 2 < count && parse_box(words[face_count + 2], &faces[face_count]))
+    face_count++;
   if (face_count != count - 2) {
     fputs("usage: emotion PLAN X,Y,WIDTH,HEIGHT... < 1280x720 BGR frames\n", stderr);
     return 2;

@@ -100,6 +100,14 @@ static void put_cell(FILE *file, const char *class_name, const char *text) {
   put_html(file, text);
 }
 
+// A node that other layers were folded into gives the last one's value.
+static void put_layer(FILE *file, const kiln_node_info *node) {
+  const bool folded = node->result_of && strcmp(node->result_of, node->layer) != 0;
+  char *text = format_text("%s%s%s", node->layer, folded && *node->layer ? " → " : "", folded ? node->result_of : "");
+  put_cell(file, "", text);
+  free(text);
+}
+
 // A step's kernel and time stand beside its last node.
 static void put_step(FILE *file, const Drawing *drawing, int32_t index) {
   const kiln_step_info *step = drawing->places[index].step;
@@ -131,7 +139,7 @@ static void put_rows(FILE *file, const Drawing *drawing) {
     const Place *place = &drawing->places[index];
     if (row && (!timed || place->step != drawing->places[drawing->order[row - 1]].step)) band = !band;
     fputs(band ? "<tr class=band>" : "<tr>", file);
-    put_cell(file, "", node->result_of ? node->result_of : node->layer);
+    put_layer(file, node);
     put_cell(file, "", node->op);
     put_cell(file, "", shape_as_text(&node->shape).text);
     // A model's own graph is in FP32, whatever engine was verified.

@@ -73,6 +73,18 @@ static bool place_numbered(const Labels *lines, Labels *labels) {
   return true;
 }
 
+// A line such as "[unknown]" is a name.
+static bool looks_like_json(const char *text) {
+  if (*text != '[') return *text == '{';
+  const char *first = text + 1 + strspn(text + 1, " \t\r\n");
+  return strchr("\"'[]{", *first) || (isdigit((unsigned char)*first) && first[strspn(first, "0123456789")] == ',');
+}
+
+// Stricter, since a bracket alone may be a class of a model that reads characters.
+static bool opens_json(const char *line, const char *rest) {
+  return (*line == '[' || *line == '{') && (line[1] ? line[1] : rest[strspn(rest, " \t\r\n")]) == '"';
+}
+
 static kiln_status parse_lines(char *text, Arena *arena, Labels *labels) {
   size_t most = 1;
   for (const char *c = text; *c; c++) most += *c == '\n' || *c == '\r';
@@ -80,6 +92,8 @@ static kiln_status parse_lines(char *text, Arena *arena, Labels *labels) {
   if (!lines.names || !numbered.names) return error_status();
   for (char *rest, *line = strtok_r(text, "\r\n", &rest); line; line = strtok_r(NULL, "\r\n", &rest)) {
     const char *name = trim(line);
+    if (opens_json(name, rest))
+      return fail(KILN_ERROR_FORMAT, "it has JSON after other text; remove what comes before '%.20s'", name);
     if (*name) lines.names[lines.count++] = name;
   }
   numbered.count = lines.count;
@@ -124,13 +138,6 @@ static kiln_status parse_json(const Json *list, Arena *arena, Labels *labels) {
     if (!labels->names[i]) return error_status();
   }
   return KILN_OK;
-}
-
-// A first line such as "[unknown]" is a name.
-static bool looks_like_json(const char *text) {
-  if (*text != '[') return *text == '{';
-  const char *first = text + 1 + strspn(text + 1, " \t\r\n");
-  return strchr("\"'[]{", *first) || (isdigit((unsigned char)*first) && first[strspn(first, "0123456789")] == ',');
 }
 
 kiln_status labels_parse(Span content, Arena *arena, Labels *labels) {

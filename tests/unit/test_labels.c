@@ -39,6 +39,7 @@ TEST(every_spelling_gives_the_same_names) {
 
 TEST(names_that_only_look_like_syntax_stay_whole) {
   assert_names(BYTES("0\n1\n"), "0|1");
+  assert_names(BYTES("z\n{\n[\n"), "z|{|[");
   assert_names(BYTES("[0, 1]"), "0|1");
   assert_names(BYTES("30 km/h\n50 km/h\n"), "30 km/h|50 km/h");
   assert_names(BYTES("1 euro\n2 euro\n"), "1 euro|2 euro");
@@ -54,6 +55,7 @@ TEST(bad_files_say_what_is_wrong) {
       {BYTES(""), "empty"},
       {BYTES(" \r\n"), "no names"},
       {BYTES("[]"), "no names"},
+      {BYTES("// classes\n[\n  \"a\"\n]"), "after other text"},
       {BYTES("\x89PNG\r\n\x1a\n\0\0\0\rIHDR"), "not text"},
       {BYTES("[\"a\", null]"), "entry 1"},
       {BYTES("{\"0\": \"a\", \"2\": \"b\"}"), "from 0 to 1"},
