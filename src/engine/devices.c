@@ -11,6 +11,7 @@ typedef struct DeviceKind {
 
 // In the order that "auto" tries them.
 static const DeviceKind kinds[] = {
+    {&cuda_backend, true},
     {&cpu_backend, false},
     {&reference_backend, false},
 };

@@ -25,10 +25,17 @@ typedef struct Device {
   int32_t block_shared_bytes, block_registers;
   int32_t multiprocessor_shared_bytes, multiprocessor_threads;
   bool dependent_launch;  // kernels may start before their predecessors end
+  int32_t carveout;       // the percentage of L1 that kernels ask to have as shared memory, or -1 to leave it open
+  bool needs_ptx;         // `architecture` was lowered, so machine code for it would not run
 
   uint64_t kind;  // a hash of all the above but the index and the context
+
+  int32_t driver_version;  // 12030 for CUDA 12.3
+  int32_t mapped_bytes;    // up to this size, a kernel fetches a run's inputs from host memory
 } Device;
 
+// Describes the device without the cost of starting a context on it, which stays NULL.
+kiln_status device_describe(int32_t index, Device *device);
 kiln_status device_open(int32_t index, Device *device);
 void device_close(Device *device);
 // Every use of the driver lies between these two, on the thread that makes it.

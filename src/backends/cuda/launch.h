@@ -8,7 +8,8 @@ typedef struct Function {
   void *module, *entry;
 } Function;
 
-// Fails with KILN_ERROR_LIMIT when the compiled kernel needs more registers or shared memory than a block may have.
+// Fails with KILN_ERROR_LIMIT when the compiled kernel needs more registers or shared memory than a block may have,
+// and with KILN_ERROR_UNSUPPORTED when the driver does not accept the code.
 kiln_status function_load(const Device *device, const Kernel *kernel, Span code, Function *function);
 void function_unload(Function *function);  // accepts a zeroed one
 
@@ -28,6 +29,8 @@ kiln_status replay_create(const Device *device, const Launch *launches, size_t c
 kiln_status replay_start(Replay *replay, void *stream);
 // Replays back to back on a stream of its own, waits, and gives the time for all of them on the device's clock.
 kiln_status replay_time(Replay *replay, int32_t repeats, double *seconds);
+// The time of one replay: the best of a few trials, each of about `trial_seconds`.
+kiln_status replay_best_time(Replay *replay, double trial_seconds, double *seconds);
 void replay_free(Replay *replay);  // accepts NULL
 
 #endif

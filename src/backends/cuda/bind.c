@@ -1,0 +1,106 @@
+// Turns a schedule's locations into addresses, and its kernels into launches.
+#include "backends/cuda/bind.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+
+kiln_status regions_allocate(const size_t bytes[EXECUTOR_REGIONS], Regions *regions) {
+  for (int region = 0; region < EXECUTOR_REGIONS; region++) TRY(device_allocate(bytes[region], &regions->base[region]));
+  return device_fill(regions->base[REGION_INPUTS], 0, bytes[REGION_INPUTS]);
+}
+
+void regions_free(Regions *regions) {
+  for (int region = 0; region < EXECUTOR_REGIONS; region++) device_free(regions->base[region]);
+  *regions = (Regions){0};
+}
+
+typedef struct Binder {
+  const BindRequest *request;
+  Arena arena;
+  Launch *launches;
+  bool *awaited;  // whether a later launch waits for this one
+  int32_t count;
+} Binder;
+
+static kiln_status binder_start(Binder *binder, size_t capacity) {
+  binder->launches = ARENA_NEW(&binder->arena, Launch, capacity);
+  binder->awaited = ARENA_NEW(&binder->arena, bool, capacity);
+  return binder->launches && binder->awaited ? KILN_OK : error_status();
+}
+
+static kiln_status binder_finish(Binder *binder, kiln_status status, bool in_order, Replay **replay) {
+  if (status == KILN_OK)
+    status =
+        replay_create(&binder->request->program->device, binder->launches, (size_t)binder->count, in_order, replay);
+  arena_free(&binder->arena);
+  return status;
+}
+
+static kiln_status add_kernel(Binder *binder, size_t index) {
+  const Variant *variant = binder->request->variant;
+  const ScheduledKernel *scheduled = &variant->schedule.kernels[index];
+  DevicePointer *pointers = ARENA_NEW(&binder->arena, DevicePointer, scheduled->access_count);
+  if (!pointers) return error_status();
+  for (size_t i = 0; i < scheduled->access_count; i++)
+    pointers[i] = regions_address(binder->request->regions, scheduled->accesses[i].location);
+  binder->launches[binder->count++] = (Launch){&variant->kernels.items[index], variant->functions[index], pointers};
+  return KILN_OK;
+}
+
+// Links the newest launch, which is that of this kernel. With `fetching`, launch 0 is the transfer of the inputs.
+static kiln_status link_kernel(Binder *binder, const ScheduledKernel *scheduled, bool fetching) {
+  Launch *launch = &binder->launches[binder->count - 1];
+  int32_t *after = ARENA_NEW(&binder->arena, int32_t, scheduled->after_count + 1);
+  if (!after) return error_status();
+  for (int32_t i = 0; i < scheduled->after_count; i++) after[launch->after_count++] = scheduled->after[i] + fetching;
+  if (fetching && !scheduled->after_count) after[launch->after_count++] = 0;
+  for (int32_t i = 0; i < launch->after_count; i++) binder->awaited[after[i]] = true;
+  launch->after = after;
+  return KILN_OK;
+}
+
+// It waits for all that came before it.
+static kiln_status add_transfer(Binder *binder, DevicePointer from, size_t bytes, DevicePointer to,
+                                DevicePointer signal) {
+  enum { FETCHING_THREADS = 128 };  // small blocks spread the slow reads over many multiprocessors
+  const CudaProgram *program = binder->request->program;
+  const DevicePointer arguments[] = {from, from + bytes, to, signal};
+  const DevicePointer *pointers = arena_copy(&binder->arena, arguments, sizeof arguments);
+  Kernel *kernel = arena_copy(&binder->arena, &program->transfer, sizeof(Kernel));
+  int32_t *after = ARENA_NEW(&binder->arena, int32_t, binder->count);
+  if (!pointers || !kernel || !after) return error_status();
+  const int64_t pieces = max64(1, (int64_t)bytes / 16);
+  kernel->threads = signal ? (int32_t)min64(TRANSFER_THREADS, round_up(pieces, 32)) : FETCHING_THREADS;
+  kernel->blocks = signal ? 1 : (int32_t)divide_up(pieces, FETCHING_THREADS);
+  Launch launch = {kernel, program->transfer_function, pointers, after};
+  for (int32_t i = 0; i < binder->count; i++)
+    if (!binder->awaited[i]) after[launch.after_count++] = i;
+  binder->launches[binder->count++] = launch;
+  return KILN_OK;
+}
+
+static kiln_status add_schedule(Binder *binder, Mirror mirror) {
+  const Schedule *schedule = &binder->request->variant->schedule;
+  const DevicePointer *base = binder->request->regions->base;
+  TRY(binder_start(binder, schedule->count + 2));
+  if (mirror.inputs) TRY(add_transfer(binder, mirror.inputs, schedule->bytes[REGION_INPUTS], base[REGION_INPUTS], 0));
+  for (size_t i = 0; i < schedule->count; i++) {
+    TRY(add_kernel(binder, i));
+    TRY(link_kernel(binder, &schedule->kernels[i], mirror.inputs));
+  }
+  if (!mirror.outputs) return KILN_OK;
+  return add_transfer(binder, base[REGION_OUTPUTS], schedule->bytes[REGION_OUTPUTS], mirror.outputs, mirror.signal);
+}
+
+kiln_status bind_variant(const BindRequest *request, Mirror mirror, Replay **replay) {
+  Binder binder = {request};
+  return binder_finish(&binder, add_schedule(&binder, mirror), request->variant->schedule.in_order, replay);
+}
+
+kiln_status bind_kernels(const BindRequest *request, size_t first, size_t count, Replay **replay) {
+  Binder binder = {request};
+  kiln_status status = binder_start(&binder, count);
+  for (size_t i = first; i < first + count && status == KILN_OK; i++) status = add_kernel(&binder, i);
+  return binder_finish(&binder, status, true, replay);
+}

@@ -1,0 +1,36 @@
+// Binds a variant's kernels to actual memory, as a Replay. The device must be entered.
+#ifndef KILN_BACKENDS_CUDA_BIND_H
+#define KILN_BACKENDS_CUDA_BIND_H
+
+#include "backends/cuda/program.h"
+
+// A zeroed one is empty.
+typedef struct Regions {
+  DevicePointer base[EXECUTOR_REGIONS + 1];  // 0 for the weights
+} Regions;
+
+// The inputs start as zeros, so that padding is never uninitialised. Free the regions after a failure too.
+kiln_status regions_allocate(const size_t bytes[EXECUTOR_REGIONS], Regions *regions);
+void regions_free(Regions *regions);
+static inline DevicePointer regions_address(const Regions *regions, Location location) {
+  return regions->base[location.region] + location.offset;
+}
+
+// Host memory, at the device's addresses for it, that mirrors the regions of the ports. A side that is 0 is not moved.
+typedef struct Mirror {
+  DevicePointer inputs, outputs;
+  DevicePointer signal;  // an int32_t that becomes 1 once the outputs are there
+} Mirror;
+
+typedef struct BindRequest {
+  const CudaProgram *program;
+  const Variant *variant;
+  const Regions *regions;
+} BindRequest;
+
+// The whole schedule, with transfers before and after it as the mirror asks.
+kiln_status bind_variant(const BindRequest *request, Mirror mirror, Replay **replay);
+// Some neighbouring kernels, in order.
+kiln_status bind_kernels(const BindRequest *request, size_t first, size_t count, Replay **replay);
+
+#endif

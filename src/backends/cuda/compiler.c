@@ -1,0 +1,214 @@
+// Turns a kernel's source into machine code, or into PTX where NVRTC cannot make that for the device.
+#include "backends/cuda/compiler.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "backends/cuda/embedded.h"
+#include "backends/cuda/library.h"
+#include "backends/cuda/nvrtc.h"
+#include "base/file.h"
+#include "base/hash.h"
+
+enum { MAX_OPTIONS = 32 };
+
+// What PTX may be made for, newest first. An NVRTC refuses those that are too new or too old for it.
+static const int32_t ptx_architectures[] = {120, 100, 90, 89, 86, 80, 75, 72, 70, 62, 61, 60, 53, 50};
+
+static const char *extra_options(void) {
+  const char *options = cuda_setting("KILN_CUDA_OPTIONS");
+  return options ? options : "";
+}
+
+uint64_t generator_version(void) { return embedded_backend_hash; }
+
+// The generators count only through the source that they print, so code outlives most changes to them.
+uint64_t code_key(const Device *device, const Kernel *kernel) {
+  const int32_t target[] = {device->architecture, device->tier == TIER_WGMMA, device->dependent_launch,
+                            device->needs_ptx};
+  const char *options = extra_options();
+  uint64_t key = hash_bytes(target, sizeof target, embedded_texts_hash);
+  key = hash_bytes(device->name, strlen(device->name), key);
+  key = hash_bytes(options, strlen(options), key);
+  return hash_bytes(kernel->source.data, kernel->source.size, key);
+}
+
+// ---- One compilation
+
+typedef struct Compilation {
+  const Nvrtc *nvrtc;
+  const Device *device;
+  void *program;
+  char target[32];
+  const char *options[MAX_OPTIONS];
+  int option_count;
+} Compilation;
+
+// Splits `extra` at its spaces, in place.
+static kiln_status set_options(Compilation *compilation, char *extra) {
+  const char *const fixed[] = {compilation->target, "-std=c++14", "-default-device",
+                               compilation->device->dependent_launch ? "-DDEPENDENT_LAUNCH=1" : "-DDEPENDENT_LAUNCH=0"};
+  memcpy(compilation->options, fixed, sizeof fixed);
+  compilation->option_count = COUNT_OF(fixed);
+  char *rest;
+  for (const char *word = strtok_r(extra, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
+    if (compilation->option_count == MAX_OPTIONS)
+      return fail(KILN_ERROR_ARGUMENT, "KILN_CUDA_OPTIONS has too many options");
+    compilation->options[compilation->option_count++] = word;
+  }
+  return KILN_OK;
+}
+
+static int compile_for(Compilation *compilation, const char *family, int32_t architecture, const char *suffix) {
+  snprintf(compilation->target, sizeof compilation->target, "-arch=%s_%d%s", family, architecture, suffix);
+  return compilation->nvrtc->compile(compilation->program, compilation->option_count, compilation->options);
+}
+
+static kiln_status fetch(void *program, int (*size_of)(void *, size_t *), int (*get)(void *, char *), Writer *into) {
+  size_t size = 0;
+  const bool sized = size_of(program, &size) == COMPILER_SUCCESS && size;
+  char *space = sized ? write_space(into, size) : NULL;
+  TRY(writer_status(into));
+  return space && get(program, space) == COMPILER_SUCCESS ? KILN_OK : fail(KILN_ERROR_DEVICE, "NVRTC gave no result");
+}
+
+static kiln_status fail_compilation(const Compilation *compilation, int result) {
+  const Nvrtc *nvrtc = compilation->nvrtc;
+  const Device *device = compilation->device;
+  int major = 0, minor = 0;
+  Writer log = {0};
+  nvrtc->version(&major, &minor);
+  (void)fetch(compilation->program, nvrtc->log_size, nvrtc->log, &log);
+  if (result == COMPILER_ERROR_INVALID_OPTION && *extra_options())
+    error_record(KILN_ERROR_DEVICE, "NVRTC %d.%d refuses sm_%d or KILN_CUDA_OPTIONS: %s", major, minor,
+                 device->architecture, writer_text(&log));
+  else if (result == COMPILER_ERROR_INVALID_OPTION)
+    error_record(KILN_ERROR_DEVICE,
+                 "NVRTC %d.%d cannot compile for the %s (sm_%d); set KILN_CUDA_NVRTC to the path of one that can%s",
+                 major, minor, device->name, device->architecture,
+                 device->tier == TIER_WGMMA ? ", or KILN_CUDA_LIMITS to tier=mma" : "");
+  else
+    error_record(result == COMPILER_ERROR_COMPILATION ? KILN_ERROR_INTERNAL : KILN_ERROR_DEVICE,
+                 "NVRTC %d.%d failed with error %d: %s", major, minor, result, writer_text(&log));
+  writer_free(&log);
+  return error_status();
+}
+
+// Some builds of NVRTC 10.2 skip compute_53. They pass inline PTX through unread, so the half-precision arithmetic of
+// sm_53 lacks only the right label.
+static void relabel_for_half_arithmetic(Writer *ptx) {
+  static const char label[] = ".target sm_50";
+  char *found = strstr((char *)ptx->data, label);
+  if (found) found[sizeof label - 2] = '3';
+}
+
+static kiln_status compile_program(Compilation *compilation, Writer *code) {
+  const Nvrtc *nvrtc = compilation->nvrtc;
+  const Device *device = compilation->device;
+  int result = COMPILER_ERROR_INVALID_OPTION;
+  if (nvrtc->cubin && !device->needs_ptx)
+    result = compile_for(compilation, "sm", device->architecture, device->tier == TIER_WGMMA ? "a" : "");
+  if (result == COMPILER_SUCCESS) return fetch(compilation->program, nvrtc->cubin_size, nvrtc->cubin, code);
+
+  for (size_t i = 0; i < COUNT_OF(ptx_architectures) && result == COMPILER_ERROR_INVALID_OPTION; i++) {
+    const int32_t architecture = ptx_architectures[i];
+    const bool has_the_instructions = device->tier != TIER_WGMMA && (device->tier != TIER_MMA || architecture >= 75) &&
+                                      (!device->dependent_launch || architecture >= 90);
+    if (architecture <= device->architecture && has_the_instructions)
+      result = compile_for(compilation, "compute", architecture, "");
+  }
+  if (result != COMPILER_SUCCESS) return fail_compilation(compilation, result);
+  TRY(fetch(compilation->program, nvrtc->ptx_size, nvrtc->ptx, code));
+  relabel_for_half_arithmetic(code);
+  return KILN_OK;
+}
+
+static kiln_status compile_source(const Device *device, const char *source, const char *name, Writer *code) {
+  Compilation compilation = {nvrtc_open(device->driver_version), device};
+  if (!compilation.nvrtc) return error_status();
+  char extra[1024];
+  if (snprintf(extra, sizeof extra, "%s", extra_options()) >= (int)sizeof extra)
+    return fail(KILN_ERROR_ARGUMENT, "KILN_CUDA_OPTIONS is too long");
+  TRY(set_options(&compilation, extra));
+  const int result =
+      compilation.nvrtc->create(&compilation.program, source, name, embedded_count, embedded_texts, embedded_names);
+  if (result != COMPILER_SUCCESS) return fail(KILN_ERROR_DEVICE, "NVRTC failed to start, with error %d", result);
+  const kiln_status status = compile_program(&compilation, code);
+  compilation.nvrtc->destroy(&compilation.program);
+  return status;
+}
+
+// ---- Through the store
+
+typedef struct SourceName {
+  char text[24];
+} SourceName;
+
+static SourceName source_name(uint64_t key) {
+  SourceName name;
+  snprintf(name.text, sizeof name.text, "%016" PRIx64 ".cu", key);
+  return name;
+}
+
+static kiln_status dump_source(const Kernel *kernel, uint64_t key) {
+  const char *folder = cuda_setting("KILN_CUDA_DUMP");
+  if (!folder) return KILN_OK;
+  char path[PATH_MAX], launch[192];
+  snprintf(path, sizeof path, "%s/%s", folder, source_name(key).text);
+  snprintf(launch, sizeof launch, "// %s: %d blocks of %d threads, with %d bytes of shared memory\n", kernel->tactic,
+           kernel->blocks, kernel->threads, kernel->shared_bytes);
+  const Span parts[] = {writer_span(&kernel->source), {(const uint8_t *)launch, strlen(launch)}};
+  if (folder_create(folder) != KILN_OK || file_replace_unsynced(path, parts, COUNT_OF(parts)) != KILN_OK)
+    return error_context("KILN_CUDA_DUMP: %s", path);
+  return KILN_OK;
+}
+
+kiln_status compile_kernel_afresh(const Device *device, Store *store, const Kernel *kernel, Span *code) {
+  const uint64_t key = code_key(device, kernel);
+  Writer compiled = {0};
+  kiln_status status = compile_source(device, writer_text(&kernel->source), source_name(key).text, &compiled);
+  if (status == KILN_ERROR_INTERNAL) error_prefix("kernel %s", kernel->tactic);
+  if (status == KILN_OK) status = store_put(store, key, writer_span(&compiled));
+  writer_free(&compiled);
+  if (status == KILN_OK && !store_find(store, key, code)) return fail(KILN_ERROR_INTERNAL, "the store lost a kernel");
+  return status;
+}
+
+// A key that some thread is working on. Others who want it wait, and then find the code in the store.
+typedef struct Claim {
+  uint64_t key;
+  struct Claim *next;
+} Claim;
+
+static struct {
+  pthread_mutex_t lock;
+  pthread_cond_t released;
+  Claim *first;
+} claims = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL};
+
+static Claim **link_to(uint64_t key) {
+  Claim **link = &claims.first;
+  while (*link && (*link)->key != key) link = &(*link)->next;
+  return link;
+}
+
+kiln_status compile_kernel(const Device *device, Store *store, const Kernel *kernel, Span *code) {
+  Claim claim = {code_key(device, kernel), NULL};
+  pthread_mutex_lock(&claims.lock);
+  while (*link_to(claim.key)) pthread_cond_wait(&claims.released, &claims.lock);
+  *link_to(claim.key) = &claim;
+  pthread_mutex_unlock(&claims.lock);
+
+  kiln_status status = dump_source(kernel, claim.key);
+  if (status == KILN_OK && !store_find(store, claim.key, code))
+    status = compile_kernel_afresh(device, store, kernel, code);
+
+  pthread_mutex_lock(&claims.lock);
+  *link_to(claim.key) = claim.next;
+  pthread_cond_broadcast(&claims.released);
+  pthread_mutex_unlock(&claims.lock);
+  return status;
+}

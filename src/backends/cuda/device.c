@@ -1,0 +1,133 @@
+// Finds out what a GPU can do, and moves memory to and from it.
+#include "backends/cuda/device.h"
+
+#include <string.h>
+
+#include "backends/cuda/device_limits.h"
+#include "backends/cuda/driver.h"
+#include "backends/cuda/library.h"
+#include "base/hash.h"
+#include "base/numbers.h"
+
+enum { OLDEST_ARCHITECTURE = 53, MAPPED_BYTES = 256 << 10 };
+
+static kiln_status find_handle(int32_t index, int *handle) {
+  int count = 0;
+  TRY(driver_check(cuda_driver.device_count(&count), "count the GPUs"));
+  if (index < 0 || index >= count)
+    return fail(KILN_ERROR_DEVICE, "there is no GPU %d; the driver sees %d, numbered from 0", index, count);
+  return driver_check(cuda_driver.device_get(handle, index), "find the GPU");
+}
+
+static kiln_status read_attributes(int handle, Device *device) {
+  int32_t major = 0, minor = 0, opt_in_bytes = 0;
+  const struct {
+    int attribute;
+    int32_t *value;
+  } attributes[] = {
+      {DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major},
+      {DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
+      {DRIVER_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &device->multiprocessors},
+      {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, &device->block_shared_bytes},
+      {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &opt_in_bytes},
+      {DRIVER_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK, &device->block_registers},
+      {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, &device->multiprocessor_shared_bytes},
+      {DRIVER_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, &device->multiprocessor_threads},
+  };
+  for (size_t i = 0; i < COUNT_OF(attributes); i++)
+    TRY(driver_check(cuda_driver.device_attribute(attributes[i].value, attributes[i].attribute, handle),
+                     "read the GPU's limits"));
+  device->architecture = major * 10 + minor;
+  device->block_shared_bytes = (int32_t)max64(device->block_shared_bytes, opt_in_bytes);
+  return KILN_OK;
+}
+
+static uint64_t kind_of(const Device *device) {
+  const int32_t traits[] = {device->architecture,
+                            device->multiprocessors,
+                            device->tier,
+                            device->block_shared_bytes,
+                            device->block_registers,
+                            device->multiprocessor_shared_bytes,
+                            device->multiprocessor_threads,
+                            device->dependent_launch,
+                            device->carveout,
+                            device->needs_ptx};
+  return hash_bytes(traits, sizeof traits, hash_bytes(device->name, strlen(device->name), 0));
+}
+
+kiln_status device_describe(int32_t index, Device *device) {
+  int handle;
+  TRY(driver_open());
+  TRY(find_handle(index, &handle));
+  *device = (Device){.index = index, .dependent_launch = cuda_driver.graph_add_edges, .mapped_bytes = MAPPED_BYTES};
+  TRY(driver_check(cuda_driver.version(&device->driver_version), "read the driver's version"));
+  TRY(driver_check(cuda_driver.device_name(device->name, sizeof device->name - 1, handle), "read the GPU's name"));
+  TRY(read_attributes(handle, device));
+  if (device->architecture < OLDEST_ARCHITECTURE)
+    return fail(KILN_ERROR_DEVICE, "the %s is an sm_%d, and Kiln needs sm_%d or later; use --device cpu", device->name,
+                device->architecture, OLDEST_ARCHITECTURE);
+  TRY(device_limit(device, cuda_setting("KILN_CUDA_LIMITS")));
+  device->kind = kind_of(device);
+  return KILN_OK;
+}
+
+kiln_status device_open(int32_t index, Device *device) {
+  int handle;
+  void *context;
+  TRY(device_describe(index, device));
+  TRY(find_handle(index, &handle));
+  TRY(driver_check(cuda_driver.context_retain(&context, handle), "start using the GPU"));
+  device->context = context;
+  return KILN_OK;
+}
+
+void device_close(Device *device) {
+  int handle;
+  if (device->context && cuda_driver.device_get(&handle, device->index) == DRIVER_SUCCESS)
+    (cuda_driver.context_release ? cuda_driver.context_release : cuda_driver.context_release_10)(handle);
+  device->context = NULL;
+}
+
+kiln_status device_enter(const Device *device) {
+  return driver_check(cuda_driver.context_push(device->context), "use the GPU");
+}
+
+void device_leave(const Device *device) {
+  (void)device;
+  void *context;
+  cuda_driver.context_pop(&context);
+}
+
+kiln_status device_allocate(size_t bytes, DevicePointer *memory) {
+  DevicePointer address = 0;
+  const int result = cuda_driver.allocate(&address, bytes ? bytes : 1);
+  if (result == DRIVER_ERROR_OUT_OF_MEMORY)
+    return fail(KILN_ERROR_MEMORY,
+                "the GPU has no room for %.1f MiB more; free some of its memory, or use a smaller --batch",
+                (double)bytes / (1 << 20));
+  TRY(driver_check(result, "allocate memory on the GPU"));
+  *memory = address;
+  return KILN_OK;
+}
+
+void device_free(DevicePointer memory) {
+  if (memory) cuda_driver.release(memory);
+}
+
+// Uploads and fills may return while they are still under way in the default stream, which other streams ignore.
+static kiln_status complete(int result, const char *action) {
+  return driver_check(result == DRIVER_SUCCESS ? cuda_driver.stream_finish(NULL) : result, action);
+}
+
+kiln_status device_upload(DevicePointer to, const void *from, size_t bytes) {
+  return bytes ? complete(cuda_driver.upload(to, from, bytes), "copy to the GPU") : KILN_OK;
+}
+
+kiln_status device_download(void *to, DevicePointer from, size_t bytes) {
+  return bytes ? driver_check(cuda_driver.download(to, from, bytes), "copy from the GPU") : KILN_OK;
+}
+
+kiln_status device_fill(DevicePointer to, uint8_t byte, size_t bytes) {
+  return bytes ? complete(cuda_driver.fill(to, byte, bytes), "fill memory on the GPU") : KILN_OK;
+}

@@ -1,0 +1,91 @@
+// Parses and applies limits on a device.
+#include "backends/cuda/device_limits.h"
+
+#include <string.h>
+
+#include "base/bytes.h"
+#include "base/numbers.h"
+
+static const char *const tier_names[] = {[TIER_SIMT] = "simt", [TIER_MMA] = "mma", [TIER_WGMMA] = "wgmma"};
+
+static const struct {
+  const char *name;
+  size_t offset;
+  int32_t least, most;
+  bool only_lowers;
+} numbers[] = {
+    {"architecture", offsetof(Device, architecture), 53, 999, true},
+    {"multiprocessors", offsetof(Device, multiprocessors), 1, INT32_MAX, true},
+    {"shared", offsetof(Device, block_shared_bytes), 16384, INT32_MAX, true},
+    {"multiprocessor_shared", offsetof(Device, multiprocessor_shared_bytes), 16384, INT32_MAX, true},
+    {"registers", offsetof(Device, block_registers), 16384, INT32_MAX, true},
+    {"carveout", offsetof(Device, carveout), 0, 100, false},
+    {"mapped", offsetof(Device, mapped_bytes), 0, 1 << 30, false},
+};
+
+static kiln_status parse_number(Span text, int32_t least, int32_t most, int32_t *number) {
+  int64_t value = text.size ? 0 : -1;
+  for (size_t i = 0; i < text.size && value >= 0 && value <= most; i++)
+    value = text.data[i] >= '0' && text.data[i] <= '9' ? value * 10 + (text.data[i] - '0') : -1;
+  if (value < least || value > most) return fail(KILN_ERROR_ARGUMENT, "it needs a number from %d to %d", least, most);
+  *number = (int32_t)value;
+  return KILN_OK;
+}
+
+static kiln_status limit_tier(Device *device, Span value) {
+  for (size_t tier = 0; tier < COUNT_OF(tier_names); tier++) {
+    if (!span_equals(value, tier_names[tier])) continue;
+    device->tier = (Tier)min64(device->tier, (int64_t)tier);
+    return KILN_OK;
+  }
+  return fail(KILN_ERROR_ARGUMENT, "the tiers are simt, mma and wgmma");
+}
+
+static kiln_status apply(Device *device, Span name, Span value) {
+  int32_t number;
+  if (span_equals(name, "tier")) return limit_tier(device, value);
+  if (span_equals(name, "dependent_launch")) {
+    TRY(parse_number(value, 0, 1, &number));
+    device->dependent_launch &= number;
+    return KILN_OK;
+  }
+  for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+    if (!span_equals(name, numbers[i].name)) continue;
+    int32_t *field = (int32_t *)((char *)device + numbers[i].offset);
+    TRY(parse_number(value, numbers[i].least, numbers[i].most, &number));
+    if (number < *field || !numbers[i].only_lowers) *field = number;
+    return KILN_OK;
+  }
+  return fail(KILN_ERROR_ARGUMENT,
+              "the limits are tier, architecture, multiprocessors, shared, multiprocessor_shared, registers, "
+              "dependent_launch, carveout and mapped");
+}
+
+static kiln_status apply_all(Device *device, const char *limits) {
+  while (limits && *limits) {
+    const size_t length = strcspn(limits, ","), name_length = strcspn(limits, ",=");
+    const size_t skipped = name_length < length ? name_length + 1 : length;
+    const uint8_t *text = (const uint8_t *)limits;
+    if (apply(device, (Span){text, name_length}, (Span){text + skipped, length - skipped}) != KILN_OK)
+      return error_context("KILN_CUDA_LIMITS: %.*s", (int)length, limits);
+    limits += length + (limits[length] == ',');
+  }
+  return KILN_OK;
+}
+
+kiln_status device_limit(Device *device, const char *limits) {
+  const int32_t architecture = device->architecture;
+  device->tier = TIER_WGMMA;
+  device->carveout = -1;
+  TRY(apply_all(device, limits));
+  device->needs_ptx = device->architecture != architecture;
+  device->dependent_launch &= device->architecture >= 90 && device->tier == TIER_WGMMA;
+  // Hopper's own instructions exist on no later GPU.
+  const bool is_hopper = device->architecture == 90 && !device->needs_ptx && device->driver_version >= 12000;
+  device->tier = (Tier)min64(device->tier, is_hopper ? TIER_WGMMA : device->architecture >= 75 ? TIER_MMA : TIER_SIMT);
+  device->block_shared_bytes = (int32_t)min64(device->block_shared_bytes, device->multiprocessor_shared_bytes);
+  // A multiprocessor must drain before its split of L1 can change, so kernels that are to overlap all ask for one
+  // split.
+  if (device->carveout < 0 && device->dependent_launch) device->carveout = 100;
+  return KILN_OK;
+}

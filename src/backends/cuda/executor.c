@@ -1,0 +1,103 @@
+// Opens and closes executors: everything that a run needs is allocated here.
+#include "backends/cuda/executor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/cuda/driver.h"
+#include "base/numbers.h"
+
+static kiln_status create_stream_and_events(CudaExecutor *executor) {
+  void **events[] = {&executor->chunk_events[0], &executor->chunk_events[1], &executor->last_event};
+  for (size_t i = 0; i < COUNT_OF(events); i++)
+    TRY(driver_check(cuda_driver.event_create(events[i], DRIVER_EVENT_DISABLE_TIMING), "create an event"));
+  return driver_check(cuda_driver.stream_create(&executor->stream, DRIVER_STREAM_NON_BLOCKING), "create a stream");
+}
+
+static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[EXECUTOR_REGIONS], Mirror *mirror) {
+  const size_t inputs = DEVICE_ALIGNMENT,
+               outputs = inputs + (size_t)round_up((int64_t)bytes[REGION_INPUTS], DEVICE_ALIGNMENT);
+  void *memory;
+  TRY(driver_check(cuda_driver.pinned_allocate(&memory, outputs + bytes[REGION_OUTPUTS], DRIVER_MEMHOSTALLOC_DEVICEMAP),
+                   "allocate pinned host memory"));
+  memset(memory, 0, outputs);
+  executor->signal = memory;
+  executor->staging[REGION_INPUTS] = (char *)memory + inputs;
+  executor->staging[REGION_OUTPUTS] = (char *)memory + outputs;
+  TRY(driver_check(cuda_driver.pinned_address(&mirror->signal, memory, 0), "map pinned host memory"));
+  mirror->inputs = mirror->signal + inputs;
+  mirror->outputs = mirror->signal + outputs;
+  return KILN_OK;
+}
+
+// A single block moves the outputs, so that it can signal their arrival, and it is the quicker way only for fewer
+// bytes.
+static Mirror mirror_for(const CudaProgram *program, const Schedule *schedule, Mirror mirror) {
+  const size_t most = (size_t)program->device.mapped_bytes;
+  if (schedule->bytes[REGION_INPUTS] > most) mirror.inputs = 0;
+  if (schedule->bytes[REGION_OUTPUTS] > most / 4) mirror.outputs = 0;
+  for (size_t i = 0; i < program->graph->outputs.count; i++)
+    if (schedule->outputs[i].region != REGION_OUTPUTS) mirror.outputs = 0;
+  return mirror;
+}
+
+static kiln_status prepare(CudaExecutor *executor) {
+  const CudaProgram *program = executor->program;
+  size_t bytes[EXECUTOR_REGIONS] = {0};
+  for (int32_t i = 0; i < program->variant_count; i++)
+    for (int region = 0; region < EXECUTOR_REGIONS; region++)
+      bytes[region] = (size_t)max64((int64_t)bytes[region], (int64_t)program->variants[i].schedule.bytes[region]);
+  Mirror mirror;
+  TRY(regions_allocate(bytes, &executor->regions));
+  TRY(allocate_staging(executor, bytes, &mirror));
+  TRY(create_stream_and_events(executor));
+  executor->variants = HEAP_NEW(BoundVariant, program->variant_count);
+  if (!executor->variants) return error_status();
+  for (int32_t i = 0; i < program->variant_count; i++) {
+    const BindRequest request = {program, &program->variants[i], &executor->regions};
+    BoundVariant *bound = &executor->variants[i];
+    bound->mirror = mirror_for(program, &request.variant->schedule, mirror);
+    TRY(bind_variant(&request, (Mirror){0}, &bound->on_device));
+    if (bound->mirror.inputs || bound->mirror.outputs) TRY(bind_variant(&request, bound->mirror, &bound->on_host));
+  }
+  return KILN_OK;
+}
+
+kiln_status cuda_executor_open(const Program *base, Executor **result) {
+  const CudaProgram *program = (const CudaProgram *)base;
+  CudaExecutor *executor = HEAP_NEW(CudaExecutor, 1);
+  if (!executor) return error_status();
+  executor->base.program = base;
+  executor->program = program;
+  kiln_status status = device_enter(&program->device);
+  if (status == KILN_OK) {
+    status = prepare(executor);
+    device_leave(&program->device);
+  }
+  if (status == KILN_OK)
+    *result = &executor->base;
+  else
+    cuda_executor_close(&executor->base);
+  return status;
+}
+
+void cuda_executor_close(Executor *base) {
+  CudaExecutor *executor = (CudaExecutor *)base;
+  const CudaProgram *program = executor->program;
+  const bool entered = device_enter(&program->device) == KILN_OK;
+  if (executor->unfinished) cuda_driver.event_finish(executor->last_event);
+  if (executor->stream) cuda_driver.stream_finish(executor->stream);
+  for (int32_t i = 0; i < program->variant_count && executor->variants; i++) {
+    replay_free(executor->variants[i].on_device);
+    replay_free(executor->variants[i].on_host);
+  }
+  void *events[] = {executor->chunk_events[0], executor->chunk_events[1], executor->last_event};
+  for (size_t i = 0; i < COUNT_OF(events); i++)
+    if (events[i]) cuda_driver.event_destroy(events[i]);
+  if (executor->stream) cuda_driver.stream_destroy(executor->stream);
+  if (executor->signal) cuda_driver.pinned_release(executor->signal);
+  regions_free(&executor->regions);
+  if (entered) device_leave(&program->device);
+  free(executor->variants);
+  free(executor);
+}

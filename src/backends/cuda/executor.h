@@ -1,0 +1,40 @@
+// One caller's memory and CUDA graphs for a program.
+#ifndef KILN_BACKENDS_CUDA_EXECUTOR_H
+#define KILN_BACKENDS_CUDA_EXECUTOR_H
+
+#include "backends/cuda/bind.h"
+
+typedef struct BoundVariant {
+  Replay *on_device;  // the kernels alone
+  Replay *on_host;    // with the transfers of `mirror`; NULL when the ports are too large for either
+  Mirror mirror;
+} BoundVariant;
+
+typedef struct CudaExecutor {
+  Executor base;
+  const CudaProgram *program;
+  Regions regions;  // all variants use the same ones, in turn
+  BoundVariant *variants;
+  void *stream;
+
+  // One block of pinned memory: the signal, and then mirrors of the inputs' region and of the outputs'.
+  int32_t *signal;
+  char *staging[REGION_OUTPUTS + 1];
+  void *chunk_events[2];
+
+  // A run in the caller's stream may still be using all of this memory when the next one starts.
+  void *last_event;
+  bool unfinished, staging_in_use;
+} CudaExecutor;
+
+kiln_status cuda_executor_open(const Program *program, Executor **executor);
+void cuda_executor_close(Executor *executor);
+
+// In run.c.
+kiln_status cuda_executor_run(Executor *executor, const RunRequest *request);
+
+// In timing.c.
+kiln_status cuda_executor_time(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds);
+kiln_status cuda_executor_profile(Executor *executor, const RunRequest *request, StepProfiles *steps);
+
+#endif

@@ -1,0 +1,14 @@
+// Moves a run's ports between the device and mapped host memory, which for small ones is quicker than the copy engines.
+#pragma once
+
+// With a `signal` the grid is one block, and the host may read all of `to` once it sees the signal set.
+DEVICE void transfer(const char *from, const char *end, char *to, char *signal) {
+  const int count = (int)((end - from) / 16);
+  wait_for_inputs();
+  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
+    ((uint4 *)to)[i] = ((const uint4 *)from)[i];
+  if (!signal) return;
+  __threadfence_system();
+  __syncthreads();
+  if (threadIdx.x == 0) *(volatile int *)signal = 1;
+}

@@ -1,0 +1,202 @@
+// A run: bring the inputs to the device, launch one graph, and take the outputs away.
+//
+// From host to host, small ports pass through mapped memory, moved by kernels of the graph itself, and the last of
+// those raises a signal that the host spins on. Large ones go through the copy engines in chunks, so that the host
+// copies one chunk while the bus carries another.
+#include <string.h>
+
+#include "backends/cuda/driver.h"
+#include "backends/cuda/executor.h"
+#include "base/clock.h"
+#include "base/numbers.h"
+
+// The samples of a request that one variant runs.
+typedef struct Leg {
+  CudaExecutor *executor;
+  const RunRequest *request;
+  const Schedule *schedule;
+  void *stream;
+  size_t first, count;
+} Leg;
+
+// One port's share of a leg.
+typedef struct Cargo {
+  char *caller;
+  kiln_place place;
+  DevicePointer device;
+  char *staged;  // NULL for an output that is an input or a constant
+  size_t bytes;
+} Cargo;
+
+static Cargo cargo_of(const Leg *leg, Region side, size_t index) {
+  const Graph *graph = leg->executor->program->graph;
+  const bool is_input = side == REGION_INPUTS;
+  const Node *node = (is_input ? &graph->inputs : &graph->outputs)->items[index].node;
+  const Binding binding = (is_input ? leg->request->inputs : leg->request->outputs)[index];
+  const Location location = (is_input ? leg->schedule->inputs : leg->schedule->outputs)[index];
+  const size_t bytes = node_bytes(node);
+  if (!bytes) return (Cargo){0};
+  return (Cargo){(char *)binding.data + (node->shape.batched ? leg->first * bytes : 0), binding.place,
+                 regions_address(&leg->executor->regions, location),
+                 location.region == side ? leg->executor->staging[side] + location.offset : NULL,
+                 node->shape.batched ? leg->count * bytes : bytes};
+}
+
+// Each chunk costs a call to the driver, and only the last one's journey is not hidden.
+static size_t chunk_bytes(const Cargo *cargo, size_t done) {
+  enum { CHUNKS = 4, SMALLEST = 128 << 10, LARGEST = 2 << 20, PAGE = 4096 };
+  const int64_t even = round_up(divide_up((int64_t)cargo->bytes, CHUNKS), PAGE);
+  return (size_t)min64(min64(max64(even, SMALLEST), LARGEST), (int64_t)(cargo->bytes - done));
+}
+
+static kiln_status upload(const Leg *leg, const Cargo *cargo) {
+  for (size_t done = 0, bytes; done < cargo->bytes; done += bytes) {
+    bytes = chunk_bytes(cargo, done);
+    memcpy(cargo->staged + done, cargo->caller + done, bytes);
+    TRY(driver_check(cuda_driver.start_upload(cargo->device + done, cargo->staged + done, bytes, leg->stream),
+                     "copy an input to the GPU"));
+  }
+  return KILN_OK;
+}
+
+static kiln_status bring_inputs(const Leg *leg, bool mapped) {
+  CudaExecutor *executor = leg->executor;
+  for (size_t i = 0; i < executor->program->graph->inputs.count; i++) {
+    const Cargo cargo = cargo_of(leg, REGION_INPUTS, i);
+    if (!cargo.bytes) continue;
+    if (cargo.place == KILN_DEVICE)
+      TRY(driver_check(cuda_driver.start_copy(cargo.device, (uintptr_t)cargo.caller, cargo.bytes, leg->stream),
+                       "copy an input from its device buffer"));
+    else if (mapped)
+      memcpy(cargo.staged, cargo.caller, cargo.bytes);
+    else
+      TRY(upload(leg, &cargo));
+  }
+  return KILN_OK;
+}
+
+// Two chunks are under way at most. A slot with no bytes is free.
+typedef struct Download {
+  Cargo chunks[2];
+  int next;
+} Download;
+
+static kiln_status finish_chunk(const Leg *leg, Download *download, int slot) {
+  Cargo *chunk = &download->chunks[slot];
+  if (!chunk->bytes) return KILN_OK;
+  TRY(driver_check(cuda_driver.event_finish(leg->executor->chunk_events[slot]), "run the network"));
+  if (chunk->staged) memcpy(chunk->caller, chunk->staged, chunk->bytes);
+  chunk->bytes = 0;
+  return KILN_OK;
+}
+
+static kiln_status start_chunks(const Leg *leg, const Cargo *cargo, Download *download) {
+  const char *action = "copy an output from the GPU";
+  for (size_t done = 0, bytes; done < cargo->bytes; done += bytes, download->next ^= 1) {
+    bytes = chunk_bytes(cargo, done);
+    const Cargo chunk = {cargo->caller + done, KILN_HOST, cargo->device + done,
+                         cargo->staged ? cargo->staged + done : NULL, bytes};
+    TRY(finish_chunk(leg, download, download->next));
+    TRY(driver_check(
+        cuda_driver.start_download(chunk.staged ? chunk.staged : chunk.caller, chunk.device, bytes, leg->stream),
+        action));
+    TRY(driver_check(cuda_driver.event_record(leg->executor->chunk_events[download->next], leg->stream), action));
+    download->chunks[download->next] = chunk;
+  }
+  return KILN_OK;
+}
+
+static kiln_status copy_outputs(const Leg *leg) {
+  Download download = {0};
+  for (size_t i = 0; i < leg->executor->program->graph->outputs.count; i++) {
+    const Cargo cargo = cargo_of(leg, REGION_OUTPUTS, i);
+    if (cargo.place == KILN_DEVICE)
+      TRY(driver_check(cuda_driver.start_copy((uintptr_t)cargo.caller, cargo.device, cargo.bytes, leg->stream),
+                       "copy an output to its device buffer"));
+    else
+      TRY(start_chunks(leg, &cargo, &download));
+  }
+  TRY(finish_chunk(leg, &download, download.next));
+  return finish_chunk(leg, &download, download.next ^ 1);
+}
+
+static kiln_status finish_stream(const Leg *leg) {
+  return driver_check(cuda_driver.stream_finish(leg->stream), "run the network");
+}
+
+// A long run gains nothing from the spin, and a failed one never signals, so the driver takes over after a while.
+static kiln_status await_signal(const Leg *leg) {
+  const double deadline = clock_seconds() + 1e-3;
+  while (!__atomic_load_n(leg->executor->signal, __ATOMIC_ACQUIRE))
+    if (clock_seconds() > deadline) return finish_stream(leg);
+  return KILN_OK;
+}
+
+static kiln_status take_mapped_outputs(const Leg *leg) {
+  TRY(await_signal(leg));
+  for (size_t i = 0; i < leg->executor->program->graph->outputs.count; i++) {
+    const Cargo cargo = cargo_of(leg, REGION_OUTPUTS, i);
+    if (cargo.staged) memcpy(cargo.caller, cargo.staged, cargo.bytes);
+  }
+  return KILN_OK;
+}
+
+static size_t count_on_host(const Binding *bindings, size_t count) {
+  size_t on_host = 0;
+  for (size_t i = 0; i < count; i++) on_host += bindings[i].place == KILN_HOST;
+  return on_host;
+}
+
+// Keeps this leg off the memory that an unfinished one is using.
+static kiln_status follow_last_leg(const Leg *leg, bool needs_staging) {
+  CudaExecutor *executor = leg->executor;
+  if (!executor->unfinished) return KILN_OK;
+  if (needs_staging && executor->staging_in_use) {
+    executor->staging_in_use = false;
+    return driver_check(cuda_driver.event_finish(executor->last_event), "run the network");
+  }
+  return driver_check(cuda_driver.stream_wait(leg->stream, executor->last_event, 0), "use the stream");
+}
+
+static kiln_status run_leg(const Leg *leg, const BoundVariant *bound) {
+  CudaExecutor *executor = leg->executor;
+  const Graph *graph = executor->program->graph;
+  const size_t host_inputs = count_on_host(leg->request->inputs, graph->inputs.count);
+  const size_t host_outputs = count_on_host(leg->request->outputs, graph->outputs.count);
+  const bool mapped = bound->on_host && host_inputs == graph->inputs.count && host_outputs == graph->outputs.count;
+  TRY(follow_last_leg(leg, host_inputs));
+  TRY(bring_inputs(leg, mapped && bound->mirror.inputs));
+  __atomic_store_n(executor->signal, 0, __ATOMIC_RELEASE);
+  TRY(replay_start(mapped ? bound->on_host : bound->on_device, leg->stream));
+  const bool signals = mapped && bound->mirror.outputs;
+  TRY(signals ? take_mapped_outputs(leg) : copy_outputs(leg));
+
+  if (leg->request->stream && !host_outputs) {
+    executor->unfinished = true;
+    executor->staging_in_use |= host_inputs > 0;
+    return driver_check(cuda_driver.event_record(executor->last_event, leg->stream), "use the stream");
+  }
+  if (!signals) TRY(finish_stream(leg));
+  executor->unfinished = false;
+  executor->staging_in_use = false;
+  return KILN_OK;
+}
+
+kiln_status cuda_executor_run(Executor *base, const RunRequest *request) {
+  CudaExecutor *executor = (CudaExecutor *)base;
+  const CudaProgram *program = executor->program;
+  Leg leg = {executor, request, .stream = request->stream ? request->stream : executor->stream};
+  TRY(device_enter(&program->device));
+  kiln_status status = KILN_OK;
+  for (int32_t left = request->samples; left > 0 && status == KILN_OK; left -= (int32_t)leg.count) {
+    const int32_t chosen = program->first_variant[left];
+    leg.schedule = &program->variants[chosen].schedule;
+    leg.first = (size_t)(request->samples - left);
+    leg.count = (size_t)min64(left, program->variants[chosen].batch);
+    status = run_leg(&leg, &executor->variants[chosen]);
+  }
+  // What a failed run did start must not reach into the next one.
+  if (status != KILN_OK) cuda_driver.stream_finish(leg.stream);
+  device_leave(&program->device);
+  return status;
+}
