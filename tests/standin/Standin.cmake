@@ -1,0 +1,27 @@
+# The stand-in for libcuda and NVRTC: libstandin-POSE.so for each file in poses/. It switches stacks and catches its
+# kernels' bad accesses itself, so it is built without sanitizers, and with its own copy of the base.
+set(standin_folder ${CMAKE_CURRENT_LIST_DIR})
+file(GLOB standin_sources ${standin_folder}/*.c)
+foreach(name arena bytes error file hash)
+  list(APPEND standin_sources ${PROJECT_SOURCE_DIR}/src/base/${name}.c)
+endforeach()
+kiln_objects(standin_objects ${standin_sources})
+target_compile_definitions(standin_objects PRIVATE STANDIN_KERNELS="${standin_folder}/kernels"
+                           STANDIN_DEFAULT_CACHE="${PROJECT_BINARY_DIR}/standin-cache")
+
+add_custom_target(standin)
+foreach(target standin_objects ampere nano ancient)
+  if(NOT target STREQUAL standin_objects)
+    set(pose ${target})
+    set(target standin-${pose})
+    add_library(${target} MODULE ${standin_folder}/poses/${pose}.c $<TARGET_OBJECTS:standin_objects>)
+    target_link_libraries(${target} PRIVATE ${runtime_libraries} -Wl,-Bsymbolic)
+    if(NOT pose STREQUAL ampere)
+      target_link_libraries(${target} PRIVATE -Wl,--version-script=${standin_folder}/poses/cuda10.map)
+    endif()
+    add_dependencies(standin ${target})
+  endif()
+  target_include_directories(${target} PRIVATE include src tests)
+  target_compile_options(${target} PRIVATE -O2 -fno-sanitize=all -fno-strict-aliasing)
+endforeach()
+add_dependencies(kiln_internals standin)

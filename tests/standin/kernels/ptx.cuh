@@ -1,0 +1,80 @@
+// The backend's kernels/ptx.cuh, for the host. That file says what each function means.
+#pragma once
+#include "builtins.cuh"
+
+#define DEVICE inline
+#define GRID_CONSTANT
+#define KERNEL(threads, blocks_per_multiprocessor)               \
+  EXPORT const KernelFacts facts = {sizeof(Arguments), threads}; \
+  EXPORT void step(const Arguments &a)
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+struct half {
+  unsigned short bits;
+};
+
+DEVICE char *shared_memory() { return machine->shared; }
+DEVICE void wait_for_inputs() { machine->wait_for_inputs(); }
+
+// ---- Halves
+
+DEVICE float to_float(half x) { return machine->from_half(x.bits); }
+DEVICE half to_half(float x) { return {machine->to_half(x)}; }
+DEVICE u32 pack_halves(float first, float second) { return to_half(first).bits | (u32)to_half(second).bits << 16; }
+
+DEVICE void unpack_halves(u32 pair, float &first, float &second) {
+  first = machine->from_half(pair);
+  second = machine->from_half(pair >> 16);
+}
+
+DEVICE u32 fma_halves(u32 x, u32 y, u32 z) {
+  return machine->fma_half(x, y, z) | (u32)machine->fma_half(x >> 16, y >> 16, z >> 16) << 16;
+}
+
+DEVICE u32 max_halves(u32 x, u32 y) {
+  float x0, x1, y0, y1;
+  unpack_halves(x, x0, x1);
+  unpack_halves(y, y0, y1);
+  return pack_halves(fmaxf(x0, y0), fmaxf(x1, y1));
+}
+
+// ---- Floats
+
+DEVICE float at_least(float x, float bound) { return x < bound ? bound : x; }
+DEVICE float at_most(float x, float bound) { return x > bound ? bound : x; }
+DEVICE u32 pack_clamped_halves(float first, float second, float low, float high) {
+  return pack_halves(at_most(at_least(first, low), high), at_most(at_least(second, low), high));
+}
+DEVICE void keep_loads_here() {}
+DEVICE float quick_sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
+
+// ---- Warps
+
+template <class T>
+DEVICE T shuffle_xor(T value, int lanes) {
+  return __shfl_xor_sync(0xffffffffu, value, lanes);
+}
+
+// ---- Copies
+
+DEVICE void start_copy(void *to, const void *from, bool inside = true) {
+  machine->start_copy(to, inside ? from : nullptr, 16);
+}
+
+DEVICE void wait_for_copies() { machine->finish_copies(-1); }
+
+// ---- Tensor cores
+
+#if __CUDA_ARCH__ >= 750
+DEVICE void load_matrices(u32 (&matrices)[4], const void *row) { machine->load_matrices(matrices, 4, row); }
+
+DEVICE void multiply_matrices(float (&sums)[4], const u32 (&x)[4], u32 y0, u32 y1) {
+  machine->multiply_matrices(sums, x, y0, y1);
+}
+#else
+// A kernel that reaches these fails to load, as it would fail to assemble.
+void load_matrices(u32 (&matrices)[4], const void *row);
+void multiply_matrices(float (&sums)[4], const u32 (&x)[4], u32 y0, u32 y1);
+#endif
