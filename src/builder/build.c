@@ -14,7 +14,7 @@ static kiln_status find_device(Build *build) {
 static kiln_status import(Build *build) {
   Plan *plan = &build->plan;
   Importer importer;
-  kiln_status status = import_model(build->path, &build->options, &importer);
+  kiln_status status = import_model_as(build->format, build->path, &build->options, &importer);
   if (status == KILN_OK) {
     plan->graph = importer.graph;
     importer.graph = NULL;
@@ -68,9 +68,10 @@ static kiln_status run_stages(Build *build) {
   return report_progress(callbacks, "build", COUNT_OF(stages), COUNT_OF(stages));
 }
 
-kiln_status kiln_build(const char *model, const kiln_build_options *options, kiln_engine **engine) {
+kiln_status build_engine(const ModelFormat *format, const char *model, const kiln_build_options *options,
+                         kiln_engine **engine) {
   if (!model || !engine) return fail(KILN_ERROR_ARGUMENT, "kiln_build needs a model, and a place for the engine");
-  Build build = {model};
+  Build build = {model, format};
   TRY(options_complete(options, &build.options, sizeof build.options));
   const kiln_status status = run_stages(&build);
   plan_free(&build.plan);
@@ -79,4 +80,8 @@ kiln_status kiln_build(const char *model, const kiln_build_options *options, kil
   else
     kiln_engine_close(build.engine);
   return status;
+}
+
+kiln_status kiln_build(const char *model, const kiln_build_options *options, kiln_engine **engine) {
+  return build_engine(NULL, model, options, engine);
 }

@@ -2,17 +2,23 @@
 #ifndef KILN_BUILDER_BUILD_H
 #define KILN_BUILDER_BUILD_H
 
+#include "builder/simulator.h"
 #include "builder/totals.h"
 #include "engine/engine.h"
 
 typedef struct Build {
   const char *path;
+  const struct ModelFormat *format;
   kiln_build_options options;  // complete
   Device device;               // the likely one: "auto" may still fall back
   Plan plan;
   bool knows_expected;  // the self-test has its values
   kiln_engine *engine;  // once it is there, it has the plan
 } Build;
+
+// kiln_build, with the model's format given; NULL tells it from the file.
+kiln_status build_engine(const struct ModelFormat *format, const char *model, const kiln_build_options *options,
+                         kiln_engine **engine);
 
 // options.c
 kiln_status build_check_options(Build *build);
@@ -27,6 +33,8 @@ kiln_status build_attach_labels(Build *build);
 kiln_status build_prepare_self_test(Build *build);
 kiln_status build_simulate_self_test(Build *build);
 kiln_status build_run_self_test(Build *build);
+// Takes the self-test's expected values from a simulator of the FP32 graph.
+kiln_status build_expect_from(Build *build, Simulator *simulator);
 
 // guard.c
 kiln_status build_reduce_precision(Build *build);

@@ -5,15 +5,13 @@
 #include <math.h>
 
 #include "builder/build.h"
-#include "builder/simulator.h"
 #include "plan/ports.h"
 
-// In floating-point operations, counting a few for each element that the reference touches.
+// As graph_cost counts.
 #define REFERENCE_BUDGET 1e8
 #define HURRIED_REFERENCE_BUDGET 4e6
 #define HOST_BATCH_BUDGET 2e9
 #define FP32_TOLERANCE 1e-3f
-enum { COST_OF_AN_ELEMENT = 16 };
 
 static ValueRange likely_range(const Plan *plan, const Node *input) {
   const Preprocess *preprocess = &plan->preprocess;
@@ -26,13 +24,6 @@ static ValueRange likely_range(const Plan *plan, const Node *input) {
     range = (ValueRange){fminf(range.low, value), fmaxf(range.high, value)};
   }
   return isfinite(range.high - range.low) ? range : (ValueRange){0, 1};
-}
-
-static double reference_cost(const Graph *graph) {
-  double cost = graph_flops(graph);
-  for (size_t i = 0; i < graph->nodes.count; i++)
-    cost += COST_OF_AN_ELEMENT * (double)node_elements(graph->nodes.items[i]);
-  return cost;
 }
 
 // Runs the graph on the test's input, through the engine if there is one, and records the results.
@@ -56,7 +47,7 @@ kiln_status build_prepare_self_test(Build *build) {
   plan->self_test.tolerance = FP32_TOLERANCE;
   for (int i = 0; i < ports_fed(graph); i++)
     plan->self_test.ranges[i] = likely_range(plan, graph->inputs.items[i].node);
-  if (reference_cost(graph) > (build->options.tune == KILN_TUNE_NONE ? HURRIED_REFERENCE_BUDGET : REFERENCE_BUDGET))
+  if (graph_cost(graph) > (build->options.tune == KILN_TUNE_NONE ? HURRIED_REFERENCE_BUDGET : REFERENCE_BUDGET))
     return KILN_OK;
   Arena arena = {0};
   const kiln_status status = record_expected(plan, NULL, &arena);
@@ -65,19 +56,24 @@ kiln_status build_prepare_self_test(Build *build) {
   return status;
 }
 
-kiln_status build_simulate_self_test(Build *build) {
+kiln_status build_expect_from(Build *build, Simulator *simulator) {
   Plan *plan = &build->plan;
-  const bool hurried = build->options.tune == KILN_TUNE_NONE && !build->device.has_own_memory;
-  if (build->knows_expected || (hurried && plan->precision == KILN_PRECISION_FP32)) return KILN_OK;
-  Simulator simulator;
-  kiln_status status = simulator_open(plan->graph, &simulator);
-  if (status == KILN_OK) {
-    self_test_fill(&plan->self_test, plan->graph, 0, simulator.inputs);
-    status = simulator_run(&simulator, NULL);
-  }
-  if (status == KILN_OK) self_test_pick(plan->graph, simulator.outputs, 0, plan->self_test.expected);
-  simulator_close(&simulator);
+  simulator_reset(simulator);
+  self_test_fill(&plan->self_test, plan->graph, 0, simulator->inputs);
+  TRY(simulator_run(simulator, NULL));
+  self_test_pick(plan->graph, simulator->outputs, 0, plan->self_test.expected);
   build->knows_expected = true;
+  return KILN_OK;
+}
+
+// In reduced precision the guard does this, with the simulator that it has anyway.
+kiln_status build_simulate_self_test(Build *build) {
+  const bool hurried = build->options.tune == KILN_TUNE_NONE && !build->device.has_own_memory;
+  if (build->knows_expected || hurried || build->plan.precision != KILN_PRECISION_FP32) return KILN_OK;
+  Simulator simulator;
+  kiln_status status = simulator_open(build->plan.graph, SIMULATE_WIDE, &simulator);
+  if (status == KILN_OK) status = build_expect_from(build, &simulator);
+  simulator_close(&simulator);
   return status;
 }
 

@@ -42,6 +42,7 @@ kiln_status build_check_options(Build *build) {
   for (const int32_t *batch = options->batches; batch && *batch; batch++) TRY(add_batch(plan, *batch));
   plan->precision = options->precision;
   plan->workspace = options->workspace;
+  plan->tolerance = options->tolerance;
   return preprocess_from_options(options, &plan->preprocess);
 }
 

@@ -73,7 +73,7 @@ static kiln_status compile_node(Simulator *simulator, const Node *node, Simulate
   for (int i = 0, bound = 0; i < node->input_count; i++) {
     if (node->inputs[i]->op == OP_CONSTANT) continue;
     void *data = simulator->nodes[node->inputs[i]->index].data;
-    if (rounds_operand(node, i) &&
+    if (simulator->rounds && rounds_operand(node, i) &&
         !(data = step->rounded[i] = arena_array(&simulator->arena, 1, wide_bytes(node->inputs[i]))))
       return error_status();
     step->bindings[bound++] = (Binding){data, KILN_HOST};
@@ -115,12 +115,11 @@ static kiln_status place_nodes(Simulator *simulator) {
   return KILN_OK;
 }
 
-kiln_status simulator_open(const Graph *graph, Simulator *simulator) {
-  *simulator = (Simulator){.graph = graph_copy(graph, 1)};
+kiln_status simulator_open(const Graph *graph, Simulation simulation, Simulator *simulator) {
+  *simulator = (Simulator){.graph = graph_copy(graph, 1), .rounds = simulation == SIMULATE_ROUNDING};
   Device device;
   if (!simulator->graph) return error_status();
-  if (kiln_internal_find_device("cpu", NULL, &device) != KILN_OK)
-    TRY(kiln_internal_find_device("reference", NULL, &device));
+  TRY(kiln_internal_find_device(simulation == SIMULATE_WIDE_ON_THE_REFERENCE ? "reference" : "cpu", NULL, &device));
   simulator->backend = device.backend;
   graph = simulator->graph;
   simulator->inputs = ports_allocate(&graph->inputs, 1, &simulator->arena);
@@ -152,6 +151,7 @@ static kiln_status compute(const Simulator *simulator, const Node *node) {
       round_to_half(simulator->nodes[node->inputs[i]->index].data, step->rounded[i],
                     (size_t)node_elements(node->inputs[i]));
   TRY(simulator->backend->run(step->executor, &(RunRequest){1, step->bindings, &(Binding){step->data, KILN_HOST}}));
+  if (!simulator->rounds) return KILN_OK;
   if (node->type == KILN_FLOAT16) round_to_half(step->data, step->data, (size_t)node_elements(node));
   if (node->type == KILN_INT8) round_to_levels(step->data, (size_t)node_elements(node), &node->quantization);
   return KILN_OK;

@@ -5,18 +5,25 @@
 
 #include "backends/reference/reference.h"
 
+typedef enum Simulation {
+  SIMULATE_ROUNDING,
+  SIMULATE_WIDE,  // every activation stays float32, whatever its type
+  SIMULATE_WIDE_ON_THE_REFERENCE
+} Simulation;
+
 typedef struct Simulator {
   // One buffer for each port, for one sample. The caller fills the inputs; the state is carried from run to run.
   kiln_buffer *inputs, *outputs;
 
   Graph *graph;  // for one sample; its nodes have the positions of the original's
+  bool rounds;
   const struct Backend *backend;
   struct SimulatedNode *nodes;
   Arena arena;
 } Simulator;
 
 // `graph` must be tidy, and outlive the simulator. Close it even after a failure; a zeroed one may be closed too.
-kiln_status simulator_open(const Graph *graph, Simulator *simulator);
+kiln_status simulator_open(const Graph *graph, Simulation simulation, Simulator *simulator);
 void simulator_close(Simulator *simulator);
 
 // The observer, which may be NULL, sees the elements of every real node as floats, whatever its type.

@@ -7,6 +7,14 @@ double graph_flops(const Graph *graph) {
   return flops;
 }
 
+double graph_cost(const Graph *graph) {
+  enum { PER_ELEMENT = 16, PER_NODE = 1000 };
+  double cost = graph_flops(graph);
+  for (size_t i = 0; i < graph->nodes.count; i++)
+    cost += PER_NODE + PER_ELEMENT * (double)node_elements(graph->nodes.items[i]);
+  return cost;
+}
+
 uint64_t graph_weight_bytes(const Graph *graph) {
   uint64_t bytes = 0;
   for (size_t i = 0; i < graph->nodes.count; i++)

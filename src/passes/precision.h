@@ -5,10 +5,41 @@
 #ifndef KILN_PASSES_PRECISION_H
 #define KILN_PASSES_PRECISION_H
 
-#include "graph/graph.h"
+#include "plan/self_test.h"
 
 // Every real node becomes float16, and so do kernels and large constants. Ports, biases, small constants, constants
 // beyond float16's range, and values on their way to a rounding or a comparison stay float32.
 kiln_status precision_lower_to_half(Graph *graph, const bool *keep_float);
+
+// What calibration learnt of one real node. Only the range is needed.
+typedef struct Calibrated {
+  bool has_range;  // false where values were not finite, or not seen
+  ValueRange range;
+  const float *means;  // of each channel, for correcting the bias of a product that reads the node
+  // Where find_equalisers allows: a factor for each channel that makes better use of the levels, and the range then.
+  const float *factors;
+  ValueRange equalised_range;
+} Calibrated;
+
+typedef struct Calibration {
+  Calibrated *nodes;
+  bool symmetric;
+} Calibration;
+
+// Convolutions and dense products get int8 kernels with a scale for each filter, and int8 inputs. An activation between
+// two of them is int8 at the end of each chain of maps, and float32 inside it. Moves and pools keep their input's
+// quantisation. An equalised node loses its `result_of`, since its channels are scaled.
+kiln_status precision_lower_to_int8(Graph *graph, const bool *keep_float, const Calibration *calibration);
+
+// For each node, whether a map that reads it takes it straight from its producer, so that it is never stored.
+// Release with free().
+bool *find_chain_interiors(const Graph *graph);
+// For each node whose channels can be scaled at no cost: the product that computes it, through at most a rectifier.
+// Only products read such a node, and their kernels undo the scaling. Release with free().
+Node **find_equalisers(const Graph *graph);
+
+// Replaces each of a model's own fake quantisations to 8 bits by the clamp that it implies, which then has the range in
+// its `quantization`. The graph is tidy afterwards.
+kiln_status precision_lift_fake_quantization(Graph *graph);
 
 #endif

@@ -126,6 +126,7 @@ static void write_guard(const Plan *plan, Writer *writer) {
   const kiln_guard_info *guard = &plan->guard;
   write_u64(writer, (uint64_t)guard->samples);
   write_u32(writer, (uint32_t)guard->generated);
+  write_float(writer, (float)plan->tolerance);
   write_float(writer, (float)guard->error);
   write_float(writer, (float)guard->top1_agreement);
   write_float(writer, (float)guard->reduced_share);
@@ -136,6 +137,7 @@ static kiln_status read_guard(Reader *reader, Plan *plan) {
   kiln_guard_info *guard = &plan->guard;
   guard->samples = (int64_t)read_u64(reader);
   guard->generated = read_u32(reader) != 0;
+  plan->tolerance = read_float(reader);
   guard->error = read_float(reader);
   guard->top1_agreement = read_float(reader);
   guard->reduced_share = read_float(reader);
@@ -279,6 +281,7 @@ void plan_free(Plan *plan) {
   graph_free(plan->graph);
   free(plan->kernels.items);
   free(plan->settings.items);
+  free(plan->equalised.items);
   arena_free(&plan->arena);
   file_unmap(&plan->mapping);
   free(plan->copy);

@@ -21,6 +21,13 @@ typedef struct SavedKernels {
   Span bytes;
 } SavedKernels;
 
+// A layer whose value an INT8 graph holds with a factor on each channel.
+typedef struct EqualisedLayer {
+  const char *name;
+  const Node *node;
+  const float *factors;
+} EqualisedLayer;
+
 // A zeroed Plan is empty. It owns its graph, and everything else lives in `arena` or in the file's bytes.
 typedef struct Plan {
   Graph *graph;
@@ -39,6 +46,8 @@ typedef struct Plan {
   int64_t parameters;
   LIST(kiln_setting) settings;
   kiln_guard_info guard;
+  double tolerance;                // the one that the build was given, or 0
+  LIST(EqualisedLayer) equalised;  // known to the build only, and not saved
 
   Arena arena;
   Span mapping;  // the file that it was opened from,

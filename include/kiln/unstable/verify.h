@@ -65,6 +65,9 @@ typedef struct kiln_verification {
 // engine. Being out of tolerance is a result and not a failure. Either set of options may be NULL.
 KILN_API kiln_status kiln_verify(const char *path, const kiln_build_options *build, const kiln_verify_options *options,
                                  kiln_verification **verification);
+// The same for an engine at hand. `model` and `build` are what it was built from; `model` is NULL for a plan's.
+KILN_API kiln_status kiln_verify_engine(kiln_engine *engine, const char *model, const kiln_build_options *build,
+                                        const kiln_verify_options *options, kiln_verification **verification);
 KILN_API void kiln_verification_free(kiln_verification *verification);  // accepts NULL
 
 #ifdef __cplusplus

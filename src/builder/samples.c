@@ -1,0 +1,187 @@
+// Matches arrays and images to ports.
+#include "builder/samples.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/types.h"
+#include "import/assignments.h"
+#include "plan/ports.h"
+
+static bool ends_like(const Shape *given, const Shape *port, int axes) {
+  for (int i = 1; i <= axes; i++)
+    if (given->dims[given->rank - i] != port->dims[port->rank - i]) return false;
+  return true;
+}
+
+// The array is rows along the port's first axis, or a stack of whole values, or one sample without that axis.
+static kiln_status fit_column(const char *file, const kiln_buffer *array, const Port *port, Column *column) {
+  const Shape *shape = &port->node->shape;
+  Shape given = {.rank = array->shape.rank};
+  for (int axis = 0; axis < given.rank && axis < MAX_RANK; axis++) given.dims[axis] = array->shape.dims[axis];
+  if (shape_check(&given) != KILN_OK && error_status() != KILN_ERROR_LIMIT) return error_context("%s", file);
+  *column = (Column){file, *array, 1};
+  if (given.rank == shape->rank + 1 && ends_like(&given, shape, shape->rank))
+    column->count = given.dims[0];
+  else if (given.rank == shape->rank && ends_like(&given, shape, shape->rank - 1))
+    column->count = given.rank && shape->dims[0] ? given.dims[0] / shape->dims[0] : 1;
+  else if (given.rank != shape->rank - 1 || shape->dims[0] != 1 || !ends_like(&given, shape, given.rank))
+    return fail(KILN_ERROR_SHAPE, "%s: its array is %s, but %s is %s", file, shape_text(&given).text, port->name,
+                shape_text(shape).text);
+  if (!column->count)
+    return fail(KILN_ERROR_SHAPE, "%s: its array is %s, which holds no sample of %s", file, shape_text(&given).text,
+                shape_text(shape).text);
+  size_t bytes;
+  if (array->place != KILN_HOST || !type_is_known(array->type) || !array->data ||
+      !checked_multiply(column->count, node_elements(port->node) * (int64_t)type_size(array->type), &bytes) ||
+      bytes > array->bytes)
+    return fail(KILN_ERROR_ARGUMENT, "%s: the buffer for %s must be host memory that holds its whole shape", file,
+                port->name);
+  return KILN_OK;
+}
+
+void column_read(const Column *column, const Node *port, int64_t index, kiln_type type, void *data) {
+  const size_t elements = (size_t)node_elements(port), first = column->count > 1 ? (size_t)index * elements : 0;
+  elements_convert(column->array.type, (const char *)column->array.data + first * type_size(column->array.type), type,
+                   data, elements);
+}
+
+kiln_status samples_read_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns) {
+  kiln_arrays *arrays;
+  TRY(kiln_arrays_read(path, &arrays));
+  if (LIST_PUSH(&samples->files, arrays) != KILN_OK) {
+    kiln_arrays_free(arrays);
+    return error_status();
+  }
+  for (int i = 0; i < count; i++) {
+    const kiln_array *found = count == 1 && arrays->count == 1 ? arrays->items : NULL;
+    for (int j = 0; j < arrays->count; j++)
+      if (arrays->items[j].name && strcmp(arrays->items[j].name, ports[i].name) == 0) found = &arrays->items[j];
+    if (!found)
+      return fail(KILN_ERROR_SHAPE, "%s: it has no array named %s; save one for each name with numpy.savez", path,
+                  ports[i].name);
+    TRY(fit_column(path, &found->buffer, &ports[i], &columns[i]));
+  }
+  return KILN_OK;
+}
+
+static kiln_status open_feeds(Samples *samples, const char *const *feeds) {
+  const Graph *graph = samples->graph;
+  for (int i = 0; i < ports_fed(graph); i++) {
+    const Port *port = &graph->inputs.items[i];
+    samples->name = assignments_find(feeds, port->name, ports_fed(graph) == 1);
+    if (!samples->name)
+      return fail(KILN_ERROR_ARGUMENT, "input %s has no data; add --feed %s=FILE", port->name, port->name);
+    TRY(samples_read_columns(samples, samples->name, port, 1, &samples->columns[i]));
+  }
+  return KILN_OK;
+}
+
+static kiln_status open_buffers(Samples *samples, const SampleSource *source) {
+  const Graph *graph = samples->graph;
+  samples->name = "the calibration data";
+  if (source->buffer_count != ports_fed(graph))
+    return fail(KILN_ERROR_ARGUMENT, "%s has %d buffers, but the model has %d inputs", samples->name,
+                source->buffer_count, ports_fed(graph));
+  for (int i = 0; i < source->buffer_count; i++)
+    TRY(fit_column(samples->name, &source->buffers[i], &graph->inputs.items[i], &samples->columns[i]));
+  return KILN_OK;
+}
+
+// An input with a single value has it in every sample.
+static kiln_status count_rows(Samples *samples) {
+  const Column *longest = NULL;
+  samples->count = 1;
+  for (int i = 0; i < ports_fed(samples->graph); i++) {
+    const Column *column = &samples->columns[i];
+    if (column->count == 1) continue;
+    if (longest && column->count != longest->count)
+      return fail(KILN_ERROR_SHAPE, "%s: input %s has %lld samples, but another has %lld", column->file,
+                  samples->graph->inputs.items[i].name, (long long)column->count, (long long)longest->count);
+    longest = column;
+    samples->count = column->count;
+  }
+  return KILN_OK;
+}
+
+static kiln_status open_images(Samples *samples, const Preprocess *preprocess) {
+  const Graph *graph = samples->graph;
+  TRY(kiln_image_list_add(&samples->images, samples->name));
+  if (ports_fed(graph) != 1)
+    return fail(KILN_ERROR_ARGUMENT, "%s: the model has %d inputs, so it needs a .npz file and not images",
+                samples->name, ports_fed(graph));
+  const Node *input = graph->inputs.items[0].node;
+  if (resampler_init(&samples->resampler, preprocess, &input->shape) != KILN_OK)
+    return error_context("%s: input %s cannot take images", samples->name, graph->inputs.items[0].name);
+  samples->images_per_run = (int32_t)((size_t)node_elements(input) / samples->resampler.sample_floats);
+  samples->count = divide_up((int64_t)samples->images.count, samples->images_per_run);
+  samples->pixels = ARENA_NEW(&samples->arena, float, node_elements(input));
+  return samples->pixels ? KILN_OK : error_status();
+}
+
+kiln_status samples_open(const Plan *plan, const SampleSource *source, int64_t generated_count, Samples *samples) {
+  const Graph *graph = plan->graph;
+  *samples = (Samples){.name = source->path, .graph = graph, .generator = &plan->self_test};
+  const bool has_feeds = source->feeds && *source->feeds;
+  if (!source->path && !has_feeds && !source->buffers) {
+    samples->name = "the generated data";
+    samples->generated = true;
+    samples->count = generated_count;
+    return KILN_OK;
+  }
+  if (source->path && !kiln_is_array_file(source->path)) return open_images(samples, &plan->preprocess);
+  samples->columns = ARENA_NEW(&samples->arena, Column, graph->inputs.count);
+  if (!samples->columns) return error_status();
+  TRY(source->path
+          ? samples_read_columns(samples, source->path, graph->inputs.items, ports_fed(graph), samples->columns)
+      : has_feeds ? open_feeds(samples, source->feeds)
+                  : open_buffers(samples, source));
+  return count_rows(samples);
+}
+
+void samples_close(Samples *samples) {
+  for (size_t i = 0; i < samples->files.count; i++) kiln_arrays_free(samples->files.items[i]);
+  free(samples->files.items);
+  kiln_image_list_free(&samples->images);
+  resampler_free(&samples->resampler);
+  arena_free(&samples->arena);
+  *samples = (Samples){0};
+}
+
+// The last run of a fixed batch is filled up from the first images.
+static const char *image_path(const Samples *samples, int64_t index, int32_t row) {
+  return samples->images.paths[(size_t)(index * samples->images_per_run + row) % samples->images.count];
+}
+
+static kiln_status read_images(Samples *samples, int64_t index, const kiln_buffer *input) {
+  const size_t floats = samples->resampler.sample_floats;
+  for (int32_t row = 0; row < samples->images_per_run; row++) {
+    kiln_frame image;
+    TRY(kiln_image_read(image_path(samples, index, row), &image));
+    const kiln_status status =
+        resampler_run(&samples->resampler, &image, NULL, 0, samples->pixels + (size_t)row * floats);
+    kiln_image_free(&image);
+    if (status != KILN_OK) return error_context("%s", image_path(samples, index, row));
+  }
+  const size_t count = floats * (size_t)samples->images_per_run;
+  for (size_t i = 0; input->type != KILN_FLOAT32 && i < count; i++)
+    samples->pixels[i] += 0.5f;  // the conversion truncates
+  elements_convert(KILN_FLOAT32, samples->pixels, input->type, input->data, count);
+  return KILN_OK;
+}
+
+kiln_status samples_read(Samples *samples, int64_t index, const kiln_buffer *inputs) {
+  const Graph *graph = samples->graph;
+  if (samples->images.count) return read_images(samples, index, inputs);
+  if (samples->generated) self_test_fill(samples->generator, graph, (uint64_t)index, inputs);
+  for (int i = 0; !samples->generated && i < ports_fed(graph); i++)
+    column_read(&samples->columns[i], graph->inputs.items[i].node, index, inputs[i].type, inputs[i].data);
+  return KILN_OK;
+}
+
+const char *samples_file(const Samples *samples, int64_t index, int port) {
+  return samples->images.count ? image_path(samples, index, 0)
+         : samples->generated  ? samples->name
+                               : samples->columns[port].file;
+}

@@ -1,0 +1,54 @@
+// Sample data for a plan's inputs, read one run's worth at a time, so that memory does not grow with the data.
+#ifndef KILN_BUILDER_SAMPLES_H
+#define KILN_BUILDER_SAMPLES_H
+
+#include <kiln/unstable/files.h>
+
+#include "plan/plan.h"
+#include "preprocess/resampler.h"
+
+// At most one of these. With none, samples are generated as for the self-test.
+typedef struct SampleSource {
+  const char *path;          // an image, a folder of images, or an array file
+  const char *const *feeds;  // "NAME=FILE"
+  const kiln_buffer *buffers;
+  int32_t buffer_count;
+} SampleSource;
+
+// An array that holds values of one port, for `count` runs.
+typedef struct Column {
+  const char *file;
+  kiln_buffer array;
+  int64_t count;
+} Column;
+
+// A zeroed one may be closed.
+typedef struct Samples {
+  int64_t count;  // runs, which with a fixed batch are of several rows each
+  bool generated;
+  const char *name;        // for messages
+  kiln_image_list images;  // empty unless the data is images
+  int32_t images_per_run;
+
+  const Graph *graph;
+  const SelfTest *generator;
+  Column *columns;
+  LIST(kiln_arrays *) files;
+  Resampler resampler;
+  float *pixels;
+  Arena arena;
+} Samples;
+
+// Close them even after a failure. `generated_count` is how many to generate, if it comes to that.
+kiln_status samples_open(const Plan *plan, const SampleSource *source, int64_t generated_count, Samples *samples);
+void samples_close(Samples *samples);
+// Fills a buffer for each input, in the port's own type.
+kiln_status samples_read(Samples *samples, int64_t index, const kiln_buffer *inputs);
+// The file that input `port` of that sample comes from.
+const char *samples_file(const Samples *samples, int64_t index, int port);
+
+// Reads an array file, which `samples` then owns, and finds an array in it for each of the ports.
+kiln_status samples_read_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns);
+void column_read(const Column *column, const Node *port, int64_t index, kiln_type type, void *data);
+
+#endif

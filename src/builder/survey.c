@@ -1,0 +1,93 @@
+// The first sweep over the data: extremes and means.
+#include "builder/survey.h"
+
+#include <math.h>
+
+#include "base/callbacks.h"
+#include "graph/convolution.h"
+#include "plan/ports.h"
+
+static const ValueRange empty_range = {INFINITY, -INFINITY};
+
+static kiln_status check_finite(const Survey *survey, int64_t sample) {
+  const Graph *graph = survey->simulator->graph;
+  for (int i = 0; i < ports_fed(graph); i++) {
+    const kiln_buffer *input = &survey->simulator->inputs[i];
+    for (size_t j = 0; input->type == KILN_FLOAT32 && j < input->bytes / sizeof(float); j++)
+      if (!isfinite(((const float *)input->data)[j]))
+        return fail(KILN_ERROR_FORMAT,
+                    "%s: sample %lld of input %s holds a NaN or an infinity; calibrate on finite data",
+                    samples_file(survey->samples, sample, i), (long long)sample, graph->inputs.items[i].name);
+  }
+  return KILN_OK;
+}
+
+kiln_status survey_sweep(const Survey *survey, const char *stage, const Observer *observer) {
+  Samples *samples = survey->samples;
+  simulator_reset(survey->simulator);
+  for (int64_t i = 0; i < samples->count; i++) {
+    TRY(report_progress(survey->options->callbacks, stage, i, samples->count));
+    TRY(samples_read(samples, i, survey->simulator->inputs));
+    TRY(check_finite(survey, i));
+    if (!survey_holds_out(survey, i)) TRY(simulator_run(survey->simulator, observer));
+  }
+  return report_progress(survey->options->callbacks, stage, samples->count, samples->count);
+}
+
+static void stretch(ValueRange *range, float value) {
+  range->low = value < range->low ? value : range->low;
+  range->high = value > range->high ? value : range->high;
+}
+
+static kiln_status observe(void *user, const Node *node, const void *data) {
+  Observed *observed = &((Observed *)user)[node->index];
+  const float *values = data;
+  const size_t count = (size_t)node_elements(node), channels = (size_t)shape_last(&node->shape);
+  ValueRange extent = observed->extent;
+  for (size_t i = 0; i < count; i++) {
+    if (isfinite(values[i]))
+      stretch(&extent, values[i]);
+    else
+      observed->saw_non_finite = true;
+  }
+  observed->extent = extent;
+  for (size_t start = 0; observed->channel_sums && start < count; start += channels, observed->rows++) {
+    for (size_t c = 0; c < channels; c++) {
+      stretch(&observed->channel_extents[c], values[start + c]);
+      observed->channel_sums[c] += values[start + c];
+    }
+  }
+  return KILN_OK;
+}
+
+static kiln_status watch_channels(Arena *arena, Observed *observed, int32_t channels) {
+  if (observed->channel_sums) return KILN_OK;
+  observed->channel_extents = ARENA_NEW(arena, ValueRange, channels);
+  observed->channel_sums = ARENA_NEW(arena, double, channels);
+  return observed->channel_extents && observed->channel_sums ? KILN_OK : error_status();
+}
+
+// Only real inputs are watched, so data with an input of another type is given the benefit of the doubt.
+static kiln_status check_varies(const Survey *survey) {
+  const Graph *graph = survey->simulator->graph;
+  for (int i = 0; i < ports_fed(graph); i++)
+    if (!node_is_real(graph->inputs.items[i].node) || survey->nodes[i].extent.low < survey->nodes[i].extent.high)
+      return KILN_OK;
+  if (survey->samples->generated || !ports_fed(graph)) return KILN_OK;
+  return fail(KILN_ERROR_FORMAT, "%s: every value is %g; calibrate on data like what the model will see",
+              survey->samples->name, survey->nodes[0].extent.low);
+}
+
+kiln_status survey_run(Survey *survey) {
+  const Graph *graph = survey->simulator->graph;
+  survey->nodes = ARENA_NEW(survey->arena, Observed, graph->nodes.count);
+  if (!survey->nodes) return error_status();
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    survey->nodes[i].extent = empty_range;
+    Convolution c;
+    if (survey->options->precision == KILN_PRECISION_INT8 && convolution_of(graph->nodes.items[i], &c))
+      TRY(watch_channels(survey->arena, &survey->nodes[c.input->index], c.channels));
+  }
+  TRY(survey_sweep(survey, "survey", &(Observer){observe, survey->nodes}));
+  return check_varies(survey);
+}

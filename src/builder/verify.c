@@ -1,0 +1,220 @@
+// Measures an engine against the unoptimised FP32 graph: its outputs on the device, and its layers in the simulator.
+#include <kiln/unstable/verify.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/callbacks.h"
+#include "base/numbers.h"
+#include "base/options.h"
+#include "builder/accuracy.h"
+#include "builder/build.h"
+#include "builder/comparison.h"
+#include "builder/layer_errors.h"
+#include "import/import.h"
+#include "plan/ports.h"
+
+enum { MOST_GENERATED = 8, MOST_LAYER_SAMPLES = 64 };
+// In floating-point operations: what the reference may take on, and what the layers' simulation may.
+#define REFERENCE_BUDGET 1e9
+#define LAYER_BUDGET 2e10
+
+typedef struct Verification {
+  kiln_verification shown;
+  Arena arena;
+} Verification;
+
+typedef struct Verifier {
+  kiln_engine *engine;
+  const Plan *plan;
+  const kiln_build_options *build;
+  Importer importer;  // of the model, if there is one
+  Samples samples;
+  Simulator baseline;
+  kiln_context *context;
+  kiln_buffer *outputs, *expected;
+  Comparison *against_baseline, *against_expected;
+  Column *expected_columns;
+  LayerErrors layers;
+  Accuracy accuracy;
+  Verification *result;
+  Arena arena;
+} Verifier;
+
+static double tolerance_of(const Verifier *verifier) {
+  const Plan *plan = verifier->plan;
+  if (verifier->build->tolerance > 0) return verifier->build->tolerance;
+  return plan->tolerance > 0 ? plan->tolerance : default_tolerance(plan->precision);
+}
+
+static bool ports_match(const PortList *a, const PortList *b) {
+  for (size_t i = 0; a->count == b->count && i < a->count; i++)
+    if (a->items[i].node->type != b->items[i].node->type ||
+        !shape_equal(&a->items[i].node->shape, &b->items[i].node->shape))
+      return false;
+  return a->count == b->count;
+}
+
+static kiln_status open_baseline(Verifier *verifier, const char *model) {
+  const Graph *graph = verifier->plan->graph;
+  kiln_verification *shown = &verifier->result->shown;
+  shown->baseline = "the plan's own graph and weights, with FP32 activations";
+  if (model) {
+    // The build has already given the import's notices.
+    kiln_build_options quiet = *verifier->build;
+    quiet.callbacks = NULL;
+    TRY(import_model(model, &quiet, &verifier->importer));
+    verifier->importer.options = NULL;
+    const Graph *imported = verifier->importer.graph;
+    if (!ports_match(&imported->inputs, &graph->inputs) || !ports_match(&imported->outputs, &graph->outputs))
+      return fail(KILN_ERROR_SHAPE, "%s: its inputs and outputs are not the engine's", model);
+    graph = imported;
+    shown->baseline = "the unoptimised FP32 graph";
+  }
+  const bool is_small = graph_cost(graph) * (double)verifier->samples.count <= REFERENCE_BUDGET;
+  TRY(simulator_open(graph, is_small ? SIMULATE_WIDE_ON_THE_REFERENCE : SIMULATE_WIDE, &verifier->baseline));
+  return layer_errors_open(verifier->plan, graph, &verifier->layers);
+}
+
+static kiln_status open_expected(Verifier *verifier, const char *path) {
+  const Graph *graph = verifier->plan->graph;
+  if (verifier->samples.generated)
+    return fail(KILN_ERROR_ARGUMENT, "%s: give the data that these results were computed from", path);
+  verifier->against_expected = comparisons_create(verifier->plan, &verifier->arena);
+  verifier->expected_columns = ARENA_NEW(&verifier->arena, Column, graph->outputs.count);
+  verifier->expected = ports_allocate(&graph->outputs, 1, &verifier->arena);
+  if (!verifier->against_expected || !verifier->expected_columns || !verifier->expected) return error_status();
+  TRY(samples_read_columns(&verifier->samples, path, graph->outputs.items, ports_received(graph),
+                           verifier->expected_columns));
+  for (int i = 0; i < ports_received(graph); i++) {
+    const int64_t count = verifier->expected_columns[i].count;
+    if (count != verifier->samples.count && (count > 1 || graph->outputs.items[i].node->shape.batched))
+      return fail(KILN_ERROR_SHAPE, "%s: it has %lld samples of %s, but the data has %lld", path, (long long)count,
+                  graph->outputs.items[i].name, (long long)verifier->samples.count);
+  }
+  return KILN_OK;
+}
+
+static kiln_status prepare(Verifier *verifier, const char *model, const kiln_verify_options *options) {
+  const Plan *plan = verifier->plan;
+  const double affordable = fmax(1, LAYER_BUDGET / graph_cost(plan->graph));
+  TRY(samples_open(plan, &(SampleSource){options->data, options->feeds}, (int64_t)fmin(affordable, MOST_GENERATED),
+                   &verifier->samples));
+  verifier->result->shown.layer_samples = min64(verifier->samples.count, (int64_t)fmin(affordable, MOST_LAYER_SAMPLES));
+  if (options->expect) TRY(open_expected(verifier, options->expect));
+  TRY(open_baseline(verifier, model));
+  TRY(accuracy_open(plan, &verifier->samples, verifier->build->callbacks, &verifier->accuracy));
+  verifier->outputs = ports_allocate(&plan->graph->outputs, 1, &verifier->arena);
+  verifier->against_baseline = comparisons_create(plan, &verifier->arena);
+  if (!verifier->outputs || !verifier->against_baseline) return error_status();
+  return kiln_context_create(verifier->engine, &verifier->context);
+}
+
+static kiln_status run_sample(Verifier *verifier, int64_t sample) {
+  const Graph *graph = verifier->plan->graph;
+  Simulator *baseline = &verifier->baseline;
+  TRY(samples_read(&verifier->samples, sample, baseline->inputs));
+  TRY(kiln_context_run(verifier->context, baseline->inputs, ports_fed(graph), verifier->outputs,
+                       ports_received(graph)));
+  TRY(sample < verifier->result->shown.layer_samples ? layer_errors_run(&verifier->layers, baseline)
+                                                     : simulator_run(baseline, NULL));
+  accuracy_add(&verifier->accuracy, sample, verifier->outputs, baseline->outputs);
+  for (int i = 0; i < ports_received(graph); i++) {
+    comparison_add(&verifier->against_baseline[i], verifier->outputs[i].data, baseline->outputs[i].data);
+    if (!verifier->expected) continue;
+    const kiln_buffer *expected = &verifier->expected[i];
+    column_read(&verifier->expected_columns[i], graph->outputs.items[i].node, sample, expected->type, expected->data);
+    comparison_add(&verifier->against_expected[i], verifier->outputs[i].data, expected->data);
+  }
+  return KILN_OK;
+}
+
+static kiln_status show_outputs(const Verifier *verifier) {
+  const Graph *graph = verifier->plan->graph;
+  kiln_verification *shown = &verifier->result->shown;
+  kiln_output_error *outputs = ARENA_NEW(&verifier->result->arena, kiln_output_error, ports_received(graph));
+  if (!outputs) return error_status();
+  shown->outputs = outputs;
+  shown->output_count = ports_received(graph);
+  shown->passed = true;
+  for (int i = 0; i < shown->output_count; i++) {
+    const Comparison *comparison = &verifier->against_baseline[i];
+    outputs[i] = (kiln_output_error){
+        .name = arena_string(&verifier->result->arena, graph->outputs.items[i].name),
+        .error = comparison_error(comparison),
+        .largest_difference = comparison->discrepancy.largest_difference,
+        .top1_agreement = comparison_agreement(comparison),
+        .expect_error = verifier->expected ? comparison_error(&verifier->against_expected[i]) : -1,
+    };
+    if (!outputs[i].name) return error_status();
+    outputs[i].passed = outputs[i].error <= shown->tolerance && outputs[i].expect_error <= shown->tolerance;
+    shown->passed &= outputs[i].passed;
+  }
+  return KILN_OK;
+}
+
+static kiln_status measure(Verifier *verifier, const char *model, const kiln_verify_options *options) {
+  TRY(prepare(verifier, model, options));
+  const Samples *samples = &verifier->samples;
+  for (int64_t sample = 0; sample < samples->count; sample++) {
+    TRY(report_progress(verifier->build->callbacks, "verify", sample, samples->count));
+    TRY(run_sample(verifier, sample));
+  }
+  TRY(report_progress(verifier->build->callbacks, "verify", samples->count, samples->count));
+
+  kiln_verification *shown = &verifier->result->shown;
+  shown->tolerance = tolerance_of(verifier);
+  shown->precision = verifier->plan->precision;
+  shown->samples = samples->count;
+  shown->generated = samples->generated;
+  shown->device = arena_string(&verifier->result->arena, verifier->engine->device.name);
+  if (!shown->device) return error_status();
+  accuracy_show(&verifier->accuracy, shown);
+  TRY(show_outputs(verifier));
+  return layer_errors_show(&verifier->layers, &verifier->result->arena, shown);
+}
+
+kiln_status kiln_verify_engine(kiln_engine *engine, const char *model, const kiln_build_options *build,
+                               const kiln_verify_options *options, kiln_verification **result) {
+  if (!engine || !result)
+    return fail(KILN_ERROR_ARGUMENT, "kiln_verify_engine needs an engine, and a place for the result");
+  kiln_build_options complete_build;
+  kiln_verify_options complete;
+  TRY(options_complete(build, &complete_build, sizeof complete_build));
+  TRY(options_complete(options, &complete, sizeof complete));
+  Verifier verifier = {engine, &engine->plan, &complete_build, .result = HEAP_NEW(Verification, 1)};
+  if (!verifier.result) return error_status();
+  const kiln_status status = measure(&verifier, model, &complete);
+  kiln_context_close(verifier.context);
+  accuracy_close(&verifier.accuracy);
+  layer_errors_close(&verifier.layers);
+  simulator_close(&verifier.baseline);
+  samples_close(&verifier.samples);
+  import_free(&verifier.importer);
+  arena_free(&verifier.arena);
+  if (status == KILN_OK)
+    *result = &verifier.result->shown;
+  else
+    kiln_verification_free(&verifier.result->shown);
+  return status;
+}
+
+kiln_status kiln_verify(const char *path, const kiln_build_options *build, const kiln_verify_options *options,
+                        kiln_verification **result) {
+  if (!path || !result) return fail(KILN_ERROR_ARGUMENT, "kiln_verify needs a path, and a place for the result");
+  kiln_build_options complete;
+  TRY(options_complete(build, &complete, sizeof complete));
+  const kiln_open_options open = {sizeof open, complete.device, complete.threads, complete.callbacks};
+  const bool is_plan = kiln_is_plan(path);
+  kiln_engine *engine;
+  TRY(is_plan ? kiln_engine_open(path, &open, &engine) : kiln_build(path, &complete, &engine));
+  const kiln_status status = kiln_verify_engine(engine, is_plan ? NULL : path, &complete, options, result);
+  kiln_engine_close(engine);
+  return status;
+}
+
+void kiln_verification_free(kiln_verification *verification) {
+  if (!verification) return;
+  arena_free(&((Verification *)verification)->arena);
+  free(verification);
+}

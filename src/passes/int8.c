@@ -1,0 +1,150 @@
+// Lowers a graph to INT8: equalises channels, rounds the kernels, corrects the biases, and types the activations.
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "passes/affine.h"
+#include "passes/int8_choice.h"
+#include "passes/rewrite.h"
+
+enum { STEPS = INT8_MAX - INT8_MIN };
+
+typedef struct Lowering {
+  Graph *graph;
+  const Calibration *calibration;
+  const Int8Choice *choices;
+  const float **filter_factors;  // for each product whose result is equalised
+  Node **int8_copies;            // of the nodes that stay float32, for the products that read them
+  Arena arena;
+} Lowering;
+
+// A tensor that was zero throughout has no range, and any scale will do.
+static float usable_scale(float scale) { return scale >= FLT_MIN * STEPS ? scale : 1.0f / STEPS; }
+
+static kiln_status store_as_int8(const Lowering *lowering, Node *node, ValueRange range) {
+  float *scale = ARENA_NEW(&lowering->graph->arena, float, 1);
+  if (!scale) return error_status();
+  const float low = fminf(range.low, 0), high = fmaxf(range.high, 0);
+  const bool symmetric = lowering->calibration->symmetric;
+  *scale = usable_scale(symmetric ? fmaxf(-low, high) / INT8_MAX : high / STEPS - low / STEPS);
+  node->type = KILN_INT8;
+  node->quantization = (Quantization){scale, 1, symmetric ? 0 : INT8_MIN + (int32_t)fminf(rintf(-low / *scale), STEPS)};
+  return KILN_OK;
+}
+
+// `drift` receives what the rounding adds to each filter's mean result, if the means of the input's channels are known.
+static Node *round_kernel(Graph *graph, const Convolution *c, const float *means, double *drift) {
+  void *data;
+  float *scales = ARENA_NEW(&graph->arena, float, c->filters);
+  Node *kernel = scales ? graph_add_constant(graph, KILN_INT8, &c->kernel->shape, &data) : NULL;
+  if (!kernel) return NULL;
+  kernel->layer = c->kernel->layer;
+  kernel->quantization = (Quantization){scales, c->filters, 0};
+  const float *weight = c->kernel->data;
+  const int64_t rows = kernel_rows(c);
+  for (int64_t row = 0; row < rows; row++)
+    for (int32_t f = 0; f < c->filters; f++, weight++)
+      scales[f] = fabsf(*weight) > scales[f] ? fabsf(*weight) : scales[f];
+  for (int32_t f = 0; f < c->filters; f++) scales[f] = usable_scale(scales[f] / INT8_MAX);
+
+  weight = c->kernel->data;
+  int8_t *level = data;
+  for (int64_t row = 0; row < rows; row++) {
+    const int32_t only_channel = c->groups == 1 ? kernel_channel(c, row, 0) : -1;
+    for (int32_t f = 0; f < c->filters; f++, weight++, level++) {
+      *level = (int8_t)lrintf(*weight / scales[f]);
+      if (means)
+        drift[f] +=
+            ((float)*level * scales[f] - *weight) * means[only_channel < 0 ? kernel_channel(c, row, f) : only_channel];
+    }
+  }
+  return kernel;
+}
+
+// Makes the product read and give equalised channels. `means` follows the input.
+static kiln_status equalise(Lowering *lowering, Node *product, Convolution *c, const float **means) {
+  const Calibrated *input = &lowering->calibration->nodes[c->input->index];
+  const float *by_filter = lowering->filter_factors[product->index];
+  float *by_channel = NULL;
+  if (lowering->choices[c->input->index].equalised) {
+    float *scaled_means = ARENA_NEW(&lowering->arena, float, c->channels);
+    by_channel = ARENA_NEW(&lowering->arena, float, c->channels);
+    if (!scaled_means || !by_channel) return error_status();
+    for (int32_t i = 0; i < c->channels; i++) {
+      by_channel[i] = 1 / input->factors[i];
+      scaled_means[i] = input->means ? input->means[i] * input->factors[i] : 0;
+    }
+    *means = scaled_means;
+  }
+  if (!by_channel && !by_filter) return KILN_OK;
+  Graph *graph = lowering->graph;
+  c->kernel = product->inputs[1] = kernel_scaled(graph, c, by_channel, by_filter);
+  if (!c->kernel) return error_status();
+  if (!by_filter) return KILN_OK;
+  product->result_of = NULL;
+  if (!c->bias) return KILN_OK;
+  c->bias = product->inputs[2] =
+      op_multiply(graph, product->inputs[2], op_constant(graph, KILN_FLOAT32, SHAPE(c->filters), by_filter));
+  return c->bias ? KILN_OK : error_status();
+}
+
+static Node *int8_operand(Lowering *lowering, Node *x) {
+  if (lowering->choices[x->index].stored) return x;
+  Node **copy = &lowering->int8_copies[x->index];
+  if (*copy) return *copy;
+  *copy = rewrite_add_copy(lowering->graph, x);
+  return *copy && store_as_int8(lowering, *copy, lowering->calibration->nodes[x->index].range) == KILN_OK ? *copy
+                                                                                                          : NULL;
+}
+
+static kiln_status lower_product(Lowering *lowering, Node *product) {
+  Graph *graph = lowering->graph;
+  Convolution c;
+  if (!convolution_of(product, &c)) return KILN_OK;
+  graph->layer = product->layer;
+  const float *means = lowering->calibration->nodes[c.input->index].means;
+  TRY(equalise(lowering, product, &c, &means));
+  if (!lowering->choices[product->index].multiplies) return KILN_OK;
+
+  double *drift = ARENA_NEW(&lowering->arena, double, c.filters);
+  Node **inputs = ARENA_NEW(&graph->arena, Node *, 3);
+  if (!drift || !inputs) return error_status();
+  inputs[0] = int8_operand(lowering, product->inputs[0]);
+  inputs[1] = round_kernel(graph, &c, means, drift);
+  for (int32_t f = 0; f < c.filters; f++) drift[f] = (c.bias ? constant_at(c.bias, f) : 0) - drift[f];
+  inputs[2] = op_constant(graph, KILN_FLOAT64, SHAPE(c.filters), drift);
+  if (!inputs[0] || !inputs[1] || !inputs[2]) return error_status();
+  product->inputs = inputs;
+  product->input_count = 3;
+  return KILN_OK;
+}
+
+static kiln_status lower(Lowering *lowering, Node *const *equalisers) {
+  Graph *graph = lowering->graph;
+  const size_t count = graph->nodes.count;
+  lowering->filter_factors = ARENA_NEW(&lowering->arena, const float *, count);
+  lowering->int8_copies = ARENA_NEW(&lowering->arena, Node *, count);
+  if (!lowering->filter_factors || !lowering->int8_copies) return error_status();
+  for (size_t i = 0; i < count; i++)
+    if (lowering->choices[i].equalised)
+      lowering->filter_factors[equalisers[i]->index] = lowering->calibration->nodes[i].factors;
+  for (size_t i = 0; i < count; i++) {
+    Node *node = graph->nodes.items[i];
+    TRY(lower_product(lowering, node));
+    node->quantization = (Quantization){0};
+    if (lowering->choices[i].equalised) node->result_of = NULL;
+    if (lowering->choices[i].stored) TRY(store_as_int8(lowering, node, lowering->choices[i].range));
+  }
+  return KILN_OK;
+}
+
+kiln_status precision_lower_to_int8(Graph *graph, const bool *keep_float, const Calibration *calibration) {
+  Int8Choice *choices = choose_int8(graph, keep_float, calibration);
+  Node **equalisers = find_equalisers(graph);
+  Lowering lowering = {graph, calibration, choices};
+  const kiln_status status = choices && equalisers ? lower(&lowering, equalisers) : error_status();
+  arena_free(&lowering.arena);
+  free(equalisers);
+  free(choices);
+  return status;
+}

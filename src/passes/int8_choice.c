@@ -1,0 +1,180 @@
+// Chooses INT8 for the products, and then for the activations that lead from one such product to another.
+#include "passes/int8_choice.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "graph/convolution.h"
+#include "passes/rewrite.h"
+
+// A product on a single pixel with less than these shares of the work and of the weights, such as a squeeze-and-excite
+// gate, would gain nothing and may cost accuracy.
+#define NEGLIGIBLE_WORK 0.002
+#define NEGLIGIBLE_WEIGHTS 0.05
+
+static bool heads_a_chain(const Node *node) { return node_is_product(node) || node->op == OP_MAP; }
+
+bool *find_chain_interiors(const Graph *graph) {
+  bool *interior = HEAP_NEW(bool, graph->nodes.count);
+  for (size_t i = 0; interior && i < graph->nodes.count; i++) {
+    const Node *map = graph->nodes.items[i], *latest = NULL;
+    for (int j = 0; map->op == OP_MAP && j < map->input_count; j++) {
+      const Node *operand = map->inputs[j];
+      if (operand->uses == 1 && heads_a_chain(operand) && shape_equal(&operand->shape, &map->shape) &&
+          (!latest || operand->index > latest->index))
+        latest = operand;
+    }
+    if (latest) interior[latest->index] = true;
+  }
+  return interior;
+}
+
+// f(s x) = s f(x) for s > 0; for a ReLU6, as long as s x stays below 6.
+static bool is_rectifier(const Node *node) {
+  return node_is_map(node, MAP_LEAKY_RELU) ||
+         (node_is_map(node, MAP_CLAMP) && node->as.map.a == 0 && node->as.map.b > 0);
+}
+
+Node **find_equalisers(const Graph *graph) {
+  Node **producers = HEAP_NEW(Node *, graph->nodes.count);
+  Convolution c;
+  for (size_t i = 0; producers && i < graph->nodes.count; i++) {
+    Node *node = graph->nodes.items[i];
+    Node *source = is_rectifier(node) && node->inputs[0]->uses == 1 ? node->inputs[0] : node;
+    if (convolution_of(source, &c)) producers[i] = source;
+    for (int j = convolution_of(node, &c); j < node->input_count; j++) producers[node->inputs[j]->index] = NULL;
+  }
+  for (size_t i = 0; producers && i < graph->outputs.count; i++) producers[graph->outputs.items[i].node->index] = NULL;
+  return producers;
+}
+
+// It gives its input's levels, or means of them.
+static bool carries_levels(const Node *node) {
+  if (node->op == OP_PAD) return node->as.pad.mode != PAD_CONSTANT || node->as.pad.value == 0;
+  if (node->op == OP_REDUCE) return node->as.reduce.reduction == REDUCE_MAX;
+  return node->op == OP_RESHAPE || node->op == OP_TRANSPOSE || node->op == OP_SLICE || node->op == OP_CONCAT ||
+         node->op == OP_POOL || node->op == OP_RESIZE;
+}
+
+// It does not magnify an error in its operands.
+static bool is_gentle(const Node *node) {
+  static const bool gentle[MAP_FUNCTION_COUNT] = {
+      [MAP_COPY] = true,       [MAP_ADD] = true,        [MAP_SUBTRACT] = true, [MAP_MULTIPLY] = true,
+      [MAP_MINIMUM] = true,    [MAP_MAXIMUM] = true,    [MAP_CLAMP] = true,    [MAP_PRELU] = true,
+      [MAP_LEAKY_RELU] = true, [MAP_ELU] = true,        [MAP_SIGMOID] = true,  [MAP_HARD_SIGMOID] = true,
+      [MAP_SWISH] = true,      [MAP_HARD_SWISH] = true, [MAP_TANH] = true,     [MAP_GELU] = true,
+      [MAP_GELU_TANH] = true,
+  };
+  if (node->op == OP_MAP) return gentle[node->as.map.function];
+  return carries_levels(node) || (node->op == OP_REDUCE && node->as.reduce.reduction == REDUCE_MEAN);
+}
+
+static bool is_one_pixel(const Node *node) { return node_elements(node) == shape_last(&node->shape); }
+
+typedef struct Role {
+  bool follows_product;  // through gentle nodes
+  bool leads_to_product;
+  bool is_operand;  // of a product, perhaps after moves
+  bool needed_wide;
+  int32_t group;  // a node that has the same quantisation; the chain of these ends at one that points to itself
+} Role;
+
+typedef struct Chooser {
+  const Graph *graph;
+  const bool *keep_float;
+  const Calibration *calibration;
+  bool *interior, *brittle;
+  Role *roles;
+  Int8Choice *choices;
+} Chooser;
+
+static void choose_products(const Chooser *chooser) {
+  const Graph *graph = chooser->graph;
+  Convolution c;
+  double work = 0, weights = 0;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    work += node_flops(graph->nodes.items[i]);
+    if (convolution_of(graph->nodes.items[i], &c)) weights += (double)node_elements(c.kernel);
+  }
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    if (convolution_of(node, &c) && !chooser->keep_float[i] && node_flops(node) > 0 &&
+        chooser->calibration->nodes[c.input->index].has_range) {
+      const bool negligible = is_one_pixel(node) && node_flops(node) < NEGLIGIBLE_WORK * work &&
+                              (double)node_elements(c.kernel) < NEGLIGIBLE_WEIGHTS * weights;
+      chooser->choices[i].multiplies = !negligible && constant_is_finite(c.kernel);
+    }
+    bool follows = chooser->choices[i].multiplies;
+    for (int j = 0; is_gentle(node) && j < node->input_count; j++)
+      follows |= chooser->roles[node->inputs[j]->index].follows_product;
+    chooser->roles[i] = (Role){.follows_product = follows, .group = node->index};
+  }
+}
+
+static void choose_activations(const Chooser *chooser) {
+  const Graph *graph = chooser->graph;
+  for (size_t i = 0; i < graph->outputs.count; i++)
+    chooser->roles[graph->outputs.items[i].node->index].needed_wide = true;
+  for (size_t i = graph->nodes.count; i-- > 0;) {
+    const Node *node = graph->nodes.items[i];
+    Role *role = &chooser->roles[i];
+    Int8Choice *choice = &chooser->choices[i];
+    const Calibrated *calibrated = &chooser->calibration->nodes[i];
+    role->needed_wide |=
+        chooser->brittle[i] || !calibrated->has_range || (chooser->keep_float[i] && !node_is_product(node));
+    choice->stored = node_is_real(node) && node->input_count && !chooser->interior[i] && !role->needed_wide &&
+                     role->leads_to_product && (role->is_operand || (role->follows_product && !is_one_pixel(node)));
+    choice->equalised = choice->stored && calibrated->factors;
+    choice->range = choice->equalised ? calibrated->equalised_range : calibrated->range;
+
+    for (int j = 0; j < node->input_count; j++) {
+      Role *operand = &chooser->roles[node->inputs[j]->index];
+      operand->leads_to_product |= choice->multiplies || (role->leads_to_product && is_gentle(node));
+      operand->is_operand |= choice->multiplies || (role->is_operand && carries_levels(node));
+      operand->needed_wide |= node_is_product(node) ? !choice->multiplies : role->needed_wide && carries_levels(node);
+    }
+  }
+}
+
+static int32_t group_of(Role *roles, int32_t index) {
+  while (roles[index].group != index) index = roles[index].group = roles[roles[index].group].group;
+  return index;
+}
+
+static ValueRange hull(ValueRange a, ValueRange b) { return (ValueRange){fminf(a.low, b.low), fmaxf(a.high, b.high)}; }
+
+// A group's range covers those of the members that bring values into it.
+static void share_ranges(const Chooser *chooser) {
+  const Graph *graph = chooser->graph;
+  Int8Choice *choices = chooser->choices;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    if (!choices[i].stored || !carries_levels(node)) continue;
+    bool brings_values = false;
+    for (int j = 0; j < node->input_count; j++) brings_values |= !choices[node->inputs[j]->index].stored;
+    if (!brings_values) choices[i].range = (ValueRange){0, 0};
+    for (int j = 0; j < node->input_count; j++) {
+      if (!choices[node->inputs[j]->index].stored) continue;
+      const int32_t group = group_of(chooser->roles, node->inputs[j]->index);
+      chooser->roles[group].group = node->index;
+      choices[i].range = hull(choices[i].range, choices[group].range);
+    }
+  }
+  for (size_t i = 0; i < graph->nodes.count; i++)
+    choices[i].range = choices[group_of(chooser->roles, (int32_t)i)].range;
+}
+
+Int8Choice *choose_int8(const Graph *graph, const bool *keep_float, const Calibration *calibration) {
+  Chooser chooser = {graph, keep_float, calibration, find_chain_interiors(graph), find_brittle_nodes(graph)};
+  chooser.roles = HEAP_NEW(Role, graph->nodes.count);
+  if (chooser.interior && chooser.brittle && chooser.roles) chooser.choices = HEAP_NEW(Int8Choice, graph->nodes.count);
+  if (chooser.choices) {
+    choose_products(&chooser);
+    choose_activations(&chooser);
+    share_ranges(&chooser);
+  }
+  free(chooser.interior);
+  free(chooser.brittle);
+  free(chooser.roles);
+  return chooser.choices;
+}
