@@ -29,6 +29,8 @@ extern "C" void __ubsan_handle_type_mismatch_v1_abort(void *place, void *pointer
                  ((SourcePlace *)place)->line);
 }
 
+#define __builtin_assume(claim) ((claim) ? (void)0 : machine->fault("%s is assumed, but false", #claim))
+
 // ---- Vectors
 
 #define VECTORS(name, T)                                     \

@@ -8,6 +8,9 @@
 #else
 #define GRID_CONSTANT
 #endif
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1102
+#define __builtin_assume(claim)
+#endif
 // The entry point, which sees its arguments as `a`. Grids and blocks have one dimension.
 #define KERNEL(threads, blocks_per_multiprocessor) \
   extern "C" __global__ void __launch_bounds__(threads, blocks_per_multiprocessor) step(const GRID_CONSTANT Arguments a)
