@@ -91,7 +91,6 @@ DEVICE void for_each_long_item(Work work) {
 // Finds the block's tile, and starts to load its parameters, which do not depend on the previous kernel.
 template <class G>
 DEVICE Tile open_tile(const char *parameters) {
-  __builtin_assume(threadIdx.x < G::THREADS);
   const u32 slice = blockIdx.x % G::SLICES, place = blockIdx.x / G::SLICES;
   Tile tile = {(int)(place / (G::TILES_X * G::TILES_Y) * G::IMAGES),
                (int)(place / G::TILES_X % G::TILES_Y),

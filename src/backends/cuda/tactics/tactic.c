@@ -9,6 +9,8 @@
 
 static const Tactic *const tactics[] = {&direct_tactic, &tile_tactic, &wgmma_tactic};
 
+const char *tactic_name(size_t row) { return row < COUNT_OF(tactics) ? tactics[row]->name : NULL; }
+
 struct Proposals {
   CandidateList list;
   int32_t tactic;

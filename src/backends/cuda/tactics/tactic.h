@@ -46,6 +46,7 @@ typedef struct Candidate {
 } Candidate;
 typedef LIST(Candidate) CandidateList;
 
+const char *tactic_name(size_t row);  // NULL past the last
 // Appends the `most` best proposals of each tactic that the device allows.
 kiln_status list_candidates(const Problem *problem, size_t most, CandidateList *candidates);
 // The direct tactic's, for a problem of one layer.

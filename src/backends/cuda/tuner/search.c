@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "backends/cuda/compiler.h"
+#include "backends/cuda/library.h"
 #include "backends/cuda/tactics/epilogue.h"
 #include "backends/cuda/tuner/trial.h"
 #include "base/hash.h"
@@ -56,7 +57,7 @@ typedef struct Search {
 } Search;
 
 uint64_t shuffle_seed(void) {
-  const char *setting = getenv("KILN_CUDA_SHUFFLE");
+  const char *setting = cuda_setting("KILN_CUDA_SHUFFLE");
   return setting ? strtoull(setting, NULL, 10) : 0;
 }
 

@@ -129,18 +129,13 @@ static kiln_status bind(Bench *bench, const Argument *argument, bool is_candidat
   return device_fill(*pointer, 0xff, bytes);
 }
 
-// Replays a chain of launches, so that each meets a predecessor as it will in the network, and gives the time for one.
-static kiln_status time_chain(const Bench *bench, const Launch *launch, int length, int rounds, double *seconds) {
+// Runs a chain of launches, so that each meets a predecessor as it will in the network, and gives the time for one.
+static kiln_status time_chain(const Bench *bench, const Launch *launch, int length, double *seconds) {
   Launch chain[LONGEST_CHAIN];
   for (int i = 0; i < length; i++) chain[i] = *launch;
   Replay *replay;
   TRY(replay_create(bench->device, chain, (size_t)length, true, &replay));
-  kiln_status status = replay_time(replay, 1, seconds);
-  for (int round = 1; round < rounds && status == KILN_OK; round++) {
-    double twice;
-    status = replay_time(replay, 2, &twice);
-    *seconds = fmin(*seconds, twice / 2);
-  }
+  const kiln_status status = length == 1 ? replay_time(replay, 1, seconds) : replay_best_time(replay, 300e-6, seconds);
   replay_free(replay);
   *seconds /= length;
   return status;
@@ -173,7 +168,7 @@ static kiln_status judge(Bench *bench, const Entry *entry, const Launch *launch,
     return KILN_OK;
   }
   const int length = (int)fmax(2, fmin(LONGEST_CHAIN, 400e-6 / fmax(first_seconds, 1e-9)));
-  TRY(time_chain(bench, launch, length, first_seconds > 2e-3 ? 1 : 3, &entry->trial->seconds));
+  TRY(time_chain(bench, launch, length, &entry->trial->seconds));
   report(bench->tuning->callbacks, KILN_DEBUG, "trial %s +%d batch %d: %.2f us, estimate %.0f cycles, %s", name,
          entry->problem.layer_count - 1, layer->result.batch, entry->trial->seconds * 1e6,
          entry->trial->candidate.cycles, entry->kernel.tactic);
@@ -187,7 +182,7 @@ static kiln_status run_loaded(Bench *bench, const Entry *entry, const Function *
     TRY(bind(bench, &kernel->arguments.items[i], entry->trial != NULL, &pointers[i]));
   const Launch launch = {kernel, function, pointers};
   double seconds;
-  TRY(time_chain(bench, &launch, 1, 1, &seconds));
+  TRY(time_chain(bench, &launch, 1, &seconds));
   return entry->trial ? judge(bench, entry, &launch, seconds) : KILN_OK;
 }
 
