@@ -2,24 +2,11 @@
 #include <json.h>
 #include <string.h>
 
+#include "formats/base64.h"
+
 #include "formats/protobuf.h"
 
 static Span span_of_text(const char *text) { return (Span){(const uint8_t *)text, strlen(text)}; }
-
-static bool write_base64(Writer *wire, const char *text) {
-  static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  uint32_t bits = 0;
-  for (int held = 0; *text && *text != '='; text++) {
-    const char *digit = strchr(alphabet, *text == '-' ? '+' : *text == '_' ? '/' : *text);
-    if (!digit) return false;
-    bits = bits << 6 | (uint32_t)(digit - alphabet);
-    held += 6;
-    if (held < 8) continue;
-    held -= 8;
-    write_bytes(wire, &(uint8_t){(uint8_t)(bits >> held)}, 1);
-  }
-  return true;
-}
 
 static kiln_status fail_kind(const ProtoSchema *field) {
   return fail(KILN_ERROR_FORMAT, "the value of '%s' is of the wrong kind", field->name);
@@ -53,7 +40,7 @@ static kiln_status write_value(json_object *json, const ProtoSchema *field, Writ
   const size_t begun = proto_begin(wire, field->number);
   if (field->kind == PROTO_MESSAGE) TRY(proto_from_json(json, field->members, wire));
   if (field->kind == PROTO_STRING) write_string(wire, json_object_get_string(json));
-  if (field->kind == PROTO_BYTES && !write_base64(wire, json_object_get_string(json))) return fail_kind(field);
+  if (field->kind == PROTO_BYTES && !base64_decode(json_object_get_string(json), wire)) return fail_kind(field);
   proto_end(wire, begun);
   return KILN_OK;
 }

@@ -9,6 +9,8 @@
 
 #include "base/hash.h"
 #include "base/limits.h"
+#include "base/types.h"
+#include "formats/base64.h"
 
 // An alias counts as all that it stands for, so that a small text cannot describe a vast tree.
 enum { LIMIT_EXPANDED_BYTES = 256 << 20, BYTES_PER_VALUE = 16 };
@@ -44,7 +46,7 @@ static Json *number_of(const char *text) {
   if (*digits < '0' || *digits > '9' || text[strspn(text, "0123456789+-.eE")]) return NULL;
   const long long integer = strtoll(text, &end, 10);
   if (!*end) return json_object_new_int64(integer);
-  return strchr(text, '.') ? json_tokener_parse(text) : NULL;
+  return *end == '.' && !strchr(end + 1, '.') ? json_tokener_parse(text) : NULL;
 }
 
 static bool has_tag(const yaml_char_t *tag, const char *part) { return tag && strstr((const char *)tag, part); }
@@ -95,12 +97,37 @@ static kiln_status load_mapping(Loader *loader, int depth, Json **object) {
   return status;
 }
 
-// PyYAML writes a subclass of list, such as TensorFlow's ListWrapper, as a mapping that holds the items.
-static void unwrap_list(Json **value) {
-  Json *items = json_object_get((Json *)json_get(*value, "listitems"));
-  if (!items) return;
+// A NumPy scalar has the arguments (dtype, bytes), and an array the state (1, shape, dtype, order, bytes).
+static Json *numpy_number(const Json *object) {
+  static const struct {
+    const char *code;
+    kiln_type type;
+  } types[] = {{"f4", KILN_FLOAT32}, {"f8", KILN_FLOAT64}, {"i4", KILN_INT32}, {"i8", KILN_INT64}};
+  const Json *state = json_get(object, "state"),
+             *arguments = json_has(object, "args") ? json_get(object, "args") : object;
+  const Json *code = json_at(json_get(state ? json_at(state, 2) : json_at(arguments, 0), "args"), 0);
+  const char *encoded = json_text(state ? json_at(state, 4) : json_at(arguments, 1));
+  Writer bytes = {0};
+  Json *number = NULL;
+  const bool decoded = encoded && base64_decode(encoded, &bytes);
+  for (size_t i = 0; i < COUNT_OF(types) && decoded; i++) {
+    if (!json_is(code, types[i].code) || bytes.size != type_size(types[i].type)) continue;
+    double value;
+    elements_to_doubles(types[i].type, bytes.data, 1, &value);
+    number = json_object_new_double(value);
+  }
+  writer_free(&bytes);
+  return number;
+}
+
+// Two kinds of Python object stand for plain values: NumPy's numbers, and subclasses of list such as ListWrapper.
+static void simplify_object(const yaml_char_t *tag, Json **value) {
+  if (!has_tag(tag, "python/object")) return;
+  Json *plain =
+      has_tag(tag, "multiarray") ? numpy_number(*value) : json_object_get((Json *)json_get(*value, "listitems"));
+  if (!plain) return;
   json_free(*value);
-  *value = items;
+  *value = plain;
 }
 
 static kiln_status remember(Loader *loader, const yaml_char_t *name, Anchor anchor) {
@@ -139,10 +166,11 @@ static kiln_status load_event(Loader *loader, const yaml_event_t *event, int dep
   } else if (event->type == YAML_SEQUENCE_START_EVENT) {
     name = event->data.sequence_start.anchor;
     TRY(load_sequence(loader, depth, value));
+    simplify_object(event->data.sequence_start.tag, value);
   } else {
     name = event->data.mapping_start.anchor;
     TRY(load_mapping(loader, depth, value));
-    if (has_tag(event->data.mapping_start.tag, "python/object")) unwrap_list(value);
+    simplify_object(event->data.mapping_start.tag, value);
   }
   if (name) TRY(remember(loader, name, (Anchor){*value, loader->bytes - bytes_before, loader->deepest - depth}));
   return spend(loader, 0, deepest_before);
