@@ -33,7 +33,7 @@ const KerasTensor *steps_tensor(Source source) {
   if (steps_resolve(&source) != KILN_OK) return NULL;
   const Step *step = source.step;
   if (source.result < step->result_count && step->results[source.result].node) return &step->results[source.result];
-  if (step->is_cut)
+  if (step->is_cut && step->layer->form != FORM_INPUT)
     return fail_null(KILN_ERROR_ARGUMENT, "the outputs need %s:%zu too; add it to --inputs", step->name, source.result);
   return fail_null(KILN_ERROR_FORMAT, "layer %s has no result %zu", step->name, source.result);
 }

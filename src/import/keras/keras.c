@@ -20,7 +20,8 @@ static Dialect dialect_of(const Container *container) {
   if (!container->version) return dialect;
   char *rest;
   dialect.major = (int)strtol(container->version, &rest, 10);
-  dialect.minor = *rest == '.' ? (int)strtol(rest + 1, NULL, 10) : 0;
+  if (*rest == '.') dialect.minor = (int)strtol(rest + 1, &rest, 10);
+  if (*rest == '.') dialect.patch = (int)strtol(rest + 1, &rest, 10);
   dialect.standalone = !strstr(container->version, "-tf") && dialect.minor < 4;
   return dialect;
 }

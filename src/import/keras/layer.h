@@ -65,7 +65,7 @@ typedef struct LayerKind {
 extern const LayerKind keras_activation_layers[], keras_attention_layers[], keras_convolution_layers[],
     keras_dense_layers[], keras_image_layers[], keras_merge_layers[], keras_normalization_layers[],
     keras_pooling_layers[], keras_preprocessing_layers[], keras_recurrent_layers[], keras_reshape_layers[],
-    keras_wrapper_layers[];
+    keras_tensorflow_layers[], keras_wrapper_layers[];
 
 const LayerKind *keras_kind_at(size_t index);  // NULL past the last
 const LayerKind *keras_find_kind(const KerasLayer *layer);

@@ -6,7 +6,8 @@
 static const LayerKind *const families[] = {
     keras_convolution_layers, keras_normalization_layers, keras_activation_layers, keras_dense_layers,
     keras_merge_layers,       keras_pooling_layers,       keras_reshape_layers,    keras_image_layers,
-    keras_recurrent_layers,   keras_wrapper_layers,       keras_attention_layers,  keras_preprocessing_layers};
+    keras_recurrent_layers,   keras_wrapper_layers,       keras_attention_layers,  keras_preprocessing_layers,
+    keras_tensorflow_layers};
 
 bool words_contain(const char *words, const char *word) {
   const size_t length = strlen(word);

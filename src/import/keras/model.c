@@ -7,6 +7,8 @@
 #include "import/keras/arguments.h"
 #include "import/keras/layer.h"
 
+enum { ASSUMED_KERAS_3_MINOR = 15 };  // for JSON, which has no version
+
 typedef struct Parser {
   Arena *arena;
   Dialect *dialect;
@@ -201,11 +203,13 @@ static int rank_of(const char *class_name) {
 static void note_age(const KerasLayer *layer, Dialect *dialect) {
   const Json *config = layer->config;
   if (json_has(json_get(json_get(config, "kernel_initializer"), "config"), "dtype")) dialect->tensorflow_1 = true;
-  if (is_class(layer, "InputLayer"))
-    *(json_has(config, "ragged") ? &dialect->knows_ragged : &dialect->lacks_ragged) = true;
+  if (is_class(layer, "InputLayer") && !json_has(config, "ragged")) dialect->lacks_ragged = true;
+  dialect->says_th |= json_is(json_get(config, "dim_ordering"), "th");
+  dialect->says_tf |= json_is(json_get(config, "dim_ordering"), "tf");
   // Keras 3 and the first releases of Keras 1 write architectures with no version.
   if (dialect->major) return;
-  if (json_has(config, "batch_shape") || json_has(layer->entry, "module")) dialect->major = 3;
+  if (json_has(config, "batch_shape") || json_has(layer->entry, "module"))
+    *dialect = (Dialect){3, ASSUMED_KERAS_3_MINOR, .guessed = true};
   if (json_has(config, "init") || json_has(config, "border_mode")) dialect->major = 1;
 }
 

@@ -8,13 +8,19 @@
 
 // Who saved the model. A layer means what it meant there.
 typedef struct Dialect {
-  int major, minor;
+  int major, minor, patch;
+  bool guessed;                           // the file has no version, which was told from its layers
   bool standalone;                        // the multi-backend Keras before 2.4, as opposed to tf.keras and Keras 3
   bool theano;                            // which pads in its own way
   bool tensorflow_1;                      // tf.keras left a sign of TensorFlow 1 in the file
-  bool knows_ragged, lacks_ragged;        // an InputLayer has that option from TensorFlow 1.15 on
+  bool lacks_ragged;                      // an InputLayer has that option from TensorFlow 1.15 on
+  bool says_th, says_tf;                  // the values of `dim_ordering` among Keras 1's layers
   bool keras_1_weights, flipped_kernels;  // the weights may come from another Keras than the architecture
 } Dialect;
+
+static inline bool dialect_is_at_least(const Dialect *dialect, int major, int minor) {
+  return dialect->major > major || (dialect->major == major && dialect->minor >= minor);
+}
 
 typedef struct KerasLayer KerasLayer;
 

@@ -124,7 +124,11 @@ bool option_is(const KerasLayer *layer, const char *name, const char *words) {
   return value && words_contain(words, value);
 }
 
-bool is_channels_first(const KerasLayer *layer) { return option_is(layer, "data_format", "channels_first th"); }
+// Keras 1 does not save the layout of padding, cropping and upsampling, so those follow the model's other layers.
+bool is_channels_first(const KerasLayer *layer) {
+  if (option_value(layer, "data_format")) return option_is(layer, "data_format", "channels_first th");
+  return layer->rank > 1 && layer->dialect->says_th && !layer->dialect->says_tf;
+}
 
 static int64_t read_integer(LayerCall *call, const char *name, const Json *value, int64_t fallback) {
   int64_t integer;

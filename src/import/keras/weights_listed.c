@@ -1,5 +1,6 @@
 // The weights of .h5 files, which have one list for each of the model's own layers. A nested model or a wrapper has the
 // arrays of everything inside it in that list: first those that training changes, and then the others.
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -137,15 +138,23 @@ static kiln_status index_owners(Assigner *assigner) {
   return KILN_OK;
 }
 
-// Names hold whatever was frozen when the file was saved, so they decide if they account for every array.
-static bool deal_by_name(Assigner *assigner, const SavedLayer *saved) {
+// TensorFlow 1 adds a number to the scope of a layer that is built for a second time.
+static const Owner *owner_of_scope(const Assigner *assigner, const char *scope, size_t length, bool renumbered) {
+  size_t end = length;
+  while (renumbered && end && isdigit((unsigned char)scope[end - 1])) end--;
+  return table_find(&assigner->index, scope, end && end < length && scope[end - 1] == '_' ? end - 1 : length);
+}
+
+// Names hold whatever was frozen when the file was saved, so they decide if they account for every array. A layer's
+// own name may have slashes in it.
+static bool deal_by_name(Assigner *assigner, const SavedLayer *saved, bool renumbered) {
   take_back(assigner);
   for (size_t i = 0; i < saved->count; i++) {
-    const char *name = saved->array_names[i], *end = strrchr(name, '/');
+    const char *name = saved->array_names[i];
     const Owner *owner = NULL;
-    for (const char *part = name; part < end; part = strchr(part, '/') + 1) {
-      const Owner *inner = table_find(&assigner->index, part, strcspn(part, "/"));
-      if (!inner) inner = table_find(&assigner->index, name, (size_t)(strchr(part, '/') - name));
+    for (const char *part = name, *end; (end = strchr(part, '/')); part = end + 1) {
+      const Owner *inner = owner_of_scope(assigner, part, (size_t)(end - part), renumbered);
+      if (!inner) inner = owner_of_scope(assigner, name, (size_t)(end - name), renumbered);
       if (inner) owner = inner;
     }
     if (!owner || owner->layer->weight_count == total_of(owner)) return false;
@@ -156,25 +165,43 @@ static bool deal_by_name(Assigner *assigner, const SavedLayer *saved) {
 
 typedef enum Freezing { FROZEN_AS_DESCRIBED, FROZEN_NOWHERE, FROZEN_EVERYWHERE } Freezing;
 
-// False if a batch normalisation's statistics land where a trainable weight should be.
+static size_t scope_length(const Hdf5Object *array) {
+  const char *slash = strrchr(array->path, '/');
+  return slash ? (size_t)(slash - array->path) : 0;
+}
+
+// A batch normalisation has arrays in both halves of the list, so a wrong idea of what was frozen shows there.
+static bool is_plausible(const Owner *owner) {
+  const Hdf5Object *const *arrays = owner->layer->weights;
+  for (size_t i = 0; i < total_of(owner); i++) {
+    const size_t length = scope_length(arrays[i]);
+    if (i < owner->count.trainable && strstr(arrays[i]->path + length, "moving_")) return false;
+    if (owner->count.fixed &&
+        (length != scope_length(arrays[0]) || memcmp(arrays[i]->path, arrays[0]->path, length) != 0))
+      return false;
+  }
+  return true;
+}
+
 static bool deal_by_position(Assigner *assigner, const SavedLayer *saved, Freezing freezing) {
   take_back(assigner);
-  bool plausible = true;
   size_t next = 0;
-  for (int round = 0; round < 2; round++) {
+  for (int half = 0; half < 2; half++) {
     for (size_t i = 0; i < assigner->owners.count; i++) {
       const Owner *owner = &assigner->owners.items[i];
       const bool frozen = freezing == FROZEN_AS_DESCRIBED ? owner->frozen : freezing == FROZEN_EVERYWHERE;
-      const size_t end = round ? total_of(owner) : frozen || owner->twin ? 0 : owner->count.trainable;
-      for (; owner->layer->weight_count < end; next++) {
-        const char *name = saved->array_names[next], *last = strrchr(name, '/');
-        if (owner->layer->weight_count < owner->count.trainable && strstr(last ? last : name, "moving_"))
-          plausible = false;
-        give(owner->layer, saved->arrays[next]);
-      }
+      const size_t end = half ? total_of(owner) : frozen || owner->twin ? 0 : owner->count.trainable;
+      while (owner->layer->weight_count < end) give(owner->layer, saved->arrays[next++]);
+      if (half && !is_plausible(owner)) return false;
     }
   }
-  return plausible;
+  return true;
+}
+
+static bool deal_somehow(Assigner *assigner, const SavedLayer *saved) {
+  return deal_by_name(assigner, saved, false) || deal_by_name(assigner, saved, true) ||
+         deal_by_position(assigner, saved, FROZEN_AS_DESCRIBED) || deal_by_position(assigner, saved, FROZEN_NOWHERE) ||
+         deal_by_position(assigner, saved, FROZEN_EVERYWHERE);
 }
 
 static kiln_status deal(Assigner *assigner, const SavedLayer *saved, KerasLayer *top) {
@@ -191,8 +218,7 @@ static kiln_status deal(Assigner *assigner, const SavedLayer *saved, KerasLayer 
       return error_status();
   }
   TRY(index_owners(assigner));
-  if (!deal_by_name(assigner, saved) && !deal_by_position(assigner, saved, FROZEN_AS_DESCRIBED) &&
-      !deal_by_position(assigner, saved, FROZEN_NOWHERE) && !deal_by_position(assigner, saved, FROZEN_EVERYWHERE))
+  if (!deal_somehow(assigner, saved))
     top->weight_problem = "other layers in it were frozen when the weights were saved than the architecture says";
   for (size_t i = 0; i < assigner->owners.count; i++) {
     const Owner *owner = &assigner->owners.items[i];

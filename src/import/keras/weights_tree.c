@@ -32,6 +32,7 @@ bool keras_has_weight_tree(const Hdf5File *file) { return find_layer_list(file) 
 
 // As Keras does it: "Conv2DTranspose" gives "conv2d_transpose", and "PReLU" gives "p_re_lu".
 static char *snake_case(Arena *arena, const char *class_name) {
+  if (strcmp(class_name, "GroupQueryAttention") == 0) class_name = "GroupedQueryAttention";  // its name in Python
   const char *package_end = strrchr(class_name, '>');
   const unsigned char *name = (const unsigned char *)(package_end ? package_end + 1 : class_name);
   char *snake = ARENA_NEW(arena, char, 2 * strlen(class_name) + 1);
@@ -69,10 +70,11 @@ static void share_weights(const KerasLayer *from, KerasLayer *to) {
   for (size_t i = 0; i < from->part_count && i < to->part_count; i++) share_weights(from->parts[i], to->parts[i]);
 }
 
-static bool is_same_object(const KerasLayer *a, const KerasLayer *b) {
+// The first description of a shared layer may lack the mark that the later ones have.
+static bool is_same_object(const KerasLayer *earlier, const KerasLayer *later) {
   int64_t first, second;
-  return json_to_integer(json_get(a->entry, "shared_object_id"), &first) &&
-         json_to_integer(json_get(b->entry, "shared_object_id"), &second) && first == second;
+  return json_to_integer(json_get(later->entry, "shared_object_id"), &second) &&
+         (!json_to_integer(json_get(earlier->entry, "shared_object_id"), &first) || first == second);
 }
 
 static kiln_status assign_layer(Walker *walker, const char *path, KerasLayer *layer);

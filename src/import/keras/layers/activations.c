@@ -119,6 +119,8 @@ Node *keras_activate(LayerCall *call, const char *option, const char *fallback, 
   if (keras_activation_map(call->layer, option, fallback, &map))
     return map.function == MAP_COPY ? x : op_activate(call->graph, map, x);
   const Activation *activation = find_activation(option_value(call->layer, option), fallback);
+  if (activation && activation->build == sparsemax && !dialect_is_at_least(call->layer->dialect, 3, 16))
+    return call_refuse(call, "before 3.16, Keras's sparsemax computes something else");
   return activation ? activation->build(call->graph, x) : call_refuse(call, "unknown %s", option);
 }
 
@@ -171,7 +173,7 @@ static Node *build_softmax(LayerCall *call) {
   if (given && !mask) return NULL;
   call->mask = call->inputs[0].mask;
   return masked_softmax(call->graph, x, call->layer->dialect->standalone ? NULL : mask,
-                        option_axes(call, "axis", x->shape.rank), call->layer->dialect->major >= 3);
+                        option_axes(call, "axis", x->shape.rank), dialect_is_at_least(call->layer->dialect, 3, 10));
 }
 
 const LayerKind keras_activation_layers[] = {

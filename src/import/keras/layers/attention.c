@@ -64,7 +64,7 @@ static Node *attend(LayerCall *call, Node *(*score)(LayerCall *call, Node *query
   if (option_flag(call->layer, "causal", false) || call_flag(call, "use_causal_mask", -1))
     if (!(mask = both(g, mask, causal_mask(g, scores->shape.dims[rank - 2], scores->shape.dims[rank - 1]))))
       return NULL;
-  Node *weights = masked_softmax(g, scores, mask, 1u << (rank - 1), call->layer->dialect->major >= 3);
+  Node *weights = masked_softmax(g, scores, mask, 1u << (rank - 1), dialect_is_at_least(call->layer->dialect, 3, 16));
   if (call_flag(call, "return_attention_scores", -1) && call_add_result(call, weights, NULL) != KILN_OK) return NULL;
   Node *y = op_matmul(g, weights, call->inputs[1].node);
   return call->mask ? op_select(g, op_expand_dims(g, call->mask, -1), y, op_real(g, 0)) : y;
@@ -185,10 +185,10 @@ static Node *attend_with_heads(LayerCall *call, const Heads *heads, Node *query,
   Node *mask, *scores = op_matmul(g, op_merge_axes(g, query, first, end),
                                   op_move_axis(g, op_merge_axes(g, key, first, end), -1, -2));
   if (!scores || gather_masks(call, heads, pairs.rank, &mask) != KILN_OK) return NULL;
-  // Keras 3 zeroes a query that may see nothing only on its slower path, which dropout or asking for scores takes.
+  // Keras zeroes a query that may see nothing only on its slower path, which dropout or asking for scores takes.
   const bool wants_scores = call_flag(call, "return_attention_scores", -1);
-  const bool clear =
-      call->layer->dialect->major >= 3 && (wants_scores || option_real(call, "dropout", 0) > 0 || end != 3);
+  const bool clear = dialect_is_at_least(call->layer->dialect, 3, 10) &&
+                     (wants_scores || option_real(call, "dropout", 0) > 0 || end != 3);
   Node *weights = masked_softmax(g, op_reshape(g, scores, pairs), mask, (1u << pairs.rank) - (1u << end), clear);
   if (wants_scores && call_add_result(call, weights, NULL) != KILN_OK) return NULL;
   return op_reshape(g, op_matmul(g, op_reshape(g, weights, scores->shape), op_merge_axes(g, value, first, end)),

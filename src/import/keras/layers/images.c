@@ -1,5 +1,4 @@
 // Layers that change an image's size.
-#include "base/callbacks.h"
 #include "base/numbers.h"
 #include "import/keras/layer.h"
 
@@ -20,20 +19,6 @@ static Node *interpolate(LayerCall *call, Node *x, int64_t height, int64_t width
                    (ResizeAttributes){nearest ? RESIZE_NEAREST : RESIZE_LINEAR, corners});
 }
 
-// tf.keras moved to half-pixel centres with TensorFlow 1.15, and kept its version of 2.2.4-tf from 1.13 to 2.1.
-static Corners upsampling_corners(const LayerCall *call) {
-  const Dialect *dialect = call->layer->dialect;
-  if (dialect->standalone) return CORNERS_LEGACY;
-  if (dialect->major > 2 || dialect->minor > 2 || !dialect->tensorflow_1 || dialect->knows_ragged)
-    return CORNERS_HALF_PIXEL;
-  if (dialect->lacks_ragged) return CORNERS_LEGACY;
-  report(call->session->importer->options->callbacks, KILN_WARNING,
-         "layer %s: TensorFlow 1.14 and 1.15 upsample differently, and the file does not say which saved it; Kiln "
-         "follows 1.15",
-         call->name);
-  return CORNERS_HALF_PIXEL;
-}
-
 static Node *build_upsampling(LayerCall *call) {
   const KerasLayer *layer = call->layer;
   int64_t factors[3];
@@ -45,8 +30,10 @@ static Node *build_upsampling(LayerCall *call) {
     return call_restore_layout(call, x);
   }
   const int64_t height = x->shape.dims[1] * factors[0], width = x->shape.dims[2] * factors[1];
+  // tf.keras began to save the interpolation in TensorFlow 1.15, which is also where it moved to half-pixel centres.
+  const Corners corners = layer->dialect->standalone ? CORNERS_LEGACY : CORNERS_HALF_PIXEL;
   if (option_value(layer, "interpolation") && !option_is(layer, "interpolation", "nearest"))
-    return call_restore_layout(call, interpolate(call, x, height, width, upsampling_corners(call)));
+    return call_restore_layout(call, interpolate(call, x, height, width, corners));
   return call_restore_layout(
       call, op_resize(call->graph, x, height, width, (ResizeAttributes){RESIZE_NEAREST, CORNERS_HALF_PIXEL}));
 }

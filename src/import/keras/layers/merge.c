@@ -1,18 +1,23 @@
-// Layers that make one tensor of several. Keras 2 keeps a step where every input has it; Keras 3, where any has.
+// Layers that make one tensor of several.
 #include <string.h>
 
 #include "base/numbers.h"
 #include "import/keras/layer.h"
 
-static bool is_keras_3(const LayerCall *call) { return call->layer->dialect->major >= 3; }
+// Keras used to keep a step that every input has, and since 3.4 keeps one that any has.
+static bool unites_masks(const LayerCall *call) { return dialect_is_at_least(call->layer->dialect, 3, 4); }
+
+// The first releases of Keras 3 lose the masks of inputs that come in a list.
+static bool loses_masks(const LayerCall *call) { return call->layer->dialect->major == 3 && !unites_masks(call); }
 
 static bool merge_masks(LayerCall *call) {
+  if (loses_masks(call)) return true;
   Node *merged = NULL;
   for (size_t i = 0; i < call->input_count; i++) {
     Node *mask = call->inputs[i].mask;
-    if (!mask && is_keras_3(call)) return true;
+    if (!mask && unites_masks(call)) return true;
     if (!mask) continue;
-    merged = merged ? op_binary(call->graph, is_keras_3(call) ? MAP_MAXIMUM : MAP_MINIMUM, merged, mask) : mask;
+    merged = merged ? op_binary(call->graph, unites_masks(call) ? MAP_MAXIMUM : MAP_MINIMUM, merged, mask) : mask;
     if (!merged) return false;
   }
   call->mask = merged;
@@ -46,10 +51,10 @@ static Node *build_average(LayerCall *call) {
   return op_divide(call->graph, fold(call, MAP_ADD), op_real(call->graph, (double)call->input_count));
 }
 
-// In Keras 3 a masked step takes no part in a product, or in the extremes below.
+// Since Keras 3.4 a masked step takes no part in a product, or in the extremes below.
 static Node *build_multiply(LayerCall *call) {
   Graph *g = call->graph;
-  if (!is_keras_3(call)) return fold(call, MAP_MULTIPLY);
+  if (!unites_masks(call)) return fold(call, MAP_MULTIPLY);
   if (!merge_masks(call)) return NULL;
   Node *y = NULL;
   for (size_t i = 0; i < call->input_count; i++) {
@@ -62,7 +67,7 @@ static Node *build_multiply(LayerCall *call) {
 
 static Node *fold_extreme(LayerCall *call, MapFunction function) {
   Graph *g = call->graph;
-  if (!is_keras_3(call)) return fold(call, function);
+  if (!unites_masks(call)) return fold(call, function);
   Node *y = aligned_input(call, 0), *kept = call->inputs[0].mask;
   for (size_t i = 1; i < call->input_count && y; i++) {
     Node *mask = call->inputs[i].mask, *x = where_kept(g, mask, aligned_input(call, i), y);
@@ -80,7 +85,7 @@ static bool concatenate_masks(LayerCall *call, int axis, Node **parts) {
   const Node *some = NULL;
   for (size_t i = 0; i < call->input_count; i++)
     if (call->inputs[i].mask) some = call->inputs[i].mask;
-  if (!some || axis >= some->shape.rank) return merge_masks(call);
+  if (!some || axis >= some->shape.rank || loses_masks(call)) return merge_masks(call);
   for (size_t i = 0; i < call->input_count; i++) {
     Shape shape = some->shape;
     shape.dims[axis] = call->inputs[i].node->shape.dims[axis];

@@ -35,5 +35,7 @@ size_t recurrent_state_count(const KerasLayer *layer);
 kiln_status recurrent_run(LayerCall *call, const KerasLayer *layer, bool reverse, size_t first_state,
                           Recurrence *result);
 int recurrent_time_axis(const KerasLayer *layer);
+// Sets the mask of a layer's sequence of results.
+void pass_on_sequence_mask(LayerCall *call, Node *mask);
 
 #endif

@@ -1,6 +1,7 @@
 // Recurrent layers: their layouts, initial states, masks and results, around the cells of cells.c.
 #include <string.h>
 
+#include "base/callbacks.h"
 #include "import/keras/layers/recurrence.h"
 
 #define LAYER_OPTIONS \
@@ -14,6 +15,17 @@ static Node *build_cell(LayerCall *call);
 bool is_recurrent(const KerasLayer *layer) { return layer->kind && layer->kind->build == build_recurrent; }
 
 int recurrent_time_axis(const KerasLayer *layer) { return option_flag(layer, "time_major", false) ? 0 : 1; }
+
+// Keras 3.16.0 drops the mask here, so that is how its models were trained.
+void pass_on_sequence_mask(LayerCall *call, Node *mask) {
+  const Dialect *dialect = call->layer->dialect;
+  if (mask && dialect->guessed)
+    report(call->session->importer->options->callbacks, KILN_WARNING,
+           "layer %s passes its mask on, as in every Keras but 3.16.0; JSON has no version, so if that one saved the "
+           "model, give its .keras file",
+           call->name);
+  call->mask = dialect->major == 3 && dialect->minor == 16 && dialect->patch == 0 ? NULL : mask;
+}
 
 // An RNN has a cell or a stack of them; any other recurrent layer is its own.
 static const KerasLayer *cell_at(const KerasLayer *layer, size_t index) {
@@ -71,18 +83,30 @@ static kiln_status run_cells(LayerCall *call, const KerasLayer *layer, Pass *pas
   return status;
 }
 
+// Keras 3 hands a layer the mask that travels with its input only when it is called with no other tensor.
+static Node *sequence_mask(LayerCall *call) {
+  const Argument *states = call_argument(call, "initial_state", 1);
+  const bool withheld =
+      call->layer->dialect->major >= 3 && states && states->tensor_count && !call_argument(call, "mask", -1);
+  return withheld ? NULL : call_mask(call, 0);
+}
+
 // A masked step repeats the output before it. That is the state, except before the first step that counts, where it is
 // zero; only the standalone Keras shows the initial state there.
 static Node *clear_masked(LayerCall *call, const KerasLayer *layer, const Pass *pass, bool from_zeros) {
   Graph *g = call->graph;
-  const bool standalone = layer->dialect->standalone, sequences = option_flag(layer, "return_sequences", false);
-  const bool zeroes =
-      layer == call->layer ? option_flag(layer, "zero_output_for_mask", false) : sequences && !standalone;
-  if (!pass->mask || (!zeroes && (from_zeros || standalone))) return pass->sequence;
-  Node *kept = zeroes ? pass->mask
-                      : op_cast(g, op_scan(g, REDUCE_SUM, op_cast(g, pass->mask, KILN_INT32), 1, false, pass->reverse),
-                                KILN_BOOL);
-  return op_select(g, expand_mask(g, kept, pass->sequence->shape.rank), pass->sequence, op_real(g, 0));
+  if (!pass->mask || layer->dialect->standalone) return pass->sequence;
+  const bool sequences = option_flag(layer, "return_sequences", false), is_direction = layer != call->layer;
+  const bool zeroes = is_direction ? sequences : option_flag(layer, "zero_output_for_mask", false);
+  // When Keras unrolls a backward pass, it zeroes by the mask in its forward order.
+  const bool mirrored = zeroes && sequences && pass->reverse && option_flag(layer, "unroll", false);
+  Node *y = pass->sequence, *zero = op_real(g, 0);
+  const int rank = y->shape.rank;
+  if (!from_zeros && (!zeroes || mirrored)) {
+    Node *counted = op_scan(g, REDUCE_SUM, op_cast(g, pass->mask, KILN_INT32), 1, false, pass->reverse);
+    y = op_select(g, expand_mask(g, op_cast(g, counted, KILN_BOOL), rank), y, zero);
+  }
+  return zeroes ? op_select(g, expand_mask(g, mirrored ? op_reverse(g, pass->mask, 1) : pass->mask, rank), y, zero) : y;
 }
 
 kiln_status recurrent_run(LayerCall *call, const KerasLayer *layer, bool reverse, size_t first_state,
@@ -90,7 +114,7 @@ kiln_status recurrent_run(LayerCall *call, const KerasLayer *layer, bool reverse
   Graph *g = call->graph;
   const int time_axis = recurrent_time_axis(layer);
   TRY(read_states(call, layer, first_state, result));
-  Node *mask = call_mask(call, 0);
+  Node *mask = sequence_mask(call);
   Pass pass = {move_channels(g, layer, op_move_axis(g, call_real_input(call), time_axis, 1), 2, -1),
                op_move_axis(g, mask, time_axis, 1), reverse, result->states, option_flag(layer, "stateful", false)};
   if (!pass.sequence || (mask && !pass.mask)) return error_status();
@@ -117,7 +141,7 @@ static Node *build_recurrent(LayerCall *call) {
   for (size_t i = 0; i < result.state_count && option_flag(layer, "return_state", false); i++)
     if (call_add_result(call, result.states[i], NULL) != KILN_OK) return NULL;
   if (!option_flag(layer, "return_sequences", false)) return result.output;
-  call->mask = call_mask(call, 0);
+  pass_on_sequence_mask(call, call_mask(call, 0));
   return reverse ? op_reverse(call->graph, result.output, recurrent_time_axis(layer)) : result.output;
 }
 

@@ -23,7 +23,7 @@ static Node *build_bidirectional(LayerCall *call) {
       recurrent_run(call, opposite, !reverse, both[0].state_count, &both[1]) != KILN_OK)
     return NULL;
   if (option_flag(layer, "return_sequences", false)) {
-    call->mask = call_mask(call, 0);
+    pass_on_sequence_mask(call, call_mask(call, 0));
     for (int i = 0; i < 2 && reverse; i++)
       both[i].output = op_reverse(call->graph, both[i].output, recurrent_time_axis(layer));
   }
@@ -43,9 +43,10 @@ Node *split_time(Graph *graph, Node *x, const Node *like) {
   return op_reshape(graph, x, shape);
 }
 
-// The inner layer's own mask, or else which of the input's steps have anything in them.
+// Before Keras 3: the inner layer's own mask, or else which of the input's steps have anything in them.
 static Node *mask_over_time(LayerCall *call, Node *inner) {
   Node *mask = call_mask(call, 0);
+  if (call->layer->dialect->major >= 3) return mask;
   if (inner) return split_time(call->graph, inner, call->inputs[0].node);
   return mask && mask->shape.rank > 2 ? op_reduce(call->graph, REDUCE_MAX, mask, (1u << mask->shape.rank) - 4, false)
                                       : mask;
@@ -69,7 +70,7 @@ static Node *build_time_distributed(LayerCall *call) {
   if (!results) return NULL;
   for (size_t i = 1; i < count; i++)
     if (call_add_result(call, split_time(g, results[i].node, call->inputs[0].node), NULL) != KILN_OK) return NULL;
-  call->mask = mask_over_time(call, results->mask);
+  pass_on_sequence_mask(call, mask_over_time(call, results->mask));
   return split_time(g, results->node, call->inputs[0].node);
 }
 
