@@ -1,0 +1,237 @@
+"""Writes the fixtures with real Keras: each is a model, and an .npz of inputs and of the outputs that Keras gave.
+
+    make_fixtures.py         everything, under tf_keras 2.19 and Keras 3.16.0
+    make_fixtures.py masks   the one fixture whose meaning varies within Keras 3; run under 3.3, 3.15 and 3.16.0
+
+make_old_fixtures.py writes the others.
+"""
+
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+from keras_blocks import BLOCKS
+from keras_generator import Maker, flatten
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def deflate(path):
+    with zipfile.ZipFile(path) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in entries.items():
+            archive.writestr(name, data)
+
+
+def record(name, model, inputs, outputs, suffix):
+    arrays = {f"input{i:03}": x for i, x in enumerate(inputs)}
+    arrays.update({f"output{i:03}": np.asarray(y) for i, y in enumerate(flatten(outputs))})
+    np.savez_compressed(FIXTURES / f"{name}.npz", **arrays)
+    path = FIXTURES / f"{name}{suffix}"
+    if suffix == ".json":
+        path.write_text(model.to_json())
+        model.save_weights(FIXTURES / f"{name}.weights.h5")
+    else:
+        model.save(path)
+    if suffix == ".keras":
+        deflate(path)
+    return path
+
+
+def record_made(name, m, outputs, suffix):
+    model = m.finish(flatten(outputs))
+    inputs = [m.data[key] for key in (sorted(m.data) if isinstance(model.input, dict) else m.data)]
+    return record(name, model, inputs, m.predict(model), suffix)
+
+
+def works(version, name, seed):
+    """Whether Keras can run this draw of a block."""
+    try:
+        m = Maker(version, seed)
+        return all(y.size and np.isfinite(y).all() for y in m.predict(m.finish(m.apply(name))))
+    except Exception:
+        return False
+
+
+def sampler(version, names, suffix, title):
+    """One draw of each block, side by side."""
+    seeds = [next(f"{name} {i}" for i in range(30) if works(version, name, f"{name} {i}")) for name in names]
+    m, outputs = Maker(version, 0), []
+    for name, seed in zip(names, seeds):
+        m.rng = Maker(version, seed).rng
+        outputs += m.apply(name)
+    record_made(f"{title}_keras_{version}", m, outputs, suffix)
+
+
+def samplers():
+    ordered_by_position = [
+        "batch_normalization",
+        "bidirectional",
+        "multi_head_attention",
+        "nested",
+        "shared_between_models",
+        "cells",
+    ]
+    for version in (2, 3):
+        sampler(version, [name for name, (*_, versions) in BLOCKS.items() if version in versions], ".keras", "layers")
+        sampler(version, ordered_by_position, ".h5", "listed")
+    sampler(3, ["dense", "nested_with_several_ports"], ".json", "separate")
+
+
+def masks():
+    m = Maker(3, 0)
+    L = m.layers
+    a, b = (L.Masking()(m.input((6, 2), gaps=0)) for _ in range(2))
+    stacked = L.GRU(2)(L.LSTM(2, return_sequences=True)(a))
+    merged = [L.GlobalAveragePooling1D()(L.Multiply()([a, b])), L.SimpleRNN(2)(L.Concatenate()([a, b]))]
+    record_made(f"masks_keras_{m.keras.__version__}", m, [stacked, *merged], ".keras")
+
+
+def precisions():
+    """The outputs are those of the same weights in float32, which is how Kiln computes."""
+    for version, policy, suffix in (
+        (2, "float16", ".h5"),
+        (2, "mixed_float16", ".h5"),
+        (3, "float64", ".keras"),
+        (3, "bfloat16", ".keras"),
+    ):
+        m = Maker(version, 0)
+        saved, plain = (
+            m.keras.Sequential([m.keras.Input((4,)), m.layers.Dense(3, "tanh", dtype=dtype)])
+            for dtype in (policy, "float32")
+        )
+        saved.set_weights([m.numbers.normal(size=w.shape).astype(w.dtype) for w in saved.get_weights()])
+        plain.set_weights([w.astype("float32") for w in saved.get_weights()])
+        x = m.numbers.normal(size=(2, 4)).astype("float32")
+        record(policy, saved, [x], plain(x), suffix)
+
+
+def cudnn():
+    """These layers run only on a GPU, so the outputs are those of the plain layers that Keras converts them to."""
+    from tf_keras.src.layers.rnn import cudnn_gru, cudnn_lstm
+
+    m = Maker(2, 0)
+    L, x = m.layers, m.numbers.normal(size=(2, 4, 3)).astype("float32")
+    models = []
+    for gru, lstm in ((cudnn_gru.CuDNNGRU, cudnn_lstm.CuDNNLSTM), (L.GRU, L.LSTM)):
+        models.append(m.keras.Sequential([gru(2, return_sequences=True, input_shape=(4, 3)), L.Bidirectional(lstm(4))]))
+    m.randomise(models[0])
+    models[0].save(FIXTURES / "cudnn.h5")
+    models[1].load_weights(FIXTURES / "cudnn.h5")
+    record("cudnn", models[0], [x], models[1](x), ".h5")
+
+
+def stateful():
+    """The arrays have a leading axis for three runs in a row."""
+    m = Maker(2, 0)
+    L = m.layers
+    layers = [L.LSTM(3, stateful=True, return_sequences=True), L.Bidirectional(L.GRU(2, stateful=True))]
+    model = m.keras.Sequential([m.keras.Input((4, 2), batch_size=2), *layers])
+    m.randomise(model)
+    runs = m.numbers.normal(size=(3, 2, 4, 2)).astype("float32")
+    np.save(FIXTURES / "stateful_inputs.npy", runs)
+    np.save(FIXTURES / "stateful_outputs.npy", np.stack([model(x) for x in runs]))
+    model.save(FIXTURES / "stateful.h5")
+
+
+def keras_2_only():
+    from tf_keras.src.engine.base_layer import TensorFlowOpLayer
+
+    m = Maker(2, 0)
+    L, x = m.layers, m.input((4, 2))
+    attributes = {"T": {"type": "DT_FLOAT"}}
+    split = {"name": "s", "op": "Split", "input": ["a", "x"], "attr": {**attributes, "num_split": {"i": "2"}}}
+    halves = TensorFlowOpLayer(split, "split", {0: np.int32(1)})(x)
+    scaled = TensorFlowOpLayer(
+        {"name": "d", "op": "RealDiv", "input": ["x", "y"], "attr": attributes}, "scale", {1: np.float32([2, 4])}
+    )
+    record_made("tensorflow_ops", m, [scaled(halves[1]), halves[0]], ".h5")
+
+    m = Maker(2, 1)
+    x = m.input((4, 2))
+    turned = L.LSTM(3, time_major=True, return_sequences=True)(x)
+    record_made("whole_batch", m, [turned, L.BatchNormalization()(x, training=True)], ".h5")
+
+
+def cuts():
+    """A model with free sizes, a nested model and a layer that Kiln cannot know."""
+    m = Maker(2, 0)
+    L = m.layers
+
+    class Attention(L.Layer):
+        def build(self, shape):
+            self.gain = self.add_weight("gain", shape[-1:])
+
+        def call(self, x):
+            return x * self.gain
+
+    class Shuffle(Attention):
+        pass
+
+    image = m.keras.Input((None, None, 2), name="image")
+    base = m.keras.Sequential([L.Conv2D(3, 2, name="conv"), L.ReLU(name="relu"), Shuffle(name="inner")], name="base")
+    pooled = L.GlobalMaxPooling2D(name="pool")(base(image))
+    twice = L.Dense(3, name="twice")
+    once = twice(Shuffle(name="shuffle")(pooled))
+    last = L.Dense(2, lambda x: x * x, name="squared")(Attention(name="attention")(twice(once)))
+    model = m.keras.Model(image, last)
+    m.randomise(model)
+    x, features = m.numbers.normal(size=(2, 5, 4, 2)).astype("float32"), m.numbers.normal(size=(2, 3)).astype("float32")
+    model.save(FIXTURES / "custom.h5")
+    np.savez(
+        FIXTURES / "custom_parts.npz",
+        image=x,
+        conv=base.layers[0](x),
+        features=features,
+        once=twice(features),
+        twice=twice(twice(features)),
+    )
+
+
+def storage():
+    """One small model, stored in the other ways that HDF5 and Keras allow."""
+    m = Maker(2, 0)
+    x = m.input((3,))
+    plain = record_made("plain", m, m.layers.Dense(3)(m.layers.Dense(3, "tanh")(x)), ".h5")
+
+    def variant(name):
+        shutil.copy(plain, FIXTURES / f"{name}.h5")
+        file = h5py.File(FIXTURES / f"{name}.h5", "r+")
+        group = file["model_weights"]
+        layer = group[group.attrs["layer_names"][1]]
+        return file, group, layer, list(layer.attrs["weight_names"])
+
+    file, group, layer, (kernel, bias) = variant("plain_repacked")
+    names = group.attrs["layer_names"]
+    del group.attrs["layer_names"]
+    group.attrs["layer_names0"], group.attrs["layer_names1"] = np.array(names[:2], "S"), np.array(names[2:], "S")
+    for name, options in ((kernel, {"compression": "gzip", "shuffle": True}), (bias, {"dtype": ">f8"})):
+        values = layer[name][()]
+        del layer[name]
+        layer.create_dataset(name, data=values, **options)
+    file.close()
+
+    for name in ("external_link", "external_storage", "virtual"):
+        file, group, layer, (kernel, bias) = variant(name)
+        del layer[bias]
+        if name == "external_link":
+            layer[bias] = h5py.ExternalLink("plain.h5", f"{layer.name}/{bias}")
+        elif name == "external_storage":
+            layer.create_dataset(bias, (3,), "f4", external=[("plain.h5", 0, 12)])
+        else:
+            layout = h5py.VirtualLayout((3,), "f4")
+            layout[:] = h5py.VirtualSource("plain.h5", f"{layer.name}/{bias}", (3,))
+            layer.create_virtual_dataset(bias, layout)
+        file.close()
+
+
+if __name__ == "__main__":
+    FIXTURES.mkdir(exist_ok=True)
+    for make in (
+        [masks] if sys.argv[1:] == ["masks"] else [precisions, cudnn, stateful, keras_2_only, cuts, storage, samplers]
+    ):
+        make()

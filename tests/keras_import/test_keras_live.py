@@ -1,0 +1,36 @@
+"""Models that the installed Keras 2 and Keras 3 make afresh. Keras runs in a process of its own."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from keras_families import FAMILIES, FAMILIES_2
+from keras_generator import SWEEP
+
+pytestmark = [
+    pytest.mark.frameworks,
+    pytest.mark.skipif(not importlib.util.find_spec("tf_keras"), reason="needs TensorFlow, Keras and tf_keras"),
+]
+
+
+def run(script, *words):
+    done = subprocess.run(
+        [sys.executable, Path(__file__).parent / script, *map(str, words)], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize("count", [SWEEP, pytest.param(1000, marks=pytest.mark.release)])
+def test_random_models(kiln, count):
+    assert f"{count} models agree" in run("keras_generator.py", "--kiln", kiln.program, "--count", count)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize(
+    ("version", "family"), [(2, name) for name in {**FAMILIES, **FAMILIES_2}] + [(3, name) for name in FAMILIES]
+)
+def test_applications(kiln, version, family):
+    run("keras_families.py", kiln.program, version, family)
