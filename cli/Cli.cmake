@@ -4,5 +4,3 @@ add_executable(kiln-cli ${cli_sources})
 target_include_directories(kiln-cli PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(kiln-cli PRIVATE kiln-build m Threads::Threads)
 set_target_properties(kiln-cli PROPERTIES OUTPUT_NAME kiln)
-# Until libkiln-build has all of its functions.
-target_link_libraries(kiln-cli PRIVATE -Wl,--unresolved-symbols=ignore-all -no-pie -Wl,--export-dynamic)

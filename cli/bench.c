@@ -172,6 +172,13 @@ static Exit write_report(const Bench *bench) {
   return report_finish(&report);
 }
 
+static Exit examine_engine(const Arguments *arguments, kiln_engine *engine, const kiln_build_options *build, Row *row) {
+  TRY(check(kiln_inspect_engine(engine, &row->summary)));
+  if (kiln_engine_precision(engine) == KILN_PRECISION_FP32) return EXIT_OK;
+  const kiln_verify_options options = {sizeof options, build->calibrate};
+  return check(kiln_verify_engine(engine, model_source(arguments), build, &options, &row->verification));
+}
+
 static Exit measure_engine(Bench *bench, kiln_engine *engine, Settings *settings) {
   const Arguments *arguments = bench->arguments;
   const bool reporting = given(arguments, FLAG_REPORT);
@@ -190,7 +197,7 @@ static Exit measure_engine(Bench *bench, kiln_engine *engine, Settings *settings
     bench->rows = reallocate(bench->rows, bench->count + 1, sizeof(Row));
     Row *row = &bench->rows[bench->count++];
     *row = (Row){result};
-    if (reporting && i == 0) TRY(check(kiln_inspect_engine(engine, &row->summary)));
+    if (reporting && i == 0) TRY(examine_engine(arguments, engine, &settings->options, row));
   }
   return EXIT_OK;
 }
@@ -220,7 +227,7 @@ Exit command_bench(const Arguments *arguments) {
   for (size_t i = 0; i < bench.count; i++) {
     kiln_bench_result_free(bench.rows[i].result);
     kiln_summary_free(bench.rows[i].summary);
-    if (bench.rows[i].verification) kiln_verification_free(bench.rows[i].verification);
+    kiln_verification_free(bench.rows[i].verification);
   }
   free(bench.rows);
   return status;

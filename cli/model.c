@@ -131,8 +131,12 @@ Exit model_check_flags(const Arguments *arguments) {
   return check_target(arguments, FLAG_REPORT);
 }
 
+const char *model_source(const Arguments *arguments) {
+  return kiln_is_plan(arguments->model) ? NULL : arguments->model;
+}
+
 Exit model_open(const Arguments *arguments, const kiln_build_options *options, kiln_engine **engine) {
-  if (!kiln_is_plan(arguments->model)) return check(kiln_build(arguments->model, options, engine));
+  if (model_source(arguments)) return check(kiln_build(arguments->model, options, engine));
   const kiln_open_options open = {sizeof open, options->device, options->threads, options->callbacks};
   return check(kiln_engine_open(arguments->model, &open, engine));
 }

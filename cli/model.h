@@ -17,6 +17,8 @@ typedef struct Settings {
 Exit model_check_flags(const Arguments *arguments);
 // The options point into `arguments` and `settings`.
 void settings_from_flags(const Arguments *arguments, Settings *settings);
+// The model's path, or NULL for a plan.
+const char *model_source(const Arguments *arguments);
 Exit model_open(const Arguments *arguments, const kiln_build_options *options, kiln_engine **engine);
 
 // The sizes that the engine was tuned for, in ascending order, ending with 0.

@@ -85,10 +85,9 @@ static void print_json(const kiln_verification *result) {
   json_close(&json, '}');
 }
 
-static Exit write_report(const Arguments *arguments, const kiln_build_options *options,
-                         const kiln_verification *result) {
+static Exit write_report(const Arguments *arguments, const kiln_engine *engine, const kiln_verification *result) {
   kiln_summary *summary;
-  TRY(check(kiln_inspect(arguments->model, options, &summary)));
+  TRY(check(kiln_inspect_engine(engine, &summary)));
   Report report;
   Exit status = report_begin(&report, arguments);
   if (status == EXIT_OK) {
@@ -109,15 +108,11 @@ static Exit give_verdict(const Arguments *arguments, const kiln_verification *re
                  result->layers[result->first_wrong_layer].name);
 }
 
-Exit command_verify(const Arguments *arguments) {
-  if (arguments->data.count && given(arguments, FLAG_FEED))
-    return misuse("give the data in one way: as DATA, or with --feed");
-  Settings settings;
-  settings_from_flags(arguments, &settings);
+static Exit verify_engine(const Arguments *arguments, kiln_engine *engine, const kiln_build_options *build) {
   const kiln_verify_options options = {sizeof options, arguments->data.count ? arguments->data.items[0] : NULL,
                                        arguments->values[FLAG_FEED].items, text_of(arguments, FLAG_EXPECT)};
   kiln_verification *result;
-  TRY(check(kiln_verify(arguments->model, &settings.options, &options, &result)));
+  TRY(check(kiln_verify_engine(engine, model_source(arguments), build, &options, &result)));
   console_clear();
   Document terminal = {stdout};
   if (given(arguments, FLAG_JSON)) {
@@ -126,8 +121,20 @@ Exit command_verify(const Arguments *arguments) {
     describe_outputs(&terminal, result);
     describe_layers(&terminal, result);
   }
-  const Exit reported = given(arguments, FLAG_REPORT) ? write_report(arguments, &settings.options, result) : EXIT_OK;
+  const Exit reported = given(arguments, FLAG_REPORT) ? write_report(arguments, engine, result) : EXIT_OK;
   const Exit verdict = give_verdict(arguments, result);
   kiln_verification_free(result);
   return reported != EXIT_OK ? reported : verdict;
+}
+
+Exit command_verify(const Arguments *arguments) {
+  if (arguments->data.count && given(arguments, FLAG_FEED))
+    return misuse("give the data in one way: as DATA, or with --feed");
+  Settings settings;
+  settings_from_flags(arguments, &settings);
+  kiln_engine *engine;
+  TRY(model_open(arguments, &settings.options, &engine));
+  const Exit status = verify_engine(arguments, engine, &settings.options);
+  kiln_engine_close(engine);
+  return status;
 }

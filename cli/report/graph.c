@@ -36,9 +36,7 @@ static void attach_measurements(Drawing *drawing) {
   const kiln_verification *verification = drawing->facts.verification;
   for (int32_t l = 0; verification && l < verification->layer_count; l++) {
     const kiln_layer_error *layer = &verification->layers[l];
-    for (int32_t i = 0; i < drawing->facts.summary->node_count; i++)
-      if (drawing->nodes[i].result_of && strcmp(drawing->nodes[i].result_of, layer->name) == 0)
-        drawing->places[i].error = layer;
+    drawing->places[layer->node].error = layer;
     drawing->largest_error = fmax(drawing->largest_error, layer->error);
   }
 }
@@ -142,9 +140,7 @@ static void put_rows(FILE *file, const Drawing *drawing) {
     put_layer(file, node);
     put_cell(file, "", node->op);
     put_cell(file, "", shape_as_text(&node->shape).text);
-    // A model's own graph is in FP32, whatever engine was verified.
-    const bool typed = drawing->facts.summary->is_plan || !verified;
-    put_cell(file, "", typed ? kiln_type_name(node->type) : place->error ? kiln_type_name(place->error->type) : "");
+    put_cell(file, "", kiln_type_name(node->type));
     put_cell(file, "r", node->flops > 0 ? amount_as_text(node->flops, "").text : "");
     if (timed) put_step(file, drawing, index);
     if (verified) put_error(file, drawing, place->error);

@@ -24,7 +24,7 @@ Exit report_finish(Report *report);
 typedef struct GraphFacts {
   const kiln_summary *summary;
   const kiln_bench_result *timing;        // may be NULL
-  const kiln_verification *verification;  // may be NULL; its layers are matched by name
+  const kiln_verification *verification;  // likewise
 } GraphFacts;
 
 void report_graph(Report *report, const char *title, GraphFacts facts);
