@@ -8,3 +8,8 @@ endfunction()
 
 kiln_example(dronet kiln-build)
 kiln_example(emotion kiln)
+
+# What the frame call of examples/emotion.c costs.
+add_executable(bench-faces bench/faces.c)
+target_include_directories(bench-faces PRIVATE src)
+target_link_libraries(bench-faces PRIVATE kiln)

@@ -5,6 +5,7 @@
 
 #include <kiln/build.h>
 
+#include "backends/frame.h"
 #include "graph/graph.h"
 
 typedef struct CompileRequest {
@@ -18,6 +19,7 @@ typedef struct CompileRequest {
   uint64_t workspace;  // cap on an executor's scratch memory, or 0
   Span saved;          // what `save` wrote, perhaps elsewhere or by another version; ignored unless it fits
   const kiln_callbacks *callbacks;
+  bool takes_frames;  // `take_frame` may be called
 } CompileRequest;
 
 // A backend's own program and executor structs start with these.
@@ -46,6 +48,14 @@ typedef struct RunRequest {
   void *stream;                     // the caller's; when NULL, or with any host output, the run is complete on return
 } RunRequest;
 
+typedef struct FrameRequest {
+  const kiln_frame *frame;  // checked, with its defaults filled in
+  const PixelRecipe *recipe;
+  const Cut *cuts;  // at least one; with a fixed batch, exactly as many as the input holds
+  int32_t cut_count;
+  void *stream;
+} FrameRequest;
+
 // One kernel launch or loop nest. The strings belong to the program.
 typedef struct StepProfile {
   const char *tactic;
@@ -73,6 +83,10 @@ typedef struct Backend {
   // `repeats` runs back to back in all, and each step on its own.
   kiln_status (*time)(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds);
   kiln_status (*profile)(Executor *executor, const RunRequest *request, StepProfiles *steps);
+
+  // Optional. Starts making the first input, which is float32 or uint8, in device memory of the executor's. It is for
+  // the runs that follow in the same stream. The request, and a frame in host memory, are not needed after the call.
+  kiln_status (*take_frame)(Executor *executor, const FrameRequest *request, void **input);
 } Backend;
 
 extern const Backend cpu_backend, cuda_backend;

@@ -7,6 +7,7 @@
 #include "base/callbacks.h"
 #include "base/file.h"
 #include "base/options.h"
+#include "engine/frames.h"
 #include "plan/ports.h"
 
 static kiln_status describe_ports(kiln_engine *engine) {
@@ -36,6 +37,7 @@ static kiln_status compile_on(kiln_engine *engine, const char *device, const kil
       .tune = tune,
       .workspace = plan->workspace,
       .callbacks = options->callbacks,
+      .takes_frames = frames_go_to_device(engine),
   };
   for (size_t i = 0; i < plan->kernels.count; i++)
     if (strcmp(plan->kernels.items[i].backend, engine->device.backend->name) == 0)

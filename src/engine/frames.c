@@ -4,6 +4,7 @@
 #include <kiln/unstable/frames.h>
 #include <stdlib.h>
 
+#include "base/limits.h"
 #include "engine/context.h"
 #include "plan/ports.h"
 #include "preprocess/resampler.h"
@@ -71,17 +72,49 @@ static kiln_status prepare_on_host(FrameState *state, const kiln_frame *frame, c
   return kiln_preprocessor_run(state->preprocessor, frame, boxes, count, input->data);
 }
 
+bool frames_go_to_device(const kiln_engine *engine) {
+  const Plan *plan = &engine->plan;
+  if (!engine->device.backend->take_frame || !plan->preprocess.scaling_known || ports_fed(plan->graph) != 1)
+    return false;
+  const kiln_type type = plan->graph->inputs.items[0].node->type;
+  return type == KILN_FLOAT32 || type == KILN_UINT8;
+}
+
+static kiln_status prepare_on_device(const kiln_context *context, const kiln_frame *given, const kiln_box *boxes,
+                                     int32_t count, kiln_buffer *input) {
+  Cutter *cutter = &context->frames->preprocessor->resampler.cutter;
+  kiln_frame frame;
+  TRY(frame_check(given, &frame));
+  TRY(cutter_plan(cutter, &frame, boxes, count));
+  if (count == 0) return KILN_OK;
+  input->type = context->engine->inputs[0].type;
+  input->bytes = input->bytes / sizeof(float) * kiln_type_size(input->type);
+  input->place = KILN_DEVICE;
+  const FrameRequest request = {&frame, &cutter->recipe, cutter->cuts.items, count, context->stream};
+  return context->engine->device.backend->take_frame(context->executor, &request, &input->data);
+}
+
+static kiln_status check_count(const kiln_preprocessor *preprocessor, int32_t count) {
+  const int64_t fixed = preprocessor->has_batch_axis ? preprocessor->shape.dims[0] : 1;
+  if (count < 0) return fail(KILN_ERROR_ARGUMENT, "the number of boxes is negative");
+  if (!preprocessor->shape.batched && count != fixed)
+    return fail(KILN_ERROR_SHAPE, "the engine's batch is fixed at %d, so it cannot take %d; build it with N in --shape",
+                (int)fixed, count);
+  if (count * (int64_t)preprocessor->resampler.sample_floats > LIMIT_TENSOR_ELEMENTS)
+    return fail(KILN_ERROR_LIMIT, "%d boxes are over the limit on a tensor's elements; pass fewer at a time", count);
+  return KILN_OK;
+}
+
 static kiln_status run_frame(kiln_context *context, const kiln_frame *frame, const kiln_box *boxes, int32_t count,
                              kiln_buffer *outputs, int32_t output_count) {
   if (!context->frames) context->frames = HEAP_NEW(FrameState, 1);
   FrameState *state = context->frames;
   if (!state) return error_status();
   if (!state->preprocessor) TRY(kiln_preprocessor_create(context->engine, &state->preprocessor));
-  if (count < 0) return fail(KILN_ERROR_ARGUMENT, "the number of boxes is negative");
-  if (count != 1 && !state->preprocessor->has_batch_axis)
-    return fail(KILN_ERROR_SHAPE, "there are %d boxes, but the engine's batch is fixed at 1", count);
+  TRY(check_count(state->preprocessor, count));
   kiln_buffer input = kiln_preprocessor_input(state->preprocessor, count);
-  TRY(prepare_on_host(state, frame, boxes, count, &input));
+  TRY(frames_go_to_device(context->engine) ? prepare_on_device(context, frame, boxes, count, &input)
+                                           : prepare_on_host(state, frame, boxes, count, &input));
   return context_run(context, &input, 1, outputs, output_count);
 }
 

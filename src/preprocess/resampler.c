@@ -224,7 +224,8 @@ kiln_status resampler_run(Resampler *resampler, const kiln_frame *frame, const k
   kiln_frame checked;
   TRY(frame_check(frame, &checked));
   if (checked.place != KILN_HOST)
-    return fail(KILN_ERROR_ARGUMENT, "a frame in device memory needs an engine on the GPU");
+    return fail(KILN_ERROR_ARGUMENT,
+                "a frame in device memory needs an engine on the GPU, with a float32 or uint8 input");
   TRY(cutter_plan(&resampler->cutter, &checked, boxes, box_count));
   for (size_t i = 0; i < resampler->cutter.cuts.count; i++) {
     Pass pass = describe_pass(&resampler->cutter.recipe, &checked, &resampler->cutter.cuts.items[i]);

@@ -96,6 +96,7 @@ void cuda_executor_close(Executor *base) {
     if (events[i]) cuda_driver.event_destroy(events[i]);
   if (executor->stream) cuda_driver.stream_destroy(executor->stream);
   if (executor->signal) cuda_driver.pinned_release(executor->signal);
+  frame_stage_free(executor->frames);
   regions_free(&executor->regions);
   if (entered) device_leave(&program->device);
   free(executor->variants);

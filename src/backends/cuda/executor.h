@@ -3,6 +3,7 @@
 #define KILN_BACKENDS_CUDA_EXECUTOR_H
 
 #include "backends/cuda/bind.h"
+#include "backends/cuda/frame.h"
 
 typedef struct BoundVariant {
   Replay *on_device;  // the kernels alone
@@ -21,6 +22,7 @@ typedef struct CudaExecutor {
   int32_t *signal;
   char *staging[REGION_OUTPUTS + 1];
   void *chunk_events[2];
+  FrameStage *frames;
 
   // A run in the caller's stream may still be using all of this memory when the next one starts.
   void *last_event;

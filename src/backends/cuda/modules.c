@@ -41,6 +41,10 @@ static kiln_status assign_functions(Loader *loader) {
       if (!variant->functions[j]) return error_status();
     }
   }
+  if (program->frame.blocks) {
+    program->frame_function = function_for(loader, &program->frame);
+    if (!program->frame_function) return error_status();
+  }
   program->transfer_function = function_for(loader, &program->transfer);
   return program->transfer_function ? KILN_OK : error_status();
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "backends/cuda/choose.h"
+#include "backends/cuda/frame.h"
 #include "base/numbers.h"
 
 static const double launch_and_wait_seconds = 7e-6;
@@ -69,6 +70,7 @@ static kiln_status build(CudaProgram *program, const CompileRequest *request, St
     TRY(make_variant(program, request, store, variant));
   }
   TRY(make_transfer_kernel(&program->transfer));
+  if (request->takes_frames) TRY(frame_kernel_make(&program->device, &program->frame));
   TRY(program_load_modules(program, store, request->callbacks));
   for (int32_t i = 0; i < program->variant_count; i++) {
     Variant *variant = &program->variants[i];
@@ -118,6 +120,7 @@ void cuda_program_release(Program *base) {
     network_free(&program->variants[i].network);
   }
   kernel_free(&program->transfer);
+  kernel_free(&program->frame);
   writer_free(&program->saved);
   arena_free(&program->arena);
   free(program);

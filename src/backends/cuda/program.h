@@ -28,6 +28,8 @@ typedef struct CudaProgram {
   int32_t *first_variant;  // by a number of samples: the one that starts their cheapest cover
   Kernel transfer;         // of kernels/transfer.cuh
   const Function *transfer_function;
+  Kernel frame;  // of kernels/frame.cuh; empty unless the program takes frames
+  const Function *frame_function;
   Writer saved;
 } CudaProgram;
 

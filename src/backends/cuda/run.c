@@ -63,7 +63,8 @@ static kiln_status bring_inputs(const Leg *leg, bool mapped) {
   CudaExecutor *executor = leg->executor;
   for (size_t i = 0; i < executor->program->graph->inputs.count; i++) {
     const Cargo cargo = cargo_of(leg, REGION_INPUTS, i);
-    if (!cargo.bytes) continue;
+    // A frame's input may have been made in its place.
+    if (!cargo.bytes || (cargo.place == KILN_DEVICE && (uintptr_t)cargo.caller == cargo.device)) continue;
     if (cargo.place == KILN_DEVICE)
       TRY(driver_check(cuda_driver.start_copy(cargo.device, (uintptr_t)cargo.caller, cargo.bytes, leg->stream),
                        "copy an input from its device buffer"));

@@ -1,0 +1,88 @@
+// Follows backends/frame.h, whose constants the generator defines: each thread makes whole pixels of the input.
+#pragma once
+#include "frame_job.cuh"
+
+struct Rgb {
+  int at[3];
+};
+
+DEVICE int clamp_level(int level) { return level < 0 ? 0 : level > 255 ? 255 : level; }
+DEVICE int nearest_level(float value) { return clamp_level((int)(value + 0.5f)); }
+
+DEVICE Rgb read_rgb(const FrameJob &job, const FrameSample &sample, int x, int y) {
+  const unsigned char *pixel = (const unsigned char *)sample.pixels + y * sample.stride + x * job.pixel_bytes;
+  if (job.pixel_bytes > 1) return {{pixel[job.blue_first ? 2 : 0], pixel[1], pixel[job.blue_first ? 0 : 2]}};
+  if (!job.has_chroma) return {{*pixel, *pixel, *pixel}};
+  const unsigned char *pair =
+      (const unsigned char *)sample.chroma + (y + sample.odd_row) / 2 * sample.stride + (x + sample.odd_column) / 2 * 2;
+  const float luma = (float)clamp_level(*pixel - 16) * NV12_LUMA, u = (float)(pair[0] - 128),
+              v = (float)(pair[1] - 128);
+  return {{nearest_level(luma + v * NV12_RED_V), nearest_level(luma + u * NV12_GREEN_U + v * NV12_GREEN_V),
+           nearest_level(luma + u * NV12_BLUE_U)}};
+}
+
+// One grey level, or red, green and blue.
+template <int N>
+DEVICE void add_pixel(const FrameJob &job, const FrameSample &sample, int x, int y, int weight, int (&sums)[N]) {
+  Rgb rgb = read_rgb(job, sample, x, y);
+  if (N == 1) rgb.at[0] = (GREY_RED * rgb.at[0] + GREY_GREEN * rgb.at[1] + GREY_BLUE * rgb.at[2] + 32768) >> 16;
+  UNROLL for (int c = 0; c < N; c++) sums[c] += rgb.at[c] * weight;
+}
+
+struct TapRun {
+  int first, count;
+  const int *weights;
+};
+
+DEVICE TapRun taps_at(const FrameAxis &axis, int position) {
+  return {((const int *)axis.first)[position], axis.count, (const int *)axis.weights + position * axis.stride};
+}
+
+template <int N>
+DEVICE Floats<3> resample(const FrameJob &job, const FrameSample &sample, int x, int y) {
+  const TapRun across = taps_at(sample.across, x), down = taps_at(sample.down, y);
+  const TapRun inner = sample.down_first ? down : across, outer = sample.down_first ? across : down;
+  Floats<3> levels = repeat<3>(0);
+  for (int o = 0; o < outer.count; o++) {
+    int sums[N] = {};
+    _Pragma("unroll 4") for (int i = 0; i < inner.count; i++)
+        add_pixel(job, sample, across.first + (sample.down_first ? o : i), down.first + (sample.down_first ? i : o),
+                  inner.weights[i], sums);
+    UNROLL for (int c = 0; c < N; c++) {
+      const float level = job.round_between ? (float)clamp_level((sums[c] + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS)
+                                            : (float)sums[c] * WEIGHT_UNIT;
+      levels.at[c] += level * ((float)outer.weights[o] * WEIGHT_UNIT);
+    }
+  }
+  UNROLL for (int c = 0; c < 3; c++) {
+    levels.at[c] = c >= N ? levels.at[0] : job.round_result ? (float)nearest_level(levels.at[c]) : levels.at[c];
+  }
+  return levels;
+}
+
+DEVICE Floats<3> levels_at(const FrameJob &job, const FrameSample &sample, int column, int row) {
+  const int x = column - sample.across.start, y = row - sample.down.start;
+  if (x < 0 || x >= sample.across.length || y < 0 || y >= sample.down.length) return repeat<3>(job.padding);
+  return job.grey ? resample<1>(job, sample, x, y) : resample<3>(job, sample, x, y);
+}
+
+DEVICE void make_input(const char *description) {
+  wait_for_inputs();
+  const FrameJob job = *(const FrameJob *)description;
+  const FrameSample *samples = (const FrameSample *)(description + sizeof job);
+  const u32 pixels = job.width * job.height, total = pixels * job.sample_count;
+  for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i < total; i += gridDim.x * blockDim.x) {
+    const u32 index = i / pixels, pixel = i % pixels;
+    const FrameSample sample = samples[index];
+    const Floats<3> levels = levels_at(job, sample, pixel % job.width, pixel / job.width);
+    UNROLL for (int c = 0; c < 3; c++) {
+      if (c >= job.channels) break;
+      const float value = (job.reversed ? levels.at[2 - c] : levels.at[c]) * job.multiplier[c] + job.offset[c];
+      const u32 element = job.planar ? (index * job.channels + c) * pixels + pixel : i * job.channels + c;
+      if (job.input_is_bytes)
+        ((unsigned char *)job.input)[element] = (unsigned char)(value < 0 ? 0 : value > 255 ? 255 : value);
+      else
+        ((float *)job.input)[element] = value;
+    }
+  }
+}

@@ -1,0 +1,28 @@
+// What the frame kernel is told. Both C and CUDA include this file, so it has only types on which they agree.
+#pragma once
+
+// Addresses are the device's.
+typedef struct FrameAxis {
+  unsigned long long first, weights;  // as in Taps
+  int count, stride;
+  int start, length;  // of the target
+} FrameAxis;
+
+typedef struct FrameSample {
+  unsigned long long pixels, chroma;  // of the first source pixel
+  long long stride;
+  int odd_column, odd_row;  // where that pixel lies among the four that share their chroma
+  FrameAxis across, down;
+  int down_first;
+} FrameSample;
+
+// Its samples follow it in memory.
+typedef struct FrameJob {
+  unsigned long long input;
+  int input_is_bytes;
+  int sample_count;
+  int pixel_bytes, has_chroma, blue_first;              // of the frame
+  int width, height, channels, planar, grey, reversed;  // from here on as in PixelRecipe
+  int round_between, round_result;
+  float padding, multiplier[3], offset[3];
+} FrameJob;
