@@ -180,24 +180,30 @@ static bool run_compiler(HostProgram *program, const char *folder) {
   return status == 0;
 }
 
-// The source stays beside the library, for whoever follows a fault's message. After a failure, its whole folder does.
-static bool build_library(HostProgram *program, const char *cache, const char *library) {
-  Path folder = path_in(cache, "work-XXXXXX");
-  if (folder_create(cache) != KILN_OK || !mkdtemp(folder.text)) {
-    write_format(&program->log, "the stand-in cannot write in %s", cache);
-    return false;
-  }
+static bool write_sources(const HostProgram *program, const char *folder) {
   for (int i = 0; i < program->file_count; i++) {
     const SourceFile file = program->files[i];
     const Span text = {(const uint8_t *)file.text, strlen(file.text)};
-    if (file_replace_unsynced(path_in(folder.text, file.name).text, &text, 1) != KILN_OK) return false;
+    if (file_replace_unsynced(path_in(folder, file.name).text, &text, 1) != KILN_OK) return false;
   }
-  if (!run_compiler(program, folder.text) || rename(path_in(folder.text, "output").text, library) != 0) return false;
-  const char *kept = arena_printf(&program->arena, "%s.cu", library);
-  if (kept) rename(path_in(folder.text, "kernel.cu").text, kept);
+  return true;
+}
+
+// The source stays beside the library, for whoever follows a message about it.
+static bool build_library(HostProgram *program, const char *cache, const char *library) {
+  Path folder = path_in(cache, "work-XXXXXX");
+  const char *source = arena_printf(&program->arena, "%s.cu", library);
+  if (!source || folder_create(cache) != KILN_OK || !mkdtemp(folder.text)) {
+    write_format(&program->log, "the stand-in cannot write in %s", cache);
+    return false;
+  }
+  write_format(&program->log, "kernel.cu is kept as %s\n", source);
+  const bool built = write_sources(program, folder.text) && run_compiler(program, folder.text) &&
+                     rename(path_in(folder.text, "output").text, library) == 0;
+  rename(path_in(folder.text, "kernel.cu").text, source);
   for (int i = 0; i < program->file_count; i++) unlink(path_in(folder.text, program->files[i].name).text);
   rmdir(folder.text);
-  return true;
+  return built;
 }
 
 int nvrtcCompileProgram(void *handle, int count, const char *const *options) {
