@@ -1,8 +1,8 @@
 // Shares a list of slow jobs, such as compilations, among short-lived threads.
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 
+#include "backends/cpu/host.h"
 #include "backends/cuda/compiler.h"
 #include "base/callbacks.h"
 #include "base/numbers.h"
@@ -41,16 +41,11 @@ static void report_to_caller(Team *team) {
     note(team, report_progress(work->callbacks, work->stage, (int64_t)atomic_load(&team->done), (int64_t)work->count));
 }
 
-static int64_t usable_cores(void) {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 kiln_status run_in_parallel(const ParallelWork *work) {
   if (!work->count) return KILN_OK;
   Team team = {work};
   pthread_t helpers[MAX_HELPERS];
-  const int64_t wanted = min64(MAX_HELPERS, min64(usable_cores(), (int64_t)work->count) - 1);
+  const int64_t wanted = min64(MAX_HELPERS, min64(host_thread_count(), (int64_t)work->count) - 1);
   int started = 0;
   while (started < wanted && pthread_create(&helpers[started], NULL, help, &team) == 0) started++;
   do report_to_caller(&team);
