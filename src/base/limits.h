@@ -9,6 +9,7 @@
 #define LIMIT_NODES 1000000
 #define LIMIT_NESTING 200
 #define LIMIT_UNROLLED_STEPS 10000
+#define LIMIT_PYTHON_STEPS 4000000  // instructions run and values made, for one Lambda or formula
 #define LIMIT_IMAGE_PIXELS (INT64_C(1) << 28)
 #define LIMIT_IMAGE_SIDE 65535
 

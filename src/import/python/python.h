@@ -22,7 +22,7 @@ typedef enum PyKind {
   PY_SLICE,     // the items are start, stop and step
   PY_RECORD,    // a named tuple; `string` has the fields' names
   PY_ITERATOR,  // over the first item, from position `integer`
-  PY_CELL,      // a variable that functions share; its one item is NULL until it is set
+  PY_CELL,      // a variable that functions share; it has an item once it is set
   PY_TENSOR,    // also a NumPy array, and a size that depends on the batch
   PY_PATH,      // a module, or a function of one, by its dotted name; a method has its object as an item
   PY_CODE,
@@ -51,20 +51,24 @@ typedef enum PyEra {
   PY_ERA_TENSORFLOW_1_OR_2  // read as 2, with a warning where that matters
 } PyEra;
 
-// One evaluation, which owns its values. Set the first three fields, zero the rest, and end with python_free.
+// One evaluation, which owns its values. Set the first four fields, zero the rest, and end with python_free.
 typedef struct Python {
   Graph *graph;
-  PyEra era;
   const kiln_callbacks *callbacks;
+  PyEra era;
+  bool old_upsampling;  // K.resize_images knows no half-pixel centres
 
   Arena arena;
   Table library;  // from a function's name to its row; filled on first use
   int64_t steps;
   int depth;
+  bool in_python_2, in_library;
   bool in_numpy;  // plain numbers keep their 64 bits, where TensorFlow would make them tensors
 } Python;
 
 void python_free(Python *python);
+// Every instruction and every stored item costs a step, so that one limit bounds both time and memory.
+kiln_status py_spend(Python *python, int64_t steps);
 
 // ---- Making values (values.c)
 
@@ -91,6 +95,9 @@ Node *py_to_node(Python *python, const PyValue *value);
 // A name of the libraries, as a model would spell it: "tf.math.reduce_mean", "keras.ops.sum" or "K.epsilon".
 PyValue *py_path(Python *python, const char *name);
 bool py_is_known_function(Python *python, const PyValue *path);
+kiln_status py_check_function(Python *python, const PyValue *path);  // the same, with the reason
+// Whether a module, by its full name, is part of TensorFlow, Keras, NumPy or the standard library that Kiln knows.
+bool py_is_library_module(const char *name);
 
 // A function from its marshalled code object, as CPython 2.7 or 3.5 to 3.14 wrote it. `defaults` and `closure` are
 // sequences or None.
@@ -102,7 +109,7 @@ bool py_function_takes(const PyValue *function, const char *parameter);
 // keyword names. For a valid call that is what Python does, and it also joins the two halves of a Keras 3 operation.
 PyValue *py_call(Python *python, PyValue *callee, PyValue *positional, PyValue *keywords);
 
-// Evaluates a Python expression, in which the keys of the dict `variables` are names.
+// Evaluates a Python expression, after any assignments that end in ';'. The keys of the dict `variables` are names.
 PyValue *py_evaluate(Python *python, const char *formula, PyValue *variables);
 
 PyValue *py_attribute(Python *python, PyValue *object, const char *name);

@@ -1,0 +1,118 @@
+// Types, shapes, and tensors made from nothing.
+#include "base/types.h"
+#include "import/python/library/library.h"
+
+static PyValue *cast(Python *python, PyValue **arguments) {
+  kiln_type type;
+  if (arguments[1]->kind == PY_NONE) return arguments[0];
+  return py_to_type(arguments[1], &type) ? NULL : py_tensor(python, op_cast(python->graph, arguments[0]->tensor, type));
+}
+
+static PyValue *type_of(Python *python, PyValue **arguments) {
+  return py_string(python, type_name(storage_type(arguments[0]->tensor->type)));
+}
+
+// Where Keras would show None for the batch, this has the symbol, which serves for all that a number would.
+static PyValue *sizes_of(Python *python, PyValue **arguments) {
+  const Shape *shape = &arguments[0]->tensor->shape;
+  PyValue *sizes = py_new(python, PY_TUPLE);
+  for (int axis = 0; axis < shape->rank; axis++)
+    sizes = py_append(python, sizes, py_size(python, shape_dim(shape, axis)));
+  return sizes;
+}
+
+static PyValue *rank_of(Python *python, PyValue **arguments) {
+  return py_int(python, arguments[0]->tensor->shape.rank);
+}
+
+static PyValue *shape_of(Python *python, PyValue **arguments) {
+  return py_tensor(python, op_shape_of(python->graph, arguments[0]->tensor));
+}
+
+static PyValue *is_known(Python *python, PyValue **arguments) {
+  return py_bool(python, node_is_constant(arguments[0]->tensor));
+}
+
+static PyValue *one_hot(Python *python, PyValue **arguments) {
+  return py_tensor(python, op_one_hot(python->graph, arguments[0]->tensor, arguments[1]->integer));
+}
+
+#define TYPE(name) \
+  { "{tf,tf.dtypes,np}." name, NULL, "'" name "'" }
+
+// clang-format off
+const LibraryRow library_creation[] = {
+    TYPE("float16"), TYPE("float32"), TYPE("float64"), TYPE("int8"), TYPE("int16"), TYPE("int32"), TYPE("int64"),
+    TYPE("uint8"), TYPE("uint16"), TYPE("bool"),
+    {"{tf,np}.newaxis", NULL, "None"},
+    {"K.floatx", "", "'float32'"},
+    {"K.backend", "", "'tensorflow'"},
+    {"K.image_data_format", "", "'channels_last'"},
+    {"str.{name,base_dtype}", NULL, "x"},
+    {"tensor.dtype", NULL, "K.dtype(x)"},
+    {"{K,ops}.dtype", "x: tensor", .native = type_of},
+    {"{tf,tf.dtypes,K,ops}.cast tensor.astype", "x: tensor, dtype", .native = cast},
+    {"K.cast_to_floatx tf.to_float", "x", "tf.cast(x, 'float32')"},
+    {"tf.{to_int32,to_int64}", "x", "tf.cast(x, 'int32')"},
+    {"{tf,ops}.saturate_cast", "x|value: tensor, dtype",
+     "limits = {'uint8': (0, 255), 'int8': (-128, 127), 'uint16': (0, 65535), 'int16': (-32768, 32767)};"
+     "tf.cast(ops.clip(x, *limits.get(dtype, (None, None))), dtype)"},
+
+    {"{K,ops}.ndim tf.rank", "x|input: tensor", .native = rank_of},
+    {"tensor.ndim", NULL, "K.ndim(x)"},
+    {"K.int_shape {ops,np}.shape tensor.get_shape", "x|a: tensor", .native = sizes_of},
+    {"tensor.{shape,_keras_shape}", NULL, "K.int_shape(x)"},
+    {"tensor.value", NULL, "x"},  // of a Dimension in TensorFlow 1
+    {"K.shape", "x: tensor", .native = shape_of},
+    {"tf.shape", "input, out_type=None", "K.shape(input)"},
+    {"tf.TensorShape", "dims: tuple", "dims"},
+    {"{tf,ops}.size K.count_params", "x|input, out_type=None", "_product(K.int_shape(x))"},
+    {"tensor.size", NULL, "tf.size(x)"},
+    {"tensor.set_shape", "x, shape", "None"},
+    {"tf.ensure_shape", "x, shape", "x"},
+    {"_is_known", "x: tensor", .native = is_known},
+    {"{tf,ops}.is_tensor", "x", "_kind(x) == 'tensor'"},
+
+    {"{tf,ops}.convert_to_tensor {ops,np}.array np.asarray",
+     "x|value|object|a, dtype=None, *, dtype_hint=None, sparse=None, ragged=None", "tf.cast(x, dtype)"},
+    {"tf.constant", "value, dtype=None, shape=None",
+     "x = tf.cast(value, dtype);"
+     "x if shape is None else ops.broadcast_to(ops.reshape(x, ()), shape) if x.size == 1 else ops.reshape(x, shape)"},
+    {"K.constant", "value, dtype=None, shape=None", "tf.constant(value, _or(dtype, 'float32'), shape)"},
+    {"K.variable", "value, dtype=None", "K.constant(value, dtype)"},
+    {"tf.fill", "dims, value", "ops.broadcast_to(value, dims)"},
+    {"{ops,np}.full", "shape, fill_value, dtype=None", "tf.fill(shape, tf.cast(fill_value, dtype))"},
+    {"{tf,K,ops,np}.zeros", "shape, dtype=None", "ops.full(shape, 0.0, dtype)"},
+    {"{tf,K,ops,np}.ones", "shape, dtype=None", "ops.full(shape, 1.0, dtype)"},
+    {"{ops,np}.full_like", "x|a: tensor, fill_value, dtype=None", "ops.full(x.shape, fill_value, _or(dtype, x.dtype))"},
+    {"{tf,K,ops,np}.zeros_like", "x|input|tensor|a, dtype=None, *, optimize=True", "ops.full_like(x, 0, dtype)"},
+    {"{tf,K,ops,np}.ones_like", "x|input|tensor|a, dtype=None, *, optimize=True", "ops.full_like(x, 1, dtype)"},
+    {"{ops,np}.arange tf.range", "start, stop|limit=None, step|delta=None, dtype=None",
+     "start, stop, step = (0, start, _or(step, 1)) if stop is None else (start, stop, _or(step, 1));"
+     "counted = tf.cast(range(np.ceil((stop - start) / step)), 'float32' if _is_real(stop) else 'int32');"
+     "tf.cast(start + step * counted, dtype)"},
+    {"K.arange", "start, stop=None, step=1, dtype='int32'", "ops.arange(start, stop, step, dtype)"},
+    {"{ops,np}.linspace", "start: float, stop: float, num: int=50, endpoint=True, !retstep=False, dtype=None, !axis=0",
+     "tf.cast([start + (stop - start) * i / max(num - endpoint, 1) for i in range(num)], dtype)"},
+    {"tf.linspace", "start, stop, num", "ops.linspace(start, stop, num)"},
+    {"_diagonals", "rows, columns", "ops.arange(_or(columns, rows)) - ops.arange(rows)[:, None]"},
+    {"{ops,np}.eye", "N, M=None, k=0, dtype=None", "tf.cast(_diagonals(N, M) == k, _or(dtype, 'float32'))"},
+    {"K.eye", "size, dtype=None", "ops.eye(size, dtype=dtype)"},
+    {"tf.eye", "num_rows, num_columns=None, batch_shape=None, dtype='float32'",
+     "x = ops.eye(num_rows, num_columns, dtype=dtype); ops.broadcast_to(x, (*_or(batch_shape, ()), *x.shape))"},
+    {"{tf,ops,np}.meshgrid", "*x, indexing='xy'",
+     "order = [1, 0, *range(2, len(x))] if _choose(indexing, 'ij xy') and len(x) > 1 else range(len(x));"
+     "shape = [tf.size(x[i]) for i in order];"
+     "[ops.broadcast_to(ops.reshape(v, [-1 if i == k else 1 for i in order]), shape) for k, v in enumerate(x)]"},
+
+    {"_one_hot", "indices: tensor, depth: int", .native = one_hot},
+    {"tf.one_hot", "indices, depth, on_value=None, off_value=None, axis=None, dtype=None",
+     "hot = _move_axis(_one_hot(indices, depth), -1, _or(axis, -1));"
+     "tf.cast(hot, _or(dtype, 'float32')) if on_value is None and off_value is None"
+     " else tf.cast(ops.where(hot, _or(on_value, 1), _or(off_value, 0)), dtype)"},
+    {"{K,ops}.one_hot", "x|indices, num_classes, axis=-1, dtype=None, !sparse=False",
+     "tf.one_hot(x, num_classes, axis=axis, dtype=dtype)"},
+    {"tf.sequence_mask", "lengths: tensor, maxlen, dtype='bool'",
+     "tf.cast(ops.arange(maxlen) < lengths[..., None], dtype)"},
+    {0}};
+// clang-format on

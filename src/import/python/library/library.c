@@ -1,0 +1,199 @@
+// Finds the library's functions by any of their names, and calls them.
+#include "import/python/library/library.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "import/python/formula/formula.h"
+
+enum { MAX_NAME = 160 };
+
+static const LibraryRow *const tables[] = {library_builtins, library_elementwise, library_activations,
+                                           library_creation, library_movement,    library_reductions,
+                                           library_products, library_windows,     library_images};
+
+// Other names of modules. While no row has a name, its shortest prefix that is listed here is rewritten.
+static const struct {
+  const char *modules, *same_as;
+} synonyms[] = {
+    {"tensorflow ktf tf.compat.v1 tf.compat.v2 tf.math tf.linalg K.tf", "tf"},
+    {"tf.python.ops.math_ops tf.python.ops.gen_math_ops tf.python.ops.array_ops tf.python.ops.gen_array_ops", "tf"},
+    {"tf.python.ops.nn_ops tf.python.ops.gen_nn_ops tf.python.ops.nn_impl tf.python.ops.nn", "tf.nn"},
+    {"tf.python.ops.image_ops_impl", "tf.image"},
+    {"tf.keras tf.python.keras tf_keras keras.src", "keras"},
+    {"keras.backend keras.legacy.backend K.tensorflow_backend K.theano_backend backend k KB kb", "K"},
+    {"keras.ops ops.numpy ops.nn ops.math ops.core ops.linalg", "ops"},
+    {"keras.activations activations.activations", "activations"},
+    {"keras.layers", "layers"},
+    {"keras.applications", "applications"},
+    {"imagenet_utils", "applications.imagenet_utils"},
+    {"numpy", "np"},
+};
+
+// What programs call the libraries. Any other global name is the program's own, and its value is not in the file.
+static const char modules[] =
+    "tf tensorflow ktf K k KB kb backend keras tf_keras ops activations layers applications imagenet_utils np numpy "
+    "math functools";
+
+// ---- Names
+
+static kiln_status visit_word(LibraryVisitor *visitor, void *context, const LibraryRow *row, const char *word,
+                              const char *end) {
+  const char *open = memchr(word, '{', (size_t)(end - word)), *close = open ? strchr(open, '}') : end;
+  const char *choice = open ? open + 1 : end, *tail = open ? close + 1 : end;
+  do {
+    const int length = open ? (int)strcspn(choice, ",}") : 0;
+    char name[MAX_NAME];
+    snprintf(name, sizeof name, "%.*s%.*s%.*s", (int)((open ? open : end) - word), word, length, choice,
+             (int)(end - tail), tail);
+    TRY(visitor(context, name, row));
+    choice += length + 1;
+  } while (choice < close);
+  return KILN_OK;
+}
+
+kiln_status library_visit(LibraryVisitor *visitor, void *context) {
+  for (size_t i = 0; i < COUNT_OF(tables); i++)
+    for (const LibraryRow *row = tables[i]; row->names; row++)
+      for (const char *word = row->names, *end; *word; word = *end ? end + 1 : end) {
+        end = word + strcspn(word, " ");
+        TRY(visit_word(visitor, context, row, word, end));
+      }
+  return KILN_OK;
+}
+
+static kiln_status index_row(void *table, const char *name, const LibraryRow *row) {
+  if (table_get(table, name)) return fail(KILN_ERROR_INTERNAL, "the library has %s twice", name);
+  return table_set(table, name, (void *)row);
+}
+
+static bool rewrite_module(char name[MAX_NAME]) {
+  for (char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+    char module[MAX_NAME], rewritten[MAX_NAME];
+    snprintf(module, sizeof module, "%.*s", (int)(dot - name), name);
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++) {
+      if (py_word_position(synonyms[i].modules, ' ', module) < 0) continue;
+      if (snprintf(rewritten, sizeof rewritten, "%s%s", synonyms[i].same_as, dot) >= MAX_NAME) return false;
+      memcpy(name, rewritten, MAX_NAME);
+      return true;
+    }
+  }
+  return false;
+}
+
+// `*row` becomes NULL for an unknown name.
+static kiln_status find_row(Python *python, const char *name, const LibraryRow **row) {
+  if (python->library.count == 0) TRY(library_visit(index_row, &python->library));
+  char spelling[MAX_NAME];
+  if (snprintf(spelling, sizeof spelling, "%s", name) >= MAX_NAME)
+    return fail(KILN_ERROR_UNSUPPORTED, "nothing is named %s...", spelling);
+  while (!(*row = table_get(&python->library, spelling)) && rewrite_module(spelling)) TRY(py_spend(python, 8));
+  return KILN_OK;
+}
+
+static const LibraryRow *row_named(Python *python, const char *name) {
+  const LibraryRow *row;
+  return find_row(python, name, &row) == KILN_OK ? row : NULL;
+}
+
+bool py_is_known_function(Python *python, const PyValue *path) {
+  return path && path->kind == PY_PATH && row_named(python, path->string);
+}
+
+bool py_is_library_module(const char *name) {
+  char package[16];
+  snprintf(package, sizeof package, "%.*s", (int)strcspn(name, "."), name);
+  return py_word_position("tensorflow keras tf_keras numpy math functools", ' ', package) >= 0;
+}
+
+bool py_is_global(Python *python, const char *name) {
+  return py_word_position(modules, ' ', name) >= 0 || (*name != '_' && !strchr(name, '.') && row_named(python, name));
+}
+
+PyValue *py_global(Python *python, const char *name) {
+  if (py_is_global(python, name)) return py_path(python, name);
+  return fail_null(KILN_ERROR_UNSUPPORTED, "it uses the global name %s, whose value the file does not hold", name);
+}
+
+// ---- Calls
+
+static PyValue *run_native(Python *python, const PyFunction *function, PyValue **arguments) {
+  return ((const LibraryRow *)function->body)->native(python, arguments);
+}
+
+// Each row is parsed once, and kept in the index under its address.
+static PyValue *function_of(Python *python, const LibraryRow *row, const char *parameters) {
+  const uintptr_t key[] = {0, (uintptr_t)row};
+  PyValue *value = table_find(&python->library, key, sizeof key);
+  if (value) return value;
+  value = formula_evaluate_in_library(python, formula_parse_function(python, parameters, row->formula));
+  if (!value) return NULL;
+  value->function->in_library = true;
+  if (row->native) {
+    value->function->run = run_native;
+    value->function->body = row;
+  }
+  return table_store(&python->library, key, sizeof key, value) ? NULL : value;
+}
+
+PyValue *library_function(Python *python, const char *name) {
+  const LibraryRow *row;
+  if (find_row(python, name, &row)) return NULL;
+  if (row && row->parameters) return function_of(python, row, row->parameters);
+  if (strstr(name, "random") || strstr(name, "dropout") || strstr(name, "truncated_normal"))
+    return fail_null(KILN_ERROR_UNSUPPORTED, "%s gives random results, even in inference", name);
+  return fail_null(KILN_ERROR_UNSUPPORTED, "the function %s is not supported", name);
+}
+
+kiln_status py_check_function(Python *python, const PyValue *path) {
+  return library_function(python, path->string) ? KILN_OK : error_status();
+}
+
+static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
+
+PyValue *py_call_library(Python *python, const PyValue *path, PyValue *positional, PyValue *keywords) {
+  PyValue *function = library_function(python, path->string);
+  if (!function) return NULL;
+  if (path->count) positional = py_extend(python, py_container(python, PY_TUPLE, path->items, 1), positional);
+
+  const bool was_in_library = python->in_library, was_in_numpy = python->in_numpy;
+  python->in_library = true;
+  python->in_numpy |=
+      starts_with(path->string, "np.") || starts_with(path->string, "numpy.") || starts_with(path->string, "math.");
+  PyValue *result = py_call(python, function, positional, keywords);
+  python->in_library = was_in_library;
+  python->in_numpy = was_in_numpy;
+  // Only the function that the model called is worth naming.
+  if (!result && !was_in_library) error_prefix("%s", path->string);
+  return result;
+}
+
+// A constant or a property is evaluated at once. `object` is NULL but for a method or a property.
+static PyValue *value_of(Python *python, const char *name, const LibraryRow *row, PyValue *object) {
+  if (row && !row->parameters)
+    return py_call(python, function_of(python, row, "x=None"), py_container(python, PY_TUPLE, &object, object != NULL),
+                   py_new(python, PY_NONE));
+  PyValue *path = py_string(python, name);
+  if (path) path->kind = PY_PATH;
+  return object ? py_append(python, path, object) : path;
+}
+
+PyValue *py_path(Python *python, const char *name) {
+  const LibraryRow *row;
+  return !name || find_row(python, name, &row) ? NULL : value_of(python, name, row, NULL);
+}
+
+PyValue *py_attribute(Python *python, PyValue *object, const char *name) {
+  if (!object) return NULL;
+  if (object->kind == PY_PATH) return py_path(python, arena_printf(&python->arena, "%s.%s", object->string, name));
+  const int field = object->kind == PY_RECORD ? py_word_position(object->string, ' ', name) : -1;
+  if (field >= 0 && (size_t)field < object->count) return object->items[field];
+
+  // What NumPy and TensorFlow make of plain numbers may stay plain here, so numbers have the methods of tensors.
+  const char *kind = py_is_sequence(object) ? "list" : py_is_number(object) ? "tensor" : py_kind_name(object);
+  const char *method = arena_printf(&python->arena, "%s.%s", kind, name);
+  const LibraryRow *row;
+  if (!method || find_row(python, method, &row)) return NULL;
+  if (row) return value_of(python, method, row, object);
+  return fail_null(KILN_ERROR_UNSUPPORTED, "the attribute %s of a %s is not supported", name, py_kind_name(object));
+}

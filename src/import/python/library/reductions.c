@@ -1,0 +1,137 @@
+// Sums, extremes, statistics and sorting along axes.
+#include "import/python/library/library.h"
+
+static kiln_status axis_set(const PyValue *x, const PyValue *axes, uint32_t *set) {
+  int64_t values[MAX_RANK];
+  if (axes->count > MAX_RANK) return fail(KILN_ERROR_SHAPE, "it is given %zu axes", axes->count);
+  TRY(library_integers(axes, values, (int)axes->count));
+  return resolve_axes(values, (int)axes->count, x->tensor->shape.rank, set);
+}
+
+static PyValue *reduce(Python *python, PyValue **arguments) {
+  static const Reduction reductions[] = {REDUCE_SUM, REDUCE_MEAN,    REDUCE_PRODUCT, REDUCE_MIN,
+                                         REDUCE_MAX, REDUCE_ARG_MIN, REDUCE_ARG_MAX};
+  int which;
+  Node *x = arguments[1]->tensor;
+  uint32_t axes = (1u << x->shape.rank) - 1;
+  if (library_choice(arguments[0], "sum mean product min max argmin argmax", &which) ||
+      (arguments[2]->kind != PY_NONE && axis_set(arguments[1], arguments[2], &axes)))
+    return NULL;
+  return py_tensor(python, op_reduce(python->graph, reductions[which], x, axes, arguments[3]->integer));
+}
+
+static PyValue *scan(Python *python, PyValue **arguments) {
+  return py_tensor(python,
+                   op_scan(python->graph, arguments[0]->integer ? REDUCE_PRODUCT : REDUCE_SUM, arguments[1]->tensor,
+                           arguments[2]->integer, arguments[3]->integer, arguments[4]->integer));
+}
+
+static PyValue *softmax(Python *python, PyValue **arguments) {
+  uint32_t axes;
+  if (axis_set(arguments[0], arguments[1], &axes)) return NULL;
+  return py_tensor(python, op_softmax(python->graph, arguments[0]->tensor, axes, arguments[2]->integer));
+}
+
+static PyValue *normalize(Python *python, PyValue **arguments) {
+  uint32_t axes;
+  if (axis_set(arguments[0], arguments[1], &axes)) return NULL;
+  return py_tensor(python, op_normalize(python->graph, arguments[0]->tensor, axes, arguments[2]->real));
+}
+
+static PyValue *top_positions(Python *python, PyValue **arguments) {
+  return py_tensor(python, op_top_k(python->graph, arguments[0]->tensor, arguments[1]->integer));
+}
+
+#define ALONG "x|input_tensor, axis|reduction_indices=None, keepdims|keep_dims=False"
+#define NUMPY_ALONG "a, axis=None, *, keepdims=False"
+
+// clang-format off
+const LibraryRow library_reductions[] = {
+    {"_reduce", "reduction: str, x: tensor, axis: ints=None, keepdims: bool=False", .native = reduce},
+    {"_scan", "multiplies: bool, x: tensor, axis: int, exclusive: bool, reverse: bool", .native = scan},
+    {"_softmax", "x: real, axis: ints, logarithm: bool", .native = softmax},
+    {"_normalize", "x: real, axis: ints, epsilon: float", .native = normalize},
+    {"_top", "x: tensor, k: int", .native = top_positions},
+
+    {"tf.reduce_sum {K,ops}.sum", ALONG, "_reduce('sum', x, axis, keepdims)"},
+    {"tf.reduce_prod K.prod", ALONG, "_reduce('product', x, axis, keepdims)"},
+    {"ops.prod", ALONG ", dtype=None", "K.prod(tf.cast(x, dtype), axis, keepdims)"},
+    {"tf.reduce_mean", ALONG, "_reduce('mean', x, axis, keepdims)"},
+    {"K.mean", ALONG, "(ops.mean if K.dtype(x) == 'bool' else tf.reduce_mean)(x, axis, keepdims)"},
+    {"ops.mean", ALONG, "_reduce('mean', _real(x), axis, keepdims)"},
+    {"tf.reduce_min K.min", ALONG, "_reduce('min', x, axis, keepdims)"},
+    {"tf.reduce_max K.max", ALONG, "_reduce('max', x, axis, keepdims)"},
+    {"ops.{min,amin}", ALONG ", initial=None", "ops.clip(K.min(x, axis, keepdims), None, initial)"},
+    {"ops.{max,amax}", ALONG ", initial=None", "ops.clip(K.max(x, axis, keepdims), initial, None)"},
+    {"tf.reduce_all {K,ops}.all", ALONG, "K.min(_bool(x), axis, keepdims)"},
+    {"tf.reduce_any {K,ops}.any", ALONG, "K.max(_bool(x), axis, keepdims)"},
+    {"tf.reduce_variance {K,ops}.var", ALONG, "ops.mean(ops.square(x - ops.mean(x, axis, True)), axis, keepdims)"},
+    {"tf.reduce_std {K,ops}.std", ALONG, "ops.sqrt(ops.var(x, axis, keepdims))"},
+    {"tf.reduce_logsumexp ops.logsumexp", ALONG,
+     "top = K.max(x, axis, True); top = ops.where(ops.isfinite(top), top, 0.0);"
+     "K.sum(ops.log(K.sum(ops.exp(x - top), axis, True)) + top, axis, keepdims)"},
+    {"tf.reduce_euclidean_norm", ALONG, "_norm(x, 2, axis, keepdims)"},
+    {"ops.ptp", ALONG, "K.max(x, axis, keepdims) - K.min(x, axis, keepdims)"},
+    {"{tf,ops}.count_nonzero", "x|input|input_tensor, axis=None, keepdims=None, dtype='int64'",
+     "tf.cast(K.sum(_bool(x), axis, keepdims), dtype)"},
+    {"ops.average", "x: real, axis=None, weights: real=None",
+     "w = weights if weights is None or weights.ndim == x.ndim else _along(weights, x, axis);"
+     "ops.mean(x, axis) if w is None else K.sum(x * w, axis) / K.sum(ops.broadcast_to(w, x.shape), axis)"},
+    {"tf.nn.moments", "x, axes, shift=None, keepdims|keep_dims=False",
+     "ops.mean(x, axes, keepdims), ops.var(x, axes, keepdims)"},
+    {"ops.moments", "x, axes, keepdims=False, synchronized=False", "tf.nn.moments(x, axes, None, keepdims)"},
+    {"{np,tensor}.sum", NUMPY_ALONG, "K.sum(a, axis, keepdims)"},
+    {"{np,tensor}.prod", NUMPY_ALONG,
+     "K.prod(a, axis, keepdims) if _kind(a) == 'tensor' or K.ndim(a) != 1 or keepdims else _product(a)"},
+    {"math.prod", "iterable", "_product(iterable)"},
+    {"{np,tensor}.mean", NUMPY_ALONG, "ops.mean(a, axis, keepdims)"},
+    {"{np,tensor}.min", NUMPY_ALONG, "K.min(a, axis, keepdims)"},
+    {"{np,tensor}.max", NUMPY_ALONG, "K.max(a, axis, keepdims)"},
+    {"{np,tensor}.var", NUMPY_ALONG, "K.var(a, axis, keepdims)"},
+    {"{np,tensor}.std", NUMPY_ALONG, "K.std(a, axis, keepdims)"},
+    {"tf.trace", "x", "K.sum(tf.linalg.diag_part(x), -1)"},
+    {"ops.trace", "x, offset=0, axis1=0, axis2=1", "K.sum(ops.diagonal(x, offset, axis1, axis2), -1)"},
+
+    {"_norm", "x: real, order, axis, keepdims",
+     "ops.sqrt(K.sum(x * x, axis, keepdims)) if order in (2, None, 'euclidean', 'fro')"
+     " else K.sum(ops.abs(x), axis, keepdims) if order == 1"
+     " else K.sum(_real(x != 0), axis, keepdims) if order == 0"
+     " else (K.max if order > 0 else K.min)(ops.abs(x), axis, keepdims) if abs(order) == np.inf"
+     " else K.sum(ops.abs(x) ** order, axis, keepdims) ** (1 / order)"},
+    {"ops.norm np.linalg.norm", "x, ord=None, axis=None, keepdims=False",
+     "_require(len(_axes(x, axis)) == 1 or ord in (None, 'euclidean', 'fro'), 'of matrix norms only fro is supported');"
+     "_norm(x, ord, axis, keepdims)"},
+    {"tf.norm", "tensor, ord='euclidean', axis=None, keepdims|keep_dims=None",
+     "(_norm if axis is None else ops.norm)(tensor, ord, axis, keepdims)"},
+    {"tf.normalize", "tensor: real, ord='euclidean', axis=None",
+     "norm = tf.norm(tensor, ord, axis, True); tensor / norm, norm"},
+
+    {"tf.argmin", "input, axis|dimension=None, output_type='int64'", "_reduce('argmin', input, _or(axis, 0))"},
+    {"tf.argmax", "input, axis|dimension=None, output_type='int64'", "_reduce('argmax', input, _or(axis, 0))"},
+    {"K.argmin", "x, axis=-1", "_reduce('argmin', x, axis)"},
+    {"K.argmax", "x, axis=-1", "_reduce('argmax', x, axis)"},
+    {"ops.argmin", ALONG, "_reduce('argmin', x, axis, keepdims)"},
+    {"ops.argmax", ALONG, "_reduce('argmax', x, axis, keepdims)"},
+    {"{np,tensor}.argmin", NUMPY_ALONG, "ops.argmin(a, axis, keepdims)"},
+    {"{np,tensor}.argmax", NUMPY_ALONG, "ops.argmax(a, axis, keepdims)"},
+
+    {"{tf,K}.cumsum", "x, axis=0, exclusive=False, reverse=False", "_scan(False, x, axis, exclusive, reverse)"},
+    {"{tf,K}.cumprod", "x, axis=0, exclusive=False, reverse=False", "_scan(True, x, axis, exclusive, reverse)"},
+    {"{ops,np}.cumsum", "x|a, axis=None, dtype=None",
+     "tf.cumsum(tf.cast(ops.ravel(x) if axis is None else x, dtype), _or(axis, 0))"},
+    {"{ops,np}.cumprod", "x|a, axis=None, dtype=None",
+     "tf.cumprod(tf.cast(ops.ravel(x) if axis is None else x, dtype), _or(axis, 0))"},
+
+    {"{tf,tf.nn,ops}.top_k", "x|input: tensor, k=1, sorted=True, *, index_type='int32', is_stable=True",
+     "indices = _top(x, k); _record('values indices', _gather(x, indices, -1, x.ndim - 1), indices)"},
+    {"tf.argsort", "values: tensor, axis=-1, direction='ASCENDING', stable=False",
+     "x = _move_axis(values if _is_real(values) else tf.cast(values, 'int32'), axis, -1);"
+     "_move_axis(_top(x if _choose(direction, 'ascending descending') else -x, x.shape[-1]), -1, axis)"},
+    {"tf.sort", "values, axis=-1, direction='ASCENDING'",
+     "ops.take_along_axis(values, tf.argsort(values, axis, direction), axis)"},
+    {"{ops,np}.argsort", "x|a, axis=-1", "tf.argsort(ops.ravel(x)) if axis is None else tf.argsort(x, axis)"},
+    {"{ops,np}.sort", "x|a, axis=-1", "tf.sort(ops.ravel(x)) if axis is None else tf.sort(x, axis)"},
+    {"ops.median", "x: real, axis: int, keepdims=False",
+     "n = x.shape[axis]; ops.mean(_at(tf.sort(x, axis), axis, slice((n - 1) // 2, n // 2 + 1)), axis, keepdims)"},
+    {0}};
+// clang-format on

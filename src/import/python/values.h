@@ -1,0 +1,79 @@
+// What the evaluator's parts share: its limits, and looking at, converting and combining values.
+#ifndef KILN_IMPORT_PYTHON_VALUES_H
+#define KILN_IMPORT_PYTHON_VALUES_H
+
+#include "import/python/python.h"
+
+// ---- values.c
+
+// Around anything that recurses.
+kiln_status py_enter(Python *python);
+static inline void py_leave(Python *python) { python->depth--; }
+
+static inline bool py_is_integer(const PyValue *value) { return value->kind == PY_INT || value->kind == PY_BOOL; }
+static inline bool py_is_number(const PyValue *value) { return py_is_integer(value) || value->kind == PY_FLOAT; }
+static inline double py_number(const PyValue *number) {
+  return number->kind == PY_FLOAT ? number->real : (double)number->integer;
+}
+const char *py_kind_name(const PyValue *value);
+PyValue *py_size(Python *python, Dim size);  // an int, or a tensor when it is a multiple of the batch
+// Appends the items of anything iterable, or stores those of a dict in a dict. Returns the container.
+PyValue *py_extend(Python *python, PyValue *container, PyValue *iterable);
+kiln_status py_equal(Python *python, const PyValue *a, const PyValue *b, bool *equal);
+// `*place` becomes the dict's slot for the key's value, or NULL.
+kiln_status py_find(Python *python, const PyValue *dict, const PyValue *key, PyValue ***place);
+// Whether `word` is one of the words of `list`, which `separator` divides, and which one; else -1.
+int py_word_position(const char *list, char separator, const char *word);
+
+// ---- conversions.c. A tensor converts to a number only if its value is known.
+
+kiln_status py_to_integer(const PyValue *value, int64_t *integer);
+kiln_status py_to_real(const PyValue *value, double *real);
+kiln_status py_to_size(const PyValue *value, Dim *size);
+kiln_status py_to_truth(const PyValue *value, bool *truth);
+kiln_status py_to_type(const PyValue *value, kiln_type *type);
+// The items of anything iterable, in a new tuple. A tensor's are along its first axis.
+PyValue *py_to_tuple(Python *python, PyValue *iterable);
+
+// ---- operators.c
+
+// The numbers up to PY_SUBSCRIPT are those of CPython's BINARY_OP, and the comparisons are in COMPARE_OP's order.
+typedef enum PyOperator {
+  PY_ADD,
+  PY_AND,
+  PY_FLOOR_DIVIDE,
+  PY_SHIFT_LEFT,
+  PY_MATMUL,
+  PY_MULTIPLY,
+  PY_MODULO,
+  PY_OR,
+  PY_POWER,
+  PY_SHIFT_RIGHT,
+  PY_SUBTRACT,
+  PY_DIVIDE,
+  PY_XOR,
+  PY_IN_PLACE,  // added to one of the above
+  PY_SUBSCRIPT = 2 * PY_IN_PLACE,
+  PY_CLASSIC_DIVIDE,  // Python 2's, which rounds integers down
+  PY_LESS,
+  PY_LESS_EQUAL,
+  PY_EQUAL,
+  PY_NOT_EQUAL,
+  PY_GREATER,
+  PY_GREATER_EQUAL,
+  PY_IN,
+  PY_NOT_IN,
+  PY_IS,
+  PY_IS_NOT,
+  PY_OPERATOR_COUNT
+} PyOperator;
+typedef enum PyUnary { PY_NEGATIVE, PY_POSITIVE, PY_INVERT, PY_NOT } PyUnary;
+
+PyValue *py_operate(Python *python, PyOperator operation, PyValue *a, PyValue *b);
+PyValue *py_unary(Python *python, PyUnary operation, PyValue *a);
+
+// ---- subscripts.c
+
+kiln_status py_assign_item(Python *python, PyValue *object, PyValue *key, PyValue *value);
+
+#endif
