@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "import/keras/container.h"
+#include "import/keras/formulas.h"
 #include "import/keras/ports.h"
 #include "import/keras/weights.h"
 
@@ -72,6 +73,7 @@ static kiln_status import_files(Importer *importer, Files *files) {
       "Give a layer's formula with --layer NAME='...', stop before it with --outputs, or export the model as a "
       "SavedModel and give Kiln that.";
   TRY(find_weights(files, importer->options->weights, model));
+  TRY(keras_apply_formulas(model, importer->options->layers));
   return keras_build_model(importer, model);
 }
 

@@ -58,14 +58,17 @@ typedef struct LayerKind {
   unsigned flags;
   WeightCount (*count_weights)(const KerasLayer *layer);  // its own; NULL if it has none
   const char *groups;  // in a .keras file, the built-in sublayers that hold its weights, in order
+  kiln_status (*check)(const KerasLayer *layer);  // what else can be told without its inputs; may be NULL
 } LayerKind;
 
 // ---- The table (layer_table.c). Each family ends with an empty row.
 
 extern const LayerKind keras_activation_layers[], keras_attention_layers[], keras_convolution_layers[],
-    keras_dense_layers[], keras_image_layers[], keras_merge_layers[], keras_normalization_layers[],
-    keras_pooling_layers[], keras_preprocessing_layers[], keras_recurrent_layers[], keras_reshape_layers[],
-    keras_tensorflow_layers[], keras_wrapper_layers[];
+    keras_dense_layers[], keras_function_layers[], keras_image_layers[], keras_merge_layers[],
+    keras_normalization_layers[], keras_pooling_layers[], keras_preprocessing_layers[], keras_recurrent_layers[],
+    keras_reshape_layers[], keras_tensorflow_layers[], keras_wrapper_layers[];
+
+extern const LayerKind keras_operation_kind, keras_formula_kind;  // no class names these
 
 const LayerKind *keras_kind_at(size_t index);  // NULL past the last
 const LayerKind *keras_find_kind(const KerasLayer *layer);
@@ -149,6 +152,9 @@ Sliding convolution_sliding(LayerCall *call, const Node *x, const Node *kernel);
 Node *convolution_kernel(LayerCall *call, Node *stored);
 // Theano's "same" pads by `before` whatever the stride, and the window then has to reach the end of `size`.
 void pad_like_theano(Sliding *sliding, int axis, int64_t size, int64_t extent, int64_t before);
+
+// Keras 1's Merge, when its mode is a Python function (layers/functions.c).
+Node *build_merge_by_function(LayerCall *call);
 
 // Scales to a Euclidean length of 1 along the axes (layers/normalization.c).
 Node *unit_length(Graph *graph, Node *x, uint32_t axes);

@@ -7,7 +7,7 @@ static const LayerKind *const families[] = {
     keras_convolution_layers, keras_normalization_layers, keras_activation_layers, keras_dense_layers,
     keras_merge_layers,       keras_pooling_layers,       keras_reshape_layers,    keras_image_layers,
     keras_recurrent_layers,   keras_wrapper_layers,       keras_attention_layers,  keras_preprocessing_layers,
-    keras_tensorflow_layers};
+    keras_tensorflow_layers,  keras_function_layers};
 
 bool words_contain(const char *words, const char *word) {
   const size_t length = strlen(word);
@@ -33,7 +33,8 @@ static bool is_from_keras(const KerasLayer *layer) {
 }
 
 const LayerKind *keras_find_kind(const KerasLayer *layer) {
-  if (layer->form == FORM_OPERATION || !is_from_keras(layer)) return NULL;
+  if (layer->form == FORM_OPERATION) return &keras_operation_kind;
+  if (!is_from_keras(layer)) return NULL;
   for (size_t i = 0; i < COUNT_OF(families); i++)
     for (const LayerKind *kind = families[i]; kind->classes; kind++)
       if (words_contain(kind->classes, layer->class_name)) return kind;

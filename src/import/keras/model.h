@@ -64,6 +64,7 @@ struct KerasLayer {
   const char *name, *class_name;
   LayerForm form;
   const struct LayerKind *kind;  // NULL for a model, an input, and a layer that Kiln does not know
+  const char *formula;           // the user's, which stands for the layer
   const Json *entry, *config;
   const Dialect *dialect;
   int rank;  // the digit in a class such as Conv2D, or 0

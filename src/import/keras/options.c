@@ -105,6 +105,7 @@ static kiln_status check_own(const KerasLayer *layer) {
 
 kiln_status keras_check_layer(const KerasLayer *layer) {
   TRY(check_own(layer));
+  if (layer->kind && layer->kind->check) TRY(layer->kind->check(layer));
   for (size_t i = 0; i < layer->part_count; i++)
     if (keras_check_layer(layer->parts[i]) != KILN_OK)
       return error_context("%s (%s)", layer->parts[i]->name, layer->parts[i]->class_name);

@@ -145,7 +145,7 @@ static Node *build_keras_1_merge(LayerCall *call) {
                {"cos", merge_by_cosine}};
   for (size_t i = 0; i < COUNT_OF(modes); i++)
     if (option_is(call->layer, "mode", modes[i].mode)) return modes[i].build(call);
-  return call_refuse(call, "its mode is a Python function");
+  return build_merge_by_function(call);
 }
 
 // Inception-ResNet-v2's, from keras.applications.
