@@ -17,6 +17,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+import keras_sequence_blocks  # noqa: F401  (it adds to BLOCKS)
 import numpy as np
 from keras_blocks import BLOCKS, is_small, rank_of
 
@@ -77,7 +78,7 @@ class Maker:
     def freeze_later(self, layer):
         self.frozen += [layer] if layer else []
 
-    def input(self, shape, dtype="float32", tokens=None, gaps=None):
+    def input(self, shape, dtype="float32", tokens=None, gaps=None, free=False, fixed_batch=False):
         """Normal values, or integers below `tokens`; `gaps` fills some steps. Step 1 of a sequence is never masked."""
         name, shape = f"in{len(self.inputs)}", tuple(shape)
         values = (
@@ -92,7 +93,8 @@ class Maker:
             empty[:, kept] = False
             values[empty] = gaps
         self.data[name] = values.astype(dtype)
-        self.inputs[name] = self.keras.Input(shape, dtype=dtype, name=name)
+        declared = (*[None] * (len(shape) - 1), shape[-1]) if free else shape
+        self.inputs[name] = self.keras.Input(declared, BATCH if fixed_batch else None, dtype=dtype, name=name)
         return self.inputs[name]
 
     def start(self, rank):
@@ -197,8 +199,9 @@ def attempt(seed, number, folder):
     expected = maker.predict(model)
     if not all(y.size and np.isfinite(y).all() for y in expected):
         raise ValueError("an output is empty or not finite")
-    # What masks do varies within Keras 3, whose JSON has no version.
-    container = maker.pick(*CONTAINERS[: 2 if version == 3 and maker.has_masks else 3])
+    # What masks and sparsemax do varies within Keras 3, whose JSON has no version.
+    needs_version = version == 3 and (maker.has_masks or "sparsemax" in model.to_json())
+    container = maker.pick(*CONTAINERS[: 2 if needs_version else 3])
     words = save(model, version, container, folder / f"model{seed}")
     return Case(f"seed {seed}, Keras {version}, {container}, {' > '.join(names)}", words, maker.data, expected)
 

@@ -17,6 +17,7 @@ from keras_blocks import BLOCKS
 from keras_generator import Maker, flatten
 
 FIXTURES = Path(__file__).parent / "fixtures"
+NEED_DATA = ("stateful", "free_sizes")  # blocks whose models cannot be built from the file alone for any batch
 
 
 def deflate(path):
@@ -77,7 +78,12 @@ def samplers():
         "cells",
     ]
     for version in (2, 3):
-        sampler(version, [name for name, (*_, versions) in BLOCKS.items() if version in versions], ".keras", "layers")
+        sampler(
+            version,
+            [name for name, (*_, versions) in BLOCKS.items() if version in versions and name not in NEED_DATA],
+            ".keras",
+            "layers",
+        )
         sampler(version, ordered_by_position, ".h5", "listed")
     sampler(3, ["dense", "nested_with_several_ports"], ".json", "separate")
 

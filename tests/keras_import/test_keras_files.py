@@ -31,7 +31,7 @@ def check(kiln, name, model, *flags):
 
 
 def test_the_fixtures_are_found():
-    assert len(NAMES) > 20
+    assert len(NAMES) > 15
 
 
 @pytest.mark.parametrize("name", NAMES)

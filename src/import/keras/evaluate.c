@@ -89,7 +89,7 @@ static KerasTensor *build_call(LayerCall *call, size_t *count) {
 static kiln_status build_step(Session *session, Step *step) {
   if (step->layer->form == FORM_INPUT)
     return fail(KILN_ERROR_ARGUMENT, "the outputs need this input too; add it to --inputs");
-  if (!step->layer->weight_problem) TRY(keras_check_layer(step->layer));
+  TRY(keras_check_layer(step->layer));
   TRY(check_weights(step->layer));
   KerasTensor *tensors = ARENA_NEW(&session->arena, KerasTensor, step->call->reference_count);
   if (!tensors) return error_status();
@@ -115,8 +115,8 @@ static int64_t count_parameters(const KerasLayer *layer) {
 
 // A layer's parameters count once, however often it is called.
 static kiln_status list_step(Session *session, const Step *step) {
-  const bool counted = table_find(&session->constants, &step->layer, sizeof(KerasLayer *));
-  TRY(table_store(&session->constants, &step->layer, sizeof(KerasLayer *), session));
+  const bool counted = table_find(&session->listed, &step->layer, sizeof(KerasLayer *));
+  TRY(table_store(&session->listed, &step->layer, sizeof(KerasLayer *), session));
   return import_layer(session->importer, step->name, step->layer->class_name,
                       step->results ? step->results->node : NULL, counted ? 0 : count_parameters(step->layer));
 }
@@ -189,7 +189,7 @@ const KerasLayer *layer_part(const KerasLayer *layer, const char *role) {
 static kiln_status build_inner_model(LayerCall *call, const KerasLayer *model, KerasTensor *inputs, Steps *steps,
                                      KerasTensor *results) {
   const char *prefix = arena_printf(&call->session->arena, "%s/", call->name);
-  TRY(prefix ? steps_lay_out(&call->session->arena, model, prefix, steps) : error_status());
+  TRY(prefix ? steps_lay_out(call->session, model, prefix, steps) : error_status());
   for (size_t i = 0; i < model->inputs.count; i++) {
     Step *step = steps->inputs[i].step;
     step->state = STEP_BUILT;

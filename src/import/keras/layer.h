@@ -16,6 +16,8 @@ typedef struct Session {
   Importer *importer;
   Arena arena;
   Table constants;  // the weights that have been read, by their Hdf5Object
+  Table listed;     // the layers whose parameters have been counted
+  size_t step_count;
 } Session;
 
 // One call of a layer, while it is built.

@@ -25,7 +25,7 @@ const LayerKind *keras_kind_at(size_t index) {
 
 // Where a file names modules, it tells Keras's layer from somebody's own of the same name.
 static bool is_from_keras(const KerasLayer *layer) {
-  static const char *const packages[] = {"keras.", "tf_keras.", "tensorflow."};
+  static const char *const packages[] = {"keras.", "tf_keras.", "keras_core.", "tensorflow."};
   const char *module = json_text(json_get(layer->entry, "module"));
   for (size_t i = 0; module && i < COUNT_OF(packages); i++)
     if (strncmp(module, packages[i], strlen(packages[i])) == 0) return true;

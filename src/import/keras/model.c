@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/limits.h"
 #include "import/keras/arguments.h"
 #include "import/keras/layer.h"
 
@@ -12,6 +13,7 @@ enum { ASSUMED_KERAS_3_MINOR = 15 };  // for JSON, which has no version
 typedef struct Parser {
   Arena *arena;
   Dialect *dialect;
+  size_t layer_count;
 } Parser;
 
 typedef LIST(KerasLayer *) LayerList;
@@ -219,6 +221,8 @@ static KerasLayer *read_layer(Parser *parser, const Json *entry, const char *rol
   const char *name = json_text(json_get(json_has(entry, "name") ? entry : config, "name"));
   if (!class_name || !config)
     return fail_null(KILN_ERROR_FORMAT, "a layer has no class or no configuration: %.100s", json_describe(entry));
+  if (++parser->layer_count > LIMIT_NODES)
+    return fail_null(KILN_ERROR_LIMIT, "the model is over the limit of %d layers", LIMIT_NODES);
   KerasLayer *layer = ARENA_NEW(parser->arena, KerasLayer, 1);
   if (!layer) return NULL;
   *layer = (KerasLayer){

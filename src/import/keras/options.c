@@ -59,7 +59,9 @@ static const char *newest_name(const char *name) {
 
 static bool is_harmless(const char *name, const Json *value) {
   bool flag = true;
-  if (!value || (json_to_bool(value, &flag) && !flag) || words_contain(common_options, name)) return true;
+  if (!value || (json_kind(value) == JSON_OBJECT && !json_first(value).key) || (json_to_bool(value, &flag) && !flag) ||
+      words_contain(common_options, name))
+    return true;
   for (size_t i = 0; i < COUNT_OF(training_options); i++)
     if (strstr(name, training_options[i])) return true;
   return false;

@@ -124,7 +124,7 @@ static kiln_status add_outputs(Build *build) {
 static kiln_status run_build(Build *build, bool listed) {
   const kiln_build_options *options = build->session.importer->options;
   const KerasLayer *model = build->model;
-  TRY(steps_lay_out(&build->session.arena, model, "", &build->steps));
+  TRY(steps_lay_out(&build->session, model, "", &build->steps));
   TRY(choose_ends(build, options->inputs, &model->inputs, build->steps.inputs, &build->inputs));
   TRY(choose_ends(build, options->outputs, &model->outputs, build->steps.outputs, &build->outputs));
   for (size_t i = 0; i < build->inputs.count; i++) build->inputs.sources[i].step->is_cut = true;
@@ -140,6 +140,7 @@ static kiln_status build_between(Importer *importer, const KerasLayer *model, bo
   if (status != KILN_OK && listed) steps_list_problems(&build.session, &build.steps);
   steps_free(&build.steps);
   table_free(&build.session.constants);
+  table_free(&build.session.listed);
   arena_free(&build.session.arena);
   return status;
 }

@@ -9,7 +9,7 @@
 typedef struct Layout {
   Arena *arena;
   Steps *steps;
-  size_t count;
+  size_t *count;
 } Layout;
 
 // One call of a model.
@@ -39,7 +39,6 @@ static kiln_status lay_out_nested(Layout *layout, Step *step) {
   const KerasLayer *model = step->layer;
   const char *prefix = arena_printf(layout->arena, "%s/", step->name);
   if (!prefix) return error_status();
-  if (model->weight_problem) return KILN_OK;  // it stays one step, which fails if it is needed
   Instance inner;
   TRY(lay_out_model(layout, model, prefix, &inner));
   const Argument *positional = &step->call->positional;
@@ -58,8 +57,8 @@ static kiln_status lay_out_nested(Layout *layout, Step *step) {
 }
 
 static kiln_status lay_out_model(Layout *layout, const KerasLayer *model, const char *prefix, Instance *instance) {
-  layout->count += model->total_calls;
-  if (layout->count > LIMIT_NODES)
+  *layout->count += model->total_calls;
+  if (*layout->count > LIMIT_NODES)
     return fail(KILN_ERROR_LIMIT, "the model is over the limit of %d calls of layers", LIMIT_NODES);
   Step *steps = ARENA_NEW(layout->arena, Step, model->total_calls);
   if (!steps) return error_status();
@@ -80,10 +79,10 @@ static kiln_status lay_out_model(Layout *layout, const KerasLayer *model, const 
   return instance->inputs && instance->outputs ? KILN_OK : error_status();
 }
 
-kiln_status steps_lay_out(Arena *arena, const KerasLayer *model, const char *prefix, Steps *steps) {
+kiln_status steps_lay_out(Session *session, const KerasLayer *model, const char *prefix, Steps *steps) {
   Instance instance;
   *steps = (Steps){0};
-  TRY(lay_out_model(&(Layout){arena, steps}, model, prefix, &instance));
+  TRY(lay_out_model(&(Layout){&session->arena, steps, &session->step_count}, model, prefix, &instance));
   steps->inputs = instance.inputs;
   steps->outputs = instance.outputs;
   return KILN_OK;

@@ -32,7 +32,7 @@ typedef struct Steps {
 } Steps;
 
 // `prefix` goes before every name. End with steps_free, also after a failure.
-kiln_status steps_lay_out(Arena *arena, const KerasLayer *model, const char *prefix, Steps *steps);
+kiln_status steps_lay_out(Session *session, const KerasLayer *model, const char *prefix, Steps *steps);
 void steps_free(Steps *steps);
 
 // Follows forwarding to the step that computes or is given the tensor.

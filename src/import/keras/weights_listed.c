@@ -204,14 +204,17 @@ static bool deal_somehow(Assigner *assigner, const SavedLayer *saved) {
          deal_by_position(assigner, saved, FROZEN_EVERYWHERE);
 }
 
-static kiln_status deal(Assigner *assigner, const SavedLayer *saved, KerasLayer *top) {
+static kiln_status blame_owners(Assigner *assigner, const SavedLayer *saved, const char *problem) {
+  const char *message =
+      arena_printf(assigner->arena, "the weights of %s cannot be told apart: %s", saved->name, problem);
+  for (size_t i = 0; i < assigner->owners.count; i++) assigner->owners.items[i].layer->weight_problem = message;
+  return message ? KILN_OK : error_status();
+}
+
+static kiln_status deal(Assigner *assigner, const SavedLayer *saved) {
   if (total_wanted(assigner) > saved->count) TRY(find_twins(assigner));
-  if (total_wanted(assigner) != saved->count) {
-    top->weight_problem =
-        arena_printf(assigner->arena, "the architecture calls for %zu arrays of weights, but %zu were saved",
-                     total_wanted(assigner), saved->count);
-    return top->weight_problem ? KILN_OK : error_status();
-  }
+  if (total_wanted(assigner) != saved->count)
+    return blame_owners(assigner, saved, "the architecture calls for another number of arrays than were saved");
   for (size_t i = 0; i < assigner->owners.count; i++) {
     const Owner *owner = &assigner->owners.items[i];
     if (!(owner->layer->weights = ARENA_NEW(assigner->arena, const Hdf5Object *, total_of(owner))))
@@ -219,7 +222,7 @@ static kiln_status deal(Assigner *assigner, const SavedLayer *saved, KerasLayer 
   }
   TRY(index_owners(assigner));
   if (!deal_somehow(assigner, saved))
-    top->weight_problem = "other layers in it were frozen when the weights were saved than the architecture says";
+    return blame_owners(assigner, saved, "other layers were frozen when they were saved than the architecture says");
   for (size_t i = 0; i < assigner->owners.count; i++) {
     const Owner *owner = &assigner->owners.items[i];
     if (!owner->twin) continue;
@@ -237,7 +240,7 @@ static kiln_status assign_layer(Assigner *assigner, const SavedLayer *saved, Ker
   }
   assigner->owners.count = 0;
   TRY(gather_owners(assigner, saved, layer, false, true));
-  return deal(assigner, saved, layer);
+  return deal(assigner, saved);
 }
 
 // ---- Pairing the saved layers with the model's

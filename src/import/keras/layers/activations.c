@@ -172,7 +172,7 @@ static Node *build_softmax(LayerCall *call) {
   Node *mask = given ? op_cast(call->graph, call_tensor(call, given).node, KILN_BOOL) : call->mask;
   if (given && !mask) return NULL;
   call->mask = call->inputs[0].mask;
-  return masked_softmax(call->graph, x, call->layer->dialect->standalone ? NULL : mask,
+  return masked_softmax(call->graph, x, dialect_is_at_least(call->layer->dialect, 2, 4) ? mask : NULL,
                         option_axes(call, "axis", x->shape.rank), dialect_is_at_least(call->layer->dialect, 3, 10));
 }
 

@@ -68,7 +68,7 @@ static Node *build_layer_scale(LayerCall *call) {
 const LayerKind keras_dense_layers[] = {
     {"Dense TimeDistributedDense", build_dense, "units activation use_bias", PASSES_MASK, count_kernel_and_bias},
     {"EinsumDense", build_einsum, "equation output_shape bias_axes activation", 0, count_einsum},
-    {"Embedding", build_embedding, "output_dim mask_zero", 0, count_one_weight},
+    {"Embedding", build_embedding, "output_dim mask_zero sparse use_one_hot_matmul", 0, count_one_weight},
     {"Highway", build_highway, "activation use_bias transform_bias", 0, count_highway},
     {"MaxoutDense", build_maxout, "units nb_feature use_bias", 0, count_kernel_and_bias},
     {"LayerScale", build_layer_scale, "init_values projection_dim", 0, count_one_weight},

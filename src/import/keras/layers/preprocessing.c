@@ -49,6 +49,6 @@ const LayerKind keras_preprocessing_layers[] = {
      "RandomHue RandomSaturation RandomSharpness RandomShear RandomGrayscale RandomInvert RandomPosterization "
      "RandomColorJitter RandomColorDegeneration RandomErasing RandomGaussianBlur RandomPerspective "
      "RandomElasticTransform RandAugment AugMix CutMix MixUp",
-     call_real_input, "", ANY_OPTIONS | ANY_WEIGHTS},  // TensorFlow 2.2 to 2.7 save the state of their generators
+     call_real_input, "", ANY_OPTIONS | ANY_WEIGHTS},
     {0},
 };

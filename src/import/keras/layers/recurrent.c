@@ -4,8 +4,9 @@
 #include "base/callbacks.h"
 #include "import/keras/layers/recurrence.h"
 
-#define LAYER_OPTIONS \
-  "return_sequences return_state go_backwards stateful unroll time_major zero_output_for_mask use_cudnn "
+#define LAYER_OPTIONS                                                                                     \
+  "return_sequences return_state go_backwards stateful unroll time_major zero_output_for_mask use_cudnn " \
+  "num_constants "
 #define CELL_OPTIONS \
   "units activation recurrent_activation use_bias unit_forget_bias reset_after implementation consume_less "
 

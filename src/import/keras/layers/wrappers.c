@@ -89,7 +89,7 @@ static Node *build_spectral(LayerCall *call) {
 }
 
 const LayerKind keras_wrapper_layers[] = {
-    {"Bidirectional", build_bidirectional, "layer backward_layer merge_mode", TAKES_LIST},
+    {"Bidirectional", build_bidirectional, "layer backward_layer merge_mode num_constants", TAKES_LIST},
     {"TimeDistributed", build_time_distributed, "layer", TAKES_LIST},
     {"SpectralNormalization", build_spectral, "layer power_iterations", 0, count_spectral},
     {0},
