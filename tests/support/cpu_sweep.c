@@ -106,11 +106,11 @@ static kiln_status run_settings(Case *c, const Kernels *kernels) {
                        c->samples, settings.cache_bytes, settings.chaining);
 }
 
-static bool use_variant(Case *c, int variant) {
+static bool use_variant(Case *c, const Kernels *kernels, int variant) {
   bool fits_any = variant == VARIANT_DIRECT;
   for (size_t i = 0; i < c->graph->nodes.count; i++) {
     Convolution shape;
-    if (!convolution_of(c->graph->nodes.items[i], &shape) || !variant_fits(&shape, variant)) continue;
+    if (!convolution_of(c->graph->nodes.items[i], &shape) || !variant_fits(kernels, &shape, variant)) continue;
     c->variants[i] = (uint8_t)variant;
     fits_any = true;
   }
@@ -130,9 +130,9 @@ static kiln_status run_case(Case *c) {
   if (!c->expected || !c->result || !c->variants) return error_status();
   TRY(reference_run(c->batched, (const void *const *)c->inputs, &c->expected, NULL));
   for (int variant = 0; variant < VARIANT_COUNT; variant++) {
-    if (!use_variant(c, variant)) continue;
     for (int set = 0; host_kernel_set(set); set++)
-      if (run_settings(c, host_kernel_set(set)) != KILN_OK) return error_context("variant %d", variant);
+      if (use_variant(c, host_kernel_set(set), variant) && run_settings(c, host_kernel_set(set)) != KILN_OK)
+        return error_context("variant %d", variant);
   }
   return KILN_OK;
 }

@@ -122,6 +122,10 @@ static Node *image_for(Maker *m, const Window *window, int32_t most, int32_t cha
 static Node *make_convolution(Maker *m) {
   const Window window = any_window(m, true);
   const int32_t groups = one_in(m, 5) ? between(m, 2, 4) : 1;
+  if (groups == 1 && one_in(m, 5)) {
+    Node *wide = image_for(m, &window, 4, window.size[0] * window.size[1] > 4 ? PICK(m, 16, 48) : PICK(m, 64, 400));
+    return epilogue(m, convolve(m, wide, window, 1, 16 * (int64_t)between(m, 1, 5)));
+  }
   Node *x = image_for(m, &window, 9, groups > 1 ? groups * between(m, 1, 9) : between(m, 1, 20));
   return epilogue(
       m, convolve(m, x, window, groups, groups * (int64_t)(groups > 1 ? between(m, 1, 20) : some_channels(m))));
@@ -187,7 +191,7 @@ static Node *residual_block(Maker *m, Node *x) {
 }
 
 static Node *inverted_block(Maker *m, Node *x) {
-  const int32_t stride = PICK(m, 1, 1, 2), size = PICK(m, 3, 3, 5), wide = between(m, 8, 50);
+  const int32_t stride = PICK(m, 1, 1, 2), size = PICK(m, 3, 3, 5), wide = one_in(m, 3) ? 48 : between(m, 8, 50);
   Node *y = activation(m, convolve(m, layer(m, x, same(1, 1, 1), wide), same(size, size, stride), wide, wide));
   y = convolve(m, y, same(1, 1, 1), 1, shape_last(&x->shape));
   return stride == 1 ? binary(m, MAP_ADD, x, y) : y;
@@ -229,7 +233,7 @@ static Node *make_blocks(Maker *m) {
   static Node *(*const blocks[])(Maker *, Node *) = {residual_block, inverted_block, branching_block,
                                                      u_block,        plain_block,    excited_block};
   const int32_t height = between(m, 3, 26), width = between(m, 3, 14);
-  Node *x = input(m, KILN_FLOAT32, BATCHED_SHAPE(1, height, width, between(m, 1, 17)));
+  Node *x = input(m, KILN_FLOAT32, BATCHED_SHAPE(1, height, width, one_in(m, 4) ? 16 : between(m, 1, 17)));
   for (int count = between(m, 1, 3); x && count; count--) x = blocks[between(m, 0, COUNT_OF(blocks) - 1)](m, x);
   if (!x || !one_in(m, 3)) return x;
   x = ADD(m, ((Node){OP_RESHAPE, .shape = BATCHED_SHAPE(1, node_elements(x))}), x);

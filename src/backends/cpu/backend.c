@@ -21,6 +21,7 @@ static kiln_status compile(const CompileRequest *request, Program **program) {
   CpuSettings settings = {
       .threads = (int32_t)min64(request->threads > 0 ? request->threads : host_thread_count(), MAX_THREADS),
       .cache_bytes = host_cache_bytes(),
+      .separate_adders = host_has_separate_adders(),
       .cycles_per_part = CYCLES_PER_PART,
       .chaining = CHAIN_WHEN_FASTER,
   };

@@ -63,6 +63,14 @@ kiln_status host_choose_kernels(const Kernels **kernels) {
   return fail(KILN_ERROR_ARGUMENT, "KILN_CPU_ISA is '%s'; unset it, or use one of %s", cap, names);
 }
 
+bool host_has_separate_adders(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 size_t host_cache_bytes(void) {
 #ifdef _SC_LEVEL2_CACHE_SIZE
   const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);

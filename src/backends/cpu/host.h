@@ -9,6 +9,8 @@ const Kernels *host_kernel_set(int index);
 // The fastest set that the environment variable KILN_CPU_ISA allows.
 kiln_status host_choose_kernels(const Kernels **kernels);
 
+// Whether a core can add a vector for each one that it multiplies, at no cost to the multiplications.
+bool host_has_separate_adders(void);
 // The cache that one core has to itself.
 size_t host_cache_bytes(void);
 // How many threads affinity and the cgroup's quota let run at once.

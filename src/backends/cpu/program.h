@@ -59,6 +59,7 @@ typedef struct CpuSettings {
   const Kernels *kernels;
   int32_t threads;
   size_t cache_bytes;
+  bool separate_adders;    // the core adds vectors in units that do not multiply
   double cycles_per_part;  // work below this is not worth another thread
   Chaining chaining;
   const uint8_t *variants;  // by node index: how to compute each convolution (see tactics/variants.h)
@@ -67,7 +68,7 @@ typedef struct CpuSettings {
 
 // A layer's weights, as every schedule uses them.
 typedef struct Packed {
-  const void *weights;
+  void *weights;
   const float *bias;
   int32_t panels;
 } Packed;

@@ -11,7 +11,7 @@
 #include "base/callbacks.h"
 #include "base/clock.h"
 
-enum { CHOICES_VERSION = 1 };
+enum { CHOICES_VERSION = 2 };
 
 // Winograd's weights are larger than the plain ones. They may grow by this share of all the weights, and this much
 // more, which keeps a process that also maps the plan below three times its weights.
@@ -52,10 +52,10 @@ static kiln_status estimate(const Graph *graph, const CpuSettings *settings, Can
     int count = 0;
     for (int v = 0; v < VARIANT_COUNT; v++) {
       candidate.costs[v] = INFINITY;
-      if (!variant_fits(&shape, v)) continue;
+      if (!variant_fits(settings->kernels, &shape, v)) continue;
       const double bytes = (double)variant_weight_bytes(&shape, v);
       // Prefetching hides much of the shorter of the two behind the longer.
-      candidate.costs[v] = hypot(variant_cycles(settings->kernels, &shape, v), bytes / speed);
+      candidate.costs[v] = hypot(variant_cycles(settings, &shape, v), bytes / speed);
       candidate.growth[v] = bytes - (double)variant_weight_bytes(&shape, VARIANT_DIRECT);
       count++;
     }
@@ -156,11 +156,12 @@ kiln_status cpu_make_choices(const CompileRequest *request, const CpuSettings *s
   return status;
 }
 
-// ---- The plan's section: a version, the kernels' name, and a byte for each node.
+// ---- The plan's section: a version, the kind of core, the kernels' name, and a byte for each node.
 
 kiln_status cpu_save_choices(const CpuProgram *program, Writer *saved) {
   const char *name = program->settings.kernels->name;
   write_u32(saved, CHOICES_VERSION);
+  write_u32(saved, program->settings.separate_adders);
   write_u32(saved, (uint32_t)strlen(name));
   write_string(saved, name);
   write_bytes(saved, program->settings.variants, program->graph->nodes.count);
@@ -170,7 +171,7 @@ kiln_status cpu_save_choices(const CpuProgram *program, Writer *saved) {
 bool cpu_restore_choices(const CompileRequest *request, const CpuSettings *settings, uint8_t *variants) {
   Reader reader = {request->saved};
   const size_t count = request->graph->nodes.count;
-  if (read_u32(&reader) != CHOICES_VERSION) return false;
+  if (read_u32(&reader) != CHOICES_VERSION || read_u32(&reader) != settings->separate_adders) return false;
   const Span name = read_span(&reader, read_u32(&reader));
   if (reader.failed || !span_equals(name, settings->kernels->name) || reader.rest.size != count) return false;
   for (size_t i = 0; i < count; i++)

@@ -38,6 +38,7 @@ typedef struct Product {
   // Memory that the caller needs next. The kernel draws it into the cache, spread over its own work.
   const void *upcoming;
   size_t upcoming_bytes;
+  bool far_output;  // the residual, or else the output, is unlikely to be in the cache
 } Product;
 
 // A product with few columns and a long sum, vectorised along the sum. The weights are [columns][depth].
@@ -49,11 +50,31 @@ typedef struct Dots {
 } Dots;
 
 typedef struct ProductKernels {
-  int32_t panel_vectors;                      // the width that is fastest
-  int32_t tile_pixels[MAX_TILE_VECTORS + 1];  // by a panel's vectors
+  int32_t panel_vectors;  // the width that is fastest
   void (*multiply)(const Product *product);
   void (*dots)(const Dots *dots);
 } ProductKernels;
+
+// ---- Paired products (paired.c). Depths and columns are whole vectors.
+
+// A packed pixel ends with two more floats, and a packed panel has two more rows.
+enum { PAIRED_EXTRA = 2 };
+
+typedef struct PairedPixel {
+  const float *row_scales;
+  int32_t run_count, run_length;
+  float inverse_depth;
+} PairedPixel;
+
+typedef struct PairedKernels {
+  int32_t panel_vectors;
+  // Finds the scales of a dense matrix of weights, with which its panels are then packed.
+  void (*balance)(const float *matrix, int32_t depth, int32_t columns, float *column_inverses, float *row_scales);
+  void (*pack_panel)(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
+                     const float *column_inverses, const float *row_scales, float *out);
+  void (*pack_pixel)(const PairedPixel *pixel, const float *const *runs, float *out);
+  void (*multiply)(const Product *product);  // of packed pixels, as one run, by a packed panel
+} PairedKernels;
 
 // ---- Windows on each channel (window.c): one row of a depthwise convolution or a pool.
 
@@ -148,6 +169,7 @@ typedef struct Kernels {
   const char *name;
   int32_t lanes;  // floats in a vector
   const ProductKernels *product;
+  const PairedKernels *paired;  // NULL where they could not be faster
   const WindowKernels *window;
   const MapKernels *map;
   const AxisKernels *axis;

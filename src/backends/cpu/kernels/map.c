@@ -35,25 +35,56 @@
   X(PRELU,        2, IF_NEGATIVE(x * y))
 // clang-format on
 
-INLINE Vector plane_load(Plane plane, ptrdiff_t row, ptrdiff_t column) {
-  const float *start = plane.data + row * plane.row_stride;
-  return plane.repeats ? vector_splat(*start) : vector_load(start + column);
+// One operand's walk along the inner loop.
+typedef struct Walk {
+  const float *data;
+  ptrdiff_t step;
+  bool repeats;
+} Walk;
+
+INLINE Walk walk_from(Plane plane, ptrdiff_t row, ptrdiff_t column, bool down) {
+  return (Walk){plane.data + row * plane.row_stride + (plane.repeats ? 0 : column),
+                down            ? plane.row_stride
+                : plane.repeats ? 0
+                                : LANES,
+                plane.repeats};
 }
 
-#define DEFINE(NAME, operands, formula)                                                      \
-  static void apply_##NAME(const MapBlock *given) {                                          \
-    const MapBlock block = *given;                                                           \
-    const Vector a = vector_splat(block.a), b = vector_splat(block.b);                       \
-    for (ptrdiff_t row = 0; row < block.rows; row++) {                                       \
-      float *out = block.out + row * block.out_stride;                                       \
-      for (ptrdiff_t column = 0; column < block.columns; column += LANES) {                  \
-        const Vector x = plane_load(block.x, row, column);                                   \
-        const Vector y = (operands) == 2 ? plane_load(block.y, row, column) : vector_zero(); \
-        (void)a, (void)b, (void)y;                                                           \
-        vector_store_within(out + column, formula, block.columns - column);                  \
-      }                                                                                      \
-    }                                                                                        \
-  }
+INLINE Vector walk_next(Walk *walk) {
+  const float *at = walk->data;
+  walk->data += walk->step;
+  return __builtin_expect(walk->repeats, 0) ? vector_splat(*at) : vector_load(at);
+}
+
+typedef Vector (*Formula)(Vector x, Vector y, Vector a, Vector b);
+
+// Applies the formula to `count` vectors from one place on, down the rows or along one. Each has `lanes` lanes.
+INLINE void apply_line(const MapBlock *block, ptrdiff_t row, ptrdiff_t column, bool down, ptrdiff_t count,
+                       int64_t lanes, const Formula formula, const int operands) {
+  const Vector a = vector_splat(block->a), b = vector_splat(block->b);
+  Walk x = walk_from(block->x, row, column, down), y = operands == 2 ? walk_from(block->y, row, column, down) : x;
+  const ptrdiff_t step = down ? block->out_stride : LANES;
+  float *out = block->out + row * block->out_stride + column;
+  for (; count > 0; count--, out += step)
+    vector_store_within(out, formula(walk_next(&x), operands == 2 ? walk_next(&y) : a, a, b), lanes);
+}
+
+// Short rows, and the ends of long ones, are walked down.
+INLINE void apply(const MapBlock *block, const Formula formula, const int operands) {
+  enum { SHORT_ROW = 4 };
+  const ptrdiff_t vectors = block->columns / LANES, along = vectors > SHORT_ROW || block->rows == 1 ? vectors : 0;
+  for (ptrdiff_t row = 0; along && row < block->rows; row++)
+    apply_line(block, row, 0, false, along, LANES, formula, operands);
+  for (ptrdiff_t column = along * LANES; column < block->columns; column += LANES)
+    apply_line(block, 0, column, true, block->rows, block->columns - column, formula, operands);
+}
+
+#define DEFINE(NAME, operands, formula)                                         \
+  static inline Vector formula_##NAME(Vector x, Vector y, Vector a, Vector b) { \
+    (void)y, (void)a, (void)b;                                                  \
+    return formula;                                                             \
+  }                                                                             \
+  static void apply_##NAME(const MapBlock *block) { apply(block, formula_##NAME, operands); }
 FORMULAS(DEFINE)
 
 #define ENTRY(NAME, ...) [MAP_##NAME] = apply_##NAME,

@@ -25,6 +25,7 @@
 //   LANES and REGISTERS, and the type Vector
 //   vector_splat(value), vector_sqrt(a)
 //   vector_fma(a, b, c)                   a * b + c
+//   vector_accumulate(&sum, a, b)         the same, kept in the sum's own register
 //   vector_min(a, b), vector_max(a, b)    which give NaN when b is NaN
 //   vector_store_first(to, value, count)  for a count from 1 to LANES - 1
 #if defined(VECTOR_AVX512)
@@ -42,6 +43,7 @@ typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
 typedef float Unaligned __attribute__((vector_size(sizeof(Vector)), aligned(4)));
 
 extern const ProductKernels IN_SET(cpu_product_kernels);
+extern const PairedKernels IN_SET(cpu_paired_kernels);
 extern const WindowKernels IN_SET(cpu_window_kernels);
 extern const MapKernels IN_SET(cpu_map_kernels);
 extern const AxisKernels IN_SET(cpu_axis_kernels);
@@ -83,16 +85,23 @@ INLINE Vector vector_with_sign(Vector magnitude, Vector sign) {
   return (Vector)((Bits)magnitude | ((Bits)sign & 0x80000000u));
 }
 
-// As the graph defines them: NaN when either is.
-INLINE Vector vector_minimum(Vector x, Vector y) { return vector_select((Integers)(x == x), vector_min(x, y), x); }
-INLINE Vector vector_maximum(Vector x, Vector y) { return vector_select((Integers)(x == x), vector_max(x, y), x); }
+// As the graph defines them: NaN when either is. A lane of ones is a NaN.
+INLINE Vector vector_minimum(Vector x, Vector y) { return (Vector)((Integers)vector_min(x, y) | (Integers)(x != x)); }
+#ifndef HAS_VECTOR_MAXIMUM
+INLINE Vector vector_maximum(Vector x, Vector y) { return (Vector)((Integers)vector_max(x, y) | (Integers)(x != x)); }
+#endif
+
+// The sum of a vector's runs of four lanes.
+typedef float Four __attribute__((vector_size(16)));
+INLINE Four vector_fold(Vector x) {
+  Four sum = {x[0], x[1], x[2], x[3]};
+  UNROLL for (int i = 4; i < LANES; i += 4) sum += (Four){x[i], x[i + 1], x[i + 2], x[i + 3]};
+  return sum;
+}
 
 INLINE float vector_sum(Vector x) {
-  typedef float Quarter __attribute__((vector_size(16)));
-  Quarter quarters[LANES / 4];
-  memcpy(quarters, &x, sizeof x);
-  UNROLL for (int i = 1; i < LANES / 4; i++) quarters[0] += quarters[i];
-  return (quarters[0][0] + quarters[0][2]) + (quarters[0][1] + quarters[0][3]);
+  const Four four = vector_fold(x);
+  return (four[0] + four[2]) + (four[1] + four[3]);
 }
 
 #endif

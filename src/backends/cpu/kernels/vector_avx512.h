@@ -13,13 +13,29 @@
 #define IN_SET(name) name##_avx512
 #define LANES 16
 #define REGISTERS 32
+#define HAS_PAIRED_PRODUCTS
 typedef float Vector __attribute__((vector_size(64)));
 
 INLINE Vector vector_splat(float value) { return _mm512_set1_ps(value); }
 INLINE Vector vector_fma(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE Vector vector_min(Vector a, Vector b) { return _mm512_min_ps(a, b); }
 INLINE Vector vector_max(Vector a, Vector b) { return _mm512_max_ps(a, b); }
+#define HAS_VECTOR_MAXIMUM
+INLINE Vector vector_maximum(Vector x, Vector y) {
+  return _mm512_mask_max_ps(x, _mm512_cmp_ps_mask(x, x, _CMP_EQ_OQ), x, y);
+}
 INLINE Vector vector_sqrt(Vector a) { return _mm512_sqrt_ps(a); }
+
+// Given the intrinsic, compilers shuffle and spill a full tile's registers.
+INLINE void vector_accumulate(Vector *sum, Vector a, Vector b) {
+#ifdef THROUGH_SIMDE
+  *sum = vector_fma(a, b, *sum);
+#else
+  Vector result = *sum;
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(result) : "v"(a), "v"(b));
+  *sum = result;
+#endif
+}
 
 INLINE void vector_store_first(float *to, Vector value, int count) {
 #ifdef THROUGH_SIMDE

@@ -14,6 +14,9 @@ INLINE Vector vector_splat(float value) { return vdupq_n_f32(value); }
 INLINE Vector vector_fma(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
 INLINE Vector vector_min(Vector a, Vector b) { return vminq_f32(a, b); }
 INLINE Vector vector_max(Vector a, Vector b) { return vmaxq_f32(a, b); }
+INLINE void vector_accumulate(Vector *sum, Vector a, Vector b) { *sum = vector_fma(a, b, *sum); }
+#define HAS_VECTOR_MAXIMUM
+INLINE Vector vector_maximum(Vector x, Vector y) { return vmaxq_f32(x, y); }
 INLINE Vector vector_sqrt(Vector a) { return vsqrtq_f32(a); }
 
 INLINE void vector_store_first(float *to, Vector value, int count) {

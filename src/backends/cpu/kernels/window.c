@@ -1,7 +1,5 @@
 // Depthwise convolutions and pools: a few neighbouring pixels of one vector of channels, summed in registers.
-#include <math.h>
-
-#include "backends/cpu/kernels/vector.h"
+#include "backends/cpu/kernels/tile.h"
 
 // A size of ANY leaves the window's size, stride and dilation to be read at run time.
 enum { ANY = 0, MAX_SIZE = 7 };
@@ -23,12 +21,15 @@ enum { ANY = 0, MAX_SIZE = 7 };
 #define WIDTHS(X, ...) X(8, __VA_ARGS__) X(7, __VA_ARGS__) X(4, __VA_ARGS__) X(2, __VA_ARGS__) X(1, __VA_ARGS__)
 static const int widths[] = {8, 7, 4, 2, 1};
 
-INLINE Vector combine(Vector sum, Vector x, Vector weight, const WindowKind kind) {
-  return kind == WINDOW_WEIGHTED ? vector_fma(x, weight, sum) : kind == WINDOW_MAX ? vector_maximum(sum, x) : sum + x;
+INLINE void combine(Vector *sum, Vector x, Vector weight, const WindowKind kind) {
+  if (kind == WINDOW_WEIGHTED)
+    vector_accumulate(sum, x, weight);
+  else
+    *sum = kind == WINDOW_MAX ? vector_maximum(x, *sum) : *sum + x;
 }
 
 // Bit j of `inside` is set when the tile's input column j is in the image.
-INLINE void add_fixed_row(Vector *sums, const float *input, ptrdiff_t step, uint32_t inside, const float *weights,
+INLINE void add_fixed_row(Sums sums, const float *input, ptrdiff_t step, uint32_t inside, const float *weights,
                           const int pixels, const WindowKind kind, const int size, const int stride) {
   Vector taps[MAX_SIZE];
   UNROLL for (int k = 0; k < size; k++) {
@@ -41,19 +42,19 @@ INLINE void add_fixed_row(Vector *sums, const float *input, ptrdiff_t step, uint
     const Vector x = vector_load(input);
     UNROLL for (int k = 0; k < size; k++) {
       if (j >= k && (j - k) % stride == 0 && (j - k) / stride < pixels)
-        sums[(j - k) / stride] = combine(sums[(j - k) / stride], x, taps[k], kind);
+        combine(sums[(j - k) / stride], x, taps[k], kind);
     }
   }
 }
 
-INLINE void add_any_row(const WindowRow *row, Vector *sums, const float *input, ptrdiff_t first_column,
+INLINE void add_any_row(const WindowRow *row, Sums sums, const float *input, ptrdiff_t first_column,
                         const float *weights, const int pixels, const WindowKind kind) {
   for (ptrdiff_t k = 0; k < row->size; k++) {
     const Vector tap = kind == WINDOW_WEIGHTED ? vector_load(weights + k * LANES) : vector_zero();
     ptrdiff_t column = first_column + k * row->dilation;
     UNROLL for (int i = 0; i < pixels; i++, column += row->stride) {
       if ((size_t)column < (size_t)row->width)
-        sums[i] = combine(sums[i], vector_load(input + column * row->pixel_step), tap, kind);
+        combine(sums[i], vector_load(input + column * row->pixel_step), tap, kind);
     }
   }
 }
@@ -67,7 +68,6 @@ static float mean_scale(const WindowRow *row, ptrdiff_t first_column) {
 INLINE void slide_tile(const WindowRow *row, ptrdiff_t x, const int pixels, const WindowKind kind, const int size,
                        const int stride) {
   const Finish finish = row->finish;
-  const Vector low = vector_splat(finish.low), high = vector_splat(finish.high);
   const ptrdiff_t first_column = x * row->stride - row->before, step = row->pixel_step;
   const ptrdiff_t available = row->width - first_column;
   const uint32_t inside =
@@ -79,11 +79,11 @@ INLINE void slide_tile(const WindowRow *row, ptrdiff_t x, const int pixels, cons
 
   const int32_t channels = row->channels, row_count = row->row_count;
   for (ptrdiff_t c = 0; c < channels; c += LANES) {
-    Vector sums[MAX_TILE_PIXELS];
+    Sums sums;
     const Vector start = kind == WINDOW_MAX ? vector_splat(-INFINITY)
                          : finish.bias      ? vector_load(finish.bias + c)
                                             : vector_zero();
-    UNROLL for (int i = 0; i < pixels; i++) sums[i] = start;
+    UNROLL for (int i = 0; i < pixels; i++) sums[i][0] = start;
     const float *weights = kind == WINDOW_WEIGHTED ? row->weights + c / LANES * row->weight_step : NULL;
     for (int32_t r = 0; r < row_count; r++) {
       if (size == ANY)
@@ -92,15 +92,8 @@ INLINE void slide_tile(const WindowRow *row, ptrdiff_t x, const int pixels, cons
         add_fixed_row(sums, row->rows[r] + c + first_column * step, step, inside, weights, pixels, kind, size, stride);
       if (kind == WINDOW_WEIGHTED) weights += (ptrdiff_t)(size == ANY ? row->size : size) * LANES;
     }
-    UNROLL for (int i = 0; kind == WINDOW_MEAN && i < pixels; i++) sums[i] *= scales[i];
-    if (finish.residual) {
-      const float *residual = finish.residual + x * finish.residual_stride + c;
-      UNROLL for (int i = 0; i < pixels; i++, residual += finish.residual_stride) sums[i] += vector_load(residual);
-    }
-    float *out = finish.out + x * finish.out_stride + c;
-    UNROLL for (int i = 0; i < pixels; i++, out += finish.out_stride) {
-      vector_store_within(out, vector_clamp(sums[i], low, high), channels - c);
-    }
+    UNROLL for (int i = 0; i < pixels; i++) sums[i][0] = kind == WINDOW_MEAN ? sums[i][0] * scales[i] : sums[i][0];
+    finish_tile(&finish, x, c, channels - c, sums, pixels, 1);
   }
 }
 

@@ -1,12 +1,11 @@
 // Convolutions and matrix products as they are defined, through the product kernel. The kernel reads each window where
 // it lies; only an input that needs padding, or that comes from a ring, is first copied, a block of rows at a time.
-#include <math.h>
 #include <string.h>
 
 #include "backends/cpu/tactics/layer.h"
 #include "backends/cpu/tactics/variants.h"
 
-enum { LEAST_PIXELS = 48, SMALL_WEIGHTS = 24 << 10 };
+enum { LEAST_PIXELS = 48 };
 
 typedef struct Direct {
   bool copies;
@@ -44,26 +43,21 @@ static void copy_padded(const Layer *layer, const Direct *direct, const Image *i
   }
 }
 
-// The sums of one block of weights wait in the output for the next block.
 static void multiply_panel(const Layer *layer, const Direct *direct, Product *product, const float *input,
-                           Finish finish, bool prefetches) {
+                           Finish finish) {
   for (int32_t run = 0; run < direct->run_count; run += direct->block_runs) {
     for (int32_t at = 0; at < direct->run_length; at += direct->block_length) {
       product->input = input + at;
       product->run_offsets = direct->run_offsets + run;
       product->run_count = (int32_t)min64(direct->block_runs, direct->run_count - run);
       product->run_length = (int32_t)min64(direct->block_length, direct->run_length - at);
-      product->finish = finish;
-      if (run + product->run_count < direct->run_count || at + product->run_length < direct->run_length) {
-        product->finish.low = -INFINITY;
-        product->finish.high = INFINITY;
-      }
+      const bool last = run + product->run_count == direct->run_count && at + product->run_length == direct->run_length;
+      product->finish = finish_of_piece(finish, run == 0 && at == 0, last);
       const size_t weights = (size_t)product->run_count * (size_t)product->run_length * (size_t)product->columns;
       product->upcoming = product->weights + weights;
-      product->upcoming_bytes = prefetches ? weights * sizeof(float) : 0;
+      product->upcoming_bytes = weights * sizeof(float);
       layer->kernels->product->multiply(product);
       product->weights += weights;
-      finish = (Finish){NULL, finish.out, finish.out, finish.out_stride, finish.out_stride, finish.low, finish.high};
     }
   }
 }
@@ -75,7 +69,8 @@ static void compute(const Step *step, const Strip *strip) {
   const int32_t *stride = shape->window.stride;
   const int64_t total = strip->rows.end - strip->rows.first;
   const int64_t block_rows = divide_up(total, divide_up(total, direct->block_rows));
-  Product product = {.pixel_step = stride[1] * direct->pixel_stride, .row_pixels = shape->out_width};
+  Product product = {
+      .pixel_step = stride[1] * direct->pixel_stride, .row_pixels = shape->out_width, .far_output = !step->host};
   product.row_skip = stride[0] * direct->row_stride - shape->out_width * product.pixel_step;
   for (int64_t y = strip->rows.first, rows; y < strip->rows.end; y += rows) {
     rows = min64(block_rows, strip->rows.end - y);
@@ -93,7 +88,7 @@ static void compute(const Step *step, const Strip *strip) {
       product.weights =
           (const float *)layer->packed->weights + (int64_t)panel.first * direct->run_count * direct->run_length;
       multiply_panel(layer, direct, &product, input + (int64_t)panel.group * (shape->channels / shape->groups),
-                     layer_finish(layer, strip, y, panel.first), layer->weight_bytes > SMALL_WEIGHTS);
+                     layer_finish(layer, strip, y, panel.first));
     }
   }
 }
@@ -103,7 +98,7 @@ static kiln_status claim(Planner *planner, Step *step) {
   layer_convolution_of(step->node, &shape);
   TRY(layer_claim(planner, step, &shape));
   step->layer->compute = compute;
-  step->layer->cycles = variant_cycles(planner->settings->kernels, &shape, VARIANT_DIRECT);
+  step->layer->cycles = variant_cycles(planner->settings, &shape, VARIANT_DIRECT);
   step->layer->least_rows = (int32_t)divide_up(LEAST_PIXELS, shape.out_width);
   return KILN_OK;
 }
@@ -136,7 +131,7 @@ static void choose_blocks(const Planner *planner, const Layer *layer, Direct *di
 
   // Small weights cost nothing to read again, so the block can be small enough for the nearest cache.
   const int64_t row = (int64_t)shape->window.stride[0] * shape->width * shape->channels;
-  const int64_t room = layer->weight_bytes <= (size_t)cache ? cache / 64 : cache / 2;
+  const int64_t room = layer->weight_bytes <= planner->settings->cache_bytes / 16 ? cache / 64 : cache / 2;
   const int64_t rows = max64(room / row, divide_up(LEAST_PIXELS, shape->out_width));
   direct->block_rows = (int32_t)min64(rows, min64(layer->strip_rows, shape->out_height));
 }

@@ -151,6 +151,15 @@ Finish layer_finish(const Layer *layer, const Strip *strip, int64_t y, int32_t f
   };
 }
 
+Finish finish_of_piece(Finish whole, bool first, bool last) {
+  if (!first) whole = (Finish){NULL, whole.out, whole.out, whole.out_stride, whole.out_stride, whole.low, whole.high};
+  if (!last) {
+    whole.low = -INFINITY;
+    whole.high = INFINITY;
+  }
+  return whole;
+}
+
 Share layer_input_rows(const Layer *layer, Share rows) {
   const Window *window = &layer->shape.window;
   const int64_t first = rows.first * window->stride[0] - window->before[0];

@@ -79,6 +79,8 @@ kiln_status layer_prepare(Planner *planner, Step *step);
 void layer_compute(const Step *step, const Job *job, const Strip *strip);
 // The Finish for the strip's output from row y and filter `first` on.
 Finish layer_finish(const Layer *layer, const Strip *strip, int64_t y, int32_t first);
+// For a sum that is taken in pieces, and waits in the output from one to the next.
+Finish finish_of_piece(Finish whole, bool first, bool last);
 // The input rows that those output rows read, without padding.
 Share layer_input_rows(const Layer *layer, Share rows);
 // The filters of a range of panels.

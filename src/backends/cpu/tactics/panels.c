@@ -4,14 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+Panels panels_of_width(Panels panels, int32_t vectors, int32_t parts) {
+  const int64_t total = divide_up(panels.group_columns, panels.lanes);
+  int64_t count = divide_up(total, vectors);
+  // Narrow panels are slow, so one vector that is left over goes to a wider panel where there is a kernel for that.
+  if (total % vectors == 1 && count > 1 && vectors < MAX_TILE_VECTORS) count--;
+  if (round_up(count, parts) <= total) count = round_up(count, parts);
+  panels.per_group = (int32_t)count;
+  return panels;
+}
+
 Panels panels_for(const Kernels *kernels, int32_t groups, int32_t group_columns, int32_t parts) {
-  const ProductKernels *product = kernels->product;
-  const int64_t vectors = divide_up(group_columns, kernels->lanes);
-  int64_t count = divide_up(vectors, product->panel_vectors);
-  // A panel of one vector is slow, so a wider one takes it where there is a kernel for that.
-  if (vectors % product->panel_vectors == 1 && count > 1 && product->panel_vectors < MAX_TILE_VECTORS) count--;
-  if (round_up(count, parts) <= vectors) count = round_up(count, parts);
-  return (Panels){groups, group_columns, (int32_t)count, kernels->lanes};
+  return panels_of_width((Panels){groups, group_columns, 0, kernels->lanes}, kernels->product->panel_vectors, parts);
 }
 
 Panel panel_at(const Panels *panels, int64_t index) {
@@ -36,13 +40,21 @@ const float *panels_floats_of(const Node *constant, float **copy) {
   return *copy;
 }
 
-kiln_status panels_pack(CpuProgram *program, const Node *constant, Panels *panels, Packed *packed) {
-  if (packed->weights) {
-    panels->per_group = packed->panels;
-    return KILN_OK;
+void *panels_reserve(CpuProgram *program, Packed *packed, Panels *panels, size_t bytes, bool *is_new) {
+  *is_new = !packed->weights;
+  if (*is_new) {
+    packed->weights = cpu_program_weights(program, bytes);
+    packed->panels = panels->per_group;
   }
+  panels->per_group = packed->panels;
+  return packed->weights;
+}
+
+kiln_status panels_pack(CpuProgram *program, const Node *constant, Panels *panels, Packed *packed) {
   const int64_t columns = shape_last(&constant->shape), depth = node_elements(constant) / columns;
-  float *copy, *weights = cpu_program_weights(program, (size_t)node_elements(constant) * sizeof(float));
+  bool is_new;
+  float *copy, *weights = panels_reserve(program, packed, panels, (size_t)(depth * columns) * sizeof(float), &is_new);
+  if (!is_new) return KILN_OK;
   const float *matrix = weights ? panels_floats_of(constant, &copy) : NULL;
   if (!matrix) return error_status();
   for (int32_t i = 0; i < panel_count(panels); i++) {
@@ -50,7 +62,5 @@ kiln_status panels_pack(CpuProgram *program, const Node *constant, Panels *panel
     panel_copy(panel, matrix, depth, columns, weights + panel.first * depth);
   }
   free(copy);
-  packed->weights = weights;
-  packed->panels = panels->per_group;
   return KILN_OK;
 }

@@ -16,6 +16,8 @@ typedef struct Panel {
 
 // The fewest panels that the kernel takes and, if there are vectors enough, that `parts` threads can share evenly.
 Panels panels_for(const Kernels *kernels, int32_t groups, int32_t group_columns, int32_t parts);
+// The same for a kernel that is fastest with another number of vectors.
+Panels panels_of_width(Panels panels, int32_t vectors, int32_t parts);
 Panel panel_at(const Panels *panels, int64_t index);
 static inline int32_t panel_count(const Panels *panels) { return panels->groups * panels->per_group; }
 
@@ -24,7 +26,10 @@ void panel_copy(Panel panel, const float *matrix, int64_t rows, int64_t row_stri
 
 // A real constant's elements as floats. `*copy` is NULL, or memory for the caller to free. NULL on failure.
 const float *panels_floats_of(const Node *constant, float **copy);
-// Packs a constant whose last axis is the columns, unless another schedule has, and then adopts the panels in use.
+// Memory for a layer's packed weights. If another schedule has packed them already, `panels` becomes the cut that it
+// used. NULL on failure.
+void *panels_reserve(CpuProgram *program, Packed *packed, Panels *panels, size_t bytes, bool *is_new);
+// Reserves and fills plain panels of a constant whose last axis is the columns.
 kiln_status panels_pack(CpuProgram *program, const Node *constant, Panels *panels, Packed *packed);
 
 #endif

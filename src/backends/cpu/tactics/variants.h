@@ -1,11 +1,14 @@
-// The ways to compute a dense convolution: directly, or by one of Winograd's tiles. And what each is expected to cost.
+// The ways to compute a dense convolution: directly, in pairs, or by one of Winograd's tiles. And what each is expected
+// to cost.
 #ifndef KILN_BACKENDS_CPU_TACTICS_VARIANTS_H
 #define KILN_BACKENDS_CPU_TACTICS_VARIANTS_H
 
 #include "backends/cpu/tactics/layer.h"
 
-// Variant i + 1 is tile i of WINOGRAD_TILES.
-enum { VARIANT_DIRECT = 0, VARIANT_COUNT = 1 + WINOGRAD_TILE_COUNT };
+// From VARIANT_WINOGRAD on, there is one for each of WINOGRAD_TILES.
+enum { VARIANT_DIRECT, VARIANT_PAIRED, VARIANT_WINOGRAD, VARIANT_COUNT = VARIANT_WINOGRAD + WINOGRAD_TILE_COUNT };
+
+enum { PAIRED_DEPTH = 512 };  // the longest piece of a paired product's sum
 
 // A tile as it lies on an image; index 0 is for rows and 1 for columns.
 typedef struct Tiling {
@@ -13,10 +16,10 @@ typedef struct Tiling {
   int32_t points[2], outputs[2];
 } Tiling;
 
-bool variant_fits(const Convolution *shape, int variant);
+bool variant_fits(const Kernels *kernels, const Convolution *shape, int variant);
 Tiling variant_tiling(const Convolution *shape, int variant);
 size_t variant_weight_bytes(const Convolution *shape, int variant);
 // For one core that finds the weights in its cache.
-double variant_cycles(const Kernels *kernels, const Convolution *shape, int variant);
+double variant_cycles(const CpuSettings *settings, const Convolution *shape, int variant);
 
 #endif

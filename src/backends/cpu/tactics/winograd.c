@@ -19,7 +19,8 @@ typedef struct Winograd {
 static bool accepts(const Planner *planner, const Node *node) {
   Convolution shape;
   const int variant = planner->settings->variants[node->index];
-  return variant != VARIANT_DIRECT && layer_convolution_of(node, &shape) && variant_fits(&shape, variant);
+  return variant >= VARIANT_WINOGRAD && layer_convolution_of(node, &shape) &&
+         variant_fits(planner->settings->kernels, &shape, variant);
 }
 
 static void transform_inputs(const Step *step, const Strip *strip, Share tiles, float *out) {
@@ -119,11 +120,11 @@ static kiln_status claim(Planner *planner, Step *step) {
   Winograd *plan = step->plan = ARENA_NEW(&planner->program->arena, Winograd, 1);
   if (!plan) return error_status();
   const Tiling tiling = variant_tiling(&shape, variant);
-  *plan = (Winograd){tiling, variant - 1, tiling.points[0] * tiling.points[1],
+  *plan = (Winograd){tiling, variant - VARIANT_WINOGRAD, tiling.points[0] * tiling.points[1],
                      (int32_t)divide_up(shape.out_width, tiling.outputs[1])};
   Layer *layer = step->layer;
   layer->compute = compute;
-  layer->cycles = variant_cycles(layer->kernels, &shape, variant);
+  layer->cycles = variant_cycles(planner->settings, &shape, variant);
   layer->weight_bytes = variant_weight_bytes(&shape, variant);
   layer->row_multiple = tiling.outputs[0];
   layer->least_rows = (int32_t)divide_up(LEAST_TILES, plan->tiles_across) * tiling.outputs[0];
@@ -133,11 +134,9 @@ static kiln_status claim(Planner *planner, Step *step) {
 
 static kiln_status pack(Planner *planner, Layer *layer, const Winograd *plan) {
   const Convolution *shape = &layer->shape;
-  if (layer->packed->weights) {
-    layer->panels.per_group = layer->packed->panels;
-    return KILN_OK;
-  }
-  float *copy, *weights = cpu_program_weights(planner->program, layer->weight_bytes);
+  bool is_new;
+  float *copy, *weights = panels_reserve(planner->program, layer->packed, &layer->panels, layer->weight_bytes, &is_new);
+  if (!is_new) return KILN_OK;
   const float *kernel = weights ? panels_floats_of(shape->kernel, &copy) : NULL;
   if (!kernel) return error_status();
   for (int32_t i = 0; i < panel_count(&layer->panels); i++) {
@@ -147,8 +146,6 @@ static kiln_status pack(Planner *planner, Layer *layer, const Winograd *plan) {
                                       panel.columns, weights + (int64_t)panel.first * shape->channels * plan->points);
   }
   free(copy);
-  layer->packed->weights = weights;
-  layer->packed->panels = layer->panels.per_group;
   return KILN_OK;
 }
 
