@@ -34,6 +34,9 @@ typedef struct Device {
   int32_t mapped_bytes;    // up to this size, a kernel fetches a run's inputs from host memory
 } Device;
 
+// For launch bounds. Asking for two blocks at once is how the compiler is held to half a multiprocessor's registers.
+static inline int fewest_blocks(const Device *device) { return device->block_registers < 65536 ? 2 : 1; }
+
 // Describes the device without the cost of starting a context on it, which stays NULL.
 kiln_status device_describe(int32_t index, Device *device);
 kiln_status device_open(int32_t index, Device *device);

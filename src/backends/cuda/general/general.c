@@ -79,9 +79,8 @@ static void print_step(Generator *generator) {
   emit(kernel, "#include \"%s.cuh\"\nstruct Step {\n", form.file);
   form.print(generator, step->anchor ? step->anchor : step->result);
   FORM_CONSTANTS(generator, {"THREADS", kernel->threads});
-  // Asking for two blocks is how the compiler is held to half a multiprocessor's registers.
-  emit(kernel, "};\nKERNEL(%d, %d) { run_%s<Step>(a); }\n", kernel->threads,
-       generator->network->device->block_registers < 65536 ? 2 : 1, name);
+  emit(kernel, "};\nKERNEL(%d, %d) { run_%s<Step>(a); }\n", kernel->threads, fewest_blocks(generator->network->device),
+       name);
 }
 
 static bool is_empty(const GeneralStep *step) {

@@ -166,6 +166,20 @@ DEVICE void wait_for_copies() {
 #endif
 }
 
+// Copies can also be closed into groups, and waited for except for the NEWER latest groups.
+DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int NEWER>
+DEVICE void wait_for_older_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(NEWER) : "memory");
+#endif
+}
+
 // ---- Tensor cores, from sm_75
 
 // ldmatrix.x4: lanes 8i to 8i + 7 name the rows of matrix i.

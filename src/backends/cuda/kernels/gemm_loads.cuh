@@ -1,0 +1,160 @@
+// Brings the operands of an implicit matrix product to shared memory. Depth is counted in chunks of 16 bytes, and a
+// step is S::CHUNKS of them. With S::ASYNC the copies run by themselves; otherwise they wait in registers between
+// `begin` and `end`, while the block multiplies.
+#pragma once
+#include "layer.cuh"
+
+typedef Pack<u32, 4> Chunk;
+
+// Where a chunk of a row lies, such that eight neighbouring rows have it in different banks.
+template <int CHUNKS>
+DEVICE int swizzled(int row, int chunk) {
+  return row * CHUNKS + (chunk ^ (CHUNKS == 4 ? row / 2 % 4 : row % 8));
+}
+
+// N elements of the input as the type that is multiplied.
+template <int N, class T>
+DEVICE Stored<T, N> load_as(const T *from, T) {
+  return *(const Stored<T, N> *)from;
+}
+template <int N, class From, class To>
+DEVICE Stored<To, N> load_as(const From *from, To) {
+  Stored<To, N> converted;
+  converted.set(load<N>(from));
+  return converted;
+}
+
+template <class A, class B>
+struct IsSame {
+  static constexpr bool VALUE = false;
+};
+template <class A>
+struct IsSame<A, A> {
+  static constexpr bool VALUE = true;
+};
+
+// The windows of one term over a tile's pixels. A thread always takes the same chunk, of the same LOADS rows.
+template <class L, class T, class S>
+struct WindowLoader {
+  typedef typename S::Element Element;
+  static constexpr int CHANNELS = T::CHANNELS / T::GROUPS, DEPTH = T::ROWS * T::COLUMNS * CHANNELS;
+  static constexpr int IN_CHUNK = 16 / sizeof(Element), STEPS = divide_up(DEPTH, IN_CHUNK *S::CHUNKS);
+  // The longest run of elements that never straddles two taps.
+  static constexpr int RUN = least(CHANNELS & -CHANNELS, IN_CHUNK);
+  static constexpr bool COPIES = S::ASYNC && RUN == IN_CHUNK && IsSame<Element, typename T::Element>::VALUE;
+  static constexpr int ROWS_AT_ONCE = S::THREADS / S::CHUNKS, LOADS = divide_up(S::TILE_PIXELS, ROWS_AT_ONCE);
+  static constexpr bool PADS_Y = T::TOP > 0 ||
+                                 (L::HEIGHT - 1) * T::STRIDE_Y + (T::ROWS - 1) * T::DILATION_Y >= T::HEIGHT;
+  static constexpr bool PADS_X = T::LEFT > 0 ||
+                                 (L::WIDTH - 1) * T::STRIDE_X + (T::COLUMNS - 1) * T::DILATION_X >= T::WIDTH;
+  static constexpr bool SAME_PIXELS =
+      T::STRIDE_Y * T::STRIDE_X == 1 && T::HEIGHT == (int)L::HEIGHT && T::WIDTH == (int)L::WIDTH;
+
+  int top[LOADS], left[LOADS];
+  u32 corner[LOADS];  // of the window; it wraps when that is in the padding
+
+  static DEVICE int row_of(int i) { return i * ROWS_AT_ONCE + threadIdx.x / S::CHUNKS; }
+  static DEVICE bool has_row(int i) { return (i + 1) * ROWS_AT_ONCE <= S::TILE_PIXELS || row_of(i) < S::TILE_PIXELS; }
+  static DEVICE Chunk *target(Chunk *slot, int i) {
+    return slot + swizzled<S::CHUNKS>(row_of(i), threadIdx.x % S::CHUNKS);
+  }
+
+  // Rows past the last pixel repeat it.
+  DEVICE WindowLoader(u32 first_pixel, int group) {
+    UNROLL for (int i = 0; i < LOADS; i++) {
+      const u32 pixel = first_pixel + row_of(i);
+      const Where at = locate<L>(pixel < L::PIXELS ? pixel : L::PIXELS - 1, 0);
+      top[i] = at.y * T::STRIDE_Y - T::TOP;
+      left[i] = at.x * T::STRIDE_X - T::LEFT;
+      const u32 place =
+          SAME_PIXELS ? at.pixel - T::TOP * T::WIDTH - T::LEFT : ((u32)at.n * T::HEIGHT + top[i]) * T::WIDTH + left[i];
+      corner[i] = place * T::PITCH + group * CHANNELS;
+    }
+  }
+
+  DEVICE void begin(const Arguments &a, int step, Chunk *slot, Chunk (&held)[LOADS]) const {
+    union {
+      Chunk chunk;
+      Stored<Element, RUN> runs[IN_CHUNK / RUN];
+    } gathered[LOADS];
+    const Chunk padding = {{S::PADDING, S::PADDING, S::PADDING, S::PADDING}};
+    UNROLL for (int i = 0; i < LOADS; i++) gathered[i].chunk = padding;
+    UNROLL for (int run = 0; run < IN_CHUNK / RUN; run++) {
+      const u32 k = (step * S::CHUNKS + threadIdx.x % S::CHUNKS) * IN_CHUNK + run * RUN;
+      const u32 tap = T::ROWS * T::COLUMNS > 1 ? k / CHANNELS : 0;
+      const u32 down = tap / T::COLUMNS * T::DILATION_Y, across = tap % T::COLUMNS * T::DILATION_X;
+      const u32 offset = (down * T::WIDTH + across) * T::PITCH + k - tap * CHANNELS;
+      UNROLL for (int i = 0; i < LOADS; i++) {
+        if (!has_row(i)) continue;
+        const bool inside = (DEPTH % (IN_CHUNK * S::CHUNKS) == 0 || k < DEPTH) &&
+                            (!PADS_Y || top[i] + down < T::HEIGHT) && (!PADS_X || left[i] + across < T::WIDTH);
+        const typename T::Element *from = T::input(a) + (inside ? corner[i] + offset : 0);
+        if (!COPIES) {
+          if (inside) gathered[i].runs[run] = load_as<RUN>(from, Element());
+        } else if (inside || S::PADDING == 0) {
+          start_copy(target(slot, i), from, inside);
+        } else {
+          *target(slot, i) = padding;
+        }
+      }
+    }
+    UNROLL for (int i = 0; i < LOADS && !COPIES; i++) held[i] = gathered[i].chunk;
+  }
+
+  DEVICE void end(Chunk *slot, const Chunk (&held)[LOADS]) const {
+    UNROLL for (int i = 0; i < LOADS && !COPIES; i++) {
+      if (has_row(i)) *target(slot, i) = held[i];
+    }
+  }
+};
+
+// The second term's steps follow the first's.
+template <class L, class S>
+struct PixelLoader {
+  typedef WindowLoader<L, typename L::First, S> First;
+  typedef WindowLoader<L, typename L::Second, S> Second;
+  static constexpr int STEPS = First::STEPS + (L::TERMS > 1 ? Second::STEPS : 0);
+
+  const First first;
+  const Second second;
+  Chunk held[First::LOADS];
+
+  DEVICE PixelLoader(u32 first_pixel, int group) : first(first_pixel, group), second(first_pixel, group) {}
+  DEVICE void begin(const Arguments &a, int step, Chunk *slot) {
+    if (L::TERMS == 1 || step < First::STEPS) {
+      first.begin(a, step, slot, held);
+    } else {
+      second.begin(a, step - First::STEPS, slot, held);
+    }
+  }
+  DEVICE void end(int step, Chunk *slot) const {
+    if (L::TERMS == 1 || step < First::STEPS) {
+      first.end(slot, held);
+    } else {
+      second.end(slot, held);
+    }
+  }
+};
+
+// Weights are packed as they are read, so a step's are one run.
+template <class S>
+struct WeightLoader {
+  static constexpr int COUNT = S::TILE_FILTERS * S::CHUNKS, LOADS = divide_up(COUNT, S::THREADS);
+
+  const Chunk *weights;
+  Chunk held[LOADS];
+
+  static DEVICE bool has_chunk(int i) { return (i + 1) * S::THREADS <= COUNT || i * S::THREADS + threadIdx.x < COUNT; }
+  DEVICE void begin(int step, Chunk *slot) {
+    const Chunk *from = weights + (u32)step * COUNT + threadIdx.x;
+    UNROLL for (int i = 0; i < LOADS; i++) {
+      if (S::ASYNC && has_chunk(i)) start_copy(slot + i * S::THREADS + threadIdx.x, from + i * S::THREADS);
+      if (!S::ASYNC && has_chunk(i)) held[i] = from[i * S::THREADS];
+    }
+  }
+  DEVICE void end(Chunk *slot) const {
+    UNROLL for (int i = 0; i < LOADS && !S::ASYNC; i++) {
+      if (has_chunk(i)) slot[i * S::THREADS + threadIdx.x] = held[i];
+    }
+  }
+};

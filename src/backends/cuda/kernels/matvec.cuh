@@ -1,0 +1,59 @@
+// A dense product with few rows or few filters, whose time is that of reading one operand once. A TEAM of threads
+// shares the depth of ROWS pixels by FILTERS filters, WIDTH elements at a time, and keeps BATCH such loads in flight.
+// The weights are [filters, depth].
+#pragma once
+#include "general_reduce.cuh"
+#include "layer.cuh"
+
+template <class L, class S, class Weight>
+DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weights) {
+  typedef typename L::First T;
+  constexpr int ITEMS = T::CHANNELS / S::WIDTH, ACROSS = divide_up(L::FILTERS, S::FILTERS);
+  const int member = threadIdx.x % S::TEAM;
+  const u32 team = blockIdx.x * (S::THREADS / S::TEAM) + threadIdx.x / S::TEAM;
+  const u32 first_pixel = team / ACROSS * S::ROWS, filter = team % ACROSS * S::FILTERS;
+  // Past the end a thread loads the last item again, so that no branch comes between the loads of a batch.
+  const auto depth_of = [&](int round) { return least(round * S::TEAM + member, ITEMS - 1) * S::WIDTH; };
+
+  Stored<Weight, S::WIDTH> held[S::BATCH][S::FILTERS];
+  const auto load_weights = [&](int round) {
+    UNROLL for (int i = 0; i < S::BATCH; i++) {
+      UNROLL for (int f = 0; f < S::FILTERS; f++) {
+        held[i][f] = *(const Stored<Weight, S::WIDTH> *)(weights + (filter + f) * T::CHANNELS + depth_of(round + i));
+      }
+    }
+  };
+  load_weights(0);
+  const Floats<S::FILTERS> bias = load<S::FILTERS>(biases + filter);
+  wait_for_inputs();
+
+  // The first members finish one row each.
+  const Where at = locate<L>(first_pixel + member, filter);
+  const bool finishes = member < S::ROWS && first_pixel + member < L::PIXELS;
+  typename L::template Operands<S::FILTERS> operands;
+  if (finishes) operands = L::template fetch<S::FILTERS>(a, at);
+
+  Sum<float> sums[S::ROWS * S::FILTERS];
+  EACH_LANE(S::ROWS * S::FILTERS) sums[lane] = Sum<float>::nothing();
+  for (int round = 0; round * S::TEAM < ITEMS; round += S::BATCH) {
+    if (round > 0) load_weights(round);
+    UNROLL for (int i = 0; i < S::BATCH; i++) {
+      const bool inside = ITEMS % (S::BATCH * S::TEAM) == 0 || (round + i) * S::TEAM + member < ITEMS;
+      UNROLL for (int row = 0; row < S::ROWS; row++) {
+        const u32 pixel = first_pixel + row < L::PIXELS ? first_pixel + row : 0;
+        const Floats<S::WIDTH> x = load<S::WIDTH>(T::input(a) + pixel * T::PITCH + depth_of(round + i));
+        UNROLL for (int f = 0; f < S::FILTERS; f++) {
+          const Floats<S::WIDTH> w = held[i][f].get();
+          float product = x.at[0] * w.at[0];
+          UNROLL for (int k = 1; k < S::WIDTH; k++) product += x.at[k] * w.at[k];
+          sums[row * S::FILTERS + f].value += inside ? product : 0;
+        }
+      }
+    }
+  }
+  merge_team<1, S::TEAM>(sums, (Sum<float> *)shared_memory(), finishes);
+  if (!finishes) return;
+  Floats<S::FILTERS> results = bias;
+  EACH_LANE(S::ROWS * S::FILTERS) results.at[lane % S::FILTERS] += lane / S::FILTERS == member ? sums[lane].value : 0;
+  L::template finish<S::FILTERS>(a, at, operands, results);
+}
