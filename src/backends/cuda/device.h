@@ -11,6 +11,8 @@ typedef enum Tier {
   TIER_WGMMA  // wgmma, the tensor memory accelerator and dependent launch, on sm_90
 } Tier;
 
+enum { FIRST_INT8_ARCHITECTURE = 61 };  // with dp4a
+
 typedef uint64_t DevicePointer;
 
 typedef struct Device {

@@ -1,6 +1,8 @@
 // Collects a kernel's arguments and source.
 #include "backends/cuda/kernel.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -58,6 +60,9 @@ FloatText float_text(float value) {
   snprintf(result.text, sizeof result.text, "__uint_as_float(0x%08xu)", float_bits(value));
   return result;
 }
+
+FloatText scale_text(const Node *node) { return float_text(node->quantization.scales[0]); }
+FloatText inverse_scale_text(const Node *node) { return float_text(fminf(1 / node->quantization.scales[0], FLT_MAX)); }
 
 const char *element_type_name(kiln_type type) {
   static const char *const names[] = {

@@ -71,6 +71,8 @@ typedef struct FloatText {
   char text[32];
 } FloatText;
 FloatText float_text(float value);
+FloatText scale_text(const Node *node);  // of an int8 node with one scale
+FloatText inverse_scale_text(const Node *node);
 const char *element_type_name(kiln_type type);
 
 kiln_status kernel_finish(Kernel *kernel);

@@ -8,6 +8,8 @@
 
 // A mean over more pixels than this is better spread over a block, as the general kernels do.
 enum { LARGEST_GLOBAL_POOL = 256 };
+// So many products of two levels cannot overflow an int32.
+enum { DEEPEST_IN_BYTES = INT32_MAX / (128 * 128) };
 
 typedef struct Finder {
   const Network *network;
@@ -30,9 +32,13 @@ int part_value_index(const Part *part, const Node *node) {
 
 static bool is_float(const Node *node) { return node->type == KILN_FLOAT32 || node->type == KILN_FLOAT16; }
 
+static bool has_one_scale(const Node *node) {
+  return is_float(node) || (node->type == KILN_INT8 && node->quantization.scale_count == 1);
+}
+
 // Describes a node that can start a layer.
 static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer) {
-  if (finder->taken[node->index] || node->input_count == 0 || !is_float(node) || !is_float(node->inputs[0]))
+  if (finder->taken[node->index] || node->input_count == 0 || !node_is_real(node) || !has_one_scale(node->inputs[0]))
     return false;
   const Node *input = node->inputs[0];
   if (node_elements(node) == 0 || node_elements(input) == 0) return false;
@@ -48,7 +54,11 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
     layer->in_halves = (layer->in_halves || pixels) && convolution.kernel->type == KILN_FLOAT16;
     term->window = convolution.window;
     term->groups = convolution.groups;
-    return is_float(convolution.kernel);
+    layer->in_bytes = layer->kind == LAYER_PRODUCT && input->type == KILN_INT8 &&
+                      convolution.kernel->type == KILN_INT8 && convolution.kernel->quantization.zero_point == 0 &&
+                      finder->network->device->architecture >= FIRST_INT8_ARCHITECTURE &&
+                      term_depth(term) <= DEEPEST_IN_BYTES;
+    return true;
   }
   if (node->op == OP_POOL) {
     layer->reduction = node->as.pool.reduction;
@@ -66,18 +76,23 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
 
 static bool is_plain_product(const Layer *layer) { return layer->kind == LAYER_PRODUCT && layer->terms[0].groups == 1; }
 
+// Sums of levels have a scale of their own, and an int8 result is rounded by itself.
+static bool can_be_a_term(const Layer *layer, const Node *anchor) {
+  return is_plain_product(layer) && !layer->in_bytes && is_float(anchor);
+}
+
 // Takes in the other convolution when all that happens to this one's result is that the two are added.
 static void add_second_term(const Finder *finder, Layer *layer) {
   Part *part = layer->parts;
   const Node *first = part->anchors[0];
   const Readers *readers = &finder->network->readers[first->index];
-  if (!is_plain_product(layer) || first->uses != 1 || readers->count != 1) return;
+  if (!can_be_a_term(layer, first) || first->uses != 1 || readers->count != 1) return;
   const Node *sum = readers->nodes[0];
-  if (!node_is_map(sum, MAP_ADD) || !is_float(sum) || finder->taken[sum->index]) return;
+  if (!node_is_map(sum, MAP_ADD) || !node_is_real(sum) || finder->taken[sum->index]) return;
   const Node *second = sum->inputs[sum->inputs[0] == first];
   Layer other;
   if (second->uses != 1 || !shape_equal(&first->shape, &second->shape) || !describe_anchor(finder, second, &other) ||
-      !is_plain_product(&other) || other.in_halves != layer->in_halves)
+      !can_be_a_term(&other, second) || other.in_halves != layer->in_halves)
     return;
   layer->terms[layer->term_count++] = other.terms[0];
   layer->position = sum->index;
@@ -97,7 +112,8 @@ static Operand describe_operand(const Finder *finder, const Node *node, const No
     return operand;
   const SliceAttributes *slice = &node->as.slice;
   const Node *source = node->inputs[0];
-  bool subsamples = is_float(source) && placement_of(finder->network, node)->owner == node;
+  bool subsamples = has_one_scale(source) && (is_float(node) || stored_alike(node, source)) &&
+                    placement_of(finder->network, node)->owner == node;
   for (int axis = 0; axis < 4; axis++)
     subsamples &=
         slice->step[axis] > 0 && (axis == 1 || axis == 2 || node->shape.dims[axis] == source->shape.dims[axis]);
@@ -122,7 +138,7 @@ static bool may_wait_for(const Finder *finder, const Part *part, const Node *ope
 
 static bool absorb(const Finder *finder, Layer *layer, const Node *node) {
   Part *part = layer->parts;
-  if (finder->taken[node->index] || !is_float(node) || (node->op != OP_MAP && node->op != OP_RESHAPE)) return false;
+  if (finder->taken[node->index] || !node_is_real(node) || (node->op != OP_MAP && node->op != OP_RESHAPE)) return false;
   // Behind a reshape to other pixels, a value is still written as the layer's own, and can meet only scalars.
   const bool same_pixels = image_equal(image_of(node), layer->result);
   if (node_elements(node) != node_elements(part->values[0]) || !(same_pixels || is_dense(finder->network, node)))
@@ -133,7 +149,7 @@ static bool absorb(const Finder *finder, Layer *layer, const Node *node) {
     const Node *input = node->inputs[i];
     if (part_value_index(part, input) >= 0) continue;
     const Operand operand = describe_operand(finder, input, node);
-    if (!is_float(input) || (!same_pixels && operand.kind != OPERAND_SCALAR) ||
+    if (!has_one_scale(input) || (!same_pixels && operand.kind != OPERAND_SCALAR) ||
         (operand.kind == OPERAND_BROADCAST && node->shape.rank > 4))
       return false;
     if (!node_is_constant(input) && !may_wait_for(finder, part, input, node)) return false;
@@ -191,6 +207,7 @@ static kiln_status add_layer(const Network *network, const Layer *layer, LayerLi
   size_t *slot = &elders[layer->terms[0].input->index];
   Layer *elder = *slot ? &layers->items[*slot - 1] : NULL;
   if (elder && elder->part_count < MAX_PARTS && elder->in_halves == layer->in_halves &&
+      elder->in_bytes == layer->in_bytes &&
       memcmp(&elder->terms[0].window, &layer->terms[0].window, sizeof(Window)) == 0)
     return add_sibling(network->graph, elder, layer);
   TRY(LIST_PUSH(layers, *layer));

@@ -65,6 +65,7 @@ typedef struct Layer {
   Reduction reduction;  // of a pool
   Image result;         // its channels are the filters of all parts
   bool in_halves;       // its inputs and weights may be taken as float16
+  bool in_bytes;        // a product of one term, whose int8 input and weights may be multiplied as integers
   Term terms[MAX_TERMS];
   Part *parts;
   int32_t term_count, part_count;
@@ -86,5 +87,11 @@ int part_value_index(const Part *part, const Node *node);
 float layer_weight(const Layer *layer, int term, int64_t k, int32_t filter);
 Half layer_half_weight(const Layer *layer, int term, int64_t k, int32_t filter);
 float layer_bias(const Layer *layer, int32_t filter);
+// For a layer in bytes: a weight's level, and what a filter's sum of levels times levels is multiplied by.
+int8_t layer_byte_weight(const Layer *layer, int64_t k, int32_t filter);
+float layer_scale(const Layer *layer, int32_t filter);
+// Puts a weight at `index` in an array of float32, float16 or, for a layer in bytes, int8.
+void layer_pack_weight(const Layer *layer, int term, int64_t k, int32_t filter, kiln_type type, void *array,
+                       int64_t index);
 
 #endif

@@ -17,7 +17,7 @@ static kiln_status find_readers(Network *network) {
   return KILN_OK;
 }
 
-static bool stored_alike(const Node *a, const Node *b) {
+bool stored_alike(const Node *a, const Node *b) {
   return a->type == b->type && (a->type != KILN_INT8 || (a->quantization.scales[0] == b->quantization.scales[0] &&
                                                          a->quantization.zero_point == b->quantization.zero_point));
 }

@@ -29,6 +29,9 @@ typedef struct Network {
 kiln_status network_create(const Device *device, const Graph *graph, int32_t batch, Network *network);
 void network_free(Network *network);
 
+// Whether equal bytes stand for equal values in the two.
+bool stored_alike(const Node *a, const Node *b);
+
 static inline const Placement *placement_of(const Network *network, const Node *node) {
   return &network->placements[node->index];
 }

@@ -46,11 +46,14 @@ static kiln_status find_covers(CudaProgram *program) {
   return KILN_OK;
 }
 
-// INT8 tensors are stored as such, but their products run in floats.
-static kiln_precision arithmetic_of(const Graph *graph) {
-  for (size_t i = 0; i < graph->nodes.count; i++)
-    if (graph->nodes.items[i]->type == KILN_FLOAT16) return KILN_PRECISION_FP16;
-  return KILN_PRECISION_FP32;
+static kiln_precision arithmetic_of(const Graph *graph, const Device *device) {
+  kiln_precision lowest = KILN_PRECISION_FP32;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    if (graph->nodes.items[i]->type == KILN_INT8 && device->architecture >= FIRST_INT8_ARCHITECTURE)
+      return KILN_PRECISION_INT8;
+    if (graph->nodes.items[i]->type == KILN_FLOAT16) lowest = KILN_PRECISION_FP16;
+  }
+  return lowest;
 }
 
 static void describe(CudaProgram *program) {
@@ -58,7 +61,7 @@ static void describe(CudaProgram *program) {
   const Device *device = &program->device;
   snprintf(program->base.description, sizeof program->base.description, "%s (sm_%d, %s)", device->name,
            device->architecture, tiers[device->tier]);
-  program->base.arithmetic = arithmetic_of(program->graph);
+  program->base.arithmetic = arithmetic_of(program->graph, device);
 }
 
 static kiln_status build(CudaProgram *program, const CompileRequest *request, Store *store) {

@@ -50,6 +50,13 @@ DEVICE u32 pack_clamped_halves(float first, float second, float low, float high)
 DEVICE void keep_loads_here() {}
 DEVICE float quick_sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
 
+// ---- Bytes
+
+DEVICE int dot_bytes(u32 x, u32 y, int sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(x >> shift) * (signed char)(y >> shift);
+  return sum;
+}
+
 // ---- Warps
 
 template <class T>
@@ -64,6 +71,12 @@ DEVICE void start_copy(void *to, const void *from, bool inside = true) {
 }
 
 DEVICE void wait_for_copies() { machine->finish_copies(-1); }
+DEVICE void commit_copies() { machine->end_copy_group(); }
+
+template <int NEWER>
+DEVICE void wait_for_older_copies() {
+  machine->finish_copies(NEWER);
+}
 
 // ---- Tensor cores
 
@@ -73,8 +86,22 @@ DEVICE void load_matrices(u32 (&matrices)[4], const void *row) { machine->load_m
 DEVICE void multiply_matrices(float (&sums)[4], const u32 (&x)[4], u32 y0, u32 y1) {
   machine->multiply_matrices(sums, x, y0, y1);
 }
+
+// Lane 4 * g + m holds depths 4 * m onwards, and 16 more, of x's rows g and g + 8 and of y's column g.
+DEVICE void multiply_matrices(int (&sums)[4], const u32 (&x)[4], u32 y0, u32 y1) {
+  const u32 own[6] = {x[0], x[1], x[2], x[3], y0, y1}, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
+  const Offer *offers = machine->exchange(own, sizeof own);
+  for (int i = 0; i < 4; i++) {
+    for (int holder = 0; holder < 4; holder++) {
+      const u32 *rows = (const u32 *)offers[4 * group + holder].bytes;
+      const u32 *column = (const u32 *)offers[4 * (2 * member + i % 2) + holder].bytes;
+      sums[i] = dot_bytes(rows[i / 2], column[4], dot_bytes(rows[2 + i / 2], column[5], sums[i]));
+    }
+  }
+}
 #else
 // A kernel that reaches these fails to load, as it would fail to assemble.
 void load_matrices(u32 (&matrices)[4], const void *row);
 void multiply_matrices(float (&sums)[4], const u32 (&x)[4], u32 y0, u32 y1);
+void multiply_matrices(int (&sums)[4], const u32 (&x)[4], u32 y0, u32 y1);
 #endif

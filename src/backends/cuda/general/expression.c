@@ -1,8 +1,6 @@
 // Loads, element-wise functions, rounding and stores.
 #include "backends/cuda/general/expression.h"
 
-#include <float.h>
-#include <math.h>
 #include <stdio.h>
 
 #include "graph/op_table.h"
@@ -68,11 +66,6 @@ static const char *conversion(const Node *node) {
                                     : "to_int32";
 }
 
-static void emit_level(Kernel *kernel, const Node *node, int value) {
-  emit(kernel, "to_level(v%d.at[lane], %s, %d)", value,
-       float_text(fminf(1 / node->quantization.scales[0], FLT_MAX)).text, node->quantization.zero_point);
-}
-
 static int load(Generator *generator, const Node *node, Index index) {
   Kernel *kernel = generator->kernel;
   if (node->op == OP_CONSTANT && node_elements(node) == 1)
@@ -93,7 +86,7 @@ static int load(Generator *generator, const Node *node, Index index) {
     write_bytes(&scales, node->quantization.scales, (size_t)channels * sizeof(float));
     emit(kernel, "((const float *)a.p%d)[i%d %% %d + lane];\n", kernel_data(kernel, &scales), index.name, channels);
   } else {
-    emit(kernel, "%s;\n", float_text(node->quantization.scales[0]).text);
+    emit(kernel, "%s;\n", scale_text(node).text);
   }
   return value;
 }
@@ -146,20 +139,16 @@ static int compute(Generator *generator, const Node *node, Index index) {
 
 // Whether the node's values are on its own int8 levels already.
 static bool keeps_levels(const Node *node) {
-  const Quantization *mine = &node->quantization, *theirs = &node->inputs[0]->quantization;
   return op_info(node->op)->only_moves && node->op != OP_PAD && node->op != OP_CONCAT && node->op != OP_SCATTER &&
-         node->inputs[0]->type == KILN_INT8 && theirs->scale_count == 1 && theirs->scales[0] == mine->scales[0] &&
-         theirs->zero_point == mine->zero_point;
+         node->inputs[0]->quantization.scale_count == 1 && stored_alike(node, node->inputs[0]);
 }
 
 static int compute_rounded(Generator *generator, const Node *node, Index index) {
   const int exact = compute(generator, node, index);
   if (node->type != KILN_INT8 || keeps_levels(node)) return exact;
   const int value = begin_value(generator, node, index.width);
-  emit(generator->kernel, "(float)(");
-  emit_level(generator->kernel, node, exact);
-  emit(generator->kernel, " - (%d)) * %s;\n", node->quantization.zero_point,
-       float_text(node->quantization.scales[0]).text);
+  emit(generator->kernel, "round_to_level<%d>(v%d.at[lane], %s, %s);\n", node->quantization.zero_point, exact,
+       inverse_scale_text(node).text, scale_text(node).text);
   return value;
 }
 
@@ -198,8 +187,8 @@ void expression_finish(Generator *generator, int width) {
   if (result->type == KILN_INT8) {
     const int levels = generator->names++;
     emit(kernel, "Pack<int, %d> v%d;\nEACH_LANE(%d) v%d.at[lane] = ", width, levels, width, levels);
-    emit_level(kernel, result, value);
-    emit(kernel, ";\n");
+    emit(kernel, "to_level<%d>(v%d.at[lane], %s);\n", result->quantization.zero_point, value,
+         inverse_scale_text(result).text);
     value = levels;
   }
   emit(kernel, "write<%d, %d>(a.p%d, i%d, v%d);\n}\n", (int)shape_last(&result->shape),

@@ -39,6 +39,7 @@ DEVICE float element(const Clamped<N> &c, int i) {
 }
 
 DEVICE float to_float(float x) { return x; }
+DEVICE float to_float(signed char x) { return x; }
 DEVICE void put(float *to, float x) { *to = x; }
 DEVICE void put(half *to, float x) { *to = to_half(x); }
 

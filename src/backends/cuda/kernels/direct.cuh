@@ -23,7 +23,8 @@ DEVICE void add_term(const Arguments &a, const Where &at, const Weight *weights,
     const typename T::Element *group = pixel + at.channel / GROUP_FILTERS * DEPTH;
 #pragma unroll 4
     for (int c = 0; c < DEPTH; c++) {
-      const Floats<N> x = DEPTH == 1 && GROUP_FILTERS == 1 ? load<N>(group) : repeat<N>(to_float(group[c]));
+      const Floats<N> x =
+          real_values<T>(DEPTH == 1 && GROUP_FILTERS == 1 ? load<N>(group) : repeat<N>(to_float(group[c])));
       const Floats<N> w = load<N>(weights + (tap * DEPTH + c) * L::FILTERS + at.channel);
       UNROLL for (int i = 0; i < N; i++) sums.at[i] += x.at[i] * w.at[i];
     }
@@ -59,7 +60,7 @@ DEVICE void direct_pool(const Arguments &a) {
   const auto fetched = L::template fetch<N>(a, at);
   Floats<N> pooled = repeat<N>(L::IS_MEAN ? 0 : __uint_as_float(0xff800000u));
   for_each_tap<T>(a, at, [&](int, const typename T::Element *pixel) {
-    const Floats<N> x = load<N>(pixel + at.channel);
+    const Floats<N> x = real_values<T>(load<N>(pixel + at.channel));
     UNROLL for (int i = 0; i < N; i++) pooled.at[i] =
         L::IS_MEAN ? pooled.at[i] + x.at[i] : fmaxf(pooled.at[i], x.at[i]);
   });

@@ -3,8 +3,8 @@
 // keeps a multiprocessor busy on the small tiles of a small batch.
 //
 // S gives the settings: the Core and its Element; a lane's ROWS and COLUMNS, of which VECTOR are neighbouring filters;
-// WARPS_DOWN and WARPS_ACROSS in a slice; SLICES, SLICE_CHUNKS, STAGES, ASYNC; the word that PADDING is filled with;
-// and what follows from those: THREADS, CHUNKS, TILE_PIXELS and TILE_FILTERS.
+// WARPS_DOWN and WARPS_ACROSS in a slice; SLICES, SLICE_CHUNKS, STAGES and ASYNC; and what follows from those: THREADS,
+// CHUNKS, TILE_PIXELS and TILE_FILTERS.
 #pragma once
 #include "gemm_cores.cuh"
 
@@ -37,7 +37,7 @@ struct Gemm {
     int vector;
     Where at;
     bool exists;
-    Floats<VECTOR> bias;
+    Floats<VECTOR> bias, scale;
     typename L::template Operands<VECTOR> operands;
 
     DEVICE void locate_at(int result, const float *biases) {
@@ -50,7 +50,10 @@ struct Gemm {
                               (GROUP_FILTERS % S::TILE_FILTERS == 0 || filter < GROUP_FILTERS);
       at = locate<L>(pixel, filter_tile() / GROUP_TILES * GROUP_FILTERS + filter);
       exists = in_filters && (L::PIXELS % S::TILE_PIXELS == 0 || pixel < L::PIXELS);
-      bias = load<VECTOR>(biases + (in_filters ? at.channel : 0));
+      biases += in_filters ? at.channel : 0;
+      bias = load<VECTOR>(biases);
+      scale =
+          sizeof(typename S::Element) == 1 ? load<VECTOR>(biases + divide_up(L::FILTERS, 8) * 8) : repeat<VECTOR>(1);
     }
     DEVICE void fetch(const Arguments &a) {
       if (exists) operands = L::template fetch<VECTOR>(a, at);
@@ -98,7 +101,8 @@ struct Gemm {
         if (!results[i].exists) continue;
         const Pack<Sum, VECTOR> total = total_of(sums, first + i, results[i].vector);
         Floats<VECTOR> x;
-        UNROLL for (int j = 0; j < VECTOR; j++) x.at[j] = total.at[j] + results[i].bias.at[j];
+        UNROLL for (int j = 0; j < VECTOR; j++) x.at[j] =
+            (float)total.at[j] * results[i].scale.at[j] + results[i].bias.at[j];
         L::template finish<VECTOR>(a, results[i].at, results[i].operands, x);
       }
     }

@@ -26,6 +26,14 @@ struct HalfWords {
   }
 };
 
+struct ByteWords {
+  typedef int Sum;
+  typedef int Run;
+  static DEVICE Run begin(Sum sum) { return sum; }
+  static DEVICE Run add(u32 x, u32 y, Run run) { return dot_bytes(x, y, run); }
+  static DEVICE Sum end(Sum, Run run) { return run; }
+};
+
 template <class Words>
 struct ThreadCore {
   typedef typename Words::Sum Sum;

@@ -12,15 +12,15 @@ DEVICE int swizzled(int row, int chunk) {
   return row * CHUNKS + (chunk ^ (CHUNKS == 4 ? row / 2 % 4 : row % 8));
 }
 
-// N elements of the input as the type that is multiplied.
-template <int N, class T>
-DEVICE Stored<T, N> load_as(const T *from, T) {
-  return *(const Stored<T, N> *)from;
+// N elements of a term's input as the type that is multiplied.
+template <class T, int N, class Same>
+DEVICE Stored<Same, N> load_as(const Same *from, Same) {
+  return *(const Stored<Same, N> *)from;
 }
-template <int N, class From, class To>
+template <class T, int N, class From, class To>
 DEVICE Stored<To, N> load_as(const From *from, To) {
   Stored<To, N> converted;
-  converted.set(load<N>(from));
+  converted.set(real_values<T>(load<N>(from)));
   return converted;
 }
 
@@ -50,6 +50,8 @@ struct WindowLoader {
   static constexpr bool SAME_PIXELS =
       T::STRIDE_Y * T::STRIDE_X == 1 && T::HEIGHT == (int)L::HEIGHT && T::WIDTH == (int)L::WIDTH;
 
+  static constexpr u32 PADDING = sizeof(Element) == 1 ? (T::ZERO & 0xff) * 0x01010101u : 0;
+
   int top[LOADS], left[LOADS];
   u32 corner[LOADS];  // of the window; it wraps when that is in the padding
 
@@ -77,7 +79,7 @@ struct WindowLoader {
       Chunk chunk;
       Stored<Element, RUN> runs[IN_CHUNK / RUN];
     } gathered[LOADS];
-    const Chunk padding = {{S::PADDING, S::PADDING, S::PADDING, S::PADDING}};
+    const Chunk padding = {{PADDING, PADDING, PADDING, PADDING}};
     UNROLL for (int i = 0; i < LOADS; i++) gathered[i].chunk = padding;
     UNROLL for (int run = 0; run < IN_CHUNK / RUN; run++) {
       const u32 k = (step * S::CHUNKS + threadIdx.x % S::CHUNKS) * IN_CHUNK + run * RUN;
@@ -90,8 +92,8 @@ struct WindowLoader {
                             (!PADS_Y || top[i] + down < T::HEIGHT) && (!PADS_X || left[i] + across < T::WIDTH);
         const typename T::Element *from = T::input(a) + (inside ? corner[i] + offset : 0);
         if (!COPIES) {
-          if (inside) gathered[i].runs[run] = load_as<RUN>(from, Element());
-        } else if (inside || S::PADDING == 0) {
+          if (inside) gathered[i].runs[run] = load_as<T, RUN>(from, Element());
+        } else if (inside || PADDING == 0 || !(PADS_Y || PADS_X)) {
           start_copy(target(slot, i), from, inside);
         } else {
           *target(slot, i) = padding;

@@ -3,7 +3,7 @@
 // The general kernels are templates over a generated struct S. It has their constants, a function for each operand
 // that gives a Pack of elements from a row-major position, and `finish`, which takes results on to memory.
 #pragma once
-#include "common.cuh"
+#include "levels.cuh"
 
 #define EACH_LANE(width) UNROLL for (int lane = 0; lane < (width); lane++)
 
@@ -31,9 +31,6 @@ DEVICE int to_uint8(T x) {
 template <class T>
 DEVICE int to_bool(T x) {
   return x != 0;
-}
-DEVICE int to_level(float x, float inverse_scale, int zero_point) {
-  return saturated(rintf(x * inverse_scale) + (float)zero_point, -128, 127);
 }
 
 // ---- Memory

@@ -1,6 +1,6 @@
 // What the kernels for layers share. tactics/epilogue.h describes the struct L that stands for a layer.
 #pragma once
-#include "common.cuh"
+#include "levels.cuh"
 
 // A place in a layer's result. The compiler drops the coordinates that an epilogue does not use.
 struct Where {
@@ -16,6 +16,12 @@ DEVICE Where locate(u32 pixel, int channel) {
 template <class L, int N, class At>
 DEVICE void fetch_and_finish(const Arguments &a, const At &at, const Floats<N> &sums) {
   L::template finish<N>(a, at, L::template fetch<N>(a, at), sums);
+}
+
+// The real values of elements that were loaded from a term's input.
+template <class T, int N>
+DEVICE Floats<N> real_values(const Floats<N> &x) {
+  return sizeof(typename T::Element) == 1 ? from_levels<T::ZERO>(x, T::scale()) : x;
 }
 
 // One over the number of a window's taps that lie inside the input.

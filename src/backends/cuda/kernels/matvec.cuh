@@ -24,7 +24,10 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
     }
   };
   load_weights(0);
-  const Floats<S::FILTERS> bias = load<S::FILTERS>(biases + filter);
+  constexpr bool LEVELS = sizeof(Weight) == 1;
+  Floats<S::FILTERS> results = load<S::FILTERS>(biases + filter);
+  const Floats<S::FILTERS> scales =
+      LEVELS ? load<S::FILTERS>(biases + ACROSS * S::FILTERS + filter) : repeat<S::FILTERS>(1);
   wait_for_inputs();
 
   // The first members finish one row each.
@@ -41,7 +44,8 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
       const bool inside = ITEMS % (S::BATCH * S::TEAM) == 0 || (round + i) * S::TEAM + member < ITEMS;
       UNROLL for (int row = 0; row < S::ROWS; row++) {
         const u32 pixel = first_pixel + row < L::PIXELS ? first_pixel + row : 0;
-        const Floats<S::WIDTH> x = load<S::WIDTH>(T::input(a) + pixel * T::PITCH + depth_of(round + i));
+        Floats<S::WIDTH> x = load<S::WIDTH>(T::input(a) + pixel * T::PITCH + depth_of(round + i));
+        if (!LEVELS) x = real_values<T>(x);
         UNROLL for (int f = 0; f < S::FILTERS; f++) {
           const Floats<S::WIDTH> w = held[i][f].get();
           float product = x.at[0] * w.at[0];
@@ -53,7 +57,8 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
   }
   merge_team<1, S::TEAM>(sums, (Sum<float> *)shared_memory(), finishes);
   if (!finishes) return;
-  Floats<S::FILTERS> results = bias;
-  EACH_LANE(S::ROWS * S::FILTERS) results.at[lane % S::FILTERS] += lane / S::FILTERS == member ? sums[lane].value : 0;
+  EACH_LANE(S::ROWS * S::FILTERS) {
+    if (lane / S::FILTERS == member) results.at[lane % S::FILTERS] += sums[lane].value * scales.at[lane % S::FILTERS];
+  }
   L::template finish<S::FILTERS>(a, at, operands, results);
 }

@@ -130,6 +130,13 @@ DEVICE u32 pack_clamped_halves(float first, float second, float low, float high)
 // Good to a few units in the last place.
 DEVICE float quick_sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
 
+// ---- Bytes, from sm_61. A u32 holds four signed ones.
+
+DEVICE int dot_bytes(u32 x, u32 y, int sum) {
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(y));
+  return sum;
+}
+
 // ---- Warps. All 32 lanes must take part.
 
 template <class T>
@@ -202,5 +209,19 @@ DEVICE void multiply_matrices(float (&sums)[4], const u32 (&x)[4], u32 y0, u32 y
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(x[2 * i]), "r"(x[2 * i + 1]), "r"(i ? y1 : y0));
+#endif
+}
+
+// mma.m16n8k32 on signed bytes, whose fragments lie in their registers as those of halves do.
+DEVICE void multiply_matrices(int (&sums)[4], const u32 (&x)[4], u32 y0, u32 y1) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y0), "r"(y1));
+#else
+  for (int i = 0; i < 4; i++)
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])
+        : "r"(x[i]), "r"(i < 2 ? y0 : y1));
 #endif
 }

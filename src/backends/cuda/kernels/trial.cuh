@@ -6,25 +6,32 @@ struct TrialJob {
   char *data;
   const char *expected;  // null asks for `data` to be filled with numbers between -1 and 1
   u64 count;
-  u32 halves, seed;
+  u32 element_bytes, seed;
 };
+
+// Levels count as shares of their range.
+DEVICE float element_at(const TrialJob &job, const char *data, u64 i) {
+  if (job.element_bytes == 1) return ((const signed char *)data)[i] / 128.0f;
+  return job.element_bytes == 2 ? to_float(((const half *)data)[i]) : ((const float *)data)[i];
+}
 
 // Each warp leaves its largest difference and its largest expected magnitude. Elements that should stay untouched hold
 // NaN on both sides.
 DEVICE void run_trial_job(const TrialJob &job, float *maxima) {
   const u32 thread = blockIdx.x * blockDim.x + threadIdx.x;
-  float difference = 0, magnitude = 0;
+  float difference = 0, magnitude = job.element_bytes == 1;
   wait_for_inputs();
   for (u64 i = thread; i < job.count; i += gridDim.x * blockDim.x) {
     if (!job.expected) {
       u32 bits = ((u32)i + job.seed) * 0x9e3779b1u;
       bits = (bits ^ bits >> 15) * 0x85ebca6bu;
       const float value = (float)((bits ^ bits >> 13) >> 8) / (1 << 23) - 1;
-      job.halves ? put((half *)job.data + i, value) : put((float *)job.data + i, value);
+      if (job.element_bytes == 1) job.data[i] = (signed char)(value * 127);
+      if (job.element_bytes == 2) put((half *)job.data + i, value);
+      if (job.element_bytes == 4) put((float *)job.data + i, value);
       continue;
     }
-    const float got = job.halves ? to_float(((const half *)job.data)[i]) : ((const float *)job.data)[i];
-    const float want = job.halves ? to_float(((const half *)job.expected)[i]) : ((const float *)job.expected)[i];
+    const float got = element_at(job, job.data, i), want = element_at(job, job.expected, i);
     if (want - want == 0) {
       magnitude = fmaxf(magnitude, fabsf(want));
       difference = fmaxf(difference, got == got ? fabsf(got - want) : 3e38f);

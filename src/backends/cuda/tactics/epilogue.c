@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/types.h"
 
@@ -29,6 +30,9 @@ static void emit_term(const Printer *printer, const Term *term, const char *name
        window->size[0], window->size[1], window->stride[0], window->stride[1], window->dilation[0], window->dilation[1],
        window->before[0], window->before[1]);
   emit(kernel, "    typedef %s Element;\n", element_type_name(term->input->type));
+  const bool levels = term->input->type == KILN_INT8;
+  emit(kernel, "    enum { ZERO = %d };\n    static DEVICE float scale() { return %s; }\n",
+       levels ? term->input->quantization.zero_point : 0, levels ? scale_text(term->input).text : "1");
   if (!is_held(printer, term->input))
     emit(kernel, "    static DEVICE const Element *input(const Arguments &a) { return a.p%d; }\n",
          kernel_read(kernel, term->input));
@@ -78,7 +82,10 @@ static void emit_fetch(const Printer *printer) {
 static void emit_operand(const Printer *printer, const Part *part, int index) {
   Kernel *kernel = printer->kernel;
   const Operand *operand = &part->operands[index];
+  const bool levels =
+      operand->source->type == KILN_INT8 && operand->kind != OPERAND_SCALAR && !is_held(printer, operand->source);
   emit(kernel, "      const Floats<N> operand%d = ", index);
+  if (levels) emit(kernel, "from_levels<%d>(", operand->source->quantization.zero_point);
   if (operand->kind == OPERAND_SCALAR) {
     emit(kernel, "repeat<N>(%s)", float_text((float)constant_at(operand->node, 0)).text);
   } else if (is_held(printer, operand->source)) {
@@ -94,6 +101,7 @@ static void emit_operand(const Printer *printer, const Part *part, int index) {
     emit_operand_pixel(printer, operand);
     emit(kernel, ", channel)");
   }
+  if (levels) emit(kernel, ", %s)", scale_text(operand->source).text);
   emit(kernel, ";\n");
 }
 
@@ -125,11 +133,13 @@ static void emit_value(const Printer *printer, const Part *part, int index) {
     const int value = part_value_index(part, node->inputs[i]);
     int operand = 0;
     while (value < 0 && part->operands[operand].node != node->inputs[i]) operand++;
-    snprintf(names[i], sizeof names[i], "%s%d.at[i]", value < 0 ? "operand" : "value", value < 0 ? operand : value);
+    const char *name = value < 0 ? "operand" : node->inputs[i]->type == KILN_INT8 ? "rounded" : "value";
+    snprintf(names[i], sizeof names[i], "%s%d.at[i]", name, value < 0 ? operand : value);
   }
   const Map map = node->as.map;
   const int source = part_value_index(part, node->inputs[0]);
-  if (node_is_map(node, MAP_CLAMP) && map.a <= map.b && !is_read_inside(part, node)) {
+  if (node_is_map(node, MAP_CLAMP) && map.a <= map.b && !is_read_inside(part, node) && node->type != KILN_INT8 &&
+      node->inputs[0]->type != KILN_INT8) {
     emit(printer->kernel, "      const Clamped<N> value%d = {value%d, %s, %s};\n", index, source,
          float_text(map.a).text, float_text(map.b).text);
     return;
@@ -144,6 +154,13 @@ static void emit_value(const Printer *printer, const Part *part, int index) {
   emit(printer->kernel, ";\n");
 }
 
+// Later values see an int8 one as it would be stored.
+static void emit_rounding(Kernel *kernel, const Node *node, int index) {
+  emit(kernel, "      Floats<N> rounded%d;\n      UNROLL for (int i = 0; i < N; i++) rounded%d.at[i] = ", index, index);
+  emit(kernel, "round_to_level<%d>(value%d.at[i], %s, %s);\n", node->quantization.zero_point, index,
+       inverse_scale_text(node).text, scale_text(node).text);
+}
+
 static void emit_store(const Printer *printer, const Part *part, int index) {
   const Node *node = part->values[index];
   char value[32];
@@ -153,6 +170,12 @@ static void emit_store(const Printer *printer, const Part *part, int index) {
     return;
   }
   const int pitch = is_dense(printer->network, node) ? part->filters : (int)placement_of(printer->network, node)->pitch;
+  if (node->type == KILN_INT8) {
+    emit(printer->kernel, "      store_levels<N, %d, %d>(a.p%d + at.pixel * %d, channel, %s, %s);\n", part->filters,
+         node->quantization.zero_point, kernel_write(printer->kernel, node), pitch, value,
+         inverse_scale_text(node).text);
+    return;
+  }
   emit(printer->kernel, "      store_channels<N, %d>(a.p%d + at.pixel * %d, channel, %s);\n", part->filters,
        kernel_write(printer->kernel, node), pitch, value);
 }
@@ -171,6 +194,7 @@ static void emit_finish(const Printer *printer) {
     for (int i = 0; i < part->operand_count; i++) emit_operand(printer, part, i);
     for (int i = 0; i < part->value_count; i++) {
       if (i > 0) emit_value(printer, part, i);
+      if (part->values[i]->type == KILN_INT8) emit_rounding(kernel, part->values[i], i);
       if (part->escapes[i]) emit_store(printer, part, i);
     }
     emit(kernel, last ? "    }\n" : "    } else ");
@@ -204,6 +228,20 @@ int kernel_biases(Kernel *kernel, const Layer *layer, int64_t count) {
   return kernel_data(kernel, &data);
 }
 
+int kernel_level_biases(Kernel *kernel, const Layer *layer, int64_t count) {
+  int64_t *totals = HEAP_NEW(int64_t, count);
+  Writer data = {.failed = !totals};
+  for (int64_t k = 0; totals && k < term_depth(layer->terms); k++)
+    for (int32_t filter = 0; filter < count; filter++) totals[filter] += layer_byte_weight(layer, k, filter);
+  const double zero = layer->terms[0].input->quantization.zero_point;
+  for (int32_t filter = 0; totals && filter < count; filter++)
+    write_u32(&data, float_bits((float)(layer_bias(layer, filter) -
+                                        zero * (double)totals[filter] * layer_scale(layer, filter))));
+  for (int32_t filter = 0; filter < count; filter++) write_u32(&data, float_bits(layer_scale(layer, filter)));
+  free(totals);
+  return kernel_data(kernel, &data);
+}
+
 int32_t epilogue_registers(const Layer *layer) {
   int32_t registers = 0;
   for (int i = 0; i < layer->parts->operand_count; i++)
@@ -217,7 +255,7 @@ double epilogue_instructions(const Layer *layer) {
   double instructions = part->operand_count;
   for (int i = 0; i < part->value_count; i++) {
     const Node *node = part->values[i];
-    instructions += part->escapes[i];
+    instructions += part->escapes[i] + (node->type == KILN_INT8 ? 4 : 0);
     if (i == 0 || node->op != OP_MAP) continue;
     instructions += node->input_count > 1 ? 1 : node->as.map.function == MAP_CLAMP ? 0.5 : 8;
   }

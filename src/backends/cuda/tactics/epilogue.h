@@ -5,6 +5,7 @@
 //     struct First, Second {                                           // the terms; with one, Second is First
 //       enum { HEIGHT, WIDTH, CHANNELS, PITCH, GROUPS, ROWS, COLUMNS, STRIDE_Y, STRIDE_X, DILATION_Y, DILATION_X, TOP,
 //       LEFT }; typedef ... Element; static const Element *input(const Arguments &);
+//       enum { ZERO }; static float scale();  // of an int8 input
 //     };
 //     template <int N> struct Operands;
 //     template <int N, class At> static Operands<N> fetch(const Arguments &, const At &);
@@ -35,6 +36,9 @@ void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, cons
 
 // Adds the biases as an argument: `count` floats, padded with zeros.
 int kernel_biases(Kernel *kernel, const Layer *layer, int64_t count);
+// For a layer in bytes: `count` biases and then as many scales, such that a result is its scale times the sum of levels
+// times levels, plus its bias. They allow for the input's zero point, so padding must count as that level.
+int kernel_level_biases(Kernel *kernel, const Layer *layer, int64_t count);
 
 // Registers that `fetch` fills for 8 channels, and instructions that `finish` takes for one element.
 int32_t epilogue_registers(const Layer *layer);

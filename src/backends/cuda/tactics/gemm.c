@@ -13,16 +13,22 @@ enum { MOST_WARPS = 16, MOST_STAGES = 6, MOST_REGISTERS = 255, MOST_HELD_CHUNKS 
 
 static const GemmCore float_threads = {"ThreadCore<FloatWords>", KILN_FLOAT32, false};
 static const GemmCore half_threads = {"ThreadCore<HalfWords>", KILN_FLOAT16, false};
+static const GemmCore byte_threads = {"ThreadCore<ByteWords>", KILN_INT8, false};
+static const GemmCore byte_tensors = {"TensorCore<int>", KILN_INT8, true};
 static const GemmCore half_tensors = {"TensorCore<float>", KILN_FLOAT16, true};
 
 // Sums in float16 are worth their error only where there are no tensor cores. On sm_61 they are slower than float32.
 static const GemmCore *thread_core(const Problem *problem) {
   const Device *device = problem->network->device;
-  if (!problem->layers->in_halves || device->architecture == 61) return &float_threads;
+  const Layer *layer = problem->layers;
+  if (layer->in_bytes) return device->tier == TIER_SIMT ? &byte_threads : NULL;
+  if (!layer->in_halves || device->architecture == 61) return &float_threads;
   return device->tier == TIER_SIMT ? &half_threads : NULL;
 }
 
-static const GemmCore *tensor_core(const Problem *problem) { return problem->layers->in_halves ? &half_tensors : NULL; }
+static const GemmCore *tensor_core(const Problem *problem) {
+  return problem->layers->in_bytes ? &byte_tensors : problem->layers->in_halves ? &half_tensors : NULL;
+}
 
 static int32_t in_chunk(const GemmCore *core) { return CHUNK_BYTES / (int32_t)type_size(core->type); }
 
@@ -198,8 +204,9 @@ static void generate_with(const Problem *problem, const GemmCore *core, const Ge
        s->slice_chunks, plan.stages, s->async);
   emit(kernel, "  static constexpr int THREADS = %d, CHUNKS = %d, TILE_PIXELS = %d, TILE_FILTERS = %d;\n", plan.threads,
        plan.chunks, plan.pixels, plan.filters);
-  emit(kernel, "  static constexpr u32 PADDING = 0;\n};\n");
-  const int biases = kernel_biases(kernel, layer, round_up(layer->result.channels, 8)),
+  emit(kernel, "};\n");
+  const int biases = (layer->in_bytes ? kernel_level_biases : kernel_biases)(kernel, layer,
+                                                                             round_up(layer->result.channels, 8)),
             weights = gemm_weights(kernel, layer, &plan);
   const int64_t neighbours = min64(plan.resident, divide_up(plan.blocks, device->multiprocessors) + 1);
   emit(kernel, "KERNEL(%d, %d) { Gemm<Layer, Settings>::run(a, (const float *)a.p%d, a.p%d); }\n", plan.threads,

@@ -28,13 +28,8 @@ static void pack_term(const Layer *layer, const GemmPlan *plan, int term, int32_
   for (int32_t f = 0; f < count; f++) places[f] = filter_place(plan, f) * in_word;
   for (int64_t k = 0; k < term_depth(&layer->terms[term]); k++) {
     const int64_t start = depth_place(plan, k / in_word) * in_word + k % in_word;
-    for (int32_t f = 0; f < count; f++) {
-      if (plan->core->type == KILN_FLOAT32) {
-        ((float *)packed)[start + places[f]] = layer_weight(layer, term, k, first_filter + f);
-      } else {
-        ((Half *)packed)[start + places[f]] = layer_half_weight(layer, term, k, first_filter + f);
-      }
-    }
+    for (int32_t f = 0; f < count; f++)
+      layer_pack_weight(layer, term, k, first_filter + f, plan->core->type, packed, start + places[f]);
   }
 }
 

@@ -19,7 +19,10 @@ typedef struct Plan {
   int64_t blocks;
 } Plan;
 
-static int32_t weight_size(const Layer *layer) { return layer->in_halves ? sizeof(Half) : sizeof(float); }
+static kiln_type weight_type(const Layer *layer) {
+  return layer->in_bytes ? KILN_INT8 : layer->in_halves ? KILN_FLOAT16 : KILN_FLOAT32;
+}
+static int32_t weight_size(const Layer *layer) { return (int32_t)type_size(weight_type(layer)); }
 
 static bool accepts(const Layer *layer) {
   const Term *term = layer->terms;
@@ -45,7 +48,7 @@ static Plan make_plan(const Layer *layer, const MatvecSettings *settings) {
 static double estimate(const Problem *problem, const MatvecSettings *settings, const Plan *plan, int32_t resident) {
   const Layer *layer = problem->layers;
   const double sums = settings->rows * settings->filters, shuffles = log2(fmin(settings->team, 32));
-  const double conversions = layer->in_halves ? settings->rows + settings->filters : 0;
+  const double conversions = (settings->rows + settings->filters) * (layer->in_bytes ? 2 : layer->in_halves);
   const double instructions = 30 + plan->rounds * ((plan->width + 1) * (sums + conversions) + 6) + 2 * sums * shuffles;
   const double merge = 25 * shuffles + (settings->team > 32 ? 80 + sums * settings->team / 8 : 0);
   const double chain = CACHE_LATENCY * ceil((double)plan->rounds / plan->batch) + 2 * instructions + merge +
@@ -69,7 +72,9 @@ static void propose(const Problem *problem, Proposals *proposals) {
       for (s.team = s.rows; s.team <= 1024; s.team *= 2) {
         const Plan plan = make_plan(layer, &s);
         const int32_t resident = resident_blocks(problem->network->device, plan.threads, plan.registers, 0);
-        if (resident > 0) PROPOSE(proposals, s, estimate(problem, &s, &plan, resident));
+        // A team reads whole cache lines, if a row has any.
+        const bool coalesced = s.team >= 8 || plan.rounds <= 2;
+        if (resident > 0 && coalesced) PROPOSE(proposals, s, estimate(problem, &s, &plan, resident));
         if (plan.rounds == 1) break;
       }
 }
@@ -78,12 +83,9 @@ static int add_weights(Kernel *kernel, const Layer *layer, int32_t filters) {
   const int32_t depth = layer->terms[0].image.channels;
   Writer data = {0};
   void *weights = write_space(&data, (size_t)filters * (size_t)depth * (size_t)weight_size(layer));
-  for (int64_t k = 0; weights && k < depth; k++) {
-    for (int32_t f = 0; f < filters && layer->in_halves; f++)
-      ((Half *)weights)[(int64_t)f * depth + k] = layer_half_weight(layer, 0, k, f);
-    for (int32_t f = 0; f < filters && !layer->in_halves; f++)
-      ((float *)weights)[(int64_t)f * depth + k] = layer_weight(layer, 0, k, f);
-  }
+  for (int64_t k = 0; weights && k < depth; k++)
+    for (int32_t f = 0; f < filters; f++)
+      layer_pack_weight(layer, 0, k, f, weight_type(layer), weights, (int64_t)f * depth + k);
   return kernel_data(kernel, &data);
 }
 
@@ -105,9 +107,10 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
        "struct Settings {\n  static constexpr int THREADS = %d, TEAM = %d, ROWS = %d, FILTERS = %d, WIDTH = %d, BATCH "
        "= %d;\n};\n",
        plan.threads, settings->team, settings->rows, settings->filters, plan.width, plan.batch);
-  const int biases = kernel_biases(kernel, layer, filters), weights = add_weights(kernel, layer, filters);
+  const int biases = (layer->in_bytes ? kernel_level_biases : kernel_biases)(kernel, layer, filters),
+            weights = add_weights(kernel, layer, filters);
   emit(kernel, "KERNEL(%d, %d) { matvec<Layer, Settings>(a, (const float *)a.p%d, (const %s *)a.p%d); }\n",
-       plan.threads, fewest_blocks(problem->network->device), biases, layer->in_halves ? "half" : "float", weights);
+       plan.threads, fewest_blocks(problem->network->device), biases, element_type_name(weight_type(layer)), weights);
 }
 
 const Tactic matvec_tactic = {"matvec", TIER_SIMT, false, propose, generate};

@@ -84,7 +84,7 @@ double traffic_cycles(const Problem *problem) {
       const double share = fmin((double)term_taps(term) / term->window.stride[0] / term->window.stride[1], 1);
       if (!is_inside(problem, term->input)) bytes += share * (double)node_bytes(term->input);
       if (layer->kind != LAYER_POOL)
-        bytes += (layer->in_halves ? 2.0 : 4.0) * term_depth(term) * layer->result.channels;
+        bytes += (layer->in_bytes ? 1.0 : layer->in_halves ? 2.0 : 4.0) * term_depth(term) * layer->result.channels;
     }
     for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
       for (int i = 0; i < part->operand_count; i++)

@@ -61,9 +61,14 @@ uint64_t shuffle_seed(void) {
   return setting ? strtoull(setting, NULL, 10) : 0;
 }
 
+static bool is_favoured(const Candidate *candidate) {
+  const char *setting = cuda_setting("KILN_CUDA_SHUFFLE"), *comma = strchr(setting, ',');
+  return comma && strcmp(comma + 1, tactic_name((size_t)candidate->tactic)) == 0;
+}
+
 kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key) {
   Kernel kernel = {0};
-  emit(&kernel, "%d %d %d\n", layer->kind, layer->reduction, layer->in_halves);
+  emit(&kernel, "%d %d %d %d\n", layer->kind, layer->reduction, layer->in_halves, layer->in_bytes);
   emit_layer(&kernel, network, layer, "Layer", NULL);
   const kiln_status status = kernel_finish(&kernel);
   *key = hash_bytes(kernel.source.data, kernel.source.size, network->device->kind ^ generator_version());
@@ -282,12 +287,16 @@ static void shuffle(Search *search, uint64_t seed) {
     Task *task = search->tasks.items[t];
     const Candidate *candidates = task->candidates.items;
     size_t pick = 0, tactics = 0;
-    for (size_t first = 0, end = 0; first < task->candidates.count; first = end) {
+    bool favoured = false;
+    for (size_t first = 0, end = 0; first < task->candidates.count && !favoured; first = end) {
       while (end < task->candidates.count && candidates[end].tactic == candidates[first].tactic) end++;
-      if (random_bits(&random) % ++tactics == 0)
+      favoured = is_favoured(&candidates[first]);
+      if (random_bits(&random) % ++tactics == 0 || favoured)
         pick = (size_t)random_between(&random, (int64_t)first, (int64_t)end - 1);
     }
-    if (tactics) task->seconds[pick] = random_uniform(&random, 0.5f, 1) * (float)task->problem.layer_count;
+    if (tactics)
+      task->seconds[pick] =
+          random_uniform(&random, 0.5f, 1) * (float)task->problem.layer_count / (favoured ? 10.0f : 1.0f);
   }
 }
 

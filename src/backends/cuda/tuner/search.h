@@ -17,6 +17,7 @@ kiln_status search_choices(const Tuning *tuning, const LayerList *layers, Choice
 // A hash of all that a layer's speed depends on, so that equal layers are tuned once.
 kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key);
 // The seed in the setting KILN_CUDA_SHUFFLE, or 0. With one, choices are made at random, to test every kernel.
+// SEED,TACTIC takes that tactic wherever it applies.
 uint64_t shuffle_seed(void);
 
 #endif

@@ -16,7 +16,7 @@ enum { WAVE_KERNELS = 256, WAVE_WEIGHT_BYTES = 256 << 20, LONGEST_CHAIN = 24, JO
 typedef struct TrialJob {
   DevicePointer data, expected;
   uint64_t count;
-  uint32_t halves, seed;
+  uint32_t element_bytes, seed;
 } TrialJob;
 
 // A kernel on its way to being launched. One with no trial is a plain kernel for one layer of the next trial's problem.
@@ -87,7 +87,7 @@ static kiln_status open_jobs(Bench *bench) {
 }
 
 static kiln_status run_job(Bench *bench, const Node *node, DevicePointer data, DevicePointer expected) {
-  const TrialJob job = {data, expected, spanned_elements(bench->tuning->network, node), node->type == KILN_FLOAT16,
+  const TrialJob job = {data, expected, spanned_elements(bench->tuning->network, node), (uint32_t)type_size(node->type),
                         (uint32_t)bench->tensors.count << 26};
   double seconds;
   TRY(device_upload(bench->job_pointers[0], &job, sizeof job));
@@ -157,12 +157,19 @@ static kiln_status measure_error(Bench *bench, const Kernel *kernel, double *err
   return KILN_OK;
 }
 
+static bool rounds_coarsely(const Layer *layer) {
+  bool coarse = layer->in_halves;
+  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
+    for (int i = 0; i < part->value_count; i++) coarse |= part->values[i]->type != KILN_FLOAT32;
+  return coarse;
+}
+
 static kiln_status judge(Bench *bench, const Entry *entry, const Launch *launch, double first_seconds) {
   const Layer *layer = entry->problem.layers;
   const char *name = layer->parts->anchors[0]->layer ? layer->parts->anchors[0]->layer : "a layer";
   double error;
   TRY(measure_error(bench, &entry->kernel, &error));
-  if (error > (layer->in_halves || layer->parts->values[0]->type == KILN_FLOAT16 ? 2e-2 : 1e-3)) {
+  if (error > (rounds_coarsely(layer) ? 2e-2 : 1e-3)) {
     report(bench->tuning->callbacks, KILN_WARNING,
            "%s: the kernel \"%s\" is off by %.1e on random data, so it is not used", name, entry->kernel.tactic, error);
     return KILN_OK;

@@ -1,0 +1,67 @@
+// Int8 elements. A level q stands for scale * (q - ZERO). Conversions go through the bits of a float near 1.5 * 2^23,
+// whose last place is 1, because the instructions that convert run at an eighth of the speed of those that add.
+#pragma once
+#include "common.cuh"
+
+constexpr float LEVEL_ORIGIN = 12582912.0f;
+constexpr u32 LEVEL_ORIGIN_BITS = 0x4b400000u;
+
+// Loads give plain levels.
+template <int N>
+struct StoredLevels {
+  Pack<u32, N / 4> words;
+  DEVICE Floats<N> get() const {
+    Floats<N> x;
+    UNROLL for (int i = 0; i < N; i++) {
+      x.at[i] = __uint_as_float(LEVEL_ORIGIN_BITS | ((words.at[i / 4] ^ 0x80808080u) >> i % 4 * 8 & 0xff)) -
+                (LEVEL_ORIGIN + 128);
+    }
+    return x;
+  }
+};
+template <>
+struct Stored<signed char, 4> : StoredLevels<4> {};
+template <>
+struct Stored<signed char, 8> : StoredLevels<8> {};
+template <>
+struct Stored<signed char, 16> : StoredLevels<16> {};
+
+template <int ZERO, int N>
+DEVICE Floats<N> from_levels(Floats<N> x, float scale) {
+  UNROLL for (int i = 0; i < N; i++) x.at[i] = (x.at[i] - ZERO) * scale;
+  return x;
+}
+
+// The origin plus the nearest level, less 1 if ZERO is odd: ties must go to an even distance from ZERO.
+template <int ZERO>
+DEVICE float near_origin(float x, float inverse_scale) {
+  const float shifted = fmaf(x, inverse_scale, LEVEL_ORIGIN + (ZERO & ~1));
+  return fminf(fmaxf(shifted, LEVEL_ORIGIN - 128 - (ZERO & 1)), LEVEL_ORIGIN + 127 - (ZERO & 1));
+}
+
+template <int ZERO>
+DEVICE int to_level(float x, float inverse_scale) {
+  return (int)(__float_as_uint(near_origin<ZERO>(x, inverse_scale)) - LEVEL_ORIGIN_BITS) + (ZERO & 1);
+}
+
+// What the nearest level stands for.
+template <int ZERO>
+DEVICE float round_to_level(float x, float inverse_scale, float scale) {
+  return (near_origin<ZERO>(x, inverse_scale) - (LEVEL_ORIGIN + (ZERO & ~1))) * scale;
+}
+
+// As store_channels.
+template <int N, int CHANNELS, int ZERO>
+DEVICE void store_levels(signed char *pixel, int channel, const Floats<N> &x, float inverse_scale) {
+  if (CHANNELS % N == 0 && N >= 4) {
+    Pack<u32, divide_up(N, 4)> words = {};
+    UNROLL for (int i = 0; i < N; i++) words.at[i / 4] |= (u32)(to_level<ZERO>(x.at[i], inverse_scale) & 0xff)
+                                                          << i % 4 * 8;
+    *(Pack<u32, divide_up(N, 4)> *)(pixel + channel) = words;
+    return;
+  }
+  UNROLL for (int i = 0; i < N; i++) {
+    if (CHANNELS % N == 0 || channel + i < CHANNELS)
+      pixel[channel + i] = (signed char)to_level<ZERO>(x.at[i], inverse_scale);
+  }
+}
