@@ -54,15 +54,18 @@ static double element_at(const Node *node, const void *data, size_t index) {
   return value;
 }
 
-static kiln_status compare(const Node *node, const uint8_t *result, const void *expected, double tolerance) {
+static kiln_status compare(const Node *node, const uint8_t *result, const void *expected, double tolerance,
+                           double stray_tolerance) {
   const size_t count = (size_t)node_elements(node);
   double scale = 1;
   for (size_t i = 0; i < count; i++)
     if (isfinite(element_at(node, expected, i))) scale = fmax(scale, fabs(element_at(node, expected, i)));
   const double allowed = node_is_real(node) ? tolerance * scale : 0;
+  size_t strays_left = count / 50;
   for (size_t i = 0; i < count; i++) {
     const double got = element_at(node, result, i), wanted = element_at(node, expected, i);
-    if (!(got == wanted || fabs(got - wanted) <= allowed || (isnan(got) && isnan(wanted))))
+    if (got == wanted || fabs(got - wanted) <= allowed || (isnan(got) && isnan(wanted))) continue;
+    if (!(fabs(got - wanted) <= stray_tolerance * scale) || strays_left-- == 0)
       return fail(KILN_ERROR_ACCURACY, "element %zu of %s is %.9g, not %.9g", i, shape_text(&node->shape).text, got,
                   wanted);
   }
@@ -74,7 +77,8 @@ static kiln_status compare(const Node *node, const uint8_t *result, const void *
 kiln_status samples_compare(const Samples *samples, double tolerance) {
   for (size_t i = 0; i < samples->graph->outputs.count; i++) {
     const Port *port = &samples->graph->outputs.items[i];
-    if (compare(port->node, samples->request.outputs[i].data, samples->expected[i], tolerance) != KILN_OK)
+    if (compare(port->node, samples->request.outputs[i].data, samples->expected[i], tolerance,
+                samples->stray_tolerance) != KILN_OK)
       return error_context("output %s", port->name);
     memset(samples->request.outputs[i].data, POISON, node_bytes(port->node));
   }
@@ -94,6 +98,19 @@ static kiln_status list_tactics(const BackendCheck *check, Executor *executor, c
   return status;
 }
 
+static kiln_status round_inputs(Samples *samples, float grain) {
+  const PortList *ports = &samples->graph->inputs;
+  const void **inputs = ARENA_NEW(&samples->arena, const void *, ports->count);
+  if (!inputs) return error_status();
+  for (size_t i = 0; i < ports->count; i++) {
+    float *values = samples->request.inputs[i].data;
+    for (int64_t j = 0; j < node_elements(ports->items[i].node) && node_is_real(ports->items[i].node); j++)
+      values[j] = rintf(values[j] / grain) * grain;
+    inputs[i] = values;
+  }
+  return reference_run(samples->graph, inputs, samples->expected, NULL);
+}
+
 kiln_status backend_check(const BackendCheck *check) {
   const Backend *backend = check->backend;
   const CompileRequest request = {check->graph, &check->samples, 1, .tune = check->tune};
@@ -101,6 +118,8 @@ kiln_status backend_check(const BackendCheck *check) {
   Program *program = NULL;
   Executor *executor = NULL;
   kiln_status status = samples_create(check->graph, check->samples, check->seed, &samples);
+  samples.stray_tolerance = check->stray_tolerance;
+  if (status == KILN_OK && check->grain != 0) status = round_inputs(&samples, check->grain);
   if (status == KILN_OK) status = backend->compile(&request, &program);
   if (status == KILN_OK) status = backend->open(program, &executor);
   if (status == KILN_OK) status = samples_check(&samples, backend, executor, check->tolerance);

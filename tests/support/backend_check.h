@@ -10,6 +10,7 @@ typedef struct Samples {
   Arena arena;
   RunRequest request;  // from host to host
   void **expected;
+  double stray_tolerance;  // as in BackendCheck
 } Samples;
 
 // Free the samples after a failure too.
@@ -28,7 +29,9 @@ typedef struct BackendCheck {
   uint64_t seed;
   double tolerance;
   kiln_tune tune;
-  Writer *tactics;  // if not NULL, receives a line for each step's tactic, at the cost of a profile
+  Writer *tactics;         // if not NULL, receives a line for each step's tactic, at the cost of a profile
+  float grain;             // if not 0, real inputs are multiples of it
+  double stray_tolerance;  // a wider one for up to 2% of an output, where int8 rounding went the other way
 } BackendCheck;
 
 // Compiles, runs once, compares, and releases.

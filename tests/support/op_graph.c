@@ -3,10 +3,12 @@
 #include "support/op_graph.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/numbers.h"
-#include "base/types.h"
+#include "base/random.h"
 #include "ops/ops.h"
+#include "support/backend_check.h"
 
 typedef struct Chain {
   Graph *graph;
@@ -293,13 +295,21 @@ static void lower_precision(Chain *c) {
     if (node->op == OP_INPUT || node->op == OP_CONSTANT || !node_is_real(node) || chance(c, 8)) continue;
     node->type = c->real_type;
     if (node->type == KILN_INT8)
-      node->quantization = (Quantization){&scales[from_to(c, 0, 2)], 1, ONE_OF(c, 0, 0, 0, -5)};
+      node->quantization = (Quantization){&scales[from_to(c, 0, 2)], 1, ONE_OF(c, 0, 0, -5, -100)};
   }
 }
 
 static kiln_status add_result(Chain *c, const char *name, Node *x) {
   if (x && node_is_real(x) && x->type != KILN_FLOAT32) x = add_node(c, (Node){OP_CAST, KILN_FLOAT32}, 1, &x);
   return graph_add_output(c->graph, name, x);
+}
+
+static kiln_status finish_graph(Chain *c, Node *result, Node *side) {
+  lower_precision(c);
+  TRY(add_result(c, "result", result));
+  if (side && side != result) TRY(add_result(c, "side", side));
+  TRY(graph_tidy(c->graph));
+  return graph_verify(c->graph);
 }
 
 static kiln_status build_chain(Chain *c, uint64_t seed, int64_t elements) {
@@ -311,11 +321,7 @@ static kiln_status build_chain(Chain *c, uint64_t seed, int64_t elements) {
     x = links[i == turn ? (int32_t)(seed % OP_GRAPH_OPS) : other](c, x);
     if (chance(c, 8)) side = x;
   }
-  lower_precision(c);
-  TRY(add_result(c, "result", x));
-  if (side && side != x) TRY(add_result(c, "side", side));
-  TRY(graph_tidy(c->graph));
-  return graph_verify(c->graph);
+  return finish_graph(c, x, side);
 }
 
 Graph *op_graph(uint64_t seed, int64_t elements) {
@@ -324,4 +330,74 @@ Graph *op_graph(uint64_t seed, int64_t elements) {
   if (c.graph && build_chain(&c, seed, elements) == KILN_OK) return c.graph;
   graph_free(c.graph);
   return NULL;
+}
+
+// ---- Single products
+
+static Node *add_product(Chain *c, Node *x, Node description, int64_t filters) {
+  const Window *window = &description.as.conv.window;
+  const int64_t channels = shape_last(&x->shape);
+  const Shape shape = description.op == OP_MATMUL
+                          ? SHAPE(channels, filters)
+                          : SHAPE(window->size[0], window->size[1], channels / description.as.conv.groups, filters);
+  const int64_t depth = shape_elements(&shape) / filters;
+  Node *kernel = new_constant(c, KILN_FLOAT32, shape, exp2f(-floorf(log2f((float)depth) / 2)));
+  if (kernel) kernel->quantization.zero_point = 0;
+  return add_node(c, description, 3, (Node *[]){x, kernel, new_constant(c, KILN_FLOAT32, SHAPE(filters), 1)});
+}
+
+// Ports are float32, so another type needs a node between.
+static Node *stored_input(Chain *c, Shape shape) {
+  return op_unary(c->graph, MAP_NEGATE, new_input(c, KILN_FLOAT32, shape));
+}
+
+static kiln_status build_product(Chain *c, int64_t pixels) {
+  TRY(graph_begin_layer(c->graph, "product"));
+  const bool dense = pixels < 16;
+  const int32_t groups = !dense && chance(c, 6) ? from_to(c, 2, 3) : 1, batch = ONE_OF(c, 1, 1, 3),
+                height = from_to(c, 1, 9);
+  const int64_t channels =
+      (int64_t)groups * (dense ? ONE_OF(c, 7, 130, 256, 1000, 6272) : ONE_OF(c, 1, 3, 7, 12, 16, 16, 48, 64, 130));
+  const int64_t filters = (int64_t)groups * ONE_OF(c, 1, 3, 7, 8, 16, 32, 40, 64, 130);
+  Shape shape = dense ? SHAPE(from_to(c, 1, pixels), channels)
+                      : SHAPE(batch, height, from_to(c, 1, max64(pixels / batch / height, 1)), channels);
+  Node *x = stored_input(c, shape);
+  if (!x) return error_status();
+  Node description = {dense ? OP_MATMUL : OP_CONV};
+  if (!dense) description.as.conv = (ConvAttributes){window_over(c, x, true), groups};
+  Node *y = add_product(c, x, description, filters),
+       *sibling = chance(c, 4) ? add_product(c, x, description, 24L * groups) : NULL;
+  if (y && !dense && chance(c, 4)) {
+    shape = y->shape;
+    shape.dims[3] = ONE_OF(c, 5, 32);
+    Node *other = stored_input(c, shape);
+    const Node pointwise = {OP_CONV, .as.conv = {{{1, 1}, {1, 1}, {1, 1}}, 1}};
+    y = op_add(c->graph, y, other ? add_product(c, other, pointwise, filters) : NULL);
+  }
+  if (y && chance(c, 2)) y = op_add(c->graph, y, stored_input(c, y->shape));
+  if (chance(c, 2)) y = op_relu(c->graph, y);
+  if (sibling) y = op_concat(c->graph, (Node *[]){sibling, y}, 2, -1);
+  return finish_graph(c, y, NULL);
+}
+
+Graph *product_graph(uint64_t seed, kiln_type type, int64_t pixels) {
+  Chain c = {graph_create(), {seed}, type};
+  if (c.graph && build_product(&c, pixels) == KILN_OK) return c.graph;
+  graph_free(c.graph);
+  return NULL;
+}
+
+kiln_status op_graph_check(const Backend *backend, const Graph *graph, uint64_t seed, Writer *tactics) {
+  BackendCheck check = {backend, graph, 1, seed, 2e-5, KILN_TUNE_NONE, tactics, .grain = 0.25f};
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    if (graph->nodes.items[i]->type == KILN_FLOAT16) check.tolerance = 4e-3;
+    if (graph->nodes.items[i]->type == KILN_INT8) check.stray_tolerance = 0.125;  // a level at the coarsest scale
+  }
+  return backend_check(&check);
+}
+
+Seeds sweep_seeds(uint64_t usual) {
+  const char *first = getenv("KILN_SWEEP_FIRST"), *count = getenv("KILN_SWEEP_COUNT");
+  const uint64_t start = first ? strtoull(first, NULL, 10) : 0;
+  return (Seeds){start, start + (count ? strtoull(count, NULL, 10) : usual)};
 }

@@ -2,13 +2,26 @@
 #ifndef KILN_TESTS_SUPPORT_OP_GRAPH_H
 #define KILN_TESTS_SUPPORT_OP_GRAPH_H
 
-#include "base/random.h"
-#include "graph/graph.h"
+#include "backends/backend.h"
 
 // Each graph holds the op that its seed picks in turn, so this many seeds in a row cover them all.
 enum { OP_GRAPH_OPS = 20 };
 
 // Its first tensor has up to `elements` elements. NULL, with the error recorded, only when the generator is at fault.
 Graph *op_graph(uint64_t seed, int64_t elements);
+
+// One product in that type, sometimes with a second term or a sibling, a residual, and a place inside a join. It has up
+// to `pixels` pixels, and is a dense product if that is less than 16.
+Graph *product_graph(uint64_t seed, kiln_type type, int64_t pixels);
+
+// Checks a backend on one of these graphs, with inputs and tolerances that suit the types in it. `tactics` is as in
+// BackendCheck.
+kiln_status op_graph_check(const Backend *backend, const Graph *graph, uint64_t seed, Writer *tactics);
+
+// The seeds from 0 up to `usual`, or those that the settings KILN_SWEEP_FIRST and KILN_SWEEP_COUNT name.
+typedef struct Seeds {
+  uint64_t first, end;
+} Seeds;
+Seeds sweep_seeds(uint64_t usual);
 
 #endif

@@ -1,0 +1,163 @@
+// The general CUDA kernels against the reference. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
+#include <math.h>
+
+#include "backends/cuda/general/general.h"
+#include "ops/ops.h"
+#include "support/backend_check.h"
+#include "support/gpu.h"
+#include "support/op_graph.h"
+#include "support/testing.h"
+
+TEST(random_chains_match_the_reference) {
+  const Seeds seeds = sweep_seeds(2 * OP_GRAPH_OPS);
+  int failures = 0;
+  for (uint64_t seed = seeds.first; seed < seeds.end; seed++) {
+    Graph *graph = op_graph(seed, test_gpu_is_real() && seed / OP_GRAPH_OPS % 2 ? 1 << 18 : 1 << 12);
+    assert_non_null(graph);
+    if (op_graph_check(&cuda_backend, graph, seed, NULL) != KILN_OK) {
+      print_error("seed %llu: %s\n", (unsigned long long)seed, kiln_error_message());
+      failures++;
+    }
+    graph_free(graph);
+  }
+  assert_int_equal(failures, 0);
+}
+
+static Node *input(Graph *graph, Shape shape) { return graph_add_input(graph, "x", KILN_FLOAT32, &shape); }
+
+static Node *add(Graph *graph, Node description, int count, Node **inputs) {
+  description.inputs = inputs;
+  description.input_count = count;
+  return graph_add(graph, &description);
+}
+
+static void finish(Graph *graph, Node *result) {
+  assert_ok(graph_add_output(graph, "y", result));
+  assert_ok(graph_tidy(graph));
+}
+
+// Checks the graph and frees it, and gives the number of its kernels.
+static int check(Graph *graph, Node *result) {
+  Writer tactics = {0};
+  finish(graph, result);
+  assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 1, 1, 2e-5, KILN_TUNE_NONE, &tactics}));
+  int kernels = 0;
+  for (size_t i = 0; i < tactics.size; i++) kernels += tactics.data[i] == '\n';
+  writer_free(&tactics);
+  graph_free(graph);
+  return kernels;
+}
+
+// Every function on every pair of the values, as one row each. Nothing is folded, so the kernels do the work.
+static Node *all_functions(Graph *graph, kiln_type type, const void *values, int64_t count) {
+  Node *rows[MAP_FUNCTION_COUNT], *x = op_constant(graph, type, SHAPE(count, 1), values);
+  Node *y = op_constant(graph, type, SHAPE(1, count), values), *choice = op_cast(graph, x, KILN_BOOL);
+  int row_count = 0;
+  for (MapFunction function = 0; function < MAP_FUNCTION_COUNT; function++) {
+    const bool on_bits = function == MAP_BIT_AND || function == MAP_BIT_OR || function == MAP_BIT_XOR;  // NaN has none
+    if (type == KILN_INT32 ? !function_takes_integers(function) : on_bits) continue;
+    const int operands = function_info(function)->operands;
+    Node *row = add(graph, (Node){OP_MAP, .as.map = {function, 0.25f, 0.5f}}, operands,
+                    operands == 3 ? (Node *[]){choice, y, x} : (Node *[]){y, x});
+    rows[row_count++] = add(graph, (Node){OP_CAST, type}, 1, &row);
+  }
+  return add(graph, (Node){OP_CONCAT}, row_count, rows);
+}
+
+TEST(real_functions_match_on_awkward_values) {
+  static const float values[] = {0, 0.5f, -0.5f, 1, -1, 2.5f, -3, 0.1f, 7.25f, -20, 1e-3f, NAN};
+  Graph *graph = graph_create();
+  Node *results = all_functions(graph, KILN_FLOAT32, values, COUNT_OF(values));
+  // This makes the error of large results a relative one.
+  check(graph, add(graph, (Node){OP_MAP, .as.map = {MAP_ASINH}}, 1, &results));
+}
+
+TEST(integer_functions_saturate) {
+  static const int32_t values[] = {0, 1, -1, 7, -3, 100000, INT32_MAX, INT32_MIN};
+  Graph *graph = graph_create();
+  check(graph, all_functions(graph, KILN_INT32, values, COUNT_OF(values)));
+}
+
+TEST(a_join_may_have_more_parts_than_a_kernel_has_arguments) {
+  enum { PARTS = MAX_ARGUMENTS + 44 };
+  Graph *graph = graph_create();
+  Node *parts[PARTS] = {input(graph, SHAPE(2, 3))};
+  for (int i = 1; i < PARTS; i++) parts[i] = op_full(graph, KILN_FLOAT32, SHAPE(2, 1 + i % 2), i);
+  assert_in_range(check(graph, op_concat(graph, parts, PARTS, 1)), 2, 8);
+}
+
+TEST(a_long_chain_is_cut_into_a_few_kernels) {
+  Graph *graph = graph_create();
+  Node *x = input(graph, SHAPE(5));
+  for (int i = 0; i < MAX_ARGUMENTS + 44; i++) x = op_add(graph, x, op_full(graph, KILN_FLOAT32, SHAPE(5), i % 7 + 1));
+  assert_in_range(check(graph, x), 2, 8);
+}
+
+TEST(work_before_and_after_a_softmax_joins_its_kernel) {
+  Graph *graph = graph_create();
+  Node *x = op_unary(graph, MAP_TANH, op_move_axis(graph, input(graph, SHAPE(1000, 2)), 0, 1));
+  Node *y = op_softmax(graph, op_multiply(graph, x, op_unary(graph, MAP_SIGMOID, x)), 2, false);
+  assert_int_equal(check(graph, op_multiply(graph, y, op_real(graph, 1000))), 1);
+}
+
+TEST(costly_work_is_not_repeated_for_a_broadcast) {
+  Graph *graph = graph_create();
+  Node *x = input(graph, SHAPE(1024, 64));
+  assert_int_equal(check(graph, op_multiply(graph, x, op_unary(graph, MAP_SIGMOID, op_slice(graph, x, 0, 0, 1)))), 2);
+}
+
+TEST(rows_may_be_too_long_for_registers) {
+  Graph *graph = graph_create();
+  Node *x = op_normalize(graph, input(graph, SHAPE(1, 40004)), 2, 1e-3);
+  check(graph, op_multiply(graph, op_softmax(graph, x, 2, false), op_real(graph, 40004)));
+}
+
+// First part of the kernel fits, and then not even the state.
+TEST(a_recurrence_may_be_too_large_for_shared_memory) {
+  setenv("KILN_CUDA_LIMITS", "shared=16384", true);
+  for (int64_t units = 40; units <= 700; units += 660) {
+    Graph *graph = graph_create();
+    Node *x = input(graph, SHAPE(units, 4 * units));
+    Node *inputs[RECURRENT_MASK + 1] = {op_reshape(graph, op_slice(graph, x, 0, 0, 4), SHAPE(2, 2, -1)),
+                                        op_multiply(graph, x, op_real(graph, 0.05)), op_index(graph, x, 0, 7),
+                                        op_reshape(graph, op_index(graph, x, 0, 8), SHAPE(2, 2, units))};
+    check(graph, op_recurrent(graph, (RecurrentAttributes){CELL_LSTM, {MAP_TANH}, {MAP_SIGMOID}}, inputs));
+  }
+}
+
+static int lift_limits(void **unused_state __attribute__((unused))) { return unsetenv("KILN_CUDA_LIMITS"); }
+
+TEST(equal_steps_have_equal_sources) {
+  Graph *graph = graph_create();
+  Node *x = input(graph, SHAPE(3, 7));
+  for (int i = 0; i < 2; i++) x = op_softmax(graph, op_reverse(graph, x, 0), 2, false);
+  finish(graph, x);
+  const Device device = {.multiprocessors = 1, .block_registers = 65536, .multiprocessor_threads = 2048};
+  const bool taken[8] = {false};
+  Network network;
+  KernelList kernels = {0};
+  assert_ok(network_create(&device, graph, 1, &network));
+  assert_ok(general_kernels(&network, taken, &kernels));
+  assert_int_equal(kernels.count, 2);
+  assert_string_equal(writer_text(&kernels.items[0].source), writer_text(&kernels.items[1].source));
+  kernel_list_free(&kernels);
+  network_free(&network);
+  graph_free(graph);
+}
+
+int main(void) {
+  use_test_gpu();
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(random_chains_match_the_reference),
+      cmocka_unit_test(real_functions_match_on_awkward_values),
+      cmocka_unit_test(integer_functions_saturate),
+      cmocka_unit_test(a_join_may_have_more_parts_than_a_kernel_has_arguments),
+      cmocka_unit_test(a_long_chain_is_cut_into_a_few_kernels),
+      cmocka_unit_test(work_before_and_after_a_softmax_joins_its_kernel),
+      cmocka_unit_test(costly_work_is_not_repeated_for_a_broadcast),
+      cmocka_unit_test(rows_may_be_too_long_for_registers),
+      cmocka_unit_test(equal_steps_have_equal_sources),
+      cmocka_unit_test_teardown(a_recurrence_may_be_too_large_for_shared_memory, lift_limits),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,70 @@
+// The gemm, mma and matvec tactics against the reference, in every type, with settings picked at random among their
+// proposals. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
+#include <stdio.h>
+
+#include "support/gpu.h"
+#include "support/op_graph.h"
+#include "support/testing.h"
+
+// Before sm_80 copies go through registers.
+#define NANO "tier=simt,shared=49152,registers=32768,architecture=75"
+#define TURING "tier=mma,shared=65536,architecture=75"
+
+static void sweep(const char *tactic, kiln_type type, const char *limits, int64_t pixels) {
+  const Seeds seeds = sweep_seeds(3);
+  int failures = 0, used = 0;
+  setenv("KILN_CUDA_LIMITS", limits, true);
+  for (uint64_t seed = seeds.first; seed < seeds.end; seed++) {
+    const uint64_t own_seed = seed * 1000 + (uint64_t)type * 100 + strlen(limits);
+    char shuffle[64];
+    snprintf(shuffle, sizeof shuffle, "%llu,%s", (unsigned long long)own_seed + 1, tactic);
+    setenv("KILN_CUDA_SHUFFLE", shuffle, true);
+    Writer tactics = {0};
+    Graph *graph = product_graph(own_seed, type, test_gpu_is_real() && pixels > 16 && seed % 2 ? 16 * pixels : pixels);
+    assert_non_null(graph);
+    if (op_graph_check(&cuda_backend, graph, seed, &tactics) != KILN_OK) {
+      print_error("%s, seed %llu: %s\n", limits, (unsigned long long)seed, kiln_error_message());
+      failures++;
+    }
+    used += strstr(writer_text(&tactics), tactic) != NULL;
+    writer_free(&tactics);
+    graph_free(graph);
+  }
+  assert_int_equal(failures, 0);
+  assert_true(used > 0);
+}
+
+TEST(gemm_in_float32) {
+  sweep("gemm", KILN_FLOAT32, "tier=simt", 300);
+  sweep("gemm", KILN_FLOAT32, NANO, 300);
+}
+
+TEST(gemm_in_float16) { sweep("gemm", KILN_FLOAT16, NANO, 300); }
+TEST(gemm_in_int8) { sweep("gemm", KILN_INT8, "tier=simt", 300); }
+
+TEST(mma_in_float16) {
+  sweep("mma", KILN_FLOAT16, "tier=mma", 300);
+  sweep("mma", KILN_FLOAT16, TURING, 300);
+}
+
+TEST(mma_in_int8) {
+  sweep("mma", KILN_INT8, "tier=mma", 300);
+  sweep("mma", KILN_INT8, TURING, 300);
+}
+
+TEST(matvec_in_every_type) {
+  sweep("matvec", KILN_FLOAT32, NANO, 6);
+  sweep("matvec", KILN_FLOAT16, "tier=simt", 6);
+  sweep("matvec", KILN_INT8, "tier=simt", 6);
+}
+
+TEST(direct_in_int8) { sweep("direct", KILN_INT8, "tier=simt", 60); }
+
+int main(void) {
+  use_test_gpu();
+  const struct CMUnitTest tests[] = {cmocka_unit_test(gemm_in_float32), cmocka_unit_test(gemm_in_float16),
+                                     cmocka_unit_test(gemm_in_int8),    cmocka_unit_test(mma_in_float16),
+                                     cmocka_unit_test(mma_in_int8),     cmocka_unit_test(matvec_in_every_type),
+                                     cmocka_unit_test(direct_in_int8)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
