@@ -46,7 +46,7 @@ static void describe_caveats(Document *document, const Bench *bench) {
 static void describe_times(Document *document, const Bench *bench) {
   const kiln_bench_result *first = bench->rows[0].result;
   Table facts = table_of_facts();
-  table_fact(&facts, "device", "%s, %s", first->device, first->description);
+  table_fact(&facts, "device", "%s", first->description);
   if (first->threads) table_fact(&facts, "threads", "%d", first->threads);
   if (given(bench->arguments, FLAG_RATE))
     table_fact(&facts, "latency at", "%g calls a second", number_of(bench->arguments, FLAG_RATE));
@@ -61,7 +61,7 @@ static void describe_times(Document *document, const Bench *bench) {
     table_cell(&table, "%s",
                result->samples_per_second < 100 ? figure_as_text(result->samples_per_second).text
                                                 : count_as_text((int64_t)result->samples_per_second).text);
-    table_cell(&table, speed_up(bench, result) < 0 ? "" : "%.2fx", speed_up(bench, result));
+    table_measure(&table, 2, speed_up(bench, result), "x");
     table_cell(&table, "%s", figure_as_text(result->latency_ms.median).text);
     table_cell(&table, "%s", figure_as_text(result->latency_ms.p90).text);
     table_cell(&table, "%s", figure_as_text(result->latency_ms.p99).text);
@@ -93,8 +93,8 @@ static void describe_steps(Document *document, const kiln_bench_result *result, 
     table_cell(&table, "%d", (int)(step - result->steps + 1));
     table_cell(&table, "%.4f", step->milliseconds);
     table_share(&table, total > 0 ? step->milliseconds / total : -1);
-    table_cell(&table, step->flops > 0 && nanoseconds > 0 ? "%.1f" : "", step->flops / nanoseconds);
-    table_cell(&table, step->bytes > 0 && nanoseconds > 0 ? "%.1f" : "", step->bytes / nanoseconds);
+    table_measure(&table, 1, step->flops > 0 && nanoseconds > 0 ? step->flops / nanoseconds : -1, "");
+    table_measure(&table, 1, step->bytes > 0 && nanoseconds > 0 ? step->bytes / nanoseconds : -1, "");
     table_cell(&table, "%s", precision_name(step->precision));
     table_cell(&table, "%s", step->tactic);
     table_cell(&table, "%s", layers);

@@ -42,6 +42,11 @@ void console_start(kiln_level lowest_shown) {
   sigaction(SIGINT, &action, NULL);
 }
 
+void console_end_on_interrupt(void) {
+  if (signal(SIGINT, SIG_DFL) == SIG_IGN) signal(SIGINT, SIG_IGN);
+  console_finish();
+}
+
 void console_finish(void) {
   console_clear();
   if (caught_signal) raise(caught_signal);

@@ -8,7 +8,7 @@
 // clang-format off
 const Flag flags[FLAG_COUNT] = {
   [FLAG_OUTPUT] = {"output", "FILE", "the file to write", .letter = 'o', .commands = FOR_BUILD | FOR_EXPORT},
-  [FLAG_FEED] = {"feed", "NAME=FILE", "a .npy file for one input; repeat it for each",
+  [FLAG_FEED] = {"feed", "NAME=FILE", "a .npy file for one input; repeat it for each. A lone input also takes an image",
                  .commands = FOR_RUN | FOR_VERIFY, .arity = ARITY_REPEATED},
   [FLAG_STREAM] = {"stream", "WxH:FORMAT", "read raw grey, rgb, bgr, rgba or nv12 frames from standard input, and print "
                    "a JSON line for each", .commands = FOR_RUN},

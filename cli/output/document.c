@@ -62,8 +62,12 @@ void table_fact(Table *table, const char *name, const char *format, ...) {
   va_end(arguments);
 }
 
-void table_share(Table *table, double share) { table_cell(table, share < 0 ? "" : "%.1f%%", 100 * share); }
-void table_error(Table *table, double error) { table_cell(table, error < 0 ? "" : error == 0 ? "0" : "%.1e", error); }
+void table_measure(Table *table, int decimals, double value, const char *unit) {
+  words_take(&table->cells, value < 0 ? format_text("%s", "") : format_text("%.*f%s", decimals, value, unit));
+}
+
+void table_share(Table *table, double share) { table_measure(table, 1, 100 * share, "%"); }
+void table_error(Table *table, double error) { table_cell(table, "%s", error_as_text(error).text); }
 
 void put_html_bar(FILE *file, double share, const char *text) {
   fprintf(file, "<td class=\"r bar\" style=\"--share:%.0f%%\">", share > 0 ? 100 * fmin(share, 1) : 0);

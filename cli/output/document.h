@@ -27,9 +27,9 @@ Table table_of_facts(void);
 Table table_with_header(const char *columns, const char *titles);  // the titles have | between them
 void table_cell(Table *table, const char *format, ...) PRINTF_LIKE(2);
 void table_fact(Table *table, const char *name, const char *format, ...) PRINTF_LIKE(3);
-// A share from 0 to 1, as a percentage; a negative one is left blank.
-void table_share(Table *table, double share);
-// A relative error; a negative one is left blank.
+// These leave a negative value blank, which stands for one that was not measured.
+void table_measure(Table *table, int decimals, double value, const char *unit);
+void table_share(Table *table, double share);  // from 0 to 1, as a percentage
 void table_error(Table *table, double error);
 // Writes the table and frees it. Columns with nothing in them are left out.
 void document_table(Document *document, Table *table);

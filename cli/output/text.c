@@ -139,3 +139,9 @@ ShortText amount_as_text(double amount, const char *unit) {
   snprintf(result.text, sizeof result.text, "%.3g %s%s", amount, prefixes[prefix], unit);
   return result;
 }
+
+ShortText error_as_text(double error) {
+  ShortText result = {{error == 0 ? '0' : '\0'}};
+  if (!(error <= 0)) snprintf(result.text, sizeof result.text, "%.1e", error);
+  return result;
+}

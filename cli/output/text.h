@@ -23,5 +23,6 @@ ShortText shape_as_text(const kiln_shape *shape);           // "Nx64x64x1" or "s
 ShortText count_as_text(int64_t count);                     // "58,423"
 ShortText amount_as_text(double amount, const char *unit);  // "20.1 MFLOP"
 ShortText figure_as_text(double figure);                    // three significant digits, without an exponent
+ShortText error_as_text(double error);                      // "1.2e-03"; empty when it is negative
 
 #endif

@@ -119,11 +119,9 @@ static void put_step(FILE *file, const Drawing *drawing, int32_t index) {
 
 static void put_error(FILE *file, const Drawing *drawing, const kiln_layer_error *error) {
   const kiln_verification *verification = drawing->facts.verification;
-  char *text = format_text(error ? "%.1e" : "", error ? error->error : 0);
-  put_html_bar(file, error ? error->error / drawing->largest_error : 0, text);
+  put_html_bar(file, error ? error->error / drawing->largest_error : 0, error ? error_as_text(error->error).text : "");
   put_cell(file, "bad",
            error && error - verification->layers == verification->first_wrong_layer ? "first out of tolerance" : "");
-  free(text);
 }
 
 static void put_rows(FILE *file, const Drawing *drawing) {

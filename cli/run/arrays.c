@@ -53,13 +53,6 @@ static Exit feeds_from_flags(Feeds *feeds, const Words *values) {
   return status;
 }
 
-// TensorFlow's "x" and "x:0" are the same tensor.
-static bool names_match(const char *a, const char *b) {
-  const size_t common = strlen(a) < strlen(b) ? strlen(a) : strlen(b);
-  const char *rest = a[common] ? a + common : b + common;
-  return strncmp(a, b, common) == 0 && (!*rest || strcmp(rest, ":0") == 0);
-}
-
 static Exit fail_feeding(const Run *run, Exit status, char *problem) {
   Words inputs = {0};
   for (int32_t i = 0; i < kiln_engine_input_count(run->engine); i++) {
@@ -92,7 +85,7 @@ static Exit match_inputs(const Run *run, const Feeds *feeds, const Feed **chosen
       return fail_feeding(run, EXIT_FAILED,
                           format_text("%s: say which input it is for, with --feed NAME=FILE", feed->path));
     int32_t index = 0;
-    while (feed->name && index < count && !names_match(feed->name, kiln_engine_input(run->engine, index)->name))
+    while (feed->name && index < count && !input_names_match(feed->name, kiln_engine_input(run->engine, index)->name))
       index++;
     if (index == count)
       return fail_feeding(run, EXIT_FAILED, format_text("%s: there is no input %s", feed->path, feed->name));
@@ -141,6 +134,7 @@ static Exit run_feeds(Run *run, const Feeds *feeds) {
       words_add(&run->sample_shapes, "%s%s%s", feed->name ? feed->name : "", feed->name ? "=" : "",
                 shape_as_text(&feed->buffer.shape).text);
     TRY(run_start(run));
+    console_end_on_interrupt();
   }
   const size_t count = (size_t)kiln_engine_input_count(run->engine);
   const Feed **chosen = allocate(count, sizeof(Feed *));

@@ -4,7 +4,6 @@
 // sharing one network among threads. Otherwise the workers use the one context, in their turn.
 #include <kiln/unstable/frames.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -98,7 +97,6 @@ static Exit choose_batch(Job *job, const kiln_preprocessor *preprocessor) {
   const kiln_buffer one = kiln_preprocessor_input(preprocessor, 1);
   if (shape->dims[0] != KILN_FREE) {
     job->batch = (size_t)(shape->dims[0] / one.shape.dims[0]);
-    job->own_contexts = false;  // there may be recurrent state
     return EXIT_OK;
   }
   const size_t share = (job->files.count + job->worker_count - 1) / job->worker_count;
@@ -149,9 +147,8 @@ static Exit run_workers(Job *job) {
 }
 
 static size_t count_workers(const Job *job) {
-  cpu_set_t allowed;
-  size_t count = (size_t)job->run->settings.options.threads;
-  if (!count) count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed) : 1;
+  const int32_t threads = job->run->settings.options.threads;
+  size_t count = (size_t)(threads ? threads : kiln_default_threads());
   if (count > job->files.count) count = job->files.count;
   return count < MOST_WORKERS ? count : MOST_WORKERS;
 }
@@ -165,7 +162,16 @@ static Exit offer_size(Run *run, const char *path) {
   return EXIT_OK;
 }
 
-static Exit run_job(Job *job, const Words *paths) {
+// Recurrent state needs the images one after another, in one context.
+static Exit allow_own_contexts(Job *job) {
+  kiln_summary *summary;
+  TRY(check(kiln_inspect_engine(job->run->engine, &summary)));
+  job->own_contexts = summary->state_count == 0 && strcmp(kiln_engine_device(job->run->engine), "cpu") == 0;
+  kiln_summary_free(summary);
+  return EXIT_OK;
+}
+
+static Exit run_job(Job *job, const Words *paths, const char *input) {
   Run *run = job->run;
   for (size_t i = 0; i < paths->count; i++) TRY(check(kiln_image_list_add(&job->files, paths->items[i])));
   if (job->files.count == 1 && !kiln_is_plan(run->arguments->model)) TRY(offer_size(run, job->files.paths[0]));
@@ -178,7 +184,10 @@ static Exit run_job(Job *job, const Words *paths) {
   const bool many = job->worker_count > 1 && job->files.count >= IMAGES_FOR_OWN_CONTEXT * job->worker_count;
   if (many) run->settings.options.threads = 1;
   TRY(run_start(run));
-  job->own_contexts = many && strcmp(kiln_engine_device(run->engine), "cpu") == 0;
+  const kiln_tensor_info *first = kiln_engine_input(run->engine, 0);
+  if (input && first && !input_names_match(input, first->name))
+    return failure("%s: there is no input %s; %s takes %s", paths->items[0], input, run->arguments->model, first->name);
+  if (many) TRY(allow_own_contexts(job));
   TRY(run_workers(job));
   run->incomplete = job->skipped > 0;
   if (job->skipped && job->files.count > 1)
@@ -186,9 +195,9 @@ static Exit run_job(Job *job, const Words *paths) {
   return EXIT_OK;
 }
 
-Exit run_images(Run *run, const Words *paths) {
+Exit run_images(Run *run, const Words *paths, const char *input) {
   Job job = {run, .lock = PTHREAD_MUTEX_INITIALIZER, .turn_passed = PTHREAD_COND_INITIALIZER};
-  const Exit status = run_job(&job, paths);
+  const Exit status = run_job(&job, paths, input);
   kiln_image_list_free(&job.files);
   return console_interrupted() ? EXIT_FAILED : status;
 }

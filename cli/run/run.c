@@ -27,16 +27,33 @@ Exit run_start(Run *run) {
 
 Exit run_failure(const char *path) { return failure("%s: %s", path, kiln_error_message()); }
 
+bool input_names_match(const char *a, const char *b) {
+  const size_t common = strlen(a) < strlen(b) ? strlen(a) : strlen(b);
+  const char *rest = a[common] ? a + common : b + common;
+  return strncmp(a, b, common) == 0 && (!*rest || strcmp(rest, ":0") == 0);
+}
+
+// A lone input may be fed an image, as well as an array.
+static Exit run_feed_flags(Run *run) {
+  const Words *feeds = &run->arguments->values[FLAG_FEED];
+  const char *sign = feeds->count == 1 ? strchr(feeds->items[0], '=') : NULL;
+  if (!sign || !kiln_is_image_file(sign + 1)) return run_arrays(run);
+  char *input = format_text("%.*s", (int)(sign - feeds->items[0]), feeds->items[0]);
+  const Exit status = run_images(run, &(Words){(const char *[]){sign + 1, NULL}, 1}, input);
+  free(input);
+  return status;
+}
+
 static Exit run_data(Run *run) {
   const Arguments *arguments = run->arguments;
   const Words *data = &arguments->data;
   if (given(arguments, FLAG_STREAM) + given(arguments, FLAG_FEED) + (data->count > 0) > 1)
     return misuse("give the data in one way: as files, with --feed, or with --stream");
   if (given(arguments, FLAG_STREAM)) return run_stream(run);
-  if (data->count == 0) return run_arrays(run);
+  if (data->count == 0) return run_feed_flags(run);
   if (access(data->items[0], R_OK) != 0) return failure("%s: cannot open it: %s", data->items[0], strerror(errno));
   // The first file decides, and one of another kind is then an error that names it.
-  return kiln_is_array_file(data->items[0]) ? run_arrays(run) : run_images(run, data);
+  return kiln_is_array_file(data->items[0]) ? run_arrays(run) : run_images(run, data, NULL);
 }
 
 Exit command_run(const Arguments *arguments) {

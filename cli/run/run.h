@@ -23,8 +23,12 @@ Exit run_start(Run *run);
 // Reports the library's error as one about `path`.
 Exit run_failure(const char *path);
 
+// TensorFlow's "x" and "x:0" are the same tensor.
+bool input_names_match(const char *a, const char *b);
+
 Exit run_arrays(Run *run);
-Exit run_images(Run *run, const Words *paths);
+// `input` is the name that --feed gave, or NULL.
+Exit run_images(Run *run, const Words *paths, const char *input);
 Exit run_stream(Run *run);
 
 #endif

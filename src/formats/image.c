@@ -26,7 +26,12 @@ static const struct Decoder *find_decoder(Span content) {
   return NULL;
 }
 
-bool image_detect(Span content) { return find_decoder(content) != NULL; }
+int kiln_is_image_file(const char *path) {
+  Span content = {0};
+  const bool found = file_map(path, &content) == KILN_OK && find_decoder(content);
+  file_unmap(&content);
+  return found;
+}
 
 static kiln_status fail_foreign(Span content) {
   static const struct {
@@ -103,7 +108,7 @@ static kiln_status turn_upright(Image *image) {
   return KILN_OK;
 }
 
-kiln_status image_decode(Span content, Image *image) {
+static kiln_status decode_upright(Span content, Image *image) {
   const struct Decoder *decoder = find_decoder(content);
   if (!decoder) return fail_foreign(content);
   TRY(decoder->decode(content, image));
@@ -114,7 +119,7 @@ kiln_status kiln_image_read(const char *path, kiln_frame *image) {
   Span content = {0};
   Image decoded = {0};
   kiln_status status = file_map(path, &content);
-  if (status == KILN_OK) status = image_decode(content, &decoded);
+  if (status == KILN_OK) status = decode_upright(content, &decoded);
   file_unmap(&content);
   if (status != KILN_OK) {
     free(decoded.pixels);

@@ -16,10 +16,6 @@ typedef struct Image {
 kiln_status image_allocate(Image *image, int64_t width, int64_t height, int channels);
 // From the TIFF structure of an EXIF block; 0 when it has none.
 int image_exif_orientation(Span tiff);
-// Whether the content is in a format that can be decoded.
-bool image_detect(Span content);
-// Decodes the content and turns the picture upright.
-kiln_status image_decode(Span content, Image *image);
 
 kiln_status image_decode_jpeg(Span content, Image *image);
 kiln_status image_decode_png(Span content, Image *image);

@@ -26,14 +26,6 @@ static bool has_image_extension(const char *path) {
   return false;
 }
 
-static bool is_image(const char *path) {
-  if (has_image_extension(path)) return true;
-  Span content = {0};
-  const bool found = file_map(path, &content) == KILN_OK && image_detect(content);
-  file_unmap(&content);
-  return found;
-}
-
 static kiln_status append(kiln_image_list *list, const char *path) {
   if (!list_reserve(&list->paths, &list->capacity, list->count + 1, sizeof(char *))) return error_status();
   list->paths[list->count] = strdup(path);
@@ -52,7 +44,7 @@ static kiln_status visit(kiln_image_list *list, const char *folder, const struct
   kiln_status status = KILN_OK;
   if (entry->d_type != DT_REG && file_is_folder(path))
     status = walk(list, path, ancestors);
-  else if (is_image(path))
+  else if (has_image_extension(path) || kiln_is_image_file(path))
     status = append(list, path);
   free(path);
   return status;

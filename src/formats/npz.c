@@ -24,11 +24,9 @@ static bool is_zip(Span content) {
 }
 
 int kiln_is_array_file(const char *path) {
-  const ErrorState before = *kiln_internal_error();
   Span content = {0};
   const bool found = file_map(path, &content) == KILN_OK && (npy_detect(content) || is_zip(content));
   file_unmap(&content);
-  *kiln_internal_error() = before;
   return found;
 }
 

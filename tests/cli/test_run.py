@@ -48,6 +48,11 @@ def test_images_fill_a_fixed_batch(kiln, demo, expected, batch):
     kiln.assert_close(np.load(kiln.folder / "out.npz")["garment"], expected)
 
 
+def test_a_lone_input_may_be_fed_an_image(kiln, demo, demo_plan):
+    assert kiln("run", demo_plan, f"--feed=image={demo}/images/bag.png").stdout.split()[1] == "bag"
+    assert "no input picture" in kiln.fails("run", demo_plan, f"--feed=picture={demo}/images/bag.png")
+
+
 def test_top_in_json_and_csv(kiln, demo, demo_plan, expected):
     image, scores = demo / "images/ankle-boot.png", expected[0]
     best = list(np.argsort(-scores)[:4])

@@ -40,3 +40,15 @@ FrameCase frame_case(uint64_t seed) {
   make_frame(&made, (kiln_pixels)(seed / 6 % 5), &random);
   return made;
 }
+
+kiln_context *frame_echo(const char *device, const char *shape) {
+  const kiln_build_options options = {sizeof options,         .shapes = (const char *[]){shape, NULL},
+                                      .device = device,       .batches = (int32_t[]){1, *shape == 'N' ? 4 : 0, 0},
+                                      .tune = KILN_TUNE_NONE, .preprocess = "raw"};
+  kiln_engine *engine;
+  kiln_context *context;
+  assert_ok(kiln_build(SOURCE_FOLDER "/tests/cli/fixtures/identity.h5", &options, &engine));
+  assert_ok(kiln_context_create(engine, &context));
+  kiln_engine_close(engine);
+  return context;
+}

@@ -17,4 +17,7 @@ typedef struct FrameCase {
 // Thirty seeds in a row pair every resize mode with every pixel format. Release the frame's data with free().
 FrameCase frame_case(uint64_t seed);
 
+// A context whose output is what the default preprocessing made, unscaled. A free batch is tuned for 1 and 4.
+kiln_context *frame_echo(const char *device, const char *shape);
+
 #endif

@@ -92,18 +92,6 @@ static void sweep(kiln_type type, uint64_t seeds) {
 TEST(the_kernel_agrees_with_the_cpu) { sweep(KILN_FLOAT32, 300); }
 TEST(an_input_may_be_bytes) { sweep(KILN_UINT8, 30); }
 
-static kiln_context *open_identity(const char *device) {
-  const kiln_build_options options = {sizeof options,         .shapes = (const char *[]){"Nx8x8x3", NULL},
-                                      .device = device,       .batches = (int32_t[]){1, 4, 0},
-                                      .tune = KILN_TUNE_NONE, .preprocess = "raw"};
-  kiln_engine *engine;
-  kiln_context *context;
-  assert_ok(kiln_build(SOURCE_FOLDER "/tests/cli/fixtures/identity.h5", &options, &engine));
-  assert_ok(kiln_context_create(engine, &context));
-  kiln_engine_close(engine);
-  return context;
-}
-
 // The boxes are sent in several chunks, and their numbers need no variant, one, and several.
 TEST(a_large_frame_runs_through_the_public_call) {
   static uint8_t pixels[720 * 1280 * 3];
@@ -112,7 +100,7 @@ TEST(a_large_frame_runs_through_the_public_call) {
   const kiln_frame frame = {sizeof frame, pixels, 1280, 720, .pixels = KILN_BGR};
   kiln_box boxes[9];
   for (int32_t i = 0; i < 9; i++) boxes[i] = (kiln_box){i * 140, i % 3 * 270, 120 + 10 * i, 200};
-  kiln_context *cpu = open_identity("cpu"), *gpu = open_identity("cuda");
+  kiln_context *cpu = frame_echo("cpu", "Nx8x8x3"), *gpu = frame_echo("cuda", "Nx8x8x3");
   kiln_buffer want = {NULL}, got = {NULL};
   Tally tally = {0};
   for (int32_t count = 0; count <= 9; count += 3) {

@@ -78,23 +78,11 @@ TEST(preprocessing_survives_a_plan) {
   writer_free(&bytes);
 }
 
-static kiln_context *open_identity(const char *shape) {
-  const kiln_build_options options = {sizeof options,      .shapes = (const char *[]){shape, NULL},
-                                      .device = "cpu",     .tune = KILN_TUNE_NONE,
-                                      .preprocess = "raw", .resize = "pillow-nearest"};
-  kiln_engine *engine;
-  kiln_context *context;
-  assert_ok(kiln_build(SOURCE_FOLDER "/tests/cli/fixtures/identity.h5", &options, &engine));
-  assert_ok(kiln_context_create(engine, &context));
-  kiln_engine_close(engine);
-  return context;
-}
-
 static const uint8_t levels[] = {1, 2, 3, 4, 5, 6, 7, 8};
 static const kiln_frame grey = {sizeof grey, levels, 4, 2};
 
 TEST(boxes_are_clipped_and_become_one_batch) {
-  kiln_context *context = open_identity("Nx1x2x1");
+  kiln_context *context = frame_echo("cpu", "Nx1x2x1");
   const kiln_box boxes[] = {{2, 1, 2, 1}, {-5, -5, 7, 6}, {3, 0, INT32_MAX, 1}};
   kiln_buffer output = {NULL};
   assert_ok(kiln_context_run_frame(context, &grey, boxes, 3, &output, 1));
@@ -106,7 +94,7 @@ TEST(boxes_are_clipped_and_become_one_batch) {
 }
 
 TEST(bad_frames_and_boxes_are_refused) {
-  kiln_context *context = open_identity("1x1x2x1");
+  kiln_context *context = frame_echo("cpu", "1x1x2x1");
   kiln_buffer output = {NULL};
   const struct {
     kiln_frame frame;

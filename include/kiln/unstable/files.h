@@ -26,7 +26,7 @@ typedef struct kiln_arrays {
   const kiln_array *items;
 } kiln_arrays;
 
-// Non-zero when the file starts as a .npy or .npz file does. It records no error.
+// Non-zero when the file starts as a .npy or .npz file does.
 KILN_API int kiln_is_array_file(const char *path);
 // A .npy file in the usual order is mapped, so it may be larger than memory.
 KILN_API kiln_status kiln_arrays_read(const char *path, kiln_arrays **arrays);
@@ -42,6 +42,8 @@ KILN_API void kiln_npz_close(kiln_npz *npz);  // accepts NULL
 
 // ---- JPEG, PNG, BMP and PNM
 
+// Non-zero when the file starts as one of them does.
+KILN_API int kiln_is_image_file(const char *path);
 // Gives upright grey or RGB pixels, without any alpha channel. Any thread may call it.
 KILN_API kiln_status kiln_image_read(const char *path, kiln_frame *image);
 KILN_API void kiln_image_free(kiln_frame *image);  // accepts a zeroed frame

@@ -9,6 +9,9 @@
 extern "C" {
 #endif
 
+// How many threads affinity and the cgroup allow.
+KILN_API int32_t kiln_default_threads(void);
+
 // It serves one caller at a time.
 typedef struct kiln_preprocessor kiln_preprocessor;
 
