@@ -44,7 +44,9 @@ static kiln_status add_kernel(Binder *binder, size_t index) {
   if (!pointers) return error_status();
   for (size_t i = 0; i < scheduled->access_count; i++)
     pointers[i] = regions_address(binder->request->regions, scheduled->accesses[i].location);
-  binder->launches[binder->count++] = (Launch){&variant->kernels.items[index], variant->functions[index], pointers};
+  const bool eager = !variant->patient_period || (index + 1) % (size_t)variant->patient_period;
+  binder->launches[binder->count++] =
+      (Launch){&variant->kernels.items[index], variant->functions[index], pointers, .eager = eager};
   return KILN_OK;
 }
 
@@ -73,7 +75,7 @@ static kiln_status add_transfer(Binder *binder, DevicePointer from, size_t bytes
   const int64_t pieces = max64(1, (int64_t)bytes / 16);
   kernel->threads = signal ? (int32_t)min64(TRANSFER_THREADS, round_up(pieces, 32)) : FETCHING_THREADS;
   kernel->blocks = signal ? 1 : (int32_t)divide_up(pieces, FETCHING_THREADS);
-  Launch launch = {kernel, program->transfer_function, pointers, after};
+  Launch launch = {kernel, program->transfer_function, pointers, after, .eager = true};
   for (int32_t i = 0; i < binder->count; i++)
     if (!binder->awaited[i]) after[launch.after_count++] = i;
   binder->launches[binder->count++] = launch;

@@ -77,7 +77,7 @@ static kiln_status pack_arguments(const Launch *launch, uint8_t *packed) {
   const size_t count = launch->kernel->arguments.count;
   size_t maps = 0;
   for (size_t i = 0; i < count; i++) maps += arguments[i].kind == ARGUMENT_TENSOR_MAP;
-  if (maps * TENSOR_MAP_BYTES + (count - maps) * sizeof(DevicePointer) > PARAMETER_BYTES)
+  if (maps * TENSOR_MAP_BYTES + (count - maps + 1) * sizeof(DevicePointer) > PARAMETER_BYTES)
     return fail(KILN_ERROR_INTERNAL, "its arguments take more than %d bytes", PARAMETER_BYTES);
   uint8_t *map = packed, *pointer = packed + maps * TENSOR_MAP_BYTES;
   for (size_t i = 0; i < count; i++) {
@@ -89,6 +89,7 @@ static kiln_status pack_arguments(const Launch *launch, uint8_t *packed) {
       pointer += sizeof(DevicePointer);
     }
   }
+  *pointer = launch->eager;
   return KILN_OK;
 }
 

@@ -19,6 +19,9 @@ typedef struct Launch {
   const DevicePointer *pointers;  // one for each argument; a tensor map's is its node's first element
   const int32_t *after;           // the earlier launches that it must wait for
   int32_t after_count;
+  // With dependent launch a kernel lets its successors start once its own inputs are there, and an eager one at once.
+  // That hides more of their start, but leaves them waiting for longer on registers and memory that others could use.
+  bool eager;
 } Launch;
 
 // Launches, ready to be replayed. With dependent launch, every edge lets the later kernel start early.

@@ -1,4 +1,4 @@
-// Chooses between running a variant's kernels in order and running its branches side by side.
+// Chooses between running a variant's kernels in order and running its branches side by side, and how early they start.
 //
 // Branches fill a GPU that one small kernel cannot, but each fork and join costs time, so only a trial can tell. An
 // untuned variant runs in order.
@@ -7,9 +7,11 @@
 #include "backends/cuda/bind.h"
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/library.h"
+#include "base/callbacks.h"
 
 typedef struct Ordering {
-  uint64_t branching, nanoseconds;
+  uint32_t branching, patient_period;
+  uint64_t nanoseconds;
 } Ordering;
 
 static uint64_t ordering_key(const ScheduleRequest *request) {
@@ -61,14 +63,24 @@ static kiln_status time_schedule(const CudaProgram *program, const Variant *vari
   return status;
 }
 
-static kiln_status measure(const CudaProgram *program, Variant *variant, ScheduleRequest request, Ordering *ordering) {
-  uint64_t in_order, branching = UINT64_MAX;
-  TRY(reschedule(variant, request, false));
-  TRY(time_schedule(program, variant, &in_order));
-  TRY(reschedule(variant, request, true));
-  if (!variant->schedule.in_order) TRY(time_schedule(program, variant, &branching));
-  // A branching graph takes the host longer to launch, which back-to-back timing hides, so it must win clearly.
-  *ordering = branching < in_order - in_order / 50 ? (Ordering){true, branching} : (Ordering){false, in_order};
+static kiln_status measure(const CudaProgram *program, Variant *variant, ScheduleRequest request,
+                           const kiln_callbacks *callbacks, Ordering *ordering) {
+  static const uint32_t periods[] = {1, 2, 3, 0};
+  ordering->nanoseconds = UINT64_MAX;
+  for (uint32_t branching = 0; branching < 2; branching++) {
+    TRY(reschedule(variant, request, branching));
+    if (branching && variant->schedule.in_order) break;
+    for (size_t i = 0; i < (program->device.dependent_launch ? COUNT_OF(periods) : 1); i++) {
+      Ordering trial = {branching, periods[i]};
+      variant->patient_period = (int32_t)periods[i];
+      TRY(time_schedule(program, variant, &trial.nanoseconds));
+      // A branching graph takes the host longer to launch, which back-to-back timing hides, so it must win clearly.
+      const uint64_t margin = branching && !ordering->branching ? trial.nanoseconds / 50 : 0;
+      if (trial.nanoseconds + margin < ordering->nanoseconds) *ordering = trial;
+      report(callbacks, KILN_DEBUG, "schedule for batch %d, branching %u, period %u: %.1f us", variant->batch,
+             branching, periods[i], (double)trial.nanoseconds / 1e3);
+    }
+  }
   return KILN_OK;
 }
 
@@ -83,13 +95,14 @@ static kiln_status apply_setting(Ordering *ordering) {
 kiln_status program_order_variant(CudaProgram *program, const CompileRequest *request, Store *store, Variant *variant) {
   const ScheduleRequest scheduling = {&variant->network, &variant->kernels, &program->weights, request->workspace};
   const uint64_t key = ordering_key(&scheduling);
-  Ordering ordering = {false, (uint64_t)(estimate_seconds(variant) * 1e9)};
+  Ordering ordering = {false, 2, (uint64_t)(estimate_seconds(variant) * 1e9)};
   const bool tuning = request->tune != KILN_TUNE_NONE;
   if ((tuning || store_was_saved(store, key)) && !recall(store, key, &ordering) && tuning) {
-    TRY(measure(program, variant, scheduling, &ordering));
+    TRY(measure(program, variant, scheduling, request->callbacks, &ordering));
     TRY(store_put(store, key, (Span){(const uint8_t *)&ordering, sizeof ordering}));
   }
   store_keep(store, key);
+  variant->patient_period = (int32_t)ordering.patient_period;
   variant->seconds = (double)ordering.nanoseconds * 1e-9;
   TRY(apply_setting(&ordering));
   return reschedule(variant, scheduling, ordering.branching);

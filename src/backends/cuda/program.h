@@ -13,7 +13,8 @@ typedef struct Variant {
   KernelList kernels;          // without their sources and data, once the program is complete
   const Function **functions;  // one for each kernel
   Schedule schedule;
-  double seconds;  // of one run: measured when tuned, and else a rough estimate
+  int32_t patient_period;  // one kernel in so many is not eager; with 0 all are
+  double seconds;          // of one run: measured when tuned, and else a rough estimate
 } Variant;
 
 typedef struct CudaProgram {

@@ -47,7 +47,7 @@ DEVICE float at_most(float x, float bound) { return x > bound ? bound : x; }
 DEVICE u32 pack_clamped_halves(float first, float second, float low, float high) {
   return pack_halves(at_most(at_least(first, low), high), at_most(at_least(second, low), high));
 }
-DEVICE void keep_loads_here() {}
+DEVICE void prefetch(const void *) {}
 DEVICE float quick_sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
 
 // ---- Bytes

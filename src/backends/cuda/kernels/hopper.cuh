@@ -64,6 +64,32 @@ DEVICE void copy_tap(u32 to, const TensorMap *map, int channel, int n, int y, in
       : "memory");
 }
 
+DEVICE void prefetch_bytes(const void *from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
+// A barrier over all threads of a cluster, in two halves.
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// Writes four floats into the shared memory of the cluster's block `rank`, and counts them at its barrier.
+DEVICE void send(int rank, u32 to, u32 barrier, const float *x) {
+  asm volatile(
+      "{.reg .u32 place, count; mapa.shared::cluster.u32 place, %1, %0; mapa.shared::cluster.u32 count, %2, %0;"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [place], {%3, %4, %5, %6}, [count];}" ::"r"(
+          rank),
+      "r"(to), "r"(barrier), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
+      : "memory");
+}
+
+// Waits as barrier_wait does, for what other blocks have sent.
+DEVICE void barrier_wait_for_cluster(u32 barrier) {
+  asm volatile(
+      "{.reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0; @!done bra "
+      "again;}" ::"r"(barrier)
+      : "memory");
+}
+
 // Describes a matrix whose rows of ROW_BYTES (64 or 128) are swizzled by that width.
 template <int ROW_BYTES>
 DEVICE u64 matrix_descriptor(u32 address) {

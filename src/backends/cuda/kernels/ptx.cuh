@@ -12,8 +12,14 @@
 #define __builtin_assume(claim)
 #endif
 // The entry point, which sees its arguments as `a`. Grids and blocks have one dimension.
-#define KERNEL(threads, blocks_per_multiprocessor) \
-  extern "C" __global__ void __launch_bounds__(threads, blocks_per_multiprocessor) step(const GRID_CONSTANT Arguments a)
+#define KERNEL(threads, blocks_per_multiprocessor) KERNEL_WITH(__launch_bounds__(threads, blocks_per_multiprocessor))
+#define KERNEL_WITH(attributes)                                                 \
+  DEVICE void body(const Arguments &a);                                         \
+  extern "C" __global__ void attributes step(const GRID_CONSTANT Arguments a) { \
+    if (a.eager) release_successors();                                          \
+    body(a);                                                                    \
+  }                                                                             \
+  DEVICE void body(const Arguments &a)
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
@@ -26,19 +32,24 @@ struct half {
 extern __shared__ __align__(1024) char dynamic_shared[];
 DEVICE char *shared_memory() { return dynamic_shared; }
 
-// A kernel may start while its predecessors still run. Until this returns it may read only constants and write nothing
-// to global memory. Every thread of every kernel calls it, which makes the order transitive.
-DEVICE void wait_for_inputs() {
+// Lets the next kernels start, once every block has called it.
+DEVICE void release_successors() {
 #if DEPENDENT_LAUNCH
-#if LATE_RELEASE
-  asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
-#else
-  asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
 #endif
 }
+
+// A kernel may start while its predecessors still run. Until this returns it may read only constants and write nothing
+// to global memory. Every kernel calls it, which makes the order transitive.
+DEVICE void wait_for_inputs() {
+#if DEPENDENT_LAUNCH
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  release_successors();
+}
+
+// Asks for a line of 128 bytes to be brought into the second-level cache.
+DEVICE void prefetch(const void *line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
 // ---- Halves. A u32 holds two, the first in its low bits.
 

@@ -98,7 +98,11 @@ DEVICE Tile open_tile(const char *parameters) {
                (int)(slice * G::SLICE_CHANNELS),
                parameters,
                parameters + G::COMMON_BYTES + (u64)slice * G::OWN_BYTES};
-  if (!G::RESIDENT) return tile;
+  if (!G::RESIDENT) {
+    const u32 line = blockIdx.x * G::THREADS + threadIdx.x;
+    if (line < (G::COMMON_BYTES + (u64)G::SLICES * G::OWN_BYTES) / 128) prefetch(parameters + 128 * line);
+    return tile;
+  }
   char *common = shared_memory() + G::PARAMETERS, *own = common + G::COMMON_BYTES;
   for_each_item<G, G::COMMON_BYTES / 16, 4>([&](u32 i) { start_copy(common + 16 * i, tile.common + 16 * i); });
   for_each_item<G, G::OWN_BYTES / 16, 4>([&](u32 i) { start_copy(own + 16 * i, tile.own + 16 * i); });

@@ -1,9 +1,10 @@
 // A convolution as a matrix product on Hopper. Blocks stay resident and take tiles in turn. One thread feeds a ring of
 // slots through the tensor memory accelerator, which also unrolls the window and pads it, while GROUPS warpgroups
-// multiply and then finish their sums straight from registers.
+// multiply and then finish their sums straight from registers. When there are too few tiles to fill the device, a
+// cluster of SHARES blocks takes one tile, and each block a share of its steps.
 //
 // S gives the settings: GROUPS, STRIPS (of 64 pixels, for each group), FILTERS, DEPTH (channels in a slot), SLOTS,
-// RESIDENT (the block's weights are loaded once), FETCH_EARLY, the instruction as `multiply`, and the two tensor maps.
+// SHARES, RESIDENT (the block's weights are loaded once), FETCH_EARLY, the instruction as `multiply`, and the maps.
 #pragma once
 #include "hopper.cuh"
 #include "layer.cuh"
@@ -23,8 +24,18 @@ struct Wgmma {
                        TILES = divide_up(L::PIXELS, PIXELS) * FILTER_TILES;
   static constexpr int PIXEL_BYTES = PIXELS * ROW_BYTES, WEIGHT_BYTES = S::FILTERS * ROW_BYTES;
   static constexpr int SLOT_BYTES = PIXEL_BYTES + (S::RESIDENT ? 0 : WEIGHT_BYTES);
+  // A thread finishes RESULTS vectors of 8 channels for each tile: VECTORS in each of its rows.
+  static constexpr int RESULTS = 2 * S::STRIPS * VECTORS,
+                       MAIL_BYTES = PIXELS * S::FILTERS * 4 / S::SHARES * (S::SHARES - 1);
   static constexpr int WEIGHTS = S::SLOTS * PIXEL_BYTES,
-                       BARRIERS = WEIGHTS + (S::RESIDENT ? STEPS : S::SLOTS) * WEIGHT_BYTES;
+                       MAIL = WEIGHTS + (S::RESIDENT ? STEPS : S::SLOTS) * WEIGHT_BYTES;
+  static constexpr int BARRIERS = MAIL + MAIL_BYTES;
+
+  static DEVICE u32 share() { return blockIdx.x % S::SHARES; }
+  static DEVICE u32 first_tile() { return blockIdx.x / S::SHARES; }
+  static DEVICE u32 next_tile(u32 tile) { return S::SHARES > 1 ? TILES : tile + gridDim.x; }
+  static DEVICE int first_step() { return share() * STEPS / S::SHARES; }
+  static DEVICE int end_step() { return (share() + 1) * STEPS / S::SHARES; }
 
   // A place in the ring.
   struct Cursor {
@@ -33,7 +44,7 @@ struct Wgmma {
     DEVICE u32 weights(int step) const { return base + WEIGHTS + (S::RESIDENT ? step : slot) * WEIGHT_BYTES; }
     DEVICE u32 full() const { return base + BARRIERS + slot * 16; }
     DEVICE u32 empty() const { return full() + 8; }
-    DEVICE u32 resident() const { return base + BARRIERS + S::SLOTS * 16; }
+    DEVICE u32 delivered() const { return base + BARRIERS + S::SLOTS * 16; }  // resident weights, or the others' sums
     DEVICE void advance() {
       if (++slot < S::SLOTS) return;
       slot = 0;
@@ -41,56 +52,68 @@ struct Wgmma {
     }
   };
 
+  // ---- Feeding
+
   static DEVICE const char *weights_of(const char *weights, u32 tile) {
     return weights + (u64)(tile % FILTER_TILES) * STEPS * WEIGHT_BYTES;
   }
 
   static DEVICE void claim_slot(const Cursor &cursor, const char *weights, int step) {
-    barrier_wait(cursor.empty(), cursor.parity ^ 1);
     barrier_expect(cursor.full(), SLOT_BYTES);
     if (!S::RESIDENT) copy_bytes(cursor.weights(step), weights + step * WEIGHT_BYTES, WEIGHT_BYTES, cursor.full());
   }
 
   template <class T, bool POINTWISE>
-  static DEVICE void feed_term(Cursor &cursor, const TensorMap *map, const Where &at, const char *weights, int step,
-                               int claimed) {
+  static DEVICE void copy_step(const Cursor &cursor, const TensorMap *map, const Where &at, u32 step) {
+    constexpr int CHUNKS = divide_up(T::CHANNELS, S::DEPTH);
+    const u32 tap = step / CHUNKS;
+    if (POINTWISE) return copy_pixels(cursor.pixels(), map, step * S::DEPTH, at.pixel, cursor.full());
+    copy_tap(cursor.pixels(), map, step % CHUNKS * S::DEPTH, at.n, at.y * T::STRIDE_Y - T::TOP,
+             at.x * T::STRIDE_X - T::LEFT, tap / T::COLUMNS * T::DILATION_Y, tap % T::COLUMNS * T::DILATION_X,
+             cursor.full());
+  }
+
+  // Weights do not depend on the previous kernel, so the first of them load while it is still running.
+  // Returns the first step that has no slot yet.
+  static DEVICE int feed_early(const Arguments &a, Cursor cursor, const char *weights) {
+    prefetch_map(S::first_map(a));
+    if (L::TERMS > 1) prefetch_map(S::second_map(a));
+    if (S::RESIDENT) {
+      barrier_expect(cursor.delivered(), STEPS * WEIGHT_BYTES);
+      copy_bytes(cursor.weights(0), weights, STEPS * WEIGHT_BYTES, cursor.delivered());
+    }
+    int step = first_step();
 #pragma unroll 1
-    for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
+    for (; step < least(end_step(), first_step() + S::SLOTS); step++, cursor.advance())
+      claim_slot(cursor, weights, step);
+    if (!S::RESIDENT && first_tile() < FILTER_TILES && step < end_step())
+      prefetch_bytes(weights + step * WEIGHT_BYTES, (end_step() - step) * WEIGHT_BYTES);
+    return step;
+  }
+
+  static DEVICE void feed(const Arguments &a, Cursor cursor, const char *weights) {
+    int claimed = feed_early(a, cursor, weights_of(weights, first_tile()));
+    wait_for_inputs();
+    for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile), claimed = 0) {
+      const Where at = locate<L>(tile / FILTER_TILES * PIXELS, 0);
 #pragma unroll 1
-      for (int channel = 0; channel < T::CHANNELS; channel += S::DEPTH, step++, cursor.advance()) {
-        if (step >= claimed) claim_slot(cursor, weights, step);
-        if (POINTWISE) {
-          copy_pixels(cursor.pixels(), map, channel, at.pixel, cursor.full());
+      for (int step = first_step(); step < end_step(); step++, cursor.advance()) {
+        if (step >= claimed) {
+          barrier_wait(cursor.empty(), cursor.parity ^ 1);
+          claim_slot(cursor, weights_of(weights, tile), step);
+        }
+        if (L::TERMS == 1 || step < steps_of<First>()) {
+          copy_step<First, S::FIRST_POINTWISE>(cursor, S::first_map(a), at, step);
         } else {
-          copy_tap(cursor.pixels(), map, channel, at.n, at.y * T::STRIDE_Y - T::TOP, at.x * T::STRIDE_X - T::LEFT,
-                   tap / T::COLUMNS * T::DILATION_Y, tap % T::COLUMNS * T::DILATION_X, cursor.full());
+          copy_step<Second, S::SECOND_POINTWISE>(cursor, S::second_map(a), at, step - steps_of<First>());
         }
       }
     }
   }
 
-  static DEVICE void feed(const Arguments &a, Cursor cursor, const char *weights) {
-    // Weights do not depend on the previous kernel, so the first of them load while it is still running.
-    prefetch_map(S::first_map(a));
-    if (L::TERMS > 1) prefetch_map(S::second_map(a));
-    if (S::RESIDENT) {
-      barrier_expect(cursor.resident(), STEPS * WEIGHT_BYTES);
-      copy_bytes(cursor.weights(0), weights_of(weights, blockIdx.x), STEPS * WEIGHT_BYTES, cursor.resident());
-    }
-    int claimed = 0;
-    for (Cursor ahead = cursor; claimed < least(STEPS, S::SLOTS); ahead.advance())
-      claim_slot(ahead, weights_of(weights, blockIdx.x), claimed++);
-    wait_for_inputs();
-    for (u32 tile = blockIdx.x; tile < TILES; tile += gridDim.x, claimed = 0) {
-      const Where at = locate<L>(tile / FILTER_TILES * PIXELS, 0);
-      feed_term<First, S::FIRST_POINTWISE>(cursor, S::first_map(a), at, weights_of(weights, tile), 0, claimed);
-      if (L::TERMS > 1)
-        feed_term<Second, S::SECOND_POINTWISE>(cursor, S::second_map(a), at, weights_of(weights, tile),
-                                               steps_of<First>(), claimed);
-    }
-  }
+  // ---- Multiplying
 
-  struct Consumer {
+  struct Multiplier {
     float sums[S::STRIPS][S::FILTERS / 2];
     Cursor cursor;
     u32 busy_slot;  // the barrier of the slot that the products in flight are reading
@@ -117,20 +140,45 @@ struct Wgmma {
       cursor.advance();
     }
 
+    DEVICE void multiply_slots(int count) {
+#pragma unroll 1
+      for (int i = 0; i < count; i++) multiply_slot<S::DEPTH>();
+    }
+
+    // A slot that is only partly filled, with zeros after the last channel, takes fewer instructions.
     template <class T>
     DEVICE void multiply_term() {
-      constexpr int WHOLE = T::CHANNELS / S::DEPTH, REST = T::CHANNELS % S::DEPTH, TAPS = T::ROWS * T::COLUMNS;
+      constexpr int REST = T::CHANNELS % S::DEPTH;
+      if (!REST) return multiply_slots(steps_of<T>());
 #pragma unroll 1
-      for (int tap = 0; tap < (REST ? TAPS : 1); tap++) {
-#pragma unroll 1
-        for (int i = 0; i < (REST ? WHOLE : WHOLE * TAPS); i++) multiply_slot<S::DEPTH>();
-        if (REST) multiply_slot<REST>();
+      for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
+        multiply_slots(T::CHANNELS / S::DEPTH);
+        multiply_slot<REST>();
       }
+    }
+
+    DEVICE void multiply_tile() {
+      step = 0;
+      UNROLL for (int strip = 0; strip < S::STRIPS; strip++) pin(sums[strip]);
+      if (S::SHARES > 1) {
+        multiply_slots(end_step() - first_step());
+      } else {
+        multiply_term<First>();
+        if (L::TERMS > 1) multiply_term<Second>();
+      }
+      wait_for_products<0>();
+      UNROLL for (int strip = 0; strip < S::STRIPS; strip++) pin(sums[strip]);
+      free_busy_slot();
+    }
+
+    DEVICE Floats<8> result(int i) const {
+      return channels_of_row<4>(sums[i / VECTORS / 2] + 16 * (i % VECTORS), i / VECTORS % 2);
     }
   };
 
-  // A thread finishes RESULTS vectors of 8 channels for each tile: VECTORS in each of its rows.
-  static constexpr int RESULTS = 2 * S::STRIPS * VECTORS, BATCH = S::FETCH_EARLY ? RESULTS : RESULTS % 4 ? 2 : 4;
+  // ---- Finishing
+
+  static constexpr int BATCH = S::FETCH_EARLY ? RESULTS : RESULTS % 4 ? 2 : 4;
   typedef typename L::template Operands<8> Operands;
 
   static DEVICE Where place_of(u32 tile, int result) {
@@ -139,48 +187,68 @@ struct Wgmma {
                      tile % FILTER_TILES * S::FILTERS + result % VECTORS * 32 + threadIdx.x % 4 * 8);
   }
 
-  static DEVICE bool is_inside(const Where &at) {
+  // The warps' results are dealt out to the cluster's blocks, and each block mails the others their parts of its sums.
+  static DEVICE u32 ticket(int result) { return result * 4 * S::GROUPS + threadIdx.x / 32; }
+  static DEVICE u32 owner(int result) {
+    return (ticket(result) + (4 * S::GROUPS % S::SHARES ? 0 : result)) % S::SHARES;
+  }
+  static DEVICE u32 mailbox(int result, u32 sender) {
+    return MAIL + (ticket(result) / S::SHARES * (S::SHARES - 1) + sender) * 1024 + threadIdx.x % 32 * 16;
+  }
+
+  static DEVICE bool is_mine(const Where &at, int result) {
     return (L::PIXELS % PIXELS == 0 || at.pixel < L::PIXELS) &&
-           (L::FILTERS % S::FILTERS == 0 || at.channel < L::FILTERS);
+           (L::FILTERS % S::FILTERS == 0 || at.channel < L::FILTERS) && owner(result) == share();
+  }
+
+  static DEVICE void exchange_sums(const Multiplier &multiplier) {
+    const Cursor &cursor = multiplier.cursor;
+    UNROLL for (int i = 0; i < RESULTS; i++) {
+      if (owner(i) == share()) continue;
+      const Floats<8> sums = multiplier.result(i);
+      const u32 to = cursor.base + mailbox(i, (share() + S::SHARES - owner(i)) % S::SHARES - 1);
+      send(owner(i), to, cursor.delivered(), sums.at);
+      send(owner(i), to + 512, cursor.delivered(), sums.at + 4);
+    }
+    barrier_wait_for_cluster(cursor.delivered());
+  }
+
+  static DEVICE Floats<8> with_mail(Floats<8> sums, int result) {
+    UNROLL for (int i = 0; i < 2 * (S::SHARES - 1); i++) {
+      const Floats<4> more = load<4>((const float *)(shared_memory() + mailbox(result, i / 2) + i % 2 * 512));
+      UNROLL for (int j = 0; j < 4; j++) sums.at[i % 2 * 4 + j] += more.at[j];
+    }
+    return sums;
   }
 
   static DEVICE void fetch(const Arguments &a, u32 tile, int first, Operands (&operands)[BATCH]) {
     UNROLL for (int i = 0; i < BATCH; i++) {
       const Where at = place_of(tile, first + i);
-      if (is_inside(at)) operands[i] = L::template fetch<8>(a, at);
+      if (is_mine(at, first + i)) operands[i] = L::template fetch<8>(a, at);
     }
   }
 
   static DEVICE void consume(const Arguments &a, Cursor cursor, const float *bias) {
-    Consumer consumer;
-    consumer.cursor = cursor;
-    bool waited = false;
-    for (u32 tile = blockIdx.x; tile < TILES; tile += gridDim.x) {
+    Multiplier multiplier;
+    multiplier.cursor = cursor;
+    for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile)) {
       UNROLL for (int v = 0; v < VECTORS; v++) {
-        const Floats<8> start = load<8>(bias + place_of(tile, v).channel);
-        UNROLL for (int strip = 0; strip < S::STRIPS; strip++) start_sums<4>(consumer.sums[strip] + 16 * v, start);
+        const Floats<8> start = share() == 0 ? load<8>(bias + place_of(tile, v).channel) : repeat<8>(0);
+        UNROLL for (int strip = 0; strip < S::STRIPS; strip++) start_sums<4>(multiplier.sums[strip] + 16 * v, start);
       }
-      if (!waited) {
+      if (tile == first_tile()) {
+        if (S::SHARES > 1) cluster_wait();
+        if (S::RESIDENT) barrier_wait(cursor.delivered(), 0);
         wait_for_inputs();
-        if (S::RESIDENT) barrier_wait(cursor.resident(), 0);
-        waited = true;
       }
       Operands operands[BATCH];
       if (S::FETCH_EARLY) fetch(a, tile, 0, operands);
-
-      consumer.step = 0;
-      UNROLL for (int strip = 0; strip < S::STRIPS; strip++) pin(consumer.sums[strip]);
-      consumer.template multiply_term<First>();
-      if (L::TERMS > 1) consumer.template multiply_term<Second>();
-      wait_for_products<0>();
-      UNROLL for (int strip = 0; strip < S::STRIPS; strip++) pin(consumer.sums[strip]);
-      consumer.free_busy_slot();
-
+      multiplier.multiply_tile();
+      if (S::SHARES > 1) exchange_sums(multiplier);
       UNROLL for (int i = 0; i < RESULTS; i++) {
         if (!S::FETCH_EARLY && i % BATCH == 0) fetch(a, tile, i, operands);
         const Where at = place_of(tile, i);
-        const float *sums = consumer.sums[i / VECTORS / 2] + 16 * (i % VECTORS);
-        if (is_inside(at)) L::template finish<8>(a, at, operands[i % BATCH], channels_of_row<4>(sums, i / VECTORS % 2));
+        if (is_mine(at, i)) L::template finish<8>(a, at, operands[i % BATCH], with_mail(multiplier.result(i), i));
       }
     }
   }
@@ -192,10 +260,12 @@ struct Wgmma {
         barrier_create(Cursor{cursor.base, slot}.full(), 1);
         barrier_create(Cursor{cursor.base, slot}.empty(), 4 * S::GROUPS);
       }
-      barrier_create(cursor.resident(), 1);
+      barrier_create(cursor.delivered(), 1);
+      if (S::SHARES > 1) barrier_expect(cursor.delivered(), MAIL_BYTES);
       publish_barriers();
     }
     __syncthreads();
+    if (S::SHARES > 1) cluster_arrive();  // no block sends before all have their barriers
     // The shuffle tells the compiler that whole warps take each branch.
     if (__shfl_sync(0xffffffffu, threadIdx.x / 128, 0) < S::GROUPS) {
       consume(a, cursor, bias);

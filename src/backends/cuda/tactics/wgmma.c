@@ -13,6 +13,7 @@ typedef struct WgmmaSettings {
   int32_t depth;           // channels in a slot: 32 or 64
   int32_t neighbours;      // blocks on one multiprocessor
   int32_t resident;        // whether a block keeps its weights
+  int32_t shares;          // blocks that split one tile's sums: 1, 2, 4 or 8
 } WgmmaSettings;
 
 // What follows from the settings.
@@ -22,7 +23,7 @@ typedef struct Plan {
   bool fetch_early;
 } Plan;
 
-enum { OTHER_REGISTERS = 30, MOST_SLOTS = 8, BARRIER_BYTES = 16 * (MOST_SLOTS + 1) };
+enum { OTHER_REGISTERS = 30, MOST_SLOTS = 10, BARRIER_BYTES = 16 * (MOST_SLOTS + 1) };
 
 static bool accepts(const Layer *layer) {
   if (layer->kind != LAYER_PRODUCT || !layer->in_halves) return false;
@@ -48,7 +49,10 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   plan->tiles = divide_up(image_pixels(layer->result), plan->pixels) * plan->filter_tiles;
   int64_t blocks = min64(plan->tiles, (int64_t)device->multiprocessors * settings->neighbours);
   if (settings->resident) blocks -= blocks % plan->filter_tiles;  // so that a block's tiles all have the same filters
-  plan->blocks = (int32_t)blocks;
+  if (settings->shares > 1 &&
+      (blocks * settings->shares > device->multiprocessors || plan->steps < 2 * settings->shares))
+    return false;
+  plan->blocks = (int32_t)blocks * settings->shares;
   if (blocks == 0 || plan->pixels > 256 || (settings->resident && blocks == plan->tiles)) return false;
 
   // Each quarter of a multiprocessor has 512 registers a lane for its warps.
@@ -59,11 +63,12 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   plan->fetch_early = sums + OTHER_REGISTERS + 8 + sums / 8 * fetched <= registers;
 
   const int64_t weight_bytes = settings->filters * settings->depth * 2;
-  const int64_t fixed = BARRIER_BYTES + (settings->resident ? plan->steps * weight_bytes : 0);
+  const int64_t mail = (int64_t)plan->pixels * settings->filters * 4 / settings->shares * (settings->shares - 1);
+  const int64_t fixed = BARRIER_BYTES + mail + (settings->resident ? plan->steps * weight_bytes : 0);
   const int64_t slot = plan->pixels * settings->depth * 2 + (settings->resident ? 0 : weight_bytes);
   const int64_t room =
       min64(device->block_shared_bytes, device->multiprocessor_shared_bytes / settings->neighbours - 1024);
-  const int64_t all_steps = plan->steps * divide_up(plan->tiles, blocks);
+  const int64_t all_steps = divide_up(plan->steps, settings->shares) * divide_up(plan->tiles, blocks);
   plan->slots = (int32_t)min64(min64((room - fixed) / slot, MOST_SLOTS), max64(all_steps, 2));
   plan->shared_bytes = (int32_t)(fixed + plan->slots * slot);
   return plan->slots >= min64(3, max64(all_steps, 2));
@@ -72,46 +77,55 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
 static double estimate(const Problem *problem, const WgmmaSettings *settings, const Plan *plan) {
   const Layer *layer = problem->layers;
   const int32_t multiprocessors = problem->network->device->multiprocessors;
+  const double steps = ceil((double)plan->steps / settings->shares),
+               elements = (double)plan->pixels * settings->filters;
   double depth = 0;
   for (int i = 0; i < layer->term_count; i++)
-    depth += term_taps(&layer->terms[i]) * (double)round_up(layer->terms[i].image.channels, 16);
-  // One instruction takes the tensor cores filters / 2 cycles, and shared memory 16 + filters / 4.
+    depth += term_taps(&layer->terms[i]) * (double)round_up(layer->terms[i].image.channels, 16) * steps / plan->steps;
+  // One instruction takes the tensor cores filters / 2 cycles, and shared memory a little over 16 + filters / 4.
   const double multiply = depth / 16 * plan->pixels / 64 * fmax(settings->filters / 2.0, 20 + settings->filters / 3.6);
-  const double bytes = 2 * depth * (plan->pixels + (settings->resident ? 0 : settings->filters));
-  const double loop = overlapped(multiply, bytes / (plan->blocks < multiprocessors ? CACHE_BYTES_PER_CYCLE : 36));
-  const double finish = (double)plan->pixels * settings->filters * (1.5 + epilogue_instructions(layer)) / 70;
+  const bool one_turn = plan->blocks >= plan->tiles;
+  const double early_weights = settings->resident                     ? 1
+                               : one_turn && settings->neighbours > 1 ? fmin(plan->slots / steps, 1) / 2
+                                                                      : 0;
+  const double bytes = 2 * depth * (plan->pixels + (1 - early_weights) * settings->filters);
+  const double loop = overlapped(multiply, bytes / (plan->blocks <= multiprocessors && one_turn ? 52 : 40));
+  const double finish = elements * (1.5 + epilogue_instructions(layer)) / 70 / settings->shares +
+                        (settings->shares > 1 ? 450 + elements / 8 : 0);
   const double stalls =
-      250 + 70.0 * plan->steps +
-      (epilogue_registers(layer) && !plan->fetch_early ? 12.0 * settings->filters * settings->strips : 0);
+      125 + (epilogue_registers(layer) && !plan->fetch_early ? 6.0 * settings->filters * settings->strips : 0);
 
   const double turns = ceil((double)plan->tiles / plan->blocks),
                tiles = ceil((double)plan->tiles / (double)min64(plan->blocks, multiprocessors));
-  const double one_block = turns * (overlapped(loop, 110.0 * plan->steps) + finish + stalls / 2);
+  const double one_block = turns * (overlapped(loop, steps * fmax(130, 900.0 / plan->slots)) + finish + stalls);
   const double busy = tiles > turns ? overlapped(one_block, tiles * overlapped(loop, finish)) : one_block;
-  return STEP_CYCLES + 2 * CACHE_LATENCY + overlapped(busy, traffic_cycles(problem));
+  return STEP_CYCLES + 1.5 * CACHE_LATENCY + overlapped(busy, traffic_cycles(problem));
+}
+
+static void propose_for_tile(const Problem *problem, WgmmaSettings s, Proposals *proposals) {
+  for (s.neighbours = 1; s.neighbours <= 4; s.neighbours++) {
+    for (s.resident = 0; s.resident <= 1; s.resident++) {
+      Plan plan;
+      for (s.shares = 1; s.shares <= 8 && make_plan(problem, &s, &plan); s.shares *= 2) {
+        // Room for two is also room for the next kernel to start, but more than that must be put to use.
+        if (s.neighbours <= 2 || plan.tiles > (int64_t)(s.neighbours - 1) * problem->network->device->multiprocessors)
+          PROPOSE(proposals, s, estimate(problem, &s, &plan));
+      }
+    }
+  }
 }
 
 static void propose(const Problem *problem, Proposals *proposals) {
   const Layer *layer = problem->layers;
   if (!accepts(layer)) return;
   const int32_t rest = layer->terms[0].image.channels % 64, filters = layer->result.channels;
-  WgmmaSettings s;
+  WgmmaSettings s = {0};
   for (s.filters = 32; s.filters <= 256; s.filters += 32) {
     if (s.filters != round_up(divide_up(filters, divide_up(filters, s.filters)), 32))
       continue;  // a narrower tile would do
     for (s.depth = rest > 0 && rest <= 32 ? 32 : 64; s.depth <= 64; s.depth *= 2)
       for (s.groups = 1; s.groups <= 4; s.groups++)
-        for (s.strips = 1; s.strips <= 2; s.strips++)
-          for (s.neighbours = 1; s.neighbours <= 4; s.neighbours++)
-            for (s.resident = 0; s.resident <= 1; s.resident++) {
-              Plan plan;
-              if (!make_plan(problem, &s, &plan)) continue;
-              // Room for two is also room for the next kernel to start, but more than that must be put to use.
-              if (s.neighbours > 2 &&
-                  plan.tiles <= (int64_t)(s.neighbours - 1) * problem->network->device->multiprocessors)
-                continue;
-              PROPOSE(proposals, s, estimate(problem, &s, &plan));
-            }
+        for (s.strips = 1; s.strips <= 2; s.strips++) propose_for_tile(problem, s, proposals);
   }
 }
 
@@ -174,8 +188,9 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   kernel->blocks = plan.blocks;
   kernel->threads = plan.threads;
   kernel->shared_bytes = plan.shared_bytes;
-  snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%d %d groups, %d at once%s", plan.pixels, settings->filters,
-           settings->depth, settings->groups, settings->neighbours, settings->resident ? ", resident" : "");
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%d %d groups, %d at once, %d shares%s", plan.pixels,
+           settings->filters, settings->depth, settings->groups, settings->neighbours, settings->shares,
+           settings->resident ? ", resident" : "");
 
   emit(kernel, "#include \"wgmma.cuh\"\n");
   emit_layer(kernel, problem->network, layer, "Layer", NULL);
@@ -184,6 +199,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
        "FETCH_EARLY = %d };\n",
        settings->groups, settings->strips, settings->filters, settings->depth, plan.slots, settings->resident,
        plan.fetch_early);
+  emit(kernel, "  enum { SHARES = %d };\n", settings->shares);
   emit(kernel, "  static constexpr bool FIRST_POINTWISE = %d, SECOND_POINTWISE = %d;\n",
        window_is_pointwise(&first->window), window_is_pointwise(&last->window));
   const int first_map = add_map(kernel, problem->network, first, plan.pixels, settings->depth);
@@ -194,8 +210,9 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit_instruction(kernel, settings->filters);
   const int bias = kernel_biases(kernel, layer, plan.filter_tiles * settings->filters),
             weights = add_weights(kernel, layer, settings);
-  emit(kernel, "};\nKERNEL(%d, %d) { Wgmma<Layer, Settings>::run(a, (const float *)a.p%d, a.p%d); }\n", plan.threads,
-       settings->neighbours, bias, weights);
+  emit(kernel, "};\nKERNEL_WITH(__launch_bounds__(%d, %d)", plan.threads, settings->neighbours);
+  if (settings->shares > 1) emit(kernel, " __cluster_dims__(%d, 1, 1)", settings->shares);
+  emit(kernel, ") { Wgmma<Layer, Settings>::run(a, (const float *)a.p%d, a.p%d); }\n", bias, weights);
 }
 
 const Tactic wgmma_tactic = {"wgmma", TIER_WGMMA, false, propose, generate};

@@ -132,7 +132,10 @@ static kiln_status bind(Bench *bench, const Argument *argument, bool is_candidat
 // Runs a chain of launches, so that each meets a predecessor as it will in the network, and gives the time for one.
 static kiln_status time_chain(const Bench *bench, const Launch *launch, int length, double *seconds) {
   Launch chain[LONGEST_CHAIN];
-  for (int i = 0; i < length; i++) chain[i] = *launch;
+  for (int i = 0; i < length; i++) {
+    chain[i] = *launch;
+    chain[i].eager = i % 2;
+  }
   Replay *replay;
   TRY(replay_create(bench->device, chain, (size_t)length, true, &replay));
   const kiln_status status = length == 1 ? replay_time(replay, 1, seconds) : replay_best_time(replay, 300e-6, seconds);

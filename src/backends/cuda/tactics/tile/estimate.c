@@ -162,7 +162,7 @@ static double estimate(const TilePlan *plan, int32_t neighbours) {
   const double chain = waves * block.alone + exposed * parameters / CACHE_BYTES_PER_CYCLE;
   const double work = blocks > 1 ? overlapped(chain, blocks * (block.busy + 60)) : chain;
   const double cache = bytes * (double)plan->blocks / device->multiprocessors / BUSY_CACHE_BYTES_PER_CYCLE;
-  return STEP_CYCLES + overlapped(work, fmax(cache, traffic_cycles(plan->problem)));
+  return STEP_CYCLES + overlapped(1.25 * work, fmax(cache, traffic_cycles(plan->problem)));
 }
 
 static void propose_for_tile(TilePlan *plan, Proposals *proposals) {
