@@ -185,6 +185,41 @@ static void grow_epilogue(const Finder *finder, Layer *layer) {
   for (int i = 0; i < part->value_count; i++) part->escapes[i] = escapes(finder->network, part, part->values[i], NULL);
 }
 
+static bool leads_to_convolution(const Network *network, const Node *node) {
+  for (int maps = 0;
+       node->op == OP_MAP && maps < MAX_EPILOGUE && node->uses == 1 && network->readers[node->index].count; maps++)
+    node = network->readers[node->index].nodes[0];
+  return node->op == OP_CONV;
+}
+
+static bool start_maps(const Finder *finder, const Node *node, Layer *layer, Part *part) {
+  if (node->op != OP_MAP || node->type != KILN_FLOAT16 || node->shape.rank != 4 ||
+      !leads_to_convolution(finder->network, node))
+    return false;
+  for (int i = 0; i < node->input_count; i++) {
+    const Node *input = node->inputs[i];
+    if (input->type != KILN_FLOAT16 || !shape_equal(&input->shape, &node->shape) || node_is_constant(input) ||
+        input->op == OP_SLICE)
+      continue;
+    const Image image = image_of(node);
+    const Term term = {input, image, {{1, 1}, {1, 1}, {1, 1}}, image.channels};
+    *part = (Part){.anchors = {node}, .filters = image.channels, .values = {node}};
+    *layer =
+        (Layer){LAYER_POOL, REDUCE_MAX, image, true, .terms = {term}, .parts = part, .term_count = 1, .part_count = 1};
+    return absorb(finder, layer, node);
+  }
+  return false;
+}
+
+static bool start_layer(const Finder *finder, const Node *node, Layer *layer, Part *part) {
+  if (!describe_anchor(finder, node, layer)) return start_maps(finder, node, layer, part);
+  *part = (Part){.anchors = {node}, .filters = layer->result.channels, .values = {node}, .value_count = 1};
+  layer->parts = part;
+  finder->taken[node->index] = true;
+  add_second_term(finder, layer);
+  return true;
+}
+
 static bool can_have_siblings(const Layer *layer) {
   return is_plain_product(layer) && layer->term_count == 1 && layer->result.channels % 8 == 0 &&
          layer->position == layer->parts[0].anchors[0]->index;
@@ -230,13 +265,10 @@ static kiln_status find_all(const Finder *finder, LayerList *layers, size_t *eld
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
     Layer layer;
-    if (!describe_anchor(finder, node, &layer)) continue;
-    layer.parts = ARENA_NEW(&graph->arena, Part, 1);
-    if (!layer.parts) return error_status();
-    *layer.parts = (Part){.anchors = {node}, .filters = layer.result.channels, .values = {node}, .value_count = 1};
-    finder->taken[i] = true;
-    add_second_term(finder, &layer);
+    Part part;
+    if (!start_layer(finder, node, &layer, &part)) continue;
     grow_epilogue(finder, &layer);
+    if (!(layer.parts = arena_copy(&graph->arena, &part, sizeof part))) return error_status();
     TRY(add_layer(finder->network, &layer, layers, elders));
   }
   if (layers->count) qsort(layers->items, layers->count, sizeof(Layer), by_position);

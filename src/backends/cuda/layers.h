@@ -74,6 +74,10 @@ typedef struct Layer {
 
 typedef LIST(Layer) LayerList;
 
+// Element-wise work that no earlier layer could take, such as a gate or a pre-activation, is a layer of its own when a
+// convolution follows, so that the two can be fused. It poses as a pool of one pixel whose result is not used.
+static inline bool layer_only_maps(const Layer *layer) { return layer->parts->anchors[0]->op == OP_MAP; }
+
 // Lists the layers in an order in which they can run, and marks their nodes in `taken`. Parts live in the graph's
 // arena.
 kiln_status find_layers(const Network *network, LayerList *layers, bool *taken);

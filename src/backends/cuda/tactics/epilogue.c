@@ -128,20 +128,20 @@ static bool is_read_inside(const Part *part, const Node *value) {
 
 static void emit_value(const Printer *printer, const Part *part, int index) {
   const Node *node = part->values[index];
-  char names[3][32] = {""};
+  char vectors[3][24] = {""}, names[3][32] = {""};
   for (int i = 0; i < node->input_count; i++) {
     const int value = part_value_index(part, node->inputs[i]);
     int operand = 0;
     while (value < 0 && part->operands[operand].node != node->inputs[i]) operand++;
     const char *name = value < 0 ? "operand" : node->inputs[i]->type == KILN_INT8 ? "rounded" : "value";
-    snprintf(names[i], sizeof names[i], "%s%d.at[i]", name, value < 0 ? operand : value);
+    snprintf(vectors[i], sizeof vectors[i], "%s%d", name, value < 0 ? operand : value);
+    snprintf(names[i], sizeof names[i], "%.23s.at[i]", vectors[i]);
   }
   const Map map = node->as.map;
-  const int source = part_value_index(part, node->inputs[0]);
-  if (node_is_map(node, MAP_CLAMP) && map.a <= map.b && !is_read_inside(part, node) && node->type != KILN_INT8 &&
-      node->inputs[0]->type != KILN_INT8) {
-    emit(printer->kernel, "      const Clamped<N> value%d = {value%d, %s, %s};\n", index, source,
-         float_text(map.a).text, float_text(map.b).text);
+
+  if (node_is_map(node, MAP_CLAMP) && map.a <= map.b && !is_read_inside(part, node) && node->type != KILN_INT8) {
+    emit(printer->kernel, "      const Clamped<N> value%d = {%s, %s, %s};\n", index, vectors[0], float_text(map.a).text,
+         float_text(map.b).text);
     return;
   }
   emit(printer->kernel, "      Floats<N> value%d;\n      UNROLL for (int i = 0; i < N; i++) value%d.at[i] = ", index,
@@ -186,14 +186,15 @@ static void emit_finish(const Printer *printer) {
   emit(kernel,
        "  template <int N, class At>\n"
        "  static DEVICE void finish(const Arguments &a, const At &at, const Operands<N> &fetched, const Floats<N> "
-       "&value0) {\n    ");
+       "&%s) {\n    ",
+       layer_only_maps(layer) ? "" : "value0");
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     const bool last = part == layer->parts + layer->part_count - 1;
     if (!last) emit(kernel, "if (at.channel < %d) ", part->first_filter + part->filters);
     emit(kernel, "{\n      const int channel = at.channel - %d;\n", part->first_filter);
     for (int i = 0; i < part->operand_count; i++) emit_operand(printer, part, i);
     for (int i = 0; i < part->value_count; i++) {
-      if (i > 0) emit_value(printer, part, i);
+      if (i > 0 || layer_only_maps(layer)) emit_value(printer, part, i);
       if (part->values[i]->type == KILN_INT8) emit_rounding(kernel, part->values[i], i);
       if (part->escapes[i]) emit_store(printer, part, i);
     }
