@@ -140,7 +140,7 @@ static kiln_status measure_error(Bench *bench) {
   const Plan *plan = &bench->engine->plan;
   kiln_bench_result *shown = &bench->result->shown;
   const bool is_int8 = plan->precision == KILN_PRECISION_INT8;
-  shown->generated_calibration = is_int8 && plan->guard.generated;
+  shown->generated_calibration = is_int8 && plan->guard.generated && !plan->guard.own_ranges;
   shown->error = plan->guard.error;
   if (is_int8 && !plan->guard.generated) return KILN_OK;
   return self_test_measure(&plan->self_test, plan->graph, bench->engine, bench->samples, &shown->error);

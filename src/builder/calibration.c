@@ -4,37 +4,29 @@
 
 #include "builder/histogram.h"
 #include "builder/survey.h"
-#include "graph/convolution.h"
 
 // A channel is raised towards the tensor's range, but left this much room for values that the data did not show,
 #define HEADROOM 1.25f
 // and by no more than this, since one that was nearly dead may yet wake.
 #define LARGEST_FACTOR 16.0f
-// A depthwise kernel undoes a factor through its own scales. Any other mixes channels, and pays in the precision of its
-// weights, so there the factor is shared between the two.
-#define SHARED_POWER 0.5f
 
 typedef struct Calibrator {
   const Survey *survey;
   Calibrated *nodes;
   Histogram **histograms;
-  bool *mixed;  // a product that is not depthwise reads the node
 } Calibrator;
 
-static float magnitude(ValueRange range) { return fmaxf(fabsf(range.low), fabsf(range.high)); }
-
-static kiln_status equalise(const Calibrator *calibrator, const Node *node, ValueRange *extent) {
+static kiln_status equalise(const Calibrator *calibrator, const Node *node, ValueRange extent) {
   const Observed *observed = &calibrator->survey->nodes[node->index];
   const int64_t channels = shape_last(&node->shape);
   float *factors = ARENA_NEW(calibrator->survey->arena, float, channels);
   if (!factors) return error_status();
   for (int64_t c = 0; c < channels; c++) {
-    const ValueRange seen = observed->channel_extents[c];
-    float room = magnitude(seen) > 0 ? INFINITY : 1;
-    if (seen.high > 0) room = fminf(room, extent->high / seen.high);
-    if (seen.low < 0) room = fminf(room, extent->low / seen.low);
+    const ValueRange seen = {observed->channel_lows[c], observed->channel_highs[c]};
+    float room = seen.low < seen.high ? INFINITY : 1;
+    if (seen.high > 0) room = fminf(room, extent.high / seen.high);
+    if (seen.low < 0) room = fminf(room, extent.low / seen.low);
     factors[c] = fminf(fmaxf(room / HEADROOM, 1), LARGEST_FACTOR);
-    if (calibrator->mixed[node->index]) factors[c] = powf(factors[c], SHARED_POWER);
   }
   calibrator->nodes[node->index].factors = factors;
   return KILN_OK;
@@ -55,7 +47,7 @@ static kiln_status prepare_node(const Calibrator *calibrator, const Node *node, 
       means[c] = (float)(observed->channel_sums[c] / observed->rows);
     calibrated->means = means;
     // A vector's channels are each seen too seldom for their extremes to be known.
-    if (may_equalise && node_elements(node) > shape_last(&node->shape)) TRY(equalise(calibrator, node, &extent));
+    if (may_equalise && node_elements(node) > shape_last(&node->shape)) TRY(equalise(calibrator, node, extent));
   }
   if (survey->options->calibration == KILN_CALIBRATION_MIN_MAX || extent.low == extent.high) return KILN_OK;
   Histogram *histogram = calibrator->histograms[node->index] = ARENA_NEW(survey->arena, Histogram, 1);
@@ -77,9 +69,6 @@ static kiln_status calibrate(Calibrator *calibrator, const bool *interior, Node 
   const Survey *survey = calibrator->survey;
   const Graph *graph = survey->simulator->graph;
   const kiln_build_options *options = survey->options;
-  Convolution c;
-  for (size_t i = 0; i < graph->nodes.count; i++)
-    if (convolution_of(graph->nodes.items[i], &c) && c.groups != c.channels) calibrator->mixed[c.input->index] = true;
   for (size_t i = 0; i < graph->nodes.count; i++)
     if (!interior[i]) TRY(prepare_node(calibrator, graph->nodes.items[i], equalisers[i] != NULL));
   if (options->calibration == KILN_CALIBRATION_MIN_MAX) return KILN_OK;
@@ -100,11 +89,10 @@ kiln_status survey_calibrate(const Survey *survey, Calibration *calibration) {
       .survey = survey,
       .nodes = ARENA_NEW(survey->arena, Calibrated, graph->nodes.count),
       .histograms = ARENA_NEW(survey->arena, Histogram *, graph->nodes.count),
-      .mixed = ARENA_NEW(survey->arena, bool, graph->nodes.count),
   };
   bool *interior = find_chain_interiors(graph);
   Node **equalisers = find_equalisers(graph);
-  const bool ready = calibrator.nodes && calibrator.histograms && calibrator.mixed && interior && equalisers;
+  const bool ready = calibrator.nodes && calibrator.histograms && interior && equalisers;
   const kiln_status status = ready ? calibrate(&calibrator, interior, equalisers) : error_status();
   free(interior);
   free(equalisers);

@@ -116,6 +116,18 @@ static void keep_what_overflows(const Guard *guard, const Survey *survey) {
   writer_free(&names);
 }
 
+// Without data, only the tensors that the model itself gives a range can be INT8.
+static kiln_status calibrate(Guard *guard, const Survey *survey) {
+  if (guard->samples.generated && guard->has_own_ranges)
+    guard->calibration =
+        (Calibration){ARENA_NEW(&guard->arena, Calibrated, guard->graph->nodes.count), guard->build->options.symmetric};
+  else
+    TRY(survey_calibrate(survey, &guard->calibration));
+  if (!guard->calibration.nodes) return error_status();
+  if (guard->has_own_ranges) precision_adopt_ranges(guard->graph, &guard->calibration);
+  return KILN_OK;
+}
+
 static kiln_status study_with(Guard *guard, Simulator *simulator) {
   const int64_t held_out = is_int8(guard) ? min64(HELD_OUT_PERIOD, guard->samples.count) : 0;
   Survey survey = {simulator, &guard->samples, held_out, &guard->build->options, .arena = &guard->arena};
@@ -124,7 +136,7 @@ static kiln_status study_with(Guard *guard, Simulator *simulator) {
   fit_self_test_to_data(guard, &survey);
   TRY(choose_trials(guard, &survey));
   TRY(record_expected(guard, simulator));
-  if (is_int8(guard)) return survey_calibrate(&survey, &guard->calibration);
+  if (is_int8(guard)) return calibrate(guard, &survey);
   keep_what_overflows(guard, &survey);
   return KILN_OK;
 }
@@ -242,7 +254,7 @@ static void tell(const Guard *guard) {
                                 : "given",
                info->samples == 1 ? "" : "s", info->reduced_share * 100, precision_name(plan->precision));
   if (info->generated)
-    write_string(&text, guard->build->options.generate_calibration && is_int8(guard)
+    write_string(&text, is_int8(guard) && !guard->has_own_ranges
                             ? ". With no --calibrate data, this engine is good for timing only"
                             : ". --calibrate checks it on real data");
   report(guard->build->options.callbacks, KILN_NOTICE, "%s", writer_text(&text));
@@ -252,8 +264,9 @@ static void tell(const Guard *guard) {
 static kiln_status run_guard(Guard *guard) {
   Plan *plan = &guard->build->plan;
   const kiln_build_options *options = &guard->build->options;
+  if (is_int8(guard)) TRY(precision_lift_fake_quantization(guard->graph, &guard->has_own_ranges));
   TRY(open_samples(guard));
-  if (is_int8(guard) && guard->samples.generated && !options->generate_calibration)
+  if (is_int8(guard) && guard->samples.generated && !guard->has_own_ranges && !options->generate_calibration)
     return fail(KILN_ERROR_ARGUMENT,
                 "%s: INT8 takes its ranges from sample data. Give --calibrate a folder of a few hundred typical "
                 "images, or a .npy "
@@ -266,8 +279,8 @@ static kiln_status run_guard(Guard *guard) {
   Measurement measurement;
   TRY(measure_and_mend(guard, &measurement));
 
-  plan->guard =
-      (kiln_guard_info){guard->trial_count, guard->samples.generated, measurement.error, measurement.top1_agreement};
+  plan->guard = (kiln_guard_info){guard->trial_count, guard->samples.generated, guard->has_own_ranges,
+                                  measurement.error, measurement.top1_agreement};
   Table listed = {0};
   const kiln_status status = list_kept_layers(guard, &listed);
   table_free(&listed);

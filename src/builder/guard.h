@@ -10,6 +10,7 @@ typedef struct Guard {
   Graph *graph;  // FP32 until the last step
   Samples samples;
   Calibration calibration;
+  bool has_own_ranges;
   bool *keep_float;  // for each node
 
   // The samples that errors are measured on, and for each what every output is in FP32.

@@ -19,14 +19,28 @@ typedef struct Search {
   double total;
 } Search;
 
-void histogram_add(Histogram *histogram, const float *values, size_t count, const float *factors, size_t channels) {
+// Zeros are common, and counts in one place would wait for each other, so each position in a block has its own.
+static inline void add_block(Histogram *histogram, const float *values, const float *factors, size_t count) {
   const float low = histogram->extent.low, bins_per_unit = BINS / (histogram->extent.high - low);
-  for (size_t start = 0; start < count; start += channels) {
-    for (size_t c = 0; c < channels; c++) {
-      const float value = factors ? values[start + c] * factors[c] : values[start + c];
-      const float place = (value - low) * bins_per_unit;
-      histogram->counts[place >= BINS - 1 ? BINS - 1 : place > 0 ? (int)place : 0] += value != 0;
-    }
+  int32_t places[HISTOGRAM_BLOCK];
+  for (int32_t j = 0; j < (int32_t)count; j++) {
+    float place = (values[j] * factors[j] - low) * bins_per_unit;
+    place = place > 0 ? place : 0;
+    place = place < BINS - 1 ? place : BINS - 1;
+    const int32_t is_zero = -(values[j] == 0);
+    places[j] = ((int32_t)place & ~is_zero) | ((BINS + j) & is_zero);
+  }
+  for (size_t j = 0; j < count; j++) histogram->counts[places[j]]++;
+}
+
+void histogram_add(Histogram *histogram, const float *values, size_t count, const float *factors, size_t channels) {
+  static const float ones[HISTOGRAM_BLOCK] = {1, 1, 1, 1, 1, 1, 1, 1};
+  if (!factors) channels = count;
+  for (const float *row = values; row < values + count; row += channels) {
+    size_t c = 0;
+    for (; c + HISTOGRAM_BLOCK <= channels; c += HISTOGRAM_BLOCK)
+      add_block(histogram, row + c, factors ? factors + c : ones, HISTOGRAM_BLOCK);
+    add_block(histogram, row + c, factors ? factors + c : ones, channels - c);
   }
 }
 

@@ -6,12 +6,12 @@
 
 #include "plan/self_test.h"
 
-enum { HISTOGRAM_BINS = 2048 };
+enum { HISTOGRAM_BINS = 2048, HISTOGRAM_BLOCK = 8 };
 
-// Zeros are not counted, since every range holds zero exactly.
+// Zeros are counted past the bins, and play no part, since every range holds zero exactly.
 typedef struct Histogram {
   ValueRange extent;  // it includes zero
-  uint64_t counts[HISTOGRAM_BINS];
+  uint64_t counts[HISTOGRAM_BINS + HISTOGRAM_BLOCK];
 } Histogram;
 
 // Each value is first multiplied by its channel's factor, unless `factors` is NULL.

@@ -66,27 +66,42 @@ static kiln_status isolate(const Node *node, Graph *graph) {
   return graph_tidy(graph);
 }
 
-static kiln_status compile_node(Simulator *simulator, const Node *node, SimulatedNode *step) {
-  step->graph = graph_create();
+static kiln_status bind_operands(Simulator *simulator, const Node *node) {
+  SimulatedNode *step = &simulator->nodes[node->index];
   step->bindings = ARENA_NEW(&simulator->arena, Binding, node->input_count);
-  if (!step->graph || !step->bindings) return error_status();
+  if (!step->bindings) return error_status();
   for (int i = 0, bound = 0; i < node->input_count; i++) {
     if (node->inputs[i]->op == OP_CONSTANT) continue;
     void *data = simulator->nodes[node->inputs[i]->index].data;
-    if (simulator->rounds && rounds_operand(node, i) &&
-        !(data = step->rounded[i] = arena_array(&simulator->arena, 1, wide_bytes(node->inputs[i]))))
-      return error_status();
+    if (simulator->rounds && rounds_operand(node, i)) {
+      data = step->rounded[i] = arena_array(&simulator->arena, 1, wide_bytes(node->inputs[i]));
+      if (!data) return error_status();
+    }
     step->bindings[bound++] = (Binding){data, KILN_HOST};
   }
-  TRY(isolate(node, step->graph));
+  return KILN_OK;
+}
+
+static kiln_status compile_step(const Backend *backend, const Node *node, SimulatedNode *step) {
+  step->graph = graph_create();
+  TRY(step->graph ? isolate(node, step->graph) : error_status());
   const CompileRequest request = {step->graph, (const int32_t[]){1}, 1, .threads = 1, .tune = KILN_TUNE_NONE};
   Program *program;
   Executor *executor;
-  TRY(simulator->backend->compile(&request, &program));
+  TRY(backend->compile(&request, &program));
   step->program = program;
-  TRY(simulator->backend->open(program, &executor));
+  TRY(backend->open(program, &executor));
   step->executor = executor;
   return KILN_OK;
+}
+
+static void release_step(const Backend *backend, SimulatedNode *step) {
+  if (step->executor) backend->close(step->executor);
+  if (step->program) backend->release(step->program);
+  graph_free(step->graph);
+  step->executor = NULL;
+  step->program = NULL;
+  step->graph = NULL;
 }
 
 static kiln_status place_nodes(Simulator *simulator) {
@@ -127,30 +142,27 @@ kiln_status simulator_open(const Graph *graph, Simulation simulation, Simulator 
   simulator->nodes = ARENA_NEW(&simulator->arena, SimulatedNode, graph->nodes.count);
   if (!simulator->inputs || !simulator->outputs || !simulator->nodes) return error_status();
   TRY(place_nodes(simulator));
-  for (size_t i = 0; i < graph->nodes.count; i++)
-    if (graph->nodes.items[i]->input_count) TRY(compile_node(simulator, graph->nodes.items[i], &simulator->nodes[i]));
+  for (size_t i = 0; i < graph->nodes.count; i++) TRY(bind_operands(simulator, graph->nodes.items[i]));
   return KILN_OK;
 }
 
 void simulator_close(Simulator *simulator) {
-  for (size_t i = 0; simulator->nodes && i < simulator->graph->nodes.count; i++) {
-    SimulatedNode *step = &simulator->nodes[i];
-    if (step->executor) simulator->backend->close(step->executor);
-    if (step->program) simulator->backend->release(step->program);
-    graph_free(step->graph);
-  }
+  for (size_t i = 0; simulator->nodes && i < simulator->graph->nodes.count; i++)
+    release_step(simulator->backend, &simulator->nodes[i]);
   graph_free(simulator->graph);
   arena_free(&simulator->arena);
   *simulator = (Simulator){0};
 }
 
 static kiln_status compute(const Simulator *simulator, const Node *node) {
-  const SimulatedNode *step = &simulator->nodes[node->index];
+  SimulatedNode *step = &simulator->nodes[node->index];
+  if (!step->graph) TRY(compile_step(simulator->backend, node, step));
   for (int i = 0; i < 2; i++)
     if (step->rounded[i])
       round_to_half(simulator->nodes[node->inputs[i]->index].data, step->rounded[i],
                     (size_t)node_elements(node->inputs[i]));
   TRY(simulator->backend->run(step->executor, &(RunRequest){1, step->bindings, &(Binding){step->data, KILN_HOST}}));
+  if (!simulator->has_run) release_step(simulator->backend, step);
   if (!simulator->rounds) return KILN_OK;
   if (node->type == KILN_FLOAT16) round_to_half(step->data, step->data, (size_t)node_elements(node));
   if (node->type == KILN_INT8) round_to_levels(step->data, (size_t)node_elements(node), &node->quantization);
@@ -171,6 +183,7 @@ kiln_status simulator_run(Simulator *simulator, const Observer *observer) {
              simulator->outputs[i].bytes);
   const kiln_buffer *states = simulator->inputs + ports_fed(graph), *next = simulator->outputs + ports_received(graph);
   for (int i = 0; i < graph->state_count; i++) memcpy(states[i].data, next[i].data, states[i].bytes);
+  simulator->has_run = true;
   return KILN_OK;
 }
 

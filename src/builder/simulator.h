@@ -17,6 +17,9 @@ typedef struct Simulator {
 
   Graph *graph;  // for one sample; its nodes have the positions of the original's
   bool rounds;
+  // Many simulators run only once, so the first run keeps no packed weights, and the memory of one node serves the
+  // next.
+  bool has_run;
   const struct Backend *backend;
   struct SimulatedNode *nodes;
   Arena arena;
@@ -27,6 +30,7 @@ kiln_status simulator_open(const Graph *graph, Simulation simulation, Simulator 
 void simulator_close(Simulator *simulator);
 
 // The observer, which may be NULL, sees the elements of every real node as floats, whatever its type.
+// After a failure it can only be closed.
 kiln_status simulator_run(Simulator *simulator, const Observer *observer);
 void simulator_reset(Simulator *simulator);  // zeroes the state
 

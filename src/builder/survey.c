@@ -7,6 +7,7 @@
 #include "graph/convolution.h"
 #include "plan/ports.h"
 
+enum { BLOCK = 8 };
 static const ValueRange empty_range = {INFINITY, -INFINITY};
 
 static kiln_status check_finite(const Survey *survey, int64_t sample) {
@@ -34,37 +35,60 @@ kiln_status survey_sweep(const Survey *survey, const char *stage, const Observer
   return report_progress(survey->options->callbacks, stage, samples->count, samples->count);
 }
 
-static void stretch(ValueRange *range, float value) {
-  range->low = value < range->low ? value : range->low;
-  range->high = value > range->high ? value : range->high;
+static inline float lesser(float a, float b) { return a < b ? a : b; }
+static inline float greater(float a, float b) { return a > b ? a : b; }
+
+// Blocks of a fixed length, with a result for each place in them, are what compilers turn into vector code.
+static bool extend_by_blocks(ValueRange *extent, const float *values, size_t blocks) {
+  float lows[BLOCK], highs[BLOCK], poisons[BLOCK] = {0};
+  for (int j = 0; j < BLOCK; j++) lows[j] = extent->low, highs[j] = extent->high;
+  for (size_t block = 0; block < blocks; block++, values += BLOCK) {
+    for (int j = 0; j < BLOCK; j++) {
+      lows[j] = lesser(values[j], lows[j]);
+      highs[j] = greater(values[j], highs[j]);
+      poisons[j] += values[j] - values[j];
+    }
+  }
+  for (int j = 0; j < BLOCK; j++)
+    if (poisons[j] != 0) return false;
+  for (int j = 0; j < BLOCK; j++) *extent = (ValueRange){lesser(lows[j], extent->low), greater(highs[j], extent->high)};
+  return true;
+}
+
+static inline void observe_channels(const float *restrict values, float *restrict lows, float *restrict highs,
+                                    double *restrict sums, size_t count) {
+  for (size_t c = 0; c < count; c++) {
+    lows[c] = lesser(values[c], lows[c]);
+    highs[c] = greater(values[c], highs[c]);
+    sums[c] += values[c];
+  }
 }
 
 static kiln_status observe(void *user, const Node *node, const void *data) {
-  Observed *observed = &((Observed *)user)[node->index];
+  Observed *seen = &((Observed *)user)[node->index];
   const float *values = data;
   const size_t count = (size_t)node_elements(node), channels = (size_t)shape_last(&node->shape);
-  ValueRange extent = observed->extent;
-  for (size_t i = 0; i < count; i++) {
+  for (size_t i = extend_by_blocks(&seen->extent, values, count / BLOCK) ? count / BLOCK * BLOCK : 0; i < count; i++) {
     if (isfinite(values[i]))
-      stretch(&extent, values[i]);
+      seen->extent = (ValueRange){lesser(values[i], seen->extent.low), greater(values[i], seen->extent.high)};
     else
-      observed->saw_non_finite = true;
+      seen->saw_non_finite = true;
   }
-  observed->extent = extent;
-  for (size_t start = 0; observed->channel_sums && start < count; start += channels, observed->rows++) {
-    for (size_t c = 0; c < channels; c++) {
-      stretch(&observed->channel_extents[c], values[start + c]);
-      observed->channel_sums[c] += values[start + c];
-    }
+  for (const float *row = values; seen->channel_sums && row < values + count; row += channels, seen->rows++) {
+    size_t c = 0;
+    for (; c + BLOCK <= channels; c += BLOCK)
+      observe_channels(row + c, seen->channel_lows + c, seen->channel_highs + c, seen->channel_sums + c, BLOCK);
+    observe_channels(row + c, seen->channel_lows + c, seen->channel_highs + c, seen->channel_sums + c, channels - c);
   }
   return KILN_OK;
 }
 
 static kiln_status watch_channels(Arena *arena, Observed *observed, int32_t channels) {
   if (observed->channel_sums) return KILN_OK;
-  observed->channel_extents = ARENA_NEW(arena, ValueRange, channels);
+  observed->channel_lows = ARENA_NEW(arena, float, channels);
+  observed->channel_highs = ARENA_NEW(arena, float, channels);
   observed->channel_sums = ARENA_NEW(arena, double, channels);
-  return observed->channel_extents && observed->channel_sums ? KILN_OK : error_status();
+  return observed->channel_lows && observed->channel_highs && observed->channel_sums ? KILN_OK : error_status();
 }
 
 // Only real inputs are watched, so data with an input of another type is given the benefit of the doubt.

@@ -10,7 +10,7 @@
 typedef struct Observed {
   ValueRange extent;  // of the finite values; empty, with low above high, until one is seen
   bool saw_non_finite;
-  ValueRange *channel_extents;
+  float *channel_lows, *channel_highs;  // they include zero
   double *channel_sums;
   double rows;
 } Observed;

@@ -5,44 +5,11 @@
 #include <math.h>
 
 #include "backends/reference/reference.h"
+#include "passes/formula.h"
 #include "passes/rewrite.h"
 
-enum { DEEPEST_FORMULA = 10, MOST_EVALUATIONS = 48, EVEN_PROBES = 64, DECADES = 30 };
+enum { EVEN_PROBES = 64, DECADES = 30 };
 #define HUGE_PROBE 1e30
-
-typedef struct Formula {
-  const Node *result, *variable;
-} Formula;
-
-static bool is_scalar(const Node *node) { return node_is_constant(node) && node_elements(node) == 1; }
-static bool is_zero(const Node *node) { return is_scalar(node) && constant_at(node, 0) == 0; }
-
-// A comparison of the variable with zero may take part, since zero is among the probes.
-static bool may_take_part(const Node *node, const Node *variable) {
-  if (node->op != OP_MAP) return false;
-  if (node_is_map(node, MAP_LESS) || node_is_map(node, MAP_LESS_EQUAL))
-    return (node->inputs[0] == variable && is_zero(node->inputs[1])) ||
-           (node->inputs[1] == variable && is_zero(node->inputs[0]));
-  return node_is_real(node) && !node_jumps(node);
-}
-
-// NaN when the node is not a formula of the variable alone.
-static double evaluate(const Node *node, const Node *variable, double x, int *budget) {
-  if (node == variable) return x;
-  if (is_scalar(node)) return constant_at(node, 0);
-  if (--*budget < 0 || !may_take_part(node, variable)) {
-    *budget = -1;
-    return NAN;
-  }
-  double operands[3] = {0};
-  for (int i = 0; i < node->input_count; i++) operands[i] = evaluate(node->inputs[i], variable, x, budget);
-  return *budget < 0 ? NAN : reference_map(node->as.map, operands[0], operands[1], operands[2]);
-}
-
-static double formula_at(const Formula *formula, double x) {
-  int budget = MOST_EVALUATIONS;
-  return evaluate(formula->result, formula->variable, x, &budget);
-}
 
 static float limit_towards(const Formula *formula, double x) {
   const double value = formula_at(formula, x);
@@ -114,19 +81,13 @@ static bool identify(const Formula *formula, Map *map) {
   return false;
 }
 
-static Node *first_variable_operand(const Node *node) {
-  for (int i = 0; node->op == OP_MAP && i < node->input_count; i++)
-    if (node->inputs[i]->op != OP_CONSTANT) return node->inputs[i];
-  return NULL;
-}
-
-// The variable lies on every path down from the node, so it lies on the first. The deepest that fits wins.
+// The deepest variable that fits wins.
 static Node *find_activation(Graph *graph, Node *node, void *context) {
   (void)context;
   if (node->op != OP_MAP || !node_is_real(node)) return node;
-  Node *found = NULL, *variable = first_variable_operand(node);
+  Node *found = NULL, *variable = formula_first_operand(node);
   Map best = {0}, map;
-  for (int depth = 0; variable && depth < DEEPEST_FORMULA; depth++, variable = first_variable_operand(variable)) {
+  for (int depth = 0; variable && depth < DEEPEST_FORMULA; depth++, variable = formula_first_operand(variable)) {
     if ((depth == 0 && node->input_count == 1) || !identify(&(Formula){node, variable}, &map)) continue;
     found = variable;
     best = map;

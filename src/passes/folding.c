@@ -74,7 +74,8 @@ static Node *fold_forwards(Graph *graph, Node *node, void *context) {
   const Node *constant;
   if (!convolution_of(node, &c) || c.input->uses != 1 || !node_elements(c.kernel)) return node;
   Node *inputs[] = {affine_operand(c.input, &constant), node->inputs[1], c.bias ? node->inputs[2] : NULL};
-  if (!inputs[0] || !varies_only_by_channel(constant)) return node;
+  // The scale after a rounding completes a fake quantisation, which INT8 looks for.
+  if (!inputs[0] || node_jumps(inputs[0]) || !varies_only_by_channel(constant)) return node;
   Affine affine;
   if (affine_of(graph, c.input, &affine) != KILN_OK) return NULL;
   if (!suits_precision(&affine, optimiser->precision) || (affine.shift && is_padded(&c.window))) return node;

@@ -42,14 +42,14 @@ Node **find_equalisers(const Graph *graph) {
     Node *node = graph->nodes.items[i];
     Node *source = is_rectifier(node) && node->inputs[0]->uses == 1 ? node->inputs[0] : node;
     if (convolution_of(source, &c)) producers[i] = source;
-    for (int j = convolution_of(node, &c); j < node->input_count; j++) producers[node->inputs[j]->index] = NULL;
+    const bool is_depthwise = convolution_of(node, &c) && c.groups == c.channels;
+    for (int j = is_depthwise; j < node->input_count; j++) producers[node->inputs[j]->index] = NULL;
   }
   for (size_t i = 0; producers && i < graph->outputs.count; i++) producers[graph->outputs.items[i].node->index] = NULL;
   return producers;
 }
 
-// It gives its input's levels, or means of them.
-static bool carries_levels(const Node *node) {
+bool node_carries_levels(const Node *node) {
   if (node->op == OP_PAD) return node->as.pad.mode != PAD_CONSTANT || node->as.pad.value == 0;
   if (node->op == OP_REDUCE) return node->as.reduce.reduction == REDUCE_MAX;
   return node->op == OP_RESHAPE || node->op == OP_TRANSPOSE || node->op == OP_SLICE || node->op == OP_CONCAT ||
@@ -66,7 +66,7 @@ static bool is_gentle(const Node *node) {
       [MAP_GELU_TANH] = true,
   };
   if (node->op == OP_MAP) return gentle[node->as.map.function];
-  return carries_levels(node) || (node->op == OP_REDUCE && node->as.reduce.reduction == REDUCE_MEAN);
+  return node_carries_levels(node) || (node->op == OP_REDUCE && node->as.reduce.reduction == REDUCE_MEAN);
 }
 
 static bool is_one_pixel(const Node *node) { return node_elements(node) == shape_last(&node->shape); }
@@ -130,8 +130,9 @@ static void choose_activations(const Chooser *chooser) {
     for (int j = 0; j < node->input_count; j++) {
       Role *operand = &chooser->roles[node->inputs[j]->index];
       operand->leads_to_product |= choice->multiplies || (role->leads_to_product && is_gentle(node));
-      operand->is_operand |= choice->multiplies || (role->is_operand && carries_levels(node));
-      operand->needed_wide |= node_is_product(node) ? !choice->multiplies : role->needed_wide && carries_levels(node);
+      operand->is_operand |= choice->multiplies || (role->is_operand && node_carries_levels(node));
+      operand->needed_wide |=
+          node_is_product(node) ? !choice->multiplies : role->needed_wide && node_carries_levels(node);
     }
   }
 }
@@ -141,7 +142,7 @@ static int32_t group_of(Role *roles, int32_t index) {
   return index;
 }
 
-static ValueRange hull(ValueRange a, ValueRange b) { return (ValueRange){fminf(a.low, b.low), fmaxf(a.high, b.high)}; }
+ValueRange range_hull(ValueRange a, ValueRange b) { return (ValueRange){fminf(a.low, b.low), fmaxf(a.high, b.high)}; }
 
 // A group's range covers those of the members that bring values into it.
 static void share_ranges(const Chooser *chooser) {
@@ -149,7 +150,7 @@ static void share_ranges(const Chooser *chooser) {
   Int8Choice *choices = chooser->choices;
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
-    if (!choices[i].stored || !carries_levels(node)) continue;
+    if (!choices[i].stored || !node_carries_levels(node)) continue;
     bool brings_values = false;
     for (int j = 0; j < node->input_count; j++) brings_values |= !choices[node->inputs[j]->index].stored;
     if (!brings_values) choices[i].range = (ValueRange){0, 0};
@@ -157,7 +158,7 @@ static void share_ranges(const Chooser *chooser) {
       if (!choices[node->inputs[j]->index].stored) continue;
       const int32_t group = group_of(chooser->roles, node->inputs[j]->index);
       chooser->roles[group].group = node->index;
-      choices[i].range = hull(choices[i].range, choices[group].range);
+      choices[i].range = range_hull(choices[i].range, choices[group].range);
     }
   }
   for (size_t i = 0; i < graph->nodes.count; i++)

@@ -14,4 +14,8 @@ typedef struct Int8Choice {
 // One for each node; release with free().
 Int8Choice *choose_int8(const Graph *graph, const bool *keep_float, const Calibration *calibration);
 
+// It gives its input's values, or means of them, and so keeps its input's quantisation.
+bool node_carries_levels(const Node *node);
+ValueRange range_hull(ValueRange a, ValueRange b);
+
 #endif

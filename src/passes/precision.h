@@ -35,11 +35,13 @@ kiln_status precision_lower_to_int8(Graph *graph, const bool *keep_float, const 
 // Release with free().
 bool *find_chain_interiors(const Graph *graph);
 // For each node whose channels can be scaled at no cost: the product that computes it, through at most a rectifier.
-// Only products read such a node, and their kernels undo the scaling. Release with free().
+// Only depthwise convolutions read such a node, and their kernels' own scales undo the scaling. Release with free().
 Node **find_equalisers(const Graph *graph);
 
 // Replaces each of a model's own fake quantisations to 8 bits by the clamp that it implies, which then has the range in
 // its `quantization`. The graph is tidy afterwards.
-kiln_status precision_lift_fake_quantization(Graph *graph);
+kiln_status precision_lift_fake_quantization(Graph *graph, bool *found);
+// Puts those ranges into the calibration, and hands them on to the moves and pools that have none.
+void precision_adopt_ranges(const Graph *graph, Calibration *calibration);
 
 #endif

@@ -126,6 +126,7 @@ static void write_guard(const Plan *plan, Writer *writer) {
   const kiln_guard_info *guard = &plan->guard;
   write_u64(writer, (uint64_t)guard->samples);
   write_u32(writer, (uint32_t)guard->generated);
+  write_u32(writer, (uint32_t)guard->own_ranges);
   write_float(writer, (float)plan->tolerance);
   write_float(writer, (float)guard->error);
   write_float(writer, (float)guard->top1_agreement);
@@ -137,6 +138,7 @@ static kiln_status read_guard(Reader *reader, Plan *plan) {
   kiln_guard_info *guard = &plan->guard;
   guard->samples = (int64_t)read_u64(reader);
   guard->generated = read_u32(reader) != 0;
+  guard->own_ranges = read_u32(reader) != 0;
   plan->tolerance = read_float(reader);
   guard->error = read_float(reader);
   guard->top1_agreement = read_float(reader);

@@ -40,6 +40,7 @@ typedef struct kiln_setting {
 typedef struct kiln_guard_info {
   int64_t samples;        // 0 for an FP32 engine, and then nothing else is set
   int generated;          // the samples were generated, for lack of data
+  int own_ranges;         // the model carried INT8 ranges of its own
   double error;           // the worst output's relative error against FP32
   double top1_agreement;  // from 0 to 1, or -1 when no output looks like a classifier's
   double reduced_share;   // of the multiply-adds, from 0 to 1, that are in the engine's precision

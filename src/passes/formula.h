@@ -1,0 +1,19 @@
+// A node as a function of one of its ancestors, when only maps and scalar constants lie between them.
+#ifndef KILN_PASSES_FORMULA_H
+#define KILN_PASSES_FORMULA_H
+
+#include "graph/node.h"
+
+enum { DEEPEST_FORMULA = 10 };
+
+typedef struct Formula {
+  const Node *result, *variable;
+  bool may_jump;  // else the only jump allowed is a comparison of the variable with zero
+} Formula;
+
+// In double precision. NaN when the node is no such function.
+double formula_at(const Formula *formula, double x);
+// A formula's variable lies on every path down from its result, so it lies on the one that this follows.
+Node *formula_first_operand(const Node *node);
+
+#endif
