@@ -67,6 +67,7 @@ static float *clipped(const Weights *weights, int64_t pixel) {
 
 static void area_weights(const Weights *w) {
   const float start = (float)w->index * w->scale, end = (float)(w->index + 1) * w->scale;
+  if (w->scale == 0) w->of[0] = 1;  // one pixel, with its corners aligned
   for (int64_t pixel = (int64_t)start; (float)pixel < end; pixel++)
     *clipped(w, pixel) += fminf((float)pixel + 1, end) - fmaxf((float)pixel, start);
 }
@@ -102,7 +103,8 @@ static Node *weight_matrix(Graph *graph, int64_t from, int64_t to, Filter filter
     } else if (filter == FILTER_CUBIC && !antialias) {
       bicubic_weights(&weights, corners == CORNERS_HALF_PIXEL);
     } else {
-      filter_weights(&weights, filter, antialias);
+      // ScaleAndTranslate inverts the opposite ratio, and the last bit decides whether a pixel at the radius counts.
+      filter_weights(&(Weights){weights.of, from, index, 1 / ((float)to / (float)from)}, filter, antialias);
     }
     float sum = 0;
     for (int64_t pixel = 0; pixel < from; pixel++) sum += weights.of[pixel];
