@@ -39,7 +39,7 @@ static bool is_gradient(const TfNode *node) {
 
 static bool is_housekeeping(const TfNode *node) {
   return CONTAINS_ANY(node->op, "Assign", "Apply", "Save", "Restore", "Summary", "Assert", "Enqueue", "Initialize",
-                      "MakeIterator", "MergeV2Checkpoints", "ResourceScatter") ||
+                      "MakeIterator", "IteratorToStringHandle", "MergeV2Checkpoints", "ResourceScatter") ||
          tf_is_one_of(node->op, "NoOp PrintV2 WriteFile ScatterAdd ScatterSub ScatterUpdate ControlTrigger");
 }
 
@@ -115,6 +115,17 @@ static void mark_nodes(Survey *survey, const TfRole *roles) {
   spread(survey, DEPENDENT);
 }
 
+// A placeholder, or one result of an input pipeline, that no layer gets to see.
+static bool is_label(const Survey *survey, TfEdge edge) {
+  if (!is_natural_source(edge.node)) return false;
+  for (int i = survey->first_reader[edge.node->index]; i < survey->first_reader[edge.node->index + 1]; i++) {
+    const TfNode *reader = &survey->graph->nodes[survey->readers[i]];
+    for (int k = 0; survey->marks[reader->index] & BEFORE_LAYER && k < reader->input_count; k++)
+      if (reader->inputs[k].node == edge.node && reader->inputs[k].result == edge.result) return false;
+  }
+  return true;
+}
+
 static void mark_training(Survey *survey) {
   const TfBody *graph = survey->graph;
   for (int i = 0; i < graph->node_count; i++) {
@@ -126,7 +137,8 @@ static void mark_training(Survey *survey) {
   spread(survey, HOUSEKEEPING);
   spread(survey, BEFORE_LAYER);
   for (int i = 0; i < graph->node_count; i++)
-    if (strcmp(graph->nodes[i].op, "Placeholder") == 0 && !(survey->marks[i] & BEFORE_LAYER)) survey->marks[i] |= LOSS;
+    for (int k = 0; k < graph->nodes[i].input_count; k++)
+      if (is_label(survey, graph->nodes[i].inputs[k])) survey->marks[i] |= LOSS;
   spread(survey, LOSS);
 }
 

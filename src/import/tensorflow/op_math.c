@@ -80,6 +80,17 @@ static Node *lower_binary(TfCall *call) {
   return wrap_result(call, op_binary(call->graph, (MapFunction)call->variant, call->in[0], call->in[1]));
 }
 
+// One known operand may settle it, which is how a loop with a condition on the data still comes to an end.
+static Node *lower_logical(TfCall *call) {
+  Node *result = lower_binary(call);
+  const double settling = call->variant == MAP_MAXIMUM;
+  double value;
+  for (int i = 0; result && i < 2; i++)
+    if (is_uniform(call->in[i], &value) && value == settling)
+      return op_full(call->graph, KILN_BOOL, result->shape, settling);
+  return result;
+}
+
 static Node *lower_swapped(TfCall *call) {
   return op_binary(call->graph, (MapFunction)call->variant, call->in[1], call->in[0]);
 }
@@ -223,8 +234,8 @@ const TfOp tf_math_ops[] = {
     {"Maximum", 2, lower_binary, MAP_MAXIMUM},
     {"Less", 2, lower_binary, MAP_LESS},
     {"LessEqual", 2, lower_binary, MAP_LESS_EQUAL},
-    {"LogicalAnd", 2, lower_binary, MAP_MINIMUM},
-    {"LogicalOr", 2, lower_binary, MAP_MAXIMUM},
+    {"LogicalAnd", 2, lower_logical, MAP_MINIMUM},
+    {"LogicalOr", 2, lower_logical, MAP_MAXIMUM},
     {"BitwiseAnd", 2, lower_binary, MAP_BIT_AND},
     {"BitwiseOr", 2, lower_binary, MAP_BIT_OR},
     {"BitwiseXor", 2, lower_binary, MAP_BIT_XOR},

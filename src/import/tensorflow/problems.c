@@ -52,6 +52,14 @@ static kiln_status find_last_faults(const TfSlots *results, TfSlots *queue, Find
   return KILN_OK;
 }
 
+// Live dropout has a better mend than a cut, which its own message gives.
+static bool has_live_dropout(const TfSlots *failed) {
+  for (size_t i = 0; i < failed->count; i++)
+    for (size_t k = 0; k < failed->items[i]->needed_count; k++)
+      if (failed->items[i]->needed[k]->value.kind == TF_NOISE) return true;
+  return false;
+}
+
 static bool can_cut_at(const TfSlots *slots) {
   for (size_t i = 0; i < slots->count; i++)
     if (slots->items[i]->scope->is_conditional || slots->items[i]->feed) return false;
@@ -67,7 +75,7 @@ static kiln_status advise(TfEvaluator *evaluator, const Findings *findings) {
   Importer *importer = evaluator->importer;
   const bool keeps_end = findings->layers_after > importer->layers.count;
   const TfSlots *cut = keeps_end ? &findings->after : &findings->before;
-  if (!can_cut_at(cut)) return KILN_OK;
+  if (!can_cut_at(cut) || has_live_dropout(&findings->failed)) return KILN_OK;
   Writer names = {0};
   for (size_t i = 0; i < cut->count; i++) {
     const char *name = name_of(evaluator, cut->items[i]);
