@@ -1,0 +1,43 @@
+"""Every op against TensorFlow's saved results."""
+
+import re
+
+import pytest
+from tf_checks import FIXTURES, check_cases
+
+FAMILIES = sorted((FIXTURES / "ops").glob("*.pb"))
+
+
+@pytest.mark.parametrize("path", FAMILIES, ids=lambda path: path.stem)
+def test_family(kiln, path):
+    check_cases(kiln, path)
+
+
+def test_idioms_leave_the_batch_free(kiln):
+    path = FIXTURES / "ops/free_batch.pb"
+    assert "fixed" not in kiln("build", path, "--device", "cpu", "--batch", "2", "-o", "model.plan").stderr
+    check_cases(kiln, path, "model.plan")  # three samples
+
+
+def test_every_listed_op_has_a_case(kiln):
+    listed = set(
+        re.findall(r"`(\w+)`", (kiln.root / "docs/tensorflow.md").read_text().split("## Ops")[1].split("\n## ")[0])
+    )
+    content = b"".join(file.read_bytes() for file in FIXTURES.rglob("*") if file.suffix in (".pb", ".meta", ".pbtxt"))
+    unused = {
+        op
+        for op in listed
+        if b"\x12%c%s" % (len(op), op.encode()) not in content and f'op: "{op}"'.encode() not in content
+    }
+    assert len(listed) > 300
+    # Each is another name for a row that has a case.
+    assert unused == {
+        "HostConst",
+        "PlaceholderV2",
+        "RefEnter",
+        "RefExit",
+        "RefIdentity",
+        "RefMerge",
+        "RefNextIteration",
+        "RefSwitch",
+    }

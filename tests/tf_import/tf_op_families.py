@@ -1,0 +1,529 @@
+"""At least one case for every op, by family. make_fixtures.py saves them."""
+
+import numpy as np
+import tensorflow as tf
+from tf_cases import channels_first, planar, v1
+
+raw = tf.raw_ops
+f32 = np.float32
+
+
+def arithmetic(c):
+    x, y, positive, unit = c.real(2, 5), c.real(5), c.real(2, 5, low=1.1, high=6), c.real(2, 5, low=-0.9, high=0.9)
+    functions = "Neg Abs Sign Floor Ceil Exp Expm1 Sin Cos Tan Atan Sinh Cosh Tanh Asinh Erf Erfc Sigmoid Softplus "
+    functions += "Softsign Square Reciprocal Inv Relu Elu Selu Lgamma Digamma Snapshot StopGradient PreventGradient "
+    functions += "GuaranteeConst DeepCopy ZerosLike OnesLike"
+    for op in functions.split():
+        c.raw(op, x)
+    for op in ["Sqrt", "Rsqrt", "Log", "Log1p", "Acosh", "Digamma"]:
+        c.raw(op, positive)
+    for op in ["Asin", "Acos", "Atanh"]:
+        c.raw(op, unit)
+    edges = c.feed(f32([-2.5, -1.5, -0.5, 0, 0.5, 1.5, 7, np.inf, -np.inf, np.nan]))
+    for op in ["Round", "Rint", "IsNan", "IsInf", "IsFinite"]:
+        c.raw(op, edges)
+    c.raw("Relu6", x * 5)
+    c.raw("LeakyRelu", x)
+    c.raw("LeakyRelu", x, alpha=1.5)
+    c.raw("CheckNumerics", x, message="")
+    c.raw("CheckNumericsV2", x, message="")
+    c.raw("EnsureShape", x, shape=[2, 5])
+    c.raw("Print", x, [x], first_n=0)
+    c.raw("IdentityN", [x, y])
+    c.raw("Bucketize", x, boundaries=[-1.0, 0.0, 0.5])
+    shared = "Add AddV2 Sub Mul Div FloorDiv Mod TruncateMod TruncateDiv FloorMod Minimum Maximum SquaredDifference "
+    shared += "Less LessEqual Greater GreaterEqual Equal NotEqual"
+    i, j = c.integers(4, 6), c.feed(np.int32([3, -2, 5, -7, 1, 4]))
+    for op in shared.split():
+        c.raw(op, x, y)
+        c.raw(op, i, j)
+    for op in ["BitwiseAnd", "BitwiseOr", "BitwiseXor"]:
+        c.raw(op, i, j)
+    for op in ["LeftShift", "RightShift", "Pow"]:
+        c.raw(op, i, tf.abs(j))
+    for op in ["Neg", "Abs", "Sign", "Square", "Invert", "Relu"]:
+        c.raw(op, i)
+    c.raw("RealDiv", x, y)
+    c.raw("Atan2", x, y)
+    c.raw("Pow", positive, y)
+    c.raw("Zeta", positive, positive[::-1])
+    c.raw("Polygamma", f32([0, 1, 2, 3, 4]), positive)
+    c.raw("ApproximateEqual", x, tf.round(x), tolerance=0.2)
+    c.raw("NotEqual", i, c.integers(5), incompatible_shape_error=False)
+    zeros = c.feed(f32([0, 2, 0, 3, 1]))
+    for op in ["DivNoNan", "MulNoNan"]:
+        c.raw(op, x, zeros)
+    for op in ["Xdivy", "Xlogy", "Xlog1py"]:
+        c.raw(op, zeros, zeros * positive)
+    for op in ["LogicalAnd", "LogicalOr", "Equal", "NotEqual"]:
+        c.raw(op, x > 0, y > 0)
+    c.raw("LogicalNot", x > 0)
+    c.raw("AddN", [x, x * y, unit])
+    c.add(raw.AccumulateNV2(inputs=[x, unit], shape=[2, 5]), x + unit)
+    c.raw("Select", c.feed([True, False]), x, unit)
+    c.raw("Select", x > 0, x, unit)
+    c.raw("SelectV2", y > 0, x, 3.0)
+    c.raw("ClipByValue", x, -1.0, 0.5)
+    c.raw("ClipByValue", x, unit - 1, unit)
+    c.raw("BiasAdd", x, y)
+    c.raw("BiasAddV1", x, y)
+    c.raw("BiasAdd", c.real(2, 5, 3, 2), y, data_format="NCHW")
+    wide, small = c.integers(12, low=-70000, high=70000), c.integers(12, low=0, high=256, dtype=np.uint8)
+    for dtype in (tf.int8, tf.uint8, tf.int16, tf.uint16, tf.int64, tf.bool, tf.float32, tf.float64):
+        c.add(tf.cast(wide, dtype))
+    c.add([tf.cast(x * 3, tf.int32), tf.cast(zeros, tf.bool), tf.cast(x > 0, tf.float32), tf.cast(small, tf.int8)])
+    c.add([small + small[::-1], small * small, tf.cast(small, tf.float32) / 255])
+    for value in (np.float16([1.5, -2]), np.float64([1.25, 3]), np.int64([7, -7]), np.uint32([3, 4]), [True, False]):
+        c.add(tf.cast(tf.constant(value), tf.float32) + y[:2])
+    c.add(tf.cast(tf.constant([1.5, -3], tf.bfloat16), tf.float32) + y[:2])
+    c.add(v1.constant([1.0, 2.0], shape=[5]) * y)  # the last value repeats
+
+
+def quantization(c):
+    x, low, high = c.real(3, 8, 4), f32([-1, -0.3, 0.2, -2]), f32([1, 1.7, 1.5, -0.5])
+    for bits, narrow in ((8, False), (4, True)):
+        options = {"num_bits": bits, "narrow_range": narrow}
+        c.raw("FakeQuantWithMinMaxArgs", x, min=-0.7, max=1.3, **options)
+        c.raw("FakeQuantWithMinMaxVars", x, c.feed(f32(0.3)), 1.9, **options)
+        c.raw("FakeQuantWithMinMaxVarsPerChannel", x, low, high, **options)
+        c.raw("QuantizeAndDequantizeV2", x, -1.0, 1.5, range_given=True, round_mode="HALF_UP", **options)
+        c.raw("QuantizeAndDequantizeV2", x, 0.0, 0.0, **options)
+        c.raw("QuantizeAndDequantizeV3", x, 0.0, 1.5, bits, signed_input=False)
+        c.raw("QuantizeAndDequantizeV2", x, low, high, axis=2, **options)
+        c.raw("QuantizeAndDequantizeV4", x, -2.0, 0.5, range_given=True, **options)
+    c.raw("FakeQuantWithMinMaxArgs", x * 4)
+    c.raw("FakeQuantWithMinMaxVars", x, 0.0, 0.0)
+    c.raw("QuantizeAndDequantize", x, range_given=True, input_min=-1.0, input_max=0.5)
+    for dtype, values in ((tf.quint8, [0, 7, 130, 255]), (tf.qint8, [-128, -3, 40, 127]), (tf.qint16, [-9, 0, 1, 900])):
+        for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED"):
+            stored = tf.constant(np.array([(value,) for value in values], dtype.as_numpy_dtype), dtype)
+            c.add(raw.Dequantize(input=stored, min_range=-1.3, max_range=2.1, mode=mode) * x)
+
+
+def shapes(c):
+    x, y, vector = c.real(2, 3, 4), c.real(1, 3, 1), c.real(6)
+    for op in ["Shape", "Size", "Rank"]:
+        c.raw(op, x)
+    c.raw("ShapeN", [x, vector], out_type=tf.int64)
+    c.raw("Reshape", x, [4, -1])
+    c.raw("ExpandDims", x, -2)
+    c.raw("Squeeze", y)
+    c.raw("Squeeze", y, axis=[-1])
+    c.raw("Fill", [2, 3], vector[0])
+    c.raw("BroadcastTo", y, [2, 2, 3, 4])
+    c.raw("BroadcastArgs", [2, 1, 4], [3, 1])
+    c.raw("Empty", [2, 2], dtype=tf.float32, init=True)
+    c.raw("Range", 9, -2, -3)
+    c.raw("Range", 0.0, 1.0, 0.1)
+    c.raw("LinSpace", vector[0], 3.0, 5)
+    c.raw("InvertPermutation", c.feed(np.int32([2, 0, 3, 1])))
+    c.raw("DataFormatDimMap", c.feed(np.int32([0, 1, 2, 3, -1, -3])))
+    c.raw("DataFormatDimMap", [1, 4], src_format="NDHWC", dst_format="NCDHW")
+    c.raw("DataFormatVecPermute", c.integers(4))
+    c.raw("DataFormatVecPermute", c.integers(4, 2), src_format="NCHW", dst_format="NHWC")
+    c.raw("DataFormatVecPermute", c.integers(2), src_format="NHWC", dst_format="WHNC")
+    c.raw("Where", [[True, False], [True, True]])
+    c.add(tf.boolean_mask(x, [True, False, True], axis=1))
+    c.raw("Unique", [3, 1, 3, 2, 1])
+    c.raw("ListDiff", [3, 1, 3, 2, 5], [1, 5])
+    c.raw("Transpose", x, [2, 0, 1])
+    c.raw("ConjugateTranspose", x, [1, 0, 2])
+    c.raw("Concat", 1, [x, x[:, :1]])
+    c.raw("ConcatV2", [x, x[..., :0], x[..., 1:]], -1)
+    c.add(tf.parallel_stack([vector, -vector]))
+    c.raw("Pack", [x, -x], axis=-2)
+    c.raw("Unpack", x, num=3, axis=1)
+    c.raw("Split", -1, x, num_split=2)
+    c.raw("SplitV", vector, [1, -1, 2], 0, num_split=3)
+    c.raw("Tile", x, [2, 1, 3])
+    amounts = [[0, 1], [2, 1], [0, 3]]
+    c.raw("Pad", x, amounts)
+    c.raw("PadV2", x, amounts, 7.0)
+    c.raw("PadV2", x, amounts, vector[1])
+    for mode in ("REFLECT", "SYMMETRIC"):
+        c.raw("MirrorPad", x, amounts, mode=mode)
+    c.raw("Reverse", x, [True, False, True])
+    c.raw("ReverseV2", x, [-1, 1])
+    c.raw("ReverseSequence", x, c.feed(np.int32([2, 3])), seq_dim=1)
+    c.raw("ReverseSequence", x, np.int64([0, 1, 2, 2]), seq_dim=0, batch_dim=2)
+    c.raw("Roll", x, [1, -5, 2], [1, 2, 1])
+    c.raw("Roll", x, c.feed(np.int32(-1)), -1)
+    c.add([x + tf.reduce_sum(x[:, :0], 1, keepdims=True), x[:0], tf.reduce_prod(x[..., :0], -1)])
+
+
+def indexing(c):
+    x, rows, place = c.real(4, 3, 5), c.feed(np.int32([[3, 0], [1, 3]])), c.feed(np.int32(-2))
+    c.add([x[1], x[..., ::-2], x[None, 1:, ..., None, -1], x[-9:9, 2:0:-1], x[:, place], x[..., place, 1:3]])
+    c.raw("TensorStridedSliceUpdate", x, [1, 0], [4, 3], [2, 2], c.real(2, 2, 5))
+    c.raw("Slice", x, [1, 0, 2], [2, -1, 2])
+    c.raw("Slice", x, tf.stack([0, -place - 1, 1]), [-1, 2, 3])
+    c.raw("Gather", x, rows)
+    c.raw("GatherV2", x, rows, -1)
+    c.raw("GatherV2", x, c.integers(4, 2, low=0, high=5), 2, batch_dims=1)
+    c.add(tf.gather(x, c.integers(4, 3, 2, low=0, high=5), batch_dims=-1))
+    points = c.feed(np.int64([[0, 2], [3, 1], [0, 2]]))
+    c.raw("GatherNd", x, points)
+    c.raw("OneHot", rows - 1, 3, 2.0, -1.0, axis=1)
+    c.raw("OneHot", place + 3, 3, 5, 0)
+    updates = c.real(3, 5)
+    c.raw("ScatterNd", points, updates, np.int64([4, 3, 5]))
+    c.raw("ScatterNdNonAliasingAdd", x, points, updates)
+    for how in ["Update", "Add", "Sub", "Min", "Max"]:
+        c.raw(f"TensorScatter{how}", x, points, updates)
+    for how in ["Update", "Add", "Sub"]:
+        c.raw(f"Inplace{how}", c.real(4, 3, 5) * 2, [2, 0], c.real(2, 3, 5))
+    c.raw("SparseToDense", points[:2], np.int64([4, 3]), updates[0, :2], 9.0)
+    c.raw("SparseToDense", rows[1], [5], 1.0, 0.0)
+    for how in ["Sum", "Prod", "Min", "Max"]:
+        c.raw(f"UnsortedSegment{how}", x, c.feed(np.int32([2, 0, -1, 2])), 4)
+        c.raw(f"Segment{how}", x, [0, 0, 2, 3])
+        ids = c.feed(np.int32([0, 0, 2, 3]))
+        unsorted = getattr(raw, f"UnsortedSegment{how}")(data=x, segment_ids=ids, num_segments=5)
+        c.add(getattr(raw, f"Segment{how}V2")(data=x, segment_ids=ids, num_segments=5), unsorted)
+    c.raw("SegmentMean", x, [0, 0, 0, 2])
+    for how in ["Sum", "Mean", "SqrtN"]:
+        c.raw(f"SparseSegment{how}", x, [3, 1, 1], [0, 0, 2])
+        c.raw(f"SparseSegment{how}WithNumSegments", x, [3, 1, 1], c.feed(np.int32([0, 0, 2])), 4)
+    counted = c.integers(9, low=0, high=6)
+    c.raw("Bincount", counted, 5, f32([]))
+    c.raw("Bincount", counted, 6, c.real(9))
+    c.raw("HistogramFixedWidth", x, [-1.0, 1.5], 4)
+    c.raw("DynamicPartition", x, [1, 0, 1, 1], num_partitions=3)
+    for op in ("DynamicStitch", "ParallelDynamicStitch"):
+        c.raw(op, [tf.constant([2, 0]), tf.constant(1)], [x[:2], x[3]])
+    c.add(v1.nn.embedding_lookup([c.real(3, 2), c.real(2, 2)], [4, 1, 0], max_norm=1.0))
+
+
+def reductions(c):
+    x, i, scores, labels = c.real(3, 4, 5), c.integers(3, 4, 5), c.real(4, 6), c.feed(np.int32([5, 0, 2, 2]))
+    for op in ["Sum", "Mean", "Prod", "Min", "Max", "EuclideanNorm"]:
+        c.raw(op, x, [0, -1], keep_dims=True)
+        c.raw(op, i, 1)
+    c.raw("Max", x, np.int32([]))
+    c.raw("Mean", i, [0, 2])
+    c.raw("All", x > -1.5, [1])
+    c.raw("Any", x > 1.5, [0, 1], keep_dims=True)
+    c.raw("ArgMax", i, -2)
+    c.raw("ArgMin", x, 0, output_type=tf.int32)
+    c.raw("L2Loss", x)
+    c.raw("Cumsum", i, 1, exclusive=True)
+    c.raw("Cumprod", x, -1, reverse=True)
+    c.raw("TopKV2", i, 3)
+    c.add(raw.TopK(input=x, k=2), raw.TopKV2(input=x, k=2))
+    c.raw("NthElement", x, 1)
+    c.raw("NthElement", x, 1, reverse=True)
+    c.raw("InTopK", scores, labels, k=3)
+    c.raw("InTopKV2", tf.round(scores), labels + 1, 2)
+    for op in ("LowerBound", "UpperBound"):
+        c.raw(op, tf.sort(i[0]), i[1])
+    c.raw("Softmax", x)
+    c.raw("LogSoftmax", scores)
+    c.raw("SoftmaxCrossEntropyWithLogits", scores, tf.nn.softmax(c.real(4, 6)))
+    c.raw("SparseSoftmaxCrossEntropyWithLogits", scores, labels)
+    c.add([*tf.nn.moments(x, [0, 1]), tf.reduce_logsumexp(x, 1), tf.norm(x, axis=1), tf.math.count_nonzero(i, 0)])
+
+
+def matrices(c):
+    a, b, wide = c.real(2, 3, 4), c.real(2, 4, 3), c.real(2, 3, 5)
+    c.raw("MatMul", a[0], b[0], transpose_a=True, transpose_b=True)
+    c.raw("MatMul", c.integers(2, 3), c.integers(3, 2))
+    c.raw("SparseMatMul", a[0], a[1], transpose_b=True, a_is_sparse=True)
+    c.raw("BatchMatMul", a, b)
+    c.raw("BatchMatMulV2", a[:, None], a, adj_y=True)
+    c.raw("BatchMatMulV3", a, a[0], Tout=tf.float32, adj_x=True)
+    for equation, operands in (("bij,bjk->bki", [a, b]), ("...j,jk->...k", [a, b[0]]), ("bii->b", [a[..., :3]])):
+        c.raw("Einsum", operands, equation=equation)
+    c.raw("Cross", b, b[::-1])
+    c.raw("MatrixBandPart", wide, 1, -1)
+    c.raw("MatrixBandPart", wide, -1, 0)
+    c.raw("MatrixDiag", a)
+    c.raw("MatrixDiagPart", wide)
+    c.raw("MatrixSetDiag", wide, a[..., 0])
+    c.raw("MatrixDiagV2", a, [-1, 1], -1, -1, 7.0)
+    c.raw("MatrixDiagV3", a[0], 2, -1, -1, 0.0)
+    c.raw("MatrixDiagPartV2", wide, [-2, 3], 7.0)
+    c.raw("MatrixSetDiagV2", wide, b, [0, 3])
+    for align in ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"):
+        c.raw("MatrixDiagV3", b, [-1, 2], 3, 4, 7.0, align=align)
+        c.raw("MatrixDiagPartV3", wide, [-2, 3], 7.0, align=align)
+        c.raw("MatrixSetDiagV3", wide, c.real(2, 5, 3), [-1, 3], align=align)
+    c.raw("Diag", a[0])
+    c.raw("DiagPart", c.real(2, 3, 2, 3))
+
+
+def windows(c):
+    x, volume, kernel = c.real(2, 6, 5, 4), c.real(1, 4, 5, 3, 2), c.weights(3, 2, 4, 2)
+    same = {"strides": [1, 2, 2, 1], "padding": "SAME"}
+    first = {"strides": planar(same["strides"]), "padding": "SAME", "data_format": "NCHW"}
+    for op in ("Conv2D", "DepthwiseConv2dNative"):
+        y = c.raw(op, x, kernel, **same)
+        c.add(getattr(raw, op)(input=channels_first(x), filter=kernel, **first), channels_first(y))
+        c.raw(op, x, kernel, strides=[1] * 4, padding="EXPLICIT", explicit_paddings=[0, 0, 2, 0, 1, 1, 0, 0])
+        back = c.raw(f"{op}BackpropInput", [2, 6, 5, 4], kernel, y, **same)
+        turned = getattr(raw, f"{op}BackpropInput")
+        c.add(
+            turned(input_sizes=[2, 4, 6, 5], filter=kernel, out_backprop=channels_first(y), **first),
+            channels_first(back),
+        )
+    y = raw.Conv2D(input=x, filter=kernel, **same)
+    back = c.raw("Conv2DBackpropInput", [6, 5], kernel, y, **same)
+    c.add(raw.Conv2DBackpropInputV2(input=x, filter=kernel, out_backprop=y, **same), back)
+    c.raw("Conv2D", x, kernel, strides=[1] * 4, padding="VALID", dilations=[1, 2, 3, 1])
+    grouped = c.weights(2, 2, 2, 6)
+    halves = [(x[..., 2 * g : 2 * g + 2], grouped[..., 3 * g : 3 * g + 3]) for g in (0, 1)]
+    parts = [raw.Conv2D(input=half, filter=own, **same) for half, own in halves]
+    c.add(raw.Conv2D(input=x, filter=grouped, **same), tf.concat(parts, -1))
+    backs = [
+        raw.Conv2DBackpropInput(input_sizes=[2, 6, 5, 2], filter=own, out_backprop=part, **same)
+        for (_, own), part in zip(halves, parts)
+    ]
+    c.add(
+        raw.Conv2DBackpropInput(input_sizes=[2, 6, 5, 4], filter=grouped, out_backprop=tf.concat(parts, -1), **same),
+        tf.concat(backs, -1),
+    )
+    c.add(raw.Conv(input=x[None], filter=kernel, batch_dims=2, **same), y[None])
+    amounts, square = [[0, 0], [1, 1], [1, 1], [0, 0]], c.weights(3, 3, 4, 2)
+    plain = {"strides": [1] * 4, "padding": "VALID"}  # and one sample: TensorFlow 2.19 mixes up several
+    c.raw("FusedPadConv2D", x[:1], amounts, square, mode="REFLECT", **plain)
+    c.raw(
+        "FusedResizeAndPadConv2D", x[:1], [8, 7], amounts, square, mode="SYMMETRIC", resize_align_corners=True, **plain
+    )
+    cube, deep = c.weights(2, 3, 2, 2, 3), {"strides": [1, 2, 1, 2, 1], "padding": "SAME"}
+    y = c.raw("Conv3D", volume, cube, **deep)
+    c.raw("Conv3DBackpropInputV2", [1, 4, 5, 3, 2], cube, y, **deep)
+    c.raw("Conv3DBackpropInput", volume, cube, y, **deep)
+    for op in ("MaxPool", "AvgPool"):
+        y = c.raw(op, x, ksize=[1, 3, 2, 1], **same)
+        pool = tf.nn.max_pool2d if op == "MaxPool" else tf.nn.avg_pool2d
+        c.add(pool(channels_first(x), [1, 1, 3, 2], **first), channels_first(y))
+        c.raw(f"{op}3D", volume, ksize=[1, 2, 3, 2, 1], **deep)
+    c.raw(
+        "MaxPool",
+        x,
+        ksize=[1, 3, 3, 1],
+        strides=[1] * 4,
+        padding="EXPLICIT",
+        explicit_paddings=[0, 0, 1, 2, 0, 1, 0, 0],
+    )
+    c.raw("MaxPool", x, ksize=[1, 1, 1, 2], strides=[1, 1, 1, 2], padding="VALID")
+    c.raw("MaxPoolV2", x, [1, 2, 2, 1], [1, 2, 1, 1], padding="VALID")
+    for whole in (False, True):
+        c.raw("MaxPoolWithArgmax", x, ksize=[1, 3, 2, 1], include_batch_in_index=whole, **same)
+    c.raw("Dilation2D", x, c.weights(2, 3, 4), rates=[1, 2, 1, 1], **same)
+    c.raw("ExtractImagePatches", x, ksizes=[1, 2, 3, 1], rates=[1, 2, 1, 1], **same)
+    c.raw("ExtractVolumePatches", volume, ksizes=[1, 2, 2, 2, 1], **deep)
+    y = c.raw("DepthToSpace", x, block_size=2)
+    c.add(raw.DepthToSpace(input=channels_first(x), block_size=2, data_format="NCHW"), channels_first(y))
+    c.raw("SpaceToDepth", x[:, :, :4], block_size=2)
+    y = c.raw("SpaceToBatch", x, [[1, 1], [0, 1]], block_size=2)
+    c.raw("BatchToSpace", y, [[0, 2], [1, 0]], block_size=2)
+    y = c.raw("SpaceToBatchND", volume, [2, 3, 1], [[0, 0], [1, 0], [1, 1]])
+    c.raw("BatchToSpaceND", y, [3, 2], [[1, 0], [0, 1]])
+    c.add(tf.nn.pool(x, [2, 2], "MAX", dilations=[2, 2]))
+    blocked = tf.nn.conv2d(tf.space_to_batch(x, [2, 2], [[0, 0], [0, 1]]), kernel, 1, "SAME")  # not quite a dilation
+    c.add(tf.batch_to_space(blocked, [2, 2], [[0, 0], [0, 1]]))
+
+
+def normalization(c):
+    x, (scale, offset, mean), variance = c.real(2, 3, 2, 4), c.weights(3, 4), c.weights(4, low=0.1)
+    for op in ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"):
+        y = c.raw(op, x, scale, offset, mean, variance, is_training=False, results=3)
+        c.raw(op, x + 50, scale, offset, f32([]), f32([]), epsilon=0.01, results=3)
+    c.raw("FusedBatchNormV3", x, scale, offset, mean, variance, exponential_avg_factor=0.25, results=3)
+    parameters = {"scale": scale, "offset": offset, "mean": mean, "variance": variance, "is_training": False}
+    c.add(raw.FusedBatchNormV3(x=channels_first(x), data_format="NCHW", **parameters).y, channels_first(y.y))
+    c.add(raw.FusedBatchNormV3(x=x[None], data_format="NDHWC", **parameters).y)
+    for scaled in (False, True):
+        old = raw.BatchNormWithGlobalNormalization(
+            t=x, m=mean, v=variance, beta=offset, gamma=scale, variance_epsilon=0.01, scale_after_normalization=scaled
+        )
+        c.add(old, tf.nn.batch_normalization(x, mean, variance, offset, scale if scaled else None, 0.01))
+    c.raw("LRN", x)
+    c.raw("LRN", x, depth_radius=1, bias=2.0, alpha=0.3, beta=0.75)
+
+
+def images(c):
+    x, rgb = c.real(2, 5, 4, 2), c.real(2, 3, 4, 3, low=0, high=1)
+    for op in ("ResizeNearestNeighbor", "ResizeBilinear", "ResizeBicubic"):
+        for corners in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+            c.raw(op, x, [3, 7], **corners)
+    c.raw("ResizeArea", x, [3, 7])
+    c.raw("ResizeArea", x, [2, 3], align_corners=True)
+    c.raw("ResizeArea", x[:, :1], [3, 3], align_corners=True)
+    c.add(tf.image.resize(c.real(1, 2, 6, 1), [4, 13], "gaussian"))  # a pixel falls on the kernel's radius
+    c.raw("ResizeBilinear", c.integers(1, 2, 2, 1, low=0, high=255, dtype=np.uint8), [3, 3])
+    for method in ("lanczos3", "lanczos5", "gaussian", "mitchellcubic", "bilinear", "bicubic"):
+        c.add(tf.image.resize(x, [3, 7], method, antialias=True))
+    c.add(tf.image.resize(x, [3, 7], "lanczos3"))
+    boxes = c.feed(f32([[0.1, 0.2, 0.8, 0.7], [0.9, -0.2, 0.15, 1.3], [0, 0, 1, 1]]))
+    for method in ("bilinear", "nearest"):
+        c.raw("CropAndResize", x, boxes, [1, 0, 1], [3, 4], method=method, extrapolation_value=9.0)
+    c.raw("CropAndResize", x, boxes, [1, 0, 1], [1, 2])
+    c.raw("AdjustContrastv2", rgb, 1.7)
+    c.raw("AdjustHue", rgb - 0.5, -0.3)
+    c.raw("AdjustSaturation", rgb, 1.6)
+    c.raw("RGBToHSV", tf.round(rgb * 3) / 3)
+    c.raw("HSVToRGB", rgb)
+
+
+def signals(c):
+    x, y = c.real(2, 12), c.real(2, 12)
+    z = tf.complex(x, y)
+    c.add([tf.abs(z), tf.math.angle(z), tf.math.imag(tf.math.conj(z) * z[::-1]), tf.cast(z, tf.float32)])
+    for spectrum in (
+        tf.signal.fft(z),
+        tf.signal.ifft(tf.cast(x, tf.complex64)),
+        *(tf.signal.rfft(x, [n]) for n in (9, 16)),
+    ):
+        c.add([tf.math.real(spectrum), tf.math.imag(spectrum)])
+    c.add([tf.signal.irfft(z[:, :7], [12]), tf.signal.irfft(z, [9])])
+    sound = c.real(400, 2)
+    c.raw("AudioSpectrogram", sound, window_size=24, stride=100)
+    power = raw.AudioSpectrogram(input=sound, window_size=200, stride=90, magnitude_squared=True)
+    c.raw("Mfcc", power, 16000)
+    c.raw("Mfcc", power, 8000, upper_frequency_limit=3000.0, filterbank_channel_count=10, dct_coefficient_count=6)
+    steps, state = c.real(3, 2, 4), c.real(2, 3)
+    lstm = (state, -state, c.weights(7, 12) * 3, *c.weights(3, 3), c.weights(12))
+    c.raw("LSTMBlockCell", steps[0], *lstm)
+    c.raw("BlockLSTM", np.int64(3), steps, *lstm, forget_bias=0.5, cell_clip=0.7, use_peephole=True)
+    c.raw("BlockLSTMV2", np.int64(3), steps, *lstm)
+    c.add(
+        raw.BlockLSTM(
+            seq_len_max=c.feed(np.int64(2)),
+            x=steps,
+            **dict(zip(["cs_prev", "h_prev", "w", "wci", "wcf", "wco", "b"], lstm)),
+        ).h
+    )
+    c.raw("GRUBlockCell", steps[0], state, c.weights(7, 6), c.weights(7, 3), c.weights(6), c.weights(3))
+
+
+def control_flow(c):
+    """The same code gives Switch and Merge, or If and While, by TensorFlow's setting."""
+    x, steps, kernel = c.real(2, 3), c.real(4, 2, 3), c.weights(3, 3)
+    yes, no, lengths = c.feed(True), c.feed(False), c.feed(np.int32([3, 1]))
+    c.add(tf.cond(tf.shape(x)[1] > tf.size(lengths), lambda: x * 2, lambda: x + tf.random.normal([3])))
+    for outer, inner in ((yes, no), (no, yes), (yes, yes)):
+        nested = lambda inner=inner: tf.cond(inner, lambda: x + 1, lambda: tf.zeros([2, 3]))  # noqa: E731
+        c.add(tf.cond(outer, nested, lambda: -x))
+    c.add(tf.cond(tf.reduce_sum(x) > 0, lambda: 1, lambda: 2))
+    c.add(tf.case([(no, lambda: x), (yes, lambda: x * x)], default=lambda: -x))
+    for index in (
+        (c.feed(np.int32(1)), c.feed(np.int32(7)), tf.rank(x) - 2) if tf.compat.v1.control_flow_v2_enabled() else ()
+    ):
+        c.add(tf.switch_case(index, [lambda: x, lambda: x * 3, lambda: x - 1]))
+    with tf.control_dependencies([tf.debugging.assert_less(x, 9.0)]):
+        c.add(x + 1)
+    inner_loop = lambda i, h: tf.while_loop(lambda j, _: j < i, lambda j, g: (j + 1, tf.tanh(g @ kernel)), (0, h))[1]  # noqa: E731
+    c.add(tf.while_loop(lambda i, _: i < 3, lambda i, h: (i + 1, inner_loop(i, h) + x), (0, x)))
+    c.add(tf.while_loop(lambda i, _: i < 0, lambda i, h: (i + 1, h * 2), (0, x))[1])
+    c.add(
+        tf.while_loop(
+            lambda i, _: i < 4, lambda i, h: (i + 1, tf.cond(i % 2 > 0, lambda: h + 1, lambda: h * x)), (0, x)
+        )[1]
+    )
+    c.add(tf.while_loop(lambda h: tf.reduce_max(tf.abs(h)) < 9, lambda h: [h * 2], [x], maximum_iterations=8))
+    c.add(
+        [tf.scan(lambda h, step: tf.tanh(h @ kernel + step), steps, x, reverse=True), tf.map_fn(tf.nn.softmax, steps)]
+    )
+
+    def step(t, h, written):
+        h = tf.where((t < lengths)[:, None], tf.tanh(h @ kernel + steps[t]), h)
+        return t + 1, h, written.write(t, h)
+
+    start = (0, x, tf.TensorArray(tf.float32, 4, element_shape=[2, 3]))
+    _, last, written = tf.while_loop(lambda t, *_: t < tf.reduce_max(lengths), step, start, maximum_iterations=4)
+    c.add([last, written.stack()])
+    array = (
+        tf.TensorArray(tf.float32, 0, dynamic_size=True, clear_after_read=False).scatter([1, 0], steps[:2]).write(2, x)
+    )
+    c.add([array.read(1), array.read(lengths[1]), array.gather([2, 0]), array.concat(), array.size()])
+    c.add(tf.TensorArray(tf.float32, 2, infer_shape=False).split(steps, [1, 3]).read(1))
+
+
+def tensor_lists(c):
+    x, steps = c.real(2, 3), c.real(4, 2, 3)
+    kind, shape = {"element_dtype": tf.float32}, [2, 3]
+    stack = lambda handle: raw.TensorListStack(input_handle=handle, element_shape=shape, **kind)  # noqa: E731
+    pushed = raw.EmptyTensorList(element_shape=shape, max_num_elements=-1, **kind)
+    for item in (x, -x, x * x):
+        pushed = raw.TensorListPushBack(input_handle=pushed, tensor=item)
+    popped, last = raw.TensorListPopBack(input_handle=pushed, element_shape=shape, **kind)
+    c.add([last, stack(raw.TensorListResize(input_handle=popped, size=4))])
+    c.raw("TensorListElementShape", pushed, shape_type=tf.int32)
+    c.raw("TensorListConcat", pushed, element_shape=shape, **kind)
+    c.add(stack(raw.TensorListScatter(tensor=steps, indices=[3, 0, 1, 2], element_shape=shape)))
+    c.add(stack(raw.TensorListScatterV2(tensor=steps[:1], indices=[1], element_shape=shape, num_elements=3)))
+
+    @tf.function
+    def called(a):
+        return tf.function(lambda b: b + 1)(a), a * 2
+
+    c.add(called(x))
+    c.add(tf.cond(c.feed(True), lambda: tf.raw_ops.Print(input=x, data=[x], first_n=0), lambda: -x))
+    c.add(tf.switch_case(tf.size(x) - 5, [lambda: x + tf.random.normal([3]), lambda: -x]))
+    c.add(tf.switch_case(c.feed(np.int32(0)), [lambda: tf.raw_ops.Print(input=x, data=[x], first_n=0), lambda: -x]))
+    c.add(x * tf.floor(1 + raw.StatelessRandomUniform(shape=[3], seed=[1, 2])))
+    c.add(
+        tf.while_loop(
+            lambda i, _: i < 2, lambda i, h: (i + 1, tf.raw_ops.Print(input=h * h, data=[h], first_n=0)), (0, x)
+        )[1]
+    )
+
+
+def old_tensor_arrays(c):
+    x, steps, zero = c.real(2, 3), c.real(4, 2, 3), tf.constant(0.0)
+    for version in ("", "V2"):
+
+        def op(name, version=version, **arguments):
+            return getattr(raw, f"TensorArray{name}{version}")(**arguments)
+
+        def new(size):
+            return op("", size=size, dtype=tf.float32, clear_after_read=False)
+
+        array = new(3)
+        flow = op("Scatter", handle=array, indices=[2, 0], value=steps[:2], flow_in=zero)
+        read = {"handle": array, "flow_in": op("Write", handle=array, index=1, value=x, flow_in=flow)}
+        c.add([op("Read", index=2, dtype=tf.float32, **read), op("Gather", indices=[1, 0], dtype=tf.float32, **read)])
+        c.add([op("Size", **read), *op("Concat", dtype=tf.float32, **read)])
+        array = new(2)
+        flow = op("Split", handle=array, value=steps, lengths=[3, 1], flow_in=zero)
+        c.add(op("Read", handle=array, index=0, flow_in=flow, dtype=tf.float32))
+    array = raw.TensorArray(size=4, dtype=tf.float32)
+    flow = raw.TensorArrayUnpack(handle=array, value=steps, flow_in=zero)
+    c.raw("TensorArrayPack", array, flow, dtype=tf.float32)
+
+
+def free_batch(c):
+    """Idioms under which the batch must stay free."""
+    x, sequence, sound = c.real(3, 7, 6, 2), c.real(3, 9, 2), c.real(3, 40)
+    batch = tf.shape(x)[0]
+    c.add(
+        [tf.reshape(x, [batch, -1]), tf.reshape(x, tf.concat([tf.shape(x)[:2], [tf.reduce_prod(tf.shape(x)[2:])]], 0))]
+    )
+    c.add(tf.reshape(tf.reshape(x, [batch * 7, 12]) @ c.weights(12, 2), [-1, 7, 2]))
+    c.add([tf.tile(c.weights(1, 2), [batch, 1]) + sequence[:, 0], tf.zeros([batch, 2]) + sequence[:, -1]])
+    c.add([tf.slice(x, [0, 1, 0, 0], [batch, 2, -1, 1]), tf.squeeze(x[:, :1, :1]), tf.tensordot(x, c.weights(2, 3), 1)])
+    c.add(tf.nn.atrous_conv2d(x, c.weights(3, 3, 2, 2), 2, "SAME"))
+    c.add(v1.nn.convolution(x, c.weights(2, 2, 2, 2), "VALID", dilation_rate=[3, 2]))
+    c.add(tf.nn.depthwise_conv2d(x, c.weights(3, 2, 2, 2), [1] * 4, "SAME", dilations=[2, 3]))
+    c.add(v1.nn.convolution(sequence, c.weights(3, 2, 4), "SAME", dilation_rate=[4]))
+    c.add(tf.nn.conv2d_transpose(x, c.weights(3, 3, 1, 2), [batch, 14, 12, 1], 2))
+    c.add(tf.image.resize(x, tf.shape(x)[1:3] * 2))
+    rate = v1.placeholder_with_default(0.0, [])
+    c.add([tf.nn.dropout(x, rate), x / (1 - rate) * tf.floor(1 - rate + tf.random.uniform(tf.shape(x)))])
+    c.add(tf.nn.experimental.stateless_dropout(x, rate, seed=[1, 2]))
+    phase = v1.placeholder_with_default(False, [], name="keras_learning_phase")
+    c.add(tf.cond(phase, lambda: tf.nn.dropout(x, 0.5), lambda: x))
+    c.add(tf.transpose(tf.scan(lambda h, step: h * 0.5 + step, tf.transpose(sequence, [1, 0, 2])), [1, 0, 2]))
+    c.add(tf.reverse_sequence(sequence, c.feed(np.int32([9, 1, 4])), 1))
+    c.add(tf.abs(tf.signal.stft(sound, 12, 6)))
+    c.add([*tf.math.top_k(sound, 2), tf.one_hot(tf.argmax(sequence, 1), 9)])
+
+
+# Each is (name, function, whether control flow is of the second kind).
+FAMILIES = [
+    *((f.__name__, f, True) for f in (arithmetic, quantization, shapes, indexing, reductions, matrices, windows)),
+    *((f.__name__, f, True) for f in (normalization, images, signals, tensor_lists, old_tensor_arrays, free_batch)),
+    ("control_flow_1", control_flow, False),
+    ("control_flow_2", control_flow, True),
+]
