@@ -19,3 +19,4 @@ foreach(source ${test_sources})
 endforeach()
 
 include(tests/standin/Standin.cmake OPTIONAL)
+include(tests/cuda/Gallery.cmake)

@@ -216,6 +216,8 @@ int nvrtcCompileProgram(void *handle, int count, const char *const *options) {
     write_format(&program->log, "invalid option %s", options[i]);
     return COMPILER_ERROR_INVALID_OPTION;
   }
+  if (pose.version == 10020 && program->architecture == 53)
+    return COMPILER_ERROR_BUILTIN_OPERATION_FAILURE;  // as on x86-64
   __atomic_fetch_add(&standin_controls.compilations, 1, __ATOMIC_RELAXED);
   const char *architecture = arena_printf(&program->arena, "-D__CUDA_ARCH__=%d0", program->architecture);
   if (!architecture) return COMPILER_ERROR_COMPILATION;

@@ -97,12 +97,16 @@ static kiln_status fail_compilation(const Compilation *compilation, int result) 
   return error_status();
 }
 
-// Some builds of NVRTC 10.2 skip compute_53. They pass inline PTX through unread, so the half-precision arithmetic of
-// sm_53 lacks only the right label.
+// Some builds of NVRTC 10.2 have no built-ins for compute_53. They pass inline PTX through unread, so the
+// half-precision arithmetic of sm_53 lacks only the right label.
 static void relabel_for_half_arithmetic(Writer *ptx) {
   static const char label[] = ".target sm_50";
   char *found = strstr((char *)ptx->data, label);
   if (found) found[sizeof label - 2] = '3';
+}
+
+static bool is_refused_target(int result) {
+  return result == COMPILER_ERROR_INVALID_OPTION || result == COMPILER_ERROR_BUILTIN_OPERATION_FAILURE;
 }
 
 static kiln_status compile_program(Compilation *compilation, Writer *code) {
@@ -113,7 +117,7 @@ static kiln_status compile_program(Compilation *compilation, Writer *code) {
     result = compile_for(compilation, "sm", device->architecture, device->tier == TIER_WGMMA ? "a" : "");
   if (result == COMPILER_SUCCESS) return fetch(compilation->program, nvrtc->cubin_size, nvrtc->cubin, code);
 
-  for (size_t i = 0; i < COUNT_OF(ptx_architectures) && result == COMPILER_ERROR_INVALID_OPTION; i++) {
+  for (size_t i = 0; i < COUNT_OF(ptx_architectures) && is_refused_target(result); i++) {
     const int32_t architecture = ptx_architectures[i];
     const bool has_the_instructions = device->tier != TIER_WGMMA && (device->tier != TIER_MMA || architecture >= 75) &&
                                       (!device->dependent_launch || architecture >= 90);

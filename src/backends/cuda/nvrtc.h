@@ -5,7 +5,12 @@
 #include "base/error.h"
 
 // Each is the toolkit's name with COMPILER in place of NVRTC.
-enum { COMPILER_SUCCESS = 0, COMPILER_ERROR_INVALID_OPTION = 5, COMPILER_ERROR_COMPILATION = 6 };
+enum {
+  COMPILER_SUCCESS = 0,
+  COMPILER_ERROR_INVALID_OPTION = 5,
+  COMPILER_ERROR_COMPILATION = 6,
+  COMPILER_ERROR_BUILTIN_OPERATION_FAILURE = 7,
+};
 
 // X(member, symbol, need, parameters). Every function returns a result code.
 // clang-format off

@@ -19,8 +19,7 @@ static kiln_status make_variant(CudaProgram *program, const CompileRequest *requ
   return device_weights_add(&program->weights, &variant->network, &variant->kernels);
 }
 
-// Its size comes with each launch, so one module serves all ports.
-static kiln_status make_transfer_kernel(Kernel *kernel) {
+kiln_status transfer_kernel_make(Kernel *kernel) {
   *kernel = (Kernel){"transfer", .blocks = 1, .threads = TRANSFER_THREADS};
   for (int i = 0; i < 4; i++) kernel_scratch(kernel, 0);
   emit(kernel, "#include \"transfer.cuh\"\nKERNEL(%d, 1) { transfer(a.p0, a.p1, a.p2, a.p3); }\n", TRANSFER_THREADS);
@@ -72,7 +71,7 @@ static kiln_status build(CudaProgram *program, const CompileRequest *request, St
     variant->batch = program->base.max_samples = request->batches[i];
     TRY(make_variant(program, request, store, variant));
   }
-  TRY(make_transfer_kernel(&program->transfer));
+  TRY(transfer_kernel_make(&program->transfer));
   if (request->takes_frames) TRY(frame_kernel_make(&program->device, &program->frame));
   TRY(program_load_modules(program, store, request->callbacks));
   for (int32_t i = 0; i < program->variant_count; i++) {

@@ -35,6 +35,8 @@ typedef struct CudaProgram {
 } CudaProgram;
 
 enum { TRANSFER_THREADS = 512 };  // at most
+// Its size comes with each launch, so one module serves all ports.
+kiln_status transfer_kernel_make(Kernel *kernel);
 
 kiln_status cuda_program_compile(const CompileRequest *request, Program **program);
 void cuda_program_release(Program *program);

@@ -1,0 +1,138 @@
+// Compiles kernels of every kind for one architecture with the real NVRTC, and no GPU.
+//
+//     cuda_gallery ARCHITECTURE EXAMPLES FOLDER
+//
+// It takes that many examples of each kind from seeded graphs, writes their code to FOLDER/KEY.code, and prints a line
+// for each with the key, the threads and the tactic.
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/cuda/choose.h"
+#include "backends/cuda/compiler.h"
+#include "backends/cuda/device_limits.h"
+#include "backends/cuda/frame.h"
+#include "backends/cuda/program.h"
+#include "base/file.h"
+#include "support/layer_graph.h"
+#include "support/op_graph.h"
+
+enum { LAYER_SEEDS = 60 };
+
+typedef struct Gallery {
+  Device device;
+  Store *store;
+  const char *folder;
+  long examples;
+  Table counts;  // by kind
+  Arena arena;
+  KernelList kernels;
+} Gallery;
+
+// The words of its tactic without their numbers, and for a tuned kernel the narrowest type that it reads.
+static void kind_of(const Kernel *kernel, Writer *kind) {
+  for (const char *letter = kernel->tactic; *letter; letter++)
+    if (*letter < '0' || *letter > '9') write_bytes(kind, letter, 1);
+  const char *source = writer_text(&kernel->source);
+  if (strncmp(kernel->tactic, "general", 7) != 0)
+    write_string(kind, strstr(source, "const signed char *p") ? " int8"
+                       : strstr(source, "const half *p")      ? " half"
+                                                              : "");
+}
+
+// Takes the kernel over if its kind lacks examples.
+static kiln_status offer(Gallery *gallery, Kernel *kernel) {
+  Writer kind = {0};
+  kind_of(kernel, &kind);
+  long *count = table_get(&gallery->counts, writer_text(&kind));
+  if (!count) count = ARENA_NEW(&gallery->arena, long, 1);
+  const kiln_status status = count ? table_set(&gallery->counts, writer_text(&kind), count) : error_status();
+  writer_free(&kind);
+  if (status != KILN_OK || (*count)++ >= gallery->examples) return status;
+  TRY(LIST_PUSH(&gallery->kernels, *kernel));
+  *kernel = (Kernel){0};
+  return KILN_OK;
+}
+
+// Frees the graph.
+static kiln_status offer_graph(Gallery *gallery, Graph *graph, uint64_t seed) {
+  char text[24];
+  snprintf(text, sizeof text, "%" PRIu64, seed);
+  setenv("KILN_CUDA_SHUFFLE", text, true);
+  Network network = {0};
+  KernelList kernels = {0};
+  bool restored;
+  kiln_status status =
+      graph ? network_create(&gallery->device, graph, 1 + (int32_t)(seed % 3), &network) : error_status();
+  if (status == KILN_OK)
+    status = choose_kernels(&(Tuning){&network, gallery->store, KILN_TUNE_NONE}, &kernels, &restored);
+  for (size_t i = 0; i < kernels.count && status == KILN_OK; i++) status = offer(gallery, &kernels.items[i]);
+  kernel_list_free(&kernels);
+  network_free(&network);
+  graph_free(graph);
+  return status;
+}
+
+static kiln_status collect(Gallery *gallery) {
+  for (int i = 0; i < 3; i++) TRY(LIST_PUSH(&gallery->kernels, (Kernel){"trial", .threads = 256}));
+  Kernel *fixed = gallery->kernels.items;
+  TRY(transfer_kernel_make(&fixed[0]));
+  TRY(frame_kernel_make(&gallery->device, &fixed[1]));
+  kernel_scratch(&fixed[2], 0);
+  emit(&fixed[2], "#include \"trial.cuh\"\nKERNEL(256, 1) { run_trial_job(*(TrialJob *)a.p0, (float *)a.p0); }\n");
+  TRY(kernel_finish(&fixed[2]));
+  for (uint64_t seed = 1; seed <= 4 * OP_GRAPH_OPS; seed++) TRY(offer_graph(gallery, op_graph(seed, 1 << 12), seed));
+  for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
+    TRY(offer_graph(gallery, layer_graph(seed, seed % 4 ? KILN_PRECISION_FP16 : KILN_PRECISION_FP32, 12), seed));
+  return KILN_OK;
+}
+
+static kiln_status compile_one(void *user, size_t index) {
+  const Gallery *gallery = user;
+  const Kernel *kernel = &gallery->kernels.items[index];
+  const uint64_t key = code_key(&gallery->device, kernel);
+  char path[PATH_MAX];
+  Span code;
+  snprintf(path, sizeof path, "%s/%016" PRIx64 ".code", gallery->folder, key);
+  TRY(compile_kernel(&gallery->device, gallery->store, kernel, &code));
+  printf("%016" PRIx64 " %d %s\n", key, kernel->threads, kernel->tactic);
+  return file_replace_unsynced(path, &code, 1);
+}
+
+// It imagines a Jetson Nano below sm_75, a T4's shared memory at sm_75, and an H100's above.
+static kiln_status run(Gallery *gallery, int32_t architecture) {
+  gallery->device = (Device){.name = "an imagined GPU",
+                             .architecture = architecture,
+                             .multiprocessors = 8,
+                             .block_shared_bytes = 227 << 10,
+                             .block_registers = 65536,
+                             .multiprocessor_shared_bytes = 228 << 10,
+                             .multiprocessor_threads = 2048,
+                             .dependent_launch = true,
+                             .driver_version = INT32_MAX};
+  TRY(device_limit(&gallery->device, architecture < 75
+                                         ? "multiprocessors=1,shared=49152,multiprocessor_shared=65536,registers=32768"
+                                     : architecture == 75 ? "multiprocessor_shared=65536"
+                                                          : NULL));
+  TRY(store_open((Span){0}, &gallery->store));
+  TRY(collect(gallery));
+  return run_in_parallel(&(ParallelWork){compile_one, gallery, gallery->kernels.count, NULL, "compiling"});
+}
+
+int main(int count, char **words) {
+  if (count != 4) {
+    fprintf(stderr, "usage: cuda_gallery ARCHITECTURE EXAMPLES FOLDER\n");
+    return 2;
+  }
+  setenv("KILN_CACHE", "off", true);
+  Gallery gallery = {.examples = strtol(words[2], NULL, 10), .folder = words[3]};
+  const kiln_status status = run(&gallery, (int32_t)strtol(words[1], NULL, 10));
+  if (status != KILN_OK) fprintf(stderr, "%s\n", kiln_error_message());
+  kernel_list_free(&gallery.kernels);
+  table_free(&gallery.counts);
+  arena_free(&gallery.arena);
+  store_close(gallery.store);
+  return status != KILN_OK;
+}
