@@ -6,7 +6,8 @@
 #include <stdbool.h>
 
 typedef struct StandinControls {
-  bool reverse;            // run blocks, threads and independent graph nodes last to first; from STANDIN_REVERSE
+  bool reverse;            // run blocks, threads and independent graph nodes last to first, and streams in turns;
+                           // from STANDIN_REVERSE
   int failing_allocation;  // counts down with each allocation of memory or of an object, and that which ends it fails;
                            // from STANDIN_FAILING_ALLOCATION
   int refused_modules;     // how many modules to refuse next, as if their code were too new
@@ -15,8 +16,7 @@ typedef struct StandinControls {
   char fault[256];       // the last one
   int64_t live_objects;  // memory, modules, graphs, streams, events and holds on the context
   int64_t live_bytes;    // of device memory
-  int64_t allocations, compilations, modules_loaded, graph_launches, copies;
-  int64_t forks;  // graph nodes that were run while another could have been
+  int64_t allocations, compilations, graph_launches, copies;
 } StandinControls;
 
 KILN_API extern StandinControls standin_controls;

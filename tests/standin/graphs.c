@@ -41,7 +41,6 @@ static int load_module(void **handle, const char *code) {
     return DRIVER_ERROR_INVALID_IMAGE;
   }
   module->shared_bytes = 48 << 10;
-  standin_controls.modules_loaded++;
   *handle = module;
   return DRIVER_SUCCESS;
 }
@@ -165,12 +164,8 @@ static int release_graph(KernelGraph *graph) {
 // The first node that is ready, or in reverse the last.
 static GraphNode *next_node(const KernelGraph *graph) {
   GraphNode *found = NULL;
-  int ready = 0;
-  for (GraphNode *node = graph->first; node; node = node->later) {
-    if (node->unfinished) continue;
-    if (!ready++ || standin_controls.reverse) found = node;
-  }
-  standin_controls.forks += ready > 1;
+  for (GraphNode *node = graph->first; node && (!found || standin_controls.reverse); node = node->later)
+    if (!node->unfinished) found = node;
   return found;
 }
 

@@ -105,6 +105,14 @@ static void *host_address(DevicePointer address) {
   return (void *)(uintptr_t)address;
 }  // NOLINT(performance-no-int-to-ptr)
 
+static int measure(size_t *free_bytes, size_t *total_bytes) {
+  *free_bytes = device_bytes - (size_t)standin_controls.live_bytes;
+  *total_bytes = device_bytes;
+  return DRIVER_SUCCESS;
+}
+
+int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) { return IN_DRIVER(measure(free_bytes, total_bytes)); }
+
 int cuMemAlloc_v2(DevicePointer *memory, size_t bytes) {
   void *address = NULL;
   const int result = IN_DRIVER(allocate(&address, bytes, false));

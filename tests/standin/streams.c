@@ -36,15 +36,22 @@ static bool stream_exists(const Stream *stream) {
   return each;
 }
 
-// Performs the stream's work, or only up to the latest record of `until`.
+// Gives the first failure: `result`, or else the work's.
+static int perform_first(Stream *stream, int result) {
+  Queued *queued = stream->first;
+  stream->first = queued->next;
+  const int outcome = queued->work.perform(&queued->work);
+  free(queued);
+  return result == DRIVER_SUCCESS ? outcome : result;
+}
+
+// Performs the stream's work, or only up to the latest record of `until`. In reverse, the other streams keep pace.
 static int perform(Stream *stream, const Event *until) {
   int result = DRIVER_SUCCESS;
   while (stream->first && (!until || until->pending_in)) {
-    Queued *queued = stream->first;
-    stream->first = queued->next;
-    const int outcome = queued->work.perform(&queued->work);
-    if (result == DRIVER_SUCCESS) result = outcome;
-    free(queued);
+    result = perform_first(stream, result);
+    for (Stream *other = &default_stream; other && standin_controls.reverse; other = other->next)
+      if (other != stream && other->first) result = perform_first(other, result);
   }
   return result;
 }

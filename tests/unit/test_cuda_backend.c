@@ -91,7 +91,7 @@ TEST(an_output_may_be_an_input_a_constant_another_output_or_empty) {
 
 // ---- Device buffers and streams
 
-// Samples of wide_graph whose input, output or both lie on the device.
+// Samples of wide_graph whose output, and perhaps input, lie on the device.
 typedef struct DeviceRun {
   Samples samples;
   size_t bytes;
@@ -99,7 +99,7 @@ typedef struct DeviceRun {
   Binding input, output;
 } DeviceRun;
 
-static void start_device_run(const Rig *rig, kiln_place input, void *stream, uint64_t seed, DeviceRun *run) {
+static void prepare_device_run(const Rig *rig, kiln_place input, uint64_t seed, DeviceRun *run) {
   assert_ok(samples_create(rig->program->graph, 2, seed, &run->samples));
   run->bytes = node_bytes(run->samples.graph->inputs.items[0].node);
   assert_ok(device_allocate(2 * run->bytes + 4, &run->memory));
@@ -107,6 +107,9 @@ static void start_device_run(const Rig *rig, kiln_place input, void *stream, uin
   run->input = input == KILN_HOST ? run->samples.request.inputs[0] : (Binding){memory, KILN_DEVICE};
   run->output = (Binding){memory + run->bytes, KILN_DEVICE};
   assert_ok(device_upload(run->memory + 4, run->samples.request.inputs[0].data, run->bytes));
+}
+
+static void start_device_run(const Rig *rig, void *stream, DeviceRun *run) {
   assert_ok(cuda_backend.run(rig->executor, &(RunRequest){2, &run->input, &run->output, stream}));
 }
 
@@ -124,15 +127,21 @@ TEST(device_buffers_are_ready_on_return_or_in_the_callers_stream) {
   void *streams[2];
   assert_ok(rig_open(RIG_REQUEST(graph, 2), &rig));
   assert_ok(device_enter(&rig.program->device));
-  start_device_run(&rig, KILN_DEVICE, NULL, 9, &runs[0]);
+  prepare_device_run(&rig, KILN_DEVICE, 9, &runs[0]);
+  start_device_run(&rig, NULL, &runs[0]);
   finish_device_run(&runs[0]);
 
   // Runs follow each other through two streams, and none may disturb the memory of one that is still to finish.
   for (int i = 0; i < 2; i++) assert_int_equal(cuda_driver.stream_create(&streams[i], DRIVER_STREAM_NON_BLOCKING), 0);
-  for (int i = 0; i < 4; i++) start_device_run(&rig, i == 2 ? KILN_DEVICE : KILN_HOST, streams[i / 2], i, &runs[i]);
-  assert_ok(rig_check(&rig, 2));
-  for (int i = 0; i < 2; i++) assert_int_equal(cuda_driver.stream_finish(streams[1 - i]), 0);
-  for (int i = 0; i < 4; i++) finish_device_run(&runs[i]);
+  for (int reverse = 0; reverse < 2; reverse++) {
+    for (int i = 0; i < 4; i++) prepare_device_run(&rig, i < 2 ? KILN_HOST : KILN_DEVICE, 4 * reverse + i, &runs[i]);
+    if (standin) standin->reverse = reverse;
+    for (int i = 0; i < 4; i++) start_device_run(&rig, streams[i == 2], &runs[i]);
+    assert_ok(rig_check(&rig, 2));
+    for (int i = 0; i < 2; i++) assert_int_equal(cuda_driver.stream_finish(streams[i]), 0);
+    if (standin) standin->reverse = false;
+    for (int i = 0; i < 4; i++) finish_device_run(&runs[i]);
+  }
   for (int i = 0; i < 2; i++) cuda_driver.stream_destroy(streams[i]);
   device_leave(&rig.program->device);
   rig_close(&rig);

@@ -99,13 +99,20 @@ void device_leave(const Device *device) {
   cuda_driver.context_pop(&context);
 }
 
+static kiln_status fail_for_room(size_t bytes) {
+  const double mebibyte = 1 << 20;
+  size_t free_bytes = 0, total_bytes = 0;
+  cuda_driver.memory_info(&free_bytes, &total_bytes);
+  return fail(KILN_ERROR_MEMORY,
+              "the GPU has no room for %.1f MiB more (%.1f of %.1f MiB are free); free some of its memory, or use a "
+              "smaller --batch",
+              (double)bytes / mebibyte, (double)free_bytes / mebibyte, (double)total_bytes / mebibyte);
+}
+
 kiln_status device_allocate(size_t bytes, DevicePointer *memory) {
   DevicePointer address = 0;
   const int result = cuda_driver.allocate(&address, bytes ? bytes : 1);
-  if (result == DRIVER_ERROR_OUT_OF_MEMORY)
-    return fail(KILN_ERROR_MEMORY,
-                "the GPU has no room for %.1f MiB more; free some of its memory, or use a smaller --batch",
-                (double)bytes / (1 << 20));
+  if (result == DRIVER_ERROR_OUT_OF_MEMORY) return fail_for_room(bytes);
   TRY(driver_check(result, "allocate memory on the GPU"));
   *memory = address;
   return KILN_OK;

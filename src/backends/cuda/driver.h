@@ -76,6 +76,7 @@ typedef struct EdgeData {
   X(context_release_10, cuDevicePrimaryCtxRelease,    REQUIRED, (int device))                                          \
   X(context_push,       cuCtxPushCurrent_v2,          REQUIRED, (void *context))                                       \
   X(context_pop,        cuCtxPopCurrent_v2,           REQUIRED, (void **context))                                      \
+  X(memory_info,        cuMemGetInfo_v2,              REQUIRED, (size_t *free_bytes, size_t *total_bytes))             \
   X(allocate,           cuMemAlloc_v2,                REQUIRED, (DevicePointer *memory, size_t bytes))                 \
   X(release,            cuMemFree_v2,                 REQUIRED, (DevicePointer memory))                                \
   X(pinned_allocate,    cuMemHostAlloc,               REQUIRED, (void **memory, size_t bytes, unsigned flags))         \
