@@ -1,6 +1,6 @@
 """One model of each family in keras.applications, saved by Keras 2 and by Keras 3, and run by Kiln.
 
-keras_families.py KILN VERSION FAMILY
+keras_families.py KILN VERSION [FAMILY...]
 """
 
 import sys
@@ -49,8 +49,8 @@ def prepare(keras, name, size):
     return model, samples[:2]
 
 
-def main(program, version, name):
-    keras = load_keras(int(version))
+def check(keras, program, name):
+    """Why Kiln disagrees with Keras, or None."""
     model, samples = prepare(keras, name, {**FAMILIES, **FAMILIES_2}[name])
     expected = np.asarray(model(samples, training=False))
     if np.linalg.norm(expected[0] - expected[1]) < 1e-3 * np.linalg.norm(expected):
@@ -62,7 +62,17 @@ def main(program, version, name):
             fault = fault_of(Case(name, [path], {model.layers[0].name: samples}, [expected]), program, Path(scratch))
             if fault:
                 return f"{suffix}: {fault}"
-    return 0
+    return None
+
+
+def main(program, version, *names):
+    keras, failures = load_keras(int(version)), 0
+    for name in names or {**FAMILIES, **(FAMILIES_2 if version == "2" else {})}:
+        fault = check(keras, program, name)
+        keras.backend.clear_session()
+        failures += fault is not None
+        print(f"Keras {version} {name}: {fault or 'agrees'}", flush=True)
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from keras_families import FAMILIES, FAMILIES_2
+from keras_families import FAMILIES
 from keras_generator import SWEEP
 
 pytestmark = [
@@ -29,8 +29,6 @@ def test_random_models(kiln, count):
 
 
 @pytest.mark.release
-@pytest.mark.parametrize(
-    ("version", "family"), [(2, name) for name in {**FAMILIES, **FAMILIES_2}] + [(3, name) for name in FAMILIES]
-)
-def test_applications(kiln, version, family):
-    run("keras_families.py", kiln.program, version, family)
+@pytest.mark.parametrize("version", [2, 3])
+def test_applications(kiln, version):
+    assert run("keras_families.py", kiln.program, version).count("agrees") >= len(FAMILIES)
