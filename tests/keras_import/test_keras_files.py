@@ -74,6 +74,11 @@ def test_the_weights_of_nested_models_go_by_position_too(kiln, name):
     check(kiln, name, "renamed.h5")
 
 
+def test_a_formula_defines_an_unknown_activation(kiln):
+    (kiln.folder / "custom.h5").write_bytes((FIXTURES / "plain.h5").read_bytes().replace(b'"tanh"', b'"mine"'))
+    check(kiln, "plain", "custom.h5", "--layer=mine=2 * tf.sigmoid(2 * x) - 1")
+
+
 def test_ports_have_the_names_that_keras_gives(kiln):
     report = kiln.json("inspect", FIXTURES / "cudnn.h5", "--json")
     assert [port["name"] for port in report["inputs"] + report["outputs"]] == ["cu_dnngru_input", "bidirectional"]

@@ -139,6 +139,7 @@ Node *call_activate(LayerCall *call, Node *x);
 Node *keras_activate(LayerCall *call, const char *option, const char *fallback, Node *x);
 // False when the activation is not a single element-wise function.
 bool keras_activation_map(const KerasLayer *layer, const char *option, const char *fallback, Map *map);
+const char *keras_activation_name(const Json *value);  // NULL if it is not a named function
 bool keras_knows_activation(const Json *value);
 const char *keras_activation_names(size_t index);  // NULL past the last
 // A softmax that ignores what the mask, which may be NULL, turns off. With `clear`, a row that is all off gives zeros.

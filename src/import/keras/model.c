@@ -31,12 +31,6 @@ const Json *keras_unwrap(const Json *value) {
   return value;
 }
 
-kiln_status keras_visit(KerasLayer *layer, kiln_status (*visit)(KerasLayer *layer, void *context), void *context) {
-  TRY(visit(layer, context));
-  for (size_t i = 0; i < layer->part_count; i++) TRY(keras_visit(layer->parts[i], visit, context));
-  return KILN_OK;
-}
-
 static bool is_class(const KerasLayer *layer, const char *name) { return strcmp(layer->class_name, name) == 0; }
 
 static kiln_status add_part(Parser *parser, const Json *entry, const char *role, LayerList *parts) {
@@ -162,6 +156,16 @@ static bool is_serialised_layer(const Json *value) {
   return json_kind(json_get(value, "config")) == JSON_OBJECT && json_text(json_get(value, "class_name"));
 }
 
+// An activation function that Kiln does not know becomes a part with no kind, so that --layer can give its formula.
+static kiln_status add_unknown_activation(Parser *parser, const Json *config, const char *role, LayerList *parts) {
+  const char *name = keras_activation_name(json_get(config, role));
+  if (!name || keras_knows_activation(json_get(config, role))) return KILN_OK;
+  KerasLayer *part = ARENA_NEW(parser->arena, KerasLayer, 1);
+  if (!part) return error_status();
+  *part = (KerasLayer){name, name, FORM_ACTIVATION, .dialect = parser->dialect, .role = role};
+  return LIST_PUSH(parts, part);
+}
+
 static kiln_status read_inner_layers(Parser *parser, KerasLayer *layer, LayerList *parts) {
   static const char *const roles[] = {"layer", "cell", "activation"};
   const Json *config = layer->config;
@@ -174,6 +178,8 @@ static kiln_status read_inner_layers(Parser *parser, KerasLayer *layer, LayerLis
       if (is_serialised_layer(json_get(config, roles[i])))
         TRY(add_part(parser, json_get(config, roles[i]), roles[i], parts));
     TRY(add_parts(parser, config, "cells", parts));
+    TRY(add_unknown_activation(parser, config, "activation", parts));
+    TRY(add_unknown_activation(parser, config, "recurrent_activation", parts));
   }
   return keep_parts(parser, parts, layer);
 }

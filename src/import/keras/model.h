@@ -57,7 +57,8 @@ typedef enum LayerForm {
   FORM_LAYER,
   FORM_INPUT,  // has one call, with no arguments
   FORM_MODEL,
-  FORM_OPERATION  // one of Keras 3's keras.ops, whose class may have the name of a layer
+  FORM_ACTIVATION,  // a function that an option names, and that Kiln does not know
+  FORM_OPERATION    // one of Keras 3's keras.ops, whose class may have the name of a layer
 } LayerForm;
 
 struct KerasLayer {
@@ -89,9 +90,6 @@ struct KerasLayer {
 
 // The description borrows `architecture` and `dialect`, and notes in the latter what the layers betray of their age.
 KerasLayer *keras_read_model(Arena *arena, const Json *architecture, Dialect *dialect);
-
-// Calls `visit` for the layer and for every layer inside it, owners first, until one fails.
-kiln_status keras_visit(KerasLayer *layer, kiln_status (*visit)(KerasLayer *layer, void *context), void *context);
 
 // The contents of a tuple, array or shape, which each Keras wraps in its own way. Any other value is returned as it is.
 const Json *keras_unwrap(const Json *value);

@@ -68,7 +68,7 @@ static bool is_harmless(const char *name, const Json *value) {
 }
 
 static bool is_known_value(const KerasLayer *layer, const char *name, const Json *value) {
-  if (strcmp(name, "activation") == 0 && layer_part(layer, "activation")) return true;
+  if (layer_part(layer, name)) return true;  // which is checked in its turn
   if (words_contain("activation recurrent_activation", name)) return keras_knows_activation(value);
   for (size_t i = 0; i < COUNT_OF(choices) && json_text(value); i++)
     if (strcmp(choices[i].option, name) == 0) return words_contain(choices[i].values, json_text(value));
@@ -90,9 +90,7 @@ static void check_options(const KerasLayer *layer, Writer *problems) {
 
 static kiln_status check_own(const KerasLayer *layer) {
   if (layer->form == FORM_INPUT || layer->form == FORM_MODEL) return KILN_OK;
-  if (!layer->kind)
-    return fail(KILN_ERROR_UNSUPPORTED, "Kiln does not know this %s",
-                layer->form == FORM_LAYER ? "layer" : "operation");
+  if (!layer->kind) return fail(KILN_ERROR_UNSUPPORTED, "Kiln does not know this layer");
   if (layer->kind->flags & ANY_OPTIONS) return KILN_OK;
   const Json *policy = json_get(layer->config, "dtype");
   if (json_has(json_get(policy, "config"), "mode") || (json_text(policy) && strstr(json_text(policy), "_from_")))
@@ -108,9 +106,13 @@ static kiln_status check_own(const KerasLayer *layer) {
 kiln_status keras_check_layer(const KerasLayer *layer) {
   TRY(check_own(layer));
   if (layer->kind && layer->kind->check) TRY(layer->kind->check(layer));
-  for (size_t i = 0; i < layer->part_count; i++)
-    if (keras_check_layer(layer->parts[i]) != KILN_OK)
-      return error_context("%s (%s)", layer->parts[i]->name, layer->parts[i]->class_name);
+  for (size_t i = 0; i < layer->part_count; i++) {
+    const KerasLayer *part = layer->parts[i];
+    if (part->form == FORM_ACTIVATION)
+      return fail(KILN_ERROR_UNSUPPORTED, "unknown %s \"%s\", which --layer can define by that name", part->role,
+                  part->name);
+    if (keras_check_layer(part) != KILN_OK) return error_context("%s (%s)", part->name, part->class_name);
+  }
   return KILN_OK;
 }
 

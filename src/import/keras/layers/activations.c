@@ -90,8 +90,12 @@ const char *keras_activation_names(size_t index) {
 }
 
 // A .keras file describes a function from outside keras.activations as an object, with the name as its config.
+const char *keras_activation_name(const Json *value) {
+  return json_text(json_has(value, "config") ? json_get(value, "config") : value);
+}
+
 static const Activation *find_activation(const Json *value, const char *fallback) {
-  const char *name = value ? json_text(json_has(value, "config") ? json_get(value, "config") : value) : fallback;
+  const char *name = value ? keras_activation_name(value) : fallback;
   for (size_t i = 0; name && i < COUNT_OF(activations); i++)
     if (words_contain(activations[i].names, name)) return &activations[i];
   return NULL;
