@@ -332,7 +332,7 @@ Graph *op_graph(uint64_t seed, int64_t elements) {
   return NULL;
 }
 
-// ---- Single products
+// ---- Single layers
 
 static Node *add_product(Chain *c, Node *x, Node description, int64_t filters) {
   const Window *window = &description.as.conv.window;
@@ -351,38 +351,45 @@ static Node *stored_input(Chain *c, Shape shape) {
   return op_unary(c->graph, MAP_NEGATE, new_input(c, KILN_FLOAT32, shape));
 }
 
-static kiln_status build_product(Chain *c, int64_t pixels) {
-  TRY(graph_begin_layer(c->graph, "product"));
-  const bool dense = pixels < 16;
-  const int32_t groups = !dense && chance(c, 6) ? from_to(c, 2, 3) : 1, batch = ONE_OF(c, 1, 1, 3),
-                height = from_to(c, 1, 9);
-  const int64_t channels =
-      (int64_t)groups * (dense ? ONE_OF(c, 7, 130, 256, 1000, 6272) : ONE_OF(c, 1, 3, 7, 12, 16, 16, 48, 64, 130));
-  const int64_t filters = (int64_t)groups * ONE_OF(c, 1, 3, 7, 8, 16, 32, 40, 64, 130);
-  Shape shape = dense ? SHAPE(from_to(c, 1, pixels), channels)
-                      : SHAPE(batch, height, from_to(c, 1, max64(pixels / batch / height, 1)), channels);
+static Shape layer_input_shape(Chain *c, LayerForm form, int64_t pixels, int32_t groups) {
+  if (form == FORM_DENSE) return SHAPE(from_to(c, 1, pixels), ONE_OF(c, 7, 130, 256, 1000, 6272));
+  const int32_t batch = ONE_OF(c, 1, 1, 3), height = from_to(c, 1, 9),
+                width = from_to(c, 1, max64(pixels / batch / height, 1));
+  return SHAPE(batch, height, width,
+               form == FORM_BY_CHANNEL ? groups : groups * ONE_OF(c, 1, 3, 7, 12, 16, 16, 48, 64, 130));
+}
+
+static Node *add_second_term(Chain *c, Node *y) {
+  Shape shape = y->shape;
+  shape.dims[3] = ONE_OF(c, 5, 32);
   Node *x = stored_input(c, shape);
+  const Node pointwise = {OP_CONV, .as.conv = {{{1, 1}, {1, 1}, {1, 1}}, 1}};
+  return op_add(c->graph, y, x ? add_product(c, x, pointwise, y->shape.dims[3]) : NULL);
+}
+
+static kiln_status build_layer(Chain *c, LayerForm form, int64_t pixels) {
+  TRY(graph_begin_layer(c->graph, "layer"));
+  const bool by_channel = form == FORM_BY_CHANNEL;
+  const int32_t groups = by_channel                                 ? ONE_OF(c, 4, 6, 16, 40, 132)
+                         : form == FORM_CONVOLUTION && chance(c, 6) ? from_to(c, 2, 3)
+                                                                    : 1;
+  const int64_t filters = (int64_t)groups * (by_channel ? 1 : ONE_OF(c, 1, 3, 7, 8, 16, 32, 40, 64, 130));
+  Node *x = stored_input(c, layer_input_shape(c, form, pixels, groups));
   if (!x) return error_status();
-  Node description = {dense ? OP_MATMUL : OP_CONV};
-  if (!dense) description.as.conv = (ConvAttributes){window_over(c, x, true), groups};
-  Node *y = add_product(c, x, description, filters),
-       *sibling = chance(c, 4) ? add_product(c, x, description, 24L * groups) : NULL;
-  if (y && !dense && chance(c, 4)) {
-    shape = y->shape;
-    shape.dims[3] = ONE_OF(c, 5, 32);
-    Node *other = stored_input(c, shape);
-    const Node pointwise = {OP_CONV, .as.conv = {{{1, 1}, {1, 1}, {1, 1}}, 1}};
-    y = op_add(c->graph, y, other ? add_product(c, other, pointwise, filters) : NULL);
-  }
+  Node description = {form == FORM_DENSE ? OP_MATMUL : OP_CONV};
+  if (form != FORM_DENSE) description.as.conv = (ConvAttributes){window_over(c, x, true), groups};
+  Node *y = by_channel && chance(c, 2) ? add_pool(c, x) : add_product(c, x, description, filters);
+  Node *sibling = !by_channel && chance(c, 4) ? add_product(c, x, description, 24L * groups) : NULL;
+  if (y && form == FORM_CONVOLUTION && chance(c, 4)) y = add_second_term(c, y);
   if (y && chance(c, 2)) y = op_add(c->graph, y, stored_input(c, y->shape));
   if (chance(c, 2)) y = op_relu(c->graph, y);
   if (sibling) y = op_concat(c->graph, (Node *[]){sibling, y}, 2, -1);
   return finish_graph(c, y, NULL);
 }
 
-Graph *product_graph(uint64_t seed, kiln_type type, int64_t pixels) {
+Graph *single_layer_graph(uint64_t seed, LayerForm form, kiln_type type, int64_t pixels) {
   Chain c = {graph_create(), {seed}, type};
-  if (c.graph && build_product(&c, pixels) == KILN_OK) return c.graph;
+  if (c.graph && build_layer(&c, form, pixels) == KILN_OK) return c.graph;
   graph_free(c.graph);
   return NULL;
 }

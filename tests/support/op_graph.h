@@ -10,9 +10,11 @@ enum { OP_GRAPH_OPS = 20 };
 // Its first tensor has up to `elements` elements. NULL, with the error recorded, only when the generator is at fault.
 Graph *op_graph(uint64_t seed, int64_t elements);
 
-// One product in that type, sometimes with a second term or a sibling, a residual, and a place inside a join. It has up
-// to `pixels` pixels, and is a dense product if that is less than 16.
-Graph *product_graph(uint64_t seed, kiln_type type, int64_t pixels);
+typedef enum LayerForm { FORM_CONVOLUTION, FORM_DENSE, FORM_BY_CHANNEL } LayerForm;  // the last: depthwise, or a pool
+
+// One layer in that type over up to `pixels` pixels, sometimes with a second term or a sibling, a residual, and a place
+// inside a join.
+Graph *single_layer_graph(uint64_t seed, LayerForm form, kiln_type type, int64_t pixels);
 
 // Checks a backend on one of these graphs, with inputs and tolerances that suit the types in it. `tactics` is as in
 // BackendCheck.

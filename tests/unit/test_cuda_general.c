@@ -112,6 +112,39 @@ TEST(rows_may_be_too_long_for_registers) {
   check(graph, op_multiply(graph, op_softmax(graph, x, 2, false), op_real(graph, 40004)));
 }
 
+// A row of the part is one vector of floats, and its reader takes two such rows at a time for its bytes.
+TEST(a_part_can_be_read_and_written_inside_a_join) {
+  Graph *graph = graph_create();
+  Node *x = input(graph, SHAPE(4096, 4)), *part = op_unary(graph, MAP_TANH, x);
+  Node *flags = op_cast(graph, op_binary(graph, MAP_LESS, part, op_real(graph, 0)), KILN_UINT8);
+  assert_ok(graph_add_output(graph, "flags", flags));
+  Node *other = op_select(graph, op_binary(graph, MAP_LESS, x, op_real(graph, 0)), x, op_unary(graph, MAP_EXP, x));
+  assert_int_equal(check(graph, op_concat(graph, (Node *[]){other, part}, 2, 1)), 3);
+}
+
+// No tactic takes an input with a scale for each channel.
+TEST(pools_run_without_a_tactic) {
+  static const float scales[] = {0.5f, 0.25f, 1, 2};
+  for (Reduction reduction = REDUCE_MEAN; reduction <= REDUCE_MAX; reduction += REDUCE_MAX - REDUCE_MEAN) {
+    Graph *graph = graph_create();
+    void *levels;
+    Node *x = graph_add_constant(graph, KILN_INT8, &SHAPE(2, 5, 6, 4), &levels);
+    assert_non_null(x);
+    x->quantization = (Quantization){scales, 4, 3};
+    for (int i = 0; i < node_elements(x); i++) ((int8_t *)levels)[i] = (int8_t)(i * 37 % 200 - 100);
+    check(graph, add(graph, (Node){OP_POOL, .as.pool = {{{3, 2}, {2, 1}, {1, 1}, {1, 0}, {1, 1}}, reduction}}, 1, &x));
+  }
+}
+
+TEST(batched_products_of_every_tile_size) {
+  static const int64_t sizes[] = {13, 30, 60, 111};
+  for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+    Graph *graph = graph_create();
+    Node *x = input(graph, SHAPE(test_gpu_is_real() ? 200 : 4, sizes[i], 20));
+    assert_int_equal(check(graph, op_relu(graph, op_matmul(graph, x, op_move_axis(graph, x, 1, 2)))), 1);
+  }
+}
+
 // First part of the kernel fits, and then not even the state.
 TEST(a_recurrence_may_be_too_large_for_shared_memory) {
   setenv("KILN_CUDA_LIMITS", "shared=16384", true);
@@ -156,6 +189,9 @@ int main(void) {
       cmocka_unit_test(work_before_and_after_a_softmax_joins_its_kernel),
       cmocka_unit_test(costly_work_is_not_repeated_for_a_broadcast),
       cmocka_unit_test(rows_may_be_too_long_for_registers),
+      cmocka_unit_test(a_part_can_be_read_and_written_inside_a_join),
+      cmocka_unit_test(pools_run_without_a_tactic),
+      cmocka_unit_test(batched_products_of_every_tile_size),
       cmocka_unit_test(equal_steps_have_equal_sources),
       cmocka_unit_test_teardown(a_recurrence_may_be_too_large_for_shared_memory, lift_limits),
   };

@@ -1,5 +1,5 @@
-// The gemm, mma and matvec tactics against the reference, in every type, with settings picked at random among their
-// proposals. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
+// The gemm, mma, matvec and patch tactics against the reference, in every type, with settings picked at random among
+// their proposals. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
 #include <stdio.h>
 
 #include "support/gpu.h"
@@ -10,7 +10,7 @@
 #define NANO "tier=simt,shared=49152,registers=32768,architecture=75"
 #define TURING "tier=mma,shared=65536,architecture=75"
 
-static void sweep(const char *tactic, kiln_type type, const char *limits, int64_t pixels) {
+static void sweep(const char *tactic, kiln_type type, const char *limits, LayerForm form) {
   const Seeds seeds = sweep_seeds(3);
   int failures = 0, used = 0;
   setenv("KILN_CUDA_LIMITS", limits, true);
@@ -20,7 +20,10 @@ static void sweep(const char *tactic, kiln_type type, const char *limits, int64_
     snprintf(shuffle, sizeof shuffle, "%llu,%s", (unsigned long long)own_seed + 1, tactic);
     setenv("KILN_CUDA_SHUFFLE", shuffle, true);
     Writer tactics = {0};
-    Graph *graph = product_graph(own_seed, type, test_gpu_is_real() && pixels > 16 && seed % 2 ? 16 * pixels : pixels);
+    Graph *graph = single_layer_graph(own_seed, form, type,
+                                      form == FORM_DENSE               ? 6
+                                      : test_gpu_is_real() && seed % 2 ? 5000
+                                                                       : 200);
     assert_non_null(graph);
     if (op_graph_check(&cuda_backend, graph, seed, &tactics) != KILN_OK) {
       print_error("%s, seed %llu: %s\n", limits, (unsigned long long)seed, kiln_error_message());
@@ -35,36 +38,55 @@ static void sweep(const char *tactic, kiln_type type, const char *limits, int64_
 }
 
 TEST(gemm_in_float32) {
-  sweep("gemm", KILN_FLOAT32, "tier=simt", 300);
-  sweep("gemm", KILN_FLOAT32, NANO, 300);
+  sweep("gemm", KILN_FLOAT32, "tier=simt", FORM_CONVOLUTION);
+  sweep("gemm", KILN_FLOAT32, NANO, FORM_CONVOLUTION);
 }
 
-TEST(gemm_in_float16) { sweep("gemm", KILN_FLOAT16, NANO, 300); }
-TEST(gemm_in_int8) { sweep("gemm", KILN_INT8, "tier=simt", 300); }
+TEST(gemm_in_float16) { sweep("gemm", KILN_FLOAT16, NANO, FORM_CONVOLUTION); }
+TEST(gemm_in_int8) { sweep("gemm", KILN_INT8, "tier=simt", FORM_CONVOLUTION); }
 
 TEST(mma_in_float16) {
-  sweep("mma", KILN_FLOAT16, "tier=mma", 300);
-  sweep("mma", KILN_FLOAT16, TURING, 300);
+  sweep("mma", KILN_FLOAT16, "tier=mma", FORM_CONVOLUTION);
+  sweep("mma", KILN_FLOAT16, TURING, FORM_CONVOLUTION);
 }
 
 TEST(mma_in_int8) {
-  sweep("mma", KILN_INT8, "tier=mma", 300);
-  sweep("mma", KILN_INT8, TURING, 300);
+  sweep("mma", KILN_INT8, "tier=mma", FORM_CONVOLUTION);
+  sweep("mma", KILN_INT8, TURING, FORM_CONVOLUTION);
 }
 
 TEST(matvec_in_every_type) {
-  sweep("matvec", KILN_FLOAT32, NANO, 6);
-  sweep("matvec", KILN_FLOAT16, "tier=simt", 6);
-  sweep("matvec", KILN_INT8, "tier=simt", 6);
+  sweep("matvec", KILN_FLOAT32, NANO, FORM_DENSE);
+  sweep("matvec", KILN_FLOAT16, "tier=simt", FORM_DENSE);
+  sweep("matvec", KILN_INT8, "tier=simt", FORM_DENSE);
 }
 
-TEST(direct_in_int8) { sweep("direct", KILN_INT8, "tier=simt", 60); }
+TEST(patch_in_every_type) {
+  sweep("patch", KILN_FLOAT32, "tier=simt", FORM_BY_CHANNEL);
+  sweep("patch", KILN_FLOAT16, NANO, FORM_BY_CHANNEL);
+  sweep("patch", KILN_INT8, "tier=simt", FORM_BY_CHANNEL);
+}
+
+TEST(direct_in_int8) {
+  sweep("direct", KILN_INT8, "tier=simt", FORM_CONVOLUTION);
+  sweep("direct", KILN_INT8, "tier=simt", FORM_BY_CHANNEL);
+}
+
+// A GPU with no dp4a multiplies int8 tensors as floats.
+TEST(gemm_on_int8_in_floats) {
+  if (test_gpu_is_real()) {
+    print_message("skipped: today's NVRTC has no target without dp4a\n");
+    skip();
+  }
+  sweep("gemm", KILN_INT8, "architecture=53", FORM_CONVOLUTION);
+}
 
 int main(void) {
   use_test_gpu();
-  const struct CMUnitTest tests[] = {cmocka_unit_test(gemm_in_float32), cmocka_unit_test(gemm_in_float16),
-                                     cmocka_unit_test(gemm_in_int8),    cmocka_unit_test(mma_in_float16),
-                                     cmocka_unit_test(mma_in_int8),     cmocka_unit_test(matvec_in_every_type),
-                                     cmocka_unit_test(direct_in_int8)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(gemm_in_float32),       cmocka_unit_test(gemm_in_float16),
+                                     cmocka_unit_test(gemm_in_int8),          cmocka_unit_test(mma_in_float16),
+                                     cmocka_unit_test(mma_in_int8),           cmocka_unit_test(matvec_in_every_type),
+                                     cmocka_unit_test(patch_in_every_type),   cmocka_unit_test(direct_in_int8),
+                                     cmocka_unit_test(gemm_on_int8_in_floats)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

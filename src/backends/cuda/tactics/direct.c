@@ -5,6 +5,7 @@
 #include "backends/cuda/tactics/epilogue.h"
 #include "backends/cuda/tactics/tactic.h"
 #include "base/numbers.h"
+#include "base/types.h"
 
 enum { THREADS = 128 };
 
@@ -28,10 +29,17 @@ static double estimate(const Problem *problem, int32_t channels) {
   for (int i = 0; i < layer->term_count; i++) depth += term_depth(&layer->terms[i]);
   const double threads =
       (double)image_pixels(layer->result) * layer->result.channels / channels / device->multiprocessors;
-  const double instructions =
-      50 + depth * (6 + channels * (layer->in_halves ? 2.5 : 1)) + channels * epilogue_instructions(layer);
+  const double element_bytes = (double)type_size(layer->terms[0].input->type);
+  const double instructions = 50 +
+                              depth * (6 + channels * (layer->in_halves     ? 2.5
+                                                       : element_bytes == 1 ? 5
+                                                                            : 1)) +
+                              channels * epilogue_instructions(layer);
   const double chain = CACHE_LATENCY * (1 + depth / (layer->kind == LAYER_PRODUCT ? 4 : 12)) + 2 * instructions;
-  const double busy = overlapped(threads * instructions / 100, chain * ceil(threads / device->multiprocessor_threads));
+  // Every tap's weights and inputs pass through the first-level cache, which gives 128 bytes a cycle.
+  const double cached = depth * channels * (element_bytes + (layer->kind == LAYER_POOL ? 0 : layer->in_halves ? 2 : 4));
+  const double busy = overlapped(threads * fmax(instructions / 100, cached / 128),
+                                 chain * ceil(threads / device->multiprocessor_threads));
   return STEP_CYCLES + overlapped(busy, traffic_cycles(problem));
 }
 
