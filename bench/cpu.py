@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from cpu_engines import ENGINES, Call
 from network import NAMES
+from table import print_row
 
 PAUSE_SECONDS = 0.06  # so that the last engine's threads have stopped spinning
 
@@ -44,10 +45,6 @@ def error_of(call: Call, expected: np.ndarray) -> float:
     """Peers order and lay out their outputs as they like, so the nearest one of the right size counts."""
     distances = [np.linalg.norm(y.ravel() - expected.ravel()) for y in call() if y.size == expected.size]
     return float(min(distances) / np.linalg.norm(expected))
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 def print_table(arguments: argparse.Namespace, threads: int) -> None:

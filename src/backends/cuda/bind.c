@@ -64,10 +64,10 @@ static kiln_status link_kernel(Binder *binder, const ScheduledKernel *scheduled,
 
 // It waits for all that came before it.
 static kiln_status add_transfer(Binder *binder, DevicePointer from, size_t bytes, DevicePointer to,
-                                DevicePointer signal) {
+                                DevicePointer signal, bool widens) {
   enum { FETCHING_THREADS = 128 };  // small blocks spread the slow reads over many multiprocessors
   const CudaProgram *program = binder->request->program;
-  const DevicePointer arguments[] = {from, from + bytes, to, signal};
+  const DevicePointer arguments[] = {from, to, to + bytes, signal, widens};
   const DevicePointer *pointers = arena_copy(&binder->arena, arguments, sizeof arguments);
   Kernel *kernel = arena_copy(&binder->arena, &program->transfer, sizeof(Kernel));
   int32_t *after = ARENA_NEW(&binder->arena, int32_t, binder->count);
@@ -86,13 +86,15 @@ static kiln_status add_schedule(Binder *binder, Mirror mirror) {
   const Schedule *schedule = &binder->request->variant->schedule;
   const DevicePointer *base = binder->request->regions->base;
   TRY(binder_start(binder, schedule->count + 2));
-  if (mirror.inputs) TRY(add_transfer(binder, mirror.inputs, schedule->bytes[REGION_INPUTS], base[REGION_INPUTS], 0));
+  if (mirror.inputs)
+    TRY(add_transfer(binder, mirror.inputs, schedule->bytes[REGION_INPUTS], base[REGION_INPUTS], 0, mirror.halves));
   for (size_t i = 0; i < schedule->count; i++) {
     TRY(add_kernel(binder, i));
     TRY(link_kernel(binder, &schedule->kernels[i], mirror.inputs));
   }
   if (!mirror.outputs) return KILN_OK;
-  return add_transfer(binder, base[REGION_OUTPUTS], schedule->bytes[REGION_OUTPUTS], mirror.outputs, mirror.signal);
+  return add_transfer(binder, base[REGION_OUTPUTS], schedule->bytes[REGION_OUTPUTS], mirror.outputs, mirror.signal,
+                      false);
 }
 
 kiln_status bind_variant(const BindRequest *request, Mirror mirror, Replay **replay) {

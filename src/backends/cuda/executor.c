@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "backends/cuda/driver.h"
+#include "backends/cuda/staging.h"
 #include "base/numbers.h"
 
 static kiln_status create_stream_and_events(CudaExecutor *executor) {
@@ -34,7 +35,8 @@ static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[E
 // bytes.
 static Mirror mirror_for(const CudaProgram *program, const Schedule *schedule, Mirror mirror) {
   const size_t most = (size_t)program->device.mapped_bytes;
-  if (schedule->bytes[REGION_INPUTS] > most) mirror.inputs = 0;
+  mirror.halves = most && inputs_travel_as_halves(program->graph);
+  if (schedule->bytes[REGION_INPUTS] > most && !mirror.halves) mirror.inputs = 0;
   if (schedule->bytes[REGION_OUTPUTS] > most / 4) mirror.outputs = 0;
   for (size_t i = 0; i < program->graph->outputs.count; i++)
     if (schedule->outputs[i].region != REGION_OUTPUTS) mirror.outputs = 0;
@@ -47,7 +49,7 @@ static kiln_status prepare(CudaExecutor *executor) {
   for (int32_t i = 0; i < program->variant_count; i++)
     for (int region = 0; region < EXECUTOR_REGIONS; region++)
       bytes[region] = (size_t)max64((int64_t)bytes[region], (int64_t)program->variants[i].schedule.bytes[region]);
-  Mirror mirror;
+  Mirror mirror = {0};
   TRY(regions_allocate(bytes, &executor->regions));
   TRY(allocate_staging(executor, bytes, &mirror));
   TRY(create_stream_and_events(executor));

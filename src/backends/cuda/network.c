@@ -1,6 +1,7 @@
 // Finds each node's readers, and places tensors so that reshapes and joins move no data.
 #include "backends/cuda/network.h"
 
+#include "base/numbers.h"
 #include "base/types.h"
 
 static kiln_status find_readers(Network *network) {
@@ -59,6 +60,22 @@ static void place_reshape(Network *network, const Node *reshape) {
   }
 }
 
+// A wide row that ends inside a cache line would make every later one straddle lines.
+static int64_t own_pitch(const Network *network, const Node *node) {
+  enum { LINE_BYTES = 128, WIDE_BYTES = 4 * LINE_BYTES };
+  const Readers *readers = &network->readers[node->index];
+  const int64_t width = shape_last(&node->shape), size = (int64_t)type_size(node->type);
+  bool pads = width * size > WIDE_BYTES && width * size % 16 == 0 && node->input_count && node->op != OP_RESHAPE &&
+              !is_output(network, node);
+  for (int i = 0; i < readers->count; i++) pads &= readers->nodes[i]->op != OP_RESHAPE;
+  return pads && node_elements(node) < INT32_MAX / 2 ? round_up(width, LINE_BYTES / size) : width;
+}
+
+size_t spanned_bytes(const Network *network, const Node *node) {
+  const int64_t rows = shape_product(&node->shape, 0, node->shape.rank - 1).size;
+  return (size_t)(rows * placement_of(network, node)->pitch) * type_size(node->type);
+}
+
 static kiln_status describe(Network *network) {
   Graph *graph = network->graph;
   const size_t count = graph->nodes.count;
@@ -67,7 +84,7 @@ static kiln_status describe(Network *network) {
   network->readers = ARENA_NEW(&graph->arena, Readers, count);
   if (!network->placements || !network->readers) return error_status();
   TRY(find_readers(network));
-  for (size_t i = 0; i < count; i++) network->placements[i] = (Placement){nodes[i], 0, shape_last(&nodes[i]->shape)};
+  for (size_t i = 0; i < count; i++) network->placements[i] = (Placement){nodes[i], 0, own_pitch(network, nodes[i])};
   // Outer joins come first, so that those inside them know their own place.
   for (size_t i = count; i-- > 0;)
     if (nodes[i]->op == OP_CONCAT) place_join(network, nodes[i]);

@@ -35,6 +35,8 @@ bool stored_alike(const Node *a, const Node *b);
 static inline const Placement *placement_of(const Network *network, const Node *node) {
   return &network->placements[node->index];
 }
+// The memory that a node needs by itself, with its pitch.
+size_t spanned_bytes(const Network *network, const Node *node);
 static inline bool is_dense(const Network *network, const Node *node) {
   return placement_of(network, node)->pitch == shape_last(&node->shape);
 }

@@ -21,8 +21,9 @@ static kiln_status make_variant(CudaProgram *program, const CompileRequest *requ
 
 kiln_status transfer_kernel_make(Kernel *kernel) {
   *kernel = (Kernel){"transfer", .blocks = 1, .threads = TRANSFER_THREADS};
-  for (int i = 0; i < 4; i++) kernel_scratch(kernel, 0);
-  emit(kernel, "#include \"transfer.cuh\"\nKERNEL(%d, 1) { transfer(a.p0, a.p1, a.p2, a.p3); }\n", TRANSFER_THREADS);
+  for (int i = 0; i < 5; i++) kernel_scratch(kernel, 0);
+  emit(kernel, "#include \"transfer.cuh\"\nKERNEL(%d, 1) { transfer(a.p0, a.p1, a.p2, a.p3, a.p4); }\n",
+       TRANSFER_THREADS);
   return kernel_finish(kernel);
 }
 

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/driver.h"
 #include "backends/cuda/executor.h"
+#include "backends/cuda/staging.h"
 #include "base/clock.h"
 #include "base/numbers.h"
 
@@ -52,14 +53,14 @@ static size_t chunk_bytes(const Cargo *cargo, size_t done) {
 static kiln_status upload(const Leg *leg, const Cargo *cargo) {
   for (size_t done = 0, bytes; done < cargo->bytes; done += bytes) {
     bytes = chunk_bytes(cargo, done);
-    memcpy(cargo->staged + done, cargo->caller + done, bytes);
+    stage_bytes(cargo->staged + done, cargo->caller + done, bytes);
     TRY(driver_check(cuda_driver.start_upload(cargo->device + done, cargo->staged + done, bytes, leg->stream),
                      "copy an input to the GPU"));
   }
   return KILN_OK;
 }
 
-static kiln_status bring_inputs(const Leg *leg, bool mapped) {
+static kiln_status bring_inputs(const Leg *leg, Mirror mirror) {
   CudaExecutor *executor = leg->executor;
   for (size_t i = 0; i < executor->program->graph->inputs.count; i++) {
     const Cargo cargo = cargo_of(leg, REGION_INPUTS, i);
@@ -68,8 +69,11 @@ static kiln_status bring_inputs(const Leg *leg, bool mapped) {
     if (cargo.place == KILN_DEVICE)
       TRY(driver_check(cuda_driver.start_copy(cargo.device, (uintptr_t)cargo.caller, cargo.bytes, leg->stream),
                        "copy an input from its device buffer"));
-    else if (mapped)
-      memcpy(cargo.staged, cargo.caller, cargo.bytes);
+    else if (mirror.halves)
+      stage_halves((Half *)executor->staging[REGION_INPUTS] + leg->schedule->inputs[i].offset / sizeof(float),
+                   (const float *)cargo.caller, cargo.bytes / sizeof(float));
+    else if (mirror.inputs)
+      stage_bytes(cargo.staged, cargo.caller, cargo.bytes);
     else
       TRY(upload(leg, &cargo));
   }
@@ -166,7 +170,7 @@ static kiln_status run_leg(const Leg *leg, const BoundVariant *bound) {
   const size_t host_outputs = count_on_host(leg->request->outputs, graph->outputs.count);
   const bool mapped = bound->on_host && host_inputs == graph->inputs.count && host_outputs == graph->outputs.count;
   TRY(follow_last_leg(leg, host_inputs));
-  TRY(bring_inputs(leg, mapped && bound->mirror.inputs));
+  TRY(bring_inputs(leg, mapped ? bound->mirror : (Mirror){0}));
   __atomic_store_n(executor->signal, 0, __ATOMIC_RELEASE);
   TRY(replay_start(mapped ? bound->on_host : bound->on_device, leg->stream));
   const bool signals = mapped && bound->mirror.outputs;

@@ -72,7 +72,9 @@ static void find_lifetimes(Scheduler *scheduler) {
       if (!argument->node || argument->node->op == OP_CONSTANT) continue;
       Buffer *buffer = buffer_of(scheduler, argument->node);
       const Node *owner = placement_of(scheduler->request->network, argument->node)->owner;
-      if (!buffer->placed) *buffer = (Buffer){true, .lifetime = begin_lifetime(scheduler, node_bytes(owner), step)};
+      if (!buffer->placed)
+        *buffer = (Buffer){
+            true, .lifetime = begin_lifetime(scheduler, spanned_bytes(scheduler->request->network, owner), step)};
       if (buffer->lifetime) buffer->lifetime->last_step = step;
     }
   }

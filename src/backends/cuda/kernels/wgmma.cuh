@@ -228,6 +228,13 @@ struct Wgmma {
     }
   }
 
+  static DEVICE void foresee(const Arguments &a, u32 tile) {
+    UNROLL for (int i = 0; i < RESULTS; i++) {
+      const Where at = place_of(tile, i);
+      if (is_mine(at, i)) L::foresee(a, at);
+    }
+  }
+
   static DEVICE void consume(const Arguments &a, Cursor cursor, const float *bias) {
     Multiplier multiplier;
     multiplier.cursor = cursor;
@@ -242,7 +249,7 @@ struct Wgmma {
         wait_for_inputs();
       }
       Operands operands[BATCH];
-      if (S::FETCH_EARLY) fetch(a, tile, 0, operands);
+      S::FETCH_EARLY ? fetch(a, tile, 0, operands) : foresee(a, tile);
       multiplier.multiply_tile();
       if (S::SHARES > 1) exchange_sums(multiplier);
       UNROLL for (int i = 0; i < RESULTS; i++) {

@@ -76,7 +76,16 @@ static void emit_fetch(const Printer *printer) {
     emit_operand_pixel(printer, operand);
     emit(kernel, " + at.channel);\n");
   }
-  emit(kernel, "    return fetched;\n  }\n");
+  emit(kernel,
+       "    return fetched;\n  }\n  template <class At> static DEVICE void foresee(const Arguments &a, const At &at) "
+       "{\n");
+  for (int i = 0; i < part->operand_count; i++) {
+    if (!is_fetched(printer->layer, &part->operands[i]) || is_held(printer, part->operands[i].source)) continue;
+    emit(kernel, "    prefetch(");
+    emit_operand_pixel(printer, &part->operands[i]);
+    emit(kernel, " + at.channel);\n");
+  }
+  emit(kernel, "  }\n");
 }
 
 static void emit_operand(const Printer *printer, const Part *part, int index) {

@@ -1,21 +1,23 @@
-// Describes a layer to a kernel, as a struct of constants with the epilogue as two functions:
+// Describes a layer to a kernel, as a struct of constants with the epilogue as functions:
 //
 //   struct NAME {
 //     enum { BATCH, HEIGHT, WIDTH, FILTERS, PIXELS, TERMS, IS_MEAN };  // of the result
 //     struct First, Second {                                           // the terms; with one, Second is First
-//       enum { HEIGHT, WIDTH, CHANNELS, PITCH, GROUPS, ROWS, COLUMNS, STRIDE_Y, STRIDE_X, DILATION_Y, DILATION_X, TOP,
-//       LEFT }; typedef ... Element; static const Element *input(const Arguments &);
+//       enum { HEIGHT, WIDTH, CHANNELS, PITCH, GROUPS };
+//       enum { ROWS, COLUMNS, STRIDE_Y, STRIDE_X, DILATION_Y, DILATION_X, TOP, LEFT };
+//       typedef ... Element;
+//       static const Element *input(a);
 //       enum { ZERO }; static float scale();  // of an int8 input
 //     };
-//     template <int N> struct Operands;
-//     template <int N, class At> static Operands<N> fetch(const Arguments &, const At &);
-//     template <int N, class At> static void finish(const Arguments &, const At &, const Operands<N> &, Floats<N>
-//     sums);
+//     template <int N> static Operands<N> fetch(a, at);
+//     template <int N> static void finish(a, at, Operands<N> fetched, Floats<N> sums);
+//     static void foresee(a, at);
 //   };
 //
 // `finish` takes the sums, bias included, of N (1, 2, 4 or 8) neighbouring filters at one pixel, and stores the
-// results. `fetch` starts the loads that it needs, so that a kernel can hide them. `At` is like Where in
-// kernels/layer.cuh, and must lie inside the result, at a channel that is a multiple of N.
+// results. `fetch` starts the loads that it needs, so that a kernel can hide them, and `foresee` only brings them into
+// the cache, which takes no registers. `at` is like a Where of kernels/layer.cuh, and must lie inside the result, at a
+// channel that is a multiple of N.
 #ifndef KILN_BACKENDS_CUDA_TACTICS_EPILOGUE_H
 #define KILN_BACKENDS_CUDA_TACTICS_EPILOGUE_H
 

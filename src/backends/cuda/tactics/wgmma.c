@@ -91,15 +91,19 @@ static double estimate(const Problem *problem, const WgmmaSettings *settings, co
   const double bytes = 2 * depth * (plan->pixels + (1 - early_weights) * settings->filters);
   const double loop = overlapped(multiply, bytes / (plan->blocks <= multiprocessors && one_turn ? 52 : 40));
   const double finish = elements * (1.5 + epilogue_instructions(layer)) / 70 / settings->shares +
-                        (settings->shares > 1 ? 450 + elements / 8 : 0);
+                        (settings->shares > 1 ? 500 + elements / 5 : 0);
   const double stalls =
       125 + (epilogue_registers(layer) && !plan->fetch_early ? 6.0 * settings->filters * settings->strips : 0);
 
   const double turns = ceil((double)plan->tiles / plan->blocks),
                tiles = ceil((double)plan->tiles / (double)min64(plan->blocks, multiprocessors));
-  const double one_block = turns * (overlapped(loop, steps * fmax(130, 900.0 / plan->slots)) + finish + stalls);
+  const double one_block =
+      turns * (overlapped(loop, steps * fmax(150, (one_turn ? 900.0 : 1500.0) / plan->slots)) + finish + stalls);
+  // Short rows use the copy engine poorly, and large clusters do not tile the whole device.
+  const bool crowded = settings->shares > 2 && settings->neighbours == 1 && plan->blocks > 0.85 * multiprocessors;
+  const double friction = (settings->depth == 32 ? 1.3 : 1) * (crowded ? 1.5 : 1) * (settings->resident ? 1.1 : 0.95);
   const double busy = tiles > turns ? overlapped(one_block, tiles * overlapped(loop, finish)) : one_block;
-  return STEP_CYCLES + 1.5 * CACHE_LATENCY + overlapped(busy, traffic_cycles(problem));
+  return STEP_CYCLES + 1.5 * CACHE_LATENCY + overlapped(friction * busy, traffic_cycles(problem));
 }
 
 static void propose_for_tile(const Problem *problem, WgmmaSettings s, Proposals *proposals) {

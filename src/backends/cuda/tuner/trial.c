@@ -46,14 +46,6 @@ typedef struct Bench {
   float *maxima;
 } Bench;
 
-static size_t spanned_elements(const Network *network, const Node *node) {
-  return (size_t)(node_elements(node) / shape_last(&node->shape) * placement_of(network, node)->pitch);
-}
-
-static size_t spanned_bytes(const Network *network, const Node *node) {
-  return spanned_elements(network, node) * type_size(node->type);
-}
-
 uint64_t trial_bytes(const Problem *problem) {
   uint64_t bytes = 0;
   for (const Layer *layer = problem->layers; layer < problem->layers + problem->layer_count; layer++) {
@@ -87,8 +79,8 @@ static kiln_status open_jobs(Bench *bench) {
 }
 
 static kiln_status run_job(Bench *bench, const Node *node, DevicePointer data, DevicePointer expected) {
-  const TrialJob job = {data, expected, spanned_elements(bench->tuning->network, node), (uint32_t)type_size(node->type),
-                        (uint32_t)bench->tensors.count << 26};
+  const TrialJob job = {data, expected, spanned_bytes(bench->tuning->network, node) / type_size(node->type),
+                        (uint32_t)type_size(node->type), (uint32_t)bench->tensors.count << 26};
   double seconds;
   TRY(device_upload(bench->job_pointers[0], &job, sizeof job));
   return replay_time(bench->job_replay, 1, &seconds);

@@ -1,0 +1,100 @@
+"""Times Kiln beside its peers on the GPU, and prints Markdown tables. It makes the zoo first if that is missing.
+
+A time is milliseconds for a batch whose data is on the GPU, launched back to back. An error is the largest relative
+distance of an output from Keras's, at either batch size, and one above the precision's tolerance fails the run.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from gpu_engines import BATCHES, PEERS
+from network import NAMES
+from table import print_row
+
+FOLDER = Path(__file__).parent
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+
+
+@dataclass
+class Result:
+    ms: dict[int, float]
+    error: float
+    latency_ms: float = 0  # at batch 1, from host to host
+    build_seconds: float = 0
+
+
+def output_of(*words: object) -> str:
+    return subprocess.run([str(word) for word in words], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def plan_error(kiln: Path, plan: Path, model: Path) -> float:
+    """Runs enough copies of the samples for every batch size to get its turn."""
+    samples = np.load(model.with_suffix(".in.npy"))
+    picks = np.arange(sum(BATCHES)) % len(samples)
+    np.save(plan.with_suffix(".npy"), samples[picks])
+    output_of(kiln, "run", plan, plan.with_suffix(".npy"), "--save", plan.with_suffix(".npz"), "--quiet")
+    errors = []
+    for index, got in enumerate(np.load(plan.with_suffix(".npz")).values()):
+        expected = np.load(model.with_suffix(f".out{index}.npy"))[picks]
+        for part in (slice(0, -1), slice(-1, None)):
+            errors.append(np.linalg.norm(got[part] - expected[part]) / np.linalg.norm(expected[part]))
+    return float(np.max(errors))
+
+
+def time_kiln(arguments: argparse.Namespace, model: Path) -> Result:
+    kiln, batches = arguments.kiln, ",".join(map(str, BATCHES))
+    flags = ["--device", "cuda", "--precision", arguments.precision, "--batch", batches, "--tune", arguments.tune]
+    with tempfile.TemporaryDirectory() as scratch:
+        plan, start = Path(scratch) / "model.plan", time.perf_counter()
+        output_of(kiln, "build", model, *flags, "--quiet", "-o", plan)
+        seconds = time.perf_counter() - start
+        rows = json.loads(output_of(kiln, "bench", plan, "--batch", batches, "--seconds", 0.4, "--json", "--quiet"))
+        times = {row["batch"]: row["compute_ms"] for row in rows}
+        return Result(times, plan_error(kiln, plan, model), rows[0]["latency_ms"]["median"], seconds)
+
+
+def time_peer(peer: str, model: Path) -> Result:
+    rows = json.loads(output_of(sys.executable, FOLDER / "gpu_engines.py", model, peer).splitlines()[-1])
+    return Result({int(batch): row["ms"] for batch, row in rows.items()}, max(row["error"] for row in rows.values()))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("zoo", type=Path, help="the folder for zoo.py's models")
+    parser.add_argument("--kiln", type=Path, default=FOLDER.parent / "build" / "kiln")
+    parser.add_argument("--models", nargs="+", default=NAMES)
+    parser.add_argument(
+        "--peers", nargs="*", choices=PEERS, default=["cudnn", "inductor", "xla"], help="always in FP16"
+    )
+    parser.add_argument("--precision", choices=list(TOLERANCES), default="fp16")
+    parser.add_argument("--tune", choices=["none", "quick", "full"], default="full")
+    arguments = parser.parse_args()
+    models = [arguments.zoo / f"{name}.h5" for name in arguments.models]
+    if missing := [model.stem for model in models if not model.exists()]:
+        output_of(sys.executable, FOLDER / "zoo.py", arguments.zoo, *missing)
+
+    speedup = ["Best peer ÷ Kiln"] * bool(arguments.peers)
+    headings = ["Model", "Batch", "Kiln", *arguments.peers, *speedup, "Error", "Host to host", "Build, s"]
+    print_row(*headings)
+    print_row(*["---"] * len(headings))
+    errors = []
+    for model in models:
+        ours, peers = time_kiln(arguments, model), [time_peer(peer, model) for peer in arguments.peers]
+        errors.append(ours.error)
+        for batch in BATCHES:
+            times = [f"{result.ms[batch]:.3g}" for result in (ours, *peers)]
+            ratio = [f"{min(peer.ms[batch] for peer in peers) / ours.ms[batch]:.1f}"] if peers else []
+            once = [f"{ours.error:.1e}", f"{ours.latency_ms:.3g}", f"{ours.build_seconds:.0f}"]
+            print_row(model.stem, batch, *times, *ratio, *(once if batch == BATCHES[0] else [""] * len(once)))
+    return int(not all(error <= TOLERANCES[arguments.precision] for error in errors))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,53 @@
+// On x86 these stores pass the cache by. The GPU's reads would otherwise have to pull each line out of a core, and
+// the core would have to take it back for the next run, which together cost more than going to memory.
+#include "backends/cuda/staging.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <immintrin.h>
+
+static bool converts_quickly(void) {
+  unsigned a, b, c, d;
+  return __builtin_cpu_supports("avx") && __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+}
+
+void stage_bytes(void *to, const void *from, size_t bytes) {
+  const size_t vectors = bytes / 16;
+  for (size_t i = 0; i < vectors; i++) _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
+  memcpy((__m128i *)to + vectors, (const __m128i *)from + vectors, bytes % 16);
+  _mm_sfence();
+}
+
+__attribute__((target("avx,f16c"))) static size_t convert_vectors(Half *to, const float *from, size_t count) {
+  for (size_t i = 0; i + 8 <= count; i += 8)
+    _mm_stream_si128((__m128i *)(to + i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+  _mm_sfence();
+  return count / 8 * 8;
+}
+#else
+// A Jetson's GPU shares the host's memory, so there is no bus to spare.
+static bool converts_quickly(void) { return false; }
+void stage_bytes(void *to, const void *from, size_t bytes) { memcpy(to, from, bytes); }
+
+static size_t convert_vectors(Half *to, const float *from, size_t count) {
+  (void)to, (void)from, (void)count;
+  return 0;
+}
+#endif
+
+void stage_halves(Half *to, const float *from, size_t count) {
+  for (size_t i = convert_vectors(to, from, count); i < count; i++) to[i] = half_from_float(from[i]);
+}
+
+bool inputs_travel_as_halves(const Graph *graph) {
+  int64_t other_uses = 0;
+  for (size_t i = 0; i < graph->inputs.count; i++) {
+    if (graph->inputs.items[i].node->type != KILN_FLOAT32) return false;
+    other_uses += graph->inputs.items[i].node->uses;
+  }
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    other_uses -= node->op == OP_CONV && node->inputs[0]->op == OP_INPUT && node->inputs[1]->type == KILN_FLOAT16;
+  }
+  return other_uses == 0 && converts_quickly();
+}
