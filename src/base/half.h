@@ -37,4 +37,8 @@ static inline Half half_from_float(float value) {
   return (Half)(sign | (magnitude - ((127u - 15) << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13);
 }
 
+// The same for arrays, which need no alignment.
+void halves_from_floats(const void *floats, void *halves, size_t count);
+void halves_to_floats(const void *halves, void *floats, size_t count);
+
 #endif

@@ -67,6 +67,14 @@ void elements_convert(kiln_type from, const void *source, kiln_type to, void *ta
     if (count) memcpy(target, source, count * type_size(from));
     return;
   }
+  if (from == KILN_FLOAT32 && to == KILN_FLOAT16) {
+    halves_from_floats(source, target, count);
+    return;
+  }
+  if (from == KILN_FLOAT16 && to == KILN_FLOAT32) {
+    halves_to_floats(source, target, count);
+    return;
+  }
   double values[256];
   for (size_t done = 0; done < count; done += COUNT_OF(values)) {
     const size_t run = count - done < COUNT_OF(values) ? count - done : COUNT_OF(values);

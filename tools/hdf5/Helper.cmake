@@ -6,7 +6,7 @@ endif()
 
 kiln_sources(hdf5_helper_sources tools/hdf5)
 add_executable(kiln-hdf5 ${hdf5_helper_sources} src/base/arena.c src/base/bytes.c src/base/error.c
-               src/base/exports.c src/base/types.c)
+               src/base/exports.c src/base/half.c src/base/types.c)
 target_include_directories(kiln-hdf5 PRIVATE include src)
 target_include_directories(kiln-hdf5 SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
 target_link_libraries(kiln-hdf5 PRIVATE ${HDF5_LDFLAGS} m)
