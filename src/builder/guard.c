@@ -128,11 +128,48 @@ static kiln_status calibrate(Guard *guard, const Survey *survey) {
   return KILN_OK;
 }
 
+// Whether most products peak at values of the size that training leads to.
+static bool is_ordinary(const Survey *survey) {
+  enum { ORDINARY_PEAK = 50 };
+  const Graph *graph = survey->simulator->graph;
+  int balance = 0;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const ValueRange extent = survey->nodes[i].extent;
+    if (node_flops(graph->nodes.items[i]) > 0) balance += fmaxf(-extent.low, extent.high) <= ORDINARY_PEAK ? 1 : -1;
+  }
+  return balance >= 0;
+}
+
+// A model that rescales its input suggests pixels from 0 to 255, yet many were trained on inputs that had been scaled
+// already. Those show it: most of their layers are ordinary only for the small inputs.
+static kiln_status survey_likeliest_range(Guard *guard, Survey *survey) {
+  const kiln_build_options *options = &guard->build->options;
+  Plan *plan = &guard->build->plan;
+  TRY(survey_run(survey));
+  const bool is_a_guess = guard->samples.generated && plan->preprocess.scaling_known &&
+                          node_is_real(guard->graph->inputs.items[0].node) && !options->preprocess && !options->scale &&
+                          !options->mean && !options->std;
+  if (!is_a_guess || is_ordinary(survey)) return KILN_OK;
+  const ValueRange pixels = plan->self_test.ranges[0];
+  plan->self_test.ranges[0] = (ValueRange){-1, 1};
+  TRY(survey_run(survey));
+  if (is_ordinary(survey)) {
+    guard->build->knows_expected = false;
+    report(options->callbacks, KILN_WARNING,
+           "the model rescales its input, but behaves as if it was trained on inputs that were scaled already; for "
+           "images, say "
+           "how with --preprocess");
+    return KILN_OK;
+  }
+  plan->self_test.ranges[0] = pixels;
+  return survey_run(survey);
+}
+
 static kiln_status study_with(Guard *guard, Simulator *simulator) {
   const int64_t held_out = is_int8(guard) ? min64(HELD_OUT_PERIOD, guard->samples.count) : 0;
   Survey survey = {simulator, &guard->samples, held_out, &guard->build->options, .arena = &guard->arena};
   TRY(simulator_open(guard->graph, SIMULATE_ROUNDING, simulator));
-  TRY(survey_run(&survey));
+  TRY(survey_likeliest_range(guard, &survey));
   fit_self_test_to_data(guard, &survey);
   TRY(choose_trials(guard, &survey));
   TRY(record_expected(guard, simulator));
@@ -248,11 +285,12 @@ static void tell(const Guard *guard) {
   write_format(&text, "%s: the error against fp32 is %.2g", precision_name(plan->precision), info->error);
   if (info->top1_agreement >= 0 && !info->generated)
     write_format(&text, ", and top-1 agreement %.1f%%,", info->top1_agreement * 100);
-  write_format(&text, " on %lld %s sample%s; %.1f%% of the multiply-adds are in %s", (long long)info->samples,
-               info->generated  ? "generated"
-               : is_int8(guard) ? "held-out"
-                                : "given",
-               info->samples == 1 ? "" : "s", info->reduced_share * 100, precision_name(plan->precision));
+  const char *kind = info->generated ? "generated" : is_int8(guard) ? "held-out" : "given";
+  write_format(&text, " on %lld %s sample%s", (long long)info->samples, kind, info->samples == 1 ? "" : "s");
+  if (info->generated && ports_fed(plan->graph) == 1)
+    write_format(&text, " from %g to %g", plan->self_test.ranges[0].low, plan->self_test.ranges[0].high);
+  write_format(&text, "; %.1f%% of the multiply-adds are in %s", info->reduced_share * 100,
+               precision_name(plan->precision));
   if (info->generated)
     write_string(&text, is_int8(guard) && !guard->has_own_ranges
                             ? ". With no --calibrate data, this engine is good for timing only"

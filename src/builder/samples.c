@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/numbers.h"
 #include "base/types.h"
 #include "import/assignments.h"
@@ -19,8 +20,8 @@ static bool ends_like(const Shape *given, const Shape *port, int axes) {
 static kiln_status fit_column(const char *file, const kiln_buffer *array, const Port *port, Column *column) {
   const Shape *shape = &port->node->shape;
   Shape given = {.rank = array->shape.rank};
-  for (int axis = 0; axis < given.rank && axis < MAX_RANK; axis++) given.dims[axis] = array->shape.dims[axis];
-  if (shape_check(&given) != KILN_OK && error_status() != KILN_ERROR_LIMIT) return error_context("%s", file);
+  if (given.rank < 0 || given.rank > MAX_RANK) return fail(KILN_ERROR_ARGUMENT, "%s: its rank is %d", file, given.rank);
+  memcpy(given.dims, array->shape.dims, (size_t)given.rank * sizeof(int64_t));
   *column = (Column){file, *array, 1};
   if (given.rank == shape->rank + 1 && ends_like(&given, shape, shape->rank))
     column->count = given.dims[0];
@@ -29,7 +30,7 @@ static kiln_status fit_column(const char *file, const kiln_buffer *array, const 
   else if (given.rank != shape->rank - 1 || shape->dims[0] != 1 || !ends_like(&given, shape, given.rank))
     return fail(KILN_ERROR_SHAPE, "%s: its array is %s, but %s is %s", file, shape_text(&given).text, port->name,
                 shape_text(shape).text);
-  if (!column->count)
+  if (column->count < 1)
     return fail(KILN_ERROR_SHAPE, "%s: its array is %s, which holds no sample of %s", file, shape_text(&given).text,
                 shape_text(shape).text);
   size_t bytes;
@@ -130,6 +131,8 @@ kiln_status samples_open(const Plan *plan, const SampleSource *source, int64_t g
     samples->count = generated_count;
     return KILN_OK;
   }
+  if (source->path && !file_exists(source->path))
+    return fail(KILN_ERROR_FILE, "%s: there is no such file or folder", source->path);
   if (source->path && !kiln_is_array_file(source->path)) return open_images(samples, &plan->preprocess);
   samples->columns = ARENA_NEW(&samples->arena, Column, graph->inputs.count);
   if (!samples->columns) return error_status();

@@ -25,7 +25,12 @@ static kiln_type wide_type(const Node *node) { return node_is_real(node) ? KILN_
 static size_t wide_bytes(const Node *node) { return (size_t)node_elements(node) * type_size(wide_type(node)); }
 
 static void round_to_half(const float *from, float *to, size_t count) {
-  for (size_t i = 0; i < count; i++) to[i] = half_to_float(half_from_float(from[i]));
+  Half halves[1024];
+  for (size_t done = 0; done < count; done += COUNT_OF(halves)) {
+    const size_t run = count - done < COUNT_OF(halves) ? count - done : COUNT_OF(halves);
+    halves_from_floats(from + done, halves, run);
+    halves_to_floats(halves, to + done, run);
+  }
 }
 
 static void round_to_levels(float *values, size_t count, const Quantization *quantization) {

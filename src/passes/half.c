@@ -6,7 +6,7 @@
 #include "passes/precision.h"
 #include "passes/rewrite.h"
 
-enum { LARGEST_SMALL_CONSTANT = 1 << 14 };
+enum { LARGEST_SMALL_CONSTANT = 1 << 14, HALF_EXPONENT = 0x7c00 };
 
 static bool is_bias(const Node *reader, int operand) {
   return node_is_product(reader) ? operand == 2 : reader->op == OP_RECURRENT && operand == RECURRENT_BIAS;
@@ -24,10 +24,9 @@ static Node *half_constant(Graph *graph, Node *constant) {
   Node *half = graph_add_constant(graph, KILN_FLOAT16, &constant->shape, &data);
   if (!half) return NULL;
   half->layer = constant->layer;
-  for (size_t i = 0; i < count; i++) {
-    if (fabsf(values[i]) > HALF_MAX && isfinite(values[i])) return constant;
-    ((Half *)data)[i] = half_from_float(values[i]);
-  }
+  halves_from_floats(values, data, count);
+  for (size_t i = 0; i < count; i++)
+    if ((((const Half *)data)[i] & HALF_EXPONENT) == HALF_EXPONENT && isfinite(values[i])) return constant;
   return half;
 }
 
@@ -43,12 +42,18 @@ static kiln_status lower_constants(Graph *graph, Node *reader, Node **halves) {
   return KILN_OK;
 }
 
-// A reshape costs nothing only while it keeps its input's type, so an output's reaches back through reshapes.
+// A reshape costs nothing only while it keeps its input's type, so the mark reaches back through reshapes.
+static const Node *mark_wide(const Node *node, bool *wide) {
+  for (; node->op == OP_RESHAPE && node->inputs[0]->uses == 1; node = node->inputs[0]) wide[node->index] = true;
+  wide[node->index] = true;
+  return node;
+}
+
+// A classifier's logits stay wide too: near 12, a half's last place is nearly 1% of the probability.
 static void mark_outputs(const Graph *graph, bool *wide) {
   for (size_t i = 0; i < graph->outputs.count; i++) {
-    const Node *node = graph->outputs.items[i].node;
-    for (; node->op == OP_RESHAPE && node->inputs[0]->uses == 1; node = node->inputs[0]) wide[node->index] = true;
-    wide[node->index] = true;
+    const Node *node = mark_wide(graph->outputs.items[i].node, wide);
+    if (node->op == OP_SOFTMAX || node_is_map(node, MAP_SIGMOID)) mark_wide(node->inputs[0], wide);
   }
 }
 

@@ -7,8 +7,8 @@
 
 #include "plan/self_test.h"
 
-// Every real node becomes float16, and so do kernels and large constants. Ports, biases, small constants, constants
-// beyond float16's range, and values on their way to a rounding or a comparison stay float32.
+// Every real node becomes float16, and so do kernels and large constants. Ports, a classifier's logits, biases, small
+// constants, constants beyond float16's range, and values on their way to a rounding or a comparison stay float32.
 kiln_status precision_lower_to_half(Graph *graph, const bool *keep_float);
 
 // What calibration learnt of one real node. Only the range is needed.
