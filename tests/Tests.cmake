@@ -17,6 +17,7 @@ foreach(source ${test_sources})
   target_link_libraries(${name} PRIVATE kiln_internals)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+target_link_libraries(test_allocation PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
 
 include(tests/standin/Standin.cmake OPTIONAL)
 include(tests/cuda/Gallery.cmake)

@@ -30,7 +30,7 @@ Node *make_conv(Maker *maker, Node *x, int size, int stride, int64_t filters) {
 Node *make_dense(Maker *maker, Node *x, int64_t units) {
   const float limit = sqrtf(4.0f / (float)shape_last(&x->shape));
   Node *kernel = make_weights(maker, SHAPE(shape_last(&x->shape), units), -limit, limit);
-  return op_dense(maker->graph, x, kernel, make_weights(maker, SHAPE(units), -0.3f, 0.3f));
+  return op_add(maker->graph, op_matmul(maker->graph, x, kernel), make_weights(maker, SHAPE(units), -0.3f, 0.3f));
 }
 
 Node *make_batch_norm(Maker *maker, Node *x, int axis) {

@@ -1,0 +1,235 @@
+// The plan file: it keeps everything, and no damage to it goes unnoticed or does harm.
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "engine/engine.h"
+#include "graph/op_table.h"
+#include "plan/sections.h"
+#include "support/models.h"
+#include "support/random_graph.h"
+#include "support/testing.h"
+#include "support/trace.h"
+
+static Log logged;
+static float image[CLASSIFIER_INPUTS];
+
+static Writer plan_of(kiln_precision precision) {
+  kiln_engine *engine;
+  Writer plan = {0};
+  size_t bytes;
+  assert_ok(
+      model_build(model_classifier, (kiln_build_options){.precision = precision, .generate_calibration = 1}, &engine));
+  assert_ok(kiln_engine_save_memory(engine, NULL, 0, &bytes));
+  assert_ok(kiln_engine_save_memory(engine, write_space(&plan, bytes), bytes, &bytes));
+  kiln_engine_close(engine);
+  return plan;
+}
+
+static kiln_status open_on(const char *device, Span plan, kiln_engine **engine) {
+  logged = (Log){0};
+  return kiln_engine_open_memory(
+      plan.data, plan.size, &(kiln_open_options){sizeof(kiln_open_options), device, 1, log_callbacks(&logged)}, engine);
+}
+
+// Writes the sections out again, with checksums that fit whatever they now hold.
+static kiln_status open_sections(const Sections *sections, const char *device) {
+  PlanImage parts = {0};
+  Writer plan = {0};
+  assert_ok(sections_write(sections, &parts));
+  for (size_t i = 0; i < parts.parts.count; i++)
+    write_bytes(&plan, parts.parts.items[i].data, parts.parts.items[i].size);
+  kiln_engine *engine = NULL;
+  const kiln_status status = open_on(device, writer_span(&plan), &engine);
+  kiln_engine_close(engine);
+  plan_image_free(&parts);
+  writer_free(&plan);
+  return status;
+}
+
+static Section *section_tagged(const Sections *sections, const char *tag) {
+  for (size_t i = 0; i < sections->count; i++)
+    if (strcmp(sections->items[i].tag, tag) == 0) return &sections->items[i];
+  fail_msg("there is no section %s", tag);
+}
+
+TEST(a_plan_reopens_as_it_was_saved) {
+  for (int precision = 0; precision < 3; precision++) {
+    Writer plan = plan_of((kiln_precision)precision), again = {0};
+    kiln_engine *engine;
+    size_t bytes;
+    assert_ok(open_on("cpu", writer_span(&plan), &engine));
+    assert_null(strstr(logged.text, "untuned"));
+    assert_int_equal(kiln_engine_precision(engine), precision);
+    assert_ok(kiln_engine_save_memory(engine, write_space(&again, plan.size), plan.size, &bytes));
+    assert_int_equal(bytes, plan.size);
+    assert_memory_equal(again.data, plan.data, bytes);
+    kiln_engine_close(engine);
+    writer_free(&plan);
+    writer_free(&again);
+  }
+}
+
+TEST(every_op_keeps_its_attributes) {
+  for (int seed = 0; seed < 20 * FAMILY_COUNT; seed++) {
+    Graph *graph = random_graph((GraphFamily)(seed % FAMILY_COUNT), (uint64_t)seed), *read = graph_create();
+    Writer bytes = {0}, before = {0}, after = {0};
+    Sections sections = {0};
+    assert_ok(graph_section_write(graph, &bytes, &sections));
+    assert_ok(graph_section_read(&(Reader){writer_span(&bytes)}, &sections, read));
+    for (size_t i = 0; i < graph->nodes.count; i++)
+      if (!graph->nodes.items[i]->layer) read->nodes.items[i]->layer = NULL;
+    graph_print(graph, &before);
+    graph_print(read, &after);
+    assert_string_equal(writer_text(&before), writer_text(&after));
+    writer_free(&bytes), writer_free(&before), writer_free(&after);
+    free(sections.items);
+    graph_free(read);
+    graph_free(graph);
+  }
+}
+
+TEST(on_another_device_it_runs_after_its_self_test) {
+  Writer plan = plan_of(KILN_PRECISION_FP32);
+  kiln_engine *engine;
+  float got[CLASSIFIER_OUTPUTS], want[CLASSIFIER_OUTPUTS];
+  assert_ok(open_on("reference", writer_span(&plan), &engine));
+  assert_non_null(strstr(logged.text, "untuned"));
+  fill_floats(image, COUNT_OF(image), -1, 1, 5);
+  model_reference(model_classifier, image, 1, want);
+  assert_ok(model_run(engine, image, 1, got));
+  assert_at_most(floats_error(got, want, COUNT_OF(got)), 1e-5);
+  kiln_engine_close(engine);
+
+  Sections sections = {0};
+  assert_ok(sections_read(writer_span(&plan), &sections));
+  float *weights = (float *)section_tagged(&sections, "DATA")->bytes.data;
+  weights[0] += 3;
+  assert_fails(open_sections(&sections, "reference"), KILN_ERROR_ACCURACY, "the self-test failed on reference");
+  free(sections.items);
+  writer_free(&plan);
+}
+
+TEST(every_truncation_and_every_changed_byte_is_refused) {
+  Writer plan = plan_of(KILN_PRECISION_INT8);
+  kiln_engine *engine = NULL;
+  for (size_t at = 0; at < plan.size; at++) {
+    assert_int_equal(open_on("cpu", (Span){plan.data, at}, &engine), KILN_ERROR_FORMAT);
+    plan.data[at] ^= (uint8_t)(1 << at % 8);
+    if (open_on("cpu", writer_span(&plan), &engine) == KILN_OK) fail_msg("a change to byte %zu went unnoticed", at);
+    plan.data[at] ^= (uint8_t)(1 << at % 8);
+  }
+  assert_fails(open_on("cpu", (Span){plan.data, plan.size / 2}, &engine), KILN_ERROR_FORMAT, "truncated");
+  assert_fails(open_on("cpu", (Span){plan.data, plan.size + 1}, &engine), KILN_ERROR_FORMAT, "past its end");
+  assert_fails(kiln_engine_open(SOURCE_FOLDER "/LICENSE", NULL, &engine), KILN_ERROR_FORMAT,
+               "LICENSE: this is another kind of file");
+  assert_null(engine);
+  writer_free(&plan);
+}
+
+// Behind the checksums a change may be harmless, so this asks only for a status, and for the sanitizers' silence.
+TEST(damage_behind_the_checksums_does_no_harm) {
+  Writer plan = plan_of(KILN_PRECISION_INT8);
+  Sections sections = {0};
+  assert_ok(sections_read(writer_span(&plan), &sections));
+  int refused = 0, tried = 0;
+  for (Section *section = sections.items; section < sections.items + sections.count; section++) {
+    for (size_t at = 0; strcmp(section->tag, "DATA") != 0 && at < section->bytes.size; at++, tried++) {
+      uint8_t *byte = (uint8_t *)section->bytes.data + at;
+      const uint8_t change = at % 3 ? 1 : 0x80;
+      *byte ^= change;
+      const kiln_status status = open_sections(&sections, "cpu");
+      if (status == KILN_ERROR_INTERNAL) fail_msg("byte %zu of %s: %s", at, section->tag, kiln_error_message());
+      refused += status != KILN_OK;
+      *byte ^= change;
+    }
+  }
+  assert_true(refused > tried / 2);
+  free(sections.items);
+  writer_free(&plan);
+}
+
+static void respell(const Section *section, const char *name, const char *newer) {
+  char *found = memmem(section->bytes.data, section->bytes.size, name, strlen(name) + 1);
+  assert_non_null(found);
+  memcpy(found, newer, strlen(name) + 1);
+}
+
+TEST(what_a_newer_version_adds_is_named_or_skipped) {
+  Writer plan = plan_of(KILN_PRECISION_FP32);
+  Sections sections = {0};
+  assert_ok(sections_read(writer_span(&plan), &sections));
+  static const char *const renamings[][3] = {{"softmax", "hardmax", "op hardmax"},
+                                             {"groups", "troops", "attribute troops"},
+                                             {"clamp", "cramp", "function cramp"}};
+  for (size_t i = 0; i < COUNT_OF(renamings); i++) {
+    respell(section_tagged(&sections, "GRPH"), renamings[i][0], renamings[i][1]);
+    assert_fails(open_sections(&sections, "cpu"), KILN_ERROR_UNSUPPORTED, renamings[i][2]);
+    respell(section_tagged(&sections, "GRPH"), renamings[i][1], renamings[i][0]);
+  }
+  assert_ok(sections_add(&sections, "xtra", (Span){plan.data, 3}));
+  assert_ok(open_sections(&sections, "cpu"));
+  assert_ok(sections_add(&sections, "XTRA", (Span){0}));
+  assert_fails(open_sections(&sections, "cpu"), KILN_ERROR_UNSUPPORTED, "needs a newer Kiln");
+  kiln_engine *engine;
+  plan.data[8] = 2;
+  assert_fails(open_on("cpu", writer_span(&plan), &engine), KILN_ERROR_UNSUPPORTED, "has format 2");
+  free(sections.items);
+  writer_free(&plan);
+}
+
+static void assert_documented(const char *page, const char *name) {
+  char quoted[64];
+  snprintf(quoted, sizeof quoted, "`%s`", name);
+  if (!strstr(page, quoted)) fail_msg("docs/plan-format.md does not list %s, so it is new, or was renamed", quoted);
+}
+
+TEST(the_names_that_plans_hold_are_those_of_the_manual) {
+  Span content;
+  Writer page = {0};
+  assert_ok(file_map(SOURCE_FOLDER "/docs/plan-format.md", &content));
+  write_bytes(&page, content.data, content.size);
+  for (int op = 0; op < OP_COUNT; op++) {
+    assert_documented(writer_text(&page), op_info((Op)op)->name);
+    for (const Field *field = op_info((Op)op)->fields; field->name; field++) {
+      assert_documented(writer_text(&page), field->name);
+      for (int value = 0; field->choice && field->choice(value); value++)
+        assert_documented(writer_text(&page), field->choice(value));
+    }
+  }
+  writer_free(&page);
+  file_unmap(&content);
+}
+
+TEST(an_open_plan_can_be_saved_over_its_own_file) {
+  char path[256];
+  snprintf(path, sizeof path, "%s/test-%d.plan", BUILD_FOLDER, (int)getpid());
+  kiln_engine *built, *opened;
+  float before[CLASSIFIER_OUTPUTS], after[CLASSIFIER_OUTPUTS];
+  assert_ok(model_build(model_classifier, (kiln_build_options){0}, &built));
+  assert_ok(model_run(built, image, 1, before));
+  assert_fails(kiln_engine_save(built, BUILD_FOLDER), KILN_ERROR_FILE, "a folder");
+  assert_ok(kiln_engine_save(built, path));
+  assert_true(kiln_is_plan(path) && !kiln_is_plan(BUILD_FOLDER));
+  assert_ok(kiln_engine_open(path, NULL, &opened));
+  assert_ok(kiln_engine_save(opened, path));
+  assert_ok(model_run(opened, image, 1, after));
+  assert_memory_equal(before, after, sizeof before);
+  kiln_engine_close(built);
+  kiln_engine_close(opened);
+  unlink(path);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_plan_reopens_as_it_was_saved),
+      cmocka_unit_test(every_op_keeps_its_attributes),
+      cmocka_unit_test(on_another_device_it_runs_after_its_self_test),
+      cmocka_unit_test(every_truncation_and_every_changed_byte_is_refused),
+      cmocka_unit_test(damage_behind_the_checksums_does_no_harm),
+      cmocka_unit_test(what_a_newer_version_adds_is_named_or_skipped),
+      cmocka_unit_test(the_names_that_plans_hold_are_those_of_the_manual),
+      cmocka_unit_test(an_open_plan_can_be_saved_over_its_own_file),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
