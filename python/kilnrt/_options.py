@@ -1,0 +1,160 @@
+"""Keyword arguments as kiln_build_options. They are named after the command line's flags."""
+
+import ctypes
+import os
+import tempfile
+from typing import Any, Callable, Dict, Iterable, Mapping, Sequence, Tuple
+
+import numpy as np
+
+from ._errors import ArgumentError
+from ._library import encode, is_path
+from ._structs import PRECISIONS, BuildOptions
+from ._tensors import buffer_array, buffer_of, host_array
+
+
+class Scratch:
+    """A folder for what C takes only as a file. It is made when first needed."""
+
+    def __init__(self) -> None:
+        self._folder: Any = None
+
+    def path(self, name: str) -> str:
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="kilnrt-")
+        return os.path.join(self._folder.name, name)
+
+    def __enter__(self) -> "Scratch":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._folder:
+            self._folder.cleanup()
+
+
+def save_arrays(scratch: Scratch, name: str, arrays: Mapping[str, Any]) -> str:
+    path = scratch.path(f"{name}.npz")
+    np.savez(path, **{key: host_array(value) for key, value in arrays.items()})  # type: ignore[arg-type, unused-ignore]
+    return path
+
+
+def _strings(values: Any) -> Any:
+    encoded = [encode(value) for value in ([values] if isinstance(values, str) else values)]
+    return (ctypes.c_char_p * (len(encoded) + 1))(*encoded)
+
+
+def _numbers(value: Any) -> str:
+    return value if isinstance(value, str) else ",".join(str(number).lower() for number in np.ravel(value).tolist())
+
+
+def _shape(value: Any) -> str:
+    return value if isinstance(value, str) else "x".join("N" if size is None else str(size) for size in value)
+
+
+def _assignments(spell: Callable[[Any], str]) -> Callable[[Any], Any]:
+    def convert(values: Any) -> Any:
+        is_named = isinstance(values, Mapping)
+        return _strings([f"{name}={spell(value)}" for name, value in values.items()] if is_named else spell(values))
+
+    return convert
+
+
+def _choice(*choices: str) -> Callable[[Any], int]:
+    def convert(value: Any) -> int:
+        if value not in choices:
+            raise ValueError(f"it may be {', '.join(choices)}")
+        return choices.index(value)
+
+    return convert
+
+
+def _integer(least: int, most: int) -> Callable[[Any], int]:
+    def convert(value: Any) -> int:
+        if int(value) != value or not least <= value <= most:
+            raise ValueError(f"it must be a whole number from {least} to {most}")
+        return int(value)
+
+    return convert
+
+
+def _batches(values: Any) -> Any:
+    sizes = [_integer(1, 2**31 - 1)(size) for size in np.ravel(values).tolist()]
+    return (ctypes.c_int32 * (len(sizes) + 1))(*sizes)
+
+
+# Each keyword's field, and how its value gets there.
+_OPTIONS: Dict[str, Tuple[str, Callable[[Any], Any]]] = {
+    **{name: (name, encode) for name in ("weights", "signature", "device", "preprocess", "colour", "fit", "resize")},
+    **{name: (name, _strings) for name in ("tags", "inputs", "outputs", "keep_float")},
+    **{name: (name, lambda value: encode(_numbers(value))) for name in ("scale", "mean", "std")},
+    "shape": ("shapes", _assignments(_shape)),
+    "set": ("constants", _assignments(_numbers)),
+    "layer": ("layers", _assignments(str)),
+    "input_layout": ("input_layout", _choice("model", "nchw")),
+    "threads": ("threads", _integer(0, 2**31 - 1)),
+    "precision": ("precision", _choice(*PRECISIONS)),
+    "batch": ("batches", _batches),
+    "tune": ("tune", _choice("quick", "none", "full")),
+    "workspace": ("workspace", _integer(0, 2**64 - 1)),
+    "tolerance": ("tolerance", float),
+    "calibration": ("calibration", _choice("least-error", "min-max", "percentile", "entropy")),
+    "symmetric": ("symmetric", bool),
+}
+
+
+def _joined(batches: Iterable[Any]) -> Any:
+    """Batches of one form, joined along their first axes. Each is copied at once, in case its memory is reused."""
+    columns: Dict[Any, Any] = {}
+    is_named = False
+    for batch in batches:
+        is_named = isinstance(batch, Mapping)
+        for key, part in (
+            batch.items() if is_named else enumerate(batch if isinstance(batch, (list, tuple)) else [batch])
+        ):
+            columns.setdefault(key, []).append(np.array(part))
+    if not columns:
+        raise ArgumentError("calibrate: the iterator is empty")
+    joined = {key: np.concatenate(parts) for key, parts in columns.items()}
+    return joined if is_named else list(joined.values())
+
+
+def _set_calibration(options: BuildOptions, data: Any, scratch: Scratch) -> None:
+    if is_path(data):
+        options.calibrate = encode(data)
+        return
+    if not isinstance(data, (Mapping, list, tuple)):
+        data = [data] if hasattr(data, "shape") else _joined(data)
+    if isinstance(data, Mapping):
+        options.calibrate = encode(save_arrays(scratch, "calibration", data))
+        return
+    options.arrays = [host_array(part) for part in data]  # the buffers only borrow them
+    options.calibration_data = buffer_array([buffer_of(array) for array in options.arrays])
+    options.calibration_data_count = len(data)
+
+
+def _labels_file(labels: Sequence[str], scratch: Scratch) -> str:
+    path = scratch.path("labels.txt")
+    with open(path, "w", encoding="utf-8") as file:
+        file.writelines(f"{label}\n" for label in labels)
+    return path
+
+
+def build_options(keywords: Mapping[str, Any], scratch: Scratch) -> BuildOptions:
+    options = BuildOptions()
+    for name, value in keywords.items():
+        if name not in _OPTIONS and name not in ("calibrate", "labels"):
+            raise TypeError(
+                f"there is no option {name!r}; there are {', '.join(sorted([*_OPTIONS, 'calibrate', 'labels']))}"
+            )
+        if value is None:
+            continue
+        if name == "calibrate":
+            _set_calibration(options, value, scratch)
+        elif name == "labels":
+            options.labels = encode(value if is_path(value) else _labels_file(value, scratch))
+        else:
+            field, convert = _OPTIONS[name]
+            try:
+                setattr(options, field, convert(value))
+            except (TypeError, ValueError) as error:
+                raise ArgumentError(f"{name}={value!r}: {error}") from None
+    return options

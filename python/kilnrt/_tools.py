@@ -1,0 +1,131 @@
+"""inspect, verify and bench. Their reports are dictionaries with the fields of the C structs."""
+
+import ctypes
+from typing import Any, Dict, Mapping, Optional, Sequence
+
+import numpy as np
+
+from . import _structs
+from ._build import build
+from ._callbacks import Watch
+from ._engine import Engine, load
+from ._keras import with_file
+from ._library import Handle, builder, check, encode, is_path
+from ._options import Scratch, build_options, save_arrays
+from ._tensors import host_array, sizes_of
+
+Report = Dict[str, Any]
+
+_NAMED = {"type": _structs.TYPES, "precision": _structs.PRECISIONS, "arithmetic": _structs.PRECISIONS}
+_FLAGS = ("passed", "generated", "generated_calibration", "is_plan")
+_HIDDEN = ("has_shape", "node", "node_count")  # with the pointers to nodes, which only the HTML report needs
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, _structs.Shape):
+        return sizes_of(value)
+    if not isinstance(value, ctypes.Structure):
+        return value
+    report: Report = {}
+    for name, kind, *_ in value._fields_:
+        field = getattr(value, name)
+        if isinstance(field, ctypes._Pointer):  # `layers` has `layer_count` items
+            count = name.rstrip("s") + "_count"
+            report[name] = [_plain(field[index]) for index in range(report.pop(count))]
+        elif name in _NAMED:
+            report[name] = _NAMED[name][field]
+        elif kind is not ctypes.c_void_p and name not in _HIDDEN:
+            report[name] = bool(field) if name in _FLAGS else _plain(field)
+    if not getattr(value, "has_shape", True):
+        report["shape"] = None
+    return report
+
+
+def _report(kind: Any, free: Any, function: Any, *arguments: Any) -> Report:
+    handle = Handle(free)
+    check(function(*arguments, handle.place))
+    return dict(_plain(ctypes.cast(handle.pointer, ctypes.POINTER(kind)).contents))
+
+
+def inspect(model: Any, **options: Any) -> Report:
+    """What is in a model, a plan or an engine. Why a model cannot be built, if so, is under "problem"."""
+    library = builder()
+    if isinstance(model, Engine):
+        return _report(_structs.Summary, library.kiln_summary_free, library.kiln_inspect_engine, model._handle.pointer)
+    with Scratch() as scratch:
+        converted = build_options(options, scratch)
+
+        def inspect_file(path: Any) -> Report:
+            with Watch() as watch:
+                converted.callbacks = watch.pointer
+                return _report(
+                    _structs.Summary,
+                    library.kiln_summary_free,
+                    library.kiln_inspect,
+                    encode(path),
+                    ctypes.byref(converted),
+                )
+
+        return with_file(model, scratch, inspect_file)
+
+
+def _data_file(
+    data: Any, name: str, side: str, model: Any, options: Mapping[str, Any], scratch: Scratch
+) -> Optional[bytes]:
+    if data is None or is_path(data):
+        return encode(data)
+    if isinstance(data, (list, tuple)):
+        ports: Sequence[Report] = inspect(model, **options)[side]
+        data = {port["name"]: part for port, part in zip(ports, data)}
+    if isinstance(data, Mapping):
+        return encode(save_arrays(scratch, name, data))
+    np.save(scratch.path(f"{name}.npy"), host_array(data))
+    return encode(scratch.path(f"{name}.npy"))
+
+
+def verify(model: Any, data: Any = None, expect: Any = None, **options: Any) -> Report:
+    """The error of a model, a plan or an engine against FP32, per output and per layer; "passed" has the verdict.
+
+    `data` and `expect`, your own results for it, are arrays as `predict` takes them, or paths.
+    """
+    library = builder()
+    with Scratch() as scratch:
+        converted = build_options(options, scratch)
+        reading = {name: value for name, value in options.items() if name != "calibrate"}
+        files = _structs.VerifyOptions(
+            data=_data_file(data, "data", "inputs", model, reading, scratch),
+            expect=_data_file(expect, "expect", "outputs", model, reading, scratch),
+        )
+
+        def measure(function: Any, *subject: Any) -> Report:
+            with Watch() as watch:
+                converted.callbacks = watch.pointer
+                arguments = (*subject, ctypes.byref(converted), ctypes.byref(files))
+                return _report(_structs.Verification, library.kiln_verification_free, function, *arguments)
+
+        if isinstance(model, Engine):
+            return measure(library.kiln_verify_engine, model._handle.pointer, None)
+        return with_file(model, scratch, lambda path: measure(library.kiln_verify, encode(path)))
+
+
+def bench(
+    model: Any, batch: int = 0, seconds: float = 1, rate: float = 0, profile: bool = False, **options: Any
+) -> Report:
+    """Times an engine, a plan or a model at one batch size. `rate` paces the calls; `profile` adds each step's time."""
+    library = builder()
+    if isinstance(model, Engine):
+        if options:
+            raise TypeError(f"an engine is already built, so it takes no {', '.join(options)}")
+        engine = model
+    elif is_path(model) and library.kiln_is_plan(encode(model)):
+        engine = load(model, **options)
+    else:
+        engine = build(model, batch=batch or None, **options)
+    with Watch() as watch:
+        timing = _structs.BenchOptions(
+            batch=batch, seconds=seconds, rate=rate, profile=profile, callbacks=watch.pointer
+        )
+        arguments = (engine._handle.pointer, ctypes.byref(timing))
+        return _report(_structs.BenchResult, library.kiln_bench_result_free, library.kiln_bench, *arguments)

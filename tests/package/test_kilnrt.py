@@ -1,0 +1,204 @@
+"""The Python package, with NumPy alone."""
+
+import ctypes
+import logging
+import os
+import pickle
+import re
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from kilnrt_support import DEMO, EXPECTED, IMAGES, ROOT, import_kilnrt, pictures, run, samples
+from PIL import Image
+
+kilnrt = import_kilnrt()
+MODEL, X = DEMO / "fashion.h5", samples()
+GRAPHS = ROOT / "tests/tf_import/fixtures"
+QUICK = {"device": "cpu", "tune": "none", "threads": 1}
+
+
+@pytest.fixture(scope="module")
+def engine():
+    return kilnrt.build(MODEL, preprocess="tf", labels=DEMO / "labels.txt", batch=[1, 4], **QUICK)
+
+
+@pytest.fixture
+def pair(tmp_path):
+    """A graph with the inputs a and b, and the outputs a - b and a * b."""
+    shape = 'attr { key: "shape" value { shape { dim { size: -1 } dim { size: 2 } } } }'
+    nodes = [f'name: "{name}" op: "Placeholder" {shape}' for name in "ab"]
+    nodes += [f'name: "{op.lower()}" op: "{op}" input: ["a", "b"]' for op in ("Sub", "Mul")]
+    (tmp_path / "pair.pbtxt").write_text("".join(f"node {{ {node} }}\n" for node in nodes))
+    return tmp_path / "pair.pbtxt"
+
+
+def test_the_structs_are_laid_out_as_in_the_headers():
+    lines = [f"#include <{path.relative_to(ROOT / 'include')}>" for path in (ROOT / "include").rglob("*.h")]
+    for name, kind in vars(kilnrt._structs).items():
+        if (
+            name[0] != "_"
+            and isinstance(kind, type)
+            and issubclass(kind, ctypes.Structure)
+            and hasattr(kind, "_fields_")
+        ):
+            struct = "kiln" + re.sub("([A-Z])", r"_\1", name).lower()
+            lines.append(f'_Static_assert(sizeof({struct}) == {ctypes.sizeof(kind)}, "{name}");')
+            for field, member in kind._fields_:
+                place = f"offsetof({struct}, {field}) == {getattr(kind, field).offset}"
+                size = f"sizeof((({struct} *)0)->{field}) == {ctypes.sizeof(member)}"
+                lines.append(f'_Static_assert({place} && {size}, "{field}");')
+    assert len(lines) > 150
+    run("cc", "-fsyntax-only", "-I", ROOT / "include", "-x", "c", "-", input="\n".join(lines))
+
+
+def test_predict_takes_any_array(kiln, engine):
+    assert engine.inputs[0].shape == (None, 28, 28, 1)
+    first = engine.predict(X)
+    for x in (X.astype(np.float64), X.astype(">f4"), np.asfortranarray(X), X.tolist(), [X], {engine.inputs[0].name: X}):
+        kiln.assert_close(engine(x), EXPECTED)
+    kiln.assert_close(engine.predict(X[::-3]), EXPECTED[::-3])
+    kiln.assert_close(first, EXPECTED)  # later calls have left it alone
+    assert engine.predict(X[:0]).shape == (0, 10)
+    out = np.empty((10, 10), np.float64)
+    assert engine.predict(X, out=out) is out
+    kiln.assert_close(out, EXPECTED)
+
+
+def test_several_inputs_and_outputs(pair):
+    engine, a, b = kilnrt.build(pair, **QUICK), np.float32([[5, 7]]), np.int64([[2, 3]])
+    for x in ([a, b], (a, b), {"b": b, "a": a}):
+        assert [y.tolist() for y in engine.predict(x)] == [[[3, 4]], [[10, 21]]]
+    assert kilnrt.build(pair, outputs="sub", set={"b": [1, 2]}, shape={"a": (1, 2)}, **QUICK)(a).tolist() == [[4, 5]]
+    assert kilnrt.verify(pair, [a, b], expect=[a - b, a * b], **QUICK)["passed"]
+    assert not kilnrt.verify(engine, {"a": a, "b": b}, expect={"sub": a, "mul": a * b})["passed"]
+    for x in (a, [a], {"a": a, "c": b}):
+        with pytest.raises(kilnrt.ArgumentError, match="inputs"):
+            engine.predict(x)
+
+
+def test_images_and_frames(kiln, engine):
+    grey = pictures()
+    kiln.assert_close(engine.predict_images(IMAGES), EXPECTED)
+    mixed = [IMAGES[0], grey[1], Image.fromarray(grey[2]).convert("P"), np.dstack([grey[3]] * 3)]
+    kiln.assert_close(engine.predict_images(mixed), EXPECTED[:4])
+    strip, boxes = np.hstack(grey), [(28 * index, 0, 28, 28) for index in range(10)]
+    kiln.assert_close(engine.predict_frame(strip, boxes), EXPECTED)
+    kiln.assert_close(engine.predict_frame(strip[:, 28:56]), EXPECTED[1:2])
+    kiln.assert_close(engine.predict_frame(np.dstack([strip] * 3)[..., ::-1], boxes, "bgr"), EXPECTED)
+    assert engine.predict_frame(np.zeros((42, 28), np.uint8), pixels="nv12").shape == (1, 10)
+    assert engine.predict_frame(strip, []).shape == (0, 10)
+
+
+def test_plans_as_files_bytes_and_pickles(kiln, engine, tmp_path):
+    engine.save(tmp_path / "model.plan")
+    for copy in (
+        kilnrt.load(tmp_path / "model.plan"),
+        kilnrt.load(engine.to_bytes()),
+        pickle.loads(pickle.dumps(engine)),
+    ):
+        assert copy.outputs == engine.outputs
+        assert len(copy.outputs[0].labels) == 10
+        kiln.assert_close(copy.predict_images(IMAGES), EXPECTED)
+
+
+def test_threads_share_an_engine_and_a_context(kiln, engine):
+    for runner in (engine, engine.context()):
+        with ThreadPoolExecutor(8) as pool:
+            results = pool.map(lambda count, runner=runner: runner.predict(X[:count]), [1, 2, 5, 10] * 20)
+        for result in results:
+            kiln.assert_close(result, EXPECTED[: len(result)])
+
+
+def test_state_belongs_to_the_engine_or_a_context(kiln):
+    engine, runs = kilnrt.build(GRAPHS / "stateful", **QUICK), np.load(GRAPHS / "stateful_runs.npy")
+    runners = [engine, engine.context(), engine.context()]
+    for _ in range(2):
+        for x, want in runs:
+            for runner in runners:
+                kiln.assert_close(runner.predict(x), want)
+        for runner in runners:
+            runner.reset()
+
+
+def test_calibration_from_arrays_and_iterators(engine):
+    name = engine.inputs[0].name
+    sources = [X, {name: X}, (X[start : start + 4] for start in (0, 4, 8)), iter([{name: X[:5]}, {name: X[5:]}])]
+    engines = [kilnrt.build(MODEL, precision="int8", calibrate=data, tolerance=0.5, **QUICK) for data in sources]
+    results = [built.predict(X) for built in engines]
+    assert engines[0].precision == "int8"
+    assert all(np.array_equal(result, results[0]) for result in results)
+    assert 0 < np.abs(results[0] - EXPECTED).mean() < 0.02
+
+
+def test_reports(engine):
+    for subject in (MODEL, engine):
+        report = kilnrt.inspect(subject)
+        assert (report["problem"], report["outputs"][0]["shape"], report["inputs"][0]["type"]) == (
+            None,
+            (None, 10),
+            "float32",
+        )
+        assert any(layer["flops"] > 0 for layer in report["layers"])
+    assert "--set keep_prob=1" in kilnrt.inspect(GRAPHS / "frozen.pb")["problem"]
+    verdict = kilnrt.verify(MODEL, X, expect=EXPECTED, precision="fp16", **QUICK)
+    assert verdict["passed"] is True
+    assert 1e-6 < verdict["outputs"][0]["expect_error"] < 2e-2
+    timing = kilnrt.bench(engine, batch=4, seconds=0.02, profile=True)
+    assert (timing["batch"], timing["precision"], timing["device"]) == (4, "fp32", "cpu")
+    assert timing["latency_ms"]["median"] > 0
+    assert any(step["layers"] for step in timing["steps"])
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "words"),
+    [
+        (lambda _: kilnrt.load("missing.plan"), kilnrt.FileError, "missing.plan"),
+        (lambda _: kilnrt.load(b"not a plan"), kilnrt.FormatError, "plan"),
+        (lambda _: kilnrt.build(GRAPHS / "frozen.pb", **QUICK), kilnrt.UnsupportedError, "dropout"),
+        (lambda _: kilnrt.build(MODEL, device="cuda:99"), kilnrt.DeviceError, "cuda:99"),
+        (lambda _: kilnrt.build(MODEL, precision="fp8"), kilnrt.ArgumentError, "fp32, fp16, int8"),
+        (lambda _: kilnrt.build(MODEL, batch=0), kilnrt.ArgumentError, "batch=0"),
+        (lambda _: kilnrt.build(MODEL, precison="fp16"), TypeError, "precison"),
+        (lambda _: kilnrt.build(3), TypeError, "path or a Keras model"),
+        (lambda engine: engine.predict(X[:, 1:]), kilnrt.ShapeError, "10x27x28x1"),
+        (lambda engine: engine.predict(X.astype(complex)), kilnrt.ShapeError, "complex"),
+        (lambda engine: engine.predict(X, out=np.empty((10, 9))), kilnrt.ArgumentError, "shape"),
+        (lambda engine: engine.predict(X, out=np.empty((10, 10)).T), kilnrt.ArgumentError, "contiguous"),
+        (lambda engine: engine.predict_frame(X[0]), kilnrt.ShapeError, "uint8"),
+        (lambda engine: engine.predict_frame(pictures()[0], [0.5, 0, 1, 1]), kilnrt.ShapeError, "four integers"),
+        (lambda engine: engine.predict_images([DEMO / "labels.txt"]), kilnrt.FormatError, "labels.txt"),
+    ],
+)
+def test_failures_are_specific_and_harmless(kiln, engine, call, kind, words):
+    with pytest.raises(kind, match=words):
+        call(engine)
+    kiln.assert_close(engine.predict(X), EXPECTED)
+
+
+def test_ctrl_c_stops_a_build():
+    whole, stopped = [], []
+    options = {"precision": "int8", "calibrate": X, "tolerance": 0.5, **QUICK}
+    kilnrt.build(MODEL, lambda *step: whole.append(step), **options)
+
+    def interrupt(*step):
+        stopped.append(step)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            kilnrt.build(MODEL, interrupt, **options)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert 0 < len(stopped) < len(whole)
+
+
+def test_a_build_in_another_thread_logs(caplog):
+    thread = threading.Thread(target=kilnrt.build, args=[GRAPHS / "ops/normalization.pb"], kwargs=QUICK)
+    thread.start()
+    thread.join()
+    assert any(level == logging.WARNING and "training mode" in text for _, level, text in caplog.record_tuples)

@@ -1,0 +1,126 @@
+"""Arrays on the GPU: from the frameworks on a real one, and from a bare CUDA Array Interface on the stand-in driver."""
+
+import ctypes
+import os
+import sys
+
+import numpy as np
+import pytest
+from kilnrt_support import BUILD, DEMO, EXPECTED, import_kilnrt, pictures, run, samples
+
+kilnrt = import_kilnrt()
+X = samples()
+
+
+@pytest.fixture(scope="module")
+def engine():
+    if not os.environ.get("KILN_TEST_GPU"):
+        pytest.skip("needs a GPU, and KILN_TEST_GPU=1")
+    return kilnrt.build(DEMO / "fashion.h5", device="cuda", tune="none", batch=10, preprocess="tf")
+
+
+# In each, the input is written behind slow work on a stream of its own, so a run that is out of order reads zeros.
+def test_pytorch(kiln, engine):
+    torch = pytest.importorskip("torch")
+    source = torch.from_numpy(X).cuda()
+    for stream in (torch.cuda.Stream(), torch.cuda.default_stream()):
+        with torch.cuda.stream(stream):
+            x = torch.zeros_like(source)
+            engine.predict(x)
+            torch.cuda._sleep(200_000_000)
+            y = engine.predict(x.copy_(source).requires_grad_())
+            assert not stream.query()  # the call has not waited
+            kiln.assert_close(y.cpu().numpy(), EXPECTED)
+    kiln.assert_close(engine.predict(torch.from_numpy(X)), EXPECTED)
+    kiln.assert_close(engine.predict_frame(torch.from_numpy(pictures()[3]).cuda()), EXPECTED[3:4])
+    with pytest.raises(kilnrt.ArgumentError, match="contiguous"):
+        engine.predict(source.transpose(1, 2))
+    with pytest.raises(kilnrt.ShapeError, match="float32"):
+        engine.predict(source.half())
+
+
+def test_cupy(kiln, engine):
+    cupy = pytest.importorskip("cupy")
+    source = cupy.asarray(X)
+    spin = cupy.RawKernel(
+        'extern "C" __global__ void spin() { for (long long end = clock64() + 200000000; clock64() < end;); }', "spin"
+    )
+    for stream in (cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream.null):
+        with stream:
+            x = cupy.zeros_like(source)
+            engine.predict(x)
+            spin((1,), (1,), ())
+            x[...] = source
+            y = engine.predict(x)
+            assert not stream.done
+            kiln.assert_close(y.get(), EXPECTED)
+
+
+def test_jax(kiln, engine):
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    first, second = (engine.predict(jax.numpy.asarray(x) * 1) for x in (X, X[::-1]))
+    assert isinstance(first, jax.Array)
+    kiln.assert_close(np.asarray(first + 0), EXPECTED)
+    kiln.assert_close(np.asarray(second), EXPECTED[::-1])
+
+
+def on_the_stand_in(path):
+    """Runs in a process of its own, since a process chooses its driver once."""
+    driver, context, stream = ctypes.CDLL(os.environ["KILN_CUDA_DRIVER"]), ctypes.c_void_p(), ctypes.c_void_p()
+    engine = kilnrt.build(path, device="cuda", tune="none", batch=2)
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == driver.cuCtxPushCurrent_v2(context) == 0
+    assert driver.cuStreamCreate(ctypes.byref(stream), 1) == 0
+
+    class Array:
+        def __init__(self, values, **more):
+            self.values, self.address, self.size = (
+                np.float32(values),
+                ctypes.c_uint64(),
+                ctypes.c_size_t(4 * np.size(values)),
+            )
+            assert driver.cuMemAlloc_v2(ctypes.byref(self.address), self.size) == 0
+            assert driver.cuMemcpyHtoDAsync_v2(self.address, self.values.ctypes, self.size, stream) == 0
+            self.__cuda_array_interface__ = {
+                "shape": self.values.shape,
+                "typestr": "<f4",
+                "data": (self.address.value, False),
+                "stream": stream.value,
+                **more,
+            }
+
+        def get(self):
+            values = np.empty_like(self.values)
+            assert driver.cuMemcpyDtoHAsync_v2(values.ctypes, self.address, self.size, stream) == 0
+            assert driver.cuStreamSynchronize(stream) == 0
+            return values.tolist()
+
+    x, out = Array([[1, -2], [3, 4]]), Array(np.zeros((2, 2)))
+    assert engine.predict(x, out=out) is out
+    assert out.get() == engine.predict(x).tolist() == engine.context().predict(x).tolist() == [[-1, 2], [-3, -4]]
+    for runner, bad, words in (
+        (engine, Array(x.values, strides=(4, 8)), "contiguous"),
+        (engine, Array(x.values, stream=1), "different CUDA streams"),
+        (kilnrt.build(path, device="cpu"), x, "cpu"),
+    ):
+        with pytest.raises(kilnrt.ArgumentError, match=words):
+            runner.predict(bad, out=out)
+
+
+def test_any_cuda_array_interface(kiln):
+    stand_in = BUILD / "libstandin-ampere.so"
+    if not stand_in.exists():
+        pytest.skip("the stand-in driver is not built")
+    shape = 'attr { key: "shape" value { shape { dim { size: -1 } dim { size: 2 } } } }'
+    graph = kiln.folder / "negate.pbtxt"
+    graph.write_text(f'node {{ name: "x" op: "Placeholder" {shape} }} node {{ name: "y" op: "Neg" input: "x" }}')
+    run(
+        sys.executable,
+        __file__,
+        graph,
+        env={"KILN_CUDA_DRIVER": str(stand_in), "KILN_CUDA_NVRTC": str(stand_in), "KILN_CACHE": "off"},
+    )
+
+
+if __name__ == "__main__":
+    on_the_stand_in(sys.argv[1])
