@@ -38,6 +38,8 @@ if(KILN_BUILDER)
   include(examples/Examples.cmake OPTIONAL)
 endif()
 
+include(cmake/Install.cmake)
+
 if(KILN_TESTS)
   enable_testing()
   include(tests/Tests.cmake)

@@ -1,5 +1,8 @@
 # The libraries that libkiln-build reads its containers with. Sets builder_includes and builder_libraries.
-find_package(PkgConfig REQUIRED)
+find_package(PkgConfig)
+if(NOT PKG_CONFIG_FOUND)
+  message(FATAL_ERROR "Kiln needs pkg-config. On Debian or Ubuntu: sudo apt install pkg-config")
+endif()
 
 macro(kiln_require module package)
   pkg_check_modules(found_${package} QUIET ${module})

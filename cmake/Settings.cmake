@@ -10,6 +10,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH "$ORIGIN")
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
+find_path(XXHASH_FOLDER xxhash.h)
+if(NOT XXHASH_FOLDER)
+  message(FATAL_ERROR "Kiln needs xxHash's header. On Debian or Ubuntu: sudo apt install libxxhash-dev")
+endif()
 
 add_definitions(-D_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wno-missing-field-initializers -fno-math-errno
