@@ -44,8 +44,9 @@ static void sweep(kiln_precision precision, double tolerance, uint64_t count) {
     const int32_t batch = batches[seed % (real ? 5 : 2)];
     Graph *graph = layer_graph(seed, precision, !real ? 9 : batch > 3 ? 13 : 37);
     if (!graph) fail_msg("seed %d: %s", (int)seed, kiln_error_message());
-    char text[24];
-    snprintf(text, sizeof text, "%d", (int)seed);
+    char text[32];
+    // Only a GPU can run wgmma, so there it gets every other turn.
+    snprintf(text, sizeof text, real && seed % 2 ? "%d,wgmma" : "%d", (int)seed);
     setenv("KILN_CUDA_SHUFFLE", text, true);
     const size_t start = all.size;
     if (check(graph, batch, KILN_TUNE_NONE, tolerance, &all) != KILN_OK) {

@@ -57,10 +57,12 @@ static kiln_status prepare(CudaExecutor *executor) {
   if (!executor->variants) return error_status();
   for (int32_t i = 0; i < program->variant_count; i++) {
     const BindRequest request = {program, &program->variants[i], &executor->regions};
-    BoundVariant *bound = &executor->variants[i];
-    bound->mirror = mirror_for(program, &request.variant->schedule, mirror);
-    TRY(bind_variant(&request, (Mirror){0}, &bound->on_device));
-    if (bound->mirror.inputs || bound->mirror.outputs) TRY(bind_variant(&request, bound->mirror, &bound->on_host));
+    Route *routes = executor->variants[i].routes;
+    routes[ROUTE_HOST_TO_HOST].mirror = mirror_for(program, &request.variant->schedule, mirror);
+    routes[ROUTE_TO_HOST].mirror = (Mirror){0, routes[ROUTE_HOST_TO_HOST].mirror.outputs, mirror.signal};
+    for (Route *route = routes; route < routes + ROUTE_COUNT; route++)
+      if (route == routes || route->mirror.inputs || route->mirror.outputs)
+        TRY(bind_variant(&request, route->mirror, &route->replay));
   }
   return KILN_OK;
 }
@@ -89,10 +91,8 @@ void cuda_executor_close(Executor *base) {
   const bool entered = device_enter(&program->device) == KILN_OK;
   if (executor->unfinished) cuda_driver.event_finish(executor->last_event);
   if (executor->stream) cuda_driver.stream_finish(executor->stream);
-  for (int32_t i = 0; i < program->variant_count && executor->variants; i++) {
-    replay_free(executor->variants[i].on_device);
-    replay_free(executor->variants[i].on_host);
-  }
+  for (int32_t i = 0; i < program->variant_count && executor->variants; i++)
+    for (int route = 0; route < ROUTE_COUNT; route++) replay_free(executor->variants[i].routes[route].replay);
   void *events[] = {executor->chunk_events[0], executor->chunk_events[1], executor->last_event};
   for (size_t i = 0; i < COUNT_OF(events); i++)
     if (events[i]) cuda_driver.event_destroy(events[i]);

@@ -5,10 +5,16 @@
 #include "backends/cuda/bind.h"
 #include "backends/cuda/frame.h"
 
-typedef struct BoundVariant {
-  Replay *on_device;  // the kernels alone
-  Replay *on_host;    // with the transfers of `mirror`; NULL when the ports are too large for either
+// The kernels, with the transfers of a mirror. The replay is NULL when it would be that of ROUTE_ON_DEVICE.
+typedef struct Route {
   Mirror mirror;
+  Replay *replay;
+} Route;
+
+enum { ROUTE_ON_DEVICE, ROUTE_TO_HOST, ROUTE_HOST_TO_HOST, ROUTE_COUNT };
+
+typedef struct BoundVariant {
+  Route routes[ROUTE_COUNT];
 } BoundVariant;
 
 typedef struct CudaExecutor {

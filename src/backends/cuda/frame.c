@@ -9,10 +9,11 @@
 #include "backends/cuda/driver.h"
 #include "backends/cuda/executor.h"
 #include "backends/cuda/kernels/frame_job.cuh"
+#include "backends/cuda/staging.h"
 #include "base/numbers.h"
 
 enum { THREADS = 128, BLOCKS_PER_MULTIPROCESSOR = 4 };
-enum { CHUNK_BYTES = 200 << 10 };  // each costs a call to the driver, and only the last one's journey is not hidden
+enum { CHUNK_BYTES = 256 << 10 };  // each costs a call to the driver, and only the last one's journey is not hidden
 
 struct FrameStage {
   uint8_t *pinned;
@@ -105,6 +106,7 @@ typedef struct Packer {
 
 static void send(Packer *packer, size_t from, size_t end) {
   if (packer->status != KILN_OK || from == end) return;
+  staging_publish();
   const int result =
       cuda_driver.start_upload(packer->stage->block + from, packer->stage->pinned + from, end - from, packer->stream);
   packer->status = driver_check(result, "copy a frame to the GPU");
@@ -112,9 +114,9 @@ static void send(Packer *packer, size_t from, size_t end) {
 
 static DevicePointer pack(Packer *packer, const void *data, size_t bytes) {
   const size_t start = packer->size;
-  packer->size += bytes;
+  packer->size += (size_t)round_up((int64_t)bytes, STAGING_UNIT);
   if (!packer->stage) return 0;
-  memcpy(packer->stage->pinned + start, data, bytes);
+  stage_bytes(packer->stage->pinned + start, data, bytes);
   return packer->stage->block + start;
 }
 
@@ -165,12 +167,12 @@ static void pack_rows(Packer *packer, const uint8_t *row, int32_t rows, size_t b
 static Picture pack_picture(Packer *packer, kiln_box region) {
   const kiln_frame *frame = packer->request->frame;
   const size_t pixel = (size_t)frame_pixel_bytes(frame->pixels), left = (size_t)region.x * pixel,
-               stride = (size_t)region.width * pixel;
+               bytes = (size_t)region.width * pixel, stride = (size_t)round_up((int64_t)bytes, STAGING_UNIT);
   const DevicePointer start = (packer->stage ? packer->stage->block : 0) + packer->size;
-  pack_rows(packer, (const uint8_t *)frame->data + (size_t)region.y * frame->stride + left, region.height, stride);
+  pack_rows(packer, (const uint8_t *)frame->data + (size_t)region.y * frame->stride + left, region.height, bytes);
   if (frame->pixels == KILN_NV12)
     pack_rows(packer, (const uint8_t *)frame->chroma + (size_t)region.y / 2 * frame->stride + left, region.height / 2,
-              stride);
+              bytes);
   return (Picture){region, start, start + stride * (size_t)region.height, stride};
 }
 
@@ -189,8 +191,9 @@ static void pack_job(Packer *packer, const FrameJob *job) {
   const FrameRequest *request = packer->request;
   const kiln_frame *frame = request->frame;
   FrameSample unused, *samples = packer->stage ? (FrameSample *)(packer->stage->pinned + sizeof *job) : NULL;
-  pack(packer, job, sizeof *job);
-  packer->size += (size_t)request->cut_count * sizeof(FrameSample);
+  if (samples) memcpy(packer->stage->pinned, job, sizeof *job);
+  packer->size =
+      (size_t)round_up((int64_t)(sizeof *job + (size_t)request->cut_count * sizeof(FrameSample)), STAGING_UNIT);
   for (int32_t i = 0; i < request->cut_count; i++) {
     const Cut *cut = &request->cuts[i];
     FrameSample *sample = samples ? &samples[i] : &unused;

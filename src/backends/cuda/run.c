@@ -54,6 +54,7 @@ static kiln_status upload(const Leg *leg, const Cargo *cargo) {
   for (size_t done = 0, bytes; done < cargo->bytes; done += bytes) {
     bytes = chunk_bytes(cargo, done);
     stage_bytes(cargo->staged + done, cargo->caller + done, bytes);
+    staging_publish();
     TRY(driver_check(cuda_driver.start_upload(cargo->device + done, cargo->staged + done, bytes, leg->stream),
                      "copy an input to the GPU"));
   }
@@ -77,6 +78,7 @@ static kiln_status bring_inputs(const Leg *leg, Mirror mirror) {
     else
       TRY(upload(leg, &cargo));
   }
+  staging_publish();
   return KILN_OK;
 }
 
@@ -168,12 +170,14 @@ static kiln_status run_leg(const Leg *leg, const BoundVariant *bound) {
   const Graph *graph = executor->program->graph;
   const size_t host_inputs = count_on_host(leg->request->inputs, graph->inputs.count);
   const size_t host_outputs = count_on_host(leg->request->outputs, graph->outputs.count);
-  const bool mapped = bound->on_host && host_inputs == graph->inputs.count && host_outputs == graph->outputs.count;
+  const Route *route = &bound->routes[host_outputs < graph->outputs.count ? ROUTE_ON_DEVICE
+                                      : host_inputs < graph->inputs.count ? ROUTE_TO_HOST
+                                                                          : ROUTE_HOST_TO_HOST];
   TRY(follow_last_leg(leg, host_inputs));
-  TRY(bring_inputs(leg, mapped ? bound->mirror : (Mirror){0}));
+  TRY(bring_inputs(leg, route->mirror));
   __atomic_store_n(executor->signal, 0, __ATOMIC_RELEASE);
-  TRY(replay_start(mapped ? bound->on_host : bound->on_device, leg->stream));
-  const bool signals = mapped && bound->mirror.outputs;
+  TRY(replay_start(route->replay ? route->replay : bound->routes[ROUTE_ON_DEVICE].replay, leg->stream));
+  const bool signals = route->mirror.outputs;
   TRY(signals ? take_mapped_outputs(leg) : copy_outputs(leg));
 
   if (leg->request->stream && !host_outputs) {

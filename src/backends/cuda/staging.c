@@ -14,20 +14,24 @@ static bool converts_quickly(void) {
 void stage_bytes(void *to, const void *from, size_t bytes) {
   const size_t vectors = bytes / 16;
   for (size_t i = 0; i < vectors; i++) _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
-  memcpy((__m128i *)to + vectors, (const __m128i *)from + vectors, bytes % 16);
-  _mm_sfence();
+  if (bytes % 16 == 0) return;
+  __m128i rest = _mm_setzero_si128();
+  memcpy(&rest, (const __m128i *)from + vectors, bytes % 16);
+  _mm_stream_si128((__m128i *)to + vectors, rest);
 }
+
+void staging_publish(void) { _mm_sfence(); }
 
 __attribute__((target("avx,f16c"))) static size_t convert_vectors(Half *to, const float *from, size_t count) {
   for (size_t i = 0; i + 8 <= count; i += 8)
     _mm_stream_si128((__m128i *)(to + i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
-  _mm_sfence();
   return count / 8 * 8;
 }
 #else
 // A Jetson's GPU shares the host's memory, so there is no bus to spare.
 static bool converts_quickly(void) { return false; }
 void stage_bytes(void *to, const void *from, size_t bytes) { memcpy(to, from, bytes); }
+void staging_publish(void) {}
 
 static size_t convert_vectors(Half *to, const float *from, size_t count) {
   (void)to, (void)from, (void)count;

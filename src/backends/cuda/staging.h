@@ -8,8 +8,12 @@
 // Whether the graph's inputs may travel as halves: its first convolutions round them anyway, and the host does so fast.
 bool inputs_travel_as_halves(const Graph *graph);
 
-// `to` is aligned to 16 bytes.
+enum { STAGING_UNIT = 16 };
+
+// `to` is aligned to STAGING_UNIT, and has room up to the next multiple of it.
 void stage_bytes(void *to, const void *from, size_t bytes);
 void stage_halves(Half *to, const float *from, size_t count);
+// Comes between those and anything that lets the GPU read.
+void staging_publish(void);
 
 #endif

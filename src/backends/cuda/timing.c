@@ -16,7 +16,7 @@ kiln_status cuda_executor_time(Executor *base, const RunRequest *request, int32_
   for (int32_t left = request->samples; left > 0 && status == KILN_OK;) {
     const int32_t chosen = program->first_variant[left];
     double leg_seconds = 0;
-    status = replay_time(executor->variants[chosen].on_device, repeats, &leg_seconds);
+    status = replay_time(executor->variants[chosen].routes[ROUTE_ON_DEVICE].replay, repeats, &leg_seconds);
     *seconds += leg_seconds;
     left -= program->variants[chosen].batch;
   }

@@ -45,7 +45,7 @@ DEVICE Floats<3> resample(const FrameJob &job, const FrameSample &sample, int x,
   Floats<3> levels = repeat<3>(0);
   for (int o = 0; o < outer.count; o++) {
     int sums[N] = {};
-    _Pragma("unroll 4") for (int i = 0; i < inner.count; i++)
+    _Pragma("unroll 8") for (int i = 0; i < inner.count; i++)
         add_pixel(job, sample, across.first + (sample.down_first ? o : i), down.first + (sample.down_first ? i : o),
                   inner.weights[i], sums);
     UNROLL for (int c = 0; c < N; c++) {
