@@ -14,10 +14,12 @@ int main(int argc, char **argv) {
   }
   for (int set = 0; host_kernel_set(set); set++) printf("kernels: %s\n", host_kernel_set(set)->name);
   int failures = 0;
-  for (GraphFamily family = 0; family < FAMILY_COUNT; family++) {
+  for (int i = 0; i < 2 * FAMILY_COUNT; i++) {
+    const GraphFamily family = i % FAMILY_COUNT;
+    const bool int8 = i >= FAMILY_COUNT;
     Writer seen = {0};
-    if (cpu_sweep(family, first_seed, count, &seen) == KILN_OK) {
-      printf("%s: %d graphs passed\n", graph_family_name(family), count);
+    if (cpu_sweep(family, int8, first_seed, count, &seen) == KILN_OK) {
+      printf("%s%s: %d graphs passed\n", int8 ? "int8 " : "", graph_family_name(family), count);
     } else {
       printf("FAILED %s\n", kiln_error_message());
       failures++;

@@ -8,14 +8,16 @@
 #include "backends/cpu/executor.h"
 #include "backends/cpu/host.h"
 #include "backends/cpu/tactics/variants.h"
+#include "backends/cpu/working_graph.h"
 #include "backends/reference/reference.h"
 #include "base/types.h"
 
-enum { MAX_PORTS = 16, POISON = 0xff, GUARD_BYTES = 64 };
+enum { MAX_PORTS = 16, POISON = 0xff, GUARD_BYTES = 64, MOST_LEVELS = 2, ROUNDED_ONE_IN = 20 };
 #define TOLERANCE 2e-5  // of the largest expected value, or of 1
 
 typedef struct Case {
-  Graph *graph, *batched;
+  Graph *graph, *batched, *working;
+  bool int8;
   Random random;
   int32_t samples;
   void *inputs[MAX_PORTS], *expected, *result;
@@ -27,6 +29,8 @@ static const Node *output_of(const Case *c) { return c->batched->outputs.items[0
 
 static kiln_status compare(const Case *c) {
   const Node *node = output_of(c);
+  // An int8 value that lies between two levels may round either way, and takes a few later values with it.
+  int64_t spare = c->int8 ? 2 + node_elements(node) / ROUNDED_ONE_IN : 0;
   double scale = 1, expected, result;
   for (size_t i = 0; i < (size_t)node_elements(node); i++) {
     node_load(node, c->expected, i, 1, &expected);
@@ -35,8 +39,9 @@ static kiln_status compare(const Case *c) {
   for (size_t i = 0; i < (size_t)node_elements(node); i++) {
     node_load(node, c->expected, i, 1, &expected);
     node_load(node, c->result, i, 1, &result);
-    if (!(fabs(result - expected) <= TOLERANCE * scale))
-      return fail(KILN_ERROR_ACCURACY, "element %zu is %.9g, not %.9g", i, result, expected);
+    const double error = fabs(result - expected);
+    if (error <= TOLERANCE * scale || (error <= MOST_LEVELS * RANDOM_GRAPH_COARSEST_SCALE && spare-- > 0)) continue;
+    return fail(KILN_ERROR_ACCURACY, "element %zu is %.9g, not %.9g", i, result, expected);
   }
   return KILN_OK;
 }
@@ -94,7 +99,7 @@ static kiln_status run_settings(Case *c, const Kernels *kernels) {
   settings.chaining = (Chaining)random_between(&c->random, CHAIN_NEVER, CHAIN_ALWAYS);
   settings.guarded = random_between(&c->random, 0, 1);
   CpuProgram *program;
-  TRY(cpu_program_create(c->graph, &settings, c->samples, 0, &program));
+  TRY(cpu_program_create(c->working, &settings, c->samples, 0, &program));
   for (size_t i = 0; i < program->schedules[0].steps.count; i++) {
     const char *name = program->schedules[0].steps.items[i]->name;
     if (!strstr(writer_text(c->steps_seen), name)) write_format(c->steps_seen, "%s\n", name);
@@ -108,9 +113,9 @@ static kiln_status run_settings(Case *c, const Kernels *kernels) {
 
 static bool use_variant(Case *c, const Kernels *kernels, int variant) {
   bool fits_any = variant == VARIANT_DIRECT;
-  for (size_t i = 0; i < c->graph->nodes.count; i++) {
+  for (size_t i = 0; i < c->working->nodes.count; i++) {
     Convolution shape;
-    if (!convolution_of(c->graph->nodes.items[i], &shape) || !variant_fits(kernels, &shape, variant)) continue;
+    if (!layer_convolution_of(c->working->nodes.items[i], &shape) || !variant_fits(kernels, &shape, variant)) continue;
     c->variants[i] = (uint8_t)variant;
     fits_any = true;
   }
@@ -120,13 +125,14 @@ static bool use_variant(Case *c, const Kernels *kernels, int variant) {
 static kiln_status run_case(Case *c) {
   c->samples = (int32_t)max64(1, random_between(&c->random, -6, 9));
   c->batched = graph_copy(c->graph, c->samples);
-  if (!c->batched) return error_status();
+  c->working = cpu_working_graph(c->graph, &(const int32_t *){NULL});
+  if (!c->batched || !c->working) return error_status();
   if (c->graph->inputs.count > MAX_PORTS) return fail(KILN_ERROR_LIMIT, "too many inputs");
   for (size_t i = 0; i < c->graph->inputs.count; i++)
     if (!(c->inputs[i] = random_input(&c->graph->inputs.items[i], c->samples, &c->random))) return error_status();
   c->expected = heap_array(1, node_bytes(output_of(c)));
   c->result = heap_array(1, node_bytes(output_of(c)) + GUARD_BYTES);
-  c->variants = HEAP_NEW(uint8_t, c->graph->nodes.count);
+  c->variants = HEAP_NEW(uint8_t, c->working->nodes.count);
   if (!c->expected || !c->result || !c->variants) return error_status();
   TRY(reference_run(c->batched, (const void *const *)c->inputs, &c->expected, NULL));
   for (int variant = 0; variant < VARIANT_COUNT; variant++) {
@@ -137,17 +143,20 @@ static kiln_status run_case(Case *c) {
   return KILN_OK;
 }
 
-kiln_status cpu_sweep(GraphFamily family, uint64_t first_seed, int32_t count, Writer *steps_seen) {
+kiln_status cpu_sweep(GraphFamily family, bool int8, uint64_t first_seed, int32_t count, Writer *steps_seen) {
   for (uint64_t seed = first_seed; seed < first_seed + (uint64_t)count; seed++) {
-    Case c = {random_graph(family, seed), .random = {seed}, .steps_seen = steps_seen};
+    Case c = {(int8 ? random_int8_graph : random_graph)(family, seed), .int8 = int8, .random = {seed},
+              .steps_seen = steps_seen};
     const kiln_status status = c.graph ? run_case(&c) : error_status();
     for (int i = 0; i < MAX_PORTS; i++) free(c.inputs[i]);
     free(c.expected);
     free(c.result);
     free(c.variants);
+    graph_free(c.working);
     graph_free(c.batched);
     graph_free(c.graph);
-    if (status != KILN_OK) return error_context("%s, seed %llu", graph_family_name(family), (unsigned long long)seed);
+    if (status != KILN_OK)
+      return error_context("%s%s, seed %llu", int8 ? "int8 " : "", graph_family_name(family), (unsigned long long)seed);
   }
   return KILN_OK;
 }

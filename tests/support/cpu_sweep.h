@@ -8,6 +8,6 @@
 // Runs the graphs of `count` seeds from `first_seed` on, with every kernel set that this processor has and every
 // variant that fits, under random thread counts, cache sizes and batches. Memory starts as NaN, and the test fails
 // if a byte outside the tensors changes. The error names the seed. Adds each step's name to `steps_seen`.
-kiln_status cpu_sweep(GraphFamily family, uint64_t first_seed, int32_t count, Writer *steps_seen);
+kiln_status cpu_sweep(GraphFamily family, bool int8, uint64_t first_seed, int32_t count, Writer *steps_seen);
 
 #endif

@@ -5,10 +5,12 @@
 
 #include "base/numbers.h"
 #include "base/types.h"
+#include "graph/op_table.h"
 
 typedef struct Maker {
   Graph *graph;
   Random random;
+  bool int8;
 } Maker;
 
 static int32_t between(Maker *m, int64_t low, int64_t high) { return (int32_t)random_between(&m->random, low, high); }
@@ -20,17 +22,34 @@ static int32_t some_channels(Maker *m) {
   return one_in(m, 2) ? PICK(m, 1, 3, 8, 16, 24, 32, 48, 64) : one_in(m, 4) ? between(m, 60, 140) : between(m, 1, 40);
 }
 
+static Node *quantize(Maker *m, Node *node) {
+  float *scale = ARENA_NEW(&m->graph->arena, float, 1);
+  if (!scale) return NULL;
+  *scale = random_uniform(&m->random, 0.01f, RANDOM_GRAPH_COARSEST_SCALE);
+  node->type = KILN_INT8;
+  node->quantization = (Quantization){scale, 1, one_in(m, 4) ? INT8_MIN : between(m, -40, 40)};
+  return node;
+}
+
 static Node *add(Maker *m, Node description, int32_t count, Node **inputs) {
   description.inputs = inputs;
   description.input_count = count;
-  return graph_add(m->graph, &description);
+  Node *node = graph_add(m->graph, &description);
+  if (!node || !m->int8 || !node_is_real(node)) return node;
+  if ((op_info(node->op)->only_moves || node->op == OP_POOL) && inputs[0]->type == KILN_INT8 && !one_in(m, 8)) {
+    node->type = KILN_INT8;
+    node->quantization = inputs[0]->quantization;
+    return node;
+  }
+  return one_in(m, inputs[0]->op == OP_INPUT ? 8 : node->op == OP_MAP ? 3 : 2) ? node : quantize(m, node);
 }
 #define ADD(m, description, ...) \
   add((m), (description), (int32_t)COUNT_OF(((Node *[]){__VA_ARGS__})), (Node *[]){__VA_ARGS__})
 
 static Node *input(Maker *m, kiln_type type, Shape shape) {
   const char *name = arena_printf(&m->graph->arena, "input_%zu", m->graph->inputs.count);
-  return name ? graph_add_input(m->graph, name, type, &shape) : NULL;
+  Node *node = name ? graph_add_input(m->graph, name, type, &shape) : NULL;
+  return m->int8 && type == KILN_FLOAT32 ? ADD(m, ((Node){OP_MAP, .as.map = {MAP_COPY}}), node) : node;
 }
 
 static Node *constant(Maker *m, Shape shape, float low, float high) {
@@ -44,6 +63,19 @@ static Node *constant(Maker *m, Shape shape, float low, float high) {
 static Node *weights(Maker *m, Shape shape) {
   const float limit = sqrtf(3 * (float)shape_last(&shape) / (float)shape_elements(&shape));
   return constant(m, shape, -limit, limit);
+}
+
+static Node *int8_weights(Maker *m, Shape shape) {
+  void *data;
+  const int32_t filters = (int32_t)shape_last(&shape);
+  const float limit = sqrtf(3 * (float)filters / (float)shape_elements(&shape));
+  float *scales = ARENA_NEW(&m->graph->arena, float, filters);
+  Node *node = scales ? graph_add_constant(m->graph, KILN_INT8, &shape, &data) : NULL;
+  if (!node) return NULL;
+  for (int32_t f = 0; f < filters; f++) scales[f] = random_uniform(&m->random, 0.5f, 1) * limit / INT8_MAX;
+  for (int64_t i = 0; i < shape_elements(&shape); i++) ((int8_t *)data)[i] = (int8_t)between(m, -INT8_MAX, INT8_MAX);
+  node->quantization = (Quantization){scales, filters, 0};
+  return node;
 }
 
 static Node *unary(Maker *m, Map map, Node *x) { return ADD(m, ((Node){OP_MAP, .as.map = map}), x); }
@@ -73,7 +105,7 @@ static Node *epilogue(Maker *m, Node *x) {
 }
 
 static Node *product(Maker *m, Node description, Node *x, Shape kernel_shape) {
-  Node *kernel = weights(m, kernel_shape);
+  Node *kernel = m->int8 && !one_in(m, 8) ? int8_weights(m, kernel_shape) : weights(m, kernel_shape);
   if (one_in(m, 4)) return ADD(m, description, x, kernel);
   return ADD(m, description, x, kernel, constant(m, SHAPE(shape_last(&kernel_shape)), -0.5f, 0.5f));
 }
@@ -305,7 +337,9 @@ static Node *move(Maker *m, Node *x) {
     node.shape.dims[axis] = x->shape.dims[rank - 1];
     node.shape.dims[rank - 1] = x->shape.dims[axis];
   }
-  if (node.op == OP_CONCAT) return ADD(m, ((Node){OP_CONCAT, .as.concat = {axis}}), x, input(m, x->type, x->shape), x);
+  if (node.op == OP_CONCAT)
+    return ADD(m, ((Node){OP_CONCAT, .as.concat = {axis}}), x,
+               input(m, node_is_real(x) ? KILN_FLOAT32 : x->type, x->shape), x);
   if (node.op != OP_GATHER) return ADD(m, node, x);
   return ADD(m, ((Node){OP_GATHER, .as.gather = {axis, 1}}), x,
              input(m, KILN_INT32, BATCHED_SHAPE(1, between(m, 1, 6))));
@@ -374,16 +408,24 @@ static const struct {
 
 const char *graph_family_name(GraphFamily family) { return families[family].name; }
 
-Graph *random_graph(GraphFamily family, uint64_t seed) {
-  Maker m = {graph_create(), {seed * FAMILY_COUNT + family}};
+static Node *as_port(Maker *m, Node *x) {
+  m->int8 = false;
+  return x && x->type == KILN_INT8 ? unary(m, (Map){MAP_COPY}, x) : x;
+}
+
+static Graph *make_graph(GraphFamily family, uint64_t seed, bool int8) {
+  Maker m = {graph_create(), {seed * FAMILY_COUNT + family}, int8};
   if (!m.graph) return NULL;
   if (graph_begin_layer(m.graph, families[family].name) == KILN_OK &&
-      graph_add_output(m.graph, "output", families[family].make(&m)) == KILN_OK && graph_tidy(m.graph) == KILN_OK &&
-      graph_verify(m.graph) == KILN_OK)
+      graph_add_output(m.graph, "output", as_port(&m, families[family].make(&m))) == KILN_OK &&
+      graph_tidy(m.graph) == KILN_OK && graph_verify(m.graph) == KILN_OK)
     return m.graph;
   graph_free(m.graph);
   return NULL;
 }
+
+Graph *random_graph(GraphFamily family, uint64_t seed) { return make_graph(family, seed, false); }
+Graph *random_int8_graph(GraphFamily family, uint64_t seed) { return make_graph(family, seed, true); }
 
 void *random_input(const Port *port, int32_t samples, Random *random) {
   const Node *node = port->node;

@@ -24,6 +24,9 @@ typedef enum GraphFamily {
 const char *graph_family_name(GraphFamily family);
 // NULL, with the error recorded, only when the generator is at fault.
 Graph *random_graph(GraphFamily family, uint64_t seed);
+// The same with most tensors and weights in int8, in any mixture with float32, between float32 ports.
+Graph *random_int8_graph(GraphFamily family, uint64_t seed);
+#define RANDOM_GRAPH_COARSEST_SCALE 0.04f
 // Elements for `samples` samples of an input port; release with free().
 void *random_input(const Port *port, int32_t samples, Random *random);
 

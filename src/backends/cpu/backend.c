@@ -6,6 +6,7 @@
 #include "backends/cpu/host.h"
 #include "backends/cpu/tactics/tactic.h"
 #include "backends/cpu/tuning.h"
+#include "backends/cpu/working_graph.h"
 #include "base/clock.h"
 
 enum { MAX_THREADS = 256, CYCLES_PER_PART = 3000, PROFILE_ROUNDS = 5 };
@@ -17,7 +18,7 @@ static kiln_status probe(int32_t device_index) {
   return host_choose_kernels(&kernels);
 }
 
-static kiln_status compile(const CompileRequest *request, Program **program) {
+static kiln_status compile_working_graph(const CompileRequest *request, CpuProgram **program) {
   CpuSettings settings = {
       .threads = (int32_t)min64(request->threads > 0 ? request->threads : host_thread_count(), MAX_THREADS),
       .cache_bytes = host_cache_bytes(),
@@ -31,12 +32,47 @@ static kiln_status compile(const CompileRequest *request, Program **program) {
   settings.variants = variants;
   const bool restored = cpu_restore_choices(request, &settings, variants);
   kiln_status status = restored ? KILN_OK : cpu_make_choices(request, &settings, variants);
-  CpuProgram *compiled = NULL;
   const int32_t largest = request->batch_count ? request->batches[request->batch_count - 1] : 1;
-  if (status == KILN_OK) status = cpu_program_create(request->graph, &settings, largest, request->workspace, &compiled);
+  if (status == KILN_OK) status = cpu_program_create(request->graph, &settings, largest, request->workspace, program);
   free(variants);
-  if (status != KILN_OK) return status;
-  compiled->base.restored = restored;
+  if (status == KILN_OK) (*program)->base.restored = restored;
+  return status;
+}
+
+// Counts the step's work, in which tensors that stay inside it have no part, and renumbers its nodes for the caller.
+static void summarise_step(const Graph *graph, const int32_t *origins, Step *step) {
+  int32_t *nodes = step->nodes.items;
+  step->bytes = (double)node_bytes(step->output.node);
+  for (size_t i = 0; i < step->nodes.count; i++) {
+    const Node *node = graph->nodes.items[nodes[i]];
+    step->flops += node_flops(node);
+    for (int32_t j = 0; j < node->input_count; j++) {
+      bool inside = false;
+      for (size_t k = 0; k < i; k++) inside |= nodes[k] == node->inputs[j]->index;
+      if (!inside) step->bytes += (double)node_bytes(node->inputs[j]);
+    }
+  }
+  size_t kept = 0;
+  for (size_t i = 0; i < step->nodes.count; i++)
+    if (kept == 0 || nodes[kept - 1] != origins[nodes[i]]) nodes[kept++] = origins[nodes[i]];
+  step->nodes.count = kept;
+}
+
+static kiln_status compile(const CompileRequest *request, Program **program) {
+  const int32_t *origins;
+  Graph *graph = cpu_working_graph(request->graph, &origins);
+  if (!graph) return error_status();
+  CompileRequest working = *request;
+  working.graph = graph;
+  CpuProgram *compiled;
+  const kiln_status status = compile_working_graph(&working, &compiled);
+  if (status != KILN_OK) {
+    graph_free(graph);
+    return status;
+  }
+  compiled->owned_graph = graph;
+  for (const Schedule *s = compiled->schedules; s < compiled->schedules + compiled->schedule_count; s++)
+    for (size_t i = 0; i < s->steps.count; i++) summarise_step(s->graph, origins, s->steps.items[i]);
   *program = &compiled->base;
   return KILN_OK;
 }
@@ -80,22 +116,6 @@ static kiln_status time_runs(Executor *executor, const RunRequest *request, int3
   return KILN_OK;
 }
 
-// The step's figures for one run of its schedule. Tensors that stay inside it count for nothing.
-static StepProfile describe_step(const Schedule *schedule, const Step *step, double seconds) {
-  StepProfile profile = {
-      step->name, step->nodes.items, (int32_t)step->nodes.count, seconds, 0, (double)node_bytes(step->output.node)};
-  for (size_t i = 0; i < step->nodes.count; i++) {
-    const Node *node = schedule->graph->nodes.items[step->nodes.items[i]];
-    profile.flops += node_flops(node);
-    for (int32_t j = 0; j < node->input_count; j++) {
-      bool inside = false;
-      for (size_t k = 0; k < step->nodes.count; k++) inside |= step->nodes.items[k] == node->inputs[j]->index;
-      if (!inside) profile.bytes += (double)node_bytes(node->inputs[j]);
-    }
-  }
-  return profile;
-}
-
 // Steps are timed in their places in a whole run, with the caches as that leaves them. A batch is timed as the largest
 // schedule that it fills, and scaled.
 static kiln_status profile(Executor *executor, const RunRequest *request, StepProfiles *steps) {
@@ -112,11 +132,10 @@ static kiln_status profile(Executor *executor, const RunRequest *request, StepPr
   kiln_status status = KILN_OK;
   const double scale = (double)request->samples / schedule->samples;
   for (size_t i = 0; i < schedule->steps.count && status == KILN_OK; i++) {
-    if (schedule->steps.items[i]->phases == 0) continue;
-    StepProfile step = describe_step(schedule, schedule->steps.items[i], seconds[i] * scale);
-    step.flops *= scale;
-    step.bytes *= scale;
-    status = LIST_PUSH(steps, step);
+    const Step *step = schedule->steps.items[i];
+    if (step->phases == 0) continue;
+    status = LIST_PUSH(steps, (StepProfile){step->name, step->nodes.items, (int32_t)step->nodes.count,
+                                            seconds[i] * scale, step->flops * scale, step->bytes * scale});
   }
   free(seconds);
   return status;

@@ -26,15 +26,41 @@ static bool has_avx512(void) { return has_avx2(); }
 static bool has_avx512(void) { return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"); }
 #endif
 
+#ifdef HAVE_AVX512_DOT
+static bool has_avx512_vnni(void) { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
+#endif
+
+#ifdef HAVE_AVX2_DOT
+#include <cpuid.h>
+static bool has_avx_vnni(void) {
+  unsigned features, unused;
+  return has_avx2() && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features >> 4 & 1;
+}
+#endif
+
+#ifdef HAVE_NEON_DOT
+#include <sys/auxv.h>
+static bool has_neon_dot(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#endif
+
 static const struct {
   const Kernels *kernels;
   bool (*is_present)(void);
 } sets[] = {
+#ifdef HAVE_AVX512_DOT
+    {&cpu_kernels_avx512_dot, has_avx512_vnni},
+#endif
 #ifdef HAVE_AVX512
     {&cpu_kernels_avx512, has_avx512},
 #endif
+#ifdef HAVE_AVX2_DOT
+    {&cpu_kernels_avx2_dot, has_avx_vnni},
+#endif
 #ifdef HAVE_AVX2
     {&cpu_kernels_avx2, has_avx2},
+#endif
+#ifdef HAVE_NEON_DOT
+    {&cpu_kernels_neon_dot, has_neon_dot},
 #endif
 #ifdef HAVE_NEON
     {&cpu_kernels_neon, always},

@@ -102,7 +102,9 @@ static int count_reads(const Layout *layout, const Step *host, const Node *node)
 }
 
 static void nest_in_place(Layout *layout, const Step *step) {
-  if (!step->overwrites || step->host || step->overwrites->op == OP_CONSTANT) return;
+  if (!step->overwrites || step->host || step->overwrites->op == OP_CONSTANT ||
+      step->overwrites->type != step->output.node->type)
+    return;
   const Home *input = home_of(layout, step->overwrites);
   Home *output = home_of(layout, step->output.node);
   if (!output->parent && !input->overlapped && input->last_step == time_of(layout, step) &&

@@ -41,10 +41,6 @@ static kiln_status add_schedule(CpuProgram *program, int32_t samples) {
   schedule->inputs = ARENA_NEW(&program->arena, Operand, program->graph->inputs.count);
   schedule->outputs = ARENA_NEW(&program->arena, Operand, program->graph->outputs.count);
   if (!graph || !schedule->inputs || !schedule->outputs) return error_status();
-  for (size_t i = 0; i < graph->nodes.count; i++) {
-    Node *node = graph->nodes.items[i];
-    if (node->type == KILN_FLOAT16 && node->op != OP_CONSTANT) node->type = KILN_FLOAT32;
-  }
   return cpu_cover(program, schedule);
 }
 
@@ -115,6 +111,7 @@ void cpu_program_free(CpuProgram *program) {
   for (size_t i = 0; i < program->pages.count; i++)
     host_pages_free(program->pages.items[i].data, program->pages.items[i].bytes);
   free(program->pages.items);
+  graph_free(program->owned_graph);
   arena_free(&program->arena);
   free(program);
 }

@@ -28,6 +28,7 @@ typedef struct Step {
   const char *name;
   const Node *node;  // the first that it computes
   LIST(int32_t) nodes;
+  double flops, bytes;  // for profiles
   LIST(Operand) inputs;
   Operand output;
 
@@ -45,7 +46,7 @@ typedef struct Step {
 
 typedef struct Schedule {
   int32_t samples;
-  Graph *graph;  // a copy with that batch, in which float16 results have become float32
+  Graph *graph;  // a copy with that batch
   LIST(Step *) steps;
   Operand *inputs, *outputs;
   size_t memory_bytes, scratch_bytes;
@@ -80,7 +81,8 @@ typedef struct WeightPages {
 
 typedef struct CpuProgram {
   Program base;
-  const Graph *graph;
+  const Graph *graph;  // a working graph (see working_graph.h)
+  Graph *owned_graph;  // the same, if it is to be freed with the program
   CpuSettings settings;
   Schedule schedules[MAX_SCHEDULES];  // the first is for one sample, and each later one for more
   int32_t schedule_count;

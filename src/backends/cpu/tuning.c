@@ -44,10 +44,9 @@ static kiln_status estimate(const Graph *graph, const CpuSettings *settings, Can
   const double speed =
       (double)cpu_weight_bytes(graph) > SHARED_CACHE_BYTES ? FAR_BYTES_PER_CYCLE : NEAR_BYTES_PER_CYCLE;
   for (size_t i = 0; i < graph->nodes.count; i++) {
-    Node node = *graph->nodes.items[i];
+    const Node *node = graph->nodes.items[i];
     Convolution shape;
-    if (node.op != OP_CONV || node.type == KILN_INT8 || node_elements(&node) == 0 || !convolution_of(&node, &shape))
-      continue;
+    if (node->op != OP_CONV || node_elements(node) == 0 || !layer_convolution_of(node, &shape)) continue;
     Candidate candidate = {(int32_t)i};
     int count = 0;
     for (int v = 0; v < VARIANT_COUNT; v++) {

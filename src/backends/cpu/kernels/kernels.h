@@ -1,6 +1,6 @@
 // What the kernels of one instruction set offer. They know nothing of graphs, threads or caches.
 //
-// Strides count floats. A kernel may read up to OVERREAD_BYTES past the last element that it needs, so every buffer
+// Strides count elements. A kernel may read up to OVERREAD_BYTES past the last element that it needs, so every buffer
 // has that much after it. It writes only what it is asked to.
 #ifndef KILN_BACKENDS_CPU_KERNELS_KERNELS_H
 #define KILN_BACKENDS_CPU_KERNELS_KERNELS_H
@@ -14,26 +14,39 @@ enum { OVERREAD_BYTES = 64, MAX_TILE_PIXELS = 8, MAX_TILE_VECTORS = 4 };
 
 // What happens to a sum on its way to memory: out = clamp(sum + bias + residual).
 typedef struct Finish {
-  const float *bias, *residual;  // either may be NULL, and the residual may be `out` itself
-  float *out;
+  const float *bias;     // may be NULL
+  const void *residual;  // may be NULL, or `out` itself
+  void *out;
   ptrdiff_t residual_stride, out_stride;  // from one pixel to the next
   float low, high;
 } Finish;
 
+// What an int8 kernel adds to a Finish: out = clamp(sum * scale + bias + residual * residual_scale), which for an int8
+// output is then rounded, moved by the zero point and saturated.
+typedef struct Levels {
+  const float *scales;
+  const int32_t *offsets;  // where a product's sums start, which cancels the input's zero point
+  float residual_scale;
+  int32_t input_zero_point, zero_point;
+  bool byte_residual, byte_out;
+} Levels;
+
 // ---- Products (product.c): pixels by one panel of weights.
 
-// A pixel's operand is `run_count` runs of `run_length` floats, so a convolution needs no copy of its windows.
+// A pixel's operand is `run_count` runs of `run_length` 32-bit words, so a convolution needs no copy of its windows.
+// The input's steps and offsets count bytes.
 typedef struct Product {
-  const float *input;  // the first pixel's
+  const void *input;  // the first pixel's
   ptrdiff_t pixel_step;
   int32_t row_pixels;  // after this many pixels the input moves by `row_skip` more
   ptrdiff_t row_skip;
   const ptrdiff_t *run_offsets;
   int32_t run_count, run_length;
 
-  const float *weights;  // [run_count * run_length][columns]
+  const void *weights;  // [run_count * run_length][columns]
   int32_t pixels, columns;
   Finish finish;
+  Levels levels;
 
   // Memory that the caller needs next. The kernel draws it into the cache, spread over its own work.
   const void *upcoming;
@@ -76,12 +89,39 @@ typedef struct PairedKernels {
   void (*multiply)(const Product *product);  // of packed pixels, as one run, by a packed panel
 } PairedKernels;
 
+// ---- Products of int8 (integer/product.c)
+
+typedef struct IntegerKernels {
+  int32_t panel_vectors;
+  int32_t word_elements;  // 4 bytes or 2 shorts; a word of weights is as many rows of one column
+  int32_t input_offset;   // what `spread` adds to each element
+  // Makes words of an input. It writes whole vectors.
+  void (*spread)(const int8_t *from, int64_t count, char *to);
+  void (*multiply)(const Product *product);
+} IntegerKernels;
+
+// ---- Between floats and int8 (convert.c)
+
+typedef struct Conversion {
+  int8_t *levels;
+  float *floats;
+  ptrdiff_t level_stride, float_stride;
+  int32_t rows, columns;
+  float scale;
+  int32_t zero_point;
+} Conversion;
+
+typedef struct ConversionKernels {
+  void (*to_floats)(const Conversion *conversion);
+  void (*to_levels)(const Conversion *conversion);
+} ConversionKernels;
+
 // ---- Windows on each channel (window.c): one row of a depthwise convolution or a pool.
 
 typedef enum WindowKind { WINDOW_WEIGHTED, WINDOW_MAX, WINDOW_MEAN } WindowKind;
 
 typedef struct WindowRow {
-  const float *const *rows;  // only those inside the image
+  const void *const *rows;  // only those inside the image
   int32_t row_count;
   ptrdiff_t pixel_step;
   int32_t width, out_width, channels;
@@ -89,6 +129,7 @@ typedef struct WindowRow {
   const float *weights;                    // for the first of `rows`, in [vector][window's rows][size][lanes]
   ptrdiff_t weight_step;                   // from one vector of channels to the next
   Finish finish;
+  const Levels *levels;  // for an int8 input, else NULL
 } WindowRow;
 
 typedef struct WindowKernels {
@@ -170,12 +211,15 @@ typedef struct Kernels {
   int32_t lanes;  // floats in a vector
   const ProductKernels *product;
   const PairedKernels *paired;  // NULL where they could not be faster
+  const IntegerKernels *integer;
+  const ConversionKernels *conversion;
   const WindowKernels *window;
   const MapKernels *map;
   const AxisKernels *axis;
   const WinogradKernels *winograd;
 } Kernels;
 
-extern const Kernels cpu_kernels_portable, cpu_kernels_avx2, cpu_kernels_avx512, cpu_kernels_neon;
+extern const Kernels cpu_kernels_portable, cpu_kernels_avx2, cpu_kernels_avx2_dot, cpu_kernels_avx512,
+    cpu_kernels_avx512_dot, cpu_kernels_neon, cpu_kernels_neon_dot;
 
 #endif

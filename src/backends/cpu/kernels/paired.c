@@ -16,7 +16,7 @@
 static const int32_t most_pixels[MAX_TILE_VECTORS + 1] = {0, 8, 8, 7, 5};
 enum { PANEL_VECTORS = 3, PREFETCHES = 3 };
 
-INLINE void add_pair(Sums sums, const float *const *inputs, ptrdiff_t at, const float *weights, const int pixels,
+INLINE void add_pair(Sums sums, const char *const *inputs, ptrdiff_t at, const float *weights, const int pixels,
                      const int vectors) {
   Vector first[MAX_TILE_VECTORS], second[MAX_TILE_VECTORS];
   UNROLL for (int v = 0; v < vectors; v++) {
@@ -24,30 +24,33 @@ INLINE void add_pair(Sums sums, const float *const *inputs, ptrdiff_t at, const 
     second[v] = vector_load(weights + (vectors + v) * LANES);
   }
   UNROLL for (int i = 0; i < pixels; i++) {
-    const Vector x0 = vector_splat(inputs[i][at]), x1 = vector_splat(inputs[i][at + 1]);
+    const Vector x0 = vector_splat(float_at(inputs[i], at)), x1 = vector_splat(float_at(inputs[i], at + WORD));
     UNROLL for (int v = 0; v < vectors; v++) vector_accumulate(&sums[i][v], x0 + second[v], x1 + first[v]);
   }
 }
 
 INLINE void multiply_tile(const Product *product, Cursor *cursor, const int pixels, const int vectors) {
-  const ptrdiff_t depth = product->run_length, columns = vectors * LANES;
-  const float *inputs[MAX_TILE_PIXELS], *weights = product->weights;
-  start_tile(product, cursor, inputs, pixels, vectors);
+  const ptrdiff_t end = product->run_length * WORD, columns = vectors * LANES;
+  const char *inputs[MAX_TILE_PIXELS];
+  const float *weights = product->weights;
+  start_tile(product, cursor, inputs, pixels);
+  prefetch_output(product, cursor->pixel, pixels, vectors);
   Sums sums;
   UNROLL for (int i = 0; i < pixels; i++) {
-    UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vector_load(weights + v * LANES) - inputs[i][depth];
+    UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vector_load(weights + v * LANES) - float_at(inputs[i], end);
   }
   weights += columns;
-  for (ptrdiff_t at = 0; at < depth; at += 4, weights += 4 * columns) {
+  for (ptrdiff_t at = 0; at < end; at += 4 * WORD, weights += 4 * columns) {
     prefetch_upcoming(cursor, PREFETCHES);
     add_pair(sums, inputs, at, weights, pixels, vectors);
-    add_row(sums, inputs, at + 2, weights + 2 * columns, pixels, vectors);
-    add_row(sums, inputs, at + 3, weights + 3 * columns, pixels, vectors);
+    add_row(sums, inputs, at + 2 * WORD, weights + 2 * columns, pixels, vectors);
+    add_row(sums, inputs, at + 3 * WORD, weights + 3 * columns, pixels, vectors);
   }
   UNROLL for (int v = 0; v < vectors; v++) {
     const Vector scale = vector_load(weights + v * LANES);
     const Vector bias = product->finish.bias ? vector_load(product->finish.bias + v * LANES) : vector_zero();
-    UNROLL for (int i = 0; i < pixels; i++) sums[i][v] = vector_fma(sums[i][v], scale * inputs[i][depth + 1], bias);
+    UNROLL for (int i = 0; i < pixels; i++) sums[i][v] =
+        vector_fma(sums[i][v], scale * float_at(inputs[i], end + WORD), bias);
   }
   finish_tile(&product->finish, cursor->pixel, 0, columns, sums, pixels, vectors);
 }

@@ -27,8 +27,9 @@ INLINE int prefetches_per_turn(int vectors) { return LANES == 16 && vectors > 2 
 
 INLINE void multiply_tile(const Product *product, Cursor *cursor, const int pixels, const int vectors) {
   const int chains = chains_of(pixels, vectors), turn = rows_per_turn(pixels, vectors);
-  const float *inputs[MAX_TILE_PIXELS];
-  start_tile(product, cursor, inputs, pixels, vectors);
+  const char *inputs[MAX_TILE_PIXELS];
+  start_tile(product, cursor, inputs, pixels);
+  prefetch_output(product, cursor->pixel, pixels, vectors);
   Sums sums[MAX_CHAINS];
   UNROLL for (int v = 0; v < vectors; v++) {
     const Vector bias = product->finish.bias ? vector_load(product->finish.bias + v * LANES) : vector_zero();
@@ -40,14 +41,14 @@ INLINE void multiply_tile(const Product *product, Cursor *cursor, const int pixe
   const ptrdiff_t columns = product->columns;
   for (int32_t run = 0; run < product->run_count; run++) {
     ptrdiff_t at = product->run_offsets[run];
-    const ptrdiff_t end = at + product->run_length;
-    for (; at + turn <= end; at += turn) {
+    const ptrdiff_t end = at + product->run_length * WORD;
+    for (; at + turn * WORD <= end; at += turn * WORD) {
       prefetch_upcoming(cursor, prefetches_per_turn(vectors));
       UNROLL for (int t = 0; t < turn; t++, weights += columns) {
-        add_row(sums[t % chains], inputs, at + t, weights, pixels, vectors);
+        add_row(sums[t % chains], inputs, at + t * WORD, weights, pixels, vectors);
       }
     }
-    for (; turn > 1 && at < end; at++, weights += columns) add_row(sums[0], inputs, at, weights, pixels, vectors);
+    for (; turn > 1 && at < end; at += WORD, weights += columns) add_row(sums[0], inputs, at, weights, pixels, vectors);
   }
   UNROLL for (int c = 1; c < chains; c++) {
     UNROLL for (int i = 0; i < pixels; i++) { UNROLL for (int v = 0; v < vectors; v++) sums[0][i][v] += sums[c][i][v]; }
@@ -85,10 +86,10 @@ static void dots(const Dots *d) {
     for (ptrdiff_t j = 0; j < d->columns; j++) {
       float sum = dot(d->input + i * d->pixel_step, d->weights + j * d->depth, d->depth);
       if (finish->bias) sum += finish->bias[j];
-      if (finish->residual) sum += finish->residual[i * finish->residual_stride + j];
-      finish->out[i * finish->out_stride + j] = sum < finish->low    ? finish->low
-                                                : sum > finish->high ? finish->high
-                                                                     : sum;
+      if (finish->residual) sum += ((const float *)finish->residual)[i * finish->residual_stride + j];
+      ((float *)finish->out)[i * finish->out_stride + j] = sum < finish->low    ? finish->low
+                                                           : sum > finish->high ? finish->high
+                                                                                : sum;
     }
   }
 }

@@ -1,13 +1,19 @@
 // Gathers the kernels of the instruction set that this folder is being compiled for.
 #include "backends/cpu/kernels/vector.h"
 
-const Kernels IN_SET(cpu_kernels) = {
+const Kernels IN_DOT_SET(cpu_kernels) = {
+#ifdef DOT_PRODUCTS
+    .name = DOT_SET_NAME,
+#else
     .name = SET_NAME,
+#endif
     .lanes = LANES,
     .product = &IN_SET(cpu_product_kernels),
 #ifdef HAS_PAIRED_PRODUCTS
     .paired = &IN_SET(cpu_paired_kernels),
 #endif
+    .integer = &IN_DOT_SET(cpu_integer_kernels),
+    .conversion = &IN_SET(cpu_conversion_kernels),
     .window = &IN_SET(cpu_window_kernels),
     .map = &IN_SET(cpu_map_kernels),
     .axis = &IN_SET(cpu_axis_kernels),

@@ -12,13 +12,15 @@
 #define TILES_TO_7(X, vectors) TILES_TO_6(X, vectors) X(7, vectors)
 #define TILES_TO_8(X, vectors) TILES_TO_7(X, vectors) X(8, vectors)
 
+#define CHEAP_PARTIAL_STORES (LANES == 16)
+#define WORD ((ptrdiff_t)sizeof(float))
 enum { CACHE_LINE = 64, LINE_VECTORS = CACHE_LINE / sizeof(Vector) };
 
 typedef Vector Sums[MAX_TILE_PIXELS][MAX_TILE_VECTORS];
 
 // How far a product has come.
 typedef struct Cursor {
-  const float *input;
+  const char *input;
   int32_t pixel, left_in_row;
   const char *upcoming;
   ptrdiff_t upcoming_step;
@@ -40,9 +42,7 @@ INLINE void prefetch_upcoming(Cursor *cursor, const int lines) {
   }
 }
 
-// Finds the tile's inputs, and asks for the memory that its end will touch.
-INLINE void start_tile(const Product *product, Cursor *cursor, const float **inputs, const int pixels,
-                       const int vectors) {
+INLINE void start_tile(const Product *product, Cursor *cursor, const char **inputs, const int pixels) {
   UNROLL for (int i = 0; i < pixels; i++) {
     inputs[i] = cursor->input;
     cursor->input += product->pixel_step;
@@ -51,21 +51,27 @@ INLINE void start_tile(const Product *product, Cursor *cursor, const float **inp
       cursor->input += product->row_skip;
     }
   }
+}
+
+// Asks for the floats that the tile's end will touch.
+INLINE void prefetch_output(const Product *product, ptrdiff_t pixel, const int pixels, const int vectors) {
   if (!product->far_output) return;
   const Finish *finish = &product->finish;
   const ptrdiff_t stride = finish->residual ? finish->residual_stride : finish->out_stride;
-  const float *row = (finish->residual ? finish->residual : finish->out) + cursor->pixel * stride;
+  const float *row = (const float *)(finish->residual ? finish->residual : finish->out) + pixel * stride;
   UNROLL for (int i = 0; i < pixels; i++, row += stride) {
     UNROLL for (int v = 0; v < vectors; v += LINE_VECTORS) __builtin_prefetch(row + v * LANES, 0, 3);
   }
 }
 
-INLINE void add_row(Sums sums, const float *const *inputs, ptrdiff_t at, const float *weights, const int pixels,
+INLINE float float_at(const char *input, ptrdiff_t offset) { return *(const float *)(input + offset); }
+
+INLINE void add_row(Sums sums, const char *const *inputs, ptrdiff_t at, const float *weights, const int pixels,
                     const int vectors) {
   Vector row[MAX_TILE_VECTORS];
   UNROLL for (int v = 0; v < vectors; v++) row[v] = vector_load(weights + v * LANES);
   UNROLL for (int i = 0; i < pixels; i++) {
-    const Vector x = vector_splat(inputs[i][at]);
+    const Vector x = vector_splat(float_at(inputs[i], at));
     UNROLL for (int v = 0; v < vectors; v++) vector_accumulate(&sums[i][v], x, row[v]);
   }
 }
@@ -73,17 +79,8 @@ INLINE void add_row(Sums sums, const float *const *inputs, ptrdiff_t at, const f
 // Hides a pointer's origin, or compilers keep one induction variable for each row of a tile, and spill them.
 #define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
-// All of a Finish but the bias, for the tile at that pixel and column. `remaining` counts columns from there on.
-INLINE void finish_tile(const Finish *finish, ptrdiff_t pixel, ptrdiff_t column, int64_t remaining, Sums sums,
-                        const int pixels, const int vectors) {
-  if (finish->residual) {
-    const float *residual = finish->residual + pixel * finish->residual_stride + column;
-    UNROLL for (int i = 0; i < pixels; i++, residual += finish->residual_stride) {
-      OPAQUE(residual);
-      UNROLL for (int v = 0; v < vectors; v++) sums[i][v] += vector_load(residual + v * LANES);
-    }
-  }
-  // A minimum or a maximum takes a multiplier's turn, which a short sum cannot spare.
+// A minimum or a maximum takes a multiplier's turn, which a short sum cannot spare.
+INLINE void clamp_tile(const Finish *finish, Sums sums, const int pixels, const int vectors) {
   if (finish->low > -INFINITY) {
     UNROLL for (int i = 0; i < pixels; i++) {
       UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vector_max(vector_splat(finish->low), sums[i][v]);
@@ -94,13 +91,47 @@ INLINE void finish_tile(const Finish *finish, ptrdiff_t pixel, ptrdiff_t column,
       UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vector_min(vector_splat(finish->high), sums[i][v]);
     }
   }
+}
+
+// Apart, so that every tile does not carry a copy for each of its pixels.
+OUTLINE void store_ends(float *out, ptrdiff_t stride, const Vector *ends, int pixels, int count) {
+  for (ptrdiff_t i = 0; i < pixels; i++) vector_store_first(out + i * stride, ends[i], count);
+}
+
+// The tile lies at that pixel and column, and `remaining` counts the columns from there on.
+INLINE void store_tile(const Finish *finish, ptrdiff_t pixel, ptrdiff_t column, int64_t remaining, Sums sums,
+                       const int pixels, const int vectors) {
   const ptrdiff_t stride = finish->out_stride, last = vectors - 1;
-  float *out = finish->out + pixel * stride + column;
-  UNROLL for (int i = 0; i < pixels; i++, out += stride) {
-    OPAQUE(out);
-    UNROLL for (int v = 0; v < last; v++) vector_store(out + v * LANES, sums[i][v]);
-    vector_store_within(out + last * LANES, sums[i][last], remaining - last * LANES);
+  float *out = (float *)finish->out + pixel * stride + column;
+  const bool whole = remaining >= vectors * LANES;
+  Vector ends[MAX_TILE_PIXELS];
+  if (CHEAP_PARTIAL_STORES || __builtin_expect(whole, 1)) {
+    UNROLL for (int i = 0; i < pixels; i++, out += stride) {
+      OPAQUE(out);
+      UNROLL for (int v = 0; v < last; v++) vector_store(out + v * LANES, sums[i][v]);
+      vector_store_within(out + last * LANES, sums[i][last], whole ? LANES : remaining - last * LANES);
+    }
+    return;
   }
+  UNROLL for (int i = 0; i < pixels; i++) {
+    UNROLL for (int v = 0; v < last; v++) vector_store(out + i * stride + v * LANES, sums[i][v]);
+    ends[i] = sums[i][last];
+  }
+  store_ends(out + last * LANES, stride, ends, pixels, (int)(remaining - last * LANES));
+}
+
+// All of a Finish but the bias.
+INLINE void finish_tile(const Finish *finish, ptrdiff_t pixel, ptrdiff_t column, int64_t remaining, Sums sums,
+                        const int pixels, const int vectors) {
+  if (finish->residual) {
+    const float *residual = (const float *)finish->residual + pixel * finish->residual_stride + column;
+    UNROLL for (int i = 0; i < pixels; i++, residual += finish->residual_stride) {
+      OPAQUE(residual);
+      UNROLL for (int v = 0; v < vectors; v++) sums[i][v] += vector_load(residual + v * LANES);
+    }
+  }
+  clamp_tile(finish, sums, pixels, vectors);
+  store_tile(finish, pixel, column, remaining, sums, pixels, vectors);
 }
 
 // The pixels are shared evenly among the fewest tiles, so that no tile is left too small to keep the multipliers busy.

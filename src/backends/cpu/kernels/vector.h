@@ -10,6 +10,7 @@
 // A kernel's body is an INLINE function, of which each variant is a call with constant sizes. UNROLL marks the loops
 // over those sizes, which must vanish so that the arrays that they index can live in registers.
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline, unused))
 #if defined(__SANITIZE_ADDRESS__)
 #define UNROLL  // the checks make unrolled code very slow to compile, and spill its registers anyway
 #elif defined(__clang__)
@@ -21,7 +22,7 @@
 #endif
 
 // Each header defines:
-//   SET_NAME, and IN_SET(name), which makes a name unique to the set
+//   SET_NAME, DOT_SET_NAME if there is one, and IN_SET(name), which makes a name unique to the set
 //   LANES and REGISTERS, and the type Vector
 //   vector_splat(value), vector_sqrt(a)
 //   vector_fma(a, b, c)                   a * b + c
@@ -38,12 +39,23 @@
 #include "backends/cpu/kernels/vector_portable.h"
 #endif
 
+// A set with dot products of bytes has integer kernels of its own, and takes the rest from the set without them.
+#ifdef DOT_PRODUCTS
+#define JOIN(name, suffix) name##suffix
+#define WITH_SUFFIX(name, suffix) JOIN(name, suffix)
+#define IN_DOT_SET(name) WITH_SUFFIX(IN_SET(name), _dot)
+#else
+#define IN_DOT_SET(name) IN_SET(name)
+#endif
+
 typedef int32_t Integers __attribute__((vector_size(sizeof(Vector))));  // also what a comparison gives: 0 or -1
 typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
 typedef float Unaligned __attribute__((vector_size(sizeof(Vector)), aligned(4)));
 
 extern const ProductKernels IN_SET(cpu_product_kernels);
 extern const PairedKernels IN_SET(cpu_paired_kernels);
+extern const IntegerKernels IN_DOT_SET(cpu_integer_kernels);
+extern const ConversionKernels IN_SET(cpu_conversion_kernels);
 extern const WindowKernels IN_SET(cpu_window_kernels);
 extern const MapKernels IN_SET(cpu_map_kernels);
 extern const AxisKernels IN_SET(cpu_axis_kernels);
@@ -87,8 +99,11 @@ INLINE Vector vector_with_sign(Vector magnitude, Vector sign) {
 
 // As the graph defines them: NaN when either is. A lane of ones is a NaN.
 INLINE Vector vector_minimum(Vector x, Vector y) { return (Vector)((Integers)vector_min(x, y) | (Integers)(x != x)); }
-#ifndef HAS_VECTOR_MAXIMUM
 INLINE Vector vector_maximum(Vector x, Vector y) { return (Vector)((Integers)vector_max(x, y) | (Integers)(x != x)); }
+
+// Gives b when a is NaN, as vector_max does everywhere but on Arm.
+#ifndef VECTOR_NEON
+INLINE Vector vector_max_number(Vector a, Vector b) { return vector_max(a, b); }
 #endif
 
 // The sum of a vector's runs of four lanes.

@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define SET_NAME "avx2"
+#define DOT_SET_NAME "avxvnni"
 #define IN_SET(name) name##_avx2
 #define LANES 8
 #define REGISTERS 16

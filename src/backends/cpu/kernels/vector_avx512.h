@@ -10,6 +10,7 @@
 #endif
 
 #define SET_NAME "avx512"
+#define DOT_SET_NAME "avx512vnni"
 #define IN_SET(name) name##_avx512
 #define LANES 16
 #define REGISTERS 32
@@ -20,10 +21,6 @@ INLINE Vector vector_splat(float value) { return _mm512_set1_ps(value); }
 INLINE Vector vector_fma(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE Vector vector_min(Vector a, Vector b) { return _mm512_min_ps(a, b); }
 INLINE Vector vector_max(Vector a, Vector b) { return _mm512_max_ps(a, b); }
-#define HAS_VECTOR_MAXIMUM
-INLINE Vector vector_maximum(Vector x, Vector y) {
-  return _mm512_mask_max_ps(x, _mm512_cmp_ps_mask(x, x, _CMP_EQ_OQ), x, y);
-}
 INLINE Vector vector_sqrt(Vector a) { return _mm512_sqrt_ps(a); }
 
 // Given the intrinsic, compilers shuffle and spill a full tile's registers.

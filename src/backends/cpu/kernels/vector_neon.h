@@ -5,6 +5,7 @@
 #include <arm_neon.h>
 
 #define SET_NAME "neon"
+#define DOT_SET_NAME "neondot"
 #define IN_SET(name) name##_neon
 #define LANES 4
 #define REGISTERS 32
@@ -15,8 +16,7 @@ INLINE Vector vector_fma(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, 
 INLINE Vector vector_min(Vector a, Vector b) { return vminq_f32(a, b); }
 INLINE Vector vector_max(Vector a, Vector b) { return vmaxq_f32(a, b); }
 INLINE void vector_accumulate(Vector *sum, Vector a, Vector b) { *sum = vector_fma(a, b, *sum); }
-#define HAS_VECTOR_MAXIMUM
-INLINE Vector vector_maximum(Vector x, Vector y) { return vmaxq_f32(x, y); }
+INLINE Vector vector_max_number(Vector a, Vector b) { return vmaxnmq_f32(a, b); }
 INLINE Vector vector_sqrt(Vector a) { return vsqrtq_f32(a); }
 
 INLINE void vector_store_first(float *to, Vector value, int count) {

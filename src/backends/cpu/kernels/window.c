@@ -1,36 +1,50 @@
 // Depthwise convolutions and pools: a few neighbouring pixels of one vector of channels, summed in registers.
-#include "backends/cpu/kernels/tile.h"
+#include "backends/cpu/kernels/integer/integers.h"
 
 // A size of ANY leaves the window's size, stride and dilation to be read at run time.
 enum { ANY = 0, MAX_SIZE = 7 };
 
-// X(name, kind, size, stride). The fixed forms load each input once for all the outputs that need it.
-#define FORMS(X)                         \
-  X(weighted_3_1, WINDOW_WEIGHTED, 3, 1) \
-  X(weighted_3_2, WINDOW_WEIGHTED, 3, 2) \
-  X(weighted_5_1, WINDOW_WEIGHTED, 5, 1) \
-  X(weighted_5_2, WINDOW_WEIGHTED, 5, 2) \
-  X(weighted_7_1, WINDOW_WEIGHTED, 7, 1) \
-  X(weighted, WINDOW_WEIGHTED, ANY, ANY) \
-  X(max_2_2, WINDOW_MAX, 2, 2)           \
-  X(max_3_2, WINDOW_MAX, 3, 2)           \
-  X(max, WINDOW_MAX, ANY, ANY)           \
-  X(mean, WINDOW_MEAN, ANY, ANY)
+// X(name, kind, size, stride, int8 input). The fixed forms load each input once for all the outputs that need it.
+// The first that fits is taken.
+#define FIXED_FORMS(X, prefix, bytes)                    \
+  X(prefix##_weighted_3_1, WINDOW_WEIGHTED, 3, 1, bytes) \
+  X(prefix##_weighted_3_2, WINDOW_WEIGHTED, 3, 2, bytes) \
+  X(prefix##_weighted_5_1, WINDOW_WEIGHTED, 5, 1, bytes) \
+  X(prefix##_max_3_2, WINDOW_MAX, 3, 2, bytes)
+#define GENERAL_FORMS(X, prefix, bytes)                  \
+  X(prefix##_weighted, WINDOW_WEIGHTED, ANY, ANY, bytes) \
+  X(prefix##_max, WINDOW_MAX, ANY, ANY, bytes)           \
+  X(prefix##_mean, WINDOW_MEAN, ANY, ANY, bytes)
+#ifdef VECTOR_PORTABLE
+#define FORMS(X) \
+  X(float_weighted_3_1, WINDOW_WEIGHTED, 3, 1, false) GENERAL_FORMS(X, float, false) GENERAL_FORMS(X, int8, true)
+#else
+#define FORMS(X)                                      \
+  X(float_weighted_5_2, WINDOW_WEIGHTED, 5, 2, false) \
+  X(float_weighted_7_1, WINDOW_WEIGHTED, 7, 1, false) \
+  X(float_max_2_2, WINDOW_MAX, 2, 2, false)           \
+  FIXED_FORMS(X, float, false) FIXED_FORMS(X, int8, true) GENERAL_FORMS(X, float, false) GENERAL_FORMS(X, int8, true)
+#endif
 
 // The numbers of pixels in a tile, greatest first.
 #define WIDTHS(X, ...) X(8, __VA_ARGS__) X(7, __VA_ARGS__) X(4, __VA_ARGS__) X(2, __VA_ARGS__) X(1, __VA_ARGS__)
 static const int widths[] = {8, 7, 4, 2, 1};
 
+INLINE Vector load_input(const char *input, Vector zero_point, const bool bytes) {
+  return bytes ? vector_load_levels((const int8_t *)input) - zero_point : vector_load((const float *)input);
+}
+
 INLINE void combine(Vector *sum, Vector x, Vector weight, const WindowKind kind) {
   if (kind == WINDOW_WEIGHTED)
     vector_accumulate(sum, x, weight);
   else
-    *sum = kind == WINDOW_MAX ? vector_maximum(x, *sum) : *sum + x;
+    *sum = kind == WINDOW_MEAN ? *sum + x : vector_max_number(x, *sum);
 }
 
 // Bit j of `inside` is set when the tile's input column j is in the image.
-INLINE void add_fixed_row(Sums sums, const float *input, ptrdiff_t step, uint32_t inside, const float *weights,
-                          const int pixels, const WindowKind kind, const int size, const int stride) {
+INLINE void add_fixed_row(Sums sums, const char *input, ptrdiff_t step, uint32_t inside, const float *weights,
+                          Vector zero_point, const int pixels, const WindowKind kind, const int size, const int stride,
+                          const bool bytes) {
   Vector taps[MAX_SIZE];
   UNROLL for (int k = 0; k < size; k++) {
     taps[k] = kind == WINDOW_WEIGHTED ? vector_load(weights + k * LANES) : vector_zero();
@@ -39,7 +53,7 @@ INLINE void add_fixed_row(Sums sums, const float *input, ptrdiff_t step, uint32_
   UNROLL for (int j = 0; j < columns; j++, input += step) {
     // Padding is narrower than the window, so only the columns at a tile's ends can lie in it.
     if ((j < size - 1 || j > columns - size) && __builtin_expect(!(inside >> j & 1), 0)) continue;
-    const Vector x = vector_load(input);
+    const Vector x = load_input(input, zero_point, bytes);
     UNROLL for (int k = 0; k < size; k++) {
       if (j >= k && (j - k) % stride == 0 && (j - k) / stride < pixels)
         combine(sums[(j - k) / stride], x, taps[k], kind);
@@ -47,76 +61,85 @@ INLINE void add_fixed_row(Sums sums, const float *input, ptrdiff_t step, uint32_
   }
 }
 
-INLINE void add_any_row(const WindowRow *row, Sums sums, const float *input, ptrdiff_t first_column,
-                        const float *weights, const int pixels, const WindowKind kind) {
+INLINE void add_any_row(const WindowRow *row, Sums sums, const char *input, ptrdiff_t step, ptrdiff_t first_column,
+                        const float *weights, Vector zero_point, const int pixels, const WindowKind kind,
+                        const bool bytes) {
   for (ptrdiff_t k = 0; k < row->size; k++) {
     const Vector tap = kind == WINDOW_WEIGHTED ? vector_load(weights + k * LANES) : vector_zero();
     ptrdiff_t column = first_column + k * row->dilation;
     UNROLL for (int i = 0; i < pixels; i++, column += row->stride) {
       if ((size_t)column < (size_t)row->width)
-        combine(sums[i], vector_load(input + column * row->pixel_step), tap, kind);
+        combine(sums[i], load_input(input + column * step, zero_point, bytes), tap, kind);
     }
   }
 }
 
-static float mean_scale(const WindowRow *row, ptrdiff_t first_column) {
+static float taps_inside(const WindowRow *row, ptrdiff_t first_column) {
   int32_t count = 0;
   for (ptrdiff_t k = 0; k < row->size; k++) count += (size_t)(first_column + k * row->dilation) < (size_t)row->width;
-  return count && row->row_count ? 1 / ((float)count * (float)row->row_count) : 0;
+  return count && row->row_count ? (float)count * (float)row->row_count : 1;
 }
 
 INLINE void slide_tile(const WindowRow *row, ptrdiff_t x, const int pixels, const WindowKind kind, const int size,
-                       const int stride) {
+                       const int stride, const bool bytes) {
   const Finish finish = row->finish;
-  const ptrdiff_t first_column = x * row->stride - row->before, step = row->pixel_step;
-  const ptrdiff_t available = row->width - first_column;
+  const Levels levels = bytes ? *row->levels : (Levels){0};
+  const Vector zero_point = vector_splat((float)levels.input_zero_point);
+  const ptrdiff_t element = bytes ? 1 : WORD, step = row->pixel_step * element;
+  const ptrdiff_t first_column = x * row->stride - row->before, available = row->width - first_column;
   const uint32_t inside =
       size == ANY ? 0
                   : (available < 32 ? (1u << available) - 1 : ~0u) & (first_column < 0 ? ~0u << -first_column : ~0u);
-  float scales[MAX_TILE_PIXELS];
+  float counts[MAX_TILE_PIXELS];
   for (ptrdiff_t i = 0; kind == WINDOW_MEAN && i < pixels; i++)
-    scales[i] = mean_scale(row, first_column + i * row->stride);
+    counts[i] = taps_inside(row, first_column + i * row->stride);
 
   const int32_t channels = row->channels, row_count = row->row_count;
   for (ptrdiff_t c = 0; c < channels; c += LANES) {
     Sums sums;
-    const Vector start = kind == WINDOW_MAX ? vector_splat(-INFINITY)
-                         : finish.bias      ? vector_load(finish.bias + c)
-                                            : vector_zero();
+    const Vector start = kind == WINDOW_MAX      ? vector_splat(-INFINITY)
+                         : finish.bias && !bytes ? vector_load(finish.bias + c)
+                                                 : vector_zero();
     UNROLL for (int i = 0; i < pixels; i++) sums[i][0] = start;
     const float *weights = kind == WINDOW_WEIGHTED ? row->weights + c / LANES * row->weight_step : NULL;
     for (int32_t r = 0; r < row_count; r++) {
+      const char *input = (const char *)row->rows[r] + c * element;
       if (size == ANY)
-        add_any_row(row, sums, row->rows[r] + c, first_column, weights, pixels, kind);
+        add_any_row(row, sums, input, step, first_column, weights, zero_point, pixels, kind, bytes);
       else
-        add_fixed_row(sums, row->rows[r] + c + first_column * step, step, inside, weights, pixels, kind, size, stride);
+        add_fixed_row(sums, input + first_column * step, step, inside, weights, zero_point, pixels, kind, size, stride,
+                      bytes);
       if (kind == WINDOW_WEIGHTED) weights += (ptrdiff_t)(size == ANY ? row->size : size) * LANES;
     }
-    UNROLL for (int i = 0; i < pixels; i++) sums[i][0] = kind == WINDOW_MEAN ? sums[i][0] * scales[i] : sums[i][0];
-    finish_tile(&finish, x, c, channels - c, sums, pixels, 1);
+    UNROLL for (int i = 0; i < pixels; i++) sums[i][0] = kind == WINDOW_MEAN ? sums[i][0] / counts[i] : sums[i][0];
+    if (bytes)
+      finish_levels(&finish, &levels, x, c, channels - c, sums, pixels, 1);
+    else
+      finish_tile(&finish, x, c, channels - c, sums, pixels, 1);
   }
 }
 
-#define DEFINE_TILE(pixels, name, kind, size, stride) \
-  static void name##_by_##pixels(const WindowRow *row, ptrdiff_t x) { slide_tile(row, x, pixels, kind, size, stride); }
+#define DEFINE_TILE(pixels, name, ...) \
+  static void name##_by_##pixels(const WindowRow *row, ptrdiff_t x) { slide_tile(row, x, pixels, __VA_ARGS__); }
 #define DEFINE_FORM(...) WIDTHS(DEFINE_TILE, __VA_ARGS__)
 FORMS(DEFINE_FORM)
 
 typedef struct Form {
   WindowKind kind;
   int size, stride;
+  bool bytes;
   void (*tiles[COUNT_OF(widths)])(const WindowRow *row, ptrdiff_t x);
 } Form;
 
 #define TILE_ENTRY(pixels, name) name##_by_##pixels,
-#define FORM_ENTRY(name, kind, size, stride) {kind, size, stride, {WIDTHS(TILE_ENTRY, name)}},
+#define FORM_ENTRY(name, ...) {__VA_ARGS__, {WIDTHS(TILE_ENTRY, name)}},
 static const Form forms[] = {FORMS(FORM_ENTRY)};
 
 static bool form_fits(const Form *form, WindowKind kind, const WindowRow *row) {
-  if (form->kind != kind || form->size == ANY) return form->kind == kind;
+  if (form->kind != kind || form->bytes != (row->levels != NULL)) return false;
   const int64_t last_start = (int64_t)(row->out_width - 1) * row->stride - row->before;
-  return form->size == row->size && form->stride == row->stride && row->dilation == 1 && row->before < row->size &&
-         last_start < row->width;
+  return form->size == ANY || (form->size == row->size && form->stride == row->stride && row->dilation == 1 &&
+                               row->before < row->size && last_start < row->width);
 }
 
 static void slide(WindowKind kind, const WindowRow *row) {

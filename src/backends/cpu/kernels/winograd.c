@@ -80,11 +80,11 @@ INLINE void finish_row(const WinogradOutput *tile, ptrdiff_t row, ptrdiff_t c, c
   const Vector bias = finish->bias ? vector_load(finish->bias + c) : vector_zero();
   const Vector low = vector_splat(finish->low), high = vector_splat(finish->high);
   const ptrdiff_t residual = row * tile->residual_row_stride + c;
-  float *out = finish->out + row * tile->out_row_stride + c;
+  float *out = (float *)finish->out + row * tile->out_row_stride + c;
   UNROLL for (int i = 0; i < outputs; i++) {
     if (i >= tile->columns) break;
     Vector sum = sums[i] + bias;
-    if (finish->residual) sum += vector_load(finish->residual + residual + i * finish->residual_stride);
+    if (finish->residual) sum += vector_load((const float *)finish->residual + residual + i * finish->residual_stride);
     vector_store_within(out + i * finish->out_stride, vector_clamp(sum, low, high), tile->channels - c);
   }
 }

@@ -88,6 +88,11 @@ static int ascending(const void *a, const void *b) { return *(const int32_t *)a 
 
 // A thread's scratch holds the room that any one layer needs, and then the rings.
 kiln_status cpu_chain_prepare(Planner *planner, Step *step) {
+  Layer *layer = step->layer;
+  if (layer->staged) {
+    layer->stage_offset = (size_t)round_up((int64_t)step->scratch_bytes, CPU_ALIGNMENT);
+    step->scratch_bytes = layer->stage_offset + ring_bytes(step, layer->strip_rows) * sizeof(float);
+  }
   if (step->host) step->phases = 0;
   if (step->host || !step->layer->feeder) return KILN_OK;
   for (const Step *link = step->layer->feeder; link; link = link->layer->feeder)
@@ -115,7 +120,7 @@ typedef struct Link {
 } Link;
 
 static Image whole_image(const Operand *operand, const Job *job, int64_t sample, int64_t height, int64_t width) {
-  const int32_t size = operand->node->type == KILN_INT8 && !operand->constant ? 1 : sizeof(float);
+  const int32_t size = node_has_levels(operand->node) ? 1 : sizeof(float);
   const ptrdiff_t row_stride = operand->stride * width;
   return (Image){(char *)operand_data(operand, job) + sample * height * row_stride * size, operand->stride, row_stride,
                  size};

@@ -4,13 +4,9 @@
 #include "backends/cpu/tactics/layer.h"
 
 // The layers come first, in a pass of their own, so that they have the first pick of the element-wise nodes.
-static const Tactic *const layer_tactics[] = {&cpu_tactic_winograd,
-                                              &cpu_tactic_paired,
-                                              &cpu_tactic_dots,
-                                              &cpu_tactic_depthwise,
-                                              &cpu_tactic_direct,
-                                              &cpu_tactic_pool,
-                                              NULL};
+static const Tactic *const layer_tactics[] = {
+    &cpu_tactic_winograd, &cpu_tactic_paired, &cpu_tactic_dots, &cpu_tactic_depthwise,
+    &cpu_tactic_integer,  &cpu_tactic_direct, &cpu_tactic_pool, NULL};
 static const Tactic *const other_tactics[] = {&cpu_tactic_view,
                                               &cpu_tactic_move,
                                               &cpu_tactic_gather,
@@ -47,13 +43,21 @@ int32_t planner_parts(const Planner *planner, double cycles) {
   return parts < 1 ? 1 : parts > planner->settings->threads ? planner->settings->threads : (int32_t)parts;
 }
 
-bool node_is_all_floats(const Node *node) {
-  for (int32_t i = 0; i < node->input_count; i++) {
-    const Node *input = node->inputs[i];
-    if (input->type != KILN_FLOAT32 && !(node_is_constant(input) && node_is_real(input))) return false;
-  }
-  return node->type == KILN_FLOAT32;
+bool node_has_levels(const Node *node) {
+  return node->type == KILN_INT8 && node->quantization.scale_count == 1 && node->op != OP_CONSTANT;
 }
+
+static bool has_only(const Node *node, bool levels) {
+  for (int32_t i = -1; i < node->input_count; i++) {
+    const Node *tensor = i < 0 ? node : node->inputs[i];
+    const bool constant = node_is_constant(tensor) && node_is_real(tensor);
+    if (tensor->type != KILN_FLOAT32 && !constant && !(levels && node_has_levels(tensor))) return false;
+  }
+  return true;
+}
+
+bool node_is_all_floats(const Node *node) { return has_only(node, false); }
+bool node_is_all_reals(const Node *node) { return has_only(node, true); }
 
 static bool has_empty_tensor(const Node *node) {
   for (int32_t i = 0; i < node->input_count; i++)

@@ -19,11 +19,19 @@ static void stand_upright(Convolution *shape) {
   for (size_t i = 0; i < COUNT_OF(pairs); i++) SWAP(pairs[i][0], pairs[i][1]);
 }
 
-bool layer_convolution_of(const Node *node, Convolution *shape) {
-  if (!convolution_of(node, shape) || node->type != KILN_FLOAT32) return false;
+static bool upright_convolution_of(const Node *node, Convolution *shape) {
+  if (!convolution_of(node, shape) || !node_is_all_reals(node)) return false;
   const bool one_row = shape->height == 1 && shape->out_height == 1 && shape->window.size[0] == 1;
   if (one_row && !convolution_is_depthwise(shape)) stand_upright(shape);
-  return shape->input->type == KILN_FLOAT32 || node_is_constant(shape->input);
+  return true;
+}
+
+bool layer_convolution_of(const Node *node, Convolution *shape) {
+  return upright_convolution_of(node, shape) && node_is_all_floats(node);
+}
+
+bool layer_integer_convolution_of(const Node *node, Convolution *shape) {
+  return upright_convolution_of(node, shape) && convolution_is_integer(shape);
 }
 
 static const Node *other_operand(const Node *map, const Node *known) { return map->inputs[map->inputs[0] == known]; }
@@ -31,7 +39,7 @@ static const Node *other_operand(const Node *map, const Node *known) { return ma
 // The element-wise node that alone reads the step's result, if a kernel can compute it in place.
 static const Node *next_map(const Planner *planner, const Step *step) {
   const Node *next = planner_next(planner, step);
-  if (!next || next->op != OP_MAP || !node_is_all_floats(next)) return NULL;
+  if (!next || next->op != OP_MAP || !node_is_all_reals(next) || step->output.node->type != KILN_FLOAT32) return NULL;
   const bool has_kernel = planner->settings->kernels->map->apply[next->as.map.function];
   return has_kernel && shape_equal(&next->shape, &step->output.node->shape) ? next : NULL;
 }
@@ -41,6 +49,7 @@ static kiln_status take_residual(Planner *planner, Step *step) {
   if (!next || !node_is_map(next, MAP_ADD)) return KILN_OK;
   const Node *residual = other_operand(next, step->output.node);
   if (!shape_equal(&residual->shape, &next->shape)) return KILN_OK;
+  if (node_has_levels(residual) && !node_has_levels(step->layer->shape.input)) return KILN_OK;
   step->layer->has_residual = true;
   step->overwrites = residual;
   TRY(step_add_input(step, residual));
@@ -65,7 +74,7 @@ static kiln_status take_tails(Planner *planner, Step *step) {
       tail = (Tail){next->as.map, (int32_t)step->inputs.count, next->inputs[0] == other};
       TRY(step_add_input(step, other));
     }
-    layer->tails[layer->tail_count++] = tail;
+    if (!node_is_map(next, MAP_COPY)) layer->tails[layer->tail_count++] = tail;
     TRY(planner_take(planner, step, next));
   }
   return KILN_OK;
@@ -81,7 +90,9 @@ kiln_status layer_claim(Planner *planner, Step *step, const Convolution *shape) 
   TRY(step_add_input(step, shape->input));
   TRY(take_residual(planner, step));
   TRY(take_clamp(planner, step));
-  return take_tails(planner, step);
+  TRY(take_tails(planner, step));
+  layer->staged = step->output.node->type == KILN_INT8 && (layer->tail_count || !node_has_levels(shape->input));
+  return KILN_OK;
 }
 
 // What one thread's share costs, in cycles: its arithmetic, and fetching what the threads do not divide.
@@ -119,29 +130,31 @@ static void divide_among_threads(const Planner *planner, Step *step) {
   // that.
   layer->strip_rows = shape->out_height;
   const size_t cache = planner->settings->cache_bytes;
-  if (layer->tail_count && layer->weight_bytes < cache / 4) {
+  if ((layer->tail_count && layer->weight_bytes < cache / 4) || layer->staged) {
     const int64_t rows = (int64_t)(cache / 8 / sizeof(float)) / ((int64_t)shape->out_width * shape->filters);
-    layer->strip_rows = (int32_t)round_up(max64(rows, layer->least_rows), layer->row_multiple);
+    layer->strip_rows =
+        (int32_t)min64(round_up(max64(rows, layer->least_rows), layer->row_multiple), shape->out_height);
   }
 }
 
 kiln_status layer_prepare(Planner *planner, Step *step) {
   Layer *layer = step->layer;
   if (!step->host && !layer->feeder) divide_among_threads(planner, step);
-  Packed *packed = &planner->program->packed[step->node->index];
+  Packed *packed = layer->packed = &planner->program->packed[step->node->index];
+  if (node_has_levels(layer->shape.input)) return layer_prepare_levels(planner, step);
   if (layer->shape.bias && !packed->bias) {
     float *bias = cpu_program_weights(planner->program, (size_t)layer->shape.filters * sizeof(float));
     if (!bias) return error_status();
     constant_to_floats(layer->shape.bias, bias);
     packed->bias = bias;
   }
-  layer->packed = packed;
+  layer->bias = packed->bias;
   return KILN_OK;
 }
 
 Finish layer_finish(const Layer *layer, const Strip *strip, int64_t y, int32_t first) {
   return (Finish){
-      .bias = layer->packed->bias ? layer->packed->bias + first : NULL,
+      .bias = layer->bias ? layer->bias + first : NULL,
       .residual = layer->has_residual ? image_at(&strip->residual, y, 0, first) : NULL,
       .out = image_at(&strip->output, y, 0, first),
       .residual_stride = strip->residual.pixel_stride,
@@ -199,7 +212,30 @@ static void apply_tail(const Step *step, const Job *job, const Strip *strip, con
   layer->kernels->map->apply[tail->map.function](&block);
 }
 
-void layer_compute(const Step *step, const Job *job, const Strip *strip) {
+static void compute_with_tails(const Step *step, const Job *job, const Strip *strip) {
   step->layer->compute(step, strip);
   for (int32_t i = 0; i < step->layer->tail_count; i++) apply_tail(step, job, strip, &step->layer->tails[i]);
+}
+
+void layer_compute(const Step *step, const Job *job, const Strip *strip) {
+  const Layer *layer = step->layer;
+  if (!layer->staged) {
+    compute_with_tails(step, job, strip);
+    return;
+  }
+  const int32_t width = layer->shape.out_width, filters = layer->shape.filters, first = (int32_t)strip->rows.first;
+  Strip staged = *strip;
+  staged.output = (Image){(char *)job->scratch + layer->stage_offset,
+                          filters,
+                          (ptrdiff_t)width * filters,
+                          sizeof(float),
+                          first,
+                          layer->strip_rows};
+  compute_with_tails(step, job, &staged);
+  const Share own = layer_filters(layer, strip->panels);
+  const Quantization *quantization = &step->output.node->quantization;
+  layer->kernels->conversion->to_levels(
+      &(Conversion){image_at(&strip->output, first, 0, own.first), image_at(&staged.output, first, 0, own.first),
+                    strip->output.pixel_stride, filters, (int32_t)(strip->rows.end - first) * width,
+                    (int32_t)(own.end - own.first), quantization->scales[0], quantization->zero_point});
 }

@@ -7,7 +7,8 @@
 #include "backends/cpu/tactics/panels.h"
 #include "graph/convolution.h"
 
-enum { MAX_TAILS = 4, MAX_CHAIN = 12 };
+enum { MAX_TAILS = 4, MAX_CHAIN = 12, MAX_WINDOW_ROWS = 256 };
+enum { LEAST_PIXELS = 48 };  // for a product to run at full speed
 
 // One sample of a tensor, or a ring that holds its latest `ring` rows. Strides count elements.
 typedef struct Image {
@@ -46,10 +47,14 @@ typedef struct Layer {
   Convolution shape;  // a pool's has no kernel
 
   // What follows the sums: the residual, which is the step's second input, then the clamp, then the tails.
+  const float *bias;
+  Levels levels;  // for an int8 input
   bool has_residual;
   float low, high;
   Tail tails[MAX_TAILS];
   int32_t tail_count;
+  bool staged;  // the output is int8 but each strip is computed as floats, in the scratch, and then rounded
+  size_t stage_offset;
 
   // The tactic sets these when it claims the step,
   void (*compute)(const Step *step, const Strip *strip);
@@ -71,6 +76,8 @@ typedef struct Layer {
 
 // The shape of a convolution or matrix product that float kernels can compute.
 bool layer_convolution_of(const Node *node, Convolution *shape);
+// The same for the integer kernels.
+bool layer_integer_convolution_of(const Node *node, Convolution *shape);
 // Gives the step its Layer, and takes the nodes after it that the layer can apply.
 kiln_status layer_claim(Planner *planner, Step *step, const Convolution *shape);
 // Chooses how threads share the layer, and packs its bias. A tactic calls it first when it prepares.
@@ -89,6 +96,12 @@ Share layer_filters(const Layer *layer, Share panels);
 static inline int64_t window_extent(const Window *window, int axis) {
   return (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
 }
+
+// ---- levels.c
+
+bool convolution_is_integer(const Convolution *shape);
+// Sets the bias, the levels and the clamp of a layer with an int8 input.
+kiln_status layer_prepare_levels(Planner *planner, Step *step);
 
 // ---- chain.c
 

@@ -1,8 +1,6 @@
 // Simplifies and cuts nests of loops.
 #include "backends/cpu/tactics/loops.h"
 
-enum { BLOCK_ELEMENTS = 2048 };
-
 void operand_strides(const Operand *operand, int64_t strides[MAX_RANK]) {
   const Shape *shape = &operand->node->shape;
   int64_t stride = 1;

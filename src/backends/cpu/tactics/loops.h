@@ -4,7 +4,7 @@
 
 #include "backends/cpu/tactics/tactic.h"
 
-enum { MAX_LOOP_TENSORS = 8 };
+enum { MAX_LOOP_TENSORS = 8, BLOCK_ELEMENTS = 2048 };
 
 typedef struct Loop {
   int64_t count;

@@ -60,7 +60,7 @@ static void run(const Step *step, const Job *job) {
     float *out = (float *)operand_data(&step->output, job) + (matrix * matmul->rows + rows.first) * matmul->columns;
     matmul->kernels->multiply(&(Product){
         .input = matrix_of(step, job, 0, matrix) + rows.first * matmul->depth,
-        .pixel_step = matmul->depth,
+        .pixel_step = matmul->depth * (ptrdiff_t)sizeof(float),
         .row_pixels = INT32_MAX,
         .run_offsets = &whole,
         .run_count = 1,

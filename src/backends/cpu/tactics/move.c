@@ -229,6 +229,8 @@ static void run_move(const Step *step, const Job *job) {
 
 const Tactic cpu_tactic_move = {"move", accepts_move, claim_move, prepare_move, run_move, AS_THE_RESULT};
 
+bool node_only_moves(const Node *node) { return accepts_view(NULL, node) || accepts_move(NULL, node); }
+
 // ---- Gathers
 
 static bool accepts_gather(const Planner *planner, const Node *node) {

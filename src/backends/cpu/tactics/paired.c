@@ -5,7 +5,7 @@
 
 #include "backends/cpu/tactics/variants.h"
 
-enum { LEAST_PIXELS = 48, MOST_PIXELS = 320, MAX_BLOCK_TAPS = 32 };
+enum { MOST_PIXELS = 320, MAX_BLOCK_TAPS = 32 };
 
 // A piece of the sum: some whole taps, or some of one tap's channels.
 typedef struct Piece {
@@ -68,21 +68,24 @@ static void multiply_piece(const Step *step, const Strip *strip, const Piece *pi
   const Layer *layer = step->layer;
   const Paired *plan = step->plan;
   const bool first = piece == plan->pieces, last = piece == plan->pieces + plan->piece_count - 1;
-  Product product = {
-      strip->scratch,           plan->packed_stride,           INT32_MAX,
-      .run_count = 1,           .run_length = depth_of(piece), .pixels = (int32_t)(pixels.end - pixels.first),
-      .far_output = !step->host};
+  Product product = {strip->scratch,
+                     plan->packed_stride * (ptrdiff_t)sizeof(float),
+                     INT32_MAX,
+                     .run_count = 1,
+                     .run_length = depth_of(piece),
+                     .pixels = (int32_t)(pixels.end - pixels.first),
+                     .far_output = !step->host};
   for (int64_t i = strip->panels.first; i < strip->panels.end; i++) {
     const Panel panel = panel_at(&layer->panels, i);
     product.weights = panel_of(piece, panel);
     product.columns = panel.columns;
     Finish finish = layer_finish(layer, strip, strip->rows.first, panel.first);
-    finish.out += pixels.first * finish.out_stride;
-    if (finish.residual) finish.residual += pixels.first * finish.residual_stride;
+    finish.out = (float *)finish.out + pixels.first * finish.out_stride;
+    if (finish.residual) finish.residual = (const float *)finish.residual + pixels.first * finish.residual_stride;
     product.finish = finish_of_piece(finish, first, last);
     const size_t floats = (size_t)panel.columns * (size_t)(depth_of(piece) + PAIRED_EXTRA);
     product.upcoming = i + 1 < strip->panels.end || last
-                           ? product.weights + floats
+                           ? panel_of(piece, panel) + floats
                            : panel_of(piece + 1, panel_at(&layer->panels, strip->panels.first));
     product.upcoming_bytes = floats * sizeof(float);
     layer->kernels->paired->multiply(&product);

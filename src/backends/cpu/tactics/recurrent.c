@@ -80,8 +80,8 @@ static void multiply(const Turn *turn, Rows state, int first, int end, bool with
   static const ptrdiff_t whole = 0;
   const Recurrent *plan = turn->plan;
   const int32_t per_gate = (int32_t)(turn->panels.end - turn->panels.first), count = (end - first) * per_gate;
-  Product product = {state.data - turn->first,        state.stride, INT32_MAX, 0, &whole, 1, (int32_t)plan->units,
-                     .pixels = (int32_t)plan->samples};
+  Product product = {state.data - turn->first, state.stride * (ptrdiff_t)sizeof(float), INT32_MAX, 0, &whole, 1,
+                     (int32_t)plan->units,     .pixels = (int32_t)plan->samples};
   for (int32_t i = 0; i < count; i++) {
     // Every other step goes backwards, and so starts with the weights that are still in the cache.
     const int32_t index = turn->backwards ? count - 1 - i : i;

@@ -29,9 +29,10 @@ typedef struct Tactic {
   Constants constants;
 } Tactic;
 
-extern const Tactic cpu_tactic_winograd, cpu_tactic_paired, cpu_tactic_dots, cpu_tactic_depthwise, cpu_tactic_direct,
-    cpu_tactic_pool, cpu_tactic_view, cpu_tactic_move, cpu_tactic_gather, cpu_tactic_map, cpu_tactic_matmul,
-    cpu_tactic_recurrent, cpu_tactic_reduce, cpu_tactic_along_rows, cpu_tactic_resize, cpu_tactic_reference;
+extern const Tactic cpu_tactic_integer, cpu_tactic_winograd, cpu_tactic_paired, cpu_tactic_dots, cpu_tactic_depthwise,
+    cpu_tactic_direct, cpu_tactic_pool, cpu_tactic_view, cpu_tactic_move, cpu_tactic_gather, cpu_tactic_map,
+    cpu_tactic_matmul, cpu_tactic_recurrent, cpu_tactic_reduce, cpu_tactic_along_rows, cpu_tactic_resize,
+    cpu_tactic_reference;
 
 // ---- cover.c
 
@@ -49,6 +50,12 @@ int32_t planner_parts(const Planner *planner, double cycles);
 
 // True when the node is float32, and each of its inputs is too or is a real constant.
 bool node_is_all_floats(const Node *node);
+// The same, but tensors may also be int8 with one scale.
+bool node_is_all_reals(const Node *node);
+// True for a computed int8 tensor with one scale.
+bool node_has_levels(const Node *node);
+// True when the result is elements of the inputs, with their meaning kept, and a tactic moves them.
+bool node_only_moves(const Node *node);
 
 // The half-open range of `count` things that is part `part` of `parts`.
 typedef struct Share {

@@ -3,18 +3,20 @@
 
 #include "backends/cpu/tactics/layer.h"
 
-enum { MAX_WINDOW_ROWS = 256 };
+static bool any_convolution_of(const Node *node, Convolution *shape) {
+  return layer_convolution_of(node, shape) || layer_integer_convolution_of(node, shape);
+}
 
 static bool accepts_depthwise(const Planner *planner, const Node *node) {
   Convolution shape;
   (void)planner;
-  return layer_convolution_of(node, &shape) && convolution_is_depthwise(&shape) &&
+  return any_convolution_of(node, &shape) && convolution_is_depthwise(&shape) &&
          shape.window.size[0] <= MAX_WINDOW_ROWS;
 }
 
 static bool accepts_pool(const Planner *planner, const Node *node) {
   (void)planner;
-  return node->op == OP_POOL && node_is_all_floats(node) && node->as.pool.window.size[0] <= MAX_WINDOW_ROWS;
+  return node->op == OP_POOL && node_is_all_reals(node) && node->as.pool.window.size[0] <= MAX_WINDOW_ROWS;
 }
 
 static void compute(const Step *step, const Strip *strip) {
@@ -25,8 +27,10 @@ static void compute(const Step *step, const Strip *strip) {
   const WindowKind kind = shape->kernel                                 ? WINDOW_WEIGHTED
                           : step->node->as.pool.reduction == REDUCE_MAX ? WINDOW_MAX
                                                                         : WINDOW_MEAN;
-  const float *rows[MAX_WINDOW_ROWS];
+  const void *rows[MAX_WINDOW_ROWS];
   const ptrdiff_t row_weights = (ptrdiff_t)window->size[1] * layer->kernels->lanes;
+  Levels levels = layer->levels;
+  if (levels.scales) levels.scales += filters.first;
   WindowRow row = {
       .rows = rows,
       .pixel_step = strip->input.pixel_stride,
@@ -37,6 +41,7 @@ static void compute(const Step *step, const Strip *strip) {
       .stride = window->stride[1],
       .dilation = window->dilation[1],
       .before = window->before[1],
+      .levels = levels.scales ? &levels : NULL,
       .weight_step = window->size[0] * row_weights,
   };
   for (int64_t y = strip->rows.first; y < strip->rows.end; y++) {
@@ -59,7 +64,7 @@ static void compute(const Step *step, const Strip *strip) {
 static kiln_status claim(Planner *planner, Step *step) {
   const Node *node = step->node, *input = node->inputs[0];
   Convolution shape;
-  if (!layer_convolution_of(node, &shape)) {
+  if (!any_convolution_of(node, &shape)) {
     const int64_t *from = input->shape.dims, *to = node->shape.dims;
     shape = (Convolution){
         input,          NULL,           NULL,           (int32_t)from[0], (int32_t)from[1], (int32_t)from[2],
@@ -82,7 +87,11 @@ static kiln_status prepare_depthwise(Planner *planner, Step *step) {
   const int64_t taps = node_elements(layer->shape.kernel) / layer->shape.channels, lanes = layer->kernels->lanes;
   const size_t bytes = (size_t)(taps * lanes * panel_count(&layer->panels)) * sizeof(float);
   float *copy, *weights = cpu_program_weights(planner->program, bytes);
-  const float *kernel = weights ? panels_floats_of(layer->shape.kernel, &copy) : NULL;
+  // Int8 weights are kept as their levels, in floats, where products and sums of them are exact.
+  static const float one = 1;
+  Node source = *layer->shape.kernel;
+  if (layer->levels.scales) source.quantization = (Quantization){&one, 1, 0};
+  const float *kernel = weights ? panels_floats_of(&source, &copy) : NULL;
   if (!kernel) return error_status();
   for (int64_t i = 0; i < panel_count(&layer->panels); i++) {
     const Panel panel = panel_at(&layer->panels, i);

@@ -48,22 +48,23 @@ static void multiply_points(const Step *step, Panel panel, int32_t tiles, const 
   const Layer *layer = step->layer;
   const Winograd *plan = step->plan;
   const int64_t channels = layer->shape.channels, matrix = channels * panel.columns;
+  const float *weights = (const float *)layer->packed->weights + panel.first * channels * plan->points;
   Product product = {
-      .pixel_step = plan->input_tile_stride,
+      .pixel_step = plan->input_tile_stride * (ptrdiff_t)sizeof(float),
       .row_pixels = tiles,
       .run_offsets = &whole,
       .run_count = 1,
       .run_length = (int32_t)channels,
-      .weights = (const float *)layer->packed->weights + panel.first * channels * plan->points,
       .pixels = tiles,
       .columns = panel.columns,
       .finish = {.out_stride = plan->product_tile_stride, .low = -INFINITY, .high = INFINITY},
       .upcoming_bytes = (size_t)matrix * sizeof(float),
   };
-  for (int64_t point = 0; point < plan->points; point++, product.weights += matrix) {
+  for (int64_t point = 0; point < plan->points; point++) {
     product.input = inputs + point * plan->input_point_stride;
     product.finish.out = products + point * plan->product_point_stride;
-    product.upcoming = product.weights + matrix;
+    product.weights = weights;
+    product.upcoming = weights += matrix;
     layer->kernels->product->multiply(&product);
   }
 }
@@ -89,9 +90,9 @@ static void transform_outputs(const Step *step, const Strip *strip, Panel panel,
     const int64_t x = (int64_t)(tile % plan->tiles_across) * outputs[1];
     out.rows = (int32_t)min64(outputs[0], strip->rows.end - strip->rows.first - y);
     out.columns = upright ? out.rows : (int32_t)min64(outputs[1], layer->shape.out_width - x);
-    out.finish.out = corner.out + y * out.out_row_stride + x * corner.out_stride;
+    out.finish.out = (float *)corner.out + y * out.out_row_stride + x * corner.out_stride;
     if (corner.residual)
-      out.finish.residual = corner.residual + y * out.residual_row_stride + x * corner.residual_stride;
+      out.finish.residual = (const float *)corner.residual + y * out.residual_row_stride + x * corner.residual_stride;
     layer->kernels->winograd->tiles[plan->index].output(&out);
   }
 }

@@ -1,0 +1,82 @@
+// The int8 matrix product, summed exactly in 32 bits.
+#include "backends/cpu/kernels/integer/integers.h"
+
+#if defined(VECTOR_PORTABLE)
+#define TILES(X) TILES_TO_4(X, 1) TILES_TO_4(X, 2) X(1, 3) X(2, 3)
+static const int32_t most_pixels[] = {0, 4, 4, 2};
+#define PANEL_VECTORS 2
+#elif REGISTERS == 32
+#define TILES(X) TILES_TO_8(X, 1) TILES_TO_8(X, 2) TILES_TO_7(X, 3) TILES_TO_6(X, 4)
+static const int32_t most_pixels[] = {0, 8, 8, 7, 6};
+#define PANEL_VECTORS 4
+#else
+#define TILES(X) TILES_TO_8(X, 1) TILES_TO_6(X, 2) X(1, 3) X(2, 3) X(3, 3)
+static const int32_t most_pixels[] = {0, 8, 6, 3};
+#define PANEL_VECTORS 2
+#endif
+
+enum { PREFETCHES = LANES == 16 ? 2 : 1 };
+
+INLINE Integers integers_load(const void *from) {
+  Integers value;
+  memcpy(&value, from, sizeof value);
+  return value;
+}
+
+INLINE Integers word_splat(const char *from) {
+  int32_t word;
+  memcpy(&word, from, sizeof word);
+  return (Integers){0} + word;
+}
+
+INLINE void multiply_tile(const Product *product, Cursor *cursor, const int pixels, const int vectors) {
+  const char *inputs[MAX_TILE_PIXELS];
+  start_tile(product, cursor, inputs, pixels);
+  Integers totals[MAX_TILE_PIXELS][MAX_TILE_VECTORS];
+  UNROLL for (int v = 0; v < vectors; v++) {
+    UNROLL for (int i = 0; i < pixels; i++) totals[i][v] = integers_load(product->levels.offsets + v * LANES);
+  }
+  const int32_t *weights = product->weights;
+  const ptrdiff_t columns = product->columns;
+  for (int32_t run = 0; run < product->run_count; run++) {
+    ptrdiff_t at = product->run_offsets[run];
+    for (const ptrdiff_t end = at + product->run_length * WORD; at < end; at += WORD, weights += columns) {
+      prefetch_upcoming(cursor, PREFETCHES);
+      Integers row[MAX_TILE_VECTORS];
+      UNROLL for (int v = 0; v < vectors; v++) row[v] = integers_load(weights + v * LANES);
+      UNROLL for (int i = 0; i < pixels; i++) {
+        const Integers x = word_splat(inputs[i] + at);
+        UNROLL for (int v = 0; v < vectors; v++) integers_dot(&totals[i][v], x, row[v]);
+      }
+    }
+  }
+  Sums sums;
+  UNROLL for (int i = 0; i < pixels; i++) {
+    UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = integers_to_floats(totals[i][v]);
+  }
+  finish_levels(&product->finish, &product->levels, cursor->pixel, 0, columns, sums, pixels, vectors);
+}
+
+#define DEFINE(pixels, vectors) DEFINE_TILES(multiply, multiply_tile, pixels, vectors)
+TILES(DEFINE)
+
+#define ENTRY(pixels, vectors) [vectors][pixels] = multiply_##pixels##x##vectors,
+static const Tiles tiles[MAX_TILE_VECTORS + 1][MAX_TILE_PIXELS + 1] = {TILES(ENTRY)};
+
+static void multiply(const Product *product) {
+  const int32_t vectors = (product->columns + LANES - 1) / LANES;
+  run_tiles(product, tiles[vectors], most_pixels[vectors], 4 * PREFETCHES);
+}
+
+static void spread(const int8_t *from, int64_t count, char *to) {
+  for (int64_t i = 0; i < count; i += (int64_t)LANES * WORD_ELEMENTS, to += sizeof(Integers)) {
+#if WORD_ELEMENTS == 2
+    const Integers words = integers_load_shorts(from + i);
+#else
+    const Bits words = (Bits)integers_load(from + i) ^ (INPUT_OFFSET * 0x01010101u);
+#endif
+    memcpy(to, &words, sizeof words);
+  }
+}
+
+const IntegerKernels IN_DOT_SET(cpu_integer_kernels) = {PANEL_VECTORS, WORD_ELEMENTS, INPUT_OFFSET, spread, multiply};

@@ -1,0 +1,56 @@
+// Every CPU kernel set that this processor has, against the reference, on random graphs with guard zones.
+// tests/cpu/test_cpu_release.py runs many more, and the sets that this processor lacks.
+#include "support/cpu_sweep.h"
+#include "support/testing.h"
+
+// `tactics` ends with NULL, and names steps that must have come up, or the sweep is not testing what it should.
+static void sweep(GraphFamily family, bool int8, int32_t count, const char *const *tactics) {
+  Writer seen = {0};
+  assert_ok(cpu_sweep(family, int8, 0, count, &seen));
+  for (; *tactics; tactics++)
+    if (!strstr(writer_text(&seen), *tactics))
+      fail_msg("no step was '%s'; there were:\n%s", *tactics, writer_text(&seen));
+  writer_free(&seen);
+}
+#define SWEEP(family, int8, count, ...) sweep(family, int8, count, (const char *const[]){__VA_ARGS__, NULL})
+
+TEST(convolutions) { SWEEP(FAMILY_CONVOLUTION, false, 50, "direct"); }
+TEST(winograd_tiles) {
+  SWEEP(FAMILY_UNIT_STRIDE, false, 40, "winograd 2x2", "winograd 4x4", "winograd 6x6", "winograd 1x2", "winograd 2x1",
+        "winograd 1x4", "winograd 4x1", "winograd 1x6", "winograd 6x1");
+}
+TEST(dense_products) { SWEEP(FAMILY_DENSE, false, 50, "direct", "dots"); }
+TEST(depthwise_convolutions) { SWEEP(FAMILY_DEPTHWISE, false, 50, "depthwise"); }
+TEST(pools) { SWEEP(FAMILY_POOL, false, 40, "pool"); }
+TEST(blocks) { SWEEP(FAMILY_BLOCKS, false, 25, "depthwise + direct", "+ winograd", "+ pool", "resize", "view"); }
+TEST(maps) { SWEEP(FAMILY_MAPS, false, 40, "map", "reference"); }
+TEST(moves) { SWEEP(FAMILY_MOVES, false, 60, "move", "gather", "view"); }
+TEST(axes) { SWEEP(FAMILY_AXES, false, 50, "reduce", "rows"); }
+TEST(products_of_tensors) { SWEEP(FAMILY_MATMUL, false, 25, "matmul"); }
+TEST(recurrences) { SWEEP(FAMILY_RECURRENT, false, 40, "recurrent"); }
+
+TEST(int8_layers) {
+  SWEEP(FAMILY_CONVOLUTION, true, 40, "int8", "direct");
+  SWEEP(FAMILY_DENSE, true, 30, "int8");
+  SWEEP(FAMILY_DEPTHWISE, true, 40, "depthwise");
+  SWEEP(FAMILY_POOL, true, 30, "pool");
+}
+TEST(int8_blocks) { SWEEP(FAMILY_BLOCKS, true, 15, "int8 + depthwise", "+ int8"); }
+TEST(int8_between_float_kernels) {
+  SWEEP(FAMILY_MAPS, true, 20, "map");
+  SWEEP(FAMILY_MOVES, true, 20, "move");
+  SWEEP(FAMILY_AXES, true, 20, "reduce", "rows");
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(convolutions),   cmocka_unit_test(winograd_tiles),
+      cmocka_unit_test(dense_products), cmocka_unit_test(depthwise_convolutions),
+      cmocka_unit_test(pools),          cmocka_unit_test(blocks),
+      cmocka_unit_test(maps),           cmocka_unit_test(moves),
+      cmocka_unit_test(axes),           cmocka_unit_test(products_of_tensors),
+      cmocka_unit_test(recurrences),    cmocka_unit_test(int8_layers),
+      cmocka_unit_test(int8_blocks),    cmocka_unit_test(int8_between_float_kernels),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
