@@ -66,6 +66,13 @@ def test_options_that_cannot_be_honoured(kiln, options, words):
     assert words in message and "dense" in message
 
 
+def test_a_custom_class_whose_weights_would_fit_the_layer_of_its_name(kiln):
+    def change(layer):
+        layer.update({"class_name": "LayerNormalization", "config": {"name": layer["name"], "trainable": True}})
+
+    assert "lacks the option axis" in refusal_after(kiln, change)
+
+
 def test_a_class_from_another_module(kiln):
     assert "does not know" in refusal_after(kiln, lambda layer: layer.update(module="my_layers"))
 

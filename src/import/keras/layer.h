@@ -61,6 +61,8 @@ typedef struct LayerKind {
   WeightCount (*count_weights)(const KerasLayer *layer);  // its own; NULL if it has none
   const char *groups;  // in a .keras file, the built-in sublayers that hold its weights, in order
   kiln_status (*check)(const KerasLayer *layer);  // what else can be told without its inputs; may be NULL
+  // For a class whose name people also give to layers of their own: an option that Keras always saves.
+  const char *hallmark;
 } LayerKind;
 
 // ---- The table (layer_table.c). Each family ends with an empty row.

@@ -92,6 +92,9 @@ static kiln_status check_own(const KerasLayer *layer) {
   if (layer->form == FORM_INPUT || layer->form == FORM_MODEL) return KILN_OK;
   if (!layer->kind) return fail(KILN_ERROR_UNSUPPORTED, "Kiln does not know this layer");
   if (layer->kind->flags & ANY_OPTIONS) return KILN_OK;
+  if (layer->kind->hallmark && !json_has(layer->config, layer->kind->hallmark))
+    return fail(KILN_ERROR_UNSUPPORTED, "it lacks the option %s, so it is another class of the same name as Keras's",
+                layer->kind->hallmark);
   const Json *policy = json_get(layer->config, "dtype");
   if (json_has(json_get(policy, "config"), "mode") || (json_text(policy) && strstr(json_text(policy), "_from_")))
     return fail(KILN_ERROR_UNSUPPORTED, "Keras has quantised it; give the model as it was before");

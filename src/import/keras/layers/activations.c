@@ -187,6 +187,6 @@ const LayerKind keras_activation_layers[] = {
     {"ELU", build_elu, "alpha", PASSES_MASK},
     {"ThresholdedReLU", build_thresholded_relu, "theta", PASSES_MASK},
     {"PReLU", build_prelu, "shared_axes", PASSES_MASK, count_one_weight},
-    {"Softmax", build_softmax, "axis", PASSES_MASK},
+    {"Softmax", build_softmax, "axis", PASSES_MASK, .hallmark = "axis"},
     {0},
 };

@@ -55,8 +55,8 @@ static Node *attend(LayerCall *call, Node *(*score)(LayerCall *call, Node *query
   Graph *g = call->graph;
   if (call->input_count < 2 || call->input_count > 3)
     return call_refuse(call, "Keras's layer of this name takes two or three inputs, so this is another");
-  Node *scores = score(call, call->inputs[0].node, call->inputs[call->input_count - 1].node),
-       *mask = call_mask(call, 1);
+  Node *scores = score(call, call->inputs[0].node, call->inputs[call->input_count - 1].node);
+  Node *mask = call_mask(call, 1);
   if (!scores) return NULL;
   if (scores->shape.rank < 2) return fail_null(KILN_ERROR_SHAPE, "its inputs have too few axes");
   if (mask && !(mask = op_expand_dims(g, mask, -2))) return NULL;
@@ -93,8 +93,8 @@ static Node *project(LayerCall *call, Projection projection, Node *x, int inputs
   const size_t arrays = count_kernel_and_bias(call->layer).trainable;
   const size_t index =
       (projection - (projection > PROJECT_GATE && !option_flag(call->layer, "use_gate", false))) * arrays;
-  Node *kernel = call_weight(call, index),
-       *bias = arrays > 1 ? op_reshape(g, call_weight(call, index + 1), SHAPE(-1)) : NULL;
+  Node *kernel = call_weight(call, index);
+  Node *bias = arrays > 1 ? op_reshape(g, call_weight(call, index + 1), SHAPE(-1)) : NULL;
   if (!x || !kernel || (arrays > 1 && !bias)) return NULL;
   const int kept = x->shape.rank - inputs, rank = kept + kernel->shape.rank - inputs;
   if (kernel->shape.rank <= inputs || rank > MAX_RANK || (inputs == 1 && kernel->shape.rank != 3))
@@ -130,9 +130,11 @@ static bool read_heads(LayerCall *call, Heads *heads) {
   return true;
 }
 
-static Node *named_mask(LayerCall *call, const char *keyword, Node *otherwise) {
-  const Argument *argument = call_argument(call, keyword, -1);
-  return argument ? op_cast(call->graph, call_tensor(call, argument).node, KILN_BOOL) : otherwise;
+// The positions are Keras 3's; Keras 2 saves every argument after the first by keyword.
+static Node *named_mask(LayerCall *call, const char *keyword, int position, Node *otherwise) {
+  const Argument *argument = call_argument(call, keyword, position);
+  Node *mask = argument ? op_cast(call->graph, call_tensor(call, argument).node, KILN_BOOL) : otherwise;
+  return mask || !argument ? mask : call_refuse(call, "%s: %s", keyword, kiln_error_message());
 }
 
 // Sets `*mask` to what broadcasts against the scores, or to NULL when nothing is masked.
@@ -140,11 +142,10 @@ static kiln_status gather_masks(LayerCall *call, const Heads *heads, int score_r
   Graph *g = call->graph;
   const int64_t queries = heads->query.node->shape.dims[1], keys = heads->value.node->shape.dims[1];
   const int64_t window = option_integer(call, "sliding_window", 0);
-  Node *query = named_mask(call, "query_mask", heads->query.mask),
-       *value = named_mask(call, "value_mask", heads->value.mask);
-  Node *key = named_mask(call, "key_mask", heads->key.mask), *given = named_mask(call, "attention_mask", NULL);
-  if (!given && call->layer->dialect->major < 3 && call_argument(call, "", 3))
-    given = op_cast(g, call_tensor(call, call_argument(call, "", 3)).node, KILN_BOOL);
+  Node *query = named_mask(call, "query_mask", 3, heads->query.mask);
+  Node *value = named_mask(call, "value_mask", 4, heads->value.mask);
+  Node *key = named_mask(call, "key_mask", 5, heads->key.mask);
+  Node *given = named_mask(call, "attention_mask", 6, NULL);
   Node *parts[6];
   size_t count = 0;
   if (query) parts[count++] = op_expand_dims(g, query, -1);
@@ -218,11 +219,13 @@ static Node *build_heads(LayerCall *call) {
   "_output_dense"
 
 const LayerKind keras_attention_layers[] = {
-    {"Attention", build_luong, "use_scale score_mode causal", TAKES_LIST | PASSES_MASK, count_luong},
-    {"AdditiveAttention", build_bahdanau, "use_scale causal", TAKES_LIST | PASSES_MASK, count_bahdanau},
+    {"Attention", build_luong, "use_scale score_mode causal", TAKES_LIST | PASSES_MASK, count_luong,
+     .hallmark = "use_scale"},
+    {"AdditiveAttention", build_bahdanau, "use_scale causal", TAKES_LIST | PASSES_MASK, count_bahdanau,
+     .hallmark = "use_scale"},
     {"MultiHeadAttention", build_heads,
      HEAD_OPTIONS "num_heads key_dim value_dim output_shape attention_axes query_shape key_shape value_shape",
-     PASSES_MASK, count_projections, PROJECTIONS},
+     PASSES_MASK, count_projections, PROJECTIONS, .hallmark = "key_dim"},
     {"GroupedQueryAttention GroupQueryAttention", build_heads,
      HEAD_OPTIONS "head_dim num_query_heads num_key_value_heads", PASSES_MASK, count_projections, PROJECTIONS},
     {0},

@@ -71,6 +71,6 @@ const LayerKind keras_dense_layers[] = {
     {"Embedding", build_embedding, "output_dim mask_zero sparse use_one_hot_matmul", 0, count_one_weight},
     {"Highway", build_highway, "activation use_bias transform_bias", 0, count_highway},
     {"MaxoutDense", build_maxout, "units nb_feature use_bias", 0, count_kernel_and_bias},
-    {"LayerScale", build_layer_scale, "init_values projection_dim", 0, count_one_weight},
+    {"LayerScale", build_layer_scale, "init_values projection_dim", 0, count_one_weight, .hallmark = "init_values"},
     {0},
 };

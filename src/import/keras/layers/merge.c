@@ -151,8 +151,7 @@ static Node *build_keras_1_merge(LayerCall *call) {
 // Inception-ResNet-v2's, from keras.applications.
 static Node *build_scaled_sum(LayerCall *call) {
   Graph *g = call->graph;
-  if (call->input_count != 2 || !option_value(call->layer, "scale"))
-    return call_refuse(call, "it is not the layer of keras.applications");
+  if (call->input_count != 2) return call_refuse(call, "it takes two inputs");
   return op_add(g, call->inputs[0].node,
                 op_multiply(g, call->inputs[1].node, op_real(g, option_real(call, "scale", 1))));
 }
@@ -169,6 +168,6 @@ const LayerKind keras_merge_layers[] = {
     {"Merge", build_keras_1_merge,
      "mode mode_type concat_axis dot_axes layers arguments output_shape output_shape_type output_mask_type",
      TAKES_LIST},
-    {"CustomScaleLayer", build_scaled_sum, "scale", TAKES_LIST},
+    {"CustomScaleLayer", build_scaled_sum, "scale", TAKES_LIST, .hallmark = "scale"},
     {0},
 };

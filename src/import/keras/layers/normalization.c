@@ -119,9 +119,11 @@ const LayerKind keras_normalization_layers[] = {
      "axis epsilon center scale mode momentum synchronized fused virtual_batch_size renorm renorm_clipping "
      "renorm_momentum",
      PASSES_MASK, count_batch},
-    {"LayerNormalization", build_layer, "axis epsilon center scale rms_scaling", PASSES_MASK, count_affine},
-    {"GroupNormalization", build_group, "groups axis epsilon center scale", PASSES_MASK, count_affine},
-    {"RMSNormalization", build_rms, "axis epsilon", 0, count_one_weight},
-    {"UnitNormalization", build_unit, "axis", PASSES_MASK},
+    {"LayerNormalization", build_layer, "axis epsilon center scale rms_scaling", PASSES_MASK, count_affine,
+     .hallmark = "axis"},
+    {"GroupNormalization", build_group, "groups axis epsilon center scale", PASSES_MASK, count_affine,
+     .hallmark = "groups"},
+    {"RMSNormalization", build_rms, "axis epsilon", 0, count_one_weight, .hallmark = "epsilon"},
+    {"UnitNormalization", build_unit, "axis", PASSES_MASK, .hallmark = "axis"},
     {0},
 };

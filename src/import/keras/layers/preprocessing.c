@@ -43,8 +43,9 @@ static Node *build_normalization(LayerCall *call) {
 }
 
 const LayerKind keras_preprocessing_layers[] = {
-    {"Rescaling", build_rescaling, "scale offset", PASSES_MASK},
-    {"Normalization", build_normalization, "axis mean variance invert", PASSES_MASK, count_statistics},
+    {"Rescaling", build_rescaling, "scale offset", PASSES_MASK, .hallmark = "scale"},
+    {"Normalization", build_normalization, "axis mean variance invert", PASSES_MASK, count_statistics,
+     .hallmark = "axis"},
     {"RandomFlip RandomRotation RandomTranslation RandomZoom RandomHeight RandomWidth RandomContrast RandomBrightness "
      "RandomHue RandomSaturation RandomSharpness RandomShear RandomGrayscale RandomInvert RandomPosterization "
      "RandomColorJitter RandomColorDegeneration RandomErasing RandomGaussianBlur RandomPerspective "
