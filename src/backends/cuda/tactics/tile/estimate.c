@@ -165,15 +165,27 @@ static double estimate(const TilePlan *plan, int32_t neighbours) {
   return STEP_CYCLES + overlapped(1.25 * work, fmax(cache, traffic_cycles(plan->problem)));
 }
 
-static void propose_for_tile(TilePlan *plan, Proposals *proposals) {
-  TileSettings *settings = &plan->settings;
-  for (settings->threads = 128; settings->threads <= 512; settings->threads *= 2) {
-    for (settings->resident = 0; settings->resident <= 1; settings->resident++) {
-      tile_arrange(plan);
-      if (!tile_plan_memory(plan)) continue;
-      const int32_t neighbours =
-          resident_blocks(plan->problem->network->device, settings->threads, tile_registers(plan), plan->shared_bytes);
-      if (neighbours > 0) PROPOSE(proposals, *settings, estimate(plan, neighbours));
+// Infinite when the kernel does not fit the device.
+static double estimate_with(TilePlan *plan, int32_t threads, bool resident) {
+  plan->settings.threads = threads;
+  plan->settings.resident = resident;
+  tile_arrange(plan);
+  if (!tile_plan_memory(plan)) return INFINITY;
+  const int32_t neighbours =
+      resident_blocks(plan->problem->network->device, threads, tile_registers(plan), plan->shared_bytes);
+  return neighbours > 0 ? estimate(plan, neighbours) : INFINITY;
+}
+
+// One estimate in the middle of the options tells whether the tile is near enough to the best for all of them.
+static void propose_for_tile(TilePlan *plan, double *best, Proposals *proposals) {
+  double middling = estimate_with(plan, 256, true);
+  if (middling > 1.5 * *best) middling = fmin(middling, estimate_with(plan, 256, false));
+  if (middling > 1.5 * *best) return;
+  *best = fmin(*best, middling);
+  for (int32_t threads = 128; threads <= 512; threads *= 2) {
+    for (int resident = 0; resident <= 1; resident++) {
+      const double cycles = estimate_with(plan, threads, resident);
+      if (isfinite(cycles)) PROPOSE(proposals, plan->settings, cycles);
     }
   }
 }
@@ -204,6 +216,7 @@ void tile_propose(const Problem *problem, Proposals *proposals) {
   const Image result = problem->layers[problem->layer_count - 1].result;
   TileSettings s = {0};
   TilePlan plan;
+  double best = INFINITY;
   while ((s.channels = next_size(s.channels, result.channels, 8))) {
     while ((s.rows = next_size(s.rows, result.height, 1))) {
       while ((s.columns = next_size(s.columns, result.width, 1))) {
@@ -211,7 +224,7 @@ void tile_propose(const Problem *problem, Proposals *proposals) {
         const bool whole_image = s.rows == result.height && s.columns == result.width;
         for (s.images = 1; s.images && tile_plan_regions(problem, &s, &plan);
              s.images = whole_image ? next_size(s.images, result.batch, 1) : 0)
-          if (is_worth_estimating(&plan)) propose_for_tile(&plan, proposals);
+          if (is_worth_estimating(&plan)) propose_for_tile(&plan, &best, proposals);
       }
     }
   }
