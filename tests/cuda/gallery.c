@@ -86,6 +86,9 @@ static kiln_status collect(Gallery *gallery) {
   for (uint64_t seed = 1; seed <= 4 * OP_GRAPH_OPS; seed++) TRY(offer_graph(gallery, op_graph(seed, 1 << 12), seed));
   for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
     TRY(offer_graph(gallery, layer_graph(seed, seed % 4 ? KILN_PRECISION_FP16 : KILN_PRECISION_FP32, 12), seed));
+  static const LayerForm forms[] = {FORM_CONVOLUTION, FORM_DENSE, FORM_BY_CHANNEL};
+  for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
+    TRY(offer_graph(gallery, single_layer_graph(seed, forms[seed % 3], KILN_INT8, seed % 3 == 1 ? 6 : 200), seed));
   return KILN_OK;
 }
 

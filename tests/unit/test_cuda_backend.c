@@ -3,9 +3,11 @@
 #include <pthread.h>
 
 #include "backends/cuda/driver.h"
-#include "ops/ops.h"
+#include "backends/cuda/staging.h"
+#include "passes/precision.h"
 #include "support/cuda_rig.h"
 #include "support/gpu.h"
+#include "support/layers.h"
 #include "support/testing.h"
 
 static StandinControls *standin;
@@ -66,6 +68,23 @@ TEST(ports_of_every_size_arrive) {
     rig_close(&rig);
     graph_free(graph);
   }
+}
+
+// Neither input's size is a whole number of vectors.
+TEST(several_inputs_may_travel_as_halves) {
+  Maker maker = {graph_create(), {1}};
+  Graph *graph = maker.graph;
+  Node *left = graph_add_input(graph, "left", KILN_FLOAT32, &BATCHED_SHAPE(1, 3, 5, 3));
+  Node *right = graph_add_input(graph, "right", KILN_FLOAT32, &BATCHED_SHAPE(1, 3, 5, 1));
+  assert_ok(graph_add_output(graph, "y",
+                             op_multiply(graph, make_conv(&maker, left, 3, 1, 8), make_conv(&maker, right, 3, 1, 8))));
+  assert_ok(graph_tidy(graph));
+  assert_ok(precision_lower_to_half(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
+  assert_ok(graph_tidy(graph));
+  const bool as_halves = inputs_travel_as_halves(graph);
+  assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 4e-3, KILN_TUNE_NONE}));
+  graph_free(graph);
+  if (!as_halves) skip();  // this processor does not convert quickly
 }
 
 TEST(an_output_may_be_an_input_a_constant_another_output_or_empty) {
@@ -301,6 +320,7 @@ int main(void) {
       cmocka_unit_test(a_large_network_takes_a_few_samples_one_by_one),
       cmocka_unit_test(batch_sizes_share_their_weights),
       cmocka_unit_test(ports_of_every_size_arrive),
+      cmocka_unit_test(several_inputs_may_travel_as_halves),
       cmocka_unit_test(an_output_may_be_an_input_a_constant_another_output_or_empty),
       cmocka_unit_test(device_buffers_are_ready_on_return_or_in_the_callers_stream),
       cmocka_unit_test(branches_run_side_by_side_in_any_order),
