@@ -11,10 +11,10 @@
 #include <string.h>
 
 #include "backends/cuda/choose.h"
-#include "backends/cuda/compiler.h"
-#include "backends/cuda/device_limits.h"
-#include "backends/cuda/frame.h"
-#include "backends/cuda/program.h"
+#include "backends/cuda/driver/compiler.h"
+#include "backends/cuda/driver/device_limits.h"
+#include "backends/cuda/runtime/frame.h"
+#include "backends/cuda/runtime/program.h"
 #include "base/file.h"
 #include "support/layer_graph.h"
 #include "support/op_graph.h"

@@ -24,8 +24,8 @@ PRELUDE = """
 #include <nvrtc.h>
 #include <cstddef>
 #include <type_traits>
-#include "backends/cuda/driver.h"
-#include "backends/cuda/nvrtc.h"
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/driver/nvrtc.h"
 
 template <class Ours, class Theirs>
 constexpr bool alike() {

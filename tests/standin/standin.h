@@ -5,8 +5,8 @@
 
 #include <stdint.h>
 
-#include "backends/cuda/driver.h"
-#include "backends/cuda/nvrtc.h"
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/driver/nvrtc.h"
 #include "standin/controls.h"
 #include "standin/kernels/machine.h"
 

@@ -2,7 +2,7 @@
 #ifndef KILN_TESTS_SUPPORT_CUDA_RIG_H
 #define KILN_TESTS_SUPPORT_CUDA_RIG_H
 
-#include "backends/cuda/program.h"
+#include "backends/cuda/runtime/program.h"
 #include "support/backend_check.h"
 
 #define RIG_TOLERANCE 2e-5

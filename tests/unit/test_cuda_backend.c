@@ -2,8 +2,8 @@
 #include <math.h>
 #include <pthread.h>
 
-#include "backends/cuda/driver.h"
-#include "backends/cuda/staging.h"
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/runtime/staging.h"
 #include "passes/precision.h"
 #include "support/cuda_rig.h"
 #include "support/gpu.h"

@@ -1,5 +1,5 @@
 // The order among kernels, held to a byte-by-byte account of the memory that they touch.
-#include "backends/cuda/schedule.h"
+#include "backends/cuda/runtime/schedule.h"
 #include "base/random.h"
 #include "support/testing.h"
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "backends/cuda/driver.h"
+#include "backends/cuda/driver/driver.h"
 #include "support/cuda_rig.h"
 #include "support/gpu.h"
 #include "support/testing.h"

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "backends/cuda/compiler.h"
-#include "backends/cuda/device_limits.h"
+#include "backends/cuda/driver/compiler.h"
+#include "backends/cuda/driver/device_limits.h"
 #include "base/file.h"
 #include "support/cuda_rig.h"
 #include "support/gpu.h"

@@ -1,8 +1,8 @@
 // The GPU's frame kernel against the CPU's resampler, on the stand-in or a real GPU.
 #include <math.h>
 
-#include "backends/cuda/driver.h"
-#include "backends/cuda/executor.h"
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/runtime/executor.h"
 #include "base/random.h"
 #include "base/types.h"
 #include "preprocess/resampler.h"

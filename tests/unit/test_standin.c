@@ -2,8 +2,8 @@
 // only the second kind of test runs, which then checks the expectations themselves.
 #include <math.h>
 
-#include "backends/cuda/compiler.h"
-#include "backends/cuda/launch.h"
+#include "backends/cuda/driver/compiler.h"
+#include "backends/cuda/driver/launch.h"
 #include "support/gpu.h"
 #include "support/testing.h"
 

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "backends/cuda/compiler.h"
+#include "backends/cuda/driver/compiler.h"
 #include "backends/cuda/general/general.h"
 #include "backends/cuda/tuner/search.h"
 #include "base/hash.h"

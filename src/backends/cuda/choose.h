@@ -4,8 +4,8 @@
 
 #include <kiln/build.h>
 
+#include "backends/cuda/driver/store.h"
 #include "backends/cuda/kernel.h"
-#include "backends/cuda/store.h"
 
 typedef struct Tuning {
   const Network *network;

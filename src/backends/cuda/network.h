@@ -2,7 +2,7 @@
 #ifndef KILN_BACKENDS_CUDA_NETWORK_H
 #define KILN_BACKENDS_CUDA_NETWORK_H
 
-#include "backends/cuda/device.h"
+#include "backends/cuda/driver/device.h"
 #include "graph/graph.h"
 
 // With C as the size of the node's last axis, element i lies at offset + i / C * pitch + i % C in the owner's buffer.

@@ -6,8 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "backends/cuda/compiler.h"
-#include "backends/cuda/library.h"
+#include "backends/cuda/driver/compiler.h"
+#include "backends/cuda/driver/library.h"
 #include "backends/cuda/tactics/epilogue.h"
 #include "backends/cuda/tuner/trial.h"
 #include "base/hash.h"

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "backends/cuda/compiler.h"
-#include "backends/cuda/launch.h"
+#include "backends/cuda/driver/compiler.h"
+#include "backends/cuda/driver/launch.h"
 #include "base/callbacks.h"
 #include "base/numbers.h"
 #include "base/types.h"

@@ -1,10 +1,10 @@
 // Loads the CUDA driver, and words its errors.
-#include "backends/cuda/driver.h"
+#include "backends/cuda/driver/driver.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include "backends/cuda/library.h"
+#include "backends/cuda/driver/library.h"
 
 enum { OLDEST_VERSION = 10020 };
 

@@ -1,5 +1,5 @@
 // Gives ports their own memory, and packs the other tensors by lifetime.
-#include "backends/cuda/schedule.h"
+#include "backends/cuda/runtime/schedule.h"
 
 #include "backends/memory_planner.h"
 #include "base/numbers.h"

@@ -5,9 +5,9 @@
 // copies one chunk while the bus carries another.
 #include <string.h>
 
-#include "backends/cuda/driver.h"
-#include "backends/cuda/executor.h"
-#include "backends/cuda/staging.h"
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/runtime/executor.h"
+#include "backends/cuda/runtime/staging.h"
 #include "base/clock.h"
 #include "base/numbers.h"
 

@@ -1,11 +1,11 @@
 // Finds out what a GPU can do, and moves memory to and from it.
-#include "backends/cuda/device.h"
+#include "backends/cuda/driver/device.h"
 
 #include <string.h>
 
-#include "backends/cuda/device_limits.h"
-#include "backends/cuda/driver.h"
-#include "backends/cuda/library.h"
+#include "backends/cuda/driver/device_limits.h"
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/driver/library.h"
 #include "base/hash.h"
 #include "base/numbers.h"
 

@@ -3,7 +3,7 @@
 #ifndef KILN_BACKENDS_CUDA_DRIVER_H
 #define KILN_BACKENDS_CUDA_DRIVER_H
 
-#include "backends/cuda/device.h"
+#include "backends/cuda/driver/device.h"
 
 // Each is the toolkit's name with DRIVER in place of CU or CUDA.
 enum {

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 
 #include "backends/cpu/host.h"
-#include "backends/cuda/compiler.h"
+#include "backends/cuda/driver/compiler.h"
 #include "base/callbacks.h"
 #include "base/numbers.h"
 

@@ -3,9 +3,9 @@
 #define KILN_BACKENDS_CUDA_PROGRAM_H
 
 #include "backends/backend.h"
-#include "backends/cuda/launch.h"
-#include "backends/cuda/schedule.h"
-#include "backends/cuda/store.h"
+#include "backends/cuda/driver/launch.h"
+#include "backends/cuda/driver/store.h"
+#include "backends/cuda/runtime/schedule.h"
 
 typedef struct Variant {
   int32_t batch;

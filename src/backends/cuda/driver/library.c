@@ -1,5 +1,5 @@
 // Looks up a library's functions.
-#include "backends/cuda/library.h"
+#include "backends/cuda/driver/library.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 // Finds and loads NVRTC.
-#include "backends/cuda/nvrtc.h"
+#include "backends/cuda/driver/nvrtc.h"
 
 #include <dlfcn.h>
 #include <glob.h>
@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "backends/cuda/library.h"
+#include "backends/cuda/driver/library.h"
 
 static const Symbol symbols[] = {
 #define NVRTC_SYMBOL(member, symbol, need, parameters) {#symbol, offsetof(Nvrtc, member), need},

@@ -1,12 +1,12 @@
 // Loads functions, and builds CUDA graphs of kernel nodes by hand, which unlike stream capture disturbs no other
 // thread.
-#include "backends/cuda/launch.h"
+#include "backends/cuda/driver/launch.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cuda/driver.h"
-#include "backends/cuda/tensor_map.h"
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/driver/tensor_map.h"
 #include "base/numbers.h"
 
 enum { PARAMETER_BYTES = 4096, SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10 };

@@ -2,8 +2,8 @@
 #ifndef KILN_BACKENDS_CUDA_EXECUTOR_H
 #define KILN_BACKENDS_CUDA_EXECUTOR_H
 
-#include "backends/cuda/bind.h"
-#include "backends/cuda/frame.h"
+#include "backends/cuda/runtime/bind.h"
+#include "backends/cuda/runtime/frame.h"
 
 // The kernels, with the transfers of a mirror. The replay is NULL when it would be that of ROUTE_ON_DEVICE.
 typedef struct Route {

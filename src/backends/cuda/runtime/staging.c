@@ -1,6 +1,6 @@
 // On x86 these stores pass the cache by. The GPU's reads would otherwise have to pull each line out of a core, and
 // the core would have to take it back for the next run, which together cost more than going to memory.
-#include "backends/cuda/staging.h"
+#include "backends/cuda/runtime/staging.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

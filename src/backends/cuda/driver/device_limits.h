@@ -2,7 +2,7 @@
 #ifndef KILN_BACKENDS_CUDA_DEVICE_LIMITS_H
 #define KILN_BACKENDS_CUDA_DEVICE_LIMITS_H
 
-#include "backends/cuda/device.h"
+#include "backends/cuda/driver/device.h"
 
 // Applies a list such as "tier=mma,shared=49152", which may be NULL, and then turns off what the result rules out.
 kiln_status device_limit(Device *device, const char *limits);

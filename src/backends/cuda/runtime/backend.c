@@ -1,5 +1,5 @@
 // The CUDA backend's entry points.
-#include "backends/cuda/executor.h"
+#include "backends/cuda/runtime/executor.h"
 
 static kiln_status probe(int32_t device_index) {
   Device device;

@@ -1,5 +1,5 @@
 // Orders kernels by the memory that they really touch.
-#include "backends/cuda/schedule.h"
+#include "backends/cuda/runtime/schedule.h"
 
 // Whether two sets of rows with one pitch interleave without meeting, as the parts of a join do.
 static bool interleave(const Access *low, const Access *high) {

@@ -1,5 +1,5 @@
 // Uploads weights, with one allocation for all that is new in a batch size.
-#include "backends/cuda/device_weights.h"
+#include "backends/cuda/runtime/device_weights.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 // Turns a kernel's source into machine code, or into PTX where NVRTC cannot make that for the device.
-#include "backends/cuda/compiler.h"
+#include "backends/cuda/driver/compiler.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -7,9 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "backends/cuda/embedded.h"
-#include "backends/cuda/library.h"
-#include "backends/cuda/nvrtc.h"
+#include "backends/cuda/driver/embedded.h"
+#include "backends/cuda/driver/library.h"
+#include "backends/cuda/driver/nvrtc.h"
 #include "base/file.h"
 #include "base/hash.h"
 

@@ -1,5 +1,5 @@
 // Times whole runs and single kernels on the device's clock.
-#include "backends/cuda/executor.h"
+#include "backends/cuda/runtime/executor.h"
 
 // Runs the request once, which leaves its inputs on the device, and enters the device.
 static kiln_status prime(CudaExecutor *executor, const RunRequest *request) {

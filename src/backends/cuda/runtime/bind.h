@@ -2,7 +2,7 @@
 #ifndef KILN_BACKENDS_CUDA_BIND_H
 #define KILN_BACKENDS_CUDA_BIND_H
 
-#include "backends/cuda/program.h"
+#include "backends/cuda/runtime/program.h"
 
 // A zeroed one is empty.
 typedef struct Regions {

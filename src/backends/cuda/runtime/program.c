@@ -1,11 +1,11 @@
 // Compiles a program: kernels and weights for each batch size, then all the code at once, then the schedules.
-#include "backends/cuda/program.h"
+#include "backends/cuda/runtime/program.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "backends/cuda/choose.h"
-#include "backends/cuda/frame.h"
+#include "backends/cuda/runtime/frame.h"
 #include "base/numbers.h"
 
 static const double launch_and_wait_seconds = 7e-6;

@@ -1,8 +1,8 @@
 // Compiles a program's distinct kernels in parallel, and loads each once.
 #include <stdlib.h>
 
-#include "backends/cuda/compiler.h"
-#include "backends/cuda/program.h"
+#include "backends/cuda/driver/compiler.h"
+#include "backends/cuda/runtime/program.h"
 
 typedef struct Module {
   const Kernel *kernel;  // the first that uses it

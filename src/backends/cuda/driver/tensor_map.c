@@ -1,7 +1,7 @@
 // Encodes tensor maps. The driver lists axes from the fastest: channels, columns, rows, samples.
-#include "backends/cuda/tensor_map.h"
+#include "backends/cuda/driver/tensor_map.h"
 
-#include "backends/cuda/driver.h"
+#include "backends/cuda/driver/driver.h"
 #include "base/half.h"
 
 static bool is_pointwise(const Window *window) {

@@ -1,11 +1,11 @@
 // Opens and closes executors: everything that a run needs is allocated here.
-#include "backends/cuda/executor.h"
+#include "backends/cuda/runtime/executor.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cuda/driver.h"
-#include "backends/cuda/staging.h"
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/runtime/staging.h"
 #include "base/numbers.h"
 
 static kiln_status create_stream_and_events(CudaExecutor *executor) {

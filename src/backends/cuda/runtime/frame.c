@@ -1,15 +1,15 @@
 // Sends a frame's job to the GPU as one block: the description, the tap tables and, from host memory, only the pixels
 // that the boxes hold. The block is filled in pinned memory, and the bus carries its start while the host fills the
 // rest.
-#include "backends/cuda/frame.h"
+#include "backends/cuda/runtime/frame.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cuda/driver.h"
-#include "backends/cuda/executor.h"
+#include "backends/cuda/driver/driver.h"
 #include "backends/cuda/kernels/frame_job.cuh"
-#include "backends/cuda/staging.h"
+#include "backends/cuda/runtime/executor.h"
+#include "backends/cuda/runtime/staging.h"
 #include "base/numbers.h"
 
 enum { THREADS = 128, BLOCKS_PER_MULTIPROCESSOR = 4 };

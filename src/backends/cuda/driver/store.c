@@ -3,7 +3,7 @@
 // A section is a run of entries, each a 64-bit key, a 64-bit size and the value; the plan's checksum covers it. A file
 // is a checksum of its key and value, and then the value. Files appear by rename and are never changed in place, so any
 // number of processes may share the folder.
-#include "backends/cuda/store.h"
+#include "backends/cuda/driver/store.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cuda/library.h"
+#include "backends/cuda/driver/library.h"
 #include "base/file.h"
 #include "base/hash.h"
 

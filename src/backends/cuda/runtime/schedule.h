@@ -2,7 +2,7 @@
 #ifndef KILN_BACKENDS_CUDA_SCHEDULE_H
 #define KILN_BACKENDS_CUDA_SCHEDULE_H
 
-#include "backends/cuda/device_weights.h"
+#include "backends/cuda/runtime/device_weights.h"
 
 // An executor has a block of memory for each region but the last. Ports share their memory with nothing else.
 typedef enum Region { REGION_INPUTS, REGION_OUTPUTS, REGION_SCRATCH, REGION_WEIGHTS } Region;

@@ -1,5 +1,5 @@
 // Parses and applies limits on a device.
-#include "backends/cuda/device_limits.h"
+#include "backends/cuda/driver/device_limits.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 // Turns a schedule's locations into addresses, and its kernels into launches.
-#include "backends/cuda/bind.h"
+#include "backends/cuda/runtime/bind.h"
 
 #include <string.h>
 

@@ -4,9 +4,9 @@
 // untuned variant runs in order.
 #include <string.h>
 
-#include "backends/cuda/bind.h"
-#include "backends/cuda/compiler.h"
-#include "backends/cuda/library.h"
+#include "backends/cuda/driver/compiler.h"
+#include "backends/cuda/driver/library.h"
+#include "backends/cuda/runtime/bind.h"
 #include "base/callbacks.h"
 
 typedef struct Ordering {
