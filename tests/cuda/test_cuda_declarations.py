@@ -72,7 +72,7 @@ def toolkit_name(name):
 
 
 def test_numbers_layouts_and_signatures():
-    text = (BACKEND / "driver.h").read_text() + (BACKEND / "nvrtc.h").read_text()
+    text = (BACKEND / "driver/driver.h").read_text() + (BACKEND / "driver/nvrtc.h").read_text()
     names = re.findall(r"\b((?:DRIVER|COMPILER)_\w+) = \d", text)
     assert len(names) > 30
     lines = [f'static_assert((int){name} == (int){toolkit_name(name)}, "{name}");' for name in names]

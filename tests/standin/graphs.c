@@ -212,6 +212,18 @@ static int launch(KernelGraph *graph, void *stream) {
   return stream_add(stream, (Work){perform_graph, graph});
 }
 
+// Launches that were made before must keep the old arguments.
+static int update_kernel(GraphNode *node, const KernelNode *kernel) {
+  const int result = streams_perform_all();
+  memcpy(node->arguments, kernel->parameters[0], ((const Module *)kernel->function)->facts->argument_bytes);
+  return result;
+}
+
+int cuGraphExecKernelNodeSetParams(void *instance, void *node, const KernelNode *kernel) {
+  (void)instance;
+  return IN_DRIVER(update_kernel(node, kernel));
+}
+
 int cuGraphCreate(void **graph, unsigned flags) {
   return IN_DRIVER(flags ? refuse("a graph has flags") : create_graph(graph));
 }

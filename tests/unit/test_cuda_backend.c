@@ -118,14 +118,14 @@ typedef struct DeviceRun {
   Binding input, output;
 } DeviceRun;
 
-static void prepare_device_run(const Rig *rig, kiln_place input, uint64_t seed, DeviceRun *run) {
+static void prepare_device_run(const Rig *rig, kiln_place input, size_t offset, uint64_t seed, DeviceRun *run) {
   assert_ok(samples_create(rig->program->graph, 2, seed, &run->samples));
   run->bytes = node_bytes(run->samples.graph->inputs.items[0].node);
-  assert_ok(device_allocate(2 * run->bytes + 4, &run->memory));
-  char *memory = (char *)(uintptr_t)run->memory + 4;  // a caller's buffer is aligned only for its elements
+  assert_ok(device_allocate(2 * run->bytes + offset, &run->memory));
+  char *memory = (char *)(uintptr_t)run->memory + offset;
   run->input = input == KILN_HOST ? run->samples.request.inputs[0] : (Binding){memory, KILN_DEVICE};
   run->output = (Binding){memory + run->bytes, KILN_DEVICE};
-  assert_ok(device_upload(run->memory + 4, run->samples.request.inputs[0].data, run->bytes));
+  assert_ok(device_upload(run->memory + offset, run->samples.request.inputs[0].data, run->bytes));
 }
 
 static void start_device_run(const Rig *rig, void *stream, DeviceRun *run) {
@@ -146,14 +146,15 @@ TEST(device_buffers_are_ready_on_return_or_in_the_callers_stream) {
   void *streams[2];
   assert_ok(rig_open(RIG_REQUEST(graph, 2), &rig));
   assert_ok(device_enter(&rig.program->device));
-  prepare_device_run(&rig, KILN_DEVICE, 9, &runs[0]);
+  // A caller's buffer may be aligned only for its elements.
+  prepare_device_run(&rig, KILN_DEVICE, 4, 9, &runs[0]);
   start_device_run(&rig, NULL, &runs[0]);
   finish_device_run(&runs[0]);
 
   // Runs follow each other through two streams, and none may disturb the memory of one that is still to finish.
   for (int i = 0; i < 2; i++) assert_int_equal(cuda_driver.stream_create(&streams[i], DRIVER_STREAM_NON_BLOCKING), 0);
   for (int reverse = 0; reverse < 2; reverse++) {
-    for (int i = 0; i < 4; i++) prepare_device_run(&rig, i < 2 ? KILN_HOST : KILN_DEVICE, 4 * reverse + i, &runs[i]);
+    for (int i = 0; i < 4; i++) prepare_device_run(&rig, i < 2 ? KILN_HOST : KILN_DEVICE, 4, 4 * reverse + i, &runs[i]);
     if (standin) standin->reverse = reverse;
     for (int i = 0; i < 4; i++) start_device_run(&rig, streams[i == 2], &runs[i]);
     assert_ok(rig_check(&rig, 2));
@@ -162,6 +163,27 @@ TEST(device_buffers_are_ready_on_return_or_in_the_callers_stream) {
     for (int i = 0; i < 4; i++) finish_device_run(&runs[i]);
   }
   for (int i = 0; i < 2; i++) cuda_driver.stream_destroy(streams[i]);
+  device_leave(&rig.program->device);
+  rig_close(&rig);
+  graph_free(graph);
+}
+
+TEST(aligned_device_buffers_are_used_in_place) {
+  Graph *graph = wide_graph(102);
+  Rig rig;
+  DeviceRun runs[3];
+  void *stream;
+  assert_ok(rig_open(RIG_REQUEST(graph, 2), &rig));
+  assert_ok(device_enter(&rig.program->device));
+  assert_int_equal(cuda_driver.stream_create(&stream, DRIVER_STREAM_NON_BLOCKING), 0);
+  for (int i = 0; i < 3; i++) prepare_device_run(&rig, KILN_DEVICE, 16 * (size_t)i, i, &runs[i]);
+  const StandinControls before = standin ? *standin : (StandinControls){0};
+  for (int i = 0; i < 3; i++) start_device_run(&rig, stream, &runs[i]);
+  assert_int_equal(cuda_driver.stream_finish(stream), 0);
+  if (standin) assert_int_equal(standin->copies, before.copies);
+  for (int i = 0; i < 3; i++) finish_device_run(&runs[i]);
+  assert_ok(rig_check(&rig, 2));
+  cuda_driver.stream_destroy(stream);
   device_leave(&rig.program->device);
   rig_close(&rig);
   graph_free(graph);
@@ -323,6 +345,7 @@ int main(void) {
       cmocka_unit_test(several_inputs_may_travel_as_halves),
       cmocka_unit_test(an_output_may_be_an_input_a_constant_another_output_or_empty),
       cmocka_unit_test(device_buffers_are_ready_on_return_or_in_the_callers_stream),
+      cmocka_unit_test(aligned_device_buffers_are_used_in_place),
       cmocka_unit_test(branches_run_side_by_side_in_any_order),
       cmocka_unit_test(the_workspace_caps_the_scratch_memory),
       cmocka_unit_test(a_saved_section_restores_the_code_and_the_tuned_order),

@@ -67,8 +67,9 @@ void function_unload(Function *function) {
 // ---- Graphs
 
 struct Replay {
-  void *instance;  // NULL when there is nothing to launch
-  bool warm;       // the first launch also moves the graph to the device, so it is never timed
+  void *graph, **nodes;  // kept for replay_update
+  void *instance;        // NULL when there is nothing to launch
+  bool warm;             // the first launch also moves the graph to the device, so it is never timed
 };
 
 // Lays out the kernel's `Arguments`.
@@ -93,7 +94,8 @@ static kiln_status pack_arguments(const Launch *launch, uint8_t *packed) {
   return KILN_OK;
 }
 
-static kiln_status add_node(void *graph, const Launch *launch, void **node) {
+// Adds a node for the launch, or changes the one that is there.
+static kiln_status set_node(Replay *replay, size_t index, const Launch *launch) {
   _Alignas(TENSOR_MAP_BYTES) uint8_t packed[PARAMETER_BYTES] = {0};
   TRY(pack_arguments(launch, packed));
   const Kernel *kernel = launch->kernel;
@@ -103,7 +105,12 @@ static kiln_status add_node(void *graph, const Launch *launch, void **node) {
                                   (unsigned)kernel->shared_bytes,
                                   (void *[]){packed},
                                   NULL};
-  return driver_check(cuda_driver.graph_add_kernel(node, graph, NULL, 0, &description), "add it to a CUDA graph");
+  void **node = &replay->nodes[index];
+  if (*node)
+    return driver_check(cuda_driver.instance_update(replay->instance, *node, &description),
+                        "change a kernel's arguments");
+  return driver_check(cuda_driver.graph_add_kernel(node, replay->graph, NULL, 0, &description),
+                      "add it to a CUDA graph");
 }
 
 static kiln_status add_edge(const Device *device, void *graph, void *from, void *to) {
@@ -114,11 +121,11 @@ static kiln_status add_edge(const Device *device, void *graph, void *from, void 
                       "order the kernels of a CUDA graph");
 }
 
-static kiln_status add_launches(const Device *device, const Launch *launches, size_t count, bool in_order, void *graph,
-                                void **nodes) {
+static kiln_status add_launches(const Device *device, const Launch *launches, size_t count, bool in_order,
+                                Replay *replay) {
+  void *graph = replay->graph, **nodes = replay->nodes;
   for (size_t i = 0; i < count; i++) {
-    if (add_node(graph, &launches[i], &nodes[i]) != KILN_OK)
-      return error_context("kernel %s", launches[i].kernel->tactic);
+    if (set_node(replay, i, &launches[i]) != KILN_OK) return error_context("kernel %s", launches[i].kernel->tactic);
     if (in_order && i) TRY(add_edge(device, graph, nodes[i - 1], nodes[i]));
     for (int j = 0; !in_order && j < launches[i].after_count; j++)
       TRY(add_edge(device, graph, nodes[launches[i].after[j]], nodes[i]));
@@ -126,8 +133,8 @@ static kiln_status add_launches(const Device *device, const Launch *launches, si
   return KILN_OK;
 }
 
-static kiln_status instantiate(void *graph, Replay *replay) {
-  void *instance;
+static kiln_status instantiate(Replay *replay) {
+  void *instance, *graph = replay->graph;
   TRY(driver_check(cuda_driver.instantiate ? cuda_driver.instantiate(&instance, graph, 0)
                                            : cuda_driver.instantiate_10(&instance, graph, NULL, NULL, 0),
                    "prepare a CUDA graph"));
@@ -138,12 +145,10 @@ static kiln_status instantiate(void *graph, Replay *replay) {
 static kiln_status build(const Device *device, const Launch *launches, size_t count, bool in_order, Replay *replay) {
   void *graph;
   TRY(driver_check(cuda_driver.graph_create(&graph, 0), "create a CUDA graph"));
-  void **nodes = HEAP_NEW(void *, count);
-  kiln_status status = nodes ? add_launches(device, launches, count, in_order, graph, nodes) : error_status();
-  if (status == KILN_OK) status = instantiate(graph, replay);
-  free(nodes);
-  cuda_driver.graph_destroy(graph);
-  return status;
+  replay->graph = graph;
+  replay->nodes = HEAP_NEW(void *, count);
+  TRY(replay->nodes ? add_launches(device, launches, count, in_order, replay) : error_status());
+  return instantiate(replay);
 }
 
 kiln_status replay_create(const Device *device, const Launch *launches, size_t count, bool in_order, Replay **result) {
@@ -157,6 +162,10 @@ kiln_status replay_create(const Device *device, const Launch *launches, size_t c
   return status;
 }
 
+kiln_status replay_update(Replay *replay, size_t index, const Launch *launch) {
+  return set_node(replay, index, launch);
+}
+
 kiln_status replay_start(Replay *replay, void *stream) {
   replay->warm = true;
   if (!replay->instance) return KILN_OK;
@@ -164,7 +173,10 @@ kiln_status replay_start(Replay *replay, void *stream) {
 }
 
 void replay_free(Replay *replay) {
-  if (replay && replay->instance) cuda_driver.instance_destroy(replay->instance);
+  if (!replay) return;
+  if (replay->instance) cuda_driver.instance_destroy(replay->instance);
+  if (replay->graph) cuda_driver.graph_destroy(replay->graph);
+  free(replay->nodes);
   free(replay);
 }
 

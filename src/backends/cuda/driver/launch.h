@@ -29,6 +29,8 @@ typedef struct Replay Replay;
 
 // With `in_order` each launch waits for the one before it, and `after` is not read.
 kiln_status replay_create(const Device *device, const Launch *launches, size_t count, bool in_order, Replay **replay);
+// Gives one launch other pointers for later replays; those already started keep theirs.
+kiln_status replay_update(Replay *replay, size_t index, const Launch *launch);
 kiln_status replay_start(Replay *replay, void *stream);
 // Replays back to back on a stream of its own, waits, and gives the time for all of them on the device's clock.
 kiln_status replay_time(Replay *replay, int32_t repeats, double *seconds);

@@ -37,6 +37,11 @@ static kiln_status binder_finish(Binder *binder, kiln_status status, bool in_ord
   return status;
 }
 
+static Launch launch_of(const Variant *variant, size_t index, const DevicePointer *pointers) {
+  const bool eager = !variant->patient_period || (index + 1) % (size_t)variant->patient_period;
+  return (Launch){&variant->kernels.items[index], variant->functions[index], pointers, .eager = eager};
+}
+
 static kiln_status add_kernel(Binder *binder, size_t index) {
   const Variant *variant = binder->request->variant;
   const ScheduledKernel *scheduled = &variant->schedule.kernels[index];
@@ -44,9 +49,7 @@ static kiln_status add_kernel(Binder *binder, size_t index) {
   if (!pointers) return error_status();
   for (size_t i = 0; i < scheduled->access_count; i++)
     pointers[i] = regions_address(binder->request->regions, scheduled->accesses[i].location);
-  const bool eager = !variant->patient_period || (index + 1) % (size_t)variant->patient_period;
-  binder->launches[binder->count++] =
-      (Launch){&variant->kernels.items[index], variant->functions[index], pointers, .eager = eager};
+  binder->launches[binder->count++] = launch_of(variant, index, pointers);
   return KILN_OK;
 }
 
@@ -107,4 +110,45 @@ kiln_status bind_kernels(const BindRequest *request, size_t first, size_t count,
   kiln_status status = binder_start(&binder, count);
   for (size_t i = first; i < first + count && status == KILN_OK; i++) status = add_kernel(&binder, i);
   return binder_finish(&binder, status, true, replay);
+}
+
+static bool lie_apart(const PortList *ports, const Location *locations, Region region) {
+  for (size_t i = 0; i < ports->count; i++)
+    if (locations[i].region != region || !node_bytes(ports->items[i].node) ||
+        (i && locations[i].offset <= locations[i - 1].offset))
+      return false;
+  return true;
+}
+
+bool ports_can_move(const Variant *variant) {
+  const Graph *graph = variant->network.graph;
+  return lie_apart(&graph->inputs, variant->schedule.inputs, REGION_INPUTS) &&
+         lie_apart(&graph->outputs, variant->schedule.outputs, REGION_OUTPUTS);
+}
+
+static DevicePointer moved_address(const Variant *variant, const DevicePointer *ports, Location location) {
+  const Graph *graph = variant->network.graph;
+  const bool is_input = location.region == REGION_INPUTS;
+  const Location *starts = is_input ? variant->schedule.inputs : variant->schedule.outputs;
+  size_t port = (is_input ? graph->inputs.count : graph->outputs.count) - 1;
+  while (starts[port].offset > location.offset) port--;
+  return ports[(is_input ? 0 : graph->inputs.count) + port] + location.offset - starts[port].offset;
+}
+
+kiln_status move_ports(const BindRequest *request, const DevicePointer *ports, Replay *replay) {
+  const Variant *variant = request->variant;
+  for (size_t index = 0; index < variant->schedule.count; index++) {
+    const ScheduledKernel *scheduled = &variant->schedule.kernels[index];
+    DevicePointer pointers[MAX_ARGUMENTS];
+    bool any = false;
+    for (size_t i = 0; i < scheduled->access_count; i++) {
+      const Location location = scheduled->accesses[i].location;
+      const bool is_port = location.region == REGION_INPUTS || location.region == REGION_OUTPUTS;
+      pointers[i] = is_port ? moved_address(variant, ports, location) : regions_address(request->regions, location);
+      any |= is_port;
+    }
+    const Launch launch = launch_of(variant, index, pointers);
+    if (any) TRY(replay_update(replay, index, &launch));
+  }
+  return KILN_OK;
 }

@@ -31,6 +31,10 @@ typedef struct BindRequest {
 
 // The whole schedule, with transfers before and after it as the mirror asks.
 kiln_status bind_variant(const BindRequest *request, Mirror mirror, Replay **replay);
+// Whether each port has memory of its own, so that a caller's buffers can take their places.
+bool ports_can_move(const Variant *variant);
+// Points a replay that has no transfers at these addresses: one for each input, and then for each output.
+kiln_status move_ports(const BindRequest *request, const DevicePointer *ports, Replay *replay);
 // Some neighbouring kernels, in order.
 kiln_status bind_kernels(const BindRequest *request, size_t first, size_t count, Replay **replay);
 

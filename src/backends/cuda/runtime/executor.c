@@ -63,6 +63,10 @@ static kiln_status prepare(CudaExecutor *executor) {
     for (Route *route = routes; route < routes + ROUTE_COUNT; route++)
       if (route == routes || route->mirror.inputs || route->mirror.outputs)
         TRY(bind_variant(&request, route->mirror, &route->replay));
+    if (!ports_can_move(request.variant)) continue;
+    executor->variants[i].ports = HEAP_NEW(DevicePointer, program->graph->inputs.count + program->graph->outputs.count);
+    TRY(executor->variants[i].ports ? bind_variant(&request, (Mirror){0}, &executor->variants[i].in_place)
+                                    : error_status());
   }
   return KILN_OK;
 }
@@ -91,8 +95,11 @@ void cuda_executor_close(Executor *base) {
   const bool entered = device_enter(&program->device) == KILN_OK;
   if (executor->unfinished) cuda_driver.event_finish(executor->last_event);
   if (executor->stream) cuda_driver.stream_finish(executor->stream);
-  for (int32_t i = 0; i < program->variant_count && executor->variants; i++)
+  for (int32_t i = 0; i < program->variant_count && executor->variants; i++) {
     for (int route = 0; route < ROUTE_COUNT; route++) replay_free(executor->variants[i].routes[route].replay);
+    replay_free(executor->variants[i].in_place);
+    free(executor->variants[i].ports);
+  }
   void *events[] = {executor->chunk_events[0], executor->chunk_events[1], executor->last_event};
   for (size_t i = 0; i < COUNT_OF(events); i++)
     if (events[i]) cuda_driver.event_destroy(events[i]);

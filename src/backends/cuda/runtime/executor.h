@@ -15,6 +15,8 @@ enum { ROUTE_ON_DEVICE, ROUTE_TO_HOST, ROUTE_HOST_TO_HOST, ROUTE_COUNT };
 
 typedef struct BoundVariant {
   Route routes[ROUTE_COUNT];
+  Replay *in_place;      // works in the caller's own device buffers; NULL when the ports cannot move
+  DevicePointer *ports;  // the buffers that it points at now
 } BoundVariant;
 
 typedef struct CudaExecutor {

@@ -2,7 +2,7 @@
 //
 // From host to host, small ports pass through mapped memory, moved by kernels of the graph itself, and the last of
 // those raises a signal that the host spins on. Large ones go through the copy engines in chunks, so that the host
-// copies one chunk while the bus carries another.
+// copies one chunk while the bus carries another. A whole batch in device memory is not copied at all.
 #include <string.h>
 
 #include "backends/cuda/driver/driver.h"
@@ -165,7 +165,46 @@ static kiln_status follow_last_leg(const Leg *leg, bool needs_staging) {
   return driver_check(cuda_driver.stream_wait(leg->stream, executor->last_event, 0), "use the stream");
 }
 
-static kiln_status run_leg(const Leg *leg, const BoundVariant *bound) {
+static Cargo port_cargo(const Leg *leg, size_t port) {
+  const size_t inputs = leg->executor->program->graph->inputs.count;
+  return port < inputs ? cargo_of(leg, REGION_INPUTS, port) : cargo_of(leg, REGION_OUTPUTS, port - inputs);
+}
+
+// Kernels touch every sample of their batch, in accesses of up to 16 bytes.
+static bool can_run_in_place(const Leg *leg, const Variant *variant, const BoundVariant *bound) {
+  const Graph *graph = leg->executor->program->graph;
+  bool can = bound->in_place && leg->count == (size_t)variant->batch;
+  for (size_t i = 0; can && i < graph->inputs.count + graph->outputs.count; i++) {
+    const Cargo cargo = port_cargo(leg, i);
+    can = cargo.place == KILN_DEVICE && (uintptr_t)cargo.caller % 16 == 0;
+  }
+  return can;
+}
+
+static kiln_status start_in_place(const Leg *leg, const Variant *variant, const BoundVariant *bound) {
+  const CudaProgram *program = leg->executor->program;
+  bool moved = false;
+  for (size_t i = 0; i < program->graph->inputs.count + program->graph->outputs.count; i++) {
+    const DevicePointer address = (uintptr_t)port_cargo(leg, i).caller;
+    moved |= address != bound->ports[i];
+    bound->ports[i] = address;
+  }
+  if (moved &&
+      move_ports(&(BindRequest){program, variant, &leg->executor->regions}, bound->ports, bound->in_place) != KILN_OK) {
+    bound->ports[0] = 0;  // so that the next run moves them again
+    return error_status();
+  }
+  return replay_start(bound->in_place, leg->stream);
+}
+
+static kiln_status start_with_copies(const Leg *leg, const Route *route, Replay *on_device) {
+  TRY(bring_inputs(leg, route->mirror));
+  __atomic_store_n(leg->executor->signal, 0, __ATOMIC_RELEASE);
+  TRY(replay_start(route->replay ? route->replay : on_device, leg->stream));
+  return route->mirror.outputs ? take_mapped_outputs(leg) : copy_outputs(leg);
+}
+
+static kiln_status run_leg(const Leg *leg, const Variant *variant, const BoundVariant *bound) {
   CudaExecutor *executor = leg->executor;
   const Graph *graph = executor->program->graph;
   const size_t host_inputs = count_on_host(leg->request->inputs, graph->inputs.count);
@@ -174,18 +213,15 @@ static kiln_status run_leg(const Leg *leg, const BoundVariant *bound) {
                                       : host_inputs < graph->inputs.count ? ROUTE_TO_HOST
                                                                           : ROUTE_HOST_TO_HOST];
   TRY(follow_last_leg(leg, host_inputs));
-  TRY(bring_inputs(leg, route->mirror));
-  __atomic_store_n(executor->signal, 0, __ATOMIC_RELEASE);
-  TRY(replay_start(route->replay ? route->replay : bound->routes[ROUTE_ON_DEVICE].replay, leg->stream));
-  const bool signals = route->mirror.outputs;
-  TRY(signals ? take_mapped_outputs(leg) : copy_outputs(leg));
+  TRY(can_run_in_place(leg, variant, bound) ? start_in_place(leg, variant, bound)
+                                            : start_with_copies(leg, route, bound->routes[ROUTE_ON_DEVICE].replay));
 
   if (leg->request->stream && !host_outputs) {
     executor->unfinished = true;
     executor->staging_in_use |= host_inputs > 0;
     return driver_check(cuda_driver.event_record(executor->last_event, leg->stream), "use the stream");
   }
-  if (!signals) TRY(finish_stream(leg));
+  if (!route->mirror.outputs) TRY(finish_stream(leg));
   executor->unfinished = false;
   executor->staging_in_use = false;
   return KILN_OK;
@@ -202,7 +238,7 @@ kiln_status cuda_executor_run(Executor *base, const RunRequest *request) {
     leg.schedule = &program->variants[chosen].schedule;
     leg.first = (size_t)(request->samples - left);
     leg.count = (size_t)min64(left, program->variants[chosen].batch);
-    status = run_leg(&leg, &executor->variants[chosen]);
+    status = run_leg(&leg, &program->variants[chosen], &executor->variants[chosen]);
   }
   // What a failed run did start must not reach into the next one.
   if (status != KILN_OK) cuda_driver.stream_finish(leg.stream);
