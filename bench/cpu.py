@@ -61,7 +61,9 @@ def print_table(arguments: argparse.Namespace, threads: int) -> None:
         times = milliseconds(calls, arguments.rounds, arguments.seconds)
         ratios.append(min(times[peer] for peer in peers) / times[ours])
         worst = max(errors[peer] for peer in peers)
-        print_row(name, *(f"{ms:.3g}" for ms in times.values()), f"{ratios[-1]:.2f}", f"{errors[ours]:.0e}", f"{worst:.0e}")
+        print_row(
+            name, *(f"{ms:.3g}" for ms in times.values()), f"{ratios[-1]:.2f}", f"{errors[ours]:.0e}", f"{worst:.0e}"
+        )
     print_row("geometric mean", *[""] * len(arguments.engines), f"{statistics.geometric_mean(ratios):.2f}", "", "")
 
 

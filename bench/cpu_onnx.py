@@ -80,7 +80,13 @@ class Ops:
 
         biases = np.concatenate([reorder(bias), np.zeros((1, len(bias)))], axis=1)
         y = self.node(
-            "LSTM", x, reorder(kernel), reorder(recurrent), biases, result=int(not sequences), hidden_size=len(recurrent)
+            "LSTM",
+            x,
+            reorder(kernel),
+            reorder(recurrent),
+            biases,
+            result=int(not sequences),
+            hidden_size=len(recurrent),
         )
         return self.node("Squeeze", y, [1 if sequences else 0])
 

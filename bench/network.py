@@ -46,7 +46,9 @@ def read(path: str) -> tuple[list[Step], list[str]]:
             group = file["model_weights"].get(layer["name"])
             names = [] if group is None else group.attrs["weight_names"]
             weights = {name.rsplit("/", 1)[-1]: group[name][()] for name in names}
-            steps.append(dict(layer["config"], kind=layer["class_name"], w=weights, src=sources(layer["inbound_nodes"])))
+            steps.append(
+                dict(layer["config"], kind=layer["class_name"], w=weights, src=sources(layer["inbound_nodes"]))
+            )
     fold_batch_norms(steps)
     outputs = config["output_layers"]
     return steps, [output[0] for output in (outputs if isinstance(outputs[0], list) else [outputs])]

@@ -9,7 +9,7 @@
 #include "backends/cpu/working_graph.h"
 #include "base/clock.h"
 
-enum { MAX_THREADS = 256, CYCLES_PER_PART = 3000, PROFILE_ROUNDS = 5 };
+enum { MAX_THREADS = 256, CYCLES_PER_PART = 1500, PROFILE_ROUNDS = 5 };
 #define PROFILE_SECONDS 0.5
 
 static kiln_status probe(int32_t device_index) {
@@ -22,6 +22,7 @@ static kiln_status compile_working_graph(const CompileRequest *request, CpuProgr
   CpuSettings settings = {
       .threads = (int32_t)min64(request->threads > 0 ? request->threads : host_thread_count(), MAX_THREADS),
       .cache_bytes = host_cache_bytes(),
+      .weight_bytes = cpu_weight_bytes(request->graph),
       .separate_adders = host_has_separate_adders(),
       .cycles_per_part = CYCLES_PER_PART,
       .chaining = CHAIN_WHEN_FASTER,

@@ -8,7 +8,7 @@
 #include "backends/cpu/tactics/tactic.h"
 #include "base/clock.h"
 
-enum { ALL_THREADS = -1 };
+enum { ALL_THREADS = -1, COPY_BYTES_PER_PART = 32 << 10 };
 
 static const CpuProgram *program_of(const CpuExecutor *executor) { return (const CpuProgram *)executor->base.program; }
 static size_t padded(size_t bytes) { return (size_t)round_up((int64_t)bytes, CPU_ALIGNMENT) + OVERREAD_BYTES; }
@@ -70,21 +70,40 @@ static size_t sample_offset(const Port *port, int32_t sample) {
   return port->node->shape.batched ? node_bytes(port->node) * (size_t)sample : 0;
 }
 
+typedef struct SharedCopy {
+  char *to;
+  const char *from;
+  int64_t bytes;
+  int32_t parts;
+} SharedCopy;
+
+static void copy_part(void *context, int32_t part, int32_t thread) {
+  const SharedCopy *copy = context;
+  const Share bytes = share_of(copy->bytes, part, copy->parts);
+  (void)thread;
+  memcpy(copy->to + bytes.first, copy->from + bytes.first, (size_t)(bytes.end - bytes.first));
+}
+
+// Threads share a large input as they will share the first layer, so that each finds its rows in its own cache.
 static void copy_inputs(const CpuExecutor *executor, const Schedule *schedule, const RunRequest *request, int32_t first,
-                        char *memory) {
-  const PortList *ports = &program_of(executor)->graph->inputs;
-  for (size_t i = 0; i < ports->count; i++) {
-    const Operand *input = &schedule->inputs[i];
-    if (node_bytes(input->node) == 0) continue;
-    memcpy(memory + input->offset, (char *)request->inputs[i].data + sample_offset(&ports->items[i], first),
-           node_bytes(input->node));
+                        int32_t thread) {
+  const CpuProgram *program = program_of(executor);
+  char *memory = executor_memory(executor, thread == ALL_THREADS ? 0 : thread);
+  for (size_t i = 0; i < program->graph->inputs.count; i++) {
+    const int64_t bytes = (int64_t)node_bytes(schedule->inputs[i].node);
+    if (bytes == 0) continue;
+    SharedCopy copy = {
+        memory + schedule->inputs[i].offset,
+        (char *)request->inputs[i].data + sample_offset(&program->graph->inputs.items[i], first), bytes,
+        thread == ALL_THREADS ? (int32_t)min64(divide_up(bytes, COPY_BYTES_PER_PART), program->base.threads) : 1};
+    pool_run(executor->pool, copy_part, &copy, copy.parts);
   }
 }
 
 static void run_schedule(const CpuExecutor *executor, const Schedule *schedule, const RunRequest *request,
                          int32_t first, int32_t thread) {
   const Job job = {executor_memory(executor, thread == ALL_THREADS ? 0 : thread)};
-  copy_inputs(executor, schedule, request, first, job.memory);
+  copy_inputs(executor, schedule, request, first, thread);
   for (size_t i = 0; i < schedule->steps.count; i++) run_step(executor, schedule->steps.items[i], thread);
   const PortList *ports = &program_of(executor)->graph->outputs;
   for (size_t i = 0; i < ports->count; i++) {
@@ -131,7 +150,7 @@ void cpu_executor_time_steps(const CpuExecutor *executor, const Schedule *schedu
                              int32_t repeats, double *seconds) {
   const uint64_t mode = host_flush_subnormals();
   for (int32_t repeat = 0; repeat < repeats; repeat++) {
-    if (request) copy_inputs(executor, schedule, request, 0, executor_memory(executor, 0));
+    if (request) copy_inputs(executor, schedule, request, 0, ALL_THREADS);
     for (size_t i = 0; i < schedule->steps.count; i++) {
       const double start = clock_seconds();
       run_step(executor, schedule->steps.items[i], ALL_THREADS);

@@ -16,6 +16,7 @@
 
 // Long enough to span a step that runs on one thread, and the caller's own work between two runs.
 #define SPIN_SECONDS 300e-6
+#define MOVE_SECONDS 20e-3  // the least time between two moves of a worker
 enum { SPINS_PER_CHECK = 256, CACHE_LINE = 64 };
 
 typedef enum State { IDLE, ASLEEP, OFFERED, TAKEN, STOPPING } State;
@@ -25,6 +26,7 @@ typedef struct Worker {
   _Alignas(CACHE_LINE) atomic_int state;
   PoolTask task;
   void *context;
+  int callers_processor;
   _Alignas(CACHE_LINE) sem_t alarm;
   pthread_t thread;
   int32_t index;
@@ -65,10 +67,22 @@ static bool take_part(Worker *worker) {
   return true;
 }
 
+// Linux may wake a worker on the caller's processor and be slow to move it, and the two would only take turns there.
+static void leave_processor(int processor, double *next_time) {
+  cpu_set_t allowed, others;
+  if (processor < 0 || sched_getcpu() != processor || clock_seconds() < *next_time) return;
+  *next_time = clock_seconds() + MOVE_SECONDS;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  others = allowed;
+  CPU_CLR((size_t)processor, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void *work(void *argument) {
   Worker *worker = argument;
   host_flush_subnormals();
-  while (take_part(worker)) {
+  for (double next_move = 0; take_part(worker);) {
+    leave_processor(worker->callers_processor, &next_move);
     worker->task(worker->context, worker->index, worker->index);
     atomic_store_explicit(&worker->state, IDLE, memory_order_release);
   }
@@ -120,6 +134,7 @@ void pool_run(Pool *pool, PoolTask task, void *context, int32_t parts) {
   for (int32_t i = 1; i < parts; i++) {
     pool->workers[i].task = task;
     pool->workers[i].context = context;
+    pool->workers[i].callers_processor = sched_getcpu();
     tell(&pool->workers[i], OFFERED);
   }
   task(context, 0, 0);

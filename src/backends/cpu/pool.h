@@ -16,7 +16,8 @@ typedef void (*PoolTask)(void *context, int32_t part, int32_t thread);
 // The caller counts as one of the threads.
 Pool *pool_create(int32_t threads);
 void pool_free(Pool *pool);
-// Runs `parts` parts, at most one for each thread, and returns when all are done.
+// Runs `parts` parts, at most one for each thread, and returns when all are done. A single part is a plain call,
+// which any thread may make.
 void pool_run(Pool *pool, PoolTask task, void *context, int32_t parts);
 
 #endif

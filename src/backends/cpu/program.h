@@ -60,6 +60,7 @@ typedef struct CpuSettings {
   const Kernels *kernels;
   int32_t threads;
   size_t cache_bytes;
+  size_t weight_bytes;     // of the whole graph, which tells where a run finds them
   bool separate_adders;    // the core adds vectors in units that do not multiply
   double cycles_per_part;  // work below this is not worth another thread
   Chaining chaining;

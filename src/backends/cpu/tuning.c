@@ -18,19 +18,18 @@ enum { CHOICES_VERSION = 2 };
 #define GROWTH_SHARE 0.85
 #define GROWTH_BYTES 2e6
 
-// The cost model's guess at how fast a core fetches weights, from the shared cache and from memory.
-#define SHARED_CACHE_BYTES 8e6
-#define NEAR_BYTES_PER_CYCLE 20.0
-#define FAR_BYTES_PER_CYCLE 8.0
-
 // A timing overrules the cost model only when it is this much better, since timings are noisy.
-#define CONVINCING 0.97
+#define CONVINCING 0.96
 
+enum { MAX_TRIALS = 4, RUNS_PER_TURN = 2 };
 typedef struct Effort {
-  int rivals;      // how many of each layer's variants are timed
-  double seconds;  // for each trial
+  int trials;      // how many of each layer's variants are timed,
+  double reach;    // if the cost model puts them within this factor of the best
+  int turns;       // at least
+  double seconds;  // at least
 } Effort;
-static const Effort efforts[] = {[KILN_TUNE_NONE] = {0, 0}, [KILN_TUNE_QUICK] = {3, 0.02}, [KILN_TUNE_FULL] = {4, 0.5}};
+static const Effort efforts[] = {
+    [KILN_TUNE_NONE] = {0}, [KILN_TUNE_QUICK] = {2, 1.3, 3, 0.05}, [KILN_TUNE_FULL] = {MAX_TRIALS, 2.5, 8, 2}};
 
 // A convolution that has more than one variant.
 typedef struct Candidate {
@@ -41,8 +40,6 @@ typedef struct Candidate {
 typedef LIST(Candidate) Candidates;
 
 static kiln_status estimate(const Graph *graph, const CpuSettings *settings, Candidates *candidates) {
-  const double speed =
-      (double)cpu_weight_bytes(graph) > SHARED_CACHE_BYTES ? FAR_BYTES_PER_CYCLE : NEAR_BYTES_PER_CYCLE;
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
     Convolution shape;
@@ -53,8 +50,7 @@ static kiln_status estimate(const Graph *graph, const CpuSettings *settings, Can
       candidate.costs[v] = INFINITY;
       if (!variant_fits(settings->kernels, &shape, v)) continue;
       const double bytes = (double)variant_weight_bytes(&shape, v);
-      // Prefetching hides much of the shorter of the two behind the longer.
-      candidate.costs[v] = hypot(variant_cycles(settings, &shape, v), bytes / speed);
+      candidate.costs[v] = cycles_with_weights(settings, variant_cycles(settings, &shape, v), bytes);
       candidate.growth[v] = bytes - (double)variant_weight_bytes(&shape, VARIANT_DIRECT);
       count++;
     }
@@ -85,70 +81,81 @@ static void choose(const Graph *graph, const Candidates *candidates, uint8_t *va
   } while (growth > room);
 }
 
-// Sets `seconds` by node index.
-static kiln_status time_trial(const Graph *graph, const CpuSettings *settings, double duration, double *seconds) {
+// The whole network with one choice of variants.
+typedef struct Trial {
   CpuProgram *program;
-  TRY(cpu_program_create(graph, settings, 1, 0, &program));
-  const Schedule *schedule = &program->schedules[0];
-  double *times = HEAP_NEW(double, schedule->steps.count);
-  CpuExecutor *executor = NULL;
-  const kiln_status status = times ? cpu_executor_open(program, &executor) : error_status();
-  if (status == KILN_OK) {
-    for (size_t i = 0; i < schedule->steps.count; i++) times[i] = INFINITY;
-    const double deadline = clock_seconds() + duration;
-    do cpu_executor_time_steps(executor, schedule, NULL, 4, times);
-    while (clock_seconds() < deadline);
-    for (size_t i = 0; i < schedule->steps.count; i++) seconds[schedule->steps.items[i]->node->index] = times[i];
-  }
-  cpu_executor_close(executor);
-  cpu_program_free(program);
-  free(times);
-  return status;
+  CpuExecutor *executor;
+  double *seconds;  // by step
+} Trial;
+
+// The variant that the cost model ranks so, or its best if that one is out of reach.
+static int ranked(Candidate candidate, int rank, double reach) {
+  const int best = cheapest(&candidate, 0);
+  const double most = candidate.costs[best] * reach;
+  for (; rank > 0; rank--) candidate.costs[cheapest(&candidate, 0)] = INFINITY;
+  return candidate.costs[cheapest(&candidate, 0)] <= most ? cheapest(&candidate, 0) : best;
 }
 
-// Trial t gives every layer the variant that the cost model ranks t-th, if it has one that comes close.
-static kiln_status run_trials(const CompileRequest *request, const CpuSettings *settings, Candidates *estimates,
-                              Candidates *timed, uint8_t *variants, double *seconds) {
+// Unchained, so that each layer has a time of its own.
+static kiln_status open_trial(const Graph *graph, CpuSettings settings, Trial *trial) {
+  settings.chaining = CHAIN_NEVER;
+  TRY(cpu_program_create(graph, &settings, 1, 0, &trial->program));
+  const size_t steps = trial->program->schedules[0].steps.count;
+  trial->seconds = HEAP_NEW(double, steps);
+  if (!trial->seconds) return error_status();
+  for (size_t i = 0; i < steps; i++) trial->seconds[i] = INFINITY;
+  return cpu_executor_open(trial->program, &trial->executor);
+}
+
+// The trials take turns, so that a change in the machine's speed falls on all alike.
+static kiln_status run_trials(const CompileRequest *request, const Trial *trials) {
   const Effort *effort = &efforts[request->tune];
-  CpuSettings unchained = *settings;
-  unchained.chaining = CHAIN_NEVER;
-  for (int trial = 0; trial < effort->rivals; trial++) {
-    TRY(report_progress(request->callbacks, "tuning", trial, effort->rivals));
-    for (Candidate *c = estimates->items; c < estimates->items + estimates->count; c++) {
-      variants[c->node] = (uint8_t)cheapest(c, 0);
-      c->costs[variants[c->node]] = INFINITY;
-    }
-    TRY(time_trial(request->graph, &unchained, effort->seconds, seconds));
-    for (Candidate *c = timed->items; c < timed->items + timed->count; c++) {
-      double *cost = &c->costs[variants[c->node]];
-      *cost = fmin(*cost, seconds[c->node] * 1e9 * (trial == 0 ? CONVINCING : 1));
-    }
+  const double deadline = clock_seconds() + effort->seconds;
+  for (int turn = 0; turn < effort->turns || clock_seconds() < deadline; turn++) {
+    TRY(report_progress(request->callbacks, "tuning", min64(turn, effort->turns - 1), effort->turns));
+    for (const Trial *trial = trials; trial < trials + effort->trials; trial++)
+      cpu_executor_time_steps(trial->executor, trial->program->schedules, NULL, RUNS_PER_TURN, trial->seconds);
   }
-  return report_progress(request->callbacks, "tuning", effort->rivals, effort->rivals);
+  return report_progress(request->callbacks, "tuning", effort->turns, effort->turns);
 }
 
-// Replaces the estimates with timings, in nanoseconds.
-static kiln_status measure(const CompileRequest *request, const CpuSettings *settings, Candidates *candidates,
-                           uint8_t *variants) {
-  Candidates estimates = {HEAP_NEW(Candidate, candidates->count), candidates->count};
-  double *seconds = HEAP_NEW(double, request->graph->nodes.count);
-  kiln_status status = estimates.items && seconds ? KILN_OK : error_status();
-  if (status == KILN_OK) {
-    memcpy(estimates.items, candidates->items, candidates->count * sizeof(Candidate));
-    // The direct variant stays as a dear way out when it is not timed, since it alone needs no more memory.
-    for (Candidate *c = candidates->items; c < candidates->items + candidates->count; c++)
-      for (int v = 0; v < VARIANT_COUNT; v++) c->costs[v] = v == VARIANT_DIRECT ? c->costs[v] * 100 : INFINITY;
-    status = run_trials(request, settings, &estimates, candidates, variants, seconds);
+// Every trial has the same steps. The first trial's time turns the others' into the cost model's units.
+static void correct_costs(const Trial *trials, int count, Candidate *candidate) {
+  size_t step = 0;
+  while (trials[0].program->schedules[0].steps.items[step]->node->index != candidate->node) step++;
+  const int first = trials[0].program->settings.variants[candidate->node];
+  for (const Trial *trial = trials + 1; trial < trials + count; trial++) {
+    const int variant = trial->program->settings.variants[candidate->node];
+    if (variant != first && trials[0].seconds[step] > 0)
+      candidate->costs[variant] = candidate->costs[first] * trial->seconds[step] / trials[0].seconds[step] / CONVINCING;
   }
-  free(estimates.items);
-  free(seconds);
+}
+
+static kiln_status measure(const CompileRequest *request, const CpuSettings *settings, const Candidates *candidates,
+                           uint8_t *variants) {
+  const Effort *effort = &efforts[request->tune];
+  Trial trials[MAX_TRIALS] = {{0}};
+  kiln_status status = KILN_OK;
+  for (int t = 0; t < effort->trials && status == KILN_OK; t++) {
+    for (const Candidate *c = candidates->items; c < candidates->items + candidates->count; c++)
+      variants[c->node] = (uint8_t)ranked(*c, t, effort->reach);
+    status = open_trial(request->graph, *settings, &trials[t]);
+  }
+  if (status == KILN_OK) status = run_trials(request, trials);
+  for (size_t i = 0; status == KILN_OK && i < candidates->count; i++)
+    correct_costs(trials, effort->trials, &candidates->items[i]);
+  for (int t = 0; t < effort->trials; t++) {
+    cpu_executor_close(trials[t].executor);
+    cpu_program_free(trials[t].program);
+    free(trials[t].seconds);
+  }
   return status;
 }
 
 kiln_status cpu_make_choices(const CompileRequest *request, const CpuSettings *settings, uint8_t *variants) {
   Candidates candidates = {0};
   kiln_status status = estimate(request->graph, settings, &candidates);
-  if (status == KILN_OK && candidates.count && efforts[request->tune].rivals)
+  if (status == KILN_OK && candidates.count && efforts[request->tune].trials)
     status = measure(request, settings, &candidates, variants);
   if (status == KILN_OK && candidates.count) choose(request->graph, &candidates, variants);
   free(candidates.items);

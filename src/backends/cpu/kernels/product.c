@@ -19,7 +19,7 @@ INLINE int chains_of(int pixels, int vectors) { return pixels * vectors <= 2 ? 4
 
 // How many rows of weights one turn of the inner loop takes: enough to hide the loop's own instructions.
 INLINE int rows_per_turn(int pixels, int vectors) {
-  return chains_of(pixels, vectors) > 1 ? chains_of(pixels, vectors) : LANES < 16 ? 2 : 1;
+  return chains_of(pixels, vectors) > 1 ? chains_of(pixels, vectors) : LANES < 16 && vectors < 3 ? 2 : 1;
 }
 
 // Enough that two tiles fetch a whole panel.

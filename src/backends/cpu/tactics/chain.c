@@ -55,6 +55,7 @@ static bool can_feed(const Step *feeder, const Step *step) {
   return from->batch == to->batch && from->out_height == to->height && from->out_width == to->width;
 }
 
+// A link pays when a thread's share of the tensor would not stay in its cache, and the whole chain does.
 static bool is_worth_chaining(const Planner *planner, const Step *step) {
   const Layer *layer = step->layer;
   const size_t cache = planner->settings->cache_bytes;
@@ -63,7 +64,7 @@ static bool is_worth_chaining(const Planner *planner, const Step *step) {
   const int64_t bands = divide_up(planner_parts(planner, cost.cycles), layer->shape.batch);
   const int64_t units = divide_up(layer->shape.out_height, layer->row_multiple);
   const double waiting = cost.cycles * (double)(round_up(units, bands) - units) / (double)units;
-  return cost.bytes <= cache * 5 / 8 && ring_bytes(layer->feeder, layer->shape.height) >= cache / 8 &&
+  return cost.bytes <= cache * 5 / 8 && ring_bytes(layer->feeder, layer->shape.height / bands) >= cache * 5 / 8 &&
          cost.repeated_cycles * (double)(bands - 1) + waiting <= cost.cycles * MAX_REPEATED_WORK;
 }
 

@@ -1,4 +1,4 @@
-// What all layers share: the element-wise nodes that they take in, and how threads divide them.
+// What all layers share: the element-wise nodes that they take in, and what follows their sums.
 #include "backends/cpu/tactics/layer.h"
 
 #include <math.h>
@@ -95,51 +95,9 @@ kiln_status layer_claim(Planner *planner, Step *step, const Convolution *shape) 
   return KILN_OK;
 }
 
-// What one thread's share costs, in cycles: its arithmetic, and fetching what the threads do not divide.
-static double share_cycles(const Planner *planner, const Step *step, int32_t row_parts, int32_t filter_parts) {
-  enum { BYTES_PER_CYCLE = 16 };
-  const Layer *layer = step->layer;
-  const Convolution *shape = &layer->shape;
-  const int64_t bands = shape->batch * divide_up(shape->out_height, layer->row_multiple);
-  const int64_t vectors = divide_up(shape->filters, layer->kernels->lanes);
-  const double rows = (double)divide_up(bands, row_parts) / (double)bands;
-  const double filters = (double)divide_up(vectors, filter_parts) / (double)vectors;
-  double input = (double)node_bytes(shape->input) * rows;
-  if (!shape->kernel || shape->groups > 1) {
-    // Each channel stands alone, so it is best left with the thread that wrote it.
-    const Step *source = planner->step_of[shape->input->index];
-    input *= filter_parts == (source && source->layer ? source->layer->filter_parts : 1) ? 0 : filters;
-  }
-  return layer->cycles * rows * filters + ((double)layer->weight_bytes * filters + input) / BYTES_PER_CYCLE;
-}
-
-static void divide_among_threads(const Planner *planner, Step *step) {
-  Layer *layer = step->layer;
-  Convolution *shape = &layer->shape;
-  if (window_is_pointwise(&shape->window)) {
-    shape->height = shape->out_height = shape->batch * shape->height * shape->width;
-    shape->batch = shape->width = shape->out_width = 1;
-  }
-  const int32_t parts = step->parts = planner_parts(planner, layer->cycles);
-  for (int32_t filter_parts = 2; filter_parts <= parts; filter_parts++) {
-    if (parts % filter_parts == 0 && share_cycles(planner, step, parts / filter_parts, filter_parts) <
-                                         share_cycles(planner, step, parts / layer->filter_parts, layer->filter_parts))
-      layer->filter_parts = filter_parts;
-  }
-  // Tails are applied a strip at a time, while it is in the cache. Weights that fill the cache are not read again for
-  // that.
-  layer->strip_rows = shape->out_height;
-  const size_t cache = planner->settings->cache_bytes;
-  if ((layer->tail_count && layer->weight_bytes < cache / 4) || layer->staged) {
-    const int64_t rows = (int64_t)(cache / 8 / sizeof(float)) / ((int64_t)shape->out_width * shape->filters);
-    layer->strip_rows =
-        (int32_t)min64(round_up(max64(rows, layer->least_rows), layer->row_multiple), shape->out_height);
-  }
-}
-
 kiln_status layer_prepare(Planner *planner, Step *step) {
   Layer *layer = step->layer;
-  if (!step->host && !layer->feeder) divide_among_threads(planner, step);
+  if (!step->host && !layer->feeder) layer_divide(planner, step);
   Packed *packed = layer->packed = &planner->program->packed[step->node->index];
   if (node_has_levels(layer->shape.input)) return layer_prepare_levels(planner, step);
   if (layer->shape.bias && !packed->bias) {

@@ -58,7 +58,7 @@ typedef struct Layer {
 
   // The tactic sets these when it claims the step,
   void (*compute)(const Step *step, const Strip *strip);
-  double cycles;
+  double cycles, input_cycles;  // the second is the part that does not depend on how many filters are computed
   size_t weight_bytes;
   int32_t row_multiple, least_rows;  // of a strip that is computed at full speed
   // and these when it prepares it.
@@ -96,6 +96,11 @@ Share layer_filters(const Layer *layer, Share panels);
 static inline int64_t window_extent(const Window *window, int axis) {
   return (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
 }
+
+// ---- division.c
+
+// Chooses how threads share a layer that is in no chain, and its strips.
+void layer_divide(const Planner *planner, Step *step);
 
 // ---- levels.c
 

@@ -111,6 +111,7 @@ static kiln_status claim(Planner *planner, Step *step) {
   TRY(layer_claim(planner, step, &shape));
   step->layer->compute = compute;
   step->layer->cycles = variant_cycles(planner->settings, &shape, VARIANT_PAIRED);
+  step->layer->input_cycles = variant_input_cycles(planner->settings, &shape, VARIANT_PAIRED);
   step->layer->least_rows = (int32_t)divide_up(LEAST_PIXELS, shape.out_width);
   return KILN_OK;
 }

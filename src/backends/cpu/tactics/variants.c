@@ -1,5 +1,5 @@
 // Which variants fit a convolution, and the cost model: two vector multiply-adds a cycle, and a price for each value
-// that a transform moves.
+// that a transform moves. Tuning replaces its verdicts with timings.
 #include "backends/cpu/tactics/variants.h"
 
 #include <math.h>
@@ -7,9 +7,13 @@
 #include "base/random.h"
 
 #define TRANSFORM_CYCLES 3.0
-#define PAIRED_SHARE 0.82
-#define PACKING_CYCLES 4  // for each vector of a paired product's input
+#define PAIRED_SHARE 0.82   // of the plain product's time, with separate adders
+#define PAIRED_EXCESS 1.25  // and without
+#define PACKING_CYCLES 4    // for each vector of a paired product's input
 #define PIXEL_CYCLES 30
+
+// How fast a core fetches weights: from the shared cache, or from memory when the graph's do not fit there.
+enum { SHARED_CACHE_BYTES = 8 << 20, NEAR_BYTES_PER_CYCLE = 20, FAR_BYTES_PER_CYCLE = 8 };
 
 #define ROW(axes, points, outputs) {axes, points, outputs},
 static const WinogradTile tiles[VARIANT_COUNT] = {{0}, {0}, WINOGRAD_TILES(ROW)};
@@ -69,17 +73,39 @@ size_t variant_weight_bytes(const Convolution *shape, int variant) {
   return (size_t)(depth * shape->filters + extra) * sizeof(float);
 }
 
-double variant_cycles(const CpuSettings *settings, const Convolution *shape, int variant) {
+static double tile_count(const Convolution *shape, int variant) {
   const Tiling tiling = variant_tiling(shape, variant);
-  const double count = (double)shape->batch * (double)divide_up(shape->out_height, tiling.outputs[0]) *
-                       (double)divide_up(shape->out_width, tiling.outputs[1]);
-  const double matrices = (double)matrix_count(shape, variant), depth = matrices * shape->channels;
-  const double inputs = (double)divide_up(shape->channels, settings->kernels->lanes);
+  return (double)shape->batch * (double)divide_up(shape->out_height, tiling.outputs[0]) *
+         (double)divide_up(shape->out_width, tiling.outputs[1]);
+}
+
+static double paired_pieces(const Convolution *shape) {
+  return ceil((double)matrix_count(shape, VARIANT_PAIRED) * shape->channels / PAIRED_DEPTH);
+}
+
+double variant_input_cycles(const CpuSettings *settings, const Convolution *shape, int variant) {
+  const double matrices = (double)matrix_count(shape, variant);
+  const double vectors = (double)divide_up(shape->channels, settings->kernels->lanes);
+  if (variant == VARIANT_DIRECT) return 0;
+  return tile_count(shape, variant) * (variant == VARIANT_PAIRED
+                                           ? matrices * vectors * PACKING_CYCLES + paired_pieces(shape) * PIXEL_CYCLES
+                                           : matrices * (vectors + 1) * TRANSFORM_CYCLES);
+}
+
+double variant_cycles(const CpuSettings *settings, const Convolution *shape, int variant) {
+  const double count = tile_count(shape, variant), matrices = (double)matrix_count(shape, variant);
   const double vectors = (double)divide_up(shape->filters / shape->groups, settings->kernels->lanes);
   // With fewer than four tiles, each weight's load takes longer than its multiplications.
-  const double products = fmax(count, 4) * depth * vectors / 2;
-  if (variant == VARIANT_DIRECT) return products + count * vectors * shape->groups;
-  if (variant >= VARIANT_WINOGRAD) return products + count * matrices * (inputs + vectors + 1) * TRANSFORM_CYCLES;
-  const double packing = matrices * inputs * PACKING_CYCLES + ceil(depth / PAIRED_DEPTH) * (PIXEL_CYCLES + 2 * vectors);
-  return products * (settings->separate_adders && count >= 4 ? PAIRED_SHARE : 1.25) + count * packing;
+  double products = fmax(count, 4) * matrices * shape->channels * vectors / 2;
+  if (variant == VARIANT_PAIRED) products *= settings->separate_adders && count >= 4 ? PAIRED_SHARE : PAIRED_EXCESS;
+  const double per_result = variant == VARIANT_DIRECT   ? shape->groups
+                            : variant == VARIANT_PAIRED ? 2 * paired_pieces(shape)
+                                                        : matrices * TRANSFORM_CYCLES;
+  return variant_input_cycles(settings, shape, variant) + products + count * vectors * per_result;
+}
+
+// Prefetching hides much of the shorter of the two behind the longer.
+double cycles_with_weights(const CpuSettings *settings, double cycles, double bytes) {
+  return hypot(cycles,
+               bytes / (settings->weight_bytes > SHARED_CACHE_BYTES ? FAR_BYTES_PER_CYCLE : NEAR_BYTES_PER_CYCLE));
 }

@@ -19,7 +19,11 @@ typedef struct Tiling {
 bool variant_fits(const Kernels *kernels, const Convolution *shape, int variant);
 Tiling variant_tiling(const Convolution *shape, int variant);
 size_t variant_weight_bytes(const Convolution *shape, int variant);
+// The part of its cycles that a variant spends on preparing the input.
+double variant_input_cycles(const CpuSettings *settings, const Convolution *shape, int variant);
 // For one core that finds the weights in its cache.
 double variant_cycles(const CpuSettings *settings, const Convolution *shape, int variant);
+// The cycles of that much arithmetic while so many bytes of the graph's weights are fetched.
+double cycles_with_weights(const CpuSettings *settings, double cycles, double bytes);
 
 #endif

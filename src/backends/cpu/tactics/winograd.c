@@ -126,6 +126,7 @@ static kiln_status claim(Planner *planner, Step *step) {
   Layer *layer = step->layer;
   layer->compute = compute;
   layer->cycles = variant_cycles(planner->settings, &shape, variant);
+  layer->input_cycles = variant_input_cycles(planner->settings, &shape, variant);
   layer->weight_bytes = variant_weight_bytes(&shape, variant);
   layer->row_multiple = tiling.outputs[0];
   layer->least_rows = (int32_t)divide_up(LEAST_TILES, plan->tiles_across) * tiling.outputs[0];
@@ -174,7 +175,7 @@ static kiln_status prepare(Planner *planner, Step *step) {
   const size_t tile_bytes =
       (size_t)(plan->points * (plan->input_tile_stride + plan->product_tile_stride)) * sizeof(float);
   const bool streams = layer->weight_bytes > cache / 2;
-  const int64_t fitting = (int64_t)((streams ? cache * 3 / 4 : cache / 8) / tile_bytes);
+  const int64_t fitting = (int64_t)((streams ? cache * 6 / 8 : cache / 8) / tile_bytes);
   const int64_t in_strip = divide_up(layer->strip_rows, plan->tiling.outputs[0]) * plan->tiles_across;
   plan->block_tiles = (int32_t)min64(max64(fitting, streams ? 2 * LEAST_TILES : LEAST_TILES), in_strip);
   plan->input_point_stride = point_stride_for(plan->block_tiles * plan->input_tile_stride);
