@@ -72,6 +72,29 @@ TEST(backslashes_that_windows_turned_into_slashes_still_unpack) {
   }
 }
 
+// Keras before 2.1 stores each byte as a code point, and Keras 1.0 has no list round it.
+TEST(code_points_are_read_as_bytes) {
+  static const char *const names[] = {"scale in 2.7", "scale in 3.5"};
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    Writer text = {0};
+    write_string(&text, i ? "{\"function\": [\"" : "{\"function\": \"");
+    for (const char *hex = json_text(json_get(case_named(names[i]), "code")); *hex; hex += 2)
+      write_format(&text, "\\u00%.2s", hex);
+    write_string(&text, i ? "\", null, null]}" : "\"}");
+    Json *config;
+    assert_ok(json_parse(writer_span(&text), &config));
+    Python python = {graph_create()};
+    const PyValue *result =
+        py_call(&python, keras_python_function(&python, config, "function"),
+                py_container(&python, PY_TUPLE, PY_ITEMS(py_int(&python, 510))), py_new(&python, PY_NONE));
+    assert_true(result && result->kind == PY_FLOAT && result->real == 510 / 127.5 - 1);
+    graph_free(python.graph);
+    python_free(&python);
+    json_free(config);
+    writer_free(&text);
+  }
+}
+
 // Under the sanitizers this finds any read outside what was checked.
 TEST(damaged_bytecode_gives_a_result_or_an_error) {
   const Json *cases = json_get(fixture, "cases");
@@ -101,6 +124,7 @@ int main(void) {
   fixture = python_fixture("bytecode_results.json");
   const struct CMUnitTest tests[] = {cmocka_unit_test(every_version_gives_what_python_gives),
                                      cmocka_unit_test(backslashes_that_windows_turned_into_slashes_still_unpack),
+                                     cmocka_unit_test(code_points_are_read_as_bytes),
                                      cmocka_unit_test(damaged_bytecode_gives_a_result_or_an_error)};
   const int failures = cmocka_run_group_tests(tests, NULL, NULL);
   json_free(fixture);

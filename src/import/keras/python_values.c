@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "formats/base64.h"
+
 static PyEra era_of(const Dialect *dialect) {
   if (dialect->major >= 3) return PY_ERA_KERAS_3;
   if (dialect->standalone)
@@ -34,22 +36,14 @@ static void write_raw_bytes(Writer *bytes, Span text) {
   }
 }
 
-static void write_base64_bytes(Writer *bytes, Span text) {
-  static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  uint32_t bits = 0;
-  for (size_t i = 0, count = 0; i < text.size; i++) {
-    const char *digit = strchr(digits, text.data[i]);
-    if (!digit) continue;
-    bits = bits << 6 | (uint32_t)(digit - digits);
-    if (count++ % 4) write_bytes(bytes, &(uint8_t){(uint8_t)(bits >> (8 - 2 * (count % 4)) % 8)}, 1);
-  }
-}
-
 static PyValue *function_from_code(Python *python, const Json *code, const Json *defaults, const Json *closure) {
   const Span text = json_span(code);
   Writer bytes = {0};
   // A code object always holds zero bytes, and base64 never does.
-  (text.size && memchr(text.data, 0, text.size) ? write_raw_bytes : write_base64_bytes)(&bytes, text);
+  if (text.size && (memchr(text.data, 0, text.size) || !base64_decode(json_text(code), &bytes))) {
+    bytes.size = 0;
+    write_raw_bytes(&bytes, text);
+  }
   PyValue *function = writer_status(&bytes)
                           ? NULL
                           : py_function_from_bytecode(python, writer_span(&bytes), keras_python_value(python, defaults),
@@ -82,6 +76,8 @@ static PyValue *dumped_function(Python *python, const Json *dump, const char *mo
     if (wrapped) return wrapped;
   }
   PyValue *function = function_from_code(python, json_text(dump) ? dump : json_at(dump, 0), json_at(dump, 1), closure);
+  if (function && module && py_is_library_module(module) && strcmp(py_function_name(function), "error_handler") == 0)
+    return fail_null(KILN_ERROR_UNSUPPORTED, "it is a function of %s, but the file does not say which", module);
   PyValue *known = function ? library_function_named(python, module, py_function_name(function)) : NULL;
   return known ? known : function;
 }

@@ -54,7 +54,7 @@ const LibraryRow library_creation[] = {
     {"{tf,tf.dtypes,K,ops}.cast tensor.astype", "x: tensor, dtype", .native = cast},
     {"K.cast_to_floatx tf.to_float", "x", "tf.cast(x, 'float32')"},
     {"tf.{to_int32,to_int64}", "x", "tf.cast(x, 'int32')"},
-    {"{tf,ops}.saturate_cast", "x|value: tensor, dtype",
+    {"{tf,tf.dtypes,ops}.saturate_cast", "x|value: tensor, dtype",
      "limits = {'uint8': (0, 255), 'int8': (-128, 127), 'uint16': (0, 65535), 'int16': (-32768, 32767)};"
      "tf.cast(ops.clip(x, *limits.get(dtype, (None, None))), dtype)"},
 

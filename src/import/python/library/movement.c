@@ -196,7 +196,9 @@ const LibraryRow library_movement[] = {
     {"tf.gather", "params, indices, validate_indices=None, axis=None, batch_dims=0",
      "batch_dims = batch_dims + K.ndim(indices) if batch_dims < 0 else batch_dims;"
      "_gather(params, indices, _or(axis, batch_dims), batch_dims)"},
-    {"K.gather tf.nn.embedding_lookup", "reference|params, indices|ids, !max_norm=None", "_gather(reference, indices)"},
+    {"K.gather tf.nn.embedding_lookup",
+     "reference|params, indices|ids, !max_norm=None, *, partition_strategy=None, validate_indices=None",
+     "_gather(reference, indices)"},
     {"_from_start", "indices: tensor, size", "ops.where(indices < 0, indices + size, indices)"},
     {"{ops,np}.take", "x|a: tensor, indices, axis=None",
      "x, axis = (x.ravel(), 0) if axis is None else (x, axis); _gather(x, _from_start(indices, x.shape[axis]), axis)"},

@@ -78,8 +78,8 @@ const LibraryRow library_windows[] = {
      "ops.conv(ops.depthwise_conv(x, depthwise_kernel, strides, padding, data_format, dilation_rate),"
      "         pointwise_kernel, data_format=data_format)"},
     {"tf.nn.{conv1d,conv2d,conv3d,convolution}",
-     "input|value, filters|filter, strides|stride=None, padding='VALID', data_format=None, dilations=None, *,"
-     "use_cudnn_on_gpu=True",
+     "input|value, filters|filter, strides|stride=None, padding='VALID', data_format=None,"
+     "dilations|dilation_rate=None, *, use_cudnn_on_gpu=True",
      "_tf_convolve(input, filters, strides, padding, data_format, dilations)"},
     {"tf.nn.atrous_conv2d", "value, filters, rate, padding", "_tf_convolve(value, filters, 1, padding, None, rate)"},
     {"tf.nn.depthwise_conv2d", "input, filter, strides, padding, data_format=None, dilations|rate=None",
@@ -107,13 +107,26 @@ const LibraryRow library_windows[] = {
     {"tf.nn.{avg_pool,avg_pool1d,avg_pool2d,avg_pool3d}", TF_POOL,
      "_tf_pool(input, ksize, strides, padding, data_format, 'avg')"},
     {"tf.nn.pool",
-     "input, window_shape, pooling_type, strides=None, padding='VALID', data_format=None, !dilations=None",
+     "input, window_shape, pooling_type, strides=None, padding='VALID', data_format=None, !dilations|dilation_rate=None",
      "_tf_pool(input, window_shape, strides, padding, data_format, pooling_type)"},
     {"K.{pool2d,pool3d}", "x, pool_size, strides=1, padding='valid', data_format=None, pool_mode='max'",
      "_tf_pool(x, pool_size, strides, padding, data_format, pool_mode)"},
     {"ops.max_pool", KERAS_POOL, "_tf_pool(inputs, pool_size, _or(strides, pool_size), padding, data_format, 'max')"},
     {"ops.average_pool", KERAS_POOL,
      "_tf_pool(inputs, pool_size, _or(strides, pool_size), padding, data_format, 'avg')"},
+
+    {"tf.{space_to_batch,space_to_batch_nd}", "input: tensor, block_shape: ints, paddings",
+     "n = len(block_shape); x = tf.pad(input, [(0, 0), *paddings, *[(0, 0)] * (input.ndim - 1 - n)]);"
+     "sizes = [size // block for size, block in zip(x.shape[1:], block_shape)];"
+     "blocks = x.reshape(x.shape[0], *[size for pair in zip(sizes, block_shape) for size in pair], -1);"
+     "blocks = blocks.transpose(*range(2, 2 * n + 1, 2), 0, *range(1, 2 * n + 2, 2));"
+     "blocks.reshape(-1, *sizes, *x.shape[n + 1:])"},
+    {"tf.{batch_to_space,batch_to_space_nd}", "input: tensor, block_shape: ints, crops: tensor",
+     "n = len(block_shape); sizes, rest = input.shape[1:n + 1], input.shape[n + 1:];"
+     "x = input.reshape(*block_shape, -1, *sizes, _product(rest));"
+     "x = x.transpose(n, *[axis for i in range(n) for axis in (n + 1 + i, i)], 2 * n + 1);"
+     "x = x.reshape(-1, *[size * block for size, block in zip(sizes, block_shape)], *rest);"
+     "tf.pad(x, [(0, 0), *(-crops), *[(0, 0)] * len(rest)])"},
 
     // Each axis has n pixels, and patches of size k, stride s and dilation d.
     {"_patches", "x: tensor, size: ints, " SLIDING,
