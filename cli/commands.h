@@ -9,5 +9,6 @@ Exit command_build(const Arguments *arguments);
 Exit command_run(const Arguments *arguments);
 Exit command_bench(const Arguments *arguments);
 Exit command_verify(const Arguments *arguments);
+Exit command_export(const Arguments *arguments);
 
 #endif

@@ -8,6 +8,10 @@
 // clang-format off
 const Flag flags[FLAG_COUNT] = {
   [FLAG_OUTPUT] = {"output", "FILE", "the file to write", .letter = 'o', .commands = FOR_BUILD | FOR_EXPORT},
+  [FLAG_OPSET] = {"opset", "13|11", "ONNX's opset; 11 is for TensorRT 7 (JetPack 4.4 and 4.5)",
+                  .commands = FOR_EXPORT, .syntax = SYNTAX_CHOICE},
+  [FLAG_CALIBRATION_CACHE] = {"calibration-cache", "FILE", "write INT8's scales there, for TensorRT 10 and older, and "
+                              "leave the ONNX file in floats", .commands = FOR_EXPORT},
   [FLAG_FEED] = {"feed", "NAME=FILE", "a .npy file for one input; repeat it for each. A lone input also takes an image",
                  .commands = FOR_RUN | FOR_VERIFY, .arity = ARITY_REPEATED},
   [FLAG_STREAM] = {"stream", "WxH:FORMAT", "read raw grey, rgb, bgr, rgba or nv12 frames from standard input, and print "

@@ -7,6 +7,8 @@
 
 typedef enum FlagId {
   FLAG_OUTPUT,
+  FLAG_OPSET,
+  FLAG_CALIBRATION_CACHE,
   FLAG_FEED,
   FLAG_STREAM,
   FLAG_SAVE,

@@ -29,6 +29,10 @@ static const Command commands[] = {
      "  kiln verify emotion.plan faces/\n"
      "  kiln verify model.h5 x.npy --expect keras.npz",
      1, command_verify},
+    {"export", FOR_EXPORT, "MODEL|PLAN -o OUT.onnx|OUT.pb", "Write ONNX for TensorRT, or a frozen graph for TensorFlow",
+     "  kiln export emotion.hdf5 --precision fp16 --input-layout nchw -o emotion.onnx\n"
+     "  kiln export emotion.keras -o emotion.pb",
+     0, command_export},
 };
 
 static Exit run_command(const Arguments *arguments) {

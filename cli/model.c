@@ -127,6 +127,7 @@ Exit model_check_flags(const Arguments *arguments) {
   if (kiln_check_spelling(&settings.options) != KILN_OK) return misuse("%s", kiln_error_message());
   if (kiln_is_plan(arguments->model)) TRY(check_against_plan(arguments));
   TRY(check_target(arguments, FLAG_OUTPUT));
+  TRY(check_target(arguments, FLAG_CALIBRATION_CACHE));
   TRY(check_target(arguments, FLAG_SAVE));
   return check_target(arguments, FLAG_REPORT);
 }

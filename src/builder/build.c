@@ -56,9 +56,9 @@ static const Stage stages[] = {
     {"self-test", build_run_self_test, true},
 };
 
-static kiln_status run_stages(Build *build) {
+static kiln_status run_stages(Build *build, bool compiles) {
   const kiln_callbacks *callbacks = build->options.callbacks;
-  for (size_t i = 0; i < COUNT_OF(stages); i++) {
+  for (size_t i = 0; i < COUNT_OF(stages) && (compiles || stages[i].run != compile); i++) {
     TRY(report_progress(callbacks, "build", (int64_t)i, COUNT_OF(stages)));
     const double start = clock_seconds();
     const kiln_status status = stages[i].run(build);
@@ -73,12 +73,19 @@ kiln_status build_engine(const ModelFormat *format, const char *model, const kil
   if (!model || !engine) return fail(KILN_ERROR_ARGUMENT, "kiln_build needs a model, and a place for the engine");
   Build build = {model, format};
   TRY(options_complete(options, &build.options, sizeof build.options));
-  const kiln_status status = run_stages(&build);
+  const kiln_status status = run_stages(&build, true);
   plan_free(&build.plan);
   if (status == KILN_OK)
     *engine = build.engine;
   else
     kiln_engine_close(build.engine);
+  return status;
+}
+
+kiln_status build_plan(const char *model, const kiln_build_options *options, Plan *plan) {
+  Build build = {model, NULL, *options};
+  const kiln_status status = run_stages(&build, false);
+  *plan = build.plan;
   return status;
 }
 

@@ -20,6 +20,9 @@ typedef struct Build {
 kiln_status build_engine(const struct ModelFormat *format, const char *model, const kiln_build_options *options,
                          kiln_engine **engine);
 
+// The stages before compiling, with options that are complete. Free the plan even after a failure.
+kiln_status build_plan(const char *model, const kiln_build_options *options, Plan *plan);
+
 // options.c
 kiln_status build_check_options(Build *build);
 kiln_status build_choose_batches(Build *build);

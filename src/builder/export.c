@@ -1,0 +1,112 @@
+// kiln_export: takes a model as far as its plan, or opens one, and writes the graph in another format.
+#include "export/export.h"
+
+#include <kiln/unstable/export.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/options.h"
+#include "builder/build.h"
+#include "export/nodes.h"
+#include "plan/ports.h"
+
+#define LARGEST_MESSAGE INT32_MAX  // that protobuf's readers take
+
+typedef struct Exported {
+  kiln_exported shown;
+  Arena arena;
+} Exported;
+
+static kiln_status check_options(const kiln_export_options *options, kiln_precision precision) {
+  if (options->format != KILN_EXPORT_ONNX && options->format != KILN_EXPORT_GRAPHDEF)
+    return fail(KILN_ERROR_ARGUMENT, "unknown export format %d", (int)options->format);
+  if (options->opset != 11 && options->opset != 13)
+    return fail(KILN_ERROR_ARGUMENT, "Kiln writes ONNX's opsets 11 and 13, and not %d", (int)options->opset);
+  if (options->format == KILN_EXPORT_GRAPHDEF && precision != KILN_PRECISION_FP32)
+    return fail(KILN_ERROR_ARGUMENT, "a frozen graph is written in fp32 only; export the model with no --precision");
+  if (options->calibration_cache && precision != KILN_PRECISION_INT8)
+    return fail(KILN_ERROR_ARGUMENT, "a calibration cache needs --precision int8 and --calibrate DATA");
+  return KILN_OK;
+}
+
+static kiln_status open_source(const char *source, kiln_build_options *build, const kiln_export_options *options,
+                               Plan *plan) {
+  if (kiln_is_plan(source)) {
+    if (plan_open(source, plan) != KILN_OK) return error_context("%s", source);
+    return check_options(options, plan->precision);
+  }
+  TRY(check_options(options, build->precision));
+  build->device = "cpu";
+  build->tune = KILN_TUNE_NONE;
+  build->symmetric = true;
+  return build_plan(source, build, plan);
+}
+
+static kiln_status save(const char *path, const Writer *content) {
+  const Span span = writer_span(content);
+  const kiln_status status = span.size > LARGEST_MESSAGE
+                                 ? fail(KILN_ERROR_LIMIT, "it would be over 2 GiB, which protobuf cannot read")
+                                 : file_replace(path, &span, 1);
+  return status == KILN_OK ? KILN_OK : error_context("%s", path);
+}
+
+static kiln_status write_files(const char *source, Graph *graph, const char *path, const kiln_export_options *options) {
+  Writer file = {0}, cache = {0};
+  kiln_status status = options->format == KILN_EXPORT_GRAPHDEF
+                           ? export_graphdef(graph, &file)
+                           : export_onnx(graph, options->opset, &file, options->calibration_cache ? &cache : NULL);
+  status = status == KILN_OK ? save(path, &file) : error_context("%s", source);
+  if (status == KILN_OK && options->calibration_cache) status = save(options->calibration_cache, &cache);
+  writer_free(&file);
+  writer_free(&cache);
+  return status;
+}
+
+static kiln_tensor_info *describe_ports(const PortList *ports, Arena *arena) {
+  kiln_tensor_info *infos = ports_describe(ports, arena);
+  for (size_t i = 0; infos && i < ports->count; i++) {
+    infos[i].type = port_type(&ports->items[i]);
+    if (!(infos[i].name = arena_string(arena, infos[i].name))) return NULL;
+  }
+  return infos;
+}
+
+static kiln_status describe(const Plan *plan, kiln_exported **shown) {
+  const Graph *graph = plan->graph;
+  Exported *exported = HEAP_NEW(Exported, 1);
+  if (!exported) return error_status();
+  exported->shown = (kiln_exported){describe_ports(&graph->inputs, &exported->arena),
+                                    describe_ports(&graph->outputs, &exported->arena),
+                                    (int32_t)graph->inputs.count,
+                                    (int32_t)graph->outputs.count,
+                                    graph->state_count,
+                                    plan->precision,
+                                    plan->batches[plan->batch_count - 1]};
+  const bool whole = exported->shown.inputs && exported->shown.outputs;
+  if (!whole) kiln_exported_free(&exported->shown);
+  *shown = whole ? &exported->shown : NULL;
+  return whole ? KILN_OK : error_status();
+}
+
+kiln_status kiln_export(const char *source, const kiln_build_options *build, const char *path,
+                        const kiln_export_options *options, kiln_exported **exported) {
+  if (!source || !path) return fail(KILN_ERROR_ARGUMENT, "kiln_export needs a model or a plan, and a file to write");
+  kiln_build_options build_options;
+  kiln_export_options export_options;
+  TRY(options_complete(build, &build_options, sizeof build_options));
+  TRY(options_complete(options, &export_options, sizeof export_options));
+  if (!export_options.opset) export_options.opset = 13;
+
+  Plan plan = {0};
+  kiln_status status = open_source(source, &build_options, &export_options, &plan);
+  if (status == KILN_OK) status = write_files(source, plan.graph, path, &export_options);
+  if (status == KILN_OK && exported) status = describe(&plan, exported);
+  plan_free(&plan);
+  return status;
+}
+
+void kiln_exported_free(kiln_exported *exported) {
+  if (!exported) return;
+  arena_free(&((Exported *)exported)->arena);
+  free(exported);
+}

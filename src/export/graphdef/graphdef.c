@@ -1,0 +1,175 @@
+// Writes a graph as a frozen GraphDef: spells out what TensorFlow lacks, and gives every node to its writer.
+#include "export/graphdef/graphdef.h"
+
+#include <string.h>
+
+#include "export/export.h"
+#include "export/spelling.h"
+
+enum { PRODUCER = 38 };  // TensorFlow 1.14's version of the format
+
+static int64_t type_number(kiln_type type) {
+  static const int8_t numbers[] = {
+      [KILN_FLOAT32] = TF_FLOAT, [KILN_INT8] = TF_INT8,   [KILN_UINT8] = TF_UINT8,   [KILN_INT16] = TF_INT16,
+      [KILN_UINT16] = TF_UINT16, [KILN_INT32] = TF_INT32, [KILN_UINT32] = TF_UINT32, [KILN_INT64] = TF_INT64,
+      [KILN_UINT64] = TF_UINT64, [KILN_BOOL] = TF_BOOL};
+  return numbers[type];
+}
+
+Entry *frozen_type(Entry *entry, const char *name, kiln_type type) {
+  tf_write_integer(&entry->attributes, name, TF_ATTR_TYPE, type_number(type));
+  return entry;
+}
+
+Entry *frozen_integer(Entry *entry, const char *name, int64_t value) {
+  tf_write_integer(&entry->attributes, name, TF_ATTR_INTEGER, value);
+  return entry;
+}
+
+Entry *frozen_flag(Entry *entry, const char *name, bool value) {
+  tf_write_integer(&entry->attributes, name, TF_ATTR_BOOL, value);
+  return entry;
+}
+
+Entry *frozen_text(Entry *entry, const char *name, const char *value) {
+  tf_write_text(&entry->attributes, name, (Span){(const uint8_t *)value, strlen(value)});
+  return entry;
+}
+
+Entry *frozen_value(Frozen *frozen, const Node *node, kiln_type type) {
+  Typed *value = &frozen->values[node->index];
+  if (node->op == OP_CONSTANT && (!value->entry || value->type != type))
+    *value = (Typed){draft_node_constant(&frozen->draft, node, type, NULL), type};
+  if (value->type == type) return value->entry;
+  return frozen_type(frozen_type(DRAFT(&frozen->draft, "Cast", value->entry), "SrcT", value->type), "DstT", type);
+}
+
+Entry *frozen_integers(Frozen *frozen, const int64_t *values, int count) {
+  return draft_vector(&frozen->draft, KILN_INT32, values, count);
+}
+
+static Entry *batch_size(Frozen *frozen) {
+  Draft *draft = &frozen->draft;
+  for (size_t i = 0; !frozen->batch && i < frozen->graph->inputs.count; i++) {
+    const Node *input = frozen->graph->inputs.items[i].node;
+    if (!input->shape.batched) continue;
+    const Typed value = frozen->values[input->index];
+    Entry *size = FROZEN(frozen, "Size", value.type, value.entry);
+    frozen->batch =
+        FROZEN(frozen, "FloorDiv", KILN_INT32, size, draft_scalar(draft, KILN_INT32, (double)node_elements(input)));
+  }
+  return frozen->batch;
+}
+
+Entry *frozen_sizes(Frozen *frozen, Shape shape) {
+  if (!shape.batched) return frozen_integers(frozen, shape.dims, shape.rank);
+  Entry *sizes[MAX_RANK];
+  for (int axis = 0; axis < shape.rank; axis++) {
+    sizes[axis] = draft_scalar(&frozen->draft, KILN_INT32, (double)shape.dims[axis]);
+    if (shape_is_batched(&shape, axis))
+      sizes[axis] = FROZEN(frozen, "Mul", KILN_INT32, batch_size(frozen), sizes[axis]);
+  }
+  return frozen_integer(frozen_type(draft_op(&frozen->draft, "Pack", sizes, shape.rank), "T", KILN_INT32), "N",
+                        shape.rank);
+}
+
+Entry *frozen_reshape(Frozen *frozen, Entry *x, kiln_type type, Shape shape) {
+  const Shape sizes = free_sizes(shape);
+  return FROZEN(frozen, "Reshape", type, x, frozen_integers(frozen, sizes.dims, sizes.rank));
+}
+
+Entry *frozen_spread(Frozen *frozen, const Node *node, kiln_type type, Shape shape) {
+  Entry *x = frozen_value(frozen, node, type);
+  return shape_equal(&node->shape, &shape) ? x : FROZEN(frozen, "BroadcastTo", type, x, frozen_sizes(frozen, shape));
+}
+
+static FrozenWriter *const writers[OP_COUNT] = {[OP_MAP] = frozen_map,
+                                                [OP_CAST] = frozen_cast,
+                                                [OP_RESHAPE] = frozen_reshaped,
+                                                [OP_BROADCAST] = frozen_broadcast,
+                                                [OP_TRANSPOSE] = frozen_transpose,
+                                                [OP_SLICE] = frozen_slice,
+                                                [OP_PAD] = frozen_pad,
+                                                [OP_CONCAT] = frozen_concat,
+                                                [OP_GATHER] = frozen_gather,
+                                                [OP_REDUCE] = frozen_reduce,
+                                                [OP_SCAN] = frozen_scan,
+                                                [OP_TOP_K] = frozen_top_k,
+                                                [OP_CONV] = frozen_conv,
+                                                [OP_MATMUL] = frozen_matmul,
+                                                [OP_POOL] = frozen_pool,
+                                                [OP_SOFTMAX] = frozen_softmax,
+                                                [OP_RESIZE] = frozen_resize};
+
+static bool has_node(const Node *node, int version) {
+  (void)version;
+  switch (node->op) {
+    case OP_MAP: return frozen_has_map(node);
+    case OP_PAD: return node->as.pad.mode != PAD_EDGE;
+    case OP_CONV: return frozen_has_conv(node);
+    case OP_POOL: return frozen_has_pool(node);
+    default: return writers[node->op] != NULL;
+  }
+}
+
+static kiln_status write_nodes(Frozen *frozen, Graph *graph) {
+  Draft *draft = &frozen->draft;
+  if (!(frozen->values = ARENA_NEW(&draft->arena, Typed, graph->nodes.count))) return error_status();
+  for (Port *port = graph->inputs.items; port < graph->inputs.items + graph->inputs.count; port++) {
+    const Shape sizes = free_sizes(port->node->shape);
+    Entry *entry = frozen_type(draft_op(draft, "Placeholder", NULL, 0), "dtype", port_type(port));
+    tf_write_shape(&entry->attributes, "shape", sizes.dims, sizes.rank);
+    entry->name = draft_claim_port(draft, graph, port, draft_plain_name(draft, port->name));
+    entry->needed = true;
+    frozen->values[port->node->index] = (Typed){entry, port_type(port)};
+  }
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    draft->layer = node->layer;
+    if (node->input_count) frozen->values[i] = writers[node->op](frozen, node, working_type(node));
+  }
+  for (Port *port = graph->outputs.items; port < graph->outputs.items + graph->outputs.count; port++) {
+    Entry *value = frozen_value(frozen, port->node, port_type(port));
+    if (draft_is_input_of_same_name(value, port)) continue;
+    Entry *output =
+        draft_output(draft, value, draft_claim_port(draft, graph, port, draft_plain_name(draft, port->name)));
+    if (output != value) frozen_type(output, "T", port_type(port));
+  }
+  return draft_finish(draft);
+}
+
+static kiln_status write_entry(Draft *draft, Entry *entry, Writer *file) {
+  if (!entry->op && entry->input_count) {
+    entry->name = arena_printf(&draft->arena, "%s:1", entry->inputs[0]->name);
+    return entry->name ? KILN_OK : error_status();
+  }
+  if (!entry->op) {
+    tf_write_constant(file, entry->name, type_number(entry->type), entry->shape.dims, entry->shape.rank, entry->data);
+    return KILN_OK;
+  }
+  const char **inputs = ARENA_NEW(&draft->arena, const char *, entry->input_count + 1);
+  if (!inputs) return error_status();
+  for (int i = 0; i < entry->input_count; i++) inputs[i] = entry->inputs[i]->name;
+  const size_t node = tf_begin_node(file, entry->name, entry->op, inputs, entry->input_count);
+  write_bytes(file, entry->attributes.data, entry->attributes.size);
+  proto_end(file, node);
+  return KILN_OK;
+}
+
+static kiln_status write_file(Draft *draft, Writer *file) {
+  for (size_t i = 0; i < draft->entries.count; i++)
+    if (draft->entries.items[i]->needed) TRY(write_entry(draft, draft->entries.items[i], file));
+  const size_t versions = proto_begin(file, TF_GRAPH_VERSIONS);
+  proto_write_integer(file, TF_VERSIONS_PRODUCER, PRODUCER);
+  proto_end(file, versions);
+  return writer_status(file);
+}
+
+kiln_status export_graphdef(Graph *graph, Writer *file) {
+  TRY(spell_graph(graph, (Vocabulary){has_node}));
+  Frozen frozen = {.graph = graph};
+  kiln_status status = write_nodes(&frozen, graph);
+  if (status == KILN_OK) status = write_file(&frozen.draft, file);
+  draft_free(&frozen.draft);
+  return status;
+}

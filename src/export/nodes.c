@@ -1,0 +1,71 @@
+// Answers questions about nodes for the writers.
+#include "export/nodes.h"
+
+#include <math.h>
+
+#include "base/half.h"
+
+// Kiln keeps a small constant in float32 beside float16 tensors, and an epsilon would not survive as a half.
+static bool suits_half(const Node *node) {
+  if (node->op != OP_CONSTANT || node->type == KILN_FLOAT16) return true;
+  double largest = 0;
+  for (int64_t i = 0; i < node_elements(node); i++)
+    if (isfinite(constant_at(node, i))) largest = fmax(largest, fabs(constant_at(node, i)));
+  return largest == 0 || (largest >= 0x1p-14 && largest <= HALF_MAX);
+}
+
+kiln_type working_type(const Node *node) {
+  const bool selects = node_is_map(node, MAP_SELECT);
+  const Node *operand = node->inputs[selects ? 1 : 0];
+  if (!node_is_real(operand)) return KILN_INT32;
+  bool half = node->type == KILN_FLOAT16;
+  for (int i = selects; half && node->op == OP_MAP && i < node->input_count; i++) half = suits_half(node->inputs[i]);
+  return half ? KILN_FLOAT16 : KILN_FLOAT32;
+}
+
+kiln_type port_type(const Port *port) { return node_is_real(port->node) ? KILN_FLOAT32 : port->declared_type; }
+
+bool map_changes_nothing(const Node *map) {
+  const MapFunction function = map->as.map.function;
+  const bool rounds =
+      function == MAP_FLOOR || function == MAP_CEIL || function == MAP_ROUND || function == MAP_TRUNCATE;
+  return function == MAP_COPY || (rounds && !node_is_real(map));
+}
+
+Shape free_sizes(Shape shape) {
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (shape_is_batched(&shape, axis)) shape.dims[axis] = -1;
+  return shape;
+}
+
+double pad_value(const Node *pad) {
+  double value = pad->as.pad.value;
+  if (node_is_real(pad)) return value;
+  int32_t stored;
+  node_store(pad, &value, 0, 1, &stored);
+  node_load(pad, &stored, 0, 1, &value);
+  return value;
+}
+
+int64_t slice_end(const Node *slice, int axis) {
+  const int64_t step = slice->as.slice.step[axis];
+  return slice->as.slice.start[axis] + (slice->shape.dims[axis] - 1) * step + (step < 0 ? -1 : 1);
+}
+
+Shape reduction_view(const Node *reduce) {
+  const int first = reduce->as.reduce.first_axis;
+  Shape view = reduce->shape;
+  view.dims[first] = shape_product(&reduce->inputs[0]->shape, first, first + reduce->as.reduce.axis_count).size;
+  return view;
+}
+
+void paired_gather_views(const Node *gather, Shape *source, Shape *indices) {
+  const Shape *from = &gather->inputs[0]->shape, *chosen = &gather->inputs[1]->shape;
+  const int axis = gather->as.gather.axis, paired = gather->as.gather.batch_axes;
+  const int ends[] = {0, paired, axis, axis + 1, from->rank};
+  *source = SCALAR_SHAPE;
+  for (int i = 0; i < 4; i++) shape_append(source, shape_product(from, ends[i], ends[i + 1]));
+  *indices = SHAPE(1, 1, 1, 1);
+  shape_set(indices, 0, shape_product(chosen, 0, paired));
+  shape_set(indices, 2, shape_product(chosen, paired, chosen->rank));
+}

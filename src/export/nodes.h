@@ -1,0 +1,25 @@
+// Facts about nodes that both formats' writers need.
+#ifndef KILN_EXPORT_NODES_H
+#define KILN_EXPORT_NODES_H
+
+#include "graph/graph.h"
+
+// The type in which a node's op is to work, since few ops take bools, bytes or levels. Its operands are converted.
+kiln_type working_type(const Node *node);
+// The type of a port in the file: the model's own, but float32 for every real.
+kiln_type port_type(const Port *port);
+
+// A copy, or a rounding of integers.
+bool map_changes_nothing(const Node *map);
+// The sizes, with -1 for the one that depends on the batch.
+Shape free_sizes(Shape shape);
+// What a constant padding is filled with, once it is rounded to an integer type.
+double pad_value(const Node *pad);
+// The index past a slice's last on that axis, which is -1 when it runs backwards to the start.
+int64_t slice_end(const Node *slice, int axis);
+// The operand's shape with the reduced axes merged into the first of them.
+Shape reduction_view(const Node *reduce);
+// For a gather with paired axes: its source as [paired, before, axis, after], and its indices as [paired, 1, all, 1].
+void paired_gather_views(const Node *gather, Shape *source, Shape *indices);
+
+#endif

@@ -1,0 +1,100 @@
+// Writes a graph as ONNX: spells out what the opset lacks, and gives every node to its writer.
+#include "export/onnx/onnx.h"
+
+#include <stdlib.h>
+
+#include "base/half.h"
+#include "export/export.h"
+#include "export/spelling.h"
+
+static OnnxWriter *const writers[OP_COUNT] = {[OP_MAP] = onnx_map,
+                                              [OP_CAST] = onnx_convert,
+                                              [OP_RESHAPE] = onnx_reshaped,
+                                              [OP_BROADCAST] = onnx_broadcast,
+                                              [OP_TRANSPOSE] = onnx_transpose,
+                                              [OP_SLICE] = onnx_sliced,
+                                              [OP_PAD] = onnx_pad,
+                                              [OP_CONCAT] = onnx_concat,
+                                              [OP_GATHER] = onnx_gather,
+                                              [OP_REDUCE] = onnx_reduce,
+                                              [OP_SCAN] = onnx_scan,
+                                              [OP_TOP_K] = onnx_top_k,
+                                              [OP_CONV] = onnx_conv,
+                                              [OP_MATMUL] = onnx_matmul,
+                                              [OP_POOL] = onnx_pool,
+                                              [OP_SOFTMAX] = onnx_softmax,
+                                              [OP_RESIZE] = onnx_resize,
+                                              [OP_RECURRENT] = onnx_recurrent};
+
+static bool has_node(const Node *node, int opset) {
+  switch (node->op) {
+    case OP_MAP: return onnx_has_map(node, opset);
+    case OP_PAD: return node->as.pad.mode != PAD_SYMMETRIC;
+    case OP_SCAN: return node->as.scan.reduction == REDUCE_SUM;
+    case OP_POOL: return onnx_has_pool(node);
+    case OP_RESIZE: return onnx_has_resize(node);
+    case OP_RECURRENT: return onnx_has_recurrence(node);
+    default: return writers[node->op] != NULL;
+  }
+}
+
+static kiln_status check_levels(const Onnx *onnx, const Node *node) {
+  if (node->type != KILN_INT8) return KILN_OK;
+  if (node->quantization.zero_point)
+    return fail(KILN_ERROR_UNSUPPORTED,
+                "its INT8 has a zero point, which TensorRT does not take; export the model itself, or build the plan "
+                "with --symmetric");
+  if (onnx->writes_pairs && onnx->opset < 13)
+    return fail(KILN_ERROR_UNSUPPORTED,
+                "INT8 with a scale for each channel needs opset 13; with opset 11, give --calibration-cache FILE");
+  return KILN_OK;
+}
+
+static kiln_status write_nodes(Onnx *onnx, Graph *graph) {
+  Draft *draft = &onnx->draft;
+  if (!(onnx->forms = ARENA_NEW(&draft->arena, Form, graph->nodes.count))) return error_status();
+  for (size_t i = 0; i < graph->nodes.count; i++) onnx->forms[i].layout = layout_plain();
+  for (Port *port = graph->inputs.items; port < graph->inputs.items + graph->inputs.count; port++) {
+    Entry *entry = draft_op(draft, "input", NULL, 0);
+    entry->name = draft_claim_port(draft, graph, port, port->name);
+    onnx->forms[port->node->index] = (Form){entry, layout_plain(), port_type(port)};
+  }
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    draft->layer = node->layer;
+    if (check_levels(onnx, node) != KILN_OK) return error_context("layer %s", node->layer ? node->layer : "?");
+    if (node->input_count) onnx->forms[i] = writers[node->op](onnx, node, working_type(node));
+  }
+  for (Port *port = graph->outputs.items; port < graph->outputs.items + graph->outputs.count; port++) {
+    draft->layer = port->node->layer;
+    Entry *value = onnx_value(onnx, port->node, layout_plain(), port_type(port));
+    if (!draft_is_input_of_same_name(value, port))
+      draft_output(draft, value, draft_claim_port(draft, graph, port, port->name));
+  }
+  return draft_finish(draft);
+}
+
+static kiln_status write_cache(const Onnx *onnx, Writer *cache) {
+  Table written = {0};
+  kiln_status status = KILN_OK;
+  write_string(cache, "TRT-8205-EntropyCalibration2\n");
+  for (size_t i = 0; i < onnx->scales.count && status == KILN_OK; i++) {
+    const Entry *entry = onnx->scales.items[i].entry;
+    if (!entry->needed || table_get(&written, entry->name)) continue;
+    write_format(cache, "%s: %08x\n", entry->name, float_bits(onnx->scales.items[i].scale));
+    status = table_set(&written, entry->name, cache);
+  }
+  table_free(&written);
+  return status == KILN_OK ? writer_status(cache) : status;
+}
+
+kiln_status export_onnx(Graph *graph, int opset, Writer *file, Writer *calibration_cache) {
+  TRY(spell_graph(graph, (Vocabulary){has_node, opset}));
+  Onnx onnx = {.graph = graph, .opset = opset, .writes_pairs = !calibration_cache};
+  kiln_status status = write_nodes(&onnx, graph);
+  if (status == KILN_OK) status = onnx_write_file(&onnx, file);
+  if (status == KILN_OK && calibration_cache) status = write_cache(&onnx, calibration_cache);
+  free(onnx.scales.items);
+  draft_free(&onnx.draft);
+  return status;
+}

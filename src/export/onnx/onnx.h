@@ -1,0 +1,83 @@
+// The ONNX writer. ONNX's windows want channels first, so each tensor is kept in whichever order of axes its op gave
+// it, later ops follow that order where they can, and a Transpose appears only where one cannot.
+#ifndef KILN_EXPORT_ONNX_ONNX_H
+#define KILN_EXPORT_ONNX_ONNX_H
+
+#include "export/draft.h"
+
+// Axis i in the file is the node's axis axes[i].
+typedef struct Layout {
+  int32_t axes[MAX_RANK];
+} Layout;
+
+// A node's value in one layout and type.
+typedef struct Form {
+  Entry *entry;
+  Layout layout;
+  kiln_type type;
+  bool rounded;  // an int8 node's, after its quantise/dequantise pair
+  struct Form *next;
+} Form;
+
+// The scale of an INT8 tensor, for the calibration cache.
+typedef struct ScaledEntry {
+  const Entry *entry;
+  float scale;
+} ScaledEntry;
+
+typedef struct Onnx {
+  Draft draft;
+  const Graph *graph;
+  int opset;
+  bool writes_pairs;  // or else it notes the scales
+  Form *forms;        // for each node, as it was computed, followed by those that were made from that
+  Entry *batch;       // N as one int64, once it is needed
+  LIST(ScaledEntry) scales;
+} Onnx;
+
+// ---- forms.c
+
+Layout layout_plain(void);
+Layout layout_channels_first(int rank);  // the last axis moves to the second place
+bool layout_equal(Layout a, Layout b, int rank);
+int layout_place(Layout layout, int axis);
+Shape layout_shape(Layout layout, const Shape *shape);
+// Whether the two have the elements in the same order, as they do when they differ only in axes of size 1.
+bool layouts_agree(Layout a, Layout b, const Shape *shape);
+
+static inline Layout onnx_layout(const Onnx *onnx, const Node *node) { return onnx->forms[node->index].layout; }
+// The layout that costs least for an op that can work in any.
+Layout onnx_common_layout(const Onnx *onnx, const Node *node);
+Entry *onnx_value(Onnx *onnx, const Node *node, Layout layout, kiln_type type);
+Entry *onnx_cast(Onnx *onnx, Entry *x, kiln_type from, kiln_type to);
+Entry *onnx_reshape(Onnx *onnx, Entry *x, Shape shape);
+Entry *onnx_sizes(Onnx *onnx, Shape shape);  // computed from the batch if need be
+Entry *onnx_slice(Onnx *onnx, Entry *x, int64_t axis, int64_t start, int64_t end);
+
+// ---- file.c. The attribute setters return the entry.
+
+Entry *onnx_integer(Entry *entry, const char *name, int64_t value);
+Entry *onnx_real(Entry *entry, const char *name, double value);
+Entry *onnx_text(Entry *entry, const char *name, const char *value);
+Entry *onnx_integers(Entry *entry, const char *name, const int64_t *values, int count);
+Entry *onnx_reals(Entry *entry, const char *name, const float *values, int count);
+Entry *onnx_texts(Entry *entry, const char *name, const char *const *values, int count);
+int64_t onnx_type_number(kiln_type type);
+kiln_status onnx_write_file(const Onnx *onnx, Writer *file);
+
+// ---- The ops. Each writer gives the node's value; `type` is its working type.
+
+typedef Form OnnxWriter(Onnx *onnx, const Node *node, kiln_type type);
+OnnxWriter onnx_map, onnx_convert;                                                                          // maps.c
+OnnxWriter onnx_reshaped, onnx_broadcast, onnx_transpose, onnx_sliced, onnx_pad, onnx_concat, onnx_gather;  // moves.c
+OnnxWriter onnx_reduce, onnx_scan, onnx_top_k, onnx_softmax;                                                // axes.c
+OnnxWriter onnx_conv, onnx_matmul, onnx_pool, onnx_resize;                                                  // windows.c
+OnnxWriter onnx_recurrent;  // recurrent.c
+
+// What can be written as it is.
+bool onnx_has_map(const Node *node, int opset);
+bool onnx_has_pool(const Node *node);
+bool onnx_has_resize(const Node *node);
+bool onnx_has_recurrence(const Node *node);
+
+#endif

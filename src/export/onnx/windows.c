@@ -1,0 +1,101 @@
+// Convolutions, matrix products, pools and resizes in ONNX.
+#include <math.h>
+
+#include "export/onnx/onnx.h"
+#include "export/spelling.h"
+
+static Entry *with_window(Entry *entry, const Window *w) {
+  onnx_integers(entry, "kernel_shape", (const int64_t[]){w->size[0], w->size[1]}, 2);
+  onnx_integers(entry, "strides", (const int64_t[]){w->stride[0], w->stride[1]}, 2);
+  if (window_is_dilated(w)) onnx_integers(entry, "dilations", (const int64_t[]){w->dilation[0], w->dilation[1]}, 2);
+  return onnx_integers(entry, "pads", (const int64_t[]){w->before[0], w->before[1], w->after[0], w->after[1]}, 4);
+}
+
+static Entry *bias_of(Onnx *onnx, const Node *node, kiln_type type) {
+  return node->input_count > 2 ? onnx_value(onnx, node->inputs[2], layout_plain(), type) : NULL;
+}
+
+Form onnx_conv(Onnx *onnx, const Node *node, kiln_type type) {
+  const Layout layout = layout_channels_first(4);
+  Entry *x = onnx_value(onnx, node->inputs[0], layout, type);
+  Entry *kernel = onnx_value(onnx, node->inputs[1], (Layout){{3, 2, 0, 1, 4, 5, 6, 7}}, type);
+  Entry *y = DRAFT(&onnx->draft, "Conv", x, kernel, bias_of(onnx, node, type));
+  return (Form){onnx_integer(with_window(y, &node->as.conv.window), "group", node->as.conv.groups), layout, type};
+}
+
+// A dense layer on an image whose channels are first is a 1x1 convolution.
+static Form convolve_pointwise(Onnx *onnx, const Node *node, kiln_type type) {
+  const Node *matrix = node->inputs[1];
+  Node kernel = *matrix;
+  kernel.shape = SHAPE(1, 1, matrix->shape.dims[0], matrix->shape.dims[1]);
+  const Window window = {{1, 1}, {1, 1}, {1, 1}};
+  Node *inputs[] = {node->inputs[0], &kernel, node->input_count > 2 ? node->inputs[2] : NULL};
+  // The kernel's forms have another rank than the matrix's, so they are not kept.
+  const Form kept = onnx->forms[matrix->index];
+  onnx->forms[matrix->index].next = NULL;
+  const Form y =
+      onnx_conv(onnx, &(Node){.as.conv = {window, 1}, .inputs = inputs, .input_count = node->input_count}, type);
+  onnx->forms[matrix->index] = kept;
+  return y;
+}
+
+Form onnx_matmul(Onnx *onnx, const Node *node, kiln_type type) {
+  Draft *draft = &onnx->draft;
+  const Node *left = node->inputs[0], *right = node->inputs[1];
+  const Layout plain = layout_plain();
+  const bool is_dense = right->op == OP_CONSTANT && right->shape.rank == 2 && node_is_real(node);
+  if (is_dense && left->shape.rank == 4 && layout_equal(onnx_layout(onnx, left), layout_channels_first(4), 4))
+    return convolve_pointwise(onnx, node, type);
+  Entry *x = onnx_value(onnx, left, plain, type), *bias = bias_of(onnx, node, type);
+  if (is_dense && left->shape.rank == 2) {
+    Entry *y = DRAFT(draft, "Gemm", x, onnx_value(onnx, right, (Layout){{1, 0, 2, 3, 4, 5, 6, 7}}, type), bias);
+    return (Form){onnx_integer(y, "transB", 1), plain, type};
+  }
+  Entry *y = DRAFT(draft, "MatMul", x, onnx_value(onnx, right, plain, type));
+  return (Form){bias ? DRAFT(draft, "Add", y, bias) : y, plain, type};
+}
+
+// Runtimes refuse padding as wide as the window.
+bool onnx_has_pool(const Node *node) {
+  const Window *window = &node->as.pool.window;
+  for (int axis = 0; axis < 2; axis++)
+    if (window->before[axis] >= window->size[axis] || window->after[axis] >= window->size[axis]) return false;
+  return !window_is_dilated(window);
+}
+
+Form onnx_pool(Onnx *onnx, const Node *node, kiln_type type) {
+  const Layout layout = layout_channels_first(4);
+  Entry *y = DRAFT(&onnx->draft, node->as.pool.reduction == REDUCE_MAX ? "MaxPool" : "AveragePool",
+                   onnx_value(onnx, node->inputs[0], layout, type));
+  return (Form){with_window(y, &node->as.pool.window), layout, type};
+}
+
+// Runtimes break ties between nearest pixels in their own ways, but agree on repeating each pixel.
+bool onnx_has_resize(const Node *node) {
+  const int64_t *from = node->inputs[0]->shape.dims, *to = node->shape.dims;
+  return node->as.resize.interpolation == RESIZE_LINEAR ||
+         (node->as.resize.corners != CORNERS_ALIGNED && to[1] % from[1] == 0 && to[2] % from[2] == 0);
+}
+
+// The size is the product rounded down, whether a runtime multiplies floats or doubles.
+static float scale_between(int64_t from, int64_t to) {
+  float scale = (float)to / (float)from;
+  while ((double)scale * (double)from < (double)to) scale = nextafterf(scale, INFINITY);
+  return scale;
+}
+
+Form onnx_resize(Onnx *onnx, const Node *node, kiln_type type) {
+  static const char *const modes[] = {
+      [CORNERS_LEGACY] = "asymmetric", [CORNERS_HALF_PIXEL] = "half_pixel", [CORNERS_ALIGNED] = "align_corners"};
+  Draft *draft = &onnx->draft;
+  const int64_t *from = node->inputs[0]->shape.dims, *to = node->shape.dims;
+  const float scales[] = {1, 1, scale_between(from[1], to[1]), scale_between(from[2], to[2])};
+  const bool nearest = node->as.resize.interpolation == RESIZE_NEAREST;
+  const Layout layout = layout_channels_first(4);
+  Entry *x = onnx_value(onnx, node->inputs[0], layout, type);
+  Entry *region = onnx->opset >= 13 ? NULL : draft_constant(draft, KILN_FLOAT32, SHAPE(0), KILN_FLOAT32, scales);
+  Entry *y = DRAFT(draft, "Resize", x, region, draft_constant(draft, KILN_FLOAT32, SHAPE(4), KILN_FLOAT32, scales));
+  onnx_text(y, "coordinate_transformation_mode", modes[nearest ? CORNERS_LEGACY : node->as.resize.corners]);
+  onnx_text(y, "nearest_mode", "floor");
+  return (Form){onnx_text(y, "mode", nearest ? "nearest" : "linear"), layout, type};
+}

@@ -1,0 +1,161 @@
+// Spells the unusual convolutions, pools, resizes and paddings with the usual ones.
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "export/spelling.h"
+#include "graph/resize.h"
+#include "ops/ops.h"
+
+static int64_t window_extent(const Window *window, int axis) {
+  return (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
+}
+
+bool window_is_padded(const Window *w) { return w->before[0] || w->before[1] || w->after[0] || w->after[1]; }
+bool window_is_dilated(const Window *w) { return w->dilation[0] > 1 || w->dilation[1] > 1; }
+
+bool window_is_same(const Window *window, const Shape *input) {
+  for (int axis = 0; axis < 2; axis++) {
+    const int64_t size = input->dims[axis + 1], stride = window->stride[axis];
+    const int64_t total = max64((divide_up(size, stride) - 1) * stride + window_extent(window, axis) - size, 0);
+    if (window->before[axis] != total / 2 || window->after[axis] != total - total / 2) return false;
+  }
+  return true;
+}
+
+static Node *pad_for(Graph *graph, Node *x, const Window *w, double value) {
+  return op_pad(graph, x, (const int64_t[]){0, w->before[0], w->before[1], 0},
+                (const int64_t[]){0, w->after[0], w->after[1], 0}, PAD_CONSTANT, value);
+}
+
+// The pixels that the windows have at one of their places.
+static Node *window_taps(Graph *graph, Node *x, const Window *w, const Shape *result, int row, int column) {
+  Subscript ranges[3] = {{SUBSCRIPT_RANGE}};
+  for (int axis = 0; axis < 2; axis++) {
+    const int64_t start = (int64_t)(axis ? column : row) * w->dilation[axis];
+    const int64_t stop = start + (result->dims[axis + 1] - 1) * w->stride[axis] + 1;
+    ranges[axis + 1] = (Subscript){SUBSCRIPT_RANGE, true, true, {start}, {stop}, w->stride[axis]};
+  }
+  return op_subscript(graph, x, ranges, 3);
+}
+
+// ---- Convolutions
+
+// Writes out the dilation as zeros.
+static Node *spread_kernel(Graph *graph, Node *kernel, const Window *window) {
+  for (int axis = 0; axis < 2; axis++) {
+    int64_t none[MAX_RANK] = {0}, gaps[MAX_RANK] = {0};
+    gaps[axis + 1] = window->dilation[axis] - 1;
+    kernel = op_pad(graph, op_expand_dims(graph, kernel, axis + 1), none, gaps, PAD_CONSTANT, 0);
+    kernel = op_slice(graph, op_merge_axes(graph, kernel, axis, axis + 2), axis, 0, window_extent(window, axis));
+  }
+  return kernel;
+}
+
+static Node *convolve(Graph *graph, Node *x, Node *kernel, ConvAttributes attributes) {
+  return op_node(graph, &(Node){OP_CONV, .as.conv = attributes, .inputs = (Node *[]){x, kernel}, .input_count = 2});
+}
+
+static Node *convolve_by_groups(Graph *graph, Node *x, Node *kernel, ConvAttributes attributes) {
+  const int groups = attributes.groups;
+  const int64_t depth = kernel->shape.dims[2], filters = kernel->shape.dims[3] / groups;
+  Node **parts = HEAP_NEW(Node *, groups);
+  if (!parts) return NULL;
+  attributes.groups = 1;
+  for (int i = 0; i < groups; i++)
+    parts[i] = convolve(graph, op_slice(graph, x, 3, i * depth, depth),
+                        op_slice(graph, kernel, 3, i * filters, filters), attributes);
+  Node *result = op_concat(graph, parts, groups, 3);
+  free(parts);
+  return result;
+}
+
+// Removes one difficulty at a time, without the bias.
+static Node *simpler_convolution(Graph *graph, const Node *node, Node *x, Node *kernel) {
+  ConvAttributes simpler = node->as.conv;
+  const Window *given = &node->as.conv.window;
+  Window *window = &simpler.window;
+  if (window_is_padded(given) && !window_is_same(given, &x->shape)) {
+    window->before[0] = window->before[1] = window->after[0] = window->after[1] = 0;
+    return convolve(graph, pad_for(graph, x, given, 0), kernel, simpler);
+  }
+  if (window_is_dilated(given)) {
+    for (int axis = 0; axis < 2; axis++) {
+      window->size[axis] = (int32_t)window_extent(given, axis);
+      window->dilation[axis] = 1;
+    }
+    return convolve(graph, x, spread_kernel(graph, kernel, given), simpler);
+  }
+  if (kernel->shape.dims[2] > 1) return convolve_by_groups(graph, x, kernel, simpler);
+  window->stride[0] = window->stride[1] = 1;
+  return window_taps(graph, convolve(graph, x, kernel, simpler), given, &node->shape, 0, 0);
+}
+
+Node *spell_convolution(Graph *graph, const Node *node, Node **inputs) {
+  Node *result = simpler_convolution(graph, node, inputs[0], inputs[1]);
+  return node->input_count > 2 ? op_add(graph, result, inputs[2]) : result;
+}
+
+// ---- Pools
+
+static Node *pool_unpadded(Graph *graph, Node *x, PoolAttributes pool, const Shape *shape) {
+  Window *w = &pool.window;
+  w->before[0] = w->before[1] = w->after[0] = w->after[1] = 0;
+  if (!window_is_dilated(w)) return op_node(graph, &(Node){OP_POOL, .as.pool = pool, .inputs = &x, .input_count = 1});
+  const bool mean = pool.reduction == REDUCE_MEAN;
+  const int64_t taps = (int64_t)w->size[0] * w->size[1];
+  Node *result = window_taps(graph, x, w, shape, 0, 0);
+  for (int64_t tap = 1; result && tap < taps; tap++)
+    result = op_binary(graph, mean ? MAP_ADD : MAP_MAXIMUM, result,
+                       window_taps(graph, x, w, shape, (int)(tap / w->size[1]), (int)(tap % w->size[1])));
+  return mean ? op_divide(graph, result, op_real(graph, (double)taps)) : result;
+}
+
+// The mean of a field of ones tells what share of each window is not padding.
+Node *spell_pool(Graph *graph, const Node *node, Node **inputs) {
+  const PoolAttributes pool = node->as.pool;
+  const bool mean = pool.reduction == REDUCE_MEAN;
+  Node *result =
+      pool_unpadded(graph, pad_for(graph, inputs[0], &pool.window, mean ? 0 : -INFINITY), pool, &node->shape);
+  if (!mean) return result;
+  Node *ones = op_full(graph, KILN_FLOAT32, SHAPE(1, inputs[0]->shape.dims[1], inputs[0]->shape.dims[2], 1), 1);
+  return op_divide(graph, result, pool_unpadded(graph, pad_for(graph, ones, &pool.window, 0), pool, &node->shape));
+}
+
+// ---- Gathers
+
+static Node *new_indices(Graph *graph, int64_t count, int32_t **indices) {
+  void *data = NULL;
+  Node *node = graph_add_constant(graph, KILN_INT32, &SHAPE(count), &data);
+  *indices = data;
+  return node;
+}
+
+// For the nearest pixel.
+Node *spell_resize(Graph *graph, const Node *node, Node **inputs) {
+  Node *x = inputs[0];
+  for (int axis = 1; x && axis <= 2; axis++) {
+    const int64_t from = x->shape.dims[axis], to = node->shape.dims[axis];
+    if (from == to) continue;
+    int32_t *pixels;
+    Node *indices = new_indices(graph, to, &pixels);
+    for (int64_t i = 0; indices && i < to; i++) pixels[i] = resize_taps(&node->as.resize, from, to, i).low;
+    x = op_gather(graph, x, indices, axis, 0);
+  }
+  return x;
+}
+
+// Padding the positions tells which to gather.
+Node *spell_pad(Graph *graph, const Node *node, Node **inputs) {
+  const PadAttributes *pad = &node->as.pad;
+  Node *x = inputs[0];
+  for (int axis = 0; x && axis < node->shape.rank; axis++) {
+    if (!pad->before[axis] && !pad->after[axis]) continue;
+    int32_t *positions;
+    Node *indices = new_indices(graph, x->shape.dims[axis], &positions);
+    for (int32_t i = 0; indices && i < x->shape.dims[axis]; i++) positions[i] = i;
+    indices = op_pad(graph, indices, &(int64_t){pad->before[axis]}, &(int64_t){pad->after[axis]}, pad->mode, 0);
+    x = op_gather(graph, x, indices, axis, 0);
+  }
+  return x;
+}
