@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-COMMANDS = ["inspect", "build", "run", "bench", "verify"]
+COMMANDS = ["inspect", "build", "run", "bench", "verify", "export"]
 
 
 def test_help_and_version(kiln):
