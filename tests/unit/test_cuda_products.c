@@ -81,12 +81,41 @@ TEST(gemm_on_int8_in_floats) {
   sweep("gemm", KILN_INT8, "architecture=53", FORM_CONVOLUTION);
 }
 
+static void count_warning(void *warnings, kiln_level level, const char *message) {
+  if (level != KILN_WARNING) return;
+  print_error("%s\n", message);
+  ++*(int *)warnings;
+}
+
+// The tuner warns of a kernel that it finds wrong.
+TEST(the_tuner_accepts_int8_kernels) {
+  unsetenv("KILN_CUDA_SHUFFLE");
+  setenv("KILN_CUDA_LIMITS", "tier=mma", true);
+  int warnings = 0;
+  const int32_t batch = 1;
+  const kiln_callbacks callbacks = {sizeof callbacks, &warnings, count_warning};
+  Graph *graph = single_layer_graph(2, FORM_CONVOLUTION, KILN_INT8, 20);
+  Program *program = NULL;
+  assert_non_null(graph);
+  assert_ok(cuda_backend.compile(&(CompileRequest){graph, &batch, 1, .tune = KILN_TUNE_QUICK, .callbacks = &callbacks},
+                                 &program));
+  assert_int_equal(program->arithmetic, KILN_PRECISION_INT8);
+  assert_int_equal(warnings, 0);
+  cuda_backend.release(program);
+  graph_free(graph);
+}
+
 int main(void) {
   use_test_gpu();
-  const struct CMUnitTest tests[] = {cmocka_unit_test(gemm_in_float32),       cmocka_unit_test(gemm_in_float16),
-                                     cmocka_unit_test(gemm_in_int8),          cmocka_unit_test(mma_in_float16),
-                                     cmocka_unit_test(mma_in_int8),           cmocka_unit_test(matvec_in_every_type),
-                                     cmocka_unit_test(patch_in_every_type),   cmocka_unit_test(direct_in_int8),
-                                     cmocka_unit_test(gemm_on_int8_in_floats)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(gemm_in_float32),
+                                     cmocka_unit_test(gemm_in_float16),
+                                     cmocka_unit_test(gemm_in_int8),
+                                     cmocka_unit_test(mma_in_float16),
+                                     cmocka_unit_test(mma_in_int8),
+                                     cmocka_unit_test(matvec_in_every_type),
+                                     cmocka_unit_test(patch_in_every_type),
+                                     cmocka_unit_test(direct_in_int8),
+                                     cmocka_unit_test(gemm_on_int8_in_floats),
+                                     cmocka_unit_test(the_tuner_accepts_int8_kernels)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
