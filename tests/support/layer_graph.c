@@ -118,6 +118,18 @@ static Node *head(Maker *m, Node *x) {
   return x;
 }
 
+// Made-up ranges, which give zero points of all sorts and some saturation.
+static kiln_status lower_to_int8(Maker *m, const bool *keep_float) {
+  Calibrated *nodes = ARENA_NEW(&m->graph->arena, Calibrated, m->graph->nodes.count);
+  if (!nodes) return error_status();
+  for (size_t i = 0; i < m->graph->nodes.count; i++) {
+    const bool rectified = node_is_map(m->graph->nodes.items[i], MAP_CLAMP);
+    const float low = rectified ? 0 : random_uniform(&m->random, -4, -1);
+    nodes[i] = (Calibrated){true, {low, random_uniform(&m->random, 2, 4)}};
+  }
+  return precision_lower_to_int8(m->graph, keep_float, &(Calibration){nodes});
+}
+
 static kiln_status make(Maker *m, kiln_precision precision, int32_t side) {
   static Node *(*const blocks[])(Maker *, Node *) = {plain,    plain,    grouped,  pooled,   separable,
                                                      inverted, residual, shortcut, branches, excited};
@@ -131,7 +143,9 @@ static kiln_status make(Maker *m, kiln_precision precision, int32_t side) {
   TRY(passes_optimise(m->graph, precision));
   if (precision == KILN_PRECISION_FP32) return KILN_OK;
   bool *keep_float = HEAP_NEW(bool, m->graph->nodes.count);
-  const kiln_status status = keep_float ? precision_lower_to_half(m->graph, keep_float) : error_status();
+  const kiln_status status = !keep_float                        ? error_status()
+                             : precision == KILN_PRECISION_INT8 ? lower_to_int8(m, keep_float)
+                                                                : precision_lower_to_half(m->graph, keep_float);
   free(keep_float);
   TRY(status);
   return graph_tidy(m->graph);

@@ -1,7 +1,8 @@
-// The gemm, mma, matvec and patch tactics against the reference, in every type, with settings picked at random among
-// their proposals. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
+// Single layers against the reference: gemm, mma, matvec and patch in every type, and the other tactics in int8, with
+// settings picked at random among their proposals. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
 #include <stdio.h>
 
+#include "backends/cuda/tactics/borders.h"
 #include "support/gpu.h"
 #include "support/op_graph.h"
 #include "support/testing.h"
@@ -67,6 +68,44 @@ TEST(patch_in_every_type) {
   sweep("patch", KILN_INT8, "tier=simt", FORM_BY_CHANNEL);
 }
 
+TEST(tile_in_int8) {
+  sweep("tile", KILN_INT8, "tier=mma", FORM_CONVOLUTION);
+  sweep("tile", KILN_INT8, "tier=mma", FORM_BY_CHANNEL);
+}
+
+TEST(wgmma_in_int8) {
+  Device device;
+  unsetenv("KILN_CUDA_LIMITS");
+  assert_ok(device_describe(0, &device));
+  if (device.tier < TIER_WGMMA) {
+    print_message("skipped: it needs a Hopper GPU\n");
+    skip();
+  }
+  sweep("wgmma", KILN_INT8, "tier=wgmma", FORM_CONVOLUTION);
+}
+
+// Five positions with a window of 3 at stride 2, padded by 1: the first lacks tap 0, and the last lacks tap 2.
+TEST(border_sums_hold_the_weights_that_meet_the_padding) {
+  static const int8_t levels[] = {1, 2, 10, 20, -100, 7};
+  static const float scale = 1;
+  Node x = {.type = KILN_INT8, .quantization = {&scale, 1, -3}}, weights = {.type = KILN_INT8, .data = levels};
+  const Node convolution = {OP_CONV, .inputs = (Node *[]){&x, &weights}, .input_count = 2};
+  const Layer layer = {LAYER_PRODUCT,
+                       .result = {1, 1, 5, 1},
+                       .in_bytes = true,
+                       .terms = {{&x, {1, 1, 9, 2}, {{1, 3}, {1, 2}, {1, 1}, {0, 1}, {0, 1}}, 1}},
+                       .parts = &(Part){{&convolution}, 0, 1},
+                       1,
+                       1};
+  const int32_t expected[] = {-3 * (1 + 2), 0, 0, 0, -3 * (-100 + 7), 0};
+  Writer table = {0};
+  assert_int_equal(border_kinds(&layer), 3);
+  border_sums(&layer, 2, &table);
+  assert_int_equal(table.size, sizeof expected);
+  assert_memory_equal(table.data, expected, sizeof expected);
+  writer_free(&table);
+}
+
 TEST(direct_in_int8) {
   sweep("direct", KILN_INT8, "tier=simt", FORM_CONVOLUTION);
   sweep("direct", KILN_INT8, "tier=simt", FORM_BY_CHANNEL);
@@ -114,6 +153,9 @@ int main(void) {
                                      cmocka_unit_test(mma_in_int8),
                                      cmocka_unit_test(matvec_in_every_type),
                                      cmocka_unit_test(patch_in_every_type),
+                                     cmocka_unit_test(tile_in_int8),
+                                     cmocka_unit_test(wgmma_in_int8),
+                                     cmocka_unit_test(border_sums_hold_the_weights_that_meet_the_padding),
                                      cmocka_unit_test(direct_in_int8),
                                      cmocka_unit_test(gemm_on_int8_in_floats),
                                      cmocka_unit_test(the_tuner_accepts_int8_kernels)};

@@ -71,6 +71,9 @@ static void sweep(kiln_precision precision, double tolerance, uint64_t count) {
 TEST(halves_agree_with_the_reference) { sweep(KILN_PRECISION_FP16, 1e-2, setting("KILN_SWEEP_COUNT", 12)); }
 TEST(floats_agree_with_the_reference) { sweep(KILN_PRECISION_FP32, 2e-5, (setting("KILN_SWEEP_COUNT", 12) + 3) / 4); }
 
+// A level is about half a percent of its tensor's range, and one that rounds the other way moves those after it.
+TEST(levels_agree_with_the_reference) { sweep(KILN_PRECISION_INT8, 2e-2, (setting("KILN_SWEEP_COUNT", 12) + 1) / 2); }
+
 TEST(a_tuned_engine_agrees_with_the_reference) {
   Graph *graph = layer_graph(5, KILN_PRECISION_FP16, 4);
   Writer tactics = {0};
@@ -82,8 +85,8 @@ TEST(a_tuned_engine_agrees_with_the_reference) {
 
 int main(void) {
   use_test_gpu();
-  const struct CMUnitTest tests[] = {cmocka_unit_test(halves_agree_with_the_reference),
-                                     cmocka_unit_test(floats_agree_with_the_reference),
-                                     cmocka_unit_test(a_tuned_engine_agrees_with_the_reference)};
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(halves_agree_with_the_reference), cmocka_unit_test(floats_agree_with_the_reference),
+      cmocka_unit_test(levels_agree_with_the_reference), cmocka_unit_test(a_tuned_engine_agrees_with_the_reference)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -43,6 +43,7 @@ int8_t layer_byte_weight(const Layer *layer, int64_t k, int32_t filter) {
 float layer_scale(const Layer *layer, int32_t filter) {
   const Part *part = part_of(layer, filter);
   if (!part) return 0;
+  if (layer->kind == LAYER_POOL) return layer->terms[0].input->quantization.scales[0];
   const Quantization *weights = &part->anchors[0]->inputs[1]->quantization;
   return layer->terms[0].input->quantization.scales[0] *
          weights->scales[(filter - part->first_filter) % weights->scale_count];

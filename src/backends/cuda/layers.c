@@ -44,6 +44,7 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
   if (node_elements(node) == 0 || node_elements(input) == 0) return false;
   *layer = (Layer){LAYER_POOL,      .result = image_of(node), .in_halves = input->type == KILN_FLOAT16,
                    .term_count = 1, .part_count = 1,          .position = node->index};
+  layer->in_bytes = input->type == KILN_INT8 && finder->network->device->architecture >= FIRST_INT8_ARCHITECTURE;
   Term *term = &layer->terms[0];
   *term = (Term){input, image_of(input), .groups = (int32_t)shape_last(&input->shape)};
   Convolution convolution;
@@ -54,10 +55,8 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
     layer->in_halves = (layer->in_halves || pixels) && convolution.kernel->type == KILN_FLOAT16;
     term->window = convolution.window;
     term->groups = convolution.groups;
-    layer->in_bytes = layer->kind == LAYER_PRODUCT && input->type == KILN_INT8 &&
-                      convolution.kernel->type == KILN_INT8 && convolution.kernel->quantization.zero_point == 0 &&
-                      finder->network->device->architecture >= FIRST_INT8_ARCHITECTURE &&
-                      term_depth(term) <= DEEPEST_IN_BYTES;
+    layer->in_bytes = layer->in_bytes && convolution.kernel->type == KILN_INT8 &&
+                      convolution.kernel->quantization.zero_point == 0 && term_depth(term) <= DEEPEST_IN_BYTES;
     return true;
   }
   if (node->op == OP_POOL) {

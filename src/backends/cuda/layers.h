@@ -65,7 +65,7 @@ typedef struct Layer {
   Reduction reduction;  // of a pool
   Image result;         // its channels are the filters of all parts
   bool in_halves;       // its inputs and weights may be taken as float16
-  bool in_bytes;        // a product of one term, whose int8 input and weights may be multiplied as integers
+  bool in_bytes;        // it has one term, whose input and any weights are int8 levels that may be taken as integers
   Term terms[MAX_TERMS];
   Part *parts;
   int32_t term_count, part_count;

@@ -52,6 +52,17 @@ DEVICE float quick_sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
 
 // ---- Bytes
 
+DEVICE u32 pack_bytes(int first, int second, int third, int fourth) {
+  const auto byte = [](int x) { return (u32)min(max(x, -128), 127) & 0xff; };
+  return byte(first) | byte(second) << 8 | byte(third) << 16 | byte(fourth) << 24;
+}
+
+DEVICE u32 pick_bytes(u32 x, u32 y, u32 choice) {
+  u32 result = 0;
+  for (int i = 0; i < 4; i++) result |= (((u64)y << 32 | x) >> (choice >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  return result;
+}
+
 DEVICE int dot_bytes(u32 x, u32 y, int sum) {
   for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(x >> shift) * (signed char)(y >> shift);
   return sum;

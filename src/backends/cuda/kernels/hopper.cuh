@@ -109,3 +109,7 @@ template <int COUNT>
 DEVICE void pin(float (&sums)[COUNT]) {
   UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
 }
+template <int COUNT>
+DEVICE void pin(int (&sums)[COUNT]) {
+  UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(sums[i])::"memory");
+}

@@ -13,7 +13,7 @@ struct StoredLevels {
   DEVICE Floats<N> get() const {
     Floats<N> x;
     UNROLL for (int i = 0; i < N; i++) {
-      x.at[i] = __uint_as_float(LEVEL_ORIGIN_BITS | ((words.at[i / 4] ^ 0x80808080u) >> i % 4 * 8 & 0xff)) -
+      x.at[i] = __uint_as_float(pick_bytes(words.at[i / 4] ^ 0x80808080u, LEVEL_ORIGIN_BITS, 0x7650 + i % 4)) -
                 (LEVEL_ORIGIN + 128);
     }
     return x;
@@ -50,13 +50,25 @@ DEVICE float round_to_level(float x, float inverse_scale, float scale) {
   return (near_origin<ZERO>(x, inverse_scale) - (LEVEL_ORIGIN + (ZERO & ~1))) * scale;
 }
 
+// The nearest levels less ZERO, which halves hold exactly.
+template <int ZERO, int N>
+DEVICE Floats<N> centred_levels(Floats<N> x, float inverse_scale) {
+  UNROLL for (int i = 0; i < N; i++) x.at[i] = round_to_level<ZERO>(x.at[i], inverse_scale, 1);
+  return x;
+}
+
 // As store_channels.
 template <int N, int CHANNELS, int ZERO>
 DEVICE void store_levels(signed char *pixel, int channel, const Floats<N> &x, float inverse_scale) {
   if (CHANNELS % N == 0 && N >= 4) {
-    Pack<u32, divide_up(N, 4)> words = {};
-    UNROLL for (int i = 0; i < N; i++) words.at[i / 4] |= (u32)(to_level<ZERO>(x.at[i], inverse_scale) & 0xff)
-                                                          << i % 4 * 8;
+    // Packing saturates, so it is enough that the floats are not negative, which would reverse the order of their bits.
+    const auto level = [&](int i) {
+      const float shifted = fmaxf(fmaf(x.at[i % N], inverse_scale, LEVEL_ORIGIN), 0);
+      return (int)(__float_as_uint(shifted) - LEVEL_ORIGIN_BITS) + ZERO;
+    };
+    Pack<u32, divide_up(N, 4)> words;
+    UNROLL for (int i = 0; i < N; i += 4) words.at[i / 4] =
+        pack_bytes(level(i), level(i + 1), level(i + 2), level(i + 3));
     *(Pack<u32, divide_up(N, 4)> *)(pixel + channel) = words;
     return;
   }

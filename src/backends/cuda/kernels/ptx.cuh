@@ -141,8 +141,26 @@ DEVICE u32 pack_clamped_halves(float first, float second, float low, float high)
 // Good to a few units in the last place.
 DEVICE float quick_sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
 
-// ---- Bytes, from sm_61. A u32 holds four signed ones.
+// ---- Bytes. A u32 holds four signed ones.
 
+// Each saturates.
+DEVICE u32 pack_bytes(int first, int second, int third, int fourth) {
+#if __CUDA_ARCH__ >= 720
+  u32 result;
+  asm("{.reg .u32 high; cvt.pack.sat.s8.s32.b32 high, %4, %3, 0; cvt.pack.sat.s8.s32.b32 %0, %2, %1, high;}"
+      : "=r"(result)
+      : "r"(first), "r"(second), "r"(third), "r"(fourth));
+  return result;
+#else
+  const auto byte = [](int x) { return (u32)min(max(x, -128), 127) & 0xff; };
+  return byte(first) | byte(second) << 8 | byte(third) << 16 | byte(fourth) << 24;
+#endif
+}
+
+// Each hexadecimal digit of `choice` names one of the eight bytes of x and y.
+DEVICE u32 pick_bytes(u32 x, u32 y, u32 choice) { return __byte_perm(x, y, choice); }
+
+// From sm_61.
 DEVICE int dot_bytes(u32 x, u32 y, int sum) {
   asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(y));
   return sum;

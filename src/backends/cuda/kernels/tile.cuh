@@ -115,6 +115,7 @@ constexpr u32 LOWEST_HALVES = 0xfc00fc00u;
 
 // T is a tensor to load, seen as a layer's result is (BATCH, HEIGHT, WIDTH, FILTERS), with a Box and a View. Its pixel
 // (y, x) is at START + n * IMAGE_STEP + y * ROW_STEP + x * COLUMN_STEP in global memory, and outside it is FILL.
+// ZERO is the zero point of an int8 one.
 template <class T, class Element>
 DEVICE const Element *source_of(const Element *tensor, const Spot &at) {
   return tensor + (T::START + at.n * T::IMAGE_STEP + at.x * T::COLUMN_STEP + at.channel) +
@@ -164,12 +165,32 @@ DEVICE void load_vectors(const Tile &tile, const half *tensor) {
   Loader<G, T, 8, 8>::run(tile, start, [](int, const Spot &) {});
 }
 
+// A byte below 0x64 is the half 1024 plus that byte.
+template <class G, class T>
+DEVICE void load_vectors(const Tile &tile, const signed char *tensor) {
+  constexpr u32 ZEROS = (T::ZERO & 0xff) * 0x01010101u, ONES = 0x3c003c00u, LESS_ORIGIN = (0xe480 + T::ZERO) * 0x10001u;
+  Pack<u32, 2> levels[12];
+  const auto start = [&](int i, const Spot &at) {
+    levels[i] = {{ZEROS, ZEROS}};
+    if (T::Box::template is_inside<T>(at)) levels[i] = *(const Pack<u32, 2> *)source_of<T>(tensor, at);
+  };
+  const auto end = [&](int i, const Spot &at) {
+    Pack<u32, 4> halves;
+    UNROLL for (int j = 0; j < 4; j++) {
+      const u32 pair = pick_bytes(levels[i].at[j / 2] ^ 0x80808080u, 0x64, j % 2 ? 0x4342 : 0x4140);
+      halves.at[j] = T::FILL && !T::Box::template is_inside<T>(at) ? T::FILL : fma_halves(pair, ONES, LESS_ORIGIN);
+    }
+    *(Pack<u32, 4> *)T::View::at(at) = halves;
+  };
+  Loader<G, T, 8, 12>::run(tile, start, end);
+}
+
 // For float32 and for odd channel counts.
 template <class G, class T, class Element>
 DEVICE void load_elements(const Tile &tile, const Element *tensor) {
   float values[20];
   const auto start = [&](int i, const Spot &at) {
-    values[i] = T::Box::template is_inside<T>(at) ? to_float(*source_of<T>(tensor, at))
+    values[i] = T::Box::template is_inside<T>(at) ? to_float(*source_of<T>(tensor, at)) - T::ZERO
                 : T::FILL                         ? __uint_as_float(0xff800000u)
                                                   : 0;
   };

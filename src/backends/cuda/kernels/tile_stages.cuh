@@ -1,13 +1,17 @@
 // The stages of a tile kernel: products on tensor cores, depthwise convolutions and pools, all reading shared memory.
 //
-// S is a stage: its Layer and Box; Views of its terms' inputs as First and Second; BIAS and WEIGHTS, as offsets into
-// its parameters; and `pad`, which writes what the next stages expect outside the tensor. Each kind adds its own
+// S is a stage: its Layer and Box; Views of its terms' inputs as First and Second; BIAS, SCALES and WEIGHTS, as offsets
+// into its parameters; and `pad`, which writes what the next stages expect outside the tensor. Each kind adds its own
 // settings.
 #pragma once
 #include "tile.cuh"
 
 template <class S, int N>
-DEVICE void finish_spot(const Arguments &a, const Spot &at, const Floats<N> &sums) {
+DEVICE void finish_spot(const Arguments &a, const Spot &at, Floats<N> sums) {
+  if (sizeof(typename S::Layer::First::Element) == 1) {
+    const Floats<N> scales = load<N>((const float *)(at.parameters + S::SCALES) + at.held);
+    UNROLL for (int i = 0; i < N; i++) sums.at[i] *= scales.at[i];
+  }
   if (S::Box::template is_inside<typename S::Layer>(at)) {
     fetch_and_finish<typename S::Layer>(a, at, sums);
   } else {
@@ -243,6 +247,7 @@ struct WindowStage {
   typedef typename S::Box Box;
   static constexpr int N = S::WIDTH, RUN = S::RUN, VECTORS = Box::HELD / N, RUNS = divide_up(Box::ROWS, RUN);
   static constexpr bool IS_MAX = IS_POOL && !L::IS_MEAN, SHORT_SUM = T::ROWS * T::COLUMNS <= 9;
+  static constexpr bool IN_FLOATS = !IS_MAX && (L::IS_MEAN || sizeof(typename T::Element) == 1);  // means, and levels
   typedef Pack<u32, N / 2> Halves;
 
   static DEVICE void add_column(const half *input, const half *weights, Halves (&halves)[RUN], Floats<N> (&sums)[RUN]) {
@@ -251,8 +256,9 @@ struct WindowStage {
       if (!IS_POOL) w = *(const Halves *)(weights + tap * T::COLUMNS * Box::HELD);
       UNROLL for (int r = 0; r < RUN; r++) {
         const Halves x = *(const Halves *)(input + (r * V::STRIDE_Y + tap * T::DILATION_Y) * V::ROW_PITCH);
-        if (L::IS_MEAN) {
-          add_halves(sums[r], x);
+        if (IN_FLOATS) {
+          const Floats<N> pixel = StoredPairs<N>{x}.get(), factors = IS_POOL ? repeat<N>(1) : StoredPairs<N>{w}.get();
+          UNROLL for (int i = 0; i < N; i++) sums[r].at[i] += pixel.at[i] * factors.at[i];
           continue;
         }
         UNROLL for (int i = 0; i < N / 2; i++) halves[r].at[i] =
@@ -277,7 +283,7 @@ struct WindowStage {
         UNROLL for (int i = 0; i < RUN * N / 2; i++) halves[i / (N / 2)].at[i % (N / 2)] = IS_MAX ? LOWEST_HALVES : 0;
       }
       add_column(V::at(top) + column * T::DILATION_X * V::PITCH, weights + column * Box::HELD, halves, sums);
-      if (!L::IS_MEAN && (column == T::COLUMNS - 1 || !ONE_SUM)) {
+      if (!IN_FLOATS && (column == T::COLUMNS - 1 || !ONE_SUM)) {
         UNROLL for (int r = 0; r < RUN; r++) add_halves(sums[r], halves[r]);
       }
     }

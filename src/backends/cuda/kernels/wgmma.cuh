@@ -5,6 +5,9 @@
 //
 // S gives the settings: GROUPS, STRIPS (of 64 pixels, for each group), FILTERS, DEPTH (channels in a slot), SLOTS,
 // SHARES, RESIDENT (the block's weights are loaded once), FETCH_EARLY, the instruction as `multiply`, and the maps.
+//
+// Int8 channels travel in pairs, as if they were halves, and DEPTH counts pairs. The accelerator pads with level 0 and
+// not with the zero point, so S::borders has the sums that pixels start from, for each way of meeting the padding.
 #pragma once
 #include "hopper.cuh"
 #include "layer.cuh"
@@ -13,11 +16,17 @@ template <class L, class S>
 struct Wgmma {
   typedef typename L::First First;
   typedef typename L::Second Second;
+  typedef typename S::Sum Sum;
+  template <class T>
+  static constexpr __device__ int halves_of() {
+    return T::CHANNELS * (int)sizeof(typename T::Element) / 2;
+  }
   template <class T>
   static constexpr __device__ int steps_of() {
-    return T::ROWS * T::COLUMNS * divide_up(T::CHANNELS, S::DEPTH);
+    return T::ROWS * T::COLUMNS * divide_up(halves_of<T>(), S::DEPTH);
   }
 
+  static constexpr bool LEVELS = sizeof(typename First::Element) == 1;
   static constexpr int PIXELS = 64 * S::STRIPS * S::GROUPS, ROW_BYTES = 2 * S::DEPTH, VECTORS = S::FILTERS / 32;
   static constexpr int STEPS = steps_of<First>() + (L::TERMS > 1 ? steps_of<Second>() : 0);
   static constexpr int FILTER_TILES = divide_up(L::FILTERS, S::FILTERS),
@@ -65,7 +74,7 @@ struct Wgmma {
 
   template <class T, bool POINTWISE>
   static DEVICE void copy_step(const Cursor &cursor, const TensorMap *map, const Where &at, u32 step) {
-    constexpr int CHUNKS = divide_up(T::CHANNELS, S::DEPTH);
+    constexpr int CHUNKS = divide_up(halves_of<T>(), S::DEPTH);
     const u32 tap = step / CHUNKS;
     if (POINTWISE) return copy_pixels(cursor.pixels(), map, step * S::DEPTH, at.pixel, cursor.full());
     copy_tap(cursor.pixels(), map, step % CHUNKS * S::DEPTH, at.n, at.y * T::STRIDE_Y - T::TOP,
@@ -114,7 +123,7 @@ struct Wgmma {
   // ---- Multiplying
 
   struct Multiplier {
-    float sums[S::STRIPS][S::FILTERS / 2];
+    Sum sums[S::STRIPS][S::FILTERS / 2];
     Cursor cursor;
     u32 busy_slot;  // the barrier of the slot that the products in flight are reading
     int step;
@@ -148,11 +157,11 @@ struct Wgmma {
     // A slot that is only partly filled, with zeros after the last channel, takes fewer instructions.
     template <class T>
     DEVICE void multiply_term() {
-      constexpr int REST = T::CHANNELS % S::DEPTH;
+      constexpr int REST = halves_of<T>() % S::DEPTH;
       if (!REST) return multiply_slots(steps_of<T>());
 #pragma unroll 1
       for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
-        multiply_slots(T::CHANNELS / S::DEPTH);
+        multiply_slots(halves_of<T>() / S::DEPTH);
         multiply_slot<REST>();
       }
     }
@@ -161,7 +170,11 @@ struct Wgmma {
       step = 0;
       UNROLL for (int strip = 0; strip < S::STRIPS; strip++) pin(sums[strip]);
       if (S::SHARES > 1) {
-        multiply_slots(end_step() - first_step());
+        // A loop that might not run at all would make the assembler wait for each instruction before the next.
+#pragma unroll 1
+        do {
+          multiply_slot<S::DEPTH>();
+        } while (step < end_step() - first_step());
       } else {
         multiply_term<First>();
         if (L::TERMS > 1) multiply_term<Second>();
@@ -171,8 +184,9 @@ struct Wgmma {
       free_busy_slot();
     }
 
-    DEVICE Floats<8> result(int i) const {
-      return channels_of_row<4>(sums[i / VECTORS / 2] + 16 * (i % VECTORS), i / VECTORS % 2);
+    DEVICE Sum &sum_of(int result, int channel) {
+      return sums[result / VECTORS / 2]
+                 [16 * (result % VECTORS) + channel / 2 * 4 + result / VECTORS % 2 * 2 + channel % 2];
     }
   };
 
@@ -201,11 +215,10 @@ struct Wgmma {
            (L::FILTERS % S::FILTERS == 0 || at.channel < L::FILTERS) && owner(result) == share();
   }
 
-  static DEVICE void exchange_sums(const Multiplier &multiplier) {
-    const Cursor &cursor = multiplier.cursor;
+  static DEVICE void exchange_sums(const Cursor &cursor, const Floats<8> (&results)[RESULTS]) {
     UNROLL for (int i = 0; i < RESULTS; i++) {
       if (owner(i) == share()) continue;
-      const Floats<8> sums = multiplier.result(i);
+      const Floats<8> sums = results[i];
       const u32 to = cursor.base + mailbox(i, (share() + S::SHARES - owner(i)) % S::SHARES - 1);
       send(owner(i), to, cursor.delivered(), sums.at);
       send(owner(i), to + 512, cursor.delivered(), sums.at + 4);
@@ -235,14 +248,44 @@ struct Wgmma {
     }
   }
 
+  // Pixels away from the edges are all of one kind.
+  static DEVICE int border_kind(int position, int before, int inner) {
+    return position - min(max(position - before, 0), inner - 1);
+  }
+
+  static DEVICE void start_tile(const Arguments &a, u32 tile, const float *bias, Multiplier &multiplier) {
+    constexpr int PADDED_FILTERS = FILTER_TILES * S::FILTERS, KINDS_X = L::WIDTH - S::INNER_X + 1;
+    UNROLL for (int i = 0; i < RESULTS; i++) {
+      const Where at = place_of(tile, i);
+      const int kind =
+          border_kind(at.y, S::BEFORE_Y, S::INNER_Y) * KINDS_X + border_kind(at.x, S::BEFORE_X, S::INNER_X);
+      const Sum *from = LEVELS ? (const Sum *)S::borders(a) + kind * PADDED_FILTERS : (const Sum *)bias;
+      Pack<Sum, 8> start = {};
+      if (share() == 0 && (!LEVELS || S::HAS_BORDERS)) start = *(const Pack<Sum, 8> *)(from + at.channel);
+      UNROLL for (int c = 0; c < 8; c++) multiplier.sum_of(i, c) = start.at[c];
+    }
+  }
+
+  // Sums of levels get their scale and bias here, before any store can come between the loads.
+  static DEVICE void end_tile(u32 tile, const float *bias, Multiplier &multiplier, Floats<8> (&results)[RESULTS]) {
+    UNROLL for (int v = 0; v < VECTORS; v++) {
+      const float *own = bias + place_of(tile, v).channel;
+      const Floats<8> scale = LEVELS ? load<8>(own + FILTER_TILES * S::FILTERS) : repeat<8>(1);
+      const Floats<8> offset = LEVELS && share() == 0 ? load<8>(own) : repeat<8>(0);
+      UNROLL for (int i = v; i < RESULTS; i += VECTORS) {
+        UNROLL for (int c = 0; c < 8; c++) {
+          const float sum = (float)multiplier.sum_of(i, c);
+          results[i].at[c] = LEVELS ? sum * scale.at[c] + offset.at[c] : sum;
+        }
+      }
+    }
+  }
+
   static DEVICE void consume(const Arguments &a, Cursor cursor, const float *bias) {
     Multiplier multiplier;
     multiplier.cursor = cursor;
     for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile)) {
-      UNROLL for (int v = 0; v < VECTORS; v++) {
-        const Floats<8> start = share() == 0 ? load<8>(bias + place_of(tile, v).channel) : repeat<8>(0);
-        UNROLL for (int strip = 0; strip < S::STRIPS; strip++) start_sums<4>(multiplier.sums[strip] + 16 * v, start);
-      }
+      start_tile(a, tile, bias, multiplier);
       if (tile == first_tile()) {
         if (S::SHARES > 1) cluster_wait();
         if (S::RESIDENT) barrier_wait(cursor.delivered(), 0);
@@ -251,11 +294,13 @@ struct Wgmma {
       Operands operands[BATCH];
       S::FETCH_EARLY ? fetch(a, tile, 0, operands) : foresee(a, tile);
       multiplier.multiply_tile();
-      if (S::SHARES > 1) exchange_sums(multiplier);
+      Floats<8> results[RESULTS];
+      end_tile(tile, bias, multiplier, results);
+      if (S::SHARES > 1) exchange_sums(multiplier.cursor, results);
       UNROLL for (int i = 0; i < RESULTS; i++) {
         if (!S::FETCH_EARLY && i % BATCH == 0) fetch(a, tile, i, operands);
         const Where at = place_of(tile, i);
-        if (is_mine(at, i)) L::template finish<8>(a, at, operands[i % BATCH], with_mail(multiplier.result(i), i));
+        if (is_mine(at, i)) L::template finish<8>(a, at, operands[i % BATCH], with_mail(results[i], i));
       }
     }
   }

@@ -114,14 +114,24 @@ static void emit_operand(const Printer *printer, const Part *part, int index) {
   emit(kernel, ";\n");
 }
 
-// The commonest activations have cheaper forms than their formulas; the sigmoid's is exact enough only for halves.
+// Whether the node is a clamp whose bounds round to the ends of its int8 range, as a ReLU's do.
+static bool saturation_clamps(const Node *node) {
+  if (!node_is_map(node, MAP_CLAMP) || node->type != KILN_INT8) return false;
+  const double scale = node->quantization.scales[0], zero = node->quantization.zero_point;
+  return rint(node->as.map.a / scale) + zero <= INT8_MIN && rint(node->as.map.b / scale) + zero >= INT8_MAX;
+}
+
+// The commonest activations have cheaper forms than their formulas; the sigmoid's is exact enough only for a narrow
+// type.
 static void emit_function(Kernel *kernel, const Node *node, const char *const *operands) {
   const Map map = node->as.map;
-  if (map.function == MAP_CLAMP && map.b == INFINITY) {
+  if (saturation_clamps(node)) {
+    emit(kernel, "%s", operands[0]);
+  } else if (map.function == MAP_CLAMP && map.b == INFINITY) {
     emit(kernel, "at_least(%s, %s)", operands[0], float_text(map.a).text);
   } else if (map.function == MAP_CLAMP && map.a <= map.b) {
     emit(kernel, "at_most(at_least(%s, %s), %s)", operands[0], float_text(map.a).text, float_text(map.b).text);
-  } else if ((map.function == MAP_SIGMOID || map.function == MAP_SWISH) && node->type == KILN_FLOAT16) {
+  } else if ((map.function == MAP_SIGMOID || map.function == MAP_SWISH) && node->type != KILN_FLOAT32) {
     emit(kernel, "quick_sigmoid(%s) * %s", operands[0], map.function == MAP_SWISH ? operands[0] : "1");
   } else {
     emit_map(kernel, map, false, operands);
@@ -265,7 +275,7 @@ double epilogue_instructions(const Layer *layer) {
   double instructions = part->operand_count;
   for (int i = 0; i < part->value_count; i++) {
     const Node *node = part->values[i];
-    instructions += part->escapes[i] + (node->type == KILN_INT8 ? 4 : 0);
+    instructions += part->escapes[i] + (node->type == KILN_INT8 ? 3 : 0);
     if (i == 0 || node->op != OP_MAP) continue;
     instructions += node->input_count > 1 ? 1 : node->as.map.function == MAP_CLAMP ? 0.5 : 8;
   }

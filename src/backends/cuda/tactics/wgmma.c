@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "backends/cuda/tactics/borders.h"
 #include "backends/cuda/tactics/epilogue.h"
 #include "backends/cuda/tactics/tactic.h"
 #include "base/numbers.h"
@@ -10,7 +11,7 @@
 typedef struct WgmmaSettings {
   int32_t groups, strips;  // a tile has 64 * groups * strips pixels
   int32_t filters;         // of a tile, a multiple of 32
-  int32_t depth;           // channels in a slot: 32 or 64
+  int32_t depth;           // halves or pairs of bytes in a row of a slot: 32 or 64
   int32_t neighbours;      // blocks on one multiprocessor
   int32_t resident;        // whether a block keeps its weights
   int32_t shares;          // blocks that split one tile's sums: 1, 2, 4 or 8
@@ -23,12 +24,25 @@ typedef struct Plan {
   bool fetch_early;
 } Plan;
 
-enum { OTHER_REGISTERS = 30, MOST_SLOTS = 10, BARRIER_BYTES = 16 * (MOST_SLOTS + 1) };
+enum {
+  MOST_BORDER_KINDS = 81,
+  OTHER_REGISTERS = 30,
+  LEVEL_REGISTERS = 8,
+  MOST_SLOTS = 10,
+  BARRIER_BYTES = 16 * (MOST_SLOTS + 1)
+};
+
+static int32_t channels_in_half(const Layer *layer) { return layer->in_bytes ? 2 : 1; }
+static int32_t halves_of(const Layer *layer, const Term *term) {
+  return term->image.channels / channels_in_half(layer);
+}
 
 static bool accepts(const Layer *layer) {
-  if (layer->kind != LAYER_PRODUCT || !layer->in_halves) return false;
+  if (layer->kind != LAYER_PRODUCT || !(layer->in_halves || layer->in_bytes)) return false;
+  if (layer->in_bytes && border_kinds(layer) > MOST_BORDER_KINDS) return false;
   for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++) {
-    if (term->groups != 1 || term->input->type != KILN_FLOAT16 || term->image.channels % 8) return false;
+    if (term->groups != 1 || term->input->type == KILN_FLOAT32 || term->image.channels % (8 * channels_in_half(layer)))
+      return false;
     // The limits of an im2col tensor map.
     const Window *window = &term->window;
     for (int i = 0; i < 2; i++)
@@ -44,7 +58,7 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   const Device *device = problem->network->device;
   *plan = (Plan){.pixels = 64 * settings->groups * settings->strips, .threads = 128 * settings->groups + 32};
   for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
-    plan->steps += term_taps(term) * (int32_t)divide_up(term->image.channels, settings->depth);
+    plan->steps += term_taps(term) * (int32_t)divide_up(halves_of(layer, term), settings->depth);
   plan->filter_tiles = divide_up(layer->result.channels, settings->filters);
   plan->tiles = divide_up(image_pixels(layer->result), plan->pixels) * plan->filter_tiles;
   int64_t blocks = min64(plan->tiles, (int64_t)device->multiprocessors * settings->neighbours);
@@ -58,9 +72,9 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   // Each quarter of a multiprocessor has 512 registers a lane for its warps.
   const int64_t registers = min64(512 / divide_up(plan->threads / 32 * settings->neighbours, 4) / 8 * 8, 255);
   const int32_t sums = settings->strips * settings->filters / 2, fetched = epilogue_registers(layer);
-  if (sums + OTHER_REGISTERS + 2 * fetched > registers || registers * plan->threads > device->block_registers)
-    return false;
-  plan->fetch_early = sums + OTHER_REGISTERS + 8 + sums / 8 * fetched <= registers;
+  const int32_t others = OTHER_REGISTERS + (layer->in_bytes ? LEVEL_REGISTERS : 0);
+  if (sums + others + 2 * fetched > registers || registers * plan->threads > device->block_registers) return false;
+  plan->fetch_early = sums + others + (layer->in_bytes ? 16 : 8) + sums / 8 * fetched <= registers;
 
   const int64_t weight_bytes = settings->filters * settings->depth * 2;
   const int64_t mail = (int64_t)plan->pixels * settings->filters * 4 / settings->shares * (settings->shares - 1);
@@ -81,7 +95,8 @@ static double estimate(const Problem *problem, const WgmmaSettings *settings, co
                elements = (double)plan->pixels * settings->filters;
   double depth = 0;
   for (int i = 0; i < layer->term_count; i++)
-    depth += term_taps(&layer->terms[i]) * (double)round_up(layer->terms[i].image.channels, 16) * steps / plan->steps;
+    depth +=
+        term_taps(&layer->terms[i]) * (double)round_up(halves_of(layer, &layer->terms[i]), 16) * steps / plan->steps;
   // One instruction takes the tensor cores filters / 2 cycles, and shared memory a little over 16 + filters / 4.
   const double multiply = depth / 16 * plan->pixels / 64 * fmax(settings->filters / 2.0, 20 + settings->filters / 3.6);
   const bool one_turn = plan->blocks >= plan->tiles;
@@ -90,8 +105,9 @@ static double estimate(const Problem *problem, const WgmmaSettings *settings, co
                                                                       : 0;
   const double bytes = 2 * depth * (plan->pixels + (1 - early_weights) * settings->filters);
   const double loop = overlapped(multiply, bytes / (plan->blocks <= multiprocessors && one_turn ? 52 : 40));
-  const double finish = elements * (1.5 + epilogue_instructions(layer)) / 70 / settings->shares +
-                        (settings->shares > 1 ? 500 + elements / 5 : 0);
+  const double finish =
+      elements * ((layer->in_bytes ? 3 : 1.5) + epilogue_instructions(layer)) / 70 / settings->shares +
+      (settings->shares > 1 ? 500 + elements / 5 : 0);
   const double stalls =
       125 + (epilogue_registers(layer) && !plan->fetch_early ? 6.0 * settings->filters * settings->strips : 0);
 
@@ -122,7 +138,7 @@ static void propose_for_tile(const Problem *problem, WgmmaSettings s, Proposals 
 static void propose(const Problem *problem, Proposals *proposals) {
   const Layer *layer = problem->layers;
   if (!accepts(layer)) return;
-  const int32_t rest = layer->terms[0].image.channels % 64, filters = layer->result.channels;
+  const int32_t rest = halves_of(layer, layer->terms) % 64, filters = layer->result.channels;
   WgmmaSettings s = {0};
   for (s.filters = 32; s.filters <= 256; s.filters += 32) {
     if (s.filters != round_up(divide_up(filters, divide_up(filters, s.filters)), 32))
@@ -135,49 +151,52 @@ static void propose(const Problem *problem, Proposals *proposals) {
 
 // One slot's weights as wgmma reads them: a swizzled row for each filter, in the order that kernels/layer.cuh explains.
 static void pack_slot(const Layer *layer, const WgmmaSettings *settings, int term, int32_t first_filter, int32_t tap,
-                      int32_t first_channel, Half *slot) {
+                      int32_t first_channel, void *slot) {
   const int32_t channels = layer->terms[term].image.channels;
-  for (int32_t c = 0; c < settings->depth && first_channel + c < channels; c++) {
+  const int32_t in_row = settings->depth * channels_in_half(layer), in_vector = 8 * channels_in_half(layer);
+  for (int32_t c = 0; c < in_row && first_channel + c < channels; c++) {
     for (int32_t row = 0; row < settings->filters; row++) {
       const int32_t filter = first_filter + row / 32 * 32 + row % 8 / 2 * 8 + row % 32 / 8 * 2 + row % 2;
       const int32_t swizzle = settings->depth == 64 ? row % 8 : row / 2 % 4;
-      slot[row * settings->depth + (c / 8 ^ swizzle) * 8 + c % 8] =
-          layer_half_weight(layer, term, (int64_t)tap * channels + first_channel + c, filter);
+      layer_pack_weight(layer, term, (int64_t)tap * channels + first_channel + c, filter,
+                        layer->in_bytes ? KILN_INT8 : KILN_FLOAT16, slot,
+                        row * in_row + (c / in_vector ^ swizzle) * in_vector + c % in_vector);
     }
   }
 }
 
 static int add_weights(Kernel *kernel, const Layer *layer, const WgmmaSettings *settings) {
+  const int32_t in_row = settings->depth * channels_in_half(layer);
   Writer data = {0};
   for (int32_t filter = 0; filter < layer->result.channels; filter += settings->filters)
     for (int term = 0; term < layer->term_count; term++)
       for (int32_t tap = 0; tap < term_taps(&layer->terms[term]); tap++)
-        for (int32_t channel = 0; channel < layer->terms[term].image.channels; channel += settings->depth) {
-          Half *slot = write_space(&data, sizeof(Half) * (size_t)settings->filters * (size_t)settings->depth);
+        for (int32_t channel = 0; channel < layer->terms[term].image.channels; channel += in_row) {
+          void *slot = write_space(&data, sizeof(Half) * (size_t)settings->filters * (size_t)settings->depth);
           if (slot) pack_slot(layer, settings, term, filter, tap, channel, slot);
         }
   return kernel_data(kernel, &data);
 }
 
 // The instruction names each of its sums, so it is printed for the tile's width.
-static void emit_instruction(Kernel *kernel, int32_t filters) {
+static void emit_instruction(Kernel *kernel, int32_t filters, bool bytes) {
   const int32_t sums = filters / 2;
   emit(kernel,
-       "  static DEVICE void multiply(float (&sums)[%d], u64 pixels, u64 weights) {\n"
-       "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n%dk16.f32.f16.f16 {",
-       sums, filters);
+       "  typedef %s Sum;\n  static DEVICE void multiply(Sum (&sums)[%d], u64 pixels, u64 weights) {\n"
+       "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n%d%s {",
+       bytes ? "int" : "float", sums, filters, bytes ? "k32.s32.s8.s8" : "k16.f32.f16.f16");
   for (int i = 0; i < sums; i++) emit(kernel, "%s%%%d", i ? "," : "", i);
-  emit(kernel, "}, %%%d, %%%d, 1, 1, 1, 0, 0;\"\n      : ", sums, sums + 1);
-  for (int i = 0; i < sums; i++) emit(kernel, "%s\"+f\"(sums[%d])", i ? "," : "", i);
+  emit(kernel, "}, %%%d, %%%d, 1%s;\"\n      : ", sums, sums + 1, bytes ? "" : ", 1, 1, 0, 0");
+  for (int i = 0; i < sums; i++) emit(kernel, "%s\"+%c\"(sums[%d])", i ? "," : "", bytes ? 'r' : 'f', i);
   emit(kernel, "\n      : \"l\"(pixels), \"l\"(weights));\n  }\n");
 }
 
-static int add_map(Kernel *kernel, const Network *network, const Term *term, int32_t pixels, int32_t channels) {
+static int add_map(Kernel *kernel, const Problem *problem, const Term *term, int32_t pixels, int32_t depth) {
   const Image image = term->image;
-  const int64_t pitch = placement_of(network, term->input)->pitch;
-  return kernel_tensor_map(
-      kernel, term->input,
-      (TensorMapShape){image.batch, image.height, image.width, image.channels, pitch, pixels, channels, term->window});
+  const int64_t pitch = placement_of(problem->network, term->input)->pitch / channels_in_half(problem->layers);
+  return kernel_tensor_map(kernel, term->input,
+                           (TensorMapShape){image.batch, image.height, image.width, halves_of(problem->layers, term),
+                                            pitch, pixels, depth, term->window});
 }
 
 static void generate(const Problem *problem, const void *chosen, Kernel *kernel) {
@@ -206,13 +225,14 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit(kernel, "  enum { SHARES = %d };\n", settings->shares);
   emit(kernel, "  static constexpr bool FIRST_POINTWISE = %d, SECOND_POINTWISE = %d;\n",
        window_is_pointwise(&first->window), window_is_pointwise(&last->window));
-  const int first_map = add_map(kernel, problem->network, first, plan.pixels, settings->depth);
-  const int second_map =
-      last == first ? first_map : add_map(kernel, problem->network, last, plan.pixels, settings->depth);
+  const int first_map = add_map(kernel, problem, first, plan.pixels, settings->depth);
+  const int second_map = last == first ? first_map : add_map(kernel, problem, last, plan.pixels, settings->depth);
   emit(kernel, "  static DEVICE const TensorMap *first_map(const Arguments &a) { return &a.p%d; }\n", first_map);
   emit(kernel, "  static DEVICE const TensorMap *second_map(const Arguments &a) { return &a.p%d; }\n", second_map);
-  emit_instruction(kernel, settings->filters);
-  const int bias = kernel_biases(kernel, layer, plan.filter_tiles * settings->filters),
+  emit_instruction(kernel, settings->filters, layer->in_bytes);
+  emit_borders(kernel, layer, plan.filter_tiles * settings->filters);
+  const int bias = (layer->in_bytes ? kernel_level_biases : kernel_biases)(kernel, layer,
+                                                                           plan.filter_tiles * settings->filters),
             weights = add_weights(kernel, layer, settings);
   emit(kernel, "};\nKERNEL_WITH(__launch_bounds__(%d, %d)", plan.threads, settings->neighbours);
   if (settings->shares > 1) emit(kernel, " __cluster_dims__(%d, 1, 1)", settings->shares);

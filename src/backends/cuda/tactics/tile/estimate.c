@@ -58,7 +58,8 @@ static Cost window_cost(const TilePlan *plan, const Stage *stage, const Arrangem
                        stage->region.held / a->width;
   const double rows = fmin((double)a->run * window->size[0],
                            (a->run - 1.0) * window->stride[0] + (window->size[0] - 1.0) * window->dilation[0] + 1);
-  const double loads = rows * window->size[1] + weights, per_tap = layer->reduction == REDUCE_MEAN ? 2 : 0.5;
+  const double loads = rows * window->size[1] + weights,
+               per_tap = layer->reduction == REDUCE_MEAN || (layer->in_bytes && weights) ? 2 : 0.5;
   const double each = 35 + loads + a->run * (8 + a->width * (taps * per_tap + 2 + epilogue));
   const double chain =
       ceil(items / plan->settings.threads) * (50 + 2.2 * each + (plan->settings.resident || !weights ? 0 : 300));
@@ -97,7 +98,11 @@ static void arrange_product(const TilePlan *plan, Stage *stage, double epilogue)
 
 // Long sums keep floats as well as halves for each row of the run.
 static int32_t run_registers(const Stage *stage, int32_t width, int32_t run) {
-  return run * width * (term_taps(&stage->layer->terms[0]) > 9 || stage->layer->reduction == REDUCE_MEAN ? 3 : 2) / 2;
+  return run * width *
+         (term_taps(&stage->layer->terms[0]) > 9 || stage->layer->reduction == REDUCE_MEAN || stage->layer->in_bytes
+              ? 3
+              : 2) /
+         2;
 }
 
 static void arrange_window(const TilePlan *plan, Stage *stage, double epilogue) {
@@ -130,7 +135,7 @@ static Cost load_cost(const TilePlan *plan, double *bytes) {
   for (const Buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++) {
     if (buffer->writer != LOADED) continue;
     const double elements = (double)region_pixels(plan, &buffer->region) * buffer->region.held;
-    const bool vectors = buffer->node->type == KILN_FLOAT16 && shape_last(&buffer->node->shape) % 8 == 0;
+    const bool vectors = is_loaded_in_vectors(buffer->node);
     instructions += elements / (vectors ? 8 : 1) / 32 * 9;
     waits += vectors ? 0 : ceil(elements / plan->settings.threads / 16) - 1;
     // Memory moves in sectors of 32 bytes.

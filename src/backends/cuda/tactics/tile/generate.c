@@ -44,6 +44,7 @@ static void emit_load(Kernel *kernel, const TilePlan *plan, const Buffer *buffer
        (int)(buffer->start[0] * row + buffer->start[1] * pitch), (int)(row * image.height),
        (int)(row * buffer->step[0]), (int)(pitch * buffer->step[1]));
   emit(kernel, "  static constexpr u32 FILL = %s;\n", buffer->fill == FILL_LOWEST ? "LOWEST_HALVES" : "0");
+  emit(kernel, "  enum { ZERO = %d };\n", buffer->node->type == KILN_INT8 ? buffer->node->quantization.zero_point : 0);
   emit_box(kernel, &buffer->region);
   emit(kernel, "  typedef ");
   emit_own_view(kernel, plan, buffer);
@@ -70,16 +71,23 @@ static void emit_read(void *user, const Part *part, const Operand *operand) {
          stage->constants + 4 * stage->padded_filters * constants_before(stage->layer, operand));
     return;
   }
-  emit(printer->kernel, "load<N>(");
+  const bool levels = operand->source->type == KILN_INT8;
+  emit(printer->kernel, "%sload<N>(", levels ? "from_levels<0>(" : "");
   emit_view(printer->kernel, printer->plan, &stage->operands[operand - part->operands]);
   emit(printer->kernel, "::at(at))");
+  if (levels) emit(printer->kernel, ", %s)", scale_text(operand->source).text);
 }
 
 static void emit_write(void *user, const Node *node, const char *value) {
   const Printer *printer = user;
   emit(printer->kernel, "      store_held<N, FILTERS>(");
   emit_own_view(printer->kernel, printer->plan, tile_buffer_of(printer->plan, node));
-  emit(printer->kernel, "::at(at), at.channel, %s);\n", value);
+  if (node->type == KILN_INT8) {
+    emit(printer->kernel, "::at(at), at.channel, centred_levels<%d>(%s, %s));\n", node->quantization.zero_point, value,
+         inverse_scale_text(node).text);
+  } else {
+    emit(printer->kernel, "::at(at), at.channel, %s);\n", value);
+  }
 }
 
 static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
@@ -97,7 +105,7 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
     emit_view(kernel, plan, &stage->terms[i < stage->layer->term_count ? i : 0]);
     emit(kernel, i ? " Second;\n" : " First;\n");
   }
-  emit(kernel, "  enum { BIAS = %d, WEIGHTS = %d, ", stage->bias, stage->weights);
+  emit(kernel, "  enum { BIAS = %d, SCALES = %d, WEIGHTS = %d, ", stage->bias, stage->scales, stage->weights);
   if (stage->layer->kind == LAYER_PRODUCT) {
     emit(kernel, "STRIPS = %d, TILES = %d, SWEEP = %d, SHARES = %d, PARTIALS = %d };\n", a->strips, a->tiles, a->sweep,
          a->shares, stage->partials);
@@ -121,8 +129,7 @@ static void emit_body(Kernel *kernel, const TilePlan *plan) {
   for (int i = plan->buffer_count - 1; i >= 0; i--) {
     const Node *node = plan->buffers[i].node;
     if (plan->buffers[i].writer != LOADED) continue;
-    const bool vectors = node->type == KILN_FLOAT16 && shape_last(&node->shape) % 8 == 0;
-    emit(kernel, "  load_%s<Grid, Load%d>(tile, a.p%d);\n", vectors ? "vectors" : "elements", i,
+    emit(kernel, "  load_%s<Grid, Load%d>(tile, a.p%d);\n", is_loaded_in_vectors(node) ? "vectors" : "elements", i,
          kernel_read(kernel, node));
   }
   emit(kernel, "  wait_for_copies();\n");

@@ -1,4 +1,7 @@
 // Packs a tile kernel's parameters: first those of its whole stages, and then those of the others for each slice.
+#include <float.h>
+#include <math.h>
+
 #include "backends/cuda/tactics/tile/plan.h"
 #include "base/numbers.h"
 
@@ -9,6 +12,11 @@ static int64_t weight_index(const Term *term, const Buffer *input, int64_t k) {
   const int64_t row = k / run, column = k % run / held, channel = k % run % held;
   if (row >= term->window.size[0] || column >= columns || channel >= term->image.channels) return -1;
   return (row * columns + column) * term->image.channels + channel;
+}
+
+static Half weight_of(const Layer *layer, int term, int64_t k, int32_t filter) {
+  return layer->in_bytes ? half_from_float(layer_byte_weight(layer, k, filter))
+                         : layer_half_weight(layer, term, k, filter);
 }
 
 // One step of 16 for one group of filters, as the lanes of mma.m16n8k16 hold it. A lane's four halves for each of two
@@ -23,7 +31,7 @@ static void pack_step(const TilePlan *plan, const Stage *stage, int term, int32_
       const int tile = filter % (2 * tiles) / 2, column = filter / (2 * tiles) * 2 + filter % 2,
                 lane = 4 * column + k % 8 / 2;
       packed[((tile / 2 * 32 + lane) * together + tile % 2) * 4 + k / 8 * 2 + k % 2] =
-          layer_half_weight(stage->layer, term, index, first_filter + filter);
+          weight_of(stage->layer, term, index, first_filter + filter);
     }
   }
 }
@@ -32,8 +40,7 @@ static void pack_weights(const TilePlan *plan, const Stage *stage, int32_t first
   const Layer *layer = stage->layer;
   if (layer->kind == LAYER_DEPTHWISE) {
     for (int32_t tap = 0; tap < term_taps(&layer->terms[0]); tap++)
-      for (int32_t i = 0; i < stage->padded_filters; i++)
-        *packed++ = layer_half_weight(layer, 0, tap, first_filter + i);
+      for (int32_t i = 0; i < stage->padded_filters; i++) *packed++ = weight_of(layer, 0, tap, first_filter + i);
     return;
   }
   const int32_t width = 8 * stage->arrangement.tiles;
@@ -57,9 +64,17 @@ static void pack_constants(const Stage *stage, int32_t first_filter, float *pack
 
 static void pack_stage(const TilePlan *plan, const Stage *stage, int32_t first_filter, uint8_t *parameters) {
   pack_constants(stage, first_filter, (float *)(parameters + stage->constants));
-  if (stage->layer->kind == LAYER_POOL) return;
-  for (int32_t i = 0; i < stage->padded_filters; i++)
-    ((float *)(parameters + stage->bias))[i] = layer_bias(stage->layer, first_filter + i);
+  const Layer *layer = stage->layer;
+  float *scales = (float *)(parameters + stage->scales), *biases = (float *)(parameters + stage->bias);
+  for (int32_t i = 0; i < stage->padded_filters && layer->in_bytes; i++)
+    scales[i] = layer_scale(layer, first_filter + i);
+  if (layer->kind == LAYER_POOL) return;
+  for (int32_t i = 0; i < stage->padded_filters; i++) {
+    // Any sum times a scale below this is lost beside the bias, and the quotient must stay finite.
+    const float bias = layer_bias(layer, first_filter + i);
+    if (layer->in_bytes) scales[i] = fmaxf(scales[i], fmaxf(fabsf(bias) * 0x1p-100f, FLT_MIN));
+    biases[i] = layer->in_bytes ? bias / scales[i] : bias;
+  }
   pack_weights(plan, stage, first_filter, (Half *)(parameters + stage->weights));
 }
 

@@ -68,7 +68,7 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
   const int32_t channels = (int32_t)shape_last(&node->shape);
   Buffer wanted = {node, writer_of(plan, node), reader, .step = {1, 1}};
   if (wanted.writer != LOADED &&
-      (node->type != KILN_FLOAT16 || !image_equal(image_of(node), plan->stages[wanted.writer].layer->result)))
+      (node->type == KILN_FLOAT32 || !image_equal(image_of(node), plan->stages[wanted.writer].layer->result)))
     return false;
   for (int i = 0; i < 2 && wanted.writer == LOADED; i++) {
     if (window.size[i] > 1 || window.before[i] > 0 || window.after[i]) continue;
@@ -107,7 +107,7 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
 static bool require_operand(TilePlan *plan, int reader, const Operand *operand, Access *access) {
   const Layer *layer = plan->stages[reader].layer;
   access->buffer = NO_BUFFER;
-  if (operand->kind == OPERAND_TENSOR && operand->source->type == KILN_FLOAT16 && layer->part_count == 1) {
+  if (operand->kind == OPERAND_TENSOR && operand->source->type != KILN_FLOAT32 && layer->part_count == 1) {
     const Window window = {
         {1, 1}, {operand->step[0], operand->step[1]}, {1, 1}, {-operand->start[0], -operand->start[1]}};
     return require(plan, reader, operand->source, window, false, access);
@@ -125,7 +125,8 @@ static bool plan_stage(TilePlan *plan, int index) {
   Stage *stage = &plan->stages[index];
   const Layer *layer = stage->layer;
   const bool multiplies = layer->kind == LAYER_PRODUCT;
-  if (!stage->region.known || !layer->in_halves || (layer->part_count > 1 && index + 1 < plan->stage_count))
+  if (!stage->region.known || !(layer->in_halves || layer->in_bytes) ||
+      (layer->part_count > 1 && index + 1 < plan->stage_count))
     return false;
   if (multiplies ? layer->terms[0].groups > 1 : term_taps(&layer->terms[0]) > MOST_WINDOW_TAPS) return false;
   for (int i = 0; i < 2; i++) {
@@ -222,6 +223,8 @@ static bool lay_out_parameters(TilePlan *plan, Stage *stage) {
   stage->padded_filters = (int32_t)filters;
   stage->bias = (int32_t)*end;
   if (layer->kind != LAYER_POOL) *end += 4 * filters;
+  stage->scales = (int32_t)*end;
+  if (layer->in_bytes) *end += 4 * filters;
   stage->constants = (int32_t)*end;
   *end += 4 * filters * constants_before(layer, NULL);
   stage->weights = (int32_t)*end;

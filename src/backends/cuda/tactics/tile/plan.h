@@ -5,6 +5,9 @@
 // like the last when only depthwise work follows it, and is otherwise whole, so that every slice repeats it. Results on
 // the way, and inputs, which are loaded first, lie in buffers in shared memory. A stage's parameters are its weights,
 // bias and constants; they are read from global memory, or made resident before the previous kernel has ended.
+//
+// Buffers hold halves. For an int8 tensor those are its levels less the zero point, and int8 weights are their levels,
+// so sums are exact; each is multiplied by its filter's scale at the end.
 #ifndef KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
 #define KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
 
@@ -65,8 +68,8 @@ typedef struct Stage {
   int32_t steps[MAX_TERMS];                             // of 16 weights, in a product
   Arrangement arrangement;
   int32_t padded_filters;
-  int32_t bias, constants, weights;  // offsets into its parameters
-  int32_t partials;                  // offset into shared memory
+  int32_t bias, scales, constants, weights;  // offsets into its parameters
+  int32_t partials;                          // offset into shared memory
 } Stage;
 
 typedef struct TilePlan {
@@ -94,6 +97,10 @@ static inline int32_t region_pixels(const TilePlan *plan, const Region *region) 
 const Buffer *tile_buffer_of(const TilePlan *plan, const Node *value);
 // How many of a layer's operands are constants by channel, before this one; for all of them, give NULL.
 int32_t constants_before(const Layer *layer, const Operand *operand);
+
+static inline bool is_loaded_in_vectors(const Node *node) {
+  return node->type != KILN_FLOAT32 && shape_last(&node->shape) % 8 == 0;
+}
 
 // estimate.c
 void tile_propose(const Problem *problem, Proposals *proposals);
