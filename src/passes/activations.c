@@ -1,7 +1,8 @@
 // Finds activations that a model spells out in arithmetic, such as x * relu6(x + 3) / 6.
 //
 // There are too many spellings to list. So a formula of one variable is evaluated instead, from tiny arguments to huge
-// ones, and compared with each activation. Only formulas without jumps take part, so nothing can hide between probes.
+// ones, and compared with each activation. Only formulas without jumps take part, and they are also compared
+// wherever one of their parts bends, so that no narrow bump can hide between probes.
 #include <math.h>
 
 #include "backends/reference/reference.h"
@@ -69,6 +70,19 @@ static bool agrees(const Formula *formula, const Activation *activation, Map map
   return true;
 }
 
+// At a corner the activation may be zero and the formula not quite, so there the relative slack counts as absolute too.
+static bool agrees_at_landmarks(const Formula *formula, Activation activation, Map map) {
+  Landmarks landmarks = {.count = 0};
+  for (int decade = DECADES; decade >= -DECADES; decade--) landmarks.at[landmarks.count++] = -pow(10, decade);
+  landmarks.at[landmarks.count++] = 0;
+  for (int decade = -DECADES; decade <= DECADES; decade++) landmarks.at[landmarks.count++] = pow(10, decade);
+  if (!formula_add_landmarks(formula, &landmarks)) return false;
+  activation.absolute_slack += activation.relative_slack;
+  for (int i = 0; i < landmarks.count; i++)
+    if (!agrees_at(formula, &activation, map, landmarks.at[i])) return false;
+  return true;
+}
+
 static bool identify(const Formula *formula, Map *map) {
   if (!node_is_real(formula->variable) || !shape_equal(&formula->variable->shape, &formula->result->shape) ||
       isnan(formula_at(formula, 1)))
@@ -76,7 +90,7 @@ static bool identify(const Formula *formula, Map *map) {
   for (size_t i = 0; i < COUNT_OF(activations); i++) {
     *map = (Map){activations[i].function};
     if (activations[i].fit) activations[i].fit(formula, map);
-    if (agrees(formula, &activations[i], *map)) return true;
+    if (agrees(formula, &activations[i], *map) && agrees_at_landmarks(formula, activations[i], *map)) return true;
   }
   return false;
 }

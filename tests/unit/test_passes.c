@@ -1,6 +1,7 @@
 // The passes: each must keep every output and every named value, and must do its job.
 #include <math.h>
 
+#include "backends/reference/reference.h"
 #include "passes/passes.h"
 #include "support/layers.h"
 #include "support/testing.h"
@@ -229,6 +230,45 @@ TEST(spelled_out_activations_become_one_map_and_near_misses_do_not) {
   }
 }
 
+// Each is 1 at `centre`, and 0 a little way off, as the membership of a bucket is.
+static Node *spell_bump(Graph *g, Node *x, double centre, int spelling) {
+  Node *offset = op_subtract(g, spelling == 1 ? op_unary(g, MAP_ABS, x) : x, REAL(centre));
+  switch (spelling) {
+    case 0:
+    case 1: return op_relu(g, op_subtract(g, REAL(1), TIMES(op_unary(g, MAP_ABS, offset), REAL(32))));
+    case 2: return op_unary(g, MAP_EXP, TIMES(TIMES(offset, offset), REAL(-1e6)));
+    case 3: {
+      Node *rise = op_subtract(g, op_clamp(g, x, centre - 0.03125, centre), REAL(centre));
+      Node *fall = op_subtract(g, op_binary(g, MAP_MINIMUM, op_clamp(g, x, centre, INFINITY), REAL(centre + 0.03125)),
+                               REAL(centre + 0.03125));
+      return TIMES(op_subtract(g, rise, fall), REAL(32));
+    }
+    default: {
+      Node *away = op_select(g, op_binary(g, MAP_LESS, x, REAL(0)), REAL(0), REAL(1));
+      return op_select(g, op_binary(g, MAP_LESS, REAL(0), x), REAL(0), away);
+    }
+  }
+}
+
+TEST(a_narrow_bump_is_not_taken_for_a_flat_line) {
+  static const float centres[] = {30, 0.5f, 1234};
+  for (int spelling = 0; spelling <= 4; spelling++) {
+    for (size_t i = 0; i < COUNT_OF(centres); i++) {
+      const float centre = spelling == 4 ? 0 : centres[i], inputs[] = {centre - 0.25f, centre, centre + 0.25f};
+      float got[3];
+      Node *x;
+      Graph *graph = begin(SHAPE(3), &x).graph;
+      assert_ok(graph_add_output(graph, "y", spell_bump(graph, x, centre, spelling)));
+      assert_ok(graph_tidy(graph));
+      assert_ok(passes_optimise(graph, KILN_PRECISION_FP32));
+      assert_ok(reference_run(graph, (const void *[]){inputs}, (void *[]){got}, NULL));
+      if (got[0] != 0 || got[1] != 1 || got[2] != 0)
+        fail_msg("spelling %d around %g gives %g, %g and %g", spelling, centre, got[0], got[1], got[2]);
+      graph_free(graph);
+    }
+  }
+}
+
 TEST(spelled_out_layer_norms_become_the_op) {
   for (int spelling = 0; spelling < 4; spelling++) {
     Node *x;
@@ -286,6 +326,7 @@ int main(void) {
       cmocka_unit_test(zero_padding_joins_a_max_pool_only_after_a_relu),
       cmocka_unit_test(a_stride_moves_up_into_the_block_before_it),
       cmocka_unit_test(spelled_out_activations_become_one_map_and_near_misses_do_not),
+      cmocka_unit_test(a_narrow_bump_is_not_taken_for_a_flat_line),
       cmocka_unit_test(spelled_out_layer_norms_become_the_op),
       cmocka_unit_test(equal_work_is_done_once_and_outputs_stay_apart),
       cmocka_unit_test(a_very_deep_graph_needs_no_deep_stack),
