@@ -207,7 +207,8 @@ kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_
     return fail(KILN_ERROR_ARGUMENT, "the engine has %d output%s, but there are buffers for %d", engine->output_count,
                 engine->output_count == 1 ? "" : "s", outputs ? output_count : 0);
   for (int i = 0; i < input_count; i++)
-    if (accept_buffer(context, &context->inputs[i], &inputs[i], samples) != KILN_OK)
+    if (accept_buffer(context, &context->inputs[i], &inputs[i], samples) != KILN_OK ||
+        buffers_check_range(context->inputs[i].node, &context->inputs[i].buffer) != KILN_OK)
       return error_context("input %s", engine->inputs[i].name);
   for (int i = 0; i < output_count; i++) {
     const bool lent = wants_lent_memory(&context->outputs[i], &outputs[i]);

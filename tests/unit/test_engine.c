@@ -1,6 +1,7 @@
 // The C API: batches, conversions, lent memory, state, threads, and every misuse.
 #include <kiln/unstable/bench.h>
 #include <kiln/unstable/inspect.h>
+#include <math.h>
 #include <pthread.h>
 
 #include "engine/context.h"
@@ -273,6 +274,39 @@ TEST(ports_without_a_batch_survive_splitting) {
   kiln_engine_close(mixed);
 }
 
+static kiln_status bucket_of_id(Importer *importer) {
+  Graph *graph = importer->graph;
+  Node *id = import_input(importer, "id", KILN_INT64, &(DeclaredShape){1, {-1}});
+  Node *level = import_input(importer, "level", KILN_UINT8, &(DeclaredShape){1, {-1}});
+  TRY(import_output(importer, "bucket", op_binary(graph, MAP_MODULO, id, op_scalar(graph, KILN_INT32, 1000)),
+                    KILN_INT64));
+  return import_output(importer, "shade", op_cast(graph, level, KILN_FLOAT32), KILN_FLOAT32);
+}
+
+TEST(numbers_that_an_integer_input_cannot_hold_are_refused) {
+  kiln_engine *buckets;
+  kiln_context *own;
+  assert_ok(model_build(bucket_of_id, (kiln_build_options){0}, &buckets));
+  assert_ok(kiln_context_create(buckets, &own));
+  int64_t ids[] = {INT32_MIN, INT32_MAX};
+  float levels[] = {-0.5f, 255.5f};
+  const kiln_buffer inputs[] = {{ids, sizeof ids, KILN_INT64, KILN_HOST, {1, {2}}},
+                                host_floats(levels, (kiln_shape){1, {2}})};
+  kiln_buffer outputs[2] = {{0}};
+  assert_ok(kiln_context_run(own, inputs, 2, outputs, 2));
+  assert_memory_equal(outputs[0].data, ((int32_t[]){352, 647}), 2 * sizeof(int32_t));
+  assert_memory_equal(outputs[1].data, ((float[]){0, 255}), 2 * sizeof(float));
+  static const float bad_levels[] = {256, -1, NAN};
+  for (size_t i = 0; i < COUNT_OF(bad_levels); i++) {
+    levels[1] = bad_levels[i];
+    assert_fails(kiln_context_run(own, inputs, 2, outputs, 2), KILN_ERROR_SHAPE, "input level: element 1 is");
+  }
+  ids[1] = 5000000123;
+  assert_fails(kiln_context_run(own, inputs, 2, outputs, 2), KILN_ERROR_SHAPE, "input id: element 1 is 5000000123");
+  kiln_context_close(own);
+  kiln_engine_close(buckets);
+}
+
 static void *run_many_times(void *alone) {
   float got[SAMPLES * OUT];
   for (int i = 0; i < 50; i++)
@@ -322,6 +356,7 @@ int main(void) {
       cmocka_unit_test(a_build_can_be_cancelled_at_any_point),
       cmocka_unit_test(each_context_has_its_own_state),
       cmocka_unit_test(ports_without_a_batch_survive_splitting),
+      cmocka_unit_test(numbers_that_an_integer_input_cannot_hold_are_refused),
       cmocka_unit_test(eight_threads_share_an_engine),
       cmocka_unit_test(a_profile_accounts_for_every_product_of_the_summary),
   };
