@@ -128,6 +128,10 @@ static kiln_status accept_output(kiln_context *context, int index, const kiln_bu
     if (overlap(&slot->buffer, &context->inputs[i].buffer))
       return fail(KILN_ERROR_ARGUMENT, "its memory is also that of input %s; copy the input first",
                   context->engine->inputs[i].name);
+  for (int i = 0; i < index; i++)
+    if (overlap(&slot->buffer, &context->outputs[i].buffer))
+      return fail(KILN_ERROR_ARGUMENT, "its memory is also that of output %s; give each output its own",
+                  context->engine->outputs[i].name);
   if (!lent) return KILN_OK;
   TRY(slot_reserve(slot, samples));
   return accept_buffer(context, slot, &(kiln_buffer){slot->memory, slot->capacity, slot->node->type}, samples);

@@ -307,6 +307,33 @@ TEST(numbers_that_an_integer_input_cannot_hold_are_refused) {
   kiln_engine_close(buckets);
 }
 
+static kiln_status two_stages(Importer *importer) {
+  Maker maker = {importer->graph, {1}};
+  Node *first = make_dense(&maker, MODEL_INPUT(importer, "x", -1, 4), 4);
+  TRY(import_output(importer, "first", first, KILN_FLOAT32));
+  return import_output(importer, "second", make_dense(&maker, first, 4), KILN_FLOAT32);
+}
+
+TEST(outputs_may_not_share_memory) {
+  kiln_engine *stages;
+  kiln_context *own;
+  assert_ok(model_build(two_stages, (kiln_build_options){0}, &stages));
+  assert_ok(kiln_context_create(stages, &own));
+  float room[8];
+  const kiln_buffer x = host_floats(images, (kiln_shape){2, {1, 4}});
+  assert_fails(kiln_context_run(own, &x, 1, (kiln_buffer[]){{room, 32}, {room + 3, 16}}, 2), KILN_ERROR_ARGUMENT,
+               "output second: its memory is also that of output first");
+  assert_ok(kiln_context_run(own, &x, 1, (kiln_buffer[]){{room, 32}, {room + 4, 16}}, 2));
+
+  // Lent memory belongs to one output, and may be freed when that output grows.
+  kiln_buffer lent[2] = {{0}};
+  assert_ok(kiln_context_run(own, &x, 1, lent, 2));
+  assert_fails(kiln_context_run(own, &x, 1, (kiln_buffer[]){lent[1], {0}}, 2), KILN_ERROR_ARGUMENT,
+               "also that of output first");
+  kiln_context_close(own);
+  kiln_engine_close(stages);
+}
+
 static void *run_many_times(void *alone) {
   float got[SAMPLES * OUT];
   for (int i = 0; i < 50; i++)
@@ -357,6 +384,7 @@ int main(void) {
       cmocka_unit_test(each_context_has_its_own_state),
       cmocka_unit_test(ports_without_a_batch_survive_splitting),
       cmocka_unit_test(numbers_that_an_integer_input_cannot_hold_are_refused),
+      cmocka_unit_test(outputs_may_not_share_memory),
       cmocka_unit_test(eight_threads_share_an_engine),
       cmocka_unit_test(a_profile_accounts_for_every_product_of_the_summary),
   };
