@@ -69,8 +69,8 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
     return false;
   layer->reduction = reduce->reduction;
   term->window = (Window){.size = {term->image.height, term->image.width}, .stride = {1, 1}, .dilation = {1, 1}};
-  return (reduce->reduction == REDUCE_MEAN || reduce->reduction == REDUCE_MAX) &&
-         term_taps(term) <= LARGEST_GLOBAL_POOL;
+  // A pool's maximum passes over a NaN, which a reduction's must keep.
+  return reduce->reduction == REDUCE_MEAN && (int64_t)term->image.height * term->image.width <= LARGEST_GLOBAL_POOL;
 }
 
 static bool is_plain_product(const Layer *layer) { return layer->kind == LAYER_PRODUCT && layer->terms[0].groups == 1; }
