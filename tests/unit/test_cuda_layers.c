@@ -16,8 +16,36 @@ TEST(a_maximum_over_an_image_keeps_a_nan) {
   graph_free(graph);
 }
 
+// One tile can hold `other` for the convolution and `x` for the pool, but not one tensor for both, since they want
+// different values in its padding.
+static Node *pool_plus_convolution(Maker *maker, Node *x, Node *other) {
+  Node *pooled = op_pool(maker->graph, REDUCE_MAX, x, &(Sliding){.size = {3, 3}, .padding = PADDING_SAME});
+  return op_add(maker->graph, pooled, make_conv(maker, other, 3, 1, 8));
+}
+
+static void lower_to_half(Graph *graph) {
+  assert_ok(graph_tidy(graph));
+  assert_ok(passes_optimise(graph, KILN_PRECISION_FP16));
+  assert_ok(precision_lower_to_half(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
+  assert_ok(graph_tidy(graph));
+}
+
+TEST(equal_layers_that_are_wired_differently_are_tuned_apart) {
+  Maker maker = {graph_create(), {1}};
+  Graph *graph = maker.graph;
+  Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 4, 4, 8));
+  Node *y = pool_plus_convolution(&maker, op_softmax(graph, x, 1 << 3, false), op_softmax(graph, x, 1 << 3, true));
+  y = op_softmax(graph, y, 1 << 3, false);
+  y = op_softmax(graph, pool_plus_convolution(&maker, y, y), 1 << 3, false);
+  assert_ok(graph_add_output(graph, "y", op_unary(graph, MAP_EXP, y)));
+  lower_to_half(graph);
+  assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 1, 1, 1e-2, KILN_TUNE_NONE}));
+  graph_free(graph);
+}
+
 int main(void) {
   use_test_gpu();
-  const struct CMUnitTest tests[] = {cmocka_unit_test(a_maximum_over_an_image_keeps_a_nan)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(a_maximum_over_an_image_keeps_a_nan),
+                                     cmocka_unit_test(equal_layers_that_are_wired_differently_are_tuned_apart)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,20 +16,17 @@ typedef struct Cover {
   Kernel *kernels;  // one for each choice
 } Cover;
 
-// Equal for networks whose layers are the same and read the same nodes.
+// Equal for networks whose layers are the same and wired alike.
 static kiln_status network_key(const Cover *cover, uint64_t *key) {
   *key = cover->tuning->network->device->kind ^ shuffle_seed();
   for (const Layer *layer = cover->layers.items; layer < cover->layers.items + cover->layers.count; layer++) {
-    uint64_t facts[] = {0, (uint64_t)layer->position, (uint64_t)layer->terms[0].input->index,
-                        (uint64_t)layer->terms[layer->term_count - 1].input->index};
-    TRY(layer_key(cover->tuning->network, layer, &facts[0]));
-    *key = hash_bytes(facts, sizeof facts, *key);
+    uint64_t own;
+    TRY(layer_key(cover->tuning->network, layer, &own));
+    *key = hash_bytes(&own, sizeof own, *key);
     for (int i = 0; i < layer->parts->value_count; i++)
       *key = hash_bytes(&layer->parts->values[i]->uses, sizeof(int32_t), *key);
-    for (int i = 0; i < layer->parts->operand_count; i++)
-      *key = hash_bytes(&layer->parts->operands[i].source->index, sizeof(int32_t), *key);
   }
-  return KILN_OK;
+  return add_wiring_to_key(cover->layers.items, cover->layers.count, key);
 }
 
 // Takes the choices from the store, if it has some that cover the layers.

@@ -69,10 +69,46 @@ static bool is_favoured(const Candidate *candidate) {
 kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key) {
   Kernel kernel = {0};
   emit(&kernel, "%d %d %d %d\n", layer->kind, layer->reduction, layer->in_halves, layer->in_bytes);
+  for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
+    emit(&kernel, "%d %d\n", term->window.after[0], term->window.after[1]);
+  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
+    for (int i = 0; i < part->operand_count; i++) emit(&kernel, "%d\n", part->operands[i].kind);
   emit_layer(&kernel, network, layer, "Layer", NULL);
   const kiln_status status = kernel_finish(&kernel);
   *key = hash_bytes(kernel.source.data, kernel.source.size, network->device->kind ^ generator_version());
   kernel_free(&kernel);
+  return status;
+}
+
+typedef struct Wiring {
+  Table numbers;  // of tensors, from 1 in the order of their first mention
+  uintptr_t count;
+  uint64_t key;
+} Wiring;
+
+static kiln_status mention(Wiring *wiring, const Node *node) {
+  uintptr_t number = (uintptr_t)table_find(&wiring->numbers, &node->index, sizeof node->index);
+  if (!number) TRY(table_store(&wiring->numbers, &node->index, sizeof node->index, (void *)(number = ++wiring->count)));
+  wiring->key = hash_bytes(&number, sizeof number, wiring->key);
+  return KILN_OK;
+}
+
+static kiln_status mention_tensors(Wiring *wiring, const Layer *layer) {
+  for (int i = 0; i < layer->term_count; i++) TRY(mention(wiring, layer->terms[i].input));
+  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+    for (int i = 0; i < part->operand_count; i++)
+      if (part->operands[i].kind != OPERAND_SCALAR) TRY(mention(wiring, part->operands[i].source));
+    for (int i = 0; i < part->value_count; i++) TRY(mention(wiring, part->values[i]));
+  }
+  return KILN_OK;
+}
+
+kiln_status add_wiring_to_key(const Layer *layers, size_t count, uint64_t *key) {
+  Wiring wiring = {.key = *key};
+  kiln_status status = KILN_OK;
+  for (size_t i = 0; i < count && status == KILN_OK; i++) status = mention_tensors(&wiring, &layers[i]);
+  table_free(&wiring.numbers);
+  *key = wiring.key;
   return status;
 }
 
@@ -89,8 +125,8 @@ static bool reads(const Layer *layer, const Node *node, const Node *reader) {
   return false;
 }
 
-// Whether only the problem's layers read the values of those before the last. `*key` gains how they are wired.
-static bool is_closed(const Problem *problem, uint64_t *key) {
+// Whether only the problem's layers read the values of those before the last.
+static bool is_closed(const Problem *problem) {
   for (int32_t writer = 0; writer + 1 < problem->layer_count; writer++) {
     const Part *part = problem->layers[writer].parts;
     if (problem->layers[writer].part_count > 1) return false;
@@ -103,9 +139,6 @@ static bool is_closed(const Problem *problem, uint64_t *key) {
         int32_t reader = writer + 1;
         while (reader < problem->layer_count && !reads(&problem->layers[reader], node, readers->nodes[i])) reader++;
         if (reader == problem->layer_count) return false;
-        const int32_t wire[] = {writer, value, reader, readers->nodes[i]->op,
-                                problem->layers[reader].terms[0].input == node};
-        *key = hash_bytes(wire, sizeof wire, *key);
       }
     }
   }
@@ -115,7 +148,8 @@ static bool is_closed(const Problem *problem, uint64_t *key) {
 static kiln_status add_edge(Search *search, Table *tasks, const uint64_t *layer_keys, int32_t first, int32_t count) {
   const Problem problem = {search->tuning->network, &search->layers->items[first], count};
   uint64_t key = hash_bytes(layer_keys + first, (size_t)count * sizeof key, 0);
-  if (!is_closed(&problem, &key)) return KILN_OK;
+  if (!is_closed(&problem)) return KILN_OK;
+  TRY(add_wiring_to_key(problem.layers, (size_t)count, &key));
   Task *task = table_find(tasks, &key, sizeof key);
   if (!task) {
     if (!(task = ARENA_NEW(&search->arena, Task, 1))) return error_status();

@@ -16,6 +16,8 @@ typedef LIST(Choice) ChoiceList;
 kiln_status search_choices(const Tuning *tuning, const LayerList *layers, ChoiceList *choices);
 // A hash of all that a layer's speed depends on, so that equal layers are tuned once.
 kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key);
+// Mixes in which of the tensors that these layers read and write are the same, on which a fused kernel depends.
+kiln_status add_wiring_to_key(const Layer *layers, size_t count, uint64_t *key);
 // The seed in the setting KILN_CUDA_SHUFFLE, or 0. With one, choices are made at random, to test every kernel.
 // SEED,TACTIC takes that tactic wherever it applies.
 uint64_t shuffle_seed(void);
