@@ -3,8 +3,8 @@
 // keeps a multiprocessor busy on the small tiles of a small batch.
 //
 // S gives the settings: the Core and its Element; a lane's ROWS and COLUMNS, of which VECTOR are neighbouring filters;
-// WARPS_DOWN and WARPS_ACROSS in a slice; SLICES, SLICE_CHUNKS, STAGES and ASYNC; and what follows from those: THREADS,
-// CHUNKS, TILE_PIXELS and TILE_FILTERS.
+// WARPS_DOWN and WARPS_ACROSS in a slice; SLICES, SLICE_CHUNKS, STAGES and ASYNC; the EARLY_STEPS whose weights load
+// before the input is ready; and what follows from those: THREADS, CHUNKS, TILE_PIXELS and TILE_FILTERS.
 #pragma once
 #include "gemm_cores.cuh"
 
@@ -115,7 +115,7 @@ struct Gemm {
     PixelLoader<L, S> pixels(first_pixel(), filter_tile() / GROUP_TILES);
     Result results[BATCH];
     // Weights do not depend on the previous kernel, so the first of them load while it is still running.
-    UNROLL for (int step = 0; step < least(AHEAD, STEPS); step++) {
+    UNROLL for (int step = 0; step < least(S::EARLY_STEPS, STEPS); step++) {
       weights.begin(step, weights_in(step));
       weights.end(weights_in(step));
     }
@@ -125,6 +125,10 @@ struct Gemm {
       if (step < STEPS) {
         pixels.begin(a, step, pixels_in(step));
         pixels.end(step, pixels_in(step));
+      }
+      if (step >= S::EARLY_STEPS && step < STEPS) {
+        weights.begin(step, weights_in(step));
+        weights.end(weights_in(step));
       }
       if (S::ASYNC) commit_copies();
     }

@@ -65,7 +65,9 @@ static int32_t count_registers(const Layer *layer, const GemmPlan *plan, int32_t
 static int32_t count_stages(const Problem *problem, const GemmPlan *plan) {
   const Device *device = problem->network->device;
   if (!plan->settings.async || most_gathered_runs(problem->layers, plan->core)) return 2;
-  const int64_t room = min64(device->block_shared_bytes, device->multiprocessor_shared_bytes / 2 - 1024);
+  const int64_t room = plan->settings.exclusive
+                           ? device->block_shared_bytes
+                           : min64(device->block_shared_bytes, device->multiprocessor_shared_bytes / 2 - 1024);
   const int64_t wanted = plan->blocks <= device->multiprocessors ? MOST_STAGES : plan->core->on_tensor_cores ? 4 : 3;
   const int64_t least = 3 * slot_bytes(plan) <= device->block_shared_bytes ? 3 : 2;
   return (int32_t)min64(max64(min64(wanted, room / slot_bytes(plan)), least), plan->steps + 1);
@@ -96,7 +98,10 @@ static bool make_plan(const Problem *problem, const GemmCore *core, const GemmSe
   plan->stages = count_stages(problem, plan);
   const int64_t partial_sums = s->slices > 1 ? (int64_t)s->slices * plan->pixels * plan->filters * 4 : 0;
   plan->shared_bytes = (int32_t)max64(min64(plan->stages, plan->steps) * slot_bytes(plan), partial_sums);
-  plan->resident = resident_blocks(problem->network->device, plan->threads, plan->registers, plan->shared_bytes);
+  const Device *device = problem->network->device;
+  if (s->exclusive && (!device->dependent_launch || plan->blocks > device->multiprocessors)) return false;
+  if (s->exclusive) plan->shared_bytes = (int32_t)max64(plan->shared_bytes, device->multiprocessor_shared_bytes / 2);
+  plan->resident = resident_blocks(device, plan->threads, plan->registers, plan->shared_bytes);
   return plan->resident > 0;
 }
 
@@ -135,13 +140,18 @@ static double estimate(const Problem *problem, const GemmPlan *plan) {
                        (s->slices > 1 ? 150 : 0) +
                        (epilogue_registers(layer) && sums / s->slices > 16 ? CACHE_LATENCY * sums / s->slices / 32 : 0);
   const double blocks = ceil((double)plan->blocks / device->multiprocessors), waves = ceil(blocks / plan->resident);
-  const double busy = blocks == 1 ? alone : overlapped(waves * alone, blocks * (plan->steps * step + ends));
+  // Blocks that start early go wherever there is room just then, so some double up while other multiprocessors rest.
+  const bool doubles_up = device->dependent_launch && plan->resident > 1 && 2 * plan->blocks > device->multiprocessors;
+  const double work = plan->steps * step + ends;
+  const double busy = blocks > 1   ? overlapped(waves * alone, blocks * work)
+                      : doubles_up ? overlapped(alone, 2 * work)
+                                   : alone + (plan->resident == 1 ? CACHE_LATENCY : 0);
   return STEP_CYCLES + CACHE_LATENCY + overlapped(busy, traffic_cycles(problem));
 }
 
 // ---- Proposals
 
-// The best way to step through the depth, so that the proposals differ in their tiles or in how they copy.
+// The best way to step through the depth, so that the proposals differ in their tiles.
 static void propose_tile(const Problem *problem, const GemmCore *core, GemmSettings s, Proposals *proposals) {
   GemmSettings best = s;
   double least = INFINITY;
@@ -149,11 +159,13 @@ static void propose_tile(const Problem *problem, const GemmCore *core, GemmSetti
     for (s.slice_chunks = 2; s.slice_chunks <= 8; s.slice_chunks *= 2) {
       // The unrolled step must fit the instruction cache.
       if (!core->on_tensor_cores && s.slice_chunks * s.rows * s.columns > 256) break;
-      GemmPlan plan;
-      const double cycles = make_plan(problem, core, &s, &plan) ? estimate(problem, &plan) : INFINITY;
-      if (cycles >= least) continue;
-      least = cycles;
-      best = s;
+      for (s.exclusive = 0; s.exclusive <= 1; s.exclusive++) {
+        GemmPlan plan;
+        const double cycles = make_plan(problem, core, &s, &plan) ? estimate(problem, &plan) : INFINITY;
+        if (cycles >= least) continue;
+        least = cycles;
+        best = s;
+      }
     }
   }
   if (least < INFINITY) PROPOSE(proposals, best, least);
@@ -170,6 +182,7 @@ static void propose_with(const Problem *problem, const GemmCore *core, Proposals
   for (size_t i = 0; i < COUNT_OF(lanes); i++) {
     s.rows = lanes[i].rows;
     s.columns = lanes[i].columns;
+    if (s.columns > 8 && !core->on_tensor_cores) continue;
     for (s.warps_down = 1; s.warps_down <= 4; s.warps_down *= 2) {
       for (s.warps_across = 1; s.warps_across <= 4 && s.warps_down * s.warps_across <= 8; s.warps_across++) {
         // A tile that is half empty has a smaller one that does the same.
@@ -191,8 +204,9 @@ static void generate_with(const Problem *problem, const GemmCore *core, const Ge
   kernel->blocks = (int32_t)plan.blocks;
   kernel->threads = plan.threads;
   kernel->shared_bytes = plan.shared_bytes;
-  snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%d, %dx%d a lane, %d slices, %d stages", plan.pixels,
-           plan.filters, plan.chunks * in_chunk(core), s->rows, s->columns, s->slices, plan.stages);
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%d by %dx%d, %d slices, %d stages%s", plan.pixels,
+           plan.filters, plan.chunks * in_chunk(core), s->rows, s->columns, s->slices, plan.stages,
+           s->exclusive ? ", alone" : "");
 
   emit(kernel, "#include \"gemm.cuh\"\n");
   emit_layer(kernel, problem->network, layer, "Layer", NULL);
@@ -202,6 +216,9 @@ static void generate_with(const Problem *problem, const GemmCore *core, const Ge
        s->rows, s->columns, plan.vector, s->warps_down, s->warps_across);
   emit(kernel, "  static constexpr int SLICES = %d, SLICE_CHUNKS = %d, STAGES = %d, ASYNC = %d;\n", s->slices,
        s->slice_chunks, plan.stages, s->async);
+  // The first step waits for all the early weights, which is free only when they load beside the previous kernel.
+  emit(kernel, "  static constexpr int EARLY_STEPS = %d;\n",
+       device->dependent_launch && plan.resident > 1 ? plan.stages - 1 : 1);
   emit(kernel, "  static constexpr int THREADS = %d, CHUNKS = %d, TILE_PIXELS = %d, TILE_FILTERS = %d;\n", plan.threads,
        plan.chunks, plan.pixels, plan.filters);
   emit(kernel, "};\n");

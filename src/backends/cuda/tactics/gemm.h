@@ -20,6 +20,7 @@ typedef struct GemmSettings {
   int32_t slices;                    // of the depth
   int32_t slice_chunks;              // that each slice multiplies in a step
   int32_t async;                     // whether copies bypass the registers
+  int32_t exclusive;                 // whether a block takes so much shared memory that no other fits beside it
 } GemmSettings;
 
 // What follows from the settings.
