@@ -168,6 +168,6 @@ const LayerKind keras_merge_layers[] = {
     {"Merge", build_keras_1_merge,
      "mode mode_type concat_axis dot_axes layers arguments output_shape output_shape_type output_mask_type",
      TAKES_LIST},
-    {"CustomScaleLayer", build_scaled_sum, "scale", TAKES_LIST, .hallmark = "scale"},
+    {"CustomScaleLayer Custom>CustomScaleLayer", build_scaled_sum, "scale", TAKES_LIST, .hallmark = "scale"},
     {0},
 };
