@@ -25,7 +25,7 @@ kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor)
   }
   const size_t threads = (size_t)program->base.threads;
   opened->bytes = opened->scratch_bytes * threads + opened->memory_bytes * (program->spreads ? threads : 1);
-  opened->pages = host_pages(opened->bytes);
+  opened->pages = host_pages(&opened->bytes, program->settings.weight_bytes + opened->memory_bytes >= HUGE_PAGES_FROM);
   opened->pool = opened->pages ? pool_create(program->base.threads) : NULL;
   if (!opened->pool) {
     cpu_executor_close(opened);

@@ -162,25 +162,21 @@ int32_t host_thread_count(void) {
 
 // ---- Memory
 
-// Huge pages save address translations, and being contiguous they fill a cache evenly.
-static size_t page_size_for(size_t bytes) { return bytes >= HUGE_PAGE / 4 ? HUGE_PAGE : (size_t)getpagesize(); }
-static size_t mapped_size(size_t bytes) { return (size_t)round_up((int64_t)bytes + 1, (int64_t)page_size_for(bytes)); }
-
-void *host_pages(size_t bytes) {
-  const size_t page = page_size_for(bytes), size = mapped_size(bytes), slack = page - (size_t)getpagesize();
+void *host_pages(size_t *bytes, bool huge) {
+  const size_t page = huge ? HUGE_PAGE : (size_t)getpagesize(), slack = page - (size_t)getpagesize();
+  const size_t size = (size_t)round_up((int64_t)*bytes, (int64_t)page);
   char *start = mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) return fail_null(KILN_ERROR_MEMORY, "out of memory: %zu bytes were needed", bytes);
+  if (start == MAP_FAILED) return fail_null(KILN_ERROR_MEMORY, "out of memory: %zu bytes were needed", *bytes);
   const size_t before = -(uintptr_t)start % page;
   if (before) munmap(start, before);
   if (slack > before) munmap(start + before + size, slack - before);
-#ifdef MADV_HUGEPAGE
-  if (page == HUGE_PAGE) madvise(start + before, size, MADV_HUGEPAGE);
-#endif
+  madvise(start + before, size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  *bytes = size;
   return start + before;
 }
 
 void host_pages_free(void *pages, size_t bytes) {
-  if (pages) munmap(pages, mapped_size(bytes));
+  if (pages) munmap(pages, bytes);
 }
 
 // ---- Floating-point mode

@@ -19,8 +19,11 @@ int32_t host_thread_count(void);
 // INT32_MAX when there is none.
 int32_t host_cgroup_quota(const char *membership, const char *root);
 
-// Zeroed memory that costs nothing until it is touched, in huge pages when it is large. NULL with the error recorded.
-void *host_pages(size_t bytes);
+// Huge pages save address translations and, being contiguous, fill a cache evenly. Rounding up to them wastes a few
+// megabytes, which only a network that has this many can spare.
+enum { HUGE_PAGES_FROM = 12 << 20 };
+// Zeroed memory that costs nothing until it is touched. Raises `*bytes` to whole pages. NULL with the error recorded.
+void *host_pages(size_t *bytes, bool huge);
 void host_pages_free(void *pages, size_t bytes);
 
 // Makes this thread treat subnormal floats as zero, which some processors are a hundred times slower on, and gives the

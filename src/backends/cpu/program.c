@@ -23,10 +23,11 @@ void *cpu_program_weights(CpuProgram *program, size_t bytes) {
   WeightPages *last = program->pages.count ? &program->pages.items[program->pages.count - 1] : NULL;
   if (!last || last->used + bytes + OVERREAD_BYTES > last->bytes) {
     // Room for all that the program is likely to pack. What stays untouched is never backed by memory.
-    const size_t room = bytes + cpu_weight_bytes(program->graph) * (last ? 1 : 2) + (16 << 10);
+    const size_t plain = cpu_weight_bytes(program->graph);
+    size_t room = bytes + plain * (last ? 1 : 2) + (64 << 10);
     if (LIST_PUSH(&program->pages, (WeightPages){0}) != KILN_OK) return NULL;
     last = &program->pages.items[program->pages.count - 1];
-    last->data = host_pages(room);
+    last->data = host_pages(&room, plain >= HUGE_PAGES_FROM);
     if (!last->data) return NULL;
     last->bytes = room;
   }
