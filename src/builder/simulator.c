@@ -10,7 +10,8 @@
 #include "engine/engine.h"
 #include "plan/ports.h"
 
-enum { ALIGNMENT = 64 };
+// Each compiled node has working memory of its own, so in a very long graph the later ones are compiled anew each time.
+enum { ALIGNMENT = 64, MOST_KEPT_NODES = 4096 };
 
 typedef struct SimulatedNode {
   void *data;
@@ -167,7 +168,7 @@ static kiln_status compute(const Simulator *simulator, const Node *node) {
       round_to_half(simulator->nodes[node->inputs[i]->index].data, step->rounded[i],
                     (size_t)node_elements(node->inputs[i]));
   TRY(simulator->backend->run(step->executor, &(RunRequest){1, step->bindings, &(Binding){step->data, KILN_HOST}}));
-  if (!simulator->has_run) release_step(simulator->backend, step);
+  if (!simulator->has_run || node->index >= MOST_KEPT_NODES) release_step(simulator->backend, step);
   if (!simulator->rounds) return KILN_OK;
   if (node->type == KILN_FLOAT16) round_to_half(step->data, step->data, (size_t)node_elements(node));
   if (node->type == KILN_INT8) round_to_levels(step->data, (size_t)node_elements(node), &node->quantization);

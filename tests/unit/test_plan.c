@@ -110,6 +110,22 @@ TEST(on_another_device_it_runs_after_its_self_test) {
   writer_free(&plan);
 }
 
+static kiln_status magnifies_rounding(Importer *importer) {
+  Graph *graph = importer->graph;
+  Node *phase = op_multiply(graph, MODEL_INPUT(importer, "x", -1, 64), op_real(graph, 1e6));
+  return import_output(importer, "y", op_unary(graph, MAP_SIN, phase), KILN_FLOAT32);
+}
+
+TEST(a_network_that_magnifies_rounding_is_not_failed_for_it) {
+  kiln_engine *engine;
+  assert_ok(model_build(magnifies_rounding, (kiln_build_options){0}, &engine));
+  engine->plan.self_test.expected[0] += 0.5f;
+  logged = (Log){0};
+  assert_ok(self_test_check(&engine->plan.self_test, engine->plan.graph, engine, 1, log_callbacks(&logged)));
+  assert_non_null(strstr(logged.text, "the self-test proves nothing for this network"));
+  kiln_engine_close(engine);
+}
+
 TEST(every_truncation_and_every_changed_byte_is_refused) {
   Writer plan = plan_of(KILN_PRECISION_INT8);
   kiln_engine *engine = NULL;
@@ -225,6 +241,7 @@ int main(void) {
       cmocka_unit_test(a_plan_reopens_as_it_was_saved),
       cmocka_unit_test(every_op_keeps_its_attributes),
       cmocka_unit_test(on_another_device_it_runs_after_its_self_test),
+      cmocka_unit_test(a_network_that_magnifies_rounding_is_not_failed_for_it),
       cmocka_unit_test(every_truncation_and_every_changed_byte_is_refused),
       cmocka_unit_test(damage_behind_the_checksums_does_no_harm),
       cmocka_unit_test(what_a_newer_version_adds_is_named_or_skipped),

@@ -3,7 +3,7 @@
 
 #include "base/half.h"
 #include "builder/build.h"
-#include "builder/histogram.h"
+#include "builder/guard/histogram.h"
 #include "support/models.h"
 #include "support/testing.h"
 #include "support/trace.h"

@@ -6,7 +6,7 @@
 
 #include "base/callbacks.h"
 #include "base/hash.h"
-#include "builder/guard.h"
+#include "builder/guard/guard.h"
 #include "graph/convolution.h"
 
 // Floating-point operations for ranking all the layers, which decides how many samples each is tried on.
@@ -31,7 +31,7 @@ typedef struct Mending {
 static bool is_in_question(const Guard *guard, const Node *node) {
   Convolution c;
   if (guard->keep_float[node->index] || !node->input_count || !node_is_real(node)) return false;
-  return guard->build->plan.precision == KILN_PRECISION_FP16 || convolution_of(node, &c);
+  return !guard_is_int8(guard) || convolution_of(node, &c);
 }
 
 static kiln_status list_suspects(Mending *mending, Table *by_layer) {

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "builder/histogram.h"
-#include "builder/survey.h"
+#include "builder/guard/histogram.h"
+#include "builder/guard/survey.h"
 
 // A channel is raised towards the tensor's range, but left this much room for values that the data did not show,
 #define HEADROOM 1.25f

@@ -1,5 +1,5 @@
 // The first sweep over the data: extremes and means.
-#include "builder/survey.h"
+#include "builder/guard/survey.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 // What a network's nodes hold on sample data, and the INT8 calibration that follows from it.
-#ifndef KILN_BUILDER_SURVEY_H
-#define KILN_BUILDER_SURVEY_H
+#ifndef KILN_BUILDER_GUARD_SURVEY_H
+#define KILN_BUILDER_GUARD_SURVEY_H
 
 #include "builder/samples.h"
 #include "builder/simulator.h"

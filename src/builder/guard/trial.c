@@ -2,11 +2,11 @@
 #include <math.h>
 
 #include "builder/comparison.h"
-#include "builder/guard.h"
+#include "builder/guard/guard.h"
 #include "plan/ports.h"
 
 kiln_status guard_lower(const Guard *guard, Graph *graph, const bool *keep_float) {
-  if (guard->build->plan.precision == KILN_PRECISION_FP16) return precision_lower_to_half(graph, keep_float);
+  if (!guard_is_int8(guard)) return precision_lower_to_half(graph, keep_float);
   return precision_lower_to_int8(graph, keep_float, &guard->calibration);
 }
 

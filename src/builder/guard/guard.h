@@ -1,9 +1,9 @@
 // The guard: lowers the graph, measures what that does to every output, and keeps layers in FP32 until it is tolerable.
-#ifndef KILN_BUILDER_GUARD_H
-#define KILN_BUILDER_GUARD_H
+#ifndef KILN_BUILDER_GUARD_GUARD_H
+#define KILN_BUILDER_GUARD_GUARD_H
 
 #include "builder/build.h"
-#include "builder/survey.h"
+#include "builder/guard/survey.h"
 
 typedef struct Guard {
   Build *build;
@@ -27,10 +27,26 @@ typedef struct Measurement {
   double self_test_error;
 } Measurement;
 
+static inline bool guard_is_int8(const Guard *guard) { return guard->build->plan.precision == KILN_PRECISION_INT8; }
+
+// study.c
+kiln_status guard_open_samples(Guard *guard);
+// Fills in the trials and the calibration, and marks what would overflow.
+kiln_status guard_study(Guard *guard);
+
+// trial.c
 kiln_status guard_lower(const Guard *guard, Graph *graph, const bool *keep_float);
 // Simulates the graph as it would be lowered, on the first `trials` samples.
 kiln_status guard_measure(Guard *guard, const bool *keep_float, int64_t trials, Measurement *measurement);
+
+// mending.c
 // Marks the fewest, most sensitive layers that bring the error within `tolerance`, and measures the result.
 kiln_status guard_mend(Guard *guard, double tolerance, Measurement *measurement);
+
+// report.c
+// Names the layers that are kept now and were not before.
+void guard_tell_kept(const Guard *guard, const bool *kept_before, const char *reason);
+kiln_status guard_record(const Guard *guard, const Measurement *measurement);  // before the graph is lowered
+void guard_tell(const Guard *guard);
 
 #endif

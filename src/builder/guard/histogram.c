@@ -1,5 +1,5 @@
 // Each method picks the bins [first, end) that the levels are to cover; values outside are clipped.
-#include "builder/histogram.h"
+#include "builder/guard/histogram.h"
 
 #include <math.h>
 
