@@ -8,11 +8,12 @@ from pathlib import Path
 
 import keras
 import tensorflow as tf
+from keras.src.applications.inception_resnet_v2 import CustomScaleLayer
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 
 def export(source: Path, folder: Path) -> None:
-    model = keras.models.load_model(source, compile=False)
+    model = keras.models.load_model(source, {"CustomScaleLayer": CustomScaleLayer}, compile=False)
     model.export(str(folder / f"{source.stem}.savedmodel"), verbose=False)
     function = tf.function(model).get_concrete_function(tf.TensorSpec(model.input_shape, name="input"))
     graph = convert_variables_to_constants_v2(function).graph.as_graph_def()

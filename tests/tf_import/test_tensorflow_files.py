@@ -96,6 +96,12 @@ def test_inputs_keep_the_order_of_the_file(kiln):
     assert [port["name"] for port in kiln.json("inspect", model, "--json")["inputs"]] == ["a", "b"]
 
 
+def test_a_placeholder_that_only_an_assert_reads_may_be_fed(kiln):
+    model = graph(kiln, placeholder("a", 1), placeholder("b", 1), node("t", "Assert", "b"), node("y", "Neg", "a", "^t"))
+    for feeds in ({"a": np.float32([2])}, {"a": np.float32([2]), "b": np.float32([1])}):
+        assert kiln.predict(model, feeds)["y"].tolist() == [-2]
+
+
 def test_a_deep_graph_needs_no_deep_stack(kiln):
     chain = [node(f"n{i + 1}", "Identity", f"n{i}") for i in range(100_000)]
     model = graph(kiln, *reversed(chain), placeholder("n0", 2), node("y", "Neg", "n100000"))

@@ -42,7 +42,7 @@ class Cases:
             for index, part in enumerate(result):
                 self.add(part, reference and reference[index])
             return
-        name = f"{result.op.type}.{len(self.references)}"
+        name = f"{result.op.type.lstrip('_')}.{len(self.references)}"
         output = tf.identity(result, name=name)
         self.references[name] = output if reference is None else reference
 

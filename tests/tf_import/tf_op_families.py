@@ -342,6 +342,31 @@ def normalization(c):
     c.raw("LRN", x, depth_radius=1, bias=2.0, alpha=0.3, beta=0.75)
 
 
+def fused(c):
+    """What Grappler's remapper leaves. TensorFlow does not offer these ops to Python, so they are made by name."""
+    x, kernel, vectors = c.real(2, 4, 4, 3), tf.constant(c.weights(2, 2, 3, 3)), tf.unstack(c.weights(4, 3, low=0.1))
+    window = {"strides": v1.AttrValue(list={"i": [1] * 4}), "padding": v1.AttrValue(s=b"SAME")}
+
+    def op(name, operands, steps, **attributes):
+        attributes["T"] = v1.AttrValue(type=1)
+        attributes["num_args"] = v1.AttrValue(i=len(operands) - 2)
+        attributes["fused_ops"] = v1.AttrValue(list={"s": steps.encode().split()})
+        if name == "_FusedConv2D":
+            attributes["TArgs"] = v1.AttrValue(list={"type": [1] * (len(operands) - 2)})
+            attributes["num_host_args"] = v1.AttrValue(i=0)
+        return c.graph.create_op(name, operands, [tf.float32], name=name[1:], attrs=attributes).outputs[0]
+
+    bias, y = vectors[0], tf.nn.conv2d(x, kernel, 1, "SAME")
+    c.add(op("_FusedConv2D", [x, kernel, bias], "BiasAdd LeakyRelu", leakyrelu_alpha=v1.AttrValue(f=0.3), **window))
+    c.add(op("_FusedConv2D", [x, kernel, *vectors], "FusedBatchNorm Relu6", epsilon=v1.AttrValue(f=0.1), **window))
+    c.add(op("_FusedConv2D", [x, kernel, bias, x], "BiasAdd Add Relu", **window), tf.nn.relu(y + bias + x))
+    y = tf.nn.depthwise_conv2d(x, kernel[..., :1], [1] * 4, "SAME")
+    c.add(op("_FusedDepthwiseConv2dNative", [x, kernel[..., :1], bias], "BiasAdd Elu", **window), tf.nn.elu(y + bias))
+    c.add(op("_FusedMatMul", [x[0, 0], kernel[0, 0], bias], "BiasAdd Relu", transpose_b=v1.AttrValue(b=True)))
+    y = tf.nn.gelu(x[0, 0] @ kernel[0, 0] + bias, approximate=True)
+    c.add(op("_FusedMatMul", [x[0, 0], kernel[0, 0], bias], "BiasAdd GeluApproximate"), y)
+
+
 def images(c):
     x, rgb = c.real(2, 5, 4, 2), c.real(2, 3, 4, 3, low=0, high=1)
     for op in ("ResizeNearestNeighbor", "ResizeBilinear", "ResizeBicubic"):
@@ -523,7 +548,10 @@ def free_batch(c):
 # Each is (name, function, whether control flow is of the second kind).
 FAMILIES = [
     *((f.__name__, f, True) for f in (arithmetic, quantization, shapes, indexing, reductions, matrices, windows)),
-    *((f.__name__, f, True) for f in (normalization, images, signals, tensor_lists, old_tensor_arrays, free_batch)),
+    *(
+        (f.__name__, f, True)
+        for f in (normalization, fused, images, signals, tensor_lists, old_tensor_arrays, free_batch)
+    ),
     ("control_flow_1", control_flow, False),
     ("control_flow_2", control_flow, True),
 ]

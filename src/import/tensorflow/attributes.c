@@ -74,16 +74,16 @@ static const char known_attributes[] =
     "batch_dim batch_dims begin_mask beta bias block_size body boundaries branches cell_clip clear_after_read cond "
     "config config_proto container data_format dct_coefficient_count debug_name depth_radius dilations dst_format "
     "dynamic_size element_shape element_shape_except0 ellipsis_mask else_branch end_mask epsilon equation exclusive "
-    "executor_type explicit_paddings exponential_avg_factor extrapolation_value f filterbank_channel_count first_n "
-    "forget_bias frame_name grad_a grad_b grad_x grad_y groups half_pixel_centers identical_element_shapes "
-    "include_batch_in_index incompatible_shape_error init input_max input_min is_constant is_training k keep_dims "
-    "kernel_type ksize ksizes lower_frequency_limit magnitude_squared max message method min mode narrow_range "
-    "new_axis_mask num num_bits num_elements num_partitions num_split output_shapes padding parallel_iterations "
-    "range_given rates resize_align_corners resize_if_index_out_of_bounds reverse round_mode "
-    "scale_after_normalization seed seed2 seq_dim shape shared_name shrink_axis_mask signed_input sorted "
-    "sparse_gradient squeeze_dims src_format stride strides summarize tensor_array_name then_branch tolerance "
-    "transpose_a transpose_b upper_frequency_limit use_cudnn_on_gpu use_locking use_peephole validate_indices "
-    "validate_shape value variance_epsilon window_size";
+    "executor_type explicit_paddings exponential_avg_factor extrapolation_value f filter_format "
+    "filterbank_channel_count first_n forget_bias frame_name fused_ops grad_a grad_b grad_x grad_y groups "
+    "half_pixel_centers identical_element_shapes include_batch_in_index incompatible_shape_error init input_max "
+    "input_min is_constant is_training k keep_dims kernel_type ksize ksizes leakyrelu_alpha lower_frequency_limit "
+    "magnitude_squared max message method min mode narrow_range new_axis_mask num num_args num_bits num_elements "
+    "num_host_args num_partitions num_split output_shapes padding parallel_iterations range_given rates "
+    "resize_align_corners resize_if_index_out_of_bounds reverse round_mode scale_after_normalization seed seed2 "
+    "seq_dim shape shared_name shrink_axis_mask signed_input sorted sparse_gradient squeeze_dims src_format stride "
+    "strides summarize tensor_array_name then_branch tolerance transpose_a transpose_b upper_frequency_limit "
+    "use_cudnn_on_gpu use_locking use_peephole validate_indices validate_shape value variance_epsilon window_size";
 
 static bool holds_types(Span value) {
   ProtoField field;

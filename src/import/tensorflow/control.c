@@ -109,12 +109,25 @@ const char *tf_placeholder_behind(TfScope *scope, TfEdge edge) {
   return NULL;
 }
 
-bool tf_is_pivot(const TfNode *node) {
+static bool is_side_of_switch(const TfNode *node) {
   int hops = 0;
   for (; hops < LIMIT_NESTING && node->input_count && tf_is_one_of(node->op, IDENTITIES); hops++)
     node = node->inputs[0].node;
   return hops > 0 && tf_is_one_of(node->op, SWITCHES) && node->input_count == 2 &&
          strcmp(node->inputs[1].node->op, "LoopCond") != 0;
+}
+
+// Where TensorFlow has turned an If into Switch and Merge, a NoOp for each inlined call stands in between.
+bool tf_is_pivot(const TfNode *node) {
+  for (int hops = 0; hops < LIMIT_NESTING && strcmp(node->op, "NoOp") == 0 && node->control_count; hops++) {
+    const TfNode *outer = node->controls[0];
+    for (int i = 0; i < node->control_count; i++) {
+      if (is_side_of_switch(node->controls[i])) return true;
+      if (strcmp(node->controls[i]->op, "NoOp") == 0) outer = node->controls[i];
+    }
+    node = outer;
+  }
+  return is_side_of_switch(node);
 }
 
 // ---- Conditions
@@ -279,6 +292,9 @@ static kiln_status step_identities(TfCall *call) {
   return tf_forward(call, call->scope, call->node->inputs[call->result]);
 }
 
+// It has no result, but a pivot needs a value to carry its branch.
+static kiln_status step_nothing(TfCall *call) { return tf_give_tensor(call, op_scalar(call->graph, KILN_BOOL, 1)); }
+
 const TfOp tf_argument_op = {"argument", 0, TF_LAZY(step_argument)};
 const TfOp tf_direct_call_op = {"call", 0, .results = TF_LIST_OF_RESULTS, TF_LAZY(step_call)};
 
@@ -295,6 +311,7 @@ const TfOp tf_control_ops[] = {
     {"EnsureShape", 1, TF_LAZY(step_identity)},
     {"Print", 1, TF_LAZY(step_identity)},
     {"Assign", 2, .variant = 1, TF_LAZY(step_identity)},
+    {"NoOp", 0, .step = step_nothing},
     {"IdentityN", 1, .results = TF_LIST_OF_RESULTS, TF_LAZY(step_identities)},
     {"PartitionedCall", 0, .results = TF_LIST_OF_RESULTS, TF_LAZY(step_call)},
     {"StatefulPartitionedCall", 0, .results = TF_LIST_OF_RESULTS, TF_LAZY(step_call)},

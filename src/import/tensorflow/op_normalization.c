@@ -2,11 +2,7 @@
 #include "base/numbers.h"
 #include "import/tensorflow/evaluator.h"
 
-typedef struct Statistics {
-  Node *mean, *variance;
-} Statistics;
-
-static Node *normalize(Graph *graph, Node *x, Statistics statistics, double epsilon, Node *scale, Node *offset) {
+Node *tf_batch_norm(Graph *graph, Node *x, TfStatistics statistics, double epsilon, Node *scale, Node *offset) {
   Node *factor = op_multiply(graph, scale, op_unary(graph, MAP_RSQRT, tf_shift(graph, statistics.variance, epsilon)));
   // A mean that comes from the data may be far larger than the spread around it, so it is taken off first.
   if (statistics.mean && statistics.mean->op != OP_CONSTANT)
@@ -16,7 +12,7 @@ static Node *normalize(Graph *graph, Node *x, Statistics statistics, double epsi
 }
 
 // The batch's own, kept for the op's other results.
-static Statistics measure(TfCall *call, Node *x) {
+static TfStatistics measure(TfCall *call, Node *x) {
   Graph *graph = call->graph;
   const uint32_t axes = (1u << (x->shape.rank - 1)) - 1;
   if (!call->shared[2]) {
@@ -24,11 +20,11 @@ static Statistics measure(TfCall *call, Node *x) {
     Node *centred = op_subtract(graph, x, call->shared[1]);
     call->shared[2] = op_reduce(graph, REDUCE_MEAN, op_multiply(graph, centred, centred), axes, false);
   }
-  return (Statistics){call->shared[1], call->shared[2]};
+  return (TfStatistics){call->shared[1], call->shared[2]};
 }
 
 // In training, results 1 and 2 are the running averages after this batch, with the variance over n - 1.
-static Node *running_average(const TfCall *call, const Node *x, Statistics batch) {
+static Node *running_average(const TfCall *call, const Node *x, TfStatistics batch) {
   Graph *graph = call->graph;
   const double count = (double)shape_product(&x->shape, 0, x->shape.rank - 1).size;
   const double weight = tf_real(call->node, "exponential_avg_factor", 1);
@@ -47,18 +43,18 @@ static Node *lower_fused_batch_norm(TfCall *call) {
   if (call->result > 2)
     return fail_null(KILN_ERROR_UNSUPPORTED, "its result number %d is only for gradients", call->result);
   const bool is_training = tf_flag(call->node, "is_training", true);
-  const Statistics statistics = is_training ? measure(call, x) : (Statistics){call->in[3], call->in[4]};
+  const TfStatistics statistics = is_training ? measure(call, x) : (TfStatistics){call->in[3], call->in[4]};
   if (call->result) return is_training ? running_average(call, x, statistics) : call->in[2 + call->result];
   if (is_training && call->evaluator && !call->evaluator->training_norm)
     call->evaluator->training_norm = call->node->name;
-  x = normalize(graph, x, statistics, tf_real(call->node, "epsilon", 1e-4), call->in[1], call->in[2]);
+  x = tf_batch_norm(graph, x, statistics, tf_real(call->node, "epsilon", 1e-4), call->in[1], call->in[2]);
   return tf_from_channels_last(graph, x, channels_first);
 }
 
 static Node *lower_global_batch_norm(TfCall *call) {
   Node *scale = tf_flag(call->node, "scale_after_normalization", false) ? call->in[4] : op_real(call->graph, 1);
-  return normalize(call->graph, call->in[0], (Statistics){call->in[1], call->in[2]},
-                   tf_real(call->node, "variance_epsilon", 0), scale, call->in[3]);
+  return tf_batch_norm(call->graph, call->in[0], (TfStatistics){call->in[1], call->in[2]},
+                       tf_real(call->node, "variance_epsilon", 0), scale, call->in[3]);
 }
 
 static Node *lower_local_response(TfCall *call) {

@@ -42,7 +42,7 @@ typedef struct TfOp {
 extern const TfOp tf_source_ops[], tf_control_ops[], tf_loop_ops[], tf_list_ops[], tf_noise_ops[], tf_math_ops[],
     tf_special_ops[], tf_quantization_ops[], tf_shape_ops[], tf_movement_ops[], tf_slicing_ops[], tf_scatter_ops[],
     tf_reduction_ops[], tf_matrix_ops[], tf_convolution_ops[], tf_pooling_ops[], tf_block_ops[], tf_normalization_ops[],
-    tf_image_ops[], tf_cell_ops[], tf_signal_ops[];
+    tf_image_ops[], tf_cell_ops[], tf_signal_ops[], tf_fused_ops[];
 // A function's argument, and a node whose op is the name of a function.
 extern const TfOp tf_argument_op, tf_direct_call_op;
 
@@ -88,5 +88,11 @@ Node *tf_from_channels_last(Graph *graph, Node *x, bool channels_first);
 
 // Pads as the node's `mode` attribute says (op_movement.c).
 Node *tf_mirror_pad(const TfCall *call, Node *x, const Node *amounts);
+
+// Along the last axis (op_normalization.c).
+typedef struct TfStatistics {
+  Node *mean, *variance;
+} TfStatistics;
+Node *tf_batch_norm(Graph *graph, Node *x, TfStatistics statistics, double epsilon, Node *scale, Node *offset);
 
 #endif

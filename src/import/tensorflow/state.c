@@ -85,7 +85,7 @@ kiln_status tf_finish_states(TfEvaluator *evaluator, TfSlots *results) {
   }
   for (size_t i = 0; i < evaluator->states.count; i++) {
     const TfState *state = evaluator->states.items[i];
-    if (state->is_tangled && (state->was_read || state->scope->is_conditional))
+    if (state->is_tangled && state->was_read)
       TRY(import_unsupported(evaluator->importer, state->variable->name, state->variable->op,
                              "the model updates it as it runs, and Kiln can follow only one update, made outside "
                              "loops and branches by the function that reads it"));

@@ -118,6 +118,19 @@ static kiln_status settle_inputs(Import *import) {
   return KILN_OK;
 }
 
+// Callers of TensorFlow may feed a placeholder that nothing needs, as when only an assert reads it. So may Kiln's.
+static kiln_status accept_spare_inputs(Import *import, const char *const *entries) {
+  TfEvaluator *evaluator = &import->evaluator;
+  for (; entries && *entries; entries++) {
+    const TfEdge edge = tf_find_tensor(evaluator->root.body, assignment_split(*entries).name);
+    if (!edge.node || strcmp(edge.node->op, "Placeholder") != 0) continue;
+    TfSlot *slot = tf_slot(evaluator, &evaluator->root, edge);
+    TRY(tf_evaluate(evaluator, slot));
+    TRY(LIST_PUSH(&import->inputs, slot));
+  }
+  return KILN_OK;
+}
+
 // The inputs from `first` on were met in the order of evaluation, and are put in the file's.
 static void sort_inputs(Import *import, size_t first) {
   const TfBody *body = import->evaluator.root.body;
@@ -225,6 +238,8 @@ static kiln_status evaluate(Import *import) {
   TRY(settle_outputs(import));
   for (size_t i = 0; i < import->outputs.count; i++) TRY(tf_evaluate(evaluator, import->outputs.items[i]));
   TRY(tf_finish_states(evaluator, &import->outputs));
+  TRY(accept_spare_inputs(import, importer->options->shapes));
+  TRY(accept_spare_inputs(import, importer->options->sample_shapes));
   for (size_t i = 0; i < import->inputs.count; i++)
     if (import->inputs.items[i]->problem) TRY(LIST_PUSH(&import->outputs, import->inputs.items[i]));
   TRY(tf_report_problems(evaluator, &import->outputs));
