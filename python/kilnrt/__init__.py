@@ -20,7 +20,7 @@ from ._errors import (
 )
 from ._library import version
 from ._tensors import Port
-from ._tools import bench, inspect, verify
+from ._tools import bench, export, inspect, verify
 
 __version__ = version()
 __all__ = [
@@ -42,6 +42,7 @@ __all__ = [
     "bench",
     "build",
     "compare",
+    "export",
     "inspect",
     "load",
     "verify",

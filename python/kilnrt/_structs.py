@@ -253,3 +253,10 @@ class Verification(Structure):
         ("first_wrong_layer", c_int32),
         *_each(c_double, "accuracy baseline_accuracy"),
     ]
+
+
+# ---- unstable/export.h
+
+
+class ExportOptions(Sized):
+    _fields_ = [("struct_size", c_size_t), ("format", c_int), ("opset", c_int32), ("calibration_cache", c_char_p)]

@@ -1,6 +1,7 @@
-"""inspect, verify and bench. Their reports are dictionaries with the fields of the C structs."""
+"""inspect, verify, bench and export. Their reports are dictionaries with the fields of the C structs."""
 
 import ctypes
+import os
 from typing import Any, Dict, Mapping, Optional, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from . import _structs
 from ._build import build
 from ._callbacks import Watch
 from ._engine import Engine, load
+from ._errors import ArgumentError
 from ._keras import with_file
 from ._library import Handle, builder, check, encode, is_path
 from ._options import Scratch, build_options, save_arrays
@@ -17,6 +19,7 @@ from ._tensors import host_array, sizes_of
 Report = Dict[str, Any]
 
 _NAMED = {"type": _structs.TYPES, "precision": _structs.PRECISIONS, "arithmetic": _structs.PRECISIONS}
+_EXPORT_FORMATS = (".onnx", ".pb")
 _FLAGS = ("passed", "generated", "generated_calibration", "is_plan")
 _HIDDEN = ("has_shape", "node", "node_count")  # with the pointers to nodes, which only the HTML report needs
 
@@ -129,3 +132,29 @@ def bench(
         )
         arguments = (engine._handle.pointer, ctypes.byref(timing))
         return _report(_structs.BenchResult, library.kiln_bench_result_free, library.kiln_bench, *arguments)
+
+
+def export(model: Any, path: Any, opset: int = 0, calibration_cache: Any = None, **options: Any) -> None:
+    """Writes a model, a plan or an engine as ONNX for TensorRT, or as a frozen graph: `path` ends in .onnx or .pb."""
+    suffix = os.path.splitext(os.fsdecode(path))[1].lower()
+    if suffix not in _EXPORT_FORMATS:
+        raise ArgumentError(f"{os.fsdecode(path)}: the name must end in {' or '.join(_EXPORT_FORMATS)}")
+    wanted = _structs.ExportOptions(
+        format=_EXPORT_FORMATS.index(suffix), opset=opset, calibration_cache=encode(calibration_cache)
+    )
+    with Scratch() as scratch:
+        converted = build_options(options, scratch)
+
+        def export_file(source: Any) -> None:
+            with Watch() as watch:
+                converted.callbacks = watch.pointer
+                check(
+                    builder().kiln_export(
+                        encode(source), ctypes.byref(converted), encode(path), ctypes.byref(wanted), None
+                    )
+                )
+
+        if isinstance(model, Engine):
+            model.save(scratch.path("engine.plan"))
+            model = scratch.path("engine.plan")
+        with_file(model, scratch, export_file)

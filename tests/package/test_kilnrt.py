@@ -152,6 +152,17 @@ def test_reports(engine):
     assert any(step["layers"] for step in timing["steps"])
 
 
+def test_export(kiln, engine, tmp_path):
+    for source in (MODEL, engine):
+        kilnrt.export(source, tmp_path / "model.pb")
+        kiln.assert_close(kilnrt.build(tmp_path / "model.pb", **QUICK).predict(X), EXPECTED)
+    kilnrt.export(MODEL, tmp_path / "python.onnx", opset=11)
+    kiln("export", MODEL, "--opset", "11", "-o", "command.onnx")
+    assert (tmp_path / "python.onnx").read_bytes() == (tmp_path / "command.onnx").read_bytes()
+    with pytest.raises(kilnrt.ArgumentError, match=".onnx or .pb"):
+        kilnrt.export(MODEL, tmp_path / "model.uff")
+
+
 @pytest.mark.parametrize(
     ("call", "kind", "words"),
     [
