@@ -42,6 +42,19 @@ static Node *unchanged_operand(Map map, Node *const *x) {
   }
 }
 
+// By squaring, since floats cannot hold every result. From the 32nd power on, only the exponent's parity still matters.
+static Node *integer_power(Graph *graph, Node *base, Node *exponent) {
+  Node *one = op_scalar(graph, KILN_INT32, 1), *size = op_unary(graph, MAP_ABS, exponent), *power = one;
+  size = op_binary(graph, MAP_MINIMUM, size,
+                   op_add(graph, op_binary(graph, MAP_BIT_AND, size, one), op_scalar(graph, KILN_INT32, 32)));
+  for (int bit = 32; bit > 0; bit /= 2) {
+    Node *is_set = op_binary(graph, MAP_BIT_AND, size, op_scalar(graph, KILN_INT32, bit));
+    power = op_multiply(graph, op_multiply(graph, power, power), op_select(graph, is_set, base, one));
+  }
+  Node *inverts = op_binary(graph, MAP_LESS, exponent, op_scalar(graph, KILN_INT32, 0));
+  return op_select(graph, inverts, op_binary(graph, MAP_DIVIDE, one, power), power);
+}
+
 Node *op_map(Graph *graph, Map map, Node *const *operands) {
   const int count = function_info(map.function)->operands, first_value = map.function == MAP_SELECT;
   kiln_type common = KILN_BOOL;
@@ -51,6 +64,7 @@ Node *op_map(Graph *graph, Map map, Node *const *operands) {
     if (i >= first_value) common = promoted_type(common, operands[i]->type);
     if (operands[i]->shape.rank > rank) rank = operands[i]->shape.rank;
   }
+  if (map.function == MAP_POWER && !type_is_real(common)) return integer_power(graph, operands[0], operands[1]);
   Node *x[3] = {NULL};
   for (int i = 0; i < count; i++) {
     x[i] = with_rank(
@@ -60,10 +74,7 @@ Node *op_map(Graph *graph, Map map, Node *const *operands) {
   Node description = {OP_MAP, .as.map = map, .inputs = x, .input_count = count};
   Node *unchanged = unchanged_operand(map, x);
   if (unchanged) return node_infer(&description) == KILN_OK ? op_broadcast(graph, unchanged, description.shape) : NULL;
-  Node *result = op_node(graph, &description);
-  if (map.function == MAP_POWER && !type_is_real(common))
-    return op_cast(graph, op_unary(graph, MAP_ROUND, result), KILN_INT32);
-  return result;
+  return op_node(graph, &description);
 }
 
 Node *op_activate(Graph *graph, Map map, Node *x) { return op_map(graph, map, (Node *[]){x, NULL, NULL}); }

@@ -94,6 +94,15 @@ TEST(what_is_known_is_evaluated) {
   assert_values(spread, "1x7x1", 1, 10, 102, 20, 203, 30, 300);
 }
 
+TEST(powers_of_integers_are_exact) {
+  Node *bases = op_integers(graph, (int64_t[]){4097, 3, -7, 2, 0, 0, -1, -1, -1, 5}, 10);
+  Node *exponents = op_integers(graph, (int64_t[]){2, 19, 11, 30, 0, 64, 64, 1001, -3, -1}, 10);
+  assert_values(op_binary(graph, MAP_POWER, bases, exponents), "10", 16785409, 1162261467, -1977326743, 1073741824, 1,
+                0, 1, -1, -1, 0);
+  Node *x = graph_add_input(graph, "x", KILN_INT32, &BATCHED_SHAPE(1, 3));
+  assert_shape(op_binary(graph, MAP_POWER, x, integer(0)), "Nx3");
+}
+
 TEST(a_node_rounds_to_its_own_type) {
   static const float scale = 0.5f;
   Node *x = REALS(SHAPE(4), 0.25, 0.75, 2049, -100);
@@ -147,6 +156,7 @@ int main(void) {
                                      WITH_GRAPH(whatever_mixes_samples_asks_for_a_fixed_batch),
                                      WITH_GRAPH(shape_arithmetic_keeps_the_batch_as_a_symbol),
                                      WITH_GRAPH(what_is_known_is_evaluated),
+                                     WITH_GRAPH(powers_of_integers_are_exact),
                                      WITH_GRAPH(a_node_rounds_to_its_own_type),
                                      WITH_GRAPH(mistakes_are_named_and_the_first_is_kept),
                                      WITH_GRAPH(tidying_prunes_and_sorts_and_the_verifier_notices_damage)};
