@@ -4,6 +4,7 @@
 // it was imported, or else the simulator, or, for an untuned FP32 engine on the CPU, the engine itself.
 #include <math.h>
 
+#include "base/callbacks.h"
 #include "builder/build.h"
 #include "plan/ports.h"
 
@@ -87,12 +88,24 @@ static kiln_status expect_what_the_engine_gives(kiln_engine *engine) {
   return status;
 }
 
+// Values that are not finite take no part in a comparison.
+static void warn_if_nothing_is_finite(const Build *build, const Plan *plan) {
+  const size_t count = self_test_value_count(plan->graph);
+  for (size_t i = 0; i < count; i++)
+    if (isfinite(plan->self_test.expected[i])) return;
+  if (count)
+    report(build->options.callbacks, KILN_WARNING,
+           "every result is NaN or infinite on generated inputs, so those check nothing. The weights may be damaged; "
+           "run `kiln verify` on real data");
+}
+
 // Each batch size may have kernels of its own.
 kiln_status build_run_self_test(Build *build) {
   kiln_engine *engine = build->engine;
   const Plan *plan = &engine->plan;
-  if (!build->knows_expected) return expect_what_the_engine_gives(engine);
-  for (int i = 0; i < plan->batch_count; i++) {
+  if (!build->knows_expected) TRY(expect_what_the_engine_gives(engine));
+  warn_if_nothing_is_finite(build, plan);
+  for (int i = 0; build->knows_expected && i < plan->batch_count; i++) {
     const bool affordable =
         engine->device.has_own_memory || plan->batches[i] * graph_flops(plan->graph) <= HOST_BATCH_BUDGET;
     if (affordable || i == 0)

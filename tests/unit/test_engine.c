@@ -334,6 +334,23 @@ TEST(outputs_may_not_share_memory) {
   kiln_engine_close(stages);
 }
 
+static kiln_status diverged(Importer *importer) {
+  Graph *graph = importer->graph;
+  Node *y = op_multiply(graph, MODEL_INPUT(importer, "x", -1, 4), op_real(graph, NAN));
+  return import_output(importer, "y", y, KILN_FLOAT32);
+}
+
+TEST(a_self_test_that_sees_only_nan_says_so) {
+  for (int sound = 0; sound < 2; sound++) {
+    Log log = {0};
+    kiln_engine *built;
+    assert_ok(
+        model_build(sound ? two_stages : diverged, (kiln_build_options){.callbacks = log_callbacks(&log)}, &built));
+    assert_int_equal(strstr(log.text, "every result is NaN") == NULL, sound);
+    kiln_engine_close(built);
+  }
+}
+
 static void *run_many_times(void *alone) {
   float got[SAMPLES * OUT];
   for (int i = 0; i < 50; i++)
@@ -385,6 +402,7 @@ int main(void) {
       cmocka_unit_test(ports_without_a_batch_survive_splitting),
       cmocka_unit_test(numbers_that_an_integer_input_cannot_hold_are_refused),
       cmocka_unit_test(outputs_may_not_share_memory),
+      cmocka_unit_test(a_self_test_that_sees_only_nan_says_so),
       cmocka_unit_test(eight_threads_share_an_engine),
       cmocka_unit_test(a_profile_accounts_for_every_product_of_the_summary),
   };
