@@ -174,7 +174,9 @@ static Exit allow_own_contexts(Job *job) {
 static Exit run_job(Job *job, const Words *paths, const char *input) {
   Run *run = job->run;
   for (size_t i = 0; i < paths->count; i++) TRY(check(kiln_image_list_add(&job->files, paths->items[i])));
-  if (job->files.count == 1 && !kiln_is_plan(run->arguments->model)) TRY(offer_size(run, job->files.paths[0]));
+  // Reading a lone file first also reports one that is no image, before anything is said of preprocessing.
+  if (job->files.count == 1 && !(kiln_is_plan(run->arguments->model) && kiln_is_image_file(job->files.paths[0])))
+    TRY(offer_size(run, job->files.paths[0]));
   for (size_t i = 0; i < job->files.count; i++) {
     const size_t width = plain_width(job->files.paths[i]);
     if (width > run->results.printer.origin_width && width <= WIDEST_NAME_COLUMN)

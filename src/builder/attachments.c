@@ -88,8 +88,8 @@ kiln_status build_attach_labels(Build *build) {
     attached = true;
   }
   if (!attached)
-    error_record(KILN_ERROR_SHAPE, "%s: it names %d class%s, but%s", build->options.labels, labels.count,
-                 labels.count == 1 ? "" : "es", writer_text(&counts));
+    error_record(KILN_ERROR_SHAPE, "%s: it names %d class%s, but%s; give one name for each class",
+                 build->options.labels, labels.count, labels.count == 1 ? "" : "es", writer_text(&counts));
   writer_free(&counts);
   return attached ? KILN_OK : KILN_ERROR_SHAPE;
 }

@@ -11,6 +11,14 @@ static ShapeText given_text(const kiln_shape *given) {
   return shape_text(&shape);
 }
 
+static const char *shape_mend(const Shape *port, const kiln_shape *given, bool rest_fits) {
+  const int64_t *want = port->dims, *got = given->dims;
+  if (rest_fits) return port->batched ? "give whole samples" : "its batch is fixed, and --shape builds it for another";
+  if (port->rank == 4 && given->rank == 4 && got[1] == want[3] && got[2] == want[1] && got[3] == want[2])
+    return "move the data's channels last, or build with --input-layout nchw";
+  return "reshape or resize the data, or build with --shape if the model leaves those sizes free";
+}
+
 static kiln_status check_shape(const Shape *port, const kiln_shape *given) {
   if (given->rank < 0 || given->rank > MAX_RANK) return fail(KILN_ERROR_ARGUMENT, "its rank is %d", given->rank);
   bool rest_fits = given->rank == port->rank;
@@ -20,9 +28,8 @@ static kiln_status check_shape(const Shape *port, const kiln_shape *given) {
   if (rest_fits &&
       (port->batched ? first >= 0 && first <= MOST_SAMPLES && first % port->dims[0] == 0 : first == port->dims[0]))
     return KILN_OK;
-  const char *mend = rest_fits && !port->batched ? "; its batch is fixed, and --shape builds it for another" : "";
-  return fail(KILN_ERROR_SHAPE, "the data is %s, but the engine takes %s%s", given_text(given).text,
-              shape_text(port).text, mend);
+  return fail(KILN_ERROR_SHAPE, "the data is %s, but the engine takes %s; %s", given_text(given).text,
+              shape_text(port).text, shape_mend(port, given, rest_fits));
 }
 
 kiln_status buffers_count_samples(const kiln_engine *engine, const kiln_buffer *inputs, int32_t count,

@@ -46,7 +46,8 @@ static kiln_status fail_foreign(Span content) {
     if (span_equals(read_span(&reader, strlen(others[i].mark)), others[i].mark))
       return fail(KILN_ERROR_UNSUPPORTED, "it is a %s image; convert it to JPEG, PNG, BMP or PNM", others[i].name);
   }
-  return fail(KILN_ERROR_FORMAT, "it is not a JPEG, PNG, BMP or PNM image");
+  return fail(KILN_ERROR_FORMAT,
+              "it is not a JPEG, PNG, BMP or PNM image; convert it, or save numbers with numpy.save");
 }
 
 kiln_status image_allocate(Image *image, int64_t width, int64_t height, int channels) {
@@ -111,8 +112,9 @@ static kiln_status turn_upright(Image *image) {
 static kiln_status decode_upright(Span content, Image *image) {
   const struct Decoder *decoder = find_decoder(content);
   if (!decoder) return fail_foreign(content);
-  TRY(decoder->decode(content, image));
-  return turn_upright(image);
+  const kiln_status status = decoder->decode(content, image);
+  if (status == KILN_ERROR_FORMAT) return fail(status, "%s; copy or save it again", kiln_error_message());
+  return status == KILN_OK ? turn_upright(image) : status;
 }
 
 kiln_status kiln_image_read(const char *path, kiln_frame *image) {

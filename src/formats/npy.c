@@ -147,7 +147,7 @@ kiln_status npy_parse(Span content, Arena *arena, kiln_buffer *array) {
   for (int axis = 0; axis < header.shape.rank; axis++)
     if (!checked_multiply(bytes, header.shape.dims[axis], &bytes)) return fail_header();
   if (bytes != reader.rest.size)
-    return fail(KILN_ERROR_FORMAT, "it is %s: its shape needs %zu bytes of data, and it has %zu",
+    return fail(KILN_ERROR_FORMAT, "it is %s: its shape needs %zu bytes of data, and it has %zu; copy or save it again",
                 bytes > reader.rest.size ? "truncated" : "damaged", bytes, reader.rest.size);
 
   void *data = (void *)reader.rest.data;

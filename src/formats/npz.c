@@ -43,14 +43,14 @@ static kiln_status read_member(zip_t *archive, zip_uint64_t index, Arena *arena,
   zip_file_t *file = zip_fopen_index(archive, index, 0);
   const bool whole = file && zip_fread(file, bytes, about.size + 1) == (zip_int64_t)about.size;
   if (file) zip_fclose(file);
-  if (!whole) return fail(KILN_ERROR_FORMAT, "array %s is damaged", name);
+  if (!whole) return fail(KILN_ERROR_FORMAT, "array %s is damaged; copy or save the file again", name);
   return npy_parse((Span){bytes, about.size}, arena, &array->buffer) == KILN_OK ? KILN_OK
                                                                                 : error_context("array %s", name);
 }
 
 static kiln_status read_npz(const char *path, Arrays *arrays) {
   zip_t *archive = zip_open(path, ZIP_RDONLY, NULL);
-  if (!archive) return fail(KILN_ERROR_FORMAT, "the .npz file is truncated or damaged");
+  if (!archive) return fail(KILN_ERROR_FORMAT, "the .npz file is truncated or damaged; copy or save it again");
   const int32_t count = (int32_t)zip_get_num_entries(archive, 0);
   kiln_array *items =
       count ? ARENA_NEW(&arrays->arena, kiln_array, count) : fail_null(KILN_ERROR_FORMAT, "it has no arrays");

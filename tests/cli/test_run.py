@@ -127,13 +127,14 @@ GOOD = saved(np.zeros((1, 28, 28, 1), "f4"))
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        pytest.param(GOOD[:-1], ["truncated"], id="truncated"),
+        pytest.param(GOOD[:-1], ["truncated", "save it again"], id="truncated"),
         pytest.param(GOOD[:40], ["header"], id="short header"),
         pytest.param(GOOD.replace(b"(1, 28", b"(-1,28"), ["header"], id="negative size"),
         pytest.param(saved(np.zeros(3, "c8")), ["c8", "float32"], id="complex"),
         pytest.param(saved(np.array([{}])), ["|O"], id="objects"),
-        pytest.param(saved(np.zeros((2, 32, 32, 1))), ["2x32x32x1", "Nx28x28x1"], id="shape"),
-        pytest.param(b"PK\3\4 and no more", ["damaged"], id="zip"),
+        pytest.param(saved(np.zeros((2, 32, 32, 1))), ["2x32x32x1", "Nx28x28x1", "resize"], id="shape"),
+        pytest.param(saved(np.zeros((2, 1, 28, 28))), ["2x1x28x28", "--input-layout nchw"], id="channels first"),
+        pytest.param(b"PK\3\4 and no more", ["damaged", "save it again"], id="zip"),
         pytest.param(b"1,2,3\n", ["numpy.save"], id="text"),
     ],
 )
@@ -143,6 +144,20 @@ def test_a_bad_array_is_named_and_an_old_result_is_kept(kiln, demo, content, wor
     message = kiln.fails("run", demo / "fashion.h5", "--feed=image=x.npy", "--save=out.npz")
     assert all(word in message for word in ["x.npy", *words]), message
     assert (kiln.folder / "out.npz").read_bytes() == b"old"
+
+
+def test_a_file_that_is_no_image_is_named_before_preprocessing_is_asked_for(kiln, demo):
+    (kiln.folder / "x.csv").write_text("1,2,3\n")
+    kiln("build", demo / "fashion.h5", "--tune=none", "-o", "bare.plan")
+    message = kiln.fails("run", "bare.plan", "x.csv")
+    assert "x.csv" in message and "numpy.save" in message and "--preprocess" not in message
+
+
+def test_a_damaged_image_is_named_with_its_mend(kiln, demo_plan):
+    (kiln.folder / "x.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    assert "x.png: the PNG cannot be decoded: it is truncated; copy or save it again" in kiln.fails(
+        "run", demo_plan, "x.png"
+    )
 
 
 def test_feeding_mistakes_list_the_inputs(kiln, fixtures, pair):

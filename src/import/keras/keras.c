@@ -38,7 +38,8 @@ static kiln_status explain_no_architecture(const Container *container) {
                 "--weights, or save the whole model with model.save()");
   if (container->weights && hdf5_attribute(hdf5_object(container->weights, 0), "nb_layers"))
     return fail(KILN_ERROR_UNSUPPORTED, "this file holds weights of Keras 0.x, and Kiln reads Keras 1.0 and later");
-  return fail(KILN_ERROR_FORMAT, "this %s file holds no Keras model", container->kind);
+  return fail(KILN_ERROR_FORMAT, "this %s file holds no Keras model; give the file that model.save() wrote",
+              container->kind);
 }
 
 static kiln_status assign_weights(Files *files, const Hdf5File *file, KerasLayer *model) {

@@ -56,7 +56,8 @@ static kiln_status read_names(const Hdf5Object *group, const char *list, NameLis
 
 static kiln_status read_saved_layer(Assigner *assigner, const Hdf5Object *root, const char *name) {
   const Hdf5Object *group = hdf5_child(assigner->file, root, name);
-  if (!group) return fail(KILN_ERROR_FORMAT, "the weights of layer %s are listed, but missing", name);
+  if (!group)
+    return fail(KILN_ERROR_FORMAT, "the weights of layer %s are listed, but missing; save the model again", name);
   TRY(read_names(group, "weight_names", &assigner->names));
   const size_t count = assigner->names.count;
   if (!count) return KILN_OK;
@@ -65,7 +66,8 @@ static kiln_status read_saved_layer(Assigner *assigner, const Hdf5Object *root, 
   if (!saved.arrays || !saved.array_names) return error_status();
   for (size_t i = 0; i < count; i++)
     if (!(saved.arrays[i] = hdf5_child(assigner->file, group, saved.array_names[i])))
-      return fail(KILN_ERROR_FORMAT, "the weight %s of layer %s is listed, but missing", saved.array_names[i], name);
+      return fail(KILN_ERROR_FORMAT, "the weight %s of layer %s is listed, but missing; save the model again",
+                  saved.array_names[i], name);
   return LIST_PUSH(&assigner->saved, saved);
 }
 
