@@ -245,10 +245,12 @@ class Context(_Runner):
         self._lock = threading.RLock()
 
     def _take(self, stream: Optional[int]) -> _Worker:
-        if stream and self.device == "cpu":
-            raise ArgumentError("an array is on the GPU, but the engine runs on the cpu")
         self._lock.acquire()
-        self._own.set_stream(stream)
+        try:
+            self._own.set_stream(stream)
+        except BaseException:
+            self._lock.release()
+            raise
         return self._own
 
     def _give_back(self, worker: _Worker, stream: Optional[int]) -> None:

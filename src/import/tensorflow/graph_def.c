@@ -23,7 +23,8 @@ int tf_word_index(Span word, const char *words) {
 
 bool tf_is_one_of(const char *word, const char *words) { return tf_word_index(tf_span(word), words) >= 0; }
 
-Span tf_split_tensor_name(Span name, int *result) {
+// Splits "node:2" into the node's name and the result.
+static Span split_tensor_name(Span name, int *result) {
   size_t end = name.size;
   while (end > 0 && name.size - end < 6 && isdigit(name.data[end - 1])) end--;
   *result = 0;
@@ -38,7 +39,7 @@ static const TfNode *find_node(const TfBody *body, Span name) {
 
 TfEdge tf_find_tensor(const TfBody *body, Span name) {
   TfEdge edge;
-  edge.node = find_node(body, tf_split_tensor_name(name, &edge.result));
+  edge.node = find_node(body, split_tensor_name(name, &edge.result));
   return edge;
 }
 
@@ -57,7 +58,7 @@ static int named_result(const TfGraphDef *graph_def, const TfNode *node, Span na
 
 // The main graph says "node:2". A function says "node:result:2", or gives an argument's bare name.
 static kiln_status resolve_edge(const TfGraphDef *graph_def, const TfBody *body, Span text, TfEdge *edge) {
-  Span name = tf_split_tensor_name(text, &edge->result);
+  Span name = split_tensor_name(text, &edge->result);
   const uint8_t *colon = body != &graph_def->main && name.size ? memchr(name.data, ':', name.size) : NULL;
   const size_t length = colon ? (size_t)(colon - name.data) : name.size;
   edge->node = find_node(body, (Span){name.data, length});

@@ -50,9 +50,7 @@ const TfBody *tf_function(TfGraphDef *graph_def, Span name);
 // Whether the op occurs anywhere, the library included.
 bool tf_graph_def_uses(const TfGraphDef *graph_def, const char *op);
 
-// Splits "node:2" into the node's name and the result.
-Span tf_split_tensor_name(Span name, int *result);
-// An edge with no node when there is no such tensor.
+// Takes "node" or "node:2". Gives an edge with no node when there is no such node.
 TfEdge tf_find_tensor(const TfBody *body, Span name);
 
 // Whether `word` is one of `words`, which spaces separate; and its place among them, or -1.
