@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/cuda/driver/device.h"
+
 bool test_gpu_is_real(void) {
   const char *setting = getenv("KILN_TEST_GPU");
   return setting && strcmp(setting, "1") == 0;
@@ -28,5 +30,9 @@ StandinControls *use_standin(const char *pose) {
 
 StandinControls *use_test_gpu(void) {
   setenv("KILN_CACHE", "off", false);
-  return test_gpu_is_real() ? NULL : use_standin("ampere");
+  if (!test_gpu_is_real()) return use_standin("ampere");
+  // Without this, every program would create the GPU's context anew, which takes longer than most tests.
+  static Device device;
+  if (!device.context) (void)device_open(0, &device);
+  return NULL;
 }
