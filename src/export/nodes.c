@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/half.h"
+#include "base/types.h"
 
 // Kiln keeps a small constant in float32 beside float16 tensors, and an epsilon would not survive as a half.
 static bool suits_half(const Node *node) {
@@ -23,7 +24,10 @@ kiln_type working_type(const Node *node) {
   return half ? KILN_FLOAT16 : KILN_FLOAT32;
 }
 
-kiln_type port_type(const Port *port) { return node_is_real(port->node) ? KILN_FLOAT32 : port->declared_type; }
+kiln_type port_type(const Port *port) {
+  const bool is_wide = port->node->type == KILN_INT32 && type_size(port->declared_type) == sizeof(int64_t);
+  return is_wide ? KILN_INT64 : port->node->type;
+}
 
 bool map_changes_nothing(const Node *map) {
   const MapFunction function = map->as.map.function;

@@ -6,7 +6,7 @@
 
 // The type in which a node's op is to work, since few ops take bools, bytes or levels. Its operands are converted.
 kiln_type working_type(const Node *node);
-// The type of a port in the file: the model's own, but float32 for every real.
+// The type of a port in the file: the nearest to the model's own that TensorRT takes.
 kiln_type port_type(const Port *port);
 
 // A copy, or a rounding of integers.

@@ -31,16 +31,16 @@ static const char *const map_formulas[MAP_FUNCTION_COUNT] = {
     [MAP_LESS_EQUAL] = "(x < y) | (x == y)",
 };
 
-// Every row of x meets every update, and `hit` says which belong together.
-#define SCATTER "hit = (y[:, None] == arange(len(x)))[(...,) + (None,) * (x.ndim - 1)]; u = z[:, None];"
+// Every row of x meets every update u, and `hit` says which belong together.
+#define SCATTER(formula) \
+  ("hit = (y[:, None] == arange(len(x)))[(...,) + (None,) * (x.ndim - 1)]; u = z[:, None];" formula)
 static const char *const scatter_formulas[MAP_FUNCTION_COUNT] = {
-    [MAP_COPY] = SCATTER
-    "last = K.max(where(hit, arange(len(y))[(...,) + (None,) * x.ndim], -1), 0);"
-    "where(last < 0, x, K.gather(z, maximum(last, 0).ravel()))",
-    [MAP_ADD] = SCATTER "x + K.sum(where(hit, u, 0), 0)",
-    [MAP_MULTIPLY] = SCATTER "x * K.prod(where(hit, u, 1), 0)",
-    [MAP_MINIMUM] = SCATTER "K.min(where(hit, minimum(u, x), x), 0)",
-    [MAP_MAXIMUM] = SCATTER "K.max(where(hit, maximum(u, x), x), 0)",
+    [MAP_COPY] = SCATTER("last = K.max(where(hit, arange(len(y))[(...,) + (None,) * x.ndim], -1), 0);"
+                         "where(last < 0, x, K.gather(z, maximum(last, 0).ravel()))"),
+    [MAP_ADD] = SCATTER("x + K.sum(where(hit, u, 0), 0)"),
+    [MAP_MULTIPLY] = SCATTER("x * K.prod(where(hit, u, 1), 0)"),
+    [MAP_MINIMUM] = SCATTER("K.min(where(hit, minimum(u, x), x), 0)"),
+    [MAP_MAXIMUM] = SCATTER("K.max(where(hit, maximum(u, x), x), 0)"),
 };
 enum { LARGEST_SCATTER = 1 << 26 };
 

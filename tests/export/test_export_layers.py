@@ -108,6 +108,17 @@ def test_state_is_an_input_and_an_output(kiln, folder, form):
         kiln.assert_close(got, np.reshape(model(x), (2, 3)))
 
 
+@pytest.mark.parametrize("declared, written", [("uint16", "int32"), ("int64", "int64"), ("uint8", "uint8")])
+def test_integer_inputs_have_a_type_that_tensorrt_takes(kiln, declared, written):
+    keras = pytest.importorskip("keras")
+    x = keras.Input((3,), dtype=declared, name="x")
+    model = keras.Model(x, keras.layers.Embedding(5, 2, name="rows")(x))
+    model.save(kiln.folder / "model.keras")
+    got = export_and_run(kiln, "model.keras", {"x": np.array([[4, 0, 5]], written)}, "opset 13")["rows"]
+    table = model.get_weights()[0]
+    kiln.assert_close(got, [[table[4], table[0], [0, 0]]])
+
+
 def test_channels_stay_first_and_ports_keep_their_names(kiln, network):
     path, x, wanted, _ = network
     kiln.assert_close(export_and_run(kiln, path, {"x": x}, "opset 13")["scores"], wanted)
