@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/limits.h"
+#include "base/random.h"
 #include "base/types.h"
 #include "import/python/library/library.h"
 #include "support/python_results.h"
@@ -261,6 +263,35 @@ TEST(mistakes_are_named) {
   }
 }
 
+// Under the sanitizers this finds any function that trusts its arguments.
+TEST(odd_arguments_give_a_result_or_an_error) {
+  static const char *const odd[] = {"0", "-1",  "7",   "-9",      "None",   "[]",    "x",
+                                    "v", "'a'", "0.5", "2 ** 40", "(1, 2)", "np.nan"};
+  const Json *cases = json_get(fixture, "cases");
+  Random random = {1};
+  int refused = 0, rounds = 3000;
+  for (int round = 0; round < rounds; round++) {
+    const char *formula = json_text(json_at(json_at(json_at(cases, (size_t)round % json_count(cases)), 0), 0));
+    const char *place = NULL;
+    int64_t places = 0;
+    for (const char *c = formula + 1; *c; c++)
+      if (strchr("0123456789xymkvwi", *c) && !isalnum(c[-1]) && !isalnum(c[1]) && !random_between(&random, 0, places++))
+        place = c;
+    if (!place) continue;
+    Python python = {graph_create(), .steps = LIMIT_PYTHON_STEPS - 100000};
+    PythonResults results = {0};
+    formula = arena_printf(&python.arena, "%.*s%s%s", (int)(place - formula), formula,
+                           odd[random_between(&random, 0, COUNT_OF(odd) - 1)], place + 1);
+    const kiln_status status = run_formula(&python, formula, round % 2, &results);
+    if (status == KILN_ERROR_INTERNAL) fail_msg("%s: %s", formula, kiln_error_message());
+    refused += status != KILN_OK;
+    free(results.items);
+    graph_free(python.graph);
+    python_free(&python);
+  }
+  assert_in_range(refused, rounds / 4, rounds - 1);
+}
+
 int main(void) {
   fixture = python_fixture("library_results.json");
   const struct CMUnitTest tests[] = {cmocka_unit_test(formulas_give_what_the_real_libraries_give),
@@ -268,7 +299,8 @@ int main(void) {
                                      cmocka_unit_test(every_name_has_a_case),
                                      cmocka_unit_test(the_manual_lists_exactly_the_library),
                                      cmocka_unit_test(names_mean_what_they_meant_when_the_model_was_saved),
-                                     cmocka_unit_test(mistakes_are_named)};
+                                     cmocka_unit_test(mistakes_are_named),
+                                     cmocka_unit_test(odd_arguments_give_a_result_or_an_error)};
   const int failures = cmocka_run_group_tests(tests, NULL, NULL);
   json_free(fixture);
   return failures;
