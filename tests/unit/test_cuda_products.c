@@ -15,7 +15,8 @@ static void sweep(const char *tactic, kiln_type type, const char *limits, LayerF
   const Seeds seeds = sweep_seeds(3);
   int failures = 0, used = 0;
   setenv("KILN_CUDA_LIMITS", limits, true);
-  for (uint64_t seed = seeds.first; seed < seeds.end; seed++) {
+  // Not every layer suits the tactic, so a short sweep goes on until one does.
+  for (uint64_t seed = seeds.first; seed < seeds.end + (used ? 0 : 30); seed++) {
     const uint64_t own_seed = seed * 1000 + (uint64_t)type * 100 + strlen(limits);
     char shuffle[64];
     snprintf(shuffle, sizeof shuffle, "%llu,%s", (unsigned long long)own_seed + 1, tactic);

@@ -7,6 +7,7 @@ struct TrialJob {
   const char *expected;  // null asks for `data` to be filled with numbers between -1 and 1
   u64 count;
   u32 element_bytes, seed;
+  float allowed;  // differences above this are counted
 };
 
 // Levels count as shares of their range.
@@ -15,11 +16,11 @@ DEVICE float element_at(const TrialJob &job, const char *data, u64 i) {
   return job.element_bytes == 2 ? to_float(((const half *)data)[i]) : ((const float *)data)[i];
 }
 
-// Each warp leaves its largest difference and its largest expected magnitude. Elements that should stay untouched hold
-// NaN on both sides.
+// Each warp leaves its largest difference, its largest expected magnitude and that count. Elements that should stay
+// untouched hold NaN on both sides.
 DEVICE void run_trial_job(const TrialJob &job, float *maxima) {
   const u32 thread = blockIdx.x * blockDim.x + threadIdx.x;
-  float difference = 0, magnitude = job.element_bytes == 1;
+  float difference = 0, magnitude = job.element_bytes == 1, strays = 0;
   wait_for_inputs();
   for (u64 i = thread; i < job.count; i += gridDim.x * blockDim.x) {
     if (!job.expected) {
@@ -35,6 +36,7 @@ DEVICE void run_trial_job(const TrialJob &job, float *maxima) {
     if (want - want == 0) {
       magnitude = fmaxf(magnitude, fabsf(want));
       difference = fmaxf(difference, got == got ? fabsf(got - want) : 3e38f);
+      strays += fabsf(got - want) > job.allowed;
     } else if (want != want && got == got) {
       difference = 3e38f;
     }
@@ -42,6 +44,7 @@ DEVICE void run_trial_job(const TrialJob &job, float *maxima) {
   for (int lanes = 16; lanes; lanes /= 2) {
     difference = fmaxf(difference, shuffle_xor(difference, lanes));
     magnitude = fmaxf(magnitude, shuffle_xor(magnitude, lanes));
+    strays += shuffle_xor(strays, lanes);
   }
-  if (thread % 32 == 0) store<2>(maxima + thread / 32 * 2, Floats<2>{{difference, magnitude}});
+  if (thread % 32 == 0) store<4>(maxima + thread / 32 * 4, Floats<4>{{difference, magnitude, strays}});
 }

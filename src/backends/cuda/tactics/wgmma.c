@@ -117,7 +117,11 @@ static double estimate(const Problem *problem, const WgmmaSettings *settings, co
       turns * (overlapped(loop, steps * fmax(150, (one_turn ? 900.0 : 1500.0) / plan->slots)) + finish + stalls);
   // Short rows use the copy engine poorly, and large clusters do not tile the whole device.
   const bool crowded = settings->shares > 2 && settings->neighbours == 1 && plan->blocks > 0.85 * multiprocessors;
-  const double friction = (settings->depth == 32 ? 1.3 : 1) * (crowded ? 1.5 : 1) * (settings->resident ? 1.1 : 0.95);
+  const bool fills_short_rows = layer->in_bytes && layer->terms[0].image.channels == 64;  // a long one is half zeros
+  const double friction = (settings->depth == 64 ? 1
+                           : fills_short_rows    ? 0.98
+                                                 : 1.3) *
+                          (crowded ? 1.5 : 1) * (settings->resident ? 1.1 : 0.95);
   const double busy = tiles > turns ? overlapped(one_block, tiles * overlapped(loop, finish)) : one_block;
   return STEP_CYCLES + 1.5 * CACHE_LATENCY + overlapped(friction * busy, traffic_cycles(problem));
 }

@@ -12,11 +12,19 @@
 
 enum { WAVE_KERNELS = 256, WAVE_WEIGHT_BYTES = 256 << 20, LONGEST_CHAIN = 24, JOB_THREADS = 256 };
 
+#define FARTHEST_STRAY 0.125  // 16 levels
+#define MOST_STRAYS 1e-3      // as a share of a result
+
+typedef struct Comparison {
+  double difference, magnitude, strays;
+} Comparison;
+
 // As in kernels/trial.cuh.
 typedef struct TrialJob {
   DevicePointer data, expected;
   uint64_t count;
   uint32_t element_bytes, seed;
+  float allowed;
 } TrialJob;
 
 // A kernel on its way to being launched. One with no trial is a plain kernel for one layer of the next trial's problem.
@@ -59,7 +67,7 @@ uint64_t trial_bytes(const Problem *problem) {
   return bytes;
 }
 
-static size_t maxima_count(const Bench *bench) { return (size_t)bench->job_kernel.blocks * JOB_THREADS / 32 * 2; }
+static size_t maxima_count(const Bench *bench) { return (size_t)bench->job_kernel.blocks * JOB_THREADS / 32 * 4; }
 
 static kiln_status open_jobs(Bench *bench) {
   Kernel *kernel = &bench->job_kernel;
@@ -78,9 +86,13 @@ static kiln_status open_jobs(Bench *bench) {
                        &bench->job_replay);
 }
 
-static kiln_status run_job(Bench *bench, const Node *node, DevicePointer data, DevicePointer expected) {
-  const TrialJob job = {data, expected, spanned_bytes(bench->tuning->network, node) / type_size(node->type),
-                        (uint32_t)type_size(node->type), (uint32_t)bench->tensors.count << 26};
+static kiln_status run_job(Bench *bench, const Node *node, DevicePointer data, DevicePointer expected, double allowed) {
+  const TrialJob job = {data,
+                        expected,
+                        spanned_bytes(bench->tuning->network, node) / type_size(node->type),
+                        (uint32_t)type_size(node->type),
+                        (uint32_t)bench->tensors.count << 26,
+                        (float)allowed};
   double seconds;
   TRY(device_upload(bench->job_pointers[0], &job, sizeof job));
   return replay_time(bench->job_replay, 1, &seconds);
@@ -112,7 +124,7 @@ static kiln_status bind(Bench *bench, const Argument *argument, bool is_candidat
     if (argument->kind == ARGUMENT_DATA) TRY(device_upload(tensor->expected, argument->data.data, bytes));
     if (node && argument->kind != ARGUMENT_WRITE)
       TRY(node_is_constant(node) ? device_upload(tensor->expected, node->data, bytes)
-                                 : run_job(bench, node, tensor->expected, 0));
+                                 : run_job(bench, node, tensor->expected, 0, 0));
   }
   *pointer = tensor->expected;
   if (argument->kind != ARGUMENT_WRITE) return KILN_OK;
@@ -136,18 +148,39 @@ static kiln_status time_chain(const Bench *bench, const Launch *launch, int leng
   return status;
 }
 
-// The largest difference from the plain kernels' results, as a share of the largest of those.
-static kiln_status measure_error(Bench *bench, const Kernel *kernel, double *error) {
+static kiln_status compare(Bench *bench, const Node *node, double allowed, Comparison *comparison) {
+  const Tensor *tensor = find_tensor(bench, node);
+  TRY(run_job(bench, node, tensor->got, tensor->expected, allowed));
+  TRY(device_download(bench->maxima, bench->job_pointers[1], maxima_count(bench) * sizeof(float)));
+  *comparison = (Comparison){.magnitude = 1e-30};
+  for (size_t i = 0; i < maxima_count(bench); i += 4) {
+    comparison->difference = fmax(comparison->difference, bench->maxima[i]);
+    comparison->magnitude = fmax(comparison->magnitude, bench->maxima[i + 1]);
+    comparison->strays += bench->maxima[i + 2] / (double)node_elements(node);
+  }
+  return KILN_OK;
+}
+
+// In a chain of int8 layers, a level that rounds the other way early moves a few results by several levels. A fault
+// moves many results, or moves some far.
+static bool may_stray(const Problem *problem, double error) {
+  bool levels = false;
+  for (int i = 1; i < problem->layer_count; i++) levels |= problem->layers[i].in_bytes;
+  return levels && error <= FARTHEST_STRAY;
+}
+
+// The largest difference from the plain kernels' results, as a share of the largest of those, or 0 if it is tolerable.
+static kiln_status measure_error(Bench *bench, const Entry *entry, double tolerance, double *error) {
   *error = 0;
-  for (const Argument *argument = kernel->arguments.items; argument < kernel->arguments.items + kernel->arguments.count;
-       argument++) {
+  for (size_t i = 0; i < entry->kernel.arguments.count; i++) {
+    const Argument *argument = &entry->kernel.arguments.items[i];
     if (argument->kind != ARGUMENT_WRITE) continue;
-    const Tensor *tensor = find_tensor(bench, argument->node);
-    TRY(run_job(bench, argument->node, tensor->got, tensor->expected));
-    TRY(device_download(bench->maxima, bench->job_pointers[1], maxima_count(bench) * sizeof(float)));
-    double largest[2] = {0, 1e-30};
-    for (size_t i = 0; i < maxima_count(bench); i++) largest[i % 2] = fmax(largest[i % 2], bench->maxima[i]);
-    *error = fmax(*error, largest[0] / largest[1]);
+    Comparison found;
+    TRY(compare(bench, argument->node, INFINITY, &found));
+    const double own = found.difference / found.magnitude;
+    if (own <= tolerance) continue;
+    TRY(compare(bench, argument->node, tolerance * found.magnitude, &found));
+    if (!may_stray(&entry->problem, own) || found.strays > MOST_STRAYS) *error = fmax(*error, own);
   }
   return KILN_OK;
 }
@@ -163,8 +196,8 @@ static kiln_status judge(Bench *bench, const Entry *entry, const Launch *launch,
   const Layer *layer = entry->problem.layers;
   const char *name = layer->parts->anchors[0]->layer ? layer->parts->anchors[0]->layer : "a layer";
   double error;
-  TRY(measure_error(bench, &entry->kernel, &error));
-  if (error > (rounds_coarsely(layer) ? 2e-2 : 1e-3)) {
+  TRY(measure_error(bench, entry, rounds_coarsely(layer) ? 2e-2 : 1e-3, &error));
+  if (error > 0) {
     report(bench->tuning->callbacks, KILN_WARNING,
            "%s: the kernel \"%s\" is off by %.1e on random data, so it is not used", name, entry->kernel.tactic, error);
     return KILN_OK;
