@@ -18,7 +18,7 @@
 static atomic_int allocations;
 
 #ifdef __SANITIZE_ADDRESS__
-void __sanitizer_malloc_hook(const volatile void *block, size_t bytes);
+KILN_API void __sanitizer_malloc_hook(const volatile void *block, size_t bytes);
 void __sanitizer_malloc_hook(const volatile void *block, size_t bytes) {
   (void)block, (void)bytes;
   allocations++;
@@ -29,7 +29,6 @@ static void *counted(void *block) {
   return block;
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-inconsistent-declaration-parameter-name)
 void *__libc_malloc(size_t bytes), *__libc_calloc(size_t count, size_t size),
     *__libc_realloc(void *block, size_t bytes), *__libc_memalign(size_t alignment, size_t bytes);
 KILN_API void *malloc(size_t bytes) { return counted(__libc_malloc(bytes)); }
@@ -38,8 +37,32 @@ KILN_API void *realloc(void *block, size_t bytes) { return counted(__libc_reallo
 KILN_API int posix_memalign(void **block, size_t alignment, size_t bytes) {
   return !(*block = counted(__libc_memalign(alignment, bytes)));
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-inconsistent-declaration-parameter-name)
 #endif
+
+static int count_threads(char state) {
+  int count = 0;
+  DIR *tasks = opendir("/proc/self/task");
+  assert_non_null(tasks);
+  for (const struct dirent *task; (task = readdir(tasks));) {
+    char path[300], line[300] = "";
+    snprintf(path, sizeof path, "/proc/self/task/%s/stat", task->d_name);
+    FILE *file = task->d_name[0] == '.' ? NULL : fopen(path, "r");
+    if (!file) continue;
+    count += fgets(line, sizeof line, file) && strrchr(line, ')')[2] == state;
+    fclose(file);
+  }
+  closedir(tasks);
+  return count;
+}
+
+// A thread that is still starting may allocate, as a sanitizer's does.
+static void wait_for_sleepers(int count) {
+  for (int tries = 0, seen = 0; seen < 3; tries++) {
+    assert_true(tries < 5000);
+    usleep(2000);
+    seen = count_threads('S') == count ? seen + 1 : 0;
+  }
+}
 
 // ---- A compiled graph
 
@@ -94,12 +117,12 @@ static Graph *stack_of_convolutions(int64_t side, int64_t channels, int layers) 
 
 TEST(no_tactic_allocates_in_a_run) {
   for (int i = 0; i < 6 * FAMILY_COUNT; i++) {
-    const int at_start = allocations;
     Rig rig = rig_open((i % 2 ? random_int8_graph : random_graph)(i % FAMILY_COUNT, (uint64_t)i));
+    wait_for_sleepers(2);
     const int before = allocations;
-    assert_true(before > at_start);
     assert_ok(cpu_backend.run(rig.executor, &rig.samples.request));
     assert_int_equal(allocations, before);
+    assert_true(before > 0);
     rig_close(&rig);
   }
 }
@@ -112,6 +135,7 @@ TEST(a_context_allocates_nothing_in_a_run) {
   kiln_context *context;
   assert_ok(kiln_build(SOURCE_FOLDER "/demo/fashion.h5", &options, &engine));
   assert_ok(kiln_context_create(engine, &context));
+  wait_for_sleepers(1);
   const int before = allocations;
   for (int64_t samples = 1; samples <= SAMPLES; samples += 3) {
     const kiln_buffer input = {images, sizeof images, .shape = {4, {samples, SIDE, SIDE, 1}}};
@@ -155,28 +179,11 @@ TEST(the_workspace_caps_an_executor) {
 
 // ---- Threads
 
-static int count_threads(char state) {
-  int count = 0;
-  DIR *tasks = opendir("/proc/self/task");
-  assert_non_null(tasks);
-  for (const struct dirent *task; (task = readdir(tasks));) {
-    char path[300], line[300] = "";
-    snprintf(path, sizeof path, "/proc/self/task/%s/stat", task->d_name);
-    FILE *file = task->d_name[0] == '.' ? NULL : fopen(path, "r");
-    if (!file) continue;
-    count += fgets(line, sizeof line, file) && strrchr(line, ')')[2] == state;
-    fclose(file);
-  }
-  closedir(tasks);
-  return count;
-}
-
 TEST(workers_go_to_sleep_and_wake_again) {
   Rig rig = rig_open(stack_of_convolutions(16, 16, 2));
   for (int round = 0; round < 2; round++) {
     assert_ok(rig_check(&rig));
-    for (int tries = 0; tries < 1000 && count_threads('S') < 2; tries++) usleep(10000);
-    assert_int_equal(count_threads('S'), 2);
+    wait_for_sleepers(2);
   }
   rig_close(&rig);
 }

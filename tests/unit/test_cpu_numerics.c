@@ -105,8 +105,8 @@ TEST(nan_passes_rectifiers_and_is_left_out_of_pools) {
     Layered *l = layered(ops[i], 0);
     l->input[0][0] = l->input[15][77] = l->input[PIXELS - 1][CHANNELS - 1] = NAN;
     for (int set = 0; host_kernel_set(set); set++)
-      for (uint8_t variant = VARIANT_DIRECT; variant <= VARIANT_PAIRED; variant++)
-        check_layered(l, host_kernel_set(set), variant, 2e-6);
+      for (int variant = VARIANT_DIRECT; variant <= VARIANT_PAIRED; variant++)
+        check_layered(l, host_kernel_set(set), (uint8_t)variant, 2e-6);
     layered_free(l);
   }
 }

@@ -9,7 +9,7 @@
 #include "backends/cpu/working_graph.h"
 #include "base/clock.h"
 
-enum { MAX_THREADS = 256, CYCLES_PER_PART = 1500, PROFILE_ROUNDS = 5 };
+enum { MAX_THREADS = 256, CYCLES_PER_PART = 700, PROFILE_ROUNDS = 5 };
 #define PROFILE_SECONDS 0.5
 
 static kiln_status probe(int32_t device_index) {

@@ -40,7 +40,8 @@ static bool has_avx_vnni(void) {
 
 #ifdef HAVE_NEON_DOT
 #include <sys/auxv.h>
-static bool has_neon_dot(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+enum { HAS_DOT_PRODUCTS = 1 << 20 };  // HWCAP_ASIMDDP, which older C libraries do not name
+static bool has_neon_dot(void) { return getauxval(AT_HWCAP) & HAS_DOT_PRODUCTS; }
 #endif
 
 static const struct {

@@ -2,18 +2,20 @@
 // channels or a concatenation would make, and the second buffer of a step that can work in place.
 #include <stdlib.h>
 
-#include "backends/cpu/tactics/tactic.h"
+#include "backends/cpu/tactics/layer.h"
 #include "backends/memory_planner.h"
 #include "base/types.h"
 
 enum { GUARD_BYTES = 256 };
 
 typedef struct Home {
-  const Node *parent;  // the tensor that this one lies in, if any
-  int64_t first;       // the parent's element at which it starts
-  bool dense;          // some step needs it without gaps
-  bool overlapped;     // it shares elements with another tensor that is alive at the same time
-  bool written;        // by a step, as a whole
+  const Node *parent;        // the tensor that this one lies in, if any
+  int64_t first;             // the parent's element at which it starts, and once resolved, the root's
+  const Node *root, *below;  // the outermost tensor around it; the way back down while that is being found
+  int64_t stride;
+  bool dense;       // some step needs it without gaps
+  bool overlapped;  // it shares elements with another tensor that is alive at the same time
+  bool written;     // by a step, as a whole
   int32_t last_step;
   int32_t buffer;  // for a tensor with no parent, from 1
 } Home;
@@ -90,14 +92,10 @@ static void nest_parts(Layout *layout, const Step *step) {
 }
 
 // Counts the steps that run as part of `host` too, since their strips and threads run ahead of each other.
-static int count_reads(const Layout *layout, const Step *host, const Node *node) {
+static int count_reads(const Step *host, const Node *node) {
   int count = 0;
-  for (int32_t i = time_of(layout, host); i >= 0; i--) {
-    const Step *step = layout->schedule->steps.items[i];
-    if (step != host && step->host != host) continue;
-    for (size_t j = 0; j < step->inputs.count; j++) count += step->inputs.items[j].node == node;
-    if (!host->layer) break;
-  }
+  for (const Step *step = host; step; step = step->layer ? step->layer->feeder : NULL)
+    for (size_t i = 0; i < step->inputs.count; i++) count += step->inputs.items[i].node == node;
   return count;
 }
 
@@ -108,7 +106,7 @@ static void nest_in_place(Layout *layout, const Step *step) {
   const Home *input = home_of(layout, step->overwrites);
   Home *output = home_of(layout, step->output.node);
   if (!output->parent && !input->overlapped && input->last_step == time_of(layout, step) &&
-      count_reads(layout, step, step->overwrites) == 1)
+      count_reads(step, step->overwrites) == 1)
     output->parent = step->overwrites;
 }
 
@@ -120,11 +118,27 @@ static kiln_status add_buffer(Layout *layout, size_t bytes, int32_t time) {
   return LIST_PUSH(&layout->buffers, (Lifetime){bytes + layout->guard_bytes, time, time});
 }
 
+// Finds the tensor's root, and its place and stride there. Each tensor is resolved once, however deep the nesting.
+static const Node *resolve(const Layout *layout, const Node *start) {
+  const Node *node = start;
+  for (const Home *home; !(home = home_of(layout, node))->root && home->parent; node = home->parent)
+    home_of(layout, home->parent)->below = node;
+  for (;; node = home_of(layout, node)->below) {
+    Home *home = home_of(layout, node);
+    if (!home->root) {
+      const Home *parent = home->parent ? home_of(layout, home->parent) : NULL;
+      home->root = parent ? parent->root : node;
+      home->first += parent ? parent->first : 0;
+      home->stride = parent && node->op != OP_RESHAPE ? parent->stride : shape_last(&node->shape);
+    }
+    if (node == start) return home->root;
+  }
+}
+
 static kiln_status extend_lifetime(Layout *layout, Operand *operand, int32_t time, bool dense) {
   (void)dense;
-  const Node *root = operand->node;
-  if (!is_in_memory(layout, root)) return KILN_OK;
-  while (home_of(layout, root)->parent) root = home_of(layout, root)->parent;
+  if (!is_in_memory(layout, operand->node)) return KILN_OK;
+  const Node *root = resolve(layout, operand->node);
   Home *home = home_of(layout, root);
   if (!home->buffer) {
     TRY(add_buffer(layout, node_bytes(root), time));
@@ -141,16 +155,10 @@ static kiln_status place(Layout *layout, Operand *operand, int32_t time, bool de
   const Node *node = operand->node;
   operand->stride = shape_last(&node->shape);
   if (!is_in_memory(layout, node)) return KILN_OK;
-  int64_t first = 0;
-  // The stride is the outermost tensor's, unless a reshape on the way there has made new rows.
-  bool same_rows = true;
-  for (const Home *home; (home = home_of(layout, node))->parent; node = home->parent) {
-    first += home->first;
-    same_rows = same_rows && node->op != OP_RESHAPE;
-    if (same_rows) operand->stride = shape_last(&home->parent->shape);
-  }
-  operand->offset =
-      layout->buffers.items[home_of(layout, node)->buffer - 1].offset + (size_t)first * type_size(node->type);
+  const Home *home = home_of(layout, node);
+  operand->stride = home->stride;
+  operand->offset = layout->buffers.items[home_of(layout, home->root)->buffer - 1].offset +
+                    (size_t)home->first * type_size(node->type);
   return KILN_OK;
 }
 

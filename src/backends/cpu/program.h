@@ -62,7 +62,7 @@ typedef struct CpuSettings {
   size_t cache_bytes;
   size_t weight_bytes;     // of the whole graph, which tells where a run finds them
   bool separate_adders;    // the core adds vectors in units that do not multiply
-  double cycles_per_part;  // work below this is not worth another thread
+  double cycles_per_part;  // what it costs to hand a share of a step to another thread
   Chaining chaining;
   const uint8_t *variants;  // by node index: how to compute each convolution (see tactics/variants.h)
   bool guarded;             // for tests: no buffers share memory, and unused gaps lie between them

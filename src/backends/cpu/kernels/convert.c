@@ -18,7 +18,7 @@ static void to_levels(const Conversion *given) {
   for (ptrdiff_t row = 0; row < c.rows; row++) {
     for (ptrdiff_t i = 0; i < c.columns; i += LANES) {
       const Vector x = vector_clamp(vector_load(c.floats + row * c.float_stride + i) / c.scale, -most, most);
-      vector_store_levels(c.levels + row * c.level_stride + i, vector_select((Integers)(x == x), x, for_nan),
+      vector_store_levels(c.levels + row * c.level_stride + i, vector_select(vector_is_nan(x), for_nan, x),
                           c.zero_point, c.columns - i);
     }
   }

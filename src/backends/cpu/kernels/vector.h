@@ -9,10 +9,15 @@
 
 // A kernel's body is an INLINE function, of which each variant is a call with constant sizes. UNROLL marks the loops
 // over those sizes, which must vanish so that the arrays that they index can live in registers.
-#define INLINE static inline __attribute__((always_inline))
+// Under AddressSanitizer one copy of each body serves, since the checks make all the variants very slow to compile.
 #define OUTLINE static __attribute__((noinline, unused))
+#ifdef __SANITIZE_ADDRESS__
+#define INLINE static inline
+#else
+#define INLINE static inline __attribute__((always_inline))
+#endif
 #if defined(__SANITIZE_ADDRESS__)
-#define UNROLL  // the checks make unrolled code very slow to compile, and spill its registers anyway
+#define UNROLL
 #elif defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #elif __GNUC__ >= 8
@@ -97,9 +102,12 @@ INLINE Vector vector_with_sign(Vector magnitude, Vector sign) {
   return (Vector)((Bits)magnitude | ((Bits)sign & 0x80000000u));
 }
 
+// NOLINTNEXTLINE(misc-redundant-expression)
+INLINE Integers vector_is_nan(Vector x) { return (Integers)(x != x); }
+
 // As the graph defines them: NaN when either is. A lane of ones is a NaN.
-INLINE Vector vector_minimum(Vector x, Vector y) { return (Vector)((Integers)vector_min(x, y) | (Integers)(x != x)); }
-INLINE Vector vector_maximum(Vector x, Vector y) { return (Vector)((Integers)vector_max(x, y) | (Integers)(x != x)); }
+INLINE Vector vector_minimum(Vector x, Vector y) { return (Vector)((Integers)vector_min(x, y) | vector_is_nan(x)); }
+INLINE Vector vector_maximum(Vector x, Vector y) { return (Vector)((Integers)vector_max(x, y) | vector_is_nan(x)); }
 
 // Gives b when a is NaN, as vector_max does everywhere but on Arm.
 #ifndef VECTOR_NEON

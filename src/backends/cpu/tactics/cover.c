@@ -1,4 +1,5 @@
 // Covers a graph with steps: the first tactic in the table that accepts a node computes it.
+#include <math.h>
 #include <stdlib.h>
 
 #include "backends/cpu/tactics/layer.h"
@@ -39,7 +40,8 @@ kiln_status step_add_node_inputs(Step *step) {
 }
 
 int32_t planner_parts(const Planner *planner, double cycles) {
-  const double parts = cycles / planner->settings->cycles_per_part;
+  // The least of cycles / parts + parts * cycles_per_part.
+  const double parts = sqrt(cycles / planner->settings->cycles_per_part);
   return parts < 1 ? 1 : parts > planner->settings->threads ? planner->settings->threads : (int32_t)parts;
 }
 

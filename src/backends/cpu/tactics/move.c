@@ -20,8 +20,7 @@ typedef struct Moves {
   uint32_t fill;
 } Moves;
 
-// Whether the node's elements mean what its input's do, as the step will see them.
-static bool keeps_type(const Node *node, const Node *input) {
+bool node_keeps_type(const Node *node, const Node *input) {
   if (node->type == KILN_FLOAT32 && node_is_constant(input) && node_is_real(input)) return true;
   if (node->type != KILN_INT8 || input->type != KILN_INT8) return node->type == input->type;
   const Quantization *a = &node->quantization, *b = &input->quantization;
@@ -32,7 +31,7 @@ static bool keeps_type(const Node *node, const Node *input) {
 
 static bool accepts_view(const Planner *planner, const Node *node) {
   (void)planner;
-  return node->op == OP_RESHAPE && node->inputs[0]->op != OP_CONSTANT && keeps_type(node, node->inputs[0]);
+  return node->op == OP_RESHAPE && node->inputs[0]->op != OP_CONSTANT && node_keeps_type(node, node->inputs[0]);
 }
 
 static kiln_status prepare_view(Planner *planner, Step *step) {
@@ -132,7 +131,7 @@ static void (*const listers[OP_COUNT])(const Step *step) = {
 static bool accepts_move(const Planner *planner, const Node *node) {
   (void)planner;
   for (int32_t i = 0; i < node->input_count; i++)
-    if (!keeps_type(node, node->inputs[i])) return false;
+    if (!node_keeps_type(node, node->inputs[i])) return false;
   return listers[node->op] && (node->op != OP_PAD || pad_zones(node) <= MAX_PAD_ZONES);
 }
 
@@ -230,33 +229,3 @@ static void run_move(const Step *step, const Job *job) {
 const Tactic cpu_tactic_move = {"move", accepts_move, claim_move, prepare_move, run_move, AS_THE_RESULT};
 
 bool node_only_moves(const Node *node) { return accepts_view(NULL, node) || accepts_move(NULL, node); }
-
-// ---- Gathers
-
-static bool accepts_gather(const Planner *planner, const Node *node) {
-  (void)planner;
-  return node->op == OP_GATHER && node->type != KILN_INT8 && keeps_type(node, node->inputs[0]);
-}
-
-static void run_gather(const Step *step, const Job *job) {
-  const GatherAttributes *gather = &step->node->as.gather;
-  const Shape *shape = &step->node->inputs[0]->shape;
-  const int64_t batches = shape_product(shape, 0, gather->batch_axes).size, length = shape->dims[gather->axis];
-  const int64_t outer = shape_product(shape, gather->batch_axes, gather->axis).size;
-  const int64_t count = node_elements(step->node->inputs[1]) / batches;
-  const size_t bytes = (size_t)shape_product(shape, gather->axis + 1, shape->rank).size * type_size(step->node->type);
-  const char *from = operand_data(&step->inputs.items[0], job);
-  const int32_t *indices = operand_data(&step->inputs.items[1], job);
-  char *to = operand_data(&step->output, job);
-  for (int64_t table = 0; table < batches * outer; table++, from += (size_t)length * bytes) {
-    const int32_t *index = indices + table / outer * count;
-    for (int64_t i = 0; i < count; i++, to += bytes) {
-      if (index[i] >= 0 && index[i] < length)
-        memcpy(to, from + (size_t)index[i] * bytes, bytes);
-      else
-        memset(to, 0, bytes);
-    }
-  }
-}
-
-const Tactic cpu_tactic_gather = {"gather", accepts_gather, NULL, NULL, run_gather, AS_THE_RESULT};

@@ -54,6 +54,8 @@ bool node_is_all_floats(const Node *node);
 bool node_is_all_reals(const Node *node);
 // True for a computed int8 tensor with one scale.
 bool node_has_levels(const Node *node);
+// Whether the node's elements mean what that input's do, as a step will see them.
+bool node_keeps_type(const Node *node, const Node *input);
 // True when the result is elements of the inputs, with their meaning kept, and a tactic moves them.
 bool node_only_moves(const Node *node);
 

@@ -33,9 +33,9 @@ OUTLINE void bytes_store_first(int8_t *to, Bytes bytes, int count) {
 }
 #endif
 
-// The rounded levels must fit 32 bits.
+// The rounded levels must fit 32 bits, except in the lanes that are not stored.
 INLINE void vector_store_levels(int8_t *to, Vector levels, int32_t zero_point, int64_t remaining) {
-  const Bytes bytes = integers_to_bytes(integers_nearest(levels) + zero_point);
+  const Bytes bytes = integers_to_bytes((Integers)((Bits)integers_nearest(levels) + (uint32_t)zero_point));
   if (__builtin_expect(remaining >= LANES, 1))
     memcpy(to, &bytes, LANES);
   else
