@@ -266,8 +266,10 @@ static Node *make_blocks(Maker *m) {
                                                      u_block,        plain_block,    excited_block};
   const int32_t height = between(m, 3, 26), width = between(m, 3, 14);
   Node *x = input(m, KILN_FLOAT32, BATCHED_SHAPE(1, height, width, one_in(m, 4) ? 16 : between(m, 1, 17)));
-  for (int count = between(m, 1, 3); x && count; count--) x = blocks[between(m, 0, COUNT_OF(blocks) - 1)](m, x);
-  if (!x || !one_in(m, 3)) return x;
+  // An int8 value that rounds the other way spreads with every layer, so those graphs stay shallow and have no head.
+  for (int count = m->int8 ? 1 : between(m, 1, 3); x && count; count--)
+    x = blocks[between(m, 0, COUNT_OF(blocks) - 1)](m, x);
+  if (!x || m->int8 || !one_in(m, 3)) return x;
   x = ADD(m, ((Node){OP_RESHAPE, .shape = BATCHED_SHAPE(1, node_elements(x))}), x);
   return x ? product(m, (Node){OP_MATMUL}, x, SHAPE(node_elements(x), between(m, 1, 10))) : NULL;
 }

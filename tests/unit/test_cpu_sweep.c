@@ -35,7 +35,7 @@ TEST(int8_layers) {
   SWEEP(FAMILY_DEPTHWISE, true, 40, "depthwise");
   SWEEP(FAMILY_POOL, true, 30, "pool");
 }
-TEST(int8_blocks) { SWEEP(FAMILY_BLOCKS, true, 15, "int8 + depthwise", "+ int8"); }
+TEST(int8_blocks) { SWEEP(FAMILY_BLOCKS, true, 30, "int8 + depthwise", "+ int8"); }
 TEST(int8_between_float_kernels) {
   SWEEP(FAMILY_MAPS, true, 20, "map");
   SWEEP(FAMILY_MOVES, true, 20, "move");

@@ -56,7 +56,8 @@ bool variant_fits(const Kernels *kernels, const Convolution *shape, int variant)
     if (window->size[axis] != tile.points - tile.outputs + 1 || window->dilation[axis] != 1) return false;
     axes++;
   }
-  return axes == tile.axes && shape->groups == 1;
+  // With only a channel or two, the transforms cost more than all the products.
+  return axes == tile.axes && shape->groups == 1 && shape->channels > 2;
 }
 
 // How many matrices of weights the variant multiplies each of its tiles by.
