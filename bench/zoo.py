@@ -6,13 +6,18 @@ every output is uniform, and no comparison of outputs can fail.
 Beside NAME.h5 it writes NAME.in.npy (two samples) and NAME.out<i>.npy.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
+
+# On a GPU every backend would compute convolutions in TF32, which is too coarse for expected values.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+import keras
 from keras import layers as L
 
 Tensor = Any  # a symbolic tensor of whichever backend Keras uses

@@ -92,7 +92,9 @@ def test_verify_fails_on_other_results_and_marks_the_first_wrong_layer(kiln):
     assert "out of the tolerance" in kiln.fails("verify", MODEL, IMAGES, *FLAGS, "--expect", "other.npz")
     assert "short.npz: it has 4 samples" in kiln.fails("verify", MODEL, IMAGES, *FLAGS, "--expect", "short.npz")
     plan = Path(__file__).parent / "plans" / "format1-int8.plan"
-    assert "first at layer batch_normalization\n" in kiln.fails("verify", plan, IMAGES, "--device", "cpu", "--tolerance", "1e-5")
+    assert "first at layer batch_normalization\n" in kiln.fails(
+        "verify", plan, IMAGES, "--device", "cpu", "--tolerance", "1e-5"
+    )
 
 
 @pytest.mark.parametrize("by_label", [True, False])
