@@ -19,5 +19,5 @@ foreach(source ${test_sources})
 endforeach()
 target_link_libraries(test_allocation PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
 
-include(tests/standin/Standin.cmake OPTIONAL)
+include(tests/standin/Standin.cmake)
 include(tests/cuda/Gallery.cmake)
