@@ -32,7 +32,7 @@ endmacro()
 
 # The register tiles rely on loops of constant length being unrolled. gcc 7 has no pragma for that.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_LESS 8)
-  set(unroll -fpeel-loops --param max-completely-peeled-insns=4000 --param max-completely-peel-times=32)
+  set(unroll -fpeel-loops --param=max-completely-peeled-insns=4000 --param=max-completely-peel-times=32)
 endif()
 
 kiln_cpu_kernels(portable "")
