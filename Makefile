@@ -21,7 +21,7 @@ BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config libhdf5-dev libjson-
                  libsnappy-dev libjpeg-dev libpng-dev libxxhash-dev
 TEST_PACKAGES = g++ libcmocka-dev
 LINT_PACKAGES = clang-format clang-tidy
-RELEASE_PACKAGES = gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev chromium ffmpeg
+RELEASE_PACKAGES = gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev chromium ffmpeg time
 
 ifdef PYTHON
 python_with =
@@ -68,7 +68,7 @@ test-sanitized: $(call python_with,test)
 test-frameworks: with-tests $(call python_with,frameworks)
 	$(call pytest,frameworks and not release)
 
-check-release: with-tests $(call python_with,frameworks)
+check-release: with-tests $(call python_with,release)
 	@tools/need-packages $(RELEASE_PACKAGES)
 	$(call pytest,release)
 

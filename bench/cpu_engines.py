@@ -6,6 +6,7 @@ A model's converted files are written beside it, once.
 import ctypes
 import os
 import subprocess
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable
@@ -106,6 +107,8 @@ def onnxruntime(model: Path, sample: np.ndarray, threads: int) -> Call:
 
 
 def openvino(model: Path, sample: np.ndarray, threads: int) -> Call:
+    # Without its telemetry package, importing OpenVINO sends no usage report.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino as ov
 
     path, sample = onnx_file(model, sample)

@@ -6,20 +6,16 @@ test_install.py runs those of install.md, and test_kilnrt_keras.py those of pyth
 import os
 import re
 import shutil
+import sys
 
 import pytest
 from kilnrt_support import BUILD, DEMO, ROOT, run, snippets
 
 pytestmark = pytest.mark.release
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")) if page.stem != "install")]
-STAND_INS = {"demo": DEMO, "build": BUILD, "labels.txt": DEMO / "labels.txt"}
+STAND_INS = {"demo": DEMO, "build": BUILD, "bench": ROOT / "bench", "labels.txt": DEMO / "labels.txt"}
 MODEL_NAMES = ("model.h5", "emotion.hdf5")
-NOT_RUN = {
-    r"^make\b": "CI runs the Makefile's targets",
-    r"^python bench/": "it is a benchmark",
-    r"/dev/video": "it needs a camera",
-    r"\btrtexec\b": "it needs TensorRT",
-}
+CAMERA, TEST_PATTERN = "-f v4l2 -i /dev/video0", "-f lavfi -i testsrc=duration=0.2"
 # For an example that is only a few statements.
 PROGRAM = """#include <kiln/kiln.h>
 static unsigned char pixels[720][1280][3];
@@ -33,14 +29,12 @@ int main(void) {
 
 
 def commands():
-    """Each line, after the lines before it in its block that do run."""
+    """Each block, but for the Makefile's targets, which are CI's own steps and would start the tests anew."""
     for page in PAGES:
-        for block in snippets(page, "sh"):
-            script = ""
-            for line in block.replace("\\\n", "").splitlines():
-                reason = next((why for pattern, why in NOT_RUN.items() if re.search(pattern, line)), None)
-                script += "" if reason else f"{line}\n"
-                yield pytest.param(script, id=f"{page} {line[:40]}", marks=[pytest.mark.skip(reason)] if reason else [])
+        for number, block in enumerate(snippets(page, "sh"), 1):
+            targets = re.findall(r"^make ([\w-]+)", block, re.MULTILINE)
+            script = re.sub(r"^make .*", "", block, flags=re.MULTILINE).replace(CAMERA, TEST_PATTERN)
+            yield pytest.param(script, targets, id=f"{page} {number}")
 
 
 @pytest.fixture
@@ -51,13 +45,18 @@ def folder(kiln):
     return kiln.folder
 
 
-@pytest.mark.parametrize("script", list(commands()))
-def test_shell(folder, script):
+@pytest.mark.parametrize(("script", "targets"), list(commands()))
+def test_shell(folder, script, targets):
+    for target in targets:
+        assert f"step make {target}" in (ROOT / ".ci/run").read_text()
     if "ffmpeg" in script:
         if not shutil.which("ffmpeg"):
             pytest.skip("ffmpeg is not installed")
         run("ffmpeg", "-f", "lavfi", "-i", "testsrc=duration=0.2", "clip.mp4", cwd=folder, input="")
-    env = {"PATH": f"{BUILD}:{os.environ['PATH']}", "XDG_CACHE_HOME": str(folder / "cache")}
+    env = {
+        "PATH": f"{BUILD}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}",
+        "XDG_CACHE_HOME": str(folder / "cache"),
+    }
     run("bash", "-e", "-o", "pipefail", "-c", script, cwd=folder, env=env, input="")
 
 
