@@ -3,6 +3,7 @@ project(kiln VERSION 0.1.0 LANGUAGES C)
 
 option(KILN_BUILDER "Build libkiln-build and the command line, which need the importers' libraries" ON)
 option(KILN_TESTS "Build the tests" OFF)
+option(KILN_FUZZ "Build the tests' fuzz targets for libFuzzer, which needs clang" OFF)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 

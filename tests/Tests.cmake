@@ -21,3 +21,4 @@ target_link_libraries(test_allocation PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--
 
 include(tests/standin/Standin.cmake)
 include(tests/cuda/Gallery.cmake)
+include(tests/fuzz/Fuzz.cmake)

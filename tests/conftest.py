@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / os.environ.get("KILN_BUILD", "build")
+CACHE = BUILD / "CMakeCache.txt"
+SANITIZED = CACHE.exists() and "KILN_SANITIZE:STRING=\n" not in CACHE.read_text()
 SANITIZER_STATUS = 97  # sanitizers exit with 1 by default, which would pass for a refusal
 
 
@@ -28,8 +31,12 @@ class Kiln:
     def __init__(self, folder):
         self.folder = folder
 
-    def __call__(self, *words, status=0, stdin=b"", env=None, timeout=300):
-        """Runs `kiln WORDS`, checks the exit status, and returns the process with its output as text."""
+    def __call__(self, *words, status=0, stdin=b"", env=None, timeout=300, memory=None):
+        """Runs `kiln WORDS`, checks the exit status, and returns the process with its output as text.
+
+        `memory` caps the address space in bytes, unless a sanitizer needs all of it.
+        """
+        cap = (lambda: resource.setrlimit(resource.RLIMIT_AS, (memory, memory))) if memory and not SANITIZED else None
         sanitizers = dict.fromkeys(("ASAN_OPTIONS", "UBSAN_OPTIONS"), f"exitcode={SANITIZER_STATUS}")
         done = subprocess.run(
             [self.program, *map(str, words)],
@@ -37,6 +44,7 @@ class Kiln:
             input=stdin,
             capture_output=True,
             timeout=timeout,
+            preexec_fn=cap,
             env={**sanitizers, **os.environ, "XDG_CACHE_HOME": str(self.folder / "cache"), **(env or {})},
         )
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode(errors="replace")
