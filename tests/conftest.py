@@ -34,7 +34,8 @@ class Kiln:
     def __call__(self, *words, status=0, stdin=b"", env=None, timeout=300, memory=None):
         """Runs `kiln WORDS`, checks the exit status, and returns the process with its output as text.
 
-        `memory` caps the address space in bytes, unless a sanitizer needs all of it.
+        `status` may be a tuple of those allowed. `memory` caps the address space in bytes, unless a sanitizer needs
+        all of it.
         """
         cap = (lambda: resource.setrlimit(resource.RLIMIT_AS, (memory, memory))) if memory and not SANITIZED else None
         sanitizers = dict.fromkeys(("ASAN_OPTIONS", "UBSAN_OPTIONS"), f"exitcode={SANITIZER_STATUS}")
@@ -48,7 +49,8 @@ class Kiln:
             env={**sanitizers, **os.environ, "XDG_CACHE_HOME": str(self.folder / "cache"), **(env or {})},
         )
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode(errors="replace")
-        assert done.returncode == status, f"kiln {' '.join(map(str, words))}\n{done.stderr}"
+        allowed = status if isinstance(status, tuple) else (status,)
+        assert done.returncode in allowed, f"kiln {' '.join(map(str, words))}: status {done.returncode}\n{done.stderr}"
         return done
 
     def fails(self, *words, status=1, **options):
