@@ -36,7 +36,10 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_LESS 8)
 endif()
 
 kiln_cpu_kernels(portable "")
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+if(KILN_FUZZ)
+  # Unrolled tiles take minutes to instrument, and their coverage tells a fuzzer nothing.
+  target_compile_options(kiln_cpu_portable PRIVATE -fno-sanitize=fuzzer-no-link,undefined)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   kiln_cpu_kernels(avx2 -mavxvnni -mavx2 -mfma)
   check_c_compiler_flag(-mavx512bw compiler_has_avx512)
   if(KILN_SIMDE)
