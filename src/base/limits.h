@@ -10,6 +10,9 @@
 #define LIMIT_NESTING 200
 #define LIMIT_UNROLLED_STEPS 10000
 #define LIMIT_PYTHON_STEPS 4000000  // instructions run and values made, for one Lambda or formula
+// For constant folding, beyond an allowance in proportion to the model's own weights.
+#define LIMIT_FOLDING_STEPS 200000000
+#define LIMIT_FOLDED_BYTES (256 << 20)
 #define LIMIT_IMAGE_PIXELS (INT64_C(1) << 28)
 #define LIMIT_IMAGE_SIDE 65535
 

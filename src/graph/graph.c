@@ -18,6 +18,7 @@ typedef struct Block {
 Graph *graph_create(void) { return HEAP_NEW(Graph, 1); }
 
 static void free_unused_blocks(Graph *graph) {
+  table_free(&graph->folding.results);
   for (Block **link = &graph->blocks; *link;) {
     Block *block = *link;
     if (block->in_use) {
@@ -62,8 +63,10 @@ Node *graph_add(Graph *graph, const Node *description) {
 
 Node *graph_add_constant(Graph *graph, kiln_type type, const Shape *shape, void **data) {
   if (shape_check(shape) != KILN_OK) return NULL;
-  Block *block = heap_array(1, sizeof *block + (size_t)shape_elements(shape) * type_size(type));
+  const size_t bytes = (size_t)shape_elements(shape) * type_size(type);
+  Block *block = heap_array(1, sizeof *block + bytes);
   if (!block) return NULL;
+  graph->constant_bytes += (double)bytes;
   block->next = graph->blocks;
   graph->blocks = block;
   *data = block->bytes;

@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/bytes.h"
+#include "base/hash.h"
 #include "graph/node.h"
 
 // A port is float32, int32, uint8 or bool, whatever the precision inside, and only its first axis may be batched.
@@ -15,6 +16,12 @@ typedef struct Port {
 
 typedef LIST(Port) PortList;
 
+// What ops/evaluate.c keeps of its work on a graph.
+typedef struct Folding {
+  Table results;  // since the last graph_tidy, so that every turn of an unrolled loop gets the same weights
+  double steps, bytes;
+} Folding;
+
 typedef struct Graph {
   LIST(Node *) nodes;
   // The last `state_count` inputs and outputs pair up as recurrent state: it starts at zero, and the context feeds each
@@ -25,6 +32,8 @@ typedef struct Graph {
   const char *layer;  // what new nodes record as their origin
   Arena arena;
   struct Block *blocks;
+  double constant_bytes;  // of all the constants ever added
+  Folding folding;
 } Graph;
 
 Graph *graph_create(void);

@@ -4,11 +4,14 @@
 
 #include "backends/reference/reference.h"
 #include "base/types.h"
+#include "graph/key.h"
 #include "graph/op_table.h"
+#include "ops/budget.h"
 #include "ops/ops.h"
 
-// A result above this size is left to run time unless its inputs are about as large, so that a small file stays small.
-enum { LARGEST_GROWN_CONSTANT = 1 << 22 };
+enum { FEWEST_REMEMBERED_ELEMENTS = 64 };  // less than this is shape arithmetic, which is quicker done again
+
+static const int64_t probes[] = {2, 3, 1021};  // batch sizes
 
 kiln_status resolve_axis(int64_t axis, int rank, int *resolved) {
   if (axis < -rank || axis >= rank)
@@ -62,7 +65,6 @@ static kiln_status check_sides_never_cross(Graph *graph, const Node *node) {
 
 // Finds how `result`, the node's value at N = 1, grows with N, and makes sure that it does so in a straight line.
 static kiln_status find_slope(Graph *graph, const Node *node, Node *result) {
-  static const int64_t probes[] = {2, 3, 1021};
   TRY(check_sides_never_cross(graph, node));
   void *probed = arena_array(&graph->arena, 1, node_bytes(node)),
        *slopes = arena_array(&graph->arena, 1, node_bytes(node));
@@ -84,6 +86,40 @@ static kiln_status find_slope(Graph *graph, const Node *node, Node *result) {
   return KILN_OK;
 }
 
+static Node *evaluate(Graph *graph, const Node *node, bool varies) {
+  const bool empty = node_elements(node) == 0;
+  if (!empty && budget_charge(graph, node, varies ? 1 + COUNT_OF(probes) : 1) != KILN_OK) return NULL;
+  void *data;
+  Node *result = graph_add_constant(graph, node->type, &node->shape, &data);
+  if (!result) return NULL;
+  result->quantization = node->quantization;
+  if (node->layer) result->layer = node->layer;
+  if (empty) return result;
+  if (evaluate_at_batch(node, 1, data) != KILN_OK) return NULL;
+  return !varies || find_slope(graph, node, result) == KILN_OK ? result : NULL;
+}
+
+static Node *evaluate_once(Graph *graph, const Node *node) {
+  Writer key = {0};
+  node_write_key(node, &key);
+  for (int i = 0; i < node->input_count; i++) node_write_key(node->inputs[i], &key);
+  Node *result = NULL;
+  if (writer_status(&key) == KILN_OK && !(result = table_find(&graph->folding.results, key.data, key.size))) {
+    result = evaluate(graph, node, false);
+    if (result && table_store(&graph->folding.results, key.data, key.size, result) != KILN_OK) result = NULL;
+  }
+  writer_free(&key);
+  return result;
+}
+
+static Node *share_elements(Graph *graph, const Node *reshape) {
+  Node view = *reshape->inputs[0];
+  view.shape = reshape->shape;
+  view.layer = reshape->layer;
+  view.result_of = NULL;
+  return graph_add(graph, &view);
+}
+
 Node *op_node(Graph *graph, const Node *description) {
   Node node = *description;
   bool known = node.input_count > 0, varies = false;
@@ -96,19 +132,15 @@ Node *op_node(Graph *graph, const Node *description) {
   }
   if (node_infer(&node) != KILN_OK) return NULL;
   const int64_t elements = node_elements(&node);
-  known &= !node.shape.batched && (elements <= LARGEST_GROWN_CONSTANT || elements <= 4 * input_elements);
+  known &= !node.shape.batched && (elements <= 4 * input_elements || budget_lets_grow(graph, elements));
   if (!known && elements > 0) {
     if (!varies) return graph_add(graph, &node);
     fail_needs_fixed_batch("computing with the batch size");
     return NULL;
   }
-
-  void *data;
-  Node *result = graph_add_constant(graph, node.type, &node.shape, &data);
-  if (!result) return NULL;
-  result->quantization = node.quantization;
-  if (node.layer) result->layer = node.layer;
-  if (elements == 0) return result;
-  if (evaluate_at_batch(&node, 1, data) != KILN_OK) return NULL;
-  return !varies || find_slope(graph, &node, result) == KILN_OK ? result : NULL;
+  if (varies || elements == 0 || elements + input_elements < FEWEST_REMEMBERED_ELEMENTS)
+    return evaluate(graph, &node, varies);
+  if (node.op == OP_RESHAPE && node.type == node.inputs[0]->type && node.type != KILN_INT8)
+    return share_elements(graph, &node);
+  return evaluate_once(graph, &node);
 }

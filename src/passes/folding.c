@@ -6,6 +6,9 @@
 
 // A shift that is folded forwards has to cancel against the bias. Up to this size, the loss is below 1e-5.
 #define LARGEST_CANCELLED_TERM 32
+// A scale gives the product a kernel of its own. That is fine for the twins of a shared layer, but not for every turn
+// of an unrolled loop.
+enum { MOST_KERNEL_COPIES = 8 };
 
 static bool varies_only_by_channel(const Node *constant) {
   return !constant || node_elements(constant) == shape_last(&constant->shape);
@@ -27,6 +30,7 @@ static Node *fold_backwards(Graph *graph, Node *node, void *context) {
     return node;
   Affine affine;
   if (affine_of(graph, node, &affine) != KILN_OK) return NULL;
+  if (affine.scale && c.kernel->uses > MOST_KERNEL_COPIES) return node;
   Node *inputs[] = {product->inputs[0], product->inputs[1], c.bias ? product->inputs[2] : NULL};
   if (affine.scale) {
     Node *scale = as_vector(graph, affine.scale, c.filters);
@@ -78,6 +82,7 @@ static Node *fold_forwards(Graph *graph, Node *node, void *context) {
   if (!inputs[0] || node_jumps(inputs[0]) || !varies_only_by_channel(constant)) return node;
   Affine affine;
   if (affine_of(graph, c.input, &affine) != KILN_OK) return NULL;
+  if (affine.scale && c.kernel->uses > MOST_KERNEL_COPIES) return node;
   if (!suits_precision(&affine, optimiser->precision) || (affine.shift && is_padded(&c.window))) return node;
   if (affine.shift) {
     bool cancels = false;

@@ -14,7 +14,8 @@ typedef struct Lowering {
   const Calibration *calibration;
   const Int8Choice *choices;
   const float **filter_factors;  // for each product whose result is equalised
-  Node **int8_copies;            // of the nodes that stay float32, for the products that read them
+  size_t node_count;             // before lowering
+  Node **int8_copies;            // of kernels, and of the nodes that stay float32, for the products that read them
   Arena arena;
 } Lowering;
 
@@ -32,8 +33,7 @@ static kiln_status store_as_int8(const Lowering *lowering, Node *node, ValueRang
   return KILN_OK;
 }
 
-// `drift` receives what the rounding adds to each filter's mean result, if the means of the input's channels are known.
-static Node *round_kernel(Graph *graph, const Convolution *c, const float *means, double *drift) {
+static Node *round_kernel(Graph *graph, const Convolution *c) {
   void *data;
   float *scales = ARENA_NEW(&graph->arena, float, c->filters);
   Node *kernel = scales ? graph_add_constant(graph, KILN_INT8, &c->kernel->shape, &data) : NULL;
@@ -49,16 +49,29 @@ static Node *round_kernel(Graph *graph, const Convolution *c, const float *means
 
   weight = c->kernel->data;
   int8_t *level = data;
-  for (int64_t row = 0; row < rows; row++) {
-    const int32_t only_channel = c->groups == 1 ? kernel_channel(c, row, 0) : -1;
-    for (int32_t f = 0; f < c->filters; f++, weight++, level++) {
-      *level = (int8_t)lrintf(*weight / scales[f]);
-      if (means)
-        drift[f] +=
-            ((float)*level * scales[f] - *weight) * means[only_channel < 0 ? kernel_channel(c, row, f) : only_channel];
-    }
-  }
+  for (int64_t row = 0; row < rows; row++)
+    for (int32_t f = 0; f < c->filters; f++) *level++ = (int8_t)lrintf(*weight++ / scales[f]);
   return kernel;
+}
+
+// Products that shared a kernel still do. An equalised kernel is new, and the product's own.
+static Node *int8_kernel(Lowering *lowering, const Convolution *c) {
+  if ((size_t)c->kernel->index >= lowering->node_count) return round_kernel(lowering->graph, c);
+  Node **copy = &lowering->int8_copies[c->kernel->index];
+  if (!*copy) *copy = round_kernel(lowering->graph, c);
+  return *copy;
+}
+
+// What the kernel's rounding adds to each filter's mean result, given the means of the input's channels.
+static void find_drift(const Convolution *c, const Node *rounded, const float *means, double *drift) {
+  const float *weight = c->kernel->data, *scales = rounded->quantization.scales;
+  const int8_t *level = rounded->data;
+  for (int64_t row = 0, rows = kernel_rows(c); row < rows; row++) {
+    const int32_t only_channel = c->groups == 1 ? kernel_channel(c, row, 0) : -1;
+    for (int32_t f = 0; f < c->filters; f++, weight++, level++)
+      drift[f] +=
+          ((float)*level * scales[f] - *weight) * means[only_channel < 0 ? kernel_channel(c, row, f) : only_channel];
+  }
 }
 
 // Makes the product read and give equalised channels. `means` follows the input.
@@ -110,7 +123,8 @@ static kiln_status lower_product(Lowering *lowering, Node *product) {
   Node **inputs = ARENA_NEW(&graph->arena, Node *, 3);
   if (!drift || !inputs) return error_status();
   inputs[0] = int8_operand(lowering, product->inputs[0]);
-  inputs[1] = round_kernel(graph, &c, means, drift);
+  inputs[1] = int8_kernel(lowering, &c);
+  if (inputs[1] && means) find_drift(&c, inputs[1], means, drift);
   for (int32_t f = 0; f < c.filters; f++) drift[f] = (c.bias ? constant_at(c.bias, f) : 0) - drift[f];
   inputs[2] = op_constant(graph, KILN_FLOAT64, SHAPE(c.filters), drift);
   if (!inputs[0] || !inputs[1] || !inputs[2]) return error_status();
@@ -121,7 +135,7 @@ static kiln_status lower_product(Lowering *lowering, Node *product) {
 
 static kiln_status lower(Lowering *lowering, Node *const *equalisers) {
   Graph *graph = lowering->graph;
-  const size_t count = graph->nodes.count;
+  const size_t count = lowering->node_count = graph->nodes.count;
   lowering->filter_factors = ARENA_NEW(&lowering->arena, const float *, count);
   lowering->int8_copies = ARENA_NEW(&lowering->arena, Node *, count);
   if (!lowering->filter_factors || !lowering->int8_copies) return error_status();

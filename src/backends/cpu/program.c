@@ -112,6 +112,7 @@ void cpu_program_free(CpuProgram *program) {
   for (size_t i = 0; i < program->pages.count; i++)
     host_pages_free(program->pages.items[i].data, program->pages.items[i].bytes);
   free(program->pages.items);
+  table_free(&program->packings);
   graph_free(program->owned_graph);
   arena_free(&program->arena);
   free(program);

@@ -90,6 +90,7 @@ typedef struct CpuProgram {
   bool spreads;  // each thread has memory of its own, to take whole samples of a batch
 
   Packed *packed;  // by node index
+  Table packings;  // the first Packed of each Packing (see tactics/panels.h)
   LIST(WeightPages) pages;
   Arena arena;
 } CpuProgram;

@@ -105,7 +105,8 @@ static kiln_status prepare(Planner *planner, Step *step) {
                                   kernels->panel_vectors, shape->groups > 1 ? 1 : layer->filter_parts);
   const size_t words = (size_t)shape->filters * ((size_t)runs->count * (size_t)plan->run_words + 1);
   bool is_new;
-  if (!panels_reserve(planner->program, layer->packed, &layer->panels, words * sizeof(int32_t) + CPU_ALIGNMENT,
+  const Packing packing = {shape->kernel, PACKED_INTEGER, {shape->input->quantization.zero_point, runs->count}};
+  if (!panels_reserve(planner->program, packing, layer->packed, &layer->panels, words * sizeof(int32_t) + CPU_ALIGNMENT,
                       &is_new))
     return error_status();
   for (int32_t i = 0; is_new && i < panel_count(&layer->panels); i++)

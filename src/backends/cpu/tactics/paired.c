@@ -176,8 +176,8 @@ static kiln_status prepare(Planner *planner, Step *step) {
   plan->zeros = cpu_program_weights(planner->program, (size_t)shape->channels * sizeof(float));
   if (!plan->zeros) return error_status();
   bool is_new;
-  const float *weights = panels_reserve(planner->program, layer->packed, &layer->panels,
-                                        variant_weight_bytes(shape, VARIANT_PAIRED), &is_new);
+  const float *weights = panels_reserve(planner->program, (Packing){shape->kernel, PACKED_PAIRED}, layer->packed,
+                                        &layer->panels, variant_weight_bytes(shape, VARIANT_PAIRED), &is_new);
   if (!weights) return error_status();
   TRY(list_pieces(planner, layer, plan, weights));
   if (is_new) TRY(pack_weights(layer, plan));

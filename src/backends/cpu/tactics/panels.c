@@ -40,20 +40,21 @@ const float *panels_floats_of(const Node *constant, float **copy) {
   return *copy;
 }
 
-void *panels_reserve(CpuProgram *program, Packed *packed, Panels *panels, size_t bytes, bool *is_new) {
-  *is_new = !packed->weights;
-  if (*is_new) {
-    packed->weights = cpu_program_weights(program, bytes);
-    packed->panels = panels->per_group;
-  }
-  panels->per_group = packed->panels;
-  return packed->weights;
+void *panels_reserve(CpuProgram *program, Packing packing, Packed *packed, Panels *panels, size_t bytes, bool *is_new) {
+  const int32_t key[] = {packing.kernel->index, packing.form,   packing.details[0],
+                         packing.details[1],    panels->groups, panels->lanes};
+  const Packed *first = table_find(&program->packings, key, sizeof key);
+  *is_new = !first;
+  packed->panels = panels->per_group = first ? first->panels : panels->per_group;
+  packed->weights = first ? first->weights : cpu_program_weights(program, bytes);
+  return first || table_store(&program->packings, key, sizeof key, packed) == KILN_OK ? packed->weights : NULL;
 }
 
 kiln_status panels_pack(CpuProgram *program, const Node *constant, Panels *panels, Packed *packed) {
   const int64_t columns = shape_last(&constant->shape), depth = node_elements(constant) / columns;
   bool is_new;
-  float *copy, *weights = panels_reserve(program, packed, panels, (size_t)(depth * columns) * sizeof(float), &is_new);
+  float *copy, *weights = panels_reserve(program, (Packing){constant, PACKED_PLAIN}, packed, panels,
+                                         (size_t)(depth * columns) * sizeof(float), &is_new);
   if (!is_new) return KILN_OK;
   const float *matrix = weights ? panels_floats_of(constant, &copy) : NULL;
   if (!matrix) return error_status();

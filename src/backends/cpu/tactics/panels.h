@@ -26,9 +26,15 @@ void panel_copy(Panel panel, const float *matrix, int64_t rows, int64_t row_stri
 
 // A real constant's elements as floats. `*copy` is NULL, or memory for the caller to free. NULL on failure.
 const float *panels_floats_of(const Node *constant, float **copy);
-// Memory for a layer's packed weights. If another schedule has packed them already, `panels` becomes the cut that it
-// used. NULL on failure.
-void *panels_reserve(CpuProgram *program, Packed *packed, Panels *panels, size_t bytes, bool *is_new);
+// All that packed weights depend on, besides their panels.
+typedef struct Packing {
+  const Node *kernel;
+  enum { PACKED_PLAIN, PACKED_WINOGRAD, PACKED_PAIRED, PACKED_INTEGER } form;
+  int32_t details[2];  // the form's own
+} Packing;
+// Memory for a layer's packed weights. If another schedule, or another layer with the same kernel, has packed them
+// already, `panels` becomes the cut that it used. NULL on failure.
+void *panels_reserve(CpuProgram *program, Packing packing, Packed *packed, Panels *panels, size_t bytes, bool *is_new);
 // Reserves and fills plain panels of a constant whose last axis is the columns.
 kiln_status panels_pack(CpuProgram *program, const Node *constant, Panels *panels, Packed *packed);
 

@@ -137,7 +137,9 @@ static kiln_status claim(Planner *planner, Step *step) {
 static kiln_status pack(Planner *planner, Layer *layer, const Winograd *plan) {
   const Convolution *shape = &layer->shape;
   bool is_new;
-  float *copy, *weights = panels_reserve(planner->program, layer->packed, &layer->panels, layer->weight_bytes, &is_new);
+  const Packing packing = {shape->kernel, PACKED_WINOGRAD, {plan->index, shape->window.size[0]}};
+  float *copy,
+      *weights = panels_reserve(planner->program, packing, layer->packed, &layer->panels, layer->weight_bytes, &is_new);
   if (!is_new) return KILN_OK;
   const float *kernel = weights ? panels_floats_of(shape->kernel, &copy) : NULL;
   if (!kernel) return error_status();

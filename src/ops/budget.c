@@ -1,0 +1,40 @@
+// Keeps the account of what constant folding has cost.
+#include "ops/budget.h"
+
+#include "backends/reference/reference.h"
+#include "base/limits.h"
+
+// For each byte of the model's own weights.
+enum { STEPS_PER_BYTE = 64, BYTES_PER_BYTE = 8 };
+enum { SMALL_ELEMENTS = 1 << 12, MOST_GROWN_ELEMENTS = 1 << 22 };
+
+// About how often the reference's innermost loop turns.
+static double steps_of(const Node *node) {
+  const double results = (double)node_elements(node);
+  double steps = results + node_flops(node) / 2;
+  for (int i = 0; i < node->input_count; i++) steps += (double)node_elements(node->inputs[i]);
+  if (node->op == OP_POOL) steps += results * node->as.pool.window.size[0] * node->as.pool.window.size[1];
+  if (node->op == OP_TOP_K) steps += results * (double)shape_last(&node->inputs[0]->shape);
+  return steps;
+}
+
+kiln_status budget_charge(Graph *graph, const Node *node, int evaluations) {
+  Folding *folding = &graph->folding;
+  const double given = graph->constant_bytes - folding->bytes;
+  folding->steps += evaluations * steps_of(node);
+  if (folding->steps > LIMIT_FOLDING_STEPS + STEPS_PER_BYTE * given)
+    return fail(KILN_ERROR_LIMIT, "computing the model's constants takes more than the limit of %d steps",
+                LIMIT_FOLDING_STEPS);
+  const size_t needed = node_bytes(node) + reference_scratch_bytes(node);
+  if (folding->bytes + (double)needed > LIMIT_FOLDED_BYTES + BYTES_PER_BYTE * given)
+    return fail(KILN_ERROR_LIMIT, "computing the model's constants needs more than the limit of %d MiB",
+                LIMIT_FOLDED_BYTES >> 20);
+  folding->bytes += (double)node_bytes(node);
+  return KILN_OK;
+}
+
+bool budget_lets_grow(const Graph *graph, int64_t elements) {
+  const double given = graph->constant_bytes - graph->folding.bytes;
+  const bool has_room = graph->folding.bytes < (LIMIT_FOLDED_BYTES + BYTES_PER_BYTE * given) / 4;
+  return elements <= (has_room ? MOST_GROWN_ELEMENTS : SMALL_ELEMENTS);
+}
