@@ -88,7 +88,7 @@ def main() -> None:
             kiln("build", model, "-o", plan, "--precision", precision, "--calibrate", folder / "train.npy", *flags)
             kiln("run", plan, folder / "test.npy", "--save", results, *flags)
             cells.append(f"{np.mean(np.load(results)['garment'].argmax(1) == labels):.2%}")
-        share = json.loads(kiln("inspect", plan, "--json"))["guard"]["reduced_share"]
+        share = json.loads(kiln("inspect", plan, "--json"))["plan"]["guard"]["reduced_share"]
         print("|", " | ".join([*cells, f"{share:.1%}"]), "|", flush=True)
 
 

@@ -106,6 +106,13 @@ static Exit reject_flag(const Command *command, const char *word) {
   return misuse("unknown flag %s; see 'kiln %s --help'", word, command->name);
 }
 
+// getopt_long also takes a flag's first letters, which a flag of a later version could make ambiguous.
+static Exit reject_abbreviation(const char *word, const char *name) {
+  const int length = (int)strcspn(word, "=");
+  if (length == 2 + (int)strlen(name)) return EXIT_OK;
+  return misuse("unknown flag %.*s; did you mean --%s?", length, word, name);
+}
+
 static Exit parse_words(int count, char **words, Arguments *arguments) {
   // The leading '-' keeps operands in their order, and the ':' keeps getopt from printing.
   char letters[3 + 2 * FLAG_COUNT] = "-:", *letter = letters + 2;
@@ -117,8 +124,9 @@ static Exit parse_words(int count, char **words, Arguments *arguments) {
     if (flags[id].letter) *letter++ = flags[id].letter;
     if (flags[id].letter && flags[id].value) *letter++ = ':';
   }
-  for (int code; (code = getopt_long(count, words, letters, options, NULL)) != -1;) {
+  for (int code, found, place = 1; (code = getopt_long(count, words, letters, options, &found)) != -1; place = optind) {
     if (code == '?' || code == ':') return reject_flag(arguments->command, words[optind - 1]);
+    if (code >= FIRST_FLAG_CODE) TRY(reject_abbreviation(words[place], options[found].name));
     if (code == OPERAND_CODE)
       take_operand(arguments, optarg);
     else

@@ -132,12 +132,12 @@ static void json_result(JsonWriter *json, const Arguments *arguments, const kiln
   json_number(json, "p90", result->latency_ms.p90);
   json_number(json, "p99", result->latency_ms.p99);
   json_close(json, '}');
-  if (given(arguments, FLAG_RATE)) json_number(json, "rate", number_of(arguments, FLAG_RATE));
+  json_measure(json, "rate", given(arguments, FLAG_RATE) ? number_of(arguments, FLAG_RATE) : -1);
   json_number(json, "samples_per_second", result->samples_per_second);
   json_number(json, "error", result->error);
   json_bool(json, "generated_calibration", result->generated_calibration);
   json_integer(json, "weight_bytes", (int64_t)result->weight_bytes);
-  if (given(arguments, FLAG_PROFILE)) json_steps(json, result);
+  json_steps(json, result);
   json_close(json, '}');
 }
 

@@ -81,7 +81,7 @@ static void json_ports(JsonWriter *json, const char *key, const kiln_tensor_info
     json_string(json, "name", port->name);
     json_string(json, "type", kiln_type_name(port->type));
     json_shape(json, "shape", &port->shape);
-    if (port->label_count) json_strings(json, "labels", port->labels, port->label_count);
+    json_strings(json, "labels", port->labels, port->label_count);
     json_close(json, '}');
   }
   json_close(json, ']');
@@ -93,31 +93,35 @@ static void json_layers(JsonWriter *json, const kiln_summary *summary) {
     json_open(json, NULL, '{');
     json_string(json, "name", layer->name);
     json_string(json, "kind", layer->kind);
-    if (layer->has_shape) json_shape(json, "shape", &layer->shape);
+    json_shape(json, "shape", layer->has_shape ? &layer->shape : NULL);
     json_integer(json, "parameters", layer->parameters);
     json_number(json, "flops", layer->flops);
-    if (layer->problem) json_string(json, "problem", layer->problem);
+    json_string(json, "problem", layer->problem);
     json_close(json, '}');
   }
   json_close(json, ']');
 }
 
-static void json_plan(JsonWriter *json, const kiln_summary *summary) {
-  json_string(json, "precision", precision_name(summary->precision));
-  json_string(json, "built_for", summary->built_for);
-  json_open(json, "settings", '[');
-  for (int32_t i = 0; i < summary->setting_count; i++)
-    json_strings(json, NULL, (const char *[]){summary->settings[i].flag, summary->settings[i].value}, 2);
-  json_close(json, ']');
-  const kiln_guard_info *guard = &summary->guard;
-  if (!guard->samples) return;
-  json_open(json, "guard", '{');
+static void json_guard(JsonWriter *json, const kiln_guard_info *guard) {
+  if (!json_open_or_null(json, "guard", guard->samples)) return;
   json_integer(json, "samples", guard->samples);
   json_bool(json, "generated", guard->generated);
   json_number(json, "error", guard->error);
   json_measure(json, "top1_agreement", guard->top1_agreement);
   json_number(json, "reduced_share", guard->reduced_share);
   json_strings(json, "kept", guard->kept, guard->kept_count);
+  json_close(json, '}');
+}
+
+static void json_plan(JsonWriter *json, const kiln_summary *summary) {
+  if (!json_open_or_null(json, "plan", summary->is_plan)) return;
+  json_string(json, "precision", precision_name(summary->precision));
+  json_string(json, "built_for", summary->built_for);
+  json_open(json, "settings", '[');
+  for (int32_t i = 0; i < summary->setting_count; i++)
+    json_strings(json, NULL, (const char *[]){summary->settings[i].flag, summary->settings[i].value}, 2);
+  json_close(json, ']');
+  json_guard(json, &summary->guard);
   json_close(json, '}');
 }
 
@@ -132,7 +136,7 @@ static void print_json(const kiln_summary *summary) {
   json_measure(&json, "parameters", summary->problem ? -1 : (double)summary->parameters);
   json_measure(&json, "flops", summary->problem ? -1 : summary->flops);
   json_measure(&json, "weight_bytes", summary->problem ? -1 : (double)summary->weight_bytes);
-  if (summary->is_plan) json_plan(&json, summary);
+  json_plan(&json, summary);
   json_layers(&json, summary);
   json_close(&json, '}');
 }

@@ -26,6 +26,14 @@ void json_open(JsonWriter *json, const char *key, char bracket) {
   json->follows = false;
 }
 
+bool json_open_or_null(JsonWriter *json, const char *key, bool present) {
+  if (present)
+    json_open(json, key, '{');
+  else
+    json_string(json, key, NULL);
+  return present;
+}
+
 void json_close(JsonWriter *json, char bracket) {
   json->depth--;
   if (json->follows && json->depth < json->line_depth) start_line(json);
@@ -69,6 +77,10 @@ void json_number(JsonWriter *json, const char *key, double value) {
 void json_measure(JsonWriter *json, const char *key, double value) { json_number(json, key, value < 0 ? NAN : value); }
 
 void json_shape(JsonWriter *json, const char *key, const kiln_shape *shape) {
+  if (!shape) {
+    json_string(json, key, NULL);
+    return;
+  }
   json_open(json, key, '[');
   for (int axis = 0; axis < shape->rank; axis++) json_measure(json, NULL, (double)shape->dims[axis]);
   json_close(json, ']');

@@ -14,6 +14,8 @@ typedef struct JsonWriter {
 } JsonWriter;
 
 void json_open(JsonWriter *json, const char *key, char bracket);
+// Opens an object if it is `present`, which it returns; otherwise writes null.
+bool json_open_or_null(JsonWriter *json, const char *key, bool present);
 void json_close(JsonWriter *json, char bracket);                        // the outermost ends its line
 void json_string(JsonWriter *json, const char *key, const char *text);  // NULL is null
 void json_strings(JsonWriter *json, const char *key, const char *const *texts, int32_t count);
@@ -22,6 +24,6 @@ void json_integer(JsonWriter *json, const char *key, int64_t value);
 // With the digits that a float needs. JSON has no NaN or infinity, so they are null.
 void json_number(JsonWriter *json, const char *key, double value);
 void json_measure(JsonWriter *json, const char *key, double value);           // negative, for "not measured", is null
-void json_shape(JsonWriter *json, const char *key, const kiln_shape *shape);  // a free size is null
+void json_shape(JsonWriter *json, const char *key, const kiln_shape *shape);  // NULL, or a free size, is null
 
 #endif

@@ -10,7 +10,7 @@ from ._library import Handle, builder, check, encode, runtime
 from ._options import Scratch, build_options
 
 
-def build(model: Any, progress: Optional[ProgressFunction] = None, **options: Any) -> Engine:
+def build(model: Any, *, progress: Optional[ProgressFunction] = None, **options: Any) -> Engine:
     """Imports, optimises, tunes and checks a model: a path, or a live Keras model.
 
     The options are the flags of `kiln build`, such as precision="fp16", batch=[1, 64] and shape=(None, 224, 224, 3).

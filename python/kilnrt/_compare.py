@@ -49,7 +49,7 @@ def _error(got: Any, want: Any) -> float:
 
 
 def compare(
-    model: Any, x: Any, precisions: Sequence[str] = PRECISIONS, seconds: float = 1, **options: Any
+    model: Any, x: Any, *, precisions: Sequence[str] = PRECISIONS, seconds: float = 1, **options: Any
 ) -> Comparison:
     """Times a live Keras model on the batch `x`, and then an engine of each precision, from host memory to host memory.
 

@@ -129,7 +129,7 @@ class _Runner:
         finally:
             self._give_back(worker, stream)
 
-    def predict(self, x: Any, out: Any = None) -> Any:
+    def predict(self, x: Any, *, out: Any = None) -> Any:
         """Runs the network on an array, or on a list or dictionary with one for each input.
 
         Gives an array, or a list for several outputs; an engine built from a live Keras model gives the structure that
@@ -278,6 +278,6 @@ def _open(plan: Any, device: Optional[str], threads: int, structure: Any) -> Eng
     return Engine(handle, device, threads, structure)
 
 
-def load(plan: Any, device: Optional[str] = None, threads: int = 0) -> Engine:
+def load(plan: Any, *, device: Optional[str] = None, threads: int = 0) -> Engine:
     """Opens a plan, given its path or its bytes. A plan may hold GPU code: trust it as you would trust a program."""
     return _open(plan, device, threads, None)

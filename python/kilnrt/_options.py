@@ -101,6 +101,9 @@ _OPTIONS: Dict[str, Tuple[str, Callable[[Any], Any]]] = {
 }
 
 
+NAMES = sorted([*_OPTIONS, "calibrate", "labels"])
+
+
 def _joined(batches: Iterable[Any]) -> Any:
     """Batches of one form, joined along their first axes. Each is copied at once, in case its memory is reused."""
     columns: Dict[Any, Any] = {}
@@ -141,10 +144,8 @@ def _labels_file(labels: Sequence[str], scratch: Scratch) -> str:
 def build_options(keywords: Mapping[str, Any], scratch: Scratch) -> BuildOptions:
     options = BuildOptions()
     for name, value in keywords.items():
-        if name not in _OPTIONS and name not in ("calibrate", "labels"):
-            raise TypeError(
-                f"there is no option {name!r}; there are {', '.join(sorted([*_OPTIONS, 'calibrate', 'labels']))}"
-            )
+        if name not in NAMES:
+            raise TypeError(f"there is no option {name!r}; there are {', '.join(NAMES)}")
         if value is None:
             continue
         if name == "calibrate":

@@ -146,7 +146,7 @@ class Setting(Structure):
 class GuardInfo(Structure):
     _fields_ = [
         ("samples", c_int64),
-        ("generated", c_int),
+        *_each(c_int, "generated own_ranges"),
         *_each(c_double, "error top1_agreement reduced_share"),
         ("kept_count", c_int32),
         ("kept", Strings),

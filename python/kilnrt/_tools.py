@@ -1,8 +1,9 @@
-"""inspect, verify, bench and export. Their reports are dictionaries with the fields of the C structs."""
+"""inspect, verify, bench and export."""
 
 import ctypes
+import functools
 import os
-from typing import Any, Dict, Mapping, Optional, Sequence
+from typing import Any, Callable, Mapping, Optional, Sequence
 
 import numpy as np
 
@@ -14,62 +15,32 @@ from ._errors import ArgumentError
 from ._keras import with_file
 from ._library import Handle, builder, check, encode, is_path
 from ._options import Scratch, build_options, save_arrays
-from ._tensors import host_array, sizes_of
+from ._reports import Report, of_summary, of_timing, of_verification
+from ._tensors import host_array
 
-Report = Dict[str, Any]
-
-_NAMED = {"type": _structs.TYPES, "precision": _structs.PRECISIONS, "arithmetic": _structs.PRECISIONS}
 _EXPORT_FORMATS = (".onnx", ".pb")
-_FLAGS = ("passed", "generated", "generated_calibration", "is_plan")
-_HIDDEN = ("has_shape", "node", "node_count")  # with the pointers to nodes, which only the HTML report needs
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, _structs.Shape):
-        return sizes_of(value)
-    if not isinstance(value, ctypes.Structure):
-        return value
-    report: Report = {}
-    for name, kind, *_ in value._fields_:
-        field = getattr(value, name)
-        if isinstance(field, ctypes._Pointer):  # `layers` has `layer_count` items
-            count = name.rstrip("s") + "_count"
-            report[name] = [_plain(field[index]) for index in range(report.pop(count))]
-        elif name in _NAMED:
-            report[name] = _NAMED[name][field]
-        elif kind is not ctypes.c_void_p and name not in _HIDDEN:
-            report[name] = bool(field) if name in _FLAGS else _plain(field)
-    if not getattr(value, "has_shape", True):
-        report["shape"] = None
-    return report
-
-
-def _report(kind: Any, free: Any, function: Any, *arguments: Any) -> Report:
+def _read(kind: Any, convert: Callable[[Any], Report], free: Any, function: Any, *arguments: Any) -> Report:
+    """Calls a C function whose last argument receives a struct of that kind, and converts the struct."""
     handle = Handle(free)
     check(function(*arguments, handle.place))
-    return dict(_plain(ctypes.cast(handle.pointer, ctypes.POINTER(kind)).contents))
+    return convert(ctypes.cast(handle.pointer, ctypes.POINTER(kind)).contents)
 
 
 def inspect(model: Any, **options: Any) -> Report:
     """What is in a model, a plan or an engine. Why a model cannot be built, if so, is under "problem"."""
     library = builder()
+    summary = functools.partial(_read, _structs.Summary, of_summary, library.kiln_summary_free)
     if isinstance(model, Engine):
-        return _report(_structs.Summary, library.kiln_summary_free, library.kiln_inspect_engine, model._handle.pointer)
+        return summary(library.kiln_inspect_engine, model._handle.pointer)
     with Scratch() as scratch:
         converted = build_options(options, scratch)
 
         def inspect_file(path: Any) -> Report:
             with Watch() as watch:
                 converted.callbacks = watch.pointer
-                return _report(
-                    _structs.Summary,
-                    library.kiln_summary_free,
-                    library.kiln_inspect,
-                    encode(path),
-                    ctypes.byref(converted),
-                )
+                return summary(library.kiln_inspect, encode(path), ctypes.byref(converted))
 
         return with_file(model, scratch, inspect_file)
 
@@ -88,7 +59,7 @@ def _data_file(
     return encode(scratch.path(f"{name}.npy"))
 
 
-def verify(model: Any, data: Any = None, expect: Any = None, **options: Any) -> Report:
+def verify(model: Any, data: Any = None, *, expect: Any = None, **options: Any) -> Report:
     """The error of a model, a plan or an engine against FP32, per output and per layer; "passed" has the verdict.
 
     `data` and `expect`, your own results for it, are arrays as `predict` takes them, or paths.
@@ -106,7 +77,9 @@ def verify(model: Any, data: Any = None, expect: Any = None, **options: Any) -> 
             with Watch() as watch:
                 converted.callbacks = watch.pointer
                 arguments = (*subject, ctypes.byref(converted), ctypes.byref(files))
-                return _report(_structs.Verification, library.kiln_verification_free, function, *arguments)
+                return _read(
+                    _structs.Verification, of_verification, library.kiln_verification_free, function, *arguments
+                )
 
         if isinstance(model, Engine):
             return measure(library.kiln_verify_engine, model._handle.pointer, None)
@@ -114,7 +87,7 @@ def verify(model: Any, data: Any = None, expect: Any = None, **options: Any) -> 
 
 
 def bench(
-    model: Any, batch: int = 0, seconds: float = 1, rate: float = 0, profile: bool = False, **options: Any
+    model: Any, *, batch: int = 0, seconds: float = 1, rate: float = 0, profile: bool = False, **options: Any
 ) -> Report:
     """Times an engine, a plan or a model at one batch size. `rate` paces the calls; `profile` adds each step's time."""
     library = builder()
@@ -131,10 +104,11 @@ def bench(
             batch=batch, seconds=seconds, rate=rate, profile=profile, callbacks=watch.pointer
         )
         arguments = (engine._handle.pointer, ctypes.byref(timing))
-        return _report(_structs.BenchResult, library.kiln_bench_result_free, library.kiln_bench, *arguments)
+        convert = functools.partial(of_timing, rate=rate)
+        return _read(_structs.BenchResult, convert, library.kiln_bench_result_free, library.kiln_bench, *arguments)
 
 
-def export(model: Any, path: Any, opset: int = 0, calibration_cache: Any = None, **options: Any) -> None:
+def export(model: Any, path: Any, *, opset: int = 0, calibration_cache: Any = None, **options: Any) -> None:
     """Writes a model, a plan or an engine as ONNX for TensorRT, or as a frozen graph: `path` ends in .onnx or .pb."""
     suffix = os.path.splitext(os.fsdecode(path))[1].lower()
     if suffix not in _EXPORT_FORMATS:

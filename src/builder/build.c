@@ -1,11 +1,22 @@
 // The pipeline from a model file to an engine.
 #include "builder/build.h"
 
+#include <string.h>
+
 #include "base/callbacks.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "import/import.h"
 #include "passes/passes.h"
+
+// The two libraries share structs that are not public.
+static kiln_status check_version(Build *build) {
+  (void)build;
+  if (strcmp(kiln_version(), KILN_VERSION) == 0) return KILN_OK;
+  return fail(KILN_ERROR_UNSUPPORTED,
+              "libkiln-build " KILN_VERSION " has been loaded with libkiln %s; install both from one version",
+              kiln_version());
+}
 
 static kiln_status find_device(Build *build) {
   return kiln_internal_find_device(build->options.device, NULL, &build->device);
@@ -41,6 +52,7 @@ typedef struct Stage {
 } Stage;
 
 static const Stage stages[] = {
+    {"version", check_version},
     {"options", build_check_options},
     {"device", find_device},
     {"import", import},

@@ -88,9 +88,12 @@ kiln_status assignment_parse_values(const char *value, double *values, int64_t *
 
 kiln_status assignments_check(const kiln_build_options *options) {
   Shape shape;
-  for (const char *const *entry = options->shapes; entry && *entry; entry++)
+  for (const char *const *entry = options->shapes; entry && *entry; entry++) {
     if (assignment_parse_shape(assignment_split(*entry).value, &shape) != KILN_OK)
       return error_context("--shape %s", *entry);
+    if (shape_elements(&shape) == 0)
+      return fail(KILN_ERROR_ARGUMENT, "--shape %s: a size of 0 leaves no data; write N for a free batch", *entry);
+  }
   for (const char *const *entry = options->sample_shapes; entry && *entry; entry++)
     if (assignment_parse_shape(assignment_split(*entry).value, &shape) != KILN_OK)
       return error_context("data of shape %s", *entry);

@@ -29,7 +29,7 @@ class Page(HTMLParser):
 
 def test_inspect_a_model(kiln, demo):
     summary = kiln.json("inspect", demo / "fashion.h5", "--json")
-    assert summary["inputs"] == [{"name": "image", "type": "float32", "shape": [None, 28, 28, 1]}]
+    assert summary["inputs"] == [{"name": "image", "type": "float32", "shape": [None, 28, 28, 1], "labels": []}]
     assert summary["parameters"] == 20090  # Keras's count_params()
     first = {
         "name": "conv2d",
@@ -45,7 +45,7 @@ def test_inspect_a_model(kiln, demo):
 def test_inspect_a_plan(kiln, demo, demo_plan):
     summary = kiln.json("inspect", demo_plan, "--json")
     assert summary["outputs"][0]["labels"] == (demo / "labels.txt").read_text().split()
-    assert ["preprocess", "tf"] in summary["settings"]
+    assert ["preprocess", "tf"] in summary["plan"]["settings"]
 
 
 def test_inspect_fails_for_unknown_layers_but_not_for_missing_sizes(kiln, fixtures):
@@ -53,7 +53,7 @@ def test_inspect_fails_for_unknown_layers_but_not_for_missing_sizes(kiln, fixtur
     text = (fixtures / "driver.json").read_text().replace('"Flatten"', '"Fold"').replace('"Conv2D"', '"Warp"')
     (kiln.folder / "odd.json").write_text(text)
     done = kiln("inspect", "odd.json", "--weights", fixtures / "driver.weights.h5", "--json", status=1)
-    assert [layer["kind"] for layer in json.loads(done.stdout)["layers"] if "problem" in layer] == ["Warp", "Fold"]
+    assert [layer["kind"] for layer in json.loads(done.stdout)["layers"] if layer["problem"]] == ["Warp", "Fold"]
 
 
 def test_bench_has_a_row_for_each_precision_and_batch(kiln, demo):

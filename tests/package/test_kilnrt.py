@@ -138,7 +138,7 @@ def test_reports(engine):
         report = kilnrt.inspect(subject)
         assert (report["problem"], report["outputs"][0]["shape"], report["inputs"][0]["type"]) == (
             None,
-            (None, 10),
+            [None, 10],
             "float32",
         )
         assert any(layer["flops"] > 0 for layer in report["layers"])
@@ -150,6 +150,29 @@ def test_reports(engine):
     assert (timing["batch"], timing["precision"], timing["device"]) == (4, "fp32", "cpu")
     assert timing["latency_ms"]["median"] > 0
     assert any(step["layers"] for step in timing["steps"])
+
+
+def rounded(report, timed=()):
+    """With the digits that the command prints, and with 0 for what differs from run to run."""
+    if isinstance(report, dict):
+        return {key: 0 if key in timed else rounded(value, timed) for key, value in report.items()}
+    if isinstance(report, list):
+        return [rounded(value, timed) for value in report]
+    return float(f"{report:.9g}") if isinstance(report, float) else report
+
+
+def test_reports_equal_the_commands_json(kiln, tmp_path):
+    plan, frozen = tmp_path / "model.plan", GRAPHS / "frozen.pb"
+    kilnrt.build(MODEL, precision="fp16", labels=DEMO / "labels.txt", **QUICK).save(plan)
+    for subject in (MODEL, plan, frozen):
+        assert rounded(kilnrt.inspect(subject)) == kiln.json("inspect", subject, "--json", status=(0, 1))
+    np.save(tmp_path / "x.npy", X)
+    verdict = kilnrt.verify(plan, tmp_path / "x.npy", tolerance=1e-9, threads=1)
+    assert verdict["first_wrong_layer"]
+    assert rounded(verdict) == kiln.json("verify", plan, "x.npy", "--tolerance=1e-9", "--threads=1", "--json", status=1)
+    timed = ("compute_ms", "median", "p90", "p99", "samples_per_second", "ms")
+    (row,) = kiln.json("bench", plan, "--seconds=0.01", "--threads=1", "--profile", "--json")
+    assert rounded(kilnrt.bench(plan, seconds=0.01, threads=1, profile=True), timed) == rounded(row, timed)
 
 
 def test_export(kiln, engine, tmp_path):
@@ -192,7 +215,7 @@ def test_failures_are_specific_and_harmless(kiln, engine, call, kind, words):
 def test_ctrl_c_stops_a_build():
     whole, stopped = [], []
     options = {"precision": "int8", "calibrate": X, "tolerance": 0.5, **QUICK}
-    kilnrt.build(MODEL, lambda *step: whole.append(step), **options)
+    kilnrt.build(MODEL, progress=lambda *step: whole.append(step), **options)
 
     def interrupt(*step):
         stopped.append(step)
@@ -201,7 +224,7 @@ def test_ctrl_c_stops_a_build():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     try:
         with pytest.raises(KeyboardInterrupt):
-            kilnrt.build(MODEL, interrupt, **options)
+            kilnrt.build(MODEL, progress=interrupt, **options)
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, previous)

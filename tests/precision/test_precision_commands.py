@@ -28,7 +28,7 @@ def test_plans_of_format_1_still_open(kiln, precision):
     for device in ("cpu", "reference"):
         kiln("run", plan, IMAGES, "--device", device, "--save", "got.npz")
         kiln.assert_close(np.load(kiln.folder / "got.npz")["garment"], want, TOLERANCES[precision])
-    assert kiln.json("inspect", plan, "--json")["precision"] == precision
+    assert kiln.json("inspect", plan, "--json")["plan"]["precision"] == precision
 
 
 def test_images_and_arrays_calibrate_alike(kiln):
