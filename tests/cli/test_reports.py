@@ -37,6 +37,7 @@ def test_inspect_a_model(kiln, demo):
         "shape": [None, 26, 26, 8],
         "parameters": 72,
         "flops": 2 * 72 * 26 * 26,
+        "problem": None,
     }
     assert summary["layers"][1] == first
     assert re.search(r"^conv2d +Conv2D +Nx26x26x8 +72 +97,344 ", kiln("inspect", demo / "fashion.h5").stdout, re.M)
