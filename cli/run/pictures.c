@@ -9,12 +9,27 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "output/text.h"
+
+// The folder itself is made only with the first picture.
+static Exit check_folder(const char *folder) {
+  char *path = format_text("%s/000000.png", folder);
+  if (access(folder, F_OK) != 0) {
+    size_t length = strlen(folder);
+    while (length > 1 && folder[length - 1] == '/') length--;
+    path[length] = '\0';
+  }
+  const Exit status = check(kiln_file_check_writable(path));
+  free(path);
+  return status;
+}
 
 Exit pictures_open(Pictures *pictures, const Arguments *arguments) {
   const char *range = text_of(arguments, FLAG_IMAGE_RANGE);
   *pictures = (Pictures){text_of(arguments, FLAG_SAVE_IMAGES), 0, 1, range != NULL};
+  if (pictures->folder) TRY(check_folder(pictures->folder));
   if (!range) return EXIT_OK;
   char *comma, *end = NULL;
   pictures->black = strtod(range, &comma);

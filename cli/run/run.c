@@ -1,7 +1,6 @@
 // kiln run: tells what kind of data it was given, and sets up the engine.
 #include "run/run.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -51,7 +50,7 @@ static Exit run_data(Run *run) {
     return misuse("give the data in one way: as files, with --feed, or with --stream");
   if (given(arguments, FLAG_STREAM)) return run_stream(run);
   if (data->count == 0) return run_feed_flags(run);
-  if (access(data->items[0], R_OK) != 0) return failure("%s: cannot open it: %s", data->items[0], strerror(errno));
+  if (access(data->items[0], R_OK) != 0) return run_arrays(run);  // for the library's account of why it cannot be read
   // The first file decides, and one of another kind is then an error that names it.
   return kiln_is_array_file(data->items[0]) ? run_arrays(run) : run_images(run, data, NULL);
 }

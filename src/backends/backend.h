@@ -20,6 +20,8 @@ typedef struct CompileRequest {
   Span saved;          // what `save` wrote, perhaps elsewhere or by another version; ignored unless it fits
   const kiln_callbacks *callbacks;
   bool takes_frames;  // `take_frame` may be called
+  // NULL, or zeros by node index. A backend marks each constant whose elements its program goes on reading in place.
+  bool *borrowed;
 } CompileRequest;
 
 // A backend's own program and executor structs start with these.

@@ -1,11 +1,11 @@
-// Mapping and replacing files.
+// Reading, mapping and replacing files.
 #include "base/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -13,28 +13,78 @@
 
 #include "base/limits.h"
 
-static kiln_status fail_errno(const char *action) {
-  return fail(KILN_ERROR_FILE, "cannot %s: %s", action, strerror(errno));
+static const char *mend_for(int error, bool writing) {
+  switch (error) {
+    case ENOENT:
+    case ENOTDIR: return writing ? "; create its folder first, or choose another" : "; check the path";
+    case EACCES:
+    case EPERM:
+    case EROFS: return writing ? "; choose a folder that you may write in" : "; check its permissions and its folders'";
+    case ENOSPC:
+    case EDQUOT: return "; free some space, or choose another disk";
+    default: return "";
+  }
 }
 
-static kiln_status map_descriptor(int descriptor, Span *content) {
+static kiln_status fail_errno(const char *action, bool writing) {
+  const int error = errno;
+  const kiln_status status = error == ENOMEM ? KILN_ERROR_MEMORY : KILN_ERROR_FILE;
+  return fail(status, "cannot %s: %s%s", action, strerror(error), mend_for(error, writing));
+}
+
+static kiln_status measure(int descriptor, size_t *size) {
   struct stat about;
-  if (fstat(descriptor, &about) != 0) return fail_errno("read it");
+  if (fstat(descriptor, &about) != 0) return fail_errno("read it", false);
   if (S_ISDIR(about.st_mode)) return fail(KILN_ERROR_FILE, "it is a folder, and a file is needed");
   if (!S_ISREG(about.st_mode)) return fail(KILN_ERROR_FILE, "it is not a regular file");
   if (about.st_size > LIMIT_FILE_BYTES)
     return fail(KILN_ERROR_LIMIT, "it is over the file size limit of %d GiB", (int)(LIMIT_FILE_BYTES >> 30));
-  void *data = about.st_size ? mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0) : NULL;
-  if (data == MAP_FAILED) return fail_errno("map it into memory");
-  *content = (Span){data, (size_t)about.st_size};
+  *size = (size_t)about.st_size;
   return KILN_OK;
 }
 
+kiln_status file_open(const char *path, int *descriptor, size_t *size) {
+  const int opened = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a named pipe must not block
+  if (opened < 0) return fail_errno("open it", false);
+  const kiln_status status = measure(opened, size);
+  if (status == KILN_OK)
+    *descriptor = opened;
+  else
+    close(opened);
+  return status;
+}
+
+kiln_status file_read_at(int descriptor, size_t offset, void *data, size_t size) {
+  for (size_t done = 0; done < size;) {
+    const ssize_t got = pread(descriptor, (char *)data + done, size - done, (off_t)(offset + done));
+    if (got == 0) return fail(KILN_ERROR_FILE, "it grew shorter while it was being read; try again");
+    if (got < 0 && errno != EINTR) return fail_errno("read it", false);
+    if (got > 0) done += (size_t)got;
+  }
+  return KILN_OK;
+}
+
+Span file_read_start(const char *path, FileStart *start) {
+  const ErrorState before = *kiln_internal_error();
+  int descriptor = -1;
+  size_t size = 0;
+  if (file_open(path, &descriptor, &size) == KILN_OK) {
+    if (size > sizeof start->bytes) size = sizeof start->bytes;
+    if (file_read_at(descriptor, 0, start->bytes, size) != KILN_OK) size = 0;
+    close(descriptor);
+  }
+  *kiln_internal_error() = before;
+  return (Span){start->bytes, size};
+}
+
 kiln_status file_map(const char *path, Span *content) {
-  const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a named pipe must not block
-  if (descriptor < 0) return fail_errno("open it");
-  const kiln_status status = map_descriptor(descriptor, content);
+  int descriptor = -1;
+  size_t size = 0;
+  TRY(file_open(path, &descriptor, &size));
+  void *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : NULL;
+  const kiln_status status = data == MAP_FAILED ? fail_errno("map it into memory", false) : KILN_OK;
   close(descriptor);
+  if (status == KILN_OK) *content = (Span){data, size};
   return status;
 }
 
@@ -43,39 +93,80 @@ void file_unmap(Span *content) {
   *content = (Span){0};
 }
 
-static kiln_status create_beside(const char *path, char temporary[PATH_MAX], int *descriptor) {
-  static atomic_uint counter;
+// Links are followed, so that it is never one such as /dev/stdout that gets replaced.
+static kiln_status find_target(const char *path, NewFile *file) {
   struct stat about;
-  if (stat(path, &about) == 0 && !S_ISREG(about.st_mode))
+  const bool exists = stat(path, &about) == 0;
+  if (!*path) return fail(KILN_ERROR_FILE, "cannot write it: the path is empty");
+  if (exists && !S_ISREG(about.st_mode))
     return fail(KILN_ERROR_FILE, "cannot write it: it is %s", S_ISDIR(about.st_mode) ? "a folder" : "a special file");
-  do {
-    if (snprintf(temporary, PATH_MAX, "%s.%ld-%u.part", path, (long)getpid(), atomic_fetch_add(&counter, 1)) >=
-        PATH_MAX)
-      return fail(KILN_ERROR_FILE, "cannot write it: the path is too long");
-    *descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  } while (*descriptor < 0 && errno == EEXIST);
-  return *descriptor < 0 ? fail_errno("write it") : KILN_OK;
+  if (exists ? !realpath(path, file->target) : errno != ENOENT) return fail_errno("write it", true);
+  if (!exists) snprintf(file->target, sizeof file->target, "%s", path);
+  const char *slash = strrchr(file->target, '/');
+  snprintf(file->folder, sizeof file->folder, "%.*s.", slash ? (int)(slash + 1 - file->target) : 0, file->target);
+  return KILN_OK;
 }
 
-static bool write_all(int descriptor, Span part) {
+// Creates the file under a temporary name, or gives one to the file that has none.
+static bool take_name(NewFile *file) {
+  static atomic_uint counter;
+  do {
+    snprintf(file->name, sizeof file->name, "%s/.kiln-%ld-%u.part", file->folder, (long)getpid(),
+             atomic_fetch_add(&counter, 1));
+    if (!file->handle[0]) file->descriptor = open(file->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file->handle[0] ? linkat(AT_FDCWD, file->handle, AT_FDCWD, file->name, AT_SYMLINK_FOLLOW) == 0
+                        : file->descriptor >= 0)
+      return true;
+  } while (errno == EEXIST);
+  file->name[0] = '\0';
+  return false;
+}
+
+kiln_status new_file_open(const char *path, NewFile *file) {
+  file->name[0] = '\0';
+  TRY(find_target(path, file));
+  file->descriptor = open(file->folder, O_RDWR | O_TMPFILE | O_CLOEXEC, 0666);
+  snprintf(file->handle, sizeof file->handle, "/proc/self/fd/%d", file->descriptor);
+  if (file_exists(file->handle)) return KILN_OK;
+  if (file->descriptor >= 0) close(file->descriptor);
+  file->handle[0] = '\0';
+  return take_name(file) ? KILN_OK : fail_errno("write it", true);
+}
+
+kiln_status new_file_write(NewFile *file, Span part) {
   while (part.size) {
-    const ssize_t written = write(descriptor, part.data, part.size);
-    if (written < 0 && errno != EINTR) return false;
+    const ssize_t written = write(file->descriptor, part.data, part.size);
+    if (written < 0 && errno != EINTR) return fail_errno("write it", true);
     if (written > 0) part = (Span){part.data + written, part.size - (size_t)written};
   }
-  return true;
+  return KILN_OK;
+}
+
+kiln_status new_file_commit(NewFile *file, bool sync) {
+  struct stat old;
+  if (stat(file->target, &old) == 0) fchmod(file->descriptor, old.st_mode & 0777);  // a private file stays private
+  if ((sync && fsync(file->descriptor) != 0) || (!file->name[0] && !take_name(file)))
+    return fail_errno("write it", true);
+  const int descriptor = file->descriptor;
+  file->descriptor = -1;
+  if (close(descriptor) != 0) return fail_errno("write it", true);
+  if (rename(file->name, file->target) != 0) return fail_errno("replace it", true);
+  file->name[0] = '\0';
+  return KILN_OK;
+}
+
+void new_file_close(NewFile *file) {
+  if (file->descriptor >= 0) close(file->descriptor);
+  if (file->name[0]) unlink(file->name);
 }
 
 static kiln_status replace(const char *path, const Span *parts, size_t count, bool sync) {
-  char temporary[PATH_MAX];
-  int descriptor;
-  TRY(create_beside(path, temporary, &descriptor));
-  bool written = true;
-  for (size_t i = 0; i < count && written; i++) written = write_all(descriptor, parts[i]);
-  kiln_status status = written && (!sync || fsync(descriptor) == 0) ? KILN_OK : fail_errno("write it");
-  if (close(descriptor) != 0 && status == KILN_OK) status = fail_errno("write it");
-  if (status == KILN_OK && rename(temporary, path) != 0) status = fail_errno("replace it");
-  if (status != KILN_OK) unlink(temporary);
+  NewFile file;
+  TRY(new_file_open(path, &file));
+  kiln_status status = KILN_OK;
+  for (size_t i = 0; i < count && status == KILN_OK; i++) status = new_file_write(&file, parts[i]);
+  if (status == KILN_OK) status = new_file_commit(&file, sync);
+  new_file_close(&file);
   return status;
 }
 
@@ -88,12 +179,12 @@ kiln_status file_replace_unsynced(const char *path, const Span *parts, size_t co
 }
 
 kiln_status file_check_writable(const char *path) {
-  char temporary[PATH_MAX];
-  int descriptor;
-  TRY(create_beside(path, temporary, &descriptor));
-  close(descriptor);
-  unlink(temporary);
-  return KILN_OK;
+  NewFile file;
+  TRY(new_file_open(path, &file));
+  // A disk that is full already may still have room for an empty file.
+  const kiln_status status = new_file_write(&file, (Span){(const uint8_t *)"", 1});
+  new_file_close(&file);
+  return status;
 }
 
 bool file_exists(const char *path) { return access(path, F_OK) == 0; }
@@ -111,7 +202,7 @@ kiln_status folder_create(const char *path) {
     if (end < length && path[end] != '/') continue;
     memcpy(partial, path, end);
     partial[end] = '\0';
-    if (mkdir(partial, 0777) != 0 && !file_is_folder(partial)) return fail_errno("create it");
+    if (mkdir(partial, 0777) != 0 && !file_is_folder(partial)) return fail_errno("create it", true);
   }
   return KILN_OK;
 }

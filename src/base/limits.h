@@ -30,7 +30,11 @@
 #define LIMIT_HDF5_BYTES_PER_SECOND (2 << 20)
 #define LIMIT_HDF5_MEMORY_BYTES (512 << 20)
 #define LIMIT_HDF5_MEMORY_RATIO 16
-#define LIMIT_IMAGE_PIXELS (INT64_C(1) << 28)
+#define LIMIT_BATCH (1 << 20)                  // that an engine is tuned for; a run may have more samples
+#define LIMIT_IMAGE_PIXELS (INT64_C(1) << 26)  // a progressive JPEG takes up to 12 bytes for each while it is decoded
 #define LIMIT_IMAGE_SIDE 65535
+#define LIMIT_JPEG_SCANS 64  // real files have a dozen, and each costs a pass over the picture
+#define LIMIT_LABEL_FILE_BYTES (4 << 20)
+#define LIMIT_NPZ_UNPACKED_BYTES (256 << 20)  // of all its arrays, or LIMIT_UNPACKED_RATIO times the file's size
 
 #endif

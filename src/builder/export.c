@@ -32,7 +32,7 @@ static kiln_status check_options(const kiln_export_options *options, kiln_precis
 static kiln_status open_source(const char *source, kiln_build_options *build, const kiln_export_options *options,
                                Plan *plan) {
   if (kiln_is_plan(source)) {
-    if (plan_open(source, plan) != KILN_OK) return error_context("%s", source);
+    TRY(plan_open(source, plan));
     return check_options(options, plan->precision);
   }
   TRY(check_options(options, build->precision));

@@ -219,11 +219,4 @@ void kiln_summary_free(kiln_summary *summary) {
   free(summary);
 }
 
-int kiln_is_plan(const char *path) {
-  const ErrorState before = *kiln_internal_error();
-  Span content = {0};
-  const bool is_plan = path && file_map(path, &content) == KILN_OK && plan_has_magic(content);
-  file_unmap(&content);
-  *kiln_internal_error() = before;
-  return is_plan;
-}
+int kiln_is_plan(const char *path) { return path && plan_has_magic(file_read_start(path, &(FileStart){0})); }

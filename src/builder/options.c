@@ -57,12 +57,7 @@ kiln_status build_choose_batches(Build *build) {
     plan->batch_count = 0;
   }
   if (!plan->batch_count) TRY(add_batch(plan, 1));
-  const int32_t largest = plan->batches[plan->batch_count - 1];
-  for (size_t i = 0; i < plan->graph->nodes.count; i++) {
-    const Shape shape = shape_with_batch(&plan->graph->nodes.items[i]->shape, largest);
-    if (shape_check(&shape) != KILN_OK) return error_context("at batch size %d", largest);
-  }
-  return KILN_OK;
+  return plan_check_batches(plan);
 }
 
 // `value` may be NULL after a failure.
@@ -71,12 +66,21 @@ static kiln_status record(Plan *plan, const char *flag, const char *value) {
   return copy ? LIST_PUSH(&plan->settings, (kiln_setting){flag, copy}) : error_status();
 }
 
+// Plans get passed around, and should not tell of the folders of whoever built them.
+static const char *last_name(const char *path, Arena *arena) {
+  size_t end = strlen(path);
+  while (end > 1 && path[end - 1] == '/') end--;
+  const char *slash = memrchr(path, '/', end), *start = slash ? slash + 1 : path;
+  return arena_copy(arena, start, (size_t)(path + end - start));
+}
+
 static kiln_status record_strings(Plan *plan, const kiln_build_options *o) {
   const struct {
     const char *flag, *value;
     const char *const *values;
+    bool is_path;
   } strings[] = {
-      {"weights", o->weights},
+      {"weights", o->weights, .is_path = true},
       {"signature", o->signature},
       {"tags", .values = o->tags},
       {"inputs", .values = o->inputs},
@@ -91,12 +95,13 @@ static kiln_status record_strings(Plan *plan, const kiln_build_options *o) {
       {"colour", o->colour},
       {"fit", o->fit},
       {"resize", o->resize},
-      {"labels", o->labels},
-      {"calibrate", o->calibrate},
+      {"labels", o->labels, .is_path = true},
+      {"calibrate", o->calibrate, .is_path = true},
       {"keep-float", .values = o->keep_float},
   };
   for (size_t i = 0; i < COUNT_OF(strings); i++) {
-    if (strings[i].value) TRY(record(plan, strings[i].flag, strings[i].value));
+    const char *lone = strings[i].value;
+    if (lone) TRY(record(plan, strings[i].flag, strings[i].is_path ? last_name(lone, &plan->arena) : lone));
     for (const char *const *value = strings[i].values; value && *value; value++)
       TRY(record(plan, strings[i].flag, *value));
   }

@@ -182,6 +182,7 @@ kiln_status kiln_verify_engine(kiln_engine *engine, const char *model, const kil
   kiln_verify_options complete;
   TRY(options_complete(build, &complete_build, sizeof complete_build));
   TRY(options_complete(options, &complete, sizeof complete));
+  TRY(plan_file_restore(engine->plan.file));
   Verifier verifier = {engine, &engine->plan, &complete_build, .result = HEAP_NEW(Verification, 1)};
   if (!verifier.result) return error_status();
   const kiln_status status = measure(&verifier, model, &complete);

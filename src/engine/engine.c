@@ -38,6 +38,7 @@ static kiln_status compile_on(kiln_engine *engine, const char *device, const kil
       .workspace = plan->workspace,
       .callbacks = options->callbacks,
       .takes_frames = frames_go_to_device(engine),
+      .borrowed = engine->borrowed,
   };
   for (size_t i = 0; i < plan->kernels.count; i++)
     if (strcmp(plan->kernels.items[i].backend, engine->device.backend->name) == 0)
@@ -50,6 +51,8 @@ static kiln_status compile_on(kiln_engine *engine, const char *device, const kil
 
 static kiln_status compile(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
   if (options->threads < 0) return fail(KILN_ERROR_ARGUMENT, "the number of threads is %d", options->threads);
+  engine->borrowed = ARENA_NEW(&engine->plan.arena, bool, engine->plan.graph->nodes.count);
+  if (!engine->borrowed) return error_status();
   const bool automatic = device_is_automatic(options->device);
   kiln_status status = compile_on(engine, options->device, options, tune);
   if (status == KILN_ERROR_DEVICE && automatic && engine->device.has_own_memory) {
@@ -101,7 +104,7 @@ static kiln_status open_plan(Plan *plan, const kiln_open_options *options, kiln_
       return status;
     }
   }
-  plan_release_pages(&engine->plan);
+  plan_drop_weights(&engine->plan, engine->borrowed);
   *result = engine;
   return KILN_OK;
 }

@@ -20,6 +20,7 @@ struct kiln_engine {
   Plan plan;
   Device device;
   Program *program;
+  bool *borrowed;                     // as in CompileRequest; the elements of the other constants may have been dropped
   int32_t input_count, output_count;  // without the state
   kiln_tensor_info *inputs, *outputs;
 };

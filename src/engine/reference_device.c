@@ -38,6 +38,7 @@ static kiln_status compile(const CompileRequest *request, Program **result) {
     release(&program->base);
     return error_status();
   }
+  for (size_t i = 0; request->borrowed && i < request->graph->nodes.count; i++) request->borrowed[i] = true;
   *result = &program->base;
   return KILN_OK;
 }

@@ -1,13 +1,12 @@
 // Tells image formats apart, and turns decoded pictures upright.
 #include "formats/image.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/arena.h"
 #include "base/file.h"
-#include "base/limits.h"
+#include "preprocess/preprocess.h"
 
 static bool is_jpeg(Span content) { return span_starts_with(content, "\xff\xd8\xff", 3); }
 static bool is_png(Span content) { return span_starts_with(content, "\x89PNG", 4); }
@@ -26,12 +25,7 @@ static const struct Decoder *find_decoder(Span content) {
   return NULL;
 }
 
-int kiln_is_image_file(const char *path) {
-  Span content = {0};
-  const bool found = file_map(path, &content) == KILN_OK && find_decoder(content);
-  file_unmap(&content);
-  return found;
-}
+int kiln_is_image_file(const char *path) { return find_decoder(file_read_start(path, &(FileStart){0})) != NULL; }
 
 static kiln_status fail_foreign(Span content) {
   static const struct {
@@ -52,9 +46,7 @@ static kiln_status fail_foreign(Span content) {
 
 kiln_status image_allocate(Image *image, int64_t width, int64_t height, int channels) {
   if (width < 1 || height < 1) return fail(KILN_ERROR_FORMAT, "the image has no pixels");
-  if (width > LIMIT_IMAGE_PIXELS / height)
-    return fail(KILN_ERROR_LIMIT, "at %" PRId64 "x%" PRId64 " it is over the limit of %" PRId64 " pixels", width,
-                height, LIMIT_IMAGE_PIXELS);
+  TRY(picture_check_size(width, height));
   image->pixels = heap_aligned((size_t)(width * height * channels));
   image->width = (int32_t)width;
   image->height = (int32_t)height;
@@ -109,7 +101,7 @@ static kiln_status turn_upright(Image *image) {
   return KILN_OK;
 }
 
-static kiln_status decode_upright(Span content, Image *image) {
+kiln_status image_decode(Span content, Image *image) {
   const struct Decoder *decoder = find_decoder(content);
   if (!decoder) return fail_foreign(content);
   const kiln_status status = decoder->decode(content, image);
@@ -121,7 +113,7 @@ kiln_status kiln_image_read(const char *path, kiln_frame *image) {
   Span content = {0};
   Image decoded = {0};
   kiln_status status = file_map(path, &content);
-  if (status == KILN_OK) status = decode_upright(content, &decoded);
+  if (status == KILN_OK) status = image_decode(content, &decoded);
   file_unmap(&content);
   if (status != KILN_OK) {
     free(decoded.pixels);

@@ -13,6 +13,9 @@ typedef struct Image {
   int orientation;  // as in EXIF: 2 to 8 when the picture is not upright
 } Image;
 
+// Takes any of the formats, and turns the picture upright.
+kiln_status image_decode(Span content, Image *image);
+
 kiln_status image_allocate(Image *image, int64_t width, int64_t height, int channels);
 // From the TIFF structure of an EXIF block; 0 when it has none.
 int image_exif_orientation(Span tiff);

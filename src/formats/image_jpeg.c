@@ -1,7 +1,9 @@
 // Decodes JPEG with libjpeg, treating damage as an error where libjpeg would paint grey.
 #include <setjmp.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "base/limits.h"
 #include "formats/image.h"
 
 // These two need <stdio.h>, and this order.
@@ -9,19 +11,17 @@
 
 #include <jerror.h>
 
-enum { LIMIT_SCANS = 500 };  // real files have a dozen, and each costs a pass over the picture
-
 typedef struct Decoder {
   struct jpeg_decompress_struct jpeg;
   struct jpeg_error_mgr errors;
-  struct jpeg_progress_mgr progress;
   jmp_buf escape;
 } Decoder;
 
 static void on_error(j_common_ptr jpeg) {
   char message[JMSG_LENGTH_MAX];
   jpeg->err->format_message(jpeg, message);
-  error_record(KILN_ERROR_FORMAT, "the JPEG cannot be decoded: %s", message);
+  const kiln_status status = jpeg->err->msg_code == JERR_OUT_OF_MEMORY ? KILN_ERROR_MEMORY : KILN_ERROR_FORMAT;
+  error_record(status, "the JPEG cannot be decoded: %s", message);
   longjmp(((Decoder *)jpeg)->escape, 1);
 }
 
@@ -31,11 +31,19 @@ static void on_message(j_common_ptr jpeg, int level) {
   if (level < 0 && code != JWRN_JFIF_MAJOR && code != JWRN_ADOBE_XFORM && code != JWRN_NOT_SEQUENTIAL) on_error(jpeg);
 }
 
-static void on_progress(j_common_ptr jpeg) {
-  Decoder *decoder = (Decoder *)jpeg;
-  if (decoder->jpeg.input_scan_number <= LIMIT_SCANS) return;
-  error_record(KILN_ERROR_LIMIT, "the JPEG has more scans than the limit of %d", LIMIT_SCANS);
-  longjmp(decoder->escape, 1);
+// A marker is 0xff and a code, which is followed by the length of its segment unless it stands alone.
+static size_t count_scans(Span content) {
+  enum { FIRST_SEGMENT = 0x02, START_OF_IMAGE = 0xd8, START_OF_SCAN = 0xda };
+  size_t scans = 0;
+  for (size_t at = 0; at + 4 <= content.size;) {
+    const uint8_t *marker = memchr(content.data + at, 0xff, content.size - at - 3);
+    if (!marker || marker[1] == JPEG_EOI) break;
+    const uint8_t code = marker[1];
+    const bool alone = code < FIRST_SEGMENT || code == 0xff || (code >= JPEG_RST0 && code <= START_OF_IMAGE);
+    at = (size_t)(marker - content.data) + (alone ? 1 : 2 + (size_t)(marker[2] << 8 | marker[3]));
+    scans += code == START_OF_SCAN;
+  }
+  return scans;
 }
 
 static int find_orientation(const struct jpeg_decompress_struct *jpeg) {
@@ -61,13 +69,14 @@ static kiln_status decode(Decoder *decoder, Span content, Image *image) {
   struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
   if (setjmp(decoder->escape)) return error_status();
   jpeg_create_decompress(jpeg);
-  jpeg->progress = &decoder->progress;
   jpeg_mem_src(jpeg, (unsigned char *)content.data, content.size);
   jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xffff);
   jpeg_read_header(jpeg, TRUE);
   if (jpeg->out_color_space == JCS_UNKNOWN) return fail(KILN_ERROR_UNSUPPORTED, "the JPEG is not grey, RGB or CMYK");
   image->orientation = find_orientation(jpeg);
   TRY(image_allocate(image, jpeg->image_width, jpeg->image_height, jpeg->num_components));
+  if (jpeg_has_multiple_scans(jpeg) && count_scans(content) > LIMIT_JPEG_SCANS)
+    return fail(KILN_ERROR_LIMIT, "the JPEG has more scans than the limit of %d; save it again", LIMIT_JPEG_SCANS);
   jpeg_start_decompress(jpeg);
   while (jpeg->output_scanline < jpeg->output_height) {
     JSAMPROW row = image->pixels + (size_t)jpeg->output_scanline * (size_t)image->width * (size_t)image->channels;
@@ -79,7 +88,7 @@ static kiln_status decode(Decoder *decoder, Span content, Image *image) {
 }
 
 kiln_status image_decode_jpeg(Span content, Image *image) {
-  Decoder decoder = {.progress.progress_monitor = on_progress};
+  Decoder decoder = {0};
   decoder.jpeg.err = jpeg_std_error(&decoder.errors);
   decoder.errors.error_exit = on_error;
   decoder.errors.emit_message = on_message;

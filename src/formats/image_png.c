@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "formats/image.h"
+#include "preprocess/preprocess.h"
 
 static void on_error(png_structp png, png_const_charp message) {
   error_record(KILN_ERROR_FORMAT, "the PNG cannot be %s: %s", (const char *)png_get_error_ptr(png), message);
@@ -11,11 +12,42 @@ static void on_error(png_structp png, png_const_charp message) {
 
 static void on_warning(png_structp png, png_const_charp message) { (void)png, (void)message; }
 
+typedef struct Source {
+  Reader reader;
+  size_t pixel_room;  // how many more bytes of compressed pixels may be read
+} Source;
+
 static void on_read(png_structp png, png_bytep data, size_t size) {
-  Reader *reader = png_get_io_ptr(png);
-  const Span span = read_span(reader, size);
-  if (reader->failed) png_error(png, "it is truncated");
+  enum { PIXELS_TAG = 0x49444154 };  // "IDAT"
+  Source *source = png_get_io_ptr(png);
+  const Span span = read_span(&source->reader, size);
+  if (source->reader.failed) png_error(png, "it is truncated");
+  if (png_get_io_chunk_type(png) == PIXELS_TAG) {
+    if (size > source->pixel_room) png_error(png, "it holds far more pixels than its size declares");
+    source->pixel_room -= size;
+  }
   memcpy(data, span.data, span.size);
+}
+
+// Text and colour profiles are compressed, and libpng would unpack gigabytes of them.
+static void skip_all_but_orientation(png_structp png) {
+  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+#ifdef PNG_eXIf_SUPPORTED
+  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
+#endif
+}
+
+// libpng also unpacks whatever follows the last row, so that row gets only the room that it could need.
+static void read_rows(png_structp png, int passes, size_t stored_row_bytes, Image *image) {
+  enum { SLACK_BYTES = 64 << 10 };
+  Source *source = png_get_io_ptr(png);
+  for (int pass = 0; pass < passes; pass++) {
+    for (size_t y = 0; y < (size_t)image->height; y++) {
+      if (pass == passes - 1 && y == (size_t)image->height - 1)
+        source->pixel_room = stored_row_bytes / 8 * 9 + SLACK_BYTES;
+      png_read_row(png, image->pixels + y * (size_t)image->width * (size_t)image->channels, NULL);
+    }
+  }
 }
 
 static int find_orientation(png_structp png, png_infop info) {
@@ -29,7 +61,11 @@ static int find_orientation(png_structp png, png_infop info) {
 
 static kiln_status decode(png_structp png, png_infop info, Image *image) {
   if (setjmp(png_jmpbuf(png))) return error_status();
+  png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // so that it is Kiln's limit that gets named
+  skip_all_but_orientation(png);
   png_read_info(png, info);
+  TRY(picture_check_size(png_get_image_width(png, info), png_get_image_height(png, info)));
+  const size_t stored_row_bytes = png_get_rowbytes(png, info);
   png_set_expand(png);
   png_set_strip_16(png);
   png_set_strip_alpha(png);
@@ -37,19 +73,17 @@ static kiln_status decode(png_structp png, png_infop info, Image *image) {
   png_read_update_info(png, info);
   TRY(image_allocate(image, png_get_image_width(png, info), png_get_image_height(png, info),
                      png_get_channels(png, info)));
-  for (int pass = 0; pass < passes; pass++)
-    for (size_t y = 0; y < (size_t)image->height; y++)
-      png_read_row(png, image->pixels + y * (size_t)image->width * (size_t)image->channels, NULL);
+  read_rows(png, passes, stored_row_bytes, image);
   png_read_end(png, info);
   image->orientation = find_orientation(png, info);
   return KILN_OK;
 }
 
 kiln_status image_decode_png(Span content, Image *image) {
-  Reader reader = {content};
+  Source source = {{content}, SIZE_MAX};
   png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, "decoded", on_error, on_warning);
   png_infop info = png_create_info_struct(png);
-  png_set_read_fn(png, &reader, on_read);
+  png_set_read_fn(png, &source, on_read);
   const kiln_status status = info ? decode(png, info, image) : fail_memory();
   png_destroy_read_struct(&png, &info, NULL);
   return status;

@@ -5,24 +5,25 @@
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
+#include "base/limits.h"
 #include "formats/json.h"
 
-enum { LIMIT_LABEL_FILE_BYTES = 64 << 20 };
-
-// Gives NULL when the content is not valid in that encoding.
-static char *to_utf8(Span content, const char *encoding, Arena *arena) {
+// `text` has room for three times the content, and a zero. False when the content is not valid in that encoding.
+static bool to_utf8(Span content, const char *encoding, char *text) {
   size_t left = content.size, room = content.size * 3;
-  char *text = arena_array(arena, room + 1, 1), *source = (char *)content.data, *target = text;
+  char *source = (char *)content.data, *target = text;
   iconv_t converter = iconv_open("UTF-8", encoding);
-  if ((intptr_t)converter == -1) return NULL;
-  const bool converted = text && iconv(converter, &source, &left, &target, &room) != (size_t)-1;
+  if ((intptr_t)converter == -1) return false;
+  const bool converted = iconv(converter, &source, &left, &target, &room) != (size_t)-1;
   iconv_close(converter);
-  return converted && strlen(text) == (size_t)(target - text) ? text : NULL;
+  *target = '\0';
+  return converted && strlen(text) == (size_t)(target - text);
 }
 
-static char *decode(Span content, Arena *arena) {
+static bool decode(Span content, char *text) {
   static const struct {
     const char *mark;
     size_t size;
@@ -34,12 +35,11 @@ static char *decode(Span content, Arena *arena) {
                {"\xfe\xff", 2, "UTF-16BE"}};
   for (size_t i = 0; i < COUNT_OF(marks); i++)
     if (span_starts_with(content, marks[i].mark, marks[i].size))
-      return to_utf8((Span){content.data + marks[i].size, content.size - marks[i].size}, marks[i].encoding, arena);
+      return to_utf8((Span){content.data + marks[i].size, content.size - marks[i].size}, marks[i].encoding, text);
   // Without a mark, UTF-16 shows in the zero half of its first Latin character.
   if (content.size >= 2 && (content.data[0] == 0 || content.data[1] == 0))
-    return to_utf8(content, content.data[0] ? "UTF-16LE" : "UTF-16BE", arena);
-  char *text = to_utf8(content, "UTF-8", arena);
-  return text ? text : to_utf8(content, "CP1252", arena);
+    return to_utf8(content, content.data[0] ? "UTF-16LE" : "UTF-16BE", text);
+  return to_utf8(content, "UTF-8", text) || to_utf8(content, "CP1252", text);
 }
 
 // Spaces, control codes and no-break spaces.
@@ -141,11 +141,11 @@ static kiln_status parse_json(const Json *list, Arena *arena, Labels *labels) {
 }
 
 kiln_status labels_parse(Span content, Arena *arena, Labels *labels) {
-  if (content.size > LIMIT_LABEL_FILE_BYTES)
-    return fail(KILN_ERROR_LIMIT, "it is over the limit of %d MiB for labels", LIMIT_LABEL_FILE_BYTES >> 20);
   if (content.size == 0) return fail(KILN_ERROR_FORMAT, "it is empty; write one class name on each line");
-  char *text = decode(content, arena);
-  if (!text) return fail(KILN_ERROR_FORMAT, "it is not text; save one class name on each line, as UTF-8");
+  char *text = arena_array(arena, content.size * 3 + 1, 1);
+  if (!text) return error_status();
+  if (!decode(content, text))
+    return fail(KILN_ERROR_FORMAT, "it is not text; save one class name on each line, as UTF-8");
   text = trim(text);
   Labels result;
   if (looks_like_json(text)) {
@@ -162,10 +162,21 @@ kiln_status labels_parse(Span content, Arena *arena, Labels *labels) {
   return KILN_OK;
 }
 
+static kiln_status read_descriptor(int descriptor, size_t size, Arena *arena, Labels *labels) {
+  if (size > LIMIT_LABEL_FILE_BYTES)
+    return fail(KILN_ERROR_LIMIT, "it is over the limit of %d MiB for labels", LIMIT_LABEL_FILE_BYTES >> 20);
+  uint8_t *content = heap_array(size, 1);
+  kiln_status status = content ? file_read_at(descriptor, 0, content, size) : error_status();
+  if (status == KILN_OK) status = labels_parse((Span){content, size}, arena, labels);
+  free(content);
+  return status;
+}
+
 kiln_status labels_read(const char *path, Arena *arena, Labels *labels) {
-  Span content = {0};
-  kiln_status status = file_map(path, &content);
-  if (status == KILN_OK) status = labels_parse(content, arena, labels);
-  file_unmap(&content);
+  int descriptor;
+  size_t size;
+  if (file_open(path, &descriptor, &size) != KILN_OK) return error_context("%s", path);
+  const kiln_status status = read_descriptor(descriptor, size, arena, labels);
+  close(descriptor);
   return status == KILN_OK ? KILN_OK : error_context("%s", path);
 }

@@ -1,6 +1,5 @@
-// Reads .npy and .npz files for the tools, and writes .npz files from a spool file for each array.
+// Writes .npz files, from a spool file for each array.
 #include <errno.h>
-#include <fcntl.h>
 #include <kiln/unstable/files.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,84 +8,8 @@
 #include <zip.h>
 
 #include "base/file.h"
-#include "base/limits.h"
 #include "base/types.h"
 #include "formats/npy.h"
-
-typedef struct Arrays {
-  kiln_arrays public;
-  Span content;
-  Arena arena;
-} Arrays;
-
-static bool is_zip(Span content) {
-  return span_starts_with(content, "PK\3\4", 4) || span_starts_with(content, "PK\5\6", 4);
-}
-
-int kiln_is_array_file(const char *path) {
-  Span content = {0};
-  const bool found = file_map(path, &content) == KILN_OK && (npy_detect(content) || is_zip(content));
-  file_unmap(&content);
-  return found;
-}
-
-static kiln_status read_member(zip_t *archive, zip_uint64_t index, Arena *arena, kiln_array *array) {
-  zip_stat_t about;
-  if (zip_stat_index(archive, index, 0, &about) != 0) return fail(KILN_ERROR_FORMAT, "%s", zip_strerror(archive));
-  char *name = arena_string(arena, about.name);
-  uint8_t *bytes =
-      about.size < LIMIT_FILE_BYTES ? arena_array(arena, about.size + 1, 1) : fail_null(KILN_ERROR_LIMIT, "too large");
-  if (!name || !bytes) return error_status();
-  char *extension = strrchr(name, '.');
-  if (extension && strcmp(extension, ".npy") == 0) *extension = '\0';
-  array->name = name;
-  zip_file_t *file = zip_fopen_index(archive, index, 0);
-  const bool whole = file && zip_fread(file, bytes, about.size + 1) == (zip_int64_t)about.size;
-  if (file) zip_fclose(file);
-  if (!whole) return fail(KILN_ERROR_FORMAT, "array %s is damaged; copy or save the file again", name);
-  return npy_parse((Span){bytes, about.size}, arena, &array->buffer) == KILN_OK ? KILN_OK
-                                                                                : error_context("array %s", name);
-}
-
-static kiln_status read_npz(const char *path, Arrays *arrays) {
-  zip_t *archive = zip_open(path, ZIP_RDONLY, NULL);
-  if (!archive) return fail(KILN_ERROR_FORMAT, "the .npz file is truncated or damaged; copy or save it again");
-  const int32_t count = (int32_t)zip_get_num_entries(archive, 0);
-  kiln_array *items =
-      count ? ARENA_NEW(&arrays->arena, kiln_array, count) : fail_null(KILN_ERROR_FORMAT, "it has no arrays");
-  kiln_status status = items ? KILN_OK : error_status();
-  for (int32_t i = 0; i < count && status == KILN_OK; i++)
-    status = read_member(archive, (zip_uint64_t)i, &arrays->arena, &items[i]);
-  zip_discard(archive);
-  arrays->public = (kiln_arrays){count, items};
-  return status;
-}
-
-static kiln_status read_arrays(const char *path, Arrays *arrays) {
-  TRY(file_map(path, &arrays->content));
-  if (is_zip(arrays->content)) return read_npz(path, arrays);
-  kiln_array *item = ARENA_NEW(&arrays->arena, kiln_array, 1);
-  arrays->public = (kiln_arrays){1, item};
-  return item ? npy_parse(arrays->content, &arrays->arena, &item->buffer) : error_status();
-}
-
-kiln_status kiln_arrays_read(const char *path, kiln_arrays **arrays) {
-  Arrays *result = HEAP_NEW(Arrays, 1);
-  if (!result || read_arrays(path, result) != KILN_OK) {
-    kiln_arrays_free((kiln_arrays *)result);
-    return error_context("%s", path);
-  }
-  *arrays = &result->public;
-  return KILN_OK;
-}
-
-void kiln_arrays_free(kiln_arrays *arrays) {
-  Arrays *self = (Arrays *)arrays;
-  if (!self) return;
-  file_unmap(&self->content);
-  arena_free(&self->arena);
-  free(self);
-}
 
 // A whole .npy file, but for its header, which is known only at the end.
 typedef struct Spool {
@@ -120,16 +43,17 @@ kiln_status kiln_npz_create(const char *path, kiln_npz **npz) {
 
 // The spool lies beside the result, since the folder for temporary files may be in memory.
 static kiln_status start_spool(kiln_npz *npz, const char *name, const kiln_buffer *rows) {
-  char *path = arena_printf(&npz->arena, "%s.XXXXXX", npz->path);
   const char *copy = arena_string(&npz->arena, name);
-  if (!path || !copy) return error_status();
+  if (!copy) return error_status();
   TRY(LIST_PUSH(&npz->spools, (Spool){copy, NULL, rows->type, rows->shape}));
-  const int descriptor = mkostemp(path, O_CLOEXEC);
-  if (descriptor < 0) return fail_write(npz, strerror(errno));
-  unlink(path);
-  FILE *file = npz->spools.items[npz->spools.count - 1].file = fdopen(descriptor, "w+b");
-  if (!file) close(descriptor);
-  return file && fseek(file, NPY_HEADER_BYTES, SEEK_SET) == 0 ? KILN_OK : fail_write(npz, strerror(errno));
+  NewFile beside;
+  if (new_file_open(npz->path, &beside) != KILN_OK) return error_context("%s", npz->path);
+  FILE *file = npz->spools.items[npz->spools.count - 1].file = fdopen(beside.descriptor, "w+b");
+  const kiln_status status =
+      file && fseek(file, NPY_HEADER_BYTES, SEEK_SET) == 0 ? KILN_OK : fail_write(npz, strerror(errno));
+  if (file) beside.descriptor = -1;
+  new_file_close(&beside);
+  return status;
 }
 
 static kiln_status extend_spool(const kiln_npz *npz, Spool *spool, const kiln_buffer *rows) {
@@ -170,16 +94,55 @@ static kiln_status add_spool(kiln_npz *npz, zip_t *archive, Spool *spool) {
   return KILN_OK;
 }
 
-// libzip writes to a temporary file and renames it.
-kiln_status kiln_npz_finish(kiln_npz *npz) {
-  if (npz->spools.count == 0) return fail(KILN_ERROR_ARGUMENT, "%s: there are no results to save", npz->path);
-  zip_t *archive = zip_open(npz->path, ZIP_CREATE | ZIP_TRUNCATE, NULL);
-  if (!archive) return fail_write(npz, strerror(errno));
+// libzip's view of a NewFile: an empty archive to read, and a new one to write.
+typedef struct Sink {
+  NewFile file;
+  zip_error_t error;
+} Sink;
+
+static zip_int64_t serve_sink(void *user, void *data, zip_uint64_t size, zip_source_cmd_t command) {
+  Sink *sink = user;
+  const zip_source_args_seek_t *seek = data;
+  zip_int64_t result = 0;
+  switch (command) {
+    case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    case ZIP_SOURCE_ERROR: return zip_error_to_data(&sink->error, data, size);
+    case ZIP_SOURCE_STAT: ((zip_stat_t *)data)->size = 0, ((zip_stat_t *)data)->valid |= ZIP_STAT_SIZE; break;
+    case ZIP_SOURCE_WRITE:
+      result = new_file_write(&sink->file, (Span){data, size}) == KILN_OK ? (zip_int64_t)size : -1;
+      break;
+    case ZIP_SOURCE_SEEK_WRITE: result = lseek(sink->file.descriptor, seek->offset, seek->whence) < 0 ? -1 : 0; break;
+    case ZIP_SOURCE_TELL_WRITE: result = lseek(sink->file.descriptor, 0, SEEK_CUR); break;
+    default: break;
+  }
+  if (result < 0) zip_error_set(&sink->error, ZIP_ER_WRITE, errno);
+  return result;
+}
+
+static kiln_status write_archive(kiln_npz *npz, Sink *sink) {
+  zip_source_t *source = zip_source_function_create(serve_sink, sink, &sink->error);
+  zip_t *archive = source ? zip_open_from_source(source, ZIP_CREATE | ZIP_TRUNCATE, &sink->error) : NULL;
+  if (!archive) {
+    zip_source_free(source);
+    return fail_write(npz, zip_error_strerror(&sink->error));
+  }
   kiln_status status = KILN_OK;
   for (size_t i = 0; i < npz->spools.count && status == KILN_OK; i++)
     status = add_spool(npz, archive, &npz->spools.items[i]);
   if (status == KILN_OK && zip_close(archive) != 0) status = fail_write(npz, zip_strerror(archive));
   if (status != KILN_OK) zip_discard(archive);
+  return status;
+}
+
+kiln_status kiln_npz_finish(kiln_npz *npz) {
+  if (npz->spools.count == 0) return fail(KILN_ERROR_ARGUMENT, "%s: there are no results to save", npz->path);
+  Sink sink;
+  if (new_file_open(npz->path, &sink.file) != KILN_OK) return error_context("%s", npz->path);
+  zip_error_init(&sink.error);
+  kiln_status status = write_archive(npz, &sink);
+  if (status == KILN_OK && new_file_commit(&sink.file, false) != KILN_OK) status = error_context("%s", npz->path);
+  zip_error_fini(&sink.error);
+  new_file_close(&sink.file);
   return status;
 }
 

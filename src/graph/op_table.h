@@ -2,25 +2,15 @@
 #ifndef KILN_GRAPH_OP_TABLE_H
 #define KILN_GRAPH_OP_TABLE_H
 
+#include "base/field.h"
 #include "graph/node.h"
-
-typedef enum FieldKind { FIELD_INTEGER, FIELD_REAL, FIELD_CHOICE } FieldKind;
-
-// One attribute: `count` four-byte values at `offset` in Attributes.
-typedef struct Field {
-  const char *name;
-  FieldKind kind;
-  size_t offset;
-  int count;                         // MAX_RANK means one for each axis
-  const char *(*choice)(int value);  // for FIELD_CHOICE: the value's name, or NULL past the last
-} Field;
 
 typedef struct OpInfo {
   const char *name;
   int min_inputs, max_inputs;
   // Checks the inputs and attributes, and sets the node's shape and type or checks the ones that it was given.
   kiln_status (*infer)(Node *node);
-  const Field *fields;  // ends with a row that has no name
+  const Field *fields;  // of Attributes; a count of MAX_RANK means one value for each axis
   bool only_moves;      // every element of the result is an element of an input, or padding
 } OpInfo;
 

@@ -1,171 +1,33 @@
-// Reads and writes a plan, through one table of its sections.
+// Reads and writes a plan, section by section.
 #include "plan/plan.h"
 
-#include <ctype.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-#include "base/file.h"
+#include "base/limits.h"
 #include "plan/sections.h"
-
-enum { TEXT_BYTES = 5 };
 
 const char *precision_name(kiln_precision precision) {
   static const char *const names[] = {"fp32", "fp16", "int8"};
   return (size_t)precision < COUNT_OF(names) ? names[precision] : NULL;
 }
 
-static void write_target(const Plan *plan, Writer *writer) {
-  write_text(writer, precision_name(plan->precision));
-  write_text(writer, plan->backend);
-  write_u64(writer, plan->workspace);
-  write_u32(writer, (uint32_t)plan->batch_count);
-  for (int i = 0; i < plan->batch_count; i++) write_u32(writer, (uint32_t)plan->batches[i]);
-}
-
-static kiln_status read_target(Reader *reader, Plan *plan) {
-  const char *name = read_text(reader);
-  while (precision_name(plan->precision) && strcmp(precision_name(plan->precision), name) != 0) plan->precision++;
-  if (!precision_name(plan->precision)) return fail(KILN_ERROR_UNSUPPORTED, PLAN_TOO_NEW, "precision", name);
-  plan->backend = read_text(reader);
-  plan->workspace = read_u64(reader);
-  const int32_t count = read_count(reader, sizeof(uint32_t));
-  if (count < 1 || count > PLAN_MAX_BATCHES) reader->failed = true;
-  for (int32_t previous = 0; plan->batch_count < count && !reader->failed; plan->batch_count++) {
-    const int32_t batch = (int32_t)read_u32(reader);
-    if (batch <= previous || (batch > 1 && !graph_has_free_batch(plan->graph))) reader->failed = true;
-    plan->batches[plan->batch_count] = previous = batch;
+kiln_status plan_check_batches(const Plan *plan) {
+  const int32_t largest = plan->batches[plan->batch_count - 1];
+  if (largest > LIMIT_BATCH)
+    return fail(KILN_ERROR_LIMIT, "a batch size of %d is over the limit of %d", largest, LIMIT_BATCH);
+  for (size_t i = 0; i < plan->graph->nodes.count; i++) {
+    const Shape shape = shape_with_batch(&plan->graph->nodes.items[i]->shape, largest);
+    if (shape_check(&shape) != KILN_OK) return error_context("at batch size %d", largest);
   }
   return KILN_OK;
 }
-
-static void write_preprocess(const Plan *plan, Writer *writer) { preprocess_write(&plan->preprocess, writer); }
-static kiln_status read_preprocess(Reader *reader, Plan *plan) { return preprocess_read(reader, &plan->preprocess); }
-
-static void write_names(const char *const *names, int32_t count, Writer *writer) {
-  write_u32(writer, (uint32_t)count);
-  for (int i = 0; i < count; i++) write_text(writer, names[i]);
-}
-
-static kiln_status read_names(Reader *reader, Arena *arena, const char *const **result, int32_t *count) {
-  *count = read_count(reader, TEXT_BYTES);
-  const char **names = ARENA_NEW(arena, const char *, *count);
-  if (!names) return error_status();
-  for (int i = 0; i < *count; i++) names[i] = read_text(reader);
-  *result = *count ? names : NULL;
-  return KILN_OK;
-}
-
-static void write_labels(const Plan *plan, Writer *writer) {
-  for (size_t i = 0; i < plan->graph->outputs.count; i++)
-    write_names(plan->labels ? plan->labels[i].names : NULL, plan->labels ? plan->labels[i].count : 0, writer);
-}
-
-static kiln_status read_labels(Reader *reader, Plan *plan) {
-  const PortList *outputs = &plan->graph->outputs;
-  plan->labels = ARENA_NEW(&plan->arena, ClassNames, outputs->count);
-  if (!plan->labels) return error_status();
-  for (size_t i = 0; i < outputs->count; i++) {
-    ClassNames *labels = &plan->labels[i];
-    TRY(read_names(reader, &plan->arena, &labels->names, &labels->count));
-    if (labels->count && labels->count != shape_last(&outputs->items[i].node->shape)) reader->failed = true;
-  }
-  return KILN_OK;
-}
-
-static void write_self_test(const Plan *plan, Writer *writer) {
-  const SelfTest *test = &plan->self_test;
-  write_float(writer, test->tolerance);
-  for (size_t i = 0; i < plan->graph->inputs.count; i++) {
-    write_float(writer, test->ranges[i].low);
-    write_float(writer, test->ranges[i].high);
-  }
-  const size_t count = self_test_value_count(plan->graph);
-  for (size_t i = 0; i < count; i++) write_float(writer, test->expected[i]);
-}
-
-static kiln_status read_self_test(Reader *reader, Plan *plan) {
-  SelfTest *test = &plan->self_test;
-  const size_t count = self_test_value_count(plan->graph);
-  if (count > reader->rest.size / sizeof(float)) return fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, "its self-test");
-  TRY(self_test_create(plan->graph, &plan->arena, test));
-  test->tolerance = read_float(reader);
-  for (size_t i = 0; i < plan->graph->inputs.count; i++) {
-    ValueRange *range = &test->ranges[i];
-    range->low = read_float(reader);
-    range->high = read_float(reader);
-    if (!isfinite(range->low) || !isfinite(range->high)) reader->failed = true;
-  }
-  for (size_t i = 0; i < count; i++) test->expected[i] = read_float(reader);
-  return KILN_OK;
-}
-
-static void write_origin(const Plan *plan, Writer *writer) {
-  write_text(writer, plan->source_format);
-  write_u64(writer, (uint64_t)plan->parameters);
-  write_u32(writer, (uint32_t)plan->settings.count);
-  for (size_t i = 0; i < plan->settings.count; i++) {
-    write_text(writer, plan->settings.items[i].flag);
-    write_text(writer, plan->settings.items[i].value);
-  }
-}
-
-static kiln_status read_origin(Reader *reader, Plan *plan) {
-  plan->source_format = read_text(reader);
-  plan->parameters = (int64_t)read_u64(reader);
-  for (int32_t left = read_count(reader, 2 * (size_t)TEXT_BYTES); left > 0; left--) {
-    const char *flag = read_text(reader), *value = read_text(reader);
-    TRY(LIST_PUSH(&plan->settings, (kiln_setting){flag, value}));
-  }
-  return KILN_OK;
-}
-
-static void write_guard(const Plan *plan, Writer *writer) {
-  const kiln_guard_info *guard = &plan->guard;
-  write_u64(writer, (uint64_t)guard->samples);
-  write_u32(writer, (uint32_t)guard->generated);
-  write_u32(writer, (uint32_t)guard->own_ranges);
-  write_float(writer, (float)plan->tolerance);
-  write_float(writer, (float)guard->error);
-  write_float(writer, (float)guard->top1_agreement);
-  write_float(writer, (float)guard->reduced_share);
-  write_names(guard->kept, guard->kept_count, writer);
-}
-
-static kiln_status read_guard(Reader *reader, Plan *plan) {
-  kiln_guard_info *guard = &plan->guard;
-  guard->samples = (int64_t)read_u64(reader);
-  guard->generated = read_u32(reader) != 0;
-  guard->own_ranges = read_u32(reader) != 0;
-  plan->tolerance = read_float(reader);
-  guard->error = read_float(reader);
-  guard->top1_agreement = read_float(reader);
-  guard->reduced_share = read_float(reader);
-  return read_names(reader, &plan->arena, &guard->kept, &guard->kept_count);
-}
-
-// The sections that occur once and are read after the graph. Those with a capital letter must be there.
-static const struct {
-  const char *tag, *description;
-  void (*write)(const Plan *plan, Writer *writer);
-  kiln_status (*read)(Reader *reader, Plan *plan);
-} kinds[] = {
-    {"TRGT", "its target", write_target, read_target},
-    {"PREP", "its preprocessing", write_preprocess, read_preprocess},
-    {"TEST", "its self-test", write_self_test, read_self_test},
-    {"labl", "its labels", write_labels, read_labels},
-    {"orig", "its origin", write_origin, read_origin},
-    {"gard", "its guard's report", write_guard, read_guard},
-};
 
 // Moves the writer's bytes into the image.
 static kiln_status keep_section(Writer *writer, const char *tag, Sections *sections, PlanImage *image) {
   const bool whole = writer_status(writer) == KILN_OK;
   const Span bytes = {whole ? arena_copy(&image->arena, writer->data, writer->size) : NULL, writer->size};
   writer_free(writer);
-  *writer = (Writer){0};
   return bytes.data ? sections_add(sections, tag, bytes) : error_status();
 }
 
@@ -181,9 +43,9 @@ static kiln_status write_sections(const Plan *plan, const SavedKernels *fresh, S
   Writer writer = {0};
   if (graph_section_write(plan->graph, &writer, sections) != KILN_OK) writer.failed = true;
   TRY(keep_section(&writer, "GRPH", sections, image));
-  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-    kinds[i].write(plan, &writer);
-    TRY(keep_section(&writer, kinds[i].tag, sections, image));
+  for (const RecordKind *kind = record_kinds; kind->tag; kind++) {
+    kind->write(plan, &writer);
+    TRY(keep_section(&writer, kind->tag, sections, image));
   }
   for (size_t i = 0; i < plan->kernels.count; i++)
     if (!fresh || strcmp(plan->kernels.items[i].backend, fresh->backend) != 0)
@@ -193,6 +55,7 @@ static kiln_status write_sections(const Plan *plan, const SavedKernels *fresh, S
 }
 
 kiln_status plan_write(const Plan *plan, const SavedKernels *fresh, PlanImage *image) {
+  TRY(plan_file_restore(plan->file));
   Sections sections = {0};
   const kiln_status status = write_sections(plan, fresh, &sections, image);
   free(sections.items);
@@ -205,6 +68,8 @@ void plan_image_free(PlanImage *image) {
   *image = (PlanImage){0};
 }
 
+static bool is_optional(const char *tag) { return *tag >= 'a' && *tag <= 'z'; }
+
 // `reader` has failed when the section is absent.
 static kiln_status find_section(const Sections *sections, const char *tag, Reader *reader) {
   size_t found = 0;
@@ -214,21 +79,27 @@ static kiln_status find_section(const Sections *sections, const char *tag, Reade
     *reader = (Reader){sections->items[i].bytes, false};
     found++;
   }
-  if (found == 1 || (!found && islower((unsigned char)*tag))) return KILN_OK;
-  return fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, found ? "a section is repeated" : "a section is missing");
+  if (found == 1 || (!found && is_optional(tag))) return KILN_OK;
+  return fail(KILN_ERROR_FORMAT, PLAN_INVALID, found ? "a section is repeated" : "a section is missing");
 }
 
 static kiln_status check_tag(const char *tag) {
-  bool known = (*tag >= 'a' && *tag <= 'z') || strcmp(tag, "GRPH") == 0 || strcmp(tag, "DATA") == 0;
-  for (size_t i = 0; i < COUNT_OF(kinds); i++) known |= strcmp(tag, kinds[i].tag) == 0;
-  return known ? KILN_OK : fail(KILN_ERROR_UNSUPPORTED, PLAN_TOO_NEW, "section", tag);
+  bool known = is_optional(tag) || strcmp(tag, "GRPH") == 0 || strcmp(tag, "DATA") == 0;
+  for (const RecordKind *kind = record_kinds; kind->tag; kind++) known |= strcmp(tag, kind->tag) == 0;
+  return known ? KILN_OK : fail_unknown(&(Reader){0}, "section", tag);
+}
+
+// A later version may add to the end of a section, and that is as optional as the section itself.
+static kiln_status check_end(const Reader *reader, const char *tag, const char *description) {
+  if (reader->failed) return fail(KILN_ERROR_FORMAT, PLAN_INVALID, description);
+  return reader->rest.size && !is_optional(tag) ? fail_unknown(reader, "addition to section", tag) : KILN_OK;
 }
 
 static kiln_status read_kernels(Span bytes, Plan *plan) {
   Reader reader = {bytes, false};
   const char *backend = read_text(&reader);
   read_span(&reader, (16 - (bytes.size - reader.rest.size) % 16) % 16);
-  if (reader.failed) return read_end(&reader, "its kernels");
+  TRY(check_end(&reader, "kern", "its kernels"));
   return LIST_PUSH(&plan->kernels, (SavedKernels){backend, reader.rest});
 }
 
@@ -242,12 +113,12 @@ static kiln_status read_sections(const Sections *sections, Plan *plan) {
   plan->graph = graph_create();
   if (!plan->graph) return error_status();
   TRY(graph_section_read(&reader, sections, plan->graph));
-  TRY(read_end(&reader, "its graph"));
-  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-    TRY(find_section(sections, kinds[i].tag, &reader));
+  TRY(check_end(&reader, "GRPH", "its graph"));
+  for (const RecordKind *kind = record_kinds; kind->tag; kind++) {
+    TRY(find_section(sections, kind->tag, &reader));
     if (reader.failed) continue;
-    TRY(kinds[i].read(&reader, plan));
-    TRY(read_end(&reader, kinds[i].description));
+    TRY(kind->read(&reader, plan));
+    TRY(check_end(&reader, kind->tag, kind->description));
   }
   return KILN_OK;
 }
@@ -263,7 +134,7 @@ static kiln_status read_plan(Span content, Plan *plan) {
 
 kiln_status plan_open(const char *path, Plan *plan) {
   *plan = (Plan){0};
-  if (file_map(path, &plan->mapping) != KILN_OK || read_plan(plan->mapping, plan) != KILN_OK)
+  if (plan_file_read(path, &plan->file) != KILN_OK || read_plan(plan_file_content(plan->file), plan) != KILN_OK)
     return error_context("%s", path);
   return KILN_OK;
 }
@@ -275,8 +146,11 @@ kiln_status plan_open_memory(Span content, Plan *plan) {
   return read_plan((Span){plan->copy, content.size}, plan);
 }
 
-void plan_release_pages(const Plan *plan) {
-  if (plan->mapping.size) madvise((void *)plan->mapping.data, plan->mapping.size, MADV_DONTNEED);
+void plan_drop_weights(const Plan *plan, const bool *kept) {
+  for (size_t i = 0; plan->file && i < plan->graph->nodes.count; i++) {
+    const Node *node = plan->graph->nodes.items[i];
+    if (node->op == OP_CONSTANT && !kept[i]) plan_file_drop(plan->file, (Span){node->data, node_bytes(node)});
+  }
 }
 
 void plan_free(Plan *plan) {
@@ -285,7 +159,7 @@ void plan_free(Plan *plan) {
   free(plan->settings.items);
   free(plan->equalised.items);
   arena_free(&plan->arena);
-  file_unmap(&plan->mapping);
+  plan_file_close(plan->file);
   free(plan->copy);
   *plan = (Plan){0};
 }

@@ -5,6 +5,7 @@
 #include <kiln/unstable/inspect.h>
 
 #include "graph/graph.h"
+#include "plan/plan_file.h"
 #include "plan/self_test.h"
 #include "preprocess/preprocess.h"
 
@@ -50,16 +51,19 @@ typedef struct Plan {
   LIST(EqualisedLayer) equalised;  // known to the build only, and not saved
 
   Arena arena;
-  Span mapping;  // the file that it was opened from,
-  void *copy;    // or the bytes
+  PlanFile *file;  // the file that it was opened from,
+  void *copy;      // or the bytes
 } Plan;
 
 // These check everything, so that the graph is safe to run. After a failure the plan is empty.
 kiln_status plan_open(const char *path, Plan *plan);
 kiln_status plan_open_memory(Span content, Plan *plan);
 void plan_free(Plan *plan);
-// Lets the system take back the pages of the mapped file, once a backend has its own copy of the weights.
-void plan_release_pages(const Plan *plan);
+// Frees the elements of the constants that are not `kept`, by node index, if they can be read from the file again.
+// Whoever needs them afterwards calls plan_file_restore first.
+void plan_drop_weights(const Plan *plan, const bool *kept);
+// Checks that the largest batch size, and every tensor at that size, is within the limits.
+kiln_status plan_check_batches(const Plan *plan);
 
 // The file as runs of bytes, which borrow the plan's weights. A zeroed one is empty.
 typedef struct PlanImage {

@@ -6,11 +6,9 @@
 #include "base/half.h"
 #include "base/hash.h"
 
-#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#error "Plans hold little-endian weights, which are used in place"
-#endif
+#define PLAN_DAMAGED "the plan is damaged (%s); copy it again, or build it again from the model"
 
-enum { ALIGNMENT = 64, HEADER_BYTES = 24, ENTRY_BYTES = 20, TAG_BYTES = 4 };
+enum { ALIGNMENT = 64, ENTRY_BYTES = 20, TAG_BYTES = 4 };
 static const char magic[8] = "\x89KILN\r\n\x1a";
 static const uint8_t zeros[ALIGNMENT];
 
@@ -33,7 +31,7 @@ static kiln_status append_part(PlanImage *image, Span part) {
 }
 
 kiln_status sections_write(const Sections *sections, PlanImage *image) {
-  size_t size = HEADER_BYTES + sections->count * ENTRY_BYTES + sizeof(uint64_t);
+  size_t size = PLAN_HEADER_BYTES + sections->count * ENTRY_BYTES + sizeof(uint64_t);
   size += padding_after(size);
   for (size_t i = 0; i < sections->count; i++)
     size += sections->items[i].bytes.size + padding_after(sections->items[i].bytes.size);
@@ -65,27 +63,35 @@ static bool skip_padding(Reader *reader, size_t size) {
   return !reader->failed && (!padding.size || memcmp(padding.data, zeros, padding.size) == 0);
 }
 
-// Leaves `file` at the first section.
-static kiln_status read_head(Span content, Reader *file, Reader *entries) {
-  if (!plan_has_magic(content))
+kiln_status sections_check_header(Span start, size_t size) {
+  if (!plan_has_magic(start))
     return fail(KILN_ERROR_FORMAT, "this is %s, and not a Kiln plan; `kiln build MODEL -o PLAN` makes one",
-                content.size ? "another kind of file" : "an empty file");
-  read_span(file, sizeof magic);
-  const uint32_t format = read_u32(file), count = read_u32(file);
-  const uint64_t size = read_u64(file);
+                size ? "another kind of file" : "an empty file");
+  Reader header = {start};
+  read_span(&header, sizeof magic);
+  const uint32_t format = read_u32(&header);
   if (format > PLAN_FORMAT)
     return fail(KILN_ERROR_UNSUPPORTED,
-                "the plan has format %u, and Kiln " KILN_VERSION
-                " reads up to format %d; use a newer Kiln, or build the "
-                "plan again",
-                format, PLAN_FORMAT);
-  if (file->failed || size > content.size) return fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, "it is truncated");
-  if (size < content.size) return fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, "it goes on past its end");
+                "the plan has format %u, and Kiln %s reads up to format %d; use a newer Kiln, or build the plan again",
+                format, KILN_VERSION, PLAN_FORMAT);
+  read_u32(&header);
+  const uint64_t declared = read_u64(&header);
+  if (header.failed || declared > size) return fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, "it is truncated");
+  if (declared < size) return fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, "it goes on past its end");
+  return format ? KILN_OK : fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, "its header is wrong");
+}
+
+// Leaves `file` at the first section.
+static kiln_status read_head(Span content, Reader *file, Reader *entries) {
+  TRY(sections_check_header(content, content.size));
+  read_span(file, sizeof magic + sizeof(uint32_t));
+  const uint32_t count = read_u32(file);
+  read_u64(file);
   if (count > content.size / ENTRY_BYTES) return fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, "its header is wrong");
   *entries = (Reader){read_span(file, (size_t)count * ENTRY_BYTES), false};
-  const size_t hashed = HEADER_BYTES + entries->rest.size;
+  const size_t hashed = PLAN_HEADER_BYTES + entries->rest.size;
   const uint64_t checksum = read_u64(file);
-  if (!format || !skip_padding(file, hashed + sizeof checksum) || checksum != hash_bytes(content.data, hashed, 0))
+  if (!skip_padding(file, hashed + sizeof checksum) || checksum != hash_bytes(content.data, hashed, 0))
     return fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, "its header's checksum is wrong");
   return KILN_OK;
 }
@@ -101,7 +107,7 @@ kiln_status sections_read(Span content, Sections *sections) {
       return fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, "a checksum is wrong");
     TRY(sections_add(sections, (const char *)tag.data, bytes));
   }
-  return read_end(&file, "its list of sections");
+  return file.rest.size ? fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, "it goes on past its last section") : KILN_OK;
 }
 
 void write_text(Writer *writer, const char *text) {
@@ -126,6 +132,8 @@ int32_t read_count(Reader *reader, size_t item_bytes) {
   return reader->failed ? 0 : (int32_t)count;
 }
 
-kiln_status read_end(const Reader *reader, const char *what) {
-  return reader->failed || reader->rest.size ? fail(KILN_ERROR_FORMAT, PLAN_DAMAGED, what) : KILN_OK;
+kiln_status fail_unknown(const Reader *reader, const char *what, const char *name) {
+  if (reader->failed) return fail(KILN_ERROR_FORMAT, PLAN_INVALID, "a section ends early");
+  return fail(KILN_ERROR_UNSUPPORTED, "the plan needs a newer Kiln than %s, which does not know its %s %.64s",
+              KILN_VERSION, what, name);
 }

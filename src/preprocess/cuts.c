@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/limits.h"
 #include "base/numbers.h"
 
 kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shape *shape) {
@@ -17,7 +16,7 @@ kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shap
                         input.planar,
                         .grey = input.channels == 1 || preprocess->colour == COLOUR_GREY,
                         .reversed = preprocess->colour == COLOUR_BGR,
-                        .padding = preprocess->padding};
+                        .padding = (float)preprocess->padding};
   sampling_set_rounding(preprocess->sampling, &recipe);
   for (int c = 0; c < 3; c++) {
     recipe.multiplier[c] = preprocess->scale / preprocess->deviation[c];
@@ -41,10 +40,7 @@ kiln_status frame_check(const kiln_frame *given, kiln_frame *frame) {
     return fail(KILN_ERROR_ARGUMENT, "the frame has an unknown pixel format or place");
   if (!result.data || result.width < 1 || result.height < 1)
     return fail(KILN_ERROR_ARGUMENT, "the frame needs data, a width and a height");
-  if ((int64_t)result.width * result.height > LIMIT_IMAGE_PIXELS ||
-      max64(result.width, result.height) > LIMIT_IMAGE_SIDE)
-    return fail(KILN_ERROR_LIMIT, "the %dx%d frame is over the limit of %d pixels a side, or %d in all", result.width,
-                result.height, LIMIT_IMAGE_SIDE, (int)LIMIT_IMAGE_PIXELS);
+  TRY(picture_check_size(result.width, result.height));
   if (result.pixels == KILN_NV12 && (result.width % 2 || result.height % 2))
     return fail(KILN_ERROR_ARGUMENT, "an NV12 frame has an even width and height, not %dx%d", result.width,
                 result.height);

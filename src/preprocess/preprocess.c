@@ -6,13 +6,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/half.h"
 #include "base/limits.h"
 
-static const char *const sampling_names[] = {
-    "pillow-bilinear", "pillow-nearest", "pillow-bicubic", "opencv-linear", "opencv-area", "tf-bilinear", NULL};
-static const char *const fit_names[] = {"stretch", "centre-crop", "bottom-crop", "letterbox", NULL};
-static const char *const colour_names[] = {"rgb", "bgr", "grey", NULL};
+// Plans store these names, and each list ends with NULL.
+static const char *const sampling_names[] = {[SAMPLING_PILLOW_BILINEAR] = "pillow-bilinear",
+                                             [SAMPLING_PILLOW_NEAREST] = "pillow-nearest",
+                                             [SAMPLING_PILLOW_BICUBIC] = "pillow-bicubic",
+                                             [SAMPLING_OPENCV_LINEAR] = "opencv-linear",
+                                             [SAMPLING_OPENCV_AREA] = "opencv-area",
+                                             [SAMPLING_TF_BILINEAR] = "tf-bilinear",
+                                             NULL};
+static const char *const fit_names[] = {[FIT_STRETCH] = "stretch",
+                                        [FIT_CENTRE_CROP] = "centre-crop",
+                                        [FIT_BOTTOM_CROP] = "bottom-crop",
+                                        [FIT_LETTERBOX] = "letterbox",
+                                        NULL};
+static const char *const colour_names[] = {[COLOUR_RGB] = "rgb", [COLOUR_BGR] = "bgr", [COLOUR_GREY] = "grey", NULL};
+
 static const char *const preset_names[] = {"raw", "unit", "tf", "torch", "caffe", NULL};
 
 // In the order of preset_names. The last three are the modes of Keras's preprocess_input.
@@ -85,7 +95,7 @@ static kiln_status parse_numbers(const char *flag, const char *text, int count, 
 }
 
 // A letterbox may name the level of its bars: "letterbox:128".
-static kiln_status parse_fit(const char *word, int *fit, uint8_t *padding) {
+static kiln_status parse_fit(const char *word, int *fit, int32_t *padding) {
   static const char prefix[] = "letterbox:";
   if (!word || strncmp(word, prefix, strlen(prefix)) != 0) return parse_choice("fit", word, fit_names, fit);
   char *end;
@@ -93,12 +103,13 @@ static kiln_status parse_fit(const char *word, int *fit, uint8_t *padding) {
   if (end == word + strlen(prefix) || *end || level < 0 || level > 255)
     return fail(KILN_ERROR_ARGUMENT, "--fit takes letterbox:LEVEL with a level from 0 to 255, not '%s'", word);
   *fit = FIT_LETTERBOX;
-  *padding = (uint8_t)level;
+  *padding = (int32_t)level;
   return KILN_OK;
 }
 
-static bool numbers_are_usable(const Preprocess *preprocess) {
-  bool usable = preprocess->scale != 0;
+bool preprocess_is_sound(const Preprocess *preprocess) {
+  bool usable = (uint32_t)preprocess->scaling_known <= 1 && (uint32_t)preprocess->planar <= 1 &&
+                (uint32_t)preprocess->padding <= UINT8_MAX && preprocess->scale != 0;
   for (int c = 0; c < 3; c++)
     usable = usable && isfinite(preprocess->scale / preprocess->deviation[c]) && isfinite(preprocess->deviation[c]) &&
              isfinite(preprocess->mean[c] / preprocess->deviation[c]);
@@ -110,7 +121,7 @@ kiln_status preprocess_from_options(const kiln_build_options *options, Preproces
   TRY(parse_choice("preprocess", options->preprocess, preset_names, &preset));
   int colour = (int)presets[preset].colour;
   TRY(parse_choice("colour", options->colour, colour_names, &colour));
-  uint8_t padding = 0;
+  int32_t padding = 0;
   TRY(parse_fit(options->fit, &fit, &padding));
   TRY(parse_choice("resize", options->resize, sampling_names, &sampling));
   Preprocess result = {.scaling_known = options->preprocess || options->scale || options->mean || options->std,
@@ -129,7 +140,7 @@ kiln_status preprocess_from_options(const kiln_build_options *options, Preproces
   TRY(parse_numbers("scale", options->scale, 1, &result.scale));
   TRY(parse_numbers("mean", options->mean, 3, result.mean));
   TRY(parse_numbers("std", options->std, 3, result.deviation));
-  if (!numbers_are_usable(&result)) return fail(KILN_ERROR_ARGUMENT, "--scale and --std must not be zero");
+  if (!preprocess_is_sound(&result)) return fail(KILN_ERROR_ARGUMENT, "--scale and --std must not be zero");
   *preprocess = result;
   return KILN_OK;
 }
@@ -147,36 +158,22 @@ bool preprocess_equal(const Preprocess *a, const Preprocess *b) {
          triples_equal(a->mean, b->mean) && triples_equal(a->deviation, b->deviation);
 }
 
-void preprocess_write(const Preprocess *preprocess, Writer *writer) {
-  const uint32_t choices[] = {preprocess->scaling_known, preprocess->planar,  preprocess->colour,
-                              preprocess->fit,           preprocess->padding, preprocess->sampling};
-  for (size_t i = 0; i < COUNT_OF(choices); i++) write_u32(writer, choices[i]);
-  write_u32(writer, float_bits(preprocess->scale));
-  for (int c = 0; c < 3; c++) write_u32(writer, float_bits(preprocess->mean[c]));
-  for (int c = 0; c < 3; c++) write_u32(writer, float_bits(preprocess->deviation[c]));
-}
+static const char *colour_name(int value) { return colour_names[value]; }
+static const char *fit_name(int value) { return fit_names[value]; }
+static const char *sampling_name(int value) { return sampling_names[value]; }
 
-static uint32_t read_choice(Reader *reader, size_t count) {
-  const uint32_t choice = read_u32(reader);
-  if (choice >= count) reader->failed = true;
-  return reader->failed ? 0 : choice;
-}
-
-kiln_status preprocess_read(Reader *reader, Preprocess *preprocess) {
-  Preprocess result = {0};
-  result.scaling_known = read_choice(reader, 2);
-  result.planar = read_choice(reader, 2);
-  result.colour = (Colour)read_choice(reader, COUNT_OF(colour_names) - 1);
-  result.fit = (Fit)read_choice(reader, COUNT_OF(fit_names) - 1);
-  result.padding = (uint8_t)read_choice(reader, 256);
-  result.sampling = (Sampling)read_choice(reader, COUNT_OF(sampling_names) - 1);
-  result.scale = float_from_bits(read_u32(reader));
-  for (int c = 0; c < 3; c++) result.mean[c] = float_from_bits(read_u32(reader));
-  for (int c = 0; c < 3; c++) result.deviation[c] = float_from_bits(read_u32(reader));
-  if (reader->failed || !numbers_are_usable(&result)) return fail(KILN_ERROR_FORMAT, "its preprocessing is damaged");
-  *preprocess = result;
-  return KILN_OK;
-}
+const Field preprocess_fields[] = {
+    {"scaling_known", FIELD_INTEGER, offsetof(Preprocess, scaling_known), 1},
+    {"planar", FIELD_INTEGER, offsetof(Preprocess, planar), 1},
+    {"colour", FIELD_CHOICE, offsetof(Preprocess, colour), 1, colour_name},
+    {"fit", FIELD_CHOICE, offsetof(Preprocess, fit), 1, fit_name},
+    {"padding", FIELD_INTEGER, offsetof(Preprocess, padding), 1},
+    {"resize", FIELD_CHOICE, offsetof(Preprocess, sampling), 1, sampling_name},
+    {"scale", FIELD_REAL, offsetof(Preprocess, scale), 1},
+    {"mean", FIELD_REAL, offsetof(Preprocess, mean), 3},
+    {"std", FIELD_REAL, offsetof(Preprocess, deviation), 3},
+    {NULL},
+};
 
 static void describe_scaling(const Preprocess *preprocess, Writer *text) {
   const float *mean = preprocess->mean, *deviation = preprocess->deviation;
@@ -198,6 +195,13 @@ void preprocess_describe(const Preprocess *preprocess, Writer *text) {
   write_format(text, ", %s", sampling_names[preprocess->sampling]);
 }
 
+kiln_status picture_check_size(int64_t width, int64_t height) {
+  if (width <= LIMIT_IMAGE_SIDE && height <= LIMIT_IMAGE_SIDE && width * height <= LIMIT_IMAGE_PIXELS) return KILN_OK;
+  return fail(KILN_ERROR_LIMIT,
+              "a picture of %lldx%lld is over the limit of %d pixels a side and %d in all; make it smaller",
+              (long long)width, (long long)height, LIMIT_IMAGE_SIDE, (int)LIMIT_IMAGE_PIXELS);
+}
+
 static bool is_channel_count(int64_t size) { return size == 1 || size == 3; }
 static bool is_uniform(const float values[3]) { return values[0] == values[1] && values[1] == values[2]; }
 
@@ -210,9 +214,10 @@ kiln_status preprocess_image_input(const Preprocess *preprocess, const Shape *sh
   const int64_t height = dims[planar], width = dims[planar + 1], channels = has_channels ? dims[planar ? 0 : 2] : 1;
   const int64_t count = has_batch ? shape->dims[0] : 1;
   if ((shape->rank != 3 && shape->rank != 4) || shape->batched > 1 || (shape->batched && count != 1) ||
-      !is_channel_count(channels) || shape_elements(shape) == 0 || width * height > LIMIT_IMAGE_PIXELS)
+      !is_channel_count(channels) || shape_elements(shape) == 0)
     return fail(KILN_ERROR_SHAPE, "its shape, %s, is not that of images with one or three channels",
                 shape_text(shape).text);
+  TRY(picture_check_size(width, height));
   if (channels == 1 && !(is_uniform(preprocess->mean) && is_uniform(preprocess->deviation)))
     return fail(KILN_ERROR_SHAPE,
                 "it is grey, but the preprocessing differs between colours; use the preset tf, unit or raw, or one "

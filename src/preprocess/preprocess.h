@@ -5,9 +5,10 @@
 #include <kiln/build.h>
 
 #include "base/bytes.h"
+#include "base/field.h"
 #include "graph/shape.h"
 
-// Plans store these numbers, so new values go at the end.
+// Plans store the names of these values.
 typedef enum Sampling {
   SAMPLING_PILLOW_BILINEAR,
   SAMPLING_PILLOW_NEAREST,
@@ -19,15 +20,16 @@ typedef enum Sampling {
 typedef enum Fit { FIT_STRETCH, FIT_CENTRE_CROP, FIT_BOTTOM_CROP, FIT_LETTERBOX } Fit;
 typedef enum Colour { COLOUR_RGB, COLOUR_BGR, COLOUR_GREY } Colour;
 
-// Channel c of the input is (pixel * scale - mean[c]) / deviation[c], with pixels from 0 to 255.
+// Channel c of the input is (pixel * scale - mean[c]) / deviation[c], with pixels from 0 to 255. Every field
+// is four bytes wide, and preprocess_fields describes each for the plan.
 typedef struct Preprocess {
   // False when no option gave the scaling. The numbers are then those of the preset "raw", and images are refused
   // unless the builder, finding that the model scales its own input, sets this.
-  bool scaling_known;
-  bool planar;    // the input is NCHW even where its shape could be read as NHWC
-  Colour colour;  // an input with one channel is grey, whatever this says
+  int32_t scaling_known;
+  int32_t planar;  // the input is NCHW even where its shape could be read as NHWC
+  Colour colour;   // an input with one channel is grey, whatever this says
   Fit fit;
-  uint8_t padding;  // the grey level of a letterbox's bars
+  int32_t padding;  // the grey level of a letterbox's bars
   Sampling sampling;
   float scale, mean[3], deviation[3];
 } Preprocess;
@@ -38,10 +40,14 @@ kiln_status preprocess_from_options(const kiln_build_options *options, Preproces
 bool preprocess_was_requested(const kiln_build_options *options);
 bool preprocess_equal(const Preprocess *a, const Preprocess *b);
 
-void preprocess_write(const Preprocess *preprocess, Writer *writer);
-kiln_status preprocess_read(Reader *reader, Preprocess *preprocess);
+extern const Field preprocess_fields[];
+// Whether the numbers are ones that preprocess_from_options could have given.
+bool preprocess_is_sound(const Preprocess *preprocess);
 // For people: "tf, rgb, stretch, pillow-bilinear".
 void preprocess_describe(const Preprocess *preprocess, Writer *text);
+
+// Checks a frame or an image file against the limits.
+kiln_status picture_check_size(int64_t width, int64_t height);
 
 // One sample of an input, seen as an image.
 typedef struct ImageInput {

@@ -141,3 +141,10 @@ def test_a_deep_networks_report_is_readable_in_chromium(kiln):
     assert seen["dots"] == seen["rows"] > 400
     assert seen["drift"] <= 1
     assert seen["width"] <= 1366
+
+
+def test_a_plan_names_files_without_their_folders(kiln, demo):
+    flags = ["--labels", demo / "labels.txt", "--calibrate", f"{demo}/images/", "--preprocess=tf", "--precision=int8"]
+    kiln("build", demo / "fashion.h5", *flags, "--device=cpu", "--tune=none", "-o", "m.plan")
+    content = (kiln.folder / "m.plan").read_bytes()
+    assert b"demo" not in content and b"labels.txt\0" in content and b"images\0" in content

@@ -134,7 +134,7 @@ GOOD = saved(np.zeros((1, 28, 28, 1), "f4"))
         pytest.param(saved(np.array([{}])), ["|O"], id="objects"),
         pytest.param(saved(np.zeros((2, 32, 32, 1))), ["2x32x32x1", "Nx28x28x1", "resize"], id="shape"),
         pytest.param(saved(np.zeros((2, 1, 28, 28))), ["2x1x28x28", "--input-layout nchw"], id="channels first"),
-        pytest.param(b"PK\3\4 and no more", ["damaged", "save it again"], id="zip"),
+        pytest.param(b"PK\3\4 and no more", ["damaged", "copy"], id="zip"),
         pytest.param(b"1,2,3\n", ["numpy.save"], id="text"),
     ],
 )

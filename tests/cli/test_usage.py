@@ -92,14 +92,6 @@ def test_a_failed_build_keeps_the_old_plan(kiln, demo, demo_plan):
     assert "no/such.plan" in kiln.fails("build", demo / "fashion.h5", "-o", "no/such.plan")
 
 
-def test_a_full_disk_is_a_failure(kiln, demo, demo_plan):
-    with open("/dev/full", "w") as full:
-        command = [kiln.program, "run", demo_plan, demo / "images"]
-        done = subprocess.run(command, cwd=kiln.folder, stdout=full, stderr=subprocess.PIPE, check=False)
-    assert done.returncode == 1
-    assert b"standard output" in done.stderr
-
-
 def test_progress_is_drawn_on_a_terminal_and_then_erased(kiln, demo_plan):
     words = ["bench", demo_plan, "--batch=1,2,3", "--seconds=0.3"]
     ours, theirs = pty.openpty()

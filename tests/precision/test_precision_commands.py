@@ -1,4 +1,4 @@
-"""Reduced precision, `kiln verify` and old plans, through the command line. The expected values are Keras's."""
+"""Reduced precision and `kiln verify`, through the command line. The expected values are Keras's."""
 
 import shutil
 from pathlib import Path
@@ -19,16 +19,6 @@ def keras_scores():
 
 def scaled_images():
     return np.stack([np.asarray(Image.open(file))[..., None] for file in sorted(IMAGES.glob("*.png"))]) / 127.5 - 1
-
-
-@pytest.mark.parametrize("precision", TOLERANCES)
-def test_plans_of_format_1_still_open(kiln, precision):
-    plan = Path(__file__).parent / "plans" / f"format1-{precision}.plan"
-    want = np.load(plan.parent / "format1-expected.npz")["garment"]
-    for device in ("cpu", "reference"):
-        kiln("run", plan, IMAGES, "--device", device, "--save", "got.npz")
-        kiln.assert_close(np.load(kiln.folder / "got.npz")["garment"], want, TOLERANCES[precision])
-    assert kiln.json("inspect", plan, "--json")["plan"]["precision"] == precision
 
 
 def test_images_and_arrays_calibrate_alike(kiln):
@@ -91,7 +81,7 @@ def test_verify_fails_on_other_results_and_marks_the_first_wrong_layer(kiln):
     kiln("verify", MODEL, IMAGES, *FLAGS, "--expect", EXPECTED)
     assert "out of the tolerance" in kiln.fails("verify", MODEL, IMAGES, *FLAGS, "--expect", "other.npz")
     assert "short.npz: it has 4 samples" in kiln.fails("verify", MODEL, IMAGES, *FLAGS, "--expect", "short.npz")
-    plan = Path(__file__).parent / "plans" / "format1-int8.plan"
+    plan = kiln.root / "tests/plans/format1-int8.plan"
     assert "first at layer batch_normalization\n" in kiln.fails(
         "verify", plan, IMAGES, "--device", "cpu", "--tolerance", "1e-5"
     )

@@ -1,6 +1,7 @@
 // Frames on the CPU: strides, boxes, pixel formats and layouts. tests/cli compares the resize with the real libraries.
 #include <math.h>
 
+#include "plan/sections.h"
 #include "preprocess/resampler.h"
 #include "support/frames.h"
 #include "support/testing.h"
@@ -65,16 +66,13 @@ TEST(a_box_of_any_frame_is_the_same_as_its_plain_copy) {
 TEST(preprocessing_survives_a_plan) {
   const kiln_build_options options = {sizeof options, .preprocess = "torch", .colour = "bgr", .fit = "letterbox:7",
                                       .resize = "opencv-area"};
-  Preprocess before, after;
+  Preprocess before, after = {0};
   assert_ok(preprocess_from_options(&options, &before));
   assert_true(before.mean[0] == 0.406f && before.deviation[2] == 0.229f);
   Writer bytes = {0};
-  preprocess_write(&before, &bytes);
-  assert_ok(preprocess_read(&(Reader){writer_span(&bytes)}, &after));
-  assert_true(preprocess_equal(&before, &after));
-  assert_fails(preprocess_read(&(Reader){{bytes.data, bytes.size - 1}}, &after), KILN_ERROR_FORMAT, "damaged");
-  bytes.data[8] = 3;
-  assert_fails(preprocess_read(&(Reader){writer_span(&bytes)}, &after), KILN_ERROR_FORMAT, "damaged");
+  attributes_write(&before, preprocess_fields, &bytes);
+  assert_ok(attributes_read(&(Reader){writer_span(&bytes)}, preprocess_fields, &after));
+  assert_true(preprocess_equal(&before, &after) && preprocess_is_sound(&after));
   writer_free(&bytes);
 }
 

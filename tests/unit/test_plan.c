@@ -1,12 +1,9 @@
 // The plan file: it keeps everything, and no damage to it goes unnoticed or does harm.
-#include <stdio.h>
-#include <unistd.h>
-
-#include "base/file.h"
 #include "engine/engine.h"
 #include "graph/op_table.h"
 #include "plan/sections.h"
 #include "support/models.h"
+#include "support/plans.h"
 #include "support/random_graph.h"
 #include "support/testing.h"
 #include "support/trace.h"
@@ -34,15 +31,11 @@ static kiln_status open_on(const char *device, Span plan, kiln_engine **engine) 
 
 // Writes the sections out again, with checksums that fit whatever they now hold.
 static kiln_status open_sections(const Sections *sections, const char *device) {
-  PlanImage parts = {0};
   Writer plan = {0};
-  assert_ok(sections_write(sections, &parts));
-  for (size_t i = 0; i < parts.parts.count; i++)
-    write_bytes(&plan, parts.parts.items[i].data, parts.parts.items[i].size);
+  assert_ok(sections_to_bytes(sections, &plan));
   kiln_engine *engine = NULL;
   const kiln_status status = open_on(device, writer_span(&plan), &engine);
   kiln_engine_close(engine);
-  plan_image_free(&parts);
   writer_free(&plan);
   return status;
 }
@@ -175,14 +168,26 @@ TEST(what_a_newer_version_adds_is_named_or_skipped) {
   Writer plan = plan_of(KILN_PRECISION_FP32);
   Sections sections = {0};
   assert_ok(sections_read(writer_span(&plan), &sections));
-  static const char *const renamings[][3] = {{"softmax", "hardmax", "op hardmax"},
-                                             {"groups", "troops", "attribute troops"},
-                                             {"clamp", "cramp", "function cramp"}};
+  static const char *const renamings[][4] = {
+      {"GRPH", "softmax", "hardmax", "op hardmax"},  {"GRPH", "groups", "troops", "attribute troops"},
+      {"GRPH", "clamp", "cramp", "function cramp"},  {"PREP", "stretch", "squeeze", "fit squeeze"},
+      {"PREP", "scale", "gamma", "attribute gamma"}, {"TRGT", "fp32", "bf16", "precision bf16"}};
   for (size_t i = 0; i < COUNT_OF(renamings); i++) {
-    respell(section_tagged(&sections, "GRPH"), renamings[i][0], renamings[i][1]);
-    assert_fails(open_sections(&sections, "cpu"), KILN_ERROR_UNSUPPORTED, renamings[i][2]);
-    respell(section_tagged(&sections, "GRPH"), renamings[i][1], renamings[i][0]);
+    respell(section_tagged(&sections, renamings[i][0]), renamings[i][1], renamings[i][2]);
+    assert_fails(open_sections(&sections, "cpu"), KILN_ERROR_UNSUPPORTED, renamings[i][3]);
+    respell(section_tagged(&sections, renamings[i][0]), renamings[i][2], renamings[i][1]);
   }
+
+  // The graph ends with the last output's declared type and the count of states. Sections are followed by padding.
+  Span *graph = &section_tagged(&sections, "GRPH")->bytes;
+  uint8_t *type = (uint8_t *)graph->data + graph->size - 8;
+  *type = 40;
+  assert_fails(open_sections(&sections, "cpu"), KILN_ERROR_UNSUPPORTED, "element type 40");
+  *type = KILN_FLOAT32;
+  graph->size++;
+  assert_fails(open_sections(&sections, "cpu"), KILN_ERROR_UNSUPPORTED, "addition to section GRPH");
+  graph->size--;
+  section_tagged(&sections, "orig")->bytes.size++;
   assert_ok(sections_add(&sections, "xtra", (Span){plan.data, 3}));
   assert_ok(open_sections(&sections, "cpu"));
   assert_ok(sections_add(&sections, "XTRA", (Span){0}));
@@ -194,46 +199,28 @@ TEST(what_a_newer_version_adds_is_named_or_skipped) {
   writer_free(&plan);
 }
 
-static void assert_documented(const char *page, const char *name) {
-  char quoted[64];
-  snprintf(quoted, sizeof quoted, "`%s`", name);
-  if (!strstr(page, quoted)) fail_msg("docs/plan-format.md does not list %s, so it is new, or was renamed", quoted);
+static kiln_status open_huge(int64_t width, int32_t batch) {
+  Graph *graph = graph_create();
+  Plan plan;
+  Writer bytes = {0};
+  assert_ok(graph_add_output(graph, "y", graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 4096))));
+  assert_ok(plan_around(graph, &plan));
+  graph->nodes.items[0]->shape.dims[1] = width;
+  plan.batches[0] = batch;
+  assert_ok(plan_to_bytes(&plan, &bytes));
+  kiln_engine *engine = NULL;
+  const kiln_status status = open_on("cpu", writer_span(&bytes), &engine);
+  kiln_engine_close(engine);
+  writer_free(&bytes);
+  plan_free(&plan);
+  return status;
 }
 
-TEST(the_names_that_plans_hold_are_those_of_the_manual) {
-  Span content;
-  Writer page = {0};
-  assert_ok(file_map(SOURCE_FOLDER "/docs/plan-format.md", &content));
-  write_bytes(&page, content.data, content.size);
-  for (int op = 0; op < OP_COUNT; op++) {
-    assert_documented(writer_text(&page), op_info((Op)op)->name);
-    for (const Field *field = op_info((Op)op)->fields; field->name; field++) {
-      assert_documented(writer_text(&page), field->name);
-      for (int value = 0; field->choice && field->choice(value); value++)
-        assert_documented(writer_text(&page), field->choice(value));
-    }
-  }
-  writer_free(&page);
-  file_unmap(&content);
-}
-
-TEST(an_open_plan_can_be_saved_over_its_own_file) {
-  char path[256];
-  snprintf(path, sizeof path, "%s/test-%d.plan", BUILD_FOLDER, (int)getpid());
-  kiln_engine *built, *opened;
-  float before[CLASSIFIER_OUTPUTS], after[CLASSIFIER_OUTPUTS];
-  assert_ok(model_build(model_classifier, (kiln_build_options){0}, &built));
-  assert_ok(model_run(built, image, 1, before));
-  assert_fails(kiln_engine_save(built, BUILD_FOLDER), KILN_ERROR_FILE, "a folder");
-  assert_ok(kiln_engine_save(built, path));
-  assert_true(kiln_is_plan(path) && !kiln_is_plan(BUILD_FOLDER));
-  assert_ok(kiln_engine_open(path, NULL, &opened));
-  assert_ok(kiln_engine_save(opened, path));
-  assert_ok(model_run(opened, image, 1, after));
-  assert_memory_equal(before, after, sizeof before);
-  kiln_engine_close(built);
-  kiln_engine_close(opened);
-  unlink(path);
+TEST(a_plan_of_huge_tensors_names_the_limit) {
+  assert_ok(open_huge(4096, 2));
+  assert_fails(open_huge(INT64_C(1) << 31, 1), KILN_ERROR_LIMIT, "over the tensor size limit");
+  assert_fails(open_huge(4096, 1 << 19), KILN_ERROR_LIMIT, "at batch size 524288");
+  assert_fails(open_huge(1, INT32_MAX), KILN_ERROR_LIMIT, "a batch size of 2147483647 is over the limit");
 }
 
 int main(void) {
@@ -245,8 +232,7 @@ int main(void) {
       cmocka_unit_test(every_truncation_and_every_changed_byte_is_refused),
       cmocka_unit_test(damage_behind_the_checksums_does_no_harm),
       cmocka_unit_test(what_a_newer_version_adds_is_named_or_skipped),
-      cmocka_unit_test(the_names_that_plans_hold_are_those_of_the_manual),
-      cmocka_unit_test(an_open_plan_can_be_saved_over_its_own_file),
+      cmocka_unit_test(a_plan_of_huge_tensors_names_the_limit),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

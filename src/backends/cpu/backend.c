@@ -59,6 +59,12 @@ static void summarise_step(const Graph *graph, const int32_t *origins, Step *ste
   step->nodes.count = kept;
 }
 
+static void note_borrowed(const Operand *operands, size_t count, const int32_t *origins, bool *borrowed) {
+  for (size_t i = 0; borrowed && i < count; i++)
+    if (operands[i].constant && operands[i].constant == operands[i].node->data)
+      borrowed[origins[operands[i].node->index]] = true;
+}
+
 static kiln_status compile(const CompileRequest *request, Program **program) {
   const int32_t *origins;
   Graph *graph = cpu_working_graph(request->graph, &origins);
@@ -72,8 +78,14 @@ static kiln_status compile(const CompileRequest *request, Program **program) {
     return status;
   }
   compiled->owned_graph = graph;
-  for (const Schedule *s = compiled->schedules; s < compiled->schedules + compiled->schedule_count; s++)
-    for (size_t i = 0; i < s->steps.count; i++) summarise_step(s->graph, origins, s->steps.items[i]);
+  for (const Schedule *s = compiled->schedules; s < compiled->schedules + compiled->schedule_count; s++) {
+    note_borrowed(s->outputs, graph->outputs.count, origins, request->borrowed);
+    for (size_t i = 0; i < s->steps.count; i++) {
+      Step *step = s->steps.items[i];
+      note_borrowed(step->inputs.items, step->inputs.count, origins, request->borrowed);
+      summarise_step(s->graph, origins, step);
+    }
+  }
   *program = &compiled->base;
   return KILN_OK;
 }

@@ -1,0 +1,153 @@
+// The small sections of a plan, as one table.
+#include <math.h>
+#include <string.h>
+
+#include "plan/sections.h"
+
+static void write_target(const Plan *plan, Writer *writer) {
+  write_text(writer, precision_name(plan->precision));
+  write_text(writer, plan->backend);
+  write_u64(writer, plan->workspace);
+  write_u32(writer, (uint32_t)plan->batch_count);
+  for (int i = 0; i < plan->batch_count; i++) write_u32(writer, (uint32_t)plan->batches[i]);
+}
+
+static kiln_status read_target(Reader *reader, Plan *plan) {
+  const char *name = read_text(reader);
+  while (precision_name(plan->precision) && strcmp(precision_name(plan->precision), name) != 0) plan->precision++;
+  if (!precision_name(plan->precision)) return fail_unknown(reader, "precision", name);
+  plan->backend = read_text(reader);
+  plan->workspace = read_u64(reader);
+  const int32_t count = read_count(reader, sizeof(uint32_t));
+  if (count < 1 || count > PLAN_MAX_BATCHES) reader->failed = true;
+  for (int32_t previous = 0; plan->batch_count < count && !reader->failed; plan->batch_count++) {
+    const int32_t batch = (int32_t)read_u32(reader);
+    if (batch <= previous || (batch > 1 && !graph_has_free_batch(plan->graph))) reader->failed = true;
+    plan->batches[plan->batch_count] = previous = batch;
+  }
+  return reader->failed ? KILN_OK : plan_check_batches(plan);
+}
+
+static void write_preprocess(const Plan *plan, Writer *writer) {
+  attributes_write(&plan->preprocess, preprocess_fields, writer);
+}
+
+static kiln_status read_preprocess(Reader *reader, Plan *plan) {
+  TRY(attributes_read(reader, preprocess_fields, &plan->preprocess));
+  if (!preprocess_is_sound(&plan->preprocess)) reader->failed = true;
+  return KILN_OK;
+}
+
+static void write_names(const char *const *names, int32_t count, Writer *writer) {
+  write_u32(writer, (uint32_t)count);
+  for (int i = 0; i < count; i++) write_text(writer, names[i]);
+}
+
+static kiln_status read_names(Reader *reader, Arena *arena, const char *const **result, int32_t *count) {
+  *count = read_count(reader, TEXT_BYTES);
+  const char **names = ARENA_NEW(arena, const char *, *count);
+  if (!names) return error_status();
+  for (int i = 0; i < *count; i++) names[i] = read_text(reader);
+  *result = *count ? names : NULL;
+  return KILN_OK;
+}
+
+static void write_labels(const Plan *plan, Writer *writer) {
+  for (size_t i = 0; i < plan->graph->outputs.count; i++)
+    write_names(plan->labels ? plan->labels[i].names : NULL, plan->labels ? plan->labels[i].count : 0, writer);
+}
+
+static kiln_status read_labels(Reader *reader, Plan *plan) {
+  const PortList *outputs = &plan->graph->outputs;
+  plan->labels = ARENA_NEW(&plan->arena, ClassNames, outputs->count);
+  if (!plan->labels) return error_status();
+  for (size_t i = 0; i < outputs->count; i++) {
+    ClassNames *labels = &plan->labels[i];
+    TRY(read_names(reader, &plan->arena, &labels->names, &labels->count));
+    if (labels->count && labels->count != shape_last(&outputs->items[i].node->shape)) reader->failed = true;
+  }
+  return KILN_OK;
+}
+
+static void write_self_test(const Plan *plan, Writer *writer) {
+  const SelfTest *test = &plan->self_test;
+  write_float(writer, test->tolerance);
+  for (size_t i = 0; i < plan->graph->inputs.count; i++) {
+    write_float(writer, test->ranges[i].low);
+    write_float(writer, test->ranges[i].high);
+  }
+  const size_t count = self_test_value_count(plan->graph);
+  for (size_t i = 0; i < count; i++) write_float(writer, test->expected[i]);
+}
+
+static kiln_status read_self_test(Reader *reader, Plan *plan) {
+  SelfTest *test = &plan->self_test;
+  const size_t count = self_test_value_count(plan->graph);
+  if (count > reader->rest.size / sizeof(float)) return fail(KILN_ERROR_FORMAT, PLAN_INVALID, "its self-test");
+  TRY(self_test_create(plan->graph, &plan->arena, test));
+  test->tolerance = read_float(reader);
+  for (size_t i = 0; i < plan->graph->inputs.count; i++) {
+    ValueRange *range = &test->ranges[i];
+    range->low = read_float(reader);
+    range->high = read_float(reader);
+    if (!isfinite(range->low) || !isfinite(range->high)) reader->failed = true;
+  }
+  for (size_t i = 0; i < count; i++) test->expected[i] = read_float(reader);
+  return KILN_OK;
+}
+
+static void write_origin(const Plan *plan, Writer *writer) {
+  write_text(writer, KILN_VERSION);
+  write_text(writer, plan->source_format);
+  write_u64(writer, (uint64_t)plan->parameters);
+  write_u32(writer, (uint32_t)plan->settings.count);
+  for (size_t i = 0; i < plan->settings.count; i++) {
+    write_text(writer, plan->settings.items[i].flag);
+    write_text(writer, plan->settings.items[i].value);
+  }
+}
+
+static kiln_status read_origin(Reader *reader, Plan *plan) {
+  read_text(reader);  // the version that wrote it, which is there for whoever examines the file
+  plan->source_format = read_text(reader);
+  plan->parameters = (int64_t)read_u64(reader);
+  for (int32_t left = read_count(reader, 2 * (size_t)TEXT_BYTES); left > 0; left--) {
+    const char *flag = read_text(reader), *value = read_text(reader);
+    TRY(LIST_PUSH(&plan->settings, (kiln_setting){flag, value}));
+  }
+  return KILN_OK;
+}
+
+static void write_guard(const Plan *plan, Writer *writer) {
+  const kiln_guard_info *guard = &plan->guard;
+  write_u64(writer, (uint64_t)guard->samples);
+  write_u32(writer, (uint32_t)guard->generated);
+  write_u32(writer, (uint32_t)guard->own_ranges);
+  write_float(writer, (float)plan->tolerance);
+  write_float(writer, (float)guard->error);
+  write_float(writer, (float)guard->top1_agreement);
+  write_float(writer, (float)guard->reduced_share);
+  write_names(guard->kept, guard->kept_count, writer);
+}
+
+static kiln_status read_guard(Reader *reader, Plan *plan) {
+  kiln_guard_info *guard = &plan->guard;
+  guard->samples = (int64_t)read_u64(reader);
+  guard->generated = read_u32(reader) != 0;
+  guard->own_ranges = read_u32(reader) != 0;
+  plan->tolerance = read_float(reader);
+  guard->error = read_float(reader);
+  guard->top1_agreement = read_float(reader);
+  guard->reduced_share = read_float(reader);
+  return read_names(reader, &plan->arena, &guard->kept, &guard->kept_count);
+}
+
+const RecordKind record_kinds[] = {
+    {"TRGT", "its target", write_target, read_target},
+    {"PREP", "its preprocessing", write_preprocess, read_preprocess},
+    {"TEST", "its self-test", write_self_test, read_self_test},
+    {"labl", "its labels", write_labels, read_labels},
+    {"orig", "its origin", write_origin, read_origin},
+    {"gard", "its guard's report", write_guard, read_guard},
+    {NULL},
+};

@@ -1,0 +1,165 @@
+"""Make the plans that every later version must open, with the answers of TensorFlow and Keras beside them.
+
+A plan that is there is never made again. When the format grows, add a plan that holds what is new.
+"""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+from picture_flags import PICTURE_FLAGS
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+random = np.random.default_rng(0)
+
+
+def reals(*shape, low=-2.0, high=2.0):
+    return random.uniform(low, high, shape).astype(np.float32)
+
+
+def build(name, model, *flags):
+    """Returns whether the plan is new."""
+    plan = HERE / f"format1-{name}.plan"
+    if plan.exists():
+        return False
+    subprocess.run([ROOT / "build/kiln", "build", model, "--device=cpu", "--tune=none", *flags, "-o", plan], check=True)
+    return True
+
+
+def functions(x, share, whole, byte, flag):
+    """`share` lies between 0 and 1."""
+    y = share + 0.5
+    signed = "negative abs sign floor ceil round exp expm1 sin cos atan sinh cosh tanh asinh erf erfc sigmoid softplus"
+    results = {name: getattr(tf.math, name)(3 * x) for name in signed.split()}
+    for name in ["sqrt", "rsqrt", "log", "log1p", "tan", "asin", "acos", "atanh", "lgamma"]:
+        results[name] = getattr(tf.math, name)(share)
+    for name in [
+        "add",
+        "subtract",
+        "multiply",
+        "divide",
+        "floordiv",
+        "floormod",
+        "atan2",
+        "minimum",
+        "maximum",
+        "less",
+    ]:
+        results[name] = getattr(tf.math, name)(x, y)
+    for name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+        results[name] = getattr(tf.bitwise, name)(whole, 6)
+    for name in ("equal", "not_equal", "less_equal"):
+        results[name] = getattr(tf.math, name)(whole, 3)
+    return results | {
+        "acosh": tf.acosh(share + 1),
+        "power": tf.pow(y, x),
+        "truncate": tf.raw_ops.TruncateDiv(x=3 * x, y=y),
+        "remainder": tf.raw_ops.TruncateMod(x=whole, y=4),
+        "clamp": tf.clip_by_value(x, -0.5, 1),
+        "leaky_relu": tf.nn.leaky_relu(x, 0.3),
+        "selu": tf.nn.selu(x),
+        "gelu_tanh": tf.nn.gelu(x, approximate=True),
+        "select": tf.where(flag, x, y),
+        "from_bytes": tf.cast(byte, tf.float32),
+        "to_bytes": tf.cast(share * 255, tf.uint8),
+    }
+
+
+def ops(x, ids):
+    results = {name: getattr(tf, f"reduce_{name}")(x, (1, 2)) for name in ("sum", "mean", "prod", "min", "max")}
+    for mode in ("constant", "reflect", "symmetric"):
+        results[mode] = tf.pad(x[..., 1], ((0, 0), (2, 0), (1, 2)), mode, constant_values=1.5)
+    for name, flags in {"legacy": {}, "half": {"half_pixel_centers": True}, "aligned": {"align_corners": True}}.items():
+        results[f"linear_{name}"] = tf.raw_ops.ResizeBilinear(images=x, size=(3, 4), **flags)
+        results[f"nearest_{name}"] = tf.raw_ops.ResizeNearestNeighbor(images=x, size=(3, 4), **flags)
+    return results | {
+        "reshape": tf.reshape(x, (2, 5, 12)),
+        "broadcast": tf.broadcast_to(x[:, :1, :1], (2, 2, 3, 2)),
+        "transpose": tf.transpose(x, (0, 3, 1, 2)),
+        "slice": x[:, 4:0:-2, 1::2],
+        "concat": tf.concat([x[:, :1], x[:, 3:]], 1),
+        "gather": tf.gather(x, ids, axis=2, batch_dims=1),
+        "replace": tf.tensor_scatter_nd_update(x[0, :, 0], ids[0, :, None], x[1, :2, 1]),
+        "scatter": tf.tensor_scatter_nd_add(x[0, :, 0], ids[1, :, None], x[1, :2, 1]),
+        "arg_min": tf.argmin(x, 1),
+        "arg_max": tf.argmax(x, 2),
+        "sums": tf.cumsum(x[:, 0], 1, exclusive=True, reverse=True),
+        "products": tf.math.cumprod(x[:, 0], 1),
+        "top_k": tf.math.top_k(x[..., 0], 2).indices,
+        "strided": tf.nn.bias_add(tf.nn.conv2d(x, reals(3, 2, 2, 3), (2, 3), "SAME"), reals(3)),
+        "dilated": tf.nn.conv2d(x, reals(2, 2, 2, 1), 1, ((0, 0), (1, 0), (2, 1), (0, 0)), dilations=(2, 3)),
+        "depthwise": tf.nn.depthwise_conv2d(x, reals(3, 3, 2, 2), (1, 1, 1, 1), "VALID"),
+        "matmul": tf.matmul(x[..., 0], x[..., 1], transpose_b=True),
+        "max_pool": tf.nn.max_pool2d(x, (3, 2), (2, 1), "SAME"),
+        "mean_pool": tf.nn.avg_pool2d(x, 3, 2, "SAME"),
+        "softmax": tf.nn.softmax(x[:, 0]),
+        "log_softmax": tf.nn.log_softmax(x[:, 0]),
+    }
+
+
+def add_graph(function, inputs, folder):
+    def named(**arguments):
+        return [tf.identity(value, f"out_{name}") for name, value in function(**arguments).items()]
+
+    specs = {name: tf.TensorSpec(value.shape, value.dtype, name) for name, value in inputs.items()}
+    traced = tf.function(named).get_concrete_function(**specs)
+    names = [node.name for node in traced.graph.as_graph_def().node if node.name.startswith("out_")]
+    model = folder / "model.pb"
+    model.write_bytes(convert_variables_to_constants_v2(traced).graph.as_graph_def().SerializeToString())
+    if build(function.__name__, model, "--outputs", ",".join(names)):
+        np.savez(HERE / f"format1-{function.__name__}-inputs.npz", **inputs)
+        np.savez_compressed(HERE / f"format1-{function.__name__}.npz", **dict(zip(names, traced(**inputs))))
+
+
+class Edge(layers.Layer):
+    def call(self, x):
+        return keras.ops.concatenate([x[:, :1], x[:, :1], x, x[:, -1:]], 1)
+
+
+def add_layers(folder):
+    """The model has state, so the answers are those of two runs on the same inputs."""
+    x = keras.Input((4, 3), batch_size=2, name="x")
+    last = [layers.Activation(name, name=name) for name in ("hard_sigmoid", "swish", "hard_swish", "gelu")]
+    last += [layers.PReLU(name="prelu"), layers.LayerNormalization(name="normalize"), Edge(name="edge")]
+    last += [
+        layers.SimpleRNN(2, activation="elu", go_backwards=True, name="simple"),
+        layers.LSTM(2, recurrent_activation="hard_sigmoid", stateful=True, name="lstm"),
+        layers.GRU(2, reset_after=False, return_sequences=True, name="gru"),
+    ]
+    outputs = [layer(x) for layer in last] + [layers.GRU(2, name="masked")(layers.Masking()(x))]
+    model = keras.Model(x, outputs)
+    model.set_weights([reals(*weight.shape, low=-1, high=1) for weight in model.get_weights()])
+    model.save(folder / "model.keras")
+    if build("layers", folder / "model.keras", "--layer=edge=pad(x, [(0, 0), (2, 1), (0, 0)], 'edge')"):
+        inputs = reals(2, 4, 3, low=-4, high=4)
+        inputs[0, 2] = 0
+        runs = zip(model.output_names, model(inputs), model(inputs))
+        np.savez(HERE / "format1-layers-inputs.npz", x=inputs)
+        np.savez_compressed(HERE / "format1-layers.npz", **{name: np.concatenate(both) for name, *both in runs})
+
+
+def main():
+    demo = ROOT / "demo"
+    for precision in ("fp32", "fp16", "int8"):
+        flags = ("--preprocess=tf", "--labels", demo / "labels.txt", "--calibrate", demo / "images")
+        if build(precision, demo / "fashion.h5", "--precision", precision, *flags):
+            shutil.copy(demo / "expected.npz", HERE / "format1-garments.npz")
+    for name, flags in PICTURE_FLAGS.items():
+        build(name, ROOT / "tests/cli/fixtures/identity.h5", *flags.split())
+    with tempfile.TemporaryDirectory() as folder:
+        whole = np.array([-7, -1, 0, 3, 5, 14], np.int32)
+        inputs = {"x": reals(6), "share": reals(6, low=0.1, high=0.9), "whole": whole}
+        add_graph(functions, inputs | {"byte": whole.astype(np.uint8), "flag": whole % 2 == 0}, Path(folder))
+        add_graph(ops, {"x": reals(2, 5, 6, 2), "ids": np.array([[4, 1], [2, 2]], np.int32)}, Path(folder))
+        add_layers(Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""The committed plans still open and still give the same answers. tests/unit/test_old_plans.c checks what they hold."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from picture_flags import PICTURE_FLAGS
+from PIL import Image
+
+HERE = Path(__file__).parent
+devices = pytest.mark.parametrize("device", ["cpu", "reference"])
+
+
+@devices
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 2e-3), ("int8", 2e-2)])
+def test_each_precision_gives_the_answers_of_keras(kiln, precision, tolerance, device):
+    plan, images = HERE / f"format1-{precision}.plan", kiln.root / "demo/images"
+    results = kiln.json("run", plan, images, "--device", device, "--save=got.npz", "--json")
+    want = np.load(HERE / "format1-garments.npz")["garment"]
+    kiln.assert_close(np.load(kiln.folder / "got.npz")["garment"], want, tolerance)
+    labels = (kiln.root / "demo/labels.txt").read_text().split()
+    assert [result["outputs"]["garment"][0]["label"] for result in results] == [labels[i] for i in want.argmax(1)]
+    assert kiln.json("inspect", plan, "--json")["plan"]["precision"] == precision
+
+
+@devices
+@pytest.mark.parametrize(("name", "runs"), [("functions", 1), ("ops", 1), ("layers", 2)])
+def test_each_op_gives_the_answers_of_tensorflow(kiln, name, runs, device):
+    inputs = [HERE / f"format1-{name}-inputs.npz"] * runs
+    kiln("run", HERE / f"format1-{name}.plan", *inputs, "--device", device, "--save=got.npz")
+    got, want = np.load(kiln.folder / "got.npz"), np.load(HERE / f"format1-{name}.npz")
+    assert sorted(got) == sorted(want)
+    for output in want:
+        print(output)
+        kiln.assert_close(got[output], want[output], 1e-5)
+
+
+@pytest.mark.parametrize("name", PICTURE_FLAGS)
+def test_preprocessing_means_what_its_flags_mean(kiln, name):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (13, 11, 3), np.uint8)).save(kiln.folder / "noise.png")
+    model = kiln.root / "tests/cli/fixtures/identity.h5"
+    kiln("run", HERE / f"format1-{name}.plan", "noise.png", "--device=cpu", "--save=got.npz")
+    kiln("run", model, "noise.png", "--device=cpu", "--save=want.npz", *PICTURE_FLAGS[name].split())
+    kiln.assert_close(*(np.load(kiln.folder / file)["same"] for file in ("got.npz", "want.npz")), 1e-6)
