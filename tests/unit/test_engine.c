@@ -169,7 +169,7 @@ TEST(bad_options_are_refused) {
   for (size_t i = 0; i < COUNT_OF(cases); i++)
     assert_fails(model_build(model_classifier, cases[i].options, &other), KILN_ERROR_ARGUMENT, cases[i].words);
   assert_fails(model_build(model_classifier, (kiln_build_options){.batches = (const int32_t[]){INT32_MAX, 0}}, &other),
-               KILN_ERROR_LIMIT, "at batch size");
+               KILN_ERROR_LIMIT, "a batch size of 2147483647 is over the limit");
   assert_fails(model_build(model_classifier, (kiln_build_options){.device = "cuda:9999"}, &other), KILN_ERROR_DEVICE,
                "cuda:9999");
   assert_null(other);
