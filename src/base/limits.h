@@ -31,6 +31,11 @@
 #define LIMIT_HDF5_MEMORY_BYTES (512 << 20)
 #define LIMIT_HDF5_MEMORY_RATIO 16
 #define LIMIT_BATCH (1 << 20)                  // that an engine is tuned for; a run may have more samples
+// The work of importing a TensorFlow graph with its calls and loops unrolled, where an op takes about 80 steps.
+#define LIMIT_IMPORT_STEPS 32000000
+#define LIMIT_CHECKPOINT_INDEX_BYTES (256 << 20)  // unpacked
+#define LIMIT_UFF_REPEATED_BYTES (128 << 20)      // of values that several nodes refer to, beyond the file's own size
+#define LIMIT_FOURIER_LENGTH 8192
 #define LIMIT_IMAGE_PIXELS (INT64_C(1) << 26)  // a progressive JPEG takes up to 12 bytes for each while it is decoded
 #define LIMIT_IMAGE_SIDE 65535
 #define LIMIT_JPEG_SCANS 64  // real files have a dozen, and each costs a pass over the picture

@@ -17,6 +17,9 @@ bool window_is_same(const Window *window, const Shape *input);
 bool window_is_padded(const Window *window);
 bool window_is_dilated(const Window *window);
 
+// A list on the heap for that many nodes and one more, unless that is over the limit on unrolling.
+Node **room_for_steps(int64_t steps);
+
 // ---- spelling_windows.c and spelling_steps.c. These take the node's inputs, with the reals among them as floats.
 
 Node *spell_convolution(Graph *graph, const Node *node, Node **inputs);

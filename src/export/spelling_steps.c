@@ -5,7 +5,7 @@
 #include "export/spelling.h"
 #include "ops/ops.h"
 
-static Node **room_for_steps(int64_t steps) {
+Node **room_for_steps(int64_t steps) {
   if (steps <= LIMIT_UNROLLED_STEPS) return HEAP_NEW(Node *, steps + 1);
   return fail_null(KILN_ERROR_LIMIT, "it would have to be written out as %lld steps, and the limit is %d",
                    (long long)steps, LIMIT_UNROLLED_STEPS);

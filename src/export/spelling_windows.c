@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "export/spelling.h"
 #include "graph/resize.h"
+#include "ops/budget.h"
 #include "ops/ops.h"
 
 static int64_t window_extent(const Window *window, int axis) {
@@ -59,10 +60,10 @@ static Node *convolve(Graph *graph, Node *x, Node *kernel, ConvAttributes attrib
 static Node *convolve_by_groups(Graph *graph, Node *x, Node *kernel, ConvAttributes attributes) {
   const int groups = attributes.groups;
   const int64_t depth = kernel->shape.dims[2], filters = kernel->shape.dims[3] / groups;
-  Node **parts = HEAP_NEW(Node *, groups);
+  Node **parts = room_for_steps(groups);
   if (!parts) return NULL;
   attributes.groups = 1;
-  for (int i = 0; i < groups; i++)
+  for (int i = 0; i < groups && (i == 0 || parts[i - 1]); i++)
     parts[i] = convolve(graph, op_slice(graph, x, 3, i * depth, depth),
                         op_slice(graph, kernel, 3, i * filters, filters), attributes);
   Node *result = op_concat(graph, parts, groups, 3);
@@ -124,22 +125,15 @@ Node *spell_pool(Graph *graph, const Node *node, Node **inputs) {
 
 // ---- Gathers
 
-static Node *new_indices(Graph *graph, int64_t count, int32_t **indices) {
-  void *data = NULL;
-  Node *node = graph_add_constant(graph, KILN_INT32, &SHAPE(count), &data);
-  *indices = data;
-  return node;
-}
-
 // For the nearest pixel.
 Node *spell_resize(Graph *graph, const Node *node, Node **inputs) {
   Node *x = inputs[0];
   for (int axis = 1; x && axis <= 2; axis++) {
     const int64_t from = x->shape.dims[axis], to = node->shape.dims[axis];
     if (from == to) continue;
-    int32_t *pixels;
-    Node *indices = new_indices(graph, to, &pixels);
-    for (int64_t i = 0; indices && i < to; i++) pixels[i] = resize_taps(&node->as.resize, from, to, i).low;
+    void *pixels;
+    Node *indices = budget_add_constant(graph, KILN_INT32, &SHAPE(to), &pixels);
+    for (int64_t i = 0; indices && i < to; i++) ((int32_t *)pixels)[i] = resize_taps(&node->as.resize, from, to, i).low;
     x = op_gather(graph, x, indices, axis, 0);
   }
   return x;
@@ -151,9 +145,7 @@ Node *spell_pad(Graph *graph, const Node *node, Node **inputs) {
   Node *x = inputs[0];
   for (int axis = 0; x && axis < node->shape.rank; axis++) {
     if (!pad->before[axis] && !pad->after[axis]) continue;
-    int32_t *positions;
-    Node *indices = new_indices(graph, x->shape.dims[axis], &positions);
-    for (int32_t i = 0; indices && i < x->shape.dims[axis]; i++) positions[i] = i;
+    Node *indices = op_iota(graph, x->shape.dims[axis]);
     indices = op_pad(graph, indices, &(int64_t){pad->before[axis]}, &(int64_t){pad->after[axis]}, pad->mode, 0);
     x = op_gather(graph, x, indices, axis, 0);
   }

@@ -6,8 +6,6 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/limits.h"
-#include "base/numbers.h"
 #include "formats/bundle_table.h"
 #include "formats/protobuf.h"
 
@@ -15,20 +13,25 @@ enum { HEADER_SHARDS = 1, HEADER_BIG_ENDIAN = 2, MOST_SHARDS = 99999 };
 enum { ENTRY_DTYPE = 1, ENTRY_SHAPE, ENTRY_SHARD, ENTRY_OFFSET, ENTRY_SIZE, ENTRY_CHECKSUM, ENTRY_SLICES };
 enum { SHAPE_DIM = 2, DIM_SIZE = 1, SLICE_EXTENT = 1, EXTENT_START = 1, EXTENT_LENGTH = 2 };
 
+typedef struct Shard {
+  Span content;  // mapped when first needed
+  size_t bytes_read;
+} Shard;
+
 struct Bundle {
   const char *prefix;
   Span index;
-  Table entries;  // of Span, each a BundleEntryProto; the empty key has the header
-  Span *shards;   // mapped when first needed
+  Table entries;  // each holds a BundleEntryProto; the empty key has the header
+  Shard *shards;
   int64_t shard_count;
   Arena arena;
 };
 
 // The first field of a V1 file's header is a message, where a bundle's is a number.
 static bool has_version_1_header(const Table *entries) {
-  const Span *header = table_get(entries, "");
+  const BundleEntry *header = table_get(entries, "");
   ProtoField first;
-  return header && proto_find(*header, HEADER_SHARDS, &first) && first.wire == WIRE_BYTES;
+  return header && proto_find(header->value, HEADER_SHARDS, &first) && first.wire == WIRE_BYTES;
 }
 
 bool bundle_is_version_1(Span content) {
@@ -43,12 +46,12 @@ bool bundle_is_version_1(Span content) {
 static kiln_status read_index(Bundle *bundle, const char *path) {
   TRY(file_map(path, &bundle->index));
   TRY(bundle_read_table(bundle->index, &bundle->arena, &bundle->entries));
-  const Span *header = table_get(&bundle->entries, "");
-  const int64_t shard_count = header ? proto_integer(*header, HEADER_SHARDS) : 0;
+  const BundleEntry *header = table_get(&bundle->entries, "");
+  const int64_t shard_count = header ? proto_integer(header->value, HEADER_SHARDS) : 0;
   if (shard_count < 1 || shard_count > MOST_SHARDS) return fail(KILN_ERROR_FORMAT, "it is damaged: it has no header");
-  if (proto_integer(*header, HEADER_BIG_ENDIAN))
+  if (proto_integer(header->value, HEADER_BIG_ENDIAN))
     return fail(KILN_ERROR_UNSUPPORTED, "it was written on a big-endian machine");
-  bundle->shards = ARENA_NEW(&bundle->arena, Span, shard_count);
+  bundle->shards = ARENA_NEW(&bundle->arena, Shard, shard_count);
   if (!bundle->shards) return error_status();
   bundle->shard_count = shard_count;
   return KILN_OK;
@@ -69,7 +72,7 @@ kiln_status bundle_open(const char *prefix, Bundle **bundle) {
 
 void bundle_close(Bundle *bundle) {
   if (!bundle) return;
-  for (int64_t i = 0; i < bundle->shard_count; i++) file_unmap(&bundle->shards[i]);
+  for (int64_t i = 0; i < bundle->shard_count; i++) file_unmap(&bundle->shards[i].content);
   file_unmap(&bundle->index);
   table_free(&bundle->entries);
   arena_free(&bundle->arena);
@@ -82,33 +85,33 @@ static kiln_status fail_entry(void) {
   return fail(KILN_ERROR_FORMAT, "its entry in the checkpoint's index is damaged");
 }
 
-static kiln_status read_shape(Span entry, kiln_shape *shape, int64_t *elements) {
-  *shape = (kiln_shape){0};
-  *elements = 1;
+static kiln_status read_shape(Span entry, Shape *shape) {
+  *shape = SCALAR_SHAPE;
   Reader reader = {proto_bytes(entry, ENTRY_SHAPE)};
-  for (Span dim; proto_next_bytes(&reader, SHAPE_DIM, &dim);) {
-    const int64_t size = proto_integer(dim, DIM_SIZE);
-    if (shape->rank == KILN_MAX_RANK || size < 0 || !checked_multiply(*elements, size, elements) ||
-        *elements > LIMIT_TENSOR_ELEMENTS)
-      return fail(KILN_ERROR_LIMIT, "its shape is beyond the limits on a tensor's rank and size");
-    shape->dims[shape->rank++] = size;
-  }
-  return KILN_OK;
+  for (Span dim; proto_next_bytes(&reader, SHAPE_DIM, &dim);)
+    shape_append(shape, (Dim){proto_integer(dim, DIM_SIZE), false});
+  return shape_check(shape);
 }
 
-static kiln_status read_shard(const char *path, Span *shard, Span entry, Span *data) {
-  if (!shard->size) TRY(file_map(path, shard));
-  Reader reader = {*shard};
+static kiln_status read_shard(const char *path, Shard *shard, BundleEntry *stored, Span *data) {
+  if (!shard->content.size) TRY(file_map(path, &shard->content));
+  const Span entry = stored->value;
+  Reader reader = {shard->content};
   read_span(&reader, (size_t)proto_integer(entry, ENTRY_OFFSET));
   *data = read_span(&reader, (size_t)proto_integer(entry, ENTRY_SIZE));
   if (reader.failed) return fail(KILN_ERROR_FORMAT, "it is cut short");
+  // Otherwise a small file could stand for any amount of weights.
+  if (!stored->was_read) shard->bytes_read += data->size;
+  stored->was_read = true;
+  if (shard->bytes_read > shard->content.size)
+    return fail(KILN_ERROR_FORMAT, "the checkpoint's index is damaged: tensors share their bytes");
   if (bundle_checksum(*data) != (uint32_t)proto_integer(entry, ENTRY_CHECKSUM))
     return fail(KILN_ERROR_FORMAT, "it is damaged, or belongs to another checkpoint: the checksum is wrong");
   return KILN_OK;
 }
 
-static kiln_status read_data(Bundle *bundle, Span entry, Span *data) {
-  const int64_t shard = proto_integer(entry, ENTRY_SHARD);
+static kiln_status read_data(Bundle *bundle, BundleEntry *entry, Span *data) {
+  const int64_t shard = proto_integer(entry->value, ENTRY_SHARD);
   if (shard < 0 || shard >= bundle->shard_count) return fail_entry();
   const char *path =
       arena_printf(&bundle->arena, "%s.data-%05" PRId64 "-of-%05" PRId64, bundle->prefix, shard, bundle->shard_count);
@@ -119,7 +122,7 @@ static kiln_status read_data(Bundle *bundle, Span entry, Span *data) {
 // ---- Partitioned tensors
 
 typedef struct Part {
-  int64_t start[KILN_MAX_RANK], size[KILN_MAX_RANK], elements;
+  int64_t start[MAX_RANK], size[MAX_RANK], elements;
   Span data;
 } Part;
 
@@ -132,7 +135,7 @@ static void write_ordered(Writer *key, int64_t value) {
 }
 
 // A part has an entry of its own, whose key is made of the tensor's name and the part's extents.
-static kiln_status locate_part(const char *name, Span slice, const kiln_shape *whole, Part *part, Writer *key) {
+static kiln_status locate_part(const char *name, Span slice, const Shape *whole, Part *part, Writer *key) {
   write_bytes(key, "", 1);
   write_string(key, name);
   write_bytes(key, (uint8_t[]){0, 1, 1, (uint8_t)whole->rank}, 4);
@@ -145,7 +148,7 @@ static kiln_status locate_part(const char *name, Span slice, const kiln_shape *w
     const bool is_cut = proto_find(extent, EXTENT_LENGTH, &length);
     const int64_t start = proto_integer(extent, EXTENT_START),
                   size = is_cut ? (int64_t)length.value : whole->dims[axis];
-    if (start < 0 || size < 1 || start > whole->dims[axis] - size) return fail_entry();
+    if (start < 0 || size < 1 || size > whole->dims[axis] || start > whole->dims[axis] - size) return fail_entry();
     part->start[axis] = start;
     part->elements *= part->size[axis] = size;
     write_ordered(key, start);
@@ -154,16 +157,18 @@ static kiln_status locate_part(const char *name, Span slice, const kiln_shape *w
   return writer_status(key);
 }
 
-static kiln_status read_part(Bundle *bundle, const char *name, Span slice, const kiln_shape *whole, Part *part) {
+static kiln_status read_part(Bundle *bundle, const char *name, Span slice, const Shape *whole, Part *part) {
   Writer key = {0};
   const kiln_status status = locate_part(name, slice, whole, part, &key);
-  const Span *entry = status == KILN_OK ? table_find(&bundle->entries, key.data, key.size) : NULL;
+  BundleEntry *entry = status == KILN_OK ? table_find(&bundle->entries, key.data, key.size) : NULL;
   writer_free(&key);
   TRY(status);
-  return entry ? read_data(bundle, *entry, &part->data) : fail_entry();
+  return entry ? read_data(bundle, entry, &part->data) : fail_entry();
 }
 
-static void place_part(const Part *part, const kiln_shape *whole, size_t element_bytes, uint8_t *data) {
+// `is_placed` has a flag for each element.
+static kiln_status place_part(const Part *part, const Shape *whole, size_t element_bytes, uint8_t *data,
+                              uint8_t *is_placed) {
   const int64_t row = part->size[whole->rank - 1];
   for (int64_t first = 0; first < part->elements; first += row) {
     int64_t offset = 0, stride = 1, rest = first;
@@ -172,40 +177,60 @@ static void place_part(const Part *part, const kiln_shape *whole, size_t element
       rest /= part->size[axis];
       stride *= whole->dims[axis];
     }
+    if (memchr(is_placed + offset, true, (size_t)row)) return fail(KILN_ERROR_FORMAT, "its partitions overlap");
+    memset(is_placed + offset, true, (size_t)row);
     memcpy(data + (size_t)offset * element_bytes, part->data.data + (size_t)first * element_bytes,
            (size_t)row * element_bytes);
   }
+  return KILN_OK;
 }
 
-static kiln_status join_parts(Bundle *bundle, const char *name, Span entry, int64_t elements, BundleTensor *tensor) {
-  if (tensor->shape.rank == 0 || elements == 0) return fail_entry();
-  uint8_t *data = NULL;
-  size_t element_bytes = 0;
-  int64_t placed = 0;
+typedef LIST(Part) Parts;
+
+// All are found before the whole is made, so that its size is one that the files bear out.
+static kiln_status read_parts(Bundle *bundle, const char *name, Span entry, const Shape *whole, Parts *parts) {
+  int64_t found = 0;
   Reader reader = {entry};
-  for (Span slice; placed < elements && proto_next_bytes(&reader, ENTRY_SLICES, &slice);) {
+  for (Span slice; found < shape_elements(whole) && proto_next_bytes(&reader, ENTRY_SLICES, &slice);) {
     Part part;
-    TRY(read_part(bundle, name, slice, &tensor->shape, &part));
-    if (!data) element_bytes = part.data.size / (size_t)part.elements;
-    if (element_bytes < 1 || element_bytes > sizeof(double) || part.data.size != element_bytes * (size_t)part.elements)
-      return fail_entry();
-    if (!data) data = arena_array(&bundle->arena, (size_t)elements, element_bytes);
-    if (!data) return error_status();
-    place_part(&part, &tensor->shape, element_bytes, data);
-    placed += part.elements;
+    TRY(read_part(bundle, name, slice, whole, &part));
+    TRY(LIST_PUSH(parts, part));
+    found += part.elements;
   }
-  if (placed != elements) return fail(KILN_ERROR_FORMAT, "the checkpoint lacks some of its partitions");
-  tensor->data = (Span){data, (size_t)elements * element_bytes};
-  return KILN_OK;
+  return found == shape_elements(whole) ? KILN_OK
+                                        : fail(KILN_ERROR_FORMAT, "the checkpoint lacks some of its partitions");
+}
+
+static kiln_status join_parts(Bundle *bundle, const Parts *parts, BundleTensor *tensor) {
+  if (!parts->count || tensor->shape.rank == 0) return fail_entry();
+  const size_t elements = (size_t)shape_elements(&tensor->shape);
+  const size_t element_bytes = parts->items[0].data.size / (size_t)parts->items[0].elements;
+  size_t stored_bytes = 0;
+  for (int64_t i = 0; i < bundle->shard_count; i++) stored_bytes += bundle->shards[i].content.size;
+  for (size_t i = 0; i < parts->count; i++)
+    if (!element_bytes || parts->items[i].data.size != element_bytes * (size_t)parts->items[i].elements)
+      return fail_entry();
+  if (elements > stored_bytes / element_bytes) return fail(KILN_ERROR_FORMAT, "its partitions overlap");
+  uint8_t *data = arena_array(&bundle->arena, elements, element_bytes);
+  uint8_t *is_placed = data ? HEAP_NEW(uint8_t, elements) : NULL;
+  kiln_status status = is_placed ? KILN_OK : error_status();
+  for (size_t i = 0; i < parts->count && status == KILN_OK; i++)
+    status = place_part(&parts->items[i], &tensor->shape, element_bytes, data, is_placed);
+  free(is_placed);
+  tensor->data = (Span){data, elements * element_bytes};
+  return status;
 }
 
 kiln_status bundle_read(Bundle *bundle, const char *key, BundleTensor *tensor) {
   if (!bundle_has(bundle, key))
     return fail(KILN_ERROR_FORMAT, "the checkpoint %s has no tensor named '%s'", bundle->prefix, key);
-  const Span entry = *(const Span *)table_get(&bundle->entries, key);
-  int64_t elements;
-  tensor->dtype = proto_integer(entry, ENTRY_DTYPE);
-  TRY(read_shape(entry, &tensor->shape, &elements));
-  if (proto_count(entry, ENTRY_SLICES)) return join_parts(bundle, key, entry, elements, tensor);
-  return read_data(bundle, entry, &tensor->data);
+  BundleEntry *entry = table_get(&bundle->entries, key);
+  tensor->dtype = proto_integer(entry->value, ENTRY_DTYPE);
+  TRY(read_shape(entry->value, &tensor->shape));
+  if (!proto_count(entry->value, ENTRY_SLICES)) return read_data(bundle, entry, &tensor->data);
+  Parts parts = {0};
+  kiln_status status = read_parts(bundle, key, entry->value, &tensor->shape, &parts);
+  if (status == KILN_OK) status = join_parts(bundle, &parts, tensor);
+  free(parts.items);
+  return status;
 }

@@ -3,12 +3,13 @@
 #define KILN_FORMATS_BUNDLE_H
 
 #include "base/bytes.h"
+#include "graph/shape.h"
 
 typedef struct Bundle Bundle;
 
 typedef struct BundleTensor {
   int64_t dtype;  // TensorFlow's DataType
-  kiln_shape shape;
+  Shape shape;
   Span data;  // unaligned; valid until the bundle is closed
 } BundleTensor;
 

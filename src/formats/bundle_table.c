@@ -6,10 +6,12 @@
 #include <snappy-c.h>
 #include <string.h>
 
+#include "base/limits.h"
 #include "formats/bundle.h"
 #include "formats/protobuf.h"
 
 enum { FOOTER_BYTES = 48, TRAILER_BYTES = 5, BLOCK_PLAIN = 0, BLOCK_SNAPPY = 1, LONGEST_KEY = 4096 };
+enum { ENTRY_BYTES = 128 };       // about what one takes in the table, besides its key
 enum { SNAPPY_BEST_RATIO = 32 };  // its longest copy makes 64 bytes from 3
 static const char table_magic[8] = {'\x57', '\xfb', '\x80', '\x8b', '\x24', '\x75', '\x47', '\xdb'};
 
@@ -50,12 +52,25 @@ bool bundle_is_table(Span content) {
 
 static kiln_status fail_damaged(const char *what) { return fail(KILN_ERROR_FORMAT, "it is damaged: %s", what); }
 
-static kiln_status uncompress_block(Arena *arena, Span *block) {
+typedef struct Unpacking {
+  Span content;
+  Arena *arena;
+  size_t bytes;  // so far; both Snappy and the keys' shared prefixes make much of little
+} Unpacking;
+
+static kiln_status count_bytes(Unpacking *unpacking, size_t bytes) {
+  unpacking->bytes += bytes;
+  if (unpacking->bytes <= LIMIT_CHECKPOINT_INDEX_BYTES) return KILN_OK;
+  return fail(KILN_ERROR_LIMIT, "it unpacks to more than the limit of %d MiB", LIMIT_CHECKPOINT_INDEX_BYTES >> 20);
+}
+
+static kiln_status uncompress_block(Unpacking *unpacking, Span *block) {
   const char *packed = (const char *)block->data;
   size_t size;
   if (snappy_uncompressed_length(packed, block->size, &size) != SNAPPY_OK || size / SNAPPY_BEST_RATIO > block->size)
     return fail_damaged("a compressed block has an impossible size");
-  char *plain = ARENA_NEW(arena, char, size);
+  TRY(count_bytes(unpacking, size));
+  char *plain = ARENA_NEW(unpacking->arena, char, size);
   if (!plain) return error_status();
   if (snappy_uncompress(packed, block->size, plain, &size) != SNAPPY_OK)
     return fail_damaged("a block cannot be uncompressed");
@@ -65,9 +80,9 @@ static kiln_status uncompress_block(Arena *arena, Span *block) {
 
 // Reads an offset and a size from `handle`, and gives the entries of the block there. `unread` is the part of the file
 // in which the block must lie, and is left as what follows it, so that no block can be read twice.
-static kiln_status open_block(Span content, Reader *handle, size_t *unread, Arena *arena, Reader *entries) {
+static kiln_status open_block(Unpacking *unpacking, Reader *handle, size_t *unread, Reader *entries) {
   const uint64_t offset = read_varint(handle), size = read_varint(handle);
-  Reader file = {content};
+  Reader file = {unpacking->content};
   read_span(&file, offset);
   Span block = read_span(&file, size);
   const uint8_t kind = read_u8(&file);
@@ -77,7 +92,7 @@ static kiln_status open_block(Span content, Reader *handle, size_t *unread, Aren
   if (checksum != bundle_checksum((Span){block.data, block.size + 1}))
     return fail_damaged("a block's checksum is wrong");
   if (kind != BLOCK_PLAIN && kind != BLOCK_SNAPPY) return fail_damaged("a block has an unknown compression");
-  if (kind == BLOCK_SNAPPY) TRY(uncompress_block(arena, &block));
+  if (kind == BLOCK_SNAPPY) TRY(uncompress_block(unpacking, &block));
 
   // The block ends with the offsets of the keys that share no prefix, and their number.
   uint32_t restarts = UINT32_MAX;
@@ -104,10 +119,11 @@ static kiln_status next_entry(Reader *entries, Entry *entry) {
   return KILN_OK;
 }
 
-static kiln_status store_entries(Reader *block, Arena *arena, Table *entries) {
+static kiln_status store_entries(Unpacking *unpacking, Reader *block, Table *entries) {
   for (Entry entry = {.key_size = 0}; block->rest.size;) {
     TRY(next_entry(block, &entry));
-    Span *value = arena_copy(arena, &entry.value, sizeof entry.value);
+    TRY(count_bytes(unpacking, entry.key_size + ENTRY_BYTES));
+    BundleEntry *value = arena_copy(unpacking->arena, &(BundleEntry){entry.value}, sizeof *value);
     TRY(value ? table_store(entries, entry.key, entry.key_size, value) : error_status());
   }
   return KILN_OK;
@@ -118,12 +134,13 @@ kiln_status bundle_read_table(Span content, Arena *arena, Table *entries) {
   Reader footer = {{content.data + content.size - FOOTER_BYTES, FOOTER_BYTES}}, index, block;
   read_varint(&footer);  // the handle of the metadata block, which is empty
   read_varint(&footer);
-  TRY(open_block(content, &footer, &(size_t){0}, arena, &index));
+  Unpacking unpacking = {content, arena};
+  TRY(open_block(&unpacking, &footer, &(size_t){0}, &index));
   size_t unread = 0;
   for (Entry entry = {.key_size = 0}; index.rest.size;) {
     TRY(next_entry(&index, &entry));
-    TRY(open_block(content, &(Reader){entry.value}, &unread, arena, &block));
-    TRY(store_entries(&block, arena, entries));
+    TRY(open_block(&unpacking, &(Reader){entry.value}, &unread, &block));
+    TRY(store_entries(&unpacking, &block, entries));
   }
   return KILN_OK;
 }

@@ -7,7 +7,13 @@
 
 // CRC-32C, masked as LevelDB stores it.
 uint32_t bundle_checksum(Span bytes);
-// Stores a `Span *` for each key. The spans point into `content` or `arena`.
+
+typedef struct BundleEntry {
+  Span value;  // in the table's content, or in the arena
+  bool was_read;
+} BundleEntry;
+
+// Stores a `BundleEntry *` for each key.
 kiln_status bundle_read_table(Span content, Arena *arena, Table *entries);
 
 #endif

@@ -112,7 +112,7 @@ double proto_number_value(WireType wire, uint64_t bits) {
 
 // ---- Writing
 
-static void write_varint(Writer *writer, uint64_t value) {
+void write_varint(Writer *writer, uint64_t value) {
   uint8_t bytes[10];
   size_t size = 0;
   for (; value >= 0x80; value >>= 7) bytes[size++] = (uint8_t)(value | 0x80);

@@ -43,6 +43,7 @@ double proto_number_value(WireType wire, uint64_t bits);
 
 // ---- Writing
 
+void write_varint(Writer *writer, uint64_t value);
 void proto_write_integer(Writer *writer, uint32_t number, int64_t value);
 void proto_write_float(Writer *writer, uint32_t number, float value);
 void proto_write_double(Writer *writer, uint32_t number, double value);

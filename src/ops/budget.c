@@ -18,23 +18,33 @@ static double steps_of(const Node *node) {
   return steps;
 }
 
+static double given_bytes(const Graph *graph) { return graph->constant_bytes - graph->folding.bytes; }
+
+kiln_status budget_spend(Graph *graph, double steps) {
+  graph->folding.steps += steps;
+  if (graph->folding.steps <= LIMIT_FOLDING_STEPS + STEPS_PER_BYTE * given_bytes(graph)) return KILN_OK;
+  return fail(KILN_ERROR_LIMIT, "computing the model's constants takes more than the limit of %d steps",
+              LIMIT_FOLDING_STEPS);
+}
+
 kiln_status budget_charge(Graph *graph, const Node *node, int evaluations) {
   Folding *folding = &graph->folding;
-  const double given = graph->constant_bytes - folding->bytes;
-  folding->steps += evaluations * steps_of(node);
-  if (folding->steps > LIMIT_FOLDING_STEPS + STEPS_PER_BYTE * given)
-    return fail(KILN_ERROR_LIMIT, "computing the model's constants takes more than the limit of %d steps",
-                LIMIT_FOLDING_STEPS);
   const size_t needed = node_bytes(node) + reference_scratch_bytes(node);
-  if (folding->bytes + (double)needed > LIMIT_FOLDED_BYTES + BYTES_PER_BYTE * given)
+  if (folding->bytes + (double)needed > LIMIT_FOLDED_BYTES + BYTES_PER_BYTE * given_bytes(graph))
     return fail(KILN_ERROR_LIMIT, "computing the model's constants needs more than the limit of %d MiB",
                 LIMIT_FOLDED_BYTES >> 20);
+  TRY(budget_spend(graph, evaluations * steps_of(node)));
   folding->bytes += (double)node_bytes(node);
   return KILN_OK;
 }
 
+Node *budget_add_constant(Graph *graph, kiln_type type, const Shape *shape, void **data) {
+  if (shape_check(shape) != KILN_OK || budget_charge(graph, &(Node){OP_CONSTANT, type, *shape}, 1) != KILN_OK)
+    return NULL;
+  return graph_add_constant(graph, type, shape, data);
+}
+
 bool budget_lets_grow(const Graph *graph, int64_t elements) {
-  const double given = graph->constant_bytes - graph->folding.bytes;
-  const bool has_room = graph->folding.bytes < (LIMIT_FOLDED_BYTES + BYTES_PER_BYTE * given) / 4;
+  const bool has_room = graph->folding.bytes < (LIMIT_FOLDED_BYTES + BYTES_PER_BYTE * given_bytes(graph)) / 4;
   return elements <= (has_room ? MOST_GROWN_ELEMENTS : SMALL_ELEMENTS);
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "ops/budget.h"
 #include "ops/shared.h"
 
 static Node whole_slice(Node **x) {
@@ -180,9 +181,15 @@ Node *op_scatter_nd(Graph *graph, Node *x, Node *indices, Node *updates, MapFunc
                     x->shape);
 }
 
-Node *op_one_hot(Graph *graph, Node *indices, int64_t depth) {
+Node *op_iota(Graph *graph, int64_t count) {
   void *data;
-  Node *classes = indices ? graph_add_constant(graph, KILN_INT32, &SHAPE(depth), &data) : NULL;
-  for (int32_t i = 0; classes && i < depth; i++) ((int32_t *)data)[i] = i;
-  return op_binary(graph, MAP_EQUAL, op_expand_dims(graph, op_cast(graph, indices, KILN_INT32), -1), classes);
+  Node *node = budget_add_constant(graph, KILN_INT32, &SHAPE(count), &data);
+  for (int32_t i = 0; node && i < count; i++) ((int32_t *)data)[i] = i;
+  return node;
+}
+
+Node *op_one_hot(Graph *graph, Node *indices, int64_t depth) {
+  if (!indices) return NULL;
+  return op_binary(graph, MAP_EQUAL, op_expand_dims(graph, op_cast(graph, indices, KILN_INT32), -1),
+                   op_iota(graph, depth));
 }

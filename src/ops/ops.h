@@ -89,6 +89,7 @@ Node *op_reverse(Graph *graph, Node *x, int64_t axis);
 Node *op_gather(Graph *graph, Node *x, Node *indices, int64_t axis, int64_t batch_axes);
 Node *op_gather_nd(Graph *graph, Node *x, Node *indices);
 Node *op_scatter_nd(Graph *graph, Node *x, Node *indices, Node *updates, MapFunction combine);
+Node *op_iota(Graph *graph, int64_t count);                    // int32 0, 1, 2...
 Node *op_one_hot(Graph *graph, Node *indices, int64_t depth);  // bools, along a new last axis
 
 // ---- Along axes (reductions.c). A set of axes has bit i set for axis i.
@@ -128,6 +129,8 @@ Node *op_depthwise_conv(Graph *graph, Node *x, Node *kernel, const Sliding *slid
 // channels].
 Node *op_conv_transpose(Graph *graph, Node *x, Node *kernel, const Sliding *sliding, const int64_t *out_sizes);
 Node *op_pool(Graph *graph, Reduction reduction, Node *x, const Sliding *sliding);
+// From [n, sizes..., c] to [n, positions..., taps, c]: what each window sees, with `padding` outside the input.
+Node *op_taps(Graph *graph, Node *x, const Sliding *sliding, double padding);
 Node *op_resize(Graph *graph, Node *x, int64_t height, int64_t width, ResizeAttributes attributes);
 
 // The other ways of tf.image.resize and tf.raw_ops, each spelled as two products with constant matrices.

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "ops/budget.h"
 #include "ops/shared.h"
 
 static kiln_status check_resize(const Node *x, int64_t height, int64_t width) {
@@ -93,7 +94,7 @@ static void filter_weights(const Weights *w, Filter filter, bool antialias) {
 
 static Node *weight_matrix(Graph *graph, int64_t from, int64_t to, Filter filter, Corners corners, bool antialias) {
   void *data;
-  Node *matrix = graph_add_constant(graph, KILN_FLOAT32, &SHAPE(to, from), &data);
+  Node *matrix = budget_add_constant(graph, KILN_FLOAT32, &SHAPE(to, from), &data);
   const float scale =
       corners == CORNERS_ALIGNED && to > 1 ? (float)(from - 1) / (float)(to - 1) : (float)from / (float)to;
   for (int64_t index = 0; matrix && index < to; index++) {
@@ -120,7 +121,7 @@ Node *op_resample(Graph *graph, Node *x, int64_t height, int64_t width, Filter f
     return op_resize(graph, x, height, width, (ResizeAttributes){RESIZE_LINEAR, corners});
   Shape shape = x->shape;
   Node *rows = weight_matrix(graph, shape.dims[1], height, filter, corners, antialias);
-  Node *columns = weight_matrix(graph, shape.dims[2], width, filter, corners, antialias);
+  Node *columns = rows ? weight_matrix(graph, shape.dims[2], width, filter, corners, antialias) : NULL;
   shape.dims[1] = height;
   return op_matmul(graph, columns, op_reshape(graph, op_matmul(graph, rows, op_merge_axes(graph, x, 2, 4)), shape));
 }

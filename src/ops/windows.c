@@ -1,6 +1,7 @@
 // Convolution and pooling over one to three axes, spelled with the two-dimensional ops.
 #include <stdlib.h>
 
+#include "base/limits.h"
 #include "base/numbers.h"
 #include "graph/convolution.h"
 #include "ops/shared.h"
@@ -32,11 +33,15 @@ kiln_status resolve_sliding(const Sliding *given, const int64_t *input_sizes, co
   return KILN_OK;
 }
 
+static kiln_status check_window_rank(const Node *x) {
+  if (x->shape.rank >= 3 && x->shape.rank <= 5) return KILN_OK;
+  return fail(KILN_ERROR_SHAPE, "a window needs 3 to 5 axes, but its input is %s", shape_text(&x->shape).text);
+}
+
 // Resolves the sliding, and crops the input where the padding is negative.
 static Node *prepare(Graph *graph, Node *x, const int64_t *window_sizes, const Sliding *given, Sliding *sliding) {
   const int axes = x->shape.rank - 2;
-  if (axes < 1 || axes > 3)
-    return fail_null(KILN_ERROR_SHAPE, "a window needs 3 to 5 axes, but its input is %s", shape_text(&x->shape).text);
+  if (check_window_rank(x) != KILN_OK) return NULL;
   if (resolve_sliding(given, x->shape.dims + 1, window_sizes, axes, sliding) != KILN_OK) return NULL;
   for (int i = 0; i < axes; i++) {
     x = pad_axis(graph, x, 1 + i, min64(sliding->before[i], 0), min64(sliding->after[i], 0));
@@ -68,23 +73,46 @@ static Node *split_depth(Graph *graph, Node *images, Dim batch) {
   return op_reshape(graph, images, (Shape){5, batch.batched, {batch.size, -1, d[1], d[2], d[3]}});
 }
 
+// Puts what the window sees along one spatial axis, which is padded already, side by side along the axis `onto`.
+static Node *side_by_side(Graph *graph, Node *x, const Sliding *sliding, int axis, int onto) {
+  if (!x) return NULL;
+  const int64_t size = sliding->size[axis], room = x->shape.dims[1 + axis] - (size - 1) * sliding->dilation[axis];
+  if (room < 1) return fail_null(KILN_ERROR_SHAPE, "the window is larger than its input");
+  if (size > LIMIT_UNROLLED_STEPS)
+    return fail_null(KILN_ERROR_LIMIT, "the window has to be unrolled, and is over the limit of %d steps",
+                     LIMIT_UNROLLED_STEPS);
+  Node **taps = HEAP_NEW(Node *, size);
+  if (!taps) return NULL;
+  for (int64_t i = 0; i < size && (i == 0 || taps[i - 1]); i++)
+    taps[i] = strided_slice(graph, x, 1 + axis, i * sliding->dilation[axis], sliding->stride[axis],
+                            divide_up(room, sliding->stride[axis]));
+  x = op_concat(graph, taps, (int)size, onto);
+  free(taps);
+  return x;
+}
+
+Node *op_taps(Graph *graph, Node *x, const Sliding *given, double padding) {
+  Sliding sliding;
+  if (!x || check_window_rank(x) != KILN_OK) return NULL;
+  const int axes = x->shape.rank - 2;
+  if (resolve_sliding(given, x->shape.dims + 1, given->size, axes, &sliding) != KILN_OK) return NULL;
+  int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+  for (int i = 0; i < axes; i++) {
+    before[1 + i] = sliding.before[i];
+    after[1 + i] = sliding.after[i];
+  }
+  x = op_expand_dims(graph, op_pad(graph, x, before, after, PAD_CONSTANT, padding), -2);
+  for (int axis = axes - 1; axis >= 0; axis--) x = side_by_side(graph, x, &sliding, axis, -2);
+  return x;
+}
+
 // Puts the planes that the window sees along the depth side by side in each group's channels.
 static Node *depth_into_channels(Graph *graph, Node *x, const Sliding *sliding, int64_t groups) {
   Shape grouped = x->shape;
   shape_append(&grouped, (Dim){grouped.dims[4] / groups, false});
   grouped.dims[4] = groups;
   x = pad_axis(graph, op_reshape(graph, x, grouped), 1, sliding->before[0], sliding->after[0]);
-  if (!x) return NULL;
-  const int64_t room = x->shape.dims[1] - (sliding->size[0] - 1) * sliding->dilation[0];
-  if (room < 1) return fail_null(KILN_ERROR_SHAPE, "the window is deeper than its input");
-  Node **planes = HEAP_NEW(Node *, sliding->size[0]);
-  if (!planes) return NULL;
-  for (int64_t i = 0; i < sliding->size[0]; i++)
-    planes[i] =
-        strided_slice(graph, x, 1, i * sliding->dilation[0], sliding->stride[0], divide_up(room, sliding->stride[0]));
-  x = op_concat(graph, planes, (int)sliding->size[0], 5);
-  free(planes);
-  return op_merge_axes(graph, op_merge_axes(graph, x, 4, 6), 0, 2);
+  return op_merge_axes(graph, op_merge_axes(graph, side_by_side(graph, x, sliding, 0, 5), 4, 6), 0, 2);
 }
 
 static Node *conv_2d(Graph *graph, Node *x, Node *kernel, Window window, int64_t groups) {

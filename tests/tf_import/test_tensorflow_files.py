@@ -125,6 +125,7 @@ def test_unsupported_ops_are_listed_together_with_a_cut(kiln):
         ([node("y", "Relu", "gone")], "node y: it reads gone, which is not in the graph"),
         ([node("y", "Relu", "x"), node("y", "Tanh", "x")], "two nodes are named y"),
         ([node("a", "Add", "x", "b"), node("b", "Relu", "a"), node("y", "Relu", "b")], "depends on itself"),
+        ([node("y", "BitwiseXor", "x", "x")], "cannot take real numbers"),
         ([node("y", "Add", "x")], "node y (Add): it has 1 inputs, and needs 2"),
         ([node("a", "Relu", "x"), node("y", "Relu", "a:1")], "no result number 1"),
         ([node("y", "Relu", "x", slope="f: 2")], "does not know its attribute slope"),
@@ -142,6 +143,14 @@ def test_an_old_placeholder_with_an_empty_shape(kiln):
     model = graph(kiln, placeholder("x"), node("y", "Softmax", "x"))
     assert "--shape x=" in refusal(kiln, model)
     assert kiln.predict(model, {"x": np.zeros((1, 4), np.float32)})["y"].tolist() == [[0.25] * 4]
+
+
+@pytest.mark.parametrize("attributes", [{"direction": 's: "bidirectional"'}, {"rnn_mode": 's: "rnn_tanh"'}, {}])
+def test_other_cudnn_layers_name_the_way_out(kiln, attributes):
+    two_layers = placeholder("h", 2, 1, 1), node("y", "CudnnRNN", "x", "h", "h", "x", **attributes)
+    assert "load the weights into the matching plain layers" in refusal(
+        kiln, graph(kiln, placeholder("x", 1, 1, 1), *two_layers)
+    )
 
 
 def test_bad_checkpoints(kiln):

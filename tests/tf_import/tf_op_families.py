@@ -422,6 +422,37 @@ def signals(c):
     c.raw("GRUBlockCell", steps[0], state, c.weights(7, 6), c.weights(7, 3), c.weights(6), c.weights(3))
 
 
+def cudnn(c):
+    """These ops need a GPU. But Keras packs their weights in the graph, and has plain layers that are to match them."""
+    from tf_keras.src.layers.rnn import gru, lstm
+
+    def with_op(version, results):
+        """The same node as an older op, which has no lengths."""
+        node = results[2].op.inputs[0].op
+        return getattr(tf.raw_ops, version)(
+            **dict(zip(("input", "input_h", "input_c", "params"), node.inputs)), rnn_mode=node.get_attr("rnn_mode")
+        )
+
+    mask = tf.sequence_mask(c.feed(np.int32([5, 2, 4])), 5)
+    for fast, plain, gates, bias in (
+        (lstm.gpu_lstm, lstm.standard_lstm, 4, [16]),
+        (gru.gpu_gru, gru.standard_gru, 3, [2, 12]),
+    ):
+        states = [c.real(3, 4) for _ in range(gates - 2)]
+        weights = [tf.constant(c.weights(*shape)) for shape in ([2, 4 * gates], [4, 4 * gates], bias)]
+        for x, kept, time_major in (
+            (c.real(3, 5, 2), None, False),
+            (c.real(3, 5, 2), mask, False),
+            (c.real(5, 3, 2), None, True),
+        ):
+            arguments = (x, *states, *weights, kept, time_major, False, None)
+            got, want = fast(*arguments, True), plain(*arguments, True, True)
+            c.add(got[1:-1], want[1:-1])
+        for version in ("CudnnRNN", "CudnnRNNV2"):
+            older = with_op(version, got)
+            c.add([older[0], *(state[0] for state in older[1 : gates - 1])], want[1:-1])
+
+
 def control_flow(c):
     """The same code gives Switch and Merge, or If and While, by TensorFlow's setting."""
     x, steps, kernel = c.real(2, 3), c.real(4, 2, 3), c.weights(3, 3)
@@ -550,7 +581,7 @@ FAMILIES = [
     *((f.__name__, f, True) for f in (arithmetic, quantization, shapes, indexing, reductions, matrices, windows)),
     *(
         (f.__name__, f, True)
-        for f in (normalization, fused, images, signals, tensor_lists, old_tensor_arrays, free_batch)
+        for f in (normalization, fused, images, signals, cudnn, tensor_lists, old_tensor_arrays, free_batch)
     ),
     ("control_flow_1", control_flow, False),
     ("control_flow_2", control_flow, True),

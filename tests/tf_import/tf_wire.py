@@ -1,4 +1,4 @@
-"""Writes protobuf messages and text graphs by hand, for files that TensorFlow would not write."""
+"""Writes protobuf messages and text graphs by hand, for files that TensorFlow would not write; and reads messages."""
 
 import struct
 
@@ -27,3 +27,48 @@ def node(name, op, *inputs, **attributes):
 def placeholder(name, *sizes, dtype="DT_FLOAT"):
     dims = " ".join(f"dim {{ size: {size} }}" for size in sizes)
     return node(name, "Placeholder", dtype=f"type: {dtype}", shape=f"shape {{ {dims} }}")
+
+
+def constant(name, values, *sizes, dtype="DT_INT32"):
+    """A scalar, a vector, or with `sizes` a tensor whose last value repeats."""
+    sizes = sizes or ([len(values)] if isinstance(values, list) else [])
+    dims = " ".join(f"dim {{ size: {size} }}" for size in sizes)
+    member = {"DT_INT32": "int_val", "DT_FLOAT": "float_val", "DT_BOOL": "bool_val", "DT_STRING": "string_val"}[dtype]
+    tensor = f"tensor {{ dtype: {dtype} tensor_shape {{ {dims} }} {member}: {values!r} }}"
+    return node(name, "Const", dtype=f"type: {dtype}", value=tensor)
+
+
+def callee(name):
+    return f'func {{ name: "{name}" }}'
+
+
+def function(name, arguments, results, *nodes):
+    """A library with one function. `results` are the tensors that it returns."""
+    parts = [f'input_arg {{ name: "{argument}" }}' for argument in arguments]
+    parts += [f'output_arg {{ name: "r{index}" }}' for index in range(len(results))]
+    body = [text.replace("node", "node_def", 1) for text in nodes]
+    body += [f'ret {{ key: "r{index}" value: "{result}" }}' for index, result in enumerate(results)]
+    return f'library {{ function {{ signature {{ name: "{name}" {" ".join(parts)} }} {" ".join(body)} }} }}\n'
+
+
+def read_varint(data, at):
+    """The number at that offset, and the offset after it."""
+    if data[at] < 0x80:
+        return data[at], at + 1
+    rest, end = read_varint(data, at + 1)
+    return data[at] & 0x7F | rest << 7, end
+
+
+def fields(message):
+    """Yields each field's number and value: an integer, or else bytes."""
+    at = 0
+    while at < len(message):
+        tag, at = read_varint(message, at)
+        value, at = read_varint(message, at) if tag & 7 in (0, 2) else ({1: 8, 5: 4}[tag & 7], at)
+        if tag & 7:
+            value, at = message[at : at + value], at + value
+        yield tag >> 3, value
+
+
+def values(message, number):
+    return [value for found, value in fields(message) if found == number]

@@ -115,7 +115,8 @@ static bool has_node(const Node *node, int version) {
 static kiln_status write_nodes(Frozen *frozen, Graph *graph) {
   Draft *draft = &frozen->draft;
   if (!(frozen->values = ARENA_NEW(&draft->arena, Typed, graph->nodes.count))) return error_status();
-  for (Port *port = graph->inputs.items; port < graph->inputs.items + graph->inputs.count; port++) {
+  for (size_t i = 0; i < graph->inputs.count; i++) {
+    Port *port = &graph->inputs.items[i];
     const Shape sizes = free_sizes(port->node->shape);
     Entry *entry = frozen_type(draft_op(draft, "Placeholder", NULL, 0), "dtype", port_type(port));
     tf_write_shape(&entry->attributes, "shape", sizes.dims, sizes.rank);
@@ -128,7 +129,8 @@ static kiln_status write_nodes(Frozen *frozen, Graph *graph) {
     draft->layer = node->layer;
     if (node->input_count) frozen->values[i] = writers[node->op](frozen, node, working_type(node));
   }
-  for (Port *port = graph->outputs.items; port < graph->outputs.items + graph->outputs.count; port++) {
+  for (size_t i = 0; i < graph->outputs.count; i++) {
+    Port *port = &graph->outputs.items[i];
     Entry *value = frozen_value(frozen, port->node, port_type(port));
     if (draft_is_input_of_same_name(value, port)) continue;
     Entry *output =

@@ -94,7 +94,8 @@ static void write_dim(Writer *file, Dim size) {
 }
 
 static void write_ports(Writer *file, uint32_t field, const PortList *ports) {
-  for (const Port *port = ports->items; port < ports->items + ports->count; port++) {
+  for (size_t i = 0; i < ports->count; i++) {
+    const Port *port = &ports->items[i];
     const size_t value = proto_begin(file, field);
     proto_write_string(file, VALUE_NAME, port->name);
     const size_t type = proto_begin(file, VALUE_TYPE), tensor = proto_begin(file, TYPE_TENSOR);

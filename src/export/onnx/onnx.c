@@ -54,7 +54,8 @@ static kiln_status write_nodes(Onnx *onnx, Graph *graph) {
   Draft *draft = &onnx->draft;
   if (!(onnx->forms = ARENA_NEW(&draft->arena, Form, graph->nodes.count))) return error_status();
   for (size_t i = 0; i < graph->nodes.count; i++) onnx->forms[i].layout = layout_plain();
-  for (Port *port = graph->inputs.items; port < graph->inputs.items + graph->inputs.count; port++) {
+  for (size_t i = 0; i < graph->inputs.count; i++) {
+    Port *port = &graph->inputs.items[i];
     Entry *entry = draft_op(draft, "input", NULL, 0);
     entry->name = draft_claim_port(draft, graph, port, port->name);
     onnx->forms[port->node->index] = (Form){entry, layout_plain(), port_type(port)};
@@ -65,7 +66,8 @@ static kiln_status write_nodes(Onnx *onnx, Graph *graph) {
     if (check_levels(onnx, node) != KILN_OK) return error_context("layer %s", node->layer ? node->layer : "?");
     if (node->input_count) onnx->forms[i] = writers[node->op](onnx, node, working_type(node));
   }
-  for (Port *port = graph->outputs.items; port < graph->outputs.items + graph->outputs.count; port++) {
+  for (size_t i = 0; i < graph->outputs.count; i++) {
+    Port *port = &graph->outputs.items[i];
     draft->layer = port->node->layer;
     Entry *value = onnx_value(onnx, port->node, layout_plain(), port_type(port));
     if (!draft_is_input_of_same_name(value, port))

@@ -4,17 +4,25 @@
 #include <ctype.h>
 #include <string.h>
 
-static bool find(const TfNode *node, const char *name, Span *value) {
-  *value = (Span){0};
-  return proto_map_find(node->definition, TF_NODE_ATTRIBUTE, name, value);
+#include "import/tensorflow/op_table.h"
+
+static const ProtoField *find(const TfNode *node, const char *name) {
+  for (int i = node->attribute_count; i-- > 0;) {
+    const TfAttribute *attribute = &node->attributes[i];
+    if (attribute->name.data[0] == (uint8_t)*name && span_equals(attribute->name, name)) return &attribute->value;
+  }
+  return NULL;
 }
 
-bool tf_has_attribute(const TfNode *node, const char *name) { return find(node, name, &(Span){0}); }
+bool tf_has_attribute(const TfNode *node, const char *name) { return find(node, name); }
 
 Span tf_attribute(const TfNode *node, const char *name, uint32_t member) {
-  Span value;
-  find(node, name, &value);
-  return proto_bytes(value, member);
+  const ProtoField *value = find(node, name);
+  return value && value->number == member ? value->bytes : (Span){0};
+}
+
+Span tf_function_name(const TfNode *node, const char *name) {
+  return proto_bytes(tf_attribute(node, name, TF_ATTR_FUNCTION), TF_CALLEE_NAME);
 }
 
 bool tf_list_item(const TfNode *node, const char *name, uint32_t member, int64_t index, Span *item) {
@@ -24,30 +32,25 @@ bool tf_list_item(const TfNode *node, const char *name, uint32_t member, int64_t
   return false;
 }
 
-static int64_t integer_member(const TfNode *node, const char *name, uint32_t member, int64_t otherwise) {
-  Span value;
-  return find(node, name, &value) ? proto_integer(value, member) : otherwise;
-}
-
 // No op takes an integer beyond 32 bits in earnest, and saturating it here keeps the arithmetic on it from overflowing.
 static int64_t saturate(int64_t value) { return value > INT32_MAX ? INT32_MAX : value < INT32_MIN ? INT32_MIN : value; }
 
-int64_t tf_integer(const TfNode *node, const char *name, int64_t otherwise) {
-  return saturate(integer_member(node, name, TF_ATTR_INTEGER, otherwise));
+// UFF's converter, unlike TensorFlow, may write an integer for a flag or for a real number.
+double tf_real(const TfNode *node, const char *name, double otherwise) {
+  const ProtoField *value = find(node, name);
+  return value ? proto_number_value(value->wire, value->value) : otherwise;
 }
 
-bool tf_flag(const TfNode *node, const char *name, bool otherwise) {
-  return integer_member(node, name, TF_ATTR_BOOL, otherwise) != 0;
+int64_t tf_integer(const TfNode *node, const char *name, int64_t otherwise) {
+  const ProtoField *value = find(node, name);
+  return value ? saturate((int64_t)value->value) : otherwise;
 }
+
+bool tf_flag(const TfNode *node, const char *name, bool otherwise) { return tf_integer(node, name, otherwise) != 0; }
 
 int64_t tf_dtype(const TfNode *node, const char *name, int64_t otherwise) {
-  return integer_member(node, name, TF_ATTR_TYPE, otherwise) % TF_REFERENCE;
-}
-
-double tf_real(const TfNode *node, const char *name, double otherwise) {
-  Span value;
-  if (!find(node, name, &value)) return otherwise;
-  return proto_number_value(WIRE_FIXED32, (uint64_t)proto_integer(value, TF_ATTR_REAL));
+  const ProtoField *value = find(node, name);
+  return !value ? otherwise : value->number == TF_ATTR_TYPE ? (int64_t)(value->value % TF_REFERENCE) : 0;
 }
 
 kiln_status tf_integers(const TfNode *node, const char *name, int64_t *values, int capacity, int *count) {
@@ -72,34 +75,41 @@ kiln_status tf_choice(const TfNode *node, const char *name, const char *choices,
 static const char known_attributes[] =
     "a_is_sparse adj_x adj_y align align_corners allowed_devices alpha antialias axis b_is_sparse bad_indices_policy "
     "batch_dim batch_dims begin_mask beta bias block_size body boundaries branches cell_clip clear_after_read cond "
-    "config config_proto container data_format dct_coefficient_count debug_name depth_radius dilations dst_format "
-    "dynamic_size element_shape element_shape_except0 ellipsis_mask else_branch end_mask epsilon equation exclusive "
-    "executor_type explicit_paddings exponential_avg_factor extrapolation_value f filter_format "
+    "config config_proto container data_format dct_coefficient_count debug_name depth_radius dilations direction "
+    "dropout dst_format dynamic_size element_shape element_shape_except0 ellipsis_mask else_branch end_mask epsilon "
+    "equation exclusive executor_type explicit_paddings exponential_avg_factor extrapolation_value f filter_format "
     "filterbank_channel_count first_n forget_bias frame_name fused_ops grad_a grad_b grad_x grad_y groups "
     "half_pixel_centers identical_element_shapes include_batch_in_index incompatible_shape_error init input_max "
-    "input_min is_constant is_training k keep_dims kernel_type ksize ksizes leakyrelu_alpha lower_frequency_limit "
-    "magnitude_squared max message method min mode narrow_range new_axis_mask num num_args num_bits num_elements "
-    "num_host_args num_partitions num_split output_shapes padding parallel_iterations range_given rates "
-    "resize_align_corners resize_if_index_out_of_bounds reverse round_mode scale_after_normalization seed seed2 "
-    "seq_dim shape shared_name shrink_axis_mask signed_input sorted sparse_gradient squeeze_dims src_format stride "
-    "strides summarize tensor_array_name then_branch tolerance transpose_a transpose_b upper_frequency_limit "
-    "use_cudnn_on_gpu use_locking use_peephole validate_indices validate_shape value variance_epsilon window_size";
+    "input_min input_mode is_constant is_training k keep_dims kernel_type ksize ksizes leakyrelu_alpha "
+    "lower_frequency_limit magnitude_squared max message method min mode narrow_range new_axis_mask num num_args "
+    "num_bits num_elements num_host_args num_partitions num_proj num_split output_shapes padding parallel_iterations "
+    "range_given rates resize_align_corners resize_if_index_out_of_bounds reverse rnn_mode round_mode "
+    "scale_after_normalization seed seed2 seq_dim shape shared_name shrink_axis_mask signed_input sorted "
+    "sparse_gradient squeeze_dims src_format stride strides summarize tensor_array_name then_branch time_major "
+    "tolerance transpose_a transpose_b upper_frequency_limit use_cudnn_on_gpu use_locking use_peephole "
+    "validate_indices validate_shape value variance_epsilon window_size";
 
-static bool holds_types(Span value) {
-  ProtoField field;
-  return proto_find(value, TF_ATTR_TYPE, &field) || proto_find(proto_bytes(value, TF_ATTR_LIST), TF_ATTR_TYPE, &field);
+static bool holds_types(const ProtoField *value) {
+  return value->number == TF_ATTR_TYPE ||
+         (value->number == TF_ATTR_LIST && proto_find(value->bytes, TF_ATTR_TYPE, &(ProtoField){0}));
+}
+
+static bool is_known(Span name) {
+  char word[64] = "";
+  if (name.size < sizeof word) memcpy(word, name.data, name.size);
+  return strlen(word) == name.size && tf_is_one_of(word, known_attributes);
 }
 
 kiln_status tf_check_attributes(const TfNode *node) {
-  Reader reader = {node->definition};
-  for (Span entry; proto_next_bytes(&reader, TF_NODE_ATTRIBUTE, &entry);) {
-    const Span name = proto_bytes(entry, PROTO_KEY), value = proto_bytes(entry, PROTO_VALUE);
+  for (int i = 0; i < node->attribute_count; i++) {
+    const Span name = node->attributes[i].name;
+    const ProtoField *value = &node->attributes[i].value;
     // An underscore marks a note for TensorFlow's own runtime, and a capital a type or a count of inputs.
-    if (name.size == 0 || name.data[0] == '_' || isupper(name.data[0]) || holds_types(value)) continue;
+    if (name.data[0] == '_' || isupper(name.data[0])) continue;
     const int length = (int)(name.size < 80 ? name.size : 80);
-    if (tf_word_index(name, known_attributes) < 0)
+    if (!is_known(name) && !holds_types(value))
       return fail(KILN_ERROR_UNSUPPORTED, "Kiln does not know its attribute %.*s", length, (const char *)name.data);
-    if (proto_bytes(value, TF_ATTR_PLACEHOLDER).size)
+    if (value->number == TF_ATTR_PLACEHOLDER)
       return fail(KILN_ERROR_UNSUPPORTED, "its attribute %.*s is a parameter of its function", length,
                   (const char *)name.data);
   }
@@ -108,7 +118,7 @@ kiln_status tf_check_attributes(const TfNode *node) {
 
 int64_t tf_result_dtype(const TfNode *node, int result) {
   static const char *const lists[] = {"Tout", "output_types", "component_types", "Tdense", "dtypes", "T"};
-  for (size_t i = 0; i < COUNT_OF(lists); i++) {
+  for (size_t i = 0; (!node->row || node->row->results) && i < COUNT_OF(lists); i++) {
     ProtoNumbers types = proto_numbers(tf_attribute(node, lists[i], TF_ATTR_LIST), TF_ATTR_TYPE, WIRE_VARINT);
     uint64_t dtype;
     for (int index = 0; proto_next_number(&types, &dtype); index++)

@@ -10,6 +10,8 @@
 bool tf_has_attribute(const TfNode *node, const char *name);
 // One member of an attribute's value that is a string or a message, such as TF_ATTR_SHAPE; empty when absent.
 Span tf_attribute(const TfNode *node, const char *name, uint32_t member);
+// The name of the function that an attribute holds.
+Span tf_function_name(const TfNode *node, const char *name);
 // One string or message of an attribute that is a list. False past its end.
 bool tf_list_item(const TfNode *node, const char *name, uint32_t member, int64_t index, Span *item);
 
@@ -36,7 +38,5 @@ bool tf_declared_to_shape(const DeclaredShape *declared, Shape *shape);
 // Constants, from little-endian bytes and from a TensorProto.
 Node *tf_constant_from_bytes(Graph *graph, int64_t dtype, Shape shape, Span bytes);
 Node *tf_constant_from_proto(Graph *graph, Span tensor_proto);
-// One element of a TensorProto of strings. False past its end.
-bool tf_string_element(Span tensor_proto, int64_t index, Span *string);
 
 #endif

@@ -21,6 +21,7 @@ typedef struct Survey {
   uint8_t *marks;
   int *first_reader, *readers;  // node i is read by readers[first_reader[i]] up to readers[first_reader[i + 1]]
   int *queue;
+  Table seen;  // the sources' tensors that lead to a layer
   bool trains, has_variables;
 } Survey;
 
@@ -115,18 +116,24 @@ static void mark_nodes(Survey *survey, const TfRole *roles) {
   spread(survey, DEPENDENT);
 }
 
-// A placeholder, or one result of an input pipeline, that no layer gets to see.
-static bool is_label(const Survey *survey, TfEdge edge) {
-  if (!is_natural_source(edge.node)) return false;
-  for (int i = survey->first_reader[edge.node->index]; i < survey->first_reader[edge.node->index + 1]; i++) {
-    const TfNode *reader = &survey->graph->nodes[survey->readers[i]];
-    for (int k = 0; survey->marks[reader->index] & BEFORE_LAYER && k < reader->input_count; k++)
-      if (reader->inputs[k].node == edge.node && reader->inputs[k].result == edge.result) return false;
+// A label is a placeholder, or one result of an input pipeline, that no layer gets to see. What reads one is a loss.
+static kiln_status mark_readers_of_labels(Survey *survey) {
+  const TfBody *graph = survey->graph;
+  for (int pass = 0; pass < 2; pass++) {
+    for (int i = 0; i < graph->node_count; i++) {
+      for (int k = 0; k < graph->nodes[i].input_count; k++) {
+        const TfEdge edge = graph->nodes[i].inputs[k];
+        const int key[] = {edge.node->index, edge.result};
+        if (!is_natural_source(edge.node)) continue;
+        if (pass == 0 && survey->marks[i] & BEFORE_LAYER) TRY(table_store(&survey->seen, key, sizeof key, survey));
+        if (pass == 1 && !table_find(&survey->seen, key, sizeof key)) survey->marks[i] |= LOSS;
+      }
+    }
   }
-  return true;
+  return KILN_OK;
 }
 
-static void mark_training(Survey *survey) {
+static kiln_status mark_training(Survey *survey) {
   const TfBody *graph = survey->graph;
   for (int i = 0; i < graph->node_count; i++) {
     const TfNode *node = &graph->nodes[i];
@@ -136,16 +143,15 @@ static void mark_training(Survey *survey) {
   }
   spread(survey, HOUSEKEEPING);
   spread(survey, BEFORE_LAYER);
-  for (int i = 0; i < graph->node_count; i++)
-    for (int k = 0; k < graph->nodes[i].input_count; k++)
-      if (is_label(survey, graph->nodes[i].inputs[k])) survey->marks[i] |= LOSS;
+  TRY(mark_readers_of_labels(survey));
   spread(survey, LOSS);
+  return KILN_OK;
 }
 
 static bool could_be_output(const Survey *survey, int index) {
   const TfNode *node = &survey->graph->nodes[index];
-  return !(survey->marks[index] & (SOURCE | HOUSEKEEPING | LOSS)) && node->input_count > 0 && !tf_is_pivot(node) &&
-         !tf_is_one_of(node->op, "Switch RefSwitch Enter LoopCond");
+  return !(survey->marks[index] & (SOURCE | HOUSEKEEPING | LOSS)) && node->input_count > 0 &&
+         !tf_is_side_of_switch(node) && !tf_is_one_of(node->op, "Switch RefSwitch Enter LoopCond");
 }
 
 // From the surest sign of an output to the weakest.
@@ -208,11 +214,10 @@ kiln_status tf_discover_outputs(const TfBody *graph, const TfRole *roles, TfCand
   Arena arena = {0};
   Survey survey = {graph};
   kiln_status status = index_readers(&survey, &arena);
-  if (status == KILN_OK) {
-    mark_nodes(&survey, roles);
-    if (survey.trains) mark_training(&survey);
-    status = choose(&survey, candidates);
-  }
+  if (status == KILN_OK) mark_nodes(&survey, roles);
+  if (status == KILN_OK && survey.trains) status = mark_training(&survey);
+  if (status == KILN_OK) status = choose(&survey, candidates);
+  table_free(&survey.seen);
   arena_free(&arena);
   return status;
 }

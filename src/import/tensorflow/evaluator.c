@@ -7,7 +7,8 @@
 #include "base/callbacks.h"
 #include "base/limits.h"
 
-enum { MOST_SLOTS = 2 * LIMIT_NODES, STEPS_BETWEEN_CHECKS = 1 << 16 };
+enum { ADVANCES_BETWEEN_CHECKS = 1 << 16 };
+enum { STEPS_PER_ENTRY = 16, STEPS_PER_NODE = 32, STEPS_PER_ADVANCE = 2 };
 
 // Slots and memos share a table: a memo's number is negative.
 typedef struct Key {
@@ -23,6 +24,8 @@ void tf_evaluator_start(TfEvaluator *evaluator, Importer *importer, TfGraphDef *
 
 void tf_evaluator_free(TfEvaluator *evaluator) {
   bundle_close(evaluator->bundle);
+  table_free(&evaluator->saved);
+  free(evaluator->updating_calls.items);
   free(evaluator->states.items);
   free(evaluator->stack.items);
   free(evaluator->needed.items);
@@ -30,12 +33,18 @@ void tf_evaluator_free(TfEvaluator *evaluator) {
   arena_free(&evaluator->arena);
 }
 
+kiln_status tf_spend(TfEvaluator *evaluator, int64_t steps) {
+  evaluator->steps += steps;
+  if (evaluator->steps <= LIMIT_IMPORT_STEPS) return KILN_OK;
+  return evaluator->status =
+             fail(KILN_ERROR_LIMIT, "with its calls and loops unrolled, the graph is over the limit of %d steps",
+                  LIMIT_IMPORT_STEPS);
+}
+
 static void *find_or_add(TfEvaluator *evaluator, Key key, size_t size) {
   void *entry = table_find(&evaluator->slots, &key, sizeof key);
   if (entry) return entry;
-  if (evaluator->slots.count >= MOST_SLOTS)
-    return fail_null(KILN_ERROR_LIMIT, "with its calls and loops unrolled, it is over the limit of %d nodes",
-                     LIMIT_NODES);
+  TRY_OR_NULL(tf_spend(evaluator, STEPS_PER_ENTRY));
   entry = arena_array(&evaluator->arena, 1, size);
   return entry && table_store(&evaluator->slots, &key, sizeof key, entry) == KILN_OK ? entry : NULL;
 }
@@ -51,8 +60,11 @@ void *tf_memo(TfEvaluator *evaluator, const TfScope *scope, const TfNode *node, 
 }
 
 const char *tf_tensor_name(TfEvaluator *evaluator, const TfScope *scope, TfEdge edge) {
-  if (edge.result) return arena_printf(&evaluator->arena, "%s%s:%d", scope->prefix, edge.node->name, edge.result);
-  return *scope->prefix ? arena_printf(&evaluator->arena, "%s%s", scope->prefix, edge.node->name) : edge.node->name;
+  const char *name = edge.node->name;
+  if (edge.result) return arena_printf(&evaluator->arena, "%s%s:%d", scope->prefix, name, edge.result);
+  char *joined = *scope->prefix ? ARENA_NEW(&evaluator->arena, char, strlen(scope->prefix) + strlen(name) + 1) : NULL;
+  if (joined) stpcpy(stpcpy(joined, scope->prefix), name);
+  return *scope->prefix ? joined : name;
 }
 
 // ---- What steps call
@@ -162,7 +174,7 @@ static bool is_live(TfCall *call) {
   TfScope *scope = enters_loop ? call->scope->parent : call->scope;
   bool ready = true;
   for (int i = 0; i < call->node->control_count; i++) {
-    if (!tf_is_pivot(call->node->controls[i])) continue;
+    if (!tf_is_pivot(call->evaluator, call->node->controls[i])) continue;
     const TfValue *pivot = tf_need(call, scope, (TfEdge){call->node->controls[i], 0});
     if (pivot && pivot->kind == TF_DEAD) call->value->kind = TF_DEAD;
     ready &= pivot != NULL;
@@ -173,6 +185,7 @@ static bool is_live(TfCall *call) {
 static kiln_status step(TfCall *call, const TfSlot *slot) {
   if (slot->feed) return tf_step_feed(call, slot->feed);
   if (!is_live(call)) return KILN_OK;
+  TRY(tf_note_skipped_updates(call));
   if (!call->node->row || !call->node->row->is_lazy) return step_eagerly(call);
   TRY(tf_check_call(call));
   return call->node->row->step(call);
@@ -182,16 +195,18 @@ static kiln_status step(TfCall *call, const TfSlot *slot) {
 
 // A value is in the innermost branch that anything it came from is in. Only Merge leaves one.
 static void inherit_guard(const TfEvaluator *evaluator, TfSlot *slot) {
-  if (tf_is_one_of(slot->node->op, "Merge RefMerge")) return;
   for (size_t i = 0; i < evaluator->needed.count; i++) {
     const TfGuard *guard = evaluator->needed.items[i]->value.guard;
-    if (guard && (!slot->value.guard || guard->depth > slot->value.guard->depth)) slot->value.guard = guard;
+    if (guard && (!slot->value.guard || guard->depth > slot->value.guard->depth) &&
+        !tf_is_one_of(slot->node->op, "Merge RefMerge"))
+      slot->value.guard = guard;
   }
 }
 
 static kiln_status keep_problem(TfEvaluator *evaluator, TfSlot *slot) {
   const ErrorState *error = kiln_internal_error();
   const TfProblem problem = {error_status(), error->needs_fixed_batch, arena_string(&evaluator->arena, error->message)};
+  TRY(tf_spend(evaluator, (int64_t)(sizeof problem + strlen(error->message)) / TF_BYTES_PER_STEP));
   slot->value = (TfValue){.kind = TF_FAILED};
   slot->problem = problem.message ? arena_copy(&evaluator->arena, &problem, sizeof problem) : NULL;
   return slot->problem ? KILN_OK : error_status();
@@ -232,6 +247,16 @@ static kiln_status wait_for_needs(TfEvaluator *evaluator, TfSlot *slot) {
   return evaluator->stack.count > depth ? KILN_OK : fail(KILN_ERROR_INTERNAL, "node %s has no value", slot->node->name);
 }
 
+// The name is kept up to four times: as it is made, here, in the account of the layers, and as what a node is the
+// result of.
+static kiln_status name_slot(TfEvaluator *evaluator, TfSlot *slot) {
+  Arena *arena = &evaluator->importer->graph->arena;
+  const char *name =
+      slot->feed ? slot->feed->name : tf_tensor_name(evaluator, slot->scope, (TfEdge){slot->node, slot->result});
+  slot->name = name ? arena_string(arena, name) : NULL;
+  return slot->name ? tf_spend(evaluator, 4 * (int64_t)strlen(name) / TF_BYTES_PER_STEP) : error_status();
+}
+
 static kiln_status advance(TfEvaluator *evaluator, TfSlot *slot) {
   const TfNode *node = slot->node;
   TfCall call = {.graph = evaluator->importer->graph,
@@ -242,28 +267,32 @@ static kiln_status advance(TfEvaluator *evaluator, TfSlot *slot) {
                  .evaluator = evaluator,
                  .scope = slot->scope,
                  .value = &slot->value};
-  const char *name =
-      slot->feed ? slot->feed->name : tf_tensor_name(evaluator, slot->scope, (TfEdge){node, slot->result});
-  TRY(name ? graph_begin_layer(call.graph, name) : error_status());
+  if (!slot->name) TRY(name_slot(evaluator, slot));
+  call.graph->layer = slot->name;
   evaluator->needed.count = 0;
+  const size_t nodes_before = call.graph->nodes.count;
   const kiln_status status = step(&call, slot);
   TRY(evaluator->status);
-  if (status == KILN_ERROR_MEMORY) return error_context("node %s", name);
+  if (status == KILN_ERROR_MEMORY || status == KILN_ERROR_LIMIT)
+    return error_context("node %.300s (%s)", slot->name, node->op);
+  const size_t nodes = call.graph->nodes.count - nodes_before;
+  TRY(tf_spend(evaluator,
+               STEPS_PER_ADVANCE + node->reading_steps + (int64_t)(evaluator->needed.count + STEPS_PER_NODE * nodes)));
   if (status != KILN_OK) TRY(keep_problem(evaluator, slot));
   if (slot->value.kind == TF_PENDING) return wait_for_needs(evaluator, slot);
   inherit_guard(evaluator, slot);
-  return slot->value.kind == TF_FAILED ? keep_causes(evaluator, slot) : list_layer(&call, name);
+  return slot->value.kind == TF_FAILED ? keep_causes(evaluator, slot) : list_layer(&call, slot->name);
 }
 
 kiln_status tf_evaluate(TfEvaluator *evaluator, TfSlot *slot) {
   TRY(slot ? LIST_PUSH(&evaluator->stack, slot) : error_status());
-  for (int64_t steps = 1; evaluator->stack.count; steps++) {
+  for (int64_t advances = 1; evaluator->stack.count; advances++) {
     TfSlot *top = evaluator->stack.items[evaluator->stack.count - 1];
     if (top->value.kind == TF_PENDING)
       TRY(advance(evaluator, top));
     else
       evaluator->stack.count--;
-    if (steps % STEPS_BETWEEN_CHECKS == 0)
+    if (advances % ADVANCES_BETWEEN_CHECKS == 0)
       TRY(report_progress(evaluator->importer->options->callbacks, "import", 0, 1));
   }
   return KILN_OK;

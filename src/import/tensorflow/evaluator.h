@@ -3,7 +3,8 @@
 // Each result of each node, in each call of its function and each turn of its loop, has a slot that is filled once.
 // Filling it adds nodes to Kiln's graph, or folds them away. So what the outputs do not need is never looked at, calls
 // are inlined, known conditions vanish and loops unroll. A failure is a value too: it counts only if it reaches an
-// output, and on its way there it meets the other failures, so that all can be named at once.
+// output, and on its way there it meets the other failures, so that all can be named at once. Only a limit, or the end
+// of memory, stops the evaluation.
 #ifndef KILN_IMPORT_TENSORFLOW_EVALUATOR_H
 #define KILN_IMPORT_TENSORFLOW_EVALUATOR_H
 
@@ -75,6 +76,7 @@ typedef struct TfSlot {
   bool is_waiting;
   uint8_t marks;  // for walks over failures
   const TfFeed *feed;
+  const char *name;  // in the graph's arena, from its first step on
   TfValue value;
   // Of a failed slot: its own fault, if it has one, and the slots that it asked for.
   const TfProblem *problem;
@@ -83,6 +85,12 @@ typedef struct TfSlot {
 } TfSlot;
 
 typedef LIST(TfSlot *) TfSlots;
+
+// A node's tensor in a scope, before it has a slot.
+typedef struct TfPlace {
+  TfScope *scope;
+  TfEdge edge;
+} TfPlace;
 
 typedef struct TfEvaluator {
   Importer *importer;
@@ -95,11 +103,15 @@ typedef struct TfEvaluator {
   const char *last_condition;     // the placeholder behind the latest branch, which may be what enables dropout
   const char *guessed_scalar;     // an input of unknown rank that was taken for a scalar
   const char *training_norm;      // the first batch norm that uses the batch's own statistics
+  const char *skipped_update;     // a variable that the outputs read, and that TensorFlow 1 would assign to
+  Table saved;                    // the checkpoint's tensors that have been read, by key
+  LIST(TfPlace) updating_calls;   // with branches and loops; no output need lead into them
   LIST(struct TfState *) states;  // variables that the model updates as it runs
 
   Table slots;
   TfSlots stack, needed;  // what waits to be filled, and what the current step has asked for
   kiln_status status;     // a failure that ends the evaluation
+  int64_t steps;
   Arena arena;
 } TfEvaluator;
 
@@ -107,6 +119,9 @@ typedef struct TfEvaluator {
 
 void tf_evaluator_start(TfEvaluator *evaluator, Importer *importer, TfGraphDef *graph_def);
 void tf_evaluator_free(TfEvaluator *evaluator);
+// Counts work towards LIMIT_IMPORT_STEPS; past it, the evaluation ends. A step is one look at an edge or a node, or
+// TF_BYTES_PER_STEP of memory, so that the one limit bounds both the time and the memory that unrolling takes.
+kiln_status tf_spend(TfEvaluator *evaluator, int64_t steps);
 TfSlot *tf_slot(TfEvaluator *evaluator, TfScope *scope, TfEdge edge);
 // Fills a slot. Its value may then be TF_FAILED; an error here is one that ends the import.
 kiln_status tf_evaluate(TfEvaluator *evaluator, TfSlot *slot);
@@ -132,31 +147,39 @@ typedef enum TfMemo {
   MEMO_REFUSED,
   MEMO_LOOP,
   MEMO_SOURCE,
+  MEMO_STRINGS,
   MEMO_STATE,
+  MEMO_UPDATES,
   MEMO_BRANCH
 } TfMemo;
 void *tf_memo(TfEvaluator *evaluator, const TfScope *scope, const TfNode *node, int purpose, size_t size);
 // The node's name with its scope's prefix, and ":k" for a later result.
 const char *tf_tensor_name(TfEvaluator *evaluator, const TfScope *scope, TfEdge edge);
 
-// ---- control.c
-
-// A node's tensor in a scope, before it has a slot.
-typedef struct TfPlace {
-  TfScope *scope;
-  TfEdge edge;
-} TfPlace;
+// ---- calls.c
 
 TfScope *tf_new_scope(TfEvaluator *evaluator, TfScope *parent, const TfNode *caller, const TfBody *body);
+// The scope in which a node calls the function of one of its branches. A plain call has one branch.
+TfScope *tf_branch_scope(TfEvaluator *evaluator, TfScope *parent, const TfNode *node, int branch, Span function,
+                         bool is_conditional);
 bool tf_is_call(const TfNode *node);
-// The scope of a node that tf_is_call.
+// The function and the scope of a node that tf_is_call.
+Span tf_callee_name(const TfNode *node);
 TfScope *tf_callee_scope(TfEvaluator *evaluator, TfScope *scope, const TfNode *node);
+// The result of `callee` that stands for the call's own. Accepts NULL, and fails.
+kiln_status tf_callee_result(const TfCall *call, const TfScope *callee, TfEdge *edge);
+bool tf_is_identity(const TfNode *node);
 // Follows identities and arguments back, without evaluating anything.
 TfPlace tf_trace(TfScope *scope, TfEdge edge);
 // The name of the placeholder that a scalar is computed from, or NULL.
 const char *tf_placeholder_behind(TfScope *scope, TfEdge edge);
+
+// ---- conditions.c
+
+// Whether it is an identity of a Switch that is not a loop's.
+bool tf_is_side_of_switch(const TfNode *node);
 // Whether a control edge from this node tells which branch its target is in.
-bool tf_is_pivot(const TfNode *node);
+bool tf_is_pivot(TfEvaluator *evaluator, const TfNode *node);
 // 0 or 1 for a known condition, and -1 for one that depends on the data.
 int tf_known_truth(const Node *condition);
 // `condition ? x : y`, for tensors or lists.
@@ -195,10 +218,13 @@ Node *tf_load_variable(TfEvaluator *evaluator, const TfNode *variable);
 
 // Notes the variables that a new scope's function assigns to.
 kiln_status tf_find_updates(TfEvaluator *evaluator, TfScope *scope);
+// Notes the TensorFlow 1 assignments that a node is or waits for, which are not run.
+kiln_status tf_note_skipped_updates(const TfCall *call);
 // A variable's value at the start of a run: `saved`, unless the model updates it.
 Node *tf_variable_at_start(TfEvaluator *evaluator, const TfNode *variable, Node *saved);
-// The step of ReadVariableOp.
+// The steps of ReadVariableOp, and of the ops that gather from a variable.
 kiln_status tf_step_read_variable(TfCall *call);
+kiln_status tf_step_gather_variable(TfCall *call);
 // Evaluates the updates, adding their slots to `results`, and hands the new values to the importer.
 kiln_status tf_finish_states(TfEvaluator *evaluator, TfSlots *results);
 

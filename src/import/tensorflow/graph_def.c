@@ -21,7 +21,18 @@ int tf_word_index(Span word, const char *words) {
   return -1;
 }
 
-bool tf_is_one_of(const char *word, const char *words) { return tf_word_index(tf_span(word), words) >= 0; }
+bool tf_is_one_of(const char *word, const char *words) {
+  for (const char *found = words; *word && (found = strstr(found, word)); found++) {
+    const char after = found[strlen(word)];
+    if ((found == words || found[-1] == ' ') && (after == ' ' || after == '\0')) return !strchr(word, ' ');
+  }
+  return false;
+}
+
+static kiln_status check_count(size_t count, const char *what) {
+  return count > LIMIT_NODES ? fail(KILN_ERROR_LIMIT, "it has more %s than the limit of %d", what, LIMIT_NODES)
+                             : KILN_OK;
+}
 
 // Splits "node:2" into the node's name and the result.
 static Span split_tensor_name(Span name, int *result) {
@@ -43,17 +54,25 @@ TfEdge tf_find_tensor(const TfBody *body, Span name) {
   return edge;
 }
 
-// Where a result of that name comes among a node's results.
+typedef struct ResultKey {
+  const TfBody *function;
+  uint64_t name;  // its hash
+} ResultKey;
+
+static ResultKey result_key(const TfBody *function, Span name) {
+  return (ResultKey){function, hash_bytes(name.data, name.size, 0)};
+}
+
+// Where a result of that name comes among a function's results, or -1.
+static int function_result(const TfGraphDef *graph_def, const TfBody *function, Span name) {
+  const ResultKey key = result_key(function, name);
+  const TfEdge *result = table_find(&graph_def->results, &key, sizeof key);
+  return result ? (int)(result - function->results) : -1;
+}
+
 static int named_result(const TfGraphDef *graph_def, const TfNode *node, Span name) {
   const TfBody *callee = table_get(&graph_def->functions_by_name, node->op);
-  if (!callee) return tf_op_result_index(node->row, name);
-  Reader reader = {proto_bytes(callee->definition, TF_FUNCTION_SIGNATURE)};
-  Span output;
-  for (int index = 0; proto_next_bytes(&reader, TF_OP_OUTPUT, &output); index++) {
-    const Span found = proto_bytes(output, TF_ARGUMENT_NAME);
-    if (found.size == name.size && span_starts_with(found, name.data, name.size)) return index;
-  }
-  return -1;
+  return callee ? function_result(graph_def, callee, name) : tf_op_result_index(node->row, name);
 }
 
 // The main graph says "node:2". A function says "node:result:2", or gives an argument's bare name.
@@ -70,13 +89,37 @@ static kiln_status resolve_edge(const TfGraphDef *graph_def, const TfBody *body,
   return KILN_OK;
 }
 
-static kiln_status link_node(TfGraphDef *graph_def, const TfBody *body, TfNode *node) {
-  const size_t count = proto_count(node->definition, TF_NODE_INPUT);
-  if (count > LIMIT_NODES) return fail(KILN_ERROR_LIMIT, "it has more inputs than the limit of %d", LIMIT_NODES);
+// The lists that have an entry for each result are not read each time, and a constant's elements are read only once.
+static bool is_read_each_time(const TfAttribute *attribute) {
+  return attribute->value.number != TF_ATTR_TENSOR && !span_equals(attribute->name, "output_shapes") &&
+         attribute->name.data[0] != '_' && !isupper(attribute->name.data[0]);
+}
+
+kiln_status tf_parse_attributes(Arena *arena, Span node_def, TfNode *node) {
+  const size_t count = proto_count(node_def, TF_NODE_ATTRIBUTE);
+  TRY(check_count(count, "attributes"));
+  if (!(node->attributes = ARENA_NEW(arena, TfAttribute, count))) return error_status();
+  size_t bytes = strlen(node->op);
+  Reader reader = {node_def};
+  for (Span entry; proto_next_bytes(&reader, TF_NODE_ATTRIBUTE, &entry);) {
+    TfAttribute attribute = {proto_bytes(entry, PROTO_KEY)};
+    if (attribute.name.size == 0) continue;
+    Reader members = {proto_bytes(entry, PROTO_VALUE)};
+    for (ProtoField member; proto_next(&members, &member);) attribute.value = member;
+    node->attributes[node->attribute_count++] = attribute;
+    bytes += is_read_each_time(&attribute) ? entry.size : TF_BYTES_PER_STEP / 2;
+  }
+  node->reading_steps = (int64_t)(bytes / TF_BYTES_PER_STEP);
+  return KILN_OK;
+}
+
+static kiln_status link_node(TfGraphDef *graph_def, const TfBody *body, Span node_def, TfNode *node) {
+  const size_t count = proto_count(node_def, TF_NODE_INPUT);
+  TRY(check_count(count, "inputs"));
   node->inputs = ARENA_NEW(&graph_def->arena, TfEdge, count);
   node->controls = ARENA_NEW(&graph_def->arena, const TfNode *, count);
   if (!node->inputs || !node->controls) return error_status();
-  Reader reader = {node->definition};
+  Reader reader = {node_def};
   for (Span text; proto_next_bytes(&reader, TF_NODE_INPUT, &text);) {
     if (!span_starts_with(text, "^", 1)) {
       TRY(resolve_edge(graph_def, body, text, &node->inputs[node->input_count++]));
@@ -86,12 +129,12 @@ static kiln_status link_node(TfGraphDef *graph_def, const TfBody *body, TfNode *
     const TfNode *control = find_node(body, (Span){text.data + 1, text.size - 1});
     if (control) node->controls[node->control_count++] = control;
   }
-  return KILN_OK;
+  return tf_parse_attributes(&graph_def->arena, node_def, node);
 }
 
-static kiln_status add_node(TfGraphDef *graph_def, TfBody *body, Span name, Span op, Span definition) {
+static kiln_status add_node(TfGraphDef *graph_def, TfBody *body, Span name, Span op) {
   TfNode *node = &body->nodes[body->node_count];
-  *node = (TfNode){.definition = definition, .index = body->node_count++};
+  *node = (TfNode){.index = body->node_count++};
   node->name = arena_copy(&graph_def->arena, name.data, name.size);
   node->op = arena_copy(&graph_def->arena, op.data, op.size);
   if (!node->name || !node->op) return error_status();
@@ -103,69 +146,88 @@ static kiln_status add_node(TfGraphDef *graph_def, TfBody *body, Span name, Span
 
 static kiln_status parse_nodes(TfGraphDef *graph_def, TfBody *body, uint32_t field, Span signature) {
   const size_t count = proto_count(signature, TF_OP_INPUT) + proto_count(body->definition, field);
-  if (count > LIMIT_NODES) return fail(KILN_ERROR_LIMIT, "it has more nodes than the limit of %d", LIMIT_NODES);
+  TRY(check_count(count, "nodes"));
   body->nodes = ARENA_NEW(&graph_def->arena, TfNode, count);
   if (!body->nodes) return error_status();
   Span message;
   for (Reader reader = {signature}; proto_next_bytes(&reader, TF_OP_INPUT, &message);) {
-    TRY(add_node(graph_def, body, proto_bytes(message, TF_ARGUMENT_NAME), tf_span(tf_argument_op.name), (Span){0}));
+    TRY(add_node(graph_def, body, proto_bytes(message, TF_ARGUMENT_NAME), tf_span(tf_argument_op.name)));
     body->nodes[body->argument_count++].row = &tf_argument_op;
   }
   for (Reader reader = {body->definition}; proto_next_bytes(&reader, field, &message);)
-    TRY(add_node(graph_def, body, proto_bytes(message, TF_NODE_NAME), proto_bytes(message, TF_NODE_OP), message));
-  for (int i = 0; i < body->node_count; i++)
-    if (link_node(graph_def, body, &body->nodes[i]) != KILN_OK) return error_context("node %s", body->nodes[i].name);
+    TRY(add_node(graph_def, body, proto_bytes(message, TF_NODE_NAME), proto_bytes(message, TF_NODE_OP)));
+  TfNode *node = body->nodes + body->argument_count;
+  for (Reader reader = {body->definition}; proto_next_bytes(&reader, field, &message); node++)
+    if (link_node(graph_def, body, message, node) != KILN_OK) return error_context("node %s", node->name);
   return KILN_OK;
 }
 
+// ---- Functions
+
 static kiln_status parse_function(TfGraphDef *graph_def, TfBody *body) {
-  const Span signature = proto_bytes(body->definition, TF_FUNCTION_SIGNATURE);
-  table_free(&body->by_name);
-  body->node_count = body->argument_count = body->result_count = 0;
-  TRY(parse_nodes(graph_def, body, TF_FUNCTION_NODE, signature));
-  body->results = ARENA_NEW(&graph_def->arena, TfEdge, proto_count(signature, TF_OP_OUTPUT));
-  if (!body->results) return error_status();
-  Reader reader = {signature};
-  for (Span output, source; proto_next_bytes(&reader, TF_OP_OUTPUT, &output);) {
-    const Span bytes = proto_bytes(output, TF_ARGUMENT_NAME);
-    const char *name = arena_copy(&graph_def->arena, bytes.data, bytes.size);
-    if (!name) return error_status();
-    if (!proto_map_find(body->definition, TF_FUNCTION_RESULT, name, &source))
-      return fail(KILN_ERROR_FORMAT, "nothing computes its result %s", name);
-    TRY(resolve_edge(graph_def, body, source, &body->results[body->result_count++]));
+  TRY(parse_nodes(graph_def, body, TF_FUNCTION_NODE, proto_bytes(body->definition, TF_FUNCTION_SIGNATURE)));
+  Reader reader = {body->definition};
+  for (Span entry; proto_next_bytes(&reader, TF_FUNCTION_RESULT, &entry);) {
+    const int index = function_result(graph_def, body, proto_bytes(entry, PROTO_KEY));
+    if (index >= 0) TRY(resolve_edge(graph_def, body, proto_bytes(entry, PROTO_VALUE), &body->results[index]));
   }
+  for (int i = 0; i < body->result_count; i++)
+    if (!body->results[i].node) return fail(KILN_ERROR_FORMAT, "nothing computes its result number %d", i);
   return KILN_OK;
 }
 
 const TfBody *tf_function(TfGraphDef *graph_def, Span name) {
   TfBody *body = name.size ? table_find(&graph_def->functions_by_name, name.data, name.size) : NULL;
   if (!body) return fail_null(KILN_ERROR_FORMAT, "the function '%.*s' is not in the graph's library", SPAN_TEXT(name));
-  if (!body->is_parsed && parse_function(graph_def, body) != KILN_OK) {
-    error_prefix("function %s", body->name);
-    return NULL;
-  }
+  if (body->is_parsed) return body->problem ? fail_null(KILN_ERROR_FORMAT, "%s", body->problem) : body;
   body->is_parsed = true;
-  return body;
+  if (parse_function(graph_def, body) == KILN_OK) return body;
+  error_prefix("function %s", body->name);
+  body->problem = arena_string(&graph_def->arena, kiln_internal_error()->message);
+  if (!body->problem) body->problem = "out of memory";
+  return NULL;
 }
 
-static kiln_status index_library(TfGraphDef *graph_def, Span library) {
-  Reader reader = {library};
-  for (Span definition; proto_next_bytes(&reader, TF_LIBRARY_FUNCTION, &definition);) {
-    const Span name = proto_bytes(proto_bytes(definition, TF_FUNCTION_SIGNATURE), TF_OP_NAME);
-    TfBody *body = ARENA_NEW(&graph_def->arena, TfBody, 1);
-    if (!body) return error_status();
-    *body = (TfBody){arena_copy(&graph_def->arena, name.data, name.size), definition, .next = graph_def->functions};
-    graph_def->functions = body;
-    TRY(body->name ? table_set(&graph_def->functions_by_name, body->name, body) : error_status());
+// A caller names the results that it reads, so those are needed before the function is parsed.
+static kiln_status index_results(TfGraphDef *graph_def, Span signature, TfBody *body) {
+  const size_t count = proto_count(signature, TF_OP_OUTPUT);
+  TRY(check_count(count, "results of a function"));
+  if (!(body->results = ARENA_NEW(&graph_def->arena, TfEdge, count))) return error_status();
+  Reader reader = {signature};
+  for (Span output; proto_next_bytes(&reader, TF_OP_OUTPUT, &output); body->result_count++) {
+    const ResultKey key = result_key(body, proto_bytes(output, TF_ARGUMENT_NAME));
+    TRY(table_store(&graph_def->results, &key, sizeof key, &body->results[body->result_count]));
   }
   return KILN_OK;
 }
 
+static kiln_status index_function(TfGraphDef *graph_def, Span definition) {
+  const Span signature = proto_bytes(definition, TF_FUNCTION_SIGNATURE), name = proto_bytes(signature, TF_OP_NAME);
+  TfBody *body = ARENA_NEW(&graph_def->arena, TfBody, 1);
+  if (!body) return error_status();
+  *body = (TfBody){arena_copy(&graph_def->arena, name.data, name.size), definition, .next = graph_def->functions};
+  graph_def->functions = body;
+  TRY(body->name ? table_set(&graph_def->functions_by_name, body->name, body) : error_status());
+  return index_results(graph_def, signature, body);
+}
+
+static kiln_status index_library(TfGraphDef *graph_def, Span message) {
+  size_t count = 0;
+  Span library, definition;
+  for (Reader reader = {message}; proto_next_bytes(&reader, TF_GRAPH_LIBRARY, &library);) {
+    TRY(check_count(count += proto_count(library, TF_LIBRARY_FUNCTION), "functions"));
+    for (Reader functions = {library}; proto_next_bytes(&functions, TF_LIBRARY_FUNCTION, &definition);)
+      TRY(index_function(graph_def, definition));
+  }
+  return KILN_OK;
+}
+
+// ---- The whole
+
 kiln_status tf_graph_def_parse(Span message, TfGraphDef *graph_def) {
   *graph_def = (TfGraphDef){.main = {.name = "", .definition = message, .is_parsed = true}};
   graph_def->producer = proto_integer(proto_bytes(message, TF_GRAPH_VERSIONS), TF_VERSIONS_PRODUCER);
-  Reader reader = {message};
-  for (Span library; proto_next_bytes(&reader, TF_GRAPH_LIBRARY, &library);) TRY(index_library(graph_def, library));
+  TRY(index_library(graph_def, message));
   return parse_nodes(graph_def, &graph_def->main, TF_GRAPH_NODE, (Span){0});
 }
 
@@ -173,6 +235,7 @@ void tf_graph_def_free(TfGraphDef *graph_def) {
   for (TfBody *body = graph_def->functions; body; body = body->next) table_free(&body->by_name);
   table_free(&graph_def->main.by_name);
   table_free(&graph_def->functions_by_name);
+  table_free(&graph_def->results);
   arena_free(&graph_def->arena);
 }
 

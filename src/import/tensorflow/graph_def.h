@@ -2,23 +2,30 @@
 #ifndef KILN_IMPORT_TENSORFLOW_GRAPH_DEF_H
 #define KILN_IMPORT_TENSORFLOW_GRAPH_DEF_H
 
-#include "base/bytes.h"
 #include "base/hash.h"
+#include "formats/protobuf.h"
+
+enum { TF_BYTES_PER_STEP = 16 };  // read or kept; see tf_spend
 
 typedef struct TfEdge {
   const struct TfNode *node;
   int result;
 } TfEdge;
 
+typedef struct TfAttribute {
+  Span name;
+  ProtoField value;  // the one member that is set, such as TF_ATTR_SHAPE
+} TfAttribute;
+
 typedef struct TfNode {
   const char *name, *op;
   const struct TfOp *row;  // NULL when Kiln does not know the op
-  Span definition;         // the NodeDef
   int index;               // in its body
   TfEdge *inputs;
-  int input_count;
   const struct TfNode **controls;
-  int control_count;
+  TfAttribute *attributes;
+  int input_count, control_count, attribute_count;
+  int64_t reading_steps;  // what a look at its op and attributes costs; see tf_spend
 } TfNode;
 
 // The main graph, or a function. A function's first nodes stand for its arguments.
@@ -26,6 +33,7 @@ typedef struct TfBody {
   const char *name;
   Span definition;
   bool is_parsed;
+  const char *problem;  // why it could not be
   TfNode *nodes;
   int node_count, argument_count;
   TfEdge *results;
@@ -38,6 +46,7 @@ typedef struct TfGraphDef {
   TfBody main;
   TfBody *functions;  // a linked list
   Table functions_by_name;
+  Table results;     // of every function
   int64_t producer;  // the GraphDef version that wrote it
   Arena arena;
 } TfGraphDef;
@@ -47,6 +56,8 @@ kiln_status tf_graph_def_parse(Span message, TfGraphDef *graph_def);
 void tf_graph_def_free(TfGraphDef *graph_def);
 // Functions are parsed when first asked for, since most of a library is never called.
 const TfBody *tf_function(TfGraphDef *graph_def, Span name);
+// Fills in a node's attributes from its NodeDef.
+kiln_status tf_parse_attributes(Arena *arena, Span node_def, TfNode *node);
 // Whether the op occurs anywhere, the library included.
 bool tf_graph_def_uses(const TfGraphDef *graph_def, const char *op);
 

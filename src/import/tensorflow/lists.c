@@ -6,12 +6,22 @@
 #include "base/numbers.h"
 #include "import/tensorflow/evaluator.h"
 
+// Finds the last write to an item without walking back through them all. Item i is where the bits of i + 1 lead, from
+// the lowest up to but without the highest; and a write copies only that path.
+typedef struct Writes {
+  const struct Writes *branches[2];
+  Node *item;
+  int depth;  // of the list that wrote it
+} Writes;
+
 typedef struct TfList {
   const struct TfList *previous;
   int depth;
   int64_t index;  // what changed: either this item,
   Node *item;
   Node *rows;  // or the first items, which are this tensor's rows
+  const Writes *writes;
+  const struct TfList *before_rows;  // the nearest before it that has `rows`
 
   int64_t length;
   bool grows;
@@ -21,8 +31,11 @@ typedef struct TfList {
 } TfList;
 
 static const TfList *keep(TfCall *call, TfList list) {
-  if (list.length < 0 || list.length > LIMIT_NODES)
-    return fail_null(KILN_ERROR_LIMIT, "a list of %lld items is beyond the limit", (long long)list.length);
+  if (list.length < 0) return fail_null(KILN_ERROR_SHAPE, "a list cannot have %lld items", (long long)list.length);
+  if (list.length > LIMIT_NODES)
+    return fail_null(KILN_ERROR_LIMIT, "a list of %lld items is beyond the limit of %d", (long long)list.length,
+                     LIMIT_NODES);
+  TRY_OR_NULL(tf_spend(call->evaluator, sizeof list / TF_BYTES_PER_STEP));
   return arena_copy(&call->evaluator->arena, &list, sizeof list);
 }
 
@@ -31,12 +44,33 @@ static TfList successor(const TfList *list) {
   next.previous = list;
   next.depth++;
   next.item = next.rows = NULL;
+  if (list->rows) next.before_rows = list;
   return next;
+}
+
+static kiln_status record_write(TfEvaluator *evaluator, TfList *list) {
+  const Writes **link = &list->writes;
+  for (uint64_t path = (uint64_t)list->index + 1; path; path >>= 1) {
+    TRY(tf_spend(evaluator, sizeof(Writes) / TF_BYTES_PER_STEP));
+    Writes *copy = ARENA_NEW(&evaluator->arena, Writes, 1);
+    if (!copy) return error_status();
+    if (*link) *copy = **link;
+    if (path == 1) *copy = (Writes){{copy->branches[0], copy->branches[1]}, list->item, list->depth};
+    *link = copy;
+    link = &copy->branches[path & 1];
+  }
+  return KILN_OK;
+}
+
+static const Writes *last_write(const TfList *list, int64_t index) {
+  const Writes *write = list->writes;
+  for (uint64_t path = (uint64_t)index + 1; write && path > 1; path >>= 1) write = write->branches[path & 1];
+  return write && write->item ? write : NULL;
 }
 
 static const TfList *with_item(TfCall *call, const TfList *list, int64_t index, Node *item) {
   if (!list || !item) return NULL;
-  if (index < 0 || (index >= list->length && !list->grows))
+  if (index < 0 || index >= (list->grows ? INT32_MAX : list->length))
     return fail_null(KILN_ERROR_SHAPE, "it writes item %lld of a list of %lld", (long long)index,
                      (long long)list->length);
   TfList next = successor(list);
@@ -45,6 +79,7 @@ static const TfList *with_item(TfCall *call, const TfList *list, int64_t index, 
   next.length = max64(list->length, index + 1);
   next.has_shape = true;
   next.shape = item->shape;
+  TRY_OR_NULL(record_write(call->evaluator, &next));
   return keep(call, next);
 }
 
@@ -65,10 +100,10 @@ static Node *item_at(Graph *graph, const TfList *list, int64_t index, const TfLi
   if (index < 0 || index >= list->length)
     return fail_null(KILN_ERROR_SHAPE, "it reads item %lld of a list of %lld", (long long)index,
                      (long long)list->length);
-  for (const TfList *link = list; link; link = link->previous) {
-    if (link->item && link->index == index) return link->item;
+  const Writes *write = last_write(list, index);
+  for (const TfList *link = list; link && (!write || link->depth > write->depth); link = link->before_rows)
     if (link->rows && index < link->rows->shape.dims[0]) return op_index(graph, link->rows, 0, index);
-  }
+  if (write) return write->item;
   if (!list->has_shape && !like->has_shape)
     return fail_null(KILN_ERROR_UNSUPPORTED, "it reads an item that was never written, and whose shape is unknown");
   return op_full(graph, list->type, list->has_shape ? list->shape : like->shape, 0);
@@ -134,13 +169,6 @@ static const TfList *new_list(TfCall *call, int64_t length, bool grows, const No
   return keep(call, list);
 }
 
-static int64_t *known_indices(const Node *node, int *count) {
-  int64_t *indices = node ? HEAP_NEW(int64_t, node_elements(node)) : NULL;
-  if (!indices || known_integers(node, indices, (int)node_elements(node), count) == KILN_OK) return indices;
-  free(indices);
-  return NULL;
-}
-
 // ---- Making and changing lists
 
 static kiln_status step_new_array(TfCall *call) {
@@ -186,8 +214,9 @@ static const TfList *resized(TfCall *call, const TfList *list, int64_t length) {
   next.length = length;
   const TfList *result = keep(call, next);
   // What an earlier shrinking cut off must not come back.
-  for (int64_t i = list->length; result && list->has_shape && i < length; i++)
-    result = with_item(call, result, i, op_full(call->graph, list->type, list->shape, 0));
+  if (!result || !list->has_shape || length <= list->length) return result;
+  Node *zeros = op_full(call->graph, list->type, list->shape, 0);
+  for (int64_t i = list->length; result && i < length; i++) result = with_item(call, result, i, zeros);
   return result;
 }
 
@@ -206,12 +235,12 @@ static kiln_status step_pop(TfCall *call) {
 
 static kiln_status scatter(TfCall *call, const TfList *list, Node *rows, const Node *positions) {
   int count;
-  int64_t *indices = list && rows ? known_indices(positions, &count) : NULL;
+  int64_t *indices = list && rows ? tf_known_list(positions, &count) : NULL;
   if (!indices) return error_status();
   bool in_order = rows->shape.rank && rows->shape.dims[0] == count;
   for (int i = 0; i < count; i++) in_order &= indices[i] == i;
   if (in_order) list = with_rows(call, list, rows);
-  for (int i = 0; !in_order && i < count; i++)
+  for (int i = 0; list && !in_order && i < count; i++)
     list = with_item(call, list, indices[i], op_index(call->graph, rows, 0, i));
   free(indices);
   return give_list(call, list);
@@ -234,9 +263,9 @@ static kiln_status step_split(TfCall *call) {
   const TfList *list = call->variant ? list_operand(call) : empty_list(call, 1);
   Node *whole = tensor_operand(call, call->variant);
   int count;
-  int64_t *lengths = list && whole ? known_indices(tensor_operand(call, 2), &count) : NULL;
+  int64_t *lengths = list && whole ? tf_known_list(tensor_operand(call, 2), &count) : NULL;
   if (!lengths) return error_status();
-  for (int64_t i = 0, start = 0; i < count; start += lengths[i++])
+  for (int64_t i = 0, start = 0; list && i < count; start += lengths[i++])
     list = with_item(call, list, i, op_slice(call->graph, whole, 0, start, lengths[i]));
   free(lengths);
   return give_list(call, list);
@@ -283,7 +312,7 @@ static kiln_status step_read(TfCall *call) {
     return tf_give_tensor(call,
                           op_gather(graph, join(graph, list, NULL, (int)list->length, JOIN_STACK), positions, 0, 0));
   int count;
-  int64_t *indices = known_indices(positions, &count);
+  int64_t *indices = tf_known_list(positions, &count);
   if (!indices) return error_status();
   Node *read =
       positions->shape.rank ? join(graph, list, indices, count, JOIN_STACK) : item_at(graph, list, *indices, list);

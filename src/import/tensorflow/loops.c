@@ -133,8 +133,7 @@ static kiln_status step_exit(TfCall *call) {
 }
 
 static const TfBody *function_of(const TfCall *call, const char *attribute) {
-  const Span name = proto_bytes(tf_attribute(call->node, attribute, TF_ATTR_FUNCTION), TF_CALLEE_NAME);
-  return tf_function(call->evaluator->graph_def, name);
+  return tf_function(call->evaluator->graph_def, tf_function_name(call->node, attribute));
 }
 
 static kiln_status step_while(TfCall *call) {

@@ -1,4 +1,8 @@
 // Small steps that many lowerings share.
+#include <stdlib.h>
+
+#include "base/limits.h"
+#include "base/numbers.h"
 #include "import/tensorflow/op_table.h"
 
 kiln_status tf_known_vector(const Node *node, int count, int64_t *values) {
@@ -8,6 +12,15 @@ kiln_status tf_known_vector(const Node *node, int count, int64_t *values) {
 }
 
 kiln_status tf_known_integer(const Node *node, int64_t *value) { return tf_known_vector(node, 1, value); }
+
+int64_t *tf_known_list(const Node *node, int *count) {
+  if (!node) return NULL;
+  const int capacity = (int)min64(node_elements(node), LIMIT_NODES);
+  int64_t *values = HEAP_NEW(int64_t, capacity);
+  if (!values || known_integers(node, values, capacity, count) == KILN_OK) return values;
+  free(values);
+  return NULL;
+}
 
 kiln_status tf_known_axis(const Node *node, int rank, int *axis) {
   int64_t value;
@@ -43,13 +56,6 @@ kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size) {
   if (shape_is_batched(&x->shape, resolved)) return fail_needs_fixed_batch("working along the batch");
   *size = x->shape.dims[resolved];
   return KILN_OK;
-}
-
-Node *tf_iota(Graph *graph, int64_t count) {
-  void *data;
-  Node *node = graph_add_constant(graph, KILN_INT32, &SHAPE(count), &data);
-  for (int32_t i = 0; node && i < count; i++) ((int32_t *)data)[i] = i;
-  return node;
 }
 
 Node *tf_scale(Graph *graph, Node *x, double factor) { return op_multiply(graph, x, op_real(graph, factor)); }

@@ -53,7 +53,7 @@ static void run_lstm(TfCall *call, int64_t count, Node **steps) {
     lstm_step(call, in, op_index(graph, in[LSTM_X], 0, t), out[NEW_CELL], out[NEW_HIDDEN], out);
     for (int result = 0; result < LSTM_RESULTS; result++) steps[result * count + t] = out[result];
   }
-  Node *has_run = tf_with_rank(graph, op_binary(graph, MAP_LESS, tf_iota(graph, count), call->in[0]), 3);
+  Node *has_run = tf_with_rank(graph, op_binary(graph, MAP_LESS, op_iota(graph, count), call->in[0]), 3);
   for (int result = 0; result < LSTM_RESULTS; result++)
     call->shared[result] =
         op_select(graph, has_run, op_stack(graph, steps + result * count, (int)count, 0), op_real(graph, 0));

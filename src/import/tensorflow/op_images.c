@@ -55,7 +55,7 @@ static Node *sample_axis(const TfCall *call, Node *images, int axis, int64_t cou
   Node *step =
       op_divide(graph, tf_scale(graph, op_subtract(graph, end, start), last), op_real(graph, (double)count - 1));
   Node *places = count > 1
-                     ? op_add(graph, tf_scale(graph, start, last), op_multiply(graph, tf_iota(graph, count), step))
+                     ? op_add(graph, tf_scale(graph, start, last), op_multiply(graph, op_iota(graph, count), step))
                      : tf_scale(graph, op_add(graph, start, end), 0.5 * last);
   Node *spread = op_move_axis(graph, tf_with_rank(graph, places, 4), 1, axis);
   *is_inside =

@@ -1,8 +1,10 @@
 // Matrix products, bands and diagonals.
 #include <stdio.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "import/tensorflow/op_table.h"
+#include "ops/budget.h"
 
 static Node *transposed_if(const TfCall *call, Node *x, const char *flag, const char *batched_flag) {
   const bool is_transposed = tf_flag(call->node, flag, false) || tf_flag(call->node, batched_flag, false);
@@ -34,7 +36,7 @@ static Node *lower_cross(TfCall *call) {
 
 // Each element's column less its row.
 static Node *diagonal_numbers(Graph *graph, int64_t rows, int64_t columns) {
-  return op_subtract(graph, tf_iota(graph, columns), op_expand_dims(graph, tf_iota(graph, rows), 1));
+  return op_subtract(graph, op_iota(graph, columns), op_expand_dims(graph, op_iota(graph, rows), 1));
 }
 
 static Node *lower_band_part(TfCall *call) {
@@ -81,10 +83,11 @@ static Node *band_sources(Graph *graph, const Band *band, bool packs) {
   const Shape packed = band->low == band->high ? SHAPE(length) : SHAPE(band->high - band->low + 1, length);
   if (shape_check(&packed) != KILN_OK) return NULL;
   void *data;
-  Node *sources = graph_add_constant(graph, KILN_INT32, packs ? &packed : &SHAPE(band->rows, band->columns), &data);
+  Node *sources = budget_add_constant(graph, KILN_INT32, packs ? &packed : &SHAPE(band->rows, band->columns), &data);
   if (!sources) return NULL;
   int32_t *source = data;
-  for (int64_t i = 0; i < node_elements(sources); i++) source[i] = -1;
+  if (node_elements(sources) == 0) return sources;
+  memset(source, -1, node_bytes(sources));
   for (int64_t number = max64(band->low, -band->rows); number <= min64(band->high, band->columns); number++) {
     const int64_t own = longest_diagonal(band, number, number);
     const bool to_left = (number >= 0 && band->upper_to_left) || (number <= 0 && band->lower_to_left);

@@ -42,9 +42,8 @@ static Node *lower_split(TfCall *call) {
   return op_slice(call->graph, call->in[1], axis, call->result * (size / parts), size / parts);
 }
 
-static Node *split_by_sizes(TfCall *call, int64_t *sizes, int count) {
+static Node *split_by_sizes(TfCall *call, const int64_t *sizes, int count) {
   int64_t axis, rest, start = 0;
-  TRY_OR_NULL(tf_known_vector(call->in[1], count, sizes));
   TRY_OR_NULL(tf_known_integer(call->in[2], &axis));
   TRY_OR_NULL(tf_fixed_size(call->in[0], axis, &rest));
   if (call->result >= count) return fail_null(KILN_ERROR_FORMAT, "it has no result number %d", call->result);
@@ -54,10 +53,10 @@ static Node *split_by_sizes(TfCall *call, int64_t *sizes, int count) {
 }
 
 static Node *lower_split_sizes(TfCall *call) {
-  const int64_t count = node_elements(call->in[1]);
-  if (count == 1) return call->in[0];
-  int64_t *sizes = HEAP_NEW(int64_t, count);
-  Node *part = sizes ? split_by_sizes(call, sizes, (int)count) : NULL;
+  if (node_elements(call->in[1]) == 1) return call->in[0];
+  int count;
+  int64_t *sizes = tf_known_list(call->in[1], &count);
+  Node *part = sizes ? split_by_sizes(call, sizes, count) : NULL;
   free(sizes);
   return part;
 }
@@ -118,7 +117,7 @@ static Node *lower_reverse_sequence(TfCall *call) {
     inverse[axis] = axis == batch ? 0 : axis == time ? 1 : next++;
     order[inverse[axis]] = axis;
   }
-  Node *lengths = op_expand_dims(graph, call->in[1], 1), *positions = tf_iota(graph, steps);
+  Node *lengths = op_expand_dims(graph, call->in[1], 1), *positions = op_iota(graph, steps);
   Node *mirrored = op_subtract(graph, op_subtract(graph, lengths, op_scalar(graph, KILN_INT32, 1)), positions);
   Node *sources = op_select(graph, op_binary(graph, MAP_LESS, positions, lengths), mirrored, positions);
   return op_transpose(graph, op_gather(graph, op_transpose(graph, x, order), sources, 1, 1), inverse);
@@ -129,7 +128,7 @@ static Node *roll(Graph *graph, Node *x, int64_t axis, Node *shift) {
   TRY_OR_NULL(tf_fixed_size(x, axis, &size));
   if (!shift || size == 0) return shift ? x : NULL;
   if (shift->op != OP_CONSTANT) {
-    Node *sources = op_subtract(graph, tf_iota(graph, size), shift);
+    Node *sources = op_subtract(graph, op_iota(graph, size), shift);
     return op_gather(graph, x, op_binary(graph, MAP_MODULO, sources, op_scalar(graph, KILN_INT32, (double)size)), axis,
                      0);
   }

@@ -1,4 +1,5 @@
 // Batch norm, as a scale and a shift that the passes then fold into the product before it; and local response norm.
+#include "base/limits.h"
 #include "base/numbers.h"
 #include "import/tensorflow/evaluator.h"
 
@@ -63,6 +64,8 @@ static Node *lower_local_response(TfCall *call) {
   TRY_OR_NULL(tf_check_rank(x, 1, MAX_RANK));
   const int64_t channels = shape_last(&x->shape),
                 radius = max64(min64(tf_integer(call->node, "depth_radius", 5), channels - 1), 0);
+  if (2 * radius >= LIMIT_UNROLLED_STEPS)
+    return fail_null(KILN_ERROR_LIMIT, "its window is over the limit of %d channels", LIMIT_UNROLLED_STEPS);
   int64_t padding[MAX_RANK] = {0};
   padding[x->shape.rank - 1] = radius;
   Node *squares = op_pad(graph, op_multiply(graph, x, x), padding, padding, PAD_CONSTANT, 0);

@@ -1,9 +1,7 @@
 // Pooling, and the ops that look at each window's pixels one by one: patches, morphology and the place of the maximum.
 #include <math.h>
-#include <stdlib.h>
 
 #include "import/tensorflow/windows.h"
-#include "ops/shared.h"
 
 // MaxPool alone may also pool neighbouring channels, in windows that do not overlap.
 static Node *pool_channels(Graph *graph, Node *x, int64_t size) {
@@ -37,34 +35,6 @@ static Node *lower_pool(TfCall *call) {
 
 // ---- Taps
 
-// Puts what the window sees along one spatial axis side by side, in front of what is in the last axis but one.
-static Node *spread_axis(Graph *graph, Node *x, const Sliding *sliding, int axis) {
-  const int64_t size = sliding->size[axis], room = x->shape.dims[1 + axis] - (size - 1) * sliding->dilation[axis];
-  if (room < 1) return fail_null(KILN_ERROR_SHAPE, "the window is larger than its input");
-  Node **taps = HEAP_NEW(Node *, size);
-  for (int64_t i = 0; taps && i < size; i++)
-    taps[i] = strided_slice(graph, x, 1 + axis, i * sliding->dilation[axis], sliding->stride[axis],
-                            (room - 1) / sliding->stride[axis] + 1);
-  x = taps ? op_concat(graph, taps, (int)size, -2) : NULL;
-  free(taps);
-  return x;
-}
-
-// From [n, sizes..., c] to [n, positions..., taps, c], with `padding` outside the input.
-static Node *taps_of(Graph *graph, Node *x, const TfWindow *window, double padding) {
-  Sliding sliding;
-  if (!x) return NULL;
-  TRY_OR_NULL(resolve_sliding(&window->sliding, x->shape.dims + 1, window->sliding.size, window->axes, &sliding));
-  int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
-  for (int i = 0; i < window->axes; i++) {
-    before[1 + i] = sliding.before[i];
-    after[1 + i] = sliding.after[i];
-  }
-  x = op_expand_dims(graph, op_pad(graph, x, before, after, PAD_CONSTANT, padding), -2);
-  for (int axis = window->axes - 1; x && axis >= 0; axis--) x = spread_axis(graph, x, &sliding, axis);
-  return x;
-}
-
 // `sizes` names the attribute that has the window's size, if there is one.
 static kiln_status read_taps(const TfCall *call, const char *sizes, TfWindow *window) {
   TRY(tf_read_window(call->node, call->in[0]->shape.rank, window));
@@ -75,7 +45,8 @@ static kiln_status read_taps(const TfCall *call, const char *sizes, TfWindow *wi
 static Node *lower_patches(TfCall *call) {
   TfWindow window;
   TRY_OR_NULL(read_taps(call, "ksizes", &window));
-  return op_merge_axes(call->graph, taps_of(call->graph, call->in[0], &window, 0), window.axes + 1, window.axes + 3);
+  return op_merge_axes(call->graph, op_taps(call->graph, call->in[0], &window.sliding, 0), window.axes + 1,
+                       window.axes + 3);
 }
 
 static Node *lower_dilation(TfCall *call) {
@@ -83,9 +54,11 @@ static Node *lower_dilation(TfCall *call) {
   Node *filter = call->in[1];
   TfWindow window;
   TRY_OR_NULL(tf_check_rank(call->in[0], 4, 4));
+  TRY_OR_NULL(tf_check_rank(filter, 3, 3));
   TRY_OR_NULL(read_taps(call, "", &window));
   for (int i = 0; i < 2; i++) window.sliding.size[i] = filter->shape.dims[i];
-  Node *sums = op_add(graph, taps_of(graph, call->in[0], &window, -INFINITY), op_merge_axes(graph, filter, 0, 2));
+  Node *sums =
+      op_add(graph, op_taps(graph, call->in[0], &window.sliding, -INFINITY), op_merge_axes(graph, filter, 0, 2));
   return tf_reduce_axis(graph, REDUCE_MAX, sums, -2, false);
 }
 
@@ -100,11 +73,12 @@ static Node *lower_pool_with_argmax(TfCall *call) {
   Shape numbered = x->shape;
   if (!tf_flag(call->node, "include_batch_in_index", false)) shape_set(&numbered, 0, (Dim){1, false});
   if (numbered.batched) TRY_OR_NULL(fail_needs_fixed_batch("positions that count through the batch"));
-  Node *numbers = taps_of(graph, op_reshape(graph, tf_iota(graph, shape_elements(&numbered)), numbered), &window, -1);
-  Node *winners = tf_reduce_axis(graph, REDUCE_ARG_MAX, taps_of(graph, x, &window, -INFINITY), -2, true);
+  Node *numbers =
+      op_taps(graph, op_reshape(graph, op_iota(graph, shape_elements(&numbered)), numbered), &window.sliding, -1);
+  Node *winners = tf_reduce_axis(graph, REDUCE_ARG_MAX, op_taps(graph, x, &window.sliding, -INFINITY), -2, true);
   if (!numbers) return NULL;
   Node *has_won =
-      op_binary(graph, MAP_EQUAL, winners, op_expand_dims(graph, tf_iota(graph, numbers->shape.dims[3]), 1));
+      op_binary(graph, MAP_EQUAL, winners, op_expand_dims(graph, op_iota(graph, numbers->shape.dims[3]), 1));
   return tf_reduce_axis(graph, REDUCE_MAX, op_select(graph, has_won, numbers, op_scalar(graph, KILN_INT32, -1)), -2,
                         false);
 }

@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "import/tensorflow/op_table.h"
+#include "ops/budget.h"
 
 static Node *scatter(Graph *graph, Node *x, Node *indices, Node *updates, MapFunction combine) {
   if (combine == MAP_SUBTRACT) updates = op_unary(graph, MAP_NEGATE, updates);
@@ -56,12 +57,13 @@ static Node *count_segments(Graph *graph, Node *ids, int64_t count) {
 }
 
 // One more than the largest id, which must be known.
-static kiln_status segments_among(const Node *ids, int64_t *count) {
+static kiln_status segments_among(Graph *graph, const Node *ids, int64_t *count) {
   if (ids->shape.batched || ids->slope) return fail_needs_fixed_batch("segments across the batch");
   if (!node_is_constant(ids)) return fail(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data");
+  TRY(budget_spend(graph, sizeof(int64_t) * (double)node_elements(ids)));
   *count = 0;
   for (int64_t i = 0; i < node_elements(ids); i++)
-    *count = max64(*count, (int32_t)fmin(constant_at(ids, i), INT32_MAX - 1) + 1);
+    *count = max64(*count, (int32_t)fmax(fmin(constant_at(ids, i), INT32_MAX - 1), -1) + 1);
   return KILN_OK;
 }
 
@@ -80,7 +82,7 @@ static Node *sorted_segments(const TfCall *call, Node *data, Node *ids, const No
   const MapFunction how = (MapFunction)call->variant;
   const bool is_mean = call->variant == BY_COUNT || call->variant == BY_ROOT;
   int64_t count;
-  TRY_OR_NULL(stated_count ? tf_known_integer(stated_count, &count) : segments_among(ids, &count));
+  TRY_OR_NULL(stated_count ? tf_known_integer(stated_count, &count) : segments_among(graph, ids, &count));
   Node *combined = combine_segments(graph, data, ids, count, is_mean ? MAP_ADD : how);
   if (!combined || how == MAP_ADD || how == MAP_MULTIPLY) return combined;
   Node *sizes = tf_with_rank(graph, count_segments(graph, ids, count), combined->shape.rank);
@@ -118,7 +120,7 @@ static Node *lower_histogram(TfCall *call) {
 static Node *lower_partition(TfCall *call) {
   Graph *graph = call->graph;
   Node *ids = call->in[1];
-  TRY_OR_NULL(segments_among(ids, &(int64_t){0}));
+  TRY_OR_NULL(segments_among(graph, ids, &(int64_t){0}));
   int64_t *rows = HEAP_NEW(int64_t, node_elements(ids)), count = 0;
   if (!rows) return NULL;
   for (int64_t i = 0; i < node_elements(ids); i++)
@@ -135,7 +137,7 @@ static Node *lower_stitch(TfCall *call) {
   int64_t count = 0;
   for (int i = 0; i < parts; i++) {
     int64_t own;
-    TRY_OR_NULL(segments_among(call->in[i], &own));
+    TRY_OR_NULL(segments_among(graph, call->in[i], &own));
     count = max64(count, own);
   }
   Node *whole = combine_segments(graph, call->in[parts], call->in[0], count, MAP_COPY);

@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "import/tensorflow/evaluator.h"
+#include "ops/budget.h"
 
 static Node *lower_shape(TfCall *call) {
   if (call->result >= call->count) return fail_null(KILN_ERROR_FORMAT, "it has no result number %d", call->result);
@@ -87,7 +88,7 @@ static Node *lower_range(TfCall *call) {
   const double count = fmax(ceil(node_is_real(call->in[0]) ? (float)(limit - start) / (float)step : steps), 0);
   if (!isfinite(steps) || count > (double)LIMIT_TENSOR_ELEMENTS)
     return fail_null(KILN_ERROR_SHAPE, "there is no range from %g to %g in steps of %g", start, limit, step);
-  return op_add(call->graph, op_multiply(call->graph, tf_iota(call->graph, (int64_t)count), call->in[2]), call->in[0]);
+  return op_add(call->graph, op_multiply(call->graph, op_iota(call->graph, (int64_t)count), call->in[2]), call->in[0]);
 }
 
 static Node *lower_linear_space(TfCall *call) {
@@ -95,7 +96,7 @@ static Node *lower_linear_space(TfCall *call) {
   int64_t count;
   TRY_OR_NULL(tf_known_integer(call->in[2], &count));
   Node *step = tf_scale(graph, op_subtract(graph, call->in[1], call->in[0]), count > 1 ? 1.0 / (double)(count - 1) : 0);
-  return op_add(graph, op_multiply(graph, tf_iota(graph, count), step), call->in[0]);
+  return op_add(graph, op_multiply(graph, op_iota(graph, count), step), call->in[0]);
 }
 
 // ---- Orders of axes
@@ -104,7 +105,7 @@ static Node *lower_invert_permutation(TfCall *call) {
   Graph *graph = call->graph;
   int64_t count;
   TRY_OR_NULL(tf_fixed_size(call->in[0], 0, &count));
-  Node *positions = tf_iota(graph, count);
+  Node *positions = op_iota(graph, count);
   return op_scatter_nd(graph, positions, op_expand_dims(graph, call->in[0], -1), positions, MAP_COPY);
 }
 
@@ -147,8 +148,10 @@ static Node *lower_permute_sizes(TfCall *call) {
 
 // ---- Results whose size comes from the values, which must therefore be known
 
-static kiln_status check_values_known(const Node *x) {
-  if (node_is_constant(x)) return KILN_OK;
+enum { STEPS_TO_SCAN = 4, STEPS_TO_HASH = 128 };  // for each value; a table's entry takes about that many bytes
+
+static kiln_status check_values_known(Graph *graph, const Node *x, int steps) {
+  if (node_is_constant(x)) return budget_spend(graph, steps * (double)node_elements(x));
   error_record(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data");
   kiln_internal_error()->needs_fixed_batch = x->slope || x->shape.batched;
   return KILN_ERROR_UNSUPPORTED;
@@ -156,11 +159,11 @@ static kiln_status check_values_known(const Node *x) {
 
 static Node *lower_where(TfCall *call) {
   const Node *x = call->in[0];
-  TRY_OR_NULL(check_values_known(x));
+  TRY_OR_NULL(check_values_known(call->graph, x, STEPS_TO_SCAN));
   int64_t count = 0;
   for (int64_t i = 0; i < node_elements(x); i++) count += constant_at(x, i) != 0;
   void *data;
-  Node *found = graph_add_constant(call->graph, KILN_INT32, &SHAPE(count, x->shape.rank), &data);
+  Node *found = budget_add_constant(call->graph, KILN_INT32, &SHAPE(count, x->shape.rank), &data);
   for (int64_t i = 0, row = 0; found && row < count; i++) {
     if (constant_at(x, i) == 0) continue;
     int64_t rest = i;
@@ -188,8 +191,8 @@ static kiln_status number_values(const Node *x, Table *table, int32_t *numbers, 
 static Node *lower_set(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0], *numbered = call->in[call->variant];
-  TRY_OR_NULL(check_values_known(x));
-  TRY_OR_NULL(check_values_known(numbered));
+  TRY_OR_NULL(check_values_known(graph, x, STEPS_TO_HASH));
+  TRY_OR_NULL(check_values_known(graph, numbered, STEPS_TO_HASH));
   Table table = {0};
   int32_t *numbers = ARENA_NEW(&table.keys, int32_t, node_elements(numbered)), count = 0;
   int32_t *kept = ARENA_NEW(&table.keys, int32_t, node_elements(x) + node_elements(numbered));

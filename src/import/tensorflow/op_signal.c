@@ -1,12 +1,13 @@
 // Audio front ends. A complex tensor is a pair of real ones, and a Fourier transform is a product with constant
 // matrices, which at the lengths of audio frames is quick on every backend.
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/limits.h"
 #include "base/numbers.h"
 #include "import/tensorflow/evaluator.h"
-
-enum { LONGEST_TRANSFORM = 8192 };
+#include "ops/budget.h"
 
 typedef struct Complex {
   Node *real, *imaginary;
@@ -94,19 +95,28 @@ kiln_status tf_step_on_complex(TfCall *call) {
 
 // The matrix of exp(sign 2 pi i j k / length), for j below `rows` and k below `columns`.
 static Complex fourier_matrix(Graph *graph, int64_t length, int64_t rows, int64_t columns, int sign) {
-  if (length < 1 || length > LONGEST_TRANSFORM) {
-    error_record(KILN_ERROR_UNSUPPORTED, "Kiln has Fourier transforms of lengths from 1 to %d", LONGEST_TRANSFORM);
+  if (length < 1 || length > LIMIT_FOURIER_LENGTH) {
+    error_record(KILN_ERROR_UNSUPPORTED, "Kiln has Fourier transforms of lengths from 1 to %d", LIMIT_FOURIER_LENGTH);
     return (Complex){NULL, NULL};
   }
   void *cosines, *sines;
-  const Complex matrix = {graph_add_constant(graph, KILN_FLOAT32, &SHAPE(rows, columns), &cosines),
-                          graph_add_constant(graph, KILN_FLOAT32, &SHAPE(rows, columns), &sines)};
-  for (int64_t i = 0; matrix.real && matrix.imaginary && i < rows * columns; i++) {
-    const int64_t turn = i / columns * (i % columns) % length;
+  const Complex matrix = {budget_add_constant(graph, KILN_FLOAT32, &SHAPE(rows, columns), &cosines),
+                          budget_add_constant(graph, KILN_FLOAT32, &SHAPE(rows, columns), &sines)};
+  float *circle = matrix.real && matrix.imaginary ? HEAP_NEW(float, 2 * length) : NULL;
+  if (!circle) return (Complex){NULL, NULL};
+  for (int64_t turn = 0; turn < length; turn++) {
     const double angle = 2 * M_PI * (double)turn / (double)length;
-    ((float *)cosines)[i] = (float)cos(angle);
-    ((float *)sines)[i] = 2 * turn == length ? 0 : (float)(sign * sin(angle));
+    circle[2 * turn] = (float)cos(angle);
+    circle[2 * turn + 1] = 2 * turn == length ? 0 : (float)(sign * sin(angle));
   }
+  for (int64_t row = 0; row < rows; row++) {
+    for (int64_t i = row * columns, turn = 0; i < (row + 1) * columns;
+         i++, turn += turn + row < length ? row : row - length) {
+      ((float *)cosines)[i] = circle[2 * turn];
+      ((float *)sines)[i] = circle[2 * turn + 1];
+    }
+  }
+  free(circle);
   return matrix;
 }
 
@@ -138,7 +148,7 @@ static kiln_status step_inverse_real_transform(TfCall *call) {
   const Complex matrix = fourier_matrix(graph, length, bins, length, -1);
   if (!matrix.real) return error_status();
   Node *doubled =
-      op_binary(graph, MAP_MODULO, tf_scale(graph, tf_iota(graph, bins), 2), op_real(graph, (double)length));
+      op_binary(graph, MAP_MODULO, tf_scale(graph, op_iota(graph, bins), 2), op_real(graph, (double)length));
   Node *weights = op_expand_dims(
       graph, op_select(graph, doubled, op_real(graph, 2.0 / (double)length), op_real(graph, 1.0 / (double)length)), 1);
   return tf_give_tensor(
@@ -153,7 +163,9 @@ static kiln_status step_transform(TfCall *call) {
   const Complex z = complex_operand(call, 0);
   int64_t length;
   TRY(tf_fixed_size(z.real, -1, &length));
-  const Complex result = product(graph, op_matmul, z, fourier_matrix(graph, length, length, length, call->variant));
+  const Complex matrix = fourier_matrix(graph, length, length, length, call->variant);
+  if (!matrix.real) return error_status();
+  const Complex result = product(graph, op_matmul, z, matrix);
   const double scale = call->variant > 0 ? 1.0 / (double)length : 1;
   return give_complex(call, (Complex){tf_scale(graph, result.real, scale), tf_scale(graph, result.imaginary, scale)});
 }
@@ -169,12 +181,12 @@ static Node *lower_spectrogram(TfCall *call) {
   if (size < 2 || stride < 1 || samples < size) return fail_null(KILN_ERROR_SHAPE, "its window does not fit its input");
   while (length < size) length *= 2;
   Node *starts =
-      op_multiply(graph, tf_iota(graph, (samples - size) / stride + 1), op_scalar(graph, KILN_INT32, (double)stride));
+      op_multiply(graph, op_iota(graph, (samples - size) / stride + 1), op_scalar(graph, KILN_INT32, (double)stride));
   Node *frames = op_gather(graph, op_move_axis(graph, call->in[0], 0, 1),
-                           op_add(graph, op_expand_dims(graph, starts, 1), tf_iota(graph, size)), 1, 0);
+                           op_add(graph, op_expand_dims(graph, starts, 1), op_iota(graph, size)), 1, 0);
   Node *window = tf_shift(
       graph,
-      tf_scale(graph, op_unary(graph, MAP_COS, tf_scale(graph, tf_iota(graph, size), 2 * M_PI / (double)size)), -0.5),
+      tf_scale(graph, op_unary(graph, MAP_COS, tf_scale(graph, op_iota(graph, size), 2 * M_PI / (double)size)), -0.5),
       0.5);
   Node *power = squared_magnitude(graph, real_transform(graph, op_multiply(graph, frames, window), length));
   return tf_flag(call->node, "magnitude_squared", false) ? power : op_unary(graph, MAP_SQRT, power);
@@ -189,8 +201,8 @@ static Node *mel_filters(const TfCall *call, int64_t bins, int64_t bands, double
   const double hertz_per_bin = 0.5 * rate / (double)(bins - 1),
                spacing = (mel_of(high) - mel_of(low)) / (double)(bands + 1);
   void *data;
-  Node *filters = graph_add_constant(call->graph, KILN_FLOAT32, &SHAPE(bins, bands), &data);
-  for (int64_t bin = 0; filters && bin < bins; bin++) {
+  Node *filters = budget_add_constant(call->graph, KILN_FLOAT32, &SHAPE(bins, bands), &data);
+  for (int64_t bin = 0; filters && bands && bin < bins; bin++) {
     if ((double)bin < floor(1.5 + low / hertz_per_bin) || (double)bin > high / hertz_per_bin) continue;
     const double place = (mel_of((double)bin * hertz_per_bin) - mel_of(low)) / spacing;
     for (int64_t band = 0; band < bands; band++)
@@ -208,7 +220,7 @@ static Node *lower_mfcc(TfCall *call) {
   Node *energies = op_matmul(graph, op_unary(graph, MAP_SQRT, call->in[0]),
                              mel_filters(call, shape_last(&call->in[0]->shape), bands, rate));
   Node *phases =
-      op_multiply(graph, op_expand_dims(graph, tf_shift(graph, tf_iota(graph, bands), 0.5), 1), tf_iota(graph, count));
+      op_multiply(graph, op_expand_dims(graph, tf_shift(graph, op_iota(graph, bands), 0.5), 1), op_iota(graph, count));
   Node *cosines = op_unary(
       graph, MAP_COS,
       tf_scale(graph, op_binary(graph, MAP_MODULO, phases, op_real(graph, 2.0 * (double)bands)), M_PI / (double)bands));

@@ -1,5 +1,5 @@
 // Slices and gathers. A position may depend on the data, as long as the size of the result does not.
-#include "import/tensorflow/op_table.h"
+#include "import/tensorflow/evaluator.h"
 
 enum { MOST_SUBSCRIPTS = 2 * MAX_RANK };
 
@@ -74,7 +74,7 @@ static Node *lower_slice_update(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0];
   if (x->shape.batched) TRY_OR_NULL(fail_needs_fixed_batch("assigning to a slice"));
-  Node *targets = strided_slice_of(call, op_reshape(graph, tf_iota(graph, node_elements(x)), x->shape));
+  Node *targets = strided_slice_of(call, op_reshape(graph, op_iota(graph, node_elements(x)), x->shape));
   if (!targets) return NULL;
   Node *updated = op_scatter_nd(graph, op_merge_axes(graph, x, 0, x->shape.rank), op_expand_dims(graph, targets, -1),
                                 op_broadcast(graph, call->in[4], targets->shape), MAP_COPY);
@@ -89,7 +89,7 @@ static Node *slice_axis(const TfCall *call, Node *x, int axis) {
   if (!begin) return NULL;
   TRY_OR_NULL(known_entry(graph, call->in[2], axis, &size));
   if (begin->op != OP_CONSTANT && size.size >= 0 && !size.batched)
-    return op_gather(graph, x, op_add(graph, tf_iota(graph, size.size), begin), axis, 0);
+    return op_gather(graph, x, op_add(graph, op_iota(graph, size.size), begin), axis, 0);
   TRY_OR_NULL(tf_known_integer(begin, &start));
   if (start == 0 && (size.size == -1 || dim_equal(size, shape_dim(&x->shape, axis)))) return x;
   if (size.batched) TRY_OR_NULL(fail_needs_fixed_batch("slicing by the batch size"));
@@ -127,9 +127,9 @@ const TfOp tf_slicing_ops[] = {
     {"Slice", 3, lower_slice},
     {"Gather", 2, lower_gather},
     {"GatherV2", 3, lower_gather, true},
-    {"ResourceGather", 2, lower_gather},
+    {"ResourceGather", 2, lower_gather, TF_LAZY(tf_step_gather_variable)},
     {"GatherNd", 2, lower_gather_nd},
-    {"ResourceGatherNd", 2, lower_gather_nd},
+    {"ResourceGatherNd", 2, lower_gather_nd, TF_LAZY(tf_step_gather_variable)},
     {"OneHot", 4, lower_one_hot},
     {0},
 };

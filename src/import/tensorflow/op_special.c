@@ -8,7 +8,7 @@ enum { SUMMED_TERMS = 9 };
 
 // The sum of (q + k)^-s over the first terms.
 static Node *first_terms(Graph *graph, Node *minus_s, Node *q) {
-  Node *bases = op_add(graph, op_expand_dims(graph, q, -1), tf_iota(graph, SUMMED_TERMS));
+  Node *bases = op_add(graph, op_expand_dims(graph, q, -1), op_iota(graph, SUMMED_TERMS));
   return tf_reduce_axis(graph, REDUCE_SUM, op_binary(graph, MAP_POWER, bases, op_expand_dims(graph, minus_s, -1)), -1,
                         false);
 }

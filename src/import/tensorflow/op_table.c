@@ -4,10 +4,10 @@
 #include <string.h>
 
 static const TfOp *const families[] = {
-    tf_source_ops,    tf_control_ops,      tf_loop_ops,        tf_list_ops,     tf_noise_ops,   tf_math_ops,
-    tf_special_ops,   tf_quantization_ops, tf_shape_ops,       tf_movement_ops, tf_slicing_ops, tf_scatter_ops,
-    tf_reduction_ops, tf_matrix_ops,       tf_convolution_ops, tf_pooling_ops,  tf_block_ops,   tf_normalization_ops,
-    tf_image_ops,     tf_cell_ops,         tf_signal_ops,      tf_fused_ops,
+    tf_source_ops,        tf_call_ops,      tf_condition_ops,    tf_loop_ops,        tf_list_ops,     tf_noise_ops,
+    tf_math_ops,          tf_special_ops,   tf_quantization_ops, tf_shape_ops,       tf_movement_ops, tf_slicing_ops,
+    tf_scatter_ops,       tf_reduction_ops, tf_matrix_ops,       tf_convolution_ops, tf_pooling_ops,  tf_block_ops,
+    tf_normalization_ops, tf_image_ops,     tf_cell_ops,         tf_cudnn_ops,       tf_signal_ops,   tf_fused_ops,
 };
 
 const TfOp *tf_find_op(const char *name) {
@@ -38,6 +38,9 @@ static kiln_status refuse(const char *op) {
       {"Iterator Queue Dataset Reader ReadFile Parse Decode",
        "it reads or decodes data, which comes before the network"},
       {"Random TruncatedNormal Multinomial", "its result is random"},
+      {"CudnnRNN",
+       "it packs weights on a GPU; freeze the graph with the packed weights, or load them into plain LSTM or GRU cells "
+       "and save that model"},
       {"PyFunc", "it calls Python code that is not in the file"},
       {"Table String", "Kiln has no strings and no lookup tables"},
   };

@@ -39,10 +39,10 @@ typedef struct TfOp {
 #define TF_LAZY(function) .step = (function), .is_lazy = true
 
 // Each family ends with a row that has no name.
-extern const TfOp tf_source_ops[], tf_control_ops[], tf_loop_ops[], tf_list_ops[], tf_noise_ops[], tf_math_ops[],
-    tf_special_ops[], tf_quantization_ops[], tf_shape_ops[], tf_movement_ops[], tf_slicing_ops[], tf_scatter_ops[],
-    tf_reduction_ops[], tf_matrix_ops[], tf_convolution_ops[], tf_pooling_ops[], tf_block_ops[], tf_normalization_ops[],
-    tf_image_ops[], tf_cell_ops[], tf_signal_ops[], tf_fused_ops[];
+extern const TfOp tf_source_ops[], tf_call_ops[], tf_condition_ops[], tf_loop_ops[], tf_list_ops[], tf_noise_ops[],
+    tf_math_ops[], tf_special_ops[], tf_quantization_ops[], tf_shape_ops[], tf_movement_ops[], tf_slicing_ops[],
+    tf_scatter_ops[], tf_reduction_ops[], tf_matrix_ops[], tf_convolution_ops[], tf_pooling_ops[], tf_block_ops[],
+    tf_normalization_ops[], tf_image_ops[], tf_cell_ops[], tf_cudnn_ops[], tf_signal_ops[], tf_fused_ops[];
 // A function's argument, and a node whose op is the name of a function.
 extern const TfOp tf_argument_op, tf_direct_call_op;
 
@@ -67,13 +67,14 @@ kiln_status tf_known_integer(const Node *node, int64_t *value);
 kiln_status tf_known_axis(const Node *node, int rank, int *axis);
 // A known operand with exactly `count` elements.
 kiln_status tf_known_vector(const Node *node, int count, int64_t *values);
+// A known operand of any length, to be released with free(). Accepts NULL.
+int64_t *tf_known_list(const Node *node, int *count);
 // A known [rows, 2] operand.
 kiln_status tf_known_pairs(const Node *node, int rows, int64_t *before, int64_t *after);
 kiln_status tf_check_rank(const Node *x, int least, int most);
 // The size of an axis that must not be the batch.
 kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size);
 
-Node *tf_iota(Graph *graph, int64_t count);  // int32 0, 1, 2...
 Node *tf_scale(Graph *graph, Node *x, double factor);
 Node *tf_shift(Graph *graph, Node *x, double offset);
 Node *tf_compare(Graph *graph, Node *x, MapFunction function, double value);

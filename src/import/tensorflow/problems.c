@@ -66,10 +66,6 @@ static bool can_cut_at(const TfSlots *slots) {
   return slots->count > 0 && slots->count <= LONGEST_CUT;
 }
 
-static const char *name_of(TfEvaluator *evaluator, const TfSlot *slot) {
-  return slot->feed ? slot->feed->name : tf_tensor_name(evaluator, slot->scope, (TfEdge){slot->node, slot->result});
-}
-
 // Suggests whichever cut keeps more of the model.
 static kiln_status advise(TfEvaluator *evaluator, const Findings *findings) {
   Importer *importer = evaluator->importer;
@@ -77,10 +73,7 @@ static kiln_status advise(TfEvaluator *evaluator, const Findings *findings) {
   const TfSlots *cut = keeps_end ? &findings->after : &findings->before;
   if (!can_cut_at(cut) || has_live_dropout(&findings->failed)) return KILN_OK;
   Writer names = {0};
-  for (size_t i = 0; i < cut->count; i++) {
-    const char *name = name_of(evaluator, cut->items[i]);
-    write_format(&names, "%s%s", i ? "," : "", name ? name : "");
-  }
+  for (size_t i = 0; i < cut->count; i++) write_format(&names, "%s%s", i ? "," : "", cut->items[i]->name);
   importer->advice =
       arena_printf(&importer->arena, "To run the part %s that, cut the graph with --%s %s",
                    keeps_end ? "after" : "before", keeps_end ? "inputs" : "outputs", writer_text(&names));
@@ -88,13 +81,11 @@ static kiln_status advise(TfEvaluator *evaluator, const Findings *findings) {
   return importer->advice ? KILN_OK : error_status();
 }
 
-static kiln_status raise_problem(TfEvaluator *evaluator, const TfSlot *slot) {
-  const char *name = name_of(evaluator, slot);
-  if (!name) return error_status();
+static kiln_status raise_problem(const TfSlot *slot) {
   error_record(slot->problem->status, "%s", slot->problem->message);
   kiln_internal_error()->needs_fixed_batch = slot->problem->needs_fixed_batch;
   const bool is_input = slot->feed || strncmp(slot->node->op, "Placeholder", strlen("Placeholder")) == 0;
-  return is_input ? error_status() : error_context("node %s (%s)", name, slot->node->op);
+  return is_input ? error_status() : error_context("node %s (%s)", slot->name, slot->node->op);
 }
 
 static kiln_status list_unsupported(TfEvaluator *evaluator, const TfSlot *slot) {
@@ -117,7 +108,7 @@ static kiln_status report_failures(TfEvaluator *evaluator, const Findings *findi
     const TfSlot *slot = findings->failed.items[i];
     if (!slot->problem) continue;
     // With a fixed batch the evaluation gets further, and finds more.
-    if (slot->problem->needs_fixed_batch && !evaluator->importer->fixed_batch) return raise_problem(evaluator, slot);
+    if (slot->problem->needs_fixed_batch && !evaluator->importer->fixed_batch) return raise_problem(slot);
     if (!first) first = slot;
     if (slot->problem->status == KILN_ERROR_UNSUPPORTED && !is_string_constant(slot)) unsupported = slot;
   }
@@ -125,7 +116,7 @@ static kiln_status report_failures(TfEvaluator *evaluator, const Findings *findi
   if (evaluator->guessed_scalar && !unsupported && first->problem->status == KILN_ERROR_SHAPE)
     return fail(KILN_ERROR_SHAPE, "input %s: the model does not give its shape; say it, as in --shape %s=Nx224x224x3",
                 evaluator->guessed_scalar, evaluator->guessed_scalar);
-  if (!unsupported) return raise_problem(evaluator, first);
+  if (!unsupported) return raise_problem(first);
   TRY(advise(evaluator, findings));
   kiln_internal_error()->needs_fixed_batch = false;
   for (size_t i = findings->failed.count; i-- > 0;) {
@@ -133,7 +124,7 @@ static kiln_status report_failures(TfEvaluator *evaluator, const Findings *findi
     if (slot->problem && slot->problem->status == KILN_ERROR_UNSUPPORTED && !is_string_constant(slot))
       TRY(list_unsupported(evaluator, slot));
   }
-  return raise_problem(evaluator, unsupported);
+  return raise_problem(unsupported);
 }
 
 kiln_status tf_report_problems(TfEvaluator *evaluator, const TfSlots *results) {

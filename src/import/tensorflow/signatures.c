@@ -36,7 +36,9 @@ static int compare_keys(const void *a, const void *b) {
 }
 
 static kiln_status read_ports(TfEvaluator *evaluator, Span definition, uint32_t field, TfPorts *ports) {
-  ports->items = ARENA_NEW(&evaluator->arena, TfPort, proto_count(definition, field));
+  const size_t count = proto_count(definition, field);
+  TRY(tf_spend(evaluator, (int64_t)(count * sizeof(TfPort) / TF_BYTES_PER_STEP)));
+  ports->items = ARENA_NEW(&evaluator->arena, TfPort, count);
   if (!ports->items) return error_status();
   Reader reader = {definition};
   for (Span entry; proto_next_bytes(&reader, field, &entry);) {
@@ -71,9 +73,8 @@ kiln_status tf_read_signature(TfEvaluator *evaluator, const TfModel *model, TfSi
 }
 
 const TfPort *tf_find_port(const TfPorts *ports, const char *key) {
-  for (size_t i = 0; i < ports->count; i++)
-    if (strcmp(ports->items[i].feed.name, key) == 0) return &ports->items[i];
-  return NULL;
+  if (!ports->count) return NULL;
+  return bsearch(&(TfPort){{key}}, ports->items, ports->count, sizeof *ports->items, compare_keys);
 }
 
 // ---- Finding tensors by name
@@ -107,6 +108,7 @@ static kiln_status search_scopes(TfEvaluator *evaluator, const TfSignature *sign
       const TfNode *node = &scope->body->nodes[i];
       const char *full = tf_tensor_name(evaluator, scope, (TfEdge){node, 0});
       TRY(full ? LIST_PUSH(&search->names, full) : error_status());
+      TRY(tf_spend(evaluator, (int64_t)strlen(full)));  // for comparing it with the name that was not found
       if (next > 0 || !signature->outputs.count) TRY(add_callee(evaluator, scope, node, search));
     }
   }

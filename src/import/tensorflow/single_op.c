@@ -31,8 +31,9 @@ static kiln_status lower_node(TfCall *call, Node **results, int capacity, int *r
 static kiln_status lower_message(Importer *importer, Span message, TfCall call, Node **results, int capacity,
                                  int *result_count) {
   const Span op = proto_bytes(message, TF_NODE_OP);
-  TfNode node = {"", arena_copy(&importer->arena, op.data, op.size), .definition = message, .input_count = call.count};
+  TfNode node = {"", arena_copy(&importer->arena, op.data, op.size), .input_count = call.count};
   if (!node.op) return error_status();
+  TRY(tf_parse_attributes(&importer->arena, message, &node));
   node.row = tf_find_op(node.op);
   call.node = &node;
   call.variant = node.row ? node.row->variant : 0;

@@ -74,10 +74,11 @@ static kiln_status step_stored(TfCall *call) {
   TfEvaluator *evaluator = call->evaluator;
   Node **stored = tf_memo(evaluator, NULL, call->node, MEMO_CONSTANT, sizeof(Node *));
   if (!stored) return error_status();
+  const Span value = tf_attribute(call->node, "value", TF_ATTR_TENSOR);
   if (!*stored && call->variant)
     *stored = tf_variable_at_start(evaluator, call->node, tf_load_variable(evaluator, call->node));
-  if (!*stored && !call->variant)
-    *stored = tf_constant_from_proto(call->graph, tf_attribute(call->node, "value", TF_ATTR_TENSOR));
+  if (!*stored && !call->variant) *stored = tf_constant_from_proto(call->graph, value);
+  if (!*stored) TRY(tf_spend(evaluator, (int64_t)value.size / TF_BYTES_PER_STEP));  // a failure is not remembered
   return tf_give_tensor(call, *stored);
 }
 

@@ -1,5 +1,8 @@
 // Variables that a function reads and then updates, as a stateful recurrent layer does, become the engine's state.
 // State starts at zero, so what is kept is the difference from the saved value.
+#include <string.h>
+
+#include "base/limits.h"
 #include "import/tensorflow/evaluator.h"
 
 typedef struct TfState {
@@ -8,6 +11,7 @@ typedef struct TfState {
   const TfNode *update;  // in `scope`
   bool was_read;
   bool is_tangled;  // there are several updates, or the order of reads and updates is not plain
+  bool has_skipped_update;
   Node *saved, *kept;
 } TfState;
 
@@ -15,22 +19,97 @@ static TfState *state_of(TfEvaluator *evaluator, const TfNode *variable) {
   return tf_memo(evaluator, NULL, variable, MEMO_STATE, sizeof(TfState));
 }
 
+static TfState *updated_state(TfEvaluator *evaluator, const TfNode *variable) {
+  TfState *state = state_of(evaluator, variable);
+  if (!state || state->variable) return state;
+  state->variable = variable;
+  return LIST_PUSH(&evaluator->states, state) == KILN_OK ? state : NULL;
+}
+
+// ---- Finding the updates
+
+static bool is_plain_update(const TfNode *node) {
+  return tf_is_one_of(node->op, "AssignVariableOp AssignAddVariableOp AssignSubVariableOp");
+}
+
+static bool is_update(const TfNode *node) {
+  const bool is_on_resource = span_starts_with(tf_span(node->op), "Resource", strlen("Resource"));
+  return node->input_count > 1 && (is_plain_update(node) || (is_on_resource && !strstr(node->op, "Gather")));
+}
+
+static bool calls_an_update(TfEvaluator *evaluator, const TfNode *node, int depth);
+
+// A function that is missing or damaged counts as harmless here, and is refused if anything needs it.
+static bool has_update(TfEvaluator *evaluator, const TfBody *body, int depth) {
+  enum { UNSEEN, NO, YES };
+  if (body && (!body->node_count || depth > LIMIT_NESTING)) return false;
+  uint8_t *answer = body ? tf_memo(evaluator, NULL, body->nodes, MEMO_UPDATES, 1) : NULL;
+  if (!answer && error_status() != KILN_ERROR_FORMAT) evaluator->status = error_status();
+  if (!answer || *answer != UNSEEN) return answer && *answer == YES;
+  *answer = NO;
+  for (int i = 0; i < body->node_count && *answer == NO; i++)
+    if (is_update(&body->nodes[i]) || calls_an_update(evaluator, &body->nodes[i], depth + 1)) *answer = YES;
+  return *answer == YES;
+}
+
+static bool calls_an_update(TfEvaluator *evaluator, const TfNode *node, int depth) {
+  TfGraphDef *graph_def = evaluator->graph_def;
+  if (tf_is_call(node)) return has_update(evaluator, tf_function(graph_def, tf_callee_name(node)), depth);
+  if (!tf_is_one_of(node->op, "If Case While")) return false;
+  static const char *const names[] = {"then_branch", "else_branch", "cond", "body"};
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    if (tf_has_attribute(node, names[i]) &&
+        has_update(evaluator, tf_function(graph_def, tf_function_name(node, names[i])), depth))
+      return true;
+  Reader reader = {tf_attribute(node, "branches", TF_ATTR_LIST)};
+  for (Span callee; proto_next_bytes(&reader, TF_LIST_FUNCTION, &callee);)
+    if (has_update(evaluator, tf_function(graph_def, proto_bytes(callee, TF_CALLEE_NAME)), depth)) return true;
+  return false;
+}
+
 kiln_status tf_find_updates(TfEvaluator *evaluator, TfScope *scope) {
+  if (!has_update(evaluator, scope->body, 0)) return evaluator->status;
   for (int i = 0; i < scope->body->node_count; i++) {
     const TfNode *node = &scope->body->nodes[i];
-    if (node->input_count < 2 || !tf_is_one_of(node->op, "AssignVariableOp AssignAddVariableOp AssignSubVariableOp"))
-      continue;
-    const TfNode *variable = tf_trace(scope, node->inputs[0]).edge.node;
-    TfState *state = state_of(evaluator, variable);
+    TRY(tf_spend(evaluator, 1 + node->reading_steps));
+    if (calls_an_update(evaluator, node, 0)) TRY(LIST_PUSH(&evaluator->updating_calls, (TfPlace){scope, {node, 0}}));
+    if (!is_update(node)) continue;
+    TfState *state = updated_state(evaluator, tf_trace(scope, node->inputs[0]).edge.node);
     if (!state) return error_status();
-    if (!state->update) TRY(LIST_PUSH(&evaluator->states, state));
-    state->is_tangled |= state->update || state->was_read || scope->is_conditional;
-    state->variable = variable;
+    state->is_tangled |= state->update || state->was_read || scope->is_conditional || !is_plain_update(node);
     state->scope = scope;
     state->update = node;
   }
+  return evaluator->status;
+}
+
+static kiln_status note_if_assignment(TfEvaluator *evaluator, const TfNode *node) {
+  if (!node->input_count ||
+      (!is_update(node) &&
+       !tf_is_one_of(node->op, "Assign AssignAdd AssignSub ScatterUpdate ScatterAdd ScatterSub ScatterNdUpdate")))
+    return KILN_OK;
+  const TfNode *variable = node->inputs[0].node;
+  for (int hops = 0; hops < LIMIT_NESTING && variable->input_count; hops++) variable = variable->inputs[0].node;
+  TfState *state = updated_state(evaluator, variable);
+  if (state) state->has_skipped_update = true;
+  return state ? KILN_OK : error_status();
+}
+
+kiln_status tf_note_skipped_updates(const TfCall *call) {
+  TfEvaluator *evaluator = call->evaluator;
+  if (!evaluator->checkpoint || call->scope->body != evaluator->root.body) return KILN_OK;
+  TRY(note_if_assignment(evaluator, call->node));
+  for (int i = 0; i < call->node->control_count; i++) {
+    const TfNode *control = call->node->controls[i];
+    TRY(note_if_assignment(evaluator, control));
+    // It may be a group of assignments, or the read of a resource variable that stands for one's result.
+    TRY(tf_spend(evaluator, control->control_count));
+    for (int k = 0; k < control->control_count; k++) TRY(note_if_assignment(evaluator, control->controls[k]));
+  }
   return KILN_OK;
 }
+
+// ---- Reading
 
 Node *tf_variable_at_start(TfEvaluator *evaluator, const TfNode *variable, Node *saved) {
   TfState *state = saved ? state_of(evaluator, variable) : NULL;
@@ -45,17 +124,43 @@ Node *tf_variable_at_start(TfEvaluator *evaluator, const TfNode *variable, Node 
                  saved->type);
 }
 
-kiln_status tf_step_read_variable(TfCall *call) {
-  TfState *state = state_of(call->evaluator, tf_trace(call->scope, call->node->inputs[0]).edge.node);
-  if (!state) return error_status();
-  // Within a function, control edges give the order of the nodes that touch a variable.
+static TfState *state_read_by(const TfCall *call) {
+  return state_of(call->evaluator, tf_trace(call->scope, call->node->inputs[0]).edge.node);
+}
+
+// Within a function, control edges give the order of the nodes that touch a variable.
+static bool follows_update(const TfCall *call, TfState *state) {
   const TfNode *reader = call->node;
   const TfScope *scope = call->scope;
   for (; state->update && scope && scope != state->scope; scope = scope->parent) reader = scope->caller;
   state->is_tangled |= !scope;
   for (int i = 0; state->update && scope && i < reader->control_count; i++)
-    if (reader->controls[i] == state->update) return tf_forward(call, state->scope, (TfEdge){state->update, 0});
+    if (reader->controls[i] == state->update) return true;
+  return false;
+}
+
+kiln_status tf_step_read_variable(TfCall *call) {
+  TfState *state = state_read_by(call);
+  if (!state) return error_status();
+  if (follows_update(call, state) && !state->is_tangled)
+    return tf_forward(call, state->scope, (TfEdge){state->update, 0});
   return tf_forward(call, call->scope, call->node->inputs[0]);
+}
+
+kiln_status tf_step_gather_variable(TfCall *call) {
+  if (!tf_need_operands(call, call->node->inputs, 2)) return KILN_OK;
+  TRY(tf_unwrap_operands(call));
+  TRY(tf_step_read_variable(call));
+  if (call->value->kind != TF_TENSOR) return KILN_OK;
+  call->in[0] = call->value->tensor;
+  return tf_give_tensor(call, call->node->row->lower(call));
+}
+
+// ---- The new values
+
+static kiln_status enter_call(TfEvaluator *evaluator, TfPlace place) {
+  if (!tf_is_call(place.edge.node)) return tf_evaluate(evaluator, tf_slot(evaluator, place.scope, place.edge));
+  return tf_callee_scope(evaluator, place.scope, place.edge.node) ? KILN_OK : error_status();
 }
 
 static kiln_status finish_state(TfEvaluator *evaluator, const TfState *state, TfSlots *results) {
@@ -74,8 +179,10 @@ static kiln_status finish_state(TfEvaluator *evaluator, const TfState *state, Tf
 
 kiln_status tf_finish_states(TfEvaluator *evaluator, TfSlots *results) {
   // One update may read another variable for the first time.
-  for (size_t before = SIZE_MAX; before != results->count;) {
+  for (size_t before = SIZE_MAX, entered = 0; before != results->count;) {
     before = results->count;
+    while (entered < evaluator->updating_calls.count)
+      TRY(enter_call(evaluator, evaluator->updating_calls.items[entered++]));
     for (size_t i = 0; i < evaluator->states.count; i++) {
       TfState *state = evaluator->states.items[i];
       if (!state->kept || state->is_tangled) continue;
@@ -85,10 +192,12 @@ kiln_status tf_finish_states(TfEvaluator *evaluator, TfSlots *results) {
   }
   for (size_t i = 0; i < evaluator->states.count; i++) {
     const TfState *state = evaluator->states.items[i];
+    if (state->has_skipped_update && state->was_read) evaluator->skipped_update = state->variable->name;
     if (state->is_tangled && state->was_read)
-      TRY(import_unsupported(evaluator->importer, state->variable->name, state->variable->op,
-                             "the model updates it as it runs, and Kiln can follow only one update, made outside "
-                             "loops and branches by the function that reads it"));
+      TRY(import_unsupported(
+          evaluator->importer, state->variable->name, state->variable->op,
+          "the model updates it as it runs, and Kiln can follow only one update of the whole, made outside "
+          "loops and branches by the function that reads it"));
   }
   return KILN_OK;
 }

@@ -131,19 +131,31 @@ static kiln_status accept_spare_inputs(Import *import, const char *const *entrie
   return KILN_OK;
 }
 
-// The inputs from `first` on were met in the order of evaluation, and are put in the file's.
-static void sort_inputs(Import *import, size_t first) {
-  const TfBody *body = import->evaluator.root.body;
-  const PortList *inputs = &import->evaluator.importer->graph->inputs;
-  for (size_t i = first + 1; i < inputs->count; i++) {
-    for (Port *port = &inputs->items[i]; port > &inputs->items[first]; port--) {
-      const TfNode *node = table_get(&body->by_name, port->name), *before = table_get(&body->by_name, port[-1].name);
-      if (!node || !before || before->index < node->index) break;
-      const Port swapped = *port;
-      *port = port[-1];
-      port[-1] = swapped;
-    }
+typedef struct PlacedPort {
+  Port port;
+  int place;  // of its node, or -1 for a signature's input
+} PlacedPort;
+
+static int compare_places(const void *a, const void *b) {
+  const PlacedPort *first = a, *second = b;
+  return first->place != second->place ? first->place - second->place : strcmp(first->port.name, second->port.name);
+}
+
+// The inputs from `first` on were met in the order of evaluation, and are put in the signature's, or else the file's.
+static kiln_status sort_inputs(Import *import, size_t first) {
+  TfEvaluator *evaluator = &import->evaluator;
+  const PortList *inputs = &evaluator->importer->graph->inputs;
+  const size_t count = inputs->count - first;
+  PlacedPort *placed = ARENA_NEW(&evaluator->arena, PlacedPort, count);
+  if (!placed) return error_status();
+  for (size_t i = 0; i < count; i++) {
+    const Port port = inputs->items[first + i];
+    const TfNode *node = table_get(&evaluator->root.body->by_name, port.name);
+    placed[i] = (PlacedPort){port, node && !tf_find_port(&import->signature.inputs, port.name) ? node->index : -1};
   }
+  qsort(placed, count, sizeof *placed, compare_places);
+  for (size_t i = 0; i < count; i++) inputs->items[first + i] = placed[i].port;
+  return KILN_OK;
 }
 
 // ---- Outputs
@@ -221,6 +233,11 @@ static void give_warnings(const Import *import) {
            "batch norm %s was saved in training mode, so it uses the statistics of the batch, as it does in "
            "TensorFlow; export the model for inference if that is not what you meant",
            evaluator->training_norm);
+  if (evaluator->skipped_update)
+    report(options->callbacks, KILN_WARNING,
+           "variable %s keeps its saved value, though TensorFlow assigns to it on the way to the outputs; to carry it "
+           "from run to run, feed it with --inputs and fetch its new value with --outputs",
+           evaluator->skipped_update);
   if (evaluator->guessed_scalar)
     report(options->callbacks, KILN_NOTICE,
            "the model gives input %s no shape, so it is a scalar; --shape sets another", evaluator->guessed_scalar);
@@ -247,7 +264,7 @@ static kiln_status evaluate(Import *import) {
     const TfValue *value = &import->outputs.items[i]->value;
     TRY(import_output(importer, import->output_names.items[i], value->tensor, value->declared_type));
   }
-  sort_inputs(import, named_inputs);
+  TRY(sort_inputs(import, named_inputs));
   give_warnings(import);
   return KILN_OK;
 }

@@ -5,6 +5,7 @@
 #include "base/half.h"
 #include "base/types.h"
 #include "import/tensorflow/attributes.h"
+#include "ops/budget.h"
 
 typedef struct DataType {
   int64_t dtype;
@@ -106,12 +107,14 @@ static Node *constant_from_list(Graph *graph, const DataType *row, Shape shape, 
   if (!proto_next_number(&ahead, &bits) || !proto_next_number(&ahead, &second))
     return op_full(graph, type, shape, value_of(row, bits));
   void *data;
-  Node *node = graph_add_constant(graph, type, &shape, &data);
-  double value = 0;
-  for (int64_t i = 0, count = node ? node_elements(node) : 0; i < count; i++) {
-    if (proto_next_number(&numbers, &bits)) value = value_of(row, bits);
-    elements_from_doubles(type, &value, 1, (char *)data + (size_t)i * type_size(type));
-  }
+  const bool is_spelled_out = (size_t)shape_elements(&shape) <= tensor_proto.size;
+  Node *node = (is_spelled_out ? graph_add_constant : budget_add_constant)(graph, type, &shape, &data);
+  const size_t size = type_size(type), bytes = node ? node_bytes(node) : 0;
+  size_t at = 0;
+  for (; at < bytes && proto_next_number(&numbers, &bits); at += size)
+    elements_from_doubles(type, &(double){value_of(row, bits)}, 1, (char *)data + at);
+  for (size_t run = size; at < bytes; at += run, run *= 2)
+    memcpy((char *)data + at, (char *)data + at - run, run < bytes - at ? run : bytes - at);
   return node;
 }
 
@@ -126,11 +129,4 @@ Node *tf_constant_from_proto(Graph *graph, Span tensor_proto) {
   const Span content = proto_bytes(tensor_proto, TF_TENSOR_CONTENT);
   return content.size ? tf_constant_from_bytes(graph, dtype, shape, content)
                       : constant_from_list(graph, row, shape, tensor_proto);
-}
-
-bool tf_string_element(Span tensor_proto, int64_t index, Span *string) {
-  Reader reader = {tensor_proto};
-  while (index >= 0 && proto_next_bytes(&reader, TF_TENSOR_STRINGS, string))
-    if (index-- == 0) return true;
-  return false;
 }

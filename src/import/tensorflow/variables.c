@@ -12,10 +12,27 @@ typedef struct Source {
   const char *part;  // of a partitioned variable: "10 4 0,5:-" is rows 0 to 4 of a 10x4 tensor
 } Source;
 
+typedef struct Strings {
+  Span *items;
+  size_t count;
+} Strings;
+
+// One RestoreV2 names all the variables, so its strings are listed once.
+static const Strings *strings_of(TfEvaluator *evaluator, const TfNode *constant) {
+  Strings *strings = tf_memo(evaluator, NULL, constant, MEMO_STRINGS, sizeof *strings);
+  if (!strings || strings->items) return strings;
+  Reader reader = {tf_attribute(constant, "value", TF_ATTR_TENSOR)};
+  strings->items = ARENA_NEW(&evaluator->arena, Span, proto_count(reader.rest, TF_TENSOR_STRINGS));
+  if (!strings->items) return NULL;
+  for (Span text; proto_next_bytes(&reader, TF_TENSOR_STRINGS, &text);) strings->items[strings->count++] = text;
+  return strings;
+}
+
 static const char *string_operand(TfEvaluator *evaluator, TfPlace restore, int operand) {
-  const TfNode *strings = tf_trace(restore.scope, restore.edge.node->inputs[operand]).edge.node;
-  Span text = {0};
-  tf_string_element(tf_attribute(strings, "value", TF_ATTR_TENSOR), restore.edge.result, &text);
+  const Strings *strings = strings_of(evaluator, tf_trace(restore.scope, restore.edge.node->inputs[operand]).edge.node);
+  if (!strings) return NULL;
+  const Span text = (size_t)restore.edge.result < strings->count ? strings->items[restore.edge.result] : (Span){0};
+  TRY_OR_NULL(tf_spend(evaluator, (int64_t)text.size / TF_BYTES_PER_STEP));
   return arena_copy(&evaluator->arena, text.data, text.size);
 }
 
@@ -32,9 +49,8 @@ static kiln_status note_assignment(TfEvaluator *evaluator, TfScope *scope, const
 
 static kiln_status note_call(TfEvaluator *evaluator, TfScope *caller, const TfNode *node) {
   if (!tf_is_call(node) || caller->depth >= DEEPEST_RESTORE_CALL) return KILN_OK;
-  const Span name = proto_bytes(tf_attribute(node, "f", TF_ATTR_FUNCTION), TF_CALLEE_NAME);
-  TfScope *scope = tf_new_scope(evaluator, caller, node, tf_function(evaluator->graph_def, name));
-  if (!scope) return error_status();
+  TfScope *scope = tf_new_scope(evaluator, caller, node, tf_function(evaluator->graph_def, tf_callee_name(node)));
+  TRY(scope ? tf_spend(evaluator, scope->body->node_count) : error_status());
   for (int i = 0; i < scope->body->node_count; i++) {
     TRY(note_assignment(evaluator, scope, &scope->body->nodes[i]));
     TRY(note_call(evaluator, scope, &scope->body->nodes[i]));
@@ -66,13 +82,14 @@ static Node *take_part(Graph *graph, Node *whole, const char *part) {
   return whole;
 }
 
-static Node *read_source(TfEvaluator *evaluator, const Source *source) {
+// Every part of a partitioned variable has the same key.
+static Node *saved_tensor(TfEvaluator *evaluator, const char *key) {
+  Node *saved = table_get(&evaluator->saved, key);
+  if (saved) return saved;
   BundleTensor tensor;
-  TRY_OR_NULL(bundle_read(evaluator->bundle, source->key, &tensor));
-  Shape shape = {.rank = tensor.shape.rank};
-  memcpy(shape.dims, tensor.shape.dims, sizeof shape.dims);
-  Graph *graph = evaluator->importer->graph;
-  return take_part(graph, tf_constant_from_bytes(graph, tensor.dtype, shape, tensor.data), source->part);
+  TRY_OR_NULL(bundle_read(evaluator->bundle, key, &tensor));
+  saved = tf_constant_from_bytes(evaluator->importer->graph, tensor.dtype, tensor.shape, tensor.data);
+  return saved && table_set(&evaluator->saved, key, saved) == KILN_OK ? saved : NULL;
 }
 
 Node *tf_load_variable(TfEvaluator *evaluator, const TfNode *variable) {
@@ -82,7 +99,9 @@ Node *tf_load_variable(TfEvaluator *evaluator, const TfNode *variable) {
                      "--weights CHECKPOINT");
   if (!evaluator->bundle) TRY_OR_NULL(open_checkpoint(evaluator));
   const Source *source = tf_memo(evaluator, NULL, variable, MEMO_SOURCE, sizeof *source);
-  Node *value = source ? read_source(evaluator, source->key ? source : &(Source){variable->name, ""}) : NULL;
+  if (!source) return NULL;
+  Node *value = saved_tensor(evaluator, source->key ? source->key : variable->name);
+  if (source->key) value = take_part(evaluator->importer->graph, value, source->part);
   const DeclaredShape declared = tf_declared_shape(tf_attribute(variable, "shape", TF_ATTR_SHAPE));
   Shape shape;
   if (value && declared.rank > 0 && declared.rank <= MAX_RANK && tf_declared_to_shape(&declared, &shape) &&

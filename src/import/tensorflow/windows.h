@@ -18,7 +18,8 @@ kiln_status tf_spatial_entries(const TfWindow *window, const int64_t *list, int 
                                int64_t *spatial);
 kiln_status tf_spatial_attribute(const TfNode *node, const char *name, const TfWindow *window, int64_t *spatial);
 
-// The convolution of a Conv2D, Conv3D or DepthwiseConv2dNative node, with a window that may not be the node's own.
+// The convolution of a Conv2D, Conv3D or DepthwiseConv2dNative node, with a window that may not be the node's own
+// (op_convolutions.c).
 Node *tf_convolve(Graph *graph, const TfNode *node, Node *x, Node *kernel, const TfWindow *window);
 
 #endif

@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/limits.h"
 #include "import/tensorflow/node_writer.h"
 #include "import/tensorflow/op_table.h"
 #include "import/uff/translation.h"
@@ -19,6 +20,12 @@ static Span resolve(const UffTranslation *uff, Span value) {
   const Span key = proto_bytes(value, UFF_REFERENCE);
   const Span *target = key.size ? table_find(&uff->data, key.data, key.size) : NULL;
   return target ? *target : value;
+}
+
+// The one member that is set, whose number tells the value's kind.
+static ProtoField member_of(Span value) {
+  ProtoField member;
+  return proto_next(&(Reader){value}, &member) ? member : (ProtoField){0};
 }
 
 // Empty when absent.
@@ -112,9 +119,9 @@ static void copy_fields(UffTranslation *uff) {
   for (Span entry; proto_next_bytes(&reader, UFF_NODE_FIELD, &entry);) {
     const Span key = proto_bytes(entry, PROTO_KEY), value = resolve(uff, proto_bytes(entry, PROTO_VALUE));
     char *name = arena_copy(&uff->arena, key.data, key.size), *suffix = name ? strstr(name, "_u_") : NULL;
-    ProtoField member;
+    const ProtoField member = member_of(value);
     node->failed |= !name;
-    if (!name || !proto_next(&(Reader){value}, &member)) continue;
+    if (!name) continue;
     if (suffix) *suffix = '\0';
     const Integers integers = read_integers(member.number == UFF_INTEGERS ? member.bytes : (Span){0});
     if (member.number == UFF_STRING || member.number == UFF_BYTES) tf_write_text(node, name, member.bytes);
@@ -295,12 +302,16 @@ static kiln_status conv_transpose(UffTranslation *uff, const char *op) {
   return sliding(uff, op);
 }
 
-static const struct {
+enum { ANY = -1 };
+
+typedef struct Operation {
   const char *name;
   int inputs;
   kiln_status (*translate)(UffTranslation *uff, const char *op);
   const char *op, *fields;
-} operations[] = {
+} Operation;
+
+static const Operation operations[] = {
     {"Input", 0, input, "Placeholder", "dtype shape"},
     {"Const", 0, constant, "Const", "dtype shape values"},
     {"Identity", 1, no_fields, "Identity", ""},
@@ -324,8 +335,8 @@ static const struct {
     {"ExpandDims", 1, with_axis, "ExpandDims", "axis"},
     {"Squeeze", 1, squeeze, "Squeeze", "axes"},
     {"Transpose", 1, transpose, "Transpose", "permutation"},
-    {"Concat", 1, with_axis, "ConcatV2", "axis"},
-    {"Stack", 1, same_fields, "Pack", "axis"},
+    {"Concat", ANY, with_axis, "ConcatV2", "axis"},
+    {"Stack", ANY, same_fields, "Pack", "axis"},
     {"Shape", 1, no_fields, "Shape", ""},
     {"Padding", 2, no_fields, "Pad", ""},
     {"Slice", 3, no_fields, "Slice", ""},
@@ -334,6 +345,54 @@ static const struct {
     {"GatherV2", 2, with_axis, "GatherV2", "axis indices_dtype params_dtype"},
 };
 
+// ---- A field that could not be read must not pass for one that is absent
+
+static bool has_usual_kind(Span name, uint32_t kind) {
+  static const struct {
+    uint32_t kind;
+    const char *names;
+  } usual[] = {
+      {UFF_STRING, "func implicit_padding"},
+      {UFF_REAL, "alpha epsilon"},
+      {UFF_BOOL, "keepdims validate_indices"},
+      {UFF_INTEGER, "alpha axis number_groups begin_mask end_mask shrink_axis_mask"},
+      {UFF_INTEGERS, "shape strides dilation padding kernel axes permutation"},
+      {UFF_BYTES, "values"},
+      {UFF_TYPE, "dtype indices_dtype params_dtype"},
+      {UFF_ORDERS_LIST, "inputs_orders"},
+  };
+  for (size_t i = 0; i < COUNT_OF(usual); i++)
+    if (usual[i].kind == kind && tf_word_index(name, usual[i].names) >= 0) return true;
+  return false;
+}
+
+// `operation` is NULL for a custom one, whose fields go through copy_fields.
+static bool can_read(const Operation *operation, Span name, ProtoField member) {
+  ProtoNumbers numbers = proto_numbers(member.bytes, UFF_ITEM, WIRE_VARINT);
+  for (int count = 0; member.number == UFF_INTEGERS && proto_next_number(&numbers, &(uint64_t){0});)
+    if (++count > MOST_VALUES) return false;
+  if (operation)
+    return tf_word_index(name, operation->fields) >= 0 && (!member.number || has_usual_kind(name, member.number));
+  const bool is_other_list = member.number == UFF_STRINGS || member.number == UFF_REALS || member.number == UFF_BOOLS;
+  return !is_other_list || !member.bytes.size || span_starts_with(name, "_", 1);
+}
+
+static kiln_status translate_as(UffTranslation *uff, const Operation *operation, const char *op) {
+  Reader reader = {uff->node};
+  for (Span entry; proto_next_bytes(&reader, UFF_NODE_FIELD, &entry);) {
+    const Span name = proto_bytes(entry, PROTO_KEY), given = proto_bytes(entry, PROTO_VALUE);
+    const Span value = resolve(uff, given);
+    if (member_of(value).number == UFF_REFERENCE)
+      return fail(KILN_ERROR_FORMAT, "the value of one of its fields is missing from the file");
+    if (value.data != given.data) uff->referred_bytes += value.size;
+    if (uff->referred_bytes > uff->most_referred_bytes)
+      return fail(KILN_ERROR_LIMIT, "the values that the nodes share come to more than the limit of %d MiB",
+                  LIMIT_UFF_REPEATED_BYTES >> 20);
+    if (!can_read(operation, name, member_of(value))) return add_unsupported(uff, " with the field ", name);
+  }
+  return (operation ? operation->translate : same_fields)(uff, op);
+}
+
 // "_Name" is TensorFlow's own op. But UFF does not say which of a node's results is read, so only those will do whose
 // first is all that a network reads.
 static kiln_status custom_operation(UffTranslation *uff, Span operation) {
@@ -341,21 +400,17 @@ static kiln_status custom_operation(UffTranslation *uff, Span operation) {
   if (!name) return error_status();
   const TfOp *row = tf_find_op(name);
   const bool is_clear = row && (!row->results || strncmp(name, "FusedBatchNorm", strlen("FusedBatchNorm")) == 0);
-  return is_clear ? same_fields(uff, name) : add_unsupported(uff, "", (Span){0});
+  return is_clear ? translate_as(uff, NULL, name) : add_unsupported(uff, "", (Span){0});
 }
 
 kiln_status uff_translate_node(UffTranslation *uff) {
-  const Span operation = proto_bytes(uff->node, UFF_NODE_OPERATION);
-  if (span_starts_with(operation, "_", 1)) return custom_operation(uff, operation);
-  for (size_t i = 0; i < COUNT_OF(operations); i++) {
-    if (!span_equals(operation, operations[i].name)) continue;
-    if (uff->input_count < operations[i].inputs)
-      return fail(KILN_ERROR_FORMAT, "it has %d inputs, and needs %d", uff->input_count, operations[i].inputs);
-    Reader reader = {uff->node};
-    for (Span entry; proto_next_bytes(&reader, UFF_NODE_FIELD, &entry);)
-      if (tf_word_index(proto_bytes(entry, PROTO_KEY), operations[i].fields) < 0)
-        return add_unsupported(uff, " with the field ", proto_bytes(entry, PROTO_KEY));
-    return operations[i].translate(uff, operations[i].op);
+  const Span name = proto_bytes(uff->node, UFF_NODE_OPERATION);
+  if (span_starts_with(name, "_", 1)) return custom_operation(uff, name);
+  for (const Operation *operation = operations; operation < operations + COUNT_OF(operations); operation++) {
+    if (!span_equals(name, operation->name)) continue;
+    if (operation->inputs != ANY && uff->input_count != operation->inputs)
+      return fail(KILN_ERROR_FORMAT, "it has %d inputs, and needs %d", uff->input_count, operation->inputs);
+    return translate_as(uff, operation, operation->op);
   }
   return add_unsupported(uff, "", (Span){0});
 }

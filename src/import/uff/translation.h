@@ -16,7 +16,8 @@ enum { UFF_STRING = 1, UFF_STRINGS, UFF_REAL, UFF_REALS, UFF_BOOL, UFF_BOOLS, UF
 // clang-format on
 
 typedef struct UffTranslation {
-  Table nodes, data;  // of Span: each node by its id, and the values that fields refer to
+  Table nodes, data;                           // of Span: each node by its id, and the values that fields refer to
+  size_t referred_bytes, most_referred_bytes;  // counting a value again for each field that refers to it
   Writer graph_def;
   Arena arena;
 

@@ -73,6 +73,8 @@ static kiln_status translate(UffTranslation *translation, Span file, Names *outp
   const size_t graphs = proto_count(file, UFF_FILE_GRAPH);
   if (graphs != 1)
     return fail(KILN_ERROR_FORMAT, "this UFF file has %zu graphs, and Kiln reads those with one", graphs);
+  if (proto_count(proto_bytes(file, UFF_FILE_GRAPH), UFF_GRAPH_NODE) > LIMIT_NODES)
+    return fail(KILN_ERROR_LIMIT, "it has more nodes than the limit of %d", LIMIT_NODES);
   TRY(index_file(translation, file));
   Reader reader = {proto_bytes(file, UFF_FILE_GRAPH)};
   for (Span node; proto_next_bytes(&reader, UFF_GRAPH_NODE, &node);) {
@@ -88,7 +90,7 @@ static kiln_status translate(UffTranslation *translation, Span file, Names *outp
 
 static kiln_status import_uff(Importer *importer) {
   importer->format = "UFF";
-  UffTranslation translation = {0};
+  UffTranslation translation = {.most_referred_bytes = importer->content.size + LIMIT_UFF_REPEATED_BYTES};
   Names outputs = {0};
   kiln_status status = translate(&translation, importer->content, &outputs);
   if (status == KILN_OK)

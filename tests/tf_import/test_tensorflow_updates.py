@@ -1,0 +1,59 @@
+"""Variables that a model updates as it runs: Kiln follows the update, or says that it cannot."""
+
+import numpy as np
+import pytest
+from tf_bundle import END, HEADER, entry, tensor, write_checkpoint
+from tf_wire import callee, constant, function, node, placeholder
+
+X, SAVED = np.float32([10, 20]), np.float32([1, 2])
+READ = [node("read", "ReadVariableOp", "v"), node("out", "Add", "a", "read")]
+UPDATE = function("update", "av", [], node("set", "AssignVariableOp", "v", "a"))
+NOTHING = function("nothing", "av", [])
+
+
+def model(kiln, *nodes):
+    write_checkpoint(kiln.folder / "weights", HEADER + entry(b"w", tensor([2], SAVED.tobytes())) + END, SAVED.tobytes())
+    (kiln.folder / "graph.pbtxt").write_text("".join([placeholder("x", 2), *nodes]))
+    return "graph.pbtxt", "--weights", "weights", "--outputs", "y", "--device", "cpu"
+
+
+def calling(kiln, body, *library):
+    """The function's arguments are the input, a, and the variable, v."""
+    call = node("y", "StatefulPartitionedCall", "x", "w", f=callee("f"))
+    return model(kiln, node("w", "VarHandleOp"), call, function("f", "av", ["out"], *body), *library)
+
+
+def branches(condition):
+    return node("if", "If", condition, "a", "v", then_branch=callee("update"), else_branch=callee("nothing"))
+
+
+def test_a_gather_sees_the_update_before_it(kiln):
+    update = node("add", "AssignAddVariableOp", "v", "a")
+    file, *flags = calling(kiln, [update, constant("at", [1, 0]), node("out", "ResourceGather", "v", "at", "^add")])
+    assert kiln.predict(file, X, *flags)["y"].tolist() == [22, 11]
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        [constant("at", [1, 0]), node("set", "ResourceScatterUpdate", "v", "at", "a")],
+        [node("call", "StatefulPartitionedCall", "a", "v", f=callee("update"))],
+        [constant("axis", 0), node("sum", "Sum", "a", "axis"), branches("sum")],
+    ],
+    ids=["scatter", "call with no results", "branch with no results"],
+)
+def test_an_update_that_no_output_leads_to_is_not_lost(kiln, update):
+    message = kiln.fails("build", *calling(kiln, READ + update, UPDATE, NOTHING), "-o", "model.plan")
+    assert "w (VarHandleOp): the model updates it as it runs" in message
+
+
+def test_an_update_in_a_branch_that_is_not_taken_does_not_count(kiln):
+    file, *flags = calling(kiln, [*READ, constant("no", 0, dtype="DT_BOOL"), branches("no")], UPDATE, NOTHING)
+    assert kiln.predict(file, X, *flags)["y"].tolist() == [11, 22]
+
+
+@pytest.mark.parametrize(("operand", "warns"), [("w", True), ("x", False)])
+def test_a_tensorflow_1_assignment_warns_if_it_matters(kiln, operand, warns):
+    update = [node("w", "VariableV2"), node("add", "AssignAdd", "w", "x"), node("group", "NoOp", "^add")]
+    words = model(kiln, *update, node("y", "Add", "x", operand, "^group"))
+    assert ("variable w keeps its saved value" in kiln("build", *words, "-o", "model.plan").stderr) == warns
