@@ -154,7 +154,11 @@ GRAPHS = {
 }
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+# Reaching the limit on steps takes about a second each time, so only one way there is in `make test`.
+SLOW = [name for name, (_, words) in GRAPHS.items() if words == STEPS and name != "fan of calls"] + ["nodes in text"]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.release] * (name in SLOW)) for name in GRAPHS])
 def test_graphs(kiln, name):
     make, words = GRAPHS[name]
     assert words in refusal(kiln, write(kiln, make()), "--outputs", "y")
