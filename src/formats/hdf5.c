@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/limits.h"
 #include "base/numbers.h"
 #include "base/types.h"
 #include "formats/hdf5_helper.h"
@@ -17,12 +18,13 @@
 
 typedef struct Source {
   int descriptor;
-  int64_t bytes;
+  int64_t bytes, claimed;  // the second is what the arrays take up together
 } Source;
 
 struct Hdf5File {
   Source input, output;
   LIST(Hdf5Object *) objects;
+  LIST(Hdf5Attribute) attributes;  // those of one object are together, sorted by name
   Table paths;
   Arena arena;
 };
@@ -46,6 +48,8 @@ static kiln_status read_at(int descriptor, int64_t offset, void *data, size_t by
 static kiln_status measure(Source *source) {
   struct stat about;
   if (fstat(source->descriptor, &about) != 0) return fail(KILN_ERROR_FILE, "cannot read it: %s", strerror(errno));
+  if (about.st_size > LIMIT_FILE_BYTES + LIMIT_HDF5_TEXT_BYTES)
+    return fail(KILN_ERROR_LIMIT, "it is over the file size limit of %d GiB", (int)(LIMIT_FILE_BYTES >> 30));
   source->bytes = about.st_size;
   return KILN_OK;
 }
@@ -61,12 +65,12 @@ static kiln_status add_object(Hdf5File *file, char *path, Hdf5Object **added) {
   Hdf5Object *object = *added = ARENA_NEW(&file->arena, Hdf5Object, 1);
   if (!object) return error_status();
   for (char *c = strchr(path, '\\'); c; c = strchr(c, '\\')) *c = '/';
-  object->path = path;
+  *object = (Hdf5Object){path, file->attributes.count, .file = file};
   TRY(LIST_PUSH(&file->objects, object));
   return table_set(&file->paths, path, object);
 }
 
-static kiln_status read_array(const Hdf5File *file, Reader *reader, Hdf5Object *object) {
+static kiln_status read_array(Hdf5File *file, Reader *reader, Hdf5Object *object) {
   Hdf5Array array;
   const Span record = read_span(reader, sizeof array);
   if (reader->failed) return fail_listing();
@@ -75,11 +79,14 @@ static kiln_status read_array(const Hdf5File *file, Reader *reader, Hdf5Object *
   if (array.rank > MAX_RANK || !type_is_known((kiln_type)array.type)) return fail_listing();
   for (uint64_t axis = 0; axis < array.rank; axis++) shape_append(&object->shape, (Dim){(int64_t)array.dims[axis]});
   if (shape_check(&object->shape) != KILN_OK) return error_context("%s", object->path);
-  const Source *source = array.place == HDF5_IN_INPUT ? &file->input : &file->output;
+  Source *source = array.place == HDF5_IN_INPUT ? &file->input : &file->output;
   object->type = (kiln_type)array.type;
   const int64_t bytes = shape_elements(&object->shape) * (int64_t)type_size(object->type);
   if (bytes > source->bytes || array.offset > (uint64_t)(source->bytes - bytes))
     return fail(KILN_ERROR_FORMAT, "the HDF5 file is damaged: %s lies past its end", object->path);
+  // Each array is read into memory of its own, so those that share their elements could make a small file vast.
+  if ((source->claimed += bytes) > source->bytes)
+    return fail(KILN_ERROR_LIMIT, "its datasets overlap, and are together over the limit of the file's own size");
   object->is_array = true;
   object->descriptor = source->descriptor;
   object->offset = (int64_t)array.offset;
@@ -89,14 +96,16 @@ static kiln_status read_array(const Hdf5File *file, Reader *reader, Hdf5Object *
 static kiln_status read_attribute(Hdf5File *file, Reader *reader, const char *name, Hdf5Object *group) {
   const size_t count = read_u32(reader);
   if (!group || count > reader->rest.size) return fail_listing();
-  Hdf5Attribute *attribute = ARENA_NEW(&file->arena, Hdf5Attribute, 1);
   const char **strings = ARENA_NEW(&file->arena, const char *, count);
-  if (!attribute || !strings) return error_status();
+  if (!strings) return error_status();
   for (size_t i = 0; i < count; i++)
     if (!(strings[i] = read_text(reader))) return fail_listing();
-  *attribute = (Hdf5Attribute){name, strings, count, group->attributes};
-  group->attributes = attribute;
-  return KILN_OK;
+  group->attribute_count++;
+  return LIST_PUSH(&file->attributes, (Hdf5Attribute){name, strings, count});
+}
+
+static int compare_attributes(const void *a, const void *b) {
+  return strcmp(((const Hdf5Attribute *)a)->name, ((const Hdf5Attribute *)b)->name);
 }
 
 static kiln_status read_records(Hdf5File *file, Reader *reader) {
@@ -104,17 +113,24 @@ static kiln_status read_records(Hdf5File *file, Reader *reader) {
   while (reader->rest.size) {
     const uint32_t kind = read_u32(reader);
     char *text = read_text(reader);
-    if (!text || kind > HDF5_RECORD_FAILURE) return fail_listing();
-    if (kind == HDF5_RECORD_FAILURE) return fail(KILN_ERROR_FORMAT, "%s", text);
+    if (!text || kind > HDF5_RECORD_FAILURE || (kind == HDF5_RECORD_FAILURE && !*text)) return fail_listing();
+    if (kind == HDF5_RECORD_FAILURE)
+      return read_u32(reader) == KILN_ERROR_LIMIT ? fail(KILN_ERROR_LIMIT, "%s", text)
+                                                  : fail(KILN_ERROR_FORMAT, "%s", text);
     TRY(kind == HDF5_RECORD_ATTRIBUTE ? read_attribute(file, reader, text, object) : add_object(file, text, &object));
     if (kind == HDF5_RECORD_DATASET) TRY(read_array(file, reader, object));
   }
+  for (size_t i = 0; i < file->objects.count; i++)
+    if ((object = file->objects.items[i])->attribute_count)
+      qsort(file->attributes.items + object->first_attribute, object->attribute_count, sizeof(Hdf5Attribute),
+            compare_attributes);
   return hdf5_object(file, 0) ? KILN_OK : fail_listing();
 }
 
-static kiln_status read_listing(Hdf5File *file) {
+static kiln_status read_listing(Hdf5File *file, int64_t archive_bytes) {
   TRY(measure(&file->input));
-  TRY(hdf5_run_helper(file->input.descriptor, &file->output.descriptor));
+  TRY(hdf5_run_helper(file->input.descriptor, archive_bytes ? archive_bytes : file->input.bytes,
+                      &file->output.descriptor));
   TRY(measure(&file->output));
   Hdf5Trailer trailer;
   const int64_t end = file->output.bytes - (int64_t)sizeof trailer;
@@ -127,7 +143,7 @@ static kiln_status read_listing(Hdf5File *file) {
   return read_records(file, &(Reader){{records, trailer.record_bytes}});
 }
 
-kiln_status hdf5_open(int descriptor, Hdf5File **file) {
+kiln_status hdf5_open(int descriptor, int64_t archive_bytes, Hdf5File **file) {
   Hdf5File *opened = HEAP_NEW(Hdf5File, 1);
   if (!opened) {
     close(descriptor);
@@ -135,7 +151,7 @@ kiln_status hdf5_open(int descriptor, Hdf5File **file) {
   }
   opened->input.descriptor = descriptor;
   opened->output.descriptor = -1;
-  const kiln_status status = read_listing(opened);
+  const kiln_status status = read_listing(opened, archive_bytes);
   if (status == KILN_OK) {
     *file = opened;
   } else {
@@ -149,6 +165,7 @@ void hdf5_close(Hdf5File *file) {
   close(file->input.descriptor);
   if (file->output.descriptor >= 0) close(file->output.descriptor);
   free(file->objects.items);
+  free(file->attributes.items);
   table_free(&file->paths);
   arena_free(&file->arena);
   free(file);
@@ -164,16 +181,16 @@ const Hdf5Object *hdf5_find(const Hdf5File *file, const char *format, ...) {
   return length < (int)sizeof path ? table_get(&file->paths, path) : NULL;
 }
 
-const Hdf5Object *hdf5_child(const Hdf5File *file, const Hdf5Object *group, const char *name) {
+const Hdf5Object *hdf5_child(const Hdf5Object *group, const char *name) {
   if (!group) return NULL;
-  return *name == '/' ? hdf5_find(file, "%s", name + 1)
-                      : hdf5_find(file, "%s%s%s", group->path, *group->path ? "/" : "", name);
+  return *name == '/' ? hdf5_find(group->file, "%s", name + 1)
+                      : hdf5_find(group->file, "%s%s%s", group->path, *group->path ? "/" : "", name);
 }
 
 const Hdf5Attribute *hdf5_attribute(const Hdf5Object *group, const char *name) {
-  const Hdf5Attribute *attribute = group ? group->attributes : NULL;
-  while (attribute && strcmp(attribute->name, name) != 0) attribute = attribute->next;
-  return attribute;
+  if (!group || !group->attribute_count) return NULL;
+  return bsearch(&(Hdf5Attribute){name}, group->file->attributes.items + group->first_attribute, group->attribute_count,
+                 sizeof(Hdf5Attribute), compare_attributes);
 }
 
 const char *hdf5_text(const Hdf5Object *group, const char *name) {

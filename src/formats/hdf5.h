@@ -12,12 +12,12 @@ typedef struct Hdf5Attribute {
   const char *name;
   const char **strings;  // none, unless it holds text
   size_t count;
-  const struct Hdf5Attribute *next;
 } Hdf5Attribute;
 
 typedef struct Hdf5Object {
   const char *path;  // with no leading slash, so the root's is empty. A backslash in a name reads as a slash
-  const Hdf5Attribute *attributes;
+  size_t first_attribute, attribute_count;
+  const Hdf5File *file;
 
   bool is_array;  // a dataset of numbers, which the rest describes
   kiln_type type;
@@ -27,17 +27,17 @@ typedef struct Hdf5Object {
 } Hdf5Object;
 
 bool hdf5_recognises(Span content);
-// Takes over the descriptor, even when it fails.
-kiln_status hdf5_open(int descriptor, Hdf5File **file);
+// Takes over the descriptor, even when it fails. `archive_bytes` is the size of the archive that it came from, or 0.
+kiln_status hdf5_open(int descriptor, int64_t archive_bytes, Hdf5File **file);
 void hdf5_close(Hdf5File *file);  // accepts NULL
 
 // These give NULL for what is absent, and accept a NULL object.
 const Hdf5Object *hdf5_find(const Hdf5File *file, const char *format, ...) PRINTF_LIKE(2);
-const Hdf5Object *hdf5_child(const Hdf5File *file, const Hdf5Object *group, const char *name);
+const Hdf5Object *hdf5_child(const Hdf5Object *group, const char *name);
 const Hdf5Attribute *hdf5_attribute(const Hdf5Object *group, const char *name);
 const char *hdf5_text(const Hdf5Object *group, const char *name);  // an attribute of one string
 
-// Every object, in the file's order; NULL past the last.
+// Every object, in the file's order; NULL past the last. The first is the root.
 const Hdf5Object *hdf5_object(const Hdf5File *file, size_t index);
 
 // Reads an array's elements, as `type`.

@@ -3,8 +3,8 @@
 
 #include <ctype.h>
 #include <json.h>
-#include <limits.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/limits.h"
 
@@ -28,10 +28,21 @@ static kiln_status check_parse(json_tokener *tokener, Span text) {
   return KILN_OK;
 }
 
+// A value follows each comma and opening bracket. Those in strings count too, since only the parser can tell them.
+static kiln_status check_size(Span text) {
+  if (text.size > LIMIT_DOCUMENT_BYTES)
+    return fail(KILN_ERROR_LIMIT, "the JSON text is over the limit of %d MiB", LIMIT_DOCUMENT_BYTES >> 20);
+  size_t values = 0;
+  for (size_t i = 0; i < text.size; i++) values += text.data[i] == ',' || text.data[i] == '[' || text.data[i] == '{';
+  if (values > LIMIT_JSON_VALUES)
+    return fail(KILN_ERROR_LIMIT, "the JSON text is over the limit of %d values", LIMIT_JSON_VALUES);
+  return KILN_OK;
+}
+
 kiln_status json_parse(Span text, Json **root) {
   if (span_starts_with(text, "\xef\xbb\xbf", 3)) text = (Span){text.data + 3, text.size - 3};
   if (!text.size) return fail(KILN_ERROR_FORMAT, "the JSON text is empty");
-  if (text.size > INT_MAX) return fail(KILN_ERROR_LIMIT, "the JSON text is over the limit of 2 GiB");
+  TRY(check_size(text));
   json_tokener *tokener = json_tokener_new_ex(LIMIT_NESTING);
   if (!tokener) return fail_memory();
   Json *parsed = json_tokener_parse_ex(tokener, (const char *)text.data, (int)text.size);
@@ -89,6 +100,14 @@ Span json_span(const Json *value) {
 
 bool json_is(const Json *value, const char *text) { return json_text(value) && span_equals(json_span(value), text); }
 
+bool json_is_true(const Json *value) {
+  bool flag;
+  double number;
+  if (json_to_bool(value, &flag)) return flag;
+  if (json_to_real(value, &number)) return number != 0;
+  return json_span(value).size || json_count(value) || json_first(value).key;
+}
+
 size_t json_count(const Json *array) {
   return json_kind(array) == JSON_ARRAY ? (size_t)json_object_array_length(writable(array)) : 0;
 }
@@ -115,6 +134,14 @@ JsonMember json_first(const Json *object) {
 }
 
 JsonMember json_next(JsonMember member) { return member_at(((const struct lh_entry *)member.position)->next); }
+
+size_t json_bulk(const Json *value) {
+  size_t bulk = 1 + json_span(value).size / JSON_BYTES_PER_VALUE;
+  for (size_t i = 0; i < json_count(value); i++) bulk += json_bulk(json_at(value, i));
+  for (JsonMember member = json_first(value); member.key; member = json_next(member))
+    bulk += strlen(member.key) / JSON_BYTES_PER_VALUE + json_bulk(member.value);
+  return bulk;
+}
 
 const char *json_describe(const Json *value) {
   const char *text = json_object_to_json_string_ext(writable(value), JSON_C_TO_STRING_PLAIN);

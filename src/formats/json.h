@@ -9,7 +9,7 @@ typedef struct json_object Json;
 
 typedef enum JsonKind { JSON_NULL, JSON_BOOL, JSON_INTEGER, JSON_REAL, JSON_STRING, JSON_ARRAY, JSON_OBJECT } JsonKind;
 
-// Accepts Python's NaN and Infinity, and nesting up to LIMIT_NESTING. The root owns every value below it.
+// Accepts Python's NaN and Infinity. The root owns every value below it.
 kiln_status json_parse(Span text, Json **root);
 void json_free(Json *root);
 
@@ -23,6 +23,7 @@ bool json_to_real(const Json *value, double *result);      // also takes an inte
 const char *json_text(const Json *value);  // UTF-8; NULL unless it is a string
 Span json_span(const Json *value);         // the same with its length, for a string that may hold zero bytes
 bool json_is(const Json *value, const char *text);
+bool json_is_true(const Json *value);  // as Python judges a value of any kind: false for zero, and for what is empty
 
 size_t json_count(const Json *array);                       // 0 unless it is an array
 const Json *json_at(const Json *array, size_t index);       // NULL past the end
@@ -37,6 +38,10 @@ typedef struct JsonMember {
 } JsonMember;
 JsonMember json_first(const Json *object);
 JsonMember json_next(JsonMember member);
+
+// For limits: how many values it is made of, where long text counts as several.
+enum { JSON_BYTES_PER_VALUE = 32 };
+size_t json_bulk(const Json *value);
 
 // The value as compact JSON, for messages. Valid until the next call for the same value.
 const char *json_describe(const Json *value);

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <yaml.h>
 
 #include "base/hash.h"
@@ -13,11 +14,9 @@
 #include "formats/base64.h"
 
 // An alias counts as all that it stands for, so that a small text cannot describe a vast tree.
-enum { LIMIT_EXPANDED_BYTES = 256 << 20, BYTES_PER_VALUE = 16 };
-
 typedef struct Anchor {
   Json *value;
-  size_t bytes;
+  size_t bulk;
   int height;
 } Anchor;
 
@@ -25,7 +24,7 @@ typedef struct Loader {
   yaml_parser_t parser;
   Table anchors;
   LIST(Json *) kept;  // a reference to each anchor's value
-  size_t bytes;
+  size_t bulk;        // of what has been read, as json_bulk counts
   int deepest;
   Arena arena;
 } Loader;
@@ -49,6 +48,14 @@ static Json *number_of(const char *text) {
   return *end == '.' && !strchr(end + 1, '.') ? json_tokener_parse(text) : NULL;
 }
 
+// PyYAML writes only the first two, but reads them all.
+static Json *bool_of(const char *text) {
+  static const char *const words[] = {"false", "true", "no", "yes", "off", "on"};
+  for (size_t i = 0; i < COUNT_OF(words); i++)
+    if (strcasecmp(text, words[i]) == 0) return json_object_new_boolean(i % 2 == 1);
+  return NULL;
+}
+
 static bool has_tag(const yaml_char_t *tag, const char *part) { return tag && strstr((const char *)tag, part); }
 
 static kiln_status load_scalar(const yaml_event_t *event, Json **value) {
@@ -57,9 +64,8 @@ static kiln_status load_scalar(const yaml_event_t *event, Json **value) {
   const bool typed = tag ? has_tag(tag, "long") || has_tag(tag, "int") || has_tag(tag, "float")
                          : event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
   if (typed && (!*text || strcmp(text, "null") == 0 || strcmp(text, "~") == 0)) return KILN_OK;
-  if (typed)
-    *value = strcmp(text, "true") == 0 || strcmp(text, "false") == 0 ? json_object_new_boolean(*text == 't')
-                                                                     : number_of(text);
+  if (typed) *value = bool_of(text);
+  if (typed && !*value) *value = number_of(text);
   if (!*value) *value = json_object_new_string_len(text, (int)event->data.scalar.length);
   return *value ? KILN_OK : fail_memory();
 }
@@ -82,6 +88,11 @@ static kiln_status load_sequence(Loader *loader, int depth, Json **array) {
   }
 }
 
+// Python may have a tuple as a key, but nothing looks for one, and its text would grow fast if they were nested.
+static const char *name_of(Json *key) {
+  return !key ? "null" : json_kind(key) >= JSON_ARRAY ? "?" : json_object_get_string(key);
+}
+
 static kiln_status load_mapping(Loader *loader, int depth, Json **object) {
   if (!(*object = json_object_new_object())) return fail_memory();
   kiln_status status = KILN_OK;
@@ -90,7 +101,7 @@ static kiln_status load_mapping(Loader *loader, int depth, Json **object) {
     status = load_value(loader, depth + 1, &key, &ended);
     if (status == KILN_OK && !ended) {
       status = load_value(loader, depth + 1, &member, &ended);
-      json_object_object_add(*object, key ? json_object_get_string(key) : "null", member);
+      json_object_object_add(*object, name_of(key), member);
     }
     json_free(key);
   }
@@ -138,13 +149,13 @@ static kiln_status remember(Loader *loader, const yaml_char_t *name, Anchor anch
   return table_set(&loader->anchors, (const char *)name, copy);
 }
 
-static kiln_status spend(Loader *loader, size_t bytes, int depth) {
-  loader->bytes += bytes;
+static kiln_status spend(Loader *loader, size_t bulk, int depth) {
+  loader->bulk += bulk;
   if (depth > loader->deepest) loader->deepest = depth;
   if (depth > LIMIT_NESTING)
     return fail(KILN_ERROR_LIMIT, "the YAML text is over the nesting limit of %d", LIMIT_NESTING);
-  if (loader->bytes > LIMIT_EXPANDED_BYTES)
-    return fail(KILN_ERROR_LIMIT, "the YAML text expands to over the limit of %d MiB", LIMIT_EXPANDED_BYTES >> 20);
+  if (loader->bulk > LIMIT_YAML_VALUES)
+    return fail(KILN_ERROR_LIMIT, "the YAML text expands to over the limit of %d values", LIMIT_YAML_VALUES);
   return KILN_OK;
 }
 
@@ -153,13 +164,14 @@ static kiln_status load_event(Loader *loader, const yaml_event_t *event, int dep
     // An object that contains itself is Python's bookkeeping, and reads as null.
     const Anchor *anchor = table_get(&loader->anchors, (const char *)event->data.alias.anchor);
     if (anchor) *value = json_object_get(anchor->value);
-    return spend(loader, anchor ? anchor->bytes : BYTES_PER_VALUE, depth + (anchor ? anchor->height : 0));
+    return spend(loader, anchor ? anchor->bulk : 1, depth + (anchor ? anchor->height : 0));
   }
-  const size_t bytes_before = loader->bytes;
+  const size_t bulk_before = loader->bulk;
   const int deepest_before = loader->deepest;
   const yaml_char_t *name = NULL;
   loader->deepest = depth;
-  TRY(spend(loader, BYTES_PER_VALUE + (event->type == YAML_SCALAR_EVENT ? event->data.scalar.length : 0), depth));
+  TRY(spend(loader, 1 + (event->type == YAML_SCALAR_EVENT ? event->data.scalar.length / JSON_BYTES_PER_VALUE : 0),
+            depth));
   if (event->type == YAML_SCALAR_EVENT) {
     name = event->data.scalar.anchor;
     TRY(load_scalar(event, value));
@@ -172,7 +184,7 @@ static kiln_status load_event(Loader *loader, const yaml_event_t *event, int dep
     TRY(load_mapping(loader, depth, value));
     simplify_object(event->data.mapping_start.tag, value);
   }
-  if (name) TRY(remember(loader, name, (Anchor){*value, loader->bytes - bytes_before, loader->deepest - depth}));
+  if (name) TRY(remember(loader, name, (Anchor){*value, loader->bulk - bulk_before, loader->deepest - depth}));
   return spend(loader, 0, deepest_before);
 }
 
@@ -191,6 +203,8 @@ static kiln_status load_value(Loader *loader, int depth, Json **value, bool *end
 }
 
 kiln_status yaml_to_json(Span text, Json **root) {
+  if (text.size > LIMIT_DOCUMENT_BYTES)
+    return fail(KILN_ERROR_LIMIT, "the YAML text is over the limit of %d MiB", LIMIT_DOCUMENT_BYTES >> 20);
   Loader loader = {0};
   if (!yaml_parser_initialize(&loader.parser)) return fail_memory();
   yaml_parser_set_input_string(&loader.parser, text.size ? text.data : (const uint8_t *)"", text.size);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 #include <zip.h>
 
-#include "base/limits.h"
+#include "formats/unpacking.h"
 
 typedef kiln_status (*Sink)(void *target, const uint8_t *data, size_t size);
 
@@ -33,7 +33,22 @@ void archive_close(Archive *archive) {
   if (archive) zip_discard(archive);
 }
 
-bool archive_has(Archive *archive, const char *name) { return zip_name_locate(archive, name, ZIP_FL_NODIR) >= 0; }
+// The outermost one, since a model's assets may have files of the same names as its own. Negative if there is none.
+static zip_int64_t find_entry(Archive *archive, const char *name) {
+  zip_int64_t found = -1;
+  size_t shortest = SIZE_MAX;
+  for (zip_int64_t i = 0; i < zip_get_num_entries(archive, 0); i++) {
+    const char *path = zip_get_name(archive, (zip_uint64_t)i, ZIP_FL_ENC_RAW),
+               *slash = path ? strrchr(path, '/') : NULL;
+    // Of two with one path the later counts, as it does in Python.
+    if (!path || strcmp(slash ? slash + 1 : path, name) != 0 || strlen(path) > shortest) continue;
+    found = i;
+    shortest = strlen(path);
+  }
+  return found;
+}
+
+bool archive_has(Archive *archive, const char *name) { return find_entry(archive, name) >= 0; }
 
 static kiln_status fail_entry(const char *name, const char *cause) {
   return fail(KILN_ERROR_FORMAT, "cannot read %s in the zip archive (%s); copy or download it again", name, cause);
@@ -52,15 +67,16 @@ static kiln_status pour(zip_file_t *entry, const char *name, uint64_t declared, 
   }
 }
 
-static kiln_status read_entry(Archive *archive, const char *name, int64_t limit, Sink sink, void *target) {
-  zip_stat_t about;
-  if (zip_stat(archive, name, ZIP_FL_NODIR, &about) != 0)
-    return fail(KILN_ERROR_FORMAT, "the zip archive has no %s", name);
-  if (about.size > (uint64_t)limit)
-    return fail(KILN_ERROR_LIMIT, "%s in the zip archive is over the limit of %d MiB", name, (int)(limit >> 20));
-  zip_file_t *entry = zip_fopen_index(archive, about.index, 0);
+static kiln_status describe_entry(Archive *archive, const char *name, zip_stat_t *about) {
+  const zip_int64_t index = find_entry(archive, name);
+  if (index >= 0 && zip_stat_index(archive, (zip_uint64_t)index, 0, about) == 0) return KILN_OK;
+  return fail(KILN_ERROR_FORMAT, "the zip archive has no %s", name);
+}
+
+static kiln_status read_entry(Archive *archive, const char *name, const zip_stat_t *about, Sink sink, void *target) {
+  zip_file_t *entry = zip_fopen_index(archive, about->index, 0);
   if (!entry) return fail_entry(name, zip_strerror(archive));
-  const kiln_status status = pour(entry, name, about.size, sink, target);
+  const kiln_status status = pour(entry, name, about->size, sink, target);
   zip_fclose(entry);
   return status;
 }
@@ -71,7 +87,11 @@ static kiln_status to_writer(void *writer, const uint8_t *data, size_t size) {
 }
 
 kiln_status archive_read(Archive *archive, const char *name, int64_t limit, Writer *content) {
-  return read_entry(archive, name, limit, to_writer, content);
+  zip_stat_t about;
+  TRY(describe_entry(archive, name, &about));
+  if (about.size > (uint64_t)limit)
+    return fail(KILN_ERROR_LIMIT, "%s in the zip archive is over the limit of %d MiB", name, (int)(limit >> 20));
+  return read_entry(archive, name, &about, to_writer, content);
 }
 
 // A file in memory takes a write whole, unless memory runs out.
@@ -79,10 +99,13 @@ static kiln_status to_descriptor(void *descriptor, const uint8_t *data, size_t s
   return write(*(int *)descriptor, data, size) == (ssize_t)size ? KILN_OK : fail_memory();
 }
 
-kiln_status archive_unpack(Archive *archive, const char *name, int *descriptor) {
+kiln_status archive_unpack(Archive *archive, const char *name, int64_t archive_bytes, int *descriptor) {
+  zip_stat_t about;
+  TRY(describe_entry(archive, name, &about));
+  TRY(check_unpacked_size(name, about.size, archive_bytes));
   int file = memfd_create(name, MFD_CLOEXEC);
   if (file < 0) return fail(KILN_ERROR_FILE, "cannot create a file in memory: %s", strerror(errno));
-  const kiln_status status = read_entry(archive, name, LIMIT_FILE_BYTES, to_descriptor, &file);
+  const kiln_status status = read_entry(archive, name, &about, to_descriptor, &file);
   if (status == KILN_OK) {
     *descriptor = file;
   } else {

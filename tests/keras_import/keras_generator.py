@@ -7,6 +7,7 @@ keras_blocks.py, so SWEEP seeds in a row use every block in both.
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import random
@@ -40,7 +41,7 @@ def load_keras(version):
     import tensorflow as tf
 
     tf.get_logger().setLevel("ERROR")
-    if version == 2:
+    if version == 2 and importlib.util.find_spec("tf_keras"):  # up to 2.15 it is called keras
         import tf_keras
 
         return tf_keras
@@ -159,10 +160,15 @@ def sources_of(outputs):
     return names
 
 
+def save_whole(model, version, path):
+    # Keras 2.12 writes HDF5 under the name .keras unless it is told otherwise.
+    model.save(str(path), **{"save_format": "keras_v3"} if version == 2 and str(path).endswith(".keras") else {})
+
+
 def save(model, version, container, stem):
     """Returns the words that give Kiln the model."""
     if container != "json":
-        model.save(f"{stem}.{container}")
+        save_whole(model, version, f"{stem}.{container}")
         return [f"{stem}.{container}"]
     weights = f"{stem}.weights.h5" if version == 3 else f"{stem}.hdf5"
     Path(f"{stem}.json").write_text(model.to_json())

@@ -236,3 +236,15 @@ def mask_into_model(m, x):
     start = m.keras.Input(x.shape[1:])
     model = m.keras.Model(start, m.layers.GRU(3, return_sequences=True)(m.layers.Dense(2)(start)))
     return m.layers.LSTM(2)(model(masked(m, x)))
+
+
+@block(3)
+def given_masks(m, x):
+    """Masks that a call names, by keyword or by position."""
+    L, mask, start = m.layers, m.input(x.shape[1:2], "bool", tokens=2), m.keras.Input(x.shape[1:])
+    return [
+        m.keras.Model(start, L.GRU(3)(start))(x, mask=mask),
+        L.GlobalAveragePooling1D()(x, mask),
+        L.Attention()([x, x], [mask, mask]),
+        L.SimpleRNN(2)(x, None, mask) if m.version == 3 else L.SimpleRNN(2)(x, mask=mask),
+    ]

@@ -1,7 +1,9 @@
 """Writes the fixtures with real Keras: each is a model, and an .npz of inputs and of the outputs that Keras gave.
 
     make_fixtures.py         everything, under tf_keras 2.19 and Keras 3.16.0
-    make_fixtures.py masks   the one fixture whose meaning varies within Keras 3; run under 3.3, 3.15 and 3.16.0
+    make_fixtures.py masks   a fixture whose meaning varies within Keras 3; run under 3.3, 3.15 and 3.16.0
+    make_fixtures.py calls   another; run under 3.15 and 3.16.0
+    make_fixtures.py paths   the fixture whose weights have other paths in Keras 2.12, 2.13 and 2.14; run under those
 
 make_old_fixtures.py writes the others.
 """
@@ -14,7 +16,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 from keras_blocks import BLOCKS
-from keras_generator import Maker, flatten
+from keras_generator import Maker, flatten, save_whole
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NEED_DATA = ("stateful", "free_sizes")  # blocks whose models cannot be built from the file alone for any batch
@@ -37,7 +39,7 @@ def record(name, model, inputs, outputs, suffix):
         path.write_text(model.to_json())
         model.save_weights(FIXTURES / f"{name}.weights.h5")
     else:
-        model.save(path)
+        save_whole(model, 2 if hasattr(model, "_is_graph_network") else 3, path)
     if suffix == ".keras":
         deflate(path)
     return path
@@ -95,6 +97,45 @@ def masks():
     stacked = L.GRU(2)(L.LSTM(2, return_sequences=True)(a))
     merged = [L.GlobalAveragePooling1D()(L.Multiply()([a, b])), L.SimpleRNN(2)(L.Concatenate()([a, b]))]
     record_made(f"masks_keras_{m.keras.__version__}", m, [stacked, *merged], ".keras")
+
+
+def calls(version=3):
+    """What a call can say besides its inputs, and the activations whose meaning depends on the version."""
+    m = Maker(version, 0)
+    L, x = m.layers, m.input((4, 2))
+
+    def nested(**options):
+        start = m.keras.Input((4, 2))
+        return m.keras.Model(start, L.BatchNormalization()(start, **options))
+
+    outputs = [
+        *m.apply("given_masks", x),
+        L.BatchNormalization()(x, training=True),
+        nested()(x, training=True),
+        nested(training=False)(x, training=True),
+        L.Lambda(lambda y, training=None: y * 2 if training else y, output_shape=(4, 2))(x, training=True),
+        L.Activation("hard_sigmoid")(x),
+    ]
+    if version == 2:
+        outputs.append(L.TimeDistributed(L.BatchNormalization())(x, training=True))
+    elif m.keras.__version__ >= "3.16":  # before, it was saved as the activation of that name
+        outputs.append(L.Dense(8, m.keras.ops.gelu)(x))
+    record_made(f"calls_keras_{m.keras.__version__}", m, outputs, ".keras")
+
+
+def paths():
+    m = Maker(2, 0)
+    L, x = m.layers, m.input((4, 2))
+    shared = L.Dense(2)
+    inner = [
+        m.keras.Sequential([m.keras.Input((4, 2)), *layers]) for layers in ([L.ReLU()], [shared], [shared, L.Dense(2)])
+    ]
+    norms = [L.LayerNormalization(center=False, scale=False), L.LayerNormalization(), L.LayerNormalization()]
+    sequences = [L.TimeDistributed(L.Dense(2)), L.Bidirectional(L.GRU(1, return_sequences=True))]
+    for layer in [shared, *inner, L.Dense(2, "tanh"), *sequences, L.Dense(4), *norms]:
+        x = layer(x)
+    outputs = [L.MultiHeadAttention(1, 2)(x, x), L.RNN([L.LSTMCell(2), L.LSTMCell(2)])(x)]
+    record_made(f"paths_keras_{m.keras.__version__}", m, outputs, ".keras")
 
 
 def precisions():
@@ -204,14 +245,10 @@ def storage():
     x = m.input((3,))
     plain = record_made("plain", m, m.layers.Dense(3)(m.layers.Dense(3, "tanh")(x)), ".h5")
 
-    def variant(name):
-        shutil.copy(plain, FIXTURES / f"{name}.h5")
-        file = h5py.File(FIXTURES / f"{name}.h5", "r+")
-        group = file["model_weights"]
-        layer = group[group.attrs["layer_names"][1]]
-        return file, group, layer, list(layer.attrs["weight_names"])
-
-    file, group, layer, (kernel, bias) = variant("plain_repacked")
+    file = h5py.File(shutil.copy(plain, FIXTURES / "plain_repacked.h5"), "r+")
+    group = file["model_weights"]
+    layer = group[group.attrs["layer_names"][1]]
+    kernel, bias = layer.attrs["weight_names"]
     names = group.attrs["layer_names"]
     del group.attrs["layer_names"]
     group.attrs["layer_names0"], group.attrs["layer_names1"] = np.array(names[:2], "S"), np.array(names[2:], "S")
@@ -221,23 +258,11 @@ def storage():
         layer.create_dataset(name, data=values, **options)
     file.close()
 
-    for name in ("external_link", "external_storage", "virtual"):
-        file, group, layer, (kernel, bias) = variant(name)
-        del layer[bias]
-        if name == "external_link":
-            layer[bias] = h5py.ExternalLink("plain.h5", f"{layer.name}/{bias}")
-        elif name == "external_storage":
-            layer.create_dataset(bias, (3,), "f4", external=[("plain.h5", 0, 12)])
-        else:
-            layout = h5py.VirtualLayout((3,), "f4")
-            layout[:] = h5py.VirtualSource("plain.h5", f"{layer.name}/{bias}", (3,))
-            layer.create_virtual_dataset(bias, layout)
-        file.close()
-
 
 if __name__ == "__main__":
     FIXTURES.mkdir(exist_ok=True)
-    for make in (
-        [masks] if sys.argv[1:] == ["masks"] else [precisions, cudnn, stateful, keras_2_only, cuts, storage, samplers]
-    ):
-        make()
+    if len(sys.argv) > 1:
+        {"masks": masks, "calls": calls, "paths": paths}[sys.argv[1]]()
+    else:
+        for make in (precisions, cudnn, stateful, keras_2_only, lambda: calls(2), cuts, storage, samplers):
+            make()

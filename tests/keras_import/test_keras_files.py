@@ -1,6 +1,7 @@
 """Files that real Keras wrote, against the outputs that it gave."""
 
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -57,6 +58,35 @@ def test_the_kind_is_told_from_the_content(kiln):
 def test_an_unzipped_archive(kiln):
     zipfile.ZipFile(FIXTURES / "float64.keras").extractall(kiln.folder / "model")
     check(kiln, "float64", kiln.folder / "model")
+
+
+def test_an_asset_is_not_taken_for_the_architecture(kiln):
+    with zipfile.ZipFile(FIXTURES / "float64.keras") as source, zipfile.ZipFile(kiln.folder / "m.keras", "w") as copy:
+        copy.writestr("assets/config.json", "{}")
+        for name in source.namelist():
+            copy.writestr(name, source.read(name))
+    check(kiln, "float64", "m.keras")
+
+
+@pytest.mark.parametrize("name", ["calls_keras_2.19.0", "paths_keras_2.13.1", "paths_keras_2.14.0"])
+def test_the_parts_of_an_archive_of_keras_2_tell_their_age(kiln, name):
+    zipfile.ZipFile(FIXTURES / f"{name}.keras").extractall(kiln.folder)
+    check(kiln, name, "config.json", "--weights=model.weights.h5")
+
+
+def test_a_flag_of_any_kind_means_what_it_does_in_python(kiln):
+    text = (FIXTURES / "keras_2.2.4.yaml").read_text()
+    assert "return_sequences: true" in text
+    (kiln.folder / "model.yaml").write_text(text.replace("return_sequences: true", "return_sequences: 'false'"))
+    check(kiln, "keras_2.2.4", "model.yaml", "--weights", FIXTURES / "keras_2.2.4.weights.hdf5")
+
+
+def test_layers_of_one_name_do_not_take_the_same_weights(kiln):
+    text = json.loads((FIXTURES / "keras_1_branches.json").read_text())
+    first, second = re.findall(r'"dense_\d+"', text)[:2]
+    assert first != second
+    (kiln.folder / "renamed.json").write_text(text.replace(second, first))
+    check(kiln, "keras_1_branches", "renamed.json", "--weights", FIXTURES / "keras_1_branches.weights.hdf5")
 
 
 def test_weights_go_by_position_when_the_names_differ(kiln):

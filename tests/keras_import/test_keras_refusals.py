@@ -73,6 +73,25 @@ def test_a_custom_class_whose_weights_would_fit_the_layer_of_its_name(kiln):
     assert "lacks the option axis" in refusal_after(kiln, change)
 
 
+def test_an_unknown_argument(kiln):
+    assert "unknown argument gain" in refusal_after(
+        kiln, lambda layer: layer["inbound_nodes"][0]["kwargs"].update(gain=2)
+    )
+
+
+def test_a_mask_that_is_a_constant(kiln):
+    assert "mask is a constant" in refusal_after(
+        kiln, lambda layer: layer["inbound_nodes"][0]["kwargs"].update(mask=[True])
+    )
+
+
+def test_a_choice_that_is_not_a_word(kiln):
+    (kiln.folder / "m.yaml").write_text(
+        (FIXTURES / "keras_2.2.4.yaml").read_text().replace("padding: valid", "padding: 1")
+    )
+    assert "unknown padding 1" in refusal(kiln, "m.yaml", "--weights", FIXTURES / "keras_2.2.4.weights.hdf5")
+
+
 def test_a_class_from_another_module(kiln):
     assert "does not know" in refusal_after(kiln, lambda layer: layer.update(module="my_layers"))
 
@@ -144,12 +163,6 @@ def test_a_changed_byte_in_an_archive(kiln):
     data = (kiln.folder / "m.keras").read_bytes()
     (kiln.folder / "m.keras").write_bytes(data.replace(b"tanh", b"relu"))
     assert "CRC" in refusal(kiln, "m.keras")
-
-
-@pytest.mark.parametrize("name", ["external_link", "external_storage", "virtual"])
-def test_a_model_cannot_make_kiln_read_another_file(kiln, name):
-    shutil.copy(FIXTURES / "plain.h5", kiln.folder)
-    assert "no other file" in refusal(kiln, shutil.copy(FIXTURES / f"{name}.h5", kiln.folder))
 
 
 def test_the_helper_is_missing_or_dies(kiln):

@@ -53,6 +53,7 @@ TEST(nesting_is_limited) {
 TEST(yaml_scalars_keep_their_kinds) {
   expect_yaml("[1, -2, 1.5e-05, true, null, '3', same, 2.2.4, !!python/long '7', !!python/unicode '8']",
               "[1,-2,1.5e-05,true,null,\"3\",\"same\",\"2.2.4\",7,\"8\"]");
+  expect_yaml("[False, yes, 'no']", "[false,true,\"no\"]");
   expect_yaml("a: &id001 !!python/tuple [1, 1]\nb: *id001\n1: {c: }", "{\"a\":[1,1],\"b\":[1,1],\"1\":{\"c\":null}}");
 }
 

@@ -2,9 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/arena.h"
-#include "base/numbers.h"
 #include "base/types.h"
+#include "formats/unpacking.h"
 #include "listing.h"
 
 typedef struct Element {
@@ -51,19 +50,27 @@ static void widen_bfloat16(uint8_t *data, size_t count) {
   }
 }
 
-static kiln_status write_out(Listing *listing, hid_t dataset, Element element, Hdf5Array *array, const char *path) {
+static kiln_status plan_unpacking(Listing *listing, Element element, Hdf5Array *array, const char *path) {
   uint64_t bytes = type_size(element.type);
   bool fits = true;
   for (uint64_t axis = 0; axis < array->rank; axis++) fits = fits && checked_multiply(bytes, array->dims[axis], &bytes);
-  if (!fits || bytes > listing->output_limit - listing->output_bytes)
-    return fail(KILN_ERROR_LIMIT, "%s declares more data than a file of this size can hold", path);
   array->place = HDF5_IN_OUTPUT;
-  array->offset = listing->output_bytes;
-  uint8_t *data = heap_array(bytes, 1);
+  array->offset = listing->unpacked_bytes;
+  fits = fits && checked_add(array->offset, bytes, &listing->unpacked_bytes);
+  if (check_unpacked_size("the datasets", fits ? listing->unpacked_bytes : UINT64_MAX, listing->packed_bytes) !=
+      KILN_OK)
+    return error_context("%s", path);
+  return bytes ? LIST_PUSH(&listing->packed, (Packed){path, element.stored, bytes}) : KILN_OK;
+}
+
+kiln_status unpack_dataset(hid_t root, const Packed *packed) {
+  uint8_t *data = heap_array(packed->bytes, 1);
   if (!data) return error_status();
-  const bool read = !bytes || H5Dread(dataset, element.stored, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) >= 0;
-  if (read && H5Tget_class(element.stored) == H5T_OPAQUE) widen_bfloat16(data, bytes / sizeof(float));
-  const kiln_status status = read ? listing_output(listing, data, bytes) : fail_damaged(path);
+  const hid_t dataset = H5Dopen2(root, packed->path, H5P_DEFAULT);
+  const bool read = dataset >= 0 && H5Dread(dataset, packed->wanted, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) >= 0;
+  if (read && H5Tget_class(packed->wanted) == H5T_OPAQUE) widen_bfloat16(data, packed->bytes / sizeof(float));
+  const kiln_status status = read ? listing_output(data, packed->bytes) : fail_damaged(packed->path);
+  H5Dclose(dataset);
   free(data);
   return status;
 }
@@ -89,7 +96,7 @@ static kiln_status locate(Listing *listing, hid_t dataset, hid_t stored, Hdf5Arr
   const bool plain = find_plain_element(stored, &element);
   if (!plain) {
     if (is_bfloat16(dataset, stored)) {
-      element = (Element){stored, KILN_FLOAT32};
+      element = (Element){H5Tcopy(stored), KILN_FLOAT32};
     } else if (H5Tget_class(stored) == H5T_FLOAT) {
       element = (Element){H5T_NATIVE_FLOAT, KILN_FLOAT32};
     } else if (H5Tget_class(stored) == H5T_INTEGER) {
@@ -101,7 +108,7 @@ static kiln_status locate(Listing *listing, hid_t dataset, hid_t stored, Hdf5Arr
   array->type = element.type;
   array->place = HDF5_IN_INPUT;
   array->offset = plain && H5Dget_storage_size(dataset) ? H5Dget_offset(dataset) : HADDR_UNDEF;
-  return array->offset == HADDR_UNDEF ? write_out(listing, dataset, element, array, path) : KILN_OK;
+  return array->offset == HADDR_UNDEF ? plan_unpacking(listing, element, array, path) : KILN_OK;
 }
 
 kiln_status list_dataset(Listing *listing, hid_t dataset, const char *path) {

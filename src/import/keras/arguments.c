@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/hash.h"
+#include "import/keras/layer.h"
 
 typedef struct Wiring {
   Arena *arena;
@@ -43,6 +43,18 @@ static kiln_status read_list(Wiring *wiring, const Json *json, Argument *list) {
 
 static int compare_keys(const void *a, const void *b) {
   return strcmp(((const Argument *)a)->key, ((const Argument *)b)->key);
+}
+
+const Argument *argument_item(const Argument *dict, const char *key) {
+  if (dict->kind != ARGUMENT_DICT || !dict->count) return NULL;
+  return bsearch(&(Argument){.key = key}, dict->items, dict->count, sizeof(Argument), compare_keys);
+}
+
+const Argument *argument_named(const KerasCall *call, const char *parameters, const char *keyword) {
+  const Argument *found = argument_item(&call->keywords, keyword);
+  const int position = word_position(parameters, keyword) + 1;
+  if (!found && position && (size_t)position < call->positional.count) found = &call->positional.items[position];
+  return found && (found->kind != ARGUMENT_VALUE || found->json) ? found : NULL;
 }
 
 static kiln_status read_dict(Wiring *wiring, const Json *json, Argument *dict) {
@@ -117,6 +129,7 @@ static kiln_status read_call(Wiring *wiring, const KerasLayer *layer, const Json
   TRY(wiring->in_history ? read_list(wiring, keras_unwrap(json_get(node, "args")), &call->positional)
                          : read_first_argument(wiring, layer, node, &call->positional));
   call->positional.tensor_count = call->keywords.first_tensor = wiring->references.count;
+  call->bulk = json_bulk(node);
   call->keywords.json = wiring->keywords;
   TRY(read_dict(wiring, wiring->keywords, &call->keywords));
   call->keywords.tensor_count = wiring->references.count - call->keywords.first_tensor;
@@ -142,7 +155,7 @@ kiln_status keras_wire_call(Arena *arena, KerasLayer *layer, const Reference *re
   for (size_t i = 0; i < count; i++) list->items[i] = (Argument){ARGUMENT_TENSOR, .first_tensor = i, .tensor_count = 1};
   const Argument positional = {ARGUMENT_LIST, .items = count == 1 ? list->items : list, .count = 1,
                                .tensor_count = count};
-  *call = (KerasCall){positional, {ARGUMENT_DICT, .first_tensor = count}, copy, count};
+  *call = (KerasCall){positional, {ARGUMENT_DICT, .first_tensor = count}, copy, count, count};
   return KILN_OK;
 }
 

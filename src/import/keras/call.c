@@ -6,6 +6,12 @@
 #include "base/types.h"
 #include "import/keras/layer.h"
 
+static const char first_parameters[] = "inputs x sequence sequences query data";
+
+const char *parameters_of(const KerasLayer *layer) {
+  return layer->kind && layer->kind->parameters ? layer->kind->parameters : "training mask";
+}
+
 Node *call_refuse(LayerCall *call, const char *format, ...) {
   if (call->problem) return NULL;
   char problem[512];
@@ -60,12 +66,27 @@ kiln_status call_add_result(LayerCall *call, Node *node, Node *mask) {
   return node ? LIST_PUSH(&call->more_results, (KerasTensor){node, mask}) : error_status();
 }
 
-const Argument *call_argument(const LayerCall *call, const char *keyword, int position) {
-  const Argument *keywords = &call->arguments->keywords, *positional = &call->arguments->positional;
-  const Argument *found = position >= 0 && (size_t)position < positional->count ? &positional->items[position] : NULL;
+const Argument *call_argument(const LayerCall *call, const char *keyword) {
+  return argument_named(call->arguments, parameters_of(call->layer), keyword);
+}
+
+const Argument *call_first_argument(const LayerCall *call) {
+  const Argument *keywords = &call->arguments->keywords;
+  if (call->arguments->positional.count) return call->arguments->positional.items;
   for (size_t i = 0; i < keywords->count; i++)
-    if (strcmp(keywords->items[i].key, keyword) == 0) found = &keywords->items[i];
-  return found && (found->kind != ARGUMENT_VALUE || found->json) ? found : NULL;
+    if (words_contain(first_parameters, keywords->items[i].key)) return &keywords->items[i];
+  return NULL;
+}
+
+kiln_status call_check_arguments(const LayerCall *call) {
+  const Argument *keywords = &call->arguments->keywords;
+  for (size_t i = 0; i < keywords->count; i++) {
+    const char *key = keywords->items[i].key;
+    if (call_argument(call, key) && !words_contain(parameters_of(call->layer), key) &&
+        !words_contain("mask training", key) && !words_contain(first_parameters, key))
+      return fail(KILN_ERROR_UNSUPPORTED, "it is called with the unknown argument %.80s", key);
+  }
+  return KILN_OK;
 }
 
 KerasTensor call_tensor(LayerCall *call, const Argument *argument) {
@@ -76,15 +97,25 @@ KerasTensor call_tensor(LayerCall *call, const Argument *argument) {
   return (KerasTensor){constant};
 }
 
-bool call_flag(const LayerCall *call, const char *keyword, int position) {
-  const Argument *argument = call_argument(call, keyword, position);
-  bool flag = false;
-  return argument && json_to_bool(argument->json, &flag) && flag;
+bool call_flag(const LayerCall *call, const char *keyword) {
+  const Argument *argument = call_argument(call, keyword);
+  return argument && !argument->tensor_count && json_is_true(argument->json);
+}
+
+// When it predicts, Keras 3.0 to 3.15 overrules what a call says.
+bool training_within(const KerasLayer *layer, const KerasCall *call, bool outside) {
+  const Argument *argument = argument_named(call, parameters_of(layer), "training");
+  const bool training = argument ? !argument->tensor_count && json_is_true(argument->json) : outside;
+  return training && (layer->dialect->major < 3 || dialect_is_at_least(layer->dialect, 3, 16));
 }
 
 Node *call_mask(LayerCall *call, size_t input) {
-  const Argument *named = call_argument(call, "mask", -1);
+  const Argument *named = call_argument(call, "mask");
   if (named && named->kind == ARGUMENT_LIST) named = input < named->count ? &named->items[input] : NULL;
+  const Json *leaf = named && !named->tensor_count ? keras_unwrap(named->json) : NULL;
+  while (json_kind(leaf) == JSON_ARRAY) leaf = keras_unwrap(json_at(leaf, 0));
+  if (leaf && json_kind(leaf) != JSON_OBJECT)
+    return call_refuse(call, "its mask is a constant, which is not supported");
   if (!named || !named->tensor_count) return call->inputs[input].mask;
   Node *mask = op_cast(call->graph, call_tensor(call, named).node, KILN_BOOL);
   return mask ? mask : call_refuse(call, "mask: %s", kiln_error_message());

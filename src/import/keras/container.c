@@ -9,14 +9,16 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/limits.h"
 #include "formats/yaml_document.h"
 #include "formats/zip_archive.h"
 
 #define ARCHITECTURE_ENTRY "config.json"
 #define METADATA_ENTRY "metadata.json"
 #define WEIGHTS_ENTRY "model.weights.h5"
+#define SHARD_LIST_ENTRY "model.weights.json"
 
-enum { LIMIT_ARCHITECTURE_BYTES = 256 << 20, OPENING_BYTES = 4096 };
+enum { OPENING_BYTES = 4096 };
 
 static bool mentions(Span content, size_t within, const char *text) {
   return content.size && memmem(content.data, content.size < within ? content.size : within, text, strlen(text));
@@ -40,7 +42,8 @@ static const char *join(char path[PATH_MAX], const char *folder, const char *nam
 bool keras_recognises(const char *path, Span content) {
   char entry[PATH_MAX];
   if (!content.size)
-    return file_exists(join(entry, path, ARCHITECTURE_ENTRY)) && file_exists(join(entry, path, WEIGHTS_ENTRY));
+    return file_exists(join(entry, path, ARCHITECTURE_ENTRY)) &&
+           (file_exists(join(entry, path, WEIGHTS_ENTRY)) || file_exists(join(entry, path, SHARD_LIST_ENTRY)));
   if (archive_recognises(content))
     return mentions(content, SIZE_MAX, ARCHITECTURE_ENTRY) || mentions(content, OPENING_BYTES, METADATA_ENTRY);
   return hdf5_recognises(content) || is_json(content) || is_yaml(content);
@@ -57,10 +60,15 @@ static kiln_status parse_architecture(Span text, Json **architecture) {
   return status;
 }
 
+static kiln_status refuse_shards(void) {
+  return fail(KILN_ERROR_UNSUPPORTED,
+              "the weights are sharded, and Kiln reads no file that a model names; save them without max_shard_size");
+}
+
 static kiln_status open_weights(const char *path, Container *container) {
   const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return fail(KILN_ERROR_FILE, "cannot open it: %s", strerror(errno));
-  return hdf5_open(descriptor, &container->weights);
+  return hdf5_open(descriptor, 0, &container->weights);
 }
 
 static kiln_status open_hdf5(const char *path, Container *container) {
@@ -78,25 +86,26 @@ static kiln_status open_hdf5(const char *path, Container *container) {
 
 static kiln_status parse_entry(Archive *archive, const char *name, Json **root) {
   Writer text = {0};
-  kiln_status status = archive_read(archive, name, LIMIT_ARCHITECTURE_BYTES, &text);
+  kiln_status status = archive_read(archive, name, LIMIT_DOCUMENT_BYTES, &text);
   if (status == KILN_OK && json_parse(writer_span(&text), root) != KILN_OK) status = error_context("%s", name);
   writer_free(&text);
   return status;
 }
 
-static kiln_status read_archive(Archive *archive, Container *container) {
+static kiln_status read_archive(Archive *archive, int64_t bytes, Container *container) {
   TRY(parse_entry(archive, ARCHITECTURE_ENTRY, &container->architecture));
   if (archive_has(archive, METADATA_ENTRY)) TRY(parse_entry(archive, METADATA_ENTRY, &container->metadata));
+  if (!archive_has(archive, WEIGHTS_ENTRY) && archive_has(archive, SHARD_LIST_ENTRY)) return refuse_shards();
   int descriptor;
-  TRY(archive_unpack(archive, WEIGHTS_ENTRY, &descriptor));
-  return hdf5_open(descriptor, &container->weights) == KILN_OK ? KILN_OK : error_context(WEIGHTS_ENTRY);
+  TRY(archive_unpack(archive, WEIGHTS_ENTRY, bytes, &descriptor));
+  return hdf5_open(descriptor, bytes, &container->weights) == KILN_OK ? KILN_OK : error_context(WEIGHTS_ENTRY);
 }
 
 static kiln_status open_archive(Span content, Container *container) {
   container->kind = "archive";
   Archive *archive;
   TRY(archive_open(content, &archive));
-  const kiln_status status = read_archive(archive, container);
+  const kiln_status status = read_archive(archive, (int64_t)content.size, container);
   archive_close(archive);
   return status;
 }
@@ -115,6 +124,8 @@ static kiln_status open_folder(const char *folder, Container *container) {
   container->kind = "folder";
   TRY(parse_file(folder, ARCHITECTURE_ENTRY, &container->architecture));
   if (file_exists(join(path, folder, METADATA_ENTRY))) TRY(parse_file(folder, METADATA_ENTRY, &container->metadata));
+  if (!file_exists(join(path, folder, WEIGHTS_ENTRY)) && file_exists(join(path, folder, SHARD_LIST_ENTRY)))
+    return refuse_shards();
   return open_weights(join(path, folder, WEIGHTS_ENTRY), container) == KILN_OK ? KILN_OK : error_context(WEIGHTS_ENTRY);
 }
 
@@ -139,6 +150,7 @@ static kiln_status open_file(const char *path, Container *container) {
 kiln_status container_open(const char *path, Container *container) {
   *container = (Container){0};
   TRY(file_is_folder(path) ? open_folder(path, container) : open_file(path, container));
+  if (json_has(container->architecture, "weight_map")) return refuse_shards();
   const Json *about = container->metadata ? container->metadata : container->architecture;
   if (!container->version) container->version = json_text(json_get(about, "keras_version"));
   if (!container->backend) container->backend = json_text(json_get(about, "backend"));

@@ -54,22 +54,26 @@ static kiln_status check_weights(const KerasLayer *layer) {
   return KILN_OK;
 }
 
-// Keras 3 lets even the first argument go by keyword.
-static void find_inputs(LayerCall *call) {
-  static const char *const keywords[] = {"inputs", "x", "sequences", "query", "data"};
-  const Argument *first = NULL;
-  for (size_t i = 0; i < COUNT_OF(keywords) && !first; i++) first = call_argument(call, keywords[i], 0);
-  if (call->arguments->positional.count) first = call->arguments->positional.items;
-  call->inputs = call->tensors + (first ? first->first_tensor : 0);
-  call->input_count = first ? first->tensor_count : 0;
+static bool is_random_in_training(const KerasLayer *layer) {
+  bool random = (layer->kind && layer->kind->flags & RANDOM_IN_TRAINING) || option_flag(layer, "dropout", false) ||
+                option_flag(layer, "recurrent_dropout", false);
+  for (size_t i = 0; i < layer->part_count && !random; i++) random = is_random_in_training(layer->parts[i]);
+  return random;
 }
 
 static Node *run_builder(LayerCall *call) {
   const LayerKind *kind = call->layer->kind;
-  find_inputs(call);
+  const Argument *first = call_first_argument(call);
+  call->inputs = call->tensors + (first ? first->first_tensor : 0);
+  call->input_count = first ? first->tensor_count : 0;
+  if (!(kind->flags & TAKES_ANYTHING) && call_check_arguments(call) != KILN_OK) return NULL;
   if (!(kind->flags & TAKES_ANYTHING) && (!call->input_count || (call->input_count > 1 && !(kind->flags & TAKES_LIST))))
     return fail_null(KILN_ERROR_UNSUPPORTED, "it is called with %zu tensors, which Keras's layer is not",
                      call->input_count);
+  if (call->training && is_random_in_training(call->layer))
+    report(call->session->importer->options->callbacks, KILN_WARNING,
+           "layer %s is called with training=True, so it is random in Keras; Kiln leaves the randomness out",
+           call->name);
   if (kind->flags & PASSES_MASK && call->input_count) call->mask = call_mask(call, 0);
   Node *result = kind->build(call);
   return call->problem ? fail_null(KILN_ERROR_UNSUPPORTED, "%s", call->problem) : result;
@@ -101,8 +105,8 @@ static kiln_status build_step(Session *session, Step *step) {
   }
   Graph *graph = session->importer->graph;
   TRY(graph_begin_layer(graph, step->name));
-  step->results =
-      build_call(&(LayerCall){session, graph, step->layer, step->name, step->call, tensors}, &step->result_count);
+  step->results = build_call(&(LayerCall){session, graph, step->layer, step->name, step->call, tensors, step->training},
+                             &step->result_count);
   return step->results ? KILN_OK : error_status();
 }
 
@@ -134,11 +138,12 @@ static kiln_status finish_step(Session *session, Step *step, bool listed) {
 // Sets `*next` to a source that has yet to be built, if there is one.
 static kiln_status find_unbuilt_source(Step *step, Step **next) {
   *next = NULL;
-  for (size_t i = 0; i < step->call->reference_count && !*next; i++) {
-    TRY(steps_resolve(&step->sources[i]));
-    Step *source = step->sources[i].step;
-    if (source->state == STEP_WAITING) return fail(KILN_ERROR_FORMAT, "layer %s depends on itself", source->name);
-    if (source->state == STEP_NEEDED) *next = source;
+  while (step->sources_built < step->call->reference_count && !*next) {
+    Source *source = &step->sources[step->sources_built++];
+    TRY(steps_resolve(source));
+    if (source->step->state == STEP_WAITING)
+      return fail(KILN_ERROR_FORMAT, "layer %s depends on itself", source->step->name);
+    if (source->step->state == STEP_NEEDED) *next = source->step;
   }
   return KILN_OK;
 }
@@ -189,7 +194,7 @@ const KerasLayer *layer_part(const KerasLayer *layer, const char *role) {
 static kiln_status build_inner_model(LayerCall *call, const KerasLayer *model, KerasTensor *inputs, Steps *steps,
                                      KerasTensor *results) {
   const char *prefix = arena_printf(&call->session->arena, "%s/", call->name);
-  TRY(prefix ? steps_lay_out(call->session, model, prefix, steps) : error_status());
+  TRY(prefix ? steps_lay_out(call->session, model, prefix, call->training, steps) : error_status());
   for (size_t i = 0; i < model->inputs.count; i++) {
     Step *step = steps->inputs[i].step;
     step->state = STEP_BUILT;
@@ -226,8 +231,10 @@ const KerasTensor *call_part(LayerCall *call, const KerasLayer *part, const Kera
   *result_count = part->outputs.count;
   if (part->form == FORM_MODEL) return call_model(call, part, inputs, count);
   if (!part->kind) return fail_null(KILN_ERROR_FORMAT, "it wraps an input");
+  if (expand_by(&call->session->expansion, 1, count + json_bulk(part->config)) != KILN_OK) return NULL;
   KerasLayer wired = {0};
   const Reference *unused = ARENA_NEW(&call->session->arena, Reference, count);
   if (!unused || keras_wire_call(&call->session->arena, &wired, unused, count) != KILN_OK) return NULL;
-  return build_call(&(LayerCall){call->session, call->graph, part, call->name, wired.calls, inputs}, result_count);
+  return build_call(&(LayerCall){call->session, call->graph, part, call->name, wired.calls, inputs, call->training},
+                    result_count);
 }

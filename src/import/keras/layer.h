@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "import/importer.h"
+#include "import/keras/expansion.h"
 #include "import/keras/model.h"
 
 typedef struct KerasTensor {
@@ -17,7 +18,8 @@ typedef struct Session {
   Arena arena;
   Table constants;  // the weights that have been read, by their Hdf5Object
   Table listed;     // the layers whose parameters have been counted
-  size_t step_count;
+  Expansion expansion;
+  int64_t python_steps;
 } Session;
 
 // One call of a layer, while it is built.
@@ -29,6 +31,7 @@ typedef struct LayerCall {
 
   const KerasCall *arguments;
   const KerasTensor *tensors;  // one for each of the arguments' references
+  bool training;               // as the call says, or else that of the model or wrapper round it
   const KerasTensor *inputs;   // those within the first argument; there is at least one unless it TAKES_ANYTHING
   size_t input_count;
 
@@ -46,7 +49,8 @@ enum LayerFlags {
   TAKES_LIST = 1 << 1,      // several tensors, rather than one
   TAKES_ANYTHING = 1 << 2,  // a function, which may depend on the size of the batch; it checks its own arguments
   ANY_OPTIONS = 1 << 3,
-  ANY_WEIGHTS = 1 << 4
+  ANY_WEIGHTS = 1 << 4,
+  RANDOM_IN_TRAINING = 1 << 5
 };
 
 // Lists in a row are words with a space between them.
@@ -63,6 +67,9 @@ typedef struct LayerKind {
   kiln_status (*check)(const KerasLayer *layer);  // what else can be told without its inputs; may be NULL
   // For a class whose name people also give to layers of their own: an option that Keras always saves.
   const char *hallmark;
+  // Those of its call after the first, in Keras 3's order; Keras 2 saves them all by keyword. NULL stands for
+  // "training mask", which any layer may be given. Any other keyword that is set has the layer refused.
+  const char *parameters;
 } LayerKind;
 
 // ---- The table (layer_table.c). Each family ends with an empty row.
@@ -77,7 +84,8 @@ extern const LayerKind keras_operation_kind, keras_formula_kind;  // no class na
 const LayerKind *keras_kind_at(size_t index);  // NULL past the last
 const LayerKind *keras_find_kind(const KerasLayer *layer);
 bool keras_count_weights(const KerasLayer *layer, WeightCount *count);  // false when that is not known
-bool words_contain(const char *words, const char *word);
+int word_position(const char *words, const char *word);                 // -1 if it is not among them
+static inline bool words_contain(const char *words, const char *word) { return word_position(words, word) >= 0; }
 
 // ---- Options (options.c), by their newest names. A missing or null option gives the fallback.
 
@@ -111,10 +119,16 @@ Node *call_weight(LayerCall *call, size_t index);
 bool call_check_size(LayerCall *call, const char *option, int64_t size);
 kiln_status call_add_result(LayerCall *call, Node *node, Node *mask);
 
-// An argument by its keyword, or else by its position unless that is negative; NULL if absent or None.
-const Argument *call_argument(const LayerCall *call, const char *keyword, int position);
+const char *parameters_of(const KerasLayer *layer);
+// An argument by its keyword, or else by its place among the `parameters`; NULL if absent or None.
+const Argument *call_argument(const LayerCall *call, const char *keyword);
 KerasTensor call_tensor(LayerCall *call, const Argument *argument);  // empty for NULL
-bool call_flag(const LayerCall *call, const char *keyword, int position);
+bool call_flag(const LayerCall *call, const char *keyword);
+// The first argument, which Keras 3 lets go by keyword too; NULL if there is none.
+const Argument *call_first_argument(const LayerCall *call);
+kiln_status call_check_arguments(const LayerCall *call);
+// What `training` is within a call, given what it is outside.
+bool training_within(const KerasLayer *layer, const KerasCall *call, bool outside);
 // The mask of an input: the one that the call names, or else the one that travels with it.
 Node *call_mask(LayerCall *call, size_t input);
 

@@ -9,11 +9,15 @@ static const LayerKind *const families[] = {
     keras_recurrent_layers,   keras_wrapper_layers,       keras_attention_layers,  keras_preprocessing_layers,
     keras_tensorflow_layers,  keras_function_layers};
 
-bool words_contain(const char *words, const char *word) {
+int word_position(const char *words, const char *word) {
   const size_t length = strlen(word);
-  for (const char *found = words; length && (found = strstr(found, word)); found++)
-    if ((found == words || found[-1] == ' ') && (found[length] == ' ' || !found[length])) return true;
-  return false;
+  for (const char *found = words; words && length && (found = strstr(found, word)); found++) {
+    if ((found != words && found[-1] != ' ') || (found[length] != ' ' && found[length])) continue;
+    int position = 0;
+    for (const char *c = words; c < found; c++) position += *c == ' ';
+    return position;
+  }
+  return -1;
 }
 
 const LayerKind *keras_kind_at(size_t index) {

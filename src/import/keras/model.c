@@ -4,16 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/limits.h"
 #include "import/keras/arguments.h"
 #include "import/keras/layer.h"
 
-enum { ASSUMED_KERAS_3_MINOR = 15 };  // for JSON, which has no version
+enum { ASSUMED_MINOR = 15 };  // for JSON that has no version; it suits Keras 2 and 3 alike
 
 typedef struct Parser {
   Arena *arena;
   Dialect *dialect;
-  size_t layer_count;
+  Expansion expansion;
+  size_t path_bytes;  // of the names and classes of the layers that are being read, which paths repeat
 } Parser;
 
 typedef LIST(KerasLayer *) LayerList;
@@ -131,6 +131,7 @@ static kiln_status read_sequential(Parser *parser, KerasLayer *model, LayerList 
   if (!inputs || !outputs) return error_status();
   for (size_t i = 0; i < parts->count; i++)
     if (parts->items[i]->form == FORM_INPUT) inputs[input_count++].layer = parts->items[i];
+  TRY(expand_by(&parser->expansion, 0, output_count * (1 + strlen(outputs->layer->name) / JSON_BYTES_PER_VALUE)));
   TRY(keras_name_ports(parser->arena, inputs, NULL, input_count, &model->inputs));
   return keras_name_ports(parser->arena, outputs, NULL, output_count, &model->outputs);
 }
@@ -170,6 +171,7 @@ static kiln_status read_inner_layers(Parser *parser, KerasLayer *layer, LayerLis
   static const char *const roles[] = {"layer", "cell", "activation"};
   const Json *config = layer->config;
   if (is_class(layer, "Bidirectional")) {
+    TRY(expand_by(&parser->expansion, 0, json_bulk(config)));  // since it may be read twice
     TRY(add_part(parser, json_get(config, "layer"), "forward_layer", parts));
     TRY(add_part(parser, json_get(config, json_get(config, "backward_layer") ? "backward_layer" : "layer"),
                  "backward_layer", parts));
@@ -214,11 +216,13 @@ static void note_age(const KerasLayer *layer, Dialect *dialect) {
   if (is_class(layer, "InputLayer") && !json_has(config, "ragged")) dialect->lacks_ragged = true;
   dialect->says_th |= json_is(json_get(config, "dim_ordering"), "th");
   dialect->says_tf |= json_is(json_get(config, "dim_ordering"), "tf");
-  // Keras 3 and the first releases of Keras 1 write architectures with no version.
-  if (dialect->major) return;
-  if (json_has(config, "batch_shape") || json_has(layer->entry, "module"))
-    *dialect = (Dialect){3, ASSUMED_KERAS_3_MINOR, .guessed = true};
-  if (json_has(config, "init") || json_has(config, "border_mode")) dialect->major = 1;
+  // Keras 3 and the first releases of Keras 1 write architectures with no version, and so does a .keras file.
+  if (!dialect->major && (json_has(config, "batch_shape") || json_has(layer->entry, "module")))
+    *dialect = (Dialect){3, ASSUMED_MINOR, .guessed = true};
+  if (!dialect->major && (json_has(config, "init") || json_has(config, "border_mode"))) dialect->major = 1;
+  // Only tf.keras has the second option, and Keras 3 has not the first.
+  if (json_has(config, "batch_input_shape") && (dialect->guessed || (!dialect->major && json_has(config, "ragged"))))
+    *dialect = (Dialect){2, ASSUMED_MINOR, .guessed = true};
 }
 
 static KerasLayer *read_layer(Parser *parser, const Json *entry, const char *role) {
@@ -227,8 +231,9 @@ static KerasLayer *read_layer(Parser *parser, const Json *entry, const char *rol
   const char *name = json_text(json_get(json_has(entry, "name") ? entry : config, "name"));
   if (!class_name || !config)
     return fail_null(KILN_ERROR_FORMAT, "a layer has no class or no configuration: %.100s", json_describe(entry));
-  if (++parser->layer_count > LIMIT_NODES)
-    return fail_null(KILN_ERROR_LIMIT, "the model is over the limit of %d layers", LIMIT_NODES);
+  const size_t outer_bytes = parser->path_bytes;
+  parser->path_bytes += strlen(class_name) + strlen(name ? name : class_name);
+  if (expand_by(&parser->expansion, 1, parser->path_bytes / JSON_BYTES_PER_VALUE) != KILN_OK) return NULL;
   KerasLayer *layer = ARENA_NEW(parser->arena, KerasLayer, 1);
   if (!layer) return NULL;
   *layer = (KerasLayer){
@@ -243,7 +248,8 @@ static KerasLayer *read_layer(Parser *parser, const Json *entry, const char *rol
                              : layer->kind             ? read_inner_layers(parser, layer, &parts)
                                                        : KILN_OK;
   free(parts.items);
-  if (status != KILN_OK) error_prefix("%s %s", layer->form == FORM_MODEL ? "model" : "layer", layer->name);
+  parser->path_bytes = outer_bytes;
+  if (status != KILN_OK) error_prefix("%s %.200s", layer->form == FORM_MODEL ? "model" : "layer", layer->name);
   return status == KILN_OK ? layer : NULL;
 }
 

@@ -44,6 +44,7 @@ typedef struct KerasCall {
   Argument positional, keywords;  // a list and a dict
   Reference *references;
   size_t reference_count;
+  size_t bulk;  // of the arguments, as json_bulk counts
 } KerasCall;
 
 // A model's inputs or outputs, flattened as Keras flattens them.
@@ -90,6 +91,12 @@ struct KerasLayer {
 
 // The description borrows `architecture` and `dialect`, and notes in the latter what the layers betray of their age.
 KerasLayer *keras_read_model(Arena *arena, const Json *architecture, Dialect *dialect);
+
+// An argument after the first, by its keyword or by its place among the `parameters`, which have spaces between them
+// and may be NULL. NULL if it is absent or None (arguments.c).
+const Argument *argument_named(const KerasCall *call, const char *parameters, const char *keyword);
+// The item of a dict under this key, or NULL.
+const Argument *argument_item(const Argument *dict, const char *key);
 
 // The contents of a tuple, array or shape, which each Keras wraps in its own way. Any other value is returned as it is.
 const Json *keras_unwrap(const Json *value);

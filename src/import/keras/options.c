@@ -23,12 +23,11 @@ static const struct {
 
 static const char common_options[] =
     "name trainable dtype autocast dynamic batch_input_shape batch_shape input_shape input_dtype input_dim "
-    "input_length "
-    "seed init inner_init";
+    "input_length seed init inner_init";
 // Parts of the names of options that matter only to training.
 static const char *const training_options[] = {"initializer", "regularizer", "constraint", "dropout", "_init", "lora_"};
 
-// The values that an option may have, where it is a string.
+// The values that an option may have.
 static const struct {
   const char *option, *values;
 } choices[] = {
@@ -70,8 +69,12 @@ static bool is_harmless(const char *name, const Json *value) {
 static bool is_known_value(const KerasLayer *layer, const char *name, const Json *value) {
   if (layer_part(layer, name)) return true;  // which is checked in its turn
   if (words_contain("activation recurrent_activation", name)) return keras_knows_activation(value);
-  for (size_t i = 0; i < COUNT_OF(choices) && json_text(value); i++)
-    if (strcmp(choices[i].option, name) == 0) return words_contain(choices[i].values, json_text(value));
+  // Other layers give these two names to options that are numbers, or functions.
+  const bool is_other =
+      strcmp(name, "mode") == 0 || (strcmp(name, "padding") == 0 && !words_contain(layer->kind->options, "strides"));
+  for (size_t i = 0; i < COUNT_OF(choices); i++)
+    if (strcmp(choices[i].option, name) == 0)
+      return json_text(value) ? words_contain(choices[i].values, json_text(value)) : is_other;
   return true;
 }
 
@@ -121,10 +124,7 @@ kiln_status keras_check_layer(const KerasLayer *layer) {
 
 bool option_flag(const KerasLayer *layer, const char *name, bool fallback) {
   const Json *value = option_value(layer, name);
-  double number;
-  if (json_to_real(value, &number)) return number != 0;
-  json_to_bool(value, &fallback);
-  return fallback;
+  return value ? json_is_true(value) : fallback;
 }
 
 bool option_is(const KerasLayer *layer, const char *name, const char *words) {

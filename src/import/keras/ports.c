@@ -6,7 +6,7 @@
 #include "import/import.h"
 #include "import/keras/steps.h"
 
-enum { LIMIT_CUT_RESULTS = 64 };
+enum { MOST_RESULTS_AT_A_CUT = 64 };
 
 typedef struct Ends {
   const char *const *names;
@@ -19,6 +19,7 @@ typedef struct Build {
   const KerasLayer *model;
   Steps steps;
   Ends inputs, outputs;
+  bool keeps_batch;  // a batch size in the file binds
 } Build;
 
 static kiln_status build_between(Importer *importer, const KerasLayer *model, bool listed);
@@ -57,7 +58,7 @@ static kiln_status read_declaration(const Build *build, const KerasLayer *input,
     if (size && !json_to_integer(size, &declared->dims[axis]))
       return fail(KILN_ERROR_FORMAT, "its shape is %.80s", json_describe(input->shape));
   }
-  if (!build->session.importer->fixed_batch && !may_need_its_batch(build->model)) declared->dims[0] = -1;
+  if (!build->keeps_batch) declared->dims[0] = -1;
   return KILN_OK;
 }
 
@@ -87,11 +88,11 @@ static kiln_status add_input(Build *build, const char *name, Source source, bool
   } else if (listed) {
     infer_declaration(build, name, &type, &declared);
   }
-  if (source.result >= LIMIT_CUT_RESULTS)
+  step->result_count = step->layer->form == FORM_INPUT ? 1 : MOST_RESULTS_AT_A_CUT;
+  if (source.result >= step->result_count)
     return fail(KILN_ERROR_ARGUMENT, "layer %s has no result %zu", step->name, source.result);
-  if (!step->results && !(step->results = ARENA_NEW(&build->session.arena, KerasTensor, LIMIT_CUT_RESULTS)))
+  if (!step->results && !(step->results = ARENA_NEW(&build->session.arena, KerasTensor, step->result_count)))
     return error_status();
-  step->result_count = LIMIT_CUT_RESULTS;
   step->state = STEP_BUILT;
   TRY(graph_begin_layer(importer->graph, name));
   Node *node = step->results[source.result].node = import_input(importer, name, type, &declared);
@@ -124,7 +125,7 @@ static kiln_status add_outputs(Build *build) {
 static kiln_status run_build(Build *build, bool listed) {
   const kiln_build_options *options = build->session.importer->options;
   const KerasLayer *model = build->model;
-  TRY(steps_lay_out(&build->session, model, "", &build->steps));
+  TRY(steps_lay_out(&build->session, model, "", false, &build->steps));
   TRY(choose_ends(build, options->inputs, &model->inputs, build->steps.inputs, &build->inputs));
   TRY(choose_ends(build, options->outputs, &model->outputs, build->steps.outputs, &build->outputs));
   for (size_t i = 0; i < build->inputs.count; i++) build->inputs.sources[i].step->is_cut = true;
@@ -135,7 +136,7 @@ static kiln_status run_build(Build *build, bool listed) {
 }
 
 static kiln_status build_between(Importer *importer, const KerasLayer *model, bool listed) {
-  Build build = {{importer}, model};
+  Build build = {{importer}, model, .keeps_batch = importer->fixed_batch || may_need_its_batch(model)};
   const kiln_status status = run_build(&build, listed);
   if (status != KILN_OK && listed) steps_list_problems(&build.session, &build.steps);
   steps_free(&build.steps);

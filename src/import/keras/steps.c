@@ -4,12 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/limits.h"
-
 typedef struct Layout {
   Arena *arena;
   Steps *steps;
-  size_t *count;
+  Expansion *expansion;
 } Layout;
 
 // One call of a model.
@@ -27,47 +25,91 @@ static Source *sources_of(Layout *layout, Step *steps, const Reference *referenc
 
 // A dict feeds a nested model by name, and anything else by position.
 static size_t tensor_for_input(const Argument *argument, const KerasPorts *inputs, size_t index) {
-  for (size_t i = 0; argument->kind == ARGUMENT_DICT && i < argument->count; i++)
-    if (argument->items[i].kind == ARGUMENT_TENSOR && strcmp(argument->items[i].key, inputs->names[index]) == 0)
-      return argument->items[i].first_tensor;
+  const Argument *named = argument_item(argument, inputs->names[index]);
+  if (named && named->kind == ARGUMENT_TENSOR) return named->first_tensor;
   return index < argument->tensor_count ? argument->first_tensor + index : SIZE_MAX;
 }
 
-static kiln_status lay_out_model(Layout *layout, const KerasLayer *model, const char *prefix, Instance *instance);
+static kiln_status lay_out_model(Layout *layout, const KerasLayer *model, const char *prefix, bool training,
+                                 Instance *instance);
+
+// The call's `mask` has an entry for each input, which is a tensor or None.
+static const Argument *mask_for_input(const Step *step, const KerasPorts *inputs, size_t index) {
+  const Argument *masks = argument_named(step->call, parameters_of(step->layer), "mask"), *mask = masks;
+  if (masks && masks->kind == ARGUMENT_LIST) mask = index < masks->count ? &masks->items[index] : NULL;
+  if (masks && masks->kind == ARGUMENT_DICT)
+    mask = argument_item(masks, inputs->names[index]) ? argument_item(masks, inputs->names[index])
+           : index < masks->count                     ? &masks->items[index]
+                                                      : NULL;
+  return mask && mask->kind == ARGUMENT_TENSOR ? mask : NULL;
+}
+
+// An input that is given a mask cannot just forward its tensor, and becomes Identity()(tensor, mask=mask).
+static kiln_status attach_mask(Layout *layout, Step *input, Source tensor, Source mask) {
+  static Argument arguments[] = {{ARGUMENT_TENSOR, .tensor_count = 1},
+                                 {ARGUMENT_TENSOR, .key = "mask", .first_tensor = 1, .tensor_count = 1}};
+  static const KerasCall call = {
+      {ARGUMENT_LIST, .items = arguments, .count = 1, .tensor_count = 1},
+      {ARGUMENT_DICT, .items = arguments + 1, .count = 1, .first_tensor = 1, .tensor_count = 1},
+      .reference_count = 2};
+  const Source sources[] = {tensor, mask};
+  KerasLayer identity = {input->layer->name, "Identity", .dialect = input->layer->dialect};
+  identity.kind = keras_find_kind(&identity);
+  input->layer = arena_copy(layout->arena, &identity, sizeof identity);
+  input->sources = arena_copy(layout->arena, sources, sizeof sources);
+  input->call = &call;
+  return input->layer && input->sources ? KILN_OK : error_status();
+}
 
 static kiln_status lay_out_nested(Layout *layout, Step *step) {
   const KerasLayer *model = step->layer;
   const char *prefix = arena_printf(layout->arena, "%s/", step->name);
   if (!prefix) return error_status();
   Instance inner;
-  TRY(lay_out_model(layout, model, prefix, &inner));
+  TRY(lay_out_model(layout, model, prefix, step->training, &inner));
   const Argument *positional = &step->call->positional;
-  const Argument *argument = positional->count ? positional->items : &step->call->keywords;
+  const Argument *argument = positional->count ? positional->items : argument_item(&step->call->keywords, "inputs");
+  if (!argument) argument = &step->call->keywords;
   for (size_t i = 0; i < model->inputs.count; i++) {
     const size_t tensor = tensor_for_input(argument, &model->inputs, i);
     if (tensor == SIZE_MAX)
       return fail(KILN_ERROR_FORMAT, "model %s has %zu inputs, but is called with %zu", step->name, model->inputs.count,
                   argument->tensor_count);
-    inner.inputs[i].step->forwards = &step->sources[tensor];
-    inner.inputs[i].step->forward_count = 1;
+    const Argument *mask = mask_for_input(step, &model->inputs, i);
+    if (mask) {
+      TRY(attach_mask(layout, inner.inputs[i].step, step->sources[tensor], step->sources[mask->first_tensor]));
+    } else {
+      inner.inputs[i].step->forwards = &step->sources[tensor];
+      inner.inputs[i].step->forward_count = 1;
+    }
   }
   step->forwards = inner.outputs;
   step->forward_count = model->outputs.count;
   return KILN_OK;
 }
 
-static kiln_status lay_out_model(Layout *layout, const KerasLayer *model, const char *prefix, Instance *instance) {
-  *layout->count += model->total_calls;
-  if (*layout->count > LIMIT_NODES)
-    return fail(KILN_ERROR_LIMIT, "the model is over the limit of %d calls of layers", LIMIT_NODES);
+// A nested model's own layers are counted as they are laid out.
+static size_t bulk_of(const KerasLayer *layer, const KerasCall *call, const char *prefix) {
+  return (strlen(prefix) + strlen(layer->name)) / JSON_BYTES_PER_VALUE + call->bulk +
+         (layer->form == FORM_MODEL ? 0 : json_bulk(layer->config));
+}
+
+static kiln_status lay_out_model(Layout *layout, const KerasLayer *model, const char *prefix, bool training,
+                                 Instance *instance) {
+  TRY(expand_by(layout->expansion, model->total_calls, model->part_count + model->inputs.count + model->outputs.count));
   Step *steps = ARENA_NEW(layout->arena, Step, model->total_calls);
   if (!steps) return error_status();
   for (size_t i = 0; i < model->part_count; i++) {
     const KerasLayer *layer = model->parts[i];
     for (size_t c = 0; c < layer->call_count; c++) {
       const KerasCall *call = &layer->calls[c];
+      TRY(expand_by(layout->expansion, 0, bulk_of(layer, call, prefix)));
       Step *step = &steps[layer->first_call + c];
-      *step = (Step){layer, call, arena_printf(layout->arena, "%s%s", prefix, layer->name), c,
+      *step = (Step){layer,
+                     call,
+                     arena_printf(layout->arena, "%s%s", prefix, layer->name),
+                     c,
+                     training_within(layer, call, training),
                      sources_of(layout, steps, call->references, call->reference_count)};
       if (!step->name || !step->sources) return error_status();
       if (layer->form == FORM_MODEL) TRY(lay_out_nested(layout, step));
@@ -79,10 +121,10 @@ static kiln_status lay_out_model(Layout *layout, const KerasLayer *model, const 
   return instance->inputs && instance->outputs ? KILN_OK : error_status();
 }
 
-kiln_status steps_lay_out(Session *session, const KerasLayer *model, const char *prefix, Steps *steps) {
+kiln_status steps_lay_out(Session *session, const KerasLayer *model, const char *prefix, bool training, Steps *steps) {
   Instance instance;
   *steps = (Steps){0};
-  TRY(lay_out_model(&(Layout){&session->arena, steps, &session->step_count}, model, prefix, &instance));
+  TRY(lay_out_model(&(Layout){&session->arena, steps, &session->expansion}, model, prefix, training, &instance));
   steps->inputs = instance.inputs;
   steps->outputs = instance.outputs;
   return KILN_OK;
@@ -93,14 +135,23 @@ void steps_free(Steps *steps) {
   *steps = (Steps){0};
 }
 
+static bool forwards(Source source) { return source.step->forwards && !source.step->is_cut; }
+
+// Every step on the way is then pointed at the end, so that a long way is walked only once.
 kiln_status steps_resolve(Source *source) {
-  for (int hops = 0; source->step->forwards && !source->step->is_cut; hops++) {
-    const Step *step = source->step;
-    if (source->result >= step->forward_count)
-      return fail(KILN_ERROR_FORMAT, "layer %s has no result %zu", step->name, source->result);
-    if (hops > LIMIT_UNROLLED_STEPS) return fail(KILN_ERROR_FORMAT, "layer %s depends on itself", step->name);
-    *source = step->forwards[source->result];
+  Source end = *source;
+  for (int hops = 0; forwards(end); hops++) {
+    if (end.result >= end.step->forward_count)
+      return fail(KILN_ERROR_FORMAT, "layer %s has no result %zu", end.step->name, end.result);
+    if (hops > LIMIT_KERAS_VALUES) return fail(KILN_ERROR_FORMAT, "layer %s depends on itself", end.step->name);
+    end = end.step->forwards[end.result];
   }
+  for (Source at = *source; forwards(at);) {
+    Source *next = &at.step->forwards[at.result];
+    at = *next;
+    *next = end;
+  }
+  *source = end;
   return KILN_OK;
 }
 

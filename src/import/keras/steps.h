@@ -15,13 +15,15 @@ typedef struct Step {
   const KerasCall *call;
   const char *name;  // "outer/inner/layer"
   size_t call_index;
+  bool training;
   Source *sources;  // one for each of the call's references
   // The call of a nested model, and an input inside one, compute nothing: their results are these.
   Source *forwards;
   size_t forward_count;
 
   enum { STEP_IDLE, STEP_NEEDED, STEP_WAITING, STEP_BUILT, STEP_FAILED } state;
-  bool is_cut;  // its results are given from outside
+  size_t sources_built;  // while it waits
+  bool is_cut;           // its results are given from outside
   KerasTensor *results;
   size_t result_count;
 } Step;
@@ -32,7 +34,7 @@ typedef struct Steps {
 } Steps;
 
 // `prefix` goes before every name. End with steps_free, also after a failure.
-kiln_status steps_lay_out(Session *session, const KerasLayer *model, const char *prefix, Steps *steps);
+kiln_status steps_lay_out(Session *session, const KerasLayer *model, const char *prefix, bool training, Steps *steps);
 void steps_free(Steps *steps);
 
 // Follows forwarding to the step that computes or is given the tensor.

@@ -16,6 +16,7 @@ typedef struct SavedLayer {
   const Hdf5Object **arrays;
   const char **array_names;
   size_t count;
+  bool taken;  // by a layer of its name
 } SavedLayer;
 
 // A layer that has weights of its own, within one saved layer.
@@ -26,13 +27,17 @@ typedef struct Owner {
   const KerasLayer *twin;  // an earlier owner that is the same Python object
 } Owner;
 
+typedef struct Scope {
+  size_t arrays, last;  // how many have it in their names, and the last that does
+} Scope;
+
 typedef struct Assigner {
   Arena *arena;
   const Hdf5File *file;
   LIST(SavedLayer) saved;  // only those that have arrays
   NameList layer_names, names;
   LIST(Owner) owners;
-  Table index;
+  Table index;  // of whatever the current stage looks up
 } Assigner;
 
 const Hdf5Object *keras_listed_weights(const Hdf5File *file) {
@@ -55,17 +60,20 @@ static kiln_status read_names(const Hdf5Object *group, const char *list, NameLis
 }
 
 static kiln_status read_saved_layer(Assigner *assigner, const Hdf5Object *root, const char *name) {
-  const Hdf5Object *group = hdf5_child(assigner->file, root, name);
+  const Hdf5Object *group = hdf5_child(root, name);
   if (!group)
     return fail(KILN_ERROR_FORMAT, "the weights of layer %s are listed, but missing; save the model again", name);
+  if (table_find(&assigner->index, &group, sizeof(Hdf5Object *)))
+    return fail(KILN_ERROR_FORMAT, "the weights of layer %s are listed twice; save the model again", name);
   TRY(read_names(group, "weight_names", &assigner->names));
   const size_t count = assigner->names.count;
   if (!count) return KILN_OK;
+  TRY(table_store(&assigner->index, &group, sizeof(Hdf5Object *), assigner));
   const SavedLayer saved = {name, ARENA_NEW(assigner->arena, const Hdf5Object *, count),
                             arena_copy(assigner->arena, assigner->names.items, count * sizeof(char *)), count};
   if (!saved.arrays || !saved.array_names) return error_status();
   for (size_t i = 0; i < count; i++)
-    if (!(saved.arrays[i] = hdf5_child(assigner->file, group, saved.array_names[i])))
+    if (!(saved.arrays[i] = hdf5_child(group, saved.array_names[i])))
       return fail(KILN_ERROR_FORMAT, "the weight %s of layer %s is listed, but missing; save the model again",
                   saved.array_names[i], name);
   return LIST_PUSH(&assigner->saved, saved);
@@ -84,12 +92,18 @@ static void note_origin(const Assigner *assigner, const Hdf5Object *root, Dialec
 
 // ---- Within one saved layer
 
-// Does a name such as "base/conv1/kernel:0" have the layer's as a scope?
-static bool is_scoped(const char *array_name, const char *layer_name) {
-  const size_t length = strlen(layer_name);
-  for (const char *part = array_name, *end; (end = strchr(part, '/')); part = end + 1)
-    if ((size_t)(end - part) == length && memcmp(part, layer_name, length) == 0) return true;
-  return false;
+// Indexes how many arrays have each scope, such as "base" and "conv1" in "base/conv1/kernel:0".
+static kiln_status count_scopes(Assigner *assigner, const SavedLayer *saved) {
+  table_free(&assigner->index);
+  for (size_t i = 0; i < saved->count; i++) {
+    for (const char *part = saved->array_names[i], *end; (end = strchr(part, '/')); part = end + 1) {
+      Scope *scope = table_find(&assigner->index, part, (size_t)(end - part));
+      if (!scope && !(scope = ARENA_NEW(assigner->arena, Scope, 1))) return error_status();
+      TRY(table_store(&assigner->index, part, (size_t)(end - part), scope));
+      if (!scope->arrays || scope->last != i) *scope = (Scope){scope->arrays + 1, i};
+    }
+  }
+  return KILN_OK;
 }
 
 static kiln_status gather_owners(Assigner *assigner, const SavedLayer *saved, KerasLayer *layer, bool frozen,
@@ -97,9 +111,10 @@ static kiln_status gather_owners(Assigner *assigner, const SavedLayer *saved, Ke
   // Freezing a whole Keras 2 model does not reorder the weights of layers that were thawed since.
   if (!is_top || layer->dialect->major >= 3) frozen |= !option_flag(layer, "trainable", true);
   Owner owner = {layer, .frozen = frozen};
-  if (!keras_count_weights(layer, &owner.count))
-    for (size_t i = 0; i < saved->count; i++)
-      owner.count.trainable += is_top || is_scoped(saved->array_names[i], layer->name);
+  if (!keras_count_weights(layer, &owner.count)) {
+    const Scope *scope = table_get(&assigner->index, layer->name);
+    owner.count.trainable += is_top ? saved->count : scope ? scope->arrays : 0;
+  }
   if (owner.count.trainable + owner.count.fixed) TRY(LIST_PUSH(&assigner->owners, owner));
   for (size_t i = 0; i < layer->part_count; i++) TRY(gather_owners(assigner, saved, layer->parts[i], frozen, false));
   return KILN_OK;
@@ -241,6 +256,7 @@ static kiln_status assign_layer(Assigner *assigner, const SavedLayer *saved, Ker
     return KILN_OK;
   }
   assigner->owners.count = 0;
+  TRY(count_scopes(assigner, saved));
   TRY(gather_owners(assigner, saved, layer, false, true));
   return deal(assigner, saved);
 }
@@ -273,7 +289,9 @@ static bool pair_by_name(const Assigner *assigner, const KerasLayer *model, cons
   bool met = true;
   for (size_t i = 0; i < model->part_count; i++) {
     const Need need = need_of(model->parts[i]);
-    pairs[i] = table_get(&assigner->index, model->parts[i]->name);
+    SavedLayer *saved = table_get(&assigner->index, model->parts[i]->name);
+    pairs[i] = saved && !saved->taken ? saved : NULL;
+    if (saved) saved->taken = true;
     found += pairs[i] != NULL;
     met &= pairs[i] || need != NEEDS_WEIGHTS;
   }
@@ -294,6 +312,7 @@ static kiln_status assign(Assigner *assigner, KerasLayer *model, Dialect *dialec
     TRY(read_saved_layer(assigner, root, assigner->layer_names.items[i]));
   note_origin(assigner, root, dialect);
 
+  table_free(&assigner->index);
   for (size_t i = 0; i < assigner->saved.count; i++)
     TRY(table_set(&assigner->index, assigner->saved.items[i].name, &assigner->saved.items[i]));
   const SavedLayer **pairs = ARENA_NEW(assigner->arena, const SavedLayer *, model->part_count);

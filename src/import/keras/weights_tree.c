@@ -12,23 +12,60 @@ typedef struct Walker {
   Arena *arena;
   const Hdf5File *file;
   const char *layers;  // what the list of a model's layers is called
+  bool numbers_twice;
+  Table holders;  // if it does, the paths of the groups that have an array somewhere below them
   LIST(const Hdf5Object *) arrays;
   Table seen;  // layers by name, for those that are shared and so saved only once
 } Walker;
 
-// Keras 2.12, 2.13 and the first Keras 3 reached the layers through TensorFlow's list of them.
-static const char *const layer_lists[] = {"layers", "_layer_checkpoint_dependencies"};
+// Keras 2.12 to 2.14 reach a model's layers through this dict, which has each layer with weights twice. Before 2.14 the
+// second entry takes a number too, so Dense layers are dense, dense_2 and dense_4.
+#define OLD_LIST "_layer_checkpoint_dependencies"
 
-static const char *find_layer_list(const Hdf5File *file) {
+static bool has_list(const Hdf5File *file, const char *name) {
   const Hdf5Object *object;
   for (size_t i = 0; (object = hdf5_object(file, i)); i++)
-    for (size_t j = 0; j < COUNT_OF(layer_lists); j++)
-      if (strncmp(object->path, layer_lists[j], strlen(layer_lists[j])) == 0 && strstr(object->path, "/vars"))
-        return layer_lists[j];
-  return NULL;
+    if (strncmp(object->path, name, strlen(name)) == 0 && strstr(object->path, "/vars")) return true;
+  return false;
 }
 
-bool keras_has_weight_tree(const Hdf5File *file) { return find_layer_list(file) || hdf5_find(file, "vars"); }
+bool keras_has_weight_tree(const Hdf5File *file) {
+  return hdf5_find(file, "vars") || has_list(file, "layers") || has_list(file, OLD_LIST);
+}
+
+// A .weights.h5 file has no version, but the two ways of numbering differ only where one leaves a gap.
+static bool has_gap(const Hdf5File *file) {
+  const Hdf5Object *object;
+  for (size_t i = 0; (object = hdf5_object(file, i)); i++) {
+    const char *mark = strrchr(object->path, '_');
+    char *rest = NULL;
+    const unsigned long number = mark && isdigit((unsigned char)mark[1]) ? strtoul(mark + 1, &rest, 10) : 0;
+    if (!number || strcmp(rest, "/vars") != 0) continue;
+    const int length = (int)(mark - object->path);
+    if (!(number > 1 ? hdf5_find(file, "%.*s_%lu/vars", length, object->path, number - 1)
+                     : hdf5_find(file, "%.*s/vars", length, object->path)))
+      return true;
+  }
+  return false;
+}
+
+static kiln_status index_holders(Walker *walker) {
+  const Hdf5Object *object;
+  for (size_t i = 0; (object = hdf5_object(walker->file, i)); i++) {
+    for (size_t length = object->is_array ? strlen(object->path) : 0; length; length--) {
+      if (object->path[length - 1] != '/') continue;
+      if (table_find(&walker->holders, object->path, length)) break;
+      TRY(table_store(&walker->holders, object->path, length, walker));
+    }
+  }
+  return KILN_OK;
+}
+
+static bool has_weights(const KerasLayer *layer) {
+  bool has = layer->weight_count;
+  for (size_t i = 0; i < layer->part_count && !has; i++) has = has_weights(layer->parts[i]);
+  return has;
+}
 
 // As Keras does it: "Conv2DTranspose" gives "conv2d_transpose", and "PReLU" gives "p_re_lu".
 static char *snake_case(Arena *arena, const char *class_name) {
@@ -81,8 +118,9 @@ static kiln_status assign_layer(Walker *walker, const char *path, KerasLayer *la
 
 static kiln_status assign_member(Walker *walker, const char *owner_path, KerasLayer *layer, Table *classes) {
   const KerasLayer *namesake = table_get(&walker->seen, layer->name);
-  // Keras 2 gives no number to a layer that it has saved already; Keras 3 does, and leaves that group out.
-  if (namesake && layer->dialect->major < 3 && is_same_object(namesake, layer)) {
+  // From 2.14 on, Keras 2 gives no number to a layer that it has saved already. The others do, and leave that group
+  // out.
+  if (namesake && !walker->numbers_twice && layer->dialect->major < 3 && is_same_object(namesake, layer)) {
     share_weights(namesake, layer);
     return KILN_OK;
   }
@@ -90,7 +128,8 @@ static kiln_status assign_member(Walker *walker, const char *owner_path, KerasLa
   size_t *number = snake ? table_get(classes, snake) : NULL;
   if (!number && (!snake || !(number = ARENA_NEW(walker->arena, size_t, 1)))) return error_status();
   TRY(table_set(classes, snake, number));
-  const char *list = strcmp(layer->role, "layers") == 0 ? walker->layers : layer->role;
+  const bool in_model = strcmp(layer->role, "layers") == 0;
+  const char *list = in_model ? walker->layers : layer->role;
   const char *path = *number ? arena_printf(walker->arena, "%s%s/%s_%zu/", owner_path, list, snake, *number)
                              : arena_printf(walker->arena, "%s%s/%s/", owner_path, list, snake);
   if (!path) return error_status();
@@ -98,6 +137,7 @@ static kiln_status assign_member(Walker *walker, const char *owner_path, KerasLa
   TRY(assign_layer(walker, path, layer));
   const bool missing = !hdf5_find(walker->file, "%svars", path);
   if (missing && namesake && strcmp(namesake->class_name, layer->class_name) == 0) share_weights(namesake, layer);
+  *number += in_model && walker->numbers_twice && (table_get(&walker->holders, path) || has_weights(layer));
   return table_set(&walker->seen, layer->name, layer);
 }
 
@@ -126,9 +166,12 @@ static kiln_status assign_layer(Walker *walker, const char *path, KerasLayer *la
 }
 
 kiln_status keras_assign_tree(Arena *arena, const Hdf5File *file, KerasLayer *model) {
-  const char *layers = find_layer_list(file);
-  Walker walker = {arena, file, layers ? layers : layer_lists[0]};
-  const kiln_status status = assign_layer(&walker, "", model);
+  const Dialect *dialect = model->dialect;
+  const bool old = has_list(file, OLD_LIST), says_2_14 = dialect->major == 2 && dialect->minor == 14;
+  Walker walker = {arena, file, old ? OLD_LIST : "layers", old && !says_2_14 && has_gap(file)};
+  kiln_status status = walker.numbers_twice ? index_holders(&walker) : KILN_OK;
+  if (status == KILN_OK) status = assign_layer(&walker, "", model);
+  table_free(&walker.holders);
   free(walker.arrays.items);
   table_free(&walker.seen);
   return status;

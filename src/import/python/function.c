@@ -27,8 +27,7 @@ static PyValue *as_bool(Python *python, PyValue *value) {
 }
 
 static PyValue *as_string(Python *python, PyValue *value) {
-  (void)python;
-  if (value->kind == PY_STRING) return value;
+  if (value->kind == PY_STRING) return py_spend_on_text(python, value->string) ? NULL : value;
   return fail_null(KILN_ERROR_UNSUPPORTED, "expected a string, not %s", py_kind_name(value));
 }
 
@@ -88,6 +87,7 @@ bool py_function_takes(const PyValue *function, const char *parameter) {
 static kiln_status bind_keyword(Python *python, const PyFunction *function, PyValue *key, PyValue *value,
                                 PyValue **arguments) {
   if (!as_string(python, key)) return error_status();
+  TRY(py_spend(python, (int64_t)(function->parameter_count * strlen(key->string) / MAX_NAME_BYTES)));
   const size_t named = parameter_named(function, key->string), more = parameter_of_kind(function, PY_MORE_KEYWORDS);
   if (named < function->parameter_count) {
     // TensorFlow passes None for the names of a parameter that the caller did not use.

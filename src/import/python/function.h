@@ -4,6 +4,8 @@
 
 #include "import/python/values.h"
 
+enum { MAX_NAME_BYTES = 160 };  // of a variable, or of a function with its modules
+
 typedef enum PyParameterKind { PY_PLAIN, PY_KEYWORD_ONLY, PY_MORE_POSITIONAL, PY_MORE_KEYWORDS } PyParameterKind;
 
 typedef struct PyParameter {

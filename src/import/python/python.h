@@ -59,7 +59,7 @@ typedef struct Python {
   bool old_upsampling;  // K.resize_images knows no half-pixel centres
 
   Arena arena;
-  Table library;  // from a function's name to its row; filled on first use
+  Table functions;  // the library's that have been parsed, by their row
   int64_t steps;
   int depth;
   bool in_python_2, in_library;

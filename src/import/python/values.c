@@ -6,7 +6,7 @@
 #include "base/limits.h"
 
 void python_free(Python *python) {
-  table_free(&python->library);
+  table_free(&python->functions);
   arena_free(&python->arena);
 }
 
@@ -15,6 +15,10 @@ kiln_status py_spend(Python *python, int64_t steps) {
     return fail(KILN_ERROR_LIMIT, "it takes more than the limit of %d steps to evaluate", LIMIT_PYTHON_STEPS);
   python->steps += steps;
   return KILN_OK;
+}
+
+kiln_status py_spend_on_text(Python *python, const char *text) {
+  return py_spend(python, (int64_t)strlen(text) / PY_BYTES_PER_STEP);
 }
 
 kiln_status py_enter(Python *python) {
@@ -37,7 +41,7 @@ PyValue *py_int(Python *python, int64_t value) { return make(python, (PyValue){P
 PyValue *py_float(Python *python, double value) { return make(python, (PyValue){PY_FLOAT, .real = value}); }
 
 PyValue *py_string(Python *python, const char *text) {
-  if (!text || py_spend(python, (int64_t)strlen(text) / 16)) return NULL;
+  if (!text || py_spend_on_text(python, text)) return NULL;
   const char *copy = arena_string(&python->arena, text);
   return copy ? make(python, (PyValue){PY_STRING, .string = copy}) : NULL;
 }
@@ -117,6 +121,7 @@ static bool is_plain(const PyValue *value) { return value->kind <= PY_LIST || va
 static kiln_status compare(Python *python, const PyValue *a, const PyValue *b, bool *equal) {
   if (py_is_sequence(a) && py_is_sequence(b)) return items_equal(python, a, b, equal);
   if (a->kind == PY_STRING && b->kind == PY_STRING) {
+    TRY(py_spend_on_text(python, a->string));
     *equal = strcmp(a->string, b->string) == 0;
   } else if (py_is_integer(a) && py_is_integer(b)) {
     *equal = a->integer == b->integer;

@@ -6,6 +6,9 @@
 
 // ---- values.c
 
+// For going through a string once.
+enum { PY_BYTES_PER_STEP = 16 };
+kiln_status py_spend_on_text(Python *python, const char *text);
 // Around anything that recurses.
 kiln_status py_enter(Python *python);
 static inline void py_leave(Python *python) { python->depth--; }

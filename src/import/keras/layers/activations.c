@@ -108,6 +108,9 @@ bool keras_activation_map(const KerasLayer *layer, const char *option, const cha
   if (!activation || activation->build) return false;
   *map = activation->map;
   if (layer->dialect->major < 3 && words_contain(activation->names, "hard_sigmoid")) map->a = 0.2f;
+  // Unlike the activation of that name, keras.ops.gelu approximates.
+  if (map->function == MAP_GELU && json_is(json_get(option_value(layer, option), "module"), "keras.ops"))
+    map->function = MAP_GELU_TANH;
   return true;
 }
 
@@ -172,7 +175,7 @@ static Node *build_prelu(LayerCall *call) {
 static Node *build_softmax(LayerCall *call) {
   Node *x = call_real_input(call);
   if (!x) return NULL;
-  const Argument *given = call_argument(call, "mask", 1);
+  const Argument *given = call_argument(call, "mask");
   Node *mask = given ? op_cast(call->graph, call_tensor(call, given).node, KILN_BOOL) : call->mask;
   if (given && !mask) return NULL;
   call->mask = call->inputs[0].mask;
@@ -187,6 +190,6 @@ const LayerKind keras_activation_layers[] = {
     {"ELU", build_elu, "alpha", PASSES_MASK},
     {"ThresholdedReLU", build_thresholded_relu, "theta", PASSES_MASK},
     {"PReLU", build_prelu, "shared_axes", PASSES_MASK, count_one_weight},
-    {"Softmax", build_softmax, "axis", PASSES_MASK, .hallmark = "axis"},
+    {"Softmax", build_softmax, "axis", PASSES_MASK, .hallmark = "axis", .parameters = "mask"},
     {0},
 };

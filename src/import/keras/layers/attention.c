@@ -61,11 +61,11 @@ static Node *attend(LayerCall *call, Node *(*score)(LayerCall *call, Node *query
   if (scores->shape.rank < 2) return fail_null(KILN_ERROR_SHAPE, "its inputs have too few axes");
   if (mask && !(mask = op_expand_dims(g, mask, -2))) return NULL;
   const int rank = scores->shape.rank;
-  if (option_flag(call->layer, "causal", false) || call_flag(call, "use_causal_mask", -1))
+  if (option_flag(call->layer, "causal", false) || call_flag(call, "use_causal_mask"))
     if (!(mask = both(g, mask, causal_mask(g, scores->shape.dims[rank - 2], scores->shape.dims[rank - 1]))))
       return NULL;
   Node *weights = masked_softmax(g, scores, mask, 1u << (rank - 1), dialect_is_at_least(call->layer->dialect, 3, 16));
-  if (call_flag(call, "return_attention_scores", -1) && call_add_result(call, weights, NULL) != KILN_OK) return NULL;
+  if (call_flag(call, "return_attention_scores") && call_add_result(call, weights, NULL) != KILN_OK) return NULL;
   Node *y = op_matmul(g, weights, call->inputs[1].node);
   return call->mask ? op_select(g, op_expand_dims(g, call->mask, -1), y, op_real(g, 0)) : y;
 }
@@ -109,8 +109,8 @@ static Node *project(LayerCall *call, Projection projection, Node *x, int inputs
 
 static bool read_heads(LayerCall *call, Heads *heads) {
   heads->query = call->inputs[0];
-  heads->value = call_tensor(call, call_argument(call, "value", 1));
-  heads->key = call_tensor(call, call_argument(call, "key", 2));
+  heads->value = call_tensor(call, call_argument(call, "value"));
+  heads->key = call_tensor(call, call_argument(call, "key"));
   if (!heads->key.node) heads->key = (KerasTensor){heads->value.node};
   const int rank = heads->query.node->shape.rank;
   if (!heads->value.node || rank < 2 || rank >= MAX_RANK || heads->value.node->shape.rank != rank ||
@@ -130,9 +130,8 @@ static bool read_heads(LayerCall *call, Heads *heads) {
   return true;
 }
 
-// The positions are Keras 3's; Keras 2 saves every argument after the first by keyword.
-static Node *named_mask(LayerCall *call, const char *keyword, int position, Node *otherwise) {
-  const Argument *argument = call_argument(call, keyword, position);
+static Node *named_mask(LayerCall *call, const char *keyword, Node *otherwise) {
+  const Argument *argument = call_argument(call, keyword);
   Node *mask = argument ? op_cast(call->graph, call_tensor(call, argument).node, KILN_BOOL) : otherwise;
   return mask || !argument ? mask : call_refuse(call, "%s: %s", keyword, kiln_error_message());
 }
@@ -142,17 +141,17 @@ static kiln_status gather_masks(LayerCall *call, const Heads *heads, int score_r
   Graph *g = call->graph;
   const int64_t queries = heads->query.node->shape.dims[1], keys = heads->value.node->shape.dims[1];
   const int64_t window = option_integer(call, "sliding_window", 0);
-  Node *query = named_mask(call, "query_mask", 3, heads->query.mask);
-  Node *value = named_mask(call, "value_mask", 4, heads->value.mask);
-  Node *key = named_mask(call, "key_mask", 5, heads->key.mask);
-  Node *given = named_mask(call, "attention_mask", 6, NULL);
+  Node *query = named_mask(call, "query_mask", heads->query.mask);
+  Node *value = named_mask(call, "value_mask", heads->value.mask);
+  Node *key = named_mask(call, "key_mask", heads->key.mask);
+  Node *given = named_mask(call, "attention_mask", NULL);
   Node *parts[6];
   size_t count = 0;
   if (query) parts[count++] = op_expand_dims(g, query, -1);
   if (value) parts[count++] = op_expand_dims(g, value, -2);
   if (key) parts[count++] = op_expand_dims(g, key, -2);
   if (given) parts[count++] = given;
-  if (call_flag(call, "use_causal_mask", -1)) parts[count++] = causal_mask(g, queries, keys);
+  if (call_flag(call, "use_causal_mask")) parts[count++] = causal_mask(g, queries, keys);
   if (window)
     parts[count++] = op_binary(g, MAP_LESS, op_unary(g, MAP_ABS, distances(g, queries, keys)),
                                op_scalar(g, KILN_INT32, (double)window));
@@ -187,7 +186,7 @@ static Node *attend_with_heads(LayerCall *call, const Heads *heads, Node *query,
                                   op_move_axis(g, op_merge_axes(g, key, first, end), -1, -2));
   if (!scores || gather_masks(call, heads, pairs.rank, &mask) != KILN_OK) return NULL;
   // Keras zeroes a query that may see nothing only on its slower path, which dropout or asking for scores takes.
-  const bool wants_scores = call_flag(call, "return_attention_scores", -1);
+  const bool wants_scores = call_flag(call, "return_attention_scores");
   const bool clear = dialect_is_at_least(call->layer->dialect, 3, 10) &&
                      (wants_scores || option_real(call, "dropout", 0) > 0 || end != 3);
   Node *weights = masked_softmax(g, op_reshape(g, scores, pairs), mask, (1u << pairs.rank) - (1u << end), clear);
@@ -213,6 +212,10 @@ static Node *build_heads(LayerCall *call) {
   return project(call, PROJECT_OUTPUT, y, 2);
 }
 
+#define PLAIN_PARAMETERS .parameters = "mask training return_attention_scores use_causal_mask"
+#define HEAD_PARAMETERS \
+  .parameters =         \
+      "value key query_mask value_mask key_mask attention_mask return_attention_scores training use_causal_mask"
 #define HEAD_OPTIONS "use_bias use_gate sliding_window flash_attention "
 #define PROJECTIONS                                                                                             \
   "query_dense _query_dense key_dense _key_dense gate_dense _gate_dense value_dense _value_dense output_dense " \
@@ -220,13 +223,14 @@ static Node *build_heads(LayerCall *call) {
 
 const LayerKind keras_attention_layers[] = {
     {"Attention", build_luong, "use_scale score_mode causal", TAKES_LIST | PASSES_MASK, count_luong,
-     .hallmark = "use_scale"},
+     .hallmark = "use_scale", PLAIN_PARAMETERS},
     {"AdditiveAttention", build_bahdanau, "use_scale causal", TAKES_LIST | PASSES_MASK, count_bahdanau,
-     .hallmark = "use_scale"},
+     .hallmark = "use_scale", PLAIN_PARAMETERS},
     {"MultiHeadAttention", build_heads,
      HEAD_OPTIONS "num_heads key_dim value_dim output_shape attention_axes query_shape key_shape value_shape",
-     PASSES_MASK, count_projections, PROJECTIONS, .hallmark = "key_dim"},
+     PASSES_MASK, count_projections, PROJECTIONS, .hallmark = "key_dim", HEAD_PARAMETERS},
     {"GroupedQueryAttention GroupQueryAttention", build_heads,
-     HEAD_OPTIONS "head_dim num_query_heads num_key_value_heads", PASSES_MASK, count_projections, PROJECTIONS},
+     HEAD_OPTIONS "head_dim num_query_heads num_key_value_heads", PASSES_MASK, count_projections, PROJECTIONS,
+     HEAD_PARAMETERS},
     {0},
 };

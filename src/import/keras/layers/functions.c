@@ -34,7 +34,7 @@ static PyValue *with_members(Python *python, PyValue *dict, const Json *object, 
 }
 
 static PyValue *inputs_of(Python *python, const LayerCall *call) {
-  const Argument *inputs = call_argument(call, "inputs", 0);
+  const Argument *inputs = call_first_argument(call);
   return inputs ? keras_python_argument(python, call, inputs) : fail_null(KILN_ERROR_FORMAT, "it has no input");
 }
 
@@ -59,7 +59,7 @@ static PyValue *flatten(Python *python, PyValue *value, PyValue *leaves, int dep
   if (value->kind != PY_DICT && !py_is_sequence(value)) return py_append(python, leaves, value);
   if (py_spend(python, (int64_t)value->count)) return NULL;
   if (depth > LIMIT_NESTING)
-    return fail_null(KILN_ERROR_LIMIT, "its result nests deeper than %d levels", LIMIT_NESTING);
+    return fail_null(KILN_ERROR_LIMIT, "its result nests deeper than the limit of %d levels", LIMIT_NESTING);
   const size_t stride = value->kind == PY_DICT ? 2 : 1;
   for (size_t i = 0; stride == 2 && i < value->count; i += 2)
     if (value->items[i]->kind != PY_STRING) return fail_null(KILN_ERROR_UNSUPPORTED, "its result's keys are not names");
@@ -81,8 +81,11 @@ static Node *take_results(Python *python, LayerCall *call, PyValue *result) {
 static Node *build_with(LayerCall *call, Evaluation *evaluation) {
   Python python = keras_python(call->layer, call->graph, call->session->importer->options->callbacks);
   Node *result = take_results(&python, call, evaluation(&python, call));
+  call->session->python_steps += python.steps;
   python_free(&python);
-  return result;
+  if (call->session->python_steps <= LIMIT_MODEL_PYTHON_STEPS) return result;
+  return fail_null(KILN_ERROR_LIMIT, "the model's functions are together over the limit of %d steps",
+                   LIMIT_MODEL_PYTHON_STEPS);
 }
 
 // ---- Lambda
@@ -95,7 +98,7 @@ static PyValue *call_saved_function(Python *python, LayerCall *call, const char 
   if (py_function_takes(function, "mask")) keywords = with_item(python, keywords, "mask", mask_of(python, call));
   // Multi-backend Keras leaves `training` to its default.
   if (py_function_takes(function, "training") && !call->layer->dialect->standalone)
-    keywords = with_item(python, keywords, "training", py_bool(python, call_flag(call, "training", -1)));
+    keywords = with_item(python, keywords, "training", py_bool(python, call->training));
   return py_call(python, function, py_container(python, PY_TUPLE, PY_ITEMS(inputs_of(python, call))), keywords);
 }
 
@@ -171,7 +174,7 @@ static PyValue *evaluate_member(Python *python, LayerCall *call) {
   const char *name = json_text(method ? method : json_get(config, "attr_name"));
   PyValue *member = py_attribute(python, inputs_of(python, call), name ? name : "");
   if (!member || !method) return member;
-  const Argument *given = call_argument(call, "args", 1), *named = call_argument(call, "kwargs", 2);
+  const Argument *given = call_argument(call, "args"), *named = call_argument(call, "kwargs");
   PyValue *positional = given ? keras_python_argument(python, call, given) : py_new(python, PY_TUPLE);
   PyValue *keywords = named ? keras_python_argument(python, call, named) : py_new(python, PY_DICT);
   return py_call(python, member, positional, keywords);
@@ -225,9 +228,9 @@ static Node *build_formula(LayerCall *call) {
 }
 
 const LayerKind keras_function_layers[] = {
-    {"Lambda", build_lambda, "", TAKES_ANYTHING | ANY_OPTIONS},
+    {"Lambda", build_lambda, "", TAKES_ANYTHING | ANY_OPTIONS, .parameters = "mask training"},
     {"TFOpLambda SlicingOpLambda", build_op, "", TAKES_ANYTHING | ANY_OPTIONS, .check = check_op},
-    {"InstanceMethod InstanceProperty", build_member, "", TAKES_ANYTHING | ANY_OPTIONS},
+    {"InstanceMethod InstanceProperty", build_member, "", TAKES_ANYTHING | ANY_OPTIONS, .parameters = "args kwargs"},
     {0},
 };
 const LayerKind keras_operation_kind = {"", build_op, "", TAKES_ANYTHING | ANY_OPTIONS, .check = check_op};

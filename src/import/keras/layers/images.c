@@ -112,6 +112,6 @@ const LayerKind keras_image_layers[] = {
      "height width data_format interpolation antialias crop_to_aspect_ratio pad_to_aspect_ratio fill_mode fill_value "
      "bounding_box_format"},
     {"CenterCrop", build_centre_crop, "height width data_format bounding_box_format"},
-    {"RandomCrop", build_random_crop, "height width data_format bounding_box_format"},
+    {"RandomCrop", build_random_crop, "height width data_format bounding_box_format", RANDOM_IN_TRAINING},
     {0},
 };

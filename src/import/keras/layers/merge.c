@@ -24,10 +24,14 @@ static bool merge_masks(LayerCall *call) {
   return true;
 }
 
-// An input of lower rank gains axes after the batch.
-static Node *aligned_input(LayerCall *call, size_t index) {
+static int highest_rank(const LayerCall *call) {
   int64_t rank = 0;
   for (size_t i = 0; i < call->input_count; i++) rank = max64(rank, call->inputs[i].node->shape.rank);
+  return (int)rank;
+}
+
+// An input of lower rank gains axes after the batch.
+static Node *aligned_input(LayerCall *call, size_t index, int rank) {
   Node *x = call->inputs[index].node;
   while (x && x->shape.rank && x->shape.rank < rank) x = op_expand_dims(call->graph, x, 1);
   return x;
@@ -35,8 +39,9 @@ static Node *aligned_input(LayerCall *call, size_t index) {
 
 static Node *fold(LayerCall *call, MapFunction function) {
   if (!merge_masks(call)) return NULL;
-  Node *y = aligned_input(call, 0);
-  for (size_t i = 1; i < call->input_count; i++) y = op_binary(call->graph, function, y, aligned_input(call, i));
+  const int rank = highest_rank(call);
+  Node *y = aligned_input(call, 0, rank);
+  for (size_t i = 1; i < call->input_count; i++) y = op_binary(call->graph, function, y, aligned_input(call, i, rank));
   return y;
 }
 
@@ -56,9 +61,10 @@ static Node *build_multiply(LayerCall *call) {
   Graph *g = call->graph;
   if (!unites_masks(call)) return fold(call, MAP_MULTIPLY);
   if (!merge_masks(call)) return NULL;
+  const int rank = highest_rank(call);
   Node *y = NULL;
   for (size_t i = 0; i < call->input_count; i++) {
-    Node *x = aligned_input(call, i);
+    Node *x = aligned_input(call, i, rank);
     if (call->inputs[i].mask) x = where_kept(g, call->inputs[i].mask, x, op_real(g, 1));
     y = i ? op_multiply(g, y, x) : x;
   }
@@ -68,9 +74,10 @@ static Node *build_multiply(LayerCall *call) {
 static Node *fold_extreme(LayerCall *call, MapFunction function) {
   Graph *g = call->graph;
   if (!unites_masks(call)) return fold(call, function);
-  Node *y = aligned_input(call, 0), *kept = call->inputs[0].mask;
+  const int rank = highest_rank(call);
+  Node *y = aligned_input(call, 0, rank), *kept = call->inputs[0].mask;
   for (size_t i = 1; i < call->input_count && y; i++) {
-    Node *mask = call->inputs[i].mask, *x = where_kept(g, mask, aligned_input(call, i), y);
+    Node *mask = call->inputs[i].mask, *x = where_kept(g, mask, aligned_input(call, i, rank), y);
     y = op_binary(g, function, where_kept(g, kept, y, x), x);
     kept = mask ? op_binary(g, MAP_MAXIMUM, kept, mask) : NULL;
   }

@@ -35,12 +35,11 @@ static WeightCount count_batch(const KerasLayer *layer) {
   return (WeightCount){count_affine(layer).trainable, option_flag(layer, "renorm", false) ? 5 : 2};
 }
 
-// Keras 2 obeys training=True in a call even when it predicts, unless tf.keras has the layer frozen.
+// Only the standalone Keras obeys training=True for a frozen layer.
 static bool uses_batch_statistics(LayerCall *call) {
   const Dialect *dialect = call->layer->dialect;
   if (option_integer(call, "mode", 0) == 2) return true;
-  return dialect->major == 2 && call_flag(call, "training", -1) &&
-         (dialect->standalone || option_flag(call->layer, "trainable", true));
+  return dialect->major >= 2 && call->training && (dialect->standalone || option_flag(call->layer, "trainable", true));
 }
 
 static Node *build_batch(LayerCall *call) {
@@ -79,6 +78,9 @@ static Node *build_group(LayerCall *call) {
   Graph *g = call->graph;
   Node *x = call_real_input(call);
   if (!x) return NULL;
+  const Dialect *dialect = call->layer->dialect;
+  if (call->mask && dialect->major == 2 && dialect->minor >= 14)
+    return call_refuse(call, "its input has a mask, by which this Keras weights the statistics");
   const int axis = option_axis(call, "axis", x->shape.rank);
   const int64_t channels = x->shape.dims[axis], wanted = option_integer(call, "groups", 32),
                 groups = wanted == -1 ? channels : wanted;

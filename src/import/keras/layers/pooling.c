@@ -42,6 +42,6 @@ const LayerKind keras_pooling_layers[] = {
     {"AveragePooling1D AveragePooling2D AveragePooling3D", build_average_pool, "pool_size strides padding data_format"},
     {"GlobalMaxPooling1D GlobalMaxPooling2D GlobalMaxPooling3D", build_global_max, "data_format keepdims"},
     {"GlobalAveragePooling1D GlobalAveragePooling2D GlobalAveragePooling3D", build_global_average,
-     "data_format keepdims"},
+     "data_format keepdims", .parameters = "mask"},
     {0},
 };

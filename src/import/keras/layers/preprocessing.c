@@ -50,6 +50,6 @@ const LayerKind keras_preprocessing_layers[] = {
      "RandomHue RandomSaturation RandomSharpness RandomShear RandomGrayscale RandomInvert RandomPosterization "
      "RandomColorJitter RandomColorDegeneration RandomErasing RandomGaussianBlur RandomPerspective "
      "RandomElasticTransform RandAugment AugMix CutMix MixUp",
-     call_real_input, "", ANY_OPTIONS | ANY_WEIGHTS},
+     call_real_input, "", ANY_OPTIONS | ANY_WEIGHTS | RANDOM_IN_TRAINING},
     {0},
 };

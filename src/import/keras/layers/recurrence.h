@@ -4,6 +4,8 @@
 
 #include "import/keras/layer.h"
 
+#define RECURRENT_PARAMETERS .parameters = "initial_state mask training"
+
 // One pass over a sequence. Tensors are batch first and channels last.
 typedef struct Pass {
   Node *sequence;  // the input, and afterwards the output, whose step t is the one that read step t

@@ -20,7 +20,7 @@ int recurrent_time_axis(const KerasLayer *layer) { return option_flag(layer, "ti
 // Keras 3.16.0 drops the mask here, so that is how its models were trained.
 void pass_on_sequence_mask(LayerCall *call, Node *mask) {
   const Dialect *dialect = call->layer->dialect;
-  if (mask && dialect->guessed)
+  if (mask && dialect->guessed && dialect->major == 3)
     report(call->session->importer->options->callbacks, KILN_WARNING,
            "layer %s passes its mask on, as in every Keras but 3.16.0; JSON has no version, so if that one saved the "
            "model, give its .keras file",
@@ -43,7 +43,7 @@ size_t recurrent_state_count(const KerasLayer *layer) {
 
 // Keras 2 lists the initial states after the sequence, and Keras 3 passes them as an argument.
 static const KerasTensor *given_states(const LayerCall *call, size_t *count) {
-  const Argument *argument = call_argument(call, "initial_state", 1);
+  const Argument *argument = call_argument(call, "initial_state");
   *count = argument ? argument->tensor_count : call->input_count - 1;
   return argument ? call->tensors + argument->first_tensor : call->inputs + 1;
 }
@@ -86,9 +86,9 @@ static kiln_status run_cells(LayerCall *call, const KerasLayer *layer, Pass *pas
 
 // Keras 3 hands a layer the mask that travels with its input only when it is called with no other tensor.
 static Node *sequence_mask(LayerCall *call) {
-  const Argument *states = call_argument(call, "initial_state", 1);
+  const Argument *states = call_argument(call, "initial_state");
   const bool withheld =
-      call->layer->dialect->major >= 3 && states && states->tensor_count && !call_argument(call, "mask", -1);
+      call->layer->dialect->major >= 3 && states && states->tensor_count && !call_argument(call, "mask");
   return withheld ? NULL : call_mask(call, 0);
 }
 
@@ -149,7 +149,7 @@ static Node *build_recurrent(LayerCall *call) {
 // A cell on its own takes one step, and gives its output and then its states.
 static Node *build_cell(LayerCall *call) {
   Graph *g = call->graph;
-  const Argument *given = call_argument(call, "states", 1);
+  const Argument *given = call_argument(call, "states");
   const size_t count = cell_state_count(call->layer);
   if (layer_part(call->layer, "cells") || !given || given->tensor_count != count)
     return call_refuse(call, "it is called outside an RNN, in a way that Kiln does not know");
@@ -164,12 +164,13 @@ static Node *build_cell(LayerCall *call) {
 
 const LayerKind keras_recurrent_layers[] = {
     {"SimpleRNN GRU LSTM CuDNNGRU CuDNNLSTM", build_recurrent, LAYER_OPTIONS CELL_OPTIONS, TAKES_LIST,
-     count_cell_weights, "cell"},
+     count_cell_weights, "cell", RECURRENT_PARAMETERS},
     {"ConvLSTM1D ConvLSTM2D ConvLSTM3D", build_recurrent,
      LAYER_OPTIONS CELL_OPTIONS "filters kernel_size strides padding data_format dilation_rate nb_row nb_col",
-     TAKES_LIST, count_cell_weights, "cell"},
-    {"RNN", build_recurrent, LAYER_OPTIONS "cell", TAKES_LIST},
-    {"SimpleRNNCell GRUCell LSTMCell", build_cell, CELL_OPTIONS, 0, count_cell_weights},
-    {"StackedRNNCells", build_cell, "cells"},
+     TAKES_LIST, count_cell_weights, "cell", RECURRENT_PARAMETERS},
+    {"RNN", build_recurrent, LAYER_OPTIONS "cell", TAKES_LIST, RECURRENT_PARAMETERS},
+    {"SimpleRNNCell GRUCell LSTMCell", build_cell, CELL_OPTIONS, 0, count_cell_weights,
+     .parameters = "states training"},
+    {"StackedRNNCells", build_cell, "cells", .parameters = "states training"},
     {0},
 };

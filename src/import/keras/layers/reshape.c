@@ -1,5 +1,4 @@
 // Layers that only move elements, and those that do nothing outside training.
-#include "base/callbacks.h"
 #include "import/keras/layer.h"
 
 static Node *build_reshape(LayerCall *call) {
@@ -85,13 +84,6 @@ static Node *build_identity(LayerCall *call) {
   return call->inputs[0].node;
 }
 
-static Node *build_noise(LayerCall *call) {
-  if (call->layer->dialect->major < 3 && call_flag(call, "training", -1))
-    report(call->session->importer->options->callbacks, KILN_WARNING,
-           "layer %s is called with training=True, so it is random in Keras; Kiln leaves it out", call->name);
-  return call->inputs[0].node;
-}
-
 const LayerKind keras_reshape_layers[] = {
     {"Reshape", build_reshape, "target_shape"},
     {"Flatten", build_flatten, "data_format"},
@@ -102,7 +94,7 @@ const LayerKind keras_reshape_layers[] = {
     {"Masking", build_masking, "mask_value"},
     {"Identity ActivityRegularization", build_identity, "l1 l2", PASSES_MASK | TAKES_LIST},
     {"Dropout SpatialDropout1D SpatialDropout2D SpatialDropout3D AlphaDropout GaussianDropout GaussianNoise",
-     build_noise, "", PASSES_MASK | ANY_OPTIONS},
-    {"StochasticDepth", build_noise, "drop_path_rate"},  // ConvNeXt's, from keras.applications
+     build_identity, "", PASSES_MASK | ANY_OPTIONS | RANDOM_IN_TRAINING},
+    {"StochasticDepth", build_identity, "drop_path_rate", RANDOM_IN_TRAINING},  // ConvNeXt's, from keras.applications
     {0},
 };

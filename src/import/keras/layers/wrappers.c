@@ -4,10 +4,10 @@
 static Node *merge_directions(LayerCall *call, Node *forward, Node *backward) {
   Graph *g = call->graph;
   const KerasLayer *layer = call->layer;
-  if (!option_value(layer, "merge_mode"))
+  if (json_has(layer->config, "merge_mode") && !option_value(layer, "merge_mode"))
     return call_add_result(call, backward, call->mask) == KILN_OK ? forward : NULL;
-  if (option_is(layer, "merge_mode", "concat")) return op_concat(g, (Node *[]){forward, backward}, 2, -1);
   if (option_is(layer, "merge_mode", "mul")) return op_multiply(g, forward, backward);
+  if (!option_is(layer, "merge_mode", "sum ave")) return op_concat(g, (Node *[]){forward, backward}, 2, -1);
   Node *sum = op_add(g, forward, backward);
   return option_is(layer, "merge_mode", "ave") ? op_multiply(g, sum, op_real(g, 0.5)) : sum;
 }
@@ -89,7 +89,8 @@ static Node *build_spectral(LayerCall *call) {
 }
 
 const LayerKind keras_wrapper_layers[] = {
-    {"Bidirectional", build_bidirectional, "layer backward_layer merge_mode num_constants", TAKES_LIST},
+    {"Bidirectional", build_bidirectional, "layer backward_layer merge_mode num_constants", TAKES_LIST,
+     RECURRENT_PARAMETERS},
     {"TimeDistributed", build_time_distributed, "layer", TAKES_LIST},
     {"SpectralNormalization", build_spectral, "layer power_iterations", 0, count_spectral},
     {0},

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "import/python/bytecode/code.h"
+#include "import/python/function.h"
 
 static const char *const version_names[PY_VERSION_COUNT] = {"2.7",  "3.5",  "3.6",  "3.7",  "3.8", "3.9",
                                                             "3.10", "3.11", "3.12", "3.13", "3.14"};
@@ -25,6 +26,7 @@ static void *misfit(void) { return fail_null(KILN_ERROR_FORMAT, "the code object
 static PyValue *read_string(Unmarshaller *from, size_t size) {
   const Span bytes = read_span(&from->reader, size);
   if (from->reader.failed) return misfit();
+  if (py_spend(from->python, (int64_t)size / PY_BYTES_PER_STEP)) return NULL;
   PyValue *string = py_new(from->python, PY_STRING);
   if (!string || !(string->string = arena_copy(&from->python->arena, bytes.data, size))) return NULL;
   string->capacity = size;
@@ -43,6 +45,7 @@ static PyValue *read_items(Unmarshaller *from, PyKind kind, size_t count) {
 static PyValue *read_long(Unmarshaller *from) {
   const int64_t count = (int32_t)read_u32(&from->reader);
   const Span digits = read_span(&from->reader, 2 * (size_t)llabs(count));
+  if (py_spend(from->python, (int64_t)digits.size / PY_BYTES_PER_STEP)) return NULL;
   double real = 0;
   uint64_t integer = 0;
   for (size_t i = digits.size; i >= 2; i -= 2) {
@@ -72,8 +75,9 @@ static kiln_status read_fields(Unmarshaller *from, const char *letters, PyValue 
     const PyValue *field = *fields++ = read_object(from);
     if (!field) return error_status();
     bool fits = field->kind == (*letters == 's' ? PY_STRING : PY_TUPLE);
-    TRY(py_spend(from->python, (int64_t)field->count / 8));
-    for (size_t i = 0; *letters == 'n' && i < field->count; i++) fits = fits && field->items[i]->kind == PY_STRING;
+    TRY(py_spend(from->python, (int64_t)field->capacity / 8));
+    for (size_t i = 0; *letters == 'n' && i < field->count; i++)
+      fits = fits && field->items[i]->kind == PY_STRING && field->items[i]->capacity < MAX_NAME_BYTES;
     if (!fits) return misfit(), KILN_ERROR_FORMAT;
   }
   return KILN_OK;

@@ -22,8 +22,10 @@ static const Scope *extend_scope(Python *python, const Scope *scope, const char 
 }
 
 static PyValue *look_up(Python *python, const char *name, const Scope *scope) {
-  for (; scope->name; scope = scope->outer)
-    if (strcmp(scope->name, name) == 0) return scope->value;
+  int64_t passed = 0;
+  for (; scope->name && strcmp(scope->name, name) != 0; scope = scope->outer) passed++;
+  if (py_spend(python, passed / 16)) return NULL;
+  if (scope->name) return scope->value;
   if (scope == &library_scope) return py_path(python, name);
   if (py_is_global(python, name)) return py_global(python, name);
   PyValue *operation = py_path(python, arena_printf(&python->arena, "ops.%s", name));

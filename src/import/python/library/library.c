@@ -1,34 +1,10 @@
-// Finds the library's functions by any of their names, and calls them.
+// The library as values: its global names, paths and attributes, and calls of its functions.
 #include "import/python/library/library.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #include "import/python/formula/formula.h"
-
-enum { MAX_NAME = 160 };
-
-static const LibraryRow *const tables[] = {library_builtins, library_elementwise, library_activations,
-                                           library_creation, library_movement,    library_reductions,
-                                           library_products, library_windows,     library_images};
-
-// Other names of modules. While no row has a name, its shortest prefix that is listed here is rewritten.
-static const struct {
-  const char *modules, *same_as;
-} synonyms[] = {
-    {"tensorflow ktf tf.compat.v1 tf.compat.v2 tf.math tf.linalg K.tf", "tf"},
-    {"tf.python.ops.math_ops tf.python.ops.gen_math_ops tf.python.ops.array_ops tf.python.ops.gen_array_ops", "tf"},
-    {"tf.python.ops.nn_ops tf.python.ops.gen_nn_ops tf.python.ops.nn_impl tf.python.ops.nn", "tf.nn"},
-    {"tf.python.ops.image_ops_impl", "tf.image"},
-    {"tf.keras tf.python.keras tf_keras keras.src", "keras"},
-    {"keras.backend keras.legacy.backend K.tensorflow_backend K.theano_backend backend k KB kb", "K"},
-    {"keras.ops ops.numpy ops.nn ops.math ops.core ops.linalg", "ops"},
-    {"keras.activations activations.activations", "activations"},
-    {"keras.layers", "layers"},
-    {"keras.applications", "applications"},
-    {"imagenet_utils", "applications.imagenet_utils"},
-    {"numpy", "np"},
-};
 
 // What programs call the libraries. Any other global name is the program's own, and its value is not in the file.
 static const char modules[] =
@@ -37,63 +13,9 @@ static const char modules[] =
 
 // ---- Names
 
-static kiln_status visit_word(LibraryVisitor *visitor, void *context, const LibraryRow *row, const char *word,
-                              const char *end) {
-  const char *open = memchr(word, '{', (size_t)(end - word)), *close = open ? strchr(open, '}') : end;
-  const char *choice = open ? open + 1 : end, *tail = open ? close + 1 : end;
-  do {
-    const int length = open ? (int)strcspn(choice, ",}") : 0;
-    char name[MAX_NAME];
-    snprintf(name, sizeof name, "%.*s%.*s%.*s", (int)((open ? open : end) - word), word, length, choice,
-             (int)(end - tail), tail);
-    TRY(visitor(context, name, row));
-    choice += length + 1;
-  } while (choice < close);
-  return KILN_OK;
-}
-
-kiln_status library_visit(LibraryVisitor *visitor, void *context) {
-  for (size_t i = 0; i < COUNT_OF(tables); i++)
-    for (const LibraryRow *row = tables[i]; row->names; row++)
-      for (const char *word = row->names, *end; *word; word = *end ? end + 1 : end) {
-        end = word + strcspn(word, " ");
-        TRY(visit_word(visitor, context, row, word, end));
-      }
-  return KILN_OK;
-}
-
-static kiln_status index_row(void *table, const char *name, const LibraryRow *row) {
-  if (table_get(table, name)) return fail(KILN_ERROR_INTERNAL, "the library has %s twice", name);
-  return table_set(table, name, (void *)row);
-}
-
-static bool rewrite_module(char name[MAX_NAME]) {
-  for (char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
-    char module[MAX_NAME], rewritten[MAX_NAME];
-    snprintf(module, sizeof module, "%.*s", (int)(dot - name), name);
-    for (size_t i = 0; i < COUNT_OF(synonyms); i++) {
-      if (py_word_position(synonyms[i].modules, ' ', module) < 0) continue;
-      if (snprintf(rewritten, sizeof rewritten, "%s%s", synonyms[i].same_as, dot) >= MAX_NAME) return false;
-      memcpy(name, rewritten, MAX_NAME);
-      return true;
-    }
-  }
-  return false;
-}
-
-// `*row` becomes NULL for an unknown name.
-static kiln_status find_row(Python *python, const char *name, const LibraryRow **row) {
-  if (python->library.count == 0) TRY(library_visit(index_row, &python->library));
-  char spelling[MAX_NAME];
-  if (snprintf(spelling, sizeof spelling, "%s", name) >= MAX_NAME)
-    return fail(KILN_ERROR_UNSUPPORTED, "nothing is named %s...", spelling);
-  while (!(*row = table_get(&python->library, spelling)) && rewrite_module(spelling)) TRY(py_spend(python, 8));
-  return KILN_OK;
-}
-
 static const LibraryRow *row_named(Python *python, const char *name) {
   const LibraryRow *row;
-  return find_row(python, name, &row) == KILN_OK ? row : NULL;
+  return library_find(python, name, &row) == KILN_OK ? row : NULL;
 }
 
 bool py_is_known_function(Python *python, const PyValue *path) {
@@ -121,10 +43,9 @@ static PyValue *run_native(Python *python, const PyFunction *function, PyValue *
   return ((const LibraryRow *)function->body)->native(python, arguments);
 }
 
-// Each row is parsed once, and kept in the index under its address.
+// An evaluation parses each row once.
 static PyValue *function_of(Python *python, const LibraryRow *row, const char *parameters) {
-  const uintptr_t key[] = {0, (uintptr_t)row};
-  PyValue *value = table_find(&python->library, key, sizeof key);
+  PyValue *value = table_find(&python->functions, &row, sizeof(LibraryRow *));
   if (value) return value;
   value = formula_evaluate_in_library(python, formula_parse_function(python, parameters, row->formula));
   if (!value) return NULL;
@@ -133,12 +54,12 @@ static PyValue *function_of(Python *python, const LibraryRow *row, const char *p
     value->function->run = run_native;
     value->function->body = row;
   }
-  return table_store(&python->library, key, sizeof key, value) ? NULL : value;
+  return table_store(&python->functions, &row, sizeof(LibraryRow *), value) ? NULL : value;
 }
 
 PyValue *library_function(Python *python, const char *name) {
   const LibraryRow *row;
-  if (find_row(python, name, &row)) return NULL;
+  if (library_find(python, name, &row)) return NULL;
   if (row && row->parameters) return function_of(python, row, row->parameters);
   if (strstr(name, "random") || strstr(name, "dropout") || strstr(name, "truncated_normal"))
     return fail_null(KILN_ERROR_UNSUPPORTED, "%s gives random results, even in inference", name);
@@ -180,7 +101,7 @@ static PyValue *value_of(Python *python, const char *name, const LibraryRow *row
 
 PyValue *py_path(Python *python, const char *name) {
   const LibraryRow *row;
-  return !name || find_row(python, name, &row) ? NULL : value_of(python, name, row, NULL);
+  return !name || library_find(python, name, &row) ? NULL : value_of(python, name, row, NULL);
 }
 
 PyValue *py_attribute(Python *python, PyValue *object, const char *name) {
@@ -193,7 +114,7 @@ PyValue *py_attribute(Python *python, PyValue *object, const char *name) {
   const char *kind = py_is_sequence(object) ? "list" : py_is_number(object) ? "tensor" : py_kind_name(object);
   const char *method = arena_printf(&python->arena, "%s.%s", kind, name);
   const LibraryRow *row;
-  if (!method || find_row(python, method, &row)) return NULL;
+  if (!method || library_find(python, method, &row)) return NULL;
   if (row) return value_of(python, method, row, object);
   return fail_null(KILN_ERROR_UNSUPPORTED, "the attribute %s of a %s is not supported", name, py_kind_name(object));
 }

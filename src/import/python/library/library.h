@@ -26,10 +26,14 @@ extern const LibraryRow library_builtins[], library_elementwise[], library_activ
 bool py_is_global(Python *python, const char *name);
 PyValue *py_global(Python *python, const char *name);
 PyValue *py_call_library(Python *python, const PyValue *path, PyValue *positional, PyValue *keywords);
+PyValue *library_function(Python *python, const char *name);  // a PY_FUNCTION
+
+// ---- names.c
 
 typedef kiln_status LibraryVisitor(void *context, const char *name, const LibraryRow *row);
 kiln_status library_visit(LibraryVisitor *visitor, void *context);  // once for each name
-PyValue *library_function(Python *python, const char *name);        // a PY_FUNCTION
+// `*row` becomes NULL for an unknown name.
+kiln_status library_find(Python *python, const char *name, const LibraryRow **row);
 
 // ---- arguments.c, for the functions written in C
 
