@@ -221,6 +221,10 @@ def reductions(c):
     c.raw("SoftmaxCrossEntropyWithLogits", scores, tf.nn.softmax(c.real(4, 6)))
     c.raw("SparseSoftmaxCrossEntropyWithLogits", scores, labels)
     c.add([*tf.nn.moments(x, [0, 1]), tf.reduce_logsumexp(x, 1), tf.norm(x, axis=1), tf.math.count_nonzero(i, 0)])
+    for dtype in (np.uint8, np.int8):
+        narrow = c.integers(2, 4, low=60, high=120, dtype=dtype)
+        c.add([tf.reduce_sum(narrow, 1), tf.reduce_prod(narrow, 0), tf.cumsum(narrow, 1), tf.math.cumprod(narrow, 0)])
+        c.add(tf.reduce_mean(narrow, 1))
 
 
 def matrices(c):

@@ -94,7 +94,7 @@ TEST(an_index_may_have_snappy_blocks) {
   Arena arena = {0};
   Table entries = {0};
   assert_ok(bundle_read_table(writer_span(&file), &arena, &entries));
-  assert_true(span_equals(*(const Span *)table_get(&entries, "key"), value));
+  assert_true(span_equals(((const BundleEntry *)table_get(&entries, "key"))->value, value));
   table_free(&entries);
   arena_free(&arena);
   writer_free(&file);

@@ -30,13 +30,8 @@ static Form convolve_pointwise(Onnx *onnx, const Node *node, kiln_type type) {
   kernel.shape = SHAPE(1, 1, matrix->shape.dims[0], matrix->shape.dims[1]);
   const Window window = {{1, 1}, {1, 1}, {1, 1}};
   Node *inputs[] = {node->inputs[0], &kernel, node->input_count > 2 ? node->inputs[2] : NULL};
-  // The kernel's forms have another rank than the matrix's, so they are not kept.
-  const Form kept = onnx->forms[matrix->index];
-  onnx->forms[matrix->index].next = NULL;
-  const Form y =
-      onnx_conv(onnx, &(Node){.as.conv = {window, 1}, .inputs = inputs, .input_count = node->input_count}, type);
-  onnx->forms[matrix->index] = kept;
-  return y;
+  // The kernel's form is kept among the matrix's, where its layout, which starts with axis 3, tells it apart.
+  return onnx_conv(onnx, &(Node){.as.conv = {window, 1}, .inputs = inputs, .input_count = node->input_count}, type);
 }
 
 Form onnx_matmul(Onnx *onnx, const Node *node, kiln_type type) {

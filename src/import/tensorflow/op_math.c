@@ -16,7 +16,7 @@ static Node *wrap(Graph *graph, Node *x, int64_t dtype) {
   return dtype == TF_UINT8 ? op_cast(graph, x, KILN_UINT8) : x;
 }
 
-static Node *wrap_result(const TfCall *call, Node *x) { return wrap(call->graph, x, tf_dtype(call->node, "T", 0)); }
+Node *tf_wrap_result(const TfCall *call, Node *x) { return wrap(call->graph, x, tf_dtype(call->node, "T", 0)); }
 
 static Node *lower_cast(TfCall *call) {
   const int64_t dtype = tf_dtype(call->node, "DstT", TF_FLOAT);
@@ -28,10 +28,10 @@ static Node *lower_cast(TfCall *call) {
 // ---- One operand
 
 static Node *lower_unary(TfCall *call) {
-  return wrap_result(call, op_unary(call->graph, (MapFunction)call->variant, call->in[0]));
+  return tf_wrap_result(call, op_unary(call->graph, (MapFunction)call->variant, call->in[0]));
 }
 static Node *lower_square(TfCall *call) {
-  return wrap_result(call, op_multiply(call->graph, call->in[0], call->in[0]));
+  return tf_wrap_result(call, op_multiply(call->graph, call->in[0], call->in[0]));
 }
 static Node *lower_not(TfCall *call) { return op_not(call->graph, call->in[0]); }
 static Node *lower_relu(TfCall *call) { return op_clamp(call->graph, call->in[0], 0, call->variant ? 6 : INFINITY); }
@@ -41,7 +41,7 @@ static Node *lower_reciprocal(TfCall *call) {
 }
 
 static Node *lower_invert(TfCall *call) {
-  return wrap_result(call, op_subtract(call->graph, op_scalar(call->graph, KILN_INT32, -1), call->in[0]));
+  return tf_wrap_result(call, op_subtract(call->graph, op_scalar(call->graph, KILN_INT32, -1), call->in[0]));
 }
 
 static Node *lower_leaky_relu(TfCall *call) {
@@ -77,7 +77,7 @@ static Node *lower_bucketize(TfCall *call) {
 // ---- Two operands
 
 static Node *lower_binary(TfCall *call) {
-  return wrap_result(call, op_binary(call->graph, (MapFunction)call->variant, call->in[0], call->in[1]));
+  return tf_wrap_result(call, op_binary(call->graph, (MapFunction)call->variant, call->in[0], call->in[1]));
 }
 
 // One known operand may settle it, which is how a loop with a condition on the data still comes to an end.
@@ -105,12 +105,12 @@ static Node *lower_equality(TfCall *call) {
 static Node *lower_truncate_divide(TfCall *call) {
   Node *quotient = op_binary(call->graph, MAP_DIVIDE, call->in[0], call->in[1]);
   return quotient && node_is_real(quotient) ? op_unary(call->graph, MAP_TRUNCATE, quotient)
-                                            : wrap_result(call, quotient);
+                                            : tf_wrap_result(call, quotient);
 }
 
 static Node *lower_squared_difference(TfCall *call) {
   Node *difference = op_subtract(call->graph, call->in[0], call->in[1]);
-  return op_multiply(call->graph, difference, difference);
+  return tf_wrap_result(call, op_multiply(call->graph, difference, difference));
 }
 
 static Node *lower_approximate_equal(TfCall *call) {
@@ -137,7 +137,7 @@ static Node *lower_x_times(TfCall *call) {
 static Node *lower_shift(TfCall *call) {
   Graph *graph = call->graph;
   Node *factor = op_binary(graph, MAP_POWER, op_scalar(graph, KILN_INT32, 2), op_relu(graph, call->in[1]));
-  return wrap_result(call, op_binary(graph, (MapFunction)call->variant, call->in[0], factor));
+  return tf_wrap_result(call, op_binary(graph, (MapFunction)call->variant, call->in[0], factor));
 }
 
 static Node *lower_bias_add(TfCall *call) {
@@ -153,7 +153,7 @@ static Node *lower_bias_add(TfCall *call) {
 static Node *lower_sum(TfCall *call) {
   Node *sum = call->in[0];
   for (int i = 1; i < call->count; i++) sum = op_add(call->graph, sum, call->in[i]);
-  return wrap_result(call, sum);
+  return tf_wrap_result(call, sum);
 }
 
 // The first version lines its condition up with the first axis, and the second broadcasts as usual.

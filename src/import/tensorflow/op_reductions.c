@@ -10,7 +10,10 @@ static Node *reduce_named_axes(const TfCall *call, Reduction reduction, Node *x)
   return op_reduce(call->graph, reduction, x, chosen, tf_flag(call->node, "keep_dims", false));
 }
 
-static Node *lower_reduce(TfCall *call) { return reduce_named_axes(call, (Reduction)call->variant, call->in[0]); }
+static Node *lower_reduce(TfCall *call) {
+  Node *result = reduce_named_axes(call, (Reduction)call->variant, call->in[0]);
+  return call->variant == REDUCE_SUM || call->variant == REDUCE_PRODUCT ? tf_wrap_result(call, result) : result;
+}
 
 static Node *lower_norm(TfCall *call) {
   Graph *graph = call->graph;
@@ -27,8 +30,8 @@ static Node *lower_l2_loss(TfCall *call) {
 static Node *lower_scan(TfCall *call) {
   int64_t axis;
   TRY_OR_NULL(tf_known_integer(call->in[1], &axis));
-  return op_scan(call->graph, (Reduction)call->variant, call->in[0], axis, tf_flag(call->node, "exclusive", false),
-                 tf_flag(call->node, "reverse", false));
+  const bool exclusive = tf_flag(call->node, "exclusive", false), reverse = tf_flag(call->node, "reverse", false);
+  return tf_wrap_result(call, op_scan(call->graph, (Reduction)call->variant, call->in[0], axis, exclusive, reverse));
 }
 
 // ---- Rankings

@@ -5,69 +5,7 @@
 #include "base/limits.h"
 #include "import/tensorflow/node_writer.h"
 #include "import/tensorflow/op_table.h"
-#include "import/uff/translation.h"
-
-enum { MOST_VALUES = 2 * MAX_RANK };
-
-typedef struct Integers {
-  int64_t values[MOST_VALUES];
-  int count;
-} Integers;
-
-// ---- Reading fields
-
-static Span resolve(const UffTranslation *uff, Span value) {
-  const Span key = proto_bytes(value, UFF_REFERENCE);
-  const Span *target = key.size ? table_find(&uff->data, key.data, key.size) : NULL;
-  return target ? *target : value;
-}
-
-// The one member that is set, whose number tells the value's kind.
-static ProtoField member_of(Span value) {
-  ProtoField member;
-  return proto_next(&(Reader){value}, &member) ? member : (ProtoField){0};
-}
-
-// Empty when absent.
-static Span field(const UffTranslation *uff, const char *name) {
-  Span value = {0};
-  proto_map_find(uff->node, UFF_NODE_FIELD, name, &value);
-  return resolve(uff, value);
-}
-
-static Integers read_integers(Span list) {
-  Integers integers = {.count = 0};
-  ProtoNumbers numbers = proto_numbers(list, UFF_ITEM, WIRE_VARINT);
-  for (uint64_t bits; integers.count < MOST_VALUES && proto_next_number(&numbers, &bits);)
-    integers.values[integers.count++] = (int64_t)bits;
-  return integers;
-}
-
-static Integers integers_field(const UffTranslation *uff, const char *name) {
-  return read_integers(proto_bytes(field(uff, name), UFF_INTEGERS));
-}
-static int64_t integer_field(const UffTranslation *uff, const char *name) {
-  return proto_integer(field(uff, name), UFF_INTEGER);
-}
-
-static int64_t dtype_of(Span value) {
-  static const int64_t types[][2] = {{0x10008, TF_INT8},  {0x10010, TF_INT16}, {0x10020, TF_INT32},
-                                     {0x10040, TF_INT64}, {0x20010, TF_HALF},  {0x20020, TF_FLOAT}};
-  for (size_t i = 0; i < COUNT_OF(types); i++)
-    if (types[i][0] == proto_integer(value, UFF_TYPE)) return types[i][1];
-  return 0;
-}
-
-// An input's order gives each stored axis its place among N, C and the spatial axes, or among K, C and those. This is
-// the place of axis 0 or 1, where 2 is the spatial axes; or `usual` if the node does not say.
-static int64_t place_of_axis(const UffTranslation *uff, int input, int axis, int64_t usual) {
-  Reader reader = {proto_bytes(field(uff, "inputs_orders"), UFF_ORDERS_LIST)};
-  Span orders = {0};
-  for (int i = 0; i <= input; i++)
-    if (!proto_next_bytes(&reader, UFF_ITEM, &orders)) return usual;
-  const Integers places = read_integers(proto_bytes(proto_bytes(orders, UFF_ITEM), PROTO_VALUE));
-  return axis < places.count ? places.values[axis] : usual;
-}
+#include "import/uff/fields.h"
 
 // ---- Writing nodes
 
@@ -117,19 +55,19 @@ static void copy_fields(UffTranslation *uff) {
   Writer *node = &uff->graph_def;
   Reader reader = {uff->node};
   for (Span entry; proto_next_bytes(&reader, UFF_NODE_FIELD, &entry);) {
-    const Span key = proto_bytes(entry, PROTO_KEY), value = resolve(uff, proto_bytes(entry, PROTO_VALUE));
+    const Span key = proto_bytes(entry, PROTO_KEY), value = uff_resolve(uff, proto_bytes(entry, PROTO_VALUE));
     char *name = arena_copy(&uff->arena, key.data, key.size), *suffix = name ? strstr(name, "_u_") : NULL;
-    const ProtoField member = member_of(value);
+    const ProtoField member = uff_member(value);
     node->failed |= !name;
     if (!name) continue;
     if (suffix) *suffix = '\0';
-    const Integers integers = read_integers(member.number == UFF_INTEGERS ? member.bytes : (Span){0});
+    const UffIntegers integers = uff_read_integers(member.number == UFF_INTEGERS ? member.bytes : (Span){0});
     if (member.number == UFF_STRING || member.number == UFF_BYTES) tf_write_text(node, name, member.bytes);
     if (member.number == UFF_REAL) tf_write_real(node, name, proto_number_value(WIRE_FIXED64, member.value));
     if (member.number == UFF_BOOL) tf_write_integer(node, name, TF_ATTR_BOOL, (int64_t)member.value);
     if (member.number == UFF_INTEGER) tf_write_integer(node, name, TF_ATTR_INTEGER, (int64_t)member.value);
     if (member.number == UFF_INTEGERS) tf_write_integers(node, name, integers.values, integers.count);
-    if (member.number == UFF_TYPE) tf_write_integer(node, name, TF_ATTR_TYPE, dtype_of(value));
+    if (member.number == UFF_TYPE) tf_write_integer(node, name, TF_ATTR_TYPE, uff_dtype(value));
   }
 }
 
@@ -144,20 +82,21 @@ static kiln_status same_fields(UffTranslation *uff, const char *op) {
 static kiln_status no_fields(UffTranslation *uff, const char *op) { return end(uff, begin(uff, op, NULL)); }
 
 static kiln_status input(UffTranslation *uff, const char *op) {
-  const Integers shape = integers_field(uff, "shape");
+  const UffIntegers shape = uff_integers(uff, "shape");
   const size_t node = begin(uff, op, NULL);
-  tf_write_integer(&uff->graph_def, "dtype", TF_ATTR_TYPE, dtype_of(field(uff, "dtype")));
+  tf_write_integer(&uff->graph_def, "dtype", TF_ATTR_TYPE, uff_dtype(uff_field(uff, "dtype")));
   tf_write_shape(&uff->graph_def, "shape", shape.values, shape.count ? shape.count : -1);
   return end(uff, node);
 }
 
 static kiln_status constant(UffTranslation *uff, const char *op) {
   (void)op;
-  const Integers shape = integers_field(uff, "shape");
+  const UffIntegers shape = uff_integers(uff, "shape");
   ProtoField values;
-  if (!proto_find(field(uff, "values"), UFF_BYTES, &values))
+  if (!proto_find(uff_field(uff, "values"), UFF_BYTES, &values))
     return fail(KILN_ERROR_FORMAT, "its values are missing from the file");
-  tf_write_constant(&uff->graph_def, uff->id, dtype_of(field(uff, "dtype")), shape.values, shape.count, values.bytes);
+  tf_write_constant(&uff->graph_def, uff->id, uff_dtype(uff_field(uff, "dtype")), shape.values, shape.count,
+                    values.bytes);
   return writer_status(&uff->graph_def);
 }
 
@@ -165,7 +104,7 @@ static kiln_status constant(UffTranslation *uff, const char *op) {
 static const char *op_of_function(const UffTranslation *uff, const char *ops) {
   static const char *const renamed[][2] = {
       {"div", "RealDiv"}, {"min", "Minimum"}, {"max", "Maximum"}, {"avg", "AvgPool"}, {"max", "MaxPool"}};
-  const Span function = proto_bytes(field(uff, "func"), UFF_STRING);
+  const Span function = proto_bytes(uff_field(uff, "func"), UFF_STRING);
   for (size_t i = 0; i < COUNT_OF(renamed); i++)
     if (span_equals(function, renamed[i][0]) && tf_is_one_of(renamed[i][1], ops)) return renamed[i][1];
   char name[32] = "";
@@ -176,7 +115,7 @@ static const char *op_of_function(const UffTranslation *uff, const char *ops) {
 }
 
 static kiln_status unknown_function(UffTranslation *uff) {
-  return add_unsupported(uff, " ", proto_bytes(field(uff, "func"), UFF_STRING));
+  return add_unsupported(uff, " ", proto_bytes(uff_field(uff, "func"), UFF_STRING));
 }
 
 static kiln_status function(UffTranslation *uff, const char *ops) {
@@ -187,23 +126,23 @@ static kiln_status function(UffTranslation *uff, const char *ops) {
 static kiln_status reduce(UffTranslation *uff, const char *ops) {
   const char *op = op_of_function(uff, ops);
   if (!op) return unknown_function(uff);
-  const Integers axes = integers_field(uff, "axes");
+  const UffIntegers axes = uff_integers(uff, "axes");
   const size_t node = begin(uff, op, add_integers(uff, "axes", axes.values, axes.count));
-  tf_write_integer(&uff->graph_def, "keep_dims", TF_ATTR_BOOL, proto_integer(field(uff, "keepdims"), UFF_BOOL));
+  tf_write_integer(&uff->graph_def, "keep_dims", TF_ATTR_BOOL, proto_integer(uff_field(uff, "keepdims"), UFF_BOOL));
   return end(uff, node);
 }
 
 static kiln_status with_axis(UffTranslation *uff, const char *op) {
-  return end(uff, begin(uff, op, add_integers(uff, "axis", (int64_t[]){integer_field(uff, "axis")}, 1)));
+  return end(uff, begin(uff, op, add_integers(uff, "axis", (int64_t[]){uff_integer(uff, "axis")}, 1)));
 }
 
 static kiln_status transpose(UffTranslation *uff, const char *op) {
-  const Integers order = integers_field(uff, "permutation");
+  const UffIntegers order = uff_integers(uff, "permutation");
   return end(uff, begin(uff, op, add_integers(uff, "order", order.values, order.count)));
 }
 
 static kiln_status squeeze(UffTranslation *uff, const char *op) {
-  const Integers axes = integers_field(uff, "axes");
+  const UffIntegers axes = uff_integers(uff, "axes");
   const size_t node = begin(uff, op, NULL);
   tf_write_integers(&uff->graph_def, "squeeze_dims", axes.values, axes.count);
   return end(uff, node);
@@ -218,12 +157,12 @@ static kiln_status flatten(UffTranslation *uff, const char *op) {
 
 static kiln_status fully_connected(UffTranslation *uff, const char *op) {
   const size_t node = begin(uff, op, NULL);
-  tf_write_integer(&uff->graph_def, "transpose_a", TF_ATTR_BOOL, place_of_axis(uff, 0, 0, 0) == 1);
-  tf_write_integer(&uff->graph_def, "transpose_b", TF_ATTR_BOOL, place_of_axis(uff, 1, 0, 1) == 0);
+  tf_write_integer(&uff->graph_def, "transpose_a", TF_ATTR_BOOL, uff_place_of_axis(uff, 0, 0, 0) == 1);
+  tf_write_integer(&uff->graph_def, "transpose_b", TF_ATTR_BOOL, uff_place_of_axis(uff, 1, 0, 1) == 0);
   return end(uff, node);
 }
 
-static bool is_planar(const UffTranslation *uff) { return place_of_axis(uff, 0, 1, 2) == 1; }
+static bool is_planar(const UffTranslation *uff) { return uff_place_of_axis(uff, 0, 1, 2) == 1; }
 
 static void write_layout(UffTranslation *uff) {
   tf_write_text(&uff->graph_def, "data_format", tf_span(is_planar(uff) ? "NCHW" : "NHWC"));
@@ -234,14 +173,14 @@ static kiln_status batch_norm(UffTranslation *uff, const char *op) {
   write_layout(uff);
   tf_write_integer(&uff->graph_def, "is_training", TF_ATTR_BOOL, false);
   tf_write_real(&uff->graph_def, "epsilon",
-                proto_number_value(WIRE_FIXED64, (uint64_t)proto_integer(field(uff, "epsilon"), UFF_REAL)));
+                proto_number_value(WIRE_FIXED64, (uint64_t)proto_integer(uff_field(uff, "epsilon"), UFF_REAL)));
   return end(uff, node);
 }
 
 // A field with an entry for each spatial axis, with `neutral` for the batch and the channels.
-static Integers for_every_axis(const UffTranslation *uff, const char *name, int64_t neutral) {
-  const Integers spatial = integers_field(uff, name);
-  Integers all = {.count = spatial.count >= 1 && spatial.count <= 3 ? spatial.count + 2 : spatial.count};
+static UffIntegers for_every_axis(const UffTranslation *uff, const char *name, int64_t neutral) {
+  const UffIntegers spatial = uff_integers(uff, name);
+  UffIntegers all = {.count = spatial.count >= 1 && spatial.count <= 3 ? spatial.count + 2 : spatial.count};
   for (int axis = 0, first = 1 + is_planar(uff); axis < all.count; axis++)
     all.values[axis] = axis >= first && axis - first < spatial.count ? spatial.values[axis - first] : neutral;
   return all;
@@ -249,7 +188,7 @@ static Integers for_every_axis(const UffTranslation *uff, const char *name, int6
 
 // The converter absorbs a Pad that is the same on both sides. It is put back, and the passes absorb it again.
 static void restore_padding(UffTranslation *uff) {
-  const Integers padding = for_every_axis(uff, "padding", 0);
+  const UffIntegers padding = for_every_axis(uff, "padding", 0);
   if (padding.count == 0 || padding.count > MAX_RANK) return;
   int64_t pairs[2 * MAX_RANK];
   for (int i = 0; i < 2 * padding.count; i++) pairs[i] = padding.values[i / 2];
@@ -259,12 +198,12 @@ static void restore_padding(UffTranslation *uff) {
 
 static kiln_status sliding(UffTranslation *uff, const char *op) {
   static const char *const lists[][2] = {{"strides", "strides"}, {"dilation", "dilations"}, {"kernel", "ksize"}};
-  const Span padding = proto_bytes(field(uff, "implicit_padding"), UFF_STRING);
+  const Span padding = proto_bytes(uff_field(uff, "implicit_padding"), UFF_STRING);
   const size_t node = begin(uff, op, NULL);
   write_layout(uff);
   tf_write_text(&uff->graph_def, "padding", span_equals(padding, "same") ? tf_span("SAME") : padding);
   for (size_t i = 0; i < COUNT_OF(lists); i++) {
-    const Integers list = for_every_axis(uff, lists[i][0], 1);
+    const UffIntegers list = for_every_axis(uff, lists[i][0], 1);
     tf_write_integers(&uff->graph_def, lists[i][1], list.values, list.count);
   }
   return end(uff, node);
@@ -279,24 +218,24 @@ static kiln_status pool(UffTranslation *uff, const char *ops) {
 
 // A kernel is TensorFlow's, also when it is depthwise; or else it has the filters first, as Caffe's does.
 static kiln_status convolution(UffTranslation *uff, const char *op) {
-  const bool has_filters_first = place_of_axis(uff, 1, 0, 2) == 0;
+  const bool has_filters_first = uff_place_of_axis(uff, 1, 0, 2) == 0;
   if (has_filters_first)
     uff->inputs[1] = add_helper(
         uff, "Transpose", (const char *[]){uff->inputs[1], add_integers(uff, "order", (int64_t[]){2, 3, 1, 0}, 4)}, 2);
   restore_padding(uff);
-  return sliding(uff, integer_field(uff, "number_groups") > 1 && !has_filters_first ? "DepthwiseConv2dNative" : op);
+  return sliding(uff, uff_integer(uff, "number_groups") > 1 && !has_filters_first ? "DepthwiseConv2dNative" : op);
 }
 
 // Converters differ in whether the result's shape comes second or third. The kernel is a constant of several axes.
 static kiln_status conv_transpose(UffTranslation *uff, const char *op) {
-  const Integers padding = integers_field(uff, "padding");
+  const UffIntegers padding = uff_integers(uff, "padding");
   for (int i = 0; i < padding.count; i++)
     if (padding.values[i]) return add_unsupported(uff, " with explicit padding", (Span){0});
   const char *x = uff->inputs[0];
   const Span *second = table_get(&uff->nodes, uff->inputs[1]);
   Span shape = {0};
   if (second) proto_map_find(*second, UFF_NODE_FIELD, "shape", &shape);
-  const int kernel = read_integers(proto_bytes(shape, UFF_INTEGERS)).count > 1 ? 1 : 2;
+  const int kernel = uff_read_integers(proto_bytes(shape, UFF_INTEGERS)).count > 1 ? 1 : 2;
   const char *const inputs[] = {uff->inputs[3 - kernel], uff->inputs[kernel], x};
   memcpy(uff->inputs, inputs, sizeof inputs);
   return sliding(uff, op);
@@ -345,50 +284,19 @@ static const Operation operations[] = {
     {"GatherV2", 2, with_axis, "GatherV2", "axis indices_dtype params_dtype"},
 };
 
-// ---- A field that could not be read must not pass for one that is absent
-
-static bool has_usual_kind(Span name, uint32_t kind) {
-  static const struct {
-    uint32_t kind;
-    const char *names;
-  } usual[] = {
-      {UFF_STRING, "func implicit_padding"},
-      {UFF_REAL, "alpha epsilon"},
-      {UFF_BOOL, "keepdims validate_indices"},
-      {UFF_INTEGER, "alpha axis number_groups begin_mask end_mask shrink_axis_mask"},
-      {UFF_INTEGERS, "shape strides dilation padding kernel axes permutation"},
-      {UFF_BYTES, "values"},
-      {UFF_TYPE, "dtype indices_dtype params_dtype"},
-      {UFF_ORDERS_LIST, "inputs_orders"},
-  };
-  for (size_t i = 0; i < COUNT_OF(usual); i++)
-    if (usual[i].kind == kind && tf_word_index(name, usual[i].names) >= 0) return true;
-  return false;
-}
-
-// `operation` is NULL for a custom one, whose fields go through copy_fields.
-static bool can_read(const Operation *operation, Span name, ProtoField member) {
-  ProtoNumbers numbers = proto_numbers(member.bytes, UFF_ITEM, WIRE_VARINT);
-  for (int count = 0; member.number == UFF_INTEGERS && proto_next_number(&numbers, &(uint64_t){0});)
-    if (++count > MOST_VALUES) return false;
-  if (operation)
-    return tf_word_index(name, operation->fields) >= 0 && (!member.number || has_usual_kind(name, member.number));
-  const bool is_other_list = member.number == UFF_STRINGS || member.number == UFF_REALS || member.number == UFF_BOOLS;
-  return !is_other_list || !member.bytes.size || span_starts_with(name, "_", 1);
-}
-
 static kiln_status translate_as(UffTranslation *uff, const Operation *operation, const char *op) {
   Reader reader = {uff->node};
   for (Span entry; proto_next_bytes(&reader, UFF_NODE_FIELD, &entry);) {
     const Span name = proto_bytes(entry, PROTO_KEY), given = proto_bytes(entry, PROTO_VALUE);
-    const Span value = resolve(uff, given);
-    if (member_of(value).number == UFF_REFERENCE)
+    const Span value = uff_resolve(uff, given);
+    if (uff_member(value).number == UFF_REFERENCE)
       return fail(KILN_ERROR_FORMAT, "the value of one of its fields is missing from the file");
     if (value.data != given.data) uff->referred_bytes += value.size;
     if (uff->referred_bytes > uff->most_referred_bytes)
       return fail(KILN_ERROR_LIMIT, "the values that the nodes share come to more than the limit of %d MiB",
                   LIMIT_UFF_REPEATED_BYTES >> 20);
-    if (!can_read(operation, name, member_of(value))) return add_unsupported(uff, " with the field ", name);
+    if (!uff_can_read(operation ? operation->fields : NULL, name, uff_member(value)))
+      return add_unsupported(uff, " with the field ", name);
   }
   return (operation ? operation->translate : same_fields)(uff, op);
 }
