@@ -144,8 +144,8 @@ static Node *lower_bias_add(TfCall *call) {
   bool channels_first;
   TRY_OR_NULL(tf_is_channels_first(call->node, &channels_first));
   Graph *graph = call->graph;
-  return tf_from_channels_last(
-      graph, op_add(graph, tf_to_channels_last(graph, call->in[0], channels_first), call->in[1]), channels_first);
+  Node *sum = op_add(graph, tf_to_channels_last(graph, call->in[0], channels_first), call->in[1]);
+  return tf_wrap_result(call, tf_from_channels_last(graph, sum, channels_first));
 }
 
 // ---- More
