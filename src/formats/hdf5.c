@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "base/hash.h"
-#include "base/limits.h"
 #include "base/numbers.h"
 #include "base/types.h"
 #include "formats/hdf5_helper.h"
@@ -48,8 +47,6 @@ static kiln_status read_at(int descriptor, int64_t offset, void *data, size_t by
 static kiln_status measure(Source *source) {
   struct stat about;
   if (fstat(source->descriptor, &about) != 0) return fail(KILN_ERROR_FILE, "cannot read it: %s", strerror(errno));
-  if (about.st_size > LIMIT_FILE_BYTES + LIMIT_HDF5_TEXT_BYTES)
-    return fail(KILN_ERROR_LIMIT, "it is over the file size limit of %d GiB", (int)(LIMIT_FILE_BYTES >> 30));
   source->bytes = about.st_size;
   return KILN_OK;
 }

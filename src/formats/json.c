@@ -2,11 +2,14 @@
 #include "formats/json.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <json.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/limits.h"
+
+enum { JSON_VALUES_PER_OBJECT = 4 };
 
 // Old versions of json-c take no const pointers, even to read.
 static json_object *writable(const Json *value) { return (json_object *)value; }
@@ -29,11 +32,13 @@ static kiln_status check_parse(json_tokener *tokener, Span text) {
 }
 
 // A value follows each comma and opening bracket. Those in strings count too, since only the parser can tell them.
+// An object counts as several, as it takes json-c many times the memory.
 static kiln_status check_size(Span text) {
   if (text.size > LIMIT_DOCUMENT_BYTES)
     return fail(KILN_ERROR_LIMIT, "the JSON text is over the limit of %d MiB", LIMIT_DOCUMENT_BYTES >> 20);
   size_t values = 0;
-  for (size_t i = 0; i < text.size; i++) values += text.data[i] == ',' || text.data[i] == '[' || text.data[i] == '{';
+  for (size_t i = 0; i < text.size; i++)
+    values += text.data[i] == '{' ? JSON_VALUES_PER_OBJECT : text.data[i] == ',' || text.data[i] == '[';
   if (values > LIMIT_JSON_VALUES)
     return fail(KILN_ERROR_LIMIT, "the JSON text is over the limit of %d values", LIMIT_JSON_VALUES);
   return KILN_OK;
@@ -45,8 +50,10 @@ kiln_status json_parse(Span text, Json **root) {
   TRY(check_size(text));
   json_tokener *tokener = json_tokener_new_ex(LIMIT_NESTING);
   if (!tokener) return fail_memory();
+  errno = 0;
   Json *parsed = json_tokener_parse_ex(tokener, (const char *)text.data, (int)text.size);
-  const kiln_status status = check_parse(tokener, text);
+  // json-c has no error for want of memory, and just stops.
+  const kiln_status status = !parsed && errno == ENOMEM ? fail_memory() : check_parse(tokener, text);
   json_tokener_free(tokener);
   if (status == KILN_OK) {
     *root = parsed;

@@ -31,8 +31,9 @@ typedef struct Loader {
 
 static kiln_status next_event(Loader *loader, yaml_event_t *event) {
   if (yaml_parser_parse(&loader->parser, event)) return KILN_OK;
+  if (!loader->parser.problem) return fail_memory();
   return fail(KILN_ERROR_FORMAT, "the YAML text is damaged at line %zu: %s", loader->parser.problem_mark.line + 1,
-              loader->parser.problem ? loader->parser.problem : "out of memory");
+              loader->parser.problem);
 }
 
 // json-c reads numbers whatever the locale, and YAML's ordinary numbers are JSON's too.
@@ -88,9 +89,14 @@ static kiln_status load_sequence(Loader *loader, int depth, Json **array) {
   }
 }
 
-// Python may have a tuple as a key, but nothing looks for one, and its text would grow fast if they were nested.
-static const char *name_of(Json *key) {
-  return !key ? "null" : json_kind(key) >= JSON_ARRAY ? "?" : json_object_get_string(key);
+// Takes over the member.
+static bool add_member(Json *object, Json *key, Json *member) {
+  // Python may have a tuple as a key, but nothing looks for one, and its text would grow fast if they were nested.
+  const char *name = !key ? "null" : json_kind(key) >= JSON_ARRAY ? "?" : json_object_get_string(key);
+  if (name) json_object_object_add(object, name, member);  // which gives no status in old versions of json-c
+  if (name && json_has(object, name)) return true;
+  json_free(member);
+  return false;
 }
 
 static kiln_status load_mapping(Loader *loader, int depth, Json **object) {
@@ -101,7 +107,7 @@ static kiln_status load_mapping(Loader *loader, int depth, Json **object) {
     status = load_value(loader, depth + 1, &key, &ended);
     if (status == KILN_OK && !ended) {
       status = load_value(loader, depth + 1, &member, &ended);
-      json_object_object_add(*object, name_of(key), member);
+      if (!add_member(*object, key, member)) status = fail_memory();
     }
     json_free(key);
   }
@@ -109,7 +115,7 @@ static kiln_status load_mapping(Loader *loader, int depth, Json **object) {
 }
 
 // A NumPy scalar has the arguments (dtype, bytes), and an array the state (1, shape, dtype, order, bytes).
-static Json *numpy_number(const Json *object) {
+static kiln_status numpy_number(const Json *object, Json **number) {
   static const struct {
     const char *code;
     kiln_type type;
@@ -119,26 +125,27 @@ static Json *numpy_number(const Json *object) {
   const Json *code = json_at(json_get(state ? json_at(state, 2) : json_at(arguments, 0), "args"), 0);
   const char *encoded = json_text(state ? json_at(state, 4) : json_at(arguments, 1));
   Writer bytes = {0};
-  Json *number = NULL;
   const bool decoded = encoded && base64_decode(encoded, &bytes);
-  for (size_t i = 0; i < COUNT_OF(types) && decoded; i++) {
+  kiln_status status = writer_status(&bytes);
+  for (size_t i = 0; i < COUNT_OF(types) && decoded && status == KILN_OK; i++) {
     if (!json_is(code, types[i].code) || bytes.size != type_size(types[i].type)) continue;
     double value;
     elements_to_doubles(types[i].type, bytes.data, 1, &value);
-    number = json_object_new_double(value);
+    if (!(*number = json_object_new_double(value))) status = fail_memory();
   }
   writer_free(&bytes);
-  return number;
+  return status;
 }
 
 // Two kinds of Python object stand for plain values: NumPy's numbers, and subclasses of list such as ListWrapper.
-static void simplify_object(const yaml_char_t *tag, Json **value) {
-  if (!has_tag(tag, "python/object")) return;
-  Json *plain =
-      has_tag(tag, "multiarray") ? numpy_number(*value) : json_object_get((Json *)json_get(*value, "listitems"));
-  if (!plain) return;
+static kiln_status simplify_object(const yaml_char_t *tag, Json **value) {
+  if (!has_tag(tag, "python/object")) return KILN_OK;
+  Json *plain = json_object_get((Json *)json_get(*value, "listitems"));
+  if (!plain && has_tag(tag, "multiarray")) TRY(numpy_number(*value, &plain));
+  if (!plain) return KILN_OK;
   json_free(*value);
   *value = plain;
+  return KILN_OK;
 }
 
 static kiln_status remember(Loader *loader, const yaml_char_t *name, Anchor anchor) {
@@ -178,11 +185,11 @@ static kiln_status load_event(Loader *loader, const yaml_event_t *event, int dep
   } else if (event->type == YAML_SEQUENCE_START_EVENT) {
     name = event->data.sequence_start.anchor;
     TRY(load_sequence(loader, depth, value));
-    simplify_object(event->data.sequence_start.tag, value);
+    TRY(simplify_object(event->data.sequence_start.tag, value));
   } else {
     name = event->data.mapping_start.anchor;
     TRY(load_mapping(loader, depth, value));
-    simplify_object(event->data.mapping_start.tag, value);
+    TRY(simplify_object(event->data.mapping_start.tag, value));
   }
   if (name) TRY(remember(loader, name, (Anchor){*value, loader->bulk - bulk_before, loader->deepest - depth}));
   return spend(loader, 0, deepest_before);

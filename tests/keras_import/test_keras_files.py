@@ -109,6 +109,18 @@ def test_a_formula_defines_an_unknown_activation(kiln):
     check(kiln, "plain", "custom.h5", "--layer=mine=2 * tf.sigmoid(2 * x) - 1")
 
 
+def test_what_the_file_cannot_settle_gets_a_warning(kiln):
+    model = json.loads((FIXTURES / "separate_keras_3.json").read_text())
+    model.update(class_name="Mine", keras_version="3.16.0")
+    dense = next(layer for layer in model["config"]["layers"] if layer["class_name"] == "Dense")
+    dense.update(class_name="Dropout", config={"name": dense["name"], "trainable": True})
+    dense["inbound_nodes"][0]["kwargs"]["training"] = True
+    (kiln.folder / "mine.json").write_text(json.dumps(model))
+    flags = ["--weights", FIXTURES / "separate_keras_3.weights.h5", "--outputs", dense["name"]]
+    warnings = kiln("inspect", "mine.json", *flags).stderr
+    assert "class Mine" in warnings and "random in Keras" in warnings
+
+
 def test_ports_have_the_names_that_keras_gives(kiln):
     report = kiln.json("inspect", FIXTURES / "cudnn.h5", "--json")
     assert [port["name"] for port in report["inputs"] + report["outputs"]] == ["cu_dnngru_input", "bidirectional"]

@@ -33,7 +33,8 @@ def refusal(kiln, *words, **options):
 
 TEXTS = {
     "deep JSON": (lambda: '{"a":' * 100_000, "nesting limit of 200"),
-    "many JSON objects": (lambda: '{"a":[' + "{}," * 3_000_000 + "{}]}", "limit of 2000000 values"),
+    "many JSON objects": (lambda: '{"a":[' + "{}," * 1_000_000 + "{}]}", "limit of 2000000 values"),
+    "many JSON numbers": (lambda: '{"a":[' + "0," * 3_000_000 + "0]}", "limit of 2000000 values"),
     "long JSON": (lambda: "{" + " " * 65 * MIB + "}", "limit of 64 MiB"),
     "deep YAML": (lambda: "class_name: " + "[" * 100_000, "nesting limit of 200"),
     "many YAML objects": (lambda: "class_name: [" + "{}, " * 3_000_000 + "]", "limit of 500000 values"),
@@ -140,6 +141,12 @@ ARCHITECTURES = {
 def test_architectures(kiln, name):
     make, words = ARCHITECTURES[name]
     assert words in refusal(kiln, *save(kiln, make()))
+
+
+def test_a_recurrence_that_has_to_be_unrolled(kiln):
+    text = (FIXTURES / "stateful.h5").read_bytes()
+    (kiln.folder / "model.h5").write_bytes(text.replace(b'"tanh"', b'"mish"').replace(b"[2, 4, 2]", b"[2,-1, 2]"))
+    assert "limit of 10000 steps" in refusal(kiln, "model.h5", "--shape=2x20000x2")
 
 
 # ---- Lambda layers

@@ -13,4 +13,10 @@ kiln_status keras_wire_call(Arena *arena, KerasLayer *layer, const Reference *re
 kiln_status keras_name_ports(Arena *arena, const Reference *references, const char *const *keys, size_t count,
                              KerasPorts *ports);
 
+// An argument after the first, by its keyword or by its place among the `parameters`, which have spaces between them
+// and may be NULL. NULL if it is absent or None.
+const Argument *argument_named(const KerasCall *call, const char *parameters, const char *keyword);
+// The item of a dict under this key, or NULL.
+const Argument *argument_item(const Argument *dict, const char *key);
+
 #endif

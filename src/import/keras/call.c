@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/types.h"
+#include "import/keras/arguments.h"
 #include "import/keras/layer.h"
 
 static const char first_parameters[] = "inputs x sequence sequences query data";

@@ -2,8 +2,6 @@
 #include "import/keras/container.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -66,8 +64,9 @@ static kiln_status refuse_shards(void) {
 }
 
 static kiln_status open_weights(const char *path, Container *container) {
-  const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) return fail(KILN_ERROR_FILE, "cannot open it: %s", strerror(errno));
+  int descriptor;
+  size_t size;
+  TRY(file_open(path, &descriptor, &size));
   return hdf5_open(descriptor, 0, &container->weights);
 }
 

@@ -1,11 +1,10 @@
 // The Keras importer's pipeline: open the files, describe the model, find the weights, build.
 #include "import/keras/keras.h"
 
-#include <stdlib.h>
-#include <string.h>
-
+#include "base/callbacks.h"
 #include "import/keras/container.h"
 #include "import/keras/formulas.h"
+#include "import/keras/layer.h"
 #include "import/keras/ports.h"
 #include "import/keras/weights.h"
 
@@ -14,18 +13,6 @@ typedef struct Files {
   Dialect dialect;
   Arena arena;
 } Files;
-
-// tf.keras added "-tf" to its version until it became the only Keras, at 2.4.
-static Dialect dialect_of(const Container *container) {
-  Dialect dialect = {.standalone = true, .theano = container->backend && strcmp(container->backend, "theano") == 0};
-  if (!container->version) return dialect;
-  char *rest;
-  dialect.major = (int)strtol(container->version, &rest, 10);
-  if (*rest == '.') dialect.minor = (int)strtol(rest + 1, &rest, 10);
-  if (*rest == '.') dialect.patch = (int)strtol(rest + 1, &rest, 10);
-  dialect.standalone = !strstr(container->version, "-tf") && dialect.minor < 4;
-  return dialect;
-}
 
 static bool holds_weights(const Hdf5File *file) {
   return file && (keras_listed_weights(file) || keras_has_weight_tree(file));
@@ -58,11 +45,21 @@ static kiln_status find_weights(Files *files, const char *path, KerasLayer *mode
   return KILN_OK;
 }
 
+// Most such classes change only how the model trains, and the file cannot tell.
+static void warn_of_subclasses(const Importer *importer, const KerasLayer *layer) {
+  if (layer->form == FORM_MODEL && !words_contain("Model Functional Sequential Pipeline", layer->class_name))
+    report(importer->options->callbacks, KILN_WARNING,
+           "model %.200s is of the class %.200s; Kiln runs the layers that the file lists, which is wrong if the class "
+           "has a call() of its own",
+           layer->name, layer->class_name);
+  for (size_t i = 0; i < layer->part_count; i++) warn_of_subclasses(importer, layer->parts[i]);
+}
+
 static kiln_status import_files(Importer *importer, Files *files) {
   const Container *container = &files->model;
   TRY(container_open(importer->path, &files->model));
   if (!container->architecture) return explain_no_architecture(container);
-  files->dialect = dialect_of(container);
+  files->dialect = dialect_of(container->version, container->backend);
   KerasLayer *model = keras_read_model(&files->arena, container->architecture, &files->dialect);
   if (!model) return error_status();
 
@@ -75,6 +72,7 @@ static kiln_status import_files(Importer *importer, Files *files) {
       "SavedModel and give Kiln that.";
   TRY(find_weights(files, importer->options->weights, model));
   TRY(keras_apply_formulas(model, importer->options->layers));
+  warn_of_subclasses(importer, model);
   return keras_build_model(importer, model);
 }
 

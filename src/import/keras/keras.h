@@ -2,7 +2,7 @@
 //
 // container.c finds the architecture and the weights in whatever file holds them; model.c turns the architecture of
 // any version into one description; weights_*.c give each layer its arrays; steps.c lays the nested models out flat;
-// and evaluate.c builds the steps that the outputs need, through the table of layers/.
+// and evaluate.c builds the steps that the outputs need, each by its row in the table of layers/.
 #ifndef KILN_IMPORT_KERAS_KERAS_H
 #define KILN_IMPORT_KERAS_KERAS_H
 

@@ -141,9 +141,10 @@ Node *expand_mask(Graph *graph, Node *mask, int rank);
 // Gives `x` the sizes of `like` along these axes, and 1 along the others.
 Node *spread_over_axes(Graph *graph, Node *x, const Node *like, uint32_t axes);
 
-// ---- Layers inside layers (evaluate.c)
+// ---- Running builders (builder.c)
 
-const KerasLayer *layer_part(const KerasLayer *layer, const char *role);  // NULL if it has none
+// Gives the call's results, or NULL. Its inputs, mask and problem are filled in here.
+KerasTensor *build_call(LayerCall *call, size_t *count);
 // Calls a part, which may be a model, on these inputs. Gives its results, or NULL.
 const KerasTensor *call_part(LayerCall *call, const KerasLayer *part, const KerasTensor *inputs, size_t count,
                              size_t *result_count);

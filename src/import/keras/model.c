@@ -7,8 +7,6 @@
 #include "import/keras/arguments.h"
 #include "import/keras/layer.h"
 
-enum { ASSUMED_MINOR = 15 };  // for JSON that has no version; it suits Keras 2 and 3 alike
-
 typedef struct Parser {
   Arena *arena;
   Dialect *dialect;
@@ -29,6 +27,12 @@ const Json *keras_unwrap(const Json *value) {
     return json_has(config, "value") ? json_get(config, "value") : config;
   }
   return value;
+}
+
+const KerasLayer *layer_part(const KerasLayer *layer, const char *role) {
+  for (size_t i = 0; i < layer->part_count; i++)
+    if (strcmp(layer->parts[i]->role, role) == 0) return layer->parts[i];
+  return NULL;
 }
 
 static bool is_class(const KerasLayer *layer, const char *name) { return strcmp(layer->class_name, name) == 0; }
@@ -210,21 +214,6 @@ static int rank_of(const char *class_name) {
   return 0;
 }
 
-static void note_age(const KerasLayer *layer, Dialect *dialect) {
-  const Json *config = layer->config;
-  if (json_has(json_get(json_get(config, "kernel_initializer"), "config"), "dtype")) dialect->tensorflow_1 = true;
-  if (is_class(layer, "InputLayer") && !json_has(config, "ragged")) dialect->lacks_ragged = true;
-  dialect->says_th |= json_is(json_get(config, "dim_ordering"), "th");
-  dialect->says_tf |= json_is(json_get(config, "dim_ordering"), "tf");
-  // Keras 3 and the first releases of Keras 1 write architectures with no version, and so does a .keras file.
-  if (!dialect->major && (json_has(config, "batch_shape") || json_has(layer->entry, "module")))
-    *dialect = (Dialect){3, ASSUMED_MINOR, .guessed = true};
-  if (!dialect->major && (json_has(config, "init") || json_has(config, "border_mode"))) dialect->major = 1;
-  // Only tf.keras has the second option, and Keras 3 has not the first.
-  if (json_has(config, "batch_input_shape") && (dialect->guessed || (!dialect->major && json_has(config, "ragged"))))
-    *dialect = (Dialect){2, ASSUMED_MINOR, .guessed = true};
-}
-
 static KerasLayer *read_layer(Parser *parser, const Json *entry, const char *role) {
   const Json *config = json_get(entry, "config");
   const char *class_name = json_text(json_get(entry, "class_name"));
@@ -239,7 +228,7 @@ static KerasLayer *read_layer(Parser *parser, const Json *entry, const char *rol
   *layer = (KerasLayer){
       name ? name : class_name,    class_name,  .entry = entry, .config = config, .dialect = parser->dialect,
       .rank = rank_of(class_name), .role = role};
-  note_age(layer, parser->dialect);
+  dialect_note_layer(parser->dialect, entry);
   layer->form = form_of(layer);
   if (layer->form == FORM_INPUT) read_declaration(config, layer);
   if (layer->form == FORM_LAYER || layer->form == FORM_OPERATION) layer->kind = keras_find_kind(layer);
@@ -260,8 +249,7 @@ KerasLayer *keras_read_model(Arena *arena, const Json *architecture, Dialect *di
   if (!json_has(architecture, "class_name") || !json_has(architecture, "config"))
     return fail_null(KILN_ERROR_FORMAT, "this is not the architecture of a model of Keras 1.0 or later");
   KerasLayer *model = read_layer(&(Parser){arena, dialect}, architecture, "");
-  if (!dialect->major) dialect->major = 2;
-  if (dialect->major != 2) dialect->standalone = dialect->major == 1;
+  dialect_settle(dialect);
   if (!model || model->form == FORM_MODEL) return model;
   return fail_null(KILN_ERROR_UNSUPPORTED,
                    "the model is of the class %s, whose layers are in Python code and not in this file; export it as a "

@@ -5,22 +5,7 @@
 #include "base/arena.h"
 #include "formats/hdf5.h"
 #include "formats/json.h"
-
-// Who saved the model. A layer means what it meant there.
-typedef struct Dialect {
-  int major, minor, patch;
-  bool guessed;                           // the file has no version, which was told from its layers
-  bool standalone;                        // the multi-backend Keras before 2.4, as opposed to tf.keras and Keras 3
-  bool theano;                            // which pads in its own way
-  bool tensorflow_1;                      // tf.keras left a sign of TensorFlow 1 in the file
-  bool lacks_ragged;                      // an InputLayer has that option from TensorFlow 1.15 on
-  bool says_th, says_tf;                  // the values of `dim_ordering` among Keras 1's layers
-  bool keras_1_weights, flipped_kernels;  // the weights may come from another Keras than the architecture
-} Dialect;
-
-static inline bool dialect_is_at_least(const Dialect *dialect, int major, int minor) {
-  return dialect->major > major || (dialect->major == major && dialect->minor >= minor);
-}
+#include "import/keras/dialect.h"
 
 typedef struct KerasLayer KerasLayer;
 
@@ -92,11 +77,7 @@ struct KerasLayer {
 // The description borrows `architecture` and `dialect`, and notes in the latter what the layers betray of their age.
 KerasLayer *keras_read_model(Arena *arena, const Json *architecture, Dialect *dialect);
 
-// An argument after the first, by its keyword or by its place among the `parameters`, which have spaces between them
-// and may be NULL. NULL if it is absent or None (arguments.c).
-const Argument *argument_named(const KerasCall *call, const char *parameters, const char *keyword);
-// The item of a dict under this key, or NULL.
-const Argument *argument_item(const Argument *dict, const char *key);
+const KerasLayer *layer_part(const KerasLayer *layer, const char *role);  // NULL if it has none
 
 // The contents of a tuple, array or shape, which each Keras wraps in its own way. Any other value is returned as it is.
 const Json *keras_unwrap(const Json *value);

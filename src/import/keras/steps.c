@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "import/keras/arguments.h"
+
 typedef struct Layout {
   Arena *arena;
   Steps *steps;

@@ -9,6 +9,16 @@ const Hdf5Object *keras_listed_weights(const Hdf5File *file);
 // Also notes in the dialect who saved the weights.
 kiln_status keras_assign_listed(Arena *arena, const Hdf5File *file, KerasLayer *model, Dialect *dialect);
 
+// One such list.
+typedef struct SavedLayer {
+  const char *name;
+  const Hdf5Object **arrays;
+  const char **array_names;
+  size_t count;
+  bool taken;  // by a layer of its name
+} SavedLayer;
+kiln_status keras_assign_nested(Arena *arena, const SavedLayer *saved, KerasLayer *layer);  // for a layer with parts
+
 // In .keras and .weights.h5 files: a tree of groups that follows the layers' classes and attributes.
 bool keras_has_weight_tree(const Hdf5File *file);
 kiln_status keras_assign_tree(Arena *arena, const Hdf5File *file, KerasLayer *model);

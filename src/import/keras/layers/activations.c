@@ -43,7 +43,7 @@ static Node *sparsemax(Graph *g, Node *x) {
   const int64_t count = shape_last(&x->shape);
   Node *sorted = op_gather(g, x, op_top_k(g, x, count), -1, x->shape.rank - 1);
   Node *excess = op_subtract(g, op_scan(g, REDUCE_SUM, sorted, -1, false, false), op_real(g, 1));
-  Node *k = op_scan(g, REDUCE_SUM, op_full(g, KILN_FLOAT32, SHAPE(count), 1), 0, false, false);
+  Node *k = op_add(g, op_iota(g, count), op_real(g, 1));
   return op_relu(g,
                  op_subtract(g, x, op_reduce(g, REDUCE_MAX, op_divide(g, excess, k), 1u << x->shape.rank >> 1, true)));
 }

@@ -7,8 +7,7 @@ static Node *both(Graph *g, Node *mask, Node *other) { return mask ? op_binary(g
 
 // How far each query lies after each key: int32 [queries, keys].
 static Node *distances(Graph *g, int64_t queries, int64_t keys) {
-  Node *rows = op_scan(g, REDUCE_SUM, op_full(g, KILN_INT32, SHAPE(queries, 1), 1), 0, false, false);
-  return op_subtract(g, rows, op_scan(g, REDUCE_SUM, op_full(g, KILN_INT32, SHAPE(keys), 1), 0, false, false));
+  return op_subtract(g, op_expand_dims(g, op_iota(g, queries), 1), op_iota(g, keys));
 }
 
 static Node *causal_mask(Graph *g, int64_t queries, int64_t keys) {

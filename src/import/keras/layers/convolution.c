@@ -134,10 +134,8 @@ static Node *build_transposed(LayerCall *call) {
 static Node *gather_windows(Graph *g, Node *x, int axis, int64_t size, int64_t stride) {
   if (!x) return NULL;
   const int64_t count = x->shape.dims[axis] < size ? 0 : (x->shape.dims[axis] - size) / stride + 1;
-  Node *starts = op_multiply(g, op_scan(g, REDUCE_SUM, op_full(g, KILN_INT32, SHAPE(count, 1), 1), 0, true, false),
-                             op_scalar(g, KILN_INT32, (double)stride));
-  Node *offsets = op_scan(g, REDUCE_SUM, op_full(g, KILN_INT32, SHAPE(size), 1), 0, true, false);
-  return op_move_axis(g, op_gather(g, x, op_add(g, starts, offsets), axis, 0), axis + 1, -1);
+  Node *starts = op_multiply(g, op_expand_dims(g, op_iota(g, count), 1), op_scalar(g, KILN_INT32, (double)stride));
+  return op_move_axis(g, op_gather(g, x, op_add(g, starts, op_iota(g, size)), axis, 0), axis + 1, -1);
 }
 
 // The kernel is (positions, a window's elements in the layer's own layout, filters).

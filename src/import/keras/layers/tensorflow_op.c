@@ -4,7 +4,7 @@
 #include "import/keras/layer.h"
 #include "import/tensorflow/single_op.h"
 
-enum { LIMIT_RESULTS = 256 };
+enum { MOST_RESULTS = 256 };
 
 // JSON keeps no type, but Python writes every float with a point.
 static Node *read_constant(Graph *graph, const Json *value) {
@@ -35,9 +35,9 @@ static Node *build_op(LayerCall *call) {
   const Json *node_def = json_get(call->layer->config, "node_def");
   if (json_kind(node_def) != JSON_OBJECT) return call_refuse(call, "its op is not described in JSON");
   int operand_count, result_count;
-  Node *results[LIMIT_RESULTS], **operands = gather_operands(call, &operand_count);
+  Node *results[MOST_RESULTS], **operands = gather_operands(call, &operand_count);
   if (!operands || tensorflow_single_op(call->session->importer, (Json *)node_def, operands, operand_count, results,
-                                        LIMIT_RESULTS, &result_count) != KILN_OK)
+                                        MOST_RESULTS, &result_count) != KILN_OK)
     return NULL;
   if (result_count < 1) return call_refuse(call, "its op has no results");
   for (int i = 1; i < result_count; i++)
