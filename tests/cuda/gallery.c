@@ -84,8 +84,10 @@ static kiln_status collect(Gallery *gallery) {
   emit(&fixed[2], "#include \"trial.cuh\"\nKERNEL(256, 1) { run_trial_job(*(TrialJob *)a.p0, (float *)a.p0); }\n");
   TRY(kernel_finish(&fixed[2]));
   for (uint64_t seed = 1; seed <= 4 * OP_GRAPH_OPS; seed++) TRY(offer_graph(gallery, op_graph(seed, 1 << 12), seed));
+  static const kiln_precision precisions[] = {KILN_PRECISION_FP32, KILN_PRECISION_FP16, KILN_PRECISION_FP16,
+                                              KILN_PRECISION_INT8};
   for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
-    TRY(offer_graph(gallery, layer_graph(seed, seed % 4 ? KILN_PRECISION_FP16 : KILN_PRECISION_FP32, 12), seed));
+    TRY(offer_graph(gallery, layer_graph(seed, precisions[seed % COUNT_OF(precisions)], 12), seed));
   static const LayerForm forms[] = {FORM_CONVOLUTION, FORM_DENSE, FORM_BY_CHANNEL};
   for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
     TRY(offer_graph(gallery, single_layer_graph(seed, forms[seed % 3], KILN_INT8, seed % 3 == 1 ? 6 : 200), seed));

@@ -1,4 +1,5 @@
 // Networks on the border of what a CUDA layer may take in, and of when two runs of layers are the same.
+#include "backends/cuda/layers.h"
 #include "passes/passes.h"
 #include "passes/precision.h"
 #include "support/cuda_rig.h"
@@ -43,9 +44,52 @@ TEST(equal_layers_that_are_wired_differently_are_tuned_apart) {
   graph_free(graph);
 }
 
+// A stem, a depthwise convolution whose results lie below `most`, and a pointwise one.
+static Graph *int8_block(float most) {
+  Maker maker = {graph_create(), {2}};
+  Graph *graph = maker.graph;
+  Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 7, 6, 3));
+  Node *middle = op_relu(graph, make_conv(&maker, op_relu(graph, make_conv(&maker, x, 3, 1, 16)), 3, 1, 0));
+  assert_ok(graph_add_output(graph, "y", make_conv(&maker, middle, 1, 1, 8)));
+  assert_ok(graph_tidy(graph));
+  assert_ok(passes_optimise(graph, KILN_PRECISION_INT8));
+  Calibrated *ranges = ARENA_NEW(&graph->arena, Calibrated, graph->nodes.count);
+  for (size_t i = 0; i < graph->nodes.count; i++) ranges[i] = (Calibrated){true, {i ? 0 : -1, 2}};
+  ranges[middle->index].range.high = most;
+  assert_ok(precision_lower_to_int8(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count), &(Calibration){ranges}));
+  assert_ok(graph_tidy(graph));
+  return graph;
+}
+
+TEST(one_tile_rounds_the_image_and_sums_in_halves_only_where_levels_are_coarse) {
+  setenv("KILN_CUDA_SHUFFLE", "1,tile", true);
+  for (int coarse = 0; coarse < 2; coarse++) {
+    Graph *graph = int8_block(coarse ? 2 : 0.02f);
+    Rig rig;
+    assert_ok(rig_open(RIG_REQUEST(graph, 1), &rig));
+    const KernelList *kernels = &rig.program->variants[0].kernels;
+    for (size_t i = 0; i < kernels->count; i++) assert_memory_equal(kernels->items[i].tactic, "tile", 4);
+    Network network;
+    LayerList layers = {0};
+    assert_ok(network_create(&rig.program->device, graph, 1, &network));
+    assert_ok(find_layers(&network, &layers, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
+    assert_int_equal(layers.count, 4);
+    assert_true(layer_only_rounds(&layers.items[0]));
+    assert_int_equal(layers.items[2].sums_in_halves, coarse);
+    free(layers.items);
+    network_free(&network);
+    rig_close(&rig);
+    assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 1e-2, KILN_TUNE_NONE}));
+    graph_free(graph);
+  }
+  unsetenv("KILN_CUDA_SHUFFLE");
+}
+
 int main(void) {
   use_test_gpu();
-  const struct CMUnitTest tests[] = {cmocka_unit_test(a_maximum_over_an_image_keeps_a_nan),
-                                     cmocka_unit_test(equal_layers_that_are_wired_differently_are_tuned_apart)};
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_maximum_over_an_image_keeps_a_nan),
+      cmocka_unit_test(equal_layers_that_are_wired_differently_are_tuned_apart),
+      cmocka_unit_test(one_tile_rounds_the_image_and_sums_in_halves_only_where_levels_are_coarse)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -45,8 +45,8 @@ static void sweep(kiln_precision precision, double tolerance, uint64_t count) {
     Graph *graph = layer_graph(seed, precision, !real ? 9 : batch > 3 ? 13 : 37);
     if (!graph) fail_msg("seed %d: %s", (int)seed, kiln_error_message());
     char text[32];
-    // Only a GPU can run wgmma, so there it gets every other turn.
-    snprintf(text, sizeof text, real && seed % 2 ? "%d,wgmma" : "%d", (int)seed);
+    // Only a GPU can run wgmma, so there it gets every other turn. Only tile fuses layers.
+    snprintf(text, sizeof text, "%d%s", (int)seed, real && seed % 2 ? ",wgmma" : seed % 3 == 0 ? ",tile" : "");
     setenv("KILN_CUDA_SHUFFLE", text, true);
     const size_t start = all.size;
     if (check(graph, batch, KILN_TUNE_NONE, tolerance, &all) != KILN_OK) {

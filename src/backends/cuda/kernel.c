@@ -57,7 +57,7 @@ void emit_map(Kernel *kernel, Map map, bool integers, const char *const *operand
 FloatText float_text(float value) {
   FloatText result;
   // Bits rather than digits, which would follow the host program's locale.
-  snprintf(result.text, sizeof result.text, "__uint_as_float(0x%08xu)", float_bits(value));
+  snprintf(result.text, sizeof result.text, FLOAT_TEXT_START "%08xu)", float_bits(value));
   return result;
 }
 

@@ -71,6 +71,7 @@ void emit_map(Kernel *kernel, Map map, bool integers, const char *const *operand
 typedef struct FloatText {
   char text[32];
 } FloatText;
+#define FLOAT_TEXT_START "__uint_as_float(0x"
 FloatText float_text(float value);
 FloatText scale_text(const Node *node);  // of an int8 node with one scale
 FloatText inverse_scale_text(const Node *node);

@@ -1,5 +1,13 @@
 // A layer's weights and biases, across its terms and parts, for tactics to pack.
+#include <math.h>
+
 #include "backends/cuda/layers.h"
+
+// A float16 sum of levels is off by up to a fifth of a level for each unit of this, which is how many levels a result
+// moves when every input moves by one.
+enum { MOST_GAIN_IN_HALVES = 10 };
+
+static float gain_of(const Part *part) { return part->gain ? part->gain : 1; }
 
 static const Part *part_of(const Layer *layer, int32_t filter) {
   if (filter >= layer->result.channels) return NULL;
@@ -14,7 +22,8 @@ float layer_weight(const Layer *layer, int term, int64_t k, int32_t filter) {
   const Node *kernel = part->anchors[term]->inputs[1];
   const int64_t index = k * part->filters + filter - part->first_filter;
   if (kernel->type == KILN_FLOAT16) return half_to_float(((const Half *)kernel->data)[index]);
-  return kernel->type == KILN_FLOAT32 ? ((const float *)kernel->data)[index] : (float)constant_at(kernel, index);
+  if (kernel->type == KILN_FLOAT32) return ((const float *)kernel->data)[index];
+  return (float)(constant_at(kernel, index) * gain_of(part));
 }
 
 Half layer_half_weight(const Layer *layer, int term, int64_t k, int32_t filter) {
@@ -31,7 +40,7 @@ float layer_bias(const Layer *layer, int32_t filter) {
   for (int term = 0; part && term < layer->term_count; term++)
     if (part->anchors[term]->input_count > 2)
       bias += constant_at(part->anchors[term]->inputs[2], filter - part->first_filter);
-  return (float)bias;
+  return part ? (float)(bias * gain_of(part)) : 0;
 }
 
 int8_t layer_byte_weight(const Layer *layer, int64_t k, int32_t filter) {
@@ -46,7 +55,7 @@ float layer_scale(const Layer *layer, int32_t filter) {
   if (layer->kind == LAYER_POOL) return layer->terms[0].input->quantization.scales[0];
   const Quantization *weights = &part->anchors[0]->inputs[1]->quantization;
   return layer->terms[0].input->quantization.scales[0] *
-         weights->scales[(filter - part->first_filter) % weights->scale_count];
+         weights->scales[(filter - part->first_filter) % weights->scale_count] * gain_of(part);
 }
 
 void layer_pack_weight(const Layer *layer, int term, int64_t k, int32_t filter, kiln_type type, void *array,
@@ -58,4 +67,41 @@ void layer_pack_weight(const Layer *layer, int term, int64_t k, int32_t filter, 
   } else {
     ((float *)array)[index] = layer_weight(layer, term, k, filter);
   }
+}
+
+// Whether multiplying the sums and the operands by a positive number does the same to the result.
+static bool is_proportional(const Part *part) {
+  for (int i = 0; i < part->operand_count; i++)
+    if (part->operands[i].kind != OPERAND_TENSOR || part->operands[i].source->type != KILN_INT8) return false;
+  for (int i = 0; i < part->value_count; i++) {
+    const Node *node = part->values[i];
+    if (node != part_result(part) && (part->escapes[i] || node->type == KILN_INT8)) return false;
+    if (i > 0 && node->op == OP_MAP && !node_is_map(node, MAP_ADD) && !node_is_map(node, MAP_CLAMP) &&
+        !node_is_map(node, MAP_COPY))
+      return false;
+  }
+  return true;
+}
+
+static bool may_sum_in_halves(const Layer *layer) {
+  const Part *part = layer->parts;
+  if (layer->kind != LAYER_DEPTHWISE || part->value_count > 2 || part->operand_count ||
+      (part->value_count == 2 && part->escapes[0]))
+    return false;
+  const float most =
+      MOST_GAIN_IN_HALVES * part_result(part)->quantization.scales[0] / layer->terms[0].input->quantization.scales[0];
+  for (int32_t filter = 0; filter < part->filters; filter++) {
+    float sum = 0;
+    for (int32_t tap = 0; tap < term_taps(layer->terms); tap++) sum += fabsf(layer_weight(layer, 0, tap, filter));
+    if (!(sum <= most)) return false;
+  }
+  return true;
+}
+
+void layer_choose_levels(Layer *layer) {
+  Part *part = layer->parts;
+  if (!layer->in_bytes || layer->kind == LAYER_POOL || part_result(part)->type != KILN_INT8) return;
+  layer->sums_in_halves = may_sum_in_halves(layer);
+  const float scale = part_result(part)->quantization.scales[0];
+  if (is_proportional(part) && scale > 0x1p-40f && scale < 0x1p40f) part->gain = 1 / scale;
 }

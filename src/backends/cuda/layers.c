@@ -36,6 +36,10 @@ static bool has_one_scale(const Node *node) {
   return is_float(node) || (node->type == KILN_INT8 && node->quantization.scale_count == 1);
 }
 
+static bool convolution_is_in_levels(const Convolution *c) {
+  return c->kernel->type == KILN_INT8 && c->kernel->quantization.zero_point == 0;
+}
+
 // Describes a node that can start a layer.
 static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer) {
   if (finder->taken[node->index] || node->input_count == 0 || !node_is_real(node) || !has_one_scale(node->inputs[0]))
@@ -55,8 +59,7 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
     layer->in_halves = (layer->in_halves || pixels) && convolution.kernel->type == KILN_FLOAT16;
     term->window = convolution.window;
     term->groups = convolution.groups;
-    layer->in_bytes = layer->in_bytes && convolution.kernel->type == KILN_INT8 &&
-                      convolution.kernel->quantization.zero_point == 0 && term_depth(term) <= DEEPEST_IN_BYTES;
+    layer->in_bytes = layer->in_bytes && convolution_is_in_levels(&convolution) && term_depth(term) <= DEEPEST_IN_BYTES;
     return true;
   }
   if (node->op == OP_POOL) {
@@ -191,20 +194,31 @@ static bool leads_to_convolution(const Network *network, const Node *node) {
   return node->op == OP_CONV;
 }
 
-static bool start_maps(const Finder *finder, const Node *node, Layer *layer, Part *part) {
-  if (node->op != OP_MAP || node->type != KILN_FLOAT16 || node->shape.rank != 4 ||
-      !leads_to_convolution(finder->network, node))
+// A tile can do this as it loads. Alone, a general kernel does it better.
+static bool rounds_an_image(const Network *network, const Node *node) {
+  if (!node_is_map(node, MAP_COPY) || node->type != KILN_INT8 || shape_last(&node->shape) > 4 ||
+      network->device->tier < TIER_MMA)
     return false;
+  const Readers *readers = &network->readers[node->index];
+  Convolution c;
+  return node->uses == 1 && readers->count == 1 && convolution_of(readers->nodes[0], &c) && c.groups == 1 &&
+         convolution_is_in_levels(&c);
+}
+
+static bool start_maps(const Finder *finder, const Node *node, Layer *layer, Part *part) {
+  if (finder->taken[node->index] || node->op != OP_MAP || node->shape.rank != 4 || !node_elements(node)) return false;
+  const bool rounds = rounds_an_image(finder->network, node);
+  if (!rounds && (node->type != KILN_FLOAT16 || !leads_to_convolution(finder->network, node))) return false;
   for (int i = 0; i < node->input_count; i++) {
     const Node *input = node->inputs[i];
-    if (input->type != KILN_FLOAT16 || !shape_equal(&input->shape, &node->shape) || node_is_constant(input) ||
-        input->op == OP_SLICE)
+    if (input->type != (rounds ? KILN_FLOAT32 : KILN_FLOAT16) || !shape_equal(&input->shape, &node->shape) ||
+        node_is_constant(input) || input->op == OP_SLICE)
       continue;
     const Image image = image_of(node);
     const Term term = {input, image, {{1, 1}, {1, 1}, {1, 1}}, image.channels};
     *part = (Part){.anchors = {node}, .filters = image.channels, .values = {node}};
-    *layer =
-        (Layer){LAYER_POOL, REDUCE_MAX, image, true, .terms = {term}, .parts = part, .term_count = 1, .part_count = 1};
+    *layer = (Layer){LAYER_POOL,      REDUCE_MAX,    image,           !rounds,
+                     .terms = {term}, .parts = part, .term_count = 1, .part_count = 1};
     return absorb(finder, layer, node);
   }
   return false;
@@ -267,6 +281,7 @@ static kiln_status find_all(const Finder *finder, LayerList *layers, size_t *eld
     Part part;
     if (!start_layer(finder, node, &layer, &part)) continue;
     grow_epilogue(finder, &layer);
+    layer_choose_levels(&layer);
     if (!(layer.parts = arena_copy(&graph->arena, &part, sizeof part))) return error_status();
     TRY(add_layer(finder->network, &layer, layers, elders));
   }

@@ -58,6 +58,9 @@ typedef struct Part {
   int32_t value_count;
   Operand operands[2 * MAX_EPILOGUE];
   int32_t operand_count;
+  // Where an int8 result is only the sums plus int8 tensors, clamped, everything is computed in that result's levels,
+  // which saves scaling each element. This is then one over its scale, and the weights and biases include it. Else 0.
+  float gain;
 } Part;
 
 typedef struct Layer {
@@ -66,6 +69,7 @@ typedef struct Layer {
   Image result;         // its channels are the filters of all parts
   bool in_halves;       // its inputs and weights may be taken as float16
   bool in_bytes;        // it has one term, whose input and any weights are int8 levels that may be taken as integers
+  bool sums_in_halves;  // a depthwise layer in bytes, whose results float16 sums would move by about a level at most
   Term terms[MAX_TERMS];
   Part *parts;
   int32_t term_count, part_count;
@@ -75,8 +79,14 @@ typedef struct Layer {
 typedef LIST(Layer) LayerList;
 
 // Element-wise work that no earlier layer could take, such as a gate or a pre-activation, is a layer of its own when a
-// convolution follows, so that the two can be fused. It poses as a pool of one pixel whose result is not used.
+// convolution follows, so that the two can be fused. So is the rounding of an image to int8. It poses as a pool of one
+// pixel whose result is not used.
 static inline bool layer_only_maps(const Layer *layer) { return layer->parts->anchors[0]->op == OP_MAP; }
+
+static inline bool layer_only_rounds(const Layer *layer) {
+  return layer_only_maps(layer) && layer->parts->anchors[0]->type == KILN_INT8;
+}
+static inline const Node *part_result(const Part *part) { return part->values[part->value_count - 1]; }
 
 // Lists the layers in an order in which they can run, and marks their nodes in `taken`. Parts live in the graph's
 // arena.
@@ -86,6 +96,9 @@ void layer_visit_nodes(const Layer *layer, void (*visit)(void *user, const Node 
 
 // The place of a node among a part's values, or -1.
 int part_value_index(const Part *part, const Node *node);
+
+// Sets `gain` and `sums_in_halves` for a new layer of one part.
+void layer_choose_levels(Layer *layer);
 
 // Weight `k` of a filter, where k counts rows, columns and then channels. Past the last filter these give zero.
 float layer_weight(const Layer *layer, int term, int64_t k, int32_t filter);

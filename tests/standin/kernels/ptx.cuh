@@ -57,6 +57,19 @@ DEVICE u32 pack_bytes(int first, int second, int third, int fourth) {
   return byte(first) | byte(second) << 8 | byte(third) << 16 | byte(fourth) << 24;
 }
 
+#if __CUDA_ARCH__ >= 860
+#define ROUNDS_BYTES_QUICKLY
+template <bool SIGNED>
+DEVICE u32 pack_rounded_bytes(const float *x) {
+  u32 result = 0;
+  for (int i = 0; i < 4; i++) {
+    const float whole = x[i] == x[i] ? fminf(fmaxf(rintf(x[i]), SIGNED ? -128 : 0), SIGNED ? 127 : 255) : 0;
+    result |= ((u32)(int)whole & 0xff) << 8 * i;
+  }
+  return result;
+}
+#endif
+
 DEVICE u32 pick_bytes(u32 x, u32 y, u32 choice) {
   u32 result = 0;
   for (int i = 0; i < 4; i++) result |= (((u64)y << 32 | x) >> (choice >> 4 * i & 7) * 8 & 0xff) << 8 * i;

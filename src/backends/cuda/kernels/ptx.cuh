@@ -157,6 +157,22 @@ DEVICE u32 pack_bytes(int first, int second, int third, int fourth) {
 #endif
 }
 
+#if __CUDA_ARCH__ >= 860
+#define ROUNDS_BYTES_QUICKLY
+// Rounds to the nearest even and saturates, to signed bytes or to unsigned ones, in two machine instructions.
+template <bool SIGNED>
+DEVICE u32 pack_rounded_bytes(const float *x) {
+  int whole[4];
+  for (int i = 0; i < 4; i++) asm("cvt.rni.s32.f32 %0, %1;" : "=r"(whole[i]) : "f"(x[i]));
+  if (SIGNED) return pack_bytes(whole[0], whole[1], whole[2], whole[3]);
+  u32 result;
+  asm("{.reg .u32 high; cvt.pack.sat.u8.s32.b32 high, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, high;}"
+      : "=r"(result)
+      : "r"(whole[0]), "r"(whole[1]), "r"(whole[2]), "r"(whole[3]));
+  return result;
+}
+#endif
+
 // Each hexadecimal digit of `choice` names one of the eight bytes of x and y.
 DEVICE u32 pick_bytes(u32 x, u32 y, u32 choice) { return __byte_perm(x, y, choice); }
 

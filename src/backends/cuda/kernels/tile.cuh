@@ -112,10 +112,17 @@ DEVICE Tile open_tile(const char *parameters) {
 }
 
 constexpr u32 LOWEST_HALVES = 0xfc00fc00u;
+constexpr float HELD_LEVEL = 1.0f / (1 << 24);  // as in tactics/tile/plan.h
+
+// Storing such values as halves rounds them to levels.
+template <int ZERO, int N>
+DEVICE Clamped<N> held_levels(const Floats<N> &x) {
+  return {x, (-128 - ZERO) * HELD_LEVEL, (127 - ZERO) * HELD_LEVEL};
+}
 
 // T is a tensor to load, seen as a layer's result is (BATCH, HEIGHT, WIDTH, FILTERS), with a Box and a View. Its pixel
 // (y, x) is at START + n * IMAGE_STEP + y * ROW_STEP + x * COLUMN_STEP in global memory, and outside it is FILL.
-// ZERO is the zero point of an int8 one.
+// ZERO is the zero point of an int8 one, and `held` turns one element into what the buffer holds.
 template <class T, class Element>
 DEVICE const Element *source_of(const Element *tensor, const Spot &at) {
   return tensor + (T::START + at.n * T::IMAGE_STEP + at.x * T::COLUMN_STEP + at.channel) +
@@ -165,10 +172,10 @@ DEVICE void load_vectors(const Tile &tile, const half *tensor) {
   Loader<G, T, 8, 8>::run(tile, start, [](int, const Spot &) {});
 }
 
-// A byte below 0x64 is the half 1024 plus that byte.
+// An unsigned byte is the half that holds as many levels.
 template <class G, class T>
 DEVICE void load_vectors(const Tile &tile, const signed char *tensor) {
-  constexpr u32 ZEROS = (T::ZERO & 0xff) * 0x01010101u, ONES = 0x3c003c00u, LESS_ORIGIN = (0xe480 + T::ZERO) * 0x10001u;
+  constexpr u32 ZEROS = (T::ZERO & 0xff) * 0x01010101u, ONES = 0x3c003c00u, LESS_ZERO = (0x8080 + T::ZERO) * 0x10001u;
   Pack<u32, 2> levels[12];
   const auto start = [&](int i, const Spot &at) {
     levels[i] = {{ZEROS, ZEROS}};
@@ -177,8 +184,9 @@ DEVICE void load_vectors(const Tile &tile, const signed char *tensor) {
   const auto end = [&](int i, const Spot &at) {
     Pack<u32, 4> halves;
     UNROLL for (int j = 0; j < 4; j++) {
-      const u32 pair = pick_bytes(levels[i].at[j / 2] ^ 0x80808080u, 0x64, j % 2 ? 0x4342 : 0x4140);
-      halves.at[j] = T::FILL && !T::Box::template is_inside<T>(at) ? T::FILL : fma_halves(pair, ONES, LESS_ORIGIN);
+      u32 pair = pick_bytes(levels[i].at[j / 2] ^ 0x80808080u, 0, j % 2 ? 0x4342 : 0x4140);
+      if (T::ZERO != -128) pair = fma_halves(pair, ONES, LESS_ZERO);
+      halves.at[j] = T::FILL && !T::Box::template is_inside<T>(at) ? T::FILL : pair;
     }
     *(Pack<u32, 4> *)T::View::at(at) = halves;
   };
@@ -190,9 +198,9 @@ template <class G, class T, class Element>
 DEVICE void load_elements(const Tile &tile, const Element *tensor) {
   float values[20];
   const auto start = [&](int i, const Spot &at) {
-    values[i] = T::Box::template is_inside<T>(at) ? to_float(*source_of<T>(tensor, at)) - T::ZERO
+    values[i] = T::Box::template is_inside<T>(at) ? to_float(*source_of<T>(tensor, at))
                 : T::FILL                         ? __uint_as_float(0xff800000u)
-                                                  : 0;
+                                                  : T::ZERO;
   };
-  Loader<G, T, 1, 20>::run(tile, start, [&](int i, const Spot &at) { *T::View::at(at) = to_half(values[i]); });
+  Loader<G, T, 1, 20>::run(tile, start, [&](int i, const Spot &at) { *T::View::at(at) = to_half(T::held(values[i])); });
 }

@@ -7,11 +7,19 @@
 #include "tile.cuh"
 
 template <class S, int N>
-DEVICE void finish_spot(const Arguments &a, const Spot &at, Floats<N> sums) {
-  if (sizeof(typename S::Layer::First::Element) == 1) {
-    const Floats<N> scales = load<N>((const float *)(at.parameters + S::SCALES) + at.held);
-    UNROLL for (int i = 0; i < N; i++) sums.at[i] *= scales.at[i];
-  }
+DEVICE Floats<N> scales_of(const char *parameters, int held) {
+  return sizeof(typename S::Layer::First::Element) == 1 ? load<N>((const float *)(parameters + S::SCALES) + held)
+                                                        : repeat<N>(1);
+}
+
+template <int N>
+DEVICE Floats<N> scaled(Floats<N> sums, const Floats<N> &scales) {
+  UNROLL for (int i = 0; i < N; i++) sums.at[i] *= scales.at[i];
+  return sums;
+}
+
+template <class S, int N>
+DEVICE void finish_spot(const Arguments &a, const Spot &at, const Floats<N> &sums) {
   if (S::Box::template is_inside<typename S::Layer>(at)) {
     fetch_and_finish<typename S::Layer>(a, at, sums);
   } else {
@@ -191,6 +199,7 @@ struct ProductStage {
       add_term(sums, first, weights, share);
       if (L::TERMS > 1) add_term(sums, second, weights + FirstInput::STEPS * STEP_BYTES, share);
 
+      const Floats<N> scales = SHARES > 1 ? repeat<N>(1) : scales_of<S, N>(parameters, held);
       UNROLL for (int row = 0; row < 2 * STRIPS; row++) {
         const int pixel = first_pixel + 8 * row + pixel_of_row(threadIdx.x % 32 / 4);
         if ((Box::PIXELS % (16 * STRIPS) && pixel >= Box::PIXELS) || (Box::HELD % (8 * TILES) && held >= Box::HELD))
@@ -199,7 +208,7 @@ struct ProductStage {
         if (SHARES > 1) {
           store<N>(partial(share, pixel, held), channels);
         } else {
-          finish_spot<S>(a, Box::template spot<L>(tile, pixel, held), channels);
+          finish_spot<S>(a, Box::template spot<L>(tile, pixel, held), scaled(channels, scales));
         }
       }
     }
@@ -225,7 +234,8 @@ struct ProductStage {
         const Floats<WIDTH> more = load<WIDTH>(partial(share, pixel, held));
         UNROLL for (int i = 0; i < WIDTH; i++) sums.at[i] += more.at[i];
       }
-      finish_spot<S>(a, Box::template spot<L>(tile, pixel, held), sums);
+      finish_spot<S>(a, Box::template spot<L>(tile, pixel, held),
+                     scaled(sums, scales_of<S, WIDTH>(Box::parameters(tile), held)));
     });
   }
 };
@@ -237,8 +247,8 @@ DEVICE void add_halves(Floats<N> &sums, const Pack<u32, N / 2> &halves) {
 }
 
 // A thread takes WIDTH channels down RUN rows, so that it loads each input once for all the rows that need it.
-// Depthwise sums of up to nine taps stay in halves, and longer ones move to floats after each column of the window.
-// Weights are [tap][channel].
+// Unless IN_FLOATS, depthwise sums of up to nine taps stay in halves, and longer ones move to floats after each column
+// of the window. Weights are [tap][channel].
 template <class G, class S, bool IS_POOL>
 struct WindowStage {
   typedef typename S::Layer L;
@@ -247,7 +257,7 @@ struct WindowStage {
   typedef typename S::Box Box;
   static constexpr int N = S::WIDTH, RUN = S::RUN, VECTORS = Box::HELD / N, RUNS = divide_up(Box::ROWS, RUN);
   static constexpr bool IS_MAX = IS_POOL && !L::IS_MEAN, SHORT_SUM = T::ROWS * T::COLUMNS <= 9;
-  static constexpr bool IN_FLOATS = !IS_MAX && (L::IS_MEAN || sizeof(typename T::Element) == 1);  // means, and levels
+  static constexpr bool IN_FLOATS = S::IN_FLOATS;
   typedef Pack<u32, N / 2> Halves;
 
   static DEVICE void add_column(const half *input, const half *weights, Halves (&halves)[RUN], Floats<N> (&sums)[RUN]) {
@@ -275,8 +285,7 @@ struct WindowStage {
     const half *weights = (const half *)(top.parameters + S::WEIGHTS) + top.held;
     Halves halves[RUN];
     Floats<N> sums[RUN];
-    UNROLL for (int r = 0; r < RUN; r++) sums[r] =
-        IS_POOL ? repeat<N>(-0.0f) : load<N>((const float *)(top.parameters + S::BIAS) + top.held);
+    UNROLL for (int r = 0; r < RUN; r++) sums[r] = repeat<N>(-0.0f);  // adding to which is no work
     UNROLL for (int column = 0; column < T::COLUMNS; column++) {
       constexpr bool ONE_SUM = IS_MAX || SHORT_SUM;
       if (column == 0 || !ONE_SUM) {
@@ -287,6 +296,8 @@ struct WindowStage {
         UNROLL for (int r = 0; r < RUN; r++) add_halves(sums[r], halves[r]);
       }
     }
+    const Floats<N> scales = scales_of<S, N>(top.parameters, top.held);
+    const Floats<N> bias = IS_POOL ? repeat<N>(-0.0f) : load<N>((const float *)(top.parameters + S::BIAS) + top.held);
     UNROLL for (int r = 0; r < RUN; r++) {
       if (Box::ROWS % RUN && row + r < wanted_row) continue;
       const Spot at = Box::template spot<L>(tile, top.image, row + r, top.column, top.held);
@@ -294,6 +305,7 @@ struct WindowStage {
         const float share = share_of_each_tap<T>(at);
         UNROLL for (int i = 0; i < N; i++) sums[r].at[i] *= share;
       }
+      UNROLL for (int i = 0; i < N; i++) sums[r].at[i] = sums[r].at[i] * scales.at[i] + bias.at[i];
       finish_spot<S>(a, at, sums[r]);
     }
   }

@@ -18,6 +18,12 @@ static bool is_held(const Printer *printer, const Node *node) {
   return printer->redirection && printer->redirection->holds(printer->redirection->user, node);
 }
 
+// What the part's values are, as a multiple of their real values.
+static float unit_of(const Printer *printer, const Part *part) {
+  if (!part->gain) return 1;
+  return part->gain * (is_held(printer, part_result(part)) ? printer->redirection->level : 1);
+}
+
 static void emit_term(const Printer *printer, const Term *term, const char *name) {
   Kernel *kernel = printer->kernel;
   const Window *window = &term->window;
@@ -88,19 +94,13 @@ static void emit_fetch(const Printer *printer) {
   emit(kernel, "  }\n");
 }
 
-static void emit_operand(const Printer *printer, const Part *part, int index) {
+static void emit_operand_elements(const Printer *printer, const Part *part, int index) {
   Kernel *kernel = printer->kernel;
   const Operand *operand = &part->operands[index];
-  const bool levels =
-      operand->source->type == KILN_INT8 && operand->kind != OPERAND_SCALAR && !is_held(printer, operand->source);
-  emit(kernel, "      const Floats<N> operand%d = ", index);
-  if (levels) emit(kernel, "from_levels<%d>(", operand->source->quantization.zero_point);
-  if (operand->kind == OPERAND_SCALAR) {
-    emit(kernel, "repeat<N>(%s)", float_text((float)constant_at(operand->node, 0)).text);
-  } else if (is_held(printer, operand->source)) {
+  if (is_held(printer, operand->source)) {
     printer->redirection->emit_read(printer->redirection->user, part, operand);
   } else if (is_fetched(printer->layer, operand)) {
-    emit(kernel, "fetched.operand%d.get()", index);
+    emit(kernel, operand->source->type == KILN_INT8 ? "fetched.operand%d" : "fetched.operand%d.get()", index);
   } else if (shape_last(&operand->source->shape) == 1) {
     emit(kernel, "repeat<N>(to_float(*(");
     emit_operand_pixel(printer, operand);
@@ -110,7 +110,24 @@ static void emit_operand(const Printer *printer, const Part *part, int index) {
     emit_operand_pixel(printer, operand);
     emit(kernel, ", channel)");
   }
-  if (levels) emit(kernel, ", %s)", scale_text(operand->source).text);
+}
+
+static void emit_operand(const Printer *printer, const Part *part, int index) {
+  Kernel *kernel = printer->kernel;
+  const Operand *operand = &part->operands[index];
+  const bool held = is_held(printer, operand->source);
+  emit(kernel, "      const Floats<N> operand%d = ", index);
+  if (operand->kind == OPERAND_SCALAR) {
+    emit(kernel, "repeat<N>(%s)", float_text((float)constant_at(operand->node, 0)).text);
+  } else if (operand->source->type == KILN_INT8 && !(held && operand->kind == OPERAND_CHANNELS)) {
+    const Quantization *quantization = &operand->source->quantization;
+    const float scale = quantization->scales[0] * unit_of(printer, part) / (held ? printer->redirection->level : 1);
+    emit(kernel, "from_levels<%d>(", held ? 0 : quantization->zero_point);
+    emit_operand_elements(printer, part, index);
+    emit(kernel, ", %s)", float_text(scale).text);
+  } else {
+    emit_operand_elements(printer, part, index);
+  }
   emit(kernel, ";\n");
 }
 
@@ -123,8 +140,7 @@ static bool saturation_clamps(const Node *node) {
 
 // The commonest activations have cheaper forms than their formulas; the sigmoid's is exact enough only for a narrow
 // type.
-static void emit_function(Kernel *kernel, const Node *node, const char *const *operands) {
-  const Map map = node->as.map;
+static void emit_function(Kernel *kernel, const Node *node, Map map, const char *const *operands) {
   if (saturation_clamps(node)) {
     emit(kernel, "%s", operands[0]);
   } else if (map.function == MAP_CLAMP && map.b == INFINITY) {
@@ -156,7 +172,8 @@ static void emit_value(const Printer *printer, const Part *part, int index) {
     snprintf(vectors[i], sizeof vectors[i], "%s%d", name, value < 0 ? operand : value);
     snprintf(names[i], sizeof names[i], "%.23s.at[i]", vectors[i]);
   }
-  const Map map = node->as.map;
+  Map map = node->as.map;
+  if (part->gain) map = (Map){map.function, map.a * unit_of(printer, part), map.b * unit_of(printer, part)};
 
   if (node_is_map(node, MAP_CLAMP) && map.a <= map.b && !is_read_inside(part, node) && node->type != KILN_INT8) {
     emit(printer->kernel, "      const Clamped<N> value%d = {%s, %s, %s};\n", index, vectors[0], float_text(map.a).text,
@@ -166,7 +183,7 @@ static void emit_value(const Printer *printer, const Part *part, int index) {
   emit(printer->kernel, "      Floats<N> value%d;\n      UNROLL for (int i = 0; i < N; i++) value%d.at[i] = ", index,
        index);
   if (node->op == OP_MAP) {
-    emit_function(printer->kernel, node, (const char *[]){names[0], names[1], names[2]});
+    emit_function(printer->kernel, node, map, (const char *[]){names[0], names[1], names[2]});
   } else {
     emit(printer->kernel, "%s", names[0]);
   }
@@ -182,17 +199,20 @@ static void emit_rounding(Kernel *kernel, const Node *node, int index) {
 
 static void emit_store(const Printer *printer, const Part *part, int index) {
   const Node *node = part->values[index];
-  char value[32];
+  char value[160];
   snprintf(value, sizeof value, "value%d", index);
+  const FloatText to_levels = node->type == KILN_INT8 && !part->gain ? inverse_scale_text(node) : float_text(1);
   if (is_held(printer, node)) {
+    if (node->type == KILN_INT8 && !part->gain)
+      snprintf(value, sizeof value, "from_levels<0>(value%d, %s * %s)", index, to_levels.text,
+               float_text(printer->redirection->level).text);
     printer->redirection->emit_write(printer->redirection->user, node, value);
     return;
   }
   const int pitch = is_dense(printer->network, node) ? part->filters : (int)placement_of(printer->network, node)->pitch;
   if (node->type == KILN_INT8) {
     emit(printer->kernel, "      store_levels<N, %d, %d>(a.p%d + at.pixel * %d, channel, %s, %s);\n", part->filters,
-         node->quantization.zero_point, kernel_write(printer->kernel, node), pitch, value,
-         inverse_scale_text(node).text);
+         node->quantization.zero_point, kernel_write(printer->kernel, node), pitch, value, to_levels.text);
     return;
   }
   emit(printer->kernel, "      store_channels<N, %d>(a.p%d + at.pixel * %d, channel, %s);\n", part->filters,
@@ -214,7 +234,8 @@ static void emit_finish(const Printer *printer) {
     for (int i = 0; i < part->operand_count; i++) emit_operand(printer, part, i);
     for (int i = 0; i < part->value_count; i++) {
       if (i > 0 || layer_only_maps(layer)) emit_value(printer, part, i);
-      if (part->values[i]->type == KILN_INT8) emit_rounding(kernel, part->values[i], i);
+      if (part->values[i]->type == KILN_INT8 && is_read_inside(part, part->values[i]))
+        emit_rounding(kernel, part->values[i], i);
       if (part->escapes[i]) emit_store(printer, part, i);
     }
     emit(kernel, last ? "    }\n" : "    } else ");
@@ -272,11 +293,11 @@ int32_t epilogue_registers(const Layer *layer) {
 
 double epilogue_instructions(const Layer *layer) {
   const Part *part = layer->parts;
-  double instructions = part->operand_count;
+  double instructions = part->operand_count + (part->gain ? part->operand_count : 0);
   for (int i = 0; i < part->value_count; i++) {
     const Node *node = part->values[i];
-    instructions += part->escapes[i] + (node->type == KILN_INT8 ? 3 : 0);
-    if (i == 0 || node->op != OP_MAP) continue;
+    instructions += part->escapes[i] + (node->type != KILN_INT8 ? 0 : part->gain ? 1 : 2);
+    if (i == 0 || node->op != OP_MAP || saturation_clamps(node)) continue;
     instructions += node->input_count > 1 ? 1 : node->as.map.function == MAP_CLAMP ? 0.5 : 8;
   }
   return instructions;

@@ -28,9 +28,14 @@
 typedef struct Redirection {
   void *user;
   bool (*holds)(void *user, const Node *node);
-  void (*emit_read)(void *user, const Part *part, const Operand *operand);  // an expression of type Floats<N>
-  void (*emit_write)(void *user, const Node *node, const char *value);      // a statement
+  // An expression of type Floats<N>; for an int8 tensor, of levels less the zero point, times `level`.
+  void (*emit_read)(void *user, const Part *part, const Operand *operand);
+  void (*emit_write)(void *user, const Node *node, const char *value);  // a statement; it gets int8 values likewise
+  float level;
 } Redirection;
+
+// What a kernel must multiply the part's sums by, beyond layer_scale and layer_bias, when its result is held.
+static inline float held_gain(const Part *part, float level) { return part->gain ? level : 1; }
 
 // The redirection may be NULL. When it holds a term's input, that term has no `input` function.
 void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, const char *name,

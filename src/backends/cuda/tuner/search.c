@@ -66,16 +66,26 @@ static bool is_favoured(const Candidate *candidate) {
   return comma && strcmp(comma + 1, tactic_name((size_t)candidate->tactic)) == 0;
 }
 
+// Layers that differ only in such numbers as their int8 scales are equally fast.
+static uint64_t hash_without_floats(const char *source, uint64_t hash) {
+  const size_t length = strlen(float_text(0).text);
+  for (const char *next; (next = strstr(source, FLOAT_TEXT_START)); source = next + length)
+    hash = hash_bytes(source, (size_t)(next - source), hash);
+  return hash_bytes(source, strlen(source), hash);
+}
+
 kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key) {
   Kernel kernel = {0};
-  emit(&kernel, "%d %d %d %d\n", layer->kind, layer->reduction, layer->in_halves, layer->in_bytes);
+  emit(&kernel, "%d %d %d %d %d\n", layer->kind, layer->reduction, layer->in_halves, layer->in_bytes,
+       layer->sums_in_halves);
   for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
     emit(&kernel, "%d %d\n", term->window.after[0], term->window.after[1]);
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
     for (int i = 0; i < part->operand_count; i++) emit(&kernel, "%d\n", part->operands[i].kind);
   emit_layer(&kernel, network, layer, "Layer", NULL);
   const kiln_status status = kernel_finish(&kernel);
-  *key = hash_bytes(kernel.source.data, kernel.source.size, network->device->kind ^ generator_version());
+  *key = network->device->kind ^ generator_version();
+  if (status == KILN_OK) *key = hash_without_floats(writer_text(&kernel.source), *key);
   kernel_free(&kernel);
   return status;
 }

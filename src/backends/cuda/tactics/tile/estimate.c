@@ -58,8 +58,7 @@ static Cost window_cost(const TilePlan *plan, const Stage *stage, const Arrangem
                        stage->region.held / a->width;
   const double rows = fmin((double)a->run * window->size[0],
                            (a->run - 1.0) * window->stride[0] + (window->size[0] - 1.0) * window->dilation[0] + 1);
-  const double loads = rows * window->size[1] + weights,
-               per_tap = layer->reduction == REDUCE_MEAN || (layer->in_bytes && weights) ? 2 : 0.5;
+  const double loads = rows * window->size[1] + weights, per_tap = stage_sums_in_floats(stage) ? 2 : 0.5;
   const double each = 35 + loads + a->run * (8 + a->width * (taps * per_tap + 2 + epilogue));
   const double chain =
       ceil(items / plan->settings.threads) * (50 + 2.2 * each + (plan->settings.resident || !weights ? 0 : 300));
@@ -98,11 +97,7 @@ static void arrange_product(const TilePlan *plan, Stage *stage, double epilogue)
 
 // Long sums keep floats as well as halves for each row of the run.
 static int32_t run_registers(const Stage *stage, int32_t width, int32_t run) {
-  return run * width *
-         (term_taps(&stage->layer->terms[0]) > 9 || stage->layer->reduction == REDUCE_MEAN || stage->layer->in_bytes
-              ? 3
-              : 2) /
-         2;
+  return run * width * (term_taps(&stage->layer->terms[0]) > 9 || stage_sums_in_floats(stage) ? 3 : 2) / 2;
 }
 
 static void arrange_window(const TilePlan *plan, Stage *stage, double epilogue) {
@@ -135,12 +130,12 @@ static Cost load_cost(const TilePlan *plan, double *bytes) {
   for (const Buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++) {
     if (buffer->writer != LOADED) continue;
     const double elements = (double)region_pixels(plan, &buffer->region) * buffer->region.held;
-    const bool vectors = is_loaded_in_vectors(buffer->node);
+    const bool vectors = is_loaded_in_vectors(buffer->source);
     instructions += elements / (vectors ? 8 : 1) / 32 * 9;
     waits += vectors ? 0 : ceil(elements / plan->settings.threads / 16) - 1;
     // Memory moves in sectors of 32 bytes.
-    *bytes +=
-        elements * (buffer->node->type == KILN_FLOAT32 || (!buffer->region.whole && buffer->region.held < 16) ? 4 : 2);
+    *bytes += elements *
+              (buffer->source->type == KILN_FLOAT32 || (!buffer->region.whole && buffer->region.held < 16) ? 4 : 2);
   }
   const double chain = instructions / (plan->settings.threads / 32.0) * 2;
   return (Cost){waits * CACHE_LATENCY + overlapped(chain, *bytes / CACHE_BYTES_PER_CYCLE), instructions / 3.4};

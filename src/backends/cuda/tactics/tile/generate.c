@@ -36,7 +36,7 @@ static void emit_own_view(Kernel *kernel, const TilePlan *plan, const Buffer *bu
 
 static void emit_load(Kernel *kernel, const TilePlan *plan, const Buffer *buffer) {
   const Image image = image_of(buffer->node);
-  const int64_t pitch = placement_of(plan->problem->network, buffer->node)->pitch, row = pitch * image.width;
+  const int64_t pitch = placement_of(plan->problem->network, buffer->source)->pitch, row = pitch * image.width;
   emit(kernel, "struct Load%d {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d };\n",
        (int)(buffer - plan->buffers), image.batch, (int)divide_up(image.height - buffer->start[0], buffer->step[0]),
        (int)divide_up(image.width - buffer->start[1], buffer->step[1]), image.channels);
@@ -44,7 +44,13 @@ static void emit_load(Kernel *kernel, const TilePlan *plan, const Buffer *buffer
        (int)(buffer->start[0] * row + buffer->start[1] * pitch), (int)(row * image.height),
        (int)(row * buffer->step[0]), (int)(pitch * buffer->step[1]));
   emit(kernel, "  static constexpr u32 FILL = %s;\n", buffer->fill == FILL_LOWEST ? "LOWEST_HALVES" : "0");
-  emit(kernel, "  enum { ZERO = %d };\n", buffer->node->type == KILN_INT8 ? buffer->node->quantization.zero_point : 0);
+  const int32_t zero = buffer->node->quantization.zero_point;
+  emit(kernel, "  enum { ZERO = %d };\n  static DEVICE float held(float x) { return ",
+       buffer->source->type == KILN_INT8 ? zero : 0);
+  if (buffer->source != buffer->node)
+    emit(kernel, "round_to_level<%d>(x, %s, HELD_LEVEL); }\n", zero, inverse_scale_text(buffer->node).text);
+  else
+    emit(kernel, buffer->node->type == KILN_INT8 ? "(x - ZERO) * HELD_LEVEL; }\n" : "x; }\n");
   emit_box(kernel, &buffer->region);
   emit(kernel, "  typedef ");
   emit_own_view(kernel, plan, buffer);
@@ -71,11 +77,9 @@ static void emit_read(void *user, const Part *part, const Operand *operand) {
          stage->constants + 4 * stage->padded_filters * constants_before(stage->layer, operand));
     return;
   }
-  const bool levels = operand->source->type == KILN_INT8;
-  emit(printer->kernel, "%sload<N>(", levels ? "from_levels<0>(" : "");
+  emit(printer->kernel, "load<N>(");
   emit_view(printer->kernel, printer->plan, &stage->operands[operand - part->operands]);
   emit(printer->kernel, "::at(at))");
-  if (levels) emit(printer->kernel, ", %s)", scale_text(operand->source).text);
 }
 
 static void emit_write(void *user, const Node *node, const char *value) {
@@ -83,8 +87,7 @@ static void emit_write(void *user, const Node *node, const char *value) {
   emit(printer->kernel, "      store_held<N, FILTERS>(");
   emit_own_view(printer->kernel, printer->plan, tile_buffer_of(printer->plan, node));
   if (node->type == KILN_INT8) {
-    emit(printer->kernel, "::at(at), at.channel, centred_levels<%d>(%s, %s));\n", node->quantization.zero_point, value,
-         inverse_scale_text(node).text);
+    emit(printer->kernel, "::at(at), at.channel, held_levels<%d>(%s));\n", node->quantization.zero_point, value);
   } else {
     emit(printer->kernel, "::at(at), at.channel, %s);\n", value);
   }
@@ -97,7 +100,7 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
   char name[24];
   snprintf(name, sizeof name, "Layer%d", index);
   emit_layer(kernel, plan->problem->network, stage->layer, name,
-             &(Redirection){&printer, holds, emit_read, emit_write});
+             &(Redirection){&printer, holds, emit_read, emit_write, HELD_LEVEL});
   emit(kernel, "struct Stage%d {\n  typedef %s Layer;\n", index, name);
   emit_box(kernel, &stage->region);
   for (int i = 0; i < MAX_TERMS; i++) {
@@ -110,7 +113,7 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
     emit(kernel, "STRIPS = %d, TILES = %d, SWEEP = %d, SHARES = %d, PARTIALS = %d };\n", a->strips, a->tiles, a->sweep,
          a->shares, stage->partials);
   } else {
-    emit(kernel, "WIDTH = %d, RUN = %d };\n", a->width, a->run);
+    emit(kernel, "WIDTH = %d, RUN = %d, IN_FLOATS = %d };\n", a->width, a->run, stage_sums_in_floats(stage));
   }
   emit(kernel, "  template <int N> static DEVICE void pad(const Spot &at) {\n");
   for (const Buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++) {
@@ -127,7 +130,7 @@ static void emit_body(Kernel *kernel, const TilePlan *plan) {
   tile_pack_parameters(plan, &parameters);
   emit(kernel, "  const Tile tile = open_tile<Grid>(a.p%d);\n  wait_for_inputs();\n", kernel_data(kernel, &parameters));
   for (int i = plan->buffer_count - 1; i >= 0; i--) {
-    const Node *node = plan->buffers[i].node;
+    const Node *node = plan->buffers[i].source;
     if (plan->buffers[i].writer != LOADED) continue;
     emit(kernel, "  load_%s<Grid, Load%d>(tile, a.p%d);\n", is_loaded_in_vectors(node) ? "vectors" : "elements", i,
          kernel_read(kernel, node));

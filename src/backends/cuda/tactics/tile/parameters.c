@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "backends/cuda/tactics/epilogue.h"
 #include "backends/cuda/tactics/tile/plan.h"
 #include "base/numbers.h"
 
@@ -14,8 +15,10 @@ static int64_t weight_index(const Term *term, const Buffer *input, int64_t k) {
   return (row * columns + column) * term->image.channels + channel;
 }
 
+static float weight_level(const Layer *layer) { return layer->kind == LAYER_DEPTHWISE ? DEPTHWISE_LEVEL : 1; }
+
 static Half weight_of(const Layer *layer, int term, int64_t k, int32_t filter) {
-  return layer->in_bytes ? half_from_float(layer_byte_weight(layer, k, filter))
+  return layer->in_bytes ? half_from_float(weight_level(layer) * layer_byte_weight(layer, k, filter))
                          : layer_half_weight(layer, term, k, filter);
 }
 
@@ -66,14 +69,17 @@ static void pack_stage(const TilePlan *plan, const Stage *stage, int32_t first_f
   pack_constants(stage, first_filter, (float *)(parameters + stage->constants));
   const Layer *layer = stage->layer;
   float *scales = (float *)(parameters + stage->scales), *biases = (float *)(parameters + stage->bias);
+  const float gain = tile_buffer_of(plan, part_result(layer->parts)) ? held_gain(layer->parts, HELD_LEVEL) : 1;
   for (int32_t i = 0; i < stage->padded_filters && layer->in_bytes; i++)
-    scales[i] = layer_scale(layer, first_filter + i);
+    scales[i] = layer_scale(layer, first_filter + i) * (gain / HELD_LEVEL / weight_level(layer));
   if (layer->kind == LAYER_POOL) return;
   for (int32_t i = 0; i < stage->padded_filters; i++) {
-    // Any sum times a scale below this is lost beside the bias, and the quotient must stay finite.
-    const float bias = layer_bias(layer, first_filter + i);
-    if (layer->in_bytes) scales[i] = fmaxf(scales[i], fmaxf(fabsf(bias) * 0x1p-100f, FLT_MIN));
-    biases[i] = layer->in_bytes ? bias / scales[i] : bias;
+    biases[i] = layer_bias(layer, first_filter + i) * gain;
+    if (!layer->in_bytes || layer->kind != LAYER_PRODUCT) continue;
+    // A product's sums start from the bias. Any sum times a scale below this is lost beside it, and the quotient must
+    // stay finite.
+    scales[i] = fmaxf(scales[i], fmaxf(fabsf(biases[i]) * 0x1p-100f, FLT_MIN));
+    biases[i] /= scales[i];
   }
   pack_weights(plan, stage, first_filter, (Half *)(parameters + stage->weights));
 }

@@ -66,7 +66,9 @@ static void make_narrow(Buffer *buffer, const Window *window, int32_t channels) 
 static bool require(TilePlan *plan, int reader, const Node *node, Window window, bool multiplies, Access *access) {
   const Stage *stage = &plan->stages[reader];
   const int32_t channels = (int32_t)shape_last(&node->shape);
-  Buffer wanted = {node, writer_of(plan, node), reader, .step = {1, 1}};
+  const Layer *first = plan->problem->layers;
+  const bool rounded = plan->stages[0].layer != first && node == part_result(first->parts);
+  Buffer wanted = {node, rounded ? first->terms[0].input : node, writer_of(plan, node), reader, .step = {1, 1}};
   if (wanted.writer != LOADED &&
       (node->type == KILN_FLOAT32 || !image_equal(image_of(node), plan->stages[wanted.writer].layer->result)))
     return false;
@@ -179,7 +181,8 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
   const Image result = problem->layers[problem->layer_count - 1].result;
   plan->problem = problem;
   plan->settings = *settings;
-  plan->stage_count = problem->layer_count;
+  const int loaded = problem->layer_count > 1 && layer_only_rounds(problem->layers);  // that layer needs no stage
+  plan->stage_count = problem->layer_count - loaded;
   plan->buffer_count = 0;
   if (settings->images < 1 || settings->rows < 1 || settings->columns < 1 || settings->channels < 8) return false;
   plan->tiles[0] = (int32_t)divide_up(result.height, settings->rows);
@@ -187,7 +190,7 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
   plan->slices = (int32_t)divide_up(result.channels, settings->channels);
   plan->blocks = divide_up(result.batch, settings->images) * plan->tiles[0] * plan->tiles[1] * plan->slices;
   for (int i = 0; i < plan->stage_count; i++) {
-    plan->stages[i].layer = &problem->layers[i];
+    plan->stages[i].layer = &problem->layers[loaded + i];
     plan->stages[i].region = (Region){0};
   }
   Region *last = &plan->stages[plan->stage_count - 1].region;

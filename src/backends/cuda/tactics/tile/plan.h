@@ -6,12 +6,16 @@
 // the way, and inputs, which are loaded first, lie in buffers in shared memory. A stage's parameters are its weights,
 // bias and constants; they are read from global memory, or made resident before the previous kernel has ended.
 //
-// Buffers hold halves. For an int8 tensor those are its levels less the zero point, and int8 weights are their levels,
-// so sums are exact; each is multiplied by its filter's scale at the end.
+// Buffers hold halves. For an int8 tensor those are its levels less the zero point, as multiples of the smallest half,
+// so that converting a float to a half also rounds it to a level. Int8 weights are their levels, so a product's sums
+// are exact; each is multiplied by its filter's scale at the end.
 #ifndef KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
 #define KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
 
 #include "backends/cuda/tactics/tactic.h"
+
+#define HELD_LEVEL 0x1p-24f
+#define DEPTHWISE_LEVEL 256  // what a depthwise weight's level counts for, so that sums in halves keep their low bits
 
 enum { MAX_BUFFERS = 24, LOADED = -1, NO_BUFFER = -1 };
 
@@ -36,7 +40,7 @@ typedef struct Region {
 typedef enum Fill { FILL_ANY, FILL_ZERO, FILL_LOWEST } Fill;
 
 typedef struct Buffer {
-  const Node *node;
+  const Node *node, *source;    // they differ when a load rounds an image to int8
   int32_t writer, last_reader;  // stages; the writer may be LOADED
   int32_t start[2], step[2];    // a load may take every step-th pixel
   Region region;
@@ -97,6 +101,11 @@ static inline int32_t region_pixels(const TilePlan *plan, const Region *region) 
 const Buffer *tile_buffer_of(const TilePlan *plan, const Node *value);
 // How many of a layer's operands are constants by channel, before this one; for all of them, give NULL.
 int32_t constants_before(const Layer *layer, const Operand *operand);
+
+static inline bool stage_sums_in_floats(const Stage *stage) {
+  const Layer *layer = stage->layer;
+  return layer->kind == LAYER_POOL ? layer->reduction == REDUCE_MEAN : layer->in_bytes && !layer->sums_in_halves;
+}
 
 static inline bool is_loaded_in_vectors(const Node *node) {
   return node->type != KILN_FLOAT32 && shape_last(&node->shape) % 8 == 0;
