@@ -22,7 +22,7 @@ BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config libhdf5-dev libjson-
 TEST_PACKAGES = g++ libcmocka-dev
 LINT_PACKAGES = clang-format clang-tidy
 RELEASE_PACKAGES = gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev chromium ffmpeg time \
-                   clang libclang-rt-dev
+                   clang libclang-rt-dev debootstrap
 
 ifdef PYTHON
 python_with =

@@ -14,11 +14,7 @@ import cpu_engines
 import numpy as np
 from cpu import error_of, milliseconds, print_row
 from cpu_engines import Call
-from network import NAMES
-
-
-def calibration_for(sample: np.ndarray) -> np.ndarray:
-    return np.random.default_rng(2).uniform(-1, 1, (6, *sample.shape[1:])).astype("float32")
+from network import NAMES, calibration_for
 
 
 def kiln(model: Path, sample: np.ndarray, threads: int) -> Call:

@@ -1,7 +1,8 @@
 """Times Kiln beside its peers on the GPU, and prints Markdown tables. It makes the zoo first if that is missing.
 
 A time is milliseconds for a batch whose data is on the GPU, launched back to back. An error is the largest relative
-distance of an output from Keras's, at either batch size, and one above the precision's tolerance fails the run.
+distance of an output from Keras's, at any batch size, and one above the precision's tolerance fails the run. INT8 keeps
+every layer in INT8 whatever the error, since the zoo's random weights say nothing of accuracy.
 """
 
 import argparse
@@ -15,11 +16,11 @@ from pathlib import Path
 
 import numpy as np
 from gpu_engines import BATCHES, PEERS
-from network import NAMES
+from network import NAMES, calibration_for
 from table import print_row
 
 FOLDER = Path(__file__).parent
-TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "int8": 1}
 
 
 @dataclass
@@ -28,16 +29,17 @@ class Result:
     error: float
     latency_ms: float = 0  # at batch 1, from host to host
     build_seconds: float = 0
+    reduced_share: float = 0  # of the multiply-adds
 
 
 def output_of(*words: object) -> str:
     return subprocess.run([str(word) for word in words], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def plan_error(kiln: Path, plan: Path, model: Path) -> float:
+def plan_error(kiln: Path, plan: Path, model: Path, batches: list[int]) -> float:
     """Runs enough copies of the samples for every batch size to get its turn."""
     samples = np.load(model.with_suffix(".in.npy"))
-    picks = np.arange(sum(BATCHES)) % len(samples)
+    picks = np.arange(sum(batches)) % len(samples)
     np.save(plan.with_suffix(".npy"), samples[picks])
     output_of(kiln, "run", plan, plan.with_suffix(".npy"), "--save", plan.with_suffix(".npz"), "--quiet")
     errors = []
@@ -49,15 +51,24 @@ def plan_error(kiln: Path, plan: Path, model: Path) -> float:
 
 
 def time_kiln(arguments: argparse.Namespace, model: Path) -> Result:
-    kiln, batches = arguments.kiln, ",".join(map(str, BATCHES))
+    kiln, batches = arguments.kiln, ",".join(map(str, arguments.batches))
     flags = ["--device", "cuda", "--precision", arguments.precision, "--batch", batches, "--tune", arguments.tune]
     with tempfile.TemporaryDirectory() as scratch:
+        if arguments.precision == "int8":
+            np.save(f"{scratch}/data.npy", calibration_for(np.load(model.with_suffix(".in.npy"))))
+            flags += ["--calibrate", f"{scratch}/data.npy", "--tolerance", TOLERANCES["int8"]]
         plan, start = Path(scratch) / "model.plan", time.perf_counter()
         output_of(kiln, "build", model, *flags, "--quiet", "-o", plan)
         seconds = time.perf_counter() - start
-        rows = json.loads(output_of(kiln, "bench", plan, "--batch", batches, "--seconds", 0.4, "--json", "--quiet"))
+        profile = ["--profile"] * bool(arguments.profiles)
+        printed = output_of(kiln, "bench", plan, "--batch", batches, "--seconds", 0.4, "--json", "--quiet", *profile)
+        if arguments.profiles:
+            (arguments.profiles / f"{model.stem}.{arguments.precision}.json").write_text(printed)
+        rows = json.loads(printed)
+        guard = json.loads(output_of(kiln, "inspect", plan, "--json"))["plan"]["guard"]
+        error = plan_error(kiln, plan, model, arguments.batches)
         times = {row["batch"]: row["compute_ms"] for row in rows}
-        return Result(times, plan_error(kiln, plan, model), rows[0]["latency_ms"]["median"], seconds)
+        return Result(times, error, rows[0]["latency_ms"]["median"], seconds, guard["reduced_share"] if guard else 0)
 
 
 def time_peer(peer: str, model: Path) -> Result:
@@ -75,24 +86,33 @@ def main() -> int:
     )
     parser.add_argument("--precision", choices=list(TOLERANCES), default="fp16")
     parser.add_argument("--tune", choices=["none", "quick", "full"], default="full")
+    parser.add_argument("--batches", nargs="+", type=int, default=list(BATCHES), help="others need an empty --peers")
+    parser.add_argument("--profiles", type=Path, help="a folder for each engine's JSON, with the time of each step")
     arguments = parser.parse_args()
+    if arguments.peers and not set(arguments.batches) <= set(BATCHES):
+        parser.error(f"the peers are timed at {BATCHES}")
     models = [arguments.zoo / f"{name}.h5" for name in arguments.models]
     if missing := [model.stem for model in models if not model.exists()]:
         output_of(sys.executable, FOLDER / "zoo.py", arguments.zoo, *missing)
 
     speedup = ["Best peer ÷ Kiln"] * bool(arguments.peers)
-    headings = ["Model", "Batch", "Kiln", *arguments.peers, *speedup, "Error", "Host to host", "Build, s"]
+    headings = ["Model", "Batch", "Kiln", *arguments.peers, *speedup, "Error", "Reduced", "Host to host", "Build, s"]
     print_row(*headings)
     print_row(*["---"] * len(headings))
     errors = []
     for model in models:
         ours, peers = time_kiln(arguments, model), [time_peer(peer, model) for peer in arguments.peers]
         errors.append(ours.error)
-        for batch in BATCHES:
+        for batch in arguments.batches:
             times = [f"{result.ms[batch]:.3g}" for result in (ours, *peers)]
             ratio = [f"{min(peer.ms[batch] for peer in peers) / ours.ms[batch]:.1f}"] if peers else []
-            once = [f"{ours.error:.1e}", f"{ours.latency_ms:.3g}", f"{ours.build_seconds:.0f}"]
-            print_row(model.stem, batch, *times, *ratio, *(once if batch == BATCHES[0] else [""] * len(once)))
+            once = [
+                f"{ours.error:.1e}",
+                f"{ours.reduced_share:.0%}",
+                f"{ours.latency_ms:.3g}",
+                f"{ours.build_seconds:.0f}",
+            ]
+            print_row(model.stem, batch, *times, *ratio, *(once if batch == arguments.batches[0] else [""] * len(once)))
     return int(not all(error <= TOLERANCES[arguments.precision] for error in errors))
 
 

@@ -12,6 +12,11 @@ NAMES = ("mini_xception", "dronet", "mobilenet", "mobilenet_v2", "resnet50", "in
 Step = dict[str, Any]
 
 
+def calibration_for(sample: np.ndarray) -> np.ndarray:
+    """More inputs like those of zoo.py, for INT8."""
+    return np.random.default_rng(2).uniform(-1, 1, (6, *sample.shape[1:])).astype("float32")
+
+
 def sources(node: object) -> list[str]:
     if isinstance(node, dict):
         if "keras_history" in node:

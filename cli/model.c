@@ -56,11 +56,22 @@ static bool same_file(const char *a, const char *b) {
          first.st_ino == second.st_ino;
 }
 
+// A plan keeps only the last name of a file that it was built from.
+static bool is_path_to(FlagId id, const char *path, const char *name) {
+  if (id != FLAG_WEIGHTS && id != FLAG_LABELS && id != FLAG_CALIBRATE) return false;
+  size_t end = strlen(path);
+  while (end > 1 && path[end - 1] == '/') end--;
+  const size_t length = strlen(name);
+  return length <= end && memcmp(path + end - length, name, length) == 0 &&
+         (length == end || path[end - length - 1] == '/');
+}
+
 static bool is_among(FlagId id, const char *value, const Words *values) {
   for (size_t i = 0; i < values->count; i++) {
     const char *other = values->items[i];
     if (!flags[id].value || strcmp(value, other) == 0) return true;
-    if (flags[id].syntax == SYNTAX_TEXT ? same_file(value, other) : flag_number(id, value) == flag_number(id, other))
+    if (flags[id].syntax == SYNTAX_TEXT ? is_path_to(id, value, other)
+                                        : flag_number(id, value) == flag_number(id, other))
       return true;
   }
   return false;
