@@ -25,6 +25,7 @@ include(src/backends/cuda/Backend.cmake)
 kiln_library(kiln $<TARGET_OBJECTS:kiln_core> ${runtime_objects})
 target_link_libraries(kiln PRIVATE ${runtime_libraries})
 include(tests/cpu/Sweep.cmake)
+include(tests/endurance/Endurance.cmake)
 
 if(KILN_BUILDER)
   include(cmake/Dependencies.cmake)

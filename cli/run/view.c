@@ -22,30 +22,15 @@ View view_of_sample(const kiln_tensor_info *info, const kiln_buffer *output, int
   return view;
 }
 
-static double from_half(uint16_t bits) {
-  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  const double size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                      : exponent     ? ldexp(1024 + fraction, exponent - 25)
-                                     : ldexp(fraction, -24);
-  return bits >> 15 ? -size : size;
-}
-
+// An engine's outputs have only these types.
 double view_element(const View *view, int64_t index) {
   switch (view->type) {
     case KILN_FLOAT32: return ((const float *)view->data)[index];
-    case KILN_FLOAT16: return from_half(((const uint16_t *)view->data)[index]);
-    case KILN_FLOAT64: return ((const double *)view->data)[index];
-    case KILN_INT8: return ((const int8_t *)view->data)[index];
-    case KILN_INT16: return ((const int16_t *)view->data)[index];
-    case KILN_UINT16: return ((const uint16_t *)view->data)[index];
     case KILN_INT32: return ((const int32_t *)view->data)[index];
-    case KILN_UINT32: return ((const uint32_t *)view->data)[index];
-    case KILN_INT64: return (double)((const int64_t *)view->data)[index];
-    case KILN_UINT64: return (double)((const uint64_t *)view->data)[index];
-    default: return ((const uint8_t *)view->data)[index];
+    case KILN_UINT8:
+    case KILN_BOOL: return ((const uint8_t *)view->data)[index];
+    default: return NAN;
   }
 }
 
-bool view_is_real(const View *view) {
-  return view->type == KILN_FLOAT32 || view->type == KILN_FLOAT16 || view->type == KILN_FLOAT64;
-}
+bool view_is_real(const View *view) { return view->type == KILN_FLOAT32; }

@@ -15,6 +15,8 @@ static kiln_status verify_node(const Graph *graph, size_t index) {
   if ((node->op == OP_INPUT) != (index < graph->inputs.count) ||
       (node->op == OP_INPUT && graph->inputs.items[index].node != node))
     return fail(KILN_ERROR_FORMAT, "the graph's inputs must be its first nodes");
+  if (node->op == OP_INPUT && node->shape.batched && node->shape.dims[0] == 0)
+    return fail(KILN_ERROR_SHAPE, "an input has no rows, so its samples cannot be counted");
   if (node->slope) return fail_needs_fixed_batch("a result that holds the batch size");
   Node inferred = *node;
   TRY(node_infer(&inferred));
@@ -47,6 +49,7 @@ static kiln_status verify_state(const Graph *graph) {
     const Node *after = graph->outputs.items[graph->outputs.count - i].node;
     if (before->type != after->type || !shape_equal(&before->shape, &after->shape))
       return fail(KILN_ERROR_FORMAT, "a state changes its type or shape from run to run");
+    if (before->shape.batched) return fail_needs_fixed_batch("recurrent state");
   }
   return KILN_OK;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "base/options.h"
 
 kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shape *shape) {
   ImageInput input;
@@ -33,9 +34,10 @@ void cutter_free(Cutter *cutter) {
 }
 
 kiln_status frame_check(const kiln_frame *given, kiln_frame *frame) {
-  if (!given || given->struct_size < sizeof(kiln_frame))
+  if (!given || given->struct_size < offsetof(kiln_frame, chroma) + sizeof given->chroma)
     return fail(KILN_ERROR_ARGUMENT, "the frame must start from KILN_FRAME_INIT");
-  kiln_frame result = *given;
+  kiln_frame result;
+  TRY(options_complete(given, &result, sizeof result));
   if ((unsigned)result.pixels > KILN_NV12 || (unsigned)result.place > KILN_DEVICE)
     return fail(KILN_ERROR_ARGUMENT, "the frame has an unknown pixel format or place");
   if (!result.data || result.width < 1 || result.height < 1)

@@ -1,4 +1,4 @@
-// Parses, stores and describes preprocessing.
+// Parses preprocessing, and checks it against an input.
 #include "preprocess/preprocess.h"
 
 #include <locale.h>
@@ -150,14 +150,6 @@ bool preprocess_was_requested(const kiln_build_options *options) {
          options->resize;
 }
 
-static bool triples_equal(const float a[3], const float b[3]) { return a[0] == b[0] && a[1] == b[1] && a[2] == b[2]; }
-
-bool preprocess_equal(const Preprocess *a, const Preprocess *b) {
-  return a->scaling_known == b->scaling_known && a->planar == b->planar && a->colour == b->colour && a->fit == b->fit &&
-         a->padding == b->padding && a->sampling == b->sampling && a->scale == b->scale &&
-         triples_equal(a->mean, b->mean) && triples_equal(a->deviation, b->deviation);
-}
-
 static const char *colour_name(int value) { return colour_names[value]; }
 static const char *fit_name(int value) { return fit_names[value]; }
 static const char *sampling_name(int value) { return sampling_names[value]; }
@@ -174,26 +166,6 @@ const Field preprocess_fields[] = {
     {"std", FIELD_REAL, offsetof(Preprocess, deviation), 3},
     {NULL},
 };
-
-static void describe_scaling(const Preprocess *preprocess, Writer *text) {
-  const float *mean = preprocess->mean, *deviation = preprocess->deviation;
-  for (size_t i = 0; i < COUNT_OF(presets); i++) {
-    if (preprocess->scale != presets[i].scale || !triples_equal(mean, presets[i].mean) ||
-        !triples_equal(deviation, presets[i].deviation))
-      continue;
-    write_string(text, preprocess->scaling_known ? preset_names[i] : "no scaling given");
-    return;
-  }
-  write_format(text, "scale %g, mean %g %g %g, std %g %g %g", preprocess->scale, mean[0], mean[1], mean[2],
-               deviation[0], deviation[1], deviation[2]);
-}
-
-void preprocess_describe(const Preprocess *preprocess, Writer *text) {
-  describe_scaling(preprocess, text);
-  write_format(text, ", %s, %s", colour_names[preprocess->colour], fit_names[preprocess->fit]);
-  if (preprocess->padding) write_format(text, ":%d", preprocess->padding);
-  write_format(text, ", %s", sampling_names[preprocess->sampling]);
-}
 
 kiln_status picture_check_size(int64_t width, int64_t height) {
   if (width <= LIMIT_IMAGE_SIDE && height <= LIMIT_IMAGE_SIDE && width * height <= LIMIT_IMAGE_PIXELS) return KILN_OK;

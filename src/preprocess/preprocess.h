@@ -38,13 +38,10 @@ typedef struct Preprocess {
 kiln_status preprocess_from_options(const kiln_build_options *options, Preprocess *preprocess);
 // Whether any of those options, the layout aside, was given.
 bool preprocess_was_requested(const kiln_build_options *options);
-bool preprocess_equal(const Preprocess *a, const Preprocess *b);
 
 extern const Field preprocess_fields[];
 // Whether the numbers are ones that preprocess_from_options could have given.
 bool preprocess_is_sound(const Preprocess *preprocess);
-// For people: "tf, rgb, stretch, pillow-bilinear".
-void preprocess_describe(const Preprocess *preprocess, Writer *text);
 
 // Checks a frame or an image file against the limits.
 kiln_status picture_check_size(int64_t width, int64_t height);

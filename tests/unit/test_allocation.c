@@ -1,27 +1,8 @@
-// A run allocates nothing, and any other allocation may fail. The linker sends Kiln's calls of the allocator here.
-#include <errno.h>
-
+// A run allocates nothing, and any other allocation may fail.
+#include "support/allocations.h"
 #include "support/models.h"
 #include "support/testing.h"
 #include "support/trace.h"
-
-static int64_t allocations, failing = -1;
-static bool may_allocate(void) { return allocations++ != failing; }
-
-// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp): the linker chooses these names
-void *__real_malloc(size_t bytes), *__wrap_malloc(size_t bytes);
-void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
-void *__real_realloc(void *block, size_t bytes), *__wrap_realloc(void *block, size_t bytes);
-int __real_posix_memalign(void **block, size_t alignment, size_t bytes),
-    __wrap_posix_memalign(void **block, size_t alignment, size_t bytes);
-
-void *__wrap_malloc(size_t bytes) { return may_allocate() ? __real_malloc(bytes) : NULL; }
-void *__wrap_calloc(size_t count, size_t size) { return may_allocate() ? __real_calloc(count, size) : NULL; }
-void *__wrap_realloc(void *block, size_t bytes) { return may_allocate() ? __real_realloc(block, bytes) : NULL; }
-int __wrap_posix_memalign(void **block, size_t alignment, size_t bytes) {
-  return may_allocate() ? __real_posix_memalign(block, alignment, bytes) : ENOMEM;
-}
-// NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
 
 enum { SAMPLES = 9 };
 static float images[SAMPLES * CLASSIFIER_INPUTS];
@@ -33,14 +14,14 @@ TEST(a_run_allocates_nothing) {
   kiln_context *context;
   assert_ok(model_build(model_classifier, (kiln_build_options){.batches = (const int32_t[]){2, 0}}, &engine));
   assert_ok(kiln_context_create(engine, &context));
-  const int64_t before = allocations;
+  const int64_t before = allocations.count;
   assert_true(before > 0);
   const kiln_buffer two = host_floats(images, (kiln_shape){4, {2, 6, 6, 3}});
   assert_ok(kiln_context_run(context, &two, 1, &(kiln_buffer){0}, 1));
   assert_ok(kiln_context_run(context,
                              &(kiln_buffer){pixels, sizeof pixels, KILN_UINT8, KILN_HOST, {4, {SAMPLES, 6, 6, 3}}}, 1,
                              &(kiln_buffer){scores, sizeof scores, KILN_FLOAT64}, 1));
-  assert_int_equal(allocations, before);
+  assert_int_equal(allocations.count, before);
   kiln_context_close(context);
   kiln_engine_close(engine);
 }
@@ -70,19 +51,17 @@ TEST(each_failed_allocation_gives_an_error_or_the_right_answer) {
   fill_floats(images, COUNT_OF(images), -1, 1, 1);
   for (int precision = 0; precision < 3; precision++) {
     float want[CLASSIFIER_OUTPUTS], got[CLASSIFIER_OUTPUTS];
-    allocations = 0;
-    failing = -1;
+    allocations = (Allocations){0};
     assert_ok(build_save_open_and_run((kiln_precision)precision, want));
-    const int64_t needed = allocations;
-    for (int64_t victim = 0; victim < needed; victim++) {
-      allocations = 0;
-      failing = victim;
+    const int64_t needed = allocations.count;
+    for (int64_t victim = 1; victim <= needed; victim++) {
+      allocations = (Allocations){.failing = victim};
       const kiln_status status = build_save_open_and_run((kiln_precision)precision, got);
       if (status == KILN_OK ? !(floats_error(got, want, COUNT_OF(got)) < 1e-5) : status != KILN_ERROR_MEMORY)
         fail_msg("allocation %d in precision %d: status %d, %s", (int)victim, precision, status, kiln_error_message());
     }
   }
-  failing = -1;
+  allocations = (Allocations){0};
 }
 
 int main(void) {

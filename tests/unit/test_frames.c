@@ -72,7 +72,8 @@ TEST(preprocessing_survives_a_plan) {
   Writer bytes = {0};
   attributes_write(&before, preprocess_fields, &bytes);
   assert_ok(attributes_read(&(Reader){writer_span(&bytes)}, preprocess_fields, &after));
-  assert_true(preprocess_equal(&before, &after) && preprocess_is_sound(&after));
+  assert_memory_equal(&before, &after, sizeof before);
+  assert_true(preprocess_is_sound(&after));
   writer_free(&bytes);
 }
 

@@ -1,19 +1,12 @@
-// The store: entries in memory, over the plan's section and a folder with one file for each key.
+// The store: entries in memory, over the plan's section and the cache.
 //
-// A section is a run of entries, each a 64-bit key, a 64-bit size and the value; the plan's checksum covers it. A file
-// is a checksum of its key and value, and then the value. Files appear by rename and are never changed in place, so any
-// number of processes may share the folder.
+// A section is a run of entries, each a 64-bit key, a 64-bit size and the value; the plan's checksum covers it.
 #include "backends/cuda/driver/store.h"
 
-#include <inttypes.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "backends/cuda/driver/library.h"
-#include "base/file.h"
+#include "backends/cuda/driver/cache.h"
 #include "base/hash.h"
 
 typedef struct Entry {
@@ -23,11 +16,12 @@ typedef struct Entry {
 } Entry;
 
 struct Store {
-  pthread_mutex_t lock;  // over all but the folder
+  pthread_mutex_t lock;  // over all but the cache
   Arena arena;
   Table by_key;
   LIST(Entry *) entries;
-  char folder[PATH_MAX - 32];  // empty for no cache
+  Cache cache;
+  bool has_written;
 };
 
 static Entry *entry_for(const Store *store, uint64_t key) { return table_find(&store->by_key, &key, sizeof key); }
@@ -59,23 +53,12 @@ static kiln_status read_section(Store *store, Span saved) {
   return KILN_OK;
 }
 
-static void find_folder(Store *store) {
-  static const char *const places[][2] = {{"KILN_CACHE", ""}, {"XDG_CACHE_HOME", "/kiln"}, {"HOME", "/.cache/kiln"}};
-  for (size_t i = 0; i < COUNT_OF(places); i++) {
-    const char *root = cuda_setting(places[i][0]);
-    if (!root) continue;
-    const int length = snprintf(store->folder, sizeof store->folder, "%s%s", root, places[i][1]);
-    if (length >= (int)sizeof store->folder || strcmp(store->folder, "off") == 0) store->folder[0] = '\0';
-    return;
-  }
-}
-
 kiln_status store_open(Span saved, Store **result) {
   Store *store = HEAP_NEW(Store, 1);
   if (!store) return error_status();
   pthread_mutex_init(&store->lock, NULL);
-  find_folder(store);
-  const kiln_status status = read_section(store, saved);
+  kiln_status status = cache_open(&store->cache);
+  if (status == KILN_OK) status = read_section(store, saved);
   if (status == KILN_OK)
     *result = store;
   else
@@ -85,6 +68,7 @@ kiln_status store_open(Span saved, Store **result) {
 
 void store_close(Store *store) {
   if (!store) return;
+  if (store->has_written) cache_prune(&store->cache);
   pthread_mutex_destroy(&store->lock);
   table_free(&store->by_key);
   arena_free(&store->arena);
@@ -92,24 +76,16 @@ void store_close(Store *store) {
   free(store);
 }
 
-static bool path_for(const Store *store, uint64_t key, char path[PATH_MAX]) {
-  snprintf(path, PATH_MAX, "%s/%016" PRIx64, store->folder, key);
-  return store->folder[0];
-}
-
-static bool find_in_folder(Store *store, uint64_t key, Span *value) {
-  char path[PATH_MAX];
-  Span file;
-  if (!path_for(store, key, path) || file_map(path, &file) != KILN_OK) return false;
-  Reader reader = {file};
-  const uint64_t checksum = read_u64(&reader);
-  const bool sound = !reader.failed && checksum == hash_bytes(reader.rest.data, reader.rest.size, key);
+static bool find_in_cache(Store *store, uint64_t key, Span *value) {
+  Writer file = {0};
+  Span cached;
+  const bool sound = cache_read(&store->cache, key, &file, &cached);
   pthread_mutex_lock(&store->lock);
   const Entry *entry = entry_for(store, key);  // another thread may have been quicker
-  if (!entry && sound) entry = remember(store, key, reader.rest);
+  if (!entry && sound) entry = remember(store, key, cached);
   if (entry) *value = entry->value;
   pthread_mutex_unlock(&store->lock);
-  file_unmap(&file);
+  writer_free(&file);
   return entry;
 }
 
@@ -118,24 +94,16 @@ bool store_find(Store *store, uint64_t key, Span *value) {
   const Entry *entry = entry_for(store, key);
   if (entry) *value = entry->value;
   pthread_mutex_unlock(&store->lock);
-  return entry || find_in_folder(store, key, value);
-}
-
-static void write_to_folder(const Store *store, uint64_t key, Span value) {
-  char path[PATH_MAX];
-  Writer checksum = {0};
-  write_u64(&checksum, hash_bytes(value.data, value.size, key));
-  if (!checksum.failed && path_for(store, key, path) && folder_create(store->folder) == KILN_OK)
-    (void)file_replace_unsynced(path, (Span[]){writer_span(&checksum), value}, 2);
-  writer_free(&checksum);
+  return entry || find_in_cache(store, key, value);
 }
 
 kiln_status store_put(Store *store, uint64_t key, Span value) {
   pthread_mutex_lock(&store->lock);
   const bool remembered = remember(store, key, value);
+  store->has_written = true;
   pthread_mutex_unlock(&store->lock);
   if (!remembered) return error_status();
-  write_to_folder(store, key, value);
+  cache_write(&store->cache, key, value);
   return KILN_OK;
 }
 

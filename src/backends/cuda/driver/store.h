@@ -1,5 +1,5 @@
 // Remembers compiled code and tuning results under keys that hash all that they depend on. It looks in the plan's saved
-// section, then in the cache folder. Any thread may call it, and a cache that is damaged or read-only is only slower.
+// section, then in the cache. Any thread may call it.
 #ifndef KILN_BACKENDS_CUDA_STORE_H
 #define KILN_BACKENDS_CUDA_STORE_H
 
