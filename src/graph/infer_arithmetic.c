@@ -33,6 +33,8 @@ kiln_status infer_map(Node *node) {
   if (node->input_count != info->operands)
     return fail(KILN_ERROR_SHAPE, "%s takes %d operands, not %d", info->name, info->operands, node->input_count);
   const kiln_type type = node->inputs[node->input_count - 1]->type;
+  if (type_is_real(type) && (function == MAP_BIT_AND || function == MAP_BIT_OR || function == MAP_BIT_XOR))
+    return fail(KILN_ERROR_SHAPE, "a bitwise operation cannot take real numbers");
   node->shape = node->inputs[0]->shape;
   for (int i = 0; i < node->input_count; i++) {
     const Node *operand = node->inputs[i];

@@ -64,9 +64,6 @@ Node *op_map(Graph *graph, Map map, Node *const *operands) {
     if (i >= first_value) common = promoted_type(common, operands[i]->type);
     if (operands[i]->shape.rank > rank) rank = operands[i]->shape.rank;
   }
-  if (type_is_real(common) &&
-      (map.function == MAP_BIT_AND || map.function == MAP_BIT_OR || map.function == MAP_BIT_XOR))
-    return fail_null(KILN_ERROR_SHAPE, "a bitwise operation cannot take real numbers");
   if (map.function == MAP_POWER && !type_is_real(common)) return integer_power(graph, operands[0], operands[1]);
   Node *x[3] = {NULL};
   for (int i = 0; i < count; i++) {

@@ -10,6 +10,10 @@ typedef struct Row {
   double a, b, *result;
 } Row;
 
+// lgamma itself writes a global variable, for which threads would race.
+#undef lgamma
+#define lgamma(x) lgamma_r((x), &(int){0})
+
 #define REAL_ONLY 0
 #define DEFINE_ROW(name, Type, formula)                                                                        \
   static void name(const Row *row) {                                                                           \

@@ -67,7 +67,16 @@ extern const AxisKernels IN_SET(cpu_axis_kernels);
 extern const WinogradKernels IN_SET(cpu_winograd_kernels);
 
 INLINE Vector vector_zero(void) { return (Vector){0}; }
+#ifndef __SANITIZE_THREAD__
 INLINE Vector vector_load(const float *from) { return *(const Unaligned *)from; }
+#else
+// The last lanes of a row's last vector may be another thread's, and are thrown away. ThreadSanitizer cannot know that,
+// so it is shown only the first lane, which is always needed.
+__attribute__((no_sanitize_thread, noinline, unused)) static Vector vector_load_unseen(const float *from) {
+  return *(const Unaligned *)from;
+}
+INLINE Vector vector_load(const float *from) { return (void)*(const volatile float *)from, vector_load_unseen(from); }
+#endif
 INLINE void vector_store(float *to, Vector value) { *(Unaligned *)to = value; }
 
 // For memory that may end with the next `remaining` elements.
