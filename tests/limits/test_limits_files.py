@@ -158,8 +158,9 @@ def test_too_large_a_batch(kiln):
         (b"", 4 << 30, "limit of 4 MiB for labels"),
         (b"a\n" * (2 << 20), None, "it names 2097152 classes"),
         (b"[" * (4 << 20), None, "limit"),
+        (b"[" + b"{}," * 1_390_000 + b"{}]", None, "limit"),
     ],
-    ids=["large", "huge", "lines", "deep"],
+    ids=["large", "huge", "lines", "deep", "objects"],
 )
 def test_label_files(kiln, content, size, words):
     write_sparse(kiln.folder / "labels", content, size or len(content))

@@ -53,8 +53,9 @@ static Table seen;
 static LIST(int64_t) victims;
 
 static void note_callers(void) {
-  void *callers[8] = {0};  // the first three are the wrappers
-  backtrace(callers, COUNT_OF(callers));
+  enum { QUICK_DEPTH = 8 };  // the first three are the wrappers
+  void *callers[20] = {0};
+  backtrace(callers, selection ? COUNT_OF(callers) : QUICK_DEPTH);
   if (table_find(&seen, callers, sizeof callers)) return;
   assert_ok(table_store(&seen, callers, sizeof callers, &seen));
   assert_ok(LIST_PUSH(&victims, allocations.count));
