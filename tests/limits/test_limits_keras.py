@@ -143,6 +143,16 @@ def test_architectures(kiln, name):
     assert words in refusal(kiln, *save(kiln, make()))
 
 
+@pytest.mark.parametrize("wide", [False, True])
+def test_ten_thousand_layers_are_within_the_limits(kiln, wide):
+    names = [f"step{i}" for i in range(10_000)]
+    inputs = ["x"] * len(names) if wide else ["x", *names[:-1]]
+    steps = [layer("Rescaling", name, [x], scale=1, offset=1) for name, x in zip(names, inputs)]
+    words = save(kiln, model("m", [source(), *steps, layer("Add", "sum", names if wide else names[-1:])]))
+    [y] = kiln.predict(words[0], np.zeros((1, 2), "f4"), *words[1:], "--device=reference", memory=1 << 30).values()
+    kiln.assert_close(y, [[10_000, 10_000]])
+
+
 def test_a_recurrence_that_has_to_be_unrolled(kiln):
     text = (FIXTURES / "stateful.h5").read_bytes()
     (kiln.folder / "model.h5").write_bytes(text.replace(b'"tanh"', b'"mish"').replace(b"[2, 4, 2]", b"[2,-1, 2]"))
