@@ -8,7 +8,7 @@
 
 #include "base/numbers.h"
 
-enum { ALIGNMENT = 16, CHUNK_BYTES = 32 << 10, CACHE_LINE = 64 };
+enum { ALIGNMENT = 16, FIRST_CHUNK_BYTES = 1 << 10, CHUNK_BYTES = 32 << 10, CACHE_LINE = 64 };
 
 typedef struct ArenaChunk {
   struct ArenaChunk *previous;
@@ -27,9 +27,11 @@ void *arena_array(Arena *arena, size_t count, size_t size) {
     arena->used += bytes;
     return arena->chunk->bytes + arena->used - bytes;
   }
-  // A large block gets a chunk to itself, behind the one that is being filled.
-  const bool alone = arena->chunk && bytes > CHUNK_BYTES / 4;
-  const size_t capacity = alone || bytes > CHUNK_BYTES ? bytes : CHUNK_BYTES;
+  // Chunks start small, since many arenas stay so. A large block gets one to itself, behind the one that is being
+  // filled.
+  const size_t usual = arena->capacity < CHUNK_BYTES / 2 ? 2 * arena->capacity + FIRST_CHUNK_BYTES : CHUNK_BYTES;
+  const bool alone = arena->chunk && bytes > usual / 4;
+  const size_t capacity = alone || bytes > usual ? bytes : usual;
   ArenaChunk *chunk = heap_array(1, sizeof *chunk + capacity);
   if (!chunk) return NULL;
   if (alone) {

@@ -10,8 +10,8 @@
 #include "engine/engine.h"
 #include "plan/ports.h"
 
-// Each compiled node has working memory of its own, so in a very long graph the later ones are compiled anew each time.
-enum { ALIGNMENT = 64, MOST_KEPT_NODES = 4096 };
+// A compiled node takes 16 KiB at the least, so in a very long graph the later ones are compiled anew each time.
+enum { ALIGNMENT = 64, MOST_KEPT_NODES = 1 << 16 };
 
 typedef struct SimulatedNode {
   void *data;
