@@ -140,3 +140,10 @@ kiln_status pass_merge_affine_chains(Optimiser *optimiser) {
   free(marks);
   return status;
 }
+
+void kernel_peaks(const Convolution *c, float *peaks) {
+  const float *weight = c->kernel->data;
+  for (int32_t f = 0; f < c->filters; f++) peaks[f] = 0;
+  for (int64_t row = 0, rows = kernel_rows(c); row < rows; row++)
+    for (int32_t f = 0; f < c->filters; f++, weight++) peaks[f] = fabsf(*weight) > peaks[f] ? fabsf(*weight) : peaks[f];
+}

@@ -26,6 +26,9 @@ static inline int64_t kernel_rows(const Convolution *c) {
   return c->filters ? node_elements(c->kernel) / c->filters : 0;
 }
 
+// Sets each filter's largest magnitude.
+void kernel_peaks(const Convolution *c, float *peaks);
+
 // A new float32 kernel, whose weights are multiplied by a factor for their input channel and one for their filter.
 // Either may be NULL.
 Node *kernel_scaled(Graph *graph, const Convolution *c, const float *by_channel, const float *by_filter);

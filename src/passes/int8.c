@@ -14,6 +14,7 @@ typedef struct Lowering {
   const Calibration *calibration;
   const Int8Choice *choices;
   const float **filter_factors;  // for each product whose result is equalised
+  float **least_scales;          // for each product that has a partner
   size_t node_count;             // before lowering
   Node **int8_copies;            // of kernels, and of the nodes that stay float32, for the products that read them
   Arena arena;
@@ -22,43 +23,73 @@ typedef struct Lowering {
 // A tensor that was zero throughout has no range, and any scale will do.
 static float usable_scale(float scale) { return scale >= FLT_MIN * STEPS ? scale : 1.0f / STEPS; }
 
+// Of the node itself if it is stored as int8, and else of its int8 copy.
+static ValueRange range_of(const Lowering *lowering, const Node *node) {
+  const Int8Choice *choice = &lowering->choices[node->index];
+  return choice->stored ? choice->range : lowering->calibration->nodes[node->index].range;
+}
+
+static float scale_of(const Lowering *lowering, ValueRange range) {
+  const float low = fminf(range.low, 0), high = fmaxf(range.high, 0);
+  return usable_scale(lowering->calibration->symmetric ? fmaxf(-low, high) / INT8_MAX : high / STEPS - low / STEPS);
+}
+
 static kiln_status store_as_int8(const Lowering *lowering, Node *node, ValueRange range) {
   float *scale = ARENA_NEW(&lowering->graph->arena, float, 1);
   if (!scale) return error_status();
-  const float low = fminf(range.low, 0), high = fmaxf(range.high, 0);
+  const float low = fminf(range.low, 0);
   const bool symmetric = lowering->calibration->symmetric;
-  *scale = usable_scale(symmetric ? fmaxf(-low, high) / INT8_MAX : high / STEPS - low / STEPS);
+  *scale = scale_of(lowering, range);
   node->type = KILN_INT8;
   node->quantization = (Quantization){scale, 1, symmetric ? 0 : INT8_MIN + (int32_t)fminf(rintf(-low / *scale), STEPS)};
   return KILN_OK;
 }
 
-static Node *round_kernel(Graph *graph, const Convolution *c) {
+// `least_scales`, which may be NULL, has a scale for each filter that is to be used if the weights fit it.
+static Node *round_kernel(Graph *graph, const Convolution *c, const float *least_scales) {
   void *data;
   float *scales = ARENA_NEW(&graph->arena, float, c->filters);
   Node *kernel = scales ? graph_add_constant(graph, KILN_INT8, &c->kernel->shape, &data) : NULL;
   if (!kernel) return NULL;
   kernel->layer = c->kernel->layer;
   kernel->quantization = (Quantization){scales, c->filters, 0};
-  const float *weight = c->kernel->data;
-  const int64_t rows = kernel_rows(c);
-  for (int64_t row = 0; row < rows; row++)
-    for (int32_t f = 0; f < c->filters; f++, weight++)
-      scales[f] = fabsf(*weight) > scales[f] ? fabsf(*weight) : scales[f];
-  for (int32_t f = 0; f < c->filters; f++) scales[f] = usable_scale(scales[f] / INT8_MAX);
+  kernel_peaks(c, scales);
+  for (int32_t f = 0; f < c->filters; f++)
+    scales[f] = usable_scale(fmaxf(scales[f] / INT8_MAX, least_scales ? least_scales[f] : 0));
 
-  weight = c->kernel->data;
+  const float *weight = c->kernel->data;
   int8_t *level = data;
-  for (int64_t row = 0; row < rows; row++)
+  for (int64_t row = 0, rows = kernel_rows(c); row < rows; row++)
     for (int32_t f = 0; f < c->filters; f++) *level++ = (int8_t)lrintf(*weight++ / scales[f]);
   return kernel;
 }
 
+// For each filter, the weights' scales that make the sums of two partners count in the same, coarser, steps.
+static kiln_status share_scales(Lowering *lowering, const Node *product) {
+  const Node *pair[] = {product, lowering->choices[product->index].partner};
+  float inputs[2], *scales[2];
+  Convolution c;
+  for (int i = 0; i < 2; i++) {
+    convolution_of(pair[i], &c);
+    scales[i] = lowering->least_scales[pair[i]->index] = ARENA_NEW(&lowering->arena, float, c.filters);
+    if (!scales[i]) return error_status();
+    kernel_peaks(&c, scales[i]);
+    inputs[i] = scale_of(lowering, range_of(lowering, c.input));
+  }
+  for (int32_t f = 0; f < c.filters; f++) {
+    const double step = fmax((double)scales[0][f] * inputs[0], (double)scales[1][f] * inputs[1]) / INT8_MAX;
+    for (int i = 0; i < 2; i++)
+      scales[i][f] = (float)fmin((step > 0 ? step : inputs[0] / (double)STEPS) / inputs[i], FLT_MAX);
+  }
+  return KILN_OK;
+}
+
 // Products that shared a kernel still do. An equalised kernel is new, and the product's own.
-static Node *int8_kernel(Lowering *lowering, const Convolution *c) {
-  if ((size_t)c->kernel->index >= lowering->node_count) return round_kernel(lowering->graph, c);
+static Node *int8_kernel(Lowering *lowering, const Node *product, const Convolution *c) {
+  const float *least_scales = lowering->least_scales[product->index];
+  if ((size_t)c->kernel->index >= lowering->node_count) return round_kernel(lowering->graph, c, least_scales);
   Node **copy = &lowering->int8_copies[c->kernel->index];
-  if (!*copy) *copy = round_kernel(lowering->graph, c);
+  if (!*copy) *copy = round_kernel(lowering->graph, c, least_scales);
   return *copy;
 }
 
@@ -106,8 +137,7 @@ static Node *int8_operand(Lowering *lowering, Node *x) {
   Node **copy = &lowering->int8_copies[x->index];
   if (*copy) return *copy;
   *copy = rewrite_add_copy(lowering->graph, x);
-  return *copy && store_as_int8(lowering, *copy, lowering->calibration->nodes[x->index].range) == KILN_OK ? *copy
-                                                                                                          : NULL;
+  return *copy && store_as_int8(lowering, *copy, range_of(lowering, x)) == KILN_OK ? *copy : NULL;
 }
 
 static kiln_status lower_product(Lowering *lowering, Node *product) {
@@ -123,7 +153,7 @@ static kiln_status lower_product(Lowering *lowering, Node *product) {
   Node **inputs = ARENA_NEW(&graph->arena, Node *, 3);
   if (!drift || !inputs) return error_status();
   inputs[0] = int8_operand(lowering, product->inputs[0]);
-  inputs[1] = int8_kernel(lowering, &c);
+  inputs[1] = int8_kernel(lowering, product, &c);
   if (inputs[1] && means) find_drift(&c, inputs[1], means, drift);
   for (int32_t f = 0; f < c.filters; f++) drift[f] = (c.bias ? constant_at(c.bias, f) : 0) - drift[f];
   inputs[2] = op_constant(graph, KILN_FLOAT64, SHAPE(c.filters), drift);
@@ -138,10 +168,13 @@ static kiln_status lower(Lowering *lowering, Node *const *equalisers) {
   const size_t count = lowering->node_count = graph->nodes.count;
   lowering->filter_factors = ARENA_NEW(&lowering->arena, const float *, count);
   lowering->int8_copies = ARENA_NEW(&lowering->arena, Node *, count);
-  if (!lowering->filter_factors || !lowering->int8_copies) return error_status();
-  for (size_t i = 0; i < count; i++)
+  lowering->least_scales = ARENA_NEW(&lowering->arena, float *, count);
+  if (!lowering->filter_factors || !lowering->int8_copies || !lowering->least_scales) return error_status();
+  for (size_t i = 0; i < count; i++) {
     if (lowering->choices[i].equalised)
       lowering->filter_factors[equalisers[i]->index] = lowering->calibration->nodes[i].factors;
+    if (lowering->choices[i].partner && !lowering->least_scales[i]) TRY(share_scales(lowering, graph->nodes.items[i]));
+  }
   for (size_t i = 0; i < count; i++) {
     Node *node = graph->nodes.items[i];
     TRY(lower_product(lowering, node));

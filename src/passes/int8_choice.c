@@ -4,13 +4,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "graph/convolution.h"
+#include "passes/affine.h"
 #include "passes/rewrite.h"
 
 // A product on a single pixel with less than these shares of the work and of the weights, such as a squeeze-and-excite
 // gate, would gain nothing and may cost accuracy.
 #define NEGLIGIBLE_WORK 0.002
 #define NEGLIGIBLE_WEIGHTS 0.05
+// Partners round their weights more coarsely, but neither result is rounded. This bounds the variance of the first.
+#define MOST_NOISE_GROWTH 2
 
 static bool heads_a_chain(const Node *node) { return node_is_product(node) || node->op == OP_MAP; }
 
@@ -111,6 +113,50 @@ static void choose_products(const Chooser *chooser) {
   }
 }
 
+static bool can_have_partner(const Chooser *chooser, const Node *product, const Node *sum, Convolution *c) {
+  return chooser->choices[product->index].multiplies && product->uses == 1 &&
+         shape_equal(&product->shape, &sum->shape) && convolution_of(product, c) && c->groups == 1 && c->channels > 1 &&
+         c->kernel->uses == 1;
+}
+
+// A product's rounded weights add noise in proportion to its depth, and to the square of a step of its sums.
+static double noise_growth(const Chooser *chooser, const Convolution c[2], float *peaks) {
+  double spans[2], apart = 0, together = 0;
+  for (int i = 0; i < 2; i++) {
+    const ValueRange range = chooser->calibration->nodes[c[i].input->index].range;
+    spans[i] = (double)fmaxf(range.high, 0) - fminf(range.low, 0);
+    kernel_peaks(&c[i], peaks + i * c->filters);
+  }
+  for (int32_t f = 0; f < c->filters; f++) {
+    const double steps[] = {spans[0] * peaks[f], spans[1] * peaks[c->filters + f]}, shared = fmax(steps[0], steps[1]);
+    for (int i = 0; i < 2; i++) {
+      apart += steps[i] * steps[i] * (double)kernel_rows(&c[i]);
+      together += shared * shared * (double)kernel_rows(&c[i]);
+    }
+  }
+  return together / apart;
+}
+
+// TensorRT, for which symmetric ranges are, wants an int8 shortcut instead.
+static kiln_status choose_partners(const Chooser *chooser) {
+  for (size_t i = 0; i < chooser->graph->nodes.count && !chooser->calibration->symmetric; i++) {
+    const Node *sum = chooser->graph->nodes.items[i];
+    Convolution c[2];
+    if (!node_is_map(sum, MAP_ADD) || !can_have_partner(chooser, sum->inputs[0], sum, &c[0]) ||
+        !can_have_partner(chooser, sum->inputs[1], sum, &c[1]))
+      continue;
+    float *peaks = HEAP_NEW(float, 2 * (size_t)c->filters);
+    if (!peaks) return error_status();
+    const bool pairs = noise_growth(chooser, c, peaks) <= MOST_NOISE_GROWTH;
+    free(peaks);
+    for (int j = 0; pairs && j < 2; j++) {
+      chooser->choices[sum->inputs[j]->index].partner = sum->inputs[1 - j];
+      chooser->interior[sum->inputs[j]->index] = true;
+    }
+  }
+  return KILN_OK;
+}
+
 static void choose_activations(const Chooser *chooser) {
   const Graph *graph = chooser->graph;
   for (size_t i = 0; i < graph->outputs.count; i++)
@@ -169,10 +215,13 @@ Int8Choice *choose_int8(const Graph *graph, const bool *keep_float, const Calibr
   Chooser chooser = {graph, keep_float, calibration, find_chain_interiors(graph), find_brittle_nodes(graph)};
   chooser.roles = HEAP_NEW(Role, graph->nodes.count);
   if (chooser.interior && chooser.brittle && chooser.roles) chooser.choices = HEAP_NEW(Int8Choice, graph->nodes.count);
-  if (chooser.choices) {
-    choose_products(&chooser);
+  if (chooser.choices) choose_products(&chooser);
+  if (chooser.choices && choose_partners(&chooser) == KILN_OK) {
     choose_activations(&chooser);
     share_ranges(&chooser);
+  } else {
+    free(chooser.choices);
+    chooser.choices = NULL;
   }
   free(chooser.interior);
   free(chooser.brittle);

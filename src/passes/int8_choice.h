@@ -8,6 +8,9 @@ typedef struct Int8Choice {
   bool multiplies;  // a product with an int8 kernel
   bool stored;      // the node itself is int8
   bool equalised;
+  // Another product that this one is added to, as a shortcut is. Their sums get the same scales, so that a device can
+  // keep one sum for both.
+  const Node *partner;
   ValueRange range;  // of a stored node, shared with those that keep its quantisation
 } Int8Choice;
 

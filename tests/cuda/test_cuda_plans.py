@@ -91,7 +91,7 @@ def test_builds_share_the_default_cache_at_once_and_then_need_no_nvrtc(kiln, pai
     pair.check("3.plan", "cuda", cached)
 
 
-@pytest.mark.parametrize(("pose", "architecture"), [("ampere", "sm_86"), ("nano", "sm_53")])
+@pytest.mark.parametrize(("pose", "architecture"), [("ampere", "sm_87"), ("nano", "sm_53")])
 def test_the_demo_gives_the_answers_of_keras_in_fp16(kiln, pose, architecture):
     demo = kiln.root / "demo"
     flags = ["--preprocess=tf", "--precision=fp16", "--save=out.npz"]

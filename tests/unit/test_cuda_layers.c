@@ -44,52 +44,86 @@ TEST(equal_layers_that_are_wired_differently_are_tuned_apart) {
   graph_free(graph);
 }
 
-// A stem, a depthwise convolution whose results lie below `most`, and a pointwise one.
-static Graph *int8_block(float most) {
-  Maker maker = {graph_create(), {2}};
-  Graph *graph = maker.graph;
-  Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 7, 6, 3));
-  Node *middle = op_relu(graph, make_conv(&maker, op_relu(graph, make_conv(&maker, x, 3, 1, 16)), 3, 1, 0));
-  assert_ok(graph_add_output(graph, "y", make_conv(&maker, middle, 1, 1, 8)));
+static void lower_to_int8(Graph *graph) {
   assert_ok(graph_tidy(graph));
   assert_ok(passes_optimise(graph, KILN_PRECISION_INT8));
   Calibrated *ranges = ARENA_NEW(&graph->arena, Calibrated, graph->nodes.count);
-  for (size_t i = 0; i < graph->nodes.count; i++) ranges[i] = (Calibrated){true, {i ? 0 : -1, 2}};
-  ranges[middle->index].range.high = most;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const bool rectified = node_is_map(graph->nodes.items[i], MAP_CLAMP);
+    ranges[i] = (Calibrated){true, {rectified ? 0 : -1, i ? 3 : 1.1f}};
+  }
   assert_ok(precision_lower_to_int8(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count), &(Calibration){ranges}));
   assert_ok(graph_tidy(graph));
-  return graph;
 }
 
-TEST(one_tile_rounds_the_image_and_sums_in_halves_only_where_levels_are_coarse) {
+// Depthwise layers of each width that fills its words differently, on levels that start at zero and that do not.
+TEST(tiles_round_the_image_and_multiply_levels_exactly) {
   setenv("KILN_CUDA_SHUFFLE", "1,tile", true);
-  for (int coarse = 0; coarse < 2; coarse++) {
-    Graph *graph = int8_block(coarse ? 2 : 0.02f);
-    Rig rig;
-    assert_ok(rig_open(RIG_REQUEST(graph, 1), &rig));
-    const KernelList *kernels = &rig.program->variants[0].kernels;
-    for (size_t i = 0; i < kernels->count; i++) assert_memory_equal(kernels->items[i].tactic, "tile", 4);
-    Network network;
-    LayerList layers = {0};
-    assert_ok(network_create(&rig.program->device, graph, 1, &network));
-    assert_ok(find_layers(&network, &layers, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
-    assert_int_equal(layers.count, 4);
-    assert_true(layer_only_rounds(&layers.items[0]));
-    assert_int_equal(layers.items[2].sums_in_halves, coarse);
-    free(layers.items);
-    network_free(&network);
-    rig_close(&rig);
-    assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 1e-2, KILN_TUNE_NONE}));
+  for (int size = 2; size <= 5; size++) {
+    Maker maker = {graph_create(), {2}};
+    Graph *graph = maker.graph;
+    Node *x = make_conv(&maker, graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 7, 6, 3)), 3, 1, 16);
+    x = make_conv(&maker, op_relu(graph, make_conv(&maker, x, size, 1, 0)), size, 1, 0);
+    assert_ok(graph_add_output(graph, "y", x));
+    lower_to_int8(graph);
+    Writer tactics = {0};
+    assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 1e-5, KILN_TUNE_NONE, .tactics = &tactics,
+                                            .stray_tolerance = 2e-2}));
+    assert_null(strstr(writer_text(&tactics), "general"));
+    assert_null(strstr(writer_text(&tactics), "direct"));
+    writer_free(&tactics);
     graph_free(graph);
   }
   unsetenv("KILN_CUDA_SHUFFLE");
 }
 
+// A block whose shortcut's weights are `shortcut_gain` times as large as is usual.
+static Graph *int8_shortcut(float shortcut_gain) {
+  Maker maker = {graph_create(), {4}};
+  Graph *graph = maker.graph;
+  Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 5, 6, 16));
+  Node *shortcut = op_multiply(graph, make_conv(&maker, x, 1, 2, 32), op_real(graph, shortcut_gain));
+  Node *sum = op_add(graph, shortcut, make_conv(&maker, op_relu(graph, make_conv(&maker, x, 1, 1, 16)), 3, 2, 32));
+  assert_ok(graph_add_output(graph, "y", make_conv(&maker, op_relu(graph, sum), 1, 1, 8)));
+  lower_to_int8(graph);
+  return graph;
+}
+
+static int32_t most_terms(const Graph *graph) {
+  Device device;
+  Network network;
+  LayerList layers = {0};
+  int32_t most = 0;
+  assert_ok(device_describe(0, &device));
+  assert_ok(network_create(&device, graph, 1, &network));
+  assert_ok(find_layers(&network, &layers, ARENA_NEW(&network.graph->arena, bool, graph->nodes.count)));
+  for (size_t i = 0; i < layers.count; i++)
+    most = layers.items[i].term_count > most ? layers.items[i].term_count : most;
+  free(layers.items);
+  network_free(&network);
+  return most;
+}
+
+TEST(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off) {
+  static const char *const shuffles[] = {"1,direct", "1,tile", "1,mma", "1,wgmma"};
+  Graph *graph = int8_shortcut(0.7f);
+  assert_int_equal(most_terms(graph), 2);
+  for (size_t i = 0; i < COUNT_OF(shuffles); i++) {
+    setenv("KILN_CUDA_SHUFFLE", shuffles[i], true);
+    assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 5e-3, KILN_TUNE_NONE}));
+  }
+  unsetenv("KILN_CUDA_SHUFFLE");
+  graph_free(graph);
+  graph = int8_shortcut(20);
+  assert_int_equal(most_terms(graph), 1);
+  graph_free(graph);
+}
+
 int main(void) {
   use_test_gpu();
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_maximum_over_an_image_keeps_a_nan),
-      cmocka_unit_test(equal_layers_that_are_wired_differently_are_tuned_apart),
-      cmocka_unit_test(one_tile_rounds_the_image_and_sums_in_halves_only_where_levels_are_coarse)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(a_maximum_over_an_image_keeps_a_nan),
+                                     cmocka_unit_test(equal_layers_that_are_wired_differently_are_tuned_apart),
+                                     cmocka_unit_test(tiles_round_the_image_and_multiply_levels_exactly),
+                                     cmocka_unit_test(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -107,6 +107,31 @@ TEST(border_sums_hold_the_weights_that_meet_the_padding) {
   writer_free(&table);
 }
 
+// A pointwise shortcut meets no padding, so the table is that of the second term alone.
+TEST(border_sums_cover_every_term) {
+  static const int8_t shortcut_levels[] = {50, 60}, levels[] = {1, 2, 10, 20, -100, 7};
+  static const float scale = 1;
+  Node other = {.type = KILN_INT8, .quantization = {&scale, 1, 9}},
+       x = {.type = KILN_INT8, .quantization = {&scale, 1, -3}};
+  Node kernels[] = {{.type = KILN_INT8, .data = shortcut_levels}, {.type = KILN_INT8, .data = levels}};
+  const Node shortcut = {OP_CONV, .inputs = (Node *[]){&other, &kernels[0]}, .input_count = 2};
+  const Node convolution = {OP_CONV, .inputs = (Node *[]){&x, &kernels[1]}, .input_count = 2};
+  const Layer layer = {LAYER_PRODUCT,
+                       .result = {1, 1, 5, 1},
+                       .in_bytes = true,
+                       .terms = {{&other, {1, 1, 5, 2}, {{1, 1}, {1, 1}, {1, 1}}, 1},
+                                 {&x, {1, 1, 9, 2}, {{1, 3}, {1, 2}, {1, 1}, {0, 1}, {0, 1}}, 1}},
+                       .parts = &(Part){{&shortcut, &convolution}, 0, 1},
+                       2,
+                       1};
+  const int32_t expected[] = {-3 * (1 + 2), 0, -3 * (-100 + 7)};
+  Writer table = {0};
+  border_sums(&layer, 1, &table);
+  assert_int_equal(table.size, sizeof expected);
+  assert_memory_equal(table.data, expected, sizeof expected);
+  writer_free(&table);
+}
+
 TEST(direct_in_int8) {
   sweep("direct", KILN_INT8, "tier=simt", FORM_CONVOLUTION);
   sweep("direct", KILN_INT8, "tier=simt", FORM_BY_CHANNEL);
@@ -157,6 +182,7 @@ int main(void) {
                                      cmocka_unit_test(tile_in_int8),
                                      cmocka_unit_test(wgmma_in_int8),
                                      cmocka_unit_test(border_sums_hold_the_weights_that_meet_the_padding),
+                                     cmocka_unit_test(border_sums_cover_every_term),
                                      cmocka_unit_test(direct_in_int8),
                                      cmocka_unit_test(gemm_on_int8_in_floats),
                                      cmocka_unit_test(the_tuner_accepts_int8_kernels)};

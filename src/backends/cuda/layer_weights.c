@@ -1,11 +1,5 @@
 // A layer's weights and biases, across its terms and parts, for tactics to pack.
-#include <math.h>
-
 #include "backends/cuda/layers.h"
-
-// A float16 sum of levels is off by up to a fifth of a level for each unit of this, which is how many levels a result
-// moves when every input moves by one.
-enum { MOST_GAIN_IN_HALVES = 10 };
 
 static float gain_of(const Part *part) { return part->gain ? part->gain : 1; }
 
@@ -43,25 +37,23 @@ float layer_bias(const Layer *layer, int32_t filter) {
   return part ? (float)(bias * gain_of(part)) : 0;
 }
 
-int8_t layer_byte_weight(const Layer *layer, int64_t k, int32_t filter) {
+int8_t layer_byte_weight(const Layer *layer, int term, int64_t k, int32_t filter) {
   const Part *part = part_of(layer, filter);
   if (!part) return 0;
-  return ((const int8_t *)part->anchors[0]->inputs[1]->data)[k * part->filters + filter - part->first_filter];
+  return ((const int8_t *)part->anchors[term]->inputs[1]->data)[k * part->filters + filter - part->first_filter];
 }
 
 float layer_scale(const Layer *layer, int32_t filter) {
   const Part *part = part_of(layer, filter);
   if (!part) return 0;
   if (layer->kind == LAYER_POOL) return layer->terms[0].input->quantization.scales[0];
-  const Quantization *weights = &part->anchors[0]->inputs[1]->quantization;
-  return layer->terms[0].input->quantization.scales[0] *
-         weights->scales[(filter - part->first_filter) % weights->scale_count] * gain_of(part);
+  return sum_scale(part->anchors[0], filter - part->first_filter) * gain_of(part);
 }
 
 void layer_pack_weight(const Layer *layer, int term, int64_t k, int32_t filter, kiln_type type, void *array,
                        int64_t index) {
   if (type == KILN_INT8) {
-    ((int8_t *)array)[index] = layer_byte_weight(layer, k, filter);
+    ((int8_t *)array)[index] = layer_byte_weight(layer, term, k, filter);
   } else if (type == KILN_FLOAT16) {
     ((Half *)array)[index] = layer_half_weight(layer, term, k, filter);
   } else {
@@ -83,25 +75,9 @@ static bool is_proportional(const Part *part) {
   return true;
 }
 
-static bool may_sum_in_halves(const Layer *layer) {
-  const Part *part = layer->parts;
-  if (layer->kind != LAYER_DEPTHWISE || part->value_count > 2 || part->operand_count ||
-      (part->value_count == 2 && part->escapes[0]))
-    return false;
-  const float most =
-      MOST_GAIN_IN_HALVES * part_result(part)->quantization.scales[0] / layer->terms[0].input->quantization.scales[0];
-  for (int32_t filter = 0; filter < part->filters; filter++) {
-    float sum = 0;
-    for (int32_t tap = 0; tap < term_taps(layer->terms); tap++) sum += fabsf(layer_weight(layer, 0, tap, filter));
-    if (!(sum <= most)) return false;
-  }
-  return true;
-}
-
-void layer_choose_levels(Layer *layer) {
+void layer_choose_gain(Layer *layer) {
   Part *part = layer->parts;
   if (!layer->in_bytes || layer->kind == LAYER_POOL || part_result(part)->type != KILN_INT8) return;
-  layer->sums_in_halves = may_sum_in_halves(layer);
   const float scale = part_result(part)->quantization.scales[0];
   if (is_proportional(part) && scale > 0x1p-40f && scale < 0x1p40f) part->gain = 1 / scale;
 }

@@ -1,6 +1,7 @@
 // Finds the layers of a network from its structure alone.
 #include "backends/cuda/layers.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -78,9 +79,18 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
 
 static bool is_plain_product(const Layer *layer) { return layer->kind == LAYER_PRODUCT && layer->terms[0].groups == 1; }
 
-// Sums of levels have a scale of their own, and an int8 result is rounded by itself.
+// An int8 result is rounded by itself.
 static bool can_be_a_term(const Layer *layer, const Node *anchor) {
-  return is_plain_product(layer) && !layer->in_bytes && is_float(anchor);
+  return is_plain_product(layer) && is_float(anchor);
+}
+
+// Sums of levels can be one only if their scales are the same, but for rounding.
+static bool can_share_sums(const Layer *a, const Node *first, const Layer *b, const Node *second) {
+  bool can = a->in_halves == b->in_halves && a->in_bytes == b->in_bytes;
+  if (!can || !a->in_bytes) return can;
+  for (int32_t filter = 0; can && filter < a->result.channels; filter++)
+    can = fabsf(sum_scale(first, filter) - sum_scale(second, filter)) <= 0x1p-21f * sum_scale(first, filter);
+  return can && term_depth(a->terms) + term_depth(b->terms) <= DEEPEST_IN_BYTES;
 }
 
 // Takes in the other convolution when all that happens to this one's result is that the two are added.
@@ -94,7 +104,7 @@ static void add_second_term(const Finder *finder, Layer *layer) {
   const Node *second = sum->inputs[sum->inputs[0] == first];
   Layer other;
   if (second->uses != 1 || !shape_equal(&first->shape, &second->shape) || !describe_anchor(finder, second, &other) ||
-      !can_be_a_term(&other, second) || other.in_halves != layer->in_halves)
+      !can_be_a_term(&other, second) || !can_share_sums(layer, first, &other, second))
     return;
   layer->terms[layer->term_count++] = other.terms[0];
   layer->position = sum->index;
@@ -281,7 +291,7 @@ static kiln_status find_all(const Finder *finder, LayerList *layers, size_t *eld
     Part part;
     if (!start_layer(finder, node, &layer, &part)) continue;
     grow_epilogue(finder, &layer);
-    layer_choose_levels(&layer);
+    layer_choose_gain(&layer);
     if (!(layer.parts = arena_copy(&graph->arena, &part, sizeof part))) return error_status();
     TRY(add_layer(finder->network, &layer, layers, elders));
   }

@@ -68,8 +68,7 @@ typedef struct Layer {
   Reduction reduction;  // of a pool
   Image result;         // its channels are the filters of all parts
   bool in_halves;       // its inputs and weights may be taken as float16
-  bool in_bytes;        // it has one term, whose input and any weights are int8 levels that may be taken as integers
-  bool sums_in_halves;  // a depthwise layer in bytes, whose results float16 sums would move by about a level at most
+  bool in_bytes;        // its inputs and any weights are int8 levels that may be taken as integers, into one sum
   Term terms[MAX_TERMS];
   Part *parts;
   int32_t term_count, part_count;
@@ -97,15 +96,21 @@ void layer_visit_nodes(const Layer *layer, void (*visit)(void *user, const Node 
 // The place of a node among a part's values, or -1.
 int part_value_index(const Part *part, const Node *node);
 
-// Sets `gain` and `sums_in_halves` for a new layer of one part.
-void layer_choose_levels(Layer *layer);
+// Of a product of levels.
+static inline float sum_scale(const Node *product, int32_t filter) {
+  const Quantization *weights = &product->inputs[1]->quantization;
+  return product->inputs[0]->quantization.scales[0] * weights->scales[filter % weights->scale_count];
+}
+
+// For a new layer of one part.
+void layer_choose_gain(Layer *layer);
 
 // Weight `k` of a filter, where k counts rows, columns and then channels. Past the last filter these give zero.
 float layer_weight(const Layer *layer, int term, int64_t k, int32_t filter);
 Half layer_half_weight(const Layer *layer, int term, int64_t k, int32_t filter);
 float layer_bias(const Layer *layer, int32_t filter);
 // For a layer in bytes: a weight's level, and what a filter's sum of levels times levels is multiplied by.
-int8_t layer_byte_weight(const Layer *layer, int64_t k, int32_t filter);
+int8_t layer_byte_weight(const Layer *layer, int term, int64_t k, int32_t filter);
 float layer_scale(const Layer *layer, int32_t filter);
 // Puts a weight at `index` in an array of float32, float16 or, for a layer in bytes, int8.
 void layer_pack_weight(const Layer *layer, int term, int64_t k, int32_t filter, kiln_type type, void *array,

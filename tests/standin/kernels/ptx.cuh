@@ -81,6 +81,11 @@ DEVICE int dot_bytes(u32 x, u32 y, int sum) {
   return sum;
 }
 
+DEVICE int dot_unsigned_bytes(u32 x, u32 signed_y, int sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (unsigned char)(x >> shift) * (signed char)(signed_y >> shift);
+  return sum;
+}
+
 // ---- Warps
 
 template <class T>

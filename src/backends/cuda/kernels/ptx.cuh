@@ -182,6 +182,11 @@ DEVICE int dot_bytes(u32 x, u32 y, int sum) {
   return sum;
 }
 
+DEVICE int dot_unsigned_bytes(u32 x, u32 signed_y, int sum) {
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(signed_y));
+  return sum;
+}
+
 // ---- Warps. All 32 lanes must take part.
 
 template <class T>

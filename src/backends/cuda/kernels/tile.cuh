@@ -1,5 +1,6 @@
 // A block takes one tile of a result through one or more layers, with everything between them in shared memory.
-// This file has the geometry and the loads; tile_stages.cuh has the layers. tactics/tile/plan.h explains the terms.
+// This file has the geometry and the loads; tile_stages.cuh and tile_windows.cuh have the layers. tactics/tile/plan.h
+// explains the terms.
 //
 // G is the grid: THREADS, IMAGES (in a tile), TILES_Y, TILES_X, SLICES, SLICE_CHANNELS, and for the parameters
 // COMMON_BYTES, OWN_BYTES and RESIDENT, with PARAMETERS as their place in shared memory.

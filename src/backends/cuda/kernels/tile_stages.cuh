@@ -1,4 +1,4 @@
-// The stages of a tile kernel: products on tensor cores, depthwise convolutions and pools, all reading shared memory.
+// What the stages of a tile kernel share, and its products on tensor cores. tile_windows.cuh has the other kinds.
 //
 // S is a stage: its Layer and Box; Views of its terms' inputs as First and Second; BIAS, SCALES and WEIGHTS, as offsets
 // into its parameters; and `pad`, which writes what the next stages expect outside the tensor. Each kind adds its own
@@ -237,80 +237,5 @@ struct ProductStage {
       finish_spot<S>(a, Box::template spot<L>(tile, pixel, held),
                      scaled(sums, scales_of<S, WIDTH>(Box::parameters(tile), held)));
     });
-  }
-};
-
-template <int N>
-DEVICE void add_halves(Floats<N> &sums, const Pack<u32, N / 2> &halves) {
-  const Floats<N> more = StoredPairs<N>{halves}.get();
-  UNROLL for (int i = 0; i < N; i++) sums.at[i] += more.at[i];
-}
-
-// A thread takes WIDTH channels down RUN rows, so that it loads each input once for all the rows that need it.
-// Unless IN_FLOATS, depthwise sums of up to nine taps stay in halves, and longer ones move to floats after each column
-// of the window. Weights are [tap][channel].
-template <class G, class S, bool IS_POOL>
-struct WindowStage {
-  typedef typename S::Layer L;
-  typedef typename L::First T;
-  typedef typename S::First V;
-  typedef typename S::Box Box;
-  static constexpr int N = S::WIDTH, RUN = S::RUN, VECTORS = Box::HELD / N, RUNS = divide_up(Box::ROWS, RUN);
-  static constexpr bool IS_MAX = IS_POOL && !L::IS_MEAN, SHORT_SUM = T::ROWS * T::COLUMNS <= 9;
-  static constexpr bool IN_FLOATS = S::IN_FLOATS;
-  typedef Pack<u32, N / 2> Halves;
-
-  static DEVICE void add_column(const half *input, const half *weights, Halves (&halves)[RUN], Floats<N> (&sums)[RUN]) {
-    UNROLL for (int tap = 0; tap < T::ROWS; tap++) {
-      Halves w;
-      if (!IS_POOL) w = *(const Halves *)(weights + tap * T::COLUMNS * Box::HELD);
-      UNROLL for (int r = 0; r < RUN; r++) {
-        const Halves x = *(const Halves *)(input + (r * V::STRIDE_Y + tap * T::DILATION_Y) * V::ROW_PITCH);
-        if (IN_FLOATS) {
-          const Floats<N> pixel = StoredPairs<N>{x}.get(), factors = IS_POOL ? repeat<N>(1) : StoredPairs<N>{w}.get();
-          UNROLL for (int i = 0; i < N; i++) sums[r].at[i] += pixel.at[i] * factors.at[i];
-          continue;
-        }
-        UNROLL for (int i = 0; i < N / 2; i++) halves[r].at[i] =
-            IS_MAX ? max_halves(x.at[i], halves[r].at[i]) : fma_halves(x.at[i], w.at[i], halves[r].at[i]);
-      }
-    }
-  }
-
-  static DEVICE void slide(const Arguments &a, const Tile &tile, u32 item) {
-    // The last run moves up to stay inside the box, and leaves the rows that it shares to the one before.
-    const int wanted_row = item / (VECTORS * Box::COLUMNS) % RUNS * RUN, row = least(wanted_row, Box::ROWS - RUN);
-    const Spot top = Box::template spot<L>(tile, G::IMAGES > 1 ? item / (VECTORS * Box::COLUMNS * RUNS) : 0, row,
-                                           item / VECTORS % Box::COLUMNS, item % VECTORS * N);
-    const half *weights = (const half *)(top.parameters + S::WEIGHTS) + top.held;
-    Halves halves[RUN];
-    Floats<N> sums[RUN];
-    UNROLL for (int r = 0; r < RUN; r++) sums[r] = repeat<N>(-0.0f);  // adding to which is no work
-    UNROLL for (int column = 0; column < T::COLUMNS; column++) {
-      constexpr bool ONE_SUM = IS_MAX || SHORT_SUM;
-      if (column == 0 || !ONE_SUM) {
-        UNROLL for (int i = 0; i < RUN * N / 2; i++) halves[i / (N / 2)].at[i % (N / 2)] = IS_MAX ? LOWEST_HALVES : 0;
-      }
-      add_column(V::at(top) + column * T::DILATION_X * V::PITCH, weights + column * Box::HELD, halves, sums);
-      if (!IN_FLOATS && (column == T::COLUMNS - 1 || !ONE_SUM)) {
-        UNROLL for (int r = 0; r < RUN; r++) add_halves(sums[r], halves[r]);
-      }
-    }
-    const Floats<N> scales = scales_of<S, N>(top.parameters, top.held);
-    const Floats<N> bias = IS_POOL ? repeat<N>(-0.0f) : load<N>((const float *)(top.parameters + S::BIAS) + top.held);
-    UNROLL for (int r = 0; r < RUN; r++) {
-      if (Box::ROWS % RUN && row + r < wanted_row) continue;
-      const Spot at = Box::template spot<L>(tile, top.image, row + r, top.column, top.held);
-      if (L::IS_MEAN) {
-        const float share = share_of_each_tap<T>(at);
-        UNROLL for (int i = 0; i < N; i++) sums[r].at[i] *= share;
-      }
-      UNROLL for (int i = 0; i < N; i++) sums[r].at[i] = sums[r].at[i] * scales.at[i] + bias.at[i];
-      finish_spot<S>(a, at, sums[r]);
-    }
-  }
-
-  static DEVICE void run(const Arguments &a, const Tile &tile) {
-    for_each_long_item<G, G::IMAGES * RUNS * Box::COLUMNS * VECTORS>([&](u32 item) { slide(a, tile, item); });
   }
 };

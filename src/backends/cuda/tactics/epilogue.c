@@ -272,12 +272,15 @@ int kernel_biases(Kernel *kernel, const Layer *layer, int64_t count) {
 int kernel_level_biases(Kernel *kernel, const Layer *layer, int64_t count) {
   int64_t *totals = HEAP_NEW(int64_t, count);
   Writer data = {.failed = !totals};
-  for (int64_t k = 0; totals && k < term_depth(layer->terms); k++)
-    for (int32_t filter = 0; filter < count; filter++) totals[filter] += layer_byte_weight(layer, k, filter);
-  const double zero = layer->terms[0].input->quantization.zero_point;
+  for (int term = 0; totals && term < layer->term_count; term++) {
+    const int64_t zero = layer->terms[term].input->quantization.zero_point;
+    for (int64_t k = 0; k < term_depth(&layer->terms[term]); k++)
+      for (int32_t filter = 0; filter < count; filter++)
+        totals[filter] += zero * layer_byte_weight(layer, term, k, filter);
+  }
   for (int32_t filter = 0; totals && filter < count; filter++)
-    write_u32(&data, float_bits((float)(layer_bias(layer, filter) -
-                                        zero * (double)totals[filter] * layer_scale(layer, filter))));
+    write_u32(&data,
+              float_bits((float)(layer_bias(layer, filter) - (double)totals[filter] * layer_scale(layer, filter))));
   for (int32_t filter = 0; filter < count; filter++) write_u32(&data, float_bits(layer_scale(layer, filter)));
   free(totals);
   return kernel_data(kernel, &data);

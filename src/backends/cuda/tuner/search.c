@@ -76,8 +76,7 @@ static uint64_t hash_without_floats(const char *source, uint64_t hash) {
 
 kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key) {
   Kernel kernel = {0};
-  emit(&kernel, "%d %d %d %d %d\n", layer->kind, layer->reduction, layer->in_halves, layer->in_bytes,
-       layer->sums_in_halves);
+  emit(&kernel, "%d %d %d %d\n", layer->kind, layer->reduction, layer->in_halves, layer->in_bytes);
   for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
     emit(&kernel, "%d %d\n", term->window.after[0], term->window.after[1]);
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)

@@ -58,8 +58,13 @@ static Cost window_cost(const TilePlan *plan, const Stage *stage, const Arrangem
                        stage->region.held / a->width;
   const double rows = fmin((double)a->run * window->size[0],
                            (a->run - 1.0) * window->stride[0] + (window->size[0] - 1.0) * window->dilation[0] + 1);
-  const double loads = rows * window->size[1] + weights, per_tap = stage_sums_in_floats(stage) ? 2 : 0.5;
-  const double each = 35 + loads + a->run * (8 + a->width * (taps * per_tap + 2 + epilogue));
+  const double loads = rows * window->size[1] + weights;
+  // Levels are gathered into words, and moved to start at zero if they do not, before each word is multiplied.
+  const double gathering =
+      rows * window->size[1] * (layer->terms[0].input->quantization.zero_point > INT8_MIN ? 1 : 0.5);
+  const double per_element = layer->in_bytes && weights ? level_words(window) + gathering / a->run
+                                                        : taps * (layer->reduction == REDUCE_MEAN ? 2 : 0.5);
+  const double each = 35 + loads + a->run * (8 + a->width * (per_element + 2 + epilogue));
   const double chain =
       ceil(items / plan->settings.threads) * (50 + 2.2 * each + (plan->settings.resident || !weights ? 0 : 300));
   return cost_of(chain, ceil(items / 32) * each, ceil(items / 32) * (loads + a->run) * a->width / 2, 0);
@@ -97,7 +102,11 @@ static void arrange_product(const TilePlan *plan, Stage *stage, double epilogue)
 
 // Long sums keep floats as well as halves for each row of the run.
 static int32_t run_registers(const Stage *stage, int32_t width, int32_t run) {
-  return run * width * (term_taps(&stage->layer->terms[0]) > 9 || stage_sums_in_floats(stage) ? 3 : 2) / 2;
+  return run * width *
+         (term_taps(&stage->layer->terms[0]) > 9 || stage->layer->reduction == REDUCE_MEAN || stage->layer->in_bytes
+              ? 3
+              : 2) /
+         2;
 }
 
 static void arrange_window(const TilePlan *plan, Stage *stage, double epilogue) {

@@ -113,7 +113,7 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
     emit(kernel, "STRIPS = %d, TILES = %d, SWEEP = %d, SHARES = %d, PARTIALS = %d };\n", a->strips, a->tiles, a->sweep,
          a->shares, stage->partials);
   } else {
-    emit(kernel, "WIDTH = %d, RUN = %d, IN_FLOATS = %d };\n", a->width, a->run, stage_sums_in_floats(stage));
+    emit(kernel, "WIDTH = %d, RUN = %d };\n", a->width, a->run);
   }
   emit(kernel, "  template <int N> static DEVICE void pad(const Spot &at) {\n");
   for (const Buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++) {
@@ -164,7 +164,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%dx%d %d threads%s", settings->images, settings->rows,
            settings->columns, settings->channels, settings->threads, settings->resident ? ", resident" : "");
 
-  emit(kernel, "#include \"tile_stages.cuh\"\nstruct Grid {\n");
+  emit(kernel, "#include \"tile_windows.cuh\"\nstruct Grid {\n");
   emit(kernel, "  enum { THREADS = %d, IMAGES = %d, TILES_Y = %d, TILES_X = %d, SLICES = %d, SLICE_CHANNELS = %d };\n",
        settings->threads, settings->images, plan.tiles[0], plan.tiles[1], plan.slices, settings->channels);
   emit(kernel, "  enum { COMMON_BYTES = %d, OWN_BYTES = %d, RESIDENT = %d, PARAMETERS = %d };\n};\n",

@@ -15,10 +15,8 @@ static int64_t weight_index(const Term *term, const Buffer *input, int64_t k) {
   return (row * columns + column) * term->image.channels + channel;
 }
 
-static float weight_level(const Layer *layer) { return layer->kind == LAYER_DEPTHWISE ? DEPTHWISE_LEVEL : 1; }
-
 static Half weight_of(const Layer *layer, int term, int64_t k, int32_t filter) {
-  return layer->in_bytes ? half_from_float(weight_level(layer) * layer_byte_weight(layer, k, filter))
+  return layer->in_bytes ? half_from_float(layer_byte_weight(layer, term, k, filter))
                          : layer_half_weight(layer, term, k, filter);
 }
 
@@ -36,6 +34,23 @@ static void pack_step(const TilePlan *plan, const Stage *stage, int term, int32_
       packed[((tile / 2 * 32 + lane) * together + tile % 2) * 4 + k / 8 * 2 + k % 2] =
           weight_of(stage->layer, term, index, first_filter + filter);
     }
+  }
+}
+
+// The kernel counts levels from the lowest, and not from the zero point, which the bias makes up for.
+static void pack_depthwise_levels(const Stage *stage, int32_t first_filter, uint8_t *parameters) {
+  const Term *term = stage->layer->terms;
+  const int32_t columns = term->window.size[1], words = (columns + 3) / 4;
+  int8_t *weights = (int8_t *)parameters + stage->weights;
+  float *scales = (float *)(parameters + stage->scales), *biases = (float *)(parameters + stage->bias);
+  for (int32_t i = 0; i < stage->padded_filters; i++) {
+    double total = 0;
+    for (int32_t tap = 0; tap < term_taps(term); tap++) {
+      const int32_t column = tap % columns, word = tap / columns * words + column / 4;
+      total += weights[(word * stage->padded_filters + i) * 4 + column % 4] =
+          layer_byte_weight(stage->layer, 0, tap, first_filter + i);
+    }
+    biases[i] = (float)(biases[i] - (term->input->quantization.zero_point - INT8_MIN) * total * scales[i]);
   }
 }
 
@@ -71,7 +86,7 @@ static void pack_stage(const TilePlan *plan, const Stage *stage, int32_t first_f
   float *scales = (float *)(parameters + stage->scales), *biases = (float *)(parameters + stage->bias);
   const float gain = tile_buffer_of(plan, part_result(layer->parts)) ? held_gain(layer->parts, HELD_LEVEL) : 1;
   for (int32_t i = 0; i < stage->padded_filters && layer->in_bytes; i++)
-    scales[i] = layer_scale(layer, first_filter + i) * (gain / HELD_LEVEL / weight_level(layer));
+    scales[i] = layer_scale(layer, first_filter + i) * (layer->kind == LAYER_DEPTHWISE ? gain : gain / HELD_LEVEL);
   if (layer->kind == LAYER_POOL) return;
   for (int32_t i = 0; i < stage->padded_filters; i++) {
     biases[i] = layer_bias(layer, first_filter + i) * gain;
@@ -81,7 +96,10 @@ static void pack_stage(const TilePlan *plan, const Stage *stage, int32_t first_f
     scales[i] = fmaxf(scales[i], fmaxf(fabsf(biases[i]) * 0x1p-100f, FLT_MIN));
     biases[i] /= scales[i];
   }
-  pack_weights(plan, stage, first_filter, (Half *)(parameters + stage->weights));
+  if (layer->in_bytes && layer->kind == LAYER_DEPTHWISE)
+    pack_depthwise_levels(stage, first_filter, parameters);
+  else
+    pack_weights(plan, stage, first_filter, (Half *)(parameters + stage->weights));
 }
 
 void tile_pack_parameters(const TilePlan *plan, Writer *data) {

@@ -221,8 +221,9 @@ static bool lay_out_parameters(TilePlan *plan, Stage *stage) {
   const int64_t filters = layer->kind == LAYER_PRODUCT
                               ? round_up(stage->region.held, (int64_t)8 * stage->arrangement.tiles)
                               : stage->region.held;
-  const int64_t depth =
-      layer->kind == LAYER_PRODUCT ? 16 * ((int64_t)stage->steps[0] + stage->steps[1]) : term_taps(&layer->terms[0]);
+  const int64_t depth = layer->kind == LAYER_PRODUCT ? 16 * ((int64_t)stage->steps[0] + stage->steps[1])
+                        : layer->in_bytes            ? 2 * level_words(&layer->terms[0].window)
+                                                     : term_taps(&layer->terms[0]);
   stage->padded_filters = (int32_t)filters;
   stage->bias = (int32_t)*end;
   if (layer->kind != LAYER_POOL) *end += 4 * filters;

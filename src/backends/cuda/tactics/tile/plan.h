@@ -7,15 +7,14 @@
 // bias and constants; they are read from global memory, or made resident before the previous kernel has ended.
 //
 // Buffers hold halves. For an int8 tensor those are its levels less the zero point, as multiples of the smallest half,
-// so that converting a float to a half also rounds it to a level. Int8 weights are their levels, so a product's sums
-// are exact; each is multiplied by its filter's scale at the end.
+// so that converting a float to a half also rounds it to a level. Int8 weights are their levels, so sums are exact;
+// each is multiplied by its filter's scale at the end.
 #ifndef KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
 #define KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
 
 #include "backends/cuda/tactics/tactic.h"
 
 #define HELD_LEVEL 0x1p-24f
-#define DEPTHWISE_LEVEL 256  // what a depthwise weight's level counts for, so that sums in halves keep their low bits
 
 enum { MAX_BUFFERS = 24, LOADED = -1, NO_BUFFER = -1 };
 
@@ -59,7 +58,7 @@ typedef struct Access {
   int32_t low[2], stride[2];
 } Access;
 
-// How a stage's work is spread over the block; kernels/tile_stages.cuh explains each.
+// How a stage's work is spread over the block; kernels/tile_stages.cuh and tile_windows.cuh explain each.
 typedef struct Arrangement {
   int32_t strips, tiles, sweep, shares;  // of a product
   int32_t width, run;                    // of a depthwise convolution or a pool
@@ -102,10 +101,8 @@ const Buffer *tile_buffer_of(const TilePlan *plan, const Node *value);
 // How many of a layer's operands are constants by channel, before this one; for all of them, give NULL.
 int32_t constants_before(const Layer *layer, const Operand *operand);
 
-static inline bool stage_sums_in_floats(const Stage *stage) {
-  const Layer *layer = stage->layer;
-  return layer->kind == LAYER_POOL ? layer->reduction == REDUCE_MEAN : layer->in_bytes && !layer->sums_in_halves;
-}
+// How many words a filter of a depthwise layer in bytes takes: one for every four columns of a row.
+static inline int32_t level_words(const Window *window) { return window->size[0] * ((window->size[1] + 3) / 4); }
 
 static inline bool is_loaded_in_vectors(const Node *node) {
   return node->type != KILN_FLOAT32 && shape_last(&node->shape) % 8 == 0;

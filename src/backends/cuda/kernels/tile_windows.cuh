@@ -1,0 +1,125 @@
+// The stages of a tile kernel that slide a window over each channel: depthwise convolutions and pools.
+// A thread takes WIDTH channels down RUN rows, so that it loads each input once for all the rows that need it.
+#pragma once
+#include "tile_stages.cuh"
+
+template <class S>
+struct Window {
+  typedef typename S::Layer::First T;
+  typedef typename S::First V;
+  static constexpr int N = S::WIDTH, RUN = S::RUN, HELD = S::Box::HELD;
+  typedef Pack<u32, N / 2> Halves;
+
+  static DEVICE Halves tap_of(const half *input, int result, int row, int column) {
+    return *(const Halves *)(input + (result * V::STRIDE_Y + row * T::DILATION_Y) * V::ROW_PITCH +
+                             column * T::DILATION_X * V::PITCH);
+  }
+
+  static DEVICE void add_halves(Floats<N> &sums, const Halves &halves) {
+    const Floats<N> more = StoredPairs<N>{halves}.get();
+    UNROLL for (int i = 0; i < N; i++) sums.at[i] += more.at[i];
+  }
+
+  static DEVICE void pool(const half *input, Floats<N> (&sums)[RUN]) {
+    UNROLL for (int r = 0; r < RUN; r++) {
+      Halves greatest;
+      UNROLL for (int i = 0; i < N / 2; i++) greatest.at[i] = LOWEST_HALVES;
+      UNROLL for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
+        const Halves x = tap_of(input, r, tap % T::ROWS, tap / T::ROWS);
+        if (S::Layer::IS_MEAN) add_halves(sums[r], x);
+        UNROLL for (int i = 0; i < N / 2; i++) greatest.at[i] = max_halves(x.at[i], greatest.at[i]);
+      }
+      if (!S::Layer::IS_MEAN) add_halves(sums[r], greatest);
+    }
+  }
+
+  // Sums of up to nine taps stay in halves, and longer ones move to floats after each column of the window.
+  // Weights are [tap][channel].
+  static DEVICE void convolve_halves(const half *input, const half *weights, Floats<N> (&sums)[RUN]) {
+    constexpr bool ONE_SUM = T::ROWS * T::COLUMNS <= 9;
+    Halves halves[RUN];
+    UNROLL for (int column = 0; column < T::COLUMNS; column++) {
+      UNROLL for (int r = 0; r < RUN && (column == 0 || !ONE_SUM); r++) halves[r] = {};
+      UNROLL for (int row = 0; row < T::ROWS; row++) {
+        const Halves w = *(const Halves *)(weights + (row * T::COLUMNS + column) * HELD);
+        UNROLL for (int r = 0; r < RUN; r++) {
+          const Halves x = tap_of(input, r, row, column);
+          UNROLL for (int i = 0; i < N / 2; i++) halves[r].at[i] = fma_halves(x.at[i], w.at[i], halves[r].at[i]);
+        }
+      }
+      UNROLL for (int r = 0; r < RUN && (column == T::COLUMNS - 1 || !ONE_SUM); r++) add_halves(sums[r], halves[r]);
+    }
+  }
+
+  // For each channel, a word with the levels of four columns, counted from the lowest. That count is the low byte of a
+  // held half. Bytes past the window's last column meet zero weights.
+  static DEVICE Pack<u32, N> gather_levels(const half *input, int result, int row, int first) {
+    constexpr u32 ONES = 0x3c003c00u, PLUS_ZERO = (128 + T::ZERO) * 0x10001u;
+    Halves x[4] = {};
+    UNROLL for (int j = 0; j < 4 && first + j < T::COLUMNS; j++) {
+      x[j] = tap_of(input, result, row, first + j);
+      UNROLL for (int i = 0; i < N / 2 && PLUS_ZERO; i++) x[j].at[i] = fma_halves(x[j].at[i], ONES, PLUS_ZERO);
+    }
+    Pack<u32, N> words;
+    UNROLL for (int i = 0; i < N / 2; i++) {
+      const u32 left = first + 1 < T::COLUMNS ? pick_bytes(x[0].at[i], x[1].at[i], 0x6240) : x[0].at[i];
+      const u32 right = first + 3 < T::COLUMNS ? pick_bytes(x[2].at[i], x[3].at[i], 0x6240) : x[2].at[i];
+      words.at[2 * i] = pick_bytes(left, right, 0x5410);
+      words.at[2 * i + 1] = pick_bytes(left, right, 0x7632);
+    }
+    return words;
+  }
+
+  // Weights are [row][four columns][channel], with a byte for each column.
+  static DEVICE void convolve_levels(const half *input, const u32 *weights, Floats<N> (&sums)[RUN]) {
+    constexpr int WORDS = divide_up(T::COLUMNS, 4);
+    int totals[RUN][N] = {};
+    UNROLL for (int word = 0; word < WORDS; word++) {
+      UNROLL for (int row = 0; row < T::ROWS; row++) {
+        const Pack<u32, N> w = *(const Pack<u32, N> *)(weights + (row * WORDS + word) * HELD);
+        UNROLL for (int r = 0; r < RUN; r++) {
+          const Pack<u32, N> x = gather_levels(input, r, row, 4 * word);
+          UNROLL for (int i = 0; i < N; i++) totals[r][i] = dot_unsigned_bytes(x.at[i], w.at[i], totals[r][i]);
+        }
+      }
+    }
+    UNROLL for (int i = 0; i < RUN * N; i++) sums[i / N].at[i % N] = (float)totals[i / N][i % N];
+  }
+};
+
+template <class G, class S, bool IS_POOL>
+struct WindowStage {
+  typedef typename S::Layer L;
+  typedef typename S::Box Box;
+  static constexpr int N = S::WIDTH, RUN = S::RUN, VECTORS = Box::HELD / N, RUNS = divide_up(Box::ROWS, RUN);
+
+  static DEVICE void slide(const Arguments &a, const Tile &tile, u32 item) {
+    // The last run moves up to stay inside the box, and leaves the rows that it shares to the one before.
+    const int wanted_row = item / (VECTORS * Box::COLUMNS) % RUNS * RUN, row = least(wanted_row, Box::ROWS - RUN);
+    const Spot top = Box::template spot<L>(tile, G::IMAGES > 1 ? item / (VECTORS * Box::COLUMNS * RUNS) : 0, row,
+                                           item / VECTORS % Box::COLUMNS, item % VECTORS * N);
+    const half *input = S::First::at(top);
+    Floats<N> sums[RUN];
+    UNROLL for (int r = 0; r < RUN; r++) sums[r] = repeat<N>(-0.0f);  // adding to which is no work
+    if (IS_POOL) {
+      Window<S>::pool(input, sums);
+    } else if (sizeof(typename L::First::Element) == 1) {
+      Window<S>::convolve_levels(input, (const u32 *)(top.parameters + S::WEIGHTS) + top.held, sums);
+    } else {
+      Window<S>::convolve_halves(input, (const half *)(top.parameters + S::WEIGHTS) + top.held, sums);
+    }
+    const Floats<N> scales = scales_of<S, N>(top.parameters, top.held);
+    const Floats<N> bias = IS_POOL ? repeat<N>(-0.0f) : load<N>((const float *)(top.parameters + S::BIAS) + top.held);
+    UNROLL for (int r = 0; r < RUN; r++) {
+      if (Box::ROWS % RUN && row + r < wanted_row) continue;
+      const Spot at = Box::template spot<L>(tile, top.image, row + r, top.column, top.held);
+      const float share = L::IS_MEAN ? share_of_each_tap<typename L::First>(at) : 1;
+      UNROLL for (int i = 0; i < N; i++) sums[r].at[i] = sums[r].at[i] * share * scales.at[i] + bias.at[i];
+      finish_spot<S>(a, at, sums[r]);
+    }
+  }
+
+  static DEVICE void run(const Arguments &a, const Tile &tile) {
+    for_each_long_item<G, G::IMAGES * RUNS * Box::COLUMNS * VECTORS>([&](u32 item) { slide(a, tile, item); });
+  }
+};
