@@ -87,6 +87,7 @@ static bool identify(const Formula *formula, Map *map) {
   if (!node_is_real(formula->variable) || !shape_equal(&formula->variable->shape, &formula->result->shape) ||
       isnan(formula_at(formula, 1)))
     return false;
+  if (!isnan(formula_at(formula, NAN))) return false;  // where(x > 0, x, 0) clears a NaN, and no activation does
   for (size_t i = 0; i < COUNT_OF(activations); i++) {
     *map = (Map){activations[i].function};
     if (activations[i].fit) activations[i].fit(formula, map);

@@ -2,7 +2,6 @@
 #include "passes/affine.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "passes/rewrite.h"
 
@@ -19,7 +18,7 @@ static bool has_finite_reciprocal(const Node *constant) {
 
 Node *affine_operand(const Node *node, const Node **constant) {
   *constant = NULL;
-  if (node->op != OP_MAP || !node_is_real(node)) return NULL;
+  if (node->op != OP_MAP || !node_is_real(node) || node_jumps(node)) return NULL;
   const MapFunction function = node->as.map.function;
   if (function == MAP_NEGATE) return node->inputs[0];
   const int at = constant_operand(node);
@@ -114,14 +113,9 @@ static kiln_status compose(Graph *graph, const Chain *chain, Affine *total, bool
   return KILN_OK;
 }
 
-typedef struct Brittleness {
-  const bool *marks;
-  size_t count;
-} Brittleness;
-
 static Node *merge_chain(Graph *graph, Node *node, void *context) {
-  const Brittleness *brittle = context;
-  if ((size_t)node->index >= brittle->count || brittle->marks[node->index]) return node;
+  const Care *care = context;
+  if ((size_t)node->index >= care->count || is_brittle(care, node)) return node;
   const Chain chain = chain_ending_at(node);
   Affine total;
   bool safe;
@@ -133,12 +127,7 @@ static Node *merge_chain(Graph *graph, Node *node, void *context) {
 }
 
 kiln_status pass_merge_affine_chains(Optimiser *optimiser) {
-  bool *marks = find_brittle_nodes(optimiser->graph);
-  if (!marks) return error_status();
-  Brittleness brittle = {marks, optimiser->graph->nodes.count};
-  const kiln_status status = rewrite_graph(optimiser, (const Rule[]){merge_chain, NULL}, &brittle);
-  free(marks);
-  return status;
+  return rewrite_with_care(optimiser, (const Rule[]){merge_chain, NULL});
 }
 
 void kernel_peaks(const Convolution *c, float *peaks) {

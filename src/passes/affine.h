@@ -6,7 +6,7 @@
 #include "ops/ops.h"
 
 // Gives the tensor that the node adds to, subtracts, negates, multiplies or divides by finite constants; else NULL.
-// The constant goes to `constant`, which is NULL for a negation.
+// A sum that rounds (see node_jumps) does not count. The constant goes to `constant`, which is NULL for a negation.
 Node *affine_operand(const Node *node, const Node **constant);
 
 // x * scale + shift, with constants. Either may be NULL, for 1 and 0.

@@ -14,19 +14,32 @@ static bool varies_only_by_channel(const Node *constant) {
   return !constant || node_elements(constant) == shape_last(&constant->shape);
 }
 
-static Node *as_vector(Graph *graph, Node *constant, int32_t length) {
-  return op_broadcast(graph, op_reshape(graph, constant, SHAPE(node_elements(constant))), SHAPE(length));
+// Always a constant, which op_broadcast does not promise.
+static Node *as_vector(Graph *graph, const Node *constant, int32_t length) {
+  void *data;
+  Node *vector = graph_add_constant(graph, KILN_FLOAT32, &SHAPE(length), &data);
+  const bool repeats = node_elements(constant) == 1;
+  for (int32_t i = 0; vector && i < length; i++) ((float *)data)[i] = ((const float *)constant->data)[repeats ? 0 : i];
+  return vector;
+}
+
+// Whole weights, as in a box filter, can give exact sums, and a rounding or a comparison may count on that.
+static bool may_need_exact_sums(const Care *care, const Node *result, const Node *kernel) {
+  if (!is_brittle(care, result)) return false;
+  const float *weights = kernel->data;
+  for (int64_t i = 0, count = node_elements(kernel); i < count; i++)
+    if (weights[i] != rintf(weights[i])) return false;
+  return true;
 }
 
 static Node *add_to_bias(Graph *graph, Node *bias, Node *shift) { return bias ? op_add(graph, bias, shift) : shift; }
 
 static Node *fold_backwards(Graph *graph, Node *node, void *context) {
-  (void)context;
   const Node *constant;
   Node *product = affine_operand(node, &constant);
   Convolution c;
   if (!product || product->uses != 1 || !convolution_of(product, &c) || !varies_only_by_channel(constant) ||
-      shape_is_batched(&node->shape, node->shape.rank - 1))
+      shape_is_batched(&node->shape, node->shape.rank - 1) || may_need_exact_sums(context, node, c.kernel))
     return node;
   Affine affine;
   if (affine_of(graph, node, &affine) != KILN_OK) return NULL;
@@ -73,17 +86,19 @@ static bool suits_precision(const Affine *affine, kiln_precision precision) {
 }
 
 static Node *fold_forwards(Graph *graph, Node *node, void *context) {
-  const Optimiser *optimiser = context;
+  const Care *care = context;
   Convolution c;
   const Node *constant;
   if (!convolution_of(node, &c) || c.input->uses != 1 || !node_elements(c.kernel)) return node;
   Node *inputs[] = {affine_operand(c.input, &constant), node->inputs[1], c.bias ? node->inputs[2] : NULL};
   // The scale after a rounding completes a fake quantisation, which INT8 looks for.
-  if (!inputs[0] || node_jumps(inputs[0]) || !varies_only_by_channel(constant)) return node;
+  if (!inputs[0] || node_jumps(inputs[0]) || !varies_only_by_channel(constant) ||
+      may_need_exact_sums(care, node, c.kernel))
+    return node;
   Affine affine;
   if (affine_of(graph, c.input, &affine) != KILN_OK) return NULL;
   if (affine.scale && c.kernel->uses > MOST_KERNEL_COPIES) return node;
-  if (!suits_precision(&affine, optimiser->precision) || (affine.shift && is_padded(&c.window))) return node;
+  if (!suits_precision(&affine, care->precision) || (affine.shift && is_padded(&c.window))) return node;
   if (affine.shift) {
     bool cancels = false;
     const Node *shift = as_vector(graph, affine.shift, c.channels);
@@ -99,5 +114,5 @@ static Node *fold_forwards(Graph *graph, Node *node, void *context) {
 }
 
 kiln_status pass_fold_into_products(Optimiser *optimiser) {
-  return rewrite_graph(optimiser, (const Rule[]){fold_backwards, fold_forwards, NULL}, optimiser);
+  return rewrite_with_care(optimiser, (const Rule[]){fold_backwards, fold_forwards, NULL});
 }

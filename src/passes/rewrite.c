@@ -85,13 +85,24 @@ Node *rewrite_add_copy(Graph *graph, Node *x) {
   return graph_add(graph, &(Node){OP_MAP, .as.map = {MAP_COPY}, .inputs = &x, .input_count = 1, .layer = x->layer});
 }
 
+// (x + 12582912) - 12582912 rounds x to a whole number, and smaller constants round it to fixed point.
+static bool rounds_by_adding(const Node *node) {
+  enum { LEAST_ROUNDING_ADDEND = 1024 };  // below this, the sum's last place is under 1e-4
+  const int at = constant_operand(node);
+  if (at < 0 || !node_is_real(node) || !(node_is_map(node, MAP_ADD) || node_is_map(node, MAP_SUBTRACT))) return false;
+  for (int64_t i = 0, count = node_elements(node->inputs[at]); i < count; i++)
+    if (fabs(constant_at(node->inputs[at], i)) < LEAST_ROUNDING_ADDEND) return false;
+  return true;
+}
+
 bool node_jumps(const Node *node) {
   static const bool stepped[MAP_FUNCTION_COUNT] = {
       [MAP_SIGN] = true,     [MAP_FLOOR] = true,        [MAP_CEIL] = true,      [MAP_ROUND] = true,
       [MAP_TRUNCATE] = true, [MAP_FLOOR_DIVIDE] = true, [MAP_REMAINDER] = true, [MAP_MODULO] = true,
   };
   if (node->op == OP_CAST) return !node_is_real(node);
-  return node->op == OP_MAP && (stepped[node->as.map.function] || function_info(node->as.map.function)->gives_bool);
+  if (node->op != OP_MAP) return false;
+  return stepped[node->as.map.function] || function_info(node->as.map.function)->gives_bool || rounds_by_adding(node);
 }
 
 bool *find_brittle_nodes(const Graph *graph) {
@@ -99,10 +110,19 @@ bool *find_brittle_nodes(const Graph *graph) {
   for (size_t i = graph->nodes.count; brittle && i-- > 0;) {
     const Node *node = graph->nodes.items[i];
     const bool passes_on = brittle[i] && (node->op == OP_MAP || op_info(node->op)->only_moves);
-    for (int j = 0; (passes_on || node_jumps(node)) && j < node->input_count; j++)
-      brittle[node->inputs[j]->index] = true;
+    if (!passes_on && !node_jumps(node)) continue;
+    for (int j = 0; j < node->input_count; j++) brittle[node->inputs[j]->index] = true;
   }
   return brittle;
+}
+
+kiln_status rewrite_with_care(Optimiser *optimiser, const Rule *rules) {
+  bool *brittle = find_brittle_nodes(optimiser->graph);
+  if (!brittle) return error_status();
+  Care care = {optimiser->precision, brittle, optimiser->graph->nodes.count};
+  const kiln_status status = rewrite_graph(optimiser, rules, &care);
+  free(brittle);
+  return status;
 }
 
 int constant_operand(const Node *node) {

@@ -19,10 +19,22 @@ Node *rewrite_like(Graph *graph, const Node *like, Node **inputs, int input_coun
 // Appends a copy, without the simplifications of ops/ops.h.
 Node *rewrite_add_copy(Graph *graph, Node *x);
 
-// A rounding, a comparison or a cast to integers, where an operand's last bit can change the result by a whole step.
+// A rounding, a comparison, a cast to integers or a sum with a huge constant, where an operand's last bit can change
+// the result by a whole step.
 bool node_jumps(const Node *node);
 // For each node, whether its value reaches such a node through nothing but maps and moves. Release with free().
 bool *find_brittle_nodes(const Graph *graph);
+
+// The context of rules that change how values are rounded.
+typedef struct Care {
+  kiln_precision precision;
+  const bool *brittle;
+  size_t count;  // of marks: the nodes that the sweep makes have none
+} Care;
+kiln_status rewrite_with_care(Optimiser *optimiser, const Rule *rules);
+static inline bool is_brittle(const Care *care, const Node *node) {
+  return (size_t)node->index < care->count && care->brittle[node->index];
+}
 
 static inline bool node_is_product(const Node *node) { return node->op == OP_CONV || node->op == OP_MATMUL; }
 // For a map of two operands of which one is a constant, and the other has the map's own shape: the constant's position.

@@ -104,7 +104,7 @@ TEST(a_shift_folds_forwards_only_where_that_is_exact) {
     int maps_left;
   } cases[] = {{1, 0.5, KILN_PRECISION_FP32, 0},
                {3, 0.5, KILN_PRECISION_FP32, 1},
-               {1, 1e5, KILN_PRECISION_FP32, 1},
+               {1, 1000, KILN_PRECISION_FP32, 1},
                {1, 0.5, KILN_PRECISION_FP16, 1}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     Node *x;
