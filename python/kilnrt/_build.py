@@ -25,7 +25,7 @@ def build(model: Any, *, progress: Optional[ProgressFunction] = None, **options:
                 converted.callbacks = watch.pointer
                 check(builder().kiln_build(encode(path), ctypes.byref(converted), handle.place))
 
-        with_file(model, scratch, build_file)
+        with_file(model, converted, scratch, build_file)
     engine = Engine(handle, options.get("device"), converted.threads)
     structure = None if options.get("outputs") else output_structure(model, [port.name for port in engine.outputs])
     return engine if structure is None else Engine(handle, options.get("device"), converted.threads, structure)

@@ -1,15 +1,18 @@
 """Live Keras models, which reach the C library as files. Keras is never imported here."""
 
 import contextlib
+import ctypes
 import io
+import re
 import sys
 import warnings
-from typing import Any, Callable, Mapping, Optional, Sequence, TypeVar
+from typing import Any, Callable, List, Mapping, Optional, Sequence, TypeVar
 
 from ._errors import UnsupportedError
-from ._library import is_path
-from ._options import Scratch
-from ._tensors import flatten
+from ._library import Handle, builder, check, encode, is_path
+from ._options import Scratch, string_array
+from ._structs import BuildOptions, Summary
+from ._tensors import flatten, port_of
 
 Result = TypeVar("Result")
 
@@ -38,8 +41,43 @@ def _trace(model: Any, scratch: Scratch) -> str:
     return path
 
 
-def with_file(model: Any, scratch: Scratch, use: Callable[[Any], Result]) -> Result:
-    """Calls `use` with the model's path. A live model with code of its own is traced into TensorFlow ops."""
+def _by_number(names: Sequence[str]) -> List[str]:
+    """output_2 comes before output_10."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits.group().zfill(9), name))
+
+
+def _inputs_in_order(model: Any, names: Sequence[str]) -> List[str]:
+    def plain(name: str) -> str:  # TensorFlow respells names
+        return re.sub(r"[\W_]", "", name.partition(":")[0])
+
+    own = [plain(tensor.name) for tensor in getattr(model, "inputs", None) or []]
+    if len(names) < 2 or not own or all(name.startswith("args_") for name in names):
+        return _by_number(names)
+    if len(set(own)) < len(own) or not all(plain(name) in own for name in names):
+        raise UnsupportedError(f"the traced model's inputs are {', '.join(names)}; give their order with inputs=[...]")
+    return sorted(names, key=lambda name: own.index(plain(name)))
+
+
+def _are_numbered(names: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"output_\d+", name) for name in names)
+
+
+def _keep_order(model: Any, path: str, options: BuildOptions) -> None:
+    """A signature has its keys in alphabetical order. Naming the ports gives them the model's, in the plan too."""
+    handle = Handle(builder().kiln_summary_free)
+    options.callbacks = None
+    check(builder().kiln_inspect(encode(path), ctypes.byref(options), handle.place))
+    summary = ctypes.cast(handle.pointer, ctypes.POINTER(Summary)).contents
+    inputs = [port_of(summary.inputs[index]).name for index in range(summary.input_count)]
+    outputs = [port_of(summary.outputs[index]).name for index in range(summary.output_count)]
+    own_inputs = inputs if options.inputs else _inputs_in_order(model, inputs)
+    own_outputs = outputs if options.outputs or not _are_numbered(outputs) else _by_number(outputs)
+    if (own_inputs, own_outputs) != (inputs, outputs):
+        options.inputs, options.outputs = string_array(own_inputs), string_array(own_outputs)
+
+
+def with_file(model: Any, options: BuildOptions, scratch: Scratch, use: Callable[[Any], Result]) -> Result:
+    """Calls `use` with the model's path. A live model with code of its own is traced, which may change `options`."""
     if is_path(model):
         return use(model)
     if not hasattr(model, "save") or not hasattr(model, "layers"):
@@ -52,6 +90,7 @@ def with_file(model: Any, scratch: Scratch, use: Callable[[Any], Result]) -> Res
         path = _trace(model, scratch)
     except Exception as error:
         raise UnsupportedError(f"{first}\nIt could not be traced into TensorFlow ops either.") from error
+    _keep_order(model, path, options)
     return use(path)
 
 
@@ -60,7 +99,7 @@ def output_structure(model: Any, names: Sequence[str]) -> Optional[Any]:
     try:
         nested = model.output
     except (AttributeError, ValueError):  # a path, or a model that is not a graph of layers
-        is_named = not is_path(model) and not all(name.startswith("output_") for name in names)
+        is_named = not is_path(model) and not _are_numbered(names)
         return {name: index for index, name in enumerate(names)} if is_named and len(names) > 1 else None
     if len(flatten(nested)) != len(names):
         return None
@@ -72,7 +111,7 @@ def output_structure(model: Any, names: Sequence[str]) -> Optional[Any]:
             return {name: places[name] for name in part}
         if isinstance(part, (list, tuple)):
             return (list if isinstance(part, list) else tuple)(place(item) for item in part)
-        layer = part._keras_history[0].name
+        layer = None if _are_numbered(names) else part._keras_history[0].name  # a trace counts, whatever the names
         index = next((i for wanted in (key, layer) for i in unused if names[i] == wanted), unused[0])
         unused.remove(index)
         return index

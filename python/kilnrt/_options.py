@@ -1,9 +1,10 @@
 """Keyword arguments as kiln_build_options. They are named after the command line's flags."""
 
 import ctypes
+import json
 import os
 import tempfile
-from typing import Any, Callable, Dict, Iterable, Mapping, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterable, Mapping, Tuple
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def save_arrays(scratch: Scratch, name: str, arrays: Mapping[str, Any]) -> str:
     return path
 
 
-def _strings(values: Any) -> Any:
+def string_array(values: Any) -> Any:
     encoded = [encode(value) for value in ([values] if isinstance(values, str) else values)]
     return (ctypes.c_char_p * (len(encoded) + 1))(*encoded)
 
@@ -53,7 +54,7 @@ def _shape(value: Any) -> str:
 def _assignments(spell: Callable[[Any], str]) -> Callable[[Any], Any]:
     def convert(values: Any) -> Any:
         is_named = isinstance(values, Mapping)
-        return _strings([f"{name}={spell(value)}" for name, value in values.items()] if is_named else spell(values))
+        return string_array([f"{name}={spell(value)}" for name, value in values.items()] if is_named else spell(values))
 
     return convert
 
@@ -84,7 +85,7 @@ def _batches(values: Any) -> Any:
 # Each keyword's field, and how its value gets there.
 _OPTIONS: Dict[str, Tuple[str, Callable[[Any], Any]]] = {
     **{name: (name, encode) for name in ("weights", "signature", "device", "preprocess", "colour", "fit", "resize")},
-    **{name: (name, _strings) for name in ("tags", "inputs", "outputs", "keep_float")},
+    **{name: (name, string_array) for name in ("tags", "inputs", "outputs", "keep_float")},
     **{name: (name, lambda value: encode(_numbers(value))) for name in ("scale", "mean", "std")},
     "shape": ("shapes", _assignments(_shape)),
     "set": ("constants", _assignments(_numbers)),
@@ -134,10 +135,15 @@ def _set_calibration(options: BuildOptions, data: Any, scratch: Scratch) -> None
     options.calibration_data_count = len(data)
 
 
-def _labels_file(labels: Sequence[str], scratch: Scratch) -> str:
-    path = scratch.path("labels.txt")
+def _labels_file(labels: Any, scratch: Scratch) -> str:
+    """As JSON, since lines of text would be searched for numbers and blanks."""
+    if isinstance(labels, Mapping):
+        content: Any = {str(key): np.asarray(value).tolist() for key, value in labels.items()}
+    else:
+        content = [str(label) for label in labels]
+    path = scratch.path("labels.json")
     with open(path, "w", encoding="utf-8") as file:
-        file.writelines(f"{label}\n" for label in labels)
+        json.dump(content, file, ensure_ascii=False)
     return path
 
 

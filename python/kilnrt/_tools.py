@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-from typing import Any, Callable, Mapping, Optional, Sequence
+from typing import Any, Callable, Mapping, Optional
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ._keras import with_file
 from ._library import Handle, builder, check, encode, is_path
 from ._options import Scratch, build_options, save_arrays
 from ._reports import Report, of_summary, of_timing, of_verification
-from ._tensors import host_array
+from ._tensors import Port, host_array, in_order
 
 _EXPORT_FORMATS = (".onnx", ".pb")
 
@@ -28,9 +28,26 @@ def _read(kind: Any, convert: Callable[[Any], Report], free: Any, function: Any,
     return convert(ctypes.cast(handle.pointer, ctypes.POINTER(kind)).contents)
 
 
+def _is_plan(model: Any) -> bool:
+    return is_path(model) and bool(builder().kiln_is_plan(encode(model)))
+
+
+def _refuse_build_options(model: Any, options: Mapping[str, Any], *applicable: str) -> None:
+    """An engine or a plan would be used as it is, whatever they asked for."""
+    if not isinstance(model, Engine):
+        if not _is_plan(model):
+            return
+        applicable += ("device", "threads")
+    refused = [name for name, value in options.items() if value is not None and name not in applicable]
+    if refused:
+        kind = "an engine" if isinstance(model, Engine) else "a plan"
+        raise TypeError(f"{kind} is already built, so it takes no {', '.join(refused)}")
+
+
 def inspect(model: Any, **options: Any) -> Report:
     """What is in a model, a plan or an engine. Why a model cannot be built, if so, is under "problem"."""
     library = builder()
+    _refuse_build_options(model, options)
     summary = functools.partial(_read, _structs.Summary, of_summary, library.kiln_summary_free)
     if isinstance(model, Engine):
         return summary(library.kiln_inspect_engine, model._handle.pointer)
@@ -42,7 +59,7 @@ def inspect(model: Any, **options: Any) -> Report:
                 converted.callbacks = watch.pointer
                 return summary(library.kiln_inspect, encode(path), ctypes.byref(converted))
 
-        return with_file(model, scratch, inspect_file)
+        return with_file(model, converted, scratch, inspect_file)
 
 
 def _data_file(
@@ -51,8 +68,8 @@ def _data_file(
     if data is None or is_path(data):
         return encode(data)
     if isinstance(data, (list, tuple)):
-        ports: Sequence[Report] = inspect(model, **options)[side]
-        data = {port["name"]: part for port, part in zip(ports, data)}
+        ports = [Port(port["name"], None, port["shape"], ()) for port in inspect(model, **options)[f"{side}s"]]
+        data = {port.name: part for port, part in zip(ports, in_order(data, ports, side))} if ports else {}
     if isinstance(data, Mapping):
         return encode(save_arrays(scratch, name, data))
     np.save(scratch.path(f"{name}.npy"), host_array(data))
@@ -65,12 +82,13 @@ def verify(model: Any, data: Any = None, *, expect: Any = None, **options: Any) 
     `data` and `expect`, your own results for it, are arrays as `predict` takes them, or paths.
     """
     library = builder()
+    _refuse_build_options(model, options, "tolerance")
     with Scratch() as scratch:
         converted = build_options(options, scratch)
-        reading = {name: value for name, value in options.items() if name != "calibrate"}
+        reading = {name: value for name, value in options.items() if name not in ("calibrate", "tolerance")}
         files = _structs.VerifyOptions(
-            data=_data_file(data, "data", "inputs", model, reading, scratch),
-            expect=_data_file(expect, "expect", "outputs", model, reading, scratch),
+            data=_data_file(data, "data", "input", model, reading, scratch),
+            expect=_data_file(expect, "expect", "output", model, reading, scratch),
         )
 
         def measure(function: Any, *subject: Any) -> Report:
@@ -83,7 +101,7 @@ def verify(model: Any, data: Any = None, *, expect: Any = None, **options: Any) 
 
         if isinstance(model, Engine):
             return measure(library.kiln_verify_engine, model._handle.pointer, None)
-        return with_file(model, scratch, lambda path: measure(library.kiln_verify, encode(path)))
+        return with_file(model, converted, scratch, lambda path: measure(library.kiln_verify, encode(path)))
 
 
 def bench(
@@ -91,11 +109,10 @@ def bench(
 ) -> Report:
     """Times an engine, a plan or a model at one batch size. `rate` paces the calls; `profile` adds each step's time."""
     library = builder()
+    _refuse_build_options(model, options)
     if isinstance(model, Engine):
-        if options:
-            raise TypeError(f"an engine is already built, so it takes no {', '.join(options)}")
         engine = model
-    elif is_path(model) and library.kiln_is_plan(encode(model)):
+    elif _is_plan(model):
         engine = load(model, **options)
     else:
         engine = build(model, batch=batch or None, **options)
@@ -113,6 +130,7 @@ def export(model: Any, path: Any, *, opset: int = 0, calibration_cache: Any = No
     suffix = os.path.splitext(os.fsdecode(path))[1].lower()
     if suffix not in _EXPORT_FORMATS:
         raise ArgumentError(f"{os.fsdecode(path)}: the name must end in {' or '.join(_EXPORT_FORMATS)}")
+    _refuse_build_options(model, options)
     wanted = _structs.ExportOptions(
         format=_EXPORT_FORMATS.index(suffix), opset=opset, calibration_cache=encode(calibration_cache)
     )
@@ -131,4 +149,4 @@ def export(model: Any, path: Any, *, opset: int = 0, calibration_cache: Any = No
         if isinstance(model, Engine):
             model.save(scratch.path("engine.plan"))
             model = scratch.path("engine.plan")
-        with_file(model, scratch, export_file)
+        with_file(model, converted, scratch, export_file)

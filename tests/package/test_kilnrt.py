@@ -175,6 +175,28 @@ def test_reports_equal_the_commands_json(kiln, tmp_path):
     assert rounded(kilnrt.bench(plan, seconds=0.01, threads=1, profile=True), timed) == rounded(row, timed)
 
 
+def test_verify_takes_lists_as_predict_does(engine):
+    assert kilnrt.verify(engine, list(X), expect=list(EXPECTED), tolerance=1e-3)["samples"] == len(X)
+    assert kilnrt.verify(engine, [X], expect=[EXPECTED])["samples"] == len(X)
+
+
+def test_what_is_built_refuses_build_options(engine, tmp_path):
+    engine.save(tmp_path / "model.plan")
+    for built in (engine, tmp_path / "model.plan"):
+        for call in (kilnrt.inspect, kilnrt.verify, kilnrt.bench):
+            with pytest.raises(TypeError, match="already built, so it takes no precision"):
+                call(built, precision="fp16")
+        with pytest.raises(TypeError, match="already built, so it takes no precision"):
+            kilnrt.export(built, tmp_path / "model.onnx", precision="fp16")
+
+
+def test_labels_keep_their_places():
+    names = [f"{9 - place} stars" for place in range(10)]
+    by_number = {place: names[place] for place in reversed(range(10))}
+    for labels in (names, by_number, {name: np.int64(place) for place, name in by_number.items()}):
+        assert kilnrt.build(MODEL, labels=labels, **QUICK).outputs[0].labels == tuple(names)
+
+
 def test_export(kiln, engine, tmp_path):
     for source in (MODEL, engine):
         kilnrt.export(source, tmp_path / "model.pb")

@@ -53,6 +53,24 @@ def test_a_model_with_code_of_its_own_is_traced(kiln, keras):
     kiln.assert_close(kilnrt.build(model, **QUICK).predict(A), want)
 
 
+def test_a_traced_model_keeps_the_order_of_its_inputs_and_outputs(kiln, keras):
+    class Double(keras.layers.Layer):
+        def call(self, x):
+            return x + x
+
+    class Many(keras.Model):
+        def call(self, parts):
+            return [part * float(place) for place, part in enumerate(parts)]
+
+    z, a = keras.Input((4,), name="Z-2"), keras.Input((4,), name="A")
+    named = keras.Model([z, a], [Double(name="output_1")(z), Double(name="output_2")(a)])
+    for model, x in ((named, [A, B]), (Many(), [A + place for place in range(12)])):
+        want = list(model.predict_on_batch(x))
+        engine = kilnrt.build(model, **QUICK)
+        assert_same(kiln, engine.predict(x), want)
+        assert_same(kiln, kilnrt.load(engine.to_bytes()).predict(x), want)
+
+
 def test_compare_and_the_libraries_that_tensorflow_also_has(kiln, tmp_path):
     pytest.importorskip("tensorflow")
     from keras import models
