@@ -153,6 +153,23 @@ static kiln_status show_outputs(const Verifier *verifier) {
   return KILN_OK;
 }
 
+// A value that is not finite in the baseline is passed over, and that must not look like agreement.
+static kiln_status check_coverage(const Verifier *verifier, const Comparison *comparisons, const char *baseline) {
+  const Graph *graph = verifier->plan->graph;
+  double all = 0, compared = 0;
+  for (int i = 0; i < ports_received(graph); i++) {
+    const double own = (double)node_elements(comparisons[i].output) * (double)verifier->samples.count;
+    const double finite = (double)comparisons[i].discrepancy.count;
+    if (finite < own)
+      report(verifier->build->callbacks, KILN_WARNING, "%s: %.0f of the %.0f %s are NaN or infinite, and go unchecked",
+             graph->outputs.items[i].name, own - finite, own, baseline);
+    all += own;
+    compared += finite;
+  }
+  if (compared > 0 || all == 0) return KILN_OK;
+  return fail(KILN_ERROR_ACCURACY, "none of the %s is finite, so there is nothing to check against", baseline);
+}
+
 static kiln_status measure(Verifier *verifier, const char *model, const kiln_verify_options *options) {
   TRY(prepare(verifier, model, options));
   const Samples *samples = &verifier->samples;
@@ -161,6 +178,8 @@ static kiln_status measure(Verifier *verifier, const char *model, const kiln_ver
     TRY(run_sample(verifier, sample));
   }
   TRY(report_progress(verifier->build->callbacks, "verify", samples->count, samples->count));
+  TRY(check_coverage(verifier, verifier->against_baseline, "FP32 results"));
+  if (verifier->expected) TRY(check_coverage(verifier, verifier->against_expected, "expected results"));
 
   kiln_verification *shown = &verifier->result->shown;
   shown->tolerance = tolerance_of(verifier);

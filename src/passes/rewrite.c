@@ -56,7 +56,8 @@ static kiln_status rewrite_node(Optimiser *optimiser, const Rule *rules, void *c
   return KILN_OK;
 }
 
-kiln_status rewrite_graph(Optimiser *optimiser, const Rule *rules, void *context) {
+// The rules rest once the graph's `constant_bytes` is past `most_bytes`.
+static kiln_status sweep(Optimiser *optimiser, const Rule *rules, void *context, double most_bytes) {
   Graph *graph = optimiser->graph;
   const size_t count = graph->nodes.count;
   Node **current = HEAP_NEW(Node *, count);
@@ -66,7 +67,7 @@ kiln_status rewrite_graph(Optimiser *optimiser, const Rule *rules, void *context
   for (size_t i = 0; i < count && status == KILN_OK; i++) {
     Node *node = current[i] = graph->nodes.items[i];
     for (int j = 0; j < node->input_count; j++) node->inputs[j] = current[node->inputs[j]->index];
-    status = rewrite_node(optimiser, rules, context, &current[i], &stack);
+    if (graph->constant_bytes <= most_bytes) status = rewrite_node(optimiser, rules, context, &current[i], &stack);
   }
   for (size_t i = 0; i < graph->outputs.count && status == KILN_OK; i++)
     graph->outputs.items[i].node = current[graph->outputs.items[i].node->index];
@@ -74,6 +75,26 @@ kiln_status rewrite_graph(Optimiser *optimiser, const Rule *rules, void *context
   free(current);
   TRY(status);
   return optimiser->changed || graph->nodes.count > count ? graph_tidy(graph) : KILN_OK;
+}
+
+kiln_status rewrite_graph(Optimiser *optimiser, const Rule *rules, void *context) {
+  return sweep(optimiser, rules, context, INFINITY);
+}
+
+// Replaced weights are freed only after a sweep. So large ones take several, and are never all there twice.
+kiln_status rewrite_with_care(Optimiser *optimiser, const Rule *rules) {
+  enum { INSTALMENTS = 8, LEAST_INSTALMENT_BYTES = 16 << 20 };
+  Graph *graph = optimiser->graph;
+  const double instalment = fmax(graph->constant_bytes / INSTALMENTS, LEAST_INSTALMENT_BYTES);
+  for (int done = 0;; done++) {
+    const double most_bytes = done < INSTALMENTS ? graph->constant_bytes + instalment : INFINITY;
+    bool *brittle = find_brittle_nodes(graph);
+    if (!brittle) return error_status();
+    Care care = {optimiser->precision, brittle, graph->nodes.count};
+    const kiln_status status = sweep(optimiser, rules, &care, most_bytes);
+    free(brittle);
+    if (status != KILN_OK || graph->constant_bytes <= most_bytes) return status;
+  }
 }
 
 Node *rewrite_like(Graph *graph, const Node *like, Node **inputs, int input_count) {
@@ -114,15 +135,6 @@ bool *find_brittle_nodes(const Graph *graph) {
     for (int j = 0; j < node->input_count; j++) brittle[node->inputs[j]->index] = true;
   }
   return brittle;
-}
-
-kiln_status rewrite_with_care(Optimiser *optimiser, const Rule *rules) {
-  bool *brittle = find_brittle_nodes(optimiser->graph);
-  if (!brittle) return error_status();
-  Care care = {optimiser->precision, brittle, optimiser->graph->nodes.count};
-  const kiln_status status = rewrite_graph(optimiser, rules, &care);
-  free(brittle);
-  return status;
 }
 
 int constant_operand(const Node *node) {

@@ -31,6 +31,7 @@ typedef struct Care {
   const bool *brittle;
   size_t count;  // of marks: the nodes that the sweep makes have none
 } Care;
+// As rewrite_graph, with a Care as the context. A node may be offered more than once.
 kiln_status rewrite_with_care(Optimiser *optimiser, const Rule *rules);
 static inline bool is_brittle(const Care *care, const Node *node) {
   return (size_t)node->index < care->count && care->brittle[node->index];

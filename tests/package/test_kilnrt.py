@@ -180,6 +180,17 @@ def test_verify_takes_lists_as_predict_does(engine):
     assert kilnrt.verify(engine, [X], expect=[EXPECTED])["samples"] == len(X)
 
 
+def test_verify_does_not_pass_what_it_could_not_compare(engine, caplog):
+    holed = EXPECTED.copy()
+    holed[0] = np.nan
+    assert kilnrt.verify(engine, X, expect=holed)["passed"]
+    assert "10 of the 100 expected results are NaN or infinite" in caplog.text
+    with pytest.raises(kilnrt.AccuracyError, match="none of the expected results is finite"):
+        kilnrt.verify(engine, X, expect=EXPECTED * np.nan)
+    with pytest.raises(kilnrt.AccuracyError, match="none of the FP32 results is finite"):
+        kilnrt.verify(engine, X * np.nan)
+
+
 def test_what_is_built_refuses_build_options(engine, tmp_path):
     engine.save(tmp_path / "model.plan")
     for built in (engine, tmp_path / "model.plan"):

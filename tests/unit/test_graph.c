@@ -146,6 +146,10 @@ TEST(tidying_prunes_and_sorts_and_the_verifier_notices_damage) {
   assert_memory_equal(result, ((float[]){2, -2, -3, 8}), sizeof result);
   graph_free(pair);
 
+  sum->as.map.function = MAP_BIT_AND;
+  assert_fails(graph_verify(graph), KILN_ERROR_SHAPE, "cannot take real numbers");
+  sum->as.map.function = MAP_ADD;
+
   sum->shape.dims[1] = 3;
   assert_fails(graph_verify(graph), KILN_ERROR_FORMAT, "not what its inputs give");
 }

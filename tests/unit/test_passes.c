@@ -96,6 +96,25 @@ TEST(batch_norm_folds_into_the_convolution_which_keeps_its_layer) {
   graph_free(maker.graph);
 }
 
+TEST(large_weights_are_all_folded_in_one_pass) {
+  enum { LAYERS = 6, UNITS = 1024 };
+  Node *x;
+  Graph *graph = begin(BATCHED_SHAPE(1, UNITS), &x).graph;
+  for (int i = 0; i < LAYERS; i++) {
+    float *weights;
+    Node *kernel = graph_add_constant(graph, KILN_FLOAT32, &SHAPE(UNITS, UNITS), (void **)&weights);
+    *weights = 3;
+    x = op_unary(graph, MAP_TANH, op_multiply(graph, op_dense(graph, x, kernel, NULL), op_real(graph, 2)));
+  }
+  assert_ok(graph_add_output(graph, "y", x));
+  assert_ok(graph_tidy(graph));
+  assert_ok(pass_fold_into_products(&(Optimiser){graph}));
+  assert_int_equal(count_ops(graph, OP_MAP), LAYERS);
+  for (size_t i = 0; i < graph->nodes.count; i++)
+    if (graph->nodes.items[i]->op == OP_CONSTANT) assert_true(constant_at(graph->nodes.items[i], 0) == 6);
+  graph_free(graph);
+}
+
 TEST(a_shift_folds_forwards_only_where_that_is_exact) {
   static const struct {
     int size;
@@ -319,6 +338,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_pass_keeps_the_values_of_random_networks),
       cmocka_unit_test(batch_norm_folds_into_the_convolution_which_keeps_its_layer),
+      cmocka_unit_test(large_weights_are_all_folded_in_one_pass),
       cmocka_unit_test(a_shift_folds_forwards_only_where_that_is_exact),
       cmocka_unit_test(chains_merge_unless_a_rounding_follows),
       cmocka_unit_test(a_channels_first_network_keeps_one_transpose),
