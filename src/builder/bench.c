@@ -10,6 +10,7 @@
 #include "base/options.h"
 #include "builder/build.h"
 #include "engine/context.h"
+#include "graph/convolution.h"
 #include "plan/ports.h"
 
 enum { ROUNDS = 9, FEWEST_ROUNDS = 3, FEWEST_CALLS = 5, MOST_CALLS = 20000, MOST_REPEATS = 100000 };
@@ -148,7 +149,7 @@ static kiln_status measure_error(Bench *bench) {
 
 // A product counts by its kernel, since its own result may be kept wide.
 static kiln_precision precision_of(const Node *node) {
-  const kiln_type type = node->op == OP_CONV || node->op == OP_MATMUL ? node->inputs[1]->type : node->type;
+  const kiln_type type = node_is_product(node) ? node->inputs[1]->type : node->type;
   return type == KILN_INT8 ? KILN_PRECISION_INT8 : type == KILN_FLOAT16 ? KILN_PRECISION_FP16 : KILN_PRECISION_FP32;
 }
 

@@ -8,6 +8,7 @@
 #include "base/half.h"
 #include "base/types.h"
 #include "engine/engine.h"
+#include "graph/convolution.h"
 #include "plan/ports.h"
 
 // A compiled node takes 16 KiB at the least, so in a very long graph the later ones are compiled anew each time.
@@ -47,9 +48,8 @@ static void round_to_levels(float *values, size_t count, const Quantization *qua
 
 // Tensor cores take both operands of a product as halves, so one that is stored wider is rounded on its way in.
 static bool rounds_operand(const Node *node, int operand) {
-  return (node->op == OP_CONV || node->op == OP_MATMUL) && operand < 2 &&
-         node->inputs[1 - operand]->type == KILN_FLOAT16 && node->inputs[operand]->type == KILN_FLOAT32 &&
-         node->inputs[operand]->op != OP_CONSTANT;
+  return node_is_product(node) && operand < 2 && node->inputs[1 - operand]->type == KILN_FLOAT16 &&
+         node->inputs[operand]->type == KILN_FLOAT32 && node->inputs[operand]->op != OP_CONSTANT;
 }
 
 static Node *add_operand(Graph *graph, const Node *operand) {

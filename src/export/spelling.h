@@ -2,6 +2,7 @@
 #ifndef KILN_EXPORT_SPELLING_H
 #define KILN_EXPORT_SPELLING_H
 
+#include "graph/convolution.h"
 #include "graph/graph.h"
 
 typedef struct Vocabulary {
@@ -14,7 +15,6 @@ kiln_status spell_graph(Graph *graph, Vocabulary vocabulary);
 
 // Whether a window's padding is that of TensorFlow's "SAME" on this input.
 bool window_is_same(const Window *window, const Shape *input);
-bool window_is_padded(const Window *window);
 bool window_is_dilated(const Window *window);
 
 // A list on the heap for that many nodes and one more, unless that is over the limit on unrolling.

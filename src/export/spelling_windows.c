@@ -8,11 +8,6 @@
 #include "ops/budget.h"
 #include "ops/ops.h"
 
-static int64_t window_extent(const Window *window, int axis) {
-  return (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
-}
-
-bool window_is_padded(const Window *w) { return w->before[0] || w->before[1] || w->after[0] || w->after[1]; }
 bool window_is_dilated(const Window *w) { return w->dilation[0] > 1 || w->dilation[1] > 1; }
 
 bool window_is_same(const Window *window, const Shape *input) {

@@ -1,14 +1,18 @@
 // Describes convolutions and dense products alike.
 #include "graph/convolution.h"
 
+bool window_is_padded(const Window *window) {
+  return window->before[0] || window->before[1] || window->after[0] || window->after[1];
+}
+
 bool window_is_pointwise(const Window *window) {
   for (int i = 0; i < 2; i++)
-    if (window->size[i] != 1 || window->stride[i] != 1 || window->before[i] || window->after[i]) return false;
-  return true;
+    if (window->size[i] != 1 || window->stride[i] != 1) return false;
+  return !window_is_padded(window);
 }
 
 bool convolution_of(const Node *node, Convolution *convolution) {
-  if (node->op != OP_CONV && node->op != OP_MATMUL) return false;
+  if (!node_is_product(node)) return false;
   const Node *input = node->inputs[0], *kernel = node->inputs[1],
              *bias = node->input_count > 2 ? node->inputs[2] : NULL;
   if (!node_is_constant(kernel) || (bias && !node_is_constant(bias))) return false;

@@ -12,9 +12,14 @@ typedef struct Convolution {
   Window window;
 } Convolution;
 
+static inline bool node_is_product(const Node *node) { return node->op == OP_CONV || node->op == OP_MATMUL; }
 // False unless the node is one of the two, on reals, with a constant kernel and bias. Sizes are for N = 1.
 bool convolution_of(const Node *node, Convolution *convolution);
 
+static inline int64_t window_extent(const Window *window, int axis) {
+  return (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
+}
+bool window_is_padded(const Window *window);
 bool window_is_pointwise(const Window *window);  // 1x1, with no stride and no padding
 static inline bool convolution_is_depthwise(const Convolution *c) {
   return c->groups > 1 && c->groups == c->channels && c->groups == c->filters;

@@ -73,10 +73,6 @@ static Node *shift_through(Graph *graph, const Convolution *c, const float *shif
   return op_constant(graph, KILN_FLOAT64, SHAPE(c->filters), sums);
 }
 
-static bool is_padded(const Window *window) {
-  return window->before[0] || window->before[1] || window->after[0] || window->after[1];
-}
-
 // In reduced precision the product rounds its input, which the map may be there to bring into range. So then only a
 // moderate scale of the whole tensor is folded.
 static bool suits_precision(const Affine *affine, kiln_precision precision) {
@@ -98,7 +94,7 @@ static Node *fold_forwards(Graph *graph, Node *node, void *context) {
   Affine affine;
   if (affine_of(graph, c.input, &affine) != KILN_OK) return NULL;
   if (affine.scale && c.kernel->uses > MOST_KERNEL_COPIES) return node;
-  if (!suits_precision(&affine, care->precision) || (affine.shift && is_padded(&c.window))) return node;
+  if (!suits_precision(&affine, care->precision) || (affine.shift && window_is_padded(&c.window))) return node;
   if (affine.shift) {
     bool cancels = false;
     const Node *shift = as_vector(graph, affine.shift, c.channels);

@@ -126,11 +126,18 @@ bool node_jumps(const Node *node) {
   return stepped[node->as.map.function] || function_info(node->as.map.function)->gives_bool || rounds_by_adding(node);
 }
 
+// Each result is one of the operand's elements, and may be compared with them.
+static bool picks_elements(const Node *node) {
+  if (node->op == OP_POOL) return node->as.pool.reduction == REDUCE_MAX;
+  if (node->op == OP_REDUCE) return node->as.reduce.reduction == REDUCE_MAX || node->as.reduce.reduction == REDUCE_MIN;
+  return op_info(node->op)->only_moves;
+}
+
 bool *find_brittle_nodes(const Graph *graph) {
   bool *brittle = HEAP_NEW(bool, graph->nodes.count);
   for (size_t i = graph->nodes.count; brittle && i-- > 0;) {
     const Node *node = graph->nodes.items[i];
-    const bool passes_on = brittle[i] && (node->op == OP_MAP || op_info(node->op)->only_moves);
+    const bool passes_on = brittle[i] && (node->op == OP_MAP || picks_elements(node));
     if (!passes_on && !node_jumps(node)) continue;
     for (int j = 0; j < node->input_count; j++) brittle[node->inputs[j]->index] = true;
   }

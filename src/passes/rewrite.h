@@ -2,6 +2,7 @@
 #ifndef KILN_PASSES_REWRITE_H
 #define KILN_PASSES_REWRITE_H
 
+#include "graph/convolution.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
 
@@ -22,7 +23,8 @@ Node *rewrite_add_copy(Graph *graph, Node *x);
 // A rounding, a comparison, a cast to integers or a sum with a huge constant, where an operand's last bit can change
 // the result by a whole step.
 bool node_jumps(const Node *node);
-// For each node, whether its value reaches such a node through nothing but maps and moves. Release with free().
+// For each node, whether its value reaches such a node through nothing but maps, moves and extremes. Release with
+// free().
 bool *find_brittle_nodes(const Graph *graph);
 
 // The context of rules that change how values are rounded.
@@ -37,7 +39,6 @@ static inline bool is_brittle(const Care *care, const Node *node) {
   return (size_t)node->index < care->count && care->brittle[node->index];
 }
 
-static inline bool node_is_product(const Node *node) { return node->op == OP_CONV || node->op == OP_MATMUL; }
 // For a map of two operands of which one is a constant, and the other has the map's own shape: the constant's position.
 // Else -1.
 int constant_operand(const Node *node);

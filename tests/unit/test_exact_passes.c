@@ -78,6 +78,21 @@ TEST(a_whole_sum_stays_whole_on_its_way_to_a_rounding) {
   }
 }
 
+// As a detector finds the peaks of its heat map.
+TEST(a_peak_still_equals_the_maximum_that_it_gave) {
+  static const float inputs[] = {0.1f, 0.7f, 0.3f, 0.2f}, peak[] = {0, 1, 0, 0};
+  for (int pools = 0; pools < 2; pools++) {
+    Node *x;
+    Graph *graph = begin(SHAPE(1, 2, 2, 1), &x);
+    Node *most = x;
+    for (int axis = 1; axis <= 2; axis++) {
+      const Sliding line = {.size = {axis == 1 ? 3 : 1, axis == 2 ? 3 : 1}, .stride = {1, 1}, .padding = PADDING_SAME};
+      most = pools ? op_pool(graph, REDUCE_MAX, most, &line) : op_reduce(graph, REDUCE_MAX, most, 1u << axis, true);
+    }
+    assert_always_gives(graph, op_cast(graph, op_binary(graph, MAP_EQUAL, x, most), KILN_FLOAT32), inputs, peak);
+  }
+}
+
 // A depth camera marks a missing pixel with NaN, and this is how a model clears it.
 TEST(a_choice_that_drops_nan_is_not_a_relu) {
   Node *x;
@@ -106,6 +121,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(adding_a_large_number_still_rounds),
       cmocka_unit_test(a_whole_sum_stays_whole_on_its_way_to_a_rounding),
+      cmocka_unit_test(a_peak_still_equals_the_maximum_that_it_gave),
       cmocka_unit_test(a_choice_that_drops_nan_is_not_a_relu),
       cmocka_unit_test(a_wide_layer_keeps_its_scale_and_shift_when_folding_has_no_room),
   };

@@ -14,7 +14,7 @@
 enum { CHOICES_VERSION = 2 };
 
 // Winograd's weights are larger than the plain ones. They may grow by this share of all the weights, and this much
-// more, which keeps a process that also maps the plan below three times its weights.
+// more, which keeps a process that also holds the plan below three times its weights.
 #define GROWTH_SHARE 0.75
 #define GROWTH_BYTES 2e6
 

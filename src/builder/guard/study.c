@@ -7,6 +7,7 @@
 #include "base/half.h"
 #include "base/numbers.h"
 #include "builder/guard/guard.h"
+#include "graph/convolution.h"
 #include "plan/ports.h"
 
 enum { HELD_OUT_PERIOD = 5, MOST_GENERATED = 8, FEWEST_TRIALS = 8, MOST_TRIALS = 1000 };
@@ -86,9 +87,9 @@ static kiln_status keep_what_overflows(const Guard *guard, const Survey *survey)
   if (!asked) return error_status();
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
-    const bool is_product = node->op == OP_CONV || node->op == OP_MATMUL;
-    guard->keep_float[i] |= (node->input_count && overflows(survey, node)) ||
-                            (is_product && (overflows(survey, node->inputs[0]) || overflows(survey, node->inputs[1])));
+    guard->keep_float[i] |=
+        (node->input_count && overflows(survey, node)) ||
+        (node_is_product(node) && (overflows(survey, node->inputs[0]) || overflows(survey, node->inputs[1])));
   }
   guard_tell_kept(guard, asked, "these layers overflow in fp16, or come close, and stay in fp32");
   return KILN_OK;

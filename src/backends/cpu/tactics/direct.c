@@ -82,8 +82,7 @@ static kiln_status prepare(Planner *planner, Step *step) {
 
   Runs *runs = &direct->runs;
   runs->element_size = sizeof(float);
-  const bool padded = window->before[0] || window->before[1] || window->after[0] || window->after[1];
-  TRY(runs_plan(planner, step, padded || (layer->feeder && !window_is_pointwise(window)), runs));
+  TRY(runs_plan(planner, step, window_is_padded(window) || (layer->feeder && !window_is_pointwise(window)), runs));
   const int64_t piece = (int64_t)(planner->settings->cache_bytes / 8 / sizeof(float));
   const int64_t depth = max64(1, piece / panel_at(&layer->panels, 0).columns);
   direct->piece_length = (int32_t)divide_up(runs->elements, divide_up(runs->elements, depth));

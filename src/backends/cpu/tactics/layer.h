@@ -93,10 +93,6 @@ Share layer_input_rows(const Layer *layer, Share rows);
 // The filters of a range of panels.
 Share layer_filters(const Layer *layer, Share panels);
 
-static inline int64_t window_extent(const Window *window, int axis) {
-  return (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
-}
-
 // ---- division.c
 
 // Chooses how threads share a layer that is in no chain, and its strips.
