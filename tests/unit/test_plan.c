@@ -199,14 +199,18 @@ TEST(what_a_newer_version_adds_is_named_or_skipped) {
   writer_free(&plan);
 }
 
-static kiln_status open_huge(int64_t width, int32_t batch) {
+// A sound plan from x, Nx4096, to its negation, for a test to spoil.
+static Plan small_plan(void) {
   Graph *graph = graph_create();
+  Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 4096));
   Plan plan;
-  Writer bytes = {0};
-  assert_ok(graph_add_output(graph, "y", graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 4096))));
+  assert_ok(graph_add_output(graph, "y", graph_add(graph, &(Node){OP_MAP, .as.map = {MAP_NEGATE}, &x, 1})));
   assert_ok(plan_around(graph, &plan));
-  graph->nodes.items[0]->shape.dims[1] = width;
-  plan.batches[0] = batch;
+  return plan;
+}
+
+static kiln_status write_and_open(Plan plan) {
+  Writer bytes = {0};
   assert_ok(plan_to_bytes(&plan, &bytes));
   kiln_engine *engine = NULL;
   const kiln_status status = open_on("cpu", writer_span(&bytes), &engine);
@@ -216,11 +220,36 @@ static kiln_status open_huge(int64_t width, int32_t batch) {
   return status;
 }
 
+static kiln_status open_sized(int64_t rows, int64_t width, int32_t batch) {
+  Plan plan = small_plan();
+  for (int i = 0; i < 2; i++) plan.graph->nodes.items[i]->shape = BATCHED_SHAPE(rows, width);
+  plan.batches[0] = batch;
+  return write_and_open(plan);
+}
+
 TEST(a_plan_of_huge_tensors_names_the_limit) {
-  assert_ok(open_huge(4096, 2));
-  assert_fails(open_huge(INT64_C(1) << 31, 1), KILN_ERROR_LIMIT, "over the tensor size limit");
-  assert_fails(open_huge(4096, 1 << 19), KILN_ERROR_LIMIT, "at batch size 524288");
-  assert_fails(open_huge(1, INT32_MAX), KILN_ERROR_LIMIT, "a batch size of 2147483647 is over the limit");
+  assert_ok(open_sized(1, 4096, 2));
+  assert_fails(open_sized(1, INT64_C(1) << 31, 1), KILN_ERROR_LIMIT, "over the tensor size limit");
+  assert_fails(open_sized(1, 4096, 1 << 19), KILN_ERROR_LIMIT, "at batch size 524288");
+  assert_fails(open_sized(1, 1, INT32_MAX), KILN_ERROR_LIMIT, "a batch size of 2147483647 is over the limit");
+}
+
+TEST(graphs_that_no_build_makes_are_refused) {
+  assert_fails(open_sized(0, 4096, 1), KILN_ERROR_FORMAT, "an input has no rows");
+
+  Plan plan = small_plan();
+  plan.graph->outputs.items[0].node = plan.graph->inputs.items[0].node;
+  assert_fails(write_and_open(plan), KILN_ERROR_FORMAT, "no output needs one of its nodes");
+
+  plan = small_plan();
+  assert_ok(graph_add_output(plan.graph, "state", plan.graph->outputs.items[0].node));
+  plan.graph->state_count = 1;
+  assert_fails(write_and_open(plan), KILN_ERROR_FORMAT, "recurrent state needs a fixed batch");
+
+  plan = small_plan();
+  Node *x = plan.graph->nodes.items[0], *map = plan.graph->nodes.items[1], *both[] = {x, x};
+  *map = (Node){OP_MAP, map->type, map->shape, {.map = {MAP_BIT_AND}}, both, 2, .index = 1};
+  assert_fails(write_and_open(plan), KILN_ERROR_FORMAT, "a bitwise operation cannot take real numbers");
 }
 
 int main(void) {
@@ -233,6 +262,7 @@ int main(void) {
       cmocka_unit_test(damage_behind_the_checksums_does_no_harm),
       cmocka_unit_test(what_a_newer_version_adds_is_named_or_skipped),
       cmocka_unit_test(a_plan_of_huge_tensors_names_the_limit),
+      cmocka_unit_test(graphs_that_no_build_makes_are_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
