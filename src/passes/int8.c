@@ -31,7 +31,11 @@ static ValueRange range_of(const Lowering *lowering, const Node *node) {
 
 static float scale_of(const Lowering *lowering, ValueRange range) {
   const float low = fminf(range.low, 0), high = fmaxf(range.high, 0);
-  return usable_scale(lowering->calibration->symmetric ? fmaxf(-low, high) / INT8_MAX : high / STEPS - low / STEPS);
+  if (lowering->calibration->symmetric) return usable_scale(fmaxf(-low, high) / INT8_MAX);
+  // From -1 to 1, zero would lie halfway between two steps, and with it every value of an 8-bit pixel. Those would be
+  // rounded as badly as can be, and differently on each device.
+  const float scale = usable_scale(high / STEPS - low / STEPS), below = -low / scale;
+  return below > 1 && fabsf(below - floorf(below) - 0.5f) < 0.01f ? -low / floorf(below) : scale;
 }
 
 static kiln_status store_as_int8(const Lowering *lowering, Node *node, ValueRange range) {

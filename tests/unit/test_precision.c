@@ -4,6 +4,7 @@
 #include "base/half.h"
 #include "builder/build.h"
 #include "builder/guard/histogram.h"
+#include "passes/precision.h"
 #include "support/models.h"
 #include "support/testing.h"
 #include "support/trace.h"
@@ -369,9 +370,34 @@ TEST(each_method_clips_where_it_should) {
   assert_true(entropy > 4 && entropy < 16);
 }
 
+TEST(pixels_from_minus_one_to_one_do_not_fall_halfway_between_levels) {
+  Maker maker = {graph_create(), {1}};
+  Graph *graph = maker.graph;
+  Node *product = make_dense(&maker, graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 16)), 16);
+  assert_ok(graph_add_output(graph, "y", product));
+  assert_ok(graph_tidy(graph));
+  Calibrated *ranges = ARENA_NEW(&graph->arena, Calibrated, graph->nodes.count);
+  ranges[0] = (Calibrated){true, {-1, 1}};
+  assert_ok(precision_lower_to_int8(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count), &(Calibration){ranges}));
+  const Node *levels = product->inputs[0];
+  assert_int_equal(levels->type, KILN_INT8);
+  double squares = 0;
+  for (int pixel = 0; pixel <= UINT8_MAX; pixel++) {
+    const double value = pixel / 127.5 - 1;
+    double stored;
+    int8_t level;
+    node_store(levels, &value, 0, 1, &level);
+    node_load(levels, &level, 0, 1, &stored);
+    squares += pow((stored - value) * 127.5, 2);
+  }
+  assert_at_most(squares / 256, 0.1);  // even noise has 1 / 12, and ties 1 / 4
+  graph_free(graph);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_setup(fp16_leaves_ports_and_biases_wide, set_up),
+      cmocka_unit_test(pixels_from_minus_one_to_one_do_not_fall_halfway_between_levels),
       cmocka_unit_test_setup(int8_is_stored_at_the_ends_of_chains_by_every_method, set_up),
       cmocka_unit_test_setup(random_networks_lower_and_simulate_as_the_reference_runs_them, set_up),
       cmocka_unit_test_setup(a_layer_that_overflows_fp16_is_kept_wide_and_named, set_up),
