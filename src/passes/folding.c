@@ -14,12 +14,14 @@ static bool varies_only_by_channel(const Node *constant) {
   return !constant || node_elements(constant) == shape_last(&constant->shape);
 }
 
-// Always a constant, which op_broadcast does not promise.
-static Node *as_vector(Graph *graph, const Node *constant, int32_t length) {
+// Always a constant. op_broadcast gives a loop's turns the same one, but leaves a long one to run time if room is
+// short.
+static Node *as_vector(Graph *graph, Node *constant, int32_t length) {
+  Node *vector = op_broadcast(graph, op_reshape(graph, constant, SHAPE(node_elements(constant))), SHAPE(length));
+  if (!vector || node_is_constant(vector)) return vector;
   void *data;
-  Node *vector = graph_add_constant(graph, KILN_FLOAT32, &SHAPE(length), &data);
-  const bool repeats = node_elements(constant) == 1;
-  for (int32_t i = 0; vector && i < length; i++) ((float *)data)[i] = ((const float *)constant->data)[repeats ? 0 : i];
+  vector = graph_add_constant(graph, KILN_FLOAT32, &SHAPE(length), &data);
+  for (int32_t i = 0; vector && i < length; i++) ((float *)data)[i] = *(const float *)constant->data;
   return vector;
 }
 

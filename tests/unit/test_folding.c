@@ -1,6 +1,7 @@
 // Evaluating during a build: its budget, and weights that every turn of an unrolled loop shares.
 #include "backends/cpu/program.h"
 #include "builder/build.h"
+#include "passes/passes.h"
 #include "support/models.h"
 #include "support/testing.h"
 #include "support/trace.h"
@@ -40,6 +41,22 @@ TEST(the_turns_of_a_loop_share_their_weights) {
     assert_at_most(floats_error(got, want, COUNT_OF(got)), tolerances[precision]);
     kiln_engine_close(engine);
   }
+}
+
+TEST(the_turns_of_a_loop_share_a_folded_bias) {
+  enum { WIDE = 128 };  // small constants are merged by their values anyway
+  Graph *graph = graph_create();
+  Maker maker = {graph, {1}};
+  Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, WIDE));
+  Node *kernel = make_weights(&maker, SHAPE(WIDE, WIDE), -1, 1), *bias = make_weights(&maker, SHAPE(WIDE), -1, 1);
+  for (int turn = 0; turn < TURNS; turn++)
+    x = op_unary(graph, MAP_TANH, op_add(graph, op_dense(graph, x, kernel, NULL), bias));
+  assert_ok(graph_add_output(graph, "y", x));
+  assert_ok(graph_tidy(graph));
+  assert_ok(passes_optimise(graph, KILN_PRECISION_FP32));
+  assert_int_equal(count_ops(graph, OP_MAP), TURNS);
+  assert_int_equal(count_ops(graph, OP_CONSTANT), 2);
+  graph_free(graph);
 }
 
 TEST(results_are_remembered_by_all_that_they_depend_on) {
@@ -95,6 +112,7 @@ TEST(many_grown_constants_are_left_to_run_time) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_turns_of_a_loop_share_their_weights),
+      cmocka_unit_test(the_turns_of_a_loop_share_a_folded_bias),
       cmocka_unit_test(results_are_remembered_by_all_that_they_depend_on),
       cmocka_unit_test(costly_folding_is_refused),
       cmocka_unit_test(many_grown_constants_are_left_to_run_time),
