@@ -373,7 +373,8 @@ TEST(each_method_clips_where_it_should) {
 TEST(pixels_from_minus_one_to_one_do_not_fall_halfway_between_levels) {
   Maker maker = {graph_create(), {1}};
   Graph *graph = maker.graph;
-  Node *product = make_dense(&maker, graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 16)), 16);
+  Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 16));
+  Node *product = op_matmul(graph, x, make_weights(&maker, SHAPE(16, 16), -1, 1));
   assert_ok(graph_add_output(graph, "y", product));
   assert_ok(graph_tidy(graph));
   Calibrated *ranges = ARENA_NEW(&graph->arena, Calibrated, graph->nodes.count);

@@ -1,0 +1,34 @@
+"""Keeps the manual's tables true to the code."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_every_limit_is_stated():
+    page = (ROOT / "docs/limits.md").read_text()
+    limits = re.findall(r"^#define (LIMIT_\w+) (.*?)(?: *//.*)?$", (ROOT / "src/base/limits.h").read_text(), re.M)
+    assert len(limits) > 20
+    for name, expression in limits:
+        value = eval(expression.replace("INT64_C", ""), {})
+        unit, shift = ("GiB", 30) if value >> 30 else ("MiB", 20)
+        spelled = f"{value >> shift} {unit}" if "_BYTES" in name else f"{value:,}"
+        assert re.search(rf"(?<![\d,]){spelled}(?!,?\d)", page), f"{name} is {spelled}"
+
+
+def test_a_folder_includes_only_those_below_it():
+    rows = re.findall(r"^\| `src/(\w+)/` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    assert sorted(rows) == sorted(folder.name for folder in (ROOT / "src").iterdir())
+    for index, folder in enumerate(rows):
+        for source in (ROOT / "src" / folder).rglob("*.[ch]"):
+            assert set(re.findall(r'^#include "(\w+)/', source.read_text(), re.M)) <= set(rows[index:]), source
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
