@@ -50,6 +50,7 @@ def test_the_manual_has_every_flag(kiln):
         ("run m.h5 --shape a=3by3", "Nx224"),
         ("run m.h5 --shape 0x28x28", "write N"),
         ("run m.h5 --preprocess imagenet", "torch"),
+        ("run m.h5 --color cmyk", "bgr"),
         ("run m.h5 --mean 1,2", "three"),
         ("run m.h5 --std 0", "zero"),
         ("run m.h5 --fit letterbox:256", "255"),

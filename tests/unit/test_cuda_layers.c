@@ -119,11 +119,28 @@ TEST(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off) {
   graph_free(graph);
 }
 
+TEST(the_turns_of_a_loop_share_their_packed_weights) {
+  Maker maker = {graph_create(), {6}};
+  Graph *graph = maker.graph;
+  Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 16)),
+       *kernel = make_weights(&maker, SHAPE(16, 16), -0.4f, 0.4f);
+  for (int turn = 0; turn < 4; turn++) x = op_unary(graph, MAP_TANH, op_matmul(graph, x, kernel));
+  assert_ok(graph_add_output(graph, "y", x));
+  assert_ok(graph_tidy(graph));
+  Rig rig;
+  assert_ok(rig_open(RIG_REQUEST(graph, 1), &rig));
+  assert_int_equal(rig.program->weights.by_content.count, 2);  // the weights and the zero bias
+  assert_ok(rig_check(&rig, 1));
+  rig_close(&rig);
+  graph_free(graph);
+}
+
 int main(void) {
   use_test_gpu();
   const struct CMUnitTest tests[] = {cmocka_unit_test(a_maximum_over_an_image_keeps_a_nan),
                                      cmocka_unit_test(equal_layers_that_are_wired_differently_are_tuned_apart),
                                      cmocka_unit_test(tiles_round_the_image_and_multiply_levels_exactly),
-                                     cmocka_unit_test(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off)};
+                                     cmocka_unit_test(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off),
+                                     cmocka_unit_test(the_turns_of_a_loop_share_their_packed_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

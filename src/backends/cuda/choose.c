@@ -1,6 +1,7 @@
 // Covers a network: tuned kernels for its layers, and general ones for the rest.
 #include "backends/cuda/choose.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "backends/cuda/driver/compiler.h"
@@ -14,6 +15,8 @@ typedef struct Cover {
   LayerList layers;
   ChoiceList choices;
   Kernel *kernels;  // one for each choice
+  Table packed;     // their first argument with each content
+  pthread_mutex_t lock;
 } Cover;
 
 // Equal for networks whose layers are the same and wired alike.
@@ -70,11 +73,26 @@ static kiln_status make_choices(Cover *cover, bool *restored) {
   return KILN_OK;
 }
 
+// Every turn of an unrolled loop packs the same weights, and they would otherwise all wait for the upload.
+static kiln_status drop_repeated_data(Cover *cover, Argument *argument) {
+  const uint64_t content[] = {argument->bytes, hash_bytes(argument->data.data, argument->bytes, 0)};
+  pthread_mutex_lock(&cover->lock);
+  argument->twin = table_find(&cover->packed, content, sizeof content);
+  const kiln_status status = argument->twin ? KILN_OK : table_store(&cover->packed, content, sizeof content, argument);
+  pthread_mutex_unlock(&cover->lock);
+  if (argument->twin) writer_free(&argument->data);
+  return status;
+}
+
 static kiln_status generate_choice(void *user, size_t index) {
-  const Cover *cover = user;
+  Cover *cover = user;
+  Kernel *kernel = &cover->kernels[index];
   const Choice *choice = &cover->choices.items[index];
   const Problem problem = {cover->tuning->network, &cover->layers.items[choice->first_layer], choice->layer_count};
-  return generate_kernel(&problem, &choice->candidate, &cover->kernels[index]);
+  TRY(generate_kernel(&problem, &choice->candidate, kernel));
+  for (size_t i = 0; i < kernel->arguments.count; i++)
+    if (kernel->arguments.items[i].kind == ARGUMENT_DATA) TRY(drop_repeated_data(cover, &kernel->arguments.items[i]));
+  return KILN_OK;
 }
 
 // Positions are distinct, except among the kernels of one join, whose order does not matter.
@@ -96,10 +114,11 @@ static kiln_status cover_network(Cover *cover, KernelList *kernels, bool *restor
 }
 
 kiln_status choose_kernels(const Tuning *tuning, KernelList *kernels, bool *restored) {
-  Cover cover = {tuning, HEAP_NEW(bool, tuning->network->graph->nodes.count)};
+  Cover cover = {tuning, HEAP_NEW(bool, tuning->network->graph->nodes.count), .lock = PTHREAD_MUTEX_INITIALIZER};
   const kiln_status status = cover.taken ? cover_network(&cover, kernels, restored) : error_status();
   free(cover.taken);
   free(cover.layers.items);
   free(cover.choices.items);
+  table_free(&cover.packed);
   return status;
 }

@@ -31,6 +31,7 @@ typedef struct Argument {
   ArgumentKind kind;
   const Node *node;
   Writer data;
+  const struct Argument *twin;  // another kernel's, which holds the same data in place of this one
   size_t bytes;
   TensorMapShape map;
 } Argument;

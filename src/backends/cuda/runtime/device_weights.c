@@ -40,7 +40,8 @@ static kiln_status collect(Upload *upload, const Graph *graph, const KernelList 
   for (size_t i = 0; i < kernels->count; i++) {
     for (size_t j = 0; j < kernels->items[i].arguments.count; j++) {
       const Argument *argument = &kernels->items[i].arguments.items[j];
-      if (argument->kind == ARGUMENT_DATA) TRY(add_bytes(upload, argument, writer_span(&argument->data)));
+      const Writer *data = argument->twin ? &argument->twin->data : &argument->data;
+      if (argument->kind == ARGUMENT_DATA) TRY(add_bytes(upload, argument, writer_span(data)));
       TRY(add_if_constant(upload, argument->node));
     }
   }
