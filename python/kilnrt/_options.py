@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import tempfile
+import zipfile
 from typing import Any, Callable, Dict, Iterable, Mapping, Tuple
 
 import numpy as np
@@ -34,7 +35,10 @@ class Scratch:
 
 def save_arrays(scratch: Scratch, name: str, arrays: Mapping[str, Any]) -> str:
     path = scratch.path(f"{name}.npz")
-    np.savez(path, **{key: host_array(value) for key, value in arrays.items()})  # type: ignore[arg-type, unused-ignore]
+    with zipfile.ZipFile(path, "w") as archive:  # np.savez takes names as keywords, and has some of its own
+        for key, value in arrays.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as file:
+                np.save(file, host_array(value))
     return path
 
 

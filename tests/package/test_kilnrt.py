@@ -79,6 +79,12 @@ def test_several_inputs_and_outputs(pair):
             engine.predict(x)
 
 
+def test_an_input_may_have_any_name(pair):
+    pair.write_text(pair.read_text().replace('"a"', '"file"'))
+    data = {"file": np.float32([[5, 7]]), "b": np.float32([[2, 3]])}
+    assert kilnrt.verify(pair, data, expect={"sub": [[3, 4]], "mul": [[10, 21]]}, **QUICK)["passed"]
+
+
 def test_images_and_frames(kiln, engine):
     grey = pictures()
     kiln.assert_close(engine.predict_images(IMAGES), EXPECTED)
