@@ -29,7 +29,9 @@ void dialect_note_layer(Dialect *dialect, const Json *entry) {
     *dialect = (Dialect){3, ASSUMED_MINOR, .guessed = true};
   if (!dialect->major && (json_has(config, "init") || json_has(config, "border_mode"))) dialect->major = 1;
   // Only tf.keras has the second option, and Keras 3 has not the first.
-  if (json_has(config, "batch_input_shape") && (dialect->guessed || (!dialect->major && json_has(config, "ragged"))))
+  dialect->says_batch_shape |= json_has(config, "batch_shape");
+  if (json_has(config, "batch_input_shape") && !dialect->says_batch_shape &&
+      (dialect->guessed || (!dialect->major && json_has(config, "ragged"))))
     *dialect = (Dialect){2, ASSUMED_MINOR, .guessed = true};
 }
 

@@ -11,6 +11,7 @@ typedef struct Dialect {
   bool theano;                            // which pads in its own way
   bool tensorflow_1;                      // tf.keras left a sign of TensorFlow 1 in the file
   bool lacks_ragged;                      // an InputLayer has that option from TensorFlow 1.15 on
+  bool says_batch_shape;                  // which is Keras 3's name for batch_input_shape
   bool says_th, says_tf;                  // the values of `dim_ordering` among Keras 1's layers
   bool keras_1_weights, flipped_kernels;  // the weights may come from another Keras than the architecture
 } Dialect;

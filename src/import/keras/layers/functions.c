@@ -17,8 +17,9 @@ static PyValue *positional_of(Python *python, const LayerCall *call) {
 // Unlike a dict among the arguments, this one is never a slice.
 static PyValue *with_keywords(Python *python, const LayerCall *call, PyValue *dict) {
   const Argument *keywords = &call->arguments->keywords;
-  for (const Argument *item = keywords->items; dict && item < keywords->items + keywords->count; item++)
-    dict = py_store(python, dict, py_string(python, item->key), keras_python_argument(python, call, item));
+  for (size_t i = 0; dict && i < keywords->count; i++)
+    dict = py_store(python, dict, py_string(python, keywords->items[i].key),
+                    keras_python_argument(python, call, &keywords->items[i]));
   return dict;
 }
 

@@ -160,8 +160,8 @@ static kiln_status unpack(Frame *frame, size_t before, bool starred, size_t afte
   if (starred ? tuple->count < before + after : tuple->count != before)
     return fail(KILN_ERROR_SHAPE, "it unpacks %zu values into %zu names", tuple->count, before + after);
   for (size_t i = 1; i <= after; i++) TRY(push(frame, tuple->items[tuple->count - i]));
-  if (starred)
-    TRY(push(frame, py_container(frame->python, PY_LIST, tuple->items + before, tuple->count - before - after)));
+  PyValue *const *rest = tuple->count ? &tuple->items[before] : NULL;
+  if (starred) TRY(push(frame, py_container(frame->python, PY_LIST, rest, tuple->count - before - after)));
   for (size_t i = before; i > 0; i--) TRY(push(frame, tuple->items[i - 1]));
   return KILN_OK;
 }
