@@ -280,6 +280,14 @@ def has_a_chunk_that_inflates_past_its_size(file):
     file.create_dataset("small", (4,), "f4", compression="gzip").id.write_direct_chunk((0,), start + more * 200)
 
 
+def has_many_such_chunks(file):
+    file.create_dataset("first", (4,), "f4", compression="gzip").id.write_direct_chunk(
+        (0,), zlib.compress(bytes(32 * MIB))
+    )
+    for i in range(2000):
+        file[f"again{i}"] = file["first"]
+
+
 def has_many_chunks(file):
     file.create_dataset("crumbs", (60 * MIB,), "u1", chunks=(1,))[0] = 1
 
@@ -338,6 +346,7 @@ CHANGES = [
     (declares_too_much_to_count, "limit of 64 MiB"),
     (compresses_well, "would unpack to over the limit"),
     (has_a_chunk_that_inflates_past_its_size, "limit"),
+    (has_many_such_chunks, "time limit of 1.5 s"),
     (has_many_chunks, "limit"),
     (shares_a_dataset, "limit of the file's own size"),
     (shares_an_attribute, "limit of 128 MiB"),
