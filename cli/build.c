@@ -15,7 +15,7 @@ Exit command_build(const Arguments *arguments) {
   const Exit status = check(kiln_engine_save(engine, path));
   struct stat plan;
   if (status == EXIT_OK && stat(path, &plan) == 0)
-    console_log(KILN_NOTICE, "wrote %s: %s for %s, %s", path, precision_name(kiln_engine_precision(engine)),
+    console_log(KILN_LOG_NOTICE, "wrote %s: %s for %s, %s", path, precision_name(kiln_engine_precision(engine)),
                 kiln_engine_device(engine), amount_as_text((double)plan.st_size, "B").text);
   kiln_engine_close(engine);
   return status;

@@ -17,7 +17,7 @@ static struct {
   kiln_level lowest_shown;
   bool has_bar, bar_is_drawn;
   double next_draw;
-} console = {KILN_NOTICE};
+} console = {KILN_LOG_NOTICE};
 
 static atomic_int caught_signal;
 
@@ -33,7 +33,7 @@ void console_start(kiln_level lowest_shown) {
   const char *terminal = getenv("TERM");
   console.lowest_shown = lowest_shown;
   console.has_bar =
-      lowest_shown <= KILN_NOTICE && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+      lowest_shown <= KILN_LOG_NOTICE && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
   console.next_draw = now() + first_draw_seconds;
   // A job in the background has the signal ignored, and must stay so.
   struct sigaction action;
@@ -74,7 +74,7 @@ void console_log(kiln_level level, const char *format, ...) {
   if (level < console.lowest_shown) return;
   va_list arguments;
   va_start(arguments, format);
-  say(level >= KILN_WARNING ? "kiln: warning: " : "kiln: ", format, arguments);
+  say(level >= KILN_LOG_WARNING ? "kiln: warning: " : "kiln: ", format, arguments);
   va_end(arguments);
 }
 

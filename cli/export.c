@@ -45,7 +45,7 @@ static void put_trtexec(const char *path, const kiln_export_options *options, co
   const bool reduced = exported->precision != KILN_PRECISION_FP32;
   const bool for_old_release = options->calibration_cache || options->opset == 11;
   if (reduced && !for_old_release)
-    console_log(KILN_NOTICE, "the precision is in the file; TensorRT 10 and older also need --%s",
+    console_log(KILN_LOG_NOTICE, "the precision is in the file; TensorRT 10 and older also need --%s",
                 precision_name(exported->precision));
   fputs("trtexec", stdout);
   put_flag("onnx", format_text("%s", path));
@@ -65,7 +65,7 @@ static void put_nodes(const char *role, const kiln_tensor_info *ports, int32_t c
 
 static void tell_state(const kiln_exported *exported) {
   for (int32_t i = exported->state_count; i > 0; i--)
-    console_log(KILN_NOTICE, "the input %s is recurrent state: feed it zeros, and then each run's output %s",
+    console_log(KILN_LOG_NOTICE, "the input %s is recurrent state: feed it zeros, and then each run's output %s",
                 exported->inputs[exported->input_count - i].name, exported->outputs[exported->output_count - i].name);
 }
 
@@ -82,7 +82,7 @@ Exit command_export(const Arguments *arguments) {
   settings_from_flags(arguments, &settings);
   kiln_exported *exported;
   TRY(check(kiln_export(arguments->model, &settings.options, path, &options, &exported)));
-  console_log(KILN_NOTICE, "wrote %s", path);
+  console_log(KILN_LOG_NOTICE, "wrote %s", path);
   tell_state(exported);
   if (options.format == KILN_EXPORT_ONNX) {
     put_trtexec(path, &options, exported);

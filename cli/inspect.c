@@ -176,7 +176,7 @@ Exit command_inspect(const Arguments *arguments) {
   if (summary->problem && has_unsupported_layer(summary))
     status = failure("%s", summary->problem);
   else if (summary->problem)
-    console_log(KILN_WARNING, "%s", summary->problem);
+    console_log(KILN_LOG_WARNING, "%s", summary->problem);
   kiln_summary_free(summary);
   return status;
 }

@@ -40,9 +40,9 @@ static Exit run_command(const Arguments *arguments) {
     help_command(arguments->command);
     return EXIT_OK;
   }
-  console_start(given(arguments, FLAG_VERBOSE) ? KILN_DEBUG
-                : given(arguments, FLAG_QUIET) ? KILN_WARNING
-                                               : KILN_NOTICE);
+  console_start(given(arguments, FLAG_VERBOSE) ? KILN_LOG_DEBUG
+                : given(arguments, FLAG_QUIET) ? KILN_LOG_WARNING
+                                               : KILN_LOG_NOTICE);
   TRY(model_check_flags(arguments));
   return arguments->command->run(arguments);
 }

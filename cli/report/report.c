@@ -50,7 +50,7 @@ Exit report_finish(Report *report) {
   const Exit status = fclose(report->document.file) == 0
                           ? check(kiln_file_write(report->path, report->page, report->size))
                           : failure("out of memory");
-  if (status == EXIT_OK) console_log(KILN_NOTICE, "wrote %s", report->path);
+  if (status == EXIT_OK) console_log(KILN_LOG_NOTICE, "wrote %s", report->path);
   free(report->page);
   return status;
 }

@@ -52,7 +52,7 @@ static void paint_levels(Pictures *pictures, const View *view, uint8_t *pixels) 
     pixels[i] = level > 255 ? 255 : level > 0 ? (uint8_t)level : 0;
   }
   if (clipped && !pictures->warned)
-    console_log(KILN_WARNING, "%s has values outside %g to %g, which the pictures clip; see --image-range",
+    console_log(KILN_LOG_WARNING, "%s has values outside %g to %g, which the pictures clip; see --image-range",
                 view->info->name, black, white);
   pictures->warned = pictures->warned || clipped;
 }

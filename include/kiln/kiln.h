@@ -79,7 +79,7 @@ typedef struct kiln_buffer {
 
 // ---- Callbacks. They are called on the thread that called into Kiln, and only during that call.
 
-typedef enum kiln_level { KILN_DEBUG = 0, KILN_NOTICE = 1, KILN_WARNING = 2 } kiln_level;
+typedef enum kiln_level { KILN_LOG_DEBUG = 0, KILN_LOG_NOTICE = 1, KILN_LOG_WARNING = 2 } kiln_level;
 
 typedef struct kiln_callbacks {
   size_t struct_size;
@@ -110,7 +110,8 @@ typedef struct kiln_open_options {
 #define KILN_OPEN_OPTIONS_INIT \
   { sizeof(kiln_open_options) }
 
-// A plan may hold GPU code: trust it as you would trust a program.
+// A plan may hold GPU code: trust it as you would trust a program. The file stays open, but only saving reads it again,
+// so it may be replaced or deleted.
 KILN_API kiln_status kiln_engine_open(const char *path, const kiln_open_options *options, kiln_engine **engine);
 // Copies what it needs, so `plan` may be freed afterwards.
 KILN_API kiln_status kiln_engine_open_memory(const void *plan, size_t bytes, const kiln_open_options *options,

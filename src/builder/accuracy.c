@@ -88,7 +88,7 @@ kiln_status accuracy_open(const Plan *plan, const Samples *samples, const kiln_c
     status = folder_classes ? assign_classes(plan, &folders, folder_classes, accuracy) : error_status();
     free(folder_classes);
     if (status == KILN_OK && !accuracy->classes)
-      report(callbacks, KILN_NOTICE,
+      report(callbacks, KILN_LOG_NOTICE,
              "%s: its %zu subfolders are not the classes of any output, so there is no accuracy", samples->name,
              folders.count);
   }

@@ -58,7 +58,7 @@ kiln_status build_attach_preprocessing(Build *build) {
   if (!scales_its_own_input(graph)) return KILN_OK;
   if (changes_pixels(preprocess))
     report(
-        build->options.callbacks, KILN_WARNING,
+        build->options.callbacks, KILN_LOG_WARNING,
         "the model seems to take pixels from 0 to 255, so with this preprocessing they are scaled twice; --preprocess "
         "raw leaves them as they are");
   preprocess->scaling_known = true;

@@ -75,7 +75,7 @@ static kiln_status run_stages(Build *build, bool compiles) {
     const double start = clock_seconds();
     const kiln_status status = stages[i].run(build);
     if (status != KILN_OK) return stages[i].about_the_model ? error_context("%s", build->path) : status;
-    report(callbacks, KILN_DEBUG, "%s took %.1f ms", stages[i].name, (clock_seconds() - start) * 1e3);
+    report(callbacks, KILN_LOG_DEBUG, "%s took %.1f ms", stages[i].name, (clock_seconds() - start) * 1e3);
   }
   return report_progress(callbacks, "build", COUNT_OF(stages), COUNT_OF(stages));
 }

@@ -10,7 +10,7 @@ typedef struct Build {
   const char *path;
   const struct ModelFormat *format;
   kiln_build_options options;  // complete
-  Device device;               // the likely one: "auto" may still fall back
+  FoundDevice device;          // the likely one: "auto" may still fall back
   Plan plan;
   bool knows_expected;  // the self-test has its values
   kiln_engine *engine;  // once it is there, it has the plan

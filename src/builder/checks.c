@@ -94,7 +94,7 @@ static void warn_if_nothing_is_finite(const Build *build, const Plan *plan) {
   for (size_t i = 0; i < count; i++)
     if (isfinite(plan->self_test.expected[i])) return;
   if (count)
-    report(build->options.callbacks, KILN_WARNING,
+    report(build->options.callbacks, KILN_LOG_WARNING,
            "every result is NaN or infinite on generated inputs, so those check nothing. The weights may be damaged; "
            "run `kiln verify` on real data");
 }

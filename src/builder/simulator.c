@@ -138,7 +138,7 @@ static kiln_status place_nodes(Simulator *simulator) {
 
 kiln_status simulator_open(const Graph *graph, Simulation simulation, Simulator *simulator) {
   *simulator = (Simulator){.graph = graph_copy(graph, 1), .rounds = simulation == SIMULATE_ROUNDING};
-  Device device;
+  FoundDevice device;
   if (!simulator->graph) return error_status();
   TRY(kiln_internal_find_device(simulation == SIMULATE_WIDE_ON_THE_REFERENCE ? "reference" : "cpu", NULL, &device));
   simulator->backend = device.backend;

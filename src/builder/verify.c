@@ -161,8 +161,9 @@ static kiln_status check_coverage(const Verifier *verifier, const Comparison *co
     const double own = (double)node_elements(comparisons[i].output) * (double)verifier->samples.count;
     const double finite = (double)comparisons[i].discrepancy.count;
     if (finite < own)
-      report(verifier->build->callbacks, KILN_WARNING, "%s: %.0f of the %.0f %s are NaN or infinite, and go unchecked",
-             graph->outputs.items[i].name, own - finite, own, baseline);
+      report(verifier->build->callbacks, KILN_LOG_WARNING,
+             "%s: %.0f of the %.0f %s are NaN or infinite, and go unchecked", graph->outputs.items[i].name,
+             own - finite, own, baseline);
     all += own;
     compared += finite;
   }

@@ -80,7 +80,7 @@ kiln_status kiln_context_reset(kiln_context *context) {
 
 kiln_status kiln_context_set_stream(kiln_context *context, void *stream) {
   if (!context) return fail(KILN_ERROR_ARGUMENT, "kiln_context_set_stream needs a context");
-  const Device *device = &context->engine->device;
+  const FoundDevice *device = &context->engine->device;
   if (stream && !device->has_own_memory)
     return fail(KILN_ERROR_ARGUMENT, "the engine runs on the %s, which has no streams", device->name);
   context->stream = stream;

@@ -18,8 +18,8 @@ static const DeviceKind kinds[] = {
 
 bool device_is_automatic(const char *name) { return !name || strcmp(name, "auto") == 0; }
 
-static kiln_status take(const DeviceKind *kind, int32_t index, Device *device) {
-  Device found = {kind->backend, index, kind->is_accelerator};
+static kiln_status take(const DeviceKind *kind, int32_t index, FoundDevice *device) {
+  FoundDevice found = {kind->backend, index, kind->is_accelerator};
   snprintf(found.name, sizeof found.name, kind->is_accelerator ? "%s:%d" : "%s", kind->backend->name, index);
   if (kind->backend->probe(index) != KILN_OK) return error_context("device %s", found.name);
   *device = found;
@@ -47,7 +47,7 @@ static const DeviceKind *kind_named(const char *name, int32_t *index) {
   return fail_null(KILN_ERROR_ARGUMENT, "no device is named %s; use auto, cpu, cuda or cuda:I", name);
 }
 
-static kiln_status find_named(const char *name, Device *device) {
+static kiln_status find_named(const char *name, FoundDevice *device) {
   int32_t index;
   const DeviceKind *kind = kind_named(name, &index);
   return kind ? take(kind, index, device) : error_status();
@@ -57,7 +57,7 @@ kiln_status kiln_internal_check_device_name(const char *name) {
   return device_is_automatic(name) || kind_named(name, &(int32_t){0}) ? KILN_OK : error_status();
 }
 
-kiln_status kiln_internal_find_device(const char *name, const char *preferred, Device *device) {
+kiln_status kiln_internal_find_device(const char *name, const char *preferred, FoundDevice *device) {
   if (!device_is_automatic(name)) return find_named(name, device);
   if (preferred && find_named(preferred, device) == KILN_OK) return KILN_OK;
   for (size_t i = 0; i < COUNT_OF(kinds); i++)

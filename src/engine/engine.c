@@ -56,14 +56,15 @@ static kiln_status compile(kiln_engine *engine, const kiln_open_options *options
   const bool automatic = device_is_automatic(options->device);
   kiln_status status = compile_on(engine, options->device, options, tune);
   if (status == KILN_ERROR_DEVICE && automatic && engine->device.has_own_memory) {
-    report(options->callbacks, KILN_WARNING, "%s cannot be used: %s", engine->device.name, kiln_error_message());
+    report(options->callbacks, KILN_LOG_WARNING, "%s cannot be used: %s", engine->device.name, kiln_error_message());
     status = compile_on(engine, "cpu", options, tune);
   }
   TRY(status);
   const Program *program = engine->program;
-  if (automatic) report(options->callbacks, KILN_NOTICE, "using %s (%s)", engine->device.name, program->description);
+  if (automatic)
+    report(options->callbacks, KILN_LOG_NOTICE, "using %s (%s)", engine->device.name, program->description);
   if (program->arithmetic < engine->plan.precision)
-    report(options->callbacks, KILN_NOTICE, "%s stores this network's weights in %s, but computes in %s",
+    report(options->callbacks, KILN_LOG_NOTICE, "%s stores this network's weights in %s, but computes in %s",
            engine->device.name, precision_name(engine->plan.precision), precision_name(program->arithmetic));
   return KILN_OK;
 }
@@ -94,7 +95,7 @@ static kiln_status open_plan(Plan *plan, const kiln_open_options *options, kiln_
   kiln_engine *engine;
   TRY(kiln_internal_create_engine(plan, options, KILN_TUNE_NONE, &engine));
   if (!engine->program->restored) {
-    report(options->callbacks, KILN_NOTICE,
+    report(options->callbacks, KILN_LOG_NOTICE,
            "the plan has no kernels for this %s, so it runs untuned; build it here for full speed",
            engine->device.backend->name);
     const kiln_status status =

@@ -8,17 +8,17 @@
 #include "backends/backend.h"
 #include "plan/plan.h"
 
-typedef struct Device {
+typedef struct FoundDevice {
   const Backend *backend;
   int32_t index;
   bool has_own_memory;  // and streams
   char name[24];        // "cpu" or "cuda:I"
-} Device;
+} FoundDevice;
 
 struct kiln_engine {
   atomic_int references;  // the caller's, and one for each context
   Plan plan;
-  Device device;
+  FoundDevice device;
   Program *program;
   bool *borrowed;                     // as in CompileRequest; the elements of the other constants may have been dropped
   int32_t input_count, output_count;  // without the state
@@ -27,7 +27,7 @@ struct kiln_engine {
 
 // Finds the device that `name` stands for, which may be NULL or "auto", and checks that it is there. For "auto",
 // `preferred` is a kind of device to try first, or NULL.
-KILN_API kiln_status kiln_internal_find_device(const char *name, const char *preferred, Device *device);
+KILN_API kiln_status kiln_internal_find_device(const char *name, const char *preferred, FoundDevice *device);
 // Checks only the spelling, and touches no device.
 KILN_API kiln_status kiln_internal_check_device_name(const char *name);
 

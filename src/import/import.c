@@ -89,7 +89,7 @@ static kiln_status import_with(const ModelFormat *format, Importer *importer) {
   import_free(importer);
   *importer = fixed;
   if (second == KILN_OK)
-    report(importer->options->callbacks, KILN_NOTICE,
+    report(importer->options->callbacks, KILN_LOG_NOTICE,
            "the batch is fixed at %lld, and --shape sets another size (%.300s)", (long long)fixed.fixed_batch,
            first.message);
   return second;
@@ -108,7 +108,7 @@ static void warn_of_large_products(const Importer *importer) {
     if (!node_is_map(node, MAP_MULTIPLY) || node->type != KILN_INT32 || is_small_factor(node->inputs[0]) ||
         is_small_factor(node->inputs[1]))
       continue;
-    report(importer->options->callbacks, KILN_WARNING,
+    report(importer->options->callbacks, KILN_LOG_WARNING,
            "layer %s multiplies integers, and is wrong wherever the product needs more than 32 bits; if it can, "
            "compute it outside the model and start after it with --inputs",
            node->layer ? node->layer : "?");

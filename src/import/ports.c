@@ -86,7 +86,7 @@ static kiln_status check_choices(Importer *importer) {
   bool has_images = false;
   for (size_t i = 0; i < inputs->count; i++) has_images |= inputs->items[i].node->shape.rank == 4;
   if (options->input_layout == KILN_LAYOUT_NCHW && !has_images)
-    report(options->callbacks, KILN_WARNING, "--input-layout changes nothing, since no input has four axes");
+    report(options->callbacks, KILN_LOG_WARNING, "--input-layout changes nothing, since no input has four axes");
   return KILN_OK;
 }
 

@@ -162,7 +162,7 @@ kiln_status self_test_check(const SelfTest *test, const Graph *graph, kiln_engin
         "in the device; another --device may work",
         kiln_engine_device(engine), samples, error, test->tolerance);
   report(
-      callbacks, KILN_WARNING,
+      callbacks, KILN_LOG_WARNING,
       "the self-test proves nothing for this network: its error is %.2g, but rounding its inputs moves the results by "
       "%.2g. Run `kiln verify` on real data",
       error, sensitivity);

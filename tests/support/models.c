@@ -26,7 +26,7 @@ kiln_status model_classifier(Importer *importer) {
 static void append_to_log(void *user, kiln_level level, const char *message) {
   Log *log = user;
   const size_t used = strlen(log->text);
-  if (level != KILN_DEBUG) snprintf(log->text + used, sizeof log->text - used, "%s\n", message);
+  if (level != KILN_LOG_DEBUG) snprintf(log->text + used, sizeof log->text - used, "%s\n", message);
 }
 
 const kiln_callbacks *log_callbacks(Log *log) {

@@ -147,7 +147,7 @@ TEST(gemm_on_int8_in_floats) {
 }
 
 static void count_warning(void *warnings, kiln_level level, const char *message) {
-  if (level != KILN_WARNING) return;
+  if (level != KILN_LOG_WARNING) return;
   print_error("%s\n", message);
   ++*(int *)warnings;
 }

@@ -19,7 +19,7 @@ void guard_tell_kept(const Guard *guard, const bool *kept_before, const char *re
     last = layer;
   }
   if (count > NAMES_REPORTED) write_format(&names, " and %d more", count - NAMES_REPORTED);
-  if (count) report(guard->build->options.callbacks, KILN_NOTICE, "%s: %s", reason, writer_text(&names));
+  if (count) report(guard->build->options.callbacks, KILN_LOG_NOTICE, "%s: %s", reason, writer_text(&names));
   writer_free(&names);
 }
 
@@ -63,6 +63,6 @@ void guard_tell(const Guard *guard) {
     write_string(&text, guard_is_int8(guard) && !guard->has_own_ranges
                             ? ". With no --calibrate data, this engine is good for timing only"
                             : ". --calibrate checks it on real data");
-  report(guard->build->options.callbacks, KILN_NOTICE, "%s", writer_text(&text));
+  report(guard->build->options.callbacks, KILN_LOG_NOTICE, "%s", writer_text(&text));
   writer_free(&text);
 }

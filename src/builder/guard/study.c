@@ -134,7 +134,7 @@ static kiln_status survey_likeliest_range(Guard *guard, Survey *survey) {
   TRY(survey_run(survey));
   if (is_ordinary(survey)) {
     guard->build->knows_expected = false;
-    report(options->callbacks, KILN_WARNING,
+    report(options->callbacks, KILN_LOG_WARNING,
            "the model rescales its input, but behaves as if it was trained on inputs that were scaled already; for "
            "images, say how with --preprocess");
     return KILN_OK;

@@ -22,7 +22,7 @@ static Node *run_builder(LayerCall *call) {
     return fail_null(KILN_ERROR_UNSUPPORTED, "it is called with %zu tensors, which Keras's layer is not",
                      call->input_count);
   if (call->training && is_random_in_training(call->layer))
-    report(call->session->importer->options->callbacks, KILN_WARNING,
+    report(call->session->importer->options->callbacks, KILN_LOG_WARNING,
            "layer %s is called with training=True, so it is random in Keras; Kiln leaves the randomness out",
            call->name);
   if (kind->flags & PASSES_MASK && call->input_count) call->mask = call_mask(call, 0);

@@ -48,7 +48,7 @@ static kiln_status find_weights(Files *files, const char *path, KerasLayer *mode
 // Most such classes change only how the model trains, and the file cannot tell.
 static void warn_of_subclasses(const Importer *importer, const KerasLayer *layer) {
   if (layer->form == FORM_MODEL && !words_contain("Model Functional Sequential Pipeline", layer->class_name))
-    report(importer->options->callbacks, KILN_WARNING,
+    report(importer->options->callbacks, KILN_LOG_WARNING,
            "model %.200s is of the class %.200s; Kiln runs the layers that the file lists, which is wrong if the class "
            "has a call() of its own",
            layer->name, layer->class_name);

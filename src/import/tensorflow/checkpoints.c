@@ -126,7 +126,8 @@ const char *tf_checkpoint_graph(Importer *importer, const char *prefix) {
   // Training scripts often write the graph only with their first checkpoint.
   char name[NAME_MAX + 1];
   if (find_in_folder(folder, ".meta", name) == 1 || find_in_folder(folder, "graph.pbtxt", name) == 1) {
-    report(importer->options->callbacks, KILN_NOTICE, "the checkpoint has no graph of its own, so %s is used", name);
+    report(importer->options->callbacks, KILN_LOG_NOTICE, "the checkpoint has no graph of its own, so %s is used",
+           name);
     return arena_printf(arena, "%s/%s", folder, name);
   }
   return fail_null(KILN_ERROR_FORMAT,

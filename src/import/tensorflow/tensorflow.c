@@ -229,21 +229,21 @@ static void give_warnings(const Import *import) {
   const TfEvaluator *evaluator = &import->evaluator;
   const kiln_build_options *options = evaluator->importer->options;
   if (evaluator->training_norm)
-    report(options->callbacks, KILN_WARNING,
+    report(options->callbacks, KILN_LOG_WARNING,
            "batch norm %s was saved in training mode, so it uses the statistics of the batch, as it does in "
            "TensorFlow; export the model for inference if that is not what you meant",
            evaluator->training_norm);
   if (evaluator->skipped_update)
-    report(options->callbacks, KILN_WARNING,
+    report(options->callbacks, KILN_LOG_WARNING,
            "variable %s keeps its saved value, though TensorFlow assigns to it on the way to the outputs; to carry it "
            "from run to run, feed it with --inputs and fetch its new value with --outputs",
            evaluator->skipped_update);
   if (evaluator->guessed_scalar)
-    report(options->callbacks, KILN_NOTICE,
+    report(options->callbacks, KILN_LOG_NOTICE,
            "the model gives input %s no shape, so it is a scalar; --shape sets another", evaluator->guessed_scalar);
   for (size_t i = 0; !(options->outputs && *options->outputs) && i < import->signature.outputs.count; i++)
     if (import->signature.outputs.items[i].feed.dtype == TF_STRING)
-      report(options->callbacks, KILN_WARNING, "output %s is left out, since it holds strings",
+      report(options->callbacks, KILN_LOG_WARNING, "output %s is left out, since it holds strings",
              import->signature.outputs.items[i].feed.name);
 }
 

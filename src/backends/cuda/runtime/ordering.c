@@ -77,7 +77,7 @@ static kiln_status measure(const CudaProgram *program, Variant *variant, Schedul
       // A branching graph takes the host longer to launch, which back-to-back timing hides, so it must win clearly.
       const uint64_t margin = branching && !ordering->branching ? trial.nanoseconds / 50 : 0;
       if (trial.nanoseconds + margin < ordering->nanoseconds) *ordering = trial;
-      report(callbacks, KILN_DEBUG, "schedule for batch %d, branching %u, period %u: %.1f us", variant->batch,
+      report(callbacks, KILN_LOG_DEBUG, "schedule for batch %d, branching %u, period %u: %.1f us", variant->batch,
              branching, periods[i], (double)trial.nanoseconds / 1e3);
     }
   }

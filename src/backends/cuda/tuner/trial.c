@@ -198,13 +198,13 @@ static kiln_status judge(Bench *bench, const Entry *entry, const Launch *launch,
   double error;
   TRY(measure_error(bench, entry, rounds_coarsely(layer) ? 2e-2 : 1e-3, &error));
   if (error > 0) {
-    report(bench->tuning->callbacks, KILN_WARNING,
+    report(bench->tuning->callbacks, KILN_LOG_WARNING,
            "%s: the kernel \"%s\" is off by %.1e on random data, so it is not used", name, entry->kernel.tactic, error);
     return KILN_OK;
   }
   const int length = (int)fmax(2, fmin(LONGEST_CHAIN, 400e-6 / fmax(first_seconds, 1e-9)));
   TRY(time_chain(bench, launch, length, &entry->trial->seconds));
-  report(bench->tuning->callbacks, KILN_DEBUG, "trial %s +%d batch %d: %.2f us, estimate %.0f cycles, %s", name,
+  report(bench->tuning->callbacks, KILN_LOG_DEBUG, "trial %s +%d batch %d: %.2f us, estimate %.0f cycles, %s", name,
          entry->problem.layer_count - 1, layer->result.batch, entry->trial->seconds * 1e6,
          entry->trial->candidate.cycles, entry->kernel.tactic);
   return KILN_OK;

@@ -21,7 +21,7 @@ int recurrent_time_axis(const KerasLayer *layer) { return option_flag(layer, "ti
 void pass_on_sequence_mask(LayerCall *call, Node *mask) {
   const Dialect *dialect = call->layer->dialect;
   if (mask && dialect->guessed && dialect->major == 3)
-    report(call->session->importer->options->callbacks, KILN_WARNING,
+    report(call->session->importer->options->callbacks, KILN_LOG_WARNING,
            "layer %s passes its mask on, as in every Keras but 3.16.0; JSON has no version, so if that one saved the "
            "model, give its .keras file",
            call->name);

@@ -123,7 +123,7 @@ static PyValue *is_keras_3(Python *python, PyValue **arguments) {
 
 static PyValue *is_tensorflow_1(Python *python, PyValue **arguments) {
   if (python->era == PY_ERA_TENSORFLOW_1_OR_2)
-    report(python->callbacks, KILN_WARNING,
+    report(python->callbacks, KILN_LOG_WARNING,
            "layer %s: %s changed after TensorFlow 1, and the file does not say which release saved it; Kiln takes the "
            "newer meaning, and --layer can give the other",
            python->graph->layer ? python->graph->layer : "", arguments[0]->string);
