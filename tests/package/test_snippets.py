@@ -57,7 +57,7 @@ def test_shell(folder, script, targets):
         "PATH": f"{BUILD}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}",
         "XDG_CACHE_HOME": str(folder / "cache"),
     }
-    run("bash", "-e", "-o", "pipefail", "-c", script, cwd=folder, env=env, input="")
+    print(run("bash", "-e", "-o", "pipefail", "-c", script, cwd=folder, env=env, input=""))
 
 
 @pytest.mark.parametrize("source", [pytest.param(block, id=page) for page in PAGES for block in snippets(page, "c")])
