@@ -127,6 +127,10 @@ GRAPHS = {
         lambda: [placeholder("f0", 8192), node("f1", "FFT", "f0"), node("f2", "FFT", "f1"), node("y", "Real", "f2")],
         FOLDED,
     ),
+    "a long Fourier transform": (
+        lambda: [placeholder("f0", 8193), node("f1", "FFT", "f0"), node("y", "Real", "f1")],
+        "limit of 8192 points",
+    ),
     "patches": (lambda: [IMAGE, window("ExtractImagePatches", 1 << 28)], TURNS),
     "LRN": (lambda: [placeholder("x", 1 << 28), node("y", "LRN", "x", depth_radius=f"i: {1 << 28}")], TURNS),
     "deep Conv3D": (

@@ -96,7 +96,10 @@ kiln_status tf_step_on_complex(TfCall *call) {
 // The matrix of exp(sign 2 pi i j k / length), for j below `rows` and k below `columns`.
 static Complex fourier_matrix(Graph *graph, int64_t length, int64_t rows, int64_t columns, int sign) {
   if (length < 1 || length > LIMIT_FOURIER_LENGTH) {
-    error_record(KILN_ERROR_UNSUPPORTED, "Kiln has Fourier transforms of lengths from 1 to %d", LIMIT_FOURIER_LENGTH);
+    if (length < 1)
+      error_record(KILN_ERROR_SHAPE, "a Fourier transform needs at least one point");
+    else
+      error_record(KILN_ERROR_LIMIT, "the Fourier transform is over the limit of %d points", LIMIT_FOURIER_LENGTH);
     return (Complex){NULL, NULL};
   }
   void *cosines, *sines;
