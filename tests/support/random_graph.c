@@ -174,6 +174,15 @@ static Node *make_unit_stride(Maker *m) {
   return epilogue(m, convolve(m, x, window, 1, some_channels(m)));
 }
 
+static Node *make_pointwise(Maker *m) {
+  const Window window = same(1, 1, PICK(m, 1, 1, 1, 2));
+  const int32_t channels = 16 * between(m, 1, 6), filters = 16 * between(m, 1, 10);
+  Node *x = image_for(m, &window, 12, channels);
+  if (one_in(m, 3)) x = convolve(m, x, same(3, 3, 1), channels, channels);
+  x = epilogue(m, convolve(m, x, window, 1, filters));
+  return one_in(m, 3) ? convolve(m, x, same(3, 3, PICK(m, 1, 2)), filters, filters) : x;
+}
+
 static Node *make_dense(Maker *m) {
   const bool narrow = one_in(m, 4);
   const int64_t depth = narrow ? between(m, 50, 700) : some_channels(m), rows = between(m, 1, narrow ? 3 : 30);
@@ -397,6 +406,7 @@ static const struct {
 } families[FAMILY_COUNT] = {
     [FAMILY_CONVOLUTION] = {"convolution", make_convolution},
     [FAMILY_UNIT_STRIDE] = {"unit stride", make_unit_stride},
+    [FAMILY_POINTWISE] = {"pointwise", make_pointwise},
     [FAMILY_DENSE] = {"dense", make_dense},
     [FAMILY_DEPTHWISE] = {"depthwise", make_depthwise},
     [FAMILY_POOL] = {"pool", make_pool},

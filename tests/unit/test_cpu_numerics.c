@@ -36,7 +36,8 @@ TEST(functions_match_libm_from_tiny_to_infinite) {
   }
 }
 
-enum { SIDE = 6, CHANNELS = 256, FILTERS = 48, PIXELS = SIDE * SIDE };
+enum { HEIGHT = 6, WIDTH = 7, CHANNELS = 256, FILTERS = 64, PIXELS = HEIGHT * WIDTH };
+enum { IMAGES = 2 };  // each of which then has an odd number of pixels
 
 typedef struct Layered {
   Graph *graph;
@@ -45,11 +46,11 @@ typedef struct Layered {
 } Layered;
 
 // A pointwise convolution, or a 3x3 pool, and then a rectifier if `low` is 0.
-static Layered *layered(Op op, float low) {
+static Layered *layered(Op op, float low, int64_t images) {
   Layered *l = HEAP_NEW(Layered, 1);
   assert_non_null(l);
   Graph *graph = l->graph = graph_create();
-  Node *inputs[2] = {graph_add_input(graph, "x", KILN_FLOAT32, &SHAPE(1, SIDE, SIDE, CHANNELS))};
+  Node *inputs[2] = {graph_add_input(graph, "x", KILN_FLOAT32, &SHAPE(images, HEIGHT / images, WIDTH, CHANNELS))};
   Node node = {OP_POOL, .as.pool = {{{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}, REDUCE_MAX}, inputs, 1};
   if (op == OP_CONV) {
     inputs[1] = graph_add_constant(graph, KILN_FLOAT32, &SHAPE(1, 1, CHANNELS, FILTERS), (void **)&l->weights);
@@ -102,7 +103,7 @@ static void layered_free(Layered *l) {
 TEST(nan_passes_rectifiers_and_is_left_out_of_pools) {
   static const Op ops[] = {OP_CONV, OP_POOL};
   for (size_t i = 0; i < COUNT_OF(ops); i++) {
-    Layered *l = layered(ops[i], 0);
+    Layered *l = layered(ops[i], 0, 1);
     l->input[0][0] = l->input[15][77] = l->input[PIXELS - 1][CHANNELS - 1] = NAN;
     for (int set = 0; host_kernel_set(set); set++)
       for (int variant = VARIANT_DIRECT; variant <= VARIANT_PAIRED; variant++)
@@ -118,7 +119,7 @@ static const Kernels *paired_kernels(void) {
 
 TEST(paired_products_do_not_depend_on_scales) {
   const Kernels *kernels = paired_kernels();
-  Layered *l = layered(OP_CONV, -INFINITY);
+  Layered *l = layered(OP_CONV, -INFINITY, 1);
   Random random = {2};
   // Channels and filters that differ a millionfold, as batch norms leave them, and pixels from 1e-25 to 1e25, or zero.
   for (int c = 0; c < CHANNELS; c++) {
@@ -132,11 +133,39 @@ TEST(paired_products_do_not_depend_on_scales) {
   layered_free(l);
 }
 
-TEST(weights_that_select_channels_are_not_paired) {
-  const Kernels *kernels = paired_kernels();
-  Layered *l = layered(OP_CONV, -INFINITY);
+TEST(strassen_products_do_not_depend_on_the_scales_of_channels_or_filters) {
+  Layered *l = layered(OP_CONV, -INFINITY, 1);
+  Random random = {3};
+  for (int c = 0; c < CHANNELS; c++) {
+    const float size = powf(10, random_uniform(&random, -3, 3));
+    for (int f = 0; f < FILTERS; f++) l->weights[c * FILTERS + f] *= f % 9 ? powf(10, (float)(f % 7 - 3)) / size : 0;
+    for (int i = 0; i < PIXELS; i++) l->input[i][c] *= size;
+  }
+  for (int set = 0; host_kernel_set(set); set++) {
+    assert_string_equal(check_layered(l, host_kernel_set(set), VARIANT_STRASSEN, 3e-6), "strassen");
+    const float(*got)[FILTERS] = (void *)l->got, (*want)[FILTERS] = (void *)l->want;
+    for (int f = 0; f < FILTERS; f++) {
+      double error = 0, size = 0;
+      for (int i = 0; i < PIXELS; i++) error = hypot(error, got[i][f] - want[i][f]), size = hypot(size, want[i][f]);
+      assert_at_most(error, 1e-5 * size);
+    }
+  }
+  layered_free(l);
+}
+
+TEST(strassen_products_keep_images_apart) {
+  Layered *l = layered(OP_CONV, -INFINITY, IMAGES);
+  for (int i = 0; i < PIXELS / IMAGES; i++) l->input[i][0] = NAN;
+  for (int set = 0; host_kernel_set(set); set++)
+    assert_string_equal(check_layered(l, host_kernel_set(set), VARIANT_STRASSEN, 3e-6), "strassen");
+  layered_free(l);
+}
+
+TEST(weights_that_select_channels_are_multiplied_directly) {
+  Layered *l = layered(OP_CONV, -INFINITY, 1);
   for (int i = 0; i < CHANNELS * FILTERS; i++) l->weights[i] = i / FILTERS == i % FILTERS ? 1 : 0;
-  assert_string_equal(check_layered(l, kernels, VARIANT_PAIRED, 0), "direct");
+  for (int variant = VARIANT_PAIRED; variant <= VARIANT_STRASSEN; variant++)
+    assert_string_equal(check_layered(l, host_kernel_set(0), (uint8_t)variant, 0), "direct");
   layered_free(l);
 }
 
@@ -145,7 +174,9 @@ int main(void) {
       cmocka_unit_test(functions_match_libm_from_tiny_to_infinite),
       cmocka_unit_test(nan_passes_rectifiers_and_is_left_out_of_pools),
       cmocka_unit_test(paired_products_do_not_depend_on_scales),
-      cmocka_unit_test(weights_that_select_channels_are_not_paired),
+      cmocka_unit_test(strassen_products_do_not_depend_on_the_scales_of_channels_or_filters),
+      cmocka_unit_test(strassen_products_keep_images_apart),
+      cmocka_unit_test(weights_that_select_channels_are_multiplied_directly),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,6 +19,7 @@ TEST(winograd_tiles) {
   SWEEP(FAMILY_UNIT_STRIDE, false, 40, "winograd 2x2", "winograd 4x4", "winograd 6x6", "winograd 1x2", "winograd 2x1",
         "winograd 1x4", "winograd 4x1", "winograd 1x6", "winograd 6x1");
 }
+TEST(pointwise_convolutions) { SWEEP(FAMILY_POINTWISE, false, 40, "depthwise + strassen", "strassen + depthwise"); }
 TEST(dense_products) { SWEEP(FAMILY_DENSE, false, 50, "direct", "dots"); }
 TEST(depthwise_convolutions) { SWEEP(FAMILY_DEPTHWISE, false, 50, "depthwise"); }
 TEST(pools) { SWEEP(FAMILY_POOL, false, 40, "pool"); }
@@ -44,13 +45,21 @@ TEST(int8_between_float_kernels) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(convolutions),   cmocka_unit_test(winograd_tiles),
-      cmocka_unit_test(dense_products), cmocka_unit_test(depthwise_convolutions),
-      cmocka_unit_test(pools),          cmocka_unit_test(blocks),
-      cmocka_unit_test(maps),           cmocka_unit_test(moves),
-      cmocka_unit_test(axes),           cmocka_unit_test(products_of_tensors),
-      cmocka_unit_test(recurrences),    cmocka_unit_test(int8_layers),
-      cmocka_unit_test(int8_blocks),    cmocka_unit_test(int8_between_float_kernels),
+      cmocka_unit_test(convolutions),
+      cmocka_unit_test(winograd_tiles),
+      cmocka_unit_test(pointwise_convolutions),
+      cmocka_unit_test(dense_products),
+      cmocka_unit_test(depthwise_convolutions),
+      cmocka_unit_test(pools),
+      cmocka_unit_test(blocks),
+      cmocka_unit_test(maps),
+      cmocka_unit_test(moves),
+      cmocka_unit_test(axes),
+      cmocka_unit_test(products_of_tensors),
+      cmocka_unit_test(recurrences),
+      cmocka_unit_test(int8_layers),
+      cmocka_unit_test(int8_blocks),
+      cmocka_unit_test(int8_between_float_kernels),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

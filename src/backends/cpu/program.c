@@ -7,7 +7,7 @@
 #include "backends/cpu/host.h"
 #include "backends/cpu/tactics/tactic.h"
 
-enum { SCHEDULE_GROWTH = 4 };
+enum { SCHEDULE_GROWTH = 4, MARGIN_BYTES = 256 << 10, SMALLEST_PAGE = 4096 };
 
 size_t cpu_weight_bytes(const Graph *graph) {
   size_t bytes = 0;
@@ -21,10 +21,10 @@ size_t cpu_weight_bytes(const Graph *graph) {
 void *cpu_program_weights(CpuProgram *program, size_t bytes) {
   bytes = (size_t)round_up((int64_t)bytes, CPU_ALIGNMENT);
   WeightPages *last = program->pages.count ? &program->pages.items[program->pages.count - 1] : NULL;
-  if (!last || last->used + bytes + OVERREAD_BYTES > last->bytes) {
+  if (!last || last->used + bytes + MARGIN_BYTES > last->bytes) {
     // Room for all that the program is likely to pack. What stays untouched is never backed by memory.
     const size_t plain = cpu_weight_bytes(program->graph);
-    size_t room = bytes + plain * (last ? 1 : 2) + (64 << 10);
+    size_t room = bytes + plain * (last ? 1 : 2) + (64 << 10) + MARGIN_BYTES;
     if (LIST_PUSH(&program->pages, (WeightPages){0}) != KILN_OK) return NULL;
     last = &program->pages.items[program->pages.count - 1];
     last->data = host_pages(&room, plain >= HUGE_PAGES_FROM);
@@ -33,6 +33,15 @@ void *cpu_program_weights(CpuProgram *program, size_t bytes) {
   }
   last->used += bytes;
   return last->data + last->used - bytes;
+}
+
+// A product prefetches what follows its weights, and each prefetch from a page that was never touched walks the page
+// tables anew. Reading such a page maps it to the kernel's shared zeros, which takes no memory.
+static void map_margins(const CpuProgram *program) {
+  for (size_t i = 0; i < program->pages.count; i++) {
+    const volatile char *margin = program->pages.items[i].data + program->pages.items[i].used;
+    for (size_t at = 0; at < MARGIN_BYTES; at += SMALLEST_PAGE) (void)margin[at];
+  }
 }
 
 static kiln_status add_schedule(CpuProgram *program, int32_t samples) {
@@ -69,6 +78,7 @@ static kiln_status fill_program(CpuProgram *program, int32_t largest_batch, uint
   program->packed = ARENA_NEW(&program->arena, Packed, node_count);
   if (!settings->variants || !program->packed) return error_status();
   TRY(add_schedules(program, free_batch ? largest_batch : 1, room / threads));
+  map_margins(program);
 
   const Schedule *single = &program->schedules[0];
   const size_t least = single->memory_bytes + single->scratch_bytes * threads;

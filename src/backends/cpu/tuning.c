@@ -11,10 +11,10 @@
 #include "base/callbacks.h"
 #include "base/clock.h"
 
-enum { CHOICES_VERSION = 2 };
+enum { CHOICES_VERSION = 3 };
 
-// Winograd's weights are larger than the plain ones. They may grow by this share of all the weights, and this much
-// more, which keeps a process that also holds the plan below three times its weights.
+// Winograd's and Strassen's weights are larger than the plain ones. They may grow by this share of all the weights, and
+// this much more, which keeps a process that also holds the plan below three times its weights.
 #define GROWTH_SHARE 0.75
 #define GROWTH_BYTES 2e6
 
@@ -48,7 +48,7 @@ static kiln_status estimate(const Graph *graph, const CpuSettings *settings, Can
     int count = 0;
     for (int v = 0; v < VARIANT_COUNT; v++) {
       candidate.costs[v] = INFINITY;
-      if (!variant_fits(settings->kernels, &shape, v)) continue;
+      if (!variant_competes(settings, v) || !variant_fits(settings->kernels, &shape, v)) continue;
       const double bytes = (double)variant_weight_bytes(&shape, v);
       candidate.costs[v] = cycles_with_weights(settings, variant_cycles(settings, &shape, v), bytes);
       candidate.growth[v] = bytes - (double)variant_weight_bytes(&shape, VARIANT_DIRECT);

@@ -68,6 +68,10 @@ typedef struct ProductKernels {
   void (*dots)(const Dots *dots);
 } ProductKernels;
 
+// ---- Scales for the next two (balance.c), of a dense matrix of weights whose columns are whole vectors.
+
+typedef void Balance(const float *matrix, int32_t depth, int32_t columns, float *column_inverses, float *row_scales);
+
 // ---- Paired products (paired.c). Depths and columns are whole vectors.
 
 // A packed pixel ends with two more floats, and a packed panel has two more rows.
@@ -81,13 +85,30 @@ typedef struct PairedPixel {
 
 typedef struct PairedKernels {
   int32_t panel_vectors;
-  // Finds the scales of a dense matrix of weights, with which its panels are then packed.
-  void (*balance)(const float *matrix, int32_t depth, int32_t columns, float *column_inverses, float *row_scales);
   void (*pack_panel)(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
                      const float *column_inverses, const float *row_scales, float *out);
   void (*pack_pixel)(const PairedPixel *pixel, const float *const *runs, float *out);
   void (*multiply)(const Product *product);  // of packed pixels, as one run, by a packed panel
 } PairedKernels;
+
+// ---- The sums around Strassen's products (strassen.c). Half the channels, and half a panel, are whole vectors.
+
+enum { STRASSEN_TERMS = 7 };
+
+typedef struct StrassenOutput {
+  const float *products, *column_scales;  // the first is [term][pair][half]
+  ptrdiff_t term_stride;
+  int32_t pixels, half;
+  Finish finish;
+} StrassenOutput;
+
+typedef struct StrassenKernels {
+  void (*inputs)(const float *const pair[2], const float *row_scales, int32_t half, float *out, ptrdiff_t term_stride);
+  // Packs a panel as [term][depth / 2][columns / 2].
+  void (*weights)(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
+                  const float *column_inverses, const float *row_scales, float *out);
+  void (*outputs)(const StrassenOutput *block);
+} StrassenKernels;
 
 // ---- Products of int8 (integer/product.c)
 
@@ -211,6 +232,8 @@ typedef struct Kernels {
   int32_t lanes;  // floats in a vector
   const ProductKernels *product;
   const PairedKernels *paired;  // NULL where they could not be faster
+  const StrassenKernels *strassen;
+  Balance *balance;
   const IntegerKernels *integer;
   const ConversionKernels *conversion;
   const WindowKernels *window;

@@ -4,11 +4,9 @@
 //     x0 w0 + x1 w1 = (x0 + w1) (x1 + w0) - x0 x1 - w0 w1
 //
 // where the sums of x0 x1 and of w0 w1 are taken once for a pixel and once for a filter. This is accurate only when x
-// and w are of a size. So every filter, every row of weights and every pixel is scaled to a mean square near 1, and
-// rows get pseudo-random signs, which keeps the x0 x1 of positive inputs from piling up.
+// and w are of a size. So the weights are balanced (see balance.c), and every pixel is scaled to a mean square near 1.
 #include "backends/cpu/kernels/tile.h"
 #include "base/half.h"
-#include "base/random.h"
 
 #ifdef HAS_PAIRED_PRODUCTS
 
@@ -108,27 +106,6 @@ static void pack_pixel(const PairedPixel *pixel, const float *const *runs, float
 
 // ---- Weights
 
-INLINE Vector inverse_or_zero(Vector x) { return vector_select((Integers)(x == 0), vector_zero(), 1 / x); }
-
-static void balance(const float *matrix, int32_t depth, int32_t columns, float *column_inverses, float *row_scales) {
-  memset(column_inverses, 0, (size_t)columns * sizeof(float));
-  for (const float *row = matrix; row < matrix + (ptrdiff_t)depth * columns; row += columns) {
-    for (ptrdiff_t j = 0; j < columns; j += LANES)
-      vector_store(column_inverses + j, vector_load(column_inverses + j) + vector_load(row + j) * vector_load(row + j));
-  }
-  for (ptrdiff_t j = 0; j < columns; j += LANES)
-    vector_store(column_inverses + j, inverse_or_zero(vector_sqrt(vector_load(column_inverses + j) / (float)depth)));
-  Random signs = {0};
-  for (ptrdiff_t k = 0; k < depth; k++) {
-    Vector squares = vector_zero();
-    for (ptrdiff_t j = 0; j < columns; j += LANES) {
-      const Vector value = vector_load(matrix + k * columns + j) * vector_load(column_inverses + j);
-      squares = vector_fma(value, value, squares);
-    }
-    row_scales[k] = sqrtf(vector_sum(squares) / (float)columns) * (random_bits(&signs) & 1 ? 1.0f : -1.0f);
-  }
-}
-
 static void pack_panel(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
                        const float *column_inverses, const float *row_scales, float *out) {
   float *rows = out + columns;
@@ -142,9 +119,9 @@ static void pack_panel(const float *matrix, ptrdiff_t row_stride, int32_t depth,
     }
   }
   for (ptrdiff_t j = 0; j < columns; j += LANES)
-    vector_store(rows + j, inverse_or_zero(vector_load(column_inverses + j)));
+    vector_store(rows + j, vector_inverse_or_zero(vector_load(column_inverses + j)));
 }
 
-const PairedKernels IN_SET(cpu_paired_kernels) = {PANEL_VECTORS, balance, pack_panel, pack_pixel, multiply};
+const PairedKernels IN_SET(cpu_paired_kernels) = {PANEL_VECTORS, pack_panel, pack_pixel, multiply};
 
 #endif

@@ -12,6 +12,8 @@ const Kernels IN_DOT_SET(cpu_kernels) = {
 #ifdef HAS_PAIRED_PRODUCTS
     .paired = &IN_SET(cpu_paired_kernels),
 #endif
+    .strassen = &IN_SET(cpu_strassen_kernels),
+    .balance = IN_SET(cpu_balance),
     .integer = &IN_DOT_SET(cpu_integer_kernels),
     .conversion = &IN_SET(cpu_conversion_kernels),
     .window = &IN_SET(cpu_window_kernels),

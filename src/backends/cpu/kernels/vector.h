@@ -59,6 +59,8 @@ typedef float Unaligned __attribute__((vector_size(sizeof(Vector)), aligned(4)))
 
 extern const ProductKernels IN_SET(cpu_product_kernels);
 extern const PairedKernels IN_SET(cpu_paired_kernels);
+extern const StrassenKernels IN_SET(cpu_strassen_kernels);
+extern Balance IN_SET(cpu_balance);
 extern const IntegerKernels IN_DOT_SET(cpu_integer_kernels);
 extern const ConversionKernels IN_SET(cpu_conversion_kernels);
 extern const WindowKernels IN_SET(cpu_window_kernels);
@@ -105,6 +107,7 @@ INLINE Vector vector_keep_first(Vector value, int64_t count, Vector rest) {
   return vector_select((Integers)(vector_load(positions) < (float)count), value, rest);
 }
 
+INLINE Vector vector_inverse_or_zero(Vector x) { return vector_select((Integers)(x == 0), vector_zero(), 1 / x); }
 INLINE Vector vector_clamp(Vector x, Vector low, Vector high) { return vector_min(high, vector_max(low, x)); }
 INLINE Vector vector_abs(Vector x) { return (Vector)((Bits)x & 0x7fffffffu); }
 INLINE Vector vector_with_sign(Vector magnitude, Vector sign) {

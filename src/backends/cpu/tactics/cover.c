@@ -5,9 +5,9 @@
 #include "backends/cpu/tactics/layer.h"
 
 // The layers come first, in a pass of their own, so that they have the first pick of the element-wise nodes.
-static const Tactic *const layer_tactics[] = {
-    &cpu_tactic_winograd, &cpu_tactic_paired, &cpu_tactic_dots, &cpu_tactic_depthwise,
-    &cpu_tactic_integer,  &cpu_tactic_direct, &cpu_tactic_pool, NULL};
+static const Tactic *const layer_tactics[] = {&cpu_tactic_winograd, &cpu_tactic_paired,    &cpu_tactic_strassen,
+                                              &cpu_tactic_dots,     &cpu_tactic_depthwise, &cpu_tactic_integer,
+                                              &cpu_tactic_direct,   &cpu_tactic_pool,      NULL};
 static const Tactic *const other_tactics[] = {&cpu_tactic_view,
                                               &cpu_tactic_move,
                                               &cpu_tactic_gather,

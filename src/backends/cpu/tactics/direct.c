@@ -62,10 +62,8 @@ static void compute(const Step *step, const Strip *strip) {
 static kiln_status claim(Planner *planner, Step *step) {
   Convolution shape;
   layer_convolution_of(step->node, &shape);
-  TRY(layer_claim(planner, step, &shape));
+  TRY(variant_claim(planner, step, &shape, VARIANT_DIRECT));
   step->layer->compute = compute;
-  step->layer->cycles = variant_cycles(planner->settings, &shape, VARIANT_DIRECT);
-  step->layer->least_rows = (int32_t)divide_up(LEAST_PIXELS, shape.out_width);
   return KILN_OK;
 }
 

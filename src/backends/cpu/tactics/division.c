@@ -44,8 +44,10 @@ void layer_divide(const Planner *planner, Step *step) {
   Layer *layer = step->layer;
   Convolution *shape = &layer->shape;
   if (window_is_pointwise(&shape->window)) {
-    shape->height = shape->out_height = shape->batch * shape->height * shape->width;
-    shape->batch = shape->width = shape->out_width = 1;
+    const int32_t joined = layer->mixes_pixels ? 1 : shape->batch;
+    shape->height = shape->out_height = joined * shape->height * shape->width;
+    shape->width = shape->out_width = 1;
+    shape->batch = layer->mixes_pixels ? shape->batch : 1;
     layer->least_rows = LEAST_PIXELS;
   }
   step->parts = planner_parts(planner, layer->cycles);

@@ -122,6 +122,12 @@ Finish layer_finish(const Layer *layer, const Strip *strip, int64_t y, int32_t f
   };
 }
 
+Finish finish_from(Finish finish, int64_t pixel) {
+  finish.out = (float *)finish.out + pixel * finish.out_stride;
+  if (finish.residual) finish.residual = (const float *)finish.residual + pixel * finish.residual_stride;
+  return finish;
+}
+
 Finish finish_of_piece(Finish whole, bool first, bool last) {
   if (!first) whole = (Finish){NULL, whole.out, whole.out, whole.out_stride, whole.out_stride, whole.low, whole.high};
   if (!last) {

@@ -61,6 +61,7 @@ typedef struct Layer {
   double cycles, input_cycles;  // the second is the part that does not depend on how many filters are computed
   size_t weight_bytes;
   int32_t row_multiple, least_rows;  // of a strip that is computed at full speed
+  bool mixes_pixels;  // one's rounding errors and NaNs reach its neighbour, so no strip may span two samples
   // and these when it prepares it.
   Panels panels;
   Packed *packed;
@@ -86,6 +87,8 @@ kiln_status layer_prepare(Planner *planner, Step *step);
 void layer_compute(const Step *step, const Job *job, const Strip *strip);
 // The Finish for the strip's output from row y and filter `first` on.
 Finish layer_finish(const Layer *layer, const Strip *strip, int64_t y, int32_t first);
+// The same, that many pixels further on.
+Finish finish_from(Finish finish, int64_t pixel);
 // For a sum that is taken in pieces, and waits in the output from one to the next.
 Finish finish_of_piece(Finish whole, bool first, bool last);
 // The input rows that those output rows read, without padding.

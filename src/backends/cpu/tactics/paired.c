@@ -79,9 +79,7 @@ static void multiply_piece(const Step *step, const Strip *strip, const Piece *pi
     const Panel panel = panel_at(&layer->panels, i);
     product.weights = panel_of(piece, panel);
     product.columns = panel.columns;
-    Finish finish = layer_finish(layer, strip, strip->rows.first, panel.first);
-    finish.out = (float *)finish.out + pixels.first * finish.out_stride;
-    if (finish.residual) finish.residual = (const float *)finish.residual + pixels.first * finish.residual_stride;
+    const Finish finish = finish_from(layer_finish(layer, strip, strip->rows.first, panel.first), pixels.first);
     product.finish = finish_of_piece(finish, first, last);
     const size_t floats = (size_t)panel.columns * (size_t)(depth_of(piece) + PAIRED_EXTRA);
     product.upcoming = i + 1 < strip->panels.end || last
@@ -108,11 +106,8 @@ static void compute(const Step *step, const Strip *strip) {
 static kiln_status claim(Planner *planner, Step *step) {
   Convolution shape;
   layer_convolution_of(step->node, &shape);
-  TRY(layer_claim(planner, step, &shape));
+  TRY(variant_claim(planner, step, &shape, VARIANT_PAIRED));
   step->layer->compute = compute;
-  step->layer->cycles = variant_cycles(planner->settings, &shape, VARIANT_PAIRED);
-  step->layer->input_cycles = variant_input_cycles(planner->settings, &shape, VARIANT_PAIRED);
-  step->layer->least_rows = (int32_t)divide_up(LEAST_PIXELS, shape.out_width);
   return KILN_OK;
 }
 
@@ -152,7 +147,7 @@ static kiln_status pack_weights(const Layer *layer, const Paired *plan) {
     return error_status();
   }
   for (const Piece *piece = plan->pieces; piece < plan->pieces + plan->piece_count; piece++) {
-    kernels->balance(matrix, depth_of(piece), filters, inverses, (float *)piece->pixel.row_scales);
+    layer->kernels->balance(matrix, depth_of(piece), filters, inverses, (float *)piece->pixel.row_scales);
     for (int32_t i = 0; i < panel_count(&layer->panels); i++) {
       const Panel panel = panel_at(&layer->panels, i);
       kernels->pack_panel(matrix + panel.first, filters, depth_of(piece), panel.columns, inverses + panel.first,
@@ -177,7 +172,7 @@ static kiln_status prepare(Planner *planner, Step *step) {
   if (!plan->zeros) return error_status();
   bool is_new;
   const float *weights = panels_reserve(planner->program, (Packing){shape->kernel, PACKED_PAIRED}, layer->packed,
-                                        &layer->panels, variant_weight_bytes(shape, VARIANT_PAIRED), &is_new);
+                                        &layer->panels, layer->weight_bytes, &is_new);
   if (!weights) return error_status();
   TRY(list_pieces(planner, layer, plan, weights));
   if (is_new) TRY(pack_weights(layer, plan));

@@ -29,7 +29,7 @@ const float *panels_floats_of(const Node *constant, float **copy);
 // All that packed weights depend on, besides their panels.
 typedef struct Packing {
   const Node *kernel;
-  enum { PACKED_PLAIN, PACKED_WINOGRAD, PACKED_PAIRED, PACKED_INTEGER } form;
+  enum { PACKED_PLAIN, PACKED_WINOGRAD, PACKED_PAIRED, PACKED_STRASSEN, PACKED_INTEGER } form;
   int32_t details[2];  // the form's own
 } Packing;
 // Memory for a layer's packed weights. If another schedule, or another layer with the same kernel, has packed them

@@ -1,8 +1,8 @@
 // Convolutions by Winograd's minimal filtering. A block of tiles is transformed to its points, each point is an
 // ordinary matrix product over the channels, and a panel's products are transformed back while they are in the cache.
-#include <math.h>
 #include <stdlib.h>
 
+#include "backends/cpu/tactics/terms.h"
 #include "backends/cpu/tactics/variants.h"
 
 enum { LEAST_TILES = 12 };
@@ -43,30 +43,15 @@ static void transform_inputs(const Step *step, const Strip *strip, Share tiles, 
   }
 }
 
-static void multiply_points(const Step *step, Panel panel, int32_t tiles, const float *inputs, float *products) {
-  static const ptrdiff_t whole = 0;
+static void multiply_points(const Step *step, Panel panel, int32_t tiles, float *inputs, float *products) {
   const Layer *layer = step->layer;
   const Winograd *plan = step->plan;
-  const int64_t channels = layer->shape.channels, matrix = channels * panel.columns;
-  const float *weights = (const float *)layer->packed->weights + panel.first * channels * plan->points;
-  Product product = {
-      .pixel_step = plan->input_tile_stride * (ptrdiff_t)sizeof(float),
-      .row_pixels = tiles,
-      .run_offsets = &whole,
-      .run_count = 1,
-      .run_length = (int32_t)channels,
-      .pixels = tiles,
-      .columns = panel.columns,
-      .finish = {.out_stride = plan->product_tile_stride, .low = -INFINITY, .high = INFINITY},
-      .upcoming_bytes = (size_t)matrix * sizeof(float),
-  };
-  for (int64_t point = 0; point < plan->points; point++) {
-    product.input = inputs + point * plan->input_point_stride;
-    product.finish.out = products + point * plan->product_point_stride;
-    product.weights = weights;
-    product.upcoming = weights += matrix;
-    layer->kernels->product->multiply(&product);
-  }
+  const int32_t channels = layer->shape.channels;
+  const float *weights = (const float *)layer->packed->weights + (int64_t)panel.first * channels * plan->points;
+  terms_multiply(layer->kernels,
+                 &(Terms){plan->points, tiles, channels, panel.columns, weights,
+                          .inputs = {inputs, plan->input_point_stride, plan->input_tile_stride},
+                          .products = {products, plan->product_point_stride, plan->product_tile_stride}});
 }
 
 static void transform_outputs(const Step *step, const Strip *strip, Panel panel, Share tiles, const float *products) {
@@ -117,7 +102,7 @@ static kiln_status claim(Planner *planner, Step *step) {
   const int variant = planner->settings->variants[step->node->index];
   Convolution shape;
   layer_convolution_of(step->node, &shape);
-  TRY(layer_claim(planner, step, &shape));
+  TRY(variant_claim(planner, step, &shape, variant));
   Winograd *plan = step->plan = ARENA_NEW(&planner->program->arena, Winograd, 1);
   if (!plan) return error_status();
   const Tiling tiling = variant_tiling(&shape, variant);
@@ -125,9 +110,6 @@ static kiln_status claim(Planner *planner, Step *step) {
                      (int32_t)divide_up(shape.out_width, tiling.outputs[1])};
   Layer *layer = step->layer;
   layer->compute = compute;
-  layer->cycles = variant_cycles(planner->settings, &shape, variant);
-  layer->input_cycles = variant_input_cycles(planner->settings, &shape, variant);
-  layer->weight_bytes = variant_weight_bytes(&shape, variant);
   layer->row_multiple = tiling.outputs[0];
   layer->least_rows = (int32_t)divide_up(LEAST_TILES, plan->tiles_across) * tiling.outputs[0];
   step->name = arena_printf(&planner->program->arena, "winograd %dx%d", tiling.outputs[0], tiling.outputs[1]);
@@ -153,12 +135,6 @@ static kiln_status pack(Planner *planner, Layer *layer, const Winograd *plan) {
   return KILN_OK;
 }
 
-// An odd number of cache lines, so that the points of a tile fall in different sets of the cache.
-static ptrdiff_t point_stride_for(int64_t floats) {
-  enum { LINE = CPU_ALIGNMENT / sizeof(float) };
-  return (divide_up(floats, LINE) | 1) * LINE;
-}
-
 static kiln_status prepare(Planner *planner, Step *step) {
   Layer *layer = step->layer;
   const Convolution *shape = &layer->shape;
@@ -180,8 +156,8 @@ static kiln_status prepare(Planner *planner, Step *step) {
   const int64_t fitting = (int64_t)((streams ? cache * 6 / 8 : cache / 8) / tile_bytes);
   const int64_t in_strip = divide_up(layer->strip_rows, plan->tiling.outputs[0]) * plan->tiles_across;
   plan->block_tiles = (int32_t)min64(max64(fitting, streams ? 2 * LEAST_TILES : LEAST_TILES), in_strip);
-  plan->input_point_stride = point_stride_for(plan->block_tiles * plan->input_tile_stride);
-  plan->product_point_stride = point_stride_for(plan->block_tiles * plan->product_tile_stride);
+  plan->input_point_stride = terms_stride_for(plan->block_tiles * plan->input_tile_stride);
+  plan->product_point_stride = terms_stride_for(plan->block_tiles * plan->product_tile_stride);
   step->scratch_bytes =
       (size_t)(plan->points * (plan->input_point_stride + plan->product_point_stride)) * sizeof(float);
   return KILN_OK;

@@ -1,0 +1,31 @@
+// Scales for the products that add unlike values before they multiply them, which is accurate only when those are of a
+// size. Every column of weights and then every row is brought to a mean square of 1. Rows also get pseudo-random signs,
+// which keeps sums of positive inputs from piling up.
+#include <math.h>
+
+#include "backends/cpu/kernels/vector.h"
+#include "base/random.h"
+
+#define LARGEST_SCALE 0x1p60f  // in place of one whose square overflowed
+
+void IN_SET(cpu_balance)(const float *matrix, int32_t depth, int32_t columns, float *column_inverses,
+                         float *row_scales) {
+  memset(column_inverses, 0, (size_t)columns * sizeof(float));
+  for (const float *row = matrix; row < matrix + (ptrdiff_t)depth * columns; row += columns) {
+    for (ptrdiff_t j = 0; j < columns; j += LANES)
+      vector_store(column_inverses + j, vector_load(column_inverses + j) + vector_load(row + j) * vector_load(row + j));
+  }
+  for (ptrdiff_t j = 0; j < columns; j += LANES) {
+    const Vector scale = vector_sqrt(vector_load(column_inverses + j) / (float)depth);
+    vector_store(column_inverses + j, vector_inverse_or_zero(vector_min(vector_splat(LARGEST_SCALE), scale)));
+  }
+  Random signs = {0};
+  for (ptrdiff_t k = 0; k < depth; k++) {
+    Vector squares = vector_zero();
+    for (ptrdiff_t j = 0; j < columns; j += LANES) {
+      const Vector value = vector_load(matrix + k * columns + j) * vector_load(column_inverses + j);
+      squares = vector_fma(value, value, squares);
+    }
+    row_scales[k] = sqrtf(vector_sum(squares) / (float)columns) * (random_bits(&signs) & 1 ? 1.0f : -1.0f);
+  }
+}
