@@ -97,6 +97,7 @@ static kiln_status run_settings(Case *c, const Kernels *kernels) {
   settings.threads = (int32_t)max64(1, random_between(&c->random, -1, 4));
   settings.cache_bytes = (size_t)4096 << random_between(&c->random, 0, 9);
   settings.chaining = (Chaining)random_between(&c->random, CHAIN_NEVER, CHAIN_ALWAYS);
+  settings.one_multiplier = random_between(&c->random, 0, 1);
   settings.guarded = random_between(&c->random, 0, 1);
   CpuProgram *program;
   TRY(cpu_program_create(c->working, &settings, c->samples, 0, &program));

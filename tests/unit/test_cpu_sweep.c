@@ -1,5 +1,6 @@
 // Every CPU kernel set that this processor has, against the reference, on random graphs with guard zones.
 // tests/cpu/test_cpu_release.py runs many more, and the sets that this processor lacks.
+#include "backends/cpu/host.h"
 #include "support/cpu_sweep.h"
 #include "support/testing.h"
 
@@ -36,6 +37,13 @@ TEST(int8_layers) {
   SWEEP(FAMILY_DEPTHWISE, true, 40, "depthwise");
   SWEEP(FAMILY_POOL, true, 30, "pool");
 }
+TEST(int8_in_pairs) {
+  bool has_them = false;
+  for (int set = 0; host_kernel_set(set); set++) has_them |= host_kernel_set(set)->paired_integer != NULL;
+  if (!has_them) skip();  // only AVX2 does
+  SWEEP(FAMILY_POINTWISE, true, 30, "int8 paired");
+  SWEEP(FAMILY_UNIT_STRIDE, true, 40, "int8 paired");
+}
 TEST(int8_blocks) { SWEEP(FAMILY_BLOCKS, true, 30, "int8 + depthwise", "+ int8"); }
 TEST(int8_between_float_kernels) {
   SWEEP(FAMILY_MAPS, true, 20, "map");
@@ -58,6 +66,7 @@ int main(void) {
       cmocka_unit_test(products_of_tensors),
       cmocka_unit_test(recurrences),
       cmocka_unit_test(int8_layers),
+      cmocka_unit_test(int8_in_pairs),
       cmocka_unit_test(int8_blocks),
       cmocka_unit_test(int8_between_float_kernels),
   };

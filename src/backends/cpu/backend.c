@@ -7,6 +7,7 @@
 #include "backends/cpu/tactics/tactic.h"
 #include "backends/cpu/tuning.h"
 #include "backends/cpu/working_graph.h"
+#include "base/callbacks.h"
 #include "base/clock.h"
 
 enum { MAX_THREADS = 256, CYCLES_PER_PART = 700, PROFILE_ROUNDS = 5 };
@@ -24,6 +25,7 @@ static kiln_status compile_working_graph(const CompileRequest *request, CpuProgr
       .cache_bytes = host_cache_bytes(),
       .weight_bytes = cpu_weight_bytes(request->graph),
       .separate_adders = host_has_separate_adders(),
+      .one_multiplier = host_has_one_integer_multiplier(),
       .cycles_per_part = CYCLES_PER_PART,
       .chaining = CHAIN_WHEN_FASTER,
   };
@@ -86,6 +88,8 @@ static kiln_status compile(const CompileRequest *request, Program **program) {
       summarise_step(s->graph, origins, step);
     }
   }
+  if (compiled->base.arithmetic == KILN_PRECISION_INT8 && compiled->settings.one_multiplier)
+    report(request->callbacks, KILN_LOG_NOTICE, "this processor multiplies int8 little faster than fp32, so time both");
   *program = &compiled->base;
   return KILN_OK;
 }

@@ -98,6 +98,14 @@ bool host_has_separate_adders(void) {
 #endif
 }
 
+bool host_has_one_integer_multiplier(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amdfam17h") || __builtin_cpu_is("haswell") || __builtin_cpu_is("broadwell");
+#else
+  return false;
+#endif
+}
+
 size_t host_cache_bytes(void) {
 #ifdef _SC_LEVEL2_CACHE_SIZE
   const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);

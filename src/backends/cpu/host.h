@@ -11,6 +11,8 @@ kiln_status host_choose_kernels(const Kernels **kernels);
 
 // Whether a core can add a vector for each one that it multiplies, at no cost to the multiplications.
 bool host_has_separate_adders(void);
+// Whether a core multiplies only one vector of integers at a time, while it can add more.
+bool host_has_one_integer_multiplier(void);
 // The cache that one core has to itself.
 size_t host_cache_bytes(void);
 // How many threads affinity and the cgroup's quota let run at once.

@@ -62,6 +62,7 @@ typedef struct CpuSettings {
   size_t cache_bytes;
   size_t weight_bytes;     // of the whole graph, which tells where a run finds them
   bool separate_adders;    // the core adds vectors in units that do not multiply
+  bool one_multiplier;     // of integer vectors, beside several adders
   double cycles_per_part;  // what it costs to hand a share of a step to another thread
   Chaining chaining;
   const uint8_t *variants;  // by node index: how to compute each convolution (see tactics/variants.h)

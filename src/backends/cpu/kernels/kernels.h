@@ -47,6 +47,7 @@ typedef struct Product {
   int32_t pixels, columns;
   Finish finish;
   Levels levels;
+  const int32_t *pixel_sums;  // for a paired product of integers
 
   // Memory that the caller needs next. The kernel draws it into the cache, spread over its own work.
   const void *upcoming;
@@ -120,6 +121,15 @@ typedef struct IntegerKernels {
   void (*spread)(const int8_t *from, int64_t count, char *to);
   void (*multiply)(const Product *product);
 } IntegerKernels;
+
+// ---- The same in pairs of words (integer/paired.c), each of two shorts
+
+enum { PAIRED_RUN_WORDS = 4 };  // a run is a multiple of this many full words
+
+typedef struct PairedIntegerKernels {
+  void (*sum_pixels)(const Product *product, int32_t *sums);
+  void (*multiply)(const Product *product);
+} PairedIntegerKernels;
 
 // ---- Between floats and int8 (convert.c)
 
@@ -231,10 +241,11 @@ typedef struct Kernels {
   const char *name;
   int32_t lanes;  // floats in a vector
   const ProductKernels *product;
-  const PairedKernels *paired;  // NULL where they could not be faster
   const StrassenKernels *strassen;
   Balance *balance;
   const IntegerKernels *integer;
+  const PairedKernels *paired;                 // NULL where they could not be faster
+  const PairedIntegerKernels *paired_integer;  // likewise
   const ConversionKernels *conversion;
   const WindowKernels *window;
   const MapKernels *map;

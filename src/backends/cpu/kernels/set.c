@@ -15,6 +15,9 @@ const Kernels IN_DOT_SET(cpu_kernels) = {
     .strassen = &IN_SET(cpu_strassen_kernels),
     .balance = IN_SET(cpu_balance),
     .integer = &IN_DOT_SET(cpu_integer_kernels),
+#ifdef HAS_PAIRED_INTEGERS
+    .paired_integer = &IN_SET(cpu_paired_integer_kernels),
+#endif
     .conversion = &IN_SET(cpu_conversion_kernels),
     .window = &IN_SET(cpu_window_kernels),
     .map = &IN_SET(cpu_map_kernels),

@@ -62,6 +62,7 @@ extern const PairedKernels IN_SET(cpu_paired_kernels);
 extern const StrassenKernels IN_SET(cpu_strassen_kernels);
 extern Balance IN_SET(cpu_balance);
 extern const IntegerKernels IN_DOT_SET(cpu_integer_kernels);
+extern const PairedIntegerKernels IN_SET(cpu_paired_integer_kernels);
 extern const ConversionKernels IN_SET(cpu_conversion_kernels);
 extern const WindowKernels IN_SET(cpu_window_kernels);
 extern const MapKernels IN_SET(cpu_map_kernels);

@@ -9,6 +9,9 @@
 #define IN_SET(name) name##_avx2
 #define LANES 8
 #define REGISTERS 16
+#ifndef DOT_PRODUCTS
+#define HAS_PAIRED_INTEGERS
+#endif
 typedef float Vector __attribute__((vector_size(32)));
 
 INLINE Vector vector_splat(float value) { return _mm256_set1_ps(value); }

@@ -5,10 +5,15 @@
 #include "backends/cpu/tactics/runs.h"
 #include "backends/cpu/tactics/variants.h"
 
+// With fewer filters, a paired product saves less than its sums for each pixel cost.
+enum { LEAST_PAIRED_FILTERS = 16 };
+
 // Packed weights are each filter's first sum, and then panels of [run][word][filter].
 typedef struct IntegerPlan {
   Runs runs;
   int32_t run_words, block_rows;
+  const PairedIntegerKernels *paired;  // or NULL
+  size_t pixel_sums_offset;            // in the scratch
 } IntegerPlan;
 
 static bool accepts(const Planner *planner, const Node *node) {
@@ -28,10 +33,13 @@ static void compute(const Step *step, const Strip *strip) {
   const Runs *runs = &plan->runs;
   const int64_t total = strip->rows.end - strip->rows.first;
   const int64_t block_rows = divide_up(total, divide_up(total, plan->block_rows));
-  Product product = {.run_offsets = runs->offsets, .run_count = runs->count, .run_length = plan->run_words};
+  int32_t *pixel_sums = (int32_t *)((char *)strip->scratch + plan->pixel_sums_offset);
+  Product product = {
+      .run_offsets = runs->offsets, .run_count = runs->count, .run_length = plan->run_words, .pixel_sums = pixel_sums};
   for (int64_t y = strip->rows.first, rows; y < strip->rows.end; y += rows) {
     rows = min64(block_rows, strip->rows.end - y);
     runs_aim(layer, runs, strip, y, &rows, &product);
+    if (plan->paired) plan->paired->sum_pixels(&product, pixel_sums);
     const char *input = product.input;
     for (int64_t i = strip->panels.first; i < strip->panels.end; i++) {
       const Panel panel = panel_at(&layer->panels, i);
@@ -44,7 +52,7 @@ static void compute(const Step *step, const Strip *strip) {
       product.levels.offsets = (const int32_t *)layer->packed->weights + panel.first;
       product.upcoming_bytes = (size_t)panel.columns * (size_t)runs->count * (size_t)plan->run_words * sizeof(int32_t);
       product.upcoming = (const char *)product.weights + product.upcoming_bytes;
-      layer->kernels->integer->multiply(&product);
+      (plan->paired ? plan->paired->multiply : layer->kernels->integer->multiply)(&product);
     }
   }
 }
@@ -76,10 +84,18 @@ static void pack_panel(const Layer *layer, const IntegerPlan *plan, Panel panel)
       const int shift = (int)(k % kernels->word_elements) * bits;
       for (int32_t j = 0; j < panel.columns; j++) {
         words[j] |= ((uint32_t)(int32_t)row[j] & ((1u << bits) - 1)) << shift;
-        offsets[j] -= zero * row[j];
+        const int32_t partner = plan->paired && k % 4 >= 2 ? row[j - 2 * (ptrdiff_t)layer->shape.filters] : 0;
+        offsets[j] = (int32_t)((uint32_t)offsets[j] - (uint32_t)((zero + partner) * row[j]));
       }
     }
   }
+}
+
+static const PairedIntegerKernels *paired_kernels_for(const CpuSettings *settings, const Convolution *shape,
+                                                      const Runs *runs) {
+  const bool fits = shape->groups == 1 && runs->elements % (2 * PAIRED_RUN_WORDS) == 0;
+  return settings->one_multiplier && fits && shape->filters >= LEAST_PAIRED_FILTERS ? settings->kernels->paired_integer
+                                                                                    : NULL;
 }
 
 static kiln_status prepare(Planner *planner, Step *step) {
@@ -100,6 +116,13 @@ static kiln_status prepare(Planner *planner, Step *step) {
   plan->run_words = (int32_t)divide_up(runs->elements, kernels->word_elements);
   plan->block_rows = runs_block_rows(planner, layer, runs);
   step->scratch_bytes = runs_copy_bytes(layer, runs, plan->block_rows);
+  plan->paired = paired_kernels_for(planner->settings, shape, runs);
+  if (plan->paired) {
+    step->name = "int8 paired";
+    plan->pixel_sums_offset = (size_t)round_up((int64_t)step->scratch_bytes, CPU_ALIGNMENT);
+    step->scratch_bytes =
+        plan->pixel_sums_offset + (size_t)plan->block_rows * (size_t)shape->out_width * sizeof(int32_t);
+  }
 
   layer->panels = panels_of_width((Panels){shape->groups, shape->filters / shape->groups, 0, layer->kernels->lanes},
                                   kernels->panel_vectors, shape->groups > 1 ? 1 : layer->filter_parts);

@@ -25,6 +25,18 @@ typedef int8_t Bytes __attribute__((vector_size(16)));
 #include "backends/cpu/kernels/integer/integers_portable.h"
 #endif
 
+INLINE Integers integers_load(const void *from) {
+  Integers value;
+  memcpy(&value, from, sizeof value);
+  return value;
+}
+
+INLINE Integers word_splat(const void *from) {
+  int32_t word;
+  memcpy(&word, from, sizeof word);
+  return (Integers){0} + word;
+}
+
 INLINE Vector vector_load_levels(const int8_t *from) { return integers_to_floats(integers_load_bytes(from)); }
 
 #if !CHEAP_PARTIAL_STORES || defined(THROUGH_SIMDE)
@@ -79,6 +91,16 @@ INLINE void finish_levels(const Finish *finish, const Levels *levels, ptrdiff_t 
       vector_store_levels(out + v * LANES, sums[i][v], zero_point, v < vectors - 1 ? LANES : remaining - v * LANES);
     }
   }
+}
+
+typedef Integers Totals[MAX_TILE_PIXELS][MAX_TILE_VECTORS];
+
+INLINE void finish_totals(const Product *product, ptrdiff_t pixel, Totals totals, const int pixels, const int vectors) {
+  Sums sums;
+  UNROLL for (int i = 0; i < pixels; i++) {
+    UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = integers_to_floats(totals[i][v]);
+  }
+  finish_levels(&product->finish, &product->levels, pixel, 0, product->columns, sums, pixels, vectors);
 }
 
 #endif

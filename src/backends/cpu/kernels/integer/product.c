@@ -17,22 +17,10 @@ static const int32_t most_pixels[] = {0, 8, 6, 3};
 
 enum { PREFETCHES = LANES == 16 ? 2 : 1 };
 
-INLINE Integers integers_load(const void *from) {
-  Integers value;
-  memcpy(&value, from, sizeof value);
-  return value;
-}
-
-INLINE Integers word_splat(const char *from) {
-  int32_t word;
-  memcpy(&word, from, sizeof word);
-  return (Integers){0} + word;
-}
-
 INLINE void multiply_tile(const Product *product, Cursor *cursor, const int pixels, const int vectors) {
   const char *inputs[MAX_TILE_PIXELS];
   start_tile(product, cursor, inputs, pixels);
-  Integers totals[MAX_TILE_PIXELS][MAX_TILE_VECTORS];
+  Totals totals;
   UNROLL for (int v = 0; v < vectors; v++) {
     UNROLL for (int i = 0; i < pixels; i++) totals[i][v] = integers_load(product->levels.offsets + v * LANES);
   }
@@ -50,11 +38,7 @@ INLINE void multiply_tile(const Product *product, Cursor *cursor, const int pixe
       }
     }
   }
-  Sums sums;
-  UNROLL for (int i = 0; i < pixels; i++) {
-    UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = integers_to_floats(totals[i][v]);
-  }
-  finish_levels(&product->finish, &product->levels, cursor->pixel, 0, columns, sums, pixels, vectors);
+  finish_totals(product, cursor->pixel, totals, pixels, vectors);
 }
 
 #define DEFINE(pixels, vectors) DEFINE_TILES(multiply, multiply_tile, pixels, vectors)
