@@ -8,6 +8,7 @@
 #   make lint             formatting, clang-tidy, compiler warnings, ruff and mypy
 #   make format           mend the formatting
 #   make check-release    the slow checks
+#   make check-gpu        the checks that need a real GPU
 #
 # Python's packages go into build/venv. Set PYTHON to use an interpreter that already has them.
 
@@ -43,7 +44,7 @@ SOURCE_FOLDERS = $(wildcard bench cli examples include python src tests tools)
 C_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 LINT_BUILD = $(if $(filter ON,$(WERROR)),$(BUILD),$(BUILD)/lint)
 
-.PHONY: all with-tests ci-tools demo test test-sanitized test-frameworks lint format check-release clean
+.PHONY: all with-tests ci-tools demo test test-sanitized test-frameworks lint format check-release check-gpu clean
 .NOTPARALLEL:
 
 all:
@@ -72,6 +73,9 @@ test-frameworks: with-tests $(call python_with,frameworks)
 check-release: with-tests $(call python_with,release)
 	@tools/need-packages $(RELEASE_PACKAGES)
 	$(call pytest,release)
+
+check-gpu: with-tests $(call python_with,test)
+	BUILD=$(BUILD) PYTHON='$(PYTHON)' tools/check-gpu
 
 lint: $(call python_with,lint)
 	@tools/need-packages $(LINT_PACKAGES)
