@@ -2,8 +2,10 @@
 
 import re
 
+import numpy as np
 import pytest
 from tf_checks import FIXTURES, check_cases
+from tf_wire import node, placeholder
 
 FAMILIES = sorted((FIXTURES / "ops").glob("*.pb"))
 
@@ -17,6 +19,15 @@ def test_idioms_leave_the_batch_free(kiln):
     path = FIXTURES / "ops/free_batch.pb"
     assert "fixed" not in kiln("build", path, "--device", "cpu", "--batch", "2", "-o", "model.plan").stderr
     check_cases(kiln, path, "model.plan")  # three samples
+
+
+@pytest.mark.parametrize("op", ["MaxPool3D", "AvgPool3D"])
+def test_same_padding_is_never_negative(kiln, op):
+    """As TensorFlow documents it and computes it with oneDNN. Without, it starts such a pool one element in."""
+    x = np.arange(120, dtype="float32").reshape(1, 4, 5, 6, 1)
+    window = {"ksize": "list { i: [1, 1, 1, 1, 1] }", "strides": "list { i: [1, 2, 1, 3, 1] }", "padding": 's: "SAME"'}
+    (kiln.folder / "pool.pbtxt").write_text(placeholder("x", *x.shape) + node("y", op, "x", **window))
+    assert np.array_equal(kiln.predict("pool.pbtxt", x)["y"], x[:, ::2, :, ::3])
 
 
 def test_every_listed_op_has_a_case(kiln):

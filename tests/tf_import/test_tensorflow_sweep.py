@@ -35,6 +35,8 @@ def convolutions(c, tf):
 def pools(c, tf):
     axes, padding = pick(c, 1, 2, 2, 3), pick(c, "SAME", "VALID")
     sizes, steps = between(c, 1, 4, axes), between(c, 1, 3, axes)
+    if axes == 3 and padding == "SAME":  # for longer steps, TensorFlow's answer depends on the processor
+        steps = [min(step, size + 1) for step, size in zip(steps, sizes, strict=True)]
     x = c.real(2, *between(c, 4, 7, axes), 2)
     c.add([tf.nn.max_pool(x, sizes, steps, padding), tf.nn.avg_pool(x, sizes, steps, padding)])
     if axes == 2:
