@@ -127,11 +127,14 @@ def embedding(m, x):
 def window_options(m, x, even_strides=False):
     strided = m.chance()
     strides = (m.number(1, 3),) * (rank_of(x) - 2) if even_strides else sizes(m, x, 1, 3)
+    size, dilation, padding = sizes(m, x, 1, 3), 1 if strided else sizes(m, x, 1, 2), m.pick("valid", "same")
+    if rank_of(x) == 5 and padding == "same":  # for longer strides, TensorFlow's own 3-D kernels disagree
+        strides = tuple(min(stride, length + 1) for stride, length in zip(strides, size))
     return {
-        "kernel_size": sizes(m, x, 1, 3),
+        "kernel_size": size,
         "strides": strides if strided else 1,
-        "dilation_rate": 1 if strided else sizes(m, x, 1, 2),
-        "padding": m.pick("valid", "same"),
+        "dilation_rate": dilation,
+        "padding": padding,
         "data_format": layout(m),
         "activation": activation_of(m),
         "use_bias": m.chance(),

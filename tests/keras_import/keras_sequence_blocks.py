@@ -242,8 +242,9 @@ def mask_into_model(m, x):
 def given_masks(m, x):
     """Masks that a call names, by keyword or by position."""
     L, mask, start = m.layers, m.input(x.shape[1:2], "bool", tokens=2), m.keras.Input(x.shape[1:])
+    own = L.Dense(x.shape[-1])(x)  # Keras leaves a model's mask on its input, where other layers would find it
     return [
-        m.keras.Model(start, L.GRU(3)(start))(x, mask=mask),
+        m.keras.Model(start, L.GRU(3)(start))(own, mask=mask),
         L.GlobalAveragePooling1D()(x, mask),
         L.Attention()([x, x], [mask, mask]),
         L.SimpleRNN(2)(x, None, mask) if m.version == 3 else L.SimpleRNN(2)(x, mask=mask),

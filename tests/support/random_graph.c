@@ -406,7 +406,6 @@ static const struct {
 } families[FAMILY_COUNT] = {
     [FAMILY_CONVOLUTION] = {"convolution", make_convolution},
     [FAMILY_UNIT_STRIDE] = {"unit stride", make_unit_stride},
-    [FAMILY_POINTWISE] = {"pointwise", make_pointwise},
     [FAMILY_DENSE] = {"dense", make_dense},
     [FAMILY_DEPTHWISE] = {"depthwise", make_depthwise},
     [FAMILY_POOL] = {"pool", make_pool},
@@ -416,6 +415,7 @@ static const struct {
     [FAMILY_AXES] = {"axes", make_axes},
     [FAMILY_MATMUL] = {"matmul", make_matmul},
     [FAMILY_RECURRENT] = {"recurrent", make_recurrent},
+    [FAMILY_POINTWISE] = {"pointwise", make_pointwise},
 };
 
 const char *graph_family_name(GraphFamily family) { return families[family].name; }
@@ -426,7 +426,8 @@ static Node *as_port(Maker *m, Node *x) {
 }
 
 static Graph *make_graph(GraphFamily family, uint64_t seed, bool int8) {
-  Maker m = {graph_create(), {seed * FAMILY_COUNT + family}, int8};
+  enum { SEED_STEP = 11 };  // fixed, so that a new family leaves each seed of the others its graph
+  Maker m = {graph_create(), {seed * SEED_STEP + family}, int8};
   if (!m.graph) return NULL;
   if (graph_begin_layer(m.graph, families[family].name) == KILN_OK &&
       graph_add_output(m.graph, "output", as_port(&m, families[family].make(&m))) == KILN_OK &&

@@ -9,7 +9,6 @@
 typedef enum GraphFamily {
   FAMILY_CONVOLUTION,  // any window, stride, dilation, padding and groups, with a residual and activations
   FAMILY_UNIT_STRIDE,  // the 3x3, 5x5 and one-axis windows that Winograd takes
-  FAMILY_POINTWISE,    // 1x1 windows over whole vectors of channels, which Strassen's and paired products take
   FAMILY_DENSE,
   FAMILY_DEPTHWISE,
   FAMILY_POOL,
@@ -19,6 +18,7 @@ typedef enum GraphFamily {
   FAMILY_AXES,  // reductions, softmax and normalisation
   FAMILY_MATMUL,
   FAMILY_RECURRENT,
+  FAMILY_POINTWISE,  // 1x1 windows over whole vectors of channels, which Strassen's and paired products take
   FAMILY_COUNT
 } GraphFamily;
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from tf_checks import FIXTURES, check_cases
-from tf_wire import node, placeholder
+from tf_wire import constant, node, placeholder
 
 FAMILIES = sorted((FIXTURES / "ops").glob("*.pb"))
 
@@ -21,13 +21,17 @@ def test_idioms_leave_the_batch_free(kiln):
     check_cases(kiln, path, "model.plan")  # three samples
 
 
-@pytest.mark.parametrize("op", ["MaxPool3D", "AvgPool3D"])
+@pytest.mark.parametrize("op", ["MaxPool3D", "AvgPool3D", "Conv3D"])
 def test_same_padding_is_never_negative(kiln, op):
-    """As TensorFlow documents it and computes it with oneDNN. Without, it starts such a pool one element in."""
+    """As TensorFlow documents it and computes it with oneDNN. Without, it starts such a window one element in."""
     x = np.arange(120, dtype="float32").reshape(1, 4, 5, 6, 1)
-    window = {"ksize": "list { i: [1, 1, 1, 1, 1] }", "strides": "list { i: [1, 2, 1, 3, 1] }", "padding": 's: "SAME"'}
-    (kiln.folder / "pool.pbtxt").write_text(placeholder("x", *x.shape) + node("y", op, "x", **window))
-    assert np.array_equal(kiln.predict("pool.pbtxt", x)["y"], x[:, ::2, :, ::3])
+    window = {"strides": "list { i: [1, 2, 1, 3, 1] }", "padding": 's: "SAME"'}
+    if op == "Conv3D":
+        layer = constant("one", 1, 1, 1, 1, 1, 1, dtype="DT_FLOAT") + node("y", op, "x", "one", **window)
+    else:
+        layer = node("y", op, "x", ksize="list { i: [1, 1, 1, 1, 1] }", **window)
+    (kiln.folder / "model.pbtxt").write_text(placeholder("x", *x.shape) + layer)
+    assert np.array_equal(kiln.predict("model.pbtxt", x)["y"], x[:, ::2, :, ::3])
 
 
 def test_every_listed_op_has_a_case(kiln):
