@@ -17,7 +17,7 @@ enum { MAX_PORTS = 16, POISON = 0xff, GUARD_BYTES = 64, MOST_LEVELS = 2, ROUNDED
 
 typedef struct Case {
   Graph *graph, *batched, *working;
-  bool int8;
+  bool int8, one_multiplier;
   Random random;
   int32_t samples;
   void *inputs[MAX_PORTS], *expected, *result;
@@ -97,7 +97,7 @@ static kiln_status run_settings(Case *c, const Kernels *kernels) {
   settings.threads = (int32_t)max64(1, random_between(&c->random, -1, 4));
   settings.cache_bytes = (size_t)4096 << random_between(&c->random, 0, 9);
   settings.chaining = (Chaining)random_between(&c->random, CHAIN_NEVER, CHAIN_ALWAYS);
-  settings.one_multiplier = random_between(&c->random, 0, 1);
+  settings.one_multiplier = c->one_multiplier;
   settings.guarded = random_between(&c->random, 0, 1);
   CpuProgram *program;
   TRY(cpu_program_create(c->working, &settings, c->samples, 0, &program));
@@ -146,8 +146,8 @@ static kiln_status run_case(Case *c) {
 
 kiln_status cpu_sweep(GraphFamily family, bool int8, uint64_t first_seed, int32_t count, Writer *steps_seen) {
   for (uint64_t seed = first_seed; seed < first_seed + (uint64_t)count; seed++) {
-    Case c = {(int8 ? random_int8_graph : random_graph)(family, seed), .int8 = int8, .random = {seed},
-              .steps_seen = steps_seen};
+    Case c = {(int8 ? random_int8_graph : random_graph)(family, seed), .int8 = int8, .one_multiplier = seed % 2,
+              .random = {seed}, .steps_seen = steps_seen};
     const kiln_status status = c.graph ? run_case(&c) : error_status();
     for (int i = 0; i < MAX_PORTS; i++) free(c.inputs[i]);
     free(c.expected);

@@ -42,7 +42,7 @@ TEST(int8_in_pairs) {
   for (int set = 0; host_kernel_set(set); set++) has_them |= host_kernel_set(set)->paired_integer != NULL;
   if (!has_them) skip();  // only AVX2 does
   SWEEP(FAMILY_POINTWISE, true, 30, "int8 paired");
-  SWEEP(FAMILY_UNIT_STRIDE, true, 40, "int8 paired");
+  SWEEP(FAMILY_CONVOLUTION, true, 80, "int8 paired");
 }
 TEST(int8_blocks) { SWEEP(FAMILY_BLOCKS, true, 30, "int8 + depthwise", "+ int8"); }
 TEST(int8_between_float_kernels) {
