@@ -56,11 +56,7 @@ INLINE void multiply_tile(const Product *product, Cursor *cursor, const int pixe
   finish_tile(&product->finish, cursor->pixel, 0, columns, sums[0], pixels, vectors);
 }
 
-#define DEFINE(pixels, vectors) DEFINE_TILES(multiply, multiply_tile, pixels, vectors)
-TILES(DEFINE)
-
-#define ENTRY(pixels, vectors) [vectors][pixels] = multiply_##pixels##x##vectors,
-static const Tiles tiles[MAX_TILE_VECTORS + 1][MAX_TILE_PIXELS + 1] = {TILES(ENTRY)};
+DEFINE_TILE_TABLE(TILES)
 
 static void multiply(const Product *product) {
   const int32_t vectors = (product->columns + LANES - 1) / LANES, most = most_pixels[vectors];

@@ -29,11 +29,15 @@ typedef struct Cursor {
 // Computes `count` tiles.
 typedef void (*Tiles)(const Product *product, Cursor *cursor, int32_t count);
 
-#define DEFINE_TILES(name, tile, pixels, vectors)                                                        \
-  static void name##_##pixels##x##vectors(const Product *product, Cursor *cursor, int32_t count) {       \
-    Cursor local = *cursor;                                                                              \
-    for (int32_t i = 0; i < count; i++, local.pixel += (pixels)) tile(product, &local, pixels, vectors); \
-    *cursor = local;                                                                                     \
+// Makes `tiles`, by vectors and pixels, from a file's multiply_tile and its list of X(pixels, vectors).
+#define DEFINE_TILE_TABLE(list) \
+  list(DEFINE_TILES) static const Tiles tiles[MAX_TILE_VECTORS + 1][MAX_TILE_PIXELS + 1] = {list(TILES_ENTRY)};
+#define TILES_ENTRY(pixels, vectors) [vectors][pixels] = multiply_##pixels##x##vectors,
+#define DEFINE_TILES(pixels, vectors)                                                                             \
+  static void multiply_##pixels##x##vectors(const Product *product, Cursor *cursor, int32_t count) {              \
+    Cursor local = *cursor;                                                                                       \
+    for (int32_t i = 0; i < count; i++, local.pixel += (pixels)) multiply_tile(product, &local, pixels, vectors); \
+    *cursor = local;                                                                                              \
   }
 
 INLINE void prefetch_upcoming(Cursor *cursor, const int lines) {

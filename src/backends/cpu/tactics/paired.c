@@ -27,11 +27,7 @@ static const float *panel_of(const Piece *piece, Panel panel) {
   return piece->panels + (int64_t)panel.first * (depth_of(piece) + PAIRED_EXTRA);
 }
 
-static bool accepts(const Planner *planner, const Node *node) {
-  Convolution shape;
-  return planner->settings->variants[node->index] == VARIANT_PAIRED && layer_convolution_of(node, &shape) &&
-         variant_fits(planner->settings->kernels, &shape, VARIANT_PAIRED);
-}
+static bool accepts(const Planner *planner, const Node *node) { return variant_of(planner, node) == VARIANT_PAIRED; }
 
 // `pixels` counts from the strip's first.
 static void pack_pixels(const Step *step, const Strip *strip, const Piece *piece, Share pixels) {

@@ -15,11 +15,7 @@ typedef struct Strassen {
   ptrdiff_t input_term_stride, product_term_stride;
 } Strassen;
 
-static bool accepts(const Planner *planner, const Node *node) {
-  Convolution shape;
-  return planner->settings->variants[node->index] == VARIANT_STRASSEN && layer_convolution_of(node, &shape) &&
-         variant_fits(planner->settings->kernels, &shape, VARIANT_STRASSEN);
-}
+static bool accepts(const Planner *planner, const Node *node) { return variant_of(planner, node) == VARIANT_STRASSEN; }
 
 static const float *panel_of(const Layer *layer, const Strassen *plan, Panel panel) {
   return plan->panels + (int64_t)(panel.first / 2) * (layer->shape.channels / 2) * STRASSEN_TERMS;

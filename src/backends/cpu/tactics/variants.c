@@ -136,6 +136,13 @@ double cycles_with_weights(const CpuSettings *settings, double cycles, double by
                bytes / (settings->weight_bytes > SHARED_CACHE_BYTES ? FAR_BYTES_PER_CYCLE : NEAR_BYTES_PER_CYCLE));
 }
 
+int variant_of(const Planner *planner, const Node *node) {
+  Convolution shape;
+  const int variant = planner->settings->variants[node->index];
+  if (variant == VARIANT_DIRECT || !layer_convolution_of(node, &shape)) return VARIANT_DIRECT;
+  return variant_fits(planner->settings->kernels, &shape, variant) ? variant : VARIANT_DIRECT;
+}
+
 kiln_status variant_claim(Planner *planner, Step *step, const Convolution *shape, int variant) {
   TRY(layer_claim(planner, step, shape));
   Layer *layer = step->layer;

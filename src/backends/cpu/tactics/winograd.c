@@ -16,12 +16,7 @@ typedef struct Winograd {
   ptrdiff_t input_tile_stride, input_point_stride, product_tile_stride, product_point_stride;
 } Winograd;
 
-static bool accepts(const Planner *planner, const Node *node) {
-  Convolution shape;
-  const int variant = planner->settings->variants[node->index];
-  return variant >= VARIANT_WINOGRAD && layer_convolution_of(node, &shape) &&
-         variant_fits(planner->settings->kernels, &shape, variant);
-}
+static bool accepts(const Planner *planner, const Node *node) { return variant_of(planner, node) >= VARIANT_WINOGRAD; }
 
 static void transform_inputs(const Step *step, const Strip *strip, Share tiles, float *out) {
   const Winograd *plan = step->plan;
