@@ -39,6 +39,10 @@ static kiln_status import(Build *build) {
 
 static kiln_status optimise(Build *build) { return passes_optimise(build->plan.graph, build->options.precision); }
 
+static kiln_status prepare(Build *build) {
+  return passes_prepare_for_engine(build->plan.graph, build->options.precision);
+}
+
 static kiln_status compile(Build *build) {
   const kiln_build_options *options = &build->options;
   const kiln_open_options open = {sizeof open, options->device, options->threads, options->callbacks};
@@ -49,6 +53,7 @@ typedef struct Stage {
   const char *name;
   kiln_status (*run)(Build *build);
   bool about_the_model;  // its failures need the model's name put before them
+  bool only_for_engines;
 } Stage;
 
 static const Stage stages[] = {
@@ -63,14 +68,16 @@ static const Stage stages[] = {
     {"reference", build_prepare_self_test, true},
     {"optimise", optimise, true},
     {"simulate", build_simulate_self_test, true},
+    {"prepare", prepare, true, true},
     {"precision", build_reduce_precision},
-    {"compile", compile, true},
-    {"self-test", build_run_self_test, true},
+    {"compile", compile, true, true},
+    {"self-test", build_run_self_test, true, true},
 };
 
 static kiln_status run_stages(Build *build, bool compiles) {
   const kiln_callbacks *callbacks = build->options.callbacks;
-  for (size_t i = 0; i < COUNT_OF(stages) && (compiles || stages[i].run != compile); i++) {
+  for (size_t i = 0; i < COUNT_OF(stages); i++) {
+    if (stages[i].only_for_engines && !compiles) continue;
     TRY(report_progress(callbacks, "build", (int64_t)i, COUNT_OF(stages)));
     const double start = clock_seconds();
     const kiln_status status = stages[i].run(build);

@@ -23,6 +23,7 @@ static const Pass repeated_passes[] = {
     {"hoist-subsampling", pass_hoist_subsampling},
 };
 static const Pass last_pass = {"separate-outputs", pass_separate_outputs};
+static const Pass engine_pass = {"split-means", pass_split_means};
 
 // Real models settle in three or four rounds. The limit keeps the time in proportion for any other.
 enum { MOST_ROUNDS = 12 };
@@ -59,4 +60,9 @@ kiln_status passes_optimise(Graph *graph, kiln_precision precision) {
     for (size_t i = 0; i < COUNT_OF(repeated_passes); i++) TRY(run_pass(&repeated_passes[i], &optimiser, &changes));
   }
   return run_pass(&last_pass, &optimiser, &changes);
+}
+
+kiln_status passes_prepare_for_engine(Graph *graph, kiln_precision precision) {
+  int changes = MOST_ROUNDS * COUNT_OF(repeated_passes) + 1;  // so that its dump comes after the others
+  return run_pass(&engine_pass, &(Optimiser){graph, precision}, &changes);
 }

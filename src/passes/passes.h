@@ -13,7 +13,9 @@ typedef struct Optimiser {
 // Runs the passes below until nothing changes, and verifies the graph after each. When the environment variable
 // KILN_DUMP_GRAPHS names a folder, the graph is printed there after each pass that changed it.
 kiln_status passes_optimise(Graph *graph, kiln_precision precision);
-// For a stage outside that list.
+// What only Kiln's own kernels gain from, and an export is better without.
+kiln_status passes_prepare_for_engine(Graph *graph, kiln_precision precision);
+// For a stage outside these two.
 kiln_status passes_dump(const Graph *graph, int number, const char *name);
 
 // Each leaves the graph tidy, and so pruned.
@@ -26,6 +28,7 @@ kiln_status pass_merge_affine_chains(Optimiser *optimiser);
 kiln_status pass_fold_into_products(Optimiser *optimiser);
 kiln_status pass_fold_padding(Optimiser *optimiser);
 kiln_status pass_hoist_subsampling(Optimiser *optimiser);
+kiln_status pass_split_means(Optimiser *optimiser);
 // Gives each output a computed node of its own, so that no backend meets an output that is an input, a constant or
 // another output.
 kiln_status pass_separate_outputs(Optimiser *optimiser);

@@ -324,6 +324,29 @@ TEST(equal_work_is_done_once_and_outputs_stay_apart) {
   graph_free(g);
 }
 
+TEST(the_mean_of_a_large_image_is_taken_in_two_steps_if_a_window_fits) {
+  static const struct {
+    int64_t height, width;
+    kiln_precision precision;
+    bool splits;
+  } cases[] = {{28, 28, KILN_PRECISION_FP16, true},  {19, 38, KILN_PRECISION_FP32, true},
+               {1, 300, KILN_PRECISION_FP32, true},  {16, 16, KILN_PRECISION_FP32, false},
+               {2, 263, KILN_PRECISION_FP32, false}, {28, 28, KILN_PRECISION_INT8, false}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    Node *x;
+    Graph *graph = begin(BATCHED_SHAPE(1, cases[i].height, cases[i].width, 3), &x).graph;
+    optimise(graph, op_reduce(graph, REDUCE_MEAN, x, 1 << 1 | 1 << 2, true));
+    Trace before = trace_graph(graph, SAMPLES);
+    assert_ok(passes_prepare_for_engine(graph, cases[i].precision));
+    Trace after = trace_graph(graph, SAMPLES);
+    assert_at_most(trace_error(&after, &before), TOLERANCE);
+    assert_int_equal(graph->outputs.items[0].node->inputs[0]->op, cases[i].splits ? OP_POOL : OP_INPUT);
+    trace_free(&before);
+    trace_free(&after);
+    graph_free(graph);
+  }
+}
+
 TEST(a_very_deep_graph_needs_no_deep_stack) {
   enum { DEPTH = 30000 };
   Node *x;
@@ -349,6 +372,7 @@ int main(void) {
       cmocka_unit_test(a_narrow_bump_is_not_taken_for_a_flat_line),
       cmocka_unit_test(spelled_out_layer_norms_become_the_op),
       cmocka_unit_test(equal_work_is_done_once_and_outputs_stay_apart),
+      cmocka_unit_test(the_mean_of_a_large_image_is_taken_in_two_steps_if_a_window_fits),
       cmocka_unit_test(a_very_deep_graph_needs_no_deep_stack),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
