@@ -1,4 +1,6 @@
 // Networks on the border of what a CUDA layer may take in, and of when two runs of layers are the same.
+#include <stdio.h>
+
 #include "backends/cuda/layers.h"
 #include "passes/passes.h"
 #include "passes/precision.h"
@@ -119,6 +121,79 @@ TEST(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off) {
   graph_free(graph);
 }
 
+// Checks the graph with a tactic favoured, frees it, and gives the number of its kernels.
+static int count_kernels(Graph *graph, kiln_precision precision, const char *tactic, int seed) {
+  if (precision == KILN_PRECISION_FP16) lower_to_half(graph);
+  if (precision == KILN_PRECISION_INT8) lower_to_int8(graph);
+  char shuffle[32];
+  snprintf(shuffle, sizeof shuffle, "%d,%s", seed, tactic);
+  setenv("KILN_CUDA_SHUFFLE", shuffle, true);
+  Writer tactics = {0};
+  assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 4e-3, KILN_TUNE_NONE, .tactics = &tactics,
+                                          .stray_tolerance = precision == KILN_PRECISION_INT8 ? 2e-2 : 0}));
+  unsetenv("KILN_CUDA_SHUFFLE");
+  int count = 0;
+  for (const char *letter = writer_text(&tactics); *letter; letter++) count += *letter == '\n';
+  writer_free(&tactics);
+  graph_free(graph);
+  return count;
+}
+
+static Node *begin_with_image(Maker *maker, int64_t height, int64_t width, int64_t channels) {
+  *maker = (Maker){graph_create(), {8}};
+  return graph_add_input(maker->graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, height, width, channels));
+}
+
+TEST(a_transposed_convolution_stores_its_pixels_in_place) {
+  static const char *const tactics[] = {"direct", "tile", "mma", "gemm", "wgmma"};
+  for (int i = 0; i < 10; i++) {
+    Maker maker;
+    Node *x = begin_with_image(&maker, 4, 5, 16);
+    Graph *graph = maker.graph;
+    x = op_softmax(graph, x, 1 << 3, false);
+    const int64_t size = 2 + i % 3, columns = 2 + i % 2;  // a size of 4 needs a crop
+    Node *y =
+        op_conv_transpose(graph, x, make_weights(&maker, SHAPE(size, size, 8 + i % 2 * 16, 16), -1, 1),
+                          &(Sliding){.stride = {2, columns}, .padding = PADDING_SAME}, (int64_t[]){8, 5 * columns});
+    assert_ok(graph_add_output(graph, "y", i < 5 ? y : make_conv(&maker, y, 1, 1, 8)));
+    const int kernels = count_kernels(graph, i < 5 ? KILN_PRECISION_FP16 : KILN_PRECISION_INT8, tactics[i % 5], 1);
+    assert_int_equal(kernels, i < 5 ? 2 : 3);  // the softmax and the convolutions
+  }
+}
+
+// Up to the pool is one kernel, unless that leaves out a column.
+TEST(a_tile_stores_what_its_pool_reads_for_later_kernels) {
+  static const struct {
+    int64_t width, window;
+    Reduction reduction;
+    int kernels;
+  } cases[] = {{8, 2, REDUCE_MAX, 3}, {12, 4, REDUCE_MEAN, 3}, {10, 5, REDUCE_MEAN, 3}, {9, 2, REDUCE_MAX, 4}};
+  for (int i = 0; i < 2 * (int)COUNT_OF(cases); i++) {
+    const int64_t width = cases[i / 2].width, window = cases[i / 2].window;
+    Maker maker;
+    Node *x = begin_with_image(&maker, 2 * window, width, 3);
+    Graph *graph = maker.graph;
+    Node *skip = op_relu(graph, make_conv(&maker, x, 3, 1, 24));
+    Node *pooled = op_pool(graph, cases[i / 2].reduction, skip, &(Sliding){{window, window}, {window, window}});
+    assert_ok(graph_add_output(graph, "pooled", op_softmax(graph, pooled, 1 << 3, false)));
+    assert_ok(graph_add_output(graph, "skip", make_conv(&maker, skip, 1, 1, 8)));
+    assert_int_equal(count_kernels(graph, i % 2 ? KILN_PRECISION_INT8 : KILN_PRECISION_FP16, "tile", 1 + i),
+                     cases[i / 2].kernels);
+  }
+}
+
+TEST(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel) {
+  Maker maker;
+  Node *x = begin_with_image(&maker, 6, 7, 3);
+  Graph *graph = maker.graph;
+  x = op_relu(graph, make_conv(&maker, x, 3, 1, 8));
+  Node *pooled =
+      op_pool(graph, REDUCE_MAX, make_conv(&maker, x, 3, 1, 16), &(Sliding){{3, 3}, {2, 2}, .padding = PADDING_SAME});
+  Node *sum = op_add(graph, pooled, make_conv(&maker, x, 1, 2, 16));
+  assert_ok(graph_add_output(graph, "y", make_conv(&maker, sum, 1, 1, 8)));
+  assert_int_equal(count_kernels(graph, KILN_PRECISION_INT8, "tile", 1), 1);
+}
+
 TEST(the_turns_of_a_loop_share_their_packed_weights) {
   Maker maker = {graph_create(), {6}};
   Graph *graph = maker.graph;
@@ -141,6 +216,9 @@ int main(void) {
                                      cmocka_unit_test(equal_layers_that_are_wired_differently_are_tuned_apart),
                                      cmocka_unit_test(tiles_round_the_image_and_multiply_levels_exactly),
                                      cmocka_unit_test(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off),
+                                     cmocka_unit_test(a_transposed_convolution_stores_its_pixels_in_place),
+                                     cmocka_unit_test(a_tile_stores_what_its_pool_reads_for_later_kernels),
+                                     cmocka_unit_test(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel),
                                      cmocka_unit_test(the_turns_of_a_loop_share_their_packed_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

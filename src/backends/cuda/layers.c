@@ -120,7 +120,8 @@ static Operand describe_operand(const Finder *finder, const Node *node, const No
   } else if (shape_equal(&node->shape, &reader->shape)) {
     operand.kind = OPERAND_TENSOR;
   }
-  if (operand.kind != OPERAND_TENSOR || node->op != OP_SLICE || node->uses != 1 || node->shape.rank != 4)
+  if (operand.kind != OPERAND_TENSOR || node->op != OP_SLICE || node->uses != 1 || node->shape.rank != 4 ||
+      finder->taken[node->index])
     return operand;
   const SliceAttributes *slice = &node->as.slice;
   const Node *source = node->inputs[0];
@@ -141,10 +142,20 @@ static bool escapes(const Network *network, const Part *part, const Node *value,
   return readers->count < value->uses;
 }
 
-// Waiting for another tensor is safe only while nothing else waits for this layer, and wise only on the longer path.
+// A float32 result that only one node reads is meant to stay in the registers of whatever computes it.
+static bool is_wide_beside(const Node *node, const Node *other) {
+  return node->type == KILN_FLOAT32 && node->uses == 1 && (node_is_product(node) || node->op == OP_MAP) &&
+         other->type == KILN_INT8 && node_elements(node) == node_elements(other);
+}
+
+// Waiting for another tensor is safe only while nothing else waits for this layer. It is wise where it spares storing a
+// wide result, and otherwise only on the longer path.
 static bool may_wait_for(const Finder *finder, const Part *part, const Node *operand, const Node *reader) {
   for (int i = 0; i < part->value_count; i++)
     if (escapes(finder->network, part, part->values[i], reader)) return false;
+  if (part->value_count == 0) return true;
+  if (is_wide_beside(part_result(part), operand)) return true;
+  if (is_wide_beside(operand, part_result(part)) && !finder->taken[operand->index]) return false;
   return finder->depths[operand->index] <= finder->depths[part->values[0]->index];
 }
 
@@ -189,11 +200,54 @@ static const Node *next_reader(const Network *network, const Part *part, int32_t
   return next;
 }
 
+// The node's only reader, if that is of this op and rank, and free to be taken.
+static const Node *next_move(const Finder *finder, const Node *node, Op op, int rank) {
+  const Readers *readers = &finder->network->readers[node->index];
+  if (node->uses != 1 || readers->count != 1) return NULL;
+  const Node *move = readers->nodes[0];
+  return move->op == op && move->shape.rank == rank && !finder->taken[move->index] ? move : NULL;
+}
+
+static bool only_crops(const Node *slice) {
+  bool crops = true;
+  for (int axis = 0; axis < 4; axis++)
+    crops &= slice->as.slice.step[axis] == 1 &&
+             (axis == 1 || axis == 2 || slice->shape.dims[axis] == slice->inputs[0]->shape.dims[axis]);
+  return crops;
+}
+
+// Takes in [n, h, w, rows, columns, c] to [n, h * rows, w * columns, c] and any crop, which only change where to store.
+static void absorb_interleaving(const Finder *finder, Layer *layer) {
+  static const int32_t order[] = {0, 1, 3, 2, 4, 5};
+  Part *part = layer->parts;
+  const Node *split = part_result(part), *moves[3] = {next_move(finder, split, OP_TRANSPOSE, 6)};
+  if (!moves[0] || memcmp(moves[0]->as.transpose.order, order, sizeof order) != 0 ||
+      !(moves[1] = next_move(finder, moves[0], OP_RESHAPE, 4)) || part->value_count + 2 > MAX_EPILOGUE)
+    return;
+  const int64_t *dims = split->shape.dims;
+  const Image own = layer->result;
+  const Image spread = {own.batch, own.height * (int32_t)dims[3], own.width * (int32_t)dims[4], (int32_t)dims[5]};
+  if (dims[1] != own.height || dims[2] != own.width || spread.channels % 8 || spread.channels == own.channels ||
+      !image_equal(image_of(moves[1]), spread))
+    return;
+  part->interleaving = (Interleaving){{(int32_t)dims[3], (int32_t)dims[4]}};
+  const Node *slice = next_move(finder, moves[1], OP_SLICE, 4);
+  if (slice && only_crops(slice)) {
+    moves[2] = slice;
+    memcpy(part->interleaving.skipped, &slice->as.slice.start[1], sizeof part->interleaving.skipped);
+  }
+  for (int i = 0; i < 3 && moves[i]; i++) {
+    part->values[part->value_count++] = moves[i];
+    finder->taken[moves[i]->index] = true;
+  }
+}
+
 static void grow_epilogue(const Finder *finder, Layer *layer) {
   Part *part = layer->parts;
   const Node *node = part->values[0];
   while (part->value_count <= MAX_EPILOGUE && (node = next_reader(finder->network, part, node->index)))
     absorb(finder, layer, node);
+  absorb_interleaving(finder, layer);
   for (int i = 0; i < part->value_count; i++) part->escapes[i] = escapes(finder->network, part, part->values[i], NULL);
 }
 

@@ -48,14 +48,21 @@ typedef struct Operand {
   int32_t start[2], step[2];
 } Operand;
 
+// The moves that end a transposed convolution or a pixel shuffle: each pixel's channels are spread over `phases` rows
+// and columns, of which the first `skipped` are dropped. Without such moves the phases are 0.
+typedef struct Interleaving {
+  int32_t phases[2], skipped[2];
+} Interleaving;
+
 // A run of the layer's filters with its own epilogue. Sibling convolutions of one input are parts of one product, and
 // then each has a multiple of 8 filters.
 typedef struct Part {
   const Node *anchors[MAX_TERMS];  // the convolution or pool of each term
   int32_t first_filter, filters;
-  const Node *values[MAX_EPILOGUE + 1];  // the node that the sums are, and then maps and reshapes in order
+  const Node *values[MAX_EPILOGUE + 1];  // the node that the sums are, and then maps and moves in order
   bool escapes[MAX_EPILOGUE + 1];        // whether something outside the layer reads it
   int32_t value_count;
+  Interleaving interleaving;  // what the last values do
   Operand operands[2 * MAX_EPILOGUE];
   int32_t operand_count;
   // Where an int8 result is only the sums plus int8 tensors, clamped, everything is computed in that result's levels,

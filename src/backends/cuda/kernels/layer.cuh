@@ -13,6 +13,16 @@ DEVICE Where locate(u32 pixel, int channel) {
           (int)(pixel % L::WIDTH), channel};
 }
 
+// Where a result goes when its channels are those of PHASES_Y by PHASES_X pixels of a larger image, which starts at
+// (TOP, LEFT) among them. The pixel is negative outside that image.
+template <int PHASES_Y, int PHASES_X, int TOP, int LEFT, int HEIGHT, int WIDTH, int CHANNELS, class At>
+DEVICE Where interleaved(const At &at, u32 channel) {
+  const int y = at.y * PHASES_Y + channel / (PHASES_X * CHANNELS) - TOP,
+            x = at.x * PHASES_X + channel / CHANNELS % PHASES_X - LEFT;
+  const bool inside = (u32)y < HEIGHT && (u32)x < WIDTH;
+  return {inside ? (at.n * HEIGHT + y) * WIDTH + x : -1, at.n, y, x, (int)(channel % CHANNELS)};
+}
+
 template <class L, int N, class At>
 DEVICE void fetch_and_finish(const Arguments &a, const At &at, const Floats<N> &sums) {
   L::template finish<N>(a, at, L::template fetch<N>(a, at), sums);

@@ -1,5 +1,6 @@
 // The stages of a tile kernel that slide a window over each channel: depthwise convolutions and pools.
 // A thread takes WIDTH channels down RUN rows, so that it loads each input once for all the rows that need it.
+// SHARES neighbouring lanes split the columns of a mean's window, where there would be too few threads otherwise.
 #pragma once
 #include "tile_stages.cuh"
 
@@ -20,16 +21,28 @@ struct Window {
     UNROLL for (int i = 0; i < N; i++) sums.at[i] += more.at[i];
   }
 
-  static DEVICE void pool(const half *input, Floats<N> (&sums)[RUN]) {
+  static DEVICE void add_up(const half *input, int share, Floats<N> (&sums)[RUN]) {
+    input += share * T::DILATION_X * V::PITCH;
+    UNROLL for (int r = 0; r < RUN; r++) {
+      UNROLL for (int column = 0; column < T::COLUMNS; column += S::SHARES) {
+        if (column + S::SHARES > T::COLUMNS && column + share >= T::COLUMNS) break;
+        UNROLL for (int row = 0; row < T::ROWS; row++) add_halves(sums[r], tap_of(input, r, row, column));
+      }
+      UNROLL for (int lanes = 1; lanes < S::SHARES; lanes *= 2) {
+        UNROLL for (int i = 0; i < N; i++) sums[r].at[i] += shuffle_xor(sums[r].at[i], lanes);
+      }
+    }
+  }
+
+  static DEVICE void find_greatest(const half *input, Floats<N> (&sums)[RUN]) {
     UNROLL for (int r = 0; r < RUN; r++) {
       Halves greatest;
       UNROLL for (int i = 0; i < N / 2; i++) greatest.at[i] = LOWEST_HALVES;
       UNROLL for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
         const Halves x = tap_of(input, r, tap % T::ROWS, tap / T::ROWS);
-        if (S::Layer::IS_MEAN) add_halves(sums[r], x);
         UNROLL for (int i = 0; i < N / 2; i++) greatest.at[i] = max_halves(x.at[i], greatest.at[i]);
       }
-      if (!S::Layer::IS_MEAN) add_halves(sums[r], greatest);
+      add_halves(sums[r], greatest);
     }
   }
 
@@ -93,7 +106,9 @@ struct WindowStage {
   typedef typename S::Box Box;
   static constexpr int N = S::WIDTH, RUN = S::RUN, VECTORS = Box::HELD / N, RUNS = divide_up(Box::ROWS, RUN);
 
-  static DEVICE void slide(const Arguments &a, const Tile &tile, u32 item) {
+  static constexpr int ITEMS = G::IMAGES * RUNS * Box::COLUMNS * VECTORS;
+
+  static DEVICE void slide(const Arguments &a, const Tile &tile, u32 item, int share, bool finishes) {
     // The last run moves up to stay inside the box, and leaves the rows that it shares to the one before.
     const int wanted_row = item / (VECTORS * Box::COLUMNS) % RUNS * RUN, row = least(wanted_row, Box::ROWS - RUN);
     const Spot top = Box::template spot<L>(tile, G::IMAGES > 1 ? item / (VECTORS * Box::COLUMNS * RUNS) : 0, row,
@@ -102,24 +117,31 @@ struct WindowStage {
     Floats<N> sums[RUN];
     UNROLL for (int r = 0; r < RUN; r++) sums[r] = repeat<N>(-0.0f);  // adding to which is no work
     if (IS_POOL) {
-      Window<S>::pool(input, sums);
+      L::IS_MEAN ? Window<S>::add_up(input, share, sums) : Window<S>::find_greatest(input, sums);
     } else if (sizeof(typename L::First::Element) == 1) {
       Window<S>::convolve_levels(input, (const u32 *)(top.parameters + S::WEIGHTS) + top.held, sums);
     } else {
       Window<S>::convolve_halves(input, (const half *)(top.parameters + S::WEIGHTS) + top.held, sums);
     }
+    if (!finishes) return;
     const Floats<N> scales = scales_of<S, N>(top.parameters, top.held);
     const Floats<N> bias = IS_POOL ? repeat<N>(-0.0f) : load<N>((const float *)(top.parameters + S::BIAS) + top.held);
     UNROLL for (int r = 0; r < RUN; r++) {
       if (Box::ROWS % RUN && row + r < wanted_row) continue;
       const Spot at = Box::template spot<L>(tile, top.image, row + r, top.column, top.held);
-      const float share = L::IS_MEAN ? share_of_each_tap<typename L::First>(at) : 1;
-      UNROLL for (int i = 0; i < N; i++) sums[r].at[i] = sums[r].at[i] * share * scales.at[i] + bias.at[i];
+      const float each = L::IS_MEAN ? share_of_each_tap<typename L::First>(at) : 1;
+      UNROLL for (int i = 0; i < N; i++) sums[r].at[i] = sums[r].at[i] * each * scales.at[i] + bias.at[i];
       finish_spot<S>(a, at, sums[r]);
     }
   }
 
   static DEVICE void run(const Arguments &a, const Tile &tile) {
-    for_each_long_item<G, G::IMAGES * RUNS * Box::COLUMNS * VECTORS>([&](u32 item) { slide(a, tile, item); });
+    // Shuffles take whole warps, so spare lanes repeat the last item.
+    constexpr int LANES = S::SHARES > 1 ? divide_up(ITEMS * S::SHARES, 32) * 32 : ITEMS;
+    for_each_long_item<G, LANES>([&](u32 lane) {
+      const u32 item = lane / S::SHARES, share = lane % S::SHARES;
+      const bool spare = LANES > ITEMS * S::SHARES && item >= ITEMS;
+      slide(a, tile, spare ? ITEMS - 1 : item, share, share == 0 && !spare);
+    });
   }
 };

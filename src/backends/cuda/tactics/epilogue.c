@@ -197,26 +197,38 @@ static void emit_rounding(Kernel *kernel, const Node *node, int index) {
        inverse_scale_text(node).text, scale_text(node).text);
 }
 
-static void emit_store(const Printer *printer, const Part *part, int index) {
+static void emit_holding(const Printer *printer, const Part *part, int index) {
   const Node *node = part->values[index];
   char value[160];
   snprintf(value, sizeof value, "value%d", index);
-  const FloatText to_levels = node->type == KILN_INT8 && !part->gain ? inverse_scale_text(node) : float_text(1);
-  if (is_held(printer, node)) {
-    if (node->type == KILN_INT8 && !part->gain)
-      snprintf(value, sizeof value, "from_levels<0>(value%d, %s * %s)", index, to_levels.text,
-               float_text(printer->redirection->level).text);
-    printer->redirection->emit_write(printer->redirection->user, node, value);
-    return;
-  }
-  const int pitch = is_dense(printer->network, node) ? part->filters : (int)placement_of(printer->network, node)->pitch;
+  if (node->type == KILN_INT8 && !part->gain)
+    snprintf(value, sizeof value, "from_levels<0>(value%d, %s * %s)", index, inverse_scale_text(node).text,
+             float_text(printer->redirection->level).text);
+  printer->redirection->emit_write(printer->redirection->user, node, value);
+}
+
+static void emit_store(const Printer *printer, const Part *part, int index) {
+  Kernel *kernel = printer->kernel;
+  const Node *node = part->values[index];
+  const Interleaving *moves = &part->interleaving;
+  const bool moved = moves->phases[0] && node == part_result(part);
+  const Image image = image_of(node);
+  const int channels = moved ? image.channels : part->filters;
+  const int pitch = is_dense(printer->network, node) ? channels : (int)placement_of(printer->network, node)->pitch;
+  if (moved)
+    emit(kernel,
+         "      const Where to = interleaved<%d, %d, %d, %d, %d, %d, %d>(at, channel);\n      if (to.pixel >= 0)",
+         moves->phases[0], moves->phases[1], moves->skipped[0], moves->skipped[1], image.height, image.width, channels);
+  char arguments[96];
+  snprintf(arguments, sizeof arguments, "a.p%d + %s.pixel * %d, %s, value%d", kernel_write(kernel, node),
+           moved ? "to" : "at", pitch, moved ? "to.channel" : "channel", index);
   if (node->type == KILN_INT8) {
-    emit(printer->kernel, "      store_levels<N, %d, %d>(a.p%d + at.pixel * %d, channel, %s, %s);\n", part->filters,
-         node->quantization.zero_point, kernel_write(printer->kernel, node), pitch, value, to_levels.text);
-    return;
+    const FloatText to_levels = part->gain ? float_text(part->gain / unit_of(printer, part)) : inverse_scale_text(node);
+    emit(kernel, "      store_levels<N, %d, %d>(%s, %s);\n", channels, node->quantization.zero_point, arguments,
+         to_levels.text);
+  } else {
+    emit(kernel, "      store_channels<N, %d>(%s);\n", channels, arguments);
   }
-  emit(printer->kernel, "      store_channels<N, %d>(a.p%d + at.pixel * %d, channel, %s);\n", part->filters,
-       kernel_write(printer->kernel, node), pitch, value);
 }
 
 static void emit_finish(const Printer *printer) {
@@ -236,7 +248,10 @@ static void emit_finish(const Printer *printer) {
       if (i > 0 || layer_only_maps(layer)) emit_value(printer, part, i);
       if (part->values[i]->type == KILN_INT8 && is_read_inside(part, part->values[i]))
         emit_rounding(kernel, part->values[i], i);
-      if (part->escapes[i]) emit_store(printer, part, i);
+      if (!part->escapes[i]) continue;
+      const bool held = is_held(printer, part->values[i]);
+      if (held) emit_holding(printer, part, i);
+      if (!held || part->values[i] == printer->redirection->exposed) emit_store(printer, part, i);
     }
     emit(kernel, last ? "    }\n" : "    } else ");
   }

@@ -32,6 +32,7 @@ typedef struct Redirection {
   void (*emit_read)(void *user, const Part *part, const Operand *operand);
   void (*emit_write)(void *user, const Node *node, const char *value);  // a statement; it gets int8 values likewise
   float level;
+  const Node *exposed;  // a value that is held and also stored, or NULL
 } Redirection;
 
 // What a kernel must multiply the part's sums by, beyond layer_scale and layer_bias, when its result is held.

@@ -70,27 +70,22 @@ int32_t resident_blocks(const Device *device, int32_t threads, int32_t registers
                         min64(device->multiprocessor_threads / threads, REGISTERS / (threads * registers)));
 }
 
-static bool is_inside(const Problem *problem, const Node *node) {
-  for (int i = 0; i + 1 < problem->layer_count; i++)
-    if (part_value_index(problem->layers[i].parts, node) >= 0) return true;
-  return false;
-}
-
 double traffic_cycles(const Problem *problem) {
   enum { CACHED_BYTES_PER_MULTIPROCESSOR = 150000 };
-  double bytes = 0;
+  const Node *exposed = problem_exposed_value(problem);
+  double bytes = exposed ? (double)node_bytes(exposed) : 0;
   for (const Layer *layer = problem->layers; layer < problem->layers + problem->layer_count; layer++) {
     for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++) {
       const double share = fmin((double)term_taps(term) / term->window.stride[0] / term->window.stride[1], 1);
-      if (!is_inside(problem, term->input)) bytes += share * (double)node_bytes(term->input);
+      if (!problem_holds(problem, term->input)) bytes += share * (double)node_bytes(term->input);
       if (layer->kind != LAYER_POOL)
         bytes += (layer->in_bytes ? 1.0 : layer->in_halves ? 2.0 : 4.0) * term_depth(term) * layer->result.channels;
     }
     for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
       for (int i = 0; i < part->operand_count; i++)
-        if (!is_inside(problem, part->operands[i].source)) bytes += (double)node_bytes(part->operands[i].node);
+        if (!problem_holds(problem, part->operands[i].source)) bytes += (double)node_bytes(part->operands[i].node);
       for (int i = 0; i < part->value_count; i++)
-        if (part->escapes[i] && !is_inside(problem, part->values[i])) bytes += (double)node_bytes(part->values[i]);
+        if (part->escapes[i] && !problem_holds(problem, part->values[i])) bytes += (double)node_bytes(part->values[i]);
     }
   }
   bytes /= problem->network->device->multiprocessors;

@@ -4,16 +4,9 @@
 #define KILN_BACKENDS_CUDA_TACTICS_TACTIC_H
 
 #include "backends/cuda/kernel.h"
-#include "backends/cuda/layers.h"
+#include "backends/cuda/tactics/problem.h"
 
-enum { MAX_FUSED_LAYERS = 8, SETTING_COUNT = 8 };
-
-// Neighbouring layers to compute in one kernel. Nothing else reads the values of any but the last.
-typedef struct Problem {
-  const Network *network;
-  const Layer *layers;
-  int32_t layer_count;
-} Problem;
+enum { SETTING_COUNT = 8 };
 
 // A tactic's own struct of up to SETTING_COUNT int32 fields, zero-padded.
 typedef struct Settings {

@@ -123,41 +123,10 @@ kiln_status add_wiring_to_key(const Layer *layers, size_t count, uint64_t *key) 
 
 // ---- The edges
 
-static bool reads(const Layer *layer, const Node *node, const Node *reader) {
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
-    for (int i = 0; i < layer->term_count; i++)
-      if (part->anchors[i] == reader) return true;
-    for (int i = 0; i < part->operand_count; i++)
-      if (part->operands[i].source == node && (part->operands[i].node == reader || part_value_index(part, reader) >= 0))
-        return true;
-  }
-  return false;
-}
-
-// Whether only the problem's layers read the values of those before the last.
-static bool is_closed(const Problem *problem) {
-  for (int32_t writer = 0; writer + 1 < problem->layer_count; writer++) {
-    const Part *part = problem->layers[writer].parts;
-    if (problem->layers[writer].part_count > 1) return false;
-    for (int32_t value = 0; value < part->value_count; value++) {
-      const Node *node = part->values[value];
-      const Readers *readers = &problem->network->readers[node->index];
-      if (readers->count < node->uses) return false;
-      for (int i = 0; i < readers->count; i++) {
-        if (part_value_index(part, readers->nodes[i]) >= 0) continue;
-        int32_t reader = writer + 1;
-        while (reader < problem->layer_count && !reads(&problem->layers[reader], node, readers->nodes[i])) reader++;
-        if (reader == problem->layer_count) return false;
-      }
-    }
-  }
-  return true;
-}
-
 static kiln_status add_edge(Search *search, Table *tasks, const uint64_t *layer_keys, int32_t first, int32_t count) {
   const Problem problem = {search->tuning->network, &search->layers->items[first], count};
-  uint64_t key = hash_bytes(layer_keys + first, (size_t)count * sizeof key, 0);
-  if (!is_closed(&problem)) return KILN_OK;
+  if (!problem_is_closed(&problem)) return KILN_OK;
+  uint64_t key = hash_bytes(layer_keys + first, (size_t)count * sizeof key, problem_exposed_value(&problem) != NULL);
   TRY(add_wiring_to_key(problem.layers, (size_t)count, &key));
   Task *task = table_find(tasks, &key, sizeof key);
   if (!task) {
@@ -324,6 +293,7 @@ static kiln_status run_round(Search *search, const Round *round, Pending *pendin
 }
 
 // Gives one candidate of each task a made-up time. Tactics have equal chances, however many candidates they propose.
+// A favoured one takes as many layers at once as it can.
 static void shuffle(Search *search, uint64_t seed) {
   Random random = {seed};
   for (size_t t = 0; t < search->tasks.count; t++) {
@@ -338,8 +308,7 @@ static void shuffle(Search *search, uint64_t seed) {
         pick = (size_t)random_between(&random, (int64_t)first, (int64_t)end - 1);
     }
     if (tactics)
-      task->seconds[pick] =
-          random_uniform(&random, 0.5f, 1) * (float)task->problem.layer_count / (favoured ? 10.0f : 1.0f);
+      task->seconds[pick] = random_uniform(&random, 0.5f, 1) * (favoured ? 0.1f : (float)task->problem.layer_count);
   }
 }
 

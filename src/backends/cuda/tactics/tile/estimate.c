@@ -53,20 +53,21 @@ static Cost window_cost(const TilePlan *plan, const Stage *stage, const Arrangem
   const Layer *layer = stage->layer;
   const Window *window = &layer->terms[0].window;
   const Extent *axes = stage->region.axes;
-  const double taps = term_taps(&layer->terms[0]), weights = layer->kind == LAYER_POOL ? 0 : taps + 2;
+  const double columns = ceil((double)window->size[1] / a->shares), merges = log2(a->shares);
+  const double taps = window->size[0] * columns, weights = layer->kind == LAYER_POOL ? 0 : taps + 2;
   const double items = (double)plan->settings.images * ceil((double)axes[0].count / a->run) * axes[1].count *
-                       stage->region.held / a->width;
+                       stage->region.held / a->width * a->shares;
   const double rows = fmin((double)a->run * window->size[0],
                            (a->run - 1.0) * window->stride[0] + (window->size[0] - 1.0) * window->dilation[0] + 1);
-  const double loads = rows * window->size[1] + weights;
+  const double loads = rows * columns + weights;
   // Levels are gathered into words, and moved to start at zero if they do not, before each word is multiplied.
   const double gathering =
       rows * window->size[1] * (layer->terms[0].input->quantization.zero_point > INT8_MIN ? 1 : 0.5);
   const double per_element = layer->in_bytes && weights ? level_words(window) + gathering / a->run
                                                         : taps * (layer->reduction == REDUCE_MEAN ? 2 : 0.5);
-  const double each = 35 + loads + a->run * (8 + a->width * (per_element + 2 + epilogue));
-  const double chain =
-      ceil(items / plan->settings.threads) * (50 + 2.2 * each + (plan->settings.resident || !weights ? 0 : 300));
+  const double each = 35 + loads + a->run * (8 + a->width * (per_element + 2 * merges + 2 + epilogue));
+  const double chain = ceil(items / plan->settings.threads) *
+                       (50 + 25 * merges + 2.2 * each + (plan->settings.resident || !weights ? 0 : 300));
   return cost_of(chain, ceil(items / 32) * each, ceil(items / 32) * (loads + a->run) * a->width / 2, 0);
 }
 
@@ -92,10 +93,10 @@ static void arrange_product(const TilePlan *plan, Stage *stage, double epilogue)
       const int64_t groups = divide_up(stage->region.held, (int64_t)8 * tiles),
                     rows = divide_up(pixels, (int64_t)16 * strips);
       for (int32_t shares = 2; rows * groups * shares <= warps && shares <= stage->steps[0]; shares *= 2)
-        consider(plan, stage, (Arrangement){strips, tiles, 1, shares}, epilogue, &best);
+        consider(plan, stage, (Arrangement){shares, strips, tiles, 1}, epilogue, &best);
       for (int64_t sweeps = 1; sweeps < groups && sweeps <= warps; sweeps *= 2)
-        consider(plan, stage, (Arrangement){strips, tiles, (int32_t)divide_up(groups, sweeps), 1}, epilogue, &best);
-      consider(plan, stage, (Arrangement){strips, tiles, 1, 1}, epilogue, &best);
+        consider(plan, stage, (Arrangement){1, strips, tiles, (int32_t)divide_up(groups, sweeps)}, epilogue, &best);
+      consider(plan, stage, (Arrangement){1, strips, tiles, 1}, epilogue, &best);
     }
   }
 }
@@ -111,10 +112,13 @@ static int32_t run_registers(const Stage *stage, int32_t width, int32_t run) {
 
 static void arrange_window(const TilePlan *plan, Stage *stage, double epilogue) {
   double best = INFINITY;
-  for (int32_t width = 2; width <= 8; width *= 2)
+  for (int32_t width = 2; width <= 8; width *= 2) {
     for (int32_t run = 1; run <= min64(stage->region.axes[0].count, 8) && run_registers(stage, width, run) <= MOST_SUMS;
          run++)
-      consider(plan, stage, (Arrangement){.width = width, .run = run}, epilogue, &best);
+      consider(plan, stage, (Arrangement){1, .width = width, .run = run}, epilogue, &best);
+    for (int32_t shares = 2; shares <= min64(most_pool_shares(stage->layer), 32); shares *= 2)
+      consider(plan, stage, (Arrangement){shares, .width = width, .run = 1}, epilogue, &best);
+  }
 }
 
 void tile_arrange(TilePlan *plan) {

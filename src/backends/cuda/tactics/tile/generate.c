@@ -100,7 +100,7 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
   char name[24];
   snprintf(name, sizeof name, "Layer%d", index);
   emit_layer(kernel, plan->problem->network, stage->layer, name,
-             &(Redirection){&printer, holds, emit_read, emit_write, HELD_LEVEL});
+             &(Redirection){&printer, holds, emit_read, emit_write, HELD_LEVEL, problem_exposed_value(plan->problem)});
   emit(kernel, "struct Stage%d {\n  typedef %s Layer;\n", index, name);
   emit_box(kernel, &stage->region);
   for (int i = 0; i < MAX_TERMS; i++) {
@@ -113,7 +113,7 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
     emit(kernel, "STRIPS = %d, TILES = %d, SWEEP = %d, SHARES = %d, PARTIALS = %d };\n", a->strips, a->tiles, a->sweep,
          a->shares, stage->partials);
   } else {
-    emit(kernel, "WIDTH = %d, RUN = %d };\n", a->width, a->run);
+    emit(kernel, "WIDTH = %d, RUN = %d, SHARES = %d };\n", a->width, a->run, a->shares);
   }
   emit(kernel, "  template <int N> static DEVICE void pad(const Spot &at) {\n");
   for (const Buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++) {

@@ -88,7 +88,7 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
   buffer->run = 0;
   if (only_reader && multiplies && buffer->writer == LOADED && channels <= 4 && window.dilation[1] == 1)
     make_narrow(buffer, &window, channels);
-  buffer->matrices |= multiplies;
+  buffer->staggered |= multiplies || most_pool_shares(stage->layer) > 1;
 
   Region *region = buffer->writer == LOADED ? &buffer->region : &plan->stages[buffer->writer].region;
   access->buffer = (int32_t)(buffer - plan->buffers);
@@ -158,7 +158,7 @@ static bool shape_buffer(const TilePlan *plan, Buffer *buffer) {
   Region *region = &buffer->region;
   if (buffer->writer != LOADED) {
     *region = plan->stages[buffer->writer].region;
-    buffer->matrices |= plan->stages[buffer->writer].layer->kind == LAYER_PRODUCT;
+    buffer->staggered |= plan->stages[buffer->writer].layer->kind == LAYER_PRODUCT;
   }
   if (buffer->run) {
     // The padding of a run meets zero weights, so it must be there and finite; and rows must start at a pair.
@@ -169,7 +169,7 @@ static bool shape_buffer(const TilePlan *plan, Buffer *buffer) {
   } else {
     // An odd number of 16-byte vectors from pixel to pixel puts eight neighbours in different banks.
     region->held = held_channels(plan, region, channels);
-    buffer->pitch = region->held + (buffer->matrices && region->held % 16 == 0 ? 8 : 0);
+    buffer->pitch = region->held + (buffer->staggered && region->held % 16 == 0 ? 8 : 0);
   }
   const int64_t row_pitch = (int64_t)region->axes[1].size * buffer->pitch,
                 room = plan->problem->network->device->block_shared_bytes;
@@ -247,7 +247,8 @@ bool tile_plan_memory(TilePlan *plan) {
   for (int i = 0; i < plan->stage_count; i++) {
     Stage *stage = &plan->stages[i];
     if (!lay_out_parameters(plan, stage)) return false;
-    const size_t shares = stage->arrangement.shares > 1 ? (size_t)stage->arrangement.shares : 0;
+    const bool meets = stage->layer->kind == LAYER_PRODUCT && stage->arrangement.shares > 1;
+    const size_t shares = meets ? (size_t)stage->arrangement.shares : 0;
     partials[i] = (Lifetime){
         4 * shares * (size_t)region_pixels(plan, &stage->region) * (size_t)(stage->padded_filters + 8), i, i};
   }

@@ -44,7 +44,7 @@ typedef struct Buffer {
   int32_t start[2], step[2];    // a load may take every step-th pixel
   Region region;
   Fill fill;
-  bool matrices;  // tensor cores read or write it
+  bool staggered;  // neighbouring lanes read or write neighbouring pixels, as for tensor cores
   // A load of up to 4 channels for one product is narrow: it is not padded to 8, and a row of the window is `run`
   // neighbouring halves. Otherwise this is 0.
   int32_t run;
@@ -60,8 +60,9 @@ typedef struct Access {
 
 // How a stage's work is spread over the block; kernels/tile_stages.cuh and tile_windows.cuh explain each.
 typedef struct Arrangement {
-  int32_t strips, tiles, sweep, shares;  // of a product
-  int32_t width, run;                    // of a depthwise convolution or a pool
+  int32_t shares;
+  int32_t strips, tiles, sweep;  // of a product
+  int32_t width, run;            // of a depthwise convolution or a pool
 } Arrangement;
 
 typedef struct Stage {
@@ -103,6 +104,13 @@ int32_t constants_before(const Layer *layer, const Operand *operand);
 
 // How many words a filter of a depthwise layer in bytes takes: one for every four columns of a row.
 static inline int32_t level_words(const Window *window) { return window->size[0] * ((window->size[1] + 3) / 4); }
+
+// The most lanes that may share one result of a pool.
+static inline int32_t most_pool_shares(const Layer *layer) {
+  const bool wide_mean =
+      layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN && layer->terms->window.size[1] > 3;
+  return wide_mean ? 2 * layer->terms->window.size[1] - 1 : 1;
+}
 
 static inline bool is_loaded_in_vectors(const Node *node) {
   return node->type != KILN_FLOAT32 && shape_last(&node->shape) % 8 == 0;
