@@ -1,4 +1,6 @@
 // Times whole runs and single kernels on the device's clock.
+#include <math.h>
+
 #include "backends/cuda/runtime/executor.h"
 
 // Runs the request once, which leaves its inputs on the device, and enters the device.
@@ -34,23 +36,37 @@ static kiln_status time_kernels(const BindRequest *request, size_t first, size_t
 }
 
 // A kernel's cost is what it adds to the time of those before it, run in order: so it meets the caches and the overlap
-// that it would in a run, and the costs add up to the whole. The first also bears the launch. A very long network is
-// taken in stretches, since the work grows with the square of their length.
-static kiln_status profile_variant(const BindRequest *request, int32_t uses, StepProfiles *steps) {
-  enum { STRETCH = 256 };
-  const Variant *variant = request->variant;
+// that it would in a run. The first also bears the launch. Noise grows with the time of those others, so a long network
+// is taken in stretches, each of which starts with the last kernel of the one before.
+static kiln_status time_steps(const BindRequest *request, StepProfile *steps, double *total) {
+  const double stretch_seconds = 100e-6;
   double before = 0;
-  for (size_t i = 0; i < variant->kernels.count; i++) {
-    const Kernel *kernel = &variant->kernels.items[i];
+  for (size_t first = 0, i = 0; i < request->variant->kernels.count; i++) {
+    if (before > stretch_seconds && first + 1 < i) TRY(time_kernels(request, first = i - 1, 1, &before));
     double seconds;
-    if (i % STRETCH == 0) before = 0;
-    TRY(time_kernels(request, i - i % STRETCH, i % STRETCH + 1, &seconds));
-    if (seconds < before) seconds = before;
-    TRY(LIST_PUSH(steps, (StepProfile){kernel->tactic, kernel->nodes.items, (int32_t)kernel->nodes.count,
-                                       uses * (seconds - before), uses * variant_kernel_flops(variant, i),
-                                       uses * variant_kernel_bytes(variant, i)}));
-    before = seconds;
+    TRY(time_kernels(request, first, i + 1 - first, &seconds));
+    *total += steps[i].seconds = fmax(seconds - before, 0);
+    before = fmax(seconds, before);
   }
+  return KILN_OK;
+}
+
+// Short stretches have warmer caches and higher clocks, so the costs are scaled to add up to the whole.
+static kiln_status profile_variant(const BindRequest *request, int32_t uses, StepProfiles *steps) {
+  const Variant *variant = request->variant;
+  const size_t count = variant->kernels.count;
+  if (!count) return KILN_OK;
+  for (size_t i = 0; i < count; i++) {
+    const Kernel *kernel = &variant->kernels.items[i];
+    TRY(LIST_PUSH(steps,
+                  (StepProfile){kernel->tactic, kernel->nodes.items, (int32_t)kernel->nodes.count, 0,
+                                uses * variant_kernel_flops(variant, i), uses * variant_kernel_bytes(variant, i)}));
+  }
+  StepProfile *own = steps->items + steps->count - count;
+  double whole, total = 0;
+  TRY(time_kernels(request, 0, count, &whole));
+  TRY(time_steps(request, own, &total));
+  for (size_t i = 0; i < count && total > 0; i++) own[i].seconds *= uses * whole / total;
   return KILN_OK;
 }
 
