@@ -90,7 +90,7 @@ static kiln_status pack_arguments(const Launch *launch, uint8_t *packed) {
       pointer += sizeof(DevicePointer);
     }
   }
-  *pointer = launch->eager;
+  memcpy(pointer, (uint32_t[]){launch->eager, launch->backwards}, 2 * sizeof(uint32_t));
   return KILN_OK;
 }
 

@@ -22,6 +22,9 @@ typedef struct Launch {
   // With dependent launch a kernel lets its successors start once its own inputs are there, and an eager one at once.
   // That hides more of their start, but leaves them waiting for longer on registers and memory that others could use.
   bool eager;
+  // Blocks take the pixels from the last to the first. After a kernel that went forwards, they start on what is still
+  // in the cache.
+  bool backwards;
 } Launch;
 
 // Launches, ready to be replayed. With dependent launch, every edge lets the later kernel start early.

@@ -11,6 +11,16 @@ struct alignas(64) TensorMap {
 constexpr __device__ int divide_up(int a, int b) { return (a + b - 1) / b; }
 constexpr __device__ int least(int a, int b) { return a < b ? a : b; }
 
+// A number among `count`, in the order that the launch asks for.
+template <class A>
+DEVICE u32 in_turn(const A &a, u32 number, u32 count) {
+  return a.backwards ? count - 1 - number : number;
+}
+template <class A>
+DEVICE u32 block_number(const A &a) {
+  return in_turn(a, blockIdx.x, gridDim.x);
+}
+
 // N neighbouring elements, which move in accesses of up to 16 bytes.
 template <class T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {

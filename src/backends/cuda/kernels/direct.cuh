@@ -32,8 +32,8 @@ DEVICE void add_term(const Arguments &a, const Where &at, const Weight *weights,
 }
 
 template <class L, int N>
-DEVICE bool place_thread(Where &at) {
-  const u32 index = blockIdx.x * blockDim.x + threadIdx.x;
+DEVICE bool place_thread(const Arguments &a, Where &at) {
+  const u32 index = block_number(a) * blockDim.x + threadIdx.x;
   at = locate<L>(index / (L::FILTERS / N), index % (L::FILTERS / N) * N);
   wait_for_inputs();
   return at.pixel < L::PIXELS;
@@ -43,7 +43,7 @@ template <class L, int N, class Weight>
 DEVICE void direct_product(const Arguments &a, const float *bias, const Weight *weights) {
   typedef typename L::First First;
   Where at;
-  if (!place_thread<L, N>(at)) return;
+  if (!place_thread<L, N>(a, at)) return;
   const auto fetched = L::template fetch<N>(a, at);
   Floats<N> sums = load<N>(bias + at.channel);
   add_term<L, First>(a, at, weights, sums);
@@ -56,7 +56,7 @@ template <class L, int N>
 DEVICE void direct_pool(const Arguments &a) {
   typedef typename L::First T;
   Where at;
-  if (!place_thread<L, N>(at)) return;
+  if (!place_thread<L, N>(a, at)) return;
   const auto fetched = L::template fetch<N>(a, at);
   Floats<N> pooled = repeat<N>(L::IS_MEAN ? 0 : __uint_as_float(0xff800000u));
   for_each_tap<T>(a, at, [&](int, const typename T::Element *pixel) {

@@ -23,7 +23,9 @@ struct Gemm {
   static constexpr int BATCH = FETCH_EARLY ? RESULTS : least(RESULTS, 32 / VECTOR);
 
   static DEVICE u32 filter_tile() { return blockIdx.x % FILTER_TILES; }
-  static DEVICE u32 first_pixel() { return blockIdx.x / FILTER_TILES * S::TILE_PIXELS; }
+  static DEVICE u32 first_pixel(const Arguments &a) {
+    return in_turn(a, blockIdx.x / FILTER_TILES, divide_up(L::PIXELS, S::TILE_PIXELS)) * S::TILE_PIXELS;
+  }
   static DEVICE int slice() { return S::SLICES > 1 ? threadIdx.x / TEAM : 0; }
   static DEVICE int warp_row() { return threadIdx.x % TEAM / 32 / S::WARPS_ACROSS * 8 * S::ROWS; }
   static DEVICE int warp_across() { return threadIdx.x / 32 % S::WARPS_ACROSS; }
@@ -40,12 +42,12 @@ struct Gemm {
     Floats<VECTOR> bias, scale;
     typename L::template Operands<VECTOR> operands;
 
-    DEVICE void locate_at(int result, const float *biases) {
+    DEVICE void locate_at(const Arguments &a, int result, const float *biases) {
       vector = result * S::SLICES + slice();
       const int lane = threadIdx.x % 32;
       const int column = warp_across() * 4 * S::COLUMNS + (vector / S::ROWS * 4 + Core::column_of(lane)) * VECTOR;
       const int filter = filter_tile() % GROUP_TILES * S::TILE_FILTERS + column;
-      const u32 pixel = first_pixel() + warp_row() + vector % S::ROWS * 8 + Core::row_of(lane);
+      const u32 pixel = first_pixel(a) + warp_row() + vector % S::ROWS * 8 + Core::row_of(lane);
       const bool in_filters = (VECTORS % S::SLICES == 0 || vector < VECTORS) &&
                               (GROUP_FILTERS % S::TILE_FILTERS == 0 || filter < GROUP_FILTERS);
       at = locate<L>(pixel, filter_tile() / GROUP_TILES * GROUP_FILTERS + filter);
@@ -94,7 +96,7 @@ struct Gemm {
     if (S::SLICES > 1) share_sums(sums);
     UNROLL for (int first = 0; first < RESULTS; first += BATCH) {
       UNROLL for (int i = 0; i < least(BATCH, RESULTS - first) && !FETCH_EARLY; i++) {
-        results[i].locate_at(first + i, biases);
+        results[i].locate_at(a, first + i, biases);
         results[i].fetch(a);
       }
       UNROLL for (int i = 0; i < least(BATCH, RESULTS - first); i++) {
@@ -112,14 +114,14 @@ struct Gemm {
     constexpr int AHEAD = S::STAGES - 1;
     WeightLoader<S> weights;
     weights.weights = (const Chunk *)packed + (u64)filter_tile() * STEPS * WeightLoader<S>::COUNT;
-    PixelLoader<L, S> pixels(first_pixel(), filter_tile() / GROUP_TILES);
+    PixelLoader<L, S> pixels(first_pixel(a), filter_tile() / GROUP_TILES);
     Result results[BATCH];
     // Weights do not depend on the previous kernel, so the first of them load while it is still running.
     UNROLL for (int step = 0; step < least(S::EARLY_STEPS, STEPS); step++) {
       weights.begin(step, weights_in(step));
       weights.end(weights_in(step));
     }
-    UNROLL for (int i = 0; i < BATCH && FETCH_EARLY; i++) results[i].locate_at(i, biases);
+    UNROLL for (int i = 0; i < BATCH && FETCH_EARLY; i++) results[i].locate_at(a, i, biases);
     wait_for_inputs();
     UNROLL for (int step = 0; step < AHEAD; step++) {
       if (step < STEPS) {

@@ -9,9 +9,9 @@
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000u); }
 
-template <class S>
-DEVICE u32 thread_number() {
-  return blockIdx.x * S::THREADS + threadIdx.x;
+template <class S, class A>
+DEVICE u32 thread_number(const A &a) {
+  return block_number(a) * S::THREADS + threadIdx.x;
 }
 
 // ---- Conversions. To an integer they round towards zero and saturate, and NaN becomes 0.
@@ -108,7 +108,7 @@ DEVICE Pack<float, N> blend(Pack<float, N> low, const Pack<float, N> &high, floa
 
 template <class S, class A>
 DEVICE void run_elements(const A &a) {
-  const u32 thread = thread_number<S>(), i = thread * S::WIDTH;
+  const u32 thread = thread_number<S>(a), i = thread * S::WIDTH;
   wait_for_inputs();
   if (thread < S::COUNT) S::finish(a, S::SPAN == S::ROW ? i : i / S::SPAN * S::ROW + S::START + i % S::SPAN);
 }

@@ -93,7 +93,7 @@ DEVICE void run_reduce(const A &a) {
   constexpr int SPAN = S::SIDE_BY_SIDE * S::PARTS, ALONG = S::WIDTH / S::RESULTS, ITEMS = S::LENGTH / ALONG;
   constexpr int ROUNDS = divide_up(ITEMS, S::PARTS), BATCH = ROUNDS < 1 ? 1 : least(ROUNDS, S::WIDTH > 4 ? 4 : 8);
   const u32 column =
-      blockIdx.x * (S::THREADS / S::PARTS) + threadIdx.x / SPAN * S::SIDE_BY_SIDE + threadIdx.x % S::SIDE_BY_SIDE;
+      block_number(a) * (S::THREADS / S::PARTS) + threadIdx.x / SPAN * S::SIDE_BY_SIDE + threadIdx.x % S::SIDE_BY_SIDE;
   const int part = threadIdx.x % SPAN / S::SIDE_BY_SIDE;
   const u32 result = (column < S::COLUMNS ? column : 0) * S::RESULTS;
   const u32 start = result / S::INNER * S::LENGTH * S::INNER + result % S::INNER;

@@ -4,7 +4,7 @@
 
 template <class S, class A>
 DEVICE void run_scan(const A &a) {
-  const u32 thread = thread_number<S>(), run = thread * S::WIDTH;
+  const u32 thread = thread_number<S>(a), run = thread * S::WIDTH;
   wait_for_inputs();
   if (thread >= S::COUNT) return;
   Pack<typename S::Number, S::WIDTH> total;
@@ -29,7 +29,7 @@ DEVICE bool sorts_before(T x, T y, bool earlier) {
 template <class S, class A>
 DEVICE void run_top_k(const A &a) {
   constexpr int BATCH = 8 * S::WIDTH;
-  const u32 thread = thread_number<S>(), row = thread / S::LENGTH, position = thread % S::LENGTH;
+  const u32 thread = thread_number<S>(a), row = thread / S::LENGTH, position = thread % S::LENGTH;
   wait_for_inputs();
   if (thread >= S::COUNT) return;
   const auto around = S::x(a, thread / S::WIDTH * S::WIDTH);
@@ -49,7 +49,7 @@ DEVICE void run_top_k(const A &a) {
 // Each element looks through all the updates for its own, which keeps them in order with no atomics.
 template <class S, class A>
 DEVICE void run_scatter(const A &a) {
-  const u32 thread = thread_number<S>(), position = thread * S::WIDTH;
+  const u32 thread = thread_number<S>(a), position = thread * S::WIDTH;
   wait_for_inputs();
   if (thread >= S::COUNT) return;
   auto x = S::x(a, position);

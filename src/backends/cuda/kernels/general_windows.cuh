@@ -19,7 +19,7 @@ DEVICE void each_tap(u32 pixel, Visit visit) {
 
 template <class S, class A>
 DEVICE void run_conv(const A &a) {
-  const u32 thread = thread_number<S>(), position = thread * S::WIDTH, filter = position % S::FILTERS;
+  const u32 thread = thread_number<S>(a), position = thread * S::WIDTH, filter = position % S::FILTERS;
   wait_for_inputs();
   if (thread >= S::COUNT) return;
   Pack<float, S::WIDTH> sums = S::bias(a, filter);
@@ -35,7 +35,7 @@ DEVICE void run_conv(const A &a) {
 
 template <class S, class A>
 DEVICE void run_pool(const A &a) {
-  const u32 thread = thread_number<S>(), position = thread * S::WIDTH;
+  const u32 thread = thread_number<S>(a), position = thread * S::WIDTH;
   wait_for_inputs();
   if (thread >= S::COUNT) return;
   Pack<float, S::WIDTH> totals;

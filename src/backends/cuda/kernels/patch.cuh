@@ -64,7 +64,7 @@ struct Patch {
 
   // The parameters are [1 + taps, channels], with the bias first.
   static DEVICE void run(const Arguments &a, const float *parameters) {
-    const u32 index = blockIdx.x * blockDim.x + threadIdx.x, patch = index / (L::FILTERS / N);
+    const u32 index = block_number(a) * blockDim.x + threadIdx.x, patch = index / (L::FILTERS / N);
     const int channel = index % (L::FILTERS / N) * N, n = patch / (DOWN * ACROSS);
     const int top = patch / ACROSS % DOWN * ROWS, left = patch % ACROSS * COLUMNS;
     const Floats<N> start =

@@ -2,8 +2,8 @@
 // This file has the geometry and the loads; tile_stages.cuh and tile_windows.cuh have the layers. tactics/tile/plan.h
 // explains the terms.
 //
-// G is the grid: THREADS, IMAGES (in a tile), TILES_Y, TILES_X, SLICES, SLICE_CHANNELS, and for the parameters
-// COMMON_BYTES, OWN_BYTES and RESIDENT, with PARAMETERS as their place in shared memory.
+// G is the grid: THREADS, IMAGES (in a tile), TILES_Y, TILES_X, PLACES (tiles in all images), SLICES, SLICE_CHANNELS,
+// and for the parameters COMMON_BYTES, OWN_BYTES and RESIDENT, with PARAMETERS as their place in shared memory.
 #pragma once
 #include "layer.cuh"
 
@@ -91,8 +91,8 @@ DEVICE void for_each_long_item(Work work) {
 
 // Finds the block's tile, and starts to load its parameters, which do not depend on the previous kernel.
 template <class G>
-DEVICE Tile open_tile(const char *parameters) {
-  const u32 slice = blockIdx.x % G::SLICES, place = blockIdx.x / G::SLICES;
+DEVICE Tile open_tile(const Arguments &a, const char *parameters) {
+  const u32 slice = blockIdx.x % G::SLICES, place = in_turn(a, blockIdx.x / G::SLICES, G::PLACES);
   Tile tile = {(int)(place / (G::TILES_X * G::TILES_Y) * G::IMAGES),
                (int)(place / G::TILES_X % G::TILES_Y),
                (int)(place % G::TILES_X),

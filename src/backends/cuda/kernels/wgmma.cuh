@@ -43,6 +43,9 @@ struct Wgmma {
   static DEVICE u32 share() { return blockIdx.x % S::SHARES; }
   static DEVICE u32 first_tile() { return blockIdx.x / S::SHARES; }
   static DEVICE u32 next_tile(u32 tile) { return S::SHARES > 1 ? TILES : tile + gridDim.x; }
+  static DEVICE u32 first_pixel(const Arguments &a, u32 tile) {
+    return in_turn(a, tile / FILTER_TILES, TILES / FILTER_TILES) * PIXELS;
+  }
   static DEVICE int first_step() { return share() * STEPS / S::SHARES; }
   static DEVICE int end_step() { return (share() + 1) * STEPS / S::SHARES; }
 
@@ -104,7 +107,7 @@ struct Wgmma {
     int claimed = feed_early(a, cursor, weights_of(weights, first_tile()));
     wait_for_inputs();
     for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile), claimed = 0) {
-      const Where at = locate<L>(tile / FILTER_TILES * PIXELS, 0);
+      const Where at = locate<L>(first_pixel(a, tile), 0);
 #pragma unroll 1
       for (int step = first_step(); step < end_step(); step++, cursor.advance()) {
         if (step >= claimed) {
@@ -195,9 +198,9 @@ struct Wgmma {
   static constexpr int BATCH = S::FETCH_EARLY ? RESULTS : RESULTS % 4 ? 2 : 4;
   typedef typename L::template Operands<8> Operands;
 
-  static DEVICE Where place_of(u32 tile, int result) {
+  static DEVICE Where place_of(const Arguments &a, u32 tile, int result) {
     const u32 row = threadIdx.x / 128 * S::STRIPS * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
-    return locate<L>(tile / FILTER_TILES * PIXELS + row + result / VECTORS / 2 * 64 + result / VECTORS % 2 * 8,
+    return locate<L>(first_pixel(a, tile) + row + result / VECTORS / 2 * 64 + result / VECTORS % 2 * 8,
                      tile % FILTER_TILES * S::FILTERS + result % VECTORS * 32 + threadIdx.x % 4 * 8);
   }
 
@@ -236,14 +239,14 @@ struct Wgmma {
 
   static DEVICE void fetch(const Arguments &a, u32 tile, int first, Operands (&operands)[BATCH]) {
     UNROLL for (int i = 0; i < BATCH; i++) {
-      const Where at = place_of(tile, first + i);
+      const Where at = place_of(a, tile, first + i);
       if (is_mine(at, first + i)) operands[i] = L::template fetch<8>(a, at);
     }
   }
 
   static DEVICE void foresee(const Arguments &a, u32 tile) {
     UNROLL for (int i = 0; i < RESULTS; i++) {
-      const Where at = place_of(tile, i);
+      const Where at = place_of(a, tile, i);
       if (is_mine(at, i)) L::foresee(a, at);
     }
   }
@@ -256,7 +259,7 @@ struct Wgmma {
   static DEVICE void start_tile(const Arguments &a, u32 tile, const float *bias, Multiplier &multiplier) {
     constexpr int PADDED_FILTERS = FILTER_TILES * S::FILTERS, KINDS_X = L::WIDTH - S::INNER_X + 1;
     UNROLL for (int i = 0; i < RESULTS; i++) {
-      const Where at = place_of(tile, i);
+      const Where at = place_of(a, tile, i);
       const int kind =
           border_kind(at.y, S::BEFORE_Y, S::INNER_Y) * KINDS_X + border_kind(at.x, S::BEFORE_X, S::INNER_X);
       const Sum *from = LEVELS ? (const Sum *)S::borders(a) + kind * PADDED_FILTERS : (const Sum *)bias;
@@ -267,9 +270,10 @@ struct Wgmma {
   }
 
   // Sums of levels get their scale and bias here, before any store can come between the loads.
-  static DEVICE void end_tile(u32 tile, const float *bias, Multiplier &multiplier, Floats<8> (&results)[RESULTS]) {
+  static DEVICE void end_tile(const Arguments &a, u32 tile, const float *bias, Multiplier &multiplier,
+                              Floats<8> (&results)[RESULTS]) {
     UNROLL for (int v = 0; v < VECTORS; v++) {
-      const float *own = bias + place_of(tile, v).channel;
+      const float *own = bias + place_of(a, tile, v).channel;
       const Floats<8> scale = LEVELS ? load<8>(own + FILTER_TILES * S::FILTERS) : repeat<8>(1);
       const Floats<8> offset = LEVELS && share() == 0 ? load<8>(own) : repeat<8>(0);
       UNROLL for (int i = v; i < RESULTS; i += VECTORS) {
@@ -295,11 +299,11 @@ struct Wgmma {
       S::FETCH_EARLY ? fetch(a, tile, 0, operands) : foresee(a, tile);
       multiplier.multiply_tile();
       Floats<8> results[RESULTS];
-      end_tile(tile, bias, multiplier, results);
+      end_tile(a, tile, bias, multiplier, results);
       if (S::SHARES > 1) exchange_sums(multiplier.cursor, results);
       UNROLL for (int i = 0; i < RESULTS; i++) {
         if (!S::FETCH_EARLY && i % BATCH == 0) fetch(a, tile, i, operands);
-        const Where at = place_of(tile, i);
+        const Where at = place_of(a, tile, i);
         if (is_mine(at, i)) L::template finish<8>(a, at, operands[i % BATCH], with_mail(results[i], i));
       }
     }

@@ -39,7 +39,8 @@ static kiln_status binder_finish(Binder *binder, kiln_status status, bool in_ord
 
 static Launch launch_of(const Variant *variant, size_t index, const DevicePointer *pointers) {
   const bool eager = !variant->patient_period || (index + 1) % (size_t)variant->patient_period;
-  return (Launch){&variant->kernels.items[index], variant->functions[index], pointers, .eager = eager};
+  return (Launch){&variant->kernels.items[index], variant->functions[index], pointers, .eager = eager,
+                  .backwards = index % 2};
 }
 
 static kiln_status add_kernel(Binder *binder, size_t index) {

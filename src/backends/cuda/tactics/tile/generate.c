@@ -128,7 +128,8 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
 static void emit_body(Kernel *kernel, const TilePlan *plan) {
   Writer parameters = {0};
   tile_pack_parameters(plan, &parameters);
-  emit(kernel, "  const Tile tile = open_tile<Grid>(a.p%d);\n  wait_for_inputs();\n", kernel_data(kernel, &parameters));
+  emit(kernel, "  const Tile tile = open_tile<Grid>(a, a.p%d);\n  wait_for_inputs();\n",
+       kernel_data(kernel, &parameters));
   for (int i = plan->buffer_count - 1; i >= 0; i--) {
     const Node *node = plan->buffers[i].source;
     if (plan->buffers[i].writer != LOADED) continue;
@@ -167,6 +168,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit(kernel, "#include \"tile_windows.cuh\"\nstruct Grid {\n");
   emit(kernel, "  enum { THREADS = %d, IMAGES = %d, TILES_Y = %d, TILES_X = %d, SLICES = %d, SLICE_CHANNELS = %d };\n",
        settings->threads, settings->images, plan.tiles[0], plan.tiles[1], plan.slices, settings->channels);
+  emit(kernel, "  enum { PLACES = %d };\n", kernel->blocks / plan.slices);
   emit(kernel, "  enum { COMMON_BYTES = %d, OWN_BYTES = %d, RESIDENT = %d, PARAMETERS = %d };\n};\n",
        (int)plan.common_bytes, (int)plan.own_bytes, settings->resident, plan.parameters);
   for (int i = 0; i < plan.buffer_count; i++)
