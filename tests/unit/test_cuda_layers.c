@@ -6,6 +6,7 @@
 #include "passes/precision.h"
 #include "support/cuda_rig.h"
 #include "support/gpu.h"
+#include "support/layer_graph.h"
 #include "support/layers.h"
 #include "support/testing.h"
 
@@ -210,6 +211,13 @@ TEST(the_turns_of_a_loop_share_their_packed_weights) {
   graph_free(graph);
 }
 
+TEST(a_tuned_engine_agrees_with_the_reference) {
+  Graph *graph = layer_graph(5, KILN_PRECISION_FP16, 4);
+  assert_non_null(graph);
+  assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 1, 1, 1e-2, KILN_TUNE_QUICK}));
+  graph_free(graph);
+}
+
 int main(void) {
   use_test_gpu();
   const struct CMUnitTest tests[] = {cmocka_unit_test(a_maximum_over_an_image_keeps_a_nan),
@@ -219,6 +227,7 @@ int main(void) {
                                      cmocka_unit_test(a_transposed_convolution_stores_its_pixels_in_place),
                                      cmocka_unit_test(a_tile_stores_what_its_pool_reads_for_later_kernels),
                                      cmocka_unit_test(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel),
-                                     cmocka_unit_test(the_turns_of_a_loop_share_their_packed_weights)};
+                                     cmocka_unit_test(the_turns_of_a_loop_share_their_packed_weights),
+                                     cmocka_unit_test(a_tuned_engine_agrees_with_the_reference)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -18,12 +18,13 @@ static void list_tactics(const Program *program, Writer *tactics) {
   for (size_t i = 0; i < kernels->count; i++) write_format(tactics, "[%s] ", kernels->items[i].tactic);
 }
 
-static kiln_status check(const Graph *graph, int32_t batch, kiln_tune tune, double tolerance, Writer *tactics) {
+static kiln_status check(const Graph *graph, int32_t batch, double tolerance, Writer *tactics) {
   Program *program = NULL;
   Executor *executor = NULL;
   Samples samples;
   kiln_status status = samples_create(graph, batch, 1, &samples);
-  if (status == KILN_OK) status = cuda_backend.compile(&(CompileRequest){graph, &batch, 1, .tune = tune}, &program);
+  if (status == KILN_OK)
+    status = cuda_backend.compile(&(CompileRequest){graph, &batch, 1, .tune = KILN_TUNE_NONE}, &program);
   if (status == KILN_OK) list_tactics(program, tactics);
   if (status == KILN_OK) status = cuda_backend.open(program, &executor);
   if (status == KILN_OK) status = samples_check(&samples, &cuda_backend, executor, tolerance);
@@ -49,7 +50,7 @@ static void sweep(kiln_precision precision, double tolerance, uint64_t count) {
     snprintf(text, sizeof text, "%d%s", (int)seed, real && seed % 2 ? ",wgmma" : seed % 3 == 0 ? ",tile" : "");
     setenv("KILN_CUDA_SHUFFLE", text, true);
     const size_t start = all.size;
-    if (check(graph, batch, KILN_TUNE_NONE, tolerance, &all) != KILN_OK) {
+    if (check(graph, batch, tolerance, &all) != KILN_OK) {
       print_error("seed %d: %s\n  %s\n", (int)seed, kiln_error_message(), writer_text(&all) + start);
       failures++;
     }
@@ -74,19 +75,10 @@ TEST(floats_agree_with_the_reference) { sweep(KILN_PRECISION_FP32, 2e-5, (settin
 // A level is about half a percent of its tensor's range, and one that rounds the other way moves those after it.
 TEST(levels_agree_with_the_reference) { sweep(KILN_PRECISION_INT8, 2e-2, (setting("KILN_SWEEP_COUNT", 12) + 1) / 2); }
 
-TEST(a_tuned_engine_agrees_with_the_reference) {
-  Graph *graph = layer_graph(5, KILN_PRECISION_FP16, 4);
-  Writer tactics = {0};
-  assert_non_null(graph);
-  assert_ok(check(graph, 1, KILN_TUNE_QUICK, 1e-2, &tactics));
-  writer_free(&tactics);
-  graph_free(graph);
-}
-
 int main(void) {
   use_test_gpu();
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test(halves_agree_with_the_reference), cmocka_unit_test(floats_agree_with_the_reference),
-      cmocka_unit_test(levels_agree_with_the_reference), cmocka_unit_test(a_tuned_engine_agrees_with_the_reference)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(halves_agree_with_the_reference),
+                                     cmocka_unit_test(floats_agree_with_the_reference),
+                                     cmocka_unit_test(levels_agree_with_the_reference)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,8 +7,8 @@
 #include "base/numbers.h"
 #include "graph/convolution.h"
 
-// A mean over more pixels than this is better spread over a block, as the general kernels do.
-enum { LARGEST_GLOBAL_POOL = 256 };
+// A mean over more pixels is better spread over a block, as the general kernels do. A tile can share it among lanes.
+enum { LARGEST_GLOBAL_POOL = 64, LARGEST_GLOBAL_POOL_IN_A_TILE = 256 };
 // So many products of two levels cannot overflow an int32.
 enum { DEEPEST_IN_BYTES = INT32_MAX / (128 * 128) };
 
@@ -73,8 +73,10 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
     return false;
   layer->reduction = reduce->reduction;
   term->window = (Window){.size = {term->image.height, term->image.width}, .stride = {1, 1}, .dilation = {1, 1}};
+  const bool tiles = (layer->in_halves || layer->in_bytes) && finder->network->device->tier >= TIER_MMA;
+  const int64_t pixels = (int64_t)term->image.height * term->image.width;
   // A pool's maximum passes over a NaN, which a reduction's must keep.
-  return reduce->reduction == REDUCE_MEAN && (int64_t)term->image.height * term->image.width <= LARGEST_GLOBAL_POOL;
+  return reduce->reduction == REDUCE_MEAN && pixels <= (tiles ? LARGEST_GLOBAL_POOL_IN_A_TILE : LARGEST_GLOBAL_POOL);
 }
 
 static bool is_plain_product(const Layer *layer) { return layer->kind == LAYER_PRODUCT && layer->terms[0].groups == 1; }

@@ -54,7 +54,8 @@ const Node *problem_exposed_value(const Problem *problem) {
   return reader > last->position && reader < INT32_MAX ? value : NULL;
 }
 
-bool problem_is_closed(const Problem *problem) {
+bool problem_can_fuse(const Problem *problem) {
+  if (problem_stages(problem) > MAX_STAGES) return false;
   const Node *exposed = problem_exposed_value(problem);
   for (int32_t writer = 0; writer + 1 < problem->layer_count; writer++) {
     const Part *part = problem->layers[writer].parts;

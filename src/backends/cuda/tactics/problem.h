@@ -4,7 +4,7 @@
 
 #include "backends/cuda/layers.h"
 
-enum { MAX_FUSED_LAYERS = 8 };
+enum { MAX_STAGES = 8, MAX_FUSED_LAYERS = MAX_STAGES + 1 };
 
 typedef struct Problem {
   const Network *network;
@@ -12,8 +12,14 @@ typedef struct Problem {
   int32_t layer_count;
 } Problem;
 
-// Whether one kernel may compute these layers: nothing else reads the values of any but the last, or an exposed one.
-bool problem_is_closed(const Problem *problem);
+// The layers but for a first that only rounds an image, which is done as that is loaded.
+static inline int32_t problem_stages(const Problem *problem) {
+  return problem->layer_count - (problem->layer_count > 1 && layer_only_rounds(problem->layers));
+}
+
+// Whether one kernel may compute these layers: they are few enough, and nothing else reads the values of any but the
+// last, or an exposed one.
+bool problem_can_fuse(const Problem *problem);
 // The input of a last layer that pools each pixel once, if later kernels read it too; else NULL. Whichever block needs
 // a pixel for the pool can store it for them, as for a U-Net's skip connection or for squeeze-and-excite.
 const Node *problem_exposed_value(const Problem *problem);

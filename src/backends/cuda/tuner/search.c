@@ -125,7 +125,7 @@ kiln_status add_wiring_to_key(const Layer *layers, size_t count, uint64_t *key) 
 
 static kiln_status add_edge(Search *search, Table *tasks, const uint64_t *layer_keys, int32_t first, int32_t count) {
   const Problem problem = {search->tuning->network, &search->layers->items[first], count};
-  if (!problem_is_closed(&problem)) return KILN_OK;
+  if (!problem_can_fuse(&problem)) return KILN_OK;
   uint64_t key = hash_bytes(layer_keys + first, (size_t)count * sizeof key, problem_exposed_value(&problem) != NULL);
   TRY(add_wiring_to_key(problem.layers, (size_t)count, &key));
   Task *task = table_find(tasks, &key, sizeof key);

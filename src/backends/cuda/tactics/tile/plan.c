@@ -181,16 +181,17 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
   const Image result = problem->layers[problem->layer_count - 1].result;
   plan->problem = problem;
   plan->settings = *settings;
-  const int loaded = problem->layer_count > 1 && layer_only_rounds(problem->layers);  // that layer needs no stage
-  plan->stage_count = problem->layer_count - loaded;
+  plan->stage_count = problem_stages(problem);
   plan->buffer_count = 0;
-  if (settings->images < 1 || settings->rows < 1 || settings->columns < 1 || settings->channels < 8) return false;
+  if (plan->stage_count > MAX_STAGES || settings->images < 1 || settings->rows < 1 || settings->columns < 1 ||
+      settings->channels < 8)
+    return false;
   plan->tiles[0] = (int32_t)divide_up(result.height, settings->rows);
   plan->tiles[1] = (int32_t)divide_up(result.width, settings->columns);
   plan->slices = (int32_t)divide_up(result.channels, settings->channels);
   plan->blocks = divide_up(result.batch, settings->images) * plan->tiles[0] * plan->tiles[1] * plan->slices;
   for (int i = 0; i < plan->stage_count; i++) {
-    plan->stages[i].layer = &problem->layers[loaded + i];
+    plan->stages[i].layer = &problem->layers[problem->layer_count - plan->stage_count + i];
     plan->stages[i].region = (Region){0};
   }
   Region *last = &plan->stages[plan->stage_count - 1].region;
@@ -237,7 +238,7 @@ static bool lay_out_parameters(TilePlan *plan, Stage *stage) {
 }
 
 bool tile_plan_memory(TilePlan *plan) {
-  Lifetime lifetimes[MAX_BUFFERS + MAX_FUSED_LAYERS], *partials = lifetimes + plan->buffer_count;
+  Lifetime lifetimes[MAX_BUFFERS + MAX_STAGES], *partials = lifetimes + plan->buffer_count;
   plan->common_bytes = plan->own_bytes = 0;
   for (int i = 0; i < plan->buffer_count; i++) {
     const Buffer *buffer = &plan->buffers[i];

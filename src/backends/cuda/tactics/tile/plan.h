@@ -81,7 +81,7 @@ typedef struct TilePlan {
   TileSettings settings;
   int32_t tiles[2], slices;
   int64_t blocks;
-  Stage stages[MAX_FUSED_LAYERS];
+  Stage stages[MAX_STAGES];
   Buffer buffers[MAX_BUFFERS];
   int32_t stage_count, buffer_count;
   int64_t common_bytes, own_bytes;  // of the parameters: for the whole stages, and for one slice of the others
