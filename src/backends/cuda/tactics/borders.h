@@ -5,7 +5,7 @@
 #define KILN_BACKENDS_CUDA_TACTICS_BORDERS_H
 
 #include "backends/cuda/kernel.h"
-#include "backends/cuda/layers.h"
+#include "backends/cuda/layers/layers.h"
 
 // 0 when the layer's sums lack nothing.
 int64_t border_kinds(const Layer *layer);

@@ -22,7 +22,7 @@
 #define KILN_BACKENDS_CUDA_TACTICS_EPILOGUE_H
 
 #include "backends/cuda/kernel.h"
-#include "backends/cuda/layers.h"
+#include "backends/cuda/layers/layers.h"
 
 // For kernels that keep some tensors out of global memory.
 typedef struct Redirection {

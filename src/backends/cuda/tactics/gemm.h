@@ -3,7 +3,7 @@
 #define KILN_BACKENDS_CUDA_TACTICS_GEMM_H
 
 #include "backends/cuda/kernel.h"
-#include "backends/cuda/layers.h"
+#include "backends/cuda/layers/layers.h"
 
 enum { CHUNK_BYTES = 16 };
 

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKENDS_CUDA_TACTICS_PROBLEM_H
 #define KILN_BACKENDS_CUDA_TACTICS_PROBLEM_H
 
-#include "backends/cuda/layers.h"
+#include "backends/cuda/layers/layers.h"
 
 enum { MAX_STAGES = 8, MAX_FUSED_LAYERS = MAX_STAGES + 1 };
 

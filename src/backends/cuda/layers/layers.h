@@ -1,7 +1,7 @@
 // Layers: the work that tuned kernels do. A layer is a convolution, a dense product or a pool, together with the
 // element-wise nodes after it, which run on its sums before they leave the registers.
-#ifndef KILN_BACKENDS_CUDA_LAYERS_H
-#define KILN_BACKENDS_CUDA_LAYERS_H
+#ifndef KILN_BACKENDS_CUDA_LAYERS_LAYERS_H
+#define KILN_BACKENDS_CUDA_LAYERS_LAYERS_H
 
 #include "backends/cuda/network.h"
 #include "base/half.h"

@@ -1,5 +1,5 @@
 // A layer's weights and biases, across its terms and parts, for tactics to pack.
-#include "backends/cuda/layers.h"
+#include "backends/cuda/layers/layers.h"
 
 static float gain_of(const Part *part) { return part->gain ? part->gain : 1; }
 
