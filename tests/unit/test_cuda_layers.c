@@ -195,6 +195,24 @@ TEST(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel) {
   assert_int_equal(count_kernels(graph, KILN_PRECISION_INT8, "tile", 1), 1);
 }
 
+// Windows of four and of six pixels, at the corners and the edges, often give a level and a half.
+TEST(a_mean_of_levels_rounds_its_ties_to_even) {
+  static const char *const shuffles[] = {"1,direct", "1,patch", "1,tile"};
+  Maker maker;
+  Node *x = begin_with_image(&maker, 3, 5, 16);
+  Graph *graph = maker.graph;
+  x = op_pool(graph, REDUCE_MEAN, op_unary(graph, MAP_ABS, x), &(Sliding){{3, 3}, .padding = PADDING_SAME});
+  assert_ok(graph_add_output(graph, "y", make_conv(&maker, x, 1, 1, 8)));
+  lower_to_int8(graph);
+  assert_int_equal(graph->outputs.items[0].node->inputs[0]->inputs[0]->type, KILN_INT8);
+  for (size_t i = 0; i < COUNT_OF(shuffles); i++) {
+    setenv("KILN_CUDA_SHUFFLE", shuffles[i], true);
+    assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 1e-5, KILN_TUNE_NONE}));
+  }
+  unsetenv("KILN_CUDA_SHUFFLE");
+  graph_free(graph);
+}
+
 TEST(the_turns_of_a_loop_share_their_packed_weights) {
   Maker maker = {graph_create(), {6}};
   Graph *graph = maker.graph;
@@ -227,6 +245,7 @@ int main(void) {
                                      cmocka_unit_test(a_transposed_convolution_stores_its_pixels_in_place),
                                      cmocka_unit_test(a_tile_stores_what_its_pool_reads_for_later_kernels),
                                      cmocka_unit_test(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel),
+                                     cmocka_unit_test(a_mean_of_levels_rounds_its_ties_to_even),
                                      cmocka_unit_test(the_turns_of_a_loop_share_their_packed_weights),
                                      cmocka_unit_test(a_tuned_engine_agrees_with_the_reference)};
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -66,6 +66,16 @@ DEVICE float round_to_level(float x, float inverse_scale, float scale) {
   return (near_origin<ZERO>(x, inverse_scale) - (LEVEL_ORIGIN + (ZERO & ~1))) * scale;
 }
 
+// A mean of levels often lies halfway between two, give or take the noise of its arithmetic. Rounding first to 1/1024
+// of a level removes that noise, so that such ties go to the even level.
+template <int N>
+DEVICE Floats<N> settle_mean(Floats<N> x, float inverse_scale, float scale) {
+  constexpr float FINE_ORIGIN = LEVEL_ORIGIN / 1024;
+  UNROLL for (int i = 0; i < N; i++) x.at[i] =
+      (fmaf(x.at[i], inverse_scale, FINE_ORIGIN) + (LEVEL_ORIGIN - FINE_ORIGIN) - LEVEL_ORIGIN) * scale;
+  return x;
+}
+
 template <int ZERO>
 DEVICE u32 pack_levels(const float *x, float inverse_scale) {
 #ifdef ROUNDS_BYTES_QUICKLY

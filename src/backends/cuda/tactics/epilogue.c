@@ -231,6 +231,12 @@ static void emit_store(const Printer *printer, const Part *part, int index) {
   }
 }
 
+static bool is_mean_in_levels(const Layer *layer) {
+  const Node *input = layer->terms[0].input;
+  return layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN && input->type == KILN_INT8 &&
+         stored_alike(input, layer->parts->values[0]);
+}
+
 static void emit_finish(const Printer *printer) {
   Kernel *kernel = printer->kernel;
   const Layer *layer = printer->layer;
@@ -238,7 +244,12 @@ static void emit_finish(const Printer *printer) {
        "  template <int N, class At>\n"
        "  static DEVICE void finish(const Arguments &a, const At &at, const Operands<N> &fetched, const Floats<N> "
        "&%s) {\n    ",
-       layer_only_maps(layer) ? "" : "value0");
+       layer_only_maps(layer)     ? ""
+       : is_mean_in_levels(layer) ? "mean"
+                                  : "value0");
+  if (is_mean_in_levels(layer))
+    emit(kernel, "const Floats<N> value0 = settle_mean(mean, %s, %s);\n    ",
+         inverse_scale_text(layer->terms[0].input).text, scale_text(layer->terms[0].input).text);
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     const bool last = part == layer->parts + layer->part_count - 1;
     if (!last) emit(kernel, "if (at.channel < %d) ", part->first_filter + part->filters);
