@@ -1,6 +1,7 @@
 """Builds networks with 10 times the layers of others, and prints how much longer that takes and how much more memory.
 
-The time is the processor's, and the least of three builds with `--tune none`. Peak memory is from GNU time.
+The time is the processor's, and the median of three builds with `--tune none`; the two sizes take turns, since a
+machine's speed drifts. Peak memory is from GNU time.
 """
 
 import argparse
@@ -66,17 +67,18 @@ def wide(count: int) -> Iterator[str]:
     yield node("joined", "ConcatV2", *(f"y{i}" for i in range(count)), "axis")
 
 
-def measure(folder: Path, make: Callable[[int], Iterator[str]], count: int, *flags: object) -> tuple[float, float]:
+def build(model: Path, flags: list[str]) -> tuple[float, float]:
     """Seconds and megabytes."""
-    shape = f"shape {{ {dims(-1, SIDE, SIDE, CHANNELS)} }}"
-    (folder / "model.pbtxt").write_text(node("x0", "Placeholder", shape=shape) + "".join(make(count)))
-    command = ["time", "-f", "%U %S %M", "-o", "time.txt", KILN, "build", "model.pbtxt", "-qo", "model.plan", *flags]
-    results = []
-    for _ in range(3):
-        subprocess.run(list(map(str, command)), cwd=folder, check=True)
-        user, system, kilobytes = map(float, (folder / "time.txt").read_text().split())
-        results.append((user + system, kilobytes * 1024 / 1e6))
-    return min(results)
+    command = ["time", "-f", "%U %S %M", "-o", "time.txt", KILN, "build", model, "-qo", "model.plan", *flags]
+    subprocess.run(list(map(str, command)), cwd=model.parent, check=True)
+    user, system, kilobytes = map(float, (model.parent / "time.txt").read_text().split())
+    return user + system, kilobytes * 1024 / 1e6
+
+
+def write_model(folder: Path, make: Callable[[int], Iterator[str]], count: int) -> Path:
+    path, shape = folder / f"{count}.pbtxt", f"shape {{ {dims(-1, SIDE, SIDE, CHANNELS)} }}"
+    path.write_text(node("x0", "Placeholder", shape=shape) + "".join(make(count)))
+    return path
 
 
 def main() -> None:
@@ -90,6 +92,7 @@ def main() -> None:
         folder = Path(scratch)
         np.save(folder / "data.npy", generator.uniform(-1, 1, (5, SIDE, SIDE, CHANNELS)).astype("float32"))
         for make in (chain, residual, wide):
+            models = [write_model(folder, make, arguments.blocks * times) for times in (1, 10)]
             for precision in ("fp32", "fp16", "int8"):
                 flags = [
                     "--tune=none",
@@ -97,7 +100,7 @@ def main() -> None:
                     f"--precision={precision}",
                     "--calibrate=data.npy",
                 ]
-                small, large = (measure(folder, make, arguments.blocks * times, *flags) for times in (1, 10))
+                small, large = np.median([[build(model, flags) for model in models] for _ in range(3)], axis=0)
                 pairs = [(f"{a:.3g}", f"{b:.3g}", f"{b / a:.1f}") for a, b in zip(small, large, strict=True)]
                 print_row(make.__name__, precision, *pairs[0], *pairs[1])
 
