@@ -5,9 +5,11 @@ with FP32. ONNX Runtime gets the best of its calibration methods, with and witho
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -95,8 +97,9 @@ def main() -> None:
     print_row("Network", "ONNX Runtime", "Kiln, `--tolerance 10`", "Kiln, default tolerance")
     print_row(*["---"] * 4)
     for model in arguments.models:
-        with tempfile.TemporaryDirectory() as folder:
-            print_row(model.stem, *measure(model, arguments.photographs, Path(folder)))
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):  # ONNX Runtime prints
+            cells = measure(model, arguments.photographs, Path(folder))
+        print_row(model.stem, *cells)
 
 
 if __name__ == "__main__":
