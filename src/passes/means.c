@@ -24,6 +24,10 @@ static Node *split_mean(Graph *graph, Node *node, void *care) {
   if (node->op != OP_REDUCE || reduce->reduction != REDUCE_MEAN || reduce->first_axis != 1 || reduce->axis_count != 2 ||
       node->shape.rank != 4 || !node_is_real(node) || !node_elements(node) || is_brittle(care, node))
     return node;
+  // The pool's results must be no coarser than what it reads: not levels, and not halves of a float32 input.
+  const kiln_precision precision = ((const Care *)care)->precision;
+  if (precision == KILN_PRECISION_INT8 || (precision == KILN_PRECISION_FP16 && node->inputs[0]->op == OP_INPUT))
+    return node;
   const Shape *image = &node->inputs[0]->shape;
   Sliding window;
   if (image->batched > 1 || image->dims[1] * image->dims[2] <= MOST_TERMS ||
@@ -33,7 +37,5 @@ static Node *split_mean(Graph *graph, Node *node, void *care) {
 }
 
 kiln_status pass_split_means(Optimiser *optimiser) {
-  // In INT8 the pool's results would be rounded to levels.
-  if (optimiser->precision == KILN_PRECISION_INT8) return KILN_OK;
   return rewrite_with_care(optimiser, (const Rule[]){split_mean, NULL});
 }

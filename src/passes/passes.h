@@ -13,7 +13,7 @@ typedef struct Optimiser {
 // Runs the passes below until nothing changes, and verifies the graph after each. When the environment variable
 // KILN_DUMP_GRAPHS names a folder, the graph is printed there after each pass that changed it.
 kiln_status passes_optimise(Graph *graph, kiln_precision precision);
-// What only Kiln's own kernels gain from, and an export is better without.
+// What only Kiln's own kernels gain from, so that a model's export goes without.
 kiln_status passes_prepare_for_engine(Graph *graph, kiln_precision precision);
 // For a stage outside these two.
 kiln_status passes_dump(const Graph *graph, int number, const char *name);

@@ -183,6 +183,38 @@ TEST(a_tile_stores_what_its_pool_reads_for_later_kernels) {
   }
 }
 
+// A convolution's result goes to a pool, and to a maximum that comes before or after that. The layers are the same.
+static Graph *pool_beside_maximum(bool maximum_first) {
+  Maker maker;
+  Node *x = begin_with_image(&maker, 8, 8, 3);
+  Graph *graph = maker.graph;
+  x = make_conv(&maker, x, 3, 1, 16);
+  Node *pooled = op_pool(graph, REDUCE_MAX, x, &(Sliding){{2, 2}, {2, 2}});
+  Node *results[] = {op_softmax(graph, pooled, 1 << 3, false), op_reduce(graph, REDUCE_MAX, x, 1 << 3, true)};
+  for (int i = 0; i < 2; i++) assert_ok(graph_add_output(graph, i ? "b" : "a", results[i ^ maximum_first]));
+  lower_to_half(graph);
+  return graph;
+}
+
+TEST(stored_choices_do_not_fuse_past_a_reader_that_comes_earlier) {
+  Graph *fused = pool_beside_maximum(false), *apart = pool_beside_maximum(true);
+  Rig first, second;
+  Samples samples;
+  setenv("KILN_CUDA_SHUFFLE", "1,tile", true);
+  assert_ok(rig_open(RIG_REQUEST(fused, 1), &first));
+  CompileRequest request = RIG_REQUEST(apart, 1);
+  request.saved = writer_span(&first.program->saved);
+  assert_ok(rig_open(request, &second));
+  unsetenv("KILN_CUDA_SHUFFLE");
+  assert_ok(samples_create(apart, 1, 1, &samples));
+  assert_ok(samples_check(&samples, &cuda_backend, second.executor, 4e-3));
+  samples_free(&samples);
+  rig_close(&first);
+  rig_close(&second);
+  graph_free(fused);
+  graph_free(apart);
+}
+
 TEST(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel) {
   Maker maker;
   Node *x = begin_with_image(&maker, 6, 7, 3);
@@ -244,6 +276,7 @@ int main(void) {
                                      cmocka_unit_test(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off),
                                      cmocka_unit_test(a_transposed_convolution_stores_its_pixels_in_place),
                                      cmocka_unit_test(a_tile_stores_what_its_pool_reads_for_later_kernels),
+                                     cmocka_unit_test(stored_choices_do_not_fuse_past_a_reader_that_comes_earlier),
                                      cmocka_unit_test(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel),
                                      cmocka_unit_test(a_mean_of_levels_rounds_its_ties_to_even),
                                      cmocka_unit_test(the_turns_of_a_loop_share_their_packed_weights),

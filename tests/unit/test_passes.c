@@ -328,19 +328,21 @@ TEST(the_mean_of_a_large_image_is_taken_in_two_steps_if_a_window_fits) {
   static const struct {
     int64_t height, width;
     kiln_precision precision;
-    bool splits;
-  } cases[] = {{28, 28, KILN_PRECISION_FP16, true},  {19, 38, KILN_PRECISION_FP32, true},
-               {1, 300, KILN_PRECISION_FP32, true},  {16, 16, KILN_PRECISION_FP32, false},
-               {2, 263, KILN_PRECISION_FP32, false}, {28, 28, KILN_PRECISION_INT8, false}};
+    bool splits, of_input;
+  } cases[] = {{28, 28, KILN_PRECISION_FP16, true},       {19, 38, KILN_PRECISION_FP32, true},
+               {1, 300, KILN_PRECISION_FP32, true},       {16, 16, KILN_PRECISION_FP32, false},
+               {2, 263, KILN_PRECISION_FP32, false},      {28, 28, KILN_PRECISION_INT8, false},
+               {28, 28, KILN_PRECISION_FP32, true, true}, {28, 28, KILN_PRECISION_FP16, false, true}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     Node *x;
     Graph *graph = begin(BATCHED_SHAPE(1, cases[i].height, cases[i].width, 3), &x).graph;
+    if (!cases[i].of_input) x = op_relu(graph, x);
     optimise(graph, op_reduce(graph, REDUCE_MEAN, x, 1 << 1 | 1 << 2, true));
     Trace before = trace_graph(graph, SAMPLES);
     assert_ok(passes_prepare_for_engine(graph, cases[i].precision));
     Trace after = trace_graph(graph, SAMPLES);
     assert_at_most(trace_error(&after, &before), TOLERANCE);
-    assert_int_equal(graph->outputs.items[0].node->inputs[0]->op, cases[i].splits ? OP_POOL : OP_INPUT);
+    assert_int_equal(graph->outputs.items[0].node->inputs[0]->op == OP_POOL, cases[i].splits);
     trace_free(&before);
     trace_free(&after);
     graph_free(graph);

@@ -25,11 +25,19 @@ static kiln_status network_key(const Cover *cover, uint64_t *key) {
   for (const Layer *layer = cover->layers.items; layer < cover->layers.items + cover->layers.count; layer++) {
     uint64_t own;
     TRY(layer_key(cover->tuning->network, layer, &own));
+    if (layer > cover->layers.items)
+      own += problem_exposed_value(&(Problem){cover->tuning->network, layer - 1, 2}) != NULL;
     *key = hash_bytes(&own, sizeof own, *key);
     for (int i = 0; i < layer->parts->value_count; i++)
       *key = hash_bytes(&layer->parts->values[i]->uses, sizeof(int32_t), *key);
   }
   return add_wiring_to_key(cover->layers.items, cover->layers.count, key);
+}
+
+static bool can_follow(const Cover *cover, size_t covered, const Choice *choice) {
+  return (size_t)choice->first_layer == covered && choice->layer_count > 0 &&
+         covered + (size_t)choice->layer_count <= cover->layers.count &&
+         problem_can_fuse(&(Problem){cover->tuning->network, &cover->layers.items[covered], choice->layer_count});
 }
 
 // Takes the choices from the store, if it has some that cover the layers.
@@ -40,9 +48,7 @@ static bool recall_choices(Cover *cover, uint64_t key) {
   for (size_t at = 0; at + sizeof(Choice) <= stored.size; at += sizeof(Choice)) {
     Choice choice;
     memcpy(&choice, stored.data + at, sizeof choice);
-    if ((size_t)choice.first_layer != covered || choice.layer_count < 1 || choice.layer_count > MAX_FUSED_LAYERS ||
-        LIST_PUSH(&cover->choices, choice) != KILN_OK)
-      break;
+    if (!can_follow(cover, covered, &choice) || LIST_PUSH(&cover->choices, choice) != KILN_OK) break;
     covered += (size_t)choice.layer_count;
   }
   if (covered != cover->layers.count) cover->choices.count = 0;

@@ -67,7 +67,7 @@ DEVICE float round_to_level(float x, float inverse_scale, float scale) {
 }
 
 // A mean of levels often lies halfway between two, give or take the noise of its arithmetic. Rounding first to 1/1024
-// of a level removes that noise, so that such ties go to the even level.
+// of a level removes that noise, so that such ties go to the even level. Up to 1024 terms, nothing else is so near.
 template <int N>
 DEVICE Floats<N> settle_mean(Floats<N> x, float inverse_scale, float scale) {
   constexpr float FINE_ORIGIN = LEVEL_ORIGIN / 1024;

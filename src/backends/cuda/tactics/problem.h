@@ -17,8 +17,8 @@ static inline int32_t problem_stages(const Problem *problem) {
   return problem->layer_count - (problem->layer_count > 1 && layer_only_rounds(problem->layers));
 }
 
-// Whether one kernel may compute these layers: they are few enough, and nothing else reads the values of any but the
-// last, or an exposed one.
+// Whether one kernel may compute these layers: they are few enough, and only the last one's values and an exposed one
+// are read outside.
 bool problem_can_fuse(const Problem *problem);
 // The input of a last layer that pools each pixel once, if later kernels read it too; else NULL. Whichever block needs
 // a pixel for the pool can store it for them, as for a U-Net's skip connection or for squeeze-and-excite.
