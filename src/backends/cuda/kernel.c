@@ -82,7 +82,7 @@ static void declare_arguments(const Kernel *kernel, Writer *text) {
                  argument->kind == ARGUMENT_READ || argument->kind == ARGUMENT_DATA ? "const " : "",
                  argument->node ? element_type_name(argument->node->type) : "char", i);
   }
-  write_string(text, "  u32 eager, backwards;\n};\n");
+  write_string(text, "  u32 eager, backwards, never;\n};\n");
 }
 
 static void define_functions(const Kernel *kernel, Writer *text) {

@@ -37,7 +37,7 @@ typedef struct Argument {
 } Argument;
 
 // In `Arguments` the tensor maps come first, 128 bytes each, and then the pointers, each in the order of the list.
-// Its last members are Launch.eager and Launch.backwards.
+// Its last members are Launch.eager, Launch.backwards, and `never`, a zero that the compiler cannot know.
 enum { TENSOR_MAP_BYTES = 128, MAX_ARGUMENTS = 256 };
 
 // A zeroed Kernel is empty.

@@ -76,9 +76,10 @@ struct Replay {
 static kiln_status pack_arguments(const Launch *launch, uint8_t *packed) {
   const Argument *arguments = launch->kernel->arguments.items;
   const size_t count = launch->kernel->arguments.count;
+  const uint32_t flags[] = {launch->eager, launch->backwards, 0};
   size_t maps = 0;
   for (size_t i = 0; i < count; i++) maps += arguments[i].kind == ARGUMENT_TENSOR_MAP;
-  if (maps * TENSOR_MAP_BYTES + (count - maps + 1) * sizeof(DevicePointer) > PARAMETER_BYTES)
+  if (maps * TENSOR_MAP_BYTES + (count - maps) * sizeof(DevicePointer) + sizeof flags > PARAMETER_BYTES)
     return fail(KILN_ERROR_INTERNAL, "its arguments take more than %d bytes", PARAMETER_BYTES);
   uint8_t *map = packed, *pointer = packed + maps * TENSOR_MAP_BYTES;
   for (size_t i = 0; i < count; i++) {
@@ -90,7 +91,7 @@ static kiln_status pack_arguments(const Launch *launch, uint8_t *packed) {
       pointer += sizeof(DevicePointer);
     }
   }
-  memcpy(pointer, (uint32_t[]){launch->eager, launch->backwards}, 2 * sizeof(uint32_t));
+  memcpy(pointer, flags, sizeof flags);
   return KILN_OK;
 }
 

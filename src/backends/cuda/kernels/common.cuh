@@ -21,6 +21,18 @@ DEVICE u32 block_number(const A &a) {
   return in_turn(a, blockIdx.x, gridDim.x);
 }
 
+// Waits for the inputs, and then does the work. With EARLY, all of its arithmetic that needs no data, such as that of
+// addresses, is done before the wait. The compiler would put it off, however the source is ordered. But it cannot know
+// that this is no loop, and moves out of one what does not change. That can halve the instructions after the wait.
+template <bool EARLY, class A, class Work>
+DEVICE void after_inputs(const A &a, Work work) {
+#pragma unroll 1
+  do {
+    wait_for_inputs();
+    work();
+  } while (EARLY && DEPENDENT_LAUNCH && a.never);
+}
+
 // N neighbouring elements, which move in accesses of up to 16 bytes.
 template <class T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {

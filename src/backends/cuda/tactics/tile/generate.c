@@ -125,11 +125,18 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
   emit(kernel, "  }\n};\n");
 }
 
+// Working out addresses beside the previous kernel takes registers, and needs such a kernel.
+static bool starts_early(const TilePlan *plan) {
+  const Network *network = plan->problem->network;
+  return plan->blocks <= 4 * (int64_t)network->device->multiprocessors &&
+         placement_of(network, plan->problem->layers->terms->input)->owner->op != OP_INPUT;
+}
+
 static void emit_body(Kernel *kernel, const TilePlan *plan) {
   Writer parameters = {0};
   tile_pack_parameters(plan, &parameters);
-  emit(kernel, "  const Tile tile = open_tile<Grid>(a, a.p%d);\n  wait_for_inputs();\n",
-       kernel_data(kernel, &parameters));
+  emit(kernel, "  const Tile tile = open_tile<Grid>(a, a.p%d);\n  after_inputs<%d>(a, [&] {\n",
+       kernel_data(kernel, &parameters), starts_early(plan));
   for (int i = plan->buffer_count - 1; i >= 0; i--) {
     const Node *node = plan->buffers[i].source;
     if (plan->buffers[i].writer != LOADED) continue;
@@ -181,7 +188,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
       min64(resident_blocks(device, settings->threads, tile_registers(&plan), plan.shared_bytes), wanted);
   emit(kernel, "KERNEL(%d, %d) {\n", settings->threads, (int)max64(neighbours, 1));
   emit_body(kernel, &plan);
-  emit(kernel, "}\n");
+  emit(kernel, "  });\n}\n");
 }
 
 const Tactic tile_tactic = {"tile", TIER_MMA, true, tile_propose, generate};
