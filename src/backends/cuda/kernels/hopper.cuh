@@ -72,13 +72,17 @@ DEVICE void prefetch_bytes(const void *from, int bytes) {
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-// Writes four floats into the shared memory of the cluster's block `rank`, and counts them at its barrier.
-DEVICE void send(int rank, u32 to, u32 barrier, const float *x) {
+// Where a place in shared memory is for the cluster's block `rank`.
+DEVICE u32 address_in(int rank, u32 address) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+// Writes four floats into the shared memory of a block of the cluster, and counts them at its barrier.
+DEVICE void send(u32 to, u32 barrier, const float *x) {
   asm volatile(
-      "{.reg .u32 place, count; mapa.shared::cluster.u32 place, %1, %0; mapa.shared::cluster.u32 count, %2, %0;"
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [place], {%3, %4, %5, %6}, [count];}" ::"r"(
-          rank),
-      "r"(to), "r"(barrier), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
+      "r"(barrier), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
       : "memory");
 }
 

@@ -4,7 +4,11 @@
 // cluster of SHARES blocks takes one tile, and each block a share of its steps.
 //
 // S gives the settings: GROUPS, STRIPS (of 64 pixels, for each group), FILTERS, DEPTH (channels in a slot), SLOTS,
-// SHARES, RESIDENT (the block's weights are loaded once), FETCH_EARLY, the instruction as `multiply`, and the maps.
+// SHARES, RESIDENT (the block's weights are loaded once), FETCH_EARLY, BRIEF, the instruction as `multiply`, and the
+// maps.
+//
+// A BRIEF block has one small tile, and a slot for every step. Its time is that of issuing its instructions one after
+// another, so its loops are unrolled, and its addresses are ready before the previous kernel ends.
 //
 // Int8 channels travel in pairs, as if they were halves, and DEPTH counts pairs. The accelerator pads with level 0 and
 // not with the zero point, so S::borders has the sums that pixels start from, for each way of meeting the padding.
@@ -28,7 +32,9 @@ struct Wgmma {
 
   static constexpr bool LEVELS = sizeof(typename First::Element) == 1;
   static constexpr int PIXELS = 64 * S::STRIPS * S::GROUPS, ROW_BYTES = 2 * S::DEPTH, VECTORS = S::FILTERS / 32;
-  static constexpr int STEPS = steps_of<First>() + (L::TERMS > 1 ? steps_of<Second>() : 0);
+  // To make the shares equal, the last step is repeated with zero weights.
+  static constexpr int REAL_STEPS = steps_of<First>() + (L::TERMS > 1 ? steps_of<Second>() : 0);
+  static constexpr int OWN_STEPS = divide_up(REAL_STEPS, S::SHARES), STEPS = OWN_STEPS * S::SHARES;
   static constexpr int FILTER_TILES = divide_up(L::FILTERS, S::FILTERS),
                        TILES = divide_up(L::PIXELS, PIXELS) * FILTER_TILES;
   static constexpr int PIXEL_BYTES = PIXELS * ROW_BYTES, WEIGHT_BYTES = S::FILTERS * ROW_BYTES;
@@ -46,8 +52,8 @@ struct Wgmma {
   static DEVICE u32 first_pixel(const Arguments &a, u32 tile) {
     return in_turn(a, tile / FILTER_TILES, TILES / FILTER_TILES) * PIXELS;
   }
-  static DEVICE int first_step() { return share() * STEPS / S::SHARES; }
-  static DEVICE int end_step() { return (share() + 1) * STEPS / S::SHARES; }
+  static DEVICE int first_step() { return share() * OWN_STEPS; }
+  static DEVICE int end_step() { return first_step() + OWN_STEPS; }
 
   // A place in the ring.
   struct Cursor {
@@ -76,13 +82,22 @@ struct Wgmma {
   }
 
   template <class T, bool POINTWISE>
-  static DEVICE void copy_step(const Cursor &cursor, const TensorMap *map, const Where &at, u32 step) {
+  static DEVICE void copy_term_step(const Cursor &cursor, const TensorMap *map, const Where &at, u32 step) {
     constexpr int CHUNKS = divide_up(halves_of<T>(), S::DEPTH);
     const u32 tap = step / CHUNKS;
     if (POINTWISE) return copy_pixels(cursor.pixels(), map, step * S::DEPTH, at.pixel, cursor.full());
     copy_tap(cursor.pixels(), map, step % CHUNKS * S::DEPTH, at.n, at.y * T::STRIDE_Y - T::TOP,
              at.x * T::STRIDE_X - T::LEFT, tap / T::COLUMNS * T::DILATION_Y, tap % T::COLUMNS * T::DILATION_X,
              cursor.full());
+  }
+
+  static DEVICE void copy_step(const Arguments &a, const Cursor &cursor, const Where &at, int step) {
+    if (STEPS > REAL_STEPS) step = least(step, REAL_STEPS - 1);
+    if (L::TERMS == 1 || step < steps_of<First>()) {
+      copy_term_step<First, S::FIRST_POINTWISE>(cursor, S::first_map(a), at, step);
+    } else {
+      copy_term_step<Second, S::SECOND_POINTWISE>(cursor, S::second_map(a), at, step - steps_of<First>());
+    }
   }
 
   // Weights do not depend on the previous kernel, so the first of them load while it is still running.
@@ -105,6 +120,12 @@ struct Wgmma {
 
   static DEVICE void feed(const Arguments &a, Cursor cursor, const char *weights) {
     int claimed = feed_early(a, cursor, weights_of(weights, first_tile()));
+    if (S::BRIEF) {
+      const Where at = locate<L>(first_pixel(a, first_tile()), 0);
+      return after_inputs<true>(a, [&] {
+        UNROLL for (u32 slot = 0; slot < OWN_STEPS; slot++) copy_step(a, {cursor.base, slot}, at, first_step() + slot);
+      });
+    }
     wait_for_inputs();
     for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile), claimed = 0) {
       const Where at = locate<L>(first_pixel(a, tile), 0);
@@ -114,16 +135,20 @@ struct Wgmma {
           barrier_wait(cursor.empty(), cursor.parity ^ 1);
           claim_slot(cursor, weights_of(weights, tile), step);
         }
-        if (L::TERMS == 1 || step < steps_of<First>()) {
-          copy_step<First, S::FIRST_POINTWISE>(cursor, S::first_map(a), at, step);
-        } else {
-          copy_step<Second, S::SECOND_POINTWISE>(cursor, S::second_map(a), at, step - steps_of<First>());
-        }
+        copy_step(a, cursor, at, step);
       }
     }
   }
 
   // ---- Multiplying
+
+  template <class T>
+  static constexpr __device__ int channels_in(int step) {
+    return halves_of<T>() - step % divide_up(halves_of<T>(), S::DEPTH) * S::DEPTH;
+  }
+  static constexpr __device__ int channels_in(int step) {
+    return step < steps_of<First>() ? channels_in<First>(step) : channels_in<Second>(step - steps_of<First>());
+  }
 
   struct Multiplier {
     Sum sums[S::STRIPS][S::FILTERS / 2];
@@ -135,17 +160,22 @@ struct Wgmma {
       if (threadIdx.x % 32 == 0) barrier_arrive(busy_slot);
     }
 
-    template <int CHANNELS>
-    DEVICE void multiply_slot() {
-      barrier_wait(cursor.full(), cursor.parity);
-      const u64 pixels = matrix_descriptor<ROW_BYTES>(cursor.pixels() + threadIdx.x / 128 * S::STRIPS * 64 * ROW_BYTES);
-      const u64 weights = matrix_descriptor<ROW_BYTES>(cursor.weights(step));
+    DEVICE void start_slot(const Cursor &at, int channels) {
+      barrier_wait(at.full(), at.parity);
+      const u32 group = S::GROUPS > 1 ? threadIdx.x / 128 : 0;
+      const u64 pixels = matrix_descriptor<ROW_BYTES>(at.pixels() + group * S::STRIPS * 64 * ROW_BYTES);
+      const u64 weights = matrix_descriptor<ROW_BYTES>(at.weights(step));
       begin_products();
-      UNROLL for (int k = 0; k < CHANNELS; k += 16) {
-        UNROLL for (int strip = 0; strip < S::STRIPS; strip++)
+      UNROLL for (int k = 0; k < S::DEPTH; k += 16) {
+        UNROLL for (int strip = 0; strip < S::STRIPS && k < channels; strip++)
             S::multiply(sums[strip], pixels + (strip * 64 * ROW_BYTES + 2 * k) / 16, weights + 2 * k / 16);
       }
       commit_products();
+    }
+
+    template <int CHANNELS>
+    DEVICE void multiply_slot() {
+      start_slot(cursor, CHANNELS);
       wait_for_products<1>();
       if (step++ > 0) free_busy_slot();
       busy_slot = cursor.empty();
@@ -172,19 +202,18 @@ struct Wgmma {
     DEVICE void multiply_tile() {
       step = 0;
       UNROLL for (int strip = 0; strip < S::STRIPS; strip++) pin(sums[strip]);
-      if (S::SHARES > 1) {
-        // A loop that might not run at all would make the assembler wait for each instruction before the next.
-#pragma unroll 1
-        do {
-          multiply_slot<S::DEPTH>();
-        } while (step < end_step() - first_step());
+      if (S::BRIEF) {
+        UNROLL for (u32 slot = 0; slot < OWN_STEPS; slot++)
+            start_slot({cursor.base, slot}, S::SHARES > 1 ? S::DEPTH : channels_in(slot));
+      } else if (S::SHARES > 1) {
+        multiply_slots(OWN_STEPS);
       } else {
         multiply_term<First>();
         if (L::TERMS > 1) multiply_term<Second>();
       }
       wait_for_products<0>();
       UNROLL for (int strip = 0; strip < S::STRIPS; strip++) pin(sums[strip]);
-      free_busy_slot();
+      if (!S::BRIEF) free_busy_slot();
     }
 
     DEVICE Sum &sum_of(int result, int channel) {
@@ -220,11 +249,11 @@ struct Wgmma {
 
   static DEVICE void exchange_sums(const Cursor &cursor, const Floats<8> (&results)[RESULTS]) {
     UNROLL for (int i = 0; i < RESULTS; i++) {
+      const u32 base = address_in(owner(i), cursor.base), barrier = Cursor{base}.delivered();
+      const u32 to = base + mailbox(i, (share() + S::SHARES - owner(i)) % S::SHARES - 1);
       if (owner(i) == share()) continue;
-      const Floats<8> sums = results[i];
-      const u32 to = cursor.base + mailbox(i, (share() + S::SHARES - owner(i)) % S::SHARES - 1);
-      send(owner(i), to, cursor.delivered(), sums.at);
-      send(owner(i), to + 512, cursor.delivered(), sums.at + 4);
+      send(to, barrier, results[i].at);
+      send(to + 512, barrier, results[i].at + 4);
     }
     barrier_wait_for_cluster(cursor.delivered());
   }
@@ -269,25 +298,52 @@ struct Wgmma {
     }
   }
 
-  // Sums of levels get their scale and bias here, before any store can come between the loads.
-  static DEVICE void end_tile(const Arguments &a, u32 tile, const float *bias, Multiplier &multiplier,
-                              Floats<8> (&results)[RESULTS]) {
-    UNROLL for (int v = 0; v < VECTORS; v++) {
+  // What sums of levels are multiplied by, and what is then added.
+  struct Scaling {
+    Floats<8> scale, offset;
+  };
+
+  static DEVICE void load_scalings(const Arguments &a, u32 tile, const float *bias, Scaling (&scalings)[VECTORS]) {
+    UNROLL for (int v = 0; v < VECTORS && LEVELS; v++) {
       const float *own = bias + place_of(a, tile, v).channel;
-      const Floats<8> scale = LEVELS ? load<8>(own + FILTER_TILES * S::FILTERS) : repeat<8>(1);
-      const Floats<8> offset = LEVELS && share() == 0 ? load<8>(own) : repeat<8>(0);
+      scalings[v] = {load<8>(own + FILTER_TILES * S::FILTERS), share() == 0 ? load<8>(own) : repeat<8>(0)};
+    }
+  }
+
+  // All sums are scaled first, before any store can come between the loads.
+  static DEVICE void complete_tile(const Arguments &a, u32 tile, const float *bias, Multiplier &multiplier,
+                                   Scaling (&scalings)[VECTORS]) {
+    Operands operands[BATCH];
+    S::FETCH_EARLY ? fetch(a, tile, 0, operands) : foresee(a, tile);
+    multiplier.multiply_tile();
+    if (!S::BRIEF) load_scalings(a, tile, bias, scalings);
+    Floats<8> results[RESULTS];
+    UNROLL for (int v = 0; v < VECTORS; v++) {
       UNROLL for (int i = v; i < RESULTS; i += VECTORS) {
         UNROLL for (int c = 0; c < 8; c++) {
           const float sum = (float)multiplier.sum_of(i, c);
-          results[i].at[c] = LEVELS ? sum * scale.at[c] + offset.at[c] : sum;
+          results[i].at[c] = LEVELS ? sum * scalings[v].scale.at[c] + scalings[v].offset.at[c] : sum;
         }
       }
+    }
+    if (S::SHARES > 1) exchange_sums(multiplier.cursor, results);
+    UNROLL for (int i = 0; i < RESULTS; i++) {
+      if (!S::FETCH_EARLY && i % BATCH == 0) fetch(a, tile, i, operands);
+      const Where at = place_of(a, tile, i);
+      if (is_mine(at, i)) L::template finish<8>(a, at, operands[i % BATCH], with_mail(results[i], i));
     }
   }
 
   static DEVICE void consume(const Arguments &a, Cursor cursor, const float *bias) {
     Multiplier multiplier;
+    Scaling scalings[VECTORS];
     multiplier.cursor = cursor;
+    if (S::BRIEF) {
+      start_tile(a, first_tile(), bias, multiplier);
+      load_scalings(a, first_tile(), bias, scalings);
+      if (S::SHARES > 1) cluster_wait();
+      return after_inputs<true>(a, [&] { complete_tile(a, first_tile(), bias, multiplier, scalings); });
+    }
     for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile)) {
       start_tile(a, tile, bias, multiplier);
       if (tile == first_tile()) {
@@ -295,17 +351,7 @@ struct Wgmma {
         if (S::RESIDENT) barrier_wait(cursor.delivered(), 0);
         wait_for_inputs();
       }
-      Operands operands[BATCH];
-      S::FETCH_EARLY ? fetch(a, tile, 0, operands) : foresee(a, tile);
-      multiplier.multiply_tile();
-      Floats<8> results[RESULTS];
-      end_tile(a, tile, bias, multiplier, results);
-      if (S::SHARES > 1) exchange_sums(multiplier.cursor, results);
-      UNROLL for (int i = 0; i < RESULTS; i++) {
-        if (!S::FETCH_EARLY && i % BATCH == 0) fetch(a, tile, i, operands);
-        const Where at = place_of(a, tile, i);
-        if (is_mine(at, i)) L::template finish<8>(a, at, operands[i % BATCH], with_mail(results[i], i));
-      }
+      complete_tile(a, tile, bias, multiplier, scalings);
     }
   }
 

@@ -21,15 +21,17 @@ typedef struct WgmmaSettings {
 typedef struct Plan {
   int32_t pixels, threads, steps, slots, shared_bytes, blocks;
   int64_t filter_tiles, tiles;
-  bool fetch_early;
+  bool fetch_early, brief;
 } Plan;
 
 enum {
   MOST_BORDER_KINDS = 81,
   OTHER_REGISTERS = 30,
   LEVEL_REGISTERS = 8,
-  MOST_SLOTS = 10,
-  BARRIER_BYTES = 16 * (MOST_SLOTS + 1)
+  MOST_BRIEF_SUMS = 64,
+  MOST_SLOTS = 10,  // in a ring
+  MOST_BRIEF_SLOTS = 18,
+  BARRIER_BYTES = 16 * (MOST_BRIEF_SLOTS + 1)
 };
 
 static int32_t channels_in_half(const Layer *layer) { return layer->in_bytes ? 2 : 1; }
@@ -83,7 +85,11 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   const int64_t room =
       min64(device->block_shared_bytes, device->multiprocessor_shared_bytes / settings->neighbours - 1024);
   const int64_t all_steps = divide_up(plan->steps, settings->shares) * divide_up(plan->tiles, blocks);
-  plan->slots = (int32_t)min64(min64((room - fixed) / slot, MOST_SLOTS), max64(all_steps, 2));
+  // Besides its sums, a brief block holds their addresses and any scales.
+  plan->brief = blocks == plan->tiles && all_steps <= min64((room - fixed) / slot, MOST_BRIEF_SLOTS) &&
+                plan->fetch_early && sums <= MOST_BRIEF_SUMS && others + sums * (layer->in_bytes ? 4 : 2) <= registers;
+  plan->slots =
+      (int32_t)min64(min64((room - fixed) / slot, plan->brief ? MOST_BRIEF_SLOTS : MOST_SLOTS), max64(all_steps, 2));
   plan->shared_bytes = (int32_t)(fixed + plan->slots * slot);
   return plan->slots >= min64(3, max64(all_steps, 2));
 }
@@ -107,14 +113,16 @@ static double estimate(const Problem *problem, const WgmmaSettings *settings, co
   const double loop = overlapped(multiply, bytes / (plan->blocks <= multiprocessors && one_turn ? 52 : 40));
   const double finish =
       elements * ((layer->in_bytes ? 3 : 1.5) + epilogue_instructions(layer)) / 70 / settings->shares +
-      (settings->shares > 1 ? 500 + elements / 5 : 0);
+      (settings->shares > 1 ? 900 + elements / 5 : 0);
   const double stalls =
-      125 + (epilogue_registers(layer) && !plan->fetch_early ? 6.0 * settings->filters * settings->strips : 0);
+      (plan->brief ? 0 : 125) +
+      (epilogue_registers(layer) && !plan->fetch_early ? 6.0 * settings->filters * settings->strips : 0);
 
   const double turns = ceil((double)plan->tiles / plan->blocks),
                tiles = ceil((double)plan->tiles / (double)min64(plan->blocks, multiprocessors));
   const double one_block =
-      turns * (overlapped(loop, steps * fmax(150, (one_turn ? 900.0 : 1500.0) / plan->slots)) + finish + stalls);
+      turns * (overlapped(loop, steps * fmax(plan->brief ? 90 : 150, (one_turn ? 900.0 : 1500.0) / plan->slots)) +
+               finish + stalls);
   // Short rows use the copy engine poorly, and large clusters do not tile the whole device.
   const bool crowded = settings->shares > 2 && settings->neighbours == 1 && plan->blocks > 0.85 * multiprocessors;
   const bool fills_short_rows = layer->in_bytes && layer->terms[0].image.channels == 64;  // a long one is half zeros
@@ -123,7 +131,7 @@ static double estimate(const Problem *problem, const WgmmaSettings *settings, co
                                                  : 1.3) *
                           (crowded ? 1.5 : 1) * (settings->resident ? 1.1 : 0.95);
   const double busy = tiles > turns ? overlapped(one_block, tiles * overlapped(loop, finish)) : one_block;
-  return STEP_CYCLES + 1.5 * CACHE_LATENCY + overlapped(friction * busy, traffic_cycles(problem));
+  return STEP_CYCLES + (plan->brief ? 0.8 : 1.5) * CACHE_LATENCY + overlapped(friction * busy, traffic_cycles(problem));
 }
 
 static void propose_for_tile(const Problem *problem, WgmmaSettings s, Proposals *proposals) {
@@ -169,16 +177,19 @@ static void pack_slot(const Layer *layer, const WgmmaSettings *settings, int ter
   }
 }
 
-static int add_weights(Kernel *kernel, const Layer *layer, const WgmmaSettings *settings) {
+static int add_weights(Kernel *kernel, const Layer *layer, const WgmmaSettings *settings, const Plan *plan) {
   const int32_t in_row = settings->depth * channels_in_half(layer);
+  const size_t slot_bytes = sizeof(Half) * (size_t)settings->filters * (size_t)settings->depth;
   Writer data = {0};
-  for (int32_t filter = 0; filter < layer->result.channels; filter += settings->filters)
+  for (int32_t filter = 0; filter < layer->result.channels; filter += settings->filters) {
     for (int term = 0; term < layer->term_count; term++)
       for (int32_t tap = 0; tap < term_taps(&layer->terms[term]); tap++)
         for (int32_t channel = 0; channel < layer->terms[term].image.channels; channel += in_row) {
-          void *slot = write_space(&data, sizeof(Half) * (size_t)settings->filters * (size_t)settings->depth);
+          void *slot = write_space(&data, slot_bytes);
           if (slot) pack_slot(layer, settings, term, filter, tap, channel, slot);
         }
+    write_space(&data, (size_t)(round_up(plan->steps, settings->shares) - plan->steps) * slot_bytes);
+  }
   return kernel_data(kernel, &data);
 }
 
@@ -226,7 +237,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
        "FETCH_EARLY = %d };\n",
        settings->groups, settings->strips, settings->filters, settings->depth, plan.slots, settings->resident,
        plan.fetch_early);
-  emit(kernel, "  enum { SHARES = %d };\n", settings->shares);
+  emit(kernel, "  enum { SHARES = %d, BRIEF = %d };\n", settings->shares, plan.brief);
   emit(kernel, "  static constexpr bool FIRST_POINTWISE = %d, SECOND_POINTWISE = %d;\n",
        window_is_pointwise(&first->window), window_is_pointwise(&last->window));
   const int first_map = add_map(kernel, problem, first, plan.pixels, settings->depth);
@@ -237,7 +248,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit_borders(kernel, layer, plan.filter_tiles * settings->filters);
   const int bias = (layer->in_bytes ? kernel_level_biases : kernel_biases)(kernel, layer,
                                                                            plan.filter_tiles * settings->filters),
-            weights = add_weights(kernel, layer, settings);
+            weights = add_weights(kernel, layer, settings, &plan);
   emit(kernel, "};\nKERNEL_WITH(__launch_bounds__(%d, %d)", plan.threads, settings->neighbours);
   if (settings->shares > 1) emit(kernel, " __cluster_dims__(%d, 1, 1)", settings->shares);
   emit(kernel, ") { Wgmma<Layer, Settings>::run(a, (const float *)a.p%d, a.p%d); }\n", bias, weights);
