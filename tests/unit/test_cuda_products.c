@@ -1,5 +1,5 @@
-// Single layers against the reference: gemm, mma, matvec and patch in every type, and the other tactics in int8, with
-// settings picked at random among their proposals. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
+// Single layers against the reference: gemm, mma, preload, matvec and patch in every type, and the other tactics in
+// int8, with settings picked at random among their proposals. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
 #include <stdio.h>
 
 #include "backends/cuda/tactics/borders.h"
@@ -55,6 +55,12 @@ TEST(mma_in_float16) {
 TEST(mma_in_int8) {
   sweep("mma", KILN_INT8, "tier=mma", FORM_CONVOLUTION);
   sweep("mma", KILN_INT8, TURING, FORM_CONVOLUTION);
+}
+
+TEST(preload_in_every_type) {
+  sweep("preload", KILN_FLOAT16, "tier=wgmma", FORM_CONVOLUTION);
+  sweep("preload", KILN_FLOAT16, TURING, FORM_DENSE);
+  sweep("preload", KILN_INT8, "tier=wgmma", FORM_CONVOLUTION);
 }
 
 TEST(matvec_in_every_type) {
@@ -177,6 +183,7 @@ int main(void) {
                                      cmocka_unit_test(gemm_in_int8),
                                      cmocka_unit_test(mma_in_float16),
                                      cmocka_unit_test(mma_in_int8),
+                                     cmocka_unit_test(preload_in_every_type),
                                      cmocka_unit_test(matvec_in_every_type),
                                      cmocka_unit_test(patch_in_every_type),
                                      cmocka_unit_test(tile_in_int8),

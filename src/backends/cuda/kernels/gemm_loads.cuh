@@ -43,10 +43,7 @@ struct WindowLoader {
   static constexpr int RUN = least(CHANNELS & -CHANNELS, IN_CHUNK);
   static constexpr bool COPIES = S::ASYNC && RUN == IN_CHUNK && IsSame<Element, typename T::Element>::VALUE;
   static constexpr int ROWS_AT_ONCE = S::THREADS / S::CHUNKS, LOADS = divide_up(S::TILE_PIXELS, ROWS_AT_ONCE);
-  static constexpr bool PADS_Y = T::TOP > 0 ||
-                                 (L::HEIGHT - 1) * T::STRIDE_Y + (T::ROWS - 1) * T::DILATION_Y >= T::HEIGHT;
-  static constexpr bool PADS_X = T::LEFT > 0 ||
-                                 (L::WIDTH - 1) * T::STRIDE_X + (T::COLUMNS - 1) * T::DILATION_X >= T::WIDTH;
+  static constexpr bool PADS_Y = Overhang<L, T>::Y, PADS_X = Overhang<L, T>::X;
   static constexpr bool SAME_PIXELS =
       T::STRIDE_Y * T::STRIDE_X == 1 && T::HEIGHT == (int)L::HEIGHT && T::WIDTH == (int)L::WIDTH;
 

@@ -28,6 +28,13 @@ DEVICE void fetch_and_finish(const Arguments &a, const At &at, const Floats<N> &
   L::template finish<N>(a, at, L::template fetch<N>(a, at), sums);
 }
 
+// Whether some window of a term leaves its input, along each axis.
+template <class L, class T>
+struct Overhang {
+  static constexpr bool Y = T::TOP > 0 || (L::HEIGHT - 1) * T::STRIDE_Y + (T::ROWS - 1) * T::DILATION_Y >= T::HEIGHT;
+  static constexpr bool X = T::LEFT > 0 || (L::WIDTH - 1) * T::STRIDE_X + (T::COLUMNS - 1) * T::DILATION_X >= T::WIDTH;
+};
+
 // The real values of elements that were loaded from a term's input.
 template <class T, int N>
 DEVICE Floats<N> real_values(const Floats<N> &x) {

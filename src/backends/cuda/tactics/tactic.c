@@ -8,7 +8,7 @@
 #include "base/numbers.h"
 
 static const Tactic *const tactics[] = {&direct_tactic, &tile_tactic,   &wgmma_tactic, &gemm_tactic,
-                                        &mma_tactic,    &matvec_tactic, &patch_tactic};
+                                        &mma_tactic,    &matvec_tactic, &patch_tactic, &preload_tactic};
 
 const char *tactic_name(size_t row) { return row < COUNT_OF(tactics) ? tactics[row]->name : NULL; }
 

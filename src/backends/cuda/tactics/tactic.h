@@ -29,7 +29,7 @@ typedef struct Tactic {
 
 // Accepts every single layer, and is what the tuner checks the others against.
 extern const Tactic direct_tactic;
-extern const Tactic tile_tactic, wgmma_tactic, gemm_tactic, mma_tactic, matvec_tactic, patch_tactic;
+extern const Tactic tile_tactic, wgmma_tactic, gemm_tactic, mma_tactic, matvec_tactic, patch_tactic, preload_tactic;
 
 // A proposal, with the tactic as its row in the table.
 typedef struct Candidate {
