@@ -1,10 +1,11 @@
 """Builds networks with 10 times the layers of others, and prints how much longer that takes and how much more memory.
 
-The time is the processor's, and the median of three builds with `--tune none`; the two sizes take turns, since a
-machine's speed drifts. Peak memory is from GNU time.
+The time is the processor's, and the median of builds with `--tune none`. A machine's speed drifts, so the two sizes take
+turns, at least three times and for 20 s. Peak memory is from GNU time.
 """
 
 import argparse
+import resource
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -67,12 +68,26 @@ def wide(count: int) -> Iterator[str]:
     yield node("joined", "ConcatV2", *(f"y{i}" for i in range(count)), "axis")
 
 
+def children_seconds() -> float:
+    """GNU time cuts its figures to hundredths, which is much of a small build."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def build(model: Path, flags: list[str]) -> tuple[float, float]:
     """Seconds and megabytes."""
-    command = ["time", "-f", "%U %S %M", "-o", "time.txt", KILN, "build", model, "-qo", "model.plan", *flags]
+    command = ["time", "-f", "%M", "-o", "time.txt", KILN, "build", model, "-qo", "model.plan", *flags]
+    before = children_seconds()
     subprocess.run(list(map(str, command)), cwd=model.parent, check=True)
-    user, system, kilobytes = map(float, (model.parent / "time.txt").read_text().split())
-    return user + system, kilobytes * 1024 / 1e6
+    return children_seconds() - before, int((model.parent / "time.txt").read_text()) * 1024 / 1e6
+
+
+def take_turns(models: list[Path], flags: list[str]) -> np.ndarray:
+    """The median seconds and megabytes of each model."""
+    turns: list[list[tuple[float, float]]] = []
+    while len(turns) < 3 or sum(turn[-1][0] for turn in turns) < 20:
+        turns.append([build(model, flags) for model in models])
+    return np.asarray(np.median(turns, axis=0))
 
 
 def write_model(folder: Path, make: Callable[[int], Iterator[str]], count: int) -> Path:
@@ -100,7 +115,7 @@ def main() -> None:
                     f"--precision={precision}",
                     "--calibrate=data.npy",
                 ]
-                small, large = np.median([[build(model, flags) for model in models] for _ in range(3)], axis=0)
+                small, large = take_turns(models, flags)
                 pairs = [(f"{a:.3g}", f"{b:.3g}", f"{b / a:.1f}") for a, b in zip(small, large, strict=True)]
                 print_row(make.__name__, precision, *pairs[0], *pairs[1])
 
