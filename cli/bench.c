@@ -82,9 +82,8 @@ static void describe_steps(Document *document, const kiln_bench_result *result, 
   const kiln_step_info *const end = result->steps + result->step_count;
   double total = 0;
   for (const kiln_step_info *step = result->steps; step < end; step++) total += step->milliseconds;
-  document_heading(document, "%s of %s at batch %d, each timed on its own",
-                   most < result->step_count ? "The longest steps" : "Steps", precision_name(result->precision),
-                   result->batch);
+  document_heading(document, "%s of %s at batch %d", most < result->step_count ? "The longest steps" : "Steps",
+                   precision_name(result->precision), result->batch);
   Table table = table_with_header("rr%rrlll", "step|ms|share|GFLOP/s|GB/s|precision|kernel|layers");
   for (const kiln_step_info *step = result->steps; step < end; step++) {
     if (!is_among_longest(result, step, most)) continue;

@@ -82,7 +82,7 @@ typedef struct Backend {
   kiln_status (*run)(Executor *executor, const RunRequest *request);
 
   // For benchmarks. Both take a request with host bindings, move its inputs to the device once, and time without them:
-  // `repeats` runs back to back in all, and each step on its own.
+  // `repeats` runs back to back in all, and the share of each step.
   kiln_status (*time)(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds);
   kiln_status (*profile)(Executor *executor, const RunRequest *request, StepProfiles *steps);
 
