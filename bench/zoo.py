@@ -64,12 +64,18 @@ MODELS: dict[str, Callable[[], keras.Model]] = {
     "resnet50": lambda: keras.applications.ResNet50(weights=None),
     "inception_resnet_v2": lambda: keras.applications.InceptionResNetV2(weights=None),
 }
+# These are written only when named.
+OTHER_MODELS: dict[str, Callable[[], keras.Model]] = {
+    "efficientnet_b0": lambda: keras.applications.EfficientNetB0(weights=None),
+    "xception": lambda: keras.applications.Xception(weights=None),
+}
+ALL_MODELS = MODELS | OTHER_MODELS
 
 
 def build(name: str) -> tuple[keras.Model, np.ndarray]:
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
-    model = MODELS[name]()
+    model = ALL_MODELS[name]()
     for layer in model.layers:
         if isinstance(layer, L.BatchNormalization):
             layer.momentum = 0.0
@@ -81,8 +87,8 @@ def build(name: str) -> tuple[keras.Model, np.ndarray]:
 
 
 def main() -> None:
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(MODELS):
-        sys.exit(f"{__doc__}The models are {', '.join(MODELS)}.")
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(ALL_MODELS):
+        sys.exit(f"{__doc__}The models are {', '.join(ALL_MODELS)}.")
     out = Path(sys.argv[1])
     out.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[2:] or MODELS:
