@@ -1,7 +1,7 @@
 """Builds networks with 10 times the layers of others, and prints how much longer that takes and how much more memory.
 
-The time is the processor's, and the median of builds with `--tune none`. A machine's speed drifts, so the two sizes take
-turns, at least three times and for 20 s. Peak memory is from GNU time.
+The time is the processor's, and the median of builds with `--tune none`. A machine's speed drifts, so the two sizes
+take turns, at least three times and for 20 s. Peak memory is from GNU time.
 """
 
 import argparse
