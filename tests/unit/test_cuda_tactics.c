@@ -34,6 +34,12 @@ static kiln_status check(const Graph *graph, int32_t batch, double tolerance, Wr
   return status;
 }
 
+// Only a GPU can run wgmma, so there it gets every other turn. Only tile fuses layers, and preload takes few layers.
+static const char *favourite(uint64_t seed, bool real) {
+  if (real && seed % 2) return ",wgmma";
+  return seed % 3 == 0 ? ",tile" : seed % 4 == 2 ? ",preload" : "";
+}
+
 static void sweep(kiln_precision precision, double tolerance, uint64_t count) {
   static const int32_t batches[] = {1, 3, 1, 3, 65};
   const bool real = test_gpu_is_real();
@@ -46,8 +52,7 @@ static void sweep(kiln_precision precision, double tolerance, uint64_t count) {
     Graph *graph = layer_graph(seed, precision, !real ? 9 : batch > 3 ? 13 : 37);
     if (!graph) fail_msg("seed %d: %s", (int)seed, kiln_error_message());
     char text[32];
-    // Only a GPU can run wgmma, so there it gets every other turn. Only tile fuses layers.
-    snprintf(text, sizeof text, "%d%s", (int)seed, real && seed % 2 ? ",wgmma" : seed % 3 == 0 ? ",tile" : "");
+    snprintf(text, sizeof text, "%d%s", (int)seed, favourite(seed, real));
     setenv("KILN_CUDA_SHUFFLE", text, true);
     const size_t start = all.size;
     if (check(graph, batch, tolerance, &all) != KILN_OK) {
