@@ -16,6 +16,13 @@ static inline bool node_is_product(const Node *node) { return node->op == OP_CON
 // False unless the node is one of the two, on reals, with a constant kernel and bias. Sizes are for N = 1.
 bool convolution_of(const Node *node, Convolution *convolution);
 
+// Whether the node averages [n, height, width, channels] over its pixels.
+static inline bool node_is_image_mean(const Node *node) {
+  const ReduceAttributes *reduce = &node->as.reduce;
+  return node->op == OP_REDUCE && reduce->reduction == REDUCE_MEAN && node->shape.rank == 4 &&
+         reduce->first_axis == 1 && reduce->axis_count == 2;
+}
+
 static inline int64_t window_extent(const Window *window, int axis) {
   return (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
 }

@@ -42,15 +42,13 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
     term->window = node->as.pool.window;
     return true;
   }
-  const ReduceAttributes *reduce = &node->as.reduce;
-  if (node->op != OP_REDUCE || node->shape.rank != 4 || reduce->first_axis != 1 || reduce->axis_count != 2)
-    return false;
-  layer->reduction = reduce->reduction;
+  // A pool's maximum passes over a NaN, which a reduction's must keep.
+  if (!node_is_image_mean(node)) return false;
+  layer->reduction = REDUCE_MEAN;
   term->window = (Window){.size = {term->image.height, term->image.width}, .stride = {1, 1}, .dilation = {1, 1}};
   const bool tiles = (layer->in_halves || layer->in_bytes) && finder->network->device->tier >= TIER_MMA;
   const int64_t pixels = (int64_t)term->image.height * term->image.width;
-  // A pool's maximum passes over a NaN, which a reduction's must keep.
-  return reduce->reduction == REDUCE_MEAN && pixels <= (tiles ? LARGEST_GLOBAL_POOL_IN_A_TILE : LARGEST_GLOBAL_POOL);
+  return pixels <= (tiles ? LARGEST_GLOBAL_POOL_IN_A_TILE : LARGEST_GLOBAL_POOL);
 }
 
 static bool is_plain_product(const Layer *layer) { return layer->kind == LAYER_PRODUCT && layer->terms[0].groups == 1; }

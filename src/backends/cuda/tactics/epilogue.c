@@ -295,7 +295,8 @@ int kernel_biases(Kernel *kernel, const Layer *layer, int64_t count) {
   return kernel_data(kernel, &data);
 }
 
-int kernel_level_biases(Kernel *kernel, const Layer *layer, int64_t count) {
+int kernel_sum_biases(Kernel *kernel, const Layer *layer, int64_t count) {
+  if (!layer->in_bytes) return kernel_biases(kernel, layer, count);
   int64_t *totals = HEAP_NEW(int64_t, count);
   Writer data = {.failed = !totals};
   for (int term = 0; totals && term < layer->term_count; term++) {

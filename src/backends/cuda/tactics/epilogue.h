@@ -44,9 +44,10 @@ void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, cons
 
 // Adds the biases as an argument: `count` floats, padded with zeros.
 int kernel_biases(Kernel *kernel, const Layer *layer, int64_t count);
-// For a layer in bytes: `count` biases and then as many scales, such that a result is its scale times the sum of levels
-// times levels, plus its bias. They allow for the input's zero point, so padding must count as that level.
-int kernel_level_biases(Kernel *kernel, const Layer *layer, int64_t count);
+// The same for a kernel that sums a layer in bytes as integers. Such a layer's biases are followed by as many scales,
+// and a result is its scale times the sum of levels times levels, plus its bias. They allow for the input's zero point,
+// so padding must count as that level.
+int kernel_sum_biases(Kernel *kernel, const Layer *layer, int64_t count);
 
 // Registers that `fetch` fills for 8 channels, and instructions that `finish` takes for one element.
 int32_t epilogue_registers(const Layer *layer);

@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "backends/cuda/tactics/epilogue.h"
-#include "backends/cuda/tactics/tactic.h"
 #include "base/numbers.h"
 #include "base/types.h"
 
@@ -222,8 +221,7 @@ static void generate_with(const Problem *problem, const GemmCore *core, const Ge
   emit(kernel, "  static constexpr int THREADS = %d, CHUNKS = %d, TILE_PIXELS = %d, TILE_FILTERS = %d;\n", plan.threads,
        plan.chunks, plan.pixels, plan.filters);
   emit(kernel, "};\n");
-  const int biases = (layer->in_bytes ? kernel_level_biases : kernel_biases)(kernel, layer,
-                                                                             round_up(layer->result.channels, 8)),
+  const int biases = kernel_sum_biases(kernel, layer, round_up(layer->result.channels, 8)),
             weights = gemm_weights(kernel, layer, &plan);
   const int64_t neighbours = min64(plan.resident, divide_up(plan.blocks, device->multiprocessors) + 1);
   emit(kernel, "KERNEL(%d, %d) { Gemm<Layer, Settings>::run(a, (const float *)a.p%d, a.p%d); }\n", plan.threads,

@@ -2,10 +2,7 @@
 #ifndef KILN_BACKENDS_CUDA_TACTICS_GEMM_H
 #define KILN_BACKENDS_CUDA_TACTICS_GEMM_H
 
-#include "backends/cuda/kernel.h"
-#include "backends/cuda/layers/layers.h"
-
-enum { CHUNK_BYTES = 16 };
+#include "backends/cuda/tactics/tactic.h"
 
 // A way to multiply, from kernels/gemm_cores.cuh.
 typedef struct GemmCore {

@@ -107,8 +107,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
        "struct Settings {\n  static constexpr int THREADS = %d, TEAM = %d, ROWS = %d, FILTERS = %d, WIDTH = %d, BATCH "
        "= %d;\n};\n",
        plan.threads, settings->team, settings->rows, settings->filters, plan.width, plan.batch);
-  const int biases = (layer->in_bytes ? kernel_level_biases : kernel_biases)(kernel, layer, filters),
-            weights = add_weights(kernel, layer, filters);
+  const int biases = kernel_sum_biases(kernel, layer, filters), weights = add_weights(kernel, layer, filters);
   emit(kernel, "KERNEL(%d, %d) { matvec<Layer, Settings>(a, (const float *)a.p%d, (const %s *)a.p%d); }\n",
        plan.threads, fewest_blocks(problem->network->device), biases, element_type_name(weight_type(layer)), weights);
 }

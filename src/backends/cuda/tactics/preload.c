@@ -6,7 +6,7 @@
 #include "backends/cuda/tactics/tactic.h"
 #include "base/numbers.h"
 
-enum { CHUNK_BYTES = 16, STEP_BYTES = 4 * CHUNK_BYTES, MOST_WARPS = 16, MOST_REGISTERS = 232, MOST_RESULTS = 4 };
+enum { STEP_BYTES = 4 * CHUNK_BYTES, MOST_WARPS = 16, MOST_REGISTERS = 232, MOST_RESULTS = 4 };
 
 typedef struct PreloadSettings {
   int32_t strips, tiles, across, slices;
@@ -130,8 +130,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit(kernel,
        "  enum { STRIPS = %d, TILES = %d, ACROSS = %d, SLICES = %d, FIRST_STEPS = %d, SECOND_STEPS = %d };\n};\n",
        s->strips, s->tiles, s->across, s->slices, plan.steps[0], plan.steps[1]);
-  const int biases = (layer->in_bytes ? kernel_level_biases : kernel_biases)(kernel, layer,
-                                                                             plan.filter_tiles * plan.filters),
+  const int biases = kernel_sum_biases(kernel, layer, plan.filter_tiles * plan.filters),
             weights = add_weights(kernel, layer, s, &plan);
   const int64_t neighbours =
       min64(plan.resident, 2 * divide_up(plan.blocks, problem->network->device->multiprocessors));

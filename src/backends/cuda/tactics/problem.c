@@ -1,10 +1,10 @@
 // Decides which runs of layers one kernel may compute.
 #include "backends/cuda/tactics/problem.h"
 
-bool problem_holds(const Problem *problem, const Node *node) {
-  for (int i = 0; i + 1 < problem->layer_count; i++)
-    if (part_value_index(problem->layers[i].parts, node) >= 0) return true;
-  return false;
+int32_t problem_writer(const Problem *problem, const Node *node) {
+  for (int32_t i = 0; i + 1 < problem->layer_count; i++)
+    if (part_value_index(problem->layers[i].parts, node) >= 0) return i;
+  return -1;
 }
 
 static bool reads(const Layer *layer, const Node *node, const Node *reader) {

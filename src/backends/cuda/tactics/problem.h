@@ -23,7 +23,10 @@ bool problem_can_fuse(const Problem *problem);
 // The input of a last layer that pools each pixel once, if later kernels read it too; else NULL. Whichever block needs
 // a pixel for the pool can store it for them, as for a U-Net's skip connection or for squeeze-and-excite.
 const Node *problem_exposed_value(const Problem *problem);
-// Whether a layer before the last computes the node.
-bool problem_holds(const Problem *problem, const Node *node);
+// The index of the layer before the last that computes the node, or -1.
+int32_t problem_writer(const Problem *problem, const Node *node);
+static inline bool problem_holds(const Problem *problem, const Node *node) {
+  return problem_writer(problem, node) >= 0;
+}
 
 #endif

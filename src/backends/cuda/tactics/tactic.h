@@ -7,6 +7,7 @@
 #include "backends/cuda/tactics/problem.h"
 
 enum { SETTING_COUNT = 8 };
+enum { CHUNK_BYTES = 16 };  // the most that a thread loads at once
 
 // A tactic's own struct of up to SETTING_COUNT int32 fields, zero-padded.
 typedef struct Settings {

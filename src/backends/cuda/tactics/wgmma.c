@@ -246,8 +246,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit(kernel, "  static DEVICE const TensorMap *second_map(const Arguments &a) { return &a.p%d; }\n", second_map);
   emit_instruction(kernel, settings->filters, layer->in_bytes);
   emit_borders(kernel, layer, plan.filter_tiles * settings->filters);
-  const int bias = (layer->in_bytes ? kernel_level_biases : kernel_biases)(kernel, layer,
-                                                                           plan.filter_tiles * settings->filters),
+  const int bias = kernel_sum_biases(kernel, layer, plan.filter_tiles * settings->filters),
             weights = add_weights(kernel, layer, settings, &plan);
   emit(kernel, "};\nKERNEL_WITH(__launch_bounds__(%d, %d)", plan.threads, settings->neighbours);
   if (settings->shares > 1) emit(kernel, " __cluster_dims__(%d, 1, 1)", settings->shares);

@@ -7,9 +7,8 @@
 enum { LARGEST_EXTENT = 4096, MOST_WINDOW_TAPS = 256, LARGEST_PARAMETERS = 1 << 30 };
 
 static int writer_of(const TilePlan *plan, const Node *node) {
-  for (int i = 0; i + 1 < plan->stage_count; i++)
-    if (part_value_index(plan->stages[i].layer->parts, node) >= 0) return i;
-  return LOADED;
+  const int stage = problem_writer(plan->problem, node) - (plan->problem->layer_count - plan->stage_count);
+  return stage < 0 ? LOADED : stage;
 }
 
 const Buffer *tile_buffer_of(const TilePlan *plan, const Node *value) {
