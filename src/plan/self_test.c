@@ -79,92 +79,51 @@ double self_test_error(const Graph *graph, kiln_precision precision, const float
   return worst;
 }
 
-typedef struct Trial {
-  const Graph *graph;
-  kiln_precision precision;
-  int32_t samples;
-  kiln_context *context;
-  kiln_buffer *inputs, *outputs;
-  float *values, *first_values;
-  Arena arena;
-} Trial;
-
-static kiln_status trial_open(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
-                              Trial *trial) {
-  *trial = (Trial){graph, kiln_engine_precision(engine), samples};
-  trial->inputs = ports_allocate(&graph->inputs, samples, &trial->arena);
-  trial->outputs = ports_allocate(&graph->outputs, samples, &trial->arena);
-  trial->values = ARENA_NEW(&trial->arena, float, self_test_value_count(graph));
-  trial->first_values = ARENA_NEW(&trial->arena, float, self_test_value_count(graph));
-  if (!trial->inputs || !trial->outputs || !trial->values || !trial->first_values) return error_status();
-  self_test_fill(test, graph, 0, trial->inputs);
-  return kiln_context_create(engine, &trial->context);
-}
-
-static kiln_status trial_run(Trial *trial, const float *want, double *error) {
-  const Graph *graph = trial->graph;
-  TRY(kiln_context_reset(trial->context));
-  TRY(kiln_context_run(trial->context, trial->inputs, ports_fed(graph), trial->outputs, ports_received(graph)));
+static kiln_status run_test(const SelfTest *test, const Graph *graph, kiln_context *context, kiln_precision precision,
+                            int32_t samples, Arena *arena, double *error) {
+  kiln_buffer *inputs = ports_allocate(&graph->inputs, samples, arena),
+              *outputs = ports_allocate(&graph->outputs, samples, arena);
+  float *values = ARENA_NEW(arena, float, self_test_value_count(graph));
+  if (!inputs || !outputs || !values) return error_status();
+  self_test_fill(test, graph, 0, inputs);
+  TRY(kiln_context_run(context, inputs, ports_fed(graph), outputs, ports_received(graph)));
   *error = 0;
-  for (int32_t sample = 0; sample < trial->samples; sample++) {
-    self_test_pick(graph, trial->outputs, sample, trial->values);
-    *error = fmax(*error, self_test_error(graph, trial->precision, trial->values, want));
+  for (int32_t sample = 0; sample < samples; sample++) {
+    self_test_pick(graph, outputs, sample, values);
+    *error = fmax(*error, self_test_error(graph, precision, values, test->expected));
   }
   return KILN_OK;
 }
 
-static void trial_close(Trial *trial) {
-  kiln_context_close(trial->context);
-  arena_free(&trial->arena);
-}
-
 kiln_status self_test_measure(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
                               double *error) {
-  Trial trial;
-  kiln_status status = trial_open(test, graph, engine, samples, &trial);
-  if (status == KILN_OK) status = trial_run(&trial, test->expected, error);
-  trial_close(&trial);
+  kiln_context *context;
+  TRY(kiln_context_create(engine, &context));
+  Arena arena = {0};
+  const kiln_status status = run_test(test, graph, context, kiln_engine_precision(engine), samples, &arena, error);
+  arena_free(&arena);
+  kiln_context_close(context);
   return status;
-}
-
-// How far the results move when the inputs move by a few roundings. A network that magnifies those, as a long
-// recurrence or a difference of equal sums does, cannot be held to the tolerance.
-static kiln_status measure_sensitivity(Trial *trial, double *sensitivity) {
-  static const float nudges[] = {
-      [KILN_PRECISION_FP32] = 0x1p-21f, [KILN_PRECISION_FP16] = 0x1p-10f, [KILN_PRECISION_INT8] = 0x1p-7f};
-  const float nudge = nudges[trial->precision];
-  memcpy(trial->first_values, trial->values, self_test_value_count(trial->graph) * sizeof(float));
-  for (int i = 0; i < ports_fed(trial->graph); i++) {
-    if (trial->inputs[i].type != KILN_FLOAT32) continue;
-    Random random = {(uint64_t)i};
-    float *values = trial->inputs[i].data;
-    for (size_t j = 0; j < trial->inputs[i].bytes / sizeof(float); j++)
-      values[j] *= 1 + random_uniform(&random, -nudge, nudge);
-  }
-  return trial_run(trial, trial->first_values, sensitivity);
 }
 
 kiln_status self_test_check(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
                             const kiln_callbacks *callbacks) {
   enum { SENSITIVITY_MARGIN = 8 };
-  Trial trial;
   double error = 0, sensitivity = 0;
-  kiln_status status = trial_open(test, graph, engine, samples, &trial);
-  if (status == KILN_OK) status = trial_run(&trial, test->expected, &error);
-  const bool passed = error <= test->tolerance;
-  if (status == KILN_OK && !passed) status = measure_sensitivity(&trial, &sensitivity);
-  trial_close(&trial);
-  if (status != KILN_OK || passed) return status;
-  if (!isfinite(error) || error > SENSITIVITY_MARGIN * sensitivity)
+  TRY(self_test_measure(test, graph, engine, samples, &error));
+  if (error <= test->tolerance) return KILN_OK;
+  const double wanted = error / SENSITIVITY_MARGIN;
+  if (isfinite(error))
+    TRY(self_test_sensitivity(test, graph, kiln_engine_precision(engine), wanted, callbacks, &sensitivity));
+  if (sensitivity < wanted)
     return fail(
         KILN_ERROR_ACCURACY,
         "the self-test failed on %s at batch %d: the error is %.2g where %.2g is allowed. This is a fault in Kiln or "
         "in the device; another --device may work",
         kiln_engine_device(engine), samples, error, test->tolerance);
-  report(
-      callbacks, KILN_LOG_WARNING,
-      "the self-test proves nothing for this network: its error is %.2g, but rounding its inputs moves the results by "
-      "%.2g. Run `kiln verify` on real data",
-      error, sensitivity);
+  report(callbacks, KILN_LOG_WARNING,
+         "the self-test proves nothing for this network: its error is %.2g, but a few roundings move the results by "
+         "%.2g. Run `kiln verify` on real data",
+         error, sensitivity);
   return KILN_OK;
 }

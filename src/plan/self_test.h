@@ -28,8 +28,13 @@ double self_test_error(const Graph *graph, kiln_precision precision, const float
 // Runs the engine, whose graph this is, on a batch of `samples`, and gives the worst error against the expected values.
 kiln_status self_test_measure(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
                               double *error);
-// The same, failing with KILN_ERROR_ACCURACY when the error is out of tolerance.
+// The same, failing with KILN_ERROR_ACCURACY when the error is out of tolerance and rounding does not explain it.
 kiln_status self_test_check(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
                             const kiln_callbacks *callbacks);
+
+// In sensitivity.c. How far the test's results move when the inputs and every float32 result move by a few roundings.
+// It is slow, and stops looking once it has found as much as `wanted`.
+kiln_status self_test_sensitivity(const SelfTest *test, const Graph *graph, kiln_precision precision, double wanted,
+                                  const kiln_callbacks *callbacks, double *sensitivity);
 
 #endif

@@ -109,14 +109,40 @@ static kiln_status magnifies_rounding(Importer *importer) {
   return import_output(importer, "y", op_unary(graph, MAP_SIN, phase), KILN_FLOAT32);
 }
 
-TEST(a_network_that_magnifies_rounding_is_not_failed_for_it) {
+static Node *bytes_as_reals(Importer *importer) {
+  Graph *graph = importer->graph;
+  return op_cast(graph, graph_add_input(graph, "x", KILN_UINT8, &BATCHED_SHAPE(1, 64)), KILN_FLOAT32);
+}
+
+static kiln_status magnifies_rounding_of_integers(Importer *importer) {
+  Graph *graph = importer->graph;
+  Node *phase = op_multiply(graph, op_unary(graph, MAP_SQRT, bytes_as_reals(importer)), op_real(graph, 1e5));
+  return import_output(importer, "y", op_unary(graph, MAP_SIN, phase), KILN_FLOAT32);
+}
+
+static kiln_status floors_whole_numbers(Importer *importer) {
+  Graph *graph = importer->graph;
+  Node *whole = op_unary(graph, MAP_FLOOR, op_multiply(graph, bytes_as_reals(importer), op_real(graph, 3)));
+  return import_output(importer, "y", op_unary(graph, MAP_SIN, whole), KILN_FLOAT32);
+}
+
+static kiln_status check_with_a_wrong_value(kiln_status (*model)(Importer *)) {
   kiln_engine *engine;
-  assert_ok(model_build(magnifies_rounding, (kiln_build_options){0}, &engine));
+  assert_ok(model_build(model, (kiln_build_options){0}, &engine));
   engine->plan.self_test.expected[0] += 0.5f;
   logged = (Log){0};
-  assert_ok(self_test_check(&engine->plan.self_test, engine->plan.graph, engine, 1, log_callbacks(&logged)));
-  assert_non_null(strstr(logged.text, "the self-test proves nothing for this network"));
+  const kiln_status status =
+      self_test_check(&engine->plan.self_test, engine->plan.graph, engine, 1, log_callbacks(&logged));
   kiln_engine_close(engine);
+  return status;
+}
+
+TEST(only_a_network_that_magnifies_rounding_is_excused) {
+  assert_ok(check_with_a_wrong_value(magnifies_rounding));
+  assert_non_null(strstr(logged.text, "the self-test proves nothing for this network"));
+  assert_ok(check_with_a_wrong_value(magnifies_rounding_of_integers));
+  assert_non_null(strstr(logged.text, "the self-test proves nothing for this network"));
+  assert_fails(check_with_a_wrong_value(floors_whole_numbers), KILN_ERROR_ACCURACY, "the self-test failed");
 }
 
 TEST(every_truncation_and_every_changed_byte_is_refused) {
@@ -257,7 +283,7 @@ int main(void) {
       cmocka_unit_test(a_plan_reopens_as_it_was_saved),
       cmocka_unit_test(every_op_keeps_its_attributes),
       cmocka_unit_test(on_another_device_it_runs_after_its_self_test),
-      cmocka_unit_test(a_network_that_magnifies_rounding_is_not_failed_for_it),
+      cmocka_unit_test(only_a_network_that_magnifies_rounding_is_excused),
       cmocka_unit_test(every_truncation_and_every_changed_byte_is_refused),
       cmocka_unit_test(damage_behind_the_checksums_does_no_harm),
       cmocka_unit_test(what_a_newer_version_adds_is_named_or_skipped),

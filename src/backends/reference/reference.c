@@ -77,6 +77,7 @@ static kiln_status run_nodes(const Graph *graph, const void *const *inputs, cons
     slots[i].readers = node->uses;
     if (node->op == OP_CONSTANT) slots[i].data = node->data;
     if (loops[node->op].run) TRY(compute(node, slots));
+    if (observer && observer->disturb && loops[node->op].run) observer->disturb(observer->user, node, slots[i].owned);
     if (observer && node->op != OP_CONSTANT) TRY(observer->see(observer->user, node, slots[i].data));
   }
   return KILN_OK;

@@ -14,6 +14,7 @@ void reference_node(const Node *node, const void *const *inputs, void *result, v
 typedef struct Observer {
   kiln_status (*see)(void *user, const Node *node, const void *data);
   void *user;
+  void (*disturb)(void *user, const Node *node, void *data);  // if set, may change them first; not those of inputs
 } Observer;
 
 // Runs a tidy graph, with one pointer for each port. `outputs` and `observer` may be NULL.

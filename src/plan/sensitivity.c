@@ -1,0 +1,77 @@
+// Measures how far a network magnifies rounding, as a long recurrence or a difference of equal sums does. It asks the
+// reference, so that a faulty device cannot speak for itself.
+#include <math.h>
+
+#include "backends/reference/reference.h"
+#include "base/callbacks.h"
+#include "base/random.h"
+#include "plan/ports.h"
+#include "plan/self_test.h"
+
+// A rounding or two in reduced precision, and in FP32 what a long sum gathers.
+static const float nudges[] = {
+    [KILN_PRECISION_FP32] = 0x1p-18f, [KILN_PRECISION_FP16] = 0x1p-10f, [KILN_PRECISION_INT8] = 0x1p-7f};
+
+typedef struct Probe {
+  const SelfTest *test;
+  const Graph *graph;
+  kiln_precision precision;
+  const kiln_callbacks *callbacks;
+  Random random;
+  Arena arena;
+} Probe;
+
+// Whole numbers are left alone: they are mostly exact on every device, and may be indices.
+static void nudge(Probe *probe, const Node *node, float *values, float share) {
+  for (int64_t i = 0; node->type == KILN_FLOAT32 && i < node_elements(node); i++)
+    if (values[i] != floorf(values[i])) values[i] *= 1 + random_uniform(&probe->random, -share, share);
+}
+
+static void nudge_result(void *probe, const Node *node, void *data) {
+  nudge(probe, node, data, nudges[KILN_PRECISION_FP32]);
+}
+
+static kiln_status tell_progress(void *user, const Node *node, const void *data) {
+  (void)data;
+  const Probe *probe = user;
+  return report_progress(probe->callbacks, "self-test", node->index + 1, (int64_t)probe->graph->nodes.count);
+}
+
+static kiln_status run(Probe *probe, bool nudged, float **values) {
+  const Graph *graph = probe->graph;
+  Arena *arena = &probe->arena;
+  kiln_buffer *inputs = ports_allocate(&graph->inputs, 1, arena), *outputs = ports_allocate(&graph->outputs, 1, arena);
+  void **from = ports_pointers(inputs, graph->inputs.count, arena),
+       **to = ports_pointers(outputs, graph->outputs.count, arena);
+  *values = ARENA_NEW(arena, float, self_test_value_count(graph));
+  if (!from || !to || !*values) return error_status();
+  self_test_fill(probe->test, graph, 0, inputs);
+  for (int i = 0; nudged && i < ports_fed(graph); i++)
+    nudge(probe, graph->inputs.items[i].node, from[i], nudges[probe->precision]);
+  TRY(reference_run(graph, (const void *const *)from, to,
+                    &(Observer){tell_progress, probe, nudged ? nudge_result : NULL}));
+  self_test_pick(graph, outputs, 0, *values);
+  return KILN_OK;
+}
+
+// One draw may by chance move the results very little, so a near miss gets more.
+static kiln_status measure(Probe *probe, double wanted, double *sensitivity) {
+  enum { MOST_DRAWS = 4, NEAR_MISS = 64 };
+  float *plain, *moved;
+  TRY(run(probe, false, &plain));
+  *sensitivity = 0;
+  for (int draw = 0; draw < MOST_DRAWS; draw++) {
+    TRY(run(probe, true, &moved));
+    *sensitivity = fmax(*sensitivity, self_test_error(probe->graph, probe->precision, moved, plain));
+    if (*sensitivity >= wanted || *sensitivity * NEAR_MISS < wanted) break;
+  }
+  return KILN_OK;
+}
+
+kiln_status self_test_sensitivity(const SelfTest *test, const Graph *graph, kiln_precision precision, double wanted,
+                                  const kiln_callbacks *callbacks, double *sensitivity) {
+  Probe probe = {test, graph, precision, callbacks};
+  const kiln_status status = measure(&probe, wanted, sensitivity);
+  arena_free(&probe.arena);
+  return status;
+}
