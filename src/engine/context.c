@@ -15,12 +15,21 @@ static kiln_status slot_reserve(Slot *slot, int64_t samples) {
   size_t bytes;
   if (!checked_multiply(slot->bytes, slot->node->shape.batched ? samples : 1, &bytes)) return fail_memory();
   if (slot->memory && bytes <= slot->capacity) return KILN_OK;
+  if (bytes / 2 < slot->capacity) bytes = 2 * slot->capacity;  // so that all the outgrown blocks are less than this one
   void *memory = heap_aligned(bytes);
-  if (!memory) return error_status();
-  free(slot->memory);
+  if (!memory || (slot->memory && LIST_PUSH(&slot->outgrown, slot->memory) != KILN_OK)) {
+    free(memory);
+    return error_status();
+  }
   slot->memory = memory;
   slot->capacity = bytes;
   return KILN_OK;
+}
+
+static void slot_free(Slot *slot) {
+  for (size_t i = 0; i < slot->outgrown.count; i++) free(slot->outgrown.items[i]);
+  free(slot->outgrown.items);
+  free(slot->memory);
 }
 
 static kiln_status make_slots(kiln_context *context, const PortList *ports, Slot **slots, Binding **bindings) {
@@ -63,8 +72,8 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **result) {
 void kiln_context_close(kiln_context *context) {
   if (!context) return;
   if (context->executor) context->engine->device.backend->close(context->executor);
-  for (size_t i = 0; context->inputs && i < graph_of(context)->inputs.count; i++) free(context->inputs[i].memory);
-  for (size_t i = 0; context->outputs && i < graph_of(context)->outputs.count; i++) free(context->outputs[i].memory);
+  for (size_t i = 0; context->inputs && i < graph_of(context)->inputs.count; i++) slot_free(&context->inputs[i]);
+  for (size_t i = 0; context->outputs && i < graph_of(context)->outputs.count; i++) slot_free(&context->outputs[i]);
   frame_state_free(context->frames);
   kiln_engine_close(context->engine);
   arena_free(&context->arena);
@@ -107,6 +116,8 @@ static kiln_status accept_buffer(const kiln_context *context, Slot *slot, const 
 }
 
 static bool wants_lent_memory(const Slot *slot, const kiln_buffer *output) {
+  for (size_t i = 0; i < slot->outgrown.count; i++)
+    if (output->data == slot->outgrown.items[i]) return true;
   return !output->data || output->data == slot->memory;
 }
 
@@ -214,14 +225,9 @@ kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_
     if (accept_buffer(context, &context->inputs[i], &inputs[i], samples) != KILN_OK ||
         buffers_check_range(context->inputs[i].node, &context->inputs[i].buffer) != KILN_OK)
       return error_context("input %s", engine->inputs[i].name);
-  for (int i = 0; i < output_count; i++) {
-    const bool lent = wants_lent_memory(&context->outputs[i], &outputs[i]);
+  for (int i = 0; i < output_count; i++)
     if (accept_output(context, i, &outputs[i], samples) != KILN_OK)
       return error_context("output %s", engine->outputs[i].name);
-    // Lent memory may have moved. The caller's buffer must follow it even if the run fails, or it would pass for the
-    // caller's own memory next time.
-    if (lent && outputs[i].data) outputs[i].data = context->outputs[i].memory;
-  }
   TRY(run_samples(context, samples));
   for (int i = 0; i < output_count; i++) {
     const Slot *slot = &context->outputs[i];

@@ -13,7 +13,8 @@ typedef struct Slot {
   // caller with no buffer receives, and grows for that.
   void *memory;
   size_t capacity;
-  kiln_buffer buffer;  // the caller's, during a run
+  LIST(void *) outgrown;  // earlier blocks, to which a caller's buffer may still point
+  kiln_buffer buffer;     // the caller's, during a run
 } Slot;
 
 struct kiln_context {

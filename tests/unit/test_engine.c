@@ -60,6 +60,20 @@ TEST(any_batch_runs_and_lent_memory_grows) {
   }
 }
 
+TEST(a_buffer_of_outgrown_memory_is_still_lent) {
+  kiln_context *own;
+  kiln_buffer early = {0}, late = {0};
+  const kiln_buffer one = some_images(1), all = some_images(SAMPLES);
+  assert_ok(kiln_context_create(engine, &own));
+  assert_ok(kiln_context_run(own, &one, 1, &early, 1));
+  assert_ok(kiln_context_run(own, &all, 1, &late, 1));
+  assert_ptr_not_equal(early.data, late.data);
+  assert_ok(kiln_context_run(own, &all, 1, &early, 1));
+  assert_ptr_equal(early.data, late.data);
+  assert_at_most(floats_error(early.data, scores, COUNT_OF(scores)), 1e-5);
+  kiln_context_close(own);
+}
+
 TEST(host_buffers_may_have_any_type_and_alignment) {
   static double wide[SAMPLES * IN], wide_scores[SAMPLES * OUT];
   static uint8_t crooked[sizeof images + 1], crooked_scores[sizeof scores + 1];
@@ -392,6 +406,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_ports_are_described),
       cmocka_unit_test(any_batch_runs_and_lent_memory_grows),
+      cmocka_unit_test(a_buffer_of_outgrown_memory_is_still_lent),
       cmocka_unit_test(host_buffers_may_have_any_type_and_alignment),
       cmocka_unit_test(bad_buffers_are_refused_and_the_outputs_left_alone),
       cmocka_unit_test(null_arguments_are_refused),
