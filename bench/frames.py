@@ -41,7 +41,7 @@ def kiln_call(build: Path, mode: str, pixels: NDArray[np.uint8]) -> Callable[[],
     assert library.kiln_preprocessor_create(engine, ctypes.byref(preprocessor)) == 0
     frame = Frame(ctypes.sizeof(Frame), pixels.ctypes.data, pixels.shape[1], pixels.shape[0], 0, KILN_BGR)
     blob = np.empty((1, 3, 224, 224), np.float32)
-    arguments = (preprocessor, ctypes.byref(frame), None, 0, ctypes.c_void_p(blob.ctypes.data))
+    arguments = (preprocessor, ctypes.byref(frame), None, 1, ctypes.c_void_p(blob.ctypes.data))
 
     def call() -> NDArray[np.float32]:
         assert library.kiln_preprocessor_run(*arguments) == 0

@@ -25,7 +25,7 @@ int main(int count, char **words) {
   float steering, collision;
   kiln_buffer outputs[] = {{&steering, sizeof steering, KILN_FLOAT32}, {&collision, sizeof collision, KILN_FLOAT32}};
   while (status == KILN_OK && fread(pixels, sizeof pixels, 1, stdin) == 1) {
-    status = kiln_context_run_frame(context, &frame, NULL, 0, outputs, 2);
+    status = kiln_context_run_frame(context, &frame, NULL, 1, outputs, 2);
     if (status == KILN_OK) printf("steering %+.4f  collision %.4f\n", steering, collision);
     fflush(stdout);
   }

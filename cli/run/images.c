@@ -46,7 +46,7 @@ static void decode(Worker *worker, const char *path) {
   kiln_frame image = {0};
   if (kiln_image_read(path, &image) != KILN_OK)
     words_add(&worker->problems, "%s", kiln_error_message());
-  else if (kiln_preprocessor_run(worker->preprocessor, &image, NULL, 0, sample) != KILN_OK)
+  else if (kiln_preprocessor_run(worker->preprocessor, &image, NULL, 1, sample) != KILN_OK)
     words_add(&worker->problems, "%s: %s", path, kiln_error_message());
   else
     worker->paths[worker->count++] = path;

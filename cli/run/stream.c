@@ -53,7 +53,7 @@ static Exit run_frames(Run *run, kiln_frame frame, void *pixels, size_t bytes) {
       run->incomplete = true;
       return EXIT_OK;
     }
-    TRY(check(kiln_context_run_frame(run->context, &frame, NULL, 0, run->outputs, run->results.output_count)));
+    TRY(check(kiln_context_run_frame(run->context, &frame, NULL, 1, run->outputs, run->results.output_count)));
     TRY(results_add(&run->results, run->outputs, 1, (Origins){NULL, {NULL, number}}));
     fflush(stdout);
   }

@@ -184,8 +184,8 @@ typedef struct kiln_box {
   int32_t x, y, width, height;
 } kiln_box;
 
-// Runs a network with one image input. The boxes become one batch; with `boxes` NULL the whole frame is one sample.
-// Outputs are as for kiln_context_run.
+// Runs a network with one image input. Each box is one sample of the batch, so a count of 0 gives no results. For the
+// whole frame pass NULL and a count of 1. Outputs are as for kiln_context_run.
 KILN_API kiln_status kiln_context_run_frame(kiln_context *context, const kiln_frame *frame, const kiln_box *boxes,
                                             int32_t box_count, kiln_buffer *outputs, int32_t output_count);
 

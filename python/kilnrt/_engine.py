@@ -80,7 +80,7 @@ class _Worker:
 
     def run_frame(self, frame: Any, boxes: Any) -> List[np.ndarray]:
         rows = None if boxes is None else _frames.box_array(boxes)
-        address, count = (None, 0) if rows is None else (rows.ctypes, len(rows))
+        address, count = (None, 1) if rows is None else (rows.ctypes, len(rows))
         outputs = (Buffer * len(self._dtypes))()
         check(runtime.kiln_context_run_frame(self.pointer, ctypes.byref(frame), address, count, outputs, len(outputs)))
         return [copy_of(output) for output in outputs]
@@ -175,7 +175,7 @@ class _Runner:
         for index, image in enumerate(images):
             sample = ctypes.c_void_p(batch.ctypes.data + index * (batch.nbytes // len(images)))
             with _frames.opened(image, pixels) as frame:
-                check(runtime.kiln_preprocessor_run(preprocessor.pointer, ctypes.byref(frame), None, 0, sample))
+                check(runtime.kiln_preprocessor_run(preprocessor.pointer, ctypes.byref(frame), None, 1, sample))
         return self.predict(batch)
 
 

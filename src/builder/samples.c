@@ -163,7 +163,7 @@ static kiln_status read_images(Samples *samples, int64_t index, const kiln_buffe
     kiln_frame image;
     TRY(kiln_image_read(image_path(samples, index, row), &image));
     const kiln_status status =
-        resampler_run(&samples->resampler, &image, NULL, 0, samples->pixels + (size_t)row * floats);
+        resampler_run(&samples->resampler, &image, NULL, 1, samples->pixels + (size_t)row * floats);
     kiln_image_free(&image);
     if (status != KILN_OK) return error_context("%s", image_path(samples, index, row));
   }

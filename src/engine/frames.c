@@ -97,9 +97,9 @@ static kiln_status prepare_on_device(const kiln_context *context, const kiln_fra
   return context->engine->device.backend->take_frame(context->executor, &request, &input->data);
 }
 
-static kiln_status check_count(const kiln_preprocessor *preprocessor, int32_t count) {
+static kiln_status check_count(const kiln_preprocessor *preprocessor, const kiln_box *boxes, int32_t count) {
   const int64_t fixed = preprocessor->has_batch_axis ? preprocessor->shape.dims[0] : 1;
-  if (count < 0) return fail(KILN_ERROR_ARGUMENT, "the number of boxes is negative");
+  TRY(boxes_check(boxes, count));
   if (!preprocessor->shape.batched && count != fixed)
     return fail(KILN_ERROR_SHAPE, "the engine's batch is fixed at %d, so it cannot take %d; build it with N in --shape",
                 (int)fixed, count);
@@ -114,7 +114,7 @@ static kiln_status run_frame(kiln_context *context, const kiln_frame *frame, con
   FrameState *state = context->frames;
   if (!state) return error_status();
   if (!state->preprocessor) TRY(kiln_preprocessor_create(context->engine, &state->preprocessor));
-  TRY(check_count(state->preprocessor, count));
+  TRY(check_count(state->preprocessor, boxes, count));
   kiln_buffer input = kiln_preprocessor_input(state->preprocessor, count);
   TRY(frames_go_to_device(context->engine) ? prepare_on_device(context, frame, boxes, count, &input)
                                            : prepare_on_host(state, frame, boxes, count, &input));
@@ -124,7 +124,7 @@ static kiln_status run_frame(kiln_context *context, const kiln_frame *frame, con
 kiln_status kiln_context_run_frame(kiln_context *context, const kiln_frame *frame, const kiln_box *boxes,
                                    int32_t box_count, kiln_buffer *outputs, int32_t output_count) {
   TRY(context_claim(context));
-  const kiln_status status = run_frame(context, frame, boxes, boxes ? box_count : 1, outputs, output_count);
+  const kiln_status status = run_frame(context, frame, boxes, box_count, outputs, output_count);
   context_release(context);
   return status;
 }

@@ -57,6 +57,13 @@ kiln_status frame_check(const kiln_frame *given, kiln_frame *frame) {
   return KILN_OK;
 }
 
+kiln_status boxes_check(const kiln_box *boxes, int32_t count) {
+  if (count < 0) return fail(KILN_ERROR_ARGUMENT, "the number of boxes is negative");
+  if (!boxes && count > 1)
+    return fail(KILN_ERROR_ARGUMENT, "the %d boxes are NULL; the whole frame is NULL with a count of 1", count);
+  return KILN_OK;
+}
+
 // Detectors often give boxes that reach over the edge.
 static kiln_status clip(kiln_box box, const kiln_frame *frame, kiln_box *clipped) {
   const int64_t left = max64(box.x, 0), right = min64((int64_t)box.x + box.width, frame->width);
@@ -99,10 +106,10 @@ static kiln_status find_taps(Cutter *cutter, Axis axis, size_t *used, Taps *taps
 }
 
 kiln_status cutter_plan(Cutter *cutter, const kiln_frame *frame, const kiln_box *boxes, int32_t box_count) {
-  if (boxes && box_count < 0) return fail(KILN_ERROR_ARGUMENT, "the number of boxes is negative");
+  TRY(boxes_check(boxes, box_count));
   size_t used = 0;
   cutter->cuts.count = 0;
-  for (int32_t i = 0; i < (boxes ? box_count : 1); i++) {
+  for (int32_t i = 0; i < box_count; i++) {
     kiln_box box = {0, 0, frame->width, frame->height};
     if (boxes && clip(boxes[i], frame, &box) != KILN_OK) return error_context("box %d", i);
     Cut cut = place(cutter, box);

@@ -18,7 +18,9 @@ void cutter_free(Cutter *cutter);  // accepts a zeroed one
 
 // Checks a caller's frame, and copies it with its defaults filled in.
 kiln_status frame_check(const kiln_frame *given, kiln_frame *frame);
-// Makes a cut for each box, clipped to the checked frame; with `boxes` NULL, one for the whole frame.
+// NULL is allowed for no boxes, and for one, which is then the whole frame.
+kiln_status boxes_check(const kiln_box *boxes, int32_t count);
+// Makes a cut for each box, clipped to the checked frame.
 kiln_status cutter_plan(Cutter *cutter, const kiln_frame *frame, const kiln_box *boxes, int32_t box_count);
 
 #endif

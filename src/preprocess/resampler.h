@@ -16,7 +16,7 @@ typedef struct Resampler {
 kiln_status resampler_init(Resampler *resampler, const Preprocess *preprocess, const Shape *shape);
 void resampler_free(Resampler *resampler);
 
-// Writes `sample_floats` values for each box of a frame in host memory; with `boxes` NULL, for the whole frame.
+// Writes `sample_floats` values for each box of a frame in host memory; with NULL and 1, for the whole frame.
 kiln_status resampler_run(Resampler *resampler, const kiln_frame *frame, const kiln_box *boxes, int32_t box_count,
                           float *samples);
 

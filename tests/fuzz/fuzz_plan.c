@@ -48,7 +48,7 @@ static void run(kiln_engine *engine, Arena *arena) {
   self_test_fill(&plan->self_test, plan->graph, 1, inputs);
   fuzz_accepted(kiln_context_run(context, inputs, engine->input_count, outputs, engine->output_count));
   const kiln_frame frame = {sizeof frame, pixels, 5, 7, .pixels = KILN_RGB};
-  fuzz_accepted(kiln_context_run_frame(context, &frame, NULL, 0, outputs, engine->output_count));
+  fuzz_accepted(kiln_context_run_frame(context, &frame, NULL, 1, outputs, engine->output_count));
   kiln_context_close(context);
 }
 

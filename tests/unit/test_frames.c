@@ -34,7 +34,7 @@ static void run_copy(const FrameCase *made, kiln_box box, const PixelRecipe *rec
   Resampler plain;
   assert_ok(
       resampler_init(&plain, &made->preprocess, &BATCHED_SHAPE(1, recipe->height, recipe->width, recipe->channels)));
-  assert_ok(resampler_run(&plain, &copy, NULL, 0, sample));
+  assert_ok(resampler_run(&plain, &copy, NULL, 1, sample));
   resampler_free(&plain);
 }
 
@@ -89,6 +89,11 @@ TEST(boxes_are_clipped_and_become_one_batch) {
   assert_memory_equal(output.data, ((float[]){7, 8, 1, 2, 4, 4}), 6 * sizeof(float));
   assert_ok(kiln_context_run_frame(context, &grey, boxes, 0, &output, 1));
   assert_int_equal(output.shape.dims[0], 0);
+  assert_ok(kiln_context_run_frame(context, &grey, NULL, 1, &output, 1));
+  assert_int_equal(output.shape.dims[0], 1);
+  assert_ok(kiln_context_run_frame(context, &grey, NULL, 0, &output, 1));  // as an empty std::vector gives them
+  assert_int_equal(output.shape.dims[0], 0);
+  assert_fails(kiln_context_run_frame(context, &grey, NULL, 5, &output, 1), KILN_ERROR_ARGUMENT, "5 boxes are NULL");
   kiln_context_close(context);
 }
 
@@ -108,7 +113,7 @@ TEST(bad_frames_and_boxes_are_refused) {
       {{sizeof grey, levels, 4, 2, .place = KILN_DEVICE}, "GPU"},
   };
   for (size_t i = 0; i < COUNT_OF(frames); i++)
-    assert_fails(kiln_context_run_frame(context, &frames[i].frame, NULL, 0, &output, 1), KILN_ERROR_ARGUMENT,
+    assert_fails(kiln_context_run_frame(context, &frames[i].frame, NULL, 1, &output, 1), KILN_ERROR_ARGUMENT,
                  frames[i].words);
   const kiln_box boxes[] = {{4, 0, 1, 1}, {0, 0, 1, 1}};
   assert_fails(kiln_context_run_frame(context, &grey, boxes, 1, &output, 1), KILN_ERROR_ARGUMENT, "box 0");

@@ -72,7 +72,7 @@ static kiln_status run(kiln_engine *engine, float *values, size_t *count) {
   kiln_status status = outputs ? kiln_context_create(engine, &context) : error_status();
   if (status == KILN_OK && plan->preprocess.scaling_known) {
     static const uint8_t pixels[6] = {0, 90, 255, 30, 200, 7};
-    status = kiln_context_run_frame(context, &(kiln_frame){sizeof(kiln_frame), pixels, 3, 2}, NULL, 0, outputs,
+    status = kiln_context_run_frame(context, &(kiln_frame){sizeof(kiln_frame), pixels, 3, 2}, NULL, 1, outputs,
                                     engine->output_count);
   } else if (status == KILN_OK) {
     self_test_fill(&plan->self_test, plan->graph, 1, inputs);

@@ -21,7 +21,7 @@ KILN_API void kiln_preprocessor_close(kiln_preprocessor *preprocessor);  // acce
 
 // The type, shape and size of the input that holds `count` pictures. Its `data` is NULL.
 KILN_API kiln_buffer kiln_preprocessor_input(const kiln_preprocessor *preprocessor, int32_t count);
-// Writes one picture's floats for each box of a frame in host memory; with `boxes` NULL, for the whole frame.
+// Writes one picture's floats for each box of a frame in host memory; with NULL and 1, for the whole frame.
 KILN_API kiln_status kiln_preprocessor_run(kiln_preprocessor *preprocessor, const kiln_frame *frame,
                                            const kiln_box *boxes, int32_t box_count, float *samples);
 
