@@ -4,8 +4,15 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/options.h"
+
 #define HAS(callbacks, field) \
   ((callbacks) && (callbacks)->struct_size > offsetof(kiln_callbacks, field) && (callbacks)->field)
+
+kiln_status callbacks_check(const kiln_callbacks *callbacks) {
+  kiln_callbacks complete;
+  return options_complete(callbacks, &complete, sizeof complete) == KILN_OK ? KILN_OK : error_context("callbacks");
+}
 
 void report(const kiln_callbacks *callbacks, kiln_level level, const char *format, ...) {
   if (!HAS(callbacks, log)) return;

@@ -29,6 +29,7 @@ static kiln_status add_batch(Plan *plan, int32_t batch) {
 kiln_status build_check_options(Build *build) {
   const kiln_build_options *options = &build->options;
   Plan *plan = &build->plan;
+  TRY(callbacks_check(options->callbacks));
   if (!precision_name(options->precision))
     return fail(KILN_ERROR_ARGUMENT, "unknown precision %d", (int)options->precision);
   if ((size_t)options->tune >= COUNT_OF(tune_names))

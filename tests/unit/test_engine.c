@@ -206,6 +206,23 @@ TEST(option_structs_may_be_older_or_newer) {
 
 static int cancel_at_zero(void *user) { return (*(int *)user)-- == 0; }
 
+TEST(callbacks_follow_the_rules_of_option_structs) {
+  struct {
+    kiln_callbacks known;
+    int64_t future;
+  } callbacks = {{.cancelled = cancel_at_zero}, 1};
+  const kiln_build_options build = {.callbacks = &callbacks.known};
+  const kiln_open_options open = {sizeof open, .callbacks = &callbacks.known};
+  kiln_engine *other;
+  static uint8_t plan[1 << 16];
+  size_t bytes;
+  assert_ok(kiln_engine_save_memory(engine, plan, sizeof plan, &bytes));
+  assert_fails(model_build(model_classifier, build, &other), KILN_ERROR_ARGUMENT, "callbacks: struct_size is 0");
+  assert_fails(kiln_engine_open_memory(plan, bytes, &open, &other), KILN_ERROR_ARGUMENT, "callbacks: struct_size is 0");
+  callbacks.known = (kiln_callbacks){sizeof callbacks};
+  assert_fails(kiln_engine_open_memory(plan, bytes, &open, &other), KILN_ERROR_UNSUPPORTED, "newer than this library");
+}
+
 TEST(a_build_can_be_cancelled_at_any_point) {
   kiln_status status = KILN_ERROR_CANCELLED;
   int cancellations = 0;
@@ -412,6 +429,7 @@ int main(void) {
       cmocka_unit_test(null_arguments_are_refused),
       cmocka_unit_test(bad_options_are_refused),
       cmocka_unit_test(option_structs_may_be_older_or_newer),
+      cmocka_unit_test(callbacks_follow_the_rules_of_option_structs),
       cmocka_unit_test(a_build_can_be_cancelled_at_any_point),
       cmocka_unit_test(each_context_has_its_own_state),
       cmocka_unit_test(ports_without_a_batch_survive_splitting),
