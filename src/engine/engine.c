@@ -86,7 +86,9 @@ kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_options *opt
     kiln_engine_close(engine);
     return status;
   }
-  if (!engine->plan.backend) engine->plan.backend = engine->device.backend->name;
+  // The reference is only for finding faults, so "auto" must not take it for a plan that it built.
+  const Backend *backend = engine->device.backend;
+  if (!engine->plan.backend) engine->plan.backend = (backend == &reference_backend ? &cpu_backend : backend)->name;
   *result = engine;
   return KILN_OK;
 }

@@ -103,6 +103,18 @@ TEST(on_another_device_it_runs_after_its_self_test) {
   writer_free(&plan);
 }
 
+TEST(a_plan_from_the_reference_opens_on_the_cpu) {
+  static uint8_t plan[1 << 16];
+  kiln_engine *engine;
+  size_t bytes;
+  assert_ok(model_build(model_classifier, (kiln_build_options){.device = "reference"}, &engine));
+  assert_ok(kiln_engine_save_memory(engine, plan, sizeof plan, &bytes));
+  kiln_engine_close(engine);
+  assert_ok(open_on("auto", (Span){plan, bytes}, &engine));
+  assert_string_equal(kiln_engine_device(engine), "cpu");
+  kiln_engine_close(engine);
+}
+
 static kiln_status magnifies_rounding(Importer *importer) {
   Graph *graph = importer->graph;
   Node *phase = op_multiply(graph, MODEL_INPUT(importer, "x", -1, 64), op_real(graph, 1e6));
@@ -283,6 +295,7 @@ int main(void) {
       cmocka_unit_test(a_plan_reopens_as_it_was_saved),
       cmocka_unit_test(every_op_keeps_its_attributes),
       cmocka_unit_test(on_another_device_it_runs_after_its_self_test),
+      cmocka_unit_test(a_plan_from_the_reference_opens_on_the_cpu),
       cmocka_unit_test(only_a_network_that_magnifies_rounding_is_excused),
       cmocka_unit_test(every_truncation_and_every_changed_byte_is_refused),
       cmocka_unit_test(damage_behind_the_checksums_does_no_harm),
