@@ -140,6 +140,8 @@ KILN_API const kiln_tensor_info *kiln_engine_output(const kiln_engine *engine, i
 // "cpu" or "cuda:I".
 KILN_API const char *kiln_engine_device(const kiln_engine *engine);
 KILN_API kiln_precision kiln_engine_precision(const kiln_engine *engine);
+// Non-zero when a context carries recurrent state from one run to the next.
+KILN_API int kiln_engine_is_stateful(const kiln_engine *engine);
 
 // ---- Contexts. A context holds the working memory and any recurrent state, and serves one caller at a time.
 

@@ -193,9 +193,13 @@ class Engine(_Runner):
         self.precision: str = PRECISIONS[runtime.kiln_engine_precision(pointer)]
         plain = 0 if len(self.outputs) == 1 else list(range(len(self.outputs)))
         self._structure = plain if structure is None else structure
+        # Every call of a stateful engine must see the one state.
+        self._only = Context(self) if runtime.kiln_engine_is_stateful(pointer) else None
 
     # A worker may still be busy on the GPU when it is given back, so it is only ever taken again for the same stream.
     def _take(self, stream: Optional[int]) -> _Worker:
+        if self._only:
+            return self._only._take(stream)
         try:
             return self._idle[_cuda.stream_key(stream)].pop()
         except (KeyError, IndexError):
@@ -204,7 +208,10 @@ class Engine(_Runner):
             return worker
 
     def _give_back(self, worker: _Worker, stream: Optional[int]) -> None:
-        self._idle.setdefault(_cuda.stream_key(stream), []).append(worker)
+        if self._only:
+            self._only._give_back(worker, stream)
+        else:
+            self._idle.setdefault(_cuda.stream_key(stream), []).append(worker)
 
     def context(self) -> "Context":
         """A caller's own recurrent state, for following several sequences with one stateful model."""
@@ -212,7 +219,8 @@ class Engine(_Runner):
 
     def reset(self) -> None:
         """Zeroes the recurrent state that calls of the engine itself have built up."""
-        self._idle = {}
+        if self._only:
+            self._only.reset()
 
     def save(self, path: Any) -> None:
         check(runtime.kiln_engine_save(self._handle.pointer, encode(path)))

@@ -193,3 +193,4 @@ const char *kiln_engine_device(const kiln_engine *engine) { return engine ? engi
 kiln_precision kiln_engine_precision(const kiln_engine *engine) {
   return engine ? engine->plan.precision : KILN_PRECISION_FP32;
 }
+int kiln_engine_is_stateful(const kiln_engine *engine) { return engine && engine->plan.graph->state_count > 0; }

@@ -129,6 +129,15 @@ def test_state_belongs_to_the_engine_or_a_context(kiln):
             runner.reset()
 
 
+def test_threads_share_the_state_of_an_engine(kiln):
+    engine, x = kilnrt.build(GRAPHS / "stateful", **QUICK), np.load(GRAPHS / "stateful_runs.npy")[0][0]
+    alone = engine.context()
+    want = [alone.predict(x) for _ in range(400)]
+    with ThreadPoolExecutor(8) as pool:
+        got = list(pool.map(engine.predict, [x] * len(want)))
+    assert sorted(y.tobytes() for y in got) == sorted(y.tobytes() for y in want)
+
+
 def test_calibration_from_arrays_and_iterators(engine):
     name = engine.inputs[0].name
     sources = [X, {name: X}, (X[start : start + 4] for start in (0, 4, 8)), iter([{name: X[:5]}, {name: X[5:]}])]

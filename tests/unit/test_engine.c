@@ -262,6 +262,7 @@ TEST(each_context_has_its_own_state) {
   assert_ok(kiln_context_create(stateful, &a));
   assert_ok(kiln_context_create(stateful, &b));
   assert_int_equal(kiln_engine_input_count(stateful), 1);
+  assert_true(kiln_engine_is_stateful(stateful) && !kiln_engine_is_stateful(engine));
   assert_true(add_to(a, 1) == 1 && add_to(a, 2) == 3 && add_to(b, 10) == 10);
   const kiln_buffer two = host_floats(images, (kiln_shape){2, {2, 2}});
   assert_fails(kiln_context_run(a, &two, 1, &(kiln_buffer){0}, 1), KILN_ERROR_SHAPE, "its batch is fixed");
