@@ -10,7 +10,7 @@ import numpy as np
 from . import _cuda, _frames
 from ._callbacks import Watch
 from ._errors import ArgumentError
-from ._library import Handle, check, encode, is_path, runtime
+from ._library import Handle, check, encode, runtime
 from ._structs import PRECISIONS, Buffer, OpenOptions, Shape
 from ._tensors import (
     DTYPES,
@@ -166,8 +166,11 @@ class _Runner:
             return nest(self._structure, worker.run_frame(opened, boxes))
 
     def predict_images(self, images: Any, pixels: Optional[str] = None) -> Any:
-        """Runs image files or uint8 pictures, of any sizes, as one batch through the plan's preprocessing."""
-        images = [images] if is_path(images) else list(images)
+        """Runs image files or uint8 pictures, of any sizes, as one batch through the plan's preprocessing.
+
+        A lone one is a batch of one, and so is an array of two axes, or of three with 1, 3 or 4 channels last.
+        """
+        images = [images] if _frames.is_one_picture(images) else list(images)
         preprocessor = Handle(runtime.kiln_preprocessor_close)
         check(runtime.kiln_preprocessor_create(self._handle.pointer, preprocessor.place))
         layout = runtime.kiln_preprocessor_input(preprocessor.pointer, len(images))

@@ -34,11 +34,23 @@ def _has_dense_rows(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return strides[1] == channels and (channels == 1 or strides[2] == 1) and strides[0] >= shape[1] * channels
 
 
+def is_one_picture(value: Any) -> bool:
+    """As against a collection of them. Iterating over a colour picture would give a narrow grey one for each row."""
+    shape = getattr(value, "shape", ())
+    return is_path(value) or hasattr(value, "convert") or len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
+
+
+def _pixels_of(picture: Any) -> np.ndarray:
+    """Pillow's own conversion would clip levels of more than 8 bits. 16 bits become 8, as they do from a file."""
+    mode = getattr(picture, "mode", "RGB")
+    if mode.startswith("I;16"):
+        return (np.asarray(picture) >> 8).astype(np.uint8)
+    return np.asarray(picture if mode in ("L", "RGB", "RGBA", "I", "F") else picture.convert("RGB"))
+
+
 def host_frame(picture: Any, pixels: Optional[str]) -> Tuple[Frame, np.ndarray]:
     """The frame, and the array that it points into. A window of a larger picture is not copied."""
-    if getattr(picture, "mode", "RGB") not in ("L", "RGB", "RGBA"):  # Pillow's palettes and other modes
-        picture = picture.convert("RGB")
-    array = np.asarray(picture)
+    array = _pixels_of(picture)
     frame = _frame(array.dtype, array.shape, pixels)
     if not _has_dense_rows(array.shape, array.strides):
         array = array.copy(order="C")

@@ -98,6 +98,16 @@ def test_images_and_frames(kiln, engine):
     assert engine.predict_frame(strip, []).shape == (0, 10)
 
 
+def test_a_lone_picture_is_a_batch_of_one(kiln, engine):
+    grey = pictures()[0]
+    deep = Image.fromarray(grey.astype(np.uint16) * 257)
+    for picture in (IMAGES[0], grey, grey[..., None], np.dstack([grey] * 3), Image.fromarray(grey), deep):
+        kiln.assert_close(engine.predict_images(picture), EXPECTED[:1])
+    kiln.assert_close(engine.predict_images(np.stack(pictures())), EXPECTED)
+    with pytest.raises(kilnrt.ShapeError, match="float32"):
+        engine.predict_images(Image.fromarray(grey.astype(np.float32)))
+
+
 def test_plans_as_files_bytes_and_pickles(kiln, engine, tmp_path):
     engine.save(tmp_path / "model.plan")
     for copy in (
