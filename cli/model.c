@@ -56,9 +56,10 @@ static bool same_file(const char *a, const char *b) {
          first.st_ino == second.st_ino;
 }
 
-// A plan keeps only the last name of a file that it was built from.
-static bool is_path_to(FlagId id, const char *path, const char *name) {
-  if (id != FLAG_WEIGHTS && id != FLAG_LABELS && id != FLAG_CALIBRATE) return false;
+// A plan keeps only the last name of these files.
+static bool is_kept_by_name(FlagId id) { return id == FLAG_WEIGHTS || id == FLAG_CALIBRATE; }
+
+static bool is_path_to(const char *path, const char *name) {
   size_t end = strlen(path);
   while (end > 1 && path[end - 1] == '/') end--;
   const size_t length = strlen(name);
@@ -70,7 +71,7 @@ static bool is_among(FlagId id, const char *value, const Words *values) {
   for (size_t i = 0; i < values->count; i++) {
     const char *other = values->items[i];
     if (!flags[id].value || strcmp(value, other) == 0) return true;
-    if (flags[id].syntax == SYNTAX_TEXT ? is_path_to(id, value, other)
+    if (flags[id].syntax == SYNTAX_TEXT ? is_kept_by_name(id) && is_path_to(value, other)
                                         : flag_number(id, value) == flag_number(id, other))
       return true;
   }
@@ -87,9 +88,21 @@ static Exit check_agreement(const Arguments *arguments, const kiln_summary *plan
   if (!agrees)
     console_error("%s was built %s --%s%s%s; to change that, build it again from the model", arguments->model,
                   built.count ? "with" : "without", flags[id].name, built.count ? " " : "", values);
+  else if (is_kept_by_name(id))
+    console_log(KILN_LOG_WARNING, "--%s is not read for a plan; if %s has changed, build the plan again",
+                flags[id].name, values);
   free(values);
   words_free(&built);
   return agrees ? EXIT_OK : EXIT_USAGE;
+}
+
+static Exit check_labels(const Arguments *arguments, const kiln_summary *plan) {
+  const char *path = text_of(arguments, FLAG_LABELS);
+  int same = 0;
+  TRY(check(kiln_summary_has_labels(plan, path, &same)));
+  if (same) return EXIT_OK;
+  return misuse("%s was built without the --labels in %s; to change that, build it again from the model",
+                arguments->model, path);
 }
 
 static bool must_agree(const Arguments *arguments, FlagId id) {
@@ -104,7 +117,7 @@ static Exit check_against_plan(const Arguments *arguments) {
   for (int id = 0; id < FLAG_COUNT && status == EXIT_OK; id++) {
     if (!must_agree(arguments, (FlagId)id)) continue;
     if (!plan) TRY(check(kiln_inspect(arguments->model, NULL, &plan)));
-    status = check_agreement(arguments, plan, (FlagId)id);
+    status = id == FLAG_LABELS ? check_labels(arguments, plan) : check_agreement(arguments, plan, (FlagId)id);
   }
   kiln_summary_free(plan);
   return status;

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/options.h"
 #include "builder/build.h"
+#include "formats/labels.h"
 #include "graph/op_table.h"
 #include "import/import.h"
 #include "passes/passes.h"
@@ -211,6 +212,24 @@ kiln_status kiln_inspect_engine(const kiln_engine *engine, kiln_summary **result
     return fail(KILN_ERROR_ARGUMENT, "kiln_inspect_engine needs an engine, and a place for the summary");
   Summary *summary = HEAP_NEW(Summary, 1);
   return summary ? hand_over(summary, summarise_plan(summary, &engine->plan), result) : error_status();
+}
+
+static bool has_labels(const kiln_tensor_info *output, const Labels *labels) {
+  bool same = output->label_count == labels->count;
+  for (int32_t i = 0; same && i < labels->count; i++) same = strcmp(output->labels[i], labels->names[i]) == 0;
+  return same;
+}
+
+kiln_status kiln_summary_has_labels(const kiln_summary *summary, const char *path, int *same) {
+  Arena arena = {0};
+  Labels labels;
+  bool found = false;
+  const kiln_status status = labels_read(path, &arena, &labels);
+  for (int32_t i = 0; status == KILN_OK && i < summary->output_count; i++)
+    found |= has_labels(&summary->outputs[i], &labels);
+  arena_free(&arena);
+  if (status == KILN_OK) *same = found;
+  return status;
 }
 
 void kiln_summary_free(kiln_summary *summary) {

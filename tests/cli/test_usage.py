@@ -77,6 +77,17 @@ def test_a_flag_must_agree_with_the_plan(kiln, demo, demo_plan):
     assert "--batch" in kiln.fails(*run, "--batch=8", status=2)
 
 
+def test_labels_agree_by_content_and_other_files_by_name(kiln, demo):
+    labels, image = (demo / "labels.txt").read_text().splitlines(), demo / "images/bag.png"
+    flags = ["--preprocess=tf", "--precision=fp16", "--calibrate", demo / "images"]
+    kiln("build", demo / "fashion.h5", *flags, "--labels", demo / "labels.txt", "--tune=none", "-o", "f.plan")
+    (kiln.folder / "copy.txt").write_text("\n".join(labels))
+    (kiln.folder / "labels.txt").write_text("\n".join(reversed(labels)))
+    assert "warning" not in kiln("run", "f.plan", image, "--labels=copy.txt").stderr
+    assert "without the --labels in labels.txt" in kiln.fails("run", "f.plan", image, "--labels=labels.txt", status=2)
+    assert "--calibrate is not read for a plan" in kiln("run", "f.plan", image, *flags).stderr
+
+
 def test_no_command_replaces_what_it_reads(kiln, demo):
     shutil.copy(demo / "fashion.h5", kiln.folder / "m.h5")
     assert "would replace" in kiln.fails("build", "m.h5", "-o", "./m.h5", status=2)
