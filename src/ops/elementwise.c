@@ -10,6 +10,18 @@ Node *op_cast(Graph *graph, Node *x, kiln_type type) {
   return op_node(graph, &(Node){OP_CAST, type, .inputs = &x, .input_count = 1});
 }
 
+Node *op_wrap(Graph *graph, Node *x, kiln_type type) {
+  const double span = type == KILN_INT8 || type == KILN_UINT8     ? 0x100
+                      : type == KILN_INT16 || type == KILN_UINT16 ? 0x10000
+                                                                  : 0;
+  if (!x || span == 0 || node_is_real(x) || x->type == KILN_BOOL || (x->type == KILN_UINT8 && type != KILN_INT8))
+    return x;
+  Node *lowest = op_scalar(graph, KILN_INT32, type == KILN_INT8 || type == KILN_INT16 ? -span / 2 : 0);
+  x = op_add(graph, op_binary(graph, MAP_MODULO, op_subtract(graph, x, lowest), op_scalar(graph, KILN_INT32, span)),
+             lowest);
+  return type == KILN_UINT8 ? op_cast(graph, x, KILN_UINT8) : x;
+}
+
 kiln_type promoted_type(kiln_type a, kiln_type b) {
   if (type_is_real(a) || type_is_real(b)) return KILN_FLOAT32;
   return a == b ? a : a == KILN_BOOL ? b : b == KILN_BOOL ? a : KILN_INT32;

@@ -129,6 +129,30 @@ def masked_pooling(m, x):
     return m.layers.GlobalAveragePooling1D()(between(masked(m, x)))
 
 
+def as_float(m, x):
+    import tensorflow as tf
+
+    return (m.keras.ops if m.version == 3 else tf).cast(x, "float32")
+
+
+@block(3)
+def masks_kept_or_lost(m, x):
+    """Keras keeps a mask on the tensor itself, so it survives whatever hands its input back."""
+    L, x, same = m.layers, masked(m, x), {"output_shape": x.shape[1:]}
+    between = [
+        L.Identity(),
+        L.Rescaling(2.0),
+        L.Normalization(mean=1.0, variance=4.0),
+        L.SpectralNormalization(L.Dense(2)),
+        L.Lambda(lambda y: y, **same),
+        L.Lambda(lambda y: y * 1, **same),
+        lambda y: L.Lambda(lambda pair: pair[1], **same)([m.input(y.shape[1:]), y]),
+        lambda y: as_float(m, y),
+        L.RandomBrightness(0.1),
+    ]
+    return [L.GlobalAveragePooling1D()(layer(x)) for layer in between]
+
+
 @block(3)
 def attention(m, x):
     layer = m.pick(m.layers.Attention(m.chance(), m.pick("dot", "concat")), m.layers.AdditiveAttention(m.chance()))
@@ -158,6 +182,40 @@ def multi_head_attention(m, x):
     shape = m.pick(None, None, 4)
     layer = m.layers.MultiHeadAttention(m.number(1, 3), 3, m.pick(None, 2), output_shape=shape, **head_options(m))
     return call_heads(m, layer, x)
+
+
+def tangle(m, tensors, count, nests):
+    """Adds layers that read any of the tensors so far, and mostly the latest."""
+    L, width = m.layers, tensors[0].shape[-1]
+    shared = L.MultiHeadAttention(1, 2)
+
+    def nested(a, b):
+        starts = [m.keras.Input(a.shape[1:]), m.keras.Input(b.shape[1:])]
+        last = tangle(m, [L.MultiHeadAttention(1, 2)(*starts), *starts], 2, False)
+        return m.keras.Model(starts, L.Add()([last[0], last[-1]]))([a, b])
+
+    steps = [
+        lambda a, b: L.MultiHeadAttention(1, 2)(a, b),
+        lambda a, b: L.MultiHeadAttention(1, 2)(a, a),
+        lambda a, b: L.Add()([a, L.MultiHeadAttention(1, 2)(a, b)]),
+        lambda a, b: shared(a, b),
+        lambda a, b: L.Add()([a, b]),
+        lambda a, b: L.LayerNormalization()(a),
+        lambda a, b: L.Dense(width)(a),
+        lambda a, b: L.Dropout(0.1)(a),
+        lambda a, b: L.Attention()([a, b]),
+        *[nested] * nests,
+    ]
+    for _ in range(count):
+        tensors.append(m.pick(*steps)(m.pick(*tensors[-2:], m.pick(*tensors)), m.pick(*tensors)))
+    return tensors
+
+
+@block(3)
+def masked_transformers(m, x):
+    """From Keras 3.8 on, MultiHeadAttention erases its inputs' masks, so the order of the layers counts."""
+    tensors = tangle(m, [masked(m, x), masked(m, x)], m.number(3, 8), True)
+    return [m.layers.GlobalAveragePooling1D()(y) for y in m.shuffled([tensors[-1], *m.rng.sample(tensors[:-1], 3)])]
 
 
 @block(4)

@@ -1,9 +1,10 @@
 """Writes the fixtures with real Keras: each is a model, and an .npz of inputs and of the outputs that Keras gave.
 
-    make_fixtures.py         everything, under tf_keras 2.19 and Keras 3.16.0
-    make_fixtures.py masks   a fixture whose meaning varies within Keras 3; run under 3.3, 3.15 and 3.16.0
-    make_fixtures.py calls   another; run under 3.15 and 3.16.0
-    make_fixtures.py paths   the fixture whose weights have other paths in Keras 2.12, 2.13 and 2.14; run under those
+    make_fixtures.py            everything, under tf_keras 2.19 and Keras 3.16.0
+    make_fixtures.py masks      a fixture whose meaning varies within Keras 3; run under 3.3, 3.15 and 3.16.0
+    make_fixtures.py calls      another; run under 3.15 and 3.16.0
+    make_fixtures.py erasures   another; run under 3.7, 3.15 and 3.16.0
+    make_fixtures.py paths      the fixture whose weights have other paths in Keras 2.12, 2.13 and 2.14; run under those
 
 make_old_fixtures.py writes the others.
 """
@@ -121,6 +122,57 @@ def calls(version=3):
     elif m.keras.__version__ >= "3.16":  # before, it was saved as the activation of that name
         outputs.append(L.Dense(8, m.keras.ops.gelu)(x))
     record_made(f"calls_keras_{m.keras.__version__}", m, outputs, ".keras")
+
+
+def erasures():
+    """Layers that read a masked tensor before and after a MultiHeadAttention does."""
+    m = Maker(3, 0)
+    L = m.layers
+    a, b, c, d = (L.Masking()(m.input((5, 2), gaps=0)) for _ in range(4))
+
+    def attend(query, value, **options):
+        return L.MultiHeadAttention(1, 2)(query, value, **options)
+
+    ends = [
+        L.Add()([a, attend(a, a)]),
+        attend(attend(b, c), c),
+        attend(L.Dropout(0.1)(d), d),
+        L.Dense(2)(L.Dense(2)(L.Dense(2)(d))),
+        attend(L.Dense(2)(d), d),
+        attend(m.input((5, 2)), m.input((5, 2)), query_mask=m.input((5,), "bool", tokens=2)),
+    ]
+    record_made(f"erasures_keras_{m.keras.__version__}", m, [L.GlobalAveragePooling1D()(y) for y in ends], ".keras")
+
+
+def corners(version):
+    """Values at the edges of what layers and functions take, and masks that are kept or lost."""
+    import tensorflow as tf
+
+    m = Maker(version, 0)
+    L, ops = m.layers, m.keras.ops if version == 3 else tf
+
+    def given(*values, dtype="float32"):
+        x = m.input(np.shape(values), dtype)
+        m.data[x.name][:] = values
+        return x
+
+    outputs = [
+        *m.apply("masks_kept_or_lost"),
+        L.Attention()([given([-200], [-200]), given([200], [300])], use_causal_mask=True),
+        L.Softmax()(given(1, 2, 3, 4), mask=given(1, 0.7, 0.3, 0)),
+        L.UnitNormalization()(given(3e-8, 4e-8)),
+        L.Dot(1, normalize=True)([given(3e-8, 4e-8), given(3, 4)]),
+        ops.cast(given(-1, 300, 7, dtype="int32"), "uint8"),
+        (ops.clip if version == 3 else tf.clip_by_value)(given(-2, 0, 2), 1, -1),
+    ]
+    if version == 3:
+        outputs += [
+            L.Embedding(8, 2)(given(-1, -8, 7, dtype="int32")),
+            L.RMSNormalization(axis=1)(m.input((2, 2))),
+            L.UpSampling2D(interpolation="bilinear")(given([[0], [3]], dtype="uint8")),
+            ops.celu(given(1, -1), -0.5),
+        ]
+    record_made(f"corners_keras_{version}", m, outputs, ".keras" if version == 3 else ".h5")
 
 
 def paths():
@@ -262,7 +314,9 @@ def storage():
 if __name__ == "__main__":
     FIXTURES.mkdir(exist_ok=True)
     if len(sys.argv) > 1:
-        {"masks": masks, "calls": calls, "paths": paths}[sys.argv[1]]()
+        {"masks": masks, "calls": calls, "erasures": erasures, "paths": paths}[sys.argv[1]]()
     else:
         for make in (precisions, cudnn, stateful, keras_2_only, lambda: calls(2), cuts, storage, samplers):
             make()
+        for version in (2, 3):
+            corners(version)

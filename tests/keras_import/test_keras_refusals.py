@@ -30,6 +30,19 @@ def refusal_after(kiln, change):
     return refusal(kiln, "changed.json", "--weights", WEIGHTS)
 
 
+def test_a_layer_that_would_truncate_its_input(kiln):
+    assert "dtype is not real" in refusal_after(kiln, lambda layer: layer["config"].update(dtype="int32"))
+
+
+def test_batch_statistics_under_a_mask(kiln):
+    zipfile.ZipFile(FIXTURES / "calls_keras_3.16.0.keras").extractall(kiln.folder)
+    model = json.loads((kiln.folder / "config.json").read_text())
+    calls = {layer["class_name"]: layer["inbound_nodes"] for layer in model["config"]["layers"]}
+    calls["BatchNormalization"][0]["kwargs"]["mask"] = calls["GlobalAveragePooling1D"][0]["args"][1]
+    (kiln.folder / "config.json").write_text(json.dumps(model))
+    assert "training=True and a mask" in kiln.fails("inspect", ".")
+
+
 @pytest.mark.parametrize("flags", [[], ["--shape=Nx5x4x2"]])
 def test_every_problem_is_reported_at_once_with_the_ways_out(kiln, flags):
     message = refusal(kiln, CUSTOM, *flags)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/callbacks.h"
+#include "base/types.h"
 #include "import/keras/arguments.h"
 #include "import/keras/steps.h"
 
@@ -10,6 +11,15 @@ static bool is_random_in_training(const KerasLayer *layer) {
                 option_flag(layer, "recurrent_dropout", false);
   for (size_t i = 0; i < layer->part_count && !random; i++) random = is_random_in_training(layer->parts[i]);
   return random;
+}
+
+// Keras 3 casts a layer's real inputs to its dtype, even one of integers. Embedding is exempt, and an op has no policy.
+static bool truncates_its_input(const LayerCall *call) {
+  const KerasLayer *layer = call->layer;
+  kiln_type type;
+  return layer->dialect->major >= 3 && layer->form == FORM_LAYER && !words_contain("Embedding", layer->class_name) &&
+         call->input_count && node_is_real(call->inputs[0].node) &&
+         keras_type(json_get(layer->config, "dtype"), &type) && storage_type(type) != KILN_FLOAT32;
 }
 
 static Node *run_builder(LayerCall *call) {
@@ -21,11 +31,14 @@ static Node *run_builder(LayerCall *call) {
   if (!(kind->flags & TAKES_ANYTHING) && (!call->input_count || (call->input_count > 1 && !(kind->flags & TAKES_LIST))))
     return fail_null(KILN_ERROR_UNSUPPORTED, "it is called with %zu tensors, which Keras's layer is not",
                      call->input_count);
+  if (truncates_its_input(call))
+    return fail_null(KILN_ERROR_UNSUPPORTED, "its dtype is not real, but its input is; cast that with keras.ops.cast");
   if (call->training && is_random_in_training(call->layer))
     report(call->session->importer->options->callbacks, KILN_LOG_WARNING,
            "layer %s is called with training=True, so it is random in Keras; Kiln leaves the randomness out",
            call->name);
-  if (kind->flags & PASSES_MASK && call->input_count) call->mask = call_mask(call, 0);
+  const unsigned passing = PASSES_MASK | (call->layer->dialect->major >= 3 ? KERAS_3_PASSES_MASK : 0);
+  if (kind->flags & passing && call->input_count) call->mask = call_mask(call, 0);
   Node *result = kind->build(call);
   return call->problem ? fail_null(KILN_ERROR_UNSUPPORTED, "%s", call->problem) : result;
 }
@@ -47,6 +60,7 @@ static kiln_status build_inner_model(LayerCall *call, const KerasLayer *model, K
   for (size_t i = 0; i < model->inputs.count; i++) {
     Step *step = steps->inputs[i].step;
     step->state = STEP_BUILT;
+    step->turn = call->session->turn;
     step->results = &inputs[i];
     step->result_count = 1;
   }

@@ -122,6 +122,21 @@ Node *call_mask(LayerCall *call, size_t input) {
   return mask ? mask : call_refuse(call, "mask: %s", kiln_error_message());
 }
 
+bool erases_masks(const KerasLayer *layer) {
+  return layer->kind && layer->kind->flags & ERASES_MASKS && dialect_is_at_least(layer->dialect, 3, 8);
+}
+
+kiln_status call_erase_mask(LayerCall *call, const Node *tensor) {
+  Session *session = call->session;
+  int64_t *turn = arena_copy(&session->arena, &session->turn, sizeof session->turn);
+  return turn ? table_store(&session->erasures, &tensor, sizeof(Node *), turn) : error_status();
+}
+
+bool mask_was_erased(const Session *session, const Node *tensor, int64_t turn) {
+  const int64_t *erased = table_find(&session->erasures, &tensor, sizeof(Node *));
+  return erased && *erased > turn;
+}
+
 static bool fill_constant(const Json *value, const Shape *shape, int axis, double **next) {
   bool flag;
   if (axis == shape->rank && json_to_bool(value, &flag)) {

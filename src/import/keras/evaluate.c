@@ -63,7 +63,9 @@ static kiln_status build_step(Session *session, Step *step) {
     const KerasTensor *tensor = steps_tensor(step->sources[i]);
     if (!tensor) return error_status();
     tensors[i] = *tensor;
+    if (tensor->mask && mask_was_erased(session, tensor->node, step->sources[i].step->turn)) tensors[i].mask = NULL;
   }
+  step->turn = ++session->turn;
   Graph *graph = session->importer->graph;
   TRY(graph_begin_layer(graph, step->name));
   step->results = build_call(&(LayerCall){session, graph, step->layer, step->name, step->call, tensors, step->training},

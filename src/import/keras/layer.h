@@ -18,6 +18,8 @@ typedef struct Session {
   Arena arena;
   Table constants;  // the weights that have been read, by their Hdf5Object
   Table listed;     // the layers whose parameters have been counted
+  Table erasures;   // by Node, the last turn in which a layer erased its mask
+  int64_t turn;     // counts the steps that have been built
   Expansion expansion;
   int64_t python_steps;
 } Session;
@@ -50,7 +52,9 @@ enum LayerFlags {
   TAKES_ANYTHING = 1 << 2,  // a function, which may depend on the size of the batch; it checks its own arguments
   ANY_OPTIONS = 1 << 3,
   ANY_WEIGHTS = 1 << 4,
-  RANDOM_IN_TRAINING = 1 << 5
+  RANDOM_IN_TRAINING = 1 << 5,
+  KERAS_3_PASSES_MASK = 1 << 6,
+  ERASES_MASKS = 1 << 7  // see erases_masks
 };
 
 // Lists in a row are words with a space between them.
@@ -131,6 +135,11 @@ kiln_status call_check_arguments(const LayerCall *call);
 bool training_within(const KerasLayer *layer, const KerasCall *call, bool outside);
 // The mask of an input: the one that the call names, or else the one that travels with it.
 Node *call_mask(LayerCall *call, size_t input);
+// Keras keeps a mask on the tensor itself, so one that a layer erases is gone for every layer that runs later.
+bool erases_masks(const KerasLayer *layer);
+kiln_status call_erase_mask(LayerCall *call, const Node *tensor);
+// Whether that has happened since the turn in which the tensor got its mask.
+bool mask_was_erased(const Session *session, const Node *tensor, int64_t turn);
 
 // A number or nested lists of numbers, as a constant of this type.
 Node *keras_constant(Graph *graph, const Json *value, kiln_type type);
@@ -160,7 +169,7 @@ const char *keras_activation_name(const Json *value);  // NULL if it is not a na
 bool keras_knows_activation(const Json *value);
 const char *keras_activation_names(size_t index);  // NULL past the last
 // A softmax that ignores what the mask, which may be NULL, turns off. With `clear`, a row that is all off gives zeros.
-Node *masked_softmax(Graph *graph, Node *x, Node *mask, uint32_t axes, bool clear);
+Node *masked_softmax(LayerCall *call, Node *x, Node *mask, uint32_t axes, bool clear);
 
 // layers/dense.c
 WeightCount count_one_weight(const KerasLayer *layer);
@@ -176,8 +185,8 @@ void pad_like_theano(Sliding *sliding, int axis, int64_t size, int64_t extent, i
 // Keras 1's Merge, when its mode is a Python function (layers/functions.c).
 Node *build_merge_by_function(LayerCall *call);
 
-// Scales to a Euclidean length of 1 along the axes (layers/normalization.c).
-Node *unit_length(Graph *graph, Node *x, uint32_t axes);
+// Scales to a Euclidean length of 1 along the axes, dividing by no less than `least` (layers/normalization.c).
+Node *unit_length(Graph *graph, Node *x, uint32_t axes, double least);
 // Splits the first axis of `x` into the first two of `like` (layers/wrappers.c).
 Node *split_time(Graph *graph, Node *x, const Node *like);
 

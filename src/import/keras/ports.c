@@ -142,6 +142,7 @@ static kiln_status build_between(Importer *importer, const KerasLayer *model, bo
   steps_free(&build.steps);
   table_free(&build.session.constants);
   table_free(&build.session.listed);
+  table_free(&build.session.erasures);
   arena_free(&build.session.arena);
   return status;
 }

@@ -165,7 +165,11 @@ PyValue *keras_python_value(Python *python, const Json *json) {
 
 PyValue *keras_python_argument(Python *python, const LayerCall *call, const Argument *argument) {
   if (argument->kind == ARGUMENT_VALUE) return keras_python_value(python, argument->json);
-  if (argument->kind == ARGUMENT_TENSOR) return py_tensor(python, call->tensors[argument->first_tensor].node);
+  if (argument->kind == ARGUMENT_TENSOR) {
+    PyValue *tensor = py_tensor(python, call->tensors[argument->first_tensor].node);
+    if (tensor) tensor->origin = &call->tensors[argument->first_tensor];
+    return tensor;
+  }
   PyValue *container = py_new(python, argument->kind == ARGUMENT_LIST ? PY_LIST : PY_DICT);
   for (const Argument *item = argument->items; container && item < argument->items + argument->count; item++) {
     PyValue *value = keras_python_argument(python, call, item);

@@ -5,11 +5,13 @@
 #include <string.h>
 
 #include "import/keras/arguments.h"
+#include "import/keras/order.h"
 
 typedef struct Layout {
   Arena *arena;
   Steps *steps;
   Expansion *expansion;
+  bool order_matters;
 } Layout;
 
 // One call of a model.
@@ -96,6 +98,20 @@ static size_t bulk_of(const KerasLayer *layer, const KerasCall *call, const char
          (layer->form == FORM_MODEL ? 0 : json_bulk(layer->config));
 }
 
+static kiln_status list_steps(Layout *layout, const KerasLayer *model, Step *steps, const Instance *instance) {
+  Step **order = NULL;
+  if (layout->order_matters) {
+    order = steps_in_keras_order(layout->arena, steps, model->total_calls, instance->outputs, model->outputs.count);
+    if (!order) return error_status();
+  }
+  for (size_t i = 0; i < model->total_calls; i++) {
+    Step *step = order ? order[i] : &steps[i];
+    if (step->layer->form == FORM_MODEL) TRY(lay_out_nested(layout, step));
+    TRY(LIST_PUSH(&layout->steps->all, step));
+  }
+  return KILN_OK;
+}
+
 static kiln_status lay_out_model(Layout *layout, const KerasLayer *model, const char *prefix, bool training,
                                  Instance *instance) {
   TRY(expand_by(layout->expansion, model->total_calls, model->part_count + model->inputs.count + model->outputs.count));
@@ -114,19 +130,24 @@ static kiln_status lay_out_model(Layout *layout, const KerasLayer *model, const 
                      training_within(layer, call, training),
                      sources_of(layout, steps, call->references, call->reference_count)};
       if (!step->name || !step->sources) return error_status();
-      if (layer->form == FORM_MODEL) TRY(lay_out_nested(layout, step));
-      TRY(LIST_PUSH(&layout->steps->all, step));
     }
   }
   instance->inputs = sources_of(layout, steps, model->inputs.references, model->inputs.count);
   instance->outputs = sources_of(layout, steps, model->outputs.references, model->outputs.count);
-  return instance->inputs && instance->outputs ? KILN_OK : error_status();
+  return instance->inputs && instance->outputs ? list_steps(layout, model, steps, instance) : error_status();
+}
+
+static bool any_erases_masks(const KerasLayer *layer) {
+  bool erases = erases_masks(layer);
+  for (size_t i = 0; i < layer->part_count && !erases; i++) erases = any_erases_masks(layer->parts[i]);
+  return erases;
 }
 
 kiln_status steps_lay_out(Session *session, const KerasLayer *model, const char *prefix, bool training, Steps *steps) {
   Instance instance;
   *steps = (Steps){0};
-  TRY(lay_out_model(&(Layout){&session->arena, steps, &session->expansion}, model, prefix, training, &instance));
+  Layout layout = {&session->arena, steps, &session->expansion, any_erases_masks(model)};
+  TRY(lay_out_model(&layout, model, prefix, training, &instance));
   steps->inputs = instance.inputs;
   steps->outputs = instance.outputs;
   return KILN_OK;

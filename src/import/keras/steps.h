@@ -24,12 +24,13 @@ typedef struct Step {
   enum { STEP_IDLE, STEP_NEEDED, STEP_WAITING, STEP_BUILT, STEP_FAILED } state;
   size_t sources_built;  // while it waits
   bool is_cut;           // its results are given from outside
+  int64_t turn;          // in which it was built
   KerasTensor *results;
   size_t result_count;
 } Step;
 
 typedef struct Steps {
-  LIST(Step *) all;  // in the model's order, with a nested model's steps before its call
+  LIST(Step *) all;  // in the order of building, with a nested model's steps before its call
   Source *inputs, *outputs;
 } Steps;
 

@@ -5,7 +5,9 @@
 
 #include "import/python/library/library.h"
 
-static PyValue *as_tensor(Python *python, PyValue *value) { return py_tensor(python, py_to_node(python, value)); }
+static PyValue *as_tensor(Python *python, PyValue *value) {
+  return value->kind == PY_TENSOR ? value : py_tensor(python, py_to_node(python, value));
+}
 
 static PyValue *as_real_tensor(Python *python, PyValue *value) {
   return py_tensor(python, op_cast(python->graph, py_to_node(python, value), KILN_FLOAT32));

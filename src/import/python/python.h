@@ -41,6 +41,7 @@ typedef struct PyValue {
   };
   struct PyValue **items;
   size_t count, capacity;
+  const void *origin;  // the caller's mark on a tensor, by which it knows one that a function hands back as it is
 } PyValue;
 
 // The same spelling means different things in different releases, so the model's age matters.

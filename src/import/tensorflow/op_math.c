@@ -3,26 +3,17 @@
 
 #include "import/tensorflow/op_table.h"
 
-// Narrow integers are held in 32 bits, so their wrapping round has to be spelled out.
-static Node *wrap(Graph *graph, Node *x, int64_t dtype) {
-  const double span = dtype == TF_INT8 || dtype == TF_UINT8     ? 0x100
-                      : dtype == TF_INT16 || dtype == TF_UINT16 ? 0x10000
-                                                                : 0;
-  if (!x || span == 0 || node_is_real(x) || x->type == KILN_BOOL || (x->type == KILN_UINT8 && dtype != TF_INT8))
-    return x;
-  Node *lowest = op_scalar(graph, KILN_INT32, dtype == TF_INT8 || dtype == TF_INT16 ? -span / 2 : 0);
-  x = op_add(graph, op_binary(graph, MAP_MODULO, op_subtract(graph, x, lowest), op_scalar(graph, KILN_INT32, span)),
-             lowest);
-  return dtype == TF_UINT8 ? op_cast(graph, x, KILN_UINT8) : x;
+Node *tf_wrap_result(const TfCall *call, Node *x) {
+  const int64_t dtype = tf_dtype(call->node, "T", 0);
+  kiln_type type;
+  return tf_is_numeric(dtype) && tf_element_type(dtype, &type) == KILN_OK ? op_wrap(call->graph, x, type) : x;
 }
-
-Node *tf_wrap_result(const TfCall *call, Node *x) { return wrap(call->graph, x, tf_dtype(call->node, "T", 0)); }
 
 static Node *lower_cast(TfCall *call) {
   const int64_t dtype = tf_dtype(call->node, "DstT", TF_FLOAT);
   kiln_type type;
   TRY_OR_NULL(tf_element_type(dtype, &type));
-  return op_cast(call->graph, wrap(call->graph, call->in[0], dtype), type);
+  return op_cast(call->graph, op_wrap(call->graph, call->in[0], type), type);
 }
 
 // ---- One operand

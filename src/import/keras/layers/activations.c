@@ -4,9 +4,6 @@
 
 #include "import/keras/layer.h"
 
-// Low enough to vanish under exp(), and still finite in FP16.
-static const double masked_score = -30000;
-
 static Node *where_above(Graph *g, Node *x, Node *measure, double threshold) {
   return op_select(g, op_binary(g, MAP_LESS, op_real(g, threshold), measure), x, op_real(g, 0));
 }
@@ -133,9 +130,15 @@ Node *keras_activate(LayerCall *call, const char *option, const char *fallback, 
 
 Node *call_activate(LayerCall *call, Node *x) { return keras_activate(call, "activation", "linear", x); }
 
-Node *masked_softmax(Graph *graph, Node *x, Node *mask, uint32_t axes, bool clear) {
+// Keras's own, which in its reduced precision too is one that a half can hold.
+static Node *masked_score(LayerCall *call) {
+  return op_real(call->graph, call->session->importer->options->precision == KILN_PRECISION_FP32 ? -1e9 : -3e4);
+}
+
+Node *masked_softmax(LayerCall *call, Node *x, Node *mask, uint32_t axes, bool clear) {
+  Graph *graph = call->graph;
   if (!mask) return op_softmax(graph, x, axes, false);
-  Node *y = op_softmax(graph, op_select(graph, mask, x, op_real(graph, masked_score)), axes, false);
+  Node *y = op_softmax(graph, op_select(graph, mask, x, masked_score(call)), axes, false);
   return clear ? op_select(graph, mask, y, op_real(graph, 0)) : y;
 }
 
@@ -172,15 +175,31 @@ static Node *build_prelu(LayerCall *call) {
   return op_binary(call->graph, MAP_PRELU, call_real_input(call), call_weight(call, 0));
 }
 
+// Before Keras 3.13, a mask of reals lowers each score in proportion.
+static Node *softmax_under_reals(LayerCall *call, Node *x, Node *mask, uint32_t axes, bool clear) {
+  Graph *g = call->graph;
+  if (dialect_is_at_least(call->layer->dialect, 3, 13)) {
+    Node *kept = op_binary(g, MAP_LESS, op_real(g, 0.5), mask);
+    return kept ? masked_softmax(call, x, kept, axes, clear) : NULL;
+  }
+  Node *penalty = op_multiply(g, op_subtract(g, op_real(g, 1), mask), masked_score(call));
+  Node *y = op_softmax(g, op_add(g, x, penalty), axes, false);
+  return clear ? op_multiply(g, y, mask) : y;
+}
+
 static Node *build_softmax(LayerCall *call) {
+  const Dialect *dialect = call->layer->dialect;
   Node *x = call_real_input(call);
-  if (!x) return NULL;
   const Argument *given = call_argument(call, "mask");
-  Node *mask = given ? op_cast(call->graph, call_tensor(call, given).node, KILN_BOOL) : call->mask;
-  if (given && !mask) return NULL;
+  Node *mask = given ? call_tensor(call, given).node : call->mask;
+  if (!x || (given && !mask)) return NULL;
   call->mask = call->inputs[0].mask;
-  return masked_softmax(call->graph, x, dialect_is_at_least(call->layer->dialect, 2, 4) ? mask : NULL,
-                        option_axes(call, "axis", x->shape.rank), dialect_is_at_least(call->layer->dialect, 3, 10));
+  const uint32_t axes = option_axes(call, "axis", x->shape.rank);
+  const bool clear = dialect_is_at_least(dialect, 3, 10);
+  if (!mask || !dialect_is_at_least(dialect, 2, 4)) return op_softmax(call->graph, x, axes, false);
+  if (node_is_real(mask)) return softmax_under_reals(call, x, mask, axes, clear);
+  mask = op_cast(call->graph, mask, KILN_BOOL);
+  return mask ? masked_softmax(call, x, mask, axes, clear) : NULL;
 }
 
 const LayerKind keras_activation_layers[] = {

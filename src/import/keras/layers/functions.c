@@ -70,12 +70,19 @@ static PyValue *flatten(Python *python, PyValue *value, PyValue *leaves, int dep
   return leaves;
 }
 
+// From TensorFlow 2 on, an argument that comes back as it is still has its mask.
+static Node *own_mask(const Python *python, const PyValue *result) {
+  const KerasTensor *origin = result->origin;
+  return origin && (python->era == PY_ERA_KERAS_3 || python->era == PY_ERA_TENSORFLOW_2) ? origin->mask : NULL;
+}
+
 static Node *take_results(Python *python, LayerCall *call, PyValue *result) {
   const PyValue *leaves = flatten(python, result, py_new(python, PY_LIST), 0);
   if (!leaves) return NULL;
   if (leaves->count == 0) return fail_null(KILN_ERROR_UNSUPPORTED, "it returns nothing");
   for (size_t i = 1; i < leaves->count; i++)
-    if (call_add_result(call, py_to_node(python, leaves->items[i]), NULL)) return NULL;
+    if (call_add_result(call, py_to_node(python, leaves->items[i]), own_mask(python, leaves->items[i]))) return NULL;
+  if (own_mask(python, leaves->items[0])) call->mask = own_mask(python, leaves->items[0]);
   return py_to_node(python, leaves->items[0]);
 }
 

@@ -19,6 +19,13 @@ static Node *interpolate(LayerCall *call, Node *x, int64_t height, int64_t width
                    (ResizeAttributes){nearest ? RESIZE_NEAREST : RESIZE_LINEAR, corners});
 }
 
+// From 3.6 on, Keras rounds the results for an image of integers.
+static Node *keep_integers(LayerCall *call, Node *y) {
+  const Node *x = call->inputs[0].node;
+  if (node_is_real(x) || !dialect_is_at_least(call->layer->dialect, 3, 6)) return y;
+  return op_cast(call->graph, op_unary(call->graph, MAP_ROUND, y), x->type);
+}
+
 static Node *build_upsampling(LayerCall *call) {
   const KerasLayer *layer = call->layer;
   int64_t factors[3];
@@ -33,7 +40,7 @@ static Node *build_upsampling(LayerCall *call) {
   // tf.keras began to save the interpolation in TensorFlow 1.15, which is also where it moved to half-pixel centres.
   const Corners corners = layer->dialect->standalone ? CORNERS_LEGACY : CORNERS_HALF_PIXEL;
   if (option_value(layer, "interpolation") && !option_is(layer, "interpolation", "nearest"))
-    return call_restore_layout(call, interpolate(call, x, height, width, corners));
+    return call_restore_layout(call, keep_integers(call, interpolate(call, x, height, width, corners)));
   return call_restore_layout(
       call, op_resize(call->graph, x, height, width, (ResizeAttributes){RESIZE_NEAREST, CORNERS_HALF_PIXEL}));
 }

@@ -117,6 +117,7 @@ static Node *dot(LayerCall *call, const char *option, bool normalise) {
   if (call->input_count != 2) return call_refuse(call, "it takes two inputs");
   // Both have the batch as "n" and the common axis as "k". The result has the other axes of each in turn.
   char letters[2][MAX_RANK + 1] = {""}, result[2 * MAX_RANK] = "n", next = 'A';
+  const double least_length = call->layer->dialect->major >= 3 ? 1e-7 : 1e-6;
   Node *operands[2];
   for (int i = 0; i < 2; i++) {
     int axis;
@@ -126,7 +127,7 @@ static Node *dot(LayerCall *call, const char *option, bool normalise) {
       letters[i][j] = (char)(j == axis ? 'k' : j == 0 ? 'n' : next++);
       if (j && j != axis) result[strlen(result)] = letters[i][j];
     }
-    if (normalise) operands[i] = unit_length(call->graph, operands[i], 1u << axis);
+    if (normalise) operands[i] = unit_length(call->graph, operands[i], 1u << axis, least_length);
   }
   const char *equation = arena_printf(&call->session->arena, "%s,%s->%s", letters[0], letters[1], result);
   Node *y = equation ? op_einsum(call->graph, equation, operands, 2) : NULL;

@@ -50,6 +50,8 @@ static Node *build_batch(LayerCall *call) {
   if (option_integer(call, "mode", 0) == 1) return call_refuse(call, "Keras 1's mode=1 is not supported");
   const uint32_t axes = option_axes(call, "axis", x->shape.rank);
   const double epsilon = option_real(call, "epsilon", 1e-3);
+  if (uses_batch_statistics(call) && call->mask && dialect_is_at_least(layer->dialect, 2, 12))
+    return call_refuse(call, "it is called with training=True and a mask, by which this Keras weights the statistics");
   if (uses_batch_statistics(call))
     return apply_affine(call, op_normalize(g, x, ((1u << x->shape.rank) - 1) & ~axes, epsilon), axes);
 
@@ -103,17 +105,19 @@ static Node *build_rms(LayerCall *call) {
   const uint32_t axes = option_axes(call, "axis", x->shape.rank);
   Node *y =
       op_multiply(g, x, inverse_root(g, reduce_squares(g, REDUCE_MEAN, x, axes), option_real(call, "epsilon", 1e-6)));
-  return op_multiply(g, y, weight_along(call, 0, x, axes));
+  return op_multiply(g, y, call_weight(call, 0));  // Keras broadcasts it along the last axes, whichever it normalises
 }
 
-Node *unit_length(Graph *graph, Node *x, uint32_t axes) {
-  Node *squares = op_binary(graph, MAP_MAXIMUM, reduce_squares(graph, REDUCE_SUM, x, axes), op_real(graph, 1e-12));
+Node *unit_length(Graph *graph, Node *x, uint32_t axes, double least) {
+  Node *squares =
+      op_binary(graph, MAP_MAXIMUM, reduce_squares(graph, REDUCE_SUM, x, axes), op_real(graph, least * least));
   return op_multiply(graph, x, op_unary(graph, MAP_RSQRT, squares));
 }
 
 static Node *build_unit(LayerCall *call) {
   Node *x = call_real_input(call);
-  return x ? unit_length(call->graph, x, option_axes(call, "axis", x->shape.rank)) : NULL;
+  const double least = dialect_is_at_least(call->layer->dialect, 3, 6) ? 1e-12 : 1e-6;
+  return x ? unit_length(call->graph, x, option_axes(call, "axis", x->shape.rank), least) : NULL;
 }
 
 const LayerKind keras_normalization_layers[] = {

@@ -42,14 +42,20 @@ static Node *build_normalization(LayerCall *call) {
   return op_divide(g, op_subtract(g, x, mean), deviation);
 }
 
+// Before Keras 3.6 these hand their input back, with its mask.
+static Node *build_augmentation(LayerCall *call) {
+  if (!dialect_is_at_least(call->layer->dialect, 3, 6)) call->mask = call->inputs[0].mask;
+  return call_real_input(call);
+}
+
 const LayerKind keras_preprocessing_layers[] = {
-    {"Rescaling", build_rescaling, "scale offset", PASSES_MASK, .hallmark = "scale"},
-    {"Normalization", build_normalization, "axis mean variance invert", PASSES_MASK, count_statistics,
+    {"Rescaling", build_rescaling, "scale offset", KERAS_3_PASSES_MASK, .hallmark = "scale"},
+    {"Normalization", build_normalization, "axis mean variance invert", KERAS_3_PASSES_MASK, count_statistics,
      .hallmark = "axis"},
     {"RandomFlip RandomRotation RandomTranslation RandomZoom RandomHeight RandomWidth RandomContrast RandomBrightness "
      "RandomHue RandomSaturation RandomSharpness RandomShear RandomGrayscale RandomInvert RandomPosterization "
      "RandomColorJitter RandomColorDegeneration RandomErasing RandomGaussianBlur RandomPerspective "
      "RandomElasticTransform RandAugment AugMix CutMix MixUp",
-     call_real_input, "", ANY_OPTIONS | ANY_WEIGHTS | RANDOM_IN_TRAINING},
+     build_augmentation, "", ANY_OPTIONS | ANY_WEIGHTS | RANDOM_IN_TRAINING},
     {0},
 };

@@ -79,8 +79,11 @@ static Node *build_masking(LayerCall *call) {
 }
 
 static Node *build_identity(LayerCall *call) {
+  if (call_argument(call, "mask")) call->mask = call_mask(call, 0);
   for (size_t i = 1; i < call->input_count; i++)
-    if (call_add_result(call, call->inputs[i].node, call->inputs[i].mask) != KILN_OK) return NULL;
+    if (call_add_result(call, call->inputs[i].node, call->layer->dialect->major >= 3 ? call->inputs[i].mask : NULL) !=
+        KILN_OK)
+      return NULL;
   return call->inputs[0].node;
 }
 
@@ -92,7 +95,8 @@ const LayerKind keras_reshape_layers[] = {
     {"ZeroPadding1D ZeroPadding2D ZeroPadding3D", build_padding, "padding data_format"},
     {"Cropping1D Cropping2D Cropping3D", build_cropping, "cropping data_format"},
     {"Masking", build_masking, "mask_value"},
-    {"Identity ActivityRegularization", build_identity, "l1 l2", PASSES_MASK | TAKES_LIST},
+    {"Identity", build_identity, "", KERAS_3_PASSES_MASK | TAKES_LIST},
+    {"ActivityRegularization", build_identity, "l1 l2", PASSES_MASK | TAKES_LIST},
     {"Dropout SpatialDropout1D SpatialDropout2D SpatialDropout3D AlphaDropout GaussianDropout GaussianNoise",
      build_identity, "", PASSES_MASK | ANY_OPTIONS | RANDOM_IN_TRAINING},
     {"StochasticDepth", build_identity, "drop_path_rate", RANDOM_IN_TRAINING},  // ConvNeXt's, from keras.applications

@@ -85,7 +85,9 @@ static Node *build_spectral(LayerCall *call) {
   size_t count;
   if (!inner) return call_refuse(call, "it wraps nothing");
   const KerasTensor *results = call_part(call, inner, call->inputs, 1, &count);
-  return results ? results->node : NULL;
+  if (!results) return NULL;
+  call->mask = results->mask;
+  return results->node;
 }
 
 const LayerKind keras_wrapper_layers[] = {

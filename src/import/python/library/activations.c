@@ -17,7 +17,7 @@ const LibraryRow library_activations[] = {
     {"tf.nn.elu", INPUT, "ops.elu(x)"},
     {"{K,ops,activations}.elu", "x, alpha=1.0", "_map('elu', x, a=alpha, b=1)"},
     {"{tf.nn,ops,activations}.selu", INPUT, "_map('elu', x, a=1.6732632423543772, b=1.0507009873554805)"},
-    {"{ops,activations}.celu", "x: real, alpha=1.0", "_map('elu', x / alpha, a=1, b=alpha)"},
+    {"{ops,activations}.celu", "x: real, alpha: float=1.0", "_map('elu', x / alpha, a=1, b=alpha) if alpha > 0 else ops.relu(x) + alpha * ops.expm1(ops.minimum(x, 0) / alpha)"},
     {"{tf,tf.nn,K,ops,activations}.sigmoid", "x", "_map('sigmoid', x)"},
     {"{tf,ops,activations}.log_sigmoid", "x: real", "-ops.softplus(-x)"},
     {"K.hard_sigmoid", "x", "_map('hard_sigmoid', x, a=0.2, b=0.5)"},

@@ -5,7 +5,15 @@
 static PyValue *cast(Python *python, PyValue **arguments) {
   kiln_type type;
   if (arguments[1]->kind == PY_NONE) return arguments[0];
-  return py_to_type(arguments[1], &type) ? NULL : py_tensor(python, op_cast(python->graph, arguments[0]->tensor, type));
+  if (py_to_type(arguments[1], &type)) return NULL;
+  Node *x = arguments[0]->tensor;
+  return x->type == type ? arguments[0]
+                         : py_tensor(python, op_cast(python->graph, op_wrap(python->graph, x, type), type));
+}
+
+// The same elements as another tensor, which has no mask.
+static PyValue *copy(Python *python, PyValue **arguments) {
+  return arguments[0]->kind == PY_TENSOR ? py_tensor(python, arguments[0]->tensor) : arguments[0];
 }
 
 static PyValue *type_of(Python *python, PyValue **arguments) {
@@ -69,7 +77,8 @@ const LibraryRow library_creation[] = {
     {"{tf,ops}.size K.count_params", "x|input, out_type=None", "_product(K.int_shape(x))"},
     {"tensor.size", NULL, "tf.size(x)"},
     {"tensor.set_shape", "x, shape", "None"},
-    {"tf.ensure_shape", "x, shape", "x"},
+    {"_copy", "x", .native = copy},
+    {"tf.ensure_shape", "x, shape", "_copy(x)"},
     {"_is_known", "x: tensor", .native = is_known},
     {"{tf,ops}.is_tensor", "x", "_kind(x) == 'tensor'"},
 

@@ -126,11 +126,12 @@ const LibraryRow library_elementwise[] = {
     {"ops.logaddexp", PAIR, "ops.maximum(x, y) + ops.log1p(ops.exp(-ops.abs(ops.subtract(x, y))))"},
     {"{tf,K,ops,np}.minimum", PAIR, "_map('minimum', x, y)"},
     {"{tf,K,ops,np}.maximum", PAIR, "_map('maximum', x, y)"},
-    {"{ops,np,tensor}.clip tf.clip_by_value",
-     "x|t|a, low|clip_value_min|x_min|a_min, high|clip_value_max|x_max|a_max",
-     "raised = lambda: x if low is None else _map('maximum', x, low);"
+    // Where the bounds cross, TensorFlow gives the lower and NumPy the upper.
+    {"ops.clip tf.clip_by_value", "x|t, low|clip_value_min|x_min, high|clip_value_max|x_max",
+     "lowered = lambda: x if high is None else _map('minimum', x, high);"
      "_map('clamp', x, a=low, b=high) if _kind(x) == 'tensor' and _is_real(x) and _are_numbers(low, high)"
-     " and low <= high else raised() if high is None else _map('minimum', raised(), high)"},
+     " and low <= high else lowered() if low is None else _map('maximum', lowered(), low)"},
+    {"{np,tensor}.clip", "x|a, low|a_min, high|a_max", "ops.clip(ops.clip(x, low, None), None, high)"},
     {"K.clip", "x, min_value, max_value",
      "ops.clip(x, min_value, max(min_value, max_value) if _are_numbers(min_value, max_value) else max_value)"},
     {"tf.{add_n,accumulate_n} layers.add", "inputs", "reduce(tf.add, inputs)"},
@@ -171,10 +172,11 @@ const LibraryRow library_elementwise[] = {
     {"K.learning_phase", "", "0"},
     {"K.in_train_phase", "x, alt, training=None", "_called(x if training else alt)"},
     {"K.in_test_phase", "x, alt, training=None", "_called(alt if training else x)"},
-    {"{tf,K,ops}.stop_gradient tf.identity {ops,np,tensor}.copy activations.linear",
-     "x|input|variable|variables|a", "x"},
-    {"K.print_tensor", "x, message='', summarize=3", "x"},
-    {"tf.debugging.check_numerics", "tensor, message", "tensor"},
+    {"{tf,K,ops}.stop_gradient tf.identity {ops,np,tensor}.copy",
+     "x|input|variable|variables|a", "_copy(x)"},
+    {"activations.linear", "x", "x"},
+    {"K.print_tensor", "x, message='', summarize=3", "_copy(x)"},
+    {"tf.debugging.check_numerics", "tensor, message", "_copy(tensor)"},
     {"tf.print", "*inputs, **options", "None"},
     {"{tf,K}.map_fn ops.{map,vectorized_map} tf.vectorized_map",
      "fn|f|function, elems|xs|elements, *, dtype=None, fn_output_signature=None, parallel_iterations=None",
