@@ -10,6 +10,7 @@ StandinControls standin_controls;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int context_holds;
+static unsigned long long context_id;
 static _Thread_local int context_depth;
 
 int enter_driver(void) {
@@ -97,7 +98,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 int cuDevicePrimaryCtxRetain(void **context, int device) {
   pthread_mutex_lock(&lock);
   if (!object_may_be_created()) return leave_driver(DRIVER_ERROR_OUT_OF_MEMORY);
-  context_holds++;
+  if (!context_holds++) context_id++;
   *context = &context_holds;
   return leave_driver(cuDeviceGet(&device, device));
 }
@@ -105,12 +106,17 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
 int cuDevicePrimaryCtxRelease(int device) {
   pthread_mutex_lock(&lock);
   if (!context_holds) return leave_driver(refuse("the context was released too often"));
-  context_holds--;
+  if (!--context_holds) modules_unload_all();
   standin_controls.live_objects--;
   return leave_driver(cuDeviceGet(&device, device));
 }
 
 int cuDevicePrimaryCtxRelease_v2(int device) { return cuDevicePrimaryCtxRelease(device); }
+
+int cuCtxGetId(void *context, unsigned long long *id) {
+  *id = context_id;
+  return context == &context_holds ? DRIVER_SUCCESS : DRIVER_ERROR_INVALID_CONTEXT;
+}
 
 int cuCtxPushCurrent_v2(void *context) {
   if (context != &context_holds) return DRIVER_ERROR_INVALID_CONTEXT;

@@ -16,7 +16,7 @@ typedef struct StandinControls {
   char fault[256];       // the last one
   int64_t live_objects;  // memory, modules, graphs, streams, events and holds on the context
   int64_t live_bytes;    // of device memory
-  int64_t allocations, compilations, graph_launches, copies;
+  int64_t allocations, compilations, loaded_modules, graph_launches, copies;
 } StandinControls;
 
 KILN_API extern StandinControls standin_controls;

@@ -17,7 +17,10 @@ typedef struct Module {
   const KernelFacts *facts;
   int shared_bytes;  // the most that a launch may ask for
   char path[PATH_MAX];
+  struct Module *next;
 } Module;
+
+static Module *modules;
 
 static int load_module(void **handle, const char *code) {
   if (standin_controls.refused_modules > 0) {
@@ -41,7 +44,9 @@ static int load_module(void **handle, const char *code) {
     return DRIVER_ERROR_INVALID_IMAGE;
   }
   module->shared_bytes = 48 << 10;
-  *handle = module;
+  module->next = modules;
+  *handle = modules = module;
+  standin_controls.loaded_modules++;
   return DRIVER_SUCCESS;
 }
 
@@ -57,9 +62,16 @@ static int find_function(void **function, Module *module, const char *name) {
 
 static int unload_module(Module *module) {
   const int result = streams_perform_all();
+  Module **link = &modules;
+  while (*link != module) link = &(*link)->next;
+  *link = module->next;
   dlclose(module->library);
   object_destroy(module);
   return result;
+}
+
+void modules_unload_all(void) {
+  while (modules) unload_module(modules);
 }
 
 static int get_attribute(int *value, int attribute, const Module *module) {

@@ -71,6 +71,10 @@ int stream_perform(void *stream);
 int streams_perform_all(void);
 void stream_clock_advance(double milliseconds);
 
+// ---- Modules (graphs.c), which go with the context
+
+void modules_unload_all(void);
+
 // ---- Kernels (threads.c, fiber.c, matrices.c)
 
 typedef struct Grid {

@@ -11,6 +11,7 @@ static StandinControls *standin;
 
 typedef struct Usage {
   double host, device;  // bytes
+  int64_t objects;      // of the stand-in
 } Usage;
 
 static Usage usage_now(const Device *device) {
@@ -24,13 +25,15 @@ static Usage usage_now(const Device *device) {
   assert_ok(device_enter(device));
   assert_int_equal(cuda_driver.memory_info(&free_bytes, &total_bytes), DRIVER_SUCCESS);
   device_leave(device);
-  return (Usage){(double)(strtol(rest, NULL, 10) * sysconf(_SC_PAGESIZE)), (double)(total_bytes - free_bytes)};
+  return (Usage){(double)(strtol(rest, NULL, 10) * sysconf(_SC_PAGESIZE)), (double)(total_bytes - free_bytes),
+                 standin ? standin->live_objects : 0};
 }
 
 // A short run is too short for the host's figure to mean anything, and there LeakSanitizer speaks for the host.
 static void assert_flat(const Device *device, Usage before) {
   const Usage after = usage_now(device);
   assert_at_most(after.device, before.device);
+  assert_int_equal(after.objects, before.objects);
   if (standin) return;
   print_message("the host's memory grew by %.0f bytes\n", after.host - before.host);
   assert_at_most(after.host, before.host + (2 << 20));

@@ -92,6 +92,21 @@ TEST(code_that_the_driver_refuses_is_compiled_again) {
   writer_free(&saved);
 }
 
+TEST(the_transfer_is_loaded_once_for_each_life_of_the_context) {
+  for (int life = 0; life < 2; life++) {
+    Rig first;
+    const int64_t before = standin->loaded_modules;
+    assert_ok(rig_open(RIG_REQUEST(graph, 1), &first));
+    const int64_t modules = (int64_t)first.program->modules.count;
+    assert_int_equal(standin->loaded_modules, before + modules);
+    assert_ok(rig_try(RIG_REQUEST(graph, 1)));
+    assert_int_equal(standin->loaded_modules, before + 2 * modules - 1);
+    assert_ok(rig_check(&first, 1));
+    rig_close(&first);
+    assert_int_equal(standin->live_objects, 0);
+  }
+}
+
 static int cancel_at_once(void *user) {
   (void)user;
   return 1;
@@ -249,6 +264,7 @@ int main(void) {
       cmocka_unit_test(each_allocation_may_fail_and_nothing_leaks),
       cmocka_unit_test(allocations_may_fail_while_tuning),
       cmocka_unit_test(code_that_the_driver_refuses_is_compiled_again),
+      cmocka_unit_test(the_transfer_is_loaded_once_for_each_life_of_the_context),
       cmocka_unit_test(a_build_can_be_cancelled),
       cmocka_unit_test(the_cache_saves_work_and_mends_itself),
       cmocka_unit_test(one_source_that_many_ask_for_compiles_once),

@@ -74,6 +74,7 @@ typedef struct EdgeData {
   X(context_retain,     cuDevicePrimaryCtxRetain,     REQUIRED, (void **context, int device))                          \
   X(context_release,    cuDevicePrimaryCtxRelease_v2, OPTIONAL, (int device))                                          \
   X(context_release_10, cuDevicePrimaryCtxRelease,    REQUIRED, (int device))                                          \
+  X(context_id,         cuCtxGetId,                   OPTIONAL, (void *context, unsigned long long *id))               \
   X(context_push,       cuCtxPushCurrent_v2,          REQUIRED, (void *context))                                       \
   X(context_pop,        cuCtxPopCurrent_v2,           REQUIRED, (void **context))                                      \
   X(memory_info,        cuMemGetInfo_v2,              REQUIRED, (size_t *free_bytes, size_t *total_bytes))             \

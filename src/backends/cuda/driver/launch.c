@@ -2,6 +2,7 @@
 // thread.
 #include "backends/cuda/driver/launch.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,6 +57,35 @@ kiln_status function_load(const Device *device, const Kernel *kernel, Span code,
   function->module = module;
   const kiln_status status = prepare_entry(device, kernel, function);
   if (status != KILN_OK) function_unload(function);
+  return status;
+}
+
+// The context owns the module, so a slot for a context that has gone holds nothing to free.
+typedef struct LastingFunction {
+  uint64_t key;
+  int32_t device;
+  unsigned long long context;
+  void *entry;
+} LastingFunction;
+
+kiln_status function_load_once(const Device *device, const Kernel *kernel, Span code, uint64_t key,
+                               Function *function) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static LastingFunction slots[64];
+  unsigned long long context;
+  if (!cuda_driver.context_id) return function_load(device, kernel, code, function);
+  TRY(driver_check(cuda_driver.context_id(device->context, &context), "identify the GPU's context"));
+  key ^= device->kind;
+  pthread_mutex_lock(&lock);
+  LastingFunction *slot = slots, *end = slots + COUNT_OF(slots);
+  while (slot < end && slot->entry && (slot->key != key || slot->device != device->index)) slot++;
+  const bool is_loaded = slot < end && slot->entry && slot->context == context;
+  const kiln_status status = is_loaded ? KILN_OK : function_load(device, kernel, code, function);
+  if (status == KILN_OK && slot < end) {
+    if (!is_loaded) *slot = (LastingFunction){key, device->index, context, function->entry};
+    *function = (Function){.entry = slot->entry};
+  }
+  pthread_mutex_unlock(&lock);
   return status;
 }
 

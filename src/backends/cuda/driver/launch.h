@@ -11,6 +11,9 @@ typedef struct Function {
 // Fails with KILN_ERROR_LIMIT when the compiled kernel needs more registers or shared memory than a block may have,
 // and with KILN_ERROR_UNSUPPORTED when the driver does not accept the code.
 kiln_status function_load(const Device *device, const Kernel *kernel, Span code, Function *function);
+// The same for code that `key` identifies, which then stays loaded and is shared for as long as the context lives.
+// Before CUDA 12 contexts cannot be told apart, and this is function_load.
+kiln_status function_load_once(const Device *device, const Kernel *kernel, Span code, uint64_t key, Function *function);
 void function_unload(Function *function);  // accepts a zeroed one
 
 typedef struct Launch {

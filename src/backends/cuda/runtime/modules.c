@@ -55,14 +55,21 @@ static kiln_status compile_module(void *user, size_t index) {
   return compile_kernel(&loader->program->device, loader->store, module->kernel, &module->code);
 }
 
+// On an H100, driver 580 keeps 2.5 KB for good whenever it loads a kernel with a system-wide fence, as the transfer
+// has.
+static kiln_status load_code(const CudaProgram *program, Module *module) {
+  if (module->kernel != &program->transfer)
+    return function_load(&program->device, module->kernel, module->code, &module->function);
+  return function_load_once(&program->device, module->kernel, module->code, module->key, &module->function);
+}
+
 static kiln_status load_module(const Loader *loader, Module *module) {
-  const Device *device = &loader->program->device;
-  const kiln_status status = function_load(device, module->kernel, module->code, &module->function);
+  const kiln_status status = load_code(loader->program, module);
   if (status != KILN_ERROR_UNSUPPORTED) return status;
   // The plan or the cache may come from a machine with a newer driver.
-  if (compile_kernel_afresh(device, loader->store, module->kernel, &module->code) != KILN_OK)
+  if (compile_kernel_afresh(&loader->program->device, loader->store, module->kernel, &module->code) != KILN_OK)
     return error_context("the driver refuses the stored code");
-  return function_load(device, module->kernel, module->code, &module->function);
+  return load_code(loader->program, module);
 }
 
 kiln_status program_load_modules(CudaProgram *program, Store *store, const kiln_callbacks *callbacks) {
