@@ -7,6 +7,7 @@
 
 typedef uint16_t Half;
 #define HALF_MAX 65504.0f
+#define HALF_LEAST_NORMAL 0x1p-14f
 
 static inline uint32_t float_bits(float value) {
   uint32_t bits;

@@ -1,18 +1,18 @@
 // Answers questions about nodes for the writers.
 #include "export/nodes.h"
 
-#include <math.h>
-
 #include "base/half.h"
 #include "base/types.h"
+#include "graph/convolution.h"
+#include "graph/op_table.h"
+#include "passes/rewrite.h"
 
-// Kiln keeps a small constant in float32 beside float16 tensors, and an epsilon would not survive as a half.
+// Outside products Kiln rounds only a result, so a float32 operand may need its range and all its digits. It also keeps
+// small constants in float32, and an epsilon would not survive as a half.
 static bool suits_half(const Node *node) {
-  if (node->op != OP_CONSTANT || node->type == KILN_FLOAT16) return true;
-  double largest = 0;
-  for (int64_t i = 0; i < node_elements(node); i++)
-    if (isfinite(constant_at(node, i))) largest = fmax(largest, fabs(constant_at(node, i)));
-  return largest == 0 || (largest >= 0x1p-14 && largest <= HALF_MAX);
+  if (node->type != KILN_FLOAT32 || node->op != OP_CONSTANT) return node->type != KILN_FLOAT32;
+  const double largest = constant_peak(node);
+  return largest == 0 || (largest >= HALF_LEAST_NORMAL && largest <= HALF_MAX);
 }
 
 kiln_type working_type(const Node *node) {
@@ -20,7 +20,9 @@ kiln_type working_type(const Node *node) {
   const Node *operand = node->inputs[selects ? 1 : 0];
   if (!node_is_real(operand)) return KILN_INT32;
   bool half = node->type == KILN_FLOAT16;
-  for (int i = selects; half && node->op == OP_MAP && i < node->input_count; i++) half = suits_half(node->inputs[i]);
+  if (node_is_product(node) || node->op == OP_RECURRENT || op_info(node->op)->only_moves)
+    return half ? KILN_FLOAT16 : KILN_FLOAT32;
+  for (int i = selects; half && i < node->input_count; i++) half = suits_half(node->inputs[i]);
   return half ? KILN_FLOAT16 : KILN_FLOAT32;
 }
 

@@ -2,6 +2,7 @@
 #include "export/spelling.h"
 
 #include "base/limits.h"
+#include "export/nodes.h"
 #include "graph/op_table.h"
 #include "import/python/python.h"
 #include "passes/rewrite.h"
@@ -109,7 +110,8 @@ static Node *spell(Graph *graph, const Node *node) {
 // long chains of steps stay in float32 until then, as they do inside Kiln's own kernels.
 static Node *with_type_of(Graph *graph, const Node *node, Node *result, size_t first_new) {
   if (!result || !node_is_real(node)) return op_cast(graph, result, node->type);
-  const bool stays_wide = node->op == OP_NORMALIZE || node->op == OP_RECURRENT || node->op == OP_SCAN;
+  const bool stays_wide =
+      node->op == OP_NORMALIZE || node->op == OP_RECURRENT || node->op == OP_SCAN || working_type(node) == KILN_FLOAT32;
   for (size_t i = first_new; node->type == KILN_FLOAT16 && !stays_wide && i < graph->nodes.count; i++) {
     Node *part = graph->nodes.items[i];
     if (part->input_count && node_is_real(part)) part->type = KILN_FLOAT16;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/half.h"
+#include "graph/op_table.h"
 #include "passes/precision.h"
 #include "passes/rewrite.h"
 
@@ -57,8 +58,71 @@ static void mark_outputs(const Graph *graph, bool *wide) {
   }
 }
 
+// ---- Values that leave a half's range only on rare inputs, such as a blank image or an empty text
+
+static bool is_tiny(double magnitude) { return magnitude > 0 && magnitude < HALF_LEAST_NORMAL; }
+
+static bool applies_epsilon(const Node *node) {
+  if (node_is_map(node, MAP_CLAMP)) return is_tiny(node->as.map.a);
+  const int at = constant_operand(node);
+  return at >= 0 && (node_is_map(node, MAP_ADD) || node_is_map(node, MAP_MAXIMUM)) &&
+         is_tiny(constant_peak(node->inputs[at]));
+}
+
+static bool is_power(const Node *node) {
+  return node_is_map(node, MAP_SQRT) || node_is_map(node, MAP_RSQRT) || node_is_map(node, MAP_POWER) ||
+         (node_is_map(node, MAP_DIVIDE) && node_is_constant(node->inputs[0])) ||
+         (node_is_map(node, MAP_MULTIPLY) && node->inputs[0] == node->inputs[1]);
+}
+
+static bool has_huge_constant(const Node *node) {
+  for (int i = 0; node->op == OP_MAP && !node_is_map(node, MAP_DIVIDE) && i < node->input_count; i++)
+    if (node_is_constant(node->inputs[i]) && constant_peak(node->inputs[i]) > HALF_MAX) return true;
+  return false;
+}
+
+static bool is_sum(const Node *node) {
+  return node_is_map(node, MAP_ADD) || node_is_map(node, MAP_SUBTRACT) || node_is_map(node, MAP_SELECT);
+}
+
+// Its result is infinite where this operand is zero.
+static bool has_pole(const Node *node, int operand) {
+  return node_is_map(node, MAP_LOG) || node_is_map(node, MAP_RSQRT) || (node_is_map(node, MAP_DIVIDE) && operand == 1);
+}
+
+enum { HAS_EPSILON = 1, IS_HUGE = 2, NEEDS_DIGITS = 4 };
+
+// An epsilon must reach its root, logarithm or division, and a masked score of -1e9 its softmax. What is compared with
+// an epsilon, or meets a pole, must not have vanished before, as a sum of squares would.
+static kiln_status mark_extremes(const Graph *graph, bool *wide) {
+  uint8_t *marks = HEAP_NEW(uint8_t, graph->nodes.count);
+  if (!marks) return error_status();
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    const int passed = op_info(node->op)->only_moves ? HAS_EPSILON | IS_HUGE
+                       : is_power(node)              ? HAS_EPSILON
+                       : is_sum(node)                ? IS_HUGE
+                                                     : 0;
+    marks[i] = (applies_epsilon(node) ? HAS_EPSILON : 0) | (has_huge_constant(node) ? IS_HUGE : 0);
+    for (int j = 0; j < node->input_count; j++) marks[i] |= marks[node->inputs[j]->index] & passed;
+  }
+  for (size_t i = graph->nodes.count; i-- > 0;) {
+    const Node *node = graph->nodes.items[i];
+    const bool hands_back = node->op == OP_REDUCE || node->op == OP_RESHAPE || is_power(node);
+    const bool all = applies_epsilon(node) || (marks[i] & NEEDS_DIGITS && hands_back);
+    for (int j = 0; j < node->input_count; j++)
+      if (all || has_pole(node, j)) marks[node->inputs[j]->index] |= NEEDS_DIGITS;
+    wide[i] |= marks[i] != 0;
+  }
+  free(marks);
+  return KILN_OK;
+}
+
+// ---- The pass
+
 static kiln_status lower(Graph *graph, const bool *keep_float, bool *wide, Node **halves) {
   const size_t count = graph->nodes.count;
+  TRY(mark_extremes(graph, wide));
   for (size_t i = 0; i < count; i++) {
     Node *node = graph->nodes.items[i];
     wide[i] |= keep_float[i] || node_jumps(node);

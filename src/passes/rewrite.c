@@ -159,3 +159,10 @@ bool constant_is_finite(const Node *constant) {
     if (!isfinite(values[i])) return false;
   return true;
 }
+
+double constant_peak(const Node *constant) {
+  double peak = 0;
+  for (int64_t i = 0; i < node_elements(constant); i++)
+    if (isfinite(constant_at(constant, i))) peak = fmax(peak, fabs(constant_at(constant, i)));
+  return peak;
+}

@@ -43,5 +43,6 @@ static inline bool is_brittle(const Care *care, const Node *node) {
 // Else -1.
 int constant_operand(const Node *node);
 bool constant_is_finite(const Node *constant);  // of float32
+double constant_peak(const Node *constant);     // the greatest finite magnitude
 
 #endif
