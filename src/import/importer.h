@@ -51,7 +51,10 @@ Node *import_input(Importer *importer, const char *name, kiln_type type, const D
 bool import_is_pinned(const Importer *importer, const char *name);
 kiln_status import_output(Importer *importer, const char *name, Node *node, kiln_type declared_type);
 // Recurrent state: a node that holds the last run's value, and later the value to keep for the next.
-Node *import_state(Importer *importer, const char *name, Shape shape);
+Node *import_typed_state(Importer *importer, const char *name, kiln_type type, Shape shape);
+static inline Node *import_state(Importer *importer, const char *name, Shape shape) {
+  return import_typed_state(importer, name, KILN_FLOAT32, shape);
+}
 kiln_status import_next_state(Importer *importer, Node *state, Node *next);
 
 // Lists a layer, and marks `result` (which may be NULL) as its value.

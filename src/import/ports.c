@@ -20,12 +20,12 @@ kiln_status import_output(Importer *importer, const char *name, Node *node, kiln
   return KILN_OK;
 }
 
-Node *import_state(Importer *importer, const char *name, Shape shape) {
+Node *import_typed_state(Importer *importer, const char *name, kiln_type type, Shape shape) {
   if (shape.batched) {
     (void)fail_needs_fixed_batch("recurrent state");
     return NULL;
   }
-  Node *state = graph_add_input(importer->graph, name, KILN_FLOAT32, &shape);
+  Node *state = graph_add_input(importer->graph, name, type, &shape);
   if (!state) return NULL;
   // The port waits here until the model's own inputs have all been listed.
   const Port port = importer->graph->inputs.items[--importer->graph->inputs.count];
@@ -99,8 +99,8 @@ kiln_status import_finish_ports(Importer *importer) {
   if (importer->states.count && graph_has_free_batch(graph)) return fail_needs_fixed_batch("recurrent state");
   for (size_t i = 0; i < importer->states.count; i++) {
     const StateRecord *record = &importer->states.items[i];
-    TRY(LIST_PUSH(&graph->inputs, (Port){record->name, record->state, KILN_FLOAT32}));
-    TRY(LIST_PUSH(&graph->outputs, (Port){record->name, record->next, KILN_FLOAT32}));
+    TRY(LIST_PUSH(&graph->inputs, (Port){record->name, record->state, record->state->type}));
+    TRY(LIST_PUSH(&graph->outputs, (Port){record->name, record->next, record->next->type}));
     graph->state_count++;
   }
   return KILN_OK;

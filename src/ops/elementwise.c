@@ -14,9 +14,10 @@ Node *op_wrap(Graph *graph, Node *x, kiln_type type) {
   const double span = type == KILN_INT8 || type == KILN_UINT8     ? 0x100
                       : type == KILN_INT16 || type == KILN_UINT16 ? 0x10000
                                                                   : 0;
-  if (!x || span == 0 || node_is_real(x) || x->type == KILN_BOOL || (x->type == KILN_UINT8 && type != KILN_INT8))
-    return x;
-  Node *lowest = op_scalar(graph, KILN_INT32, type == KILN_INT8 || type == KILN_INT16 ? -span / 2 : 0);
+  const double low = type == KILN_INT8 || type == KILN_INT16 ? -span / 2 : 0;
+  if (!x || span == 0 || x->type == KILN_BOOL || (x->type == KILN_UINT8 && type != KILN_INT8)) return x;
+  if (node_is_real(x)) return type == KILN_UINT8 ? x : op_clamp(graph, x, low, low + span - 1);
+  Node *lowest = op_scalar(graph, KILN_INT32, low);
   x = op_add(graph, op_binary(graph, MAP_MODULO, op_subtract(graph, x, lowest), op_scalar(graph, KILN_INT32, span)),
              lowest);
   return type == KILN_UINT8 ? op_cast(graph, x, KILN_UINT8) : x;

@@ -51,7 +51,7 @@ Node *op_relu(Graph *graph, Node *x);
 Node *op_not(Graph *graph, Node *x);
 Node *op_select(Graph *graph, Node *condition, Node *x, Node *y);
 Node *op_cast(Graph *graph, Node *x, kiln_type type);  // to storage_type(type)
-// Narrow integers are held in 32 bits, so their wrapping round has to be spelled out. Leaves other types alone.
+// Narrow integers are held in 32 bits, so their wrapping round has to be spelled out. Reals stop at the ends.
 Node *op_wrap(Graph *graph, Node *x, kiln_type type);
 
 // ---- Moving data (movement.c)

@@ -165,7 +165,9 @@ def corners(version):
         ops.cast(given(-1, 300, 7, dtype="int32"), "uint8"),
         (ops.clip if version == 3 else tf.clip_by_value)(given(-2, 0, 2), 1, -1),
     ]
-    if version == 3:
+    if version == 2:
+        outputs.append(L.BatchNormalization(virtual_batch_size=1)(m.input((2, 3))))
+    else:
         outputs += [
             L.Embedding(8, 2)(given(-1, -8, 7, dtype="int32")),
             L.RMSNormalization(axis=1)(m.input((2, 2))),

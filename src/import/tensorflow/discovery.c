@@ -150,7 +150,8 @@ static kiln_status mark_training(Survey *survey) {
 
 static bool could_be_output(const Survey *survey, int index) {
   const TfNode *node = &survey->graph->nodes[index];
-  return !(survey->marks[index] & (SOURCE | HOUSEKEEPING | LOSS)) && node->input_count > 0 &&
+  const bool is_predicate = tf_is_identity(node) && strstr(node->name, "/pred_id");  // which tf.cond leaves behind
+  return !(survey->marks[index] & (SOURCE | HOUSEKEEPING | LOSS)) && !is_predicate && node->input_count > 0 &&
          !tf_is_side_of_switch(node) && !tf_is_one_of(node->op, "Switch RefSwitch Enter LoopCond");
 }
 

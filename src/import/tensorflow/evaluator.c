@@ -172,13 +172,15 @@ static kiln_status step_eagerly(TfCall *call) {
 static bool is_live(TfCall *call) {
   const bool enters_loop = call->scope->is_turn && tf_is_one_of(call->node->op, "Enter RefEnter");
   TfScope *scope = enters_loop ? call->scope->parent : call->scope;
-  bool ready = true;
+  bool ready = true, failed = false;
   for (int i = 0; i < call->node->control_count; i++) {
     if (!tf_is_pivot(call->evaluator, call->node->controls[i])) continue;
     const TfValue *pivot = tf_need(call, scope, (TfEdge){call->node->controls[i], 0});
     if (pivot && pivot->kind == TF_DEAD) call->value->kind = TF_DEAD;
     ready &= pivot != NULL;
+    failed |= pivot && pivot->kind == TF_FAILED;
   }
+  if (ready && failed && !call->node->input_count && call->value->kind == TF_PENDING) call->value->kind = TF_FAILED;
   return ready && call->value->kind == TF_PENDING;
 }
 

@@ -107,6 +107,7 @@ typedef struct TfEvaluator {
   Table saved;                    // the checkpoint's tensors that have been read, by key
   LIST(TfPlace) updating_calls;   // with branches and loops; no output need lead into them
   LIST(struct TfState *) states;  // variables that the model updates as it runs
+  Node *has_run;                  // false in the first run; made when a state needs it
 
   Table slots;
   TfSlots stack, needed;  // what waits to be filled, and what the current step has asked for

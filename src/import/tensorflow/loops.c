@@ -50,15 +50,27 @@ static kiln_status add_turn(TfCall *call, const Form *form, Loop *loop) {
   return KILN_OK;
 }
 
-// Whether a condition on the data is "something known, and the rest", so that it may become known to be false.
-static bool has_known_bound(TfCall *call, TfScope *scope, TfEdge condition) {
-  if (strcmp(condition.node->op, "LoopCond") == 0 && condition.node->input_count) condition = condition.node->inputs[0];
+static bool is_known(TfCall *call, TfScope *scope, TfEdge edge) {
+  const TfValue *value = tf_need(call, scope, edge);
+  return value && value->kind == TF_TENSOR && node_is_constant(value->tensor);
+}
+
+// Whether a condition on the data is "something known, and the rest", so that it may become known to be `ending`.
+static bool has_known_bound(TfCall *call, TfScope *scope, TfEdge condition, bool ending, int depth) {
+  enum { DEEPEST = 8 };
   const TfPlace place = tf_trace(scope, condition);
   const TfNode *node = place.edge.node;
-  for (int i = 0; strcmp(node->op, "LogicalAnd") == 0 && i < node->input_count; i++) {
-    const TfValue *part = tf_need(call, place.scope, node->inputs[i]);
-    if (part && part->kind == TF_TENSOR && node_is_constant(part->tensor)) return true;
-  }
+  if (depth > DEEPEST || !node->input_count) return false;
+  // AutoGraph writes `a and b` as a branch on a.
+  if (tf_is_one_of(node->op, "If StatelessIf")) return is_known(call, place.scope, node->inputs[0]);
+  const bool negates = strcmp(node->op, "LogicalNot") == 0;
+  if (negates || strcmp(node->op, "LoopCond") == 0)
+    return has_known_bound(call, place.scope, node->inputs[0], ending != negates, depth + 1);
+  if (strcmp(node->op, ending ? "LogicalOr" : "LogicalAnd") != 0 || node->input_count != 2) return false;
+  for (int i = 0; i < 2; i++)
+    if (is_known(call, place.scope, node->inputs[i]) ||
+        has_known_bound(call, place.scope, node->inputs[i], ending, depth + 1))
+      return true;
   return false;
 }
 
@@ -75,7 +87,7 @@ static kiln_status test_turn(TfCall *call, const Form *form, Loop *loop, const T
   Node *happens = op_cast(call->graph, op_reshape(call->graph, condition->tensor, SCALAR_SHAPE), KILN_BOOL);
   if (!happens) return error_status();
   const int truth = tf_known_truth(happens);
-  if (truth < 0 && !has_known_bound(call, loop->last->test, form->condition))
+  if (truth < 0 && !has_known_bound(call, loop->last->test, form->condition, false, 0))
     return fail(KILN_ERROR_UNSUPPORTED, "the number of the loop's turns depends on the data, and has no known bound");
   if (truth < 0) loop->last->happens = happens;
   loop->has_ended = truth == 0;

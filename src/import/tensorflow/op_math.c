@@ -59,9 +59,9 @@ static Node *lower_bucketize(TfCall *call) {
   Node *bucket = op_full(graph, KILN_INT32, call->in[0]->shape, 0);
   ProtoNumbers bounds = proto_numbers(tf_attribute(call->node, "boundaries", TF_ATTR_LIST), TF_ATTR_REAL, WIRE_FIXED32);
   for (uint64_t bits; bucket && proto_next_number(&bounds, &bits);)
-    bucket =
-        op_add(graph, bucket,
-               op_binary(graph, MAP_LESS_EQUAL, op_real(graph, proto_number_value(WIRE_FIXED32, bits)), call->in[0]));
+    bucket = op_add(
+        graph, bucket,
+        op_not(graph, op_binary(graph, MAP_LESS, call->in[0], op_real(graph, proto_number_value(WIRE_FIXED32, bits)))));
   return bucket;
 }
 
@@ -125,10 +125,15 @@ static Node *lower_x_times(TfCall *call) {
                              : op_multiply(graph, x, op_unary(graph, (MapFunction)call->variant, y)));
 }
 
+// In two steps, since an int32 cannot hold 2 to the 31st.
 static Node *lower_shift(TfCall *call) {
   Graph *graph = call->graph;
-  Node *factor = op_binary(graph, MAP_POWER, op_scalar(graph, KILN_INT32, 2), op_relu(graph, call->in[1]));
-  return tf_wrap_result(call, op_binary(graph, (MapFunction)call->variant, call->in[0], factor));
+  Node *x = call->in[0], *bits = op_relu(graph, call->in[1]), *first = op_clamp(graph, bits, 0, 16);
+  Node *const steps[] = {first, op_subtract(graph, bits, first)};
+  for (size_t i = 0; i < COUNT_OF(steps); i++)
+    x = op_binary(graph, (MapFunction)call->variant, x,
+                  op_binary(graph, MAP_POWER, op_scalar(graph, KILN_INT32, 2), steps[i]));
+  return tf_wrap_result(call, x);
 }
 
 static Node *lower_bias_add(TfCall *call) {

@@ -1,4 +1,6 @@
 // Ops along axes: reductions, running totals, rankings, softmax and its losses.
+#include <math.h>
+
 #include "import/tensorflow/op_table.h"
 
 static Node *reduce_named_axes(const TfCall *call, Reduction reduction, Node *x) {
@@ -56,7 +58,7 @@ static Node *lower_nth_element(TfCall *call) {
   return take_along_last(graph, x, op_index(graph, op_top_k(graph, x, rank + 1), -1, rank));
 }
 
-// A target is in the top k when it is a class, and fewer than k others score higher.
+// A target is in the top k when it is a class, every score is finite, and fewer than k others score higher.
 static Node *lower_in_top_k(TfCall *call) {
   Graph *graph = call->graph;
   Node *scores = call->in[0], *targets = call->in[1];
@@ -65,7 +67,9 @@ static Node *lower_in_top_k(TfCall *call) {
   Node *higher = tf_reduce_axis(graph, REDUCE_SUM, op_binary(graph, MAP_LESS, own, scores), -1, false);
   Node *is_class =
       op_binary(graph, MAP_EQUAL, targets, op_clamp(graph, targets, 0, (double)shape_last(&scores->shape) - 1));
-  return op_binary(graph, MAP_MINIMUM, is_class, op_binary(graph, MAP_LESS, higher, k));
+  Node *finite = tf_compare(graph, op_unary(graph, MAP_ABS, scores), MAP_LESS, INFINITY);
+  Node *counts = op_binary(graph, MAP_MINIMUM, is_class, tf_reduce_axis(graph, REDUCE_MIN, finite, -1, false));
+  return op_binary(graph, MAP_MINIMUM, counts, op_binary(graph, MAP_LESS, higher, k));
 }
 
 // LowerBound counts the sorted values below each query, and UpperBound those that are not above it.

@@ -1,5 +1,5 @@
 // Variables that a function reads and then updates, as a stateful recurrent layer does, become the engine's state.
-// State starts at zero, so what is kept is the difference from the saved value.
+// State starts at zero, so where a saved value is not, one more state tells the first run from the others.
 #include <string.h>
 
 #include "base/limits.h"
@@ -12,7 +12,7 @@ typedef struct TfState {
   bool was_read;
   bool is_tangled;  // there are several updates, or the order of reads and updates is not plain
   bool has_skipped_update;
-  Node *saved, *kept;
+  Node *kept;
 } TfState;
 
 static TfState *state_of(TfEvaluator *evaluator, const TfNode *variable) {
@@ -111,17 +111,25 @@ kiln_status tf_note_skipped_updates(const TfCall *call) {
 
 // ---- Reading
 
+static Node *has_run_before(TfEvaluator *evaluator) {
+  Importer *importer = evaluator->importer;
+  if (!evaluator->has_run) {
+    Node *flag = import_state(importer, "has_run", SCALAR_SHAPE);
+    TRY_OR_NULL(import_next_state(importer, flag, op_real(importer->graph, 1)));
+    evaluator->has_run = op_cast(importer->graph, flag, KILN_BOOL);
+  }
+  return evaluator->has_run;
+}
+
 Node *tf_variable_at_start(TfEvaluator *evaluator, const TfNode *variable, Node *saved) {
   TfState *state = saved ? state_of(evaluator, variable) : NULL;
   if (!state) return NULL;
   state->was_read = true;
   if (!state->update) return saved;
-  Graph *graph = evaluator->importer->graph;
-  state->saved = saved;
-  state->kept = import_state(evaluator->importer, variable->name, saved->shape);
+  state->kept = import_typed_state(evaluator->importer, variable->name, saved->type, saved->shape);
   double value;
-  return op_cast(graph, is_uniform(saved, &value) && value == 0 ? state->kept : op_add(graph, state->kept, saved),
-                 saved->type);
+  if (is_uniform(saved, &value) && value == 0) return state->kept;
+  return op_select(evaluator->importer->graph, has_run_before(evaluator), state->kept, saved);
 }
 
 static TfState *state_read_by(const TfCall *call) {
@@ -169,9 +177,7 @@ static kiln_status finish_state(TfEvaluator *evaluator, const TfState *state, Tf
   TRY(tf_evaluate(evaluator, slot));
   TRY(LIST_PUSH(results, slot));
   if (slot->value.kind != TF_TENSOR) return KILN_OK;
-  Node *next = op_cast(importer->graph, slot->value.tensor, KILN_FLOAT32);
-  double value;
-  if (!is_uniform(state->saved, &value) || value != 0) next = op_subtract(importer->graph, next, state->saved);
+  Node *next = op_cast(importer->graph, slot->value.tensor, state->kept->type);
   return import_next_state(importer, state->kept, next) == KILN_OK
              ? KILN_OK
              : error_context("variable %s", state->variable->name);

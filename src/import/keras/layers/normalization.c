@@ -48,8 +48,12 @@ static Node *build_batch(LayerCall *call) {
   Node *x = call_real_input(call);
   if (!x) return NULL;
   if (option_integer(call, "mode", 0) == 1) return call_refuse(call, "Keras 1's mode=1 is not supported");
-  const uint32_t axes = option_axes(call, "axis", x->shape.rank);
+  // Virtual batches are one more axis in front, which the saved axes count.
+  const bool virtual_batches = option_value(layer, "virtual_batch_size") != NULL;
+  const uint32_t axes = option_axes(call, "axis", x->shape.rank + virtual_batches) >> virtual_batches;
   const double epsilon = option_real(call, "epsilon", 1e-3);
+  if (uses_batch_statistics(call) && virtual_batches)
+    return call_refuse(call, "it is called with training=True and has virtual batches");
   if (uses_batch_statistics(call) && call->mask && dialect_is_at_least(layer->dialect, 2, 12))
     return call_refuse(call, "it is called with training=True and a mask, by which this Keras weights the statistics");
   if (uses_batch_statistics(call))

@@ -194,8 +194,7 @@ const LibraryRow library_movement[] = {
      "                        None if strides is None else strides[i]) for i in range(len(begin)))]"},
     {"_gather", "x: tensor, indices: tensor, axis: int=0, batch_axes: int=0", .native = gather},
     {"tf.gather", "params, indices, validate_indices=None, axis=None, batch_dims=0",
-     "batch_dims = batch_dims + K.ndim(indices) if batch_dims < 0 else batch_dims;"
-     "_gather(params, indices, _or(axis, batch_dims), batch_dims)"},
+     "_gather(params, indices, _or(axis, batch_dims), batch_dims + K.ndim(indices) if batch_dims < 0 else batch_dims)"},
     {"K.gather tf.nn.embedding_lookup",
      "reference|params, indices|ids, !max_norm=None, *, partition_strategy=None, validate_indices=None",
      "_gather(reference, indices)"},
@@ -234,6 +233,7 @@ const LibraryRow library_movement[] = {
      "        [i * columns + i + offset for i in range(rows) if 0 <= i + offset < columns], -1)"},
     {"tf.linalg.diag_part tf.matrix_diag_part", "input", "ops.diagonal(input, 0, -2, -1)"},
     {"{ops,np}.diff", "a, n=1, axis=-1",
-     "reduce(lambda x, _: _at(x, axis, slice(1, None)) - _at(x, axis, slice(-1)), range(n), a)"},
+     "minus = ops.not_equal if K.dtype(a) == 'bool' else ops.subtract;"
+     "reduce(lambda x, _: minus(_at(x, axis, slice(1, None)), _at(x, axis, slice(-1))), range(n), a)"},
     {0}};
 // clang-format on

@@ -51,6 +51,7 @@ const LibraryRow library_products[] = {
     {"ops.dot_product_attention",
      "query: tensor, key, value, bias=None, mask=None, scale=None, is_causal=False, flash_attention=None,"
      "!attn_logits_soft_cap=None",
+     "key, value = [ops.repeat(x, query.shape[2] // x.shape[2], 2) for x in (key, value)];"
      "scores = tf.einsum('btnh,bsnh->bnts', query, key) * _or(scale, query.shape[-1] ** -0.5) + _or(bias, 0);"
      "seen = ops.logical_and(_or(mask, True), _diagonals(*scores.shape[-2:]) <= 0 if is_causal else True);"
      "tf.einsum('bnts,bsnh->btnh', ops.softmax(ops.where(seen, scores, -2.38e38)), value)"},

@@ -78,7 +78,8 @@ const LibraryRow library_reductions[] = {
      "w = weights if weights is None or weights.ndim == x.ndim else _along(weights, x, axis);"
      "ops.mean(x, axis) if w is None else K.sum(x * w, axis) / K.sum(ops.broadcast_to(w, x.shape), axis)"},
     {"tf.nn.moments", "x, axes, shift=None, keepdims|keep_dims=False",
-     "ops.mean(x, axes, keepdims), ops.var(x, axes, keepdims)"},
+     "keep = _kind(keepdims) != 'str' and keepdims;"  // TensorFlow 1 has the name there
+     "ops.mean(x, axes, keep), ops.var(x, axes, keep)"},
     {"ops.moments", "x, axes, keepdims=False, synchronized=False", "tf.nn.moments(x, axes, None, keepdims)"},
     {"{np,tensor}.sum", NUMPY_ALONG, "K.sum(a, axis, keepdims)"},
     {"{np,tensor}.prod", NUMPY_ALONG,
