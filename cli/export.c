@@ -76,8 +76,6 @@ Exit command_export(const Arguments *arguments) {
   const kiln_export_options options = {sizeof options, ends_with(path, ".pb") ? KILN_EXPORT_GRAPHDEF : KILN_EXPORT_ONNX,
                                        number_of(arguments, FLAG_OPSET) != 0 ? 11 : 13,
                                        text_of(arguments, FLAG_CALIBRATION_CACHE)};
-  if (options.calibration_cache && strcmp(options.calibration_cache, path) == 0)
-    return misuse("--calibration-cache and -o name the same file");
   Settings settings;
   settings_from_flags(arguments, &settings);
   kiln_exported *exported;

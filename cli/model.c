@@ -1,10 +1,10 @@
 // Turns flags into build options, and compares them with a plan's.
 #include "model.h"
 
-#include <kiln/unstable/files.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+
+#include "targets.h"
 
 const char *precision_name(kiln_precision precision) {
   static const char *const names[] = {
@@ -48,12 +48,6 @@ static Words plan_values(const kiln_summary *plan, FlagId id) {
       words_split(&values, setting->value, flags[id].arity == ARITY_COMMAS ? ',' : '\0');
   if (!values.count && flags[id].fallback) words_add(&values, "%s", flags[id].fallback);
   return values;
-}
-
-static bool same_file(const char *a, const char *b) {
-  struct stat first, second;
-  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
 }
 
 // A plan keeps only the last name of these files.
@@ -123,37 +117,13 @@ static Exit check_against_plan(const Arguments *arguments) {
   return status;
 }
 
-// Whether a word, or what follows its "NAME=", is the file at `path`.
-static bool names_file(const Words *words, const char *path) {
-  for (size_t i = 0; i < words->count; i++) {
-    const char *sign = strchr(words->items[i], '=');
-    if (same_file(words->items[i], path) || (sign && same_file(sign + 1, path))) return true;
-  }
-  return false;
-}
-
-static Exit check_target(const Arguments *arguments, FlagId id) {
-  static const FlagId sources[] = {FLAG_WEIGHTS, FLAG_LABELS, FLAG_CALIBRATE, FLAG_EXPECT, FLAG_FEED};
-  const char *path = text_of(arguments, id);
-  if (!path) return EXIT_OK;
-  bool is_source = same_file(path, arguments->model) || names_file(&arguments->data, path);
-  for (size_t i = 0; i < COUNT_OF(sources); i++)
-    is_source = is_source || names_file(&arguments->values[sources[i]], path);
-  if (is_source)
-    return misuse("--%s would replace %s, which this command reads; choose another name", flags[id].name, path);
-  return check(kiln_file_check_writable(path));
-}
-
 Exit model_check_flags(const Arguments *arguments) {
   if (arguments->values[FLAG_BATCH].count > MOST_BATCHES) return misuse("--batch takes at most %d sizes", MOST_BATCHES);
   Settings settings;
   settings_from_flags(arguments, &settings);
   if (kiln_check_spelling(&settings.options) != KILN_OK) return misuse("%s", kiln_error_message());
   if (kiln_is_plan(arguments->model)) TRY(check_against_plan(arguments));
-  TRY(check_target(arguments, FLAG_OUTPUT));
-  TRY(check_target(arguments, FLAG_CALIBRATION_CACHE));
-  TRY(check_target(arguments, FLAG_SAVE));
-  return check_target(arguments, FLAG_REPORT);
+  return check_targets(arguments);
 }
 
 const char *model_source(const Arguments *arguments) {

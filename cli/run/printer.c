@@ -192,6 +192,10 @@ void printer_add(Printer *printer, Origin origin, const View *views, int32_t cou
       [FORMAT_JSON_LINES] = json_sample};
   Ranking *rankings = allocate((size_t)count, sizeof(Ranking));
   for (int32_t i = 0; i < count; i++) rankings[i] = rank(printer, &views[i]);
+  for (int32_t i = 0; i < count && printer->top && !printer->started; i++)
+    if (!rankings[i].count && views[i].count > 1)
+      console_log(KILN_LOG_WARNING, "--top ranks one row of scores, so %s, which is %s, is shown as values",
+                  views[i].info->name, shape_as_text(&views[i].shape).text);
   if (printer->shares_terminal) console_clear();
   forms[printer->format](printer, origin, views, rankings, count);
   printer->started = true;

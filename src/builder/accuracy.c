@@ -49,25 +49,42 @@ static int32_t find_label(const ClassNames *labels, Span name) {
 
 // Gives the class of each folder, and is false when the output's scores do not fit them. One score stands for two
 // classes.
-static bool match_folders(const Folders *folders, const ClassNames *labels, int64_t scores, int32_t *classes) {
-  bool by_name = scores > 1;
-  for (size_t i = 0; i < folders->count && by_name; i++)
-    by_name = (classes[i] = find_label(labels, folders->items[i])) >= 0;
-  for (size_t i = 0; i < folders->count && !by_name; i++) classes[i] = (int32_t)i;
-  return by_name || (int64_t)folders->count == max64(scores, 2);
+static bool match_folders(const Folders *folders, const ClassNames *labels, int64_t scores,
+                          const kiln_callbacks *callbacks, int32_t *classes) {
+  size_t named = 0;
+  while (scores > 1 && named < folders->count && (classes[named] = find_label(labels, folders->items[named])) >= 0)
+    named++;
+  if (named == folders->count) return true;
+  if ((int64_t)folders->count != max64(scores, 2)) return false;
+  if (scores > 1 && labels && labels->count)
+    report(callbacks, KILN_LOG_WARNING,
+           "the subfolder %.*s is none of the labels, so the classes are taken in the order of the subfolders' names",
+           (int)folders->items[named].size, folders->items[named].data);
+  for (size_t i = 0; i < folders->count; i++) classes[i] = (int32_t)i;
+  return true;
+}
+
+// A lone score is a probability after a sigmoid, and else a logit.
+static float choose_threshold(const Node *output, const kiln_callbacks *callbacks) {
+  const Node *source = output_source(output);
+  if (node_is_map(source, MAP_SIGMOID) || node_is_map(source, MAP_HARD_SIGMOID)) return 0.5f;
+  report(callbacks, KILN_LOG_NOTICE,
+         "the score has no sigmoid, so it is taken as a logit: above 0 is the second class");
+  return 0;
 }
 
 static kiln_status assign_classes(const Plan *plan, const Folders *folders, int32_t *folder_classes,
-                                  Accuracy *accuracy) {
+                                  const kiln_callbacks *callbacks, Accuracy *accuracy) {
   const Samples *samples = accuracy->samples;
   for (int i = 0; i < ports_received(plan->graph); i++) {
     const Node *output = plan->graph->outputs.items[i].node;
     const int64_t scores = node_elements(output) / samples->images_per_run;
     if (!node_is_real(output) || !scores || (scores > 1 && scores != shape_last(&output->shape)) ||
-        !match_folders(folders, plan->labels ? &plan->labels[i] : NULL, scores, folder_classes))
+        !match_folders(folders, plan->labels ? &plan->labels[i] : NULL, scores, callbacks, folder_classes))
       continue;
     *accuracy = (Accuracy){samples, HEAP_NEW(int32_t, samples->images.count), i, (int32_t)scores};
     if (!accuracy->classes) return error_status();
+    if (scores == 1) accuracy->threshold = choose_threshold(output, callbacks);
     for (size_t image = 0; image < samples->images.count; image++) {
       const Span name = subfolder_of(samples, image);
       const Span *folder = bsearch(&name, folders->items, folders->count, sizeof(Span), compare_spans);
@@ -85,7 +102,7 @@ kiln_status accuracy_open(const Plan *plan, const Samples *samples, const kiln_c
   kiln_status status = list_folders(samples, &folders);
   if (status == KILN_OK && folders.count) {
     int32_t *folder_classes = HEAP_NEW(int32_t, folders.count);
-    status = folder_classes ? assign_classes(plan, &folders, folder_classes, accuracy) : error_status();
+    status = folder_classes ? assign_classes(plan, &folders, folder_classes, callbacks, accuracy) : error_status();
     free(folder_classes);
     if (status == KILN_OK && !accuracy->classes)
       report(callbacks, KILN_LOG_NOTICE,
@@ -100,7 +117,7 @@ void accuracy_close(Accuracy *accuracy) { free(accuracy->classes); }
 
 static int64_t answer(const Accuracy *accuracy, const kiln_buffer *outputs, int32_t row) {
   const float *scores = (const float *)outputs[accuracy->output].data + (size_t)row * (size_t)accuracy->scores;
-  return accuracy->scores == 1 ? *scores > 0.5f : top_class(scores, accuracy->scores);
+  return accuracy->scores == 1 ? *scores > accuracy->threshold : top_class(scores, accuracy->scores);
 }
 
 void accuracy_add(Accuracy *accuracy, int64_t sample, const kiln_buffer *outputs, const kiln_buffer *baseline) {

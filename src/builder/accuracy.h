@@ -11,6 +11,7 @@ typedef struct Accuracy {
   const Samples *samples;
   int32_t *classes;  // of each image; NULL when the data has none
   int32_t output, scores;
+  float threshold;  // for a lone score
   int64_t right, baseline_right;
 } Accuracy;
 

@@ -11,6 +11,11 @@ double default_tolerance(kiln_precision precision) {
   return tolerances[precision];
 }
 
+const Node *output_source(const Node *output) {
+  while (output->op == OP_RESHAPE || node_is_map(output, MAP_COPY)) output = output->inputs[0];
+  return output;
+}
+
 // A row of scores that has labels, comes from a softmax, or is too long to be a box.
 static bool looks_like_scores(const Node *output, bool has_labels) {
   enum { LONGEST_BOX = 4 };
@@ -18,9 +23,7 @@ static bool looks_like_scores(const Node *output, bool has_labels) {
   if (!node_is_real(output) || classes < 2 || output->shape.rank < 2 ||
       node_elements(output) != output->shape.dims[0] * classes)
     return false;
-  const Node *source = output;
-  while (source->op == OP_RESHAPE || node_is_map(source, MAP_COPY)) source = source->inputs[0];
-  return has_labels || source->op == OP_SOFTMAX || classes > LONGEST_BOX;
+  return has_labels || output_source(output)->op == OP_SOFTMAX || classes > LONGEST_BOX;
 }
 
 Comparison *comparisons_create(const Plan *plan, Arena *arena) {
@@ -45,11 +48,11 @@ void comparison_add(Comparison *comparison, const void *got, const void *want) {
   const Node *output = comparison->output;
   const int64_t count = node_elements(output), classes = shape_last(&output->shape);
   for (int64_t first = 0; first < count; first += CHUNK) {
-    float a[CHUNK], b[CHUNK];
+    double a[CHUNK], b[CHUNK];
     const size_t size = (size_t)min64(CHUNK, count - first), offset = (size_t)first * type_size(output->type);
-    elements_convert(output->type, (const char *)got + offset, KILN_FLOAT32, a, size);
-    elements_convert(output->type, (const char *)want + offset, KILN_FLOAT32, b, size);
-    discrepancy_add(&comparison->discrepancy, a, b, size);
+    elements_to_doubles(output->type, (const char *)got + offset, size, a);
+    elements_to_doubles(output->type, (const char *)want + offset, size, b);
+    discrepancy_add_doubles(&comparison->discrepancy, a, b, size);
   }
   for (int64_t first = 0; comparison->classifies && first < count; first += classes, comparison->rows++)
     comparison->agreeing_rows +=

@@ -19,6 +19,8 @@ void comparison_add(Comparison *comparison, const void *got, const void *want);
 double comparison_error(const Comparison *comparison);
 double comparison_agreement(const Comparison *comparison);  // of the top class; -1 unless it classifies
 
+// The node that computes an output, behind any reshapes and copies.
+const Node *output_source(const Node *output);
 // The position of the first of the greatest values.
 int64_t top_class(const float *scores, int64_t count);
 // The default for a precision.

@@ -39,7 +39,11 @@ static kiln_status fit_column(const char *file, const kiln_buffer *array, const 
       bytes > array->bytes)
     return fail(KILN_ERROR_ARGUMENT, "%s: the buffer for %s must be host memory that holds its whole shape", file,
                 port->name);
-  return KILN_OK;
+  column->array.bytes = bytes;
+  const bool is_result = port->node->op != OP_INPUT;
+  return port_check_numbers(port->node, &column->array, is_result) == KILN_OK
+             ? KILN_OK
+             : error_context("%s: %s", file, port->name);
 }
 
 void column_read(const Column *column, const Node *port, int64_t index, kiln_type type, void *data) {

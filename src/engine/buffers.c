@@ -78,21 +78,3 @@ kiln_status buffers_check_memory(const kiln_engine *engine, const Node *port, co
                 (long long)elements, type_name(buffer->type));
   return buffer->data || !*bytes ? KILN_OK : fail(KILN_ERROR_ARGUMENT, "the buffer's data is NULL");
 }
-
-kiln_status buffers_check_range(const Node *port, const kiln_buffer *buffer) {
-  if (buffer->type == port->type || (port->type != KILN_INT32 && port->type != KILN_UINT8)) return KILN_OK;
-  const double low = port->type == KILN_INT32 ? INT32_MIN : 0, high = port->type == KILN_INT32 ? INT32_MAX : UINT8_MAX;
-  const size_t size = type_size(buffer->type), count = buffer->bytes / size;
-  double values[256];
-  for (size_t done = 0; done < count; done += COUNT_OF(values)) {
-    const size_t run = (size_t)min64((int64_t)(count - done), COUNT_OF(values));
-    elements_to_doubles(buffer->type, (const char *)buffer->data + done * size, run, values);
-    for (size_t i = 0; i < run; i++)
-      if (!(values[i] > low - 1 && values[i] < high + 1))
-        return fail(KILN_ERROR_SHAPE,
-                    "element %zu is %.17g, but the engine holds this input as %s; bring its numbers into the range "
-                    "from %.0f to %.0f",
-                    done + i, values[i], type_name(port->type), low, high);
-  }
-  return KILN_OK;
-}

@@ -223,7 +223,7 @@ kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_
                 engine->output_count == 1 ? "" : "s", outputs ? output_count : 0);
   for (int i = 0; i < input_count; i++)
     if (accept_buffer(context, &context->inputs[i], &inputs[i], samples) != KILN_OK ||
-        buffers_check_range(context->inputs[i].node, &context->inputs[i].buffer) != KILN_OK)
+        port_check_numbers(context->inputs[i].node, &context->inputs[i].buffer, false) != KILN_OK)
       return error_context("input %s", engine->inputs[i].name);
   for (int i = 0; i < output_count; i++)
     if (accept_output(context, i, &outputs[i], samples) != KILN_OK)

@@ -41,7 +41,5 @@ kiln_status buffers_count_samples(const kiln_engine *engine, const kiln_buffer *
 // Checks that a buffer can hold the port's elements for so many samples, and gives the bytes that they take in it.
 kiln_status buffers_check_memory(const kiln_engine *engine, const Node *port, const kiln_buffer *buffer,
                                  int64_t samples, size_t *bytes);
-// Checks that an input's numbers, in a buffer of which `bytes` are used, keep their meaning in an integer port.
-kiln_status buffers_check_range(const Node *port, const kiln_buffer *buffer);
 
 #endif

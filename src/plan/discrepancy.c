@@ -6,17 +6,25 @@
 // Below this norm a result is as good as zero, and the error is no longer relative to it.
 #define LEAST_NORM 1e-6
 
+static inline void add_one(Discrepancy *sum, double got, double want) {
+  if (!isfinite(want)) return;
+  const double difference = isnan(got) ? INFINITY : fabs(got - want);
+  sum->squared_difference += difference * difference;
+  sum->squared_norm += want * want;
+  if (difference > sum->largest_difference) sum->largest_difference = difference;
+  sum->mismatches += difference != 0;
+  sum->count++;
+}
+
 void discrepancy_add(Discrepancy *discrepancy, const float *got, const float *want, size_t count) {
   Discrepancy sum = *discrepancy;
-  for (size_t i = 0; i < count; i++) {
-    if (!isfinite(want[i])) continue;
-    const double difference = isnan(got[i]) ? INFINITY : fabs((double)got[i] - want[i]);
-    sum.squared_difference += difference * difference;
-    sum.squared_norm += (double)want[i] * want[i];
-    if (difference > sum.largest_difference) sum.largest_difference = difference;
-    sum.mismatches += difference != 0;
-    sum.count++;
-  }
+  for (size_t i = 0; i < count; i++) add_one(&sum, got[i], want[i]);
+  *discrepancy = sum;
+}
+
+void discrepancy_add_doubles(Discrepancy *discrepancy, const double *got, const double *want, size_t count) {
+  Discrepancy sum = *discrepancy;
+  for (size_t i = 0; i < count; i++) add_one(&sum, got[i], want[i]);
   *discrepancy = sum;
 }
 

@@ -12,6 +12,8 @@ typedef struct Discrepancy {
 
 // Where `want` is not finite there is nothing to compare with. Where only `got` is not, the error is infinite.
 void discrepancy_add(Discrepancy *discrepancy, const float *got, const float *want, size_t count);
+// Likewise, for integers that a float cannot hold.
+void discrepancy_add_doubles(Discrepancy *discrepancy, const double *got, const double *want, size_t count);
 // For reals, the norm of the difference over the norm of what was wanted. Else the share of elements that differ.
 double discrepancy_error(const Discrepancy *discrepancy, bool real);
 

@@ -16,5 +16,8 @@ kiln_tensor_info *ports_describe(const PortList *ports, Arena *arena);
 kiln_buffer *ports_allocate(const PortList *ports, int64_t samples, Arena *arena);
 // The buffers' data, as the reference takes it.
 void **ports_pointers(const kiln_buffer *buffers, size_t count, Arena *arena);
+// Checks that a buffer's numbers, of which `bytes` are used, keep their meaning in an integer port. Unless they must be
+// `whole`, they may lose a fraction.
+kiln_status port_check_numbers(const Node *port, const kiln_buffer *buffer, bool whole);
 
 #endif

@@ -88,6 +88,26 @@ def test_labels_agree_by_content_and_other_files_by_name(kiln, demo):
     assert "--calibrate is not read for a plan" in kiln("run", "f.plan", image, *flags).stderr
 
 
+def test_the_files_within_a_model_or_a_folder_of_images_are_safe(kiln, demo, demo_plan):
+    shutil.copytree(kiln.root / "tests/tf_import/fixtures/stateful", kiln.folder / "saved")
+    shutil.copytree(demo / "images", kiln.folder / "images")
+    assert "would replace" in kiln.fails("export", "saved", "-o", "saved/saved_model.pb", status=2)
+    assert "would replace" in kiln.fails(
+        "build", "saved/saved_model.pb", "-o", "saved/variables/variables.index", status=2
+    )
+    assert "would replace" in kiln.fails("run", demo_plan, "images", "--save=images/bag.png", status=2)
+    assert "same file" in kiln.fails("export", "saved", "-o", "m.onnx", "--calibration-cache=./m.onnx", status=2)
+    for _ in range(2):
+        kiln("run", demo_plan, "images", "--save=images/scores.npz")
+
+
+def test_top_says_what_it_cannot_rank(kiln, demo):
+    layer = next(layer["name"] for layer in kiln.json("inspect", demo / "fashion.h5", "--json")["layers"][1:])
+    run = ["run", demo / "fashion.h5", demo / "images", "--preprocess=tf", "--top=1"]
+    assert kiln(*run, "--outputs", layer).stderr.count("--top ranks one row") == 1
+    assert "--top" not in kiln(*run).stderr
+
+
 def test_no_command_replaces_what_it_reads(kiln, demo):
     shutil.copy(demo / "fashion.h5", kiln.folder / "m.h5")
     assert "would replace" in kiln.fails("build", "m.h5", "-o", "./m.h5", status=2)

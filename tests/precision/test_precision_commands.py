@@ -1,11 +1,16 @@
 """Reduced precision and `kiln verify`, through the command line. The expected values are Keras's."""
 
+import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tf_import"))
+from tf_wire import constant, node, placeholder  # noqa: E402
 
 DEMO = Path(__file__).parents[2] / "demo"
 MODEL, IMAGES, EXPECTED = DEMO / "fashion.h5", DEMO / "images", DEMO / "expected.npz"
@@ -97,9 +102,36 @@ def test_class_folders_give_the_accuracy(kiln, by_label):
         folder = kiln.folder / "data" / (labels[number] if by_label else f"class{number}")
         folder.mkdir(parents=True)
         shutil.copy(file, folder)
-    report = kiln.json("verify", MODEL, "data/", *FLAGS, "--labels", DEMO / "labels.txt", "--json")
+    done = kiln("verify", MODEL, "data/", *FLAGS, "--labels", DEMO / "labels.txt", "--json")
+    assert ("class0 is none of the labels" in done.stderr) != by_label
+    report = json.loads(done.stdout)
     assert report["accuracy"] == pytest.approx(np.mean(keras_scores().argmax(1) == classes))
     assert 0.5 < report["accuracy"] <= 0.8
+
+
+@pytest.mark.parametrize("last", ["Identity", "Sigmoid"])
+def test_a_lone_score_is_a_logit_or_a_probability(kiln, last):
+    """The logit is -0.25 for a black picture and 0.25 for a white one."""
+    logit = constant("quarter", 0.25, dtype="DT_FLOAT") + node("logit", "Mul", "x", "quarter")
+    (kiln.folder / "m.pbtxt").write_text(placeholder("x", -1, 1, 1, 1) + logit + node("y", last, "logit"))
+    for name, level in (("dark", 0), ("light", 255)):
+        (kiln.folder / "data" / name).mkdir(parents=True)
+        Image.new("L", (1, 1), level).save(kiln.folder / "data" / name / "0.png")
+    assert kiln.json("verify", "m.pbtxt", "data", *FLAGS, "--json")["accuracy"] == 1
+
+
+def test_verify_takes_integers_exactly(kiln):
+    (kiln.folder / "m.pbtxt").write_text(placeholder("x", -1, 1, dtype="DT_INT32") + node("y", "Abs", "x"))
+
+    def verify(x, y, status):
+        np.save(kiln.folder / "x.npy", [[x]])
+        np.savez(kiln.folder / "y.npz", y=[[y]])
+        return kiln("verify", "m.pbtxt", "x.npy", "--expect=y.npz", "--device=cpu", status=status)
+
+    verify(2**24 + 1, 2**24 + 1, 0)
+    assert "OUT OF TOLERANCE" in verify(2**24 + 1, 2**24, 1).stdout
+    assert "has integers there" in verify(1, 1.9, 1).stderr
+    assert "into the range" in verify(2**40, 1, 1).stderr
 
 
 def test_bench_alone_may_do_int8_without_data(kiln):
