@@ -41,19 +41,27 @@ static bool is_image_within(const char *path, const Words *folders) {
   return false;
 }
 
-// A SavedModel, a checkpoint and an unzipped .keras file have several files, in the folder that is named or beside the
-// file that is.
-static bool is_part_of(const char *path, const char *model) {
+// SavedModels, checkpoints and unzipped .keras files have several files.
+static bool is_named_as_a_part(const char *path) {
   static const char *const parts[] = {"saved_model.pb*", "checkpoint",  "*.index",       "*.data-*-of-*",
                                       "*.meta",          "config.json", "metadata.json", "model.weights.h5"};
-  bool is_part = false;
-  for (size_t i = 0; model && i < COUNT_OF(parts); i++) is_part |= fnmatch(parts[i], name_of(path), 0) == 0;
-  if (!is_part) return false;
+  for (size_t i = 0; i < COUNT_OF(parts); i++)
+    if (fnmatch(parts[i], name_of(path), 0) == 0) return true;
+  return false;
+}
+
+// Such a model is given as its folder, as one of its files, or as the start that their names share.
+static bool is_part_of(const char *path, const char *model) {
   struct stat status;
-  if (stat(model, &status) == 0 && S_ISDIR(status.st_mode)) return is_within(path, model);
-  char *folder = folder_of(model);
-  const bool is_beside = is_within(path, folder);
+  if (!model || !is_named_as_a_part(path) || stat(path, &status) != 0) return false;
+  const bool exists = stat(model, &status) == 0;
+  if (exists && S_ISDIR(status.st_mode)) return is_within(path, model);
+  if (exists && !is_named_as_a_part(model)) return false;
+  char *folder = folder_of(model), *variables = format_text("%s/variables", folder), *own = folder_of(path);
+  const bool is_beside = same_file(own, folder) || same_file(own, variables);
   free(folder);
+  free(variables);
+  free(own);
   return is_beside;
 }
 

@@ -36,7 +36,7 @@ def _has_dense_rows(shape: Sequence[int], strides: Sequence[int]) -> bool:
 
 def is_one_picture(value: Any) -> bool:
     """As against a collection of them. Iterating over a colour picture would give a narrow grey one for each row."""
-    shape = getattr(value, "shape", ())
+    shape: Sequence[int] = getattr(value, "shape", ())
     return is_path(value) or hasattr(value, "convert") or len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
 
 

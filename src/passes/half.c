@@ -110,8 +110,11 @@ static kiln_status mark_extremes(const Graph *graph, bool *wide) {
     const Node *node = graph->nodes.items[i];
     const bool hands_back = node->op == OP_REDUCE || node->op == OP_RESHAPE || is_power(node);
     const bool all = applies_epsilon(node) || (marks[i] & NEEDS_DIGITS && hands_back);
-    for (int j = 0; j < node->input_count; j++)
-      if (all || has_pole(node, j)) marks[node->inputs[j]->index] |= NEEDS_DIGITS;
+    for (int j = 0; j < node->input_count; j++) {
+      const Node *operand = node->inputs[j];
+      const bool is_common = operand->uses > 1 && operand->op != OP_REDUCE;  // its other readers should get halves
+      if ((all || has_pole(node, j)) && !is_common) marks[operand->index] |= NEEDS_DIGITS;
+    }
     wide[i] |= marks[i] != 0;
   }
   free(marks);

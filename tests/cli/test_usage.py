@@ -98,6 +98,7 @@ def test_the_files_within_a_model_or_a_folder_of_images_are_safe(kiln, demo, dem
     assert "would replace" in kiln.fails("run", demo_plan, "images", "--save=images/bag.png", status=2)
     assert "same file" in kiln.fails("export", "saved", "-o", "m.onnx", "--calibration-cache=./m.onnx", status=2)
     for _ in range(2):
+        kiln("inspect", demo_plan, "--report=config.json")
         kiln("run", demo_plan, "images", "--save=images/scores.npz")
 
 

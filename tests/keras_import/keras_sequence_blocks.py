@@ -204,6 +204,8 @@ def tangle(m, tensors, count, nests):
         lambda a, b: L.Dense(width)(a),
         lambda a, b: L.Dropout(0.1)(a),
         lambda a, b: L.Attention()([a, b]),
+        lambda a, b: m.pick(L.Reshape(a.shape[1:]), L.Rescaling(1.0), L.Activation("linear"), L.Identity())(a),
+        lambda a, b: as_float(m, a),
         *[nested] * nests,
     ]
     for _ in range(count):

@@ -128,7 +128,7 @@ def erasures():
     """Layers that read a masked tensor before and after a MultiHeadAttention does."""
     m = Maker(3, 0)
     L = m.layers
-    a, b, c, d = (L.Masking()(m.input((5, 2), gaps=0)) for _ in range(4))
+    a, b, c, d, e = (L.Masking()(m.input((5, 2), gaps=0)) for _ in range(5))
 
     def attend(query, value, **options):
         return L.MultiHeadAttention(1, 2)(query, value, **options)
@@ -139,6 +139,8 @@ def erasures():
         attend(L.Dropout(0.1)(d), d),
         L.Dense(2)(L.Dense(2)(L.Dense(2)(d))),
         attend(L.Dense(2)(d), d),
+        attend(*[L.Reshape((5, 2))(e)] * 2),
+        L.Dense(2)(e),
         attend(m.input((5, 2)), m.input((5, 2)), query_mask=m.input((5,), "bool", tokens=2)),
     ]
     record_made(f"erasures_keras_{m.keras.__version__}", m, [L.GlobalAveragePooling1D()(y) for y in ends], ".keras")

@@ -26,6 +26,7 @@ def model_of(name):
             WITH_A_BLANK,
         ),
         "masked scores": (lambda x: ops.softmax(x + ops.cast(x == 0, "float32") * -1e9), NOISE, WITH_A_BLANK),
+        "masked softmax": (lambda x: L.Softmax()(x, mask=x != 0), NOISE, WITH_A_BLANK),
         "coordinates": (L.Normalization(mean=PLACES.mean(0), variance=PLACES.var(0)), PLACES, PLACES),
         "incomes": (ops.log1p, INCOMES, INCOMES),
     }[name]
@@ -34,7 +35,7 @@ def model_of(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["unit length", "masked mean", "log of power", "masked scores", "coordinates", "incomes"]
+    "name", ["unit length", "masked mean", "log of power", "masked scores", "masked softmax", "coordinates", "incomes"]
 )
 def test_fp16_matches_keras(kiln, name):
     """Both the reference device and ONNX's own evaluator compute in real halves."""
@@ -47,3 +48,11 @@ def test_fp16_matches_keras(kiln, name):
     kiln.assert_close(got, want, 1e-2)
     kiln("export", "m.keras", *flags, "-o", "m.onnx")
     kiln.assert_close(evaluator(str(kiln.folder / "m.onnx")).run(None, {"x": fresh})[0], want, 1e-2)
+
+
+def test_a_table_before_a_normalisation_is_still_halved(kiln):
+    keras = pytest.importorskip("keras")
+    layers = [keras.Input((4,), dtype="int32"), keras.layers.Embedding(2000, 64), keras.layers.UnitNormalization()]
+    keras.Sequential(layers).save(kiln.folder / "m.keras")
+    kiln("build", "m.keras", "--precision=fp16", "--device=cpu", "-o", "m.plan")
+    assert kiln.json("inspect", "m.plan", "--json")["weight_bytes"] < 2000 * 64 * 2.1

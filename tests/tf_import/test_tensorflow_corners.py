@@ -50,6 +50,24 @@ def test_loops_with_a_bound_and_a_condition_on_data(tf, kiln, form):
     assert_agrees(tf, kiln, locals()[form], X / 8, X, X * 100)
 
 
+def test_a_least_number_of_turns_is_no_bound(tf, kiln):
+    def halves(x):
+        turn = tf.constant(0)
+        while turn < 2 or tf.reduce_max(x) > 0.5:
+            x, turn = x / 2, turn + 1
+        return x
+
+    save(tf, kiln, halves, X)
+    assert "no known bound" in kiln.fails("inspect", "saved")
+
+
+def test_narrow_state_wraps_round(tf, kiln):
+    variable = tf.Variable(np.uint8([254]))
+    call = save(tf, kiln, lambda x: x * tf.cast(variable.assign_add(np.uint8([4])), "float32"), X, variable)
+    [got] = kiln.predict("saved", X, "--device=cpu").values()
+    np.testing.assert_array_equal(got, call(X))
+
+
 @pytest.mark.parametrize(
     ("saved", "update"), [(-np.inf, "maximum"), (1e9, "minimum"), (0.0, "add"), (20_000_000, "add")]
 )

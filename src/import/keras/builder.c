@@ -48,7 +48,7 @@ KerasTensor *build_call(LayerCall *call, size_t *count) {
   *count = 1 + call->more_results.count;
   KerasTensor *results = first ? ARENA_NEW(&call->session->arena, KerasTensor, *count) : NULL;
   for (size_t i = 0; results && i < *count; i++)
-    results[i] = i ? call->more_results.items[i - 1] : (KerasTensor){first, call->mask};
+    results[i] = i ? call->more_results.items[i - 1] : (KerasTensor){first, call->mask, call->object};
   free(call->more_results.items);
   return results;
 }

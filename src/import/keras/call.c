@@ -64,7 +64,11 @@ bool call_check_size(LayerCall *call, const char *option, int64_t size) {
 }
 
 kiln_status call_add_result(LayerCall *call, Node *node, Node *mask) {
-  return node ? LIST_PUSH(&call->more_results, (KerasTensor){node, mask}) : error_status();
+  return call_add_tensor(call, (KerasTensor){node, mask});
+}
+
+kiln_status call_add_tensor(LayerCall *call, KerasTensor result) {
+  return result.node ? LIST_PUSH(&call->more_results, result) : error_status();
 }
 
 const Argument *call_argument(const LayerCall *call, const char *keyword) {
@@ -126,14 +130,14 @@ bool erases_masks(const KerasLayer *layer) {
   return layer->kind && layer->kind->flags & ERASES_MASKS && dialect_is_at_least(layer->dialect, 3, 8);
 }
 
-kiln_status call_erase_mask(LayerCall *call, const Node *tensor) {
+kiln_status call_erase_mask(LayerCall *call, const KerasTensor *object) {
   Session *session = call->session;
   int64_t *turn = arena_copy(&session->arena, &session->turn, sizeof session->turn);
-  return turn ? table_store(&session->erasures, &tensor, sizeof(Node *), turn) : error_status();
+  return turn ? table_store(&session->erasures, &object, sizeof(KerasTensor *), turn) : error_status();
 }
 
-bool mask_was_erased(const Session *session, const Node *tensor, int64_t turn) {
-  const int64_t *erased = table_find(&session->erasures, &tensor, sizeof(Node *));
+bool mask_was_erased(const Session *session, const KerasTensor *object, int64_t turn) {
+  const int64_t *erased = table_find(&session->erasures, &object, sizeof(KerasTensor *));
   return erased && *erased > turn;
 }
 

@@ -63,7 +63,9 @@ static kiln_status build_step(Session *session, Step *step) {
     const KerasTensor *tensor = steps_tensor(step->sources[i]);
     if (!tensor) return error_status();
     tensors[i] = *tensor;
-    if (tensor->mask && mask_was_erased(session, tensor->node, step->sources[i].step->turn)) tensors[i].mask = NULL;
+    if (!tensor->object) tensors[i].object = tensor;
+    if (tensor->mask && mask_was_erased(session, tensors[i].object, step->sources[i].step->turn))
+      tensors[i].mask = NULL;
   }
   step->turn = ++session->turn;
   Graph *graph = session->importer->graph;

@@ -10,6 +10,8 @@
 typedef struct KerasTensor {
   Node *node;
   Node *mask;  // bools over the node's leading axes, or NULL
+  // Stands for Keras's tensor object, which a layer may hand on. Equal nodes need not be one object.
+  const struct KerasTensor *object;
 } KerasTensor;
 
 // What the calls of one import share.
@@ -18,7 +20,7 @@ typedef struct Session {
   Arena arena;
   Table constants;  // the weights that have been read, by their Hdf5Object
   Table listed;     // the layers whose parameters have been counted
-  Table erasures;   // by Node, the last turn in which a layer erased its mask
+  Table erasures;   // by tensor object, the last turn in which a layer erased its mask
   int64_t turn;     // counts the steps that have been built
   Expansion expansion;
   int64_t python_steps;
@@ -38,6 +40,7 @@ typedef struct LayerCall {
   size_t input_count;
 
   Node *mask;                      // of the first result
+  const KerasTensor *object;       // likewise, if it is one of the call's own tensors
   LIST(KerasTensor) more_results;  // after the first
   const char *problem;             // the first mistake in the options; see call_refuse
 } LayerCall;
@@ -122,6 +125,7 @@ Node *call_weight(LayerCall *call, size_t index);
 // Fails unless the size that the weights have is the one that the option gives.
 bool call_check_size(LayerCall *call, const char *option, int64_t size);
 kiln_status call_add_result(LayerCall *call, Node *node, Node *mask);
+kiln_status call_add_tensor(LayerCall *call, KerasTensor result);
 
 const char *parameters_of(const KerasLayer *layer);
 // An argument by its keyword, or else by its place among the `parameters`; NULL if absent or None.
@@ -137,9 +141,9 @@ bool training_within(const KerasLayer *layer, const KerasCall *call, bool outsid
 Node *call_mask(LayerCall *call, size_t input);
 // Keras keeps a mask on the tensor itself, so one that a layer erases is gone for every layer that runs later.
 bool erases_masks(const KerasLayer *layer);
-kiln_status call_erase_mask(LayerCall *call, const Node *tensor);
+kiln_status call_erase_mask(LayerCall *call, const KerasTensor *object);
 // Whether that has happened since the turn in which the tensor got its mask.
-bool mask_was_erased(const Session *session, const Node *tensor, int64_t turn);
+bool mask_was_erased(const Session *session, const KerasTensor *object, int64_t turn);
 
 // A number or nested lists of numbers, as a constant of this type.
 Node *keras_constant(Graph *graph, const Json *value, kiln_type type);
@@ -169,7 +173,7 @@ const char *keras_activation_name(const Json *value);  // NULL if it is not a na
 bool keras_knows_activation(const Json *value);
 const char *keras_activation_names(size_t index);  // NULL past the last
 // A softmax that ignores what the mask, which may be NULL, turns off. With `clear`, a row that is all off gives zeros.
-Node *masked_softmax(LayerCall *call, Node *x, Node *mask, uint32_t axes, bool clear);
+Node *masked_softmax(Graph *graph, Node *x, Node *mask, uint32_t axes, bool clear);
 
 // layers/dense.c
 WeightCount count_one_weight(const KerasLayer *layer);

@@ -50,9 +50,10 @@ static kiln_status add_turn(TfCall *call, const Form *form, Loop *loop) {
   return KILN_OK;
 }
 
-static bool is_known(TfCall *call, TfScope *scope, TfEdge edge) {
+// As tf_known_truth.
+static int truth_at(TfCall *call, TfScope *scope, TfEdge edge) {
   const TfValue *value = tf_need(call, scope, edge);
-  return value && value->kind == TF_TENSOR && node_is_constant(value->tensor);
+  return value && value->kind == TF_TENSOR && node_elements(value->tensor) ? tf_known_truth(value->tensor) : -1;
 }
 
 // Whether a condition on the data is "something known, and the rest", so that it may become known to be `ending`.
@@ -61,14 +62,14 @@ static bool has_known_bound(TfCall *call, TfScope *scope, TfEdge condition, bool
   const TfPlace place = tf_trace(scope, condition);
   const TfNode *node = place.edge.node;
   if (depth > DEEPEST || !node->input_count) return false;
-  // AutoGraph writes `a and b` as a branch on a.
-  if (tf_is_one_of(node->op, "If StatelessIf")) return is_known(call, place.scope, node->inputs[0]);
+  // AutoGraph writes `a and b` and `a or b` as branches on a, and only one value of a leaves the result open.
+  if (tf_is_one_of(node->op, "If StatelessIf")) return truth_at(call, place.scope, node->inputs[0]) == !ending;
   const bool negates = strcmp(node->op, "LogicalNot") == 0;
   if (negates || strcmp(node->op, "LoopCond") == 0)
     return has_known_bound(call, place.scope, node->inputs[0], ending != negates, depth + 1);
   if (strcmp(node->op, ending ? "LogicalOr" : "LogicalAnd") != 0 || node->input_count != 2) return false;
   for (int i = 0; i < 2; i++)
-    if (is_known(call, place.scope, node->inputs[i]) ||
+    if (truth_at(call, place.scope, node->inputs[i]) >= 0 ||
         has_known_bound(call, place.scope, node->inputs[i], ending, depth + 1))
       return true;
   return false;

@@ -4,7 +4,7 @@
 #include "import/tensorflow/op_table.h"
 
 Node *tf_wrap_result(const TfCall *call, Node *x) {
-  const int64_t dtype = tf_dtype(call->node, "T", 0);
+  const int64_t dtype = tf_dtype(call->node, "T", tf_dtype(call->node, "dtype", 0));
   kiln_type type;
   return tf_is_numeric(dtype) && tf_element_type(dtype, &type) == KILN_OK ? op_wrap(call->graph, x, type) : x;
 }

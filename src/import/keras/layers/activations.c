@@ -4,6 +4,8 @@
 
 #include "import/keras/layer.h"
 
+static const double masked_score = -1e9;  // Keras's own
+
 static Node *where_above(Graph *g, Node *x, Node *measure, double threshold) {
   return op_select(g, op_binary(g, MAP_LESS, op_real(g, threshold), measure), x, op_real(g, 0));
 }
@@ -130,19 +132,17 @@ Node *keras_activate(LayerCall *call, const char *option, const char *fallback, 
 
 Node *call_activate(LayerCall *call, Node *x) { return keras_activate(call, "activation", "linear", x); }
 
-// Keras's own, which in its reduced precision too is one that a half can hold.
-static Node *masked_score(LayerCall *call) {
-  return op_real(call->graph, call->session->importer->options->precision == KILN_PRECISION_FP32 ? -1e9 : -3e4);
-}
-
-Node *masked_softmax(LayerCall *call, Node *x, Node *mask, uint32_t axes, bool clear) {
-  Graph *graph = call->graph;
+Node *masked_softmax(Graph *graph, Node *x, Node *mask, uint32_t axes, bool clear) {
   if (!mask) return op_softmax(graph, x, axes, false);
-  Node *y = op_softmax(graph, op_select(graph, mask, x, masked_score(call)), axes, false);
+  Node *y = op_softmax(graph, op_select(graph, mask, x, op_real(graph, masked_score)), axes, false);
   return clear ? op_select(graph, mask, y, op_real(graph, 0)) : y;
 }
 
-static Node *build_activation(LayerCall *call) { return call_activate(call, call_real_input(call)); }
+static Node *build_activation(LayerCall *call) {
+  Node *y = call_activate(call, call_real_input(call));
+  if (y == call->inputs[0].node) call->object = call->inputs[0].object;
+  return y;
+}
 
 static Node *build_relu(LayerCall *call) {
   Graph *g = call->graph;
@@ -180,9 +180,9 @@ static Node *softmax_under_reals(LayerCall *call, Node *x, Node *mask, uint32_t 
   Graph *g = call->graph;
   if (dialect_is_at_least(call->layer->dialect, 3, 13)) {
     Node *kept = op_binary(g, MAP_LESS, op_real(g, 0.5), mask);
-    return kept ? masked_softmax(call, x, kept, axes, clear) : NULL;
+    return kept ? masked_softmax(g, x, kept, axes, clear) : NULL;
   }
-  Node *penalty = op_multiply(g, op_subtract(g, op_real(g, 1), mask), masked_score(call));
+  Node *penalty = op_multiply(g, op_subtract(g, op_real(g, 1), mask), op_real(g, masked_score));
   Node *y = op_softmax(g, op_add(g, x, penalty), axes, false);
   return clear ? op_multiply(g, y, mask) : y;
 }
@@ -199,7 +199,7 @@ static Node *build_softmax(LayerCall *call) {
   if (!mask || !dialect_is_at_least(dialect, 2, 4)) return op_softmax(call->graph, x, axes, false);
   if (node_is_real(mask)) return softmax_under_reals(call, x, mask, axes, clear);
   mask = op_cast(call->graph, mask, KILN_BOOL);
-  return mask ? masked_softmax(call, x, mask, axes, clear) : NULL;
+  return mask ? masked_softmax(call->graph, x, mask, axes, clear) : NULL;
 }
 
 const LayerKind keras_activation_layers[] = {

@@ -63,8 +63,7 @@ static Node *attend(LayerCall *call, Node *(*score)(LayerCall *call, Node *query
   if (option_flag(call->layer, "causal", false) || call_flag(call, "use_causal_mask"))
     if (!(mask = both(g, mask, causal_mask(g, scores->shape.dims[rank - 2], scores->shape.dims[rank - 1]))))
       return NULL;
-  Node *weights =
-      masked_softmax(call, scores, mask, 1u << (rank - 1), dialect_is_at_least(call->layer->dialect, 3, 16));
+  Node *weights = masked_softmax(g, scores, mask, 1u << (rank - 1), dialect_is_at_least(call->layer->dialect, 3, 16));
   if (call_flag(call, "return_attention_scores") && call_add_result(call, weights, NULL) != KILN_OK) return NULL;
   Node *y = op_matmul(g, weights, call->inputs[1].node);
   return call->mask ? op_select(g, op_expand_dims(g, call->mask, -1), y, op_real(g, 0)) : y;
@@ -190,7 +189,7 @@ static Node *attend_with_heads(LayerCall *call, const Heads *heads, Node *query,
   const bool wants_scores = call_flag(call, "return_attention_scores");
   const bool clear = dialect_is_at_least(call->layer->dialect, 3, 10) &&
                      (wants_scores || option_real(call, "dropout", 0) > 0 || end != 3);
-  Node *weights = masked_softmax(call, op_reshape(g, scores, pairs), mask, (1u << pairs.rank) - (1u << end), clear);
+  Node *weights = masked_softmax(g, op_reshape(g, scores, pairs), mask, (1u << pairs.rank) - (1u << end), clear);
   if (wants_scores && call_add_result(call, weights, NULL) != KILN_OK) return NULL;
   return op_reshape(g, op_matmul(g, op_reshape(g, weights, scores->shape), op_merge_axes(g, value, first, end)),
                     result);
@@ -212,7 +211,7 @@ static Node *build_heads(LayerCall *call) {
     y = op_multiply(g, y, op_unary(g, MAP_SIGMOID, project(call, PROJECT_GATE, heads.query.node, 1)));
   const KerasTensor read[] = {heads.query, heads.value, heads.key};
   for (size_t i = 0; i < COUNT_OF(read) && erases_masks(call->layer); i++)
-    if (call_erase_mask(call, read[i].node) != KILN_OK) return NULL;
+    if (call_erase_mask(call, read[i].object) != KILN_OK) return NULL;
   return project(call, PROJECT_OUTPUT, y, 2);
 }
 

@@ -71,9 +71,10 @@ static PyValue *flatten(Python *python, PyValue *value, PyValue *leaves, int dep
 }
 
 // From TensorFlow 2 on, an argument that comes back as it is still has its mask.
-static Node *own_mask(const Python *python, const PyValue *result) {
+static KerasTensor result_of(Python *python, PyValue *result) {
   const KerasTensor *origin = result->origin;
-  return origin && (python->era == PY_ERA_KERAS_3 || python->era == PY_ERA_TENSORFLOW_2) ? origin->mask : NULL;
+  if (origin && (python->era == PY_ERA_KERAS_3 || python->era == PY_ERA_TENSORFLOW_2)) return *origin;
+  return (KerasTensor){py_to_node(python, result)};
 }
 
 static Node *take_results(Python *python, LayerCall *call, PyValue *result) {
@@ -81,9 +82,11 @@ static Node *take_results(Python *python, LayerCall *call, PyValue *result) {
   if (!leaves) return NULL;
   if (leaves->count == 0) return fail_null(KILN_ERROR_UNSUPPORTED, "it returns nothing");
   for (size_t i = 1; i < leaves->count; i++)
-    if (call_add_result(call, py_to_node(python, leaves->items[i]), own_mask(python, leaves->items[i]))) return NULL;
-  if (own_mask(python, leaves->items[0])) call->mask = own_mask(python, leaves->items[0]);
-  return py_to_node(python, leaves->items[0]);
+    if (call_add_tensor(call, result_of(python, leaves->items[i]))) return NULL;
+  const KerasTensor first = result_of(python, leaves->items[0]);
+  if (first.mask) call->mask = first.mask;
+  call->object = first.object;
+  return first.node;
 }
 
 static Node *build_with(LayerCall *call, Evaluation *evaluation) {

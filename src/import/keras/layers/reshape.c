@@ -80,10 +80,11 @@ static Node *build_masking(LayerCall *call) {
 
 static Node *build_identity(LayerCall *call) {
   if (call_argument(call, "mask")) call->mask = call_mask(call, 0);
-  for (size_t i = 1; i < call->input_count; i++)
-    if (call_add_result(call, call->inputs[i].node, call->layer->dialect->major >= 3 ? call->inputs[i].mask : NULL) !=
-        KILN_OK)
-      return NULL;
+  call->object = call->inputs[0].object;
+  for (size_t i = 1; i < call->input_count; i++) {
+    const KerasTensor result = call->layer->dialect->major >= 3 ? call->inputs[i] : (KerasTensor){call->inputs[i].node};
+    if (call_add_tensor(call, result) != KILN_OK) return NULL;
+  }
   return call->inputs[0].node;
 }
 
