@@ -27,8 +27,9 @@ typedef struct Importer {
   int64_t fixed_batch;                // 0 on the first try; then the size that replaces N
   Graph *graph;
 
-  const char *format;  // set by the importer, for people: "Keras 2.0.5 HDF5"
-  const char *advice;  // set by the importer: the ways round unsupported layers, to end that message
+  const char *format;   // set by the importer, for people: "Keras 2.0.5 HDF5"
+  const char *advice;   // set by the importer: the ways round unsupported layers, to end that message
+  bool channels_first;  // set by the importer: some layer says so
   LIST(LayerRecord) layers;
   Arena arena;  // lives as long as the importer
 
@@ -36,6 +37,7 @@ typedef struct Importer {
   LIST(const char *) placeholders;  // every name that import_input saw
   LIST(StateRecord) states;
   int64_t likely_batch;  // what the data or the file says of the batch that is being left free, or 0
+  bool has_planar_port;  // --input-layout has changed an input
   bool batch_blamed;     // a layer was given up on because the batch is free
 } Importer;
 

@@ -99,10 +99,12 @@ static kiln_status settle_shape(Importer *importer, const char *name, const Decl
 
 static bool could_be_channels(int64_t size) { return size >= 1 && size <= 4; }
 
-// A model that is channels first already takes planar images.
+// A model that is channels first already takes planar images. Its input's sizes may tell, or else its layers.
 static bool needs_planar_port(const Importer *importer, const DeclaredShape *declared) {
-  return importer->options->input_layout == KILN_LAYOUT_NCHW && declared->rank == 4 &&
-         !(could_be_channels(declared->dims[1]) && !could_be_channels(declared->dims[3]));
+  if (importer->options->input_layout != KILN_LAYOUT_NCHW || (declared->rank >= 0 && declared->rank != 4)) return false;
+  if (declared->rank == 4 && could_be_channels(declared->dims[1]) != could_be_channels(declared->dims[3]))
+    return could_be_channels(declared->dims[3]);
+  return !importer->channels_first;
 }
 
 static Node *add_port(Importer *importer, const char *name, kiln_type type, const DeclaredShape *declared) {
@@ -115,7 +117,9 @@ static Node *add_port(Importer *importer, const char *name, kiln_type type, cons
   Node *node = graph_add_input(graph, name, storage_type(type), &shape);
   if (!node) return NULL;
   graph->inputs.items[graph->inputs.count - 1].declared_type = type;
-  return planar ? op_transpose(graph, node, interleaved_order) : node;
+  if (!planar || shape.rank != 4) return node;
+  importer->has_planar_port = true;
+  return op_transpose(graph, node, interleaved_order);
 }
 
 // Free sizes are 1, except that the last of them takes whatever values are left over.

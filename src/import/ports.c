@@ -83,10 +83,9 @@ static kiln_status check_choices(Importer *importer) {
   if (unnamed && inputs->count > 1)
     return fail(KILN_ERROR_ARGUMENT, "the model has %zu inputs, so --shape needs a name, as in %s=%s", inputs->count,
                 inputs->items[0].name, unnamed);
-  bool has_images = false;
-  for (size_t i = 0; i < inputs->count; i++) has_images |= inputs->items[i].node->shape.rank == 4;
-  if (options->input_layout == KILN_LAYOUT_NCHW && !has_images)
-    report(options->callbacks, KILN_LOG_WARNING, "--input-layout changes nothing, since no input has four axes");
+  if (options->input_layout == KILN_LAYOUT_NCHW && !importer->has_planar_port)
+    report(options->callbacks, KILN_LOG_WARNING,
+           "--input-layout changes nothing, since no input has four axes with its channels last");
   return KILN_OK;
 }
 

@@ -83,7 +83,8 @@ static kiln_box inscribe(kiln_box outer, kiln_box like, double (*whole)(double))
                     (int32_t)width, (int32_t)height};
 }
 
-// A crop rounds down, as Keras's smart_resize does, and a letterbox to the nearest, as Pillow's ImageOps.pad does.
+// A crop's size rounds down, as Keras's smart_resize does, and a letterbox's to the nearest, as Pillow's ImageOps.pad
+// does.
 static Cut place(const Cutter *cutter, kiln_box box) {
   const Fit fit = cutter->preprocess.fit;
   Cut cut = {box, {0, 0, cutter->recipe.width, cutter->recipe.height}};

@@ -126,13 +126,14 @@ static kiln_status build_with_sources(Session *session, Step *root, bool listed,
 
 kiln_status steps_build(Session *session, const Steps *steps, bool listed) {
   StepStack stack = {0};
+  Step *const *order = steps->order.count ? steps->order.items : steps->all.items;
   kiln_status status = KILN_OK;
   for (size_t i = 0; i < steps->all.count && status == KILN_OK; i++) {
     if (listed)
       status = report_progress(session->importer->options->callbacks, "importing", (int64_t)i + 1,
                                (int64_t)steps->all.count);
-    if (status == KILN_OK && steps->all.items[i]->state == STEP_NEEDED)
-      status = build_with_sources(session, steps->all.items[i], listed, &stack);
+    if (status == KILN_OK && order[i]->state == STEP_NEEDED)
+      status = build_with_sources(session, order[i], listed, &stack);
   }
   free(stack.items);
   return status;

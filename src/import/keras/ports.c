@@ -32,7 +32,8 @@ static kiln_status choose_ends(Build *build, const char *const *chosen, const Ke
   while (chosen[count]) count++;
   *ends = (Ends){chosen, ARENA_NEW(&build->session.arena, Source, count), count};
   if (!ends->sources) return error_status();
-  for (size_t i = 0; i < count; i++) TRY(steps_find(&build->steps, build->model, chosen[i], &ends->sources[i]));
+  for (size_t i = 0; i < count; i++)
+    TRY(steps_find(&build->steps, build->model, chosen[i], ends == &build->inputs, &ends->sources[i]));
   return KILN_OK;
 }
 
@@ -135,7 +136,14 @@ static kiln_status run_build(Build *build, bool listed) {
   return add_outputs(build);
 }
 
+static bool has_channels_first(const KerasLayer *layer) {
+  bool has = is_channels_first(layer);
+  for (size_t i = 0; i < layer->part_count && !has; i++) has = has_channels_first(layer->parts[i]);
+  return has;
+}
+
 static kiln_status build_between(Importer *importer, const KerasLayer *model, bool listed) {
+  importer->channels_first = has_channels_first(model);
   Build build = {{importer}, model, .keeps_batch = importer->fixed_batch || may_need_its_batch(model)};
   const kiln_status status = run_build(&build, listed);
   if (status != KILN_OK && listed) steps_list_problems(&build.session, &build.steps);

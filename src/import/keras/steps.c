@@ -14,11 +14,6 @@ typedef struct Layout {
   bool order_matters;
 } Layout;
 
-// One call of a model.
-typedef struct Instance {
-  Source *inputs, *outputs;
-} Instance;
-
 static Source *sources_of(Layout *layout, Step *steps, const Reference *references, size_t count) {
   Source *sources = ARENA_NEW(layout->arena, Source, count);
   for (size_t i = 0; sources && i < count; i++)
@@ -89,7 +84,8 @@ static kiln_status lay_out_nested(Layout *layout, Step *step) {
   }
   step->forwards = inner.outputs;
   step->forward_count = model->outputs.count;
-  return KILN_OK;
+  step->inner = arena_copy(layout->arena, &inner, sizeof inner);
+  return step->inner ? KILN_OK : error_status();
 }
 
 // A nested model's own layers are counted as they are laid out.
@@ -98,16 +94,23 @@ static size_t bulk_of(const KerasLayer *layer, const KerasCall *call, const char
          (layer->form == FORM_MODEL ? 0 : json_bulk(layer->config));
 }
 
-static kiln_status list_steps(Layout *layout, const KerasLayer *model, Step *steps, const Instance *instance) {
-  Step **order = NULL;
-  if (layout->order_matters) {
-    order = steps_in_keras_order(layout->arena, steps, model->total_calls, instance->outputs, model->outputs.count);
-    if (!order) return error_status();
-  }
-  for (size_t i = 0; i < model->total_calls; i++) {
-    Step *step = order ? order[i] : &steps[i];
+static kiln_status list_steps(Layout *layout, const KerasLayer *model, Step *steps, Instance *instance) {
+  instance->count = model->total_calls;
+  instance->order = layout->order_matters ? steps_in_keras_order(layout->arena, steps, instance->count,
+                                                                 instance->outputs, model->outputs.count)
+                                          : NULL;
+  if (layout->order_matters && !instance->order) return error_status();
+  for (Step *step = steps; step < steps + instance->count; step++) {
     if (step->layer->form == FORM_MODEL) TRY(lay_out_nested(layout, step));
     TRY(LIST_PUSH(&layout->steps->all, step));
+  }
+  return KILN_OK;
+}
+
+static kiln_status list_in_order(Steps *steps, const Instance *instance) {
+  for (size_t i = 0; instance->order && i < instance->count; i++) {
+    if (instance->order[i]->inner) TRY(list_in_order(steps, instance->order[i]->inner));
+    TRY(LIST_PUSH(&steps->order, instance->order[i]));
   }
   return KILN_OK;
 }
@@ -150,11 +153,12 @@ kiln_status steps_lay_out(Session *session, const KerasLayer *model, const char 
   TRY(lay_out_model(&layout, model, prefix, training, &instance));
   steps->inputs = instance.inputs;
   steps->outputs = instance.outputs;
-  return KILN_OK;
+  return list_in_order(steps, &instance);
 }
 
 void steps_free(Steps *steps) {
   free(steps->all.items);
+  free(steps->order.items);
   *steps = (Steps){0};
 }
 
@@ -225,10 +229,7 @@ static bool find_port(const KerasPorts *ports, const Source *sources, const char
   return false;
 }
 
-kiln_status steps_find(const Steps *steps, const KerasLayer *model, const char *name, Source *source) {
-  if (find_port(&model->outputs, steps->outputs, name, source) ||
-      find_port(&model->inputs, steps->inputs, name, source))
-    return KILN_OK;
+static kiln_status find_layer(const Steps *steps, const char *name, Source *source) {
   *source = (Source){0};
   size_t length = strlen(name), call = 0;
   take_number(name, &length, ':', &source->result);
@@ -238,5 +239,26 @@ kiln_status steps_find(const Steps *steps, const KerasLayer *model, const char *
   if (!source->step || (count > 1 && !chosen))
     return fail(KILN_ERROR_ARGUMENT, "layer %.*s is called %zu time%s; choose a call, from %.*s@0 to @%zu", (int)length,
                 name, count, count == 1 ? "" : "s", (int)length, name, count - 1);
+  return KILN_OK;
+}
+
+static bool is_same_tensor(Source a, Source b) {
+  return steps_resolve(&a) == KILN_OK && steps_resolve(&b) == KILN_OK && a.step == b.step && a.result == b.result;
+}
+
+// Keras's names for the further outputs of a layer, such as lstm_1, may be those of other layers.
+kiln_status steps_find(const Steps *steps, const KerasLayer *model, const char *name, bool as_input, Source *source) {
+  Source input, output;
+  const bool is_input = find_port(&model->inputs, steps->inputs, name, &input);
+  const bool is_output = !(as_input && is_input) && find_port(&model->outputs, steps->outputs, name, &output);
+  if (!is_input && !is_output) return find_layer(steps, name, source);
+  const Source port = is_output ? output : input;
+  const bool is_layer = find_layer(steps, name, source) == KILN_OK && strcmp(source->step->name, name) == 0;
+  if (is_layer && !is_same_tensor(*source, port) && source->step->layer->form != FORM_INPUT)
+    return fail(KILN_ERROR_ARGUMENT,
+                "%s names both a layer and another tensor among the model's %s; write %s:0 for the first, or %s:%zu "
+                "for the second",
+                name, is_output ? "outputs" : "inputs", name, port.step->name, port.result);
+  *source = port;
   return KILN_OK;
 }

@@ -10,6 +10,13 @@ typedef struct Source {
   size_t result;
 } Source;
 
+// One call of a model.
+typedef struct Instance {
+  Source *inputs, *outputs;
+  struct Step **order;  // its own steps as Keras runs them; NULL where that does not matter
+  size_t count;
+} Instance;
+
 typedef struct Step {
   const KerasLayer *layer;
   const KerasCall *call;
@@ -20,6 +27,7 @@ typedef struct Step {
   // The call of a nested model, and an input inside one, compute nothing: their results are these.
   Source *forwards;
   size_t forward_count;
+  const Instance *inner;  // of a nested model
 
   enum { STEP_IDLE, STEP_NEEDED, STEP_WAITING, STEP_BUILT, STEP_FAILED } state;
   size_t sources_built;  // while it waits
@@ -30,7 +38,8 @@ typedef struct Step {
 } Step;
 
 typedef struct Steps {
-  LIST(Step *) all;  // in the order of building, with a nested model's steps before its call
+  LIST(Step *) all;    // in the model's order, with a nested model's steps before its call
+  LIST(Step *) order;  // the same in Keras's order of running, if that matters; else empty
   Source *inputs, *outputs;
 } Steps;
 
@@ -40,8 +49,8 @@ void steps_free(Steps *steps);
 
 // Follows forwarding to the step that computes or is given the tensor.
 kiln_status steps_resolve(Source *source);
-// What the user means by LAYER, MODEL/LAYER, LAYER@CALL or LAYER:RESULT.
-kiln_status steps_find(const Steps *steps, const KerasLayer *model, const char *name, Source *source);
+// What the user means by a port's name, or by LAYER, MODEL/LAYER, LAYER@CALL or LAYER:RESULT.
+kiln_status steps_find(const Steps *steps, const KerasLayer *model, const char *name, bool as_input, Source *source);
 
 // ---- evaluate.c
 
