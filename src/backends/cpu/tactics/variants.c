@@ -34,6 +34,7 @@ Tiling variant_tiling(const Convolution *shape, int variant) {
 // judged by a sample.
 static bool is_dense(const Node *kernel) {
   enum { SAMPLES = 64 };
+  if (!node_elements(kernel)) return false;
   Random random = {0};
   int missing = 0;
   for (int i = 0; i < SAMPLES; i++) {
