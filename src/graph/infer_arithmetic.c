@@ -94,7 +94,7 @@ static kiln_status check_image(const Shape *shape) {
 static kiln_status slide(Node *node, const Window *window) {
   const Shape *from = &node->inputs[0]->shape;
   TRY(check_image(from));
-  node->shape = *from;
+  Shape with_padding = node->shape = *from;
   for (int i = 0; i < 2; i++) {
     if (window->size[i] < 1 || window->stride[i] < 1 || window->dilation[i] < 1 || window->before[i] < 0 ||
         window->after[i] < 0)
@@ -106,7 +106,10 @@ static kiln_status slide(Node *node, const Window *window) {
       return fail(KILN_ERROR_SHAPE, "a window that spans %" PRId64 " does not fit axis %d of %s", span, 1 + i,
                   shape_text(from).text);
     node->shape.dims[1 + i] = (padded - span) / window->stride[i] + 1;
+    with_padding.dims[1 + i] = padded;
   }
+  // A backend may write the padding out.
+  if (shape_check(&with_padding) != KILN_OK) return error_context("the padded image");
   return infer_real(node, node->input_count);
 }
 

@@ -16,6 +16,12 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
   return mutate_plan(data, size, capacity, seed);
 }
 
+static double padded_size(const Node *image, const Window *window) {
+  double size = fmax((double)image->shape.dims[3], 1);
+  for (int i = 0; i < 2; i++) size *= (double)image->shape.dims[1 + i] + window->before[i] + window->after[i];
+  return size;
+}
+
 static bool is_small(const Plan *plan) {
   double work = 0;
   for (size_t i = 0; i < plan->graph->nodes.count; i++) {
@@ -23,6 +29,8 @@ static bool is_small(const Plan *plan) {
     double size = node->op == OP_POOL ? (double)node->as.pool.window.size[0] * node->as.pool.window.size[1] : 1;
     for (int axis = 0; axis < node->shape.rank; axis++) size *= fmax((double)node->shape.dims[axis], 1);
     work += size + node_flops(node) / 8;
+    if (node->op == OP_CONV) work += padded_size(node->inputs[0], &node->as.conv.window);
+    if (node->op == OP_POOL) work += padded_size(node->inputs[0], &node->as.pool.window);
   }
   return work <= MOST_WORK && plan->batches[plan->batch_count - 1] <= MOST_SAMPLES;
 }

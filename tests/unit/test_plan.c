@@ -265,6 +265,15 @@ static kiln_status open_sized(int64_t rows, int64_t width, int32_t batch) {
   return write_and_open(plan);
 }
 
+TEST(an_image_counts_with_its_padding) {
+  Graph *graph = graph_create();
+  Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &SHAPE(1, 1, 13, 7));
+  const Window window = {{1, 3}, {1, 1 << 30}, {1, 1}, {0, 1 << 29}, {0, 1 << 29}};
+  assert_null(op_node(graph, &(Node){OP_POOL, .as.pool = {window, REDUCE_MAX}, .inputs = &x, .input_count = 1}));
+  assert_fails(error_status(), KILN_ERROR_LIMIT, "the padded image");
+  graph_free(graph);
+}
+
 TEST(a_plan_of_huge_tensors_names_the_limit) {
   assert_ok(open_sized(1, 4096, 2));
   assert_fails(open_sized(1, INT64_C(1) << 31, 1), KILN_ERROR_LIMIT, "over the tensor size limit");
@@ -300,6 +309,7 @@ int main(void) {
       cmocka_unit_test(every_truncation_and_every_changed_byte_is_refused),
       cmocka_unit_test(damage_behind_the_checksums_does_no_harm),
       cmocka_unit_test(what_a_newer_version_adds_is_named_or_skipped),
+      cmocka_unit_test(an_image_counts_with_its_padding),
       cmocka_unit_test(a_plan_of_huge_tensors_names_the_limit),
       cmocka_unit_test(graphs_that_no_build_makes_are_refused),
   };
