@@ -26,7 +26,7 @@ typedef enum Op {
   OP_SCATTER,    // (x[rows, ...], int32 indices[n], updates[n, ...]), applied in order; an index outside is skipped
   OP_REDUCE,     // (x); the axes are kept, with size 1
   OP_SCAN,       // (x)
-  OP_TOP_K,      // (x): int32 positions of the greatest values along the last axis, greatest and then earliest first
+  OP_TOP_K,      // (x): int32 positions along the last axis: greatest and then earliest first, and NaN last
   OP_CONV,       // (x[n, h, w, c], kernel[kh, kw, c / groups, f][, bias[f]])
   OP_MATMUL,     // (x[..., m, k], y[k, f] or y[..., k, f] of x's rank[, bias[f]]); leading axes broadcast
   OP_POOL,       // (x[n, h, w, c])

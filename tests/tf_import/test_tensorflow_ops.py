@@ -34,6 +34,17 @@ def test_same_padding_is_never_negative(kiln, op):
     assert np.array_equal(kiln.predict("model.pbtxt", x)["y"], x[:, ::2, :, ::3])
 
 
+@pytest.mark.parametrize("k", [1, 100, 5000])
+def test_top_k_is_a_stable_sort_with_nan_last(kiln, k):
+    x = np.random.default_rng(0).integers(0, 900, (2, 5000)).astype("float32")
+    x[1, ::7] = np.nan
+    graph = (
+        placeholder("x", *x.shape) + constant("k", k) + node("top", "TopKV2", "x", "k") + node("y", "Identity", "top:1")
+    )
+    (kiln.folder / "model.pbtxt").write_text(graph)
+    assert np.array_equal(kiln.predict("model.pbtxt", x, "--outputs=y")["y"], np.argsort(-x, kind="stable")[:, :k])
+
+
 def test_every_listed_op_has_a_case(kiln):
     listed = set(
         re.findall(r"`(\w+)`", (kiln.root / "docs/tensorflow.md").read_text().split("## Ops")[1].split("\n## ")[0])

@@ -54,18 +54,37 @@ void loop_scan(const Operands *operands) {
   }
 }
 
-// An insertion sort that keeps only the first k.
+// Of two positions in x. NaN comes last, so that the order is total.
+static bool ranks_before(const double *x, double first, double second) {
+  const double a = x[(int64_t)first], b = x[(int64_t)second];
+  if (a == b || (isnan(a) && isnan(b))) return first < second;
+  return a > b || isnan(b);
+}
+
+// Puts a position into the hole at `place` of a heap whose root ranks last.
+static void sift_down(const double *x, double *heap, int64_t size, int64_t place, double position) {
+  for (int64_t child; (child = 2 * place + 1) < size; place = child) {
+    child += child + 1 < size && ranks_before(x, heap[child], heap[child + 1]);
+    if (ranks_before(x, heap[child], position)) break;
+    heap[place] = heap[child];
+  }
+  heap[place] = position;
+}
+
+// A heap sort that keeps only the first k.
 void loop_top_k(const Operands *operands) {
   const Node *node = operands->node;
   const int64_t k = shape_last(&node->shape), length = shape_last(&node->inputs[0]->shape);
   for (int64_t row = 0, rows = node_elements(node) / k; row < rows; row++) {
     const double *x = operands->inputs[0] + row * length;
     double *best = operands->result + row * k;
-    for (int64_t i = 0; i < length; i++) {
-      int64_t place = i < k ? i : k;
-      for (; place > 0 && x[i] > x[(int64_t)best[place - 1]]; place--)
-        if (place < k) best[place] = best[place - 1];
-      if (place < k) best[place] = (double)i;
+    for (int64_t i = k; i-- > 0;) sift_down(x, best, k, i, (double)i);
+    for (int64_t i = k; i < length; i++)
+      if (ranks_before(x, (double)i, best[0])) sift_down(x, best, k, 0, (double)i);
+    for (int64_t size = k; size-- > 1;) {
+      const double displaced = best[size];
+      best[size] = best[0];
+      sift_down(x, best, size, 0, displaced);
     }
   }
 }
