@@ -1,9 +1,8 @@
-// What a plan stores beside its network: how pixels become its input, and the names of its classes.
+// What a plan stores beside its network: how pixels become its input.
 #include <math.h>
 
 #include "base/callbacks.h"
 #include "builder/build.h"
-#include "formats/labels.h"
 #include "graph/op_table.h"
 #include "passes/affine.h"
 #include "plan/ports.h"
@@ -63,33 +62,4 @@ kiln_status build_attach_preprocessing(Build *build) {
         "raw leaves them as they are");
   preprocess->scaling_known = true;
   return KILN_OK;
-}
-
-static bool has_classes(const Node *output, int32_t count) {
-  const Shape *shape = &output->shape;
-  return shape->rank > 0 && shape_last(shape) == count && !shape_is_batched(shape, shape->rank - 1);
-}
-
-kiln_status build_attach_labels(Build *build) {
-  if (!build->options.labels) return KILN_OK;
-  Plan *plan = &build->plan;
-  Labels labels;
-  TRY(labels_read(build->options.labels, &plan->arena, &labels));
-  plan->labels = ARENA_NEW(&plan->arena, ClassNames, plan->graph->outputs.count);
-  if (!plan->labels) return error_status();
-  Writer counts = {0};
-  bool attached = false;
-  for (int i = 0; i < ports_received(plan->graph); i++) {
-    const Port *output = &plan->graph->outputs.items[i];
-    write_format(&counts, "%s output %s has %lld", i ? " and" : "", output->name,
-                 (long long)shape_last(&output->node->shape));
-    if (!has_classes(output->node, labels.count)) continue;
-    plan->labels[i] = (ClassNames){labels.names, labels.count};
-    attached = true;
-  }
-  if (!attached)
-    error_record(KILN_ERROR_SHAPE, "%s: it names %d class%s, but%s; give one name for each class",
-                 build->options.labels, labels.count, labels.count == 1 ? "" : "es", writer_text(&counts));
-  writer_free(&counts);
-  return attached ? KILN_OK : KILN_ERROR_SHAPE;
 }
