@@ -4,7 +4,7 @@
 #include <kiln/unstable/frames.h>
 #include <stdlib.h>
 
-#include "backends/cpu/host.h"
+#include "backends/cpu/runtime/host.h"
 #include "base/limits.h"
 #include "engine/context.h"
 #include "plan/ports.h"

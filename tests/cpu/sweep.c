@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backends/cpu/host.h"
+#include "backends/cpu/runtime/host.h"
 #include "support/cpu_sweep.h"
 
 int main(int argc, char **argv) {

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cpu/executor.h"
-#include "backends/cpu/host.h"
-#include "backends/cpu/tactics/variants.h"
-#include "backends/cpu/working_graph.h"
+#include "backends/cpu/runtime/executor.h"
+#include "backends/cpu/runtime/host.h"
+#include "backends/cpu/select/tactics/variants.h"
+#include "backends/cpu/select/working_graph.h"
 #include "backends/reference/reference.h"
 #include "base/types.h"
 

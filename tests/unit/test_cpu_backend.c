@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "backends/cpu/executor.h"
-#include "backends/cpu/host.h"
+#include "backends/cpu/runtime/executor.h"
+#include "backends/cpu/runtime/host.h"
 #include "support/backend_check.h"
 #include "support/random_graph.h"
 #include "support/testing.h"

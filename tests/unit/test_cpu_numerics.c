@@ -1,9 +1,9 @@
 // The CPU kernels at the edges of their arithmetic, against libm and sums in double precision.
 #include <math.h>
 
-#include "backends/cpu/executor.h"
-#include "backends/cpu/host.h"
-#include "backends/cpu/tactics/variants.h"
+#include "backends/cpu/runtime/executor.h"
+#include "backends/cpu/runtime/host.h"
+#include "backends/cpu/select/tactics/variants.h"
 #include "backends/reference/reference.h"
 #include "base/random.h"
 #include "support/testing.h"

@@ -1,6 +1,6 @@
 // Every CPU kernel set that this processor has, against the reference, on random graphs with guard zones.
 // tests/cpu/test_cpu_release.py runs many more, and the sets that this processor lacks.
-#include "backends/cpu/host.h"
+#include "backends/cpu/runtime/host.h"
 #include "support/cpu_sweep.h"
 #include "support/testing.h"
 

@@ -2,11 +2,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "backends/cpu/executor.h"
-#include "backends/cpu/host.h"
-#include "backends/cpu/tactics/tactic.h"
-#include "backends/cpu/tuning.h"
-#include "backends/cpu/working_graph.h"
+#include "backends/cpu/runtime/executor.h"
+#include "backends/cpu/runtime/host.h"
+#include "backends/cpu/select/tactics/tactic.h"
+#include "backends/cpu/select/tuning.h"
+#include "backends/cpu/select/working_graph.h"
 #include "base/callbacks.h"
 #include "base/clock.h"
 

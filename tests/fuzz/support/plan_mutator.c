@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cpu/host.h"
-#include "backends/cpu/tactics/variants.h"
-#include "backends/cpu/tuning.h"
+#include "backends/cpu/runtime/host.h"
+#include "backends/cpu/select/tactics/variants.h"
+#include "backends/cpu/select/tuning.h"
 #include "base/hash.h"
 #include "base/types.h"
 #include "support/op_graph.h"

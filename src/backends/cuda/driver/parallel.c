@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "backends/cpu/host.h"
+#include "backends/cpu/runtime/host.h"
 #include "backends/cuda/driver/compiler.h"
 #include "base/callbacks.h"
 #include "base/numbers.h"

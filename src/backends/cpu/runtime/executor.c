@@ -1,0 +1,162 @@
+// The executor. A run only walks lists that were made when the program was compiled.
+#include "backends/cpu/runtime/executor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/cpu/runtime/host.h"
+#include "backends/cpu/select/tactics/tactic.h"
+#include "base/clock.h"
+
+enum { ALL_THREADS = -1, COPY_BYTES_PER_PART = 32 << 10 };
+
+static const CpuProgram *program_of(const CpuExecutor *executor) { return (const CpuProgram *)executor->base.program; }
+static size_t padded(size_t bytes) { return (size_t)round_up((int64_t)bytes, CPU_ALIGNMENT) + OVERREAD_BYTES; }
+
+kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor) {
+  CpuExecutor *opened = HEAP_NEW(CpuExecutor, 1);
+  if (!opened) return error_status();
+  opened->base.program = &program->base;
+  for (int32_t i = 0; i < program->schedule_count; i++) {
+    const Schedule *schedule = &program->schedules[i];
+    if (padded(schedule->scratch_bytes) > opened->scratch_bytes)
+      opened->scratch_bytes = padded(schedule->scratch_bytes);
+    if (padded(schedule->memory_bytes) > opened->memory_bytes) opened->memory_bytes = padded(schedule->memory_bytes);
+  }
+  const size_t threads = (size_t)program->base.threads;
+  opened->bytes = opened->scratch_bytes * threads + opened->memory_bytes * (program->spreads ? threads : 1);
+  opened->pages = host_pages(&opened->bytes, program->settings.weight_bytes + opened->memory_bytes >= HUGE_PAGES_FROM);
+  opened->pool = opened->pages ? pool_create(program->base.threads) : NULL;
+  if (!opened->pool) {
+    cpu_executor_close(opened);
+    return error_status();
+  }
+  *executor = opened;
+  return KILN_OK;
+}
+
+void cpu_executor_close(CpuExecutor *executor) {
+  if (!executor) return;
+  pool_free(executor->pool);
+  host_pages_free(executor->pages, executor->bytes);
+  free(executor);
+}
+
+typedef struct SharedPhase {
+  const CpuExecutor *executor;
+  const Step *step;
+  int32_t phase;
+} SharedPhase;
+
+static void run_part(void *context, int32_t part, int32_t thread) {
+  const SharedPhase *shared = context;
+  const Job job = {executor_memory(shared->executor, 0), executor_scratch(shared->executor, thread), shared->phase,
+                   part, shared->step->parts};
+  shared->step->tactic->run(shared->step, &job);
+}
+
+static void run_step(const CpuExecutor *executor, const Step *step, int32_t thread) {
+  for (int32_t phase = 0; phase < step->phases; phase++) {
+    if (thread == ALL_THREADS)
+      pool_run(executor->pool, run_part, &(SharedPhase){executor, step, phase}, step->parts);
+    else
+      step->tactic->run(step,
+                        &(Job){executor_memory(executor, thread), executor_scratch(executor, thread), phase, 0, 1});
+  }
+}
+
+// Where a sample starts in a port's data. A port with no batch is the same for all samples.
+static size_t sample_offset(const Port *port, int32_t sample) {
+  return port->node->shape.batched ? node_bytes(port->node) * (size_t)sample : 0;
+}
+
+typedef struct SharedCopy {
+  char *to;
+  const char *from;
+  int64_t bytes;
+  int32_t parts;
+} SharedCopy;
+
+static void copy_part(void *context, int32_t part, int32_t thread) {
+  const SharedCopy *copy = context;
+  const Share bytes = share_of(copy->bytes, part, copy->parts);
+  (void)thread;
+  memcpy(copy->to + bytes.first, copy->from + bytes.first, (size_t)(bytes.end - bytes.first));
+}
+
+// Threads share a large input as they will share the first layer, so that each finds its rows in its own cache.
+static void copy_inputs(const CpuExecutor *executor, const Schedule *schedule, const RunRequest *request, int32_t first,
+                        int32_t thread) {
+  const CpuProgram *program = program_of(executor);
+  char *memory = executor_memory(executor, thread == ALL_THREADS ? 0 : thread);
+  for (size_t i = 0; i < program->graph->inputs.count; i++) {
+    const int64_t bytes = (int64_t)node_bytes(schedule->inputs[i].node);
+    if (bytes == 0) continue;
+    SharedCopy copy = {
+        memory + schedule->inputs[i].offset,
+        (char *)request->inputs[i].data + sample_offset(&program->graph->inputs.items[i], first), bytes,
+        thread == ALL_THREADS ? (int32_t)min64(divide_up(bytes, COPY_BYTES_PER_PART), program->base.threads) : 1};
+    pool_run(executor->pool, copy_part, &copy, copy.parts);
+  }
+}
+
+static void run_schedule(const CpuExecutor *executor, const Schedule *schedule, const RunRequest *request,
+                         int32_t first, int32_t thread) {
+  const Job job = {executor_memory(executor, thread == ALL_THREADS ? 0 : thread)};
+  copy_inputs(executor, schedule, request, first, thread);
+  for (size_t i = 0; i < schedule->steps.count; i++) run_step(executor, schedule->steps.items[i], thread);
+  const PortList *ports = &program_of(executor)->graph->outputs;
+  for (size_t i = 0; i < ports->count; i++) {
+    const Operand *output = &schedule->outputs[i];
+    if (node_bytes(output->node) == 0 || (first > 0 && !ports->items[i].node->shape.batched)) continue;
+    memcpy((char *)request->outputs[i].data + sample_offset(&ports->items[i], first), operand_data(output, &job),
+           node_bytes(output->node));
+  }
+}
+
+// Part p runs the schedule `rounds` times, on samples of its own.
+typedef struct Spread {
+  const CpuExecutor *executor;
+  const Schedule *schedule;
+  const RunRequest *request;
+  int32_t first, rounds;
+} Spread;
+
+static void run_spread(void *context, int32_t part, int32_t thread) {
+  const Spread *spread = context;
+  for (int32_t round = 0; round < spread->rounds; round++) {
+    const int32_t first = spread->first + (part * spread->rounds + round) * spread->schedule->samples;
+    run_schedule(spread->executor, spread->schedule, spread->request, first, thread);
+  }
+}
+
+void cpu_executor_run(const CpuExecutor *executor, const RunRequest *request) {
+  const CpuProgram *program = program_of(executor);
+  const int32_t threads = program->base.threads;
+  const uint64_t mode = host_flush_subnormals();
+  int32_t done = 0;
+  for (int32_t i = program->schedule_count - 1; i >= 0; i--) {
+    const Schedule *schedule = &program->schedules[i];
+    const int32_t rounds = program->spreads ? (request->samples - done) / (schedule->samples * threads) : 0;
+    if (rounds) pool_run(executor->pool, run_spread, &(Spread){executor, schedule, request, done, rounds}, threads);
+    for (done += rounds * threads * schedule->samples; request->samples - done >= schedule->samples;
+         done += schedule->samples)
+      run_schedule(executor, schedule, request, done, ALL_THREADS);
+  }
+  host_restore_float_mode(mode);
+}
+
+void cpu_executor_time_steps(const CpuExecutor *executor, const Schedule *schedule, const RunRequest *request,
+                             int32_t repeats, double *seconds) {
+  const uint64_t mode = host_flush_subnormals();
+  for (int32_t repeat = 0; repeat < repeats; repeat++) {
+    if (request) copy_inputs(executor, schedule, request, 0, ALL_THREADS);
+    for (size_t i = 0; i < schedule->steps.count; i++) {
+      const double start = clock_seconds();
+      run_step(executor, schedule->steps.items[i], ALL_THREADS);
+      const double elapsed = clock_seconds() - start;
+      if (elapsed < seconds[i]) seconds[i] = elapsed;
+    }
+  }
+  host_restore_float_mode(mode);
+}

@@ -1,0 +1,120 @@
+// A graph compiled for the CPU. Tactics cover the graph with steps; a schedule is those steps for one number of
+// samples, with every shape and address fixed; a program is a few schedules that share their packed weights.
+#ifndef KILN_BACKENDS_CPU_SELECT_PROGRAM_H
+#define KILN_BACKENDS_CPU_SELECT_PROGRAM_H
+
+#include "backends/backend.h"
+#include "backends/cpu/kernels/kernels.h"
+
+enum { CPU_ALIGNMENT = 64, MAX_SCHEDULES = 4 };
+
+// Where a tensor lies: in the program's constants, or at an offset in the executor's memory.
+typedef struct Operand {
+  const Node *node;
+  const void *constant;
+  size_t offset;
+  int64_t stride;  // elements from one run of the last axis to the next
+} Operand;
+
+// One thread's share of one phase of a step.
+typedef struct Job {
+  char *memory;
+  void *scratch;  // the thread's own
+  int32_t phase, part, parts;
+} Job;
+
+typedef struct Step {
+  const struct Tactic *tactic;
+  const char *name;
+  const Node *node;  // the first that it computes
+  LIST(int32_t) nodes;
+  double flops, bytes;  // for profiles
+  LIST(Operand) inputs;
+  Operand output;
+
+  bool strided;            // its operands may have any stride; otherwise they are dense
+  const Node *overwrites;  // an input whose memory the output may take, if nothing else needs it
+  struct Layer *layer;     // for convolutions and pools
+  struct Step *host;       // the later step that runs this one strip by strip, so that its output is never whole
+  void *plan;              // the tactic's own
+
+  int32_t phases;  // run in order, each in at most `parts` parts; none when the layout has done the step's work
+  int32_t parts;
+  size_t scratch_bytes;
+  size_t shared_bytes, shared_offset;  // memory that all parts see, which lasts from phase to phase
+} Step;
+
+typedef struct Schedule {
+  int32_t samples;
+  Graph *graph;  // a copy with that batch
+  LIST(Step *) steps;
+  Operand *inputs, *outputs;
+  size_t memory_bytes, scratch_bytes;
+} Schedule;
+
+// When neighbouring layers are run together, strip by strip.
+typedef enum Chaining { CHAIN_NEVER, CHAIN_WHEN_FASTER, CHAIN_ALWAYS } Chaining;
+
+// What a program is compiled for, and the choices that tuning can make.
+typedef struct CpuSettings {
+  const Kernels *kernels;
+  int32_t threads;
+  size_t cache_bytes;
+  size_t weight_bytes;     // of the whole graph, which tells where a run finds them
+  bool separate_adders;    // the core adds vectors in units that do not multiply
+  bool one_multiplier;     // of integer vectors, beside several adders
+  double cycles_per_part;  // what it costs to hand a share of a step to another thread
+  Chaining chaining;
+  const uint8_t *variants;  // by node index: how to compute each convolution (see tactics/variants.h)
+  bool guarded;             // for tests: no buffers share memory, and unused gaps lie between them
+} CpuSettings;
+
+// A layer's weights, as every schedule uses them.
+typedef struct Packed {
+  void *weights;
+  const float *bias;
+  int32_t panels;
+} Packed;
+
+typedef struct WeightPages {
+  char *data;
+  size_t used, bytes;
+} WeightPages;
+
+typedef struct CpuProgram {
+  Program base;
+  const Graph *graph;  // a working graph (see working_graph.h)
+  Graph *owned_graph;  // the same, if it is to be freed with the program
+  CpuSettings settings;
+  Schedule schedules[MAX_SCHEDULES];  // the first is for one sample, and each later one for more
+  int32_t schedule_count;
+  bool spreads;  // each thread has memory of its own, to take whole samples of a batch
+
+  Packed *packed;  // by node index
+  Table packings;  // the first Packed of each Packing (see tactics/panels.h)
+  LIST(WeightPages) pages;
+  Arena arena;
+} CpuProgram;
+
+// ---- program.c
+
+// `largest_batch` and `workspace` are as in CompileRequest.
+kiln_status cpu_program_create(const Graph *graph, const CpuSettings *settings, int32_t largest_batch,
+                               uint64_t workspace, CpuProgram **program);
+void cpu_program_free(CpuProgram *program);
+// Zeroed and aligned memory that kernels may read past. Blocks follow each other in the order of the calls, so a step
+// that prefetches beyond its own weights fetches the next step's.
+void *cpu_program_weights(CpuProgram *program, size_t bytes);
+// The bytes that a graph's real constants take as float32.
+size_t cpu_weight_bytes(const Graph *graph);
+
+// ---- layout.c
+
+// Gives every operand of the schedule's steps and ports its offset and stride.
+kiln_status cpu_lay_out(Schedule *schedule, bool guarded);
+
+static inline void *operand_data(const Operand *operand, const Job *job) {
+  return operand->constant ? (void *)operand->constant : job->memory + operand->offset;
+}
+
+#endif

@@ -1,0 +1,119 @@
+// Layers: convolutions and pools. Each can compute any band of its output's rows for any of its panels of filters,
+// which is all that is needed to share one among threads, and to chain several so that the tensors between them live
+// only as a few rows in the cache.
+#ifndef KILN_BACKENDS_CPU_SELECT_TACTICS_LAYER_H
+#define KILN_BACKENDS_CPU_SELECT_TACTICS_LAYER_H
+
+#include "backends/cpu/select/tactics/panels.h"
+#include "graph/convolution.h"
+
+enum { MAX_TAILS = 4, MAX_CHAIN = 12, MAX_WINDOW_ROWS = 256 };
+enum { LEAST_PIXELS = 48 };  // for a product to run at full speed
+
+// One sample of a tensor, or a ring that holds its latest `ring` rows. Strides count elements.
+typedef struct Image {
+  char *data;
+  ptrdiff_t pixel_stride, row_stride;
+  int32_t element_size;
+  int32_t origin, ring;  // row `origin` is first in the ring; a whole image has a ring of 0
+} Image;
+
+static inline void *image_at(const Image *image, int64_t y, int64_t x, int64_t channel) {
+  const int64_t row = image->ring ? (int32_t)(y - image->origin) % image->ring : y;
+  return image->data + (row * image->row_stride + x * image->pixel_stride + channel) * image->element_size;
+}
+
+// How many of the `count` rows from y on follow each other in memory.
+static inline int64_t image_run(const Image *image, int64_t y, int64_t count) {
+  return image->ring ? min64(count, image->ring - (int32_t)(y - image->origin) % image->ring) : count;
+}
+
+// A piece of a layer's work. The output's rows follow each other in memory.
+typedef struct Strip {
+  Image input, residual, output;
+  Share rows, panels;
+  void *scratch;
+} Strip;
+
+// An element-wise node after the layer, applied to each strip while it is in the cache.
+typedef struct Tail {
+  Map map;
+  int32_t input;  // which of the step's inputs is the other operand, one value or one for each filter; 0 for none
+  bool other_is_first;
+} Tail;
+
+typedef struct Layer {
+  const Kernels *kernels;
+  Convolution shape;  // a pool's has no kernel
+
+  // What follows the sums: the residual, which is the step's second input, then the clamp, then the tails.
+  const float *bias;
+  Levels levels;  // for an int8 input
+  bool has_residual;
+  float low, high;
+  Tail tails[MAX_TAILS];
+  int32_t tail_count;
+  bool staged;  // the output is int8 but each strip is computed as floats, in the scratch, and then rounded
+  size_t stage_offset;
+
+  // The tactic sets these when it claims the step,
+  void (*compute)(const Step *step, const Strip *strip);
+  double cycles, input_cycles;  // the second is the part that does not depend on how many filters are computed
+  size_t weight_bytes;
+  int32_t row_multiple, least_rows;  // of a strip that is computed at full speed
+  bool mixes_pixels;  // one's rounding errors and NaNs reach its neighbour, so no strip may span two samples
+  // and these when it prepares it.
+  Panels panels;
+  Packed *packed;
+
+  // How the layer is run.
+  Step *feeder;  // the layer before it in a chain
+  int32_t filter_parts, strip_rows;
+  int32_t ring_rows;  // of its output, when it is a feeder
+  size_t ring_offset;
+} Layer;
+
+// ---- layer.c
+
+// The shape of a convolution or matrix product that float kernels can compute.
+bool layer_convolution_of(const Node *node, Convolution *shape);
+// The same for the integer kernels.
+bool layer_integer_convolution_of(const Node *node, Convolution *shape);
+// Gives the step its Layer, and takes the nodes after it that the layer can apply.
+kiln_status layer_claim(Planner *planner, Step *step, const Convolution *shape);
+// Chooses how threads share the layer, and packs its bias. A tactic calls it first when it prepares.
+kiln_status layer_prepare(Planner *planner, Step *step);
+// Computes a strip, tails included.
+void layer_compute(const Step *step, const Job *job, const Strip *strip);
+// The Finish for the strip's output from row y and filter `first` on.
+Finish layer_finish(const Layer *layer, const Strip *strip, int64_t y, int32_t first);
+// The same, that many pixels further on.
+Finish finish_from(Finish finish, int64_t pixel);
+// For a sum that is taken in pieces, and waits in the output from one to the next.
+Finish finish_of_piece(Finish whole, bool first, bool last);
+// The input rows that those output rows read, without padding.
+Share layer_input_rows(const Layer *layer, Share rows);
+// The filters of a range of panels.
+Share layer_filters(const Layer *layer, Share panels);
+
+// ---- division.c
+
+// Chooses how threads share a layer that is in no chain, and its strips.
+void layer_divide(const Planner *planner, Step *step);
+
+// ---- levels.c
+
+bool convolution_is_integer(const Convolution *shape);
+// Sets the bias, the levels and the clamp of a layer with an int8 input.
+kiln_status layer_prepare_levels(Planner *planner, Step *step);
+
+// ---- chain.c
+
+// Links the layers that are better run together.
+void cpu_chain_layers(const Planner *planner);
+// Places the rings and names the chain, after the step's own tactic has prepared it.
+kiln_status cpu_chain_prepare(Planner *planner, Step *step);
+// The `run` of every layer's tactic.
+void cpu_chain_run(const Step *step, const Job *job);
+
+#endif

@@ -1,0 +1,54 @@
+// Simplifies and cuts nests of loops.
+#include "backends/cpu/select/tactics/loops.h"
+
+void operand_strides(const Operand *operand, int64_t strides[MAX_RANK]) {
+  const Shape *shape = &operand->node->shape;
+  int64_t stride = 1;
+  for (int axis = shape->rank - 1; axis >= 0; axis--) {
+    strides[axis] = shape->dims[axis] == 1 ? 0 : stride;
+    stride *= axis == shape->rank - 1 ? operand->stride : shape->dims[axis];
+  }
+}
+
+static bool continues(const Loop *outer, const Loop *inner, int32_t tensors) {
+  for (int32_t t = 0; t < tensors; t++)
+    if (outer->strides[t] != inner->strides[t] * inner->count) return false;
+  return true;
+}
+
+void loops_simplify(Loops *loops) {
+  int32_t kept = 0;
+  for (int32_t i = 0; i < loops->count; i++) {
+    Loop loop = loops->items[i];
+    if (loop.count == 1) continue;
+    if (kept && continues(&loops->items[kept - 1], &loop, loops->tensors)) loop.count *= loops->items[--kept].count;
+    loops->items[kept++] = loop;
+  }
+  for (; kept < 2; kept++) {
+    loops->items[1] = loops->items[0];
+    loops->items[0] = (Loop){1};
+  }
+  loops->count = kept;
+}
+
+void loops_cut(Loops *loops, int64_t most_columns) {
+  loops->block_columns = min64(loops_columns(loops)->count, min64(most_columns, BLOCK_ELEMENTS));
+  loops->block_rows = BLOCK_ELEMENTS / loops->block_columns;
+  loops->block_count = divide_up(loops_rows(loops)->count, loops->block_rows) *
+                       divide_up(loops_columns(loops)->count, loops->block_columns);
+  for (int32_t i = 0; i < loops->count - 2; i++) loops->block_count *= loops->items[i].count;
+}
+
+LoopBlock loops_block(const Loops *loops, int64_t index) {
+  LoopBlock block = {{0}};
+  for (int32_t i = loops->count - 1; i >= 0; i--) {
+    const Loop *loop = &loops->items[i];
+    const int64_t step = i == loops->count - 1 ? loops->block_columns : i == loops->count - 2 ? loops->block_rows : 1;
+    const int64_t turns = divide_up(loop->count, step), first = index % turns * step;
+    index /= turns;
+    if (i == loops->count - 1) block.columns = (int32_t)min64(step, loop->count - first);
+    if (i == loops->count - 2) block.rows = (int32_t)min64(step, loop->count - first);
+    for (int32_t t = 0; t < loops->tensors; t++) block.offsets[t] += first * loop->strides[t];
+  }
+  return block;
+}

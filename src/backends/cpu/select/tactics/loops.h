@@ -1,0 +1,37 @@
+// A nest of loops over several strided tensors at once, cut into two-dimensional blocks that fit the nearest cache.
+#ifndef KILN_BACKENDS_CPU_SELECT_TACTICS_LOOPS_H
+#define KILN_BACKENDS_CPU_SELECT_TACTICS_LOOPS_H
+
+#include "backends/cpu/select/tactics/tactic.h"
+
+enum { MAX_LOOP_TENSORS = 8, BLOCK_ELEMENTS = 2048 };
+
+typedef struct Loop {
+  int64_t count;
+  int64_t strides[MAX_LOOP_TENSORS];  // in elements
+} Loop;
+
+// The last two loops are a block's rows and columns.
+typedef struct Loops {
+  Loop items[MAX_RANK];
+  int32_t count, tensors;
+  int64_t block_rows, block_columns, block_count;
+} Loops;
+
+typedef struct LoopBlock {
+  int64_t offsets[MAX_LOOP_TENSORS];
+  int32_t rows, columns;
+} LoopBlock;
+
+// Row-major strides for the operand's layout, with 0 for an axis of size 1.
+void operand_strides(const Operand *operand, int64_t strides[MAX_RANK]);
+
+// Drops loops of one turn, and joins neighbours that every tensor walks as one. At least two loops remain.
+void loops_simplify(Loops *loops);
+void loops_cut(Loops *loops, int64_t most_columns);
+LoopBlock loops_block(const Loops *loops, int64_t index);
+
+static inline const Loop *loops_rows(const Loops *loops) { return &loops->items[loops->count - 2]; }
+static inline const Loop *loops_columns(const Loops *loops) { return &loops->items[loops->count - 1]; }
+
+#endif

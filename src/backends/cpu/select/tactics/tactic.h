@@ -1,0 +1,71 @@
+// Tactics: the ways in which the CPU computes nodes, and what they share.
+#ifndef KILN_BACKENDS_CPU_SELECT_TACTICS_TACTIC_H
+#define KILN_BACKENDS_CPU_SELECT_TACTICS_TACTIC_H
+
+#include "backends/cpu/select/program.h"
+#include "base/numbers.h"
+
+// The state of covering one schedule. The arrays are by node index.
+typedef struct Planner {
+  CpuProgram *program;
+  const CpuSettings *settings;
+  Schedule *schedule;
+  Step **step_of;
+  const Node **user_of;  // any one
+} Planner;
+
+// How a tactic reads its constant real inputs: from a float32 copy that kernels may read past, from such a copy only
+// when the result has another type, or always where they lie.
+typedef enum Constants { AS_PADDED_FLOATS, AS_THE_RESULT, AS_THEY_ARE } Constants;
+
+typedef struct Tactic {
+  const char *name;
+  bool (*accepts)(const Planner *planner, const Node *node);
+  // Names the step's inputs and takes any later nodes. When NULL, the step is its node alone.
+  kiln_status (*claim)(Planner *planner, Step *step);
+  // Packs weights and fixes loops, once the operands have their places. May be NULL.
+  kiln_status (*prepare)(Planner *planner, Step *step);
+  void (*run)(const Step *step, const Job *job);
+  Constants constants;
+} Tactic;
+
+extern const Tactic cpu_tactic_integer, cpu_tactic_winograd, cpu_tactic_paired, cpu_tactic_strassen, cpu_tactic_dots,
+    cpu_tactic_depthwise, cpu_tactic_direct, cpu_tactic_pool, cpu_tactic_view, cpu_tactic_move, cpu_tactic_gather,
+    cpu_tactic_map, cpu_tactic_matmul, cpu_tactic_recurrent, cpu_tactic_reduce, cpu_tactic_along_rows,
+    cpu_tactic_resize, cpu_tactic_reference;
+
+// ---- cover.c
+
+// Fills in the schedule, of which only the graph is given.
+kiln_status cpu_cover(CpuProgram *program, Schedule *schedule);
+
+// The only reader of the step's result, if there is just one and no step has it yet.
+const Node *planner_next(const Planner *planner, const Step *step);
+// Adds a node to the step, as its new result.
+kiln_status planner_take(Planner *planner, Step *step, const Node *node);
+kiln_status step_add_input(Step *step, const Node *node);
+kiln_status step_add_node_inputs(Step *step);
+// How many threads so much work can use.
+int32_t planner_parts(const Planner *planner, double cycles);
+
+// True when the node is float32, and each of its inputs is too or is a real constant.
+bool node_is_all_floats(const Node *node);
+// The same, but tensors may also be int8 with one scale.
+bool node_is_all_reals(const Node *node);
+// True for a computed int8 tensor with one scale.
+bool node_has_levels(const Node *node);
+// Whether the node's elements mean what that input's do, as a step will see them.
+bool node_keeps_type(const Node *node, const Node *input);
+// True when the result is elements of the inputs, with their meaning kept, and a tactic moves them.
+bool node_only_moves(const Node *node);
+
+// The half-open range of `count` things that is part `part` of `parts`.
+typedef struct Share {
+  int64_t first, end;
+} Share;
+static inline Share share_of(int64_t count, int64_t part, int64_t parts) {
+  return (Share){count * part / parts, count * (part + 1) / parts};
+}
+static inline Share job_share(const Job *job, int64_t count) { return share_of(count, job->part, job->parts); }
+
+#endif
