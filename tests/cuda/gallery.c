@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cuda/choose.h"
+#include "backends/cuda/compile/choose.h"
 #include "backends/cuda/driver/compiler.h"
 #include "backends/cuda/driver/device_limits.h"
 #include "backends/cuda/runtime/frame.h"

@@ -1,7 +1,7 @@
 // The general CUDA kernels against the reference. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
 #include <math.h>
 
-#include "backends/cuda/general/general.h"
+#include "backends/cuda/compile/general/general.h"
 #include "ops/ops.h"
 #include "support/backend_check.h"
 #include "support/gpu.h"

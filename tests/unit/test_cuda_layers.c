@@ -1,7 +1,7 @@
 // Networks on the border of what a CUDA layer may take in, and of when two runs of layers are the same.
 #include <stdio.h>
 
-#include "backends/cuda/layers/layers.h"
+#include "backends/cuda/compile/layers/layers.h"
 #include "passes/passes.h"
 #include "passes/precision.h"
 #include "support/cuda_rig.h"

@@ -2,7 +2,7 @@
 // int8, with settings picked at random among their proposals. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
 #include <stdio.h>
 
-#include "backends/cuda/tactics/borders.h"
+#include "backends/cuda/compile/tactics/borders.h"
 #include "support/gpu.h"
 #include "support/op_graph.h"
 #include "support/testing.h"

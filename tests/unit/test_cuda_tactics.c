@@ -2,8 +2,8 @@
 // KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds. A real GPU gets larger images and batches than the stand-in.
 #include <stdio.h>
 
+#include "backends/cuda/compile/tactics/tactic.h"
 #include "backends/cuda/runtime/program.h"
-#include "backends/cuda/tactics/tactic.h"
 #include "support/backend_check.h"
 #include "support/gpu.h"
 #include "support/layer_graph.h"

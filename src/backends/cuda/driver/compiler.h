@@ -2,8 +2,8 @@
 #ifndef KILN_BACKENDS_CUDA_COMPILER_H
 #define KILN_BACKENDS_CUDA_COMPILER_H
 
+#include "backends/cuda/compile/kernel.h"
 #include "backends/cuda/driver/store.h"
-#include "backends/cuda/kernel.h"
 
 // A hash of the files under kernels/ and of the generators' source, taken when Kiln is built.
 uint64_t generator_version(void);

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKENDS_CUDA_LAUNCH_H
 #define KILN_BACKENDS_CUDA_LAUNCH_H
 
-#include "backends/cuda/kernel.h"
+#include "backends/cuda/compile/kernel.h"
 
 typedef struct Function {
   void *module, *entry;

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKENDS_CUDA_DEVICE_WEIGHTS_H
 #define KILN_BACKENDS_CUDA_DEVICE_WEIGHTS_H
 
-#include "backends/cuda/kernel.h"
+#include "backends/cuda/compile/kernel.h"
 #include "base/hash.h"
 
 enum { DEVICE_ALIGNMENT = 256 };

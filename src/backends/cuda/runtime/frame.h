@@ -3,7 +3,7 @@
 #define KILN_BACKENDS_CUDA_FRAME_H
 
 #include "backends/backend.h"
-#include "backends/cuda/kernel.h"
+#include "backends/cuda/compile/kernel.h"
 
 // An executor's memory for frames, from its first frame on.
 typedef struct FrameStage FrameStage;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backends/cuda/choose.h"
+#include "backends/cuda/compile/choose.h"
 #include "backends/cuda/runtime/frame.h"
 #include "base/numbers.h"
 

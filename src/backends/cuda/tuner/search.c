@@ -6,9 +6,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "backends/cuda/compile/tactics/epilogue.h"
 #include "backends/cuda/driver/compiler.h"
 #include "backends/cuda/driver/library.h"
-#include "backends/cuda/tactics/epilogue.h"
 #include "backends/cuda/tuner/trial.h"
 #include "base/hash.h"
 #include "base/random.h"

@@ -2,8 +2,8 @@
 #ifndef KILN_BACKENDS_CUDA_TUNER_SEARCH_H
 #define KILN_BACKENDS_CUDA_TUNER_SEARCH_H
 
-#include "backends/cuda/choose.h"
-#include "backends/cuda/tactics/tactic.h"
+#include "backends/cuda/compile/choose.h"
+#include "backends/cuda/compile/tactics/tactic.h"
 
 // One kernel: a run of layers, and how to compute it. Plans and the cache store these as they are.
 typedef struct Choice {

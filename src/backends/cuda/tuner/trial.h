@@ -2,8 +2,8 @@
 #ifndef KILN_BACKENDS_CUDA_TUNER_TRIAL_H
 #define KILN_BACKENDS_CUDA_TUNER_TRIAL_H
 
-#include "backends/cuda/choose.h"
-#include "backends/cuda/tactics/tactic.h"
+#include "backends/cuda/compile/choose.h"
+#include "backends/cuda/compile/tactics/tactic.h"
 
 typedef struct Trial {
   Problem problem;

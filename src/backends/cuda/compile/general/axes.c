@@ -1,0 +1,121 @@
+// The forms of the ops that work along an axis.
+#include "backends/cuda/compile/general/forms.h"
+
+enum {
+  LOADS_IN_FLIGHT = 4,  // so many loads take a thread no longer than one
+  MOST_KEPT = 32        // elements of a row that a thread holds in registers
+};
+
+// Doubles hold every int32, and sums that leave its range.
+static void print_number_type(Generator *generator, const Node *node) {
+  emit(generator->kernel, "typedef %s Number;\n", node_is_real(node) ? "float" : "double");
+}
+
+// How many threads share each of `teams` runs of `items` loads. Up to `coalesced` of them read side by side, which is
+// always worth it; more are added only while the device has threads to spare.
+static int team_size(const Generator *generator, int64_t teams, int64_t items, int coalesced, int most) {
+  const Device *device = generator->network->device;
+  const int64_t room = (int64_t)device->multiprocessors * device->multiprocessor_threads / 2;
+  int size = 1;
+  while (size < coalesced && size < items) size *= 2;
+  while (size < most && items > (int64_t)size * LOADS_IN_FLIGHT && teams * size < room) size *= 2;
+  return size;
+}
+
+// Fills blocks with whole teams, and gives each warp `bytes` of shared memory when a team is more than one warp.
+static void launch_teams(Generator *generator, int64_t teams, int size, int bytes) {
+  Kernel *kernel = generator->kernel;
+  kernel->threads = (int32_t)max64(size, min64(128, round_up(teams * size, 32)));
+  kernel->blocks = (int32_t)divide_up(teams * size, kernel->threads);
+  kernel->shared_bytes = size > 32 ? kernel->threads / 32 * bytes : 0;
+}
+
+void form_reduce(Generator *generator, const Node *node) {
+  static const char *const names[] = {[REDUCE_SUM] = "Sum",
+                                      [REDUCE_MEAN] = "Mean",
+                                      [REDUCE_PRODUCT] = "Product",
+                                      [REDUCE_MIN] = "Least",
+                                      [REDUCE_MAX] = "Greatest",
+                                      [REDUCE_ARG_MIN] = "WhereLeast",
+                                      [REDUCE_ARG_MAX] = "WhereGreatest"};
+  const ReduceAttributes *reduce = &node->as.reduce;
+  const Node *input = node->inputs[0];
+  const Extents x = extents_around(&input->shape, reduce->first_axis, reduce->first_axis + reduce->axis_count);
+  const bool along_rows = x.inner == 1;
+  const int width = (int)min64(8, form_width(generator, along_rows ? x.length : x.inner, node_elements(input)));
+  const int results = along_rows ? 1 : width, items = along_rows ? x.length / width : x.length;
+  const int64_t columns = node_elements(node) / results;
+  // Neighbouring threads read a whole cache line, or less of one when that makes use of more multiprocessors.
+  int side_by_side = 1;
+  while (side_by_side < 8 && side_by_side * results < x.inner) side_by_side *= 2;
+  while (side_by_side * width * generator->step->narrowest > 32 && side_by_side > 1 &&
+         columns / side_by_side < generator->network->device->multiprocessors)
+    side_by_side /= 2;
+  const int64_t teams = divide_up(columns, side_by_side);
+  const int most = form_most_threads(generator) / (node_is_real(input) ? 1 : 2) / side_by_side;
+  const int parts = team_size(generator, teams * side_by_side, items, along_rows ? 32 : 1, most);
+
+  print_number_type(generator, input);
+  emit(generator->kernel, "typedef %s<Number> Reduction;\n", names[reduce->reduction]);
+  FORM_CONSTANTS(generator, {"LENGTH", x.length}, {"INNER", x.inner}, {"WIDTH", width}, {"RESULTS", results},
+                 {"COLUMNS", columns}, {"SIDE_BY_SIDE", side_by_side}, {"PARTS", parts});
+  launch_teams(generator, teams, side_by_side * parts, side_by_side * results * (node_is_real(input) ? 8 : 16));
+  expression_operand(generator, "x", input, width);
+  expression_finish(generator, results);
+}
+
+void form_rows(Generator *generator, const Node *node) {
+  const int64_t length = shape_last(&node->shape), rows = node_elements(node) / length;
+  const int width = (int)min64(8, form_width(generator, length, node_elements(node))),
+            most = form_most_threads(generator);
+  int team = team_size(generator, rows, length / width, 32, most);
+  while (team < most && length > (int64_t)team * MOST_KEPT) team *= 2;
+  FORM_CONSTANTS(generator, {"ROWS", rows}, {"LENGTH", length}, {"WIDTH", width}, {"TEAM", team},
+                 {"KEPT", length <= (int64_t)team * MOST_KEPT});
+  if (node->op == OP_SOFTMAX) {
+    FORM_CONSTANTS(generator, {"LOGARITHM", node->as.softmax.logarithm});
+  } else {
+    emit(generator->kernel, "static DEVICE float epsilon() { return %s; }\n",
+         float_text(node->as.normalize.epsilon).text);
+  }
+  launch_teams(generator, rows, team, 2 * sizeof(float));
+  expression_operand(generator, "x", node->inputs[0], width);
+  expression_finish(generator, width);
+}
+
+void form_scan(Generator *generator, const Node *node) {
+  const ScanAttributes *scan = &node->as.scan;
+  const Extents x = extents_around(&node->shape, scan->axis, scan->axis + 1);
+  const int width = form_width(generator, x.inner, (int64_t)x.outer * x.inner);
+  print_number_type(generator, node);
+  FORM_CONSTANTS(generator, {"LENGTH", x.length}, {"INNER", x.inner}, {"WIDTH", width},
+                 {"PRODUCT", scan->reduction == REDUCE_PRODUCT}, {"EXCLUSIVE", scan->exclusive},
+                 {"REVERSE", scan->reverse});
+  form_thread_each(generator, (int64_t)x.outer * x.inner / width);
+  expression_operand(generator, "x", node->inputs[0], width);
+  expression_finish(generator, width);
+}
+
+void form_top_k(Generator *generator, const Node *node) {
+  const Node *input = node->inputs[0];
+  const int width = power_of_two_in(shape_last(&input->shape), 4);
+  FORM_CONSTANTS(generator, {"LENGTH", shape_last(&input->shape)}, {"K", shape_last(&node->shape)}, {"WIDTH", width});
+  form_thread_each(generator, node_elements(input));
+  expression_operand(generator, "x", input, width);
+  expression_finish(generator, 1);
+}
+
+void form_scatter(Generator *generator, const Node *node) {
+  const int inner = extents_around(&node->shape, 0, 1).inner, width = form_width(generator, inner, node_elements(node));
+  const char *type = node_is_real(node) ? "float" : "int";
+  FORM_CONSTANTS(generator, {"UPDATES", node_elements(node->inputs[1])}, {"INNER", inner}, {"WIDTH", width});
+  form_thread_each(generator, node_elements(node) / width);
+  emit(generator->kernel, "static DEVICE %s combine(%s update, %s old) { return %s(", type, type, type,
+       node_is_real(node) ? "" : "to_int32");
+  emit_map(generator->kernel, (Map){node->as.scatter.combine}, !node_is_real(node), (const char *[]){"update", "old"});
+  emit(generator->kernel, "); }\n");
+  expression_operand(generator, "x", node->inputs[0], width);
+  expression_operand(generator, "indices", node->inputs[1], 1);
+  expression_operand(generator, "updates", node->inputs[2], width);
+  expression_finish(generator, width);
+}

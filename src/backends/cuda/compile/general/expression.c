@@ -1,0 +1,196 @@
+// Loads, element-wise functions, rounding and stores.
+#include "backends/cuda/compile/general/expression.h"
+
+#include <stdio.h>
+
+#include "graph/op_table.h"
+
+static const char *value_type(const Node *node) { return node_is_real(node) ? "float" : "int"; }
+
+int expression_declare(Generator *generator, const Node *node, int width) {
+  emit(generator->kernel, "Pack<%s, %d> v%d;\n", value_type(node), width, generator->names);
+  return generator->names++;
+}
+
+// Declares a value, and opens the statement that sets its element `lane`.
+static int begin_value(Generator *generator, const Node *node, int width) {
+  const int value = expression_declare(generator, node, width);
+  emit(generator->kernel, "EACH_LANE(%d) v%d.at[lane] = ", width, value);
+  return value;
+}
+
+int expression_uniform(Generator *generator, const Node *node, double number, int width) {
+  const int value = begin_value(generator, node, width);
+  if (node_is_real(node)) {
+    emit(generator->kernel, "%s;\n", float_text((float)number).text);
+    return value;
+  }
+  int32_t element;
+  node_store(node, &number, 0, 1, &element);
+  node_load(node, &element, 0, 1, &number);
+  emit(generator->kernel, "(int)%lldll;\n", (long long)number);
+  return value;
+}
+
+Index expression_index(Generator *generator, int width, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  emit(generator->kernel, "const u32 i%d = ", generator->names);
+  write_format_list(&generator->kernel->source, format, arguments);
+  emit(generator->kernel, ";\n");
+  va_end(arguments);
+  return (Index){generator->names++, width};
+}
+
+Index expression_begin_lanes(Generator *generator, int value, Index index) {
+  emit(generator->kernel, "UNROLL for (int k%d = 0; k%d < %d; k%d++) {\n", value, value, index.width, value);
+  return expression_index(generator, 1, "i%d + k%d", index.name, value);
+}
+
+int expression_end_lanes(Generator *generator, int value, int element) {
+  emit(generator->kernel, "v%d.at[k%d] = v%d.at[0];\n}\n", value, value, element);
+  return value;
+}
+
+int expression_by_lanes(Generator *generator, const Node *node, Index index, Computation compute) {
+  const int value = expression_declare(generator, node, index.width);
+  const Index lane = expression_begin_lanes(generator, value, index);
+  return expression_end_lanes(generator, value, compute(generator, node, lane));
+}
+
+// The function of general.cuh that brings any number into the range of the node's type.
+static const char *conversion(const Node *node) {
+  return node_is_real(node)         ? "(float)"
+         : node->type == KILN_BOOL  ? "to_bool"
+         : node->type == KILN_UINT8 ? "to_uint8"
+                                    : "to_int32";
+}
+
+static int load(Generator *generator, const Node *node, Index index) {
+  Kernel *kernel = generator->kernel;
+  if (node->op == OP_CONSTANT && node_elements(node) == 1)
+    return expression_uniform(generator, node, constant_at(node, 0), index.width);
+  const int channels = (int)shape_last(&node->shape), width = index.width;
+  const bool has_scales = node->type == KILN_INT8 && node->quantization.scale_count > 1;
+  if ((has_scales || !is_dense(generator->network, node)) && channels % width)
+    return expression_by_lanes(generator, node, index, load);
+
+  const int value = generator->names++;
+  emit(kernel, "auto v%d = read<%s, %d>(a.p%d + place<%d, %d>(i%d));\n", value, value_type(node), width,
+       kernel_read(kernel, node), channels, (int)placement_of(generator->network, node)->pitch, index.name);
+  if (node->type != KILN_INT8) return value;
+  emit(kernel, "EACH_LANE(%d) v%d.at[lane] = (v%d.at[lane] - (%d)) * ", width, value, value,
+       node->quantization.zero_point);
+  if (has_scales) {
+    Writer scales = {0};
+    write_bytes(&scales, node->quantization.scales, (size_t)channels * sizeof(float));
+    emit(kernel, "((const float *)a.p%d)[i%d %% %d + lane];\n", kernel_data(kernel, &scales), index.name, channels);
+  } else {
+    emit(kernel, "%s;\n", scale_text(node).text);
+  }
+  return value;
+}
+
+static int compute_map(Generator *generator, const Node *node, Index index) {
+  char texts[3][24];
+  for (int i = 0; i < node->input_count; i++)
+    snprintf(texts[i], sizeof texts[i], "v%d.at[lane]",
+             move_broadcast_operand(generator, node, node->inputs[i], index));
+  const int value = begin_value(generator, node, index.width);
+  emit(generator->kernel, "%s(", conversion(node));
+  emit_map(generator->kernel, node->as.map, !node_is_real(node->inputs[node->input_count - 1]),
+           (const char *[]){texts[0], texts[1], texts[2]});
+  emit(generator->kernel, ");\n");
+  return value;
+}
+
+static int compute_cast(Generator *generator, const Node *node, Index index) {
+  const int source = expression_value(generator, node->inputs[0], index),
+            value = begin_value(generator, node, index.width);
+  emit(generator->kernel, "%s(v%d.at[lane]);\n", conversion(node), source);
+  return value;
+}
+
+static int compute_reshape(Generator *generator, const Node *node, Index index) {
+  return expression_value(generator, node->inputs[0], index);
+}
+
+// The anchor's elements are the argument of `finish`.
+static int compute_anchor(Generator *generator, const Node *node, Index index) {
+  const int value = begin_value(generator, node, index.width);
+  // "Any" of nothing is minus infinity.
+  emit(generator->kernel, "%s(x.at[lane]%s);\n", conversion(node), node->type == KILN_BOOL ? " > 0" : "");
+  return value;
+}
+
+// The node's elements before any rounding to int8.
+static int compute(Generator *generator, const Node *node, Index index) {
+  static const Computation computations[OP_COUNT] = {
+      [OP_MAP] = compute_map,        [OP_CAST] = compute_cast,      [OP_RESHAPE] = compute_reshape,
+      [OP_BROADCAST] = move_strided, [OP_TRANSPOSE] = move_strided, [OP_SLICE] = move_strided,
+      [OP_PAD] = move_pad,           [OP_CONCAT] = move_concat,     [OP_GATHER] = move_gather,
+      [OP_RESIZE] = move_resize};
+  Kernel *kernel = generator->kernel;
+  bool listed = false;
+  for (size_t i = 0; i < kernel->nodes.count; i++) listed |= kernel->nodes.items[i] == node->index;
+  if (!listed) kernel_computes(kernel, node);
+  return (node == generator->step->anchor ? compute_anchor : computations[node->op])(generator, node, index);
+}
+
+// Whether the node's values are on its own int8 levels already.
+static bool keeps_levels(const Node *node) {
+  return op_info(node->op)->only_moves && node->op != OP_PAD && node->op != OP_CONCAT && node->op != OP_SCATTER &&
+         node->inputs[0]->quantization.scale_count == 1 && stored_alike(node, node->inputs[0]);
+}
+
+static int compute_rounded(Generator *generator, const Node *node, Index index) {
+  const int exact = compute(generator, node, index);
+  if (node->type != KILN_INT8 || keeps_levels(node)) return exact;
+  const int value = begin_value(generator, node, index.width);
+  emit(generator->kernel, "round_to_level<%d>(v%d.at[lane], %s, %s);\n", node->quantization.zero_point, exact,
+       inverse_scale_text(node).text, scale_text(node).text);
+  return value;
+}
+
+// Every branch and loop makes indices of its own, so a value that is known for an index is still in scope.
+int expression_value(Generator *generator, const Node *node, Index index) {
+  for (size_t i = 0; i < generator->known.count; i++) {
+    const KnownValue *known = &generator->known.items[i];
+    if (known->node == node && known->index == index.name) return known->value;
+  }
+  const int value = node_elements(node) == 0            ? expression_uniform(generator, node, 0, index.width)
+                    : generator->in_memory[node->index] ? load(generator, node, index)
+                                                        : compute_rounded(generator, node, index);
+  generator->kernel->failed |= LIST_PUSH(&generator->known, (KnownValue){node, index.name, value}) != KILN_OK;
+  return value;
+}
+
+void expression_operand(Generator *generator, const char *name, const Node *node, int width) {
+  const Index index = {generator->names++, width};
+  emit(generator->kernel, "static DEVICE Pack<%s, %d> %s(const Arguments &a, u32 i%d) {\n", value_type(node), width,
+       name, index.name);
+  const int value = expression_value(generator, node, index);
+  emit(generator->kernel, "return v%d;\n}\n", value);
+}
+
+void expression_finish(Generator *generator, int width) {
+  Kernel *kernel = generator->kernel;
+  const Node *result = generator->step->result;
+  const Index index = {generator->names++, width};
+  if (generator->step->anchor) {
+    emit(kernel, "template <class T>\nstatic DEVICE void finish(const Arguments &a, u32 i%d, const Pack<T, %d> &x) {\n",
+         index.name, width);
+  } else {
+    emit(kernel, "static DEVICE void finish(const Arguments &a, u32 i%d) {\n", index.name);
+  }
+  int value = compute(generator, result, index);
+  if (result->type == KILN_INT8) {
+    const int levels = generator->names++;
+    emit(kernel, "Pack<int, %d> v%d;\nEACH_LANE(%d) v%d.at[lane] = ", width, levels, width, levels);
+    emit(kernel, "to_level<%d>(v%d.at[lane], %s);\n", result->quantization.zero_point, value,
+         inverse_scale_text(result).text);
+    value = levels;
+  }
+  emit(kernel, "write<%d, %d>(a.p%d, i%d, v%d);\n}\n", (int)shape_last(&result->shape),
+       (int)placement_of(generator->network, result)->pitch, kernel_write(kernel, result), index.name, value);
+}

@@ -1,0 +1,84 @@
+// Prints the statements that compute a few neighbouring elements of a node, with all that is inlined into it.
+//
+// Index number n is the variable `i<n>`, a position in a tensor's row-major order. Value number n is `v<n>`, a Pack of
+// floats for a real node and of ints for any other. Both are counted within the kernel, so equal steps read alike.
+#ifndef KILN_BACKENDS_CUDA_GENERAL_EXPRESSION_H
+#define KILN_BACKENDS_CUDA_GENERAL_EXPRESSION_H
+
+#include "backends/cuda/compile/general/fusion.h"
+#include "backends/cuda/compile/kernel.h"
+
+// `width` elements, all inside the tensor, from a position that is a multiple of `width`.
+typedef struct Index {
+  int name, width;
+} Index;
+
+typedef struct KnownValue {
+  const Node *node;
+  int index, value;
+} KnownValue;
+
+typedef struct Generator {
+  const Network *network;
+  const bool *in_memory;
+  const GeneralStep *step;
+  Kernel *kernel;
+  int names;
+  LIST(KnownValue) known;
+} Generator;
+
+// A shape seen as [outer, length, inner] around the axes [first, end).
+typedef struct Extents {
+  int outer, length, inner;
+} Extents;
+
+static inline Extents extents_around(const Shape *shape, int first, int end) {
+  return (Extents){(int)shape_product(shape, 0, first).size, (int)shape_product(shape, first, end).size,
+                   (int)shape_product(shape, end, shape->rank).size};
+}
+
+// ---- For kernels. Each prints a static member of `struct Step`.
+
+// `name(a, i)`, which gives `width` elements of the node.
+void expression_operand(Generator *generator, const char *name, const Node *node, int width);
+// `finish(a, i, x)`, which takes `width` elements of the anchor to the step's result, and stores them. Without an
+// anchor there is no `x`.
+void expression_finish(Generator *generator, int width);
+
+// ---- Between expression.c and moves.c
+
+int expression_value(Generator *generator, const Node *node, Index index);
+// Declares a value for the node's elements.
+int expression_declare(Generator *generator, const Node *node, int width);
+// Declares a value in which every element is `number`, as the node would hold it.
+int expression_uniform(Generator *generator, const Node *node, double number, int width);
+Index expression_index(Generator *generator, int width, const char *format, ...) PRINTF_LIKE(3);
+
+// Where neighbours in the result are not neighbours in the source, a loop fills a value one element at a time.
+Index expression_begin_lanes(Generator *generator, int value, Index index);
+int expression_end_lanes(Generator *generator, int value, int element);
+typedef int (*Computation)(Generator *generator, const Node *node, Index index);
+int expression_by_lanes(Generator *generator, const Node *node, Index index, Computation compute);
+
+// A walk over a source: the position that belongs to some coordinates is `start` plus their product with `strides`.
+typedef struct Walk {
+  int rank;
+  int64_t start, sizes[MAX_RANK], strides[MAX_RANK];
+} Walk;
+
+// The walk over the first `axes` axes of `to` that reads `from`, which broadcasts to it.
+Walk walk_broadcasting(const Shape *from, const Shape *to, int axes);
+// Prints the source's position for the row-major position in variable `i<index>`, as a C++ expression.
+void walk_emit(Kernel *kernel, Walk walk, int index);
+
+// The elements of `source`, broadcast to the shape of `node`.
+int move_broadcast_operand(Generator *generator, const Node *node, const Node *source, Index index);
+// The elements that the parts from `first` up to `end` give to one row of a join.
+int move_joined_elements(const Node *join, int first, int end);
+int move_strided(Generator *generator, const Node *node, Index index);  // broadcast, transpose and slice
+int move_pad(Generator *generator, const Node *node, Index index);
+int move_concat(Generator *generator, const Node *node, Index index);
+int move_gather(Generator *generator, const Node *node, Index index);
+int move_resize(Generator *generator, const Node *node, Index index);
+
+#endif

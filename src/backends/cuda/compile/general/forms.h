@@ -1,0 +1,46 @@
+// The forms that a general kernel takes, by its anchor's op. Each prints the members of `struct Step` that its
+// template under kernels/ needs, and sets the kernel's blocks, threads and shared memory.
+#ifndef KILN_BACKENDS_CUDA_GENERAL_FORMS_H
+#define KILN_BACKENDS_CUDA_GENERAL_FORMS_H
+
+#include "backends/cuda/compile/general/expression.h"
+#include "base/numbers.h"
+
+// axes.c
+void form_reduce(Generator *generator, const Node *node);
+void form_rows(Generator *generator, const Node *node);  // softmax and normalisation
+void form_scan(Generator *generator, const Node *node);
+void form_top_k(Generator *generator, const Node *node);
+void form_scatter(Generator *generator, const Node *node);
+// products.c
+void form_matmul(Generator *generator, const Node *node);
+void form_recurrent(Generator *generator, const Node *node);
+// windows.c
+void form_conv(Generator *generator, const Node *node);
+void form_pool(Generator *generator, const Node *node);
+
+typedef struct FormConstant {
+  const char *name;
+  int64_t value;
+} FormConstant;
+void form_constants(Generator *generator, const FormConstant *constants, size_t count);
+#define FORM_CONSTANTS(generator, ...) \
+  form_constants((generator), (FormConstant[]){__VA_ARGS__}, COUNT_OF(((FormConstant[]){__VA_ARGS__})))
+
+// How many neighbouring elements a thread takes: up to 16 bytes of them, a divisor of `run`, and few enough that
+// `elements` still keep the device busy.
+int form_width(const Generator *generator, int64_t run, int64_t elements);
+// Gives a thread to each of `count` items, and prints that as COUNT.
+void form_thread_each(Generator *generator, int64_t count);
+// The most threads that a block can have while each keeps 64 registers.
+int form_most_threads(const Generator *generator);
+// Prints `bias(a, filter)` for a product, which gives zeros when it has none.
+void form_bias(Generator *generator, const Node *node, int width);
+
+// The greatest power of two, up to `most`, that divides `n`.
+static inline int power_of_two_in(int64_t n, int most) {
+  while (n % most) most /= 2;
+  return most;
+}
+
+#endif

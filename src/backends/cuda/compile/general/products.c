@@ -1,0 +1,101 @@
+// The forms of matrix products and of recurrence.
+#include "backends/cuda/compile/general/forms.h"
+
+// Prints `name(matrix)`, where the operand's part in that matrix of the result begins.
+static void print_matrix_start(Generator *generator, const char *name, const Node *operand, const Node *node,
+                               int axes) {
+  const int index = generator->names++;
+  emit(generator->kernel, "static DEVICE u32 %s(u32 i%d) { return ", name, index);
+  walk_emit(generator->kernel, walk_broadcasting(&operand->shape, &node->shape, axes), index);
+  emit(generator->kernel, "; }\n");
+}
+
+void form_matmul(Generator *generator, const Node *node) {
+  const Node *x = node->inputs[0], *y = node->inputs[1];
+  const int batch_axes = y->shape.rank - 2;
+  const Extents result = extents_around(&node->shape, batch_axes, node->shape.rank - 1);
+  const int64_t depth = shape_last(&x->shape);
+  // 16 by 16 threads each make `each` by `each` results: fewer for small matrices, or to reach more multiprocessors.
+  int each = 8;
+  int64_t blocks;
+  for (;; each /= 2) {
+    blocks = result.outer * divide_up(result.length, 16 * each) * divide_up(result.inner, 16 * each);
+    if (each == 1 ||
+        (blocks >= generator->network->device->multiprocessors && min64(result.length, result.inner) > 12 * each))
+      break;
+  }
+  const int tile = 16 * each, slab = 1024 / tile, y_width = power_of_two_in(result.inner, 4),
+            x_width = power_of_two_in(depth, 4);
+  const int width = (int)min64(y_width, each);
+  FORM_CONSTANTS(generator, {"ROWS", result.length}, {"COLUMNS", result.inner}, {"DEPTH", depth}, {"EACH", each},
+                 {"SLAB", slab}, {"X_WIDTH", x_width}, {"Y_WIDTH", y_width}, {"WIDTH", width});
+  generator->kernel->blocks = (int32_t)blocks;
+  generator->kernel->threads = 256;
+  generator->kernel->shared_bytes = slab * (2 * tile + 4) * (int)sizeof(float);
+  print_matrix_start(generator, "x_start", x, node, batch_axes);
+  print_matrix_start(generator, "y_start", y, node, batch_axes);
+  expression_operand(generator, "x", x, x_width);
+  expression_operand(generator, "y", y, y_width);
+  form_bias(generator, node, width);
+  expression_finish(generator, width);
+}
+
+static void print_activation(Kernel *kernel, const char *name, Map map) {
+  emit(kernel, "static DEVICE float %s(float x) { return ", name);
+  emit_map(kernel, map, false, (const char *[]){"x"});
+  emit(kernel, "; }\n");
+}
+
+// A block takes a sequence. Its working memory is h, c and the sums of each part of the product; then come as many rows
+// of the recurrent kernel as fit.
+static void lay_out_recurrence(Generator *generator, const Node *node, int width) {
+  Kernel *kernel = generator->kernel;
+  const Node *weights = node->inputs[RECURRENT_KERNEL];
+  const int64_t units = weights->shape.dims[0], columns = weights->shape.dims[1], most = form_most_threads(generator);
+  const int64_t room = generator->network->device->block_shared_bytes;
+  int64_t parts = 1;
+  while (parts < 8 && parts * 16 <= units && 2 * parts * columns / width <= most) parts *= 2;
+  kernel->blocks = (int32_t)node->shape.dims[0];
+  kernel->threads = (int32_t)min64(most, round_up(max64(units, parts * columns / width), 32));
+
+  const int64_t work_bytes = round_up((2 * units + parts * columns) * (int64_t)sizeof(float), 16);
+  const int64_t shared_work = work_bytes <= room ? work_bytes : 0;
+  if (shared_work) {
+    emit(kernel, "static DEVICE char *work(const Arguments &) { return shared_memory(); }\n");
+  } else {
+    emit(kernel, "static DEVICE char *work(const Arguments &a) { return a.p%d + blockIdx.x * %lldull; }\n",
+         kernel_scratch(kernel, (size_t)(work_bytes * kernel->blocks)), (long long)work_bytes);
+  }
+  const bool halves = weights->type == KILN_FLOAT16;
+  const int64_t row_bytes = columns * (halves ? 2 : 4), fitting = (room - shared_work) / row_bytes;
+  const int64_t kept = node->inputs[RECURRENT_PROJECTED]->shape.dims[1] < 2 ? 0
+                       : fitting >= units                                   ? units
+                                                                            : fitting / parts * parts;
+  kernel->shared_bytes = (int32_t)(shared_work + kept * row_bytes);
+  emit(kernel, "typedef %s Weight;\n", halves ? "half" : "float");
+  FORM_CONSTANTS(generator, {"PARTS", parts}, {"KEPT_ROWS", kept}, {"KEPT_OFFSET", shared_work},
+                 {"CONSTANT_WEIGHTS", weights->op == OP_CONSTANT});
+}
+
+void form_recurrent(Generator *generator, const Node *node) {
+  const RecurrentAttributes *recurrent = &node->as.recurrent;
+  const int64_t units = shape_last(&node->shape);
+  const int width = power_of_two_in(units, 4);
+  FORM_CONSTANTS(generator, {"UNITS", units}, {"GATES", cell_gates(recurrent->cell)},
+                 {"STATES", cell_states(recurrent->cell)}, {"RESETS_FIRST", recurrent->cell == CELL_GRU},
+                 {"STEPS", node->inputs[RECURRENT_PROJECTED]->shape.dims[1]}, {"REVERSE", recurrent->reverse},
+                 {"WIDTH", width});
+  lay_out_recurrence(generator, node, width);
+  print_activation(generator->kernel, "activate", recurrent->activation);
+  print_activation(generator->kernel, "gate", recurrent->gate);
+  expression_operand(generator, "projected", node->inputs[RECURRENT_PROJECTED], 1);
+  expression_operand(generator, "weights", node->inputs[RECURRENT_KERNEL], width);
+  expression_operand(generator, "bias", node->inputs[RECURRENT_BIAS], 1);
+  expression_operand(generator, "state", node->inputs[RECURRENT_STATE], 1);
+  if (node->input_count > RECURRENT_MASK) {
+    expression_operand(generator, "mask", node->inputs[RECURRENT_MASK], 1);
+  } else {
+    emit(generator->kernel, "static DEVICE Pack<int, 1> mask(const Arguments &, u32) { return {{1}}; }\n");
+  }
+  expression_finish(generator, 1);
+}

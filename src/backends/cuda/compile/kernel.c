@@ -1,0 +1,126 @@
+// Collects a kernel's arguments and source.
+#include "backends/cuda/compile/kernel.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/half.h"
+
+static int add_argument(Kernel *kernel, Argument argument) {
+  for (size_t i = 0; i < kernel->arguments.count && argument.kind <= ARGUMENT_WRITE; i++)
+    if (kernel->arguments.items[i].kind == argument.kind && kernel->arguments.items[i].node == argument.node)
+      return (int)i;
+  if (argument.data.failed || LIST_PUSH(&kernel->arguments, argument) != KILN_OK) {
+    writer_free(&argument.data);
+    kernel->failed = true;
+  }
+  return (int)kernel->arguments.count - 1;
+}
+
+int kernel_read(Kernel *kernel, const Node *node) { return add_argument(kernel, (Argument){ARGUMENT_READ, node}); }
+int kernel_write(Kernel *kernel, const Node *node) { return add_argument(kernel, (Argument){ARGUMENT_WRITE, node}); }
+int kernel_scratch(Kernel *kernel, size_t bytes) {
+  return add_argument(kernel, (Argument){ARGUMENT_SCRATCH, .bytes = bytes});
+}
+
+int kernel_data(Kernel *kernel, Writer *data) {
+  const Argument argument = {ARGUMENT_DATA, .data = *data, .bytes = data->size};
+  *data = (Writer){0};
+  return add_argument(kernel, argument);
+}
+
+int kernel_tensor_map(Kernel *kernel, const Node *node, TensorMapShape shape) {
+  return add_argument(kernel, (Argument){ARGUMENT_TENSOR_MAP, node, .map = shape});
+}
+
+void kernel_computes(Kernel *kernel, const Node *node) {
+  kernel->failed |= LIST_PUSH(&kernel->nodes, node->index) != KILN_OK;
+}
+
+void emit(Kernel *kernel, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  write_format_list(&kernel->source, format, arguments);
+  va_end(arguments);
+}
+
+void emit_map(Kernel *kernel, Map map, bool integers, const char *const *operands) {
+  const FunctionInfo *info = function_info(map.function);
+  kernel->functions[integers][map.function] = true;
+  emit(kernel, "%s_%s(", integers ? "integer" : "real", info->name);
+  for (int i = 0; i < 3; i++) emit(kernel, "%s, ", i < info->operands ? operands[i] : "0");
+  emit(kernel, "%s, %s)", float_text(map.a).text, float_text(map.b).text);
+}
+
+FloatText float_text(float value) {
+  FloatText result;
+  // Bits rather than digits, which would follow the host program's locale.
+  snprintf(result.text, sizeof result.text, FLOAT_TEXT_START "%08xu)", float_bits(value));
+  return result;
+}
+
+FloatText scale_text(const Node *node) { return float_text(node->quantization.scales[0]); }
+FloatText inverse_scale_text(const Node *node) { return float_text(fminf(1 / node->quantization.scales[0], FLT_MAX)); }
+
+const char *element_type_name(kiln_type type) {
+  static const char *const names[] = {
+      [KILN_FLOAT32] = "float", [KILN_FLOAT16] = "half",        [KILN_INT8] = "signed char",
+      [KILN_INT32] = "int",     [KILN_UINT8] = "unsigned char", [KILN_BOOL] = "unsigned char"};
+  return names[type];
+}
+
+static void declare_arguments(const Kernel *kernel, Writer *text) {
+  write_string(text, "struct Arguments {\n");
+  for (size_t i = 0; i < kernel->arguments.count; i++)
+    if (kernel->arguments.items[i].kind == ARGUMENT_TENSOR_MAP) write_format(text, "  TensorMap p%zu;\n", i);
+  for (size_t i = 0; i < kernel->arguments.count; i++) {
+    const Argument *argument = &kernel->arguments.items[i];
+    if (argument->kind == ARGUMENT_TENSOR_MAP) continue;
+    write_format(text, "  %s%s *p%zu;\n",
+                 argument->kind == ARGUMENT_READ || argument->kind == ARGUMENT_DATA ? "const " : "",
+                 argument->node ? element_type_name(argument->node->type) : "char", i);
+  }
+  write_string(text, "  u32 eager, backwards, never;\n};\n");
+}
+
+static void define_functions(const Kernel *kernel, Writer *text) {
+  for (int integers = 0; integers < 2; integers++) {
+    // Wide integers, so that results can saturate as the reference's do.
+    const char *type = integers ? "long long" : "float";
+    for (int function = 0; function < MAP_FUNCTION_COUNT; function++) {
+      const FunctionInfo *info = function_info((MapFunction)function);
+      if (!kernel->functions[integers][function]) continue;
+      write_format(text, "DEVICE %s %s_%s(%s x, %s y, %s z, float a, float b) { return %s; }\n",
+                   info->gives_bool ? "int" : type, integers ? "integer" : "real", info->name, type, type, type,
+                   integers ? info->integer_formula : info->real_formula);
+    }
+  }
+}
+
+kiln_status kernel_finish(Kernel *kernel) {
+  Writer text = {.failed = kernel->failed || kernel->source.failed};
+  write_string(&text, "#include \"common.cuh\"\n");
+  declare_arguments(kernel, &text);
+  define_functions(kernel, &text);
+  write_bytes(&text, kernel->source.data, kernel->source.size);
+  writer_free(&kernel->source);
+  kernel->source = text;
+  if (kernel->arguments.count > MAX_ARGUMENTS) return fail(KILN_ERROR_INTERNAL, "a kernel has too many arguments");
+  return writer_status(&text);
+}
+
+void kernel_free(Kernel *kernel) {
+  for (size_t i = 0; i < kernel->arguments.count; i++) writer_free(&kernel->arguments.items[i].data);
+  free(kernel->arguments.items);
+  free(kernel->nodes.items);
+  writer_free(&kernel->source);
+  *kernel = (Kernel){0};
+}
+
+void kernel_list_free(KernelList *kernels) {
+  for (size_t i = 0; i < kernels->count; i++) kernel_free(&kernels->items[i]);
+  free(kernels->items);
+  *kernels = (KernelList){0};
+}

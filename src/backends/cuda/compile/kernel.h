@@ -1,0 +1,85 @@
+// A kernel specialised to its shapes: the source, how to launch it, and what to pass it. Making one needs no GPU.
+//
+// The kernel takes one struct, `Arguments a`, whose member p<i> is argument i. Generators print constants and small
+// functions, and leave the real work to the files under kernels/, which they include. Like a Writer, a Kernel remembers
+// a failure until kernel_finish.
+#ifndef KILN_BACKENDS_CUDA_KERNEL_H
+#define KILN_BACKENDS_CUDA_KERNEL_H
+
+#include "backends/cuda/compile/network.h"
+#include "base/bytes.h"
+
+typedef enum ArgumentKind {
+  ARGUMENT_READ,       // points to a node's first element; a constant's are uploaded as they are
+  ARGUMENT_WRITE,      // likewise
+  ARGUMENT_DATA,       // points to a copy of `data`, such as packed weights
+  ARGUMENT_SCRATCH,    // points to `bytes` of memory that is the kernel's own while it runs
+  ARGUMENT_TENSOR_MAP  // a CUtensorMap for reading a node
+} ArgumentKind;
+
+// How the tensor memory accelerator reads a float16 [n, height, width, channels] node: boxes of `pixels` by
+// `box_channels`, swizzled by the bytes in a box's row. With a pointwise window the map is a tiled one of rank 2 over
+// [all pixels, channels]; otherwise it is an im2col one of rank 4.
+typedef struct TensorMapShape {
+  int32_t batch, height, width, channels;
+  int64_t pitch;
+  int32_t pixels, box_channels;
+  Window window;
+} TensorMapShape;
+
+typedef struct Argument {
+  ArgumentKind kind;
+  const Node *node;
+  Writer data;
+  const struct Argument *twin;  // another kernel's, which holds the same data in place of this one
+  size_t bytes;
+  TensorMapShape map;
+} Argument;
+
+// In `Arguments` the tensor maps come first, 128 bytes each, and then the pointers, each in the order of the list.
+// Its last members are Launch.eager, Launch.backwards, and `never`, a zero that the compiler cannot know.
+enum { TENSOR_MAP_BYTES = 128, MAX_ARGUMENTS = 256 };
+
+// A zeroed Kernel is empty.
+typedef struct Kernel {
+  char tactic[64];  // for profiles
+  Writer source;    // generators append to it, and kernel_finish puts the declarations in front
+  int32_t blocks, threads, shared_bytes;
+  LIST(Argument) arguments;
+  LIST(int32_t) nodes;  // those that it computes
+  int32_t position;     // kernels sorted by this can run in that order: the index of a node after all that it reads,
+                        // and not after any that it writes
+  bool functions[2][MAP_FUNCTION_COUNT];
+  bool failed;
+} Kernel;
+
+typedef LIST(Kernel) KernelList;
+
+// These return the argument's number; asking again for the same node gives the same one. A node's pointer has its own
+// element type: float, half, int, signed char or unsigned char.
+int kernel_read(Kernel *kernel, const Node *node);
+int kernel_write(Kernel *kernel, const Node *node);
+int kernel_data(Kernel *kernel, Writer *data);  // takes the writer over; the pointer is to const char
+int kernel_scratch(Kernel *kernel, size_t bytes);
+int kernel_tensor_map(Kernel *kernel, const Node *node, TensorMapShape shape);
+void kernel_computes(Kernel *kernel, const Node *node);
+
+void emit(Kernel *kernel, const char *format, ...) PRINTF_LIKE(2);
+// Emits a call of an element-wise function on these expressions, which are floats, or ints when `integers` is set.
+void emit_map(Kernel *kernel, Map map, bool integers, const char *const *operands);
+
+// A float as an exact C++ expression.
+typedef struct FloatText {
+  char text[32];
+} FloatText;
+#define FLOAT_TEXT_START "__uint_as_float(0x"
+FloatText float_text(float value);
+FloatText scale_text(const Node *node);  // of an int8 node with one scale
+FloatText inverse_scale_text(const Node *node);
+const char *element_type_name(kiln_type type);
+
+kiln_status kernel_finish(Kernel *kernel);
+void kernel_free(Kernel *kernel);
+void kernel_list_free(KernelList *kernels);
+
+#endif

@@ -1,0 +1,83 @@
+// A layer's weights and biases, across its terms and parts, for tactics to pack.
+#include "backends/cuda/compile/layers/layers.h"
+
+static float gain_of(const Part *part) { return part->gain ? part->gain : 1; }
+
+static const Part *part_of(const Layer *layer, int32_t filter) {
+  if (filter >= layer->result.channels) return NULL;
+  const Part *part = layer->parts;
+  while (filter >= part->first_filter + part->filters) part++;
+  return part;
+}
+
+float layer_weight(const Layer *layer, int term, int64_t k, int32_t filter) {
+  const Part *part = part_of(layer, filter);
+  if (!part) return 0;
+  const Node *kernel = part->anchors[term]->inputs[1];
+  const int64_t index = k * part->filters + filter - part->first_filter;
+  if (kernel->type == KILN_FLOAT16) return half_to_float(((const Half *)kernel->data)[index]);
+  if (kernel->type == KILN_FLOAT32) return ((const float *)kernel->data)[index];
+  return (float)(constant_at(kernel, index) * gain_of(part));
+}
+
+Half layer_half_weight(const Layer *layer, int term, int64_t k, int32_t filter) {
+  const Part *part = part_of(layer, filter);
+  if (!part) return 0;
+  const Node *kernel = part->anchors[term]->inputs[1];
+  if (kernel->type != KILN_FLOAT16) return half_from_float(layer_weight(layer, term, k, filter));
+  return ((const Half *)kernel->data)[k * part->filters + filter - part->first_filter];
+}
+
+float layer_bias(const Layer *layer, int32_t filter) {
+  const Part *part = part_of(layer, filter);
+  double bias = 0;
+  for (int term = 0; part && term < layer->term_count; term++)
+    if (part->anchors[term]->input_count > 2)
+      bias += constant_at(part->anchors[term]->inputs[2], filter - part->first_filter);
+  return part ? (float)(bias * gain_of(part)) : 0;
+}
+
+int8_t layer_byte_weight(const Layer *layer, int term, int64_t k, int32_t filter) {
+  const Part *part = part_of(layer, filter);
+  if (!part) return 0;
+  return ((const int8_t *)part->anchors[term]->inputs[1]->data)[k * part->filters + filter - part->first_filter];
+}
+
+float layer_scale(const Layer *layer, int32_t filter) {
+  const Part *part = part_of(layer, filter);
+  if (!part) return 0;
+  if (layer->kind == LAYER_POOL) return layer->terms[0].input->quantization.scales[0];
+  return sum_scale(part->anchors[0], filter - part->first_filter) * gain_of(part);
+}
+
+void layer_pack_weight(const Layer *layer, int term, int64_t k, int32_t filter, kiln_type type, void *array,
+                       int64_t index) {
+  if (type == KILN_INT8) {
+    ((int8_t *)array)[index] = layer_byte_weight(layer, term, k, filter);
+  } else if (type == KILN_FLOAT16) {
+    ((Half *)array)[index] = layer_half_weight(layer, term, k, filter);
+  } else {
+    ((float *)array)[index] = layer_weight(layer, term, k, filter);
+  }
+}
+
+// Whether multiplying the sums and the operands by a positive number does the same to the result.
+static bool is_proportional(const Part *part) {
+  for (int i = 0; i < part->operand_count; i++)
+    if (part->operands[i].kind != OPERAND_TENSOR || part->operands[i].source->type != KILN_INT8) return false;
+  for (int i = 0; i < part->value_count; i++) {
+    const Node *node = part->values[i];
+    if (node != part_result(part) && (part->escapes[i] || node->type == KILN_INT8)) return false;
+    if (i > 0 && node->op == OP_MAP && !node_is_map(node, MAP_ADD) && !node_is_map(node, MAP_CLAMP) &&
+        !node_is_map(node, MAP_COPY))
+      return false;
+  }
+  return true;
+}
+
+void layer_choose_gain(Layer *layer) {
+  Part *part = layer->parts;
+  if (!layer->in_bytes || layer->kind == LAYER_POOL || part_result(part)->type != KILN_INT8) return;
+  const float scale = part_result(part)->quantization.scales[0];
+  if (is_proportional(part) && scale > 0x1p-40f && scale < 0x1p40f) part->gain = 1 / scale;
+}

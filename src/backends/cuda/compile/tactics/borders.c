@@ -1,0 +1,83 @@
+// Sums of the weights that meet the padding.
+#include "backends/cuda/compile/tactics/borders.h"
+
+#include <stdlib.h>
+
+typedef struct Edges {
+  int32_t before, inner, kinds;
+} Edges;
+
+static bool is_outside(const Term *term, int axis, int64_t position, int64_t tap) {
+  const Window *window = &term->window;
+  const int64_t place = position * window->stride[axis] - window->before[axis] + tap * window->dilation[axis];
+  return place < 0 || place >= (axis ? term->image.width : term->image.height);
+}
+
+// Padding with level 0 is right as it is when that is the zero point.
+static bool meets_padding(const Layer *layer, int axis, int64_t position) {
+  bool meets = false;
+  for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
+    meets |= term->input->quantization.zero_point != 0 &&
+             (is_outside(term, axis, position, 0) || is_outside(term, axis, position, term->window.size[axis] - 1));
+  return meets;
+}
+
+static Edges edges_of(const Layer *layer, int axis) {
+  const int32_t size = axis ? layer->result.width : layer->result.height;
+  int32_t first = 0, end = size;
+  while (first < size - 1 && meets_padding(layer, axis, first)) first++;
+  while (end > first + 1 && meets_padding(layer, axis, end - 1)) end--;
+  return (Edges){first, end - first, size - (end - first) + 1};
+}
+
+static int32_t position_of(Edges edges, int32_t kind) { return kind <= edges.before ? kind : kind + edges.inner - 1; }
+
+int64_t border_kinds(const Layer *layer) {
+  if (!layer->in_bytes) return 0;
+  const int64_t kinds = (int64_t)edges_of(layer, 0).kinds * edges_of(layer, 1).kinds;
+  return kinds > 1 || meets_padding(layer, 0, 0) || meets_padding(layer, 1, 0) ? kinds : 0;
+}
+
+static void add_tap(const Layer *layer, int term, int64_t tap, int32_t *sums) {
+  const int32_t channels = layer->terms[term].image.channels, zero = layer->terms[term].input->quantization.zero_point;
+  for (int64_t k = tap * channels; k < (tap + 1) * channels; k++)
+    for (int32_t filter = 0; filter < layer->result.channels; filter++)
+      sums[filter] += zero * layer_byte_weight(layer, term, k, filter);
+}
+
+static void add_term(const Layer *layer, int index, int64_t filters, int32_t *of_tap, int32_t *sums) {
+  const Term *term = &layer->terms[index];
+  const Edges rows = edges_of(layer, 0), columns = edges_of(layer, 1);
+  const int32_t across = term->window.size[1];
+  for (int32_t tap = 0; tap < term_taps(term); tap++) {
+    memset(of_tap, 0, (size_t)filters * sizeof *of_tap);
+    add_tap(layer, index, tap, of_tap);
+    for (int32_t kind = 0; kind < rows.kinds * columns.kinds; kind++) {
+      const bool outside = is_outside(term, 0, position_of(rows, kind / columns.kinds), tap / across) ||
+                           is_outside(term, 1, position_of(columns, kind % columns.kinds), tap % across);
+      for (int64_t filter = 0; outside && filter < filters; filter++) sums[kind * filters + filter] += of_tap[filter];
+    }
+  }
+}
+
+void border_sums(const Layer *layer, int64_t filters, Writer *table) {
+  const int32_t kinds = edges_of(layer, 0).kinds * edges_of(layer, 1).kinds;
+  int32_t *sums = write_space(table, (size_t)(kinds * filters) * sizeof *sums), *of_tap = HEAP_NEW(int32_t, filters);
+  table->failed |= !of_tap;
+  for (int term = 0; sums && of_tap && term < layer->term_count; term++) add_term(layer, term, filters, of_tap, sums);
+  free(of_tap);
+}
+
+void emit_borders(Kernel *kernel, const Layer *layer, int64_t filters) {
+  const Edges rows = edges_of(layer, 0), columns = edges_of(layer, 1);
+  emit(kernel, "  enum { HAS_BORDERS = %d, BEFORE_Y = %d, INNER_Y = %d, BEFORE_X = %d, INNER_X = %d };\n",
+       border_kinds(layer) > 0, rows.before, rows.inner, columns.before, columns.inner);
+  emit(kernel, "  static DEVICE const char *borders(const Arguments &a) { return ");
+  if (border_kinds(layer) == 0) {
+    emit(kernel, "nullptr; }\n");
+    return;
+  }
+  Writer table = {0};
+  border_sums(layer, filters, &table);
+  emit(kernel, "a.p%d; }\n", kernel_data(kernel, &table));
+}

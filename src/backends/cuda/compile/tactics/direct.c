@@ -1,0 +1,89 @@
+// The tactic for kernels/direct.cuh.
+#include <math.h>
+#include <stdio.h>
+
+#include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/tactic.h"
+#include "base/numbers.h"
+#include "base/types.h"
+
+enum { THREADS = 128 };
+
+typedef struct DirectSettings {
+  int32_t most_channels;  // for one thread; 0 means 4
+} DirectSettings;
+
+// A thread's channels must all belong to one group, unless each is a group of its own.
+static int32_t channels_per_thread(const Layer *layer, DirectSettings settings) {
+  const int32_t run =
+      layer->kind == LAYER_PRODUCT ? layer->result.channels / layer->terms[0].groups : layer->result.channels;
+  int32_t channels = settings.most_channels ? settings.most_channels : 4;
+  while (run % channels) channels /= 2;
+  return channels;
+}
+
+static double estimate(const Problem *problem, int32_t channels) {
+  const Layer *layer = problem->layers;
+  const Device *device = problem->network->device;
+  double depth = 0;
+  for (int i = 0; i < layer->term_count; i++) depth += term_depth(&layer->terms[i]);
+  const double threads =
+      (double)image_pixels(layer->result) * layer->result.channels / channels / device->multiprocessors;
+  const double element_bytes = (double)type_size(layer->terms[0].input->type);
+  const double instructions = 50 +
+                              depth * (6 + channels * (layer->in_halves     ? 2.5
+                                                       : element_bytes == 1 ? 5
+                                                                            : 1)) +
+                              channels * epilogue_instructions(layer);
+  const double chain = CACHE_LATENCY * (1 + depth / (layer->kind == LAYER_PRODUCT ? 4 : 12)) + 2 * instructions;
+  // Every tap's weights and inputs pass through the first-level cache, which gives 128 bytes a cycle.
+  const double cached = depth * channels * (element_bytes + (layer->kind == LAYER_POOL ? 0 : layer->in_halves ? 2 : 4));
+  const double busy = overlapped(threads * fmax(instructions / 100, cached / 128),
+                                 chain * ceil(threads / device->multiprocessor_threads));
+  return STEP_CYCLES + overlapped(busy, traffic_cycles(problem));
+}
+
+static void propose(const Problem *problem, Proposals *proposals) {
+  static const DirectSettings choices[] = {{0}, {8}, {2}};
+  for (size_t i = 0; i < COUNT_OF(choices); i++) {
+    const int32_t channels = channels_per_thread(problem->layers, choices[i]);
+    if (i == 0 ||
+        (channels == choices[i].most_channels && channels != channels_per_thread(problem->layers, choices[0])))
+      PROPOSE(proposals, choices[i], estimate(problem, channels));
+  }
+}
+
+static int add_weights(Kernel *kernel, const Layer *layer) {
+  const int32_t filters = layer->result.channels;
+  Writer data = {0};
+  for (int term = 0; term < layer->term_count; term++) {
+    for (int32_t k = 0; k < term_depth(&layer->terms[term]); k++) {
+      void *row = write_space(&data, (size_t)filters * (layer->in_halves ? sizeof(Half) : sizeof(float)));
+      for (int32_t f = 0; row && f < filters && layer->in_halves; f++)
+        ((Half *)row)[f] = layer_half_weight(layer, term, k, f);
+      for (int32_t f = 0; row && f < filters && !layer->in_halves; f++)
+        ((float *)row)[f] = layer_weight(layer, term, k, f);
+    }
+  }
+  return kernel_data(kernel, &data);
+}
+
+static void generate(const Problem *problem, const void *settings, Kernel *kernel) {
+  const Layer *layer = problem->layers;
+  const int32_t channels = channels_per_thread(layer, *(const DirectSettings *)settings);
+  kernel->threads = THREADS;
+  kernel->blocks = (int32_t)divide_up(image_pixels(layer->result) * (layer->result.channels / channels), THREADS);
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%d", channels);
+  emit(kernel, "#include \"direct.cuh\"\n");
+  emit_layer(kernel, problem->network, layer, "Layer", NULL);
+  emit(kernel, "KERNEL(%d, 1) { ", THREADS);
+  if (layer->kind == LAYER_POOL) {
+    emit(kernel, "direct_pool<Layer, %d>(a); }\n", channels);
+    return;
+  }
+  const int bias = kernel_biases(kernel, layer, layer->result.channels), weights = add_weights(kernel, layer);
+  emit(kernel, "direct_product<Layer, %d>(a, (const float *)a.p%d, (const %s *)a.p%d); }\n", channels, bias,
+       layer->in_halves ? "half" : "float", weights);
+}
+
+const Tactic direct_tactic = {"direct", TIER_SIMT, false, propose, generate};

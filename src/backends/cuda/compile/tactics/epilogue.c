@@ -1,0 +1,334 @@
+// Prints a layer's constants and its epilogue.
+#include "backends/cuda/compile/tactics/epilogue.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/types.h"
+
+typedef struct Printer {
+  Kernel *kernel;
+  const Network *network;
+  const Layer *layer;
+  const Redirection *redirection;
+} Printer;
+
+static bool is_held(const Printer *printer, const Node *node) {
+  return printer->redirection && printer->redirection->holds(printer->redirection->user, node);
+}
+
+// What the part's values are, as a multiple of their real values.
+static float unit_of(const Printer *printer, const Part *part) {
+  if (!part->gain) return 1;
+  return part->gain * (is_held(printer, part_result(part)) ? printer->redirection->level : 1);
+}
+
+static void emit_term(const Printer *printer, const Term *term, const char *name) {
+  Kernel *kernel = printer->kernel;
+  const Window *window = &term->window;
+  emit(kernel, "  struct %s {\n    enum { HEIGHT = %d, WIDTH = %d, CHANNELS = %d, PITCH = %d, GROUPS = %d,\n", name,
+       term->image.height, term->image.width, term->image.channels,
+       (int)placement_of(printer->network, term->input)->pitch, term->groups);
+  emit(kernel,
+       "           ROWS = %d, COLUMNS = %d, STRIDE_Y = %d, STRIDE_X = %d, DILATION_Y = %d, DILATION_X = %d, TOP = %d, "
+       "LEFT = %d };\n",
+       window->size[0], window->size[1], window->stride[0], window->stride[1], window->dilation[0], window->dilation[1],
+       window->before[0], window->before[1]);
+  emit(kernel, "    typedef %s Element;\n", element_type_name(term->input->type));
+  const bool levels = term->input->type == KILN_INT8;
+  emit(kernel, "    enum { ZERO = %d };\n    static DEVICE float scale() { return %s; }\n",
+       levels ? term->input->quantization.zero_point : 0, levels ? scale_text(term->input).text : "1");
+  if (!is_held(printer, term->input))
+    emit(kernel, "    static DEVICE const Element *input(const Arguments &a) { return a.p%d; }\n",
+         kernel_read(kernel, term->input));
+  emit(kernel, "  };\n");
+}
+
+// A pointer to the operand's pixel.
+static void emit_operand_pixel(const Printer *printer, const Operand *operand) {
+  Kernel *kernel = printer->kernel;
+  const Image image = image_of(operand->source);
+  const int pitch = (int)placement_of(printer->network, operand->source)->pitch;
+  emit(kernel, "a.p%d + ", kernel_read(kernel, operand->source));
+  if (operand->kind == OPERAND_TENSOR && operand->source == operand->node) {
+    emit(kernel, "at.pixel * %d", pitch);
+    return;
+  }
+  emit(kernel, "((at.n * %d + at.y * %d + %d) * %d + at.x * %d + %d) * %d", image.batch > 1 ? image.height : 0,
+       image.height > 1 ? operand->step[0] : 0, operand->start[0], image.width, image.width > 1 ? operand->step[1] : 0,
+       operand->start[1], pitch);
+}
+
+// Whole vectors are fetched ahead, as they are stored. The rest is read where it is used.
+static bool is_fetched(const Layer *layer, const Operand *operand) {
+  return operand->kind == OPERAND_TENSOR && layer->part_count == 1 && layer->result.channels % 8 == 0;
+}
+
+static void emit_fetch(const Printer *printer) {
+  Kernel *kernel = printer->kernel;
+  const Part *part = printer->layer->parts;
+  emit(kernel, "  template <int N> struct Operands {");
+  for (int i = 0; i < part->operand_count; i++)
+    if (is_fetched(printer->layer, &part->operands[i]) && !is_held(printer, part->operands[i].source))
+      emit(kernel, " Stored<%s, N> operand%d;", element_type_name(part->operands[i].source->type), i);
+  emit(kernel,
+       " };\n  template <int N, class At> static DEVICE Operands<N> fetch(const Arguments &a, const At &at) {\n"
+       "    Operands<N> fetched;\n");
+  for (int i = 0; i < part->operand_count; i++) {
+    const Operand *operand = &part->operands[i];
+    if (!is_fetched(printer->layer, operand) || is_held(printer, operand->source)) continue;
+    emit(kernel, "    fetched.operand%d = *(const Stored<%s, N> *)(", i, element_type_name(operand->source->type));
+    emit_operand_pixel(printer, operand);
+    emit(kernel, " + at.channel);\n");
+  }
+  emit(kernel,
+       "    return fetched;\n  }\n  template <class At> static DEVICE void foresee(const Arguments &a, const At &at) "
+       "{\n");
+  for (int i = 0; i < part->operand_count; i++) {
+    if (!is_fetched(printer->layer, &part->operands[i]) || is_held(printer, part->operands[i].source)) continue;
+    emit(kernel, "    prefetch(");
+    emit_operand_pixel(printer, &part->operands[i]);
+    emit(kernel, " + at.channel);\n");
+  }
+  emit(kernel, "  }\n");
+}
+
+static void emit_operand_elements(const Printer *printer, const Part *part, int index) {
+  Kernel *kernel = printer->kernel;
+  const Operand *operand = &part->operands[index];
+  if (is_held(printer, operand->source)) {
+    printer->redirection->emit_read(printer->redirection->user, part, operand);
+  } else if (is_fetched(printer->layer, operand)) {
+    emit(kernel, operand->source->type == KILN_INT8 ? "fetched.operand%d" : "fetched.operand%d.get()", index);
+  } else if (shape_last(&operand->source->shape) == 1) {
+    emit(kernel, "repeat<N>(to_float(*(");
+    emit_operand_pixel(printer, operand);
+    emit(kernel, ")))");
+  } else {
+    emit(kernel, "load_channels<N, %d>(", part->filters);
+    emit_operand_pixel(printer, operand);
+    emit(kernel, ", channel)");
+  }
+}
+
+static void emit_operand(const Printer *printer, const Part *part, int index) {
+  Kernel *kernel = printer->kernel;
+  const Operand *operand = &part->operands[index];
+  const bool held = is_held(printer, operand->source);
+  emit(kernel, "      const Floats<N> operand%d = ", index);
+  if (operand->kind == OPERAND_SCALAR) {
+    emit(kernel, "repeat<N>(%s)", float_text((float)constant_at(operand->node, 0)).text);
+  } else if (operand->source->type == KILN_INT8 && !(held && operand->kind == OPERAND_CHANNELS)) {
+    const Quantization *quantization = &operand->source->quantization;
+    const float scale = quantization->scales[0] * unit_of(printer, part) / (held ? printer->redirection->level : 1);
+    emit(kernel, "from_levels<%d>(", held ? 0 : quantization->zero_point);
+    emit_operand_elements(printer, part, index);
+    emit(kernel, ", %s)", float_text(scale).text);
+  } else {
+    emit_operand_elements(printer, part, index);
+  }
+  emit(kernel, ";\n");
+}
+
+// Whether the node is a clamp whose bounds round to the ends of its int8 range, as a ReLU's do.
+static bool saturation_clamps(const Node *node) {
+  if (!node_is_map(node, MAP_CLAMP) || node->type != KILN_INT8) return false;
+  const double scale = node->quantization.scales[0], zero = node->quantization.zero_point;
+  return rint(node->as.map.a / scale) + zero <= INT8_MIN && rint(node->as.map.b / scale) + zero >= INT8_MAX;
+}
+
+// The commonest activations have cheaper forms than their formulas; the sigmoid's is exact enough only for a narrow
+// type.
+static void emit_function(Kernel *kernel, const Node *node, Map map, const char *const *operands) {
+  if (saturation_clamps(node)) {
+    emit(kernel, "%s", operands[0]);
+  } else if (map.function == MAP_CLAMP && map.b == INFINITY) {
+    emit(kernel, "at_least(%s, %s)", operands[0], float_text(map.a).text);
+  } else if (map.function == MAP_CLAMP && map.a <= map.b) {
+    emit(kernel, "at_most(at_least(%s, %s), %s)", operands[0], float_text(map.a).text, float_text(map.b).text);
+  } else if ((map.function == MAP_SIGMOID || map.function == MAP_SWISH) && node->type != KILN_FLOAT32) {
+    emit(kernel, "quick_sigmoid(%s) * %s", operands[0], map.function == MAP_SWISH ? operands[0] : "1");
+  } else {
+    emit_map(kernel, map, false, operands);
+  }
+}
+
+static bool is_read_inside(const Part *part, const Node *value) {
+  for (int i = 1; i < part->value_count; i++)
+    for (int j = 0; j < part->values[i]->input_count; j++)
+      if (part->values[i]->inputs[j] == value) return true;
+  return false;
+}
+
+static void emit_value(const Printer *printer, const Part *part, int index) {
+  const Node *node = part->values[index];
+  char vectors[3][24] = {""}, names[3][32] = {""};
+  for (int i = 0; i < node->input_count; i++) {
+    const int value = part_value_index(part, node->inputs[i]);
+    int operand = 0;
+    while (value < 0 && part->operands[operand].node != node->inputs[i]) operand++;
+    const char *name = value < 0 ? "operand" : node->inputs[i]->type == KILN_INT8 ? "rounded" : "value";
+    snprintf(vectors[i], sizeof vectors[i], "%s%d", name, value < 0 ? operand : value);
+    snprintf(names[i], sizeof names[i], "%.23s.at[i]", vectors[i]);
+  }
+  Map map = node->as.map;
+  if (part->gain) map = (Map){map.function, map.a * unit_of(printer, part), map.b * unit_of(printer, part)};
+
+  if (node_is_map(node, MAP_CLAMP) && map.a <= map.b && !is_read_inside(part, node) && node->type != KILN_INT8) {
+    emit(printer->kernel, "      const Clamped<N> value%d = {%s, %s, %s};\n", index, vectors[0], float_text(map.a).text,
+         float_text(map.b).text);
+    return;
+  }
+  emit(printer->kernel, "      Floats<N> value%d;\n      UNROLL for (int i = 0; i < N; i++) value%d.at[i] = ", index,
+       index);
+  if (node->op == OP_MAP) {
+    emit_function(printer->kernel, node, map, (const char *[]){names[0], names[1], names[2]});
+  } else {
+    emit(printer->kernel, "%s", names[0]);
+  }
+  emit(printer->kernel, ";\n");
+}
+
+// Later values see an int8 one as it would be stored.
+static void emit_rounding(Kernel *kernel, const Node *node, int index) {
+  emit(kernel, "      Floats<N> rounded%d;\n      UNROLL for (int i = 0; i < N; i++) rounded%d.at[i] = ", index, index);
+  emit(kernel, "round_to_level<%d>(value%d.at[i], %s, %s);\n", node->quantization.zero_point, index,
+       inverse_scale_text(node).text, scale_text(node).text);
+}
+
+static void emit_holding(const Printer *printer, const Part *part, int index) {
+  const Node *node = part->values[index];
+  char value[160];
+  snprintf(value, sizeof value, "value%d", index);
+  if (node->type == KILN_INT8 && !part->gain)
+    snprintf(value, sizeof value, "from_levels<0>(value%d, %s * %s)", index, inverse_scale_text(node).text,
+             float_text(printer->redirection->level).text);
+  printer->redirection->emit_write(printer->redirection->user, node, value);
+}
+
+static void emit_store(const Printer *printer, const Part *part, int index) {
+  Kernel *kernel = printer->kernel;
+  const Node *node = part->values[index];
+  const Interleaving *moves = &part->interleaving;
+  const bool moved = moves->phases[0] && node == part_result(part);
+  const Image image = image_of(node);
+  const int channels = moved ? image.channels : part->filters;
+  const int pitch = is_dense(printer->network, node) ? channels : (int)placement_of(printer->network, node)->pitch;
+  if (moved)
+    emit(kernel,
+         "      const Where to = interleaved<%d, %d, %d, %d, %d, %d, %d>(at, channel);\n      if (to.pixel >= 0)",
+         moves->phases[0], moves->phases[1], moves->skipped[0], moves->skipped[1], image.height, image.width, channels);
+  char arguments[96];
+  snprintf(arguments, sizeof arguments, "a.p%d + %s.pixel * %d, %s, value%d", kernel_write(kernel, node),
+           moved ? "to" : "at", pitch, moved ? "to.channel" : "channel", index);
+  if (node->type == KILN_INT8) {
+    const FloatText to_levels = part->gain ? float_text(part->gain / unit_of(printer, part)) : inverse_scale_text(node);
+    emit(kernel, "      store_levels<N, %d, %d>(%s, %s);\n", channels, node->quantization.zero_point, arguments,
+         to_levels.text);
+  } else {
+    emit(kernel, "      store_channels<N, %d>(%s);\n", channels, arguments);
+  }
+}
+
+static bool is_mean_in_levels(const Layer *layer) {
+  const Node *input = layer->terms[0].input;
+  return layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN && input->type == KILN_INT8 &&
+         stored_alike(input, layer->parts->values[0]);
+}
+
+static void emit_finish(const Printer *printer) {
+  Kernel *kernel = printer->kernel;
+  const Layer *layer = printer->layer;
+  emit(kernel,
+       "  template <int N, class At>\n"
+       "  static DEVICE void finish(const Arguments &a, const At &at, const Operands<N> &fetched, const Floats<N> "
+       "&%s) {\n    ",
+       layer_only_maps(layer)     ? ""
+       : is_mean_in_levels(layer) ? "mean"
+                                  : "value0");
+  if (is_mean_in_levels(layer))
+    emit(kernel, "const Floats<N> value0 = settle_mean(mean, %s, %s);\n    ",
+         inverse_scale_text(layer->terms[0].input).text, scale_text(layer->terms[0].input).text);
+  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+    const bool last = part == layer->parts + layer->part_count - 1;
+    if (!last) emit(kernel, "if (at.channel < %d) ", part->first_filter + part->filters);
+    emit(kernel, "{\n      const int channel = at.channel - %d;\n", part->first_filter);
+    for (int i = 0; i < part->operand_count; i++) emit_operand(printer, part, i);
+    for (int i = 0; i < part->value_count; i++) {
+      if (i > 0 || layer_only_maps(layer)) emit_value(printer, part, i);
+      if (part->values[i]->type == KILN_INT8 && is_read_inside(part, part->values[i]))
+        emit_rounding(kernel, part->values[i], i);
+      if (!part->escapes[i]) continue;
+      const bool held = is_held(printer, part->values[i]);
+      if (held) emit_holding(printer, part, i);
+      if (!held || part->values[i] == printer->redirection->exposed) emit_store(printer, part, i);
+    }
+    emit(kernel, last ? "    }\n" : "    } else ");
+  }
+  emit(kernel, "  }\n");
+}
+
+void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, const char *name,
+                const Redirection *redirection) {
+  const Printer printer = {kernel, network, layer, redirection};
+  const Image result = layer->result;
+  emit(kernel,
+       "struct %s {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d, PIXELS = %d, TERMS = %d, IS_MEAN = %d "
+       "};\n",
+       name, result.batch, result.height, result.width, result.channels, (int)image_pixels(result), layer->term_count,
+       layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN);
+  emit_term(&printer, &layer->terms[0], "First");
+  if (layer->term_count > 1) {
+    emit_term(&printer, &layer->terms[1], "Second");
+  } else {
+    emit(kernel, "  typedef First Second;\n");
+  }
+  emit_fetch(&printer);
+  emit_finish(&printer);
+  emit(kernel, "};\n");
+}
+
+int kernel_biases(Kernel *kernel, const Layer *layer, int64_t count) {
+  Writer data = {0};
+  for (int32_t filter = 0; filter < count; filter++) write_u32(&data, float_bits(layer_bias(layer, filter)));
+  return kernel_data(kernel, &data);
+}
+
+int kernel_sum_biases(Kernel *kernel, const Layer *layer, int64_t count) {
+  if (!layer->in_bytes) return kernel_biases(kernel, layer, count);
+  int64_t *totals = HEAP_NEW(int64_t, count);
+  Writer data = {.failed = !totals};
+  for (int term = 0; totals && term < layer->term_count; term++) {
+    const int64_t zero = layer->terms[term].input->quantization.zero_point;
+    for (int64_t k = 0; k < term_depth(&layer->terms[term]); k++)
+      for (int32_t filter = 0; filter < count; filter++)
+        totals[filter] += zero * layer_byte_weight(layer, term, k, filter);
+  }
+  for (int32_t filter = 0; totals && filter < count; filter++)
+    write_u32(&data,
+              float_bits((float)(layer_bias(layer, filter) - (double)totals[filter] * layer_scale(layer, filter))));
+  for (int32_t filter = 0; filter < count; filter++) write_u32(&data, float_bits(layer_scale(layer, filter)));
+  free(totals);
+  return kernel_data(kernel, &data);
+}
+
+int32_t epilogue_registers(const Layer *layer) {
+  int32_t registers = 0;
+  for (int i = 0; i < layer->parts->operand_count; i++)
+    if (is_fetched(layer, &layer->parts->operands[i]))
+      registers += 2 * (int32_t)type_size(layer->parts->operands[i].source->type);
+  return registers;
+}
+
+double epilogue_instructions(const Layer *layer) {
+  const Part *part = layer->parts;
+  double instructions = part->operand_count + (part->gain ? part->operand_count : 0);
+  for (int i = 0; i < part->value_count; i++) {
+    const Node *node = part->values[i];
+    instructions += part->escapes[i] + (node->type != KILN_INT8 ? 0 : part->gain ? 1 : 2);
+    if (i == 0 || node->op != OP_MAP || saturation_clamps(node)) continue;
+    instructions += node->input_count > 1 ? 1 : node->as.map.function == MAP_CLAMP ? 0.5 : 8;
+  }
+  return instructions;
+}

@@ -1,0 +1,115 @@
+// The tactic for kernels/matvec.cuh.
+#include <math.h>
+#include <stdio.h>
+
+#include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/tactic.h"
+#include "base/numbers.h"
+#include "base/types.h"
+#include "graph/convolution.h"
+
+enum { FEW = 8, FEW_RESULTS = 8192, MOST_LOADS = 16 };
+
+typedef struct MatvecSettings {
+  int32_t team, rows, filters;
+} MatvecSettings;
+
+typedef struct Plan {
+  int32_t width, rounds, batch, threads, registers;
+  int64_t blocks;
+} Plan;
+
+static kiln_type weight_type(const Layer *layer) {
+  return layer->in_bytes ? KILN_INT8 : layer->in_halves ? KILN_FLOAT16 : KILN_FLOAT32;
+}
+static int32_t weight_size(const Layer *layer) { return (int32_t)type_size(weight_type(layer)); }
+
+static bool accepts(const Layer *layer) {
+  const Term *term = layer->terms;
+  const int64_t pixels = image_pixels(layer->result), filters = layer->result.channels;
+  return layer->kind == LAYER_PRODUCT && layer->term_count == 1 && term->groups == 1 &&
+         window_is_pointwise(&term->window) && (pixels <= FEW || filters <= FEW || pixels * filters <= FEW_RESULTS);
+}
+
+static Plan make_plan(const Layer *layer, const MatvecSettings *settings) {
+  const int32_t depth = layer->terms[0].image.channels;
+  Plan plan = {.width = (int32_t)min64(depth & -depth, 16 / weight_size(layer))};
+  plan.rounds = (int32_t)divide_up(depth / plan.width, settings->team);
+  const int64_t batches = divide_up(plan.rounds, MOST_LOADS / (settings->rows + settings->filters));
+  plan.batch = (int32_t)divide_up(plan.rounds, batches);
+  plan.registers = 32 + 4 * plan.batch * (settings->rows + settings->filters) + settings->rows * settings->filters;
+  const int64_t threads = divide_up(image_pixels(layer->result), settings->rows) *
+                          divide_up(layer->result.channels, settings->filters) * settings->team;
+  plan.threads = (int32_t)max64(settings->team, min64(round_up(threads, 32), 128));
+  plan.blocks = divide_up(threads, plan.threads);
+  return plan;
+}
+
+static double estimate(const Problem *problem, const MatvecSettings *settings, const Plan *plan, int32_t resident) {
+  const Layer *layer = problem->layers;
+  const double sums = settings->rows * settings->filters, shuffles = log2(fmin(settings->team, 32));
+  const double conversions = (settings->rows + settings->filters) * (layer->in_bytes ? 2 : layer->in_halves);
+  const double instructions = 30 + plan->rounds * ((plan->width + 1) * (sums + conversions) + 6) + 2 * sums * shuffles;
+  const double merge = 25 * shuffles + (settings->team > 32 ? 80 + sums * settings->team / 8 : 0);
+  const double chain = CACHE_LATENCY * ceil((double)plan->rounds / plan->batch) + 2 * instructions + merge +
+                       4 * settings->filters * epilogue_instructions(layer);
+  const double blocks = ceil((double)plan->blocks / problem->network->device->multiprocessors);
+  // The first batch of weights is there before the step begins, and teams in a block share the cache.
+  const double bytes =
+      (double)plan->width * weight_size(layer) *
+      (plan->rounds * settings->rows * (settings->team + plan->threads / 3.0) +
+       (plan->rounds - (blocks <= resident ? plan->batch : 0)) * settings->filters * (double)plan->threads);
+  const double busy = blocks * overlapped(plan->threads * instructions / 100, bytes / CACHE_BYTES_PER_CYCLE);
+  return STEP_CYCLES + overlapped(overlapped(chain * ceil(blocks / resident), busy), traffic_cycles(problem));
+}
+
+static void propose(const Problem *problem, Proposals *proposals) {
+  const Layer *layer = problem->layers;
+  if (!accepts(layer)) return;
+  MatvecSettings s;
+  for (s.rows = 1; s.rows <= 4 && s.rows / 2 < image_pixels(layer->result); s.rows *= 2)
+    for (s.filters = 1; s.filters <= FEW && s.filters / 2 < layer->result.channels; s.filters *= 2)
+      for (s.team = s.rows; s.team <= 1024; s.team *= 2) {
+        const Plan plan = make_plan(layer, &s);
+        const int32_t resident = resident_blocks(problem->network->device, plan.threads, plan.registers, 0);
+        // A team reads whole cache lines, if a row has any.
+        const bool coalesced = s.team >= 8 || plan.rounds <= 2;
+        if (resident > 0 && coalesced) PROPOSE(proposals, s, estimate(problem, &s, &plan, resident));
+        if (plan.rounds == 1) break;
+      }
+}
+
+static int add_weights(Kernel *kernel, const Layer *layer, int32_t filters) {
+  const int32_t depth = layer->terms[0].image.channels;
+  Writer data = {0};
+  void *weights = write_space(&data, (size_t)filters * (size_t)depth * (size_t)weight_size(layer));
+  for (int64_t k = 0; weights && k < depth; k++)
+    for (int32_t f = 0; f < filters; f++)
+      layer_pack_weight(layer, 0, k, f, weight_type(layer), weights, (int64_t)f * depth + k);
+  return kernel_data(kernel, &data);
+}
+
+static void generate(const Problem *problem, const void *chosen, Kernel *kernel) {
+  const MatvecSettings *settings = chosen;
+  const Layer *layer = problem->layers;
+  const Plan plan = make_plan(layer, settings);
+  const int32_t filters = (int32_t)round_up(layer->result.channels, settings->filters);
+  kernel->blocks = (int32_t)plan.blocks;
+  kernel->threads = plan.threads;
+  kernel->shared_bytes =
+      settings->team > 32 ? plan.threads / 32 * settings->rows * settings->filters * (int32_t)sizeof(float) : 0;
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%d by %d threads", settings->rows, settings->filters,
+           settings->team);
+
+  emit(kernel, "#include \"matvec.cuh\"\n");
+  emit_layer(kernel, problem->network, layer, "Layer", NULL);
+  emit(kernel,
+       "struct Settings {\n  static constexpr int THREADS = %d, TEAM = %d, ROWS = %d, FILTERS = %d, WIDTH = %d, BATCH "
+       "= %d;\n};\n",
+       plan.threads, settings->team, settings->rows, settings->filters, plan.width, plan.batch);
+  const int biases = kernel_sum_biases(kernel, layer, filters), weights = add_weights(kernel, layer, filters);
+  emit(kernel, "KERNEL(%d, %d) { matvec<Layer, Settings>(a, (const float *)a.p%d, (const %s *)a.p%d); }\n",
+       plan.threads, fewest_blocks(problem->network->device), biases, element_type_name(weight_type(layer)), weights);
+}
+
+const Tactic matvec_tactic = {"matvec", TIER_SIMT, false, propose, generate};

@@ -1,0 +1,118 @@
+// The tactic for kernels/patch.cuh.
+#include <math.h>
+#include <stdio.h>
+
+#include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/tactic.h"
+#include "base/numbers.h"
+#include "base/types.h"
+
+enum { THREADS = 128, MOST_INPUTS = 128, MOST_SUMS = 64, MOST_REGISTERS = 200, LOADS_IN_FLIGHT = 12 };
+
+typedef struct PatchSettings {
+  int32_t channels, rows, columns;
+} PatchSettings;
+
+static int64_t reach(const Window *window, int axis) {
+  return (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
+}
+
+// With tensor cores, halves are the tile tactic's. A pool must see a pixel in every window, as int8 has no infinity.
+static bool accepts(const Problem *problem) {
+  const Layer *layer = problem->layers;
+  const Window *window = &layer->terms[0].window;
+  if (layer->kind == LAYER_PRODUCT || term_taps(layer->terms) == 1 ||
+      (layer->in_halves && problem->network->device->tier > TIER_SIMT))
+    return false;
+  for (int axis = 0; axis < 2 && layer->kind == LAYER_POOL; axis++)
+    if (window->dilation[axis] > 1 || max64(window->before[axis], window->after[axis]) >= window->size[axis])
+      return false;
+  return true;
+}
+
+// The pixels under a patch, with those that its windows skip.
+static double covered_pixels(const Window *window, const PatchSettings *s) {
+  return (double)((s->rows - 1L) * window->stride[0] + reach(window, 0)) *
+         (double)((s->columns - 1L) * window->stride[1] + reach(window, 1));
+}
+
+static int64_t count_blocks(const Layer *layer, const PatchSettings *s) {
+  const Image result = layer->result;
+  return divide_up(result.batch * divide_up(result.height, s->rows) * divide_up(result.width, s->columns) *
+                       (result.channels / s->channels),
+                   THREADS);
+}
+
+static void propose_patch(const Problem *problem, PatchSettings s, Proposals *proposals) {
+  const Layer *layer = problem->layers;
+  const Term *term = layer->terms;
+  const Device *device = problem->network->device;
+  const int32_t size = (int32_t)type_size(term->input->type), results = s.rows * s.columns, taps = term_taps(term);
+  if (layer->result.channels % s.channels || s.channels * size < 4 || s.channels * size > 16 ||
+      results * s.channels > MOST_SUMS || covered_pixels(&term->window, &s) > MOST_INPUTS)
+    return;
+  const double loads = fmin(covered_pixels(&term->window, &s), results * taps),
+               weights = layer->kind == LAYER_POOL ? 0 : taps + 1;
+  const int32_t registers = (int32_t)(24 + (weights + results * (1 + epilogue_registers(layer) / 8.0)) * s.channels +
+                                      fmin(loads, LOADS_IN_FLIGHT) * s.channels * size / 4);
+  const int32_t resident = registers <= MOST_REGISTERS ? resident_blocks(device, THREADS, registers, 0) : 0;
+  if (resident == 0) return;
+
+  const double conversion = size == 4 ? 0 : size == 2 ? 1 : 2.25;
+  const double instructions = 50 + weights + loads * (2 + s.channels * (conversion + size / 4.0)) +
+                              results * (4 + s.channels * (taps + epilogue_instructions(layer)));
+  const double cache_cycles = s.channels * (weights + loads * size / 4.0) * THREADS / 32;
+  const double blocks = ceil((double)count_blocks(layer, &s) / device->multiprocessors);
+  const double chain = CACHE_LATENCY * (1 + ceil(loads / LOADS_IN_FLIGHT)) + 2 * instructions;
+  const double busy =
+      overlapped(blocks * overlapped(THREADS * instructions / 100, cache_cycles), chain * ceil(blocks / resident));
+  PROPOSE(proposals, s, STEP_CYCLES + overlapped(busy, traffic_cycles(problem)));
+}
+
+static void propose(const Problem *problem, Proposals *proposals) {
+  static const int32_t rows[] = {1, 2, 4, 7};
+  const Image result = problem->layers->result;
+  if (!accepts(problem)) return;
+  for (int32_t channels = 1; channels <= 8; channels *= 2)
+    for (size_t i = 0; i < COUNT_OF(rows) && rows[i] <= result.height; i++)
+      for (int32_t columns = 1; columns <= min64(4, result.width); columns *= 2)
+        propose_patch(problem, (PatchSettings){channels, rows[i], columns}, proposals);
+}
+
+// The kernel multiplies an int8 input's levels, so its scale goes into the weights and its zero point into the bias.
+static int add_parameters(Kernel *kernel, const Layer *layer) {
+  const Node *input = layer->terms[0].input;
+  const bool levels = input->type == KILN_INT8;
+  const int32_t channels = layer->result.channels, taps = term_taps(layer->terms);
+  Writer data = {0};
+  float *parameters = write_space(&data, (size_t)(1 + taps) * (size_t)channels * sizeof(float));
+  for (int32_t c = 0; parameters && c < channels; c++) {
+    double total = 0;
+    for (int64_t tap = 0; tap < taps; tap++) {
+      const float weight = layer_weight(layer, 0, tap, c) * (levels ? input->quantization.scales[0] : 1);
+      parameters[(1 + tap) * channels + c] = weight;
+      total += weight;
+    }
+    parameters[c] = (float)(layer_bias(layer, c) - (levels ? input->quantization.zero_point * total : 0));
+  }
+  return kernel_data(kernel, &data);
+}
+
+static void generate(const Problem *problem, const void *settings, Kernel *kernel) {
+  const PatchSettings *s = settings;
+  const Layer *layer = problem->layers;
+  kernel->threads = THREADS;
+  kernel->blocks = (int32_t)count_blocks(layer, s);
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%d", s->rows, s->columns, s->channels);
+  emit(kernel, "#include \"patch.cuh\"\n");
+  emit_layer(kernel, problem->network, layer, "Layer", NULL);
+  emit(kernel, "KERNEL(%d, 2) { Patch<Layer, %d, %d, %d, %d>::run(a, ", THREADS, s->channels, s->rows, s->columns,
+       layer->kind == LAYER_POOL);
+  if (layer->kind == LAYER_POOL) {
+    emit(kernel, "nullptr); }\n");
+  } else {
+    emit(kernel, "(const float *)a.p%d); }\n", add_parameters(kernel, layer));
+  }
+}
+
+const Tactic patch_tactic = {"patch", TIER_SIMT, false, propose, generate};

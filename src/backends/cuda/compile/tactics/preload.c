@@ -1,0 +1,141 @@
+// The tactic for kernels/preload.cuh.
+#include <math.h>
+#include <stdio.h>
+
+#include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/tactic.h"
+#include "base/numbers.h"
+
+enum { STEP_BYTES = 4 * CHUNK_BYTES, MOST_WARPS = 16, MOST_REGISTERS = 232, MOST_RESULTS = 4 };
+
+typedef struct PreloadSettings {
+  int32_t strips, tiles, across, slices;
+} PreloadSettings;
+
+typedef struct Plan {
+  int32_t pixels, filters, threads, registers, shared_bytes, resident;
+  int32_t steps[MAX_TERMS];  // of each warp
+  int64_t filter_tiles, blocks;
+} Plan;
+
+static int32_t in_chunk(const Layer *layer) { return layer->in_bytes ? CHUNK_BYTES : CHUNK_BYTES / 2; }
+
+static bool accepts(const Layer *layer) {
+  bool accepted = layer->kind == LAYER_PRODUCT && (layer->in_halves || layer->in_bytes);
+  for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
+    accepted &= term->groups == 1 && term->input->type != KILN_FLOAT32 && term->image.channels % in_chunk(layer) == 0;
+  return accepted;
+}
+
+// All blocks must be on the device at once.
+static bool make_plan(const Problem *problem, const PreloadSettings *s, Plan *plan) {
+  const Layer *layer = problem->layers;
+  const Device *device = problem->network->device;
+  *plan = (Plan){8 * s->strips, 16 * s->tiles * s->across, 32 * s->across * s->slices};
+  for (int i = 0; i < layer->term_count; i++)
+    plan->steps[i] = (int32_t)divide_up(term_depth(&layer->terms[i]), (int64_t)4 * in_chunk(layer) * s->slices);
+  const int64_t steps = (int64_t)plan->steps[0] + plan->steps[1],
+                results = divide_up((int64_t)plan->pixels * plan->filters / 4, plan->threads);
+  const int64_t registers = 16 + steps * (8 * s->tiles + 4 * s->strips) + 4 * s->strips * s->tiles +
+                            results * (6 + 4 * layer->in_bytes + epilogue_registers(layer) / 2);
+  if (registers > MOST_REGISTERS || results > MOST_RESULTS) return false;
+  plan->registers = (int32_t)round_up(registers, 8);
+  plan->shared_bytes = s->slices * plan->pixels * (plan->filters + 4) * 4;
+  plan->filter_tiles = divide_up(layer->result.channels, plan->filters);
+  plan->blocks = divide_up(image_pixels(layer->result), plan->pixels) * plan->filter_tiles;
+  plan->resident = resident_blocks(device, plan->threads, plan->registers, plan->shared_bytes);
+  return plan->blocks <= (int64_t)plan->resident * device->multiprocessors;
+}
+
+// The numbers are fitted to trials on Hopper.
+static double estimate(const Problem *problem, const PreloadSettings *s, const Plan *plan) {
+  const Device *device = problem->network->device;
+  const double blocks = ceil((double)plan->blocks / device->multiprocessors), steps = plan->steps[0] + plan->steps[1];
+  const double pixel_bytes = STEP_BYTES * s->slices * steps * plan->pixels,
+               weight_bytes = STEP_BYTES * s->slices * steps * plan->filters;
+  // The weights load beside the previous kernel if there is room for both.
+  const bool hidden = device->dependent_launch && plan->resident >= 2 * blocks;
+  const double loads = pixel_bytes * (0.8 + s->across) / 50 + weight_bytes / (hidden ? 250 : 100);
+  const double exchange =
+      plan->pixels * plan->filters * (0.4 + s->slices / 9.0 + epilogue_instructions(problem->layers) / 50);
+  const double cache =
+      (pixel_bytes + weight_bytes) * (double)plan->blocks / device->multiprocessors / CACHE_BYTES_PER_CYCLE;
+  return STEP_CYCLES + fmax(48 * steps + blocks * (loads + exchange), fmax(cache, traffic_cycles(problem)));
+}
+
+// Each count of slices is the fewest that gives a warp so few steps.
+static void propose_for_tile(const Problem *problem, PreloadSettings s, Proposals *proposals) {
+  int32_t steps = INT32_MAX;
+  for (s.slices = 1; s.slices * s.across <= MOST_WARPS; s.slices++) {
+    Plan plan;
+    if (!make_plan(problem, &s, &plan) || plan.steps[0] + plan.steps[1] == steps) continue;
+    steps = plan.steps[0] + plan.steps[1];
+    PROPOSE(proposals, s, estimate(problem, &s, &plan));
+  }
+}
+
+static void propose(const Problem *problem, Proposals *proposals) {
+  const Layer *layer = problem->layers;
+  if (!accepts(layer)) return;
+  PreloadSettings s = {0};
+  for (s.strips = 1; s.strips <= 8 && 8 * (s.strips - 1) < image_pixels(layer->result); s.strips++)
+    for (s.tiles = 1; s.tiles <= 4; s.tiles++)
+      for (s.across = 1; s.across <= 4 && 16 * s.tiles * (s.across - 1) < layer->result.channels; s.across *= 2)
+        propose_for_tile(problem, s, proposals);
+}
+
+// One tile's weights for one step, from weight `first` of each filter on.
+static void pack_tile(const Layer *layer, int term, int32_t first_filter, int64_t first, void *tile) {
+  const int32_t in_word = in_chunk(layer) / 4;
+  for (int32_t k = 0; k < 16 * in_word && first + k < term_depth(&layer->terms[term]); k++) {
+    const int32_t word = k / in_word % 4, chunk = k / in_word / 4;
+    for (int32_t filter = 0; filter < 16; filter++) {
+      const int32_t lane = filter / 2 * 4 + chunk, place = (word / 2 * 32 + lane) * 4 + word % 2 * 2 + filter % 2;
+      layer_pack_weight(layer, term, first + k, first_filter + filter, layer->in_bytes ? KILN_INT8 : KILN_FLOAT16, tile,
+                        place * in_word + k % in_word);
+    }
+  }
+}
+
+static int add_weights(Kernel *kernel, const Layer *layer, const PreloadSettings *s, const Plan *plan) {
+  Writer data = {0};
+  for (int32_t warp = 0; warp < plan->filter_tiles * s->across * s->slices; warp++)
+    for (int term = 0; term < layer->term_count; term++)
+      for (int32_t i = 0; i < plan->steps[term] * s->tiles; i++) {
+        const int64_t step = i / s->tiles * s->slices + warp % s->slices;
+        void *tile = write_space(&data, (size_t)2 * 32 * CHUNK_BYTES);
+        if (tile)
+          pack_tile(layer, term, (warp / s->slices * s->tiles + i % s->tiles) * 16, step * 4 * in_chunk(layer), tile);
+      }
+  return kernel_data(kernel, &data);
+}
+
+static void generate(const Problem *problem, const void *chosen, Kernel *kernel) {
+  const PreloadSettings *s = chosen;
+  const Layer *layer = problem->layers;
+  Plan plan;
+  if (!make_plan(problem, s, &plan)) {
+    kernel->failed = true;
+    return;
+  }
+  kernel->blocks = (int32_t)plan.blocks;
+  kernel->threads = plan.threads;
+  kernel->shared_bytes = plan.shared_bytes;
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%d, %d across, %d slices of %d", plan.pixels, plan.filters,
+           s->across, s->slices, plan.steps[0] + plan.steps[1]);
+
+  emit(kernel, "#include \"preload.cuh\"\n");
+  emit_layer(kernel, problem->network, layer, "Layer", NULL);
+  emit(kernel, "struct Settings {\n  typedef %s Sum;\n", layer->in_bytes ? "int" : "float");
+  emit(kernel,
+       "  enum { STRIPS = %d, TILES = %d, ACROSS = %d, SLICES = %d, FIRST_STEPS = %d, SECOND_STEPS = %d };\n};\n",
+       s->strips, s->tiles, s->across, s->slices, plan.steps[0], plan.steps[1]);
+  const int biases = kernel_sum_biases(kernel, layer, plan.filter_tiles * plan.filters),
+            weights = add_weights(kernel, layer, s, &plan);
+  const int64_t neighbours =
+      min64(plan.resident, 2 * divide_up(plan.blocks, problem->network->device->multiprocessors));
+  emit(kernel, "KERNEL(%d, %d) { Preload<Layer, Settings>::run(a, (const float *)a.p%d, a.p%d); }\n", plan.threads,
+       (int)neighbours, biases, weights);
+}
+
+const Tactic preload_tactic = {"preload", TIER_MMA, false, propose, generate};

@@ -1,0 +1,94 @@
+// The table of tactics, and what their estimates share.
+#include "backends/cuda/compile/tactics/tactic.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+
+static const Tactic *const tactics[] = {&direct_tactic, &tile_tactic,   &wgmma_tactic, &gemm_tactic,
+                                        &mma_tactic,    &matvec_tactic, &patch_tactic, &preload_tactic};
+
+const char *tactic_name(size_t row) { return row < COUNT_OF(tactics) ? tactics[row]->name : NULL; }
+
+struct Proposals {
+  CandidateList list;
+  int32_t tactic;
+  bool failed;
+};
+
+void add_proposal(Proposals *proposals, const void *settings, size_t size, double cycles) {
+  Candidate candidate = {proposals->tactic, .cycles = (float)cycles};
+  memcpy(&candidate.settings, settings, size);
+  proposals->failed |= LIST_PUSH(&proposals->list, candidate) != KILN_OK;
+}
+
+static int by_cycles(const void *first, const void *second) {
+  const Candidate *a = first, *b = second;
+  return a->cycles != b->cycles ? (a->cycles > b->cycles) - (a->cycles < b->cycles)
+                                : memcmp(&a->settings, &b->settings, sizeof a->settings);
+}
+
+kiln_status list_candidates(const Problem *problem, size_t most, CandidateList *candidates) {
+  Proposals proposals = {0};
+  for (size_t i = 0; i < COUNT_OF(tactics) && !proposals.failed; i++) {
+    if (tactics[i]->tier > problem->network->device->tier || (problem->layer_count > 1 && !tactics[i]->fuses_layers))
+      continue;
+    proposals.list.count = 0;
+    proposals.tactic = (int32_t)i;
+    tactics[i]->propose(problem, &proposals);
+    if (proposals.list.count) qsort(proposals.list.items, proposals.list.count, sizeof(Candidate), by_cycles);
+    for (size_t j = 0; j < proposals.list.count && j < most; j++)
+      proposals.failed |= LIST_PUSH(candidates, proposals.list.items[j]) != KILN_OK;
+  }
+  free(proposals.list.items);
+  return proposals.failed ? error_status() : KILN_OK;
+}
+
+Candidate plain_candidate(void) { return (Candidate){0}; }
+
+static void note_node(void *kernel, const Node *node) { kernel_computes(kernel, node); }
+
+kiln_status generate_kernel(const Problem *problem, const Candidate *candidate, Kernel *kernel) {
+  if ((size_t)candidate->tactic >= COUNT_OF(tactics)) return fail(KILN_ERROR_FORMAT, "a saved choice names no tactic");
+  const Tactic *tactic = tactics[candidate->tactic];
+  tactic->generate(problem, &candidate->settings, kernel);
+  char words[sizeof kernel->tactic];
+  memcpy(words, kernel->tactic, sizeof words);
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%.12s%s%.50s", tactic->name, *words ? " " : "", words);
+  for (int i = 0; i < problem->layer_count; i++) layer_visit_nodes(&problem->layers[i], note_node, kernel);
+  kernel->position = problem->layers[problem->layer_count - 1].position;
+  return kernel_finish(kernel);
+}
+
+int32_t resident_blocks(const Device *device, int32_t threads, int32_t registers, int64_t shared_bytes) {
+  enum { REGISTERS = 65536, RESERVED_SHARED_BYTES = 1024, MOST_BLOCKS = 16 };
+  if (shared_bytes > device->block_shared_bytes || threads * registers > device->block_registers) return 0;
+  const int64_t by_shared = max64(device->multiprocessor_shared_bytes / (shared_bytes + RESERVED_SHARED_BYTES), 1);
+  return (int32_t)min64(min64(by_shared, MOST_BLOCKS),
+                        min64(device->multiprocessor_threads / threads, REGISTERS / (threads * registers)));
+}
+
+double traffic_cycles(const Problem *problem) {
+  enum { CACHED_BYTES_PER_MULTIPROCESSOR = 150000 };
+  const Node *exposed = problem_exposed_value(problem);
+  double bytes = exposed ? (double)node_bytes(exposed) : 0;
+  for (const Layer *layer = problem->layers; layer < problem->layers + problem->layer_count; layer++) {
+    for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++) {
+      const double share = fmin((double)term_taps(term) / term->window.stride[0] / term->window.stride[1], 1);
+      if (!problem_holds(problem, term->input)) bytes += share * (double)node_bytes(term->input);
+      if (layer->kind != LAYER_POOL)
+        bytes += (layer->in_bytes ? 1.0 : layer->in_halves ? 2.0 : 4.0) * term_depth(term) * layer->result.channels;
+    }
+    for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+      for (int i = 0; i < part->operand_count; i++)
+        if (!problem_holds(problem, part->operands[i].source)) bytes += (double)node_bytes(part->operands[i].node);
+      for (int i = 0; i < part->value_count; i++)
+        if (part->escapes[i] && !problem_holds(problem, part->values[i])) bytes += (double)node_bytes(part->values[i]);
+    }
+  }
+  bytes /= problem->network->device->multiprocessors;
+  const double cached = fmin(bytes, CACHED_BYTES_PER_MULTIPROCESSOR);
+  return cached / BUSY_CACHE_BYTES_PER_CYCLE + (bytes - cached) / MEMORY_BYTES_PER_CYCLE;
+}

@@ -1,0 +1,70 @@
+// Tactics: the ways to compute layers. Each says which problems it accepts by proposing settings for them, with an
+// estimate of the time, and turns settings into a kernel. The tuner does the rest.
+#ifndef KILN_BACKENDS_CUDA_TACTICS_TACTIC_H
+#define KILN_BACKENDS_CUDA_TACTICS_TACTIC_H
+
+#include "backends/cuda/compile/kernel.h"
+#include "backends/cuda/compile/tactics/problem.h"
+
+enum { SETTING_COUNT = 8 };
+enum { CHUNK_BYTES = 16 };  // the most that a thread loads at once
+
+// A tactic's own struct of up to SETTING_COUNT int32 fields, zero-padded.
+typedef struct Settings {
+  int32_t fields[SETTING_COUNT];
+} Settings;
+
+typedef struct Proposals Proposals;
+// The time is in cycles of a multiprocessor, from the end of the previous step to the end of this one.
+void add_proposal(Proposals *proposals, const void *settings, size_t size, double cycles);
+#define PROPOSE(proposals, settings, cycles) add_proposal((proposals), &(settings), sizeof(settings), (cycles))
+
+typedef struct Tactic {
+  const char *name;
+  Tier tier;
+  bool fuses_layers;  // otherwise it sees only problems of one layer
+  void (*propose)(const Problem *problem, Proposals *proposals);
+  // Sets the source, the arguments and the launch, and may put the settings, in words, in Kernel.tactic.
+  void (*generate)(const Problem *problem, const void *settings, Kernel *kernel);
+} Tactic;
+
+// Accepts every single layer, and is what the tuner checks the others against.
+extern const Tactic direct_tactic;
+extern const Tactic tile_tactic, wgmma_tactic, gemm_tactic, mma_tactic, matvec_tactic, patch_tactic, preload_tactic;
+
+// A proposal, with the tactic as its row in the table.
+typedef struct Candidate {
+  int32_t tactic;
+  Settings settings;
+  float cycles;
+} Candidate;
+typedef LIST(Candidate) CandidateList;
+
+const char *tactic_name(size_t row);  // NULL past the last
+// Appends the `most` best proposals of each tactic that the device allows.
+kiln_status list_candidates(const Problem *problem, size_t most, CandidateList *candidates);
+// The direct tactic's, for a problem of one layer.
+Candidate plain_candidate(void);
+kiln_status generate_kernel(const Problem *problem, const Candidate *candidate, Kernel *kernel);
+
+// ---- For estimates. They rank settings for the tuner to try, and stand alone only when nothing is timed.
+
+enum {
+  STEP_CYCLES = 1300,          // from one kernel's end to the next one's first load
+  CACHE_LATENCY = 450,         // of a load that hits the second-level cache
+  CACHE_BYTES_PER_CYCLE = 40,  // from that cache to one multiprocessor, while others rest
+  BUSY_CACHE_BYTES_PER_CYCLE = 26,
+  MEMORY_BYTES_PER_CYCLE = 11  // each multiprocessor's share of device memory
+};
+
+// How many such blocks one multiprocessor holds at once; 0 when a block may not be that large.
+int32_t resident_blocks(const Device *device, int32_t threads, int32_t registers, int64_t shared_bytes);
+// The least time in which the problem's inputs, weights and results can cross the memory system.
+double traffic_cycles(const Problem *problem);
+// The time for two things that overlap, though never perfectly.
+static inline double overlapped(double a, double b) {
+  const double longer = a > b ? a : b, shorter = a > b ? b : a, share = shorter / (longer + 1e-9);
+  return longer + 0.27 * shorter * share * share;
+}
+
+#endif

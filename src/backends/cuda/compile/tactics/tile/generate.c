@@ -1,0 +1,194 @@
+// The tactic for kernels/tile.cuh: prints a plan as a kernel.
+#include <stdio.h>
+
+#include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/tile/plan.h"
+#include "base/numbers.h"
+
+typedef struct Printer {
+  Kernel *kernel;
+  const TilePlan *plan;
+  const Stage *stage;
+} Printer;
+
+static void emit_box(Kernel *kernel, const Region *region) {
+  const Extent *y = &region->axes[0], *x = &region->axes[1];
+  emit(kernel, "  typedef ::Box<Grid, %d, %d, %d, %d, %d, %d, %d, %d> Box;\n", y->count, x->count, region->held,
+       !region->whole, y->low + y->first, x->low + x->first, y->scale, x->scale);
+}
+
+static void emit_view(Kernel *kernel, const TilePlan *plan, const Access *access) {
+  const Buffer *buffer = &plan->buffers[access->buffer];
+  const Extent *axes = buffer->region.axes;
+  const int32_t skipped =
+      (access->low[0] - axes[0].low) * buffer->row_pitch + (access->low[1] - axes[1].low) * buffer->pitch;
+  emit(kernel, "::View<%d, %d, %d, %d, %d, %d, %d, %d>", buffer->offset + 2 * skipped, axes[0].size * buffer->row_pitch,
+       buffer->row_pitch, buffer->pitch, access->stride[0], access->stride[1], buffer->region.whole, buffer->run);
+}
+
+// The view of whatever fills the buffer.
+static void emit_own_view(Kernel *kernel, const TilePlan *plan, const Buffer *buffer) {
+  const Extent *axes = buffer->region.axes;
+  emit_view(
+      kernel, plan,
+      &(Access){(int32_t)(buffer - plan->buffers), {axes[0].low + axes[0].first, axes[1].low + axes[1].first}, {1, 1}});
+}
+
+static void emit_load(Kernel *kernel, const TilePlan *plan, const Buffer *buffer) {
+  const Image image = image_of(buffer->node);
+  const int64_t pitch = placement_of(plan->problem->network, buffer->source)->pitch, row = pitch * image.width;
+  emit(kernel, "struct Load%d {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d };\n",
+       (int)(buffer - plan->buffers), image.batch, (int)divide_up(image.height - buffer->start[0], buffer->step[0]),
+       (int)divide_up(image.width - buffer->start[1], buffer->step[1]), image.channels);
+  emit(kernel, "  enum { START = %d, IMAGE_STEP = %d, ROW_STEP = %d, COLUMN_STEP = %d };\n",
+       (int)(buffer->start[0] * row + buffer->start[1] * pitch), (int)(row * image.height),
+       (int)(row * buffer->step[0]), (int)(pitch * buffer->step[1]));
+  emit(kernel, "  static constexpr u32 FILL = %s;\n", buffer->fill == FILL_LOWEST ? "LOWEST_HALVES" : "0");
+  const int32_t zero = buffer->node->quantization.zero_point;
+  emit(kernel, "  enum { ZERO = %d };\n  static DEVICE float held(float x) { return ",
+       buffer->source->type == KILN_INT8 ? zero : 0);
+  if (buffer->source != buffer->node)
+    emit(kernel, "round_to_level<%d>(x, %s, HELD_LEVEL); }\n", zero, inverse_scale_text(buffer->node).text);
+  else
+    emit(kernel, buffer->node->type == KILN_INT8 ? "(x - ZERO) * HELD_LEVEL; }\n" : "x; }\n");
+  emit_box(kernel, &buffer->region);
+  emit(kernel, "  typedef ");
+  emit_own_view(kernel, plan, buffer);
+  emit(kernel, " View;\n};\n");
+}
+
+static bool holds(void *user, const Node *node) {
+  const Printer *printer = user;
+  const Layer *layer = printer->stage->layer;
+  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
+    for (int i = 0; i < part->operand_count; i++)
+      if (part->operands[i].source == node)
+        return part->operands[i].kind == OPERAND_CHANNELS ||
+               (layer->part_count == 1 && printer->stage->operands[i].buffer != NO_BUFFER);
+  return node == layer->terms[0].input || node == layer->terms[layer->term_count - 1].input ||
+         tile_buffer_of(printer->plan, node);
+}
+
+static void emit_read(void *user, const Part *part, const Operand *operand) {
+  const Printer *printer = user;
+  const Stage *stage = printer->stage;
+  if (operand->kind == OPERAND_CHANNELS) {
+    emit(printer->kernel, "load<N>((const float *)(at.parameters + %d) + at.held)",
+         stage->constants + 4 * stage->padded_filters * constants_before(stage->layer, operand));
+    return;
+  }
+  emit(printer->kernel, "load<N>(");
+  emit_view(printer->kernel, printer->plan, &stage->operands[operand - part->operands]);
+  emit(printer->kernel, "::at(at))");
+}
+
+static void emit_write(void *user, const Node *node, const char *value) {
+  const Printer *printer = user;
+  emit(printer->kernel, "      store_held<N, FILTERS>(");
+  emit_own_view(printer->kernel, printer->plan, tile_buffer_of(printer->plan, node));
+  if (node->type == KILN_INT8) {
+    emit(printer->kernel, "::at(at), at.channel, held_levels<%d>(%s));\n", node->quantization.zero_point, value);
+  } else {
+    emit(printer->kernel, "::at(at), at.channel, %s);\n", value);
+  }
+}
+
+static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
+  const Stage *stage = &plan->stages[index];
+  const Arrangement *a = &stage->arrangement;
+  Printer printer = {kernel, plan, stage};
+  char name[24];
+  snprintf(name, sizeof name, "Layer%d", index);
+  emit_layer(kernel, plan->problem->network, stage->layer, name,
+             &(Redirection){&printer, holds, emit_read, emit_write, HELD_LEVEL, problem_exposed_value(plan->problem)});
+  emit(kernel, "struct Stage%d {\n  typedef %s Layer;\n", index, name);
+  emit_box(kernel, &stage->region);
+  for (int i = 0; i < MAX_TERMS; i++) {
+    emit(kernel, "  typedef ");
+    emit_view(kernel, plan, &stage->terms[i < stage->layer->term_count ? i : 0]);
+    emit(kernel, i ? " Second;\n" : " First;\n");
+  }
+  emit(kernel, "  enum { BIAS = %d, SCALES = %d, WEIGHTS = %d, ", stage->bias, stage->scales, stage->weights);
+  if (stage->layer->kind == LAYER_PRODUCT) {
+    emit(kernel, "STRIPS = %d, TILES = %d, SWEEP = %d, SHARES = %d, PARTIALS = %d };\n", a->strips, a->tiles, a->sweep,
+         a->shares, stage->partials);
+  } else {
+    emit(kernel, "WIDTH = %d, RUN = %d, SHARES = %d };\n", a->width, a->run, a->shares);
+  }
+  emit(kernel, "  template <int N> static DEVICE void pad(const Spot &at) {\n");
+  for (const Buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++) {
+    if (buffer->writer != index || buffer->fill == FILL_ANY) continue;
+    emit(kernel, "    store<N>(");
+    emit_own_view(kernel, plan, buffer);
+    emit(kernel, "::at(at), repeat<N>(%s));\n", buffer->fill == FILL_LOWEST ? "__uint_as_float(0xff800000u)" : "0");
+  }
+  emit(kernel, "  }\n};\n");
+}
+
+// Working out addresses beside the previous kernel takes registers, and needs such a kernel.
+static bool starts_early(const TilePlan *plan) {
+  const Network *network = plan->problem->network;
+  return plan->blocks <= 4 * (int64_t)network->device->multiprocessors &&
+         placement_of(network, plan->problem->layers->terms->input)->owner->op != OP_INPUT;
+}
+
+static void emit_body(Kernel *kernel, const TilePlan *plan) {
+  Writer parameters = {0};
+  tile_pack_parameters(plan, &parameters);
+  emit(kernel, "  const Tile tile = open_tile<Grid>(a, a.p%d);\n  after_inputs<%d>(a, [&] {\n",
+       kernel_data(kernel, &parameters), starts_early(plan));
+  for (int i = plan->buffer_count - 1; i >= 0; i--) {
+    const Node *node = plan->buffers[i].source;
+    if (plan->buffers[i].writer != LOADED) continue;
+    emit(kernel, "  load_%s<Grid, Load%d>(tile, a.p%d);\n", is_loaded_in_vectors(node) ? "vectors" : "elements", i,
+         kernel_read(kernel, node));
+  }
+  emit(kernel, "  wait_for_copies();\n");
+  for (int i = 0; i < plan->stage_count; i++) {
+    const Extent *y = &plan->stages[i].region.axes[0], *x = &plan->stages[i].region.axes[1];
+    const LayerKind kind = plan->stages[i].layer->kind;
+    emit(kernel, "  __syncthreads();\n");
+    if (y->count < y->size || x->count < x->size)
+      emit(kernel, "  pad_border<Grid, Stage%d, %d, %d, %d, %d>(tile);\n", i, y->first, y->size - y->first - y->count,
+           x->first, x->size - x->first - x->count);
+    if (kind == LAYER_PRODUCT) {
+      emit(kernel, "  ProductStage<Grid, Stage%d>::run(a, tile);\n", i);
+    } else {
+      emit(kernel, "  WindowStage<Grid, Stage%d, %d>::run(a, tile);\n", i, kind == LAYER_POOL);
+    }
+  }
+}
+
+static void generate(const Problem *problem, const void *chosen, Kernel *kernel) {
+  const TileSettings *settings = chosen;
+  TilePlan plan;
+  kernel->failed |= !tile_plan_regions(problem, settings, &plan);
+  if (!kernel->failed) tile_arrange(&plan);
+  kernel->failed = kernel->failed || !tile_plan_memory(&plan);
+  if (kernel->failed) return;
+  kernel->blocks = (int32_t)plan.blocks;
+  kernel->threads = settings->threads;
+  kernel->shared_bytes = plan.shared_bytes;
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%dx%d %d threads%s", settings->images, settings->rows,
+           settings->columns, settings->channels, settings->threads, settings->resident ? ", resident" : "");
+
+  emit(kernel, "#include \"tile_windows.cuh\"\nstruct Grid {\n");
+  emit(kernel, "  enum { THREADS = %d, IMAGES = %d, TILES_Y = %d, TILES_X = %d, SLICES = %d, SLICE_CHANNELS = %d };\n",
+       settings->threads, settings->images, plan.tiles[0], plan.tiles[1], plan.slices, settings->channels);
+  emit(kernel, "  enum { PLACES = %d };\n", kernel->blocks / plan.slices);
+  emit(kernel, "  enum { COMMON_BYTES = %d, OWN_BYTES = %d, RESIDENT = %d, PARAMETERS = %d };\n};\n",
+       (int)plan.common_bytes, (int)plan.own_bytes, settings->resident, plan.parameters);
+  for (int i = 0; i < plan.buffer_count; i++)
+    if (plan.buffers[i].writer == LOADED) emit_load(kernel, &plan, &plan.buffers[i]);
+  for (int i = 0; i < plan.stage_count; i++) emit_stage(kernel, &plan, i);
+  // Registers are capped so that there is room for this kernel's other blocks, or else for the next kernel's.
+  const Device *device = problem->network->device;
+  const int64_t wanted = divide_up(plan.blocks, device->multiprocessors) + 1;
+  const int64_t neighbours =
+      min64(resident_blocks(device, settings->threads, tile_registers(&plan), plan.shared_bytes), wanted);
+  emit(kernel, "KERNEL(%d, %d) {\n", settings->threads, (int)max64(neighbours, 1));
+  emit_body(kernel, &plan);
+  emit(kernel, "  });\n}\n");
+}
+
+const Tactic tile_tactic = {"tile", TIER_MMA, true, tile_propose, generate};

@@ -1,0 +1,125 @@
+// The plan of a tile kernel: what each block computes and where it keeps it.
+//
+// A block owns a tile of the last layer's result: some images, rows and columns, and a slice of the channels. Working
+// backwards gives each earlier layer, or stage, the region that its readers need, halos included. A stage is sliced
+// like the last when only depthwise work follows it, and is otherwise whole, so that every slice repeats it. Results on
+// the way, and inputs, which are loaded first, lie in buffers in shared memory. A stage's parameters are its weights,
+// bias and constants; they are read from global memory, or made resident before the previous kernel has ended.
+//
+// Buffers hold halves. For an int8 tensor those are its levels less the zero point, as multiples of the smallest half,
+// so that converting a float to a half also rounds it to a level. Int8 weights are their levels, so sums are exact;
+// each is multiplied by its filter's scale at the end.
+#ifndef KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
+#define KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
+
+#include "backends/cuda/compile/tactics/tactic.h"
+
+#define HELD_LEVEL 0x1p-24f
+
+enum { MAX_BUFFERS = 24, LOADED = -1, NO_BUFFER = -1 };
+
+typedef struct TileSettings {
+  int32_t images, rows, columns, channels;
+  int32_t threads, resident;
+} TileSettings;
+
+// Along one axis, tile t holds the `size` pixels from t * scale + low on, and computes `count` of them from `first` on.
+typedef struct Extent {
+  int32_t scale, low, size;
+  int32_t first, count;
+} Extent;
+
+typedef struct Region {
+  Extent axes[2];
+  bool known, whole;
+  int32_t held;  // channels, padded
+} Region;
+
+// What a buffer must hold outside its tensor.
+typedef enum Fill { FILL_ANY, FILL_ZERO, FILL_LOWEST } Fill;
+
+typedef struct Buffer {
+  const Node *node, *source;    // they differ when a load rounds an image to int8
+  int32_t writer, last_reader;  // stages; the writer may be LOADED
+  int32_t start[2], step[2];    // a load may take every step-th pixel
+  Region region;
+  Fill fill;
+  bool staggered;  // neighbouring lanes read or write neighbouring pixels, as for tensor cores
+  // A load of up to 4 channels for one product is narrow: it is not padded to 8, and a row of the window is `run`
+  // neighbouring halves. Otherwise this is 0.
+  int32_t run;
+  int32_t pitch, row_pitch;  // in halves
+  int32_t offset;            // in bytes
+} Buffer;
+
+// How a stage reads a buffer: its pixel (0, 0) is at `low` in the buffer's tensor.
+typedef struct Access {
+  int32_t buffer;
+  int32_t low[2], stride[2];
+} Access;
+
+// How a stage's work is spread over the block; kernels/tile_stages.cuh and tile_windows.cuh explain each.
+typedef struct Arrangement {
+  int32_t shares;
+  int32_t strips, tiles, sweep;  // of a product
+  int32_t width, run;            // of a depthwise convolution or a pool
+} Arrangement;
+
+typedef struct Stage {
+  const Layer *layer;
+  Region region;
+  Access terms[MAX_TERMS], operands[2 * MAX_EPILOGUE];  // operands of the first part
+  int32_t steps[MAX_TERMS];                             // of 16 weights, in a product
+  Arrangement arrangement;
+  int32_t padded_filters;
+  int32_t bias, scales, constants, weights;  // offsets into its parameters
+  int32_t partials;                          // offset into shared memory
+} Stage;
+
+typedef struct TilePlan {
+  const Problem *problem;
+  TileSettings settings;
+  int32_t tiles[2], slices;
+  int64_t blocks;
+  Stage stages[MAX_STAGES];
+  Buffer buffers[MAX_BUFFERS];
+  int32_t stage_count, buffer_count;
+  int64_t common_bytes, own_bytes;  // of the parameters: for the whole stages, and for one slice of the others
+  int32_t parameters, shared_bytes;
+} TilePlan;
+
+// The three steps of planning, in order. The first reads only the tile's sizes from the settings, the second also the
+// threads. False means that the kernel cannot be made.
+bool tile_plan_regions(const Problem *problem, const TileSettings *settings, TilePlan *plan);
+void tile_arrange(TilePlan *plan);
+bool tile_plan_memory(TilePlan *plan);
+
+static inline int32_t region_pixels(const TilePlan *plan, const Region *region) {
+  return plan->settings.images * region->axes[0].count * region->axes[1].count;
+}
+// The buffer that a stage writes a value to, or NULL.
+const Buffer *tile_buffer_of(const TilePlan *plan, const Node *value);
+// How many of a layer's operands are constants by channel, before this one; for all of them, give NULL.
+int32_t constants_before(const Layer *layer, const Operand *operand);
+
+// How many words a filter of a depthwise layer in bytes takes: one for every four columns of a row.
+static inline int32_t level_words(const Window *window) { return window->size[0] * ((window->size[1] + 3) / 4); }
+
+// The most lanes that may share one result of a pool.
+static inline int32_t most_pool_shares(const Layer *layer) {
+  const bool wide_mean =
+      layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN && layer->terms->window.size[1] > 3;
+  return wide_mean ? 2 * layer->terms->window.size[1] - 1 : 1;
+}
+
+static inline bool is_loaded_in_vectors(const Node *node) {
+  return node->type != KILN_FLOAT32 && shape_last(&node->shape) % 8 == 0;
+}
+
+// estimate.c
+void tile_propose(const Problem *problem, Proposals *proposals);
+int32_t tile_registers(const TilePlan *plan);
+// parameters.c
+void tile_pack_parameters(const TilePlan *plan, Writer *data);
+
+#endif

@@ -1,0 +1,256 @@
+// The tactic for kernels/wgmma.cuh.
+#include <math.h>
+#include <stdio.h>
+
+#include "backends/cuda/compile/tactics/borders.h"
+#include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/tactic.h"
+#include "base/numbers.h"
+#include "graph/convolution.h"
+
+typedef struct WgmmaSettings {
+  int32_t groups, strips;  // a tile has 64 * groups * strips pixels
+  int32_t filters;         // of a tile, a multiple of 32
+  int32_t depth;           // halves or pairs of bytes in a row of a slot: 32 or 64
+  int32_t neighbours;      // blocks on one multiprocessor
+  int32_t resident;        // whether a block keeps its weights
+  int32_t shares;          // blocks that split one tile's sums: 1, 2, 4 or 8
+} WgmmaSettings;
+
+// What follows from the settings.
+typedef struct Plan {
+  int32_t pixels, threads, steps, slots, shared_bytes, blocks;
+  int64_t filter_tiles, tiles;
+  bool fetch_early, brief;
+} Plan;
+
+enum {
+  MOST_BORDER_KINDS = 81,
+  OTHER_REGISTERS = 30,
+  LEVEL_REGISTERS = 8,
+  MOST_BRIEF_SUMS = 64,
+  MOST_SLOTS = 10,  // in a ring
+  MOST_BRIEF_SLOTS = 18,
+  BARRIER_BYTES = 16 * (MOST_BRIEF_SLOTS + 1)
+};
+
+static int32_t channels_in_half(const Layer *layer) { return layer->in_bytes ? 2 : 1; }
+static int32_t halves_of(const Layer *layer, const Term *term) {
+  return term->image.channels / channels_in_half(layer);
+}
+
+static bool accepts(const Layer *layer) {
+  if (layer->kind != LAYER_PRODUCT || !(layer->in_halves || layer->in_bytes)) return false;
+  if (layer->in_bytes && border_kinds(layer) > MOST_BORDER_KINDS) return false;
+  for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++) {
+    if (term->groups != 1 || term->input->type == KILN_FLOAT32 || term->image.channels % (8 * channels_in_half(layer)))
+      return false;
+    // The limits of an im2col tensor map.
+    const Window *window = &term->window;
+    for (int i = 0; i < 2; i++)
+      if (window->stride[i] > 8 || max64(window->before[i], window->after[i]) > 127 ||
+          (window->size[i] - 1) * window->dilation[i] > 127)
+        return false;
+  }
+  return true;
+}
+
+static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Plan *plan) {
+  const Layer *layer = problem->layers;
+  const Device *device = problem->network->device;
+  *plan = (Plan){.pixels = 64 * settings->groups * settings->strips, .threads = 128 * settings->groups + 32};
+  for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
+    plan->steps += term_taps(term) * (int32_t)divide_up(halves_of(layer, term), settings->depth);
+  plan->filter_tiles = divide_up(layer->result.channels, settings->filters);
+  plan->tiles = divide_up(image_pixels(layer->result), plan->pixels) * plan->filter_tiles;
+  int64_t blocks = min64(plan->tiles, (int64_t)device->multiprocessors * settings->neighbours);
+  if (settings->resident) blocks -= blocks % plan->filter_tiles;  // so that a block's tiles all have the same filters
+  if (settings->shares > 1 &&
+      (blocks * settings->shares > device->multiprocessors || plan->steps < 2 * settings->shares))
+    return false;
+  plan->blocks = (int32_t)blocks * settings->shares;
+  if (blocks == 0 || plan->pixels > 256 || (settings->resident && blocks == plan->tiles)) return false;
+
+  // Each quarter of a multiprocessor has 512 registers a lane for its warps.
+  const int64_t registers = min64(512 / divide_up(plan->threads / 32 * settings->neighbours, 4) / 8 * 8, 255);
+  const int32_t sums = settings->strips * settings->filters / 2, fetched = epilogue_registers(layer);
+  const int32_t others = OTHER_REGISTERS + (layer->in_bytes ? LEVEL_REGISTERS : 0);
+  if (sums + others + 2 * fetched > registers || registers * plan->threads > device->block_registers) return false;
+  plan->fetch_early = sums + others + (layer->in_bytes ? 16 : 8) + sums / 8 * fetched <= registers;
+
+  const int64_t weight_bytes = settings->filters * settings->depth * 2;
+  const int64_t mail = (int64_t)plan->pixels * settings->filters * 4 / settings->shares * (settings->shares - 1);
+  const int64_t fixed = BARRIER_BYTES + mail + (settings->resident ? plan->steps * weight_bytes : 0);
+  const int64_t slot = plan->pixels * settings->depth * 2 + (settings->resident ? 0 : weight_bytes);
+  const int64_t room =
+      min64(device->block_shared_bytes, device->multiprocessor_shared_bytes / settings->neighbours - 1024);
+  const int64_t all_steps = divide_up(plan->steps, settings->shares) * divide_up(plan->tiles, blocks);
+  // Besides its sums, a brief block holds their addresses and any scales.
+  plan->brief = blocks == plan->tiles && all_steps <= min64((room - fixed) / slot, MOST_BRIEF_SLOTS) &&
+                plan->fetch_early && sums <= MOST_BRIEF_SUMS && others + sums * (layer->in_bytes ? 4 : 2) <= registers;
+  plan->slots =
+      (int32_t)min64(min64((room - fixed) / slot, plan->brief ? MOST_BRIEF_SLOTS : MOST_SLOTS), max64(all_steps, 2));
+  plan->shared_bytes = (int32_t)(fixed + plan->slots * slot);
+  return plan->slots >= min64(3, max64(all_steps, 2));
+}
+
+static double estimate(const Problem *problem, const WgmmaSettings *settings, const Plan *plan) {
+  const Layer *layer = problem->layers;
+  const int32_t multiprocessors = problem->network->device->multiprocessors;
+  const double steps = ceil((double)plan->steps / settings->shares),
+               elements = (double)plan->pixels * settings->filters;
+  double depth = 0;
+  for (int i = 0; i < layer->term_count; i++)
+    depth +=
+        term_taps(&layer->terms[i]) * (double)round_up(halves_of(layer, &layer->terms[i]), 16) * steps / plan->steps;
+  // One instruction takes the tensor cores filters / 2 cycles, and shared memory a little over 16 + filters / 4.
+  const double multiply = depth / 16 * plan->pixels / 64 * fmax(settings->filters / 2.0, 20 + settings->filters / 3.6);
+  const bool one_turn = plan->blocks >= plan->tiles;
+  const double early_weights = settings->resident                     ? 1
+                               : one_turn && settings->neighbours > 1 ? fmin(plan->slots / steps, 1) / 2
+                                                                      : 0;
+  const double bytes = 2 * depth * (plan->pixels + (1 - early_weights) * settings->filters);
+  const double loop = overlapped(multiply, bytes / (plan->blocks <= multiprocessors && one_turn ? 52 : 40));
+  const double finish =
+      elements * ((layer->in_bytes ? 3 : 1.5) + epilogue_instructions(layer)) / 70 / settings->shares +
+      (settings->shares > 1 ? 900 + elements / 5 : 0);
+  const double stalls =
+      (plan->brief ? 0 : 125) +
+      (epilogue_registers(layer) && !plan->fetch_early ? 6.0 * settings->filters * settings->strips : 0);
+
+  const double turns = ceil((double)plan->tiles / plan->blocks),
+               tiles = ceil((double)plan->tiles / (double)min64(plan->blocks, multiprocessors));
+  const double one_block =
+      turns * (overlapped(loop, steps * fmax(plan->brief ? 90 : 150, (one_turn ? 900.0 : 1500.0) / plan->slots)) +
+               finish + stalls);
+  // Short rows use the copy engine poorly, and large clusters do not tile the whole device.
+  const bool crowded = settings->shares > 2 && settings->neighbours == 1 && plan->blocks > 0.85 * multiprocessors;
+  const bool fills_short_rows = layer->in_bytes && layer->terms[0].image.channels == 64;  // a long one is half zeros
+  const double friction = (settings->depth == 64 ? 1
+                           : fills_short_rows    ? 0.98
+                                                 : 1.3) *
+                          (crowded ? 1.5 : 1) * (settings->resident ? 1.1 : 0.95);
+  const double busy = tiles > turns ? overlapped(one_block, tiles * overlapped(loop, finish)) : one_block;
+  return STEP_CYCLES + (plan->brief ? 0.8 : 1.5) * CACHE_LATENCY + overlapped(friction * busy, traffic_cycles(problem));
+}
+
+static void propose_for_tile(const Problem *problem, WgmmaSettings s, Proposals *proposals) {
+  for (s.neighbours = 1; s.neighbours <= 4; s.neighbours++) {
+    for (s.resident = 0; s.resident <= 1; s.resident++) {
+      Plan plan;
+      for (s.shares = 1; s.shares <= 8 && make_plan(problem, &s, &plan); s.shares *= 2) {
+        // Room for two is also room for the next kernel to start, but more than that must be put to use.
+        if (s.neighbours <= 2 || plan.tiles > (int64_t)(s.neighbours - 1) * problem->network->device->multiprocessors)
+          PROPOSE(proposals, s, estimate(problem, &s, &plan));
+      }
+    }
+  }
+}
+
+static void propose(const Problem *problem, Proposals *proposals) {
+  const Layer *layer = problem->layers;
+  if (!accepts(layer)) return;
+  const int32_t rest = halves_of(layer, layer->terms) % 64, filters = layer->result.channels;
+  WgmmaSettings s = {0};
+  for (s.filters = 32; s.filters <= 256; s.filters += 32) {
+    if (s.filters != round_up(divide_up(filters, divide_up(filters, s.filters)), 32))
+      continue;  // a narrower tile would do
+    for (s.depth = rest > 0 && rest <= 32 ? 32 : 64; s.depth <= 64; s.depth *= 2)
+      for (s.groups = 1; s.groups <= 4; s.groups++)
+        for (s.strips = 1; s.strips <= 2; s.strips++) propose_for_tile(problem, s, proposals);
+  }
+}
+
+// One slot's weights as wgmma reads them: a swizzled row for each filter, in the order that kernels/layer.cuh explains.
+static void pack_slot(const Layer *layer, const WgmmaSettings *settings, int term, int32_t first_filter, int32_t tap,
+                      int32_t first_channel, void *slot) {
+  const int32_t channels = layer->terms[term].image.channels;
+  const int32_t in_row = settings->depth * channels_in_half(layer), in_vector = 8 * channels_in_half(layer);
+  for (int32_t c = 0; c < in_row && first_channel + c < channels; c++) {
+    for (int32_t row = 0; row < settings->filters; row++) {
+      const int32_t filter = first_filter + row / 32 * 32 + row % 8 / 2 * 8 + row % 32 / 8 * 2 + row % 2;
+      const int32_t swizzle = settings->depth == 64 ? row % 8 : row / 2 % 4;
+      layer_pack_weight(layer, term, (int64_t)tap * channels + first_channel + c, filter,
+                        layer->in_bytes ? KILN_INT8 : KILN_FLOAT16, slot,
+                        row * in_row + (c / in_vector ^ swizzle) * in_vector + c % in_vector);
+    }
+  }
+}
+
+static int add_weights(Kernel *kernel, const Layer *layer, const WgmmaSettings *settings, const Plan *plan) {
+  const int32_t in_row = settings->depth * channels_in_half(layer);
+  const size_t slot_bytes = sizeof(Half) * (size_t)settings->filters * (size_t)settings->depth;
+  Writer data = {0};
+  for (int32_t filter = 0; filter < layer->result.channels; filter += settings->filters) {
+    for (int term = 0; term < layer->term_count; term++)
+      for (int32_t tap = 0; tap < term_taps(&layer->terms[term]); tap++)
+        for (int32_t channel = 0; channel < layer->terms[term].image.channels; channel += in_row) {
+          void *slot = write_space(&data, slot_bytes);
+          if (slot) pack_slot(layer, settings, term, filter, tap, channel, slot);
+        }
+    write_space(&data, (size_t)(round_up(plan->steps, settings->shares) - plan->steps) * slot_bytes);
+  }
+  return kernel_data(kernel, &data);
+}
+
+// The instruction names each of its sums, so it is printed for the tile's width.
+static void emit_instruction(Kernel *kernel, int32_t filters, bool bytes) {
+  const int32_t sums = filters / 2;
+  emit(kernel,
+       "  typedef %s Sum;\n  static DEVICE void multiply(Sum (&sums)[%d], u64 pixels, u64 weights) {\n"
+       "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n%d%s {",
+       bytes ? "int" : "float", sums, filters, bytes ? "k32.s32.s8.s8" : "k16.f32.f16.f16");
+  for (int i = 0; i < sums; i++) emit(kernel, "%s%%%d", i ? "," : "", i);
+  emit(kernel, "}, %%%d, %%%d, 1%s;\"\n      : ", sums, sums + 1, bytes ? "" : ", 1, 1, 0, 0");
+  for (int i = 0; i < sums; i++) emit(kernel, "%s\"+%c\"(sums[%d])", i ? "," : "", bytes ? 'r' : 'f', i);
+  emit(kernel, "\n      : \"l\"(pixels), \"l\"(weights));\n  }\n");
+}
+
+static int add_map(Kernel *kernel, const Problem *problem, const Term *term, int32_t pixels, int32_t depth) {
+  const Image image = term->image;
+  const int64_t pitch = placement_of(problem->network, term->input)->pitch / channels_in_half(problem->layers);
+  return kernel_tensor_map(kernel, term->input,
+                           (TensorMapShape){image.batch, image.height, image.width, halves_of(problem->layers, term),
+                                            pitch, pixels, depth, term->window});
+}
+
+static void generate(const Problem *problem, const void *chosen, Kernel *kernel) {
+  const WgmmaSettings *settings = chosen;
+  const Layer *layer = problem->layers;
+  const Term *first = &layer->terms[0], *last = &layer->terms[layer->term_count - 1];
+  Plan plan;
+  if (!make_plan(problem, settings, &plan)) {
+    kernel->failed = true;
+    return;
+  }
+  kernel->blocks = plan.blocks;
+  kernel->threads = plan.threads;
+  kernel->shared_bytes = plan.shared_bytes;
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%d %d groups, %d at once, %d shares%s", plan.pixels,
+           settings->filters, settings->depth, settings->groups, settings->neighbours, settings->shares,
+           settings->resident ? ", resident" : "");
+
+  emit(kernel, "#include \"wgmma.cuh\"\n");
+  emit_layer(kernel, problem->network, layer, "Layer", NULL);
+  emit(kernel,
+       "struct Settings {\n  enum { GROUPS = %d, STRIPS = %d, FILTERS = %d, DEPTH = %d, SLOTS = %d, RESIDENT = %d, "
+       "FETCH_EARLY = %d };\n",
+       settings->groups, settings->strips, settings->filters, settings->depth, plan.slots, settings->resident,
+       plan.fetch_early);
+  emit(kernel, "  enum { SHARES = %d, BRIEF = %d };\n", settings->shares, plan.brief);
+  emit(kernel, "  static constexpr bool FIRST_POINTWISE = %d, SECOND_POINTWISE = %d;\n",
+       window_is_pointwise(&first->window), window_is_pointwise(&last->window));
+  const int first_map = add_map(kernel, problem, first, plan.pixels, settings->depth);
+  const int second_map = last == first ? first_map : add_map(kernel, problem, last, plan.pixels, settings->depth);
+  emit(kernel, "  static DEVICE const TensorMap *first_map(const Arguments &a) { return &a.p%d; }\n", first_map);
+  emit(kernel, "  static DEVICE const TensorMap *second_map(const Arguments &a) { return &a.p%d; }\n", second_map);
+  emit_instruction(kernel, settings->filters, layer->in_bytes);
+  emit_borders(kernel, layer, plan.filter_tiles * settings->filters);
+  const int bias = kernel_sum_biases(kernel, layer, plan.filter_tiles * settings->filters),
+            weights = add_weights(kernel, layer, settings, &plan);
+  emit(kernel, "};\nKERNEL_WITH(__launch_bounds__(%d, %d)", plan.threads, settings->neighbours);
+  if (settings->shares > 1) emit(kernel, " __cluster_dims__(%d, 1, 1)", settings->shares);
+  emit(kernel, ") { Wgmma<Layer, Settings>::run(a, (const float *)a.p%d, a.p%d); }\n", bias, weights);
+}
+
+const Tactic wgmma_tactic = {"wgmma", TIER_WGMMA, false, propose, generate};
