@@ -1,0 +1,99 @@
+// Convolutions, pools and resizes are channels last, so each says which axes of its operand and of its result are rows
+// and columns, and which holds channels. Those roles are carried through all other ops: backwards to the graph's
+// inputs, or forwards to its outputs. They stop at the next such op, so the one nearest to a port speaks for it.
+#include "passes/layout.h"
+
+#include <stdlib.h>
+
+// Sets of axes. An axis that a reshape made out of several may be in both.
+typedef struct Roles {
+  uint32_t spatial, channels;
+} Roles;
+
+static const Roles window_roles = {.spatial = 1 << 1 | 1 << 2, .channels = 1 << 3};
+
+static bool slides_a_window(const Node *node) {
+  return node->op == OP_CONV || node->op == OP_POOL || node->op == OP_RESIZE;
+}
+
+// In row-major order an axis spans the factors between the product of the axes before it and that product times its
+// own size. Two axes of a reshape share elements' positions where their spans overlap.
+static bool spans_overlap(const Shape *a, int a_axis, const Shape *b, int b_axis) {
+  const int64_t a_start = shape_product(a, 0, a_axis).size, a_end = a_start * a->dims[a_axis];
+  const int64_t b_start = shape_product(b, 0, b_axis).size, b_end = b_start * b->dims[b_axis];
+  return (a_start > b_start ? a_start : b_start) < (a_end < b_end ? a_end : b_end);
+}
+
+static int gathered_axis(const Node *node, int operand, int axis) {
+  const GatherAttributes *gather = &node->as.gather;
+  if (operand == 1) return axis < gather->batch_axes ? axis : gather->axis + axis - gather->batch_axes;
+  const int added = node->shape.rank - node->inputs[0]->shape.rank;
+  return axis < gather->axis ? axis : axis > gather->axis || added == 0 ? axis + added : -1;
+}
+
+// Whether axis `from` of an operand runs along axis `to` of the result.
+static bool axes_correspond(const Node *node, int operand, int from, int to) {
+  const Shape *shape = &node->inputs[operand]->shape;
+  switch (node->op) {
+    case OP_TRANSPOSE: return node->as.transpose.order[to] == from;
+    case OP_RESHAPE: return node_elements(node) > 0 && spans_overlap(shape, from, &node->shape, to);
+    case OP_GATHER: return gathered_axis(node, operand, from) == to;
+    case OP_RECURRENT: return false;
+    default: return shape->rank == node->shape.rank && from == to;
+  }
+}
+
+static void pass_role(const Roles *source, int source_axis, Roles *target, int target_axis) {
+  target->spatial |= (source->spatial >> source_axis & 1) << target_axis;
+  target->channels |= (source->channels >> source_axis & 1) << target_axis;
+}
+
+static void carry_roles(const Node *node, bool forwards, Roles *roles) {
+  Roles *result = &roles[node->index];
+  if (slides_a_window(node)) {
+    Roles *image = forwards ? result : &roles[node->inputs[0]->index];
+    image->spatial |= window_roles.spatial;
+    image->channels |= window_roles.channels;
+    return;
+  }
+  for (int i = 0; i < node->input_count; i++) {
+    Roles *operand = &roles[node->inputs[i]->index];
+    for (int from = 0; from < node->inputs[i]->shape.rank; from++)
+      for (int to = 0; to < node->shape.rank; to++) {
+        if (!axes_correspond(node, i, from, to)) continue;
+        if (forwards)
+          pass_role(operand, from, result, to);
+        else
+          pass_role(result, to, operand, from);
+      }
+  }
+}
+
+// Rows and columns decide, because moving blocks of pixels to or from the channels, as a transposed convolution does,
+// gives every axis a share of the channels. Those decide only for an image of one row or one pixel.
+static ImageLayout layout_from_roles(Roles roles, int rank) {
+  const uint32_t first = 1u << (rank - 3), last = 1u << (rank - 1), ends = first | last;
+  const uint32_t channel_end = roles.spatial & ends ? ~roles.spatial & ends : roles.channels & ends;
+  if (channel_end == last) return IMAGE_LAYOUT_CHANNELS_LAST;
+  return channel_end == first ? IMAGE_LAYOUT_PLANAR : IMAGE_LAYOUT_UNKNOWN;
+}
+
+static kiln_status layout_of(const Graph *graph, const Node *port, bool forwards, ImageLayout *layout) {
+  *layout = IMAGE_LAYOUT_UNKNOWN;
+  if (port->shape.rank != 4 && (port->shape.rank != 3 || port->shape.batched)) return KILN_OK;
+  const size_t count = graph->nodes.count;
+  Roles *roles = HEAP_NEW(Roles, count);
+  if (!roles) return error_status();
+  for (size_t i = 0; i < count; i++) carry_roles(graph->nodes.items[forwards ? i : count - 1 - i], forwards, roles);
+  *layout = layout_from_roles(roles[port->index], port->shape.rank);
+  free(roles);
+  return KILN_OK;
+}
+
+kiln_status layout_of_input(const Graph *graph, size_t input, ImageLayout *layout) {
+  return layout_of(graph, graph->inputs.items[input].node, false, layout);
+}
+
+kiln_status layout_of_output(const Graph *graph, size_t output, ImageLayout *layout) {
+  return layout_of(graph, graph->outputs.items[output].node, true, layout);
+}
