@@ -65,7 +65,7 @@ static kiln_status offer_graph(Gallery *gallery, Graph *graph, uint64_t seed) {
   KernelList kernels = {0};
   bool restored;
   kiln_status status =
-      graph ? network_create(&gallery->device, graph, 1 + (int32_t)(seed % 3), &network) : error_status();
+      graph ? network_create(&gallery->device.target, graph, 1 + (int32_t)(seed % 3), &network) : error_status();
   if (status == KILN_OK)
     status = choose_kernels(&(Tuning){&network, gallery->store, KILN_TUNE_NONE}, &kernels, &restored);
   for (size_t i = 0; i < kernels.count && status == KILN_OK; i++) status = offer(gallery, &kernels.items[i]);
@@ -79,7 +79,7 @@ static kiln_status collect(Gallery *gallery) {
   for (int i = 0; i < 3; i++) TRY(LIST_PUSH(&gallery->kernels, (Kernel){"trial", .threads = 256}));
   Kernel *fixed = gallery->kernels.items;
   TRY(transfer_kernel_make(&fixed[0]));
-  TRY(frame_kernel_make(&gallery->device, &fixed[1]));
+  TRY(frame_kernel_make(&gallery->device.target, &fixed[1]));
   kernel_scratch(&fixed[2], 0);
   emit(&fixed[2], "#include \"trial.cuh\"\nKERNEL(256, 1) { run_trial_job(*(TrialJob *)a.p0, (float *)a.p0); }\n");
   TRY(kernel_finish(&fixed[2]));
@@ -97,26 +97,26 @@ static kiln_status collect(Gallery *gallery) {
 static kiln_status compile_one(void *user, size_t index) {
   const Gallery *gallery = user;
   const Kernel *kernel = &gallery->kernels.items[index];
-  const uint64_t key = code_key(&gallery->device, kernel);
+  const uint64_t key = code_key(&gallery->device.target, kernel);
   char path[PATH_MAX];
   Span code;
   snprintf(path, sizeof path, "%s/%016" PRIx64 ".code", gallery->folder, key);
-  TRY(compile_kernel(&gallery->device, gallery->store, kernel, &code));
+  TRY(compile_kernel(&gallery->device.target, gallery->store, kernel, &code));
   printf("%016" PRIx64 " %d %s\n", key, kernel->threads, kernel->tactic);
   return file_replace_unsynced(path, &code, 1);
 }
 
 // It imagines a Jetson Nano below sm_75, a T4's shared memory at sm_75, and an H100's above.
 static kiln_status run(Gallery *gallery, int32_t architecture) {
-  gallery->device = (Device){.name = "an imagined GPU",
-                             .architecture = architecture,
-                             .multiprocessors = 8,
-                             .block_shared_bytes = 227 << 10,
-                             .block_registers = 65536,
-                             .multiprocessor_shared_bytes = 228 << 10,
-                             .multiprocessor_threads = 2048,
-                             .dependent_launch = true,
-                             .driver_version = INT32_MAX};
+  gallery->device = (Device){.target = {.name = "an imagined GPU",
+                                        .architecture = architecture,
+                                        .multiprocessors = 8,
+                                        .block_shared_bytes = 227 << 10,
+                                        .block_registers = 65536,
+                                        .multiprocessor_shared_bytes = 228 << 10,
+                                        .multiprocessor_threads = 2048,
+                                        .dependent_launch = true,
+                                        .cuda_version = INT32_MAX}};
   TRY(device_limit(&gallery->device, architecture < 75
                                          ? "multiprocessors=1,shared=49152,multiprocessor_shared=65536,registers=32768"
                                      : architecture == 75 ? "multiprocessor_shared=65536"

@@ -185,7 +185,7 @@ static kiln_status compile_job(void *user, size_t index) {
   (void)index;
   Job *job = user;
   Span code;
-  return compile_kernel(&job->device, job->store, &job->kernel, &code);
+  return compile_kernel(&job->device.target, job->store, &job->kernel, &code);
 }
 
 static kiln_status compile_many_times(const char *body) {
@@ -244,16 +244,16 @@ TEST(limits_only_lower_and_the_tier_follows_the_architecture) {
       {120, "architecture=90", TIER_MMA, true, 200000},
   };
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
-    Device device = {.architecture = cases[i].architecture,
-                     .block_shared_bytes = 200000,
-                     .multiprocessor_shared_bytes = 201024,
-                     .dependent_launch = true,
-                     .driver_version = 13000};
+    Device device = {.target = {.architecture = cases[i].architecture,
+                                .block_shared_bytes = 200000,
+                                .multiprocessor_shared_bytes = 201024,
+                                .dependent_launch = true,
+                                .cuda_version = 13000}};
     assert_ok(device_limit(&device, cases[i].limits));
-    assert_int_equal(device.tier, cases[i].tier);
-    assert_int_equal(device.dependent_launch, cases[i].dependent_launch);
-    assert_int_equal(device.block_shared_bytes, cases[i].shared_bytes);
-    assert_int_equal(device.needs_ptx, device.architecture != cases[i].architecture);
+    assert_int_equal(device.target.tier, cases[i].tier);
+    assert_int_equal(device.target.dependent_launch, cases[i].dependent_launch);
+    assert_int_equal(device.target.block_shared_bytes, cases[i].shared_bytes);
+    assert_int_equal(device.target.needs_ptx, device.target.architecture != cases[i].architecture);
   }
 }
 

@@ -165,11 +165,11 @@ TEST(equal_steps_have_equal_sources) {
   Node *x = input(graph, SHAPE(3, 7));
   for (int i = 0; i < 2; i++) x = op_softmax(graph, op_reverse(graph, x, 0), 2, false);
   finish(graph, x);
-  const Device device = {.multiprocessors = 1, .block_registers = 65536, .multiprocessor_threads = 2048};
+  const Target target = {.multiprocessors = 1, .block_registers = 65536, .multiprocessor_threads = 2048};
   const bool taken[8] = {false};
   Network network;
   KernelList kernels = {0};
-  assert_ok(network_create(&device, graph, 1, &network));
+  assert_ok(network_create(&target, graph, 1, &network));
   assert_ok(general_kernels(&network, taken, &kernels));
   assert_int_equal(kernels.count, 2);
   assert_string_equal(writer_text(&kernels.items[0].source), writer_text(&kernels.items[1].source));

@@ -98,7 +98,7 @@ static int32_t most_terms(const Graph *graph) {
   LayerList layers = {0};
   int32_t most = 0;
   assert_ok(device_describe(0, &device));
-  assert_ok(network_create(&device, graph, 1, &network));
+  assert_ok(network_create(&device.target, graph, 1, &network));
   assert_ok(find_layers(&network, &layers, ARENA_NEW(&network.graph->arena, bool, graph->nodes.count)));
   for (size_t i = 0; i < layers.count; i++)
     most = layers.items[i].term_count > most ? layers.items[i].term_count : most;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "backends/cuda/compile/tactics/borders.h"
+#include "backends/cuda/driver/device.h"
 #include "support/gpu.h"
 #include "support/op_graph.h"
 #include "support/testing.h"
@@ -84,7 +85,7 @@ TEST(wgmma_in_int8) {
   Device device;
   unsetenv("KILN_CUDA_LIMITS");
   assert_ok(device_describe(0, &device));
-  if (device.tier < TIER_WGMMA) {
+  if (device.target.tier < TIER_WGMMA) {
     print_message("skipped: it needs a Hopper GPU\n");
     skip();
   }

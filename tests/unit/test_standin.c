@@ -31,7 +31,7 @@ static kiln_status run_kernel(const char *body) {
        "  const int t = threadIdx.x;\n  %s\n}\n",
        THREADS, body);
   assert_ok(kernel_finish(&kernel));
-  assert_ok(compile_kernel(&device, store, &kernel, &code));
+  assert_ok(compile_kernel(&device.target, store, &kernel, &code));
   assert_ok(function_load(&device, &kernel, code, &function));
   assert_ok(replay_create(&device, &(Launch){&kernel, &function, pointers}, 1, true, &replay));
   const kiln_status status = replay_time(replay, 1, &seconds);
@@ -88,7 +88,7 @@ TEST(barriers_and_shuffles_carry_values) {
 
 // x[row][k] = (row * 16 + k) % 13 and y[k][column] = (k * 8 + column) % 7, with fragments as the PTX manual draws them.
 TEST(the_tensor_cores_multiply_matrices) {
-  if (device.tier < TIER_MMA) skip();
+  if (device.target.tier < TIER_MMA) skip();
   assert_ok(run_kernel(
       "wait_for_inputs(); half *x = (half *)shared; for (int i = t; i < 256; i += 64) x[i] = to_half(i % 13);"
       "__syncthreads(); if (t >= 32) return; u32 rows[4]; load_matrices(rows, x + t % 16 * 16 + t / 16 * 8);"

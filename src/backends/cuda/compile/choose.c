@@ -21,7 +21,7 @@ typedef struct Cover {
 
 // Equal for networks whose layers are the same and wired alike.
 static kiln_status network_key(const Cover *cover, uint64_t *key) {
-  *key = cover->tuning->network->device->kind ^ shuffle_seed();
+  *key = cover->tuning->network->target->kind ^ shuffle_seed();
   for (const Layer *layer = cover->layers.items; layer < cover->layers.items + cover->layers.count; layer++) {
     uint64_t own;
     TRY(layer_key(cover->tuning->network, layer, &own));

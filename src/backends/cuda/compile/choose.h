@@ -13,6 +13,7 @@ typedef struct Tuning {
   kiln_tune effort;
   uint64_t workspace;  // cap on the device memory for trials, or 0
   const kiln_callbacks *callbacks;
+  const struct Device *device;  // for trials
 } Tuning;
 
 // Gives finished kernels, in an order in which they can run, and keeps its choices in the store for the plan. When the

@@ -93,8 +93,8 @@ static kiln_status describe(Network *network) {
   return KILN_OK;
 }
 
-kiln_status network_create(const Device *device, const Graph *graph, int32_t batch, Network *network) {
-  *network = (Network){device, graph_copy(graph, batch)};
+kiln_status network_create(const Target *target, const Graph *graph, int32_t batch, Network *network) {
+  *network = (Network){target, graph_copy(graph, batch)};
   const kiln_status status = network->graph ? describe(network) : error_status();
   if (status != KILN_OK) network_free(network);
   return status;

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKENDS_CUDA_NETWORK_H
 #define KILN_BACKENDS_CUDA_NETWORK_H
 
-#include "backends/cuda/driver/device.h"
+#include "backends/cuda/executable/target.h"
 #include "graph/graph.h"
 
 // With C as the size of the node's last axis, element i lies at offset + i / C * pitch + i % C in the owner's buffer.
@@ -20,13 +20,13 @@ typedef struct Readers {
 } Readers;
 
 typedef struct Network {
-  const Device *device;
+  const Target *target;
   Graph *graph;           // no axis is batched
   Placement *placements;  // these two by node index
   Readers *readers;
 } Network;
 
-kiln_status network_create(const Device *device, const Graph *graph, int32_t batch, Network *network);
+kiln_status network_create(const Target *target, const Graph *graph, int32_t batch, Network *network);
 void network_free(Network *network);
 
 // Whether equal bytes stand for equal values in the two.

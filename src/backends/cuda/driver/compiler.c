@@ -26,12 +26,12 @@ static const char *extra_options(void) {
 uint64_t generator_version(void) { return embedded_backend_hash; }
 
 // The generators count only through the source that they print, so code outlives most changes to them.
-uint64_t code_key(const Device *device, const Kernel *kernel) {
-  const int32_t target[] = {device->architecture, device->tier == TIER_WGMMA, device->dependent_launch,
-                            device->needs_ptx};
+uint64_t code_key(const Target *target, const Kernel *kernel) {
+  const int32_t traits[] = {target->architecture, target->tier == TIER_WGMMA, target->dependent_launch,
+                            target->needs_ptx};
   const char *options = extra_options();
-  uint64_t key = hash_bytes(target, sizeof target, embedded_texts_hash);
-  key = hash_bytes(device->name, strlen(device->name), key);
+  uint64_t key = hash_bytes(traits, sizeof traits, embedded_texts_hash);
+  key = hash_bytes(target->name, strlen(target->name), key);
   key = hash_bytes(options, strlen(options), key);
   return hash_bytes(kernel->source.data, kernel->source.size, key);
 }
@@ -40,17 +40,17 @@ uint64_t code_key(const Device *device, const Kernel *kernel) {
 
 typedef struct Compilation {
   const Nvrtc *nvrtc;
-  const Device *device;
+  const Target *target;
   void *program;
-  char target[32];
+  char arch_option[32];
   const char *options[MAX_OPTIONS];
   int option_count;
 } Compilation;
 
 // Splits `extra` at its spaces, in place.
 static kiln_status set_options(Compilation *compilation, char *extra) {
-  const char *const fixed[] = {compilation->target, "-std=c++14", "-default-device",
-                               compilation->device->dependent_launch ? "-DDEPENDENT_LAUNCH=1" : "-DDEPENDENT_LAUNCH=0"};
+  const char *const fixed[] = {compilation->arch_option, "-std=c++14", "-default-target",
+                               compilation->target->dependent_launch ? "-DDEPENDENT_LAUNCH=1" : "-DDEPENDENT_LAUNCH=0"};
   memcpy(compilation->options, fixed, sizeof fixed);
   compilation->option_count = COUNT_OF(fixed);
   char *rest;
@@ -63,7 +63,7 @@ static kiln_status set_options(Compilation *compilation, char *extra) {
 }
 
 static int compile_for(Compilation *compilation, const char *family, int32_t architecture, const char *suffix) {
-  snprintf(compilation->target, sizeof compilation->target, "-arch=%s_%d%s", family, architecture, suffix);
+  snprintf(compilation->arch_option, sizeof compilation->arch_option, "-arch=%s_%d%s", family, architecture, suffix);
   return compilation->nvrtc->compile(compilation->program, compilation->option_count, compilation->options);
 }
 
@@ -77,19 +77,19 @@ static kiln_status fetch(void *program, int (*size_of)(void *, size_t *), int (*
 
 static kiln_status fail_compilation(const Compilation *compilation, int result) {
   const Nvrtc *nvrtc = compilation->nvrtc;
-  const Device *device = compilation->device;
+  const Target *target = compilation->target;
   int major = 0, minor = 0;
   Writer log = {0};
   nvrtc->version(&major, &minor);
   (void)fetch(compilation->program, nvrtc->log_size, nvrtc->log, &log);
   if (result == COMPILER_ERROR_INVALID_OPTION && *extra_options())
     error_record(KILN_ERROR_DEVICE, "NVRTC %d.%d refuses sm_%d or KILN_CUDA_OPTIONS: %s", major, minor,
-                 device->architecture, writer_text(&log));
+                 target->architecture, writer_text(&log));
   else if (result == COMPILER_ERROR_INVALID_OPTION)
     error_record(KILN_ERROR_DEVICE,
                  "NVRTC %d.%d cannot compile for the %s (sm_%d); set KILN_CUDA_NVRTC to the path of one that can%s",
-                 major, minor, device->name, device->architecture,
-                 device->tier == TIER_WGMMA ? ", or KILN_CUDA_LIMITS to tier=mma" : "");
+                 major, minor, target->name, target->architecture,
+                 target->tier == TIER_WGMMA ? ", or KILN_CUDA_LIMITS to tier=mma" : "");
   else
     error_record(result == COMPILER_ERROR_COMPILATION ? KILN_ERROR_INTERNAL : KILN_ERROR_DEVICE,
                  "NVRTC %d.%d failed with error %d: %s", major, minor, result, writer_text(&log));
@@ -111,17 +111,17 @@ static bool is_refused_target(int result) {
 
 static kiln_status compile_program(Compilation *compilation, Writer *code) {
   const Nvrtc *nvrtc = compilation->nvrtc;
-  const Device *device = compilation->device;
+  const Target *target = compilation->target;
   int result = COMPILER_ERROR_INVALID_OPTION;
-  if (nvrtc->cubin && !device->needs_ptx)
-    result = compile_for(compilation, "sm", device->architecture, device->tier == TIER_WGMMA ? "a" : "");
+  if (nvrtc->cubin && !target->needs_ptx)
+    result = compile_for(compilation, "sm", target->architecture, target->tier == TIER_WGMMA ? "a" : "");
   if (result == COMPILER_SUCCESS) return fetch(compilation->program, nvrtc->cubin_size, nvrtc->cubin, code);
 
   for (size_t i = 0; i < COUNT_OF(ptx_architectures) && is_refused_target(result); i++) {
     const int32_t architecture = ptx_architectures[i];
-    const bool has_the_instructions = device->tier != TIER_WGMMA && (device->tier != TIER_MMA || architecture >= 75) &&
-                                      (!device->dependent_launch || architecture >= 90);
-    if (architecture <= device->architecture && has_the_instructions)
+    const bool has_the_instructions = target->tier != TIER_WGMMA && (target->tier != TIER_MMA || architecture >= 75) &&
+                                      (!target->dependent_launch || architecture >= 90);
+    if (architecture <= target->architecture && has_the_instructions)
       result = compile_for(compilation, "compute", architecture, "");
   }
   if (result != COMPILER_SUCCESS) return fail_compilation(compilation, result);
@@ -130,8 +130,8 @@ static kiln_status compile_program(Compilation *compilation, Writer *code) {
   return KILN_OK;
 }
 
-static kiln_status compile_source(const Device *device, const char *source, const char *name, Writer *code) {
-  Compilation compilation = {nvrtc_open(device->driver_version), device};
+static kiln_status compile_source(const Target *target, const char *source, const char *name, Writer *code) {
+  Compilation compilation = {nvrtc_open(target->cuda_version), target};
   if (!compilation.nvrtc) return error_status();
   char extra[1024];
   if (snprintf(extra, sizeof extra, "%s", extra_options()) >= (int)sizeof extra)
@@ -170,10 +170,10 @@ static kiln_status dump_source(const Kernel *kernel, uint64_t key) {
   return KILN_OK;
 }
 
-kiln_status compile_kernel_afresh(const Device *device, Store *store, const Kernel *kernel, Span *code) {
-  const uint64_t key = code_key(device, kernel);
+kiln_status compile_kernel_afresh(const Target *target, Store *store, const Kernel *kernel, Span *code) {
+  const uint64_t key = code_key(target, kernel);
   Writer compiled = {0};
-  kiln_status status = compile_source(device, writer_text(&kernel->source), source_name(key).text, &compiled);
+  kiln_status status = compile_source(target, writer_text(&kernel->source), source_name(key).text, &compiled);
   if (status == KILN_ERROR_INTERNAL) error_prefix("kernel %s", kernel->tactic);
   if (status == KILN_OK) status = store_put(store, key, writer_span(&compiled));
   writer_free(&compiled);
@@ -199,8 +199,8 @@ static Claim **link_to(uint64_t key) {
   return link;
 }
 
-kiln_status compile_kernel(const Device *device, Store *store, const Kernel *kernel, Span *code) {
-  Claim claim = {code_key(device, kernel), NULL};
+kiln_status compile_kernel(const Target *target, Store *store, const Kernel *kernel, Span *code) {
+  Claim claim = {code_key(target, kernel), NULL};
   pthread_mutex_lock(&claims.lock);
   while (*link_to(claim.key)) pthread_cond_wait(&claims.released, &claims.lock);
   *link_to(claim.key) = &claim;
@@ -208,7 +208,7 @@ kiln_status compile_kernel(const Device *device, Store *store, const Kernel *ker
 
   kiln_status status = dump_source(kernel, claim.key);
   if (status == KILN_OK && !store_find(store, claim.key, code))
-    status = compile_kernel_afresh(device, store, kernel, code);
+    status = compile_kernel_afresh(target, store, kernel, code);
 
   pthread_mutex_lock(&claims.lock);
   *link_to(claim.key) = claim.next;

@@ -7,11 +7,11 @@
 
 // A hash of the files under kernels/ and of the generators' source, taken when Kiln is built.
 uint64_t generator_version(void);
-uint64_t code_key(const Device *device, const Kernel *kernel);
+uint64_t code_key(const Target *target, const Kernel *kernel);
 // Any thread may call it, with no device entered. The code belongs to the store.
-kiln_status compile_kernel(const Device *device, Store *store, const Kernel *kernel, Span *code);
+kiln_status compile_kernel(const Target *target, Store *store, const Kernel *kernel, Span *code);
 // Replaces the store's code, for when the driver refuses what another machine's NVRTC made.
-kiln_status compile_kernel_afresh(const Device *device, Store *store, const Kernel *kernel, Span *code);
+kiln_status compile_kernel_afresh(const Target *target, Store *store, const Kernel *kernel, Span *code);
 
 // Calls `work` for every index, on as many threads as there are cores to use, and stops at the first failure, which it
 // hands on. Progress is reported as `stage`, on the calling thread.

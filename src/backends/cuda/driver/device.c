@@ -27,48 +27,50 @@ static kiln_status read_attributes(int handle, Device *device) {
   } attributes[] = {
       {DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major},
       {DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
-      {DRIVER_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &device->multiprocessors},
-      {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, &device->block_shared_bytes},
+      {DRIVER_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &device->target.multiprocessors},
+      {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, &device->target.block_shared_bytes},
       {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &opt_in_bytes},
-      {DRIVER_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK, &device->block_registers},
-      {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, &device->multiprocessor_shared_bytes},
-      {DRIVER_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, &device->multiprocessor_threads},
+      {DRIVER_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK, &device->target.block_registers},
+      {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, &device->target.multiprocessor_shared_bytes},
+      {DRIVER_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, &device->target.multiprocessor_threads},
   };
   for (size_t i = 0; i < COUNT_OF(attributes); i++)
     TRY(driver_check(cuda_driver.device_attribute(attributes[i].value, attributes[i].attribute, handle),
                      "read the GPU's limits"));
-  device->architecture = major * 10 + minor;
-  device->block_shared_bytes = (int32_t)max64(device->block_shared_bytes, opt_in_bytes);
+  device->target.architecture = major * 10 + minor;
+  device->target.block_shared_bytes = (int32_t)max64(device->target.block_shared_bytes, opt_in_bytes);
   return KILN_OK;
 }
 
 static uint64_t kind_of(const Device *device) {
-  const int32_t traits[] = {device->architecture,
-                            device->multiprocessors,
-                            device->tier,
-                            device->block_shared_bytes,
-                            device->block_registers,
-                            device->multiprocessor_shared_bytes,
-                            device->multiprocessor_threads,
-                            device->dependent_launch,
-                            device->carveout,
-                            device->needs_ptx};
-  return hash_bytes(traits, sizeof traits, hash_bytes(device->name, strlen(device->name), 0));
+  const int32_t traits[] = {device->target.architecture,
+                            device->target.multiprocessors,
+                            device->target.tier,
+                            device->target.block_shared_bytes,
+                            device->target.block_registers,
+                            device->target.multiprocessor_shared_bytes,
+                            device->target.multiprocessor_threads,
+                            device->target.dependent_launch,
+                            device->target.carveout,
+                            device->target.needs_ptx};
+  return hash_bytes(traits, sizeof traits, hash_bytes(device->target.name, strlen(device->target.name), 0));
 }
 
 kiln_status device_describe(int32_t index, Device *device) {
   int handle;
   TRY(driver_open());
   TRY(find_handle(index, &handle));
-  *device = (Device){.index = index, .dependent_launch = cuda_driver.graph_add_edges, .mapped_bytes = MAPPED_BYTES};
-  TRY(driver_check(cuda_driver.version(&device->driver_version), "read the driver's version"));
-  TRY(driver_check(cuda_driver.device_name(device->name, sizeof device->name - 1, handle), "read the GPU's name"));
+  *device =
+      (Device){.index = index, .target.dependent_launch = cuda_driver.graph_add_edges, .mapped_bytes = MAPPED_BYTES};
+  TRY(driver_check(cuda_driver.version(&device->target.cuda_version), "read the driver's version"));
+  TRY(driver_check(cuda_driver.device_name(device->target.name, sizeof device->target.name - 1, handle),
+                   "read the GPU's name"));
   TRY(read_attributes(handle, device));
-  if (device->architecture < OLDEST_ARCHITECTURE)
-    return fail(KILN_ERROR_DEVICE, "the %s is an sm_%d, and Kiln needs sm_%d or later; use --device cpu", device->name,
-                device->architecture, OLDEST_ARCHITECTURE);
+  if (device->target.architecture < OLDEST_ARCHITECTURE)
+    return fail(KILN_ERROR_DEVICE, "the %s is an sm_%d, and Kiln needs sm_%d or later; use --device cpu",
+                device->target.name, device->target.architecture, OLDEST_ARCHITECTURE);
   TRY(device_limit(device, cuda_setting("KILN_CUDA_LIMITS")));
-  device->kind = kind_of(device);
+  device->target.kind = kind_of(device);
   return KILN_OK;
 }
 

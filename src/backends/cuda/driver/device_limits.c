@@ -14,12 +14,12 @@ static const struct {
   int32_t least, most;
   bool only_lowers;
 } numbers[] = {
-    {"architecture", offsetof(Device, architecture), 53, 999, true},
-    {"multiprocessors", offsetof(Device, multiprocessors), 1, INT32_MAX, true},
-    {"shared", offsetof(Device, block_shared_bytes), 16384, INT32_MAX, true},
-    {"multiprocessor_shared", offsetof(Device, multiprocessor_shared_bytes), 16384, INT32_MAX, true},
-    {"registers", offsetof(Device, block_registers), 16384, INT32_MAX, true},
-    {"carveout", offsetof(Device, carveout), 0, 100, false},
+    {"architecture", offsetof(Device, target.architecture), 53, 999, true},
+    {"multiprocessors", offsetof(Device, target.multiprocessors), 1, INT32_MAX, true},
+    {"shared", offsetof(Device, target.block_shared_bytes), 16384, INT32_MAX, true},
+    {"multiprocessor_shared", offsetof(Device, target.multiprocessor_shared_bytes), 16384, INT32_MAX, true},
+    {"registers", offsetof(Device, target.block_registers), 16384, INT32_MAX, true},
+    {"carveout", offsetof(Device, target.carveout), 0, 100, false},
     {"mapped", offsetof(Device, mapped_bytes), 0, 1 << 30, false},
 };
 
@@ -35,7 +35,7 @@ static kiln_status parse_number(Span text, int32_t least, int32_t most, int32_t 
 static kiln_status limit_tier(Device *device, Span value) {
   for (size_t tier = 0; tier < COUNT_OF(tier_names); tier++) {
     if (!span_equals(value, tier_names[tier])) continue;
-    device->tier = (Tier)min64(device->tier, (int64_t)tier);
+    device->target.tier = (Tier)min64(device->target.tier, (int64_t)tier);
     return KILN_OK;
   }
   return fail(KILN_ERROR_ARGUMENT, "the tiers are simt, mma and wgmma");
@@ -46,7 +46,7 @@ static kiln_status apply(Device *device, Span name, Span value) {
   if (span_equals(name, "tier")) return limit_tier(device, value);
   if (span_equals(name, "dependent_launch")) {
     TRY(parse_number(value, 0, 1, &number));
-    device->dependent_launch &= number;
+    device->target.dependent_launch &= number;
     return KILN_OK;
   }
   for (size_t i = 0; i < COUNT_OF(numbers); i++) {
@@ -74,18 +74,22 @@ static kiln_status apply_all(Device *device, const char *limits) {
 }
 
 kiln_status device_limit(Device *device, const char *limits) {
-  const int32_t architecture = device->architecture;
-  device->tier = TIER_WGMMA;
-  device->carveout = -1;
+  const int32_t architecture = device->target.architecture;
+  device->target.tier = TIER_WGMMA;
+  device->target.carveout = -1;
   TRY(apply_all(device, limits));
-  device->needs_ptx = device->architecture != architecture;
-  device->dependent_launch &= device->architecture >= 90 && device->tier == TIER_WGMMA;
+  device->target.needs_ptx = device->target.architecture != architecture;
+  device->target.dependent_launch &= device->target.architecture >= 90 && device->target.tier == TIER_WGMMA;
   // Hopper's own instructions exist on no later GPU.
-  const bool is_hopper = device->architecture == 90 && !device->needs_ptx && device->driver_version >= 12000;
-  device->tier = (Tier)min64(device->tier, is_hopper ? TIER_WGMMA : device->architecture >= 75 ? TIER_MMA : TIER_SIMT);
-  device->block_shared_bytes = (int32_t)min64(device->block_shared_bytes, device->multiprocessor_shared_bytes);
+  const bool is_hopper =
+      device->target.architecture == 90 && !device->target.needs_ptx && device->target.cuda_version >= 12000;
+  device->target.tier = (Tier)min64(device->target.tier, is_hopper                           ? TIER_WGMMA
+                                                         : device->target.architecture >= 75 ? TIER_MMA
+                                                                                             : TIER_SIMT);
+  device->target.block_shared_bytes =
+      (int32_t)min64(device->target.block_shared_bytes, device->target.multiprocessor_shared_bytes);
   // A multiprocessor must drain before its split of L1 can change, so kernels that are to overlap all ask for one
   // split.
-  if (device->carveout < 0 && device->dependent_launch) device->carveout = 100;
+  if (device->target.carveout < 0 && device->target.dependent_launch) device->target.carveout = 100;
   return KILN_OK;
 }

@@ -21,12 +21,13 @@ static kiln_status check_resources(const Device *device, const Kernel *kernel, v
   TRY(driver_check(cuda_driver.function_get(&registers, DRIVER_FUNC_ATTRIBUTE_NUM_REGS, entry), action));
   TRY(driver_check(cuda_driver.function_get(&fixed_shared, DRIVER_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, entry), action));
   // Registers are handed out to whole warps, eight for each thread at a time.
-  if (kernel->threads > threads || round_up(registers, 8) * round_up(kernel->threads, 32) > device->block_registers)
+  if (kernel->threads > threads ||
+      round_up(registers, 8) * round_up(kernel->threads, 32) > device->target.block_registers)
     return fail(KILN_ERROR_LIMIT, "kernel %s needs %d registers for each of %d threads, and a block may have %d",
-                kernel->tactic, registers, kernel->threads, device->block_registers);
-  if (fixed_shared + kernel->shared_bytes > device->block_shared_bytes)
+                kernel->tactic, registers, kernel->threads, device->target.block_registers);
+  if (fixed_shared + kernel->shared_bytes > device->target.block_shared_bytes)
     return fail(KILN_ERROR_LIMIT, "kernel %s needs %d bytes of shared memory, and a block may have %d", kernel->tactic,
-                fixed_shared + kernel->shared_bytes, device->block_shared_bytes);
+                fixed_shared + kernel->shared_bytes, device->target.block_shared_bytes);
   if (fixed_shared + kernel->shared_bytes <= SHARED_BYTES_WITHOUT_OPT_IN) return KILN_OK;
   return driver_check(
       cuda_driver.function_set(entry, DRIVER_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel->shared_bytes),
@@ -36,9 +37,9 @@ static kiln_status check_resources(const Device *device, const Kernel *kernel, v
 static kiln_status prepare_entry(const Device *device, const Kernel *kernel, Function *function) {
   TRY(driver_check(cuda_driver.module_function(&function->entry, function->module, "step"), "find a kernel's entry"));
   TRY(check_resources(device, kernel, function->entry));
-  if (device->carveout < 0) return KILN_OK;
+  if (device->target.carveout < 0) return KILN_OK;
   return driver_check(cuda_driver.function_set(function->entry, DRIVER_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                               device->carveout),
+                                               device->target.carveout),
                       "set a kernel's share of L1");
 }
 
@@ -52,7 +53,7 @@ kiln_status function_load(const Device *device, const Kernel *kernel, Span code,
         KILN_ERROR_UNSUPPORTED,
         "the driver, which is for CUDA %d.%d, refuses the code of kernel %s (CUDA error %d); update the driver, "
         "or set KILN_CUDA_NVRTC to an NVRTC that is no newer",
-        device->driver_version / 1000, device->driver_version % 1000 / 10, kernel->tactic, result);
+        device->target.cuda_version / 1000, device->target.cuda_version % 1000 / 10, kernel->tactic, result);
   TRY(driver_check(result, "load a kernel"));
   function->module = module;
   const kiln_status status = prepare_entry(device, kernel, function);
@@ -75,7 +76,7 @@ kiln_status function_load_once(const Device *device, const Kernel *kernel, Span 
   unsigned long long context;
   if (!cuda_driver.context_id) return function_load(device, kernel, code, function);
   TRY(driver_check(cuda_driver.context_id(device->context, &context), "identify the GPU's context"));
-  key ^= device->kind;
+  key ^= device->target.kind;
   pthread_mutex_lock(&lock);
   LastingFunction *slot = slots, *end = slots + COUNT_OF(slots);
   while (slot < end && slot->entry && (slot->key != key || slot->device != device->index)) slot++;
@@ -147,8 +148,8 @@ static kiln_status set_node(Replay *replay, size_t index, const Launch *launch) 
 static kiln_status add_edge(const Device *device, void *graph, void *from, void *to) {
   static const EdgeData early = {.from_port = DRIVER_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                  .type = DRIVER_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-  return driver_check(device->dependent_launch ? cuda_driver.graph_add_edges(graph, &from, &to, &early, 1)
-                                               : cuda_driver.graph_add_edges_10(graph, &from, &to, 1),
+  return driver_check(device->target.dependent_launch ? cuda_driver.graph_add_edges(graph, &from, &to, &early, 1)
+                                                      : cuda_driver.graph_add_edges_10(graph, &from, &to, 1),
                       "order the kernels of a CUDA graph");
 }
 

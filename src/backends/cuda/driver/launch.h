@@ -3,6 +3,7 @@
 #define KILN_BACKENDS_CUDA_LAUNCH_H
 
 #include "backends/cuda/compile/kernel.h"
+#include "backends/cuda/driver/device.h"
 
 typedef struct Function {
   void *module, *entry;

@@ -3,6 +3,7 @@
 #define KILN_BACKENDS_CUDA_DEVICE_WEIGHTS_H
 
 #include "backends/cuda/compile/kernel.h"
+#include "backends/cuda/driver/device.h"
 #include "base/hash.h"
 
 enum { DEVICE_ALIGNMENT = 256 };

@@ -25,13 +25,13 @@ struct FrameStage {
   void *done;  // an event after the last job
 };
 
-kiln_status frame_kernel_make(const Device *device, Kernel *kernel) {
+kiln_status frame_kernel_make(const Target *target, Kernel *kernel) {
   const struct {
     const char *name;
     float value;
   } reals[] = {{"WEIGHT_UNIT", WEIGHT_UNIT},   {"NV12_LUMA", NV12_LUMA},       {"NV12_RED_V", NV12_RED_V},
                {"NV12_GREEN_U", NV12_GREEN_U}, {"NV12_GREEN_V", NV12_GREEN_V}, {"NV12_BLUE_U", NV12_BLUE_U}};
-  *kernel = (Kernel){"frame", .blocks = device->multiprocessors * BLOCKS_PER_MULTIPROCESSOR, .threads = THREADS};
+  *kernel = (Kernel){"frame", .blocks = target->multiprocessors * BLOCKS_PER_MULTIPROCESSOR, .threads = THREADS};
   kernel_scratch(kernel, 0);
   for (size_t i = 0; i < COUNT_OF(reals); i++)
     emit(kernel, "#define %s %s\n", reals[i].name, float_text(reals[i].value).text);

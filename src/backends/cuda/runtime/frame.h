@@ -9,7 +9,7 @@
 typedef struct FrameStage FrameStage;
 
 // All that varies comes with each launch, so one module serves every network.
-kiln_status frame_kernel_make(const Device *device, Kernel *kernel);
+kiln_status frame_kernel_make(const Target *target, Kernel *kernel);
 kiln_status cuda_executor_take_frame(Executor *executor, const FrameRequest *request, void **input);
 void frame_stage_free(FrameStage *stage);  // accepts NULL; the device must be entered
 

@@ -20,7 +20,7 @@ typedef struct Loader {
 // A function is checked and set up for one size of block, so that is part of its identity.
 static const Function *function_for(Loader *loader, const Kernel *kernel) {
   CudaProgram *program = loader->program;
-  const uint64_t identity[] = {code_key(&program->device, kernel), (uint64_t)kernel->threads,
+  const uint64_t identity[] = {code_key(&program->device.target, kernel), (uint64_t)kernel->threads,
                                (uint64_t)kernel->shared_bytes};
   Module *module = table_find(&loader->by_identity, identity, sizeof identity);
   if (module) return &module->function;
@@ -52,7 +52,7 @@ static kiln_status assign_functions(Loader *loader) {
 static kiln_status compile_module(void *user, size_t index) {
   const Loader *loader = user;
   Module *module = loader->program->modules.items[index];
-  return compile_kernel(&loader->program->device, loader->store, module->kernel, &module->code);
+  return compile_kernel(&loader->program->device.target, loader->store, module->kernel, &module->code);
 }
 
 // On an H100, driver 580 keeps 2.5 KB for good whenever it loads a kernel with a system-wide fence, as the transfer
@@ -67,7 +67,7 @@ static kiln_status load_module(const Loader *loader, Module *module) {
   const kiln_status status = load_code(loader->program, module);
   if (status != KILN_ERROR_UNSUPPORTED) return status;
   // The plan or the cache may come from a machine with a newer driver.
-  if (compile_kernel_afresh(&loader->program->device, loader->store, module->kernel, &module->code) != KILN_OK)
+  if (compile_kernel_afresh(&loader->program->device.target, loader->store, module->kernel, &module->code) != KILN_OK)
     return error_context("the driver refuses the stored code");
   return load_code(loader->program, module);
 }

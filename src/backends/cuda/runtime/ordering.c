@@ -15,12 +15,12 @@ typedef struct Ordering {
 } Ordering;
 
 static uint64_t ordering_key(const ScheduleRequest *request) {
-  const Device *device = request->network->device;
-  const uint64_t context[] = {device->kind, generator_version()};
+  const Target *target = request->network->target;
+  const uint64_t context[] = {target->kind, generator_version()};
   uint64_t key = hash_bytes(context, sizeof context, 0);
   for (size_t i = 0; i < request->kernels->count; i++) {
     const Kernel *kernel = &request->kernels->items[i];
-    const uint64_t launch[] = {code_key(device, kernel), (uint64_t)kernel->blocks};
+    const uint64_t launch[] = {code_key(target, kernel), (uint64_t)kernel->blocks};
     key = hash_bytes(launch, sizeof launch, key);
   }
   return key;
@@ -40,7 +40,7 @@ static double estimate_seconds(const Variant *variant) {
   for (size_t i = 0; i < variant->kernels.count; i++)
     work += variant_kernel_flops(variant, i) / multiprocessor_flops +
             variant_kernel_bytes(variant, i) / multiprocessor_bytes;
-  return (double)variant->kernels.count * launch_seconds + work / variant->network.device->multiprocessors;
+  return (double)variant->kernels.count * launch_seconds + work / variant->network.target->multiprocessors;
 }
 
 static kiln_status reschedule(Variant *variant, ScheduleRequest request, bool branching) {
@@ -70,7 +70,7 @@ static kiln_status measure(const CudaProgram *program, Variant *variant, Schedul
   for (uint32_t branching = 0; branching < 2; branching++) {
     TRY(reschedule(variant, request, branching));
     if (branching && variant->schedule.in_order) break;
-    for (size_t i = 0; i < (program->device.dependent_launch ? COUNT_OF(periods) : 1); i++) {
+    for (size_t i = 0; i < (program->device.target.dependent_launch ? COUNT_OF(periods) : 1); i++) {
       Ordering trial = {branching, periods[i]};
       variant->patient_period = (int32_t)periods[i];
       TRY(time_schedule(program, variant, &trial.nanoseconds));

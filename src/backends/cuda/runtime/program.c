@@ -12,8 +12,9 @@ static const double launch_and_wait_seconds = 7e-6;
 
 static kiln_status make_variant(CudaProgram *program, const CompileRequest *request, Store *store, Variant *variant) {
   bool restored = false;
-  TRY(network_create(&program->device, request->graph, variant->batch, &variant->network));
-  const Tuning tuning = {&variant->network, store, request->tune, request->workspace, request->callbacks};
+  TRY(network_create(&program->device.target, request->graph, variant->batch, &variant->network));
+  const Tuning tuning = {&variant->network,  store,           request->tune, request->workspace,
+                         request->callbacks, &program->device};
   TRY(choose_kernels(&tuning, &variant->kernels, &restored));
   program->base.restored &= restored;
   return device_weights_add(&program->weights, &variant->network, &variant->kernels);
@@ -49,7 +50,7 @@ static kiln_status find_covers(CudaProgram *program) {
 static kiln_precision arithmetic_of(const Graph *graph, const Device *device) {
   kiln_precision lowest = KILN_PRECISION_FP32;
   for (size_t i = 0; i < graph->nodes.count; i++) {
-    if (graph->nodes.items[i]->type == KILN_INT8 && device->architecture >= FIRST_INT8_ARCHITECTURE)
+    if (graph->nodes.items[i]->type == KILN_INT8 && device->target.architecture >= FIRST_INT8_ARCHITECTURE)
       return KILN_PRECISION_INT8;
     if (graph->nodes.items[i]->type == KILN_FLOAT16) lowest = KILN_PRECISION_FP16;
   }
@@ -59,8 +60,8 @@ static kiln_precision arithmetic_of(const Graph *graph, const Device *device) {
 static void describe(CudaProgram *program) {
   static const char *const tiers[] = {[TIER_SIMT] = "SIMT", [TIER_MMA] = "mma.sync", [TIER_WGMMA] = "wgmma"};
   const Device *device = &program->device;
-  snprintf(program->base.description, sizeof program->base.description, "%s (sm_%d, %s)", device->name,
-           device->architecture, tiers[device->tier]);
+  snprintf(program->base.description, sizeof program->base.description, "%s (sm_%d, %s)", device->target.name,
+           device->target.architecture, tiers[device->target.tier]);
   program->base.arithmetic = arithmetic_of(program->graph, device);
 }
 
@@ -73,7 +74,7 @@ static kiln_status build(CudaProgram *program, const CompileRequest *request, St
     TRY(make_variant(program, request, store, variant));
   }
   TRY(transfer_kernel_make(&program->transfer));
-  if (request->takes_frames) TRY(frame_kernel_make(&program->device, &program->frame));
+  if (request->takes_frames) TRY(frame_kernel_make(&program->device.target, &program->frame));
   TRY(program_load_modules(program, store, request->callbacks));
   for (int32_t i = 0; i < program->variant_count; i++) {
     Variant *variant = &program->variants[i];

@@ -83,7 +83,7 @@ kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key)
     for (int i = 0; i < part->operand_count; i++) emit(&kernel, "%d\n", part->operands[i].kind);
   emit_layer(&kernel, network, layer, "Layer", NULL);
   const kiln_status status = kernel_finish(&kernel);
-  *key = network->device->kind ^ generator_version();
+  *key = network->target->kind ^ generator_version();
   if (status == KILN_OK) *key = hash_without_floats(writer_text(&kernel.source), *key);
   kernel_free(&kernel);
   return status;

@@ -71,14 +71,14 @@ static size_t maxima_count(const Bench *bench) { return (size_t)bench->job_kerne
 
 static kiln_status open_jobs(Bench *bench) {
   Kernel *kernel = &bench->job_kernel;
-  *kernel = (Kernel){"trial", .blocks = 8 * bench->device->multiprocessors, .threads = JOB_THREADS};
+  *kernel = (Kernel){"trial", .blocks = 8 * bench->device->target.multiprocessors, .threads = JOB_THREADS};
   const int job = kernel_scratch(kernel, sizeof(TrialJob)),
             maxima = kernel_scratch(kernel, maxima_count(bench) * sizeof(float));
   emit(kernel, "#include \"trial.cuh\"\nKERNEL(%d, 1) { run_trial_job(*(const TrialJob *)a.p%d, (float *)a.p%d); }\n",
        JOB_THREADS, job, maxima);
   Span code;
   TRY(kernel_finish(kernel));
-  TRY(compile_kernel(bench->device, bench->tuning->store, kernel, &code));
+  TRY(compile_kernel(&bench->device->target, bench->tuning->store, kernel, &code));
   TRY(function_load(bench->device, kernel, code, &bench->job_function));
   for (int i = 0; i < 2; i++) TRY(device_allocate(kernel->arguments.items[i].bytes, &bench->job_pointers[i]));
   if (!(bench->maxima = HEAP_NEW(float, maxima_count(bench)))) return error_status();
@@ -241,7 +241,7 @@ static kiln_status prepare_entry(void *user, size_t index) {
   Entry *entry = &bench->entries.items[index];
   const Candidate candidate = entry->trial ? entry->trial->candidate : plain_candidate();
   TRY(generate_kernel(&entry->problem, &candidate, &entry->kernel));
-  return compile_kernel(bench->device, bench->tuning->store, &entry->kernel, &entry->code);
+  return compile_kernel(&bench->device->target, bench->tuning->store, &entry->kernel, &entry->code);
 }
 
 static bool same_problem(const Trial *a, const Trial *b) {
@@ -278,7 +278,7 @@ static kiln_status run_wave(Bench *bench) {
 }
 
 kiln_status run_trials(const Tuning *tuning, Trial *trials, size_t count) {
-  Bench bench = {tuning, tuning->network->device};
+  Bench bench = {tuning, tuning->device};
   kiln_status status = count ? open_jobs(&bench) : KILN_OK;
   for (size_t next = 0; next < count && status == KILN_OK;) {
     status = fill_wave(&bench, trials, count, &next);

@@ -14,8 +14,8 @@ static void print_number_type(Generator *generator, const Node *node) {
 // How many threads share each of `teams` runs of `items` loads. Up to `coalesced` of them read side by side, which is
 // always worth it; more are added only while the device has threads to spare.
 static int team_size(const Generator *generator, int64_t teams, int64_t items, int coalesced, int most) {
-  const Device *device = generator->network->device;
-  const int64_t room = (int64_t)device->multiprocessors * device->multiprocessor_threads / 2;
+  const Target *target = generator->network->target;
+  const int64_t room = (int64_t)target->multiprocessors * target->multiprocessor_threads / 2;
   int size = 1;
   while (size < coalesced && size < items) size *= 2;
   while (size < most && items > (int64_t)size * LOADS_IN_FLIGHT && teams * size < room) size *= 2;
@@ -49,7 +49,7 @@ void form_reduce(Generator *generator, const Node *node) {
   int side_by_side = 1;
   while (side_by_side < 8 && side_by_side * results < x.inner) side_by_side *= 2;
   while (side_by_side * width * generator->step->narrowest > 32 && side_by_side > 1 &&
-         columns / side_by_side < generator->network->device->multiprocessors)
+         columns / side_by_side < generator->network->target->multiprocessors)
     side_by_side /= 2;
   const int64_t teams = divide_up(columns, side_by_side);
   const int most = form_most_threads(generator) / (node_is_real(input) ? 1 : 2) / side_by_side;

@@ -14,13 +14,13 @@ void form_constants(Generator *generator, const FormConstant *constants, size_t 
 
 int form_width(const Generator *generator, int64_t run, int64_t elements) {
   int width = power_of_two_in(run, 16 / generator->step->narrowest);
-  while (width > 1 && elements / width < (int64_t)generator->network->device->multiprocessors * 64) width /= 2;
+  while (width > 1 && elements / width < (int64_t)generator->network->target->multiprocessors * 64) width /= 2;
   return width;
 }
 
 void form_thread_each(Generator *generator, int64_t count) {
   Kernel *kernel = generator->kernel;
-  const bool plenty = count >= (int64_t)generator->network->device->multiprocessors * 512;
+  const bool plenty = count >= (int64_t)generator->network->target->multiprocessors * 512;
   kernel->threads = (int32_t)min64(plenty ? 256 : 128, round_up(count, 32));
   kernel->blocks = (int32_t)divide_up(count, kernel->threads);
   FORM_CONSTANTS(generator, {"COUNT", count});
@@ -28,7 +28,7 @@ void form_thread_each(Generator *generator, int64_t count) {
 
 int form_most_threads(const Generator *generator) {
   int threads = 1024;
-  while (threads > 128 && threads * 64 > generator->network->device->block_registers) threads /= 2;
+  while (threads > 128 && threads * 64 > generator->network->target->block_registers) threads /= 2;
   return threads;
 }
 
@@ -79,7 +79,7 @@ static void print_step(Generator *generator) {
   emit(kernel, "#include \"%s.cuh\"\nstruct Step {\n", form.file);
   form.print(generator, step->anchor ? step->anchor : step->result);
   FORM_CONSTANTS(generator, {"THREADS", kernel->threads});
-  emit(kernel, "};\nKERNEL(%d, %d) { run_%s<Step>(a); }\n", kernel->threads, fewest_blocks(generator->network->device),
+  emit(kernel, "};\nKERNEL(%d, %d) { run_%s<Step>(a); }\n", kernel->threads, fewest_blocks(generator->network->target),
        name);
 }
 

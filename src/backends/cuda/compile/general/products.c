@@ -21,7 +21,7 @@ void form_matmul(Generator *generator, const Node *node) {
   for (;; each /= 2) {
     blocks = result.outer * divide_up(result.length, 16 * each) * divide_up(result.inner, 16 * each);
     if (each == 1 ||
-        (blocks >= generator->network->device->multiprocessors && min64(result.length, result.inner) > 12 * each))
+        (blocks >= generator->network->target->multiprocessors && min64(result.length, result.inner) > 12 * each))
       break;
   }
   const int tile = 16 * each, slab = 1024 / tile, y_width = power_of_two_in(result.inner, 4),
@@ -52,7 +52,7 @@ static void lay_out_recurrence(Generator *generator, const Node *node, int width
   Kernel *kernel = generator->kernel;
   const Node *weights = node->inputs[RECURRENT_KERNEL];
   const int64_t units = weights->shape.dims[0], columns = weights->shape.dims[1], most = form_most_threads(generator);
-  const int64_t room = generator->network->device->block_shared_bytes;
+  const int64_t room = generator->network->target->block_shared_bytes;
   int64_t parts = 1;
   while (parts < 8 && parts * 16 <= units && 2 * parts * columns / width <= most) parts *= 2;
   kernel->blocks = (int32_t)node->shape.dims[0];

@@ -23,7 +23,7 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
   if (node_elements(node) == 0 || node_elements(input) == 0) return false;
   *layer = (Layer){LAYER_POOL,      .result = image_of(node), .in_halves = input->type == KILN_FLOAT16,
                    .term_count = 1, .part_count = 1,          .position = node->index};
-  layer->in_bytes = input->type == KILN_INT8 && finder->network->device->architecture >= FIRST_INT8_ARCHITECTURE;
+  layer->in_bytes = input->type == KILN_INT8 && finder->network->target->architecture >= FIRST_INT8_ARCHITECTURE;
   Term *term = &layer->terms[0];
   *term = (Term){input, image_of(input), .groups = (int32_t)shape_last(&input->shape)};
   Convolution convolution;
@@ -46,7 +46,7 @@ static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer
   if (!node_is_image_mean(node)) return false;
   layer->reduction = REDUCE_MEAN;
   term->window = (Window){.size = {term->image.height, term->image.width}, .stride = {1, 1}, .dilation = {1, 1}};
-  const bool tiles = (layer->in_halves || layer->in_bytes) && finder->network->device->tier >= TIER_MMA;
+  const bool tiles = (layer->in_halves || layer->in_bytes) && finder->network->target->tier >= TIER_MMA;
   const int64_t pixels = (int64_t)term->image.height * term->image.width;
   return pixels <= (tiles ? LARGEST_GLOBAL_POOL_IN_A_TILE : LARGEST_GLOBAL_POOL);
 }
@@ -97,7 +97,7 @@ static bool leads_to_convolution(const Network *network, const Node *node) {
 // A tile can do this as it loads. Alone, a general kernel does it better.
 static bool rounds_an_image(const Network *network, const Node *node) {
   if (!node_is_map(node, MAP_COPY) || node->type != KILN_INT8 || shape_last(&node->shape) > 4 ||
-      network->device->tier < TIER_MMA)
+      network->target->tier < TIER_MMA)
     return false;
   const Readers *readers = &network->readers[node->index];
   Convolution c;

@@ -24,11 +24,11 @@ static int32_t channels_per_thread(const Layer *layer, DirectSettings settings) 
 
 static double estimate(const Problem *problem, int32_t channels) {
   const Layer *layer = problem->layers;
-  const Device *device = problem->network->device;
+  const Target *target = problem->network->target;
   double depth = 0;
   for (int i = 0; i < layer->term_count; i++) depth += term_depth(&layer->terms[i]);
   const double threads =
-      (double)image_pixels(layer->result) * layer->result.channels / channels / device->multiprocessors;
+      (double)image_pixels(layer->result) * layer->result.channels / channels / target->multiprocessors;
   const double element_bytes = (double)type_size(layer->terms[0].input->type);
   const double instructions = 50 +
                               depth * (6 + channels * (layer->in_halves     ? 2.5
@@ -39,7 +39,7 @@ static double estimate(const Problem *problem, int32_t channels) {
   // Every tap's weights and inputs pass through the first-level cache, which gives 128 bytes a cycle.
   const double cached = depth * channels * (element_bytes + (layer->kind == LAYER_POOL ? 0 : layer->in_halves ? 2 : 4));
   const double busy = overlapped(threads * fmax(instructions / 100, cached / 128),
-                                 chain * ceil(threads / device->multiprocessor_threads));
+                                 chain * ceil(threads / target->multiprocessor_threads));
   return STEP_CYCLES + overlapped(busy, traffic_cycles(problem));
 }
 

@@ -18,11 +18,11 @@ static const GemmCore half_tensors = {"TensorCore<float>", KILN_FLOAT16, true};
 
 // Sums in float16 are worth their error only where there are no tensor cores. On sm_61 they are slower than float32.
 static const GemmCore *thread_core(const Problem *problem) {
-  const Device *device = problem->network->device;
+  const Target *target = problem->network->target;
   const Layer *layer = problem->layers;
-  if (layer->in_bytes) return device->tier == TIER_SIMT ? &byte_threads : NULL;
-  if (!layer->in_halves || device->architecture == 61) return &float_threads;
-  return device->tier == TIER_SIMT ? &half_threads : NULL;
+  if (layer->in_bytes) return target->tier == TIER_SIMT ? &byte_threads : NULL;
+  if (!layer->in_halves || target->architecture == 61) return &float_threads;
+  return target->tier == TIER_SIMT ? &half_threads : NULL;
 }
 
 static const GemmCore *tensor_core(const Problem *problem) {
@@ -62,13 +62,13 @@ static int32_t count_registers(const Layer *layer, const GemmPlan *plan, int32_t
 // A lone block waits for memory, so it loads far ahead, yet leaves room for the next kernel to start. Blocks that
 // share a multiprocessor hide each other's waits.
 static int32_t count_stages(const Problem *problem, const GemmPlan *plan) {
-  const Device *device = problem->network->device;
+  const Target *target = problem->network->target;
   if (!plan->settings.async || most_gathered_runs(problem->layers, plan->core)) return 2;
   const int64_t room = plan->settings.exclusive
-                           ? device->block_shared_bytes
-                           : min64(device->block_shared_bytes, device->multiprocessor_shared_bytes / 2 - 1024);
-  const int64_t wanted = plan->blocks <= device->multiprocessors ? MOST_STAGES : plan->core->on_tensor_cores ? 4 : 3;
-  const int64_t least = 3 * slot_bytes(plan) <= device->block_shared_bytes ? 3 : 2;
+                           ? target->block_shared_bytes
+                           : min64(target->block_shared_bytes, target->multiprocessor_shared_bytes / 2 - 1024);
+  const int64_t wanted = plan->blocks <= target->multiprocessors ? MOST_STAGES : plan->core->on_tensor_cores ? 4 : 3;
+  const int64_t least = 3 * slot_bytes(plan) <= target->block_shared_bytes ? 3 : 2;
   return (int32_t)min64(max64(min64(wanted, room / slot_bytes(plan)), least), plan->steps + 1);
 }
 
@@ -97,34 +97,34 @@ static bool make_plan(const Problem *problem, const GemmCore *core, const GemmSe
   plan->stages = count_stages(problem, plan);
   const int64_t partial_sums = s->slices > 1 ? (int64_t)s->slices * plan->pixels * plan->filters * 4 : 0;
   plan->shared_bytes = (int32_t)max64(min64(plan->stages, plan->steps) * slot_bytes(plan), partial_sums);
-  const Device *device = problem->network->device;
-  if (s->exclusive && (!device->dependent_launch || plan->blocks > device->multiprocessors)) return false;
-  if (s->exclusive) plan->shared_bytes = (int32_t)max64(plan->shared_bytes, device->multiprocessor_shared_bytes / 2);
-  plan->resident = resident_blocks(device, plan->threads, plan->registers, plan->shared_bytes);
+  const Target *target = problem->network->target;
+  if (s->exclusive && (!target->dependent_launch || plan->blocks > target->multiprocessors)) return false;
+  if (s->exclusive) plan->shared_bytes = (int32_t)max64(plan->shared_bytes, target->multiprocessor_shared_bytes / 2);
+  plan->resident = resident_blocks(target, plan->threads, plan->registers, plan->shared_bytes);
   return plan->resident > 0;
 }
 
 // ---- Estimates
 
 // For one chunk, the cycles that a warp takes of its quarter of a multiprocessor.
-static double multiply_cycles(const Device *device, const GemmPlan *plan) {
+static double multiply_cycles(const Target *target, const GemmPlan *plan) {
   const GemmSettings *s = &plan->settings;
   const double sums = s->rows * s->columns;
   if (!plan->core->on_tensor_cores)
     return sums * (plan->core == &half_threads ? 4.4 + 4.0 / s->slice_chunks : 4.4) + s->rows + s->columns + 2;
-  const int32_t architecture = device->architecture;
+  const int32_t architecture = target->architecture;
   return sums / 8 * (architecture == 90 ? 6.5 : architecture == 80 || architecture == 87 ? 8 : 16);
 }
 
 static double estimate(const Problem *problem, const GemmPlan *plan) {
   const Layer *layer = problem->layers;
-  const Device *device = problem->network->device;
+  const Target *target = problem->network->target;
   const GemmSettings *s = &plan->settings;
   const double warps = plan->threads / 32.0, runs = most_gathered_runs(layer, plan->core);
   const double addressing = term_taps(layer->terms) > 1 ? 8 : 4;
   const double loading = 12 + fmax(runs, 1) * addressing * (1.5 + pixel_loads(plan)) + 2.0 * weight_loads(plan) +
                          (s->async ? 0 : 2 * (pixel_loads(plan) + weight_loads(plan)));
-  const double warp_step = s->slice_chunks * multiply_cycles(device, plan) + loading;
+  const double warp_step = s->slice_chunks * multiply_cycles(target, plan) + loading;
   const double reads = plan->core->on_tensor_cores ? s->rows + s->columns / 2.0 : 2.0 * (s->rows + s->columns);
   const double shared = warps * s->slice_chunks * reads + slot_bytes(plan) / 128.0;
   const double step =
@@ -138,9 +138,9 @@ static double estimate(const Problem *problem, const GemmPlan *plan) {
   const double alone = overlapped(waits, plan->steps * (fmax(1.3 * warp_step, step) + 80)) + 2 * warp_ends + ends +
                        (s->slices > 1 ? 150 : 0) +
                        (epilogue_registers(layer) && sums / s->slices > 16 ? CACHE_LATENCY * sums / s->slices / 32 : 0);
-  const double blocks = ceil((double)plan->blocks / device->multiprocessors), waves = ceil(blocks / plan->resident);
+  const double blocks = ceil((double)plan->blocks / target->multiprocessors), waves = ceil(blocks / plan->resident);
   // Blocks that start early go wherever there is room just then, so some double up while other multiprocessors rest.
-  const bool doubles_up = device->dependent_launch && plan->resident > 1 && 2 * plan->blocks > device->multiprocessors;
+  const bool doubles_up = target->dependent_launch && plan->resident > 1 && 2 * plan->blocks > target->multiprocessors;
   const double work = plan->steps * step + ends;
   const double busy = blocks > 1   ? overlapped(waves * alone, blocks * work)
                       : doubles_up ? overlapped(alone, 2 * work)
@@ -177,7 +177,7 @@ static void propose_with(const Problem *problem, const GemmCore *core, Proposals
   const Layer *layer = problem->layers;
   if (!core || layer->kind != LAYER_PRODUCT) return;
   const int64_t pixels = image_pixels(layer->result), filters = layer->result.channels / layer->terms[0].groups;
-  GemmSettings s = {.async = problem->network->device->architecture >= FIRST_ASYNC_ARCHITECTURE};
+  GemmSettings s = {.async = problem->network->target->architecture >= FIRST_ASYNC_ARCHITECTURE};
   for (size_t i = 0; i < COUNT_OF(lanes); i++) {
     s.rows = lanes[i].rows;
     s.columns = lanes[i].columns;
@@ -194,7 +194,7 @@ static void propose_with(const Problem *problem, const GemmCore *core, Proposals
 
 static void generate_with(const Problem *problem, const GemmCore *core, const GemmSettings *s, Kernel *kernel) {
   const Layer *layer = problem->layers;
-  const Device *device = problem->network->device;
+  const Target *target = problem->network->target;
   GemmPlan plan;
   if (!core || !make_plan(problem, core, s, &plan)) {
     kernel->failed = true;
@@ -217,15 +217,15 @@ static void generate_with(const Problem *problem, const GemmCore *core, const Ge
        s->slice_chunks, plan.stages, s->async);
   // The first step waits for all the early weights, which is free only when they load beside the previous kernel.
   emit(kernel, "  static constexpr int EARLY_STEPS = %d;\n",
-       device->dependent_launch && plan.resident > 1 ? plan.stages - 1 : 1);
+       target->dependent_launch && plan.resident > 1 ? plan.stages - 1 : 1);
   emit(kernel, "  static constexpr int THREADS = %d, CHUNKS = %d, TILE_PIXELS = %d, TILE_FILTERS = %d;\n", plan.threads,
        plan.chunks, plan.pixels, plan.filters);
   emit(kernel, "};\n");
   const int biases = kernel_sum_biases(kernel, layer, round_up(layer->result.channels, 8)),
             weights = gemm_weights(kernel, layer, &plan);
-  const int64_t neighbours = min64(plan.resident, divide_up(plan.blocks, device->multiprocessors) + 1);
+  const int64_t neighbours = min64(plan.resident, divide_up(plan.blocks, target->multiprocessors) + 1);
   emit(kernel, "KERNEL(%d, %d) { Gemm<Layer, Settings>::run(a, (const float *)a.p%d, a.p%d); }\n", plan.threads,
-       (int)max64(neighbours, fewest_blocks(device)), biases, weights);
+       (int)max64(neighbours, fewest_blocks(target)), biases, weights);
 }
 
 static void propose_threads(const Problem *problem, Proposals *proposals) {

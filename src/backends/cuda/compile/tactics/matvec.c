@@ -53,7 +53,7 @@ static double estimate(const Problem *problem, const MatvecSettings *settings, c
   const double merge = 25 * shuffles + (settings->team > 32 ? 80 + sums * settings->team / 8 : 0);
   const double chain = CACHE_LATENCY * ceil((double)plan->rounds / plan->batch) + 2 * instructions + merge +
                        4 * settings->filters * epilogue_instructions(layer);
-  const double blocks = ceil((double)plan->blocks / problem->network->device->multiprocessors);
+  const double blocks = ceil((double)plan->blocks / problem->network->target->multiprocessors);
   // The first batch of weights is there before the step begins, and teams in a block share the cache.
   const double bytes =
       (double)plan->width * weight_size(layer) *
@@ -71,7 +71,7 @@ static void propose(const Problem *problem, Proposals *proposals) {
     for (s.filters = 1; s.filters <= FEW && s.filters / 2 < layer->result.channels; s.filters *= 2)
       for (s.team = s.rows; s.team <= 1024; s.team *= 2) {
         const Plan plan = make_plan(layer, &s);
-        const int32_t resident = resident_blocks(problem->network->device, plan.threads, plan.registers, 0);
+        const int32_t resident = resident_blocks(problem->network->target, plan.threads, plan.registers, 0);
         // A team reads whole cache lines, if a row has any.
         const bool coalesced = s.team >= 8 || plan.rounds <= 2;
         if (resident > 0 && coalesced) PROPOSE(proposals, s, estimate(problem, &s, &plan, resident));
@@ -109,7 +109,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
        plan.threads, settings->team, settings->rows, settings->filters, plan.width, plan.batch);
   const int biases = kernel_sum_biases(kernel, layer, filters), weights = add_weights(kernel, layer, filters);
   emit(kernel, "KERNEL(%d, %d) { matvec<Layer, Settings>(a, (const float *)a.p%d, (const %s *)a.p%d); }\n",
-       plan.threads, fewest_blocks(problem->network->device), biases, element_type_name(weight_type(layer)), weights);
+       plan.threads, fewest_blocks(problem->network->target), biases, element_type_name(weight_type(layer)), weights);
 }
 
 const Tactic matvec_tactic = {"matvec", TIER_SIMT, false, propose, generate};

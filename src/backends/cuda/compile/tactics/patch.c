@@ -22,7 +22,7 @@ static bool accepts(const Problem *problem) {
   const Layer *layer = problem->layers;
   const Window *window = &layer->terms[0].window;
   if (layer->kind == LAYER_PRODUCT || term_taps(layer->terms) == 1 ||
-      (layer->in_halves && problem->network->device->tier > TIER_SIMT))
+      (layer->in_halves && problem->network->target->tier > TIER_SIMT))
     return false;
   for (int axis = 0; axis < 2 && layer->kind == LAYER_POOL; axis++)
     if (window->dilation[axis] > 1 || max64(window->before[axis], window->after[axis]) >= window->size[axis])
@@ -46,7 +46,7 @@ static int64_t count_blocks(const Layer *layer, const PatchSettings *s) {
 static void propose_patch(const Problem *problem, PatchSettings s, Proposals *proposals) {
   const Layer *layer = problem->layers;
   const Term *term = layer->terms;
-  const Device *device = problem->network->device;
+  const Target *target = problem->network->target;
   const int32_t size = (int32_t)type_size(term->input->type), results = s.rows * s.columns, taps = term_taps(term);
   if (layer->result.channels % s.channels || s.channels * size < 4 || s.channels * size > 16 ||
       results * s.channels > MOST_SUMS || covered_pixels(&term->window, &s) > MOST_INPUTS)
@@ -55,14 +55,14 @@ static void propose_patch(const Problem *problem, PatchSettings s, Proposals *pr
                weights = layer->kind == LAYER_POOL ? 0 : taps + 1;
   const int32_t registers = (int32_t)(24 + (weights + results * (1 + epilogue_registers(layer) / 8.0)) * s.channels +
                                       fmin(loads, LOADS_IN_FLIGHT) * s.channels * size / 4);
-  const int32_t resident = registers <= MOST_REGISTERS ? resident_blocks(device, THREADS, registers, 0) : 0;
+  const int32_t resident = registers <= MOST_REGISTERS ? resident_blocks(target, THREADS, registers, 0) : 0;
   if (resident == 0) return;
 
   const double conversion = size == 4 ? 0 : size == 2 ? 1 : 2.25;
   const double instructions = 50 + weights + loads * (2 + s.channels * (conversion + size / 4.0)) +
                               results * (4 + s.channels * (taps + epilogue_instructions(layer)));
   const double cache_cycles = s.channels * (weights + loads * size / 4.0) * THREADS / 32;
-  const double blocks = ceil((double)count_blocks(layer, &s) / device->multiprocessors);
+  const double blocks = ceil((double)count_blocks(layer, &s) / target->multiprocessors);
   const double chain = CACHE_LATENCY * (1 + ceil(loads / LOADS_IN_FLIGHT)) + 2 * instructions;
   const double busy =
       overlapped(blocks * overlapped(THREADS * instructions / 100, cache_cycles), chain * ceil(blocks / resident));

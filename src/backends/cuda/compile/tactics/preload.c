@@ -30,7 +30,7 @@ static bool accepts(const Layer *layer) {
 // All blocks must be on the device at once.
 static bool make_plan(const Problem *problem, const PreloadSettings *s, Plan *plan) {
   const Layer *layer = problem->layers;
-  const Device *device = problem->network->device;
+  const Target *target = problem->network->target;
   *plan = (Plan){8 * s->strips, 16 * s->tiles * s->across, 32 * s->across * s->slices};
   for (int i = 0; i < layer->term_count; i++)
     plan->steps[i] = (int32_t)divide_up(term_depth(&layer->terms[i]), (int64_t)4 * in_chunk(layer) * s->slices);
@@ -43,23 +43,23 @@ static bool make_plan(const Problem *problem, const PreloadSettings *s, Plan *pl
   plan->shared_bytes = s->slices * plan->pixels * (plan->filters + 4) * 4;
   plan->filter_tiles = divide_up(layer->result.channels, plan->filters);
   plan->blocks = divide_up(image_pixels(layer->result), plan->pixels) * plan->filter_tiles;
-  plan->resident = resident_blocks(device, plan->threads, plan->registers, plan->shared_bytes);
-  return plan->blocks <= (int64_t)plan->resident * device->multiprocessors;
+  plan->resident = resident_blocks(target, plan->threads, plan->registers, plan->shared_bytes);
+  return plan->blocks <= (int64_t)plan->resident * target->multiprocessors;
 }
 
 // The numbers are fitted to trials on Hopper.
 static double estimate(const Problem *problem, const PreloadSettings *s, const Plan *plan) {
-  const Device *device = problem->network->device;
-  const double blocks = ceil((double)plan->blocks / device->multiprocessors), steps = plan->steps[0] + plan->steps[1];
+  const Target *target = problem->network->target;
+  const double blocks = ceil((double)plan->blocks / target->multiprocessors), steps = plan->steps[0] + plan->steps[1];
   const double pixel_bytes = STEP_BYTES * s->slices * steps * plan->pixels,
                weight_bytes = STEP_BYTES * s->slices * steps * plan->filters;
   // The weights load beside the previous kernel if there is room for both.
-  const bool hidden = device->dependent_launch && plan->resident >= 2 * blocks;
+  const bool hidden = target->dependent_launch && plan->resident >= 2 * blocks;
   const double loads = pixel_bytes * (0.8 + s->across) / 50 + weight_bytes / (hidden ? 250 : 100);
   const double exchange =
       plan->pixels * plan->filters * (0.4 + s->slices / 9.0 + epilogue_instructions(problem->layers) / 50);
   const double cache =
-      (pixel_bytes + weight_bytes) * (double)plan->blocks / device->multiprocessors / CACHE_BYTES_PER_CYCLE;
+      (pixel_bytes + weight_bytes) * (double)plan->blocks / target->multiprocessors / CACHE_BYTES_PER_CYCLE;
   return STEP_CYCLES + fmax(48 * steps + blocks * (loads + exchange), fmax(cache, traffic_cycles(problem)));
 }
 
@@ -133,7 +133,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   const int biases = kernel_sum_biases(kernel, layer, plan.filter_tiles * plan.filters),
             weights = add_weights(kernel, layer, s, &plan);
   const int64_t neighbours =
-      min64(plan.resident, 2 * divide_up(plan.blocks, problem->network->device->multiprocessors));
+      min64(plan.resident, 2 * divide_up(plan.blocks, problem->network->target->multiprocessors));
   emit(kernel, "KERNEL(%d, %d) { Preload<Layer, Settings>::run(a, (const float *)a.p%d, a.p%d); }\n", plan.threads,
        (int)neighbours, biases, weights);
 }

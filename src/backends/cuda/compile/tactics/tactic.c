@@ -33,7 +33,7 @@ static int by_cycles(const void *first, const void *second) {
 kiln_status list_candidates(const Problem *problem, size_t most, CandidateList *candidates) {
   Proposals proposals = {0};
   for (size_t i = 0; i < COUNT_OF(tactics) && !proposals.failed; i++) {
-    if (tactics[i]->tier > problem->network->device->tier || (problem->layer_count > 1 && !tactics[i]->fuses_layers))
+    if (tactics[i]->tier > problem->network->target->tier || (problem->layer_count > 1 && !tactics[i]->fuses_layers))
       continue;
     proposals.list.count = 0;
     proposals.tactic = (int32_t)i;
@@ -62,12 +62,12 @@ kiln_status generate_kernel(const Problem *problem, const Candidate *candidate, 
   return kernel_finish(kernel);
 }
 
-int32_t resident_blocks(const Device *device, int32_t threads, int32_t registers, int64_t shared_bytes) {
+int32_t resident_blocks(const Target *target, int32_t threads, int32_t registers, int64_t shared_bytes) {
   enum { REGISTERS = 65536, RESERVED_SHARED_BYTES = 1024, MOST_BLOCKS = 16 };
-  if (shared_bytes > device->block_shared_bytes || threads * registers > device->block_registers) return 0;
-  const int64_t by_shared = max64(device->multiprocessor_shared_bytes / (shared_bytes + RESERVED_SHARED_BYTES), 1);
+  if (shared_bytes > target->block_shared_bytes || threads * registers > target->block_registers) return 0;
+  const int64_t by_shared = max64(target->multiprocessor_shared_bytes / (shared_bytes + RESERVED_SHARED_BYTES), 1);
   return (int32_t)min64(min64(by_shared, MOST_BLOCKS),
-                        min64(device->multiprocessor_threads / threads, REGISTERS / (threads * registers)));
+                        min64(target->multiprocessor_threads / threads, REGISTERS / (threads * registers)));
 }
 
 double traffic_cycles(const Problem *problem) {
@@ -88,7 +88,7 @@ double traffic_cycles(const Problem *problem) {
         if (part->escapes[i] && !problem_holds(problem, part->values[i])) bytes += (double)node_bytes(part->values[i]);
     }
   }
-  bytes /= problem->network->device->multiprocessors;
+  bytes /= problem->network->target->multiprocessors;
   const double cached = fmin(bytes, CACHED_BYTES_PER_MULTIPROCESSOR);
   return cached / BUSY_CACHE_BYTES_PER_CYCLE + (bytes - cached) / MEMORY_BYTES_PER_CYCLE;
 }

@@ -58,7 +58,7 @@ enum {
 };
 
 // How many such blocks one multiprocessor holds at once; 0 when a block may not be that large.
-int32_t resident_blocks(const Device *device, int32_t threads, int32_t registers, int64_t shared_bytes);
+int32_t resident_blocks(const Target *target, int32_t threads, int32_t registers, int64_t shared_bytes);
 // The least time in which the problem's inputs, weights and results can cross the memory system.
 double traffic_cycles(const Problem *problem);
 // The time for two things that overlap, though never perfectly.

@@ -57,16 +57,16 @@ static bool accepts(const Layer *layer) {
 
 static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Plan *plan) {
   const Layer *layer = problem->layers;
-  const Device *device = problem->network->device;
+  const Target *target = problem->network->target;
   *plan = (Plan){.pixels = 64 * settings->groups * settings->strips, .threads = 128 * settings->groups + 32};
   for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
     plan->steps += term_taps(term) * (int32_t)divide_up(halves_of(layer, term), settings->depth);
   plan->filter_tiles = divide_up(layer->result.channels, settings->filters);
   plan->tiles = divide_up(image_pixels(layer->result), plan->pixels) * plan->filter_tiles;
-  int64_t blocks = min64(plan->tiles, (int64_t)device->multiprocessors * settings->neighbours);
+  int64_t blocks = min64(plan->tiles, (int64_t)target->multiprocessors * settings->neighbours);
   if (settings->resident) blocks -= blocks % plan->filter_tiles;  // so that a block's tiles all have the same filters
   if (settings->shares > 1 &&
-      (blocks * settings->shares > device->multiprocessors || plan->steps < 2 * settings->shares))
+      (blocks * settings->shares > target->multiprocessors || plan->steps < 2 * settings->shares))
     return false;
   plan->blocks = (int32_t)blocks * settings->shares;
   if (blocks == 0 || plan->pixels > 256 || (settings->resident && blocks == plan->tiles)) return false;
@@ -75,7 +75,7 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   const int64_t registers = min64(512 / divide_up(plan->threads / 32 * settings->neighbours, 4) / 8 * 8, 255);
   const int32_t sums = settings->strips * settings->filters / 2, fetched = epilogue_registers(layer);
   const int32_t others = OTHER_REGISTERS + (layer->in_bytes ? LEVEL_REGISTERS : 0);
-  if (sums + others + 2 * fetched > registers || registers * plan->threads > device->block_registers) return false;
+  if (sums + others + 2 * fetched > registers || registers * plan->threads > target->block_registers) return false;
   plan->fetch_early = sums + others + (layer->in_bytes ? 16 : 8) + sums / 8 * fetched <= registers;
 
   const int64_t weight_bytes = settings->filters * settings->depth * 2;
@@ -83,7 +83,7 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   const int64_t fixed = BARRIER_BYTES + mail + (settings->resident ? plan->steps * weight_bytes : 0);
   const int64_t slot = plan->pixels * settings->depth * 2 + (settings->resident ? 0 : weight_bytes);
   const int64_t room =
-      min64(device->block_shared_bytes, device->multiprocessor_shared_bytes / settings->neighbours - 1024);
+      min64(target->block_shared_bytes, target->multiprocessor_shared_bytes / settings->neighbours - 1024);
   const int64_t all_steps = divide_up(plan->steps, settings->shares) * divide_up(plan->tiles, blocks);
   // Besides its sums, a brief block holds their addresses and any scales.
   plan->brief = blocks == plan->tiles && all_steps <= min64((room - fixed) / slot, MOST_BRIEF_SLOTS) &&
@@ -96,7 +96,7 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
 
 static double estimate(const Problem *problem, const WgmmaSettings *settings, const Plan *plan) {
   const Layer *layer = problem->layers;
-  const int32_t multiprocessors = problem->network->device->multiprocessors;
+  const int32_t multiprocessors = problem->network->target->multiprocessors;
   const double steps = ceil((double)plan->steps / settings->shares),
                elements = (double)plan->pixels * settings->filters;
   double depth = 0;
@@ -140,7 +140,7 @@ static void propose_for_tile(const Problem *problem, WgmmaSettings s, Proposals 
       Plan plan;
       for (s.shares = 1; s.shares <= 8 && make_plan(problem, &s, &plan); s.shares *= 2) {
         // Room for two is also room for the next kernel to start, but more than that must be put to use.
-        if (s.neighbours <= 2 || plan.tiles > (int64_t)(s.neighbours - 1) * problem->network->device->multiprocessors)
+        if (s.neighbours <= 2 || plan.tiles > (int64_t)(s.neighbours - 1) * problem->network->target->multiprocessors)
           PROPOSE(proposals, s, estimate(problem, &s, &plan));
       }
     }

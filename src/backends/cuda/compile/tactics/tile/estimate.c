@@ -79,7 +79,7 @@ static Cost stage_cost(const TilePlan *plan, const Stage *stage, const Arrangeme
 static void consider(const TilePlan *plan, Stage *stage, Arrangement arrangement, double epilogue, double *best) {
   const Cost cost = stage_cost(plan, stage, &arrangement, epilogue);
   const double cycles =
-      cost.alone + (plan->blocks > 2 * (int64_t)plan->problem->network->device->multiprocessors ? 2 * cost.busy : 0);
+      cost.alone + (plan->blocks > 2 * (int64_t)plan->problem->network->target->multiprocessors ? 2 * cost.busy : 0);
   if (cycles >= *best) return;
   *best = cycles;
   stage->arrangement = arrangement;
@@ -155,7 +155,7 @@ static Cost load_cost(const TilePlan *plan, double *bytes) {
 }
 
 static double estimate(const TilePlan *plan, int32_t neighbours) {
-  const Device *device = plan->problem->network->device;
+  const Target *target = plan->problem->network->target;
   double bytes = 0;
   Cost block = load_cost(plan, &bytes);
   for (const Stage *stage = plan->stages; stage < plan->stages + plan->stage_count; stage++) {
@@ -163,7 +163,7 @@ static double estimate(const TilePlan *plan, int32_t neighbours) {
     block.alone += cost.alone;
     block.busy += cost.busy;
   }
-  const double blocks = ceil((double)plan->blocks / device->multiprocessors), waves = ceil(blocks / neighbours);
+  const double blocks = ceil((double)plan->blocks / target->multiprocessors), waves = ceil(blocks / neighbours);
   const double parameters = (double)(plan->common_bytes + plan->own_bytes);
   // Resident parameters load under the previous kernel, if there is room beside it.
   const double exposed = !plan->settings.resident ? 0
@@ -174,7 +174,7 @@ static double estimate(const TilePlan *plan, int32_t neighbours) {
     bytes += parameters * (waves > 1 || !plan->settings.resident ? 1 : 0.4);
   const double chain = waves * block.alone + exposed * parameters / CACHE_BYTES_PER_CYCLE;
   const double work = blocks > 1 ? overlapped(chain, blocks * (block.busy + 60)) : chain;
-  const double cache = bytes * (double)plan->blocks / device->multiprocessors / BUSY_CACHE_BYTES_PER_CYCLE;
+  const double cache = bytes * (double)plan->blocks / target->multiprocessors / BUSY_CACHE_BYTES_PER_CYCLE;
   return STEP_CYCLES + overlapped(1.25 * work, fmax(cache, traffic_cycles(plan->problem)));
 }
 
@@ -185,7 +185,7 @@ static double estimate_with(TilePlan *plan, int32_t threads, bool resident) {
   tile_arrange(plan);
   if (!tile_plan_memory(plan)) return INFINITY;
   const int32_t neighbours =
-      resident_blocks(plan->problem->network->device, threads, tile_registers(plan), plan->shared_bytes);
+      resident_blocks(plan->problem->network->target, threads, tile_registers(plan), plan->shared_bytes);
   return neighbours > 0 ? estimate(plan, neighbours) : INFINITY;
 }
 
@@ -215,7 +215,7 @@ static int32_t next_size(int32_t previous, int32_t whole, int32_t unit) {
 
 // Leaves out tiles that are plainly too small for so large a result, or too few for the device.
 static bool is_worth_estimating(const TilePlan *plan) {
-  const int64_t multiprocessors = plan->problem->network->device->multiprocessors;
+  const int64_t multiprocessors = plan->problem->network->target->multiprocessors;
   const TileSettings *s = &plan->settings;
   const int64_t elements = (int64_t)s->images * s->rows * s->columns * s->channels;
   int64_t largest = 0;

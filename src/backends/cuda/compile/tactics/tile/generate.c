@@ -128,7 +128,7 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
 // Working out addresses beside the previous kernel takes registers, and needs such a kernel.
 static bool starts_early(const TilePlan *plan) {
   const Network *network = plan->problem->network;
-  return plan->blocks <= 4 * (int64_t)network->device->multiprocessors &&
+  return plan->blocks <= 4 * (int64_t)network->target->multiprocessors &&
          placement_of(network, plan->problem->layers->terms->input)->owner->op != OP_INPUT;
 }
 
@@ -182,10 +182,10 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
     if (plan.buffers[i].writer == LOADED) emit_load(kernel, &plan, &plan.buffers[i]);
   for (int i = 0; i < plan.stage_count; i++) emit_stage(kernel, &plan, i);
   // Registers are capped so that there is room for this kernel's other blocks, or else for the next kernel's.
-  const Device *device = problem->network->device;
-  const int64_t wanted = divide_up(plan.blocks, device->multiprocessors) + 1;
+  const Target *target = problem->network->target;
+  const int64_t wanted = divide_up(plan.blocks, target->multiprocessors) + 1;
   const int64_t neighbours =
-      min64(resident_blocks(device, settings->threads, tile_registers(&plan), plan.shared_bytes), wanted);
+      min64(resident_blocks(target, settings->threads, tile_registers(&plan), plan.shared_bytes), wanted);
   emit(kernel, "KERNEL(%d, %d) {\n", settings->threads, (int)max64(neighbours, 1));
   emit_body(kernel, &plan);
   emit(kernel, "  });\n}\n");

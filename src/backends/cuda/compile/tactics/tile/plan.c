@@ -171,7 +171,7 @@ static bool shape_buffer(const TilePlan *plan, Buffer *buffer) {
     buffer->pitch = region->held + (buffer->staggered && region->held % 16 == 0 ? 8 : 0);
   }
   const int64_t row_pitch = (int64_t)region->axes[1].size * buffer->pitch,
-                room = plan->problem->network->device->block_shared_bytes;
+                room = plan->problem->network->target->block_shared_bytes;
   buffer->row_pitch = (int32_t)min64(row_pitch, room);
   return buffer_bytes(plan, buffer) <= room;
 }
@@ -257,7 +257,7 @@ bool tile_plan_memory(TilePlan *plan) {
     return false;
   const int64_t parameters = round_up((int64_t)bytes, 128);
   const int64_t total = parameters + (plan->settings.resident ? plan->common_bytes + plan->own_bytes : 0);
-  if (total > plan->problem->network->device->block_shared_bytes) return false;
+  if (total > plan->problem->network->target->block_shared_bytes) return false;
   for (int i = 0; i < plan->buffer_count; i++) plan->buffers[i].offset = (int32_t)lifetimes[i].offset;
   for (int i = 0; i < plan->stage_count; i++) plan->stages[i].partials = (int32_t)partials[i].offset;
   plan->parameters = (int32_t)parameters;
