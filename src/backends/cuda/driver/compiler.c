@@ -49,7 +49,7 @@ typedef struct Compilation {
 
 // Splits `extra` at its spaces, in place.
 static kiln_status set_options(Compilation *compilation, char *extra) {
-  const char *const fixed[] = {compilation->arch_option, "-std=c++14", "-default-target",
+  const char *const fixed[] = {compilation->arch_option, "-std=c++14", "-default-device",
                                compilation->target->dependent_launch ? "-DDEPENDENT_LAUNCH=1" : "-DDEPENDENT_LAUNCH=0"};
   memcpy(compilation->options, fixed, sizeof fixed);
   compilation->option_count = COUNT_OF(fixed);
