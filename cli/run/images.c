@@ -30,7 +30,6 @@ typedef struct Job {
 
 typedef struct Worker {
   Job *job;
-  pthread_t thread;
   kiln_preprocessor *preprocessor;
   kiln_context *context;  // may be NULL
   kiln_buffer *outputs;
@@ -69,8 +68,8 @@ static Exit report(Worker *worker, kiln_status inferred) {
                        : EXIT_OK;
 }
 
-static void *work(void *argument) {
-  Worker *worker = argument;
+static void work(void *workers, int32_t index) {
+  Worker *worker = (Worker *)workers + index;
   Job *job = worker->job;
   while (!job->failed && !console_interrupted()) {
     const size_t first = atomic_fetch_add(&job->next_file, job->batch);
@@ -89,7 +88,6 @@ static void *work(void *argument) {
     pthread_mutex_unlock(&job->lock);
     words_free(&worker->problems);
   }
-  return NULL;
 }
 
 static Exit choose_batch(Job *job, const kiln_preprocessor *preprocessor) {
@@ -128,14 +126,7 @@ static Exit run_workers(Job *job) {
   Worker workers[MOST_WORKERS] = {{0}};
   Exit status = EXIT_OK;
   for (size_t i = 0; i < job->worker_count && status == EXIT_OK; i++) status = prepare_worker(job, &workers[i]);
-  if (status == EXIT_OK) {
-    // Threads that cannot be started only leave more to the others.
-    size_t started = 1;
-    while (started < job->worker_count && pthread_create(&workers[started].thread, NULL, work, &workers[started]) == 0)
-      started++;
-    work(&workers[0]);
-    while (--started) pthread_join(workers[started].thread, NULL);
-  }
+  if (status == EXIT_OK) status = check(kiln_run_on_threads((int32_t)job->worker_count, work, workers));
   for (Worker *worker = workers; worker < workers + job->worker_count; worker++) {
     kiln_preprocessor_close(worker->preprocessor);
     kiln_context_close(worker->context);

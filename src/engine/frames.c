@@ -4,7 +4,6 @@
 #include <kiln/unstable/frames.h>
 #include <stdlib.h>
 
-#include "backends/cpu/runtime/host.h"
 #include "base/limits.h"
 #include "engine/context.h"
 #include "plan/ports.h"
@@ -20,8 +19,6 @@ struct FrameState {
   kiln_preprocessor *preprocessor;
   LIST(float) samples;
 };
-
-int32_t kiln_default_threads(void) { return host_thread_count(); }
 
 kiln_status kiln_preprocessor_create(const kiln_engine *engine, kiln_preprocessor **result) {
   if (engine->input_count != 1)

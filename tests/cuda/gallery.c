@@ -16,6 +16,7 @@
 #include "backends/cuda/runtime/frame.h"
 #include "backends/cuda/runtime/program.h"
 #include "base/file.h"
+#include "base/parallel.h"
 #include "support/layer_graph.h"
 #include "support/op_graph.h"
 

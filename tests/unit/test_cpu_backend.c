@@ -9,6 +9,7 @@
 
 #include "backends/cpu/runtime/executor.h"
 #include "backends/cpu/runtime/host.h"
+#include "base/processors.h"
 #include "support/backend_check.h"
 #include "support/random_graph.h"
 #include "support/testing.h"
@@ -233,10 +234,10 @@ TEST(the_tightest_cgroup_quota_counts) {
   assert_int_equal(chdir(mkdtemp(root)), 0);
   for (size_t i = 0; i < COUNT_OF(folders); i++) mkdir(folders[i], 0700);
   for (size_t i = 0; i < COUNT_OF(files); i++) put_file(files[i][0], files[i][1]);
-  assert_int_equal(host_cgroup_quota("two", root), 3);
-  assert_int_equal(host_cgroup_quota("one", root), 1);
-  assert_int_equal(host_cgroup_quota("free", root), INT32_MAX);
-  assert_int_equal(host_cgroup_quota("missing", root), INT32_MAX);
+  assert_int_equal(cgroup_quota("two", root), 3);
+  assert_int_equal(cgroup_quota("one", root), 1);
+  assert_int_equal(cgroup_quota("free", root), INT32_MAX);
+  assert_int_equal(cgroup_quota("missing", root), INT32_MAX);
   for (size_t i = 0; i < COUNT_OF(files); i++) remove(files[i][0]);
   for (size_t i = COUNT_OF(folders); i-- > 0;) remove(folders[i]);
   assert_int_equal(chdir(BUILD_FOLDER) | remove(root), 0);

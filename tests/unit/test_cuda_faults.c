@@ -7,6 +7,7 @@
 #include "backends/cuda/driver/compiler.h"
 #include "backends/cuda/driver/device_limits.h"
 #include "base/file.h"
+#include "base/parallel.h"
 #include "support/cuda_rig.h"
 #include "support/gpu.h"
 #include "support/testing.h"

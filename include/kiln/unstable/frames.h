@@ -11,6 +11,9 @@ extern "C" {
 
 // How many threads affinity and the cgroup allow.
 KILN_API int32_t kiln_default_threads(void);
+// Calls `work` for each index below `count`, on up to that many threads of which the caller's is one, and returns when
+// all calls have. A call must not wait for one that has not begun.
+KILN_API kiln_status kiln_run_on_threads(int32_t count, void (*work)(void *user, int32_t index), void *user);
 
 // It serves one caller at a time.
 typedef struct kiln_preprocessor kiln_preprocessor;

@@ -9,6 +9,7 @@
 #include "backends/cpu/select/working_graph.h"
 #include "base/callbacks.h"
 #include "base/clock.h"
+#include "base/processors.h"
 
 enum { MAX_THREADS = 256, CYCLES_PER_PART = 700, PROFILE_ROUNDS = 5 };
 #define PROFILE_SECONDS 0.5
@@ -21,7 +22,7 @@ static kiln_status probe(int32_t device_index) {
 
 static kiln_status compile_working_graph(const CompileRequest *request, CpuProgram **program) {
   CpuSettings settings = {
-      .threads = (int32_t)min64(request->threads > 0 ? request->threads : host_thread_count(), MAX_THREADS),
+      .threads = (int32_t)min64(request->threads > 0 ? request->threads : processor_count(), MAX_THREADS),
       .cache_bytes = host_cache_bytes(),
       .weight_bytes = cpu_weight_bytes(request->graph),
       .separate_adders = host_has_separate_adders(),

@@ -13,6 +13,8 @@ enum { ALL_THREADS = -1, COPY_BYTES_PER_PART = 32 << 10 };
 static const CpuProgram *program_of(const CpuExecutor *executor) { return (const CpuProgram *)executor->base.program; }
 static size_t padded(size_t bytes) { return (size_t)round_up((int64_t)bytes, CPU_ALIGNMENT) + OVERREAD_BYTES; }
 
+static void prepare_thread(void) { host_flush_subnormals(); }
+
 kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor) {
   CpuExecutor *opened = HEAP_NEW(CpuExecutor, 1);
   if (!opened) return error_status();
@@ -26,7 +28,7 @@ kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor)
   const size_t threads = (size_t)program->base.threads;
   opened->bytes = opened->scratch_bytes * threads + opened->memory_bytes * (program->spreads ? threads : 1);
   opened->pages = host_pages(&opened->bytes, program->settings.weight_bytes + opened->memory_bytes >= HUGE_PAGES_FROM);
-  opened->pool = opened->pages ? pool_create(program->base.threads) : NULL;
+  opened->pool = opened->pages ? pool_create(program->base.threads, prepare_thread) : NULL;
   if (!opened->pool) {
     cpu_executor_close(opened);
     return error_status();

@@ -2,8 +2,8 @@
 #ifndef KILN_BACKENDS_CPU_RUNTIME_EXECUTOR_H
 #define KILN_BACKENDS_CPU_RUNTIME_EXECUTOR_H
 
-#include "backends/cpu/runtime/pool.h"
 #include "backends/cpu/select/program.h"
+#include "base/pool.h"
 
 typedef struct CpuExecutor {
   Executor base;

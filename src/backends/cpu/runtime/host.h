@@ -1,4 +1,4 @@
-// What this machine offers: instruction sets, cache, processors and memory pages.
+// What this machine offers: instruction sets, cache and memory pages.
 #ifndef KILN_BACKENDS_CPU_RUNTIME_HOST_H
 #define KILN_BACKENDS_CPU_RUNTIME_HOST_H
 
@@ -15,11 +15,6 @@ bool host_has_separate_adders(void);
 bool host_has_one_integer_multiplier(void);
 // The cache that one core has to itself.
 size_t host_cache_bytes(void);
-// How many threads affinity and the cgroup's quota let run at once.
-int32_t host_thread_count(void);
-// The tightest quota, in whole processors, of the groups that `membership` (as /proc/self/cgroup) names under `root`.
-// INT32_MAX when there is none.
-int32_t host_cgroup_quota(const char *membership, const char *root);
 
 // Huge pages save address translations and, being contiguous, fill a cache evenly. Rounding up to them wastes a few
 // megabytes, which only a network that has this many can spare.

@@ -8,6 +8,7 @@
 #include "backends/cuda/driver/compiler.h"
 #include "backends/cuda/tuner/search.h"
 #include "base/hash.h"
+#include "base/parallel.h"
 
 typedef struct Cover {
   const Tuning *tuning;

@@ -13,15 +13,4 @@ kiln_status compile_kernel(const Target *target, Store *store, const Kernel *ker
 // Replaces the store's code, for when the driver refuses what another machine's NVRTC made.
 kiln_status compile_kernel_afresh(const Target *target, Store *store, const Kernel *kernel, Span *code);
 
-// Calls `work` for every index, on as many threads as there are cores to use, and stops at the first failure, which it
-// hands on. Progress is reported as `stage`, on the calling thread.
-typedef struct ParallelWork {
-  kiln_status (*work)(void *user, size_t index);
-  void *user;
-  size_t count;
-  const kiln_callbacks *callbacks;
-  const char *stage;
-} ParallelWork;
-kiln_status run_in_parallel(const ParallelWork *work);
-
 #endif

@@ -3,6 +3,7 @@
 
 #include "backends/cuda/driver/compiler.h"
 #include "backends/cuda/runtime/program.h"
+#include "base/parallel.h"
 
 typedef struct Module {
   const Kernel *kernel;  // the first that uses it

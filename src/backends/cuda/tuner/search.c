@@ -11,6 +11,7 @@
 #include "backends/cuda/driver/library.h"
 #include "backends/cuda/tuner/trial.h"
 #include "base/hash.h"
+#include "base/parallel.h"
 #include "base/random.h"
 
 enum { CANDIDATES_PER_TACTIC = 200, MOST_ROUNDS = 4 };

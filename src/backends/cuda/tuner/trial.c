@@ -8,6 +8,7 @@
 #include "backends/cuda/driver/launch.h"
 #include "base/callbacks.h"
 #include "base/numbers.h"
+#include "base/parallel.h"
 #include "base/types.h"
 
 enum { WAVE_KERNELS = 256, WAVE_WEIGHT_BYTES = 256 << 20, LONGEST_CHAIN = 24, JOB_THREADS = 256 };

@@ -1,10 +1,10 @@
-// The threads of one executor.
+// The thread pool. Each CPU executor has one, and so has each call of run_in_parallel.
 //
 // Each part of a task is offered to its own thread, so that data stays in that core's cache from step to step. The
 // caller takes any part that is still on offer when its own is done. So it never waits for a thread that is asleep or
 // has lost its processor, and in a forked child, which has no other threads, it does all the work itself.
-#ifndef KILN_BACKENDS_CPU_RUNTIME_POOL_H
-#define KILN_BACKENDS_CPU_RUNTIME_POOL_H
+#ifndef KILN_BASE_POOL_H
+#define KILN_BASE_POOL_H
 
 #include "base/error.h"
 
@@ -13,8 +13,8 @@ typedef struct Pool Pool;
 // `thread` is 0 for the caller, and below the pool's size for the others.
 typedef void (*PoolTask)(void *context, int32_t part, int32_t thread);
 
-// The caller counts as one of the threads.
-Pool *pool_create(int32_t threads);
+// The caller counts as one of the threads. Each of the others starts by calling `prepare_thread`, unless that is NULL.
+Pool *pool_create(int32_t threads, void (*prepare_thread)(void));
 void pool_free(Pool *pool);
 // Runs `parts` parts, at most one for each thread, and returns when all are done. A single part is a plain call,
 // which any thread may make.

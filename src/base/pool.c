@@ -1,5 +1,5 @@
 // A thread pool with no locks: workers spin briefly after a task, and then sleep on a semaphore.
-#include "backends/cpu/runtime/pool.h"
+#include "base/pool.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -10,7 +10,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "backends/cpu/runtime/host.h"
 #include "base/arena.h"
 #include "base/clock.h"
 
@@ -30,6 +29,7 @@ typedef struct Worker {
   _Alignas(CACHE_LINE) sem_t alarm;
   pthread_t thread;
   int32_t index;
+  void (*prepare_thread)(void);
 } Worker;
 
 struct Pool {
@@ -80,7 +80,7 @@ static void leave_processor(int processor, double *next_time) {
 
 static void *work(void *argument) {
   Worker *worker = argument;
-  host_flush_subnormals();
+  if (worker->prepare_thread) worker->prepare_thread();
   for (double next_move = 0; take_part(worker);) {
     leave_processor(worker->callers_processor, &next_move);
     worker->task(worker->context, worker->index, worker->index);
@@ -93,7 +93,7 @@ static void tell(Worker *worker, State state) {
   if (atomic_exchange(&worker->state, state) == ASLEEP) sem_post(&worker->alarm);
 }
 
-Pool *pool_create(int32_t threads) {
+Pool *pool_create(int32_t threads, void (*prepare_thread)(void)) {
   Pool *pool = HEAP_NEW(Pool, 1);
   if (!pool) return NULL;
   *pool = (Pool){heap_aligned((size_t)threads * sizeof(Worker)), 1, getpid()};
@@ -110,6 +110,7 @@ Pool *pool_create(int32_t threads) {
   for (; pool->started < threads; pool->started++) {
     Worker *worker = &pool->workers[pool->started];
     worker->index = pool->started;
+    worker->prepare_thread = prepare_thread;
     sem_init(&worker->alarm, 0, 0);
     if (pthread_create(&worker->thread, NULL, work, worker) != 0) break;
   }
