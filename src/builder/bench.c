@@ -149,8 +149,10 @@ static kiln_status measure_error(Bench *bench) {
 
 // A product counts by its kernel, since its own result may be kept wide.
 static kiln_precision precision_of(const Node *node) {
-  const kiln_type type = node_is_product(node) ? node->inputs[1]->type : node->type;
-  return type == KILN_INT8 ? KILN_PRECISION_INT8 : type == KILN_FLOAT16 ? KILN_PRECISION_FP16 : KILN_PRECISION_FP32;
+  if (node_is_product(node)) node = node->inputs[1];
+  return node_is_quantized(node)      ? KILN_PRECISION_INT8
+         : node->type == KILN_FLOAT16 ? KILN_PRECISION_FP16
+                                      : KILN_PRECISION_FP32;
 }
 
 static kiln_status describe_step(const Bench *bench, const StepProfile *step, kiln_step_info *info) {

@@ -51,7 +51,7 @@ static kiln_status pair_with_model(LayerErrors *errors, const Plan *plan, const 
 static kiln_status pair_with_itself(LayerErrors *errors, const Graph *graph) {
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
-    const bool is_equalised = node->type == KILN_INT8 && !node_is_map(node, MAP_COPY);
+    const bool is_equalised = node_is_quantized(node) && !node_is_map(node, MAP_COPY);
     const char *name = node->result_of ? node->result_of : is_equalised ? node->layer : NULL;
     if (name) TRY(watch(errors, node, node, (WatchedLayer){name}));
   }

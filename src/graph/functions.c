@@ -4,7 +4,8 @@
 #include <string.h>
 
 static const FunctionInfo functions[] = {
-#define ROW(NAME, name, operands, gives_bool, real, integer) {#name, operands, gives_bool, #real, #integer},
+#define TEXT(formula) #formula
+#define ROW(NAME, name, operands, gives_bool, real, integer) {#name, operands, gives_bool, TEXT(real), TEXT(integer)},
     MAP_FUNCTIONS(ROW)};
 
 const FunctionInfo *function_info(MapFunction function) { return &functions[function]; }

@@ -4,16 +4,24 @@
 
 #include <stdbool.h>
 
+// Signed overflow is undefined, so arithmetic that may wrap round is done on unsigned numbers.
+#define WRAPPED(x, op, y) ((u64)(x)op(u64)(y))
+// False for 0 and for -1, by which the least integer cannot be divided. The quotient is then x * y.
+#define DIVIDES(y) ((y) > 0 || ((y) && ~(y)))
+// Whether x / y, which rounds towards zero, is above the true quotient.
+#define ROUNDS_UP(x, y) ((x) % (y) && ((x) > 0) != ((y) > 0))
+
 // X(ENUMERATOR, name, operands, gives a bool, formula for reals, formula for integers and bools)
 //
 // Formulas are valid as C with <tgmath.h> and as CUDA C++. Operands are x, y and z; a and b are the node's parameters.
+// `Real` is double for float64 and else float. Integer operands have 64 bits, and are a `u64` only for uint64.
 // REAL_ONLY marks a function that takes no integers. Plans store the names, so rows may be added anywhere.
 // clang-format off
 #define MAP_FUNCTIONS(X)                                                                                               \
   X(COPY,         copy,         1, false, x, x)                                                                        \
-  X(NEGATE,       negate,       1, false, -x, -x)                                                                      \
-  X(ABS,          abs,          1, false, fabs(x), x < 0 ? -x : x)                                                     \
-  X(SIGN,         sign,         1, false, x > 0 ? 1.0f : x < 0 ? -1.0f : x, (x > 0) - (x < 0))                         \
+  X(NEGATE,       negate,       1, false, -x, WRAPPED(0, -, x))                                                        \
+  X(ABS,          abs,          1, false, fabs(x), x > 0 ? (u64)x : WRAPPED(0, -, x))                                  \
+  X(SIGN,         sign,         1, false, x > 0 ? 1.0f : x < 0 ? -1.0f : x, x > 0 ? 1 : x ? -1 : 0)                    \
   X(FLOOR,        floor,        1, false, floor(x), x)                                                                 \
   X(CEIL,         ceil,         1, false, ceil(x), x)                                                                  \
   X(ROUND,        round,        1, false, rint(x), x)                                                                  \
@@ -45,18 +53,21 @@
   X(SIGMOID,      sigmoid,      1, false, 1 / (1 + exp(-x)), REAL_ONLY)                                                \
   X(HARD_SIGMOID, hard_sigmoid, 1, false, a * x + b < 0 ? 0 : a * x + b > 1 ? 1 : a * x + b, REAL_ONLY)                \
   X(SWISH,        swish,        1, false, x / (1 + exp(-x)), REAL_ONLY)                                                \
-  X(HARD_SWISH,   hard_swish,   1, false, x <= -3 ? 0 : x >= 3 ? x : x * (x + 3) * (1.0f / 6), REAL_ONLY)              \
-  X(GELU,         gelu,         1, false, 0.5f * x * erfc(x * -0.70710678f), REAL_ONLY)                                \
-  X(GELU_TANH,    gelu_tanh,    1, false, x / (1 + exp(-1.59576912f * (x + 0.044715f * x * x * x))), REAL_ONLY)        \
+  X(HARD_SWISH,   hard_swish,   1, false, x <= -3 ? 0 * x : x >= 3 ? x : x * (x + 3) * ((Real)1 / 6),                  \
+                                          REAL_ONLY)                                                                   \
+  X(GELU,         gelu,         1, false, 0.5f * x * erfc(x * (Real)-0.7071067811865476), REAL_ONLY)                   \
+  X(GELU_TANH,    gelu_tanh,    1, false, x / (1 + exp((Real)-1.5957691216057308 *                                     \
+                                                       (x + (Real)0.044715 * x * x * x))), REAL_ONLY)                  \
   X(SOFTPLUS,     softplus,     1, false, (x > 0 ? x : 0) + log1p(exp(-fabs(x))), REAL_ONLY)                           \
-  X(ADD,          add,          2, false, x + y, x + y)                                                                \
-  X(SUBTRACT,     subtract,     2, false, x - y, x - y)                                                                \
-  X(MULTIPLY,     multiply,     2, false, x * y, x * y)                                                                \
-  X(DIVIDE,       divide,       2, false, x / y, y ? x / y : 0)                                                        \
-  X(FLOOR_DIVIDE, floor_divide, 2, false, floor((float)(x / y)), y ? x / y - (x % y && (x < 0) != (y < 0)) : 0)        \
-  X(REMAINDER,    remainder,    2, false, fmod(x, y), y ? x % y : 0)                                                   \
+  X(ADD,          add,          2, false, x + y, WRAPPED(x, +, y))                                                     \
+  X(SUBTRACT,     subtract,     2, false, x - y, WRAPPED(x, -, y))                                                     \
+  X(MULTIPLY,     multiply,     2, false, x * y, WRAPPED(x, *, y))                                                     \
+  X(DIVIDE,       divide,       2, false, x / y, DIVIDES(y) ? (u64)(x / y) : WRAPPED(x, *, y))                         \
+  X(FLOOR_DIVIDE, floor_divide, 2, false, floor((Real)(x / y)),                                                        \
+                                          DIVIDES(y) ? (u64)(x / y - ROUNDS_UP(x, y)) : WRAPPED(x, *, y))              \
+  X(REMAINDER,    remainder,    2, false, fmod(x, y), DIVIDES(y) ? x % y : 0)                                          \
   X(MODULO,       modulo,       2, false, fmod(x, y) + (fmod(x, y) != 0 && (x < 0) != (y < 0) ? y : 0),                \
-                                          y ? x % y + (x % y && (x < 0) != (y < 0) ? y : 0) : 0)                       \
+                                          DIVIDES(y) ? x % y + (ROUNDS_UP(x, y) ? y : 0) : 0)                          \
   X(POWER,        power,        2, false, pow(x, y), REAL_ONLY)                                                        \
   X(ATAN2,        atan2,        2, false, atan2(x, y), REAL_ONLY)                                                      \
   X(MINIMUM,      minimum,      2, false, x < y || x != x ? x : y, x < y ? x : y)                                      \
@@ -80,6 +91,15 @@ typedef enum MapFunction {
 #undef ENUMERATOR
       MAP_FUNCTION_COUNT
 } MapFunction;
+
+// The kinds of number that a formula is evaluated in.
+typedef enum Arithmetic {
+  ARITHMETIC_FLOAT,
+  ARITHMETIC_DOUBLE,
+  ARITHMETIC_SIGNED,
+  ARITHMETIC_UNSIGNED,
+  ARITHMETIC_COUNT
+} Arithmetic;
 
 typedef struct FunctionInfo {
   const char *name;

@@ -70,10 +70,7 @@ Node *graph_add_constant(Graph *graph, kiln_type type, const Shape *shape, void 
   block->next = graph->blocks;
   graph->blocks = block;
   *data = block->bytes;
-  static const float unit_scale = 1;
-  const Quantization quantization = type == KILN_INT8 ? (Quantization){&unit_scale, 1, 0} : (Quantization){0};
-  return graph_add(
-      graph, &(Node){OP_CONSTANT, type, *shape, .quantization = quantization, .data = block->bytes, .block = block});
+  return graph_add(graph, &(Node){OP_CONSTANT, type, *shape, .data = block->bytes, .block = block});
 }
 
 static kiln_status add_port(Graph *graph, PortList *ports, const char *name, Node *node) {

@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "graph/node.h"
 
-// A port is float32, int32, uint8 or bool, whatever the precision inside, and only its first axis may be batched.
+// A real port is float32 or float64, whatever the precision inside. Only a port's first axis may be batched.
 typedef struct Port {
   const char *name;
   Node *node;
@@ -41,7 +41,7 @@ void graph_free(Graph *graph);
 
 // Checks a description of a node, infers what its op infers, and appends a copy. The ops that cannot infer their shape
 // (input, constant, reshape, broadcast, slice, top-k and resize) take it from the description, and so it is with the
-// type of an input, a constant and a cast. A real result is float32 unless the description has another real type.
+// type of an input, a constant and a cast. A narrow real result is float32 unless the description has another.
 // Nothing is simplified or folded: ops/ops.h does that. Gives NULL on failure, and at once when an input is NULL.
 Node *graph_add(Graph *graph, const Node *description);
 // Appends a constant and hands out its zeroed elements, to be filled in.

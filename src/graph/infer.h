@@ -4,11 +4,16 @@
 
 #include "graph/node.h"
 
-// Gives the node the type `like`, except that a real node keeps the real type that it has.
-static inline void infer_type_like(Node *node, kiln_type like) {
-  if (!type_is_real(like) || !node_is_real(node)) node->type = type_is_real(like) ? KILN_FLOAT32 : like;
+// Gives the node the type of `like`, except that a narrow real node keeps its own precision.
+static inline void infer_type_like(Node *node, const Node *like) {
+  if (node_is_narrow_real(like) && node_is_narrow_real(node)) return;
+  node->type = node_is_narrow_real(like) ? KILN_FLOAT32 : like->type;
+  node->quantization = (Quantization){0};
 }
-static inline bool types_agree(kiln_type a, kiln_type b) { return a == b || (type_is_real(a) && type_is_real(b)); }
+static inline bool types_agree(const Node *a, const Node *b) {
+  return node_is_narrow_real(a) || node_is_narrow_real(b) ? node_is_narrow_real(a) && node_is_narrow_real(b)
+                                                          : a->type == b->type;
+}
 
 // Fails for two shapes that should have agreed. When the batch is involved, a fixed one may still mend it.
 kiln_status fail_shapes(const char *problem, const Shape *a, const Shape *b);

@@ -6,9 +6,9 @@
 
 static kiln_status infer_real(Node *node, int operands) {
   for (int i = 0; i < operands; i++)
-    if (!node_is_real(node->inputs[i]))
-      return fail(KILN_ERROR_SHAPE, "it needs real numbers, not %s", type_name(node->inputs[i]->type));
-  infer_type_like(node, KILN_FLOAT32);
+    if (!node_is_narrow_real(node->inputs[i]))
+      return fail(KILN_ERROR_SHAPE, "it needs real numbers of up to 32 bits, not %s", type_name(node->inputs[i]->type));
+  infer_type_like(node, node->inputs[0]);
   return KILN_OK;
 }
 
@@ -32,22 +32,25 @@ kiln_status infer_map(Node *node) {
   const FunctionInfo *info = function_info(function);
   if (node->input_count != info->operands)
     return fail(KILN_ERROR_SHAPE, "%s takes %d operands, not %d", info->name, info->operands, node->input_count);
-  const kiln_type type = node->inputs[node->input_count - 1]->type;
-  if (type_is_real(type) && (function == MAP_BIT_AND || function == MAP_BIT_OR || function == MAP_BIT_XOR))
+  const Node *last = node->inputs[node->input_count - 1];
+  if (node_is_real(last) && (function == MAP_BIT_AND || function == MAP_BIT_OR || function == MAP_BIT_XOR))
     return fail(KILN_ERROR_SHAPE, "a bitwise operation cannot take real numbers");
   node->shape = node->inputs[0]->shape;
   for (int i = 0; i < node->input_count; i++) {
     const Node *operand = node->inputs[i];
-    if (!types_agree(operand->type, function == MAP_SELECT && i == 0 ? KILN_BOOL : type) ||
+    if (!(function == MAP_SELECT && i == 0 ? operand->type == KILN_BOOL : types_agree(operand, last)) ||
         (!node_is_real(operand) && !function_takes_integers(function)))
       return fail(KILN_ERROR_SHAPE, "%s cannot take %s as operand %d", info->name, type_name(operand->type), i);
     TRY(broadcast_into(&node->shape, &operand->shape, node->shape.rank));
   }
-  infer_type_like(node, info->gives_bool ? KILN_BOOL : type);
+  infer_type_like(node, last);
+  if (info->gives_bool) node->type = KILN_BOOL;
   return KILN_OK;
 }
 
 kiln_status infer_cast(Node *node) {
+  if (node->as.cast.wraps && !(node_is_integer(node) && node_is_integer(node->inputs[0])))
+    return fail(KILN_ERROR_SHAPE, "only a cast between integers can wrap round");
   node->shape = node->inputs[0]->shape;
   return KILN_OK;
 }
@@ -62,8 +65,8 @@ kiln_status infer_reduce(Node *node) {
     TRY(check_axis(&x->shape, reduce->first_axis + i, "a reduction over the batch"));
     node->shape.dims[reduce->first_axis + i] = 1;
   }
-  infer_type_like(node,
-                  reduce->reduction == REDUCE_ARG_MIN || reduce->reduction == REDUCE_ARG_MAX ? KILN_INT32 : x->type);
+  infer_type_like(node, x);
+  if (reduce->reduction == REDUCE_ARG_MIN || reduce->reduction == REDUCE_ARG_MAX) node->type = KILN_INT32;
   return KILN_OK;
 }
 
@@ -71,7 +74,7 @@ kiln_status infer_scan(Node *node) {
   if (node->as.scan.reduction != REDUCE_SUM && node->as.scan.reduction != REDUCE_PRODUCT)
     return fail(KILN_ERROR_UNSUPPORTED, "a scan is a sum or a product");
   node->shape = node->inputs[0]->shape;
-  infer_type_like(node, node->inputs[0]->type);
+  infer_type_like(node, node->inputs[0]);
   return check_axis(&node->shape, node->as.scan.axis, "a scan along the batch");
 }
 

@@ -33,7 +33,7 @@ static int64_t outside_batch(const Shape *shape) {
 
 kiln_status infer_reshape(Node *node) {
   const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
-  infer_type_like(node, node->inputs[0]->type);
+  infer_type_like(node, node->inputs[0]);
   if (shape_elements(from) == 0 && shape_elements(to) == 0) return KILN_OK;
   if (!dim_equal(shape_product(from, 0, from->rank), shape_product(to, 0, to->rank)))
     return fail_shapes("a reshape must keep the number of elements", from, to);
@@ -43,7 +43,7 @@ kiln_status infer_reshape(Node *node) {
 
 kiln_status infer_broadcast(Node *node) {
   const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
-  infer_type_like(node, node->inputs[0]->type);
+  infer_type_like(node, node->inputs[0]);
   bool fits = from->rank == to->rank;
   for (int axis = 0; fits && axis < to->rank; axis++)
     fits = dim_is_one(shape_dim(from, axis)) || dim_equal(shape_dim(from, axis), shape_dim(to, axis));
@@ -61,13 +61,13 @@ kiln_status infer_transpose(Node *node) {
     seen |= 1u << source;
     shape_append(&node->shape, shape_dim(from, source));
   }
-  infer_type_like(node, node->inputs[0]->type);
+  infer_type_like(node, node->inputs[0]);
   return KILN_OK;
 }
 
 kiln_status infer_slice(Node *node) {
   const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
-  infer_type_like(node, node->inputs[0]->type);
+  infer_type_like(node, node->inputs[0]);
   if (from->rank != to->rank) return fail_shapes("a slice must keep the rank", from, to);
   if (shape_elements(to) == 0) return KILN_OK;
   for (int axis = 0; axis < to->rank; axis++) {
@@ -99,7 +99,7 @@ kiln_status infer_pad(Node *node) {
                   pad->before[axis], pad->after[axis]);
     node->shape.dims[axis] = before + size + after;
   }
-  infer_type_like(node, node->inputs[0]->type);
+  infer_type_like(node, node->inputs[0]);
   return KILN_OK;
 }
 
@@ -114,11 +114,11 @@ kiln_status infer_concat(Node *node) {
     rest.dims[axis] = first->shape.dims[axis];
     if (!shape_equal(&rest, &first->shape))
       return fail_shapes("these shapes cannot be joined", &first->shape, &part->shape);
-    if (!types_agree(first->type, part->type))
+    if (!types_agree(first, part))
       return fail(KILN_ERROR_SHAPE, "%s cannot be joined to %s", type_name(part->type), type_name(first->type));
     if (i > 0) node->shape.dims[axis] += part->shape.dims[axis];
   }
-  infer_type_like(node, first->type);
+  infer_type_like(node, first);
   return KILN_OK;
 }
 
@@ -139,7 +139,7 @@ kiln_status infer_gather(Node *node) {
   for (int i = 0; i < axis; i++) shape_append(&node->shape, shape_dim(from, i));
   for (int i = paired; i < indices->rank; i++) shape_append(&node->shape, shape_dim(indices, i));
   for (int i = axis + 1; i < from->rank; i++) shape_append(&node->shape, shape_dim(from, i));
-  infer_type_like(node, node->inputs[0]->type);
+  infer_type_like(node, node->inputs[0]);
   return KILN_OK;
 }
 
@@ -154,9 +154,9 @@ kiln_status infer_scatter(Node *node) {
   TRY(check_axis(&indices->shape, 0, "scattering from every sample"));
   Shape expected = x->shape;
   expected.dims[0] = indices->shape.dims[0];
-  if (indices->shape.rank != 1 || !shape_equal(&updates->shape, &expected) || !types_agree(x->type, updates->type))
+  if (indices->shape.rank != 1 || !shape_equal(&updates->shape, &expected) || !types_agree(x, updates))
     return fail_shapes("a scatter's updates do not fit its target", &updates->shape, &x->shape);
   node->shape = x->shape;
-  infer_type_like(node, x->type);
+  infer_type_like(node, x);
   return KILN_OK;
 }

@@ -26,7 +26,7 @@ static double scale_at(const Node *node, size_t index) {
 void node_load(const Node *node, const void *data, size_t first, size_t count, double *values) {
   if (count == 0) return;
   elements_to_doubles(node->type, (const char *)data + first * type_size(node->type), count, values);
-  if (node->type != KILN_INT8) return;
+  if (!node_is_quantized(node)) return;
   for (size_t i = 0; i < count; i++)
     values[i] = (values[i] - node->quantization.zero_point) * scale_at(node, first + i);
 }
@@ -34,7 +34,7 @@ void node_load(const Node *node, const void *data, size_t first, size_t count, d
 void node_store(const Node *node, const double *values, size_t first, size_t count, void *data) {
   if (count == 0) return;
   char *target = (char *)data + first * type_size(node->type);
-  if (node->type != KILN_INT8) {
+  if (!node_is_quantized(node)) {
     elements_from_doubles(node->type, values, count, target);
     return;
   }
@@ -42,6 +42,13 @@ void node_store(const Node *node, const double *values, size_t first, size_t cou
     const double level = rint(values[i] / scale_at(node, first + i)) + node->quantization.zero_point;
     elements_from_doubles(KILN_INT8, &level, 1, target + i);
   }
+}
+
+int64_t node_nearest_integer(const Node *node, double value) {
+  int64_t element, integer;
+  elements_from_doubles(node->type, &value, 1, &element);
+  elements_to_integers(node->type, &element, 1, &integer);
+  return integer;
 }
 
 double constant_at(const Node *constant, int64_t index) {
@@ -53,7 +60,7 @@ double constant_at(const Node *constant, int64_t index) {
 void constant_to_floats(const Node *constant, float *values) {
   const size_t count = (size_t)node_elements(constant);
   elements_convert(constant->type, constant->data, KILN_FLOAT32, values, count);
-  if (constant->type != KILN_INT8) return;
+  if (!node_is_quantized(constant)) return;
   for (size_t i = 0; i < count; i++)
     values[i] = (float)((values[i] - (float)constant->quantization.zero_point) * scale_at(constant, i));
 }

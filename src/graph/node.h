@@ -1,12 +1,18 @@
 // Nodes. Each has one result, so a node also stands for the tensor that it computes.
 //
-// Types. A node is real (float32, float16, or int8 with a scale), an integer (int32, uint8) or a bool. An op reads the
-// real values of its operands, however they are stored, and rounds its result to its own type, to the nearest even. So
-// precisions mix with no casts, and a pass lowers a node's precision by setting its type. A backend that fuses nodes
-// may skip the roundings to float16 between them. OP_CAST goes between reals, integers and bools.
+// Types. A node is real, an integer of 8 to 64 bits, or a bool, and OP_CAST goes between them.
+//
+// The narrow reals are float32, float16, and int8 with a scale. An op reads the real values of such operands, however
+// they are stored, and rounds its result to its own type, to the nearest even. So precisions mix with no casts, and a
+// pass lowers a node's precision by setting its type. A backend that fuses nodes may skip the roundings to float16
+// between them. A float64 node is never lowered, and meets the narrow reals only through a cast.
+//
+// Arithmetic on integers is exact in 64 bits, and its result wraps round to the node's type, as in TensorFlow.
+// The ops from OP_CONV on take only narrow reals; ops/ decomposes them for the other types.
 #ifndef KILN_GRAPH_NODE_H
 #define KILN_GRAPH_NODE_H
 
+#include "base/types.h"
 #include "graph/functions.h"
 #include "graph/shape.h"
 
@@ -15,7 +21,7 @@ typedef enum Op {
   OP_INPUT,
   OP_CONSTANT,
   OP_MAP,        // (x[, y[, z]]) of one rank; axes of size 1 broadcast
-  OP_CAST,       // (x); to an integer it rounds towards zero and saturates, to a bool it is x != 0
+  OP_CAST,       // (x); a real rounds towards zero to an integer, and saturates; to a bool it is x != 0
   OP_RESHAPE,    // (x)
   OP_BROADCAST,  // (x) of the result's rank
   OP_TRANSPOSE,  // (x)
@@ -42,6 +48,10 @@ typedef struct Map {
   MapFunction function;
   float a, b;
 } Map;
+
+typedef struct CastAttributes {
+  int32_t wraps;  // an integer that the result's type cannot hold wraps round, where it would otherwise saturate
+} CastAttributes;
 
 typedef struct TransposeAttributes {
   int32_t order[MAX_RANK];  // axis i of the result is axis order[i] of x
@@ -152,6 +162,7 @@ static inline int cell_states(Cell cell) { return cell == CELL_LSTM ? 2 : 1; }
 // Every field is four bytes wide, and the op table describes each, for the printer and the plan.
 typedef union Attributes {
   Map map;
+  CastAttributes cast;
   TransposeAttributes transpose;
   SliceAttributes slice;
   PadAttributes pad;
@@ -169,6 +180,7 @@ typedef union Attributes {
 } Attributes;
 
 // What an int8 element q means: scale * (q - zero_point). Weights may have one scale for each index of the last axis.
+// An int8 node with no scales is a plain integer.
 typedef struct Quantization {
   const float *scales;
   int32_t scale_count, zero_point;
@@ -196,10 +208,16 @@ typedef struct Node {
   int32_t uses;   // how many node inputs and graph outputs read it, as of the last graph_tidy
 } Node;
 
-static inline bool type_is_real(kiln_type type) {
-  return type == KILN_FLOAT32 || type == KILN_FLOAT16 || type == KILN_INT8;
+static inline bool node_is_quantized(const Node *node) {
+  return node->type == KILN_INT8 && node->quantization.scale_count > 0;
 }
-static inline bool node_is_real(const Node *node) { return type_is_real(node->type); }
+static inline bool node_is_real(const Node *node) { return type_is_real(node->type) || node_is_quantized(node); }
+static inline bool node_is_narrow_real(const Node *node) { return node_is_real(node) && node->type != KILN_FLOAT64; }
+static inline bool node_is_integer(const Node *node) { return type_is_integer(node->type) && !node_is_quantized(node); }
+static inline Arithmetic node_arithmetic(const Node *node) {
+  if (node_is_real(node)) return node->type == KILN_FLOAT64 ? ARITHMETIC_DOUBLE : ARITHMETIC_FLOAT;
+  return node->type == KILN_UINT64 ? ARITHMETIC_UNSIGNED : ARITHMETIC_SIGNED;
+}
 static inline bool node_is_constant(const Node *node) { return node->op == OP_CONSTANT && !node->slope; }
 static inline bool node_is_map(const Node *node, MapFunction function) {
   return node->op == OP_MAP && node->as.map.function == function;
@@ -210,8 +228,11 @@ size_t node_bytes(const Node *node);
 double node_flops(const Node *node);
 
 // Between a node's stored elements and the values that they stand for; `first` counts elements of the whole tensor.
+// A double cannot hold every 64-bit integer, so exact work on integers uses elements_to_integers.
 void node_load(const Node *node, const void *data, size_t first, size_t count, double *values);
 void node_store(const Node *node, const double *values, size_t first, size_t count, void *data);
+// What an integer or bool node holds for a real value, as elements_to_integers gives it.
+int64_t node_nearest_integer(const Node *node, double value);
 // One element of a constant, and all of them as floats.
 double constant_at(const Node *constant, int64_t index);
 void constant_to_floats(const Node *constant, float *values);

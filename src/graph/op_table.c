@@ -89,18 +89,15 @@ static kiln_status check_choices(const Node *node) {
   return KILN_OK;
 }
 
-static kiln_status check_type(const Node *node) {
-  if (!node_is_real(node) && node->type != KILN_INT32 && node->type != KILN_UINT8 && node->type != KILN_BOOL)
-    return fail(KILN_ERROR_UNSUPPORTED, "a node cannot be %s",
-                type_is_known(node->type) ? type_name(node->type) : "of that type");
-  if (node->type != KILN_INT8) return KILN_OK;
+static kiln_status check_quantization(const Node *node) {
+  if (!node_is_quantized(node)) return KILN_OK;
   const Quantization *quantization = &node->quantization;
   bool sound = quantization->scales && quantization->zero_point >= INT8_MIN && quantization->zero_point <= INT8_MAX &&
                (quantization->scale_count == 1 || (node->op == OP_CONSTANT && quantization->scale_count > 1 &&
                                                    quantization->scale_count == shape_last(&node->shape)));
   for (int32_t i = 0; sound && i < quantization->scale_count; i++)
     sound = isfinite(quantization->scales[i]) && quantization->scales[i] > 0;
-  return sound ? KILN_OK : fail(KILN_ERROR_FORMAT, "an int8 node needs positive scales and a zero point in range");
+  return sound ? KILN_OK : fail(KILN_ERROR_FORMAT, "a quantised node needs positive scales and a zero point in range");
 }
 
 kiln_status node_infer(Node *node) {
@@ -108,9 +105,10 @@ kiln_status node_infer(Node *node) {
   const OpInfo *info = &ops[node->op];
   if (node->input_count < info->min_inputs || node->input_count > info->max_inputs)
     return fail(KILN_ERROR_SHAPE, "%s cannot take %d inputs", info->name, node->input_count);
+  if (!type_is_known(node->type)) return fail(KILN_ERROR_UNSUPPORTED, "unknown element type");
   TRY(check_choices(node));
   TRY(shape_check(&node->shape));
   TRY(info->infer(node));
   TRY(shape_check(&node->shape));
-  return check_type(node);
+  return check_quantization(node);
 }

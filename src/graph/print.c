@@ -29,7 +29,7 @@ static void print_node(const Node *node, Writer *text) {
   write_string(text, ")");
   for (const Field *field = info->fields; field->name; field++) print_field(node, field, text);
   write_format(text, " : %s %s", type_name(node->type), shape_text(&node->shape).text);
-  if (node->type == KILN_INT8 && node->quantization.scale_count == 1)
+  if (node_is_quantized(node) && node->quantization.scale_count == 1)
     write_format(text, " scale=%g zero=%d", node->quantization.scales[0], node->quantization.zero_point);
   if (node->layer) write_format(text, "  # %s", node->layer);
   write_string(text, "\n");

@@ -30,7 +30,7 @@ static kiln_status verify_ports(const Graph *graph, const PortList *ports) {
     const Port *port = &ports->items[i];
     if (!port->name || !is_listed_before(graph, port->node, graph->nodes.count))
       return fail(KILN_ERROR_FORMAT, "an input or output has no name or no node");
-    if (node_is_real(port->node) && port->node->type != KILN_FLOAT32)
+    if (node_is_narrow_real(port->node) && port->node->type != KILN_FLOAT32)
       return fail(KILN_ERROR_FORMAT, "%s: inputs and outputs keep full precision", port->name);
     if (port->node->shape.batched > 1) {
       fail_needs_fixed_batch("a batch that is not the first axis");

@@ -140,7 +140,7 @@ Node *op_node(Graph *graph, const Node *description) {
   }
   if (varies || elements == 0 || elements + input_elements < FEWEST_REMEMBERED_ELEMENTS)
     return evaluate(graph, &node, varies);
-  if (node.op == OP_RESHAPE && node.type == node.inputs[0]->type && node.type != KILN_INT8)
+  if (node.op == OP_RESHAPE && node.type == node.inputs[0]->type && !node_is_quantized(&node))
     return share_elements(graph, &node);
   return evaluate_once(graph, &node);
 }

@@ -23,7 +23,7 @@ static void set_range(Node *slice, int axis, int64_t start, int64_t step, Dim co
 static bool read_further_up(Node *slice) {
   Node *x = slice->inputs[0];
   SliceAttributes *range = &slice->as.slice;
-  if (x->type == KILN_INT8 || x->type == KILN_FLOAT16) return false;
+  if (node_is_quantized(x) || x->type == KILN_FLOAT16) return false;
   if (x->op == OP_SLICE) {
     for (int axis = 0; axis < x->shape.rank; axis++)
       set_range(slice, axis, x->as.slice.start[axis] + (int64_t)range->start[axis] * x->as.slice.step[axis],

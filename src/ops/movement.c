@@ -25,10 +25,10 @@ static kiln_status fill_in_free_size(const Shape *from, Shape *to) {
 Node *op_reshape(Graph *graph, Node *x, Shape shape) {
   if (!x || fill_in_free_size(&x->shape, &shape) != KILN_OK) return NULL;
   if (shape_equal(&x->shape, &shape)) return x;
-  if (x->op == OP_RESHAPE && x->type == x->inputs[0]->type && x->type != KILN_INT8)
+  if (x->op == OP_RESHAPE && x->type == x->inputs[0]->type && !node_is_quantized(x))
     return op_reshape(graph, x->inputs[0], shape);
   Node description = {OP_RESHAPE, .shape = shape, .inputs = &x, .input_count = 1};
-  if (x->op != OP_CONSTANT || x->type == KILN_INT8) return op_node(graph, &description);
+  if (x->op != OP_CONSTANT || node_is_quantized(x)) return op_node(graph, &description);
   if (node_infer(&description) != KILN_OK) return NULL;
   return graph_add(graph, &(Node){OP_CONSTANT, x->type, shape, .data = x->data, .slope = x->slope, .block = x->block});
 }
@@ -104,7 +104,7 @@ Node *op_transpose(Graph *graph, Node *x, const int *order) {
   for (int axis = 0; axis < x->shape.rank; axis++)
     sources[axis] = order[axis] < 0 ? order[axis] + x->shape.rank : order[axis];
   if (node_infer(&description) != KILN_OK) return NULL;
-  if (x->op == OP_TRANSPOSE && x->type == x->inputs[0]->type && x->type != KILN_INT8) {
+  if (x->op == OP_TRANSPOSE && x->type == x->inputs[0]->type && !node_is_quantized(x)) {
     int combined[MAX_RANK] = {0};
     for (int axis = 0; axis < x->shape.rank; axis++) combined[axis] = x->as.transpose.order[sources[axis]];
     return op_transpose(graph, x->inputs[0], combined);

@@ -60,7 +60,15 @@ static bool agrees_at(const Formula *formula, const Activation *activation, Map 
   return fabs(got - want) <= activation->relative_slack * fabs(want) + activation->absolute_slack;
 }
 
+// x * 0 and x - x are zero wherever x is finite, but NaN at the infinities.
+static bool agrees_at_infinity(const Formula *formula, const Activation *activation, Map map, double x) {
+  const double got = formula_at(formula, x), want = reference_map(map, x, 0, 0);
+  return isfinite(want) ? agrees_at(formula, activation, map, x) : got == want || (isnan(got) && isnan(want));
+}
+
 static bool agrees(const Formula *formula, const Activation *activation, Map map) {
+  for (int sign = -1; sign <= 1; sign += 2)
+    if (!agrees_at_infinity(formula, activation, map, sign * (double)INFINITY)) return false;
   // The spacing is no simple fraction, so that no probe falls on a corner, where the sides round differently.
   for (int i = 0; i < EVEN_PROBES; i++)
     if (!agrees_at(formula, activation, map, i * 0.2718 - 8.6)) return false;
@@ -84,7 +92,7 @@ static bool agrees_at_landmarks(const Formula *formula, Activation activation, M
 }
 
 static bool identify(const Formula *formula, Map *map) {
-  if (!node_is_real(formula->variable) || !shape_equal(&formula->variable->shape, &formula->result->shape) ||
+  if (!node_is_narrow_real(formula->variable) || !shape_equal(&formula->variable->shape, &formula->result->shape) ||
       isnan(formula_at(formula, 1)))
     return false;
   if (!isnan(formula_at(formula, NAN))) return false;  // where(x > 0, x, 0) clears a NaN, and no activation does
@@ -99,7 +107,7 @@ static bool identify(const Formula *formula, Map *map) {
 // The deepest variable that fits wins.
 static Node *find_activation(Graph *graph, Node *node, void *context) {
   (void)context;
-  if (node->op != OP_MAP || !node_is_real(node)) return node;
+  if (node->op != OP_MAP || !node_is_narrow_real(node)) return node;
   Node *found = NULL, *variable = formula_first_operand(node);
   Map best = {0}, map;
   for (int depth = 0; variable && depth < DEEPEST_FORMULA; depth++, variable = formula_first_operand(variable)) {

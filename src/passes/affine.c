@@ -18,7 +18,7 @@ static bool has_finite_reciprocal(const Node *constant) {
 
 Node *affine_operand(const Node *node, const Node **constant) {
   *constant = NULL;
-  if (node->op != OP_MAP || !node_is_real(node) || node_jumps(node)) return NULL;
+  if (node->op != OP_MAP || !node_is_narrow_real(node) || node_jumps(node)) return NULL;
   const MapFunction function = node->as.map.function;
   if (function == MAP_NEGATE) return node->inputs[0];
   const int at = constant_operand(node);

@@ -168,7 +168,7 @@ static void choose_activations(const Chooser *chooser) {
     const Calibrated *calibrated = &chooser->calibration->nodes[i];
     role->needed_wide |=
         chooser->brittle[i] || !calibrated->has_range || (chooser->keep_float[i] && !node_is_product(node));
-    choice->stored = node_is_real(node) && node->input_count && !chooser->interior[i] && !role->needed_wide &&
+    choice->stored = node_is_narrow_real(node) && node->input_count && !chooser->interior[i] && !role->needed_wide &&
                      role->leads_to_product && (role->is_operand || (role->follows_product && !is_one_pixel(node)));
     choice->equalised = choice->stored && calibrated->factors;
     choice->range = choice->equalised ? calibrated->equalised_range : calibrated->range;

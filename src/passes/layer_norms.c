@@ -9,7 +9,7 @@ typedef struct Spread {
 
 static bool is_mean_of_last_axes(const Node *node) {
   const ReduceAttributes *reduce = &node->as.reduce;
-  return node->op == OP_REDUCE && node_is_real(node) && reduce->reduction == REDUCE_MEAN &&
+  return node->op == OP_REDUCE && node_is_narrow_real(node) && reduce->reduction == REDUCE_MEAN &&
          reduce->first_axis + reduce->axis_count == node->shape.rank;
 }
 

@@ -21,7 +21,8 @@ static bool choose_window(int64_t height, int64_t width, Sliding *window) {
 }
 
 static Node *split_mean(Graph *graph, Node *node, void *care) {
-  if (!node_is_image_mean(node) || !node_is_real(node) || !node_elements(node) || is_brittle(care, node)) return node;
+  if (!node_is_image_mean(node) || !node_is_narrow_real(node) || !node_elements(node) || is_brittle(care, node))
+    return node;
   // The pool's results must be no coarser than what it reads: not levels, and not halves of a float32 input.
   const kiln_precision precision = ((const Care *)care)->precision;
   if (precision == KILN_PRECISION_INT8 || (precision == KILN_PRECISION_FP16 && node->inputs[0]->op == OP_INPUT))

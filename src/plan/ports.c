@@ -1,6 +1,7 @@
 // Describes ports, and allocates for them.
 #include "plan/ports.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/numbers.h"
@@ -44,23 +45,28 @@ void **ports_pointers(const kiln_buffer *buffers, size_t count, Arena *arena) {
   return pointers;
 }
 
-kiln_status port_check_numbers(const Node *port, const kiln_buffer *buffer, bool whole) {
-  if (buffer->type == port->type || (port->type != KILN_INT32 && port->type != KILN_UINT8)) return KILN_OK;
-  const double low = port->type == KILN_INT32 ? INT32_MIN : 0, high = port->type == KILN_INT32 ? INT32_MAX : UINT8_MAX;
-  const size_t size = type_size(buffer->type), count = buffer->bytes / size;
+static kiln_status check_whole(const kiln_buffer *buffer, size_t count) {
   double values[256];
   for (size_t done = 0; done < count; done += COUNT_OF(values)) {
     const size_t run = (size_t)min64((int64_t)(count - done), COUNT_OF(values));
-    elements_to_doubles(buffer->type, (const char *)buffer->data + done * size, run, values);
-    for (size_t i = 0; i < run; i++) {
-      if (whole && values[i] != floor(values[i]))
+    elements_to_doubles(buffer->type, (const char *)buffer->data + done * type_size(buffer->type), run, values);
+    for (size_t i = 0; i < run; i++)
+      if (values[i] != floor(values[i]))
         return fail(KILN_ERROR_SHAPE, "element %zu is %.9g, but the engine has integers there", done + i, values[i]);
-      if (!(values[i] > low - 1 && values[i] < high + 1))
-        return fail(KILN_ERROR_SHAPE,
-                    "element %zu is %.17g, but the engine holds it as %s; bring its numbers into the range "
-                    "from %.0f to %.0f",
-                    done + i, values[i], type_name(port->type), low, high);
-    }
   }
   return KILN_OK;
+}
+
+kiln_status port_check_numbers(const Node *port, const kiln_buffer *buffer, bool whole) {
+  if (!node_is_integer(port)) return KILN_OK;
+  const size_t size = type_size(buffer->type), count = buffer->bytes / size;
+  if (whole && type_is_real(buffer->type)) TRY(check_whole(buffer, count));
+  const size_t first = elements_first_outside(buffer->type, buffer->data, port->type, count);
+  if (first == count) return KILN_OK;
+  const TypeTraits *held = type_traits(port->type);
+  return fail(KILN_ERROR_SHAPE,
+              "element %zu is %s, but the engine holds it as %s; bring its numbers into the range from %" PRId64
+              " to %" PRIu64,
+              first, element_text(buffer->type, (const char *)buffer->data + first * size).text, held->name,
+              held->least, held->greatest);
 }

@@ -31,13 +31,10 @@ kiln_status self_test_create(const Graph *graph, Arena *arena, SelfTest *test) {
 static void fill_sample(const Node *input, ValueRange range, Random *random, uint8_t *data) {
   const size_t count = (size_t)node_elements(input), size = type_size(input->type);
   for (size_t i = 0; i < count; i++) {
-    if (input->type == KILN_FLOAT32) {
-      const float value = random_uniform(random, range.low, range.high);
-      memcpy(data + i * size, &value, size);
-    } else {
-      const double value = fmin(floorf(random_uniform(random, range.low, range.high + 1)), range.high);
-      elements_from_doubles(input->type, &value, 1, data + i * size);
-    }
+    const double value = node_is_real(input)
+                             ? random_uniform(random, range.low, range.high)
+                             : fmin(floorf(random_uniform(random, range.low, range.high + 1)), range.high);
+    elements_from_doubles(input->type, &value, 1, data + i * size);
   }
 }
 

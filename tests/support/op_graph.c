@@ -25,15 +25,17 @@ static int32_t some_axis(Chain *c, const Node *x) {
   return chance(c, 2) ? x->shape.rank - 1 : from_to(c, 0, x->shape.rank - 1);
 }
 
+static bool is_narrow_real(const Chain *c, kiln_type type) { return type == KILN_FLOAT32 || type == c->real_type; }
+
 static Node *new_input(Chain *c, kiln_type type, Shape shape) {
   const char *name = arena_printf(&c->graph->arena, "input_%zu", c->graph->inputs.count);
-  return name ? graph_add_input(c->graph, name, type_is_real(type) ? KILN_FLOAT32 : type, &shape) : NULL;
+  return name ? graph_add_input(c->graph, name, is_narrow_real(c, type) ? KILN_FLOAT32 : type, &shape) : NULL;
 }
 
 // Real ones are at most `limit`, which is a power of two.
 static Node *new_constant(Chain *c, kiln_type type, Shape shape, float limit) {
   void *data;
-  Node *node = graph_add_constant(c->graph, type_is_real(type) ? c->real_type : type, &shape, &data);
+  Node *node = graph_add_constant(c->graph, is_narrow_real(c, type) ? c->real_type : type, &shape, &data);
   const int32_t count = chance(c, 2) ? (int32_t)max64(shape_last(&shape), 1) : 1;
   float *scales = ARENA_NEW(&c->graph->arena, float, count);
   if (!node || !scales) return NULL;

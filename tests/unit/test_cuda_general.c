@@ -72,7 +72,7 @@ TEST(real_functions_match_on_awkward_values) {
   check(graph, add(graph, (Node){OP_MAP, .as.map = {MAP_ASINH}}, 1, &results));
 }
 
-TEST(integer_functions_saturate) {
+TEST(integer_functions_wrap) {
   static const int32_t values[] = {0, 1, -1, 7, -3, 100000, INT32_MAX, INT32_MIN};
   Graph *graph = graph_create();
   check(graph, all_functions(graph, KILN_INT32, values, COUNT_OF(values)));
@@ -183,7 +183,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(random_chains_match_the_reference),
       cmocka_unit_test(real_functions_match_on_awkward_values),
-      cmocka_unit_test(integer_functions_saturate),
+      cmocka_unit_test(integer_functions_wrap),
       cmocka_unit_test(a_join_may_have_more_parts_than_a_kernel_has_arguments),
       cmocka_unit_test(a_long_chain_is_cut_into_a_few_kernels),
       cmocka_unit_test(work_before_and_after_a_softmax_joins_its_kernel),

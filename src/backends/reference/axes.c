@@ -1,5 +1,6 @@
 // The ops that work along an axis.
 #include <math.h>
+#include <string.h>
 
 #include "backends/reference/loops.h"
 
@@ -28,41 +29,102 @@ static double reduce_run(Reduction reduction, const double *x, int64_t length, i
   }
 }
 
+// Compares two elements of `node`, which is not real.
+static bool is_less(const Node *node, int64_t a, int64_t b) {
+  return node->type == KILN_UINT64 ? (uint64_t)a < (uint64_t)b : a < b;
+}
+
+// As in TensorFlow, a mean sums in 64 bits whatever the type, and rounds towards zero.
+static int64_t reduce_integer_run(const Node *node, const int64_t *x, int64_t length, int64_t step) {
+  const Reduction reduction = node->as.reduce.reduction;
+  const Node *input = node->inputs[0];
+  const bool least = reduction == REDUCE_MIN || reduction == REDUCE_ARG_MIN;
+  uint64_t sum = 0, product = 1;
+  int64_t extreme = node_nearest_integer(input, least                      ? INFINITY
+                                                : input->type == KILN_BOOL ? 0
+                                                                           : -INFINITY),
+          position = 0;
+  for (int64_t i = 0; i < length; i++) {
+    const int64_t value = x[i * step];
+    sum += (uint64_t)value;
+    product *= (uint64_t)value;
+    if (least ? is_less(input, value, extreme) : is_less(input, extreme, value)) {
+      extreme = value;
+      position = i;
+    }
+  }
+  switch (reduction) {
+    case REDUCE_SUM: return (int64_t)sum;
+    case REDUCE_MEAN:
+      return !length ? 0 : input->type == KILN_UINT64 ? (int64_t)(sum / (uint64_t)length) : (int64_t)sum / length;
+    case REDUCE_PRODUCT: return (int64_t)product;
+    case REDUCE_MIN:
+    case REDUCE_MAX: return extreme;
+    default: return position;
+  }
+}
+
 void loop_reduce(const Operands *operands) {
   const Node *node = operands->node;
   const ReduceAttributes *reduce = &node->as.reduce;
   const Around x = around(&node->inputs[0]->shape, reduce->first_axis, reduce->first_axis + reduce->axis_count);
   for (int64_t i = 0; i < x.outer * x.inner; i++) {
-    const double *run = operands->inputs[0] + (x.length ? i / x.inner * x.length * x.inner + i % x.inner : 0);
-    const double result = reduce_run(reduce->reduction, run, x.length, x.inner);
-    operands->result[i] = node->type == KILN_BOOL ? result > 0 : result;  // "any" of nothing is -infinity
+    const int64_t start = x.length ? i / x.inner * x.length * x.inner + i % x.inner : 0;
+    if (!node_is_real(node->inputs[0])) {
+      integer_result(operands)[i] = reduce_integer_run(node, integer_input(operands, 0) + start, x.length, x.inner);
+      continue;
+    }
+    const double result = reduce_run(reduce->reduction, operands->inputs[0] + start, x.length, x.inner);
+    if (node_is_real(node))
+      operands->result[i] = result;
+    else
+      integer_result(operands)[i] = (int64_t)result;
   }
 }
 
+// Each slice along the axis is the one before it, combined with a slice of the input.
 void loop_scan(const Operands *operands) {
-  const ScanAttributes *scan = &operands->node->as.scan;
-  const Around x = around(&operands->node->shape, scan->axis, scan->axis + 1);
-  for (int64_t run = 0; run < x.outer * x.inner; run++) {
-    double total = scan->reduction == REDUCE_PRODUCT;
-    for (int64_t i = 0; i < x.length; i++) {
-      const int64_t at = (run / x.inner * x.length + (scan->reverse ? x.length - 1 - i : i)) * x.inner + run % x.inner;
-      const double next =
-          scan->reduction == REDUCE_SUM ? total + operands->inputs[0][at] : total * operands->inputs[0][at];
-      operands->result[at] = scan->exclusive ? total : next;
-      total = next;
+  const Node *node = operands->node;
+  const ScanAttributes *scan = &node->as.scan;
+  const Around x = around(&node->shape, scan->axis, scan->axis + 1);
+  const bool multiplies = scan->reduction == REDUCE_PRODUCT;
+  const int64_t step = scan->reverse ? -x.inner : x.inner;
+  for (int64_t outer = 0; outer < x.outer; outer++) {
+    int64_t at = (outer * x.length + (scan->reverse ? x.length - 1 : 0)) * x.inner;
+    for (int64_t j = 0; j < x.inner; j++) {
+      if (node_is_real(node))
+        operands->result[at + j] = multiplies;
+      else
+        integer_result(operands)[at + j] = multiplies;
+    }
+    for (int64_t i = 0; i < x.length; i++, at += step) {
+      if (i > 0) memcpy(operands->result + at, operands->result + at - step, (size_t)x.inner * sizeof(double));
+      if (i == 0 && scan->exclusive) continue;
+      combine_into(node, multiplies ? MAP_MULTIPLY : MAP_ADD, operands->inputs[0] + at - (scan->exclusive ? step : 0),
+                   operands->result + at, x.inner);
     }
   }
 }
 
+// The elements that top-k ranks, in the reference's form.
+typedef struct Ranked {
+  const Node *node;
+  const void *values;
+} Ranked;
+
 // Of two positions in x. NaN comes last, so that the order is total.
-static bool ranks_before(const double *x, double first, double second) {
-  const double a = x[(int64_t)first], b = x[(int64_t)second];
+static bool ranks_before(Ranked x, int64_t first, int64_t second) {
+  if (!node_is_real(x.node)) {
+    const int64_t *integers = x.values;
+    return integers[first] == integers[second] ? first < second : is_less(x.node, integers[second], integers[first]);
+  }
+  const double a = ((const double *)x.values)[first], b = ((const double *)x.values)[second];
   if (a == b || (isnan(a) && isnan(b))) return first < second;
   return a > b || isnan(b);
 }
 
 // Puts a position into the hole at `place` of a heap whose root ranks last.
-static void sift_down(const double *x, double *heap, int64_t size, int64_t place, double position) {
+static void sift_down(Ranked x, int64_t *heap, int64_t size, int64_t place, int64_t position) {
   for (int64_t child; (child = 2 * place + 1) < size; place = child) {
     child += child + 1 < size && ranks_before(x, heap[child], heap[child + 1]);
     if (ranks_before(x, heap[child], position)) break;
@@ -76,13 +138,13 @@ void loop_top_k(const Operands *operands) {
   const Node *node = operands->node;
   const int64_t k = shape_last(&node->shape), length = shape_last(&node->inputs[0]->shape);
   for (int64_t row = 0, rows = node_elements(node) / k; row < rows; row++) {
-    const double *x = operands->inputs[0] + row * length;
-    double *best = operands->result + row * k;
-    for (int64_t i = k; i-- > 0;) sift_down(x, best, k, i, (double)i);
+    const Ranked x = {node->inputs[0], operands->inputs[0] + row * length};
+    int64_t *best = integer_result(operands) + row * k;
+    for (int64_t i = k; i-- > 0;) sift_down(x, best, k, i, i);
     for (int64_t i = k; i < length; i++)
-      if (ranks_before(x, (double)i, best[0])) sift_down(x, best, k, 0, (double)i);
+      if (ranks_before(x, i, best[0])) sift_down(x, best, k, 0, i);
     for (int64_t size = k; size-- > 1;) {
-      const double displaced = best[size];
+      const int64_t displaced = best[size];
       best[size] = best[0];
       sift_down(x, best, size, 0, displaced);
     }

@@ -1,4 +1,5 @@
-// The reference's loops. Each sees its operands as arrays of doubles, whatever their types.
+// The reference's loops. Each sees a real tensor as an array of doubles, and any other as one of 64-bit integers.
+// Both take eight bytes, so a loop that only moves elements copies them without looking.
 #ifndef KILN_BACKENDS_REFERENCE_LOOPS_H
 #define KILN_BACKENDS_REFERENCE_LOOPS_H
 
@@ -10,6 +11,11 @@ typedef struct Operands {
   double *result;  // zeroed
   double *spare;   // as many doubles as the op's row asks for
 } Operands;
+
+static inline const int64_t *integer_input(const Operands *operands, int input) {
+  return (const void *)operands->inputs[input];
+}
+static inline int64_t *integer_result(const Operands *operands) { return (void *)operands->result; }
 
 // A shape seen as [outer, length, inner] around the axes [first, end).
 typedef struct Around {
@@ -33,6 +39,9 @@ static inline int64_t offset_of(const Shape *shape, int axes, const int64_t *str
 
 // elementwise.c
 void loop_map(const Operands *operands);
+void loop_cast(const Operands *operands);
+// Combines `count` elements of `target` with those of `x`, in the node's arithmetic: target = function(x, target).
+void combine_into(const Node *node, MapFunction function, const void *x, void *target, int64_t count);
 // moves.c
 void loop_copy(const Operands *operands);
 void loop_strided(const Operands *operands);

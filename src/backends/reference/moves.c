@@ -3,7 +3,7 @@
 
 #include "backends/reference/loops.h"
 
-static void copy(double *to, const double *from, int64_t count) { memcpy(to, from, (size_t)count * sizeof *to); }
+static void copy(double *to, const void *from, int64_t count) { memcpy(to, from, (size_t)count * sizeof *to); }
 
 void loop_copy(const Operands *operands) { copy(operands->result, operands->inputs[0], node_elements(operands->node)); }
 
@@ -22,7 +22,7 @@ void loop_strided(const Operands *operands) {
   const int64_t length = shape_last(&node->shape);
   for (int64_t row = 0, rows = node_elements(node) / length; row < rows; row++) {
     const double *from = operands->inputs[0] + start + offset_of(&node->shape, outer_axes, strides, row);
-    for (int64_t i = 0; i < length; i++) operands->result[row * length + i] = from[i * strides[outer_axes]];
+    for (int64_t i = 0; i < length; i++) copy(operands->result + row * length + i, from + i * strides[outer_axes], 1);
   }
 }
 
@@ -40,6 +40,9 @@ void loop_pad(const Operands *operands) {
   const Shape *from = &node->inputs[0]->shape;
   int64_t strides[MAX_RANK];
   shape_strides(from, strides);
+  const double real = node->as.pad.value;
+  const int64_t integer = node_is_real(node) ? 0 : node_nearest_integer(node, real);
+  const void *value = node_is_real(node) ? (const void *)&real : &integer;
   for (int64_t i = 0, count = node_elements(node); i < count; i++) {
     int64_t offset = 0, rest = i;
     for (int axis = from->rank - 1; axis >= 0 && offset >= 0; axis--) {
@@ -48,7 +51,7 @@ void loop_pad(const Operands *operands) {
       offset = source < 0 ? -1 : offset + source * strides[axis];
       rest /= node->shape.dims[axis];
     }
-    operands->result[i] = offset < 0 ? node->as.pad.value : operands->inputs[0][offset];
+    copy(operands->result + i, offset < 0 ? value : operands->inputs[0] + offset, 1);
   }
 }
 
@@ -71,9 +74,9 @@ void loop_gather(const Operands *operands) {
   const Around x = around(&node->inputs[0]->shape, node->as.gather.axis, node->as.gather.axis + 1);
   const Around indices = around(&node->inputs[1]->shape, node->as.gather.batch_axes, node->inputs[1]->shape.rank);
   for (int64_t outer = 0; outer < x.outer; outer++) {
-    const double *picks = operands->inputs[1] + outer / (x.outer / indices.outer) * indices.length;
+    const int64_t *picks = integer_input(operands, 1) + outer / (x.outer / indices.outer) * indices.length;
     for (int64_t i = 0; i < indices.length; i++) {
-      const int64_t pick = (int64_t)picks[i];
+      const int64_t pick = picks[i];
       if (pick < 0 || pick >= x.length) continue;
       copy(operands->result + (outer * indices.length + i) * x.inner,
            operands->inputs[0] + (outer * x.length + pick) * x.inner, x.inner);
@@ -86,10 +89,9 @@ void loop_scatter(const Operands *operands) {
   const Around x = around(&node->shape, 0, 1);
   loop_copy(operands);
   for (int64_t i = 0; i < node_elements(node->inputs[1]); i++) {
-    const int64_t row = (int64_t)operands->inputs[1][i];
+    const int64_t row = integer_input(operands, 1)[i];
     if (row < 0 || row >= x.length) continue;
-    double *target = operands->result + row * x.inner;
-    for (int64_t j = 0; j < x.inner; j++)
-      target[j] = reference_map((Map){node->as.scatter.combine}, operands->inputs[2][i * x.inner + j], target[j], 0);
+    combine_into(node, node->as.scatter.combine, operands->inputs[2] + i * x.inner, operands->result + row * x.inner,
+                 x.inner);
   }
 }

@@ -67,7 +67,7 @@ void loop_recurrent(const Operands *operands) {
   const int64_t *projected = node->inputs[RECURRENT_PROJECTED]->shape.dims, steps = projected[1];
   const int64_t units = shape_last(&node->shape), states = cell_states(node->as.recurrent.cell);
   const size_t row_bytes = (size_t)units * sizeof(double);
-  const double *mask = node->input_count > RECURRENT_MASK ? operands->inputs[RECURRENT_MASK] : NULL;
+  const int64_t *mask = node->input_count > RECURRENT_MASK ? integer_input(operands, RECURRENT_MASK) : NULL;
   double *state = operands->spare;
   for (int64_t n = 0; n < projected[0]; n++) {
     double *result = operands->result + n * node->shape.dims[1] * units;

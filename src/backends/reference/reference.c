@@ -8,7 +8,7 @@ static const struct {
   void (*run)(const Operands *operands);
   int spare_rows;  // spare doubles, in multiples of the result's last axis
 } loops[OP_COUNT] = {
-    [OP_MAP] = {loop_map},           [OP_CAST] = {loop_copy},
+    [OP_MAP] = {loop_map},           [OP_CAST] = {loop_cast},
     [OP_RESHAPE] = {loop_copy},      [OP_BROADCAST] = {loop_strided},
     [OP_TRANSPOSE] = {loop_strided}, [OP_SLICE] = {loop_strided},
     [OP_PAD] = {loop_pad},           [OP_CONCAT] = {loop_concat},
@@ -34,13 +34,19 @@ void reference_node(const Node *node, const void *const *inputs, void *result, v
   double *next = (double *)scratch + node->input_count;
   for (int i = 0; i < node->input_count; i++) {
     const size_t elements = (size_t)node_elements(node->inputs[i]);
-    node_load(node->inputs[i], inputs[i], 0, elements, next);
+    if (node_is_real(node->inputs[i]))
+      node_load(node->inputs[i], inputs[i], 0, elements, next);
+    else
+      elements_to_integers(node->inputs[i]->type, inputs[i], elements, (void *)next);
     values[i] = next;
     next += elements;
   }
   memset(next, 0, count * sizeof *next);
   loops[node->op].run(&(Operands){node, values, next, next + count});
-  node_store(node, next, 0, count, result);
+  if (node_is_real(node))
+    node_store(node, next, 0, count, result);
+  else
+    elements_from_integers(node->type, (void *)next, count, result);
 }
 
 // A node's elements during a run, and the readers that are still to come.

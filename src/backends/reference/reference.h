@@ -1,6 +1,6 @@
-// The reference: a plain loop for each op, in double precision, with each result rounded to its node's type.
-// It folds constants, simulates FP16 and INT8, and is the oracle for every other kernel. Shapes are taken for N = 1, so
-// give it graph_copy(graph, batch) for more.
+// The reference: a plain loop for each op, in double precision or 64-bit integers, with each result rounded or
+// wrapped to its node's type. It folds constants, simulates FP16 and INT8, and is the oracle for every other kernel.
+// Shapes are taken for N = 1, so give it graph_copy(graph, batch) for more.
 #ifndef KILN_BACKENDS_REFERENCE_H
 #define KILN_BACKENDS_REFERENCE_H
 

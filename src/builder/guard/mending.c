@@ -30,7 +30,7 @@ typedef struct Mending {
 // In FP16 any node may be at fault. In INT8 only products are in question, and the activations follow them.
 static bool is_in_question(const Guard *guard, const Node *node) {
   Convolution c;
-  if (guard->keep_float[node->index] || !node->input_count || !node_is_real(node)) return false;
+  if (guard->keep_float[node->index] || !node->input_count || !node_is_narrow_real(node)) return false;
   return !guard_is_int8(guard) || convolution_of(node, &c);
 }
 

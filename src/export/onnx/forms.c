@@ -121,18 +121,18 @@ static Entry *round_to_levels(Onnx *onnx, Entry *x, const Node *node, Layout lay
 // A pair comes last, so that it lies next to the op that reads it.
 static Entry *make_form(Onnx *onnx, const Node *node, Layout layout, kiln_type type) {
   const Form *computed = &onnx->forms[node->index];
-  const kiln_type before = node->type == KILN_INT8 ? KILN_FLOAT32 : type;
+  const kiln_type before = node_is_quantized(node) ? KILN_FLOAT32 : type;
   Entry *x = node->op == OP_CONSTANT ? draft_node_constant(&onnx->draft, node, before, layout.axes)
                                      : rearrange(onnx, onnx_cast(onnx, computed->entry, computed->type, before),
                                                  computed->layout, layout, &node->shape);
-  return node->type == KILN_INT8 ? onnx_cast(onnx, round_to_levels(onnx, x, node, layout), before, type) : x;
+  return node_is_quantized(node) ? onnx_cast(onnx, round_to_levels(onnx, x, node, layout), before, type) : x;
 }
 
 Entry *onnx_value(Onnx *onnx, const Node *node, Layout layout, kiln_type type) {
   Form *computed = &onnx->forms[node->index];
   for (const Form *form = computed; form; form = form->next)
     if (form->entry && form->type == type && layout_equal(form->layout, layout, node->shape.rank) &&
-        (form->rounded || node->type != KILN_INT8))
+        (form->rounded || !node_is_quantized(node)))
       return form->entry;
   Form *form = draft_array(&onnx->draft, 1, sizeof(Form));
   if (!form) return &onnx->draft.blank;

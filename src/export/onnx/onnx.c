@@ -39,7 +39,7 @@ static bool has_node(const Node *node, int opset) {
 }
 
 static kiln_status check_levels(const Onnx *onnx, const Node *node) {
-  if (node->type != KILN_INT8) return KILN_OK;
+  if (!node_is_quantized(node)) return KILN_OK;
   if (node->quantization.zero_point)
     return fail(KILN_ERROR_UNSUPPORTED,
                 "its INT8 has a zero point, which TensorRT does not take; export the model itself, or build the plan "

@@ -87,6 +87,7 @@ To same_bits(From from) {
   return to;
 }
 inline float __uint_as_float(unsigned x) { return same_bits<float>(x); }
+inline double __longlong_as_double(long long x) { return same_bits<double>(x); }
 inline float __int_as_float(int x) { return same_bits<float>(x); }
 inline unsigned __float_as_uint(float x) { return same_bits<unsigned>(x); }
 inline int __float_as_int(float x) { return same_bits<int>(x); }

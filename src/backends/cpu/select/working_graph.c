@@ -36,7 +36,7 @@ static kiln_status compute_in_floats(Work *work, Node *node) {
     if (!*floats) return error_status();
     node->inputs[i] = *floats;
   }
-  if (node->type != KILN_INT8) return KILN_OK;
+  if (!node_is_quantized(node)) return KILN_OK;
   Node *floats =
       add_node(work, &(Node){node->op, KILN_FLOAT32, node->shape, node->as, node->inputs, node->input_count}, node);
   if (!floats) return error_status();

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/half.h"
 
@@ -46,10 +47,20 @@ void emit(Kernel *kernel, const char *format, ...) {
   va_end(arguments);
 }
 
-void emit_map(Kernel *kernel, Map map, bool integers, const char *const *operands) {
+// The C++ type that each kind of arithmetic computes in, and the start of its functions' names.
+static const struct {
+  const char *type, *prefix;
+} arithmetics[ARITHMETIC_COUNT] = {[ARITHMETIC_FLOAT] = {"float", "real"},
+                                   [ARITHMETIC_DOUBLE] = {"double", "double"},
+                                   [ARITHMETIC_SIGNED] = {"long long", "integer"},
+                                   [ARITHMETIC_UNSIGNED] = {"u64", "unsigned"}};
+
+const char *arithmetic_type_name(Arithmetic arithmetic) { return arithmetics[arithmetic].type; }
+
+void emit_map(Kernel *kernel, Map map, Arithmetic arithmetic, const char *const *operands) {
   const FunctionInfo *info = function_info(map.function);
-  kernel->functions[integers][map.function] = true;
-  emit(kernel, "%s_%s(", integers ? "integer" : "real", info->name);
+  kernel->functions[arithmetic][map.function] = true;
+  emit(kernel, "%s_%s(", arithmetics[arithmetic].prefix, info->name);
   for (int i = 0; i < 3; i++) emit(kernel, "%s, ", i < info->operands ? operands[i] : "0");
   emit(kernel, "%s, %s)", float_text(map.a).text, float_text(map.b).text);
 }
@@ -64,12 +75,7 @@ FloatText float_text(float value) {
 FloatText scale_text(const Node *node) { return float_text(node->quantization.scales[0]); }
 FloatText inverse_scale_text(const Node *node) { return float_text(fminf(1 / node->quantization.scales[0], FLT_MAX)); }
 
-const char *element_type_name(kiln_type type) {
-  static const char *const names[] = {
-      [KILN_FLOAT32] = "float", [KILN_FLOAT16] = "half",        [KILN_INT8] = "signed char",
-      [KILN_INT32] = "int",     [KILN_UINT8] = "unsigned char", [KILN_BOOL] = "unsigned char"};
-  return names[type];
-}
+const char *element_type_name(kiln_type type) { return type_traits(type)->spelling; }
 
 static void declare_arguments(const Kernel *kernel, Writer *text) {
   write_string(text, "struct Arguments {\n");
@@ -86,15 +92,17 @@ static void declare_arguments(const Kernel *kernel, Writer *text) {
 }
 
 static void define_functions(const Kernel *kernel, Writer *text) {
-  for (int integers = 0; integers < 2; integers++) {
-    // Wide integers, so that results can saturate as the reference's do.
-    const char *type = integers ? "long long" : "float";
+  for (int arithmetic = 0; arithmetic < ARITHMETIC_COUNT; arithmetic++) {
+    const char *type = arithmetics[arithmetic].type;
     for (int function = 0; function < MAP_FUNCTION_COUNT; function++) {
       const FunctionInfo *info = function_info((MapFunction)function);
-      if (!kernel->functions[integers][function]) continue;
-      write_format(text, "DEVICE %s %s_%s(%s x, %s y, %s z, float a, float b) { return %s; }\n",
-                   info->gives_bool ? "int" : type, integers ? "integer" : "real", info->name, type, type, type,
-                   integers ? info->integer_formula : info->real_formula);
+      if (!kernel->functions[arithmetic][function]) continue;
+      const bool real = arithmetic == ARITHMETIC_FLOAT || arithmetic == ARITHMETIC_DOUBLE;
+      const char *formula = real ? info->real_formula : info->integer_formula;
+      write_format(text, "DEVICE %s %s_%s(%s x, %s y, %s z, float a, float b) { ", info->gives_bool ? "int" : type,
+                   arithmetics[arithmetic].prefix, info->name, type, type, type);
+      if (strstr(formula, "Real")) write_format(text, "typedef %s Real; ", type);
+      write_format(text, "return %s; }\n", formula);
     }
   }
 }

@@ -49,7 +49,7 @@ typedef struct Kernel {
   LIST(int32_t) nodes;  // those that it computes
   int32_t position;     // kernels sorted by this can run in that order: the index of a node after all that it reads,
                         // and not after any that it writes
-  bool functions[2][MAP_FUNCTION_COUNT];
+  bool functions[ARITHMETIC_COUNT][MAP_FUNCTION_COUNT];
   bool failed;
 } Kernel;
 
@@ -66,7 +66,7 @@ void kernel_computes(Kernel *kernel, const Node *node);
 
 void emit(Kernel *kernel, const char *format, ...) PRINTF_LIKE(2);
 // Emits a call of an element-wise function on these expressions, which are floats, or ints when `integers` is set.
-void emit_map(Kernel *kernel, Map map, bool integers, const char *const *operands);
+void emit_map(Kernel *kernel, Map map, Arithmetic arithmetic, const char *const *operands);
 
 // A float as an exact C++ expression.
 typedef struct FloatText {
@@ -77,6 +77,7 @@ FloatText float_text(float value);
 FloatText scale_text(const Node *node);  // of an int8 node with one scale
 FloatText inverse_scale_text(const Node *node);
 const char *element_type_name(kiln_type type);
+const char *arithmetic_type_name(Arithmetic arithmetic);
 
 kiln_status kernel_finish(Kernel *kernel);
 void kernel_free(Kernel *kernel);

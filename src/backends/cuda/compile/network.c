@@ -19,8 +19,8 @@ static kiln_status find_readers(Network *network) {
 }
 
 bool stored_alike(const Node *a, const Node *b) {
-  return a->type == b->type && (a->type != KILN_INT8 || (a->quantization.scales[0] == b->quantization.scales[0] &&
-                                                         a->quantization.zero_point == b->quantization.zero_point));
+  return a->type == b->type && (!node_is_quantized(a) || (a->quantization.scales[0] == b->quantization.scales[0] &&
+                                                          a->quantization.zero_point == b->quantization.zero_point));
 }
 
 static bool is_output(const Network *network, const Node *node) {

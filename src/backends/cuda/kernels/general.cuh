@@ -14,23 +14,56 @@ DEVICE u32 thread_number(const A &a) {
   return block_number(a) * S::THREADS + threadIdx.x;
 }
 
-// ---- Conversions. To an integer they round towards zero and saturate, and NaN becomes 0.
+// ---- Conversions
 
+// The range of an element type, as the device has no <limits>. That of a real ends at the infinities.
 template <class T>
-DEVICE int saturated(T x, int low, int high) {
-  return x != x ? 0 : x <= (T)low ? low : x >= (T)high ? high : (int)x;
+struct Limits {
+  static constexpr bool IS_REAL = false, IS_SIGNED = (T)-1 < (T)1;
+  static DEVICE T greatest() { return (T)(~0ull >> (64 - 8 * sizeof(T) + IS_SIGNED)); }
+  static DEVICE T least() { return IS_SIGNED ? (T)(~(u64)greatest()) : (T)0; }
+};
+template <>
+struct Limits<bool> {
+  static DEVICE bool greatest() { return true; }
+  static DEVICE bool least() { return false; }
+};
+template <class T>
+struct RealLimits {
+  static constexpr bool IS_REAL = true;
+  static DEVICE T greatest() { return infinity(); }
+  static DEVICE T least() { return -infinity(); }
+};
+template <>
+struct Limits<float> : RealLimits<float> {};
+template <>
+struct Limits<double> : RealLimits<double> {};
+
+// A real rounds towards zero, and NaN becomes 0.
+template <class To, class From>
+DEVICE To saturated(From x) {
+  const To low = Limits<To>::least(), high = Limits<To>::greatest();
+  if (Limits<From>::IS_REAL) return x != x ? (To)0 : x <= (From)low ? low : x >= (From)high ? high : (To)x;
+  if (x > 0) return (u64)x > (u64)high ? high : (To)x;
+  return (long long)x < (long long)low ? low : (To)x;
 }
-template <class T>
-DEVICE int to_int32(T x) {
-  return saturated(x, -0x7fffffff - 1, 0x7fffffff);
-}
-template <class T>
-DEVICE int to_uint8(T x) {
-  return saturated(x, 0, 255);
+template <class To, class From>
+DEVICE To wrapped(From x) {
+  return (To)x;
 }
 template <class T>
 DEVICE int to_bool(T x) {
   return x != 0;
+}
+
+// Sums and products that are defined when they overflow.
+template <class T>
+DEVICE T sum_of(T x, T y) {
+  return Limits<T>::IS_REAL ? x + y : (T)((u64)x + (u64)y);
+}
+template <class T>
+DEVICE T product_of(T x, T y) {
+  return Limits<T>::IS_REAL ? x * y : (T)((u64)x * (u64)y);
 }
 
 // ---- Memory

@@ -3,6 +3,7 @@
 #include "general.cuh"
 
 // A reduction has a value for nothing and one for an element, merges two, and shuffles itself between lanes.
+// It accumulates in T what it reads as Element.
 template <class T, class Self>
 struct Plain {
   T value;
@@ -15,29 +16,35 @@ struct Plain {
   DEVICE T result(int) const { return value; }
 };
 
-template <class T>
-struct Sum : Plain<T, Sum<T>> {
+template <class T, class Element = T>
+struct Sum : Plain<T, Sum<T, Element>> {
   static DEVICE Sum nothing() { return Sum::of(0, 0); }
-  DEVICE void merge(Sum other) { this->value += other.value; }
+  DEVICE void merge(Sum other) { this->value = sum_of(this->value, other.value); }
 };
 
-template <class T>
-struct Mean : Plain<T, Mean<T>> {
+template <class T, class Element = T>
+struct Mean : Plain<T, Mean<T, Element>> {
   static DEVICE Mean nothing() { return Mean::of(0, 0); }
-  DEVICE void merge(Mean other) { this->value += other.value; }
-  DEVICE T result(int length) const { return this->value / (T)length; }
+  DEVICE void merge(Mean other) { this->value = sum_of(this->value, other.value); }
+  DEVICE T result(int length) const { return Limits<T>::IS_REAL || length ? this->value / (T)length : 0; }
 };
 
-template <class T>
-struct Product : Plain<T, Product<T>> {
+template <class T, class Element = T>
+struct Product : Plain<T, Product<T, Element>> {
   static DEVICE Product nothing() { return Product::of(1, 0); }
-  DEVICE void merge(Product other) { this->value *= other.value; }
+  DEVICE void merge(Product other) { this->value = product_of(this->value, other.value); }
 };
+
+// The value that every element beats or equals.
+template <class Element, int SIGN>
+DEVICE Element last_in_order() {
+  return SIGN > 0 ? Limits<Element>::least() : Limits<Element>::greatest();
+}
 
 // NaN wins.
-template <class T, int SIGN>
-struct Extreme : Plain<T, Extreme<T, SIGN>> {
-  static DEVICE Extreme nothing() { return Extreme::of(-SIGN * infinity(), 0); }
+template <class T, class Element, int SIGN>
+struct Extreme : Plain<T, Extreme<T, Element, SIGN>> {
+  static DEVICE Extreme nothing() { return Extreme::of((T)last_in_order<Element, SIGN>(), 0); }
   DEVICE void merge(Extreme other) {
     const T x = other.value;
     if ((SIGN > 0 ? x > this->value : x < this->value) || x != x) this->value = x;
@@ -45,11 +52,11 @@ struct Extreme : Plain<T, Extreme<T, SIGN>> {
 };
 
 // NaN never wins, and the earlier of two equals does.
-template <class T, int SIGN>
+template <class T, class Element, int SIGN>
 struct WhereExtreme {
   T value;
   int position;
-  static DEVICE WhereExtreme nothing() { return {-SIGN * infinity(), 0}; }
+  static DEVICE WhereExtreme nothing() { return {(T)last_in_order<Element, SIGN>(), 0}; }
   static DEVICE WhereExtreme of(T x, int where) { return {x, where}; }
   DEVICE WhereExtreme shuffled(int lanes) const { return {shuffle_xor(value, lanes), shuffle_xor(position, lanes)}; }
   DEVICE void merge(WhereExtreme other) {
@@ -59,14 +66,14 @@ struct WhereExtreme {
   DEVICE int result(int) const { return position; }
 };
 
-template <class T>
-using Least = Extreme<T, -1>;
-template <class T>
-using Greatest = Extreme<T, 1>;
-template <class T>
-using WhereLeast = WhereExtreme<T, -1>;
-template <class T>
-using WhereGreatest = WhereExtreme<T, 1>;
+template <class T, class Element>
+using Least = Extreme<T, Element, -1>;
+template <class T, class Element>
+using Greatest = Extreme<T, Element, 1>;
+template <class T, class Element>
+using WhereLeast = WhereExtreme<T, Element, -1>;
+template <class T, class Element>
+using WhereGreatest = WhereExtreme<T, Element, 1>;
 
 // Merges N reductions over the threads that are STEP apart in each SPAN of the block, which all must call it. Threads
 // that say they `need` the result get it. A span of several warps uses STEP * N reductions of `shared` for each.

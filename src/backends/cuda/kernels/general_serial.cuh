@@ -7,14 +7,17 @@ DEVICE void run_scan(const A &a) {
   const u32 thread = thread_number<S>(a), run = thread * S::WIDTH;
   wait_for_inputs();
   if (thread >= S::COUNT) return;
-  Pack<typename S::Number, S::WIDTH> total;
+  typedef typename S::Number Number;
+  Pack<Number, S::WIDTH> total;
   EACH_LANE(S::WIDTH) total.at[lane] = S::PRODUCT ? 1 : 0;
   for (int i = 0; i < S::LENGTH; i++) {
     const u32 position =
         (run / S::INNER * S::LENGTH + (S::REVERSE ? S::LENGTH - 1 - i : i)) * S::INNER + run % S::INNER;
     const auto x = S::x(a, position);
     if (S::EXCLUSIVE) S::finish(a, position, total);
-    EACH_LANE(S::WIDTH) total.at[lane] = S::PRODUCT ? total.at[lane] * x.at[lane] : total.at[lane] + x.at[lane];
+    EACH_LANE(S::WIDTH)
+    total.at[lane] =
+        S::PRODUCT ? product_of<Number>(total.at[lane], x.at[lane]) : sum_of<Number>(total.at[lane], x.at[lane]);
     if (!S::EXCLUSIVE) S::finish(a, position, total);
   }
 }

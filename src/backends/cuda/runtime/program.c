@@ -50,7 +50,7 @@ static kiln_status find_covers(CudaProgram *program) {
 static kiln_precision arithmetic_of(const Graph *graph, const Device *device) {
   kiln_precision lowest = KILN_PRECISION_FP32;
   for (size_t i = 0; i < graph->nodes.count; i++) {
-    if (graph->nodes.items[i]->type == KILN_INT8 && device->target.architecture >= FIRST_INT8_ARCHITECTURE)
+    if (node_is_quantized(graph->nodes.items[i]) && device->target.architecture >= FIRST_INT8_ARCHITECTURE)
       return KILN_PRECISION_INT8;
     if (graph->nodes.items[i]->type == KILN_FLOAT16) lowest = KILN_PRECISION_FP16;
   }

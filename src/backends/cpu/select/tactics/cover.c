@@ -52,7 +52,7 @@ bool node_has_levels(const Node *node) {
 static bool has_only(const Node *node, bool levels) {
   for (int32_t i = -1; i < node->input_count; i++) {
     const Node *tensor = i < 0 ? node : node->inputs[i];
-    const bool constant = node_is_constant(tensor) && node_is_real(tensor);
+    const bool constant = node_is_constant(tensor) && node_is_narrow_real(tensor);
     if (tensor->type != KILN_FLOAT32 && !constant && !(levels && node_has_levels(tensor))) return false;
   }
   return true;
@@ -98,7 +98,8 @@ static kiln_status bind_constant(CpuProgram *program, const Step *step, Operand 
   const Node *node = operand->node;
   const Constants wanted = step->tactic->constants;
   operand->constant = node->data;
-  if (!node_is_real(node) || wanted == AS_THEY_ARE || (wanted == AS_THE_RESULT && node->type == step->node->type))
+  if (!node_is_narrow_real(node) || wanted == AS_THEY_ARE ||
+      (wanted == AS_THE_RESULT && node->type == step->node->type))
     return KILN_OK;
   Packed *packed = &program->packed[node->index];
   if (!packed->weights) {

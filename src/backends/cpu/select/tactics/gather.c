@@ -6,7 +6,7 @@
 
 static bool accepts(const Planner *planner, const Node *node) {
   (void)planner;
-  return node->op == OP_GATHER && node->type != KILN_INT8 && node_keeps_type(node, node->inputs[0]);
+  return node->op == OP_GATHER && !node_is_quantized(node) && node_keeps_type(node, node->inputs[0]);
 }
 
 static void run(const Step *step, const Job *job) {

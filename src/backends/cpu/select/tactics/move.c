@@ -17,12 +17,12 @@ typedef struct Moves {
   Copy *copies;
   int32_t count;
   size_t element_size;
-  uint32_t fill;
+  uint64_t fill;
 } Moves;
 
 bool node_keeps_type(const Node *node, const Node *input) {
   if (node->type == KILN_FLOAT32 && node_is_constant(input) && node_is_real(input)) return true;
-  if (node->type != KILN_INT8 || input->type != KILN_INT8) return node->type == input->type;
+  if (!node_is_quantized(node) || !node_is_quantized(input)) return node->type == input->type;
   const Quantization *a = &node->quantization, *b = &input->quantization;
   return a->scale_count == 1 && b->scale_count == 1 && a->scales[0] == b->scales[0] && a->zero_point == b->zero_point;
 }
@@ -205,8 +205,10 @@ static void copy_block(char *to, const char *from, const Loops *loops, const Loo
       memcpy(to + i * rows.strides[TO] * size, from + i * rows.strides[FROM] * size, (size_t)(columns.count * size));
   } else if (size == 1) {
     copy_elements(to, from, rows, columns, 1);
-  } else {
+  } else if (size == sizeof(float)) {
     copy_elements(to, from, rows, columns, sizeof(float));
+  } else {
+    copy_elements(to, from, rows, columns, size);
   }
 }
 

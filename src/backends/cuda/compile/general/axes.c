@@ -6,9 +6,9 @@ enum {
   MOST_KEPT = 32        // elements of a row that a thread holds in registers
 };
 
-// Doubles hold every int32, and sums that leave its range.
+// Integers accumulate in 64 bits, and wrap round to their own type afterwards.
 static void print_number_type(Generator *generator, const Node *node) {
-  emit(generator->kernel, "typedef %s Number;\n", node_is_real(node) ? "float" : "double");
+  emit(generator->kernel, "typedef %s Number;\n", arithmetic_type_name(node_arithmetic(node)));
 }
 
 // How many threads share each of `teams` runs of `items` loads. Up to `coalesced` of them read side by side, which is
@@ -52,14 +52,17 @@ void form_reduce(Generator *generator, const Node *node) {
          columns / side_by_side < generator->network->target->multiprocessors)
     side_by_side /= 2;
   const int64_t teams = divide_up(columns, side_by_side);
-  const int most = form_most_threads(generator) / (node_is_real(input) ? 1 : 2) / side_by_side;
+  const int most = form_most_threads(generator) / (node_is_narrow_real(input) ? 1 : 2) / side_by_side;
   const int parts = team_size(generator, teams * side_by_side, items, along_rows ? 32 : 1, most);
 
   print_number_type(generator, input);
-  emit(generator->kernel, "typedef %s<Number> Reduction;\n", names[reduce->reduction]);
+  emit(generator->kernel, "typedef %s<Number, %s> Reduction;\n", names[reduce->reduction],
+       node_is_narrow_real(input) ? "float"
+       : input->type == KILN_BOOL ? "bool"
+                                  : element_type_name(input->type));
   FORM_CONSTANTS(generator, {"LENGTH", x.length}, {"INNER", x.inner}, {"WIDTH", width}, {"RESULTS", results},
                  {"COLUMNS", columns}, {"SIDE_BY_SIDE", side_by_side}, {"PARTS", parts});
-  launch_teams(generator, teams, side_by_side * parts, side_by_side * results * (node_is_real(input) ? 8 : 16));
+  launch_teams(generator, teams, side_by_side * parts, side_by_side * results * (node_is_narrow_real(input) ? 8 : 16));
   expression_operand(generator, "x", input, width);
   expression_finish(generator, results);
 }
@@ -107,12 +110,14 @@ void form_top_k(Generator *generator, const Node *node) {
 
 void form_scatter(Generator *generator, const Node *node) {
   const int inner = extents_around(&node->shape, 0, 1).inner, width = form_width(generator, inner, node_elements(node));
-  const char *type = node_is_real(node) ? "float" : "int";
+  const char *type = expression_type(node);
   FORM_CONSTANTS(generator, {"UPDATES", node_elements(node->inputs[1])}, {"INNER", inner}, {"WIDTH", width});
   form_thread_each(generator, node_elements(node) / width);
-  emit(generator->kernel, "static DEVICE %s combine(%s update, %s old) { return %s(", type, type, type,
-       node_is_real(node) ? "" : "to_int32");
-  emit_map(generator->kernel, (Map){node->as.scatter.combine}, !node_is_real(node), (const char *[]){"update", "old"});
+  emit(generator->kernel, "static DEVICE %s combine(%s update, %s old) { return ", type, type, type);
+  expression_conversion(generator->kernel, node, true);
+  emit(generator->kernel, "(");
+  emit_map(generator->kernel, (Map){node->as.scatter.combine}, node_arithmetic(node),
+           (const char *[]){"update", "old"});
   emit(generator->kernel, "); }\n");
   expression_operand(generator, "x", node->inputs[0], width);
   expression_operand(generator, "indices", node->inputs[1], 1);

@@ -2,13 +2,18 @@
 #include "backends/cuda/compile/general/expression.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "graph/op_table.h"
 
-static const char *value_type(const Node *node) { return node_is_real(node) ? "float" : "int"; }
+const char *expression_type(const Node *node) {
+  return node_is_narrow_real(node)            ? "float"
+         : type_holds(KILN_INT32, node->type) ? "int"
+                                              : element_type_name(node->type);
+}
 
 int expression_declare(Generator *generator, const Node *node, int width) {
-  emit(generator->kernel, "Pack<%s, %d> v%d;\n", value_type(node), width, generator->names);
+  emit(generator->kernel, "Pack<%s, %d> v%d;\n", expression_type(node), width, generator->names);
   return generator->names++;
 }
 
@@ -19,17 +24,28 @@ static int begin_value(Generator *generator, const Node *node, int width) {
   return value;
 }
 
-int expression_uniform(Generator *generator, const Node *node, double number, int width) {
+// `element` is of the node's type, which is not a narrow real.
+static int uniform_element(Generator *generator, const Node *node, const void *element, int width) {
   const int value = begin_value(generator, node, width);
-  if (node_is_real(node)) {
+  int64_t bits;
+  if (node_is_real(node))
+    memcpy(&bits, element, sizeof bits);
+  else
+    elements_to_integers(node->type, element, 1, &bits);
+  emit(generator->kernel, node_is_real(node) ? "(%s)__longlong_as_double(0x%llxull);\n" : "(%s)0x%llxull;\n",
+       expression_type(node), (unsigned long long)bits);
+  return value;
+}
+
+int expression_uniform(Generator *generator, const Node *node, double number, int width) {
+  if (node_is_narrow_real(node)) {
+    const int value = begin_value(generator, node, width);
     emit(generator->kernel, "%s;\n", float_text((float)number).text);
     return value;
   }
-  int32_t element;
+  int64_t element;
   node_store(node, &number, 0, 1, &element);
-  node_load(node, &element, 0, 1, &number);
-  emit(generator->kernel, "(int)%lldll;\n", (long long)number);
-  return value;
+  return uniform_element(generator, node, &element, width);
 }
 
 Index expression_index(Generator *generator, int width, const char *format, ...) {
@@ -58,27 +74,29 @@ int expression_by_lanes(Generator *generator, const Node *node, Index index, Com
   return expression_end_lanes(generator, value, compute(generator, node, lane));
 }
 
-// The function of general.cuh that brings any number into the range of the node's type.
-static const char *conversion(const Node *node) {
-  return node_is_real(node)         ? "(float)"
-         : node->type == KILN_BOOL  ? "to_bool"
-         : node->type == KILN_UINT8 ? "to_uint8"
-                                    : "to_int32";
+void expression_conversion(Kernel *kernel, const Node *node, bool wraps) {
+  if (node_is_real(node))
+    emit(kernel, "(%s)", expression_type(node));
+  else if (node->type == KILN_BOOL)
+    emit(kernel, "to_bool");
+  else
+    emit(kernel, "%s<%s>", wraps ? "wrapped" : "saturated", element_type_name(node->type));
 }
 
 static int load(Generator *generator, const Node *node, Index index) {
   Kernel *kernel = generator->kernel;
   if (node->op == OP_CONSTANT && node_elements(node) == 1)
-    return expression_uniform(generator, node, constant_at(node, 0), index.width);
+    return node_is_narrow_real(node) ? expression_uniform(generator, node, constant_at(node, 0), index.width)
+                                     : uniform_element(generator, node, node->data, index.width);
   const int channels = (int)shape_last(&node->shape), width = index.width;
-  const bool has_scales = node->type == KILN_INT8 && node->quantization.scale_count > 1;
+  const bool has_scales = node_is_quantized(node) && node->quantization.scale_count > 1;
   if ((has_scales || !is_dense(generator->network, node)) && channels % width)
     return expression_by_lanes(generator, node, index, load);
 
   const int value = generator->names++;
-  emit(kernel, "auto v%d = read<%s, %d>(a.p%d + place<%d, %d>(i%d));\n", value, value_type(node), width,
+  emit(kernel, "auto v%d = read<%s, %d>(a.p%d + place<%d, %d>(i%d));\n", value, expression_type(node), width,
        kernel_read(kernel, node), channels, (int)placement_of(generator->network, node)->pitch, index.name);
-  if (node->type != KILN_INT8) return value;
+  if (!node_is_quantized(node)) return value;
   emit(kernel, "EACH_LANE(%d) v%d.at[lane] = (v%d.at[lane] - (%d)) * ", width, value, value,
        node->quantization.zero_point);
   if (has_scales) {
@@ -97,8 +115,9 @@ static int compute_map(Generator *generator, const Node *node, Index index) {
     snprintf(texts[i], sizeof texts[i], "v%d.at[lane]",
              move_broadcast_operand(generator, node, node->inputs[i], index));
   const int value = begin_value(generator, node, index.width);
-  emit(generator->kernel, "%s(", conversion(node));
-  emit_map(generator->kernel, node->as.map, !node_is_real(node->inputs[node->input_count - 1]),
+  expression_conversion(generator->kernel, node, true);
+  emit(generator->kernel, "(");
+  emit_map(generator->kernel, node->as.map, node_arithmetic(node->inputs[node->input_count - 1]),
            (const char *[]){texts[0], texts[1], texts[2]});
   emit(generator->kernel, ");\n");
   return value;
@@ -107,7 +126,8 @@ static int compute_map(Generator *generator, const Node *node, Index index) {
 static int compute_cast(Generator *generator, const Node *node, Index index) {
   const int source = expression_value(generator, node->inputs[0], index),
             value = begin_value(generator, node, index.width);
-  emit(generator->kernel, "%s(v%d.at[lane]);\n", conversion(node), source);
+  expression_conversion(generator->kernel, node, node->as.cast.wraps);
+  emit(generator->kernel, "(v%d.at[lane]);\n", source);
   return value;
 }
 
@@ -118,8 +138,8 @@ static int compute_reshape(Generator *generator, const Node *node, Index index) 
 // The anchor's elements are the argument of `finish`.
 static int compute_anchor(Generator *generator, const Node *node, Index index) {
   const int value = begin_value(generator, node, index.width);
-  // "Any" of nothing is minus infinity.
-  emit(generator->kernel, "%s(x.at[lane]%s);\n", conversion(node), node->type == KILN_BOOL ? " > 0" : "");
+  expression_conversion(generator->kernel, node, true);
+  emit(generator->kernel, "(x.at[lane]);\n");
   return value;
 }
 
@@ -145,7 +165,7 @@ static bool keeps_levels(const Node *node) {
 
 static int compute_rounded(Generator *generator, const Node *node, Index index) {
   const int exact = compute(generator, node, index);
-  if (node->type != KILN_INT8 || keeps_levels(node)) return exact;
+  if (!node_is_quantized(node) || keeps_levels(node)) return exact;
   const int value = begin_value(generator, node, index.width);
   emit(generator->kernel, "round_to_level<%d>(v%d.at[lane], %s, %s);\n", node->quantization.zero_point, exact,
        inverse_scale_text(node).text, scale_text(node).text);
@@ -167,8 +187,8 @@ int expression_value(Generator *generator, const Node *node, Index index) {
 
 void expression_operand(Generator *generator, const char *name, const Node *node, int width) {
   const Index index = {generator->names++, width};
-  emit(generator->kernel, "static DEVICE Pack<%s, %d> %s(const Arguments &a, u32 i%d) {\n", value_type(node), width,
-       name, index.name);
+  emit(generator->kernel, "static DEVICE Pack<%s, %d> %s(const Arguments &a, u32 i%d) {\n", expression_type(node),
+       width, name, index.name);
   const int value = expression_value(generator, node, index);
   emit(generator->kernel, "return v%d;\n}\n", value);
 }
@@ -184,7 +204,7 @@ void expression_finish(Generator *generator, int width) {
     emit(kernel, "static DEVICE void finish(const Arguments &a, u32 i%d) {\n", index.name);
   }
   int value = compute(generator, result, index);
-  if (result->type == KILN_INT8) {
+  if (node_is_quantized(result)) {
     const int levels = generator->names++;
     emit(kernel, "Pack<int, %d> v%d;\nEACH_LANE(%d) v%d.at[lane] = ", width, levels, width, levels);
     emit(kernel, "to_level<%d>(v%d.at[lane], %s);\n", result->quantization.zero_point, value,

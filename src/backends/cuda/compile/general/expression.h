@@ -1,7 +1,7 @@
 // Prints the statements that compute a few neighbouring elements of a node, with all that is inlined into it.
 //
 // Index number n is the variable `i<n>`, a position in a tensor's row-major order. Value number n is `v<n>`, a Pack of
-// floats for a real node and of ints for any other. Both are counted within the kernel, so equal steps read alike.
+// the node's expression_type. Both are counted within the kernel, so equal steps read alike.
 #ifndef KILN_BACKENDS_CUDA_GENERAL_EXPRESSION_H
 #define KILN_BACKENDS_CUDA_GENERAL_EXPRESSION_H
 
@@ -38,6 +38,11 @@ static inline Extents extents_around(const Shape *shape, int first, int end) {
 }
 
 // ---- For kernels. Each prints a static member of `struct Step`.
+
+// The C++ type of a node's values in registers: float for a narrow real, int for what fits one, and else its own.
+const char *expression_type(const Node *node);
+// Prints the function that rounds or wraps any number to the node's type, and gives it as its expression_type.
+void expression_conversion(Kernel *kernel, const Node *node, bool wraps);
 
 // `name(a, i)`, which gives `width` elements of the node.
 void expression_operand(Generator *generator, const char *name, const Node *node, int width);

@@ -42,7 +42,7 @@ void form_matmul(Generator *generator, const Node *node) {
 
 static void print_activation(Kernel *kernel, const char *name, Map map) {
   emit(kernel, "static DEVICE float %s(float x) { return ", name);
-  emit_map(kernel, map, false, (const char *[]){"x"});
+  emit_map(kernel, map, ARITHMETIC_FLOAT, (const char *[]){"x"});
   emit(kernel, "; }\n");
 }
 

@@ -50,7 +50,8 @@ static bool may_wait_for(const Finder *finder, const Part *part, const Node *ope
 
 bool absorb_node(const Finder *finder, Layer *layer, const Node *node) {
   Part *part = layer->parts;
-  if (finder->taken[node->index] || !node_is_real(node) || (node->op != OP_MAP && node->op != OP_RESHAPE)) return false;
+  if (finder->taken[node->index] || !node_is_narrow_real(node) || (node->op != OP_MAP && node->op != OP_RESHAPE))
+    return false;
   // Behind a reshape to other pixels, a value is still written as the layer's own, and can meet only scalars.
   const bool same_pixels = image_equal(image_of(node), layer->result);
   if (node_elements(node) != node_elements(part->values[0]) || !(same_pixels || is_dense(finder->network, node)))

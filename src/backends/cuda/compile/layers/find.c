@@ -17,7 +17,8 @@ static bool convolution_is_in_levels(const Convolution *c) {
 
 // Describes a node that can start a layer.
 static bool describe_anchor(const Finder *finder, const Node *node, Layer *layer) {
-  if (finder->taken[node->index] || node->input_count == 0 || !node_is_real(node) || !has_one_scale(node->inputs[0]))
+  if (finder->taken[node->index] || node->input_count == 0 || !node_is_narrow_real(node) ||
+      !has_one_scale(node->inputs[0]))
     return false;
   const Node *input = node->inputs[0];
   if (node_elements(node) == 0 || node_elements(input) == 0) return false;
@@ -74,7 +75,7 @@ static void add_second_term(const Finder *finder, Layer *layer) {
   const Readers *readers = &finder->network->readers[first->index];
   if (!can_be_a_term(layer, first) || first->uses != 1 || readers->count != 1) return;
   const Node *sum = readers->nodes[0];
-  if (!node_is_map(sum, MAP_ADD) || !node_is_real(sum) || finder->taken[sum->index]) return;
+  if (!node_is_map(sum, MAP_ADD) || !node_is_narrow_real(sum) || finder->taken[sum->index]) return;
   const Node *second = sum->inputs[sum->inputs[0] == first];
   Layer other;
   if (second->uses != 1 || !shape_equal(&first->shape, &second->shape) || !describe_anchor(finder, second, &other) ||

@@ -150,7 +150,7 @@ static void emit_function(Kernel *kernel, const Node *node, Map map, const char 
   } else if ((map.function == MAP_SIGMOID || map.function == MAP_SWISH) && node->type != KILN_FLOAT32) {
     emit(kernel, "quick_sigmoid(%s) * %s", operands[0], map.function == MAP_SWISH ? operands[0] : "1");
   } else {
-    emit_map(kernel, map, false, operands);
+    emit_map(kernel, map, ARITHMETIC_FLOAT, operands);
   }
 }
 
