@@ -117,10 +117,6 @@ static Exit run_matched(Run *run, const Feed *const *chosen, kiln_buffer *inputs
   for (int32_t i = 0; i < count; i++) {
     const kiln_tensor_info *input = kiln_engine_input(run->engine, i);
     inputs[i] = with_batch_axis(chosen[i]->buffer, &input->shape);
-    if (inputs[i].type == KILN_UINT8 && input->type == KILN_FLOAT32 && input->shape.rank == 4)
-      console_log(KILN_LOG_NOTICE,
-                  "%s holds bytes; an array is fed as it is, without the preprocessing that images get",
-                  chosen[i]->path);
   }
   if (kiln_context_run(run->context, inputs, count, run->outputs, run->results.output_count) != KILN_OK)
     return run_failure(source);

@@ -36,8 +36,11 @@ typedef struct PixelRecipe {
   float multiplier[3], offset[3];    // for each channel of the input
 } PixelRecipe;
 
-// Grey is (GREY_RED * red + GREY_GREEN * green + GREY_BLUE * blue + 32768) >> 16, as in Pillow.
+// Grey is as in Pillow. The weights add up to 2^16, so the sum holds levels of up to 16 bits.
 enum { GREY_RED = 19595, GREY_GREEN = 38470, GREY_BLUE = 7471 };
+static inline uint32_t grey_level(uint32_t red, uint32_t green, uint32_t blue) {
+  return (GREY_RED * red + GREY_GREEN * green + GREY_BLUE * blue + 32768) >> 16;
+}
 
 // NV12 is ITU-R BT.601 in video range, as in OpenCV: 1.164 max(Y - 16, 0), plus these times U - 128 and V - 128.
 #define NV12_LUMA 1.164f

@@ -36,12 +36,6 @@ static bool scales_its_own_input(const Graph *graph) {
   return false;
 }
 
-static bool changes_pixels(const Preprocess *preprocess) {
-  bool changes = preprocess->scale != 1;
-  for (int c = 0; c < 3; c++) changes |= preprocess->mean[c] != 0 || preprocess->deviation[c] != 1;
-  return changes;
-}
-
 kiln_status build_attach_preprocessing(Build *build) {
   const Graph *graph = build->plan.graph;
   Preprocess *preprocess = &build->plan.preprocess;
@@ -55,7 +49,7 @@ kiln_status build_attach_preprocessing(Build *build) {
   if (preprocess_image_input(preprocess, &input->node->shape, &image) != KILN_OK)
     return requested ? error_context("input %s cannot be preprocessed", input->name) : KILN_OK;
   if (!scales_its_own_input(graph)) return KILN_OK;
-  if (changes_pixels(preprocess))
+  if (preprocess_changes_levels(preprocess))
     report(
         build->options.callbacks, KILN_LOG_WARNING,
         "the model seems to take pixels from 0 to 255, so with this preprocessing they are scaled twice; --preprocess "

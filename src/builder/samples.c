@@ -9,6 +9,7 @@
 #include "base/types.h"
 #include "import/assignments.h"
 #include "plan/ports.h"
+#include "preprocess/arrays.h"
 
 static bool ends_like(const Shape *given, const Shape *port, int axes) {
   for (int i = 1; i <= axes; i++)
@@ -46,10 +47,13 @@ static kiln_status fit_column(const char *file, const kiln_buffer *array, const 
              : error_context("%s: %s", file, port->name);
 }
 
+static const void *column_sample(const Column *column, const Node *port, int64_t index) {
+  const size_t first = column->count > 1 ? (size_t)index * (size_t)node_elements(port) : 0;
+  return (const char *)column->array.data + first * type_size(column->array.type);
+}
+
 void column_read(const Column *column, const Node *port, int64_t index, kiln_type type, void *data) {
-  const size_t elements = (size_t)node_elements(port), first = column->count > 1 ? (size_t)index * elements : 0;
-  elements_convert(column->array.type, (const char *)column->array.data + first * type_size(column->array.type), type,
-                   data, elements);
+  elements_convert(column->array.type, column_sample(column, port, index), type, data, (size_t)node_elements(port));
 }
 
 kiln_status samples_read_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns) {
@@ -110,14 +114,24 @@ static kiln_status count_rows(Samples *samples) {
   return KILN_OK;
 }
 
-static kiln_status open_images(Samples *samples, const Preprocess *preprocess) {
+static kiln_status check_columns(const Samples *samples, const Plan *plan) {
+  for (int i = 0; i < ports_fed(plan->graph); i++) {
+    const Column *column = &samples->columns[i];
+    const Port *port = &plan->graph->inputs.items[i];
+    if (array_check_type(&plan->preprocess, port->node, column->array.type) != KILN_OK)
+      return error_context("%s: input %s", column->file, port->name);
+  }
+  return KILN_OK;
+}
+
+static kiln_status open_images(Samples *samples) {
   const Graph *graph = samples->graph;
   TRY(kiln_image_list_add(&samples->images, samples->name));
   if (ports_fed(graph) != 1)
     return fail(KILN_ERROR_ARGUMENT, "%s: the model has %d inputs, so it needs a .npz file and not images",
                 samples->name, ports_fed(graph));
   const Node *input = graph->inputs.items[0].node;
-  if (resampler_init(&samples->resampler, preprocess, &input->shape) != KILN_OK)
+  if (resampler_init(&samples->resampler, samples->preprocess, &input->shape, input->type) != KILN_OK)
     return error_context("%s: input %s cannot take images", samples->name, graph->inputs.items[0].name);
   samples->images_per_run = (int32_t)((size_t)node_elements(input) / samples->resampler.sample_floats);
   samples->count = divide_up((int64_t)samples->images.count, samples->images_per_run);
@@ -127,7 +141,8 @@ static kiln_status open_images(Samples *samples, const Preprocess *preprocess) {
 
 kiln_status samples_open(const Plan *plan, const SampleSource *source, int64_t generated_count, Samples *samples) {
   const Graph *graph = plan->graph;
-  *samples = (Samples){.name = source->path, .graph = graph, .generator = &plan->self_test};
+  *samples =
+      (Samples){.name = source->path, .graph = graph, .preprocess = &plan->preprocess, .generator = &plan->self_test};
   const bool has_feeds = source->feeds && *source->feeds;
   if (!source->path && !has_feeds && !source->buffers) {
     samples->name = "the generated data";
@@ -137,13 +152,14 @@ kiln_status samples_open(const Plan *plan, const SampleSource *source, int64_t g
   }
   if (source->path && !file_exists(source->path))
     return fail(KILN_ERROR_FILE, "%s: there is no such file or folder", source->path);
-  if (source->path && !kiln_is_array_file(source->path)) return open_images(samples, &plan->preprocess);
+  if (source->path && !kiln_is_array_file(source->path)) return open_images(samples);
   samples->columns = ARENA_NEW(&samples->arena, Column, graph->inputs.count);
   if (!samples->columns) return error_status();
   TRY(source->path
           ? samples_read_columns(samples, source->path, graph->inputs.items, ports_fed(graph), samples->columns)
       : has_feeds ? open_feeds(samples, source->feeds)
                   : open_buffers(samples, source));
+  TRY(check_columns(samples, plan));
   return count_rows(samples);
 }
 
@@ -171,10 +187,7 @@ static kiln_status read_images(Samples *samples, int64_t index, const kiln_buffe
     kiln_image_free(&image);
     if (status != KILN_OK) return error_context("%s", image_path(samples, index, row));
   }
-  const size_t count = floats * (size_t)samples->images_per_run;
-  for (size_t i = 0; input->type != KILN_FLOAT32 && i < count; i++)
-    samples->pixels[i] += 0.5f;  // the conversion truncates
-  elements_convert(KILN_FLOAT32, samples->pixels, input->type, input->data, count);
+  elements_convert(KILN_FLOAT32, samples->pixels, input->type, input->data, floats * (size_t)samples->images_per_run);
   return KILN_OK;
 }
 
@@ -182,8 +195,12 @@ kiln_status samples_read(Samples *samples, int64_t index, const kiln_buffer *inp
   const Graph *graph = samples->graph;
   if (samples->images.count) return read_images(samples, index, inputs);
   if (samples->generated) self_test_fill(samples->generator, graph, (uint64_t)index, inputs);
-  for (int i = 0; !samples->generated && i < ports_fed(graph); i++)
-    column_read(&samples->columns[i], graph->inputs.items[i].node, index, inputs[i].type, inputs[i].data);
+  for (int i = 0; !samples->generated && i < ports_fed(graph); i++) {
+    const Node *input = graph->inputs.items[i].node;
+    const Column *column = &samples->columns[i];
+    array_to_input(samples->preprocess, input, column->array.type, column_sample(column, input, index), inputs[i].data,
+                   (size_t)node_elements(input));
+  }
   return KILN_OK;
 }
 

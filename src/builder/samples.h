@@ -31,6 +31,7 @@ typedef struct Samples {
   int32_t images_per_run;
 
   const Graph *graph;
+  const Preprocess *preprocess;
   const SelfTest *generator;
   Column *columns;
   LIST(kiln_arrays *) files;

@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "base/types.h"
 #include "engine/context.h"
+#include "preprocess/arrays.h"
 
 #define MOST_SAMPLES INT64_C(0x7fffffff)
 
@@ -60,6 +61,11 @@ static kiln_status check_place(const kiln_engine *engine, const Node *port, cons
   if (!engine->device.has_own_memory)
     return fail(KILN_ERROR_ARGUMENT, "the buffer is in device memory, but the engine runs on the %s",
                 engine->device.name);
+  if (port->op == OP_INPUT && array_is_pixels(&engine->plan.preprocess, port, buffer->type))
+    return fail(KILN_ERROR_SHAPE,
+                "an array of pixels is scaled only from host memory; pass 8-bit pixels on the device as a frame "
+                "(kiln_context_run_frame, or predict_frame in Python), or scale them and pass %s",
+                type_name(port->type));
   if (buffer->type != port->type)
     return fail(KILN_ERROR_SHAPE, "a device buffer must be %s, and this is %s", type_name(port->type),
                 type_name(buffer->type));

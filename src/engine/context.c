@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "base/types.h"
 #include "plan/ports.h"
+#include "preprocess/arrays.h"
 
 static const Graph *graph_of(const kiln_context *context) { return context->engine->plan.graph; }
 
@@ -177,7 +178,8 @@ static kiln_status run_portion(kiln_context *context, int64_t first, int32_t cou
     const Portion portion = portion_of(slot, first, count);
     context->input_bindings[i] = bind_slot(slot, portion);
     if (needs_conversion(slot) && portion.elements)
-      elements_convert(slot->buffer.type, portion.data, slot->node->type, slot->memory, portion.elements);
+      array_to_input(&engine->plan.preprocess, slot->node, slot->buffer.type, portion.data, slot->memory,
+                     portion.elements);
   }
   for (int i = 0; i < engine->output_count; i++)
     context->output_bindings[i] = bind_slot(&context->outputs[i], portion_of(&context->outputs[i], first, count));
@@ -223,6 +225,7 @@ kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_
                 engine->output_count == 1 ? "" : "s", outputs ? output_count : 0);
   for (int i = 0; i < input_count; i++)
     if (accept_buffer(context, &context->inputs[i], &inputs[i], samples) != KILN_OK ||
+        array_check_type(&engine->plan.preprocess, context->inputs[i].node, inputs[i].type) != KILN_OK ||
         port_check_numbers(context->inputs[i].node, &context->inputs[i].buffer, false) != KILN_OK)
       return error_context("input %s", engine->inputs[i].name);
   for (int i = 0; i < output_count; i++)

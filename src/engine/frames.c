@@ -32,7 +32,8 @@ kiln_status kiln_preprocessor_create(const kiln_engine *engine, kiln_preprocesso
   if (!preprocessor) return error_status();
   preprocessor->shape = port->node->shape;
   preprocessor->has_batch_axis = port->node->shape.batched || image.count > 1;
-  const kiln_status status = resampler_init(&preprocessor->resampler, &engine->plan.preprocess, &preprocessor->shape);
+  const kiln_status status =
+      resampler_init(&preprocessor->resampler, &engine->plan.preprocess, &preprocessor->shape, port->node->type);
   if (status == KILN_OK)
     *result = preprocessor;
   else

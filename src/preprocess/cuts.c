@@ -6,16 +6,14 @@
 
 #include "base/numbers.h"
 #include "base/options.h"
+#include "graph/node.h"
 
-kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shape *shape) {
-  ImageInput input;
-  TRY(preprocess_image_input(preprocess, shape, &input));
-  TRY(preprocess_require_scaling(preprocess));
-  PixelRecipe recipe = {input.width,
-                        input.height,
-                        input.channels,
-                        input.planar,
-                        .grey = input.channels == 1 || preprocess->colour == COLOUR_GREY,
+PixelRecipe pixel_recipe(const Preprocess *preprocess, const ImageInput *input) {
+  PixelRecipe recipe = {input->width,
+                        input->height,
+                        input->channels,
+                        input->planar,
+                        .grey = input->channels == 1 || preprocess->colour == COLOUR_GREY,
                         .reversed = preprocess->colour == COLOUR_BGR,
                         .padding = (float)preprocess->padding};
   sampling_set_rounding(preprocess->sampling, &recipe);
@@ -23,7 +21,16 @@ kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shap
     recipe.multiplier[c] = preprocess->scale / preprocess->deviation[c];
     recipe.offset[c] = -preprocess->mean[c] / preprocess->deviation[c];
   }
-  *cutter = (Cutter){*preprocess, recipe};
+  return recipe;
+}
+
+kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shape *shape, kiln_type type) {
+  ImageInput input;
+  TRY(preprocess_image_input(preprocess, shape, &input));
+  TRY(preprocess_require_scaling(preprocess));
+  *cutter = (Cutter){*preprocess, pixel_recipe(preprocess, &input)};
+  // The conversion to an integer truncates, and would take a level off a sum that falls just short of it.
+  cutter->recipe.round_result |= !type_is_real(type);
   return KILN_OK;
 }
 

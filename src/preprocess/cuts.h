@@ -12,8 +12,10 @@ typedef struct Cutter {
   LIST(TapTable) tables;
 } Cutter;
 
-// Fails when the input is not an image, or when its scaling is not known.
-kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shape *shape);
+PixelRecipe pixel_recipe(const Preprocess *preprocess, const ImageInput *input);
+
+// `shape` and `type` are the input's. Fails when that is not an image, or when its scaling is not known.
+kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shape *shape, kiln_type type);
 void cutter_free(Cutter *cutter);  // accepts a zeroed one
 
 // Checks a caller's frame, and copies it with its defaults filled in.

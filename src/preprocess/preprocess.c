@@ -109,11 +109,32 @@ static kiln_status parse_fit(const char *word, int *fit, int32_t *padding) {
 
 bool preprocess_is_sound(const Preprocess *preprocess) {
   bool usable = (uint32_t)preprocess->scaling_known <= 1 && (uint32_t)preprocess->planar <= 1 &&
-                (uint32_t)preprocess->padding <= UINT8_MAX && preprocess->scale != 0;
+                (uint32_t)preprocess->padding <= UINT8_MAX && (uint32_t)preprocess->levels <= LEVELS_UNKNOWN &&
+                preprocess->scale != 0;
   for (int c = 0; c < 3; c++)
     usable = usable && isfinite(preprocess->scale / preprocess->deviation[c]) && isfinite(preprocess->deviation[c]) &&
              isfinite(preprocess->mean[c] / preprocess->deviation[c]);
   return usable;
+}
+
+// A preset is for levels up to 255, and so is a scale that is spelled with that number or its half. A scale of 1 asks
+// for the stored levels. Any other numbers could be meant for either.
+static LevelRange levels_of_options(const kiln_build_options *options, float scale) {
+  if (!options->scale) return options->preprocess || !(options->mean || options->std) ? LEVELS_TO_255 : LEVELS_UNKNOWN;
+  if (scale == 1) return LEVELS_STORED;
+  const float divisor = roundf(1 / fabsf(scale));
+  return divisor == 127 || divisor == 128 || divisor == 255 || divisor == 256 ? LEVELS_TO_255 : LEVELS_UNKNOWN;
+}
+
+// A scale such as 1/1023 can only be for levels that go beyond 255.
+LevelRange preprocess_levels(const Preprocess *preprocess) {
+  return fabsf(preprocess->scale) * 257 < 1 ? LEVELS_STORED : preprocess->levels;
+}
+
+bool preprocess_changes_levels(const Preprocess *preprocess) {
+  bool changes = preprocess->scale != 1;
+  for (int c = 0; c < 3; c++) changes |= preprocess->mean[c] != 0 || preprocess->deviation[c] != 1;
+  return changes;
 }
 
 kiln_status preprocess_from_options(const kiln_build_options *options, Preprocess *preprocess) {
@@ -141,6 +162,7 @@ kiln_status preprocess_from_options(const kiln_build_options *options, Preproces
   TRY(parse_numbers("mean", options->mean, 3, result.mean));
   TRY(parse_numbers("std", options->std, 3, result.deviation));
   if (!preprocess_is_sound(&result)) return fail(KILN_ERROR_ARGUMENT, "--scale and --std must not be zero");
+  result.levels = levels_of_options(options, result.scale);
   *preprocess = result;
   return KILN_OK;
 }
@@ -164,6 +186,7 @@ const Field preprocess_fields[] = {
     {"scale", FIELD_REAL, offsetof(Preprocess, scale), 1},
     {"mean", FIELD_REAL, offsetof(Preprocess, mean), 3},
     {"std", FIELD_REAL, offsetof(Preprocess, deviation), 3},
+    {"levels", FIELD_INTEGER, offsetof(Preprocess, levels), 1},
     {NULL},
 };
 

@@ -20,8 +20,15 @@ typedef enum Sampling {
 typedef enum Fit { FIT_STRETCH, FIT_CENTRE_CROP, FIT_BOTTOM_CROP, FIT_LETTERBOX } Fit;
 typedef enum Colour { COLOUR_RGB, COLOUR_BGR, COLOUR_GREY } Colour;
 
-// Channel c of the input is (pixel * scale - mean[c]) / deviation[c], with pixels from 0 to 255. Every field
-// is four bytes wide, and preprocess_fields describes each for the plan.
+// What `pixel` stands for in a picture of more than 8 bits. Plans store these numbers.
+typedef enum LevelRange {
+  LEVELS_TO_255 = 0,  // the picture's white is 255, and fractions keep its depth
+  LEVELS_STORED = 1,  // the number in the file, such as 0 to 4095
+  LEVELS_UNKNOWN = 2  // the options do not tell, so such a picture is refused
+} LevelRange;
+
+// Channel c of the input is (pixel * scale - mean[c]) / deviation[c]. Every field is four bytes wide, and
+// preprocess_fields describes each for the plan.
 typedef struct Preprocess {
   // False when no option gave the scaling. The numbers are then those of the preset "raw", and images are refused
   // unless the builder, finding that the model scales its own input, sets this.
@@ -32,12 +39,17 @@ typedef struct Preprocess {
   int32_t padding;  // the grey level of a letterbox's bars
   Sampling sampling;
   float scale, mean[3], deviation[3];
+  LevelRange levels;  // read it through preprocess_levels
 } Preprocess;
 
 // Reads `preprocess`, `mean`, `std`, `scale`, `colour`, `fit`, `resize` and `input_layout`; all may be absent.
 kiln_status preprocess_from_options(const kiln_build_options *options, Preprocess *preprocess);
 // Whether any of those options, the layout aside, was given.
 bool preprocess_was_requested(const kiln_build_options *options);
+
+LevelRange preprocess_levels(const Preprocess *preprocess);
+// False when the scaling leaves every level as it is, as the preset "raw" does.
+bool preprocess_changes_levels(const Preprocess *preprocess);
 
 extern const Field preprocess_fields[];
 // Whether the numbers are ones that preprocess_from_options could have given.

@@ -14,6 +14,13 @@ static inline int32_t load_word(const uint8_t *bytes) {
   return word;
 }
 
+// A level of one byte or of two.
+static inline uint32_t load_level(const uint8_t *bytes, size_t size) {
+  uint16_t level = *bytes;
+  if (size == sizeof level) memcpy(&level, bytes, sizeof level);
+  return level;
+}
+
 static inline IntQuad load_ints(const int32_t *values) {
   IntQuad quad;
   memcpy(&quad, values, sizeof quad);

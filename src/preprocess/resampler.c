@@ -206,9 +206,9 @@ static kiln_status lend_scratch(Resampler *resampler, Pass *pass) {
   return KILN_OK;
 }
 
-kiln_status resampler_init(Resampler *resampler, const Preprocess *preprocess, const Shape *shape) {
+kiln_status resampler_init(Resampler *resampler, const Preprocess *preprocess, const Shape *shape, kiln_type type) {
   *resampler = (Resampler){0};
-  TRY(cutter_init(&resampler->cutter, preprocess, shape));
+  TRY(cutter_init(&resampler->cutter, preprocess, shape, type));
   const PixelRecipe *recipe = &resampler->cutter.recipe;
   resampler->sample_floats = (size_t)recipe->width * (size_t)recipe->height * (size_t)recipe->channels;
   return KILN_OK;

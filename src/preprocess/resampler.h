@@ -12,8 +12,8 @@ typedef struct Resampler {
   size_t scratch_bytes;
 } Resampler;
 
-// `shape` is the input's. Fails when that is not an image, or when its scaling is not known.
-kiln_status resampler_init(Resampler *resampler, const Preprocess *preprocess, const Shape *shape);
+// `shape` and `type` are the input's. Fails when that is not an image, or when its scaling is not known.
+kiln_status resampler_init(Resampler *resampler, const Preprocess *preprocess, const Shape *shape, kiln_type type);
 void resampler_free(Resampler *resampler);
 
 // Writes `sample_floats` values for each box of a frame in host memory; with NULL and 1, for the whole frame.

@@ -46,7 +46,7 @@ static void check_case(Executor *executor, uint64_t seed, Tally *tally) {
   const int32_t first = (int32_t)(seed % FRAME_CASE_BOXES), count = FRAME_CASE_BOXES - first;
   Resampler resampler;
   float want[MOST_FLOATS], got[MOST_FLOATS], stored[MOST_FLOATS];
-  assert_ok(resampler_init(&resampler, &made.preprocess, &made.shape));
+  assert_ok(resampler_init(&resampler, &made.preprocess, &made.shape, KILN_FLOAT32));
   assert_ok(resampler_run(&resampler, &made.frame, made.boxes + first, count, want));
 
   DevicePointer pixels = 0;

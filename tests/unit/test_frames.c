@@ -32,8 +32,8 @@ static void run_copy(const FrameCase *made, kiln_box box, const PixelRecipe *rec
                  pixels[i]);
   const kiln_frame copy = {sizeof copy, pixels, box.width, box.height, .pixels = KILN_RGB};
   Resampler plain;
-  assert_ok(
-      resampler_init(&plain, &made->preprocess, &BATCHED_SHAPE(1, recipe->height, recipe->width, recipe->channels)));
+  assert_ok(resampler_init(&plain, &made->preprocess,
+                           &BATCHED_SHAPE(1, recipe->height, recipe->width, recipe->channels), KILN_FLOAT32));
   assert_ok(resampler_run(&plain, &copy, NULL, 1, sample));
   resampler_free(&plain);
 }
@@ -43,7 +43,7 @@ static void check_case(uint64_t seed) {
   Resampler resampler;
   float got[MOST_FLOATS], want[MOST_FLOATS];
   for (size_t i = 0; i < MOST_FLOATS; i++) got[i] = NAN;
-  assert_ok(resampler_init(&resampler, &made.preprocess, &made.shape));
+  assert_ok(resampler_init(&resampler, &made.preprocess, &made.shape, KILN_FLOAT32));
   assert_ok(resampler_run(&resampler, &made.frame, made.boxes, FRAME_CASE_BOXES, got));
   const PixelRecipe *recipe = &resampler.cutter.recipe;
   const size_t floats = resampler.sample_floats, channels = (size_t)recipe->channels;
