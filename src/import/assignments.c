@@ -19,9 +19,14 @@ static Span without_first_port(Span name) {
   return name;
 }
 
-bool assignment_is_for(Assignment assignment, const char *name) {
-  const Span a = without_first_port(assignment.name), b = without_first_port((Span){(const void *)name, strlen(name)});
+static bool are_same_name(Span a, Span b) {
+  a = without_first_port(a);
+  b = without_first_port(b);
   return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+bool assignment_is_for(Assignment assignment, const char *name) {
+  return are_same_name(assignment.name, (Span){(const void *)name, strlen(name)});
 }
 
 const char *assignments_find(const char *const *list, const char *name, bool take_unnamed) {
@@ -86,6 +91,18 @@ kiln_status assignment_parse_values(const char *value, double *values, int64_t *
   return parsed && !*end ? KILN_OK : fail(KILN_ERROR_ARGUMENT, "values are numbers, true or false, joined by commas");
 }
 
+// An entry with no name is for the only input, and so for the same one as any other entry.
+static kiln_status check_no_conflict(const char *const *list, const char *flag) {
+  for (const char *const *later = list; later && *later; later++)
+    for (const char *const *earlier = list; earlier < later; earlier++) {
+      const Assignment a = assignment_split(*earlier), b = assignment_split(*later);
+      if ((!a.name.size || !b.name.size || are_same_name(a.name, b.name)) && strcmp(a.value, b.value) != 0)
+        return fail(KILN_ERROR_ARGUMENT, "%s %s and %s %s disagree; give each tensor one, under its name", flag,
+                    *earlier, flag, *later);
+    }
+  return KILN_OK;
+}
+
 kiln_status assignments_check(const kiln_build_options *options) {
   Shape shape;
   for (const char *const *entry = options->shapes; entry && *entry; entry++) {
@@ -103,5 +120,6 @@ kiln_status assignments_check(const kiln_build_options *options) {
     if (!assignment.name.size) return fail(KILN_ERROR_ARGUMENT, "--set %s: write it as NAME=VALUE", *entry);
     if (assignment_parse_values(assignment.value, NULL, &count) != KILN_OK) return error_context("--set %s", *entry);
   }
-  return KILN_OK;
+  TRY(check_no_conflict(options->shapes, "--shape"));
+  return check_no_conflict(options->constants, "--set");
 }

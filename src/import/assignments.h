@@ -15,7 +15,7 @@ typedef struct Assignment {
 Assignment assignment_split(const char *text);
 // TensorFlow's "x:0" and "x" are the same tensor.
 bool assignment_is_for(Assignment assignment, const char *name);
-// The value of the last entry for `name`, or NULL. An entry with no name counts only if `take_unnamed`.
+// The value of the entry for `name`, or NULL. An entry with no name counts only if `take_unnamed`.
 const char *assignments_find(const char *const *list, const char *name, bool take_unnamed);
 
 // "Nx224x224x3", or "scalar" or nothing.
@@ -23,7 +23,7 @@ kiln_status assignment_parse_shape(const char *value, Shape *shape);
 // "0.5,true,3". Counts the values, and stores them too unless `values` is NULL.
 kiln_status assignment_parse_values(const char *value, double *values, int64_t *count);
 
-// Checks the spelling of `shapes`, `sample_shapes` and `constants`.
+// Checks the spelling of `shapes`, `sample_shapes` and `constants`, and that none gives one tensor two values.
 kiln_status assignments_check(const kiln_build_options *options);
 
 #endif

@@ -58,6 +58,7 @@ static kiln_status attempt(const ModelFormat *format, Importer *importer) {
   TRY(status);
   TRY(import_finish_ports(importer));
   TRY(graph_tidy(importer->graph));
+  if (importer->options->input_layout == KILN_LAYOUT_NCHW) TRY(import_make_inputs_planar(importer));
   return graph_verify(importer->graph);
 }
 
@@ -95,6 +96,22 @@ static kiln_status import_with(const ModelFormat *format, Importer *importer) {
   return second;
 }
 
+// Only the model's ops tell whether an input is planar already, and they cannot be built without its shape.
+static kiln_status import_in_either_layout(const ModelFormat *format, Importer *importer) {
+  Importer planar = *importer;
+  const kiln_status status = import_with(format, importer);
+  if (status == KILN_OK || status == KILN_ERROR_CANCELLED || !importer->shape_fits_both_ways) return status;
+  const ErrorState first = *kiln_internal_error();
+  planar.shapes_are_the_models = true;
+  const bool fits = import_with(format, &planar) == KILN_OK;
+  import_free(fits ? importer : &planar);
+  if (fits)
+    *importer = planar;
+  else
+    *kiln_internal_error() = first;
+  return fits ? KILN_OK : status;
+}
+
 static bool is_small_factor(const Node *factor) {
   bool small = node_is_constant(factor);
   for (int64_t i = 0; small && i < node_elements(factor); i++) small = fabs(constant_at(factor, i)) < 1 << 16;
@@ -122,6 +139,17 @@ static kiln_status check_options(const kiln_build_options *options) {
   return assignments_check(options);
 }
 
+kiln_status import_check_options(const Importer *importer, unsigned taken) {
+  const kiln_build_options *options = importer->options;
+  const char *misfit = NULL;
+  if (options->signature && !(taken & IMPORT_TAKES_SIGNATURE)) misfit = "--signature chooses within a SavedModel";
+  if (options->tags && *options->tags && !(taken & IMPORT_TAKES_TAGS)) misfit = "--tags chooses within a SavedModel";
+  if (options->layers && *options->layers && !(taken & IMPORT_TAKES_LAYERS))
+    misfit = "--layer replaces a layer in one of Keras's own files";
+  return misfit ? fail(KILN_ERROR_ARGUMENT, "%s, and this file's format is %s; leave it out", misfit, importer->format)
+                : KILN_OK;
+}
+
 kiln_status import_model_as(const ModelFormat *format, const char *path, const kiln_build_options *options,
                             Importer *importer) {
   *importer = (Importer){.path = path, .options = options};
@@ -130,7 +158,7 @@ kiln_status import_model_as(const ModelFormat *format, const char *path, const k
   kiln_status status = format ? KILN_OK : find_format(path, &content, &format);
   if (status == KILN_OK) status = check_weights(options->weights);
   importer->content = content;
-  if (status == KILN_OK) status = import_with(format, importer);
+  if (status == KILN_OK) status = import_in_either_layout(format, importer);
   if (status == KILN_OK) warn_of_large_products(importer);
   file_unmap(&content);
   importer->content = content;
@@ -146,6 +174,7 @@ void import_free(Importer *importer) {
   free(importer->layers.items);
   free(importer->placeholders.items);
   free(importer->states.items);
+  table_free(&importer->given_shapes);
   arena_free(&importer->arena);
   *importer = (Importer){0};
 }

@@ -20,5 +20,8 @@ kiln_status import_refuse_foreign(Span content);
 kiln_status import_refuse_unsupported(const Importer *importer);
 // Checks the ports and the names that the user gave, and puts the state last.
 kiln_status import_finish_ports(Importer *importer);
+// Gives every image input of the tidy graph the planar layout, whose axis i is axis planar_order[i] of channels last.
+kiln_status import_make_inputs_planar(Importer *importer);
+static const int planar_order[] = {0, 3, 1, 2};
 
 #endif

@@ -4,6 +4,7 @@
 
 #include <kiln/build.h>
 
+#include "base/hash.h"
 #include "ops/ops.h"
 
 // One layer or op of the model, as `kiln inspect` lists it.
@@ -25,11 +26,13 @@ typedef struct Importer {
   Span content;                       // the file at `path`; empty for a folder
   const kiln_build_options *options;  // complete and never NULL
   int64_t fixed_batch;                // 0 on the first try; then the size that replaces N
+  // With --input-layout nchw, a shape from the user that fits an input either way is first taken for a transpose of the
+  // model's own. On the second try this is set, and it is taken for the model's own.
+  bool shapes_are_the_models;
   Graph *graph;
 
-  const char *format;   // set by the importer, for people: "Keras 2.0.5 HDF5"
-  const char *advice;   // set by the importer: the ways round unsupported layers, to end that message
-  bool channels_first;  // set by the importer: some layer says so
+  const char *format;  // set by the importer, for people: "Keras 2.0.5 HDF5"
+  const char *advice;  // set by the importer: the ways round unsupported layers, to end that message
   LIST(LayerRecord) layers;
   Arena arena;  // lives as long as the importer
 
@@ -37,9 +40,15 @@ typedef struct Importer {
   LIST(const char *) placeholders;  // every name that import_input saw
   LIST(StateRecord) states;
   int64_t likely_batch;  // what the data or the file says of the batch that is being left free, or 0
-  bool has_planar_port;  // --input-layout has changed an input
-  bool batch_blamed;     // a layer was given up on because the batch is free
+  Table given_shapes;    // with --input-layout nchw, the Shape that the user or the data gave an input, by its name
+  bool shape_fits_both_ways;
+  bool batch_blamed;  // a layer was given up on because the batch is free
 } Importer;
+
+// The options that only some formats have a use for.
+enum { IMPORT_TAKES_SIGNATURE = 1 << 0, IMPORT_TAKES_TAGS = 1 << 1, IMPORT_TAKES_LAYERS = 1 << 2 };
+// Refuses those of them that are set but not `taken`. Call it as soon as `format` is known.
+kiln_status import_check_options(const Importer *importer, unsigned taken);
 
 // An input's shape as the file declares it.
 typedef struct DeclaredShape {

@@ -4,9 +4,7 @@
 
 #include "base/types.h"
 #include "import/assignments.h"
-#include "import/importer.h"
-
-static const int planar_order[] = {0, 3, 1, 2}, interleaved_order[] = {0, 2, 3, 1};
+#include "import/import.h"
 
 // "Nx?x?x3"
 static void describe_declared(const DeclaredShape *declared, Writer *text) {
@@ -32,12 +30,16 @@ static kiln_status fail_declared(const DeclaredShape *declared, const char *befo
 static bool is_free(const DeclaredShape *declared, int axis) { return declared->rank < 0 || declared->dims[axis] < 0; }
 
 // The first axis may differ from the file's, since many a model was saved with the batch that it was trained with.
+static bool fits(const DeclaredShape *declared, const Shape *shape) {
+  bool agrees = declared->rank < 0 || declared->rank == shape->rank;
+  for (int axis = 1; agrees && axis < shape->rank; axis++)
+    agrees = is_free(declared, axis) || declared->dims[axis] == shape->dims[axis];
+  return agrees;
+}
+
 static kiln_status shape_from_user(const DeclaredShape *declared, const char *value, Shape *shape) {
   TRY(assignment_parse_shape(value, shape));
-  bool fits = declared->rank < 0 || declared->rank == shape->rank;
-  for (int axis = 1; fits && axis < shape->rank; axis++)
-    fits = is_free(declared, axis) || declared->dims[axis] == shape->dims[axis];
-  return fits ? KILN_OK : fail_declared(declared, "but --shape says ", value, "");
+  return fits(declared, shape) ? KILN_OK : fail_declared(declared, "but --shape says ", value, "");
 }
 
 // Data may lack the batch axis. Data of any other rank says nothing: its rank becomes -1.
@@ -97,29 +99,42 @@ static kiln_status settle_shape(Importer *importer, const char *name, const Decl
   return settle_batch(importer, sample.rank > 0 ? sample.dims[0] : is_free(declared, 0) ? 0 : declared->dims[0], shape);
 }
 
-static bool could_be_channels(int64_t size) { return size >= 1 && size <= 4; }
+// The shape that the user gives an input, or that its data gives sizes that the file leaves free. Else its rank is -1.
+static kiln_status read_given_shape(const Importer *importer, const char *name, const DeclaredShape *declared,
+                                    Shape *given) {
+  const char *value = assignments_find(importer->options->shapes, name, true);
+  if (value) return assignment_parse_shape(value, given);
+  const bool is_open = is_free(declared, 1) || is_free(declared, 2) || is_free(declared, 3);
+  return read_sample(declared, is_open ? assignments_find(importer->options->sample_shapes, name, true) : NULL, given);
+}
 
-// A model that is channels first already takes planar images. Its input's sizes may tell, or else its layers.
-static bool needs_planar_port(const Importer *importer, const DeclaredShape *declared) {
-  if (importer->options->input_layout != KILN_LAYOUT_NCHW || (declared->rank >= 0 && declared->rank != 4)) return false;
-  if (declared->rank == 4 && could_be_channels(declared->dims[1]) != could_be_channels(declared->dims[3]))
-    return could_be_channels(declared->dims[3]);
-  return !importer->channels_first;
+// With --input-layout nchw a given shape is planar, whichever layout the model has; `shape` is in the model's.
+static kiln_status settle_image_shape(Importer *importer, const char *name, const DeclaredShape *declared,
+                                      Shape *shape) {
+  Shape given;
+  TRY(read_given_shape(importer, name, declared, &given));
+  if (given.rank != 4) return settle_shape(importer, name, declared, shape);
+  DeclaredShape transposed = *declared;
+  for (int axis = 0; axis < 4; axis++) transposed.dims[axis] = declared->dims[planar_order[axis]];
+  const bool both_fit = fits(declared, &given) && fits(&transposed, &given);
+  const bool is_transposed = both_fit ? !importer->shapes_are_the_models : !fits(declared, &given);
+  importer->shape_fits_both_ways |= both_fit;
+  TRY(settle_shape(importer, name, is_transposed ? &transposed : declared, &given));
+  *shape = given;
+  for (int axis = 0; is_transposed && axis < 4; axis++) shape_set(shape, planar_order[axis], shape_dim(&given, axis));
+  Shape *kept = arena_copy(&importer->arena, &given, sizeof given);
+  return kept ? table_set(&importer->given_shapes, name, kept) : error_status();
 }
 
 static Node *add_port(Importer *importer, const char *name, kiln_type type, const DeclaredShape *declared) {
-  const bool planar = needs_planar_port(importer, declared);
-  DeclaredShape outer = *declared;
-  for (int axis = 0; planar && axis < 4; axis++) outer.dims[axis] = declared->dims[planar_order[axis]];
+  const bool is_image =
+      importer->options->input_layout == KILN_LAYOUT_NCHW && (declared->rank < 0 || declared->rank == 4);
   Shape shape;
-  if (settle_shape(importer, name, &outer, &shape) != KILN_OK) return NULL;
+  if ((is_image ? settle_image_shape : settle_shape)(importer, name, declared, &shape) != KILN_OK) return NULL;
   Graph *graph = importer->graph;
   Node *node = graph_add_input(graph, name, storage_type(type), &shape);
-  if (!node) return NULL;
-  graph->inputs.items[graph->inputs.count - 1].declared_type = type;
-  if (!planar || shape.rank != 4) return node;
-  importer->has_planar_port = true;
-  return op_transpose(graph, node, interleaved_order);
+  if (node) graph->inputs.items[graph->inputs.count - 1].declared_type = type;
+  return node;
 }
 
 // Free sizes are 1, except that the last of them takes whatever values are left over.
@@ -174,6 +189,8 @@ Node *import_input(Importer *importer, const char *name, kiln_type type, const D
   Node *node;
   if (declared->rank > MAX_RANK)
     node = fail_null(KILN_ERROR_LIMIT, "it has %d axes, over the limit of %d", declared->rank, MAX_RANK);
+  else if (values && assignments_find(importer->options->shapes, name, false))
+    node = fail_null(KILN_ERROR_ARGUMENT, "--set makes it a constant, which takes no --shape; leave one of them out");
   else
     node =
         values ? pin(importer->graph, storage_type(type), declared, values) : add_port(importer, name, type, declared);

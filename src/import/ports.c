@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/callbacks.h"
 #include "base/hash.h"
 #include "import/assignments.h"
 #include "import/import.h"
@@ -80,12 +79,11 @@ static kiln_status check_choices(Importer *importer) {
   TRY(check_names(importer, options->sample_shapes, "input"));
   TRY(check_names(importer, options->constants, "placeholder that the outputs need"));
   const char *unnamed = assignments_find(options->shapes, "", true);
-  if (unnamed && inputs->count > 1)
+  if (!unnamed) return KILN_OK;
+  if (inputs->count > 1)
     return fail(KILN_ERROR_ARGUMENT, "the model has %zu inputs, so --shape needs a name, as in %s=%s", inputs->count,
                 inputs->items[0].name, unnamed);
-  if (options->input_layout == KILN_LAYOUT_NCHW && !importer->has_planar_port)
-    report(options->callbacks, KILN_LOG_WARNING,
-           "--input-layout changes nothing, since no input has four axes with its channels last");
+  if (inputs->count == 0) return fail(KILN_ERROR_ARGUMENT, "--shape %s has no input to apply to", unnamed);
   return KILN_OK;
 }
 

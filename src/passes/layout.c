@@ -16,6 +16,12 @@ static bool slides_a_window(const Node *node) {
   return node->op == OP_CONV || node->op == OP_POOL || node->op == OP_RESIZE;
 }
 
+static bool is_global_pool(const Node *node) {
+  const ReduceAttributes *reduce = &node->as.reduce;
+  return node->op == OP_REDUCE && node->shape.rank == 4 && reduce->first_axis > 0 && reduce->axis_count == 2 &&
+         (reduce->reduction == REDUCE_MEAN || reduce->reduction == REDUCE_MAX);
+}
+
 // In row-major order an axis spans the factors between the product of the axes before it and that product times its
 // own size. Two axes of a reshape share elements' positions where their spans overlap.
 static bool spans_overlap(const Shape *a, int a_axis, const Shape *b, int b_axis) {
@@ -56,6 +62,7 @@ static void carry_roles(const Node *node, bool forwards, Roles *roles) {
     image->channels |= window_roles.channels;
     return;
   }
+  if (!forwards && is_global_pool(node)) roles[node->inputs[0]->index].spatial |= 3u << node->as.reduce.first_axis;
   for (int i = 0; i < node->input_count; i++) {
     Roles *operand = &roles[node->inputs[i]->index];
     for (int from = 0; from < node->inputs[i]->shape.rank; from++)

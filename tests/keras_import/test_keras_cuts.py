@@ -57,4 +57,24 @@ def test_a_model_that_is_planar_already(kiln, keras):
     pool = keras.layers.GlobalAveragePooling2D(data_format="channels_first")
     model, x = keras.Sequential([keras.Input((8, 8, 8)), pool]), noise(1, 8, 8, 8)
     kiln.assert_close(only_output(kiln, model, x, "--input-layout=nchw"), model(x))
-    assert "changes nothing" in kiln("inspect", "m.keras", "--input-layout=nchw").stderr
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 3), (3, None, None), (None, None, None)])
+def test_the_ops_tell_whether_an_input_is_planar(kiln, keras, shape):
+    x, layers = noise(2, 3, *(size or 5 + axis for axis, size in enumerate(shape[1:]))), keras.layers
+    turn, pool = layers.Permute((2, 3, 1)), layers.MaxPooling2D(2, strides=1)
+    for model in (
+        keras.Sequential([keras.Input(shape), layers.ReLU(), turn, pool]),
+        keras.Sequential([keras.Input((*shape[1:], shape[0])), layers.ReLU(), pool]),
+    ):
+        kiln.assert_close(only_output(kiln, model, x, "--input-layout=nchw"), pool(turn(np.maximum(x, 0))))
+
+
+def test_a_layout_that_cannot_be_told_or_met_is_refused(kiln, keras):
+    for shape, flags, words in [
+        ((8, 8, 8), [], "do not show which axis holds its channels"),
+        ((None, None, 3), ["--shape=Nx5x6x3"], "must be planar, as in Nx3x5x6"),
+        ((12,), [], "for inputs with four axes"),
+    ]:
+        keras.Sequential([keras.Input(shape), keras.layers.ReLU()]).save(kiln.folder / "m.keras")
+        assert words in kiln.fails("build", "m.keras", "--input-layout=nchw", *flags, "-o", "m.plan")

@@ -87,6 +87,24 @@ def test_live_dropout_names_the_placeholder(kiln, flags):
     assert "--set keep_prob=1" in refusal(kiln, FIXTURES / "frozen.pb", *flags)
 
 
+@pytest.mark.parametrize(
+    ("model", "flags", "words"),
+    [
+        ("frozen.pb", [*KEEP, "--weights", CHECKPOINT], "the outputs read none"),
+        ("frozen.pb", [*KEEP, "--signature", "serve"], "--signature chooses within a SavedModel"),
+        (CHECKPOINT, [*KEEP, "--tags", "serve"], "--tags chooses within a SavedModel"),
+        ("frozen.pb", [*KEEP, "--layer", "scores=x"], "--layer replaces a layer in one of Keras's own files"),
+        ("frozen.pb", [*KEEP, "--set", "keep_prob:0=0.5"], "--set keep_prob=1 and --set keep_prob:0=0.5 disagree"),
+        ("frozen.pb", [*KEEP, "--set", "image=1", "--shape", "image=2x6x6x2"], "takes no --shape"),
+        ("frozen.pb", [*KEEP, "--inputs", "features,features:0"], "--inputs names one tensor twice"),
+        ("saved_model_2", ["--shape", "steps=Nx4x3", "--shape", "steps=Nx5x3"], "disagree"),
+        ("saved_model_2", ["--shape", "Nx4x3", "--shape", "steps=Nx5x3"], "disagree"),
+    ],
+)
+def test_a_flag_that_cannot_apply_is_refused(kiln, model, flags, words):
+    assert words in kiln.fails("build", FIXTURES / model, *flags, "-o", "model.plan", status=(1, 2))
+
+
 def test_training_batch_norm_warns(kiln):
     assert "training mode" in kiln("build", FIXTURES / "ops/normalization.pb", "--device", "cpu", "-o", "p").stderr
 

@@ -52,8 +52,19 @@ def test_an_update_in_a_branch_that_is_not_taken_does_not_count(kiln):
     assert kiln.predict(file, X, *flags)["y"].tolist() == [11, 22]
 
 
-@pytest.mark.parametrize(("operand", "warns"), [("w", True), ("x", False)])
-def test_a_tensorflow_1_assignment_warns_if_it_matters(kiln, operand, warns):
-    update = [node("w", "VariableV2"), node("add", "AssignAdd", "w", "x"), node("group", "NoOp", "^add")]
-    words = model(kiln, *update, node("y", "Add", "x", operand, "^group"))
-    assert ("variable w keeps its saved value" in kiln("build", *words, "-o", "model.plan").stderr) == warns
+ASSIGNMENT = [node("w", "VariableV2"), node("add", "AssignAdd", "w", "x"), node("group", "NoOp", "^add")]
+
+
+@pytest.mark.parametrize("awaited", ["add", "group", "far"])
+def test_a_tensorflow_1_assignment_that_matters_is_refused(kiln, awaited):
+    far = [node("copy", "Identity", "x", "^group"), node("far", "Neg", "copy")]
+    words = model(kiln, *ASSIGNMENT, *far, node("y", "Add", "x", "w", f"^{awaited}"))
+    assert "read the variable w and also wait for add to assign to it" in kiln.fails("build", *words, "-o", "p")
+
+
+def test_a_tensorflow_1_assignment_that_changes_no_result_is_left_out(kiln):
+    unread = [node("u", "VariableV2"), node("count", "AssignAdd", "u", "x")]
+    branch = [constant("no", 0, dtype="DT_BOOL"), node("if", "RefSwitch", "w", "no")]
+    branch += [node("set", "Assign", "if:1", "x"), node("end", "Merge", "if", "set")]
+    file, *flags = model(kiln, *ASSIGNMENT, *unread, *branch, node("y", "Add", "x", "w", "^count", "^end"))
+    assert kiln.predict(file, X, *flags)["y"].tolist() == [11, 22]

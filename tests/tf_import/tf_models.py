@@ -69,13 +69,14 @@ def saved_model_1(folder):
     with tf.Graph().as_default():
         x, table = v1.placeholder(tf.int32, [None], "ids"), variable("table", 5, 2)
         count = v1.get_variable("count", initializer=2.0, use_resource=False)
+        unread = v1.get_variable("unread", initializer=0.0, use_resource=False)
         rows = (
             tf.gather(table, x) * count
             + tf.gather_nd(table, [[1]])
             + tf.cast(tf.raw_ops.VariableShape(input=table.handle), tf.float32)
         )
         ready = tf.logical_and(v1.is_variable_initialized(table), v1.is_variable_initialized(count))
-        rows = tf.cond(ready, lambda: rows, lambda: -rows) + v1.assign(count, 2.0)
+        rows = tf.cond(ready, lambda: rows, lambda: -rows) + v1.assign(unread, 2.0)
         total = tf.reduce_sum(rows, 1)
         predict = v1.saved_model.predict_signature_def
         signatures = {

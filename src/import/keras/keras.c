@@ -67,6 +67,7 @@ static kiln_status import_files(Importer *importer, Files *files) {
                          ? arena_printf(&importer->arena, "Keras %.40s %s", container->version, container->kind)
                          : arena_printf(&importer->arena, "Keras %d %s", files->dialect.major, container->kind);
   if (!importer->format) return error_status();
+  TRY(import_check_options(importer, IMPORT_TAKES_LAYERS));
   importer->advice =
       "Give a layer's formula with --layer NAME='...', stop before it with --outputs, or export the model as a "
       "SavedModel and give Kiln that.";

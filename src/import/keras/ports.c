@@ -94,6 +94,8 @@ static kiln_status add_input(Build *build, const char *name, Source source, bool
     return fail(KILN_ERROR_ARGUMENT, "layer %s has no result %zu", step->name, source.result);
   if (!step->results && !(step->results = ARENA_NEW(&build->session.arena, KerasTensor, step->result_count)))
     return error_status();
+  if (step->results[source.result].node)
+    return fail(KILN_ERROR_ARGUMENT, "--inputs names the tensor %s twice; name it once", name);
   step->state = STEP_BUILT;
   TRY(graph_begin_layer(importer->graph, name));
   Node *node = step->results[source.result].node = import_input(importer, name, type, &declared);
@@ -136,14 +138,7 @@ static kiln_status run_build(Build *build, bool listed) {
   return add_outputs(build);
 }
 
-static bool has_channels_first(const KerasLayer *layer) {
-  bool has = is_channels_first(layer);
-  for (size_t i = 0; i < layer->part_count && !has; i++) has = has_channels_first(layer->parts[i]);
-  return has;
-}
-
 static kiln_status build_between(Importer *importer, const KerasLayer *model, bool listed) {
-  importer->channels_first = has_channels_first(model);
   Build build = {{importer}, model, .keeps_batch = importer->fixed_batch || may_need_its_batch(model)};
   const kiln_status status = run_build(&build, listed);
   if (status != KILN_OK && listed) steps_list_problems(&build.session, &build.steps);

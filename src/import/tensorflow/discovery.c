@@ -13,8 +13,12 @@ enum {
   HOUSEKEEPING = 4,  // assignments, savers, summaries, asserts; and optimisers and gradients
   LOSS = 8,
   BEFORE_LAYER = 16,  // it leads to a node that reads weights, as the labels do not
-  AWAITED = 32        // a control edge starts here
+  AWAITED = 32,       // a control edge starts here
+  AFTER_LAYER = 64,   // it is, or follows, a product or a node that reads weights
+  USED = 128          // it leads to something other than a summary
 };
+
+enum { LONGEST_WAY_TO_LOSS = 8 };
 
 typedef struct Survey {
   const TfBody *graph;
@@ -74,17 +78,18 @@ static kiln_status index_readers(Survey *survey, Arena *arena) {
   return KILN_OK;
 }
 
-// Spreads a mark to the readers of the nodes that have it, or with BEFORE_LAYER to what they read.
+// Spreads a mark to the readers of the nodes that have it, or with BEFORE_LAYER and USED to what they read.
 static void spread(Survey *survey, uint8_t mark) {
   const TfNode *nodes = survey->graph->nodes;
+  const bool backwards = mark & (BEFORE_LAYER | USED);
   int count = 0;
   for (int i = 0; i < survey->graph->node_count; i++)
     if (survey->marks[i] & mark) survey->queue[count++] = i;
   for (int next = 0; next < count; next++) {
     const int from = survey->queue[next], first = survey->first_reader[from];
-    const int neighbours = mark == BEFORE_LAYER ? nodes[from].input_count : survey->first_reader[from + 1] - first;
+    const int neighbours = backwards ? nodes[from].input_count : survey->first_reader[from + 1] - first;
     for (int k = 0; k < neighbours; k++) {
-      const int to = mark == BEFORE_LAYER ? nodes[from].inputs[k].node->index : survey->readers[first + k];
+      const int to = backwards ? nodes[from].inputs[k].node->index : survey->readers[first + k];
       if (survey->marks[to] & mark || (mark == DEPENDENT && tf_is_one_of(nodes[to].op, "Shape ShapeN Size Rank")))
         continue;
       survey->marks[to] |= mark;
@@ -138,7 +143,10 @@ static kiln_status mark_training(Survey *survey) {
   for (int i = 0; i < graph->node_count; i++) {
     const TfNode *node = &graph->nodes[i];
     if (is_gradient(node)) survey->marks[i] |= HOUSEKEEPING;
-    if (CONTAINS_ANY(node->op, "CrossEntropy", "CTCLoss")) survey->marks[i] |= LOSS;
+    // TensorFlow's cross entropies bring their logits into a matrix with nodes of their own.
+    const bool is_within_loss = tf_is_one_of(node->op, "Reshape Transpose") &&
+                                CONTAINS_ANY(node->name, "cross_entropy_with_logits", "SoftmaxCrossEntropy");
+    if (is_within_loss || CONTAINS_ANY(node->op, "CrossEntropy", "CTCLoss")) survey->marks[i] |= LOSS;
     if (!(survey->marks[i] & HOUSEKEEPING) && reads_weights(node)) survey->marks[i] |= BEFORE_LAYER;
   }
   spread(survey, HOUSEKEEPING);
@@ -194,6 +202,75 @@ static int compare_likelihood(const void *a, const void *b) {
   return difference ? difference : first->index - second->index;
 }
 
+static bool is_summary(const TfNode *node) { return CONTAINS_ANY(node->op, "Summary"); }
+
+static void mark_watched_nodes(Survey *survey) {
+  for (int i = 0; i < survey->graph->node_count; i++) {
+    const TfNode *node = &survey->graph->nodes[i];
+    const bool is_end = survey->first_reader[i] == survey->first_reader[i + 1];
+    if (is_end && !is_summary(node)) survey->marks[i] |= USED;
+    if (survey->marks[i] & LOSS && !(survey->marks[i] & HOUSEKEEPING)) survey->marks[i] |= USED;
+    if (survey->marks[i] & DEPENDENT && (reads_weights(node) || CONTAINS_ANY(node->op, "MatMul", "Conv")))
+      survey->marks[i] |= AFTER_LAYER;
+  }
+  spread(survey, USED);
+  spread(survey, AFTER_LAYER);
+}
+
+// A summary may watch the prediction as well as a statistic. One number for the whole batch is a statistic, but where
+// nothing else looks like an output, what it was reduced from may be one.
+static bool may_be_watched_prediction(const Survey *survey, int index, bool has_plain_output) {
+  if ((survey->marks[index] & (AFTER_LAYER | USED)) != AFTER_LAYER) return false;
+  bool may = tf_is_one_of(survey->graph->nodes[index].op, "Softmax Sigmoid ArgMax");
+  for (int k = survey->first_reader[index]; k < survey->first_reader[index + 1]; k++) {
+    const TfNode *reader = &survey->graph->nodes[survey->readers[k]];
+    may |= is_summary(reader) ? !CONTAINS_ANY(reader->op, "Scalar")
+                              : !has_plain_output && tf_is_one_of(reader->op, "Mean Sum Max Min");
+  }
+  return may;
+}
+
+static bool feeds_loss(const Survey *survey, int index) {
+  bool feeds = false;
+  for (int k = survey->first_reader[index]; k < survey->first_reader[index + 1]; k++)
+    feeds |= (survey->marks[survey->readers[k]] & (HOUSEKEEPING | LOSS)) == LOSS;
+  return feeds && survey->marks[index] & AFTER_LAYER;
+}
+
+static kiln_status add_rival(TfCandidates *candidates, const TfNode *node) {
+  candidates->is_ambiguous = true;
+  return LIST_PUSH(&candidates->nodes, node);
+}
+
+// A loss that is written by hand starts before the labels come in, as in log(clip(y)), so what the labels meet may lie
+// some steps after the prediction.
+static kiln_status add_steps_before_loss(const Survey *survey, const TfNode *node, TfCandidates *candidates) {
+  for (int steps = 0; steps < LONGEST_WAY_TO_LOSS && !reads_weights(node) &&
+                      tf_is_one_of(node->op,
+                                   "Log LogSoftmax Neg Add AddV2 Sub Minimum Maximum ClipByValue Reshape "
+                                   "Transpose Squeeze");
+       steps++) {
+    const int operand = node->input_count > 1 && !(survey->marks[node->inputs[0].node->index] & DEPENDENT);
+    node = node->inputs[operand].node;
+    if (!could_be_output(survey, node->index)) break;
+    TRY(add_rival(candidates, node));
+  }
+  return KILN_OK;
+}
+
+// Adds the nodes that put the choice in doubt.
+static kiln_status add_rivals(const Survey *survey, Sign sign, TfCandidates *candidates) {
+  if (sign == SIGN_READ_BY_LOSS && candidates->nodes.count == 1)
+    TRY(add_steps_before_loss(survey, candidates->nodes.items[0], candidates));
+  for (int i = 0; sign < SIGN_ANY_END && i < survey->graph->node_count; i++) {
+    if (!could_be_output(survey, i) || shows(survey, i, sign)) continue;
+    if (may_be_watched_prediction(survey, i, sign < SIGN_READ_BY_LOSS) ||
+        (sign == SIGN_READ_BY_HOUSEKEEPING && feeds_loss(survey, i)))
+      TRY(add_rival(candidates, &survey->graph->nodes[i]));
+  }
+  return KILN_OK;
+}
+
 static kiln_status choose(const Survey *survey, TfCandidates *candidates) {
   const TfBody *graph = survey->graph;
   Sign sign = SIGN_UNREAD;
@@ -206,6 +283,7 @@ static kiln_status choose(const Survey *survey, TfCandidates *candidates) {
     has_measures |= (survey->marks[i] & (DEPENDENT | HOUSEKEEPING)) == DEPENDENT && shows(survey, i, SIGN_UNREAD) &&
                     (survey->marks[i] & LOSS || likelihood(&graph->nodes[i]) < 0);
   candidates->is_ambiguous = has_measures && candidates->nodes.count > 1;
+  TRY(add_rivals(survey, sign - 1, candidates));
   if (candidates->is_ambiguous)
     qsort(candidates->nodes.items, candidates->nodes.count, sizeof(const TfNode *), compare_likelihood);
   return KILN_OK;
@@ -217,6 +295,7 @@ kiln_status tf_discover_outputs(const TfBody *graph, const TfRole *roles, TfCand
   kiln_status status = index_readers(&survey, &arena);
   if (status == KILN_OK) mark_nodes(&survey, roles);
   if (status == KILN_OK && survey.trains) status = mark_training(&survey);
+  if (status == KILN_OK) mark_watched_nodes(&survey);
   if (status == KILN_OK) status = choose(&survey, candidates);
   table_free(&survey.seen);
   arena_free(&arena);

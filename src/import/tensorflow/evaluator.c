@@ -27,6 +27,7 @@ void tf_evaluator_free(TfEvaluator *evaluator) {
   table_free(&evaluator->saved);
   free(evaluator->updating_calls.items);
   free(evaluator->states.items);
+  free(evaluator->awaited.items);
   free(evaluator->stack.items);
   free(evaluator->needed.items);
   table_free(&evaluator->slots);
@@ -188,6 +189,13 @@ static kiln_status step(TfCall *call, const TfSlot *slot) {
   if (slot->feed) return tf_step_feed(call, slot->feed);
   if (!is_live(call)) return KILN_OK;
   TRY(tf_note_skipped_updates(call));
+  // The turns of a TensorFlow 1 loop share the main graph's nodes, and a tensor that is fed is the same in all of them.
+  TfScope *root = &call->evaluator->root;
+  if (call->scope != root && call->scope->body == root->body) {
+    const Key key = {root, call->node, call->result};
+    const TfSlot *outer = table_find(&call->evaluator->slots, &key, sizeof key);
+    if (outer && outer->feed) return tf_forward(call, root, (TfEdge){call->node, call->result});
+  }
   if (!call->node->row || !call->node->row->is_lazy) return step_eagerly(call);
   TRY(tf_check_call(call));
   return call->node->row->step(call);

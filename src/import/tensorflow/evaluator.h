@@ -103,10 +103,10 @@ typedef struct TfEvaluator {
   const char *last_condition;     // the placeholder behind the latest branch, which may be what enables dropout
   const char *guessed_scalar;     // an input of unknown rank that was taken for a scalar
   const char *training_norm;      // the first batch norm that uses the batch's own statistics
-  const char *skipped_update;     // a variable that the outputs read, and that TensorFlow 1 would assign to
   Table saved;                    // the checkpoint's tensors that have been read, by key
   LIST(TfPlace) updating_calls;   // with branches and loops; no output need lead into them
   LIST(struct TfState *) states;  // variables that the model updates as it runs
+  LIST(const TfNode *) awaited;   // the main graph's assignments that the outputs read, and nodes that they wait for
   Node *has_run;                  // false in the first run; made when a state needs it
 
   Table slots;
@@ -151,6 +151,7 @@ typedef enum TfMemo {
   MEMO_STRINGS,
   MEMO_STATE,
   MEMO_UPDATES,
+  MEMO_AWAITED,
   MEMO_BRANCH
 } TfMemo;
 void *tf_memo(TfEvaluator *evaluator, const TfScope *scope, const TfNode *node, int purpose, size_t size);
@@ -219,7 +220,7 @@ Node *tf_load_variable(TfEvaluator *evaluator, const TfNode *variable);
 
 // Notes the variables that a new scope's function assigns to.
 kiln_status tf_find_updates(TfEvaluator *evaluator, TfScope *scope);
-// Notes the TensorFlow 1 assignments that a node is or waits for, which are not run.
+// Notes the TensorFlow 1 assignments that a node is or waits for, which tf_finish_states refuses if they matter.
 kiln_status tf_note_skipped_updates(const TfCall *call);
 // A variable's value at the start of a run: `saved`, unless the model updates it.
 Node *tf_variable_at_start(TfEvaluator *evaluator, const TfNode *variable, Node *saved);

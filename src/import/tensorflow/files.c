@@ -184,6 +184,8 @@ kiln_status tf_model_open(Importer *importer, TfModel *model) {
   } else {
     TRY(read_graph(importer, importer->content, model, &kind));
   }
+  TRY(import_check_options(importer, (model->meta_graph.size ? IMPORT_TAKES_SIGNATURE : 0) |
+                                         (model->is_saved_model ? IMPORT_TAKES_TAGS : 0)));
   return find_weights(importer, path, kind, model);
 }
 

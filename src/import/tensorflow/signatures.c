@@ -1,6 +1,7 @@
 // Reads signatures, and finds tensors by name.
 #include "import/tensorflow/signatures.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,7 +33,21 @@ static kiln_status choose_signature(const char *wanted, const Names *names, Span
 }
 
 static int compare_keys(const void *a, const void *b) {
-  return strcmp(((const TfPort *)a)->feed.name, ((const TfPort *)b)->feed.name);
+  return strcmp((*(const TfPort *const *)a)->feed.name, (*(const TfPort *const *)b)->feed.name);
+}
+
+static int compare_positions(const void *a, const void *b) {
+  const TfPort *first = a, *second = b;
+  return first->position != second->position ? first->position - second->position : compare_keys(&first, &second);
+}
+
+static kiln_status sort_ports(TfEvaluator *evaluator, TfPorts *ports) {
+  qsort(ports->items, ports->count, sizeof *ports->items, compare_positions);
+  ports->by_key = ARENA_NEW(&evaluator->arena, TfPort *, ports->count);
+  if (!ports->by_key) return error_status();
+  for (size_t i = 0; i < ports->count; i++) ports->by_key[i] = &ports->items[i];
+  qsort(ports->by_key, ports->count, sizeof(TfPort *), compare_keys);
+  return KILN_OK;
 }
 
 static kiln_status read_ports(TfEvaluator *evaluator, Span definition, uint32_t field, TfPorts *ports) {
@@ -46,6 +61,7 @@ static kiln_status read_ports(TfEvaluator *evaluator, Span definition, uint32_t 
     TfPort *port = &ports->items[ports->count++];
     port->feed.name = arena_copy(&evaluator->arena, key.data, key.size);
     if (!port->feed.name) return error_status();
+    port->position = INT_MAX;
     port->edge = tf_find_tensor(evaluator->root.body, proto_bytes(about, TF_PORT_NAME));
     if (!port->edge.node) continue;
     // Signatures that were written by hand often lack the type or the shape, which the node then has.
@@ -54,8 +70,52 @@ static kiln_status read_ports(TfEvaluator *evaluator, Span definition, uint32_t 
     if (shape.rank > 0 && (port->feed.shape.rank < 0 || shape.rank == port->feed.shape.rank)) port->feed.shape = shape;
     if (proto_integer(about, TF_PORT_DTYPE)) port->feed.dtype = proto_integer(about, TF_PORT_DTYPE);
   }
-  qsort(ports->items, ports->count, sizeof *ports->items, compare_keys);
   return KILN_OK;
+}
+
+// TensorFlow 2 puts a wrapper round the function that it exports, which takes and gives dictionaries, in the order of
+// their keys. This follows an output through any wrappers to the result of the call within them. It leaves `*place`
+// with no node if there is no such call.
+static kiln_status find_wrapped_result(TfEvaluator *evaluator, TfEdge output, TfPlace *place) {
+  static const char wrapper[] = "__inference_signature_wrapper";
+  *place = output.node ? tf_trace(&evaluator->root, output) : (TfPlace){0};
+  while (place->edge.node && tf_is_call(place->edge.node) &&
+         span_starts_with(tf_callee_name(place->edge.node), wrapper, strlen(wrapper))) {
+    const TfNode *call = place->edge.node;
+    TfScope *scope =
+        tf_new_scope(evaluator, place->scope, call, tf_function(evaluator->graph_def, tf_callee_name(call)));
+    if (!scope) return error_status();
+    if (place->edge.result >= scope->body->result_count)
+      return fail(KILN_ERROR_FORMAT, "the function of %s has no result number %d", call->name, place->edge.result);
+    *place = tf_trace(scope, scope->body->results[place->edge.result]);
+  }
+  if (place->edge.node && (place->scope == &evaluator->root || !tf_is_call(place->edge.node))) place->edge.node = NULL;
+  return KILN_OK;
+}
+
+static kiln_status place_inputs(TfEvaluator *evaluator, TfPlace call, TfPorts *inputs) {
+  for (int k = 0; k < call.edge.node->input_count; k++) {
+    const TfNode *source = tf_trace(call.scope, call.edge.node->inputs[k]).edge.node;
+    TRY(tf_spend(evaluator, (int64_t)inputs->count));
+    for (size_t i = 0; i < inputs->count; i++)
+      if (inputs->items[i].edge.node == source) inputs->items[i].position = k;
+  }
+  return KILN_OK;
+}
+
+static kiln_status order_ports(TfEvaluator *evaluator, TfSignature *signature) {
+  TfPlace call = {0};
+  for (size_t i = 0; i < signature->outputs.count; i++) {
+    TfPort *output = &signature->outputs.items[i];
+    TfPlace result;
+    TRY(find_wrapped_result(evaluator, output->edge, &result));
+    if (!result.edge.node) continue;
+    output->position = result.edge.result;
+    call = result;
+  }
+  if (call.edge.node) TRY(place_inputs(evaluator, call, &signature->inputs));
+  TRY(sort_ports(evaluator, &signature->inputs));
+  return sort_ports(evaluator, &signature->outputs);
 }
 
 kiln_status tf_read_signature(TfEvaluator *evaluator, const TfModel *model, TfSignature *signature) {
@@ -69,12 +129,15 @@ kiln_status tf_read_signature(TfEvaluator *evaluator, const TfModel *model, TfSi
   free(names.items);
   TRY(status);
   TRY(read_ports(evaluator, definition, TF_SIGNATURE_INPUT, &signature->inputs));
-  return read_ports(evaluator, definition, TF_SIGNATURE_OUTPUT, &signature->outputs);
+  TRY(read_ports(evaluator, definition, TF_SIGNATURE_OUTPUT, &signature->outputs));
+  return order_ports(evaluator, signature);
 }
 
 const TfPort *tf_find_port(const TfPorts *ports, const char *key) {
   if (!ports->count) return NULL;
-  return bsearch(&(TfPort){{key}}, ports->items, ports->count, sizeof *ports->items, compare_keys);
+  const TfPort *wanted = &(TfPort){{key}};
+  TfPort *const *found = bsearch(&wanted, ports->by_key, ports->count, sizeof(TfPort *), compare_keys);
+  return found ? *found : NULL;
 }
 
 // ---- Finding tensors by name

@@ -6,13 +6,15 @@
 #include "import/tensorflow/model.h"
 
 typedef struct TfPort {
-  TfFeed feed;  // its name is the signature's key
-  TfEdge edge;  // has no node for a sparse or composite tensor
+  TfFeed feed;   // its name is the signature's key
+  TfEdge edge;   // has no node for a sparse or composite tensor
+  int position;  // among the arguments or results of the function behind the signature
 } TfPort;
 
-// Sorted by key, as TensorFlow orders them.
+// In the order of the function behind the signature, and by key where there is none.
 typedef struct TfPorts {
   TfPort *items;
+  TfPort **by_key;
   size_t count;
 } TfPorts;
 

@@ -11,7 +11,6 @@ typedef struct TfState {
   const TfNode *update;  // in `scope`
   bool was_read;
   bool is_tangled;  // there are several updates, or the order of reads and updates is not plain
-  bool has_skipped_update;
   Node *kept;
 } TfState;
 
@@ -83,28 +82,57 @@ kiln_status tf_find_updates(TfEvaluator *evaluator, TfScope *scope) {
   return evaluator->status;
 }
 
-static kiln_status note_if_assignment(TfEvaluator *evaluator, const TfNode *node) {
-  if (!node->input_count ||
-      (!is_update(node) &&
-       !tf_is_one_of(node->op, "Assign AssignAdd AssignSub ScatterUpdate ScatterAdd ScatterSub ScatterNdUpdate")))
-    return KILN_OK;
-  const TfNode *variable = node->inputs[0].node;
-  for (int hops = 0; hops < LIMIT_NESTING && variable->input_count; hops++) variable = variable->inputs[0].node;
-  TfState *state = updated_state(evaluator, variable);
-  if (state) state->has_skipped_update = true;
-  return state ? KILN_OK : error_status();
+// ---- TensorFlow 1's assignments
+
+static bool is_assignment(const TfNode *node) {
+  return node->input_count &&
+         (is_update(node) || strncmp(node->op, "Apply", strlen("Apply")) == 0 ||
+          tf_is_one_of(node->op,
+                       "Assign AssignAdd AssignSub CountUpTo StridedSliceAssign ScatterUpdate ScatterAdd ScatterSub "
+                       "ScatterMul ScatterDiv ScatterMin ScatterMax ScatterNdUpdate ScatterNdAdd ScatterNdSub"));
+}
+
+static kiln_status await(TfEvaluator *evaluator, const TfNode *node) {
+  bool *is_awaited = tf_memo(evaluator, NULL, node, MEMO_AWAITED, sizeof *is_awaited);
+  if (!is_awaited) return error_status();
+  if (*is_awaited) return tf_spend(evaluator, 1);
+  *is_awaited = true;
+  return LIST_PUSH(&evaluator->awaited, node);
 }
 
 kiln_status tf_note_skipped_updates(const TfCall *call) {
   TfEvaluator *evaluator = call->evaluator;
   if (!evaluator->checkpoint || call->scope->body != evaluator->root.body) return KILN_OK;
-  TRY(note_if_assignment(evaluator, call->node));
-  for (int i = 0; i < call->node->control_count; i++) {
-    const TfNode *control = call->node->controls[i];
-    TRY(note_if_assignment(evaluator, control));
-    // It may be a group of assignments, or the read of a resource variable that stands for one's result.
-    TRY(tf_spend(evaluator, control->control_count));
-    for (int k = 0; k < control->control_count; k++) TRY(note_if_assignment(evaluator, control->controls[k]));
+  if (is_assignment(call->node)) TRY(await(evaluator, call->node));
+  for (int i = 0; i < call->node->control_count; i++) TRY(await(evaluator, call->node->controls[i]));
+  return KILN_OK;
+}
+
+static kiln_status refuse_if_read(TfEvaluator *evaluator, const TfNode *assignment) {
+  const TfNode *variable = assignment->inputs[0].node;
+  for (int hops = 0; hops < LIMIT_NESTING && variable->input_count; hops++) variable = variable->inputs[0].node;
+  const TfState *state = state_of(evaluator, variable);
+  if (!state || !state->was_read) return state ? KILN_OK : error_status();
+  TfSlot *target = tf_slot(evaluator, &evaluator->root, assignment->inputs[0]);
+  TRY(tf_evaluate(evaluator, target));
+  if (target->value.kind == TF_DEAD) return KILN_OK;
+  return fail(KILN_ERROR_UNSUPPORTED,
+              "the outputs read the variable %s and also wait for %s to assign to it, and Kiln does not run "
+              "TensorFlow 1's assignments; choose --outputs that do not wait for it, or carry the value yourself: feed "
+              "the tensor that is read with --inputs, and fetch its new value with --outputs",
+              variable->name, assignment->name);
+}
+
+// To wait for a node is to wait for all that it needs, so the list grows as it is walked.
+static kiln_status refuse_awaited_assignments(TfEvaluator *evaluator) {
+  for (size_t next = 0; next < evaluator->awaited.count; next++) {
+    const TfNode *node = evaluator->awaited.items[next];
+    if (is_assignment(node)) TRY(refuse_if_read(evaluator, node));
+    const TfSlot *slot = tf_slot(evaluator, &evaluator->root, (TfEdge){node, 0});
+    if (!slot) return error_status();
+    if (slot->feed) continue;
+    for (int i = 0; i < node->input_count; i++) TRY(await(evaluator, node->inputs[i].node));
+    for (int i = 0; i < node->control_count; i++) TRY(await(evaluator, node->controls[i]));
   }
   return KILN_OK;
 }
@@ -198,12 +226,11 @@ kiln_status tf_finish_states(TfEvaluator *evaluator, TfSlots *results) {
   }
   for (size_t i = 0; i < evaluator->states.count; i++) {
     const TfState *state = evaluator->states.items[i];
-    if (state->has_skipped_update && state->was_read) evaluator->skipped_update = state->variable->name;
     if (state->is_tangled && state->was_read)
       TRY(import_unsupported(
           evaluator->importer, state->variable->name, state->variable->op,
           "the model updates it as it runs, and Kiln can follow only one update of the whole, made outside "
           "loops and branches by the function that reads it"));
   }
-  return KILN_OK;
+  return refuse_awaited_assignments(evaluator);
 }

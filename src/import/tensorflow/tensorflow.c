@@ -18,6 +18,7 @@ typedef struct Import {
   TfSignature signature;
   TfRole *roles;  // for each node of the main graph
   TfSlots inputs, outputs;
+  size_t first_pinned;  // among the inputs
   LIST(const char *) output_names;
 } Import;
 
@@ -87,10 +88,25 @@ static void infer_feed(const Import *import, TfFeed *feed) {
   import_free(&scratch);
 }
 
+// A tensor may have several names, so only its slot shows that a flag has named it before.
+static kiln_status check_named_once(Import *import, TfPlace place, const char *name, TfRole role) {
+  TfEvaluator *evaluator = &import->evaluator;
+  const TfSlot *slot = tf_slot(evaluator, place.scope, place.edge);
+  if (!slot) return error_status();
+  const size_t first = role == TF_ROLE_PINNED ? import->first_pinned : 0;
+  for (size_t i = first; i < import->inputs.count; i++)
+    if (import->inputs.items[i] == slot && (role == TF_ROLE_INPUT || strcmp(slot->feed->name, name) != 0))
+      return fail(KILN_ERROR_ARGUMENT, "%s names one tensor twice, as %s and as %s; name it once",
+                  role == TF_ROLE_INPUT ? "--inputs" : "--set", slot->feed->name, name);
+  return KILN_OK;
+}
+
 static kiln_status feed_named(Import *import, const char *name, TfRole role) {
   TfEvaluator *evaluator = &import->evaluator;
   TfPlace place;
   TRY(tf_find_named(evaluator, &import->signature, &import->signature.inputs, name, &place));
+  const char *const *chosen = evaluator->importer->options->inputs;
+  if (role == TF_ROLE_PINNED || (chosen && *chosen)) TRY(check_named_once(import, place, name, role));
   const TfPort *port = tf_find_port(&import->signature.inputs, name);
   TfFeed feed = port ? port->feed : tf_describe_tensor(evaluator->graph_def, name, place.edge);
   if (feed.shape.rank < 0 && place.edge.node->input_count && role == TF_ROLE_INPUT) infer_feed(import, &feed);
@@ -109,6 +125,7 @@ static kiln_status settle_inputs(Import *import) {
     if (port->edge.node && tf_is_numeric(port->feed.dtype)) TRY(feed_named(import, port->feed.name, TF_ROLE_INPUT));
   }
   for (const char *const *name = options->inputs; name && *name; name++) TRY(feed_named(import, *name, TF_ROLE_INPUT));
+  import->first_pinned = import->inputs.count;
   for (const char *const *entry = options->constants; entry && *entry; entry++) {
     const Span name = assignment_split(*entry).name;
     const char *copy = arena_copy(&evaluator->arena, name.data, name.size);
@@ -133,7 +150,7 @@ static kiln_status accept_spare_inputs(Import *import, const char *const *entrie
 
 typedef struct PlacedPort {
   Port port;
-  int place;  // of its node, or -1 for a signature's input
+  int place;  // of its node; a signature's inputs have negative places
 } PlacedPort;
 
 static int compare_places(const void *a, const void *b) {
@@ -151,7 +168,9 @@ static kiln_status sort_inputs(Import *import, size_t first) {
   for (size_t i = 0; i < count; i++) {
     const Port port = inputs->items[first + i];
     const TfNode *node = table_get(&evaluator->root.body->by_name, port.name);
-    placed[i] = (PlacedPort){port, node && !tf_find_port(&import->signature.inputs, port.name) ? node->index : -1};
+    const TfPorts *keys = &import->signature.inputs;
+    const TfPort *key = tf_find_port(keys, port.name);
+    placed[i] = (PlacedPort){port, key ? (int)(key - keys->items) - (int)keys->count : node ? node->index : 0};
   }
   qsort(placed, count, sizeof *placed, compare_places);
   for (size_t i = 0; i < count; i++) inputs->items[first + i] = placed[i].port;
@@ -233,11 +252,6 @@ static void give_warnings(const Import *import) {
            "batch norm %s was saved in training mode, so it uses the statistics of the batch, as it does in "
            "TensorFlow; export the model for inference if that is not what you meant",
            evaluator->training_norm);
-  if (evaluator->skipped_update)
-    report(options->callbacks, KILN_LOG_WARNING,
-           "variable %s keeps its saved value, though TensorFlow assigns to it on the way to the outputs; to carry it "
-           "from run to run, feed it with --inputs and fetch its new value with --outputs",
-           evaluator->skipped_update);
   if (evaluator->guessed_scalar)
     report(options->callbacks, KILN_LOG_NOTICE,
            "the model gives input %s no shape, so it is a scalar; --shape sets another", evaluator->guessed_scalar);
@@ -264,6 +278,11 @@ static kiln_status evaluate(Import *import) {
     const TfValue *value = &import->outputs.items[i]->value;
     TRY(import_output(importer, import->output_names.items[i], value->tensor, value->declared_type));
   }
+  if (importer->options->weights && !evaluator->bundle)
+    return fail(
+        KILN_ERROR_ARGUMENT,
+        "--weights gives values to variables, and the outputs read none: a frozen graph or a UFF file holds its "
+        "weights as constants. Give the graph as it was before freezing, or leave out --weights");
   TRY(sort_inputs(import, named_inputs));
   give_warnings(import);
   return KILN_OK;

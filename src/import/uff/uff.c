@@ -90,6 +90,7 @@ static kiln_status translate(UffTranslation *translation, Span file, Names *outp
 
 static kiln_status import_uff(Importer *importer) {
   importer->format = "UFF";
+  TRY(import_check_options(importer, 0));
   UffTranslation translation = {.most_referred_bytes = importer->content.size + LIMIT_UFF_REPEATED_BYTES};
   Names outputs = {0};
   kiln_status status = translate(&translation, importer->content, &outputs);
