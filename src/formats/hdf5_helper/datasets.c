@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/types.h"
+#include "formats/hdf5_helper/listing.h"
 #include "formats/unpacking.h"
-#include "listing.h"
 
 typedef struct Element {
   hid_t stored;

@@ -4,7 +4,7 @@ if(NOT HDF5_FOUND)
   message(FATAL_ERROR "Kiln needs HDF5 1.10 or later. On Debian or Ubuntu: sudo apt install libhdf5-dev")
 endif()
 
-kiln_sources(hdf5_helper_sources tools/hdf5)
+kiln_sources(hdf5_helper_sources src/formats/hdf5_helper)
 add_executable(kiln-hdf5 ${hdf5_helper_sources} src/base/arena.c src/base/bytes.c src/base/error.c
                src/base/exports.c src/base/half.c src/base/types.c)
 target_include_directories(kiln-hdf5 PRIVATE include src)

@@ -1,5 +1,5 @@
 // Sets the limits on the helper's own time and memory.
-#include "confinement.h"
+#include "formats/hdf5_helper/confinement.h"
 
 #include <signal.h>
 #include <stddef.h>

@@ -1,5 +1,5 @@
 // Walks a file's groups and their attributes, and writes the records.
-#include "listing.h"
+#include "formats/hdf5_helper/listing.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/limits.h"
-#include "confinement.h"
+#include "formats/hdf5_helper/confinement.h"
 
 void listing_add_string(Listing *listing, const char *string, size_t length) {
   write_u32(&listing->records, (uint32_t)length);

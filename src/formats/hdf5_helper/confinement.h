@@ -1,6 +1,6 @@
 // The limits on the helper's own time and memory.
-#ifndef KILN_TOOLS_HDF5_CONFINEMENT_H
-#define KILN_TOOLS_HDF5_CONFINEMENT_H
+#ifndef KILN_FORMATS_HDF5_HELPER_CONFINEMENT_H
+#define KILN_FORMATS_HDF5_HELPER_CONFINEMENT_H
 
 #include <stdint.h>
 

@@ -1,6 +1,6 @@
 // The listing that the helper builds up, as formats/hdf5_listing.h describes it.
-#ifndef KILN_TOOLS_HDF5_LISTING_H
-#define KILN_TOOLS_HDF5_LISTING_H
+#ifndef KILN_FORMATS_HDF5_HELPER_LISTING_H
+#define KILN_FORMATS_HDF5_HELPER_LISTING_H
 
 #include <hdf5.h>
 

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "confinement.h"
-#include "listing.h"
+#include "formats/hdf5_helper/confinement.h"
+#include "formats/hdf5_helper/listing.h"
 
 // HDF5 reads the mapping in place when every "allocation" and "copy" of the image yields the mapping itself.
 static void *lend_image(size_t size, H5FD_file_image_op_t operation, void *image) {
