@@ -131,9 +131,16 @@ const char *model_source(const Arguments *arguments) {
 }
 
 Exit model_open(const Arguments *arguments, const kiln_build_options *options, kiln_engine **engine) {
-  if (model_source(arguments)) return check(kiln_build(arguments->model, options, engine));
   const kiln_open_options open = {sizeof open, options->device, options->threads, options->callbacks};
-  return check(kiln_engine_open(arguments->model, &open, engine));
+  kiln_engine *opened;
+  TRY(check(model_source(arguments) ? kiln_build(arguments->model, options, &opened)
+                                    : kiln_engine_open(arguments->model, &open, &opened)));
+  const Exit status = check_replaceable(arguments, opened);
+  if (status == EXIT_OK)
+    *engine = opened;
+  else
+    kiln_engine_close(opened);
+  return status;
 }
 
 Exit engine_batches(const kiln_engine *engine, int32_t batches[MOST_BATCHES + 1]) {

@@ -116,7 +116,8 @@ KILN_API kiln_status kiln_engine_open(const char *path, const kiln_open_options 
 // Copies what it needs, so `plan` may be freed afterwards.
 KILN_API kiln_status kiln_engine_open_memory(const void *plan, size_t bytes, const kiln_open_options *options,
                                              kiln_engine **engine);
-// Replaces `path` in one step: a failure leaves the file that was there.
+// Replaces `path` in one step: a failure leaves the file that was there. It refuses to replace a file that the engine
+// was built from, or any model, array, picture or archive.
 KILN_API kiln_status kiln_engine_save(const kiln_engine *engine, const char *path);
 // Sets `*bytes` to the plan's size and, unless `plan` is NULL, writes the plan there.
 KILN_API kiln_status kiln_engine_save_memory(const kiln_engine *engine, void *plan, size_t capacity, size_t *bytes);

@@ -32,6 +32,7 @@ TYPES = (
     "bool",
 )
 PRECISIONS = ("fp32", "fp16", "int8")
+PRODUCTS = ("text", ".plan", ".npz", ".onnx", ".pb", ".png")
 PIXELS = ("grey", "rgb", "bgr", "rgba", "nv12")
 HOST, DEVICE = 0, 1
 

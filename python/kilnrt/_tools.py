@@ -147,6 +147,13 @@ def export(model: Any, path: Any, *, opset: int = 0, calibration_cache: Any = No
                 )
 
         if isinstance(model, Engine):
+            # The plan that stands in for the engine does not know which files that was built from.
+            for target, product in ((path, suffix), (calibration_cache, "text")):
+                check(
+                    builder().kiln_file_check_replaceable(
+                        encode(target), _structs.PRODUCTS.index(product), model._handle.pointer
+                    )
+                )
             model.save(scratch.path("engine.plan"))
             model = scratch.path("engine.plan")
         with_file(model, converted, scratch, export_file)

@@ -1,4 +1,4 @@
-// Reading, mapping and replacing files.
+// Reading and replacing files.
 #include "base/file.h"
 
 #include <errno.h>
@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/limits.h"
+#include "base/sources.h"
 
 static const char *mend_for(int error, bool writing) {
   switch (error) {
@@ -32,21 +33,23 @@ static kiln_status fail_errno(const char *action, bool writing) {
   return fail(status, "cannot %s: %s%s", action, strerror(error), mend_for(error, writing));
 }
 
-static kiln_status measure(int descriptor, size_t *size) {
-  struct stat about;
-  if (fstat(descriptor, &about) != 0) return fail_errno("read it", false);
-  if (S_ISDIR(about.st_mode)) return fail(KILN_ERROR_FILE, "it is a folder, and a file is needed");
-  if (!S_ISREG(about.st_mode)) return fail(KILN_ERROR_FILE, "it is not a regular file");
-  if (about.st_size > LIMIT_FILE_BYTES)
-    return fail(KILN_ERROR_LIMIT, "it is over the file size limit of %d GiB", (int)(LIMIT_FILE_BYTES >> 30));
-  *size = (size_t)about.st_size;
-  return KILN_OK;
+static int open_to_read(const char *path) {
+  return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a named pipe must not block
 }
 
-kiln_status file_open(const char *path, int *descriptor, size_t *size) {
-  const int opened = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a named pipe must not block
+static kiln_status examine(int descriptor, const char *path, struct stat *about) {
+  if (fstat(descriptor, about) != 0) return fail_errno("read it", false);
+  if (S_ISDIR(about->st_mode)) return fail(KILN_ERROR_FILE, "it is a folder, and a file is needed");
+  if (!S_ISREG(about->st_mode)) return fail(KILN_ERROR_FILE, "it is not a regular file");
+  if (about->st_size > LIMIT_FILE_BYTES)
+    return fail(KILN_ERROR_LIMIT, "it is over the file size limit of %d GiB", (int)(LIMIT_FILE_BYTES >> 30));
+  return sources_note(path, about);
+}
+
+static kiln_status open_source(const char *path, int *descriptor, struct stat *about) {
+  const int opened = open_to_read(path);
   if (opened < 0) return fail_errno("open it", false);
-  const kiln_status status = measure(opened, size);
+  const kiln_status status = examine(opened, path, about);
   if (status == KILN_OK)
     *descriptor = opened;
   else
@@ -54,42 +57,78 @@ kiln_status file_open(const char *path, int *descriptor, size_t *size) {
   return status;
 }
 
+kiln_status file_open(const char *path, int *descriptor, size_t *size) {
+  struct stat about;
+  TRY(open_source(path, descriptor, &about));
+  *size = (size_t)about.st_size;
+  return KILN_OK;
+}
+
 kiln_status file_read_at(int descriptor, size_t offset, void *data, size_t size) {
   for (size_t done = 0; done < size;) {
     const ssize_t got = pread(descriptor, (char *)data + done, size - done, (off_t)(offset + done));
-    if (got == 0) return fail(KILN_ERROR_FILE, "it grew shorter while it was being read; try again");
+    if (got == 0) return fail(KILN_ERROR_FILE, "it " FILE_TORN);
     if (got < 0 && errno != EINTR) return fail_errno("read it", false);
     if (got > 0) done += (size_t)got;
   }
   return KILN_OK;
 }
 
-Span file_read_start(const char *path, FileStart *start) {
-  const ErrorState before = *kiln_internal_error();
-  int descriptor = -1;
-  size_t size = 0;
-  if (file_open(path, &descriptor, &size) == KILN_OK) {
-    if (size > sizeof start->bytes) size = sizeof start->bytes;
-    if (file_read_at(descriptor, 0, start->bytes, size) != KILN_OK) size = 0;
-    close(descriptor);
-  }
-  *kiln_internal_error() = before;
-  return (Span){start->bytes, size};
+// Gives how many bytes there were. Only a regular file is opened, since opening a pipe would disturb its writer.
+static size_t peek(const char *path, int64_t offset, void *data, size_t size) {
+  struct stat about;
+  const int descriptor = path && stat(path, &about) == 0 && S_ISREG(about.st_mode) ? open_to_read(path) : -1;
+  if (descriptor < 0) return 0;
+  const ssize_t got = TEMP_FAILURE_RETRY(pread(descriptor, data, size, offset));
+  close(descriptor);
+  return got < 0 ? 0 : (size_t)got;
 }
 
-kiln_status file_map(const char *path, Span *content) {
+Span file_read_start(const char *path, FileStart *start) {
+  return (Span){start->bytes, peek(path, 0, start->bytes, sizeof start->bytes)};
+}
+
+bool file_has_at(const char *path, int64_t offset, const void *bytes, size_t size) {
+  FileStart found;
+  return peek(path, offset, found.bytes, size) == size && memcmp(found.bytes, bytes, size) == 0;
+}
+
+bool file_was_written(const struct stat *before, const struct stat *after) {
+  return before->st_size != after->st_size || before->st_mtim.tv_sec != after->st_mtim.tv_sec ||
+         before->st_mtim.tv_nsec != after->st_mtim.tv_nsec;
+}
+
+// Filling ordinary pages one fault at a time would take longer than the copy itself.
+static void prefer_huge_pages(uint8_t *data, size_t size) {
+  enum { HUGE_PAGE = 2 << 20, WORTHWHILE = 8 << 20 };
+  const size_t skipped = -(uintptr_t)data % HUGE_PAGE;
+  if (size >= WORTHWHILE) madvise(data + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
+static kiln_status read_whole(int descriptor, const struct stat *opened, uint8_t *data) {
+  prefer_huge_pages(data, (size_t)opened->st_size);
+  TRY(file_read_at(descriptor, 0, data, (size_t)opened->st_size));
+  struct stat now;
+  if (fstat(descriptor, &now) != 0) return fail_errno("read it", false);
+  return file_was_written(opened, &now) ? fail(KILN_ERROR_FILE, "it " FILE_TORN) : KILN_OK;
+}
+
+kiln_status file_read(const char *path, Span *content) {
   int descriptor = -1;
-  size_t size = 0;
-  TRY(file_open(path, &descriptor, &size));
-  void *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : NULL;
-  const kiln_status status = data == MAP_FAILED ? fail_errno("map it into memory", false) : KILN_OK;
+  struct stat opened;
+  TRY(open_source(path, &descriptor, &opened));
+  uint8_t *data = heap_aligned((size_t)opened.st_size);
+  const kiln_status status = data ? read_whole(descriptor, &opened, data) : error_status();
   close(descriptor);
-  if (status == KILN_OK) *content = (Span){data, size};
+  if (status == KILN_OK)
+    *content = (Span){data, (size_t)opened.st_size};
+  else
+    free(data);
   return status;
 }
 
-void file_unmap(Span *content) {
-  if (content->size) munmap((void *)content->data, content->size);
+void file_release(Span *content) {
+  free((void *)content->data);
   *content = (Span){0};
 }
 

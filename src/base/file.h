@@ -1,23 +1,30 @@
-// Whole files, read or mapped, and written by renaming. Messages give the cause, and the caller adds the path.
+// Whole files, read into memory, and written by renaming. Messages give the cause, and the caller adds the path.
+// No file is ever mapped: whoever rewrote it would change what a parser has checked, or kill the process with SIGBUS.
 #ifndef KILN_BASE_FILE_H
 #define KILN_BASE_FILE_H
 
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "base/bytes.h"
 
-// Opens a regular file within the size limit, for the caller to close.
+#define FILE_TORN "changed while it was being read; try again, or have its writer rename each new version into place"
+
+// Opens a regular file within the size limit, for the caller to close, and notes it as a source.
 kiln_status file_open(const char *path, int *descriptor, size_t *size);
 kiln_status file_read_at(int descriptor, size_t offset, void *data, size_t size);
-// Whoever shortens a mapped file kills the process, so this is not for one that stays open in a running engine.
-kiln_status file_map(const char *path, Span *content);
-void file_unmap(Span *content);  // accepts an empty span
+// All of a file, aligned to a cache line. It fails if the file is written meanwhile.
+kiln_status file_read(const char *path, Span *content);
+void file_release(Span *content);  // accepts an empty span
+bool file_was_written(const struct stat *before, const struct stat *after);
 
 // Enough of a file to tell its kind, or nothing if it cannot be read. It records no error.
 typedef struct FileStart {
   uint8_t bytes[4096];
 } FileStart;
 Span file_read_start(const char *path, FileStart *start);
+// Whether these bytes, of which there are no more than in a FileStart, are at that place. It records no error.
+bool file_has_at(const char *path, int64_t offset, const void *bytes, size_t size);
 
 // A file on its way to `target`. Where the system allows, it has no name until it is whole, so that a process that is
 // killed leaves nothing behind.

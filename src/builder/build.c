@@ -87,12 +87,22 @@ static kiln_status run_stages(Build *build, bool compiles) {
   return report_progress(callbacks, "build", COUNT_OF(stages), COUNT_OF(stages));
 }
 
+// The plan, which may by then be the engine's, is told which files were read, so that it is never saved over one.
+static kiln_status run_pipeline(Build *build, bool compiles) {
+  Sources sources = {0};
+  sources_watch(&sources);
+  const kiln_status status = run_stages(build, compiles);
+  sources_unwatch(&sources);
+  (build->engine ? &build->engine->plan : &build->plan)->sources = sources;
+  return status;
+}
+
 kiln_status build_engine(const ModelFormat *format, const char *model, const kiln_build_options *options,
                          kiln_engine **engine) {
   if (!model || !engine) return fail(KILN_ERROR_ARGUMENT, "kiln_build needs a model, and a place for the engine");
   Build build = {model, format};
   TRY(options_complete(options, &build.options, sizeof build.options));
-  const kiln_status status = run_stages(&build, true);
+  const kiln_status status = run_pipeline(&build, true);
   plan_free(&build.plan);
   if (status == KILN_OK)
     *engine = build.engine;
@@ -103,7 +113,7 @@ kiln_status build_engine(const ModelFormat *format, const char *model, const kil
 
 kiln_status build_plan(const char *model, const kiln_build_options *options, Plan *plan) {
   Build build = {model, NULL, *options};
-  const kiln_status status = run_stages(&build, false);
+  const kiln_status status = run_pipeline(&build, false);
   *plan = build.plan;
   return status;
 }

@@ -4,6 +4,7 @@
 #include <kiln/unstable/export.h>
 #include <stdlib.h>
 
+#include "base/destination.h"
 #include "base/file.h"
 #include "base/options.h"
 #include "builder/build.h"
@@ -42,6 +43,20 @@ static kiln_status open_source(const char *source, kiln_build_options *build, co
   return build_plan(source, build, plan);
 }
 
+static kiln_status check_destination(const char *path, kiln_product product, const Sources *sources) {
+  return !path || destination_check(path, product, sources) == KILN_OK ? KILN_OK : error_context("%s", path);
+}
+
+kiln_status kiln_file_check_replaceable(const char *path, kiln_product product, const kiln_engine *engine) {
+  return check_destination(path, product, engine ? &engine->plan.sources : NULL);
+}
+
+static kiln_status check_destinations(const char *path, const kiln_export_options *options, const Plan *plan) {
+  const kiln_product product = options->format == KILN_EXPORT_GRAPHDEF ? KILN_PRODUCT_GRAPHDEF : KILN_PRODUCT_ONNX;
+  TRY(check_destination(path, product, &plan->sources));
+  return check_destination(options->calibration_cache, KILN_PRODUCT_TEXT, &plan->sources);
+}
+
 static kiln_status save(const char *path, const Writer *content) {
   const Span span = writer_span(content);
   const kiln_status status = span.size > LARGEST_MESSAGE
@@ -55,7 +70,11 @@ static kiln_status write_files(const char *source, Graph *graph, const char *pat
   kiln_status status = options->format == KILN_EXPORT_GRAPHDEF
                            ? export_graphdef(graph, &file)
                            : export_onnx(graph, options->opset, &file, options->calibration_cache ? &cache : NULL);
+  if (options->format == KILN_EXPORT_GRAPHDEF) write_string(&file, GRAPHDEF_MARK);
+  if (status == KILN_OK) status = writer_status(&file);
   status = status == KILN_OK ? save(path, &file) : error_context("%s", source);
+  // The two paths may be one, which shows only now.
+  if (status == KILN_OK) status = check_destination(options->calibration_cache, KILN_PRODUCT_TEXT, NULL);
   if (status == KILN_OK && options->calibration_cache) status = save(options->calibration_cache, &cache);
   writer_free(&file);
   writer_free(&cache);
@@ -99,6 +118,7 @@ kiln_status kiln_export(const char *source, const kiln_build_options *build, con
 
   Plan plan = {0};
   kiln_status status = open_source(source, &build_options, &export_options, &plan);
+  if (status == KILN_OK) status = check_destinations(path, &export_options, &plan);
   if (status == KILN_OK) status = write_files(source, plan.graph, path, &export_options);
   if (status == KILN_OK && exported) status = describe(&plan, exported);
   plan_free(&plan);

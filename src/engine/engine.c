@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/callbacks.h"
+#include "base/destination.h"
 #include "base/file.h"
 #include "base/options.h"
 #include "engine/frames.h"
@@ -146,7 +147,8 @@ static kiln_status make_image(const kiln_engine *engine, PlanImage *image) {
 kiln_status kiln_engine_save(const kiln_engine *engine, const char *path) {
   if (!engine || !path) return fail(KILN_ERROR_ARGUMENT, "kiln_engine_save needs an engine and a path");
   PlanImage image = {0};
-  kiln_status status = make_image(engine, &image);
+  kiln_status status = destination_check(path, KILN_PRODUCT_PLAN, &engine->plan.sources);
+  if (status == KILN_OK) status = make_image(engine, &image);
   if (status == KILN_OK) status = file_replace(path, image.parts.items, image.parts.count);
   plan_image_free(&image);
   return status == KILN_OK ? KILN_OK : error_context("%s", path);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "formats/bundle_table.h"
@@ -14,7 +15,7 @@ enum { ENTRY_DTYPE = 1, ENTRY_SHAPE, ENTRY_SHARD, ENTRY_OFFSET, ENTRY_SIZE, ENTR
 enum { SHAPE_DIM = 2, DIM_SIZE = 1, SLICE_EXTENT = 1, EXTENT_START = 1, EXTENT_LENGTH = 2 };
 
 typedef struct Shard {
-  Span content;  // mapped when first needed
+  size_t size;  // known once it has been opened
   size_t bytes_read;
 } Shard;
 
@@ -24,7 +25,9 @@ struct Bundle {
   Table entries;  // each holds a BundleEntryProto; the empty key has the header
   Shard *shards;
   int64_t shard_count;
+  size_t stored_bytes;  // of the shards that have been opened
   Arena arena;
+  Arena latest;  // the elements of the tensor that was read last
 };
 
 // The first field of a V1 file's header is a message, where a bundle's is a number.
@@ -44,7 +47,7 @@ bool bundle_is_version_1(Span content) {
 }
 
 static kiln_status read_index(Bundle *bundle, const char *path) {
-  TRY(file_map(path, &bundle->index));
+  TRY(file_read(path, &bundle->index));
   TRY(bundle_read_table(bundle->index, &bundle->arena, &bundle->entries));
   const BundleEntry *header = table_get(&bundle->entries, "");
   const int64_t shard_count = header ? proto_integer(header->value, HEADER_SHARDS) : 0;
@@ -72,8 +75,8 @@ kiln_status bundle_open(const char *prefix, Bundle **bundle) {
 
 void bundle_close(Bundle *bundle) {
   if (!bundle) return;
-  for (int64_t i = 0; i < bundle->shard_count; i++) file_unmap(&bundle->shards[i].content);
-  file_unmap(&bundle->index);
+  arena_free(&bundle->latest);
+  file_release(&bundle->index);
   table_free(&bundle->entries);
   arena_free(&bundle->arena);
   free(bundle);
@@ -93,18 +96,19 @@ static kiln_status read_shape(Span entry, Shape *shape) {
   return shape_check(shape);
 }
 
-static kiln_status read_shard(const char *path, Shard *shard, BundleEntry *stored, Span *data) {
-  if (!shard->content.size) TRY(file_map(path, &shard->content));
+static kiln_status read_shard(int descriptor, Shard *shard, BundleEntry *stored, Arena *arena, Span *data) {
   const Span entry = stored->value;
-  Reader reader = {shard->content};
-  read_span(&reader, (size_t)proto_integer(entry, ENTRY_OFFSET));
-  *data = read_span(&reader, (size_t)proto_integer(entry, ENTRY_SIZE));
-  if (reader.failed) return fail(KILN_ERROR_FORMAT, "it is cut short");
+  const size_t offset = (size_t)proto_integer(entry, ENTRY_OFFSET), size = (size_t)proto_integer(entry, ENTRY_SIZE);
+  if (offset > shard->size || size > shard->size - offset) return fail(KILN_ERROR_FORMAT, "it is cut short");
   // Otherwise a small file could stand for any amount of weights.
-  if (!stored->was_read) shard->bytes_read += data->size;
+  if (!stored->was_read) shard->bytes_read += size;
   stored->was_read = true;
-  if (shard->bytes_read > shard->content.size)
+  if (shard->bytes_read > shard->size)
     return fail(KILN_ERROR_FORMAT, "the checkpoint's index is damaged: tensors share their bytes");
+  uint8_t *bytes = arena_array(arena, size, 1);
+  if (!bytes) return error_status();
+  TRY(file_read_at(descriptor, offset, bytes, size));
+  *data = (Span){bytes, size};
   if (bundle_checksum(*data) != (uint32_t)proto_integer(entry, ENTRY_CHECKSUM))
     return fail(KILN_ERROR_FORMAT, "it is damaged, or belongs to another checkpoint: the checksum is wrong");
   return KILN_OK;
@@ -116,7 +120,14 @@ static kiln_status read_data(Bundle *bundle, BundleEntry *entry, Span *data) {
   const char *path =
       arena_printf(&bundle->arena, "%s.data-%05" PRId64 "-of-%05" PRId64, bundle->prefix, shard, bundle->shard_count);
   if (!path) return error_status();
-  return read_shard(path, &bundle->shards[shard], entry, data) == KILN_OK ? KILN_OK : error_context("%s", path);
+  int descriptor;
+  size_t size;
+  if (file_open(path, &descriptor, &size) != KILN_OK) return error_context("%s", path);
+  bundle->stored_bytes += size - bundle->shards[shard].size;
+  bundle->shards[shard].size = size;
+  const kiln_status status = read_shard(descriptor, &bundle->shards[shard], entry, &bundle->latest, data);
+  close(descriptor);
+  return status == KILN_OK ? KILN_OK : error_context("%s", path);
 }
 
 // ---- Partitioned tensors
@@ -190,12 +201,15 @@ typedef LIST(Part) Parts;
 // All are found before the whole is made, so that its size is one that the files bear out.
 static kiln_status read_parts(Bundle *bundle, const char *name, Span entry, const Shape *whole, Parts *parts) {
   int64_t found = 0;
+  size_t bytes = 0;
   Reader reader = {entry};
   for (Span slice; found < shape_elements(whole) && proto_next_bytes(&reader, ENTRY_SLICES, &slice);) {
     Part part;
     TRY(read_part(bundle, name, slice, whole, &part));
     TRY(LIST_PUSH(parts, part));
     found += part.elements;
+    // Each part is read into memory, so one that is listed again and again must not fill it.
+    if ((bytes += part.data.size) > bundle->stored_bytes) return fail(KILN_ERROR_FORMAT, "its partitions overlap");
   }
   return found == shape_elements(whole) ? KILN_OK
                                         : fail(KILN_ERROR_FORMAT, "the checkpoint lacks some of its partitions");
@@ -205,13 +219,10 @@ static kiln_status join_parts(Bundle *bundle, const Parts *parts, BundleTensor *
   if (!parts->count || tensor->shape.rank == 0) return fail_entry();
   const size_t elements = (size_t)shape_elements(&tensor->shape);
   const size_t element_bytes = parts->items[0].data.size / (size_t)parts->items[0].elements;
-  size_t stored_bytes = 0;
-  for (int64_t i = 0; i < bundle->shard_count; i++) stored_bytes += bundle->shards[i].content.size;
   for (size_t i = 0; i < parts->count; i++)
     if (!element_bytes || parts->items[i].data.size != element_bytes * (size_t)parts->items[i].elements)
       return fail_entry();
-  if (elements > stored_bytes / element_bytes) return fail(KILN_ERROR_FORMAT, "its partitions overlap");
-  uint8_t *data = arena_array(&bundle->arena, elements, element_bytes);
+  uint8_t *data = arena_array(&bundle->latest, elements, element_bytes);
   uint8_t *is_placed = data ? HEAP_NEW(uint8_t, elements) : NULL;
   kiln_status status = is_placed ? KILN_OK : error_status();
   for (size_t i = 0; i < parts->count && status == KILN_OK; i++)
@@ -224,6 +235,7 @@ static kiln_status join_parts(Bundle *bundle, const Parts *parts, BundleTensor *
 kiln_status bundle_read(Bundle *bundle, const char *key, BundleTensor *tensor) {
   if (!bundle_has(bundle, key))
     return fail(KILN_ERROR_FORMAT, "the checkpoint %s has no tensor named '%s'", bundle->prefix, key);
+  arena_free(&bundle->latest);
   BundleEntry *entry = table_get(&bundle->entries, key);
   tensor->dtype = proto_integer(entry->value, ENTRY_DTYPE);
   TRY(read_shape(entry->value, &tensor->shape));

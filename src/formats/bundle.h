@@ -10,7 +10,7 @@ typedef struct Bundle Bundle;
 typedef struct BundleTensor {
   int64_t dtype;  // TensorFlow's DataType
   Shape shape;
-  Span data;  // unaligned; valid until the bundle is closed
+  Span data;  // valid until the next tensor is read
 } BundleTensor;
 
 // True for an index, and also for a checkpoint in the old V1 format, which is the same kind of table.

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/hash.h"
 #include "base/numbers.h"
 #include "base/types.h"
@@ -28,20 +29,12 @@ struct Hdf5File {
   Arena arena;
 };
 
-bool hdf5_recognises(Span content) { return span_starts_with(content, "\x89HDF\r\n\x1a\n", 8); }
-
 static kiln_status fail_listing(void) {
   return fail(KILN_ERROR_FORMAT, "the HDF5 file is too damaged for libhdf5 to read; copy or download it again");
 }
 
 static kiln_status read_at(int descriptor, int64_t offset, void *data, size_t bytes) {
-  for (size_t done = 0; done < bytes;) {
-    const ssize_t got = pread(descriptor, (char *)data + done, bytes - done, offset + (int64_t)done);
-    if (got == 0) return fail(KILN_ERROR_FILE, "the file shrank while it was read");
-    if (got < 0 && errno != EINTR) return fail(KILN_ERROR_FILE, "cannot read it: %s", strerror(errno));
-    if (got > 0) done += (size_t)got;
-  }
-  return KILN_OK;
+  return file_read_at(descriptor, (size_t)offset, data, bytes);
 }
 
 static kiln_status measure(Source *source) {

@@ -26,7 +26,6 @@ typedef struct Hdf5Object {
   int64_t offset;
 } Hdf5Object;
 
-bool hdf5_recognises(Span content);
 // Takes over the descriptor, even when it fails. `archive_bytes` is the size of the archive that it came from, or 0.
 kiln_status hdf5_open(int descriptor, int64_t archive_bytes, Hdf5File **file);
 void hdf5_close(Hdf5File *file);  // accepts NULL

@@ -112,9 +112,9 @@ kiln_status image_decode(Span content, Image *image) {
 kiln_status kiln_image_read(const char *path, kiln_frame *image) {
   Span content = {0};
   Image decoded = {0};
-  kiln_status status = file_map(path, &content);
+  kiln_status status = file_read(path, &content);
   if (status == KILN_OK) status = image_decode(content, &decoded);
-  file_unmap(&content);
+  file_release(&content);
   if (status != KILN_OK) {
     free(decoded.pixels);
     return error_context("%s", path);

@@ -160,6 +160,7 @@ kiln_status npy_parse(Span content, Arena *arena, kiln_buffer *array) {
   return KILN_OK;
 }
 
+// The ")}" at the end differs from NumPy's own spelling, and base/destination.c knows Kiln's results by it.
 void npy_format_header(kiln_type type, const kiln_shape *shape, char header[NPY_HEADER_BYTES]) {
   enum { START = MAGIC_BYTES + 4 };
   int length = snprintf(header, NPY_HEADER_BYTES, "%s%c%c%c%c{'descr': '%c%s', 'fortran_order': False, 'shape': (",

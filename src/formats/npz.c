@@ -7,6 +7,7 @@
 #include <unistd.h>
 #include <zip.h>
 
+#include "base/destination.h"
 #include "base/file.h"
 #include "base/types.h"
 #include "formats/npy.h"
@@ -29,7 +30,12 @@ static kiln_status fail_write(const kiln_npz *npz, const char *cause) {
   return fail(KILN_ERROR_FILE, "%s: cannot write it: %s", npz->path, cause);
 }
 
+static kiln_status check_destination(const char *path) {
+  return destination_check(path, KILN_PRODUCT_NPZ, NULL) == KILN_OK ? KILN_OK : error_context("%s", path);
+}
+
 kiln_status kiln_npz_create(const char *path, kiln_npz **npz) {
+  TRY(check_destination(path));
   TRY(kiln_file_check_writable(path));
   kiln_npz *result = HEAP_NEW(kiln_npz, 1);
   if (result) result->path = arena_string(&result->arena, path);
@@ -136,6 +142,7 @@ static kiln_status write_archive(kiln_npz *npz, Sink *sink) {
 
 kiln_status kiln_npz_finish(kiln_npz *npz) {
   if (npz->spools.count == 0) return fail(KILN_ERROR_ARGUMENT, "%s: there are no results to save", npz->path);
+  TRY(check_destination(npz->path));
   Sink sink;
   if (new_file_open(npz->path, &sink.file) != KILN_OK) return error_context("%s", npz->path);
   zip_error_init(&sink.error);

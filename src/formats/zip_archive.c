@@ -2,21 +2,31 @@
 #include "formats/zip_archive.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <zip.h>
 
+#include "base/file.h"
 #include "formats/unpacking.h"
 
 typedef kiln_status (*Sink)(void *target, const uint8_t *data, size_t size);
 
-bool archive_recognises(Span content) { return span_starts_with(content, "PK\3\4", 4); }
-
-kiln_status archive_open(Span content, Archive **archive) {
+kiln_status archive_open(const char *path, Archive **archive, int64_t *bytes) {
+  int descriptor;
+  size_t size;
+  TRY(file_open(path, &descriptor, &size));
+  *bytes = (int64_t)size;
+  FILE *file = fdopen(descriptor, "rb");
+  if (!file) {
+    close(descriptor);
+    return fail_memory();
+  }
   zip_error_t error;
   zip_error_init(&error);
-  zip_source_t *source = zip_source_buffer_create(content.data, content.size, 0, &error);
+  zip_source_t *source = zip_source_filep_create(file, 0, -1, &error);
+  if (!source) fclose(file);
   Archive *opened = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
   if (opened) {
     *archive = opened;
@@ -54,6 +64,20 @@ static kiln_status fail_entry(const char *name, const char *cause) {
   return fail(KILN_ERROR_FORMAT, "cannot read %s in the zip archive (%s); copy or download it again", name, cause);
 }
 
+kiln_status archive_fail_to_open(Archive *archive, const char *name) {
+  switch (zip_error_code_zip(zip_get_error(archive))) {
+    case ZIP_ER_COMPNOTSUPP:
+      return fail(KILN_ERROR_UNSUPPORTED,
+                  "%s in the zip archive is compressed by a method that libzip lacks here, such as LZMA; unpack the "
+                  "archive, and zip it again with deflate or with no compression",
+                  name);
+    case ZIP_ER_NOPASSWD:
+    case ZIP_ER_ENCRNOTSUPP:
+      return fail(KILN_ERROR_UNSUPPORTED, "%s in the zip archive is encrypted; zip it again without a password", name);
+    default: return fail_entry(name, zip_strerror(archive));
+  }
+}
+
 // libzip compares the checksum only in the read that finds the end.
 static kiln_status pour(zip_file_t *entry, const char *name, uint64_t declared, Sink sink, void *target) {
   uint8_t part[1 << 16];
@@ -75,7 +99,7 @@ static kiln_status describe_entry(Archive *archive, const char *name, zip_stat_t
 
 static kiln_status read_entry(Archive *archive, const char *name, const zip_stat_t *about, Sink sink, void *target) {
   zip_file_t *entry = zip_fopen_index(archive, about->index, 0);
-  if (!entry) return fail_entry(name, zip_strerror(archive));
+  if (!entry) return archive_fail_to_open(archive, name);
   const kiln_status status = pour(entry, name, about->size, sink, target);
   zip_fclose(entry);
   return status;

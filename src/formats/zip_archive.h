@@ -1,4 +1,4 @@
-// Zip archives in memory, read by libzip. Every entry's checksum is verified.
+// Zip archives, read by libzip. Every entry's checksum is verified.
 #ifndef KILN_FORMATS_ZIP_ARCHIVE_H
 #define KILN_FORMATS_ZIP_ARCHIVE_H
 
@@ -6,9 +6,10 @@
 
 typedef struct zip Archive;
 
-bool archive_recognises(Span content);
-kiln_status archive_open(Span content, Archive **archive);  // borrows the content
-void archive_close(Archive *archive);                       // accepts NULL
+kiln_status archive_open(const char *path, Archive **archive, int64_t *bytes);
+void archive_close(Archive *archive);  // accepts NULL
+// Says why libzip has just refused to open an entry.
+kiln_status archive_fail_to_open(Archive *archive, const char *name);
 
 // An entry is found by its name alone, whichever folder it is in. No name ever becomes a path on disk.
 bool archive_has(Archive *archive, const char *name);

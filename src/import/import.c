@@ -6,6 +6,7 @@
 
 #include "base/callbacks.h"
 #include "base/file.h"
+#include "base/sources.h"
 #include "import/assignments.h"
 #include "import/keras/keras.h"
 #include "import/tensorflow/tensorflow.h"
@@ -18,22 +19,21 @@ static const ModelFormat *const formats[] = {
     NULL,
 };
 
+// The weights may also be a checkpoint's prefix or folder, which the importer knows how to find.
 static kiln_status check_weights(const char *path) {
-  Span content;
-  // It may be a checkpoint's prefix or folder, which the importer knows how to find.
-  if (!path || !file_exists(path) || file_is_folder(path)) return KILN_OK;
-  if (file_map(path, &content) != KILN_OK) return error_context("weights %s", path);
-  const kiln_status status = import_refuse_foreign(content);
-  file_unmap(&content);
-  return status == KILN_OK ? KILN_OK : error_context("weights %s", path);
+  return !path || import_refuse_foreign(file_kind(path)) == KILN_OK ? KILN_OK : error_context("weights %s", path);
+}
+
+// These hold weights, and their readers take them from the file a piece at a time.
+static bool is_read_in_pieces(FileKind kind) {
+  return kind == FILE_HDF5 || kind == FILE_ZIP || kind == FILE_CHECKPOINT_SHARD;
 }
 
 static kiln_status find_format(const char *path, Span *content, const ModelFormat **format) {
   const bool is_file = file_exists(path) && !file_is_folder(path);
-  if (is_file) {
-    TRY(file_map(path, content));
-    TRY(import_refuse_foreign(*content));
-  }
+  const FileKind kind = file_kind(path);
+  TRY(import_refuse_foreign(kind));
+  if (is_file && !is_read_in_pieces(kind)) TRY(file_read(path, content));
   for (size_t i = 0; formats[i]; i++) {
     if (!formats[i]->recognises(path, *content)) continue;
     *format = formats[i];
@@ -41,7 +41,7 @@ static kiln_status find_format(const char *path, Span *content, const ModelForma
   }
   if (file_is_folder(path))
     return fail(KILN_ERROR_FORMAT, "this folder holds no SavedModel and no checkpoint; give the model's own file");
-  if (!is_file) TRY(file_map(path, content));  // for its account of why the file is not there
+  if (!is_file) TRY(file_read(path, content));  // for its account of why the file is not there
   return fail(
       KILN_ERROR_FORMAT,
       "it is not a model that Kiln knows, or its start is damaged. Kiln reads Keras files (.h5, .keras, JSON or "
@@ -154,13 +154,16 @@ kiln_status import_model_as(const ModelFormat *format, const char *path, const k
                             Importer *importer) {
   *importer = (Importer){.path = path, .options = options};
   TRY(check_options(options));
+  Sources sources = {0};
+  sources_watch(&sources);
   Span content = {0};
   kiln_status status = format ? KILN_OK : find_format(path, &content, &format);
   if (status == KILN_OK) status = check_weights(options->weights);
   importer->content = content;
   if (status == KILN_OK) status = import_in_either_layout(format, importer);
+  status = sources_check_whole(&sources, status);
   if (status == KILN_OK) warn_of_large_products(importer);
-  file_unmap(&content);
+  file_release(&content);
   importer->content = content;
   return status == KILN_OK ? KILN_OK : error_context("%s", path);
 }

@@ -2,6 +2,7 @@
 #ifndef KILN_IMPORT_IMPORT_H
 #define KILN_IMPORT_IMPORT_H
 
+#include "base/file_kind.h"
 #include "import/importer.h"
 
 // Leaves a tidy, verified graph in `importer->graph`, which the caller may take. After a failure `format` and `layers`
@@ -14,8 +15,8 @@ void import_free(Importer *importer);
 
 // ---- The parts of an import.
 
-// Fails, naming the kind of file and the mend, when the content is plainly not a model that Kiln reads.
-kiln_status import_refuse_foreign(Span content);
+// Fails, naming the kind of file and the mend, when it is plainly not a model that Kiln reads.
+kiln_status import_refuse_foreign(FileKind kind);
 // Fails with one message for all the layers that import_unsupported listed, if there are any.
 kiln_status import_refuse_unsupported(const Importer *importer);
 // Checks the ports and the names that the user gave, and puts the state last.

@@ -23,7 +23,7 @@ typedef struct StateRecord {
 
 typedef struct Importer {
   const char *path;
-  Span content;                       // the file at `path`; empty for a folder
+  Span content;                       // the file at `path`; empty for a folder, HDF5 or a zip file
   const kiln_build_options *options;  // complete and never NULL
   int64_t fixed_batch;                // 0 on the first try; then the size that replaces N
   // With --input-layout nchw, a shape from the user that fits an input either way is first taken for a transpose of the

@@ -134,9 +134,12 @@ static kiln_status read_plan(Span content, Plan *plan) {
 
 kiln_status plan_open(const char *path, Plan *plan) {
   *plan = (Plan){0};
-  if (plan_file_read(path, &plan->file) != KILN_OK || read_plan(plan_file_content(plan->file), plan) != KILN_OK)
-    return error_context("%s", path);
-  return KILN_OK;
+  Sources sources = {0};
+  sources_watch(&sources);
+  kiln_status status = sources_check_whole(&sources, plan_file_read(path, &plan->file));
+  if (status == KILN_OK) status = read_plan(plan_file_content(plan->file), plan);
+  if (status != KILN_OK) plan_free(plan);
+  return status == KILN_OK ? KILN_OK : error_context("%s", path);
 }
 
 kiln_status plan_open_memory(Span content, Plan *plan) {
@@ -158,6 +161,7 @@ void plan_free(Plan *plan) {
   free(plan->kernels.items);
   free(plan->settings.items);
   free(plan->equalised.items);
+  sources_free(&plan->sources);
   arena_free(&plan->arena);
   plan_file_close(plan->file);
   free(plan->copy);

@@ -4,6 +4,7 @@
 
 #include <kiln/unstable/inspect.h>
 
+#include "base/sources.h"
 #include "graph/graph.h"
 #include "plan/plan_file.h"
 #include "plan/self_test.h"
@@ -49,6 +50,7 @@ typedef struct Plan {
   kiln_guard_info guard;
   double tolerance;                // the one that the build was given, or 0
   LIST(EqualisedLayer) equalised;  // known to the build only, and not saved
+  Sources sources;                 // the files that the build read; likewise
 
   Arena arena;
   PlanFile *file;  // the file that it was opened from,

@@ -12,13 +12,13 @@
 static void replay(const char *path) {
   Span content;
   fprintf(stderr, "%s\n", path);
-  FUZZ_REQUIRE(file_map(path, &content) == KILN_OK);
+  FUZZ_REQUIRE(file_read(path, &content) == KILN_OK);
   uint8_t *copy = heap_array(content.size, 1);  // AddressSanitizer sees the end of this, and not of a mapping
   FUZZ_REQUIRE(copy);
   if (content.size) memcpy(copy, content.data, content.size);
   LLVMFuzzerTestOneInput(copy, content.size);
   free(copy);
-  file_unmap(&content);
+  file_release(&content);
 }
 
 int main(int count, char **arguments) {

@@ -138,6 +138,11 @@ def write_sparse(path, start, size):
 def test_too_large_a_file(kiln, start):
     write_sparse(kiln.folder / "huge", start, (8 << 30) + 1)
     assert "file size limit of 8 GiB" in run_demo(kiln, "huge").stderr
+
+
+@pytest.mark.parametrize("start", [b"\x89KILN\r\n\x1a", b"\x89HDF\r\n\x1a\n", b"PK\3\4", b"{"])
+def test_too_large_a_model(kiln, start):
+    write_sparse(kiln.folder / "huge", start, (8 << 30) + 1)
     assert "file size limit of 8 GiB" in kiln.fails("run", "huge", kiln.root / "demo/images", memory=MEMORY)
 
 

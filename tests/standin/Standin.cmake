@@ -2,7 +2,7 @@
 # kernels' bad accesses itself, so it is built without sanitizers, and with its own copy of the base.
 set(standin_folder ${CMAKE_CURRENT_LIST_DIR})
 file(GLOB standin_sources ${standin_folder}/*.c)
-foreach(name arena bytes error file hash)
+foreach(name arena bytes error file hash sources)
   list(APPEND standin_sources ${PROJECT_SOURCE_DIR}/src/base/${name}.c)
 endforeach()
 kiln_objects(standin_objects ${standin_sources})

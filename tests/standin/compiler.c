@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/sources.h"
 #include "standin/standin.h"
 
 enum { MAX_FILES = 64, MAX_WORDS = 64, NAME_BYTES = PATH_MAX + 64 };
@@ -67,9 +68,9 @@ int nvrtcVersion(int *major, int *minor) {
 static const char *read_own_header(HostProgram *program, const char *name) {
   Span content;
   const char *path = arena_printf(&program->arena, "%s/%s", STANDIN_KERNELS, name);
-  if (!path || file_map(path, &content) != KILN_OK) return NULL;
+  if (!path || file_read(path, &content) != KILN_OK) return NULL;
   const char *text = arena_copy(&program->arena, content.data, content.size);
-  file_unmap(&content);
+  file_release(&content);
   return text;
 }
 
@@ -174,8 +175,8 @@ static bool run_compiler(HostProgram *program, const char *folder) {
     write_string(&program->log, "the stand-in needs a C++ compiler named c++");
   posix_spawn_file_actions_destroy(&actions);
   Span text = {0};
-  if (file_map(log.text, &text) == KILN_OK) write_bytes(&program->log, text.data, text.size);
-  file_unmap(&text);
+  if (file_read(log.text, &text) == KILN_OK) write_bytes(&program->log, text.data, text.size);
+  file_release(&text);
   unlink(log.text);
   return status == 0;
 }
@@ -248,7 +249,12 @@ int nvrtcGetPTX(void *program, char *text) { return copy_of(&((HostProgram *)pro
 int nvrtcGetCUBINSize(void *program, size_t *size) { return nvrtcGetPTXSize(program, size); }
 int nvrtcGetCUBIN(void *program, char *code) { return nvrtcGetPTX(program, code); }
 
-// The base's errors need a home in this library too.
+// The base's sources and errors need a home in this library too.
+Sources **kiln_internal_sources(void) {
+  static Sources *none;
+  return &none;
+}
+
 ErrorState *kiln_internal_error(void) {
   static _Thread_local ErrorState state;
   return &state;

@@ -14,9 +14,9 @@ Json *python_fixture(const char *name) {
   snprintf(path, sizeof path, SOURCE_FOLDER "/tests/python/%s", name);
   Span text;
   Json *root;
-  assert_ok(file_map(path, &text));
+  assert_ok(file_read(path, &text));
   assert_ok(json_parse(text, &root));
-  file_unmap(&text);
+  file_release(&text);
   return root;
 }
 

@@ -139,10 +139,10 @@ static void for_each_file(const char *folder, void (*visit)(const char *path)) {
 
 static void flip_last_byte(const char *path) {
   Span content;
-  assert_ok(file_map(path, &content));
+  assert_ok(file_read(path, &content));
   const uint8_t flipped = content.data[content.size - 1] ^ 1;
   assert_ok(file_replace_unsynced(path, (Span[]){{content.data, content.size - 1}, {&flipped, 1}}, 2));
-  file_unmap(&content);
+  file_release(&content);
 }
 
 static void cut_short(const char *path) { assert_int_equal(truncate(path, 3), 0); }

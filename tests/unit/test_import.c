@@ -202,10 +202,10 @@ TEST(foreign_files_are_named) {
       {BYTES("\x89KILN\r\n\x1a"), "plan"},
   };
   for (size_t i = 0; i < COUNT_OF(files); i++)
-    assert_fails(import_refuse_foreign(files[i].content), KILN_ERROR_FORMAT, files[i].words);
+    assert_fails(import_refuse_foreign(file_kind_of_start(files[i].content)), KILN_ERROR_FORMAT, files[i].words);
   static const Span models[] = {BYTES("\x89HDF\r\n\x1a\n"), BYTES("\x08\x01\x12\x80"), BYTES("{\"class_name\""),
                                 ZIP_WITH("\x0d", "metadata.json"), ZIP_WITH("\x7f", ".npy")};
-  for (size_t i = 0; i < COUNT_OF(models); i++) assert_ok(import_refuse_foreign(models[i]));
+  for (size_t i = 0; i < COUNT_OF(models); i++) assert_ok(import_refuse_foreign(file_kind_of_start(models[i])));
 }
 
 TEST(missing_and_unknown_files_are_named) {

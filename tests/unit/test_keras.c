@@ -11,7 +11,7 @@
 
 static kiln_buffer read_runs(const char *path, Span *content, Arena *arena) {
   kiln_buffer array;
-  assert_ok(file_map(path, content));
+  assert_ok(file_read(path, content));
   assert_ok(npy_parse(*content, arena, &array));
   return array;
 }
@@ -59,16 +59,16 @@ TEST(each_context_keeps_its_own_state_until_it_is_reset) {
   kiln_context_close(first);
   kiln_context_close(second);
   kiln_engine_close(engine);
-  for (int i = 0; i < 2; i++) file_unmap(&files[i]);
+  for (int i = 0; i < 2; i++) file_release(&files[i]);
   arena_free(&arena);
 }
 
 // The words between backticks in the table rows of one section of the manual.
 static void read_listed(const char *heading, Writer *words) {
   Span content;
-  assert_ok(file_map(SOURCE_FOLDER "/docs/keras.md", &content));
+  assert_ok(file_read(SOURCE_FOLDER "/docs/keras.md", &content));
   char *text = strndup((const char *)content.data, content.size), *rest;
-  file_unmap(&content);
+  file_release(&content);
   assert_non_null(text);
   bool inside = false;
   for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {

@@ -48,9 +48,9 @@ static void require_attributes(const Field *fields) {
 
 TEST(every_name_is_in_a_plan_and_in_the_manual) {
   Span page;
-  assert_ok(file_map(SOURCE_FOLDER "/docs/plan-format.md", &page));
+  assert_ok(file_read(SOURCE_FOLDER "/docs/plan-format.md", &page));
   write_bytes(&manual, page.data, page.size);
-  file_unmap(&page);
+  file_release(&page);
   glob_t files;
   assert_int_equal(glob(SOURCE_FOLDER "/tests/plans/*.plan", 0, NULL, &files), 0);
   int32_t states = 0, labels = 0;

@@ -187,9 +187,9 @@ static kiln_status check_listed(void *context, const char *name, const LibraryRo
 TEST(the_manual_lists_exactly_the_library) {
   Span content;
   Writer manual = {0};
-  assert_ok(file_map(SOURCE_FOLDER "/docs/lambda.md", &content));
+  assert_ok(file_read(SOURCE_FOLDER "/docs/lambda.md", &content));
   write_bytes(&manual, content.data, content.size);
-  file_unmap(&content);
+  file_release(&content);
   Census census = {strstr(writer_text(&manual), "\n| builtins |")};
   assert_non_null(census.text);
   assert_ok(library_visit(check_listed, &census));

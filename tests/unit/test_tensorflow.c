@@ -21,7 +21,7 @@ TEST(updated_variables_last_from_run_to_run) {
   Span content;
   Arena arena = {0};
   kiln_buffer runs;  // [run, input or output, 2, 3]
-  assert_ok(file_map(FIXTURES "stateful_runs.npy", &content));
+  assert_ok(file_read(FIXTURES "stateful_runs.npy", &content));
   assert_ok(npy_parse(content, &arena, &runs));
   const kiln_build_options options = {sizeof options, .device = "cpu", .tune = KILN_TUNE_NONE};
   kiln_engine *engine;
@@ -39,13 +39,13 @@ TEST(updated_variables_last_from_run_to_run) {
   kiln_context_close(context);
   kiln_engine_close(engine);
   arena_free(&arena);
-  file_unmap(&content);
+  file_release(&content);
 }
 
 TEST(the_manual_lists_exactly_the_op_table) {
   Span manual;
   Arena arena = {0};
-  assert_ok(file_map(SOURCE_FOLDER "/docs/tensorflow.md", &manual));
+  assert_ok(file_read(SOURCE_FOLDER "/docs/tensorflow.md", &manual));
   char *table = strstr(arena_copy(&arena, manual.data, manual.size), "| Family | Ops |");
   assert_non_null(table);
   *strstr(table, "\n\n") = '\0';
@@ -58,7 +58,7 @@ TEST(the_manual_lists_exactly_the_op_table) {
   for (const char *letter = table; *letter; letter++) quotes += *letter == '`';
   assert_int_equal(quotes, 2 * rows);
   arena_free(&arena);
-  file_unmap(&manual);
+  file_release(&manual);
 }
 
 // Appends a block of one entry, and its handle to `handle`. Every number is small enough to be a one-byte varint.
@@ -115,7 +115,7 @@ static void import_with_damage(const char *family, Random *random, int rounds, i
   char path[512];
   snprintf(path, sizeof path, FIXTURES "ops/%s.pb", family);
   Span original;
-  assert_ok(file_map(path, &original));
+  assert_ok(file_read(path, &original));
   uint8_t *copy = HEAP_NEW(uint8_t, original.size);
   for (int round = 0; round < rounds; round++) {
     memcpy(copy, original.data, original.size);
@@ -133,7 +133,7 @@ static void import_with_damage(const char *family, Random *random, int rounds, i
     import_free(&importer);
   }
   free(copy);
-  file_unmap(&original);
+  file_release(&original);
 }
 
 TEST(a_damaged_graph_is_imported_or_refused) {

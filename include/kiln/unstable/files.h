@@ -9,9 +9,22 @@
 extern "C" {
 #endif
 
+// What Kiln writes. Text is a report or a calibration cache.
+typedef enum kiln_product {
+  KILN_PRODUCT_TEXT = 0,
+  KILN_PRODUCT_PLAN = 1,
+  KILN_PRODUCT_NPZ = 2,
+  KILN_PRODUCT_ONNX = 3,
+  KILN_PRODUCT_GRAPHDEF = 4,
+  KILN_PRODUCT_PNG = 5
+} kiln_product;
+
+// Applies now the rule that every write follows: Kiln replaces no model, array, picture or archive, except an earlier
+// product of the same sort, and no file that `engine`, which may be NULL, was built from.
+KILN_API kiln_status kiln_file_check_replaceable(const char *path, kiln_product product, const kiln_engine *engine);
 // Finds out now whether `path` could be written, and leaves a file that is there untouched.
 KILN_API kiln_status kiln_file_check_writable(const char *path);
-// Replaces `path` in one step.
+// Replaces `path` in one step, with text or a PNG image.
 KILN_API kiln_status kiln_file_write(const char *path, const void *data, size_t bytes);
 
 // ---- NumPy's .npy and .npz
@@ -28,7 +41,6 @@ typedef struct kiln_arrays {
 
 // Non-zero when the file starts as a .npy or .npz file does.
 KILN_API int kiln_is_array_file(const char *path);
-// A .npy file in the usual order is mapped, so it may be larger than memory.
 KILN_API kiln_status kiln_arrays_read(const char *path, kiln_arrays **arrays);
 KILN_API void kiln_arrays_free(kiln_arrays *arrays);  // accepts NULL
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "base/limits.h"
 #include "formats/yaml_document.h"
 #include "formats/zip_archive.h"
@@ -37,14 +38,30 @@ static const char *join(char path[PATH_MAX], const char *folder, const char *nam
   return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX ? path : "";
 }
 
+// The start is enough for what Keras writes, even when the file is cut short. Another zip tool may order the entries
+// in any way.
+static bool is_keras_archive(const char *path) {
+  FileStart buffer;
+  const Span start = file_read_start(path, &buffer);
+  if (mentions(start, OPENING_BYTES, METADATA_ENTRY) || mentions(start, OPENING_BYTES, ARCHITECTURE_ENTRY) ||
+      mentions(start, OPENING_BYTES, WEIGHTS_ENTRY))
+    return true;
+  Archive *archive = NULL;
+  int64_t bytes;
+  // One that cannot be opened is taken too, so that the importer says why.
+  const bool fits = archive_open(path, &archive, &bytes) != KILN_OK || archive_has(archive, ARCHITECTURE_ENTRY);
+  archive_close(archive);
+  return fits;
+}
+
 bool keras_recognises(const char *path, Span content) {
   char entry[PATH_MAX];
-  if (!content.size)
+  if (content.size) return is_json(content) || is_yaml(content);
+  if (file_is_folder(path))
     return file_exists(join(entry, path, ARCHITECTURE_ENTRY)) &&
            (file_exists(join(entry, path, WEIGHTS_ENTRY)) || file_exists(join(entry, path, SHARD_LIST_ENTRY)));
-  if (archive_recognises(content))
-    return mentions(content, SIZE_MAX, ARCHITECTURE_ENTRY) || mentions(content, OPENING_BYTES, METADATA_ENTRY);
-  return hdf5_recognises(content) || is_json(content) || is_yaml(content);
+  const FileKind kind = file_kind(path);
+  return kind == FILE_HDF5 || (kind == FILE_ZIP && is_keras_archive(path));
 }
 
 // People who pass model.to_json() to json.dump encode it twice.
@@ -100,11 +117,12 @@ static kiln_status read_archive(Archive *archive, int64_t bytes, Container *cont
   return hdf5_open(descriptor, bytes, &container->weights) == KILN_OK ? KILN_OK : error_context(WEIGHTS_ENTRY);
 }
 
-static kiln_status open_archive(Span content, Container *container) {
+static kiln_status open_archive(const char *path, Container *container) {
   container->kind = "archive";
   Archive *archive;
-  TRY(archive_open(content, &archive));
-  const kiln_status status = read_archive(archive, (int64_t)content.size, container);
+  int64_t bytes;
+  TRY(archive_open(path, &archive, &bytes));
+  const kiln_status status = read_archive(archive, bytes, container);
   archive_close(archive);
   return status;
 }
@@ -112,9 +130,9 @@ static kiln_status open_archive(Span content, Container *container) {
 static kiln_status parse_file(const char *folder, const char *name, Json **root) {
   char path[PATH_MAX];
   Span content = {0};
-  kiln_status status = file_map(join(path, folder, name), &content);
+  kiln_status status = file_read(join(path, folder, name), &content);
   if (status == KILN_OK) status = json_parse(content, root);
-  file_unmap(&content);
+  file_release(&content);
   return status == KILN_OK ? KILN_OK : error_context("%s", name);
 }
 
@@ -128,9 +146,7 @@ static kiln_status open_folder(const char *folder, Container *container) {
   return open_weights(join(path, folder, WEIGHTS_ENTRY), container) == KILN_OK ? KILN_OK : error_context(WEIGHTS_ENTRY);
 }
 
-static kiln_status open_content(const char *path, Span content, Container *container) {
-  if (hdf5_recognises(content)) return open_hdf5(path, container);
-  if (archive_recognises(content)) return open_archive(content, container);
+static kiln_status parse_text(Span content, Container *container) {
   if (!is_json(content) && !is_yaml(content))
     return fail(KILN_ERROR_FORMAT, "it is not one of Keras's own files (.h5, .weights.h5 or .keras)");
   container->kind = is_json(content) ? "JSON" : "YAML";
@@ -139,10 +155,13 @@ static kiln_status open_content(const char *path, Span content, Container *conta
 }
 
 static kiln_status open_file(const char *path, Container *container) {
+  const FileKind kind = file_kind(path);
+  if (kind == FILE_HDF5) return open_hdf5(path, container);
+  if (kind == FILE_ZIP) return open_archive(path, container);
   Span content;
-  TRY(file_map(path, &content));
-  const kiln_status status = open_content(path, content, container);
-  file_unmap(&content);
+  TRY(file_read(path, &content));
+  const kiln_status status = parse_text(content, container);
+  file_release(&content);
   return status;
 }
 

@@ -52,7 +52,7 @@ static kiln_status read_latest(Arena *arena, const char *folder, const char **pr
   const char *path = arena_printf(arena, "%s/checkpoint", folder);
   if (!path) return error_status();
   Span text;
-  if (!file_exists(path) || file_map(path, &text) != KILN_OK) return KILN_OK;
+  if (!file_exists(path) || file_read(path, &text) != KILN_OK) return KILN_OK;
   Writer wire = {0};
   const bool parsed = proto_from_text(text, tf_checkpoint_state_schema, &wire) == KILN_OK;
   Span name = parsed ? proto_bytes(writer_span(&wire), TF_CHECKPOINT_PATH) : (Span){0};
@@ -66,7 +66,7 @@ static kiln_status read_latest(Arena *arena, const char *folder, const char **pr
                            : NULL;
   if (latest && (exists_with(latest, ".index") || exists_with(latest, ".meta"))) *prefix = latest;
   writer_free(&wire);
-  file_unmap(&text);
+  file_release(&text);
   return KILN_OK;
 }
 
@@ -99,8 +99,8 @@ const char *tf_checkpoint_prefix(Importer *importer, const char *path) {
 
 static bool is_version_1(const char *path) {
   Span content = {0};
-  const bool is_old = file_exists(path) && file_map(path, &content) == KILN_OK && bundle_is_version_1(content);
-  file_unmap(&content);
+  const bool is_old = file_exists(path) && file_read(path, &content) == KILN_OK && bundle_is_version_1(content);
+  file_release(&content);
   return is_old;
 }
 

@@ -145,9 +145,9 @@ static kiln_status read_graph(Importer *importer, Span content, TfModel *model, 
 
 static kiln_status read_other_file(Importer *importer, const char *path, TfModel *model, Kind *kind) {
   if (!path) return error_status();
-  kiln_status status = file_map(path, &model->mapped);
-  if (status == KILN_OK) status = import_refuse_foreign(model->mapped);
-  if (status == KILN_OK) status = read_graph(importer, model->mapped, model, kind);
+  kiln_status status = file_read(path, &model->content);
+  if (status == KILN_OK) status = import_refuse_foreign(file_kind(path));
+  if (status == KILN_OK) status = read_graph(importer, model->content, model, kind);
   return status == KILN_OK ? KILN_OK : error_context("%s", path);
 }
 
@@ -190,6 +190,6 @@ kiln_status tf_model_open(Importer *importer, TfModel *model) {
 }
 
 void tf_model_close(TfModel *model) {
-  file_unmap(&model->mapped);
+  file_release(&model->content);
   writer_free(&model->converted);
 }

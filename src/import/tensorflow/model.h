@@ -11,7 +11,7 @@ typedef struct TfModel {
   const char *const *outputs;  // the names of its outputs, if the file lists them; ends with NULL
   bool is_saved_model;
 
-  Span mapped;  // the memory behind the messages
+  Span content;  // the memory behind the messages
   Writer converted;
 } TfModel;
 
