@@ -109,7 +109,7 @@ def test_a_formula_defines_an_unknown_activation(kiln):
     check(kiln, "plain", "custom.h5", "--layer=mine=2 * tf.sigmoid(2 * x) - 1")
 
 
-def test_what_the_file_cannot_settle_gets_a_warning(kiln):
+def test_what_the_file_cannot_settle_is_refused(kiln):
     model = json.loads((FIXTURES / "separate_keras_3.json").read_text())
     model.update(class_name="Mine", keras_version="3.16.0")
     dense = next(layer for layer in model["config"]["layers"] if layer["class_name"] == "Dense")
@@ -117,8 +117,23 @@ def test_what_the_file_cannot_settle_gets_a_warning(kiln):
     dense["inbound_nodes"][0]["kwargs"]["training"] = True
     (kiln.folder / "mine.json").write_text(json.dumps(model))
     flags = ["--weights", FIXTURES / "separate_keras_3.weights.h5", "--outputs", dense["name"]]
-    warnings = kiln("inspect", "mine.json", *flags).stderr
-    assert "class Mine" in warnings and "random in Keras" in warnings
+    assert "--layer 'Mine=Functional'" in kiln.fails("build", "mine.json", *flags, "-o", "m.plan")
+    flags += ["--layer=Mine=Functional", "--device=cpu", "-o", "m.plan"]
+    assert "training=True, so its dropout or noise is live" in kiln.fails("build", "mine.json", *flags)
+    kiln("build", "mine.json", *flags, f"--layer={dense['name']}=x")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--signature=serve"], "--signature chooses within a SavedModel"),
+        (["--tags=serve"], "--tags chooses within a SavedModel"),
+        (["--layer=Dense=x", "--layer=Dense=2 * x"], "two formulas"),
+        (["--layer=Dense=Functional"], "is for a model"),
+    ],
+)
+def test_a_flag_that_cannot_apply_is_refused(kiln, flags, words):
+    assert words in kiln.fails("build", FIXTURES / "plain.h5", *flags, "-o", "m.plan", status=(1, 2))
 
 
 def test_ports_have_the_names_that_keras_gives(kiln):

@@ -1,15 +1,23 @@
 // Runs a layer's builder for one call, and lets that call the layers and models inside it.
 #include <stdlib.h>
 
-#include "base/callbacks.h"
 #include "base/types.h"
 #include "import/keras/arguments.h"
 #include "import/keras/steps.h"
 
+static bool is_zero(const KerasLayer *layer, const char *option) {
+  return option_value(layer, option) && !option_flag(layer, option, true);
+}
+
+// The layers of a model inside it are called, and so checked, on their own.
 static bool is_random_in_training(const KerasLayer *layer) {
-  bool random = (layer->kind && layer->kind->flags & RANDOM_IN_TRAINING) || option_flag(layer, "dropout", false) ||
-                option_flag(layer, "recurrent_dropout", false);
-  for (size_t i = 0; i < layer->part_count && !random; i++) random = is_random_in_training(layer->parts[i]);
+  const bool is_off = is_zero(layer, "rate") || is_zero(layer, "stddev") || is_zero(layer, "drop_path_rate");
+  const bool is_noise = layer->kind && layer->kind->flags & RANDOM_IN_TRAINING;
+  bool random = is_noise ? !is_off
+                         : !layer->formula &&
+                               (option_flag(layer, "dropout", false) || option_flag(layer, "recurrent_dropout", false));
+  for (size_t i = 0; i < layer->part_count && layer->form != FORM_MODEL && !random; i++)
+    random = is_random_in_training(layer->parts[i]);
   return random;
 }
 
@@ -34,9 +42,11 @@ static Node *run_builder(LayerCall *call) {
   if (truncates_its_input(call))
     return fail_null(KILN_ERROR_UNSUPPORTED, "its dtype is not real, but its input is; cast that with keras.ops.cast");
   if (call->training && is_random_in_training(call->layer))
-    report(call->session->importer->options->callbacks, KILN_LOG_WARNING,
-           "layer %s is called with training=True, so it is random in Keras; Kiln leaves the randomness out",
-           call->name);
+    return fail_null(
+        KILN_ERROR_UNSUPPORTED,
+        "it runs with training=True, so its dropout or noise is live and Keras's results are random; save "
+        "the model without that argument%s",
+        call->layer->kind->flags & RANDOM_IN_TRAINING ? ", or leave the layer out with --layer NAME=x" : "");
   const unsigned passing = PASSES_MASK | (call->layer->dialect->major >= 3 ? KERAS_3_PASSES_MASK : 0);
   if (kind->flags & passing && call->input_count) call->mask = call_mask(call, 0);
   Node *result = kind->build(call);

@@ -5,7 +5,7 @@
 
 #include "base/types.h"
 #include "import/keras/arguments.h"
-#include "import/keras/layer.h"
+#include "import/keras/lora.h"
 
 static const char first_parameters[] = "inputs x sequence sequences query data";
 
@@ -40,10 +40,7 @@ Node *call_restore_layout(LayerCall *call, Node *y) {
 }
 
 // The elements go from the file into the constant with no copy between.
-Node *call_weight(LayerCall *call, size_t index) {
-  if (index >= call->layer->weight_count)
-    return fail_null(KILN_ERROR_FORMAT, "it has only %zu arrays of weights", call->layer->weight_count);
-  const Hdf5Object *array = call->layer->weights[index];
+static Node *read_array(LayerCall *call, const Hdf5Object *array) {
   Table *constants = &call->session->constants;
   Node *constant = table_find(constants, &array, sizeof(Hdf5Object *));
   if (constant) return constant;
@@ -52,6 +49,15 @@ Node *call_weight(LayerCall *call, size_t index) {
   constant = graph_add_constant(call->graph, KILN_FLOAT32, &array->shape, &elements);
   if (!constant || hdf5_read(array, KILN_FLOAT32, elements) != KILN_OK) return NULL;
   return table_store(constants, &array, sizeof(Hdf5Object *), constant) == KILN_OK ? constant : NULL;
+}
+
+Node *call_weight(LayerCall *call, size_t index) {
+  const KerasLayer *layer = call->layer;
+  if (index >= layer->weight_count)
+    return fail_null(KILN_ERROR_FORMAT, "it has only %zu arrays of weights", layer->weight_count);
+  Node *weight = read_array(call, layer->weights[index]);
+  if (index > 0 || !layer->lora_factors) return weight;
+  return lora_merge(call, weight, read_array(call, layer->lora_factors[0]), read_array(call, layer->lora_factors[1]));
 }
 
 bool call_check_size(LayerCall *call, const char *option, int64_t size) {
@@ -130,15 +136,19 @@ bool erases_masks(const KerasLayer *layer) {
   return layer->kind && layer->kind->flags & ERASES_MASKS && dialect_is_at_least(layer->dialect, 3, 8);
 }
 
-kiln_status call_erase_mask(LayerCall *call, const KerasTensor *object) {
-  Session *session = call->session;
-  int64_t *turn = arena_copy(&session->arena, &session->turn, sizeof session->turn);
-  return turn ? table_store(&session->erasures, &object, sizeof(KerasTensor *), turn) : error_status();
+typedef struct MaskChange {
+  int64_t turn;
+  Node *mask;
+} MaskChange;
+
+kiln_status change_mask(Session *session, const KerasTensor *object, Node *mask) {
+  MaskChange *change = arena_copy(&session->arena, &(MaskChange){session->turn, mask}, sizeof *change);
+  return change ? table_store(&session->mask_changes, &object, sizeof(KerasTensor *), change) : error_status();
 }
 
-bool mask_was_erased(const Session *session, const KerasTensor *object, int64_t turn) {
-  const int64_t *erased = table_find(&session->erasures, &object, sizeof(KerasTensor *));
-  return erased && *erased > turn;
+Node *current_mask(const Session *session, const KerasTensor *tensor, int64_t turn) {
+  const MaskChange *change = table_find(&session->mask_changes, &tensor->object, sizeof(KerasTensor *));
+  return change && change->turn > turn ? change->mask : tensor->mask;
 }
 
 static bool fill_constant(const Json *value, const Shape *shape, int axis, double **next) {

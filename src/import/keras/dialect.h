@@ -4,6 +4,9 @@
 
 #include "formats/json.h"
 
+// Keras's global image_data_format; see image_format.h.
+typedef enum ImageFormat { FORMAT_UNKNOWN, FORMAT_CHANNELS_LAST, FORMAT_CHANNELS_FIRST, FORMAT_IN_DOUBT } ImageFormat;
+
 typedef struct Dialect {
   int major, minor, patch;
   bool guessed;                           // the file has no version, which was told from its layers
@@ -14,10 +17,15 @@ typedef struct Dialect {
   bool says_batch_shape;                  // which is Keras 3's name for batch_input_shape
   bool says_th, says_tf;                  // the values of `dim_ordering` among Keras 1's layers
   bool keras_1_weights, flipped_kernels;  // the weights may come from another Keras than the architecture
+  ImageFormat image_format;               // where the file says
 } Dialect;
 
 static inline bool dialect_is_at_least(const Dialect *dialect, int major, int minor) {
   return dialect->major > major || (dialect->major == major && dialect->minor >= minor);
+}
+
+static inline bool dialect_is_3_16_0(const Dialect *dialect) {
+  return dialect->major == 3 && dialect->minor == 16 && dialect->patch == 0;
 }
 
 // From what the file says, which may be nothing: either may be NULL.

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/callbacks.h"
+#include "import/keras/image_format.h"
 #include "import/keras/steps.h"
 
 typedef LIST(Step *) StepStack;
@@ -64,15 +65,16 @@ static kiln_status build_step(Session *session, Step *step) {
     if (!tensor) return error_status();
     tensors[i] = *tensor;
     if (!tensor->object) tensors[i].object = tensor;
-    if (tensor->mask && mask_was_erased(session, tensors[i].object, step->sources[i].step->turn))
-      tensors[i].mask = NULL;
+    tensors[i].mask = current_mask(session, &tensors[i], step->sources[i].step->turn);
   }
+  image_format_check_shapes(session, step->call, tensors);
   step->turn = ++session->turn;
   Graph *graph = session->importer->graph;
   TRY(graph_begin_layer(graph, step->name));
   step->results = build_call(&(LayerCall){session, graph, step->layer, step->name, step->call, tensors, step->training},
                              &step->result_count);
-  return step->results ? KILN_OK : error_status();
+  if (!step->results) return error_status();
+  return step->replaces_mask ? change_mask(session, tensors[0].object, step->results[0].mask) : KILN_OK;
 }
 
 static int64_t count_parameters(const KerasLayer *layer) {

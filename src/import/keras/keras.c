@@ -1,7 +1,6 @@
 // The Keras importer's pipeline: open the files, describe the model, find the weights, build.
 #include "import/keras/keras.h"
 
-#include "base/callbacks.h"
 #include "import/keras/container.h"
 #include "import/keras/formulas.h"
 #include "import/keras/layer.h"
@@ -45,16 +44,6 @@ static kiln_status find_weights(Files *files, const char *path, KerasLayer *mode
   return KILN_OK;
 }
 
-// Most such classes change only how the model trains, and the file cannot tell.
-static void warn_of_subclasses(const Importer *importer, const KerasLayer *layer) {
-  if (layer->form == FORM_MODEL && !words_contain("Model Functional Sequential Pipeline", layer->class_name))
-    report(importer->options->callbacks, KILN_LOG_WARNING,
-           "model %.200s is of the class %.200s; Kiln runs the layers that the file lists, which is wrong if the class "
-           "has a call() of its own",
-           layer->name, layer->class_name);
-  for (size_t i = 0; i < layer->part_count; i++) warn_of_subclasses(importer, layer->parts[i]);
-}
-
 static kiln_status import_files(Importer *importer, Files *files) {
   const Container *container = &files->model;
   TRY(container_open(importer->path, &files->model));
@@ -73,7 +62,7 @@ static kiln_status import_files(Importer *importer, Files *files) {
       "SavedModel and give Kiln that.";
   TRY(find_weights(files, importer->options->weights, model));
   TRY(keras_apply_formulas(model, importer->options->layers));
-  warn_of_subclasses(importer, model);
+  TRY(keras_check_model_class(model));
   return keras_build_model(importer, model);
 }
 

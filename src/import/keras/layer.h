@@ -14,14 +14,23 @@ typedef struct KerasTensor {
   const struct KerasTensor *object;
 } KerasTensor;
 
+// A build that only shows whether the model makes sense in one image format.
+typedef struct FormatTrial {
+  ImageFormat format;
+  bool contradicts_shapes;
+} FormatTrial;
+
 // What the calls of one import share.
 typedef struct Session {
   Importer *importer;
+  const KerasLayer *model;
+  ImageFormat image_format;
+  FormatTrial *trial;  // NULL in the import itself
   Arena arena;
-  Table constants;  // the weights that have been read, by their Hdf5Object
-  Table listed;     // the layers whose parameters have been counted
-  Table erasures;   // by tensor object, the last turn in which a layer erased its mask
-  int64_t turn;     // counts the steps that have been built
+  Table constants;     // the weights that have been read, by their Hdf5Object
+  Table listed;        // the layers whose parameters have been counted
+  Table mask_changes;  // by tensor object, the last change that a layer made to its mask
+  int64_t turn;        // counts the steps that have been built
   Expansion expansion;
   int64_t python_steps;
 } Session;
@@ -88,6 +97,8 @@ extern const LayerKind keras_activation_layers[], keras_attention_layers[], kera
 
 extern const LayerKind keras_operation_kind, keras_formula_kind;  // no class names these
 
+// False when the file marks a layer or function as somebody's own, whatever its name.
+bool keras_made(const Json *entry);
 const LayerKind *keras_kind_at(size_t index);  // NULL past the last
 const LayerKind *keras_find_kind(const KerasLayer *layer);
 bool keras_count_weights(const KerasLayer *layer, WeightCount *count);  // false when that is not known
@@ -98,6 +109,8 @@ static inline bool words_contain(const char *words, const char *word) { return w
 
 // Finds what keeps a layer from running, as far as that can be told without its inputs.
 kiln_status keras_check_layer(const KerasLayer *layer);
+// Refuses a model that may compute something other than its layers do.
+kiln_status keras_check_model_class(const KerasLayer *model);
 
 const Json *option_value(const KerasLayer *layer, const char *name);
 bool option_flag(const KerasLayer *layer, const char *name, bool fallback);
@@ -139,11 +152,15 @@ kiln_status call_check_arguments(const LayerCall *call);
 bool training_within(const KerasLayer *layer, const KerasCall *call, bool outside);
 // The mask of an input: the one that the call names, or else the one that travels with it.
 Node *call_mask(LayerCall *call, size_t input);
-// Keras keeps a mask on the tensor itself, so one that a layer erases is gone for every layer that runs later.
+// Keras keeps a mask on the tensor itself, so one that a layer erases or replaces is so for every layer that runs
+// later.
 bool erases_masks(const KerasLayer *layer);
-kiln_status call_erase_mask(LayerCall *call, const KerasTensor *object);
-// Whether that has happened since the turn in which the tensor got its mask.
-bool mask_was_erased(const Session *session, const KerasTensor *object, int64_t turn);
+kiln_status change_mask(Session *session, const KerasTensor *object, Node *mask);
+static inline kiln_status call_erase_mask(LayerCall *call, const KerasTensor *object) {
+  return change_mask(call->session, object, NULL);
+}
+// The mask that a tensor has by now, if it got its own in that turn.
+Node *current_mask(const Session *session, const KerasTensor *tensor, int64_t turn);
 
 // A number or nested lists of numbers, as a constant of this type.
 Node *keras_constant(Graph *graph, const Json *value, kiln_type type);

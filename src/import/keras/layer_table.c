@@ -27,18 +27,18 @@ const LayerKind *keras_kind_at(size_t index) {
   return NULL;
 }
 
-// Where a file names modules, it tells Keras's layer from somebody's own of the same name.
-static bool is_from_keras(const KerasLayer *layer) {
+// Only a file that names modules can tell.
+bool keras_made(const Json *entry) {
   static const char *const packages[] = {"keras.", "tf_keras.", "keras_core.", "tensorflow."};
-  const char *module = json_text(json_get(layer->entry, "module"));
+  const char *module = json_text(json_get(entry, "module"));
   for (size_t i = 0; module && i < COUNT_OF(packages); i++)
     if (strncmp(module, packages[i], strlen(packages[i])) == 0) return true;
-  return !json_has(layer->entry, "module") || (module && strcmp(module, "keras") == 0);
+  return !json_has(entry, "module") || (module && strcmp(module, "keras") == 0);
 }
 
 const LayerKind *keras_find_kind(const KerasLayer *layer) {
   if (layer->form == FORM_OPERATION) return &keras_operation_kind;
-  if (!is_from_keras(layer)) return NULL;
+  if (!keras_made(layer->entry)) return NULL;
   for (size_t i = 0; i < COUNT_OF(families); i++)
     for (const LayerKind *kind = families[i]; kind->classes; kind++)
       if (words_contain(kind->classes, layer->class_name)) return kind;

@@ -161,13 +161,15 @@ static bool is_serialised_layer(const Json *value) {
   return json_kind(json_get(value, "config")) == JSON_OBJECT && json_text(json_get(value, "class_name"));
 }
 
-// An activation function that Kiln does not know becomes a part with no kind, so that --layer can give its formula.
+// An activation function that Kiln does not know, or that is not Keras's own, becomes a part with no kind, so that
+// --layer can give its formula.
 static kiln_status add_unknown_activation(Parser *parser, const Json *config, const char *role, LayerList *parts) {
   const char *name = keras_activation_name(json_get(config, role));
   if (!name || keras_knows_activation(json_get(config, role))) return KILN_OK;
   KerasLayer *part = ARENA_NEW(parser->arena, KerasLayer, 1);
   if (!part) return error_status();
-  *part = (KerasLayer){name, name, FORM_ACTIVATION, .dialect = parser->dialect, .role = role};
+  *part = (KerasLayer){name,        name, FORM_ACTIVATION, .entry = json_get(config, role), .dialect = parser->dialect,
+                       .role = role};
   return LIST_PUSH(parts, part);
 }
 
@@ -231,6 +233,8 @@ static KerasLayer *read_layer(Parser *parser, const Json *entry, const char *rol
   dialect_note_layer(parser->dialect, entry);
   layer->form = form_of(layer);
   if (layer->form == FORM_INPUT) read_declaration(config, layer);
+  layer->may_have_own_call = layer->form == FORM_MODEL &&
+                             !(keras_made(entry) && words_contain("Model Functional Sequential Pipeline", class_name));
   if (layer->form == FORM_LAYER || layer->form == FORM_OPERATION) layer->kind = keras_find_kind(layer);
   LayerList parts = {0};
   const kiln_status status = layer->form == FORM_MODEL ? read_model(parser, layer, &parts)

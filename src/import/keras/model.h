@@ -52,6 +52,7 @@ struct KerasLayer {
   LayerForm form;
   const struct LayerKind *kind;  // NULL for a model, an input, and a layer that Kiln does not know
   const char *formula;           // the user's, which stands for the layer
+  bool formula_is_by_name;       // and not by class
   const Json *entry, *config;
   const Dialect *dialect;
   int rank;  // the digit in a class such as Conv2D, or 0
@@ -66,12 +67,14 @@ struct KerasLayer {
   size_t first_call;  // the calls of one model are numbered together
 
   KerasPorts inputs, outputs;  // of a model
+  bool may_have_own_call;      // a model of the user's own class, unless the user has said that it has none
   size_t total_calls;          // of a model's layers
   const Json *shape, *type;    // of an input; either may be missing
 
   const Hdf5Object **weights;  // its own, without its parts', in the order in which the layer creates them
   size_t weight_count;
-  const char *weight_problem;  // why they could not be found, which matters only if the layer is needed
+  const Hdf5Object **lora_factors;  // two, whose product is to be added to the first weight; or NULL
+  const char *weight_problem;       // why they could not be found, which matters only if the layer is needed
 };
 
 // The description borrows `architecture` and `dialect`, and notes in the latter what the layers betray of their age.

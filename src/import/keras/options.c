@@ -91,8 +91,20 @@ static void check_options(const KerasLayer *layer, Writer *problems) {
   }
 }
 
+kiln_status keras_check_model_class(const KerasLayer *model) {
+  if (!model->may_have_own_call) return KILN_OK;
+  return fail(KILN_ERROR_UNSUPPORTED,
+              "the class %.100s is not Keras's own, and the file does not say whether it has its own call or "
+              "predict_step. If it has neither, say so with --layer '%.100s=Functional'; otherwise give the live model "
+              "to kilnrt.build",
+              model->class_name, model->class_name);
+}
+
 static kiln_status check_own(const KerasLayer *layer) {
-  if (layer->form == FORM_INPUT || layer->form == FORM_MODEL) return KILN_OK;
+  if (layer->form == FORM_MODEL) return keras_check_model_class(layer);
+  if (layer->form == FORM_INPUT) return KILN_OK;
+  if (!layer->kind && !keras_made(layer->entry))
+    return fail(KILN_ERROR_UNSUPPORTED, "Kiln does not know this layer, whose class is not one of Keras's own");
   if (!layer->kind) return fail(KILN_ERROR_UNSUPPORTED, "Kiln does not know this layer");
   if (layer->kind->flags & ANY_OPTIONS) return KILN_OK;
   if (layer->kind->hallmark && !json_has(layer->config, layer->kind->hallmark))
@@ -114,6 +126,11 @@ kiln_status keras_check_layer(const KerasLayer *layer) {
   if (layer->kind && layer->kind->check) TRY(layer->kind->check(layer));
   for (size_t i = 0; i < layer->part_count; i++) {
     const KerasLayer *part = layer->parts[i];
+    if (part->form == FORM_ACTIVATION && !keras_made(part->entry))
+      return fail(KILN_ERROR_UNSUPPORTED,
+                  "its %s \"%s\" is a function from outside Keras, of which the file holds only the name; --layer can "
+                  "define it by that name",
+                  part->role, part->name);
     if (part->form == FORM_ACTIVATION)
       return fail(KILN_ERROR_UNSUPPORTED, "unknown %s \"%s\", which --layer can define by that name", part->role,
                   part->name);

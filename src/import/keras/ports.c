@@ -22,7 +22,7 @@ typedef struct Build {
   bool keeps_batch;  // a batch size in the file binds
 } Build;
 
-static kiln_status build_between(Importer *importer, const KerasLayer *model, bool listed);
+static kiln_status build_between(Importer *importer, const KerasLayer *model, FormatTrial *trial, bool listed);
 
 static kiln_status choose_ends(Build *build, const char *const *chosen, const KerasPorts *ports, Source *own,
                                Ends *ends) {
@@ -69,7 +69,7 @@ static void infer_declaration(const Build *build, const char *name, kiln_type *t
   const kiln_build_options options = {sizeof options, .outputs = (const char *const[]){name, NULL},
                                       .layers = importer->options->layers};
   Importer trial = {.path = importer->path, .options = &options, .graph = graph_create()};
-  if (trial.graph && build_between(&trial, build->model, false) == KILN_OK) {
+  if (trial.graph && build_between(&trial, build->model, build->session.trial, false) == KILN_OK) {
     const Node *node = trial.graph->outputs.items[0].node;
     *type = node->type;
     declared->rank = node->shape.rank;
@@ -138,18 +138,23 @@ static kiln_status run_build(Build *build, bool listed) {
   return add_outputs(build);
 }
 
-static kiln_status build_between(Importer *importer, const KerasLayer *model, bool listed) {
-  Build build = {{importer}, model, .keeps_batch = importer->fixed_batch || may_need_its_batch(model)};
+static kiln_status build_between(Importer *importer, const KerasLayer *model, FormatTrial *trial, bool listed) {
+  const Session session = {importer, model, trial ? trial->format : model->dialect->image_format, trial};
+  Build build = {session, model, .keeps_batch = importer->fixed_batch || may_need_its_batch(model)};
   const kiln_status status = run_build(&build, listed);
   if (status != KILN_OK && listed) steps_list_problems(&build.session, &build.steps);
   steps_free(&build.steps);
   table_free(&build.session.constants);
   table_free(&build.session.listed);
-  table_free(&build.session.erasures);
+  table_free(&build.session.mask_changes);
   arena_free(&build.session.arena);
   return status;
 }
 
 kiln_status keras_build_model(Importer *importer, const KerasLayer *model) {
-  return build_between(importer, model, true);
+  return build_between(importer, model, NULL, true);
+}
+
+kiln_status keras_try_model(Importer *importer, const KerasLayer *model, FormatTrial *trial) {
+  return build_between(importer, model, trial, true);
 }

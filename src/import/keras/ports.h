@@ -2,9 +2,10 @@
 #ifndef KILN_IMPORT_KERAS_PORTS_H
 #define KILN_IMPORT_KERAS_PORTS_H
 
-#include "import/importer.h"
-#include "import/keras/model.h"
+#include "import/keras/layer.h"
 
 kiln_status keras_build_model(Importer *importer, const KerasLayer *model);
+// The same as a trial of one image format.
+kiln_status keras_try_model(Importer *importer, const KerasLayer *model, FormatTrial *trial);
 
 #endif

@@ -57,6 +57,7 @@ static kiln_status attach_mask(Layout *layout, Step *input, Source tensor, Sourc
   input->layer = arena_copy(layout->arena, &identity, sizeof identity);
   input->sources = arena_copy(layout->arena, sources, sizeof sources);
   input->call = &call;
+  input->replaces_mask = dialect_is_at_least(identity.dialect, 2, 4);
   return input->layer && input->sources ? KILN_OK : error_status();
 }
 
@@ -101,15 +102,24 @@ static kiln_status list_steps(Layout *layout, const KerasLayer *model, Step *ste
                                           : NULL;
   if (layout->order_matters && !instance->order) return error_status();
   for (Step *step = steps; step < steps + instance->count; step++) {
-    if (step->layer->form == FORM_MODEL) TRY(lay_out_nested(layout, step));
+    if (step->layer->form == FORM_MODEL && !step->layer->may_have_own_call) TRY(lay_out_nested(layout, step));
     TRY(LIST_PUSH(&layout->steps->all, step));
   }
   return KILN_OK;
 }
 
-static kiln_status list_in_order(Steps *steps, const Instance *instance) {
+// In Keras 3.16.0 a call's `training` also holds for all that runs later, until another call gives it.
+static void let_training_spill(Step *step, bool *training) {
+  if (!dialect_is_3_16_0(step->layer->dialect)) return;
+  const Argument *given = argument_item(&step->call->keywords, "training");
+  if (given) *training = !given->tensor_count && json_is_true(given->json);
+  step->training = training_within(step->layer, step->call, *training);
+}
+
+static kiln_status list_in_order(Steps *steps, const Instance *instance, bool *training) {
   for (size_t i = 0; instance->order && i < instance->count; i++) {
-    if (instance->order[i]->inner) TRY(list_in_order(steps, instance->order[i]->inner));
+    let_training_spill(instance->order[i], training);
+    if (instance->order[i]->inner) TRY(list_in_order(steps, instance->order[i]->inner, training));
     TRY(LIST_PUSH(&steps->order, instance->order[i]));
   }
   return KILN_OK;
@@ -140,20 +150,25 @@ static kiln_status lay_out_model(Layout *layout, const KerasLayer *model, const 
   return instance->inputs && instance->outputs ? list_steps(layout, model, steps, instance) : error_status();
 }
 
-static bool any_erases_masks(const KerasLayer *layer) {
-  bool erases = erases_masks(layer);
-  for (size_t i = 0; i < layer->part_count && !erases; i++) erases = any_erases_masks(layer->parts[i]);
-  return erases;
+static bool affects_later_layers(const KerasLayer *layer) {
+  bool affects = erases_masks(layer);
+  for (size_t i = 0; i < layer->call_count && dialect_is_at_least(layer->dialect, 2, 4); i++) {
+    const Argument *mask = argument_named(&layer->calls[i], parameters_of(layer), "mask");
+    affects |= layer->form == FORM_MODEL && mask && mask->tensor_count;
+    affects |= dialect_is_3_16_0(layer->dialect) && argument_item(&layer->calls[i].keywords, "training");
+  }
+  for (size_t i = 0; i < layer->part_count && !affects; i++) affects = affects_later_layers(layer->parts[i]);
+  return affects;
 }
 
 kiln_status steps_lay_out(Session *session, const KerasLayer *model, const char *prefix, bool training, Steps *steps) {
   Instance instance;
   *steps = (Steps){0};
-  Layout layout = {&session->arena, steps, &session->expansion, any_erases_masks(model)};
+  Layout layout = {&session->arena, steps, &session->expansion, affects_later_layers(model)};
   TRY(lay_out_model(&layout, model, prefix, training, &instance));
   steps->inputs = instance.inputs;
   steps->outputs = instance.outputs;
-  return list_in_order(steps, &instance);
+  return list_in_order(steps, &instance, &training);
 }
 
 void steps_free(Steps *steps) {

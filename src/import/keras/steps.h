@@ -28,6 +28,7 @@ typedef struct Step {
   Source *forwards;
   size_t forward_count;
   const Instance *inner;  // of a nested model
+  bool replaces_mask;     // its result's mask becomes that of its input too
 
   enum { STEP_IDLE, STEP_NEEDED, STEP_WAITING, STEP_BUILT, STEP_FAILED } state;
   size_t sources_built;  // while it waits

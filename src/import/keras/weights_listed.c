@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "import/keras/layer.h"
+#include "import/keras/lora.h"
 #include "import/keras/weights.h"
 
 typedef LIST(const char *) NameList;
@@ -138,6 +138,7 @@ static kiln_status assign(Assigner *assigner, KerasLayer *model, Dialect *dialec
       layer->weight_count = pairs[i]->count;
     }
   }
+  lora_take_factors(model);
   return KILN_OK;
 }
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "import/keras/layer.h"
+#include "import/keras/lora.h"
 #include "import/keras/weights.h"
 
 // A layer that has weights of its own, within one saved layer.
@@ -46,6 +46,8 @@ static kiln_status gather_owners(Dealer *dealer, const SavedLayer *saved, KerasL
   if (!keras_count_weights(layer, &owner.count)) {
     const Scope *scope = table_get(&dealer->index, layer->name);
     owner.count.trainable += is_top ? saved->count : scope ? scope->arrays : 0;
+  } else {
+    owner.count = lora_count_listed(layer, owner.count);
   }
   if (owner.count.trainable + owner.count.fixed) TRY(LIST_PUSH(&dealer->owners, owner));
   for (size_t i = 0; i < layer->part_count; i++) TRY(gather_owners(dealer, saved, layer->parts[i], frozen, false));

@@ -33,6 +33,10 @@ static PyValue *as_string(Python *python, PyValue *value) {
   return fail_null(KILN_ERROR_UNSUPPORTED, "expected a string, not %s", py_kind_name(value));
 }
 
+static PyValue *as_data_format(Python *python, PyValue *value) {
+  return value->kind == PY_NONE ? py_string(python, "global") : as_string(python, value);
+}
+
 static PyValue *as_each(Python *python, PyValue *value) {
   const bool single = py_is_number(value) || (value->kind == PY_TENSOR && value->tensor->shape.rank == 0);
   return single ? py_container(python, PY_TUPLE, &value, 1) : py_to_tuple(python, value);
@@ -49,9 +53,11 @@ kiln_status py_annotate(PyParameter *parameter, const char *annotation) {
   static const struct {
     const char *name;
     PyValue *(*convert)(Python *python, PyValue *value);
-  } conversions[] = {{"tensor", as_tensor},  {"real", as_real_tensor}, {"int", as_int},
-                     {"float", as_float},    {"bool", as_bool},        {"str", as_string},
-                     {"tuple", py_to_tuple}, {"each", as_each},        {"ints", as_ints}};
+  } conversions[] = {{"tensor", as_tensor},  {"real", as_real_tensor},
+                     {"int", as_int},        {"float", as_float},
+                     {"bool", as_bool},      {"str", as_string},
+                     {"tuple", py_to_tuple}, {"each", as_each},
+                     {"ints", as_ints},      {"data_format", as_data_format}};
   for (size_t i = 0; i < COUNT_OF(conversions); i++)
     if (strcmp(conversions[i].name, annotation) == 0) parameter->convert = conversions[i].convert;
   return parameter->convert ? KILN_OK : fail(KILN_ERROR_INTERNAL, "unknown annotation %s", annotation);

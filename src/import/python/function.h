@@ -28,7 +28,7 @@ typedef struct PyFunction {
 
 PyValue *py_function(Python *python, PyFunction function);
 // The conversion that a parameter's annotation names: tensor, real, int, float, bool, str, tuple, or each and ints,
-// which take one value as a tuple of one.
+// which take one value as a tuple of one; or data_format, for which None is "global", Keras's own setting.
 kiln_status py_annotate(PyParameter *parameter, const char *annotation);
 
 #endif

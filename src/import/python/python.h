@@ -52,12 +52,15 @@ typedef enum PyEra {
   PY_ERA_TENSORFLOW_1_OR_2  // read as 2, with a warning where that matters
 } PyEra;
 
-// One evaluation, which owns its values. Set the first four fields, zero the rest, and end with python_free.
+// One evaluation, which owns its values. Set the fields before the arena, zero the rest, and end with python_free.
 typedef struct Python {
   Graph *graph;
   const kiln_callbacks *callbacks;
   PyEra era;
   bool old_upsampling;  // K.resize_images knows no half-pixel centres
+  // Tells Keras's global image_data_format, and is asked only where that matters. NULL stands for channels last.
+  kiln_status (*is_channels_first)(void *owner, bool *is_first);
+  void *owner;
 
   Arena arena;
   Table functions;  // the library's that have been parsed, by their row

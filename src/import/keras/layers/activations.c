@@ -94,7 +94,7 @@ const char *keras_activation_name(const Json *value) {
 }
 
 static const Activation *find_activation(const Json *value, const char *fallback) {
-  const char *name = value ? keras_activation_name(value) : fallback;
+  const char *name = !value ? fallback : keras_made(value) ? keras_activation_name(value) : NULL;
   for (size_t i = 0; name && i < COUNT_OF(activations); i++)
     if (words_contain(activations[i].names, name)) return &activations[i];
   return NULL;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "import/keras/image_format.h"
 #include "import/keras/python_values.h"
 
 typedef PyValue *Evaluation(Python *python, LayerCall *call);
@@ -89,8 +90,12 @@ static Node *take_results(Python *python, LayerCall *call, PyValue *result) {
   return first.node;
 }
 
+static kiln_status is_first_globally(void *session, bool *is_first) { return image_format_is_first(session, is_first); }
+
 static Node *build_with(LayerCall *call, Evaluation *evaluation) {
   Python python = keras_python(call->layer, call->graph, call->session->importer->options->callbacks);
+  python.is_channels_first = is_first_globally;
+  python.owner = call->session;
   Node *result = take_results(&python, call, evaluation(&python, call));
   call->session->python_steps += python.steps;
   python_free(&python);

@@ -1,17 +1,23 @@
 // Layers that scale a model's input, and the augmentations, which only training applies.
 #include <math.h>
 
-#include "import/keras/layer.h"
+#include "import/keras/image_format.h"
 
 static Node *option_constant(LayerCall *call, const char *name, double fallback) {
   const Json *value = option_value(call->layer, name);
   return value ? keras_constant(call->graph, value, KILN_FLOAT32) : op_real(call->graph, fallback);
 }
 
+// With channels first, Keras 3 lays a list of scales along the channels. It does not do so for the offsets.
 static Node *build_rescaling(LayerCall *call) {
   Graph *g = call->graph;
-  return op_add(g, op_multiply(g, call_real_input(call), option_constant(call, "scale", 1)),
-                option_constant(call, "offset", 0));
+  Node *scale = option_constant(call, "scale", 1);
+  bool is_first = false;
+  if (scale && node_elements(scale) > 1 && scale->shape.rank < 3 && call->layer->dialect->major >= 3 &&
+      image_format_is_first(call->session, &is_first) != KILN_OK)
+    return NULL;
+  while (is_first && scale && scale->shape.rank < 3) scale = op_expand_dims(g, scale, -1);
+  return op_add(g, op_multiply(g, call_real_input(call), scale), option_constant(call, "offset", 0));
 }
 
 // The mean, the variance and a count, unless the options give the first two.

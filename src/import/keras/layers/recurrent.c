@@ -25,7 +25,7 @@ void pass_on_sequence_mask(LayerCall *call, Node *mask) {
            "layer %s passes its mask on, as in every Keras but 3.16.0; JSON has no version, so if that one saved the "
            "model, give its .keras file",
            call->name);
-  call->mask = dialect->major == 3 && dialect->minor == 16 && dialect->patch == 0 ? NULL : mask;
+  call->mask = dialect_is_3_16_0(dialect) ? NULL : mask;
 }
 
 // An RNN has a cell or a stack of them; any other recurrent layer is its own.

@@ -70,8 +70,9 @@ const LibraryRow library_activations[] = {
     {"tf.nn.{local_response_normalization,lrn}", "input: real, depth_radius: int=5, bias=1, alpha=1, beta=0.5",
      "near = _real(np.abs(_diagonals(input.shape[-1], None)) <= depth_radius);"
      "input * (bias + alpha * (input * input @ near)) ** -beta"},
-    {"{tf.nn,K}.bias_add", "x|value: tensor, bias: tensor, data_format=None",
-     "first = _channels_first(data_format) and x.ndim > 2;"
+    {"K.bias_add", "x, bias, " KERAS_FORMAT, "tf.nn.bias_add(x, bias, data_format)"},
+    {"tf.nn.bias_add", "x|value: tensor, bias: tensor, data_format=None",
+     "first = x.ndim > 2 and _channels_first(data_format);"
      "x + (bias if not first else _along(bias, x, 1) if bias.ndim == 1 else ops.moveaxis(bias, -1, 0))"},
     {0}};
 // clang-format on

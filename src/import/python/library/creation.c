@@ -55,7 +55,6 @@ const LibraryRow library_creation[] = {
     {"{tf,np}.newaxis", NULL, "None"},
     {"K.floatx", "", "'float32'"},
     {"K.backend", "", "'tensorflow'"},
-    {"K.image_data_format", "", "'channels_last'"},
     {"str.{name,base_dtype}", NULL, "x"},
     {"tensor.dtype", NULL, "K.dtype(x)"},
     {"{K,ops}.dtype", "x: tensor", .native = type_of},

@@ -41,9 +41,9 @@ static PyValue *rearrange_blocks(Python *python, PyValue **arguments) {
 #define MARGINS(kind)                                                                \
   "images, top_" kind "=None, left_" kind "=None, bottom_" kind "=None, right_" kind \
   "=None, target_height=None,"                                                       \
-  "target_width=None, data_format=None"
+  "target_width=None, " KERAS_FORMAT
 #define PREPROCESS(families, mode) \
-  { "applications.{" families "}.preprocess_input", "x, data_format=None", "_preprocess(x, data_format, '" mode "')" }
+  { "applications.{" families "}.preprocess_input", "x, " KERAS_FORMAT, "_preprocess(x, data_format, '" mode "')" }
 
 // clang-format off
 const LibraryRow library_images[] = {
@@ -86,7 +86,7 @@ const LibraryRow library_images[] = {
      "       enumerate([depth_factor, height_factor, width_factor], 1 + _channels_first(data_format)), x)"},
     {"ops.image.resize",
      "images, size: ints, interpolation='bilinear', antialias=False, crop_to_aspect_ratio=False,"
-     "!pad_to_aspect_ratio=False, fill_mode='constant', fill_value=0.0, data_format=None",
+     "!pad_to_aspect_ratio=False, fill_mode='constant', fill_value=0.0, " KERAS_FORMAT,
      "crop = lambda x: tf.image.resize_with_crop_or_pad(x, max(min(x.shape[1], x.shape[2] * size[0] // size[1]), 1),"
      "                                                  max(min(x.shape[2], x.shape[1] * size[1] // size[0]), 1));"
      "resize = lambda x: _resize(crop(x) if crop_to_aspect_ratio else x, size, interpolation, False, True, antialias);"
@@ -139,7 +139,7 @@ const LibraryRow library_images[] = {
      "ops.saturate_cast(_unit(image) * 255.5, dtype) if dtype == 'uint8' else _reals(tf.cast(_unit(image), dtype))"},
     {"tf.image.rgb_to_grayscale", "images: tensor",
      "tf.image.convert_image_dtype(_unit(images) @ [[0.2989], [0.587], [0.114]], images.dtype)"},
-    {"ops.image.rgb_to_grayscale", "images, data_format=None",
+    {"ops.image.rgb_to_grayscale", "images, " KERAS_FORMAT,
      "_image(_reals(images), tf.image.rgb_to_grayscale, data_format)"},
     {"tf.image.grayscale_to_rgb", "images", "K.repeat_elements(images, 3, -1)"},
     {"tf.image.rgb_to_yuv", "images: real",
@@ -156,8 +156,8 @@ const LibraryRow library_images[] = {
      "hue, saturation, value = ops.split(images, 3, -1);"
      "pure = ops.clip(ops.abs(hue * 6 - [3, 2, 4]) * [1, -1, -1] + [-1, 2, 2], 0, 1);"
      "(1 - saturation + saturation * pure) * value"},
-    {"ops.image.rgb_to_hsv", "images, data_format=None", "_image(images, tf.image.rgb_to_hsv, data_format)"},
-    {"ops.image.hsv_to_rgb", "images, data_format=None", "_image(images, tf.image.hsv_to_rgb, data_format)"},
+    {"ops.image.rgb_to_hsv", "images, " KERAS_FORMAT, "_image(images, tf.image.rgb_to_hsv, data_format)"},
+    {"ops.image.hsv_to_rgb", "images, " KERAS_FORMAT, "_image(images, tf.image.hsv_to_rgb, data_format)"},
     {"tf.image.per_image_standardization", "image: real",
      "least = _product(image.shape[-3:]) ** -0.5;"
      "(image - ops.mean(image, (-3, -2, -1), True)) / ops.maximum(ops.std(image, (-3, -2, -1), True), least)"},
@@ -168,12 +168,14 @@ const LibraryRow library_images[] = {
     {"tf.image.sobel_edges", "image: real",
      "down = np.outer([-1.0, 0, 1], [1, 2, 1]);"
      "kernel = ops.tile(ops.stack([down, down.T], -1)[:, :, None], [1, 1, image.shape[-1], 1]);"
-     "ops.depthwise_conv(tf.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)], 'reflect'), kernel).reshape(*image.shape, 2)"},
+     "padded = tf.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)], 'reflect');"
+     "ops.depthwise_conv(padded, kernel, data_format='nhwc').reshape(*image.shape, 2)"},
 
-    {"applications.imagenet_utils.preprocess_input _preprocess", "x: real, data_format=None, mode='caffe'",
+    {"applications.imagenet_utils.preprocess_input _preprocess", "x: real, " KERAS_FORMAT ", mode='caffe'",
      "caffe = lambda y: y[..., ::-1] - [103.939, 116.779, 123.68];"
      "torch = lambda y: (y / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225];"
-     "_channels_last(data_format, x, (caffe, torch, lambda y: y / 127.5 - 1)[_choose(mode, 'caffe torch tf')], -3)"},
+     "choice = _choose(mode, 'caffe torch tf');"
+     "x / 127.5 - 1 if choice == 2 else _channels_last(data_format, x, (caffe, torch)[choice], -3)"},
     PREPROCESS("resnet,resnet50,vgg16,vgg19", "caffe"),
     PREPROCESS("densenet", "torch"),
     PREPROCESS("inception_resnet_v2,inception_v3,mobilenet,mobilenet_v2,nasnet,resnet_v2,xception", "tf"),

@@ -16,6 +16,9 @@ typedef struct LibraryRow {
   PyValue *(*native)(Python *python, PyValue **arguments);
 } LibraryRow;
 
+// The parameter of Keras's functions, which unlike TensorFlow's follow a global setting by default.
+#define KERAS_FORMAT "data_format: data_format='global'"
+
 // Each table ends with a row that has no names.
 extern const LibraryRow library_builtins[], library_elementwise[], library_activations[], library_creation[],
     library_movement[], library_reductions[], library_products[], library_windows[], library_images[];

@@ -178,8 +178,8 @@ const LibraryRow library_movement[] = {
     {"_pad_space", "x, padding, data_format=None",
      "tf.pad(x, [(0, 0), (0, 0), *padding] if _channels_first(data_format) else [(0, 0), *padding, (0, 0)])"},
     {"K.temporal_padding", "x, padding=(1, 1)", "_pad_space(x, [padding])"},
-    {"K.spatial_2d_padding", "x, padding=((1, 1),) * 2, data_format=None", "_pad_space(x, padding, data_format)"},
-    {"K.spatial_3d_padding", "x, padding=((1, 1),) * 3, data_format=None", "_pad_space(x, padding, data_format)"},
+    {"K.spatial_2d_padding", "x, padding=((1, 1),) * 2, " KERAS_FORMAT, "_pad_space(x, padding, data_format)"},
+    {"K.spatial_3d_padding", "x, padding=((1, 1),) * 3, " KERAS_FORMAT, "_pad_space(x, padding, data_format)"},
 
     {"ops.get_item tf.__operators__.getitem", "x|tensor: tensor, key|slice_spec, var=None", "x[key]"},
     {"{tf,ops}.slice", "x|input_|inputs: tensor, begin|start_indices, size|shape",

@@ -40,8 +40,15 @@ static PyValue *pool(Python *python, PyValue **arguments) {
   return py_tensor(python, op_pool(python->graph, mean ? REDUCE_MEAN : REDUCE_MAX, x, &sliding));
 }
 
-#define KERAS_SLIDING "strides=1, padding='valid', data_format=None, dilation_rate=1"
-#define KERAS_POOL "inputs, pool_size, strides=None, padding='valid', data_format=None"
+static PyValue *image_data_format(Python *python, PyValue **arguments) {
+  (void)arguments;
+  bool is_first = false;
+  if (python->is_channels_first && python->is_channels_first(python->owner, &is_first) != KILN_OK) return NULL;
+  return py_string(python, is_first ? "channels_first" : "channels_last");
+}
+
+#define KERAS_SLIDING "strides=1, padding='valid', " KERAS_FORMAT ", dilation_rate=1"
+#define KERAS_POOL "inputs, pool_size, strides=None, padding='valid', " KERAS_FORMAT
 #define TF_POOL "input|value, ksize, strides, padding, data_format=None"
 
 // clang-format off
@@ -49,9 +56,10 @@ const LibraryRow library_windows[] = {
     {"_convolve", "x: real, kernel: real, " SLIDING ", depthwise: bool", .native = convolve},
     {"_convolve_transposed", "x: real, kernel: real, " SLIDING ", sizes: ints", .native = convolve_transposed},
     {"_pool", "x: real, size: ints, " SLIDING ", mode: str", .native = pool},
+    {"K.image_data_format", "", .native = image_data_format},
     {"_channels_first", "data_format",
-     "data_format is not None and"
-     " _choose(data_format, 'channels_last tf nwc nhwc ndhwc n...c channels_first th ncw nchw ncdhw nc...') > 5"},
+     "data_format is not None and _choose(K.image_data_format() if data_format == 'global' else data_format,"
+     "    'channels_last tf nwc nhwc ndhwc n...c channels_first th ncw nchw ncdhw nc...') > 5"},
     // Applies a function to a tensor with its channels last.
     {"_channels_last", "data_format, x, function, axis=1",
      "_move_axis(function(_move_axis(x, axis, -1)), -1, axis) if _channels_first(data_format) else function(x)"},
@@ -86,7 +94,8 @@ const LibraryRow library_windows[] = {
      "_tf_convolve(input, filter, strides, padding, data_format, dilations, True)"},
     {"tf.nn.separable_conv2d",
      "input, depthwise_filter, pointwise_filter, strides, padding, data_format=None, dilations|rate=None",
-     "ops.separable_conv(input, depthwise_filter, pointwise_filter, strides, padding, data_format, dilations)"},
+     "ops.separable_conv(input, depthwise_filter, pointwise_filter, strides, padding, _or(data_format, 'nhwc'),"
+     "                   dilations)"},
     {"tf.nn.conv2d_transpose",
      "input|value, filters|filter, output_shape: each, strides, padding='SAME', data_format=None, dilations=None",
      "_channels_last(data_format, input, lambda y: _convolve_transposed("
@@ -95,7 +104,7 @@ const LibraryRow library_windows[] = {
     {"K.conv2d_transpose", "x, kernel, output_shape, " KERAS_SLIDING,
      "tf.nn.conv2d_transpose(x, kernel, output_shape, strides, padding, data_format, dilation_rate)"},
     {"ops.conv_transpose",
-     "inputs: tensor, kernel: tensor, strides: ints=1, padding='valid', !output_padding=None, data_format=None,"
+     "inputs: tensor, kernel: tensor, strides: ints=1, padding='valid', !output_padding=None, " KERAS_FORMAT ","
      "dilation_rate: ints=1",
      "spans = [(size - 1) * rate + 1 for size, rate in zip(kernel.shape[:-2], dilation_rate * 3)];"
      "_channels_last(data_format, inputs, lambda y: _convolve_transposed(y, kernel, strides, dilation_rate, padding,"
@@ -109,7 +118,7 @@ const LibraryRow library_windows[] = {
     {"tf.nn.pool",
      "input, window_shape, pooling_type, strides=None, padding='VALID', data_format=None, !dilations|dilation_rate=None",
      "_tf_pool(input, window_shape, strides, padding, data_format, pooling_type)"},
-    {"K.{pool2d,pool3d}", "x, pool_size, strides=1, padding='valid', data_format=None, pool_mode='max'",
+    {"K.{pool2d,pool3d}", "x, pool_size, strides=1, padding='valid', " KERAS_FORMAT ", pool_mode='max'",
      "_tf_pool(x, pool_size, strides, padding, data_format, pool_mode)"},
     {"ops.max_pool", KERAS_POOL, "_tf_pool(inputs, pool_size, _or(strides, pool_size), padding, data_format, 'max')"},
     {"ops.average_pool", KERAS_POOL,
@@ -139,7 +148,7 @@ const LibraryRow library_windows[] = {
     {"tf.image.{extract_patches,extract_image_patches} tf.extract_image_patches",
      "images, sizes|ksizes, strides, rates, padding",
      "_patches(images, sizes[1:3], strides[1:3], rates[1:3], padding)"},
-    {"ops.image.extract_patches", "images, size, strides=None, dilation_rate=1, padding='valid', data_format=None",
+    {"ops.image.extract_patches", "images, size, strides=None, dilation_rate=1, padding='valid', " KERAS_FORMAT,
      "_require(len(_each(size)) < 3, 'patches of volumes are not supported');"
      "_image(images, lambda x: _patches(x, size, _or(strides, size), dilation_rate, padding), data_format)"},
     {0}};
