@@ -79,7 +79,8 @@ const Flag flags[FLAG_COUNT] = {
                 BUILD_OPTION(fit), .fallback = "stretch"},
   [FLAG_RESIZE] = {"resize", "MODE", "pillow-bilinear (the default), pillow-nearest (Keras's load_img), pillow-bicubic, "
                    "opencv-linear, opencv-area or tf-bilinear", BUILD_OPTION(resize), .fallback = "pillow-bilinear"},
-  [FLAG_LABELS] = {"labels", "FILE", "class names, one on each line or as JSON", BUILD_OPTION(labels)},
+  [FLAG_LABELS] = {"labels", "[OUTPUT=]FILE", "class names, as lines, CSV, JSON, YAML or a label map; repeat it for "
+                   "several outputs", .arity = ARITY_REPEATED, BUILD_OPTION(output_labels)},
 
   [FLAG_QUIET] = {"quiet", NULL, "show only warnings and errors", .heading = "Messages", .letter = 'q'},
   [FLAG_VERBOSE] = {"verbose", NULL, "show what each stage does", .letter = 'v'},

@@ -91,12 +91,14 @@ static Exit check_agreement(const Arguments *arguments, const kiln_summary *plan
 }
 
 static Exit check_labels(const Arguments *arguments, const kiln_summary *plan) {
-  const char *path = text_of(arguments, FLAG_LABELS);
-  int same = 0;
-  TRY(check(kiln_summary_has_labels(plan, path, &same)));
-  if (same) return EXIT_OK;
-  return misuse("%s was built without the --labels in %s; to change that, build it again from the model",
-                arguments->model, path);
+  for (const char *const *file = arguments->values[FLAG_LABELS].items; *file; file++) {
+    int same = 0;
+    TRY(check(kiln_summary_has_labels(plan, *file, &same)));
+    if (!same)
+      return misuse("%s was built without the --labels in %s; to change that, build it again from the model",
+                    arguments->model, *file);
+  }
+  return EXIT_OK;
 }
 
 static bool must_agree(const Arguments *arguments, FlagId id) {

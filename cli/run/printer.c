@@ -26,14 +26,31 @@ static bool is_vector(const View *view) {
   return view->shape.rank > 0 && view->count > 1 && view->count == view->shape.dims[view->shape.rank - 1];
 }
 
+// One sigmoid with two labels is the probability of the second.
+static bool is_binary(const View *view) {
+  const kiln_shape *shape = &view->info->shape;
+  return view->info->label_count == 2 && (shape->rank == 0 || shape->dims[shape->rank - 1] != 2);
+}
+
 static const char *label_at(const View *view, int64_t index) {
+  if (is_binary(view)) return view->info->labels[1];
   return view->info->label_count ? view->info->labels[index % view->info->label_count] : NULL;
 }
 
 // NaN comes first, so that it is seen.
 static bool beats(double a, double b) { return a > b || (isnan(a) && !isnan(b)); }
 
+static Ranking rank_binary(const Printer *printer, const View *view) {
+  const double second = view_element(view, 0);
+  const bool is_second = second > 0.5;
+  Ranking ranking = {allocate(2, sizeof(Class)), printer->top == 1 ? 1 : 2};
+  ranking.classes[is_second] = (Class){0, 1 - second, view->info->labels[0]};
+  ranking.classes[!is_second] = (Class){1, second, view->info->labels[1]};
+  return ranking;
+}
+
 static Ranking rank(const Printer *printer, const View *view) {
+  if (is_binary(view) && view->count == 1) return rank_binary(printer, view);
   const bool too_long = printer->format == FORMAT_TABLE && view->count > MOST_VALUES_IN_TABLE;
   if (!is_vector(view) || !(printer->top || view->info->label_count || (too_long && view_is_real(view))))
     return (Ranking){0};
@@ -160,13 +177,14 @@ static void csv_sample(Printer *printer, Origin origin, const View *views, const
   char *name = origin_name(origin);
   for (int32_t i = 0; i < count; i++) {
     for (int64_t row = 0; row < (rankings[i].count ? rankings[i].count : views[i].count); row++) {
-      const int64_t index = rankings[i].count ? rankings[i].classes[row].index : row;
+      const Class entry = rankings[i].count ? rankings[i].classes[row]
+                                            : (Class){row, view_element(&views[i], row), label_at(&views[i], row)};
       put_csv_text(stdout, name);
       putchar(',');
       put_csv_text(stdout, views[i].info->name);
-      printf(",%" PRId64 ",", index);
-      if (label_at(&views[i], index)) put_csv_text(stdout, label_at(&views[i], index));
-      printf(view_is_real(&views[i]) ? ",%.9g\n" : ",%.0f\n", view_element(&views[i], index));
+      printf(",%" PRId64 ",", entry.index);
+      if (entry.label) put_csv_text(stdout, entry.label);
+      printf(view_is_real(&views[i]) ? ",%.9g\n" : ",%.0f\n", entry.score);
     }
   }
   free(name);

@@ -61,7 +61,7 @@ typedef struct kiln_build_options {
   const char *fit;         // "stretch" (the default), "centre-crop", "bottom-crop" or "letterbox[:LEVEL]"
   const char *resize;      // "pillow-bilinear" (the default), "pillow-nearest", "pillow-bicubic", "opencv-linear",
                            // "opencv-area" or "tf-bilinear"
-  const char *labels;      // path of a file of class names
+  const char *labels;      // a file of class names: "FILE", or "OUTPUT=FILE" to say which output they are for
 
   const kiln_callbacks *callbacks;
 
@@ -73,6 +73,8 @@ typedef struct kiln_build_options {
   const char *const *keep_float;  // layers to leave in higher precision
   int32_t symmetric;              // non-zero gives INT8 activations no zero point, as TensorRT requires
   int32_t generate_calibration;   // non-zero lets INT8 go without data, for an engine that is only good for timing
+
+  const char *const *output_labels;  // more files like `labels`, for a model with classes in several outputs
 } kiln_build_options;
 #define KILN_BUILD_OPTIONS_INIT \
   { sizeof(kiln_build_options) }

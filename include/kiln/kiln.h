@@ -130,7 +130,8 @@ typedef struct kiln_tensor_info {
   kiln_type type;    // the type that needs no conversion
   kiln_shape shape;  // a free batch is KILN_FREE
   int32_t label_count;
-  const char *const *labels;  // the names of the classes along an output's last axis
+  // The names of the classes along an output's last axis. A lone sigmoid may have two, and is the second's probability.
+  const char *const *labels;
 } kiln_tensor_info;
 
 KILN_API int32_t kiln_engine_input_count(const kiln_engine *engine);

@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import zipfile
-from typing import Any, Callable, Dict, Iterable, Mapping, Tuple
+from typing import Any, Callable, Dict, Iterable, List, Mapping, Tuple
 
 import numpy as np
 
@@ -139,16 +139,32 @@ def _set_calibration(options: BuildOptions, data: Any, scratch: Scratch) -> None
     options.calibration_data_count = len(data)
 
 
-def _labels_file(labels: Any, scratch: Scratch) -> str:
-    """As JSON, since lines of text would be searched for numbers and blanks."""
+def _labels_file(labels: Any, name: str, scratch: Scratch) -> str:
+    """Names are written as JSON, since lines of text would be searched for numbers and blanks."""
+    if is_path(labels):
+        return os.fsdecode(labels)
     if isinstance(labels, Mapping):
         content: Any = {str(key): np.asarray(value).tolist() for key, value in labels.items()}
     else:
         content = [str(label) for label in labels]
-    path = scratch.path("labels.json")
+    path = scratch.path(f"{name}.json")
     with open(path, "w", encoding="utf-8") as file:
         json.dump(content, file, ensure_ascii=False)
     return path
+
+
+def _label_files(labels: Any, scratch: Scratch) -> List[str]:
+    """A dictionary is by output unless it pairs names with class numbers, in which one side is a number."""
+    if not isinstance(labels, Mapping) or any(
+        isinstance(part, (int, np.integer)) or (isinstance(part, str) and part.isdigit())
+        for pair in labels.items()
+        for part in pair
+    ):
+        return [_labels_file(labels, "labels", scratch)]
+    return [
+        f"{output}={_labels_file(names, f'labels-{index}', scratch)}"
+        for index, (output, names) in enumerate(labels.items())
+    ]
 
 
 def build_options(keywords: Mapping[str, Any], scratch: Scratch) -> BuildOptions:
@@ -161,7 +177,7 @@ def build_options(keywords: Mapping[str, Any], scratch: Scratch) -> BuildOptions
         if name == "calibrate":
             _set_calibration(options, value, scratch)
         elif name == "labels":
-            options.labels = encode(value if is_path(value) else _labels_file(value, scratch))
+            options.output_labels = string_array(_label_files(value, scratch))
         else:
             field, convert = _OPTIONS[name]
             try:

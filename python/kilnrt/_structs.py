@@ -123,6 +123,7 @@ class BuildOptions(Sized):
         ("calibration", c_int),
         ("keep_float", Strings),
         *_each(c_int32, "symmetric generate_calibration"),
+        ("output_labels", Strings),
     ]
 
 

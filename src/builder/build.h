@@ -30,6 +30,8 @@ kiln_status build_record_settings(Build *build);
 
 // attachments.c
 kiln_status build_attach_preprocessing(Build *build);
+
+// labels.c
 kiln_status build_attach_labels(Build *build);
 
 // checks.c

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/options.h"
 #include "builder/build.h"
+#include "builder/labels.h"
 #include "formats/labels.h"
 #include "graph/op_table.h"
 #include "import/import.h"
@@ -171,8 +172,10 @@ static kiln_status summarise_import(Summary *summary, const Importer *importer, 
   const kiln_status status = describe_layers(summary, importer, importer->graph, &by_name);
   table_free(&by_name);
   if (status != KILN_OK || imported != KILN_OK) return status;
+  ClassNames *labels;
+  TRY(labels_assign(importer->graph, importer->options, &summary->arena, &labels));
   if (passes_optimise(importer->graph, KILN_PRECISION_FP32) != KILN_OK) return error_context("%s", importer->path);
-  return describe_graph(summary, importer->graph, NULL);
+  return describe_graph(summary, importer->graph, labels);
 }
 
 static kiln_status summarise_file(Summary *summary, const char *path, const kiln_build_options *options) {
@@ -215,18 +218,20 @@ kiln_status kiln_inspect_engine(const kiln_engine *engine, kiln_summary **result
 }
 
 static bool has_labels(const kiln_tensor_info *output, const Labels *labels) {
-  bool same = output->label_count == labels->count;
-  for (int32_t i = 0; same && i < labels->count; i++) same = strcmp(output->labels[i], labels->names[i]) == 0;
+  const char *const *names = labels_for(labels, output->label_count);
+  bool same = names;
+  for (int32_t i = 0; same && i < output->label_count; i++) same = strcmp(output->labels[i], names[i]) == 0;
   return same;
 }
 
-kiln_status kiln_summary_has_labels(const kiln_summary *summary, const char *path, int *same) {
+kiln_status kiln_summary_has_labels(const kiln_summary *summary, const char *assignment, int *same) {
   Arena arena = {0};
   Labels labels;
+  Span name;
   bool found = false;
-  const kiln_status status = labels_read(path, &arena, &labels);
+  const kiln_status status = labels_read(labels_path(assignment, &name), &arena, &labels);
   for (int32_t i = 0; status == KILN_OK && i < summary->output_count; i++)
-    found |= has_labels(&summary->outputs[i], &labels);
+    found |= (!name.size || names_output(name, summary->outputs[i].name)) && has_labels(&summary->outputs[i], &labels);
   arena_free(&arena);
   if (status == KILN_OK) *same = found;
   return status;

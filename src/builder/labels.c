@@ -1,34 +1,155 @@
-// The names of the classes that a plan stores for its outputs.
-#include "formats/labels.h"
+// Gives each file of labels to the one output that it names, or that it can be meant for.
+#include "builder/labels.h"
 
+#include <string.h>
+
+#include "base/file.h"
 #include "builder/build.h"
+#include "builder/comparison.h"
+#include "formats/labels.h"
 #include "plan/ports.h"
 
-static bool has_classes(const Node *output, int32_t count) {
+enum { BOX_SIZE = 4 };
+
+static bool ends_in_sigmoid(const Node *output) {
+  const Node *source = output_source(output);
+  return node_is_map(source, MAP_SIGMOID) || node_is_map(source, MAP_HARD_SIGMOID);
+}
+
+// Zero for an output that has no axis but the batch.
+static int64_t last_axis(const Node *output) {
   const Shape *shape = &output->shape;
-  return shape->rank > 0 && shape_last(shape) == count && !shape_is_batched(shape, shape->rank - 1);
+  return shape->rank > 0 && !shape_is_batched(shape, shape->rank - 1) ? shape_last(shape) : 0;
+}
+
+bool is_lone_sigmoid(const Node *output) {
+  const bool one_each =
+      last_axis(output) <= 1 && (!output->shape.rank || node_elements(output) == output->shape.dims[0]);
+  return one_each && ends_in_sigmoid(output);
+}
+
+// A box's four coordinates often come from a sigmoid too.
+static bool gives_probabilities(const Node *output) {
+  return output_source(output)->op == OP_SOFTMAX || (ends_in_sigmoid(output) && last_axis(output) != BOX_SIZE);
+}
+
+// An output of probabilities is preferred. Beside one that does not fit, an output that is short enough to be a box or
+// a point is not taken either: it is likelier that the classes are miscounted.
+int choose_class_output(const Graph *graph, const bool *fits) {
+  bool has_probabilities = false, probabilities_fit = false;
+  for (int i = 0; i < ports_received(graph); i++) {
+    has_probabilities |= gives_probabilities(graph->outputs.items[i].node);
+    probabilities_fit |= fits[i] && gives_probabilities(graph->outputs.items[i].node);
+  }
+  int chosen = -1;
+  for (int i = 0; i < ports_received(graph); i++) {
+    const Node *output = graph->outputs.items[i].node;
+    const bool is_outranked = probabilities_fit || (has_probabilities && last_axis(output) <= BOX_SIZE);
+    if (!fits[i] || (is_outranked && !gives_probabilities(output))) continue;
+    if (chosen >= 0) return -1;
+    chosen = i;
+  }
+  return chosen;
+}
+
+const char *labels_path(const char *assignment, Span *output) {
+  const char *sign = file_exists(assignment) ? NULL : strchr(assignment, '=');
+  *output = (Span){(const uint8_t *)assignment, sign ? (size_t)(sign - assignment) : 0};
+  return sign ? sign + 1 : assignment;
+}
+
+bool names_output(Span name, const char *output) {
+  const Span whole = {(const uint8_t *)output, strlen(output)};
+  const Span shorter = name.size < whole.size ? name : whole, longer = name.size < whole.size ? whole : name;
+  const Span rest = {longer.data + shorter.size, longer.size - shorter.size};
+  return span_starts_with(longer, shorter.data, shorter.size) && (!rest.size || span_equals(rest, ":0"));
+}
+
+// None when the labels do not fit.
+static ClassNames names_for(const Labels *labels, const Node *output) {
+  const int64_t classes = is_lone_sigmoid(output) && labels->count == 2 ? 2 : last_axis(output);
+  const char *const *names = labels_for(labels, classes);
+  return (ClassNames){names, names ? (int32_t)classes : 0};
+}
+
+// Tells the sizes of the outputs from `first` up to `end`.
+static kiln_status fail_count(const Graph *graph, const Labels *labels, int first, int end) {
+  Writer sizes = {0};
+  const char *advice = "give one name for each class";
+  for (int i = first; i < end; i++) {
+    const Port *output = &graph->outputs.items[i];
+    const int64_t size = shape_last(&output->node->shape);
+    write_format(&sizes, "%s output %s has %lld", i > first ? " and" : "", output->name, (long long)size);
+    if (labels->skips_zero && size == labels->count + 1) advice = "its numbers start at 1, so add a name for class 0";
+    if (labels->count == 2 && size == 1) advice = "two labels go with one score only when that comes from a sigmoid";
+  }
+  error_record(KILN_ERROR_SHAPE, "it names %d class%s, but%s; %s", labels->count, labels->count == 1 ? "" : "es",
+               writer_text(&sizes), advice);
+  writer_free(&sizes);
+  return KILN_ERROR_SHAPE;
+}
+
+// Lists the outputs that `fits` marks, or all of them.
+static kiln_status fail_choice(const Graph *graph, const bool *fits, const char *complaint) {
+  Writer names = {0};
+  for (int i = 0; i < ports_received(graph); i++)
+    if (!fits || fits[i]) write_format(&names, "%s%s", names.size ? " or " : "", graph->outputs.items[i].name);
+  error_record(KILN_ERROR_ARGUMENT, "%s; write --labels OUTPUT=FILE, where OUTPUT is %s", complaint,
+               writer_text(&names));
+  writer_free(&names);
+  return KILN_ERROR_ARGUMENT;
+}
+
+static kiln_status give_to_named(const Graph *graph, const Labels *labels, Span name, ClassNames *assigned) {
+  int index = 0;
+  while (index < ports_received(graph) && !names_output(name, graph->outputs.items[index].name)) index++;
+  if (index == ports_received(graph)) return fail_choice(graph, NULL, "the model has no output of that name");
+  if (assigned[index].count)
+    return fail(KILN_ERROR_ARGUMENT, "output %s is given --labels twice", graph->outputs.items[index].name);
+  assigned[index] = names_for(labels, graph->outputs.items[index].node);
+  return assigned[index].count ? KILN_OK : fail_count(graph, labels, index, index + 1);
+}
+
+static kiln_status give_to_likely(const Graph *graph, const Labels *labels, Arena *arena, ClassNames *assigned) {
+  bool *fits = ARENA_NEW(arena, bool, graph->outputs.count), any_fits = false, any_is_free = false;
+  if (!fits) return error_status();
+  for (int i = 0; i < ports_received(graph); i++) {
+    any_fits |= fits[i] = names_for(labels, graph->outputs.items[i].node).count;
+    any_is_free |= fits[i] = fits[i] && !assigned[i].count;
+  }
+  if (!any_fits) return fail_count(graph, labels, 0, ports_received(graph));
+  if (!any_is_free) return fail(KILN_ERROR_ARGUMENT, "every output that it fits has been given other --labels");
+  const int index = choose_class_output(graph, fits);
+  if (index < 0) return fail_choice(graph, fits, "the model does not show which output these labels are for");
+  assigned[index] = names_for(labels, graph->outputs.items[index].node);
+  return KILN_OK;
+}
+
+// Does nothing unless the assignment is of the `named` sort.
+static kiln_status assign(const Graph *graph, const char *assignment, bool named, Arena *arena, ClassNames *assigned) {
+  Span output;
+  const char *path = labels_path(assignment, &output);
+  if (named != (output.size > 0)) return KILN_OK;
+  Labels labels;
+  TRY(labels_read(path, arena, &labels));
+  const kiln_status status =
+      named ? give_to_named(graph, &labels, output, assigned) : give_to_likely(graph, &labels, arena, assigned);
+  return status == KILN_OK ? KILN_OK : error_context("%s", assignment);
+}
+
+kiln_status labels_assign(const Graph *graph, const kiln_build_options *options, Arena *arena, ClassNames **labels) {
+  const char *const *more = options->output_labels;
+  *labels = NULL;
+  if (!options->labels && !(more && *more)) return KILN_OK;
+  if (!(*labels = ARENA_NEW(arena, ClassNames, graph->outputs.count))) return error_status();
+  // Files that name their outputs go first, which leaves the others less to choose from.
+  for (int named = true; named >= 0; named--) {
+    if (options->labels) TRY(assign(graph, options->labels, named, arena, *labels));
+    for (size_t i = 0; more && more[i]; i++) TRY(assign(graph, more[i], named, arena, *labels));
+  }
+  return KILN_OK;
 }
 
 kiln_status build_attach_labels(Build *build) {
-  if (!build->options.labels) return KILN_OK;
-  Plan *plan = &build->plan;
-  Labels labels;
-  TRY(labels_read(build->options.labels, &plan->arena, &labels));
-  plan->labels = ARENA_NEW(&plan->arena, ClassNames, plan->graph->outputs.count);
-  if (!plan->labels) return error_status();
-  Writer counts = {0};
-  bool attached = false;
-  for (int i = 0; i < ports_received(plan->graph); i++) {
-    const Port *output = &plan->graph->outputs.items[i];
-    write_format(&counts, "%s output %s has %lld", i ? " and" : "", output->name,
-                 (long long)shape_last(&output->node->shape));
-    if (!has_classes(output->node, labels.count)) continue;
-    plan->labels[i] = (ClassNames){labels.names, labels.count};
-    attached = true;
-  }
-  if (!attached)
-    error_record(KILN_ERROR_SHAPE, "%s: it names %d class%s, but%s; give one name for each class",
-                 build->options.labels, labels.count, labels.count == 1 ? "" : "es", writer_text(&counts));
-  writer_free(&counts);
-  return attached ? KILN_OK : KILN_ERROR_SHAPE;
+  return labels_assign(build->plan.graph, &build->options, &build->plan.arena, &build->plan.labels);
 }

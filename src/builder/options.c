@@ -4,6 +4,7 @@
 
 #include "base/callbacks.h"
 #include "builder/build.h"
+#include "builder/labels.h"
 
 static const char *const tune_names[] = {
     [KILN_TUNE_QUICK] = "quick", [KILN_TUNE_NONE] = "none", [KILN_TUNE_FULL] = "full"};
@@ -96,7 +97,6 @@ static kiln_status record_strings(Plan *plan, const kiln_build_options *o) {
       {"colour", o->colour},
       {"fit", o->fit},
       {"resize", o->resize},
-      {"labels", o->labels, .is_path = true},
       {"calibrate", o->calibrate, .is_path = true},
       {"keep-float", .values = o->keep_float},
   };
@@ -107,6 +107,13 @@ static kiln_status record_strings(Plan *plan, const kiln_build_options *o) {
       TRY(record(plan, strings[i].flag, *value));
   }
   return KILN_OK;
+}
+
+static kiln_status record_labels(Plan *plan, const char *assignment) {
+  Span output;
+  const char *name = last_name(labels_path(assignment, &output), &plan->arena);
+  if (name && output.size) name = arena_printf(&plan->arena, "%.*s=%s", (int)output.size, assignment, name);
+  return record(plan, "labels", name);
 }
 
 kiln_status build_record_settings(Build *build) {
@@ -128,5 +135,8 @@ kiln_status build_record_settings(Build *build) {
   if (options->precision == KILN_PRECISION_INT8)
     TRY(record(plan, "calibration", calibration_names[options->calibration]));
   if (options->symmetric) TRY(record(plan, "symmetric", "true"));
-  return record_strings(plan, options);
+  TRY(record_strings(plan, options));
+  if (options->labels) TRY(record_labels(plan, options->labels));
+  for (const char *const *more = options->output_labels; more && *more; more++) TRY(record_labels(plan, *more));
+  return KILN_OK;
 }

@@ -64,7 +64,8 @@ static kiln_status read_labels(Reader *reader, Plan *plan) {
   for (size_t i = 0; i < outputs->count; i++) {
     ClassNames *labels = &plan->labels[i];
     TRY(read_names(reader, &plan->arena, &labels->names, &labels->count));
-    if (labels->count && labels->count != shape_last(&outputs->items[i].node->shape)) reader->failed = true;
+    const int64_t scores = shape_last(&outputs->items[i].node->shape);
+    if (labels->count && labels->count != scores && !(labels->count == 2 && scores == 1)) reader->failed = true;
   }
   return KILN_OK;
 }

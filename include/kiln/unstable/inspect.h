@@ -87,8 +87,8 @@ KILN_API kiln_status kiln_check_spelling(const kiln_build_options *options);
 // reported in `problem`. The options, which may be NULL, apply to models only.
 KILN_API kiln_status kiln_inspect(const char *path, const kiln_build_options *options, kiln_summary **summary);
 KILN_API kiln_status kiln_inspect_engine(const kiln_engine *engine, kiln_summary **summary);
-// Sets `*same` to whether a file of labels holds just the names that some output has.
-KILN_API kiln_status kiln_summary_has_labels(const kiln_summary *summary, const char *path, int *same);
+// Sets `*same` to whether "FILE" or "OUTPUT=FILE" holds just the names that some output has, or that output.
+KILN_API kiln_status kiln_summary_has_labels(const kiln_summary *summary, const char *assignment, int *same);
 KILN_API void kiln_summary_free(kiln_summary *summary);  // accepts NULL
 
 #ifdef __cplusplus
