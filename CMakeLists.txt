@@ -10,9 +10,9 @@ set(KILN_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 include(cmake/Settings.cmake)
 
 # Code with no state of its own. Each library links a hidden copy, so that only kiln_* is exported.
-kiln_sources(core_sources src/base src/graph src/backends/reference src/preprocess src/plan)
+kiln_sources(core_sources src/base src/graph src/lower src/backends/reference src/preprocess src/plan)
 list(REMOVE_ITEM core_sources ${PROJECT_SOURCE_DIR}/src/base/exports.c)
-kiln_objects(kiln_core ${core_sources} src/backends/memory_planner.c)
+kiln_objects(kiln_core ${core_sources})
 
 # Each folder below adds to these.
 set(runtime_objects $<TARGET_OBJECTS:kiln_runtime>)

@@ -1,8 +1,8 @@
 // The memory planner: buffers that are live together never overlap, and the others share.
-#include "backends/memory_planner.h"
 #include "base/arena.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "lower/memory_planner.h"
 #include "support/testing.h"
 
 enum { ALIGNMENT = 64 };

@@ -1,7 +1,9 @@
 // Gives ports their own memory, and packs the other tensors by lifetime.
 #include "backends/cuda/runtime/schedule.h"
 
-#include "backends/memory_planner.h"
+#include <stdlib.h>
+#include "lower/buffers.h"
+
 #include "base/numbers.h"
 #include "base/types.h"
 
@@ -11,32 +13,29 @@ enum {
   SMALL_SCRATCH_BYTES = 8 << 20  // below this, the memory stays in a large GPU's L2 either way
 };
 
+// The buffer of a port.
 typedef struct Buffer {
   bool placed;
   Location location;
-  Lifetime *lifetime;  // in REGION_SCRATCH
 } Buffer;
 
 typedef struct Scheduler {
   const ScheduleRequest *request;
   Schedule *schedule;
-  Arena arena;
-  Buffer *buffers;      // by the index of the owner
-  Lifetime *lifetimes;  // of owners and of scratch arguments
-  size_t lifetime_count;
-  Lifetime **scratch;  // those of the scratch arguments, in the order of use
+  Buffer *buffers;  // by the index of the owner
+  BufferUses uses;  // of the arguments in REGION_SCRATCH, in order
 } Scheduler;
 
 static Buffer *buffer_of(const Scheduler *scheduler, const Node *node) {
   return &scheduler->buffers[placement_of(scheduler->request->network, node)->owner->index];
 }
 
+// Of a constant, or of a tensor in the buffer of a port.
 static Location location_of(const Scheduler *scheduler, const Node *node) {
   if (node->op == OP_CONSTANT)
     return (Location){REGION_WEIGHTS, device_weights_address(scheduler->request->weights, node)};
-  const Buffer *buffer = buffer_of(scheduler, node);
-  Location location = buffer->lifetime ? (Location){REGION_SCRATCH, buffer->lifetime->offset} : buffer->location;
-  location.offset += (uint64_t)placement_of(scheduler->request->network, node)->offset * type_size(node->type);
+  Location location = buffer_of(scheduler, node)->location;
+  location.offset += placement_offset_bytes(*placement_of(scheduler->request->network, node));
   return location;
 }
 
@@ -56,37 +55,28 @@ static Location *place_ports(Scheduler *scheduler, const PortList *ports, Region
   return locations;
 }
 
-static Lifetime *begin_lifetime(Scheduler *scheduler, size_t bytes, int32_t step) {
-  Lifetime *lifetime = &scheduler->lifetimes[scheduler->lifetime_count++];
-  *lifetime = (Lifetime){bytes, step, step};
-  return lifetime;
+static bool is_in_scratch(const Scheduler *scheduler, const Argument *argument) {
+  const Node *node = argument->node;
+  return node ? node->op != OP_CONSTANT && !buffer_of(scheduler, node)->placed : argument->kind == ARGUMENT_SCRATCH;
 }
 
-static void find_lifetimes(Scheduler *scheduler) {
+static kiln_status list_uses(Scheduler *scheduler) {
   const KernelList *kernels = scheduler->request->kernels;
-  Lifetime **scratch = scheduler->scratch;
   for (int32_t step = 0; step < (int32_t)kernels->count; step++) {
     for (size_t i = 0; i < kernels->items[step].arguments.count; i++) {
       const Argument *argument = &kernels->items[step].arguments.items[i];
-      if (argument->kind == ARGUMENT_SCRATCH) *scratch++ = begin_lifetime(scheduler, argument->bytes, step);
-      if (!argument->node || argument->node->op == OP_CONSTANT) continue;
-      Buffer *buffer = buffer_of(scheduler, argument->node);
-      const Node *owner = placement_of(scheduler->request->network, argument->node)->owner;
-      if (!buffer->placed)
-        *buffer = (Buffer){
-            true, .lifetime = begin_lifetime(scheduler, spanned_bytes(scheduler->request->network, owner), step)};
-      if (buffer->lifetime) buffer->lifetime->last_step = step;
+      const BufferUse use = {step, argument->node, argument->kind == ARGUMENT_WRITE, .scratch_bytes = argument->bytes};
+      if (is_in_scratch(scheduler, argument)) TRY(LIST_PUSH(&scheduler->uses, use));
     }
   }
+  return KILN_OK;
 }
 
 // Memory that is reused at once would make a kernel wait for the last reader of an unrelated tensor. Keeping every
 // buffer for a few more steps removes most such waits.
 static kiln_status pack(Scheduler *scheduler, int32_t stretch, size_t *bytes) {
-  for (size_t i = 0; i < scheduler->lifetime_count; i++) scheduler->lifetimes[i].last_step += stretch;
-  const kiln_status status = plan_memory(scheduler->lifetimes, scheduler->lifetime_count, DEVICE_ALIGNMENT, bytes);
-  for (size_t i = 0; i < scheduler->lifetime_count; i++) scheduler->lifetimes[i].last_step -= stretch;
-  return status;
+  const BufferPolicy policy = {DEVICE_ALIGNMENT, .linger = stretch};
+  return buffers_assign(&scheduler->request->network->aliases, &policy, &scheduler->uses, bytes);
 }
 
 static kiln_status pack_scratch(Scheduler *scheduler, bool branching) {
@@ -117,7 +107,7 @@ static Access node_access(const Scheduler *scheduler, const Node *node, bool wri
 static kiln_status list_accesses(const Scheduler *scheduler) {
   const KernelList *kernels = scheduler->request->kernels;
   Schedule *schedule = scheduler->schedule;
-  Lifetime *const *scratch = scheduler->scratch;
+  const BufferUse *use = scheduler->uses.items;
   for (size_t step = 0; step < kernels->count; step++) {
     const size_t count = kernels->items[step].arguments.count;
     Access *accesses = ARENA_NEW(&schedule->arena, Access, count);
@@ -127,12 +117,13 @@ static kiln_status list_accesses(const Scheduler *scheduler) {
       const Argument *argument = &kernels->items[step].arguments.items[i];
       const uint64_t bytes = argument->bytes;
       if (argument->kind == ARGUMENT_SCRATCH)
-        accesses[i] = (Access){{REGION_SCRATCH, (*scratch++)->offset}, bytes, bytes, bytes, true};
+        accesses[i] = (Access){.bytes = bytes, bytes, bytes, true};
       else if (argument->kind == ARGUMENT_DATA)
         accesses[i] = (Access){
             {REGION_WEIGHTS, device_weights_address(scheduler->request->weights, argument)}, bytes, bytes, bytes};
       else
         accesses[i] = node_access(scheduler, argument->node, argument->kind == ARGUMENT_WRITE);
+      if (is_in_scratch(scheduler, argument)) accesses[i].location = (Location){REGION_SCRATCH, use++->offset};
     }
   }
   return KILN_OK;
@@ -142,19 +133,15 @@ static kiln_status make_schedule(Scheduler *scheduler) {
   const Graph *graph = scheduler->request->network->graph;
   const KernelList *kernels = scheduler->request->kernels;
   Schedule *schedule = scheduler->schedule;
-  size_t arguments = 0;
-  for (size_t i = 0; i < kernels->count; i++) arguments += kernels->items[i].arguments.count;
-  scheduler->buffers = ARENA_NEW(&scheduler->arena, Buffer, graph->nodes.count);
-  scheduler->lifetimes = ARENA_NEW(&scheduler->arena, Lifetime, arguments);
-  scheduler->scratch = ARENA_NEW(&scheduler->arena, Lifetime *, arguments);
+  scheduler->buffers = HEAP_NEW(Buffer, graph->nodes.count);
   schedule->kernels = ARENA_NEW(&schedule->arena, ScheduledKernel, kernels->count);
-  if (!scheduler->buffers || !scheduler->lifetimes || !scheduler->scratch || !schedule->kernels) return error_status();
+  if (!scheduler->buffers || !schedule->kernels) return error_status();
   schedule->inputs = place_ports(scheduler, &graph->inputs, REGION_INPUTS);
   schedule->outputs = place_ports(scheduler, &graph->outputs, REGION_OUTPUTS);
   if (!schedule->inputs || !schedule->outputs) return error_status();
 
   const bool branching = scheduler->request->branching && kernels->count <= MAX_BRANCHING_KERNELS;
-  find_lifetimes(scheduler);
+  TRY(list_uses(scheduler));
   TRY(pack_scratch(scheduler, branching));
   TRY(list_accesses(scheduler));
   return branching ? schedule_find_dependencies(schedule) : KILN_OK;
@@ -164,7 +151,8 @@ kiln_status schedule_create(const ScheduleRequest *request, Schedule *schedule) 
   *schedule = (Schedule){.count = request->kernels->count, .in_order = true};
   Scheduler scheduler = {request, schedule};
   const kiln_status status = make_schedule(&scheduler);
-  arena_free(&scheduler.arena);
+  free(scheduler.buffers);
+  free(scheduler.uses.items);
   return status;
 }
 

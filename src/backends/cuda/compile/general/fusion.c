@@ -23,16 +23,16 @@ typedef struct Use {
   float repeats;   // evaluations of each element
 } Use;
 
-typedef struct Uses {
+typedef struct Sites {
   Use items[MAX_USES];
   int32_t count;
-} Uses;
+} Sites;
 
 typedef struct Fuser {
   const Network *network;
   const bool *taken;
   GeneralFusion *fusion;
-  Uses *uses;  // by node index
+  Sites *uses;  // by node index
   int32_t places;
 } Fuser;
 
@@ -73,7 +73,7 @@ static float reads_of(const Node *node, const Node *input) {
 static void add_use(Fuser *fuser, const Node *node, Use use) {
   GeneralStep *step = &fuser->fusion->steps.items[use.step];
   if (node->op != OP_CONSTANT) step->narrowest = (int32_t)min64(step->narrowest, (int64_t)type_size(node->type));
-  Uses *uses = &fuser->uses[node->index];
+  Sites *uses = &fuser->uses[node->index];
   for (int i = 0; i < uses->count; i++)
     if (uses->items[i].step == use.step && uses->items[i].place == use.place) return;
   if (uses->count < MAX_USES) {
@@ -98,7 +98,7 @@ static void inline_at(Fuser *fuser, const Node *node, Use use, int first, int en
 }
 
 static bool should_inline(const Fuser *fuser, const Node *node) {
-  const Uses *uses = &fuser->uses[node->index];
+  const Sites *uses = &fuser->uses[node->index];
   const GeneralStep *steps = fuser->fusion->steps.items;
   int64_t growth = 0;
   float repeats = 0;
@@ -114,7 +114,7 @@ static bool should_inline(const Fuser *fuser, const Node *node) {
 
 // A join that could be a view is better computed as a whole when nothing else would store any of its parts.
 static bool is_filled_by_parts(const Fuser *fuser, const Node *node) {
-  if (node->op != OP_CONCAT || !placement_of(fuser->network, node)->is_view) return false;
+  if (node->op != OP_CONCAT || !aliases_is_view(&fuser->network->aliases, node)) return false;
   for (int i = 0; i < node->input_count; i++) {
     const Node *part = node->inputs[i];
     if (fuser->taken[part->index] || !is_expression(part) || part->uses > 1 || part->op == OP_CONCAT) return true;
@@ -138,13 +138,13 @@ static kiln_status add_steps(Fuser *fuser, const Node *node) {
 
 static kiln_status decide(Fuser *fuser, const Node *node) {
   bool *in_memory = &fuser->fusion->in_memory[node->index];
-  const Uses *uses = &fuser->uses[node->index];
+  const Sites *uses = &fuser->uses[node->index];
   if (node->op == OP_INPUT || node->op == OP_CONSTANT || fuser->taken[node->index]) {
     *in_memory = true;
     store_inputs(fuser, node);
     return KILN_OK;
   }
-  *in_memory |= fuser->network->readers[node->index].count < node->uses;
+  *in_memory |= uses_readers(fuser->network->uses, node)->count < node->uses;
   if (node_elements(node) == 0 || (!*in_memory && uses->count == 0)) return KILN_OK;
 
   const bool filled = is_filled_by_parts(fuser, node);
@@ -154,7 +154,7 @@ static kiln_status decide(Fuser *fuser, const Node *node) {
     return KILN_OK;
   }
   *in_memory = true;
-  if (!filled && !(node->op == OP_RESHAPE && placement_of(fuser->network, node)->is_view))
+  if (!filled && !(node->op == OP_RESHAPE && aliases_is_view(&fuser->network->aliases, node)))
     return add_steps(fuser, node);
   store_inputs(fuser, node);
   return KILN_OK;
@@ -163,7 +163,7 @@ static kiln_status decide(Fuser *fuser, const Node *node) {
 kiln_status general_fuse(const Network *network, const bool *taken, GeneralFusion *fusion) {
   const size_t count = network->graph->nodes.count;
   *fusion = (GeneralFusion){.in_memory = HEAP_NEW(bool, count)};
-  Fuser fuser = {network, taken, fusion, HEAP_NEW(Uses, count)};
+  Fuser fuser = {network, taken, fusion, HEAP_NEW(Sites, count)};
   kiln_status status = fusion->in_memory && fuser.uses ? KILN_OK : error_status();
   for (size_t i = count; i-- > 0 && status == KILN_OK;) status = decide(&fuser, network->graph->nodes.items[i]);
   free(fuser.uses);

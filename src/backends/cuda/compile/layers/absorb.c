@@ -25,7 +25,7 @@ static Operand describe_operand(const Finder *finder, const Node *node, const No
 
 // Whether anything but the part itself and `next` reads this value.
 static bool escapes(const Network *network, const Part *part, const Node *value, const Node *next) {
-  const Readers *readers = &network->readers[value->index];
+  const Readers *readers = uses_readers(network->uses, value);
   for (int i = 0; i < readers->count; i++)
     if (readers->nodes[i] != next && part_value_index(part, readers->nodes[i]) < 0) return true;
   return readers->count < value->uses;
@@ -82,7 +82,7 @@ bool absorb_node(const Finder *finder, Layer *layer, const Node *node) {
 static const Node *next_reader(const Network *network, const Part *part, int32_t after) {
   const Node *next = NULL;
   for (int i = 0; i < part->value_count; i++) {
-    const Readers *readers = &network->readers[part->values[i]->index];
+    const Readers *readers = uses_readers(network->uses, part->values[i]);
     for (int j = 0; j < readers->count; j++)
       if (readers->nodes[j]->index > after && (!next || readers->nodes[j]->index < next->index))
         next = readers->nodes[j];
@@ -92,7 +92,7 @@ static const Node *next_reader(const Network *network, const Part *part, int32_t
 
 // The node's only reader, if that is of this op and rank, and free to be taken.
 static const Node *next_move(const Finder *finder, const Node *node, Op op, int rank) {
-  const Readers *readers = &finder->network->readers[node->index];
+  const Readers *readers = uses_readers(finder->network->uses, node);
   if (node->uses != 1 || readers->count != 1) return NULL;
   const Node *move = readers->nodes[0];
   return move->op == op && move->shape.rank == rank && !finder->taken[move->index] ? move : NULL;

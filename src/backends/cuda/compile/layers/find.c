@@ -72,7 +72,7 @@ static bool can_share_sums(const Layer *a, const Node *first, const Layer *b, co
 static void add_second_term(const Finder *finder, Layer *layer) {
   Part *part = layer->parts;
   const Node *first = part->anchors[0];
-  const Readers *readers = &finder->network->readers[first->index];
+  const Readers *readers = uses_readers(finder->network->uses, first);
   if (!can_be_a_term(layer, first) || first->uses != 1 || readers->count != 1) return;
   const Node *sum = readers->nodes[0];
   if (!node_is_map(sum, MAP_ADD) || !node_is_narrow_real(sum) || finder->taken[sum->index]) return;
@@ -90,8 +90,8 @@ static void add_second_term(const Finder *finder, Layer *layer) {
 
 static bool leads_to_convolution(const Network *network, const Node *node) {
   for (int maps = 0;
-       node->op == OP_MAP && maps < MAX_EPILOGUE && node->uses == 1 && network->readers[node->index].count; maps++)
-    node = network->readers[node->index].nodes[0];
+       node->op == OP_MAP && maps < MAX_EPILOGUE && node->uses == 1 && uses_readers(network->uses, node)->count; maps++)
+    node = uses_readers(network->uses, node)->nodes[0];
   return node->op == OP_CONV;
 }
 
@@ -100,7 +100,7 @@ static bool rounds_an_image(const Network *network, const Node *node) {
   if (!node_is_map(node, MAP_COPY) || node->type != KILN_INT8 || shape_last(&node->shape) > 4 ||
       network->target->tier < TIER_MMA)
     return false;
-  const Readers *readers = &network->readers[node->index];
+  const Readers *readers = uses_readers(network->uses, node);
   Convolution c;
   return node->uses == 1 && readers->count == 1 && convolution_of(readers->nodes[0], &c) && c.groups == 1 &&
          convolution_is_in_levels(&c);

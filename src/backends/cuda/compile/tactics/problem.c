@@ -21,7 +21,7 @@ static bool reads(const Layer *layer, const Node *node, const Node *reader) {
 // The index of the first node outside the problem that reads a value of layer `writer`, or INT32_MAX if none does. The
 // caller reads an output, and counts as coming before all.
 static int32_t first_outside_reader(const Problem *problem, int32_t writer, const Node *value) {
-  const Readers *readers = &problem->network->readers[value->index];
+  const Readers *readers = uses_readers(problem->network->uses, value);
   if (readers->count < value->uses) return -1;
   for (int i = 0; i < readers->count; i++) {
     if (part_value_index(problem->layers[writer].parts, readers->nodes[i]) >= 0) continue;

@@ -1,8 +1,8 @@
 // Works out a tile kernel's regions and lays out its memory.
 #include "backends/cuda/compile/tactics/tile/plan.h"
 
-#include "backends/memory_planner.h"
 #include "base/numbers.h"
+#include "lower/memory_planner.h"
 
 enum { LARGEST_EXTENT = 4096, MOST_WINDOW_TAPS = 256, LARGEST_PARAMETERS = 1 << 30 };
 

@@ -3,7 +3,7 @@
 // A tree over the buffers in order of their first step finds those neighbours, so the work follows their number and not
 // the number of buffers. A buffer with a crowd of neighbours is put above them all, which a second tree answers at
 // once.
-#include "backends/memory_planner.h"
+#include "lower/memory_planner.h"
 
 #include <stdlib.h>
 

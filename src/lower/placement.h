@@ -1,0 +1,41 @@
+// Where a tensor's elements lie in a buffer. All the arithmetic on sizes that lowering needs is here, so the other
+// files in this folder decide from the graph's structure and from the answers of these functions alone.
+#ifndef KILN_LOWER_PLACEMENT_H
+#define KILN_LOWER_PLACEMENT_H
+
+#include "graph/node.h"
+
+// A tensor is a matrix whose rows run along its last axis. Element (row, column) lies `offset + row * pitch + column`
+// elements into the buffer of `owner`, the one tensor that spans the whole buffer.
+typedef struct Placement {
+  const Node *owner;
+  int64_t offset, pitch;
+} Placement;
+
+// A buffer of the node's own, with no gaps between its rows.
+static inline Placement placement_dense(const Node *node) { return (Placement){node, 0, shape_last(&node->shape)}; }
+static inline bool placement_is_dense(Placement placement, const Node *node) {
+  return placement.pitch == shape_last(&node->shape);
+}
+// Whether the first element and, if there are gaps, both ends of every row lie at multiples of so many bytes.
+bool placement_is_aligned(Placement placement, const Node *node, int64_t bytes);
+size_t placement_offset_bytes(Placement placement);
+// The bytes of all the node's rows, with their gaps.
+size_t placement_span_bytes(Placement placement, const Node *node);
+
+// Each of these finds a tensor's place from that of the tensor which holds its elements, and is false when no offset
+// and pitch describe it.
+bool placement_of_reshape(const Node *reshape, Placement input, Placement *placement);
+bool placement_of_slice(const Node *slice, Placement input, Placement *placement);
+// The inputs of a concat are asked for in order. `*cursor` starts at 0, and each call moves it past that input.
+bool placement_of_concat_input(const Node *concat, Placement whole, int32_t input, int64_t *cursor,
+                               Placement *placement);
+
+static inline bool node_is_empty(const Node *node) { return node_elements(node) == 0; }
+static inline bool nodes_have_equal_elements(const Node *a, const Node *b) {
+  return node_elements(a) == node_elements(b);
+}
+// Whether equal bytes stand for equal values in the two.
+bool stored_alike(const Node *a, const Node *b);
+
+#endif
