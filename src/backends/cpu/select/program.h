@@ -108,11 +108,6 @@ void *cpu_program_weights(CpuProgram *program, size_t bytes);
 // The bytes that a graph's real constants take as float32.
 size_t cpu_weight_bytes(const Graph *graph);
 
-// ---- layout.c
-
-// Gives every operand of the schedule's steps and ports its offset and stride.
-kiln_status cpu_lay_out(Schedule *schedule, bool guarded);
-
 static inline void *operand_data(const Operand *operand, const Job *job) {
   return operand->constant ? (void *)operand->constant : job->memory + operand->offset;
 }

@@ -21,8 +21,8 @@ static const Tactic *const other_tactics[] = {&cpu_tactic_view,
                                               NULL};
 
 const Node *planner_next(const Planner *planner, const Step *step) {
-  const Node *user = planner->user_of[step->output.node->index];
-  return user && step->output.node->uses == 1 && !planner->step_of[user->index] ? user : NULL;
+  const Node *user = uses_sole_reader(&planner->uses, step->output.node);
+  return user && !planner->step_of[user->index] ? user : NULL;
 }
 
 kiln_status planner_take(Planner *planner, Step *step, const Node *node) {
@@ -126,24 +126,20 @@ static kiln_status prepare_step(Planner *planner, Step *step) {
 
 static kiln_status plan_steps(Planner *planner) {
   Schedule *schedule = planner->schedule;
-  for (size_t i = 0; i < schedule->graph->nodes.count; i++) {
-    const Node *node = schedule->graph->nodes.items[i];
-    for (int32_t j = 0; j < node->input_count; j++) planner->user_of[node->inputs[j]->index] = node;
-  }
   TRY(cover_with(planner, layer_tactics));
   TRY(cover_with(planner, other_tactics));
   if (schedule->steps.count) qsort(schedule->steps.items, schedule->steps.count, sizeof(Step *), by_result);
   cpu_chain_layers(planner);
-  TRY(cpu_lay_out(schedule, planner->settings->guarded));
+  TRY(cpu_lay_out(planner));
   for (size_t i = 0; i < schedule->steps.count; i++) TRY(prepare_step(planner, schedule->steps.items[i]));
   return KILN_OK;
 }
 
 kiln_status cpu_cover(CpuProgram *program, Schedule *schedule) {
-  const size_t count = schedule->graph->nodes.count;
-  Planner planner = {program, &program->settings, schedule, HEAP_NEW(Step *, count), HEAP_NEW(const Node *, count)};
-  const kiln_status status = planner.step_of && planner.user_of ? plan_steps(&planner) : error_status();
-  free(planner.step_of);
-  free(planner.user_of);
+  Arena arena = {0};
+  Planner planner = {program, &program->settings, schedule, ARENA_NEW(&arena, Step *, schedule->graph->nodes.count)};
+  kiln_status status = planner.step_of ? uses_find(schedule->graph, &arena, &planner.uses) : error_status();
+  if (status == KILN_OK) status = plan_steps(&planner);
+  arena_free(&arena);
   return status;
 }

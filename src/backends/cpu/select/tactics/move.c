@@ -3,6 +3,7 @@
 
 #include "backends/cpu/select/tactics/loops.h"
 #include "base/types.h"
+#include "lower/placement.h"
 
 enum { TO, FROM };                                  // the tensors of a copy's loops
 enum { FILL = -1, MAX_PAD_ZONES = 81, TILE = 32 };  // FILL stands for an input: the pad's value
@@ -21,10 +22,8 @@ typedef struct Moves {
 } Moves;
 
 bool node_keeps_type(const Node *node, const Node *input) {
-  if (node->type == KILN_FLOAT32 && node_is_constant(input) && node_is_real(input)) return true;
-  if (!node_is_quantized(node) || !node_is_quantized(input)) return node->type == input->type;
-  const Quantization *a = &node->quantization, *b = &input->quantization;
-  return a->scale_count == 1 && b->scale_count == 1 && a->scales[0] == b->scales[0] && a->zero_point == b->zero_point;
+  return stored_alike(node, input) ||
+         (node->type == KILN_FLOAT32 && node_is_constant(input) && node_is_narrow_real(input));
 }
 
 // ---- Reshapes, which the layout alone deals with

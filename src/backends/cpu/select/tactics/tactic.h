@@ -4,6 +4,7 @@
 
 #include "backends/cpu/select/program.h"
 #include "base/numbers.h"
+#include "lower/uses.h"
 
 // The state of covering one schedule. The arrays are by node index.
 typedef struct Planner {
@@ -11,7 +12,7 @@ typedef struct Planner {
   const CpuSettings *settings;
   Schedule *schedule;
   Step **step_of;
-  const Node **user_of;  // any one
+  Uses uses;
 } Planner;
 
 // How a tactic reads its constant real inputs: from a float32 copy that kernels may read past, from such a copy only
@@ -33,6 +34,11 @@ extern const Tactic cpu_tactic_integer, cpu_tactic_winograd, cpu_tactic_paired, 
     cpu_tactic_depthwise, cpu_tactic_direct, cpu_tactic_pool, cpu_tactic_view, cpu_tactic_move, cpu_tactic_gather,
     cpu_tactic_map, cpu_tactic_matmul, cpu_tactic_recurrent, cpu_tactic_reduce, cpu_tactic_along_rows,
     cpu_tactic_resize, cpu_tactic_reference;
+
+// ---- layout.c
+
+// Gives every operand of the schedule's steps and ports its offset and stride.
+kiln_status cpu_lay_out(const Planner *planner);
 
 // ---- cover.c
 
