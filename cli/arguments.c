@@ -56,6 +56,10 @@ static const struct {
 
 double flag_number(FlagId id, const char *value) { return syntaxes[flags[id].syntax].parse(&flags[id], value); }
 
+bool flag_values_match(FlagId id, const char *a, const char *b) {
+  return flags[id].syntax == SYNTAX_TEXT ? strcmp(a, b) == 0 : flag_number(id, a) == flag_number(id, b);
+}
+
 const char *text_of(const Arguments *arguments, FlagId id) {
   return given(arguments, id) ? arguments->values[id].items[0] : NULL;
 }
@@ -68,7 +72,10 @@ static Exit take_flag(Arguments *arguments, FlagId id, const char *value) {
   Words *values = &arguments->values[id];
   if (!flag_serves(flag, arguments->command->bit))
     return misuse("--%s is not for this command; see 'kiln %s --help'", flag->name, arguments->command->name);
-  if (flag->arity == ARITY_ONE) words_free(values);
+  if (flag->arity == ARITY_ONE && values->count)
+    return flag_values_match(id, values->items[0], value)
+               ? EXIT_OK
+               : misuse("--%s is given twice, as %s and as %s; keep one", flag->name, values->items[0], value);
   if (flag->arity == ARITY_COMMAS)
     words_split(values, value, ',');
   else
@@ -146,6 +153,8 @@ Exit arguments_parse(const Command *command, int count, char **words, Arguments 
                   command->operands);
   if (command->bit != FOR_BENCH && arguments->values[FLAG_PRECISION].count > 1)
     return misuse("%s takes one precision; only bench takes a list", command->name);
+  if (given(arguments, FLAG_QUIET) && given(arguments, FLAG_VERBOSE))
+    return misuse("--quiet and --verbose disagree; keep one");
   return EXIT_OK;
 }
 

@@ -33,6 +33,8 @@ double number_of(const Arguments *arguments, FlagId id);
 
 // What a value of any syntax but text stands for; for a choice, its position. It is negative when the value is bad.
 double flag_number(FlagId id, const char *value);
+// Whether two values mean the same, as 1M and 1024K do.
+bool flag_values_match(FlagId id, const char *a, const char *b);
 
 void help_overview(const Command *commands, size_t count);
 void help_command(const Command *command);

@@ -133,7 +133,7 @@ static void json_result(JsonWriter *json, const Arguments *arguments, const kiln
   json_close(json, '}');
   json_measure(json, "rate", given(arguments, FLAG_RATE) ? number_of(arguments, FLAG_RATE) : -1);
   json_number(json, "samples_per_second", result->samples_per_second);
-  json_number(json, "error", result->error);
+  json_measure(json, "error", result->error);
   json_bool(json, "generated_calibration", result->generated_calibration);
   json_integer(json, "weight_bytes", (int64_t)result->weight_bytes);
   json_steps(json, result);

@@ -29,17 +29,28 @@ static double now(void) {
 
 static void on_signal(int number) { caught_signal = number; }
 
+// A job in the background or under nohup has a signal ignored, and it must stay so.
+static void catch_signal(int number, int options) {
+  struct sigaction action;
+  if (sigaction(number, NULL, &action) != 0 || action.sa_handler == SIG_IGN) return;
+  action = (struct sigaction){.sa_handler = on_signal, .sa_flags = options};
+  sigaction(number, &action, NULL);
+}
+
 void console_start(kiln_level lowest_shown) {
   const char *terminal = getenv("TERM");
   console.lowest_shown = lowest_shown;
   console.has_bar =
       lowest_shown <= KILN_LOG_NOTICE && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
   console.next_draw = now() + first_draw_seconds;
-  // A job in the background has the signal ignored, and must stay so.
-  struct sigaction action;
-  if (sigaction(SIGINT, NULL, &action) != 0 || action.sa_handler == SIG_IGN) return;
-  action = (struct sigaction){.sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND};
-  sigaction(SIGINT, &action, NULL);
+  catch_signal(SIGINT, (int)SA_RESETHAND);
+}
+
+// These often come twice, as when `timeout` signals a program and then its group, so a second one does not end it.
+void console_catch_endings(void) {
+  catch_signal(SIGTERM, 0);
+  catch_signal(SIGHUP, 0);
+  catch_signal(SIGPIPE, 0);
 }
 
 void console_end_on_interrupt(void) {
@@ -49,7 +60,9 @@ void console_end_on_interrupt(void) {
 
 void console_finish(void) {
   console_clear();
-  if (caught_signal) raise(caught_signal);
+  if (!caught_signal) return;
+  signal(caught_signal, SIG_DFL);
+  raise(caught_signal);
 }
 
 bool console_interrupted(void) { return caught_signal != 0; }

@@ -17,6 +17,8 @@ typedef enum Exit { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 } Exit;
 
 // From then on, an interrupt asks the work to stop, and a second one ends the program.
 void console_start(kiln_level lowest_shown);
+// Has SIGTERM, SIGHUP and a closed pipe ask the work to stop too, for work that has something to save.
+void console_catch_endings(void);
 // For work that cannot be asked to stop, and leaves nothing behind.
 void console_end_on_interrupt(void);
 // Ends the program by the signal that interrupted it, if one did.

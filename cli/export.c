@@ -6,6 +6,7 @@
 #include "commands.h"
 #include "model.h"
 #include "output/text.h"
+#include "targets.h"
 
 static bool ends_with(const char *text, const char *end) {
   return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
@@ -73,8 +74,10 @@ Exit command_export(const Arguments *arguments) {
   const char *path = text_of(arguments, FLAG_OUTPUT);
   if (!path || !(ends_with(path, ".onnx") || ends_with(path, ".pb")))
     return misuse("name an .onnx or a .pb file to write: kiln export %s -o model.onnx", arguments->model);
-  const kiln_export_options options = {sizeof options, ends_with(path, ".pb") ? KILN_EXPORT_GRAPHDEF : KILN_EXPORT_ONNX,
-                                       number_of(arguments, FLAG_OPSET) != 0 ? 11 : 13,
+  static const int32_t opsets[] = {13, 11};
+  const bool is_graph = target_product(arguments, FLAG_OUTPUT) == KILN_PRODUCT_GRAPHDEF;
+  const kiln_export_options options = {sizeof options, is_graph ? KILN_EXPORT_GRAPHDEF : KILN_EXPORT_ONNX,
+                                       given(arguments, FLAG_OPSET) ? opsets[(int)number_of(arguments, FLAG_OPSET)] : 0,
                                        text_of(arguments, FLAG_CALIBRATION_CACHE)};
   Settings settings;
   settings_from_flags(arguments, &settings);

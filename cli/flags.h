@@ -74,7 +74,7 @@ typedef enum Syntax {
   SYNTAX_SIZE     // bytes, perhaps with K, M or G
 } Syntax;
 
-// A flag with one value takes the last that is given.
+// A flag with one value may be given again only with the same value.
 typedef enum Arity { ARITY_ONE, ARITY_REPEATED, ARITY_COMMAS } Arity;
 
 typedef struct Flag {

@@ -78,7 +78,8 @@ int main(int count, char **words) {
   setlocale(LC_CTYPE, "");  // for the widths of characters; numbers keep their decimal point
   setvbuf(stderr, NULL, _IOLBF, 0);
   Exit status = dispatch(count - 1, words + 1);
-  if (fflush(stdout) != 0 || ferror(stdout)) status = failure("cannot write to standard output: %s", strerror(errno));
+  if ((fflush(stdout) != 0 || ferror(stdout)) && !console_interrupted())
+    status = failure("cannot write to standard output: %s", strerror(errno));
   console_finish();
   return (int)status;
 }

@@ -7,6 +7,8 @@ Exit results_open(Results *results, const Arguments *arguments) {
   *results = (Results){0};
   TRY(printer_open(&results->printer, arguments));
   TRY(pictures_open(&results->pictures, arguments));
+  if (given(arguments, FLAG_IMAGE_RANGE) && !given(arguments, FLAG_SAVE_IMAGES))
+    return misuse("--image-range is for --save-images; to scale the input, use --preprocess");
   return given(arguments, FLAG_SAVE) ? check(kiln_npz_create(text_of(arguments, FLAG_SAVE), &results->npz)) : EXIT_OK;
 }
 
@@ -21,12 +23,22 @@ static Origin origin_at(Origins origins, int64_t sample) {
                        : (Origin){origins.first.path, origins.first.index + sample};
 }
 
+// After a failure the arrays may differ in length, so the file is given up.
+static Exit save_output(Results *results, const char *name, const kiln_buffer *output) {
+  const Exit status = check(kiln_npz_append(results->npz, name, output));
+  if (status != EXIT_OK) {
+    kiln_npz_close(results->npz);
+    results->npz = NULL;
+  }
+  return status;
+}
+
 Exit results_add(Results *results, const kiln_buffer *outputs, int64_t samples, Origins origins) {
   bool divides = true;
   for (int32_t i = 0; i < results->output_count; i++) {
     const kiln_tensor_info *info = kiln_engine_output(results->engine, i);
     divides = divides && output_divides(info, &outputs[i], samples);
-    if (results->npz) TRY(check(kiln_npz_append(results->npz, info->name, &outputs[i])));
+    if (results->npz) TRY(save_output(results, info->name, &outputs[i]));
   }
   // When samples cannot be told apart in every output, the run is shown as a whole.
   const bool whole = !divides && samples != 1;
@@ -36,7 +48,7 @@ Exit results_add(Results *results, const kiln_buffer *outputs, int64_t samples, 
           view_of_sample(kiln_engine_output(results->engine, i), &outputs[i], whole ? 0 : samples, sample);
     Origin origin = origin_at(origins, sample);
     if (whole) origin.index = -1;
-    printer_add(&results->printer, origin, results->views, results->output_count);
+    TRY(printer_add(&results->printer, origin, results->views, results->output_count));
     TRY(pictures_add(&results->pictures, results->count, origin, results->views, results->output_count));
   }
   return ferror(stdout) ? EXIT_FAILED : EXIT_OK;

@@ -61,7 +61,9 @@ Exit command_run(const Arguments *arguments) {
   if (!given(arguments, FLAG_TUNE)) run.settings.options.tune = KILN_TUNE_NONE;
   Exit status = results_open(&run.results, arguments);
   if (status == EXIT_OK) status = run_data(&run);
-  const Exit closed = results_close(&run.results, status == EXIT_OK && run.results.count > 0);
+  // Files can be run again, but a stream's frames are gone, so its results are kept however it ends.
+  const bool keep = run.results.count > 0 && (status == EXIT_OK || given(arguments, FLAG_STREAM));
+  const Exit closed = results_close(&run.results, keep);
   free(run.outputs);
   kiln_context_close(run.context);
   kiln_engine_close(run.engine);

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <kiln/unstable/frames.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -39,12 +40,27 @@ static Exit parse_stream(const char *text, kiln_frame *frame, size_t *bytes) {
   return misuse("--stream takes the format grey, rgb, bgr, rgba or nv12, not '%s'", end + 1);
 }
 
+// Stops short at the end of the input and at a signal. The wait is bounded, since a signal that comes just before it,
+// or goes to another thread, does not wake it.
+static Exit read_frame(uint8_t *pixels, size_t bytes, size_t *got) {
+  enum { WAIT_MS = 100 };
+  for (*got = 0; *got < bytes && !console_interrupted();) {
+    if (poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, WAIT_MS) <= 0) continue;
+    const ssize_t part = read(STDIN_FILENO, pixels + *got, bytes - *got);
+    if (part == 0) break;
+    if (part < 0 && errno != EINTR && errno != EAGAIN)
+      return failure("cannot read standard input: %s", strerror(errno));
+    if (part > 0) *got += (size_t)part;
+  }
+  return EXIT_OK;
+}
+
 static Exit run_frames(Run *run, kiln_frame frame, void *pixels, size_t bytes) {
   frame.data = pixels;
   for (int64_t number = 0;; number++) {
-    const size_t got = fread(pixels, 1, bytes, stdin);
+    size_t got;
+    TRY(read_frame(pixels, bytes, &got));
     if (console_interrupted()) return EXIT_OK;
-    if (ferror(stdin)) return failure("cannot read standard input: %s", strerror(errno));
     if (got == 0) return number ? EXIT_OK : failure("standard input held no frames");
     if (got < bytes) {
       console_error(
@@ -55,7 +71,7 @@ static Exit run_frames(Run *run, kiln_frame frame, void *pixels, size_t bytes) {
     }
     TRY(check(kiln_context_run_frame(run->context, &frame, NULL, 1, run->outputs, run->results.output_count)));
     TRY(results_add(&run->results, run->outputs, 1, (Origins){NULL, {NULL, number}}));
-    fflush(stdout);
+    if (fflush(stdout) != 0) return EXIT_FAILED;  // which main reports
   }
 }
 
@@ -71,6 +87,7 @@ Exit run_stream(Run *run) {
   if (kiln_preprocessor_create(run->engine, &preprocessor) != KILN_OK) return run_failure(run->arguments->model);
   kiln_preprocessor_close(preprocessor);
   fcntl(STDIN_FILENO, F_SETPIPE_SZ, PIPE_BYTES);  // fewer wake-ups for each frame, where the system allows it
+  console_catch_endings();
   void *pixels = allocate(bytes, 1);
   const Exit status = run_frames(run, frame, pixels, bytes);
   free(pixels);

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _cuda, _frames
 from ._callbacks import Watch
-from ._errors import ArgumentError
+from ._errors import ArgumentError, UnsupportedError
 from ._library import Handle, check, encode, runtime
 from ._structs import PRECISIONS, Buffer, OpenOptions, Shape
 from ._tensors import (
@@ -237,6 +237,11 @@ class Engine(_Runner):
         return plan.raw
 
     def __reduce__(self) -> Any:
+        if self._only and self._only._has_state:
+            raise UnsupportedError(
+                "a pickle or a copy would lose the recurrent state that this engine has built up; call reset() first, "
+                "or use to_bytes() for the network alone"
+            )
         return _open, (self.to_bytes(), *self._placement, self._structure)
 
     def __repr__(self) -> str:
@@ -254,6 +259,12 @@ class Context(_Runner):
         self.inputs, self.outputs, self.device = engine.inputs, engine.outputs, engine.device
         self._own = _Worker(engine)
         self._lock = threading.RLock()
+        self._has_state = False
+
+    def __reduce__(self) -> Any:
+        raise UnsupportedError(
+            "a context's recurrent state cannot be pickled or copied; pickle the engine, and call context() on it"
+        )
 
     def _take(self, stream: Optional[int]) -> _Worker:
         self._lock.acquire()
@@ -262,6 +273,7 @@ class Context(_Runner):
         except BaseException:
             self._lock.release()
             raise
+        self._has_state = True
         return self._own
 
     def _give_back(self, worker: _Worker, stream: Optional[int]) -> None:
@@ -271,6 +283,7 @@ class Context(_Runner):
         """Zeroes the recurrent state."""
         with self._lock:
             check(runtime.kiln_context_reset(self._own.pointer))
+            self._has_state = False
 
 
 def _ports(engine: Any, count: Any, port: Any) -> Tuple[Port, ...]:

@@ -132,7 +132,7 @@ def of_timing(result: Any, rate: float) -> Report:
         "latency_ms": {key: getattr(result.latency_ms, key) for key in ("median", "p90", "p99")},
         "rate": rate or None,
         "samples_per_second": _number(result.samples_per_second),
-        "error": _number(result.error),
+        "error": _measure(result.error),
         "generated_calibration": bool(result.generated_calibration),
         "weight_bytes": result.weight_bytes,
         "steps": [_step(step) for step in result.steps[: result.step_count]],

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/callbacks.h"
-#include "base/numbers.h"
 #include "builder/comparison.h"
+#include "builder/labels.h"
 #include "plan/ports.h"
 
 typedef LIST(Span) Folders;
@@ -41,56 +41,102 @@ static kiln_status list_folders(const Samples *samples, Folders *folders) {
   return KILN_OK;
 }
 
+// "Ankle boot" is the folder for the label "ankle_boot".
+static int fold(uint8_t letter) {
+  return letter == '_' || letter == '-' ? ' ' : letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+}
+
+static bool nearly_equals(Span name, const char *label) {
+  size_t i = 0;
+  while (i < name.size && fold(name.data[i]) == fold((uint8_t)label[i])) i++;
+  return i == name.size && !label[i];
+}
+
+// The one label that the folder is named after, or -1.
 static int32_t find_label(const ClassNames *labels, Span name) {
-  for (int32_t i = 0; labels && i < labels->count; i++)
-    if (span_equals(name, labels->names[i])) return i;
+  bool (*const tests[])(Span, const char *) = {span_equals, nearly_equals};
+  for (size_t test = 0; test < COUNT_OF(tests); test++) {
+    int32_t found = -1, matches = 0;
+    for (int32_t i = 0; i < labels->count; i++)
+      if (tests[test](name, labels->names[i]) && !matches++) found = i;
+    if (matches) return matches == 1 ? found : -1;
+  }
   return -1;
 }
 
-// Gives the class of each folder, and is false when the output's scores do not fit them. One score stands for two
-// classes.
-static bool match_folders(const Folders *folders, const ClassNames *labels, int64_t scores,
-                          const kiln_callbacks *callbacks, int32_t *classes) {
-  size_t named = 0;
-  while (scores > 1 && named < folders->count && (classes[named] = find_label(labels, folders->items[named])) >= 0)
-    named++;
-  if (named == folders->count) return true;
-  if ((int64_t)folders->count != max64(scores, 2)) return false;
-  if (scores > 1 && labels && labels->count)
-    report(callbacks, KILN_LOG_WARNING,
-           "the subfolder %.*s is none of the labels, so the classes are taken in the order of the subfolders' names",
-           (int)folders->items[named].size, folders->items[named].data);
-  for (size_t i = 0; i < folders->count; i++) classes[i] = (int32_t)i;
+// Folders named 0 to 9 are in the same order as text, which is how Keras numbers them, and as numbers.
+static bool are_digits_in_order(const Folders *folders) {
+  for (size_t i = 0; i < folders->count; i++)
+    if (i > 9 || !span_equals(folders->items[i], (char[]){(char)('0' + i), 0})) return false;
   return true;
 }
 
-// A lone score is a probability after a sigmoid, and else a logit.
-static float choose_threshold(const Node *output, const kiln_callbacks *callbacks) {
-  const Node *source = output_source(output);
-  if (node_is_map(source, MAP_SIGMOID) || node_is_map(source, MAP_HARD_SIGMOID)) return 0.5f;
-  report(callbacks, KILN_LOG_NOTICE,
-         "the score has no sigmoid, so it is taken as a logit: above 0 is the second class");
-  return 0;
+// Zero for an output that does not tell a class. A lone score tells one only as a sigmoid's probability, since nothing
+// shows where any other would be cut.
+static int64_t count_classes(const Node *output, const Samples *samples) {
+  const int64_t scores = node_elements(output) / samples->images_per_run;
+  if (!node_is_real(output) || !scores) return 0;
+  return scores == 1 ? (is_lone_sigmoid(output) ? 2 : 0) : scores == shape_last(&output->shape) ? scores : 0;
 }
 
-static kiln_status assign_classes(const Plan *plan, const Folders *folders, int32_t *folder_classes,
-                                  const kiln_callbacks *callbacks, Accuracy *accuracy) {
-  const Samples *samples = accuracy->samples;
+// The classes that one output gives the folders.
+typedef struct Match {
+  int32_t *classes;
+  size_t named;   // how many of the folders are named after a label
+  Span stranger;  // the first that is not
+} Match;
+
+static bool match_labels(const Folders *folders, const ClassNames *labels, Match *match) {
+  *match = (Match){match->classes};
+  for (size_t i = 0; i < folders->count; i++) {
+    const int32_t label = find_label(labels, folders->items[i]);
+    match->named += label >= 0;
+    if (label < 0 && !match->stranger.size) match->stranger = folders->items[i];
+    // A sigmoid's only label names what it gives the probability of, and the other folder holds the rest.
+    match->classes[i] = labels->count == 1 ? label + 1 : label;
+  }
+  return match->named == folders->count || (labels->count == 1 && folders->count == 2 && match->named == 1);
+}
+
+// Sets `*chosen` to the output whose classes the folders are, and leaves it alone if they are no output's.
+static kiln_status match_folders(const Plan *plan, const Samples *samples, const Folders *folders, bool *fits,
+                                 Match *match, int *chosen) {
+  Span stranger = {0};
   for (int i = 0; i < ports_received(plan->graph); i++) {
-    const Node *output = plan->graph->outputs.items[i].node;
-    const int64_t scores = node_elements(output) / samples->images_per_run;
-    if (!node_is_real(output) || !scores || (scores > 1 && scores != shape_last(&output->shape)) ||
-        !match_folders(folders, plan->labels ? &plan->labels[i] : NULL, scores, callbacks, folder_classes))
-      continue;
-    *accuracy = (Accuracy){samples, HEAP_NEW(int32_t, samples->images.count), i, (int32_t)scores};
-    if (!accuracy->classes) return error_status();
-    if (scores == 1) accuracy->threshold = choose_threshold(output, callbacks);
-    for (size_t image = 0; image < samples->images.count; image++) {
-      const Span name = subfolder_of(samples, image);
-      const Span *folder = bsearch(&name, folders->items, folders->count, sizeof(Span), compare_spans);
-      accuracy->classes[image] = folder_classes[folder - folders->items];
+    const int64_t classes = count_classes(plan->graph->outputs.items[i].node, samples);
+    fits[i] = classes == (int64_t)folders->count;
+    if (!classes || !plan->labels || !plan->labels[i].count) continue;
+    if (match_labels(folders, &plan->labels[i], match)) {
+      *chosen = i;
+      return KILN_OK;
     }
-    break;
+    if (!stranger.size && (match->named || (fits[i] && !are_digits_in_order(folders)))) stranger = match->stranger;
+  }
+  if (stranger.size)
+    return fail(KILN_ERROR_ARGUMENT,
+                "%s: the subfolder %.*s is not named after exactly one label, so its class is unknown; name each "
+                "subfolder after its label, or put all the images in one folder to go without the accuracy",
+                samples->name, (int)stranger.size, stranger.data);
+  for (size_t i = 0; i < folders->count; i++) match->classes[i] = (int32_t)i;
+  *chosen = choose_class_output(plan->graph, fits);
+  return KILN_OK;
+}
+
+static kiln_status assign_classes(const Plan *plan, const Folders *folders, Arena *scratch, Accuracy *accuracy) {
+  const Samples *samples = accuracy->samples;
+  Match match = {ARENA_NEW(scratch, int32_t, folders->count)};
+  bool *fits = ARENA_NEW(scratch, bool, plan->graph->outputs.count);
+  if (!match.classes || !fits) return error_status();
+  int output = -1;
+  TRY(match_folders(plan, samples, folders, fits, &match, &output));
+  if (output < 0) return KILN_OK;
+  const int64_t scores = node_elements(plan->graph->outputs.items[output].node) / samples->images_per_run;
+  *accuracy = (Accuracy){samples, HEAP_NEW(int32_t, samples->images.count), output, (int32_t)scores};
+  if (!accuracy->classes) return error_status();
+  for (size_t image = 0; image < samples->images.count; image++) {
+    const Span name = subfolder_of(samples, image);
+    const Span *folder = bsearch(&name, folders->items, folders->count, sizeof(Span), compare_spans);
+    accuracy->classes[image] = match.classes[folder - folders->items];
   }
   return KILN_OK;
 }
@@ -101,12 +147,12 @@ kiln_status accuracy_open(const Plan *plan, const Samples *samples, const kiln_c
   Folders folders = {0};
   kiln_status status = list_folders(samples, &folders);
   if (status == KILN_OK && folders.count) {
-    int32_t *folder_classes = HEAP_NEW(int32_t, folders.count);
-    status = folder_classes ? assign_classes(plan, &folders, folder_classes, callbacks, accuracy) : error_status();
-    free(folder_classes);
+    Arena scratch = {0};
+    status = assign_classes(plan, &folders, &scratch, accuracy);
+    arena_free(&scratch);
     if (status == KILN_OK && !accuracy->classes)
       report(callbacks, KILN_LOG_NOTICE,
-             "%s: its %zu subfolders are not the classes of any output, so there is no accuracy", samples->name,
+             "%s: its %zu subfolders are not plainly the classes of one output, so there is no accuracy", samples->name,
              folders.count);
   }
   free(folders.items);
@@ -117,7 +163,7 @@ void accuracy_close(Accuracy *accuracy) { free(accuracy->classes); }
 
 static int64_t answer(const Accuracy *accuracy, const kiln_buffer *outputs, int32_t row) {
   const float *scores = (const float *)outputs[accuracy->output].data + (size_t)row * (size_t)accuracy->scores;
-  return accuracy->scores == 1 ? *scores > accuracy->threshold : top_class(scores, accuracy->scores);
+  return accuracy->scores == 1 ? *scores > 0.5f : top_class(scores, accuracy->scores);
 }
 
 void accuracy_add(Accuracy *accuracy, int64_t sample, const kiln_buffer *outputs, const kiln_buffer *baseline) {

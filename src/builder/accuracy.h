@@ -11,11 +11,11 @@ typedef struct Accuracy {
   const Samples *samples;
   int32_t *classes;  // of each image; NULL when the data has none
   int32_t output, scores;
-  float threshold;  // for a lone score
   int64_t right, baseline_right;
 } Accuracy;
 
-// Subfolders are matched to the plan's labels by name, or else to the classes in the order of their names, as in Keras.
+// Subfolders are matched to the plan's labels by name. Without labels they are the classes in the order of their names,
+// as in Keras.
 kiln_status accuracy_open(const Plan *plan, const Samples *samples, const kiln_callbacks *callbacks,
                           Accuracy *accuracy);
 void accuracy_close(Accuracy *accuracy);

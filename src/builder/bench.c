@@ -14,7 +14,8 @@
 #include "plan/ports.h"
 
 enum { ROUNDS = 9, FEWEST_ROUNDS = 3, FEWEST_CALLS = 5, MOST_CALLS = 20000, MOST_REPEATS = 100000 };
-#define COMPUTE_SHARE 0.6  // of the time; latency gets the rest
+#define COMPUTE_SHARE 0.6     // of the time; latency gets the rest
+#define REFERENCE_BUDGET 1e9  // as graph_cost counts: about a second
 
 typedef struct Result {
   kiln_bench_result shown;
@@ -137,6 +138,36 @@ static kiln_status measure_latency(Bench *bench) {
   return KILN_OK;
 }
 
+// A hurried build on the CPU may have taken the self-test's expected values from the engine itself.
+static bool may_be_its_own_baseline(const Plan *plan) {
+  bool hurried = false;
+  for (const kiln_setting *setting = plan->settings.items; setting < plan->settings.items + plan->settings.count;
+       setting++)
+    hurried |= strcmp(setting->flag, "tune") == 0 && strcmp(setting->value, "none") == 0;
+  return hurried && plan->precision == KILN_PRECISION_FP32 && strcmp(plan->backend, "cpu") == 0;
+}
+
+// Leaves the error at -1 when the reference would take too long.
+static kiln_status measure_against_reference(Bench *bench, double *error) {
+  const Plan *plan = &bench->engine->plan;
+  *error = -1;
+  if (graph_cost(plan->graph) > REFERENCE_BUDGET) return KILN_OK;
+  TRY(plan_file_restore(plan->file));
+  SelfTest test = plan->self_test;
+  test.expected = ARENA_NEW(&bench->arena, float, self_test_value_count(plan->graph));
+  if (!test.expected) return error_status();
+  Simulator reference;
+  kiln_status status = simulator_open(plan->graph, SIMULATE_WIDE_ON_THE_REFERENCE, &reference);
+  if (status == KILN_OK) {
+    self_test_fill(&test, plan->graph, 0, reference.inputs);
+    status = simulator_run(&reference, NULL);
+  }
+  if (status == KILN_OK) self_test_pick(plan->graph, reference.outputs, 0, test.expected);
+  simulator_close(&reference);
+  TRY(status);
+  return self_test_measure(&test, plan->graph, bench->engine, bench->samples, error);
+}
+
 static kiln_status measure_error(Bench *bench) {
   const Plan *plan = &bench->engine->plan;
   kiln_bench_result *shown = &bench->result->shown;
@@ -144,6 +175,7 @@ static kiln_status measure_error(Bench *bench) {
   shown->generated_calibration = is_int8 && plan->guard.generated && !plan->guard.own_ranges;
   shown->error = plan->guard.error;
   if (is_int8 && !plan->guard.generated) return KILN_OK;
+  if (may_be_its_own_baseline(plan)) return measure_against_reference(bench, &shown->error);
   return self_test_measure(&plan->self_test, plan->graph, bench->engine, bench->samples, &shown->error);
 }
 

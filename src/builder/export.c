@@ -30,9 +30,23 @@ static kiln_status check_options(const kiln_export_options *options, kiln_precis
   return KILN_OK;
 }
 
+// An exported file holds the network alone. Preprocessing has a use only in making the data that reduced precision is
+// calibrated and checked on.
+static kiln_status check_attachments(const kiln_build_options *build, bool reads_data) {
+  if (build->labels || (build->output_labels && *build->output_labels))
+    return fail(KILN_ERROR_ARGUMENT, "an exported file has no place for --labels; leave them out");
+  if (preprocess_was_requested(build) && !reads_data)
+    return fail(KILN_ERROR_ARGUMENT,
+                "an exported file holds no preprocessing, so the program that feeds it must scale and resize the "
+                "pictures; leave out --preprocess and the other flags for images");
+  return KILN_OK;
+}
+
 static kiln_status open_source(const char *source, kiln_build_options *build, const kiln_export_options *options,
                                Plan *plan) {
-  if (kiln_is_plan(source)) {
+  const bool is_plan = kiln_is_plan(source);
+  TRY(check_attachments(build, !is_plan && build->precision != KILN_PRECISION_FP32));
+  if (is_plan) {
     TRY(plan_open(source, plan));
     return check_options(options, plan->precision);
   }
@@ -114,6 +128,8 @@ kiln_status kiln_export(const char *source, const kiln_build_options *build, con
   kiln_export_options export_options;
   TRY(options_complete(build, &build_options, sizeof build_options));
   TRY(options_complete(options, &export_options, sizeof export_options));
+  if (export_options.opset && export_options.format == KILN_EXPORT_GRAPHDEF)
+    return fail(KILN_ERROR_ARGUMENT, "--opset is for ONNX, and a frozen graph has none; leave it out");
   if (!export_options.opset) export_options.opset = 13;
 
   Plan plan = {0};

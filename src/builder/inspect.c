@@ -190,6 +190,9 @@ static kiln_status summarise_file(Summary *summary, const char *path, const kiln
   kiln_build_options complete;
   Importer importer;
   TRY(options_complete(options, &complete, sizeof complete));
+  if (complete.precision != KILN_PRECISION_FP32)
+    return fail(KILN_ERROR_ARGUMENT,
+                "a model is inspected as it is, in fp32; to see another --precision, build a plan and inspect that");
   status = summarise_import(summary, &importer, import_model(path, &complete, &importer));
   import_free(&importer);
   return status;

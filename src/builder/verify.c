@@ -95,11 +95,22 @@ static kiln_status open_expected(Verifier *verifier, const char *path) {
   return KILN_OK;
 }
 
+// Every input has found its feed by now, so any more are for no input, or for one that has another.
+static kiln_status check_feeds(const Graph *graph, const kiln_verify_options *options) {
+  int count = 0;
+  while (options->feeds && options->feeds[count]) count++;
+  if (count && options->data) return fail(KILN_ERROR_ARGUMENT, "give the data in one way: as a path, or as feeds");
+  if (count <= ports_fed(graph)) return KILN_OK;
+  return fail(KILN_ERROR_ARGUMENT, "--feed is given %d times, but the model has %d input%s; feed each once", count,
+              ports_fed(graph), ports_fed(graph) == 1 ? "" : "s");
+}
+
 static kiln_status prepare(Verifier *verifier, const char *model, const kiln_verify_options *options) {
   const Plan *plan = verifier->plan;
   const double affordable = fmax(1, LAYER_BUDGET / graph_cost(plan->graph));
   TRY(samples_open(plan, &(SampleSource){options->data, options->feeds}, (int64_t)fmin(affordable, MOST_GENERATED),
                    &verifier->samples));
+  TRY(check_feeds(plan->graph, options));
   verifier->result->shown.layer_samples = min64(verifier->samples.count, (int64_t)fmin(affordable, MOST_LAYER_SAMPLES));
   if (options->expect) TRY(open_expected(verifier, options->expect));
   TRY(open_baseline(verifier, model));

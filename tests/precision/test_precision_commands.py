@@ -1,6 +1,5 @@
 """Reduced precision and `kiln verify`, through the command line. The expected values are Keras's."""
 
-import json
 import shutil
 import sys
 from pathlib import Path
@@ -99,25 +98,31 @@ def test_class_folders_give_the_accuracy(kiln, by_label):
     # Two images are filed under each other's class.
     classes = [labels.index(file.stem) for file in (files[1], files[0], *files[2:])]
     for file, number in zip(files, classes):
-        folder = kiln.folder / "data" / (labels[number] if by_label else f"class{number}")
+        folder = kiln.folder / "data" / (labels[number].upper().replace("_", " ") if by_label else f"class{number}")
         folder.mkdir(parents=True)
         shutil.copy(file, folder)
-    done = kiln("verify", MODEL, "data/", *FLAGS, "--labels", DEMO / "labels.txt", "--json")
-    assert ("class0 is none of the labels" in done.stderr) != by_label
-    report = json.loads(done.stdout)
+    words, named = ["verify", MODEL, "data/", *FLAGS, "--json"], ["--labels", DEMO / "labels.txt"]
+    if not by_label:
+        assert "subfolder class0 is not named after exactly one label" in kiln.fails(*words, *named)
+    report = kiln.json(*words, *(named if by_label else []))
     assert report["accuracy"] == pytest.approx(np.mean(keras_scores().argmax(1) == classes))
     assert 0.5 < report["accuracy"] <= 0.8
 
 
-@pytest.mark.parametrize("last", ["Identity", "Sigmoid"])
-def test_a_lone_score_is_a_logit_or_a_probability(kiln, last):
+@pytest.mark.parametrize(
+    ("last", "labels", "accuracy"),
+    [("Identity", "", None), ("Sigmoid", "", 1), ("Sigmoid", "light\ndark", 0), ("Sigmoid", "dark", 0)],
+)
+def test_a_lone_score_gives_a_class_only_after_a_sigmoid(kiln, last, labels, accuracy):
     """The logit is -0.25 for a black picture and 0.25 for a white one."""
     logit = constant("quarter", 0.25, dtype="DT_FLOAT") + node("logit", "Mul", "x", "quarter")
     (kiln.folder / "m.pbtxt").write_text(placeholder("x", -1, 1, 1, 1) + logit + node("y", last, "logit"))
     for name, level in (("dark", 0), ("light", 255)):
         (kiln.folder / "data" / name).mkdir(parents=True)
         Image.new("L", (1, 1), level).save(kiln.folder / "data" / name / "0.png")
-    assert kiln.json("verify", "m.pbtxt", "data", *FLAGS, "--json")["accuracy"] == 1
+    (kiln.folder / "names.txt").write_text(labels)
+    named = ["--labels=names.txt"] if labels else []
+    assert kiln.json("verify", "m.pbtxt", "data", *FLAGS, *named, "--json")["accuracy"] == accuracy
 
 
 def test_verify_takes_integers_exactly(kiln):
