@@ -77,8 +77,9 @@ const Flag flags[FLAG_COUNT] = {
   [FLAG_COLOUR] = {"colour", "rgb|bgr|grey", "default: grey for one channel, bgr for caffe, else rgb", BUILD_OPTION(colour)},
   [FLAG_FIT] = {"fit", "MODE", "stretch (the default), centre-crop, bottom-crop or letterbox[:LEVEL]",
                 BUILD_OPTION(fit), .fallback = "stretch"},
-  [FLAG_RESIZE] = {"resize", "MODE", "pillow-bilinear (the default), pillow-nearest (Keras's load_img), pillow-bicubic, "
-                   "opencv-linear, opencv-area or tf-bilinear", BUILD_OPTION(resize), .fallback = "pillow-bilinear"},
+  // A plan that does not name its resize has the fallback.
+  [FLAG_RESIZE] = {"resize", "MODE", "tf-bilinear (the default), pillow-nearest (Keras's load_img), pillow-bilinear, "
+                   "pillow-bicubic, opencv-linear or opencv-area", BUILD_OPTION(resize), .fallback = "pillow-bilinear"},
   [FLAG_LABELS] = {"labels", "[OUTPUT=]FILE", "class names, as lines, CSV, JSON, YAML or a label map; repeat it for "
                    "several outputs", .arity = ARITY_REPEATED, BUILD_OPTION(output_labels)},
 

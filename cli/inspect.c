@@ -34,6 +34,7 @@ static void describe_facts(Document *document, const kiln_summary *summary) {
   if (summary->is_plan) table_fact(&facts, "built for", "%s", summary->built_for);
   for (int32_t i = 0; i < summary->setting_count; i++)
     table_fact(&facts, summary->settings[i].flag, "%s", summary->settings[i].value);
+  if (summary->preprocessing) table_fact(&facts, "images", "%s", summary->preprocessing);
   describe_guard(&facts, summary);
   document_table(document, &facts);
 }

@@ -117,6 +117,7 @@ static Exit run_matched(Run *run, const Feed *const *chosen, kiln_buffer *inputs
   for (int32_t i = 0; i < count; i++) {
     const kiln_tensor_info *input = kiln_engine_input(run->engine, i);
     inputs[i] = with_batch_axis(chosen[i]->buffer, &input->shape);
+    if (kiln_array_check_range(run->engine, &inputs[i]) != KILN_OK) return run_failure(chosen[i]->path);
   }
   if (kiln_context_run(run->context, inputs, count, run->outputs, run->results.output_count) != KILN_OK)
     return run_failure(source);

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "output/text.h"
+#include "run/picture_files.h"
 #include "run/run.h"
 
 enum { MOST_WORKERS = 64, IMAGES_FOR_OWN_CONTEXT = 4, LEAST_BATCH = 8, WIDEST_NAME_COLUMN = 60 };
@@ -164,7 +165,8 @@ static Exit allow_own_contexts(Job *job) {
 
 static Exit run_job(Job *job, const Words *paths, const char *input) {
   Run *run = job->run;
-  for (size_t i = 0; i < paths->count; i++) TRY(check(kiln_image_list_add(&job->files, paths->items[i])));
+  for (size_t i = 0; i < paths->count; i++)
+    TRY(picture_sources_add(&job->files, paths->items[i], run->results.pictures.folder));
   // Reading a lone file first also reports one that is no image, before anything is said of preprocessing.
   if (job->files.count == 1 && !(kiln_is_plan(run->arguments->model) && kiln_is_image_file(job->files.paths[0])))
     TRY(offer_size(run, job->files.paths[0]));

@@ -1,35 +1,16 @@
 // One or three channels of real numbers are levels. Class numbers, and other counts of scores, get a colour a class.
 #include "run/pictures.h"
 
-#include <ctype.h>
-#include <errno.h>
-#include <inttypes.h>
-#include <kiln/unstable/files.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "output/text.h"
-
-// The folder itself is made only with the first picture.
-static Exit check_folder(const char *folder) {
-  char *path = format_text("%s/000000.png", folder);
-  if (access(folder, F_OK) != 0) {
-    size_t length = strlen(folder);
-    while (length > 1 && folder[length - 1] == '/') length--;
-    path[length] = '\0';
-  }
-  const Exit status = check(kiln_file_check_writable(path));
-  free(path);
-  return status;
-}
+#include "run/picture_files.h"
 
 Exit pictures_open(Pictures *pictures, const Arguments *arguments) {
   const char *range = text_of(arguments, FLAG_IMAGE_RANGE);
   *pictures = (Pictures){text_of(arguments, FLAG_SAVE_IMAGES), 0, 1, range != NULL};
-  if (pictures->folder) TRY(check_folder(pictures->folder));
+  if (pictures->folder) TRY(picture_folder_check(pictures->folder));
   if (!range) return EXIT_OK;
   char *comma, *end = NULL;
   pictures->black = strtod(range, &comma);
@@ -39,68 +20,121 @@ Exit pictures_open(Pictures *pictures, const Arguments *arguments) {
   return EXIT_OK;
 }
 
-static bool is_picture(const View *view) { return (view->shape.rank == 2 || view->shape.rank == 3) && view->count > 0; }
-static int64_t channels_of(const View *view) { return view->shape.rank == 3 ? view->shape.dims[2] : 1; }
+Exit pictures_begin(Pictures *pictures, const kiln_engine *engine) {
+  if (!pictures->folder) return EXIT_OK;
+  for (int32_t i = 0; i < kiln_engine_output_count(engine); i++)
+    picture_name_output(&pictures->names, kiln_engine_output(engine, i)->name);
+  return check(kiln_inspect_engine(engine, &pictures->summary));
+}
 
-static void paint_levels(Pictures *pictures, const View *view, uint8_t *pixels) {
-  const bool bytes = !view_is_real(view) && view->type != KILN_BOOL && !pictures->range_given;
-  const double black = bytes ? 0 : pictures->black, white = bytes ? 255 : pictures->white;
-  bool clipped = false;
+void pictures_close(Pictures *pictures) {
+  kiln_summary_free(pictures->summary);
+  words_free(&pictures->names);
+}
+
+// A sample of an output, seen as an image.
+typedef struct Picture {
+  const View *view;
+  int64_t height, width, channels;
+  bool planar;
+} Picture;
+
+static bool is_picture(const View *view) { return (view->shape.rank == 2 || view->shape.rank == 3) && view->count > 0; }
+
+static Exit picture_of(const View *view, kiln_channels channels, Picture *picture) {
+  const int64_t *dims = view->shape.dims;
+  if (view->shape.rank == 2)
+    *picture = (Picture){view, dims[0], dims[1], 1};
+  else if (channels == KILN_CHANNELS_FIRST)
+    *picture = (Picture){view, dims[1], dims[2], dims[0], .planar = true};
+  else
+    *picture = (Picture){view, dims[0], dims[1], dims[2]};
+  if (view->shape.rank == 2 || channels != KILN_CHANNELS_UNKNOWN) return EXIT_OK;
+  return failure(
+      "--save-images cannot tell whether the channels of %s (%s) come first or last, since no convolution, pool or "
+      "resize shows it; save its numbers with --save, or leave it out with --outputs",
+      view->info->name, shape_as_text(&view->shape).text);
+}
+
+static double value_at(const Picture *picture, int64_t pixel, int64_t channel) {
+  return view_element(picture->view, picture->planar ? channel * picture->height * picture->width + pixel
+                                                     : pixel * picture->channels + channel);
+}
+
+// A network's pictures overshoot a little, and are clipped. When much of one is far out, the range is another.
+static Exit judge_clipping(Pictures *pictures, const View *view, double black, double white) {
+  enum { FAR_LEVELS = 64, FAR_ONE_IN = 10 };
+  int64_t clipped = 0, far = 0;
+  double least = INFINITY, greatest = -INFINITY;
   for (int64_t i = 0; i < view->count; i++) {
-    const double level = floor((view_element(view, i) - black) / (white - black) * 255 + 0.5);
-    clipped = clipped || !(level >= 0 && level <= 255);
-    pixels[i] = level > 255 ? 255 : level > 0 ? (uint8_t)level : 0;
+    const double value = view_element(view, i), level = floor((value - black) / (white - black) * 255 + 0.5);
+    if (level >= 0 && level <= 255) continue;
+    clipped++;
+    far += level < -FAR_LEVELS || level > 255 + FAR_LEVELS;
+    least = fmin(least, value);
+    greatest = fmax(greatest, value);
   }
+  if (!pictures->range_given && far * FAR_ONE_IN > view->count)
+    return failure(
+        "%s reaches %.4g, far outside the %g to %g that --save-images takes for black to white; give "
+        "--image-range, such as -1,1 or 0,255",
+        view->info->name, black - least > greatest - white ? least : greatest, black, white);
   if (clipped && !pictures->warned)
     console_log(KILN_LOG_WARNING, "%s has values outside %g to %g, which the pictures clip; see --image-range",
                 view->info->name, black, white);
   pictures->warned = pictures->warned || clipped;
+  return EXIT_OK;
 }
 
-static int64_t class_at(const View *view, int64_t pixel) {
-  const int64_t channels = channels_of(view), first = pixel * channels;
-  if (channels == 1) return (int64_t)fmod(view_element(view, pixel), 1 << 24);
+// A network that takes blue, green and red gives its pictures in that order too.
+static Exit paint_levels(Pictures *pictures, const Picture *picture, uint8_t *pixels) {
+  const View *view = picture->view;
+  const bool bytes = !view_is_real(view) && view->type != KILN_BOOL && !pictures->range_given;
+  const double black = bytes ? 0 : pictures->black, white = bytes ? 255 : pictures->white;
+  TRY(judge_clipping(pictures, view, black, white));
+  for (int64_t pixel = 0; pixel < picture->height * picture->width; pixel++) {
+    for (int64_t c = 0; c < picture->channels; c++) {
+      const double value = value_at(picture, pixel, pictures->summary->is_bgr ? picture->channels - 1 - c : c);
+      const double level = floor((value - black) / (white - black) * 255 + 0.5);
+      *pixels++ = level > 255 ? 255 : level > 0 ? (uint8_t)level : 0;
+    }
+  }
+  return EXIT_OK;
+}
+
+static int64_t class_at(const Picture *picture, int64_t pixel) {
+  if (picture->channels == 1) return (int64_t)fmod(value_at(picture, pixel, 0), 1 << 24);
   int64_t best = 0;
-  for (int64_t c = 1; c < channels; c++)
-    if (view_element(view, first + c) > view_element(view, first + best)) best = c;
+  for (int64_t c = 1; c < picture->channels; c++)
+    if (value_at(picture, pixel, c) > value_at(picture, pixel, best)) best = c;
   return best;
 }
 
 // The colours of PASCAL VOC: a class's bits are dealt out to red, green and blue, from their highest bit down.
-static void paint_classes(const View *view, uint8_t *pixels) {
-  for (int64_t pixel = 0; pixel < view->count / channels_of(view); pixel++) {
-    const uint64_t number = (uint64_t)class_at(view, pixel);
+static void paint_classes(const Picture *picture, uint8_t *pixels) {
+  for (int64_t pixel = 0; pixel < picture->height * picture->width; pixel++) {
+    const uint64_t number = (uint64_t)class_at(picture, pixel);
     for (int bit = 0; bit < 24; bit++) pixels[3 * pixel + bit % 3] |= (uint8_t)((number >> bit & 1) << (7 - bit / 3));
   }
 }
 
-static Exit save_picture(Pictures *pictures, const View *view, const char *path) {
-  const int64_t channels = channels_of(view);
+static Exit add_picture(Pictures *pictures, int64_t number, Origin origin, const View *view, int32_t output) {
+  Picture picture;
+  TRY(picture_of(view, pictures->summary->output_channels[output], &picture));
   const bool has_levels =
       view_is_real(view) || view->type == KILN_UINT8 || view->type == KILN_BOOL || pictures->range_given;
-  const bool levels = channels == 3 || (channels == 1 && has_levels);
-  uint8_t *pixels = allocate((size_t)(view->count / channels), 3);
+  const bool levels = picture.channels == 3 || (picture.channels == 1 && has_levels);
+  uint8_t *pixels = allocate((size_t)(picture.height * picture.width), 3);
+  Exit status = EXIT_OK;
   if (levels)
-    paint_levels(pictures, view, pixels);
+    status = paint_levels(pictures, &picture, pixels);
   else
-    paint_classes(view, pixels);
-  const kiln_frame frame = {sizeof frame, pixels, (int32_t)view->shape.dims[1], (int32_t)view->shape.dims[0],
-                            .pixels = levels && channels == 1 ? KILN_GREY : KILN_RGB};
-  const Exit status = check(kiln_image_write_png(path, &frame));
+    paint_classes(&picture, pixels);
+  const kiln_frame frame = {sizeof frame, pixels, (int32_t)picture.width, (int32_t)picture.height,
+                            .pixels = levels && picture.channels == 1 ? KILN_GREY : KILN_RGB};
+  if (status == EXIT_OK) status = picture_save(pictures->folder, number, origin, pictures->names.items[output], &frame);
   free(pixels);
   return status;
-}
-
-// "FOLDER/000012-road-mask.png". An output's name comes from the model, so it must not be able to lead elsewhere.
-static char *picture_path(const char *folder, int64_t number, Origin origin, const char *output) {
-  const char *name = origin.path ? basename(origin.path) : "frame", *extension = strrchr(name, '.');
-  const size_t stem = extension ? (size_t)(extension - name) : strlen(name);
-  char *safe = format_text("%.60s", output);
-  for (char *c = safe; *c; c++)
-    if (!isalnum((unsigned char)*c) && !(*c & 0x80)) *c = '_';
-  char *path = format_text("%s/%06" PRId64 "-%.*s-%s.png", folder, number, (int)(stem < 150 ? stem : 150), name, safe);
-  free(safe);
-  return path;
 }
 
 Exit pictures_add(Pictures *pictures, int64_t number, Origin origin, const View *views, int32_t count) {
@@ -110,14 +144,7 @@ Exit pictures_add(Pictures *pictures, int64_t number, Origin origin, const View 
   if (!any)
     return failure("--save-images needs an output with a height and a width, but a sample of %s is %s",
                    views[0].info->name, shape_as_text(&views[0].shape).text);
-  if (number == 0 && mkdir(pictures->folder, 0777) != 0 && errno != EEXIST)
-    return failure("%s: cannot create it: %s", pictures->folder, strerror(errno));
-  Exit status = EXIT_OK;
-  for (int32_t i = 0; i < count && status == EXIT_OK; i++) {
-    if (!is_picture(&views[i])) continue;
-    char *path = picture_path(pictures->folder, number, origin, views[i].info->name);
-    status = save_picture(pictures, &views[i], path);
-    free(path);
-  }
-  return status;
+  for (int32_t i = 0; i < count; i++)
+    if (is_picture(&views[i])) TRY(add_picture(pictures, number, origin, &views[i], i));
+  return EXIT_OK;
 }

@@ -12,10 +12,11 @@ Exit results_open(Results *results, const Arguments *arguments) {
   return given(arguments, FLAG_SAVE) ? check(kiln_npz_create(text_of(arguments, FLAG_SAVE), &results->npz)) : EXIT_OK;
 }
 
-void results_begin(Results *results, const kiln_engine *engine) {
+Exit results_begin(Results *results, const kiln_engine *engine) {
   results->engine = engine;
   results->output_count = kiln_engine_output_count(engine);
   results->views = allocate((size_t)results->output_count, sizeof(View));
+  return pictures_begin(&results->pictures, engine);
 }
 
 static Origin origin_at(Origins origins, int64_t sample) {
@@ -56,6 +57,7 @@ Exit results_add(Results *results, const kiln_buffer *outputs, int64_t samples, 
 
 Exit results_close(Results *results, bool keep) {
   printer_close(&results->printer);
+  pictures_close(&results->pictures);
   const Exit status = results->npz && keep ? check(kiln_npz_finish(results->npz)) : EXIT_OK;
   kiln_npz_close(results->npz);
   free(results->views);

@@ -20,7 +20,7 @@ typedef struct Results {
 
 // Reads the flags. Close the results whatever the outcome.
 Exit results_open(Results *results, const Arguments *arguments);
-void results_begin(Results *results, const kiln_engine *engine);
+Exit results_begin(Results *results, const kiln_engine *engine);
 // Takes the outputs of one run, with an origin for each of its samples.
 Exit results_add(Results *results, const kiln_buffer *outputs, int64_t samples, Origins origins);
 // Completes the printing and, if `keep`, the .npz file.

@@ -20,8 +20,7 @@ Exit run_start(Run *run) {
   TRY(model_open(run->arguments, &run->settings.options, &run->engine));
   TRY(check(kiln_context_create(run->engine, &run->context)));
   run->outputs = allocate((size_t)kiln_engine_output_count(run->engine), sizeof(kiln_buffer));
-  results_begin(&run->results, run->engine);
-  return EXIT_OK;
+  return results_begin(&run->results, run->engine);
 }
 
 Exit run_failure(const char *path) { return failure("%s: %s", path, kiln_error_message()); }

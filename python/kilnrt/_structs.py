@@ -172,6 +172,9 @@ class Summary(Structure):
         ("setting_count", c_int32),
         ("settings", POINTER(Setting)),
         ("guard", GuardInfo),
+        ("preprocessing", c_char_p),
+        ("is_bgr", c_int),
+        ("output_channels", c_void_p),
     ]
 
 

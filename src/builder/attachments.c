@@ -3,57 +3,70 @@
 
 #include "base/callbacks.h"
 #include "builder/build.h"
-#include "graph/op_table.h"
-#include "passes/affine.h"
+#include "builder/own_scaling.h"
+#include "passes/layout.h"
 #include "plan/ports.h"
 
-// Numbers that make sense only for pixels from 0 to 255.
-static bool is_meant_for_pixels(const Node *map, const Node *constant) {
-  enum { LEAST_DIVISOR = 32, LEAST_MEAN = 64 };
-  double least = INFINITY, greatest = 0;
-  for (int64_t i = 0; i < node_elements(constant); i++) {
-    least = fmin(least, fabs(constant_at(constant, i)));
-    greatest = fmax(greatest, fabs(constant_at(constant, i)));
-  }
-  if (node_is_map(map, MAP_MULTIPLY)) return greatest * LEAST_DIVISOR <= 1;
-  return least >= (node_is_map(map, MAP_DIVIDE) ? LEAST_DIVISOR : LEAST_MEAN);
+// The ops that read the input say where its channels are. Only where none does is that left to the sizes.
+static kiln_status find_image_input(Plan *plan, ImageInput *image) {
+  const Shape *shape = &plan->graph->inputs.items[0].node->shape;
+  ImageLayout layout;
+  TRY(layout_of_input(plan->graph, 0, &layout));
+  if (layout != IMAGE_LAYOUT_UNKNOWN) plan->preprocess.planar = layout == IMAGE_LAYOUT_PLANAR;
+  TRY(preprocess_image_input(&plan->preprocess, shape, image));
+  if (layout == IMAGE_LAYOUT_UNKNOWN || image->planar == plan->preprocess.planar) return KILN_OK;
+  return fail(KILN_ERROR_SHAPE, "the model reads %s as having %lld channels, and an image has one or three",
+              shape_text(shape).text, (long long)shape->dims[shape->rank - (image->planar ? 1 : 3)]);
 }
 
-// Follows the pixels from the input for as long as they are only moved, scaled or shifted.
-static bool scales_its_own_input(const Graph *graph) {
-  const Node *pixels = graph->inputs.items[0].node;
-  if (pixels->type == KILN_UINT8) return true;
-  for (size_t i = 0; i < graph->nodes.count; i++) {
-    const Node *node = graph->nodes.items[i], *constant;
-    if (affine_operand(node, &constant) == pixels) {
-      if (constant && is_meant_for_pixels(node, constant)) return true;
-      pixels = node;
-    }
-    const bool moves = op_info(node->op)->only_moves || node->op == OP_CAST || node->op == OP_RESIZE;
-    for (int j = 0; moves && j < node->input_count; j++)
-      if (node->inputs[j] == pixels) pixels = node;
+static kiln_status check_integer_input(const Preprocess *preprocess, const Port *input) {
+  enum { FEWEST_LEVELS = 16 };
+  const TypeTraits *traits = type_traits(input->node->type);
+  if (!type_is_integer(input->node->type) || !preprocess_changes_levels(preprocess)) return KILN_OK;
+  const PixelRange range = preprocess_range(preprocess, preprocess_white(preprocess));
+  if (range.high - range.low >= FEWEST_LEVELS && rint(range.low) >= (double)traits->least &&
+      rint(range.high) <= (double)traits->greatest)
+    return KILN_OK;
+  return fail(KILN_ERROR_ARGUMENT,
+              "input %s holds %s, but the preprocessing gives fractions from %.4g to %.4g; use --preprocess raw",
+              input->name, traits->name, range.low, range.high);
+}
+
+// An input of bytes takes levels from 0 to 255 whatever the model does with them.
+static kiln_status heed_own_scaling(Build *build) {
+  Preprocess *preprocess = &build->plan.preprocess;
+  const kiln_type type = build->plan.graph->inputs.items[0].node->type;
+  OwnScaling own = type == KILN_UINT8 ? OWN_SCALING_8_BIT : OWN_SCALING_UNCLEAR;
+  if (own == OWN_SCALING_UNCLEAR) TRY(own_scaling_of(build->plan.graph, &own));
+  if (own == OWN_SCALING_UNCLEAR && type == KILN_UINT16) own = OWN_SCALING_DEEP;
+  if (own == OWN_SCALING_8_BIT) preprocess->scaling_known = true;
+  if (!preprocess_changes_levels(preprocess)) {
+    if (own == OWN_SCALING_DEEP) preprocess->levels = LEVELS_STORED;
+    if (type == KILN_UINT8) preprocess->levels = LEVELS_TO_255;
+  } else if (own == OWN_SCALING_8_BIT && type != KILN_UINT8) {
+    // Many such models were in fact trained on pixels that had been scaled already, and no file says which.
+    report(build->options.callbacks, KILN_LOG_WARNING,
+           "the model seems to take pixels from 0 to 255, so with this preprocessing they are scaled twice; "
+           "--preprocess raw leaves them as they are");
   }
-  return false;
+  return KILN_OK;
 }
 
 kiln_status build_attach_preprocessing(Build *build) {
-  const Graph *graph = build->plan.graph;
-  Preprocess *preprocess = &build->plan.preprocess;
+  Plan *plan = &build->plan;
   const bool requested = preprocess_was_requested(&build->options);
-  if (ports_fed(graph) != 1) {
+  if (ports_fed(plan->graph) != 1) {
     if (!requested) return KILN_OK;
-    return fail(KILN_ERROR_ARGUMENT, "preprocessing needs a model with one input, and this has %d", ports_fed(graph));
+    return fail(KILN_ERROR_ARGUMENT, "preprocessing needs a model with one input, and this has %d",
+                ports_fed(plan->graph));
   }
-  const Port *input = &graph->inputs.items[0];
-  ImageInput image;
-  if (preprocess_image_input(preprocess, &input->node->shape, &image) != KILN_OK)
-    return requested ? error_context("input %s cannot be preprocessed", input->name) : KILN_OK;
-  if (!scales_its_own_input(graph)) return KILN_OK;
-  if (preprocess_changes_levels(preprocess))
-    report(
-        build->options.callbacks, KILN_LOG_WARNING,
-        "the model seems to take pixels from 0 to 255, so with this preprocessing they are scaled twice; --preprocess "
-        "raw leaves them as they are");
-  preprocess->scaling_known = true;
-  return KILN_OK;
+  const Port *input = &plan->graph->inputs.items[0];
+  const kiln_status status = find_image_input(plan, &(ImageInput){0});
+  if (status == KILN_ERROR_MEMORY) return status;
+  if (status != KILN_OK) return requested ? error_context("input %s cannot be preprocessed", input->name) : KILN_OK;
+  TRY(heed_own_scaling(build));
+  TRY(check_integer_input(&plan->preprocess, input));
+  if (build->options.resize || !plan->preprocess.scaling_known) return KILN_OK;
+  // A plan's settings are what later flags are compared with, and this default differs from format to format.
+  return LIST_PUSH(&plan->settings, (kiln_setting){"resize", sampling_name(plan->preprocess.sampling)});
 }

@@ -6,6 +6,7 @@
 #include "base/callbacks.h"
 #include "base/clock.h"
 #include "base/options.h"
+#include "builder/output_channels.h"
 #include "import/import.h"
 #include "passes/passes.h"
 
@@ -64,6 +65,7 @@ static const Stage stages[] = {
     {"batches", build_choose_batches, true},
     {"settings", build_record_settings},
     {"preprocessing", build_attach_preprocessing, true},
+    {"layouts", build_attach_output_channels},
     {"labels", build_attach_labels},
     {"reference", build_prepare_self_test, true},
     {"optimise", optimise, true},

@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "builder/build.h"
 #include "builder/labels.h"
+#include "builder/output_channels.h"
 #include "formats/labels.h"
 #include "graph/op_table.h"
 #include "import/import.h"
@@ -137,6 +138,27 @@ static kiln_status gather_layers(Summary *summary, const Graph *graph, Table *by
   return KILN_OK;
 }
 
+// A plan that does not store its outputs' layouts still has most of the ops that tell them.
+static kiln_status describe_images(Summary *summary, const Plan *plan) {
+  kiln_summary *shown = &summary->shown;
+  const Graph *graph = plan->graph;
+  shown->output_channels = plan->output_channels ? arena_copy(&summary->arena, plan->output_channels,
+                                                              graph->outputs.count * sizeof(kiln_channels))
+                                                 : find_output_channels(graph, &summary->arena);
+  if (!shown->output_channels) return error_status();
+  shown->is_bgr = plan->preprocess.colour == COLOUR_BGR;
+  ImageInput image;
+  if (!plan->preprocess.scaling_known || ports_fed(graph) != 1 ||
+      preprocess_image_input(&plan->preprocess, &graph->inputs.items[0].node->shape, &image) != KILN_OK)
+    return KILN_OK;
+  Writer text = {0};
+  preprocess_describe(&plan->preprocess, image.channels, &text);
+  const kiln_status status = writer_status(&text);
+  shown->preprocessing = keep_text(summary, writer_text(&text));
+  writer_free(&text);
+  return status;
+}
+
 static kiln_status summarise_plan(Summary *summary, const Plan *plan) {
   kiln_summary *shown = &summary->shown;
   kiln_setting *settings = ARENA_NEW(&summary->arena, kiln_setting, plan->settings.count);
@@ -157,6 +179,7 @@ static kiln_status summarise_plan(Summary *summary, const Plan *plan) {
   shown->guard = plan->guard;
   shown->guard.kept = keep_names(summary, plan->guard.kept, plan->guard.kept_count);
   TRY(describe_graph(summary, plan->graph, plan->labels));
+  TRY(describe_images(summary, plan));
   Table by_name = {0};
   const kiln_status status = gather_layers(summary, plan->graph, &by_name);
   table_free(&by_name);

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/types.h"
+#include "builder/array_range.h"
 #include "import/assignments.h"
 #include "plan/ports.h"
 #include "preprocess/arrays.h"
@@ -118,7 +119,8 @@ static kiln_status check_columns(const Samples *samples, const Plan *plan) {
   for (int i = 0; i < ports_fed(plan->graph); i++) {
     const Column *column = &samples->columns[i];
     const Port *port = &plan->graph->inputs.items[i];
-    if (array_check_type(&plan->preprocess, port->node, column->array.type) != KILN_OK)
+    if (array_check_type(&plan->preprocess, port->node, column->array.type) != KILN_OK ||
+        array_check_range(plan, &column->array) != KILN_OK)
       return error_context("%s: input %s", column->file, port->name);
   }
   return KILN_OK;

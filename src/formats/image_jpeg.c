@@ -15,6 +15,7 @@ typedef struct Decoder {
   struct jpeg_decompress_struct jpeg;
   struct jpeg_error_mgr errors;
   jmp_buf escape;
+  bool lacks_end_marker;
 } Decoder;
 
 static void on_error(j_common_ptr jpeg) {
@@ -26,8 +27,13 @@ static void on_error(j_common_ptr jpeg) {
 }
 
 static void on_message(j_common_ptr jpeg, int level) {
-  // Cameras write these oddities into sound files.
   const int code = jpeg->err->msg_code;
+  // libjpeg supplies a missing end marker, and complains again if it then runs short of data in the middle of a scan.
+  if (code == JWRN_JPEG_EOF) {
+    ((Decoder *)jpeg)->lacks_end_marker = true;
+    return;
+  }
+  // Cameras write these oddities into sound files.
   if (level < 0 && code != JWRN_JFIF_MAJOR && code != JWRN_ADOBE_XFORM && code != JWRN_NOT_SEQUENTIAL) on_error(jpeg);
 }
 
@@ -44,6 +50,16 @@ static size_t count_scans(Span content) {
     scans += code == START_OF_SCAN;
   }
   return scans;
+}
+
+// libjpeg does not notice a file that ends between two scans, nor one that ends inside an arithmetic-coded scan.
+static bool has_every_scan(const struct jpeg_decompress_struct *jpeg) {
+  bool whole = !jpeg->arith_code;
+  for (int c = 0; c < jpeg->num_components; c++) {
+    whole = whole && jpeg->comp_info[c].quant_table;  // which a component gets with its first scan
+    for (int k = 0; jpeg->progressive_mode && k < DCTSIZE2; k++) whole = whole && jpeg->coef_bits[c][k] == 0;
+  }
+  return whole;
 }
 
 static int find_orientation(const struct jpeg_decompress_struct *jpeg) {
@@ -83,8 +99,9 @@ static kiln_status decode(Decoder *decoder, Span content, Image *image) {
     jpeg_read_scanlines(jpeg, &row, 1);
   }
   if (image->channels == 4) inks_to_rgb(image, jpeg->saw_Adobe_marker);
+  const bool is_whole = has_every_scan(jpeg);
   jpeg_finish_decompress(jpeg);
-  return KILN_OK;
+  return is_whole || !decoder->lacks_end_marker ? KILN_OK : fail(KILN_ERROR_FORMAT, "the JPEG is truncated");
 }
 
 kiln_status image_decode_jpeg(Span content, Image *image) {

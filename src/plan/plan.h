@@ -39,7 +39,8 @@ typedef struct Plan {
   int32_t batch_count;
   uint64_t workspace;
   Preprocess preprocess;
-  ClassNames *labels;  // NULL, or one for each output
+  ClassNames *labels;              // NULL, or one for each output
+  kiln_channels *output_channels;  // likewise
   SelfTest self_test;
   LIST(SavedKernels) kernels;
 

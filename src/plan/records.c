@@ -70,6 +70,25 @@ static kiln_status read_labels(Reader *reader, Plan *plan) {
   return KILN_OK;
 }
 
+static void write_channels(const Plan *plan, Writer *writer) {
+  const size_t count = plan->output_channels ? plan->graph->outputs.count : 0;
+  write_u32(writer, (uint32_t)count);
+  for (size_t i = 0; i < count; i++) write_u32(writer, plan->output_channels[i]);
+}
+
+static kiln_status read_channels(Reader *reader, Plan *plan) {
+  const size_t count = (size_t)read_count(reader, sizeof(uint32_t));
+  if (count && count != plan->graph->outputs.count) reader->failed = true;
+  if (!count || reader->failed) return KILN_OK;
+  plan->output_channels = ARENA_NEW(&plan->arena, kiln_channels, count);
+  if (!plan->output_channels) return error_status();
+  for (size_t i = 0; i < count; i++) {
+    const uint32_t channels = read_u32(reader);
+    plan->output_channels[i] = channels <= KILN_CHANNELS_FIRST ? (kiln_channels)channels : KILN_CHANNELS_UNKNOWN;
+  }
+  return KILN_OK;
+}
+
 static void write_self_test(const Plan *plan, Writer *writer) {
   const SelfTest *test = &plan->self_test;
   write_float(writer, test->tolerance);
@@ -148,6 +167,7 @@ const RecordKind record_kinds[] = {
     {"PREP", "its preprocessing", write_preprocess, read_preprocess},
     {"TEST", "its self-test", write_self_test, read_self_test},
     {"labl", "its labels", write_labels, read_labels},
+    {"chan", "its outputs' layouts", write_channels, read_channels},
     {"orig", "its origin", write_origin, read_origin},
     {"gard", "its guard's report", write_guard, read_guard},
     {NULL},

@@ -22,10 +22,9 @@ bool array_is_pixels(const Preprocess *preprocess, const Node *input, kiln_type 
 }
 
 kiln_status array_check_type(const Preprocess *preprocess, const Node *input, kiln_type type) {
-  const bool is_integer = type != KILN_FLOAT16 && type != KILN_FLOAT32 && type != KILN_FLOAT64 && type != KILN_BOOL;
   const bool scales = preprocess_changes_levels(preprocess), recolours = preprocess->colour != COLOUR_RGB;
   ImageInput image;
-  if (!is_integer || !(scales || recolours) || !is_real_image(preprocess, input, &image)) return KILN_OK;
+  if (!type_is_integer(type) || !(scales || recolours) || !is_real_image(preprocess, input, &image)) return KILN_OK;
   if (!scales && image.channels == 1) return KILN_OK;
   TRY(preprocess_require_scaling(preprocess));
   if (holds_levels(preprocess, type)) return KILN_OK;

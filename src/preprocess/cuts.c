@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 #include "base/options.h"
-#include "graph/node.h"
+#include "base/types.h"
 
 PixelRecipe pixel_recipe(const Preprocess *preprocess, const ImageInput *input) {
   PixelRecipe recipe = {input->width,

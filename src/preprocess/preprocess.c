@@ -117,18 +117,29 @@ bool preprocess_is_sound(const Preprocess *preprocess) {
   return usable;
 }
 
-// A preset is for levels up to 255, and so is a scale that is spelled with that number or its half. A scale of 1 asks
-// for the stored levels. Any other numbers could be meant for either.
-static LevelRange levels_of_options(const kiln_build_options *options, float scale) {
-  if (!options->scale) return options->preprocess || !(options->mean || options->std) ? LEVELS_TO_255 : LEVELS_UNKNOWN;
-  if (scale == 1) return LEVELS_STORED;
-  const float divisor = roundf(1 / fabsf(scale));
-  return divisor == 127 || divisor == 128 || divisor == 255 || divisor == 256 ? LEVELS_TO_255 : LEVELS_UNKNOWN;
+// A preset is for levels up to 255, and so is a divisor that names that level or its half. A scale of 1 asks for the
+// stored levels, as does a mean or a deviation that 8 bits cannot have. Any other numbers could be meant for either.
+static LevelRange levels_of_options(const kiln_build_options *options, const Preprocess *given) {
+  if (options->preprocess || !given->scaling_known) return LEVELS_TO_255;
+  const float divisor = roundf(fabsf(options->scale ? 1 / given->scale : given->deviation[0]));
+  if (divisor == 127 || divisor == 128 || divisor == 255 || divisor == 256) return LEVELS_TO_255;
+  const bool is_deep = divisor > 256 || given->mean[0] / given->scale > 256;
+  return is_deep || (options->scale && given->scale == 1) ? LEVELS_STORED : LEVELS_UNKNOWN;
 }
 
-// A scale such as 1/1023 can only be for levels that go beyond 255.
+// A scale such as 1/1023 can only be for levels that go beyond 255, whatever preset or plan it comes with.
 LevelRange preprocess_levels(const Preprocess *preprocess) {
-  return fabsf(preprocess->scale) * 257 < 1 ? LEVELS_STORED : preprocess->levels;
+  return fabsf(preprocess->scale) * 256.5f < 1 ? LEVELS_STORED : preprocess->levels;
+}
+
+PixelRange preprocess_range(const Preprocess *preprocess, int32_t white) {
+  PixelRange range = {INFINITY, -INFINITY};
+  for (int i = 0; i < 6; i++) {
+    const float value =
+        ((float)(i % 2 * white) * preprocess->scale - preprocess->mean[i / 2]) / preprocess->deviation[i / 2];
+    range = (PixelRange){fmin(range.low, value), fmax(range.high, value)};
+  }
+  return range;
 }
 
 bool preprocess_changes_levels(const Preprocess *preprocess) {
@@ -138,7 +149,7 @@ bool preprocess_changes_levels(const Preprocess *preprocess) {
 }
 
 kiln_status preprocess_from_options(const kiln_build_options *options, Preprocess *preprocess) {
-  int preset = 0, fit = FIT_STRETCH, sampling = SAMPLING_PILLOW_BILINEAR;
+  int preset = 0, fit = FIT_STRETCH, sampling = SAMPLING_TF_BILINEAR;
   TRY(parse_choice("preprocess", options->preprocess, preset_names, &preset));
   int colour = (int)presets[preset].colour;
   TRY(parse_choice("colour", options->colour, colour_names, &colour));
@@ -162,9 +173,14 @@ kiln_status preprocess_from_options(const kiln_build_options *options, Preproces
   TRY(parse_numbers("mean", options->mean, 3, result.mean));
   TRY(parse_numbers("std", options->std, 3, result.deviation));
   if (!preprocess_is_sound(&result)) return fail(KILN_ERROR_ARGUMENT, "--scale and --std must not be zero");
-  result.levels = levels_of_options(options, result.scale);
+  result.levels = levels_of_options(options, &result);
   *preprocess = result;
   return KILN_OK;
+}
+
+bool preprocess_preset(size_t index, Preprocess *preprocess) {
+  return index < COUNT_OF(presets) &&
+         preprocess_from_options(&(kiln_build_options){.preprocess = preset_names[index]}, preprocess) == KILN_OK;
 }
 
 bool preprocess_was_requested(const kiln_build_options *options) {
@@ -174,7 +190,7 @@ bool preprocess_was_requested(const kiln_build_options *options) {
 
 static const char *colour_name(int value) { return colour_names[value]; }
 static const char *fit_name(int value) { return fit_names[value]; }
-static const char *sampling_name(int value) { return sampling_names[value]; }
+const char *sampling_name(int sampling) { return sampling_names[sampling]; }
 
 const Field preprocess_fields[] = {
     {"scaling_known", FIELD_INTEGER, offsetof(Preprocess, scaling_known), 1},
@@ -219,6 +235,29 @@ kiln_status preprocess_image_input(const Preprocess *preprocess, const Shape *sh
                 "number each for --mean and --std");
   *input = (ImageInput){(int32_t)width, (int32_t)height, (int32_t)channels, (int32_t)count, planar};
   return KILN_OK;
+}
+
+static void describe_term(Writer *text, const char *name, const float values[3], float neutral) {
+  if (!is_uniform(values))
+    write_format(text, ", %s %g,%g,%g", name, values[0], values[1], values[2]);
+  else if (values[0] != neutral)
+    write_format(text, ", %s %g", name, values[0]);
+}
+
+void preprocess_describe(const Preprocess *preprocess, int32_t channels, Writer *text) {
+  write_format(text, "colour %s, fit %s", colour_names[channels == 1 ? COLOUR_GREY : preprocess->colour],
+               fit_names[preprocess->fit]);
+  if (preprocess->padding) write_format(text, ":%d", preprocess->padding);
+  const bool divides = fabsf(preprocess->scale) < 1;
+  write_format(text, ", resize %s, scale %s%g", sampling_names[preprocess->sampling], divides ? "1/" : "",
+               divides ? 1 / preprocess->scale : preprocess->scale);
+  describe_term(text, "mean", preprocess->mean, 0);
+  describe_term(text, "std", preprocess->deviation, 1);
+  const PixelRange range = preprocess_range(preprocess, UINT8_MAX);
+  if (preprocess_levels(preprocess) == LEVELS_STORED)
+    write_format(text, " (of the levels as they are stored)");
+  else
+    write_format(text, " (%.4g to %.4g)", range.low, range.high);
 }
 
 kiln_status preprocess_require_scaling(const Preprocess *preprocess) {

@@ -42,7 +42,8 @@ typedef struct Preprocess {
   LevelRange levels;  // read it through preprocess_levels
 } Preprocess;
 
-// Reads `preprocess`, `mean`, `std`, `scale`, `colour`, `fit`, `resize` and `input_layout`; all may be absent.
+// Reads `preprocess`, `mean`, `std`, `scale`, `colour`, `fit`, `resize` and `input_layout`; all may be absent. The
+// default resize belongs to the model's format, so with no `resize` the builder sets `sampling` after the import.
 kiln_status preprocess_from_options(const kiln_build_options *options, Preprocess *preprocess);
 // Whether any of those options, the layout aside, was given.
 bool preprocess_was_requested(const kiln_build_options *options);
@@ -50,6 +51,23 @@ bool preprocess_was_requested(const kiln_build_options *options);
 LevelRange preprocess_levels(const Preprocess *preprocess);
 // False when the scaling leaves every level as it is, as the preset "raw" does.
 bool preprocess_changes_levels(const Preprocess *preprocess);
+// The highest level that the scaling may be given.
+static inline int32_t preprocess_white(const Preprocess *preprocess) {
+  return preprocess_levels(preprocess) == LEVELS_STORED ? UINT16_MAX : UINT8_MAX;
+}
+
+typedef struct PixelRange {
+  double low, high;
+} PixelRange;
+
+// What the levels from 0 to `white` become, over all channels.
+PixelRange preprocess_range(const Preprocess *preprocess, int32_t white);
+// Gives each preset in turn, and false after the last.
+bool preprocess_preset(size_t index, Preprocess *preprocess);
+
+const char *sampling_name(int sampling);
+// All the steps in one line for people, in the words of the flags.
+void preprocess_describe(const Preprocess *preprocess, int32_t channels, Writer *text);
 
 extern const Field preprocess_fields[];
 // Whether the numbers are ones that preprocess_from_options could have given.

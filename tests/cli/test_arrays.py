@@ -80,3 +80,51 @@ def test_verify_and_calibration_scale_bytes(kiln, demo, garments):
     kiln("build", *model, "--precision=int8", "--calibrate=bytes.npy", "--tolerance=0.1", "-o", "int8.plan")
     kiln("run", "int8.plan", demo / "images", "--save=got.npz")
     kiln.assert_close(np.load(kiln.folder / "got.npz")["garment"], want["garment"], 0.1)
+
+
+# Data in the unit range could be a bright picture under tf or torch, and data for tf a dull one under torch.
+UNCERTAIN = {("unit", "tf"), ("unit", "torch"), ("tf", "torch")}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_floats_for_another_preset_are_refused(seen, refusal, noise, preset):
+    pixels = noise(2, 48, 48, 3)
+    for made_for, scale in PRESETS.items():
+        values = np.float32(scale(pixels))
+        if made_for == preset or (made_for, preset) in UNCERTAIN:
+            np.testing.assert_array_equal(seen(values, f"--preprocess={preset}"), values)
+        else:
+            message = refusal(values, f"--preprocess={preset}")
+            assert all(word in message for word in ["x.npy", "range", "uint8"]), made_for
+
+
+def test_sound_floats_that_leave_the_range_are_fed(seen, noise):
+    random = np.random.default_rng(0)
+    pixels, grain = noise(2, 16, 16, 3), random.normal(size=(2, 16, 16, 3))
+    holes = np.where(grain > 2, np.nan, np.where(grain < -2, np.inf, pixels / 255))
+    cases = [
+        (pixels / 255 + grain / 2, "--preprocess=unit"),
+        (pixels / 255 * 1.5, "--preprocess=unit"),
+        (holes, "--preprocess=unit"),
+        (grain, "--preprocess=tf"),
+        (pixels + 30 * grain, "--preprocess=raw"),
+        (pixels > 200, "--preprocess=raw"),
+        (pixels * 0, "--preprocess=caffe"),
+        (pixels / 255, "--scale=1/4095"),
+        (grain, "--mean=2048", "--std=1024"),
+        (pixels * 200.0, "--scale=1"),
+    ]
+    for values, *flags in cases:
+        np.testing.assert_array_equal(seen(np.float32(values), *flags), np.float32(values), err_msg=str(flags))
+
+
+def test_a_scaling_that_was_only_read_from_the_model_refuses_nothing(kiln, fixtures, noise):
+    values = np.float32(noise(1, 6, 8, 3)) * 100
+    np.testing.assert_allclose(kiln.predict(fixtures / "rescaling.h5", values)["scaled"], values / 255, rtol=1e-6)
+
+
+def test_plans_verify_and_calibration_refuse_unscaled_floats(kiln, demo, demo_plan, garments):
+    np.save(kiln.folder / "x.npy", np.float32(garments))
+    int8 = [demo / "fashion.h5", "--preprocess=tf", "--precision=int8", "--calibrate=x.npy", "-o", "int8.plan"]
+    for words in (["run", demo_plan, "x.npy"], ["verify", demo_plan, "x.npy"], ["build", *int8]):
+        assert "0 to 255, but the preprocessing's range is -1 to 1" in kiln.fails(*words)

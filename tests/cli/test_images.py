@@ -111,6 +111,29 @@ def test_deep_interlaced_and_text_files_give_the_clean_pixels(kiln, preprocess, 
         np.testing.assert_array_equal(got, want.get(name, pixels), err_msg=name)
 
 
+def test_files_that_lack_only_their_end_marker(kiln, preprocess, noise):
+    image = Image.fromarray(noise(*SHAPE))
+    whole = {"png": encoded(image, "PNG"), "jpg": encoded(image, "JPEG")}
+    whole["progressive.jpg"] = encoded(image, "JPEG", progressive=True)
+    cuts = [(1, "png"), (4, "png"), (9, "png"), (12, "png"), (1, "jpg"), (2, "jpg"), (2, "progressive.jpg")]
+    got = decode_all(kiln, preprocess, {f"{lost}.{kind}": whole[kind][:-lost] for lost, kind in cuts})
+    for lost, kind in cuts:
+        want = np.asarray(Image.open(io.BytesIO(whole[kind])))
+        np.testing.assert_allclose(got[f"{lost}.{kind}"], want, atol=0 if kind == "png" else 1)
+
+
+def test_no_shorter_file_is_read(kiln, demo_plan, noise):
+    image = Image.fromarray(noise(*SHAPE))
+    progressive, plain = encoded(image, "JPEG", progressive=True), encoded(image, "JPEG")
+    whole = {"progressive.jpg": progressive[:-2], "plain.jpg": plain[:-2], "png": encoded(image, "PNG")[:-12]}
+    bad = {f"{size}.{kind}": data[:size] for kind, data in whole.items() for size in range(len(data))}
+    bad["zeros.jpg"] = plain[:-100] + bytes(1000)
+    (kiln.folder / "in").mkdir()
+    for name, content in bad.items():
+        (kiln.folder / "in" / name).write_bytes(content)
+    assert kiln("run", demo_plan, "in", status=1).stdout == ""
+
+
 def test_every_damaged_file_is_named_and_skipped(kiln, demo_plan, noise):
     image = Image.fromarray(noise(40, 40, 3))
     whole = {kind: encoded(image, kind) for kind in ["JPEG", "PNG", "BMP", "PPM"]}

@@ -63,6 +63,23 @@ def test_tensorflow(preprocess, noise, channels):
 
 
 @pytest.mark.frameworks
+def test_the_default_is_what_keras_loads_from_a_folder(kiln, preprocess, noise):
+    keras = pytest.importorskip("keras")
+    got = preprocess([noise(97, 203, 3)], (HEIGHT, WIDTH, 3))
+    (want,) = keras.utils.image_dataset_from_directory(kiln.folder, labels=None, image_size=(HEIGHT, WIDTH))
+    np.testing.assert_allclose(got, want, atol=0.01)
+
+
+def test_a_build_names_the_whole_preprocessing_and_the_plan_keeps_it(kiln, fixtures):
+    flags = ["--shape=Nx4x4x3", "--preprocess=caffe", "--fit=letterbox:114", "--tune=none"]
+    steps = "colour bgr, fit letterbox:114, resize tf-bilinear, scale 1, mean 103.939,116.779,123.68 (-123.7 to 151.1)"
+    assert steps in kiln("build", fixtures / "identity.h5", *flags, "-o", "m.plan").stderr
+    assert steps in kiln("inspect", "m.plan").stdout
+    kiln("verify", "m.plan", "--resize=tf-bilinear")
+    assert "built with --resize tf-bilinear" in kiln.fails("verify", "m.plan", "--resize=pillow-bilinear", status=2)
+
+
+@pytest.mark.frameworks
 @pytest.mark.parametrize("preset", ["tf", "torch", "caffe"])
 def test_presets_are_those_of_keras(preprocess, noise, preset):
     keras = pytest.importorskip("keras")
@@ -98,7 +115,7 @@ def test_crops(preprocess, noise, fit, size, rows, columns):
 def test_letterbox(preprocess, noise, fit, level):
     pictures = [noise(45, 80, 3), noise(70, 31, 3), noise(5, 10, 3)]
     want = [ImageOps.pad(Image.fromarray(p), (32, 32), Image.BILINEAR, (level,) * 3) for p in pictures]
-    got = preprocess(pictures, (32, 32, 3), f"--fit={fit}", "--preprocess=unit")
+    got = preprocess(pictures, (32, 32, 3), f"--fit={fit}", "--preprocess=unit", "--resize=pillow-bilinear")
     np.testing.assert_allclose(got * 255, np.stack(want), atol=1.001)
 
 

@@ -8,7 +8,6 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 
 
 @pytest.fixture
@@ -165,22 +164,6 @@ def test_feeding_mistakes_list_the_inputs(kiln, fixtures, pair):
     np.save(kiln.folder / "l.npy", pair["left"])
     for words, status in [(["l.npy"], 1), (["--feed=left=l.npy"], 1), (["--feed=lft=l.npy"], 1), ([], 2)]:
         assert "left (Nx3), right (Nx2)" in kiln.fails("run", "p.plan", *words, status=status)
-
-
-def test_masks_are_saved_as_png(kiln, fixtures, noise):
-    picture = noise(5, 7, 3)
-    Image.fromarray(picture).save(kiln.folder / "a.png")
-    kiln("run", fixtures / "identity.h5", "a.png", "--preprocess=tf", "--save-images=out", "--image-range=-1,1")
-    np.testing.assert_array_equal(Image.open(kiln.folder / "out/000000-a-same.png"), picture)
-
-    np.save(kiln.folder / "mask.npy", np.array([0, 0.5, 1, 7], "f4").reshape(1, 1, 4, 1))
-    assert "clip" in kiln("run", fixtures / "identity.h5", "mask.npy", "--save-images=out").stderr
-    np.testing.assert_array_equal(Image.open(kiln.folder / "out/000000-mask-same.png"), [[0, 128, 255, 255]])
-
-    np.save(kiln.folder / "scores.npy", np.eye(21, dtype="f4")[[0, 1, 2, 15]].reshape(1, 1, 4, 21))
-    kiln("run", fixtures / "identity.h5", "scores.npy", "--save-images=out")
-    pascal = [[[0, 0, 0], [128, 0, 0], [0, 128, 0], [192, 128, 128]]]
-    np.testing.assert_array_equal(Image.open(kiln.folder / "out/000000-scores-same.png"), pascal)
 
 
 def test_scores_are_no_picture(kiln, demo, demo_plan):

@@ -11,7 +11,15 @@ from PIL import Image
 
 def streamed(kiln, fixtures, frames, description, shape, *flags):
     size = "--shape=Nx" + "x".join(map(str, shape))
-    words = ["run", fixtures / "identity.h5", size, "--preprocess=raw", f"--stream={description}", *flags]
+    words = [
+        "run",
+        fixtures / "identity.h5",
+        size,
+        "--preprocess=raw",
+        "--resize=pillow-bilinear",
+        f"--stream={description}",
+        *flags,
+    ]
     results = [json.loads(line) for line in kiln(*words, stdin=frames.tobytes()).stdout.splitlines()]
     assert [result["frame"] for result in results] == list(range(len(frames)))
     return np.array([result["outputs"]["same"] for result in results])

@@ -77,7 +77,7 @@ def test_usage_errors(kiln, line, word):
 
 def test_a_flag_must_agree_with_the_plan(kiln, demo, demo_plan):
     run = ["run", demo_plan, demo / "images/bag.png"]
-    kiln(*run, "--precision=fp32", "--preprocess=tf", "--resize=pillow-bilinear", "--batch=1", "--threads=1")
+    kiln(*run, "--precision=fp32", "--preprocess=tf", "--resize=tf-bilinear", "--batch=1", "--threads=1")
     assert "with --precision fp32" in kiln.fails(*run, "--precision=fp16", status=2)
     assert "with --preprocess tf" in kiln.fails(*run, "--preprocess=unit", status=2)
     assert "without --mean" in kiln.fails(*run, "--mean=3", status=2)

@@ -43,6 +43,9 @@ typedef struct kiln_arrays {
 KILN_API int kiln_is_array_file(const char *path);
 KILN_API kiln_status kiln_arrays_read(const char *path, kiln_arrays **arrays);
 KILN_API void kiln_arrays_free(kiln_arrays *arrays);  // accepts NULL
+// Refuses an array that kiln_context_run would feed as it is, but that plainly did not come from the preprocessing that
+// the engine was given. Verification and calibration make the same check.
+KILN_API kiln_status kiln_array_check_range(const kiln_engine *engine, const kiln_buffer *array);
 
 // Writes a .npz file piece by piece, in constant memory. Nothing appears at `path` before kiln_npz_finish.
 typedef struct kiln_npz kiln_npz;
@@ -59,8 +62,10 @@ KILN_API int kiln_is_image_file(const char *path);
 // Gives upright grey or RGB pixels, without any alpha channel. Any thread may call it.
 KILN_API kiln_status kiln_image_read(const char *path, kiln_frame *image);
 KILN_API void kiln_image_free(kiln_frame *image);  // accepts a zeroed frame
-// Takes grey or RGB pixels in host memory.
-KILN_API kiln_status kiln_image_write_png(const char *path, const kiln_frame *image);
+// Takes 8-bit grey or RGB pixels in host memory, and a short comment in ASCII.
+KILN_API kiln_status kiln_image_write_png(const char *path, const kiln_frame *image, const char *comment);
+// Non-zero when that function wrote the file, with a comment that starts so.
+KILN_API int kiln_png_has_comment(const char *path, const char *start);
 
 // A zeroed list is empty.
 typedef struct kiln_image_list {

@@ -48,6 +48,9 @@ typedef struct kiln_guard_info {
   const char *const *kept;  // the layers that stay in higher precision
 } kiln_guard_info;
 
+// Where an output that is an image keeps its channels. Plans store these numbers.
+typedef enum kiln_channels { KILN_CHANNELS_UNKNOWN = 0, KILN_CHANNELS_LAST = 1, KILN_CHANNELS_FIRST = 2 } kiln_channels;
+
 typedef struct kiln_summary {
   const char *format;  // "Keras 2.0.5 HDF5", "Kiln plan 1"
   // NULL, or the message with which a build would fail. Then only `format` and the layers are sure to be filled in.
@@ -75,6 +78,9 @@ typedef struct kiln_summary {
   int32_t setting_count;
   const kiln_setting *settings;
   kiln_guard_info guard;
+  const char *preprocessing;             // every step, in one line for people; NULL when the engine takes no images
+  int is_bgr;                            // images reach the network as blue, green and red
+  const kiln_channels *output_channels;  // one for each output
 } kiln_summary;
 
 // Non-zero when the file starts as a plan does, whatever its version and state. It records no error.
