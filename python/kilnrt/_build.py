@@ -5,7 +5,7 @@ from typing import Any, Optional
 
 from ._callbacks import ProgressFunction, Watch
 from ._engine import Engine
-from ._keras import output_structure, with_file
+from ._keras import follow, output_structure
 from ._library import Handle, builder, check, encode, runtime
 from ._options import Scratch, build_options
 
@@ -25,7 +25,7 @@ def build(model: Any, *, progress: Optional[ProgressFunction] = None, **options:
                 converted.callbacks = watch.pointer
                 check(builder().kiln_build(encode(path), ctypes.byref(converted), handle.place))
 
-        with_file(model, converted, scratch, build_file)
+        _, results = follow(model, converted, scratch, build_file)
     engine = Engine(handle, options.get("device"), converted.threads)
-    structure = None if options.get("outputs") else output_structure(model, [port.name for port in engine.outputs])
+    structure = None if options.get("outputs") else output_structure(results, [port.name for port in engine.outputs])
     return engine if structure is None else Engine(handle, options.get("device"), converted.threads, structure)

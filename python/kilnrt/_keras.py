@@ -1,31 +1,34 @@
 """Live Keras models, which reach the C library as files. Keras is never imported here."""
 
-import contextlib
-import ctypes
-import io
+import json
 import re
-import sys
 import warnings
-from typing import Any, Callable, List, Mapping, Optional, Sequence, TypeVar
+import zipfile
+from typing import Any, Callable, List, Mapping, Optional, Sequence, Tuple, TypeVar
 
 from ._errors import UnsupportedError
-from ._library import Handle, builder, check, encode, is_path
-from ._options import Scratch, string_array
-from ._structs import BuildOptions, Summary
-from ._tensors import flatten, port_of
+from ._library import is_path
+from ._options import Scratch
+from ._own_code import has_own_predict, has_preprocessor, hidden_code, is_keras_3, is_own, keras_of
+from ._structs import BuildOptions
+from ._tensors import flatten
+from ._tracing import trace_keras, trace_tensorflow
 
 Result = TypeVar("Result")
 
-
-def _is_keras_3(model: Any) -> bool:
-    is_keras = any(kind.__module__.startswith("keras.") for kind in type(model).__mro__)
-    return is_keras and not sys.modules["keras"].__version__.startswith("2")
+_NEEDS_TENSORFLOW = (
+    "Kiln can follow more on Keras's TensorFlow backend: set KERAS_BACKEND=tensorflow before importing Keras"
+)
 
 
 def _save(model: Any, scratch: Scratch) -> str:
-    if _is_keras_3(model):
+    if is_keras_3(model):
         path = scratch.path("model.keras")
         model.save(path)
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr(
+                "keras.json", json.dumps({"image_data_format": keras_of(model).config.image_data_format()})
+            )
     else:
         path = scratch.path("model.h5")
         with warnings.catch_warnings():
@@ -34,75 +37,91 @@ def _save(model: Any, scratch: Scratch) -> str:
     return path
 
 
-def _trace(model: Any, scratch: Scratch) -> str:
-    path = scratch.path("saved_model")
-    with contextlib.redirect_stdout(io.StringIO()):
-        model.export(path)
-    return path
+def _without_subclass(model: Any) -> Any:
+    """A subclass that changes only how a functional model trains would be refused in a file, which cannot show that."""
+    functional = next(
+        (kind for kind in type(model).__mro__ if kind.__name__ == "Functional" and not is_own(kind)), None
+    )
+    return functional(model.input, model.output, name=model.name) if functional and is_own(type(model)) else model
 
 
-def _by_number(names: Sequence[str]) -> List[str]:
-    """output_2 comes before output_10."""
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits.group().zfill(9), name))
+def _names_with_formulas(options: BuildOptions) -> List[str]:
+    names: List[str] = []
+    while options.layers and options.layers[len(names)]:
+        names.append(options.layers[len(names)].decode().partition("=")[0].rpartition("/")[2])
+    return names
 
 
-def _inputs_in_order(model: Any, names: Sequence[str]) -> List[str]:
-    def plain(name: str) -> str:  # TensorFlow respells names
-        return re.sub(r"[\W_]", "", name.partition(":")[0])
-
-    own = [plain(tensor.name) for tensor in getattr(model, "inputs", None) or []]
-    if len(names) < 2 or not own or all(name.startswith("args_") for name in names):
-        return _by_number(names)
-    if len(set(own)) < len(own) or not all(plain(name) in own for name in names):
-        raise UnsupportedError(f"the traced model's inputs are {', '.join(names)}; give their order with inputs=[...]")
-    return sorted(names, key=lambda name: own.index(plain(name)))
+def _results_of(model: Any) -> Any:
+    try:
+        return model.output
+    except (AttributeError, ValueError):  # a Sequential may not know, and then has one result
+        return None
 
 
-def _are_numbered(names: Sequence[str]) -> bool:
-    return all(re.fullmatch(r"output_\d+", name) for name in names)
+def _runs_on_tensorflow(model: Any) -> bool:
+    return bool(keras_of(model).backend.backend() == "tensorflow")
 
 
-def _keep_order(model: Any, path: str, options: BuildOptions) -> None:
-    """A signature has its keys in alphabetical order. Naming the ports gives them the model's, in the plan too."""
-    handle = Handle(builder().kiln_summary_free)
-    options.callbacks = None
-    check(builder().kiln_inspect(encode(path), ctypes.byref(options), handle.place))
-    summary = ctypes.cast(handle.pointer, ctypes.POINTER(Summary)).contents
-    inputs = [port_of(summary.inputs[index]).name for index in range(summary.input_count)]
-    outputs = [port_of(summary.outputs[index]).name for index in range(summary.output_count)]
-    own_inputs = inputs if options.inputs else _inputs_in_order(model, inputs)
-    own_outputs = outputs if options.outputs or not _are_numbered(outputs) else _by_number(outputs)
-    if (own_inputs, own_outputs) != (inputs, outputs):
-        options.inputs, options.outputs = string_array(own_inputs), string_array(own_outputs)
+def _trace(model: Any, options: BuildOptions, scratch: Scratch) -> Tuple[str, Any]:
+    """The file, and the symbolic results."""
+    if options.weights:
+        raise ValueError("weights= does not apply to a trace; load them into the model")
+    formulas = _names_with_formulas(options)
+    if _runs_on_tensorflow(model):
+        if formulas:
+            raise ValueError("layer= does not apply to a trace; leave it out")
+        path = scratch.path("saved_model")
+        return path, trace_tensorflow(model, path, any_size=has_preprocessor(model) and bool(options.shapes))
+    with trace_keras(model) as rebuilt:
+        remaining = hidden_code(rebuilt, formulas)
+        if remaining:
+            raise ValueError(remaining)
+        return _save(rebuilt, scratch), rebuilt.output
+
+
+def follow(model: Any, options: BuildOptions, scratch: Scratch, use: Callable[[Any], Result]) -> Tuple[Result, Any]:
+    """Calls `use` with the path of a file that computes what the model's `predict` does.
+
+    Returns its result, and a live model's symbolic results, nested as `predict` gives them.
+    """
+    if is_path(model):
+        return use(model), None
+    if not hasattr(model, "save") or not hasattr(model, "layers"):
+        raise TypeError(f"a model is a path or a Keras model, and this is of type {type(model).__name__}")
+    if has_own_predict(model):
+        raise UnsupportedError(
+            "the model has a predict of its own, which works on arrays, so Kiln cannot follow it; move that code into "
+            "predict_step, or build from keras.Model(model.input, model.output) and apply it to the engine's results"
+        )
+    reason = hidden_code(model, _names_with_formulas(options), is_cut=bool(options.inputs or options.outputs))
+    if not reason:
+        try:
+            return use(_save(_without_subclass(model), scratch)), _results_of(model)
+        except NotImplementedError as error:  # Keras cannot save it, or Kiln cannot read its layers
+            reason = str(error)
+    try:
+        path, results = _trace(model, options, scratch)
+    except Exception as error:
+        fixes = [] if _runs_on_tensorflow(model) else [_NEEDS_TENSORFLOW]
+        fixes += ["To do without the preprocessor, set model.preprocessor = None"] * has_preprocessor(model)
+        cause = str(error).strip()
+        raise UnsupportedError("\n".join([reason, f"It could not be traced: {cause}", *fixes])) from error
+    try:
+        return use(path), results
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{reason}\nIt was traced instead, and that cannot run either: {error}") from None
 
 
 def with_file(model: Any, options: BuildOptions, scratch: Scratch, use: Callable[[Any], Result]) -> Result:
-    """Calls `use` with the model's path. A live model with code of its own is traced, which may change `options`."""
-    if is_path(model):
-        return use(model)
-    if not hasattr(model, "save") or not hasattr(model, "layers"):
-        raise TypeError(f"a model is a path or a Keras model, and this is of type {type(model).__name__}")
-    try:
-        return use(_save(model, scratch))
-    except NotImplementedError as error:  # Keras cannot save it, or Kiln cannot read its layers
-        first = error
-    try:
-        path = _trace(model, scratch)
-    except Exception as error:
-        raise UnsupportedError(f"{first}\nIt could not be traced into TensorFlow ops either.") from error
-    _keep_order(model, path, options)
-    return use(path)
+    return follow(model, options, scratch, use)[0]
 
 
-def output_structure(model: Any, names: Sequence[str]) -> Optional[Any]:
-    """The nesting of the model's results, with each one's place among the engine's outputs; None if it is plain."""
-    try:
-        nested = model.output
-    except (AttributeError, ValueError):  # a path, or a model that is not a graph of layers
-        is_named = not is_path(model) and not _are_numbered(names)
-        return {name: index for index, name in enumerate(names)} if is_named and len(names) > 1 else None
-    if len(flatten(nested)) != len(names):
+def output_structure(nested: Any, names: Sequence[str]) -> Optional[Any]:
+    """The nesting of a model's results, with each one's place among the engine's outputs; None if it is unknown."""
+    if nested is None or len(flatten(nested)) != len(names):
         return None
+    are_numbered = all(re.fullmatch(r"output_\d+", name) for name in names)
     unused = list(range(len(names)))
 
     def place(part: Any, key: Any = None) -> Any:
@@ -111,7 +130,8 @@ def output_structure(model: Any, names: Sequence[str]) -> Optional[Any]:
             return {name: places[name] for name in part}
         if isinstance(part, (list, tuple)):
             return (list if isinstance(part, list) else tuple)(place(item) for item in part)
-        layer = None if _are_numbered(names) else part._keras_history[0].name  # a trace counts, whatever the names
+        history = None if are_numbered else getattr(part, "_keras_history", None)
+        layer = history[0].name if history else None
         index = next((i for wanted in (key, layer) for i in unused if names[i] == wanted), unused[0])
         unused.remove(index)
         return index

@@ -14,6 +14,7 @@
 
 #define ARCHITECTURE_ENTRY "config.json"
 #define METADATA_ENTRY "metadata.json"
+#define SETTINGS_ENTRY "keras.json"
 #define WEIGHTS_ENTRY "model.weights.h5"
 #define SHARD_LIST_ENTRY "model.weights.json"
 
@@ -111,6 +112,7 @@ static kiln_status parse_entry(Archive *archive, const char *name, Json **root) 
 static kiln_status read_archive(Archive *archive, int64_t bytes, Container *container) {
   TRY(parse_entry(archive, ARCHITECTURE_ENTRY, &container->architecture));
   if (archive_has(archive, METADATA_ENTRY)) TRY(parse_entry(archive, METADATA_ENTRY, &container->metadata));
+  if (archive_has(archive, SETTINGS_ENTRY)) TRY(parse_entry(archive, SETTINGS_ENTRY, &container->settings));
   if (!archive_has(archive, WEIGHTS_ENTRY) && archive_has(archive, SHARD_LIST_ENTRY)) return refuse_shards();
   int descriptor;
   TRY(archive_unpack(archive, WEIGHTS_ENTRY, bytes, &descriptor));
@@ -178,6 +180,7 @@ kiln_status container_open(const char *path, Container *container) {
 void container_close(Container *container) {
   json_free(container->architecture);
   json_free(container->metadata);
+  json_free(container->settings);
   hdf5_close(container->weights);
   *container = (Container){0};
 }

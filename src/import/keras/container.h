@@ -12,6 +12,7 @@ typedef struct Container {
   Hdf5File *weights;
   const char *version, *backend;  // of the Keras that saved it, where the file says
   Json *metadata;
+  Json *settings;  // Keras's global ones, which the Python package adds to the archive of a live model
 } Container;
 
 bool keras_recognises(const char *path, Span content);

@@ -51,6 +51,10 @@ static kiln_status import_files(Importer *importer, Files *files) {
   files->dialect = dialect_of(container->version, container->backend);
   KerasLayer *model = keras_read_model(&files->arena, container->architecture, &files->dialect);
   if (!model) return error_status();
+  const Json *image_format = json_get(container->settings, "image_data_format");
+  if (image_format)
+    files->dialect.image_format =
+        json_is(image_format, "channels_first") ? FORMAT_CHANNELS_FIRST : FORMAT_CHANNELS_LAST;
 
   importer->format = container->version
                          ? arena_printf(&importer->arena, "Keras %.40s %s", container->version, container->kind)
