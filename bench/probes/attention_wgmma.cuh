@@ -1,0 +1,259 @@
+// Attention on wgmma. Blocks are persistent and take tiles of queries in turn. A producer thread loads Q, K and V by
+// TMA, each through a pipeline of its own, so the next tile's loads hide behind this one's work. Each of GROUPS
+// consumer warpgroups has 64 queries. The scores never leave its registers: rounded, they are the A operand of the
+// second GEMM.
+//
+// When there are too few tiles to fill the device, a cluster of SPLITS blocks takes one, and each block a part of the
+// keys. They merge their results through distributed shared memory.
+#pragma once
+#include "attention_softmax.cuh"
+
+enum Overlap {
+  SERIAL,     // a warpgroup does one thing at a time, and needs fewest registers
+  PIPELINED,  // its softmax runs while the tensor cores multiply the previous weights by V
+  PING_PONG,  // and the warpgroups take turns at the tensor cores
+};
+
+template <int SIZE_, bool BIASED_, int GROUPS, int KEYS, int SPLITS, int STAGES, int BLOCKS_, Overlap OVERLAP>
+struct AttentionWgmma {
+  typedef AttentionArguments Arguments;
+  static constexpr bool BIASED = BIASED_;
+  static constexpr int SIZE = SIZE_, BLOCKS = BLOCKS_, ROWS = 64 * GROUPS;
+  typedef OnlineSoftmax<SIZE, KEYS, BIASED> Softmax;
+  typedef QueryTile<ROWS> Tile;
+  static_assert(OVERLAP == SERIAL || STAGES > 1, "a consumer holds one tile of V while it waits for the next K");
+
+  // Beside several consumers the producer is a whole warpgroup, so that it can give them its registers.
+  static constexpr bool MOVES_REGISTERS = GROUPS > 1;
+  static constexpr int THREADS = 128 * GROUPS + (MOVES_REGISTERS ? 128 : 32);
+  static constexpr int PRODUCER_REGISTERS = 24, ENTRY_REGISTERS = 65536 / (THREADS * BLOCKS) / 8 * 8;
+  static constexpr int CONSUMER_REGISTERS = (ENTRY_REGISTERS * (GROUPS + 1) - PRODUCER_REGISTERS) / GROUPS / 8 * 8;
+
+  // A matrix in shared memory is cut into panels as wide as the swizzle, one after another.
+  static constexpr int PANEL = SIZE < 64 ? SIZE : 64, ROW_BYTES = 2 * PANEL;
+
+  // A ring of DEPTH stages for matrices of COUNT rows, at START, with a full and an empty barrier for each at BARRIERS.
+  // One lane releases a stage for its warp, unless the lanes read from it themselves, as they do the bias beside K.
+  template <int COUNT, int DEPTH, int START, int BARRIERS, bool LANES_READ = false>
+  struct Pipeline {
+    static constexpr int STAGE_BYTES = 2 * SIZE * COUNT, PANEL_BYTES = COUNT * ROW_BYTES;
+    static constexpr int END = START + DEPTH * STAGE_BYTES, BARRIERS_END = BARRIERS + 16 * DEPTH;
+    u32 stage = 0, phase = 0;
+
+    DEVICE u32 data() const { return base() + START + stage * STAGE_BYTES; }
+    DEVICE u32 full() const { return base() + BARRIERS + 16 * stage; }
+    DEVICE u32 empty() const { return full() + 8; }
+    DEVICE void advance() {
+      if (++stage == DEPTH) stage = 0, phase ^= 1;
+    }
+    static DEVICE void create() {
+      constexpr int CONSUMERS = (LANES_READ ? 128 : 4) * GROUPS;
+      UNROLL for (int i = 0; i < 2 * DEPTH; i++) barrier_create(base() + BARRIERS + 8 * i, i % 2 ? CONSUMERS : 1);
+    }
+
+    DEVICE void produce(const TensorMap *map, int head, int token, int sample, int more_bytes = 0) const {
+      barrier_wait(empty(), phase ^ 1);
+      barrier_expect(full(), STAGE_BYTES + more_bytes);
+      UNROLL for (int i = 0; i < SIZE / PANEL; i++)
+          copy_box(data() + i * PANEL_BYTES, map, i * PANEL, head, token, sample, full());
+    }
+
+    DEVICE void consumer_wait() const { barrier_wait(full(), phase); }
+    DEVICE void consumer_release() {
+      if (LANES_READ || threadIdx.x % 32 == 0) barrier_arrive(empty());
+      advance();
+    }
+    // What to add to a K-major descriptor to reach channel k.
+    static DEVICE int to_channel(int k) { return (k / PANEL * PANEL_BYTES + k % PANEL * 2) / 16; }
+  };
+
+  // Shared memory holds the barriers, the stages of Q, K, V and the bias, and the other splits' partial results.
+  typedef Pipeline<ROWS, SPLITS == 1 ? 2 : 1, 1024, 0> Queries;
+  typedef Pipeline<KEYS, STAGES, Queries::END, Queries::BARRIERS_END, BIASED> Keys;
+  typedef Pipeline<KEYS, STAGES, Keys::END, Keys::BARRIERS_END> Values;
+  static constexpr int PARTIALS_BARRIER = Values::BARRIERS_END, BIAS = Values::END;
+  static constexpr int PARTIALS = BIAS + BIASED * STAGES * 4 * KEYS,
+                       WARP_PARTIALS = (SPLITS - 1) * Softmax::PARTIAL_BYTES;
+  static constexpr int SHARED_BYTES = PARTIALS + (4 * GROUPS + SPLITS - 1) / SPLITS * WARP_PARTIALS;
+
+  static DEVICE u32 base() { return shared_address(shared_memory()); }
+  static DEVICE u32 split() { return blockIdx.x % SPLITS; }
+  static DEVICE int first_key(const Tile &tile, u32 split) {
+    return divide_up(tile.keys, KEYS) * split / SPLITS * KEYS;
+  }
+
+  template <class Work>
+  static DEVICE void for_each_tile(const Arguments &a, Work work) {
+    u32 tile = blockIdx.x / SPLITS;
+#pragma unroll 1
+    do {
+      work(Tile(a, tile));
+    } while (SPLITS == 1 && (tile += gridDim.x) < Tile::count(a));
+  }
+
+  static DEVICE void producer(const Arguments &a) {
+    Queries queries;
+    Keys keys;
+    Values values;
+    prefetch_map(&a.q_map), prefetch_map(&a.k_map), prefetch_map(&a.v_map);
+    for_each_tile(a, [&](const Tile &tile) {
+      const int kv_head = (u32)tile.head / a.heads_per_kv, end = first_key(tile, split() + 1);
+      wait_for_inputs();
+      queries.produce(&a.q_map, tile.head, tile.first_query, tile.sample);
+      queries.advance();
+#pragma unroll 1
+      for (int key = first_key(tile, split()); key < end; key += KEYS) {
+        const int bias_bytes = BIASED ? 4 * least(KEYS, a.bias_pitch - key) : 0;
+        keys.produce(&a.k_map, kv_head, key, tile.sample, bias_bytes);
+        if (BIASED)
+          copy_bytes(base() + BIAS + keys.stage * 4 * KEYS, a.bias + tile.sample * a.bias_pitch + key, bias_bytes,
+                     keys.full());
+        keys.advance();
+        values.produce(&a.v_map, kv_head, key, tile.sample);
+        values.advance();
+      }
+    });
+  }
+
+  struct Consumer {
+    const Arguments &a;
+    const int group;
+    Queries queries;
+    Keys keys;
+    Values values;
+    Softmax rows;
+    float scores[KEYS / 2];
+    u32 weights[KEYS / 4];
+
+    DEVICE void start_scores() {
+      const u64 q = matrix_descriptor<ROW_BYTES>(queries.data() + group * 64 * ROW_BYTES);
+      const u64 k = matrix_descriptor<ROW_BYTES>(keys.data());
+      begin_products();
+      UNROLL for (int i = 0; i < SIZE; i += 16)
+          wgmma(scores, q + Queries::to_channel(i), k + Keys::to_channel(i), i > 0);
+      commit_products();
+    }
+
+    // V is N-major, and then the descriptor's leading offset is the distance between panels.
+    DEVICE void start_output() {
+      const u64 v = matrix_descriptor<ROW_BYTES>(values.data()) + ((u64)(Values::PANEL_BYTES / 16 - 1) << 16);
+      values.consumer_wait();
+      pin(rows.output), pin(weights);
+      begin_products();
+      UNROLL for (int k = 0; k < KEYS / 16; k++) wgmma(rows.output, fragment(weights, k), v + k * ROW_BYTES);
+      commit_products();
+    }
+
+    template <int PENDING>
+    DEVICE void softmax(int first_query, int first_key) {
+      wait_for_products<PENDING>();
+      pin(scores);
+      Softmax::mask(a, scores, first_query, first_key, (const float *)(shared_memory() + BIAS) + keys.stage * KEYS);
+      keys.consumer_release();
+      rows.exponentiate(scores);
+    }
+
+    DEVICE void finish_output() {
+      wait_for_products<0>();
+      pin(rows.output), pin(weights);
+      values.consumer_release();
+    }
+
+    DEVICE void take_turn() {
+      if (OVERLAP == PING_PONG) named_barrier_sync(1 + group, 256);
+    }
+    DEVICE void pass_turn() {
+      if (OVERLAP == PING_PONG) named_barrier_arrive(1 + (group + 1) % GROUPS, 256);
+    }
+
+    DEVICE void weigh_keys(int first_query, int first_key) {
+      keys.consumer_wait();
+      start_scores();
+      softmax<0>(first_query, first_key);
+      rows.prepare(scores, weights);
+    }
+
+    DEVICE void serial_mainloop(int first_query, int key, int end) {
+#pragma unroll 1
+      for (; key < end; key += KEYS) {
+        weigh_keys(first_query, key);
+        start_output();
+        finish_output();
+      }
+    }
+
+    // The wait for the next keys comes between the softmax and finish_output on purpose. It ends the basic block, and
+    // without that ptxas moves the wait for the GEMM above the exponentials, so that nothing overlaps.
+    DEVICE void pipelined_mainloop(int first_query, int key, int end) {
+      if (key == end) return;
+      weigh_keys(first_query, key);
+      if ((key += KEYS) < end) keys.consumer_wait();
+#pragma unroll 1
+      while (key < end) {
+        take_turn();
+        start_scores();
+        start_output();
+        pass_turn();
+        softmax<1>(first_query, key);
+        pin(scores);
+        if ((key += KEYS) < end) keys.consumer_wait();
+        finish_output();
+        rows.prepare(scores, weights);
+      }
+      start_output();
+      finish_output();
+    }
+
+    // The warps' rows are dealt out to the cluster's blocks. Returns whether this block stores this warp's.
+    DEVICE bool merge_splits() {
+      const u32 warp = threadIdx.x / 32, owner = warp % SPLITS, partials = PARTIALS + warp / SPLITS * WARP_PARTIALS;
+      cluster_wait();
+      if (owner != split()) {
+        const u32 there = address_in(owner, base()), place = (split() + SPLITS - owner) % SPLITS - 1;
+        rows.write_partial([&](int offset, const float *x) {
+          send(there + partials + place * Softmax::PARTIAL_BYTES + offset, there + PARTIALS_BARRIER, x);
+        });
+        return false;
+      }
+      barrier_wait_for_cluster(base() + PARTIALS_BARRIER);
+      UNROLL for (int i = 0; i < SPLITS - 1; i++)
+          rows.merge_partial(shared_memory() + partials + i * Softmax::PARTIAL_BYTES);
+      return true;
+    }
+
+    DEVICE void run() {
+      if (group == GROUPS - 1) pass_turn();
+      for_each_tile(a, [&](const Tile &tile) {
+        const int first_query = tile.first_query + threadIdx.x / 32 * 16;
+        const int key = first_key(tile, split()), end = first_key(tile, split() + 1);
+        rows.start(a);
+        wait_for_inputs();
+        queries.consumer_wait();
+        OVERLAP == SERIAL ? serial_mainloop(first_query, key, end) : pipelined_mainloop(first_query, key, end);
+        queries.consumer_release();
+        if (SPLITS == 1 || merge_splits()) rows.epilogue(a, tile.sample, tile.head, first_query);
+      });
+    }
+  };
+
+  static DEVICE void run(const Arguments &a) {
+    if (threadIdx.x == 0) {
+      Queries::create(), Keys::create(), Values::create();
+      if (SPLITS > 1) {
+        barrier_create(base() + PARTIALS_BARRIER, 1);
+        barrier_expect(base() + PARTIALS_BARRIER, divide_up(4 * GROUPS - split(), SPLITS) * WARP_PARTIALS);
+      }
+      publish_barriers();
+    }
+    __syncthreads();
+    if (SPLITS > 1) cluster_arrive();                                  // no block sends before all have their barriers
+    const int group = __shfl_sync(0xffffffffu, threadIdx.x / 128, 0);  // the shuffle shows that it is uniform
+    if (group == GROUPS) {
+      if (MOVES_REGISTERS) shrink_registers<PRODUCER_REGISTERS>();
+      if (threadIdx.x / 32 == 4 * GROUPS && is_elected()) producer(a);
+    } else {
+      if (MOVES_REGISTERS) grow_registers<MOVES_REGISTERS ? CONSUMER_REGISTERS : 24>();
+      Consumer{a, group}.run();
+    }
+  }
+};
