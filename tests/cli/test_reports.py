@@ -148,3 +148,8 @@ def test_a_plan_names_files_without_their_folders(kiln, demo):
     kiln("build", demo / "fashion.h5", *flags, "--device=cpu", "--tune=none", "-o", "m.plan")
     content = (kiln.folder / "m.plan").read_bytes()
     assert b"demo" not in content and b"labels.txt\0" in content and b"images\0" in content
+
+
+def test_bench_does_not_compare_an_untuned_engine_with_itself(kiln, demo):
+    (row,) = kiln.json("bench", demo / "fashion.h5", "--device=cpu", "--tune=none", "--seconds=0.02", "--json")
+    assert 0 < row["error"] < 1e-4

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 
 import numpy as np
@@ -59,6 +60,27 @@ def test_a_partial_frame_is_an_error_after_the_whole_ones(kiln, demo_plan):
     done = kiln("run", demo_plan, "--stream=28x28:grey", stdin=bytes(800), status=1)
     assert len(done.stdout.splitlines()) == 1
     assert "16 bytes into frame 1" in done.stderr
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE])
+def test_the_results_so_far_are_saved_however_a_stream_ends(kiln, demo, demo_plan, ending):
+    frames = [Image.open(path).tobytes() for path in sorted((demo / "images").glob("*.png"))]
+    command = [kiln.program, "run", demo_plan, "--stream=28x28:grey", "--save=out.npz"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(
+        command, cwd=kiln.folder, preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL), **pipes
+    ) as process:
+        for frame in frames[:3]:
+            process.stdin.write(frame)
+            process.stdout.readline()
+        if ending == signal.SIGPIPE:
+            process.stdout.close()
+            process.stdin.write(frames[3])
+        else:
+            process.send_signal(ending)
+        assert process.wait(60) == -ending
+    (expected,) = np.load(demo / "expected.npz").values()
+    kiln.assert_close(np.load(kiln.folder / "out.npz")["garment"], expected[: 4 if ending == signal.SIGPIPE else 3])
 
 
 @pytest.mark.release

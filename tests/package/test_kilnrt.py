@@ -5,9 +5,12 @@ import logging
 import os
 import pickle
 import re
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy as shallow_copy
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -224,6 +227,54 @@ def test_what_is_built_refuses_build_options(engine, tmp_path):
                 call(built, precision="fp16")
         with pytest.raises(TypeError, match="already built, so it takes no precision"):
             kilnrt.export(built, tmp_path / "model.onnx", precision="fp16")
+
+
+def test_labels_for_each_output(tmp_path):
+    (tmp_path / "wide.txt").write_text("near\nfar\n")
+    for wide in (tmp_path / "wide.txt", ["near", "far"], {"far": 1, "near": 0}):
+        built = kilnrt.build(ROOT / "tests/cli/fixtures/pair.h5", labels={"narrow": ["gap"], "wide": wide}, **QUICK)
+        assert [port.labels for port in built.outputs] == [("near", "far"), ("gap",)]
+
+
+def test_no_pickle_or_copy_loses_recurrent_state():
+    built, (x, y) = kilnrt.build(GRAPHS / "stateful", **QUICK), np.load(GRAPHS / "stateful_runs.npy")[0]
+    for duplicate in (lambda it: pickle.loads(pickle.dumps(it)), shallow_copy, deepcopy):
+        np.testing.assert_allclose(duplicate(built).predict(x), y, atol=1e-5)
+        built.predict(x)
+        for holder in (built, built.context()):
+            with pytest.raises(kilnrt.UnsupportedError, match="state"):
+                duplicate(holder)
+        built.reset()
+
+
+def test_nothing_is_written_over_a_source_or_another_model(tmp_path):
+    shutil.copytree(GRAPHS / "stateful", tmp_path / "saved")
+    shutil.copy(DEMO / "labels.txt", tmp_path)
+    graph, labels, other = tmp_path / "own.pb", tmp_path / "labels.txt", tmp_path / "saved/saved_model.pb"
+    kilnrt.export(MODEL, graph)
+    built = kilnrt.build(graph, labels=labels, **QUICK)
+    before = [path.read_bytes() for path in (graph, labels, other)]
+    for write in (
+        lambda: built.save(graph),
+        lambda: built.save(labels),
+        lambda: built.save(other),
+        lambda: kilnrt.export(built, graph),
+        lambda: kilnrt.export(graph, graph),
+        lambda: kilnrt.export(tmp_path / "saved", other),
+    ):
+        with pytest.raises(kilnrt.FileError, match="would replace"):
+            write()
+    assert [path.read_bytes() for path in (graph, labels, other)] == before
+    built.save(tmp_path / "m.plan")
+    kilnrt.load(tmp_path / "m.plan").save(tmp_path / "m.plan")
+
+
+def test_options_that_would_be_dropped_are_refused(tmp_path):
+    with pytest.raises(kilnrt.ArgumentError, match="precision"):
+        kilnrt.build(MODEL, calibrate=X)
+    with pytest.raises(kilnrt.ArgumentError, match="no preprocessing"):
+        kilnrt.export(MODEL, tmp_path / "m.onnx", preprocess="tf")
+    assert kilnrt.verify(MODEL, [X], precision="fp16", **QUICK)["passed"]
 
 
 def test_labels_keep_their_places():

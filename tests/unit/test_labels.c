@@ -28,6 +28,8 @@ TEST(every_spelling_gives_the_same_names) {
       BYTES("2 b\n1 é a\n"),
       BYTES("2. b\n1. é a\n"),
       BYTES("b 1\né a 0\n"),
+      BYTES("b,1.0\né a,0.0\n"),
+      BYTES("1.0,b\n0.0,é a\n"),
       BYTES("b,1\né a,0\n"),
       BYTES("b: 2\n'é a': 1\n"),
       BYTES("#classes\n1 - b\n0 - é a\n"),

@@ -15,7 +15,8 @@ const char *const list_titles[] = {"labels", "id2label", "classes", "class_names
 bool parse_class_number(const char *text, int64_t *number) {
   enum { MOST_DIGITS = 9 };
   const size_t digits = text ? strspn(text, "0123456789") : 0;
-  if (!digits || digits > MOST_DIGITS || text[digits]) return false;
+  // A column of floats has "3.0".
+  if (!digits || digits > MOST_DIGITS || (text[digits] && strcmp(text + digits, ".0") != 0)) return false;
   *number = strtoll(text, NULL, 10);
   return true;
 }
