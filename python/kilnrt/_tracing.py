@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from typing import Any, Callable, Iterator, Mapping, Optional, Sequence
+from typing import Any, Callable, Iterator, List, Mapping, Optional, Sequence
 
 import numpy as np
 
@@ -94,7 +94,7 @@ def trace_tensorflow(model: Any, path: str, any_size: bool) -> Any:
 
 def _predict_with_own_calls_inlined(model: Any, x: Any) -> Any:
     """Called on symbolic tensors, a layer only records the call. Those with code of their own now run that code."""
-    origins = []
+    origins: List[Any] = []
 
     def run(layer: Any, *args: Any, **kwargs: Any) -> Any:
         results = layer.call(*args, **kwargs)
