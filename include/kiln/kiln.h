@@ -165,6 +165,10 @@ KILN_API kiln_status kiln_context_output_shape(const kiln_context *context, cons
 // Orders later runs in a CUstream or cudaStream_t of the device's primary context. NULL returns to the context's own
 // stream, where every run is complete on return; for CUDA's default stream pass cudaStreamLegacy.
 KILN_API kiln_status kiln_context_set_stream(kiln_context *context, void *stream);
+// Waits for the runs that were left in a stream. Such a run returns before it is known whether its FP16 values
+// overflowed (KILN_ERROR_ACCURACY) or an index was out of range (KILN_ERROR_ARGUMENT). This call reports that, and so
+// does the first later run that finds it out. After an overflow the context computes in FP32, so repeat the run.
+KILN_API kiln_status kiln_context_synchronize(kiln_context *context);
 // Zeroes the state of stateful recurrent layers.
 KILN_API kiln_status kiln_context_reset(kiln_context *context);
 

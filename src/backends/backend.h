@@ -5,6 +5,7 @@
 
 #include <kiln/build.h>
 
+#include "backends/checks.h"
 #include "backends/frame.h"
 #include "graph/graph.h"
 
@@ -20,6 +21,7 @@ typedef struct CompileRequest {
   Span saved;          // what `save` wrote, perhaps elsewhere or by another version; ignored unless it fits
   const kiln_callbacks *callbacks;
   bool takes_frames;  // `take_frame` may be called
+  bool plain_sums;    // use no algorithm that needs CHECK_OUTLIER
   // NULL, or zeros by node index. A backend marks each constant whose elements its program goes on reading in place.
   bool *borrowed;
 } CompileRequest;
@@ -36,6 +38,7 @@ typedef struct Program {
 
 typedef struct Executor {
   const Program *program;
+  FailedChecks failed;  // in runs that have completed; the caller clears it
 } Executor;
 
 // The elements of one port, in the port's own type, for the samples of this run.
@@ -48,7 +51,15 @@ typedef struct RunRequest {
   int32_t samples;
   const Binding *inputs, *outputs;  // one for each port of the graph
   void *stream;                     // the caller's; when NULL, or with any host output, the run is complete on return
+  bool stops_at_failure;            // of a check, since the caller will then not use the outputs
 } RunRequest;
+
+// Whether the run is left in the caller's stream.
+static inline bool run_is_deferred(const Graph *graph, const RunRequest *request) {
+  for (size_t i = 0; request->stream && i < graph->outputs.count; i++)
+    if (request->outputs[i].place == KILN_HOST) return false;
+  return request->stream;
+}
 
 typedef struct FrameRequest {
   const kiln_frame *frame;  // checked, with its defaults filled in
@@ -78,8 +89,11 @@ typedef struct Backend {
 
   kiln_status (*open)(const Program *program, Executor **executor);
   void (*close)(Executor *executor);
-  // Allocates nothing.
+  // Allocates nothing. A run that fails a check still succeeds, with results that are not to be used.
   kiln_status (*run)(Executor *executor, const RunRequest *request);
+  // Optional. Brings `failed` up to date with the runs that were left in a caller's stream. It waits for them if asked
+  // to, or if one of them is already known to have failed.
+  kiln_status (*collect)(Executor *executor, bool wait);
 
   // For benchmarks. Both take a request with host bindings, move its inputs to the device once, and time without them:
   // `repeats` runs back to back in all, and the share of each step.

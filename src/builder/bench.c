@@ -74,7 +74,7 @@ static kiln_status prepare(Bench *bench) {
                                 bind_all(bench->outputs, graph->outputs.count, &bench->arena)};
   if (!bench->request.inputs || !bench->request.outputs) return error_status();
   self_test_fill(&plan->self_test, graph, 0, bench->inputs);
-  return kiln_context_create(bench->engine, &bench->context);
+  return kiln_internal_create_test_context(bench->engine, &bench->context);
 }
 
 // The median of a few rounds, each long enough for the clock.
@@ -84,14 +84,14 @@ static kiln_status time_request(const Bench *bench, const RunRequest *request, d
   double rounds[ROUNDS], taken;
   int32_t repeats = 1;
   for (;; repeats *= 4) {
-    TRY(backend->time(bench->context->executor, request, repeats, &taken));
+    TRY(backend->time(bench->context->runner.executor, request, repeats, &taken));
     if (taken * 4 * ROUNDS >= budget || repeats >= MOST_REPEATS) break;
   }
   repeats = (int32_t)fmax(1, fmin(MOST_REPEATS, repeats * budget / (ROUNDS + 1) / fmax(taken, 1e-9)));
   size_t count = 0;
   while (count < ROUNDS && (count < FEWEST_ROUNDS || clock_seconds() - start < 2 * budget)) {
     TRY(report_progress(bench->options.callbacks, "bench", (int64_t)count, ROUNDS));
-    TRY(backend->time(bench->context->executor, request, repeats, &taken));
+    TRY(backend->time(bench->context->runner.executor, request, repeats, &taken));
     rounds[count++] = taken / repeats;
   }
   *seconds = quantile(rounds, count, 0.5);
@@ -216,7 +216,7 @@ static kiln_status describe_step(const Bench *bench, const StepProfile *step, ki
 
 static kiln_status measure_steps(Bench *bench) {
   StepProfiles steps = {0};
-  kiln_status status = bench->engine->device.backend->profile(bench->context->executor, &bench->request, &steps);
+  kiln_status status = bench->engine->device.backend->profile(bench->context->runner.executor, &bench->request, &steps);
   kiln_step_info *infos = status == KILN_OK ? ARENA_NEW(&bench->result->arena, kiln_step_info, steps.count) : NULL;
   if (!infos) status = error_status();
   for (size_t i = 0; i < steps.count && status == KILN_OK; i++)

@@ -80,7 +80,7 @@ kiln_status build_simulate_self_test(Build *build) {
 
 static kiln_status expect_what_the_engine_gives(kiln_engine *engine) {
   kiln_context *context;
-  TRY(kiln_context_create(engine, &context));
+  TRY(kiln_internal_create_test_context(engine, &context));
   Arena arena = {0};
   const kiln_status status = record_expected(&engine->plan, context, &arena);
   arena_free(&arena);

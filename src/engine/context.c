@@ -11,7 +11,6 @@
 
 static const Graph *graph_of(const kiln_context *context) { return context->engine->plan.graph; }
 
-// Pages that are never touched cost nothing, so every slot has its memory from the start.
 static kiln_status slot_reserve(Slot *slot, int64_t samples) {
   size_t bytes;
   if (!checked_multiply(slot->bytes, slot->node->shape.batched ? samples : 1, &bytes)) return fail_memory();
@@ -34,23 +33,21 @@ static void slot_free(Slot *slot) {
 }
 
 static kiln_status make_slots(kiln_context *context, const PortList *ports, Slot **slots, Binding **bindings) {
+  const Plan *plan = &context->engine->plan;
   *slots = ARENA_NEW(&context->arena, Slot, ports->count);
   *bindings = ARENA_NEW(&context->arena, Binding, ports->count);
   if (!*slots || !*bindings) return error_status();
   for (size_t i = 0; i < ports->count; i++) {
     (*slots)[i] = (Slot){.node = ports->items[i].node, .bytes = node_bytes(ports->items[i].node)};
-    TRY(slot_reserve(&(*slots)[i], context->engine->program->max_samples));
+    TRY(slot_reserve(&(*slots)[i], plan->batches[plan->batch_count - 1]));
   }
   return KILN_OK;
 }
 
 static kiln_status prepare(kiln_context *context) {
-  const kiln_engine *engine = context->engine;
   TRY(make_slots(context, &graph_of(context)->inputs, &context->inputs, &context->input_bindings));
   TRY(make_slots(context, &graph_of(context)->outputs, &context->outputs, &context->output_bindings));
-  Executor *executor;
-  TRY(engine->device.backend->open(engine->program, &executor));
-  context->executor = executor;
+  TRY(runner_open(context->engine, &context->runner));
   return kiln_context_reset(context);
 }
 
@@ -70,9 +67,15 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **result) {
   return status;
 }
 
+kiln_status kiln_internal_create_test_context(kiln_engine *engine, kiln_context **context) {
+  TRY(kiln_context_create(engine, context));
+  (*context)->runner.accepts_indices = true;
+  return KILN_OK;
+}
+
 void kiln_context_close(kiln_context *context) {
   if (!context) return;
-  if (context->executor) context->engine->device.backend->close(context->executor);
+  runner_close(&context->runner);
   for (size_t i = 0; context->inputs && i < graph_of(context)->inputs.count; i++) slot_free(&context->inputs[i]);
   for (size_t i = 0; context->outputs && i < graph_of(context)->outputs.count; i++) slot_free(&context->outputs[i]);
   frame_state_free(context->frames);
@@ -171,6 +174,12 @@ static Binding bind_slot(const Slot *slot, Portion portion) {
   return needs_conversion(slot) ? (Binding){slot->memory, KILN_HOST} : (Binding){portion.data, slot->buffer.place};
 }
 
+static kiln_status reserve_for_conversion(Slot *slots, int32_t count, int64_t samples) {
+  for (int i = 0; i < count; i++)
+    if (needs_conversion(&slots[i])) TRY(slot_reserve(&slots[i], samples));
+  return KILN_OK;
+}
+
 static kiln_status run_portion(kiln_context *context, int64_t first, int32_t count) {
   const kiln_engine *engine = context->engine;
   for (int i = 0; i < engine->input_count; i++) {
@@ -184,8 +193,8 @@ static kiln_status run_portion(kiln_context *context, int64_t first, int32_t cou
   for (int i = 0; i < engine->output_count; i++)
     context->output_bindings[i] = bind_slot(&context->outputs[i], portion_of(&context->outputs[i], first, count));
 
-  const RunRequest request = {count, context->input_bindings, context->output_bindings, context->stream};
-  TRY(engine->device.backend->run(context->executor, &request));
+  const RunRequest request = {count, context->input_bindings, context->output_bindings, context->stream, true};
+  TRY(runner_run(&context->runner, &request));
 
   for (int i = 0; i < engine->output_count; i++) {
     const Slot *slot = &context->outputs[i];
@@ -205,6 +214,8 @@ static kiln_status run_samples(kiln_context *context, int64_t samples) {
     context->input_bindings[engine->input_count + i] = (Binding){states[i].memory, KILN_HOST};
     context->output_bindings[engine->output_count + i] = (Binding){next_states[i].memory, KILN_HOST};
   }
+  TRY(reserve_for_conversion(context->inputs, engine->input_count, min64(most, samples)));
+  TRY(reserve_for_conversion(context->outputs, engine->output_count, min64(most, samples)));
   for (int64_t first = 0; first < samples; first += most)
     TRY(run_portion(context, first, (int32_t)min64(most, samples - first)));
   for (int i = 0; i < state_count; i++) {
@@ -253,6 +264,13 @@ kiln_status kiln_context_run(kiln_context *context, const kiln_buffer *inputs, i
                              kiln_buffer *outputs, int32_t output_count) {
   TRY(context_claim(context));
   const kiln_status status = context_run(context, inputs, input_count, outputs, output_count);
+  context_release(context);
+  return status;
+}
+
+kiln_status kiln_context_synchronize(kiln_context *context) {
+  TRY(context_claim(context));
+  const kiln_status status = runner_collect(&context->runner, true);
   context_release(context);
   return status;
 }

@@ -2,15 +2,15 @@
 #ifndef KILN_ENGINE_CONTEXT_H
 #define KILN_ENGINE_CONTEXT_H
 
-#include "engine/engine.h"
+#include "engine/checked_run.h"
 #include "engine/frames.h"
 
 // What a context keeps for one port.
 typedef struct Slot {
   const Node *node;
   size_t bytes;  // for one sample, or in all if the port has no batch
-  // Room for as many samples as one run of the program takes, for conversion and for state. An output's is also what a
-  // caller with no buffer receives, and grows for that.
+  // Room for conversion and for state, and what a caller with no buffer for an output receives. It starts with as many
+  // samples as the engine was built for, and grows when a run needs more.
   void *memory;
   size_t capacity;
   LIST(void *) outgrown;  // earlier blocks, to which a caller's buffer may still point
@@ -19,7 +19,7 @@ typedef struct Slot {
 
 struct kiln_context {
   kiln_engine *engine;
-  Executor *executor;
+  Runner runner;
   void *stream;
   Slot *inputs, *outputs;  // one for each port, the state included
   Binding *input_bindings, *output_bindings;

@@ -8,6 +8,7 @@
 #include "base/destination.h"
 #include "base/file.h"
 #include "base/options.h"
+#include "engine/fallback.h"
 #include "engine/frames.h"
 #include "plan/ports.h"
 
@@ -79,6 +80,7 @@ kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_options *opt
     return error_status();
   }
   atomic_init(&engine->references, 1);
+  pthread_mutex_init(&engine->fallback_lock, NULL);
   engine->plan = *plan;
   *plan = (Plan){0};
   kiln_status status = describe_ports(engine);
@@ -176,6 +178,8 @@ kiln_status kiln_engine_save_memory(const kiln_engine *engine, void *plan, size_
 void kiln_engine_close(kiln_engine *engine) {
   if (!engine || atomic_fetch_sub(&engine->references, 1) > 1) return;
   if (engine->program) engine->device.backend->release(engine->program);
+  fallback_free(engine->fallback);
+  pthread_mutex_destroy(&engine->fallback_lock);
   plan_free(&engine->plan);
   free(engine);
 }

@@ -3,6 +3,7 @@
 #ifndef KILN_ENGINE_ENGINE_H
 #define KILN_ENGINE_ENGINE_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "backends/backend.h"
@@ -23,6 +24,8 @@ struct kiln_engine {
   bool *borrowed;                     // as in CompileRequest; the elements of the other constants may have been dropped
   int32_t input_count, output_count;  // without the state
   kiln_tensor_info *inputs, *outputs;
+  struct Fallback *fallback;  // NULL until a run needs it
+  pthread_mutex_t fallback_lock;
 };
 
 // Finds the device that `name` stands for, which may be NULL or "auto", and checks that it is there. For "auto",

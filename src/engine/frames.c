@@ -92,7 +92,7 @@ static kiln_status prepare_on_device(const kiln_context *context, const kiln_fra
   input->bytes = input->bytes / sizeof(float) * kiln_type_size(input->type);
   input->place = KILN_DEVICE;
   const FrameRequest request = {&frame, &cutter->recipe, cutter->cuts.items, count, context->stream};
-  return context->engine->device.backend->take_frame(context->executor, &request, &input->data);
+  return context->engine->device.backend->take_frame(context->runner.executor, &request, &input->data);
 }
 
 static kiln_status check_count(const kiln_preprocessor *preprocessor, const kiln_box *boxes, int32_t count) {
@@ -108,6 +108,7 @@ static kiln_status check_count(const kiln_preprocessor *preprocessor, const kiln
 
 static kiln_status run_frame(kiln_context *context, const kiln_frame *frame, const kiln_box *boxes, int32_t count,
                              kiln_buffer *outputs, int32_t output_count) {
+  TRY(runner_collect(&context->runner, false));  // which may change the executor that takes the frame
   if (!context->frames) context->frames = HEAP_NEW(FrameState, 1);
   FrameState *state = context->frames;
   if (!state) return error_status();

@@ -1,9 +1,11 @@
 // The reference behind the backend interface. Unlike a real backend, it allocates as it runs.
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "backends/reference/reference.h"
 #include "base/clock.h"
+#include "base/half.h"
 #include "engine/engine.h"
 
 typedef struct ReferenceProgram {
@@ -68,7 +70,21 @@ static kiln_status run_observed(Executor *executor, const RunRequest *request, c
   return reference_run(graph, (const void *const *)inputs, outputs, observer);
 }
 
-static kiln_status run(Executor *executor, const RunRequest *request) { return run_observed(executor, request, NULL); }
+static bool has_infinite_half(const Half *halves, int64_t count) {
+  for (int64_t i = 0; i < count; i++)
+    if (isinf(half_to_float(halves[i]))) return true;
+  return false;
+}
+
+static kiln_status check_node(void *user, const Node *node, const void *data) {
+  if (node->type == KILN_FLOAT16 && has_infinite_half(data, node_elements(node)))
+    checks_record(user, CHECK_FP16_RANGE, node->index);
+  return KILN_OK;
+}
+
+static kiln_status run(Executor *executor, const RunRequest *request) {
+  return run_observed(executor, request, &(Observer){check_node, &executor->failed});
+}
 
 static kiln_status time_runs(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds) {
   const double start = clock_seconds();

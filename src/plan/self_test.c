@@ -95,7 +95,7 @@ static kiln_status run_test(const SelfTest *test, const Graph *graph, kiln_conte
 kiln_status self_test_measure(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
                               double *error) {
   kiln_context *context;
-  TRY(kiln_context_create(engine, &context));
+  TRY(kiln_internal_create_test_context(engine, &context));
   Arena arena = {0};
   const kiln_status status = run_test(test, graph, context, kiln_engine_precision(engine), samples, &arena, error);
   arena_free(&arena);

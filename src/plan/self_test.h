@@ -37,4 +37,7 @@ kiln_status self_test_check(const SelfTest *test, const Graph *graph, kiln_engin
 kiln_status self_test_sensitivity(const SelfTest *test, const Graph *graph, kiln_precision precision, double wanted,
                                   const kiln_callbacks *callbacks, double *sensitivity);
 
+// A context for generated inputs, whose indices may be anything. One outside its range then selects zeros.
+KILN_API kiln_status kiln_internal_create_test_context(kiln_engine *engine, kiln_context **context);
+
 #endif

@@ -87,6 +87,7 @@ kiln_status samples_compare(const Samples *samples, double tolerance) {
 
 kiln_status samples_check(const Samples *samples, const Backend *backend, Executor *executor, double tolerance) {
   TRY(backend->run(executor, &samples->request));
+  if (check_failed(&executor->failed, CHECK_FP16_RANGE)) return fail(KILN_ERROR_ACCURACY, "it reports an overflow");
   return samples_compare(samples, tolerance);
 }
 

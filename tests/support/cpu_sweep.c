@@ -61,18 +61,21 @@ static void poison_tensor(char *memory, const Operand *operand) {
 // Once all that the steps may write is poisoned again, the executor's whole memory must be.
 static kiln_status check_guards(const CpuProgram *program, const CpuExecutor *executor) {
   for (int32_t thread = 0; thread < program->base.threads; thread++) {
-    char *memory = executor_memory(executor, program->spreads ? thread : 0);
+    const int32_t owner = executor->spread.data ? thread : 0;
+    char *memory = executor_memory(executor, owner);
     for (const Schedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
-      memset(executor_scratch(executor, thread), POISON, s->scratch_bytes);
+      memset(executor_scratch(executor, owner), POISON, s->scratch_bytes);
       for (size_t i = 0; i < s->graph->inputs.count; i++) poison_tensor(memory, &s->inputs[i]);
       for (size_t i = 0; i < s->steps.count; i++) {
         const Step *step = s->steps.items[i];
+        if (step->parts > 1) memset(executor_shared_scratch(executor, thread), POISON, step->scratch_bytes);
         if (!step->host) poison_tensor(memory, &step->output);
         memset(memory + step->shared_offset, POISON, step->shared_bytes);
       }
     }
   }
-  return check_poison(executor->pages, executor->bytes, "the memory between tensors");
+  TRY(check_poison(executor->common.data, executor->common.bytes, "the memory between tensors"));
+  return check_poison(executor->spread.data, executor->spread.bytes, "the memory between other threads' tensors");
 }
 
 static kiln_status run_program(Case *c, const CpuProgram *program) {
@@ -81,7 +84,8 @@ static kiln_status run_program(Case *c, const CpuProgram *program) {
   Binding inputs[MAX_PORTS], output = {c->result};
   for (size_t i = 0; i < c->graph->inputs.count; i++) inputs[i] = (Binding){c->inputs[i]};
   const size_t bytes = node_bytes(output_of(c));
-  memset(executor->pages, POISON, executor->bytes);
+  memset(executor->common.data, POISON, executor->common.bytes);
+  if (executor->spread.data) memset(executor->spread.data, POISON, executor->spread.bytes);
   memset(c->result, POISON, bytes + GUARD_BYTES);
   cpu_executor_run(executor, &(RunRequest){c->samples, inputs, &output});
   const kiln_status status = check_guards(program, executor);

@@ -172,7 +172,8 @@ TEST(the_workspace_caps_an_executor) {
   assert_ok(cpu_backend.compile(&request, &program));
   CpuExecutor *executor;
   assert_ok(cpu_executor_open((const CpuProgram *)program, &executor));
-  assert_at_most((double)executor->bytes, (double)request.workspace + 1024 + getpagesize());
+  assert_at_most((double)(executor->common.bytes + executor->spread.bytes),
+                 (double)request.workspace + 1024 + getpagesize());
   cpu_executor_close(executor);
   cpu_backend.release(program);
   graph_free(graph);

@@ -34,8 +34,8 @@ static kiln_status compile_working_graph(const CompileRequest *request, CpuProgr
   uint8_t *variants = HEAP_NEW(uint8_t, request->graph->nodes.count);
   if (!variants) return error_status();
   settings.variants = variants;
-  const bool restored = cpu_restore_choices(request, &settings, variants);
-  kiln_status status = restored ? KILN_OK : cpu_make_choices(request, &settings, variants);
+  const bool restored = !request->plain_sums && cpu_restore_choices(request, &settings, variants);
+  kiln_status status = restored || request->plain_sums ? KILN_OK : cpu_make_choices(request, &settings, variants);
   const int32_t largest = request->batch_count ? request->batches[request->batch_count - 1] : 1;
   if (status == KILN_OK) status = cpu_program_create(request->graph, &settings, largest, request->workspace, program);
   free(variants);
@@ -81,6 +81,7 @@ static kiln_status compile(const CompileRequest *request, Program **program) {
     return status;
   }
   compiled->owned_graph = graph;
+  compiled->origins = origins;
   for (const Schedule *s = compiled->schedules; s < compiled->schedules + compiled->schedule_count; s++) {
     note_borrowed(s->outputs, graph->outputs.count, origins, request->borrowed);
     for (size_t i = 0; i < s->steps.count; i++) {
@@ -159,5 +160,15 @@ static kiln_status profile(Executor *executor, const RunRequest *request, StepPr
   return status;
 }
 
-const Backend cpu_backend = {"cpu",         probe,          compile, save,      release,
-                             open_executor, close_executor, run,     time_runs, profile};
+const Backend cpu_backend = {
+    .name = "cpu",
+    .probe = probe,
+    .compile = compile,
+    .save = save,
+    .release = release,
+    .open = open_executor,
+    .close = close_executor,
+    .run = run,
+    .time = time_runs,
+    .profile = profile,
+};

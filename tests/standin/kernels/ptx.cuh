@@ -40,6 +40,9 @@ DEVICE u32 max_halves(u32 x, u32 y) {
   return pack_halves(fmaxf(x0, y0), fmaxf(x1, y1));
 }
 
+DEVICE u32 abs_halves(u32 pair) { return pair & 0x7fff7fffu; }
+DEVICE bool has_infinite_half(u32 pair) { return (pair & 0x7fff) == 0x7c00 || (pair >> 16 & 0x7fff) == 0x7c00; }
+
 // ---- Floats
 
 DEVICE float at_least(float x, float bound) { return x < bound ? bound : x; }

@@ -88,7 +88,7 @@ typedef struct PairedKernels {
   int32_t panel_vectors;
   void (*pack_panel)(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
                      const float *column_inverses, const float *row_scales, float *out);
-  void (*pack_pixel)(const PairedPixel *pixel, const float *const *runs, float *out);
+  bool (*pack_pixel)(const PairedPixel *pixel, const float *const *runs, float *out);  // false for an infinity
   void (*multiply)(const Product *product);  // of packed pixels, as one run, by a packed panel
 } PairedKernels;
 
@@ -104,7 +104,8 @@ typedef struct StrassenOutput {
 } StrassenOutput;
 
 typedef struct StrassenKernels {
-  void (*inputs)(const float *const pair[2], const float *row_scales, int32_t half, float *out, ptrdiff_t term_stride);
+  // Gives the sum of the squares of both pixels.
+  float (*inputs)(const float *const pair[2], const float *row_scales, int32_t half, float *out, ptrdiff_t term_stride);
   // Packs a panel as [term][depth / 2][columns / 2].
   void (*weights)(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
                   const float *column_inverses, const float *row_scales, float *out);
@@ -227,12 +228,14 @@ typedef struct WinogradOutput {
 
 typedef struct WinogradKernels {
   struct {
-    void (*input)(const float *const *pixels, int32_t channels, float *out, ptrdiff_t point_stride);
+    // Gives the sum of the squares of all the pixels.
+    float (*input)(const float *const *pixels, int32_t channels, float *out, ptrdiff_t point_stride);
     void (*output)(const WinogradOutput *tile);
   } tiles[WINOGRAD_TILE_COUNT];
   // From [taps][channels][columns], with those strides, to [points][channels][columns] with no gaps.
   void (*weights)(WinogradTile tile, const float *kernel, ptrdiff_t tap_stride, ptrdiff_t channel_stride,
                   int32_t channels, int32_t columns, float *out);
+  float (*squares)(const float *pixel, int32_t channels);  // their sum
 } WinogradKernels;
 
 // ----

@@ -77,7 +77,7 @@ INLINE float weigh_pixel(const PairedPixel *pixel, const float *const *runs, flo
   return vector_sum(squares[0] + squares[1]);
 }
 
-static void pack_pixel(const PairedPixel *pixel, const float *const *runs, float *out) {
+static bool pack_pixel(const PairedPixel *pixel, const float *const *runs, float *out) {
   typedef uint64_t Pairs __attribute__((vector_size(sizeof(Vector))));
   const ptrdiff_t depth = (ptrdiff_t)pixel->run_count * pixel->run_length;
   float size = 1, squares = weigh_pixel(pixel, runs, 1, out);
@@ -98,6 +98,7 @@ static void pack_pixel(const PairedPixel *pixel, const float *const *runs, float
   }
   out[depth] = vector_fold(products[0] + products[1])[0];
   out[depth + 1] = squares == 0 ? 0 : size * float_from_bits(exponent << 23);
+  return !__builtin_isinf(squares);
 }
 
 // ---- Weights

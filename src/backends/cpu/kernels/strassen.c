@@ -13,15 +13,19 @@ INLINE void store_terms(float *out, ptrdiff_t term_stride, const Vector terms[ST
   UNROLL for (int i = 0; i < STRASSEN_TERMS; i++) vector_store(out + i * term_stride, terms[i]);
 }
 
-static void sum_inputs(const float *const pair[2], const float *row_scales, int32_t half, float *out,
-                       ptrdiff_t term_stride) {
+static float sum_inputs(const float *const pair[2], const float *row_scales, int32_t half, float *out,
+                        ptrdiff_t term_stride) {
   const float *first = pair[0], *second = pair[1];
+  Vector squares = vector_zero();
   for (ptrdiff_t c = 0; c < half; c += LANES) {
+    const Vector x[] = {vector_load(first + c), vector_load(first + half + c), vector_load(second + c),
+                        vector_load(second + half + c)};
     const Vector left = vector_load(row_scales + c), right = vector_load(row_scales + half + c);
-    const Vector a00 = vector_load(first + c) * left, a01 = vector_load(first + half + c) * right;
-    const Vector a10 = vector_load(second + c) * left, a11 = vector_load(second + half + c) * right;
+    const Vector a00 = x[0] * left, a01 = x[1] * right, a10 = x[2] * left, a11 = x[3] * right;
+    squares += vector_fma(x[0], x[0], vector_fma(x[1], x[1], vector_fma(x[2], x[2], x[3] * x[3])));
     store_terms(out + c, term_stride, (Vector[]){a00 + a11, a10 + a11, a00, a11, a00 + a01, a10 - a00, a01 - a11});
   }
+  return vector_sum(squares);
 }
 
 static void sum_weights(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,

@@ -57,13 +57,15 @@ INLINE void from_points(const Vector *x, Vector *y, const int points, const int 
   }
 }
 
-INLINE void transform_input(const float *const *pixels, int32_t channels, float *out, ptrdiff_t point_stride,
-                            const int axes, const int points) {
+INLINE float transform_input(const float *const *pixels, int32_t channels, float *out, ptrdiff_t point_stride,
+                             const int axes, const int points) {
+  Vector all_squares = vector_zero();
   for (ptrdiff_t c = 0; c < channels; c += LANES) {
-    Vector half[MAX_POINTS][MAX_POINTS], x[MAX_POINTS], y[MAX_POINTS];
+    Vector half[MAX_POINTS][MAX_POINTS], x[MAX_POINTS], y[MAX_POINTS], squares[2] = {{0}};
     const int rows = axes == 2 ? points : 1;
     UNROLL for (int column = 0; column < points; column++) {
       UNROLL for (int row = 0; row < rows; row++) y[row] = x[row] = vector_load(pixels[row * points + column] + c);
+      UNROLL for (int row = 0; row < rows; row++) squares[row % 2] = vector_fma(x[row], x[row], squares[row % 2]);
       if (axes == 2) to_points(x, y, points);
       UNROLL for (int row = 0; row < rows; row++) half[row][column] = y[row];
     }
@@ -72,7 +74,18 @@ INLINE void transform_input(const float *const *pixels, int32_t channels, float 
       to_points(half[row], y, points);
       UNROLL for (int column = 0; column < points; column++, to += point_stride) vector_store(to, y[column]);
     }
+    all_squares += vector_keep_first(squares[0] + squares[1], channels - c, vector_zero());
   }
+  return vector_sum(all_squares);
+}
+
+static float sum_squares(const float *pixel, int32_t channels) {
+  Vector squares = vector_zero();
+  for (ptrdiff_t c = 0; c < channels; c += LANES) {
+    const Vector x = vector_keep_first(vector_load(pixel + c), channels - c, vector_zero());
+    squares = vector_fma(x, x, squares);
+  }
+  return vector_sum(squares);
 }
 
 INLINE void finish_row(const WinogradOutput *tile, ptrdiff_t row, ptrdiff_t c, const Vector *sums, const int outputs) {
@@ -154,9 +167,9 @@ static void transform_weights(WinogradTile tile, const float *kernel, ptrdiff_t 
 
 // X(axes, points): the input's transform does not depend on the window.
 #define INPUTS(X) X(2, 4) X(2, 6) X(2, 8) X(1, 6) X(1, 8) X(1, 10)
-#define DEFINE_INPUT(axes, points)                                                                                  \
-  static void input_##axes##_##points(const float *const *pixels, int32_t channels, float *out, ptrdiff_t stride) { \
-    transform_input(pixels, channels, out, stride, axes, points);                                                   \
+#define DEFINE_INPUT(axes, points)                                                                                   \
+  static float input_##axes##_##points(const float *const *pixels, int32_t channels, float *out, ptrdiff_t stride) { \
+    return transform_input(pixels, channels, out, stride, axes, points);                                             \
   }
 INPUTS(DEFINE_INPUT)
 
@@ -167,4 +180,4 @@ INPUTS(DEFINE_INPUT)
 WINOGRAD_TILES(DEFINE_OUTPUT)
 
 #define ENTRY(axes, points, outputs) {input_##axes##_##points, output_##axes##_##points##_##outputs},
-const WinogradKernels IN_SET(cpu_winograd_kernels) = {{WINOGRAD_TILES(ENTRY)}, transform_weights};
+const WinogradKernels IN_SET(cpu_winograd_kernels) = {{WINOGRAD_TILES(ENTRY)}, transform_weights, sum_squares};

@@ -15,24 +15,45 @@ static size_t padded(size_t bytes) { return (size_t)round_up((int64_t)bytes, CPU
 
 static void prepare_thread(void) { host_flush_subnormals(); }
 
+static void make_room(size_t *room, size_t bytes) {
+  if (padded(bytes) > *room) *room = padded(bytes);
+}
+
+static bool take_pages(const CpuExecutor *executor, size_t bytes, Pages *pages) {
+  const bool huge = program_of(executor)->settings.weight_bytes + executor->memory_bytes >= HUGE_PAGES_FROM;
+  void *data = host_pages(&bytes, huge);
+  if (data) *pages = (Pages){data, bytes};
+  return data;
+}
+
+// Whether each thread has a workspace. Without the memory for that, the threads go on sharing each sample.
+static bool can_spread(CpuExecutor *executor, int32_t samples) {
+  const CpuProgram *program = program_of(executor);
+  const size_t others = (size_t)program->base.threads - 1;
+  if (!program->spreads || samples < program->base.threads) return false;
+  return executor->spread.data ||
+         take_pages(executor, (executor->scratch_bytes + executor->memory_bytes) * others, &executor->spread);
+}
+
 kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor) {
   CpuExecutor *opened = HEAP_NEW(CpuExecutor, 1);
   if (!opened) return error_status();
   opened->base.program = &program->base;
-  for (int32_t i = 0; i < program->schedule_count; i++) {
-    const Schedule *schedule = &program->schedules[i];
-    if (padded(schedule->scratch_bytes) > opened->scratch_bytes)
-      opened->scratch_bytes = padded(schedule->scratch_bytes);
-    if (padded(schedule->memory_bytes) > opened->memory_bytes) opened->memory_bytes = padded(schedule->memory_bytes);
+  for (const Schedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
+    make_room(&opened->scratch_bytes, s->scratch_bytes);
+    make_room(&opened->memory_bytes, s->memory_bytes);
+    for (size_t i = 0; i < s->steps.count; i++)
+      if (s->steps.items[i]->parts > 1) make_room(&opened->shared_scratch_bytes, s->steps.items[i]->scratch_bytes);
   }
-  const size_t threads = (size_t)program->base.threads;
-  opened->bytes = opened->scratch_bytes * threads + opened->memory_bytes * (program->spreads ? threads : 1);
-  opened->pages = host_pages(&opened->bytes, program->settings.weight_bytes + opened->memory_bytes >= HUGE_PAGES_FROM);
-  opened->pool = opened->pages ? pool_create(program->base.threads, prepare_thread) : NULL;
+  const size_t others = (size_t)program->base.threads - 1;
+  if (take_pages(opened, opened->shared_scratch_bytes * others + opened->scratch_bytes + opened->memory_bytes,
+                 &opened->common))
+    opened->pool = pool_create(program->base.threads, prepare_thread);
   if (!opened->pool) {
     cpu_executor_close(opened);
     return error_status();
   }
+  can_spread(opened, program->largest_batch);  // so that no batch that it was built for allocates
   *executor = opened;
   return KILN_OK;
 }
@@ -40,30 +61,35 @@ kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor)
 void cpu_executor_close(CpuExecutor *executor) {
   if (!executor) return;
   pool_free(executor->pool);
-  host_pages_free(executor->pages, executor->bytes);
+  host_pages_free(executor->common.data, executor->common.bytes);
+  host_pages_free(executor->spread.data, executor->spread.bytes);
   free(executor);
 }
 
 typedef struct SharedPhase {
-  const CpuExecutor *executor;
+  CpuExecutor *executor;
   const Step *step;
   int32_t phase;
 } SharedPhase;
 
 static void run_part(void *context, int32_t part, int32_t thread) {
   const SharedPhase *shared = context;
-  const Job job = {executor_memory(shared->executor, 0), executor_scratch(shared->executor, thread), shared->phase,
-                   part, shared->step->parts};
+  const Job job = {executor_memory(shared->executor, 0),
+                   executor_shared_scratch(shared->executor, thread),
+                   shared->phase,
+                   part,
+                   shared->step->parts,
+                   &shared->executor->base.failed};
   shared->step->tactic->run(shared->step, &job);
 }
 
-static void run_step(const CpuExecutor *executor, const Step *step, int32_t thread) {
+static void run_step(CpuExecutor *executor, const Step *step, int32_t thread) {
   for (int32_t phase = 0; phase < step->phases; phase++) {
     if (thread == ALL_THREADS)
       pool_run(executor->pool, run_part, &(SharedPhase){executor, step, phase}, step->parts);
     else
-      step->tactic->run(step,
-                        &(Job){executor_memory(executor, thread), executor_scratch(executor, thread), phase, 0, 1});
+      step->tactic->run(step, &(Job){executor_memory(executor, thread), executor_scratch(executor, thread), phase, 0, 1,
+                                     &executor->base.failed});
   }
 }
 
@@ -87,7 +113,7 @@ static void copy_part(void *context, int32_t part, int32_t thread) {
 }
 
 // Threads share a large input as they will share the first layer, so that each finds its rows in its own cache.
-static void copy_inputs(const CpuExecutor *executor, const Schedule *schedule, const RunRequest *request, int32_t first,
+static void copy_inputs(CpuExecutor *executor, const Schedule *schedule, const RunRequest *request, int32_t first,
                         int32_t thread) {
   const CpuProgram *program = program_of(executor);
   char *memory = executor_memory(executor, thread == ALL_THREADS ? 0 : thread);
@@ -102,11 +128,14 @@ static void copy_inputs(const CpuExecutor *executor, const Schedule *schedule, c
   }
 }
 
-static void run_schedule(const CpuExecutor *executor, const Schedule *schedule, const RunRequest *request,
-                         int32_t first, int32_t thread) {
+static void run_schedule(CpuExecutor *executor, const Schedule *schedule, const RunRequest *request, int32_t first,
+                         int32_t thread) {
   const Job job = {executor_memory(executor, thread == ALL_THREADS ? 0 : thread)};
   copy_inputs(executor, schedule, request, first, thread);
-  for (size_t i = 0; i < schedule->steps.count; i++) run_step(executor, schedule->steps.items[i], thread);
+  for (size_t i = 0; i < schedule->steps.count; i++) {
+    if (request->stops_at_failure && check_failed(&executor->base.failed, CHECK_OUTLIER)) return;
+    run_step(executor, schedule->steps.items[i], thread);
+  }
   const PortList *ports = &program_of(executor)->graph->outputs;
   for (size_t i = 0; i < ports->count; i++) {
     const Operand *output = &schedule->outputs[i];
@@ -118,7 +147,7 @@ static void run_schedule(const CpuExecutor *executor, const Schedule *schedule, 
 
 // Part p runs the schedule `rounds` times, on samples of its own.
 typedef struct Spread {
-  const CpuExecutor *executor;
+  CpuExecutor *executor;
   const Schedule *schedule;
   const RunRequest *request;
   int32_t first, rounds;
@@ -132,23 +161,27 @@ static void run_spread(void *context, int32_t part, int32_t thread) {
   }
 }
 
-void cpu_executor_run(const CpuExecutor *executor, const RunRequest *request) {
+void cpu_executor_run(CpuExecutor *executor, const RunRequest *request) {
   const CpuProgram *program = program_of(executor);
   const int32_t threads = program->base.threads;
   const uint64_t mode = host_flush_subnormals();
+  const bool spreads = can_spread(executor, request->samples);
   int32_t done = 0;
+  executor->base.failed = (FailedChecks){0};
   for (int32_t i = program->schedule_count - 1; i >= 0; i--) {
     const Schedule *schedule = &program->schedules[i];
-    const int32_t rounds = program->spreads ? (request->samples - done) / (schedule->samples * threads) : 0;
+    const int32_t rounds = spreads ? (request->samples - done) / (schedule->samples * threads) : 0;
     if (rounds) pool_run(executor->pool, run_spread, &(Spread){executor, schedule, request, done, rounds}, threads);
     for (done += rounds * threads * schedule->samples; request->samples - done >= schedule->samples;
          done += schedule->samples)
       run_schedule(executor, schedule, request, done, ALL_THREADS);
   }
   host_restore_float_mode(mode);
+  for (int32_t *node = executor->base.failed.nodes; node < executor->base.failed.nodes + CHECK_COUNT; node++)
+    if (*node && program->origins) *node = program->origins[*node - 1] + 1;
 }
 
-void cpu_executor_time_steps(const CpuExecutor *executor, const Schedule *schedule, const RunRequest *request,
+void cpu_executor_time_steps(CpuExecutor *executor, const Schedule *schedule, const RunRequest *request,
                              int32_t repeats, double *seconds) {
   const uint64_t mode = host_flush_subnormals();
   for (int32_t repeat = 0; repeat < repeats; repeat++) {

@@ -8,6 +8,8 @@
 #include "backends/cpu/select/tactics/tactic.h"
 
 enum { SCHEDULE_GROWTH = 4, MARGIN_BYTES = 256 << 10, SMALLEST_PAGE = 4096 };
+// A sample that needs more bytes has work enough for all threads in each step, so they take such samples one by one.
+enum { LARGEST_SPREAD_SAMPLE = 64 << 20 };
 
 size_t cpu_weight_bytes(const Graph *graph) {
   size_t bytes = 0;
@@ -87,7 +89,9 @@ static kiln_status fill_program(CpuProgram *program, int32_t largest_batch, uint
                 "one sample needs %zu bytes of working memory on the CPU; raise --workspace from %llu", least,
                 (unsigned long long)workspace);
   }
-  program->spreads = free_batch && threads > 1 && (single->memory_bytes + single->scratch_bytes) * threads <= room;
+  const size_t per_thread = single->memory_bytes + single->scratch_bytes;
+  program->spreads = free_batch && threads > 1 && per_thread <= LARGEST_SPREAD_SAMPLE && per_thread * threads <= room;
+  program->largest_batch = largest_batch;
   program->base.max_samples = free_batch ? (int32_t)max64(largest_batch, program->spreads ? settings->threads : 1) : 1;
   program->base.threads = settings->threads;
   snprintf(program->base.description, sizeof program->base.description, "CPU (%s)", settings->kernels->name);

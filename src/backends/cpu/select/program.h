@@ -21,6 +21,7 @@ typedef struct Job {
   char *memory;
   void *scratch;  // the thread's own
   int32_t phase, part, parts;
+  FailedChecks *failed;
 } Job;
 
 typedef struct Step {
@@ -88,7 +89,9 @@ typedef struct CpuProgram {
   CpuSettings settings;
   Schedule schedules[MAX_SCHEDULES];  // the first is for one sample, and each later one for more
   int32_t schedule_count;
-  bool spreads;  // each thread has memory of its own, to take whole samples of a batch
+  bool spreads;            // each thread may take whole samples of a batch, with memory of its own
+  int32_t largest_batch;   // that it was built for
+  const int32_t *origins;  // by node index: the index in the graph that the caller gave, or NULL for the same
 
   Packed *packed;  // by node index
   Table packings;  // the first Packed of each Packing (see tactics/panels.h)

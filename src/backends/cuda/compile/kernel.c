@@ -32,6 +32,10 @@ int kernel_data(Kernel *kernel, Writer *data) {
   return add_argument(kernel, argument);
 }
 
+int kernel_check(Kernel *kernel, Check kind, const Node *node) {
+  return add_argument(kernel, (Argument){ARGUMENT_CHECK, .bytes = 1, .check = {kind, node->index}});
+}
+
 int kernel_tensor_map(Kernel *kernel, const Node *node, TensorMapShape shape) {
   return add_argument(kernel, (Argument){ARGUMENT_TENSOR_MAP, node, .map = shape});
 }

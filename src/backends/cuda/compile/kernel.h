@@ -6,6 +6,7 @@
 #ifndef KILN_BACKENDS_CUDA_KERNEL_H
 #define KILN_BACKENDS_CUDA_KERNEL_H
 
+#include "backends/checks.h"
 #include "backends/cuda/compile/network.h"
 #include "base/bytes.h"
 
@@ -14,6 +15,7 @@ typedef enum ArgumentKind {
   ARGUMENT_WRITE,      // likewise
   ARGUMENT_DATA,       // points to a copy of `data`, such as packed weights
   ARGUMENT_SCRATCH,    // points to `bytes` of memory that is the kernel's own while it runs
+  ARGUMENT_CHECK,      // points to the flag of a run-time check
   ARGUMENT_TENSOR_MAP  // a CUtensorMap for reading a node
 } ArgumentKind;
 
@@ -34,6 +36,7 @@ typedef struct Argument {
   const struct Argument *twin;  // another kernel's, which holds the same data in place of this one
   size_t bytes;
   TensorMapShape map;
+  NodeCheck check;
 } Argument;
 
 // In `Arguments` the tensor maps come first, 128 bytes each, and then the pointers, each in the order of the list.
@@ -61,6 +64,7 @@ int kernel_read(Kernel *kernel, const Node *node);
 int kernel_write(Kernel *kernel, const Node *node);
 int kernel_data(Kernel *kernel, Writer *data);  // takes the writer over; the pointer is to const char
 int kernel_scratch(Kernel *kernel, size_t bytes);
+int kernel_check(Kernel *kernel, Check kind, const Node *node);  // see kernels/checks.cuh
 int kernel_tensor_map(Kernel *kernel, const Node *node, TensorMapShape shape);
 void kernel_computes(Kernel *kernel, const Node *node);
 

@@ -1,6 +1,7 @@
 // The GPU's policy for aliases. src/lower decides where tensors lie.
 #include "backends/cuda/compile/network.h"
 
+#include "backends/cuda/compile/magnitudes.h"
 #include "base/numbers.h"
 #include "base/types.h"
 
@@ -23,7 +24,8 @@ static kiln_status describe(Network *network) {
   static const AliasPolicy policy = {.accepts_placement = accepts_placement, .padded_pitch = padded_pitch};
   Arena *arena = &network->graph->arena;
   Uses *uses = ARENA_NEW(arena, Uses, 1);
-  if (!uses) return error_status();
+  network->magnitudes = find_magnitudes(network->graph);
+  if (!uses || !network->magnitudes) return error_status();
   network->uses = uses;
   TRY(uses_find(network->graph, arena, uses));
   return aliases_find(uses, &policy, arena, &network->aliases);

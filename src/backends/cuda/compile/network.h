@@ -12,6 +12,7 @@ typedef struct Network {
   // bytes, as vector accesses and TMA need.
   const Uses *uses;
   Aliases aliases;
+  const float *magnitudes;  // see magnitudes.h
 } Network;
 
 kiln_status network_create(const Target *target, const Graph *graph, int32_t batch, Network *network);

@@ -56,6 +56,10 @@ DEVICE float element(const Floats<N> &x, int i) {
   return x.at[i];
 }
 template <int N>
+DEVICE float element(const Pack<float, N> &x, int i) {
+  return x.at[i];
+}
+template <int N>
 DEVICE float element(const Clamped<N> &c, int i) {
   return at_most(at_least(c.x.at[i], c.low), c.high);
 }
@@ -82,13 +86,14 @@ struct Stored {
 
 template <int N>
 struct StoredPairs {
-  Pack<u32, N / 2> pairs;
+  Pack<u32, divide_up(N, 2)> pairs;
   DEVICE Floats<N> get() const {
     Floats<N> x;
     UNROLL for (int i = 0; i < N / 2; i++) unpack_halves(pairs.at[i], x.at[2 * i], x.at[2 * i + 1]);
     return x;
   }
-  DEVICE void set(const Floats<N> &x) {
+  template <class Values>
+  DEVICE void set(const Values &x) {
     UNROLL for (int i = 0; i < N / 2; i++) pairs.at[i] = pack_halves(x.at[2 * i], x.at[2 * i + 1]);
   }
   DEVICE void set(const Clamped<N> &c) {

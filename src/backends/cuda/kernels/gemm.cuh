@@ -93,6 +93,7 @@ struct Gemm {
 
   static DEVICE void finish(const Arguments &a, const float *biases, const Sum (&sums)[S::ROWS][S::COLUMNS],
                             Result (&results)[BATCH]) {
+    bool overflowed = false;
     if (S::SLICES > 1) share_sums(sums);
     UNROLL for (int first = 0; first < RESULTS; first += BATCH) {
       UNROLL for (int i = 0; i < least(BATCH, RESULTS - first) && !FETCH_EARLY; i++) {
@@ -106,8 +107,11 @@ struct Gemm {
         UNROLL for (int j = 0; j < VECTOR; j++) x.at[j] =
             (float)total.at[j] * results[i].scale.at[j] + results[i].bias.at[j];
         L::template finish<VECTOR>(a, results[i].at, results[i].operands, x);
+        // Partial sums that overflowed both ways have left NaN, so that fails here too.
+        UNROLL for (int j = 0; j < VECTOR; j++) overflowed |= !is_finite(x.at[j]);
       }
     }
+    S::check_accumulators(a, overflowed);
   }
 
   static DEVICE void run(const Arguments &a, const float *biases, const char *packed) {

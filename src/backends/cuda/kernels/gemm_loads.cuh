@@ -12,15 +12,17 @@ DEVICE int swizzled(int row, int chunk) {
   return row * CHUNKS + (chunk ^ (CHUNKS == 4 ? row / 2 % 4 : row % 8));
 }
 
-// N elements of a term's input as the type that is multiplied.
+// N elements of a term's input as the type that is multiplied. A conversion raises `greatest` to their magnitudes.
 template <class T, int N, class Same>
-DEVICE Stored<Same, N> load_as(const Same *from, Same) {
+DEVICE Stored<Same, N> load_as(const Same *from, Same, float &) {
   return *(const Stored<Same, N> *)from;
 }
 template <class T, int N, class From, class To>
-DEVICE Stored<To, N> load_as(const From *from, To) {
+DEVICE Stored<To, N> load_as(const From *from, To, float &greatest) {
+  const Floats<N> x = real_values<T>(load<N>(from));
+  UNROLL for (int i = 0; i < N; i++) greatest = fmaxf(greatest, fabsf(x.at[i]));
   Stored<To, N> converted;
-  converted.set(real_values<T>(load<N>(from)));
+  converted.set(x);
   return converted;
 }
 
@@ -77,6 +79,7 @@ struct WindowLoader {
       Stored<Element, RUN> runs[IN_CHUNK / RUN];
     } gathered[LOADS];
     const Chunk padding = {{PADDING, PADDING, PADDING, PADDING}};
+    float greatest = 0;
     UNROLL for (int i = 0; i < LOADS; i++) gathered[i].chunk = padding;
     UNROLL for (int run = 0; run < IN_CHUNK / RUN; run++) {
       const u32 k = (step * S::CHUNKS + threadIdx.x % S::CHUNKS) * IN_CHUNK + run * RUN;
@@ -89,7 +92,7 @@ struct WindowLoader {
                             (!PADS_Y || top[i] + down < T::HEIGHT) && (!PADS_X || left[i] + across < T::WIDTH);
         const typename T::Element *from = T::input(a) + (inside ? corner[i] + offset : 0);
         if (!COPIES) {
-          if (inside) gathered[i].runs[run] = load_as<T, RUN>(from, Element());
+          if (inside) gathered[i].runs[run] = load_as<T, RUN>(from, Element(), greatest);
         } else if (inside || PADDING == 0 || !(PADS_Y || PADS_X)) {
           start_copy(target(slot, i), from, inside);
         } else {
@@ -98,6 +101,7 @@ struct WindowLoader {
       }
     }
     UNROLL for (int i = 0; i < LOADS && !COPIES; i++) held[i] = gathered[i].chunk;
+    if (sizeof(Element) == 2) T::check_input(a, exceeds_fp16(greatest));
   }
 
   DEVICE void end(Chunk *slot, const Chunk (&held)[LOADS]) const {

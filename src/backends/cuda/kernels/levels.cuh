@@ -1,7 +1,7 @@
 // Int8 elements. A level q stands for scale * (q - ZERO). Conversions go through the bits of a float near 1.5 * 2^23,
 // whose last place is 1, because the instructions that convert run at an eighth of the speed of those that add.
 #pragma once
-#include "common.cuh"
+#include "checks.cuh"
 
 constexpr float LEVEL_ORIGIN = 12582912.0f;
 constexpr u32 LEVEL_ORIGIN_BITS = 0x4b400000u;

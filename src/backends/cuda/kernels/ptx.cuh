@@ -100,6 +100,23 @@ DEVICE u32 max_halves(u32 x, u32 y) {
 #endif
 }
 
+DEVICE u32 abs_halves(u32 pair) {
+#if __CUDA_ARCH__ >= 800
+  asm("abs.f16x2 %0, %0;" : "+r"(pair));  // which the assembler folds into the instruction that reads it
+  return pair;
+#else
+  return pair & 0x7fff7fffu;
+#endif
+}
+
+DEVICE bool has_infinite_half(u32 pair) {
+  u32 found;
+  asm("{.reg .pred low, high; setp.eq.f16x2 low|high, %1, %2; or.pred low, low, high; selp.u32 %0, 1, 0, low;}"
+      : "=r"(found)
+      : "r"(abs_halves(pair)), "r"(0x7c007c00u));
+  return found;
+}
+
 // ---- Floats
 
 // Both give NaN when x is NaN.

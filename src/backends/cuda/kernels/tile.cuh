@@ -123,7 +123,8 @@ DEVICE Clamped<N> held_levels(const Floats<N> &x) {
 
 // T is a tensor to load, seen as a layer's result is (BATCH, HEIGHT, WIDTH, FILTERS), with a Box and a View. Its pixel
 // (y, x) is at START + n * IMAGE_STEP + y * ROW_STEP + x * COLUMN_STEP in global memory, and outside it is FILL.
-// ZERO is the zero point of an int8 one, and `held` turns one element into what the buffer holds.
+// ZERO is the zero point of an int8 one, and `held` turns one element into what the buffer holds. `check_input` hears
+// whether any element lay outside float16's range.
 template <class T, class Element>
 DEVICE const Element *source_of(const Element *tensor, const Spot &at) {
   return tensor + (T::START + at.n * T::IMAGE_STEP + at.x * T::COLUMN_STEP + at.channel) +
@@ -161,7 +162,7 @@ struct Loader {
 };
 
 template <class G, class T>
-DEVICE void load_vectors(const Tile &tile, const half *tensor) {
+DEVICE void load_vectors(const Arguments &, const Tile &tile, const half *tensor) {
   const auto start = [&](int, const Spot &at) {
     const bool inside = T::Box::template is_inside<T>(at);
     if (T::FILL == 0 || inside) {
@@ -175,7 +176,7 @@ DEVICE void load_vectors(const Tile &tile, const half *tensor) {
 
 // An unsigned byte is the half that holds as many levels.
 template <class G, class T>
-DEVICE void load_vectors(const Tile &tile, const signed char *tensor) {
+DEVICE void load_vectors(const Arguments &, const Tile &tile, const signed char *tensor) {
   constexpr u32 ZEROS = (T::ZERO & 0xff) * 0x01010101u, ONES = 0x3c003c00u, LESS_ZERO = (0x8080 + T::ZERO) * 0x10001u;
   Pack<u32, 2> levels[12];
   const auto start = [&](int i, const Spot &at) {
@@ -196,12 +197,17 @@ DEVICE void load_vectors(const Tile &tile, const signed char *tensor) {
 
 // For float32 and for odd channel counts.
 template <class G, class T, class Element>
-DEVICE void load_elements(const Tile &tile, const Element *tensor) {
-  float values[20];
+DEVICE void load_elements(const Arguments &a, const Tile &tile, const Element *tensor) {
+  float values[20], greatest = 0;
   const auto start = [&](int i, const Spot &at) {
     values[i] = T::Box::template is_inside<T>(at) ? to_float(*source_of<T>(tensor, at))
                 : T::FILL                         ? __uint_as_float(0xff800000u)
                                                   : T::ZERO;
   };
-  Loader<G, T, 1, 20>::run(tile, start, [&](int i, const Spot &at) { *T::View::at(at) = to_half(T::held(values[i])); });
+  const auto end = [&](int i, const Spot &at) {
+    *T::View::at(at) = to_half(T::held(values[i]));
+    if (!T::FILL || T::Box::template is_inside<T>(at)) greatest = fmaxf(greatest, fabsf(values[i]));
+  };
+  Loader<G, T, 1, 20>::run(tile, start, end);
+  T::check_input(a, exceeds_fp16(greatest));
 }

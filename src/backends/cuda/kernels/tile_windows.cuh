@@ -47,8 +47,9 @@ struct Window {
   }
 
   // Sums of up to nine taps stay in halves, and longer ones move to floats after each column of the window.
-  // Weights are [tap][channel].
-  static DEVICE void convolve_halves(const half *input, const half *weights, Floats<N> (&sums)[RUN]) {
+  // Weights are [tap][channel]. `peaks` receives the greatest magnitudes of each row's sums in halves.
+  static DEVICE void convolve_halves(const half *input, const half *weights, Floats<N> (&sums)[RUN],
+                                     u32 (&peaks)[RUN]) {
     constexpr bool ONE_SUM = T::ROWS * T::COLUMNS <= 9;
     Halves halves[RUN];
     UNROLL for (int column = 0; column < T::COLUMNS; column++) {
@@ -60,7 +61,11 @@ struct Window {
           UNROLL for (int i = 0; i < N / 2; i++) halves[r].at[i] = fma_halves(x.at[i], w.at[i], halves[r].at[i]);
         }
       }
-      UNROLL for (int r = 0; r < RUN && (column == T::COLUMNS - 1 || !ONE_SUM); r++) add_halves(sums[r], halves[r]);
+      UNROLL for (int r = 0; r < RUN && (column == T::COLUMNS - 1 || !ONE_SUM); r++) {
+        add_halves(sums[r], halves[r]);
+        const u32 peak = max_magnitudes(halves[r]);
+        peaks[r] = ONE_SUM || column == 0 ? peak : max_magnitudes(peaks[r], peak);
+      }
     }
   }
 
@@ -115,13 +120,14 @@ struct WindowStage {
                                            item / VECTORS % Box::COLUMNS, item % VECTORS * N);
     const half *input = S::First::at(top);
     Floats<N> sums[RUN];
+    u32 peaks[RUN] = {}, peak = 0;
     UNROLL for (int r = 0; r < RUN; r++) sums[r] = repeat<N>(-0.0f);  // adding to which is no work
     if (IS_POOL) {
       L::IS_MEAN ? Window<S>::add_up(input, share, sums) : Window<S>::find_greatest(input, sums);
     } else if (sizeof(typename L::First::Element) == 1) {
       Window<S>::convolve_levels(input, (const u32 *)(top.parameters + S::WEIGHTS) + top.held, sums);
     } else {
-      Window<S>::convolve_halves(input, (const half *)(top.parameters + S::WEIGHTS) + top.held, sums);
+      Window<S>::convolve_halves(input, (const half *)(top.parameters + S::WEIGHTS) + top.held, sums, peaks);
     }
     if (!finishes) return;
     const Floats<N> scales = scales_of<S, N>(top.parameters, top.held);
@@ -132,7 +138,9 @@ struct WindowStage {
       const float each = L::IS_MEAN ? share_of_each_tap<typename L::First>(at) : 1;
       UNROLL for (int i = 0; i < N; i++) sums[r].at[i] = sums[r].at[i] * each * scales.at[i] + bias.at[i];
       finish_spot<S>(a, at, sums[r]);
+      if (Box::template is_inside<L>(at)) peak = r ? max_magnitudes(peak, peaks[r]) : peaks[r];
     }
+    S::check_accumulators(a, has_infinite_half(peak));
   }
 
   static DEVICE void run(const Arguments &a, const Tile &tile) {

@@ -21,6 +21,7 @@ const Backend cuda_backend = {
     .open = cuda_executor_open,
     .close = cuda_executor_close,
     .run = cuda_executor_run,
+    .collect = cuda_executor_collect,
     .take_frame = cuda_executor_take_frame,
     .time = cuda_executor_time,
     .profile = cuda_executor_profile,

@@ -16,7 +16,8 @@ static kiln_status create_stream_and_events(CudaExecutor *executor) {
 }
 
 static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[EXECUTOR_REGIONS], Mirror *mirror) {
-  const size_t inputs = DEVICE_ALIGNMENT,
+  const size_t flags = DEVICE_ALIGNMENT, flag_bytes = bytes[REGION_CHECKS] * (size_t)executor->program->variant_count,
+               inputs = flags + (size_t)round_up((int64_t)flag_bytes, DEVICE_ALIGNMENT),
                outputs = inputs + (size_t)round_up((int64_t)bytes[REGION_INPUTS], DEVICE_ALIGNMENT);
   void *memory;
   TRY(driver_check(cuda_driver.pinned_allocate(&memory, outputs + bytes[REGION_OUTPUTS], DRIVER_MEMHOSTALLOC_DEVICEMAP),
@@ -28,6 +29,13 @@ static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[E
   TRY(driver_check(cuda_driver.pinned_address(&mirror->signal, memory, 0), "map pinned host memory"));
   mirror->inputs = mirror->signal + inputs;
   mirror->outputs = mirror->signal + outputs;
+  for (int32_t i = 0; i < executor->program->variant_count; i++) {
+    BoundVariant *bound = &executor->variants[i];
+    const size_t own = flags + bytes[REGION_CHECKS] * (size_t)i;
+    bound->regions = executor->regions;
+    bound->regions.base[REGION_CHECKS] = mirror->signal + own;
+    bound->flags = (char *)memory + own;
+  }
   return KILN_OK;
 }
 
@@ -50,13 +58,13 @@ static kiln_status prepare(CudaExecutor *executor) {
     for (int region = 0; region < EXECUTOR_REGIONS; region++)
       bytes[region] = (size_t)max64((int64_t)bytes[region], (int64_t)program->variants[i].schedule.bytes[region]);
   Mirror mirror = {0};
+  executor->variants = HEAP_NEW(BoundVariant, program->variant_count);
+  if (!executor->variants) return error_status();
   TRY(regions_allocate(bytes, &executor->regions));
   TRY(allocate_staging(executor, bytes, &mirror));
   TRY(create_stream_and_events(executor));
-  executor->variants = HEAP_NEW(BoundVariant, program->variant_count);
-  if (!executor->variants) return error_status();
   for (int32_t i = 0; i < program->variant_count; i++) {
-    const BindRequest request = {program, &program->variants[i], &executor->regions};
+    const BindRequest request = {program, &program->variants[i], &executor->variants[i].regions};
     Route *routes = executor->variants[i].routes;
     routes[ROUTE_HOST_TO_HOST].mirror = mirror_for(program, &request.variant->schedule, mirror);
     routes[ROUTE_TO_HOST].mirror = (Mirror){0, routes[ROUTE_HOST_TO_HOST].mirror.outputs, mirror.signal};

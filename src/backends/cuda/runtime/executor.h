@@ -17,6 +17,8 @@ typedef struct BoundVariant {
   Route routes[ROUTE_COUNT];
   Replay *in_place;      // works in the caller's own device buffers; NULL when the ports cannot move
   DevicePointer *ports;  // the buffers that it points at now
+  Regions regions;       // the executor's, with the variant's own flags
+  char *flags;           // the host's address of those
 } BoundVariant;
 
 typedef struct CudaExecutor {
@@ -26,7 +28,8 @@ typedef struct CudaExecutor {
   BoundVariant *variants;
   void *stream;
 
-  // One block of pinned memory: the signal, and then mirrors of the inputs' region and of the outputs'.
+  // One block of pinned memory: the signal, the checks' flags, and mirrors of the inputs' region and of the outputs'.
+  // Each variant has flags of its own, so that those of a run in the caller's stream can be read later.
   int32_t *signal;
   char *staging[REGION_OUTPUTS + 1];
   void *chunk_events[2];
@@ -42,6 +45,7 @@ void cuda_executor_close(Executor *executor);
 
 // In run.c.
 kiln_status cuda_executor_run(Executor *executor, const RunRequest *request);
+kiln_status cuda_executor_collect(Executor *executor, bool wait);
 
 // In timing.c.
 kiln_status cuda_executor_time(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds);

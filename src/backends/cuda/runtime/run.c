@@ -18,6 +18,7 @@ typedef struct Leg {
   const Schedule *schedule;
   void *stream;
   size_t first, count;
+  size_t padded_count;  // above `count` when the padding is to repeat the real samples
 } Leg;
 
 // One port's share of a leg.
@@ -61,22 +62,48 @@ static kiln_status upload(const Leg *leg, const Cargo *cargo) {
   return KILN_OK;
 }
 
-static kiln_status bring_inputs(const Leg *leg, Mirror mirror) {
+static Half *staged_halves(const Leg *leg, size_t input) {
+  return (Half *)leg->executor->staging[REGION_INPUTS] + leg->schedule->inputs[input].offset / sizeof(float);
+}
+
+static kiln_status bring_input(const Leg *leg, Mirror mirror, size_t index, const Cargo *cargo) {
   CudaExecutor *executor = leg->executor;
-  for (size_t i = 0; i < executor->program->graph->inputs.count; i++) {
-    const Cargo cargo = cargo_of(leg, REGION_INPUTS, i);
-    // A frame's input may have been made in its place.
-    if (!cargo.bytes || (cargo.place == KILN_DEVICE && (uintptr_t)cargo.caller == cargo.device)) continue;
-    if (cargo.place == KILN_DEVICE)
-      TRY(driver_check(cuda_driver.start_copy(cargo.device, (uintptr_t)cargo.caller, cargo.bytes, leg->stream),
-                       "copy an input from its device buffer"));
-    else if (mirror.halves)
-      stage_halves((Half *)executor->staging[REGION_INPUTS] + leg->schedule->inputs[i].offset / sizeof(float),
-                   (const float *)cargo.caller, cargo.bytes / sizeof(float));
-    else if (mirror.inputs)
-      stage_bytes(cargo.staged, cargo.caller, cargo.bytes);
+  if (cargo->place == KILN_DEVICE) {
+    if ((uintptr_t)cargo->caller == cargo->device) return KILN_OK;  // a frame's input was made in its place
+    return driver_check(cuda_driver.start_copy(cargo->device, (uintptr_t)cargo->caller, cargo->bytes, leg->stream),
+                        "copy an input from its device buffer");
+  }
+  if (!mirror.inputs) return upload(leg, cargo);
+  if (!mirror.halves)
+    stage_bytes(cargo->staged, cargo->caller, cargo->bytes);
+  else if (!stage_halves(staged_halves(leg, index), (const float *)cargo->caller, cargo->bytes / sizeof(float)))
+    checks_record(&executor->base.failed, CHECK_FP16_RANGE, executor->program->graph->inputs.items[index].node->index);
+  return KILN_OK;
+}
+
+// Fills the padding with copies of the real samples, doubling their number each time.
+static kiln_status repeat_samples(const Leg *leg, Mirror mirror, size_t index, const Cargo *cargo) {
+  char *staged = mirror.halves ? (char *)staged_halves(leg, index) : cargo->staged;
+  const size_t sample_bytes = cargo->bytes / leg->count / (mirror.halves ? 2 : 1);
+  for (size_t filled = leg->count; filled < leg->padded_count; filled *= 2) {
+    const size_t offset = filled * sample_bytes,
+                 bytes = (size_t)min64(filled, leg->padded_count - filled) * sample_bytes;
+    if (mirror.inputs)
+      memcpy(staged + offset, staged, bytes);
     else
-      TRY(upload(leg, &cargo));
+      TRY(driver_check(cuda_driver.start_copy(cargo->device + offset, cargo->device, bytes, leg->stream),
+                       "pad an input"));
+  }
+  return KILN_OK;
+}
+
+static kiln_status bring_inputs(const Leg *leg, Mirror mirror) {
+  const PortList *inputs = &leg->executor->program->graph->inputs;
+  for (size_t i = 0; i < inputs->count; i++) {
+    const Cargo cargo = cargo_of(leg, REGION_INPUTS, i);
+    if (!cargo.bytes) continue;
+    TRY(bring_input(leg, mirror, i, &cargo));
+    if (inputs->items[i].node->shape.batched) TRY(repeat_samples(leg, mirror, i, &cargo));
   }
   staging_publish();
   return KILN_OK;
@@ -190,7 +217,7 @@ static kiln_status start_in_place(const Leg *leg, const Variant *variant, const 
     bound->ports[i] = address;
   }
   if (moved &&
-      move_ports(&(BindRequest){program, variant, &leg->executor->regions}, bound->ports, bound->in_place) != KILN_OK) {
+      move_ports(&(BindRequest){program, variant, &bound->regions}, bound->ports, bound->in_place) != KILN_OK) {
     bound->ports[0] = 0;  // so that the next run moves them again
     return error_status();
   }
@@ -216,7 +243,7 @@ static kiln_status run_leg(const Leg *leg, const Variant *variant, const BoundVa
   TRY(can_run_in_place(leg, variant, bound) ? start_in_place(leg, variant, bound)
                                             : start_with_copies(leg, route, bound->routes[ROUTE_ON_DEVICE].replay));
 
-  if (leg->request->stream && !host_outputs) {
+  if (run_is_deferred(graph, leg->request)) {
     executor->unfinished = true;
     executor->staging_in_use |= host_inputs > 0;
     return driver_check(cuda_driver.event_record(executor->last_event, leg->stream), "use the stream");
@@ -224,6 +251,57 @@ static kiln_status run_leg(const Leg *leg, const Variant *variant, const BoundVa
   if (!route->mirror.outputs) TRY(finish_stream(leg));
   executor->unfinished = false;
   executor->staging_in_use = false;
+  return KILN_OK;
+}
+
+// ---- Run-time checks
+
+static bool has_raised_flag(const Variant *variant, const BoundVariant *bound) {
+  return memchr(bound->flags, 1, variant->schedule.check_count);
+}
+
+// The variant's runs must be complete.
+static void collect_flags(CudaExecutor *executor, const Variant *variant, const BoundVariant *bound) {
+  if (!has_raised_flag(variant, bound)) return;
+  const NodeCheck *checks = variant->schedule.checks;
+  for (size_t i = 0; i < variant->schedule.check_count; i++)
+    if (bound->flags[i]) checks_record(&executor->base.failed, checks[i].kind, checks[i].node);
+  memset(bound->flags, 0, variant->schedule.check_count);
+}
+
+// Padding holds zeros or the samples of an earlier run, and those must not fail a check for this one. A run that is
+// complete on return finds out first, and runs again if need be. One that is left in a stream has no second chance, so
+// it always pads with its own samples.
+static kiln_status run_checked_leg(Leg *leg, const Variant *variant, const BoundVariant *bound) {
+  const bool is_deferred = run_is_deferred(leg->executor->program->graph, leg->request);
+  const size_t batch = (size_t)variant->batch;
+  leg->padded_count = is_deferred && variant->schedule.check_count ? batch : 0;
+  TRY(run_leg(leg, variant, bound));
+  if (is_deferred) return KILN_OK;
+  if (leg->count < batch && has_raised_flag(variant, bound)) {
+    memset(bound->flags, 0, variant->schedule.check_count);
+    leg->padded_count = batch;
+    TRY(run_leg(leg, variant, bound));
+  }
+  collect_flags(leg->executor, variant, bound);
+  return KILN_OK;
+}
+
+kiln_status cuda_executor_collect(Executor *base, bool wait) {
+  CudaExecutor *executor = (CudaExecutor *)base;
+  const CudaProgram *program = executor->program;
+  if (!executor->unfinished) return KILN_OK;
+  for (int32_t i = 0; i < program->variant_count; i++)
+    wait |= has_raised_flag(&program->variants[i], &executor->variants[i]);
+  if (!wait) return KILN_OK;
+  TRY(device_enter(&program->device));
+  const kiln_status status = driver_check(cuda_driver.event_finish(executor->last_event), "run the network");
+  device_leave(&program->device);
+  TRY(status);
+  executor->unfinished = false;
+  executor->staging_in_use = false;
+  for (int32_t i = 0; i < program->variant_count; i++)
+    collect_flags(executor, &program->variants[i], &executor->variants[i]);
   return KILN_OK;
 }
 
@@ -238,7 +316,7 @@ kiln_status cuda_executor_run(Executor *base, const RunRequest *request) {
     leg.schedule = &program->variants[chosen].schedule;
     leg.first = (size_t)(request->samples - left);
     leg.count = (size_t)min64(left, program->variants[chosen].batch);
-    status = run_leg(&leg, &program->variants[chosen], &executor->variants[chosen]);
+    status = run_checked_leg(&leg, &program->variants[chosen], &executor->variants[chosen]);
   }
   // What a failed run did start must not reach into the next one.
   if (status != KILN_OK) cuda_driver.stream_finish(leg.stream);

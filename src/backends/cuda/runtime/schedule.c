@@ -104,6 +104,13 @@ static Access node_access(const Scheduler *scheduler, const Node *node, bool wri
   return (Access){location_of(scheduler, node), rows ? (rows - 1) * pitch + width : 0, width, pitch, writes};
 }
 
+static Access add_check(Schedule *schedule, NodeCheck check) {
+  const size_t flag = schedule->check_count++;
+  schedule->checks[flag] = check;
+  schedule->bytes[REGION_CHECKS] = (size_t)round_up((int64_t)schedule->check_count, 16);
+  return (Access){{REGION_CHECKS, flag}, 1, 1, 1, true};
+}
+
 static kiln_status list_accesses(const Scheduler *scheduler) {
   const KernelList *kernels = scheduler->request->kernels;
   Schedule *schedule = scheduler->schedule;
@@ -118,6 +125,8 @@ static kiln_status list_accesses(const Scheduler *scheduler) {
       const uint64_t bytes = argument->bytes;
       if (argument->kind == ARGUMENT_SCRATCH)
         accesses[i] = (Access){.bytes = bytes, bytes, bytes, true};
+      else if (argument->kind == ARGUMENT_CHECK)
+        accesses[i] = add_check(schedule, argument->check);
       else if (argument->kind == ARGUMENT_DATA)
         accesses[i] = (Access){
             {REGION_WEIGHTS, device_weights_address(scheduler->request->weights, argument)}, bytes, bytes, bytes};
@@ -136,9 +145,12 @@ static kiln_status make_schedule(Scheduler *scheduler) {
   scheduler->buffers = HEAP_NEW(Buffer, graph->nodes.count);
   schedule->kernels = ARENA_NEW(&schedule->arena, ScheduledKernel, kernels->count);
   if (!scheduler->buffers || !schedule->kernels) return error_status();
+  size_t arguments = 0;
+  for (size_t i = 0; i < kernels->count; i++) arguments += kernels->items[i].arguments.count;
+  schedule->checks = ARENA_NEW(&schedule->arena, NodeCheck, arguments);
   schedule->inputs = place_ports(scheduler, &graph->inputs, REGION_INPUTS);
   schedule->outputs = place_ports(scheduler, &graph->outputs, REGION_OUTPUTS);
-  if (!schedule->inputs || !schedule->outputs) return error_status();
+  if (!schedule->checks || !schedule->inputs || !schedule->outputs) return error_status();
 
   const bool branching = scheduler->request->branching && kernels->count <= MAX_BRANCHING_KERNELS;
   TRY(list_uses(scheduler));

@@ -5,7 +5,8 @@
 #include "backends/cuda/runtime/device_weights.h"
 
 // An executor has a block of memory for each region but the last. Ports share their memory with nothing else.
-typedef enum Region { REGION_INPUTS, REGION_OUTPUTS, REGION_SCRATCH, REGION_WEIGHTS } Region;
+// REGION_CHECKS has a flag for each run-time check, and lies in mapped host memory.
+typedef enum Region { REGION_INPUTS, REGION_OUTPUTS, REGION_SCRATCH, REGION_CHECKS, REGION_WEIGHTS } Region;
 enum { EXECUTOR_REGIONS = REGION_WEIGHTS };
 
 typedef struct Location {
@@ -34,6 +35,8 @@ typedef struct Schedule {
   bool in_order;                   // each kernel waits for the one before it
   Location *inputs, *outputs;      // an output that is also an input or a constant lies in that region
   size_t bytes[EXECUTOR_REGIONS];  // multiples of 16
+  NodeCheck *checks;               // what each flag of REGION_CHECKS stands for
+  size_t check_count;
 } Schedule;
 
 typedef struct ScheduleRequest {

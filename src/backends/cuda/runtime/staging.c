@@ -2,6 +2,8 @@
 // the core would have to take it back for the next run, which together cost more than going to memory.
 #include "backends/cuda/runtime/staging.h"
 
+enum { HALF_MAGNITUDE = 0x7fff, HALF_INFINITY = 0x7c00 };
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <immintrin.h>
@@ -22,9 +24,15 @@ void stage_bytes(void *to, const void *from, size_t bytes) {
 
 void staging_publish(void) { _mm_sfence(); }
 
-__attribute__((target("avx,f16c"))) static size_t convert_vectors(Half *to, const float *from, size_t count) {
-  for (size_t i = 0; i + 8 <= count; i += 8)
-    _mm_stream_si128((__m128i *)(to + i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+__attribute__((target("avx,f16c"))) static size_t convert_vectors(Half *to, const float *from, size_t count,
+                                                                  bool *overflowed) {
+  __m128i infinite = _mm_setzero_si128();
+  for (size_t i = 0; i + 8 <= count; i += 8) {
+    const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
+    _mm_stream_si128((__m128i *)(to + i), halves);
+    infinite |= _mm_cmpeq_epi16(halves & _mm_set1_epi16(HALF_MAGNITUDE), _mm_set1_epi16(HALF_INFINITY));
+  }
+  *overflowed = _mm_movemask_epi8(infinite);
   return count / 8 * 8;
 }
 #else
@@ -33,14 +41,20 @@ static bool converts_quickly(void) { return false; }
 void stage_bytes(void *to, const void *from, size_t bytes) { memcpy(to, from, bytes); }
 void staging_publish(void) {}
 
-static size_t convert_vectors(Half *to, const float *from, size_t count) {
+static size_t convert_vectors(Half *to, const float *from, size_t count, bool *overflowed) {
   (void)to, (void)from, (void)count;
+  *overflowed = false;
   return 0;
 }
 #endif
 
-void stage_halves(Half *to, const float *from, size_t count) {
-  for (size_t i = convert_vectors(to, from, count); i < count; i++) to[i] = half_from_float(from[i]);
+bool stage_halves(Half *to, const float *from, size_t count) {
+  bool overflowed;
+  for (size_t i = convert_vectors(to, from, count, &overflowed); i < count; i++) {
+    to[i] = half_from_float(from[i]);
+    overflowed |= (to[i] & HALF_MAGNITUDE) == HALF_INFINITY;
+  }
+  return !overflowed;
 }
 
 bool inputs_travel_as_halves(const Graph *graph) {

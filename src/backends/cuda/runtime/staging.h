@@ -12,7 +12,7 @@ enum { STAGING_UNIT = 16 };
 
 // `to` is aligned to STAGING_UNIT, and has room up to the next multiple of it.
 void stage_bytes(void *to, const void *from, size_t bytes);
-void stage_halves(Half *to, const float *from, size_t count);
+bool stage_halves(Half *to, const float *from, size_t count);  // false if any half is infinite
 // Comes between those and anything that lets the GPU read.
 void staging_publish(void);
 

@@ -132,7 +132,8 @@ static void link_up(Link *link, const Step *step, const Job *job, int64_t sample
   const Layer *layer = step->layer;
   const Convolution *shape = &layer->shape;
   Strip *strip = &link->strip;
-  *link = (Link){step, {.panels = {0, panel_count(&layer->panels)}, .scratch = job->scratch}, rows};
+  *link =
+      (Link){step, {.panels = {0, panel_count(&layer->panels)}, .scratch = job->scratch, .failed = job->failed}, rows};
   strip->output = whole_image(&step->output, job, step->host ? 0 : sample, shape->out_height, shape->out_width);
   if (step->host) {
     strip->output.data = (char *)job->scratch + layer->ring_offset;

@@ -33,6 +33,7 @@ typedef struct Strip {
   Image input, residual, output;
   Share rows, panels;
   void *scratch;
+  FailedChecks *failed;
 } Strip;
 
 // An element-wise node after the layer, applied to each strip while it is in the cache.

@@ -55,7 +55,9 @@ static void pack_pixels(const Step *step, const Strip *strip, const Piece *piece
         const int64_t column = columns[i] + x * window->stride[1];
         runs[i] = starts[i] && (uint64_t)column < width ? starts[i] + column * strip->input.pixel_stride : plan->zeros;
       }
-      step->layer->kernels->paired->pack_pixel(&piece->pixel, runs, out);
+      // An infinity would meet its own negative in the inner product, and leave NaN.
+      if (!step->layer->kernels->paired->pack_pixel(&piece->pixel, runs, out))
+        checks_record(strip->failed, CHECK_OUTLIER, step->node->index);
     }
   }
 }

@@ -3,6 +3,7 @@
 // while they are in the cache.
 #include <stdlib.h>
 
+#include "backends/cpu/select/tactics/outliers.h"
 #include "backends/cpu/select/tactics/terms.h"
 #include "backends/cpu/select/tactics/variants.h"
 
@@ -11,6 +12,7 @@ enum { LEAST_PAIRS = 24, MOST_PAIRS = 96 };
 typedef struct Strassen {
   const float *row_scales, *column_scales, *panels;  // in this order in the packed weights
   int32_t block_pairs;
+  float outlier_threshold;
   // The scratch holds [term][pair][half the channels] and then, for one panel, [term][pair][half its filters].
   ptrdiff_t input_term_stride, product_term_stride;
 } Strassen;
@@ -33,7 +35,11 @@ static void sum_inputs(const Step *step, const Strip *strip, Share pixels, float
       pair[1] = pair[i] = image_at(&strip->input, y * stride[0], x * stride[1], 0);
       if (++x == shape->out_width) x = 0, y++;
     }
-    step->layer->kernels->strassen->inputs(pair, plan->row_scales, half, out, plan->input_term_stride);
+    const float mean_square =
+        step->layer->kernels->strassen->inputs(pair, plan->row_scales, half, out, plan->input_term_stride) /
+        (float)(2 * shape->channels);
+    if (!(mean_square <= plan->outlier_threshold))
+      check_for_outliers(step, strip, plan->outlier_threshold, mean_square, pair, 2);
   }
 }
 
@@ -107,6 +113,7 @@ static kiln_status prepare(Planner *planner, Step *step) {
   if (!weights) return error_status();
   *plan = (Strassen){weights, weights + shape->channels, weights + shape->channels + shape->filters};
   if (is_new) TRY(pack_weights(layer, plan));
+  plan->outlier_threshold = outlier_threshold(shape);
 
   const int64_t depth = shape->channels / 2, widest = (int64_t)MAX_TILE_VECTORS * lanes;
   const int64_t pair_bytes = STRASSEN_TERMS * (depth + widest) * (int64_t)sizeof(float);

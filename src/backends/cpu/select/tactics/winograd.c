@@ -2,6 +2,7 @@
 // ordinary matrix product over the channels, and a panel's products are transformed back while they are in the cache.
 #include <stdlib.h>
 
+#include "backends/cpu/select/tactics/outliers.h"
 #include "backends/cpu/select/tactics/terms.h"
 #include "backends/cpu/select/tactics/variants.h"
 
@@ -12,11 +13,28 @@ typedef struct Winograd {
   int32_t index;  // in WINOGRAD_TILES
   int32_t points, tiles_across, block_tiles;
   const float *zeros;  // a pixel of padding
+  float outlier_threshold;
   // The scratch holds [point][tile][channel] and then, for one panel, [point][tile][filter].
   ptrdiff_t input_tile_stride, input_point_stride, product_tile_stride, product_point_stride;
 } Winograd;
 
 static bool accepts(const Planner *planner, const Node *node) { return variant_of(planner, node) >= VARIANT_WINOGRAD; }
+
+// With windows of k taps, each holds one of every k-th pixel along both axes. `rows` and `columns` count the tile's
+// points up to the end of the image, whose last pixel stands in for those beyond it.
+static int find_witnesses(const Step *step, const float *const *pixels, int64_t rows, int64_t columns,
+                          const float **witnesses) {
+  const Winograd *plan = step->plan;
+  const int32_t *taps = step->layer->shape.window.size, *points = plan->tiling.points;
+  int count = 0;
+  for (int64_t y = taps[0] - 1; y < points[0]; y += taps[0]) {
+    for (int64_t x = taps[1] - 1; x < points[1]; x += taps[1]) {
+      const float *pixel = pixels[max64(min64(y, rows - 1), 0) * points[1] + max64(min64(x, columns - 1), 0)];
+      if (pixel != plan->zeros) witnesses[count++] = pixel;
+    }
+  }
+  return count;
+}
 
 static void transform_inputs(const Step *step, const Strip *strip, Share tiles, float *out) {
   const Winograd *plan = step->plan;
@@ -34,7 +52,13 @@ static void transform_inputs(const Step *step, const Strip *strip, Share tiles, 
       for (int64_t x = left; x < left + points[1]; x++)
         *pixel++ = row && (uint64_t)x < (uint64_t)shape->width ? row + x * pixel_stride : plan->zeros;
     }
-    step->layer->kernels->winograd->tiles[plan->index].input(pixels, shape->channels, out, plan->input_point_stride);
+    const float mean_square = step->layer->kernels->winograd->tiles[plan->index].input(pixels, shape->channels, out,
+                                                                                       plan->input_point_stride) /
+                              (float)(plan->points * shape->channels);
+    if (mean_square <= plan->outlier_threshold) continue;
+    const float *witnesses[MAX_WINOGRAD_POINTS];
+    const int count = find_witnesses(step, pixels, end_row - top, shape->width - left, witnesses);
+    check_for_outliers(step, strip, plan->outlier_threshold, mean_square, witnesses, count);
   }
 }
 
@@ -139,6 +163,7 @@ static kiln_status prepare(Planner *planner, Step *step) {
   plan->zeros = cpu_program_weights(planner->program, (size_t)shape->channels * sizeof(float));
   if (!plan->zeros) return error_status();
   TRY(pack(planner, layer, plan));
+  plan->outlier_threshold = outlier_threshold(shape);
 
   const int64_t lanes = layer->kernels->lanes;
   plan->input_tile_stride = round_up(shape->channels, lanes);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "backends/cuda/compile/magnitudes.h"
 #include "graph/op_table.h"
 
 const char *expression_type(const Node *node) {
@@ -211,6 +212,9 @@ void expression_finish(Generator *generator, int width) {
          inverse_scale_text(result).text);
     value = levels;
   }
+  if (result->type == KILN_FLOAT16 && may_overflow_fp16(generator->network->magnitudes[result->index]))
+    emit(kernel, "check_fp16_range<%d, %d, true>(a.p%d, 0, v%d);\n", width, width,
+         kernel_check(kernel, CHECK_FP16_RANGE, result), value);
   emit(kernel, "write<%d, %d>(a.p%d, i%d, v%d);\n}\n", (int)shape_last(&result->shape),
        (int)placement_of(generator->network, result)->pitch, kernel_write(kernel, result), index.name, value);
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backends/cuda/compile/tactics/range_checks.h"
 #include "base/types.h"
 
 typedef struct Printer {
@@ -39,9 +40,11 @@ static void emit_term(const Printer *printer, const Term *term, const char *name
   const bool levels = term->input->type == KILN_INT8;
   emit(kernel, "    enum { ZERO = %d };\n    static DEVICE float scale() { return %s; }\n",
        levels ? term->input->quantization.zero_point : 0, levels ? scale_text(term->input).text : "1");
-  if (!is_held(printer, term->input))
+  if (!is_held(printer, term->input)) {
     emit(kernel, "    static DEVICE const Element *input(const Arguments &a) { return a.p%d; }\n",
          kernel_read(kernel, term->input));
+    emit_input_check(kernel, printer->network, term->input, printer->layer->in_halves);
+  }
   emit(kernel, "  };\n");
 }
 
@@ -255,6 +258,8 @@ static void emit_finish(const Printer *printer) {
     if (!last) emit(kernel, "if (at.channel < %d) ", part->first_filter + part->filters);
     emit(kernel, "{\n      const int channel = at.channel - %d;\n", part->first_filter);
     for (int i = 0; i < part->operand_count; i++) emit_operand(printer, part, i);
+    const EpilogueRange range = epilogue_range(printer->network, layer, part,
+                                               printer->redirection && printer->redirection->accumulates_in_fp16);
     for (int i = 0; i < part->value_count; i++) {
       if (i > 0 || layer_only_maps(layer)) emit_value(printer, part, i);
       if (part->values[i]->type == KILN_INT8 && is_read_inside(part, part->values[i]))
@@ -263,6 +268,9 @@ static void emit_finish(const Printer *printer) {
       const bool held = is_held(printer, part->values[i]);
       if (held) emit_holding(printer, part, i);
       if (!held || part->values[i] == printer->redirection->exposed) emit_store(printer, part, i);
+      if (range.needs_check[i])
+        emit(kernel, "      check_fp16_range<N, %d, %d>(a.p%d, channel, value%d);\n", part->filters,
+             range.may_be_infinite, kernel_check(kernel, CHECK_FP16_RANGE, part->values[i]), i);
     }
     emit(kernel, last ? "    }\n" : "    } else ");
   }

@@ -8,6 +8,7 @@
 //       typedef ... Element;
 //       static const Element *input(a);
 //       enum { ZERO }; static float scale();  // of an int8 input
+//       static void check_input(a, failed);   // see range_checks.h
 //     };
 //     template <int N> static Operands<N> fetch(a, at);
 //     template <int N> static void finish(a, at, Operands<N> fetched, Floats<N> sums);
@@ -32,7 +33,8 @@ typedef struct Redirection {
   void (*emit_read)(void *user, const Part *part, const Operand *operand);
   void (*emit_write)(void *user, const Node *node, const char *value);  // a statement; it gets int8 values likewise
   float level;
-  const Node *exposed;  // a value that is held and also stored, or NULL
+  const Node *exposed;       // a value that is held and also stored, or NULL
+  bool accumulates_in_fp16;  // all of a sum, and checks that
 } Redirection;
 
 // What a kernel must multiply the part's sums by, beyond layer_scale and layer_bias, when its result is held.

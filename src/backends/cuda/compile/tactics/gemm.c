@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/range_checks.h"
 #include "base/numbers.h"
 #include "base/types.h"
 
@@ -220,6 +221,7 @@ static void generate_with(const Problem *problem, const GemmCore *core, const Ge
        target->dependent_launch && plan.resident > 1 ? plan.stages - 1 : 1);
   emit(kernel, "  static constexpr int THREADS = %d, CHUNKS = %d, TILE_PIXELS = %d, TILE_FILTERS = %d;\n", plan.threads,
        plan.chunks, plan.pixels, plan.filters);
+  emit_accumulator_check(kernel, problem->network, layer, core == &half_threads);
   emit(kernel, "};\n");
   const int biases = kernel_sum_biases(kernel, layer, round_up(layer->result.channels, 8)),
             weights = gemm_weights(kernel, layer, &plan);

@@ -2,8 +2,11 @@
 #include <stdio.h>
 
 #include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/range_checks.h"
 #include "backends/cuda/compile/tactics/tile/plan.h"
 #include "base/numbers.h"
+
+enum { MOST_FP16_TAPS = 9 };  // in one sum of kernels/tile_windows.cuh
 
 typedef struct Printer {
   Kernel *kernel;
@@ -51,6 +54,7 @@ static void emit_load(Kernel *kernel, const TilePlan *plan, const Buffer *buffer
     emit(kernel, "round_to_level<%d>(x, %s, HELD_LEVEL); }\n", zero, inverse_scale_text(buffer->node).text);
   else
     emit(kernel, buffer->node->type == KILN_INT8 ? "(x - ZERO) * HELD_LEVEL; }\n" : "x; }\n");
+  emit_input_check(kernel, plan->problem->network, buffer->node, true);
   emit_box(kernel, &buffer->region);
   emit(kernel, "  typedef ");
   emit_own_view(kernel, plan, buffer);
@@ -99,9 +103,12 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
   Printer printer = {kernel, plan, stage};
   char name[24];
   snprintf(name, sizeof name, "Layer%d", index);
+  const bool fp16_sums = stage->layer->kind == LAYER_DEPTHWISE && stage->layer->in_halves;
   emit_layer(kernel, plan->problem->network, stage->layer, name,
-             &(Redirection){&printer, holds, emit_read, emit_write, HELD_LEVEL, problem_exposed_value(plan->problem)});
+             &(Redirection){&printer, holds, emit_read, emit_write, HELD_LEVEL, problem_exposed_value(plan->problem),
+                            fp16_sums && term_taps(stage->layer->terms) <= MOST_FP16_TAPS});
   emit(kernel, "struct Stage%d {\n  typedef %s Layer;\n", index, name);
+  emit_accumulator_check(kernel, plan->problem->network, stage->layer, fp16_sums);
   emit_box(kernel, &stage->region);
   for (int i = 0; i < MAX_TERMS; i++) {
     emit(kernel, "  typedef ");
@@ -140,7 +147,7 @@ static void emit_body(Kernel *kernel, const TilePlan *plan) {
   for (int i = plan->buffer_count - 1; i >= 0; i--) {
     const Node *node = plan->buffers[i].source;
     if (plan->buffers[i].writer != LOADED) continue;
-    emit(kernel, "  load_%s<Grid, Load%d>(tile, a.p%d);\n", is_loaded_in_vectors(node) ? "vectors" : "elements", i,
+    emit(kernel, "  load_%s<Grid, Load%d>(a, tile, a.p%d);\n", is_loaded_in_vectors(node) ? "vectors" : "elements", i,
          kernel_read(kernel, node));
   }
   emit(kernel, "  wait_for_copies();\n");
