@@ -112,11 +112,24 @@ static int64_t count_samples(const kiln_engine *engine, const kiln_buffer *input
   return 0;
 }
 
+// Keras would cast them too, but whoever passes bytes to a network for images has most likely forgotten the scaling.
+static Exit note_unscaled_bytes(const Run *run, const kiln_tensor_info *input, const Feed *feed) {
+  if (feed->buffer.type != KILN_UINT8 || input->type != KILN_FLOAT32 || input->shape.rank != 4) return EXIT_OK;
+  kiln_summary *summary;
+  TRY(check(kiln_inspect_engine(run->engine, &summary)));
+  if (!summary->preprocessing)
+    console_log(KILN_LOG_NOTICE, "%s holds bytes, which are fed as they are since the engine has no preprocessing",
+                feed->path);
+  kiln_summary_free(summary);
+  return EXIT_OK;
+}
+
 static Exit run_matched(Run *run, const Feed *const *chosen, kiln_buffer *inputs, const char *source) {
   const int32_t count = kiln_engine_input_count(run->engine);
   for (int32_t i = 0; i < count; i++) {
     const kiln_tensor_info *input = kiln_engine_input(run->engine, i);
     inputs[i] = with_batch_axis(chosen[i]->buffer, &input->shape);
+    TRY(note_unscaled_bytes(run, input, chosen[i]));
     if (kiln_array_check_range(run->engine, &inputs[i]) != KILN_OK) return run_failure(chosen[i]->path);
   }
   if (kiln_context_run(run->context, inputs, count, run->outputs, run->results.output_count) != KILN_OK)

@@ -17,36 +17,51 @@
 #define CLEARLY_OUTSIDE (1.0 / 6)
 #define FAR_NARROWER (1.0 / 32)
 
-// Of the finite elements.
-typedef struct Statistics {
-  PixelRange extent;
-  size_t non_zero, fractional;
-  size_t at_low, at_high;  // how many have the least value, and the greatest
-} Statistics;
-
-static Statistics statistics_of(const kiln_buffer *array) {
-  Statistics found = {{INFINITY, -INFINITY}};
-  const size_t size = type_size(array->type), count = array->bytes / size;
+typedef struct Chunk {
   double values[256];
-  for (size_t done = 0; done < count; done += COUNT_OF(values)) {
-    const size_t run = (size_t)min64((int64_t)(count - done), COUNT_OF(values));
-    elements_to_doubles(array->type, (const char *)array->data + done * size, run, values);
-    for (size_t i = 0; i < run; i++) {
-      const double value = values[i];
-      if (!isfinite(value)) continue;
-      if (value <= found.extent.low) {
-        found.at_low = value < found.extent.low ? 1 : found.at_low + 1;
-        found.extent.low = value;
-      }
-      if (value >= found.extent.high) {
-        found.at_high = value > found.extent.high ? 1 : found.at_high + 1;
-        found.extent.high = value;
-      }
-      found.non_zero += value != 0;
-      found.fractional += fabs(value) < INT32_MAX && value != (int32_t)value;
+  size_t count, done;
+} Chunk;
+
+// Reads on from a zeroed chunk, and gives false at the array's end.
+static bool read_chunk(const kiln_buffer *array, Chunk *chunk) {
+  const size_t size = type_size(array->type);
+  chunk->count = (size_t)min64((int64_t)(array->bytes / size - chunk->done), COUNT_OF(chunk->values));
+  if (!chunk->count) return false;
+  elements_to_doubles(array->type, (const char *)array->data + chunk->done * size, chunk->count, chunk->values);
+  chunk->done += chunk->count;
+  return true;
+}
+
+// Of the finite elements. Sound data is read only by this.
+static PixelRange extent_of(const kiln_buffer *array) {
+  PixelRange extent = {INFINITY, -INFINITY};
+  for (Chunk chunk = {0}; read_chunk(array, &chunk);) {
+    for (const double *value = chunk.values; value < chunk.values + chunk.count; value++) {
+      if (*value < extent.low && isfinite(*value)) extent.low = *value;
+      if (*value > extent.high && isfinite(*value)) extent.high = *value;
     }
   }
-  return found;
+  return extent;
+}
+
+// Noise spills over both ends and never repeats its extremes, whereas a picture has many pixels of its darkest level.
+static bool may_be_noise(const kiln_buffer *array, PixelRange extent, PixelRange own) {
+  if (extent.low >= own.low || extent.high <= own.high) return false;
+  size_t extremes = 0;
+  for (Chunk chunk = {0}; read_chunk(array, &chunk);)
+    for (size_t i = 0; i < chunk.count; i++)
+      extremes += chunk.values[i] == extent.low || chunk.values[i] == extent.high;
+  return extremes == 2;
+}
+
+// Zeros are not counted, since many pictures are mostly black.
+static bool is_mostly_fractions(const kiln_buffer *array) {
+  int64_t balance = 0;
+  for (Chunk chunk = {0}; read_chunk(array, &chunk);)
+    for (size_t i = 0; i < chunk.count; i++)
+      if (chunk.values[i] != 0 && isfinite(chunk.values[i]))
+        balance += chunk.values[i] != floor(chunk.values[i]) ? 1 : -1;
+  return balance > 0;
 }
 
 static double width_of(PixelRange range) { return range.high - range.low; }
@@ -56,21 +71,15 @@ static double overshoot(PixelRange inner, PixelRange outer) {
   return fmax(outer.low - inner.low, inner.high - outer.high) / width_of(outer);
 }
 
-// Noise spills over both ends and never repeats its extremes, whereas a picture has many pixels of its darkest level.
-static bool may_be_noise(const Statistics *found, PixelRange own) {
-  return found->extent.low < own.low && found->extent.high > own.high && found->at_low == 1 && found->at_high == 1;
-}
-
 // Data that keeps within a preset's range and fills half of it may have been made for that one.
-static bool is_from_another_preset(const Statistics *found, PixelRange own) {
+static bool is_from_another_preset(const kiln_buffer *array, PixelRange extent, PixelRange own) {
   Preprocess preset;
   for (size_t i = 0; preprocess_preset(i, &preset); i++) {
     const PixelRange range = preprocess_range(&preset, UINT8_MAX);
-    if (overshoot(found->extent, range) > 1e-3 || 2 * width_of(found->extent) < width_of(range)) continue;
-    if (overshoot(found->extent, own) > CLEARLY_OUTSIDE && !may_be_noise(found, own)) return true;
+    if (overshoot(extent, range) > 1e-3 || 2 * width_of(extent) < width_of(range)) continue;
+    if (overshoot(extent, own) > CLEARLY_OUTSIDE && !may_be_noise(array, extent, own)) return true;
     // A mask or a black frame is just as narrow, but its levels are mostly whole.
-    if (width_of(range) <= FAR_NARROWER * width_of(own) && width_of(own) >= UINT8_MAX &&
-        2 * found->fractional > found->non_zero)
+    if (width_of(range) <= FAR_NARROWER * width_of(own) && width_of(own) >= UINT8_MAX && is_mostly_fractions(array))
       return true;
   }
   return false;
@@ -90,13 +99,13 @@ kiln_status array_check_range(const Plan *plan, const kiln_buffer *array) {
   const Node *input = plan->graph->inputs.items[0].node;
   TRY(array_check_type(&plan->preprocess, input, array->type));  // whose complaint is more to the point
   if (!node_is_real(input) || array_is_pixels(&plan->preprocess, input, array->type)) return KILN_OK;
-  const Statistics found = statistics_of(array);
+  const PixelRange extent = extent_of(array);
   const PixelRange own = preprocess_range(&plan->preprocess, preprocess_white(&plan->preprocess));
-  if (overshoot(found.extent, own) <= FAR_OUTSIDE && !is_from_another_preset(&found, own)) return KILN_OK;
+  if (overshoot(extent, own) <= FAR_OUTSIDE && !is_from_another_preset(array, extent, own)) return KILN_OK;
   return fail(KILN_ERROR_SHAPE,
               "its values run from %.4g to %.4g, but the preprocessing's range is %.4g to %.4g, and an array of %s is "
               "fed as it is; give the pixels as uint8, from 0 to 255, or scale them as the preprocessing does",
-              found.extent.low, found.extent.high, own.low, own.high, type_name(array->type));
+              extent.low, extent.high, own.low, own.high, type_name(array->type));
 }
 
 kiln_status kiln_array_check_range(const kiln_engine *engine, const kiln_buffer *array) {

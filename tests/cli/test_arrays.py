@@ -64,10 +64,12 @@ def test_other_integers_could_be_either(seen, refusal, noise, dtype):
     np.testing.assert_array_equal(seen(numbers, "--preprocess=raw"), numbers)
 
 
-def test_with_no_preprocessing_bytes_are_cast_as_keras_casts_them(seen, refusal, noise):
+def test_with_no_preprocessing_bytes_are_cast_as_keras_casts_them(kiln, fixtures, seen, refusal, noise):
     pixels = noise(2, 5, 7, 3)
     np.testing.assert_array_equal(seen(pixels), pixels)
     assert "--preprocess" in refusal(pixels, "--colour=bgr")
+    assert "fed as they are" in kiln("run", fixtures / "identity.h5", "x.npy").stderr
+    assert "fed as they are" not in kiln("run", fixtures / "identity.h5", "x.npy", "--preprocess=tf").stderr
 
 
 def test_verify_and_calibration_scale_bytes(kiln, demo, garments):
