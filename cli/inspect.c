@@ -13,6 +13,8 @@ static void describe_guard(Table *facts, const kiln_summary *summary) {
   if (!guard->samples) return;
   table_fact(facts, "error", "%.1e against fp32, on %s %ssamples", guard->error, count_as_text(guard->samples).text,
              guard->generated ? "generated " : "");
+  if (guard->spread_error >= 0) table_fact(facts, "spread error", "%.1e", guard->spread_error);
+  if (guard->logit_error >= 0) table_fact(facts, "logit error", "%.1e", guard->logit_error);
   if (guard->top1_agreement >= 0) table_fact(facts, "top-1 agreement", "%.1f%%", 100 * guard->top1_agreement);
   table_fact(facts, "reduced", "%.1f%% of the multiply-adds are %s", 100 * guard->reduced_share,
              precision_name(summary->precision));
@@ -109,6 +111,9 @@ static void json_guard(JsonWriter *json, const kiln_guard_info *guard) {
   json_bool(json, "generated", guard->generated);
   json_number(json, "error", guard->error);
   json_measure(json, "top1_agreement", guard->top1_agreement);
+  json_measure(json, "spread_error", guard->spread_error);
+  json_measure(json, "logit_error", guard->logit_error);
+  json_measure(json, "held_out_samples", (double)guard->held_out_samples);
   json_number(json, "reduced_share", guard->reduced_share);
   json_strings(json, "kept", guard->kept, guard->kept_count);
   json_close(json, '}');

@@ -52,6 +52,9 @@ def _guard(guard: Any) -> Report:
         "generated": bool(guard.generated),
         "error": _number(guard.error),
         "top1_agreement": _measure(guard.top1_agreement),
+        "spread_error": _measure(guard.spread_error),
+        "logit_error": _measure(guard.logit_error),
+        "held_out_samples": None if guard.held_out_samples < 0 else guard.held_out_samples,
         "reduced_share": guard.reduced_share,
         "kept": _texts(guard.kept, guard.kept_count),
     }

@@ -152,6 +152,8 @@ class GuardInfo(Structure):
         *_each(c_double, "error top1_agreement reduced_share"),
         ("kept_count", c_int32),
         ("kept", Strings),
+        ("held_out_samples", c_int64),
+        *_each(c_double, "spread_error logit_error"),
     ]
 
 

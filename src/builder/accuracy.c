@@ -163,7 +163,7 @@ void accuracy_close(Accuracy *accuracy) { free(accuracy->classes); }
 
 static int64_t answer(const Accuracy *accuracy, const kiln_buffer *outputs, int32_t row) {
   const float *scores = (const float *)outputs[accuracy->output].data + (size_t)row * (size_t)accuracy->scores;
-  return accuracy->scores == 1 ? *scores > 0.5f : top_class(scores, accuracy->scores);
+  return top_class(scores, accuracy->scores);
 }
 
 void accuracy_add(Accuracy *accuracy, int64_t sample, const kiln_buffer *outputs, const kiln_buffer *baseline) {

@@ -41,7 +41,7 @@ kiln_status build_run_self_test(Build *build);
 // Takes the self-test's expected values from a simulator of the FP32 graph.
 kiln_status build_expect_from(Build *build, Simulator *simulator);
 
-// guard/guard.c
+// precision/reduce.c
 kiln_status build_reduce_precision(Build *build);
 
 #endif

@@ -1,9 +1,18 @@
 // Compares outputs.
 #include "builder/comparison.h"
 
+#include <math.h>
+
 #include "base/numbers.h"
 #include "base/types.h"
+#include "builder/labels.h"
 #include "plan/ports.h"
+
+// A logit below minus this has been masked out.
+#define MASKED_LOGIT 5e3f
+// A trained classifier's logits span about this much. An input unlike its data may drive them much further, and their
+// errors grow in proportion, which says nothing about the samples that lie between two classes.
+#define ORDINARY_LOGIT_RANGE 30
 
 double default_tolerance(kiln_precision precision) {
   static const double tolerances[] = {
@@ -16,14 +25,27 @@ const Node *output_source(const Node *output) {
   return output;
 }
 
-// A row of scores that has labels, comes from a softmax, or is too long to be a box.
+// A softmax along another axis than the last is transposed on its way out.
+static const Node *untransposed_source(const Node *output) {
+  const Node *source = output_source(output);
+  return source->op == OP_TRANSPOSE ? output_source(source->inputs[0]) : source;
+}
+
+const Node *output_logits(const Node *output) {
+  const Node *source = untransposed_source(output);
+  const bool has_logits = source->op == OP_SOFTMAX || node_is_map(source, MAP_SIGMOID);
+  return has_logits && source->inputs[0]->op != OP_CONSTANT ? source->inputs[0] : NULL;
+}
+
+// A row of scores that has labels, comes from a softmax, is too long to be a box, or is one sigmoid.
 static bool looks_like_scores(const Node *output, bool has_labels) {
   enum { LONGEST_BOX = 4 };
   const int64_t classes = shape_last(&output->shape);
-  if (!node_is_real(output) || classes < 2 || output->shape.rank < 2 ||
+  if (classes == 1 && !is_lone_sigmoid(output)) return false;
+  if (!node_is_real(output) || classes < 1 || output->shape.rank < 2 ||
       node_elements(output) != output->shape.dims[0] * classes)
     return false;
-  return has_labels || output_source(output)->op == OP_SOFTMAX || classes > LONGEST_BOX;
+  return has_labels || classes == 1 || output_source(output)->op == OP_SOFTMAX || classes > LONGEST_BOX;
 }
 
 Comparison *comparisons_create(const Plan *plan, Arena *arena) {
@@ -37,6 +59,7 @@ Comparison *comparisons_create(const Plan *plan, Arena *arena) {
 }
 
 int64_t top_class(const float *scores, int64_t count) {
+  if (count == 1) return *scores > 0.5f;
   int64_t best = 0;
   for (int64_t i = 1; i < count; i++)
     if (scores[i] > scores[best]) best = i;
@@ -57,6 +80,36 @@ void comparison_add(Comparison *comparison, const void *got, const void *want) {
   for (int64_t first = 0; comparison->classifies && first < count; first += classes, comparison->rows++)
     comparison->agreeing_rows +=
         top_class((const float *)got + first, classes) == top_class((const float *)want + first, classes);
+}
+
+// The variance of the errors over a row's classes, since an error that all share cancels in a softmax. A sigmoid is a
+// softmax of its logit and zero.
+void comparison_add_logits(Comparison *comparison, const float *got, const float *want) {
+  const Node *logits = output_logits(comparison->output);
+  const bool is_softmax = untransposed_source(comparison->output)->op == OP_SOFTMAX;
+  const int64_t classes = is_softmax ? shape_last(&logits->shape) : 1;
+  for (int64_t first = 0; first < node_elements(logits); first += classes) {
+    double count = !is_softmax, sum = 0, squares = 0, high = count ? 0 : -INFINITY, low = count ? 0 : INFINITY;
+    for (int64_t i = first; i < first + classes; i++) {
+      if (!isfinite(want[i]) || want[i] < -MASKED_LOGIT) continue;
+      const double error = (double)got[i] - want[i];
+      count++, sum += error, squares += error * error;
+      high = fmax(high, want[i]), low = fmin(low, want[i]);
+    }
+    if (count < 2) continue;
+    const double variance = (squares - sum * sum / count) / (count - 1);
+    const double excess = fmax(1, (high - low) / ORDINARY_LOGIT_RANGE);
+    // Midway between two classes, the probabilities' relative error is half the difference of their logits' errors.
+    comparison->squared_logit_error += variance / 2 / (excess * excess);
+    comparison->logit_rows++;
+  }
+}
+
+double comparison_logit_error(const Comparison *comparison) {
+  if (!comparison->logit_rows) return -1;
+  return isnan(comparison->squared_logit_error)
+             ? INFINITY
+             : sqrt(fmax(comparison->squared_logit_error, 0) / (double)comparison->logit_rows);
 }
 
 double comparison_error(const Comparison *comparison) {

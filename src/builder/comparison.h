@@ -10,18 +10,28 @@ typedef struct Comparison {
   bool classifies;
   Discrepancy discrepancy;
   int64_t rows, agreeing_rows;
+  double squared_logit_error;
+  int64_t logit_rows;
 } Comparison;
 
 // One for each output but the state, having seen nothing.
 Comparison *comparisons_create(const Plan *plan, Arena *arena);
 // Both are in the output's own type.
 void comparison_add(Comparison *comparison, const void *got, const void *want);
+// Both are the values of output_logits.
+void comparison_add_logits(Comparison *comparison, const float *got, const float *want);
 double comparison_error(const Comparison *comparison);
 double comparison_agreement(const Comparison *comparison);  // of the top class; -1 unless it classifies
+// The relative error that the probabilities would have, for these errors in the logits, on a sample midway between two
+// classes. That is where it is greatest, and unlike the output's own error it does not vanish when the network is
+// confident. It is -1 when no logits were added.
+double comparison_logit_error(const Comparison *comparison);
 
 // The node that computes an output, behind any reshapes and copies.
 const Node *output_source(const Node *output);
-// The position of the first of the greatest values.
+// The input of the softmax or the sigmoid that computes an output, or NULL.
+const Node *output_logits(const Node *output);
+// The position of the first of the greatest values. A lone score is the probability of the second of two classes.
 int64_t top_class(const float *scores, int64_t count);
 // The default for a precision.
 double default_tolerance(kiln_precision precision);

@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "base/types.h"
 #include "builder/array_range.h"
+#include "builder/pictures.h"
 #include "import/assignments.h"
 #include "plan/ports.h"
 #include "preprocess/arrays.h"
@@ -133,7 +134,7 @@ static kiln_status open_images(Samples *samples) {
     return fail(KILN_ERROR_ARGUMENT, "%s: the model has %d inputs, so it needs a .npz file and not images",
                 samples->name, ports_fed(graph));
   const Node *input = graph->inputs.items[0].node;
-  if (resampler_init(&samples->resampler, samples->preprocess, &input->shape, input->type) != KILN_OK)
+  if (resampler_init(&samples->resampler, &samples->plan->preprocess, &input->shape, input->type) != KILN_OK)
     return error_context("%s: input %s cannot take images", samples->name, graph->inputs.items[0].name);
   samples->images_per_run = (int32_t)((size_t)node_elements(input) / samples->resampler.sample_floats);
   samples->count = divide_up((int64_t)samples->images.count, samples->images_per_run);
@@ -143,8 +144,7 @@ static kiln_status open_images(Samples *samples) {
 
 kiln_status samples_open(const Plan *plan, const SampleSource *source, int64_t generated_count, Samples *samples) {
   const Graph *graph = plan->graph;
-  *samples =
-      (Samples){.name = source->path, .graph = graph, .preprocess = &plan->preprocess, .generator = &plan->self_test};
+  *samples = (Samples){.name = source->path, .graph = graph, .plan = plan};
   const bool has_feeds = source->feeds && *source->feeds;
   if (!source->path && !has_feeds && !source->buffers) {
     samples->name = "the generated data";
@@ -196,12 +196,14 @@ static kiln_status read_images(Samples *samples, int64_t index, const kiln_buffe
 kiln_status samples_read(Samples *samples, int64_t index, const kiln_buffer *inputs) {
   const Graph *graph = samples->graph;
   if (samples->images.count) return read_images(samples, index, inputs);
-  if (samples->generated) self_test_fill(samples->generator, graph, (uint64_t)index, inputs);
+  if (samples->generated) self_test_fill(&samples->plan->self_test, graph, (uint64_t)index, inputs);
+  if (samples->generated && index > 0 && samples->plan->precision == KILN_PRECISION_FP16)
+    pictures_draw(samples->plan, (uint64_t)index, inputs);
   for (int i = 0; !samples->generated && i < ports_fed(graph); i++) {
     const Node *input = graph->inputs.items[i].node;
     const Column *column = &samples->columns[i];
-    array_to_input(samples->preprocess, input, column->array.type, column_sample(column, input, index), inputs[i].data,
-                   (size_t)node_elements(input));
+    array_to_input(&samples->plan->preprocess, input, column->array.type, column_sample(column, input, index),
+                   inputs[i].data, (size_t)node_elements(input));
   }
   return KILN_OK;
 }

@@ -7,7 +7,7 @@
 #include "plan/plan.h"
 #include "preprocess/resampler.h"
 
-// At most one of these. With none, samples are generated as for the self-test.
+// At most one of these. With none, samples are generated: the self-test's noise, and for FP16 then pictures.
 typedef struct SampleSource {
   const char *path;          // an image, a folder of images, or an array file
   const char *const *feeds;  // "NAME=FILE"
@@ -31,8 +31,7 @@ typedef struct Samples {
   int32_t images_per_run;
 
   const Graph *graph;
-  const Preprocess *preprocess;
-  const SelfTest *generator;
+  const Plan *plan;
   Column *columns;
   LIST(kiln_arrays *) files;
   Resampler resampler;

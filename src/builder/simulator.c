@@ -5,10 +5,12 @@
 #include <string.h>
 
 #include "backends/memory_planner.h"
-#include "base/half.h"
 #include "base/types.h"
+#include "builder/comparison.h"
+#include "builder/fp16_accumulation.h"
 #include "engine/engine.h"
 #include "graph/convolution.h"
+#include "passes/fp16_weights.h"
 #include "plan/ports.h"
 
 // A compiled node takes 16 KiB at the least, so in a very long graph the later ones are compiled anew each time.
@@ -19,56 +21,59 @@ typedef struct SimulatedNode {
   Graph *graph;
   Program *program;
   Executor *executor;
-  Binding *bindings;  // for the operands that are not constants
-  float *rounded[2];  // room for an FP16 product's float32 operands
+  const float *weights;  // a constant kernel, widened, in `graph`
+  Binding *bindings;     // for the operands that are not constants
+  float *rounded[2];     // room for an FP16 product's float32 operands
 } SimulatedNode;
 
-static kiln_type wide_type(const Node *node) { return node_is_real(node) ? KILN_FLOAT32 : node->type; }
-static size_t wide_bytes(const Node *node) { return (size_t)node_elements(node) * type_size(wide_type(node)); }
+static kiln_type fp32_type(const Node *node) { return node_is_real(node) ? KILN_FLOAT32 : node->type; }
+static size_t fp32_bytes(const Node *node) { return (size_t)node_elements(node) * type_size(fp32_type(node)); }
 
-static void round_to_half(const float *from, float *to, size_t count) {
-  Half halves[1024];
-  for (size_t done = 0; done < count; done += COUNT_OF(halves)) {
-    const size_t run = count - done < COUNT_OF(halves) ? count - done : COUNT_OF(halves);
-    halves_from_floats(from + done, halves, run);
-    halves_to_floats(halves, to + done, run);
-  }
+// In blocks of a fixed length, which compilers turn into vector code.
+static void round_all_to_fp16(float *values, size_t count) {
+  enum { BLOCK = 8 };
+  size_t i = 0;
+  for (; i + BLOCK <= count; i += BLOCK)
+    for (size_t j = 0; j < BLOCK; j++) values[i + j] = round_to_fp16(values[i + j]);
+  for (; i < count; i++) values[i] = round_to_fp16(values[i]);
 }
 
-static void round_to_levels(float *values, size_t count, const Quantization *quantization) {
+static void fake_quantise(float *values, size_t count, const Quantization *quantization) {
   const float scale = quantization->scales[0], magic = 0x1.8p23f;  // adding it rounds to the nearest even
   const float low = (float)(INT8_MIN - quantization->zero_point), high = (float)(INT8_MAX - quantization->zero_point);
   for (size_t i = 0; i < count; i++) {
-    float level = values[i] / scale;
-    level = level > low ? level : low;
-    level = level < high ? level : high;
-    values[i] = (level + magic - magic) * scale;
+    float quantised = values[i] / scale;
+    quantised = quantised > low ? quantised : low;
+    quantised = quantised < high ? quantised : high;
+    values[i] = (quantised + magic - magic) * scale;
   }
 }
 
-// Tensor cores take both operands of a product as halves, so one that is stored wider is rounded on its way in.
+// Tensor cores take both operands of a GEMM in FP16, so one that is stored in FP32 is rounded on its way in.
 static bool rounds_operand(const Node *node, int operand) {
   return node_is_product(node) && operand < 2 && node->inputs[1 - operand]->type == KILN_FLOAT16 &&
          node->inputs[operand]->type == KILN_FLOAT32 && node->inputs[operand]->op != OP_CONSTANT;
 }
 
 static Node *add_operand(Graph *graph, const Node *operand) {
-  if (operand->op != OP_CONSTANT) return graph_add_input(graph, "operand", wide_type(operand), &operand->shape);
-  if (operand->type == wide_type(operand))
+  if (operand->op != OP_CONSTANT) return graph_add_input(graph, "operand", fp32_type(operand), &operand->shape);
+  if (operand->type == fp32_type(operand))
     return graph_add(graph, &(Node){OP_CONSTANT, operand->type, operand->shape, .data = operand->data});
   void *data;
-  Node *wide = graph_add_constant(graph, KILN_FLOAT32, &operand->shape, &data);
-  if (wide) constant_to_floats(operand, data);
-  return wide;
+  Node *widened = graph_add_constant(graph, KILN_FLOAT32, &operand->shape, &data);
+  if (widened) constant_to_floats(operand, data);
+  return widened;
 }
 
-static kiln_status isolate(const Node *node, Graph *graph) {
-  Node **operands = ARENA_NEW(&graph->arena, Node *, node->input_count);
+static kiln_status isolate(const Node *node, SimulatedNode *step) {
+  Graph *graph = step->graph = graph_create();
+  Node **operands = graph ? ARENA_NEW(&graph->arena, Node *, node->input_count) : NULL;
   if (!operands) return error_status();
   for (int i = 0; i < node->input_count; i++) operands[i] = add_operand(graph, node->inputs[i]);
-  const Node alone = {node->op, wide_type(node),   node->shape,         node->as,
+  const Node alone = {node->op, fp32_type(node),   node->shape,         node->as,
                       operands, node->input_count, .layer = node->layer};
   TRY(graph_add_output(graph, "result", graph_add(graph, &alone)));
+  step->weights = node_is_product(node) ? operands[1]->data : NULL;
   return graph_tidy(graph);
 }
 
@@ -80,7 +85,7 @@ static kiln_status bind_operands(Simulator *simulator, const Node *node) {
     if (node->inputs[i]->op == OP_CONSTANT) continue;
     void *data = simulator->nodes[node->inputs[i]->index].data;
     if (simulator->rounds && rounds_operand(node, i)) {
-      data = step->rounded[i] = arena_array(&simulator->arena, 1, wide_bytes(node->inputs[i]));
+      data = step->rounded[i] = arena_array(&simulator->arena, 1, fp32_bytes(node->inputs[i]));
       if (!data) return error_status();
     }
     step->bindings[bound++] = (Binding){data, KILN_HOST};
@@ -88,9 +93,7 @@ static kiln_status bind_operands(Simulator *simulator, const Node *node) {
   return KILN_OK;
 }
 
-static kiln_status compile_step(const Backend *backend, const Node *node, SimulatedNode *step) {
-  step->graph = graph_create();
-  TRY(step->graph ? isolate(node, step->graph) : error_status());
+static kiln_status compile_step(const Backend *backend, SimulatedNode *step) {
   const CompileRequest request = {step->graph, (const int32_t[]){1}, 1, .threads = 1, .tune = KILN_TUNE_NONE};
   Program *program;
   Executor *executor;
@@ -117,11 +120,14 @@ static kiln_status place_nodes(Simulator *simulator) {
   if (!lifetimes) return error_status();
   for (size_t i = 0; i < count; i++) {
     const Node *node = graph->nodes.items[i];
-    lifetimes[i] = (Lifetime){node->input_count ? wide_bytes(node) : 0, node->index, node->index};
+    lifetimes[i] = (Lifetime){node->input_count ? fp32_bytes(node) : 0, node->index, node->index};
     for (int j = 0; j < node->input_count; j++) lifetimes[node->inputs[j]->index].last_step = node->index;
   }
-  for (size_t i = 0; i < graph->outputs.count; i++)
-    lifetimes[graph->outputs.items[i].node->index].last_step = (int32_t)count;
+  for (size_t i = 0; i < graph->outputs.count; i++) {
+    const Node *output = graph->outputs.items[i].node, *logits = output_logits(output);
+    lifetimes[output->index].last_step = (int32_t)count;
+    if (logits) lifetimes[logits->index].last_step = (int32_t)count;
+  }
   size_t total;
   TRY(plan_memory(lifetimes, count, ALIGNMENT, &total));
   uint8_t *memory = arena_array(&simulator->arena, 1, total + ALIGNMENT);
@@ -160,18 +166,35 @@ void simulator_close(Simulator *simulator) {
   *simulator = (Simulator){0};
 }
 
-static kiln_status compute(const Simulator *simulator, const Node *node) {
+// Runs the node's own small graph, and then adds what FP16 accumulators would lose.
+static kiln_status evaluate(Simulator *simulator, const Node *node) {
   SimulatedNode *step = &simulator->nodes[node->index];
-  if (!step->graph) TRY(compile_step(simulator->backend, node, step));
-  for (int i = 0; i < 2; i++)
-    if (step->rounded[i])
-      round_to_half(simulator->nodes[node->inputs[i]->index].data, step->rounded[i],
-                    (size_t)node_elements(node->inputs[i]));
+  Convolution c;
+  const bool is_fp16 = simulator->rounds && convolution_of(node, &c) && c.kernel->type == KILN_FLOAT16 &&
+                       c.input->op != OP_CONSTANT && (!c.bias || c.bias->type == KILN_FLOAT32) && node_flops(node) > 0;
+  if (!step->graph) TRY(isolate(node, step));
+  if (is_fp16 && convolution_is_depthwise(&c)) {
+    depthwise_with_fp16_accumulators(&c, step->bindings[0].data, step->weights, step->data);
+    return KILN_OK;
+  }
+  if (!step->executor) TRY(compile_step(simulator->backend, step));
   TRY(simulator->backend->run(step->executor, &(RunRequest){1, step->bindings, &(Binding){step->data, KILN_HOST}}));
+  if (!is_fp16 || c.groups > 1) return KILN_OK;
+  return add_fp16_gemm_noise(&c, step->bindings[0].data, step->weights, &simulator->random, step->data);
+}
+
+static kiln_status compute(Simulator *simulator, const Node *node) {
+  SimulatedNode *step = &simulator->nodes[node->index];
+  for (int i = 0; i < 2; i++) {
+    if (!step->rounded[i]) continue;
+    memcpy(step->rounded[i], simulator->nodes[node->inputs[i]->index].data, fp32_bytes(node->inputs[i]));
+    round_all_to_fp16(step->rounded[i], (size_t)node_elements(node->inputs[i]));
+  }
+  TRY(evaluate(simulator, node));
   if (!simulator->has_run || node->index >= MOST_KEPT_NODES) release_step(simulator->backend, step);
   if (!simulator->rounds) return KILN_OK;
-  if (node->type == KILN_FLOAT16) round_to_half(step->data, step->data, (size_t)node_elements(node));
-  if (node->type == KILN_INT8) round_to_levels(step->data, (size_t)node_elements(node), &node->quantization);
+  if (node->type == KILN_FLOAT16) round_all_to_fp16(step->data, (size_t)node_elements(node));
+  if (node->type == KILN_INT8) fake_quantise(step->data, (size_t)node_elements(node), &node->quantization);
   return KILN_OK;
 }
 
@@ -191,6 +214,10 @@ kiln_status simulator_run(Simulator *simulator, const Observer *observer) {
   for (int i = 0; i < graph->state_count; i++) memcpy(states[i].data, next[i].data, states[i].bytes);
   simulator->has_run = true;
   return KILN_OK;
+}
+
+const float *simulator_logits(const Simulator *simulator, size_t output) {
+  return simulator->nodes[output_logits(simulator->graph->outputs.items[output].node)->index].data;
 }
 
 void simulator_reset(Simulator *simulator) {

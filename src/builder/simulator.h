@@ -4,6 +4,7 @@
 #define KILN_BUILDER_SIMULATOR_H
 
 #include "backends/reference/reference.h"
+#include "base/random.h"
 
 typedef enum Simulation {
   SIMULATE_ROUNDING,
@@ -20,6 +21,7 @@ typedef struct Simulator {
   // Many simulators run only once, so the first run keeps no packed weights, and the memory of one node serves the
   // next.
   bool has_run;
+  Random random;  // for the errors of FP16 accumulators
   const struct Backend *backend;
   struct SimulatedNode *nodes;
   Arena arena;
@@ -32,6 +34,8 @@ void simulator_close(Simulator *simulator);
 // The observer, which may be NULL, sees the elements of every real node as floats, whatever its type.
 // After a failure it can only be closed.
 kiln_status simulator_run(Simulator *simulator, const Observer *observer);
+// After a run: the values of output_logits for an output that has them.
+const float *simulator_logits(const Simulator *simulator, size_t output);
 void simulator_reset(Simulator *simulator);  // zeroes the state
 
 #endif

@@ -7,10 +7,6 @@
 
 #include "plan/self_test.h"
 
-// Every real node becomes float16, and so do kernels and large constants. Ports, a classifier's logits, biases, small
-// constants, constants beyond float16's range, and values on their way to a rounding or a comparison stay float32.
-kiln_status precision_lower_to_half(Graph *graph, const bool *keep_float);
-
 // What calibration learnt of one real node. Only the range is needed.
 typedef struct Calibrated {
   bool has_range;  // false where values were not finite, or not seen
@@ -25,6 +21,12 @@ typedef struct Calibration {
   Calibrated *nodes;
   bool symmetric;
 } Calibration;
+
+// Every real node becomes float16, and so do kernels and large constants. Ports, a classifier's logits, biases, small
+// constants, constants beyond float16's range, and values on their way to a rounding or a comparison stay float32.
+kiln_status precision_lower_to_fp16(Graph *graph, const bool *keep_float);
+// The same, and biases make up for the rounding of the weights, given the means in `calibration`.
+kiln_status precision_lower_to_fp16_calibrated(Graph *graph, const bool *keep_float, const Calibration *calibration);
 
 // Convolutions and dense products get int8 kernels with a scale for each filter, and int8 inputs. An activation between
 // two of them is int8 at the end of each chain of maps, and float32 inside it. Moves and pools keep their input's

@@ -148,6 +148,9 @@ static void write_guard(const Plan *plan, Writer *writer) {
   write_float(writer, (float)guard->top1_agreement);
   write_float(writer, (float)guard->reduced_share);
   write_names(guard->kept, guard->kept_count, writer);
+  write_u64(writer, (uint64_t)guard->held_out_samples);
+  write_float(writer, (float)guard->spread_error);
+  write_float(writer, (float)guard->logit_error);
 }
 
 static kiln_status read_guard(Reader *reader, Plan *plan) {
@@ -159,7 +162,12 @@ static kiln_status read_guard(Reader *reader, Plan *plan) {
   guard->error = read_float(reader);
   guard->top1_agreement = read_float(reader);
   guard->reduced_share = read_float(reader);
-  return read_names(reader, &plan->arena, &guard->kept, &guard->kept_count);
+  TRY(read_names(reader, &plan->arena, &guard->kept, &guard->kept_count));
+  const bool has_more = reader->rest.size > 0;
+  guard->held_out_samples = has_more ? (int64_t)read_u64(reader) : -1;
+  guard->spread_error = has_more ? read_float(reader) : -1;
+  guard->logit_error = has_more ? read_float(reader) : -1;
+  return KILN_OK;
 }
 
 const RecordKind record_kinds[] = {
@@ -169,6 +177,6 @@ const RecordKind record_kinds[] = {
     {"labl", "its labels", write_labels, read_labels},
     {"chan", "its outputs' layouts", write_channels, read_channels},
     {"orig", "its origin", write_origin, read_origin},
-    {"gard", "its guard's report", write_guard, read_guard},
+    {"gard", "its accuracy check", write_guard, read_guard},
     {NULL},
 };

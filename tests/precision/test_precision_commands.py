@@ -31,7 +31,7 @@ def test_images_and_arrays_calibrate_alike(kiln):
     results = []
     for data in (IMAGES, "data.npy", "data.npz"):
         notice = kiln("build", MODEL, *FLAGS, "--precision", "int8", "--calibrate", data, "-o", "m.plan").stderr
-        assert "top-1 agreement 100.0%, on 2 held-out samples" in notice
+        assert "on 10 given samples (2 held out)" in notice and "top-1 agreement 100.0%" in notice
         results.append(kiln.predict("m.plan", scaled_images())["garment"])
         kiln.assert_close(results[-1], keras_scores(), TOLERANCES["int8"])
     assert np.array_equal(results[1], results[2])

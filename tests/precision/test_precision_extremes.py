@@ -1,4 +1,4 @@
-"""FP16 on inputs that its guard never saw and on values that a half cannot hold, in engines and in exports."""
+"""FP16 on inputs that its accuracy check never saw and on values that it cannot hold, in engines and in exports."""
 
 import numpy as np
 import pytest
@@ -38,7 +38,7 @@ def model_of(name):
     "name", ["unit length", "masked mean", "log of power", "masked scores", "masked softmax", "coordinates", "incomes"]
 )
 def test_fp16_matches_keras(kiln, name):
-    """Both the reference device and ONNX's own evaluator compute in real halves."""
+    """Both the reference device and ONNX's own evaluator compute in real FP16."""
     evaluator = pytest.importorskip("onnx.reference").ReferenceEvaluator
     model, seen, fresh = model_of(name)
     model.save(kiln.folder / "m.keras")
@@ -50,7 +50,7 @@ def test_fp16_matches_keras(kiln, name):
     kiln.assert_close(evaluator(str(kiln.folder / "m.onnx")).run(None, {"x": fresh})[0], want, 1e-2)
 
 
-def test_a_table_before_a_normalisation_is_still_halved(kiln):
+def test_a_table_before_a_normalisation_is_still_fp16(kiln):
     keras = pytest.importorskip("keras")
     layers = [keras.Input((4,), dtype="int32"), keras.layers.Embedding(2000, 64), keras.layers.UnitNormalization()]
     keras.Sequential(layers).save(kiln.folder / "m.keras")

@@ -145,7 +145,7 @@ static kiln_status make(Maker *m, kiln_precision precision, int32_t side) {
   bool *keep_float = HEAP_NEW(bool, m->graph->nodes.count);
   const kiln_status status = !keep_float                        ? error_status()
                              : precision == KILN_PRECISION_INT8 ? lower_to_int8(m, keep_float)
-                                                                : precision_lower_to_half(m->graph, keep_float);
+                                                                : precision_lower_to_fp16(m->graph, keep_float);
   free(keep_float);
   TRY(status);
   return graph_tidy(m->graph);

@@ -79,7 +79,7 @@ TEST(several_inputs_may_travel_as_halves) {
   assert_ok(graph_add_output(graph, "y",
                              op_multiply(graph, make_conv(&maker, left, 3, 1, 8), make_conv(&maker, right, 3, 1, 8))));
   assert_ok(graph_tidy(graph));
-  assert_ok(precision_lower_to_half(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
+  assert_ok(precision_lower_to_fp16(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
   assert_ok(graph_tidy(graph));
   const bool as_halves = inputs_travel_as_halves(graph);
   assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 4e-3, KILN_TUNE_NONE}));

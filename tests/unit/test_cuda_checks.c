@@ -47,7 +47,7 @@ static Graph *network(Place place) {
   assert_ok(graph_tidy(g));
   bool *keep_float = HEAP_NEW(bool, g->nodes.count);
   assert_non_null(keep_float);
-  assert_ok(precision_lower_to_half(g, keep_float));
+  assert_ok(precision_lower_to_fp16(g, keep_float));
   free(keep_float);
   assert_ok(graph_tidy(g));
   return g;

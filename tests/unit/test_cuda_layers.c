@@ -30,7 +30,7 @@ static Node *pool_plus_convolution(Maker *maker, Node *x, Node *other) {
 static void lower_to_half(Graph *graph) {
   assert_ok(graph_tidy(graph));
   assert_ok(passes_optimise(graph, KILN_PRECISION_FP16));
-  assert_ok(precision_lower_to_half(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
+  assert_ok(precision_lower_to_fp16(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
   assert_ok(graph_tidy(graph));
 }
 

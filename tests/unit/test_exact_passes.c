@@ -29,7 +29,7 @@ static void assert_always_gives(Graph *graph, Node *y, const float *inputs, cons
   assert_gives(graph, inputs, want);
   assert_ok(passes_optimise(graph, KILN_PRECISION_FP32));
   assert_gives(graph, inputs, want);
-  assert_ok(precision_lower_to_half(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
+  assert_ok(precision_lower_to_fp16(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
   assert_ok(graph_tidy(graph));
   assert_gives(graph, inputs, want);
   graph_free(graph);

@@ -1,9 +1,9 @@
-// FP16 and INT8: the lowered graphs, the simulator, calibration and the guard.
+// FP16 and INT8: the lowered graphs, the simulator, calibration and the accuracy check.
 #include <math.h>
 
 #include "base/half.h"
 #include "builder/build.h"
-#include "builder/guard/histogram.h"
+#include "builder/precision/histogram.h"
 #include "passes/precision.h"
 #include "support/models.h"
 #include "support/testing.h"
@@ -55,7 +55,7 @@ static int set_up(void **state) {
   return 0;
 }
 
-TEST(fp16_leaves_ports_and_biases_wide) {
+TEST(fp16_leaves_ports_and_biases_in_fp32) {
   kiln_engine *engine;
   assert_ok(build(model_classifier, KILN_PRECISION_FP16, 0, (kiln_build_options){0}, &engine));
   const Node *stem = node_of(engine, "stem", OP_CONV);
@@ -84,7 +84,7 @@ TEST(int8_is_stored_at_the_ends_of_chains_by_every_method) {
     assert_true(*pool->quantization.scales == *sum->quantization.scales &&
                 pool->quantization.zero_point == sum->quantization.zero_point);
     assert_int_equal(pointwise->inputs[0]->quantization.zero_point, options.symmetric ? 0 : INT8_MIN);
-    assert_true(engine->plan.guard.samples == SAMPLES / 5 && engine->plan.guard.reduced_share == 1);
+    assert_true(engine->plan.guard.held_out_samples == SAMPLES / 5 && engine->plan.guard.reduced_share == 1);
     // Entropy clips hard on so few values.
     assert_at_most(error_of(engine, model_classifier, -1, 1),
                    options.calibration == KILN_CALIBRATION_ENTROPY ? 0.15 : 0.05);
@@ -114,7 +114,8 @@ static double simulation_error(const Graph *graph) {
   return error;
 }
 
-// A value on the edge between two levels may fall either way, so the simulator is asked to be exact only mostly.
+// A value on the edge between two quantised values may fall either way, so the simulator is asked to be exact only
+// mostly.
 TEST(random_networks_lower_and_simulate_as_the_reference_runs_them) {
   enum { SEEDS = 120 };
   int exact = 0;
@@ -153,7 +154,7 @@ static kiln_status three_layers(Importer *importer) {
   return import_output(importer, "y", make_end_layer(&maker, x, ""), KILN_FLOAT32);
 }
 
-TEST(a_layer_that_overflows_fp16_is_kept_wide_and_named) {
+TEST(a_layer_that_overflows_fp16_is_kept_in_fp32_and_named) {
   memcpy(gains, (float[]){300, 1000, 1e-3f}, sizeof gains);
   kiln_engine *engine;
   assert_ok(build(three_layers, KILN_PRECISION_FP16, 0, (kiln_build_options){0}, &engine));
@@ -197,11 +198,12 @@ TEST(generated_inputs_have_the_range_that_the_network_was_made_for) {
     assert_ok(
         build(rescales, KILN_PRECISION_FP16, 0, (kiln_build_options){.preprocess = cases[i].preprocess}, &engine));
     if (!strstr(logged.text, cases[i].words)) fail_msg("case %zu: %s", i, logged.text);
+    assert_int_equal(engine->plan.preprocess.scaling_known, strstr(cases[i].words, "255") != NULL);
     kiln_engine_close(engine);
   }
 }
 
-TEST(arrays_of_halves_convert_as_single_ones_do) {
+TEST(fp16_arrays_convert_as_single_values_do) {
   enum { COUNT = 3 * 65536 - 1 };
   static float floats[COUNT], back[COUNT];
   static Half halves[COUNT];
@@ -255,7 +257,7 @@ static kiln_status looks_up_rows(Importer *importer) {
   return import_output(importer, "y", op_gather(graph, table, op_cast(graph, rows, KILN_INT32), 0, 0), KILN_FLOAT32);
 }
 
-TEST(floats_that_become_indices_stay_wide) {
+TEST(floats_that_become_indices_stay_in_fp32) {
   kiln_engine *engine;
   assert_ok(build(looks_up_rows, KILN_PRECISION_FP16, 0, (kiln_build_options){0}, &engine));
   assert_at_most(error_of(engine, looks_up_rows, 0, 4999), 1e-3);
@@ -370,7 +372,7 @@ TEST(each_method_clips_where_it_should) {
   assert_true(entropy > 4 && entropy < 16);
 }
 
-TEST(pixels_from_minus_one_to_one_do_not_fall_halfway_between_levels) {
+TEST(pixels_from_minus_one_to_one_do_not_fall_halfway_between_quantised_values) {
   Maker maker = {graph_create(), {1}};
   Graph *graph = maker.graph;
   Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 16));
@@ -380,15 +382,15 @@ TEST(pixels_from_minus_one_to_one_do_not_fall_halfway_between_levels) {
   Calibrated *ranges = ARENA_NEW(&graph->arena, Calibrated, graph->nodes.count);
   ranges[0] = (Calibrated){true, {-1, 1}};
   assert_ok(precision_lower_to_int8(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count), &(Calibration){ranges}));
-  const Node *levels = product->inputs[0];
-  assert_int_equal(levels->type, KILN_INT8);
+  const Node *quantised = product->inputs[0];
+  assert_int_equal(quantised->type, KILN_INT8);
   double squares = 0;
   for (int pixel = 0; pixel <= UINT8_MAX; pixel++) {
     const double value = pixel / 127.5 - 1;
     double stored;
-    int8_t level;
-    node_store(levels, &value, 0, 1, &level);
-    node_load(levels, &level, 0, 1, &stored);
+    int8_t byte;
+    node_store(quantised, &value, 0, 1, &byte);
+    node_load(quantised, &byte, 0, 1, &stored);
     squares += pow((stored - value) * 127.5, 2);
   }
   assert_at_most(squares / 256, 0.1);  // even noise has 1 / 12, and ties 1 / 4
@@ -397,21 +399,21 @@ TEST(pixels_from_minus_one_to_one_do_not_fall_halfway_between_levels) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test_setup(fp16_leaves_ports_and_biases_wide, set_up),
-      cmocka_unit_test(pixels_from_minus_one_to_one_do_not_fall_halfway_between_levels),
+      cmocka_unit_test_setup(fp16_leaves_ports_and_biases_in_fp32, set_up),
+      cmocka_unit_test(pixels_from_minus_one_to_one_do_not_fall_halfway_between_quantised_values),
       cmocka_unit_test_setup(int8_is_stored_at_the_ends_of_chains_by_every_method, set_up),
       cmocka_unit_test_setup(random_networks_lower_and_simulate_as_the_reference_runs_them, set_up),
-      cmocka_unit_test_setup(a_layer_that_overflows_fp16_is_kept_wide_and_named, set_up),
+      cmocka_unit_test_setup(a_layer_that_overflows_fp16_is_kept_in_fp32_and_named, set_up),
       cmocka_unit_test_setup(the_one_layer_that_underflows_is_found_by_its_error, set_up),
       cmocka_unit_test_setup(a_tighter_tolerance_keeps_more_layers, set_up),
       cmocka_unit_test_setup(layers_can_be_kept_by_name, set_up),
-      cmocka_unit_test_setup(floats_that_become_indices_stay_wide, set_up),
+      cmocka_unit_test_setup(floats_that_become_indices_stay_in_fp32, set_up),
       cmocka_unit_test_setup(uneven_channels_are_equalised, set_up),
       cmocka_unit_test_setup(the_bias_makes_up_for_the_rounding_of_weights, set_up),
       cmocka_unit_test_setup(a_models_own_ranges_need_no_data, set_up),
       cmocka_unit_test_setup(bad_calibration_data_is_refused, set_up),
       cmocka_unit_test(generated_inputs_have_the_range_that_the_network_was_made_for),
-      cmocka_unit_test(arrays_of_halves_convert_as_single_ones_do),
+      cmocka_unit_test(fp16_arrays_convert_as_single_values_do),
       cmocka_unit_test(each_method_clips_where_it_should),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -36,7 +36,7 @@ typedef struct kiln_setting {
   const char *flag, *value;
 } kiln_setting;
 
-// What the guard measured when it built an FP16 or INT8 engine.
+// What the accuracy check measured in the build of an FP16 or INT8 engine.
 typedef struct kiln_guard_info {
   int64_t samples;        // 0 for an FP32 engine, and then nothing else is set
   int generated;          // the samples were generated, for lack of data
@@ -46,6 +46,10 @@ typedef struct kiln_guard_info {
   double reduced_share;   // of the multiply-adds, from 0 to 1, that are in the engine's precision
   int32_t kept_count;
   const char *const *kept;  // the layers that stay in higher precision
+  // The rest is -1 where it was not measured.
+  int64_t held_out_samples;  // how many of the samples took no part in an INT8 calibration
+  double spread_error;       // the worst output's error against its spread over the samples
+  double logit_error;  // the worst error of probabilities that their logits allow, on a sample between two classes
 } kiln_guard_info;
 
 // Where an output that is an image keeps its channels. Plans store these numbers.

@@ -1,5 +1,5 @@
 // Each method picks the bins [first, end) that the levels are to cover; values outside are clipped.
-#include "builder/guard/histogram.h"
+#include "builder/precision/histogram.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 // The distribution of a tensor's values, and the ways of choosing its INT8 range from that.
-#ifndef KILN_BUILDER_GUARD_HISTOGRAM_H
-#define KILN_BUILDER_GUARD_HISTOGRAM_H
+#ifndef KILN_BUILDER_PRECISION_HISTOGRAM_H
+#define KILN_BUILDER_PRECISION_HISTOGRAM_H
 
 #include <kiln/build.h>
 

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "builder/guard/histogram.h"
-#include "builder/guard/survey.h"
+#include "builder/precision/histogram.h"
+#include "builder/precision/statistics.h"
 
 // A channel is raised towards the tensor's range, but left this much room for values that the data did not show,
 #define HEADROOM 1.25f
@@ -11,15 +11,15 @@
 #define LARGEST_FACTOR 16.0f
 
 typedef struct Calibrator {
-  const Survey *survey;
+  const Statistics *statistics;
   Calibrated *nodes;
   Histogram **histograms;
 } Calibrator;
 
 static kiln_status equalise(const Calibrator *calibrator, const Node *node, ValueRange extent) {
-  const Observed *observed = &calibrator->survey->nodes[node->index];
+  const TensorStatistics *observed = &calibrator->statistics->nodes[node->index];
   const int64_t channels = shape_last(&node->shape);
-  float *factors = ARENA_NEW(calibrator->survey->arena, float, channels);
+  float *factors = ARENA_NEW(calibrator->statistics->arena, float, channels);
   if (!factors) return error_status();
   for (int64_t c = 0; c < channels; c++) {
     const ValueRange seen = {observed->channel_lows[c], observed->channel_highs[c]};
@@ -33,24 +33,19 @@ static kiln_status equalise(const Calibrator *calibrator, const Node *node, Valu
 }
 
 static kiln_status prepare_node(const Calibrator *calibrator, const Node *node, bool may_equalise) {
-  const Survey *survey = calibrator->survey;
-  const Observed *observed = &survey->nodes[node->index];
+  const Statistics *statistics = calibrator->statistics;
+  const TensorStatistics *observed = &statistics->nodes[node->index];
   Calibrated *calibrated = &calibrator->nodes[node->index];
   ValueRange extent = {fminf(observed->extent.low, 0), fmaxf(observed->extent.high, 0)};
   if (observed->saw_non_finite || observed->extent.low > observed->extent.high || !isfinite(extent.high - extent.low))
     return KILN_OK;
-  *calibrated = (Calibrated){.has_range = true, .range = extent, .equalised_range = extent};
-  if (observed->channel_sums) {
-    float *means = ARENA_NEW(survey->arena, float, shape_last(&node->shape));
-    if (!means) return error_status();
-    for (int64_t c = 0; c < shape_last(&node->shape); c++)
-      means[c] = (float)(observed->channel_sums[c] / observed->rows);
-    calibrated->means = means;
-    // A vector's channels are each seen too seldom for their extremes to be known.
-    if (may_equalise && node_elements(node) > shape_last(&node->shape)) TRY(equalise(calibrator, node, extent));
-  }
-  if (survey->options->calibration == KILN_CALIBRATION_MIN_MAX || extent.low == extent.high) return KILN_OK;
-  Histogram *histogram = calibrator->histograms[node->index] = ARENA_NEW(survey->arena, Histogram, 1);
+  calibrated->has_range = true;
+  calibrated->range = calibrated->equalised_range = extent;
+  // A vector's channels are each seen too seldom for their extremes to be known.
+  if (observed->channel_sums && may_equalise && node_elements(node) > shape_last(&node->shape))
+    TRY(equalise(calibrator, node, extent));
+  if (statistics->options->calibration == KILN_CALIBRATION_MIN_MAX || extent.low == extent.high) return KILN_OK;
+  Histogram *histogram = calibrator->histograms[node->index] = ARENA_NEW(statistics->arena, Histogram, 1);
   if (!histogram) return error_status();
   histogram->extent = extent;
   return KILN_OK;
@@ -66,14 +61,14 @@ static kiln_status count_values(void *user, const Node *node, const void *data) 
 }
 
 static kiln_status calibrate(Calibrator *calibrator, const bool *interior, Node *const *equalisers) {
-  const Survey *survey = calibrator->survey;
-  const Graph *graph = survey->simulator->graph;
-  const kiln_build_options *options = survey->options;
+  const Statistics *statistics = calibrator->statistics;
+  const Graph *graph = statistics->simulator->graph;
+  const kiln_build_options *options = statistics->options;
   for (size_t i = 0; i < graph->nodes.count; i++)
     if (!interior[i]) TRY(prepare_node(calibrator, graph->nodes.items[i], equalisers[i] != NULL));
   if (options->calibration == KILN_CALIBRATION_MIN_MAX) return KILN_OK;
 
-  TRY(survey_sweep(survey, "calibrate", &(Observer){count_values, calibrator}));
+  TRY(statistics_sweep(statistics, "calibrate", &(Observer){count_values, calibrator}));
   for (size_t i = 0; i < graph->nodes.count; i++) {
     if (!calibrator->histograms[i]) continue;
     Calibrated *calibrated = &calibrator->nodes[i];
@@ -83,19 +78,18 @@ static kiln_status calibrate(Calibrator *calibrator, const bool *interior, Node 
   return KILN_OK;
 }
 
-kiln_status survey_calibrate(const Survey *survey, Calibration *calibration) {
-  const Graph *graph = survey->simulator->graph;
+kiln_status statistics_calibrate(const Statistics *statistics, const Calibration *calibration) {
+  const Graph *graph = statistics->simulator->graph;
   Calibrator calibrator = {
-      .survey = survey,
-      .nodes = ARENA_NEW(survey->arena, Calibrated, graph->nodes.count),
-      .histograms = ARENA_NEW(survey->arena, Histogram *, graph->nodes.count),
+      .statistics = statistics,
+      .nodes = calibration->nodes,
+      .histograms = ARENA_NEW(statistics->arena, Histogram *, graph->nodes.count),
   };
   bool *interior = find_chain_interiors(graph);
   Node **equalisers = find_equalisers(graph);
-  const bool ready = calibrator.nodes && calibrator.histograms && interior && equalisers;
+  const bool ready = calibrator.histograms && interior && equalisers;
   const kiln_status status = ready ? calibrate(&calibrator, interior, equalisers) : error_status();
   free(interior);
   free(equalisers);
-  *calibration = (Calibration){calibrator.nodes, survey->options->symmetric};
   return status;
 }

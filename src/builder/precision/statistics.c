@@ -1,5 +1,5 @@
 // The first sweep over the data: extremes and means.
-#include "builder/guard/survey.h"
+#include "builder/precision/statistics.h"
 
 #include <math.h>
 
@@ -10,29 +10,31 @@
 enum { BLOCK = 8 };
 static const ValueRange empty_range = {INFINITY, -INFINITY};
 
-static kiln_status check_finite(const Survey *survey, int64_t sample) {
-  const Graph *graph = survey->simulator->graph;
+static kiln_status check_finite(const Statistics *statistics, int64_t sample) {
+  const Graph *graph = statistics->simulator->graph;
   for (int i = 0; i < ports_fed(graph); i++) {
-    const kiln_buffer *input = &survey->simulator->inputs[i];
+    const kiln_buffer *input = &statistics->simulator->inputs[i];
     for (size_t j = 0; input->type == KILN_FLOAT32 && j < input->bytes / sizeof(float); j++)
       if (!isfinite(((const float *)input->data)[j]))
         return fail(KILN_ERROR_FORMAT,
                     "%s: sample %lld of input %s holds a NaN or an infinity; calibrate on finite data",
-                    samples_file(survey->samples, sample, i), (long long)sample, graph->inputs.items[i].name);
+                    samples_file(statistics->samples, sample, i), (long long)sample, graph->inputs.items[i].name);
   }
   return KILN_OK;
 }
 
-kiln_status survey_sweep(const Survey *survey, const char *stage, const Observer *observer) {
-  Samples *samples = survey->samples;
-  simulator_reset(survey->simulator);
+kiln_status statistics_sweep(const Statistics *statistics, const char *stage, const Observer *observer) {
+  Samples *samples = statistics->samples;
+  simulator_reset(statistics->simulator);
   for (int64_t i = 0; i < samples->count; i++) {
-    TRY(report_progress(survey->options->callbacks, stage, i, samples->count));
-    TRY(samples_read(samples, i, survey->simulator->inputs));
-    TRY(check_finite(survey, i));
-    if (!survey_holds_out(survey, i)) TRY(simulator_run(survey->simulator, observer));
+    TRY(report_progress(statistics->options->callbacks, stage, i, samples->count));
+    TRY(samples_read(samples, i, statistics->simulator->inputs));
+    TRY(check_finite(statistics, i));
+    if (statistics_holds_out(statistics, i)) continue;
+    TRY(simulator_run(statistics->simulator, observer));
+    if (statistics->results.see) statistics->results.see(statistics->results.user, statistics->simulator, i);
   }
-  return report_progress(survey->options->callbacks, stage, samples->count, samples->count);
+  return report_progress(statistics->options->callbacks, stage, samples->count, samples->count);
 }
 
 static inline float lesser(float a, float b) { return a < b ? a : b; }
@@ -65,7 +67,7 @@ static inline void observe_channels(const float *restrict values, float *restric
 }
 
 static kiln_status observe(void *user, const Node *node, const void *data) {
-  Observed *seen = &((Observed *)user)[node->index];
+  TensorStatistics *seen = &((TensorStatistics *)user)[node->index];
   const float *values = data;
   const size_t count = (size_t)node_elements(node), channels = (size_t)shape_last(&node->shape);
   for (size_t i = extend_by_blocks(&seen->extent, values, count / BLOCK) ? count / BLOCK * BLOCK : 0; i < count; i++) {
@@ -83,7 +85,7 @@ static kiln_status observe(void *user, const Node *node, const void *data) {
   return KILN_OK;
 }
 
-static kiln_status watch_channels(Arena *arena, Observed *observed, int32_t channels) {
+static kiln_status watch_channels(Arena *arena, TensorStatistics *observed, int32_t channels) {
   if (observed->channel_sums) return KILN_OK;
   observed->channel_lows = ARENA_NEW(arena, float, channels);
   observed->channel_highs = ARENA_NEW(arena, float, channels);
@@ -92,26 +94,41 @@ static kiln_status watch_channels(Arena *arena, Observed *observed, int32_t chan
 }
 
 // Only real inputs are watched, so data with an input of another type is given the benefit of the doubt.
-static kiln_status check_varies(const Survey *survey) {
-  const Graph *graph = survey->simulator->graph;
+static kiln_status check_varies(const Statistics *statistics) {
+  const Graph *graph = statistics->simulator->graph;
   for (int i = 0; i < ports_fed(graph); i++)
-    if (!node_is_real(graph->inputs.items[i].node) || survey->nodes[i].extent.low < survey->nodes[i].extent.high)
+    if (!node_is_real(graph->inputs.items[i].node) ||
+        statistics->nodes[i].extent.low < statistics->nodes[i].extent.high)
       return KILN_OK;
-  if (survey->samples->generated || !ports_fed(graph)) return KILN_OK;
+  if (statistics->samples->generated || !ports_fed(graph)) return KILN_OK;
   return fail(KILN_ERROR_FORMAT, "%s: every value is %g; calibrate on data like what the model will see",
-              survey->samples->name, survey->nodes[0].extent.low);
+              statistics->samples->name, statistics->nodes[0].extent.low);
 }
 
-kiln_status survey_run(Survey *survey) {
-  const Graph *graph = survey->simulator->graph;
-  survey->nodes = ARENA_NEW(survey->arena, Observed, graph->nodes.count);
-  if (!survey->nodes) return error_status();
+kiln_status statistics_collect(Statistics *statistics) {
+  const Graph *graph = statistics->simulator->graph;
+  statistics->nodes = ARENA_NEW(statistics->arena, TensorStatistics, graph->nodes.count);
+  if (!statistics->nodes) return error_status();
   for (size_t i = 0; i < graph->nodes.count; i++) {
-    survey->nodes[i].extent = empty_range;
+    statistics->nodes[i].extent = empty_range;
     Convolution c;
-    if (survey->options->precision == KILN_PRECISION_INT8 && convolution_of(graph->nodes.items[i], &c))
-      TRY(watch_channels(survey->arena, &survey->nodes[c.input->index], c.channels));
+    if (convolution_of(graph->nodes.items[i], &c))
+      TRY(watch_channels(statistics->arena, &statistics->nodes[c.input->index], c.channels));
   }
-  TRY(survey_sweep(survey, "survey", &(Observer){observe, survey->nodes}));
-  return check_varies(survey);
+  TRY(statistics_sweep(statistics, "statistics", &(Observer){observe, statistics->nodes}));
+  return check_varies(statistics);
+}
+
+kiln_status statistics_take_means(const Statistics *statistics, Calibration *calibration) {
+  const Graph *graph = statistics->simulator->graph;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const TensorStatistics *seen = &statistics->nodes[i];
+    if (!seen->rows || seen->saw_non_finite) continue;
+    const int64_t channels = shape_last(&graph->nodes.items[i]->shape);
+    float *means = ARENA_NEW(statistics->arena, float, channels);
+    if (!means) return error_status();
+    for (int64_t c = 0; c < channels; c++) means[c] = (float)(seen->channel_sums[c] / seen->rows);
+    calibration->nodes[i].means = means;
+  }
+  return KILN_OK;
 }

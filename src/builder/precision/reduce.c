@@ -1,0 +1,165 @@
+// The steps of a build in reduced precision.
+#include <math.h>
+#include <string.h>
+
+#include "base/half.h"
+#include "builder/comparison.h"
+#include "builder/precision/check.h"
+#include "graph/convolution.h"
+#include "import/importer.h"
+#include "passes/passes.h"
+
+enum { LAST_DUMP = 999 };
+// Other data will give larger values than the samples did.
+#define OVERFLOW_HEADROOM 4
+
+static bool belongs_to(const Node *node, const char *layer) {
+  return (node->layer && strcmp(node->layer, layer) == 0) || (node->result_of && strcmp(node->result_of, layer) == 0);
+}
+
+static kiln_status fail_unknown_layer(AccuracyCheck *check, const char *layer) {
+  const Graph *graph = check->graph;
+  const char **names = ARENA_NEW(&check->arena, const char *, graph->nodes.count);
+  if (!names) return error_status();
+  size_t count = 0;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    if (node->input_count && node->layer && (!count || strcmp(names[count - 1], node->layer) != 0))
+      names[count++] = node->layer;
+  }
+  (void)import_unknown_name("layer that is left after folding", layer, names, count);
+  return error_context("--keep-float");
+}
+
+static kiln_status keep_what_was_asked(AccuracyCheck *check) {
+  const Graph *graph = check->graph;
+  for (const char *const *layer = check->build->options.keep_float; layer && *layer; layer++) {
+    bool found = false;
+    for (size_t i = 0; i < graph->nodes.count; i++)
+      if (graph->nodes.items[i]->input_count && belongs_to(graph->nodes.items[i], *layer))
+        found = check->keep_float[i] = true;
+    if (!found) return fail_unknown_layer(check, *layer);
+  }
+  return KILN_OK;
+}
+
+static bool overflows(const Statistics *statistics, const Node *node) {
+  const ValueRange extent = statistics->nodes[node->index].extent;
+  return fmaxf(-extent.low, extent.high) > HALF_MAX / OVERFLOW_HEADROOM;
+}
+
+// A product rounds its operands too, so it is kept when one of them overflows.
+static kiln_status keep_what_overflows(const AccuracyCheck *check, const Statistics *statistics) {
+  const Graph *graph = check->graph;
+  const bool *asked = arena_copy(statistics->arena, check->keep_float, graph->nodes.count * sizeof(bool));
+  if (!asked) return error_status();
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    check->keep_float[i] |=
+        (node->input_count && overflows(statistics, node)) ||
+        (node_is_product(node) && (overflows(statistics, node->inputs[0]) || overflows(statistics, node->inputs[1])));
+  }
+  report_fallback(check, asked, "these layers overflow in fp16, or come close, and stay in fp32");
+  return KILN_OK;
+}
+
+static kiln_status calibrate(AccuracyCheck *check, const Statistics *statistics) {
+  Calibration *calibration = &check->calibration;
+  *calibration =
+      (Calibration){ARENA_NEW(&check->arena, Calibrated, check->graph->nodes.count), check->build->options.symmetric};
+  if (!calibration->nodes) return error_status();
+  // Without data, only the tensors that the model itself gives a range can be INT8.
+  if (!check->samples.generated || !check->has_own_ranges) {
+    TRY(statistics_take_means(statistics, calibration));
+    if (check_is_int8(check)) TRY(statistics_calibrate(statistics, calibration));
+  }
+  if (check->has_own_ranges) precision_adopt_ranges(check->graph, calibration);
+  return KILN_OK;
+}
+
+static kiln_status run_fp32_network(AccuracyCheck *check) {
+  Simulator simulator;
+  Statistics statistics = {&simulator, &check->samples, .options = &check->build->options, .arena = &check->arena};
+  kiln_status status = simulator_open(check->graph, SIMULATE_ROUNDING, &simulator);
+  if (status == KILN_OK) status = baseline_run(check, &statistics);
+  if (status == KILN_OK) status = calibrate(check, &statistics);
+  if (status == KILN_OK && !check_is_int8(check)) status = keep_what_overflows(check, &statistics);
+  simulator_close(&simulator);
+  return status;
+}
+
+static kiln_status meet_limits(AccuracyCheck *check, Measurement *measurement) {
+  const Limits limits = limits_of(check);
+  TRY(check_measure(check, check->keep_float, check->test_count, NULL, measurement));
+  if (limits_find_excess(&limits, measurement) == METRIC_COUNT) return KILN_OK;
+  const Measurement first = *measurement;
+  const bool *before = arena_copy(&check->arena, check->keep_float, check->graph->nodes.count * sizeof(bool));
+  if (!before) return error_status();
+  TRY(sensitivity_search(check, &limits, measurement));
+  report_excess(check, before, &limits, &first);
+  return KILN_OK;
+}
+
+// Equalised layers lose their names in the graph, but `kiln verify` can still show them.
+static kiln_status lower_the_plan(AccuracyCheck *check) {
+  Graph *graph = check->graph;
+  Plan *plan = &check->build->plan;
+  const size_t count = graph->nodes.count;
+  const char **names = ARENA_NEW(&check->arena, const char *, count);
+  if (!names) return error_status();
+  for (size_t i = 0; i < count; i++) names[i] = graph->nodes.items[i]->result_of;
+  TRY(check_lower(check, graph, check->keep_float));
+  for (size_t i = 0; check_is_int8(check) && i < count; i++) {
+    const Node *node = graph->nodes.items[i];
+    const float *factors = check->calibration.nodes[i].factors;
+    if (!names[i] || node->result_of || !factors) continue;
+    factors = arena_copy(&plan->arena, factors, (size_t)shape_last(&node->shape) * sizeof(float));
+    TRY(factors ? LIST_PUSH(&plan->equalised, (EqualisedLayer){names[i], node, factors}) : error_status());
+  }
+  TRY(graph_tidy(graph));
+  TRY(passes_dump(graph, LAST_DUMP, precision_name(plan->precision)));
+  return graph_verify(graph);
+}
+
+static double reduced_share(const Graph *graph) {
+  double reduced = 0;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    if (node_flops(node) > 0 && node->inputs[1]->type != KILN_FLOAT32) reduced += node_flops(node);
+  }
+  return graph_flops(graph) > 0 ? reduced / graph_flops(graph) : 0;
+}
+
+static kiln_status reduce_precision(AccuracyCheck *check) {
+  Plan *plan = &check->build->plan;
+  const kiln_build_options *options = &check->build->options;
+  if (check_is_int8(check)) TRY(precision_lift_fake_quantization(check->graph, &check->has_own_ranges));
+  TRY(baseline_open_samples(check));
+  if (check_is_for_timing_only(check) && !options->generate_calibration)
+    return fail(KILN_ERROR_ARGUMENT,
+                "%s: INT8 takes its ranges from sample data. Give --calibrate a folder of a few hundred typical "
+                "images, or a .npy or .npz file of inputs; or use --precision fp16, which needs none",
+                check->build->path);
+  check->keep_float = ARENA_NEW(&check->arena, bool, check->graph->nodes.count);
+  if (!check->keep_float) return error_status();
+  TRY(keep_what_was_asked(check));
+  TRY(run_fp32_network(check));
+  Measurement measurement;
+  TRY(meet_limits(check, &measurement));
+  TRY(report_record(check, &measurement));
+  TRY(lower_the_plan(check));
+  plan->guard.reduced_share = reduced_share(check->graph);
+  // A device rounds at other places than the simulator, so its error is only of the same order.
+  plan->self_test.tolerance = (float)(2 * default_tolerance(plan->precision) + 4 * measurement.self_test_error);
+  report_summary(check);
+  return KILN_OK;
+}
+
+kiln_status build_reduce_precision(Build *build) {
+  if (build->plan.precision == KILN_PRECISION_FP32) return KILN_OK;
+  AccuracyCheck check = {build, build->plan.graph};
+  const kiln_status status = reduce_precision(&check);
+  samples_close(&check.samples);
+  arena_free(&check.arena);
+  return status;
+}
