@@ -16,9 +16,7 @@ from ._tracing import trace_keras, trace_tensorflow
 
 Result = TypeVar("Result")
 
-_NEEDS_TENSORFLOW = (
-    "Kiln can follow more on Keras's TensorFlow backend: set KERAS_BACKEND=tensorflow before importing Keras"
-)
+_LONGEST_CAUSE = 2000  # characters; Keras's messages may print whole arrays
 
 
 def _save(model: Any, scratch: Scratch) -> str:
@@ -73,11 +71,20 @@ def _trace(model: Any, options: BuildOptions, scratch: Scratch) -> Tuple[str, An
             raise ValueError("layer= does not apply to a trace; leave it out")
         path = scratch.path("saved_model")
         return path, trace_tensorflow(model, path, any_size=has_preprocessor(model) and bool(options.shapes))
-    with trace_keras(model) as rebuilt:
+    with trace_keras(model, formulas) as rebuilt:
         remaining = hidden_code(rebuilt, formulas)
         if remaining:
             raise ValueError(remaining)
         return _save(rebuilt, scratch), rebuilt.output
+
+
+def _refusal(model: Any, *causes: str) -> UnsupportedError:
+    lines = list(causes)
+    if not _runs_on_tensorflow(model):
+        lines.append("Kiln can follow more on Keras's TensorFlow backend: set KERAS_BACKEND=tensorflow")
+    if has_preprocessor(model):
+        lines.append("To do without the preprocessor, set model.preprocessor = None")
+    return UnsupportedError("\n".join(lines))
 
 
 def follow(model: Any, options: BuildOptions, scratch: Scratch, use: Callable[[Any], Result]) -> Tuple[Result, Any]:
@@ -103,14 +110,11 @@ def follow(model: Any, options: BuildOptions, scratch: Scratch, use: Callable[[A
     try:
         path, results = _trace(model, options, scratch)
     except Exception as error:
-        fixes = [] if _runs_on_tensorflow(model) else [_NEEDS_TENSORFLOW]
-        fixes += ["To do without the preprocessor, set model.preprocessor = None"] * has_preprocessor(model)
-        cause = str(error).strip()
-        raise UnsupportedError("\n".join([reason, f"It could not be traced: {cause}", *fixes])) from error
+        raise _refusal(model, reason, f"It could not be traced: {str(error).strip()[:_LONGEST_CAUSE]}") from error
     try:
         return use(path), results
     except UnsupportedError as error:
-        raise UnsupportedError(f"{reason}\nIt was traced instead, and that cannot run either: {error}") from None
+        raise _refusal(model, reason, f"Its trace cannot run either: {error}") from None
 
 
 def with_file(model: Any, options: BuildOptions, scratch: Scratch, use: Callable[[Any], Result]) -> Result:

@@ -43,10 +43,14 @@ def has_own_predict(model: Any) -> bool:
     return (is_own(model.predict) and not is_for_preprocessor) or (loop is not None and is_own(loop))
 
 
-def _parts(layer: Any) -> List[Any]:
+def parts(layer: Any) -> List[Any]:
     if hasattr(layer, "_flatten_layers"):
         return list(layer._flatten_layers(include_self=False, recursive=False))
     return list(getattr(layer, "layers", []))
+
+
+def has_formula(layer: Any, formulas: Collection[str]) -> bool:
+    return layer.name in formulas or type(layer).__name__ in formulas
 
 
 def _own_functions(layer: Any, formulas: Collection[str]) -> Iterator[str]:
@@ -83,8 +87,8 @@ def _file_shows_class(layer: Any, is_cut: bool) -> bool:
 
 
 def _hidden_in_layers(owner: Any, formulas: Collection[str], is_cut: bool) -> Iterator[str]:
-    for layer in _parts(owner):
-        if layer.name in formulas or type(layer).__name__ in formulas:
+    for layer in parts(owner):
+        if has_formula(layer, formulas):
             continue
         if is_own(type(layer)):
             if not _file_shows_class(layer, is_cut):

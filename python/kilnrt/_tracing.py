@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import sys
-from typing import Any, Callable, Iterator, List, Mapping, Optional, Sequence
+from typing import Any, Callable, Collection, Iterator, List, Mapping, Optional, Sequence
 
 import numpy as np
 
-from ._own_code import has_own_call, has_preprocessor, is_keras_3, is_own, keras_of
+from ._own_code import has_formula, has_own_call, has_preprocessor, is_keras_3, is_own, keras_of, parts
 
 # Makes a stand-in for one input from its shape, its type and its name, which may be None.
 MakeInput = Callable[[Sequence[Optional[int]], Any, Optional[str]], Any]
@@ -43,14 +43,21 @@ def _declared_inputs(model: Any) -> Any:
     return declared
 
 
+def _is_stateful(layer: Any) -> bool:
+    return bool(getattr(layer, "stateful", False)) or any(map(_is_stateful, parts(layer)))
+
+
 def _stand_ins(model: Any, make: MakeInput, any_size: bool = False) -> Any:
+    keeps_batch = _is_stateful(model)
+
     def stand_in(declared: Any, key: Optional[str]) -> Any:
         if _is_shape(declared):
-            return make([None, *declared[1:]], getattr(model, "input_dtype", "float32"), key)
+            return make(
+                [declared[0] if keeps_batch else None, *declared[1:]], getattr(model, "input_dtype", "float32"), key
+            )
         shape = list(declared.shape)
         if any_size and len(shape) == 4:
             shape[1:3] = None, None
-        keeps_batch = getattr(model, "stateful", False)
         name = key or (declared.name and declared.name.partition(":")[0])
         return make(shape if keeps_batch else [None, *shape[1:]], declared.dtype, name)
 
@@ -92,7 +99,11 @@ def trace_tensorflow(model: Any, path: str, any_size: bool) -> Any:
     return results[-1]
 
 
-def _predict_with_own_calls_inlined(model: Any, x: Any) -> Any:
+def _has_own_code(layer: Any) -> bool:
+    return is_own(type(layer)) or has_own_call(layer) or type(layer).__name__ == "Lambda"
+
+
+def _predict_with_own_calls_inlined(model: Any, x: Any, formulas: Collection[str]) -> Any:
     """Called on symbolic tensors, a layer only records the call. Those with code of their own now run that code."""
     origins: List[Any] = []
 
@@ -101,9 +112,8 @@ def _predict_with_own_calls_inlined(model: Any, x: Any) -> Any:
         origins.extend((y, y._keras_history) for y in keras_of(model).tree.flatten(results))
         return results
 
-    inlined = [
-        layer for layer in model._flatten_layers() if layer is model or is_own(type(layer)) or has_own_call(layer)
-    ]
+    inner = model._flatten_layers(include_self=False)
+    inlined = [model, *(layer for layer in inner if _has_own_code(layer) and not has_formula(layer, formulas))]
     for layer in inlined:
         vars(layer)["symbolic_call"] = functools.partial(run, layer)
     try:
@@ -125,7 +135,13 @@ def _probe(shape: Sequence[Optional[int]], dtype: Any, random: Any) -> Any:
 def _predict_and_forget(model: Any, x: Any) -> Sequence[Any]:
     """Predicts twice, which shows random numbers, and leaves seeds, averages and recurrent states as they were."""
     keras = keras_of(model)
-    before = [(variable, np.array(variable.numpy())) for variable in model.non_trainable_variables]
+    states = [
+        layer.states
+        for layer in model._flatten_layers()
+        if getattr(layer, "stateful", False) and hasattr(layer, "states")
+    ]
+    variables = [*model.non_trainable_variables, *keras.tree.flatten(states)]
+    before = [(variable, np.array(variable.numpy())) for variable in variables]
     results: Sequence[Any] = keras.tree.flatten([model.predict(x, verbose=0) for _ in range(2)])
     for variable, value in before:
         variable.assign(value)
@@ -145,14 +161,17 @@ def _check_same(model: Any, rebuilt: Any) -> None:
 
 
 @contextlib.contextmanager
-def trace_keras(model: Any) -> Iterator[Any]:
-    """A functional model of Keras's own layers and ops that shares the model's weights, and predicts as it does."""
+def trace_keras(model: Any, formulas: Collection[str]) -> Iterator[Any]:
+    """A functional model of Keras's own layers and ops that shares the model's weights, and predicts as it does.
+
+    The layers that `formulas` names stay as they are.
+    """
     keras = keras_of(model)
     layers = model._flatten_layers()
     calls = [(nodes, len(nodes)) for layer in layers for nodes in (layer._inbound_nodes, layer._outbound_nodes)]
     try:
         x = _stand_ins(model, lambda shape, dtype, name: keras.Input(batch_shape=shape, dtype=dtype, name=name))
-        rebuilt = keras.Model(x, _predict_with_own_calls_inlined(model, x), name=model.name)
+        rebuilt = keras.Model(x, _predict_with_own_calls_inlined(model, x, formulas), name=model.name)
         _check_same(model, rebuilt)
         yield rebuilt
     finally:

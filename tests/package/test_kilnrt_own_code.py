@@ -84,6 +84,23 @@ def test_a_preprocessor(kiln, keras):
     assert_follows(kiln, Task([keras.Input((4,)), keras.layers.Dense(2)]))
 
 
+def test_a_lambda_with_a_named_function(kiln, keras):
+    def double(x):
+        return x * 2.0
+
+    assert_follows(kiln, keras.Sequential([keras.Input((4,)), keras.layers.Lambda(double)]))
+
+
+def test_state_carries_over_as_it_does_in_keras(kiln, keras):
+    class Net(keras.Model):
+        def call(self, x, training=None, mask=None):
+            return super().call(x) * 2.0
+
+    x, steps = keras.Input(batch_shape=(5, 2, 2)), X.reshape(5, 2, 2)
+    model = Net(x, keras.layers.GRU(2, stateful=True)(x))
+    kiln.assert_close(assert_follows(kiln, model, steps).predict(steps), model.predict(steps, verbose=0))
+
+
 def test_a_class_with_the_name_of_a_layer(kiln, keras):
     class Dense(keras.layers.Dense):
         def call(self, x):

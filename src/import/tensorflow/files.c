@@ -186,6 +186,7 @@ kiln_status tf_model_open(Importer *importer, TfModel *model) {
   }
   TRY(import_check_options(importer, (model->meta_graph.size ? IMPORT_TAKES_SIGNATURE : 0) |
                                          (model->is_saved_model ? IMPORT_TAKES_TAGS : 0)));
+  if (model->is_saved_model) TRY(tf_read_keras_outputs(importer, path, model));
   return find_weights(importer, path, kind, model);
 }
 

@@ -10,6 +10,8 @@ typedef struct TfModel {
   const char *checkpoint;      // a bundle's prefix, or NULL
   const char *const *outputs;  // the names of its outputs, if the file lists them; ends with NULL
   bool is_saved_model;
+  const char *const
+      *keras_outputs;  // the keys of a Keras 2 model's outputs in its own order, ending with NULL; or NULL
 
   Span content;  // the memory behind the messages
   Writer converted;
@@ -21,6 +23,11 @@ bool tf_recognises(const char *path, Span content);
 // Finds and reads the files, and sets `importer->format`. End with tf_model_close, even after a failure.
 kiln_status tf_model_open(Importer *importer, TfModel *model);
 void tf_model_close(TfModel *model);
+
+// ---- keras_metadata.c
+
+// Sets `keras_outputs`, if Keras 2 wrote the SavedModel whose graph is at that path.
+kiln_status tf_read_keras_outputs(Importer *importer, const char *graph_path, TfModel *model);
 
 // ---- checkpoints.c
 

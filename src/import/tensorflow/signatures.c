@@ -118,6 +118,16 @@ static kiln_status order_ports(TfEvaluator *evaluator, TfSignature *signature) {
   return sort_ports(evaluator, &signature->outputs);
 }
 
+// The list counts only for the signature that has just those keys.
+static kiln_status order_as_listed(TfEvaluator *evaluator, const char *const *keys, TfPorts *ports) {
+  size_t count = 0;
+  for (; keys && keys[count]; count++)
+    if (!tf_find_port(ports, keys[count])) return KILN_OK;
+  if (count != ports->count) return KILN_OK;
+  for (size_t i = 0; i < count; i++) ports->items[tf_find_port(ports, keys[i]) - ports->items].position = (int)i;
+  return sort_ports(evaluator, ports);
+}
+
 kiln_status tf_read_signature(TfEvaluator *evaluator, const TfModel *model, TfSignature *signature) {
   *signature = (TfSignature){0};
   if (!model->meta_graph.size) return KILN_OK;
@@ -130,7 +140,8 @@ kiln_status tf_read_signature(TfEvaluator *evaluator, const TfModel *model, TfSi
   TRY(status);
   TRY(read_ports(evaluator, definition, TF_SIGNATURE_INPUT, &signature->inputs));
   TRY(read_ports(evaluator, definition, TF_SIGNATURE_OUTPUT, &signature->outputs));
-  return order_ports(evaluator, signature);
+  TRY(order_ports(evaluator, signature));
+  return order_as_listed(evaluator, model->keras_outputs, &signature->outputs);
 }
 
 const TfPort *tf_find_port(const TfPorts *ports, const char *key) {
