@@ -5,10 +5,13 @@
 #include "output/text.h"
 #include "run/run.h"
 
+enum { SLICE_BYTES = 4 << 20, SLICE_ROWS = 256 };  // a slice holds at least this much of both
+
 typedef struct Feed {
   char *name;  // NULL when the data does not say which input it is for
   const char *path;
-  kiln_buffer buffer;
+  kiln_arrays *file;
+  kiln_buffer buffer;  // without data while the array is on disk
 } Feed;
 
 // The data of one run.
@@ -29,7 +32,7 @@ static void feeds_free(Feeds *feeds) {
 // `name` may be NULL. A .npz file names its arrays, unless it has only one.
 static Exit feeds_read(Feeds *feeds, const char *name, const char *path) {
   kiln_arrays *file;
-  TRY(check(kiln_arrays_read(path, &file)));
+  TRY(check(kiln_arrays_open(path, &file)));
   feeds->files = reallocate(feeds->files, feeds->file_count + 1, sizeof(kiln_arrays *));
   feeds->files[feeds->file_count++] = file;
   const size_t before = feeds->count;
@@ -37,7 +40,7 @@ static Exit feeds_read(Feeds *feeds, const char *name, const char *path) {
     if (name && file->count > 1 && strcmp(name, array->name) != 0) continue;
     const char *own = name || file->count == 1 ? name : array->name;
     feeds->items = reallocate(feeds->items, feeds->count + 1, sizeof(Feed));
-    feeds->items[feeds->count++] = (Feed){own ? format_text("%s", own) : NULL, path, array->buffer};
+    feeds->items[feeds->count++] = (Feed){own ? format_text("%s", own) : NULL, path, file, array->buffer};
   }
   return feeds->count > before ? EXIT_OK : failure("%s: it has several arrays, and none is named %s", path, name);
 }
@@ -124,19 +127,60 @@ static Exit note_unscaled_bytes(const Run *run, const kiln_tensor_info *input, c
   return EXIT_OK;
 }
 
+// How many samples to run at a time, so that an array on disk need not fit in memory; 0 for all at once, which it has
+// to be unless every input and output has a row for each sample.
+static int64_t choose_slice(const kiln_engine *engine, const kiln_buffer *arrays, int64_t samples) {
+  size_t on_disk = 0;
+  for (int32_t i = 0; i < kiln_engine_input_count(engine); i++) {
+    const kiln_shape *shape = &kiln_engine_input(engine, i)->shape;
+    if (!shape->rank || shape->dims[0] != KILN_FREE || arrays[i].shape.rank != shape->rank ||
+        arrays[i].shape.dims[0] != samples)
+      return 0;
+    if (!arrays[i].data) on_disk += arrays[i].bytes;
+  }
+  for (int32_t i = 0; i < kiln_engine_output_count(engine); i++) {
+    const kiln_shape *shape = &kiln_engine_output(engine, i)->shape;
+    if (!shape->rank || shape->dims[0] != KILN_FREE) return 0;
+  }
+  if (!on_disk) return 0;
+  const size_t slice_bytes = on_disk / (size_t)samples * SLICE_ROWS;
+  return (int64_t)((SLICE_BYTES + slice_bytes - 1) / slice_bytes * SLICE_ROWS);
+}
+
+// With `rows` 0 it gives the whole array.
+static Exit fetch_rows(const Feed *feed, int64_t first, int64_t rows, kiln_buffer *input) {
+  const size_t row_bytes = rows ? feed->buffer.bytes / (size_t)feed->buffer.shape.dims[0] : 0;
+  if (rows) {
+    input->shape.dims[0] = rows;
+    input->bytes = (size_t)rows * row_bytes;
+  }
+  if (kiln_arrays_fetch(feed->file, &feed->buffer, (size_t)first * row_bytes, input->bytes, &input->data) != KILN_OK)
+    return run_failure(feed->path);
+  return EXIT_OK;
+}
+
 static Exit run_matched(Run *run, const Feed *const *chosen, kiln_buffer *inputs, const char *source) {
   const int32_t count = kiln_engine_input_count(run->engine);
   for (int32_t i = 0; i < count; i++) {
     const kiln_tensor_info *input = kiln_engine_input(run->engine, i);
     inputs[i] = with_batch_axis(chosen[i]->buffer, &input->shape);
     TRY(note_unscaled_bytes(run, input, chosen[i]));
-    if (kiln_array_check_range(run->engine, &inputs[i]) != KILN_OK) return run_failure(chosen[i]->path);
   }
-  if (kiln_context_run(run->context, inputs, count, run->outputs, run->results.output_count) != KILN_OK)
-    return run_failure(source);
-  const int64_t samples = count_samples(run->engine, inputs);
+  const int64_t samples = count_samples(run->engine, inputs), slice = choose_slice(run->engine, inputs, samples);
   run->results.printer.origin_width = plain_width(source) + (size_t)snprintf(NULL, 0, "[%lld]", (long long)samples - 1);
-  return results_add(&run->results, run->outputs, samples, (Origins){NULL, {source, 0}});
+  for (int64_t first = 0, rows = 0; first == 0 || first < samples; first += rows) {
+    // The last slice takes the remainder too, so that none is too small for its range to be judged.
+    rows = slice && samples - first >= 2 * slice ? slice : samples - first;
+    for (int32_t i = 0; i < count; i++) {
+      TRY(fetch_rows(chosen[i], first, rows < samples ? rows : 0, &inputs[i]));
+      if (kiln_array_check_range(run->engine, &inputs[i]) != KILN_OK) return run_failure(chosen[i]->path);
+    }
+    if (kiln_context_run(run->context, inputs, count, run->outputs, run->results.output_count) != KILN_OK)
+      return run_failure(source);
+    TRY(results_add(&run->results, run->outputs, rows, (Origins){NULL, {source, first}}));
+    if (rows == samples) break;
+  }
+  return EXIT_OK;
 }
 
 static Exit run_feeds(Run *run, const Feeds *feeds) {

@@ -46,20 +46,20 @@ static kiln_status examine(int descriptor, const char *path, struct stat *about)
   return sources_note(path, about);
 }
 
-static kiln_status open_source(const char *path, int *descriptor, struct stat *about) {
-  const int opened = open_to_read(path);
-  if (opened < 0) return fail_errno("open it", false);
-  const kiln_status status = examine(opened, path, about);
+kiln_status file_open_status(const char *path, int *descriptor, struct stat *opened) {
+  const int file = open_to_read(path);
+  if (file < 0) return fail_errno("open it", false);
+  const kiln_status status = examine(file, path, opened);
   if (status == KILN_OK)
-    *descriptor = opened;
+    *descriptor = file;
   else
-    close(opened);
+    close(file);
   return status;
 }
 
 kiln_status file_open(const char *path, int *descriptor, size_t *size) {
   struct stat about;
-  TRY(open_source(path, descriptor, &about));
+  TRY(file_open_status(path, descriptor, &about));
   *size = (size_t)about.st_size;
   return KILN_OK;
 }
@@ -105,9 +105,9 @@ static void prefer_huge_pages(uint8_t *data, size_t size) {
   if (size >= WORTHWHILE) madvise(data + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 }
 
-static kiln_status read_whole(int descriptor, const struct stat *opened, uint8_t *data) {
-  prefer_huge_pages(data, (size_t)opened->st_size);
-  TRY(file_read_at(descriptor, 0, data, (size_t)opened->st_size));
+kiln_status file_read_unchanged(int descriptor, const struct stat *opened, size_t offset, void *data, size_t size) {
+  prefer_huge_pages(data, size);
+  TRY(file_read_at(descriptor, offset, data, size));
   struct stat now;
   if (fstat(descriptor, &now) != 0) return fail_errno("read it", false);
   return file_was_written(opened, &now) ? fail(KILN_ERROR_FILE, "it " FILE_TORN) : KILN_OK;
@@ -116,9 +116,10 @@ static kiln_status read_whole(int descriptor, const struct stat *opened, uint8_t
 kiln_status file_read(const char *path, Span *content) {
   int descriptor = -1;
   struct stat opened;
-  TRY(open_source(path, &descriptor, &opened));
+  TRY(file_open_status(path, &descriptor, &opened));
   uint8_t *data = heap_aligned((size_t)opened.st_size);
-  const kiln_status status = data ? read_whole(descriptor, &opened, data) : error_status();
+  const kiln_status status =
+      data ? file_read_unchanged(descriptor, &opened, 0, data, (size_t)opened.st_size) : error_status();
   close(descriptor);
   if (status == KILN_OK)
     *content = (Span){data, (size_t)opened.st_size};

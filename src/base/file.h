@@ -12,7 +12,10 @@
 
 // Opens a regular file within the size limit, for the caller to close, and notes it as a source.
 kiln_status file_open(const char *path, int *descriptor, size_t *size);
+kiln_status file_open_status(const char *path, int *descriptor, struct stat *opened);  // which tells more than the size
 kiln_status file_read_at(int descriptor, size_t offset, void *data, size_t size);
+// The same, but it fails if the file has been written since it was opened.
+kiln_status file_read_unchanged(int descriptor, const struct stat *opened, size_t offset, void *data, size_t size);
 // All of a file, aligned to a cache line. It fails if the file is written meanwhile.
 kiln_status file_read(const char *path, Span *content);
 void file_release(Span *content);  // accepts an empty span

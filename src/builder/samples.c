@@ -19,13 +19,40 @@ static bool ends_like(const Shape *given, const Shape *port, int axes) {
   return true;
 }
 
+static kiln_status fetch(const Column *column, size_t offset, size_t bytes, void **data) {
+  if (kiln_arrays_fetch(column->source, &column->array, offset, bytes, data) == KILN_OK) return KILN_OK;
+  return error_context("%s", column->file);
+}
+
+// For going through all of an array, which may be larger than memory. The last part takes the remainder too, so that
+// none is too small for its range to be judged.
+static kiln_status fetch_part(const Column *column, size_t offset, kiln_buffer *part) {
+  enum { PART_BYTES = 16 << 20 };
+  *part = column->array;
+  part->bytes -= offset;
+  if (!part->data && part->bytes / 2 >= PART_BYTES) part->bytes = PART_BYTES;
+  return fetch(column, offset, part->bytes, &part->data);
+}
+
+static kiln_status check_numbers(const Column *column, const Port *port) {
+  kiln_buffer part;
+  for (size_t offset = 0; node_is_integer(port->node) && offset < column->array.bytes; offset += part.bytes) {
+    TRY(fetch_part(column, offset, &part));
+    if (port_check_numbers(port->node, &part, port->node->op != OP_INPUT) == KILN_OK) continue;
+    if (offset) error_prefix("counting from element %zu", offset / type_size(part.type));
+    return error_context("%s: %s", column->file, port->name);
+  }
+  return KILN_OK;
+}
+
 // The array is rows along the port's first axis, or a stack of whole values, or one sample without that axis.
-static kiln_status fit_column(const char *file, const kiln_buffer *array, const Port *port, Column *column) {
+static kiln_status fit_column(const char *file, kiln_arrays *source, const kiln_buffer *array, const Port *port,
+                              Column *column) {
   const Shape *shape = &port->node->shape;
   Shape given = {.rank = array->shape.rank};
   if (given.rank < 0 || given.rank > MAX_RANK) return fail(KILN_ERROR_ARGUMENT, "%s: its rank is %d", file, given.rank);
   memcpy(given.dims, array->shape.dims, (size_t)given.rank * sizeof(int64_t));
-  *column = (Column){file, *array, 1};
+  *column = (Column){file, source, *array, 1};
   if (given.rank == shape->rank + 1 && ends_like(&given, shape, shape->rank))
     column->count = given.dims[0];
   else if (given.rank == shape->rank && ends_like(&given, shape, shape->rank - 1))
@@ -37,30 +64,30 @@ static kiln_status fit_column(const char *file, const kiln_buffer *array, const 
     return fail(KILN_ERROR_SHAPE, "%s: its array is %s, which holds no sample of %s", file, shape_text(&given).text,
                 shape_text(shape).text);
   size_t bytes;
-  if (array->place != KILN_HOST || !type_is_known(array->type) || !array->data ||
+  if (array->place != KILN_HOST || !type_is_known(array->type) || !(array->data || source) ||
       !checked_multiply(column->count, node_elements(port->node) * (int64_t)type_size(array->type), &bytes) ||
       bytes > array->bytes)
     return fail(KILN_ERROR_ARGUMENT, "%s: the buffer for %s must be host memory that holds its whole shape", file,
                 port->name);
   column->array.bytes = bytes;
-  const bool is_result = port->node->op != OP_INPUT;
-  return port_check_numbers(port->node, &column->array, is_result) == KILN_OK
-             ? KILN_OK
-             : error_context("%s: %s", file, port->name);
+  return check_numbers(column, port);
 }
 
-static const void *column_sample(const Column *column, const Node *port, int64_t index) {
-  const size_t first = column->count > 1 ? (size_t)index * (size_t)node_elements(port) : 0;
-  return (const char *)column->array.data + first * type_size(column->array.type);
+static kiln_status column_sample(const Column *column, const Node *port, int64_t index, void **sample) {
+  const size_t bytes = (size_t)node_elements(port) * type_size(column->array.type);
+  return fetch(column, column->count > 1 ? (size_t)index * bytes : 0, bytes, sample);
 }
 
-void column_read(const Column *column, const Node *port, int64_t index, kiln_type type, void *data) {
-  elements_convert(column->array.type, column_sample(column, port, index), type, data, (size_t)node_elements(port));
+kiln_status column_read(const Column *column, const Node *port, int64_t index, kiln_type type, void *data) {
+  void *sample;
+  TRY(column_sample(column, port, index, &sample));
+  elements_convert(column->array.type, sample, type, data, (size_t)node_elements(port));
+  return KILN_OK;
 }
 
 kiln_status samples_read_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns) {
   kiln_arrays *arrays;
-  TRY(kiln_arrays_read(path, &arrays));
+  TRY(kiln_arrays_open(path, &arrays));
   if (LIST_PUSH(&samples->files, arrays) != KILN_OK) {
     kiln_arrays_free(arrays);
     return error_status();
@@ -72,7 +99,7 @@ kiln_status samples_read_columns(Samples *samples, const char *path, const Port 
     if (!found)
       return fail(KILN_ERROR_SHAPE, "%s: it has no array named %s; save one for each name with numpy.savez", path,
                   ports[i].name);
-    TRY(fit_column(path, &found->buffer, &ports[i], &columns[i]));
+    TRY(fit_column(path, arrays, &found->buffer, &ports[i], &columns[i]));
   }
   return KILN_OK;
 }
@@ -96,7 +123,7 @@ static kiln_status open_buffers(Samples *samples, const SampleSource *source) {
     return fail(KILN_ERROR_ARGUMENT, "%s has %d buffers, but the model has %d inputs", samples->name,
                 source->buffer_count, ports_fed(graph));
   for (int i = 0; i < source->buffer_count; i++)
-    TRY(fit_column(samples->name, &source->buffers[i], &graph->inputs.items[i], &samples->columns[i]));
+    TRY(fit_column(samples->name, NULL, &source->buffers[i], &graph->inputs.items[i], &samples->columns[i]));
   return KILN_OK;
 }
 
@@ -120,9 +147,13 @@ static kiln_status check_columns(const Samples *samples, const Plan *plan) {
   for (int i = 0; i < ports_fed(plan->graph); i++) {
     const Column *column = &samples->columns[i];
     const Port *port = &plan->graph->inputs.items[i];
-    if (array_check_type(&plan->preprocess, port->node, column->array.type) != KILN_OK ||
-        array_check_range(plan, &column->array) != KILN_OK)
+    if (array_check_type(&plan->preprocess, port->node, column->array.type) != KILN_OK)
       return error_context("%s: input %s", column->file, port->name);
+    kiln_buffer part;
+    for (size_t offset = 0; offset < column->array.bytes; offset += part.bytes) {
+      TRY(fetch_part(column, offset, &part));
+      if (array_check_range(plan, &part) != KILN_OK) return error_context("%s: input %s", column->file, port->name);
+    }
   }
   return KILN_OK;
 }
@@ -202,8 +233,10 @@ kiln_status samples_read(Samples *samples, int64_t index, const kiln_buffer *inp
   for (int i = 0; !samples->generated && i < ports_fed(graph); i++) {
     const Node *input = graph->inputs.items[i].node;
     const Column *column = &samples->columns[i];
-    array_to_input(&samples->plan->preprocess, input, column->array.type, column_sample(column, input, index),
-                   inputs[i].data, (size_t)node_elements(input));
+    void *sample;
+    TRY(column_sample(column, input, index, &sample));
+    array_to_input(&samples->plan->preprocess, input, column->array.type, sample, inputs[i].data,
+                   (size_t)node_elements(input));
   }
   return KILN_OK;
 }

@@ -18,7 +18,8 @@ typedef struct SampleSource {
 // An array that holds values of one port, for `count` runs.
 typedef struct Column {
   const char *file;
-  kiln_buffer array;
+  kiln_arrays *source;  // NULL for a caller's buffer
+  kiln_buffer array;    // without data while it is on disk
   int64_t count;
 } Column;
 
@@ -49,6 +50,6 @@ const char *samples_file(const Samples *samples, int64_t index, int port);
 
 // Reads an array file, which `samples` then owns, and finds an array in it for each of the ports.
 kiln_status samples_read_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns);
-void column_read(const Column *column, const Node *port, int64_t index, kiln_type type, void *data);
+kiln_status column_read(const Column *column, const Node *port, int64_t index, kiln_type type, void *data);
 
 #endif

@@ -134,10 +134,16 @@ static kiln_status run_sample(Verifier *verifier, int64_t sample) {
     comparison_add(&verifier->against_baseline[i], verifier->outputs[i].data, baseline->outputs[i].data);
     if (!verifier->expected) continue;
     const kiln_buffer *expected = &verifier->expected[i];
-    column_read(&verifier->expected_columns[i], graph->outputs.items[i].node, sample, expected->type, expected->data);
+    TRY(column_read(&verifier->expected_columns[i], graph->outputs.items[i].node, sample, expected->type,
+                    expected->data));
     comparison_add(&verifier->against_expected[i], verifier->outputs[i].data, expected->data);
   }
   return KILN_OK;
+}
+
+// A number where NaN or infinity was expected is as wrong as the reverse.
+static double error_of(const Comparison *comparison) {
+  return comparison->discrepancy.wrongly_finite ? INFINITY : comparison_error(comparison);
 }
 
 static kiln_status show_outputs(const Verifier *verifier) {
@@ -152,10 +158,10 @@ static kiln_status show_outputs(const Verifier *verifier) {
     const Comparison *comparison = &verifier->against_baseline[i];
     outputs[i] = (kiln_output_error){
         .name = arena_string(&verifier->result->arena, graph->outputs.items[i].name),
-        .error = comparison_error(comparison),
+        .error = error_of(comparison),
         .largest_difference = comparison->discrepancy.largest_difference,
         .top1_agreement = comparison_agreement(comparison),
-        .expect_error = verifier->expected ? comparison_error(&verifier->against_expected[i]) : -1,
+        .expect_error = verifier->expected ? error_of(&verifier->against_expected[i]) : -1,
     };
     if (!outputs[i].name) return error_status();
     outputs[i].passed = outputs[i].error <= shown->tolerance && outputs[i].expect_error <= shown->tolerance;
@@ -164,7 +170,7 @@ static kiln_status show_outputs(const Verifier *verifier) {
   return KILN_OK;
 }
 
-// A value that is not finite in the baseline is passed over, and that must not look like agreement.
+// A value that is not finite in the baseline says little, and that must not look like agreement.
 static kiln_status check_coverage(const Verifier *verifier, const Comparison *comparisons, const char *baseline) {
   const Graph *graph = verifier->plan->graph;
   double all = 0, compared = 0;
@@ -173,8 +179,8 @@ static kiln_status check_coverage(const Verifier *verifier, const Comparison *co
     const double finite = (double)comparisons[i].discrepancy.count;
     if (finite < own)
       report(verifier->build->callbacks, KILN_LOG_WARNING,
-             "%s: %.0f of the %.0f %s are NaN or infinite, and go unchecked", graph->outputs.items[i].name,
-             own - finite, own, baseline);
+             "%s: %.0f of the %.0f %s are NaN or infinite, so the engine's need only be so too",
+             graph->outputs.items[i].name, own - finite, own, baseline);
     all += own;
     compared += finite;
   }

@@ -2,6 +2,7 @@
 #include <kiln/unstable/files.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <zip.h>
 
 #include "base/file.h"
@@ -11,9 +12,14 @@
 #include "formats/npy.h"
 #include "formats/zip_archive.h"
 
+enum { LARGEST_IN_MEMORY = 16 << 20 };
+
 typedef struct Arrays {
   kiln_arrays public;
-  Span content;
+  Span content;  // the file, or the part of it that was fetched last
+  // Of an array that stays on disk.
+  int descriptor;
+  struct stat opened;
   Arena arena;
 } Arrays;
 
@@ -77,17 +83,33 @@ static kiln_status read_npz(const char *path, Arrays *arrays) {
   return status;
 }
 
-static kiln_status read_arrays(const char *path, Arrays *arrays) {
-  if (is_zip(file_read_start(path, &(FileStart){0}))) return read_npz(path, arrays);
+// Leaves the file open, and the buffer without data, if the array is to stay on disk.
+static kiln_status open_npy(const char *path, Arrays *arrays, kiln_buffer *array) {
+  TRY(file_open_status(path, &arrays->descriptor, &arrays->opened));
+  if (arrays->opened.st_size > LARGEST_IN_MEMORY) {
+    FileStart start;
+    bool has_plain_rows;
+    TRY(file_read_at(arrays->descriptor, 0, start.bytes, sizeof start.bytes));
+    TRY(npy_describe((Span){start.bytes, sizeof start.bytes}, (size_t)arrays->opened.st_size, array, &has_plain_rows));
+    if (has_plain_rows) return KILN_OK;
+  }
+  close(arrays->descriptor);
+  arrays->descriptor = -1;
   TRY(file_read(path, &arrays->content));
-  kiln_array *item = ARENA_NEW(&arrays->arena, kiln_array, 1);
-  arrays->public = (kiln_arrays){1, item};
-  return item ? npy_parse(arrays->content, &arrays->arena, &item->buffer) : error_status();
+  return npy_parse(arrays->content, &arrays->arena, array);
 }
 
-kiln_status kiln_arrays_read(const char *path, kiln_arrays **arrays) {
+static kiln_status read_arrays(const char *path, Arrays *arrays) {
+  if (is_zip(file_read_start(path, &(FileStart){0}))) return read_npz(path, arrays);
+  kiln_array *item = ARENA_NEW(&arrays->arena, kiln_array, 1);
+  arrays->public = (kiln_arrays){1, item};
+  return item ? open_npy(path, arrays, &item->buffer) : error_status();
+}
+
+kiln_status kiln_arrays_open(const char *path, kiln_arrays **arrays) {
   Arrays *result = HEAP_NEW(Arrays, 1);
   if (!result) return error_context("%s", path);
+  result->descriptor = -1;
   Sources sources = {0};
   sources_watch(&sources);
   if (sources_check_whole(&sources, read_arrays(path, result)) != KILN_OK) {
@@ -98,9 +120,29 @@ kiln_status kiln_arrays_read(const char *path, kiln_arrays **arrays) {
   return KILN_OK;
 }
 
+kiln_status kiln_arrays_fetch(kiln_arrays *arrays, const kiln_buffer *array, size_t offset, size_t bytes, void **data) {
+  Arrays *self = (Arrays *)arrays;
+  if (offset > array->bytes || bytes > array->bytes - offset)
+    return fail(KILN_ERROR_ARGUMENT, "the part lies outside the array");
+  if (array->data) {
+    *data = (char *)array->data + offset;
+    return KILN_OK;
+  }
+  if (self->content.size < bytes || !self->content.data) {
+    file_release(&self->content);
+    if (!(self->content.data = heap_aligned(bytes))) return error_status();
+    self->content.size = bytes;
+  }
+  const size_t start = (size_t)self->opened.st_size - self->public.items[0].buffer.bytes;
+  TRY(file_read_unchanged(self->descriptor, &self->opened, start + offset, (void *)self->content.data, bytes));
+  *data = (void *)self->content.data;
+  return KILN_OK;
+}
+
 void kiln_arrays_free(kiln_arrays *arrays) {
   Arrays *self = (Arrays *)arrays;
   if (!self) return;
+  if (self->descriptor >= 0) close(self->descriptor);
   file_release(&self->content);
   arena_free(&self->arena);
   free(self);

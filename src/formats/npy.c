@@ -131,7 +131,8 @@ static void rearrange(const Header *header, Span source, uint8_t *target) {
   }
 }
 
-kiln_status npy_parse(Span content, Arena *arena, kiln_buffer *array) {
+// `content` is the start of a file of `size` bytes. The elements take up the last `*bytes` of those.
+static kiln_status read_header(Span content, size_t size, Header *header, size_t *bytes) {
   if (!npy_detect(content)) return fail(KILN_ERROR_FORMAT, "it is not a NumPy array; write one with numpy.save");
   Reader reader = {content};
   const Span start = read_span(&reader, MAGIC_BYTES + 2);
@@ -140,21 +141,37 @@ kiln_status npy_parse(Span content, Arena *arena, kiln_buffer *array) {
   size_t header_bytes = 0;
   memcpy(&header_bytes, length.data, length.size);
   const Span dictionary = read_span(&reader, header_bytes);
-  Header header = {0};
-  TRY(parse_header(dictionary, &header));
+  *header = (Header){0};
+  TRY(parse_header(dictionary, header));
 
-  size_t bytes = type_size(header.type);
-  for (int axis = 0; axis < header.shape.rank; axis++)
-    if (!checked_multiply(bytes, header.shape.dims[axis], &bytes)) return fail_header();
-  if (bytes != reader.rest.size)
-    return fail(KILN_ERROR_FORMAT, "it is %s: its shape needs %zu bytes of data, and it has %zu; copy or save it again",
-                bytes > reader.rest.size ? "truncated" : "damaged", bytes, reader.rest.size);
+  *bytes = type_size(header->type);
+  for (int axis = 0; axis < header->shape.rank; axis++)
+    if (!checked_multiply(*bytes, header->shape.dims[axis], bytes)) return fail_header();
+  const size_t stored = size - (content.size - reader.rest.size);
+  if (*bytes == stored) return KILN_OK;
+  return fail(KILN_ERROR_FORMAT, "it is %s: its shape needs %zu bytes of data, and it has %zu; copy or save it again",
+              *bytes > stored ? "truncated" : "damaged", *bytes, stored);
+}
 
-  void *data = (void *)reader.rest.data;
+kiln_status npy_describe(Span start, size_t size, kiln_buffer *array, bool *has_plain_rows) {
+  Header header;
+  size_t bytes;
+  TRY(read_header(start, size, &header, &bytes));
+  *array = (kiln_buffer){NULL, bytes, header.type, KILN_HOST, header.shape};
+  *has_plain_rows = header.shape.rank > 0 && !header.big_endian && !header.column_major;
+  return KILN_OK;
+}
+
+kiln_status npy_parse(Span content, Arena *arena, kiln_buffer *array) {
+  Header header;
+  size_t bytes;
+  TRY(read_header(content, content.size, &header, &bytes));
+  const Span elements = {content.data + content.size - bytes, bytes};
+  void *data = (void *)elements.data;
   if (bytes && (header.big_endian || header.column_major || (uintptr_t)data % type_size(header.type))) {
     data = arena_array(arena, bytes, 1);
     if (!data) return error_status();
-    rearrange(&header, reader.rest, data);
+    rearrange(&header, elements, data);
   }
   *array = (kiln_buffer){data, bytes, header.type, KILN_HOST, header.shape};
   return KILN_OK;

@@ -7,7 +7,10 @@
 #define LEAST_NORM 1e-6
 
 static inline void add_one(Discrepancy *sum, double got, double want) {
-  if (!isfinite(want)) return;
+  if (!isfinite(want)) {
+    sum->wrongly_finite += isfinite(got) != 0;
+    return;
+  }
   const double difference = isnan(got) ? INFINITY : fabs(got - want);
   sum->squared_difference += difference * difference;
   sum->squared_norm += want * want;

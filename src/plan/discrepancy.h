@@ -8,6 +8,7 @@
 typedef struct Discrepancy {
   double squared_difference, squared_norm, largest_difference;
   int64_t count, mismatches;
+  int64_t wrongly_finite;  // where only `want` is not finite; these are no part of the error
 } Discrepancy;
 
 // Where `want` is not finite there is nothing to compare with. Where only `got` is not, the error is infinite.

@@ -5,6 +5,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from PIL import Image
 
 QUICKLY = ["--device=cpu", "--tune=none"]
 GRAPHS, KERAS = "tests/tf_import/fixtures/", "tests/keras_import/fixtures/"
@@ -102,6 +103,23 @@ def test_an_array_that_is_emptied_after_it_was_read_still_runs(kiln, fixtures):
     got = kiln.predict(fixtures / "pair.h5", feeds, *QUICKLY, env=meanwhile(kiln, ": > feed0.npy"))
     assert (kiln.folder / "feed0.npy").stat().st_size == 0
     kiln.assert_close(got["wide"], np.tile(pair["wide"], (1000, 1)))
+
+
+def test_a_large_array_is_read_in_slices(kiln, demo):
+    (expected,) = np.load(demo / "expected.npz").values()
+    pixels = np.stack([np.asarray(Image.open(path)) for path in sorted((demo / "images").glob("*.png"))])
+    order = np.random.default_rng(0).integers(0, len(pixels), 3001)
+    x = pixels[order, ..., None] / 127.5 - 1
+    assert x.nbytes > 16 << 20
+    kiln.assert_close(kiln.predict(demo / "fashion.h5", x, *QUICKLY)["garment"], expected[order])
+    words = ["run", demo / "fashion.h5", "feed0.npy", *QUICKLY]
+    assert [row["sample"] for row in kiln.json(*words, "--json")] == list(range(len(x)))
+    kiln(*words, "--shape=3001x28x28x1", "--outputs=image", "--save=whole.npz")
+    kiln.assert_close(next(iter(np.load(kiln.folder / "whole.npz").values())), x)
+    np.save(kiln.folder / "y.npy", expected[order])
+    assert kiln.json("verify", *words[1:], "--expect=y.npy", "--json")["samples"] == len(x)
+    for change in ("dd if=/dev/zero of=feed0.npy bs=1k count=1 seek=9 conv=notrunc", ": > feed0.npy"):
+        assert "feed0.npy: it changed while it was being read" in kiln.fails(*words, env=meanwhile(kiln, change))
 
 
 @pytest.mark.parametrize("block", [bytes(512), b"<?xml".ljust(1024), b"{".ljust(65536)], ids=len)

@@ -153,3 +153,12 @@ def test_a_plan_names_files_without_their_folders(kiln, demo):
 def test_bench_does_not_compare_an_untuned_engine_with_itself(kiln, demo):
     (row,) = kiln.json("bench", demo / "fashion.h5", "--device=cpu", "--tune=none", "--seconds=0.02", "--json")
     assert 0 < row["error"] < 1e-4
+
+
+def test_verify_fails_a_number_where_nan_is_expected(kiln, fixtures):
+    expected = dict(np.load(fixtures / "pair.npz"))
+    expected["wide"][1, 0] = np.nan
+    np.savez(kiln.folder / "y.npz", **expected)
+    np.savez(kiln.folder / "x.npz", left=expected["left"], right=expected["right"])
+    report = kiln.json("verify", fixtures / "pair.h5", "x.npz", "--expect=y.npz", "--device=cpu", "--json", status=1)
+    assert [output["passed"] for output in report["outputs"]] == [False, True]

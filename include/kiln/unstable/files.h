@@ -41,7 +41,12 @@ typedef struct kiln_arrays {
 
 // Non-zero when the file starts as a .npy or .npz file does.
 KILN_API int kiln_is_array_file(const char *path);
-KILN_API kiln_status kiln_arrays_read(const char *path, kiln_arrays **arrays);
+// A large .npy file in the usual order stays on disk, so it may be larger than memory, and its buffer has no data.
+KILN_API kiln_status kiln_arrays_open(const char *path, kiln_arrays **arrays);
+// Gives a part of one of the arrays, wherever that is, until the next call for them. It fails if the file has changed.
+// A buffer that has data needs no `arrays`.
+KILN_API kiln_status kiln_arrays_fetch(kiln_arrays *arrays, const kiln_buffer *array, size_t offset, size_t bytes,
+                                       void **data);
 KILN_API void kiln_arrays_free(kiln_arrays *arrays);  // accepts NULL
 // Refuses an array that kiln_context_run would feed as it is, but that plainly did not come from the preprocessing that
 // the engine was given. Verification and calibration make the same check.

@@ -9,7 +9,6 @@
 
 #include "base/file.h"
 #include "base/limits.h"
-#include "base/sources.h"
 #include "formats/labels/entries.h"
 #include "formats/yaml_document.h"
 
@@ -105,11 +104,12 @@ kiln_status labels_parse(Span content, Arena *arena, Labels *labels) {
   return parse_text(trim_label(text), arena, labels);
 }
 
-static kiln_status read_descriptor(int descriptor, size_t size, Arena *arena, Labels *labels) {
+static kiln_status read_descriptor(int descriptor, const struct stat *opened, Arena *arena, Labels *labels) {
+  const size_t size = (size_t)opened->st_size;
   if (size > LIMIT_LABEL_FILE_BYTES)
     return fail(KILN_ERROR_LIMIT, "it is over the limit of %d MiB for labels", LIMIT_LABEL_FILE_BYTES >> 20);
   uint8_t *content = heap_array(size, 1);
-  kiln_status status = content ? file_read_at(descriptor, 0, content, size) : error_status();
+  kiln_status status = content ? file_read_unchanged(descriptor, opened, 0, content, size) : error_status();
   if (status == KILN_OK) status = labels_parse((Span){content, size}, arena, labels);
   free(content);
   return status;
@@ -117,13 +117,9 @@ static kiln_status read_descriptor(int descriptor, size_t size, Arena *arena, La
 
 kiln_status labels_read(const char *path, Arena *arena, Labels *labels) {
   int descriptor;
-  size_t size;
-  Sources sources = {0};
-  sources_watch(&sources);
-  kiln_status status = file_open(path, &descriptor, &size);
-  if (status == KILN_OK) {
-    status = read_descriptor(descriptor, size, arena, labels);
-    close(descriptor);
-  }
-  return sources_check_whole(&sources, status) == KILN_OK ? KILN_OK : error_context("%s", path);
+  struct stat opened;
+  if (file_open_status(path, &descriptor, &opened) != KILN_OK) return error_context("%s", path);
+  const kiln_status status = read_descriptor(descriptor, &opened, arena, labels);
+  close(descriptor);
+  return status == KILN_OK ? KILN_OK : error_context("%s", path);
 }
