@@ -19,6 +19,8 @@ class Classifier:
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         scores = self.engine.predict_images(batch["image"])
         labels = self.engine.outputs[0].labels
+        if scores.shape[1] == 1 and len(labels) == 2:  # one sigmoid gives the probability of the second class
+            scores = [1, 0] + scores * [-1, 1]
         return {"path": batch["path"], "label": [labels[best] for best in scores.argmax(1)], "score": scores.max(1)}
 
 

@@ -105,12 +105,26 @@ static kiln_status check_feeds(const Graph *graph, const kiln_verify_options *op
               ports_fed(graph), ports_fed(graph) == 1 ? "" : "s");
 }
 
+// A verdict must not pass over some of the data.
+static kiln_status check_whole_batches(const Samples *samples) {
+  for (int i = 0; samples->columns && i < ports_fed(samples->graph); i++) {
+    const Column *column = &samples->columns[i];
+    const Shape *shape = &samples->graph->inputs.items[i].node->shape;
+    const int64_t rows = column->array.shape.dims[0];
+    if (shape->rank && column->array.shape.rank == shape->rank && rows != column->count * shape->dims[0])
+      return fail(KILN_ERROR_SHAPE, "%s: it has %lld rows, but the batch is fixed at %lld; give a multiple of that",
+                  column->file, (long long)rows, (long long)shape->dims[0]);
+  }
+  return KILN_OK;
+}
+
 static kiln_status prepare(Verifier *verifier, const char *model, const kiln_verify_options *options) {
   const Plan *plan = verifier->plan;
   const double affordable = fmax(1, LAYER_BUDGET / graph_cost(plan->graph));
   TRY(samples_open(plan, &(SampleSource){options->data, options->feeds}, (int64_t)fmin(affordable, MOST_GENERATED),
                    &verifier->samples));
   TRY(check_feeds(plan->graph, options));
+  TRY(check_whole_batches(&verifier->samples));
   verifier->result->shown.layer_samples = min64(verifier->samples.count, (int64_t)fmin(affordable, MOST_LAYER_SAMPLES));
   if (options->expect) TRY(open_expected(verifier, options->expect));
   TRY(open_baseline(verifier, model));

@@ -96,7 +96,8 @@ static kiln_status read_shape(Span entry, Shape *shape) {
   return shape_check(shape);
 }
 
-static kiln_status read_shard(int descriptor, Shard *shard, BundleEntry *stored, Arena *arena, Span *data) {
+static kiln_status read_shard(int descriptor, const struct stat *opened, Shard *shard, BundleEntry *stored,
+                              Arena *arena, Span *data) {
   const Span entry = stored->value;
   const size_t offset = (size_t)proto_integer(entry, ENTRY_OFFSET), size = (size_t)proto_integer(entry, ENTRY_SIZE);
   if (offset > shard->size || size > shard->size - offset) return fail(KILN_ERROR_FORMAT, "it is cut short");
@@ -107,7 +108,7 @@ static kiln_status read_shard(int descriptor, Shard *shard, BundleEntry *stored,
     return fail(KILN_ERROR_FORMAT, "the checkpoint's index is damaged: tensors share their bytes");
   uint8_t *bytes = arena_array(arena, size, 1);
   if (!bytes) return error_status();
-  TRY(file_read_at(descriptor, offset, bytes, size));
+  TRY(file_read_unchanged(descriptor, opened, offset, bytes, size));
   *data = (Span){bytes, size};
   if (bundle_checksum(*data) != (uint32_t)proto_integer(entry, ENTRY_CHECKSUM))
     return fail(KILN_ERROR_FORMAT, "it is damaged, or belongs to another checkpoint: the checksum is wrong");
@@ -121,11 +122,12 @@ static kiln_status read_data(Bundle *bundle, BundleEntry *entry, Span *data) {
       arena_printf(&bundle->arena, "%s.data-%05" PRId64 "-of-%05" PRId64, bundle->prefix, shard, bundle->shard_count);
   if (!path) return error_status();
   int descriptor;
-  size_t size;
-  if (file_open(path, &descriptor, &size) != KILN_OK) return error_context("%s", path);
+  struct stat opened;
+  if (file_open_status(path, &descriptor, &opened) != KILN_OK) return error_context("%s", path);
+  const size_t size = (size_t)opened.st_size;
   bundle->stored_bytes += size - bundle->shards[shard].size;
   bundle->shards[shard].size = size;
-  const kiln_status status = read_shard(descriptor, &bundle->shards[shard], entry, &bundle->latest, data);
+  const kiln_status status = read_shard(descriptor, &opened, &bundle->shards[shard], entry, &bundle->latest, data);
   close(descriptor);
   return status == KILN_OK ? KILN_OK : error_context("%s", path);
 }

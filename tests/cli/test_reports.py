@@ -162,3 +162,10 @@ def test_verify_fails_a_number_where_nan_is_expected(kiln, fixtures):
     np.savez(kiln.folder / "x.npz", left=expected["left"], right=expected["right"])
     report = kiln.json("verify", fixtures / "pair.h5", "x.npz", "--expect=y.npz", "--device=cpu", "--json", status=1)
     assert [output["passed"] for output in report["outputs"]] == [False, True]
+
+
+def test_verify_leaves_out_no_rows(kiln, demo):
+    np.save(kiln.folder / "x.npy", np.zeros((6, 28, 28, 1), "f4"))
+    words = ["verify", demo / "fashion.h5", "x.npy", "--device=cpu", "--tune=none"]
+    kiln(*words, "--shape=3x28x28x1")
+    assert "6 rows, but the batch is fixed at 4" in kiln.fails(*words, "--shape=4x28x28x1")

@@ -211,7 +211,7 @@ def test_verify_takes_lists_as_predict_does(engine):
 def test_verify_does_not_pass_what_it_could_not_compare(engine, caplog):
     holed = EXPECTED.copy()
     holed[0] = np.nan
-    assert kilnrt.verify(engine, X, expect=holed)["passed"]
+    assert not kilnrt.verify(engine, X, expect=holed)["passed"]
     assert "10 of the 100 expected results are NaN or infinite" in caplog.text
     with pytest.raises(kilnrt.AccuracyError, match="none of the expected results is finite"):
         kilnrt.verify(engine, X, expect=EXPECTED * np.nan)
