@@ -8,6 +8,7 @@
 #define DATA "; the model comes first, and data after it"
 
 // Each follows the name of the kind.
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): some strings end in shared advice
 static const char *const advice[FILE_KIND_COUNT] = {
     [FILE_EMPTY] = "; the download or copy may have failed",
     [FILE_LFS_POINTER] = ", not the file itself; run `git lfs pull` in its repository",
@@ -31,6 +32,7 @@ static const char *const advice[FILE_KIND_COUNT] = {
     [FILE_JPEG] = DATA,
     [FILE_OTHER_PICTURE] = DATA,
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 kiln_status import_refuse_foreign(FileKind kind) {
   return advice[kind] ? fail(KILN_ERROR_FORMAT, "this file is %s%s", file_kind_name(kind), advice[kind]) : KILN_OK;

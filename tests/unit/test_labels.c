@@ -67,6 +67,7 @@ TEST(names_that_only_look_like_syntax_stay_whole) {
   assert_names(BYTES("1 Class 1\n0 Class 2\n"), "Class 2|Class 1");
   assert_names(BYTES("#\n,\n:\n"), "#|,|:");
   assert_names(BYTES("0,tench, Tinca tinca\n1,,\n"), "tench, Tinca tinca|,");
+  assert_names(BYTES("no label\ntorn label\n"), "no label|torn label");
   assert_names(BYTES("0.5 l\n1.5 l\n"), "0.5 l|1.5 l");
   assert_names(BYTES("[unknown]\nyes\n"), "[unknown]|yes");
 }

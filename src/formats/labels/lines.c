@@ -185,6 +185,7 @@ static kiln_status judge(const Layout *layout, const Reading *reading, Arena *ar
   }
   if (!layout->delimiter && (count <= reading->headings + reading->misfits || reading->headings > MOST_HEADINGS))
     return KILN_OK;
+  if (layout->delimiter == ' ' && !count) return KILN_OK;  // the header was a class, such as "no label"
   if (reading->misfits)
     return fail(KILN_ERROR_FORMAT, "the line \"%.80s\" does not give a class number and a name, as the others do",
                 reading->misfit);
@@ -222,8 +223,8 @@ static kiln_status try_punctuated(const Lines *lines, Arena *arena, Labels *labe
 static kiln_status read_lines(const Lines *lines, Arena *arena, Labels *labels) {
   Layout table = {0};
   TRY(find_header(lines, arena, &table));
-  if (table.split) return try_layout(&table, lines, arena, labels);
-  TRY(try_punctuated(lines, arena, labels));
+  if (table.split) TRY(try_layout(&table, lines, arena, labels));
+  if (!labels->names) TRY(try_punctuated(lines, arena, labels));
   if (!labels->names) TRY(try_layout(&(Layout){split_number_first, true}, lines, arena, labels));
   if (!labels->names) TRY(try_layout(&(Layout){split_number_last, true}, lines, arena, labels));
   if (labels->names) return KILN_OK;
