@@ -43,7 +43,8 @@ static kiln_status fail_for_overflow(const Runner *runner, const FailedChecks *f
     return fail(KILN_ERROR_ACCURACY, "an input lies outside the range of fp16; %s. Build with --precision fp32",
                 outcome);
   return fail(KILN_ERROR_ACCURACY,
-              "%s overflowed in fp16; %s. Build with --calibrate and data like this, or with --precision fp32",
+              "a value overflowed in fp16 at or just before %s; %s. Build with --calibrate and data like this, or with "
+              "--precision fp32",
               name_of(node), outcome);
 }
 

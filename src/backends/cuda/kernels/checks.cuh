@@ -3,6 +3,8 @@
 #pragma once
 #include "common.cuh"
 
+constexpr u32 INFINITE_HALVES = 0x7c007c00u;
+
 DEVICE void fail_check_if(bool failed, char *flag) {
   if (failed) *flag = 1;
 }
@@ -13,27 +15,51 @@ DEVICE bool exceeds_fp16(float x) { return fabsf(x) >= 65520.0f; }  // false for
 // The greater magnitude in each place, of two pairs of halves. NaN is passed over.
 DEVICE u32 max_magnitudes(u32 x, u32 y) { return max_halves(abs_halves(x), abs_halves(y)); }
 
+// The same of `peak` and more pairs.
 template <int PAIRS>
-DEVICE u32 max_magnitudes(const Pack<u32, PAIRS> &pairs) {
-  u32 greatest = pairs.at[0];
-  UNROLL for (int i = 1; i < PAIRS; i++) greatest = max_magnitudes(greatest, pairs.at[i]);
-  return greatest;
+DEVICE u32 max_magnitudes(u32 peak, const Pack<u32, PAIRS> &pairs) {
+  UNROLL for (int i = 0; i < PAIRS; i++) peak = max_magnitudes(peak, pairs.at[i]);
+  return peak;
 }
 
-// Checks N values that an epilogue stores as halves, from channel `channel` on, of a pixel that has CHANNELS.
-// With MAY_BE_INFINITE, an infinity such as the logarithm of zero is no overflow, since float32 gives it too.
-template <int N, int CHANNELS, bool MAY_BE_INFINITE, class Values>
-DEVICE void check_fp16_range(char *flag, int channel, const Values &x) {
-  if (__CUDA_ARCH__ >= 800 && N > 1 && CHANNELS % N == 0 && !MAY_BE_INFINITE) {
-    // This rounds as the store does, so the compiler does that once, and the halves are tested two at a time.
+// N values that an epilogue stores as halves, from channel `channel` on, of a pixel that has CHANNELS. With
+// MAY_BE_INFINITE, an infinity such as the logarithm of zero is no overflow, since float32 gives it too.
+template <int N, int CHANNELS, bool MAY_BE_INFINITE>
+struct Fp16Range {
+  // Whole vectors are tested two halves at a time. They are rounded as the store does, so the compiler does that once.
+  static constexpr bool IN_PAIRS = __CUDA_ARCH__ >= 800 && N > 1 && CHANNELS % N == 0 && !MAY_BE_INFINITE;
+
+  template <class Values>
+  static DEVICE Pack<u32, divide_up(N, 2)> rounded(const Values &x) {
     StoredPairs<N> stored;
     stored.set(x);
-    return fail_check_if(has_infinite_half(max_magnitudes(stored.pairs)), flag);
+    return stored.pairs;
   }
-  bool failed = false;
-  UNROLL for (int i = 0; i < N; i++) {
-    const bool exists = CHANNELS % N == 0 || channel + i < CHANNELS;
-    failed |= exists && exceeds_fp16(element(x, i)) && (!MAY_BE_INFINITE || is_finite(element(x, i)));
+
+  template <class Values>
+  static DEVICE bool overflows(int channel, const Values &x) {
+    bool failed = false;
+    UNROLL for (int i = 0; i < N; i++) {
+      const bool exists = CHANNELS % N == 0 || channel + i < CHANNELS;
+      failed |= exists && exceeds_fp16(element(x, i)) && (!MAY_BE_INFINITE || is_finite(element(x, i)));
+    }
+    return failed;
   }
-  fail_check_if(failed, flag);
-}
+
+  template <class Values>
+  static DEVICE void check(char *flag, int channel, const Values &x) {
+    if (!IN_PAIRS) return fail_check_if(overflows(channel, x), flag);
+    const auto pairs = rounded(x);
+    u32 peak = pairs.at[0];
+    UNROLL for (int i = 1; i < N / 2; i++) peak = max_magnitudes(peak, pairs.at[i]);
+    fail_check_if(has_infinite_half(peak), flag);
+  }
+
+  // For a kernel whose vectors are short, so that a test of each would cost too much. It keeps the greatest magnitudes
+  // in a register, and tests that once at its end.
+  template <class Values>
+  static DEVICE void check(u32 *peak, int channel, const Values &x) {
+    if (IN_PAIRS) *peak = max_magnitudes(*peak, rounded(x));
+    if (!IN_PAIRS && overflows(channel, x)) *peak = INFINITE_HALVES;
+  }
+};

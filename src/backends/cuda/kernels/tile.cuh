@@ -10,12 +10,14 @@
 struct Tile {
   int first_image, y, x, first_channel;  // y and x count tiles
   const char *common, *own;              // the parameters of the stages that are whole, and of those that are sliced
+  u32 *peak;                             // the thread's greatest magnitudes in float16 (see checks.cuh)
 };
 
 // A place both in a layer's result and in the box that this block computes of it.
 struct Spot : Where {
   int image, row, column, held;
   const char *parameters;
+  u32 *peak;
 };
 
 // The part of a tensor that a block computes or loads: ROWS by COLUMNS pixels from (TOP, LEFT) + tile * SCALE on.
@@ -35,6 +37,7 @@ struct Box {
     at.channel = SLICED ? tile.first_channel + held : held;
     at.pixel = (at.n * L::HEIGHT + at.y) * L::WIDTH + at.x;
     at.parameters = parameters(tile);
+    at.peak = tile.peak;
     return at;
   }
 
@@ -91,14 +94,15 @@ DEVICE void for_each_long_item(Work work) {
 
 // Finds the block's tile, and starts to load its parameters, which do not depend on the previous kernel.
 template <class G>
-DEVICE Tile open_tile(const Arguments &a, const char *parameters) {
+DEVICE Tile open_tile(const Arguments &a, const char *parameters, u32 *peak) {
   const u32 slice = blockIdx.x % G::SLICES, place = in_turn(a, blockIdx.x / G::SLICES, G::PLACES);
   Tile tile = {(int)(place / (G::TILES_X * G::TILES_Y) * G::IMAGES),
                (int)(place / G::TILES_X % G::TILES_Y),
                (int)(place % G::TILES_X),
                (int)(slice * G::SLICE_CHANNELS),
                parameters,
-               parameters + G::COMMON_BYTES + (u64)slice * G::OWN_BYTES};
+               parameters + G::COMMON_BYTES + (u64)slice * G::OWN_BYTES,
+               peak};
   if (!G::RESIDENT) {
     const u32 line = blockIdx.x * G::THREADS + threadIdx.x;
     if (line < (G::COMMON_BYTES + (u64)G::SLICES * G::OWN_BYTES) / 128) prefetch(parameters + 128 * line);
@@ -123,8 +127,8 @@ DEVICE Clamped<N> held_levels(const Floats<N> &x) {
 
 // T is a tensor to load, seen as a layer's result is (BATCH, HEIGHT, WIDTH, FILTERS), with a Box and a View. Its pixel
 // (y, x) is at START + n * IMAGE_STEP + y * ROW_STEP + x * COLUMN_STEP in global memory, and outside it is FILL.
-// ZERO is the zero point of an int8 one, and `held` turns one element into what the buffer holds. `check_input` hears
-// whether any element lay outside float16's range.
+// ZERO is the zero point of an int8 one, and `held` turns one element into what the buffer holds. With CHECKED, an
+// element may lie outside float16's range.
 template <class T, class Element>
 DEVICE const Element *source_of(const Element *tensor, const Spot &at) {
   return tensor + (T::START + at.n * T::IMAGE_STEP + at.x * T::COLUMN_STEP + at.channel) +
@@ -162,7 +166,7 @@ struct Loader {
 };
 
 template <class G, class T>
-DEVICE void load_vectors(const Arguments &, const Tile &tile, const half *tensor) {
+DEVICE void load_vectors(const Tile &tile, const half *tensor) {
   const auto start = [&](int, const Spot &at) {
     const bool inside = T::Box::template is_inside<T>(at);
     if (T::FILL == 0 || inside) {
@@ -176,7 +180,7 @@ DEVICE void load_vectors(const Arguments &, const Tile &tile, const half *tensor
 
 // An unsigned byte is the half that holds as many levels.
 template <class G, class T>
-DEVICE void load_vectors(const Arguments &, const Tile &tile, const signed char *tensor) {
+DEVICE void load_vectors(const Tile &tile, const signed char *tensor) {
   constexpr u32 ZEROS = (T::ZERO & 0xff) * 0x01010101u, ONES = 0x3c003c00u, LESS_ZERO = (0x8080 + T::ZERO) * 0x10001u;
   Pack<u32, 2> levels[12];
   const auto start = [&](int i, const Spot &at) {
@@ -197,7 +201,7 @@ DEVICE void load_vectors(const Arguments &, const Tile &tile, const signed char 
 
 // For float32 and for odd channel counts.
 template <class G, class T, class Element>
-DEVICE void load_elements(const Arguments &a, const Tile &tile, const Element *tensor) {
+DEVICE void load_elements(const Tile &tile, const Element *tensor) {
   float values[20], greatest = 0;
   const auto start = [&](int i, const Spot &at) {
     values[i] = T::Box::template is_inside<T>(at) ? to_float(*source_of<T>(tensor, at))
@@ -209,5 +213,5 @@ DEVICE void load_elements(const Arguments &a, const Tile &tile, const Element *t
     if (!T::FILL || T::Box::template is_inside<T>(at)) greatest = fmaxf(greatest, fabsf(values[i]));
   };
   Loader<G, T, 1, 20>::run(tile, start, end);
-  T::check_input(a, exceeds_fp16(greatest));
+  if (T::CHECKED) *tile.peak = max_magnitudes(*tile.peak, pack_halves(greatest, greatest));
 }

@@ -1,6 +1,8 @@
 // The stages of a tile kernel that slide a window over each channel: depthwise convolutions and pools.
 // A thread takes WIDTH channels down RUN rows, so that it loads each input once for all the rows that need it.
 // SHARES neighbouring lanes split the columns of a mean's window, where there would be too few threads otherwise.
+// With HOLDS_ACCUMULATORS there is no bias and no epilogue, as in a separable convolution, so the float16 sums go to
+// the Result view as they are.
 #pragma once
 #include "tile_stages.cuh"
 
@@ -47,9 +49,9 @@ struct Window {
   }
 
   // Sums of up to nine taps stay in halves, and longer ones move to floats after each column of the window.
-  // Weights are [tap][channel]. `peaks` receives the greatest magnitudes of each row's sums in halves.
-  static DEVICE void convolve_halves(const half *input, const half *weights, Floats<N> (&sums)[RUN],
-                                     u32 (&peaks)[RUN]) {
+  // Weights are [tap][channel]. It calls flush(r, halves) with each sum in halves, once that is complete.
+  template <class Flush>
+  static DEVICE void convolve_halves(const half *input, const half *weights, Flush flush) {
     constexpr bool ONE_SUM = T::ROWS * T::COLUMNS <= 9;
     Halves halves[RUN];
     UNROLL for (int column = 0; column < T::COLUMNS; column++) {
@@ -61,11 +63,7 @@ struct Window {
           UNROLL for (int i = 0; i < N / 2; i++) halves[r].at[i] = fma_halves(x.at[i], w.at[i], halves[r].at[i]);
         }
       }
-      UNROLL for (int r = 0; r < RUN && (column == T::COLUMNS - 1 || !ONE_SUM); r++) {
-        add_halves(sums[r], halves[r]);
-        const u32 peak = max_magnitudes(halves[r]);
-        peaks[r] = ONE_SUM || column == 0 ? peak : max_magnitudes(peaks[r], peak);
-      }
+      UNROLL for (int r = 0; r < RUN && (column == T::COLUMNS - 1 || !ONE_SUM); r++) flush(r, halves[r]);
     }
   }
 
@@ -113,6 +111,18 @@ struct WindowStage {
 
   static constexpr int ITEMS = G::IMAGES * RUNS * Box::COLUMNS * VECTORS;
 
+  typedef typename Window<S>::Halves Halves;
+
+  // Outside the tensor a window may hold anything, so its sums are not checked.
+  static DEVICE void check_and_hold(const Spot &at, const Halves &sums) {
+    if (Box::template is_inside<L>(at)) {
+      if (S::CHECKS_ACCUMULATORS) *at.peak = max_magnitudes(*at.peak, sums);
+      if (S::HOLDS_ACCUMULATORS) *(Halves *)S::Result::at(at) = sums;
+    } else if (S::HOLDS_ACCUMULATORS) {
+      S::template pad<N>(at);
+    }
+  }
+
   static DEVICE void slide(const Arguments &a, const Tile &tile, u32 item, int share, bool finishes) {
     // The last run moves up to stay inside the box, and leaves the rows that it shares to the one before.
     const int wanted_row = item / (VECTORS * Box::COLUMNS) % RUNS * RUN, row = least(wanted_row, Box::ROWS - RUN);
@@ -120,27 +130,30 @@ struct WindowStage {
                                            item / VECTORS % Box::COLUMNS, item % VECTORS * N);
     const half *input = S::First::at(top);
     Floats<N> sums[RUN];
-    u32 peaks[RUN] = {}, peak = 0;
+    const auto is_own = [&](int r) { return Box::ROWS % RUN == 0 || row + r >= wanted_row; };
+    const auto spot_of = [&](int r) { return Box::template spot<L>(tile, top.image, row + r, top.column, top.held); };
     UNROLL for (int r = 0; r < RUN; r++) sums[r] = repeat<N>(-0.0f);  // adding to which is no work
     if (IS_POOL) {
       L::IS_MEAN ? Window<S>::add_up(input, share, sums) : Window<S>::find_greatest(input, sums);
     } else if (sizeof(typename L::First::Element) == 1) {
       Window<S>::convolve_levels(input, (const u32 *)(top.parameters + S::WEIGHTS) + top.held, sums);
     } else {
-      Window<S>::convolve_halves(input, (const half *)(top.parameters + S::WEIGHTS) + top.held, sums, peaks);
+      const auto flush = [&](int r, const Halves &halves) {
+        Window<S>::add_halves(sums[r], halves);
+        if (is_own(r)) check_and_hold(spot_of(r), halves);
+      };
+      Window<S>::convolve_halves(input, (const half *)(top.parameters + S::WEIGHTS) + top.held, flush);
     }
-    if (!finishes) return;
+    if (!finishes || S::HOLDS_ACCUMULATORS) return;
     const Floats<N> scales = scales_of<S, N>(top.parameters, top.held);
     const Floats<N> bias = IS_POOL ? repeat<N>(-0.0f) : load<N>((const float *)(top.parameters + S::BIAS) + top.held);
     UNROLL for (int r = 0; r < RUN; r++) {
-      if (Box::ROWS % RUN && row + r < wanted_row) continue;
-      const Spot at = Box::template spot<L>(tile, top.image, row + r, top.column, top.held);
+      if (!is_own(r)) continue;
+      const Spot at = spot_of(r);
       const float each = L::IS_MEAN ? share_of_each_tap<typename L::First>(at) : 1;
       UNROLL for (int i = 0; i < N; i++) sums[r].at[i] = sums[r].at[i] * each * scales.at[i] + bias.at[i];
       finish_spot<S>(a, at, sums[r]);
-      if (Box::template is_inside<L>(at)) peak = r ? max_magnitudes(peak, peaks[r]) : peaks[r];
     }
-    S::check_accumulators(a, has_infinite_half(peak));
   }
 
   static DEVICE void run(const Arguments &a, const Tile &tile) {

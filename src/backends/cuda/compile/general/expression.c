@@ -213,7 +213,7 @@ void expression_finish(Generator *generator, int width) {
     value = levels;
   }
   if (result->type == KILN_FLOAT16 && may_overflow_fp16(generator->network->magnitudes[result->index]))
-    emit(kernel, "check_fp16_range<%d, %d, true>(a.p%d, 0, v%d);\n", width, width,
+    emit(kernel, "Fp16Range<%d, %d, true>::check(a.p%d, 0, v%d);\n", width, width,
          kernel_check(kernel, CHECK_FP16_RANGE, result), value);
   emit(kernel, "write<%d, %d>(a.p%d, i%d, v%d);\n}\n", (int)shape_last(&result->shape),
        (int)placement_of(generator->network, result)->pitch, kernel_write(kernel, result), index.name, value);

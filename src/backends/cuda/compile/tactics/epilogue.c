@@ -43,7 +43,8 @@ static void emit_term(const Printer *printer, const Term *term, const char *name
   if (!is_held(printer, term->input)) {
     emit(kernel, "    static DEVICE const Element *input(const Arguments &a) { return a.p%d; }\n",
          kernel_read(kernel, term->input));
-    emit_input_check(kernel, printer->network, term->input, printer->layer->in_halves);
+    emit_range_check(kernel, "check_input", term->input,
+                     printer->layer->in_halves && input_may_overflow(printer->network, term->input));
   }
   emit(kernel, "  };\n");
 }
@@ -234,6 +235,16 @@ static void emit_store(const Printer *printer, const Part *part, int index) {
   }
 }
 
+static void emit_check(const Printer *printer, const Part *part, int index, bool may_be_infinite) {
+  Kernel *kernel = printer->kernel;
+  emit(kernel, "      Fp16Range<N, %d, %d>::check(", part->filters, may_be_infinite);
+  if (printer->redirection)
+    emit(kernel, "at.peak");
+  else
+    emit(kernel, "a.p%d", kernel_check(kernel, CHECK_FP16_RANGE, part->values[index]));
+  emit(kernel, ", channel, value%d);\n", index);
+}
+
 static bool is_mean_in_levels(const Layer *layer) {
   const Node *input = layer->terms[0].input;
   return layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN && input->type == KILN_INT8 &&
@@ -268,9 +279,7 @@ static void emit_finish(const Printer *printer) {
       const bool held = is_held(printer, part->values[i]);
       if (held) emit_holding(printer, part, i);
       if (!held || part->values[i] == printer->redirection->exposed) emit_store(printer, part, i);
-      if (range.needs_check[i])
-        emit(kernel, "      check_fp16_range<N, %d, %d>(a.p%d, channel, value%d);\n", part->filters,
-             range.may_be_infinite, kernel_check(kernel, CHECK_FP16_RANGE, part->values[i]), i);
+      if (range.needs_check[i]) emit_check(printer, part, i, range.may_be_infinite);
     }
     emit(kernel, last ? "    }\n" : "    } else ");
   }

@@ -25,7 +25,7 @@
 #include "backends/cuda/compile/kernel.h"
 #include "backends/cuda/compile/layers/layers.h"
 
-// For kernels that keep some tensors out of global memory.
+// For kernels that keep some tensors out of global memory. Their `at` also has a `peak` (see kernels/checks.cuh).
 typedef struct Redirection {
   void *user;
   bool (*holds)(void *user, const Node *node);

@@ -221,7 +221,8 @@ static void generate_with(const Problem *problem, const GemmCore *core, const Ge
        target->dependent_launch && plan.resident > 1 ? plan.stages - 1 : 1);
   emit(kernel, "  static constexpr int THREADS = %d, CHUNKS = %d, TILE_PIXELS = %d, TILE_FILTERS = %d;\n", plan.threads,
        plan.chunks, plan.pixels, plan.filters);
-  emit_accumulator_check(kernel, problem->network, layer, core == &half_threads);
+  emit_range_check(kernel, "check_accumulators", layer->parts->values[0],
+                   core == &half_threads && accumulators_may_overflow(problem->network, layer));
   emit(kernel, "};\n");
   const int biases = kernel_sum_biases(kernel, layer, round_up(layer->result.channels, 8)),
             weights = gemm_weights(kernel, layer, &plan);

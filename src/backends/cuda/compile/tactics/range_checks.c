@@ -5,22 +5,20 @@
 
 #include "backends/cuda/compile/magnitudes.h"
 
-static void emit_check(Kernel *kernel, const char *name, const Node *node, bool needed) {
+void emit_range_check(Kernel *kernel, const char *name, const Node *node, bool needed) {
   emit(kernel, "  static DEVICE void %s(const Arguments &a, bool failed) {", name);
   if (needed) emit(kernel, " fail_check_if(failed, a.p%d);", kernel_check(kernel, CHECK_FP16_RANGE, node));
   emit(kernel, " }\n");
 }
 
-void emit_input_check(Kernel *kernel, const Network *network, const Node *input, bool rounds_to_fp16) {
-  emit_check(kernel, "check_input", input,
-             rounds_to_fp16 && input->type == KILN_FLOAT32 && may_overflow_fp16(network->magnitudes[input->index]));
+bool input_may_overflow(const Network *network, const Node *input) {
+  return input->type == KILN_FLOAT32 && may_overflow_fp16(network->magnitudes[input->index]);
 }
 
-void emit_accumulator_check(Kernel *kernel, const Network *network, const Layer *layer, bool accumulates_in_fp16) {
-  bool needed = false;
+bool accumulators_may_overflow(const Network *network, const Layer *layer) {
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
-    needed |= may_overflow_fp16(network->magnitudes[part->values[0]->index]);
-  emit_check(kernel, "check_accumulators", layer->parts->values[0], accumulates_in_fp16 && needed);
+    if (may_overflow_fp16(network->magnitudes[part->values[0]->index])) return true;
+  return false;
 }
 
 // Of the accumulators, with their bias.

@@ -6,10 +6,11 @@
 #include "backends/cuda/compile/kernel.h"
 #include "backends/cuda/compile/layers/layers.h"
 
-// These print the static members `check_input(a, failed)` and `check_accumulators(a, failed)`. One that is not needed
-// does nothing, so the compiler drops the work behind `failed`.
-void emit_input_check(Kernel *kernel, const Network *network, const Node *input, bool rounds_to_fp16);
-void emit_accumulator_check(Kernel *kernel, const Network *network, const Layer *layer, bool accumulates_in_fp16);
+bool input_may_overflow(const Network *network, const Node *input);
+bool accumulators_may_overflow(const Network *network, const Layer *layer);
+// Prints the static member `NAME(a, failed)`. Unless it is needed it does nothing, and the compiler drops the work
+// behind `failed`.
+void emit_range_check(Kernel *kernel, const char *name, const Node *node, bool needed);
 
 typedef struct EpilogueRange {
   bool needs_check[MAX_EPILOGUE + 1];  // by value, if it is stored

@@ -54,7 +54,7 @@ static void emit_load(Kernel *kernel, const TilePlan *plan, const Buffer *buffer
     emit(kernel, "round_to_level<%d>(x, %s, HELD_LEVEL); }\n", zero, inverse_scale_text(buffer->node).text);
   else
     emit(kernel, buffer->node->type == KILN_INT8 ? "(x - ZERO) * HELD_LEVEL; }\n" : "x; }\n");
-  emit_input_check(kernel, plan->problem->network, buffer->node, true);
+  emit(kernel, "  enum { CHECKED = %d };\n", input_may_overflow(plan->problem->network, buffer->node));
   emit_box(kernel, &buffer->region);
   emit(kernel, "  typedef ");
   emit_own_view(kernel, plan, buffer);
@@ -97,18 +97,33 @@ static void emit_write(void *user, const Node *node, const char *value) {
   }
 }
 
+static bool multiplies_in_fp16(const Layer *layer) { return layer->kind == LAYER_DEPTHWISE && layer->in_halves; }
+static bool sums_in_fp16(const Layer *layer) {
+  return multiplies_in_fp16(layer) && term_taps(layer->terms) <= MOST_FP16_TAPS;
+}
+
+// The buffer that takes the layer's accumulators unchanged, if nothing is to be done to them and no one else reads
+// them.
+static const Buffer *buffer_for_accumulators(const TilePlan *plan, const Layer *layer) {
+  const Part *part = layer->parts;
+  const Node *sums = part->values[0];
+  const bool is_bare =
+      layer->part_count == 1 && part->value_count == 1 && sums->input_count == 2 && part->filters % 8 == 0;
+  return is_bare && sums->type == KILN_FLOAT16 && sums != problem_exposed_value(plan->problem)
+             ? tile_buffer_of(plan, sums)
+             : NULL;
+}
+
 static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
   const Stage *stage = &plan->stages[index];
   const Arrangement *a = &stage->arrangement;
   Printer printer = {kernel, plan, stage};
   char name[24];
   snprintf(name, sizeof name, "Layer%d", index);
-  const bool fp16_sums = stage->layer->kind == LAYER_DEPTHWISE && stage->layer->in_halves;
   emit_layer(kernel, plan->problem->network, stage->layer, name,
              &(Redirection){&printer, holds, emit_read, emit_write, HELD_LEVEL, problem_exposed_value(plan->problem),
-                            fp16_sums && term_taps(stage->layer->terms) <= MOST_FP16_TAPS});
+                            sums_in_fp16(stage->layer)});
   emit(kernel, "struct Stage%d {\n  typedef %s Layer;\n", index, name);
-  emit_accumulator_check(kernel, plan->problem->network, stage->layer, fp16_sums);
   emit_box(kernel, &stage->region);
   for (int i = 0; i < MAX_TERMS; i++) {
     emit(kernel, "  typedef ");
@@ -120,7 +135,13 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
     emit(kernel, "STRIPS = %d, TILES = %d, SWEEP = %d, SHARES = %d, PARTIALS = %d };\n", a->strips, a->tiles, a->sweep,
          a->shares, stage->partials);
   } else {
-    emit(kernel, "WIDTH = %d, RUN = %d, SHARES = %d };\n", a->width, a->run, a->shares);
+    const Buffer *result = sums_in_fp16(stage->layer) ? buffer_for_accumulators(plan, stage->layer) : NULL;
+    emit(kernel, "WIDTH = %d, RUN = %d, SHARES = %d, CHECKS_ACCUMULATORS = %d, HOLDS_ACCUMULATORS = %d };\n  typedef ",
+         a->width, a->run, a->shares,
+         multiplies_in_fp16(stage->layer) && accumulators_may_overflow(plan->problem->network, stage->layer),
+         result != NULL);
+    if (result) emit_own_view(kernel, plan, result);
+    emit(kernel, "%s Result;\n", result ? "" : "First");
   }
   emit(kernel, "  template <int N> static DEVICE void pad(const Spot &at) {\n");
   for (const Buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++) {
@@ -142,12 +163,12 @@ static bool starts_early(const TilePlan *plan) {
 static void emit_body(Kernel *kernel, const TilePlan *plan) {
   Writer parameters = {0};
   tile_pack_parameters(plan, &parameters);
-  emit(kernel, "  const Tile tile = open_tile<Grid>(a, a.p%d);\n  after_inputs<%d>(a, [&] {\n",
+  emit(kernel, "  u32 peak = 0;\n  const Tile tile = open_tile<Grid>(a, a.p%d, &peak);\n  after_inputs<%d>(a, [&] {\n",
        kernel_data(kernel, &parameters), starts_early(plan));
   for (int i = plan->buffer_count - 1; i >= 0; i--) {
     const Node *node = plan->buffers[i].source;
     if (plan->buffers[i].writer != LOADED) continue;
-    emit(kernel, "  load_%s<Grid, Load%d>(a, tile, a.p%d);\n", is_loaded_in_vectors(node) ? "vectors" : "elements", i,
+    emit(kernel, "  load_%s<Grid, Load%d>(tile, a.p%d);\n", is_loaded_in_vectors(node) ? "vectors" : "elements", i,
          kernel_read(kernel, node));
   }
   emit(kernel, "  wait_for_copies();\n");
@@ -195,7 +216,13 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
       min64(resident_blocks(target, settings->threads, tile_registers(&plan), plan.shared_bytes), wanted);
   emit(kernel, "KERNEL(%d, %d) {\n", settings->threads, (int)max64(neighbours, 1));
   emit_body(kernel, &plan);
-  emit(kernel, "  });\n}\n");
+  emit(kernel, "  });\n");
+  bool has_fp16 = false;
+  for (int i = 0; i < plan.stage_count; i++) has_fp16 |= plan.stages[i].layer->in_halves;
+  if (has_fp16)  // where no value needed a check, the compiler knows that the peak is still zero
+    emit(kernel, "  fail_check_if(peak && has_infinite_half(peak), a.p%d);\n",
+         kernel_check(kernel, CHECK_FP16_RANGE, part_result(plan.stages[plan.stage_count - 1].layer->parts)));
+  emit(kernel, "}\n");
 }
 
 const Tactic tile_tactic = {"tile", TIER_MMA, true, tile_propose, generate};
