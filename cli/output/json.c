@@ -74,6 +74,11 @@ void json_number(JsonWriter *json, const char *key, double value) {
     fputs("null", json->file);
 }
 
+void json_digits(JsonWriter *json, const char *key, const char *number) {
+  begin_value(json, key);
+  fputs(number, json->file);
+}
+
 void json_measure(JsonWriter *json, const char *key, double value) { json_number(json, key, value < 0 ? NAN : value); }
 
 void json_shape(JsonWriter *json, const char *key, const kiln_shape *shape) {

@@ -23,6 +23,7 @@ void json_bool(JsonWriter *json, const char *key, bool value);
 void json_integer(JsonWriter *json, const char *key, int64_t value);
 // With the digits that a float needs. JSON has no NaN or infinity, so they are null.
 void json_number(JsonWriter *json, const char *key, double value);
+void json_digits(JsonWriter *json, const char *key, const char *number);      // a number that is already text
 void json_measure(JsonWriter *json, const char *key, double value);           // negative, for "not measured", is null
 void json_shape(JsonWriter *json, const char *key, const kiln_shape *shape);  // NULL, or a free size, is null
 

@@ -100,7 +100,10 @@ static void table_values(const View *view) {
         put_plain(stdout, label_at(view, i));
         putchar(' ');
       }
-      printf(view_is_real(view) ? "%.5g" : "%.0f", view_element(view, i));
+      if (view_is_real(view))
+        printf(view->type == KILN_FLOAT64 ? "%.15g" : "%.5g", view_element(view, i));
+      else
+        fputs(view_element_text(view, i).text, stdout);
     }
     return;
   }
@@ -133,9 +136,17 @@ static void table_sample(Printer *printer, Origin origin, const View *views, con
   free(name);
 }
 
+static void json_element(JsonWriter *json, const char *key, const View *view, int64_t index) {
+  const double value = view_element(view, index);
+  if (view->type == KILN_FLOAT32 || !isfinite(value))
+    json_number(json, key, value);
+  else
+    json_digits(json, key, view_element_text(view, index).text);
+}
+
 static void json_values(JsonWriter *json, const char *key, const View *view, int axis, int64_t *next) {
   if (axis == view->shape.rank) {
-    json_number(json, key, view_element(view, (*next)++));
+    json_element(json, key, view, (*next)++);
     return;
   }
   json_open(json, key, '[');
@@ -143,13 +154,16 @@ static void json_values(JsonWriter *json, const char *key, const View *view, int
   json_close(json, ']');
 }
 
-static void json_classes(JsonWriter *json, const char *key, Ranking ranking) {
+static void json_classes(JsonWriter *json, const char *key, const View *view, Ranking ranking) {
   json_open(json, key, '[');
   for (int64_t i = 0; i < ranking.count; i++) {
     json_open(json, NULL, '{');
     json_integer(json, "index", ranking.classes[i].index);
     if (ranking.classes[i].label) json_string(json, "label", ranking.classes[i].label);
-    json_number(json, "score", ranking.classes[i].score);
+    if (is_binary(view))
+      json_number(json, "score", ranking.classes[i].score);
+    else
+      json_element(json, "score", view, ranking.classes[i].index);
     json_close(json, '}');
   }
   json_close(json, ']');
@@ -164,7 +178,7 @@ static void json_sample(Printer *printer, Origin origin, const View *views, cons
   json_open(json, "outputs", '{');
   for (int32_t i = 0; i < count; i++) {
     if (rankings[i].count)
-      json_classes(json, views[i].info->name, rankings[i]);
+      json_classes(json, views[i].info->name, &views[i], rankings[i]);
     else
       json_values(json, views[i].info->name, &views[i], 0, &(int64_t){0});
   }
@@ -184,7 +198,10 @@ static void csv_sample(Printer *printer, Origin origin, const View *views, const
       put_csv_text(stdout, views[i].info->name);
       printf(",%" PRId64 ",", entry.index);
       if (entry.label) put_csv_text(stdout, entry.label);
-      printf(view_is_real(&views[i]) ? ",%.9g\n" : ",%.0f\n", entry.score);
+      if (is_binary(&views[i]))
+        printf(",%.9g\n", entry.score);
+      else
+        printf(",%s\n", view_element_text(&views[i], entry.index).text);
     }
   }
   free(name);

@@ -1,7 +1,8 @@
 // Splits outputs into samples, and reads their elements.
 #include "run/view.h"
 
-#include <math.h>
+#include <inttypes.h>
+#include <stdio.h>
 
 bool output_divides(const kiln_tensor_info *info, const kiln_buffer *output, int64_t samples) {
   return samples > 0 && output->shape.rank > 0 &&
@@ -22,15 +23,37 @@ View view_of_sample(const kiln_tensor_info *info, const kiln_buffer *output, int
   return view;
 }
 
-// An engine's outputs have only these types.
-double view_element(const View *view, int64_t index) {
+#define ELEMENT(Type) ((const Type *)view->data)[index]
+
+// Of an integer or a bool. A uint64 keeps its bits.
+static int64_t integer_element(const View *view, int64_t index) {
   switch (view->type) {
-    case KILN_FLOAT32: return ((const float *)view->data)[index];
-    case KILN_INT32: return ((const int32_t *)view->data)[index];
-    case KILN_UINT8:
-    case KILN_BOOL: return ((const uint8_t *)view->data)[index];
-    default: return NAN;
+    case KILN_INT8: return ELEMENT(int8_t);
+    case KILN_INT16: return ELEMENT(int16_t);
+    case KILN_UINT16: return ELEMENT(uint16_t);
+    case KILN_INT32: return ELEMENT(int32_t);
+    case KILN_UINT32: return ELEMENT(uint32_t);
+    case KILN_INT64:
+    case KILN_UINT64: return ELEMENT(int64_t);
+    default: return ELEMENT(uint8_t);
   }
 }
 
-bool view_is_real(const View *view) { return view->type == KILN_FLOAT32; }
+// An engine's outputs are never float16.
+double view_element(const View *view, int64_t index) {
+  if (view_is_real(view)) return view->type == KILN_FLOAT32 ? ELEMENT(float) : ELEMENT(double);
+  return view->type == KILN_UINT64 ? (double)ELEMENT(uint64_t) : (double)integer_element(view, index);
+}
+
+bool view_is_real(const View *view) { return view->type == KILN_FLOAT32 || view->type == KILN_FLOAT64; }
+
+NumberText view_element_text(const View *view, int64_t index) {
+  NumberText number;
+  if (!view_is_real(view)) {
+    snprintf(number.text, sizeof number.text, view->type == KILN_UINT64 ? "%" PRIu64 : "%" PRId64,
+             integer_element(view, index));
+  } else {
+    snprintf(number.text, sizeof number.text, view->type == KILN_FLOAT64 ? "%.17g" : "%.9g", view_element(view, index));
+  }
+  return number;
+}

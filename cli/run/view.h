@@ -31,4 +31,10 @@ View view_of_sample(const kiln_tensor_info *info, const kiln_buffer *output, int
 double view_element(const View *view, int64_t index);
 bool view_is_real(const View *view);
 
+// An element with enough digits to be read back exactly.
+typedef struct NumberText {
+  char text[32];
+} NumberText;
+NumberText view_element_text(const View *view, int64_t index);
+
 #endif

@@ -162,8 +162,8 @@ kiln_status accuracy_open(const Plan *plan, const Samples *samples, const kiln_c
 void accuracy_close(Accuracy *accuracy) { free(accuracy->classes); }
 
 static int64_t answer(const Accuracy *accuracy, const kiln_buffer *outputs, int32_t row) {
-  const float *scores = (const float *)outputs[accuracy->output].data + (size_t)row * (size_t)accuracy->scores;
-  return top_class(scores, accuracy->scores);
+  const kiln_buffer *scores = &outputs[accuracy->output];
+  return top_class(scores->type, scores->data, row * accuracy->scores, accuracy->scores);
 }
 
 void accuracy_add(Accuracy *accuracy, int64_t sample, const kiln_buffer *outputs, const kiln_buffer *baseline) {

@@ -34,7 +34,7 @@ static const Node *untransposed_source(const Node *output) {
 const Node *output_logits(const Node *output) {
   const Node *source = untransposed_source(output);
   const bool has_logits = source->op == OP_SOFTMAX || node_is_map(source, MAP_SIGMOID);
-  return has_logits && source->inputs[0]->op != OP_CONSTANT ? source->inputs[0] : NULL;
+  return has_logits && node_is_narrow_real(source) && source->inputs[0]->op != OP_CONSTANT ? source->inputs[0] : NULL;
 }
 
 // A row of scores that has labels, comes from a softmax, is too long to be a box, or is one sigmoid.
@@ -58,12 +58,16 @@ Comparison *comparisons_create(const Plan *plan, Arena *arena) {
   return comparisons;
 }
 
-int64_t top_class(const float *scores, int64_t count) {
-  if (count == 1) return *scores > 0.5f;
+int64_t top_class(kiln_type type, const void *scores, int64_t first, int64_t count) {
   int64_t best = 0;
-  for (int64_t i = 1; i < count; i++)
-    if (scores[i] > scores[best]) best = i;
-  return best;
+  double score = 0, highest = 0;
+  for (int64_t i = 0; i < count; i++) {
+    elements_to_doubles(type, (const char *)scores + (size_t)(first + i) * type_size(type), 1, &score);
+    if (i > 0 && !(score > highest)) continue;
+    best = i;
+    highest = score;
+  }
+  return count == 1 ? score > 0.5 : best;
 }
 
 void comparison_add(Comparison *comparison, const void *got, const void *want) {
@@ -79,7 +83,7 @@ void comparison_add(Comparison *comparison, const void *got, const void *want) {
   }
   for (int64_t first = 0; comparison->classifies && first < count; first += classes, comparison->rows++)
     comparison->agreeing_rows +=
-        top_class((const float *)got + first, classes) == top_class((const float *)want + first, classes);
+        top_class(output->type, got, first, classes) == top_class(output->type, want, first, classes);
 }
 
 // The variance of the errors over a row's classes, since an error that all share cancels in a softmax. A sigmoid is a

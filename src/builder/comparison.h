@@ -32,7 +32,7 @@ const Node *output_source(const Node *output);
 // The input of the softmax or the sigmoid that computes an output, or NULL.
 const Node *output_logits(const Node *output);
 // The position of the first of the greatest values. A lone score is the probability of the second of two classes.
-int64_t top_class(const float *scores, int64_t count);
+int64_t top_class(kiln_type type, const void *scores, int64_t first, int64_t count);
 // The default for a precision.
 double default_tolerance(kiln_precision precision);
 

@@ -15,7 +15,7 @@ typedef struct WatchedLayer {
 } WatchedLayer;
 
 static kiln_status watch(LayerErrors *errors, const Node *node, const Node *counterpart, WatchedLayer layer) {
-  if (!counterpart || !node->input_count || !node_is_real(node) || !node_is_real(counterpart) ||
+  if (!counterpart || !node->input_count || !node_is_narrow_real(node) || !node_is_narrow_real(counterpart) ||
       node_elements(counterpart) != node_elements(node) || errors->of_baseline_node[counterpart->index])
     return KILN_OK;
   layer.wanted = ARENA_NEW(&errors->arena, float, node_elements(node));

@@ -26,7 +26,7 @@ typedef struct SimulatedNode {
   float *rounded[2];     // room for an FP16 product's float32 operands
 } SimulatedNode;
 
-static kiln_type fp32_type(const Node *node) { return node_is_real(node) ? KILN_FLOAT32 : node->type; }
+static kiln_type fp32_type(const Node *node) { return node_is_narrow_real(node) ? KILN_FLOAT32 : node->type; }
 static size_t fp32_bytes(const Node *node) { return (size_t)node_elements(node) * type_size(fp32_type(node)); }
 
 // In blocks of a fixed length, which compilers turn into vector code.
@@ -194,7 +194,7 @@ static kiln_status compute(Simulator *simulator, const Node *node) {
   if (!simulator->has_run || node->index >= MOST_KEPT_NODES) release_step(simulator->backend, step);
   if (!simulator->rounds) return KILN_OK;
   if (node->type == KILN_FLOAT16) round_all_to_fp16(step->data, (size_t)node_elements(node));
-  if (node->type == KILN_INT8) fake_quantise(step->data, (size_t)node_elements(node), &node->quantization);
+  if (node_is_quantized(node)) fake_quantise(step->data, (size_t)node_elements(node), &node->quantization);
   return KILN_OK;
 }
 
@@ -203,7 +203,7 @@ kiln_status simulator_run(Simulator *simulator, const Observer *observer) {
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
     if (node->input_count) TRY(compute(simulator, node));
-    if (observer && node->op != OP_CONSTANT && node_is_real(node))
+    if (observer && node->op != OP_CONSTANT && node_is_narrow_real(node))
       TRY(observer->see(observer->user, node, simulator->nodes[i].data));
   }
   for (size_t i = 0; i < graph->outputs.count; i++)

@@ -80,10 +80,17 @@ Entry *draft_node_constant(Draft *draft, const Node *constant, kiln_type type, c
   uint8_t *converted = order && elements ? heap_aligned(count * size + 1) : elements;
   if (!converted) return draft_fail(draft);
   for (size_t first = 0; first < count; first += CHUNK) {
-    double values[CHUNK];
+    double reals[CHUNK];
+    int64_t integers[CHUNK];
     const size_t length = count - first < CHUNK ? count - first : CHUNK;
-    node_load(constant, constant->data, first, length, values);
-    elements_from_doubles(type, values, length, converted + first * size);
+    if (node_is_real(constant) || type_is_real(type)) {
+      node_load(constant, constant->data, first, length, reals);
+      elements_from_doubles(type, reals, length, converted + first * size);
+    } else {
+      elements_to_integers(constant->type, (const char *)constant->data + first * type_size(constant->type), length,
+                           integers);
+      elements_from_integers(type, integers, length, converted + first * size);
+    }
   }
   if (converted == elements) return entry;
   gather_in_order(&constant->shape, order, size, converted, elements);

@@ -15,10 +15,28 @@ static bool suits_half(const Node *node) {
   return largest == 0 || (largest >= HALF_LEAST_NORMAL && largest <= HALF_MAX);
 }
 
+kiln_type holding_type(kiln_type type) {
+  return type_is_real(type) ? type : type_holds(KILN_INT32, type) ? KILN_INT32 : KILN_INT64;
+}
+
+kiln_type cast_type(const Node *cast) {
+  if (node_is_quantized(cast)) return KILN_FLOAT32;
+  return cast->type == KILN_BOOL || cast->type == KILN_UINT64 ? cast->type : holding_type(cast->type);
+}
+
+kiln_type clamping_type(const Node *cast) {
+  const bool is_wide = cast->inputs[0]->type == KILN_FLOAT64 || !type_holds(KILN_FLOAT32, cast->type);
+  return is_wide ? KILN_FLOAT64 : KILN_FLOAT32;
+}
+
+bool cast_needs_clamp(const Node *cast) {
+  return node_is_real(cast->inputs[0]) && node_is_integer(cast) && cast_type(cast) != cast->type;
+}
+
 kiln_type working_type(const Node *node) {
   const bool selects = node_is_map(node, MAP_SELECT);
   const Node *operand = node->inputs[selects ? 1 : 0];
-  if (!node_is_real(operand)) return KILN_INT32;
+  if (!node_is_narrow_real(operand)) return holding_type(operand->type);
   bool half = node->type == KILN_FLOAT16;
   if (node_is_product(node) || node->op == OP_RECURRENT || op_info(node->op)->only_moves)
     return half ? KILN_FLOAT16 : KILN_FLOAT32;
@@ -27,8 +45,9 @@ kiln_type working_type(const Node *node) {
 }
 
 kiln_type port_type(const Port *port) {
-  const bool is_wide = port->node->type == KILN_INT32 && type_size(port->declared_type) == sizeof(int64_t);
-  return is_wide ? KILN_INT64 : port->node->type;
+  const kiln_type type = port->node->type;
+  if (type == KILN_INT32 && type_size(port->declared_type) == sizeof(int64_t)) return KILN_INT64;
+  return type == KILN_UINT8 || type == KILN_UINT64 || type == KILN_BOOL ? type : holding_type(type);
 }
 
 bool map_changes_nothing(const Node *map) {
@@ -45,12 +64,7 @@ Shape free_sizes(Shape shape) {
 }
 
 double pad_value(const Node *pad) {
-  double value = pad->as.pad.value;
-  if (node_is_real(pad)) return value;
-  int32_t stored;
-  node_store(pad, &value, 0, 1, &stored);
-  node_load(pad, &stored, 0, 1, &value);
-  return value;
+  return node_is_real(pad) ? pad->as.pad.value : (double)node_nearest_integer(pad, pad->as.pad.value);
 }
 
 int64_t slice_end(const Node *slice, int axis) {

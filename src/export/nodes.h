@@ -4,6 +4,13 @@
 
 #include "graph/graph.h"
 
+// Few ops take any integers but int32 and int64, so the others are held in the first of those that is large enough.
+kiln_type holding_type(kiln_type type);
+kiln_type cast_type(const Node *cast);  // that the file's Cast gives
+// Kiln's casts of reals saturate, and the formats leave that open. So one to such a held type first clamps, as this
+// real.
+bool cast_needs_clamp(const Node *cast);
+kiln_type clamping_type(const Node *cast);
 // The type in which a node's op is to work, since few ops take bools, bytes or levels. Its operands are converted.
 kiln_type working_type(const Node *node);
 // The type of a port in the file: the nearest to the model's own that TensorRT takes.

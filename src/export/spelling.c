@@ -58,12 +58,17 @@ static Node *evaluate(Graph *graph, const char *formula, Node **inputs, int coun
   return result;
 }
 
+// The quotient rounds towards zero, which is one too many wherever its remainder is not the modulo.
+static Node *integer_floor_divide(Graph *graph, Node *x, Node *y) {
+  Node *quotient = op_binary(graph, MAP_DIVIDE, x, y),
+       *remainder = op_subtract(graph, x, op_multiply(graph, quotient, y));
+  return op_subtract(graph, quotient, op_binary(graph, MAP_NOT_EQUAL, remainder, op_binary(graph, MAP_MODULO, x, y)));
+}
+
 static Node *spell_map(Graph *graph, const Node *node, Node **inputs) {
   const Map map = node->as.map;
   // Beyond 24 bits a quotient of floats is not exact.
-  if (map.function == MAP_FLOOR_DIVIDE && !node_is_real(node))
-    return op_binary(graph, MAP_DIVIDE,
-                     op_subtract(graph, inputs[0], op_binary(graph, MAP_MODULO, inputs[0], inputs[1])), inputs[1]);
+  if (map.function == MAP_FLOOR_DIVIDE && !node_is_real(node)) return integer_floor_divide(graph, inputs[0], inputs[1]);
   if (map_formulas[map.function])
     return evaluate(graph, map_formulas[map.function], inputs, node->input_count, map.a, map.b);
   return fail_null(KILN_ERROR_UNSUPPORTED, "the format has no %s", function_info(map.function)->name);

@@ -112,7 +112,7 @@ typedef struct ConvAttributes {
 
 typedef struct PoolAttributes {
   Window window;        // padding takes no part, not even in the mean's count
-  Reduction reduction;  // REDUCE_MAX or REDUCE_MEAN
+  Reduction reduction;  // REDUCE_MEAN, or REDUCE_MAX, which starts from the lowest finite float as TensorFlow's does
 } PoolAttributes;
 
 typedef struct SoftmaxAttributes {
@@ -196,9 +196,12 @@ typedef struct Node {
   Quantization quantization;
 
   const void *data;  // a constant's elements
-  // During import an int32 or float32 constant may depend on the batch, as a shape does. Its elements are then
+  // During import a constant of 32 or 64 bits may depend on the batch, as a shape does. Its elements are then
   // data + (N - 1) * slope. No other op takes such a constant, and no finished graph has one.
   const void *slope;
+  // Set for a constant that stands for plain numbers, such as Python's. It takes the type of the tensor beside it, and
+  // these are its values with all their digits, in case that is float64.
+  const double *literal;
   struct Block *block;  // the graph's own memory behind `data`, if any
 
   const char *layer;      // the model's layer or op that the node came from

@@ -43,7 +43,7 @@ static const OpInfo ops[OP_COUNT] = {
   [OP_CONSTANT]  = {"constant",  0, 0, infer_constant,  NO_FIELDS},
   [OP_MAP]       = {"map",       1, 3, infer_map,       FIELDS(CHOICE("function", map.function, functions),
                                                                REAL("a", map.a), REAL("b", map.b))},
-  [OP_CAST]      = {"cast",      1, 1, infer_cast,      NO_FIELDS},
+  [OP_CAST]      = {"cast",      1, 1, infer_cast,      FIELDS(INTEGERS("wraps", cast.wraps))},
   [OP_RESHAPE]   = {"reshape",   1, 1, infer_reshape,   NO_FIELDS, .only_moves = true},
   [OP_BROADCAST] = {"broadcast", 1, 1, infer_broadcast, NO_FIELDS, .only_moves = true},
   [OP_TRANSPOSE] = {"transpose", 1, 1, infer_transpose, FIELDS(INTEGERS("order", transpose.order)), .only_moves = true},

@@ -1,7 +1,6 @@
 // Finds a file's format, and runs its importer: with a free batch first, and with a fixed one if that cannot be.
 #include "import/import.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/callbacks.h"
@@ -11,6 +10,7 @@
 #include "import/keras/keras.h"
 #include "import/tensorflow/tensorflow.h"
 #include "import/uff/uff.h"
+#include "passes/passes.h"
 
 static const ModelFormat *const formats[] = {
     &keras_format,
@@ -59,7 +59,8 @@ static kiln_status attempt(const ModelFormat *format, Importer *importer) {
   TRY(import_finish_ports(importer));
   TRY(graph_tidy(importer->graph));
   if (importer->options->input_layout == KILN_LAYOUT_NCHW) TRY(import_make_inputs_planar(importer));
-  return graph_verify(importer->graph);
+  TRY(graph_verify(importer->graph));
+  return passes_narrow_types(importer->graph);
 }
 
 static int64_t batch_to_fix(const Importer *importer) {
@@ -112,27 +113,6 @@ static kiln_status import_in_either_layout(const ModelFormat *format, Importer *
   return fits ? KILN_OK : status;
 }
 
-static bool is_small_factor(const Node *factor) {
-  bool small = node_is_constant(factor);
-  for (int64_t i = 0; small && i < node_elements(factor); i++) small = fabs(constant_at(factor, i)) < 1 << 16;
-  return small;
-}
-
-// A model may count on 64 bits or on wrapping round, as a hash does, and only the data would show it.
-static void warn_of_large_products(const Importer *importer) {
-  for (size_t i = 0; i < importer->graph->nodes.count; i++) {
-    const Node *node = importer->graph->nodes.items[i];
-    if (!node_is_map(node, MAP_MULTIPLY) || node->type != KILN_INT32 || is_small_factor(node->inputs[0]) ||
-        is_small_factor(node->inputs[1]))
-      continue;
-    report(importer->options->callbacks, KILN_LOG_WARNING,
-           "layer %s multiplies integers, and is wrong wherever the product needs more than 32 bits; if it can, "
-           "compute it outside the model and start after it with --inputs",
-           node->layer ? node->layer : "?");
-    return;
-  }
-}
-
 static kiln_status check_options(const kiln_build_options *options) {
   if (options->input_layout != KILN_LAYOUT_MODEL && options->input_layout != KILN_LAYOUT_NCHW)
     return fail(KILN_ERROR_ARGUMENT, "unknown input layout %d", (int)options->input_layout);
@@ -162,7 +142,6 @@ kiln_status import_model_as(const ModelFormat *format, const char *path, const k
   importer->content = content;
   if (status == KILN_OK) status = import_in_either_layout(format, importer);
   status = sources_check_whole(&sources, status);
-  if (status == KILN_OK) warn_of_large_products(importer);
   file_release(&content);
   importer->content = content;
   return status == KILN_OK ? KILN_OK : error_context("%s", path);

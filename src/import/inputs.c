@@ -157,7 +157,8 @@ static kiln_status check_fit(kiln_type type, double value) {
   uint64_t element;
   elements_from_doubles(type, &value, 1, &element);
   elements_to_doubles(type, &element, 1, &stored);
-  if (type == KILN_FLOAT32 || stored == value) return KILN_OK;
+  if (type_is_real(type) || (stored == value && fabs(value) < 0x1p53)) return KILN_OK;
+  if (stored == value) return fail(KILN_ERROR_ARGUMENT, "--set takes integers only below 2^53; leave it as an input");
   return fail(KILN_ERROR_ARGUMENT, "--set gives it %g, but it is of type %s", value, type_name(type));
 }
 

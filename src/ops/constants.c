@@ -4,16 +4,43 @@
 #include "base/types.h"
 #include "ops/ops.h"
 
-kiln_type storage_type(kiln_type declared) {
-  if (declared == KILN_FLOAT16 || declared == KILN_FLOAT32 || declared == KILN_FLOAT64) return KILN_FLOAT32;
-  return declared == KILN_UINT8 || declared == KILN_BOOL ? declared : KILN_INT32;
+kiln_type storage_type(kiln_type declared) { return declared == KILN_FLOAT16 ? KILN_FLOAT32 : declared; }
+
+static Node *converted_constant(Graph *graph, kiln_type type, Shape shape, kiln_type from, const void *data) {
+  void *elements;
+  Node *node = graph_add_constant(graph, type, &shape, &elements);
+  if (node) elements_convert(from, data, type, elements, (size_t)node_elements(node));
+  return node;
 }
 
 Node *op_constant(Graph *graph, kiln_type type, Shape shape, const void *data) {
-  void *elements;
-  Node *node = graph_add_constant(graph, storage_type(type), &shape, &elements);
-  if (node) elements_convert(type, data, node->type, elements, (size_t)node_elements(node));
+  return converted_constant(graph, storage_type(type), shape, type, data);
+}
+
+static Node *literal(Graph *graph, kiln_type type, Shape shape, kiln_type from, const void *data) {
+  Node *node = converted_constant(graph, type, shape, from, data);
+  double *values = node ? ARENA_NEW(&graph->arena, double, node_elements(node)) : NULL;
+  if (!values) return NULL;
+  elements_to_doubles(from, data, (size_t)node_elements(node), values);
+  node->literal = values;
   return node;
+}
+
+Node *op_real_literal(Graph *graph, Shape shape, const double *values) {
+  return literal(graph, KILN_FLOAT32, shape, KILN_FLOAT64, values);
+}
+
+Node *op_integer_literal(Graph *graph, Shape shape, const int64_t *values) {
+  const size_t count = (size_t)shape_elements(&shape);
+  const bool fits = elements_first_outside(KILN_INT64, values, KILN_INT32, count) == count;
+  return literal(graph, fits ? KILN_INT32 : KILN_INT64, shape, KILN_INT64, values);
+}
+
+Node *op_with_literal(Graph *graph, Node *constant, const double *literal) {
+  if (!constant || constant->literal == literal) return constant;
+  Node copy = *constant;
+  copy.literal = literal;
+  return graph_add(graph, &copy);
 }
 
 Node *op_scalar(Graph *graph, kiln_type type, double value) {
@@ -23,10 +50,10 @@ Node *op_scalar(Graph *graph, kiln_type type, double value) {
   return node;
 }
 
-Node *op_real(Graph *graph, double value) { return op_scalar(graph, KILN_FLOAT32, value); }
+Node *op_real(Graph *graph, double value) { return op_real_literal(graph, SCALAR_SHAPE, &value); }
 
 Node *op_integers(Graph *graph, const int64_t *values, int64_t count) {
-  return op_constant(graph, KILN_INT64, SHAPE(count), values);
+  return converted_constant(graph, KILN_INT32, SHAPE(count), KILN_INT64, values);
 }
 
 Node *op_full(Graph *graph, kiln_type type, Shape shape, double value) {
@@ -66,13 +93,19 @@ static kiln_status check_known(const Node *node, int64_t capacity) {
               shape_text(&node->shape).text, (int)capacity);
 }
 
+static int32_t nearest_int32(double value) {
+  int32_t integer;
+  elements_from_doubles(KILN_INT32, &value, 1, &integer);
+  return integer;
+}
+
 static kiln_status size_at(const Node *node, int index, Dim *size) {
   const double value = constant_at(node, index);
   double slope = 0;
   if (node->slope) node_load(node, node->slope, (size_t)index, 1, &slope);
   if (slope != 0 && (slope != value || value != trunc(value)))
     return fail_needs_fixed_batch("a size that is not a multiple of the batch");
-  elements_from_doubles(KILN_INT64, &value, 1, &size->size);
+  size->size = nearest_int32(value);
   size->batched = slope != 0;
   return KILN_OK;
 }
@@ -88,7 +121,7 @@ kiln_status known_integers(const Node *node, int64_t *values, int capacity, int 
   TRY(check_known(node, capacity));
   if (node->slope) return fail_needs_fixed_batch("a setting that depends on the batch size");
   *count = (int)node_elements(node);
-  elements_convert(node->type, node->data, KILN_INT64, values, (size_t)*count);
+  for (int i = 0; i < *count; i++) values[i] = nearest_int32(constant_at(node, i));
   return KILN_OK;
 }
 
@@ -113,6 +146,7 @@ kiln_status known_shape(const Node *node, Shape *shape) {
 bool is_uniform(const Node *node, double *value) {
   if (!node || !node_is_constant(node) || node_elements(node) == 0) return false;
   *value = constant_at(node, 0);
+  if (node_is_integer(node) && fabs(*value) >= 0x1p53) return false;
   for (int64_t i = 1, count = node_elements(node); i < count; i++)
     if (constant_at(node, i) != *value) return false;
   return true;

@@ -4,36 +4,19 @@
 #include "ops/ops.h"
 #include "ops/shared.h"
 
-Node *op_cast(Graph *graph, Node *x, kiln_type type) {
-  type = storage_type(type);
-  if (!x || x->type == type || (node_is_real(x) && type == KILN_FLOAT32)) return x;
-  return op_node(graph, &(Node){OP_CAST, type, .inputs = &x, .input_count = 1});
-}
-
-Node *op_wrap(Graph *graph, Node *x, kiln_type type) {
-  const double span = type == KILN_INT8 || type == KILN_UINT8     ? 0x100
-                      : type == KILN_INT16 || type == KILN_UINT16 ? 0x10000
-                                                                  : 0;
-  const double low = type == KILN_INT8 || type == KILN_INT16 ? -span / 2 : 0;
-  if (!x || span == 0 || x->type == KILN_BOOL || (x->type == KILN_UINT8 && type != KILN_INT8)) return x;
-  if (node_is_real(x)) return type == KILN_UINT8 ? x : op_clamp(graph, x, low, low + span - 1);
-  Node *lowest = op_scalar(graph, KILN_INT32, low);
-  x = op_add(graph, op_binary(graph, MAP_MODULO, op_subtract(graph, x, lowest), op_scalar(graph, KILN_INT32, span)),
-             lowest);
-  return type == KILN_UINT8 ? op_cast(graph, x, KILN_UINT8) : x;
-}
-
-kiln_type promoted_type(kiln_type a, kiln_type b) {
-  if (type_is_real(a) || type_is_real(b)) return KILN_FLOAT32;
-  return a == b ? a : a == KILN_BOOL ? b : b == KILN_BOOL ? a : KILN_INT32;
-}
-
-// Bools and bytes stay what they are only under functions that cannot leave their range.
-static kiln_type operand_type(MapFunction function, kiln_type common) {
-  if (!function_takes_integers(function)) return KILN_FLOAT32;
+// Arithmetic counts bools as int32. A small literal wraps round to the tensor's type, as x + -1 does for bytes.
+static kiln_type operand_type(MapFunction function, Node *const *values, int count) {
+  const kiln_type common = common_type(values, count);
+  if (type_is_real(common)) return common;
+  if (function != MAP_POWER && !function_takes_integers(function)) return real_type_for(values, count);
   const bool stays_in_range = function_info(function)->gives_bool || function == MAP_COPY || function == MAP_SELECT ||
                               function == MAP_MINIMUM || function == MAP_MAXIMUM;
-  return stays_in_range ? common : promoted_type(common, KILN_INT32);
+  if (common == KILN_BOOL && !stays_in_range) return KILN_INT32;
+  for (int i = 0; i < count && (function == MAP_ADD || function == MAP_SUBTRACT || function == MAP_MULTIPLY); i++)
+    if (values[i]->literal && values[i]->type == KILN_INT32 && !values[1 - i]->literal &&
+        node_is_integer(values[1 - i]))
+      return values[1 - i]->type;
+  return common;
 }
 
 // The operand that the function would return unchanged, as in x + 0, or NULL.
@@ -55,35 +38,20 @@ static Node *unchanged_operand(Map map, Node *const *x) {
   }
 }
 
-// By squaring, since floats cannot hold every result. From the 32nd power on, only the exponent's parity still matters.
-static Node *integer_power(Graph *graph, Node *base, Node *exponent) {
-  Node *one = op_scalar(graph, KILN_INT32, 1), *size = op_unary(graph, MAP_ABS, exponent), *power = one;
-  size = op_binary(graph, MAP_MINIMUM, size,
-                   op_add(graph, op_binary(graph, MAP_BIT_AND, size, one), op_scalar(graph, KILN_INT32, 32)));
-  for (int bit = 32; bit > 0; bit /= 2) {
-    Node *is_set = op_binary(graph, MAP_BIT_AND, size, op_scalar(graph, KILN_INT32, bit));
-    power = op_multiply(graph, op_multiply(graph, power, power), op_select(graph, is_set, base, one));
-  }
-  Node *inverts = op_binary(graph, MAP_LESS, exponent, op_scalar(graph, KILN_INT32, 0));
-  return op_select(graph, inverts, op_binary(graph, MAP_DIVIDE, one, power), power);
-}
-
 Node *op_map(Graph *graph, Map map, Node *const *operands) {
   const int count = function_info(map.function)->operands, first_value = map.function == MAP_SELECT;
-  kiln_type common = KILN_BOOL;
   int rank = 0;
   for (int i = 0; i < count; i++) {
     if (!operands[i]) return NULL;
-    if (i >= first_value) common = promoted_type(common, operands[i]->type);
     if (operands[i]->shape.rank > rank) rank = operands[i]->shape.rank;
   }
-  if (map.function == MAP_POWER && !type_is_real(common)) return integer_power(graph, operands[0], operands[1]);
+  const kiln_type type = operand_type(map.function, operands + first_value, count - first_value);
   Node *x[3] = {NULL};
   for (int i = 0; i < count; i++) {
-    x[i] = with_rank(
-        graph, op_cast(graph, operands[i], i < first_value ? KILN_BOOL : operand_type(map.function, common)), rank);
+    x[i] = with_rank(graph, op_cast(graph, operands[i], i < first_value ? KILN_BOOL : type), rank);
     if (!x[i]) return NULL;
   }
+  if (map.function == MAP_POWER && !type_is_real(type)) return integer_power(graph, x[0], x[1]);
   Node description = {OP_MAP, .as.map = map, .inputs = x, .input_count = count};
   Node *unchanged = unchanged_operand(map, x);
   if (unchanged) return node_infer(&description) == KILN_OK ? op_broadcast(graph, unchanged, description.shape) : NULL;
@@ -101,11 +69,29 @@ Node *op_add(Graph *graph, Node *x, Node *y) { return op_binary(graph, MAP_ADD, 
 Node *op_subtract(Graph *graph, Node *x, Node *y) { return op_binary(graph, MAP_SUBTRACT, x, y); }
 Node *op_multiply(Graph *graph, Node *x, Node *y) { return op_binary(graph, MAP_MULTIPLY, x, y); }
 Node *op_divide(Graph *graph, Node *x, Node *y) {
-  return op_binary(graph, MAP_DIVIDE, op_cast(graph, x, KILN_FLOAT32), y);
+  if (x && y && !node_is_real(x) && !node_is_real(y)) x = op_cast(graph, x, real_type_for((Node *[]){x, y}, 2));
+  return op_binary(graph, MAP_DIVIDE, x, y);
+}
+
+// A map's parameters are floats, which are too coarse for float64 unless they are exact.
+static bool map_holds_parameters(const Node *x, double a, double b) {
+  return x->type != KILN_FLOAT64 || (a == (float)a && b == (float)b);
+}
+
+Node *op_activate_with(Graph *graph, MapFunction function, double a, double b, Node *x) {
+  if (function == MAP_CLAMP) return op_clamp(graph, x, a, b);
+  if (!x || map_holds_parameters(x, a, b)) return op_activate(graph, (Map){function, (float)a, (float)b}, x);
+  Node *slope = op_real(graph, a);
+  if (function == MAP_HARD_SIGMOID)
+    return op_clamp(graph, op_add(graph, op_multiply(graph, x, slope), op_real(graph, b)), 0, 1);
+  if (function == MAP_LEAKY_RELU) return op_binary(graph, MAP_PRELU, x, slope);
+  return op_multiply(graph, op_binary(graph, MAP_PRELU, op_activate(graph, (Map){MAP_ELU, 1, 1}, x), slope),
+                     op_real(graph, b));
 }
 
 Node *op_clamp(Graph *graph, Node *x, double low, double high) {
-  if (!x || node_is_real(x)) return op_activate(graph, (Map){MAP_CLAMP, (float)low, (float)high}, x);
+  if (!x || (node_is_real(x) && map_holds_parameters(x, low, high)))
+    return op_activate(graph, (Map){MAP_CLAMP, (float)low, (float)high}, x);
   x = op_binary(graph, MAP_MAXIMUM, x, op_scalar(graph, x->type, low));
   return x ? op_binary(graph, MAP_MINIMUM, x, op_scalar(graph, x->type, high)) : NULL;
 }

@@ -28,8 +28,9 @@ static double slope_at(const Node *constant, int64_t index) {
 
 static const void *elements_at_batch(const Node *constant, int64_t batch, Arena *arena) {
   if (!constant->slope) return constant->data;
-  void *data = arena_array(arena, 1, node_bytes(constant));
+  void *data = arena_copy(arena, constant->data, node_bytes(constant));
   for (int64_t i = 0; data && i < node_elements(constant); i++) {
+    if (slope_at(constant, i) == 0) continue;
     const double value = constant_at(constant, i) + (double)(batch - 1) * slope_at(constant, i);
     node_store(constant, &value, (size_t)i, 1, data);
   }
@@ -56,7 +57,8 @@ static kiln_status check_sides_never_cross(Graph *graph, const Node *node) {
   if (node->op != OP_MAP) return KILN_OK;
   const MapFunction function = node->as.map.function;
   if (!function_info(function)->gives_bool && function != MAP_MINIMUM && function != MAP_MAXIMUM) return KILN_OK;
-  const Node *gap = op_subtract(graph, node->inputs[0], node->inputs[1]);
+  const Node *gap =
+      op_subtract(graph, op_cast(graph, node->inputs[0], KILN_FLOAT64), op_cast(graph, node->inputs[1], KILN_FLOAT64));
   if (!gap) return error_status();
   bool crosses = gap->op != OP_CONSTANT;
   for (int64_t i = 0; !crosses && i < node_elements(gap); i++) crosses = constant_at(gap, i) * slope_at(gap, i) < 0;
@@ -75,7 +77,7 @@ static kiln_status find_slope(Graph *graph, const Node *node, Node *result) {
       double value;
       node_load(node, probed, (size_t)i, 1, &value);
       const double growth = value == constant_at(result, i) ? 0 : value - constant_at(result, i);
-      if (p == 0 && growth != 0 && (node->type == KILN_INT32 || node->type == KILN_FLOAT32)) {
+      if (p == 0 && growth != 0 && type_traits(node->type)->bits >= 32) {
         node_store(node, &growth, (size_t)i, 1, slopes);
         result->slope = slopes;
       }

@@ -137,7 +137,7 @@ Node *op_subscript(Graph *graph, Node *x, const Subscript *subscripts, int count
 
 Node *op_gather(Graph *graph, Node *x, Node *indices, int64_t axis, int64_t batch_axes) {
   int at;
-  indices = op_cast(graph, indices, KILN_INT32);
+  indices = op_as_indices(graph, indices);
   if (!x || !indices || resolve_axis(axis, x->shape.rank, &at) != KILN_OK) return NULL;
   if (batch_axes < 0) batch_axes += indices->shape.rank;
   if (node_is_constant(indices) && indices->shape.rank == 0 && batch_axes == 0) {
@@ -158,6 +158,7 @@ static Node *rows_of(Graph *graph, const Shape *shape, Node *indices) {
   int64_t strides[MAX_RANK] = {0};
   for (int axis = 0; axis < depth; axis++) strides[axis] = shape_product(shape, axis + 1, (int)depth).size;
   const uint32_t last = 1u << (indices->shape.rank - 1);
+  indices = op_as_indices(graph, indices);
   Node *clipped = op_binary(graph, MAP_MODULO, indices, op_integers(graph, shape->dims, depth));
   Node *inside = op_reduce(graph, REDUCE_MIN, op_binary(graph, MAP_EQUAL, clipped, indices), last, false);
   Node *rows =
@@ -173,9 +174,10 @@ Node *op_gather_nd(Graph *graph, Node *x, Node *indices) {
 Node *op_scatter_nd(Graph *graph, Node *x, Node *indices, Node *updates, MapFunction combine) {
   Node *rows = x && indices && updates ? rows_of(graph, &x->shape, indices) : NULL;
   if (!rows) return NULL;
-  Node *inputs[] = {
-      op_merge_axes(graph, x, 0, (int)shape_last(&indices->shape)), op_merge_axes(graph, rows, 0, rows->shape.rank),
-      op_merge_axes(graph, op_cast(graph, updates, node_is_real(x) ? KILN_FLOAT32 : x->type), 0, rows->shape.rank)};
+  Node *inputs[] = {op_merge_axes(graph, x, 0, (int)shape_last(&indices->shape)),
+                    op_merge_axes(graph, rows, 0, rows->shape.rank),
+                    op_merge_axes(graph, op_cast(graph, updates, node_is_narrow_real(x) ? KILN_FLOAT32 : x->type), 0,
+                                  rows->shape.rank)};
   return op_reshape(graph,
                     op_node(graph, &(Node){OP_SCATTER, .as.scatter = {combine}, .inputs = inputs, .input_count = 3}),
                     x->shape);
@@ -190,6 +192,5 @@ Node *op_iota(Graph *graph, int64_t count) {
 
 Node *op_one_hot(Graph *graph, Node *indices, int64_t depth) {
   if (!indices) return NULL;
-  return op_binary(graph, MAP_EQUAL, op_expand_dims(graph, op_cast(graph, indices, KILN_INT32), -1),
-                   op_iota(graph, depth));
+  return op_binary(graph, MAP_EQUAL, op_expand_dims(graph, op_as_indices(graph, indices), -1), op_iota(graph, depth));
 }

@@ -1,5 +1,6 @@
 // Reshaping, transposing, joining and padding.
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -30,7 +31,8 @@ Node *op_reshape(Graph *graph, Node *x, Shape shape) {
   Node description = {OP_RESHAPE, .shape = shape, .inputs = &x, .input_count = 1};
   if (x->op != OP_CONSTANT || node_is_quantized(x)) return op_node(graph, &description);
   if (node_infer(&description) != KILN_OK) return NULL;
-  return graph_add(graph, &(Node){OP_CONSTANT, x->type, shape, .data = x->data, .slope = x->slope, .block = x->block});
+  return graph_add(graph, &(Node){OP_CONSTANT, x->type, shape, .data = x->data, .slope = x->slope,
+                                  .literal = x->literal, .block = x->block});
 }
 
 // The shape with its axes [first, end) replaced by `count` others.
@@ -133,11 +135,9 @@ Node *op_move_axis(Graph *graph, Node *x, int64_t from, int64_t to) {
 // Joins the parts, each with a new axis first when `stack` is set. Empty parts are left out.
 static Node *join(Graph *graph, Node *const *parts, int count, int64_t axis, bool stack) {
   if (count < 1) return fail_null(KILN_ERROR_SHAPE, "there is nothing to join");
-  kiln_type type = KILN_BOOL;
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < count; i++)
     if (!parts[i]) return NULL;
-    type = promoted_type(type, parts[i]->type);
-  }
+  const kiln_type type = common_type(parts, count);
   int at, kept = 0;
   Node **inputs = resolve_axis(axis, parts[0]->shape.rank + stack, &at) == KILN_OK ? HEAP_NEW(Node *, count) : NULL;
   if (!inputs) return NULL;
@@ -161,6 +161,8 @@ Node *op_stack(Graph *graph, Node *const *parts, int count, int64_t axis) {
 }
 
 Node *op_pad(Graph *graph, Node *x, const int64_t *before, const int64_t *after, PadMode mode, double value) {
+  if (x && mode == PAD_CONSTANT && exceeds_float32(x) && value != (float)value && !isnan(value))
+    return op_pad_with(graph, x, before, after, op_scalar(graph, x->type, value));
   PadAttributes pad = {.mode = mode, .value = mode == PAD_CONSTANT ? (float)value : 0};
   bool grows = false;
   for (int axis = 0; x && axis < x->shape.rank; axis++) {
@@ -173,6 +175,15 @@ Node *op_pad(Graph *graph, Node *x, const int64_t *before, const int64_t *after,
     grows |= pad.before[axis] || pad.after[axis];
   }
   return grows ? op_node(graph, &(Node){OP_PAD, .as.pad = pad, .inputs = &x, .input_count = 1}) : x;
+}
+
+// The op's own value is a float, so any other is selected afterwards.
+Node *op_pad_with(Graph *graph, Node *x, const int64_t *before, const int64_t *after, Node *value) {
+  double known;
+  if (!x) return NULL;
+  if (is_uniform(value, &known) && known == (float)known) return op_pad(graph, x, before, after, PAD_CONSTANT, known);
+  Node *is_inside = op_pad(graph, op_full(graph, KILN_BOOL, x->shape, 1), before, after, PAD_CONSTANT, 0);
+  return op_select(graph, is_inside, op_pad(graph, x, before, after, PAD_CONSTANT, 0), value);
 }
 
 Node *pad_axis(Graph *graph, Node *x, int axis, int64_t before, int64_t after) {

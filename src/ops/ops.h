@@ -16,31 +16,54 @@ kiln_status resolve_axis(int64_t axis, int rank, int *resolved);
 
 // ---- Constants (constants.c)
 
-// The node type that holds a model's type: float32 for all floats, uint8, bool, and int32 for the other integers.
+// The node type that holds a model's type: its own, except that float16 is computed as float32.
 kiln_type storage_type(kiln_type declared);
-// Copies `data`, converting it from `type` to storage_type(type). Integers beyond 32 bits saturate.
+// Copies `data`, converting it from `type` to storage_type(type).
 Node *op_constant(Graph *graph, kiln_type type, Shape shape, const void *data);
+// Plain numbers, which take the type of the tensor beside them. On their own they are float32, or else int32 or, if
+// they need it, int64.
+Node *op_real_literal(Graph *graph, Shape shape, const double *values);
+Node *op_integer_literal(Graph *graph, Shape shape, const int64_t *values);
+// The constant as a literal with those values, or with NULL, as a tensor that keeps its type and its rounding.
+Node *op_with_literal(Graph *graph, Node *constant, const double *literal);
 Node *op_scalar(Graph *graph, kiln_type type, double value);
-Node *op_real(Graph *graph, double value);
-Node *op_integers(Graph *graph, const int64_t *values, int64_t count);
+Node *op_real(Graph *graph, double value);                               // a literal
+Node *op_integers(Graph *graph, const int64_t *values, int64_t count);   // int32
 Node *op_full(Graph *graph, kiln_type type, Shape shape, double value);  // the shape may be batched
 // An int32 vector of sizes, in which the batch stays a symbol through any arithmetic that keeps it a multiple of N.
 Node *op_sizes(Graph *graph, const Dim *sizes, int count);
 Node *op_shape_of(Graph *graph, Node *x);
 
 // These read a constant's elements, and fail with KILN_ERROR_UNSUPPORTED when the node depends on the data.
+// Sizes and integers stop at the ends of int32, which is past any tensor, so that sums of them cannot overflow.
 kiln_status known_sizes(const Node *node, Dim *sizes, int capacity, int *count);
 kiln_status known_integers(const Node *node, int64_t *values, int capacity, int *count);
 kiln_status known_scalar(const Node *node, double *value);
 kiln_status known_shape(const Node *node, Shape *shape);  // may hold a -1, for op_reshape
-// True for a constant whose elements are all the same.
+// True for a constant whose elements are all the same number, which a double holds exactly.
 bool is_uniform(const Node *node, double *value);
 
-// ---- Element-wise (elementwise.c). Operands broadcast as in NumPy, and are promoted: bool, uint8, int32, real.
+// ---- Types (casts.c)
+
+// The type in which the operands meet, as Keras promotes them: a real wins over any integer, and integers meet in the
+// narrowest type that holds both.
+kiln_type common_type(Node *const *operands, int count);
+// Whether the constant and the type are integers, and the type holds every element.
+bool constant_fits(const Node *constant, kiln_type type);
+Node *op_cast(Graph *graph, Node *x, kiln_type type);             // to storage_type(type); integers wrap round
+Node *op_saturating_cast(Graph *graph, Node *x, kiln_type type);  // integers stop at the ends
+// A real stays as it is. A computed integer of 64 bits becomes float64, and all else float32.
+Node *op_as_real(Graph *graph, Node *x);
+// As int32, where an index that is too large stays outside every axis.
+Node *op_as_indices(Graph *graph, Node *x);
+
+// ---- Element-wise (elementwise.c). Operands broadcast as in NumPy, and meet in their common_type.
 
 Node *op_map(Graph *graph, Map map, Node *const *operands);
 Node *op_unary(Graph *graph, MapFunction function, Node *x);
 Node *op_activate(Graph *graph, Map map, Node *x);  // a unary function with parameters
+// The same for a function that has parameters, which keep all their digits if x is float64.
+Node *op_activate_with(Graph *graph, MapFunction function, double a, double b, Node *x);
 Node *op_binary(Graph *graph, MapFunction function, Node *x, Node *y);
 Node *op_add(Graph *graph, Node *x, Node *y);
 Node *op_subtract(Graph *graph, Node *x, Node *y);
@@ -50,9 +73,13 @@ Node *op_clamp(Graph *graph, Node *x, double low, double high);
 Node *op_relu(Graph *graph, Node *x);
 Node *op_not(Graph *graph, Node *x);
 Node *op_select(Graph *graph, Node *condition, Node *x, Node *y);
-Node *op_cast(Graph *graph, Node *x, kiln_type type);  // to storage_type(type)
-// Narrow integers are held in 32 bits, so their wrapping round has to be spelled out. Reals stop at the ends.
-Node *op_wrap(Graph *graph, Node *x, kiln_type type);
+
+// ---- Integers (integers.c)
+
+Node *op_invert(Graph *graph, Node *x);  // every bit
+// As TensorFlow's, which bring the count into the range from 0 to one less than the bits of x.
+Node *op_shift_left(Graph *graph, Node *x, Node *count);
+Node *op_shift_right(Graph *graph, Node *x, Node *count);
 
 // ---- Moving data (movement.c)
 
@@ -70,6 +97,7 @@ Node *op_concat(Graph *graph, Node *const *parts, int count, int64_t axis);
 Node *op_stack(Graph *graph, Node *const *parts, int count, int64_t axis);
 // One amount for each axis; a negative one crops.
 Node *op_pad(Graph *graph, Node *x, const int64_t *before, const int64_t *after, PadMode mode, double value);
+Node *op_pad_with(Graph *graph, Node *x, const int64_t *before, const int64_t *after, Node *value);  // a scalar
 // TensorFlow's order: the block's position varies more slowly than the channel.
 Node *op_depth_to_space(Graph *graph, Node *x, int64_t block);
 Node *op_space_to_depth(Graph *graph, Node *x, int64_t block);
@@ -103,10 +131,12 @@ Node *op_top_k(Graph *graph, Node *x, int64_t k);  // the positions; gather for 
 Node *op_softmax(Graph *graph, Node *x, uint32_t axes, bool logarithm);
 Node *op_normalize(Graph *graph, Node *x, uint32_t axes, double epsilon);
 
-// ---- Products (products.c)
+// ---- Products (products.c). Like convolutions, they compute float64 in FP32, and integers exactly.
 
 Node *op_matmul(Graph *graph, Node *x, Node *y);                  // as np.matmul
 Node *op_dense(Graph *graph, Node *x, Node *kernel, Node *bias);  // the bias may be NULL
+// A plain sum, except that the bias of a float64 product or convolution joins it in FP32.
+Node *op_add_bias(Graph *graph, Node *x, Node *bias);
 Node *op_einsum(Graph *graph, const char *equation, Node *const *operands, int count);
 // `inputs` is indexed by RecurrentInput, and the mask may be NULL.
 Node *op_recurrent(Graph *graph, RecurrentAttributes attributes, Node *const *inputs);
@@ -135,7 +165,7 @@ Node *op_pool(Graph *graph, Reduction reduction, Node *x, const Sliding *sliding
 Node *op_taps(Graph *graph, Node *x, const Sliding *sliding, double padding);
 Node *op_resize(Graph *graph, Node *x, int64_t height, int64_t width, ResizeAttributes attributes);
 
-// The other ways of tf.image.resize and tf.raw_ops, each spelled as two products with constant matrices.
+// The other ways of tf.image.resize and tf.raw_ops, each a weighted sum of a few rows and then of a few columns.
 typedef enum Filter {
   FILTER_TRIANGLE,
   FILTER_CUBIC,

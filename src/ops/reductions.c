@@ -44,11 +44,25 @@ static Node *along_last_axis(Graph *graph, Node description, Node *x, uint32_t a
   return restore_axes(graph, op_node(graph, &description), order, &moved);
 }
 
+static Node *softmax_of_float64(Graph *graph, Node *x, uint32_t axes, bool logarithm) {
+  Node *shifted = op_subtract(graph, x, op_reduce(graph, REDUCE_MAX, x, axes, true));
+  Node *powers = op_unary(graph, MAP_EXP, shifted), *sum = op_reduce(graph, REDUCE_SUM, powers, axes, true);
+  return logarithm ? op_subtract(graph, shifted, op_unary(graph, MAP_LOG, sum)) : op_divide(graph, powers, sum);
+}
+
+static Node *normalize_float64(Graph *graph, Node *x, uint32_t axes, double epsilon) {
+  Node *centred = op_subtract(graph, x, op_reduce(graph, REDUCE_MEAN, x, axes, true));
+  Node *variance = op_reduce(graph, REDUCE_MEAN, op_multiply(graph, centred, centred), axes, true);
+  return op_divide(graph, centred, op_unary(graph, MAP_SQRT, op_add(graph, variance, op_real(graph, epsilon))));
+}
+
 Node *op_softmax(Graph *graph, Node *x, uint32_t axes, bool logarithm) {
+  if (x && x->type == KILN_FLOAT64) return softmax_of_float64(graph, x, axes, logarithm);
   return along_last_axis(graph, (Node){OP_SOFTMAX, .as.softmax = {logarithm}}, x, axes);
 }
 
 Node *op_normalize(Graph *graph, Node *x, uint32_t axes, double epsilon) {
+  if (x && x->type == KILN_FLOAT64) return normalize_float64(graph, x, axes, epsilon);
   return along_last_axis(graph, (Node){OP_NORMALIZE, .as.normalize = {(float)epsilon}}, x, axes);
 }
 
@@ -64,7 +78,7 @@ Node *op_reduce(Graph *graph, Reduction reduction, Node *x, uint32_t axes, bool 
       shape_append(&result, axes >> axis & 1 ? (Dim){1, false} : shape_dim(&x->shape, axis));
   const bool positions = reduction == REDUCE_ARG_MIN || reduction == REDUCE_ARG_MAX;
   const bool arithmetic = !positions && reduction != REDUCE_MIN && reduction != REDUCE_MAX;
-  if (arithmetic && !node_is_real(x)) x = op_cast(graph, x, KILN_INT32);
+  if (arithmetic && x->type == KILN_BOOL) x = op_cast(graph, x, KILN_INT32);
   if (!x) return NULL;
 
   // Positions and a mean of integers cannot be taken in stages.
@@ -88,7 +102,7 @@ Node *op_reduce(Graph *graph, Reduction reduction, Node *x, uint32_t axes, bool 
 Node *op_scan(Graph *graph, Reduction reduction, Node *x, int64_t axis, bool exclusive, bool reverse) {
   int at;
   if (!x || resolve_axis(axis, x->shape.rank, &at) != KILN_OK) return NULL;
-  x = op_cast(graph, x, promoted_type(x->type, KILN_INT32));
+  if (x->type == KILN_BOOL) x = op_cast(graph, x, KILN_INT32);
   return op_node(graph,
                  &(Node){OP_SCAN, .as.scan = {reduction, at, exclusive, reverse}, .inputs = &x, .input_count = 1});
 }

@@ -1,8 +1,9 @@
-// Resizing. Nearest and bilinear are an op; every other filter is a constant matrix for the rows and one for the
-// columns, filled in by TensorFlow's rules.
+// Resizing. Nearest and bilinear are an op; every other filter gathers a few rows and then a few columns, and weighs
+// them by TensorFlow's rules. A product with a whole matrix of weights would carry one NaN to every pixel.
 #include <math.h>
 
 #include "base/numbers.h"
+#include "graph/resize.h"
 #include "ops/budget.h"
 #include "ops/shared.h"
 
@@ -13,8 +14,19 @@ static kiln_status check_resize(const Node *x, int64_t height, int64_t width) {
               (long long)width);
 }
 
+// For the types that the op does not take.
+static Node *gather_nearest(Graph *graph, Node *x, int axis, int64_t size, const ResizeAttributes *attributes) {
+  void *data;
+  Node *indices = x ? budget_add_constant(graph, KILN_INT32, &SHAPE(size), &data) : NULL;
+  for (int64_t i = 0; indices && i < size; i++)
+    ((int32_t *)data)[i] = resize_taps(attributes, x->shape.dims[axis], size, i).low;
+  return op_gather(graph, x, indices, axis, 0);
+}
+
 Node *op_resize(Graph *graph, Node *x, int64_t height, int64_t width, ResizeAttributes attributes) {
   if (check_resize(x, height, width) != KILN_OK) return NULL;
+  if (attributes.interpolation == RESIZE_NEAREST && exceeds_float32(x))
+    return gather_nearest(graph, gather_nearest(graph, x, 1, height, &attributes), 2, width, &attributes);
   const kiln_type type = attributes.interpolation == RESIZE_NEAREST && !node_is_real(x) ? x->type : KILN_FLOAT32;
   Shape shape = x->shape;
   shape.dims[1] = height;
@@ -55,63 +67,102 @@ static const struct {
                [FILTER_MITCHELL] = {mitchell, 2},
                [FILTER_BOX] = {box, 1}};
 
-// The weights of the `from` source pixels for result `index`, where `scale` source pixels make one.
-typedef struct Weights {
-  float *of;
-  int64_t from, index;
+// The pixels of an axis that result `index` reads, where `scale` of its `from` pixels make one, and their weights.
+// They are the very pixels that TensorFlow reads, even with a weight of zero, so that NaN reaches as far as there.
+typedef struct Taps {
+  int32_t *pixels;
+  float *weights;
+  int64_t count, from, index;
   float scale;
-} Weights;
+} Taps;
 
-static float *clipped(const Weights *weights, int64_t pixel) {
-  return &weights->of[min64(max64(pixel, 0), weights->from - 1)];
+// With no room to write to, it only counts.
+static void add_tap(Taps *taps, int64_t pixel, double weight) {
+  if (taps->pixels) {
+    taps->pixels[taps->count] = (int32_t)min64(max64(pixel, 0), taps->from - 1);
+    taps->weights[taps->count] = (float)weight;
+  }
+  taps->count++;
 }
 
-static void area_weights(const Weights *w) {
-  const float start = (float)w->index * w->scale, end = (float)(w->index + 1) * w->scale;
-  if (w->scale == 0) w->of[0] = 1;  // one pixel, with its corners aligned
+static void area_taps(Taps *t) {
+  const float start = (float)t->index * t->scale, end = (float)(t->index + 1) * t->scale;
+  if (t->scale == 0) add_tap(t, 0, 1);  // one pixel, with its corners aligned
   for (int64_t pixel = (int64_t)start; (float)pixel < end; pixel++)
-    *clipped(w, pixel) += fminf((float)pixel + 1, end) - fmaxf((float)pixel, start);
+    add_tap(t, pixel, fminf((float)pixel + 1, end) - fmaxf((float)pixel, start));
 }
 
 // ResizeBicubic rounds the position to 1/1024 of a pixel, and its older form has a sharper kernel and repeats the edge.
-static void bicubic_weights(const Weights *w, bool centred) {
-  const float position = centred ? ((float)w->index + 0.5f) * w->scale - 0.5f : (float)w->index * w->scale;
+static void bicubic_taps(Taps *t, bool centred) {
+  const float position = centred ? ((float)t->index + 0.5f) * t->scale - 0.5f : (float)t->index * t->scale;
   const double fraction = rintf((position - floorf(position)) * 1024) / 1024;
   for (int tap = -1; tap <= 2; tap++) {
     const int64_t pixel = (int64_t)floorf(position) + tap;
-    if (!centred || (pixel >= 0 && pixel < w->from))
-      *clipped(w, pixel) += (float)cubic(fabs(tap - fraction), centred ? -0.5 : -0.75);
+    const bool counts = !centred || (pixel >= 0 && pixel < t->from);
+    add_tap(t, pixel, counts ? cubic(fabs(tap - fraction), centred ? -0.5 : -0.75) : 0);
   }
 }
 
-static void filter_weights(const Weights *w, Filter filter, bool antialias) {
-  const float centre = ((float)w->index + 0.5f) * w->scale, stretch = antialias ? fmaxf(w->scale, 1) : 1;
-  for (int64_t pixel = 0; pixel < w->from; pixel++) {
+static void filter_taps(Taps *t, Filter filter, bool antialias) {
+  const float centre = ((float)t->index + 0.5f) * t->scale, stretch = antialias ? fmaxf(t->scale, 1) : 1;
+  const float radius = filters[filter].radius;
+  const int64_t first = min64(max64((int64_t)ceilf(centre - radius * stretch - 0.5f), 0), t->from - 1);
+  const int64_t end = min64(first + 2 * (int64_t)ceilf(radius * stretch) + 1, t->from);
+  for (int64_t pixel = first; pixel < end; pixel++) {
     const float distance = fabsf(((float)pixel + 0.5f - centre) * (1 / stretch));
-    if (distance < filters[filter].radius) w->of[pixel] = (float)filters[filter].weight(distance);
+    add_tap(t, pixel, distance < radius ? filters[filter].weight(distance) : 0);
   }
 }
 
-static Node *weight_matrix(Graph *graph, int64_t from, int64_t to, Filter filter, Corners corners, bool antialias) {
-  void *data;
-  Node *matrix = budget_add_constant(graph, KILN_FLOAT32, &SHAPE(to, from), &data);
-  const float scale =
-      corners == CORNERS_ALIGNED && to > 1 ? (float)(from - 1) / (float)(to - 1) : (float)from / (float)to;
-  for (int64_t index = 0; matrix && index < to; index++) {
-    const Weights weights = {(float *)data + index * from, from, index, scale};
-    if (filter == FILTER_AREA) {
-      area_weights(&weights);
-    } else if (filter == FILTER_CUBIC && !antialias) {
-      bicubic_weights(&weights, corners == CORNERS_HALF_PIXEL);
-    } else {
-      // ScaleAndTranslate inverts the opposite ratio, and the last bit decides whether a pixel at the radius counts.
-      filter_weights(&(Weights){weights.of, from, index, 1 / ((float)to / (float)from)}, filter, antialias);
-    }
-    float sum = 0;
-    for (int64_t pixel = 0; pixel < from; pixel++) sum += weights.of[pixel];
-    for (int64_t pixel = 0; pixel < from && sum != 0; pixel++) weights.of[pixel] /= sum;
+typedef struct Resampling {
+  Filter filter;
+  Corners corners;
+  bool antialias;
+} Resampling;
+
+static void find_taps(Taps *taps, int64_t to, Resampling how) {
+  const int64_t from = taps->from;
+  taps->scale =
+      how.corners == CORNERS_ALIGNED && to > 1 ? (float)(from - 1) / (float)(to - 1) : (float)from / (float)to;
+  if (how.filter == FILTER_AREA) {
+    area_taps(taps);
+  } else if (how.filter == FILTER_CUBIC && !how.antialias) {
+    bicubic_taps(taps, how.corners == CORNERS_HALF_PIXEL);
+  } else {
+    // ScaleAndTranslate inverts the opposite ratio, and the last bit decides whether a pixel at the radius counts.
+    taps->scale = 1 / ((float)to / (float)from);
+    filter_taps(taps, how.filter, how.antialias);
   }
-  return matrix;
+}
+
+// Scales the weights to a sum of 1, and fills the row with an index outside the axis, which gathers zeros.
+static void finish_taps(const Taps *taps, int64_t room) {
+  float sum = 0;
+  for (int64_t i = 0; i < taps->count; i++) sum += taps->weights[i];
+  for (int64_t i = 0; i < taps->count && sum != 0; i++) taps->weights[i] /= sum;
+  for (int64_t i = taps->count; i < room; i++) taps->pixels[i] = -1;
+}
+
+// `axis` is 1 for the rows and 2 for the columns.
+static Node *resample_axis(Graph *graph, Node *x, int axis, int64_t to, Resampling how) {
+  if (!x || budget_spend(graph, (double)to + (double)x->shape.dims[axis]) != KILN_OK) return NULL;
+  int64_t most = 1;
+  for (int64_t index = 0; index < to; index++) {
+    Taps taps = {.from = x->shape.dims[axis], .index = index};
+    find_taps(&taps, to, how);
+    most = max64(most, taps.count);
+  }
+  void *pixels, *weights;
+  Node *indices = budget_add_constant(graph, KILN_INT32, &SHAPE(to, most), &pixels);
+  const Shape shape = axis == 1 ? SHAPE(to, most, 1, 1) : SHAPE(to, most, 1);
+  Node *factors = indices ? budget_add_constant(graph, KILN_FLOAT32, &shape, &weights) : NULL;
+  for (int64_t index = 0; factors && index < to; index++) {
+    Taps taps = {(int32_t *)pixels + index * most, (float *)weights + index * most, 0, x->shape.dims[axis], index};
+    find_taps(&taps, to, how);
+    finish_taps(&taps, most);
+  }
+  return op_reduce(graph, REDUCE_SUM, op_multiply(graph, op_gather(graph, x, indices, axis, 0), factors), 2u << axis,
+                   false);
 }
 
 Node *op_resample(Graph *graph, Node *x, int64_t height, int64_t width, Filter filter, Corners corners,
@@ -119,9 +170,6 @@ Node *op_resample(Graph *graph, Node *x, int64_t height, int64_t width, Filter f
   if (check_resize(x, height, width) != KILN_OK) return NULL;
   if (filter == FILTER_TRIANGLE && !antialias)
     return op_resize(graph, x, height, width, (ResizeAttributes){RESIZE_LINEAR, corners});
-  Shape shape = x->shape;
-  Node *rows = weight_matrix(graph, shape.dims[1], height, filter, corners, antialias);
-  Node *columns = rows ? weight_matrix(graph, shape.dims[2], width, filter, corners, antialias) : NULL;
-  shape.dims[1] = height;
-  return op_matmul(graph, columns, op_reshape(graph, op_matmul(graph, rows, op_merge_axes(graph, x, 2, 4)), shape));
+  const Resampling how = {filter, corners, antialias};
+  return resample_axis(graph, resample_axis(graph, op_cast(graph, x, KILN_FLOAT32), 1, height, how), 2, width, how);
 }

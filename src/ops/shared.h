@@ -5,8 +5,12 @@
 #include "graph/op_table.h"
 #include "ops/ops.h"
 
-// The type in which values of both types meet.
-kiln_type promoted_type(kiln_type a, kiln_type b);
+// The real type for a function of integers or bools: float64 if one is computed and has 64 bits, and else float32.
+kiln_type real_type_for(Node *const *operands, int count);
+// The base to the power of the exponent, both of one integer type.
+Node *integer_power(Graph *graph, Node *base, Node *exponent);
+// Whether float32 may lose some of the tensor's values, so that the ops for narrow reals cannot take it.
+static inline bool exceeds_float32(const Node *x) { return !type_holds(KILN_FLOAT32, x->type); }
 // Puts axes of size 1 in front, up to that rank.
 Node *with_rank(Graph *graph, Node *x, int rank);
 // A slice of one axis, with no clipping.

@@ -1,4 +1,5 @@
 // Convolution and pooling over one to three axes, spelled with the two-dimensional ops.
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/limits.h"
@@ -120,16 +121,26 @@ static Node *conv_2d(Graph *graph, Node *x, Node *kernel, Window window, int64_t
   return op_node(graph, &(Node){OP_CONV, .as.conv = {window, (int32_t)groups}, .inputs = inputs, .input_count = 2});
 }
 
-Node *op_conv(Graph *graph, Node *x, Node *kernel, const Sliding *given) {
+// The taps, as [n, positions..., groups, 1, taps and channels], times one matrix for each group.
+static Node *integer_conv(Graph *graph, Node *x, Node *kernel, Sliding sliding, int64_t groups) {
+  const int axes = x->shape.rank - 2;
+  const int64_t filters = shape_last(&kernel->shape), depth = kernel->shape.dims[axes];
+  if (check_window_rank(x) != KILN_OK) return NULL;
+  if (filters % groups) return fail_null(KILN_ERROR_SHAPE, "the kernel's filters do not divide into its groups");
+  for (int i = 0; i < axes; i++) sliding.size[i] = kernel->shape.dims[i];
+  Node *taps = op_taps(graph, x, &sliding, 0);
+  if (!taps) return NULL;
+  Shape split = taps->shape;
+  split.dims[split.rank - 1] = groups;
+  shape_append(&split, (Dim){depth, false});
+  taps = op_merge_axes(graph, op_move_axis(graph, op_reshape(graph, taps, split), -2, -3), axes + 2, axes + 4);
+  Node *matrices = op_move_axis(graph, op_reshape(graph, kernel, SHAPE(-1, groups, filters / groups)), 1, 0);
+  return op_merge_axes(graph, op_matmul(graph, op_expand_dims(graph, taps, -2), matrices), axes + 1, axes + 4);
+}
+
+static Node *real_conv(Graph *graph, Node *x, Node *kernel, const Sliding *given, int64_t groups) {
   Sliding sliding;
-  if (!x || !kernel) return NULL;
   const int rank = x->shape.rank;
-  const int64_t channels = shape_last(&x->shape),
-                seen = rank == kernel->shape.rank && rank > 2 ? kernel->shape.dims[rank - 2] : 0;
-  if (seen == 0 || channels == 0 || channels % seen)
-    return fail_null(KILN_ERROR_SHAPE, "the kernel %s does not fit the input %s", shape_text(&kernel->shape).text,
-                     shape_text(&x->shape).text);
-  const int64_t groups = channels / seen;
   x = prepare(graph, x, kernel->shape.dims, given, &sliding);
   if (!x) return NULL;
   if (rank == 4) return conv_2d(graph, x, kernel, window_of(&sliding, 0, 1), groups);
@@ -142,6 +153,20 @@ Node *op_conv(Graph *graph, Node *x, Node *kernel, const Sliding *given) {
   Node *images =
       conv_2d(graph, depth_into_channels(graph, x, &sliding, groups), flat_kernel, window_of(&sliding, 1, 2), groups);
   return split_depth(graph, images, shape_dim(&x->shape, 0));
+}
+
+Node *op_conv(Graph *graph, Node *x, Node *kernel, const Sliding *given) {
+  if (!x || !kernel) return NULL;
+  const int rank = x->shape.rank;
+  const int64_t channels = shape_last(&x->shape),
+                seen = rank == kernel->shape.rank && rank > 2 ? kernel->shape.dims[rank - 2] : 0;
+  if (seen == 0 || channels == 0 || channels % seen)
+    return fail_null(KILN_ERROR_SHAPE, "the kernel %s does not fit the input %s", shape_text(&kernel->shape).text,
+                     shape_text(&x->shape).text);
+  const int64_t groups = channels / seen;
+  const kiln_type type = common_type((Node *[]){x, kernel}, 2);
+  return type_is_real(type) ? op_cast(graph, real_conv(graph, x, kernel, given, groups), type)
+                            : integer_conv(graph, x, kernel, *given, groups);
 }
 
 Node *op_depthwise_conv(Graph *graph, Node *x, Node *kernel, const Sliding *sliding) {
@@ -158,8 +183,21 @@ static Node *pool_2d(Graph *graph, Reduction reduction, Node *x, Window window) 
   return op_node(graph, &(Node){OP_POOL, .as.pool = {window, reduction}, .inputs = &x, .input_count = 1});
 }
 
+// For the types that the op does not take. A mean counts only the taps that lie inside.
+static Node *pool_by_taps(Graph *graph, Reduction reduction, Node *x, const Sliding *sliding) {
+  const uint32_t taps = 1u << x->shape.rank >> 1;
+  if (reduction == REDUCE_MAX) return op_reduce(graph, REDUCE_MAX, op_taps(graph, x, sliding, -INFINITY), taps, false);
+  Shape plane = x->shape;
+  shape_set(&plane, 0, (Dim){1, false});
+  plane.dims[plane.rank - 1] = 1;
+  Node *inside = op_taps(graph, op_full(graph, KILN_FLOAT64, plane, 1), sliding, 0);
+  return op_divide(graph, op_reduce(graph, REDUCE_SUM, op_taps(graph, x, sliding, 0), taps, false),
+                   op_reduce(graph, REDUCE_SUM, inside, taps, false));
+}
+
 Node *op_pool(Graph *graph, Reduction reduction, Node *x, const Sliding *given) {
   Sliding sliding;
+  if (x && exceeds_float32(x)) return check_window_rank(x) == KILN_OK ? pool_by_taps(graph, reduction, x, given) : NULL;
   x = x ? prepare(graph, x, given->size, given, &sliding) : NULL;
   if (!x) return NULL;
   if (x->shape.rank == 4) return pool_2d(graph, reduction, x, window_of(&sliding, 0, 1));

@@ -91,6 +91,16 @@ static bool is_small(const Node *constant) {
   return true;
 }
 
+// Two scales whose product underflows to zero would turn an infinity into NaN. Each has one element, or the same shape.
+static bool product_vanishes(const Node *a, const Node *b) {
+  const int64_t a_count = node_elements(a), b_count = node_elements(b);
+  for (int64_t i = 0; a_count && b_count && (i < a_count || i < b_count); i++) {
+    const double product = constant_at(a, i % a_count) * constant_at(b, i % b_count);
+    if (product != 0 && (float)product == 0) return true;
+  }
+  return false;
+}
+
 static kiln_status combine(Graph *graph, MapFunction function, Node **total, Node *operand) {
   *total = *total ? op_binary(graph, function, *total, operand) : operand;
   return *total ? KILN_OK : error_status();
@@ -102,6 +112,7 @@ static kiln_status compose(Graph *graph, const Chain *chain, Affine *total, bool
   for (int i = chain->count; i-- > 0;) {
     Affine link;
     TRY(affine_of(graph, chain->links[i], &link));
+    if (link.scale && total->scale) *safe &= !product_vanishes(total->scale, link.scale);
     if (link.scale) TRY(combine(graph, MAP_MULTIPLY, &total->scale, link.scale));
     if (link.scale && total->shift) {
       TRY(combine(graph, MAP_MULTIPLY, &total->shift, link.scale));

@@ -72,7 +72,7 @@ static Node *shift_through(Graph *graph, const Convolution *c, const float *shif
   }
   *cancels = true;
   for (int32_t f = 0; f < c->filters; f++) *cancels &= sqrt(squares[f]) <= LARGEST_CANCELLED_TERM;
-  return op_constant(graph, KILN_FLOAT64, SHAPE(c->filters), sums);
+  return op_real_literal(graph, SHAPE(c->filters), sums);
 }
 
 // In reduced precision the product rounds its input, which the map may be there to bring into range. So then only a

@@ -187,7 +187,7 @@ static kiln_status lower(Graph *graph, const bool *keep_float, const Calibration
   mark_outputs(graph, in_fp32);
   for (size_t i = 0; i < count; i++) {
     Node *node = graph->nodes.items[i];
-    if (in_fp32[i] || !node->input_count || !node_is_real(node)) continue;
+    if (in_fp32[i] || !node->input_count || !node_is_narrow_real(node)) continue;
     node->type = node->op == OP_RESHAPE ? node->inputs[0]->type : KILN_FLOAT16;
   }
   return KILN_OK;

@@ -160,7 +160,7 @@ static kiln_status lower_product(Lowering *lowering, Node *product) {
   inputs[1] = int8_kernel(lowering, product, &c);
   if (inputs[1] && means) find_drift(&c, inputs[1], means, drift);
   for (int32_t f = 0; f < c.filters; f++) drift[f] = (c.bias ? constant_at(c.bias, f) : 0) - drift[f];
-  inputs[2] = op_constant(graph, KILN_FLOAT64, SHAPE(c.filters), drift);
+  inputs[2] = op_real_literal(graph, SHAPE(c.filters), drift);
   if (!inputs[0] || !inputs[1] || !inputs[2]) return error_status();
   product->inputs = inputs;
   product->input_count = 3;

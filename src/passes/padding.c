@@ -4,17 +4,6 @@
 #include "passes/rewrite.h"
 #include "passes/view.h"
 
-static bool is_never_negative(const Node *node) {
-  enum { DEEPEST = 8 };
-  for (int depth = 0; depth < DEEPEST; depth++, node = node->inputs[0]) {
-    if (node_is_map(node, MAP_CLAMP)) return node->as.map.a >= 0 && node->as.map.b >= 0;
-    if (node_is_map(node, MAP_ABS) || node_is_map(node, MAP_SIGMOID) || node_is_map(node, MAP_HARD_SIGMOID))
-      return true;
-    if (node->op != OP_POOL && node->op != OP_RESHAPE && node->op != OP_TRANSPOSE && node->op != OP_SLICE) return false;
-  }
-  return false;
-}
-
 // A pool ignores its own padding, so the value must never win, and each window must still hold a real pixel.
 static bool pool_can_take(const Node *pool, const Node *pad, const Window *window) {
   const float value = pad->as.pad.value;

@@ -10,12 +10,14 @@ typedef struct Optimiser {
   bool changed;              // set by a pass that did anything
 } Optimiser;
 
+// Narrows the wide types of a graph that has just been imported, and so settles the types of its ports.
+kiln_status passes_narrow_types(Graph *graph);
 // Runs the passes below until nothing changes, and verifies the graph after each. When the environment variable
 // KILN_DUMP_GRAPHS names a folder, the graph is printed there after each pass that changed it.
 kiln_status passes_optimise(Graph *graph, kiln_precision precision);
 // What only Kiln's own kernels gain from, so that a model's export goes without.
 kiln_status passes_prepare_for_engine(Graph *graph, kiln_precision precision);
-// For a stage outside these two.
+// For a stage outside these.
 kiln_status passes_dump(const Graph *graph, int number, const char *name);
 
 // Each leaves the graph tidy, and so pruned.

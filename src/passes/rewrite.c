@@ -144,6 +144,17 @@ bool *find_brittle_nodes(const Graph *graph) {
   return brittle;
 }
 
+bool is_never_negative(const Node *node) {
+  enum { DEEPEST = 8 };
+  for (int depth = 0; depth < DEEPEST; depth++, node = node->inputs[0]) {
+    if (node_is_map(node, MAP_CLAMP)) return node->as.map.a >= 0 && node->as.map.b >= 0;
+    if (node_is_map(node, MAP_ABS) || node_is_map(node, MAP_SIGMOID) || node_is_map(node, MAP_HARD_SIGMOID))
+      return true;
+    if (node->op != OP_POOL && node->op != OP_RESHAPE && node->op != OP_TRANSPOSE && node->op != OP_SLICE) return false;
+  }
+  return false;
+}
+
 int constant_operand(const Node *node) {
   if (node->op != OP_MAP || node->input_count != 2) return -1;
   for (int i = 0; i < 2; i++)

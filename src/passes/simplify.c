@@ -1,4 +1,6 @@
 // Small local rules: work that other passes left without a purpose, and ops that have a plainer spelling.
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -83,7 +85,12 @@ static Node *respell_pool(Graph *graph, Node *node, void *context) {
              window->size[i] - window->before[i] >= x->shape.dims[1 + i];
     single &= window->size[i] == 1 && !window->before[i] && !window->after[i];
   }
-  if (whole && node_elements(x)) return op_reduce(graph, node->as.pool.reduction, x, 1u << 1 | 1u << 2, true);
+  if (whole && node_elements(x)) {
+    Node *reduced = op_reduce(graph, node->as.pool.reduction, x, 1u << 1 | 1u << 2, true);
+    return node->as.pool.reduction == REDUCE_MEAN || is_never_negative(x)
+               ? reduced
+               : op_clamp(graph, reduced, -FLT_MAX, INFINITY);
+  }
   if (!single) return node;
   const SliceAttributes every = {.step = {1, window->stride[0], window->stride[1], 1}};
   return op_node(graph, &(Node){OP_SLICE, .shape = node->shape, .as.slice = every, .inputs = &x, .input_count = 1});

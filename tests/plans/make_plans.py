@@ -104,6 +104,12 @@ def ops(x, ids):
     }
 
 
+def types(hashes, times):
+    integers = ("int8", "int16", "uint16", "uint32", "uint64")
+    results = {name: tf.cast(tf.cast(hashes * 1000003, name) * 77 % 100, "int32") for name in integers}
+    return results | {"elapsed": times[1:] - times[:-1]}
+
+
 def add_graph(function, inputs, folder):
     def named(**arguments):
         return [tf.identity(value, f"out_{name}") for name, value in function(**arguments).items()]
@@ -159,6 +165,8 @@ def main():
         add_graph(functions, inputs | {"byte": whole.astype(np.uint8), "flag": whole % 2 == 0}, Path(folder))
         add_graph(ops, {"x": reals(2, 5, 6, 2), "ids": np.array([[4, 1], [2, 2]], np.int32)}, Path(folder))
         add_layers(Path(folder))
+        wide = {"hashes": np.int64([2**62 + 1, -77, 3000000001]), "times": 1.7e9 + np.float64([0, 0.25, 30])}
+        add_graph(types, wide, Path(folder))
 
 
 if __name__ == "__main__":

@@ -15,13 +15,16 @@ import tensorflow as tf
 def leaves(value):
     if isinstance(value, (list, tuple, Iterator, tf.TensorShape)):
         return [leaf for item in value for leaf in leaves(item)]
-    return [np.asarray(value)]
+    if isinstance(value, tf.Tensor):
+        return [np.asarray(value, np.float32 if value.dtype == tf.float16 else None)]
+    # Python's numbers and NumPy's arrays have 32 bits in Kiln, unless they are asked for more.
+    array = np.asarray(value)
+    return [array.astype({"float64": "float32", "int64": "int32"}.get(array.dtype.name, array.dtype))]
 
 
 def describe(array):
-    kind = {"f": "float32", "b": "bool"}.get(array.dtype.kind, "uint8" if array.dtype == np.uint8 else "int32")
-    values = [float(f"{v:.7g}") if kind == "float32" else int(v) for v in array.ravel()]
-    return [kind, array.shape, values]
+    values = [float(f"{v:.7g}") if array.dtype.kind == "f" else int(v) for v in array.ravel()]
+    return [array.dtype.name, array.shape, values]
 
 
 def evaluate(expression, libraries, samples):

@@ -40,7 +40,8 @@ static Node *new_constant(Chain *c, kiln_type type, Shape shape, float limit) {
   float *scales = ARENA_NEW(&c->graph->arena, float, count);
   if (!node || !scales) return NULL;
   for (int32_t i = 0; i < count; i++) scales[i] = limit / (chance(c, 2) ? 4 : 16);
-  if (node->type == KILN_INT8) node->quantization = (Quantization){scales, count, from_to(c, -3, 3)};
+  if (node->type == KILN_INT8 && is_narrow_real(c, type))
+    node->quantization = (Quantization){scales, count, from_to(c, -3, 3)};
   for (size_t i = 0; i < (size_t)node_elements(node); i++) {
     const double value = node_is_real(node) ? from_to(c, -4, 4) * limit / 4 : from_to(c, -1, 3);
     node_store(node, &value, i, 1, data);
@@ -277,7 +278,7 @@ static Node *(*const links[OP_GRAPH_OPS])(Chain *c, Node *x) = {
     add_concat,  add_gather,    add_resize,  add_scatter,   add_reduce,    add_scan,     add_top_k,
     add_softmax, add_normalize, add_conv,    add_pool,      add_matmul,    add_recurrent};
 
-static Node *first_tensor(Chain *c, int64_t elements) {
+static Shape first_shape(Chain *c, int64_t elements) {
   Shape shape = {from_to(c, 1, 5)};
   int64_t left = elements >> from_to(c, 0, 3);
   for (int axis = shape.rank - 1; axis >= 0; axis--) {
@@ -287,6 +288,11 @@ static Node *first_tensor(Chain *c, int64_t elements) {
     left /= shape.dims[axis];
   }
   if (chance(c, 40)) shape.dims[from_to(c, 0, shape.rank - 1)] = 0;
+  return shape;
+}
+
+static Node *first_tensor(Chain *c, int64_t elements) {
+  const Shape shape = first_shape(c, elements);
   return new_input(c, ONE_OF(c, KILN_FLOAT32, KILN_FLOAT32, KILN_FLOAT32, KILN_INT32, KILN_UINT8, KILN_BOOL), shape);
 }
 
@@ -330,6 +336,45 @@ Graph *op_graph(uint64_t seed, int64_t elements) {
   Chain c = {graph_create(), {seed}, .exact = true};
   c.real_type = ONE_OF(&c, KILN_FLOAT32, KILN_FLOAT16, KILN_INT8);
   if (c.graph && build_chain(&c, seed, elements) == KILN_OK) return c.graph;
+  graph_free(c.graph);
+  return NULL;
+}
+
+// ---- Chains in one integer type, or in float64
+
+// Casts to any type and back. Only a cast between integers may wrap round, and it is as likely to saturate.
+static Node *add_round_trip(Chain *c, Node *x) {
+  const kiln_type type = x->type, other = from_to(c, KILN_FLOAT64, KILN_BOOL);
+  if (!c->exact) return add_map(c, x);
+  x = (chance(c, 2) ? op_cast : op_saturating_cast)(c->graph, x,
+                                                    other == KILN_BOOL && chance(c, 2) ? KILN_FLOAT32 : other);
+  return (chance(c, 2) ? op_cast : op_saturating_cast)(c->graph, x, type);
+}
+
+// Spreads small values over the whole of an integer type, or gives a float64 digits that a float32 lacks.
+static Node *fill_type(Chain *c, Node *x) {
+  if (x && node_is_real(x)) return op_multiply(c->graph, x, op_real(c->graph, 1 + 0x1p-30));
+  Node *factor = op_constant(c->graph, KILN_UINT64, SCALAR_SHAPE, &(uint64_t){UINT64_C(0x9e3779b97f4a7c15)});
+  return x ? op_multiply(c->graph, x, op_cast(c->graph, factor, x->type)) : NULL;
+}
+
+static kiln_status build_typed_chain(Chain *c, uint64_t seed, kiln_type type, int64_t elements) {
+  static Node *(*const typed_links[TYPED_GRAPH_OPS])(Chain * c, Node * x) = {
+      add_map,    add_round_trip, add_reshape, add_broadcast, add_transpose, add_slice, add_pad,
+      add_concat, add_gather,     add_scatter, add_reduce,    add_scan,      add_top_k};
+  TRY(graph_begin_layer(c->graph, "chain"));
+  Node *x = fill_type(c, new_input(c, type, first_shape(c, elements)));
+  for (int i = 0; x && i < 4 && x->type == type && node_elements(x) <= 16 * elements; i++)
+    x = typed_links[i == 0 ? (int32_t)(seed % TYPED_GRAPH_OPS) : from_to(c, 0, TYPED_GRAPH_OPS - 1)](c, x);
+  TRY(graph_add_output(c->graph, "result", x));
+  TRY(graph_tidy(c->graph));
+  return graph_verify(c->graph);
+}
+
+Graph *typed_graph(uint64_t seed, int64_t elements) {
+  Chain c = {graph_create(), {seed}, KILN_FLOAT32, .exact = true};
+  if (c.graph && build_typed_chain(&c, seed, KILN_FLOAT64 + seed % TYPED_GRAPH_TYPES, elements) == KILN_OK)
+    return c.graph;
   graph_free(c.graph);
   return NULL;
 }
@@ -400,7 +445,7 @@ kiln_status op_graph_check(const Backend *backend, const Graph *graph, uint64_t 
   BackendCheck check = {backend, graph, 1, seed, 2e-5, KILN_TUNE_NONE, tactics, .grain = 0.25f};
   for (size_t i = 0; i < graph->nodes.count; i++) {
     if (graph->nodes.items[i]->type == KILN_FLOAT16) check.tolerance = 4e-3;
-    if (graph->nodes.items[i]->type == KILN_INT8) check.stray_tolerance = 0.125;  // a level at the coarsest scale
+    if (node_is_quantized(graph->nodes.items[i])) check.stray_tolerance = 0.125;  // a level at the coarsest scale
   }
   return backend_check(&check);
 }

@@ -10,6 +10,11 @@ enum { OP_GRAPH_OPS = 20 };
 // Its first tensor has up to `elements` elements. NULL, with the error recorded, only when the generator is at fault.
 Graph *op_graph(uint64_t seed, int64_t elements);
 
+// The same in one of the integer types or in float64, with the ops that take those. The seed picks the type and the
+// first op in turn, and the two counts have no common factor, so their product of seeds covers every pair.
+enum { TYPED_GRAPH_TYPES = 9, TYPED_GRAPH_OPS = 13 };
+Graph *typed_graph(uint64_t seed, int64_t elements);
+
 typedef enum LayerForm { FORM_CONVOLUTION, FORM_DENSE, FORM_BY_CHANNEL } LayerForm;  // the last: depthwise, or a pool
 
 // One layer in that type over up to `pixels` pixels, sometimes with a second term or a sibling, a residual, and a place

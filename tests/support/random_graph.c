@@ -445,12 +445,11 @@ void *random_input(const Port *port, int32_t samples, Random *random) {
   const size_t count = (size_t)node_elements(node) * (node->shape.batched ? (size_t)samples : 1);
   void *data = heap_array(count, type_size(node->type));
   for (size_t i = 0; data && i < count; i++) {
-    if (node->type == KILN_FLOAT32)
-      ((float *)data)[i] = random_uniform(random, -1.5f, 1.5f);
-    else if (node->type == KILN_INT32)
-      ((int32_t *)data)[i] = (int32_t)random_between(random, -1, 5);
-    else
-      ((uint8_t *)data)[i] = (uint8_t)random_between(random, 0, node->type == KILN_BOOL ? 1 : 255);
+    const double value = node_is_real(node)         ? random_uniform(random, -1.5f, 1.5f)
+                         : node->type == KILN_BOOL  ? (double)random_between(random, 0, 1)
+                         : node->type == KILN_UINT8 ? (double)random_between(random, 0, 255)
+                                                    : (double)random_between(random, -1, 5);
+    node_store(node, &value, i, 1, data);
   }
   return data;
 }

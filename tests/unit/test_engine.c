@@ -308,10 +308,10 @@ TEST(ports_without_a_batch_survive_splitting) {
 
 static kiln_status bucket_of_id(Importer *importer) {
   Graph *graph = importer->graph;
-  Node *id = import_input(importer, "id", KILN_INT64, &(DeclaredShape){1, {-1}});
+  Node *id = import_input(importer, "id", KILN_INT32, &(DeclaredShape){1, {-1}});
   Node *level = import_input(importer, "level", KILN_UINT8, &(DeclaredShape){1, {-1}});
   TRY(import_output(importer, "bucket", op_binary(graph, MAP_MODULO, id, op_scalar(graph, KILN_INT32, 1000)),
-                    KILN_INT64));
+                    KILN_INT32));
   return import_output(importer, "shade", op_cast(graph, level, KILN_FLOAT32), KILN_FLOAT32);
 }
 

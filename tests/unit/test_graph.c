@@ -21,7 +21,7 @@ static int free_graph(void **state) {
 
 static Node *input(Shape shape) { return graph_add_input(graph, "x", KILN_FLOAT32, &shape); }
 static Node *integer(int value) { return op_scalar(graph, KILN_INT32, value); }
-#define REALS(shape, ...) op_constant(graph, KILN_FLOAT64, (shape), (const double[]){__VA_ARGS__})
+#define REALS(shape, ...) op_real_literal(graph, (shape), (const double[]){__VA_ARGS__})
 
 static void assert_shape(const Node *node, const char *text) {
   if (!node) fail_msg("no node: %s", kiln_error_message());

@@ -217,23 +217,6 @@ TEST(missing_and_unknown_files_are_named) {
   assert_fails(import_model(SOURCE_FOLDER "/cmake", &options, &importer), KILN_ERROR_FORMAT, "holds no SavedModel");
 }
 
-static double factor;
-
-static kiln_status scaled_ids(Importer *in) {
-  Node *ids = import_input(in, "ids", KILN_INT64, &(DeclaredShape){1, {-1}});
-  TRY(graph_begin_layer(in->graph, "hash"));
-  return import_output(in, "y", op_multiply(in->graph, ids, op_scalar(in->graph, KILN_INT64, factor)), KILN_INT64);
-}
-
-TEST(a_product_that_may_need_more_than_32_bits_earns_a_warning) {
-  factor = 7;
-  assert_ok(import(scaled_ids, (kiln_build_options){0}));
-  assert_string_equal(logged.text, "");
-  factor = 1000003;
-  assert_ok(import(scaled_ids, (kiln_build_options){0}));
-  assert_non_null(strstr(logged.text, "layer hash multiplies integers"));
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(shapes_come_from_the_file_the_user_and_the_data),
@@ -245,7 +228,6 @@ int main(void) {
       cmocka_unit_test(the_nearest_name_comes_first),
       cmocka_unit_test(foreign_files_are_named),
       cmocka_unit_test(missing_and_unknown_files_are_named),
-      cmocka_unit_test(a_product_that_may_need_more_than_32_bits_earns_a_warning),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -76,8 +76,7 @@ TEST(every_name_is_in_a_plan_and_in_the_manual) {
     require((Key){op_info((Op)op)}, op_info((Op)op)->name);
     require_attributes(op_info((Op)op)->fields);
   }
-  static const kiln_type types[] = {KILN_FLOAT32, KILN_FLOAT16, KILN_INT8, KILN_INT32, KILN_UINT8, KILN_BOOL};
-  for (size_t i = 0; i < COUNT_OF(types); i++) require((Key){.value = types[i]}, kiln_type_name(types[i]));
+  for (kiln_type type = 0; type_is_known(type); type++) require((Key){.value = type}, kiln_type_name(type));
   table_free(&held);
   writer_free(&manual);
 }

@@ -1,4 +1,5 @@
 // The ops on images: convolution, pooling and resizing.
+#include <float.h>
 #include <math.h>
 
 #include "backends/reference/loops.h"
@@ -37,7 +38,7 @@ void loop_pool(const Operands *operands) {
   const bool mean = pool->reduction == REDUCE_MEAN;
   for (int64_t pixel = 0, pixels = node_elements(operands->node) / channels; pixel < pixels; pixel++) {
     double *y = operands->result + pixel * channels, count = 0;
-    for (int64_t c = 0; c < channels; c++) y[c] = mean ? 0 : -INFINITY;
+    for (int64_t c = 0; c < channels; c++) y[c] = mean ? 0 : -FLT_MAX;
     for (int64_t tap = 0; tap < (int64_t)pool->window.size[0] * pool->window.size[1]; tap++) {
       const double *x = tap_pixel(operands, &pool->window, pixel, tap);
       count += x != NULL;

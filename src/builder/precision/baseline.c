@@ -119,7 +119,8 @@ static double output_variance(const AccuracyCheck *check, int port) {
     double count = 0, mean = 0, squares = 0;  // Welford's method, which a large offset does not disturb
     for (int64_t i = 0; i < check->test_count; i++) {
       for (int64_t row = 0; row < rows; row++) {
-        const double value = ((const float *)check->tests[i].outputs[port].data)[row * elements + element];
+        double value;
+        node_load(output, check->tests[i].outputs[port].data, (size_t)(row * elements + element), 1, &value);
         if (!isfinite(value)) continue;
         const double step = value - mean;
         mean += step / ++count;
@@ -138,7 +139,7 @@ static kiln_status find_variances(AccuracyCheck *check) {
   if (!check->variances) return error_status();
   for (int i = 0; i < ports_received(check->graph); i++) {
     const Port *port = &check->graph->outputs.items[i];
-    if (port->node->type == KILN_FLOAT32) check->variances[i] = output_variance(check, i);
+    if (node_is_real(port->node)) check->variances[i] = output_variance(check, i);
     if (check->variances[i] < 0 && !check_is_for_timing_only(check))
       return fail(KILN_ERROR_ACCURACY,
                   "%s: in fp32 the output %s is NaN or infinite on all of %s, so there is nothing to check %s against. "

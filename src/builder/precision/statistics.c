@@ -93,11 +93,11 @@ static kiln_status watch_channels(Arena *arena, TensorStatistics *observed, int3
   return observed->channel_lows && observed->channel_highs && observed->channel_sums ? KILN_OK : error_status();
 }
 
-// Only real inputs are watched, so data with an input of another type is given the benefit of the doubt.
+// Only float32 inputs are watched, so data with an input of another type is given the benefit of the doubt.
 static kiln_status check_varies(const Statistics *statistics) {
   const Graph *graph = statistics->simulator->graph;
   for (int i = 0; i < ports_fed(graph); i++)
-    if (!node_is_real(graph->inputs.items[i].node) ||
+    if (!node_is_narrow_real(graph->inputs.items[i].node) ||
         statistics->nodes[i].extent.low < statistics->nodes[i].extent.high)
       return KILN_OK;
   if (statistics->samples->generated || !ports_fed(graph)) return KILN_OK;

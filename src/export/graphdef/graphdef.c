@@ -4,15 +4,16 @@
 #include <string.h>
 
 #include "export/export.h"
+#include "export/integers.h"
 #include "export/spelling.h"
 
 enum { PRODUCER = 38 };  // TensorFlow 1.14's version of the format
 
 static int64_t type_number(kiln_type type) {
   static const int8_t numbers[] = {
-      [KILN_FLOAT32] = TF_FLOAT, [KILN_INT8] = TF_INT8,   [KILN_UINT8] = TF_UINT8,   [KILN_INT16] = TF_INT16,
-      [KILN_UINT16] = TF_UINT16, [KILN_INT32] = TF_INT32, [KILN_UINT32] = TF_UINT32, [KILN_INT64] = TF_INT64,
-      [KILN_UINT64] = TF_UINT64, [KILN_BOOL] = TF_BOOL};
+      [KILN_FLOAT32] = TF_FLOAT, [KILN_FLOAT64] = TF_DOUBLE, [KILN_INT8] = TF_INT8,   [KILN_UINT8] = TF_UINT8,
+      [KILN_INT16] = TF_INT16,   [KILN_UINT16] = TF_UINT16,  [KILN_INT32] = TF_INT32, [KILN_UINT32] = TF_UINT32,
+      [KILN_INT64] = TF_INT64,   [KILN_UINT64] = TF_UINT64,  [KILN_BOOL] = TF_BOOL};
   return numbers[type];
 }
 
@@ -168,6 +169,7 @@ static kiln_status write_file(Draft *draft, Writer *file) {
 }
 
 kiln_status export_graphdef(Graph *graph, Writer *file) {
+  TRY(export_decompose_integers(graph));
   TRY(spell_graph(graph, (Vocabulary){has_node}));
   Frozen frozen = {.graph = graph};
   kiln_status status = write_nodes(&frozen, graph);

@@ -74,12 +74,14 @@ Typed frozen_map(Frozen *frozen, const Node *node, kiln_type type) {
   return (Typed){y, function_info(function)->gives_bool ? KILN_BOOL : type};
 }
 
-// Kiln's casts saturate, and TensorFlow's wrap round.
 Typed frozen_cast(Frozen *frozen, const Node *node, kiln_type type) {
   Draft *draft = &frozen->draft;
-  (void)type;
-  if (node->type != KILN_UINT8) return (Typed){frozen_value(frozen, node->inputs[0], node->type), node->type};
-  Entry *x = FROZEN(frozen, "Relu", KILN_FLOAT32, frozen_value(frozen, node->inputs[0], KILN_FLOAT32));
-  x = FROZEN(frozen, "Minimum", KILN_FLOAT32, x, draft_scalar(draft, KILN_FLOAT32, UINT8_MAX));
-  return (Typed){FROZEN(frozen, "Floor", KILN_FLOAT32, x), KILN_FLOAT32};
+  type = cast_type(node);
+  if (!cast_needs_clamp(node)) return (Typed){frozen_value(frozen, node->inputs[0], type), type};
+  const kiln_type real = clamping_type(node);
+  const TypeTraits *range = type_traits(node->type);
+  Entry *x = frozen_value(frozen, node->inputs[0], real);
+  x = FROZEN(frozen, "Maximum", real, x, draft_scalar(draft, real, (double)range->least));
+  x = FROZEN(frozen, "Minimum", real, x, draft_scalar(draft, real, (double)range->greatest));
+  return (Typed){frozen_type(frozen_type(DRAFT(draft, "Cast", x), "SrcT", real), "DstT", type), type};
 }

@@ -65,6 +65,7 @@ bool onnx_has_map(const Node *node, int opset) {
     case MAP_MINIMUM:
     case MAP_MAXIMUM: return node_is_real(node) || opset >= 12;
     case MAP_LESS_EQUAL: return opset >= 12;
+    case MAP_CLAMP: return node->type != KILN_FLOAT64 || opset >= 12;  // ONNX Runtime has no older one for doubles
     case MAP_MODULO: return !node_is_real(node);
     case MAP_PRELU: return shape_equal(&node->inputs[0]->shape, &node->shape);
     default: return map_ops[node->as.map.function].op != NULL;
@@ -77,7 +78,9 @@ static Entry *operand(Onnx *onnx, const Node *node, int index, Layout layout, ki
   bool has_tensor = false;
   for (int i = 0; i < node->input_count; i++) has_tensor |= node->inputs[i]->op != OP_CONSTANT;
   if (x->op != OP_CONSTANT || node_elements(x) != 1 || !has_tensor) return onnx_value(onnx, x, layout, type);
-  return draft_scalar(&onnx->draft, type, constant_at(x, 0));
+  Node scalar = *x;
+  scalar.shape = SCALAR_SHAPE;
+  return draft_node_constant(&onnx->draft, &scalar, type, NULL);
 }
 
 static Entry *clamp(Draft *draft, Entry *x, Map map, kiln_type type) {
@@ -91,7 +94,8 @@ Form onnx_map(Onnx *onnx, const Node *node, kiln_type type) {
   const Map map = node->as.map;
   const MapOp *op = &map_ops[map.function];
   const Layout layout = onnx_common_layout(onnx, node);
-  if (is_on_bools(node) || (map.function == MAP_COPY && !node_is_real(node))) type = node->inputs[0]->type;
+  if (is_on_bools(node) || (map.function == MAP_COPY && (node->type == KILN_BOOL || node->type == KILN_UINT8)))
+    type = node->inputs[0]->type;
   Entry *x[3] = {NULL};
   for (int i = 0; i < node->input_count; i++)
     x[i] = operand(onnx, node, i, layout, map.function == MAP_SELECT && i == 0 ? KILN_BOOL : type);
@@ -108,15 +112,18 @@ Form onnx_map(Onnx *onnx, const Node *node, kiln_type type) {
   return (Form){y, layout, function_info(map.function)->gives_bool ? KILN_BOOL : type};
 }
 
-// Kiln's casts saturate, and ONNX leaves that open. A byte is worked on as an int32.
 Form onnx_convert(Onnx *onnx, const Node *node, kiln_type type) {
   const Node *x = node->inputs[0];
   const Layout layout = onnx_layout(onnx, x);
-  if (node->type == KILN_UINT8 && x->type != KILN_BOOL) {
-    Entry *reals = onnx_value(onnx, x, layout, KILN_FLOAT32);
-    Entry *clamped = clamp(&onnx->draft, reals, (Map){MAP_CLAMP, 0, UINT8_MAX}, KILN_FLOAT32);
-    return (Form){onnx_cast(onnx, clamped, KILN_FLOAT32, KILN_INT32), layout, KILN_INT32};
+  type = cast_type(node);
+  if (cast_needs_clamp(node)) {
+    const kiln_type real = clamping_type(node);
+    const TypeTraits *range = type_traits(node->type);
+    Entry *reals = onnx_value(onnx, x, layout, real), *low = draft_scalar(&onnx->draft, real, (double)range->least);
+    Entry *high = draft_scalar(&onnx->draft, real, (double)range->greatest);
+    Entry *clamped = real == KILN_FLOAT32 ? DRAFT(&onnx->draft, "Clip", reals, low, high)
+                                          : DRAFT(&onnx->draft, "Min", DRAFT(&onnx->draft, "Max", reals, low), high);
+    return (Form){onnx_cast(onnx, clamped, real, type), layout, type};
   }
-  type = node->type == KILN_INT8 ? KILN_FLOAT32 : node->type == KILN_UINT8 ? KILN_INT32 : node->type;
   return (Form){onnx_value(onnx, x, layout, type), layout, type};
 }

@@ -5,6 +5,7 @@
 
 #include "base/half.h"
 #include "export/export.h"
+#include "export/integers.h"
 #include "export/spelling.h"
 
 static OnnxWriter *const writers[OP_COUNT] = {[OP_MAP] = onnx_map,
@@ -91,6 +92,7 @@ static kiln_status write_cache(const Onnx *onnx, Writer *cache) {
 }
 
 kiln_status export_onnx(Graph *graph, int opset, Writer *file, Writer *calibration_cache) {
+  TRY(export_decompose_integers(graph));
   TRY(spell_graph(graph, (Vocabulary){has_node, opset}));
   Onnx onnx = {.graph = graph, .opset = opset, .writes_pairs = !calibration_cache};
   kiln_status status = write_nodes(&onnx, graph);

@@ -27,7 +27,29 @@ static bool truncates_its_input(const LayerCall *call) {
   kiln_type type;
   return layer->dialect->major >= 3 && layer->form == FORM_LAYER && !words_contain("Embedding", layer->class_name) &&
          call->input_count && node_is_real(call->inputs[0].node) &&
-         keras_type(json_get(layer->config, "dtype"), &type) && storage_type(type) != KILN_FLOAT32;
+         keras_type(json_get(layer->config, "dtype"), &type) && !type_is_real(type);
+}
+
+// tf.keras and Keras 3 cast a layer's real inputs to its dtype. The layers that stand for ops have none.
+static kiln_status cast_real_inputs(LayerCall *call) {
+  const KerasLayer *layer = call->layer;
+  if (layer->dialect->standalone || layer->form != FORM_LAYER ||
+      words_contain("Embedding TFOpLambda SlicingOpLambda TensorFlowOpLayer InstanceMethod InstanceProperty",
+                    layer->class_name))
+    return KILN_OK;
+  const size_t first = (size_t)(call->inputs - call->tensors);
+  KerasTensor *tensors = NULL;
+  for (size_t i = 0; i < call->input_count; i++) {
+    Node *x = call->inputs[i].node;
+    if (!x || !node_is_real(x) || x->type == layer_real_type(layer)) continue;
+    const size_t count = call->arguments->reference_count;
+    if (!tensors && !(tensors = arena_copy(&call->session->arena, call->tensors, count * sizeof *tensors)))
+      return error_status();
+    if (!(tensors[first + i].node = op_cast(call->graph, x, layer_real_type(layer)))) return error_status();
+    call->tensors = tensors;
+    call->inputs = tensors + first;
+  }
+  return KILN_OK;
 }
 
 static Node *run_builder(LayerCall *call) {
@@ -47,6 +69,7 @@ static Node *run_builder(LayerCall *call) {
         "it runs with training=True, so its dropout or noise is live and Keras's results are random; save "
         "the model without that argument%s",
         call->layer->kind->flags & RANDOM_IN_TRAINING ? ", or leave the layer out with --layer NAME=x" : "");
+  if (cast_real_inputs(call) != KILN_OK) return NULL;
   const unsigned passing = PASSES_MASK | (call->layer->dialect->major >= 3 ? KERAS_3_PASSES_MASK : 0);
   if (kind->flags & passing && call->input_count) call->mask = call_mask(call, 0);
   Node *result = kind->build(call);

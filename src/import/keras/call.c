@@ -25,7 +25,15 @@ Node *call_refuse(LayerCall *call, const char *format, ...) {
   return NULL;
 }
 
-Node *call_real_input(LayerCall *call) { return op_cast(call->graph, call->inputs[0].node, KILN_FLOAT32); }
+kiln_type layer_real_type(const KerasLayer *layer) {
+  kiln_type type;
+  return keras_type(json_get(layer->config, "dtype"), &type) && type == KILN_FLOAT64 ? KILN_FLOAT64 : KILN_FLOAT32;
+}
+
+Node *call_real_input(LayerCall *call) {
+  Node *x = call->inputs[0].node;
+  return x && node_is_real(x) ? x : op_cast(call->graph, x, layer_real_type(call->layer));
+}
 
 Node *call_spatial_input(LayerCall *call) {
   Node *x = call_real_input(call);
@@ -46,8 +54,8 @@ static Node *read_array(LayerCall *call, const Hdf5Object *array) {
   if (constant) return constant;
   if (!array->is_array) return fail_null(KILN_ERROR_FORMAT, "the weight %s is not an array of numbers", array->path);
   void *elements;
-  constant = graph_add_constant(call->graph, KILN_FLOAT32, &array->shape, &elements);
-  if (!constant || hdf5_read(array, KILN_FLOAT32, elements) != KILN_OK) return NULL;
+  constant = graph_add_constant(call->graph, layer_real_type(call->layer), &array->shape, &elements);
+  if (!constant || hdf5_read(array, constant->type, elements) != KILN_OK) return NULL;
   return table_store(constants, &array, sizeof(Hdf5Object *), constant) == KILN_OK ? constant : NULL;
 }
 
@@ -151,17 +159,40 @@ Node *current_mask(const Session *session, const KerasTensor *tensor, int64_t tu
   return change && change->turn > turn ? change->mask : tensor->mask;
 }
 
-static bool fill_constant(const Json *value, const Shape *shape, int axis, double **next) {
+// Each element of a constant, in both forms, since a double cannot hold every integer.
+typedef struct Elements {
+  double *reals;
+  int64_t *integers;
+  size_t count;
+} Elements;
+
+static bool read_element(const Json *value, Elements *elements) {
+  double *real = &elements->reals[elements->count];
+  int64_t *integer = &elements->integers[elements->count++];
   bool flag;
-  if (axis == shape->rank && json_to_bool(value, &flag)) {
-    *(*next)++ = flag;
-    return true;
-  }
-  if (axis == shape->rank) return json_to_real(value, (*next)++);
+  if (json_to_bool(value, &flag))
+    *real = flag;
+  else if (!json_to_real(value, real))
+    return false;
+  if (!json_to_integer(value, integer)) elements_from_doubles(KILN_INT64, real, 1, integer);
+  return true;
+}
+
+static bool read_elements(const Json *value, const Shape *shape, int axis, Elements *elements) {
+  if (axis == shape->rank) return read_element(value, elements);
   if (json_kind(value) != JSON_ARRAY || json_count(value) != (size_t)shape->dims[axis]) return false;
   for (size_t i = 0; i < json_count(value); i++)
-    if (!fill_constant(keras_unwrap(json_at(value, i)), shape, axis + 1, next)) return false;
+    if (!read_elements(keras_unwrap(json_at(value, i)), shape, axis + 1, elements)) return false;
   return true;
+}
+
+// JSON's numbers are Python's, so with the default types they are a literal.
+static Node *constant_of(Graph *graph, const Json *value, Shape shape, kiln_type type, Elements *elements) {
+  if (!read_elements(value, &shape, 0, elements))
+    return fail_null(KILN_ERROR_UNSUPPORTED, "%.80s is not an array of numbers", json_describe(value));
+  if (!type_is_integer(type)) return op_cast(graph, op_real_literal(graph, shape, elements->reals), type);
+  return type == KILN_INT32 ? op_integer_literal(graph, shape, elements->integers)
+                            : op_cast(graph, op_constant(graph, KILN_INT64, shape, elements->integers), type);
 }
 
 Node *keras_constant(Graph *graph, const Json *value, kiln_type type) {
@@ -171,14 +202,10 @@ Node *keras_constant(Graph *graph, const Json *value, kiln_type type) {
     shape_append(&shape, (Dim){(int64_t)json_count(level)});
   if (shape_check(&shape) != KILN_OK) return NULL;
   const size_t count = (size_t)shape_elements(&shape);
-  double *values = HEAP_NEW(double, count), *next = values;
-  if (!values) return NULL;
-  void *elements;
-  Node *constant = fill_constant(value, &shape, 0, &next)
-                       ? graph_add_constant(graph, storage_type(type), &shape, &elements)
-                       : fail_null(KILN_ERROR_UNSUPPORTED, "%.80s is not an array of numbers", json_describe(value));
-  if (constant) elements_from_doubles(constant->type, values, count, elements);
-  free(values);
+  Elements elements = {HEAP_NEW(double, count), HEAP_NEW(int64_t, count)};
+  Node *constant = elements.reals && elements.integers ? constant_of(graph, value, shape, type, &elements) : NULL;
+  free(elements.reals);
+  free(elements.integers);
   return constant;
 }
 

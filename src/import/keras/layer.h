@@ -130,7 +130,8 @@ int option_axis(LayerCall *call, const char *name, int rank);                  /
 // Notes a problem that fails the call once its builder returns, whatever that gives. Returns NULL.
 Node *call_refuse(LayerCall *call, const char *format, ...) PRINTF_LIKE(2);
 
-Node *call_real_input(LayerCall *call);  // the first input, cast to reals
+kiln_type layer_real_type(const KerasLayer *layer);  // of its weights and its arithmetic: float32 or float64
+Node *call_real_input(LayerCall *call);              // the first input, cast to reals
 // The same with the layer's number of spatial axes, moved to channels last if need be; and the way back.
 Node *call_spatial_input(LayerCall *call);
 Node *call_restore_layout(LayerCall *call, Node *y);

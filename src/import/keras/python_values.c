@@ -16,7 +16,8 @@ static PyEra era_of(const Dialect *dialect) {
 Python keras_python(const KerasLayer *layer, Graph *graph, const kiln_callbacks *callbacks) {
   const Dialect *dialect = layer->dialect;
   const PyEra era = era_of(dialect);
-  return (Python){graph, callbacks, era, dialect->standalone || (era == PY_ERA_TENSORFLOW_1 && dialect->lacks_ragged)};
+  return (Python){graph, callbacks, era, dialect->standalone || (era == PY_ERA_TENSORFLOW_1 && dialect->lacks_ragged),
+                  dialect_is_at_least(dialect, 3, 16)};
 }
 
 // ---- Functions

@@ -1,5 +1,6 @@
 // Turns values into nodes, C's numbers, types and tuples.
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/types.h"
@@ -7,51 +8,81 @@
 
 #define fail_kind(expected, value) fail(KILN_ERROR_UNSUPPORTED, "expected %s, not %s", expected, py_kind_name(value))
 
-// An integer too large for a node is a real, so that `x * 10**10` keeps its value.
-static kiln_type number_type(const PyValue *number) {
-  if (number->kind == PY_BOOL) return KILN_BOOL;
-  return number->kind == PY_INT && number->integer == (int32_t)number->integer ? KILN_INT32 : KILN_FLOAT32;
-}
-
-static kiln_type wider_type(kiln_type a, kiln_type b) {
-  if (type_is_real(a) || type_is_real(b)) return KILN_FLOAT32;
-  return a == KILN_BOOL ? b : b == KILN_BOOL || a == b ? a : KILN_INT32;
-}
-
-static Node *vector_of_numbers(Python *python, const PyValue *numbers) {
-  kiln_type type = numbers->count ? KILN_BOOL : KILN_FLOAT32;
-  for (size_t i = 0; i < numbers->count; i++) type = wider_type(type, number_type(numbers->items[i]));
-  void *data;
-  Node *vector = graph_add_constant(python->graph, type, &SHAPE((int64_t)numbers->count), &data);
-  for (size_t i = 0; vector && i < numbers->count; i++) {
-    const double number = py_number(numbers->items[i]);
-    node_store(vector, &number, i, 1, data);
+// A scalar or a vector.
+static Node *literal_of(Python *python, const PyValue *const *numbers, Shape shape) {
+  const size_t count = (size_t)shape_elements(&shape);
+  PyKind kind = count ? PY_BOOL : PY_FLOAT;
+  for (size_t i = 0; i < count; i++)
+    if (numbers[i]->kind > kind) kind = numbers[i]->kind;
+  void *values = heap_array(count, sizeof(double));
+  if (!values) return NULL;
+  for (size_t i = 0; i < count; i++) {
+    if (kind == PY_FLOAT)
+      ((double *)values)[i] = py_number(numbers[i]);
+    else
+      ((int64_t *)values)[i] = numbers[i]->integer;
   }
-  return vector;
+  Node *node = kind == PY_FLOAT ? op_real_literal(python->graph, shape, values)
+                                : op_integer_literal(python->graph, shape, values);
+  free(values);
+  return kind == PY_BOOL ? op_cast(python->graph, node, KILN_BOOL) : node;
 }
 
+// Nested lists of plain numbers are a literal too.
 static Node *stack_of_items(Python *python, const PyValue *sequence) {
+  Graph *graph = python->graph;
   Node **parts = ARENA_NEW(&python->arena, Node *, sequence->count);
   if (!parts) return NULL;
-  kiln_type type = KILN_BOOL;
+  bool literals = true;
   for (size_t i = 0; i < sequence->count; i++) {
     if (!(parts[i] = py_to_node(python, sequence->items[i]))) return NULL;
-    type = wider_type(type, parts[i]->type);
+    literals &= parts[i]->literal != NULL;
   }
-  for (size_t i = 0; i < sequence->count; i++) parts[i] = op_cast(python->graph, parts[i], type);
-  return op_stack(python->graph, parts, (int)sequence->count, 0);
+  Node *stack = op_stack(graph, parts, (int)sequence->count, 0);
+  if (!stack || !literals || !node_is_constant(stack)) return stack;
+  const size_t each = (size_t)node_elements(parts[0]);
+  double *values = ARENA_NEW(&graph->arena, double, node_elements(stack));
+  for (size_t i = 0; values && i < sequence->count; i++)
+    memcpy(values + i * each, parts[i]->literal, each * sizeof *values);
+  return values ? op_with_literal(graph, stack, values) : NULL;
+}
+
+static bool converts_to_type_of(const Node *array, const Node *tensor) {
+  if (array->op != OP_CONSTANT || array->literal || type_traits(array->type)->bits < 64) return false;
+  if (node_is_real(array)) return node_is_real(tensor);
+  return node_is_integer(tensor) && constant_fits(array, tensor->type);
+}
+
+// From 3.16 on, keras.ops gives 64 bits only if an operand has them, so uint32 meets int32 as int32.
+static void keep_to_32_bits(Python *python, Node **operands, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (!operands[i] || type_traits(operands[i]->type)->bits == 64) return;
+  if (common_type(operands, (int)count) != KILN_INT64) return;
+  for (size_t i = 0; i < count; i++) operands[i] = op_cast(python->graph, operands[i], KILN_INT32);
+}
+
+void py_match_arrays(Python *python, Node **operands, size_t count) {
+  if (python->promotes && python->keras_3_16) keep_to_32_bits(python, operands, count);
+  const Node *tensor = NULL;
+  for (size_t i = 0; i < count && !python->promotes; i++)
+    if (operands[i] && operands[i]->op != OP_CONSTANT) tensor = operands[i];
+  for (size_t i = 0; i < count && tensor; i++)
+    if (operands[i] && converts_to_type_of(operands[i], tensor))
+      operands[i] = op_cast(python->graph, operands[i], tensor->type);
 }
 
 Node *py_to_node(Python *python, const PyValue *value) {
   if (!value) return NULL;
   if (value->kind == PY_TENSOR) return value->tensor;
-  if (py_is_number(value)) return op_scalar(python->graph, number_type(value), py_number(value));
+  if (py_is_number(value)) return literal_of(python, &value, SCALAR_SHAPE);
   if (!py_is_sequence(value)) return (void)fail_kind("a tensor", value), NULL;
 
   if (py_spend(python, (int64_t)value->count / 8) || py_enter(python)) return NULL;
   size_t numbers = 0;
   while (numbers < value->count && py_is_number(value->items[numbers])) numbers++;
-  Node *node = numbers == value->count ? vector_of_numbers(python, value) : stack_of_items(python, value);
+  Node *node = numbers == value->count
+                   ? literal_of(python, (const PyValue *const *)value->items, SHAPE((int64_t)numbers))
+                   : stack_of_items(python, value);
   py_leave(python);
   return node;
 }
@@ -70,6 +101,10 @@ kiln_status py_to_integer(const PyValue *value, int64_t *integer) {
   }
   double real;
   TRY(py_to_real(value, &real));
+  if (value->kind == PY_TENSOR && value->tensor->type == KILN_INT64) {
+    elements_to_integers(KILN_INT64, value->tensor->data, 1, integer);
+    return KILN_OK;
+  }
   if (real != floor(real) || fabs(real) > 0x1p53)
     return fail(KILN_ERROR_UNSUPPORTED, "expected an integer, not %g", real);
   *integer = (int64_t)real;
@@ -117,7 +152,7 @@ kiln_status py_to_type(const PyValue *value, kiln_type *type) {
   static const struct {
     const char *names;
     kiln_type type;
-  } spellings[] = {{"float bfloat16 half double", KILN_FLOAT32}, {"int", KILN_INT32}};
+  } spellings[] = {{"float bfloat16 half", KILN_FLOAT32}, {"double", KILN_FLOAT64}, {"int", KILN_INT32}};
   if (value->kind != PY_STRING && value->kind != PY_PATH) return fail_kind("a dtype", value);
   for (*type = KILN_FLOAT32; type_is_known(*type); ++*type)
     if (strcmp(type_name(*type), value->string) == 0) return KILN_OK;

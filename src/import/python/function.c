@@ -10,7 +10,7 @@ static PyValue *as_tensor(Python *python, PyValue *value) {
 }
 
 static PyValue *as_real_tensor(Python *python, PyValue *value) {
-  return py_tensor(python, op_cast(python->graph, py_to_node(python, value), KILN_FLOAT32));
+  return py_tensor(python, op_as_real(python->graph, py_to_node(python, value)));
 }
 
 static PyValue *as_int(Python *python, PyValue *value) {

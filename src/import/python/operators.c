@@ -97,28 +97,35 @@ static bool holds_reals(const PyValue *value) {
   return value->kind == PY_FLOAT || (value->kind == PY_TENSOR && node_is_real(value->tensor));
 }
 
-static bool holds_bytes(const PyValue *value) { return value->kind == PY_TENSOR && value->tensor->type == KILN_UINT8; }
+// TensorFlow's `/` gives float64 for integers of 32 bits too.
+static Node *true_quotient(Python *python, Node *x, Node *y) {
+  const kiln_type type = common_type((Node *[]){x, y}, 2);
+  const bool is_known = x->op == OP_CONSTANT && y->op == OP_CONSTANT;
+  if (!python->in_library && !is_known && type_is_integer(type) && type_traits(type)->bits >= 32)
+    x = op_cast(python->graph, x, KILN_FLOAT64);
+  return op_divide(python->graph, x, y);
+}
 
-// A plain integer takes the type of the tensor beside it, so arithmetic on bytes wraps round.
-static bool gives_bytes(const PyValue *a, const PyValue *b) {
-  return (holds_bytes(a) && (holds_bytes(b) || b->kind == PY_INT)) || (holds_bytes(b) && a->kind == PY_INT);
+// The parser reads an integer beyond 63 bits as a real, which has lost its last digits.
+static bool is_rounded_integer(const PyValue *number, const Node *other) {
+  return number->kind == PY_FLOAT && number->real >= 0x1p63 && other->type == KILN_UINT64;
 }
 
 static PyValue *operate_on_tensors(Python *python, PyOperator operation, PyValue *a, PyValue *b) {
   const OperatorInfo *info = &operators[operation];
   Graph *graph = python->graph;
-  Node *x = py_to_node(python, info->swapped ? b : a), *y = x ? py_to_node(python, info->swapped ? a : b) : NULL;
-  if (!y) return NULL;
+  Node *operands[2] = {py_to_node(python, a)};
+  operands[1] = operands[0] ? py_to_node(python, b) : NULL;
+  py_match_arrays(python, operands, 2);
+  Node *x = operands[info->swapped], *y = operands[!info->swapped];
+  if (!x || !y) return NULL;
+  if (is_rounded_integer(a, operands[1]) || is_rounded_integer(b, operands[0]))
+    return fail_null(KILN_ERROR_UNSUPPORTED, "a Python integer of 2^63 or more is not supported");
   if (operation == PY_MATMUL) return py_tensor(python, op_matmul(graph, x, y));
-  if (operation == PY_DIVIDE) return py_tensor(python, op_divide(graph, x, y));
+  if (operation == PY_DIVIDE) return py_tensor(python, true_quotient(python, x, y));
   if (info->function == MAP_COPY || (info->only_bools && (x->type != KILN_BOOL || y->type != KILN_BOOL)))
     return refuse(operation, a, b);
-
-  const bool wraps = gives_bytes(a, b) && !function_info(info->function)->gives_bool;
-  Node *result = op_binary(graph, info->function, x, y);
-  if (wraps)
-    result = op_cast(graph, op_binary(graph, MAP_MODULO, result, op_scalar(graph, KILN_INT32, 256)), KILN_UINT8);
-  return py_tensor(python, result);
+  return py_tensor(python, op_binary(graph, info->function, x, y));
 }
 
 static PyValue *repeated(Python *python, PyValue *sequence, const PyValue *count) {
@@ -182,6 +189,7 @@ PyValue *py_unary(Python *python, PyUnary operation, PyValue *a) {
   if (operation == PY_POSITIVE) return a;
   if (operation == PY_INVERT && a->kind == PY_TENSOR && a->tensor->type == KILN_BOOL)
     return py_tensor(python, op_not(python->graph, a->tensor));
+  if (operation == PY_INVERT && a->kind == PY_TENSOR) return py_tensor(python, op_invert(python->graph, a->tensor));
   if (operation == PY_INVERT) return py_operate(python, PY_SUBTRACT, py_int(python, -1), a);
   if (a->kind == PY_FLOAT) return py_float(python, -a->real);
   if (holds_reals(a)) return py_tensor(python, op_unary(python->graph, MAP_NEGATE, a->tensor));

@@ -58,6 +58,7 @@ typedef struct Python {
   const kiln_callbacks *callbacks;
   PyEra era;
   bool old_upsampling;  // K.resize_images knows no half-pixel centres
+  bool keras_3_16;      // keras.ops divides and promotes as it does from that release on
   // Tells Keras's global image_data_format, and is asked only where that matters. NULL stands for channels last.
   kiln_status (*is_channels_first)(void *owner, bool *is_first);
   void *owner;
@@ -68,6 +69,7 @@ typedef struct Python {
   int depth;
   bool in_python_2, in_library;
   bool in_numpy;  // plain numbers keep their 64 bits, where TensorFlow would make them tensors
+  bool promotes;  // within keras.ops, where an array of 64 bits widens the tensor beside it
 } Python;
 
 void python_free(Python *python);

@@ -125,12 +125,18 @@ int64_t tf_result_dtype(const TfNode *node, int result) {
       if (index == result) return (int64_t)(dtype % TF_REFERENCE);
   }
   if (tf_is_one_of(node->op, "ArgMax ArgMin Where")) return tf_dtype(node, "output_type", TF_INT64);
-  if (tf_is_one_of(node->op, "Shape ShapeN Size Rank")) return tf_dtype(node, "out_type", TF_INT32);
+  if (tf_is_one_of(node->op, "Shape ShapeN Size Rank VariableShape LowerBound UpperBound Bucketize"))
+    return tf_dtype(node, "out_type", TF_INT32);
   if (tf_is_one_of(node->op, "DecodeJpeg DecodeGif DecodeBmp")) return TF_UINT8;
   if (tf_is_one_of(node->op, "DecodePng DecodeImage")) return tf_dtype(node, "dtype", TF_UINT8);
   if (result == 1 && tf_is_one_of(node->op, "TopK TopKV2")) return tf_dtype(node, "index_type", TF_INT32);
   if (result == 1 && tf_is_one_of(node->op, "MaxPoolWithArgmax")) return tf_dtype(node, "Targmax", TF_INT64);
-  if (tf_is_one_of(node->op, "ResizeBilinear ResizeBicubic ResizeArea CropAndResize")) return TF_FLOAT;
+  if (tf_is_one_of(node->op, "ResizeBilinear ResizeBicubic ResizeArea CropAndResize ScaleAndTranslate"))
+    return TF_FLOAT;
+  if (tf_is_one_of(node->op, "HistogramFixedWidth")) return tf_dtype(node, "dtype", TF_INT32);
+  if (result > 0 && tf_is_one_of(node->op, "Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2 ListDiff"))
+    return tf_dtype(node, "out_idx", TF_INT32);
+  if (result == 1 && tf_is_one_of(node->op, "TensorArrayConcatV3 TensorListConcat TensorListConcatV2")) return TF_INT64;
   static const char *const names[] = {"DstT", "out_type", "dtype", "element_dtype", "Tout", "Tparams", "T", "Tidx"};
   for (size_t i = 0; i < COUNT_OF(names); i++)
     if (tf_dtype(node, names[i], 0)) return tf_dtype(node, names[i], 0);

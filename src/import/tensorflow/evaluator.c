@@ -133,8 +133,12 @@ kiln_status tf_give_tensor(TfCall *call, Node *tensor) {
   if (!tensor) return error_status();
   const int64_t dtype = tf_result_dtype(call->node, call->result);
   kiln_type declared;
-  if (!tf_is_numeric(dtype) || tf_element_type(dtype, &declared) != KILN_OK || storage_type(declared) != tensor->type)
-    declared = tensor->type;
+  if (!tf_is_numeric(dtype) || tf_element_type(dtype, &declared) != KILN_OK) declared = tensor->type;
+  // A lowering may leave its result in another type of the same kind, as an arg-max is int32.
+  const bool is_same_kind =
+      type_is_real(declared) ? node_is_real(tensor) : type_is_integer(declared) && node_is_integer(tensor);
+  if (!is_same_kind) declared = tensor->type;
+  if (!(tensor = op_cast(call->graph, tensor, declared))) return error_status();
   *call->value = (TfValue){.kind = TF_TENSOR, .declared_type = declared, .tensor = tensor};
   return KILN_OK;
 }

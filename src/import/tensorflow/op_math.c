@@ -3,27 +3,17 @@
 
 #include "import/tensorflow/op_table.h"
 
-Node *tf_wrap_result(const TfCall *call, Node *x) {
-  const int64_t dtype = tf_dtype(call->node, "T", tf_dtype(call->node, "dtype", 0));
-  kiln_type type;
-  return tf_is_numeric(dtype) && tf_element_type(dtype, &type) == KILN_OK ? op_wrap(call->graph, x, type) : x;
-}
-
 static Node *lower_cast(TfCall *call) {
   const int64_t dtype = tf_dtype(call->node, "DstT", TF_FLOAT);
   kiln_type type;
   TRY_OR_NULL(tf_element_type(dtype, &type));
-  return op_cast(call->graph, op_wrap(call->graph, call->in[0], type), type);
+  return op_cast(call->graph, call->in[0], type);
 }
 
 // ---- One operand
 
-static Node *lower_unary(TfCall *call) {
-  return tf_wrap_result(call, op_unary(call->graph, (MapFunction)call->variant, call->in[0]));
-}
-static Node *lower_square(TfCall *call) {
-  return tf_wrap_result(call, op_multiply(call->graph, call->in[0], call->in[0]));
-}
+static Node *lower_unary(TfCall *call) { return op_unary(call->graph, (MapFunction)call->variant, call->in[0]); }
+static Node *lower_square(TfCall *call) { return op_multiply(call->graph, call->in[0], call->in[0]); }
 static Node *lower_not(TfCall *call) { return op_not(call->graph, call->in[0]); }
 static Node *lower_relu(TfCall *call) { return op_clamp(call->graph, call->in[0], 0, call->variant ? 6 : INFINITY); }
 
@@ -31,17 +21,15 @@ static Node *lower_reciprocal(TfCall *call) {
   return op_binary(call->graph, MAP_DIVIDE, op_scalar(call->graph, call->in[0]->type, 1), call->in[0]);
 }
 
-static Node *lower_invert(TfCall *call) {
-  return tf_wrap_result(call, op_subtract(call->graph, op_scalar(call->graph, KILN_INT32, -1), call->in[0]));
-}
+static Node *lower_invert(TfCall *call) { return op_invert(call->graph, call->in[0]); }
 
 static Node *lower_leaky_relu(TfCall *call) {
   return op_activate(call->graph, (Map){MAP_LEAKY_RELU, (float)tf_real(call->node, "alpha", 0.2)}, call->in[0]);
 }
 
 static Node *lower_elu(TfCall *call) {
-  const Map elu = {MAP_ELU, 1, 1}, selu = {MAP_ELU, 1.6732632423543772f, 1.0507009873554805f};
-  return op_activate(call->graph, call->variant ? selu : elu, call->in[0]);
+  if (!call->variant) return op_activate(call->graph, (Map){MAP_ELU, 1, 1}, call->in[0]);
+  return op_activate_with(call->graph, MAP_ELU, 1.6732632423543772, 1.0507009873554805, call->in[0]);
 }
 
 static Node *lower_softsign(TfCall *call) {
@@ -59,16 +47,16 @@ static Node *lower_bucketize(TfCall *call) {
   Node *bucket = op_full(graph, KILN_INT32, call->in[0]->shape, 0);
   ProtoNumbers bounds = proto_numbers(tf_attribute(call->node, "boundaries", TF_ATTR_LIST), TF_ATTR_REAL, WIRE_FIXED32);
   for (uint64_t bits; bucket && proto_next_number(&bounds, &bits);)
-    bucket = op_add(
-        graph, bucket,
-        op_not(graph, op_binary(graph, MAP_LESS, call->in[0], op_real(graph, proto_number_value(WIRE_FIXED32, bits)))));
+    bucket = op_add(graph, bucket,
+                    op_not(graph, op_binary(graph, MAP_LESS, call->in[0],
+                                            op_scalar(graph, KILN_FLOAT32, proto_number_value(WIRE_FIXED32, bits)))));
   return bucket;
 }
 
 // ---- Two operands
 
 static Node *lower_binary(TfCall *call) {
-  return tf_wrap_result(call, op_binary(call->graph, (MapFunction)call->variant, call->in[0], call->in[1]));
+  return op_binary(call->graph, (MapFunction)call->variant, call->in[0], call->in[1]);
 }
 
 // One known operand may settle it, which is how a loop with a condition on the data still comes to an end.
@@ -95,13 +83,12 @@ static Node *lower_equality(TfCall *call) {
 
 static Node *lower_truncate_divide(TfCall *call) {
   Node *quotient = op_binary(call->graph, MAP_DIVIDE, call->in[0], call->in[1]);
-  return quotient && node_is_real(quotient) ? op_unary(call->graph, MAP_TRUNCATE, quotient)
-                                            : tf_wrap_result(call, quotient);
+  return quotient && node_is_real(quotient) ? op_unary(call->graph, MAP_TRUNCATE, quotient) : quotient;
 }
 
 static Node *lower_squared_difference(TfCall *call) {
   Node *difference = op_subtract(call->graph, call->in[0], call->in[1]);
-  return tf_wrap_result(call, op_multiply(call->graph, difference, difference));
+  return op_multiply(call->graph, difference, difference);
 }
 
 static Node *lower_approximate_equal(TfCall *call) {
@@ -125,23 +112,16 @@ static Node *lower_x_times(TfCall *call) {
                              : op_multiply(graph, x, op_unary(graph, (MapFunction)call->variant, y)));
 }
 
-// In two steps, since an int32 cannot hold 2 to the 31st.
 static Node *lower_shift(TfCall *call) {
-  Graph *graph = call->graph;
-  Node *x = call->in[0], *bits = op_relu(graph, call->in[1]), *first = op_clamp(graph, bits, 0, 16);
-  Node *const steps[] = {first, op_subtract(graph, bits, first)};
-  for (size_t i = 0; i < COUNT_OF(steps); i++)
-    x = op_binary(graph, (MapFunction)call->variant, x,
-                  op_binary(graph, MAP_POWER, op_scalar(graph, KILN_INT32, 2), steps[i]));
-  return tf_wrap_result(call, x);
+  return (call->variant ? op_shift_right : op_shift_left)(call->graph, call->in[0], call->in[1]);
 }
 
 static Node *lower_bias_add(TfCall *call) {
   bool channels_first;
   TRY_OR_NULL(tf_is_channels_first(call->node, &channels_first));
   Graph *graph = call->graph;
-  Node *sum = op_add(graph, tf_to_channels_last(graph, call->in[0], channels_first), call->in[1]);
-  return tf_wrap_result(call, tf_from_channels_last(graph, sum, channels_first));
+  Node *sum = op_add_bias(graph, tf_to_channels_last(graph, call->in[0], channels_first), call->in[1]);
+  return tf_from_channels_last(graph, sum, channels_first);
 }
 
 // ---- More
@@ -149,7 +129,7 @@ static Node *lower_bias_add(TfCall *call) {
 static Node *lower_sum(TfCall *call) {
   Node *sum = call->in[0];
   for (int i = 1; i < call->count; i++) sum = op_add(call->graph, sum, call->in[i]);
-  return tf_wrap_result(call, sum);
+  return sum;
 }
 
 // The first version lines its condition up with the first axis, and the second broadcasts as usual.
@@ -247,8 +227,8 @@ const TfOp tf_math_ops[] = {
     {"Xdivy", 2, lower_x_times, MAP_DIVIDE},
     {"Xlogy", 2, lower_x_times, MAP_LOG},
     {"Xlog1py", 2, lower_x_times, MAP_LOG1P},
-    {"LeftShift", 2, lower_shift, MAP_MULTIPLY},
-    {"RightShift", 2, lower_shift, MAP_FLOOR_DIVIDE},
+    {"LeftShift", 2, lower_shift},
+    {"RightShift", 2, lower_shift, true},
     {"BiasAdd", 2, lower_bias_add},
     {"BiasAddV1", 2, lower_bias_add},
     {"AddN", 1, lower_sum},

@@ -12,10 +12,7 @@ static Node *reduce_named_axes(const TfCall *call, Reduction reduction, Node *x)
   return op_reduce(call->graph, reduction, x, chosen, tf_flag(call->node, "keep_dims", false));
 }
 
-static Node *lower_reduce(TfCall *call) {
-  Node *result = reduce_named_axes(call, (Reduction)call->variant, call->in[0]);
-  return call->variant == REDUCE_SUM || call->variant == REDUCE_PRODUCT ? tf_wrap_result(call, result) : result;
-}
+static Node *lower_reduce(TfCall *call) { return reduce_named_axes(call, (Reduction)call->variant, call->in[0]); }
 
 static Node *lower_norm(TfCall *call) {
   Graph *graph = call->graph;
@@ -33,7 +30,7 @@ static Node *lower_scan(TfCall *call) {
   int64_t axis;
   TRY_OR_NULL(tf_known_integer(call->in[1], &axis));
   const bool exclusive = tf_flag(call->node, "exclusive", false), reverse = tf_flag(call->node, "reverse", false);
-  return tf_wrap_result(call, op_scan(call->graph, (Reduction)call->variant, call->in[0], axis, exclusive, reverse));
+  return op_scan(call->graph, (Reduction)call->variant, call->in[0], axis, exclusive, reverse);
 }
 
 // ---- Rankings
@@ -72,11 +69,13 @@ static Node *lower_in_top_k(TfCall *call) {
   return op_binary(graph, MAP_MINIMUM, counts, op_binary(graph, MAP_LESS, higher, k));
 }
 
-// LowerBound counts the sorted values below each query, and UpperBound those that are not above it.
+// LowerBound counts the sorted values below each query, and UpperBound those that are not above it. So a query
+// of NaN goes before them all in the first, and after them all in the second.
 static Node *lower_bound(TfCall *call) {
   Graph *graph = call->graph;
-  Node *precedes = op_binary(graph, (MapFunction)call->variant, op_expand_dims(graph, call->in[0], 1),
-                             op_expand_dims(graph, call->in[1], 2));
+  Node *sorted = op_expand_dims(graph, call->in[0], 1), *queries = op_expand_dims(graph, call->in[1], 2);
+  Node *precedes = call->variant ? op_not(graph, op_binary(graph, MAP_LESS, queries, sorted))
+                                 : op_binary(graph, MAP_LESS, sorted, queries);
   return tf_reduce_axis(graph, REDUCE_SUM, precedes, -1, false);
 }
 
@@ -119,8 +118,8 @@ const TfOp tf_reduction_ops[] = {
     {"NthElement", 2, lower_nth_element},
     {"InTopK", 2, lower_in_top_k},
     {"InTopKV2", 3, lower_in_top_k, true},
-    {"LowerBound", 2, lower_bound, MAP_LESS},
-    {"UpperBound", 2, lower_bound, MAP_LESS_EQUAL},
+    {"LowerBound", 2, lower_bound},
+    {"UpperBound", 2, lower_bound, true},
     {"Softmax", 1, lower_softmax},
     {"LogSoftmax", 1, lower_softmax, true},
     {"SoftmaxCrossEntropyWithLogits", 2, lower_cross_entropy, false, "loss backprop"},

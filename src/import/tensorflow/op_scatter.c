@@ -45,8 +45,8 @@ static Node *lower_sparse_to_dense(TfCall *call) {
 // Combines the rows of `data` that have the same id, for ids below `count`.
 static Node *combine_segments(Graph *graph, Node *data, Node *ids, int64_t count, MapFunction combine) {
   if (!data || !ids) return NULL;
-  const double largest = node_is_real(data) ? FLT_MAX : INT32_MAX, lowest = node_is_real(data) ? -FLT_MAX : INT32_MIN;
-  const double start = combine == MAP_MINIMUM ? largest : combine == MAP_MAXIMUM ? lowest : combine == MAP_MULTIPLY;
+  const double largest = node_is_narrow_real(data) ? FLT_MAX : DBL_MAX;  // which an integer saturates from
+  const double start = combine == MAP_MINIMUM ? largest : combine == MAP_MAXIMUM ? -largest : combine == MAP_MULTIPLY;
   Shape shape = SHAPE(count);
   for (int axis = ids->shape.rank; axis < data->shape.rank; axis++) shape_append(&shape, shape_dim(&data->shape, axis));
   return scatter(graph, op_full(graph, data->type, shape, start), op_expand_dims(graph, ids, -1), data, combine);
@@ -109,9 +109,11 @@ static Node *lower_histogram(TfCall *call) {
   Graph *graph = call->graph;
   int64_t count;
   TRY_OR_NULL(tf_known_integer(call->in[2], &count));
-  Node *low = op_index(graph, call->in[1], 0, 0), *high = op_index(graph, call->in[1], 0, 1);
-  Node *bins = op_divide(graph, tf_scale(graph, op_subtract(graph, call->in[0], low), (double)count),
-                         op_subtract(graph, high, low));
+  // The bin of a value on a border depends on these being TensorFlow's own steps, in float64.
+  Node *ends = op_cast(graph, call->in[1], KILN_FLOAT64),
+       *shares = op_divide(graph, ends, op_real(graph, (double)count));
+  Node *width = op_subtract(graph, op_index(graph, shares, 0, 1), op_index(graph, shares, 0, 0));
+  Node *bins = op_divide(graph, op_subtract(graph, call->in[0], op_index(graph, ends, 0, 0)), width);
   return count_segments(graph, op_cast(graph, op_clamp(graph, bins, 0, (double)count - 1), KILN_INT32), count);
 }
 

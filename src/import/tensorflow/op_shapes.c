@@ -84,8 +84,11 @@ static Node *lower_range(TfCall *call) {
   TRY_OR_NULL(known_scalar(call->in[0], &start));
   TRY_OR_NULL(known_scalar(call->in[1], &limit));
   TRY_OR_NULL(known_scalar(call->in[2], &step));
-  const double steps = (limit - start) / step;
-  const double count = fmax(ceil(node_is_real(call->in[0]) ? (float)(limit - start) / (float)step : steps), 0);
+  double span = limit - start;
+  if (call->in[0]->type == KILN_INT64 && fabs(span) < 0x1p62)  // the ends may have more digits than a double
+    TRY_OR_NULL(known_scalar(op_subtract(call->graph, call->in[1], call->in[0]), &span));
+  const double steps = span / step;
+  const double count = fmax(ceil(node_is_narrow_real(call->in[0]) ? (float)span / (float)step : steps), 0);
   if (!isfinite(steps) || count > (double)LIMIT_TENSOR_ELEMENTS)
     return fail_null(KILN_ERROR_SHAPE, "there is no range from %g to %g in steps of %g", start, limit, step);
   return op_add(call->graph, op_multiply(call->graph, op_iota(call->graph, (int64_t)count), call->in[2]), call->in[0]);

@@ -18,8 +18,7 @@ static Complex complex_operand(const TfCall *call, int index) {
   const TfValue *value = call->operands[index];
   if (value->kind == TF_COMPLEX) return (Complex){value->tensor, value->imaginary};
   if (tf_check_tensor(value) != KILN_OK) return (Complex){NULL, NULL};
-  return (Complex){op_cast(call->graph, value->tensor, KILN_FLOAT32),
-                   op_full(call->graph, KILN_FLOAT32, value->tensor->shape, 0)};
+  return (Complex){op_as_real(call->graph, value->tensor), op_full(call->graph, KILN_FLOAT32, value->tensor->shape, 0)};
 }
 
 static kiln_status give_complex(TfCall *call, Complex z) {

@@ -1,19 +1,19 @@
 // The derivatives of log-gamma. Each sums its first terms and takes the rest from the Euler-Maclaurin expansion, which
-// from there on is exact to float precision.
+// from there on is exact to the precision of the type.
 #include <math.h>
 
 #include "import/tensorflow/op_table.h"
 
-enum { SUMMED_TERMS = 9 };
+static int summed_terms(const Node *q) { return q && q->type == KILN_FLOAT64 ? 99 : 9; }
 
 // The sum of (q + k)^-s over the first terms.
 static Node *first_terms(Graph *graph, Node *minus_s, Node *q) {
-  Node *bases = op_add(graph, op_expand_dims(graph, q, -1), op_iota(graph, SUMMED_TERMS));
+  Node *bases = op_add(graph, op_expand_dims(graph, q, -1), op_iota(graph, summed_terms(q)));
   return tf_reduce_axis(graph, REDUCE_SUM, op_binary(graph, MAP_POWER, bases, op_expand_dims(graph, minus_s, -1)), -1,
                         false);
 }
 
-// With a = q + SUMMED_TERMS: a^-s (1/2 + s / 12a - s (s + 1) (s + 2) / 720a^3).
+// With a = q + summed_terms: a^-s (1/2 + s / 12a - s (s + 1) (s + 2) / 720a^3).
 static Node *corrections(Graph *graph, Node *s, Node *minus_s, Node *a) {
   Node *second =
       op_divide(graph, op_multiply(graph, tf_shift(graph, s, 1), tf_shift(graph, s, 2)), op_multiply(graph, a, a));
@@ -23,7 +23,7 @@ static Node *corrections(Graph *graph, Node *s, Node *minus_s, Node *a) {
 }
 
 static Node *zeta(Graph *graph, Node *s, Node *q) {
-  Node *minus_s = op_unary(graph, MAP_NEGATE, s), *a = tf_shift(graph, q, SUMMED_TERMS);
+  Node *minus_s = op_unary(graph, MAP_NEGATE, s), *a = tf_shift(graph, q, summed_terms(q));
   Node *integral =
       op_divide(graph, op_binary(graph, MAP_POWER, a, tf_shift(graph, minus_s, 1)), tf_shift(graph, s, -1));
   Node *sum = op_add(graph, first_terms(graph, minus_s, q), op_add(graph, integral, corrections(graph, s, minus_s, a)));
@@ -33,7 +33,7 @@ static Node *zeta(Graph *graph, Node *s, Node *q) {
 static Node *digamma(Graph *graph, Node *x) {
   Node *is_reflected = tf_compare(graph, x, MAP_LESS_EQUAL, 0);
   Node *q = op_select(graph, is_reflected, op_subtract(graph, op_real(graph, 1), x), x);
-  Node *a = tf_shift(graph, q, SUMMED_TERMS), *minus_one = op_real(graph, -1);
+  Node *a = tf_shift(graph, q, summed_terms(q)), *minus_one = op_real(graph, -1);
   Node *value =
       op_subtract(graph, op_unary(graph, MAP_LOG, a),
                   op_add(graph, first_terms(graph, minus_one, q), corrections(graph, op_real(graph, 1), minus_one, a)));
@@ -45,7 +45,12 @@ static Node *digamma(Graph *graph, Node *x) {
 }
 
 static Node *lower_zeta(TfCall *call) { return zeta(call->graph, call->in[0], call->in[1]); }
-static Node *lower_digamma(TfCall *call) { return digamma(call->graph, call->in[0]); }
+
+// At zero it is minus infinity, as in TensorFlow 2.22. Version 2.19 gives NaN there, as Polygamma still does.
+static Node *lower_digamma(TfCall *call) {
+  Graph *graph = call->graph;
+  return op_select(graph, op_not(graph, call->in[0]), op_real(graph, -INFINITY), digamma(graph, call->in[0]));
+}
 
 // (-1)^(n + 1) n! zeta(n + 1, x), for a whole n.
 static Node *lower_polygamma(TfCall *call) {

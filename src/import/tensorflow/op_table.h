@@ -87,8 +87,6 @@ kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first);
 Node *tf_to_channels_last(Graph *graph, Node *x, bool channels_first);
 Node *tf_from_channels_last(Graph *graph, Node *x, bool channels_first);
 
-// Wraps a result round as an integer of 8 or 16 bits does, if the op works in such a type (op_math.c).
-Node *tf_wrap_result(const TfCall *call, Node *x);
 // Pads as the node's `mode` attribute says (op_movement.c).
 Node *tf_mirror_pad(const TfCall *call, Node *x, const Node *amounts);
 

@@ -84,7 +84,7 @@ static kiln_status step_stored(TfCall *call) {
 
 // An update's "result" is the variable's new value; see state.c.
 static Node *lower_update(TfCall *call) {
-  return tf_wrap_result(call, op_binary(call->graph, (MapFunction)call->variant, call->in[0], call->in[1]));
+  return op_binary(call->graph, (MapFunction)call->variant, call->in[0], call->in[1]);
 }
 static kiln_status step_assignment(TfCall *call) { return tf_forward(call, call->scope, call->node->inputs[1]); }
 static kiln_status step_is_initialized(TfCall *call) {

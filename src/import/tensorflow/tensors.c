@@ -78,10 +78,17 @@ bool tf_declared_to_shape(const DeclaredShape *declared, Shape *shape) {
   return declared->rank >= 0;
 }
 
-static double value_of(const DataType *row, uint64_t bits) {
+static double real_of(const DataType *row, uint64_t bits) {
   if (row->dtype == TF_HALF) return half_to_float((Half)bits);
   if (row->dtype == TF_BFLOAT16) return float_from_bits((uint32_t)bits << 16);
-  return row->dtype == TF_UINT64 ? (double)bits : proto_number_value(row->wire, bits);
+  return proto_number_value(row->wire, bits);
+}
+
+static void store_listed(const DataType *row, uint64_t bits, void *element) {
+  if (type_is_real(row->type))
+    elements_from_doubles(storage_type(row->type), &(double){real_of(row, bits)}, 1, element);
+  else
+    elements_from_integers(row->type, &(int64_t){(int64_t)bits}, 1, element);
 }
 
 Node *tf_constant_from_bytes(Graph *graph, int64_t dtype, Shape shape, Span bytes) {
@@ -95,7 +102,7 @@ Node *tf_constant_from_bytes(Graph *graph, int64_t dtype, Shape shape, Span byte
   void *data;
   Node *node = graph_add_constant(graph, KILN_FLOAT32, &shape, &data);
   for (size_t i = 0; node && i < count; i++)
-    ((float *)data)[i] = (float)value_of(row, bytes.data[2 * i] | (uint64_t)bytes.data[2 * i + 1] << 8);
+    ((float *)data)[i] = (float)real_of(row, bytes.data[2 * i] | (uint64_t)bytes.data[2 * i + 1] << 8);
   return node;
 }
 
@@ -104,15 +111,17 @@ static Node *constant_from_list(Graph *graph, const DataType *row, Shape shape, 
   const kiln_type type = storage_type(row->type);
   ProtoNumbers numbers = proto_numbers(tensor_proto, row->field, row->wire), ahead = numbers;
   uint64_t bits = 0, second;
-  if (!proto_next_number(&ahead, &bits) || !proto_next_number(&ahead, &second))
-    return op_full(graph, type, shape, value_of(row, bits));
+  if (!proto_next_number(&ahead, &bits) || !proto_next_number(&ahead, &second)) {
+    uint64_t element;
+    store_listed(row, bits, &element);
+    return op_broadcast(graph, op_constant(graph, type, SCALAR_SHAPE, &element), shape);
+  }
   void *data;
   const bool is_spelled_out = (size_t)shape_elements(&shape) <= tensor_proto.size;
   Node *node = (is_spelled_out ? graph_add_constant : budget_add_constant)(graph, type, &shape, &data);
   const size_t size = type_size(type), bytes = node ? node_bytes(node) : 0;
   size_t at = 0;
-  for (; at < bytes && proto_next_number(&numbers, &bits); at += size)
-    elements_from_doubles(type, &(double){value_of(row, bits)}, 1, (char *)data + at);
+  for (; at < bytes && proto_next_number(&numbers, &bits); at += size) store_listed(row, bits, (char *)data + at);
   for (size_t run = size; at < bytes; at += run, run *= 2)
     memcpy((char *)data + at, (char *)data + at - run, run < bytes - at ? run : bytes - at);
   return node;

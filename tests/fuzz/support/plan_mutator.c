@@ -65,7 +65,8 @@ static void change_attribute(Random *random, const Field *fields, void *record) 
 }
 
 static void change_node(Random *random, const Graph *graph, Node *node) {
-  static const kiln_type types[] = {KILN_FLOAT32, KILN_FLOAT16, KILN_INT8, KILN_INT32, KILN_UINT8, KILN_BOOL};
+  static const kiln_type types[] = {KILN_FLOAT32, KILN_FLOAT16, KILN_INT8,   KILN_INT32, KILN_UINT8, KILN_BOOL,
+                                    KILN_FLOAT64, KILN_INT16,   KILN_UINT32, KILN_INT64, KILN_UINT64};
   static const float scales[] = {0.05f, 1, 1e-40f, 3e38f};
   const int32_t axis = below(random, (size_t)node->shape.rank + !node->shape.rank);
   switch (below(random, 8)) {

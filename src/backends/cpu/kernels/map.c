@@ -22,7 +22,7 @@
   X(SIGMOID,      1, vector_sigmoid(x))                                              \
   X(HARD_SIGMOID, 1, UNIT(vector_fma(a, x, b)))                                      \
   X(SWISH,        1, x / (1 + vector_exp(-x)))                                       \
-  X(HARD_SWISH,   1, vector_max(vector_splat(-3), x) * UNIT((x + 3) * (1.0f / 6)))   \
+  X(HARD_SWISH,   1, x * UNIT((x + 3) * (1.0f / 6)))                                 \
   X(GELU,         1, vector_gelu(x))                                                 \
   X(GELU_TANH,    1, x / (1 + vector_exp(-1.59576912f * (x + 0.044715f * x * x * x)))) \
   X(SOFTPLUS,     1, vector_softplus(x))                                             \

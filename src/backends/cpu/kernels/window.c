@@ -1,4 +1,6 @@
 // Depthwise convolutions and pools: a few neighbouring pixels of one vector of channels, summed in registers.
+#include <float.h>
+
 #include "backends/cpu/kernels/integer/integers.h"
 
 // A size of ANY leaves the window's size, stride and dilation to be read at run time.
@@ -97,7 +99,7 @@ INLINE void slide_tile(const WindowRow *row, ptrdiff_t x, const int pixels, cons
   const int32_t channels = row->channels, row_count = row->row_count;
   for (ptrdiff_t c = 0; c < channels; c += LANES) {
     Sums sums;
-    const Vector start = kind == WINDOW_MAX      ? vector_splat(-INFINITY)
+    const Vector start = kind == WINDOW_MAX      ? vector_splat(-FLT_MAX)
                          : finish.bias && !bytes ? vector_load(finish.bias + c)
                                                  : vector_zero();
     UNROLL for (int i = 0; i < pixels; i++) sums[i][0] = start;

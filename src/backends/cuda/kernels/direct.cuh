@@ -58,7 +58,7 @@ DEVICE void direct_pool(const Arguments &a) {
   Where at;
   if (!place_thread<L, N>(a, at)) return;
   const auto fetched = L::template fetch<N>(a, at);
-  Floats<N> pooled = repeat<N>(L::IS_MEAN ? 0 : __uint_as_float(0xff800000u));
+  Floats<N> pooled = repeat<N>(L::IS_MEAN ? 0 : __uint_as_float(0xff7fffffu));
   for_each_tap<T>(a, at, [&](int, const typename T::Element *pixel) {
     const Floats<N> x = real_values<T>(load<N>(pixel + at.channel));
     UNROLL for (int i = 0; i < N; i++) pooled.at[i] =

@@ -39,7 +39,7 @@ DEVICE void run_pool(const A &a) {
   wait_for_inputs();
   if (thread >= S::COUNT) return;
   Pack<float, S::WIDTH> totals;
-  EACH_LANE(S::WIDTH) totals.at[lane] = S::MEAN ? 0 : -infinity();
+  EACH_LANE(S::WIDTH) totals.at[lane] = S::MEAN ? 0 : __uint_as_float(0xff7fffffu);
   float count = 0;
   each_tap<S>(position / S::FILTERS, [&](int, u32 channels) {
     const auto x = S::x(a, channels + position % S::FILTERS);

@@ -11,7 +11,7 @@ WeightCount count_kernel_and_bias(const KerasLayer *layer) {
 }
 
 Node *call_add_bias(LayerCall *call, Node *x, size_t index) {
-  return x && index < call->layer->weight_count ? op_add(call->graph, x, call_weight(call, index)) : x;
+  return x && index < call->layer->weight_count ? op_add_bias(call->graph, x, call_weight(call, index)) : x;
 }
 
 // The bias, if there is one, is the weight at `bias_index`.
@@ -37,7 +37,7 @@ static Node *build_einsum(LayerCall *call) {
 
 static Node *build_embedding(LayerCall *call) {
   Graph *g = call->graph;
-  Node *indices = op_cast(g, call->inputs[0].node, KILN_INT32), *table = call_weight(call, 0);
+  Node *indices = op_as_indices(g, call->inputs[0].node), *table = call_weight(call, 0);
   if (!table || !call_check_size(call, "output_dim", shape_last(&table->shape))) return NULL;
   if (option_flag(call->layer, "mask_zero", false) && !(call->mask = op_cast(g, call->inputs[0].node, KILN_BOOL)))
     return NULL;

@@ -65,10 +65,10 @@ static Node *build_multiply(LayerCall *call) {
   Node *y = NULL;
   for (size_t i = 0; i < call->input_count; i++) {
     Node *x = aligned_input(call, i, rank);
-    if (call->inputs[i].mask) x = where_kept(g, call->inputs[i].mask, x, op_real(g, 1));
+    if (call->inputs[i].mask) x = where_kept(g, call->inputs[i].mask, x, op_scalar(g, KILN_BOOL, 1));
     y = i ? op_multiply(g, y, x) : x;
   }
-  return call->mask ? where_kept(g, call->mask, y, op_real(g, 0)) : y;
+  return call->mask ? where_kept(g, call->mask, y, op_scalar(g, KILN_BOOL, 0)) : y;
 }
 
 static Node *fold_extreme(LayerCall *call, MapFunction function) {
@@ -121,7 +121,7 @@ static Node *dot(LayerCall *call, const char *option, bool normalise) {
   Node *operands[2];
   for (int i = 0; i < 2; i++) {
     int axis;
-    operands[i] = op_cast(call->graph, call->inputs[i].node, KILN_FLOAT32);
+    operands[i] = op_as_real(call->graph, call->inputs[i].node);
     if (!operands[i] || resolve_axis(axes[i], operands[i]->shape.rank, &axis) != KILN_OK) return NULL;
     for (int j = 0; j < operands[i]->shape.rank; j++) {
       letters[i][j] = (char)(j == axis ? 'k' : j == 0 ? 'n' : next++);

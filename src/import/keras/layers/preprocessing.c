@@ -3,9 +3,11 @@
 
 #include "import/keras/image_format.h"
 
+// Keras makes a float32 tensor of the number, even in a float64 layer.
 static Node *option_constant(LayerCall *call, const char *name, double fallback) {
   const Json *value = option_value(call->layer, name);
-  return value ? keras_constant(call->graph, value, KILN_FLOAT32) : op_real(call->graph, fallback);
+  return op_with_literal(
+      call->graph, value ? keras_constant(call->graph, value, KILN_FLOAT32) : op_real(call->graph, fallback), NULL);
 }
 
 // With channels first, Keras 3 lays a list of scales along the channels. It does not do so for the offsets.

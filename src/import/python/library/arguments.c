@@ -31,6 +31,7 @@ Node **library_nodes(Python *python, const PyValue *tuple) {
   Node **nodes = ARENA_NEW(&python->arena, Node *, tuple->count);
   for (size_t i = 0; nodes && i < tuple->count; i++)
     if (!(nodes[i] = py_to_node(python, tuple->items[i]))) return NULL;
+  if (nodes) py_match_arrays(python, nodes, tuple->count);
   return nodes;
 }
 

@@ -34,6 +34,9 @@ static PyValue *to_int(Python *python, PyValue **arguments) {
   if (py_is_integer(value)) return py_int(python, value->integer);
   if (value->kind == PY_TENSOR && !node_is_constant(value->tensor))
     return py_tensor(python, op_cast(python->graph, value->tensor, KILN_INT32));
+  int64_t integer;
+  if (value->kind == PY_TENSOR && node_is_integer(value->tensor))
+    return py_to_integer(value, &integer) ? NULL : py_int(python, integer);
   double real;
   if (py_to_real(value, &real)) return NULL;
   if (fabs(real) < 0x1p63) return py_int(python, (int64_t)real);
@@ -121,6 +124,11 @@ static PyValue *is_keras_3(Python *python, PyValue **arguments) {
   return py_bool(python, python->era == PY_ERA_KERAS_3);
 }
 
+static PyValue *is_keras_3_16(Python *python, PyValue **arguments) {
+  (void)arguments;
+  return py_bool(python, python->keras_3_16);
+}
+
 static PyValue *is_tensorflow_1(Python *python, PyValue **arguments) {
   if (python->era == PY_ERA_TENSORFLOW_1_OR_2)
     report(python->callbacks, KILN_LOG_WARNING,
@@ -141,6 +149,7 @@ const LibraryRow library_builtins[] = {
     {"_is_instance", "value, type", .native = is_instance},
     {"_python_2", NULL, .native = is_python_2},
     {"_keras_3", NULL, .native = is_keras_3},
+    {"_keras_3_16", NULL, .native = is_keras_3_16},
     {"_tensorflow_1", "what: str", .native = is_tensorflow_1},
     {"_each", "values: each", "values"},
     {"_or", "value, other", "other if value is None else value"},

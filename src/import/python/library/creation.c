@@ -1,14 +1,38 @@
 // Types, shapes, and tensors made from nothing.
+#include <math.h>
+
 #include "base/types.h"
 #include "import/python/library/library.h"
 
-static PyValue *cast(Python *python, PyValue **arguments) {
+static PyValue *convert(Python *python, PyValue **arguments) {
   kiln_type type;
   if (arguments[1]->kind == PY_NONE) return arguments[0];
   if (py_to_type(arguments[1], &type)) return NULL;
+  Node *x = op_with_literal(python->graph, op_cast(python->graph, arguments[0]->tensor, type), NULL);
+  return x == arguments[0]->tensor ? arguments[0] : py_tensor(python, x);
+}
+
+// A cast makes a tensor of a plain number first, so 0.1 is rounded to float32 on its way to float64.
+static PyValue *cast(Python *python, PyValue **arguments) {
+  PyValue *x = arguments[0];
+  if (x->tensor->literal && arguments[1]->kind != PY_NONE)
+    x = py_tensor(python, op_with_literal(python->graph, x->tensor, NULL));
+  return x ? convert(python, (PyValue *[]){x, arguments[1]}) : NULL;
+}
+
+// Integers stop at the ends of the type, as reals do in any cast.
+static PyValue *saturate(Python *python, PyValue **arguments) {
+  kiln_type type;
+  if (py_to_type(arguments[1], &type)) return NULL;
+  Graph *graph = python->graph;
   Node *x = arguments[0]->tensor;
-  return x->type == type ? arguments[0]
-                         : py_tensor(python, op_cast(python->graph, op_wrap(python->graph, x, type), type));
+  if (node_is_integer(x) && type_is_integer(type)) {
+    Node *ends = op_constant(graph, KILN_FLOAT64, SHAPE(2), (const double[]){-INFINITY, INFINITY});
+    ends = op_saturating_cast(graph, op_cast(graph, ends, type), x->type);
+    x = op_binary(graph, MAP_MINIMUM, op_binary(graph, MAP_MAXIMUM, x, op_index(graph, ends, 0, 0)),
+                  op_index(graph, ends, 0, 1));
+  }
+  return py_tensor(python, op_cast(graph, x, type));
 }
 
 // The same elements as another tensor, which has no mask.
@@ -51,7 +75,7 @@ static PyValue *one_hot(Python *python, PyValue **arguments) {
 // clang-format off
 const LibraryRow library_creation[] = {
     TYPE("float16"), TYPE("float32"), TYPE("float64"), TYPE("int8"), TYPE("int16"), TYPE("int32"), TYPE("int64"),
-    TYPE("uint8"), TYPE("uint16"), TYPE("bool"),
+    TYPE("uint8"), TYPE("uint16"), TYPE("uint32"), TYPE("uint64"), TYPE("bool"),
     {"{tf,np}.newaxis", NULL, "None"},
     {"K.floatx", "", "'float32'"},
     {"K.backend", "", "'tensorflow'"},
@@ -59,11 +83,12 @@ const LibraryRow library_creation[] = {
     {"tensor.dtype", NULL, "K.dtype(x)"},
     {"{K,ops}.dtype", "x: tensor", .native = type_of},
     {"{tf,tf.dtypes,K,ops}.cast tensor.astype", "x: tensor, dtype", .native = cast},
+    {"_convert", "x: tensor, dtype", .native = convert},
     {"K.cast_to_floatx tf.to_float", "x", "tf.cast(x, 'float32')"},
-    {"tf.{to_int32,to_int64}", "x", "tf.cast(x, 'int32')"},
-    {"{tf,tf.dtypes,ops}.saturate_cast", "x|value: tensor, dtype",
-     "limits = {'uint8': (0, 255), 'int8': (-128, 127), 'uint16': (0, 65535), 'int16': (-32768, 32767)};"
-     "tf.cast(ops.clip(x, *limits.get(dtype, (None, None))), dtype)"},
+    {"tf.to_double", "x", "tf.cast(x, 'float64')"},
+    {"tf.to_int32", "x", "tf.cast(x, 'int32')"},
+    {"tf.to_int64", "x", "tf.cast(x, 'int64')"},
+    {"{tf,tf.dtypes,ops}.saturate_cast", "x|value: tensor, dtype", .native = saturate},
 
     {"{K,ops}.ndim tf.rank", "x|input: tensor", .native = rank_of},
     {"tensor.ndim", NULL, "K.ndim(x)"},
@@ -71,7 +96,7 @@ const LibraryRow library_creation[] = {
     {"tensor.{shape,_keras_shape}", NULL, "K.int_shape(x)"},
     {"tensor.value", NULL, "x"},  // of a Dimension in TensorFlow 1
     {"K.shape", "x: tensor", .native = shape_of},
-    {"tf.shape", "input, out_type=None", "K.shape(input)"},
+    {"tf.shape", "input, out_type=None", "tf.cast(K.shape(input), out_type)"},
     {"tf.TensorShape", "dims: tuple", "dims"},
     {"{tf,ops}.size K.count_params", "x|input, out_type=None", "_product(K.int_shape(x))"},
     {"tensor.size", NULL, "tf.size(x)"},
@@ -82,14 +107,14 @@ const LibraryRow library_creation[] = {
     {"{tf,ops}.is_tensor", "x", "_kind(x) == 'tensor'"},
 
     {"{tf,ops}.convert_to_tensor {ops,np}.array np.asarray",
-     "x|value|object|a, dtype=None, *, dtype_hint=None, sparse=None, ragged=None", "tf.cast(x, dtype)"},
+     "x|value|object|a, dtype=None, *, dtype_hint=None, sparse=None, ragged=None", "_convert(x, dtype)"},
     {"tf.constant", "value, dtype=None, shape=None",
-     "x = tf.cast(value, dtype);"
+     "x = _convert(value, dtype);"
      "x if shape is None else ops.broadcast_to(ops.reshape(x, ()), shape) if x.size == 1 else ops.reshape(x, shape)"},
     {"K.constant", "value, dtype=None, shape=None", "tf.constant(value, _or(dtype, 'float32'), shape)"},
     {"K.variable", "value, dtype=None", "K.constant(value, dtype)"},
     {"tf.fill", "dims, value", "ops.broadcast_to(value, dims)"},
-    {"{ops,np}.full", "shape, fill_value, dtype=None", "tf.fill(shape, tf.cast(fill_value, dtype))"},
+    {"{ops,np}.full", "shape, fill_value, dtype=None", "tf.fill(shape, _convert(fill_value, dtype))"},
     {"{tf,K,ops,np}.zeros", "shape, dtype=None", "ops.full(shape, 0.0, dtype)"},
     {"{tf,K,ops,np}.ones", "shape, dtype=None", "ops.full(shape, 1.0, dtype)"},
     {"{ops,np}.full_like", "x|a: tensor, fill_value, dtype=None", "ops.full(x.shape, fill_value, _or(dtype, x.dtype))"},
@@ -97,11 +122,13 @@ const LibraryRow library_creation[] = {
     {"{tf,K,ops,np}.ones_like", "x|input|tensor|a, dtype=None, *, optimize=True", "ops.full_like(x, 1, dtype)"},
     {"{ops,np}.arange tf.range", "start, stop|limit=None, step|delta=None, dtype=None",
      "start, stop, step = (0, start, _or(step, 1)) if stop is None else (start, stop, _or(step, 1));"
-     "counted = tf.cast(range(np.ceil((stop - start) / step)), 'float32' if _is_real(stop) else 'int32');"
+     "counted = tf.cast(range(np.ceil((stop - start) / step)),"
+     " dtype if dtype in ('float64', 'int64') and not (_is_real(step) and dtype == 'int64')"
+     " else 'float32' if _is_real(stop) else 'int32');"
      "tf.cast(start + step * counted, dtype)"},
     {"K.arange", "start, stop=None, step=1, dtype='int32'", "ops.arange(start, stop, step, dtype)"},
     {"{ops,np}.linspace", "start: float, stop: float, num: int=50, endpoint=True, !retstep=False, dtype=None, !axis=0",
-     "tf.cast([start + (stop - start) * i / max(num - endpoint, 1) for i in range(num)], dtype)"},
+     "_convert([start + (stop - start) * i / max(num - endpoint, 1) for i in range(num)], dtype)"},
     {"tf.linspace", "start, stop, num", "ops.linspace(start, stop, num)"},
     {"_diagonals", "rows, columns", "ops.arange(_or(columns, rows)) - ops.arange(rows)[:, None]"},
     {"{ops,np}.eye", "N, M=None, k=0, dtype=None", "tf.cast(_diagonals(N, M) == k, _or(dtype, 'float32'))"},

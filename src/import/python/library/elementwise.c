@@ -31,7 +31,9 @@ static PyValue *map_elements(Python *python, PyValue **arguments) {
   if (numbers) return map_numbers(python, map, operands);
   Node **nodes = library_nodes(python, operands);
   if (!nodes) return NULL;
-  if (map.function == MAP_CLAMP) return py_tensor(python, op_clamp(python->graph, nodes[0], map.a, map.b));
+  if (operands->count == 1)
+    return py_tensor(python,
+                     op_activate_with(python->graph, map.function, arguments[2]->real, arguments[3]->real, nodes[0]));
   return py_tensor(python, op_map(python->graph, map, nodes));
 }
 
@@ -48,8 +50,9 @@ const LibraryRow library_elementwise[] = {
     {"_map", "function: str, *operands, a: float=0, b: float=0", .native = map_elements},
     {"_operand", "x", .native = operand},
     {"_real", "x: real", "x"},
+    {"_strong", "x: tensor", "tf.cast(x, x.dtype) if x.dtype == 'int32' else x"},  // as Keras makes a tensor of an int
     {"_bool", "x", "tf.cast(x, 'bool')"},
-    {"_is_real", "x: tensor", "x.dtype == 'float32'"},
+    {"_is_real", "x: tensor", "x.dtype in ('float32', 'float64')"},
     {"_are_numbers", "*values", "all(_kind(value) in ('int', 'float') for value in values)"},
     {"{np,math}.pi", NULL, "3.141592653589793"},
     {"{np,math}.e", NULL, "2.718281828459045"},
@@ -103,17 +106,30 @@ const LibraryRow library_elementwise[] = {
     {"tf.is_inf {ops,np}.isinf", "x", "_map('abs', x) == np.inf"},
     {"tf.is_finite {ops,np}.isfinite", "x", "_map('abs', x) < np.inf"},
     {"ops.nan_to_num", "x: tensor, nan=0.0, posinf=None, neginf=None",
-     "x = ops.where(x == np.inf, _or(posinf, 3.4028234663852886e38), x);"
-     "ops.where(x != x, nan, ops.where(x == -np.inf, _or(neginf, -3.4028234663852886e38), x))"},
+     "most = 1.7976931348623157e308 if x.dtype == 'float64' else 3.4028234663852886e38;"
+     "y = ops.where(x == np.inf, _or(posinf, most), x);"
+     "ops.where(y != y, nan, ops.where(y == -np.inf, _or(neginf, -most), y)) if _is_real(x) else x"},
 
     {"{tf,ops,np,tf.__operators__}.add", PAIR, OPERATOR("+")},
     {"{tf,ops,np}.subtract", PAIR, OPERATOR("-")},
     {"{tf,ops,np}.multiply", PAIR, OPERATOR("*")},
     {"tf.scalar_mul", "scalar, x: tensor", "scalar * x"},
-    {"{tf,ops,np}.divide {ops,np}.true_divide tf.{truediv,realdiv}", PAIR, OPERATOR("/")},
+    {"{ops,np}.divide {ops,np}.true_divide tf.realdiv", PAIR, OPERATOR("/")},
+    {"tf.{divide,truediv}", PAIR,
+     "x, y = _operand(x), _operand(y);"
+     "wide = not (_is_known(x) and _is_known(y)) and K.dtype(x + y) in ('int32', 'uint32');"
+     "(tf.to_double(x) if wide else x) / y"},
     {"tf.div", "x: tensor, y: tensor", "x / y if _is_real(x) or _is_real(y) else x // y"},
-    {"tf.{floordiv,floor_div} {ops,np}.floor_divide", PAIR, OPERATOR("//")},
-    {"{tf,ops,np}.mod tf.floormod", PAIR, OPERATOR("%")},
+    {"tf.{floordiv,floor_div}", PAIR, OPERATOR("//")},
+    // TensorFlow rounds the quotient before it takes the floor, so that 1 // 0.1 is 10. NumPy's is 9.
+    {"np.floor_divide", PAIR,
+     "x, y = _operand(x), _operand(y);"
+     "x // y if _are_numbers(x, y) or not (_is_real(x) or _is_real(y)) else _exact_floor(x, y, np.fmod(x, y))"},
+    {"_exact_floor", "x, y, rest",
+     "ops.where(ops.equal(y, 0), x / y, ops.round((x - rest) / y - ((rest != 0) & ((rest < 0) ^ ops.less(y, 0)))))"},
+    {"ops.floor_divide", PAIR, "(np.floor_divide if _keras_3_16 else tf.floordiv)(x, y)"},
+    {"{tf,np}.mod tf.floormod", PAIR, OPERATOR("%")},
+    {"ops.mod", PAIR, "_strong(x) % _strong(y)"},
     {"{ops,np,math}.fmod tf.truncatemod", PAIR, "_map('remainder', x, y)"},
     {"{tf,ops}.divide_no_nan tf.div_no_nan", PAIR, "ops.where(ops.equal(y, 0), 0.0, _real(x) / y)"},
     {"tf.multiply_no_nan", PAIR, "ops.where(ops.equal(y, 0), 0.0, ops.multiply(x, y))"},
@@ -122,8 +138,12 @@ const LibraryRow library_elementwise[] = {
     {"K.pow", "x, a", "tf.pow(x, a)"},
     {"tf.squared_difference", PAIR, "tf.square(tf.subtract(x, y))"},
     {"{tf,math}.atan2 {ops,np}.arctan2", "y|x1, x|x2", "_map('atan2', y, x)"},
-    {"{ops,np,math}.hypot", PAIR, "np.sqrt(np.square(x) + np.square(y))"},
-    {"ops.logaddexp", PAIR, "ops.maximum(x, y) + ops.log1p(ops.exp(-ops.abs(ops.subtract(x, y))))"},
+    {"{ops,np,math}.hypot", PAIR,  // scaled, so that no square overflows
+     "x, y = np.abs(x), np.abs(y); top = np.maximum(x, y); scale = top + (top == 0);"
+     "length = top * np.sqrt(np.square(x / scale) + np.square(y / scale));"
+     "length if _are_numbers(x, y) else ops.where(ops.isinf(_real(x)) | ops.isinf(_real(y)), np.inf, length)"},
+    {"ops.logaddexp", "x|x1: real, y|x2: real",
+     "ops.maximum(x, y) + ops.log1p(ops.exp(ops.where(x == y, 0.0, -ops.abs(x - y))))"},
     {"{tf,K,ops,np}.minimum", PAIR, "_map('minimum', x, y)"},
     {"{tf,K,ops,np}.maximum", PAIR, "_map('maximum', x, y)"},
     // Where the bounds cross, TensorFlow gives the lower and NumPy the upper.

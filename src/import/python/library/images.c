@@ -15,14 +15,11 @@ static PyValue *resize(Python *python, PyValue **arguments) {
       library_choice(arguments[2], "nearest bilinear bicubic area lanczos3 lanczos5 gaussian mitchellcubic", &method))
     return NULL;
 
-  Node *reals = op_cast(graph, x, KILN_FLOAT32);
-  if (method == NEAREST) {
-    Node *resized = op_resize(graph, reals, size[0], size[1], (ResizeAttributes){RESIZE_NEAREST, corners});
-    return py_tensor(python, op_cast(graph, resized, x->type));
-  }
+  if (method == NEAREST)
+    return py_tensor(python, op_resize(graph, x, size[0], size[1], (ResizeAttributes){RESIZE_NEAREST, corners}));
   if (method == BILINEAR && !antialias)
-    return py_tensor(python, op_resize(graph, reals, size[0], size[1], (ResizeAttributes){RESIZE_LINEAR, corners}));
-  return py_tensor(python, op_resample(graph, reals, size[0], size[1], filters[method], corners, antialias));
+    return py_tensor(python, op_resize(graph, x, size[0], size[1], (ResizeAttributes){RESIZE_LINEAR, corners}));
+  return py_tensor(python, op_resample(graph, x, size[0], size[1], filters[method], corners, antialias));
 }
 
 static PyValue *has_old_upsampling(Python *python, PyValue **arguments) {
@@ -133,7 +130,7 @@ const LibraryRow library_images[] = {
     {"tf.image.rot90", "image, k=1", "np.rot90(image, k, (-3, -2))"},
 
     {"_unit", "x: tensor",
-     "_require(x.dtype in ('float32', 'uint8'), 'only floats and uint8 are supported'); x if _is_real(x) else x / 255"},
+     "_require(_is_real(x) or x.dtype == 'uint8', 'only floats and uint8 are supported'); x if _is_real(x) else x / 255"},
     {"_reals", "x: tensor", "_require(_is_real(x), 'it is supported for floats only'); x"},
     {"tf.image.convert_image_dtype", "image, dtype, saturate=False",
      "ops.saturate_cast(_unit(image) * 255.5, dtype) if dtype == 'uint8' else _reals(tf.cast(_unit(image), dtype))"},

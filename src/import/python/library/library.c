@@ -77,11 +77,13 @@ PyValue *py_call_library(Python *python, const PyValue *path, PyValue *positiona
   if (!function) return NULL;
   if (path->count) positional = py_extend(python, py_container(python, PY_TUPLE, path->items, 1), positional);
 
-  const bool was_in_library = python->in_library, was_in_numpy = python->in_numpy;
+  const bool was_in_library = python->in_library, was_in_numpy = python->in_numpy, promoted = python->promotes;
   python->in_library = true;
   python->in_numpy |=
       starts_with(path->string, "np.") || starts_with(path->string, "numpy.") || starts_with(path->string, "math.");
+  python->promotes |= !was_in_library && strstr(path->string, "ops.");
   PyValue *result = py_call(python, function, positional, keywords);
+  python->promotes = promoted;
   python->in_library = was_in_library;
   python->in_numpy = was_in_numpy;
   // Only the function that the model called is worth naming.

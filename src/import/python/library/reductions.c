@@ -53,9 +53,12 @@ const LibraryRow library_reductions[] = {
     {"_normalize", "x: real, axis: ints, epsilon: float", .native = normalize},
     {"_top", "x: tensor, k: int", .native = top_positions},
 
-    {"tf.reduce_sum {K,ops}.sum", ALONG, "_reduce('sum', x, axis, keepdims)"},
+    {"tf.reduce_sum K.sum", ALONG, "_reduce('sum', x, axis, keepdims)"},
+    {"_in_32_bits", "x: tensor",
+     "tf.cast(x, {'int8': 'int32', 'int16': 'int32', 'uint8': 'uint32', 'uint16': 'uint32'}.get(x.dtype))"},
+    {"ops.sum", ALONG, "K.sum(_in_32_bits(x), axis, keepdims)"},
     {"tf.reduce_prod K.prod", ALONG, "_reduce('product', x, axis, keepdims)"},
-    {"ops.prod", ALONG ", dtype=None", "K.prod(tf.cast(x, dtype), axis, keepdims)"},
+    {"ops.prod", ALONG ", dtype=None", "K.prod(_in_32_bits(x) if dtype is None else tf.cast(x, dtype), axis, keepdims)"},
     {"tf.reduce_mean", ALONG, "_reduce('mean', x, axis, keepdims)"},
     {"K.mean", ALONG, "(ops.mean if K.dtype(x) == 'bool' else tf.reduce_mean)(x, axis, keepdims)"},
     {"ops.mean", ALONG, "_reduce('mean', _real(x), axis, keepdims)"},
@@ -72,7 +75,8 @@ const LibraryRow library_reductions[] = {
      "K.sum(ops.log(K.sum(ops.exp(x - top), axis, True)) + top, axis, keepdims)"},
     {"tf.reduce_euclidean_norm", ALONG, "_norm(x, 2, axis, keepdims)"},
     {"ops.ptp", ALONG, "K.max(x, axis, keepdims) - K.min(x, axis, keepdims)"},
-    {"{tf,ops}.count_nonzero", "x|input|input_tensor, axis=None, keepdims=None, dtype='int64'",
+    {"ops.count_nonzero", "x, axis=None", "K.sum(_bool(x), axis)"},
+    {"tf.count_nonzero", "x|input|input_tensor, axis=None, keepdims=None, dtype='int64'",
      "tf.cast(K.sum(_bool(x), axis, keepdims), dtype)"},
     {"ops.average", "x: real, axis=None, weights: real=None",
      "w = weights if weights is None or weights.ndim == x.ndim else _along(weights, x, axis);"
@@ -81,9 +85,9 @@ const LibraryRow library_reductions[] = {
      "keep = _kind(keepdims) != 'str' and keepdims;"  // TensorFlow 1 has the name there
      "ops.mean(x, axes, keep), ops.var(x, axes, keep)"},
     {"ops.moments", "x, axes, keepdims=False, synchronized=False", "tf.nn.moments(x, axes, None, keepdims)"},
-    {"{np,tensor}.sum", NUMPY_ALONG, "K.sum(a, axis, keepdims)"},
+    {"{np,tensor}.sum", NUMPY_ALONG, "ops.sum(a, axis, keepdims)"},
     {"{np,tensor}.prod", NUMPY_ALONG,
-     "K.prod(a, axis, keepdims) if _kind(a) == 'tensor' or K.ndim(a) != 1 or keepdims else _product(a)"},
+     "ops.prod(a, axis, keepdims) if _kind(a) == 'tensor' or K.ndim(a) != 1 or keepdims else _product(a)"},
     {"math.prod", "iterable", "_product(iterable)"},
     {"{np,tensor}.mean", NUMPY_ALONG, "ops.mean(a, axis, keepdims)"},
     {"{np,tensor}.min", NUMPY_ALONG, "K.min(a, axis, keepdims)"},
@@ -91,7 +95,7 @@ const LibraryRow library_reductions[] = {
     {"{np,tensor}.var", NUMPY_ALONG, "K.var(a, axis, keepdims)"},
     {"{np,tensor}.std", NUMPY_ALONG, "K.std(a, axis, keepdims)"},
     {"tf.trace", "x", "K.sum(tf.linalg.diag_part(x), -1)"},
-    {"ops.trace", "x, offset=0, axis1=0, axis2=1", "K.sum(ops.diagonal(x, offset, axis1, axis2), -1)"},
+    {"ops.trace", "x, offset=0, axis1=0, axis2=1", "ops.sum(ops.diagonal(x, offset, axis1, axis2), -1)"},
 
     {"_norm", "x: real, order, axis, keepdims",
      "ops.sqrt(K.sum(x * x, axis, keepdims)) if order in (2, None, 'euclidean', 'fro')"
@@ -107,10 +111,12 @@ const LibraryRow library_reductions[] = {
     {"tf.normalize", "tensor: real, ord='euclidean', axis=None",
      "norm = tf.norm(tensor, ord, axis, True); tensor / norm, norm"},
 
-    {"tf.argmin", "input, axis|dimension=None, output_type='int64'", "_reduce('argmin', input, _or(axis, 0))"},
-    {"tf.argmax", "input, axis|dimension=None, output_type='int64'", "_reduce('argmax', input, _or(axis, 0))"},
-    {"K.argmin", "x, axis=-1", "_reduce('argmin', x, axis)"},
-    {"K.argmax", "x, axis=-1", "_reduce('argmax', x, axis)"},
+    {"tf.argmin", "input, axis|dimension=None, output_type='int64'",
+     "tf.cast(_reduce('argmin', input, _or(axis, 0)), output_type)"},
+    {"tf.argmax", "input, axis|dimension=None, output_type='int64'",
+     "tf.cast(_reduce('argmax', input, _or(axis, 0)), output_type)"},
+    {"K.argmin", "x, axis=-1", "tf.argmin(x, axis)"},
+    {"K.argmax", "x, axis=-1", "tf.argmax(x, axis)"},
     {"ops.argmin", ALONG, "_reduce('argmin', x, axis, keepdims)"},
     {"ops.argmax", ALONG, "_reduce('argmax', x, axis, keepdims)"},
     {"{np,tensor}.argmin", NUMPY_ALONG, "ops.argmin(a, axis, keepdims)"},
@@ -126,13 +132,15 @@ const LibraryRow library_reductions[] = {
     {"{tf,tf.nn,ops}.top_k", "x|input: tensor, k=1, sorted=True, *, index_type='int32', is_stable=True",
      "indices = _top(x, k); _record('values indices', _gather(x, indices, -1, x.ndim - 1), indices)"},
     {"tf.argsort", "values: tensor, axis=-1, direction='ASCENDING', stable=False",
-     "x = _move_axis(values if _is_real(values) else tf.cast(values, 'int32'), axis, -1);"
-     "_move_axis(_top(x if _choose(direction, 'ascending descending') else -x, x.shape[-1]), -1, axis)"},
+     "x = _move_axis(values, axis, -1);"
+     "_move_axis(_top(x if _choose(direction, 'ascending descending') else -x if _is_real(x) else ~x, x.shape[-1]),"
+     " -1, axis)"},
     {"tf.sort", "values, axis=-1, direction='ASCENDING'",
      "ops.take_along_axis(values, tf.argsort(values, axis, direction), axis)"},
     {"{ops,np}.argsort", "x|a, axis=-1", "tf.argsort(ops.ravel(x)) if axis is None else tf.argsort(x, axis)"},
     {"{ops,np}.sort", "x|a, axis=-1", "tf.sort(ops.ravel(x)) if axis is None else tf.sort(x, axis)"},
     {"ops.median", "x: real, axis: int, keepdims=False",
-     "n = x.shape[axis]; ops.mean(_at(tf.sort(x, axis), axis, slice((n - 1) // 2, n // 2 + 1)), axis, keepdims)"},
+     "n = x.shape[axis]; middle = _at(tf.sort(x, axis), axis, slice((n - 1) // 2, n // 2 + 1));"
+     "ops.where(ops.any(x != x, axis, keepdims), np.nan, ops.mean(middle, axis, keepdims))"},
     {0}};
 // clang-format on

@@ -1,0 +1,19 @@
+// Value-range analysis: bounds that hold for a node's elements, whatever the graph's inputs.
+#ifndef KILN_PASSES_RANGES_H
+#define KILN_PASSES_RANGES_H
+
+#include "graph/graph.h"
+
+// A real may also be NaN. The bounds are exact up to 2^53, which is far past any that a decision rests on.
+typedef struct Bounds {
+  double low, high;
+} Bounds;
+
+static inline bool bounds_within(Bounds inner, Bounds outer) {
+  return inner.low >= outer.low && inner.high <= outer.high;
+}
+Bounds type_bounds(kiln_type type);
+// Of the node's exact result, before it wraps round to its type. `known` has its operands', by their index.
+Bounds node_bounds(const Node *node, const Bounds *known);
+
+#endif
