@@ -1,7 +1,8 @@
 """Times Kiln against its peers on the CPU, at batch 1, and prints a Markdown table.
 
 The engines take turns, so that a change in the machine's speed falls on all alike. A figure is the median milliseconds
-of one call from Python. An error is the relative distance of the first output from Keras's.
+of one call from Python. An error is the worst output's relative distance from Keras's, and one above 1e-4, in
+any engine, fails the run.
 """
 
 import argparse
@@ -9,62 +10,46 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 from cpu_engines import ENGINES, Call
+from measure import expected_outputs, median_milliseconds, worst_error
 from network import NAMES
 from table import print_row
 
 PAUSE_SECONDS = 0.06  # so that the last engine's threads have stopped spinning
+TOLERANCE = 1e-4
 
 
-def take_turn(call: Call, seconds: float) -> list[float]:
-    time.sleep(PAUSE_SECONDS)
-    warm = time.perf_counter() + seconds / 5
-    while time.perf_counter() < warm:
-        call()
-    times: list[float] = []
-    while sum(times) < seconds:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return times
+def error_of(call: Call, model: Path) -> float:
+    """Of the worst output, on the model's first sample."""
+    return worst_error(call(), [expected[:1] for expected in expected_outputs(model)])
 
 
-def milliseconds(calls: dict[str, Call], rounds: int, seconds: float) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
-            times[name] += take_turn(call, seconds)
-    return {name: statistics.median(values) * 1e3 for name, values in times.items()}
-
-
-def error_of(call: Call, expected: np.ndarray) -> float:
-    """Peers order and lay out their outputs as they like, so the nearest one of the right size counts."""
-    distances = [np.linalg.norm(y.ravel() - expected.ravel()) for y in call() if y.size == expected.size]
-    return float(min(distances) / np.linalg.norm(expected))
-
-
-def print_table(arguments: argparse.Namespace, threads: int) -> None:
+def print_table(arguments: argparse.Namespace, threads: int) -> bool:
+    """Tells whether every engine was within the tolerance."""
     os.environ.update(TF_NUM_INTRAOP_THREADS=str(threads), TF_NUM_INTEROP_THREADS="1", TF_CPP_MIN_LOG_LEVEL="3")
     ours, *peers = arguments.engines
     print(f"\n{threads} thread{'s' * (threads > 1)}, milliseconds:\n")
     print_row("Model", *arguments.engines, "Best peer ÷ Kiln", "Kiln's error", "Worst peer's error")
     print_row(*["---"] * (len(peers) + 5))
     ratios = []
+    all_errors: list[float] = []
     for name in arguments.models:
-        sample, expected = (np.load(arguments.zoo / f"{name}.{part}.npy")[:1] for part in ("in", "out0"))
-        calls = {engine: ENGINES[engine](arguments.zoo / f"{name}.h5", sample, threads) for engine in arguments.engines}
-        errors = {engine: error_of(call, expected) for engine, call in calls.items()}
-        times = milliseconds(calls, arguments.rounds, arguments.seconds)
+        model = arguments.zoo / f"{name}.h5"
+        sample = np.load(model.with_suffix(".in.npy"))[:1]
+        calls = {engine: ENGINES[engine](model, sample, threads) for engine in arguments.engines}
+        errors = {engine: error_of(call, model) for engine, call in calls.items()}
+        all_errors += errors.values()
+        times = median_milliseconds(calls, arguments.rounds, arguments.seconds, PAUSE_SECONDS)
         ratios.append(min(times[peer] for peer in peers) / times[ours])
         worst = max(errors[peer] for peer in peers)
         print_row(
             name, *(f"{ms:.3g}" for ms in times.values()), f"{ratios[-1]:.2f}", f"{errors[ours]:.0e}", f"{worst:.0e}"
         )
     print_row("geometric mean", *[""] * len(arguments.engines), f"{statistics.geometric_mean(ratios):.2f}", "", "")
+    return max(all_errors) <= TOLERANCE
 
 
 def main() -> None:
@@ -78,7 +63,8 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.engines = ["kiln", *arguments.peers]
     if len(arguments.threads) == 1:
-        print_table(arguments, arguments.threads[0])
+        if not print_table(arguments, arguments.threads[0]):
+            sys.exit(f"an engine's error is above {TOLERANCE}, so its time means nothing")
         return
     for threads in arguments.threads:
         subprocess.run([sys.executable, *sys.argv, "--threads", str(threads)], check=True)

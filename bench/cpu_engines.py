@@ -3,84 +3,26 @@
 A model's converted files are written beside it, once.
 """
 
-import ctypes
-import os
-import subprocess
 import sys
 import tempfile
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import checkout
 import numpy as np
 
-BUILD = Path(__file__).resolve().parent.parent / os.environ.get("KILN_BUILD", "build")
-
+# It gives the outputs in the model's order.
 Call = Callable[[], list[np.ndarray]]
 
 
-class OpenOptions(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", ctypes.c_size_t),
-        ("device", ctypes.c_char_p),
-        ("threads", ctypes.c_int32),
-        ("callbacks", ctypes.c_void_p),
-    )
-
-
-class Buffer(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("bytes", ctypes.c_size_t),
-        ("type", ctypes.c_int),
-        ("place", ctypes.c_int),
-        ("rank", ctypes.c_int32),
-        ("dims", ctypes.c_int64 * 8),
-    )
-
-
-def buffer_of(array: np.ndarray) -> Buffer:
-    return Buffer(array.ctypes.data, array.nbytes, 0, 0, array.ndim, array.shape)
-
-
-def build_plan(model: Path, plan: Path, *flags: object) -> None:
-    command = [BUILD / "kiln", "build", model, "-o", plan, "--device", "cpu", *flags]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-
-
 def kiln(model: Path, sample: np.ndarray, threads: int, *flags: object) -> Call:
-    """A plan built with the default tuning, run through the C API."""
-    library = ctypes.CDLL(str(BUILD / "libkiln.so"))
-    library.kiln_error_message.restype = ctypes.c_char_p
-    engine, context = ctypes.c_void_p(), ctypes.c_void_p()
-
-    def check(status: int) -> None:
-        if status:
-            raise RuntimeError(library.kiln_error_message().decode())
-
+    """A plan built with the default tuning, run through kilnrt."""
     with tempfile.TemporaryDirectory() as folder:
         plan = Path(folder) / "model.plan"
-        build_plan(model, plan, "--threads", threads, *flags)
-        options = OpenOptions(ctypes.sizeof(OpenOptions), b"cpu", threads)
-        check(library.kiln_engine_open(bytes(plan), ctypes.byref(options), ctypes.byref(engine)))
-    check(library.kiln_context_create(engine, ctypes.byref(context)))
-    count = library.kiln_engine_output_count(engine)
-    library.kiln_engine_close(engine)
-
-    inputs, found = (Buffer * 1)(buffer_of(sample)), (Buffer * count)()
-    check(library.kiln_context_run(context, inputs, 1, found, count))
-    results = [np.empty(buffer.dims[: buffer.rank], "float32") for buffer in found]
-    outputs = (Buffer * count)(*map(buffer_of, results))
-
-    def call(keep: np.ndarray = sample) -> list[np.ndarray]:
-        check(library.kiln_context_run(context, inputs, 1, outputs, count))
-        return results
-
-    weakref.finalize(call, library.kiln_context_close, context)
-    return call
+        checkout.kiln("build", model, "-o", plan, "--device", "cpu", "--threads", threads, *flags)
+        engine = checkout.import_kilnrt().load(plan, device="cpu", threads=threads)
+    return (lambda: engine.predict(sample)) if len(engine.outputs) > 1 else (lambda: [engine.predict(sample)])
 
 
 def onnx_file(model: Path, sample: np.ndarray) -> tuple[Path, np.ndarray]:
@@ -99,7 +41,8 @@ def onnxruntime_session(path: Path, sample: np.ndarray, threads: int) -> Call:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, {"image": sample})
+    feeds = {session.get_inputs()[0].name: sample}
+    return lambda: session.run(None, feeds)
 
 
 def onnxruntime(model: Path, sample: np.ndarray, threads: int) -> Call:
@@ -138,7 +81,7 @@ def frozen_function(model: Path, sample: np.ndarray) -> Any:
         frozen = convert_variables_to_constants_v2(traced.get_concrete_function(tf.TensorSpec(sample.shape)))
         path.write_bytes(frozen.graph.as_graph_def().SerializeToString())
     graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
-    outputs = [f"{node.name}:0" for node in graph.node if node.name.startswith("Identity")]
+    outputs = [f"{name}:0" for name in sorted(node.name for node in graph.node) if name.startswith("Identity")]
     return tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), []).prune("image:0", outputs)
 
 
@@ -154,7 +97,8 @@ def litert_interpreter(path: Path, sample: np.ndarray, threads: int) -> Call:
     interpreter = Interpreter(str(path), num_threads=threads)
     interpreter.allocate_tensors()
     source = interpreter.get_input_details()[0]["index"]
-    sinks = [details["index"] for details in interpreter.get_output_details()]
+    # The converter may reorder the outputs, but keeps their names: Identity, Identity_1 and so on.
+    sinks = [details["index"] for details in sorted(interpreter.get_output_details(), key=lambda sink: sink["name"])]
 
     def call() -> list[np.ndarray]:
         interpreter.set_tensor(source, sample)

@@ -1,27 +1,35 @@
 """Times INT8 on the CPU at batch 1: Kiln against ONNX Runtime, LiteRT and its own FP32. Prints a Markdown table.
 
 Every engine is calibrated on the same generated samples, with a scale for each filter, and takes and gives floats.
-Kiln's guard is given a tolerance of 1, so that it returns no layer to FP32. The errors are those of random weights.
+Kiln is given a tolerance of 1, so that no layer falls back to FP32. An error is that of the worst output, with random
+weights, and one above that tolerance, in any engine, fails the run.
 """
 
 import argparse
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import cpu_engines
 import numpy as np
-from cpu import error_of, milliseconds, print_row
+from cpu import PAUSE_SECONDS, error_of
 from cpu_engines import Call
+from measure import median_milliseconds
 from network import NAMES, calibration_for
+from table import print_row
+
+TOLERANCE = 1
 
 
 def kiln(model: Path, sample: np.ndarray, threads: int) -> Call:
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder) / "calibration.npy"
         np.save(data, calibration_for(sample))
-        return cpu_engines.kiln(model, sample, threads, "--precision", "int8", "--calibrate", data, "--tolerance", 1)
+        return cpu_engines.kiln(
+            model, sample, threads, "--precision", "int8", "--calibrate", data, "--tolerance", TOLERANCE
+        )
 
 
 def onnxruntime(model: Path, sample: np.ndarray, threads: int) -> Call:
@@ -75,14 +83,19 @@ def main() -> None:
     print_row("Model", *ENGINES, "Best peer ÷ Kiln", "Errors of the first three")
     print_row(*["---"] * (len(ENGINES) + 3))
     ratios = []
+    all_errors: list[float] = []
     for name in arguments.models:
-        sample, expected = (np.load(arguments.zoo / f"{name}.{part}.npy")[:1] for part in ("in", "out0"))
-        calls = {key: make(arguments.zoo / f"{name}.h5", sample, arguments.threads) for key, make in ENGINES.items()}
-        errors = ", ".join(f"{error_of(call, expected):.0e}" for call in list(calls.values())[:3])
-        times = milliseconds(calls, arguments.rounds, arguments.seconds)
+        model = arguments.zoo / f"{name}.h5"
+        sample = np.load(model.with_suffix(".in.npy"))[:1]
+        calls = {key: make(model, sample, arguments.threads) for key, make in ENGINES.items()}
+        all_errors += [error_of(call, model) for call in list(calls.values())[:3]]
+        errors = ", ".join(f"{error:.0e}" for error in all_errors[-3:])
+        times = median_milliseconds(calls, arguments.rounds, arguments.seconds, PAUSE_SECONDS)
         ratios.append(min(times["onnxruntime"], times["litert"]) / times["kiln"])
         print_row(name, *(f"{ms:.3g}" for ms in times.values()), f"{ratios[-1]:.2f}", errors)
     print_row("geometric mean", *[""] * len(ENGINES), f"{statistics.geometric_mean(ratios):.2f}", "")
+    if max(all_errors) > TOLERANCE:
+        sys.exit(f"an engine's error is above {TOLERANCE}, so its time means nothing")
 
 
 if __name__ == "__main__":

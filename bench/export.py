@@ -1,34 +1,23 @@
 """Times Kiln's ONNX exports in ONNX Runtime against graphs laid out by hand, on one thread at batch 1.
 
-The two take turns call by call, and a figure is the median processor time of a call, so other work matters little.
+The two take short turns, and a figure is the median processor time of a call, so other work matters little.
 """
 
 import argparse
-import statistics
-import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
-from cpu import print_row
-from cpu_engines import BUILD, onnx_file
+from checkout import kiln
+from cpu import TOLERANCE, error_of
+from cpu_engines import onnx_file, onnxruntime_session
+from measure import median_milliseconds
 from network import NAMES
+from table import print_row
 
-
-def milliseconds(files: list[Path], sample: np.ndarray, seconds: float) -> list[float]:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    sessions = [ort.InferenceSession(file, options, providers=["CPUExecutionProvider"]) for file in files]
-    times: list[list[float]] = [[] for _ in files]
-    while len(times[0]) < 30 or sum(times[0]) < seconds:
-        for session, taken in zip(sessions, times):
-            feeds = {session.get_inputs()[0].name: sample}
-            start = time.thread_time()
-            session.run(None, feeds)
-            taken.append(time.thread_time() - start)
-    return [statistics.median(taken) * 1e3 for taken in times]
+ROUNDS = 30
 
 
 def main() -> None:
@@ -44,9 +33,12 @@ def main() -> None:
         by_hand, sample = onnx_file(model, np.load(arguments.zoo / f"{name}.in.npy")[:1])
         with tempfile.TemporaryDirectory() as folder:
             exported = Path(folder) / "model.onnx"
-            command = [BUILD / "kiln", "export", model, "--input-layout=nchw", "--quiet", "-o", exported]
-            subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
-            ours, theirs = milliseconds([exported, by_hand], sample, arguments.seconds)
+            kiln("export", model, "--input-layout=nchw", "-o", exported)
+            calls = {str(file): onnxruntime_session(file, sample, 1) for file in (exported, by_hand)}
+        if max(error_of(call, model) for call in calls.values()) > TOLERANCE:
+            sys.exit(f"{name}: a graph's error is above {TOLERANCE}, so its time means nothing")
+        turn = arguments.seconds / ROUNDS
+        ours, theirs = median_milliseconds(calls, ROUNDS, turn, clock=time.thread_time).values()
         print_row(name, f"{ours:.3g}", f"{theirs:.3g}", f"{ours / theirs:.2f}")
 
 

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from measure import worst_error
 from PIL import Image
 
 DISTINCT_PICTURES = 50
@@ -34,7 +35,7 @@ def predict_with_keras(model_path: str, folder: str, result: str) -> None:
     batches = files.map(load, num_parallel_calls=tf.data.AUTOTUNE).batch(32).prefetch(tf.data.AUTOTUNE)
     start = time.perf_counter()
     outputs = model.predict(batches, verbose=0)
-    np.savez(result, output=keras.tree.flatten(outputs)[0], seconds=time.perf_counter() - start)
+    np.savez(result, *keras.tree.flatten(outputs), seconds=time.perf_counter() - start)
 
 
 def fill_folder(folder: Path, count: int, size: tuple[int, int]) -> Path:
@@ -100,8 +101,8 @@ def main() -> None:
         theirs = seconds_of(
             [sys.executable, __file__, options.model, "--as-keras", str(folder), f"{scratch}/keras.npz"]
         )
-        keras, got = np.load(f"{scratch}/keras.npz"), next(iter(np.load(f"{scratch}/kiln.npz").values()))
-        error = np.linalg.norm(got - keras["output"]) / np.linalg.norm(keras["output"])
+        keras, got = np.load(f"{scratch}/keras.npz"), list(np.load(f"{scratch}/kiln.npz").values())
+        error = worst_error(got, [keras[name] for name in keras if name != "seconds"])
         print(f"{options.images} JPEGs of {options.size[0]}x{options.size[1]}; the outputs differ by {error:.1e}")
         print(f"kiln run               {ours:6.2f} s")
         print(f"Keras, whole process   {theirs:6.2f} s  {theirs / ours:5.2f}x")

@@ -13,9 +13,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from cpu import print_row
-from cpu_engines import BUILD, build_plan
+from checkout import BUILD, kiln
 from network import NAMES
+from table import print_row
 
 # The quickest way to a first prediction: no compilation, and no predict() loop.
 KERAS = "import sys, {0} as k, numpy; print(k.models.load_model(sys.argv[1], compile=False)(numpy.load(sys.argv[2])))"
@@ -56,9 +56,8 @@ def print_memory(folder: Path, zoo: Path) -> None:
     print_row(*["---"] * 4)
     for name in NAMES:
         model, plan = zoo / f"{name}.h5", folder / "model.plan"
-        build_plan(model, plan)
-        inspect = subprocess.run([BUILD / "kiln", "inspect", model, "--json"], check=True, capture_output=True)
-        weights = json.loads(inspect.stdout)["parameters"] * 4 / 1e6
+        kiln("build", model, "-o", plan, "--device", "cpu")
+        weights = json.loads(kiln("inspect", model, "--json"))["parameters"] * 4 / 1e6
         _, peak = measure(folder, BUILD / "kiln", "run", plan, one_sample(folder, zoo / f"{name}.in.npy"))
         print_row(name, f"{weights:.1f}", f"{peak:.1f}", f"{3 * weights + 10:.1f}")
 

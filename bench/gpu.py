@@ -1,8 +1,8 @@
 """Times Kiln beside its peers on the GPU, and prints Markdown tables. It makes the zoo first if that is missing.
 
 A time is milliseconds for a batch whose data is on the GPU, launched back to back. An error is the largest relative
-distance of an output from Keras's, at any batch size, and one above the precision's tolerance fails the run. INT8 keeps
-every layer in INT8 whatever the error, since the zoo's random weights say nothing of accuracy.
+distance of an output from Keras's, at any batch size, and one above the tolerance, in Kiln or a peer, fails the run.
+INT8 keeps every layer in INT8 whatever the error, since the zoo's random weights say nothing of accuracy.
 """
 
 import argparse
@@ -16,11 +16,14 @@ from pathlib import Path
 
 import numpy as np
 from gpu_engines import BATCHES, PEERS
+from measure import expected_outputs, worst_error
 from network import NAMES, calibration_for
 from table import print_row
 
 FOLDER = Path(__file__).parent
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "int8": 1}
+# The peers round their logits and their softmax too. This is to catch one that computes another network.
+PEER_TOLERANCE = 5e-2
 
 
 @dataclass
@@ -42,12 +45,9 @@ def plan_error(kiln: Path, plan: Path, model: Path, batches: list[int]) -> float
     picks = np.arange(sum(batches)) % len(samples)
     np.save(plan.with_suffix(".npy"), samples[picks])
     output_of(kiln, "run", plan, plan.with_suffix(".npy"), "--save", plan.with_suffix(".npz"), "--quiet")
-    errors = []
-    for index, got in enumerate(np.load(plan.with_suffix(".npz")).values()):
-        expected = np.load(model.with_suffix(f".out{index}.npy"))[picks]
-        for part in (slice(0, -1), slice(-1, None)):
-            errors.append(np.linalg.norm(got[part] - expected[part]) / np.linalg.norm(expected[part]))
-    return float(np.max(errors))
+    got, want = list(np.load(plan.with_suffix(".npz")).values()), [y[picks] for y in expected_outputs(model)]
+    parts = (slice(0, -1), slice(-1, None)) if len(picks) > 1 else (slice(None),)
+    return max(worst_error([y[part] for y in got], [y[part] for y in want]) for part in parts)
 
 
 def time_kiln(arguments: argparse.Namespace, model: Path) -> Result:
@@ -65,10 +65,10 @@ def time_kiln(arguments: argparse.Namespace, model: Path) -> Result:
         if arguments.profiles:
             (arguments.profiles / f"{model.stem}.{arguments.precision}.json").write_text(printed)
         rows = json.loads(printed)
-        guard = json.loads(output_of(kiln, "inspect", plan, "--json"))["plan"]["guard"]
+        check = json.loads(output_of(kiln, "inspect", plan, "--json"))["plan"]["guard"]
         error = plan_error(kiln, plan, model, arguments.batches)
         times = {row["batch"]: row["compute_ms"] for row in rows}
-        return Result(times, error, rows[0]["latency_ms"]["median"], seconds, guard["reduced_share"] if guard else 0)
+        return Result(times, error, rows[0]["latency_ms"]["median"], seconds, check["reduced_share"] if check else 0)
 
 
 def time_peer(peer: str, model: Path) -> Result:
@@ -96,24 +96,37 @@ def main() -> int:
         output_of(sys.executable, FOLDER / "zoo.py", arguments.zoo, *missing)
 
     speedup = ["Best peer ÷ Kiln"] * bool(arguments.peers)
-    headings = ["Model", "Batch", "Kiln", *arguments.peers, *speedup, "Error", "Reduced", "Host to host", "Build, s"]
+    peers_error = ["Worst peer's error"] * bool(arguments.peers)
+    headings = [
+        "Model",
+        "Batch",
+        "Kiln",
+        *arguments.peers,
+        *speedup,
+        "Error",
+        *peers_error,
+        "Reduced",
+        "Host to host",
+        "Build, s",
+    ]
     print_row(*headings)
     print_row(*["---"] * len(headings))
-    errors = []
+    passed = True
     for model in models:
         ours, peers = time_kiln(arguments, model), [time_peer(peer, model) for peer in arguments.peers]
-        errors.append(ours.error)
+        passed &= ours.error <= TOLERANCES[arguments.precision] and all(peer.error <= PEER_TOLERANCE for peer in peers)
         for batch in arguments.batches:
             times = [f"{result.ms[batch]:.3g}" for result in (ours, *peers)]
             ratio = [f"{min(peer.ms[batch] for peer in peers) / ours.ms[batch]:.1f}"] if peers else []
             once = [
                 f"{ours.error:.1e}",
+                *([f"{max(peer.error for peer in peers):.1e}"] if peers else []),
                 f"{ours.reduced_share:.0%}",
                 f"{ours.latency_ms:.3g}",
                 f"{ours.build_seconds:.0f}",
             ]
             print_row(model.stem, batch, *times, *ratio, *(once if batch == arguments.batches[0] else [""] * len(once)))
-    return int(not all(error <= TOLERANCES[arguments.precision] for error in errors))
+    return int(not passed)
 
 
 if __name__ == "__main__":

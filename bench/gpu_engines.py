@@ -11,20 +11,19 @@ As a script it times one peer on one model, so that each framework has a process
 import argparse
 import json
 import os
-import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measure import expected_outputs, median_milliseconds, worst_error
 from network import Step, forward, read
 
 PEERS = ("cudnn", "inductor", "autotune", "xla")
 BATCHES = (1, 64)
 
-# The first starts a run and returns its outputs; the second waits for them and returns the first on the host.
-Runner = tuple[Callable[[], Any], Callable[[Any], np.ndarray]]
+# The first starts a run and returns its outputs; the second waits for them and returns them on the host.
+Runner = tuple[Callable[[], Any], Callable[[Any], list[np.ndarray]]]
 
 
 class TorchOps:
@@ -103,7 +102,7 @@ def torch_runner(steps: list[Step], outputs: list[str], image: np.ndarray, peer:
         graph.replay()
         return ys
 
-    return launch, lambda ys: ys[0].float().cpu().numpy()
+    return launch, lambda ys: [y.float().cpu().numpy() for y in ys]
 
 
 class JaxOps:
@@ -161,16 +160,19 @@ def xla_runner(steps: list[Step], outputs: list[str], image: np.ndarray) -> Runn
     steps = [dict(step, w={key: value.astype("float16") for key, value in step["w"].items()}) for step in steps]
     x = ops.jax.numpy.asarray(image, "float16")
     network = ops.jax.jit(lambda x: forward(ops, steps, outputs, x)).lower(x).compile()
-    return lambda: network(x), lambda ys: np.asarray(ys[0], "float32")
+    return lambda: network(x), lambda ys: [np.asarray(y, "float32") for y in ys]
 
 
-def milliseconds(runner: Runner, count: int) -> float:
+def milliseconds(runner: Runner, count: int, rounds: int) -> float:
+    """Of one launch, among `count` that are launched back to back."""
     launch, fetch = runner
-    start = time.perf_counter()
-    for _ in range(count):
-        ys = launch()
-    fetch(ys)
-    return (time.perf_counter() - start) / count * 1e3
+
+    def series() -> None:
+        for _ in range(count):
+            ys = launch()
+        fetch(ys)
+
+    return median_milliseconds({"series": series}, rounds, seconds=0)["series"] / count
 
 
 def main() -> None:
@@ -179,7 +181,8 @@ def main() -> None:
     parser.add_argument("peer", choices=PEERS)
     arguments = parser.parse_args()
     steps, outputs = read(str(arguments.model))
-    sample, expected = (np.load(arguments.model.with_suffix(f".{part}.npy"))[0] for part in ("in", "out0"))
+    sample = np.load(arguments.model.with_suffix(".in.npy"))[0]
+    expected = [y[0] for y in expected_outputs(arguments.model)]
     runners = {}
     for batch in BATCHES:
         image = np.random.default_rng(1).uniform(-1, 1, (batch, *sample.shape)).astype("float32")
@@ -190,9 +193,9 @@ def main() -> None:
         )
     rows = {}
     for batch, (launch, fetch) in runners.items():
-        error = float(np.linalg.norm(fetch(launch())[0] - expected) / np.linalg.norm(expected))
-        count = max(10, int(60 / milliseconds((launch, fetch), 20)))
-        rows[batch] = {"ms": statistics.median(milliseconds((launch, fetch), count) for _ in range(7)), "error": error}
+        error = worst_error([y[0] for y in fetch(launch())], expected)
+        count = max(10, int(60 / milliseconds((launch, fetch), 20, rounds=1)))
+        rows[batch] = {"ms": milliseconds((launch, fetch), count, rounds=7), "error": error}
     print(json.dumps(rows))
 
 

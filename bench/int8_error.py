@@ -8,7 +8,6 @@ import argparse
 import contextlib
 import itertools
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -16,17 +15,14 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from checkout import kiln
+from measure import worst_error
 from onnxruntime import quantization
 from onnxruntime.quantization.shape_inference import quant_pre_process
 from PIL import Image
 from table import print_row
 
-KILN = Path(__file__).resolve().parent.parent / "build" / "kiln"
 SAMPLES = 200
-
-
-def kiln(*words: object) -> str:
-    return subprocess.run([KILN, *map(str, words), "--quiet"], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def crops(folder: Path, side: int) -> np.ndarray:
@@ -61,7 +57,7 @@ def quantised(source: Path, name: str, data: np.ndarray, method: Any, per_channe
 
 def score(got: np.ndarray, want: np.ndarray) -> tuple[float, float]:
     """The error, and the top-1 agreement."""
-    return float(np.linalg.norm(got - want) / np.linalg.norm(want)), float(np.mean(got.argmax(1) == want.argmax(1)))
+    return worst_error([got], [want]), float(np.mean(got.argmax(1) == want.argmax(1)))
 
 
 def measure(model: Path, photographs: Path, folder: Path) -> list[str]:

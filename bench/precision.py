@@ -85,7 +85,8 @@ def main() -> None:
             # A CPU would only store FP16, so there the reference does its roundings.
             device = "reference" if (options.device, precision) == ("cpu", "fp16") else options.device
             flags = ("--quiet", "--threads", 1, "--device", device)
-            kiln("build", model, "-o", plan, "--precision", precision, "--calibrate", folder / "train.npy", *flags)
+            data = ("--calibrate", folder / "train.npy") if precision != "fp32" else ()
+            kiln("build", model, "-o", plan, "--precision", precision, *data, *flags)
             kiln("run", plan, folder / "test.npy", "--save", results, *flags)
             cells.append(f"{np.mean(np.load(results)['garment'].argmax(1) == labels):.2%}")
         share = json.loads(kiln("inspect", plan, "--json"))["plan"]["guard"]["reduced_share"]

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from checkout import BUILD
 from table import print_row
 
 SIDE, CHANNELS = 6, 4
-KILN = Path(__file__).resolve().parent.parent / "build" / "kiln"
 generator = np.random.default_rng(0)
 
 
@@ -76,7 +76,7 @@ def children_seconds() -> float:
 
 def build(model: Path, flags: list[str]) -> tuple[float, float]:
     """Seconds and megabytes."""
-    command = ["time", "-f", "%M", "-o", "time.txt", KILN, "build", model, "-qo", "model.plan", *flags]
+    command = ["time", "-f", "%M", "-o", "time.txt", BUILD / "kiln", "build", model, "-qo", "model.plan", *flags]
     before = children_seconds()
     subprocess.run(list(map(str, command)), cwd=model.parent, check=True)
     return children_seconds() - before, int((model.parent / "time.txt").read_text()) * 1024 / 1e6
@@ -109,12 +109,8 @@ def main() -> None:
         for make in (chain, residual, wide):
             models = [write_model(folder, make, arguments.blocks * times) for times in (1, 10)]
             for precision in ("fp32", "fp16", "int8"):
-                flags = [
-                    "--tune=none",
-                    f"--device={arguments.device}",
-                    f"--precision={precision}",
-                    "--calibrate=data.npy",
-                ]
+                flags = ["--tune=none", f"--device={arguments.device}", f"--precision={precision}"]
+                flags += ["--calibrate=data.npy"] * (precision != "fp32")
                 small, large = take_turns(models, flags)
                 pairs = [(f"{a:.3g}", f"{b:.3g}", f"{b / a:.1f}") for a, b in zip(small, large, strict=True)]
                 print_row(make.__name__, precision, *pairs[0], *pairs[1])
