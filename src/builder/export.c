@@ -4,6 +4,7 @@
 #include <kiln/unstable/export.h>
 #include <stdlib.h>
 
+#include "base/callbacks.h"
 #include "base/destination.h"
 #include "base/file.h"
 #include "base/options.h"
@@ -95,6 +96,15 @@ static kiln_status write_files(const char *source, Graph *graph, const char *pat
   return status;
 }
 
+static void report_oldest_tensorrt(const Graph *graph, int opset, const kiln_callbacks *callbacks) {
+  Writer reasons = {0};
+  const int release = export_oldest_tensorrt(graph, opset, &reasons);
+  if (release)
+    report(callbacks, KILN_LOG_NOTICE, "the file needs TensorRT %d.%d or newer: %s", release / 10, release % 10,
+           writer_text(&reasons));
+  writer_free(&reasons);
+}
+
 static kiln_tensor_info *describe_ports(const PortList *ports, Arena *arena) {
   kiln_tensor_info *infos = ports_describe(ports, arena);
   for (size_t i = 0; infos && i < ports->count; i++) {
@@ -136,6 +146,8 @@ kiln_status kiln_export(const char *source, const kiln_build_options *build, con
   kiln_status status = open_source(source, &build_options, &export_options, &plan);
   if (status == KILN_OK) status = check_destinations(path, &export_options, &plan);
   if (status == KILN_OK) status = write_files(source, plan.graph, path, &export_options);
+  if (status == KILN_OK && export_options.format == KILN_EXPORT_ONNX)
+    report_oldest_tensorrt(plan.graph, export_options.opset, build_options.callbacks);
   if (status == KILN_OK && exported) status = describe(&plan, exported);
   plan_free(&plan);
   return status;

@@ -9,4 +9,8 @@
 kiln_status export_onnx(Graph *graph, int opset, Writer *file, Writer *calibration_cache);
 kiln_status export_graphdef(Graph *graph, Writer *file);
 
+// For a graph that export_onnx has written: the oldest TensorRT whose parser has all that the file uses, as 85 for 8.5,
+// or 0 if 7.1 has. `reasons` gets a list of the features.
+int export_oldest_tensorrt(const Graph *graph, int opset, Writer *reasons);
+
 #endif

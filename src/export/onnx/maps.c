@@ -83,10 +83,15 @@ static Entry *operand(Onnx *onnx, const Node *node, int index, Layout layout, ki
   return draft_node_constant(&onnx->draft, &scalar, type, NULL);
 }
 
+// The parsers of TensorRT 7.1 to 8.4 read the bounds of a Clip as float32 whatever their type, so other types get Max
+// and Min.
 static Entry *clamp(Draft *draft, Entry *x, Map map, kiln_type type) {
   if (map.a == 0 && map.b == INFINITY) return DRAFT(draft, "Relu", x);
   Entry *low = map.a == -INFINITY ? NULL : draft_scalar(draft, type, map.a);
-  return DRAFT(draft, "Clip", x, low, map.b == INFINITY ? NULL : draft_scalar(draft, type, map.b));
+  Entry *high = map.b == INFINITY ? NULL : draft_scalar(draft, type, map.b);
+  if (type == KILN_FLOAT32) return DRAFT(draft, "Clip", x, low, high);
+  if (low) x = map.a == 0 && type == KILN_FLOAT16 ? DRAFT(draft, "Relu", x) : DRAFT(draft, "Max", x, low);
+  return high ? DRAFT(draft, "Min", x, high) : x;
 }
 
 Form onnx_map(Onnx *onnx, const Node *node, kiln_type type) {

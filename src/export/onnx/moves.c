@@ -77,10 +77,16 @@ Form onnx_pad(Onnx *onnx, const Node *node, kiln_type type) {
     amounts[place] = pad->before[layout.axes[place]];
     amounts[rank + place] = pad->after[layout.axes[place]];
   }
+  // The parsers of TensorRT 7.1 to 8.4 read the value as float32 whatever its type. So FP16 is padded in FP32, and
+  // integers are shifted to where the value is zero, which is exact since they wrap round.
+  if (pad->value != 0 && type == KILN_FLOAT16) type = KILN_FLOAT32;
+  Entry *value = pad->value != 0 ? draft_scalar(draft, type, pad_value(node)) : NULL;
+  const bool shifts = value && !type_is_real(type) && pad->mode == PAD_CONSTANT;
   Entry *x = onnx_value(onnx, node->inputs[0], layout, type),
         *pads = draft_vector(draft, KILN_INT64, amounts, 2 * rank);
-  Entry *y = DRAFT(draft, "Pad", x, pads, pad->value != 0 ? draft_scalar(draft, type, pad_value(node)) : NULL);
-  return (Form){onnx_text(y, "mode", modes[pad->mode]), layout, type};
+  if (shifts)
+    return (Form){DRAFT(draft, "Add", DRAFT(draft, "Pad", DRAFT(draft, "Sub", x, value), pads), value), layout, type};
+  return (Form){onnx_text(DRAFT(draft, "Pad", x, pads, value), "mode", modes[pad->mode]), layout, type};
 }
 
 Form onnx_concat(Onnx *onnx, const Node *node, kiln_type type) {
