@@ -110,8 +110,8 @@ typedef struct kiln_open_options {
 #define KILN_OPEN_OPTIONS_INIT \
   { sizeof(kiln_open_options) }
 
-// A plan may hold GPU code: trust it as you would trust a program. The file stays open, but only saving reads it again,
-// so it may be replaced or deleted.
+// A plan may hold GPU code: trust it as you would trust a program. The file stays open, so it may be deleted or have
+// another renamed over it. Only saving, and the first run that fails a run-time check, read it again.
 KILN_API kiln_status kiln_engine_open(const char *path, const kiln_open_options *options, kiln_engine **engine);
 // Copies what it needs, so `plan` may be freed afterwards.
 KILN_API kiln_status kiln_engine_open_memory(const void *plan, size_t bytes, const kiln_open_options *options,
