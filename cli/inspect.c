@@ -8,18 +8,18 @@
 #include "output/text.h"
 #include "report/report.h"
 
-static void describe_guard(Table *facts, const kiln_summary *summary) {
-  const kiln_guard_info *guard = &summary->guard;
-  if (!guard->samples) return;
-  table_fact(facts, "error", "%.1e against fp32, on %s %ssamples", guard->error, count_as_text(guard->samples).text,
-             guard->generated ? "generated " : "");
-  if (guard->spread_error >= 0) table_fact(facts, "spread error", "%.1e", guard->spread_error);
-  if (guard->logit_error >= 0) table_fact(facts, "logit error", "%.1e", guard->logit_error);
-  if (guard->top1_agreement >= 0) table_fact(facts, "top-1 agreement", "%.1f%%", 100 * guard->top1_agreement);
-  table_fact(facts, "reduced", "%.1f%% of the multiply-adds are %s", 100 * guard->reduced_share,
+static void describe_accuracy_check(Table *facts, const kiln_summary *summary) {
+  const kiln_accuracy_check *measured = &summary->guard;
+  if (!measured->samples) return;
+  table_fact(facts, "error", "%.1e against fp32, on %s %ssamples", measured->error,
+             count_as_text(measured->samples).text, measured->generated ? "generated " : "");
+  if (measured->spread_error >= 0) table_fact(facts, "spread error", "%.1e", measured->spread_error);
+  if (measured->logit_error >= 0) table_fact(facts, "logit error", "%.1e", measured->logit_error);
+  if (measured->top1_agreement >= 0) table_fact(facts, "top-1 agreement", "%.1f%%", 100 * measured->top1_agreement);
+  table_fact(facts, "reduced", "%.1f%% of the multiply-adds are %s", 100 * measured->reduced_share,
              precision_name(summary->precision));
-  char *kept = words_join(guard->kept, (size_t)guard->kept_count, ", ");
-  if (guard->kept_count) table_fact(facts, "kept in float", "%s", kept);
+  char *kept = words_join(measured->kept, (size_t)measured->kept_count, ", ");
+  if (measured->kept_count) table_fact(facts, "kept in float", "%s", kept);
   free(kept);
 }
 
@@ -37,7 +37,7 @@ static void describe_facts(Document *document, const kiln_summary *summary) {
   for (int32_t i = 0; i < summary->setting_count; i++)
     table_fact(&facts, summary->settings[i].flag, "%s", summary->settings[i].value);
   if (summary->preprocessing) table_fact(&facts, "images", "%s", summary->preprocessing);
-  describe_guard(&facts, summary);
+  describe_accuracy_check(&facts, summary);
   document_table(document, &facts);
 }
 
@@ -105,17 +105,17 @@ static void json_layers(JsonWriter *json, const kiln_summary *summary) {
   json_close(json, ']');
 }
 
-static void json_guard(JsonWriter *json, const kiln_guard_info *guard) {
-  if (!json_open_or_null(json, "guard", guard->samples)) return;
-  json_integer(json, "samples", guard->samples);
-  json_bool(json, "generated", guard->generated);
-  json_number(json, "error", guard->error);
-  json_measure(json, "top1_agreement", guard->top1_agreement);
-  json_measure(json, "spread_error", guard->spread_error);
-  json_measure(json, "logit_error", guard->logit_error);
-  json_measure(json, "held_out_samples", (double)guard->held_out_samples);
-  json_number(json, "reduced_share", guard->reduced_share);
-  json_strings(json, "kept", guard->kept, guard->kept_count);
+static void json_accuracy_check(JsonWriter *json, const kiln_accuracy_check *measured) {
+  if (!json_open_or_null(json, "guard", measured->samples)) return;
+  json_integer(json, "samples", measured->samples);
+  json_bool(json, "generated", measured->generated);
+  json_number(json, "error", measured->error);
+  json_measure(json, "top1_agreement", measured->top1_agreement);
+  json_measure(json, "spread_error", measured->spread_error);
+  json_measure(json, "logit_error", measured->logit_error);
+  json_measure(json, "held_out_samples", (double)measured->held_out_samples);
+  json_number(json, "reduced_share", measured->reduced_share);
+  json_strings(json, "kept", measured->kept, measured->kept_count);
   json_close(json, '}');
 }
 
@@ -127,7 +127,7 @@ static void json_plan(JsonWriter *json, const kiln_summary *summary) {
   for (int32_t i = 0; i < summary->setting_count; i++)
     json_strings(json, NULL, (const char *[]){summary->settings[i].flag, summary->settings[i].value}, 2);
   json_close(json, ']');
-  json_guard(json, &summary->guard);
+  json_accuracy_check(json, &summary->guard);
   json_close(json, '}');
 }
 

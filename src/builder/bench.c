@@ -172,9 +172,9 @@ static kiln_status measure_error(Bench *bench) {
   const Plan *plan = &bench->engine->plan;
   kiln_bench_result *shown = &bench->result->shown;
   const bool is_int8 = plan->precision == KILN_PRECISION_INT8;
-  shown->generated_calibration = is_int8 && plan->guard.generated && !plan->guard.own_ranges;
-  shown->error = plan->guard.error;
-  if (is_int8 && !plan->guard.generated) return KILN_OK;
+  shown->generated_calibration = is_int8 && plan->accuracy_check.generated && !plan->accuracy_check.own_ranges;
+  shown->error = plan->accuracy_check.error;
+  if (is_int8 && !plan->accuracy_check.generated) return KILN_OK;
   if (may_be_its_own_baseline(plan)) return measure_against_reference(bench, &shown->error);
   return self_test_measure(&plan->self_test, plan->graph, bench->engine, bench->samples, &shown->error);
 }

@@ -176,8 +176,8 @@ static kiln_status summarise_plan(Summary *summary, const Plan *plan) {
   shown->built_for = keep_text(summary, plan->backend);
   shown->parameters = plan->parameters;
   shown->flops = graph_flops(plan->graph);
-  shown->guard = plan->guard;
-  shown->guard.kept = keep_names(summary, plan->guard.kept, plan->guard.kept_count);
+  shown->guard = plan->accuracy_check;
+  shown->guard.kept = keep_names(summary, plan->accuracy_check.kept, plan->accuracy_check.kept_count);
   TRY(describe_graph(summary, plan->graph, plan->labels));
   TRY(describe_images(summary, plan));
   Table by_name = {0};

@@ -23,7 +23,7 @@ typedef struct SimulatedNode {
   Executor *executor;
   const float *weights;  // a constant kernel, widened, in `graph`
   Binding *bindings;     // for the operands that are not constants
-  float *rounded[2];     // room for an FP16 product's float32 operands
+  float *rounded[2];     // room for an FP16 GEMM's float32 operands
 } SimulatedNode;
 
 static kiln_type fp32_type(const Node *node) { return node_is_narrow_real(node) ? KILN_FLOAT32 : node->type; }

@@ -68,7 +68,7 @@ void precision_adopt_ranges(const Graph *graph, Calibration *calibration) {
       *calibrated = (Calibrated){true, range, calibrated->means};
     }
     const bool is_mean = node->op == OP_REDUCE && node->as.reduce.reduction == REDUCE_MEAN;
-    if (calibrated->has_range || !(is_mean || node_carries_levels(node))) continue;
+    if (calibrated->has_range || !(is_mean || node_keeps_quantisation(node))) continue;
     calibrated->has_range = true;
     for (int j = 0; j < node->input_count; j++) {
       const Calibrated *part = &calibration->nodes[node->inputs[j]->index];

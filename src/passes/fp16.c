@@ -56,14 +56,14 @@ static kiln_status lower_constants(Graph *graph, Node *reader, Node **fp16_copie
 
 // Lowers the operands of a convolution or a dense layer. An input's own means are left out, since its range may be a
 // guess.
-static kiln_status lower_product(Graph *graph, Node *product, const Calibration *calibration, Node **fp16_copies) {
+static kiln_status lower_gemm(Graph *graph, Node *gemm, const Calibration *calibration, Node **fp16_copies) {
   Convolution c;
-  const bool has_bias = convolution_of(product, &c) && c.bias && c.kernel->type == KILN_FLOAT32;
-  TRY(lower_constants(graph, product, fp16_copies));
-  if (!has_bias || !calibration || product->inputs[1]->type != KILN_FLOAT16 || c.input->op == OP_INPUT) return KILN_OK;
+  const bool has_bias = convolution_of(gemm, &c) && c.bias && c.kernel->type == KILN_FLOAT32;
+  TRY(lower_constants(graph, gemm, fp16_copies));
+  if (!has_bias || !calibration || gemm->inputs[1]->type != KILN_FLOAT16 || c.input->op == OP_INPUT) return KILN_OK;
   const float *means = calibration->nodes[c.input->index].means;
-  if (means) product->inputs[2] = bias_corrected_for_fp16(graph, &c, product->inputs[1]->data, means);
-  return product->inputs[2] ? KILN_OK : error_status();
+  if (means) gemm->inputs[2] = bias_corrected_for_fp16(graph, &c, gemm->inputs[1]->data, means);
+  return gemm->inputs[2] ? KILN_OK : error_status();
 }
 
 // A reshape costs nothing only while it keeps its input's type, so the mark reaches back through reshapes.
@@ -181,7 +181,7 @@ static kiln_status lower(Graph *graph, const bool *keep_float, const Calibration
   for (size_t i = 0; i < count; i++) {
     Node *node = graph->nodes.items[i];
     in_fp32[i] |= keep_float[i] || node_jumps(node);
-    if (node_is_product(node) && !keep_float[i]) TRY(lower_product(graph, node, calibration, fp16_copies));
+    if (node_is_product(node) && !keep_float[i]) TRY(lower_gemm(graph, node, calibration, fp16_copies));
     if (!node_is_product(node) && !in_fp32[i]) TRY(lower_constants(graph, node, fp16_copies));
   }
   mark_outputs(graph, in_fp32);

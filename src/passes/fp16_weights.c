@@ -58,14 +58,14 @@ kiln_status round_weights_to_fp16(const Convolution *c, Half *result) {
 }
 
 static inline void add_errors(const float *restrict weights, const float *restrict rounded, float mean,
-                              float *restrict drift, int32_t count) {
-  for (int32_t f = 0; f < count; f++) drift[f] += (rounded[f] - weights[f]) * mean;
+                              float *restrict mean_error, int32_t count) {
+  for (int32_t f = 0; f < count; f++) mean_error[f] += (rounded[f] - weights[f]) * mean;
 }
 
 Node *bias_corrected_for_fp16(Graph *graph, const Convolution *c, const Half *rounded, const float *channel_means) {
   void *data;
   Node *bias = graph_add_constant(graph, KILN_FLOAT32, &c->bias->shape, &data);
-  float *row = bias ? HEAP_NEW(float, c->filters) : NULL, *drift = data;
+  float *row = bias ? HEAP_NEW(float, c->filters) : NULL, *mean_error = data;
   if (!row) return NULL;
   bias->layer = c->bias->layer;
   for (int64_t k = 0; k < kernel_rows(c); k++) {
@@ -73,13 +73,14 @@ Node *bias_corrected_for_fp16(Graph *graph, const Convolution *c, const Half *ro
     halves_to_floats(rounded + k * c->filters, row, (size_t)c->filters);
     int32_t f = 0;
     for (; c->groups == 1 && f + BLOCK <= c->filters; f += BLOCK)
-      add_errors(weights + f, row + f, channel_means[k % c->channels], drift + f, BLOCK);
-    for (; f < c->filters; f++) add_errors(weights + f, row + f, channel_means[kernel_channel(c, k, f)], drift + f, 1);
+      add_errors(weights + f, row + f, channel_means[k % c->channels], mean_error + f, BLOCK);
+    for (; f < c->filters; f++)
+      add_errors(weights + f, row + f, channel_means[kernel_channel(c, k, f)], mean_error + f, 1);
   }
   free(row);
   for (int32_t f = 0; f < c->filters; f++) {
     const float old = (float)constant_at(c->bias, f), most = MOST_BIAS_CORRECTION * fabsf(old);
-    drift[f] = isfinite(drift[f]) ? old - fmaxf(-most, fminf(drift[f], most)) : old;
+    mean_error[f] = isfinite(mean_error[f]) ? old - fmaxf(-most, fminf(mean_error[f], most)) : old;
   }
   return bias;
 }

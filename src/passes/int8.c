@@ -13,10 +13,10 @@ typedef struct Lowering {
   Graph *graph;
   const Calibration *calibration;
   const Int8Choice *choices;
-  const float **filter_factors;  // for each product whose result is equalised
-  float **least_scales;          // for each product that has a partner
+  const float **filter_factors;  // for each GEMM whose result is equalised
+  float **least_scales;          // for each GEMM that shares its accumulators
   size_t node_count;             // before lowering
-  Node **int8_copies;            // of kernels, and of the nodes that stay float32, for the products that read them
+  Node **int8_copies;            // of kernels, and of the nodes that stay float32, for the GEMMs that read them
   Arena arena;
 } Lowering;
 
@@ -26,7 +26,7 @@ static float usable_scale(float scale) { return scale >= FLT_MIN * STEPS ? scale
 // Of the node itself if it is stored as int8, and else of its int8 copy.
 static ValueRange range_of(const Lowering *lowering, const Node *node) {
   const Int8Choice *choice = &lowering->choices[node->index];
-  return choice->stored ? choice->range : lowering->calibration->nodes[node->index].range;
+  return choice->is_int8 ? choice->range : lowering->calibration->nodes[node->index].range;
 }
 
 static float scale_of(const Lowering *lowering, ValueRange range) {
@@ -62,15 +62,15 @@ static Node *round_kernel(Graph *graph, const Convolution *c, const float *least
     scales[f] = usable_scale(fmaxf(scales[f] / INT8_MAX, least_scales ? least_scales[f] : 0));
 
   const float *weight = c->kernel->data;
-  int8_t *level = data;
+  int8_t *quantised = data;
   for (int64_t row = 0, rows = kernel_rows(c); row < rows; row++)
-    for (int32_t f = 0; f < c->filters; f++) *level++ = (int8_t)lrintf(*weight++ / scales[f]);
+    for (int32_t f = 0; f < c->filters; f++) *quantised++ = (int8_t)lrintf(*weight++ / scales[f]);
   return kernel;
 }
 
-// For each filter, the weights' scales that make the sums of two partners count in the same, coarser, steps.
-static kiln_status share_scales(Lowering *lowering, const Node *product) {
-  const Node *pair[] = {product, lowering->choices[product->index].partner};
+// For each filter, the weights' scales that give two GEMMs' accumulators one scale, the coarser of their own.
+static kiln_status share_scales(Lowering *lowering, const Node *gemm) {
+  const Node *pair[] = {gemm, lowering->choices[gemm->index].shares_accumulators_with};
   float inputs[2], *scales[2];
   Convolution c;
   for (int i = 0; i < 2; i++) {
@@ -88,9 +88,9 @@ static kiln_status share_scales(Lowering *lowering, const Node *product) {
   return KILN_OK;
 }
 
-// Products that shared a kernel still do. An equalised kernel is new, and the product's own.
-static Node *int8_kernel(Lowering *lowering, const Node *product, const Convolution *c) {
-  const float *least_scales = lowering->least_scales[product->index];
+// GEMMs that shared a kernel still do. An equalised kernel is new, and the GEMM's own.
+static Node *int8_kernel(Lowering *lowering, const Node *gemm, const Convolution *c) {
+  const float *least_scales = lowering->least_scales[gemm->index];
   if ((size_t)c->kernel->index >= lowering->node_count) return round_kernel(lowering->graph, c, least_scales);
   Node **copy = &lowering->int8_copies[c->kernel->index];
   if (!*copy) *copy = round_kernel(lowering->graph, c, least_scales);
@@ -98,21 +98,21 @@ static Node *int8_kernel(Lowering *lowering, const Node *product, const Convolut
 }
 
 // What the kernel's rounding adds to each filter's mean result, given the means of the input's channels.
-static void find_drift(const Convolution *c, const Node *rounded, const float *means, double *drift) {
+static void add_mean_error(const Convolution *c, const Node *rounded, const float *means, double *mean_error) {
   const float *weight = c->kernel->data, *scales = rounded->quantization.scales;
-  const int8_t *level = rounded->data;
+  const int8_t *quantised = rounded->data;
   for (int64_t row = 0, rows = kernel_rows(c); row < rows; row++) {
     const int32_t only_channel = c->groups == 1 ? kernel_channel(c, row, 0) : -1;
-    for (int32_t f = 0; f < c->filters; f++, weight++, level++)
-      drift[f] +=
-          ((float)*level * scales[f] - *weight) * means[only_channel < 0 ? kernel_channel(c, row, f) : only_channel];
+    for (int32_t f = 0; f < c->filters; f++, weight++, quantised++)
+      mean_error[f] += ((float)*quantised * scales[f] - *weight) *
+                       means[only_channel < 0 ? kernel_channel(c, row, f) : only_channel];
   }
 }
 
-// Makes the product read and give equalised channels. `means` follows the input.
-static kiln_status equalise(Lowering *lowering, Node *product, Convolution *c, const float **means) {
+// Makes the GEMM read and give equalised channels. `means` follows the input.
+static kiln_status equalise(Lowering *lowering, Node *gemm, Convolution *c, const float **means) {
   const Calibrated *input = &lowering->calibration->nodes[c->input->index];
-  const float *by_filter = lowering->filter_factors[product->index];
+  const float *by_filter = lowering->filter_factors[gemm->index];
   float *by_channel = NULL;
   if (lowering->choices[c->input->index].equalised) {
     float *scaled_means = ARENA_NEW(&lowering->arena, float, c->channels);
@@ -126,44 +126,44 @@ static kiln_status equalise(Lowering *lowering, Node *product, Convolution *c, c
   }
   if (!by_channel && !by_filter) return KILN_OK;
   Graph *graph = lowering->graph;
-  c->kernel = product->inputs[1] = kernel_scaled(graph, c, by_channel, by_filter);
+  c->kernel = gemm->inputs[1] = kernel_scaled(graph, c, by_channel, by_filter);
   if (!c->kernel) return error_status();
   if (!by_filter) return KILN_OK;
-  product->result_of = NULL;
+  gemm->result_of = NULL;
   if (!c->bias) return KILN_OK;
-  c->bias = product->inputs[2] =
-      op_multiply(graph, product->inputs[2], op_constant(graph, KILN_FLOAT32, SHAPE(c->filters), by_filter));
+  c->bias = gemm->inputs[2] =
+      op_multiply(graph, gemm->inputs[2], op_constant(graph, KILN_FLOAT32, SHAPE(c->filters), by_filter));
   return c->bias ? KILN_OK : error_status();
 }
 
 static Node *int8_operand(Lowering *lowering, Node *x) {
-  if (lowering->choices[x->index].stored) return x;
+  if (lowering->choices[x->index].is_int8) return x;
   Node **copy = &lowering->int8_copies[x->index];
   if (*copy) return *copy;
   *copy = rewrite_add_copy(lowering->graph, x);
   return *copy && store_as_int8(lowering, *copy, range_of(lowering, x)) == KILN_OK ? *copy : NULL;
 }
 
-static kiln_status lower_product(Lowering *lowering, Node *product) {
+static kiln_status lower_gemm(Lowering *lowering, Node *gemm) {
   Graph *graph = lowering->graph;
   Convolution c;
-  if (!convolution_of(product, &c)) return KILN_OK;
-  graph->layer = product->layer;
+  if (!convolution_of(gemm, &c)) return KILN_OK;
+  graph->layer = gemm->layer;
   const float *means = lowering->calibration->nodes[c.input->index].means;
-  TRY(equalise(lowering, product, &c, &means));
-  if (!lowering->choices[product->index].multiplies) return KILN_OK;
+  TRY(equalise(lowering, gemm, &c, &means));
+  if (!lowering->choices[gemm->index].is_int8_gemm) return KILN_OK;
 
-  double *drift = ARENA_NEW(&lowering->arena, double, c.filters);
+  double *mean_error = ARENA_NEW(&lowering->arena, double, c.filters);
   Node **inputs = ARENA_NEW(&graph->arena, Node *, 3);
-  if (!drift || !inputs) return error_status();
-  inputs[0] = int8_operand(lowering, product->inputs[0]);
-  inputs[1] = int8_kernel(lowering, product, &c);
-  if (inputs[1] && means) find_drift(&c, inputs[1], means, drift);
-  for (int32_t f = 0; f < c.filters; f++) drift[f] = (c.bias ? constant_at(c.bias, f) : 0) - drift[f];
-  inputs[2] = op_real_literal(graph, SHAPE(c.filters), drift);
+  if (!mean_error || !inputs) return error_status();
+  inputs[0] = int8_operand(lowering, gemm->inputs[0]);
+  inputs[1] = int8_kernel(lowering, gemm, &c);
+  if (inputs[1] && means) add_mean_error(&c, inputs[1], means, mean_error);
+  for (int32_t f = 0; f < c.filters; f++) mean_error[f] = (c.bias ? constant_at(c.bias, f) : 0) - mean_error[f];
+  inputs[2] = op_real_literal(graph, SHAPE(c.filters), mean_error);
   if (!inputs[0] || !inputs[1] || !inputs[2]) return error_status();
-  product->inputs = inputs;
-  product->input_count = 3;
+  gemm->inputs = inputs;
+  gemm->input_count = 3;
   return KILN_OK;
 }
 
@@ -177,14 +177,15 @@ static kiln_status lower(Lowering *lowering, Node *const *equalisers) {
   for (size_t i = 0; i < count; i++) {
     if (lowering->choices[i].equalised)
       lowering->filter_factors[equalisers[i]->index] = lowering->calibration->nodes[i].factors;
-    if (lowering->choices[i].partner && !lowering->least_scales[i]) TRY(share_scales(lowering, graph->nodes.items[i]));
+    if (lowering->choices[i].shares_accumulators_with && !lowering->least_scales[i])
+      TRY(share_scales(lowering, graph->nodes.items[i]));
   }
   for (size_t i = 0; i < count; i++) {
     Node *node = graph->nodes.items[i];
-    TRY(lower_product(lowering, node));
+    TRY(lower_gemm(lowering, node));
     node->quantization = (Quantization){0};
     if (lowering->choices[i].equalised) node->result_of = NULL;
-    if (lowering->choices[i].stored) TRY(store_as_int8(lowering, node, lowering->choices[i].range));
+    if (lowering->choices[i].is_int8) TRY(store_as_int8(lowering, node, lowering->choices[i].range));
   }
   return KILN_OK;
 }

@@ -1,4 +1,5 @@
-// Chooses INT8 for the products, and then for the activations that lead from one such product to another.
+// Chooses INT8 for the GEMMs, which here are convolutions and dense layers, and then for the activations that lead from
+// one such GEMM to another.
 #include "passes/int8_choice.h"
 
 #include <math.h>
@@ -7,11 +8,12 @@
 #include "passes/affine.h"
 #include "passes/rewrite.h"
 
-// A product on a single pixel with less than these shares of the work and of the weights, such as a squeeze-and-excite
+// A GEMM on a single pixel with less than these shares of the work and of the weights, such as a squeeze-and-excite
 // gate, would gain nothing and may cost accuracy.
 #define NEGLIGIBLE_WORK 0.002
 #define NEGLIGIBLE_WEIGHTS 0.05
-// Partners round their weights more coarsely, but neither result is rounded. This bounds the variance of the first.
+// Two GEMMs that share their accumulators round their weights more coarsely, but neither result is requantised. This
+// bounds the growth in the variance of the weights' rounding error.
 #define MOST_NOISE_GROWTH 2
 
 static bool heads_a_chain(const Node *node) { return node_is_product(node) || node->op == OP_MAP; }
@@ -51,7 +53,7 @@ Node **find_equalisers(const Graph *graph) {
   return producers;
 }
 
-bool node_carries_levels(const Node *node) {
+bool node_keeps_quantisation(const Node *node) {
   if (node->op == OP_PAD) return node->as.pad.mode != PAD_CONSTANT || node->as.pad.value == 0;
   if (node->op == OP_REDUCE) return node->as.reduce.reduction == REDUCE_MAX;
   return node->op == OP_RESHAPE || node->op == OP_TRANSPOSE || node->op == OP_SLICE || node->op == OP_CONCAT ||
@@ -59,25 +61,25 @@ bool node_carries_levels(const Node *node) {
 }
 
 // It does not magnify an error in its operands.
-static bool is_gentle(const Node *node) {
-  static const bool gentle[MAP_FUNCTION_COUNT] = {
+static bool is_well_conditioned(const Node *node) {
+  static const bool maps[MAP_FUNCTION_COUNT] = {
       [MAP_COPY] = true,       [MAP_ADD] = true,        [MAP_SUBTRACT] = true, [MAP_MULTIPLY] = true,
       [MAP_MINIMUM] = true,    [MAP_MAXIMUM] = true,    [MAP_CLAMP] = true,    [MAP_PRELU] = true,
       [MAP_LEAKY_RELU] = true, [MAP_ELU] = true,        [MAP_SIGMOID] = true,  [MAP_HARD_SIGMOID] = true,
       [MAP_SWISH] = true,      [MAP_HARD_SWISH] = true, [MAP_TANH] = true,     [MAP_GELU] = true,
       [MAP_GELU_TANH] = true,
   };
-  if (node->op == OP_MAP) return gentle[node->as.map.function];
-  return node_carries_levels(node) || (node->op == OP_REDUCE && node->as.reduce.reduction == REDUCE_MEAN);
+  if (node->op == OP_MAP) return maps[node->as.map.function];
+  return node_keeps_quantisation(node) || (node->op == OP_REDUCE && node->as.reduce.reduction == REDUCE_MEAN);
 }
 
 static bool is_one_pixel(const Node *node) { return node_elements(node) == shape_last(&node->shape); }
 
 typedef struct Role {
-  bool follows_product;  // through gentle nodes
-  bool leads_to_product;
-  bool is_operand;  // of a product, perhaps after moves
-  bool needed_wide;
+  bool follows_gemm;  // through well-conditioned nodes
+  bool leads_to_gemm;
+  bool is_operand;  // of a GEMM, perhaps after data movement
+  bool needed_in_fp32;
   int32_t group;  // a node that has the same quantisation; the chain of these ends at one that points to itself
 } Role;
 
@@ -90,7 +92,7 @@ typedef struct Chooser {
   Int8Choice *choices;
 } Chooser;
 
-static void choose_products(const Chooser *chooser) {
+static void choose_gemms(const Chooser *chooser) {
   const Graph *graph = chooser->graph;
   Convolution c;
   double work = 0, weights = 0;
@@ -104,22 +106,21 @@ static void choose_products(const Chooser *chooser) {
         chooser->calibration->nodes[c.input->index].has_range) {
       const bool negligible = is_one_pixel(node) && node_flops(node) < NEGLIGIBLE_WORK * work &&
                               (double)node_elements(c.kernel) < NEGLIGIBLE_WEIGHTS * weights;
-      chooser->choices[i].multiplies = !negligible && constant_is_finite(c.kernel);
+      chooser->choices[i].is_int8_gemm = !negligible && constant_is_finite(c.kernel);
     }
-    bool follows = chooser->choices[i].multiplies;
-    for (int j = 0; is_gentle(node) && j < node->input_count; j++)
-      follows |= chooser->roles[node->inputs[j]->index].follows_product;
-    chooser->roles[i] = (Role){.follows_product = follows, .group = node->index};
+    bool follows = chooser->choices[i].is_int8_gemm;
+    for (int j = 0; is_well_conditioned(node) && j < node->input_count; j++)
+      follows |= chooser->roles[node->inputs[j]->index].follows_gemm;
+    chooser->roles[i] = (Role){.follows_gemm = follows, .group = node->index};
   }
 }
 
-static bool can_have_partner(const Chooser *chooser, const Node *product, const Node *sum, Convolution *c) {
-  return chooser->choices[product->index].multiplies && product->uses == 1 &&
-         shape_equal(&product->shape, &sum->shape) && convolution_of(product, c) && c->groups == 1 && c->channels > 1 &&
-         c->kernel->uses == 1;
+static bool can_share_accumulators(const Chooser *chooser, const Node *gemm, const Node *sum, Convolution *c) {
+  return chooser->choices[gemm->index].is_int8_gemm && gemm->uses == 1 && shape_equal(&gemm->shape, &sum->shape) &&
+         convolution_of(gemm, c) && c->groups == 1 && c->channels > 1 && c->kernel->uses == 1;
 }
 
-// A product's rounded weights add noise in proportion to its depth, and to the square of a step of its sums.
+// A GEMM's rounded weights add noise in proportion to its depth, and to the square of its accumulators' scale.
 static double noise_growth(const Chooser *chooser, const Convolution c[2], float *peaks) {
   double spans[2], apart = 0, together = 0;
   for (int i = 0; i < 2; i++) {
@@ -138,19 +139,19 @@ static double noise_growth(const Chooser *chooser, const Convolution c[2], float
 }
 
 // TensorRT, for which symmetric ranges are, wants an int8 shortcut instead.
-static kiln_status choose_partners(const Chooser *chooser) {
+static kiln_status choose_shared_accumulators(const Chooser *chooser) {
   for (size_t i = 0; i < chooser->graph->nodes.count && !chooser->calibration->symmetric; i++) {
     const Node *sum = chooser->graph->nodes.items[i];
     Convolution c[2];
-    if (!node_is_map(sum, MAP_ADD) || !can_have_partner(chooser, sum->inputs[0], sum, &c[0]) ||
-        !can_have_partner(chooser, sum->inputs[1], sum, &c[1]))
+    if (!node_is_map(sum, MAP_ADD) || !can_share_accumulators(chooser, sum->inputs[0], sum, &c[0]) ||
+        !can_share_accumulators(chooser, sum->inputs[1], sum, &c[1]))
       continue;
     float *peaks = HEAP_NEW(float, 2 * (size_t)c->filters);
     if (!peaks) return error_status();
     const bool pairs = noise_growth(chooser, c, peaks) <= MOST_NOISE_GROWTH;
     free(peaks);
     for (int j = 0; pairs && j < 2; j++) {
-      chooser->choices[sum->inputs[j]->index].partner = sum->inputs[1 - j];
+      chooser->choices[sum->inputs[j]->index].shares_accumulators_with = sum->inputs[1 - j];
       chooser->interior[sum->inputs[j]->index] = true;
     }
   }
@@ -160,25 +161,26 @@ static kiln_status choose_partners(const Chooser *chooser) {
 static void choose_activations(const Chooser *chooser) {
   const Graph *graph = chooser->graph;
   for (size_t i = 0; i < graph->outputs.count; i++)
-    chooser->roles[graph->outputs.items[i].node->index].needed_wide = true;
+    chooser->roles[graph->outputs.items[i].node->index].needed_in_fp32 = true;
   for (size_t i = graph->nodes.count; i-- > 0;) {
     const Node *node = graph->nodes.items[i];
     Role *role = &chooser->roles[i];
     Int8Choice *choice = &chooser->choices[i];
     const Calibrated *calibrated = &chooser->calibration->nodes[i];
-    role->needed_wide |=
+    role->needed_in_fp32 |=
         chooser->brittle[i] || !calibrated->has_range || (chooser->keep_float[i] && !node_is_product(node));
-    choice->stored = node_is_narrow_real(node) && node->input_count && !chooser->interior[i] && !role->needed_wide &&
-                     role->leads_to_product && (role->is_operand || (role->follows_product && !is_one_pixel(node)));
-    choice->equalised = choice->stored && calibrated->factors;
+    choice->is_int8 = node_is_narrow_real(node) && node->input_count && !chooser->interior[i] &&
+                      !role->needed_in_fp32 && role->leads_to_gemm &&
+                      (role->is_operand || (role->follows_gemm && !is_one_pixel(node)));
+    choice->equalised = choice->is_int8 && calibrated->factors;
     choice->range = choice->equalised ? calibrated->equalised_range : calibrated->range;
 
     for (int j = 0; j < node->input_count; j++) {
       Role *operand = &chooser->roles[node->inputs[j]->index];
-      operand->leads_to_product |= choice->multiplies || (role->leads_to_product && is_gentle(node));
-      operand->is_operand |= choice->multiplies || (role->is_operand && node_carries_levels(node));
-      operand->needed_wide |=
-          node_is_product(node) ? !choice->multiplies : role->needed_wide && node_carries_levels(node);
+      operand->leads_to_gemm |= choice->is_int8_gemm || (role->leads_to_gemm && is_well_conditioned(node));
+      operand->is_operand |= choice->is_int8_gemm || (role->is_operand && node_keeps_quantisation(node));
+      operand->needed_in_fp32 |=
+          node_is_product(node) ? !choice->is_int8_gemm : role->needed_in_fp32 && node_keeps_quantisation(node);
     }
   }
 }
@@ -196,12 +198,12 @@ static void share_ranges(const Chooser *chooser) {
   Int8Choice *choices = chooser->choices;
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
-    if (!choices[i].stored || !node_carries_levels(node)) continue;
+    if (!choices[i].is_int8 || !node_keeps_quantisation(node)) continue;
     bool brings_values = false;
-    for (int j = 0; j < node->input_count; j++) brings_values |= !choices[node->inputs[j]->index].stored;
+    for (int j = 0; j < node->input_count; j++) brings_values |= !choices[node->inputs[j]->index].is_int8;
     if (!brings_values) choices[i].range = (ValueRange){0, 0};
     for (int j = 0; j < node->input_count; j++) {
-      if (!choices[node->inputs[j]->index].stored) continue;
+      if (!choices[node->inputs[j]->index].is_int8) continue;
       const int32_t group = group_of(chooser->roles, node->inputs[j]->index);
       chooser->roles[group].group = node->index;
       choices[i].range = range_hull(choices[i].range, choices[group].range);
@@ -215,8 +217,8 @@ Int8Choice *choose_int8(const Graph *graph, const bool *keep_float, const Calibr
   Chooser chooser = {graph, keep_float, calibration, find_chain_interiors(graph), find_brittle_nodes(graph)};
   chooser.roles = HEAP_NEW(Role, graph->nodes.count);
   if (chooser.interior && chooser.brittle && chooser.roles) chooser.choices = HEAP_NEW(Int8Choice, graph->nodes.count);
-  if (chooser.choices) choose_products(&chooser);
-  if (chooser.choices && choose_partners(&chooser) == KILN_OK) {
+  if (chooser.choices) choose_gemms(&chooser);
+  if (chooser.choices && choose_shared_accumulators(&chooser) == KILN_OK) {
     choose_activations(&chooser);
     share_ranges(&chooser);
   } else {

@@ -5,20 +5,20 @@
 #include "passes/precision.h"
 
 typedef struct Int8Choice {
-  bool multiplies;  // a product with an int8 kernel
-  bool stored;      // the node itself is int8
+  bool is_int8_gemm;  // a GEMM with an int8 kernel
+  bool is_int8;       // the node itself is int8
   bool equalised;
-  // Another product that this one is added to, as a shortcut is. Their sums get the same scales, so that a device can
-  // keep one sum for both.
-  const Node *partner;
-  ValueRange range;  // of a stored node, shared with those that keep its quantisation
+  // Another GEMM that this one is added to, as a shortcut is. Their accumulators get the same scales, so that a device
+  // can keep one set for both.
+  const Node *shares_accumulators_with;
+  ValueRange range;  // of an int8 node, shared with those that keep its quantisation
 } Int8Choice;
 
 // One for each node; release with free().
 Int8Choice *choose_int8(const Graph *graph, const bool *keep_float, const Calibration *calibration);
 
 // It gives its input's values, or means of them, and so keeps its input's quantisation.
-bool node_carries_levels(const Node *node);
+bool node_keeps_quantisation(const Node *node);
 ValueRange range_hull(ValueRange a, ValueRange b);
 
 #endif

@@ -1,4 +1,5 @@
-// The one measure of error, for the self-test, the guard and `kiln verify`. It adds up over any number of samples.
+// The one measure of error, for the self-test, the accuracy check and `kiln verify`. It adds up over any number of
+// samples.
 #ifndef KILN_PLAN_DISCREPANCY_H
 #define KILN_PLAN_DISCREPANCY_H
 

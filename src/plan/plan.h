@@ -48,7 +48,7 @@ typedef struct Plan {
   const char *source_format;
   int64_t parameters;
   LIST(kiln_setting) settings;
-  kiln_guard_info guard;
+  kiln_accuracy_check accuracy_check;
   double tolerance;                // the one that the build was given, or 0
   LIST(EqualisedLayer) equalised;  // known to the build only, and not saved
   Sources sources;                 // the files that the build read; likewise

@@ -138,35 +138,35 @@ static kiln_status read_origin(Reader *reader, Plan *plan) {
   return KILN_OK;
 }
 
-static void write_guard(const Plan *plan, Writer *writer) {
-  const kiln_guard_info *guard = &plan->guard;
-  write_u64(writer, (uint64_t)guard->samples);
-  write_u32(writer, (uint32_t)guard->generated);
-  write_u32(writer, (uint32_t)guard->own_ranges);
+static void write_accuracy_check(const Plan *plan, Writer *writer) {
+  const kiln_accuracy_check *check = &plan->accuracy_check;
+  write_u64(writer, (uint64_t)check->samples);
+  write_u32(writer, (uint32_t)check->generated);
+  write_u32(writer, (uint32_t)check->own_ranges);
   write_float(writer, (float)plan->tolerance);
-  write_float(writer, (float)guard->error);
-  write_float(writer, (float)guard->top1_agreement);
-  write_float(writer, (float)guard->reduced_share);
-  write_names(guard->kept, guard->kept_count, writer);
-  write_u64(writer, (uint64_t)guard->held_out_samples);
-  write_float(writer, (float)guard->spread_error);
-  write_float(writer, (float)guard->logit_error);
+  write_float(writer, (float)check->error);
+  write_float(writer, (float)check->top1_agreement);
+  write_float(writer, (float)check->reduced_share);
+  write_names(check->kept, check->kept_count, writer);
+  write_u64(writer, (uint64_t)check->held_out_samples);
+  write_float(writer, (float)check->spread_error);
+  write_float(writer, (float)check->logit_error);
 }
 
-static kiln_status read_guard(Reader *reader, Plan *plan) {
-  kiln_guard_info *guard = &plan->guard;
-  guard->samples = (int64_t)read_u64(reader);
-  guard->generated = read_u32(reader) != 0;
-  guard->own_ranges = read_u32(reader) != 0;
+static kiln_status read_accuracy_check(Reader *reader, Plan *plan) {
+  kiln_accuracy_check *check = &plan->accuracy_check;
+  check->samples = (int64_t)read_u64(reader);
+  check->generated = read_u32(reader) != 0;
+  check->own_ranges = read_u32(reader) != 0;
   plan->tolerance = read_float(reader);
-  guard->error = read_float(reader);
-  guard->top1_agreement = read_float(reader);
-  guard->reduced_share = read_float(reader);
-  TRY(read_names(reader, &plan->arena, &guard->kept, &guard->kept_count));
+  check->error = read_float(reader);
+  check->top1_agreement = read_float(reader);
+  check->reduced_share = read_float(reader);
+  TRY(read_names(reader, &plan->arena, &check->kept, &check->kept_count));
   const bool has_more = reader->rest.size > 0;
-  guard->held_out_samples = has_more ? (int64_t)read_u64(reader) : -1;
-  guard->spread_error = has_more ? read_float(reader) : -1;
-  guard->logit_error = has_more ? read_float(reader) : -1;
+  check->held_out_samples = has_more ? (int64_t)read_u64(reader) : -1;
+  check->spread_error = has_more ? read_float(reader) : -1;
+  check->logit_error = has_more ? read_float(reader) : -1;
   return KILN_OK;
 }
 
@@ -177,6 +177,6 @@ const RecordKind record_kinds[] = {
     {"labl", "its labels", write_labels, read_labels},
     {"chan", "its outputs' layouts", write_channels, read_channels},
     {"orig", "its origin", write_origin, read_origin},
-    {"gard", "its accuracy check", write_guard, read_guard},
+    {"gard", "its accuracy check", write_accuracy_check, read_accuracy_check},
     {NULL},
 };

@@ -160,7 +160,7 @@ static kiln_status is_confident(Importer *importer) {
 
 TEST(a_confident_softmax_does_not_hide_the_error_of_its_logits) {
   kiln_engine *engine = build(is_confident, (kiln_build_options){.tolerance = 1});
-  assert_true(engine->plan.guard.error < 1e-5 && engine->plan.guard.logit_error > 1e-2);
+  assert_true(engine->plan.accuracy_check.error < 1e-5 && engine->plan.accuracy_check.logit_error > 1e-2);
   kiln_engine_close(engine);
   engine = build(is_confident, (kiln_build_options){0});
   float got[2];
@@ -181,7 +181,7 @@ TEST(the_bias_makes_up_for_the_rounding_of_fp16_weights) {
   kiln_engine *engine = build(cancels_its_mean, (kiln_build_options){.tolerance = 1});
   float got[2];
   assert_ok(model_run(engine, (float[]){0.5f}, 1, got));
-  assert_true(engine->plan.guard.reduced_share == 1);
+  assert_true(engine->plan.accuracy_check.reduced_share == 1);
   assert_at_most(fabs(got[0] - 0.0013), 1e-6);
   kiln_engine_close(engine);
 }

@@ -84,7 +84,8 @@ TEST(int8_is_stored_at_the_ends_of_chains_by_every_method) {
     assert_true(*pool->quantization.scales == *sum->quantization.scales &&
                 pool->quantization.zero_point == sum->quantization.zero_point);
     assert_int_equal(pointwise->inputs[0]->quantization.zero_point, options.symmetric ? 0 : INT8_MIN);
-    assert_true(engine->plan.guard.held_out_samples == SAMPLES / 5 && engine->plan.guard.reduced_share == 1);
+    assert_true(engine->plan.accuracy_check.held_out_samples == SAMPLES / 5 &&
+                engine->plan.accuracy_check.reduced_share == 1);
     // Entropy clips hard on so few values.
     assert_at_most(error_of(engine, model_classifier, -1, 1),
                    options.calibration == KILN_CALIBRATION_ENTROPY ? 0.15 : 0.05);
@@ -129,7 +130,7 @@ TEST(random_networks_lower_and_simulate_as_the_reference_runs_them) {
       const double error = simulation_error(engine->plan.graph);
       assert_at_most(error, precision == KILN_PRECISION_FP16 ? 1e-2 : 5e-2);
       exact += precision == KILN_PRECISION_INT8 && error < 1e-5;
-      total_error += precision == KILN_PRECISION_INT8 ? fmin(engine->plan.guard.error, 1) : 0;
+      total_error += precision == KILN_PRECISION_INT8 ? fmin(engine->plan.accuracy_check.error, 1) : 0;
       kiln_engine_close(engine);
     }
   }
@@ -159,7 +160,7 @@ TEST(a_layer_that_overflows_fp16_is_kept_in_fp32_and_named) {
   kiln_engine *engine;
   assert_ok(build(three_layers, KILN_PRECISION_FP16, 0, (kiln_build_options){0}, &engine));
   assert_non_null(strstr(logged.text, "overflow in fp16, or come close, and stay in fp32: second, third\n"));
-  assert_true(kernel_type(engine, "first") == KILN_FLOAT16 && engine->plan.guard.kept_count == 2);
+  assert_true(kernel_type(engine, "first") == KILN_FLOAT16 && engine->plan.accuracy_check.kept_count == 2);
   assert_at_most(error_of(engine, three_layers, 0, 1), 2e-3);
   kiln_engine_close(engine);
 }
@@ -227,10 +228,10 @@ TEST(a_tighter_tolerance_keeps_more_layers) {
     kiln_engine *engine;
     assert_ok(build(model_classifier, KILN_PRECISION_INT8, SAMPLES, (kiln_build_options){.tolerance = tolerances[i]},
                     &engine));
-    assert_at_most(engine->plan.guard.error, tolerances[i]);
+    assert_at_most(engine->plan.accuracy_check.error, tolerances[i]);
     assert_at_most(error_of(engine, model_classifier, -1, 1), fmax(2 * tolerances[i], 1e-5));
-    assert_true(engine->plan.guard.kept_count > last_kept);
-    last_kept = engine->plan.guard.kept_count;
+    assert_true(engine->plan.accuracy_check.kept_count > last_kept);
+    last_kept = engine->plan.accuracy_check.kept_count;
     kiln_engine_close(engine);
   }
 }
@@ -241,7 +242,7 @@ TEST(layers_can_be_kept_by_name) {
     assert_ok(build(model_classifier, (kiln_precision)precision, SAMPLES,
                     (kiln_build_options){.keep_float = (const char *[]){"depthwise", NULL}}, &engine));
     assert_true(kernel_type(engine, "depthwise") == KILN_FLOAT32 && kernel_type(engine, "pointwise") != KILN_FLOAT32);
-    assert_string_equal(engine->plan.guard.kept[0], "depthwise");
+    assert_string_equal(engine->plan.accuracy_check.kept[0], "depthwise");
     kiln_engine_close(engine);
   }
   assert_fails(build(model_classifier, KILN_PRECISION_FP16, 0,
@@ -325,7 +326,7 @@ TEST(a_models_own_ranges_need_no_data) {
     assert_ok(build(trained_for_quantisation, KILN_PRECISION_INT8, samples, (kiln_build_options){0}, &engine));
     const Quantization *first = &node_of(engine, "first", OP_CONV)->inputs[0]->quantization;
     const Quantization *second = &node_of(engine, "second", OP_CONV)->inputs[0]->quantization;
-    assert_true(engine->plan.guard.own_ranges && engine->plan.guard.reduced_share == 1);
+    assert_true(engine->plan.accuracy_check.own_ranges && engine->plan.accuracy_check.reduced_share == 1);
     assert_true(fabs(*first->scales * 128 - 1) < 1e-6 && first->zero_point == 0);
     assert_true(fabs(*second->scales / 0.02 - 1) < 1e-6 && second->zero_point == INT8_MIN);
     assert_int_equal(count_ops(engine->plan.graph, OP_MAP), 2);

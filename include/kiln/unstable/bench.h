@@ -44,7 +44,7 @@ typedef struct kiln_bench_result {
   double samples_per_second;  // from compute_ms
 
   // The worst output's relative error against FP32 on the same input. It is measured now, on generated inputs, except
-  // that an INT8 engine calibrated on data reports what the guard measured on such data. It is -1 for a large FP32
+  // that an INT8 engine calibrated on data reports what its build measured on such data. It is -1 for a large FP32
   // network that was built on the CPU with no tuning, which has only its own results to compare with.
   double error;
   int generated_calibration;  // an INT8 engine whose ranges came from generated data: good for timing only

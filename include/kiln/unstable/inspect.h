@@ -37,7 +37,7 @@ typedef struct kiln_setting {
 } kiln_setting;
 
 // What the accuracy check measured in the build of an FP16 or INT8 engine.
-typedef struct kiln_guard_info {
+typedef struct kiln_accuracy_check {
   int64_t samples;        // 0 for an FP32 engine, and then nothing else is set
   int generated;          // the samples were generated, for lack of data
   int own_ranges;         // the model carried INT8 ranges of its own
@@ -50,7 +50,7 @@ typedef struct kiln_guard_info {
   int64_t held_out_samples;  // how many of the samples took no part in an INT8 calibration
   double spread_error;       // the worst output's error against its spread over the samples
   double logit_error;  // the worst error of probabilities that their logits allow, on a sample between two classes
-} kiln_guard_info;
+} kiln_accuracy_check;
 
 // Where an output that is an image keeps its channels. Plans store these numbers.
 typedef enum kiln_channels { KILN_CHANNELS_UNKNOWN = 0, KILN_CHANNELS_LAST = 1, KILN_CHANNELS_FIRST = 2 } kiln_channels;
@@ -81,7 +81,7 @@ typedef struct kiln_summary {
   // may be repeated, or takes a list of names, has a row for each value.
   int32_t setting_count;
   const kiln_setting *settings;
-  kiln_guard_info guard;
+  kiln_accuracy_check guard;             // named as in the JSON
   const char *preprocessing;             // every step, in one line for people; NULL when the engine takes no images
   int is_bgr;                            // images reach the network as blue, green and red
   const kiln_channels *output_channels;  // one for each output

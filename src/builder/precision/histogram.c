@@ -1,4 +1,4 @@
-// Each method picks the bins [first, end) that the levels are to cover; values outside are clipped.
+// Each method picks the bins [first, end) that the quantised values are to cover; values outside are clipped.
 #include "builder/precision/histogram.h"
 
 #include <math.h>
@@ -80,7 +80,7 @@ static double squared_error(const Search *search, Bins bins) {
 }
 
 // The Kullback-Leibler divergence between the values, with the clipped ones piled up at the ends, and the unclipped
-// ones spread evenly over the occupied bins of each level.
+// ones spread evenly over the occupied bins of each quantised value.
 static double divergence(const Search *search, Bins bins) {
   const uint64_t *counts = search->histogram->counts;
   double below = 0, above = 0, sum = 0;
@@ -88,8 +88,8 @@ static double divergence(const Search *search, Bins bins) {
   for (int i = bins.end; i < BINS; i++) above += (double)counts[i];
   const double inside = search->total - below - above, step = step_in_bins(search, bins);
   if (step < 1 || inside <= 0) return INFINITY;
-  for (int level = 0, start = bins.first; start < bins.end; level++) {
-    const int end = (int)min64(bins.end, bins.first + llround((level + 1) * step));
+  for (int quantised = 0, start = bins.first; start < bins.end; quantised++) {
+    const int end = (int)min64(bins.end, bins.first + llround((quantised + 1) * step));
     double mass = 0, occupied = 0;
     for (int i = start; i < end; i++) {
       mass += (double)counts[i];

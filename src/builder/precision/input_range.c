@@ -4,7 +4,7 @@
 #include "base/callbacks.h"
 #include "builder/precision/check.h"
 
-// Whether most products peak at values of the size that training leads to.
+// Whether most GEMMs peak at values of the size that training leads to.
 static bool is_ordinary(const Statistics *statistics) {
   enum { ORDINARY_PEAK = 50 };
   const Graph *graph = statistics->simulator->graph;

@@ -48,7 +48,7 @@ static bool overflows(const Statistics *statistics, const Node *node) {
   return fmaxf(-extent.low, extent.high) > HALF_MAX / OVERFLOW_HEADROOM;
 }
 
-// A product rounds its operands too, so it is kept when one of them overflows.
+// A GEMM rounds its operands too, so it is kept when one of them overflows.
 static kiln_status keep_what_overflows(const AccuracyCheck *check, const Statistics *statistics) {
   const Graph *graph = check->graph;
   const bool *asked = arena_copy(statistics->arena, check->keep_float, graph->nodes.count * sizeof(bool));
@@ -148,7 +148,7 @@ static kiln_status reduce_precision(AccuracyCheck *check) {
   TRY(meet_limits(check, &measurement));
   TRY(report_record(check, &measurement));
   TRY(lower_the_plan(check));
-  plan->guard.reduced_share = reduced_share(check->graph);
+  plan->accuracy_check.reduced_share = reduced_share(check->graph);
   // A device rounds at other places than the simulator, so its error is only of the same order.
   plan->self_test.tolerance = (float)(2 * default_tolerance(plan->precision) + 4 * measurement.self_test_error);
   report_summary(check);

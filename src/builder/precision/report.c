@@ -51,11 +51,11 @@ static kiln_status list_kept_layers(const AccuracyCheck *check, Table *listed) {
   Plan *plan = &check->build->plan;
   const char **names = ARENA_NEW(&plan->arena, const char *, check->graph->nodes.count);
   if (!names) return error_status();
-  plan->guard.kept = names;
+  plan->accuracy_check.kept = names;
   for (size_t i = 0; i < check->graph->nodes.count; i++) {
     const char *layer = check->graph->nodes.items[i]->layer;
     if (!check->keep_float[i] || !layer || table_get(listed, layer)) continue;
-    names[plan->guard.kept_count++] = layer;
+    names[plan->accuracy_check.kept_count++] = layer;
     TRY(table_set(listed, layer, names));
   }
   return KILN_OK;
@@ -63,7 +63,7 @@ static kiln_status list_kept_layers(const AccuracyCheck *check, Table *listed) {
 
 kiln_status report_record(const AccuracyCheck *check, const Measurement *measurement) {
   const double disagreement = measurement->worst[METRIC_DISAGREEMENT];
-  check->build->plan.guard = (kiln_guard_info){
+  check->build->plan.accuracy_check = (kiln_accuracy_check){
       .samples = check->test_count,
       .generated = check->samples.generated,
       .own_ranges = check->has_own_ranges,
@@ -91,7 +91,7 @@ static void write_samples(const AccuracyCheck *check, Writer *text) {
 
 void report_summary(const AccuracyCheck *check) {
   const Plan *plan = &check->build->plan;
-  const kiln_guard_info *info = &plan->guard;
+  const kiln_accuracy_check *info = &plan->accuracy_check;
   Writer text = {0};
   write_format(&text, "%s: the error against fp32 is %.2g ", precision_name(plan->precision), info->error);
   write_samples(check, &text);

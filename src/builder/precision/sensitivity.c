@@ -40,7 +40,7 @@ static bool is_candidate(const AccuracyCheck *check, const Node *node) {
 }
 
 // A kernel computes both, so they fall back together.
-static bool is_activation_of_product(const Node *node) {
+static bool is_activation_of_gemm(const Node *node) {
   return node->op == OP_MAP && node->input_count == 1 && node_is_product(node->inputs[0]) && node->inputs[0]->uses == 1;
 }
 
@@ -51,7 +51,7 @@ static kiln_status list_candidates(Search *search, Table *by_layer) {
     if (!is_candidate(search->check, node)) continue;
     const char *layer = node->layer ? node->layer : "";
     search->of_node[i] = table_get(by_layer, layer);
-    if (!search->of_node[i] && is_activation_of_product(node))
+    if (!search->of_node[i] && is_activation_of_gemm(node))
       search->of_node[i] = search->of_node[node->inputs[0]->index];
     if (search->of_node[i]) continue;
     search->of_node[i] = search->ranked[search->count] = &search->candidates[search->count];
@@ -136,17 +136,29 @@ static kiln_status choose_fallback(Search *search, Measurement *measurement) {
   return show_progress(search, "choose layers", search->count);
 }
 
+// A count of changed classes is noisy, so its target lies a standard error below the limit where that is further.
+static Limits targets_for(const AccuracyCheck *check, const Limits *limits) {
+  Limits targets;
+  for (int i = 0; i < METRIC_COUNT; i++) targets.most[i] = limits->most[i] * MARGIN;
+  const double share = limits->most[METRIC_DISAGREEMENT];
+  if (isfinite(share)) {
+    const double standard_error = sqrt(share * (1 - share) / (double)check->test_count);
+    targets.most[METRIC_DISAGREEMENT] = fmax(0, fmin(share * MARGIN, share - standard_error));
+  }
+  return targets;
+}
+
 kiln_status sensitivity_search(AccuracyCheck *check, const Limits *limits, Measurement *measurement) {
   const size_t count = check->graph->nodes.count;
   Search search = {
       .check = check,
+      .targets = targets_for(check, limits),
       .candidates = ARENA_NEW(&check->arena, Candidate, count),
       .ranked = ARENA_NEW(&check->arena, Candidate *, count),
       .of_node = ARENA_NEW(&check->arena, Candidate *, count),
       .keep_float = ARENA_NEW(&check->arena, bool, count),
   };
   if (!search.candidates || !search.ranked || !search.of_node || !search.keep_float) return error_status();
-  for (int i = 0; i < METRIC_COUNT; i++) search.targets.most[i] = limits->most[i] * MARGIN;
   Table by_layer = {0};
   const kiln_status status = list_candidates(&search, &by_layer);
   table_free(&by_layer);

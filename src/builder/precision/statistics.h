@@ -6,7 +6,7 @@
 #include "builder/simulator.h"
 #include "passes/precision.h"
 
-// Of one real node. The figures by channel are gathered only for the inputs of products.
+// Of one real node. The figures by channel are gathered only for the inputs of GEMMs.
 typedef struct TensorStatistics {
   ValueRange extent;  // of the finite values; empty, with low above high, until one is seen
   bool saw_non_finite;
