@@ -60,12 +60,15 @@ static kiln_status compare(const Node *node, const uint8_t *result, const void *
   double scale = 1;
   for (size_t i = 0; i < count; i++)
     if (isfinite(element_at(node, expected, i))) scale = fmax(scale, fabs(element_at(node, expected, i)));
-  const double allowed = node_is_real(node) ? tolerance * scale : 0;
+  const double allowed = (node->type == KILN_FLOAT64 ? 1e-12 : tolerance) * scale;
   size_t strays_left = count / 50;
   for (size_t i = 0; i < count; i++) {
     const double got = element_at(node, result, i), wanted = element_at(node, expected, i);
-    if (got == wanted || fabs(got - wanted) <= allowed || (isnan(got) && isnan(wanted))) continue;
-    if (!(fabs(got - wanted) <= stray_tolerance * scale) || strays_left-- == 0)
+    const size_t size = type_size(node->type);
+    if (node_is_real(node) ? got == wanted || fabs(got - wanted) <= allowed || (isnan(got) && isnan(wanted))
+                           : memcmp(result + i * size, (const uint8_t *)expected + i * size, size) == 0)
+      continue;
+    if (stray_tolerance == 0 || !(fabs(got - wanted) <= stray_tolerance * scale) || strays_left-- == 0)
       return fail(KILN_ERROR_ACCURACY, "element %zu of %s is %.9g, not %.9g", i, shape_text(&node->shape).text, got,
                   wanted);
   }
@@ -104,9 +107,10 @@ static kiln_status round_inputs(Samples *samples, float grain) {
   const void **inputs = ARENA_NEW(&samples->arena, const void *, ports->count);
   if (!inputs) return error_status();
   for (size_t i = 0; i < ports->count; i++) {
-    float *values = samples->request.inputs[i].data;
-    for (int64_t j = 0; j < node_elements(ports->items[i].node) && node_is_real(ports->items[i].node); j++)
-      values[j] = rintf(values[j] / grain) * grain;
+    const Node *node = ports->items[i].node;
+    void *values = samples->request.inputs[i].data;
+    for (size_t j = 0; j < (size_t)node_elements(node) && node_is_real(node); j++)
+      node_store(node, &(double){rint(element_at(node, values, j) / grain) * grain}, j, 1, values);
     inputs[i] = values;
   }
   return reference_run(samples->graph, inputs, samples->expected, NULL);

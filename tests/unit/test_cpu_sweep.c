@@ -2,6 +2,7 @@
 // tests/cpu/test_cpu_release.py runs many more, and the sets that this processor lacks.
 #include "backends/cpu/runtime/host.h"
 #include "support/cpu_sweep.h"
+#include "support/op_graph.h"
 #include "support/testing.h"
 
 // `tactics` ends with NULL, and names steps that must have come up, or the sweep is not testing what it should.
@@ -30,6 +31,16 @@ TEST(moves) { SWEEP(FAMILY_MOVES, false, 60, "move", "gather", "view"); }
 TEST(axes) { SWEEP(FAMILY_AXES, false, 50, "reduce", "rows"); }
 TEST(products_of_tensors) { SWEEP(FAMILY_MATMUL, false, 25, "matmul"); }
 TEST(recurrences) { SWEEP(FAMILY_RECURRENT, false, 40, "recurrent"); }
+
+TEST(chains_in_every_type) {
+  for (uint64_t seed = 0; seed < 4 * TYPED_GRAPH_TYPES * TYPED_GRAPH_OPS; seed++) {
+    Graph *graph = typed_graph(seed, 1 << 12);
+    assert_non_null(graph);
+    if (op_graph_check(&cpu_backend, graph, seed, NULL) != KILN_OK)
+      fail_msg("seed %d: %s", (int)seed, kiln_error_message());
+    graph_free(graph);
+  }
+}
 
 TEST(int8_layers) {
   SWEEP(FAMILY_CONVOLUTION, true, 40, "int8", "direct");
@@ -65,6 +76,7 @@ int main(void) {
       cmocka_unit_test(axes),
       cmocka_unit_test(products_of_tensors),
       cmocka_unit_test(recurrences),
+      cmocka_unit_test(chains_in_every_type),
       cmocka_unit_test(int8_layers),
       cmocka_unit_test(int8_in_pairs),
       cmocka_unit_test(int8_blocks),
