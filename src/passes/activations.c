@@ -26,7 +26,7 @@ static void fit_leaky_relu(const Formula *formula, Map *map) { map->a = (float)-
 
 static void fit_hard_sigmoid(const Formula *formula, Map *map) {
   map->a = (float)((formula_at(formula, 0.125) - formula_at(formula, 0)) * 8);
-  map->b = (float)formula_at(formula, 0);
+  map->b = map->a == 0 ? NAN : (float)formula_at(formula, 0);  // x * 0 is no activation
 }
 
 static void fit_elu(const Formula *formula, Map *map) {
