@@ -180,6 +180,20 @@ static kiln_status reserve_for_conversion(Slot *slots, int32_t count, int64_t sa
   return KILN_OK;
 }
 
+// An integer that the caller's integers cannot hold would otherwise stop at their end, and pass for a result.
+static kiln_status deliver(const Slot *slot, Portion portion) {
+  const kiln_type from = slot->node->type, to = slot->buffer.type;
+  const bool may_not_fit = type_is_integer(from) && type_is_integer(to);
+  const size_t first =
+      may_not_fit ? elements_first_outside(from, slot->memory, to, portion.elements) : portion.elements;
+  if (first < portion.elements)
+    return fail(KILN_ERROR_SHAPE, "it holds %s, which does not fit a buffer of %s; give one of %s",
+                element_text(from, (const char *)slot->memory + first * type_size(from)).text, type_name(to),
+                type_name(from));
+  elements_convert(from, slot->memory, to, portion.data, portion.elements);
+  return KILN_OK;
+}
+
 static kiln_status run_portion(kiln_context *context, int64_t first, int32_t count) {
   const kiln_engine *engine = context->engine;
   for (int i = 0; i < engine->input_count; i++) {
@@ -199,8 +213,8 @@ static kiln_status run_portion(kiln_context *context, int64_t first, int32_t cou
   for (int i = 0; i < engine->output_count; i++) {
     const Slot *slot = &context->outputs[i];
     const Portion portion = portion_of(slot, first, count);
-    if (needs_conversion(slot) && portion.elements)
-      elements_convert(slot->node->type, slot->memory, slot->buffer.type, portion.data, portion.elements);
+    if (needs_conversion(slot) && portion.elements && deliver(slot, portion) != KILN_OK)
+      return error_context("output %s", engine->outputs[i].name);
   }
   return KILN_OK;
 }

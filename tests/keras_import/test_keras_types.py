@@ -48,6 +48,25 @@ def test_integers_wrap_round(keras, kiln, dtype):
     assert [a.dtype for a in got[:4]] == [b.dtype for b in wanted[:4]]
 
 
+def test_layers_that_only_pick_integers_keep_their_digits(keras, kiln):
+    layers = keras.layers
+
+    def outputs(x):
+        sequence, image = layers.Reshape((4, 1))(x), layers.Reshape((2, 2, 1))(x)
+        on_sequences = [layers.UpSampling1D(2), layers.ZeroPadding1D(1), layers.GlobalMaxPooling1D()]
+        others = [layers.UpSampling2D()(image), layers.ReLU()(x), layers.Activation("relu")(x)]
+        return [layer(sequence) for layer in on_sequences] + others
+
+    check(keras, kiln, outputs, np.int64([[2**53 + 1, -(2**62) + 3, 5, 3000000001]]))
+
+
+def test_float64_activations_keep_the_digits_of_their_constants(keras, kiln):
+    def outputs(x):
+        return [keras.layers.Activation(name, dtype="float64")(x) for name in ("selu", "hard_sigmoid")]
+
+    check(keras, kiln, outputs, np.float64([[0.25, -1.3, 2.1]]), 1e-13)
+
+
 def test_float64_layers_keep_their_digits(keras, kiln):
     layers, ops = keras.layers, keras.ops
 

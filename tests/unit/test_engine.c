@@ -339,6 +339,27 @@ TEST(numbers_that_an_integer_input_cannot_hold_are_refused) {
   kiln_engine_close(buckets);
 }
 
+static kiln_status next_id(Importer *importer) {
+  Node *id = import_input(importer, "id", KILN_INT64, &(DeclaredShape){1, {-1}});
+  return import_output(importer, "next", op_add(importer->graph, id, op_scalar(importer->graph, KILN_INT64, 1)),
+                       KILN_INT64);
+}
+
+TEST(integers_reach_a_buffer_of_another_type_exactly_or_not_at_all) {
+  kiln_engine *ids;
+  kiln_context *own;
+  assert_ok(model_build(next_id, (kiln_build_options){0}, &ids));
+  assert_ok(kiln_context_create(ids, &own));
+  uint64_t id = UINT64_C(1) << 53, next;
+  const kiln_buffer input = {&id, sizeof id, KILN_UINT64, KILN_HOST, {1, {1}}};
+  assert_ok(kiln_context_run(own, &input, 1, &(kiln_buffer){&next, sizeof next, KILN_UINT64}, 1));
+  assert_true(next == id + 1);
+  assert_fails(kiln_context_run(own, &input, 1, &(kiln_buffer){&next, sizeof next, KILN_INT32}, 1), KILN_ERROR_SHAPE,
+               "output next: it holds 9007199254740993");
+  kiln_context_close(own);
+  kiln_engine_close(ids);
+}
+
 static kiln_status two_stages(Importer *importer) {
   Maker maker = {importer->graph, {1}};
   Node *first = make_dense(&maker, MODEL_INPUT(importer, "x", -1, 4), 4);
@@ -435,6 +456,7 @@ int main(void) {
       cmocka_unit_test(each_context_has_its_own_state),
       cmocka_unit_test(ports_without_a_batch_survive_splitting),
       cmocka_unit_test(numbers_that_an_integer_input_cannot_hold_are_refused),
+      cmocka_unit_test(integers_reach_a_buffer_of_another_type_exactly_or_not_at_all),
       cmocka_unit_test(outputs_may_not_share_memory),
       cmocka_unit_test(a_self_test_that_sees_only_nan_says_so),
       cmocka_unit_test(eight_threads_share_an_engine),

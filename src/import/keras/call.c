@@ -35,8 +35,14 @@ Node *call_real_input(LayerCall *call) {
   return x && node_is_real(x) ? x : op_cast(call->graph, x, layer_real_type(call->layer));
 }
 
-Node *call_spatial_input(LayerCall *call) {
-  Node *x = call_real_input(call);
+Node *call_exact_input(LayerCall *call) {
+  Node *x = call->inputs[0].node;
+  return x && !type_holds(KILN_FLOAT32, x->type) ? x : call_real_input(call);
+}
+
+Node *call_spatial_input(LayerCall *call) { return call_channels_last(call, call_real_input(call)); }
+
+Node *call_channels_last(LayerCall *call, Node *x) {
   if (x && x->shape.rank != call->layer->rank + 2)
     return fail_null(KILN_ERROR_SHAPE, "it takes %d axes, but its input is %s", call->layer->rank + 2,
                      shape_text(&x->shape).text);

@@ -132,8 +132,11 @@ Node *call_refuse(LayerCall *call, const char *format, ...) PRINTF_LIKE(2);
 
 kiln_type layer_real_type(const KerasLayer *layer);  // of its weights and its arithmetic: float32 or float64
 Node *call_real_input(LayerCall *call);              // the first input, cast to reals
+// The same for a layer that works on integers too, except that those which float32 cannot hold stay as they are.
+Node *call_exact_input(LayerCall *call);
 // The same with the layer's number of spatial axes, moved to channels last if need be; and the way back.
 Node *call_spatial_input(LayerCall *call);
+Node *call_channels_last(LayerCall *call, Node *x);  // the same, for an input that is not cast
 Node *call_restore_layout(LayerCall *call, Node *y);
 Node *call_weight(LayerCall *call, size_t index);
 // Fails unless the size that the weights have is the one that the option gives.

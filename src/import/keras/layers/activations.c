@@ -28,7 +28,7 @@ static Node *squareplus(Graph *g, Node *x) {
 }
 
 static Node *sparse_plus(Graph *g, Node *x) {
-  Node *ramp = op_activate(g, (Map){MAP_HARD_SIGMOID, 0.5f, 0.5f}, x);
+  Node *ramp = op_activate(g, (Map){MAP_HARD_SIGMOID, 0.5, 0.5}, x);
   return op_add(g, op_multiply(g, ramp, ramp), op_relu(g, op_subtract(g, x, op_real(g, 1))));
 }
 
@@ -47,9 +47,15 @@ static Node *sparsemax(Graph *g, Node *x) {
                  op_subtract(g, x, op_reduce(g, REDUCE_MAX, op_divide(g, excess, k), 1u << x->shape.rank >> 1, true)));
 }
 
+// A Map whose parameters have all their digits, for float64.
+typedef struct Function {
+  MapFunction function;
+  double a, b;
+} Function;
+
 typedef struct Activation {
   const char *names;
-  Map map;
+  Function map;
   Node *(*build)(Graph *graph, Node *x);  // where one function will not do
 } Activation;
 
@@ -59,13 +65,13 @@ static const Activation activations[] = {
     {"relu6", {MAP_CLAMP, 0, 6}},
     {"leaky_relu", {MAP_LEAKY_RELU, 0.2f}},
     {"elu celu", {MAP_ELU, 1, 1}},
-    {"selu", {MAP_ELU, 1.67326324f, 1.05070099f}},
+    {"selu", {MAP_ELU, 1.6732632423543772, 1.0507009873554805}},
     {"gelu", {MAP_GELU}},
     {"silu swish", {MAP_SWISH}},
     {"hard_silu hard_swish", {MAP_HARD_SWISH}},
     {"sigmoid", {MAP_SIGMOID}},
-    {"hard_sigmoid", {MAP_HARD_SIGMOID, 1.0f / 6, 0.5f}},
-    {"sparse_sigmoid", {MAP_HARD_SIGMOID, 0.5f, 0.5f}},
+    {"hard_sigmoid", {MAP_HARD_SIGMOID, 1.0 / 6, 0.5}},
+    {"sparse_sigmoid", {MAP_HARD_SIGMOID, 0.5, 0.5}},
     {"tanh", {MAP_TANH}},
     {"hard_tanh", {MAP_CLAMP, -1, 1}},
     {"softplus", {MAP_SOFTPLUS}},
@@ -102,14 +108,21 @@ static const Activation *find_activation(const Json *value, const char *fallback
 
 bool keras_knows_activation(const Json *value) { return find_activation(value, "linear"); }
 
-bool keras_activation_map(const KerasLayer *layer, const char *option, const char *fallback, Map *map) {
+static bool find_function(const KerasLayer *layer, const char *option, const char *fallback, Function *map) {
   const Activation *activation = find_activation(option_value(layer, option), fallback);
   if (!activation || activation->build) return false;
   *map = activation->map;
-  if (layer->dialect->major < 3 && words_contain(activation->names, "hard_sigmoid")) map->a = 0.2f;
+  if (layer->dialect->major < 3 && words_contain(activation->names, "hard_sigmoid")) map->a = 0.2;
   // Unlike the activation of that name, keras.ops.gelu approximates.
   if (map->function == MAP_GELU && json_is(json_get(option_value(layer, option), "module"), "keras.ops"))
     map->function = MAP_GELU_TANH;
+  return true;
+}
+
+bool keras_activation_map(const KerasLayer *layer, const char *option, const char *fallback, Map *map) {
+  Function found;
+  if (!find_function(layer, option, fallback, &found)) return false;
+  *map = (Map){found.function, (float)found.a, (float)found.b};
   return true;
 }
 
@@ -121,9 +134,9 @@ Node *keras_activate(LayerCall *call, const char *option, const char *fallback, 
     const KerasTensor *results = call_part(call, part, &(KerasTensor){x}, 1, &count);
     return results ? results->node : NULL;
   }
-  Map map;
-  if (keras_activation_map(call->layer, option, fallback, &map))
-    return map.function == MAP_COPY ? x : op_activate(call->graph, map, x);
+  Function map;
+  if (find_function(call->layer, option, fallback, &map))
+    return map.function == MAP_COPY ? x : op_activate_with(call->graph, map.function, map.a, map.b, x);
   const Activation *activation = find_activation(option_value(call->layer, option), fallback);
   if (activation && activation->build == sparsemax && !dialect_is_at_least(call->layer->dialect, 3, 16))
     return call_refuse(call, "before 3.16, Keras's sparsemax computes something else");
@@ -139,14 +152,14 @@ Node *masked_softmax(Graph *graph, Node *x, Node *mask, uint32_t axes, bool clea
 }
 
 static Node *build_activation(LayerCall *call) {
-  Node *y = call_activate(call, call_real_input(call));
+  Node *y = call_activate(call, call_exact_input(call));
   if (y == call->inputs[0].node) call->object = call->inputs[0].object;
   return y;
 }
 
 static Node *build_relu(LayerCall *call) {
   Graph *g = call->graph;
-  Node *x = call_real_input(call);
+  Node *x = call_exact_input(call);
   const double top = option_real(call, "max_value", INFINITY), slope = option_real(call, "negative_slope", 0);
   const double threshold = option_real(call, "threshold", 0);
   if (slope != 0 && threshold == 0 && isinf(top)) return op_activate(g, (Map){MAP_LEAKY_RELU, (float)slope}, x);
@@ -163,7 +176,7 @@ static Node *build_leaky_relu(LayerCall *call) {
 }
 
 static Node *build_elu(LayerCall *call) {
-  return op_activate(call->graph, (Map){MAP_ELU, (float)option_real(call, "alpha", 1), 1}, call_real_input(call));
+  return op_activate_with(call->graph, MAP_ELU, option_real(call, "alpha", 1), 1, call_real_input(call));
 }
 
 static Node *build_thresholded_relu(LayerCall *call) {

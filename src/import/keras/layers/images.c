@@ -30,7 +30,7 @@ static Node *build_upsampling(LayerCall *call) {
   const KerasLayer *layer = call->layer;
   int64_t factors[3];
   option_sizes(call, "size", 2, factors);
-  Node *x = call_spatial_input(call);
+  Node *x = call_channels_last(call, call_exact_input(call));
   if (!x) return NULL;
   if (layer->rank != 2) {
     for (int axis = 0; axis < layer->rank; axis++) x = op_repeat(call->graph, x, axis + 1, factors[axis]);

@@ -121,7 +121,7 @@ static Node *dot(LayerCall *call, const char *option, bool normalise) {
   Node *operands[2];
   for (int i = 0; i < 2; i++) {
     int axis;
-    operands[i] = op_as_real(call->graph, call->inputs[i].node);
+    operands[i] = normalise ? op_as_real(call->graph, call->inputs[i].node) : call->inputs[i].node;
     if (!operands[i] || resolve_axis(axes[i], operands[i]->shape.rank, &axis) != KILN_OK) return NULL;
     for (int j = 0; j < operands[i]->shape.rank; j++) {
       letters[i][j] = (char)(j == axis ? 'k' : j == 0 ? 'n' : next++);

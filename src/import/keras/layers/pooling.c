@@ -3,7 +3,7 @@
 
 static Node *pool(LayerCall *call, Reduction reduction) {
   const KerasLayer *layer = call->layer;
-  Node *x = call_spatial_input(call);
+  Node *x = reduction == REDUCE_MAX ? call_channels_last(call, call_exact_input(call)) : call_spatial_input(call);
   if (!x) return NULL;
   if (option_is(layer, "padding", "causal full")) return call_refuse(call, "a pool's padding is valid or same");
   const bool same = option_is(layer, "padding", "same SAME");
@@ -26,7 +26,9 @@ static Node *reduce_space(LayerCall *call, Reduction reduction, Node *x) {
   return keep ? call_restore_layout(call, y) : y;
 }
 
-static Node *build_global_max(LayerCall *call) { return reduce_space(call, REDUCE_MAX, call_spatial_input(call)); }
+static Node *build_global_max(LayerCall *call) {
+  return reduce_space(call, REDUCE_MAX, call_channels_last(call, call_exact_input(call)));
+}
 
 static Node *build_global_average(LayerCall *call) {
   Graph *g = call->graph;

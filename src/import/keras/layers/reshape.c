@@ -59,8 +59,8 @@ static Node *change_margins(LayerCall *call, const char *option, int sign) {
       amounts[side][axis + 1] = sign * amount;
     }
   }
-  return call_restore_layout(call,
-                             op_pad(call->graph, call_spatial_input(call), amounts[0], amounts[1], PAD_CONSTANT, 0));
+  return call_restore_layout(call, op_pad(call->graph, call_channels_last(call, call_exact_input(call)), amounts[0],
+                                          amounts[1], PAD_CONSTANT, 0));
 }
 
 static Node *build_padding(LayerCall *call) { return change_margins(call, "padding", 1); }
