@@ -51,6 +51,8 @@ const Flag flags[FLAG_COUNT] = {
   [FLAG_DEVICE] = {"device", "auto|cpu|cuda[:I]", "auto takes a plan's own kind of device, else the GPU if there is one; "
                    "a named device never falls back", .heading = "The engine",
                    .option = offsetof(kiln_build_options, device)},
+  [FLAG_TARGET] = {"target", "GPU[:CUDA]", "build for a GPU that is not in this machine: nano, xavier, orin or sm_NN, "
+                   "as in orin:12.2", .commands = FOR_BUILD, BUILD_OPTION(target)},
   [FLAG_THREADS] = {"threads", "N", "CPU threads (default: all that are allowed)", .syntax = SYNTAX_COUNT},
   [FLAG_PRECISION] = {"precision", "fp32|fp16|int8", "default fp32; bench takes a list",
                       .syntax = SYNTAX_CHOICE, .arity = ARITY_COMMAS, .in_plan = true},

@@ -75,6 +75,10 @@ typedef struct kiln_build_options {
   int32_t generate_calibration;   // non-zero lets INT8 go without data, for an engine that is only good for timing
 
   const char *const *output_labels;  // more files like `labels`, for a model with classes in several outputs
+
+  // A GPU to build for that need not be in this machine: "nano", "xavier", "orin" or "sm_NN", perhaps with its version
+  // of CUDA, as in "orin:12.2". The engine is untuned and cannot run: save it, and open the plan on that GPU.
+  const char *target;
 } kiln_build_options;
 #define KILN_BUILD_OPTIONS_INIT \
   { sizeof(kiln_build_options) }

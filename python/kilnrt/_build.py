@@ -15,6 +15,7 @@ def build(model: Any, *, progress: Optional[ProgressFunction] = None, **options:
 
     The options are the flags of `kiln build`, such as precision="fp16", batch=[1, 64] and shape=(None, 224, 224, 3).
     `progress` is called with a stage, the work done and its total. Ctrl-C stops the build.
+    With target="orin" the engine is for a GPU that is elsewhere, and can only be saved.
     """
     handle = Handle(runtime.kiln_engine_close)
     with Scratch() as scratch:
@@ -26,6 +27,7 @@ def build(model: Any, *, progress: Optional[ProgressFunction] = None, **options:
                 check(builder().kiln_build(encode(path), ctypes.byref(converted), handle.place))
 
         _, results = follow(model, converted, scratch, build_file)
-    engine = Engine(handle, options.get("device"), converted.threads)
+    device, runs = options.get("device"), options.get("target") is None
+    engine = Engine(handle, device, converted.threads, runs=runs)
     structure = None if options.get("outputs") else output_structure(results, [port.name for port in engine.outputs])
-    return engine if structure is None else Engine(handle, options.get("device"), converted.threads, structure)
+    return engine if structure is None else Engine(handle, device, converted.threads, structure, runs)

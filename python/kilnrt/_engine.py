@@ -185,7 +185,9 @@ class _Runner:
 class Engine(_Runner):
     """A network that is ready to run. Get one from `build` or `load`. Any number of threads may call it at once."""
 
-    def __init__(self, handle: Handle, device: Optional[str], threads: int, structure: Any = None) -> None:
+    def __init__(
+        self, handle: Handle, device: Optional[str], threads: int, structure: Any = None, runs: bool = True
+    ) -> None:
         self._handle = handle
         self._placement = (device, threads)
         self._idle: Dict[Hashable, List[_Worker]] = {}
@@ -197,7 +199,7 @@ class Engine(_Runner):
         plain = 0 if len(self.outputs) == 1 else list(range(len(self.outputs)))
         self._structure = plain if structure is None else structure
         # Every call of a stateful engine must see the one state.
-        self._only = Context(self) if runtime.kiln_engine_is_stateful(pointer) else None
+        self._only = Context(self) if runs and runtime.kiln_engine_is_stateful(pointer) else None
 
     # A worker may still be busy on the GPU when it is given back, so it is only ever taken again for the same stream.
     def _take(self, stream: Optional[int]) -> _Worker:

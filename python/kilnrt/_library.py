@@ -7,6 +7,7 @@ than the rest of a call: pass ctypes objects, or plain numbers where C takes an 
 import ctypes
 import functools
 import os
+import sys
 from typing import Any, Optional
 
 from ._errors import BY_STATUS, KilnError, UnsupportedError
@@ -28,6 +29,7 @@ def _load_runtime() -> Any:
         function.restype = ctypes.c_char_p
     library.kiln_engine_input.restype = library.kiln_engine_output.restype = ctypes.POINTER(TensorInfo)
     library.kiln_preprocessor_input.restype = Buffer
+    library.kiln_internal_set_python_path(os.fsencode(":".join(map(str, sys.path))))
     return library
 
 

@@ -91,6 +91,7 @@ _OPTIONS: Dict[str, Tuple[str, Callable[[Any], Any]]] = {
     **{name: (name, encode) for name in ("weights", "signature", "device", "preprocess", "colour", "fit", "resize")},
     **{name: (name, string_array) for name in ("tags", "inputs", "outputs", "keep_float")},
     **{name: (name, lambda value: encode(_numbers(value))) for name in ("scale", "mean", "std")},
+    "target": ("target", encode),
     "shape": ("shapes", _assignments(_shape)),
     "set": ("constants", _assignments(_numbers)),
     "layer": ("layers", _assignments(str)),

@@ -124,6 +124,7 @@ class BuildOptions(Sized):
         ("keep_float", Strings),
         *_each(c_int32, "symmetric generate_calibration"),
         ("output_labels", Strings),
+        ("target", c_char_p),
     ]
 
 

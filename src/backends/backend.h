@@ -24,6 +24,7 @@ typedef struct CompileRequest {
   bool plain_sums;    // use no algorithm that needs CHECK_OUTLIER
   // NULL, or zeros by node index. A backend marks each constant whose elements its program goes on reading in place.
   bool *borrowed;
+  const char *target;  // NULL, or a device to compile for without having it. Such a program can only be saved
 } CompileRequest;
 
 // A backend's own program and executor structs start with these.
@@ -31,6 +32,7 @@ typedef struct Program {
   int32_t max_samples;    // the most that one run takes; the engine splits larger batches
   int32_t threads;        // in use on the CPU, else 0
   bool restored;          // built from `saved`
+  bool never_ran;         // it was compiled for a target, so no device has checked it
   char description[128];  // the device and the instruction set, for people
   // The lowest precision that the products really run in. Above the graph's own, the engine gives a notice.
   kiln_precision arithmetic;
@@ -82,8 +84,15 @@ typedef struct Backend {
   const char *name;
   // Succeeds when that device is present and usable; otherwise the error says what is missing.
   kiln_status (*probe)(int32_t device_index);
+  // Optional. Whether a probe failed only because the machine has no such device, which is no news to its user.
+  bool (*is_absent)(void);
+  // Optional. Succeeds when the name is that of a target, and, unless only the spelling matters, it can be compiled
+  // for.
+  kiln_status (*probe_target)(const char *name, bool only_spelling);
+  // Optional. Tells it where Python's packages lie, in folders between colons, for libraries that pip installs.
+  void (*set_python_path)(const char *folders);
   kiln_status (*compile)(const CompileRequest *request, Program **program);
-  // Appends the choices and code that `compile` would need to skip its work on the same kind of device.
+  // Appends what `compile` would need to skip its work on a device that it fits.
   kiln_status (*save)(const Program *program, Writer *saved);
   void (*release)(Program *program);
 

@@ -20,7 +20,9 @@ static kiln_status check_version(Build *build) {
 }
 
 static kiln_status find_device(Build *build) {
-  return kiln_internal_find_device(build->options.device, NULL, &build->device);
+  const kiln_build_options *options = &build->options;
+  if (options->target) return kiln_internal_find_target(options->target, options->device, &build->device);
+  return kiln_internal_find_device(options->device, NULL, &build->device);
 }
 
 static kiln_status import(Build *build) {
@@ -47,6 +49,7 @@ static kiln_status prepare(Build *build) {
 static kiln_status compile(Build *build) {
   const kiln_build_options *options = &build->options;
   const kiln_open_options open = {sizeof open, options->device, options->threads, options->callbacks};
+  if (options->target) return kiln_internal_create_target_engine(&build->plan, &open, &build->device, &build->engine);
   return kiln_internal_create_engine(&build->plan, &open, options->tune, &build->engine);
 }
 
@@ -115,6 +118,7 @@ kiln_status build_engine(const ModelFormat *format, const char *model, const kil
 
 kiln_status build_plan(const char *model, const kiln_build_options *options, Plan *plan) {
   Build build = {model, NULL, *options};
+  build.options.target = NULL;  // nothing is compiled
   const kiln_status status = run_pipeline(&build, false);
   *plan = build.plan;
   return status;

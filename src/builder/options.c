@@ -41,6 +41,9 @@ kiln_status build_check_options(Build *build) {
     return fail(KILN_ERROR_ARGUMENT, "a tolerance of %g makes no sense", options->tolerance);
   if (options->calibrate && options->calibration_data)
     return fail(KILN_ERROR_ARGUMENT, "give calibration data either as a path or as buffers, and not both");
+  if (options->target && options->tune == KILN_TUNE_FULL)
+    report(options->callbacks, KILN_LOG_WARNING,
+           "--tune has no effect with --target, since tuning needs the GPU itself");
   for (const int32_t *batch = options->batches; batch && *batch; batch++) TRY(add_batch(plan, *batch));
   plan->precision = options->precision;
   plan->workspace = options->workspace;
@@ -90,6 +93,7 @@ static kiln_status record_strings(Plan *plan, const kiln_build_options *o) {
       {"shape", .values = o->shapes},
       {"set", .values = o->constants},
       {"layer", .values = o->layers},
+      {"target", o->target},
       {"preprocess", o->preprocess},
       {"scale", o->scale},
       {"mean", o->mean},
@@ -127,7 +131,7 @@ kiln_status build_record_settings(Build *build) {
   const kiln_status status = record(plan, "batch", writer_status(&batches) == KILN_OK ? writer_text(&batches) : NULL);
   writer_free(&batches);
   TRY(status);
-  TRY(record(plan, "tune", tune_names[options->tune]));
+  TRY(record(plan, "tune", tune_names[options->target ? KILN_TUNE_NONE : options->tune]));
   TRY(record(plan, "input-layout", options->input_layout == KILN_LAYOUT_NCHW ? "nchw" : "model"));
   if (options->workspace)
     TRY(record(plan, "workspace", arena_printf(&plan->arena, "%llu", (unsigned long long)options->workspace)));

@@ -7,6 +7,6 @@
 kiln_status kiln_check_spelling(const kiln_build_options *options) {
   Preprocess preprocess;
   TRY(preprocess_from_options(options, &preprocess));
-  TRY(kiln_internal_check_device_name(options->device));
+  TRY(kiln_internal_check_device_name(options->device, options->target));
   return assignments_check(options);
 }

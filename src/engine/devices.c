@@ -53,14 +53,45 @@ static kiln_status find_named(const char *name, FoundDevice *device) {
   return kind ? take(kind, index, device) : error_status();
 }
 
-kiln_status kiln_internal_check_device_name(const char *name) {
-  return device_is_automatic(name) || kind_named(name, &(int32_t){0}) ? KILN_OK : error_status();
+// Falling back to the CPU is no news on a machine without a GPU, but with one the user will want to know why.
+static bool try_automatically(const DeviceKind *kind, FoundDevice *device, char *reason, size_t capacity) {
+  if (take(kind, 0, device) == KILN_OK) return true;
+  if (kind->is_accelerator && !(kind->backend->is_absent && kind->backend->is_absent()))
+    snprintf(reason, capacity, "%s", kiln_error_message());
+  return false;
 }
 
 kiln_status kiln_internal_find_device(const char *name, const char *preferred, FoundDevice *device) {
   if (!device_is_automatic(name)) return find_named(name, device);
   if (preferred && find_named(preferred, device) == KILN_OK) return KILN_OK;
-  for (size_t i = 0; i < COUNT_OF(kinds); i++)
-    if (take(&kinds[i], 0, device) == KILN_OK) return KILN_OK;
+  char reason[sizeof device->passed_over] = "";
+  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+    if (!try_automatically(&kinds[i], device, reason, sizeof reason)) continue;
+    memcpy(device->passed_over, reason, sizeof reason);
+    return KILN_OK;
+  }
   return error_status();
 }
+
+// ---- Targets, which are all NVIDIA's
+
+static kiln_status check_target(const char *name, const char *device, bool only_spelling) {
+  if (!device_is_automatic(device) && strcmp(device, cuda_backend.name) != 0)
+    return fail(KILN_ERROR_ARGUMENT, "--target builds for a GPU that is not in this machine, so leave out --device %s",
+                device);
+  return cuda_backend.probe_target(name, only_spelling);
+}
+
+kiln_status kiln_internal_find_target(const char *name, const char *device, FoundDevice *target) {
+  TRY(check_target(name, device, false));
+  *target = (FoundDevice){&cuda_backend, .has_own_memory = true, .is_target = true};
+  snprintf(target->name, sizeof target->name, "%s", name);
+  return KILN_OK;
+}
+
+kiln_status kiln_internal_check_device_name(const char *name, const char *target) {
+  if (!device_is_automatic(name) && !kind_named(name, &(int32_t){0})) return error_status();
+  return target ? check_target(target, name, true) : KILN_OK;
+}
+
+void kiln_internal_set_python_path(const char *folders) { cuda_backend.set_python_path(folders); }

@@ -29,7 +29,9 @@ static kiln_status describe_ports(kiln_engine *engine) {
 static kiln_status compile_on(kiln_engine *engine, const char *device, const kiln_open_options *options,
                               kiln_tune tune) {
   const Plan *plan = &engine->plan;
-  TRY(kiln_internal_find_device(device, plan->backend, &engine->device));
+  if (!engine->device.is_target) TRY(kiln_internal_find_device(device, plan->backend, &engine->device));
+  if (*engine->device.passed_over)
+    report(options->callbacks, KILN_LOG_WARNING, "the GPU cannot be used: %s", engine->device.passed_over);
   CompileRequest request = {
       .graph = plan->graph,
       .batches = plan->batches,
@@ -41,6 +43,7 @@ static kiln_status compile_on(kiln_engine *engine, const char *device, const kil
       .callbacks = options->callbacks,
       .takes_frames = frames_go_to_device(engine),
       .borrowed = engine->borrowed,
+      .target = engine->device.is_target ? engine->device.name : NULL,
   };
   for (size_t i = 0; i < plan->kernels.count; i++)
     if (strcmp(plan->kernels.items[i].backend, engine->device.backend->name) == 0)
@@ -56,7 +59,7 @@ static kiln_status compile(kiln_engine *engine, const kiln_open_options *options
   if (options->threads < 0) return fail(KILN_ERROR_ARGUMENT, "the number of threads is %d", options->threads);
   engine->borrowed = ARENA_NEW(&engine->plan.arena, bool, engine->plan.graph->nodes.count);
   if (!engine->borrowed) return error_status();
-  const bool automatic = device_is_automatic(options->device);
+  const bool automatic = device_is_automatic(options->device) && !engine->device.is_target;
   kiln_status status = compile_on(engine, options->device, options, tune);
   if (status == KILN_ERROR_DEVICE && automatic && engine->device.has_own_memory) {
     report(options->callbacks, KILN_LOG_WARNING, "%s cannot be used: %s", engine->device.name, kiln_error_message());
@@ -72,8 +75,8 @@ static kiln_status compile(kiln_engine *engine, const kiln_open_options *options
   return KILN_OK;
 }
 
-kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_options *options, kiln_tune tune,
-                                        kiln_engine **result) {
+static kiln_status create_engine(Plan *plan, const kiln_open_options *options, kiln_tune tune,
+                                 const FoundDevice *target, kiln_engine **result) {
   kiln_engine *engine = HEAP_NEW(kiln_engine, 1);
   if (!engine) {
     plan_free(plan);
@@ -81,6 +84,7 @@ kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_options *opt
   }
   atomic_init(&engine->references, 1);
   pthread_mutex_init(&engine->fallback_lock, NULL);
+  if (target) engine->device = *target;
   engine->plan = *plan;
   *plan = (Plan){0};
   kiln_status status = describe_ports(engine);
@@ -96,20 +100,40 @@ kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_options *opt
   return KILN_OK;
 }
 
-// Kernels that were saved on this kind of device passed the self-test then; any others must pass it now.
+kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_options *options, kiln_tune tune,
+                                        kiln_engine **engine) {
+  return create_engine(plan, options, tune, NULL, engine);
+}
+
+kiln_status kiln_internal_create_target_engine(Plan *plan, const kiln_open_options *options, const FoundDevice *target,
+                                               kiln_engine **engine) {
+  return create_engine(plan, options, KILN_TUNE_NONE, target, engine);
+}
+
+// Kernels that were built on this kind of device passed the self-test then; any others must pass it now. On a GPU each
+// batch size has kernels of its own.
+static kiln_status test_new_kernels(kiln_engine *engine, const kiln_callbacks *callbacks) {
+  const Plan *plan = &engine->plan;
+  if (engine->program->restored && !engine->program->never_ran) return KILN_OK;
+  if (!engine->program->restored)
+    report(callbacks, KILN_LOG_NOTICE,
+           "the plan has no kernels for this %s, so it runs untuned; build it here for full speed",
+           engine->device.backend->name);
+  if (!engine->device.has_own_memory) return self_test_check(&plan->self_test, plan->graph, engine, 1, callbacks);
+  for (int i = 0; i < plan->batch_count; i++)
+    TRY(self_test_check(&plan->self_test, plan->graph, engine, plan->batches[i], callbacks));
+  if (engine->program->never_ran)
+    report(callbacks, KILN_LOG_NOTICE, "the plan was built for a target, and its kernels pass their self-test here");
+  return KILN_OK;
+}
+
 static kiln_status open_plan(Plan *plan, const kiln_open_options *options, kiln_engine **result) {
   kiln_engine *engine;
   TRY(kiln_internal_create_engine(plan, options, KILN_TUNE_NONE, &engine));
-  if (!engine->program->restored) {
-    report(options->callbacks, KILN_LOG_NOTICE,
-           "the plan has no kernels for this %s, so it runs untuned; build it here for full speed",
-           engine->device.backend->name);
-    const kiln_status status =
-        self_test_check(&engine->plan.self_test, engine->plan.graph, engine, 1, options->callbacks);
-    if (status != KILN_OK) {
-      kiln_engine_close(engine);
-      return status;
-    }
+  const kiln_status status = test_new_kernels(engine, options->callbacks);
+  if (status != KILN_OK) {
+    kiln_engine_close(engine);
+    return status;
   }
   plan_drop_weights(&engine->plan, engine->borrowed);
   *result = engine;

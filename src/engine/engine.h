@@ -12,8 +12,10 @@
 typedef struct FoundDevice {
   const Backend *backend;
   int32_t index;
-  bool has_own_memory;  // and streams
-  char name[24];        // "cpu" or "cuda:I"
+  bool has_own_memory;    // and streams
+  char name[24];          // "cpu", "cuda:I", or the name of a target
+  bool is_target;         // it is not in this machine, so it can only be compiled for
+  char passed_over[512];  // why "auto" did not take an accelerator that is installed, or ""
 } FoundDevice;
 
 struct kiln_engine {
@@ -31,13 +33,20 @@ struct kiln_engine {
 // Finds the device that `name` stands for, which may be NULL or "auto", and checks that it is there. For "auto",
 // `preferred` is a kind of device to try first, or NULL.
 KILN_API kiln_status kiln_internal_find_device(const char *name, const char *preferred, FoundDevice *device);
-// Checks only the spelling, and touches no device.
-KILN_API kiln_status kiln_internal_check_device_name(const char *name);
+// The same for a target, which it checks that this machine can compile for. `device` is the option of that name.
+KILN_API kiln_status kiln_internal_find_target(const char *name, const char *device, FoundDevice *target);
+// Checks only the spelling of a device and of a target, which may be NULL, and touches no device.
+KILN_API kiln_status kiln_internal_check_device_name(const char *name, const char *target);
+// For the Python package: the folders of its sys.path, between colons, where pip may have put a GPU's compiler.
+KILN_API void kiln_internal_set_python_path(const char *folders);
 
 // Compiles the plan, which it takes over and leaves empty, even when it fails. `options` is complete. It does not run
 // the self-test.
 KILN_API kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_options *options, kiln_tune tune,
                                                  kiln_engine **engine);
+// The same for what kiln_internal_find_target found. The engine can be saved and described, but has no contexts.
+KILN_API kiln_status kiln_internal_create_target_engine(Plan *plan, const kiln_open_options *options,
+                                                        const FoundDevice *target, kiln_engine **engine);
 
 bool device_is_automatic(const char *name);
 

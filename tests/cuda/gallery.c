@@ -1,6 +1,6 @@
-// Compiles kernels of every kind for one architecture with the real NVRTC, and no GPU.
+// Compiles kernels of every kind for one target with the real NVRTC, and no GPU.
 //
-//     cuda_gallery ARCHITECTURE EXAMPLES FOLDER
+//     cuda_gallery TARGET EXAMPLES FOLDER
 //
 // It takes that many examples of each kind from seeded graphs, writes their code to FOLDER/KEY.code, and prints a line
 // for each with the key, the threads and the tactic.
@@ -10,11 +10,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cuda/compile/choose.h"
-#include "backends/cuda/driver/compiler.h"
-#include "backends/cuda/driver/device_limits.h"
-#include "backends/cuda/runtime/frame.h"
-#include "backends/cuda/runtime/program.h"
+#include "backends/cuda/compile/compiler.h"
+#include "backends/cuda/compile/helper_kernels.h"
+#include "backends/cuda/compile/named_targets.h"
+#include "backends/cuda/compile/select.h"
 #include "base/file.h"
 #include "base/parallel.h"
 #include "support/layer_graph.h"
@@ -23,8 +22,7 @@
 enum { LAYER_SEEDS = 60 };
 
 typedef struct Gallery {
-  Device device;
-  Store *store;
+  Compiler compiler;
   const char *folder;
   long examples;
   Table counts;  // by kind
@@ -64,11 +62,9 @@ static kiln_status offer_graph(Gallery *gallery, Graph *graph, uint64_t seed) {
   setenv("KILN_CUDA_SHUFFLE", text, true);
   Network network = {0};
   KernelList kernels = {0};
-  bool restored;
   kiln_status status =
-      graph ? network_create(&gallery->device.target, graph, 1 + (int32_t)(seed % 3), &network) : error_status();
-  if (status == KILN_OK)
-    status = choose_kernels(&(Tuning){&network, gallery->store, KILN_TUNE_NONE}, &kernels, &restored);
+      graph ? network_create(&gallery->compiler.target, graph, 1 + (int32_t)(seed % 3), &network) : error_status();
+  if (status == KILN_OK) status = select_kernels(&(SelectRequest){&network, gallery->compiler.store}, &kernels);
   for (size_t i = 0; i < kernels.count && status == KILN_OK; i++) status = offer(gallery, &kernels.items[i]);
   kernel_list_free(&kernels);
   network_free(&network);
@@ -79,8 +75,8 @@ static kiln_status offer_graph(Gallery *gallery, Graph *graph, uint64_t seed) {
 static kiln_status collect(Gallery *gallery) {
   for (int i = 0; i < 3; i++) TRY(LIST_PUSH(&gallery->kernels, (Kernel){"trial", .threads = 256}));
   Kernel *fixed = gallery->kernels.items;
-  TRY(transfer_kernel_make(&fixed[0]));
-  TRY(frame_kernel_make(&gallery->device.target, &fixed[1]));
+  TRY(transfer_kernel_make(&gallery->compiler.target, &fixed[0]));
+  TRY(frame_kernel_make(&gallery->compiler.target, &fixed[1]));
   kernel_scratch(&fixed[2], 0);
   emit(&fixed[2], "#include \"trial.cuh\"\nKERNEL(256, 1) { run_trial_job(*(TrialJob *)a.p0, (float *)a.p0); }\n");
   TRY(kernel_finish(&fixed[2]));
@@ -98,47 +94,37 @@ static kiln_status collect(Gallery *gallery) {
 static kiln_status compile_one(void *user, size_t index) {
   const Gallery *gallery = user;
   const Kernel *kernel = &gallery->kernels.items[index];
-  const uint64_t key = code_key(&gallery->device.target, kernel);
+  const uint64_t key = code_key(&gallery->compiler, kernel);
   char path[PATH_MAX];
-  Span code;
+  Module module;
   snprintf(path, sizeof path, "%s/%016" PRIx64 ".code", gallery->folder, key);
-  TRY(compile_kernel(&gallery->device.target, gallery->store, kernel, &code));
+  TRY(compile_kernel(&gallery->compiler, kernel, &module));
   printf("%016" PRIx64 " %d %s\n", key, kernel->threads, kernel->tactic);
-  return file_replace_unsynced(path, &code, 1);
+  return file_replace_unsynced(path, &module.code, 1);
 }
 
-// It imagines a Jetson Nano below sm_75, a T4's shared memory at sm_75, and an H100's above.
-static kiln_status run(Gallery *gallery, int32_t architecture) {
-  gallery->device = (Device){.target = {.name = "an imagined GPU",
-                                        .architecture = architecture,
-                                        .multiprocessors = 8,
-                                        .block_shared_bytes = 227 << 10,
-                                        .block_registers = 65536,
-                                        .multiprocessor_shared_bytes = 228 << 10,
-                                        .multiprocessor_threads = 2048,
-                                        .dependent_launch = true,
-                                        .cuda_version = INT32_MAX}};
-  TRY(device_limit(&gallery->device, architecture < 75
-                                         ? "multiprocessors=1,shared=49152,multiprocessor_shared=65536,registers=32768"
-                                     : architecture == 75 ? "multiprocessor_shared=65536"
-                                                          : NULL));
-  TRY(store_open((Span){0}, &gallery->store));
+// On a GPU of few multiprocessors, small graphs get the kernels that large ones would.
+static kiln_status run(Gallery *gallery, const char *name) {
+  Target target;
+  TRY(target_from_name(name, &target));
+  if (target.multiprocessors > 8) target.multiprocessors = 8;
+  TRY(compiler_open(&target, &gallery->compiler));
   TRY(collect(gallery));
   return run_in_parallel(&(ParallelWork){compile_one, gallery, gallery->kernels.count, NULL, "compiling"});
 }
 
 int main(int count, char **words) {
   if (count != 4) {
-    fprintf(stderr, "usage: cuda_gallery ARCHITECTURE EXAMPLES FOLDER\n");
+    fprintf(stderr, "usage: cuda_gallery TARGET EXAMPLES FOLDER\n");
     return 2;
   }
   setenv("KILN_CACHE", "off", true);
   Gallery gallery = {.examples = strtol(words[2], NULL, 10), .folder = words[3]};
-  const kiln_status status = run(&gallery, (int32_t)strtol(words[1], NULL, 10));
+  const kiln_status status = run(&gallery, words[1]);
   if (status != KILN_OK) fprintf(stderr, "%s\n", kiln_error_message());
   kernel_list_free(&gallery.kernels);
   table_free(&gallery.counts);
   arena_free(&gallery.arena);
-  store_close(gallery.store);
+  compiler_close(&gallery.compiler);
   return status != KILN_OK;
 }

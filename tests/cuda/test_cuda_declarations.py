@@ -25,7 +25,7 @@ PRELUDE = """
 #include <cstddef>
 #include <type_traits>
 #include "backends/cuda/driver/driver.h"
-#include "backends/cuda/driver/nvrtc.h"
+#include "backends/cuda/compile/nvrtc.h"
 
 template <class Ours, class Theirs>
 constexpr bool alike() {
@@ -72,7 +72,7 @@ def toolkit_name(name):
 
 
 def test_numbers_layouts_and_signatures():
-    text = (BACKEND / "driver/driver.h").read_text() + (BACKEND / "driver/nvrtc.h").read_text()
+    text = (BACKEND / "driver/driver.h").read_text() + (BACKEND / "compile/nvrtc.h").read_text()
     names = re.findall(r"\b((?:DRIVER|COMPILER)_\w+) = \d", text)
     assert len(names) > 30
     lines = [f'static_assert((int){name} == (int){toolkit_name(name)}, "{name}");' for name in names]

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cuda/driver/store.h"
+#include "backends/cuda/executable/executable.h"
+#include "backends/cuda/executable/weights.h"
 #include "engine/engine.h"
 #include "fuzz/support/fuzzing.h"
 #include "fuzz/support/plan_mutator.h"
@@ -35,15 +36,17 @@ static bool is_small(const Plan *plan) {
   return work <= MOST_WORK && plan->batches[plan->batch_count - 1] <= MOST_SAMPLES;
 }
 
-static void read_cuda_section(Span section) {
-  Store *store;
-  Writer again = {0};
-  if (!fuzz_accepted(store_open(section, &store))) return;
-  store_keep(store, 0);
-  fuzz_accepted(store_save(store, &again));
-  FUZZ_REQUIRE(again.size <= section.size);
-  writer_free(&again);
-  store_close(store);
+static void read_cuda_section(Span section, const Graph *graph) {
+  enum { MOST_BYTES = 1 << 16 };
+  static uint8_t packed[MOST_BYTES];
+  Executable executable;
+  if (fuzz_accepted(executable_read(section, &executable)) && fuzz_accepted(executable_check(&executable, graph))) {
+    for (const WeightBuffer *buffer = executable.weights; buffer < executable.weights + executable.weight_count;
+         buffer++)
+      if (buffer->bytes <= MOST_BYTES)
+        fuzz_accepted(recipe_follow(buffer->recipe, graph, packed + MOST_BYTES - buffer->bytes, buffer->bytes));
+  }
+  executable_free(&executable);
 }
 
 static void run(kiln_engine *engine, Arena *arena) {
@@ -78,7 +81,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   Plan plan;
   if (fuzz_accepted(plan_open_memory((Span){content, size}, &plan))) {
     for (size_t i = 0; i < plan.kernels.count; i++)
-      if (strcmp(plan.kernels.items[i].backend, "cuda") == 0) read_cuda_section(plan.kernels.items[i].bytes);
+      if (strcmp(plan.kernels.items[i].backend, "cuda") == 0)
+        read_cuda_section(plan.kernels.items[i].bytes, plan.graph);
     kiln_engine *engine;
     const kiln_open_options options = {sizeof options, "cpu", 1};
     if (is_small(&plan) && fuzz_accepted(kiln_engine_open_memory(content, size, &options, &engine))) {

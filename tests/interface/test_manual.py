@@ -25,6 +25,18 @@ def test_a_folder_includes_only_those_below_it():
             assert set(re.findall(r'^#include "(\w+)/', source.read_text(), re.M)) <= set(rows[index:]), source
 
 
+def test_a_folder_of_the_cuda_backend_includes_only_those_that_its_row_names():
+    backend = ROOT / "src/backends/cuda"
+    section = (ROOT / "docs/architecture.md").read_text().split("## The CUDA backend")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| `(\w+)/` \|.*\|(.*)\|$", section, re.M)
+    allowed = {folder: {folder, "reference", *re.findall(r"`(\w+)/`", others)} for folder, others in rows}
+    assert sorted(allowed) == sorted(folder.name for folder in backend.iterdir() if folder.is_dir())
+    assert not allowed["runtime"] & {"compile", "tuner"} and not allowed["compile"] & {"driver", "runtime", "tuner"}
+    for folder, others in allowed.items():
+        for source in (backend / folder).rglob("*.[ch]"):
+            assert set(re.findall(r'^#include "backends/(?:cuda/)?(\w+)/', source.read_text(), re.M)) <= others, source
+
+
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -27,6 +27,7 @@ typedef struct HostProgram {
   const char *words[MAX_WORDS];  // the compiler's command line
   int word_count;
   int architecture;
+  bool is_ptx;
   Writer log, code;
 } HostProgram;
 
@@ -60,6 +61,16 @@ static const char *const fixed_words[] = {"c++",
 int nvrtcVersion(int *major, int *minor) {
   *major = pose.version / 1000;
   *minor = pose.version % 1000 / 10;
+  return COMPILER_SUCCESS;
+}
+
+int nvrtcGetNumSupportedArchs(int *count) {
+  for (*count = 0; pose.ptx_architectures[*count];) ++*count;
+  return COMPILER_SUCCESS;
+}
+
+int nvrtcGetSupportedArchs(int *architectures) {
+  for (const int *known = pose.ptx_architectures; *known; known++) *architectures++ = *known;
   return COMPILER_SUCCESS;
 }
 
@@ -123,8 +134,8 @@ int nvrtcDestroyProgram(void **handle) {
 // ---- Options
 
 static bool takes_architecture(HostProgram *program, const char *target) {
-  const bool is_ptx = strncmp(target, "compute_", 8) == 0;
-  if (!is_ptx && (strncmp(target, "sm_", 3) != 0 || pose.version < 11010)) return false;
+  program->is_ptx = strncmp(target, "compute_", 8) == 0;
+  if (!program->is_ptx && (strncmp(target, "sm_", 3) != 0 || pose.version < 11010)) return false;
   program->architecture = (int)strtol(strchr(target, '_') + 1, NULL, 10);
   for (const int *known = pose.ptx_architectures; *known; known++)
     if (*known == program->architecture) return true;
@@ -198,9 +209,9 @@ static bool build_library(HostProgram *program, const char *cache, const char *l
     write_format(&program->log, "the stand-in cannot write in %s", cache);
     return false;
   }
-  write_format(&program->log, "kernel.cu is kept as %s\n", source);
   const bool built = write_sources(program, folder.text) && run_compiler(program, folder.text) &&
                      rename(path_in(folder.text, "output").text, library) == 0;
+  write_format(&program->log, "kernel.cu is kept as %s\n", source);
   rename(path_in(folder.text, "kernel.cu").text, source);
   for (int i = 0; i < program->file_count; i++) unlink(path_in(folder.text, program->files[i].name).text);
   rmdir(folder.text);
@@ -217,7 +228,7 @@ int nvrtcCompileProgram(void *handle, int count, const char *const *options) {
     write_format(&program->log, "invalid option %s", options[i]);
     return COMPILER_ERROR_INVALID_OPTION;
   }
-  if (pose.version == 10020 && program->architecture == 53)
+  if (pose.version == 10020 && (program->architecture == 53 || program->architecture == 72))
     return COMPILER_ERROR_BUILTIN_OPERATION_FAILURE;  // as on x86-64
   __atomic_fetch_add(&standin_controls.compilations, 1, __ATOMIC_RELAXED);
   const char *architecture = arena_printf(&program->arena, "-D__CUDA_ARCH__=%d0", program->architecture);
@@ -226,7 +237,8 @@ int nvrtcCompileProgram(void *handle, int count, const char *const *options) {
   const char *named = getenv("STANDIN_CACHE"), *cache = named ? named : STANDIN_DEFAULT_CACHE;
   const char *library = arena_printf(&program->arena, "%s/%016" PRIx64, cache, content_key(program));
   if (!library || !(file_exists(library) || build_library(program, cache, library))) return COMPILER_ERROR_COMPILATION;
-  write_format(&program->code, CODE_LABEL "%s\n.target sm_%d\n", library, program->architecture);
+  write_format(&program->code, CODE_LABEL "%s\n.target sm_%d\n" VERSION_LABEL "%d\n", library, program->architecture,
+               program->is_ptx ? pose.version : pose.version / 1000 * 1000);
   return COMPILER_SUCCESS;
 }
 

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "standin/standin.h"
 
@@ -53,7 +54,13 @@ __attribute__((constructor)) static void read_settings(void) {
   standin_controls.failing_allocation = failing ? (int)strtol(failing, NULL, 10) : 0;
 }
 
-int cuInit(unsigned flags) { return flags ? DRIVER_ERROR_INVALID_VALUE : DRIVER_SUCCESS; }
+// As the real driver, it has no device when that is hidden, and cannot be started again after a fork.
+int cuInit(unsigned flags) {
+  static pid_t process;
+  if (getenv("STANDIN_HIDDEN")) return DRIVER_ERROR_NO_DEVICE;
+  if (!process) process = getpid();
+  return flags ? DRIVER_ERROR_INVALID_VALUE : process == getpid() ? DRIVER_SUCCESS : DRIVER_ERROR_NOT_INITIALIZED;
+}
 
 int cuDriverGetVersion(int *version) {
   *version = pose.version;

@@ -31,6 +31,8 @@ static int load_module(void **handle, const char *code) {
   snprintf(target, sizeof target, ".target sm_%d\n", pose.architecture);
   if (strncmp(code, CODE_LABEL, strlen(CODE_LABEL)) != 0) return DRIVER_ERROR_INVALID_IMAGE;
   if (pose.architecture == 53 && !strstr(code, target)) return DRIVER_ERROR_INVALID_PTX;  // halves need that label
+  const char *oldest = strstr(code, VERSION_LABEL);
+  if (!oldest || strtol(oldest + strlen(VERSION_LABEL), NULL, 10) > pose.version) return DRIVER_ERROR_INVALID_IMAGE;
   Module *module = object_create(sizeof *module);
   if (!module) return DRIVER_ERROR_OUT_OF_MEMORY;
   code += strlen(CODE_LABEL);

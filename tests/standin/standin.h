@@ -5,8 +5,8 @@
 
 #include <stdint.h>
 
+#include "backends/cuda/compile/nvrtc.h"
 #include "backends/cuda/driver/driver.h"
-#include "backends/cuda/driver/nvrtc.h"
 #include "standin/controls.h"
 #include "standin/kernels/machine.h"
 
@@ -93,5 +93,6 @@ unsigned short fma_half(unsigned short x, unsigned short y, unsigned short z);
 
 // ---- Code (compiler.c). What the stand-in's NVRTC hands out is this label and the path of a shared library.
 #define CODE_LABEL "// stand-in code in "
+#define VERSION_LABEL "// oldest driver "
 
 #endif

@@ -44,9 +44,8 @@ TEST(batch_sizes_share_their_weights) {
   Rig one, two;
   assert_ok(rig_open(RIG_REQUEST(branching, 1), &one));
   assert_ok(rig_open(RIG_REQUEST(branching, 1, 1), &two));
-  assert_int_equal(two.program->weights.allocations.count, 1);
-  assert_int_equal(two.program->weights.by_content.count, one.program->weights.by_content.count);
-  assert_int_equal(two.program->modules.count, one.program->modules.count);
+  assert_int_equal(two.program->executable.weight_bytes, one.program->executable.weight_bytes);
+  assert_int_equal(two.program->executable.module_count, one.program->executable.module_count);
   rig_close(&one);
   rig_close(&two);
 }
@@ -196,11 +195,11 @@ TEST(branches_run_side_by_side_in_any_order) {
   setenv("KILN_CUDA_SCHEDULE", "branching", true);
   assert_ok(rig_open(RIG_REQUEST(branching, 1), &rig));
   unsetenv("KILN_CUDA_SCHEDULE");
-  const Schedule *schedule = &rig.program->variants[0].schedule;
+  const Variant *variant = rig.program->executable.variants;
   int roots = 0, most_edges = 0;
-  for (size_t i = 0; i < schedule->count; i++) {
-    roots += !schedule->kernels[i].after_count;
-    if (schedule->kernels[i].after_count > most_edges) most_edges = schedule->kernels[i].after_count;
+  for (const Launch *launch = variant->launches; launch < variant->launches + variant->launch_count; launch++) {
+    roots += !launch->after_count;
+    if (launch->after_count > most_edges) most_edges = launch->after_count;
   }
   assert_int_equal(roots, 3);
   assert_int_equal(most_edges, 3);
@@ -216,13 +215,13 @@ TEST(the_workspace_caps_the_scratch_memory) {
   Rig rig;
   CompileRequest request = RIG_REQUEST(branching, 1);
   assert_ok(rig_open(request, &rig));
-  request.workspace = rig.program->variants[0].schedule.bytes[REGION_SCRATCH];
+  request.workspace = rig.program->executable.variants[0].bytes[REGION_SCRATCH];
   rig_close(&rig);
 
   setenv("KILN_CUDA_SCHEDULE", "branching", true);
   assert_ok(rig_open(request, &rig));
   unsetenv("KILN_CUDA_SCHEDULE");
-  assert_at_most((double)rig.program->variants[0].schedule.bytes[REGION_SCRATCH], (double)request.workspace);
+  assert_at_most((double)rig.program->executable.variants[0].bytes[REGION_SCRATCH], (double)request.workspace);
   if (standin) standin->reverse = true;
   assert_ok(rig_check(&rig, 1));
   if (standin) standin->reverse = false;
@@ -250,7 +249,7 @@ TEST(a_saved_section_restores_the_code_and_the_tuned_order) {
   request.tune = KILN_TUNE_QUICK;
   assert_ok(rig_open(request, &tuned));
   assert_false(tuned.program->base.restored);
-  if (standin) assert_false(tuned.program->variants[0].schedule.in_order);  // its branches cost nothing
+  if (standin) assert_false(tuned.program->executable.variants[0].in_order);  // its branches cost nothing
   assert_ok(cuda_backend.save(&tuned.program->base, &saved));
 
   const int64_t compilations = standin ? standin->compilations : 0;
@@ -259,19 +258,16 @@ TEST(a_saved_section_restores_the_code_and_the_tuned_order) {
   assert_ok(rig_open(request, &restored));
   assert_true(restored.program->base.restored);
   if (standin) assert_int_equal(standin->compilations, compilations);
-  assert_int_equal(restored.program->variants[0].schedule.in_order, tuned.program->variants[0].schedule.in_order);
+  assert_int_equal(restored.program->executable.variants[0].in_order, tuned.program->executable.variants[0].in_order);
   assert_ok(rig_check(&restored, 1));
   assert_ok(cuda_backend.save(&restored.program->base, &saved_again));
   assert_int_equal(saved_again.size, saved.size);
   assert_memory_equal(saved_again.data, saved.data, saved.size);
   rig_close(&restored);
 
-  request.saved.size -= 9;  // which loses an entry
-  assert_ok(rig_try(request));
-  request.saved = writer_span(&saved);
-  setenv("KILN_CUDA_OPTIONS", "-DANOTHER_BUILD=1", true);
+  request.saved.size -= 9;
   assert_ok(rig_open(request, &restored));
-  unsetenv("KILN_CUDA_OPTIONS");
+  assert_ok(rig_check(&restored, 1));
   assert_false(restored.program->base.restored);
   rig_close(&restored);
   rig_close(&tuned);
@@ -291,7 +287,7 @@ TEST(a_profile_covers_every_kernel_and_adds_up) {
   assert_ok(samples_create(branching, 1, 1, &samples));
   assert_ok(cuda_backend.time(rig.executor, &samples.request, 2, &seconds));
   assert_ok(cuda_backend.profile(rig.executor, &samples.request, &steps));
-  assert_int_equal(steps.count, rig.program->variants[0].kernels.count);
+  assert_int_equal(steps.count, rig.program->executable.variants[0].launch_count);
   for (size_t i = 0; i < steps.count; i++) {
     assert_true(steps.items[i].bytes > 0 && steps.items[i].node_count > 0 && *steps.items[i].tactic);
     step_seconds += steps.items[i].seconds;

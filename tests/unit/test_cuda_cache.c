@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backends/cuda/driver/store.h"
+#include "backends/cuda/compile/store.h"
 #include "base/file.h"
 #include "support/testing.h"
 
@@ -26,7 +26,7 @@ static const char *entry_path(int key) {
 
 static void put(int first, int end) {
   Store *store;
-  assert_ok(store_open((Span){0}, &store));
+  assert_ok(store_open(&store));
   for (int key = first; key < end; key++) assert_ok(store_put(store, (uint64_t)key, (Span){value, sizeof value}));
   store_close(store);
 }
@@ -46,7 +46,7 @@ TEST(the_least_recently_used_entries_go_first) {
 
   Store *store;
   Span found;
-  assert_ok(store_open((Span){0}, &store));
+  assert_ok(store_open(&store));
   assert_true(store_find(store, 0, &found) && found.size == sizeof value);
   store_close(store);
   put(4, ENTRIES);
@@ -59,7 +59,7 @@ TEST(the_least_recently_used_entries_go_first) {
 TEST(a_bad_capacity_is_named) {
   Store *store;
   setenv("KILN_CACHE_MIB", "2G", true);
-  assert_fails(store_open((Span){0}, &store), KILN_ERROR_ARGUMENT, "KILN_CACHE_MIB is 2G");
+  assert_fails(store_open(&store), KILN_ERROR_ARGUMENT, "KILN_CACHE_MIB is 2G");
 }
 
 int main(void) {

@@ -1,21 +1,21 @@
 // The order among kernels, held to a byte-by-byte account of the memory that they touch.
-#include "backends/cuda/runtime/schedule.h"
+#include "backends/cuda/compile/schedule.h"
 #include "base/random.h"
 #include "support/testing.h"
 
 enum { KERNELS = 70, ACCESSES = 2, BYTES = 512 };  // more kernels than a word has bits
 
-// Rows of the same pitch, as in a join, or of another.
+// Rows of the same pitch, as in a concat, or of another.
 static Access random_access(Random *random, bool writes, bool mixed_pitches) {
   const uint64_t pitch = mixed_pitches ? (uint64_t)random_between(random, 1, 12) : 12;
   const uint64_t width = (uint64_t)random_between(random, 1, pitch < 4 ? (int64_t)pitch : 4),
                  rows = (uint64_t)random_between(random, 0, 4);
-  const Location location = {(Region)random_between(random, REGION_OUTPUTS, REGION_SCRATCH),
+  const Location location = {(MemoryRegion)random_between(random, REGION_OUTPUTS, REGION_SCRATCH),
                              (uint64_t)random_between(random, 0, BYTES - 48)};
   return (Access){location, rows ? (rows - 1) * pitch + width : 0, width, pitch, writes};
 }
 
-static bool touches(const Access *access, Region region, uint64_t offset) {
+static bool touches(const Access *access, MemoryRegion region, uint64_t offset) {
   const uint64_t inside = offset - access->location.offset;
   return access->location.region == region && inside < access->bytes && inside % access->pitch < access->width;
 }

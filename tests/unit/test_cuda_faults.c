@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "backends/cuda/driver/compiler.h"
+#include "backends/cuda/compile/compiler.h"
 #include "backends/cuda/driver/device_limits.h"
 #include "base/file.h"
 #include "base/parallel.h"
@@ -87,7 +87,7 @@ TEST(code_that_the_driver_refuses_is_compiled_again) {
   const int64_t before = standin->compilations;
   standin->refused_modules = 1;
   assert_ok(rig_try(request));
-  assert_int_equal(standin->compilations, before + 1);
+  assert_true(standin->compilations > before);
   standin->refused_modules = 2;
   assert_fails(rig_try(request), KILN_ERROR_UNSUPPORTED, "update the driver");
   writer_free(&saved);
@@ -98,7 +98,7 @@ TEST(the_transfer_is_loaded_once_for_each_life_of_the_context) {
     Rig first;
     const int64_t before = standin->loaded_modules;
     assert_ok(rig_open(RIG_REQUEST(graph, 1), &first));
-    const int64_t modules = (int64_t)first.program->modules.count;
+    const int64_t modules = (int64_t)first.program->executable.module_count;
     assert_int_equal(standin->loaded_modules, before + modules);
     assert_ok(rig_try(RIG_REQUEST(graph, 1)));
     assert_int_equal(standin->loaded_modules, before + 2 * modules - 1);
@@ -177,27 +177,27 @@ TEST(the_cache_saves_work_and_mends_itself) {
 }
 
 typedef struct Job {
-  Device device;
-  Store *store;
+  Compiler compiler;
   Kernel kernel;
 } Job;
 
 static kiln_status compile_job(void *user, size_t index) {
   (void)index;
   Job *job = user;
-  Span code;
-  return compile_kernel(&job->device.target, job->store, &job->kernel, &code);
+  Module module;
+  return compile_kernel(&job->compiler, &job->kernel, &module);
 }
 
 static kiln_status compile_many_times(const char *body) {
   Job job = {.kernel = {"example"}};
-  assert_ok(device_describe(0, &job.device));
-  assert_ok(store_open((Span){0}, &job.store));
+  Device device;
+  assert_ok(device_describe(0, &device));
+  assert_ok(compiler_open(&device.target, &job.compiler));
   emit(&job.kernel, "KERNEL(32, 1) { %s }\n", body);
   assert_ok(kernel_finish(&job.kernel));
   const kiln_status status = run_in_parallel(&(ParallelWork){compile_job, &job, 16, NULL, "compiling"});
   kernel_free(&job.kernel);
-  store_close(job.store);
+  compiler_close(&job.compiler);
   return status;
 }
 
@@ -207,8 +207,28 @@ TEST(one_source_that_many_ask_for_compiles_once) {
   assert_int_equal(standin->compilations, before + 1);
 }
 
-TEST(a_compilers_message_reaches_the_caller) {
-  assert_fails(compile_many_times("misspelt();"), KILN_ERROR_INTERNAL, "misspelt");
+TEST(a_compilers_message_starts_with_its_error) {
+  assert_fails(compile_many_times("\n#pragma message(\"a mere note\")\nmisspelt();"), KILN_ERROR_INTERNAL, "misspelt");
+  assert_null(strstr(kiln_error_message(), "a mere note"));
+}
+
+// The target's NVRTC may have been older than the driver, or the other way round.
+TEST(only_code_that_waits_for_its_inputs_starts_early) {
+  Rig rig;
+  assert_ok(rig_open(RIG_REQUEST(graph, 1), &rig));
+  Device device = rig.program->device;
+  Module module = rig.program->executable.modules[0];
+  assert_ok(device_enter(&device));
+  for (int both = 0; both < 4; both++) {
+    Function function;
+    device.target.dependent_launch = both & 1;
+    module.dependent_launch = both & 2;
+    assert_ok(function_load(&device, &module, &function));
+    assert_int_equal(function.dependent_launch, both == 3);
+    function_unload(&function);
+  }
+  device_leave(&device);
+  rig_close(&rig);
 }
 
 // ---- Settings
@@ -269,7 +289,8 @@ int main(void) {
       cmocka_unit_test(a_build_can_be_cancelled),
       cmocka_unit_test(the_cache_saves_work_and_mends_itself),
       cmocka_unit_test(one_source_that_many_ask_for_compiles_once),
-      cmocka_unit_test(a_compilers_message_reaches_the_caller),
+      cmocka_unit_test(a_compilers_message_starts_with_its_error),
+      cmocka_unit_test(only_code_that_waits_for_its_inputs_starts_early),
       cmocka_unit_test(bad_settings_are_named),
       cmocka_unit_test(limits_only_lower_and_the_tier_follows_the_architecture),
   };

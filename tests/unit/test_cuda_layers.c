@@ -201,10 +201,10 @@ TEST(stored_choices_do_not_fuse_past_a_reader_that_comes_earlier) {
   Rig first, second;
   Samples samples;
   setenv("KILN_CUDA_SHUFFLE", "1,tile", true);
+  setenv("KILN_CACHE", BUILD_FOLDER "/choices-cache", true);
   assert_ok(rig_open(RIG_REQUEST(fused, 1), &first));
-  CompileRequest request = RIG_REQUEST(apart, 1);
-  request.saved = writer_span(&first.program->saved);
-  assert_ok(rig_open(request, &second));
+  assert_ok(rig_open(RIG_REQUEST(apart, 1), &second));
+  setenv("KILN_CACHE", "off", true);
   unsetenv("KILN_CUDA_SHUFFLE");
   assert_ok(samples_create(apart, 1, 1, &samples));
   assert_ok(samples_check(&samples, &cuda_backend, second.executor, 4e-3));
@@ -255,7 +255,7 @@ TEST(the_turns_of_a_loop_share_their_packed_weights) {
   assert_ok(graph_tidy(graph));
   Rig rig;
   assert_ok(rig_open(RIG_REQUEST(graph, 1), &rig));
-  assert_int_equal(rig.program->weights.by_content.count, 2);  // the weights and the zero bias
+  assert_int_equal(rig.program->executable.weight_count, 2);  // the weights and the zero bias
   assert_ok(rig_check(&rig, 1));
   rig_close(&rig);
   graph_free(graph);

@@ -14,8 +14,8 @@ static uint64_t setting(const char *name, uint64_t otherwise) {
 }
 
 static void list_tactics(const Program *program, Writer *tactics) {
-  const KernelList *kernels = &((const CudaProgram *)program)->variants[0].kernels;
-  for (size_t i = 0; i < kernels->count; i++) write_format(tactics, "[%s] ", kernels->items[i].tactic);
+  const Variant *variant = ((const CudaProgram *)program)->executable.variants;
+  for (int32_t i = 0; i < variant->launch_count; i++) write_format(tactics, "[%s] ", variant->launches[i].tactic);
 }
 
 static kiln_status check(const Graph *graph, int32_t batch, double tolerance, Writer *tactics) {

@@ -2,8 +2,9 @@
 // only the second kind of test runs, which then checks the expectations themselves.
 #include <math.h>
 
-#include "backends/cuda/driver/compiler.h"
-#include "backends/cuda/driver/launch.h"
+#include "backends/cuda/compile/compiler.h"
+#include "backends/cuda/compile/launches.h"
+#include "backends/cuda/driver/cuda_graph.h"
 #include "support/gpu.h"
 #include "support/testing.h"
 
@@ -11,7 +12,7 @@ enum { THREADS = 64, WORDS = 257, SHARED_BYTES = 1040 };
 
 static StandinControls *standin;
 static Device device;
-static Store *store;
+static Compiler compiler;
 static float results[WORDS];
 
 // Runs the body, which sees `out` for WORDS floats, `in` for the constants 0, 1, 2..., `shared`, and its thread `t`.
@@ -19,8 +20,10 @@ static kiln_status run_kernel(const char *body) {
   Kernel kernel = {"example", .blocks = 1, .threads = THREADS, .shared_bytes = SHARED_BYTES};
   DevicePointer pointers[2];
   Function function;
-  Replay *replay;
-  Span code;
+  CudaGraph *graph;
+  Module module;
+  Arena arena = {0};
+  BoundLaunch bound = {.function = &function, .pointers = pointers};
   double seconds;
   for (int i = 0; i < 2; i++)
     assert_ok(device_allocate(sizeof results, &pointers[kernel_scratch(&kernel, sizeof results)]));
@@ -31,15 +34,17 @@ static kiln_status run_kernel(const char *body) {
        "  const int t = threadIdx.x;\n  %s\n}\n",
        THREADS, body);
   assert_ok(kernel_finish(&kernel));
-  assert_ok(compile_kernel(&device.target, store, &kernel, &code));
-  assert_ok(function_load(&device, &kernel, code, &function));
-  assert_ok(replay_create(&device, &(Launch){&kernel, &function, pointers}, 1, true, &replay));
-  const kiln_status status = replay_time(replay, 1, &seconds);
+  assert_ok(compile_kernel(&compiler, &kernel, &module));
+  assert_ok(function_load(&device, &module, &function));
+  assert_ok(describe_launch(&kernel, &arena, &bound.launch));
+  assert_ok(cuda_graph_create(&bound, 1, true, &graph));
+  const kiln_status status = cuda_graph_time(graph, 1, &seconds);
   assert_ok(device_download(results, pointers[0], sizeof results));
-  replay_free(replay);
+  cuda_graph_free(graph);
   function_unload(&function);
   for (int i = 0; i < 2; i++) device_free(pointers[i]);
   kernel_free(&kernel);
+  arena_free(&arena);
   return status;
 }
 
@@ -114,12 +119,12 @@ static int open_device(void **state) {
   (void)state;
   standin = use_test_gpu();
   return device_open(0, &device) != KILN_OK || device_enter(&device) != KILN_OK ||
-         store_open((Span){0}, &store) != KILN_OK;
+         compiler_open(&device.target, &compiler) != KILN_OK;
 }
 
 static int close_device(void **state) {
   (void)state;
-  store_close(store);
+  compiler_close(&compiler);
   device_leave(&device);
   device_close(&device);
   return 0;

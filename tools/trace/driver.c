@@ -121,6 +121,9 @@ int nvrtcVersion(int *major, int *minor) {
   return ANSWER(minor, CUDA_VERSION % 1000 / 10);
 }
 
+int nvrtcGetNumSupportedArchs(int *count) { return ANSWER(count, 1); }
+int nvrtcGetSupportedArchs(int *architectures) { return ANSWER(architectures, 90); }
+
 int nvrtcCreateProgram(void **program, const char *source, const char *name, int count, const char *const *headers,
                        const char *const *header_names) {
   (void)name, (void)count, (void)headers, (void)header_names;

@@ -3,8 +3,8 @@
 #ifndef KILN_TOOLS_TRACE_DRIVER_H
 #define KILN_TOOLS_TRACE_DRIVER_H
 
+#include "backends/cuda/compile/nvrtc.h"
 #include "backends/cuda/driver/driver.h"
-#include "backends/cuda/driver/nvrtc.h"
 
 #define DECLARE_ENTRY(member, symbol, need, parameters) KILN_API int symbol parameters;
 DRIVER_FUNCTIONS(DECLARE_ENTRY)

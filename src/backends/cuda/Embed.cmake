@@ -28,7 +28,7 @@ foreach(path ${kernels})
   string(APPEND texts "  \"${text}\",\n")
 endforeach()
 
-file(WRITE ${OUTPUT} "#include \"backends/cuda/driver/embedded.h\"
+file(WRITE ${OUTPUT} "#include \"backends/cuda/kernels/embedded.h\"
 const int embedded_count = ${count};
 const char *const embedded_names[] = {\n${names}};
 const char *const embedded_texts[] = {\n${texts}};

@@ -7,7 +7,10 @@
 #include "backends/cpu/runtime/host.h"
 #include "backends/cpu/select/tactics/variants.h"
 #include "backends/cpu/select/tuning.h"
+#include "backends/cuda/executable/executable.h"
+#include "backends/cuda/executable/weights.h"
 #include "base/hash.h"
+#include "base/numbers.h"
 #include "base/types.h"
 #include "support/op_graph.h"
 #include "support/plans.h"
@@ -156,6 +159,30 @@ static void write_cpu_choices(Random *random, const Graph *graph, Writer *saved)
   free(variants);
 }
 
+// The least that passes the checks, with a recipe for each constant.
+static void write_executable(const Graph *graph, Writer *saved) {
+  enum { MOST_PORTS = 16, REGION_BYTES = 1 << 20 };
+  Location ports[MOST_PORTS] = {0};
+  Parameter parameters[TRANSFER_PARAMETERS] = {0};
+  Writer recipe = {0};
+  for (size_t i = 0; i < graph->nodes.count; i++)
+    if (node_is_constant(graph->nodes.items[i]))
+      recipe_add_matrix(&recipe, &(MatrixPacking){(int32_t)i, 1, {0, 1, (int64_t[]){2}}, {0, 1, (int64_t[]){1}}});
+  Launch launch = {.parameters = parameters, .parameter_count = TRANSFER_PARAMETERS};
+  Variant variant = {1,
+                     &launch,
+                     1,
+                     true,
+                     ports,
+                     ports,
+                     (int32_t)min64((int64_t)graph->inputs.count, MOST_PORTS),
+                     (int32_t)min64((int64_t)graph->outputs.count, MOST_PORTS),
+                     {REGION_BYTES}};
+  WeightBuffer weights = {0, 64, writer_span(&recipe)};
+  (void)executable_write(&(Executable){.modules = &(Module){0}, 1, &weights, 1, 64, &variant, 1, launch}, saved);
+  writer_free(&recipe);
+}
+
 static void write_plan_of(Random *random, Graph *graph, Writer *bytes) {
   Plan plan;
   Writer cpu = {0}, cuda = {0};
@@ -164,7 +191,7 @@ static void write_plan_of(Random *random, Graph *graph, Writer *bytes) {
     plan.preprocess.sampling = (Sampling)below(random, SAMPLING_TF_BILINEAR + 1);
     plan.preprocess.fit = (Fit)below(random, FIT_LETTERBOX + 1);
     if (below(random, 2)) write_cpu_choices(random, graph, &cpu);
-    for (uint64_t key = 0; key < 2; key++) write_u64(&cuda, key), write_u64(&cuda, 8), write_u64(&cuda, 0);
+    write_executable(graph, &cuda);
     if (LIST_PUSH(&plan.kernels, (SavedKernels){"cpu", writer_span(&cpu)}) == KILN_OK &&
         LIST_PUSH(&plan.kernels, (SavedKernels){"cuda", writer_span(&cuda)}) == KILN_OK)
       plan_to_bytes(&plan, bytes);

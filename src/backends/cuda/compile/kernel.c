@@ -7,14 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/cuda/executable/weights.h"
 #include "base/half.h"
 
 static int add_argument(Kernel *kernel, Argument argument) {
   for (size_t i = 0; i < kernel->arguments.count && argument.kind <= ARGUMENT_WRITE; i++)
     if (kernel->arguments.items[i].kind == argument.kind && kernel->arguments.items[i].node == argument.node)
       return (int)i;
-  if (argument.data.failed || LIST_PUSH(&kernel->arguments, argument) != KILN_OK) {
-    writer_free(&argument.data);
+  if (argument.recipe.failed || LIST_PUSH(&kernel->arguments, argument) != KILN_OK) {
+    writer_free(&argument.recipe);
     kernel->failed = true;
   }
   return (int)kernel->arguments.count - 1;
@@ -26,10 +27,18 @@ int kernel_scratch(Kernel *kernel, size_t bytes) {
   return add_argument(kernel, (Argument){ARGUMENT_SCRATCH, .bytes = bytes});
 }
 
-int kernel_data(Kernel *kernel, Writer *data) {
-  const Argument argument = {ARGUMENT_DATA, .data = *data, .bytes = data->size};
-  *data = (Writer){0};
+int kernel_weights(Kernel *kernel, Writer *recipe, size_t bytes) {
+  const Argument argument = {ARGUMENT_DATA, .recipe = *recipe, .bytes = bytes};
+  *recipe = (Writer){0};
   return add_argument(kernel, argument);
+}
+
+int kernel_data(Kernel *kernel, Writer *data) {
+  const size_t bytes = data->size;
+  Writer recipe = {.failed = data->failed};
+  recipe_add_bytes(&recipe, writer_span(data));
+  writer_free(data);
+  return kernel_weights(kernel, &recipe, bytes);
 }
 
 int kernel_check(Kernel *kernel, Check kind, const Node *node) {
@@ -124,7 +133,7 @@ kiln_status kernel_finish(Kernel *kernel) {
 }
 
 void kernel_free(Kernel *kernel) {
-  for (size_t i = 0; i < kernel->arguments.count; i++) writer_free(&kernel->arguments.items[i].data);
+  for (size_t i = 0; i < kernel->arguments.count; i++) writer_free(&kernel->arguments.items[i].recipe);
   free(kernel->arguments.items);
   free(kernel->nodes.items);
   writer_free(&kernel->source);

@@ -6,42 +6,26 @@
 #ifndef KILN_BACKENDS_CUDA_KERNEL_H
 #define KILN_BACKENDS_CUDA_KERNEL_H
 
-#include "backends/checks.h"
 #include "backends/cuda/compile/network.h"
-#include "base/bytes.h"
+#include "backends/cuda/executable/executable.h"
 
 typedef enum ArgumentKind {
   ARGUMENT_READ,       // points to a node's first element; a constant's are uploaded as they are
   ARGUMENT_WRITE,      // likewise
-  ARGUMENT_DATA,       // points to a copy of `data`, such as packed weights
+  ARGUMENT_DATA,       // points to `bytes` that `recipe` describes, such as packed weights
   ARGUMENT_SCRATCH,    // points to `bytes` of memory that is the kernel's own while it runs
   ARGUMENT_CHECK,      // points to the flag of a run-time check
   ARGUMENT_TENSOR_MAP  // a CUtensorMap for reading a node
 } ArgumentKind;
 
-// How the tensor memory accelerator reads a float16 [n, height, width, channels] node: boxes of `pixels` by
-// `box_channels`, swizzled by the bytes in a box's row. With a pointwise window the map is a tiled one of rank 2 over
-// [all pixels, channels]; otherwise it is an im2col one of rank 4.
-typedef struct TensorMapShape {
-  int32_t batch, height, width, channels;
-  int64_t pitch;
-  int32_t pixels, box_channels;
-  Window window;
-} TensorMapShape;
-
 typedef struct Argument {
   ArgumentKind kind;
   const Node *node;
-  Writer data;
-  const struct Argument *twin;  // another kernel's, which holds the same data in place of this one
+  Writer recipe;
   size_t bytes;
   TensorMapShape map;
   NodeCheck check;
 } Argument;
-
-// In `Arguments` the tensor maps come first, 128 bytes each, and then the pointers, each in the order of the list.
-// Its last members are Launch.eager, Launch.backwards, and `never`, a zero that the compiler cannot know.
-enum { TENSOR_MAP_BYTES = 128, MAX_ARGUMENTS = 256 };
 
 // A zeroed Kernel is empty.
 typedef struct Kernel {
@@ -52,6 +36,7 @@ typedef struct Kernel {
   LIST(int32_t) nodes;  // those that it computes
   int32_t position;     // kernels sorted by this can run in that order: the index of a node after all that it reads,
                         // and not after any that it writes
+  int32_t module;       // its place among an executable's, once it has one
   bool functions[ARITHMETIC_COUNT][MAP_FUNCTION_COUNT];
   bool failed;
 } Kernel;
@@ -62,7 +47,10 @@ typedef LIST(Kernel) KernelList;
 // element type: float, half, int, signed char or unsigned char.
 int kernel_read(Kernel *kernel, const Node *node);
 int kernel_write(Kernel *kernel, const Node *node);
-int kernel_data(Kernel *kernel, Writer *data);  // takes the writer over; the pointer is to const char
+// These two take the writer over, and their pointer is to const char. A plan stores `data` as it is, so it is for what
+// is small; executable/weights.h explains recipes.
+int kernel_data(Kernel *kernel, Writer *data);
+int kernel_weights(Kernel *kernel, Writer *recipe, size_t bytes);
 int kernel_scratch(Kernel *kernel, size_t bytes);
 int kernel_check(Kernel *kernel, Check kind, const Node *node);  // see kernels/checks.cuh
 int kernel_tensor_map(Kernel *kernel, const Node *node, TensorMapShape shape);

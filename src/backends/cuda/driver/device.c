@@ -1,15 +1,12 @@
 // Finds out what a GPU can do, and moves memory to and from it.
 #include "backends/cuda/driver/device.h"
 
-#include <string.h>
-
 #include "backends/cuda/driver/device_limits.h"
 #include "backends/cuda/driver/driver.h"
-#include "backends/cuda/driver/library.h"
-#include "base/hash.h"
+#include "base/library.h"
 #include "base/numbers.h"
 
-enum { OLDEST_ARCHITECTURE = 53, MAPPED_BYTES = 256 << 10 };
+enum { MAPPED_BYTES = 256 << 10 };
 
 static kiln_status find_handle(int32_t index, int *handle) {
   int count = 0;
@@ -42,20 +39,6 @@ static kiln_status read_attributes(int handle, Device *device) {
   return KILN_OK;
 }
 
-static uint64_t kind_of(const Device *device) {
-  const int32_t traits[] = {device->target.architecture,
-                            device->target.multiprocessors,
-                            device->target.tier,
-                            device->target.block_shared_bytes,
-                            device->target.block_registers,
-                            device->target.multiprocessor_shared_bytes,
-                            device->target.multiprocessor_threads,
-                            device->target.dependent_launch,
-                            device->target.carveout,
-                            device->target.needs_ptx};
-  return hash_bytes(traits, sizeof traits, hash_bytes(device->target.name, strlen(device->target.name), 0));
-}
-
 kiln_status device_describe(int32_t index, Device *device) {
   int handle;
   TRY(driver_open());
@@ -69,9 +52,7 @@ kiln_status device_describe(int32_t index, Device *device) {
   if (device->target.architecture < OLDEST_ARCHITECTURE)
     return fail(KILN_ERROR_DEVICE, "the %s is an sm_%d, and Kiln needs sm_%d or later; use --device cpu",
                 device->target.name, device->target.architecture, OLDEST_ARCHITECTURE);
-  TRY(device_limit(device, cuda_setting("KILN_CUDA_LIMITS")));
-  device->target.kind = kind_of(device);
-  return KILN_OK;
+  return device_limit(device, environment_setting("KILN_CUDA_LIMITS"));
 }
 
 kiln_status device_open(int32_t index, Device *device) {
@@ -92,6 +73,7 @@ void device_close(Device *device) {
 }
 
 kiln_status device_enter(const Device *device) {
+  TRY(driver_check_process());
   return driver_check(cuda_driver.context_push(device->context), "use the GPU");
 }
 

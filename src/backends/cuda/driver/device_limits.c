@@ -14,7 +14,7 @@ static const struct {
   int32_t least, most;
   bool only_lowers;
 } numbers[] = {
-    {"architecture", offsetof(Device, target.architecture), 53, 999, true},
+    {"architecture", offsetof(Device, target.architecture), OLDEST_ARCHITECTURE, 999, true},
     {"multiprocessors", offsetof(Device, target.multiprocessors), 1, INT32_MAX, true},
     {"shared", offsetof(Device, target.block_shared_bytes), 16384, INT32_MAX, true},
     {"multiprocessor_shared", offsetof(Device, target.multiprocessor_shared_bytes), 16384, INT32_MAX, true},
@@ -74,22 +74,13 @@ static kiln_status apply_all(Device *device, const char *limits) {
 }
 
 kiln_status device_limit(Device *device, const char *limits) {
-  const int32_t architecture = device->target.architecture;
-  device->target.tier = TIER_WGMMA;
-  device->target.carveout = -1;
+  Target *target = &device->target;
+  const int32_t architecture = target->architecture;
+  target->tier = TIER_WGMMA;
+  target->carveout = -1;
   TRY(apply_all(device, limits));
-  device->target.needs_ptx = device->target.architecture != architecture;
-  device->target.dependent_launch &= device->target.architecture >= 90 && device->target.tier == TIER_WGMMA;
-  // Hopper's own instructions exist on no later GPU.
-  const bool is_hopper =
-      device->target.architecture == 90 && !device->target.needs_ptx && device->target.cuda_version >= 12000;
-  device->target.tier = (Tier)min64(device->target.tier, is_hopper                           ? TIER_WGMMA
-                                                         : device->target.architecture >= 75 ? TIER_MMA
-                                                                                             : TIER_SIMT);
-  device->target.block_shared_bytes =
-      (int32_t)min64(device->target.block_shared_bytes, device->target.multiprocessor_shared_bytes);
-  // A multiprocessor must drain before its split of L1 can change, so kernels that are to overlap all ask for one
-  // split.
-  if (device->target.carveout < 0 && device->target.dependent_launch) device->target.carveout = 100;
+  target->needs_ptx = target->architecture != architecture;
+  target->dependent_launch &= target->tier == TIER_WGMMA;
+  target_settle(target);
   return KILN_OK;
 }

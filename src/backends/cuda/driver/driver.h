@@ -10,6 +10,9 @@ enum {
   DRIVER_SUCCESS = 0,
   DRIVER_ERROR_INVALID_VALUE = 1,
   DRIVER_ERROR_OUT_OF_MEMORY = 2,
+  DRIVER_ERROR_NOT_INITIALIZED = 3,
+  DRIVER_ERROR_STUB_LIBRARY = 34,
+  DRIVER_ERROR_NO_DEVICE = 100,
   DRIVER_ERROR_INVALID_IMAGE = 200,
   DRIVER_ERROR_INVALID_CONTEXT = 201,
   DRIVER_ERROR_NO_BINARY_FOR_GPU = 209,
@@ -139,6 +142,10 @@ extern Driver cuda_driver;
 
 // Loads libcuda, or the library that the setting KILN_CUDA_DRIVER names. Any thread may call it, any number of times.
 kiln_status driver_open(void);
+// Whether the last driver_open found that the machine has no driver, or no GPU that the process may see.
+bool driver_is_absent(void);
+// Fails in the child of a process that had started the driver, where CUDA cannot be used.
+kiln_status driver_check_process(void);
 
 // Records "cannot ACTION: the driver's reason".
 void driver_fail(int result, const char *action);

@@ -1,4 +1,4 @@
-// Binds a variant's kernels to actual memory, as a Replay. The device must be entered.
+// Binds a variant's kernels to actual memory, as a CUDA graph. The device must be entered.
 #ifndef KILN_BACKENDS_CUDA_BIND_H
 #define KILN_BACKENDS_CUDA_BIND_H
 
@@ -6,11 +6,11 @@
 
 // A zeroed one is empty.
 typedef struct Regions {
-  DevicePointer base[EXECUTOR_REGIONS + 1];  // 0 for the weights
+  DevicePointer base[EXECUTOR_REGIONS + 1];  // the weights are the program's
 } Regions;
 
 // The inputs start as zeros, so that padding is never uninitialised. Free the regions after a failure too.
-kiln_status regions_allocate(const size_t bytes[EXECUTOR_REGIONS], Regions *regions);
+kiln_status regions_allocate(const CudaProgram *program, const size_t bytes[EXECUTOR_REGIONS], Regions *regions);
 void regions_free(Regions *regions);
 static inline DevicePointer regions_address(const Regions *regions, Location location) {
   return regions->base[location.region] + location.offset;
@@ -29,13 +29,13 @@ typedef struct BindRequest {
   const Regions *regions;
 } BindRequest;
 
-// The whole schedule, with transfers before and after it as the mirror asks.
-kiln_status bind_variant(const BindRequest *request, Mirror mirror, Replay **replay);
+// All its launches, with transfers before and after it as the mirror asks.
+kiln_status bind_variant(const BindRequest *request, Mirror mirror, CudaGraph **cuda_graph);
 // Whether each port has memory of its own, so that a caller's buffers can take their places.
-bool ports_can_move(const Variant *variant);
-// Points a replay that has no transfers at these addresses: one for each input, and then for each output.
-kiln_status move_ports(const BindRequest *request, const DevicePointer *ports, Replay *replay);
+bool ports_can_move(const BindRequest *request);
+// Points a graph that has no transfers at these addresses: one for each input, and then for each output.
+kiln_status move_ports(const BindRequest *request, const DevicePointer *ports, CudaGraph *cuda_graph);
 // Some neighbouring kernels, in order.
-kiln_status bind_kernels(const BindRequest *request, size_t first, size_t count, Replay **replay);
+kiln_status bind_kernels(const BindRequest *request, size_t first, size_t count, CudaGraph **cuda_graph);
 
 #endif

@@ -16,7 +16,8 @@ static kiln_status create_stream_and_events(CudaExecutor *executor) {
 }
 
 static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[EXECUTOR_REGIONS], Mirror *mirror) {
-  const size_t flags = DEVICE_ALIGNMENT, flag_bytes = bytes[REGION_CHECKS] * (size_t)executor->program->variant_count,
+  const size_t flags = DEVICE_ALIGNMENT,
+               flag_bytes = bytes[REGION_CHECKS] * (size_t)executor->program->executable.variant_count,
                inputs = flags + (size_t)round_up((int64_t)flag_bytes, DEVICE_ALIGNMENT),
                outputs = inputs + (size_t)round_up((int64_t)bytes[REGION_INPUTS], DEVICE_ALIGNMENT);
   void *memory;
@@ -29,7 +30,7 @@ static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[E
   TRY(driver_check(cuda_driver.pinned_address(&mirror->signal, memory, 0), "map pinned host memory"));
   mirror->inputs = mirror->signal + inputs;
   mirror->outputs = mirror->signal + outputs;
-  for (int32_t i = 0; i < executor->program->variant_count; i++) {
+  for (int32_t i = 0; i < executor->program->executable.variant_count; i++) {
     BoundVariant *bound = &executor->variants[i];
     const size_t own = flags + bytes[REGION_CHECKS] * (size_t)i;
     bound->regions = executor->regions;
@@ -41,37 +42,37 @@ static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[E
 
 // A single block moves the outputs, so that it can signal their arrival, and it is the quicker way only for fewer
 // bytes.
-static Mirror mirror_for(const CudaProgram *program, const Schedule *schedule, Mirror mirror) {
+static Mirror mirror_for(const CudaProgram *program, const Variant *variant, Mirror mirror) {
   const size_t most = (size_t)program->device.mapped_bytes;
   mirror.halves = most && inputs_travel_as_halves(program->graph);
-  if (schedule->bytes[REGION_INPUTS] > most && !mirror.halves) mirror.inputs = 0;
-  if (schedule->bytes[REGION_OUTPUTS] > most / 4) mirror.outputs = 0;
+  if (variant->bytes[REGION_INPUTS] > most && !mirror.halves) mirror.inputs = 0;
+  if (variant->bytes[REGION_OUTPUTS] > most / 4) mirror.outputs = 0;
   for (size_t i = 0; i < program->graph->outputs.count; i++)
-    if (schedule->outputs[i].region != REGION_OUTPUTS) mirror.outputs = 0;
+    if (variant->outputs[i].region != REGION_OUTPUTS) mirror.outputs = 0;
   return mirror;
 }
 
 static kiln_status prepare(CudaExecutor *executor) {
   const CudaProgram *program = executor->program;
   size_t bytes[EXECUTOR_REGIONS] = {0};
-  for (int32_t i = 0; i < program->variant_count; i++)
+  for (int32_t i = 0; i < program->executable.variant_count; i++)
     for (int region = 0; region < EXECUTOR_REGIONS; region++)
-      bytes[region] = (size_t)max64((int64_t)bytes[region], (int64_t)program->variants[i].schedule.bytes[region]);
+      bytes[region] = (size_t)max64((int64_t)bytes[region], (int64_t)program->executable.variants[i].bytes[region]);
   Mirror mirror = {0};
-  executor->variants = HEAP_NEW(BoundVariant, program->variant_count);
+  executor->variants = HEAP_NEW(BoundVariant, program->executable.variant_count);
   if (!executor->variants) return error_status();
-  TRY(regions_allocate(bytes, &executor->regions));
+  TRY(regions_allocate(program, bytes, &executor->regions));
   TRY(allocate_staging(executor, bytes, &mirror));
   TRY(create_stream_and_events(executor));
-  for (int32_t i = 0; i < program->variant_count; i++) {
-    const BindRequest request = {program, &program->variants[i], &executor->variants[i].regions};
+  for (int32_t i = 0; i < program->executable.variant_count; i++) {
+    const BindRequest request = {program, &program->executable.variants[i], &executor->variants[i].regions};
     Route *routes = executor->variants[i].routes;
-    routes[ROUTE_HOST_TO_HOST].mirror = mirror_for(program, &request.variant->schedule, mirror);
+    routes[ROUTE_HOST_TO_HOST].mirror = mirror_for(program, request.variant, mirror);
     routes[ROUTE_TO_HOST].mirror = (Mirror){0, routes[ROUTE_HOST_TO_HOST].mirror.outputs, mirror.signal};
     for (Route *route = routes; route < routes + ROUTE_COUNT; route++)
       if (route == routes || route->mirror.inputs || route->mirror.outputs)
-        TRY(bind_variant(&request, route->mirror, &route->replay));
-    if (!ports_can_move(request.variant)) continue;
+        TRY(bind_variant(&request, route->mirror, &route->cuda_graph));
+    if (!ports_can_move(&request)) continue;
     executor->variants[i].ports = HEAP_NEW(DevicePointer, program->graph->inputs.count + program->graph->outputs.count);
     TRY(executor->variants[i].ports ? bind_variant(&request, (Mirror){0}, &executor->variants[i].in_place)
                                     : error_status());
@@ -81,6 +82,10 @@ static kiln_status prepare(CudaExecutor *executor) {
 
 kiln_status cuda_executor_open(const Program *base, Executor **result) {
   const CudaProgram *program = (const CudaProgram *)base;
+  if (!program->device.context)
+    return fail(KILN_ERROR_DEVICE,
+                "this engine was built for the target %s and is on no device; save it, and open the plan to run it",
+                program->executable.target.name);
   CudaExecutor *executor = HEAP_NEW(CudaExecutor, 1);
   if (!executor) return error_status();
   executor->base.program = base;
@@ -103,9 +108,9 @@ void cuda_executor_close(Executor *base) {
   const bool entered = device_enter(&program->device) == KILN_OK;
   if (executor->unfinished) cuda_driver.event_finish(executor->last_event);
   if (executor->stream) cuda_driver.stream_finish(executor->stream);
-  for (int32_t i = 0; i < program->variant_count && executor->variants; i++) {
-    for (int route = 0; route < ROUTE_COUNT; route++) replay_free(executor->variants[i].routes[route].replay);
-    replay_free(executor->variants[i].in_place);
+  for (int32_t i = 0; i < program->executable.variant_count && executor->variants; i++) {
+    for (int route = 0; route < ROUTE_COUNT; route++) cuda_graph_free(executor->variants[i].routes[route].cuda_graph);
+    cuda_graph_free(executor->variants[i].in_place);
     free(executor->variants[i].ports);
   }
   void *events[] = {executor->chunk_events[0], executor->chunk_events[1], executor->last_event};

@@ -5,17 +5,17 @@
 #include "backends/cuda/runtime/bind.h"
 #include "backends/cuda/runtime/frame.h"
 
-// The kernels, with the transfers of a mirror. The replay is NULL when it would be that of ROUTE_ON_DEVICE.
+// The kernels, with the transfers of a mirror. The graph is NULL when it would be that of ROUTE_ON_DEVICE.
 typedef struct Route {
   Mirror mirror;
-  Replay *replay;
+  CudaGraph *cuda_graph;
 } Route;
 
 enum { ROUTE_ON_DEVICE, ROUTE_TO_HOST, ROUTE_HOST_TO_HOST, ROUTE_COUNT };
 
 typedef struct BoundVariant {
   Route routes[ROUTE_COUNT];
-  Replay *in_place;      // works in the caller's own device buffers; NULL when the ports cannot move
+  CudaGraph *in_place;   // works in the caller's own device buffers; NULL when the ports cannot move
   DevicePointer *ports;  // the buffers that it points at now
   Regions regions;       // the executor's, with the variant's own flags
   char *flags;           // the host's address of those

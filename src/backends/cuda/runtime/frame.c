@@ -12,37 +12,20 @@
 #include "backends/cuda/runtime/staging.h"
 #include "base/numbers.h"
 
-enum { THREADS = 128, BLOCKS_PER_MULTIPROCESSOR = 4 };
 enum { CHUNK_BYTES = 256 << 10 };  // each costs a call to the driver, and only the last one's journey is not hidden
 
 struct FrameStage {
   uint8_t *pinned;
   DevicePointer block;
   size_t capacity;        // of both
-  Replay *replay;         // bound to `block`
+  CudaGraph *cuda_graph;  // bound to `block`
   DevicePointer samples;  // for more samples than one variant takes
   size_t samples_capacity;
   void *done;  // an event after the last job
 };
 
-kiln_status frame_kernel_make(const Target *target, Kernel *kernel) {
-  const struct {
-    const char *name;
-    float value;
-  } reals[] = {{"WEIGHT_UNIT", WEIGHT_UNIT},   {"NV12_LUMA", NV12_LUMA},       {"NV12_RED_V", NV12_RED_V},
-               {"NV12_GREEN_U", NV12_GREEN_U}, {"NV12_GREEN_V", NV12_GREEN_V}, {"NV12_BLUE_U", NV12_BLUE_U}};
-  *kernel = (Kernel){"frame", .blocks = target->multiprocessors * BLOCKS_PER_MULTIPROCESSOR, .threads = THREADS};
-  kernel_scratch(kernel, 0);
-  for (size_t i = 0; i < COUNT_OF(reals); i++)
-    emit(kernel, "#define %s %s\n", reals[i].name, float_text(reals[i].value).text);
-  emit(kernel, "enum { WEIGHT_BITS = %d, GREY_RED = %d, GREY_GREEN = %d, GREY_BLUE = %d };\n", WEIGHT_BITS, GREY_RED,
-       GREY_GREEN, GREY_BLUE);
-  emit(kernel, "#include \"frame.cuh\"\nKERNEL(%d, 1) { make_input(a.p0); }\n", THREADS);
-  return kernel_finish(kernel);
-}
-
 static void release_block(FrameStage *stage) {
-  replay_free(stage->replay);
+  cuda_graph_free(stage->cuda_graph);
   device_free(stage->block);
   if (stage->pinned) cuda_driver.pinned_release(stage->pinned);
   *stage = (FrameStage){.samples = stage->samples, .samples_capacity = stage->samples_capacity, .done = stage->done};
@@ -69,8 +52,9 @@ static kiln_status reserve_block(const CudaProgram *program, FrameStage *stage, 
                    "allocate pinned memory for a frame"));
   stage->pinned = pinned;
   TRY(device_allocate(capacity, &stage->block));
-  TRY(replay_create(&program->device, &(Launch){&program->frame, program->frame_function, &stage->block}, 1, true,
-                    &stage->replay));
+  const Launch *launch = &program->executable.frame;
+  TRY(cuda_graph_create(&(BoundLaunch){*launch, &program->functions[launch->module], &stage->block}, 1, true,
+                        &stage->cuda_graph));
   stage->capacity = capacity;
   return KILN_OK;
 }
@@ -80,7 +64,8 @@ static kiln_status find_input(CudaExecutor *executor, int32_t count, DevicePoint
   const CudaProgram *program = executor->program;
   const Node *port = program->graph->inputs.items[0].node;
   const int32_t samples = port->shape.batched ? count : 1;
-  const Variant *variant = &program->variants[program->first_variant[min64(samples, program->base.max_samples)]];
+  const Variant *variant =
+      &program->executable.variants[program->first_variant[min64(samples, program->base.max_samples)]];
   FrameStage *stage = executor->frames;
   const size_t bytes = node_bytes(port) * (size_t)samples;
   if (samples > variant->batch && bytes > stage->samples_capacity) {
@@ -90,7 +75,7 @@ static kiln_status find_input(CudaExecutor *executor, int32_t count, DevicePoint
     TRY(device_allocate(bytes, &stage->samples));
     stage->samples_capacity = bytes;
   }
-  *input = samples > variant->batch ? stage->samples : regions_address(&executor->regions, variant->schedule.inputs[0]);
+  *input = samples > variant->batch ? stage->samples : regions_address(&executor->regions, variant->inputs[0]);
   return KILN_OK;
 }
 
@@ -254,7 +239,7 @@ static kiln_status start_job(CudaExecutor *executor, const FrameRequest *request
   pack_job(&packer, &job);
   TRY(packer.status);
   if (executor->unfinished) TRY(driver_check(cuda_driver.stream_wait(stream, executor->last_event, 0), action));
-  TRY(replay_start(stage->replay, stream));
+  TRY(cuda_graph_launch(stage->cuda_graph, stream));
   return driver_check(cuda_driver.event_record(stage->done, stream), action);
 }
 

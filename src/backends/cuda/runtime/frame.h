@@ -3,13 +3,10 @@
 #define KILN_BACKENDS_CUDA_FRAME_H
 
 #include "backends/backend.h"
-#include "backends/cuda/compile/kernel.h"
 
 // An executor's memory for frames, from its first frame on.
 typedef struct FrameStage FrameStage;
 
-// All that varies comes with each launch, so one module serves every network.
-kiln_status frame_kernel_make(const Target *target, Kernel *kernel);
 kiln_status cuda_executor_take_frame(Executor *executor, const FrameRequest *request, void **input);
 void frame_stage_free(FrameStage *stage);  // accepts NULL; the device must be entered
 

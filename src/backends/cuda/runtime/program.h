@@ -1,57 +1,31 @@
-// A graph compiled for one GPU: a variant for each tuned batch size, over shared code and weights.
+// An Executable loaded on one GPU: its modules and its weights, which all executors share.
 #ifndef KILN_BACKENDS_CUDA_PROGRAM_H
 #define KILN_BACKENDS_CUDA_PROGRAM_H
 
 #include "backends/backend.h"
-#include "backends/cuda/driver/launch.h"
-#include "backends/cuda/driver/store.h"
-#include "backends/cuda/runtime/schedule.h"
-
-typedef struct Variant {
-  int32_t batch;
-  Network network;
-  KernelList kernels;          // without their sources and data, once the program is complete
-  const Function **functions;  // one for each kernel
-  Schedule schedule;
-  int32_t patient_period;  // one kernel in so many is not eager; with 0 all are
-  double seconds;          // of one run: measured when tuned, and else a rough estimate
-} Variant;
+#include "backends/cuda/driver/cuda_graph.h"
 
 typedef struct CudaProgram {
   Program base;
   const Graph *graph;
+  Writer saved;           // the plan's section,
+  Executable executable;  // and what was read from it
+
+  // These are zeros until it is loaded.
   Device device;
-  Arena arena;
-  DeviceWeights weights;
-  LIST(struct Module *) modules;
-  Variant *variants;  // ascending
-  int32_t variant_count;
-  int32_t *first_variant;  // by a number of samples: the one that starts their cheapest cover
-  Kernel transfer;         // of kernels/transfer.cuh
-  const Function *transfer_function;
-  Kernel frame;  // of kernels/frame.cuh; empty unless the program takes frames
-  const Function *frame_function;
-  Writer saved;
+  Function *functions;  // one for each module
+  DevicePointer weights;
+  int32_t *first_variant;  // by a number of samples: the one that starts their cheapest split into sub-batches
 } CudaProgram;
 
-enum { TRANSFER_THREADS = 512 };  // at most
-// Its size comes with each launch, so one module serves all ports.
-kiln_status transfer_kernel_make(Kernel *kernel);
-
-kiln_status cuda_program_compile(const CompileRequest *request, Program **program);
+// Reads and checks an executable in bytes, with no device. It takes the writer over, even when it fails.
+kiln_status cuda_program_read(const Graph *graph, Writer *saved, CudaProgram **program);
+// Fails with KILN_ERROR_UNSUPPORTED when the driver refuses the code. After any failure the program can only be
+// released.
+kiln_status cuda_program_load(CudaProgram *program, int32_t device_index, const kiln_callbacks *callbacks);
 void cuda_program_release(Program *program);
 
-// ---- The stages of compiling, for which the device is entered
-
-// Compiles and loads each distinct kernel once. Clears `restored` unless all the code came from the plan.
-kiln_status program_load_modules(CudaProgram *program, Store *store, const kiln_callbacks *callbacks);
-void program_unload_modules(CudaProgram *program);
-// Gives the variant its schedule and its time.
-kiln_status program_order_variant(CudaProgram *program, const CompileRequest *request, Store *store, Variant *variant);
-
-// ---- What one of a variant's kernels costs
-
-double variant_kernel_flops(const Variant *variant, size_t index);
-double variant_kernel_bytes(const Variant *variant, size_t index);  // that its arguments point to, scratch aside
+// In weights.c. The device must be entered.
+kiln_status program_upload_weights(CudaProgram *program, const kiln_callbacks *callbacks);
 
 #endif

@@ -17,10 +17,10 @@ kiln_status cuda_executor_time(Executor *base, const RunRequest *request, int32_
   *seconds = 0;
   for (int32_t left = request->samples; left > 0 && status == KILN_OK;) {
     const int32_t chosen = program->first_variant[left];
-    double leg_seconds = 0;
-    status = replay_time(executor->variants[chosen].routes[ROUTE_ON_DEVICE].replay, repeats, &leg_seconds);
-    *seconds += leg_seconds;
-    left -= program->variants[chosen].batch;
+    double own_seconds = 0;
+    status = cuda_graph_time(executor->variants[chosen].routes[ROUTE_ON_DEVICE].cuda_graph, repeats, &own_seconds);
+    *seconds += own_seconds;
+    left -= program->executable.variants[chosen].batch;
   }
   device_leave(&program->device);
   return status;
@@ -28,10 +28,10 @@ kiln_status cuda_executor_time(Executor *base, const RunRequest *request, int32_
 
 static kiln_status time_kernels(const BindRequest *request, size_t first, size_t count, double *seconds) {
   const double trial_seconds = 3e-3;
-  Replay *replay;
-  TRY(bind_kernels(request, first, count, &replay));
-  const kiln_status status = replay_best_time(replay, trial_seconds, seconds);
-  replay_free(replay);
+  CudaGraph *cuda_graph;
+  TRY(bind_kernels(request, first, count, &cuda_graph));
+  const kiln_status status = cuda_graph_best_time(cuda_graph, trial_seconds, seconds);
+  cuda_graph_free(cuda_graph);
   return status;
 }
 
@@ -41,7 +41,7 @@ static kiln_status time_kernels(const BindRequest *request, size_t first, size_t
 static kiln_status time_steps(const BindRequest *request, StepProfile *steps, double *total) {
   const double stretch_seconds = 100e-6;
   double before = 0;
-  for (size_t first = 0, i = 0; i < request->variant->kernels.count; i++) {
+  for (size_t first = 0, i = 0; i < (size_t)request->variant->launch_count; i++) {
     if (before > stretch_seconds && first + 1 < i) TRY(time_kernels(request, first = i - 1, 1, &before));
     double seconds;
     TRY(time_kernels(request, first, i + 1 - first, &seconds));
@@ -54,13 +54,12 @@ static kiln_status time_steps(const BindRequest *request, StepProfile *steps, do
 // Short stretches have warmer caches and higher clocks, so the costs are scaled to add up to the whole.
 static kiln_status profile_variant(const BindRequest *request, int32_t uses, StepProfiles *steps) {
   const Variant *variant = request->variant;
-  const size_t count = variant->kernels.count;
+  const size_t count = (size_t)variant->launch_count;
   if (!count) return KILN_OK;
   for (size_t i = 0; i < count; i++) {
-    const Kernel *kernel = &variant->kernels.items[i];
-    TRY(LIST_PUSH(steps,
-                  (StepProfile){kernel->tactic, kernel->nodes.items, (int32_t)kernel->nodes.count, 0,
-                                uses * variant_kernel_flops(variant, i), uses * variant_kernel_bytes(variant, i)}));
+    const Launch *launch = &variant->launches[i];
+    TRY(LIST_PUSH(steps, (StepProfile){launch->tactic, launch->nodes, launch->node_count, 0, uses * launch->flops,
+                                       uses * launch->bytes}));
   }
   StepProfile *own = steps->items + steps->count - count;
   double whole, total = 0;
@@ -72,7 +71,7 @@ static kiln_status profile_variant(const BindRequest *request, int32_t uses, Ste
 
 static int32_t count_uses(const CudaProgram *program, int32_t samples, int32_t variant) {
   int32_t uses = 0;
-  for (int32_t left = samples; left > 0; left -= program->variants[program->first_variant[left]].batch)
+  for (int32_t left = samples; left > 0; left -= program->executable.variants[program->first_variant[left]].batch)
     uses += program->first_variant[left] == variant;
   return uses;
 }
@@ -82,9 +81,11 @@ kiln_status cuda_executor_profile(Executor *base, const RunRequest *request, Ste
   const CudaProgram *program = executor->program;
   TRY(prime(executor, request));
   kiln_status status = KILN_OK;
-  for (int32_t i = 0; i < program->variant_count && status == KILN_OK; i++) {
+  for (int32_t i = 0; i < program->executable.variant_count && status == KILN_OK; i++) {
     const int32_t uses = count_uses(program, request->samples, i);
-    if (uses) status = profile_variant(&(BindRequest){program, &program->variants[i], &executor->regions}, uses, steps);
+    if (uses)
+      status =
+          profile_variant(&(BindRequest){program, &program->executable.variants[i], &executor->regions}, uses, steps);
   }
   device_leave(&program->device);
   return status;

@@ -4,14 +4,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "backends/cuda/driver/compiler.h"
-#include "backends/cuda/driver/launch.h"
+#include "backends/cuda/compile/launches.h"
+#include "backends/cuda/driver/cuda_graph.h"
+#include "backends/cuda/executable/weights.h"
 #include "base/callbacks.h"
 #include "base/numbers.h"
 #include "base/parallel.h"
 #include "base/types.h"
 
-enum { WAVE_KERNELS = 256, WAVE_WEIGHT_BYTES = 256 << 20, LONGEST_CHAIN = 24, JOB_THREADS = 256 };
+enum { WAVE_KERNELS = 256, LONGEST_CHAIN = 24, JOB_THREADS = 256 };
 
 #define FARTHEST_STRAY 0.125  // 16 levels
 #define MOST_STRAYS 1e-3      // as a share of a result
@@ -33,7 +34,7 @@ typedef struct Entry {
   Problem problem;
   Trial *trial;
   Kernel kernel;
-  Span code;
+  Module module;
 } Entry;
 
 // Memory for a node, or for a kernel's own data when the node is NULL.
@@ -43,14 +44,16 @@ typedef struct Tensor {
 } Tensor;
 
 typedef struct Bench {
-  const Tuning *tuning;
+  const DeviceTuner *tuner;
+  const Network *network;
   const Device *device;
+  Arena arena;  // for launches
   LIST(Entry) entries;
   LIST(Tensor) tensors;  // of the problem in hand
 
   Kernel job_kernel;
   Function job_function;
-  Replay *job_replay;
+  CudaGraph *job_graph;
   DevicePointer job_pointers[2];  // the job, and the maxima
   float *maxima;
 } Bench;
@@ -77,26 +80,27 @@ static kiln_status open_jobs(Bench *bench) {
             maxima = kernel_scratch(kernel, maxima_count(bench) * sizeof(float));
   emit(kernel, "#include \"trial.cuh\"\nKERNEL(%d, 1) { run_trial_job(*(const TrialJob *)a.p%d, (float *)a.p%d); }\n",
        JOB_THREADS, job, maxima);
-  Span code;
+  Module module;
+  BoundLaunch bound = {.function = &bench->job_function, .pointers = bench->job_pointers};
   TRY(kernel_finish(kernel));
-  TRY(compile_kernel(&bench->device->target, bench->tuning->store, kernel, &code));
-  TRY(function_load(bench->device, kernel, code, &bench->job_function));
+  TRY(compile_kernel(bench->tuner->compiler, kernel, &module));
+  TRY(function_load(bench->device, &module, &bench->job_function));
   for (int i = 0; i < 2; i++) TRY(device_allocate(kernel->arguments.items[i].bytes, &bench->job_pointers[i]));
   if (!(bench->maxima = HEAP_NEW(float, maxima_count(bench)))) return error_status();
-  return replay_create(bench->device, &(Launch){kernel, &bench->job_function, bench->job_pointers}, 1, true,
-                       &bench->job_replay);
+  TRY(describe_launch(kernel, &bench->arena, &bound.launch));
+  return cuda_graph_create(&bound, 1, true, &bench->job_graph);
 }
 
 static kiln_status run_job(Bench *bench, const Node *node, DevicePointer data, DevicePointer expected, double allowed) {
   const TrialJob job = {data,
                         expected,
-                        spanned_bytes(bench->tuning->network, node) / type_size(node->type),
+                        spanned_bytes(bench->network, node) / type_size(node->type),
                         (uint32_t)type_size(node->type),
                         (uint32_t)bench->tensors.count << 26,
                         (float)allowed};
   double seconds;
   TRY(device_upload(bench->job_pointers[0], &job, sizeof job));
-  return replay_time(bench->job_replay, 1, &seconds);
+  return cuda_graph_time(bench->job_graph, 1, &seconds);
 }
 
 static void drop_tensors(Bench *bench, size_t keep) {
@@ -113,16 +117,25 @@ static Tensor *find_tensor(const Bench *bench, const Node *node) {
   return NULL;
 }
 
+static kiln_status upload_weights(const Bench *bench, const Argument *argument, DevicePointer to) {
+  void *packed = heap_array(argument->bytes, 1);
+  if (!packed) return error_status();
+  kiln_status status = recipe_follow(writer_span(&argument->recipe), bench->network->graph, packed, argument->bytes);
+  if (status == KILN_OK) status = device_upload(to, packed, argument->bytes);
+  free(packed);
+  return status;
+}
+
 // Finds or makes an argument's memory. Results start as NaN, and a candidate writes its own beside the expected ones.
 static kiln_status bind(Bench *bench, const Argument *argument, bool is_candidate, DevicePointer *pointer) {
   const Node *node = argument->node;
-  const size_t bytes = node ? spanned_bytes(bench->tuning->network, node) : argument->bytes;
+  const size_t bytes = node ? spanned_bytes(bench->network, node) : argument->bytes;
   Tensor *tensor = find_tensor(bench, node);
   if (!tensor) {
     TRY(LIST_PUSH(&bench->tensors, (Tensor){node}));
     tensor = &bench->tensors.items[bench->tensors.count - 1];
     TRY(device_allocate(bytes, &tensor->expected));
-    if (argument->kind == ARGUMENT_DATA) TRY(device_upload(tensor->expected, argument->data.data, bytes));
+    if (argument->kind == ARGUMENT_DATA) TRY(upload_weights(bench, argument, tensor->expected));
     if (node && argument->kind != ARGUMENT_WRITE)
       TRY(node_is_constant(node) ? device_upload(tensor->expected, node->data, bytes)
                                  : run_job(bench, node, tensor->expected, 0, 0));
@@ -135,16 +148,17 @@ static kiln_status bind(Bench *bench, const Argument *argument, bool is_candidat
 }
 
 // Runs a chain of launches, so that each meets a predecessor as it will in the network, and gives the time for one.
-static kiln_status time_chain(const Bench *bench, const Launch *launch, int length, double *seconds) {
-  Launch chain[LONGEST_CHAIN];
+static kiln_status time_chain(const BoundLaunch *launch, int length, double *seconds) {
+  BoundLaunch chain[LONGEST_CHAIN];
   for (int i = 0; i < length; i++) {
     chain[i] = *launch;
-    chain[i].eager = i % 2;
+    chain[i].launch.early = i % 2;
   }
-  Replay *replay;
-  TRY(replay_create(bench->device, chain, (size_t)length, true, &replay));
-  const kiln_status status = length == 1 ? replay_time(replay, 1, seconds) : replay_best_time(replay, 300e-6, seconds);
-  replay_free(replay);
+  CudaGraph *graph;
+  TRY(cuda_graph_create(chain, (size_t)length, true, &graph));
+  const kiln_status status =
+      length == 1 ? cuda_graph_time(graph, 1, seconds) : cuda_graph_best_time(graph, 300e-6, seconds);
+  cuda_graph_free(graph);
   *seconds /= length;
   return status;
 }
@@ -193,19 +207,19 @@ static bool rounds_coarsely(const Layer *layer) {
   return coarse;
 }
 
-static kiln_status judge(Bench *bench, const Entry *entry, const Launch *launch, double first_seconds) {
+static kiln_status judge(Bench *bench, const Entry *entry, const BoundLaunch *launch, double first_seconds) {
   const Layer *layer = entry->problem.layers;
   const char *name = layer->parts->anchors[0]->layer ? layer->parts->anchors[0]->layer : "a layer";
   double error;
   TRY(measure_error(bench, entry, rounds_coarsely(layer) ? 2e-2 : 1e-3, &error));
   if (error > 0) {
-    report(bench->tuning->callbacks, KILN_LOG_WARNING,
+    report(bench->tuner->callbacks, KILN_LOG_WARNING,
            "%s: the kernel \"%s\" is off by %.1e on random data, so it is not used", name, entry->kernel.tactic, error);
     return KILN_OK;
   }
   const int length = (int)fmax(2, fmin(LONGEST_CHAIN, 400e-6 / fmax(first_seconds, 1e-9)));
-  TRY(time_chain(bench, launch, length, &entry->trial->seconds));
-  report(bench->tuning->callbacks, KILN_LOG_DEBUG, "trial %s +%d batch %d: %.2f us, estimate %.0f cycles, %s", name,
+  TRY(time_chain(launch, length, &entry->trial->seconds));
+  report(bench->tuner->callbacks, KILN_LOG_DEBUG, "trial %s +%d batch %d: %.2f us, estimate %.0f cycles, %s", name,
          entry->problem.layer_count - 1, layer->result.batch, entry->trial->seconds * 1e6,
          entry->trial->candidate.cycles, entry->kernel.tactic);
   return KILN_OK;
@@ -216,9 +230,10 @@ static kiln_status run_loaded(Bench *bench, const Entry *entry, const Function *
   DevicePointer pointers[MAX_ARGUMENTS];
   for (size_t i = 0; i < kernel->arguments.count; i++)
     TRY(bind(bench, &kernel->arguments.items[i], entry->trial != NULL, &pointers[i]));
-  const Launch launch = {kernel, function, pointers};
+  BoundLaunch launch = {.function = function, .pointers = pointers};
+  TRY(describe_launch(kernel, &bench->arena, &launch.launch));
   double seconds;
-  TRY(time_chain(bench, &launch, 1, &seconds));
+  TRY(time_chain(&launch, 1, &seconds));
   return entry->trial ? judge(bench, entry, &launch, seconds) : KILN_OK;
 }
 
@@ -226,14 +241,14 @@ static kiln_status run_entry(Bench *bench, const Entry *entry) {
   const size_t shared_tensors = bench->tensors.count;
   Function function = {0};
   if (entry->trial) entry->trial->seconds = INFINITY;
-  kiln_status status = function_load(bench->device, &entry->kernel, entry->code, &function);
+  kiln_status status = function_load(bench->device, &entry->module, &function);
   if (status == KILN_OK) status = run_loaded(bench, entry, &function);
   function_unload(&function);
   if (status != KILN_OK && !(entry->trial && status == KILN_ERROR_LIMIT))
     return error_context("trying the kernel \"%s\"", entry->kernel.tactic);
   if (!entry->trial) return KILN_OK;
   drop_tensors(bench, shared_tensors);
-  return store_put(bench->tuning->store, entry->trial->key,
+  return store_put(bench->tuner->compiler->store, entry->trial->key,
                    (Span){(const uint8_t *)&entry->trial->seconds, sizeof(double)});
 }
 
@@ -242,7 +257,7 @@ static kiln_status prepare_entry(void *user, size_t index) {
   Entry *entry = &bench->entries.items[index];
   const Candidate candidate = entry->trial ? entry->trial->candidate : plain_candidate();
   TRY(generate_kernel(&entry->problem, &candidate, &entry->kernel));
-  return compile_kernel(&bench->device->target, bench->tuning->store, &entry->kernel, &entry->code);
+  return compile_kernel(bench->tuner->compiler, &entry->kernel, &entry->module);
 }
 
 static bool same_problem(const Trial *a, const Trial *b) {
@@ -251,13 +266,10 @@ static bool same_problem(const Trial *a, const Trial *b) {
 
 // Lists the trials from `*next` on, and their plain kernels, until the wave is large enough to keep every core busy.
 static kiln_status fill_wave(Bench *bench, Trial *trials, size_t count, size_t *next) {
-  double weight_bytes = 0;
-  for (const size_t first = *next;
-       *next < count && bench->entries.count < WAVE_KERNELS && weight_bytes < WAVE_WEIGHT_BYTES; ++*next) {
+  for (const size_t first = *next; *next < count && bench->entries.count < WAVE_KERNELS; ++*next) {
     Trial *trial = &trials[*next];
     for (const Layer *layer = trial->problem.layers; layer < trial->problem.layers + trial->problem.layer_count;
          layer++) {
-      weight_bytes += 4.0 * term_depth(&layer->terms[0]) * layer->result.channels;
       if (*next == first || !same_problem(trial, trial - 1))
         TRY(LIST_PUSH(&bench->entries, (Entry){{trial->problem.network, layer, 1}}));
     }
@@ -268,18 +280,18 @@ static kiln_status fill_wave(Bench *bench, Trial *trials, size_t count, size_t *
 
 static kiln_status run_wave(Bench *bench) {
   TRY(run_in_parallel(
-      &(ParallelWork){prepare_entry, bench, bench->entries.count, bench->tuning->callbacks, "compiling candidates"}));
+      &(ParallelWork){prepare_entry, bench, bench->entries.count, bench->tuner->callbacks, "compiling candidates"}));
   for (size_t i = 0; i < bench->entries.count; i++) {
     const Entry *entry = &bench->entries.items[i];
     if (!entry->trial && (i == 0 || entry[-1].trial)) drop_tensors(bench, 0);
     TRY(run_entry(bench, entry));
-    TRY(report_progress(bench->tuning->callbacks, "timing candidates", (int64_t)i + 1, (int64_t)bench->entries.count));
+    TRY(report_progress(bench->tuner->callbacks, "timing candidates", (int64_t)i + 1, (int64_t)bench->entries.count));
   }
   return KILN_OK;
 }
 
-kiln_status run_trials(const Tuning *tuning, Trial *trials, size_t count) {
-  Bench bench = {tuning, tuning->device};
+kiln_status run_trials(const DeviceTuner *tuner, Trial *trials, size_t count) {
+  Bench bench = {tuner, count ? trials->problem.network : NULL, tuner->device};
   kiln_status status = count ? open_jobs(&bench) : KILN_OK;
   for (size_t next = 0; next < count && status == KILN_OK;) {
     status = fill_wave(&bench, trials, count, &next);
@@ -287,10 +299,11 @@ kiln_status run_trials(const Tuning *tuning, Trial *trials, size_t count) {
     while (bench.entries.count) kernel_free(&bench.entries.items[--bench.entries.count].kernel);
   }
   drop_tensors(&bench, 0);
-  replay_free(bench.job_replay);
+  cuda_graph_free(bench.job_graph);
   function_unload(&bench.job_function);
   kernel_free(&bench.job_kernel);
   for (int i = 0; i < 2; i++) device_free(bench.job_pointers[i]);
+  arena_free(&bench.arena);
   free(bench.maxima);
   free(bench.entries.items);
   free(bench.tensors.items);

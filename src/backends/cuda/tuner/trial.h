@@ -2,8 +2,8 @@
 #ifndef KILN_BACKENDS_CUDA_TUNER_TRIAL_H
 #define KILN_BACKENDS_CUDA_TUNER_TRIAL_H
 
-#include "backends/cuda/compile/choose.h"
 #include "backends/cuda/compile/tactics/tactic.h"
+#include "backends/cuda/tuner/tuner.h"
 
 typedef struct Trial {
   Problem problem;
@@ -14,7 +14,7 @@ typedef struct Trial {
 
 // Compiles in parallel and times one at a time. Each result goes to the store at once, so a stopped build loses little.
 // Trials of one problem must be neighbours.
-kiln_status run_trials(const Tuning *tuning, Trial *trials, size_t count);
+kiln_status run_trials(const DeviceTuner *tuner, Trial *trials, size_t count);
 // The device memory that trials of this problem need.
 uint64_t trial_bytes(const Problem *problem);
 

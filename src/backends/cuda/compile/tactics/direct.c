@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/packing.h"
 #include "backends/cuda/compile/tactics/tactic.h"
 #include "base/numbers.h"
 #include "base/types.h"
@@ -53,19 +54,21 @@ static void propose(const Problem *problem, Proposals *proposals) {
   }
 }
 
+// The weights lie as the model has them, with a row of filters for each k, and one term after the other.
+static int64_t depth_offset(const void *context, int term, int64_t k) {
+  const Layer *layer = context;
+  for (int earlier = 0; earlier < term; earlier++) k += term_depth(&layer->terms[earlier]);
+  return k * layer->result.channels;
+}
+
+static int64_t filter_offset(const void *context, int32_t filter) {
+  (void)context;
+  return filter;
+}
+
 static int add_weights(Kernel *kernel, const Layer *layer) {
-  const int32_t filters = layer->result.channels;
-  Writer data = {0};
-  for (int term = 0; term < layer->term_count; term++) {
-    for (int32_t k = 0; k < term_depth(&layer->terms[term]); k++) {
-      void *row = write_space(&data, (size_t)filters * (layer->in_halves ? sizeof(Half) : sizeof(float)));
-      for (int32_t f = 0; row && f < filters && layer->in_halves; f++)
-        ((Half *)row)[f] = layer_half_weight(layer, term, k, f);
-      for (int32_t f = 0; row && f < filters && !layer->in_halves; f++)
-        ((float *)row)[f] = layer_weight(layer, term, k, f);
-    }
-  }
-  return kernel_data(kernel, &data);
+  const WeightLayout layout = {layer, depth_offset, filter_offset, layer->in_halves ? KILN_FLOAT16 : KILN_FLOAT32};
+  return kernel_layer_weights(kernel, layer, &layout, depth_offset(layer, layer->term_count, 0));
 }
 
 static void generate(const Problem *problem, const void *settings, Kernel *kernel) {

@@ -1,9 +1,7 @@
 // Packs weights for kernels/gemm.cuh: by tile of filters, then by step, then as a slot holds them.
 #include "backends/cuda/compile/tactics/gemm.h"
-#include "base/numbers.h"
+#include "backends/cuda/compile/tactics/packing.h"
 #include "base/types.h"
-
-enum { MOST_TILE_FILTERS = 512 };
 
 // A word is four bytes of depth. Its place is the sum of a part for its filter and a part for its depth.
 static int32_t filter_place(const GemmPlan *plan, int32_t filter) {
@@ -21,31 +19,33 @@ static int64_t depth_place(const GemmPlan *plan, int64_t word) {
   return word / 8 * 8 * plan->filters + word % 4 * 4 + word / 4 % 2;
 }
 
-static void pack_term(const Layer *layer, const GemmPlan *plan, int term, int32_t first_filter, int32_t count,
-                      void *packed) {
-  const int32_t in_word = 4 / (int32_t)type_size(plan->core->type);
-  int32_t places[MOST_TILE_FILTERS];
-  for (int32_t f = 0; f < count; f++) places[f] = filter_place(plan, f) * in_word;
-  for (int64_t k = 0; k < term_depth(&layer->terms[term]); k++) {
-    const int64_t start = depth_place(plan, k / in_word) * in_word + k % in_word;
-    for (int32_t f = 0; f < count; f++)
-      layer_pack_weight(layer, term, k, first_filter + f, plan->core->type, packed, start + places[f]);
-  }
+typedef struct Packing {
+  const GemmPlan *plan;
+  int64_t in_word, step_elements;
+  int32_t group_filters;
+} Packing;
+
+static int64_t depth_offset(const void *context, int term, int64_t k) {
+  const Packing *packing = context;
+  return (term ? packing->plan->term_steps[0] : 0) * packing->step_elements +
+         depth_place(packing->plan, k / packing->in_word) * packing->in_word + k % packing->in_word;
+}
+
+// Each group of a convolution starts a new tile.
+static int64_t filter_offset(const void *context, int32_t filter) {
+  const Packing *packing = context;
+  const GemmPlan *plan = packing->plan;
+  const int32_t group = filter / packing->group_filters, own = filter % packing->group_filters;
+  const int64_t tile = (int64_t)group * plan->group_tiles + own / plan->filters;
+  return tile * plan->steps * packing->step_elements + filter_place(plan, own % plan->filters) * packing->in_word;
 }
 
 int gemm_weights(Kernel *kernel, const Layer *layer, const GemmPlan *plan) {
-  const int32_t groups = layer->terms[0].groups, group_filters = layer->result.channels / groups;
-  Writer data = {0};
-  for (int32_t group = 0; group < groups; group++) {
-    for (int32_t filter = 0; filter < group_filters; filter += plan->filters) {
-      for (int term = 0; term < layer->term_count; term++) {
-        void *packed =
-            write_space(&data, (size_t)plan->term_steps[term] * (size_t)(plan->chunks * plan->filters) * CHUNK_BYTES);
-        if (packed)
-          pack_term(layer, plan, term, group * group_filters + filter,
-                    (int32_t)min64(plan->filters, group_filters - filter), packed);
-      }
-    }
-  }
-  return kernel_data(kernel, &data);
+  const int32_t groups = layer->terms[0].groups;
+  const int64_t in_word = 4 / (int64_t)type_size(plan->core->type);
+  const Packing packing = {plan, in_word, (int64_t)plan->chunks * plan->filters * CHUNK_BYTES / 4 * in_word,
+                           layer->result.channels / groups};
+  const WeightLayout layout = {&packing, depth_offset, filter_offset, plan->core->type};
+  return kernel_layer_weights(kernel, layer, &layout,
+                              (int64_t)groups * plan->group_tiles * plan->steps * packing.step_elements);
 }

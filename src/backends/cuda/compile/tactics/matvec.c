@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/packing.h"
 #include "backends/cuda/compile/tactics/tactic.h"
 #include "base/numbers.h"
 #include "base/types.h"
@@ -79,14 +80,19 @@ static void propose(const Problem *problem, Proposals *proposals) {
       }
 }
 
+// Each filter's weights are one row.
+static int64_t depth_offset(const void *layer, int term, int64_t k) {
+  (void)layer, (void)term;
+  return k;
+}
+
+static int64_t filter_offset(const void *layer, int32_t filter) {
+  return (int64_t)filter * ((const Layer *)layer)->terms[0].image.channels;
+}
+
 static int add_weights(Kernel *kernel, const Layer *layer, int32_t filters) {
-  const int32_t depth = layer->terms[0].image.channels;
-  Writer data = {0};
-  void *weights = write_space(&data, (size_t)filters * (size_t)depth * (size_t)weight_size(layer));
-  for (int64_t k = 0; weights && k < depth; k++)
-    for (int32_t f = 0; f < filters; f++)
-      layer_pack_weight(layer, 0, k, f, weight_type(layer), weights, (int64_t)f * depth + k);
-  return kernel_data(kernel, &data);
+  const WeightLayout layout = {layer, depth_offset, filter_offset, weight_type(layer)};
+  return kernel_layer_weights(kernel, layer, &layout, filter_offset(layer, filters));
 }
 
 static void generate(const Problem *problem, const void *chosen, Kernel *kernel) {

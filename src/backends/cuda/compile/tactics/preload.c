@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/packing.h"
 #include "backends/cuda/compile/tactics/tactic.h"
 #include "base/numbers.h"
 
@@ -84,30 +85,39 @@ static void propose(const Problem *problem, Proposals *proposals) {
         propose_for_tile(problem, s, proposals);
 }
 
-// One tile's weights for one step, from weight `first` of each filter on.
-static void pack_tile(const Layer *layer, int term, int32_t first_filter, int64_t first, void *tile) {
-  const int32_t in_word = in_chunk(layer) / 4;
-  for (int32_t k = 0; k < 16 * in_word && first + k < term_depth(&layer->terms[term]); k++) {
-    const int32_t word = k / in_word % 4, chunk = k / in_word / 4;
-    for (int32_t filter = 0; filter < 16; filter++) {
-      const int32_t lane = filter / 2 * 4 + chunk, place = (word / 2 * 32 + lane) * 4 + word % 2 * 2 + filter % 2;
-      layer_pack_weight(layer, term, first + k, first_filter + filter, layer->in_bytes ? KILN_INT8 : KILN_FLOAT16, tile,
-                        place * in_word + k % in_word);
-    }
-  }
+// The weights lie by warp, then by step, and then by tile of 16 filters. A tile holds two 16-byte loads for each lane,
+// which are the A fragments of two mma instructions. The warps of one group of filters take the steps in turn.
+typedef struct Packing {
+  const PreloadSettings *settings;
+  const Plan *plan;
+  int64_t in_word, tile_elements, warp_elements;
+} Packing;
+
+static int64_t depth_offset(const void *context, int term, int64_t k) {
+  const Packing *packing = context;
+  const PreloadSettings *s = packing->settings;
+  const int64_t words = k / packing->in_word, step = words / 16, chunk = words / 4 % 4, word = words % 4;
+  const int64_t own_step = (term ? packing->plan->steps[0] : 0) + step / s->slices;
+  const int64_t place = (word / 2 * 32 + chunk) * 4 + word % 2 * 2;
+  return step % s->slices * packing->warp_elements + own_step * s->tiles * packing->tile_elements +
+         place * packing->in_word + k % packing->in_word;
+}
+
+static int64_t filter_offset(const void *context, int32_t filter) {
+  const Packing *packing = context;
+  const PreloadSettings *s = packing->settings;
+  const int64_t tile = filter / 16, place = filter % 16 / 2 * 16 + filter % 2;
+  return tile / s->tiles * s->slices * packing->warp_elements + tile % s->tiles * packing->tile_elements +
+         place * packing->in_word;
 }
 
 static int add_weights(Kernel *kernel, const Layer *layer, const PreloadSettings *s, const Plan *plan) {
-  Writer data = {0};
-  for (int32_t warp = 0; warp < plan->filter_tiles * s->across * s->slices; warp++)
-    for (int term = 0; term < layer->term_count; term++)
-      for (int32_t i = 0; i < plan->steps[term] * s->tiles; i++) {
-        const int64_t step = i / s->tiles * s->slices + warp % s->slices;
-        void *tile = write_space(&data, (size_t)2 * 32 * CHUNK_BYTES);
-        if (tile)
-          pack_tile(layer, term, (warp / s->slices * s->tiles + i % s->tiles) * 16, step * 4 * in_chunk(layer), tile);
-      }
-  return kernel_data(kernel, &data);
+  const int64_t tile_elements = (int64_t)2 * 32 * in_chunk(layer);
+  const Packing packing = {s, plan, in_chunk(layer) / 4, tile_elements,
+                           ((int64_t)plan->steps[0] + plan->steps[1]) * s->tiles * tile_elements};
+  const WeightLayout layout = {&packing, depth_offset, filter_offset, layer->in_bytes ? KILN_INT8 : KILN_FLOAT16};
+  return kernel_layer_weights(kernel, layer, &layout,
+                              plan->filter_tiles * s->across * s->slices * packing.warp_elements);
 }
 
 static void generate(const Problem *problem, const void *chosen, Kernel *kernel) {

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/compile/tactics/borders.h"
 #include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/packing.h"
 #include "backends/cuda/compile/tactics/tactic.h"
 #include "base/numbers.h"
 #include "graph/convolution.h"
@@ -65,8 +66,8 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   plan->tiles = divide_up(image_pixels(layer->result), plan->pixels) * plan->filter_tiles;
   int64_t blocks = min64(plan->tiles, (int64_t)target->multiprocessors * settings->neighbours);
   if (settings->resident) blocks -= blocks % plan->filter_tiles;  // so that a block's tiles all have the same filters
-  if (settings->shares > 1 &&
-      (blocks * settings->shares > target->multiprocessors || plan->steps < 2 * settings->shares))
+  if (settings->shares > 1 && (!target->async_stores || blocks * settings->shares > target->multiprocessors ||
+                               plan->steps < 2 * settings->shares))
     return false;
   plan->blocks = (int32_t)blocks * settings->shares;
   if (blocks == 0 || plan->pixels > 256 || (settings->resident && blocks == plan->tiles)) return false;
@@ -161,36 +162,41 @@ static void propose(const Problem *problem, Proposals *proposals) {
   }
 }
 
-// One slot's weights as wgmma reads them: a swizzled row for each filter, in the order that kernels/layer.cuh explains.
-static void pack_slot(const Layer *layer, const WgmmaSettings *settings, int term, int32_t first_filter, int32_t tap,
-                      int32_t first_channel, void *slot) {
-  const int32_t channels = layer->terms[term].image.channels;
-  const int32_t in_row = settings->depth * channels_in_half(layer), in_vector = 8 * channels_in_half(layer);
-  for (int32_t c = 0; c < in_row && first_channel + c < channels; c++) {
-    for (int32_t row = 0; row < settings->filters; row++) {
-      const int32_t filter = first_filter + row / 32 * 32 + row % 8 / 2 * 8 + row % 32 / 8 * 2 + row % 2;
-      const int32_t swizzle = settings->depth == 64 ? row % 8 : row / 2 % 4;
-      layer_pack_weight(layer, term, (int64_t)tap * channels + first_channel + c, filter,
-                        layer->in_bytes ? KILN_INT8 : KILN_FLOAT16, slot,
-                        row * in_row + (c / in_vector ^ swizzle) * in_vector + c % in_vector);
-    }
-  }
+// The weights lie by tile of filters and then by step, as a pipeline stage holds them for wgmma: a swizzled row for
+// each filter. A step takes one row's worth of a tap's channels, and the steps are padded to a multiple of the split-K.
+typedef struct Packing {
+  const Layer *layer;
+  int64_t filters, row_elements, steps;  // of a tile
+} Packing;
+
+static int64_t steps_of_tap(const Packing *packing, int term) {
+  return divide_up(packing->layer->terms[term].image.channels, packing->row_elements);
+}
+
+static int64_t depth_offset(const void *context, int term, int64_t k) {
+  const Packing *packing = context;
+  const int64_t channels = packing->layer->terms[term].image.channels, tap = k / channels, channel = k % channels;
+  const int64_t earlier_steps = term ? term_taps(packing->layer->terms) * steps_of_tap(packing, 0) : 0;
+  const int64_t step = earlier_steps + tap * steps_of_tap(packing, term) + channel / packing->row_elements;
+  return step * packing->filters * packing->row_elements + channel % packing->row_elements;
+}
+
+// Within 32 filters the rows are permuted as kernels/layer.cuh explains, so that a lane's accumulators are neighbours.
+static int64_t filter_offset(const void *context, int32_t filter) {
+  const Packing *packing = context;
+  const int64_t tile = filter / packing->filters, own = filter % packing->filters;
+  const int64_t row = own / 32 * 32 + own % 8 / 2 * 8 + own % 32 / 8 * 2 + own % 2;
+  return (tile * packing->steps * packing->filters + row) * packing->row_elements;
 }
 
 static int add_weights(Kernel *kernel, const Layer *layer, const WgmmaSettings *settings, const Plan *plan) {
-  const int32_t in_row = settings->depth * channels_in_half(layer);
-  const size_t slot_bytes = sizeof(Half) * (size_t)settings->filters * (size_t)settings->depth;
-  Writer data = {0};
-  for (int32_t filter = 0; filter < layer->result.channels; filter += settings->filters) {
-    for (int term = 0; term < layer->term_count; term++)
-      for (int32_t tap = 0; tap < term_taps(&layer->terms[term]); tap++)
-        for (int32_t channel = 0; channel < layer->terms[term].image.channels; channel += in_row) {
-          void *slot = write_space(&data, slot_bytes);
-          if (slot) pack_slot(layer, settings, term, filter, tap, channel, slot);
-        }
-    write_space(&data, (size_t)(round_up(plan->steps, settings->shares) - plan->steps) * slot_bytes);
-  }
-  return kernel_data(kernel, &data);
+  enum { SWIZZLE_128_BYTES = 7, SWIZZLE_64_BYTES = 3 };
+  const Packing packing = {layer, settings->filters, (int64_t)settings->depth * channels_in_half(layer),
+                           round_up(plan->steps, settings->shares)};
+  const WeightLayout layout = {&packing, depth_offset, filter_offset, layer->in_bytes ? KILN_INT8 : KILN_FLOAT16,
+                               .swizzle_mask = settings->depth == 64 ? SWIZZLE_128_BYTES : SWIZZLE_64_BYTES};
+  return kernel_layer_weights(kernel, layer, &layout,
+                              plan->filter_tiles * packing.steps * packing.filters * packing.row_elements);
 }
 
 // The instruction names each of its sums, so it is printed for the tile's width.

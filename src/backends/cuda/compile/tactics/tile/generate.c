@@ -161,10 +161,8 @@ static bool starts_early(const TilePlan *plan) {
 }
 
 static void emit_body(Kernel *kernel, const TilePlan *plan) {
-  Writer parameters = {0};
-  tile_pack_parameters(plan, &parameters);
   emit(kernel, "  u32 peak = 0;\n  const Tile tile = open_tile<Grid>(a, a.p%d, &peak);\n  after_inputs<%d>(a, [&] {\n",
-       kernel_data(kernel, &parameters), starts_early(plan));
+       tile_add_parameters(plan, kernel), starts_early(plan));
   for (int i = plan->buffer_count - 1; i >= 0; i--) {
     const Node *node = plan->buffers[i].source;
     if (plan->buffers[i].writer != LOADED) continue;

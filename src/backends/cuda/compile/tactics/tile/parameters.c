@@ -1,40 +1,67 @@
 // Packs a tile kernel's parameters: first those of its whole stages, and then those of the others for each slice.
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/packing.h"
 #include "backends/cuda/compile/tactics/tile/plan.h"
+#include "backends/cuda/executable/weights.h"
 #include "base/numbers.h"
 
-// The layer's own index of the weight that meets position `k` of a term's left operand, or -1 in the padding.
-static int64_t weight_index(const Term *term, const Buffer *input, int64_t k) {
-  const int64_t held = input->region.held, columns = term->window.size[1],
-                run = input->run ? input->run : columns * held;
-  const int64_t row = k / run, column = k % run / held, channel = k % run % held;
-  if (row >= term->window.size[0] || column >= columns || channel >= term->image.channels) return -1;
-  return (row * columns + column) * term->image.channels + channel;
+// The weights of a stage for one slice of its filters. A GEMM's lie by group of filters and then by step of 16, as the
+// lanes of mma.m16n8k16 hold them. A lane's four halves for each of two neighbouring tiles are stored together.
+typedef struct Packing {
+  const TilePlan *plan;
+  const Stage *stage;
+  int32_t first_filter;
+  int64_t start;  // in halves, within the kernel's parameters
+} Packing;
+
+static int64_t group_filters(const Stage *stage) { return (int64_t)8 * stage->arrangement.tiles; }
+static int64_t lane_halves(const Stage *stage) { return stage->arrangement.tiles > 1 ? 8 : 4; }
+
+// The left operand is padded: each pixel to the channels that its buffer holds, and each row of the window to a run.
+static int64_t gemm_depth_offset(const void *context, int term, int64_t k) {
+  const Packing *packing = context;
+  const Stage *stage = packing->stage;
+  const Buffer *input = &packing->plan->buffers[stage->terms[term].buffer];
+  const int64_t channels = stage->layer->terms[term].image.channels, columns = stage->layer->terms[term].window.size[1];
+  const int64_t held = input->region.held, run = input->run ? input->run : columns * held, tap = k / channels;
+  const int64_t padded = tap / columns * run + tap % columns * held + k % channels;
+  const int64_t step = (term ? stage->steps[0] : 0) + padded / 16, own = padded % 16;
+  return step * 16 * group_filters(stage) + own % 8 / 2 * lane_halves(stage) + own / 8 * 2 + own % 2;
 }
 
-static Half weight_of(const Layer *layer, int term, int64_t k, int32_t filter) {
-  return layer->in_bytes ? half_from_float(layer_byte_weight(layer, term, k, filter))
-                         : layer_half_weight(layer, term, k, filter);
+// Within a group the filters are in the order that kernels/layer.cuh explains.
+static int64_t gemm_filter_offset(const void *context, int32_t filter) {
+  const Packing *packing = context;
+  const Stage *stage = packing->stage;
+  const int64_t width = group_filters(stage), tiles = stage->arrangement.tiles;
+  const int64_t steps = stage->steps[0] + (stage->layer->term_count > 1 ? stage->steps[1] : 0);
+  const int64_t group = (filter - packing->first_filter) / width, own = (filter - packing->first_filter) % width;
+  const int64_t tile = own % (2 * tiles) / 2, column = own / (2 * tiles) * 2 + own % 2;
+  return packing->start + group * steps * 16 * width + (tile / 2 * 32 + 4 * column) * lane_halves(stage) + tile % 2 * 4;
 }
 
-// One step of 16 for one group of filters, as the lanes of mma.m16n8k16 hold it. A lane's four halves for each of two
-// neighbouring tiles are stored together, and the filters are in the order that kernels/layer.cuh explains.
-static void pack_step(const TilePlan *plan, const Stage *stage, int term, int32_t step, int32_t first_filter,
-                      Half *packed) {
-  const int tiles = stage->arrangement.tiles, together = tiles > 1 ? 2 : 1;
-  for (int k = 0; k < 16; k++) {
-    const int64_t index =
-        weight_index(&stage->layer->terms[term], &plan->buffers[stage->terms[term].buffer], (int64_t)16 * step + k);
-    for (int filter = 0; filter < 8 * tiles && index >= 0; filter++) {
-      const int tile = filter % (2 * tiles) / 2, column = filter / (2 * tiles) * 2 + filter % 2,
-                lane = 4 * column + k % 8 / 2;
-      packed[((tile / 2 * 32 + lane) * together + tile % 2) * 4 + k / 8 * 2 + k % 2] =
-          weight_of(stage->layer, term, index, first_filter + filter);
-    }
-  }
+// A depthwise convolution has a row of filters for each tap.
+static int64_t depthwise_tap_offset(const void *packing, int term, int64_t tap) {
+  (void)term;
+  return tap * ((const Packing *)packing)->stage->padded_filters;
+}
+
+static int64_t depthwise_filter_offset(const void *context, int32_t filter) {
+  const Packing *packing = context;
+  return packing->start + filter - packing->first_filter;
+}
+
+static void pack_halves(const Packing *packing, Writer *recipe) {
+  const Layer *layer = packing->stage->layer;
+  const bool is_depthwise = layer->kind == LAYER_DEPTHWISE;
+  const WeightLayout layout = {packing, is_depthwise ? depthwise_tap_offset : gemm_depth_offset,
+                               is_depthwise ? depthwise_filter_offset : gemm_filter_offset, KILN_FLOAT16,
+                               .stays_quantised = layer->in_bytes};
+  pack_weights(recipe, layer, &layout, packing->first_filter, packing->first_filter + packing->stage->padded_filters);
 }
 
 // The kernel counts levels from the lowest, and not from the zero point, which the bias makes up for.
@@ -54,20 +81,6 @@ static void pack_depthwise_levels(const Stage *stage, int32_t first_filter, uint
   }
 }
 
-static void pack_weights(const TilePlan *plan, const Stage *stage, int32_t first_filter, Half *packed) {
-  const Layer *layer = stage->layer;
-  if (layer->kind == LAYER_DEPTHWISE) {
-    for (int32_t tap = 0; tap < term_taps(&layer->terms[0]); tap++)
-      for (int32_t i = 0; i < stage->padded_filters; i++) *packed++ = weight_of(layer, 0, tap, first_filter + i);
-    return;
-  }
-  const int32_t width = 8 * stage->arrangement.tiles;
-  for (int32_t filter = 0; filter < stage->padded_filters; filter += width)
-    for (int term = 0; term < layer->term_count; term++)
-      for (int32_t step = 0; step < stage->steps[term]; step++, packed += (size_t)16 * (size_t)width)
-        pack_step(plan, stage, term, step, first_filter + filter, packed);
-}
-
 static void pack_constants(const Stage *stage, int32_t first_filter, float *packed) {
   const Layer *layer = stage->layer;
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
@@ -80,7 +93,10 @@ static void pack_constants(const Stage *stage, int32_t first_filter, float *pack
   }
 }
 
-static void pack_stage(const TilePlan *plan, const Stage *stage, int32_t first_filter, uint8_t *parameters) {
+// What is computed goes into `literals`, at `offset`, and the steps that fetch weights go into the recipe.
+static void pack_stage(const TilePlan *plan, const Stage *stage, int32_t first_filter, uint8_t *literals,
+                       int64_t offset, Writer *recipe) {
+  uint8_t *parameters = literals + offset;
   pack_constants(stage, first_filter, (float *)(parameters + stage->constants));
   const Layer *layer = stage->layer;
   float *scales = (float *)(parameters + stage->scales), *biases = (float *)(parameters + stage->bias);
@@ -99,14 +115,24 @@ static void pack_stage(const TilePlan *plan, const Stage *stage, int32_t first_f
   if (layer->in_bytes && layer->kind == LAYER_DEPTHWISE)
     pack_depthwise_levels(stage, first_filter, parameters);
   else
-    pack_weights(plan, stage, first_filter, (Half *)(parameters + stage->weights));
+    pack_halves(&(Packing){plan, stage, first_filter, (offset + stage->weights) / (int64_t)sizeof(Half)}, recipe);
 }
 
-void tile_pack_parameters(const TilePlan *plan, Writer *data) {
-  uint8_t *common = write_space(data, (size_t)max64(plan->common_bytes + plan->slices * plan->own_bytes, 16));
-  for (const Stage *stage = plan->stages; common && stage < plan->stages + plan->stage_count; stage++) {
-    if (stage->region.whole) pack_stage(plan, stage, 0, common);
+int tile_add_parameters(const TilePlan *plan, Kernel *kernel) {
+  const size_t bytes = (size_t)max64(plan->common_bytes + plan->slices * plan->own_bytes, 16);
+  uint8_t *literals = HEAP_NEW(uint8_t, bytes);
+  Writer weights = {0}, recipe = {.failed = !literals};
+  for (const Stage *stage = plan->stages; literals && stage < plan->stages + plan->stage_count; stage++) {
+    if (stage->region.whole) pack_stage(plan, stage, 0, literals, 0, &weights);
     for (int32_t slice = 0; slice < plan->slices && !stage->region.whole; slice++)
-      pack_stage(plan, stage, slice * plan->settings.channels, common + plan->common_bytes + slice * plan->own_bytes);
+      pack_stage(plan, stage, slice * plan->settings.channels, literals, plan->common_bytes + slice * plan->own_bytes,
+                 &weights);
   }
+  // The literals come first, since one run of them may span the place of a few weights.
+  if (literals) recipe_add_bytes(&recipe, (Span){literals, bytes});
+  write_bytes(&recipe, weights.data, weights.size);
+  recipe.failed |= weights.failed;
+  writer_free(&weights);
+  free(literals);
+  return kernel_weights(kernel, &recipe, bytes);
 }

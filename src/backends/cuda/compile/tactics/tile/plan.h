@@ -120,6 +120,6 @@ static inline bool is_loaded_in_vectors(const Node *node) {
 void tile_propose(const Problem *problem, Proposals *proposals);
 int32_t tile_registers(const TilePlan *plan);
 // parameters.c
-void tile_pack_parameters(const TilePlan *plan, Writer *data);
+int tile_add_parameters(const TilePlan *plan, Kernel *kernel);  // gives the argument's number
 
 #endif

@@ -1,0 +1,152 @@
+// The CUDA backend's entry points. A program always comes from an executable in bytes: the plan's if that fits the GPU,
+// and else one that is compiled now.
+#include "backends/cuda/compile/compile.h"
+#include "backends/cuda/compile/named_targets.h"
+#include "backends/cuda/compile/nvrtc_search.h"
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/runtime/executor.h"
+#include "backends/cuda/tuner/tuner.h"
+#include "base/callbacks.h"
+
+// ---- Compiling
+
+// The tuner is NULL for a build with no trials.
+static kiln_status compile_with(const CompileRequest *request, const Compiler *compiler, const DeviceTuner *tuner,
+                                uint64_t device_kind, CudaProgram **program) {
+  Executable executable;
+  kiln_status status = compile_executable(request, compiler, tuner ? &tuner->base : NULL, &executable);
+  executable.device_kind = device_kind;
+  if (status == KILN_OK && tuner) status = tune_schedules(tuner, request->graph, &executable);
+  Writer bytes = {0};
+  if (status == KILN_OK) status = executable_write(&executable, &bytes);
+  executable_free(&executable);
+  if (status == KILN_OK) status = cuda_program_read(request->graph, &bytes, program);
+  writer_free(&bytes);
+  return status;
+}
+
+static kiln_status compile_for_target(const CompileRequest *request, CudaProgram **program) {
+  Target target;
+  Compiler compiler;
+  TRY(target_from_name(request->target, &target));
+  TRY(compiler_open(&target, &compiler));
+  const kiln_status status = compile_with(request, &compiler, NULL, 0, program);
+  compiler_close(&compiler);
+  TRY(status);
+  const int32_t nvrtc = compiler.target.nvrtc_version, oldest = target_oldest_driver(&compiler.target);
+  report(request->callbacks, KILN_LOG_NOTICE,
+         "compiled untuned for %s with NVRTC %d.%d; the plan needs a driver for CUDA %d.%d or later",
+         (*program)->base.description, cuda_major(nvrtc), cuda_minor(nvrtc), cuda_major(oldest), cuda_minor(oldest));
+  return KILN_OK;
+}
+
+static kiln_status compile_for_device(const CompileRequest *request, const Device *device, CudaProgram **program) {
+  Compiler compiler;
+  TRY(compiler_open(&device->target, &compiler));
+  const DeviceTuner tuner = tuner_for(device, &compiler, request);
+  kiln_status status = device_enter(device);
+  if (status == KILN_OK) {
+    status = compile_with(request, &compiler, request->tune == KILN_TUNE_NONE ? NULL : &tuner,
+                          target_kind(&device->target), program);
+    device_leave(device);
+  }
+  compiler_close(&compiler);
+  return status;
+}
+
+// ---- Loading
+
+static kiln_status check_request(const Executable *executable, const CompileRequest *request) {
+  bool same = executable->variant_count == request->batch_count && executable->takes_frames >= request->takes_frames;
+  for (int32_t i = 0; same && i < request->batch_count; i++)
+    same = executable->variants[i].batch == request->batches[i];
+  return same ? KILN_OK : fail(KILN_ERROR_FORMAT, "they were built with other settings");
+}
+
+static kiln_status read_saved(const CompileRequest *request, const Device *device, CudaProgram **program) {
+  Writer copy = {0};
+  write_bytes(&copy, request->saved.data, request->saved.size);
+  TRY(cuda_program_read(request->graph, &copy, program));
+  TRY(check_request(&(*program)->executable, request));
+  return executable_check_fit(&(*program)->executable, &device->target);
+}
+
+// Leaves the program NULL, with a notice, when the saved kernels are of no use here.
+static kiln_status restore(const CompileRequest *request, const Device *device, CudaProgram **program) {
+  kiln_status status = read_saved(request, device, program);
+  bool is_misfit = status != KILN_OK && status != KILN_ERROR_MEMORY;
+  if (status == KILN_OK) {
+    status = cuda_program_load(*program, device->index, request->callbacks);
+    is_misfit = status == KILN_ERROR_UNSUPPORTED || status == KILN_ERROR_FORMAT;
+    (*program)->base.restored = true;
+  }
+  if (!is_misfit) return status;
+  report(request->callbacks, KILN_LOG_NOTICE, "the plan's GPU kernels cannot be used: %s", kiln_error_message());
+  if (*program) cuda_program_release(&(*program)->base);
+  *program = NULL;
+  return KILN_OK;
+}
+
+static kiln_status restore_or_compile(const CompileRequest *request, const Device *device, CudaProgram **program) {
+  if (request->saved.size) TRY(restore(request, device, program));
+  if (*program) return KILN_OK;
+  TRY(compile_for_device(request, device, program));
+  return cuda_program_load(*program, device->index, request->callbacks);
+}
+
+// The device stays open throughout, since starting its context again would take longer than most of the work.
+static kiln_status prepare_on_device(const CompileRequest *request, CudaProgram **program) {
+  Device device;
+  TRY(device_open(request->device_index, &device));
+  const kiln_status status = restore_or_compile(request, &device, program);
+  device_close(&device);
+  return status;
+}
+
+// ---- The interface
+
+static kiln_status compile(const CompileRequest *request, Program **result) {
+  CudaProgram *program = NULL;
+  const kiln_status status = (request->target ? compile_for_target : prepare_on_device)(request, &program);
+  if (status == KILN_OK)
+    *result = &program->base;
+  else if (program)
+    cuda_program_release(&program->base);
+  return status;
+}
+
+static kiln_status probe(int32_t device_index) {
+  Device device;
+  return device_describe(device_index, &device);
+}
+
+static kiln_status probe_target(const char *name, bool only_spelling) {
+  Target target;
+  Nvrtc nvrtc;
+  TRY(target_from_name(name, &target));
+  return only_spelling || nvrtc_open(&target, &nvrtc) == KILN_OK ? KILN_OK : error_context("--target %s", name);
+}
+
+static kiln_status save(const Program *program, Writer *saved) {
+  const Writer *section = &((const CudaProgram *)program)->saved;
+  write_bytes(saved, section->data, section->size);
+  return writer_status(saved);
+}
+
+const Backend cuda_backend = {
+    .name = "cuda",
+    .probe = probe,
+    .is_absent = driver_is_absent,
+    .probe_target = probe_target,
+    .set_python_path = nvrtc_set_python_path,
+    .compile = compile,
+    .save = save,
+    .release = cuda_program_release,
+    .open = cuda_executor_open,
+    .close = cuda_executor_close,
+    .run = cuda_executor_run,
+    .collect = cuda_executor_collect,
+    .take_frame = cuda_executor_take_frame,
+    .time = cuda_executor_time,
+    .profile = cuda_executor_profile,
+};

@@ -1,0 +1,27 @@
+// Launches kernels as CUDA graphs. The device must be entered.
+#ifndef KILN_BACKENDS_CUDA_DRIVER_CUDA_GRAPH_H
+#define KILN_BACKENDS_CUDA_DRIVER_CUDA_GRAPH_H
+
+#include "backends/cuda/driver/function.h"
+
+// A launch with its function and its addresses.
+typedef struct BoundLaunch {
+  Launch launch;
+  const Function *function;
+  const DevicePointer *pointers;  // one for each parameter, in place of its location
+} BoundLaunch;
+
+typedef struct CudaGraph CudaGraph;
+
+// With `in_order` each launch waits for the one before it, and `after` is not read.
+kiln_status cuda_graph_create(const BoundLaunch *launches, size_t count, bool in_order, CudaGraph **graph);
+// Gives one kernel other pointers for later launches of the graph; those already started keep theirs.
+kiln_status cuda_graph_update(CudaGraph *graph, size_t index, const BoundLaunch *bound);
+kiln_status cuda_graph_launch(CudaGraph *graph, void *stream);
+// Launches it back to back on a stream of its own, waits, and gives the time for all on the device's clock.
+kiln_status cuda_graph_time(CudaGraph *graph, int32_t repeats, double *seconds);
+// The time of one launch: the best of a few trials, each of about `trial_seconds`.
+kiln_status cuda_graph_best_time(CudaGraph *graph, double trial_seconds, double *seconds);
+void cuda_graph_free(CudaGraph *graph);  // accepts NULL
+
+#endif

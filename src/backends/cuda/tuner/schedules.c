@@ -1,0 +1,113 @@
+// Chooses between running a variant's kernels in order and running its branches side by side, and how early they start.
+//
+// Branches fill a GPU that one small kernel cannot, but each fork and join costs time, so only a trial can tell. An
+// untuned variant runs in order.
+#include <string.h>
+
+#include "backends/cuda/compile/launches.h"
+#include "backends/cuda/kernels/embedded.h"
+#include "backends/cuda/runtime/bind.h"
+#include "backends/cuda/tuner/tuner.h"
+#include "base/callbacks.h"
+
+// The cache stores these as they are.
+typedef struct ScheduleChoice {
+  uint32_t offer, late_period;
+  uint64_t nanoseconds;
+} ScheduleChoice;
+
+typedef struct ScheduleTuner {
+  const DeviceTuner *tuner;
+  const Graph *graph;
+  const Executable *executable;
+  CudaProgram *program;  // with all the offers; it is loaded when the cache first lacks a choice
+} ScheduleTuner;
+
+static uint64_t offers_key(const Executable *executable, const Variant *offers, int32_t count) {
+  const uint64_t context[] = {target_kind(&executable->target), embedded_backend_hash};
+  uint64_t key = hash_bytes(context, sizeof context, 0);
+  for (const Variant *offer = offers; offer < offers + count; offer++) {
+    for (const Launch *launch = offer->launches; launch < offer->launches + offer->launch_count; launch++) {
+      const uint64_t traits[] = {executable->modules[launch->module].key, (uint64_t)launch->blocks, offer->in_order};
+      key = hash_bytes(traits, sizeof traits, key);
+    }
+  }
+  return key;
+}
+
+static kiln_status load_offers(ScheduleTuner *own) {
+  Writer bytes = {0};
+  (void)executable_write(own->executable, &bytes);  // the reader reports a writer that failed
+  TRY(cuda_program_read(own->graph, &bytes, &own->program));
+  return cuda_program_load(own->program, own->tuner->device->index, own->tuner->callbacks);
+}
+
+static kiln_status time_variant(const CudaProgram *program, const Variant *variant, uint64_t *nanoseconds) {
+  const double trial_seconds = 3e-3;
+  Regions regions = {0};
+  CudaGraph *graph = NULL;
+  double seconds = 0;
+  kiln_status status = regions_allocate(program, variant->bytes, &regions);
+  if (status == KILN_OK) status = bind_variant(&(BindRequest){program, variant, &regions}, (Mirror){0}, &graph);
+  if (status == KILN_OK) status = cuda_graph_best_time(graph, trial_seconds, &seconds);
+  cuda_graph_free(graph);
+  regions_free(&regions);
+  *nanoseconds = (uint64_t)(seconds * 1e9);
+  return status;
+}
+
+static kiln_status measure(ScheduleTuner *own, int32_t first, int32_t count, ScheduleChoice *best) {
+  static const uint32_t periods[] = {1, 2, 3, 0};
+  if (!own->program) TRY(load_offers(own));
+  const size_t period_count = own->executable->target.dependent_launch ? COUNT_OF(periods) : 1;
+  *best = (ScheduleChoice){.nanoseconds = UINT64_MAX};
+  for (uint32_t offer = 0; offer < (uint32_t)count; offer++) {
+    Variant *variant = &own->program->executable.variants[first + (int32_t)offer];
+    for (size_t i = 0; i < period_count; i++) {
+      ScheduleChoice trial = {offer, periods[i]};
+      stagger_launches(variant, (int32_t)periods[i]);
+      TRY(time_variant(own->program, variant, &trial.nanoseconds));
+      // A branching graph takes the host longer to launch, which back-to-back timing hides, so it must win clearly.
+      const uint64_t margin = offer > best->offer ? trial.nanoseconds / 50 : 0;
+      if (trial.nanoseconds + margin < best->nanoseconds) *best = trial;
+      report(own->tuner->callbacks, KILN_LOG_DEBUG, "schedule for batch %d, branching %d, period %u: %.1f us",
+             variant->batch, !variant->in_order, periods[i], (double)trial.nanoseconds / 1e3);
+    }
+  }
+  return KILN_OK;
+}
+
+static kiln_status choose(ScheduleTuner *own, int32_t first, int32_t count, Variant *chosen) {
+  const Variant *offers = own->executable->variants + first;
+  const uint64_t key = offers_key(own->executable, offers, count);
+  Store *store = own->tuner->compiler->store;
+  ScheduleChoice choice = {.offer = UINT32_MAX};
+  Span value;
+  if (store_find(store, key, &value) && value.size == sizeof choice) memcpy(&choice, value.data, sizeof choice);
+  if (choice.offer >= (uint32_t)count) {
+    TRY(measure(own, first, count, &choice));
+    TRY(store_put(store, key, (Span){(const uint8_t *)&choice, sizeof choice}));
+  }
+  *chosen = offers[choice.offer];
+  chosen->seconds = (double)choice.nanoseconds * 1e-9;
+  stagger_launches(chosen, (int32_t)choice.late_period);
+  return KILN_OK;
+}
+
+kiln_status tune_schedules(const DeviceTuner *tuner, const Graph *graph, Executable *executable) {
+  const Variant *offers = executable->variants;
+  Variant *chosen = ARENA_NEW(&executable->arena, Variant, executable->variant_count);
+  if (!chosen) return error_status();
+  ScheduleTuner own = {tuner, graph, executable};
+  kiln_status status = KILN_OK;
+  int32_t count = 0;
+  for (int32_t first = 0, end = 0; first < executable->variant_count && status == KILN_OK; first = end) {
+    while (end < executable->variant_count && offers[end].batch == offers[first].batch) end++;
+    if (choose(&own, first, end - first, &chosen[count++]) != KILN_OK)
+      status = error_context("batch %d", offers[first].batch);
+  }
+  if (own.program) cuda_program_release(&own.program->base);
+  executable->variants = chosen;
+  executable->variant_count = count;
+  return status;
+}
