@@ -172,7 +172,7 @@ KILN_API kiln_status kiln_context_synchronize(kiln_context *context);
 // Zeroes the state of stateful recurrent layers.
 KILN_API kiln_status kiln_context_reset(kiln_context *context);
 
-// ---- Frames: 8-bit pixels in, through the preprocessing stored in the plan.
+// ---- Frames: pixels in, through the preprocessing stored in the plan.
 
 typedef enum kiln_pixels { KILN_GREY = 0, KILN_RGB = 1, KILN_BGR = 2, KILN_RGBA = 3, KILN_NV12 = 4 } kiln_pixels;
 
@@ -184,6 +184,9 @@ typedef struct kiln_frame {
   kiln_pixels pixels;
   kiln_place place;
   const void *chroma;  // NV12's interleaved plane, with the same stride; the default is right after the last row
+  // Zero for 8-bit pixels. From 256 to 65535, each level is a uint16_t and this one is white: 4095 for a 12-bit camera.
+  // Such a frame is in host memory, and is not NV12.
+  int64_t max_level;
 } kiln_frame;
 #define KILN_FRAME_INIT \
   { sizeof(kiln_frame) }

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 from typing import Any, Iterator, Optional, Sequence, Tuple
 
 import numpy as np
@@ -12,6 +13,9 @@ from ._library import builder, check, encode, is_path
 from ._structs import DEVICE, HOST, PIXELS, Frame
 
 _CHANNELS = {"grey": 1, "rgb": 3, "bgr": 3, "rgba": 4, "nv12": 1}
+_ORIENTATION_TAG = 0x112
+# For each EXIF orientation, whether the picture is read from its bottom, from its right, and with its axes swapped.
+_TURNS = {2: (0, 1, 0), 3: (1, 1, 0), 4: (1, 0, 0), 5: (0, 0, 1), 6: (1, 0, 1), 7: (1, 1, 1), 8: (0, 1, 1)}
 
 
 def _frame(dtype: Any, shape: Sequence[int], pixels: Optional[str]) -> Frame:
@@ -19,19 +23,22 @@ def _frame(dtype: Any, shape: Sequence[int], pixels: Optional[str]) -> Frame:
     pixels = pixels or {1: "grey", 4: "rgba"}.get(channels, "rgb")
     if pixels not in PIXELS:
         raise ArgumentError(f"pixels may be {', '.join(PIXELS)}, and not {pixels!r}")
-    if dtype != np.uint8 or len(shape) not in (2, 3) or channels != _CHANNELS[pixels]:
+    if dtype not in (np.uint8, np.uint16) or len(shape) not in (2, 3) or channels != _CHANNELS[pixels]:
         raise ShapeError(
-            f"{pixels} pixels are uint8, height x width x {_CHANNELS[pixels]}; these are {dtype}, {tuple(shape)}"
+            f"{pixels} pixels are uint8 or uint16, height x width x {_CHANNELS[pixels]}; "
+            f"these are {dtype}, {tuple(shape)}"
         )
     if pixels == "nv12" and shape[0] % 3:
         raise ShapeError(f"an NV12 frame has 3 rows for every 2 of the picture, and this has {shape[0]}")
     height = shape[0] * 2 // 3 if pixels == "nv12" else shape[0]
-    return Frame(width=shape[1], height=height, pixels=PIXELS.index(pixels))
+    max_level = 0 if dtype == np.uint8 else 0xFFFF
+    return Frame(width=shape[1], height=height, pixels=PIXELS.index(pixels), max_level=max_level)
 
 
-def _has_dense_rows(shape: Sequence[int], strides: Sequence[int]) -> bool:
+def _has_dense_rows(shape: Sequence[int], strides: Sequence[int], size: int) -> bool:
     channels = shape[2] if len(shape) == 3 else 1
-    return strides[1] == channels and (channels == 1 or strides[2] == 1) and strides[0] >= shape[1] * channels
+    step = channels * size
+    return strides[1] == step and (channels == 1 or strides[2] == size) and strides[0] >= shape[1] * step
 
 
 def is_one_picture(value: Any) -> bool:
@@ -40,19 +47,35 @@ def is_one_picture(value: Any) -> bool:
     return is_path(value) or hasattr(value, "convert") or len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
 
 
+def _orientation(image: Any) -> Any:
+    """From the EXIF block alone, as for a file. Pillow's own `getexif` also heeds XMP."""
+    exif = type(image.getexif())()
+    exif.load(image.info.get("exif", b""))
+    return exif.get(_ORIENTATION_TAG)
+
+
+def _pillow_pixels(image: Any) -> np.ndarray:
+    """Upright, and of the image's own depth: Pillow's conversion to RGB would clip levels above 255."""
+    is_plain = image.mode in ("L", "RGB", "RGBA", "I", "F") or image.mode.startswith("I;16")
+    array = np.asarray(image if is_plain else image.convert("RGB"))
+    # Pillow holds a deep PGM file, and in older versions a 16-bit PNG, in 32 bits.
+    if image.mode == "I" and image.format in ("PPM", "PNG"):
+        array = array.astype(np.uint16)
+    from_bottom, from_right, swapped = _TURNS.get(_orientation(image), (0, 0, 0))
+    array = array[:: -1 if from_bottom else 1, :: -1 if from_right else 1]
+    return array.swapaxes(0, 1) if swapped else array
+
+
 def _pixels_of(picture: Any) -> np.ndarray:
-    """Pillow's own conversion would clip levels of more than 8 bits. 16 bits become 8, as they do from a file."""
-    mode = getattr(picture, "mode", "RGB")
-    if mode.startswith("I;16"):
-        return (np.asarray(picture) >> 8).astype(np.uint8)
-    return np.asarray(picture if mode in ("L", "RGB", "RGBA", "I", "F") else picture.convert("RGB"))
+    array = _pillow_pixels(picture) if hasattr(picture, "getexif") else np.asarray(picture)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def host_frame(picture: Any, pixels: Optional[str]) -> Tuple[Frame, np.ndarray]:
     """The frame, and the array that it points into. A window of a larger picture is not copied."""
     array = _pixels_of(picture)
     frame = _frame(array.dtype, array.shape, pixels)
-    if not _has_dense_rows(array.shape, array.strides):
+    if not _has_dense_rows(array.shape, array.strides, array.dtype.itemsize):
         array = array.copy(order="C")
     frame.data, frame.stride, frame.place = array.ctypes.data, array.strides[0], HOST
     return frame, array
@@ -60,15 +83,28 @@ def host_frame(picture: Any, pixels: Optional[str]) -> Tuple[Frame, np.ndarray]:
 
 def device_frame(array: DeviceArray, pixels: Optional[str]) -> Frame:
     frame = _frame(array.dtype, array.shape, pixels)
-    if array.strides and not _has_dense_rows(array.shape, array.strides):
+    if array.strides and not _has_dense_rows(array.shape, array.strides, array.dtype.itemsize):
         raise ArgumentError("the rows of a frame on the GPU must be contiguous")
     frame.data, frame.stride, frame.place = array.address, array.strides[0] if array.strides else 0, DEVICE
     return frame
 
 
+def _unread_file(image: Any) -> Any:
+    """The file behind a Pillow image whose pixels are yet to be read, if Pillow might change their depth; else None."""
+    if getattr(image, "format", None) not in ("PNG", "PPM") or not image.tile or image.tell():
+        return None
+    try:
+        is_same = os.path.samestat(os.stat(image.filename), os.fstat(image.fp.fileno()))
+    except (OSError, AttributeError):
+        return None
+    return image.filename if is_same else None
+
+
 @contextlib.contextmanager
 def opened(image: Any, pixels: Optional[str]) -> Iterator[Frame]:
-    """A file or an array as a frame in host memory."""
+    """A file, a Pillow image or an array as a frame in host memory."""
+    if pixels is None:
+        image = _unread_file(image) or image
     if not is_path(image):
         frame, _alive = host_frame(image, pixels)
         yield frame

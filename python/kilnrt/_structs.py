@@ -96,6 +96,7 @@ class Frame(Sized):
         ("stride", c_size_t),
         *_each(c_int, "pixels place"),
         ("chroma", c_void_p),
+        ("max_level", c_int64),
     ]
 
 

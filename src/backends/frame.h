@@ -49,7 +49,7 @@ static inline uint32_t grey_level(uint32_t red, uint32_t green, uint32_t blue) {
 #define NV12_GREEN_V (-0.813f)
 #define NV12_BLUE_U 2.018f
 
-// Of a pixel in the frame's first plane.
+// Of a pixel in an 8-bit frame's first plane.
 static inline int32_t frame_pixel_bytes(kiln_pixels pixels) {
   return pixels == KILN_RGBA ? 4 : pixels == KILN_RGB || pixels == KILN_BGR ? 3 : 1;
 }

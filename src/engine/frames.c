@@ -81,17 +81,15 @@ bool frames_go_to_device(const kiln_engine *engine) {
   return type == KILN_FLOAT32 || type == KILN_UINT8;
 }
 
-static kiln_status prepare_on_device(const kiln_context *context, const kiln_frame *given, const kiln_box *boxes,
+static kiln_status prepare_on_device(const kiln_context *context, const kiln_frame *frame, const kiln_box *boxes,
                                      int32_t count, kiln_buffer *input) {
   Cutter *cutter = &context->frames->preprocessor->resampler.cutter;
-  kiln_frame frame;
-  TRY(frame_check(given, &frame));
-  TRY(cutter_plan(cutter, &frame, boxes, count));
+  TRY(cutter_plan(cutter, frame, boxes, count));
   if (count == 0) return KILN_OK;
   input->type = context->engine->inputs[0].type;
   input->bytes = input->bytes / sizeof(float) * kiln_type_size(input->type);
   input->place = KILN_DEVICE;
-  const FrameRequest request = {&frame, &cutter->recipe, cutter->cuts.items, count, context->stream};
+  const FrameRequest request = {frame, &cutter->recipe, cutter->cuts.items, count, context->stream};
   return context->engine->device.backend->take_frame(context->runner.executor, &request, &input->data);
 }
 
@@ -106,7 +104,7 @@ static kiln_status check_count(const kiln_preprocessor *preprocessor, const kiln
   return KILN_OK;
 }
 
-static kiln_status run_frame(kiln_context *context, const kiln_frame *frame, const kiln_box *boxes, int32_t count,
+static kiln_status run_frame(kiln_context *context, const kiln_frame *given, const kiln_box *boxes, int32_t count,
                              kiln_buffer *outputs, int32_t output_count) {
   TRY(runner_collect(&context->runner, false));  // which may change the executor that takes the frame
   if (!context->frames) context->frames = HEAP_NEW(FrameState, 1);
@@ -115,8 +113,12 @@ static kiln_status run_frame(kiln_context *context, const kiln_frame *frame, con
   if (!state->preprocessor) TRY(kiln_preprocessor_create(context->engine, &state->preprocessor));
   TRY(check_count(state->preprocessor, boxes, count));
   kiln_buffer input = kiln_preprocessor_input(state->preprocessor, count);
-  TRY(frames_go_to_device(context->engine) ? prepare_on_device(context, frame, boxes, count, &input)
-                                           : prepare_on_host(state, frame, boxes, count, &input));
+  kiln_frame frame;
+  TRY(frame_check(given, &frame));
+  // A device's kernel reads 8-bit pixels only.
+  TRY(frames_go_to_device(context->engine) && !frame.max_level
+          ? prepare_on_device(context, &frame, boxes, count, &input)
+          : prepare_on_host(state, &frame, boxes, count, &input));
   return context_run(context, &input, 1, outputs, output_count);
 }
 

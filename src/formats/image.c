@@ -47,10 +47,10 @@ static kiln_status fail_foreign(Span content) {
 kiln_status image_allocate(Image *image, int64_t width, int64_t height, int channels) {
   if (width < 1 || height < 1) return fail(KILN_ERROR_FORMAT, "the image has no pixels");
   TRY(picture_check_size(width, height));
-  image->pixels = heap_aligned((size_t)(width * height * channels));
   image->width = (int32_t)width;
   image->height = (int32_t)height;
   image->channels = channels;
+  image->pixels = heap_aligned((size_t)(width * height) * image_pixel_bytes(image));
   return image->pixels ? KILN_OK : error_status();
 }
 
@@ -83,17 +83,18 @@ static kiln_status turn_upright(Image *image) {
                [6] = {1, 0, 1}, [7] = {1, 1, 1}, [8] = {1, 1, 0}};
   if (image->orientation < 2) return KILN_OK;
   const struct Turn turn = turns[image->orientation];
-  Image upright = {0};
+  Image upright = {.max_level = image->max_level};
   TRY(image_allocate(&upright, turn.swap ? image->height : image->width, turn.swap ? image->width : image->height,
                      image->channels));
+  const size_t pixel_bytes = image_pixel_bytes(image);
   uint8_t *target = upright.pixels;
   for (int64_t y = 0; y < upright.height; y++) {
     for (int64_t x = 0; x < upright.width; x++) {
       int64_t column = turn.swap ? y : x, row = turn.swap ? x : y;
       if (turn.from_right) column = image->width - 1 - column;
       if (turn.from_bottom) row = image->height - 1 - row;
-      const uint8_t *source = image->pixels + (row * image->width + column) * image->channels;
-      for (int c = 0; c < image->channels; c++) *target++ = source[c];
+      const uint8_t *source = image->pixels + (size_t)(row * image->width + column) * pixel_bytes;
+      for (size_t i = 0; i < pixel_bytes; i++) *target++ = source[i];
     }
   }
   free(image->pixels);
@@ -119,8 +120,12 @@ kiln_status kiln_image_read(const char *path, kiln_frame *image) {
     free(decoded.pixels);
     return error_context("%s", path);
   }
-  *image = (kiln_frame){sizeof(kiln_frame), decoded.pixels, decoded.width, decoded.height,
-                        .pixels = decoded.channels == 1 ? KILN_GREY : KILN_RGB};
+  *image = (kiln_frame){sizeof(kiln_frame),
+                        decoded.pixels,
+                        decoded.width,
+                        decoded.height,
+                        .pixels = decoded.channels == 1 ? KILN_GREY : KILN_RGB,
+                        .max_level = decoded.max_level};
   return KILN_OK;
 }
 

@@ -10,8 +10,13 @@
 typedef struct Image {
   uint8_t *pixels;
   int32_t width, height, channels;
-  int orientation;  // as in EXIF: 2 to 8 when the picture is not upright
+  int32_t max_level;  // as in kiln_frame; a decoder sets it before it allocates
+  int orientation;    // as in EXIF: 2 to 8 when the picture is not upright
 } Image;
+
+static inline size_t image_pixel_bytes(const Image *image) {
+  return (size_t)image->channels * (image->max_level ? sizeof(uint16_t) : 1);
+}
 
 // Takes any of the formats, and turns the picture upright.
 kiln_status image_decode(Span content, Image *image);

@@ -58,7 +58,7 @@ static void read_rows(png_structp png, int passes, size_t stored_row_bytes, Imag
     for (size_t y = 0; y < (size_t)image->height; y++) {
       if (pass == passes - 1 && y == (size_t)image->height - 1)
         source->pixel_room = stored_row_bytes / 8 * 9 + SLACK_BYTES;
-      png_read_row(png, image->pixels + y * (size_t)image->width * (size_t)image->channels, NULL);
+      png_read_row(png, image->pixels + y * (size_t)image->width * image_pixel_bytes(image), NULL);
     }
   }
   source->has_all_rows = true;
@@ -81,10 +81,11 @@ static kiln_status decode(png_structp png, png_infop info, Image *image) {
   TRY(picture_check_size(png_get_image_width(png, info), png_get_image_height(png, info)));
   const size_t stored_row_bytes = png_get_rowbytes(png, info);
   png_set_expand(png);
-  png_set_strip_16(png);
+  png_set_swap(png);  // 16-bit samples are stored big-endian
   png_set_strip_alpha(png);
   const int passes = png_set_interlace_handling(png);
   png_read_update_info(png, info);
+  image->max_level = png_get_bit_depth(png, info) == 16 ? UINT16_MAX : 0;
   TRY(image_allocate(image, png_get_image_width(png, info), png_get_image_height(png, info),
                      png_get_channels(png, info)));
   read_rows(png, passes, stored_row_bytes, image);
@@ -121,8 +122,8 @@ static kiln_status encode(png_structp png, png_infop info, const kiln_frame *ima
 }
 
 kiln_status kiln_image_write_png(const char *path, const kiln_frame *image, const char *comment) {
-  if (image->place != KILN_HOST || (image->pixels != KILN_GREY && image->pixels != KILN_RGB))
-    return fail(KILN_ERROR_ARGUMENT, "%s: a PNG is made from grey or RGB pixels in host memory", path);
+  if (image->place != KILN_HOST || image->max_level || (image->pixels != KILN_GREY && image->pixels != KILN_RGB))
+    return fail(KILN_ERROR_ARGUMENT, "%s: a PNG is made from 8-bit grey or RGB pixels in host memory", path);
   Writer file = {0};
   png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, "encoded", on_error, on_warning);
   png_infop info = png_create_info_struct(png);

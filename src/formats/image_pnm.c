@@ -57,6 +57,8 @@ static void read_samples(Reader *reader, int kind, int64_t white, Image *image) 
     const int64_t sample = read_sample(reader, kind, white);
     if (sample < 0 || sample > white)
       reader->failed = true;
+    else if (image->max_level)
+      ((uint16_t *)image->pixels)[i] = (uint16_t)sample;
     else
       image->pixels[i] = (uint8_t)((sample * 255 + white / 2) / white);
   }
@@ -69,6 +71,7 @@ kiln_status image_decode_pnm(Span content, Image *image) {
   const int64_t white = kind % 3 == 1 ? 1 : read_decimal(&reader, 18);
   if (!isspace(read_u8(&reader)) || white < 1 || white > 65535)
     return fail(KILN_ERROR_FORMAT, "the PNM header is damaged");
+  image->max_level = white > UINT8_MAX ? (int32_t)white : 0;
   TRY(image_allocate(image, width, height, kind % 3 ? 1 : 3));
   if (kind == 4)
     read_packed_bits(&reader, image);

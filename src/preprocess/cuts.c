@@ -28,9 +28,9 @@ kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shap
   ImageInput input;
   TRY(preprocess_image_input(preprocess, shape, &input));
   TRY(preprocess_require_scaling(preprocess));
-  *cutter = (Cutter){*preprocess, pixel_recipe(preprocess, &input)};
+  *cutter = (Cutter){*preprocess, pixel_recipe(preprocess, &input), !type_is_real(type)};
   // The conversion to an integer truncates, and would take a level off a sum that falls just short of it.
-  cutter->recipe.round_result |= !type_is_real(type);
+  cutter->recipe.round_result |= cutter->fills_integers;
   return KILN_OK;
 }
 
@@ -38,6 +38,16 @@ void cutter_free(Cutter *cutter) {
   for (size_t i = 0; i < cutter->tables.count; i++) tap_table_free(&cutter->tables.items[i]);
   free(cutter->tables.items);
   free(cutter->cuts.items);
+}
+
+static kiln_status check_depth(const kiln_frame *frame) {
+  if (!frame->max_level) return KILN_OK;
+  if (frame->max_level <= UINT8_MAX || frame->max_level > UINT16_MAX)
+    return fail(KILN_ERROR_ARGUMENT, "the frame's max_level is 0 for 8 bits or else from 256 to 65535, not %lld",
+                (long long)frame->max_level);
+  if (frame->pixels == KILN_NV12 || frame->place != KILN_HOST)
+    return fail(KILN_ERROR_UNSUPPORTED, "a frame of more than 8 bits must be grey, RGB, BGR or RGBA, in host memory");
+  return KILN_OK;
 }
 
 kiln_status frame_check(const kiln_frame *given, kiln_frame *frame) {
@@ -49,11 +59,13 @@ kiln_status frame_check(const kiln_frame *given, kiln_frame *frame) {
     return fail(KILN_ERROR_ARGUMENT, "the frame has an unknown pixel format or place");
   if (!result.data || result.width < 1 || result.height < 1)
     return fail(KILN_ERROR_ARGUMENT, "the frame needs data, a width and a height");
+  TRY(check_depth(&result));
   TRY(picture_check_size(result.width, result.height));
   if (result.pixels == KILN_NV12 && (result.width % 2 || result.height % 2))
     return fail(KILN_ERROR_ARGUMENT, "an NV12 frame has an even width and height, not %dx%d", result.width,
                 result.height);
-  const size_t row_bytes = (size_t)result.width * (size_t)frame_pixel_bytes(result.pixels);
+  const size_t row_bytes =
+      (size_t)result.width * (size_t)frame_pixel_bytes(result.pixels) * (result.max_level ? sizeof(uint16_t) : 1);
   if (result.stride == 0) result.stride = row_bytes;
   if (result.stride < row_bytes || result.stride > INT32_MAX)
     return fail(KILN_ERROR_ARGUMENT, "the frame's stride of %zu bytes does not suit rows of %zu bytes", result.stride,

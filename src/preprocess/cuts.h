@@ -8,6 +8,7 @@
 typedef struct Cutter {
   Preprocess preprocess;
   PixelRecipe recipe;
+  bool fills_integers;
   LIST(Cut) cuts;  // of the last cutter_plan
   LIST(TapTable) tables;
 } Cutter;

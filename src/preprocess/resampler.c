@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "preprocess/across_avx2.h"
+#include "preprocess/deep.h"
 #include "preprocess/rows.h"
 
 // So that a constant tap count unrolls the loops.
@@ -111,6 +112,7 @@ static void grey_down(const Pass *pass, const float *weights, int32_t count, flo
 
 static void fill_padding(const Pass *pass, float *sample) {
   const PixelRecipe *recipe = pass->recipe;
+  if (pass->cut->target.width == recipe->width && pass->cut->target.height == recipe->height) return;
   for (size_t c = 0; c < (size_t)recipe->channels; c++) {
     const float value = recipe->padding * recipe->multiplier[c] + recipe->offset[c];
     for (size_t i = 0; i < (size_t)recipe->width * (size_t)recipe->height; i++)
@@ -161,7 +163,6 @@ static void finish_down_first(const Pass *pass, const int32_t *weights, float *t
 static void make_sample(const Pass *pass, float *sample) {
   const kiln_box target = pass->cut->target;
   const Taps taps = pass->cut->down;
-  if (target.width != pass->recipe->width || target.height != pass->recipe->height) fill_padding(pass, sample);
   for (int32_t y = 0, unread = 0; y < target.height; y++) {
     const int32_t first = taps.first[y];
     for (unread = unread > first ? unread : first; unread < first + taps.count; unread++) enter_row(pass, unread);
@@ -188,21 +189,38 @@ static Pass describe_pass(const PixelRecipe *recipe, const kiln_frame *frame, co
   return pass;
 }
 
-static kiln_status lend_scratch(Resampler *resampler, Pass *pass) {
-  const size_t taps = (size_t)pass->cut->down.count, quads = pass->quads + taps * pass->ring_quads;
-  const size_t bytes =
-      quads * sizeof(Quad) + taps * (sizeof(Quad *) + sizeof(float)) + row_scratch_bytes(pass->reader.width);
+static kiln_status reserve_scratch(Resampler *resampler, size_t bytes) {
   if (bytes > resampler->scratch_bytes) {
     free(resampler->scratch);
     resampler->scratch = heap_array(bytes, 1);
     resampler->scratch_bytes = resampler->scratch ? bytes : 0;
   }
-  if (!resampler->scratch) return error_status();
+  return resampler->scratch ? KILN_OK : error_status();
+}
+
+static kiln_status lend_scratch(Resampler *resampler, Pass *pass) {
+  const size_t taps = (size_t)pass->cut->down.count, quads = pass->quads + taps * pass->ring_quads;
+  TRY(reserve_scratch(resampler, quads * sizeof(Quad) + taps * (sizeof(Quad *) + sizeof(float)) +
+                                     row_scratch_bytes(pass->reader.width)));
   pass->spare = resampler->scratch;
   pass->ring = pass->spare + pass->quads;
   pass->rows = (Quad **)(pass->spare + quads);
   pass->weights = (float *)(pass->rows + taps);
   pass->reader.scratch = (uint8_t *)(pass->weights + taps);
+  return KILN_OK;
+}
+
+static kiln_status resample(Resampler *resampler, const kiln_frame *frame, const Cut *cut, float *sample) {
+  Pass pass = describe_pass(&resampler->cutter.recipe, frame, cut);
+  fill_padding(&pass, sample);
+  if (frame->max_level) {
+    TRY(deep_check_levels(&resampler->cutter.preprocess, frame));
+    TRY(reserve_scratch(resampler, deep_scratch_bytes(cut)));
+    deep_resample(&resampler->cutter, frame, cut, resampler->scratch, sample);
+  } else {
+    TRY(lend_scratch(resampler, &pass));
+    make_sample(&pass, sample);
+  }
   return KILN_OK;
 }
 
@@ -227,10 +245,7 @@ kiln_status resampler_run(Resampler *resampler, const kiln_frame *frame, const k
     return fail(KILN_ERROR_ARGUMENT,
                 "a frame in device memory needs an engine on the GPU, with a float32 or uint8 input");
   TRY(cutter_plan(&resampler->cutter, &checked, boxes, box_count));
-  for (size_t i = 0; i < resampler->cutter.cuts.count; i++) {
-    Pass pass = describe_pass(&resampler->cutter.recipe, &checked, &resampler->cutter.cuts.items[i]);
-    TRY(lend_scratch(resampler, &pass));
-    make_sample(&pass, samples + i * resampler->sample_floats);
-  }
+  for (size_t i = 0; i < resampler->cutter.cuts.count; i++)
+    TRY(resample(resampler, &checked, &resampler->cutter.cuts.items[i], samples + i * resampler->sample_floats));
   return KILN_OK;
 }

@@ -73,6 +73,13 @@ def test_asks(kiln, saved, picture, case):
     assert "--preprocess" in kiln.fails("run", "m.keras", "a.png")
 
 
+def test_raw_is_the_stored_levels_for_a_model_that_divides_by_4095(kiln, saved, noise):
+    levels = noise(6, 8).astype(np.uint16) * 16 + 7
+    Image.fromarray(levels).save(kiln.folder / "deep.png")
+    want = saved(UNCLEAR["twelve bits"])(np.float32(np.dstack([levels] * 3)[None]))
+    kiln.assert_close(result(kiln, "deep.png", "--preprocess=raw"), want)
+
+
 def test_an_input_of_bytes_takes_whole_levels_and_no_scaling(kiln, saved, picture):
     model = saved(lambda layers, x: layers.Rescaling(1 / 255)(x), "uint8")
     kiln.assert_close(result(kiln, "a.png"), model(picture))

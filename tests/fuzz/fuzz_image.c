@@ -40,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (fuzz_accepted(image_decode((Span){copy, size}, &image))) {
     FUZZ_REQUIRE(image.width > 0 && image.height > 0 && (image.channels == 1 || image.channels == 3));
     // AddressSanitizer sees whether the last sample is there.
-    image.pixels[(size_t)image.width * (size_t)image.height * (size_t)image.channels - 1] = 0;
+    image.pixels[(size_t)image.width * (size_t)image.height * image_pixel_bytes(&image) - 1] = 0;
   }
   free(image.pixels);
   free(copy);

@@ -117,10 +117,30 @@ TEST(a_large_frame_runs_through_the_public_call) {
   kiln_context_close(gpu);
 }
 
+TEST(a_deep_frame_is_prepared_on_the_host) {
+  kiln_context *context = frame_echo("cuda", "Nx1x3x1");
+  kiln_frame frame = {sizeof frame, (uint16_t[]){0, 819, 4095}, 3, 1, .max_level = 4095};
+  kiln_buffer output = {NULL};
+  assert_ok(kiln_context_run_frame(context, &frame, NULL, 1, &output, 1));
+  assert_memory_equal(output.data, ((float[]){0, 51, 255}), 3 * sizeof(float));
+  frame.place = KILN_DEVICE;
+  assert_fails(kiln_context_run_frame(context, &frame, NULL, 1, &output, 1), KILN_ERROR_UNSUPPORTED, "host memory");
+  kiln_context_close(context);
+}
+
+TEST(an_array_of_pixels_on_the_device_is_sent_to_the_frame_call) {
+  kiln_context *context = frame_echo("cuda", "Nx1x3x1");
+  const kiln_buffer input = {(uint8_t[3]){0}, 3, KILN_UINT8, KILN_DEVICE, {4, {1, 1, 3, 1}}};
+  assert_fails(kiln_context_run(context, &input, 1, &(kiln_buffer){NULL}, 1), KILN_ERROR_SHAPE, "as a frame");
+  kiln_context_close(context);
+}
+
 int main(void) {
   standin = use_test_gpu();
   const struct CMUnitTest tests[] = {cmocka_unit_test(the_kernel_agrees_with_the_cpu),
                                      cmocka_unit_test(an_input_may_be_bytes),
+                                     cmocka_unit_test(a_deep_frame_is_prepared_on_the_host),
+                                     cmocka_unit_test(an_array_of_pixels_on_the_device_is_sent_to_the_frame_call),
                                      cmocka_unit_test(a_large_frame_runs_through_the_public_call)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -97,6 +97,15 @@ TEST(boxes_are_clipped_and_become_one_batch) {
   kiln_context_close(context);
 }
 
+TEST(a_caller_that_knows_no_max_level_passes_bytes) {
+  kiln_context *context = frame_echo("cpu", "Nx2x4x1");
+  const kiln_frame frame = {offsetof(kiln_frame, max_level), levels, 4, 2, .max_level = 4095};
+  kiln_buffer output = {NULL};
+  assert_ok(kiln_context_run_frame(context, &frame, NULL, 1, &output, 1));
+  assert_memory_equal(output.data, ((float[]){1, 2, 3, 4, 5, 6, 7, 8}), 8 * sizeof(float));
+  kiln_context_close(context);
+}
+
 TEST(bad_frames_and_boxes_are_refused) {
   kiln_context *context = frame_echo("cpu", "1x1x2x1");
   kiln_buffer output = {NULL};
@@ -111,6 +120,8 @@ TEST(bad_frames_and_boxes_are_refused) {
       {{sizeof grey, levels, 3, 2, .pixels = KILN_NV12}, "even"},
       {{sizeof grey, levels, 4, 2, .pixels = (kiln_pixels)9}, "format"},
       {{sizeof grey, levels, 4, 2, .place = KILN_DEVICE}, "GPU"},
+      {{sizeof grey, levels, 2, 2, .max_level = 255}, "max_level"},
+      {{sizeof grey, levels, 2, 2, 2, .max_level = 4095}, "stride"},
   };
   for (size_t i = 0; i < COUNT_OF(frames); i++)
     assert_fails(kiln_context_run_frame(context, &frames[i].frame, NULL, 1, &output, 1), KILN_ERROR_ARGUMENT,
@@ -127,6 +138,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(a_box_of_any_frame_is_the_same_as_its_plain_copy),
                                      cmocka_unit_test(preprocessing_survives_a_plan),
                                      cmocka_unit_test(boxes_are_clipped_and_become_one_batch),
+                                     cmocka_unit_test(a_caller_that_knows_no_max_level_passes_bytes),
                                      cmocka_unit_test(bad_frames_and_boxes_are_refused)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

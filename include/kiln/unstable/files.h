@@ -64,7 +64,7 @@ KILN_API void kiln_npz_close(kiln_npz *npz);  // accepts NULL
 
 // Non-zero when the file starts as one of them does.
 KILN_API int kiln_is_image_file(const char *path);
-// Gives upright grey or RGB pixels, without any alpha channel. Any thread may call it.
+// Gives upright grey or RGB pixels of the file's own depth, without any alpha channel. Any thread may call it.
 KILN_API kiln_status kiln_image_read(const char *path, kiln_frame *image);
 KILN_API void kiln_image_free(kiln_frame *image);  // accepts a zeroed frame
 // Takes 8-bit grey or RGB pixels in host memory, and a short comment in ASCII.
