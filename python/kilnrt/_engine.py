@@ -153,10 +153,10 @@ class _Runner:
         return self.predict(x)
 
     def predict_frame(self, frame: Any, boxes: Any = None, pixels: Optional[str] = None) -> Any:
-        """Runs the plan's preprocessing and the network on a uint8 picture, or on each (x, y, width, height) box of it.
+        """Runs the plan's preprocessing and the network on a picture, or on each (x, y, width, height) box of it.
 
         `pixels` is "grey", "rgb", "bgr", "rgba" or "nv12"; by default the number of channels tells, and three are RGB.
-        The frame may be on the GPU. The results are NumPy arrays.
+        Levels are uint8 or uint16, and a uint8 frame may be on the GPU. The results are NumPy arrays.
         """
         if _cuda.is_on_gpu(frame):
             array = _cuda.DeviceArray(frame, self.device)
@@ -166,7 +166,7 @@ class _Runner:
             return nest(self._structure, worker.run_frame(opened, boxes))
 
     def predict_images(self, images: Any, pixels: Optional[str] = None) -> Any:
-        """Runs image files or uint8 pictures, of any sizes, as one batch through the plan's preprocessing.
+        """Runs image files, Pillow images or arrays of pixels, of any sizes, as one batch through the preprocessing.
 
         A lone one is a batch of one, and so is an array of two axes, or of three with 1, 3 or 4 channels last.
         """

@@ -18,12 +18,8 @@ static ValueRange likely_range(const Plan *plan, const Node *input) {
   const Preprocess *preprocess = &plan->preprocess;
   if (input->type == KILN_UINT8) return (ValueRange){0, UINT8_MAX};
   if (!preprocess->scaling_known || !node_is_real(input)) return (ValueRange){0, 1};
-  ValueRange range = {INFINITY, -INFINITY};
-  for (int i = 0; i < 6; i++) {
-    const float value =
-        ((float)(i % 2 * UINT8_MAX) * preprocess->scale - preprocess->mean[i / 2]) / preprocess->deviation[i / 2];
-    range = (ValueRange){fminf(range.low, value), fmaxf(range.high, value)};
-  }
+  const PixelRange pixels = preprocess_range(preprocess, UINT8_MAX);
+  const ValueRange range = {(float)pixels.low, (float)pixels.high};
   return isfinite(range.high - range.low) ? range : (ValueRange){0, 1};
 }
 
