@@ -100,12 +100,9 @@ static Bounds constant_bounds(const Node *node) {
   return bounds;
 }
 
-// A real that becomes an integer saturates, and NaN becomes 0. The margin covers the rounding of the reals before it.
+// NaN becomes 0 as an integer.
 static Bounds cast_bounds(const Node *node, Bounds x) {
-  if (!node_is_real(node->inputs[0]) || node_is_real(node)) return x;
-  const Bounds held = type_bounds(node->type);
-  if (!(magnitude(x) < 0x1p24)) return held;
-  return including((Bounds){fmax(floor(x.low) - 1, held.low), fmin(ceil(x.high) + 1, held.high)}, 0);
+  return node_is_real(node->inputs[0]) && !node_is_real(node) ? including((Bounds){trunc(x.low), trunc(x.high)}, 0) : x;
 }
 
 static Bounds moved_bounds(const Node *node, const Bounds *known) {
@@ -116,7 +113,7 @@ static Bounds moved_bounds(const Node *node, const Bounds *known) {
   return node->op == OP_GATHER ? including(bounds, 0) : bounds;
 }
 
-Bounds node_bounds(const Node *node, const Bounds *known) {
+static Bounds op_bounds(const Node *node, const Bounds *known) {
   if (node->op == OP_INPUT || node->type == KILN_BOOL) return type_bounds(node->type);
   if (node->op == OP_CONSTANT) return constant_bounds(node);
   if (op_info(node->op)->only_moves) return moved_bounds(node, known);
@@ -135,4 +132,12 @@ Bounds node_bounds(const Node *node, const Bounds *known) {
     case OP_SOFTMAX: return node->as.softmax.logarithm ? unbounded : (Bounds){0, 1};
     default: return unbounded;
   }
+}
+
+// A real result is rounded, perhaps to float16, and that never takes it across zero.
+Bounds node_bounds(const Node *node, const Bounds *known) {
+  const double rounding = 0x1p-10;
+  const Bounds exact = op_bounds(node, known);
+  if (!node_is_real(node) || node->op == OP_CONSTANT) return exact;
+  return (Bounds){exact.low - fabs(exact.low) * rounding, exact.high + fabs(exact.high) * rounding};
 }

@@ -13,7 +13,8 @@ static inline bool bounds_within(Bounds inner, Bounds outer) {
   return inner.low >= outer.low && inner.high <= outer.high;
 }
 Bounds type_bounds(kiln_type type);
-// Of the node's exact result, before it wraps round to its type. `known` has its operands', by their index.
+// Of the node's exact result, before it wraps round or saturates to its type. `known` has its operands', by their
+// index.
 Bounds node_bounds(const Node *node, const Bounds *known);
 
 #endif
