@@ -35,6 +35,10 @@ static inline bool node_is_empty(const Node *node) { return node_elements(node) 
 static inline bool nodes_have_equal_elements(const Node *a, const Node *b) {
   return node_elements(a) == node_elements(b);
 }
+// An estimate of a's elements over b's, for costs.
+static inline float node_elements_ratio(const Node *a, const Node *b) {
+  return (float)node_elements(a) / (float)node_elements(b);
+}
 // Whether equal bytes stand for equal values in the two.
 bool stored_alike(const Node *a, const Node *b);
 

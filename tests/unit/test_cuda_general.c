@@ -1,6 +1,7 @@
 // The general CUDA kernels against the reference. KILN_SWEEP_FIRST and KILN_SWEEP_COUNT choose the seeds.
 #include <math.h>
 
+#include "backends/cuda/compile/general/fusion.h"
 #include "backends/cuda/compile/general/general.h"
 #include "ops/ops.h"
 #include "support/backend_check.h"
@@ -166,11 +167,13 @@ TEST(equal_steps_have_equal_sources) {
   for (int i = 0; i < 2; i++) x = op_softmax(graph, op_reverse(graph, x, 0), 2, false);
   finish(graph, x);
   const Target target = {.multiprocessors = 1, .block_registers = 65536, .multiprocessor_threads = 2048};
-  const bool taken[8] = {false};
+  Fusion fusion = {0};
   Network network;
   KernelList kernels = {0};
   assert_ok(network_create(&target, graph, 1, &network));
-  assert_ok(general_kernels(&network, taken, &kernels));
+  assert_ok(fusion_find(network.uses, &(FusionPolicy){(const FusionRule *[]){&general_rule}}, &fusion));
+  assert_ok(general_kernels(&network, &fusion, &kernels));
+  fusion_free(&fusion);
   assert_int_equal(kernels.count, 2);
   assert_string_equal(writer_text(&kernels.items[0].source), writer_text(&kernels.items[1].source));
   kernel_list_free(&kernels);

@@ -1,7 +1,7 @@
 // Networks on the border of what a CUDA layer may take in, and of when two runs of layers are the same.
 #include <stdio.h>
 
-#include "backends/cuda/compile/layers/layers.h"
+#include "backends/cuda/compile/layers/find.h"
 #include "passes/passes.h"
 #include "passes/precision.h"
 #include "support/cuda_rig.h"
@@ -99,7 +99,9 @@ static int32_t most_terms(const Graph *graph) {
   int32_t most = 0;
   assert_ok(device_describe(0, &device));
   assert_ok(network_create(&device.target, graph, 1, &network));
-  assert_ok(find_layers(&network, &layers, ARENA_NEW(&network.graph->arena, bool, graph->nodes.count)));
+  Fusion fusion = {0};
+  assert_ok(find_layers(&network, &fusion, &layers));
+  fusion_free(&fusion);
   for (size_t i = 0; i < layers.count; i++)
     most = layers.items[i].term_count > most ? layers.items[i].term_count : most;
   free(layers.items);

@@ -6,13 +6,14 @@
 
 #include "backends/cuda/compile/general/general.h"
 #include "backends/cuda/compile/layer_keys.h"
+#include "backends/cuda/compile/layers/find.h"
 #include "backends/cuda/compile/search.h"
 #include "base/hash.h"
 #include "base/parallel.h"
 
 typedef struct Selection {
   const SelectRequest *request;
-  bool *taken;
+  Fusion fusion;
   LayerList layers;
   ChoiceList choices;
   Kernel *kernels;  // one for each choice
@@ -83,21 +84,21 @@ static int by_position(const void *a, const void *b) {
 
 static kiln_status select_for_network(Selection *selection, KernelList *kernels) {
   const SelectRequest *request = selection->request;
-  TRY(find_layers(request->network, &selection->layers, selection->taken));
+  TRY(find_layers(request->network, &selection->fusion, &selection->layers));
   TRY(make_choices(selection));
   for (size_t i = 0; i < selection->choices.count; i++) TRY(LIST_PUSH(kernels, (Kernel){.position = 0}));
   selection->kernels = kernels->items;
   TRY(run_in_parallel(
       &(ParallelWork){generate_choice, selection, selection->choices.count, request->callbacks, "generating kernels"}));
-  TRY(general_kernels(request->network, selection->taken, kernels));
+  TRY(general_kernels(request->network, &selection->fusion, kernels));
   if (kernels->count) qsort(kernels->items, kernels->count, sizeof(Kernel), by_position);
   return KILN_OK;
 }
 
 kiln_status select_kernels(const SelectRequest *request, KernelList *kernels) {
-  Selection selection = {request, HEAP_NEW(bool, request->network->graph->nodes.count)};
-  const kiln_status status = selection.taken ? select_for_network(&selection, kernels) : error_status();
-  free(selection.taken);
+  Selection selection = {request};
+  const kiln_status status = select_for_network(&selection, kernels);
+  fusion_free(&selection.fusion);
   free(selection.layers.items);
   free(selection.choices.items);
   return status;

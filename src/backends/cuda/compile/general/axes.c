@@ -48,7 +48,7 @@ void form_reduce(Generator *generator, const Node *node) {
   // Neighbouring threads read a whole cache line, or less of one when that makes use of more multiprocessors.
   int side_by_side = 1;
   while (side_by_side < 8 && side_by_side * results < x.inner) side_by_side *= 2;
-  while (side_by_side * width * generator->step->narrowest > 32 && side_by_side > 1 &&
+  while (side_by_side * width * group_narrowest_element(generator->group) > 32 && side_by_side > 1 &&
          columns / side_by_side < generator->network->target->multiprocessors)
     side_by_side /= 2;
   const int64_t teams = divide_up(columns, side_by_side);

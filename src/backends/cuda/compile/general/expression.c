@@ -155,7 +155,7 @@ static int compute(Generator *generator, const Node *node, Index index) {
   bool listed = false;
   for (size_t i = 0; i < kernel->nodes.count; i++) listed |= kernel->nodes.items[i] == node->index;
   if (!listed) kernel_computes(kernel, node);
-  return (node == generator->step->anchor ? compute_anchor : computations[node->op])(generator, node, index);
+  return (node == generator->group->anchors[0] ? compute_anchor : computations[node->op])(generator, node, index);
 }
 
 // Whether the node's values are on its own int8 levels already.
@@ -179,9 +179,9 @@ int expression_value(Generator *generator, const Node *node, Index index) {
     const KnownValue *known = &generator->known.items[i];
     if (known->node == node && known->index == index.name) return known->value;
   }
-  const int value = node_elements(node) == 0            ? expression_uniform(generator, node, 0, index.width)
-                    : generator->in_memory[node->index] ? load(generator, node, index)
-                                                        : compute_rounded(generator, node, index);
+  const int value = node_elements(node) == 0                      ? expression_uniform(generator, node, 0, index.width)
+                    : !fusion_is_inlined(generator->fusion, node) ? load(generator, node, index)
+                                                                  : compute_rounded(generator, node, index);
   generator->kernel->failed |= LIST_PUSH(&generator->known, (KnownValue){node, index.name, value}) != KILN_OK;
   return value;
 }
@@ -196,9 +196,9 @@ void expression_operand(Generator *generator, const char *name, const Node *node
 
 void expression_finish(Generator *generator, int width) {
   Kernel *kernel = generator->kernel;
-  const Node *result = generator->step->result;
+  const Node *result = group_root(generator->group);
   const Index index = {generator->names++, width};
-  if (generator->step->anchor) {
+  if (generator->group->anchors[0]) {
     emit(kernel, "template <class T>\nstatic DEVICE void finish(const Arguments &a, u32 i%d, const Pack<T, %d> &x) {\n",
          index.name, width);
   } else {

@@ -20,8 +20,8 @@ typedef struct KnownValue {
 
 typedef struct Generator {
   const Network *network;
-  const bool *in_memory;
-  const GeneralStep *step;
+  const Fusion *fusion;
+  const Group *group;
   Kernel *kernel;
   int names;
   LIST(KnownValue) known;

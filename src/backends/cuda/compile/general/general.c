@@ -1,4 +1,4 @@
-// Makes a kernel of each step, in the form that its anchor asks for.
+// Makes a kernel of each group, in the form that its anchor asks for.
 #include "backends/cuda/compile/general/general.h"
 
 #include <stdio.h>
@@ -13,7 +13,7 @@ void form_constants(Generator *generator, const FormConstant *constants, size_t 
 }
 
 int form_width(const Generator *generator, int64_t run, int64_t elements) {
-  int width = power_of_two_in(run, 16 / generator->step->narrowest);
+  int width = power_of_two_in(run, 16 / group_narrowest_element(generator->group));
   while (width > 1 && elements / width < (int64_t)generator->network->target->multiprocessors * 64) width /= 2;
   return width;
 }
@@ -42,12 +42,12 @@ void form_bias(Generator *generator, const Node *node, int width) {
 
 // The step covers SPAN elements from START in each ROW of the result, which is all of it except for a wide join.
 static void form_elements(Generator *generator, const Node *node) {
-  const GeneralStep *step = generator->step;
+  const Group *group = generator->group;
   int64_t row = node_elements(node), start = 0, span = row;
-  if (step->end_part - step->first_part < node->input_count) {
+  if (group->end_input - group->first_input < node->input_count) {
     row = move_joined_elements(node, 0, node->input_count);
-    start = move_joined_elements(node, 0, step->first_part);
-    span = move_joined_elements(node, step->first_part, step->end_part);
+    start = move_joined_elements(node, 0, group->first_input);
+    span = move_joined_elements(node, group->first_input, group->end_input);
   }
   const int64_t elements = node_elements(node) / row * span;
   const int width = form_width(generator, row | start | span, elements);
@@ -71,36 +71,38 @@ static const Form forms[OP_COUNT] = {
 
 static void print_step(Generator *generator) {
   Kernel *kernel = generator->kernel;
-  const GeneralStep *step = generator->step;
-  const Form form = step->anchor ? forms[step->anchor->op] : (Form){form_elements, "general"};
-  const char *name = step->anchor ? op_info(step->anchor->op)->name : "elements";
+  const Group *group = generator->group;
+  const Form form = group->anchors[0] ? forms[group->anchors[0]->op] : (Form){form_elements, "general"};
+  const char *name = group->anchors[0] ? op_info(group->anchors[0]->op)->name : "elements";
   snprintf(kernel->tactic, sizeof kernel->tactic, "general %s", name);
-  kernel->position = step->result->index;
+  kernel->position = group->position;
   emit(kernel, "#include \"%s.cuh\"\nstruct Step {\n", form.file);
-  form.print(generator, step->anchor ? step->anchor : step->result);
+  form.print(generator, group->anchors[0] ? group->anchors[0] : group_root(group));
   FORM_CONSTANTS(generator, {"THREADS", kernel->threads});
   emit(kernel, "};\nKERNEL(%d, %d) { run_%s<Step>(a); }\n", kernel->threads, fewest_blocks(generator->network->target),
        name);
 }
 
-static bool is_empty(const GeneralStep *step) {
-  return step->result->op == OP_CONCAT && move_joined_elements(step->result, step->first_part, step->end_part) == 0;
+static bool is_empty(const Group *group) {
+  const Node *root = group_root(group);
+  return root->op == OP_CONCAT && move_joined_elements(root, group->first_input, group->end_input) == 0;
 }
 
-kiln_status general_kernels(const Network *network, const bool *taken, KernelList *kernels) {
-  GeneralFusion fusion;
-  TRY(general_fuse(network, taken, &fusion));
-  kiln_status status = KILN_OK;
-  for (size_t i = fusion.steps.count; i-- > 0 && status == KILN_OK;) {
-    if (is_empty(&fusion.steps.items[i])) continue;
-    Kernel kernel = {0};
-    Generator generator = {network, fusion.in_memory, &fusion.steps.items[i], &kernel};
-    print_step(&generator);
-    free(generator.known.items);
-    status = kernel_finish(&kernel);
-    if (status == KILN_OK) status = LIST_PUSH(kernels, kernel);
-    if (status != KILN_OK) kernel_free(&kernel);
-  }
-  general_fusion_free(&fusion);
+static kiln_status add_kernel(const Network *network, const Fusion *fusion, const Group *group, KernelList *kernels) {
+  Kernel kernel = {0};
+  Generator generator = {network, fusion, group, &kernel};
+  print_step(&generator);
+  free(generator.known.items);
+  kiln_status status = kernel_finish(&kernel);
+  if (status == KILN_OK) status = LIST_PUSH(kernels, kernel);
+  if (status != KILN_OK) kernel_free(&kernel);
   return status;
+}
+
+kiln_status general_kernels(const Network *network, const Fusion *fusion, KernelList *kernels) {
+  for (size_t i = 0; i < fusion->groups.count; i++) {
+    const Group *group = fusion->groups.items[i];
+    if (group->rule == &general_rule && !is_empty(group)) TRY(add_kernel(network, fusion, group, kernels));
+  }
+  return KILN_OK;
 }

@@ -3,10 +3,9 @@
 #define KILN_BACKENDS_CUDA_GENERAL_GENERAL_H
 
 #include "backends/cuda/compile/kernel.h"
+#include "lower/fusion.h"
 
-// Appends finished kernels for the nodes that are not `taken` (by index), fusing element-wise work and moves into their
-// readers. Every such node that a taken node or a port reads is then in its place in memory; and so are, on entry, the
-// taken nodes that the others read. Inputs, constants and views need no kernel.
-kiln_status general_kernels(const Network *network, const bool *taken, KernelList *kernels);
+// Appends a finished kernel for each group that the general rule has formed.
+kiln_status general_kernels(const Network *network, const Fusion *fusion, KernelList *kernels);
 
 #endif

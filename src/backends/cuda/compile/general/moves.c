@@ -67,7 +67,7 @@ static int follow(Generator *generator, const Node *source, const Walk *whole, I
 }
 
 int move_broadcast_operand(Generator *generator, const Node *node, const Node *source, Index index) {
-  if (reads_in_step(node, source)) return expression_value(generator, source, index);
+  if (node_reads_elementwise(node, source)) return expression_value(generator, source, index);
   const Walk walk = walk_broadcasting(&source->shape, &node->shape, node->shape.rank);
   return follow(generator, source, &walk, index);
 }
@@ -171,9 +171,9 @@ static void search_parts(Generator *generator, const JoinSearch *search, int fir
 }
 
 int move_concat(Generator *generator, const Node *node, Index index) {
-  const GeneralStep *step = generator->step;
-  const int first = node == step->result ? step->first_part : 0,
-            end = node == step->result ? step->end_part : node->input_count;
+  const Group *group = generator->group;
+  const int first = node == group_root(group) ? group->first_input : 0,
+            end = node == group_root(group) ? group->end_input : node->input_count;
   for (int i = first; i < end; i++)
     if (move_joined_elements(node, i, i + 1) % index.width)
       return expression_by_lanes(generator, node, index, move_concat);

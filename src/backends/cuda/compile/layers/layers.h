@@ -94,9 +94,6 @@ static inline bool layer_only_rounds(const Layer *layer) {
 }
 static inline const Node *part_result(const Part *part) { return part->values[part->value_count - 1]; }
 
-// Lists the layers in an order in which they can run, and marks their nodes in `taken`. Parts live in the graph's
-// arena.
-kiln_status find_layers(const Network *network, LayerList *layers, bool *taken);
 // Calls `visit` for each node that the layer computes.
 void layer_visit_nodes(const Layer *layer, void (*visit)(void *user, const Node *node), void *user);
 
@@ -109,8 +106,8 @@ static inline float sum_scale(const Node *product, int32_t filter) {
   return product->inputs[0]->quantization.scales[0] * weights->scales[filter % weights->scale_count];
 }
 
-// For a new layer of one part.
-void layer_choose_gain(Layer *layer);
+// What a new part's `gain` should be.
+float layer_gain(const Layer *layer, const Part *part);
 
 // Weight `k` of a filter, where k counts rows, columns and then channels. Past the last filter these give zero.
 float layer_weight(const Layer *layer, int term, int64_t k, int32_t filter);

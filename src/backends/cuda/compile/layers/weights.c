@@ -75,9 +75,8 @@ static bool is_proportional(const Part *part) {
   return true;
 }
 
-void layer_choose_gain(Layer *layer) {
-  Part *part = layer->parts;
-  if (!layer->in_bytes || layer->kind == LAYER_POOL || part_result(part)->type != KILN_INT8) return;
+float layer_gain(const Layer *layer, const Part *part) {
+  if (!layer->in_bytes || layer->kind == LAYER_POOL || part_result(part)->type != KILN_INT8) return 0;
   const float scale = part_result(part)->quantization.scales[0];
-  if (is_proportional(part) && scale > 0x1p-40f && scale < 0x1p40f) part->gain = 1 / scale;
+  return is_proportional(part) && scale > 0x1p-40f && scale < 0x1p40f ? 1 / scale : 0;
 }
