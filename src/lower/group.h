@@ -19,7 +19,7 @@ typedef struct Group {
   // reads it. Only the groups of one concat share a position.
   int32_t position;
   int32_t first_input, end_input;  // the root's inputs that it covers: all of them, unless a concat is split
-  int32_t operands;                // loads and inlined nodes in its code, which bounds its size and its arguments
+  int32_t operands;                // the inputs of all the nodes in its code, which bounds its size and its arguments
   bool reindexed;                  // a transpose or a slice among the consumers has changed where elements go
   struct Group *next_sibling;
 } Group;

@@ -4,33 +4,13 @@
 
 #include "backends/cpu/select/tactics/layer.h"
 
-// The layers come first, in a pass of their own, so that they have the first pick of the element-wise nodes.
-static const Tactic *const layer_tactics[] = {&cpu_tactic_winograd, &cpu_tactic_paired,    &cpu_tactic_strassen,
-                                              &cpu_tactic_dots,     &cpu_tactic_depthwise, &cpu_tactic_integer,
-                                              &cpu_tactic_direct,   &cpu_tactic_pool,      NULL};
-static const Tactic *const other_tactics[] = {&cpu_tactic_view,
-                                              &cpu_tactic_move,
-                                              &cpu_tactic_gather,
-                                              &cpu_tactic_map,
-                                              &cpu_tactic_matmul,
-                                              &cpu_tactic_recurrent,
-                                              &cpu_tactic_reduce,
-                                              &cpu_tactic_along_rows,
-                                              &cpu_tactic_resize,
-                                              &cpu_tactic_reference,
-                                              NULL};
-
-const Node *planner_next(const Planner *planner, const Step *step) {
-  const Node *user = uses_sole_reader(&planner->uses, step->output.node);
-  return user && !planner->step_of[user->index] ? user : NULL;
-}
-
-kiln_status planner_take(Planner *planner, Step *step, const Node *node) {
-  TRY(LIST_PUSH(&step->nodes, node->index));
-  planner->step_of[node->index] = step;
-  step->output.node = node;
-  return KILN_OK;
-}
+// The first LAYER_TACTICS of these compute layers, which take an epilogue.
+enum { LAYER_TACTICS = 8 };
+static const Tactic *const tactics[] = {
+    &cpu_tactic_winograd,   &cpu_tactic_paired, &cpu_tactic_strassen, &cpu_tactic_dots,      &cpu_tactic_depthwise,
+    &cpu_tactic_integer,    &cpu_tactic_direct, &cpu_tactic_pool,     &cpu_tactic_view,      &cpu_tactic_move,
+    &cpu_tactic_gather,     &cpu_tactic_map,    &cpu_tactic_matmul,   &cpu_tactic_recurrent, &cpu_tactic_reduce,
+    &cpu_tactic_along_rows, &cpu_tactic_resize, &cpu_tactic_reference};
 
 kiln_status step_add_input(Step *step, const Node *node) { return LIST_PUSH(&step->inputs, (Operand){node}); }
 
@@ -61,37 +41,46 @@ static bool has_only(const Node *node, bool levels) {
 bool node_is_all_floats(const Node *node) { return has_only(node, false); }
 bool node_is_all_reals(const Node *node) { return has_only(node, true); }
 
-static bool has_empty_tensor(const Node *node) {
+// The index of the first tactic that accepts the node. Only the last one, the reference, can read an empty tensor.
+static size_t select_tactic(const Planner *planner, const Node *node) {
   for (int32_t i = 0; i < node->input_count; i++)
-    if (node_elements(node->inputs[i]) == 0) return true;
-  return node_elements(node) == 0;
+    if (node_is_empty(node->inputs[i])) return COUNT_OF(tactics) - 1;
+  size_t index = 0;
+  while (!tactics[index]->accepts(planner, node)) index++;
+  return index;
 }
 
-static kiln_status add_step(Planner *planner, const Tactic *tactic, const Node *node) {
+static bool starts_layer(const Fusion *fusion, const Node *node) {
+  return select_tactic(fusion->policy.context, node) < LAYER_TACTICS;
+}
+
+static kiln_status add_step(Planner *planner, const Group *group) {
+  const Node *root = group_root(group);
+  const Tactic *tactic = tactics[select_tactic(planner, root)];
   Step *step = ARENA_NEW(&planner->program->arena, Step, 1);
   if (!step) return error_status();
-  *step = (Step){.tactic = tactic, .name = tactic->name, .node = node, .phases = 1, .parts = 1};
+  *step = (Step){tactic, tactic->name, root, .output = {group_result(group)}, .phases = 1, .parts = 1};
   TRY(LIST_PUSH(&planner->schedule->steps, step));
-  TRY(planner_take(planner, step, node));
+  for (int32_t i = 0; i < group->value_count; i++) {
+    TRY(LIST_PUSH(&step->nodes, group->values[i]->index));
+    planner->step_of[group->values[i]->index] = step;
+  }
+  planner->group = group;
   return tactic->claim ? tactic->claim(planner, step) : step_add_node_inputs(step);
 }
 
-static kiln_status cover_with(Planner *planner, const Tactic *const *tactics) {
-  const Graph *graph = planner->schedule->graph;
-  for (size_t i = 0; i < graph->nodes.count; i++) {
-    const Node *node = graph->nodes.items[i];
-    if (node->op == OP_INPUT || node->op == OP_CONSTANT) continue;
-    for (const Tactic *const *tactic = tactics; *tactic && !planner->step_of[i]; tactic++) {
-      if (*tactic != &cpu_tactic_reference && has_empty_tensor(node)) continue;
-      if ((*tactic)->accepts(planner, node)) TRY(add_step(planner, *tactic, node));
-    }
-  }
-  return KILN_OK;
-}
-
-// A step runs where its last node stood, when all that it reads is there.
-static int by_result(const void *a, const void *b) {
-  return (*(Step *const *)a)->output.node->index - (*(Step *const *)b)->output.node->index;
+// Layers have the first pick of the element-wise nodes. Any other kernel computes one node.
+static kiln_status add_steps(Planner *planner) {
+  static const FusionRule layer_rule = {starts_layer, layer_accepts_consumer, .max_consumers = MAX_LAYER_CONSUMERS};
+  static const FusionRule single_rule = {0};
+  static const FusionRule *const rules[] = {&layer_rule, &cpu_map_rule, &single_rule};
+  Fusion fusion;
+  kiln_status status = fusion_find(&planner->uses, &(FusionPolicy){rules, .context = planner}, &fusion);
+  for (size_t i = 0; i < fusion.groups.count && status == KILN_OK; i++)
+    status = add_step(planner, fusion.groups.items[i]);
+  planner->group = NULL;
+  fusion_free(&fusion);
+  return status;
 }
 
 static kiln_status bind_constant(CpuProgram *program, const Step *step, Operand *operand) {
@@ -126,9 +115,7 @@ static kiln_status prepare_step(Planner *planner, Step *step) {
 
 static kiln_status plan_steps(Planner *planner) {
   Schedule *schedule = planner->schedule;
-  TRY(cover_with(planner, layer_tactics));
-  TRY(cover_with(planner, other_tactics));
-  if (schedule->steps.count) qsort(schedule->steps.items, schedule->steps.count, sizeof(Step *), by_result);
+  TRY(add_steps(planner));
   cpu_chain_layers(planner);
   TRY(cpu_lay_out(planner));
   for (size_t i = 0; i < schedule->steps.count; i++) TRY(prepare_step(planner, schedule->steps.items[i]));

@@ -36,48 +36,45 @@ bool layer_integer_convolution_of(const Node *node, Convolution *shape) {
 
 static const Node *other_operand(const Node *map, const Node *known) { return map->inputs[map->inputs[0] == known]; }
 
-// The element-wise node that alone reads the step's result, if a kernel can compute it in place.
-static const Node *next_map(const Planner *planner, const Step *step) {
-  const Node *next = planner_next(planner, step);
-  if (!next || next->op != OP_MAP || !node_is_all_reals(next) || step->output.node->type != KILN_FLOAT32) return NULL;
-  const bool has_kernel = planner->settings->kernels->map->apply[next->as.map.function];
-  return has_kernel && shape_equal(&next->shape, &step->output.node->shape) ? next : NULL;
+// An epilogue is a residual, then a clamp, then tails, and any of them may be missing.
+typedef enum Role { ROLE_NONE, ROLE_RESIDUAL, ROLE_CLAMP, ROLE_TAIL, ROLE_COPY } Role;
+
+// What `map` is to the layer, as the consumer of value number `after`.
+static Role role_of(const Group *group, int32_t after, const Node *map) {
+  const Node *other = map->input_count == 2 ? other_operand(map, group->values[after]) : NULL;
+  if (after == 0 && node_is_map(map, MAP_ADD) && shape_equal(&other->shape, &map->shape) &&
+      (!node_has_levels(other) || node_has_levels(group_root(group)->inputs[0])))
+    return ROLE_RESIDUAL;
+  if (node_is_map(map, MAP_CLAMP) &&
+      (after == 0 || (after == 1 && role_of(group, 0, group->values[1]) == ROLE_RESIDUAL)))
+    return ROLE_CLAMP;
+  if (other && (!node_is_constant(other) || node_elements(other) != shape_last(&other->shape))) return ROLE_NONE;
+  return node_is_map(map, MAP_COPY) ? ROLE_COPY : ROLE_TAIL;
 }
 
-static kiln_status take_residual(Planner *planner, Step *step) {
-  const Node *next = next_map(planner, step);
-  if (!next || !node_is_map(next, MAP_ADD)) return KILN_OK;
-  const Node *residual = other_operand(next, step->output.node);
-  if (!shape_equal(&residual->shape, &next->shape)) return KILN_OK;
-  if (node_has_levels(residual) && !node_has_levels(step->layer->shape.input)) return KILN_OK;
-  step->layer->has_residual = true;
-  step->overwrites = residual;
-  TRY(step_add_input(step, residual));
-  return planner_take(planner, step, next);
+bool layer_accepts_consumer(const Fusion *fusion, const Group *group, const Node *node) {
+  int32_t tails = 0;
+  for (int32_t i = 1; i < group->value_count; i++) tails += role_of(group, i - 1, group->values[i]) == ROLE_TAIL;
+  return tails < MAX_TAILS && map_applies_in_place(fusion->policy.context, node, group_result(group)) &&
+         role_of(group, group->value_count - 1, node) != ROLE_NONE;
 }
 
-static kiln_status take_clamp(Planner *planner, Step *step) {
-  const Node *next = next_map(planner, step);
-  if (!next || !node_is_map(next, MAP_CLAMP)) return KILN_OK;
-  step->layer->low = next->as.map.a;
-  step->layer->high = next->as.map.b;
-  return planner_take(planner, step, next);
-}
-
-static kiln_status take_tails(Planner *planner, Step *step) {
+static kiln_status add_to_epilogue(Step *step, const Group *group, int32_t after) {
   Layer *layer = step->layer;
-  for (const Node *next; layer->tail_count < MAX_TAILS && (next = next_map(planner, step));) {
-    Tail tail = {next->as.map};
-    if (next->input_count == 2) {
-      const Node *other = other_operand(next, step->output.node);
-      if (!node_is_constant(other) || node_elements(other) != shape_last(&other->shape)) break;
-      tail = (Tail){next->as.map, (int32_t)step->inputs.count, next->inputs[0] == other};
-      TRY(step_add_input(step, other));
-    }
-    if (!node_is_map(next, MAP_COPY)) layer->tails[layer->tail_count++] = tail;
-    TRY(planner_take(planner, step, next));
+  const Node *map = group->values[after + 1];
+  const Node *other = map->input_count == 2 ? other_operand(map, group->values[after]) : NULL;
+  const Role role = role_of(group, after, map);
+  if (role == ROLE_RESIDUAL) {
+    layer->has_residual = true;
+    step->overwrites = other;
+  } else if (role == ROLE_CLAMP) {
+    layer->low = map->as.map.a;
+    layer->high = map->as.map.b;
+  } else if (role == ROLE_TAIL) {
+    layer->tails[layer->tail_count++] =
+        (Tail){map->as.map, other ? (int32_t)step->inputs.count : 0, map->inputs[0] == other};
   }
-  return KILN_OK;
+  return other ? step_add_input(step, other) : KILN_OK;
 }
 
 kiln_status layer_claim(Planner *planner, Step *step, const Convolution *shape) {
@@ -88,9 +85,7 @@ kiln_status layer_claim(Planner *planner, Step *step, const Convolution *shape) 
   layer->weight_bytes = shape->kernel ? (size_t)node_elements(shape->kernel) * sizeof(float) : 0;
   step->strided = true;
   TRY(step_add_input(step, shape->input));
-  TRY(take_residual(planner, step));
-  TRY(take_clamp(planner, step));
-  TRY(take_tails(planner, step));
+  for (int32_t i = 0; i + 1 < planner->group->value_count; i++) TRY(add_to_epilogue(step, planner->group, i));
   layer->staged = step->output.node->type == KILN_INT8 && (layer->tail_count || !node_has_levels(shape->input));
   return KILN_OK;
 }

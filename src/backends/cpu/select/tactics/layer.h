@@ -80,7 +80,10 @@ typedef struct Layer {
 bool layer_convolution_of(const Node *node, Convolution *shape);
 // The same for the integer kernels.
 bool layer_integer_convolution_of(const Node *node, Convolution *shape);
-// Gives the step its Layer, and takes the nodes after it that the layer can apply.
+// Whether a layer's epilogue can apply the node. Copies cost it nothing, so there may be more nodes than tails.
+enum { MAX_LAYER_CONSUMERS = 16 };
+bool layer_accepts_consumer(const Fusion *fusion, const Group *group, const Node *node);
+// Gives the step its Layer, with the rest of its group as the epilogue.
 kiln_status layer_claim(Planner *planner, Step *step, const Convolution *shape);
 // Chooses how threads share the layer, and packs its bias. A tactic calls it first when it prepares.
 kiln_status layer_prepare(Planner *planner, Step *step);

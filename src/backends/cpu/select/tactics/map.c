@@ -22,6 +22,21 @@ static bool accepts(const Planner *planner, const Node *node) {
   return node->op == OP_MAP && node_is_all_reals(node) && planner->settings->kernels->map->apply[node->as.map.function];
 }
 
+bool map_applies_in_place(const Planner *planner, const Node *node, const Node *value) {
+  return accepts(planner, node) && value->type == KILN_FLOAT32 && value->uses == 1 &&
+         shape_equal(&node->shape, &value->shape);
+}
+
+static bool accepts_root(const Fusion *fusion, const Node *node) { return accepts(fusion->policy.context, node); }
+
+// The loops must have room for one more input beside the output.
+static bool accepts_consumer(const Fusion *fusion, const Group *group, const Node *node) {
+  const int32_t inputs = group->operands - (group->value_count - 1);
+  return inputs + 1 < MAX_LOOP_TENSORS && map_applies_in_place(fusion->policy.context, node, group_result(group));
+}
+
+const FusionRule cpu_map_rule = {accepts_root, accepts_consumer, .max_consumers = MAX_OPERATIONS - 1};
+
 static kiln_status add_operation(const Planner *planner, Step *step, const Node *node, const Node *previous) {
   Maps *maps = step->plan;
   Operation *operation = &maps->operations[maps->count++];
@@ -37,19 +52,14 @@ static kiln_status add_operation(const Planner *planner, Step *step, const Node 
 
 static kiln_status claim(Planner *planner, Step *step) {
   const Node *first = step->node;
-  const Maps *maps = step->plan = ARENA_NEW(&planner->program->arena, Maps, 1);
-  if (!maps) return error_status();
+  step->plan = ARENA_NEW(&planner->program->arena, Maps, 1);
+  if (!step->plan) return error_status();
   // The kernels need neighbouring columns, which a strided tensor of one channel does not have.
   step->strided = shape_last(&first->shape) > 1;
   if (shape_equal(&first->inputs[0]->shape, &first->shape)) step->overwrites = first->inputs[0];
-  TRY(add_operation(planner, step, first, NULL));
-  while (maps->count < MAX_OPERATIONS && step->inputs.count + 1 < MAX_LOOP_TENSORS &&
-         step->output.node->type == KILN_FLOAT32) {
-    const Node *next = planner_next(planner, step);
-    if (!next || !accepts(planner, next) || !shape_equal(&next->shape, &first->shape)) break;
-    TRY(add_operation(planner, step, next, step->output.node));
-    TRY(planner_take(planner, step, next));
-  }
+  const Group *group = planner->group;
+  for (int32_t i = 0; i < group->value_count; i++)
+    TRY(add_operation(planner, step, group->values[i], i ? group->values[i - 1] : NULL));
   return KILN_OK;
 }
 

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/select/program.h"
 #include "base/numbers.h"
-#include "lower/uses.h"
+#include "lower/fusion.h"
 
 // The state of covering one schedule. The arrays are by node index.
 typedef struct Planner {
@@ -13,6 +13,7 @@ typedef struct Planner {
   Schedule *schedule;
   Step **step_of;
   Uses uses;
+  const Group *group;  // of the step that is being claimed
 } Planner;
 
 // How a tactic reads its constant real inputs: from a float32 copy that kernels may read past, from such a copy only
@@ -22,7 +23,7 @@ typedef enum Constants { AS_PADDED_FLOATS, AS_THE_RESULT, AS_THEY_ARE } Constant
 typedef struct Tactic {
   const char *name;
   bool (*accepts)(const Planner *planner, const Node *node);
-  // Names the step's inputs and takes any later nodes. When NULL, the step is its node alone.
+  // Names the step's inputs, for all the nodes of its group. When NULL, they are those of its one node.
   kiln_status (*claim)(Planner *planner, Step *step);
   // Packs weights and fixes loops, once the operands have their places. May be NULL.
   kiln_status (*prepare)(Planner *planner, Step *step);
@@ -35,6 +36,13 @@ extern const Tactic cpu_tactic_integer, cpu_tactic_winograd, cpu_tactic_paired, 
     cpu_tactic_map, cpu_tactic_matmul, cpu_tactic_recurrent, cpu_tactic_reduce, cpu_tactic_along_rows,
     cpu_tactic_resize, cpu_tactic_reference;
 
+// ---- map.c
+
+// The fusion rule for chains of element-wise nodes. Its context, as that of every rule here, is the Planner.
+extern const FusionRule cpu_map_rule;
+// Whether a kernel can apply the node to the float32 `value` where that lies.
+bool map_applies_in_place(const Planner *planner, const Node *node, const Node *value);
+
 // ---- layout.c
 
 // Gives every operand of the schedule's steps and ports its offset and stride.
@@ -45,10 +53,6 @@ kiln_status cpu_lay_out(const Planner *planner);
 // Fills in the schedule, of which only the graph is given.
 kiln_status cpu_cover(CpuProgram *program, Schedule *schedule);
 
-// The only reader of the step's result, if there is just one and no step has it yet.
-const Node *planner_next(const Planner *planner, const Step *step);
-// Adds a node to the step, as its new result.
-kiln_status planner_take(Planner *planner, Step *step, const Node *node);
 kiln_status step_add_input(Step *step, const Node *node);
 kiln_status step_add_node_inputs(Step *step);
 // How many threads so much work can use.
