@@ -33,6 +33,23 @@ bool group_value_escapes(const Uses *uses, const Group *group, const Node *value
   return escapes(uses, group, value, NULL);
 }
 
+static bool computes(const Group *group, const Node *node) {
+  for (size_t i = 0; i < group->producers.count; i++)
+    if (group->producers.items[i] == node) return true;
+  return group_has_value(group, node) || (group->next_sibling && computes(group->next_sibling, node));
+}
+
+int32_t groups_first_outside_reader(const Uses *uses, const Group *const *groups, int32_t count, const Node *value) {
+  if (uses_is_output(uses, value)) return -1;
+  const Readers *readers = uses_readers(uses, value);
+  for (int32_t i = 0; i < readers->count; i++) {
+    int32_t inside = 0;
+    while (inside < count && !computes(groups[inside], readers->nodes[i])) inside++;
+    if (inside == count) return readers->nodes[i]->index;
+  }
+  return INT32_MAX;
+}
+
 bool group_must_wait_for(const Group *group, const Node *node) {
   for (int32_t i = 0; i < node->input_count; i++)
     if (!node_is_constant(node->inputs[i]) && !group_has_value(group, node->inputs[i])) return true;

@@ -30,6 +30,10 @@ bool group_has_value(const Group *group, const Node *node);
 // Whether a value is an output or is read outside the group, so that the kernel must store it.
 bool group_value_escapes(const Uses *uses, const Group *group, const Node *value);
 
+// For one kernel that computes several groups with their siblings: the index of the first node outside them all that
+// reads the value, or INT32_MAX if none does. The caller reads an output, and counts as -1, before all nodes.
+int32_t groups_first_outside_reader(const Uses *uses, const Group *const *groups, int32_t count, const Node *value);
+
 // Whether the node reads a tensor that is neither a constant nor one of the group's values.
 bool group_must_wait_for(const Group *group, const Node *node);
 // Whether a node that reads some of the group's values, and comes after them all, may become its last value.

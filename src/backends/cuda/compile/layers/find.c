@@ -43,6 +43,7 @@ static void describe_part(const Fusion *fusion, const Group *group, Part *part) 
 static kiln_status describe_layer(const Network *network, const Fusion *fusion, const Group *leader, Layer *layer) {
   describe_root(network, group_root(leader), layer);
   layer->position = leader->position;
+  layer->group = leader;
   Layer second;
   if (leader->anchor_count > 1 && describe_root(network, leader->anchors[1], &second))
     layer->terms[layer->term_count++] = second.terms[0];

@@ -5,8 +5,8 @@
 #include "backends/cuda/compile/layers/layers.h"
 #include "lower/fusion.h"
 
-// The layers are in an order in which they can run, and their parts live in the graph's arena. The other groups of
-// `fusion` are for the general kernels. Free both after a failure too.
+// The layers are in an order in which they can run. They borrow from `fusion`, whose other groups are for the general
+// kernels, and their parts live in the graph's arena. Free both after a failure too.
 kiln_status find_layers(const Network *network, Fusion *fusion, LayerList *layers);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/compile/network.h"
 #include "base/half.h"
+#include "lower/group.h"
 
 enum { MAX_TERMS = 2, MAX_PARTS = 4, MAX_EPILOGUE = 16 };
 
@@ -79,7 +80,8 @@ typedef struct Layer {
   Term terms[MAX_TERMS];
   Part *parts;
   int32_t term_count, part_count;
-  int32_t position;  // as Kernel.position
+  int32_t position;    // as Kernel.position
+  const Group *group;  // the first part's, in the Fusion that find_layers made
 } Layer;
 
 typedef LIST(Layer) LayerList;

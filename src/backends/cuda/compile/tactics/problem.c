@@ -7,29 +7,10 @@ int32_t problem_writer(const Problem *problem, const Node *node) {
   return -1;
 }
 
-static bool reads(const Layer *layer, const Node *node, const Node *reader) {
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
-    for (int i = 0; i < layer->term_count; i++)
-      if (part->anchors[i] == reader) return true;
-    for (int i = 0; i < part->operand_count; i++)
-      if (part->operands[i].source == node && (part->operands[i].node == reader || part_value_index(part, reader) >= 0))
-        return true;
-  }
-  return false;
-}
-
-// The index of the first node outside the problem that reads a value of layer `writer`, or INT32_MAX if none does. The
-// caller reads an output, and counts as coming before all.
-static int32_t first_outside_reader(const Problem *problem, int32_t writer, const Node *value) {
-  const Readers *readers = uses_readers(problem->network->uses, value);
-  if (readers->count < value->uses) return -1;
-  for (int i = 0; i < readers->count; i++) {
-    if (part_value_index(problem->layers[writer].parts, readers->nodes[i]) >= 0) continue;
-    int32_t reader = writer + 1;
-    while (reader < problem->layer_count && !reads(&problem->layers[reader], value, readers->nodes[i])) reader++;
-    if (reader == problem->layer_count) return readers->nodes[i]->index;
-  }
-  return INT32_MAX;
+static int32_t first_outside_reader(const Problem *problem, const Node *value) {
+  const Group *groups[MAX_FUSED_LAYERS];
+  for (int32_t i = 0; i < problem->layer_count; i++) groups[i] = problem->layers[i].group;
+  return groups_first_outside_reader(problem->network->uses, groups, problem->layer_count, value);
 }
 
 static bool pools_each_pixel_once(const Layer *layer) {
@@ -50,7 +31,7 @@ const Node *problem_exposed_value(const Problem *problem) {
   const Node *value = last->terms->input;
   if (writer < 0 || !pools_each_pixel_once(last) || part_value_index(problem->layers[writer].parts, value) < 0)
     return NULL;
-  const int32_t reader = first_outside_reader(problem, writer, value);
+  const int32_t reader = first_outside_reader(problem, value);
   return reader > last->position && reader < INT32_MAX ? value : NULL;
 }
 
@@ -61,8 +42,7 @@ bool problem_can_fuse(const Problem *problem) {
     const Part *part = problem->layers[writer].parts;
     if (problem->layers[writer].part_count > 1) return false;
     for (int32_t i = 0; i < part->value_count; i++)
-      if (part->values[i] != exposed && first_outside_reader(problem, writer, part->values[i]) < INT32_MAX)
-        return false;
+      if (part->values[i] != exposed && first_outside_reader(problem, part->values[i]) < INT32_MAX) return false;
   }
   return true;
 }
