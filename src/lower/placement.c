@@ -26,33 +26,42 @@ bool placement_of_reshape(const Node *reshape, Placement input, Placement *place
   return dense || width == shape_last(&reshape->inputs[0]->shape);
 }
 
-// The box of shape `part` that starts at the coordinates `start` in a tensor of shape `whole`. It has a placement when
-// it takes a range of the columns of every row.
-static bool place_box(const Shape *whole, Placement outer, const Shape *part, const int64_t *start, Placement *inner) {
+// The box of shape `part` that takes index `start + i * step` of each axis of a tensor of shape `whole`. It has a
+// placement when its columns are neighbours and its rows are evenly spaced: a range of channels, a range of the
+// outermost axis that is longer than 1, one index of an inner axis, or several of these at once.
+static bool place_box(const Shape *whole, Placement outer, const Shape *part, const int64_t *start, const int64_t *step,
+                      Placement *inner) {
   const int last = whole->rank - 1;
-  if (last < 0) return false;
-  for (int axis = 0; axis < last; axis++)
-    if (part->dims[axis] != whole->dims[axis]) return false;
-  *inner = (Placement){outer.owner, outer.offset + start[last], outer.pitch};
+  if (last < 0 || step[last] != 1) return false;
+  *inner = (Placement){outer.owner, outer.offset + start[last], part->dims[last]};
+  int64_t stride = outer.pitch, rows = 1;
+  for (int axis = last - 1; axis >= 0; stride *= whole->dims[axis--]) {
+    inner->offset += start[axis] * stride;
+    if (part->dims[axis] == 1) continue;
+    if (rows == 1) inner->pitch = step[axis] * stride;
+    if (step[axis] < 1 || step[axis] * stride != rows * inner->pitch) return false;
+    rows *= part->dims[axis];
+  }
   return true;
 }
 
 bool placement_of_slice(const Node *slice, Placement input, Placement *placement) {
-  int64_t start[MAX_RANK] = {0};
+  int64_t start[MAX_RANK] = {0}, step[MAX_RANK] = {0};
   for (int axis = 0; axis < slice->shape.rank; axis++) {
-    if (slice->as.slice.step[axis] != 1) return false;
     start[axis] = slice->as.slice.start[axis];
+    step[axis] = slice->as.slice.step[axis];
   }
-  return place_box(&slice->inputs[0]->shape, input, &slice->shape, start, placement);
+  return place_box(&slice->inputs[0]->shape, input, &slice->shape, start, step, placement);
 }
 
 bool placement_of_concat_input(const Node *concat, Placement whole, int32_t input, int64_t *cursor,
                                Placement *placement) {
   const Shape *part = &concat->inputs[input]->shape;
-  int64_t start[MAX_RANK] = {0};
+  int64_t start[MAX_RANK] = {0}, step[MAX_RANK];
+  for (int axis = 0; axis < MAX_RANK; axis++) step[axis] = 1;
   start[concat->as.concat.axis] = *cursor;
   *cursor += part->dims[concat->as.concat.axis];
-  return place_box(&concat->shape, whole, part, start, placement);
+  return place_box(&concat->shape, whole, part, start, step, placement);
 }
 
 bool stored_alike(const Node *a, const Node *b) {

@@ -128,6 +128,42 @@ TEST(a_slice_of_channels_is_read_in_place) {
   assert_owns(slice);
 }
 
+TEST(a_box_whose_rows_are_evenly_spaced_is_a_view) {
+  Node *x = computed(SHAPE(4, 5, 6)), *samples = toy_slice(graph, x, 0, 1, 2), *step = toy_slice(graph, x, 1, 3, 1);
+  Node *row = toy_slice(graph, step, 0, 2, 1), *uneven = toy_slice(graph, x, 1, 0, 2);
+  Node *alternate = toy_slice(graph, step, 0, 1, 2), *reversed = toy_slice(graph, step, 0, 2, 2);
+  alternate->as.slice.step[0] = 2;
+  reversed->as.slice.step[0] = -1;
+  analyse(&all_or_none, NODES(toy_tanh(graph, samples), toy_tanh(graph, row), toy_tanh(graph, uneven),
+                              toy_add(graph, alternate, reversed)));
+  assert_lies(samples, x, 30, 6);
+  assert_lies(step, x, 18, 30);
+  assert_lies(row, x, 78, 6);
+  assert_lies(alternate, x, 48, 60);
+  assert_owns(uneven);
+  assert_owns(reversed);
+}
+
+TEST(a_concat_along_an_outer_axis_holds_its_inputs) {
+  Node *a = computed(SHAPE(1, 2, 4)), *b = computed(SHAPE(1, 3, 4)), *rows = toy_concat(graph, 1, NODES(a, b));
+  Node *step = computed(SHAPE(2, 1, 4)), *uneven = computed(SHAPE(2, 3, 4));
+  Node *sequence = toy_concat(graph, 1, NODES(uneven, step));
+  analyse(&partial, NODES(rows, sequence));
+  assert_lies(b, rows, 8, 4);
+  assert_true(aliases_is_view(&aliases, rows));
+  assert_lies(step, sequence, 12, 16);
+  assert_owns(uneven);
+}
+
+TEST(an_output_is_never_a_part_of_a_buffer) {
+  Node *part = computed(SHAPE(2, 4)), *concat = toy_concat(graph, 0, NODES(computed(SHAPE(2, 4)), part));
+  Node *slice = toy_slice(graph, concat, 0, 1, 2);
+  Node *flat_part = toy_reshape(graph, part, SHAPE(8)), *flat_slice = toy_reshape(graph, slice, SHAPE(8));
+  analyse(&partial, NODES(flat_part, flat_slice));
+  assert_lies(flat_part, part, 0, 8);
+  assert_lies(flat_slice, slice, 0, 8);
+}
+
 TEST(rows_are_padded_unless_a_port_or_a_reshape_needs_them_dense) {
   Node *x = toy_input(graph, SHAPE(2, 20)), *padded = toy_tanh(graph, x), *reshaped = toy_tanh(graph, padded);
   Node *output = toy_tanh(graph, toy_reshape(graph, reshaped, SHAPE(4, 10)));
@@ -148,6 +184,9 @@ int main(void) {
       CASE(a_tensor_lies_in_one_place),
       CASE(a_reshape_is_a_view_unless_its_input_has_gaps_elsewhere),
       CASE(a_slice_of_channels_is_read_in_place),
+      CASE(a_box_whose_rows_are_evenly_spaced_is_a_view),
+      CASE(a_concat_along_an_outer_axis_holds_its_inputs),
+      CASE(an_output_is_never_a_part_of_a_buffer),
       CASE(rows_are_padded_unless_a_port_or_a_reshape_needs_them_dense),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
