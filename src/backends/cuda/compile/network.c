@@ -4,12 +4,21 @@
 #include "backends/cuda/compile/magnitudes.h"
 #include "base/numbers.h"
 #include "base/types.h"
+#include "lower/group.h"
 
 enum { VECTOR_BYTES = 16, LINE_BYTES = 128, WIDE_BYTES = 4 * LINE_BYTES };
 
 static bool accepts_placement(const void *context, const Node *node, Placement placement) {
   (void)context;
   return placement_is_aligned(placement, node, VECTOR_BYTES);
+}
+
+// An input's slices are left to be copied, since layers take whatever lies in an input for pixels. An injective node
+// that is only sliced is better computed for the slice alone.
+static bool accepts_slice(const void *context, const Node *slice, Placement placement) {
+  (void)context;
+  const Node *source = slice->inputs[0];
+  return placement.owner->op != OP_INPUT && (source->uses > 1 || !node_is_injective(source));
 }
 
 // A wide row that ends inside a cache line would make every later one straddle lines.
@@ -21,7 +30,7 @@ static int64_t padded_pitch(const Node *node) {
 }
 
 static kiln_status describe(Network *network) {
-  static const AliasPolicy policy = {.accepts_placement = accepts_placement, .padded_pitch = padded_pitch};
+  static const AliasPolicy policy = {NULL, accepts_placement, accepts_slice, padded_pitch};
   Arena *arena = &network->graph->arena;
   Uses *uses = ARENA_NEW(arena, Uses, 1);
   network->magnitudes = find_magnitudes(network->graph);

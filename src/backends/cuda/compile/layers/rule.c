@@ -101,11 +101,10 @@ static bool slices_only_pixels(const Node *slice, int32_t largest_step) {
 }
 
 // An epilogue can read an operand's pixels with a start and a step.
-static bool subsamples_an_operand(const Fusion *fusion, const Node *slice, const Node *reader) {
+static bool subsamples_an_operand(const Node *slice, const Node *reader) {
   const Node *source = slice->inputs[0];
   return slices_only_pixels(slice, INT32_MAX) && reader->op == OP_MAP && shape_equal(&slice->shape, &reader->shape) &&
-         has_one_scale(source) && (is_float(slice) || stored_alike(slice, source)) &&
-         placement_of(network_of(fusion), slice)->owner == slice;
+         has_one_scale(source) && (is_float(slice) || stored_alike(slice, source));
 }
 
 // ---- Pixel shuffles: [n, h, w, rows, columns, c] to [n, h * rows, w * columns, c], as a transpose and a reshape
@@ -141,7 +140,7 @@ static bool accepts_consumer(const Fusion *fusion, const Group *group, const Nod
 static bool accepts_producer(const Fusion *fusion, const Group *group, const Node *node, float evaluations) {
   (void)evaluations;
   const Node *reader = uses_sole_reader(fusion->uses, node);
-  return reader && (subsamples_an_operand(fusion, node, reader) || node == second_segment(fusion, group));
+  return reader && (subsamples_an_operand(node, reader) || node == second_segment(fusion, group));
 }
 
 // Siblings are ranges of one GEMM's filters, and each starts at a whole vector.
