@@ -4,12 +4,12 @@
 #include <math.h>
 #include <string.h>
 
-#include "backends/memory_planner.h"
 #include "base/types.h"
 #include "builder/comparison.h"
 #include "builder/fp16_accumulation.h"
 #include "engine/engine.h"
 #include "graph/convolution.h"
+#include "lower/memory_planner.h"
 #include "passes/fp16_weights.h"
 #include "plan/ports.h"
 

@@ -13,7 +13,8 @@ function(hash_files variable)
 endfunction()
 
 file(GLOB_RECURSE kernels RELATIVE ${FOLDER} ${FOLDER}/kernels/*.cuh)
-file(GLOB_RECURSE sources RELATIVE ${FOLDER} ${FOLDER}/*.c ${FOLDER}/*.h)
+# Stored choices name layers by their number, so they also depend on how src/lower forms the groups.
+file(GLOB_RECURSE sources RELATIVE ${FOLDER} ${FOLDER}/*.c ${FOLDER}/*.h ${FOLDER}/../../lower/*.[ch])
 list(SORT kernels)
 list(SORT sources)
 list(LENGTH kernels count)

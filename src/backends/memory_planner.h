@@ -1,2 +1,0 @@
-// The memory planner is in src/lower.
-#include "lower/memory_planner.h"
