@@ -46,17 +46,17 @@ def _layer(layer: Any) -> Report:
     }
 
 
-def _guard(guard: Any) -> Report:
+def _accuracy_check(check: Any) -> Report:
     return {
-        "samples": guard.samples,
-        "generated": bool(guard.generated),
-        "error": _number(guard.error),
-        "top1_agreement": _measure(guard.top1_agreement),
-        "spread_error": _measure(guard.spread_error),
-        "logit_error": _measure(guard.logit_error),
-        "held_out_samples": None if guard.held_out_samples < 0 else guard.held_out_samples,
-        "reduced_share": guard.reduced_share,
-        "kept": _texts(guard.kept, guard.kept_count),
+        "samples": check.samples,
+        "generated": bool(check.generated),
+        "error": _number(check.error),
+        "top1_agreement": _measure(check.top1_agreement),
+        "spread_error": _measure(check.spread_error),
+        "logit_error": _measure(check.logit_error),
+        "held_out_samples": None if check.held_out_samples < 0 else check.held_out_samples,
+        "reduced_share": check.reduced_share,
+        "kept": _texts(check.kept, check.kept_count),
     }
 
 
@@ -65,7 +65,7 @@ def _plan(summary: Any) -> Report:
         "precision": PRECISIONS[summary.precision],
         "built_for": _text(summary.built_for),
         "settings": [[_text(row.flag), _text(row.value)] for row in summary.settings[: summary.setting_count]],
-        "guard": _guard(summary.guard) if summary.guard.samples else None,
+        "guard": _accuracy_check(summary.guard) if summary.guard.samples else None,
     }
 
 

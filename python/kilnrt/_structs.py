@@ -147,7 +147,7 @@ class Setting(Structure):
     _fields_ = _each(c_char_p, "flag value")
 
 
-class GuardInfo(Structure):
+class AccuracyCheck(Structure):
     _fields_ = [
         ("samples", c_int64),
         *_each(c_int, "generated own_ranges"),
@@ -175,7 +175,7 @@ class Summary(Structure):
         ("built_for", c_char_p),
         ("setting_count", c_int32),
         ("settings", POINTER(Setting)),
-        ("guard", GuardInfo),
+        ("guard", AccuracyCheck),
         ("preprocessing", c_char_p),
         ("is_bgr", c_int),
         ("output_channels", c_void_p),

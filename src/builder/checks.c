@@ -63,7 +63,7 @@ kiln_status build_expect_from(Build *build, Simulator *simulator) {
   return KILN_OK;
 }
 
-// In reduced precision the guard does this, with the simulator that it has anyway.
+// In reduced precision the accuracy check does this, with the simulator that it has anyway.
 kiln_status build_simulate_self_test(Build *build) {
   const bool hurried = build->options.tune == KILN_TUNE_NONE && !build->device.has_own_memory;
   if (build->knows_expected || hurried || build->plan.precision != KILN_PRECISION_FP32) return KILN_OK;
