@@ -132,7 +132,8 @@ static kiln_status prepare(Verifier *verifier, const char *model, const kiln_ver
   verifier->outputs = ports_allocate(&plan->graph->outputs, 1, &verifier->arena);
   verifier->against_baseline = comparisons_create(plan, &verifier->arena);
   if (!verifier->outputs || !verifier->against_baseline) return error_status();
-  return kiln_context_create(verifier->engine, &verifier->context);
+  return (verifier->samples.generated ? kiln_internal_create_test_context : kiln_context_create)(verifier->engine,
+                                                                                                 &verifier->context);
 }
 
 static kiln_status run_sample(Verifier *verifier, int64_t sample) {

@@ -33,7 +33,11 @@ static const Node *failing_node(const Runner *runner, const FailedChecks *failed
 static const char *name_of(const Node *node) { return node->layer ? node->layer : "the network"; }
 
 static kiln_status fail_for_index(const Runner *runner, const FailedChecks *failed) {
-  return fail(KILN_ERROR_ARGUMENT, "%s got an index out of range", name_of(failing_node(runner, failed, CHECK_INDEX)));
+  const Node *gather = failing_node(runner, failed, CHECK_INDEX);
+  const long long rows = gather->inputs[0]->shape.dims[gather->as.gather.axis];
+  return fail(KILN_ERROR_ARGUMENT,
+              "%s got an index out of range; its table has %lld rows, so the indices must be from 0 to %lld",
+              name_of(gather), rows, rows - 1);
 }
 
 // Puts the overflow, and how to avoid it, before the reason for which there is no float32 result.

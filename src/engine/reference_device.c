@@ -76,14 +76,28 @@ static bool has_infinite_half(const Half *halves, int64_t count) {
   return false;
 }
 
+// The indices are at hand only when they are computed, so their readers are checked then.
+static void check_indices(Executor *executor, const Node *indices, const int32_t *values) {
+  const Graph *graph = graph_of(executor->program);
+  for (size_t k = (size_t)indices->index + 1; k < graph->nodes.count; k++) {
+    const Node *reader = graph->nodes.items[k];
+    if (reader->op != OP_GATHER || !reader->as.gather.checked || reader->inputs[1] != indices) continue;
+    for (int64_t i = 0; i < node_elements(indices); i++)
+      if (values[i] < 0 || values[i] >= reader->inputs[0]->shape.dims[reader->as.gather.axis])
+        checks_record(&executor->failed, CHECK_INDEX, reader->index);
+  }
+}
+
 static kiln_status check_node(void *user, const Node *node, const void *data) {
+  Executor *executor = user;
   if (node->type == KILN_FLOAT16 && has_infinite_half(data, node_elements(node)))
-    checks_record(user, CHECK_FP16_RANGE, node->index);
+    checks_record(&executor->failed, CHECK_FP16_RANGE, node->index);
+  if (node->type == KILN_INT32) check_indices(executor, node, data);
   return KILN_OK;
 }
 
 static kiln_status run(Executor *executor, const RunRequest *request) {
-  return run_observed(executor, request, &(Observer){check_node, &executor->failed});
+  return run_observed(executor, request, &(Observer){check_node, executor});
 }
 
 static kiln_status time_runs(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds) {

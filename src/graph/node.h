@@ -75,6 +75,7 @@ typedef struct ConcatAttributes {
 // As tf.gather: the result is x[:axis] + indices[batch_axes:] + x[axis + 1:], and the first batch_axes axes pair up.
 typedef struct GatherAttributes {
   int32_t axis, batch_axes;
+  int32_t checked;  // an index outside the axis also fails the run (CHECK_INDEX)
 } GatherAttributes;
 
 typedef struct ScatterAttributes {

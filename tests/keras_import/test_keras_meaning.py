@@ -134,6 +134,18 @@ def test_a_mask_for_a_nested_model_reaches_the_layers_that_it_reaches_in_keras(k
     assert_agrees(kiln, keras.Model(x, [masked, layers.GlobalAveragePooling1D()(y)]), x_values)
 
 
+def test_an_index_outside_an_embedding_is_an_error_as_in_keras(kiln, any_keras):
+    model = any_keras.Sequential([any_keras.Input((2,)), any_keras.layers.Embedding(10, 4, name="words")])
+    assert_agrees(kiln, model, np.float32([[0, 9]]))
+    model.export(str(kiln.folder / "exported"))
+    np.save(kiln.folder / "x.npy", np.float32([[3, 10]]))
+    with pytest.raises(Exception, match="is not in"):
+        model.predict_on_batch(np.float32([[3, 10]]))
+    for file in ("m.keras", "exported"):
+        assert "its table has 10 rows" in kiln.fails("run", file, "x.npy", "--device=cpu", status=(1, 2))
+        kiln("verify", file, "--device=cpu")
+
+
 @pytest.mark.parametrize("file", ["m.h5", "m.keras"])
 def test_lora(kiln, keras, file):
     layers = keras.layers

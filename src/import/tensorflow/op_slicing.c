@@ -103,11 +103,18 @@ static Node *lower_slice(TfCall *call) {
   return x;
 }
 
+// Kiln also computes the branches and turns that TensorFlow would skip, and an index there may be anything.
+static bool always_runs(const TfCall *call) {
+  return !call->scope->is_conditional && !call->operands[0]->guard && !call->operands[1]->guard;
+}
+
 static Node *lower_gather(TfCall *call) {
   int64_t paired = tf_integer(call->node, "batch_dims", 0);
   if (paired < 0) paired += call->in[1]->shape.rank;
   int64_t axis = 0;
   if (call->variant) TRY_OR_NULL(tf_known_integer(call->in[2], &axis));
+  if (axis == 0 && paired == 0 && node_is_constant(call->in[0]) && always_runs(call))
+    return op_look_up(call->graph, call->in[0], call->in[1]);
   return op_gather(call->graph, call->in[0], call->in[1], axis == 0 ? paired : axis, paired);
 }
 

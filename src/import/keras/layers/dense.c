@@ -45,7 +45,7 @@ static Node *build_embedding(LayerCall *call) {
     Node *from_the_end = op_add(g, indices, op_scalar(g, KILN_INT32, (double)table->shape.dims[0]));
     indices = op_select(g, op_binary(g, MAP_LESS, indices, op_scalar(g, KILN_INT32, 0)), from_the_end, indices);
   }
-  return op_gather(g, table, indices, 0, 0);
+  return op_look_up(g, table, indices);
 }
 
 static WeightCount count_highway(const KerasLayer *layer) {

@@ -22,10 +22,12 @@ static void run(const Step *step, const Job *job) {
   for (int64_t table = 0; table < batches * outer; table++, from += (size_t)length * bytes) {
     const int32_t *index = indices + table / outer * count;
     for (int64_t i = 0; i < count; i++, to += bytes) {
-      if (index[i] >= 0 && index[i] < length)
+      if (index[i] >= 0 && index[i] < length) {
         memcpy(to, from + (size_t)index[i] * bytes, bytes);
-      else
-        memset(to, 0, bytes);
+        continue;
+      }
+      memset(to, 0, bytes);
+      if (gather->checked) checks_record(job->failed, CHECK_INDEX, step->node->index);
     }
   }
 }

@@ -200,6 +200,9 @@ int move_gather(Generator *generator, const Node *node, Index index) {
   const Index which = expression_index(generator, 1, "i%d / %d * %d + i%d / %d %% %d", outer.name,
                                        x.outer / picks.outer, picks.length, index.name, x.inner, picks.length);
   const int pick = expression_value(generator, node->inputs[1], which);
+  if (gather->checked)
+    emit(generator->kernel, "fail_check_if((u32)v%d.at[0] >= %d, a.p%d);\n", pick, x.length,
+         kernel_check(generator->kernel, CHECK_INDEX, node));
   emit(generator->kernel, "if ((u32)v%d.at[0] < %d) {\n", pick, x.length);
   const Index moved = expression_index(generator, index.width, "(i%d * %d + v%d.at[0]) * %d + i%d %% %d", outer.name,
                                        x.length, pick, x.inner, index.name, x.inner);
