@@ -40,7 +40,7 @@ typedef struct Importer {
   LIST(const char *) placeholders;  // every name that import_input saw
   LIST(StateRecord) states;
   int64_t likely_batch;  // what the data or the file says of the batch that is being left free, or 0
-  Table given_shapes;    // with --input-layout nchw, the Shape that the user or the data gave an input, by its name
+  Table given_shapes;    // with --input-layout nchw, a GivenShape by the name of its input
   bool shape_fits_both_ways;
   bool batch_blamed;  // a layer was given up on because the batch is free
 } Importer;
@@ -55,6 +55,12 @@ typedef struct DeclaredShape {
   int rank;                // -1 when even that is unknown
   int64_t dims[MAX_RANK];  // -1 where free
 } DeclaredShape;
+
+// The planar shape that the user or the data gave an input.
+typedef struct GivenShape {
+  Shape planar;
+  DeclaredShape declared;
+} GivenShape;
 
 // The node for a placeholder: a constant if the user pinned it, and else a new graph input, whose free sizes come from
 // `shapes` and `sample_shapes`, with a free first axis as the batch. Call it in the order that the inputs should have.

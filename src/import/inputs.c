@@ -122,7 +122,7 @@ static kiln_status settle_image_shape(Importer *importer, const char *name, cons
   TRY(settle_shape(importer, name, is_transposed ? &transposed : declared, &given));
   *shape = given;
   for (int axis = 0; is_transposed && axis < 4; axis++) shape_set(shape, planar_order[axis], shape_dim(&given, axis));
-  Shape *kept = arena_copy(&importer->arena, &given, sizeof given);
+  GivenShape *kept = arena_copy(&importer->arena, &(GivenShape){given, *declared}, sizeof *kept);
   return kept ? table_set(&importer->given_shapes, name, kept) : error_status();
 }
 

@@ -5,17 +5,20 @@
 
 static bool could_be_channels(int64_t size) { return size >= 1 && size <= 4; }
 
-// Where no op tells, as before a Flatten, a picture's shape may still leave no doubt.
-static kiln_status find_layout(const Graph *graph, size_t input, ImageLayout *layout) {
+// Where no op tells, as before a Flatten, the sizes that the model declares may still leave no doubt. A model that
+// declares neither end, and has no op that cares, works in either layout, and so keeps that of Keras and TensorFlow.
+static kiln_status find_layout(const Graph *graph, size_t input, const GivenShape *given, ImageLayout *layout) {
   TRY(layout_of_input(graph, input, layout));
   if (*layout != IMAGE_LAYOUT_UNKNOWN) return KILN_OK;
   const Shape *shape = &graph->inputs.items[input].node->shape;
-  if (could_be_channels(shape->dims[1]) == could_be_channels(shape->dims[3]))
+  const int64_t *sizes = given ? given->declared.dims : shape->dims;
+  const bool is_free = given && (given->declared.rank < 0 || (sizes[1] < 0 && sizes[3] < 0));
+  if (!is_free && could_be_channels(sizes[1]) == could_be_channels(sizes[3]))
     return fail(KILN_ERROR_SHAPE,
                 "it is %s, and the model's ops do not show which axis holds its channels; leave out --input-layout, "
                 "and feed it as the model takes it",
                 shape_text(shape).text);
-  *layout = could_be_channels(shape->dims[3]) ? IMAGE_LAYOUT_CHANNELS_LAST : IMAGE_LAYOUT_PLANAR;
+  *layout = is_free || could_be_channels(sizes[3]) ? IMAGE_LAYOUT_CHANNELS_LAST : IMAGE_LAYOUT_PLANAR;
   return KILN_OK;
 }
 
@@ -41,14 +44,14 @@ static kiln_status put_transpose_in_front(Graph *graph, Port *port) {
 
 static kiln_status make_planar(Importer *importer, size_t input) {
   Port *port = &importer->graph->inputs.items[input];
+  const GivenShape *given = table_get(&importer->given_shapes, port->name);
   ImageLayout layout;
-  TRY(find_layout(importer->graph, input, &layout));
+  TRY(find_layout(importer->graph, input, given, &layout));
   if (layout == IMAGE_LAYOUT_CHANNELS_LAST) TRY(put_transpose_in_front(importer->graph, port));
-  const Shape *given = table_get(&importer->given_shapes, port->name);
-  if (given && !shape_equal(given, &port->node->shape))
+  if (given && !shape_equal(&given->planar, &port->node->shape))
     return fail(KILN_ERROR_SHAPE,
                 "with --input-layout nchw its shape and its data must be planar, as in %s, and not %s",
-                shape_text(&port->node->shape).text, shape_text(given).text);
+                shape_text(&port->node->shape).text, shape_text(&given->planar).text);
   return graph_tidy(importer->graph);
 }
 
