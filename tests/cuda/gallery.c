@@ -80,6 +80,8 @@ static kiln_status collect(Gallery *gallery) {
   kernel_scratch(&fixed[2], 0);
   emit(&fixed[2], "#include \"trial.cuh\"\nKERNEL(256, 1) { run_trial_job(*(TrialJob *)a.p0, (float *)a.p0); }\n");
   TRY(kernel_finish(&fixed[2]));
+  for (uint64_t seed = 1; seed <= 2 * TYPED_GRAPH_OPS; seed++)
+    TRY(offer_graph(gallery, typed_graph(seed, 1 << 12), seed));
   for (uint64_t seed = 1; seed <= 4 * OP_GRAPH_OPS; seed++) TRY(offer_graph(gallery, op_graph(seed, 1 << 12), seed));
   static const kiln_precision precisions[] = {KILN_PRECISION_FP32, KILN_PRECISION_FP16, KILN_PRECISION_FP16,
                                               KILN_PRECISION_INT8};

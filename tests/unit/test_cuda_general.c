@@ -9,11 +9,12 @@
 #include "support/op_graph.h"
 #include "support/testing.h"
 
-TEST(random_chains_match_the_reference) {
-  const Seeds seeds = sweep_seeds(2 * OP_GRAPH_OPS);
+// `round` seeds in a row cover the ops, and on a real GPU every second round has large tensors.
+static void sweep(Graph *(*make)(uint64_t seed, int64_t elements), uint64_t usual, uint64_t round) {
+  const Seeds seeds = sweep_seeds(usual);
   int failures = 0;
   for (uint64_t seed = seeds.first; seed < seeds.end; seed++) {
-    Graph *graph = op_graph(seed, test_gpu_is_real() && seed / OP_GRAPH_OPS % 2 ? 1 << 18 : 1 << 12);
+    Graph *graph = make(seed, test_gpu_is_real() && seed / round % 2 ? 1 << 18 : 1 << 12);
     assert_non_null(graph);
     if (op_graph_check(&cuda_backend, graph, seed, NULL) != KILN_OK) {
       print_error("seed %llu: %s\n", (unsigned long long)seed, kiln_error_message());
@@ -22,6 +23,13 @@ TEST(random_chains_match_the_reference) {
     graph_free(graph);
   }
   assert_int_equal(failures, 0);
+}
+
+TEST(random_chains_match_the_reference) { sweep(op_graph, 2 * OP_GRAPH_OPS, OP_GRAPH_OPS); }
+
+TEST(chains_in_every_type_match_the_reference) {
+  sweep(typed_graph, test_gpu_is_real() ? 2 * TYPED_GRAPH_TYPES * TYPED_GRAPH_OPS : 3 * TYPED_GRAPH_OPS,
+        TYPED_GRAPH_OPS);
 }
 
 static Node *input(Graph *graph, Shape shape) { return graph_add_input(graph, "x", KILN_FLOAT32, &shape); }
@@ -56,7 +64,7 @@ static Node *all_functions(Graph *graph, kiln_type type, const void *values, int
   int row_count = 0;
   for (MapFunction function = 0; function < MAP_FUNCTION_COUNT; function++) {
     const bool on_bits = function == MAP_BIT_AND || function == MAP_BIT_OR || function == MAP_BIT_XOR;  // NaN has none
-    if (type == KILN_INT32 ? !function_takes_integers(function) : on_bits) continue;
+    if (type_is_integer(type) ? !function_takes_integers(function) : on_bits) continue;
     const int operands = function_info(function)->operands;
     Node *row = add(graph, (Node){OP_MAP, .as.map = {function, 0.25f, 0.5f}}, operands,
                     operands == 3 ? (Node *[]){choice, y, x} : (Node *[]){y, x});
@@ -66,17 +74,26 @@ static Node *all_functions(Graph *graph, kiln_type type, const void *values, int
 }
 
 TEST(real_functions_match_on_awkward_values) {
-  static const float values[] = {0, 0.5f, -0.5f, 1, -1, 2.5f, -3, 0.1f, 7.25f, -20, 1e-3f, NAN};
-  Graph *graph = graph_create();
-  Node *results = all_functions(graph, KILN_FLOAT32, values, COUNT_OF(values));
-  // This makes the error of large results a relative one.
-  check(graph, add(graph, (Node){OP_MAP, .as.map = {MAP_ASINH}}, 1, &results));
+  static const double values[] = {0, 0.5, -0.5, 1, -1, 2.5, -3, 0.1, 7.25, -20, 1e-3, NAN};
+  static const kiln_type types[] = {KILN_FLOAT32, KILN_FLOAT64};
+  for (size_t i = 0; i < COUNT_OF(types); i++) {
+    double elements[COUNT_OF(values)];
+    elements_from_doubles(types[i], values, COUNT_OF(values), elements);
+    Graph *graph = graph_create();
+    Node *results = all_functions(graph, types[i], elements, COUNT_OF(values));
+    // This makes the error of large results a relative one.
+    check(graph, add(graph, (Node){OP_MAP, .as.map = {MAP_ASINH}}, 1, &results));
+  }
 }
 
 TEST(integer_functions_wrap) {
-  static const int32_t values[] = {0, 1, -1, 7, -3, 100000, INT32_MAX, INT32_MIN};
-  Graph *graph = graph_create();
-  check(graph, all_functions(graph, KILN_INT32, values, COUNT_OF(values)));
+  for (kiln_type type = KILN_INT8; type <= KILN_UINT64; type++) {
+    const int64_t values[] = {0, 1, -1, 7, -3, 100000, (int64_t)type_traits(type)->greatest, type_traits(type)->least};
+    int64_t elements[COUNT_OF(values)];
+    elements_from_integers(type, values, COUNT_OF(values), elements);
+    Graph *graph = graph_create();
+    check(graph, all_functions(graph, type, elements, COUNT_OF(values)));
+  }
 }
 
 TEST(a_join_may_have_more_parts_than_a_kernel_has_arguments) {
@@ -185,6 +202,7 @@ int main(void) {
   use_test_gpu();
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(random_chains_match_the_reference),
+      cmocka_unit_test(chains_in_every_type_match_the_reference),
       cmocka_unit_test(real_functions_match_on_awkward_values),
       cmocka_unit_test(integer_functions_wrap),
       cmocka_unit_test(a_join_may_have_more_parts_than_a_kernel_has_arguments),
