@@ -42,3 +42,10 @@ def test_preprocessing_means_what_its_flags_mean(kiln, name):
     kiln("run", HERE / f"format1-{name}.plan", "noise.png", "--device=cpu", "--save=got.npz")
     kiln("run", model, "noise.png", "--device=cpu", "--save=want.npz", *PICTURE_FLAGS[name].split())
     kiln.assert_close(*(np.load(kiln.folder / file)["same"] for file in ("got.npz", "want.npz")), 1e-6)
+
+
+@pytest.mark.parametrize(("name", "want"), [("stored", (4095 - 100) / 50), ("stretch", 4095 / 65535 * 2 - 1)])
+def test_a_deep_picture_gets_the_levels_that_the_plan_stores(kiln, name, want):
+    Image.fromarray(np.full((13, 11), 4095, np.uint16)).save(kiln.folder / "deep.png")
+    kiln("run", HERE / f"format1-{name}.plan", "deep.png", "--device=cpu", "--save=got.npz")
+    np.testing.assert_allclose(np.load(kiln.folder / "got.npz")["same"], want, rtol=1e-5)
