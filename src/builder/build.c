@@ -32,6 +32,7 @@ static kiln_status import(Build *build) {
   if (status == KILN_OK) {
     plan->graph = importer.graph;
     importer.graph = NULL;
+    if (!build->options.resize) plan->preprocess.sampling = importer.resize;
     for (size_t i = 0; i < importer.layers.count; i++) plan->parameters += importer.layers.items[i].parameters;
     plan->source_format = arena_string(&plan->arena, importer.format ? importer.format : "");
     if (!plan->source_format) status = error_status();

@@ -142,6 +142,7 @@ kiln_status import_model_as(const ModelFormat *format, const char *path, const k
   importer->content = content;
   if (status == KILN_OK) status = import_in_either_layout(format, importer);
   status = sources_check_whole(&sources, status);
+  if (status == KILN_OK) importer->resize = format->resize;
   file_release(&content);
   importer->content = content;
   return status == KILN_OK ? KILN_OK : error_context("%s", path);

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "ops/ops.h"
+#include "preprocess/preprocess.h"
 
 // One layer or op of the model, as `kiln inspect` lists it.
 typedef struct LayerRecord {
@@ -33,6 +34,7 @@ typedef struct Importer {
 
   const char *format;  // set by the importer, for people: "Keras 2.0.5 HDF5"
   const char *advice;  // set by the importer: the ways round unsupported layers, to end that message
+  Sampling resize;     // that of the ModelFormat
   LIST(LayerRecord) layers;
   Arena arena;  // lives as long as the importer
 
@@ -87,6 +89,7 @@ kiln_status import_unknown_name(const char *what, const char *name, const char *
 typedef struct ModelFormat {
   bool (*recognises)(const char *path, Span content);
   kiln_status (*import)(Importer *importer);
+  Sampling resize;  // how the format's own framework loads pictures, which is the default of --resize
 } ModelFormat;
 
 #endif

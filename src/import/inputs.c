@@ -42,11 +42,21 @@ static kiln_status shape_from_user(const DeclaredShape *declared, const char *va
   return fits(declared, shape) ? KILN_OK : fail_declared(declared, "but --shape says ", value, "");
 }
 
+// A picture's shape has its channels last. An input that declares one or three channels first, before two free sizes,
+// takes the picture's height and width there.
+static void turn_picture_planar(const DeclaredShape *declared, Shape *sample) {
+  if (declared->rank != 4 || sample->rank != 4 || !is_free(declared, 2) || !is_free(declared, 3)) return;
+  const int64_t wanted = declared->dims[1], last = sample->dims[3];
+  if ((wanted == 1 || wanted == 3) && (last == 1 || last == 3) && sample->dims[1] != wanted)
+    *sample = SHAPE(sample->dims[0], wanted, sample->dims[1], sample->dims[2]);
+}
+
 // Data may lack the batch axis. Data of any other rank says nothing: its rank becomes -1.
 static kiln_status read_sample(const DeclaredShape *declared, const char *value, Shape *sample) {
   Shape given = {.rank = -1};
   if (value) TRY(assignment_parse_shape(value, &given));
   *sample = given;
+  turn_picture_planar(declared, sample);
   if (!value || declared->rank < 0 || given.rank == declared->rank) return KILN_OK;
   *sample = SHAPE(1);
   for (int axis = 0; axis < given.rank; axis++) shape_append(sample, (Dim){given.dims[axis], false});

@@ -78,9 +78,10 @@ def test_the_ops_tell_the_layout_of_the_input(kiln, noise):
         result = keras.layers.UpSampling2D(name="out")(keras.layers.Permute(order)(image))
         keras.Model(image, result).save(kiln.folder / "m.keras")
 
-    save((3, 4, 3), (2, 3, 1))
-    kiln("run", "m.keras", "a.png", "--preprocess=raw", "--save=out.npz")
-    np.testing.assert_array_equal(np.load(kiln.folder / "out.npz")["out"][0, ::2, ::2], pixels)
+    for shape in (3, 4, 3), (3, None, None):
+        save(shape, (2, 3, 1))
+        kiln("run", "m.keras", "a.png", "--preprocess=raw", "--save=out.npz")
+        np.testing.assert_array_equal(np.load(kiln.folder / "out.npz")["out"][0, ::2, ::2], pixels)
     save((3, 4, 8), (1, 2, 3))
     assert "8 channels" in kiln.fails("run", "m.keras", "a.png", "--preprocess=raw")
 

@@ -79,4 +79,4 @@ static kiln_status import_keras(Importer *importer) {
   return status;
 }
 
-const ModelFormat keras_format = {keras_recognises, import_keras};
+const ModelFormat keras_format = {keras_recognises, import_keras, SAMPLING_TF_BILINEAR};

@@ -313,4 +313,4 @@ static kiln_status import_tensorflow(Importer *importer) {
   return status;
 }
 
-const ModelFormat tensorflow_format = {tf_recognises, import_tensorflow};
+const ModelFormat tensorflow_format = {tf_recognises, import_tensorflow, SAMPLING_TF_BILINEAR};

@@ -105,4 +105,4 @@ static kiln_status import_uff(Importer *importer) {
   return status;
 }
 
-const ModelFormat uff_format = {recognises_uff, import_uff};
+const ModelFormat uff_format = {recognises_uff, import_uff, SAMPLING_TF_BILINEAR};
