@@ -37,6 +37,18 @@ def test_a_folder_of_the_cuda_backend_includes_only_those_that_its_row_names():
             assert set(re.findall(r'^#include "backends/(?:cuda/)?(\w+)/', source.read_text(), re.M)) <= others, source
 
 
+def test_the_cpu_backend_includes_only_downwards():
+    order = ["backend.c", "select", "select/tactics", "runtime", "kernels"]
+    cpu = ROOT / "src/backends/cpu"
+
+    def rank(path):
+        return max(index for index, part in enumerate(order) if path.startswith(part))
+
+    for source in cpu.rglob("*.[ch]"):
+        for included in re.findall(r'^#include "backends/cpu/(.*)"', source.read_text(), re.M):
+            assert rank(included) >= rank(source.relative_to(cpu).as_posix()), f"{source} includes {included}"
+
+
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

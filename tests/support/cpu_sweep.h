@@ -2,7 +2,7 @@
 #ifndef KILN_TESTS_SUPPORT_CPU_SWEEP_H
 #define KILN_TESTS_SUPPORT_CPU_SWEEP_H
 
-#include "backends/cpu/select/program.h"
+#include "backends/cpu/runtime/program.h"
 #include "support/random_graph.h"
 
 // Runs the graphs of `count` seeds from `first_seed` on, with every kernel set that this processor has and every

@@ -1,8 +1,10 @@
 // The CPU kernels at the edges of their arithmetic, against libm and sums in double precision.
 #include <math.h>
+#include <stdio.h>
 
 #include "backends/cpu/runtime/executor.h"
 #include "backends/cpu/runtime/host.h"
+#include "backends/cpu/select/select.h"
 #include "backends/cpu/select/tactics/variants.h"
 #include "backends/reference/reference.h"
 #include "base/random.h"
@@ -89,7 +91,8 @@ static const char *check_layered(Layered *l, const Kernels *kernels, uint8_t var
     }
     assert_at_most(error, tolerance * size);
   }
-  const char *name = program->schedules[0].steps.items[0]->tactic->name;
+  static char name[64];
+  snprintf(name, sizeof name, "%s", program->schedules[0].steps.items[0]->name);
   cpu_executor_close(executor);
   cpu_program_free(program);
   return name;

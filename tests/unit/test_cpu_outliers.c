@@ -3,6 +3,7 @@
 
 #include "backends/cpu/runtime/executor.h"
 #include "backends/cpu/runtime/host.h"
+#include "backends/cpu/select/select.h"
 #include "backends/cpu/select/tactics/variants.h"
 #include "backends/reference/reference.h"
 #include "engine/engine.h"

@@ -1,5 +1,5 @@
 // Evaluating during a build: its budget, and weights that every turn of an unrolled loop shares.
-#include "backends/cpu/select/program.h"
+#include "backends/cpu/runtime/program.h"
 #include "builder/build.h"
 #include "passes/passes.h"
 #include "support/models.h"

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/cpu/select/program.h"
+#include "backends/cpu/runtime/program.h"
 #include "plan/plan.h"
 #include "plan/ports.h"
 #include "support/layer_graph.h"

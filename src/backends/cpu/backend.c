@@ -4,11 +4,12 @@
 
 #include "backends/cpu/runtime/executor.h"
 #include "backends/cpu/runtime/host.h"
-#include "backends/cpu/select/tactics/tactic.h"
+#include "backends/cpu/select/select.h"
 #include "backends/cpu/select/tuning.h"
 #include "backends/cpu/select/working_graph.h"
 #include "base/callbacks.h"
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "base/processors.h"
 
 enum { MAX_THREADS = 256, CYCLES_PER_PART = 700, PROFILE_ROUNDS = 5 };

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "backends/cpu/runtime/host.h"
-#include "backends/cpu/select/tactics/tactic.h"
 #include "base/clock.h"
+#include "base/numbers.h"
 
 enum { ALL_THREADS = -1, COPY_BYTES_PER_PART = 32 << 10 };
 
@@ -80,7 +80,7 @@ static void run_part(void *context, int32_t part, int32_t thread) {
                    part,
                    shared->step->parts,
                    &shared->executor->base.failed};
-  shared->step->tactic->run(shared->step, &job);
+  shared->step->run(shared->step, &job);
 }
 
 static void run_step(CpuExecutor *executor, const Step *step, int32_t thread) {
@@ -88,8 +88,8 @@ static void run_step(CpuExecutor *executor, const Step *step, int32_t thread) {
     if (thread == ALL_THREADS)
       pool_run(executor->pool, run_part, &(SharedPhase){executor, step, phase}, step->parts);
     else
-      step->tactic->run(step, &(Job){executor_memory(executor, thread), executor_scratch(executor, thread), phase, 0, 1,
-                                     &executor->base.failed});
+      step->run(step, &(Job){executor_memory(executor, thread), executor_scratch(executor, thread), phase, 0, 1,
+                             &executor->base.failed});
   }
 }
 

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKENDS_CPU_RUNTIME_EXECUTOR_H
 #define KILN_BACKENDS_CPU_RUNTIME_EXECUTOR_H
 
-#include "backends/cpu/select/program.h"
+#include "backends/cpu/runtime/program.h"
 #include "base/pool.h"
 
 typedef struct Pages {

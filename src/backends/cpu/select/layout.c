@@ -1,5 +1,6 @@
 // The CPU's policy for aliases and buffers, and what its steps read and write. src/lower decides where tensors lie.
-#include "backends/cpu/select/tactics/tactic.h"
+#include "backends/cpu/select/layout.h"
+
 #include "lower/buffers.h"
 
 #include <stdlib.h>

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "backends/cpu/runtime/executor.h"
+#include "backends/cpu/select/select.h"
 #include "backends/cpu/select/tactics/variants.h"
 #include "base/callbacks.h"
 #include "base/clock.h"

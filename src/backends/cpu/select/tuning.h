@@ -2,7 +2,7 @@
 #ifndef KILN_BACKENDS_CPU_SELECT_TUNING_H
 #define KILN_BACKENDS_CPU_SELECT_TUNING_H
 
-#include "backends/cpu/select/program.h"
+#include "backends/cpu/runtime/program.h"
 
 // Both fill in `variants`, which has an entry for each node and which `settings` points to.
 kiln_status cpu_make_choices(const CompileRequest *request, const CpuSettings *settings, uint8_t *variants);

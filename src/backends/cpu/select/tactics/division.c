@@ -1,6 +1,6 @@
 // Divides a layer among threads, by rows and by filters. Bands of rows keep each tensor in the cache of the core that
 // wrote it, but every thread then reads all the weights. Filters divide the weights, but tensors cross between cores.
-#include "backends/cpu/select/tactics/variants.h"
+#include "backends/cpu/select/tactics/layer.h"
 
 // What crosses is slow to read, and makes the next write to it slow too.
 enum { CROSSING_BYTES_PER_CYCLE = 5 };

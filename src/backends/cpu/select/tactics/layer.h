@@ -80,9 +80,6 @@ typedef struct Layer {
 bool layer_convolution_of(const Node *node, Convolution *shape);
 // The same for the integer kernels.
 bool layer_integer_convolution_of(const Node *node, Convolution *shape);
-// Whether a layer's epilogue can apply the node. Copies cost it nothing, so there may be more nodes than tails.
-enum { MAX_LAYER_CONSUMERS = 16 };
-bool layer_accepts_consumer(const Fusion *fusion, const Group *group, const Node *node);
 // Gives the step its Layer, with the rest of its group as the epilogue.
 kiln_status layer_claim(Planner *planner, Step *step, const Convolution *shape);
 // Chooses how threads share the layer, and packs its bias. A tactic calls it first when it prepares.
@@ -99,6 +96,14 @@ Finish finish_of_piece(Finish whole, bool first, bool last);
 Share layer_input_rows(const Layer *layer, Share rows);
 // The filters of a range of panels.
 Share layer_filters(const Layer *layer, Share panels);
+
+// ---- epilogue.c
+
+// Whether a layer's epilogue can apply the node. Copies cost it nothing, so there may be more nodes than tails.
+enum { MAX_LAYER_CONSUMERS = 16 };
+bool layer_accepts_consumer(const Fusion *fusion, const Group *group, const Node *node);
+// Makes the consumers of an accepted group the epilogue of the step's layer.
+kiln_status layer_take_epilogue(Step *step, const Group *group);
 
 // ---- division.c
 

@@ -3,7 +3,6 @@
 
 #include "backends/cpu/select/tactics/loops.h"
 #include "base/types.h"
-#include "lower/placement.h"
 
 enum { TO, FROM };                                  // the tensors of a copy's loops
 enum { FILL = -1, MAX_PAD_ZONES = 81, TILE = 32 };  // FILL stands for an input: the pad's value
@@ -20,11 +19,6 @@ typedef struct Moves {
   size_t element_size;
   uint64_t fill;
 } Moves;
-
-bool node_keeps_type(const Node *node, const Node *input) {
-  return stored_alike(node, input) ||
-         (node->type == KILN_FLOAT32 && node_is_constant(input) && node_is_narrow_real(input));
-}
 
 // ---- Reshapes, which the layout alone deals with
 

@@ -2,16 +2,17 @@
 #ifndef KILN_BACKENDS_CPU_SELECT_TACTICS_TACTIC_H
 #define KILN_BACKENDS_CPU_SELECT_TACTICS_TACTIC_H
 
-#include "backends/cpu/select/program.h"
+#include "backends/cpu/runtime/program.h"
 #include "base/numbers.h"
 #include "lower/fusion.h"
 
-// The state of covering one schedule. The arrays are by node index.
+// The state of selecting one schedule's kernels.
 typedef struct Planner {
   CpuProgram *program;
   const CpuSettings *settings;
   Schedule *schedule;
-  Step **step_of;
+  Step **step_of;                   // by node index
+  const struct Tactic **tactic_of;  // by the index of a step's first node
   Uses uses;
   const Group *group;  // of the step that is being claimed
 } Planner;
@@ -43,20 +44,19 @@ extern const FusionRule cpu_map_rule;
 // Whether a kernel can apply the node to the float32 `value` where that lies.
 bool map_applies_in_place(const Planner *planner, const Node *node, const Node *value);
 
-// ---- layout.c
+// ---- move.c
 
-// Gives every operand of the schedule's steps and ports its offset and stride.
-kiln_status cpu_lay_out(const Planner *planner);
+// True when the result is elements of the inputs, with their meaning kept, and a tactic moves them.
+bool node_only_moves(const Node *node);
 
-// ---- cover.c
-
-// Fills in the schedule, of which only the graph is given.
-kiln_status cpu_cover(CpuProgram *program, Schedule *schedule);
+// ---- tactic.c
 
 kiln_status step_add_input(Step *step, const Node *node);
 kiln_status step_add_node_inputs(Step *step);
 // How many threads so much work can use.
 int32_t planner_parts(const Planner *planner, double cycles);
+// The cycles of that much arithmetic while so many bytes of the graph's weights are fetched.
+double cycles_with_weights(const CpuSettings *settings, double cycles, double bytes);
 
 // True when the node is float32, and each of its inputs is too or is a real constant.
 bool node_is_all_floats(const Node *node);
@@ -66,16 +66,4 @@ bool node_is_all_reals(const Node *node);
 bool node_has_levels(const Node *node);
 // Whether the node's elements mean what that input's do, as a step will see them.
 bool node_keeps_type(const Node *node, const Node *input);
-// True when the result is elements of the inputs, with their meaning kept, and a tactic moves them.
-bool node_only_moves(const Node *node);
-
-// The half-open range of `count` things that is part `part` of `parts`.
-typedef struct Share {
-  int64_t first, end;
-} Share;
-static inline Share share_of(int64_t count, int64_t part, int64_t parts) {
-  return (Share){count * part / parts, count * (part + 1) / parts};
-}
-static inline Share job_share(const Job *job, int64_t count) { return share_of(count, job->part, job->parts); }
-
 #endif

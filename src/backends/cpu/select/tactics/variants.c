@@ -13,9 +13,6 @@
 #define PIXEL_CYCLES 30
 #define STRASSEN_CYCLES 4.0  // for each vector of a pair's channels, and twice that for its filters
 
-// How fast a core fetches weights: from the shared cache, or from memory when the graph's do not fit there.
-enum { SHARED_CACHE_BYTES = 8 << 20, NEAR_BYTES_PER_CYCLE = 20, FAR_BYTES_PER_CYCLE = 8 };
-
 #define ROW(axes, points, outputs) {axes, points, outputs},
 static const WinogradTile tiles[VARIANT_COUNT] = {{0}, {0}, {0}, WINOGRAD_TILES(ROW)};
 
@@ -129,12 +126,6 @@ double variant_cycles(const CpuSettings *settings, const Convolution *shape, int
                             : variant == VARIANT_PAIRED ? 2 * paired_pieces(shape)
                                                         : matrices * TRANSFORM_CYCLES;
   return input_cycles(settings, shape, variant) + products + count * vectors * per_result;
-}
-
-// Prefetching hides much of the shorter of the two behind the longer.
-double cycles_with_weights(const CpuSettings *settings, double cycles, double bytes) {
-  return hypot(cycles,
-               bytes / (settings->weight_bytes > SHARED_CACHE_BYTES ? FAR_BYTES_PER_CYCLE : NEAR_BYTES_PER_CYCLE));
 }
 
 int variant_of(const Planner *planner, const Node *node) {

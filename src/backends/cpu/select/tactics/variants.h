@@ -29,8 +29,6 @@ Tiling variant_tiling(const Convolution *shape, int variant);
 size_t variant_weight_bytes(const Convolution *shape, int variant);
 // For one core that finds the weights in its cache.
 double variant_cycles(const CpuSettings *settings, const Convolution *shape, int variant);
-// The cycles of that much arithmetic while so many bytes of the graph's weights are fetched.
-double cycles_with_weights(const CpuSettings *settings, double cycles, double bytes);
 // The variant that was chosen for a node, or VARIANT_DIRECT where that does not fit.
 int variant_of(const Planner *planner, const Node *node);
 // layer_claim, with the variant's costs.

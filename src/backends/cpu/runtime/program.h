@@ -1,7 +1,8 @@
-// A graph compiled for the CPU. Tactics cover the graph with steps; a schedule is those steps for one number of
-// samples, with every shape and address fixed; a program is a few schedules that share their packed weights.
-#ifndef KILN_BACKENDS_CPU_SELECT_PROGRAM_H
-#define KILN_BACKENDS_CPU_SELECT_PROGRAM_H
+// A graph compiled for the CPU: what select/ makes and the executor runs. A step is one kernel; a schedule is the steps
+// for one number of samples, with every shape and address fixed; a program is a few schedules that share their packed
+// weights.
+#ifndef KILN_BACKENDS_CPU_RUNTIME_PROGRAM_H
+#define KILN_BACKENDS_CPU_RUNTIME_PROGRAM_H
 
 #include "backends/backend.h"
 #include "backends/cpu/kernels/kernels.h"
@@ -25,7 +26,7 @@ typedef struct Job {
 } Job;
 
 typedef struct Step {
-  const struct Tactic *tactic;
+  void (*run)(const struct Step *step, const Job *job);
   const char *name;
   const Node *node;  // the first that it computes
   LIST(int32_t) nodes;
@@ -66,7 +67,7 @@ typedef struct CpuSettings {
   bool one_multiplier;     // of integer vectors, beside several adders
   double cycles_per_part;  // what it costs to hand a share of a step to another thread
   Chaining chaining;
-  const uint8_t *variants;  // by node index: how to compute each convolution (see tactics/variants.h)
+  const uint8_t *variants;  // by node index: how to compute each convolution (see select/tactics/variants.h)
   bool guarded;             // for tests: no buffers share memory, and unused gaps lie between them
 } CpuSettings;
 
@@ -84,7 +85,7 @@ typedef struct WeightPages {
 
 typedef struct CpuProgram {
   Program base;
-  const Graph *graph;  // a working graph (see working_graph.h)
+  const Graph *graph;  // a working graph (see select/working_graph.h)
   Graph *owned_graph;  // the same, if it is to be freed with the program
   CpuSettings settings;
   Schedule schedules[MAX_SCHEDULES];  // the first is for one sample, and each later one for more
@@ -94,22 +95,28 @@ typedef struct CpuProgram {
   const int32_t *origins;  // by node index: the index in the graph that the caller gave, or NULL for the same
 
   Packed *packed;  // by node index
-  Table packings;  // the first Packed of each Packing (see tactics/panels.h)
+  Table packings;  // the first Packed of each Packing (see select/tactics/panels.h)
   LIST(WeightPages) pages;
   Arena arena;
 } CpuProgram;
 
-// ---- program.c
-
-// `largest_batch` and `workspace` are as in CompileRequest.
-kiln_status cpu_program_create(const Graph *graph, const CpuSettings *settings, int32_t largest_batch,
-                               uint64_t workspace, CpuProgram **program);
 void cpu_program_free(CpuProgram *program);
 // Zeroed and aligned memory that kernels may read past. Blocks follow each other in the order of the calls, so a step
 // that prefetches beyond its own weights fetches the next step's.
 void *cpu_program_weights(CpuProgram *program, size_t bytes);
+// Call it once all the weights are packed.
+void cpu_program_map_margins(const CpuProgram *program);
 // The bytes that a graph's real constants take as float32.
 size_t cpu_weight_bytes(const Graph *graph);
+
+// The half-open range of `count` things that is part `part` of `parts`.
+typedef struct Share {
+  int64_t first, end;
+} Share;
+static inline Share share_of(int64_t count, int64_t part, int64_t parts) {
+  return (Share){count * part / parts, count * (part + 1) / parts};
+}
+static inline Share job_share(const Job *job, int64_t count) { return share_of(count, job->part, job->parts); }
 
 static inline void *operand_data(const Operand *operand, const Job *job) {
   return operand->constant ? (void *)operand->constant : job->memory + operand->offset;

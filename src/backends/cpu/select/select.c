@@ -1,50 +1,14 @@
-// Creates a program's schedules, and holds its packed weights.
-#include "backends/cpu/select/program.h"
+// Decides which schedules a program has.
+#include "backends/cpu/select/select.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "backends/cpu/runtime/host.h"
-#include "backends/cpu/select/tactics/tactic.h"
+#include "backends/cpu/select/steps.h"
+#include "base/numbers.h"
 
-enum { SCHEDULE_GROWTH = 4, MARGIN_BYTES = 256 << 10, SMALLEST_PAGE = 4096 };
+enum { SCHEDULE_GROWTH = 4 };
 // A sample that needs more bytes has work enough for all threads in each step, so they take such samples one by one.
 enum { LARGEST_SPREAD_SAMPLE = 64 << 20 };
-
-size_t cpu_weight_bytes(const Graph *graph) {
-  size_t bytes = 0;
-  for (size_t i = 0; i < graph->nodes.count; i++) {
-    const Node *node = graph->nodes.items[i];
-    if (node->op == OP_CONSTANT && node_is_real(node)) bytes += (size_t)node_elements(node) * sizeof(float);
-  }
-  return bytes;
-}
-
-void *cpu_program_weights(CpuProgram *program, size_t bytes) {
-  bytes = (size_t)round_up((int64_t)bytes, CPU_ALIGNMENT);
-  WeightPages *last = program->pages.count ? &program->pages.items[program->pages.count - 1] : NULL;
-  if (!last || last->used + bytes + MARGIN_BYTES > last->bytes) {
-    // Room for all that the program is likely to pack. What stays untouched is never backed by memory.
-    const size_t plain = cpu_weight_bytes(program->graph);
-    size_t room = bytes + plain * (last ? 1 : 2) + (64 << 10) + MARGIN_BYTES;
-    if (LIST_PUSH(&program->pages, (WeightPages){0}) != KILN_OK) return NULL;
-    last = &program->pages.items[program->pages.count - 1];
-    last->data = host_pages(&room, plain >= HUGE_PAGES_FROM);
-    if (!last->data) return NULL;
-    last->bytes = room;
-  }
-  last->used += bytes;
-  return last->data + last->used - bytes;
-}
-
-// A product prefetches what follows its weights, and each prefetch from a page that was never touched walks the page
-// tables anew. Reading such a page maps it to the kernel's shared zeros, which takes no memory.
-static void map_margins(const CpuProgram *program) {
-  for (size_t i = 0; i < program->pages.count; i++) {
-    const volatile char *margin = program->pages.items[i].data + program->pages.items[i].used;
-    for (size_t at = 0; at < MARGIN_BYTES; at += SMALLEST_PAGE) (void)margin[at];
-  }
-}
 
 static kiln_status add_schedule(CpuProgram *program, int32_t samples) {
   Schedule *schedule = &program->schedules[program->schedule_count++];
@@ -53,7 +17,7 @@ static kiln_status add_schedule(CpuProgram *program, int32_t samples) {
   schedule->inputs = ARENA_NEW(&program->arena, Operand, program->graph->inputs.count);
   schedule->outputs = ARENA_NEW(&program->arena, Operand, program->graph->outputs.count);
   if (!graph || !schedule->inputs || !schedule->outputs) return error_status();
-  return cpu_cover(program, schedule);
+  return cpu_select_kernels(program, schedule);
 }
 
 // Several samples go through a step together only where that saves reading the weights again, which is when the
@@ -80,7 +44,7 @@ static kiln_status fill_program(CpuProgram *program, int32_t largest_batch, uint
   program->packed = ARENA_NEW(&program->arena, Packed, node_count);
   if (!settings->variants || !program->packed) return error_status();
   TRY(add_schedules(program, free_batch ? largest_batch : 1, room / threads));
-  map_margins(program);
+  cpu_program_map_margins(program);
 
   const Schedule *single = &program->schedules[0];
   const size_t least = single->memory_bytes + single->scratch_bytes * threads;
@@ -110,24 +74,4 @@ kiln_status cpu_program_create(const Graph *graph, const CpuSettings *settings, 
   else
     cpu_program_free(created);
   return status;
-}
-
-void cpu_program_free(CpuProgram *program) {
-  if (!program) return;
-  for (int32_t i = 0; i < program->schedule_count; i++) {
-    Schedule *schedule = &program->schedules[i];
-    for (size_t j = 0; j < schedule->steps.count; j++) {
-      free(schedule->steps.items[j]->nodes.items);
-      free(schedule->steps.items[j]->inputs.items);
-    }
-    free(schedule->steps.items);
-    if (schedule->graph) graph_free(schedule->graph);
-  }
-  for (size_t i = 0; i < program->pages.count; i++)
-    host_pages_free(program->pages.items[i].data, program->pages.items[i].bytes);
-  free(program->pages.items);
-  table_free(&program->packings);
-  graph_free(program->owned_graph);
-  arena_free(&program->arena);
-  free(program);
 }

@@ -1,7 +1,7 @@
-// Covers a graph with steps: the first tactic in the table that accepts a node computes it.
-#include <math.h>
-#include <stdlib.h>
+// Partitions a graph into fusion groups, and gives each to the first tactic in the table that accepts its root.
+#include "backends/cpu/select/steps.h"
 
+#include "backends/cpu/select/layout.h"
 #include "backends/cpu/select/tactics/layer.h"
 
 // The first LAYER_TACTICS of these compute layers, which take an epilogue.
@@ -11,35 +11,6 @@ static const Tactic *const tactics[] = {
     &cpu_tactic_integer,    &cpu_tactic_direct, &cpu_tactic_pool,     &cpu_tactic_view,      &cpu_tactic_move,
     &cpu_tactic_gather,     &cpu_tactic_map,    &cpu_tactic_matmul,   &cpu_tactic_recurrent, &cpu_tactic_reduce,
     &cpu_tactic_along_rows, &cpu_tactic_resize, &cpu_tactic_reference};
-
-kiln_status step_add_input(Step *step, const Node *node) { return LIST_PUSH(&step->inputs, (Operand){node}); }
-
-kiln_status step_add_node_inputs(Step *step) {
-  for (int32_t i = 0; i < step->node->input_count; i++) TRY(step_add_input(step, step->node->inputs[i]));
-  return KILN_OK;
-}
-
-int32_t planner_parts(const Planner *planner, double cycles) {
-  // The least of cycles / parts + parts * cycles_per_part.
-  const double parts = sqrt(cycles / planner->settings->cycles_per_part);
-  return parts < 1 ? 1 : parts > planner->settings->threads ? planner->settings->threads : (int32_t)parts;
-}
-
-bool node_has_levels(const Node *node) {
-  return node->type == KILN_INT8 && node->quantization.scale_count == 1 && node->op != OP_CONSTANT;
-}
-
-static bool has_only(const Node *node, bool levels) {
-  for (int32_t i = -1; i < node->input_count; i++) {
-    const Node *tensor = i < 0 ? node : node->inputs[i];
-    const bool constant = node_is_constant(tensor) && node_is_narrow_real(tensor);
-    if (tensor->type != KILN_FLOAT32 && !constant && !(levels && node_has_levels(tensor))) return false;
-  }
-  return true;
-}
-
-bool node_is_all_floats(const Node *node) { return has_only(node, false); }
-bool node_is_all_reals(const Node *node) { return has_only(node, true); }
 
 // The index of the first tactic that accepts the node. Only the last one, the reference, can read an empty tensor.
 static size_t select_tactic(const Planner *planner, const Node *node) {
@@ -59,12 +30,13 @@ static kiln_status add_step(Planner *planner, const Group *group) {
   const Tactic *tactic = tactics[select_tactic(planner, root)];
   Step *step = ARENA_NEW(&planner->program->arena, Step, 1);
   if (!step) return error_status();
-  *step = (Step){tactic, tactic->name, root, .output = {group_result(group)}, .phases = 1, .parts = 1};
+  *step = (Step){tactic->run, tactic->name, root, .output = {group_result(group)}, .phases = 1, .parts = 1};
   TRY(LIST_PUSH(&planner->schedule->steps, step));
   for (int32_t i = 0; i < group->value_count; i++) {
     TRY(LIST_PUSH(&step->nodes, group->values[i]->index));
     planner->step_of[group->values[i]->index] = step;
   }
+  planner->tactic_of[root->index] = tactic;
   planner->group = group;
   return tactic->claim ? tactic->claim(planner, step) : step_add_node_inputs(step);
 }
@@ -83,9 +55,8 @@ static kiln_status add_steps(Planner *planner) {
   return status;
 }
 
-static kiln_status bind_constant(CpuProgram *program, const Step *step, Operand *operand) {
+static kiln_status bind_constant(CpuProgram *program, const Step *step, Constants wanted, Operand *operand) {
   const Node *node = operand->node;
-  const Constants wanted = step->tactic->constants;
   operand->constant = node->data;
   if (!node_is_narrow_real(node) || wanted == AS_THEY_ARE ||
       (wanted == AS_THE_RESULT && node->type == step->node->type))
@@ -102,11 +73,12 @@ static kiln_status bind_constant(CpuProgram *program, const Step *step, Operand 
 }
 
 static kiln_status prepare_step(Planner *planner, Step *step) {
+  const Tactic *tactic = planner->tactic_of[step->node->index];
   for (size_t i = 0; i < step->inputs.count; i++) {
     Operand *input = &step->inputs.items[i];
-    if (input->node->op == OP_CONSTANT) TRY(bind_constant(planner->program, step, input));
+    if (input->node->op == OP_CONSTANT) TRY(bind_constant(planner->program, step, tactic->constants, input));
   }
-  if (step->tactic->prepare) TRY(step->tactic->prepare(planner, step));
+  if (tactic->prepare) TRY(tactic->prepare(planner, step));
   if (step->layer) TRY(cpu_chain_prepare(planner, step));
   Schedule *schedule = planner->schedule;
   schedule->scratch_bytes = (size_t)max64((int64_t)schedule->scratch_bytes, (int64_t)step->scratch_bytes);
@@ -122,10 +94,13 @@ static kiln_status plan_steps(Planner *planner) {
   return KILN_OK;
 }
 
-kiln_status cpu_cover(CpuProgram *program, Schedule *schedule) {
+kiln_status cpu_select_kernels(CpuProgram *program, Schedule *schedule) {
   Arena arena = {0};
-  Planner planner = {program, &program->settings, schedule, ARENA_NEW(&arena, Step *, schedule->graph->nodes.count)};
-  kiln_status status = planner.step_of ? uses_find(schedule->graph, &arena, &planner.uses) : error_status();
+  const size_t count = schedule->graph->nodes.count;
+  Planner planner = {program, &program->settings, schedule, ARENA_NEW(&arena, Step *, count),
+                     ARENA_NEW(&arena, const Tactic *, count)};
+  kiln_status status =
+      planner.step_of && planner.tactic_of ? uses_find(schedule->graph, &arena, &planner.uses) : error_status();
   if (status == KILN_OK) status = plan_steps(&planner);
   arena_free(&arena);
   return status;

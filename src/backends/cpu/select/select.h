@@ -1,0 +1,11 @@
+// Compiles a graph for the CPU, with the choices that the settings hold.
+#ifndef KILN_BACKENDS_CPU_SELECT_SELECT_H
+#define KILN_BACKENDS_CPU_SELECT_SELECT_H
+
+#include "backends/cpu/runtime/program.h"
+
+// `largest_batch` and `workspace` are as in CompileRequest.
+kiln_status cpu_program_create(const Graph *graph, const CpuSettings *settings, int32_t largest_batch,
+                               uint64_t workspace, CpuProgram **program);
+
+#endif
