@@ -64,13 +64,13 @@ static kiln_status check_guards(const CpuProgram *program, const CpuExecutor *ex
   for (int32_t thread = 0; thread < program->base.threads; thread++) {
     const int32_t owner = executor->spread.data ? thread : 0;
     char *memory = executor_memory(executor, owner);
-    for (const Schedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
+    for (const CpuSchedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
       memset(executor_scratch(executor, owner), POISON, s->scratch_bytes);
       for (size_t i = 0; i < s->graph->inputs.count; i++) poison_tensor(memory, &s->inputs[i]);
       for (size_t i = 0; i < s->steps.count; i++) {
         const Step *step = s->steps.items[i];
         if (step->parts > 1) memset(executor_shared_scratch(executor, thread), POISON, step->scratch_bytes);
-        if (!step->host) poison_tensor(memory, &step->output);
+        if (!step->chain_end) poison_tensor(memory, &step->output);
         memset(memory + step->shared_offset, POISON, step->shared_bytes);
       }
     }

@@ -31,7 +31,7 @@ static void print_operand(const char *role, const Operand *operand) {
 }
 
 static void print_cpu_program(const CpuProgram *program) {
-  for (const Schedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
+  for (const CpuSchedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
     printf("samples %d\nmemory %zu\nmemory %zu\n", s->samples, s->memory_bytes, s->scratch_bytes);
     for (size_t i = 0; i < s->steps.count; i++) {
       const Step *step = s->steps.items[i];

@@ -4,7 +4,7 @@ option(KILN_SIMDE "Build the AVX-512 kernels through SIMDe, to test them on a pr
 
 kiln_sources(cpu_sources src/backends/cpu)
 kiln_sources(cpu_kernel_sources src/backends/cpu/kernels)
-set(cpu_dot_sources src/backends/cpu/kernels/set.c src/backends/cpu/kernels/integer/product.c)
+set(cpu_dot_sources src/backends/cpu/kernels/set.c src/backends/cpu/kernels/integer/gemm.c)
 list(REMOVE_ITEM cpu_sources ${cpu_kernel_sources})
 kiln_objects(kiln_cpu ${cpu_sources})
 list(APPEND runtime_objects $<TARGET_OBJECTS:kiln_cpu>)

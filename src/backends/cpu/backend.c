@@ -83,7 +83,7 @@ static kiln_status compile(const CompileRequest *request, Program **program) {
   }
   compiled->owned_graph = graph;
   compiled->origins = origins;
-  for (const Schedule *s = compiled->schedules; s < compiled->schedules + compiled->schedule_count; s++) {
+  for (const CpuSchedule *s = compiled->schedules; s < compiled->schedules + compiled->schedule_count; s++) {
     note_borrowed(s->outputs, graph->outputs.count, origins, request->borrowed);
     for (size_t i = 0; i < s->steps.count; i++) {
       Step *step = s->steps.items[i];
@@ -140,7 +140,7 @@ static kiln_status time_runs(Executor *executor, const RunRequest *request, int3
 // schedule that it fills, and scaled.
 static kiln_status profile(Executor *executor, const RunRequest *request, StepProfiles *steps) {
   const CpuProgram *program = (const CpuProgram *)executor->program;
-  const Schedule *schedule = &program->schedules[program->schedule_count - 1];
+  const CpuSchedule *schedule = &program->schedules[program->schedule_count - 1];
   while (schedule > program->schedules && schedule->samples > request->samples) schedule--;
   double *seconds = HEAP_NEW(double, schedule->steps.count);
   if (!seconds) return error_status();

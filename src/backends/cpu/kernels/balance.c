@@ -1,4 +1,4 @@
-// Scales for the products that add unlike values before they multiply them, which is accurate only when those are of a
+// Scales for the GEMMs that add unlike values before they multiply them, which is accurate only when those are of a
 // size. Every column of weights and then every row is brought to a mean square of 1. Rows also get pseudo-random signs,
 // which keeps sums of positive inputs from piling up.
 #include <math.h>

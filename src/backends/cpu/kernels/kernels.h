@@ -12,75 +12,75 @@
 
 enum { OVERREAD_BYTES = 64, MAX_TILE_PIXELS = 8, MAX_TILE_VECTORS = 4 };
 
-// What happens to a sum on its way to memory: out = clamp(sum + bias + residual).
-typedef struct Finish {
+// What happens to an accumulator on its way to memory: out = clamp(accumulator + bias + residual).
+typedef struct Epilogue {
   const float *bias;     // may be NULL
   const void *residual;  // may be NULL, or `out` itself
   void *out;
   ptrdiff_t residual_stride, out_stride;  // from one pixel to the next
   float low, high;
-} Finish;
+} Epilogue;
 
-// What an int8 kernel adds to a Finish: out = clamp(sum * scale + bias + residual * residual_scale), which for an int8
-// output is then rounded, moved by the zero point and saturated.
-typedef struct Levels {
+// What an int8 kernel adds to an Epilogue: out = clamp(accumulator * scale + bias + residual * residual_scale), which
+// for an int8 output is then rounded, shifted by the zero point and saturated.
+typedef struct Requantization {
   const float *scales;
-  const int32_t *offsets;  // where a product's sums start, which cancels the input's zero point
+  const int32_t *offsets;  // where a GEMM's accumulators start, which cancels the input's zero point
   float residual_scale;
   int32_t input_zero_point, zero_point;
-  bool byte_residual, byte_out;
-} Levels;
+  bool int8_residual, int8_out;
+} Requantization;
 
-// ---- Products (product.c): pixels by one panel of weights.
+// ---- GEMMs (gemm.c): pixels by one panel of weights.
 
-// A pixel's operand is `run_count` runs of `run_length` 32-bit words, so a convolution needs no copy of its windows.
-// The input's steps and offsets count bytes.
-typedef struct Product {
+// A pixel's operand is `segment_count` K segments of `segment_length` 32-bit words, so a convolution needs no copy of
+// its windows. The input's steps and offsets count bytes.
+typedef struct Gemm {
   const void *input;  // the first pixel's
   ptrdiff_t pixel_step;
   int32_t row_pixels;  // after this many pixels the input moves by `row_skip` more
   ptrdiff_t row_skip;
-  const ptrdiff_t *run_offsets;
-  int32_t run_count, run_length;
+  const ptrdiff_t *segment_offsets;
+  int32_t segment_count, segment_length;
 
-  const void *weights;  // [run_count * run_length][columns]
+  const void *weights;  // [segment_count * segment_length][columns]
   int32_t pixels, columns;
-  Finish finish;
-  Levels levels;
-  const int32_t *pixel_sums;  // for a paired product of integers
+  Epilogue epilogue;
+  Requantization requantization;
+  const int32_t *pixel_sums;  // for a paired int8 GEMM
 
   // Memory that the caller needs next. The kernel draws it into the cache, spread over its own work.
   const void *upcoming;
   size_t upcoming_bytes;
   bool far_output;  // the residual, or else the output, is unlikely to be in the cache
-} Product;
+} Gemm;
 
-// A product with few columns and a long sum, vectorised along the sum. The weights are [columns][depth].
+// A GEMM with few columns and a long K, vectorised along K. The weights are [columns][depth].
 typedef struct Dots {
   const float *input, *weights;
   ptrdiff_t pixel_step;
   int32_t pixels, columns, depth;
-  Finish finish;
+  Epilogue epilogue;
 } Dots;
 
-typedef struct ProductKernels {
+typedef struct GemmKernels {
   int32_t panel_vectors;  // the width that is fastest
-  void (*multiply)(const Product *product);
+  void (*multiply)(const Gemm *gemm);
   void (*dots)(const Dots *dots);
-} ProductKernels;
+} GemmKernels;
 
 // ---- Scales for the next two (balance.c), of a dense matrix of weights whose columns are whole vectors.
 
 typedef void Balance(const float *matrix, int32_t depth, int32_t columns, float *column_inverses, float *row_scales);
 
-// ---- Paired products (paired.c). Depths and columns are whole vectors.
+// ---- Paired GEMMs (paired.c). Depths and columns are whole vectors.
 
 // A packed pixel ends with two more floats, and a packed panel has two more rows.
 enum { PAIRED_EXTRA = 2 };
 
 typedef struct PairedPixel {
   const float *row_scales;
-  int32_t run_count, run_length;
+  int32_t segment_count, segment_length;
   float inverse_depth;
 } PairedPixel;
 
@@ -88,31 +88,32 @@ typedef struct PairedKernels {
   int32_t panel_vectors;
   void (*pack_panel)(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
                      const float *column_inverses, const float *row_scales, float *out);
-  bool (*pack_pixel)(const PairedPixel *pixel, const float *const *runs, float *out);  // false for an infinity
-  void (*multiply)(const Product *product);  // of packed pixels, as one run, by a packed panel
+  bool (*pack_pixel)(const PairedPixel *pixel, const float *const *segments, float *out);  // false for an infinity
+  void (*multiply)(const Gemm *gemm);  // of packed pixels, as one K segment, by a packed panel
 } PairedKernels;
 
 // ---- The sums around Strassen's products (strassen.c). Half the channels, and half a panel, are whole vectors.
 
-enum { STRASSEN_TERMS = 7 };
+enum { STRASSEN_PRODUCTS = 7 };
 
 typedef struct StrassenOutput {
-  const float *products, *column_scales;  // the first is [term][pair][half]
-  ptrdiff_t term_stride;
+  const float *products, *column_scales;  // the first is [product][pair][half]
+  ptrdiff_t matrix_stride;
   int32_t pixels, half;
-  Finish finish;
+  Epilogue epilogue;
 } StrassenOutput;
 
 typedef struct StrassenKernels {
   // Gives the sum of the squares of both pixels.
-  float (*inputs)(const float *const pair[2], const float *row_scales, int32_t half, float *out, ptrdiff_t term_stride);
-  // Packs a panel as [term][depth / 2][columns / 2].
+  float (*inputs)(const float *const pair[2], const float *row_scales, int32_t half, float *out,
+                  ptrdiff_t matrix_stride);
+  // Packs a panel as [product][depth / 2][columns / 2].
   void (*weights)(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
                   const float *column_inverses, const float *row_scales, float *out);
   void (*outputs)(const StrassenOutput *block);
 } StrassenKernels;
 
-// ---- Products of int8 (integer/product.c)
+// ---- Int8 GEMMs (integer/gemm.c)
 
 typedef struct IntegerKernels {
   int32_t panel_vectors;
@@ -120,32 +121,32 @@ typedef struct IntegerKernels {
   int32_t input_offset;   // what `spread` adds to each element
   // Makes words of an input. It writes whole vectors.
   void (*spread)(const int8_t *from, int64_t count, char *to);
-  void (*multiply)(const Product *product);
+  void (*multiply)(const Gemm *gemm);
 } IntegerKernels;
 
 // ---- The same in pairs of words (integer/paired.c), each of two shorts
 
-enum { PAIRED_RUN_WORDS = 4 };  // a run is a multiple of this many full words
+enum { PAIRED_SEGMENT_WORDS = 4 };  // a K segment is a multiple of this many full words
 
 typedef struct PairedIntegerKernels {
-  void (*sum_pixels)(const Product *product, int32_t *sums);
-  void (*multiply)(const Product *product);
+  void (*sum_pixels)(const Gemm *gemm, int32_t *sums);
+  void (*multiply)(const Gemm *gemm);
 } PairedIntegerKernels;
 
 // ---- Between floats and int8 (convert.c)
 
 typedef struct Conversion {
-  int8_t *levels;
+  int8_t *quantized;
   float *floats;
-  ptrdiff_t level_stride, float_stride;
+  ptrdiff_t quantized_stride, float_stride;
   int32_t rows, columns;
   float scale;
   int32_t zero_point;
 } Conversion;
 
 typedef struct ConversionKernels {
-  void (*to_floats)(const Conversion *conversion);
-  void (*to_levels)(const Conversion *conversion);
+  void (*dequantize)(const Conversion *conversion);
+  void (*quantize)(const Conversion *conversion);
 } ConversionKernels;
 
 // ---- Windows on each channel (window.c): one row of a depthwise convolution or a pool.
@@ -160,8 +161,8 @@ typedef struct WindowRow {
   int32_t size, stride, dilation, before;  // along the row
   const float *weights;                    // for the first of `rows`, in [vector][window's rows][size][lanes]
   ptrdiff_t weight_step;                   // from one vector of channels to the next
-  Finish finish;
-  const Levels *levels;  // for an int8 input, else NULL
+  Epilogue epilogue;
+  const Requantization *requantization;  // for an int8 input, else NULL
 } WindowRow;
 
 typedef struct WindowKernels {
@@ -222,7 +223,7 @@ typedef struct WinogradOutput {
   int32_t channels;
   // The pixels that exist, of a tile that may hang over the image's edge. A tile with one axis is one row.
   int32_t rows, columns;
-  Finish finish;
+  Epilogue epilogue;
   ptrdiff_t residual_row_stride, out_row_stride;
 } WinogradOutput;
 
@@ -243,7 +244,7 @@ typedef struct WinogradKernels {
 typedef struct Kernels {
   const char *name;
   int32_t lanes;  // floats in a vector
-  const ProductKernels *product;
+  const GemmKernels *gemm;
   const StrassenKernels *strassen;
   Balance *balance;
   const IntegerKernels *integer;

@@ -1,4 +1,4 @@
-// Products that move a quarter of their multiplications to the adders, which on AMD's cores work beside the
+// GEMMs that move a quarter of their multiplications to the adders, which on AMD's cores work beside the
 // multipliers. In each group of four rows, the first two use Winograd's inner product:
 //
 //     x0 w0 + x1 w1 = (x0 + w1) (x1 + w0) - x0 x1 - w0 w1
@@ -14,8 +14,8 @@
 static const int32_t most_pixels[MAX_TILE_VECTORS + 1] = {0, 8, 8, 7, 5};
 enum { PANEL_VECTORS = 3, PREFETCHES = 3 };
 
-INLINE void add_pair(Sums sums, const char *const *inputs, ptrdiff_t at, const float *weights, const int pixels,
-                     const int vectors) {
+INLINE void add_pair(Accumulators accumulators, const char *const *inputs, ptrdiff_t at, const float *weights,
+                     const int pixels, const int vectors) {
   Vector first[MAX_TILE_VECTORS], second[MAX_TILE_VECTORS];
   UNROLL for (int v = 0; v < vectors; v++) {
     first[v] = vector_load(weights + v * LANES);
@@ -23,50 +23,52 @@ INLINE void add_pair(Sums sums, const char *const *inputs, ptrdiff_t at, const f
   }
   UNROLL for (int i = 0; i < pixels; i++) {
     const Vector x0 = vector_splat(float_at(inputs[i], at)), x1 = vector_splat(float_at(inputs[i], at + WORD));
-    UNROLL for (int v = 0; v < vectors; v++) vector_accumulate(&sums[i][v], x0 + second[v], x1 + first[v]);
+    UNROLL for (int v = 0; v < vectors; v++) vector_accumulate(&accumulators[i][v], x0 + second[v], x1 + first[v]);
   }
 }
 
-INLINE void multiply_tile(const Product *product, Cursor *cursor, const int pixels, const int vectors) {
-  const ptrdiff_t end = product->run_length * WORD, columns = vectors * LANES;
+INLINE void multiply_tile(const Gemm *gemm, Cursor *cursor, const int pixels, const int vectors) {
+  const ptrdiff_t end = gemm->segment_length * WORD, columns = vectors * LANES;
   const char *inputs[MAX_TILE_PIXELS];
-  const float *weights = product->weights;
-  start_tile(product, cursor, inputs, pixels);
-  prefetch_output(product, cursor->pixel, pixels, vectors);
-  Sums sums;
+  const float *weights = gemm->weights;
+  start_tile(gemm, cursor, inputs, pixels);
+  prefetch_output(gemm, cursor->pixel, pixels, vectors);
+  Accumulators accumulators;
   UNROLL for (int i = 0; i < pixels; i++) {
-    UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vector_load(weights + v * LANES) - float_at(inputs[i], end);
+    UNROLL for (int v = 0; v < vectors; v++) accumulators[i][v] =
+        vector_load(weights + v * LANES) - float_at(inputs[i], end);
   }
   weights += columns;
   for (ptrdiff_t at = 0; at < end; at += 4 * WORD, weights += 4 * columns) {
     prefetch_upcoming(cursor, PREFETCHES);
-    add_pair(sums, inputs, at, weights, pixels, vectors);
-    add_row(sums, inputs, at + 2 * WORD, weights + 2 * columns, pixels, vectors);
-    add_row(sums, inputs, at + 3 * WORD, weights + 3 * columns, pixels, vectors);
+    add_pair(accumulators, inputs, at, weights, pixels, vectors);
+    add_row(accumulators, inputs, at + 2 * WORD, weights + 2 * columns, pixels, vectors);
+    add_row(accumulators, inputs, at + 3 * WORD, weights + 3 * columns, pixels, vectors);
   }
   UNROLL for (int v = 0; v < vectors; v++) {
     const Vector scale = vector_load(weights + v * LANES);
-    const Vector bias = product->finish.bias ? vector_load(product->finish.bias + v * LANES) : vector_zero();
-    UNROLL for (int i = 0; i < pixels; i++) sums[i][v] =
-        vector_fma(sums[i][v], scale * float_at(inputs[i], end + WORD), bias);
+    const Vector bias = gemm->epilogue.bias ? vector_load(gemm->epilogue.bias + v * LANES) : vector_zero();
+    UNROLL for (int i = 0; i < pixels; i++) accumulators[i][v] =
+        vector_fma(accumulators[i][v], scale * float_at(inputs[i], end + WORD), bias);
   }
-  finish_tile(&product->finish, cursor->pixel, 0, columns, sums, pixels, vectors);
+  apply_epilogue(&gemm->epilogue, cursor->pixel, 0, columns, accumulators, pixels, vectors);
 }
 
 DEFINE_TILE_TABLE(TILES)
 
-static void multiply(const Product *product) {
-  const int32_t vectors = product->columns / LANES;
-  run_tiles(product, tiles[vectors], most_pixels[vectors], PREFETCHES);
+static void multiply(const Gemm *gemm) {
+  const int32_t vectors = gemm->columns / LANES;
+  run_tiles(gemm, tiles[vectors], most_pixels[vectors], PREFETCHES);
 }
 
 // ---- Pixels
 
-INLINE float weigh_pixel(const PairedPixel *pixel, const float *const *runs, float factor, float *out) {
+INLINE float weigh_pixel(const PairedPixel *pixel, const float *const *segments, float factor, float *out) {
   const float *scales = pixel->row_scales;
   Vector squares[2] = {{0}};
-  for (int32_t run = 0; run < pixel->run_count; run++) {
-    for (const float *x = runs[run], *end = x + pixel->run_length; x < end; x += LANES, scales += LANES, out += LANES) {
+  for (int32_t segment = 0; segment < pixel->segment_count; segment++) {
+    for (const float *x = segments[segment], *end = x + pixel->segment_length; x < end;
+         x += LANES, scales += LANES, out += LANES) {
       const Vector value = vector_load(x) * factor * vector_load(scales);
       vector_store(out, value);
       const Vector sum = vector_fma(value, value, squares[0]);
@@ -77,13 +79,13 @@ INLINE float weigh_pixel(const PairedPixel *pixel, const float *const *runs, flo
   return vector_sum(squares[0] + squares[1]);
 }
 
-static bool pack_pixel(const PairedPixel *pixel, const float *const *runs, float *out) {
+static bool pack_pixel(const PairedPixel *pixel, const float *const *segments, float *out) {
   typedef uint64_t Pairs __attribute__((vector_size(sizeof(Vector))));
-  const ptrdiff_t depth = (ptrdiff_t)pixel->run_count * pixel->run_length;
-  float size = 1, squares = weigh_pixel(pixel, runs, 1, out);
+  const ptrdiff_t depth = (ptrdiff_t)pixel->segment_count * pixel->segment_length;
+  float size = 1, squares = weigh_pixel(pixel, segments, 1, out);
   if (__builtin_expect(!(squares > 0x1p-80f && squares < 0x1p100f), 0)) {
     size = squares < 1 ? 0x1p-80f : 0x1p80f;
-    squares = weigh_pixel(pixel, runs, 1 / size, out);
+    squares = weigh_pixel(pixel, segments, 1 / size, out);
   }
   // The power of two nearest to the root of the mean square, and its inverse.
   const uint32_t exponent = ((float_bits(squares * pixel->inverse_depth) >> 23) + 128) / 2;

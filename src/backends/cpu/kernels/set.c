@@ -8,7 +8,7 @@ const Kernels IN_DOT_SET(cpu_kernels) = {
     .name = SET_NAME,
 #endif
     .lanes = LANES,
-    .product = &IN_SET(cpu_product_kernels),
+    .gemm = &IN_SET(cpu_gemm_kernels),
 #ifdef HAS_PAIRED_PRODUCTS
     .paired = &IN_SET(cpu_paired_kernels),
 #endif

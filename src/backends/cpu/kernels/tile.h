@@ -1,4 +1,4 @@
-// What the product kernels share: a tile of pixels by vectors of filters in registers, and how tiles follow each other.
+// What the GEMM kernels share: a tile of pixels by vectors of filters in registers, and how tiles follow each other.
 #ifndef KILN_BACKENDS_CPU_KERNELS_TILE_H
 #define KILN_BACKENDS_CPU_KERNELS_TILE_H
 
@@ -16,9 +16,9 @@
 #define WORD ((ptrdiff_t)sizeof(float))
 enum { CACHE_LINE = 64, LINE_VECTORS = CACHE_LINE / sizeof(Vector) };
 
-typedef Vector Sums[MAX_TILE_PIXELS][MAX_TILE_VECTORS];
+typedef Vector Accumulators[MAX_TILE_PIXELS][MAX_TILE_VECTORS];
 
-// How far a product has come.
+// How far a GEMM has come.
 typedef struct Cursor {
   const char *input;
   int32_t pixel, left_in_row;
@@ -27,17 +27,17 @@ typedef struct Cursor {
 } Cursor;
 
 // Computes `count` tiles.
-typedef void (*Tiles)(const Product *product, Cursor *cursor, int32_t count);
+typedef void (*Tiles)(const Gemm *gemm, Cursor *cursor, int32_t count);
 
 // Makes `tiles`, by vectors and pixels, from a file's multiply_tile and its list of X(pixels, vectors).
 #define DEFINE_TILE_TABLE(list) \
   list(DEFINE_TILES) static const Tiles tiles[MAX_TILE_VECTORS + 1][MAX_TILE_PIXELS + 1] = {list(TILES_ENTRY)};
 #define TILES_ENTRY(pixels, vectors) [vectors][pixels] = multiply_##pixels##x##vectors,
-#define DEFINE_TILES(pixels, vectors)                                                                             \
-  static void multiply_##pixels##x##vectors(const Product *product, Cursor *cursor, int32_t count) {              \
-    Cursor local = *cursor;                                                                                       \
-    for (int32_t i = 0; i < count; i++, local.pixel += (pixels)) multiply_tile(product, &local, pixels, vectors); \
-    *cursor = local;                                                                                              \
+#define DEFINE_TILES(pixels, vectors)                                                                          \
+  static void multiply_##pixels##x##vectors(const Gemm *gemm, Cursor *cursor, int32_t count) {                 \
+    Cursor local = *cursor;                                                                                    \
+    for (int32_t i = 0; i < count; i++, local.pixel += (pixels)) multiply_tile(gemm, &local, pixels, vectors); \
+    *cursor = local;                                                                                           \
   }
 
 INLINE void prefetch_upcoming(Cursor *cursor, const int lines) {
@@ -46,23 +46,23 @@ INLINE void prefetch_upcoming(Cursor *cursor, const int lines) {
   }
 }
 
-INLINE void start_tile(const Product *product, Cursor *cursor, const char **inputs, const int pixels) {
+INLINE void start_tile(const Gemm *gemm, Cursor *cursor, const char **inputs, const int pixels) {
   UNROLL for (int i = 0; i < pixels; i++) {
     inputs[i] = cursor->input;
-    cursor->input += product->pixel_step;
+    cursor->input += gemm->pixel_step;
     if (--cursor->left_in_row == 0) {
-      cursor->left_in_row = product->row_pixels;
-      cursor->input += product->row_skip;
+      cursor->left_in_row = gemm->row_pixels;
+      cursor->input += gemm->row_skip;
     }
   }
 }
 
 // Asks for the floats that the tile's end will touch.
-INLINE void prefetch_output(const Product *product, ptrdiff_t pixel, const int pixels, const int vectors) {
-  if (!product->far_output) return;
-  const Finish *finish = &product->finish;
-  const ptrdiff_t stride = finish->residual ? finish->residual_stride : finish->out_stride;
-  const float *row = (const float *)(finish->residual ? finish->residual : finish->out) + pixel * stride;
+INLINE void prefetch_output(const Gemm *gemm, ptrdiff_t pixel, const int pixels, const int vectors) {
+  if (!gemm->far_output) return;
+  const Epilogue *epilogue = &gemm->epilogue;
+  const ptrdiff_t stride = epilogue->residual ? epilogue->residual_stride : epilogue->out_stride;
+  const float *row = (const float *)(epilogue->residual ? epilogue->residual : epilogue->out) + pixel * stride;
   UNROLL for (int i = 0; i < pixels; i++, row += stride) {
     UNROLL for (int v = 0; v < vectors; v += LINE_VECTORS) __builtin_prefetch(row + v * LANES, 0, 3);
   }
@@ -70,29 +70,31 @@ INLINE void prefetch_output(const Product *product, ptrdiff_t pixel, const int p
 
 INLINE float float_at(const char *input, ptrdiff_t offset) { return *(const float *)(input + offset); }
 
-INLINE void add_row(Sums sums, const char *const *inputs, ptrdiff_t at, const float *weights, const int pixels,
-                    const int vectors) {
+INLINE void add_row(Accumulators accumulators, const char *const *inputs, ptrdiff_t at, const float *weights,
+                    const int pixels, const int vectors) {
   Vector row[MAX_TILE_VECTORS];
   UNROLL for (int v = 0; v < vectors; v++) row[v] = vector_load(weights + v * LANES);
   UNROLL for (int i = 0; i < pixels; i++) {
     const Vector x = vector_splat(float_at(inputs[i], at));
-    UNROLL for (int v = 0; v < vectors; v++) vector_accumulate(&sums[i][v], x, row[v]);
+    UNROLL for (int v = 0; v < vectors; v++) vector_accumulate(&accumulators[i][v], x, row[v]);
   }
 }
 
 // Hides a pointer's origin, or compilers keep one induction variable for each row of a tile, and spill them.
 #define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
-// A minimum or a maximum takes a multiplier's turn, which a short sum cannot spare.
-INLINE void clamp_tile(const Finish *finish, Sums sums, const int pixels, const int vectors) {
-  if (finish->low > -INFINITY) {
+// A minimum or a maximum takes a multiplier's turn, which a short K cannot spare.
+INLINE void clamp_tile(const Epilogue *epilogue, Accumulators accumulators, const int pixels, const int vectors) {
+  if (epilogue->low > -INFINITY) {
     UNROLL for (int i = 0; i < pixels; i++) {
-      UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vector_max(vector_splat(finish->low), sums[i][v]);
+      UNROLL for (int v = 0; v < vectors; v++) accumulators[i][v] =
+          vector_max(vector_splat(epilogue->low), accumulators[i][v]);
     }
   }
-  if (finish->high < INFINITY) {
+  if (epilogue->high < INFINITY) {
     UNROLL for (int i = 0; i < pixels; i++) {
-      UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vector_min(vector_splat(finish->high), sums[i][v]);
+      UNROLL for (int v = 0; v < vectors; v++) accumulators[i][v] =
+          vector_min(vector_splat(epilogue->high), accumulators[i][v]);
     }
   }
 }
@@ -103,55 +105,56 @@ OUTLINE void store_ends(float *out, ptrdiff_t stride, const Vector *ends, int pi
 }
 
 // The tile lies at that pixel and column, and `remaining` counts the columns from there on.
-INLINE void store_tile(const Finish *finish, ptrdiff_t pixel, ptrdiff_t column, int64_t remaining, Sums sums,
-                       const int pixels, const int vectors) {
-  const ptrdiff_t stride = finish->out_stride, last = vectors - 1;
-  float *out = (float *)finish->out + pixel * stride + column;
+INLINE void store_tile(const Epilogue *epilogue, ptrdiff_t pixel, ptrdiff_t column, int64_t remaining,
+                       Accumulators accumulators, const int pixels, const int vectors) {
+  const ptrdiff_t stride = epilogue->out_stride, last = vectors - 1;
+  float *out = (float *)epilogue->out + pixel * stride + column;
   const bool whole = remaining >= vectors * LANES;
   Vector ends[MAX_TILE_PIXELS];
   if (CHEAP_PARTIAL_STORES || __builtin_expect(whole, 1)) {
     UNROLL for (int i = 0; i < pixels; i++, out += stride) {
       OPAQUE(out);
-      UNROLL for (int v = 0; v < last; v++) vector_store(out + v * LANES, sums[i][v]);
-      vector_store_within(out + last * LANES, sums[i][last], whole ? LANES : remaining - last * LANES);
+      UNROLL for (int v = 0; v < last; v++) vector_store(out + v * LANES, accumulators[i][v]);
+      vector_store_within(out + last * LANES, accumulators[i][last], whole ? LANES : remaining - last * LANES);
     }
     return;
   }
   UNROLL for (int i = 0; i < pixels; i++) {
-    UNROLL for (int v = 0; v < last; v++) vector_store(out + i * stride + v * LANES, sums[i][v]);
-    ends[i] = sums[i][last];
+    UNROLL for (int v = 0; v < last; v++) vector_store(out + i * stride + v * LANES, accumulators[i][v]);
+    ends[i] = accumulators[i][last];
   }
   store_ends(out + last * LANES, stride, ends, pixels, (int)(remaining - last * LANES));
 }
 
-// All of a Finish but the bias.
-INLINE void finish_tile(const Finish *finish, ptrdiff_t pixel, ptrdiff_t column, int64_t remaining, Sums sums,
-                        const int pixels, const int vectors) {
-  if (finish->residual) {
-    const float *residual = (const float *)finish->residual + pixel * finish->residual_stride + column;
-    UNROLL for (int i = 0; i < pixels; i++, residual += finish->residual_stride) {
+// All of an Epilogue but the bias.
+INLINE void apply_epilogue(const Epilogue *epilogue, ptrdiff_t pixel, ptrdiff_t column, int64_t remaining,
+                           Accumulators accumulators, const int pixels, const int vectors) {
+  if (epilogue->residual) {
+    const float *residual = (const float *)epilogue->residual + pixel * epilogue->residual_stride + column;
+    UNROLL for (int i = 0; i < pixels; i++, residual += epilogue->residual_stride) {
       OPAQUE(residual);
-      UNROLL for (int v = 0; v < vectors; v++) sums[i][v] += vector_load(residual + v * LANES);
+      UNROLL for (int v = 0; v < vectors; v++) accumulators[i][v] += vector_load(residual + v * LANES);
     }
   }
-  clamp_tile(finish, sums, pixels, vectors);
-  store_tile(finish, pixel, column, remaining, sums, pixels, vectors);
+  clamp_tile(epilogue, accumulators, pixels, vectors);
+  store_tile(epilogue, pixel, column, remaining, accumulators, pixels, vectors);
 }
 
 // The pixels are shared evenly among the fewest tiles, so that no tile is left too small to keep the multipliers busy.
 // `tiles` is indexed by pixels, and a tile prefetches `lines` lines for every four rows of weights.
-static inline void run_tiles(const Product *product, const Tiles *tiles, int32_t most_pixels, int32_t lines) {
-  const int32_t count = (product->pixels + most_pixels - 1) / most_pixels;
-  const int32_t pixels = product->pixels / count, larger = product->pixels % count;
-  Cursor cursor = {product->input, 0, product->row_pixels, (const char *)product->weights, 0};
-  if (product->upcoming_bytes) {
-    const size_t chances = (size_t)count * (size_t)product->run_count * (size_t)product->run_length * (size_t)lines / 4;
-    const size_t step = (product->upcoming_bytes + chances) / (chances + 1);
-    cursor.upcoming = product->upcoming;
+static inline void run_tiles(const Gemm *gemm, const Tiles *tiles, int32_t most_pixels, int32_t lines) {
+  const int32_t count = (gemm->pixels + most_pixels - 1) / most_pixels;
+  const int32_t pixels = gemm->pixels / count, larger = gemm->pixels % count;
+  Cursor cursor = {gemm->input, 0, gemm->row_pixels, (const char *)gemm->weights, 0};
+  if (gemm->upcoming_bytes) {
+    const size_t chances =
+        (size_t)count * (size_t)gemm->segment_count * (size_t)gemm->segment_length * (size_t)lines / 4;
+    const size_t step = (gemm->upcoming_bytes + chances) / (chances + 1);
+    cursor.upcoming = gemm->upcoming;
     cursor.upcoming_step = step < CACHE_LINE ? (ptrdiff_t)step : CACHE_LINE;
   }
-  if (larger) tiles[pixels + 1](product, &cursor, larger);
-  tiles[pixels](product, &cursor, count - larger);
+  if (larger) tiles[pixels + 1](gemm, &cursor, larger);
+  tiles[pixels](gemm, &cursor, count - larger);
 }
 
 #endif

@@ -85,8 +85,8 @@ INLINE Vector vector_erf(Vector x) {
 }
 
 INLINE Vector vector_gelu(Vector x) {
-  const Vector tail = 0.5f * erfc_of_magnitude(x * (float)M_SQRT1_2);
-  return x * vector_select((Integers)(x < 0), tail, 1 - tail);
+  const Vector post_op = 0.5f * erfc_of_magnitude(x * (float)M_SQRT1_2);
+  return x * vector_select((Integers)(x < 0), post_op, 1 - post_op);
 }
 
 #endif

@@ -1,5 +1,5 @@
 // The thin vector layer over which every kernel is written. Arithmetic and comparisons are the compiler's own vector
-// operators; each instruction set's header adds the few operations that those cannot spell.
+// operators; each instruction set's header adds the few operations that those cannot express.
 #ifndef KILN_BACKENDS_CPU_KERNELS_VECTOR_H
 #define KILN_BACKENDS_CPU_KERNELS_VECTOR_H
 
@@ -31,7 +31,7 @@
 //   LANES and REGISTERS, and the type Vector
 //   vector_splat(value), vector_sqrt(a)
 //   vector_fma(a, b, c)                   a * b + c
-//   vector_accumulate(&sum, a, b)         the same, kept in the sum's own register
+//   vector_accumulate(&acc, a, b)         the same, kept in the accumulator's own register
 //   vector_min(a, b), vector_max(a, b)    which give NaN when b is NaN
 //   vector_store_first(to, value, count)  for a count from 1 to LANES - 1
 #if defined(VECTOR_AVX512)
@@ -57,7 +57,7 @@ typedef int32_t Integers __attribute__((vector_size(sizeof(Vector))));  // also 
 typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
 typedef float Unaligned __attribute__((vector_size(sizeof(Vector)), aligned(4)));
 
-extern const ProductKernels IN_SET(cpu_product_kernels);
+extern const GemmKernels IN_SET(cpu_gemm_kernels);
 extern const PairedKernels IN_SET(cpu_paired_kernels);
 extern const StrassenKernels IN_SET(cpu_strassen_kernels);
 extern Balance IN_SET(cpu_balance);

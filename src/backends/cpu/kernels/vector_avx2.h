@@ -16,10 +16,10 @@ typedef float Vector __attribute__((vector_size(32)));
 
 INLINE Vector vector_splat(float value) { return _mm256_set1_ps(value); }
 INLINE Vector vector_fma(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
-INLINE void vector_accumulate(Vector *sum, Vector a, Vector b) {
-  Vector result = *sum;
+INLINE void vector_accumulate(Vector *accumulator, Vector a, Vector b) {
+  Vector result = *accumulator;
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(result) : "x"(a), "x"(b));
-  *sum = result;
+  *accumulator = result;
 }
 INLINE Vector vector_min(Vector a, Vector b) { return _mm256_min_ps(a, b); }
 INLINE Vector vector_max(Vector a, Vector b) { return _mm256_max_ps(a, b); }

@@ -24,13 +24,13 @@ INLINE Vector vector_max(Vector a, Vector b) { return _mm512_max_ps(a, b); }
 INLINE Vector vector_sqrt(Vector a) { return _mm512_sqrt_ps(a); }
 
 // Given the intrinsic, compilers shuffle and spill a full tile's registers.
-INLINE void vector_accumulate(Vector *sum, Vector a, Vector b) {
+INLINE void vector_accumulate(Vector *accumulator, Vector a, Vector b) {
 #ifdef THROUGH_SIMDE
-  *sum = vector_fma(a, b, *sum);
+  *accumulator = vector_fma(a, b, *accumulator);
 #else
-  Vector result = *sum;
+  Vector result = *accumulator;
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(result) : "v"(a), "v"(b));
-  *sum = result;
+  *accumulator = result;
 #endif
 }
 

@@ -15,7 +15,9 @@ INLINE Vector vector_splat(float value) { return vdupq_n_f32(value); }
 INLINE Vector vector_fma(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
 INLINE Vector vector_min(Vector a, Vector b) { return vminq_f32(a, b); }
 INLINE Vector vector_max(Vector a, Vector b) { return vmaxq_f32(a, b); }
-INLINE void vector_accumulate(Vector *sum, Vector a, Vector b) { *sum = vector_fma(a, b, *sum); }
+INLINE void vector_accumulate(Vector *accumulator, Vector a, Vector b) {
+  *accumulator = vector_fma(a, b, *accumulator);
+}
 INLINE Vector vector_max_number(Vector a, Vector b) { return vmaxnmq_f32(a, b); }
 INLINE Vector vector_sqrt(Vector a) { return vsqrtq_f32(a); }
 

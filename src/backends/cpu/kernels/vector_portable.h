@@ -12,7 +12,9 @@ typedef float Vector __attribute__((vector_size(16)));
 
 INLINE Vector vector_splat(float value) { return (Vector){value, value, value, value}; }
 INLINE Vector vector_fma(Vector a, Vector b, Vector c) { return a * b + c; }
-INLINE void vector_accumulate(Vector *sum, Vector a, Vector b) { *sum = vector_fma(a, b, *sum); }
+INLINE void vector_accumulate(Vector *accumulator, Vector a, Vector b) {
+  *accumulator = vector_fma(a, b, *accumulator);
+}
 INLINE Vector vector_sqrt(Vector a) { return (Vector){sqrtf(a[0]), sqrtf(a[1]), sqrtf(a[2]), sqrtf(a[3])}; }
 
 INLINE Vector vector_min(Vector a, Vector b) {

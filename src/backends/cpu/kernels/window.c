@@ -1,4 +1,4 @@
-// Depthwise convolutions and pools: a few neighbouring pixels of one vector of channels, summed in registers.
+// Depthwise convolutions and pools: a few neighbouring pixels of one vector of channels, accumulated in registers.
 #include <float.h>
 
 #include "backends/cpu/kernels/integer/integers.h"
@@ -8,15 +8,15 @@ enum { ANY = 0, MAX_SIZE = 7 };
 
 // X(name, kind, size, stride, int8 input). The fixed forms load each input once for all the outputs that need it.
 // The first that fits is taken.
-#define FIXED_FORMS(X, prefix, bytes)                    \
-  X(prefix##_weighted_3_1, WINDOW_WEIGHTED, 3, 1, bytes) \
-  X(prefix##_weighted_3_2, WINDOW_WEIGHTED, 3, 2, bytes) \
-  X(prefix##_weighted_5_1, WINDOW_WEIGHTED, 5, 1, bytes) \
-  X(prefix##_max_3_2, WINDOW_MAX, 3, 2, bytes)
-#define GENERAL_FORMS(X, prefix, bytes)                  \
-  X(prefix##_weighted, WINDOW_WEIGHTED, ANY, ANY, bytes) \
-  X(prefix##_max, WINDOW_MAX, ANY, ANY, bytes)           \
-  X(prefix##_mean, WINDOW_MEAN, ANY, ANY, bytes)
+#define FIXED_FORMS(X, prefix, int8)                    \
+  X(prefix##_weighted_3_1, WINDOW_WEIGHTED, 3, 1, int8) \
+  X(prefix##_weighted_3_2, WINDOW_WEIGHTED, 3, 2, int8) \
+  X(prefix##_weighted_5_1, WINDOW_WEIGHTED, 5, 1, int8) \
+  X(prefix##_max_3_2, WINDOW_MAX, 3, 2, int8)
+#define GENERAL_FORMS(X, prefix, int8)                  \
+  X(prefix##_weighted, WINDOW_WEIGHTED, ANY, ANY, int8) \
+  X(prefix##_max, WINDOW_MAX, ANY, ANY, int8)           \
+  X(prefix##_mean, WINDOW_MEAN, ANY, ANY, int8)
 #ifdef VECTOR_PORTABLE
 #define FORMS(X) \
   X(float_weighted_3_1, WINDOW_WEIGHTED, 3, 1, false) GENERAL_FORMS(X, float, false) GENERAL_FORMS(X, int8, true)
@@ -32,21 +32,21 @@ enum { ANY = 0, MAX_SIZE = 7 };
 #define WIDTHS(X, ...) X(8, __VA_ARGS__) X(7, __VA_ARGS__) X(4, __VA_ARGS__) X(2, __VA_ARGS__) X(1, __VA_ARGS__)
 static const int widths[] = {8, 7, 4, 2, 1};
 
-INLINE Vector load_input(const char *input, Vector zero_point, const bool bytes) {
-  return bytes ? vector_load_levels((const int8_t *)input) - zero_point : vector_load((const float *)input);
+INLINE Vector load_input(const char *input, Vector zero_point, const bool int8) {
+  return int8 ? vector_load_int8((const int8_t *)input) - zero_point : vector_load((const float *)input);
 }
 
-INLINE void combine(Vector *sum, Vector x, Vector weight, const WindowKind kind) {
+INLINE void combine(Vector *accumulator, Vector x, Vector weight, const WindowKind kind) {
   if (kind == WINDOW_WEIGHTED)
-    vector_accumulate(sum, x, weight);
+    vector_accumulate(accumulator, x, weight);
   else
-    *sum = kind == WINDOW_MEAN ? *sum + x : vector_max_number(x, *sum);
+    *accumulator = kind == WINDOW_MEAN ? *accumulator + x : vector_max_number(x, *accumulator);
 }
 
 // Bit j of `inside` is set when the tile's input column j is in the image.
-INLINE void add_fixed_row(Sums sums, const char *input, ptrdiff_t step, uint32_t inside, const float *weights,
-                          Vector zero_point, const int pixels, const WindowKind kind, const int size, const int stride,
-                          const bool bytes) {
+INLINE void add_fixed_row(Accumulators accumulators, const char *input, ptrdiff_t step, uint32_t inside,
+                          const float *weights, Vector zero_point, const int pixels, const WindowKind kind,
+                          const int size, const int stride, const bool int8) {
   Vector taps[MAX_SIZE];
   UNROLL for (int k = 0; k < size; k++) {
     taps[k] = kind == WINDOW_WEIGHTED ? vector_load(weights + k * LANES) : vector_zero();
@@ -55,23 +55,23 @@ INLINE void add_fixed_row(Sums sums, const char *input, ptrdiff_t step, uint32_t
   UNROLL for (int j = 0; j < columns; j++, input += step) {
     // Padding is narrower than the window, so only the columns at a tile's ends can lie in it.
     if ((j < size - 1 || j > columns - size) && __builtin_expect(!(inside >> j & 1), 0)) continue;
-    const Vector x = load_input(input, zero_point, bytes);
+    const Vector x = load_input(input, zero_point, int8);
     UNROLL for (int k = 0; k < size; k++) {
       if (j >= k && (j - k) % stride == 0 && (j - k) / stride < pixels)
-        combine(sums[(j - k) / stride], x, taps[k], kind);
+        combine(accumulators[(j - k) / stride], x, taps[k], kind);
     }
   }
 }
 
-INLINE void add_any_row(const WindowRow *row, Sums sums, const char *input, ptrdiff_t step, ptrdiff_t first_column,
-                        const float *weights, Vector zero_point, const int pixels, const WindowKind kind,
-                        const bool bytes) {
+INLINE void add_any_row(const WindowRow *row, Accumulators accumulators, const char *input, ptrdiff_t step,
+                        ptrdiff_t first_column, const float *weights, Vector zero_point, const int pixels,
+                        const WindowKind kind, const bool int8) {
   for (ptrdiff_t k = 0; k < row->size; k++) {
     const Vector tap = kind == WINDOW_WEIGHTED ? vector_load(weights + k * LANES) : vector_zero();
     ptrdiff_t column = first_column + k * row->dilation;
     UNROLL for (int i = 0; i < pixels; i++, column += row->stride) {
       if ((size_t)column < (size_t)row->width)
-        combine(sums[i], load_input(input + column * step, zero_point, bytes), tap, kind);
+        combine(accumulators[i], load_input(input + column * step, zero_point, int8), tap, kind);
     }
   }
 }
@@ -83,11 +83,11 @@ static float taps_inside(const WindowRow *row, ptrdiff_t first_column) {
 }
 
 INLINE void slide_tile(const WindowRow *row, ptrdiff_t x, const int pixels, const WindowKind kind, const int size,
-                       const int stride, const bool bytes) {
-  const Finish finish = row->finish;
-  const Levels levels = bytes ? *row->levels : (Levels){0};
-  const Vector zero_point = vector_splat((float)levels.input_zero_point);
-  const ptrdiff_t element = bytes ? 1 : WORD, step = row->pixel_step * element;
+                       const int stride, const bool int8) {
+  const Epilogue epilogue = row->epilogue;
+  const Requantization requantization = int8 ? *row->requantization : (Requantization){0};
+  const Vector zero_point = vector_splat((float)requantization.input_zero_point);
+  const ptrdiff_t element = int8 ? 1 : WORD, step = row->pixel_step * element;
   const ptrdiff_t first_column = x * row->stride - row->before, available = row->width - first_column;
   const uint32_t inside =
       size == ANY ? 0
@@ -98,26 +98,27 @@ INLINE void slide_tile(const WindowRow *row, ptrdiff_t x, const int pixels, cons
 
   const int32_t channels = row->channels, row_count = row->row_count;
   for (ptrdiff_t c = 0; c < channels; c += LANES) {
-    Sums sums;
-    const Vector start = kind == WINDOW_MAX      ? vector_splat(-FLT_MAX)
-                         : finish.bias && !bytes ? vector_load(finish.bias + c)
-                                                 : vector_zero();
-    UNROLL for (int i = 0; i < pixels; i++) sums[i][0] = start;
+    Accumulators accumulators;
+    const Vector start = kind == WINDOW_MAX       ? vector_splat(-FLT_MAX)
+                         : epilogue.bias && !int8 ? vector_load(epilogue.bias + c)
+                                                  : vector_zero();
+    UNROLL for (int i = 0; i < pixels; i++) accumulators[i][0] = start;
     const float *weights = kind == WINDOW_WEIGHTED ? row->weights + c / LANES * row->weight_step : NULL;
     for (int32_t r = 0; r < row_count; r++) {
       const char *input = (const char *)row->rows[r] + c * element;
       if (size == ANY)
-        add_any_row(row, sums, input, step, first_column, weights, zero_point, pixels, kind, bytes);
+        add_any_row(row, accumulators, input, step, first_column, weights, zero_point, pixels, kind, int8);
       else
-        add_fixed_row(sums, input + first_column * step, step, inside, weights, zero_point, pixels, kind, size, stride,
-                      bytes);
+        add_fixed_row(accumulators, input + first_column * step, step, inside, weights, zero_point, pixels, kind, size,
+                      stride, int8);
       if (kind == WINDOW_WEIGHTED) weights += (ptrdiff_t)(size == ANY ? row->size : size) * LANES;
     }
-    UNROLL for (int i = 0; i < pixels; i++) sums[i][0] = kind == WINDOW_MEAN ? sums[i][0] / counts[i] : sums[i][0];
-    if (bytes)
-      finish_levels(&finish, &levels, x, c, channels - c, sums, pixels, 1);
+    UNROLL for (int i = 0; i < pixels; i++) accumulators[i][0] =
+        kind == WINDOW_MEAN ? accumulators[i][0] / counts[i] : accumulators[i][0];
+    if (int8)
+      requantize_tile(&epilogue, &requantization, x, c, channels - c, accumulators, pixels, 1);
     else
-      finish_tile(&finish, x, c, channels - c, sums, pixels, 1);
+      apply_epilogue(&epilogue, x, c, channels - c, accumulators, pixels, 1);
   }
 }
 
@@ -129,7 +130,7 @@ FORMS(DEFINE_FORM)
 typedef struct Form {
   WindowKind kind;
   int size, stride;
-  bool bytes;
+  bool int8;
   void (*tiles[COUNT_OF(widths)])(const WindowRow *row, ptrdiff_t x);
 } Form;
 
@@ -138,7 +139,7 @@ typedef struct Form {
 static const Form forms[] = {FORMS(FORM_ENTRY)};
 
 static bool form_fits(const Form *form, WindowKind kind, const WindowRow *row) {
-  if (form->kind != kind || form->bytes != (row->levels != NULL)) return false;
+  if (form->kind != kind || form->int8 != (row->requantization != NULL)) return false;
   const int64_t last_start = (int64_t)(row->out_width - 1) * row->stride - row->before;
   return form->size == ANY || (form->size == row->size && form->stride == row->stride && row->dilation == 1 &&
                                row->before < row->size && last_start < row->width);

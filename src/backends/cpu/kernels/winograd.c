@@ -88,17 +88,19 @@ static float sum_squares(const float *pixel, int32_t channels) {
   return vector_sum(squares);
 }
 
-INLINE void finish_row(const WinogradOutput *tile, ptrdiff_t row, ptrdiff_t c, const Vector *sums, const int outputs) {
-  const Finish *finish = &tile->finish;
-  const Vector bias = finish->bias ? vector_load(finish->bias + c) : vector_zero();
-  const Vector low = vector_splat(finish->low), high = vector_splat(finish->high);
+INLINE void store_row(const WinogradOutput *tile, ptrdiff_t row, ptrdiff_t c, const Vector *accumulators,
+                      const int outputs) {
+  const Epilogue *epilogue = &tile->epilogue;
+  const Vector bias = epilogue->bias ? vector_load(epilogue->bias + c) : vector_zero();
+  const Vector low = vector_splat(epilogue->low), high = vector_splat(epilogue->high);
   const ptrdiff_t residual = row * tile->residual_row_stride + c;
-  float *out = (float *)finish->out + row * tile->out_row_stride + c;
+  float *out = (float *)epilogue->out + row * tile->out_row_stride + c;
   UNROLL for (int i = 0; i < outputs; i++) {
     if (i >= tile->columns) break;
-    Vector sum = sums[i] + bias;
-    if (finish->residual) sum += vector_load((const float *)finish->residual + residual + i * finish->residual_stride);
-    vector_store_within(out + i * finish->out_stride, vector_clamp(sum, low, high), tile->channels - c);
+    Vector sum = accumulators[i] + bias;
+    if (epilogue->residual)
+      sum += vector_load((const float *)epilogue->residual + residual + i * epilogue->residual_stride);
+    vector_store_within(out + i * epilogue->out_stride, vector_clamp(sum, low, high), tile->channels - c);
   }
 }
 
@@ -119,7 +121,7 @@ INLINE void transform_output(const WinogradOutput *restrict tile, const int axes
     }
     for (int row = 0; row < (axes == 2 ? tile->rows : 1); row++) {
       from_points(half[row], y, points, outputs);
-      finish_row(tile, row, c, y, outputs);
+      store_row(tile, row, c, y, outputs);
     }
   }
 }

@@ -39,7 +39,7 @@ kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor)
   CpuExecutor *opened = HEAP_NEW(CpuExecutor, 1);
   if (!opened) return error_status();
   opened->base.program = &program->base;
-  for (const Schedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
+  for (const CpuSchedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
     make_room(&opened->scratch_bytes, s->scratch_bytes);
     make_room(&opened->memory_bytes, s->memory_bytes);
     for (size_t i = 0; i < s->steps.count; i++)
@@ -107,13 +107,13 @@ typedef struct SharedCopy {
 
 static void copy_part(void *context, int32_t part, int32_t thread) {
   const SharedCopy *copy = context;
-  const Share bytes = share_of(copy->bytes, part, copy->parts);
+  const IndexRange bytes = range_of(copy->bytes, part, copy->parts);
   (void)thread;
   memcpy(copy->to + bytes.first, copy->from + bytes.first, (size_t)(bytes.end - bytes.first));
 }
 
 // Threads share a large input as they will share the first layer, so that each finds its rows in its own cache.
-static void copy_inputs(CpuExecutor *executor, const Schedule *schedule, const RunRequest *request, int32_t first,
+static void copy_inputs(CpuExecutor *executor, const CpuSchedule *schedule, const RunRequest *request, int32_t first,
                         int32_t thread) {
   const CpuProgram *program = program_of(executor);
   char *memory = executor_memory(executor, thread == ALL_THREADS ? 0 : thread);
@@ -128,7 +128,7 @@ static void copy_inputs(CpuExecutor *executor, const Schedule *schedule, const R
   }
 }
 
-static void run_schedule(CpuExecutor *executor, const Schedule *schedule, const RunRequest *request, int32_t first,
+static void run_schedule(CpuExecutor *executor, const CpuSchedule *schedule, const RunRequest *request, int32_t first,
                          int32_t thread) {
   const Job job = {executor_memory(executor, thread == ALL_THREADS ? 0 : thread)};
   copy_inputs(executor, schedule, request, first, thread);
@@ -148,7 +148,7 @@ static void run_schedule(CpuExecutor *executor, const Schedule *schedule, const 
 // Part p runs the schedule `rounds` times, on samples of its own.
 typedef struct Spread {
   CpuExecutor *executor;
-  const Schedule *schedule;
+  const CpuSchedule *schedule;
   const RunRequest *request;
   int32_t first, rounds;
 } Spread;
@@ -169,7 +169,7 @@ void cpu_executor_run(CpuExecutor *executor, const RunRequest *request) {
   int32_t done = 0;
   executor->base.failed = (FailedChecks){0};
   for (int32_t i = program->schedule_count - 1; i >= 0; i--) {
-    const Schedule *schedule = &program->schedules[i];
+    const CpuSchedule *schedule = &program->schedules[i];
     const int32_t rounds = spreads ? (request->samples - done) / (schedule->samples * threads) : 0;
     if (rounds) pool_run(executor->pool, run_spread, &(Spread){executor, schedule, request, done, rounds}, threads);
     for (done += rounds * threads * schedule->samples; request->samples - done >= schedule->samples;
@@ -181,7 +181,7 @@ void cpu_executor_run(CpuExecutor *executor, const RunRequest *request) {
     if (*node && program->origins) *node = program->origins[*node - 1] + 1;
 }
 
-void cpu_executor_time_steps(CpuExecutor *executor, const Schedule *schedule, const RunRequest *request,
+void cpu_executor_time_steps(CpuExecutor *executor, const CpuSchedule *schedule, const RunRequest *request,
                              int32_t repeats, double *seconds) {
   const uint64_t mode = host_flush_subnormals();
   for (int32_t repeat = 0; repeat < repeats; repeat++) {

@@ -26,7 +26,7 @@ void cpu_executor_run(CpuExecutor *executor, const RunRequest *request);
 
 // Runs one schedule's steps in order `repeats` times, on the first samples of the request or, with none, on whatever
 // the memory holds. Lowers each step's entry in `seconds` to the least time that it took.
-void cpu_executor_time_steps(CpuExecutor *executor, const Schedule *schedule, const RunRequest *request,
+void cpu_executor_time_steps(CpuExecutor *executor, const CpuSchedule *schedule, const RunRequest *request,
                              int32_t repeats, double *seconds);
 
 // A thread's scratch for its part of a shared step. The first thread comes last, where its workspace starts.

@@ -34,7 +34,7 @@ void *cpu_program_weights(CpuProgram *program, size_t bytes) {
   return last->data + last->used - bytes;
 }
 
-// A product prefetches what follows its weights, and each prefetch from a page that was never touched walks the page
+// A GEMM prefetches what follows its weights, and each prefetch from a page that was never touched walks the page
 // tables anew. Reading such a page maps it to the kernel's shared zeros, which takes no memory.
 void cpu_program_map_margins(const CpuProgram *program) {
   for (size_t i = 0; i < program->pages.count; i++) {
@@ -46,7 +46,7 @@ void cpu_program_map_margins(const CpuProgram *program) {
 void cpu_program_free(CpuProgram *program) {
   if (!program) return;
   for (int32_t i = 0; i < program->schedule_count; i++) {
-    Schedule *schedule = &program->schedules[i];
+    CpuSchedule *schedule = &program->schedules[i];
     for (size_t j = 0; j < schedule->steps.count; j++) {
       free(schedule->steps.items[j]->nodes.items);
       free(schedule->steps.items[j]->inputs.items);

@@ -36,8 +36,8 @@ typedef struct Step {
 
   bool strided;            // its operands may have any stride; otherwise they are dense
   const Node *overwrites;  // an input whose memory the output may take, if nothing else needs it
-  struct Layer *layer;     // for convolutions and pools
-  struct Step *host;       // the later step that runs this one strip by strip, so that its output is never whole
+  struct CpuLayer *layer;  // for convolutions and pools
+  struct Step *chain_end;  // the later step that runs this one strip by strip, so that its output is never whole
   void *plan;              // the tactic's own
 
   int32_t phases;  // run in order, each in at most `parts` parts; none when the layout has done the step's work
@@ -46,13 +46,13 @@ typedef struct Step {
   size_t shared_bytes, shared_offset;  // memory that all parts see, which lasts from phase to phase
 } Step;
 
-typedef struct Schedule {
+typedef struct CpuSchedule {
   int32_t samples;
   Graph *graph;  // a copy with that batch
   LIST(Step *) steps;
   Operand *inputs, *outputs;
   size_t memory_bytes, scratch_bytes;
-} Schedule;
+} CpuSchedule;
 
 // When neighbouring layers are run together, strip by strip.
 typedef enum Chaining { CHAIN_NEVER, CHAIN_WHEN_FASTER, CHAIN_ALWAYS } Chaining;
@@ -88,7 +88,7 @@ typedef struct CpuProgram {
   const Graph *graph;  // a working graph (see select/working_graph.h)
   Graph *owned_graph;  // the same, if it is to be freed with the program
   CpuSettings settings;
-  Schedule schedules[MAX_SCHEDULES];  // the first is for one sample, and each later one for more
+  CpuSchedule schedules[MAX_SCHEDULES];  // the first is for one sample, and each later one for more
   int32_t schedule_count;
   bool spreads;            // each thread may take whole samples of a batch, with memory of its own
   int32_t largest_batch;   // that it was built for
@@ -109,14 +109,14 @@ void cpu_program_map_margins(const CpuProgram *program);
 // The bytes that a graph's real constants take as float32.
 size_t cpu_weight_bytes(const Graph *graph);
 
-// The half-open range of `count` things that is part `part` of `parts`.
-typedef struct Share {
+// The half-open range of `count` indices that is part `part` of `parts`.
+typedef struct IndexRange {
   int64_t first, end;
-} Share;
-static inline Share share_of(int64_t count, int64_t part, int64_t parts) {
-  return (Share){count * part / parts, count * (part + 1) / parts};
+} IndexRange;
+static inline IndexRange range_of(int64_t count, int64_t part, int64_t parts) {
+  return (IndexRange){count * part / parts, count * (part + 1) / parts};
 }
-static inline Share job_share(const Job *job, int64_t count) { return share_of(count, job->part, job->parts); }
+static inline IndexRange job_range(const Job *job, int64_t count) { return range_of(count, job->part, job->parts); }
 
 static inline void *operand_data(const Operand *operand, const Job *job) {
   return operand->constant ? (void *)operand->constant : job->memory + operand->offset;

@@ -20,7 +20,7 @@ static bool accepts_slice(const void *context, const Node *slice, Placement plac
 }
 
 static kiln_status find_aliases(const Planner *planner, Arena *arena, Aliases *aliases) {
-  const Schedule *schedule = planner->schedule;
+  const CpuSchedule *schedule = planner->schedule;
   bool *needs_dense = ARENA_NEW(arena, bool, schedule->graph->nodes.count);
   if (!needs_dense) return error_status();
   for (size_t i = 0; i < schedule->steps.count; i++) {
@@ -53,18 +53,19 @@ static kiln_status add_operand(Layout *layout, Operand *operand, BufferUse use) 
   const Step *writer = layout->planner->step_of[operand->node->index];
   operand->stride = aliases_placement(&layout->aliases, operand->node).pitch;
   use.node = operand->node;
-  return use.node->op == OP_CONSTANT || (writer && writer->host) ? KILN_OK : add_use(layout, use, &operand->offset);
+  return use.node->op == OP_CONSTANT || (writer && writer->chain_end) ? KILN_OK
+                                                                      : add_use(layout, use, &operand->offset);
 }
 
 // All the layers of a chain run at once, as its last step, and their strips and threads run ahead of each other.
 static kiln_status add_step(Layout *layout, Step *step) {
-  const int32_t number = layout->numbers[(step->host ? step->host : step)->output.node->index];
+  const int32_t number = layout->numbers[(step->chain_end ? step->chain_end : step)->output.node->index];
   for (size_t i = 0; i < step->inputs.count; i++) TRY(add_operand(layout, &step->inputs.items[i], (BufferUse){number}));
   return add_operand(layout, &step->output, (BufferUse){number, .writes = true, .overwrites = step->overwrites});
 }
 
 static kiln_status list_uses(Layout *layout) {
-  const Schedule *schedule = layout->planner->schedule;
+  const CpuSchedule *schedule = layout->planner->schedule;
   const Graph *graph = schedule->graph;
   Step **steps = schedule->steps.items;
   const int32_t count = (int32_t)schedule->steps.count;
@@ -87,7 +88,7 @@ static kiln_status list_uses(Layout *layout) {
 
 static kiln_status lay_out(Layout *layout, Arena *arena) {
   const Planner *planner = layout->planner;
-  Schedule *schedule = planner->schedule;
+  CpuSchedule *schedule = planner->schedule;
   layout->numbers = ARENA_NEW(arena, int32_t, schedule->graph->nodes.count);
   if (!layout->numbers) return error_status();
   TRY(find_aliases(planner, arena, &layout->aliases));

@@ -11,7 +11,7 @@ enum { SCHEDULE_GROWTH = 4 };
 enum { LARGEST_SPREAD_SAMPLE = 64 << 20 };
 
 static kiln_status add_schedule(CpuProgram *program, int32_t samples) {
-  Schedule *schedule = &program->schedules[program->schedule_count++];
+  CpuSchedule *schedule = &program->schedules[program->schedule_count++];
   schedule->samples = samples;
   Graph *graph = schedule->graph = graph_copy(program->graph, samples);
   schedule->inputs = ARENA_NEW(&program->arena, Operand, program->graph->inputs.count);
@@ -24,7 +24,7 @@ static kiln_status add_schedule(CpuProgram *program, int32_t samples) {
 // weights outweigh the samples' own tensors. Otherwise one sample at a time stays in the cache best.
 static kiln_status add_schedules(CpuProgram *program, int32_t largest_batch, uint64_t room) {
   TRY(add_schedule(program, 1));
-  const Schedule *single = &program->schedules[0];
+  const CpuSchedule *single = &program->schedules[0];
   const size_t worthwhile = cpu_weight_bytes(program->graph) / 2 + program->settings.cache_bytes / 8;
   for (int32_t samples = SCHEDULE_GROWTH; samples <= largest_batch; samples *= SCHEDULE_GROWTH) {
     const size_t bytes = single->memory_bytes * (size_t)samples;
@@ -46,7 +46,7 @@ static kiln_status fill_program(CpuProgram *program, int32_t largest_batch, uint
   TRY(add_schedules(program, free_batch ? largest_batch : 1, room / threads));
   cpu_program_map_margins(program);
 
-  const Schedule *single = &program->schedules[0];
+  const CpuSchedule *single = &program->schedules[0];
   const size_t least = single->memory_bytes + single->scratch_bytes * threads;
   if (least > room) {
     return fail(KILN_ERROR_LIMIT,

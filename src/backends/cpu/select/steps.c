@@ -80,13 +80,13 @@ static kiln_status prepare_step(Planner *planner, Step *step) {
   }
   if (tactic->prepare) TRY(tactic->prepare(planner, step));
   if (step->layer) TRY(cpu_chain_prepare(planner, step));
-  Schedule *schedule = planner->schedule;
+  CpuSchedule *schedule = planner->schedule;
   schedule->scratch_bytes = (size_t)max64((int64_t)schedule->scratch_bytes, (int64_t)step->scratch_bytes);
   return KILN_OK;
 }
 
 static kiln_status plan_steps(Planner *planner) {
-  Schedule *schedule = planner->schedule;
+  CpuSchedule *schedule = planner->schedule;
   TRY(add_steps(planner));
   cpu_chain_layers(planner);
   TRY(cpu_lay_out(planner));
@@ -94,7 +94,7 @@ static kiln_status plan_steps(Planner *planner) {
   return KILN_OK;
 }
 
-kiln_status cpu_select_kernels(CpuProgram *program, Schedule *schedule) {
+kiln_status cpu_select_kernels(CpuProgram *program, CpuSchedule *schedule) {
   Arena arena = {0};
   const size_t count = schedule->graph->nodes.count;
   Planner planner = {program, &program->settings, schedule, ARENA_NEW(&arena, Step *, count),

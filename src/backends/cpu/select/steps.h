@@ -5,6 +5,6 @@
 #include "backends/cpu/runtime/program.h"
 
 // Fills in the schedule, of which only the graph is given.
-kiln_status cpu_select_kernels(CpuProgram *program, Schedule *schedule);
+kiln_status cpu_select_kernels(CpuProgram *program, CpuSchedule *schedule);
 
 #endif

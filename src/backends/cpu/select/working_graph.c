@@ -16,10 +16,11 @@ typedef struct Work {
   LIST(Origin) origins;
 } Work;
 
-static bool takes_levels(const Node *node) {
+static bool has_int8_kernel(const Node *node) {
   Convolution shape;
   if (convolution_of(node, &shape)) return convolution_is_integer(&shape);
-  if (node->op == OP_POOL) return node_has_levels(node->inputs[0]) && node->as.pool.window.size[0] <= MAX_WINDOW_ROWS;
+  if (node->op == OP_POOL)
+    return node_is_int8_activation(node->inputs[0]) && node->as.pool.window.size[0] <= MAX_WINDOW_ROWS;
   return node->op == OP_INPUT || node->op == OP_CONSTANT || node->op == OP_MAP || node_only_moves(node);
 }
 
@@ -30,7 +31,7 @@ static Node *add_node(Work *work, const Node *description, const Node *origin) {
 
 static kiln_status compute_in_floats(Work *work, Node *node) {
   for (int32_t i = 0; i < node->input_count; i++) {
-    if (!node_has_levels(node->inputs[i])) continue;
+    if (!node_is_int8_activation(node->inputs[i])) continue;
     Node **floats = &work->as_floats[node->inputs[i]->index];
     if (!*floats) *floats = add_node(work, &(Node){OP_MAP, .as.map = {MAP_COPY}, &node->inputs[i], 1}, node);
     if (!*floats) return error_status();
@@ -54,7 +55,7 @@ static kiln_status rewrite(Work *work, const int32_t **origins) {
     Node *node = graph->nodes.items[i];
     TRY(LIST_PUSH(&work->origins, (Origin){node, node->index}));
     if (node->type == KILN_FLOAT16 && node->op != OP_CONSTANT) node->type = KILN_FLOAT32;
-    if (!takes_levels(node)) TRY(compute_in_floats(work, node));
+    if (!has_int8_kernel(node)) TRY(compute_in_floats(work, node));
   }
   if (graph->nodes.count > count) TRY(graph_tidy(graph));
   int32_t *indices = ARENA_NEW(&graph->arena, int32_t, work->origins.count);

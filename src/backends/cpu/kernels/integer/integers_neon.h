@@ -5,14 +5,14 @@
 #define WORD_ELEMENTS 4
 #define INPUT_OFFSET 0
 
-INLINE void integers_dot(Integers *sum, Integers input, Integers weights) {
+INLINE void integers_dot(Integers *accumulator, Integers input, Integers weights) {
   const int8x16_t x = (int8x16_t)input, w = (int8x16_t)weights;
 #ifdef DOT_PRODUCTS
-  *sum = (Integers)vdotq_s32((int32x4_t)*sum, x, w);
+  *accumulator = (Integers)vdotq_s32((int32x4_t)*accumulator, x, w);
 #else
   // Two products fit 16 bits, since no weight is -128.
   const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(w)), vmull_high_s8(x, w));
-  *sum = (Integers)vpadalq_s16((int32x4_t)*sum, pairs);
+  *accumulator = (Integers)vpadalq_s16((int32x4_t)*accumulator, pairs);
 #endif
 }
 

@@ -11,9 +11,9 @@
 INLINE Integers low_halves(Integers x) { return (Integers)((Bits)x << 16) >> 16; }
 
 // Unsigned, since the lanes past a panel's end hold anything and may wrap.
-INLINE void integers_dot(Integers *sum, Integers input, Integers weights) {
-  *sum = (Integers)((Bits)*sum + (Bits)(low_halves(input) * low_halves(weights)) +
-                    (Bits)((input >> 16) * (weights >> 16)));
+INLINE void integers_dot(Integers *accumulator, Integers input, Integers weights) {
+  *accumulator = (Integers)((Bits)*accumulator + (Bits)(low_halves(input) * low_halves(weights)) +
+                            (Bits)((input >> 16) * (weights >> 16)));
 }
 
 INLINE Vector integers_to_floats(Integers x) {

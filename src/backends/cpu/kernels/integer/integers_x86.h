@@ -11,8 +11,8 @@
 #define INPUT_OFFSET 0
 #endif
 
-INLINE void integers_dot(Integers *sum, Integers input, Integers weights) {
-  Integers result = *sum;
+INLINE void integers_dot(Integers *accumulator, Integers input, Integers weights) {
+  Integers result = *accumulator;
 #if defined(DOT_PRODUCTS) && LANES == 16
   __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(result) : "v"(input), "v"(weights));
 #elif defined(DOT_PRODUCTS)
@@ -23,7 +23,7 @@ INLINE void integers_dot(Integers *sum, Integers input, Integers weights) {
                    : "+v"(result), "=v"(products)
                    : "v"(input), "v"(weights));
 #endif
-  *sum = result;
+  *accumulator = result;
 }
 
 #if LANES == 16

@@ -36,7 +36,7 @@ static void run_reduce(const Step *step, const Job *job) {
   const float *x = operand_data(&step->inputs.items[0], job);
   float *out = operand_data(&step->output, job);
   const int64_t blocks = divide_up(along->inner, COLUMN_BLOCK);
-  const Share units = job_share(job, along->outer * blocks);
+  const IndexRange units = job_range(job, along->outer * blocks);
   for (int64_t unit = units.first; unit < units.end; unit++) {
     if (along->inner == 1) {
       out[unit] = along->kernels->reduce_row(reduction, x + unit * along->length, along->length);
@@ -61,7 +61,7 @@ static void run_rows(const Step *step, const Job *job) {
   const Node *node = step->node;
   const float *x = operand_data(&step->inputs.items[0], job);
   float *out = operand_data(&step->output, job);
-  const Share rows = job_share(job, along->outer);
+  const IndexRange rows = job_range(job, along->outer);
   for (int64_t at = rows.first * along->length; at < rows.end * along->length; at += along->length) {
     if (node->op == OP_SOFTMAX)
       along->kernels->softmax(x + at, along->length, node->as.softmax.logarithm, out + at);

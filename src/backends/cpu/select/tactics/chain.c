@@ -9,17 +9,17 @@
 // The share of a chain's work that its threads may do twice.
 #define MAX_REPEATED_WORK 0.04
 
-static int32_t strip_rows_in_chain(const Layer *layer) {
+static int32_t strip_rows_in_chain(const CpuLayer *layer) {
   return (int32_t)round_up(layer->least_rows, layer->row_multiple);
 }
 
-// The rows that a strip of `reader` needs, and room for the feeder to finish its own last strip.
-static int32_t ring_rows_between(const Layer *feeder, const Layer *reader) {
+// The rows that a strip of `reader` needs, and room for the producer to finish its own last strip.
+static int32_t ring_rows_between(const CpuLayer *producer, const CpuLayer *reader) {
   const Window *window = &reader->shape.window;
-  const int64_t strip = strip_rows_in_chain(feeder);
+  const int64_t strip = strip_rows_in_chain(producer);
   const int64_t needed = (int64_t)(strip_rows_in_chain(reader) - 1) * window->stride[0] + window_extent(window, 0);
   const bool in_step = window_is_pointwise(window) && needed % strip == 0;
-  return (int32_t)round_up(min64(in_step ? needed : needed + strip - 1, feeder->shape.out_height), strip);
+  return (int32_t)round_up(min64(in_step ? needed : needed + strip - 1, producer->shape.out_height), strip);
 }
 
 static size_t ring_bytes(const Step *step, int64_t rows) {
@@ -37,11 +37,11 @@ typedef struct ChainCost {
 static ChainCost chain_cost(const Step *last) {
   ChainCost cost = {0};
   int64_t overlap = 0;  // rows of this layer's output that both bands need
-  for (const Step *step = last; step; step = step->layer->feeder) {
-    const Layer *layer = step->layer;
+  for (const Step *step = last; step; step = step->layer->producer) {
+    const CpuLayer *layer = step->layer;
     cost.length++;
     cost.bytes += layer->weight_bytes;
-    if (layer->feeder) cost.bytes += ring_bytes(layer->feeder, ring_rows_between(layer->feeder->layer, layer));
+    if (layer->producer) cost.bytes += ring_bytes(layer->producer, ring_rows_between(layer->producer->layer, layer));
     cost.cycles += layer->cycles;
     cost.repeated_cycles += layer->cycles * (double)round_up(overlap, layer->row_multiple) / layer->shape.out_height;
     overlap = max64(0, (overlap - 1) * layer->shape.window.stride[0] + window_extent(&layer->shape.window, 0));
@@ -49,39 +49,39 @@ static ChainCost chain_cost(const Step *last) {
   return cost;
 }
 
-static bool can_feed(const Step *feeder, const Step *step) {
-  if (!feeder || !feeder->layer || feeder->output.node->uses != 1) return false;
-  const Convolution *from = &feeder->layer->shape, *to = &step->layer->shape;
+static bool can_chain(const Step *producer, const Step *step) {
+  if (!producer || !producer->layer || producer->output.node->uses != 1) return false;
+  const Convolution *from = &producer->layer->shape, *to = &step->layer->shape;
   return from->batch == to->batch && from->out_height == to->height && from->out_width == to->width;
 }
 
 // A link pays when a thread's share of the tensor would not stay in its cache, and the whole chain does.
 static bool is_worth_chaining(const Planner *planner, const Step *step) {
-  const Layer *layer = step->layer;
+  const CpuLayer *layer = step->layer;
   const size_t cache = planner->settings->cache_bytes;
   const ChainCost cost = chain_cost(step);
   if (cost.length > MAX_CHAIN || planner->settings->chaining == CHAIN_ALWAYS) return cost.length <= MAX_CHAIN;
   const int64_t bands = divide_up(planner_parts(planner, cost.cycles), layer->shape.batch);
   const int64_t units = divide_up(layer->shape.out_height, layer->row_multiple);
   const double waiting = cost.cycles * (double)(round_up(units, bands) - units) / (double)units;
-  return cost.bytes <= cache * 5 / 8 && ring_bytes(layer->feeder, layer->shape.height / bands) >= cache * 5 / 8 &&
+  return cost.bytes <= cache * 5 / 8 && ring_bytes(layer->producer, layer->shape.height / bands) >= cache * 5 / 8 &&
          cost.repeated_cycles * (double)(bands - 1) + waiting <= cost.cycles * MAX_REPEATED_WORK;
 }
 
 void cpu_chain_layers(const Planner *planner) {
   for (size_t i = 0; planner->settings->chaining != CHAIN_NEVER && i < planner->schedule->steps.count; i++) {
     Step *step = planner->schedule->steps.items[i];
-    Layer *layer = step->layer;
-    if (!layer || !can_feed(planner->step_of[layer->shape.input->index], step)) continue;
-    layer->feeder = planner->step_of[layer->shape.input->index];
+    CpuLayer *layer = step->layer;
+    if (!layer || !can_chain(planner->step_of[layer->shape.input->index], step)) continue;
+    layer->producer = planner->step_of[layer->shape.input->index];
     if (!is_worth_chaining(planner, step)) {
-      layer->feeder = NULL;
+      layer->producer = NULL;
       continue;
     }
-    layer->feeder->layer->ring_rows = ring_rows_between(layer->feeder->layer, layer);
+    layer->producer->layer->ring_rows = ring_rows_between(layer->producer->layer, layer);
     layer->strip_rows = strip_rows_in_chain(layer);
-    layer->feeder->layer->strip_rows = strip_rows_in_chain(layer->feeder->layer);
-    for (Step *link = layer->feeder; link; link = link->layer->feeder) link->host = step;
+    layer->producer->layer->strip_rows = strip_rows_in_chain(layer->producer->layer);
+    for (Step *link = layer->producer; link; link = link->layer->producer) link->chain_end = step;
   }
 }
 
@@ -89,17 +89,17 @@ static int ascending(const void *a, const void *b) { return *(const int32_t *)a 
 
 // A thread's scratch holds the room that any one layer needs, and then the rings.
 kiln_status cpu_chain_prepare(Planner *planner, Step *step) {
-  Layer *layer = step->layer;
+  CpuLayer *layer = step->layer;
   if (layer->staged) {
     layer->stage_offset = (size_t)round_up((int64_t)step->scratch_bytes, CPU_ALIGNMENT);
     step->scratch_bytes = layer->stage_offset + ring_bytes(step, layer->strip_rows) * sizeof(float);
   }
-  if (step->host) step->phases = 0;
-  if (step->host || !step->layer->feeder) return KILN_OK;
-  for (const Step *link = step->layer->feeder; link; link = link->layer->feeder)
+  if (step->chain_end) step->phases = 0;
+  if (step->chain_end || !step->layer->producer) return KILN_OK;
+  for (const Step *link = step->layer->producer; link; link = link->layer->producer)
     if (link->scratch_bytes > step->scratch_bytes) step->scratch_bytes = link->scratch_bytes;
   step->scratch_bytes = (size_t)round_up((int64_t)step->scratch_bytes, CPU_ALIGNMENT);
-  for (const Step *link = step->layer->feeder; link; link = link->layer->feeder) {
+  for (const Step *link = step->layer->producer; link; link = link->layer->producer) {
     link->layer->ring_offset = step->scratch_bytes;
     step->scratch_bytes += ring_bytes(link, link->layer->ring_rows);
     step->name = arena_printf(&planner->program->arena, "%s + %s", link->name, step->name);
@@ -117,56 +117,59 @@ kiln_status cpu_chain_prepare(Planner *planner, Step *step) {
 typedef struct Link {
   const Step *step;
   Strip strip;
-  Share left;  // the rows that are still to be computed
+  IndexRange left;  // the rows that are still to be computed
 } Link;
 
-static Image whole_image(const Operand *operand, const Job *job, int64_t sample, int64_t height, int64_t width) {
-  const int32_t size = node_has_levels(operand->node) ? 1 : sizeof(float);
+static FeatureMap whole_feature_map(const Operand *operand, const Job *job, int64_t sample, int64_t height,
+                                    int64_t width) {
+  const int32_t size = node_is_int8_activation(operand->node) ? 1 : sizeof(float);
   const ptrdiff_t row_stride = operand->stride * width;
-  return (Image){(char *)operand_data(operand, job) + sample * height * row_stride * size, operand->stride, row_stride,
-                 size};
+  return (FeatureMap){(char *)operand_data(operand, job) + sample * height * row_stride * size, operand->stride,
+                      row_stride, size};
 }
 
-// The feeder's link follows its reader's.
-static void link_up(Link *link, const Step *step, const Job *job, int64_t sample, Share rows) {
-  const Layer *layer = step->layer;
+// The producer's link follows its reader's.
+static void link_up(Link *link, const Step *step, const Job *job, int64_t sample, IndexRange rows) {
+  const CpuLayer *layer = step->layer;
   const Convolution *shape = &layer->shape;
   Strip *strip = &link->strip;
   *link =
       (Link){step, {.panels = {0, panel_count(&layer->panels)}, .scratch = job->scratch, .failed = job->failed}, rows};
-  strip->output = whole_image(&step->output, job, step->host ? 0 : sample, shape->out_height, shape->out_width);
-  if (step->host) {
+  strip->output =
+      whole_feature_map(&step->output, job, step->chain_end ? 0 : sample, shape->out_height, shape->out_width);
+  if (step->chain_end) {
     strip->output.data = (char *)job->scratch + layer->ring_offset;
     strip->output.origin = (int32_t)rows.first;
     strip->output.ring = layer->ring_rows;
   }
   if (layer->has_residual)
-    strip->residual = whole_image(&step->inputs.items[1], job, sample, shape->out_height, shape->out_width);
-  if (layer->feeder) link_up(link + 1, layer->feeder, job, sample, layer_input_rows(layer, rows));
-  strip->input = layer->feeder ? link[1].strip.output
-                               : whole_image(&step->inputs.items[0], job, sample, shape->height, shape->width);
+    strip->residual = whole_feature_map(&step->inputs.items[1], job, sample, shape->out_height, shape->out_width);
+  if (layer->producer) link_up(link + 1, layer->producer, job, sample, layer_input_rows(layer, rows));
+  strip->input = layer->producer ? link[1].strip.output
+                                 : whole_feature_map(&step->inputs.items[0], job, sample, shape->height, shape->width);
 }
 
 static void compute_until(Link *link, const Job *job, int64_t end) {
-  const Layer *layer = link->step->layer;
+  const CpuLayer *layer = link->step->layer;
   while (link->left.first < end) {
-    link->strip.rows = (Share){link->left.first, min64(link->left.first + layer->strip_rows, link->left.end)};
-    if (layer->feeder) compute_until(link + 1, job, layer_input_rows(layer, link->strip.rows).end);
+    link->strip.rows = (IndexRange){link->left.first, min64(link->left.first + layer->strip_rows, link->left.end)};
+    if (layer->producer) compute_until(link + 1, job, layer_input_rows(layer, link->strip.rows).end);
     layer_compute(link->step, job, &link->strip);
     link->left.first = link->strip.rows.end;
   }
 }
 
 void cpu_chain_run(const Step *step, const Job *job) {
-  const Layer *layer = step->layer;
+  const CpuLayer *layer = step->layer;
   const int32_t filter_parts = job->parts > 1 ? layer->filter_parts : 1;
-  const Share panels = share_of(panel_count(&layer->panels), job->part % filter_parts, filter_parts);
+  const IndexRange panels = range_of(panel_count(&layer->panels), job->part % filter_parts, filter_parts);
   const int64_t multiple = layer->row_multiple, per_sample = divide_up(layer->shape.out_height, multiple);
-  const Share units = share_of(per_sample * layer->shape.batch, job->part / filter_parts, job->parts / filter_parts);
+  const IndexRange units =
+      range_of(per_sample * layer->shape.batch, job->part / filter_parts, job->parts / filter_parts);
   for (int64_t unit = units.first; unit < units.end && panels.first < panels.end;) {
     const int64_t sample = unit / per_sample, first = unit % per_sample;
     const int64_t count = min64(per_sample - first, units.end - unit);
-    const Share rows = {first * multiple, min64((first + count) * multiple, layer->shape.out_height)};
+    const IndexRange rows = {first * multiple, min64((first + count) * multiple, layer->shape.out_height)};
     Link links[MAX_CHAIN];
     link_up(links, step, job, sample, rows);
     links[0].strip.panels = panels;

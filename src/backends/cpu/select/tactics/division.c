@@ -11,8 +11,8 @@ static int32_t filter_parts_of(const Planner *planner, const Node *node) {
 }
 
 // What one thread's share costs.
-static double share_cycles(const Planner *planner, const Step *step, int32_t filter_parts) {
-  const Layer *layer = step->layer;
+static double part_cycles(const Planner *planner, const Step *step, int32_t filter_parts) {
+  const CpuLayer *layer = step->layer;
   const Convolution *shape = &layer->shape;
   const int64_t bands = shape->batch * divide_up(shape->out_height, layer->row_multiple);
   const int64_t vectors = divide_up(shape->filters, layer->kernels->lanes);
@@ -32,28 +32,27 @@ static double share_cycles(const Planner *planner, const Step *step, int32_t fil
          crossing / CROSSING_BYTES_PER_CYCLE;
 }
 
-// Tails are applied a strip at a time, while it is in the cache, unless that means fetching large weights again.
-static int32_t strip_rows_of(const Layer *layer, size_t cache) {
+// Post-ops are applied a strip at a time, while it is in the cache, unless that means fetching large weights again.
+static int32_t strip_rows_of(const CpuLayer *layer, size_t cache) {
   const Convolution *shape = &layer->shape;
-  if (!layer->staged && (!layer->tail_count || layer->weight_bytes >= cache / 4)) return shape->out_height;
+  if (!layer->staged && (!layer->post_op_count || layer->weight_bytes >= cache / 4)) return shape->out_height;
   const int64_t rows = (int64_t)(cache / 8 / sizeof(float)) / ((int64_t)shape->out_width * shape->filters);
   return (int32_t)min64(round_up(max64(rows, layer->least_rows), layer->row_multiple), shape->out_height);
 }
 
 void layer_divide(const Planner *planner, Step *step) {
-  Layer *layer = step->layer;
+  CpuLayer *layer = step->layer;
   Convolution *shape = &layer->shape;
   if (window_is_pointwise(&shape->window)) {
-    const int32_t joined = layer->mixes_pixels ? 1 : shape->batch;
-    shape->height = shape->out_height = joined * shape->height * shape->width;
+    const int32_t merged = layer->mixes_pixels ? 1 : shape->batch;
+    shape->height = shape->out_height = merged * shape->height * shape->width;
     shape->width = shape->out_width = 1;
     shape->batch = layer->mixes_pixels ? shape->batch : 1;
     layer->least_rows = LEAST_PIXELS;
   }
   step->parts = planner_parts(planner, layer->cycles);
   for (int32_t parts = 2; parts <= step->parts; parts++) {
-    if (step->parts % parts == 0 &&
-        share_cycles(planner, step, parts) < share_cycles(planner, step, layer->filter_parts))
+    if (step->parts % parts == 0 && part_cycles(planner, step, parts) < part_cycles(planner, step, layer->filter_parts))
       layer->filter_parts = parts;
   }
   layer->strip_rows = strip_rows_of(layer, planner->settings->cache_bytes);

@@ -1,4 +1,4 @@
-// Products with so few filters that most of a vector of them would be empty, such as a network's one-number head.
+// GEMMs with so few filters that most of a vector of them would be empty, such as a network's one-number head.
 #include "backends/cpu/select/tactics/layer.h"
 
 enum { CYCLES_PER_SUM = 8 };
@@ -15,13 +15,13 @@ static bool accepts(const Planner *planner, const Node *node) {
 }
 
 static void compute(const Step *step, const Strip *strip) {
-  const Layer *layer = step->layer;
+  const CpuLayer *layer = step->layer;
   const Convolution *shape = &layer->shape;
   for (int64_t y = strip->rows.first, rows; y < strip->rows.end; y += rows) {
-    rows = image_run(&strip->input, y, strip->rows.end - y);
-    layer->kernels->product->dots(&(Dots){image_at(&strip->input, y, 0, 0), layer->packed->weights,
-                                          strip->input.pixel_stride, (int32_t)rows * shape->width, shape->filters,
-                                          shape->channels, layer_finish(layer, strip, y, 0)});
+    rows = feature_map_run(&strip->input, y, strip->rows.end - y);
+    layer->kernels->gemm->dots(&(Dots){feature_map_at(&strip->input, y, 0, 0), layer->packed->weights,
+                                       strip->input.pixel_stride, (int32_t)rows * shape->width, shape->filters,
+                                       shape->channels, layer_epilogue(layer, strip, y, 0)});
   }
 }
 
@@ -35,7 +35,7 @@ static kiln_status claim(Planner *planner, Step *step) {
 }
 
 static kiln_status prepare(Planner *planner, Step *step) {
-  Layer *layer = step->layer;
+  CpuLayer *layer = step->layer;
   TRY(layer_prepare(planner, step));
   // Packed as panels of one column each, and then treated as one.
   Panels columns = {1, layer->shape.filters, layer->shape.filters, 1};

@@ -1,4 +1,4 @@
-// A run of element-wise nodes, each of which reads the one before. They are applied in turn to a block of the output
+// A chain of element-wise nodes, each of which reads the one before. They are applied in turn to a block of the output
 // while it is in the nearest cache. The floats of an int8 tensor's block are kept in the scratch.
 #include "backends/cpu/select/tactics/loops.h"
 
@@ -108,17 +108,17 @@ static Plane plane_of(const Step *step, const Job *job, const LoopBlock *block, 
   const Maps *maps = step->plan;
   const Operand *operand = tensor_of(step, tensor);
   const bool repeats = loops_columns(&maps->loops)->strides[tensor] == 0;
-  if (!node_has_levels(operand->node))
+  if (!node_is_int8_activation(operand->node))
     return (Plane){(const float *)operand_data(operand, job) + block->offsets[tensor],
                    loops_rows(&maps->loops)->strides[tensor], repeats};
   const Conversion conversion = conversion_of(step, job, block, tensor);
-  if (tensor != OUTPUT) maps->conversion->to_floats(&conversion);
+  if (tensor != OUTPUT) maps->conversion->dequantize(&conversion);
   return (Plane){conversion.floats, conversion.float_stride, repeats};
 }
 
 static void run(const Step *step, const Job *job) {
   const Maps *maps = step->plan;
-  const Share blocks = job_share(job, maps->loops.block_count);
+  const IndexRange blocks = job_range(job, maps->loops.block_count);
   for (int64_t index = blocks.first; index < blocks.end; index++) {
     const LoopBlock block = loops_block(&maps->loops, index);
     Plane planes[MAX_LOOP_TENSORS] = {{0}};
@@ -128,9 +128,9 @@ static void run(const Step *step, const Job *job) {
                                    (float *)planes[OUTPUT].data, planes[OUTPUT].row_stride, block.rows, block.columns,
                                    operation->a, operation->b});
     }
-    if (!node_has_levels(step->output.node)) continue;
+    if (!node_is_int8_activation(step->output.node)) continue;
     const Conversion conversion = conversion_of(step, job, &block, OUTPUT);
-    maps->conversion->to_levels(&conversion);
+    maps->conversion->quantize(&conversion);
   }
 }
 

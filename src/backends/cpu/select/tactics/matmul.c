@@ -1,4 +1,4 @@
-// Products of two computed tensors, as in attention. Each panel of the second is packed when it is needed.
+// Matmuls of two computed tensors, as in attention. Each panel of the second is packed when it is needed.
 #include <math.h>
 
 #include "backends/cpu/select/tactics/panels.h"
@@ -6,7 +6,7 @@
 enum { BLOCK_ROWS = 192 };
 
 typedef struct Matmul {
-  const ProductKernels *kernels;
+  const GemmKernels *kernels;
   Panels panels;
   int64_t matrices, rows, depth, columns;
 } Matmul;
@@ -23,7 +23,7 @@ static kiln_status prepare(Planner *planner, Step *step) {
   if (!matmul) return error_status();
   // With one matrix on the right, all the rows on the left are one matrix too.
   const int leading = step->node->inputs[1]->shape.rank == 2 ? 0 : shape->rank - 2;
-  *matmul = (Matmul){kernels->product,
+  *matmul = (Matmul){kernels->gemm,
                      panels_for(kernels, 1, (int32_t)shape_last(shape), 1),
                      shape_product(shape, 0, leading).size,
                      shape_product(shape, leading, shape->rank - 1).size,
@@ -50,25 +50,26 @@ static void run(const Step *step, const Job *job) {
   const Matmul *matmul = step->plan;
   const float *bias = step->inputs.count > 2 ? operand_data(&step->inputs.items[2], job) : NULL;
   const int64_t panels = panel_count(&matmul->panels), blocks = divide_up(matmul->rows, BLOCK_ROWS);
-  const Share units = job_share(job, matmul->matrices * blocks * panels);
+  const IndexRange units = job_range(job, matmul->matrices * blocks * panels);
   for (int64_t unit = units.first; unit < units.end; unit++) {
     const int64_t matrix = unit / panels / blocks;
-    const Share rows = share_of(matmul->rows, unit / panels % blocks, blocks);
+    const IndexRange rows = range_of(matmul->rows, unit / panels % blocks, blocks);
     const Panel panel = panel_at(&matmul->panels, unit % panels);
     const float *weights = matrix_of(step, job, 1, matrix);
     if (panels > 1) panel_copy(panel, weights, matmul->depth, matmul->columns, job->scratch);
     float *out = (float *)operand_data(&step->output, job) + (matrix * matmul->rows + rows.first) * matmul->columns;
-    matmul->kernels->multiply(&(Product){
+    matmul->kernels->multiply(&(Gemm){
         .input = matrix_of(step, job, 0, matrix) + rows.first * matmul->depth,
         .pixel_step = matmul->depth * (ptrdiff_t)sizeof(float),
         .row_pixels = INT32_MAX,
-        .run_offsets = &whole,
-        .run_count = 1,
-        .run_length = (int32_t)matmul->depth,
+        .segment_offsets = &whole,
+        .segment_count = 1,
+        .segment_length = (int32_t)matmul->depth,
         .weights = panels > 1 ? job->scratch : weights,
         .pixels = (int32_t)(rows.end - rows.first),
         .columns = panel.columns,
-        .finish = {bias ? bias + panel.first : NULL, NULL, out + panel.first, 0, matmul->columns, -INFINITY, INFINITY},
+        .epilogue = {bias ? bias + panel.first : NULL, NULL, out + panel.first, 0, matmul->columns, -INFINITY,
+                     INFINITY},
     });
   }
 }

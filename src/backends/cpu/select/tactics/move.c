@@ -1,4 +1,4 @@
-// Ops that only move elements of any type. Each is a few strided copies, less those that the layout made needless.
+// Data movement, for elements of any type. Each is a few strided copies, less those that the layout made needless.
 #include <string.h>
 
 #include "backends/cpu/select/tactics/loops.h"
@@ -13,12 +13,12 @@ typedef struct Copy {
   Loops loops;
 } Copy;
 
-typedef struct Moves {
+typedef struct Copies {
   Copy *copies;
   int32_t count;
   size_t element_size;
   uint64_t fill;
-} Moves;
+} Copies;
 
 // ---- Reshapes, which the layout alone deals with
 
@@ -39,12 +39,12 @@ const Tactic cpu_tactic_view = {"view", accepts_view, NULL, prepare_view};
 
 // Starts a copy of a whole input to the output's corner, which the op then adjusts.
 static Copy *start_copy(const Step *step, int32_t input) {
-  Moves *moves = step->plan;
+  Copies *plan = step->plan;
   const Shape *shape = &step->node->shape;
   int64_t to[MAX_RANK], from[MAX_RANK];
   operand_strides(&step->output, to);
   operand_strides(&step->inputs.items[input], from);
-  Copy *copy = &moves->copies[moves->count++];
+  Copy *copy = &plan->copies[plan->count++];
   *copy = (Copy){input, .loops = {.count = shape->rank, .tensors = 2}};
   for (int axis = 0; axis < shape->rank; axis++)
     copy->loops.items[axis] = (Loop){shape->dims[axis], {to[axis], from[axis]}};
@@ -162,19 +162,19 @@ static void cut_copy(Loops *loops) {
 static kiln_status prepare_move(Planner *planner, Step *step) {
   const Node *node = step->node;
   Arena *arena = &planner->program->arena;
-  Moves *moves = step->plan = ARENA_NEW(arena, Moves, 1);
+  Copies *plan = step->plan = ARENA_NEW(arena, Copies, 1);
   Copy *copies = ARENA_NEW(arena, Copy, node->op == OP_PAD ? pad_zones(node) : node->input_count);
-  if (!moves || !copies) return error_status();
-  *moves = (Moves){copies, 0, type_size(node->type)};
-  if (node->op == OP_PAD) node_store(node, &(double){node->as.pad.value}, 0, 1, &moves->fill);
+  if (!plan || !copies) return error_status();
+  *plan = (Copies){copies, 0, type_size(node->type)};
+  if (node->op == OP_PAD) node_store(node, &(double){node->as.pad.value}, 0, 1, &plan->fill);
   listers[node->op](step);
   int32_t kept = 0;
-  for (int32_t i = 0; i < moves->count; i++) {
-    if (is_needless(step, &copies[i], moves->element_size)) continue;
+  for (int32_t i = 0; i < plan->count; i++) {
+    if (is_needless(step, &copies[i], plan->element_size)) continue;
     cut_copy(&copies[i].loops);
     copies[kept++] = copies[i];
   }
-  moves->count = kept;
+  plan->count = kept;
   step->phases = kept > 0;
   step->parts = planner_parts(planner, (double)node_bytes(node) / 16);
   return KILN_OK;
@@ -206,13 +206,13 @@ static void copy_block(char *to, const char *from, const Loops *loops, const Loo
 }
 
 static void run_move(const Step *step, const Job *job) {
-  const Moves *moves = step->plan;
-  const int64_t size = (int64_t)moves->element_size;
+  const Copies *plan = step->plan;
+  const int64_t size = (int64_t)plan->element_size;
   char *to = operand_data(&step->output, job);
-  for (const Copy *copy = moves->copies; copy < moves->copies + moves->count; copy++) {
+  for (const Copy *copy = plan->copies; copy < plan->copies + plan->count; copy++) {
     const char *from =
-        copy->input == FILL ? (const void *)&moves->fill : operand_data(&step->inputs.items[copy->input], job);
-    const Share blocks = job_share(job, copy->loops.block_count);
+        copy->input == FILL ? (const void *)&plan->fill : operand_data(&step->inputs.items[copy->input], job);
+    const IndexRange blocks = job_range(job, copy->loops.block_count);
     for (int64_t index = blocks.first; index < blocks.end; index++) {
       const LoopBlock block = loops_block(&copy->loops, index);
       copy_block(to + (copy->first[TO] + block.offsets[TO]) * size,

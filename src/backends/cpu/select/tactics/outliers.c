@@ -26,7 +26,7 @@ float outlier_threshold(const Convolution *shape) {
 
 void check_for_outliers(const Step *step, const Strip *strip, float threshold, float mean_square,
                         const float *const *witnesses, int count) {
-  const Layer *layer = step->layer;
+  const CpuLayer *layer = step->layer;
   const int32_t channels = layer->shape.channels;
   bool passes = isfinite(mean_square);
   for (int i = 0; i < count && passes; i++) {

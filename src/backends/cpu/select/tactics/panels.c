@@ -15,13 +15,13 @@ Panels panels_of_width(Panels panels, int32_t vectors, int32_t parts) {
 }
 
 Panels panels_for(const Kernels *kernels, int32_t groups, int32_t group_columns, int32_t parts) {
-  return panels_of_width((Panels){groups, group_columns, 0, kernels->lanes}, kernels->product->panel_vectors, parts);
+  return panels_of_width((Panels){groups, group_columns, 0, kernels->lanes}, kernels->gemm->panel_vectors, parts);
 }
 
 Panel panel_at(const Panels *panels, int64_t index) {
   const int32_t group = (int32_t)index / panels->per_group;
-  const Share vectors =
-      share_of(divide_up(panels->group_columns, panels->lanes), (int32_t)index % panels->per_group, panels->per_group);
+  const IndexRange vectors =
+      range_of(divide_up(panels->group_columns, panels->lanes), (int32_t)index % panels->per_group, panels->per_group);
   const int64_t first = vectors.first * panels->lanes, end = min64(vectors.end * panels->lanes, panels->group_columns);
   return (Panel){group, group * panels->group_columns + (int32_t)first, (int32_t)(end - first)};
 }

@@ -1,4 +1,4 @@
-// Panels: how a matrix of weights is cut into columns for the product kernel.
+// Panels: how a matrix of weights is cut into columns for the GEMM kernel.
 #ifndef KILN_BACKENDS_CPU_SELECT_TACTICS_PANELS_H
 #define KILN_BACKENDS_CPU_SELECT_TACTICS_PANELS_H
 

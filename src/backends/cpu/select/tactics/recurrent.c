@@ -22,7 +22,7 @@ typedef struct Rows {
 typedef struct Turn {
   const Recurrent *plan;
   const RecurrentAttributes *attributes;
-  Share panels;          // within each gate
+  IndexRange panels;     // within each gate
   int32_t first, count;  // units
   bool backwards;
   const float *bias;
@@ -51,7 +51,7 @@ static kiln_status claim(Planner *planner, Step *step) {
   return KILN_OK;
 }
 
-// A GRU that resets before its product needs every unit's reset first, so its time steps have two phases.
+// A GRU that resets before its GEMM needs every unit's reset first, so its time steps have two phases.
 static int32_t phases_per_step(const Node *node) { return node->as.recurrent.cell == CELL_GRU ? 2 : 1; }
 
 static kiln_status prepare(Planner *planner, Step *step) {
@@ -80,24 +80,24 @@ static void multiply(const Turn *turn, Rows state, int first, int end, bool with
   static const ptrdiff_t whole = 0;
   const Recurrent *plan = turn->plan;
   const int32_t per_gate = (int32_t)(turn->panels.end - turn->panels.first), count = (end - first) * per_gate;
-  Product product = {state.data - turn->first, state.stride * (ptrdiff_t)sizeof(float), INT32_MAX, 0, &whole, 1,
-                     (int32_t)plan->units,     .pixels = (int32_t)plan->samples};
+  Gemm gemm = {state.data - turn->first, state.stride * (ptrdiff_t)sizeof(float), INT32_MAX, 0, &whole, 1,
+               (int32_t)plan->units,     .pixels = (int32_t)plan->samples};
   for (int32_t i = 0; i < count; i++) {
     // Every other step goes backwards, and so starts with the weights that are still in the cache.
     const int32_t index = turn->backwards ? count - 1 - i : i;
     const Panel panel = panel_at(&plan->panels, (int64_t)(first + index / per_gate) * plan->panels.per_group +
                                                     turn->panels.first + index % per_gate);
     const int32_t column = panel.first - turn->first;
-    product.weights = plan->weights + panel.first * plan->units;
-    product.columns = panel.columns;
-    product.finish = (Finish){turn->bias + panel.first,
-                              with_input ? turn->projected.data + column : NULL,
-                              turn->gates.data + column,
-                              turn->projected.stride,
-                              turn->gates.stride,
-                              -INFINITY,
-                              INFINITY};
-    plan->kernels->product->multiply(&product);
+    gemm.weights = plan->weights + panel.first * plan->units;
+    gemm.columns = panel.columns;
+    gemm.epilogue = (Epilogue){turn->bias + panel.first,
+                               with_input ? turn->projected.data + column : NULL,
+                               turn->gates.data + column,
+                               turn->projected.stride,
+                               turn->gates.stride,
+                               -INFINITY,
+                               INFINITY};
+    plan->kernels->gemm->multiply(&gemm);
   }
 }
 
@@ -193,7 +193,7 @@ static void run(const Step *step, const Job *job) {
   const Operand *inputs = step->inputs.items;
   const int64_t done = job->phase / phases_per_step(step->node);
   const int64_t time = attributes->reverse ? plan->steps - 1 - done : done;
-  Turn turn = {plan, attributes, job_share(job, plan->panels.per_group), .backwards = done % 2,
+  Turn turn = {plan, attributes, job_range(job, plan->panels.per_group), .backwards = done % 2,
                .bias = operand_data(&inputs[BIAS], job)};
   if (turn.panels.first == turn.panels.end) return;
   const Panel last = panel_at(&plan->panels, turn.panels.end - 1);

@@ -36,7 +36,7 @@ static void run(const Step *step, const Job *job) {
   const int64_t *from = step->node->inputs[0]->shape.dims, *to = step->node->shape.dims;
   const int64_t stride = step->inputs.items[0].stride, row_stride = stride * from[2];
   const bool nearest = step->node->as.resize.interpolation == RESIZE_NEAREST;
-  const Share rows = job_share(job, to[0] * to[1]);
+  const IndexRange rows = job_range(job, to[0] * to[1]);
   for (int64_t row = rows.first; row < rows.end; row++) {
     const float *image = (const float *)operand_data(&step->inputs.items[0], job) + row / to[1] * from[1] * row_stride;
     const ResizeTaps down = resize->taps[0][row % to[1]];

@@ -25,15 +25,15 @@ double cycles_with_weights(const CpuSettings *settings, double cycles, double by
                bytes / (settings->weight_bytes > SHARED_CACHE_BYTES ? FAR_BYTES_PER_CYCLE : NEAR_BYTES_PER_CYCLE));
 }
 
-bool node_has_levels(const Node *node) {
+bool node_is_int8_activation(const Node *node) {
   return node->type == KILN_INT8 && node->quantization.scale_count == 1 && node->op != OP_CONSTANT;
 }
 
-static bool has_only(const Node *node, bool levels) {
+static bool has_only(const Node *node, bool int8) {
   for (int32_t i = -1; i < node->input_count; i++) {
     const Node *tensor = i < 0 ? node : node->inputs[i];
     const bool constant = node_is_constant(tensor) && node_is_narrow_real(tensor);
-    if (tensor->type != KILN_FLOAT32 && !constant && !(levels && node_has_levels(tensor))) return false;
+    if (tensor->type != KILN_FLOAT32 && !constant && !(int8 && node_is_int8_activation(tensor))) return false;
   }
   return true;
 }

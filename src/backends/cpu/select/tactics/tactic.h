@@ -10,7 +10,7 @@
 typedef struct Planner {
   CpuProgram *program;
   const CpuSettings *settings;
-  Schedule *schedule;
+  CpuSchedule *schedule;
   Step **step_of;                   // by node index
   const struct Tactic **tactic_of;  // by the index of a step's first node
   Uses uses;
@@ -63,7 +63,7 @@ bool node_is_all_floats(const Node *node);
 // The same, but tensors may also be int8 with one scale.
 bool node_is_all_reals(const Node *node);
 // True for a computed int8 tensor with one scale.
-bool node_has_levels(const Node *node);
+bool node_is_int8_activation(const Node *node);
 // Whether the node's elements mean what that input's do, as a step will see them.
 bool node_keeps_type(const Node *node, const Node *input);
 #endif

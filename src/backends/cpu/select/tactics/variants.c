@@ -7,9 +7,9 @@
 #include "base/random.h"
 
 #define TRANSFORM_CYCLES 3.0
-#define PAIRED_SHARE 0.82   // of the plain product's time, with separate adders
+#define PAIRED_SHARE 0.82   // of the plain GEMM's time, with separate adders
 #define PAIRED_EXCESS 1.25  // and without
-#define PACKING_CYCLES 4    // for each vector of a paired product's input
+#define PACKING_CYCLES 4    // for each vector of a paired GEMM's input
 #define PIXEL_CYCLES 30
 #define STRASSEN_CYCLES 4.0  // for each vector of a pair's channels, and twice that for its filters
 
@@ -26,7 +26,7 @@ Tiling variant_tiling(const Convolution *shape, int variant) {
   return tiling;
 }
 
-// The error of a paired or a Strassen product is relative to all of a pixel's inputs, and not only to those that a
+// The error of a paired or a Strassen GEMM is relative to all of a pixel's inputs, and not only to those that a
 // filter reads. So they are kept from weights that leave inputs out, as selections and block-diagonal matrices do,
 // judged by a sample.
 static bool is_dense(const Node *kernel) {
@@ -61,11 +61,11 @@ bool variant_fits(const Kernels *kernels, const Convolution *shape, int variant)
     if (window->size[axis] != tile.points - tile.outputs + 1 || window->dilation[axis] != 1) return false;
     axes++;
   }
-  // With only a channel or two, the transforms cost more than all the products.
+  // With only a channel or two, the transforms cost more than all the GEMMs.
   return axes == tile.axes && shape->groups == 1 && shape->channels > 2;
 }
 
-// Where paired products pay, they save more than Strassen's do.
+// Where paired GEMMs pay, they save more than Strassen's do.
 bool variant_competes(const CpuSettings *settings, int variant) {
   return variant != VARIANT_STRASSEN || !settings->kernels->paired || !settings->separate_adders;
 }
@@ -79,11 +79,12 @@ static int64_t matrix_count(const Convolution *shape, int variant) {
 
 size_t variant_weight_bytes(const Convolution *shape, int variant) {
   if (variant == VARIANT_STRASSEN)
-    return (size_t)((int64_t)shape->channels * shape->filters / 4 * STRASSEN_TERMS + shape->channels + shape->filters) *
+    return (size_t)((int64_t)shape->channels * shape->filters / 4 * STRASSEN_PRODUCTS + shape->channels +
+                    shape->filters) *
            sizeof(float);
   const int64_t matrices = matrix_count(shape, variant), depth = matrices * (shape->channels / shape->groups);
-  const int64_t pieces = matrices * divide_up(shape->channels, PAIRED_DEPTH);  // at most
-  const int64_t extra = variant == VARIANT_PAIRED ? depth + pieces * PAIRED_EXTRA * shape->filters : 0;
+  const int64_t k_blocks = matrices * divide_up(shape->channels, PAIRED_DEPTH);  // at most
+  const int64_t extra = variant == VARIANT_PAIRED ? depth + k_blocks * PAIRED_EXTRA * shape->filters : 0;
   return (size_t)(depth * shape->filters + extra) * sizeof(float);
 }
 
@@ -93,7 +94,7 @@ static double tile_count(const Convolution *shape, int variant) {
          (double)divide_up(shape->out_width, tiling.outputs[1]);
 }
 
-static double paired_pieces(const Convolution *shape) {
+static double paired_k_blocks(const Convolution *shape) {
   return ceil((double)matrix_count(shape, VARIANT_PAIRED) * shape->channels / PAIRED_DEPTH);
 }
 
@@ -108,7 +109,7 @@ static double input_cycles(const CpuSettings *settings, const Convolution *shape
   if (variant == VARIANT_DIRECT) return 0;
   if (variant == VARIANT_STRASSEN) return pair_count(shape) * (vectors * STRASSEN_CYCLES + PIXEL_CYCLES);
   return tile_count(shape, variant) * (variant == VARIANT_PAIRED
-                                           ? matrices * vectors * PACKING_CYCLES + paired_pieces(shape) * PIXEL_CYCLES
+                                           ? matrices * vectors * PACKING_CYCLES + paired_k_blocks(shape) * PIXEL_CYCLES
                                            : matrices * (vectors + 1) * TRANSFORM_CYCLES);
 }
 
@@ -116,14 +117,14 @@ double variant_cycles(const CpuSettings *settings, const Convolution *shape, int
   const double count = tile_count(shape, variant), matrices = (double)matrix_count(shape, variant);
   const double vectors = (double)divide_up(shape->filters / shape->groups, settings->kernels->lanes);
   if (variant == VARIANT_STRASSEN) {
-    const double per_vector = STRASSEN_TERMS * shape->channels / 8.0 + 2 * STRASSEN_CYCLES;
+    const double per_vector = STRASSEN_PRODUCTS * shape->channels / 8.0 + 2 * STRASSEN_CYCLES;
     return input_cycles(settings, shape, variant) + fmax(pair_count(shape), 4) * vectors * per_vector;
   }
   // With fewer than four tiles, each weight's load takes longer than its multiplications.
   double products = fmax(count, 4) * matrices * shape->channels * vectors / 2;
   if (variant == VARIANT_PAIRED) products *= settings->separate_adders && count >= 4 ? PAIRED_SHARE : PAIRED_EXCESS;
   const double per_result = variant == VARIANT_DIRECT   ? shape->groups
-                            : variant == VARIANT_PAIRED ? 2 * paired_pieces(shape)
+                            : variant == VARIANT_PAIRED ? 2 * paired_k_blocks(shape)
                                                         : matrices * TRANSFORM_CYCLES;
   return input_cycles(settings, shape, variant) + products + count * vectors * per_result;
 }
@@ -137,7 +138,7 @@ int variant_of(const Planner *planner, const Node *node) {
 
 kiln_status variant_claim(Planner *planner, Step *step, const Convolution *shape, int variant) {
   TRY(layer_claim(planner, step, shape));
-  Layer *layer = step->layer;
+  CpuLayer *layer = step->layer;
   layer->cycles = variant_cycles(planner->settings, shape, variant);
   layer->input_cycles = input_cycles(planner->settings, shape, variant);
   layer->weight_bytes = variant_weight_bytes(shape, variant);

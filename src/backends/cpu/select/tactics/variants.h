@@ -14,7 +14,7 @@ enum {
   VARIANT_COUNT = VARIANT_WINOGRAD + WINOGRAD_TILE_COUNT
 };
 
-enum { PAIRED_DEPTH = 512 };  // the longest piece of a paired product's sum
+enum { PAIRED_DEPTH = 512 };  // the longest K block of a paired GEMM
 
 // A tile as it lies on an image; index 0 is for rows and 1 for columns.
 typedef struct Tiling {

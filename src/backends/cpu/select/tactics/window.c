@@ -20,17 +20,17 @@ static bool accepts_pool(const Planner *planner, const Node *node) {
 }
 
 static void compute(const Step *step, const Strip *strip) {
-  const Layer *layer = step->layer;
+  const CpuLayer *layer = step->layer;
   const Convolution *shape = &layer->shape;
   const Window *window = &shape->window;
-  const Share filters = layer_filters(layer, strip->panels);
+  const IndexRange filters = layer_filters(layer, strip->panels);
   const WindowKind kind = shape->kernel                                 ? WINDOW_WEIGHTED
                           : step->node->as.pool.reduction == REDUCE_MAX ? WINDOW_MAX
                                                                         : WINDOW_MEAN;
   const void *rows[MAX_WINDOW_ROWS];
   const ptrdiff_t row_weights = (ptrdiff_t)window->size[1] * layer->kernels->lanes;
-  Levels levels = layer->levels;
-  if (levels.scales) levels.scales += filters.first;
+  Requantization requantization = layer->requantization;
+  if (requantization.scales) requantization.scales += filters.first;
   WindowRow row = {
       .rows = rows,
       .pixel_step = strip->input.pixel_stride,
@@ -41,7 +41,7 @@ static void compute(const Step *step, const Strip *strip) {
       .stride = window->stride[1],
       .dilation = window->dilation[1],
       .before = window->before[1],
-      .levels = levels.scales ? &levels : NULL,
+      .requantization = requantization.scales ? &requantization : NULL,
       .weight_step = window->size[0] * row_weights,
   };
   for (int64_t y = strip->rows.first; y < strip->rows.end; y++) {
@@ -51,12 +51,12 @@ static void compute(const Step *step, const Strip *strip) {
       const int64_t source = y * window->stride[0] - window->before[0] + k * window->dilation[0];
       skipped += source < 0;
       if (source >= 0 && source < shape->height)
-        rows[row.row_count++] = image_at(&strip->input, source, 0, filters.first);
+        rows[row.row_count++] = feature_map_at(&strip->input, source, 0, filters.first);
     }
     if (shape->kernel)
       row.weights =
           (const float *)layer->packed->weights + strip->panels.first * row.weight_step + skipped * row_weights;
-    row.finish = layer_finish(layer, strip, y, (int32_t)filters.first);
+    row.epilogue = layer_epilogue(layer, strip, y, (int32_t)filters.first);
     layer->kernels->window->slide(kind, &row);
   }
 }
@@ -71,7 +71,7 @@ static kiln_status claim(Planner *planner, Step *step) {
         (int32_t)to[3], (int32_t)to[1], (int32_t)to[2], (int32_t)to[3],   (int32_t)to[3],   node->as.pool.window};
   }
   TRY(layer_claim(planner, step, &shape));
-  Layer *layer = step->layer;
+  CpuLayer *layer = step->layer;
   const int32_t vectors = (int32_t)divide_up(shape.channels, layer->kernels->lanes);
   layer->compute = compute;
   layer->panels = (Panels){1, shape.channels, vectors, layer->kernels->lanes};
@@ -82,15 +82,15 @@ static kiln_status claim(Planner *planner, Step *step) {
 
 static kiln_status prepare_depthwise(Planner *planner, Step *step) {
   TRY(layer_prepare(planner, step));
-  const Layer *layer = step->layer;
+  const CpuLayer *layer = step->layer;
   if (layer->packed->weights) return KILN_OK;
   const int64_t taps = node_elements(layer->shape.kernel) / layer->shape.channels, lanes = layer->kernels->lanes;
   const size_t bytes = (size_t)(taps * lanes * panel_count(&layer->panels)) * sizeof(float);
   float *copy, *weights = cpu_program_weights(planner->program, bytes);
-  // Int8 weights are kept as their levels, in floats, where products and sums of them are exact.
+  // Int8 weights are kept as their quantised values, in floats, where products and sums of them are exact.
   static const float one = 1;
   Node source = *layer->shape.kernel;
-  if (layer->levels.scales) source.quantization = (Quantization){&one, 1, 0};
+  if (layer->requantization.scales) source.quantization = (Quantization){&one, 1, 0};
   const float *kernel = weights ? panels_floats_of(&source, &copy) : NULL;
   if (!kernel) return error_status();
   for (int64_t i = 0; i < panel_count(&layer->panels); i++) {

@@ -1,9 +1,9 @@
 // Convolutions by Winograd's minimal filtering. A block of tiles is transformed to its points, each point is an
-// ordinary matrix product over the channels, and a panel's products are transformed back while they are in the cache.
+// ordinary GEMM over the channels, and a panel's products are transformed back while they are in the cache.
 #include <stdlib.h>
 
+#include "backends/cpu/select/tactics/batched_gemm.h"
 #include "backends/cpu/select/tactics/outliers.h"
-#include "backends/cpu/select/tactics/terms.h"
 #include "backends/cpu/select/tactics/variants.h"
 
 enum { LEAST_TILES = 12 };
@@ -36,7 +36,7 @@ static int find_witnesses(const Step *step, const float *const *pixels, int64_t 
   return count;
 }
 
-static void transform_inputs(const Step *step, const Strip *strip, Share tiles, float *out) {
+static void transform_inputs(const Step *step, const Strip *strip, IndexRange tiles, float *out) {
   const Winograd *plan = step->plan;
   const Convolution *shape = &step->layer->shape;
   const int32_t *points = plan->tiling.points, *outputs = plan->tiling.outputs;
@@ -48,7 +48,7 @@ static void transform_inputs(const Step *step, const Strip *strip, Share tiles, 
     const int64_t left = (int64_t)(tile % plan->tiles_across) * outputs[1] - shape->window.before[1];
     const float *pixels[MAX_WINOGRAD_POINTS], **pixel = pixels;
     for (int64_t y = top; y < top + points[0]; y++) {
-      const float *row = y >= 0 && y < end_row ? image_at(&strip->input, y, 0, 0) : NULL;
+      const float *row = y >= 0 && y < end_row ? feature_map_at(&strip->input, y, 0, 0) : NULL;
       for (int64_t x = left; x < left + points[1]; x++)
         *pixel++ = row && (uint64_t)x < (uint64_t)shape->width ? row + x * pixel_stride : plan->zeros;
     }
@@ -63,40 +63,41 @@ static void transform_inputs(const Step *step, const Strip *strip, Share tiles, 
 }
 
 static void multiply_points(const Step *step, Panel panel, int32_t tiles, float *inputs, float *products) {
-  const Layer *layer = step->layer;
+  const CpuLayer *layer = step->layer;
   const Winograd *plan = step->plan;
   const int32_t channels = layer->shape.channels;
   const float *weights = (const float *)layer->packed->weights + (int64_t)panel.first * channels * plan->points;
-  terms_multiply(layer->kernels,
-                 &(Terms){plan->points, tiles, channels, panel.columns, weights,
-                          .inputs = {inputs, plan->input_point_stride, plan->input_tile_stride},
-                          .products = {products, plan->product_point_stride, plan->product_tile_stride}});
+  batched_gemm_run(layer->kernels,
+                   &(BatchedGemm){plan->points, tiles, channels, panel.columns, weights,
+                                  .inputs = {inputs, plan->input_point_stride, plan->input_tile_stride},
+                                  .products = {products, plan->product_point_stride, plan->product_tile_stride}});
 }
 
-static void transform_outputs(const Step *step, const Strip *strip, Panel panel, Share tiles, const float *products) {
-  const Layer *layer = step->layer;
+static void transform_outputs(const Step *step, const Strip *strip, Panel panel, IndexRange tiles,
+                              const float *products) {
+  const CpuLayer *layer = step->layer;
   const Winograd *plan = step->plan;
   const int32_t *outputs = plan->tiling.outputs;
-  const Finish corner = layer_finish(layer, strip, strip->rows.first, panel.first);
+  const Epilogue corner = layer_epilogue(layer, strip, strip->rows.first, panel.first);
   WinogradOutput out = {products,
                         plan->product_point_stride,
                         panel.columns,
-                        .finish = corner,
+                        .epilogue = corner,
                         .residual_row_stride = strip->residual.row_stride,
                         .out_row_stride = strip->output.row_stride};
   const bool upright = outputs[1] == 1;
   if (upright) {
-    out.finish.residual_stride = out.residual_row_stride;
-    out.finish.out_stride = out.out_row_stride;
+    out.epilogue.residual_stride = out.residual_row_stride;
+    out.epilogue.out_stride = out.out_row_stride;
   }
   for (int32_t tile = (int32_t)tiles.first; tile < tiles.end; tile++, out.products += plan->product_tile_stride) {
     const int64_t y = (int64_t)(tile / plan->tiles_across) * outputs[0];
     const int64_t x = (int64_t)(tile % plan->tiles_across) * outputs[1];
     out.rows = (int32_t)min64(outputs[0], strip->rows.end - strip->rows.first - y);
     out.columns = upright ? out.rows : (int32_t)min64(outputs[1], layer->shape.out_width - x);
-    out.finish.out = (float *)corner.out + y * out.out_row_stride + x * corner.out_stride;
+    out.epilogue.out = (float *)corner.out + y * out.out_row_stride + x * corner.out_stride;
     if (corner.residual)
-      out.finish.residual = (const float *)corner.residual + y * out.residual_row_stride + x * corner.residual_stride;
+      out.epilogue.residual = (const float *)corner.residual + y * out.residual_row_stride + x * corner.residual_stride;
     layer->kernels->winograd->tiles[plan->index].output(&out);
   }
 }
@@ -107,7 +108,7 @@ static void compute(const Step *step, const Strip *strip) {
   const int64_t count = divide_up(strip->rows.end - strip->rows.first, plan->tiling.outputs[0]) * plan->tiles_across;
   const int64_t blocks = divide_up(count, plan->block_tiles);
   for (int64_t block = 0; block < blocks; block++) {
-    const Share tiles = share_of(count, block, blocks);
+    const IndexRange tiles = range_of(count, block, blocks);
     transform_inputs(step, strip, tiles, inputs);
     for (int64_t i = strip->panels.first; i < strip->panels.end; i++) {
       const Panel panel = panel_at(&step->layer->panels, i);
@@ -127,7 +128,7 @@ static kiln_status claim(Planner *planner, Step *step) {
   const Tiling tiling = variant_tiling(&shape, variant);
   *plan = (Winograd){tiling, variant - VARIANT_WINOGRAD, tiling.points[0] * tiling.points[1],
                      (int32_t)divide_up(shape.out_width, tiling.outputs[1])};
-  Layer *layer = step->layer;
+  CpuLayer *layer = step->layer;
   layer->compute = compute;
   layer->row_multiple = tiling.outputs[0];
   layer->least_rows = (int32_t)divide_up(LEAST_TILES, plan->tiles_across) * tiling.outputs[0];
@@ -135,7 +136,7 @@ static kiln_status claim(Planner *planner, Step *step) {
   return step->name ? KILN_OK : error_status();
 }
 
-static kiln_status pack(Planner *planner, Layer *layer, const Winograd *plan) {
+static kiln_status pack(Planner *planner, CpuLayer *layer, const Winograd *plan) {
   const Convolution *shape = &layer->shape;
   bool is_new;
   const Packing packing = {shape->kernel, PACKED_WINOGRAD, {plan->index, shape->window.size[0]}};
@@ -155,7 +156,7 @@ static kiln_status pack(Planner *planner, Layer *layer, const Winograd *plan) {
 }
 
 static kiln_status prepare(Planner *planner, Step *step) {
-  Layer *layer = step->layer;
+  CpuLayer *layer = step->layer;
   const Convolution *shape = &layer->shape;
   Winograd *plan = step->plan;
   TRY(layer_prepare(planner, step));
@@ -176,8 +177,8 @@ static kiln_status prepare(Planner *planner, Step *step) {
   const int64_t fitting = (int64_t)((streams ? cache * 6 / 8 : cache / 8) / tile_bytes);
   const int64_t in_strip = divide_up(layer->strip_rows, plan->tiling.outputs[0]) * plan->tiles_across;
   plan->block_tiles = (int32_t)min64(max64(fitting, streams ? 2 * LEAST_TILES : LEAST_TILES), in_strip);
-  plan->input_point_stride = terms_stride_for(plan->block_tiles * plan->input_tile_stride);
-  plan->product_point_stride = terms_stride_for(plan->block_tiles * plan->product_tile_stride);
+  plan->input_point_stride = batched_gemm_stride(plan->block_tiles * plan->input_tile_stride);
+  plan->product_point_stride = batched_gemm_stride(plan->block_tiles * plan->product_tile_stride);
   step->scratch_bytes =
       (size_t)(plan->points * (plan->input_point_stride + plan->product_point_stride)) * sizeof(float);
   return KILN_OK;

@@ -1,4 +1,4 @@
-// The int8 matrix product, summed exactly in 32 bits.
+// The int8 GEMM, with exact int32 accumulators.
 #include "backends/cpu/kernels/integer/integers.h"
 
 #if defined(VECTOR_PORTABLE)
@@ -17,35 +17,36 @@ static const int32_t most_pixels[] = {0, 8, 6, 3};
 
 enum { PREFETCHES = LANES == 16 ? 2 : 1 };
 
-INLINE void multiply_tile(const Product *product, Cursor *cursor, const int pixels, const int vectors) {
+INLINE void multiply_tile(const Gemm *gemm, Cursor *cursor, const int pixels, const int vectors) {
   const char *inputs[MAX_TILE_PIXELS];
-  start_tile(product, cursor, inputs, pixels);
-  Totals totals;
+  start_tile(gemm, cursor, inputs, pixels);
+  IntegerAccumulators accumulators;
   UNROLL for (int v = 0; v < vectors; v++) {
-    UNROLL for (int i = 0; i < pixels; i++) totals[i][v] = integers_load(product->levels.offsets + v * LANES);
+    UNROLL for (int i = 0; i < pixels; i++) accumulators[i][v] =
+        integers_load(gemm->requantization.offsets + v * LANES);
   }
-  const int32_t *weights = product->weights;
-  const ptrdiff_t columns = product->columns;
-  for (int32_t run = 0; run < product->run_count; run++) {
-    ptrdiff_t at = product->run_offsets[run];
-    for (const ptrdiff_t end = at + product->run_length * WORD; at < end; at += WORD, weights += columns) {
+  const int32_t *weights = gemm->weights;
+  const ptrdiff_t columns = gemm->columns;
+  for (int32_t segment = 0; segment < gemm->segment_count; segment++) {
+    ptrdiff_t at = gemm->segment_offsets[segment];
+    for (const ptrdiff_t end = at + gemm->segment_length * WORD; at < end; at += WORD, weights += columns) {
       prefetch_upcoming(cursor, PREFETCHES);
       Integers row[MAX_TILE_VECTORS];
       UNROLL for (int v = 0; v < vectors; v++) row[v] = integers_load(weights + v * LANES);
       UNROLL for (int i = 0; i < pixels; i++) {
         const Integers x = word_splat(inputs[i] + at);
-        UNROLL for (int v = 0; v < vectors; v++) integers_dot(&totals[i][v], x, row[v]);
+        UNROLL for (int v = 0; v < vectors; v++) integers_dot(&accumulators[i][v], x, row[v]);
       }
     }
   }
-  finish_totals(product, cursor->pixel, totals, pixels, vectors);
+  apply_integer_epilogue(gemm, cursor->pixel, accumulators, pixels, vectors);
 }
 
 DEFINE_TILE_TABLE(TILES)
 
-static void multiply(const Product *product) {
-  const int32_t vectors = (product->columns + LANES - 1) / LANES;
-  run_tiles(product, tiles[vectors], most_pixels[vectors], 4 * PREFETCHES);
+static void multiply(const Gemm *gemm) {
+  const int32_t vectors = (gemm->columns + LANES - 1) / LANES;
+  run_tiles(gemm, tiles[vectors], most_pixels[vectors], 4 * PREFETCHES);
 }
 
 static void spread(const int8_t *from, int64_t count, char *to) {
