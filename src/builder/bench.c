@@ -157,7 +157,7 @@ static kiln_status measure_against_reference(Bench *bench, double *error) {
   test.expected = ARENA_NEW(&bench->arena, float, self_test_value_count(plan->graph));
   if (!test.expected) return error_status();
   Simulator reference;
-  kiln_status status = simulator_open(plan->graph, SIMULATE_WIDE_ON_THE_REFERENCE, &reference);
+  kiln_status status = simulator_open(plan->graph, SIMULATE_FP32_ON_THE_REFERENCE, &reference);
   if (status == KILN_OK) {
     self_test_fill(&test, plan->graph, 0, reference.inputs);
     status = simulator_run(&reference, NULL);

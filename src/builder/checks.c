@@ -68,7 +68,7 @@ kiln_status build_simulate_self_test(Build *build) {
   const bool hurried = build->options.tune == KILN_TUNE_NONE && !build->device.has_own_memory;
   if (build->knows_expected || hurried || build->plan.precision != KILN_PRECISION_FP32) return KILN_OK;
   Simulator simulator;
-  kiln_status status = simulator_open(build->plan.graph, SIMULATE_WIDE, &simulator);
+  kiln_status status = simulator_open(build->plan.graph, SIMULATE_FP32, &simulator);
   if (status == KILN_OK) status = build_expect_from(build, &simulator);
   simulator_close(&simulator);
   return status;

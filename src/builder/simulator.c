@@ -146,7 +146,7 @@ kiln_status simulator_open(const Graph *graph, Simulation simulation, Simulator 
   *simulator = (Simulator){.graph = graph_copy(graph, 1), .rounds = simulation == SIMULATE_ROUNDING};
   FoundDevice device;
   if (!simulator->graph) return error_status();
-  TRY(kiln_internal_find_device(simulation == SIMULATE_WIDE_ON_THE_REFERENCE ? "reference" : "cpu", NULL, &device));
+  TRY(kiln_internal_find_device(simulation == SIMULATE_FP32_ON_THE_REFERENCE ? "reference" : "cpu", NULL, &device));
   simulator->backend = device.backend;
   graph = simulator->graph;
   simulator->inputs = ports_allocate(&graph->inputs, 1, &simulator->arena);

@@ -8,8 +8,8 @@
 
 typedef enum Simulation {
   SIMULATE_ROUNDING,
-  SIMULATE_WIDE,  // every activation stays float32, whatever its type
-  SIMULATE_WIDE_ON_THE_REFERENCE
+  SIMULATE_FP32,  // every activation stays float32, whatever its type
+  SIMULATE_FP32_ON_THE_REFERENCE
 } Simulation;
 
 typedef struct Simulator {

@@ -72,7 +72,7 @@ static kiln_status open_baseline(Verifier *verifier, const char *model) {
     shown->baseline = "the unoptimised FP32 graph";
   }
   const bool is_small = graph_cost(graph) * (double)verifier->samples.count <= REFERENCE_BUDGET;
-  TRY(simulator_open(graph, is_small ? SIMULATE_WIDE_ON_THE_REFERENCE : SIMULATE_WIDE, &verifier->baseline));
+  TRY(simulator_open(graph, is_small ? SIMULATE_FP32_ON_THE_REFERENCE : SIMULATE_FP32, &verifier->baseline));
   return layer_errors_open(verifier->plan, graph, &verifier->layers);
 }
 
