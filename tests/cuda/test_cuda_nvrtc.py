@@ -138,10 +138,8 @@ def test_nvrtc_10_says_what_it_needs_of_the_loader(kiln):
 
 @pytest.mark.release
 def test_the_cache_gives_each_nvrtc_its_own_code(kiln):
-    plans = []
-    for version in ("13", "12.9", "12.0", "13"):
-        build(kiln, "sm_80", compiling_with(kiln, version))
-        plans.append((kiln.folder / "pair.plan").read_bytes())
-        assert f"release {version}".encode() in plans[-1] or version == "12.0"
-        assert (b"release 13" in plans[-1]) == (version == "13")
-    assert plans[0] == plans[3]
+    for version in ("13", "12.9", "12.0"):
+        build(kiln, "sm_80", compiling_with(kiln, version) | {"KILN_CACHE": "off"})
+        afresh = (kiln.folder / "pair.plan").read_bytes()
+        build(kiln, "sm_80", compiling_with(kiln, version) | {"KILN_CACHE": "shared"})
+        assert (kiln.folder / "pair.plan").read_bytes() == afresh, version
