@@ -86,8 +86,7 @@ typedef struct Backend {
   kiln_status (*probe)(int32_t device_index);
   // Optional. Whether a probe failed only because the machine has no such device, which is no news to its user.
   bool (*is_absent)(void);
-  // Optional. Succeeds when the name is that of a target, and, unless only the spelling matters, it can be compiled
-  // for.
+  // Optional. Succeeds when the name is a target's and, unless only the spelling matters, a compiler for it is here.
   kiln_status (*probe_target)(const char *name, bool only_spelling);
   // Optional. Tells it where Python's packages lie, in folders between colons, for libraries that pip installs.
   void (*set_python_path)(const char *folders);

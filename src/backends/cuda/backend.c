@@ -7,6 +7,7 @@
 #include "backends/cuda/runtime/executor.h"
 #include "backends/cuda/tuner/tuner.h"
 #include "base/callbacks.h"
+#include "base/numbers.h"
 
 // ---- Compiling
 
@@ -33,7 +34,9 @@ static kiln_status compile_for_target(const CompileRequest *request, CudaProgram
   const kiln_status status = compile_with(request, &compiler, NULL, 0, program);
   compiler_close(&compiler);
   TRY(status);
-  const int32_t nvrtc = compiler.target.nvrtc_version, oldest = target_oldest_driver(&compiler.target);
+  const int32_t nvrtc = compiler.target.nvrtc_version;
+  const int32_t oldest =
+      (int32_t)max64(target_oldest_driver(&compiler.target), architecture_first_cuda(target.architecture));
   report(request->callbacks, KILN_LOG_NOTICE,
          "compiled untuned for %s with NVRTC %d.%d; the plan needs a driver for CUDA %d.%d or later",
          (*program)->base.description, cuda_major(nvrtc), cuda_minor(nvrtc), cuda_major(oldest), cuda_minor(oldest));

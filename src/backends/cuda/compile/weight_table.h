@@ -1,5 +1,4 @@
-// Lays out an executable's constants and packed weights. Equal recipes share one buffer, whichever batch size uses
-// them.
+// Lays out an executable's constants and packed weights. Equal recipes share one buffer, across batch sizes too.
 #ifndef KILN_BACKENDS_CUDA_COMPILE_WEIGHT_TABLE_H
 #define KILN_BACKENDS_CUDA_COMPILE_WEIGHT_TABLE_H
 

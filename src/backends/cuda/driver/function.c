@@ -36,8 +36,7 @@ static kiln_status check_resources(const Device *device, const Module *kernel, v
 static kiln_status prepare_entry(const Device *device, const Module *kernel, Function *function) {
   TRY(driver_check(cuda_driver.module_function(&function->entry, function->module, "step"), "find a kernel's entry"));
   TRY(check_resources(device, kernel, function->entry));
-  // A multiprocessor must drain before its split of L1 can change, so kernels that are to overlap all ask for one
-  // split.
+  // A multiprocessor must drain before its split of L1 can change, so kernels that overlap all ask for one split.
   const Target *target = &device->target;
   const int32_t carveout = target->carveout < 0 && function->dependent_launch ? 100 : target->carveout;
   if (carveout < 0) return KILN_OK;

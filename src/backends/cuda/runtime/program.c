@@ -69,8 +69,7 @@ static kiln_status split_batches(CudaProgram *program) {
   return KILN_OK;
 }
 
-// On an H100, driver 580 keeps 2.5 KB for good whenever it loads a kernel with a system-wide fence, as the transfer
-// has.
+// On an H100, driver 580 keeps 2.5 KB for good each time it loads a kernel with a system fence, as the transfer has.
 static kiln_status load_modules(CudaProgram *program) {
   const Executable *executable = &program->executable;
   if (!(program->functions = HEAP_NEW(Function, executable->module_count))) return error_status();

@@ -20,8 +20,7 @@ typedef struct CudaProgram {
 
 // Reads and checks an executable in bytes, with no device. It takes the writer over, even when it fails.
 kiln_status cuda_program_read(const Graph *graph, Writer *saved, CudaProgram **program);
-// Fails with KILN_ERROR_UNSUPPORTED when the driver refuses the code. After any failure the program can only be
-// released.
+// Fails with KILN_ERROR_UNSUPPORTED when the driver refuses the code. After any failure, release the program.
 kiln_status cuda_program_load(CudaProgram *program, int32_t device_index, const kiln_callbacks *callbacks);
 void cuda_program_release(Program *program);
 

@@ -113,13 +113,9 @@ float layer_gain(const Layer *layer, const Part *part);
 
 // Weight `k` of a filter, where k counts rows, columns and then channels. Past the last filter these give zero.
 float layer_weight(const Layer *layer, int term, int64_t k, int32_t filter);
-Half layer_half_weight(const Layer *layer, int term, int64_t k, int32_t filter);
 float layer_bias(const Layer *layer, int32_t filter);
 // For a layer in bytes: a weight's level, and what a filter's sum of levels times levels is multiplied by.
 int8_t layer_byte_weight(const Layer *layer, int term, int64_t k, int32_t filter);
 float layer_scale(const Layer *layer, int32_t filter);
-// Puts a weight at `index` in an array of float32, float16 or, for a layer in bytes, int8.
-void layer_pack_weight(const Layer *layer, int term, int64_t k, int32_t filter, kiln_type type, void *array,
-                       int64_t index);
 
 #endif

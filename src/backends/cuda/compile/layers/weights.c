@@ -1,4 +1,4 @@
-// A layer's weights and biases, across its terms and parts, for tactics to pack.
+// A layer's weights and biases, across its terms and parts, for what tactics compute from them.
 #include "backends/cuda/compile/layers/layers.h"
 
 static float gain_of(const Part *part) { return part->gain ? part->gain : 1; }
@@ -18,14 +18,6 @@ float layer_weight(const Layer *layer, int term, int64_t k, int32_t filter) {
   if (kernel->type == KILN_FLOAT16) return half_to_float(((const Half *)kernel->data)[index]);
   if (kernel->type == KILN_FLOAT32) return ((const float *)kernel->data)[index];
   return (float)(constant_at(kernel, index) * gain_of(part));
-}
-
-Half layer_half_weight(const Layer *layer, int term, int64_t k, int32_t filter) {
-  const Part *part = part_of(layer, filter);
-  if (!part) return 0;
-  const Node *kernel = part->anchors[term]->inputs[1];
-  if (kernel->type != KILN_FLOAT16) return half_from_float(layer_weight(layer, term, k, filter));
-  return ((const Half *)kernel->data)[k * part->filters + filter - part->first_filter];
 }
 
 float layer_bias(const Layer *layer, int32_t filter) {
@@ -48,17 +40,6 @@ float layer_scale(const Layer *layer, int32_t filter) {
   if (!part) return 0;
   if (layer->kind == LAYER_POOL) return layer->terms[0].input->quantization.scales[0];
   return sum_scale(part->anchors[0], filter - part->first_filter) * gain_of(part);
-}
-
-void layer_pack_weight(const Layer *layer, int term, int64_t k, int32_t filter, kiln_type type, void *array,
-                       int64_t index) {
-  if (type == KILN_INT8) {
-    ((int8_t *)array)[index] = layer_byte_weight(layer, term, k, filter);
-  } else if (type == KILN_FLOAT16) {
-    ((Half *)array)[index] = layer_half_weight(layer, term, k, filter);
-  } else {
-    ((float *)array)[index] = layer_weight(layer, term, k, filter);
-  }
 }
 
 // Whether multiplying the sums and the operands by a positive number does the same to the result.

@@ -61,13 +61,8 @@ static int64_t depth_offset(const void *context, int term, int64_t k) {
   return k * layer->result.channels;
 }
 
-static int64_t filter_offset(const void *context, int32_t filter) {
-  (void)context;
-  return filter;
-}
-
 static int add_weights(Kernel *kernel, const Layer *layer) {
-  const WeightLayout layout = {layer, depth_offset, filter_offset, layer->in_halves ? KILN_FLOAT16 : KILN_FLOAT32};
+  const WeightLayout layout = {layer, depth_offset, filters_in_order, layer->in_halves ? KILN_FLOAT16 : KILN_FLOAT32};
   return kernel_layer_weights(kernel, layer, &layout, depth_offset(layer, layer->term_count, 0));
 }
 

@@ -7,6 +7,11 @@
 #include "base/numbers.h"
 #include "base/types.h"
 
+int64_t filters_in_order(const void *context, int32_t filter) {
+  (void)context;
+  return filter;
+}
+
 static void pack_part(Writer *recipe, const Layer *layer, const WeightLayout *layout, int term, const Part *part,
                       int32_t first, int32_t count) {
   const int64_t depth = term_depth(&layer->terms[term]);

@@ -15,6 +15,9 @@ typedef struct WeightLayout {
   uint32_t swizzle_mask;  // as in MatrixPacking
 } WeightLayout;
 
+// A `filter_offset` for a layout whose filters are neighbours.
+int64_t filters_in_order(const void *context, int32_t filter);
+
 // Adds to the recipe the weights of the filters from `first` up to `end`, as far as the layer has them.
 void pack_weights(Writer *recipe, const Layer *layer, const WeightLayout *layout, int32_t first, int32_t end);
 // Adds an argument of `elements` elements that holds all the layer's weights.

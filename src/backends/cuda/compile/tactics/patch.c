@@ -3,7 +3,9 @@
 #include <stdio.h>
 
 #include "backends/cuda/compile/tactics/epilogue.h"
+#include "backends/cuda/compile/tactics/packing.h"
 #include "backends/cuda/compile/tactics/tactic.h"
+#include "backends/cuda/executable/weights.h"
 #include "base/numbers.h"
 #include "base/types.h"
 
@@ -79,23 +81,37 @@ static void propose(const Problem *problem, Proposals *proposals) {
         propose_patch(problem, (PatchSettings){channels, rows[i], columns}, proposals);
 }
 
-// The kernel multiplies an int8 input's levels, so its scale goes into the weights and its zero point into the bias.
-static int add_parameters(Kernel *kernel, const Layer *layer) {
-  const Node *input = layer->terms[0].input;
-  const bool levels = input->type == KILN_INT8;
-  const int32_t channels = layer->result.channels, taps = term_taps(layer->terms);
-  Writer data = {0};
-  float *parameters = write_space(&data, (size_t)(1 + taps) * (size_t)channels * sizeof(float));
-  for (int32_t c = 0; parameters && c < channels; c++) {
+// The parameters are a row of biases, and then a row of weights for each tap, all as floats.
+static int64_t tap_offset(const void *layer, int term, int64_t tap) {
+  (void)term;
+  return (1 + tap) * ((const Layer *)layer)->result.channels;
+}
+
+// The kernel multiplies an int8 input as it is, so its scale goes into the weights and its zero point into the bias.
+static void fold_quantization(const Layer *layer, float *parameters) {
+  const Quantization *input = &layer->terms[0].input->quantization;
+  for (int32_t c = 0; c < layer->result.channels; c++) {
     double total = 0;
-    for (int64_t tap = 0; tap < taps; tap++) {
-      const float weight = layer_weight(layer, 0, tap, c) * (levels ? input->quantization.scales[0] : 1);
-      parameters[(1 + tap) * channels + c] = weight;
-      total += weight;
-    }
-    parameters[c] = (float)(layer_bias(layer, c) - (levels ? input->quantization.zero_point * total : 0));
+    for (int64_t tap = 0; tap < term_taps(layer->terms); tap++)
+      total += parameters[tap_offset(layer, 0, tap) + c] = layer_weight(layer, 0, tap, c) * input->scales[0];
+    parameters[c] = (float)(parameters[c] - input->zero_point * total);
   }
-  return kernel_data(kernel, &data);
+}
+
+static int add_parameters(Kernel *kernel, const Layer *layer) {
+  const bool is_int8 = layer->terms[0].input->type == KILN_INT8;
+  const size_t bytes = (size_t)tap_offset(layer, 0, term_taps(layer->terms)) * sizeof(float);
+  Writer literals = {0};
+  float *parameters = write_space(&literals, bytes);
+  for (int32_t c = 0; parameters && c < layer->result.channels; c++) parameters[c] = layer_bias(layer, c);
+  if (parameters && is_int8) fold_quantization(layer, parameters);
+  Writer recipe = {.failed = !parameters};
+  recipe_add_bytes(&recipe, writer_span(&literals));
+  writer_free(&literals);
+  if (!is_int8)
+    pack_weights(&recipe, layer, &(WeightLayout){layer, tap_offset, filters_in_order, KILN_FLOAT32}, 0,
+                 layer->result.channels);
+  return kernel_weights(kernel, &recipe, bytes);
 }
 
 static void generate(const Problem *problem, const void *settings, Kernel *kernel) {

@@ -8,6 +8,7 @@
 #include "backends/cuda/compile/tactics/tile/plan.h"
 #include "backends/cuda/executable/weights.h"
 #include "base/numbers.h"
+#include "base/types.h"
 
 // The weights of a stage for one slice of its filters. A GEMM's lie by group of filters and then by step of 16, as the
 // lanes of mma.m16n8k16 hold them. A lane's four halves for each of two neighbouring tiles are stored together.
@@ -15,7 +16,7 @@ typedef struct Packing {
   const TilePlan *plan;
   const Stage *stage;
   int32_t first_filter;
-  int64_t start;  // in halves, within the kernel's parameters
+  int64_t start;  // in elements, within the kernel's parameters
 } Packing;
 
 static int64_t group_filters(const Stage *stage) { return (int64_t)8 * stage->arrangement.tiles; }
@@ -55,30 +56,38 @@ static int64_t depthwise_filter_offset(const void *context, int32_t filter) {
   return packing->start + filter - packing->first_filter;
 }
 
-static void pack_halves(const Packing *packing, Writer *recipe) {
-  const Layer *layer = packing->stage->layer;
-  const bool is_depthwise = layer->kind == LAYER_DEPTHWISE;
-  const WeightLayout layout = {packing, is_depthwise ? depthwise_tap_offset : gemm_depth_offset,
-                               is_depthwise ? depthwise_filter_offset : gemm_filter_offset, KILN_FLOAT16,
-                               .stays_quantised = layer->in_bytes};
-  pack_weights(recipe, layer, &layout, packing->first_filter, packing->first_filter + packing->stage->padded_filters);
+// In int8 it has a row of words instead, each with four neighbouring columns of one filter's window.
+static int64_t int8_tap_offset(const void *context, int term, int64_t tap) {
+  const Stage *stage = ((const Packing *)context)->stage;
+  const int64_t columns = stage->layer->terms[term].window.size[1], column = tap % columns;
+  return (tap / columns * divide_up(columns, 4) + column / 4) * stage->padded_filters * 4 + column % 4;
 }
 
-// The kernel counts levels from the lowest, and not from the zero point, which the bias makes up for.
-static void pack_depthwise_levels(const Stage *stage, int32_t first_filter, uint8_t *parameters) {
-  const Term *term = stage->layer->terms;
-  const int32_t columns = term->window.size[1], words = (columns + 3) / 4;
-  int8_t *weights = (int8_t *)parameters + stage->weights;
-  float *scales = (float *)(parameters + stage->scales), *biases = (float *)(parameters + stage->bias);
-  for (int32_t i = 0; i < stage->padded_filters; i++) {
-    double total = 0;
-    for (int32_t tap = 0; tap < term_taps(term); tap++) {
-      const int32_t column = tap % columns, word = tap / columns * words + column / 4;
-      total += weights[(word * stage->padded_filters + i) * 4 + column % 4] =
-          layer_byte_weight(stage->layer, 0, tap, first_filter + i);
-    }
-    biases[i] = (float)(biases[i] - (term->input->quantization.zero_point - INT8_MIN) * total * scales[i]);
-  }
+static int64_t int8_filter_offset(const void *context, int32_t filter) {
+  const Packing *packing = context;
+  return packing->start + (int64_t)(filter - packing->first_filter) * 4;
+}
+
+// `offset` is in bytes, within the kernel's parameters.
+static void pack_stage_weights(const TilePlan *plan, const Stage *stage, int32_t first_filter, int64_t offset,
+                               Writer *recipe) {
+  const Layer *layer = stage->layer;
+  Packing packing = {plan, stage, first_filter};
+  const WeightLayout layout =
+      layer->kind != LAYER_DEPTHWISE ? (WeightLayout){&packing, gemm_depth_offset, gemm_filter_offset, KILN_FLOAT16,
+                                                      .stays_quantised = layer->in_bytes}
+      : layer->in_bytes              ? (WeightLayout){&packing, int8_tap_offset, int8_filter_offset, KILN_INT8}
+                        : (WeightLayout){&packing, depthwise_tap_offset, depthwise_filter_offset, KILN_FLOAT16};
+  packing.start = offset / (int64_t)type_size(layout.type);
+  pack_weights(recipe, layer, &layout, first_filter, first_filter + stage->padded_filters);
+}
+
+// An int8 depthwise kernel counts its inputs from the lowest value, and not from the zero point, which the bias makes
+// up for.
+static float depthwise_int8_bias(const Layer *layer, int32_t filter, float bias, float scale) {
+  double total = 0;
+  for (int32_t tap = 0; tap < term_taps(layer->terms); tap++) total += layer_byte_weight(layer, 0, tap, filter);
+  return (float)(bias - (layer->terms->input->quantization.zero_point - INT8_MIN) * total * scale);
 }
 
 static void pack_constants(const Stage *stage, int32_t first_filter, float *packed) {
@@ -106,16 +115,15 @@ static void pack_stage(const TilePlan *plan, const Stage *stage, int32_t first_f
   if (layer->kind == LAYER_POOL) return;
   for (int32_t i = 0; i < stage->padded_filters; i++) {
     biases[i] = layer_bias(layer, first_filter + i) * gain;
+    if (layer->in_bytes && layer->kind == LAYER_DEPTHWISE)
+      biases[i] = depthwise_int8_bias(layer, first_filter + i, biases[i], scales[i]);
     if (!layer->in_bytes || layer->kind != LAYER_PRODUCT) continue;
     // A product's sums start from the bias. Any sum times a scale below this is lost beside it, and the quotient must
     // stay finite.
     scales[i] = fmaxf(scales[i], fmaxf(fabsf(biases[i]) * 0x1p-100f, FLT_MIN));
     biases[i] /= scales[i];
   }
-  if (layer->in_bytes && layer->kind == LAYER_DEPTHWISE)
-    pack_depthwise_levels(stage, first_filter, parameters);
-  else
-    pack_halves(&(Packing){plan, stage, first_filter, (offset + stage->weights) / (int64_t)sizeof(Half)}, recipe);
+  pack_stage_weights(plan, stage, first_filter, offset + stage->weights, recipe);
 }
 
 int tile_add_parameters(const TilePlan *plan, Kernel *kernel) {
