@@ -89,6 +89,18 @@ def test_float64_layers_keep_their_digits(keras, kiln):
     check(keras, kiln, outputs, 1.7e9 + np.float64([[0.25, 1.5, 30]]), 1e-6)
 
 
+def test_numpy_computes_its_arrays_in_64_bits(keras, kiln):
+    def outputs(x):
+        functions = [
+            lambda t: t + np.arange(3) / 10,
+            lambda t: t * np.sqrt(np.array([2, 3, 5]) * 0.1),
+            lambda t: t - np.array([1, 2, 3]) * 2**30 * 5,
+        ]
+        return [keras.layers.Lambda(function, output_shape=(3,), dtype="float64")(x) for function in functions]
+
+    check(keras, kiln, outputs, np.float64([[0.25, -1.3, 2.1]]), 1e-15)
+
+
 def test_products_of_a_float64_model_are_fp32_and_its_ports_with_them(keras, kiln):
     def outputs(x):
         return keras.layers.Dense(2, dtype="float64")(keras.layers.Dense(5, "relu", dtype="float64")(x))

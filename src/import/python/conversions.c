@@ -47,6 +47,20 @@ static Node *stack_of_items(Python *python, const PyValue *sequence) {
   return values ? op_with_literal(graph, stack, values) : NULL;
 }
 
+Node *py_map_nodes(Python *python, MapFunction function, Node *const *operands) {
+  Graph *graph = python->graph;
+  const int count = function_info(function)->operands;
+  Node *result = op_map(graph, (Map){function}, operands), *wide[3] = {NULL};
+  for (int i = 0; i < count; i++)
+    if (!result || !node_is_constant(result) || result->type == KILN_BOOL || !operands[i]->literal) return result;
+  for (int i = 0; i < count; i++)
+    wide[i] = op_cast(graph, operands[i], node_is_real(result) ? KILN_FLOAT64 : KILN_INT64);
+  const Node *exact = op_map(graph, (Map){function}, wide);
+  if (!exact || !node_is_constant(exact)) return exact ? result : NULL;
+  return node_is_real(exact) ? op_real_literal(graph, exact->shape, exact->data)
+                             : op_integer_literal(graph, exact->shape, exact->data);
+}
+
 static bool converts_to_type_of(const Node *array, const Node *tensor) {
   if (array->op != OP_CONSTANT || array->literal || type_traits(array->type)->bits < 64) return false;
   if (node_is_real(array)) return node_is_real(tensor);

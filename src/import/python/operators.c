@@ -103,7 +103,9 @@ static Node *true_quotient(Python *python, Node *x, Node *y) {
   const bool is_known = x->op == OP_CONSTANT && y->op == OP_CONSTANT;
   if (!python->in_library && !is_known && type_is_integer(type) && type_traits(type)->bits >= 32)
     x = op_cast(python->graph, x, KILN_FLOAT64);
-  return op_divide(python->graph, x, y);
+  if (!x || !x->literal || !y->literal) return op_divide(python->graph, x, y);
+  Node *real = op_real_literal(python->graph, x->shape, x->literal);
+  return py_map_nodes(python, MAP_DIVIDE, (Node *[]){real, y});
 }
 
 // The parser reads an integer beyond 63 bits as a real, which has lost its last digits.
@@ -125,7 +127,7 @@ static PyValue *operate_on_tensors(Python *python, PyOperator operation, PyValue
   if (operation == PY_DIVIDE) return py_tensor(python, true_quotient(python, x, y));
   if (info->function == MAP_COPY || (info->only_bools && (x->type != KILN_BOOL || y->type != KILN_BOOL)))
     return refuse(operation, a, b);
-  return py_tensor(python, op_binary(graph, info->function, x, y));
+  return py_tensor(python, py_map_nodes(python, info->function, (Node *[]){x, y}));
 }
 
 static PyValue *repeated(Python *python, PyValue *sequence, const PyValue *count) {

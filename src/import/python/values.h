@@ -35,6 +35,8 @@ kiln_status py_to_real(const PyValue *value, double *real);
 kiln_status py_to_size(const PyValue *value, Dim *size);
 kiln_status py_to_truth(const PyValue *value, bool *truth);
 kiln_status py_to_type(const PyValue *value, kiln_type *type);
+// op_map, except that literals are NumPy's arrays, which compute in 64 bits and give a literal again.
+Node *py_map_nodes(Python *python, MapFunction function, Node *const *operands);
 // TensorFlow converts a NumPy array, which has 64 bits by default, to the type of the tensor beside it. This does so
 // among the operands, and leaves NULL where it fails.
 void py_match_arrays(Python *python, Node **operands, size_t count);

@@ -106,10 +106,11 @@ const LibraryRow library_creation[] = {
     {"_is_known", "x: tensor", .native = is_known},
     {"{tf,ops}.is_tensor", "x", "_kind(x) == 'tensor'"},
 
-    {"{tf,ops}.convert_to_tensor {ops,np}.array np.asarray",
-     "x|value|object|a, dtype=None, *, dtype_hint=None, sparse=None, ragged=None", "_convert(x, dtype)"},
+    {"{tf,ops}.convert_to_tensor ops.array",
+     "x|value: tensor, dtype=None, *, dtype_hint=None, sparse=None, ragged=None", "_convert(x, _or(dtype, x.dtype))"},
+    {"np.{array,asarray}", "object|a, dtype=None", "_convert(object, dtype)"},
     {"tf.constant", "value, dtype=None, shape=None",
-     "x = _convert(value, dtype);"
+     "x = tf.convert_to_tensor(value, dtype);"
      "x if shape is None else ops.broadcast_to(ops.reshape(x, ()), shape) if x.size == 1 else ops.reshape(x, shape)"},
     {"K.constant", "value, dtype=None, shape=None", "tf.constant(value, _or(dtype, 'float32'), shape)"},
     {"K.variable", "value, dtype=None", "K.constant(value, dtype)"},
@@ -120,7 +121,10 @@ const LibraryRow library_creation[] = {
     {"{ops,np}.full_like", "x|a: tensor, fill_value, dtype=None", "ops.full(x.shape, fill_value, _or(dtype, x.dtype))"},
     {"{tf,K,ops,np}.zeros_like", "x|input|tensor|a, dtype=None, *, optimize=True", "ops.full_like(x, 0, dtype)"},
     {"{tf,K,ops,np}.ones_like", "x|input|tensor|a, dtype=None, *, optimize=True", "ops.full_like(x, 1, dtype)"},
-    {"{ops,np}.arange tf.range", "start, stop|limit=None, step|delta=None, dtype=None",
+    {"np.arange", "start, stop=None, step=None, dtype=None",
+     "first, by = 0 if stop is None else start, _or(step, 1);"
+     "_convert(first + by * np.array(range(np.ceil((_or(stop, start) - first) / by))), dtype)"},
+    {"ops.arange tf.range", "start, stop|limit=None, step|delta=None, dtype=None",
      "start, stop, step = (0, start, _or(step, 1)) if stop is None else (start, stop, _or(step, 1));"
      "counted = tf.cast(range(np.ceil((stop - start) / step)),"
      " dtype if dtype in ('float64', 'int64') and not (_is_real(step) and dtype == 'int64')"

@@ -31,6 +31,8 @@ static PyValue *map_elements(Python *python, PyValue **arguments) {
   if (numbers) return map_numbers(python, map, operands);
   Node **nodes = library_nodes(python, operands);
   if (!nodes) return NULL;
+  if (python->in_numpy && nodes[0] && nodes[0]->literal && map.function != MAP_CLAMP)
+    return py_tensor(python, py_map_nodes(python, map.function, nodes));
   if (operands->count == 1)
     return py_tensor(python,
                      op_activate_with(python->graph, map.function, arguments[2]->real, arguments[3]->real, nodes[0]));
