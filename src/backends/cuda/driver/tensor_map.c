@@ -48,7 +48,7 @@ static int encode_im2col(const TensorMapShape *shape, DevicePointer address, voi
 }
 
 // Drivers up to CUDA 13.1 wrongly set a flag for large tensors in the maps of small ones too.
-static void mend_small_map(const TensorMapShape *shape, uint64_t *map) {
+static void fix_small_map(const TensorMapShape *shape, uint64_t *map) {
   enum { SMALL_BYTES = 128 << 10, LAST_FAULTY_DRIVER = 13010, FLAG_WORD = 1, FLAG_BIT = 21 };
   const uint64_t pixels = (uint64_t)shape->batch * shape->height * shape->width;
   int version = 0;
@@ -62,6 +62,6 @@ kiln_status tensor_map_encode(const TensorMapShape *shape, DevicePointer first_e
     return fail(KILN_ERROR_DEVICE, "the NVIDIA driver has no tensor maps; update it");
   TRY(driver_check((is_pointwise(&shape->window) ? encode_tiled : encode_im2col)(shape, first_element, map),
                    "make a tensor map"));
-  mend_small_map(shape, map);
+  fix_small_map(shape, map);
   return KILN_OK;
 }

@@ -1,4 +1,4 @@
-// Describes a tensor to Hopper's tensor memory accelerator.
+// Describes a tensor to TMA, Hopper's tensor memory accelerator.
 #ifndef KILN_BACKENDS_CUDA_TENSOR_MAP_H
 #define KILN_BACKENDS_CUDA_TENSOR_MAP_H
 

@@ -14,7 +14,7 @@
 
 enum { WAVE_KERNELS = 256, LONGEST_CHAIN = 24, JOB_THREADS = 256 };
 
-#define FARTHEST_STRAY 0.125  // 16 levels
+#define FARTHEST_STRAY 0.125  // 16 steps of int8
 #define MOST_STRAYS 1e-3      // as a share of a result
 
 typedef struct Comparison {
@@ -176,12 +176,12 @@ static kiln_status compare(Bench *bench, const Node *node, double allowed, Compa
   return KILN_OK;
 }
 
-// In a chain of int8 layers, a level that rounds the other way early moves a few results by several levels. A fault
+// In a chain of int8 layers, a value that rounds the other way early moves a few results by several steps. A fault
 // moves many results, or moves some far.
 static bool may_stray(const Problem *problem, double error) {
-  bool levels = false;
-  for (int i = 1; i < problem->layer_count; i++) levels |= problem->layers[i].in_bytes;
-  return levels && error <= FARTHEST_STRAY;
+  bool is_quantised = false;
+  for (int i = 1; i < problem->layer_count; i++) is_quantised |= problem->layers[i].in_bytes;
+  return is_quantised && error <= FARTHEST_STRAY;
 }
 
 // The largest difference from the plain kernels' results, as a share of the largest of those, or 0 if it is tolerable.
