@@ -210,8 +210,6 @@ void pad_like_theano(Sliding *sliding, int axis, int64_t size, int64_t extent, i
 // Keras 1's Merge, when its mode is a Python function (layers/functions.c).
 Node *build_merge_by_function(LayerCall *call);
 
-// Scales to a Euclidean length of 1 along the axes, dividing by no less than `least` (layers/normalization.c).
-Node *unit_length(Graph *graph, Node *x, uint32_t axes, double least);
 // Splits the first axis of `x` into the first two of `like` (layers/wrappers.c).
 Node *split_time(Graph *graph, Node *x, const Node *like);
 

@@ -162,7 +162,7 @@ static kiln_status select_branch(TfCall *call, Node *selector, int count) {
   TfValue chosen = selector ? *value : (TfValue){.kind = TF_FAILED};
   for (int branch = count - 2; selector && branch >= 0; branch--) {
     TRY(need_branch(call, branch, true, &value));
-    Node *taken = tf_compare(call->graph, selector, MAP_EQUAL, branch);
+    Node *taken = op_compare(call->graph, selector, MAP_EQUAL, branch);
     TRY(taken && value ? tf_choose(call, taken, value, &chosen, &chosen) : error_status());
   }
   *call->value = chosen;

@@ -58,28 +58,6 @@ kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size) {
   return KILN_OK;
 }
 
-Node *tf_scale(Graph *graph, Node *x, double factor) { return op_multiply(graph, x, op_real(graph, factor)); }
-Node *tf_shift(Graph *graph, Node *x, double offset) { return op_add(graph, x, op_real(graph, offset)); }
-
-Node *tf_compare(Graph *graph, Node *x, MapFunction function, double value) {
-  return x ? op_binary(graph, function, x, op_scalar(graph, x->type, value)) : NULL;
-}
-
-Node *tf_zero_like(Graph *graph, const Node *x) { return x ? op_scalar(graph, x->type, 0) : NULL; }
-
-Node *tf_with_rank(Graph *graph, Node *x, int rank) {
-  if (!x) return NULL;
-  Shape shape = x->shape;
-  while (shape.rank < rank) shape_append(&shape, (Dim){1, false});
-  return op_reshape(graph, x, shape);
-}
-
-Node *tf_reduce_axis(Graph *graph, Reduction reduction, Node *x, int64_t axis, bool keep_axis) {
-  uint32_t axes;
-  if (!x || resolve_axes(&axis, 1, x->shape.rank, &axes) != KILN_OK) return NULL;
-  return op_reduce(graph, reduction, x, axes, keep_axis);
-}
-
 kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first) {
   int choice;
   TRY(tf_choice(node, "data_format", "NHWC NCHW NDHWC NCDHW CHANNELS_LAST CHANNELS_FIRST", &choice));

@@ -27,7 +27,7 @@ static void lstm_step(const TfCall *call, Node *const *in, Node *x, Node *cell, 
   const double clip = tf_real(call->node, "cell_clip", is_second ? 0 : 3);
   Node *sums = dense_of_pair(graph, x, hidden, in[LSTM_KERNEL], in[LSTM_BIAS]), *parts[4];
   for (int i = 0; i < 4; i++) parts[i] = op_slice(graph, sums, -1, i * units, units);
-  Node *forget = tf_shift(graph, parts[2 - is_second], tf_real(call->node, "forget_bias", !is_second));
+  Node *forget = op_offset(graph, parts[2 - is_second], tf_real(call->node, "forget_bias", !is_second));
   out[GATE_INPUT] = gate(call, parts[0], cell, in[LSTM_PEEP_INPUT]);
   out[GATE_FORGET] = gate(call, forget, cell, in[LSTM_PEEP_FORGET]);
   out[CANDIDATE] = op_unary(graph, MAP_TANH, parts[1 + is_second]);
@@ -53,7 +53,7 @@ static void run_lstm(TfCall *call, int64_t count, Node **steps) {
     lstm_step(call, in, op_index(graph, in[LSTM_X], 0, t), out[NEW_CELL], out[NEW_HIDDEN], out);
     for (int result = 0; result < LSTM_RESULTS; result++) steps[result * count + t] = out[result];
   }
-  Node *has_run = tf_with_rank(graph, op_binary(graph, MAP_LESS, op_iota(graph, count), call->in[0]), 3);
+  Node *has_run = op_append_axes(graph, op_binary(graph, MAP_LESS, op_iota(graph, count), call->in[0]), 3);
   for (int result = 0; result < LSTM_RESULTS; result++)
     call->shared[result] =
         op_select(graph, has_run, op_stack(graph, steps + result * count, (int)count, 0), op_real(graph, 0));

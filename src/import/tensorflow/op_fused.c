@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "import/tensorflow/op_table.h"
+#include "ops/normalization.h"
 
 // The variant of each row.
 static const char *const products[] = {"Conv2D", "DepthwiseConv2dNative", "MatMul"};
@@ -40,7 +41,7 @@ static Node *activate(const TfCall *call, Span name, Node *x) {
 static Node *batch_norm(const TfCall *call, Node *x, Node *const *in) {
   bool channels_first;
   TRY_OR_NULL(tf_is_channels_first(call->node, &channels_first));
-  x = tf_batch_norm(call->graph, tf_to_channels_last(call->graph, x, channels_first), (TfStatistics){in[2], in[3]},
+  x = op_batch_norm(call->graph, tf_to_channels_last(call->graph, x, channels_first), (Moments){in[2], in[3]},
                     tf_real(call->node, "epsilon", 1e-4), in[0], in[1]);
   return tf_from_channels_last(call->graph, x, channels_first);
 }

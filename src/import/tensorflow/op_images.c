@@ -53,15 +53,15 @@ static Node *sample_axis(const TfCall *call, Node *images, int axis, int64_t cou
   const double last = (double)images->shape.dims[axis] - 1;
   Node *start = op_slice(graph, call->in[1], 1, axis - 1, 1), *end = op_slice(graph, call->in[1], 1, axis + 1, 1);
   Node *step =
-      op_divide(graph, tf_scale(graph, op_subtract(graph, end, start), last), op_real(graph, (double)count - 1));
+      op_divide(graph, op_scale(graph, op_subtract(graph, end, start), last), op_real(graph, (double)count - 1));
   Node *places = count > 1
-                     ? op_add(graph, tf_scale(graph, start, last), op_multiply(graph, op_iota(graph, count), step))
-                     : tf_scale(graph, op_add(graph, start, end), 0.5 * last);
-  Node *spread = op_move_axis(graph, tf_with_rank(graph, places, 4), 1, axis);
+                     ? op_add(graph, op_scale(graph, start, last), op_multiply(graph, op_iota(graph, count), step))
+                     : op_scale(graph, op_add(graph, start, end), 0.5 * last);
+  Node *spread = op_move_axis(graph, op_append_axes(graph, places, 4), 1, axis);
   *is_inside =
       op_binary(graph, MAP_MINIMUM, *is_inside, op_binary(graph, MAP_EQUAL, spread, op_clamp(graph, spread, 0, last)));
-  Node *low =
-      op_gather(graph, images, op_unary(graph, MAP_FLOOR, is_nearest ? tf_shift(graph, places, 0.5) : places), axis, 1);
+  Node *low = op_gather(graph, images, op_unary(graph, MAP_FLOOR, is_nearest ? op_offset(graph, places, 0.5) : places),
+                        axis, 1);
   if (is_nearest) return low;
   Node *high = op_gather(graph, images, op_unary(graph, MAP_CEIL, places), axis, 1);
   Node *weight = op_subtract(graph, spread, op_unary(graph, MAP_FLOOR, spread));
@@ -99,18 +99,18 @@ typedef struct Hsv {
 static Node *channel(Graph *graph, Node *x, int index) { return op_slice(graph, x, -1, index, 1); }
 
 static Hsv hsv_of(Graph *graph, Node *rgb) {
-  Node *value = tf_reduce_axis(graph, REDUCE_MAX, rgb, -1, true), *zero = op_real(graph, 0);
-  Node *range = op_subtract(graph, value, tf_reduce_axis(graph, REDUCE_MIN, rgb, -1, true));
+  Node *value = op_reduce_axis(graph, REDUCE_MAX, rgb, -1, true), *zero = op_real(graph, 0);
+  Node *range = op_subtract(graph, value, op_reduce_axis(graph, REDUCE_MIN, rgb, -1, true));
   Node *sixths = NULL;
   for (int top = 2; top >= 0; top--) {
     Node *lean = op_subtract(graph, channel(graph, rgb, (top + 1) % 3), channel(graph, rgb, (top + 2) % 3));
-    Node *own = tf_shift(graph, op_divide(graph, lean, range), 2 * top);
+    Node *own = op_offset(graph, op_divide(graph, lean, range), 2 * top);
     sixths =
         top == 2 ? own : op_select(graph, op_binary(graph, MAP_EQUAL, channel(graph, rgb, top), value), own, sixths);
   }
-  Node *hue = op_binary(graph, MAP_MODULO, tf_scale(graph, sixths, 1.0 / 6), op_real(graph, 1));
+  Node *hue = op_binary(graph, MAP_MODULO, op_scale(graph, sixths, 1.0 / 6), op_real(graph, 1));
   return (Hsv){op_select(graph, op_not(graph, range), zero, hue),
-               op_select(graph, tf_compare(graph, value, MAP_LESS_EQUAL, 0), zero, op_divide(graph, range, value)),
+               op_select(graph, op_compare(graph, value, MAP_LESS_EQUAL, 0), zero, op_divide(graph, range, value)),
                value};
 }
 
@@ -119,13 +119,13 @@ static Node *pure_colour(Graph *graph, Node *hue) {
   Node *centres = op_constant(graph, KILN_FLOAT32, SHAPE(3), (const float[]){3, 2, 4});
   Node *slopes = op_constant(graph, KILN_FLOAT32, SHAPE(3), (const float[]){1, -1, -1});
   Node *heights = op_constant(graph, KILN_FLOAT32, SHAPE(3), (const float[]){-1, 2, 2});
-  Node *distance = op_unary(graph, MAP_ABS, op_subtract(graph, tf_scale(graph, hue, 6), centres));
+  Node *distance = op_unary(graph, MAP_ABS, op_subtract(graph, op_scale(graph, hue, 6), centres));
   return op_clamp(graph, op_add(graph, op_multiply(graph, distance, slopes), heights), 0, 1);
 }
 
 static Node *rgb_of(Graph *graph, Hsv hsv) {
-  Node *lack = op_multiply(graph, hsv.saturation, tf_shift(graph, pure_colour(graph, hsv.hue), -1));
-  return op_multiply(graph, tf_shift(graph, lack, 1), hsv.value);
+  Node *lack = op_multiply(graph, hsv.saturation, op_offset(graph, pure_colour(graph, hsv.hue), -1));
+  return op_multiply(graph, op_offset(graph, lack, 1), hsv.value);
 }
 
 static Node *lower_rgb_to_hsv(TfCall *call) {
@@ -144,7 +144,7 @@ static Node *lower_adjust_hue(TfCall *call) {
   Graph *graph = call->graph;
   const Hsv hsv = hsv_of(graph, call->in[0]);
   Node *hue = op_binary(graph, MAP_MODULO, op_add(graph, hsv.hue, call->in[1]), op_real(graph, 1));
-  Node *least = tf_reduce_axis(graph, REDUCE_MIN, call->in[0], -1, true);
+  Node *least = op_reduce_axis(graph, REDUCE_MIN, call->in[0], -1, true);
   return op_add(graph, least, op_multiply(graph, op_subtract(graph, hsv.value, least), pure_colour(graph, hue)));
 }
 

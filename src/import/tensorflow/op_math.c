@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "import/tensorflow/op_table.h"
+#include "ops/activations.h"
 
 static Node *lower_cast(TfCall *call) {
   const int64_t dtype = tf_dtype(call->node, "DstT", TF_FLOAT);
@@ -13,7 +14,7 @@ static Node *lower_cast(TfCall *call) {
 // ---- One operand
 
 static Node *lower_unary(TfCall *call) { return op_unary(call->graph, (MapFunction)call->variant, call->in[0]); }
-static Node *lower_square(TfCall *call) { return op_multiply(call->graph, call->in[0], call->in[0]); }
+static Node *lower_square(TfCall *call) { return op_square(call->graph, call->in[0]); }
 static Node *lower_not(TfCall *call) { return op_not(call->graph, call->in[0]); }
 static Node *lower_relu(TfCall *call) { return op_clamp(call->graph, call->in[0], 0, call->variant ? 6 : INFINITY); }
 
@@ -27,19 +28,14 @@ static Node *lower_leaky_relu(TfCall *call) {
   return op_activate(call->graph, (Map){MAP_LEAKY_RELU, (float)tf_real(call->node, "alpha", 0.2)}, call->in[0]);
 }
 
-static Node *lower_elu(TfCall *call) {
-  if (!call->variant) return op_activate(call->graph, (Map){MAP_ELU, 1, 1}, call->in[0]);
-  return op_activate_with(call->graph, MAP_ELU, 1.6732632423543772, 1.0507009873554805, call->in[0]);
-}
-
-static Node *lower_softsign(TfCall *call) {
-  return op_divide(call->graph, call->in[0], tf_shift(call->graph, op_unary(call->graph, MAP_ABS, call->in[0]), 1));
-}
+static Node *lower_elu(TfCall *call) { return op_activate(call->graph, (Map){MAP_ELU, 1, 1}, call->in[0]); }
+static Node *lower_selu(TfCall *call) { return op_selu(call->graph, call->in[0]); }
+static Node *lower_softsign(TfCall *call) { return op_softsign(call->graph, call->in[0]); }
 
 static Node *lower_is_nan(TfCall *call) { return op_binary(call->graph, MAP_NOT_EQUAL, call->in[0], call->in[0]); }
 
 static Node *lower_against_infinity(TfCall *call) {
-  return tf_compare(call->graph, op_unary(call->graph, MAP_ABS, call->in[0]), (MapFunction)call->variant, INFINITY);
+  return op_compare(call->graph, op_unary(call->graph, MAP_ABS, call->in[0]), (MapFunction)call->variant, INFINITY);
 }
 
 static Node *lower_bucketize(TfCall *call) {
@@ -87,8 +83,7 @@ static Node *lower_truncate_divide(TfCall *call) {
 }
 
 static Node *lower_squared_difference(TfCall *call) {
-  Node *difference = op_subtract(call->graph, call->in[0], call->in[1]);
-  return op_multiply(call->graph, difference, difference);
+  return op_square(call->graph, op_subtract(call->graph, call->in[0], call->in[1]));
 }
 
 static Node *lower_approximate_equal(TfCall *call) {
@@ -98,7 +93,7 @@ static Node *lower_approximate_equal(TfCall *call) {
 }
 
 static Node *zero_where_zero(Graph *graph, Node *tested, Node *otherwise) {
-  return op_select(graph, op_not(graph, tested), tf_zero_like(graph, otherwise), otherwise);
+  return op_select(graph, op_not(graph, tested), op_zero_like(graph, otherwise), otherwise);
 }
 
 static Node *lower_no_nan(TfCall *call) { return zero_where_zero(call->graph, call->in[1], lower_binary(call)); }
@@ -134,18 +129,11 @@ static Node *lower_sum(TfCall *call) {
 
 // The first version lines its condition up with the first axis, and the second broadcasts as usual.
 static Node *lower_select(TfCall *call) {
-  Node *condition = call->variant ? call->in[0] : tf_with_rank(call->graph, call->in[0], call->in[1]->shape.rank);
+  Node *condition = call->variant ? call->in[0] : op_append_axes(call->graph, call->in[0], call->in[1]->shape.rank);
   return op_select(call->graph, condition, call->in[1], call->in[2]);
 }
 
-static Node *lower_clip(TfCall *call) {
-  Node *x = call->in[0], *low = call->in[1], *high = call->in[2];
-  double least, most;
-  if (low->shape.rank == 0 && high->shape.rank == 0 && is_uniform(low, &least) && is_uniform(high, &most) &&
-      least <= most)
-    return op_clamp(call->graph, x, least, most);
-  return op_binary(call->graph, MAP_MAXIMUM, op_binary(call->graph, MAP_MINIMUM, x, high), low);
-}
+static Node *lower_clip(TfCall *call) { return op_clip(call->graph, call->in[0], call->in[1], call->in[2]); }
 
 const TfOp tf_math_ops[] = {
     {"Cast", 1, lower_cast},
@@ -186,7 +174,7 @@ const TfOp tf_math_ops[] = {
     {"Relu6", 1, lower_relu, true},
     {"LeakyRelu", 1, lower_leaky_relu},
     {"Elu", 1, lower_elu},
-    {"Selu", 1, lower_elu, true},
+    {"Selu", 1, lower_selu},
     {"Softsign", 1, lower_softsign},
     {"IsNan", 1, lower_is_nan},
     {"IsInf", 1, lower_against_infinity, MAP_EQUAL},

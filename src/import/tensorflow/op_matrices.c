@@ -49,7 +49,7 @@ static Node *lower_band_part(TfCall *call) {
   TRY_OR_NULL(tf_known_integer(call->in[2], &above));
   Node *numbers = diagonal_numbers(graph, rows, columns);
   Node *clipped = op_clamp(graph, numbers, (double)-(below < 0 ? rows : below), (double)(above < 0 ? columns : above));
-  return op_select(graph, op_binary(graph, MAP_EQUAL, numbers, clipped), x, tf_zero_like(graph, x));
+  return op_select(graph, op_binary(graph, MAP_EQUAL, numbers, clipped), x, op_zero_like(graph, x));
 }
 
 // ---- The diagonals `low` to `high` of a matrix, packed as rows of one length, the highest first
@@ -103,7 +103,7 @@ static Node *band_sources(Graph *graph, const Band *band, bool packs) {
 // Rearranges the last `axes` axes of x, with `otherwise` where there is no source.
 static Node *rearrange(Graph *graph, Node *x, int axes, Node *sources, Node *otherwise) {
   Node *gathered = op_gather(graph, op_merge_axes(graph, x, x->shape.rank - axes, x->shape.rank), sources, -1, 0);
-  return otherwise ? op_select(graph, tf_compare(graph, sources, MAP_LESS, 0), otherwise, gathered) : gathered;
+  return otherwise ? op_select(graph, op_compare(graph, sources, MAP_LESS, 0), otherwise, gathered) : gathered;
 }
 
 static Node *lower_matrix_diag(TfCall *call) {

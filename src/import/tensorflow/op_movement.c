@@ -74,7 +74,7 @@ static Node *lower_pad(TfCall *call) {
   Node *x = call->in[0];
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
   TRY_OR_NULL(tf_known_pairs(call->in[1], x->shape.rank, before, after));
-  return op_pad_with(graph, x, before, after, call->count < 3 ? tf_zero_like(graph, x) : call->in[2]);
+  return op_pad_with(graph, x, before, after, call->count < 3 ? op_zero_like(graph, x) : call->in[2]);
 }
 
 Node *tf_mirror_pad(const TfCall *call, Node *x, const Node *amounts) {

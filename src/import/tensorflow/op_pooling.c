@@ -8,7 +8,7 @@ static Node *pool_channels(Graph *graph, Node *x, int64_t size) {
   Shape shape = x->shape;
   shape.dims[shape.rank - 1] /= size;
   shape_append(&shape, (Dim){size, false});
-  return tf_reduce_axis(graph, REDUCE_MAX, op_reshape(graph, x, shape), -1, false);
+  return op_reduce_axis(graph, REDUCE_MAX, op_reshape(graph, x, shape), -1, false);
 }
 
 static Node *lower_pool(TfCall *call) {
@@ -59,7 +59,7 @@ static Node *lower_dilation(TfCall *call) {
   for (int i = 0; i < 2; i++) window.sliding.size[i] = filter->shape.dims[i];
   Node *sums =
       op_add(graph, op_taps(graph, call->in[0], &window.sliding, -INFINITY), op_merge_axes(graph, filter, 0, 2));
-  return tf_reduce_axis(graph, REDUCE_MAX, sums, -2, false);
+  return op_reduce_axis(graph, REDUCE_MAX, sums, -2, false);
 }
 
 // Each element's own number goes through the same windows, and the winner's is kept.
@@ -75,11 +75,11 @@ static Node *lower_pool_with_argmax(TfCall *call) {
   if (numbered.batched) TRY_OR_NULL(fail_needs_fixed_batch("positions that count through the batch"));
   Node *numbers =
       op_taps(graph, op_reshape(graph, op_iota(graph, shape_elements(&numbered)), numbered), &window.sliding, -1);
-  Node *winners = tf_reduce_axis(graph, REDUCE_ARG_MAX, op_taps(graph, x, &window.sliding, -INFINITY), -2, true);
+  Node *winners = op_reduce_axis(graph, REDUCE_ARG_MAX, op_taps(graph, x, &window.sliding, -INFINITY), -2, true);
   if (!numbers) return NULL;
   Node *has_won =
       op_binary(graph, MAP_EQUAL, winners, op_expand_dims(graph, op_iota(graph, numbers->shape.dims[3]), 1));
-  return tf_reduce_axis(graph, REDUCE_MAX, op_select(graph, has_won, numbers, op_scalar(graph, KILN_INT32, -1)), -2,
+  return op_reduce_axis(graph, REDUCE_MAX, op_select(graph, has_won, numbers, op_scalar(graph, KILN_INT32, -1)), -2,
                         false);
 }
 

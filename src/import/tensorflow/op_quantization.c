@@ -4,12 +4,6 @@
 
 #include "import/tensorflow/op_table.h"
 
-static Node *clip(Graph *graph, Node *x, Node *low, Node *high) {
-  return op_binary(graph, MAP_MAXIMUM, op_binary(graph, MAP_MINIMUM, x, high), low);
-}
-
-static Node *round_half_up(Graph *graph, Node *x) { return op_unary(graph, MAP_FLOOR, tf_shift(graph, x, 0.5)); }
-
 static kiln_status check_bits(int64_t bits) {
   return bits >= 1 && bits <= 31 ? KILN_OK
                                  : fail(KILN_ERROR_FORMAT, "it cannot quantise to %lld bits", (long long)bits);
@@ -25,12 +19,12 @@ static Node *lower_fake_quant(TfCall *call) {
   const double first = tf_flag(call->node, "narrow_range", false), last = ldexp(1, (int)bits) - 1;
   Node *range = op_subtract(graph, max, min), *steps = op_real(graph, last - first);
   Node *scale = op_divide(graph, range, steps), *inverse = op_divide(graph, steps, range);
-  Node *zero = round_half_up(
+  Node *zero = op_round_half_up(
       graph, op_clamp(graph, op_subtract(graph, op_real(graph, first), op_divide(graph, min, scale)), first, last));
   Node *low = op_multiply(graph, op_subtract(graph, op_real(graph, first), zero), scale);
   Node *high = op_multiply(graph, op_subtract(graph, op_real(graph, last), zero), scale);
-  Node *level =
-      round_half_up(graph, op_multiply(graph, op_subtract(graph, clip(graph, call->in[0], low, high), low), inverse));
+  Node *level = op_round_half_up(
+      graph, op_multiply(graph, op_subtract(graph, op_clip(graph, call->in[0], low, high), low), inverse));
   return op_select(graph, op_not(graph, range), op_real(graph, 0),
                    op_add(graph, op_multiply(graph, level, scale), low));
 }
@@ -38,7 +32,7 @@ static Node *lower_fake_quant(TfCall *call) {
 // A range for each index of the `axis` attribute is made to broadcast against x.
 static Node *along_axis(const TfCall *call, Node *range) {
   const int64_t axis = tf_integer(call->node, "axis", -1);
-  return axis < 0 ? range : tf_with_rank(call->graph, range, call->in[0]->shape.rank - (int)axis);
+  return axis < 0 ? range : op_append_axes(call->graph, range, call->in[0]->shape.rank - (int)axis);
 }
 
 static Node *range_of_data(const TfCall *call, Reduction reduction) {
@@ -49,7 +43,7 @@ static Node *range_of_data(const TfCall *call, Reduction reduction) {
 
 // `level / bound` where the two are on the same side of zero, and else no limit.
 static Node *scale_to_reach(Graph *graph, double level, Node *bound) {
-  return op_select(graph, tf_compare(graph, tf_scale(graph, bound, -level), MAP_LESS, 0),
+  return op_select(graph, op_compare(graph, op_scale(graph, bound, -level), MAP_LESS, 0),
                    op_divide(graph, op_real(graph, level), bound), op_real(graph, 0x1.fffffep127));
 }
 
@@ -76,9 +70,9 @@ static Node *lower_quantize_and_back(TfCall *call) {
   Node *step = op_select(graph, op_binary(graph, MAP_LESS, by_min, by_max),
                          op_divide(graph, min, op_real(graph, first)), op_divide(graph, max, op_real(graph, last)));
   Node *x =
-      is_given ? clip(graph, call->in[0], tf_scale(graph, step, first), tf_scale(graph, step, last)) : call->in[0];
+      is_given ? op_clip(graph, call->in[0], op_scale(graph, step, first), op_scale(graph, step, last)) : call->in[0];
   x = op_multiply(graph, x, op_binary(graph, MAP_MINIMUM, by_min, by_max));
-  return op_multiply(graph, rounding || call->variant == 1 ? round_half_up(graph, x) : op_unary(graph, MAP_ROUND, x),
+  return op_multiply(graph, rounding || call->variant == 1 ? op_round_half_up(graph, x) : op_unary(graph, MAP_ROUND, x),
                      step);
 }
 
@@ -102,11 +96,11 @@ static Node *lower_dequantize(TfCall *call) {
   Node *step = op_divide(graph, op_subtract(graph, max, min), op_real(graph, levels - 1));
   if (mode == MIN_FIRST) {
     // Its minimum is rounded to a whole number of steps, with halves away from zero.
-    Node *steps = round_half_up(graph, op_unary(graph, MAP_ABS, op_divide(graph, min, step)));
+    Node *steps = op_round_half_up(graph, op_unary(graph, MAP_ABS, op_divide(graph, min, step)));
     min = op_select(graph, op_not(graph, step), min,
                     op_multiply(graph, op_multiply(graph, steps, op_unary(graph, MAP_SIGN, min)), step));
   }
-  return op_add(graph, op_multiply(graph, tf_shift(graph, x, -first), step), min);
+  return op_add(graph, op_multiply(graph, op_offset(graph, x, -first), step), min);
 }
 
 const TfOp tf_quantization_ops[] = {

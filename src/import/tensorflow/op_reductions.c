@@ -23,7 +23,7 @@ static Node *lower_norm(TfCall *call) {
 static Node *lower_l2_loss(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0];
-  return tf_scale(graph, op_reduce(graph, REDUCE_SUM, op_multiply(graph, x, x), (1u << x->shape.rank) - 1, false), 0.5);
+  return op_scale(graph, op_reduce(graph, REDUCE_SUM, op_multiply(graph, x, x), (1u << x->shape.rank) - 1, false), 0.5);
 }
 
 static Node *lower_scan(TfCall *call) {
@@ -61,11 +61,11 @@ static Node *lower_in_top_k(TfCall *call) {
   Node *scores = call->in[0], *targets = call->in[1];
   Node *k = call->variant ? call->in[2] : op_scalar(graph, KILN_INT32, (double)tf_integer(call->node, "k", 1));
   Node *own = op_expand_dims(graph, take_along_last(graph, scores, targets), -1);
-  Node *higher = tf_reduce_axis(graph, REDUCE_SUM, op_binary(graph, MAP_LESS, own, scores), -1, false);
+  Node *higher = op_reduce_axis(graph, REDUCE_SUM, op_binary(graph, MAP_LESS, own, scores), -1, false);
   Node *is_class =
       op_binary(graph, MAP_EQUAL, targets, op_clamp(graph, targets, 0, (double)shape_last(&scores->shape) - 1));
-  Node *finite = tf_compare(graph, op_unary(graph, MAP_ABS, scores), MAP_LESS, INFINITY);
-  Node *counts = op_binary(graph, MAP_MINIMUM, is_class, tf_reduce_axis(graph, REDUCE_MIN, finite, -1, false));
+  Node *finite = op_compare(graph, op_unary(graph, MAP_ABS, scores), MAP_LESS, INFINITY);
+  Node *counts = op_binary(graph, MAP_MINIMUM, is_class, op_reduce_axis(graph, REDUCE_MIN, finite, -1, false));
   return op_binary(graph, MAP_MINIMUM, counts, op_binary(graph, MAP_LESS, higher, k));
 }
 
@@ -76,7 +76,7 @@ static Node *lower_bound(TfCall *call) {
   Node *sorted = op_expand_dims(graph, call->in[0], 1), *queries = op_expand_dims(graph, call->in[1], 2);
   Node *precedes = call->variant ? op_not(graph, op_binary(graph, MAP_LESS, queries, sorted))
                                  : op_binary(graph, MAP_LESS, sorted, queries);
-  return tf_reduce_axis(graph, REDUCE_SUM, precedes, -1, false);
+  return op_reduce_axis(graph, REDUCE_SUM, precedes, -1, false);
 }
 
 // ---- Softmax
@@ -96,7 +96,7 @@ static Node *lower_cross_entropy(TfCall *call) {
   Node *log_odds = softmax_along_last(graph, logits, true);
   if (call->variant) return op_unary(graph, MAP_NEGATE, take_along_last(graph, log_odds, call->in[1]));
   return op_unary(graph, MAP_NEGATE,
-                  tf_reduce_axis(graph, REDUCE_SUM, op_multiply(graph, labels, log_odds), -1, false));
+                  op_reduce_axis(graph, REDUCE_SUM, op_multiply(graph, labels, log_odds), -1, false));
 }
 
 const TfOp tf_reduction_ops[] = {

@@ -34,7 +34,7 @@ static Node *lower_sparse_to_dense(TfCall *call) {
   Shape shape;
   int64_t count;
   TRY_OR_NULL(known_shape(call->in[1], &shape));
-  Node *indices = tf_with_rank(graph, call->in[0], 2);
+  Node *indices = op_append_axes(graph, call->in[0], 2);
   TRY_OR_NULL(tf_fixed_size(indices, 0, &count));
   return scatter(graph, op_broadcast(graph, call->in[3], shape), indices,
                  op_broadcast(graph, call->in[2], SHAPE(count)), MAP_COPY);
@@ -85,9 +85,9 @@ static Node *sorted_segments(const TfCall *call, Node *data, Node *ids, const No
   TRY_OR_NULL(stated_count ? tf_known_integer(stated_count, &count) : segments_among(graph, ids, &count));
   Node *combined = combine_segments(graph, data, ids, count, is_mean ? MAP_ADD : how);
   if (!combined || how == MAP_ADD || how == MAP_MULTIPLY) return combined;
-  Node *sizes = tf_with_rank(graph, count_segments(graph, ids, count), combined->shape.rank);
+  Node *sizes = op_append_axes(graph, count_segments(graph, ids, count), combined->shape.rank);
   if (is_mean) combined = op_binary(graph, MAP_DIVIDE, combined, op_unary(graph, how, sizes));
-  return op_select(graph, sizes, combined, tf_zero_like(graph, combined));
+  return op_select(graph, sizes, combined, op_zero_like(graph, combined));
 }
 
 static Node *lower_segments(TfCall *call) { return sorted_segments(call, call->in[0], call->in[1], NULL); }

@@ -98,7 +98,7 @@ static Node *lower_linear_space(TfCall *call) {
   Graph *graph = call->graph;
   int64_t count;
   TRY_OR_NULL(tf_known_integer(call->in[2], &count));
-  Node *step = tf_scale(graph, op_subtract(graph, call->in[1], call->in[0]), count > 1 ? 1.0 / (double)(count - 1) : 0);
+  Node *step = op_scale(graph, op_subtract(graph, call->in[1], call->in[0]), count > 1 ? 1.0 / (double)(count - 1) : 0);
   return op_add(graph, op_multiply(graph, op_iota(graph, count), step), call->in[0]);
 }
 

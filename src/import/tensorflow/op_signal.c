@@ -150,7 +150,7 @@ static kiln_status step_inverse_real_transform(TfCall *call) {
   const Complex matrix = fourier_matrix(graph, length, bins, length, -1);
   if (!matrix.real) return error_status();
   Node *doubled =
-      op_binary(graph, MAP_MODULO, tf_scale(graph, op_iota(graph, bins), 2), op_real(graph, (double)length));
+      op_binary(graph, MAP_MODULO, op_scale(graph, op_iota(graph, bins), 2), op_real(graph, (double)length));
   Node *weights = op_expand_dims(
       graph, op_select(graph, doubled, op_real(graph, 2.0 / (double)length), op_real(graph, 1.0 / (double)length)), 1);
   return tf_give_tensor(
@@ -169,7 +169,7 @@ static kiln_status step_transform(TfCall *call) {
   if (!matrix.real) return error_status();
   const Complex result = product(graph, op_matmul, z, matrix);
   const double scale = call->variant > 0 ? 1.0 / (double)length : 1;
-  return give_complex(call, (Complex){tf_scale(graph, result.real, scale), tf_scale(graph, result.imaginary, scale)});
+  return give_complex(call, (Complex){op_scale(graph, result.real, scale), op_scale(graph, result.imaginary, scale)});
 }
 
 // ---- The speech-commands front end
@@ -186,9 +186,9 @@ static Node *lower_spectrogram(TfCall *call) {
       op_multiply(graph, op_iota(graph, (samples - size) / stride + 1), op_scalar(graph, KILN_INT32, (double)stride));
   Node *frames = op_gather(graph, op_move_axis(graph, call->in[0], 0, 1),
                            op_add(graph, op_expand_dims(graph, starts, 1), op_iota(graph, size)), 1, 0);
-  Node *window = tf_shift(
+  Node *window = op_offset(
       graph,
-      tf_scale(graph, op_unary(graph, MAP_COS, tf_scale(graph, op_iota(graph, size), 2 * M_PI / (double)size)), -0.5),
+      op_scale(graph, op_unary(graph, MAP_COS, op_scale(graph, op_iota(graph, size), 2 * M_PI / (double)size)), -0.5),
       0.5);
   Node *power = squared_magnitude(graph, real_transform(graph, op_multiply(graph, frames, window), length));
   return tf_flag(call->node, "magnitude_squared", false) ? power : op_unary(graph, MAP_SQRT, power);
@@ -222,12 +222,12 @@ static Node *lower_mfcc(TfCall *call) {
   Node *energies = op_matmul(graph, op_unary(graph, MAP_SQRT, call->in[0]),
                              mel_filters(call, shape_last(&call->in[0]->shape), bands, rate));
   Node *phases =
-      op_multiply(graph, op_expand_dims(graph, tf_shift(graph, op_iota(graph, bands), 0.5), 1), op_iota(graph, count));
+      op_multiply(graph, op_expand_dims(graph, op_offset(graph, op_iota(graph, bands), 0.5), 1), op_iota(graph, count));
   Node *cosines = op_unary(
       graph, MAP_COS,
-      tf_scale(graph, op_binary(graph, MAP_MODULO, phases, op_real(graph, 2.0 * (double)bands)), M_PI / (double)bands));
+      op_scale(graph, op_binary(graph, MAP_MODULO, phases, op_real(graph, 2.0 * (double)bands)), M_PI / (double)bands));
   return op_matmul(graph, op_unary(graph, MAP_LOG, op_clamp(graph, energies, 1e-12, INFINITY)),
-                   tf_scale(graph, cosines, sqrt(2.0 / (double)bands)));
+                   op_scale(graph, cosines, sqrt(2.0 / (double)bands)));
 }
 
 const TfOp tf_signal_ops[] = {

@@ -3,6 +3,7 @@
 #define KILN_IMPORT_TENSORFLOW_OP_TABLE_H
 
 #include "import/tensorflow/attributes.h"
+#include "ops/arithmetic.h"
 
 // One result of one node, about to be computed.
 typedef struct TfCall {
@@ -75,13 +76,6 @@ kiln_status tf_check_rank(const Node *x, int least, int most);
 // The size of an axis that must not be the batch.
 kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size);
 
-Node *tf_scale(Graph *graph, Node *x, double factor);
-Node *tf_shift(Graph *graph, Node *x, double offset);
-Node *tf_compare(Graph *graph, Node *x, MapFunction function, double value);
-Node *tf_zero_like(Graph *graph, const Node *x);      // a scalar of the same type
-Node *tf_with_rank(Graph *graph, Node *x, int rank);  // by axes of size 1 at the end
-Node *tf_reduce_axis(Graph *graph, Reduction reduction, Node *x, int64_t axis, bool keep_axis);
-
 // The data_format attribute, and the moves to and from the graph's layout that it calls for.
 kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first);
 Node *tf_to_channels_last(Graph *graph, Node *x, bool channels_first);
@@ -89,11 +83,5 @@ Node *tf_from_channels_last(Graph *graph, Node *x, bool channels_first);
 
 // Pads as the node's `mode` attribute says (op_movement.c).
 Node *tf_mirror_pad(const TfCall *call, Node *x, const Node *amounts);
-
-// Along the last axis (op_normalization.c).
-typedef struct TfStatistics {
-  Node *mean, *variance;
-} TfStatistics;
-Node *tf_batch_norm(Graph *graph, Node *x, TfStatistics statistics, double epsilon, Node *scale, Node *offset);
 
 #endif

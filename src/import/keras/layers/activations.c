@@ -3,49 +3,16 @@
 #include <string.h>
 
 #include "import/keras/layer.h"
+#include "ops/activations.h"
 
 static const double masked_score = -1e9;  // Keras's own
 
-static Node *where_above(Graph *g, Node *x, Node *measure, double threshold) {
-  return op_select(g, op_binary(g, MAP_LESS, op_real(g, threshold), measure), x, op_real(g, 0));
-}
-
 static Node *softmax(Graph *g, Node *x) { return op_softmax(g, x, 1u << x->shape.rank >> 1, false); }
 static Node *log_softmax(Graph *g, Node *x) { return op_softmax(g, x, 1u << x->shape.rank >> 1, true); }
-static Node *softsign(Graph *g, Node *x) { return op_divide(g, x, op_add(g, op_unary(g, MAP_ABS, x), op_real(g, 1))); }
-static Node *mish(Graph *g, Node *x) { return op_multiply(g, x, op_unary(g, MAP_TANH, op_unary(g, MAP_SOFTPLUS, x))); }
-static Node *tanh_shrink(Graph *g, Node *x) { return op_subtract(g, x, op_unary(g, MAP_TANH, x)); }
-static Node *soft_shrink(Graph *g, Node *x) { return op_subtract(g, x, op_clamp(g, x, -0.5, 0.5)); }
-static Node *hard_shrink(Graph *g, Node *x) { return where_above(g, x, op_unary(g, MAP_ABS, x), 0.5); }
-
-static Node *log_sigmoid(Graph *g, Node *x) {
-  return op_unary(g, MAP_NEGATE, op_unary(g, MAP_SOFTPLUS, op_unary(g, MAP_NEGATE, x)));
-}
-
-static Node *squareplus(Graph *g, Node *x) {
-  Node *root = op_unary(g, MAP_SQRT, op_add(g, op_multiply(g, x, x), op_real(g, 4)));
-  return op_multiply(g, op_add(g, x, root), op_real(g, 0.5));
-}
-
-static Node *sparse_plus(Graph *g, Node *x) {
-  Node *ramp = op_activate(g, (Map){MAP_HARD_SIGMOID, 0.5, 0.5}, x);
-  return op_add(g, op_multiply(g, ramp, ramp), op_relu(g, op_subtract(g, x, op_real(g, 1))));
-}
-
-static Node *glu(Graph *g, Node *x) {
-  const int64_t half = shape_last(&x->shape) / 2;
-  return op_multiply(g, op_slice(g, x, -1, 0, half), op_unary(g, MAP_SIGMOID, op_slice(g, x, -1, half, half)));
-}
-
-// The threshold is the greatest (sum of the k largest - 1) / k.
-static Node *sparsemax(Graph *g, Node *x) {
-  const int64_t count = shape_last(&x->shape);
-  Node *sorted = op_gather(g, x, op_top_k(g, x, count), -1, x->shape.rank - 1);
-  Node *excess = op_subtract(g, op_scan(g, REDUCE_SUM, sorted, -1, false, false), op_real(g, 1));
-  Node *k = op_add(g, op_iota(g, count), op_real(g, 1));
-  return op_relu(g,
-                 op_subtract(g, x, op_reduce(g, REDUCE_MAX, op_divide(g, excess, k), 1u << x->shape.rank >> 1, true)));
-}
+static Node *squareplus(Graph *g, Node *x) { return op_squareplus(g, x, op_real(g, 4)); }
+static Node *soft_shrink(Graph *g, Node *x) { return op_soft_shrink(g, x, op_real(g, 0.5)); }
+static Node *hard_shrink(Graph *g, Node *x) { return op_hard_shrink(g, x, op_real(g, 0.5)); }
+static Node *glu(Graph *g, Node *x) { return op_glu(g, x, -1); }
 
 // A Map whose parameters have all their digits, for float64.
 typedef struct Function {
@@ -65,7 +32,7 @@ static const Activation activations[] = {
     {"relu6", {MAP_CLAMP, 0, 6}},
     {"leaky_relu", {MAP_LEAKY_RELU, 0.2f}},
     {"elu celu", {MAP_ELU, 1, 1}},
-    {"selu", {MAP_ELU, 1.6732632423543772, 1.0507009873554805}},
+    {"selu", {MAP_ELU, SELU_ALPHA, SELU_SCALE}},
     {"gelu", {MAP_GELU}},
     {"silu swish", {MAP_SWISH}},
     {"hard_silu hard_swish", {MAP_HARD_SWISH}},
@@ -78,13 +45,13 @@ static const Activation activations[] = {
     {"exponential exp", {MAP_EXP}},
     {"softmax softmax_v2", .build = softmax},
     {"log_softmax log_softmax_v2", .build = log_softmax},
-    {"sparsemax", .build = sparsemax},
-    {"softsign", .build = softsign},
-    {"mish", .build = mish},
-    {"log_sigmoid", .build = log_sigmoid},
+    {"sparsemax", .build = op_sparsemax},
+    {"softsign", .build = op_softsign},
+    {"mish", .build = op_mish},
+    {"log_sigmoid", .build = op_log_sigmoid},
     {"squareplus", .build = squareplus},
-    {"sparse_plus", .build = sparse_plus},
-    {"tanh_shrink", .build = tanh_shrink},
+    {"sparse_plus", .build = op_sparse_plus},
+    {"tanh_shrink", .build = op_tanh_shrink},
     {"soft_shrink", .build = soft_shrink},
     {"hard_shrink", .build = hard_shrink},
     {"glu", .build = glu},
@@ -138,7 +105,7 @@ Node *keras_activate(LayerCall *call, const char *option, const char *fallback, 
   if (find_function(call->layer, option, fallback, &map))
     return map.function == MAP_COPY ? x : op_activate_with(call->graph, map.function, map.a, map.b, x);
   const Activation *activation = find_activation(option_value(call->layer, option), fallback);
-  if (activation && activation->build == sparsemax && !dialect_is_at_least(call->layer->dialect, 3, 16))
+  if (activation && activation->build == op_sparsemax && !dialect_is_at_least(call->layer->dialect, 3, 16))
     return call_refuse(call, "before 3.16, Keras's sparsemax computes something else");
   return activation ? activation->build(call->graph, x) : call_refuse(call, "unknown %s", option);
 }
@@ -158,16 +125,9 @@ static Node *build_activation(LayerCall *call) {
 }
 
 static Node *build_relu(LayerCall *call) {
-  Graph *g = call->graph;
-  Node *x = call_exact_input(call);
-  const double top = option_real(call, "max_value", INFINITY), slope = option_real(call, "negative_slope", 0);
-  const double threshold = option_real(call, "threshold", 0);
-  if (slope != 0 && threshold == 0 && isinf(top)) return op_activate(g, (Map){MAP_LEAKY_RELU, (float)slope}, x);
-  Node *y = threshold != 0 ? where_above(g, x, x, threshold) : x;
-  if (threshold == 0 || !isinf(top)) y = op_clamp(g, y, 0, top);
-  if (slope == 0) return y;
-  return op_add(g, y,
-                op_multiply(g, op_clamp(g, op_subtract(g, x, op_real(g, threshold)), -INFINITY, 0), op_real(g, slope)));
+  return op_general_relu(call->graph, call_exact_input(call), option_real(call, "negative_slope", 0),
+                         option_real(call, "threshold", 0),
+                         op_real(call->graph, option_real(call, "max_value", INFINITY)));
 }
 
 static Node *build_leaky_relu(LayerCall *call) {
@@ -180,8 +140,8 @@ static Node *build_elu(LayerCall *call) {
 }
 
 static Node *build_thresholded_relu(LayerCall *call) {
-  Node *x = call_real_input(call);
-  return where_above(call->graph, x, x, option_real(call, "theta", 1));
+  Graph *g = call->graph;
+  return op_threshold(g, call_real_input(call), op_real(g, option_real(call, "theta", 1)), op_real(g, 0));
 }
 
 static Node *build_prelu(LayerCall *call) {

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "import/keras/layer.h"
+#include "ops/normalization.h"
 
 // Keras used to keep a step that every input has, and since 3.4 keeps one that any has.
 static bool unites_masks(const LayerCall *call) { return dialect_is_at_least(call->layer->dialect, 3, 4); }
@@ -127,7 +128,7 @@ static Node *dot(LayerCall *call, const char *option, bool normalise) {
       letters[i][j] = (char)(j == axis ? 'k' : j == 0 ? 'n' : next++);
       if (j && j != axis) result[strlen(result)] = letters[i][j];
     }
-    if (normalise) operands[i] = unit_length(call->graph, operands[i], 1u << axis, least_length);
+    if (normalise) operands[i] = op_l2_normalize(call->graph, operands[i], 1u << axis, least_length * least_length);
   }
   const char *equation = arena_printf(&call->session->arena, "%s,%s->%s", letters[0], letters[1], result);
   Node *y = equation ? op_einsum(call->graph, equation, operands, 2) : NULL;

@@ -1,5 +1,7 @@
 // Batch, layer, group, RMS and unit normalisation.
+#include "ops/normalization.h"
 #include "import/keras/layer.h"
+#include "ops/arithmetic.h"
 
 static bool has_gamma(const KerasLayer *layer) {
   return option_flag(layer, "scale", true) || option_flag(layer, "rms_scaling", false);
@@ -20,14 +22,6 @@ static Node *apply_affine(LayerCall *call, Node *x, uint32_t axes) {
   const bool scaled = has_gamma(call->layer);
   if (x && scaled) x = op_multiply(call->graph, x, weight_along(call, 0, x, axes));
   return x && has_beta(call->layer) ? op_add(call->graph, x, weight_along(call, scaled, x, axes)) : x;
-}
-
-static Node *inverse_root(Graph *g, Node *x, double epsilon) {
-  return op_unary(g, MAP_RSQRT, op_add(g, x, op_real(g, epsilon)));
-}
-
-static Node *reduce_squares(Graph *g, Reduction reduction, Node *x, uint32_t axes) {
-  return op_reduce(g, reduction, op_multiply(g, x, x), axes, true);
 }
 
 // Renormalisation keeps three more statistics, which only training reads.
@@ -60,11 +54,10 @@ static Node *build_batch(LayerCall *call) {
     return apply_affine(call, op_normalize(g, x, ((1u << x->shape.rank) - 1) & ~axes, epsilon), axes);
 
   const size_t statistics = count_affine(layer).trainable;
-  Node *scale = inverse_root(g, weight_along(call, statistics + 1, x, axes), epsilon);
-  if (has_gamma(layer)) scale = op_multiply(g, scale, weight_along(call, 0, x, axes));
+  const Moments moments = {weight_along(call, statistics, x, axes), weight_along(call, statistics + 1, x, axes)};
+  Node *gamma = has_gamma(layer) ? weight_along(call, 0, x, axes) : op_real(g, 1);
   Node *beta = has_beta(layer) ? weight_along(call, statistics - 1, x, axes) : op_real(g, 0);
-  Node *shift = op_subtract(g, beta, op_multiply(g, weight_along(call, statistics, x, axes), scale));
-  return op_add(g, op_multiply(g, x, scale), shift);
+  return op_batch_norm(g, x, moments, epsilon, gamma, beta);
 }
 
 static Node *build_layer(LayerCall *call) {
@@ -76,8 +69,8 @@ static Node *build_layer(LayerCall *call) {
   if (!option_flag(call->layer, "rms_scaling", false))
     return apply_affine(call, op_normalize(g, x, axes, epsilon), axes);
   // Despite its name, this divides by the standard deviation.
-  Node *variance = reduce_squares(g, REDUCE_MEAN, op_subtract(g, x, op_reduce(g, REDUCE_MEAN, x, axes, true)), axes);
-  return apply_affine(call, op_multiply(g, x, inverse_root(g, variance, epsilon)), axes);
+  Node *variance = op_moments(g, x, axes, true).variance;
+  return apply_affine(call, op_multiply(g, x, op_unary(g, MAP_RSQRT, op_offset(g, variance, epsilon))), axes);
 }
 
 static Node *build_group(LayerCall *call) {
@@ -88,18 +81,8 @@ static Node *build_group(LayerCall *call) {
   if (call->mask && dialect->major == 2 && dialect->minor >= 14)
     return call_refuse(call, "its input has a mask, by which this Keras weights the statistics");
   const int axis = option_axis(call, "axis", x->shape.rank);
-  const int64_t channels = x->shape.dims[axis], wanted = option_integer(call, "groups", 32),
-                groups = wanted == -1 ? channels : wanted;
-  if (groups < 1 || channels % groups)
-    return call_refuse(call, "%lld channels do not make %lld groups", (long long)channels, (long long)groups);
-  Shape grouped = SCALAR_SHAPE;
-  for (int i = 0; i < x->shape.rank; i++) {
-    if (i == axis) shape_append(&grouped, (Dim){groups});
-    shape_append(&grouped, i == axis ? (Dim){channels / groups} : shape_dim(&x->shape, i));
-  }
-  const uint32_t within = ((1u << grouped.rank) - 2) & ~(1u << axis);
-  Node *y = op_normalize(g, op_reshape(g, x, grouped), within, option_real(call, "epsilon", 1e-3));
-  return apply_affine(call, op_reshape(g, y, x->shape), 1u << axis);
+  const int64_t wanted = option_integer(call, "groups", 32), groups = wanted == -1 ? x->shape.dims[axis] : wanted;
+  return apply_affine(call, op_group_norm(g, x, axis, groups, option_real(call, "epsilon", 1e-3)), 1u << axis);
 }
 
 static Node *build_rms(LayerCall *call) {
@@ -107,21 +90,14 @@ static Node *build_rms(LayerCall *call) {
   Node *x = call_real_input(call);
   if (!x) return NULL;
   const uint32_t axes = option_axes(call, "axis", x->shape.rank);
-  Node *y =
-      op_multiply(g, x, inverse_root(g, reduce_squares(g, REDUCE_MEAN, x, axes), option_real(call, "epsilon", 1e-6)));
+  Node *y = op_rms_norm(g, x, axes, option_real(call, "epsilon", 1e-6));
   return op_multiply(g, y, call_weight(call, 0));  // Keras broadcasts it along the last axes, whichever it normalises
-}
-
-Node *unit_length(Graph *graph, Node *x, uint32_t axes, double least) {
-  Node *squares =
-      op_binary(graph, MAP_MAXIMUM, reduce_squares(graph, REDUCE_SUM, x, axes), op_real(graph, least * least));
-  return op_multiply(graph, x, op_unary(graph, MAP_RSQRT, squares));
 }
 
 static Node *build_unit(LayerCall *call) {
   Node *x = call_real_input(call);
   const double least = dialect_is_at_least(call->layer->dialect, 3, 6) ? 1e-12 : 1e-6;
-  return x ? unit_length(call->graph, x, option_axes(call, "axis", x->shape.rank), least) : NULL;
+  return x ? op_l2_normalize(call->graph, x, option_axes(call, "axis", x->shape.rank), least * least) : NULL;
 }
 
 const LayerKind keras_normalization_layers[] = {

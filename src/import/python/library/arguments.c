@@ -42,3 +42,10 @@ kiln_status library_choice(const PyValue *string, const char *choices, int *posi
   if ((*position = py_word_position(choices, ' ', lower)) >= 0) return KILN_OK;
   return fail(KILN_ERROR_UNSUPPORTED, "'%s' is not one of: %s", string->string, choices);
 }
+
+kiln_status library_axes(const PyValue *x, const PyValue *axes, uint32_t *set) {
+  int64_t values[MAX_RANK];
+  if (axes->count > MAX_RANK) return fail(KILN_ERROR_SHAPE, "it is given %zu axes", axes->count);
+  TRY(library_integers(axes, values, (int)axes->count));
+  return resolve_axes(values, (int)axes->count, x->tensor->shape.rank, set);
+}

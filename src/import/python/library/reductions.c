@@ -1,12 +1,6 @@
 // Sums, extremes, statistics and sorting along axes.
 #include "import/python/library/library.h"
-
-static kiln_status axis_set(const PyValue *x, const PyValue *axes, uint32_t *set) {
-  int64_t values[MAX_RANK];
-  if (axes->count > MAX_RANK) return fail(KILN_ERROR_SHAPE, "it is given %zu axes", axes->count);
-  TRY(library_integers(axes, values, (int)axes->count));
-  return resolve_axes(values, (int)axes->count, x->tensor->shape.rank, set);
-}
+#include "ops/normalization.h"
 
 static PyValue *reduce(Python *python, PyValue **arguments) {
   static const Reduction reductions[] = {REDUCE_SUM, REDUCE_MEAN,    REDUCE_PRODUCT, REDUCE_MIN,
@@ -15,7 +9,7 @@ static PyValue *reduce(Python *python, PyValue **arguments) {
   Node *x = arguments[1]->tensor;
   uint32_t axes = (1u << x->shape.rank) - 1;
   if (library_choice(arguments[0], "sum mean product min max argmin argmax", &which) ||
-      (arguments[2]->kind != PY_NONE && axis_set(arguments[1], arguments[2], &axes)))
+      (arguments[2]->kind != PY_NONE && library_axes(arguments[1], arguments[2], &axes)))
     return NULL;
   return py_tensor(python, op_reduce(python->graph, reductions[which], x, axes, arguments[3]->integer));
 }
@@ -28,14 +22,14 @@ static PyValue *scan(Python *python, PyValue **arguments) {
 
 static PyValue *softmax(Python *python, PyValue **arguments) {
   uint32_t axes;
-  if (axis_set(arguments[0], arguments[1], &axes)) return NULL;
+  if (library_axes(arguments[0], arguments[1], &axes)) return NULL;
   return py_tensor(python, op_softmax(python->graph, arguments[0]->tensor, axes, arguments[2]->integer));
 }
 
-static PyValue *normalize(Python *python, PyValue **arguments) {
+static PyValue *variance(Python *python, PyValue **arguments) {
   uint32_t axes;
-  if (axis_set(arguments[0], arguments[1], &axes)) return NULL;
-  return py_tensor(python, op_normalize(python->graph, arguments[0]->tensor, axes, arguments[2]->real));
+  if (library_axes(arguments[0], arguments[1], &axes)) return NULL;
+  return py_tensor(python, op_moments(python->graph, arguments[0]->tensor, axes, arguments[2]->integer).variance);
 }
 
 static PyValue *top_positions(Python *python, PyValue **arguments) {
@@ -50,7 +44,7 @@ const LibraryRow library_reductions[] = {
     {"_reduce", "reduction: str, x: tensor, axis: ints=None, keepdims: bool=False", .native = reduce},
     {"_scan", "multiplies: bool, x: tensor, axis: int, exclusive: bool, reverse: bool", .native = scan},
     {"_softmax", "x: real, axis: ints, logarithm: bool", .native = softmax},
-    {"_normalize", "x: real, axis: ints, epsilon: float", .native = normalize},
+    {"_variance", "x: real, axis: ints, keepdims: bool=False", .native = variance},
     {"_top", "x: tensor, k: int", .native = top_positions},
 
     {"tf.reduce_sum K.sum", ALONG, "_reduce('sum', x, axis, keepdims)"},
@@ -68,7 +62,7 @@ const LibraryRow library_reductions[] = {
     {"ops.{max,amax}", ALONG ", initial=None", "ops.clip(K.max(x, axis, keepdims), initial, None)"},
     {"tf.reduce_all {K,ops}.all", ALONG, "K.min(_bool(x), axis, keepdims)"},
     {"tf.reduce_any {K,ops}.any", ALONG, "K.max(_bool(x), axis, keepdims)"},
-    {"tf.reduce_variance {K,ops}.var", ALONG, "ops.mean(ops.square(x - ops.mean(x, axis, True)), axis, keepdims)"},
+    {"tf.reduce_variance {K,ops}.var", ALONG, "_variance(x, _axes(x, axis), keepdims)"},
     {"tf.reduce_std {K,ops}.std", ALONG, "ops.sqrt(ops.var(x, axis, keepdims))"},
     {"tf.reduce_logsumexp ops.logsumexp", ALONG,
      "top = K.max(x, axis, True); top = ops.where(ops.isfinite(top), top, 0.0);"
