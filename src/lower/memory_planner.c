@@ -17,7 +17,7 @@ typedef struct Extent {
 } Extent;
 
 // Both trees are implicit: node 1 is the root, and node i has the children 2i and 2i + 1.
-typedef struct Planner {
+typedef struct Packer {
   Lifetime **by_time;  // ascending by first step
   size_t count, leaves;
   int64_t *latest;  // the greatest last step among the placed buffers below a node, or INT64_MIN
@@ -25,7 +25,7 @@ typedef struct Planner {
   size_t *top_any;  // and the greatest at any of them
   Extent neighbours[CROWD];
   size_t neighbour_count;
-} Planner;
+} Packer;
 
 // A node, and the leaves [first, end) below it.
 typedef struct Branch {
@@ -50,11 +50,11 @@ static int compare_sizes(const void *left, const void *right) {
 }
 
 // How many buffers start at or before `step`.
-static size_t started_by(const Planner *planner, int64_t step) {
-  size_t low = 0, high = planner->count;
+static size_t started_by(const Packer *packer, int64_t step) {
+  size_t low = 0, high = packer->count;
   while (low < high) {
     const size_t middle = (low + high) / 2;
-    if (planner->by_time[middle]->first_step <= step)
+    if (packer->by_time[middle]->first_step <= step)
       low = middle + 1;
     else
       high = middle;
@@ -63,44 +63,43 @@ static size_t started_by(const Planner *planner, int64_t step) {
 }
 
 // Collects, in order of offset, the placed buffers before leaf `end` that live until `step`. False for a crowd.
-static bool find_neighbours(Planner *planner, Branch branch, size_t end, int32_t step) {
-  if (branch.first >= end || planner->latest[branch.node] < step) return true;
-  if (branch.node < planner->leaves)
-    return find_neighbours(planner, left_of(branch), end, step) &&
-           find_neighbours(planner, right_of(branch), end, step);
-  if (planner->neighbour_count == CROWD) return false;
-  const Lifetime *found = planner->by_time[branch.first];
-  size_t i = planner->neighbour_count++;
-  for (; i > 0 && planner->neighbours[i - 1].start > found->offset; i--)
-    planner->neighbours[i] = planner->neighbours[i - 1];
-  planner->neighbours[i] = (Extent){found->offset, found->offset + found->bytes};
+static bool find_neighbours(Packer *packer, Branch branch, size_t end, int32_t step) {
+  if (branch.first >= end || packer->latest[branch.node] < step) return true;
+  if (branch.node < packer->leaves)
+    return find_neighbours(packer, left_of(branch), end, step) && find_neighbours(packer, right_of(branch), end, step);
+  if (packer->neighbour_count == CROWD) return false;
+  const Lifetime *found = packer->by_time[branch.first];
+  size_t i = packer->neighbour_count++;
+  for (; i > 0 && packer->neighbours[i - 1].start > found->offset; i--)
+    packer->neighbours[i] = packer->neighbours[i - 1];
+  packer->neighbours[i] = (Extent){found->offset, found->offset + found->bytes};
   return true;
 }
 
-static size_t top_between(const Planner *planner, Branch branch, Extent leaves) {
+static size_t top_between(const Packer *packer, Branch branch, Extent leaves) {
   if (branch.end <= leaves.start || branch.first >= leaves.end) return 0;
-  if (leaves.start <= branch.first && branch.end <= leaves.end) return planner->top_any[branch.node];
-  const size_t left = top_between(planner, left_of(branch), leaves);
-  return larger(planner->top_all[branch.node], larger(left, top_between(planner, right_of(branch), leaves)));
+  if (leaves.start <= branch.first && branch.end <= leaves.end) return packer->top_any[branch.node];
+  const size_t left = top_between(packer, left_of(branch), leaves);
+  return larger(packer->top_all[branch.node], larger(left, top_between(packer, right_of(branch), leaves)));
 }
 
-static void raise_between(Planner *planner, Branch branch, Extent leaves, size_t top) {
+static void raise_between(Packer *packer, Branch branch, Extent leaves, size_t top) {
   if (branch.end <= leaves.start || branch.first >= leaves.end) return;
-  planner->top_any[branch.node] = larger(planner->top_any[branch.node], top);
+  packer->top_any[branch.node] = larger(packer->top_any[branch.node], top);
   if (leaves.start <= branch.first && branch.end <= leaves.end) {
-    planner->top_all[branch.node] = larger(planner->top_all[branch.node], top);
+    packer->top_all[branch.node] = larger(packer->top_all[branch.node], top);
     return;
   }
-  raise_between(planner, left_of(branch), leaves, top);
-  raise_between(planner, right_of(branch), leaves, top);
+  raise_between(packer, left_of(branch), leaves, top);
+  raise_between(packer, right_of(branch), leaves, top);
 }
 
 static size_t aligned(size_t offset, size_t alignment) { return (offset + alignment - 1) / alignment * alignment; }
 
-static size_t tightest_gap(const Planner *planner, size_t bytes, size_t alignment) {
+static size_t tightest_gap(const Packer *packer, size_t bytes, size_t alignment) {
   size_t free_from = 0, best = 0, best_size = SIZE_MAX;
-  for (size_t i = 0; i < planner->neighbour_count; i++) {
-    const Extent taken = planner->neighbours[i];
+  for (size_t i = 0; i < packer->neighbour_count; i++) {
+    const Extent taken = packer->neighbours[i];
     if (taken.start >= free_from + bytes && taken.start - free_from < best_size) {
       best = free_from;
       best_size = taken.start - free_from;
@@ -111,40 +110,40 @@ static size_t tightest_gap(const Planner *planner, size_t bytes, size_t alignmen
 }
 
 // Two buffers are live together exactly when one is live at the other's first step.
-static void place(Planner *planner, size_t leaf, size_t alignment) {
-  Lifetime *buffer = planner->by_time[leaf];
-  const Branch root = {1, 0, planner->leaves};
-  const Extent leaves = {started_by(planner, (int64_t)buffer->first_step - 1), started_by(planner, buffer->last_step)};
-  planner->neighbour_count = 0;
-  buffer->offset = find_neighbours(planner, root, leaves.end, buffer->first_step)
-                       ? tightest_gap(planner, buffer->bytes, alignment)
-                       : top_between(planner, root, leaves);
-  raise_between(planner, root, leaves, aligned(buffer->offset + buffer->bytes, alignment));
-  for (size_t node = planner->leaves + leaf; node; node /= 2)
-    planner->latest[node] = max64(planner->latest[node], buffer->last_step);
+static void place(Packer *packer, size_t leaf, size_t alignment) {
+  Lifetime *buffer = packer->by_time[leaf];
+  const Branch root = {1, 0, packer->leaves};
+  const Extent leaves = {started_by(packer, (int64_t)buffer->first_step - 1), started_by(packer, buffer->last_step)};
+  packer->neighbour_count = 0;
+  buffer->offset = find_neighbours(packer, root, leaves.end, buffer->first_step)
+                       ? tightest_gap(packer, buffer->bytes, alignment)
+                       : top_between(packer, root, leaves);
+  raise_between(packer, root, leaves, aligned(buffer->offset + buffer->bytes, alignment));
+  for (size_t node = packer->leaves + leaf; node; node /= 2)
+    packer->latest[node] = max64(packer->latest[node], buffer->last_step);
 }
 
 static kiln_status plan(Arena *arena, Lifetime *buffers, size_t count, size_t alignment, size_t *total) {
-  Planner planner = {.count = count, .leaves = 1};
-  while (planner.leaves < count) planner.leaves *= 2;
-  planner.by_time = ARENA_NEW(arena, Lifetime *, count);
-  planner.latest = ARENA_NEW(arena, int64_t, 2 * planner.leaves);
-  planner.top_all = ARENA_NEW(arena, size_t, 2 * planner.leaves);
-  planner.top_any = ARENA_NEW(arena, size_t, 2 * planner.leaves);
+  Packer packer = {.count = count, .leaves = 1};
+  while (packer.leaves < count) packer.leaves *= 2;
+  packer.by_time = ARENA_NEW(arena, Lifetime *, count);
+  packer.latest = ARENA_NEW(arena, int64_t, 2 * packer.leaves);
+  packer.top_all = ARENA_NEW(arena, size_t, 2 * packer.leaves);
+  packer.top_any = ARENA_NEW(arena, size_t, 2 * packer.leaves);
   Lifetime ***by_size = ARENA_NEW(arena, Lifetime **, count);
-  if (!planner.by_time || !planner.latest || !planner.top_all || !planner.top_any || !by_size) return error_status();
+  if (!packer.by_time || !packer.latest || !packer.top_all || !packer.top_any || !by_size) return error_status();
 
-  for (size_t node = 0; node < 2 * planner.leaves; node++) planner.latest[node] = INT64_MIN;
+  for (size_t node = 0; node < 2 * packer.leaves; node++) packer.latest[node] = INT64_MIN;
   for (size_t i = 0; i < count; i++) {
     buffers[i].offset = 0;
-    planner.by_time[i] = &buffers[i];
-    by_size[i] = &planner.by_time[i];
+    packer.by_time[i] = &buffers[i];
+    by_size[i] = &packer.by_time[i];
   }
-  qsort(planner.by_time, count, sizeof(Lifetime *), compare_times);
+  qsort(packer.by_time, count, sizeof(Lifetime *), compare_times);
   qsort(by_size, count, sizeof(Lifetime **), compare_sizes);
   for (size_t i = 0; i < count && (*by_size[i])->bytes; i++)
-    place(&planner, (size_t)(by_size[i] - planner.by_time), alignment);
-  *total = planner.top_any[1];
+    place(&packer, (size_t)(by_size[i] - packer.by_time), alignment);
+  *total = packer.top_any[1];
   return KILN_OK;
 }
 

@@ -7,13 +7,13 @@ enum { OUT_SEQUENCE, OUT_HIDDEN, OUT_CELL };
 #define WAY_OUT \
   "; load the weights into the matching plain layers or cells, such as Keras's LSTM and GRU, and save that model"
 
-typedef struct Layer {
+typedef struct CudnnLayer {
   Cell cell;
   int time_axis;  // of the input and the result; the states have their layers there
   int64_t steps, depth, units;
-} Layer;
+} CudnnLayer;
 
-static kiln_status read_layer(const TfCall *call, Layer *layer) {
+static kiln_status read_layer(const TfCall *call, CudnnLayer *layer) {
   const TfNode *node = call->node;
   const Node *x = call->in[IN_X], *hidden = call->in[IN_HIDDEN];
   int is_gru;
@@ -23,7 +23,7 @@ static kiln_status read_layer(const TfCall *call, Layer *layer) {
       tf_real(node, "dropout", 0) != 0)
     return fail(KILN_ERROR_UNSUPPORTED,
                 "Kiln has it only as an LSTM or GRU in one direction, with no projection or dropout" WAY_OUT);
-  *layer = (Layer){is_gru ? CELL_GRU_RESET_AFTER : CELL_LSTM, !tf_flag(node, "time_major", true)};
+  *layer = (CudnnLayer){is_gru ? CELL_GRU_RESET_AFTER : CELL_LSTM, !tf_flag(node, "time_major", true)};
   TRY(tf_check_rank(x, 3, 3));
   TRY(tf_check_rank(hidden, 3, 3));
   TRY(tf_fixed_size(x, layer->time_axis, &layer->steps));
@@ -40,7 +40,7 @@ static kiln_status read_layer(const TfCall *call, Layer *layer) {
 
 // Takes the next [gates, units, depth] from the vector, as [depth, gates * units]. A GRU has its reset gate first
 // there.
-static Node *take_weights(const TfCall *call, const Layer *layer, int64_t depth, int64_t *start) {
+static Node *take_weights(const TfCall *call, const CudnnLayer *layer, int64_t depth, int64_t *start) {
   Graph *graph = call->graph;
   const int64_t gates = cell_gates(layer->cell), count = gates * layer->units * depth;
   Node *part = op_slice(graph, op_reshape(graph, call->in[IN_WEIGHTS], SHAPE(-1)), 0, *start, count);
@@ -50,7 +50,7 @@ static Node *take_weights(const TfCall *call, const Layer *layer, int64_t depth,
   return op_move_axis(graph, op_merge_axes(graph, part, 0, 2), 0, 1);
 }
 
-static Node *run_layer(const TfCall *call, const Layer *layer, Node *mask) {
+static Node *run_layer(const TfCall *call, const CudnnLayer *layer, Node *mask) {
   Graph *graph = call->graph;
   int64_t start = 0;
   Node *kernel = take_weights(call, layer, layer->depth, &start);
@@ -77,7 +77,7 @@ static bool all_are_whole(const Node *lengths, int64_t steps) {
 // The variant is whether it has lengths, past which a sequence is zeros.
 static Node *lower_cudnn(TfCall *call) {
   Graph *graph = call->graph;
-  Layer layer;
+  CudnnLayer layer;
   TRY_OR_NULL(read_layer(call, &layer));
   if (call->result >= 1 + cell_states(layer.cell))
     return fail_null(KILN_ERROR_UNSUPPORTED, "its result number %d holds nothing for inference", call->result);
