@@ -92,7 +92,7 @@ static Graph *int8_shortcut(float shortcut_gain) {
   return graph;
 }
 
-static int32_t most_terms(const Graph *graph) {
+static int32_t most_segments(const Graph *graph) {
   Device device;
   Network network;
   LayerList layers = {0};
@@ -103,7 +103,7 @@ static int32_t most_terms(const Graph *graph) {
   assert_ok(find_layers(&network, &fusion, &layers));
   fusion_free(&fusion);
   for (size_t i = 0; i < layers.count; i++)
-    most = layers.items[i].term_count > most ? layers.items[i].term_count : most;
+    most = layers.items[i].segment_count > most ? layers.items[i].segment_count : most;
   free(layers.items);
   network_free(&network);
   return most;
@@ -112,7 +112,7 @@ static int32_t most_terms(const Graph *graph) {
 TEST(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off) {
   static const char *const shuffles[] = {"1,direct", "1,tile", "1,mma", "1,wgmma"};
   Graph *graph = int8_shortcut(0.7f);
-  assert_int_equal(most_terms(graph), 2);
+  assert_int_equal(most_segments(graph), 2);
   for (size_t i = 0; i < COUNT_OF(shuffles); i++) {
     setenv("KILN_CUDA_SHUFFLE", shuffles[i], true);
     assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 5e-3, KILN_TUNE_NONE}));
@@ -120,7 +120,7 @@ TEST(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off) {
   unsetenv("KILN_CUDA_SHUFFLE");
   graph_free(graph);
   graph = int8_shortcut(20);
-  assert_int_equal(most_terms(graph), 1);
+  assert_int_equal(most_segments(graph), 1);
   graph_free(graph);
 }
 

@@ -98,10 +98,10 @@ TEST(border_sums_hold_the_weights_that_meet_the_padding) {
   static const float scale = 1;
   Node x = {.type = KILN_INT8, .quantization = {&scale, 1, -3}}, weights = {.type = KILN_INT8, .data = levels};
   const Node convolution = {OP_CONV, .inputs = (Node *[]){&x, &weights}, .input_count = 2};
-  const Layer layer = {LAYER_PRODUCT,
+  const Layer layer = {LAYER_GEMM,
                        .result = {1, 1, 5, 1},
-                       .in_bytes = true,
-                       .terms = {{&x, {1, 1, 9, 2}, {{1, 3}, {1, 2}, {1, 1}, {0, 1}, {0, 1}}, 1}},
+                       .is_int8 = true,
+                       .segments = {{&x, {1, 1, 9, 2}, {{1, 3}, {1, 2}, {1, 1}, {0, 1}, {0, 1}}, 1}},
                        .parts = &(Part){{&convolution}, 0, 1},
                        1,
                        1};
@@ -123,11 +123,11 @@ TEST(border_sums_cover_every_term) {
   Node kernels[] = {{.type = KILN_INT8, .data = shortcut_levels}, {.type = KILN_INT8, .data = levels}};
   const Node shortcut = {OP_CONV, .inputs = (Node *[]){&other, &kernels[0]}, .input_count = 2};
   const Node convolution = {OP_CONV, .inputs = (Node *[]){&x, &kernels[1]}, .input_count = 2};
-  const Layer layer = {LAYER_PRODUCT,
+  const Layer layer = {LAYER_GEMM,
                        .result = {1, 1, 5, 1},
-                       .in_bytes = true,
-                       .terms = {{&other, {1, 1, 5, 2}, {{1, 1}, {1, 1}, {1, 1}}, 1},
-                                 {&x, {1, 1, 9, 2}, {{1, 3}, {1, 2}, {1, 1}, {0, 1}, {0, 1}}, 1}},
+                       .is_int8 = true,
+                       .segments = {{&other, {1, 1, 5, 2}, {{1, 1}, {1, 1}, {1, 1}}, 1},
+                                    {&x, {1, 1, 9, 2}, {{1, 3}, {1, 2}, {1, 1}, {0, 1}, {0, 1}}, 1}},
                        .parts = &(Part){{&shortcut, &convolution}, 0, 1},
                        2,
                        1};

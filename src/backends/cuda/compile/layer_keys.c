@@ -15,9 +15,9 @@ static uint64_t hash_without_floats(const char *source, uint64_t hash) {
 
 kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key) {
   Kernel kernel = {0};
-  emit(&kernel, "%d %d %d %d\n", layer->kind, layer->reduction, layer->in_halves, layer->in_bytes);
-  for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
-    emit(&kernel, "%d %d\n", term->window.after[0], term->window.after[1]);
+  emit(&kernel, "%d %d %d %d\n", layer->kind, layer->reduction, layer->is_fp16, layer->is_int8);
+  for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++)
+    emit(&kernel, "%d %d\n", segment->window.after[0], segment->window.after[1]);
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
     for (int i = 0; i < part->operand_count; i++) emit(&kernel, "%d\n", part->operands[i].kind);
   emit_layer(&kernel, network, layer, "Layer", NULL);
@@ -42,7 +42,7 @@ static kiln_status mention(Wiring *wiring, const Node *node) {
 }
 
 static kiln_status mention_tensors(Wiring *wiring, const Layer *layer) {
-  for (int i = 0; i < layer->term_count; i++) TRY(mention(wiring, layer->terms[i].input));
+  for (int i = 0; i < layer->segment_count; i++) TRY(mention(wiring, layer->segments[i].input));
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     for (int i = 0; i < part->operand_count; i++)
       if (part->operands[i].kind != OPERAND_SCALAR) TRY(mention(wiring, part->operands[i].source));

@@ -61,7 +61,7 @@ typedef struct Bench {
 uint64_t trial_bytes(const Problem *problem) {
   uint64_t bytes = 0;
   for (const Layer *layer = problem->layers; layer < problem->layers + problem->layer_count; layer++) {
-    for (int i = 0; i < layer->term_count; i++) bytes += spanned_bytes(problem->network, layer->terms[i].input);
+    for (int i = 0; i < layer->segment_count; i++) bytes += spanned_bytes(problem->network, layer->segments[i].input);
     for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
       for (int i = 0; i < part->operand_count; i++) bytes += spanned_bytes(problem->network, part->operands[i].source);
       for (int i = 0; i < part->value_count; i++)
@@ -180,7 +180,7 @@ static kiln_status compare(Bench *bench, const Node *node, double allowed, Compa
 // moves many results, or moves some far.
 static bool may_stray(const Problem *problem, double error) {
   bool is_quantised = false;
-  for (int i = 1; i < problem->layer_count; i++) is_quantised |= problem->layers[i].in_bytes;
+  for (int i = 1; i < problem->layer_count; i++) is_quantised |= problem->layers[i].is_int8;
   return is_quantised && error <= FARTHEST_STRAY;
 }
 
@@ -201,7 +201,7 @@ static kiln_status measure_error(Bench *bench, const Entry *entry, double tolera
 }
 
 static bool rounds_coarsely(const Layer *layer) {
-  bool coarse = layer->in_halves;
+  bool coarse = layer->is_fp16;
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
     for (int i = 0; i < part->value_count; i++) coarse |= part->values[i]->type != KILN_FLOAT32;
   return coarse;

@@ -79,7 +79,7 @@ void walk_emit(Kernel *kernel, Walk walk, int index);
 // The elements of `source`, broadcast to the shape of `node`.
 int move_broadcast_operand(Generator *generator, const Node *node, const Node *source, Index index);
 // The elements that the parts from `first` up to `end` give to one row of a join.
-int move_joined_elements(const Node *join, int first, int end);
+int concat_row_elements(const Node *join, int first, int end);
 int move_strided(Generator *generator, const Node *node, Index index);  // broadcast, transpose and slice
 int move_pad(Generator *generator, const Node *node, Index index);
 int move_concat(Generator *generator, const Node *node, Index index);

@@ -45,9 +45,9 @@ static void form_elements(Generator *generator, const Node *node) {
   const Group *group = generator->group;
   int64_t row = node_elements(node), start = 0, span = row;
   if (group->end_input - group->first_input < node->input_count) {
-    row = move_joined_elements(node, 0, node->input_count);
-    start = move_joined_elements(node, 0, group->first_input);
-    span = move_joined_elements(node, group->first_input, group->end_input);
+    row = concat_row_elements(node, 0, node->input_count);
+    start = concat_row_elements(node, 0, group->first_input);
+    span = concat_row_elements(node, group->first_input, group->end_input);
   }
   const int64_t elements = node_elements(node) / row * span;
   const int width = form_width(generator, row | start | span, elements);
@@ -85,7 +85,7 @@ static void print_step(Generator *generator) {
 
 static bool is_empty(const Group *group) {
   const Node *root = group_root(group);
-  return root->op == OP_CONCAT && move_joined_elements(root, group->first_input, group->end_input) == 0;
+  return root->op == OP_CONCAT && concat_row_elements(root, group->first_input, group->end_input) == 0;
 }
 
 static kiln_status add_kernel(const Network *network, const Fusion *fusion, const Group *group, KernelList *kernels) {

@@ -136,7 +136,7 @@ int move_pad(Generator *generator, const Node *node, Index index) {
 
 // ---- Joins
 
-int move_joined_elements(const Node *join, int first, int end) {
+int concat_row_elements(const Node *join, int first, int end) {
   const int axis = join->as.concat.axis;
   int64_t length = 0;
   for (int i = first; i < end; i++) length += join->inputs[i]->shape.dims[axis];
@@ -152,7 +152,7 @@ typedef struct JoinSearch {
 
 // A binary search among the parts from `first` up to `end`, which begin at column `start`.
 static void search_parts(Generator *generator, const JoinSearch *search, int first, int end, int start) {
-  const int length = move_joined_elements(search->join, first, end), middle = (first + end) / 2;
+  const int length = concat_row_elements(search->join, first, end), middle = (first + end) / 2;
   if (length == 0) return;
   if (end - first == 1) {
     const Index moved = expression_index(generator, search->column.width, "i%d * %d + i%d - %d", search->row.name,
@@ -161,7 +161,7 @@ static void search_parts(Generator *generator, const JoinSearch *search, int fir
     emit(generator->kernel, "v%d = v%d;\n", search->value, part);
     return;
   }
-  const int border = start + move_joined_elements(search->join, first, middle);
+  const int border = start + concat_row_elements(search->join, first, middle);
   const bool branches = border > start && border < start + length;
   if (branches) emit(generator->kernel, "if (i%d < %d) {\n", search->column.name, border);
   search_parts(generator, search, first, middle, start);
@@ -175,13 +175,13 @@ int move_concat(Generator *generator, const Node *node, Index index) {
   const int first = node == group_root(group) ? group->first_input : 0,
             end = node == group_root(group) ? group->end_input : node->input_count;
   for (int i = first; i < end; i++)
-    if (move_joined_elements(node, i, i + 1) % index.width)
+    if (concat_row_elements(node, i, i + 1) % index.width)
       return expression_by_lanes(generator, node, index, move_concat);
-  const int length = move_joined_elements(node, 0, node->input_count);
+  const int length = concat_row_elements(node, 0, node->input_count);
   JoinSearch search = {node, expression_index(generator, 1, "i%d / %d", index.name, length)};
   search.column = expression_index(generator, index.width, "i%d %% %d", index.name, length);
   search.value = expression_declare(generator, node, index.width);
-  search_parts(generator, &search, first, end, move_joined_elements(node, 0, first));
+  search_parts(generator, &search, first, end, concat_row_elements(node, 0, first));
   return search.value;
 }
 

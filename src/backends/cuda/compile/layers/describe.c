@@ -14,33 +14,34 @@ static bool describe_anchor(const Network *network, const Node *node, Layer *lay
   if (!node_is_narrow_real(node) || !has_one_scale(node->inputs[0])) return false;
   const Node *input = node->inputs[0];
   if (node_is_empty(input)) return false;
-  *layer = (Layer){LAYER_POOL, .result = image_of(node), .in_halves = input->type == KILN_FLOAT16, .term_count = 1,
+  *layer = (Layer){LAYER_POOL, .result = image_of(node), .is_fp16 = input->type == KILN_FLOAT16, .segment_count = 1,
                    .part_count = 1};
-  layer->in_bytes = input->type == KILN_INT8 && network->target->architecture >= FIRST_INT8_ARCHITECTURE;
-  Term *term = &layer->terms[0];
-  *term = (Term){input, image_of(input), .groups = (int32_t)shape_last(&input->shape)};
+  layer->is_int8 = input->type == KILN_INT8 && network->target->architecture >= FIRST_INT8_ARCHITECTURE;
+  KSegment *segment = &layer->segments[0];
+  *segment = (KSegment){input, image_of(input), .groups = (int32_t)shape_last(&input->shape)};
   Convolution convolution;
   if (convolution_of(node, &convolution)) {
-    layer->kind = convolution_is_depthwise(&convolution) ? LAYER_DEPTHWISE : LAYER_PRODUCT;
+    layer->kind = convolution_is_depthwise(&convolution) ? LAYER_DEPTHWISE : LAYER_GEMM;
     // Pixels are small numbers, so the first convolution may round them. Any other float32 input is so for a reason.
     const bool pixels = node->op == OP_CONV && placement_of(network, input)->owner->op == OP_INPUT;
-    layer->in_halves = (layer->in_halves || pixels) && convolution.kernel->type == KILN_FLOAT16;
-    term->window = convolution.window;
-    term->groups = convolution.groups;
-    layer->in_bytes = layer->in_bytes && has_int8_weights(&convolution) && term_depth(term) <= MAX_INT8_DEPTH;
+    layer->is_fp16 = (layer->is_fp16 || pixels) && convolution.kernel->type == KILN_FLOAT16;
+    segment->window = convolution.window;
+    segment->groups = convolution.groups;
+    layer->is_int8 = layer->is_int8 && has_int8_weights(&convolution) && segment_depth(segment) <= MAX_INT8_DEPTH;
     return true;
   }
   if (node->op == OP_POOL) {
     layer->reduction = node->as.pool.reduction;
-    term->window = node->as.pool.window;
+    segment->window = node->as.pool.window;
     return true;
   }
   // A pool's maximum passes over a NaN, which a reduction's must keep.
   if (!node_is_image_mean(node)) return false;
   layer->reduction = REDUCE_MEAN;
-  term->window = (Window){.size = {term->image.height, term->image.width}, .stride = {1, 1}, .dilation = {1, 1}};
-  const bool tiles = (layer->in_halves || layer->in_bytes) && network->target->tier >= TIER_MMA;
-  const int64_t pixels = (int64_t)term->image.height * term->image.width;
+  segment->window =
+      (Window){.size = {segment->image.height, segment->image.width}, .stride = {1, 1}, .dilation = {1, 1}};
+  const bool tiles = (layer->is_fp16 || layer->is_int8) && network->target->tier >= TIER_MMA;
+  const int64_t pixels = (int64_t)segment->image.height * segment->image.width;
   return pixels <= (tiles ? LARGEST_GLOBAL_POOL_IN_A_TILE : LARGEST_GLOBAL_POOL);
 }
 
@@ -72,9 +73,10 @@ static bool describe_map(const Network *network, const Node *node, Layer *layer)
     if (input->type != (quantizes ? KILN_FLOAT32 : KILN_FLOAT16) || !shape_equal(&input->shape, &node->shape) ||
         node_is_constant(input) || input->op == OP_SLICE)
       continue;
-    const Image image = image_of(node);
-    const Term term = {input, image, {{1, 1}, {1, 1}, {1, 1}}, image.channels};
-    *layer = (Layer){LAYER_POOL, REDUCE_MAX, image, !quantizes, .terms = {term}, .term_count = 1, .part_count = 1};
+    const ImageShape image = image_of(node);
+    const KSegment segment = {input, image, {{1, 1}, {1, 1}, {1, 1}}, image.channels};
+    *layer =
+        (Layer){LAYER_POOL, REDUCE_MAX, image, !quantizes, .segments = {segment}, .segment_count = 1, .part_count = 1};
     return true;
   }
   return false;
@@ -84,8 +86,8 @@ bool describe_root(const Network *network, const Node *node, Layer *layer) {
   return node->op == OP_MAP ? describe_map(network, node, layer) : describe_anchor(network, node, layer);
 }
 
-Operand describe_operand(const Node *node, const Node *reader) {
-  Operand operand = {OPERAND_BROADCAST, node, node, .step = {1, 1}};
+EpilogueOperand describe_operand(const Node *node, const Node *reader) {
+  EpilogueOperand operand = {OPERAND_BROADCAST, node, node, .step = {1, 1}};
   if (node_is_constant(node) && node_elements(node) == shape_last(&node->shape)) {
     operand.kind = node_elements(node) == 1 ? OPERAND_SCALAR : OPERAND_CHANNELS;
   } else if (shape_equal(&node->shape, &reader->shape)) {

@@ -15,6 +15,6 @@ static inline bool has_one_scale(const Node *node) {
 // A layer with one K segment and no parts yet, if the node can start one.
 bool describe_root(const Network *network, const Node *node, Layer *layer);
 // An input of an epilogue's node that is not one of the layer's own values, as it lies in memory.
-Operand describe_operand(const Node *node, const Node *reader);
+EpilogueOperand describe_operand(const Node *node, const Node *reader);
 
 #endif

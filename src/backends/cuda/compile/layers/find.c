@@ -9,7 +9,7 @@ static void add_operands(const Fusion *fusion, const Group *group, const Node *n
   for (int i = 0; i < node->input_count; i++) {
     const Node *input = node->inputs[i];
     if (group_has_value(group, input)) continue;
-    Operand operand = describe_operand(input, node);
+    EpilogueOperand operand = describe_operand(input, node);
     if (fusion_is_inlined(fusion, input)) {
       operand.source = input->inputs[0];
       memcpy(operand.start, &input->as.slice.start[1], sizeof operand.start);
@@ -19,7 +19,7 @@ static void add_operands(const Fusion *fusion, const Group *group, const Node *n
   }
 }
 
-static void note_pixel_shuffle(const Node *node, Interleaving *shuffle) {
+static void note_pixel_shuffle(const Node *node, PixelShuffle *shuffle) {
   if (node->op == OP_TRANSPOSE)
     for (int i = 0; i < 2; i++) shuffle->phases[i] = (int32_t)node->inputs[0]->shape.dims[3 + i];
   if (node->op == OP_SLICE) memcpy(shuffle->skipped, &node->as.slice.start[1], sizeof shuffle->skipped);
@@ -34,7 +34,7 @@ static void describe_part(const Fusion *fusion, const Group *group, Part *part) 
   for (int32_t i = accumulators; i < group->value_count; i++) {
     const Node *value = group->values[i];
     if (i > accumulators || group->anchor_count == 0) add_operands(fusion, group, value, part);
-    note_pixel_shuffle(value, &part->interleaving);
+    note_pixel_shuffle(value, &part->pixel_shuffle);
     part->escapes[part->value_count] = group_value_escapes(fusion->uses, group, value);
     part->values[part->value_count++] = value;
   }
@@ -46,7 +46,7 @@ static kiln_status describe_layer(const Network *network, const Fusion *fusion, 
   layer->group = leader;
   Layer second;
   if (leader->anchor_count > 1 && describe_root(network, leader->anchors[1], &second))
-    layer->terms[layer->term_count++] = second.terms[0];
+    layer->segments[layer->segment_count++] = second.segments[0];
   for (const Group *group = leader->next_sibling; group; group = group->next_sibling) layer->part_count++;
   Part *part = layer->parts = ARENA_NEW(&network->graph->arena, Part, layer->part_count);
   if (!part) return error_status();

@@ -1,5 +1,5 @@
-// Layers: the work that tuned kernels do. A layer is a convolution, a dense product or a pool, together with the
-// element-wise nodes after it, which run on its sums before they leave the registers.
+// Layers: the work that tuned kernels do. A layer is a convolution, a dense GEMM or a pool, together with its epilogue:
+// the element-wise nodes after it, which run on its accumulators before they leave the registers.
 #ifndef KILN_BACKENDS_CUDA_LAYERS_LAYERS_H
 #define KILN_BACKENDS_CUDA_LAYERS_LAYERS_H
 
@@ -7,33 +7,37 @@
 #include "base/half.h"
 #include "lower/group.h"
 
-enum { MAX_TERMS = 2, MAX_PARTS = 4, MAX_EPILOGUE = 16 };
+enum { MAX_SEGMENTS = 2, MAX_PARTS = 4, MAX_EPILOGUE = 16 };
 
-// Any tensor seen as images: [n, c] is n images of one pixel, [n, t, c] has one row, and further axes join the batch.
-typedef struct Image {
+// Any tensor seen as images: [n, c] is n images of one pixel, [n, t, c] has one row, and further axes add to the batch.
+typedef struct ImageShape {
   int32_t batch, height, width, channels;
-} Image;
+} ImageShape;
 
-Image image_of(const Node *node);
-static inline int64_t image_pixels(Image image) { return (int64_t)image.batch * image.height * image.width; }
-static inline bool image_equal(Image a, Image b) {
+ImageShape image_of(const Node *node);
+static inline int64_t image_pixels(ImageShape image) { return (int64_t)image.batch * image.height * image.width; }
+static inline bool image_equal(ImageShape a, ImageShape b) {
   return a.batch == b.batch && a.height == b.height && a.width == b.width && a.channels == b.channels;
 }
 
-typedef enum LayerKind { LAYER_PRODUCT, LAYER_DEPTHWISE, LAYER_POOL } LayerKind;
+typedef enum LayerKind { LAYER_GEMM, LAYER_DEPTHWISE, LAYER_POOL } LayerKind;
 
 // One input and the window over it. Two convolutions whose results are added, such as a block's last and its shortcut,
-// are two terms of one product.
-typedef struct Term {
+// are two K segments of one GEMM.
+typedef struct KSegment {
   const Node *input;
-  Image image;
+  ImageShape image;
   Window window;
   int32_t groups;
-} Term;
+} KSegment;
 
-static inline int32_t term_taps(const Term *term) { return term->window.size[0] * term->window.size[1]; }
+static inline int32_t segment_taps(const KSegment *segment) {
+  return segment->window.size[0] * segment->window.size[1];
+}
 // How many weights one filter has.
-static inline int32_t term_depth(const Term *term) { return term_taps(term) * (term->image.channels / term->groups); }
+static inline int32_t segment_depth(const KSegment *segment) {
+  return segment_taps(segment) * (segment->image.channels / segment->groups);
+}
 
 typedef enum OperandKind {
   OPERAND_SCALAR,    // a constant
@@ -43,43 +47,43 @@ typedef enum OperandKind {
 } OperandKind;
 
 // What an epilogue reads besides the layer's own values.
-typedef struct Operand {
+typedef struct EpilogueOperand {
   OperandKind kind;
   const Node *node, *source;  // they differ when `node` is a slice that the epilogue does itself
   int32_t start[2], step[2];
-} Operand;
+} EpilogueOperand;
 
-// The moves that end a transposed convolution or a pixel shuffle: each pixel's channels are spread over `phases` rows
-// and columns, of which the first `skipped` are dropped. Without such moves the phases are 0.
-typedef struct Interleaving {
+// The data movement that ends a transposed convolution or a pixel shuffle: each pixel's channels are spread over
+// `phases` rows and columns, of which the first `skipped` are dropped. Without it the phases are 0.
+typedef struct PixelShuffle {
   int32_t phases[2], skipped[2];
-} Interleaving;
+} PixelShuffle;
 
-// A run of the layer's filters with its own epilogue. Sibling convolutions of one input are parts of one product, and
+// A range of the layer's filters with its own epilogue. Sibling convolutions of one input are parts of one GEMM, and
 // then each has a multiple of 8 filters.
 typedef struct Part {
-  const Node *anchors[MAX_TERMS];  // the convolution or pool of each term
+  const Node *anchors[MAX_SEGMENTS];  // the convolution or pool of each K segment
   int32_t first_filter, filters;
-  const Node *values[MAX_EPILOGUE + 1];  // the node that the sums are, and then maps and moves in order
+  const Node *values[MAX_EPILOGUE + 1];  // the node that the accumulators hold, and then the epilogue's
   bool escapes[MAX_EPILOGUE + 1];        // whether something outside the layer reads it
   int32_t value_count;
-  Interleaving interleaving;  // what the last values do
-  Operand operands[2 * MAX_EPILOGUE];
+  PixelShuffle pixel_shuffle;  // what the last values do
+  EpilogueOperand operands[2 * MAX_EPILOGUE];
   int32_t operand_count;
-  // Where an int8 result is only the sums plus int8 tensors, clamped, everything is computed in that result's levels,
-  // which saves scaling each element. This is then one over its scale, and the weights and biases include it. Else 0.
+  // Where an int8 result is only the accumulators plus int8 tensors, clamped, the requantisation is folded into the
+  // weights and biases, which saves scaling each element. This is then one over the result's scale, and else 0.
   float gain;
 } Part;
 
 typedef struct Layer {
   LayerKind kind;
   Reduction reduction;  // of a pool
-  Image result;         // its channels are the filters of all parts
-  bool in_halves;       // its inputs and weights may be taken as float16
-  bool in_bytes;        // its inputs and any weights are int8 levels that may be taken as integers, into one sum
-  Term terms[MAX_TERMS];
+  ImageShape result;    // its channels are the filters of all parts
+  bool is_fp16;         // its inputs and weights may be taken as float16
+  bool is_int8;         // its inputs and any weights may be multiplied as integers, into one int32 accumulator
+  KSegment segments[MAX_SEGMENTS];
   Part *parts;
-  int32_t term_count, part_count;
+  int32_t segment_count, part_count;
   int32_t position;    // as Kernel.position
   const Group *group;  // the first part's, in the Fusion that find_layers made
 } Layer;
@@ -87,11 +91,11 @@ typedef struct Layer {
 typedef LIST(Layer) LayerList;
 
 // Element-wise work that no earlier layer could take, such as a gate or a pre-activation, is a layer of its own when a
-// convolution follows, so that the two can be fused. So is the rounding of an image to int8. It poses as a pool of one
+// convolution follows, so that the two can be fused. So is quantising an image to int8. It poses as a pool of one
 // pixel whose result is not used.
 static inline bool layer_only_maps(const Layer *layer) { return layer->parts->anchors[0]->op == OP_MAP; }
 
-static inline bool layer_only_rounds(const Layer *layer) {
+static inline bool layer_only_quantizes(const Layer *layer) {
   return layer_only_maps(layer) && layer->parts->anchors[0]->type == KILN_INT8;
 }
 static inline const Node *part_result(const Part *part) { return part->values[part->value_count - 1]; }
@@ -102,20 +106,20 @@ void layer_visit_nodes(const Layer *layer, void (*visit)(void *user, const Node 
 // The place of a node among a part's values, or -1.
 int part_value_index(const Part *part, const Node *node);
 
-// Of a product of levels.
-static inline float sum_scale(const Node *product, int32_t filter) {
-  const Quantization *weights = &product->inputs[1]->quantization;
-  return product->inputs[0]->quantization.scales[0] * weights->scales[filter % weights->scale_count];
+// What one unit of an int8 GEMM's accumulator stands for.
+static inline float accumulator_scale(const Node *gemm, int32_t filter) {
+  const Quantization *weights = &gemm->inputs[1]->quantization;
+  return gemm->inputs[0]->quantization.scales[0] * weights->scales[filter % weights->scale_count];
 }
 
 // What a new part's `gain` should be.
 float layer_gain(const Layer *layer, const Part *part);
 
 // Weight `k` of a filter, where k counts rows, columns and then channels. Past the last filter these give zero.
-float layer_weight(const Layer *layer, int term, int64_t k, int32_t filter);
+float layer_weight(const Layer *layer, int segment, int64_t k, int32_t filter);
 float layer_bias(const Layer *layer, int32_t filter);
-// For a layer in bytes: a weight's level, and what a filter's sum of levels times levels is multiplied by.
-int8_t layer_byte_weight(const Layer *layer, int term, int64_t k, int32_t filter);
+// For an int8 layer: a weight's quantised value, and the scale of a filter's accumulator.
+int8_t layer_int8_weight(const Layer *layer, int segment, int64_t k, int32_t filter);
 float layer_scale(const Layer *layer, int32_t filter);
 
 #endif

@@ -29,18 +29,19 @@ static bool accepts_root(const Fusion *fusion, const Node *node) {
 }
 
 static bool describe_plain_gemm(const Fusion *fusion, const Node *node, Layer *layer) {
-  return describe_root(network_of(fusion), node, layer) && layer->kind == LAYER_PRODUCT && layer->terms[0].groups == 1;
+  return describe_root(network_of(fusion), node, layer) && layer->kind == LAYER_GEMM && layer->segments[0].groups == 1;
 }
 
 // ---- A second K segment
 
 // Int8 accumulators can be shared only if their scales are the same, but for rounding.
 static bool can_share_accumulators(const Layer *a, const Node *first, const Layer *b, const Node *second) {
-  bool can = a->in_halves == b->in_halves && a->in_bytes == b->in_bytes;
-  if (!can || !a->in_bytes) return can;
+  bool can = a->is_fp16 == b->is_fp16 && a->is_int8 == b->is_int8;
+  if (!can || !a->is_int8) return can;
   for (int32_t filter = 0; can && filter < a->result.channels; filter++)
-    can = fabsf(sum_scale(first, filter) - sum_scale(second, filter)) <= 0x1p-21f * sum_scale(first, filter);
-  return can && term_depth(a->terms) + term_depth(b->terms) <= MAX_INT8_DEPTH;
+    can = fabsf(accumulator_scale(first, filter) - accumulator_scale(second, filter)) <=
+          0x1p-21f * accumulator_scale(first, filter);
+  return can && segment_depth(a->segments) + segment_depth(b->segments) <= MAX_INT8_DEPTH;
 }
 
 // The other convolution, when all that happens to the root's result is that the two are added. A result in int8 is
@@ -117,8 +118,8 @@ static bool starts_pixel_shuffle(const Fusion *fusion, const Group *group, const
       group->value_count + 2 > MAX_EPILOGUE)
     return false;
   const int64_t *dims = transpose->inputs[0]->shape.dims;
-  const Image own = image_of(group_root(group));
-  const Image spread = {own.batch, own.height * (int32_t)dims[3], own.width * (int32_t)dims[4], (int32_t)dims[5]};
+  const ImageShape own = image_of(group_root(group));
+  const ImageShape spread = {own.batch, own.height * (int32_t)dims[3], own.width * (int32_t)dims[4], (int32_t)dims[5]};
   return dims[1] == own.height && dims[2] == own.width && spread.channels % 8 == 0 && spread.channels != own.channels &&
          image_equal(image_of(reshape), spread);
 }
@@ -147,8 +148,8 @@ static bool accepts_producer(const Fusion *fusion, const Group *group, const Nod
 static bool accepts_sibling(const Fusion *fusion, const Group *leader, const Group *group) {
   Layer a, b;
   return describe_plain_gemm(fusion, group_root(leader), &a) && describe_plain_gemm(fusion, group_root(group), &b) &&
-         a.result.channels % 8 == 0 && b.result.channels % 8 == 0 && a.in_halves == b.in_halves &&
-         a.in_bytes == b.in_bytes && memcmp(&a.terms[0].window, &b.terms[0].window, sizeof(Window)) == 0;
+         a.result.channels % 8 == 0 && b.result.channels % 8 == 0 && a.is_fp16 == b.is_fp16 && a.is_int8 == b.is_int8 &&
+         memcmp(&a.segments[0].window, &b.segments[0].window, sizeof(Window)) == 0;
 }
 
 const FusionRule layer_rule = {
@@ -158,6 +159,6 @@ const FusionRule layer_rule = {
     accepts_sibling,
     .multi_output = true,
     .max_consumers = MAX_EPILOGUE,
-    .max_anchors = MAX_TERMS,
+    .max_anchors = MAX_SEGMENTS,
     .max_siblings = MAX_PARTS - 1,
 };

@@ -7,18 +7,19 @@ typedef struct Edges {
   int32_t before, inner, kinds;
 } Edges;
 
-static bool is_outside(const Term *term, int axis, int64_t position, int64_t tap) {
-  const Window *window = &term->window;
+static bool is_outside(const KSegment *segment, int axis, int64_t position, int64_t tap) {
+  const Window *window = &segment->window;
   const int64_t place = position * window->stride[axis] - window->before[axis] + tap * window->dilation[axis];
-  return place < 0 || place >= (axis ? term->image.width : term->image.height);
+  return place < 0 || place >= (axis ? segment->image.width : segment->image.height);
 }
 
 // Padding with level 0 is right as it is when that is the zero point.
 static bool meets_padding(const Layer *layer, int axis, int64_t position) {
   bool meets = false;
-  for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
-    meets |= term->input->quantization.zero_point != 0 &&
-             (is_outside(term, axis, position, 0) || is_outside(term, axis, position, term->window.size[axis] - 1));
+  for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++)
+    meets |=
+        segment->input->quantization.zero_point != 0 &&
+        (is_outside(segment, axis, position, 0) || is_outside(segment, axis, position, segment->window.size[axis] - 1));
   return meets;
 }
 
@@ -33,28 +34,29 @@ static Edges edges_of(const Layer *layer, int axis) {
 static int32_t position_of(Edges edges, int32_t kind) { return kind <= edges.before ? kind : kind + edges.inner - 1; }
 
 int64_t border_kinds(const Layer *layer) {
-  if (!layer->in_bytes) return 0;
+  if (!layer->is_int8) return 0;
   const int64_t kinds = (int64_t)edges_of(layer, 0).kinds * edges_of(layer, 1).kinds;
   return kinds > 1 || meets_padding(layer, 0, 0) || meets_padding(layer, 1, 0) ? kinds : 0;
 }
 
-static void add_tap(const Layer *layer, int term, int64_t tap, int32_t *sums) {
-  const int32_t channels = layer->terms[term].image.channels, zero = layer->terms[term].input->quantization.zero_point;
+static void add_tap(const Layer *layer, int segment, int64_t tap, int32_t *sums) {
+  const int32_t channels = layer->segments[segment].image.channels,
+                zero = layer->segments[segment].input->quantization.zero_point;
   for (int64_t k = tap * channels; k < (tap + 1) * channels; k++)
     for (int32_t filter = 0; filter < layer->result.channels; filter++)
-      sums[filter] += zero * layer_byte_weight(layer, term, k, filter);
+      sums[filter] += zero * layer_int8_weight(layer, segment, k, filter);
 }
 
-static void add_term(const Layer *layer, int index, int64_t filters, int32_t *of_tap, int32_t *sums) {
-  const Term *term = &layer->terms[index];
+static void add_segment(const Layer *layer, int index, int64_t filters, int32_t *of_tap, int32_t *sums) {
+  const KSegment *segment = &layer->segments[index];
   const Edges rows = edges_of(layer, 0), columns = edges_of(layer, 1);
-  const int32_t across = term->window.size[1];
-  for (int32_t tap = 0; tap < term_taps(term); tap++) {
+  const int32_t across = segment->window.size[1];
+  for (int32_t tap = 0; tap < segment_taps(segment); tap++) {
     memset(of_tap, 0, (size_t)filters * sizeof *of_tap);
     add_tap(layer, index, tap, of_tap);
     for (int32_t kind = 0; kind < rows.kinds * columns.kinds; kind++) {
-      const bool outside = is_outside(term, 0, position_of(rows, kind / columns.kinds), tap / across) ||
-                           is_outside(term, 1, position_of(columns, kind % columns.kinds), tap % across);
+      const bool outside = is_outside(segment, 0, position_of(rows, kind / columns.kinds), tap / across) ||
+                           is_outside(segment, 1, position_of(columns, kind % columns.kinds), tap % across);
       for (int64_t filter = 0; outside && filter < filters; filter++) sums[kind * filters + filter] += of_tap[filter];
     }
   }
@@ -64,7 +66,8 @@ void border_sums(const Layer *layer, int64_t filters, Writer *table) {
   const int32_t kinds = edges_of(layer, 0).kinds * edges_of(layer, 1).kinds;
   int32_t *sums = write_space(table, (size_t)(kinds * filters) * sizeof *sums), *of_tap = HEAP_NEW(int32_t, filters);
   table->failed |= !of_tap;
-  for (int term = 0; sums && of_tap && term < layer->term_count; term++) add_term(layer, term, filters, of_tap, sums);
+  for (int segment = 0; sums && of_tap && segment < layer->segment_count; segment++)
+    add_segment(layer, segment, filters, of_tap, sums);
   free(of_tap);
 }
 

@@ -17,7 +17,7 @@ typedef struct DirectSettings {
 // A thread's channels must all belong to one group, unless each is a group of its own.
 static int32_t channels_per_thread(const Layer *layer, DirectSettings settings) {
   const int32_t run =
-      layer->kind == LAYER_PRODUCT ? layer->result.channels / layer->terms[0].groups : layer->result.channels;
+      layer->kind == LAYER_GEMM ? layer->result.channels / layer->segments[0].groups : layer->result.channels;
   int32_t channels = settings.most_channels ? settings.most_channels : 4;
   while (run % channels) channels /= 2;
   return channels;
@@ -27,18 +27,18 @@ static double estimate(const Problem *problem, int32_t channels) {
   const Layer *layer = problem->layers;
   const Target *target = problem->network->target;
   double depth = 0;
-  for (int i = 0; i < layer->term_count; i++) depth += term_depth(&layer->terms[i]);
+  for (int i = 0; i < layer->segment_count; i++) depth += segment_depth(&layer->segments[i]);
   const double threads =
       (double)image_pixels(layer->result) * layer->result.channels / channels / target->multiprocessors;
-  const double element_bytes = (double)type_size(layer->terms[0].input->type);
+  const double element_bytes = (double)type_size(layer->segments[0].input->type);
   const double instructions = 50 +
-                              depth * (6 + channels * (layer->in_halves     ? 2.5
+                              depth * (6 + channels * (layer->is_fp16       ? 2.5
                                                        : element_bytes == 1 ? 5
                                                                             : 1)) +
                               channels * epilogue_instructions(layer);
-  const double chain = CACHE_LATENCY * (1 + depth / (layer->kind == LAYER_PRODUCT ? 4 : 12)) + 2 * instructions;
+  const double chain = CACHE_LATENCY * (1 + depth / (layer->kind == LAYER_GEMM ? 4 : 12)) + 2 * instructions;
   // Every tap's weights and inputs pass through the first-level cache, which gives 128 bytes a cycle.
-  const double cached = depth * channels * (element_bytes + (layer->kind == LAYER_POOL ? 0 : layer->in_halves ? 2 : 4));
+  const double cached = depth * channels * (element_bytes + (layer->kind == LAYER_POOL ? 0 : layer->is_fp16 ? 2 : 4));
   const double busy = overlapped(threads * fmax(instructions / 100, cached / 128),
                                  chain * ceil(threads / target->multiprocessor_threads));
   return STEP_CYCLES + overlapped(busy, traffic_cycles(problem));
@@ -54,16 +54,16 @@ static void propose(const Problem *problem, Proposals *proposals) {
   }
 }
 
-// The weights lie as the model has them, with a row of filters for each k, and one term after the other.
-static int64_t depth_offset(const void *context, int term, int64_t k) {
+// The weights lie as the model has them, with a row of filters for each k, and one K segment after the other.
+static int64_t depth_offset(const void *context, int segment, int64_t k) {
   const Layer *layer = context;
-  for (int earlier = 0; earlier < term; earlier++) k += term_depth(&layer->terms[earlier]);
+  for (int earlier = 0; earlier < segment; earlier++) k += segment_depth(&layer->segments[earlier]);
   return k * layer->result.channels;
 }
 
 static int add_weights(Kernel *kernel, const Layer *layer) {
-  const WeightLayout layout = {layer, depth_offset, filters_in_order, layer->in_halves ? KILN_FLOAT16 : KILN_FLOAT32};
-  return kernel_layer_weights(kernel, layer, &layout, depth_offset(layer, layer->term_count, 0));
+  const WeightLayout layout = {layer, depth_offset, filters_in_order, layer->is_fp16 ? KILN_FLOAT16 : KILN_FLOAT32};
+  return kernel_layer_weights(kernel, layer, &layout, depth_offset(layer, layer->segment_count, 0));
 }
 
 static void generate(const Problem *problem, const void *settings, Kernel *kernel) {
@@ -81,7 +81,7 @@ static void generate(const Problem *problem, const void *settings, Kernel *kerne
   }
   const int bias = kernel_biases(kernel, layer, layer->result.channels), weights = add_weights(kernel, layer);
   emit(kernel, "direct_product<Layer, %d>(a, (const float *)a.p%d, (const %s *)a.p%d); }\n", channels, bias,
-       layer->in_halves ? "half" : "float", weights);
+       layer->is_fp16 ? "half" : "float", weights);
 }
 
 const Tactic direct_tactic = {"direct", TIER_SIMT, false, propose, generate};

@@ -25,34 +25,34 @@ static float unit_of(const Printer *printer, const Part *part) {
   return part->gain * (is_held(printer, part_result(part)) ? printer->redirection->level : 1);
 }
 
-static void emit_term(const Printer *printer, const Term *term, const char *name) {
+static void emit_segment(const Printer *printer, const KSegment *segment, const char *name) {
   Kernel *kernel = printer->kernel;
-  const Window *window = &term->window;
+  const Window *window = &segment->window;
   emit(kernel, "  struct %s {\n    enum { HEIGHT = %d, WIDTH = %d, CHANNELS = %d, PITCH = %d, GROUPS = %d,\n", name,
-       term->image.height, term->image.width, term->image.channels,
-       (int)placement_of(printer->network, term->input)->pitch, term->groups);
+       segment->image.height, segment->image.width, segment->image.channels,
+       (int)placement_of(printer->network, segment->input)->pitch, segment->groups);
   emit(kernel,
        "           ROWS = %d, COLUMNS = %d, STRIDE_Y = %d, STRIDE_X = %d, DILATION_Y = %d, DILATION_X = %d, TOP = %d, "
        "LEFT = %d };\n",
        window->size[0], window->size[1], window->stride[0], window->stride[1], window->dilation[0], window->dilation[1],
        window->before[0], window->before[1]);
-  emit(kernel, "    typedef %s Element;\n", element_type_name(term->input->type));
-  const bool levels = term->input->type == KILN_INT8;
+  emit(kernel, "    typedef %s Element;\n", element_type_name(segment->input->type));
+  const bool levels = segment->input->type == KILN_INT8;
   emit(kernel, "    enum { ZERO = %d };\n    static DEVICE float scale() { return %s; }\n",
-       levels ? term->input->quantization.zero_point : 0, levels ? scale_text(term->input).text : "1");
-  if (!is_held(printer, term->input)) {
+       levels ? segment->input->quantization.zero_point : 0, levels ? scale_text(segment->input).text : "1");
+  if (!is_held(printer, segment->input)) {
     emit(kernel, "    static DEVICE const Element *input(const Arguments &a) { return a.p%d; }\n",
-         kernel_read(kernel, term->input));
-    emit_range_check(kernel, "check_input", term->input,
-                     printer->layer->in_halves && input_may_overflow(printer->network, term->input));
+         kernel_read(kernel, segment->input));
+    emit_range_check(kernel, "check_input", segment->input,
+                     printer->layer->is_fp16 && input_may_overflow(printer->network, segment->input));
   }
   emit(kernel, "  };\n");
 }
 
 // A pointer to the operand's pixel.
-static void emit_operand_pixel(const Printer *printer, const Operand *operand) {
+static void emit_operand_pixel(const Printer *printer, const EpilogueOperand *operand) {
   Kernel *kernel = printer->kernel;
-  const Image image = image_of(operand->source);
+  const ImageShape image = image_of(operand->source);
   const int pitch = (int)placement_of(printer->network, operand->source)->pitch;
   emit(kernel, "a.p%d + ", kernel_read(kernel, operand->source));
   if (operand->kind == OPERAND_TENSOR && operand->source == operand->node) {
@@ -65,7 +65,7 @@ static void emit_operand_pixel(const Printer *printer, const Operand *operand) {
 }
 
 // Whole vectors are fetched ahead, as they are stored. The rest is read where it is used.
-static bool is_fetched(const Layer *layer, const Operand *operand) {
+static bool is_fetched(const Layer *layer, const EpilogueOperand *operand) {
   return operand->kind == OPERAND_TENSOR && layer->part_count == 1 && layer->result.channels % 8 == 0;
 }
 
@@ -80,7 +80,7 @@ static void emit_fetch(const Printer *printer) {
        " };\n  template <int N, class At> static DEVICE Operands<N> fetch(const Arguments &a, const At &at) {\n"
        "    Operands<N> fetched;\n");
   for (int i = 0; i < part->operand_count; i++) {
-    const Operand *operand = &part->operands[i];
+    const EpilogueOperand *operand = &part->operands[i];
     if (!is_fetched(printer->layer, operand) || is_held(printer, operand->source)) continue;
     emit(kernel, "    fetched.operand%d = *(const Stored<%s, N> *)(", i, element_type_name(operand->source->type));
     emit_operand_pixel(printer, operand);
@@ -100,7 +100,7 @@ static void emit_fetch(const Printer *printer) {
 
 static void emit_operand_elements(const Printer *printer, const Part *part, int index) {
   Kernel *kernel = printer->kernel;
-  const Operand *operand = &part->operands[index];
+  const EpilogueOperand *operand = &part->operands[index];
   if (is_held(printer, operand->source)) {
     printer->redirection->emit_read(printer->redirection->user, part, operand);
   } else if (is_fetched(printer->layer, operand)) {
@@ -118,7 +118,7 @@ static void emit_operand_elements(const Printer *printer, const Part *part, int 
 
 static void emit_operand(const Printer *printer, const Part *part, int index) {
   Kernel *kernel = printer->kernel;
-  const Operand *operand = &part->operands[index];
+  const EpilogueOperand *operand = &part->operands[index];
   const bool held = is_held(printer, operand->source);
   emit(kernel, "      const Floats<N> operand%d = ", index);
   if (operand->kind == OPERAND_SCALAR) {
@@ -214,9 +214,9 @@ static void emit_holding(const Printer *printer, const Part *part, int index) {
 static void emit_store(const Printer *printer, const Part *part, int index) {
   Kernel *kernel = printer->kernel;
   const Node *node = part->values[index];
-  const Interleaving *moves = &part->interleaving;
+  const PixelShuffle *moves = &part->pixel_shuffle;
   const bool moved = moves->phases[0] && node == part_result(part);
-  const Image image = image_of(node);
+  const ImageShape image = image_of(node);
   const int channels = moved ? image.channels : part->filters;
   const int pitch = is_dense(printer->network, node) ? channels : (int)placement_of(printer->network, node)->pitch;
   if (moved)
@@ -246,7 +246,7 @@ static void emit_check(const Printer *printer, const Part *part, int index, bool
 }
 
 static bool is_mean_in_levels(const Layer *layer) {
-  const Node *input = layer->terms[0].input;
+  const Node *input = layer->segments[0].input;
   return layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN && input->type == KILN_INT8 &&
          stored_alike(input, layer->parts->values[0]);
 }
@@ -263,7 +263,7 @@ static void emit_finish(const Printer *printer) {
                                   : "value0");
   if (is_mean_in_levels(layer))
     emit(kernel, "const Floats<N> value0 = settle_mean(mean, %s, %s);\n    ",
-         inverse_scale_text(layer->terms[0].input).text, scale_text(layer->terms[0].input).text);
+         inverse_scale_text(layer->segments[0].input).text, scale_text(layer->segments[0].input).text);
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     const bool last = part == layer->parts + layer->part_count - 1;
     if (!last) emit(kernel, "if (at.channel < %d) ", part->first_filter + part->filters);
@@ -289,15 +289,15 @@ static void emit_finish(const Printer *printer) {
 void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, const char *name,
                 const Redirection *redirection) {
   const Printer printer = {kernel, network, layer, redirection};
-  const Image result = layer->result;
+  const ImageShape result = layer->result;
   emit(kernel,
        "struct %s {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d, PIXELS = %d, TERMS = %d, IS_MEAN = %d "
        "};\n",
-       name, result.batch, result.height, result.width, result.channels, (int)image_pixels(result), layer->term_count,
-       layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN);
-  emit_term(&printer, &layer->terms[0], "First");
-  if (layer->term_count > 1) {
-    emit_term(&printer, &layer->terms[1], "Second");
+       name, result.batch, result.height, result.width, result.channels, (int)image_pixels(result),
+       layer->segment_count, layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN);
+  emit_segment(&printer, &layer->segments[0], "First");
+  if (layer->segment_count > 1) {
+    emit_segment(&printer, &layer->segments[1], "Second");
   } else {
     emit(kernel, "  typedef First Second;\n");
   }
@@ -312,15 +312,15 @@ int kernel_biases(Kernel *kernel, const Layer *layer, int64_t count) {
   return kernel_data(kernel, &data);
 }
 
-int kernel_sum_biases(Kernel *kernel, const Layer *layer, int64_t count) {
-  if (!layer->in_bytes) return kernel_biases(kernel, layer, count);
+int kernel_accumulator_biases(Kernel *kernel, const Layer *layer, int64_t count) {
+  if (!layer->is_int8) return kernel_biases(kernel, layer, count);
   int64_t *totals = HEAP_NEW(int64_t, count);
   Writer data = {.failed = !totals};
-  for (int term = 0; totals && term < layer->term_count; term++) {
-    const int64_t zero = layer->terms[term].input->quantization.zero_point;
-    for (int64_t k = 0; k < term_depth(&layer->terms[term]); k++)
+  for (int segment = 0; totals && segment < layer->segment_count; segment++) {
+    const int64_t zero = layer->segments[segment].input->quantization.zero_point;
+    for (int64_t k = 0; k < segment_depth(&layer->segments[segment]); k++)
       for (int32_t filter = 0; filter < count; filter++)
-        totals[filter] += zero * layer_byte_weight(layer, term, k, filter);
+        totals[filter] += zero * layer_int8_weight(layer, segment, k, filter);
   }
   for (int32_t filter = 0; totals && filter < count; filter++)
     write_u32(&data,

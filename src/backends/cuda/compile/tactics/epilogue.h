@@ -2,7 +2,7 @@
 //
 //   struct NAME {
 //     enum { BATCH, HEIGHT, WIDTH, FILTERS, PIXELS, TERMS, IS_MEAN };  // of the result
-//     struct First, Second {                                           // the terms; with one, Second is First
+//     struct First, Second {                                           // the K segments; with one, Second is First
 //       enum { HEIGHT, WIDTH, CHANNELS, PITCH, GROUPS };
 //       enum { ROWS, COLUMNS, STRIDE_Y, STRIDE_X, DILATION_Y, DILATION_X, TOP, LEFT };
 //       typedef ... Element;
@@ -30,7 +30,7 @@ typedef struct Redirection {
   void *user;
   bool (*holds)(void *user, const Node *node);
   // An expression of type Floats<N>; for an int8 tensor, of levels less the zero point, times `level`.
-  void (*emit_read)(void *user, const Part *part, const Operand *operand);
+  void (*emit_read)(void *user, const Part *part, const EpilogueOperand *operand);
   void (*emit_write)(void *user, const Node *node, const char *value);  // a statement; it gets int8 values likewise
   float level;
   const Node *exposed;       // a value that is held and also stored, or NULL
@@ -40,16 +40,16 @@ typedef struct Redirection {
 // What a kernel must multiply the part's sums by, beyond layer_scale and layer_bias, when its result is held.
 static inline float held_gain(const Part *part, float level) { return part->gain ? level : 1; }
 
-// The redirection may be NULL. When it holds a term's input, that term has no `input` function.
+// The redirection may be NULL. When it holds a K segment's input, that K segment has no `input` function.
 void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, const char *name,
                 const Redirection *redirection);
 
 // Adds the biases as an argument: `count` floats, padded with zeros.
 int kernel_biases(Kernel *kernel, const Layer *layer, int64_t count);
-// The same for a kernel that sums a layer in bytes as integers. Such a layer's biases are followed by as many scales,
+// The same for a kernel that sums an int8 layer as integers. Such a layer's biases are followed by as many scales,
 // and a result is its scale times the sum of levels times levels, plus its bias. They allow for the input's zero point,
 // so padding must count as that level.
-int kernel_sum_biases(Kernel *kernel, const Layer *layer, int64_t count);
+int kernel_accumulator_biases(Kernel *kernel, const Layer *layer, int64_t count);
 
 // Registers that `fetch` fills for 8 channels, and instructions that `finish` takes for one element.
 int32_t epilogue_registers(const Layer *layer);

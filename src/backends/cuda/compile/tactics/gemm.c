@@ -21,26 +21,27 @@ static const GemmCore half_tensors = {"TensorCore<float>", KILN_FLOAT16, true};
 static const GemmCore *thread_core(const Problem *problem) {
   const Target *target = problem->network->target;
   const Layer *layer = problem->layers;
-  if (layer->in_bytes) return target->tier == TIER_SIMT ? &byte_threads : NULL;
-  if (!layer->in_halves || target->architecture == 61) return &float_threads;
+  if (layer->is_int8) return target->tier == TIER_SIMT ? &byte_threads : NULL;
+  if (!layer->is_fp16 || target->architecture == 61) return &float_threads;
   return target->tier == TIER_SIMT ? &half_threads : NULL;
 }
 
 static const GemmCore *tensor_core(const Problem *problem) {
-  return problem->layers->in_bytes ? &byte_tensors : problem->layers->in_halves ? &half_tensors : NULL;
+  return problem->layers->is_int8 ? &byte_tensors : problem->layers->is_fp16 ? &half_tensors : NULL;
 }
 
 static int32_t in_chunk(const GemmCore *core) { return CHUNK_BYTES / (int32_t)type_size(core->type); }
 
-// The loads that make up one chunk of a term, or 0 when it can be copied as it is.
-static int32_t gathered_runs(const GemmCore *core, const Term *term) {
-  const int32_t channels = term->image.channels / term->groups;
+// The loads that make up one chunk of a K segment, or 0 when it can be copied as it is.
+static int32_t gathered_runs(const GemmCore *core, const KSegment *segment) {
+  const int32_t channels = segment->image.channels / segment->groups;
   const int32_t runs = in_chunk(core) / (int32_t)min64(channels & -channels, in_chunk(core));
-  return runs == 1 && term->input->type == core->type ? 0 : runs;
+  return runs == 1 && segment->input->type == core->type ? 0 : runs;
 }
 
 static int32_t most_gathered_runs(const Layer *layer, const GemmCore *core) {
-  return (int32_t)max64(gathered_runs(core, layer->terms), gathered_runs(core, &layer->terms[layer->term_count - 1]));
+  return (int32_t)max64(gathered_runs(core, layer->segments),
+                        gathered_runs(core, &layer->segments[layer->segment_count - 1]));
 }
 
 static int32_t pixel_loads(const GemmPlan *plan) {
@@ -55,7 +56,7 @@ static int32_t count_registers(const Layer *layer, const GemmPlan *plan, int32_t
   const GemmSettings *s = &plan->settings;
   const int32_t sums = s->rows * s->columns * (plan->core == &half_threads ? 2 : 1),
                 results = s->rows * s->columns / s->slices;
-  const int32_t addresses = pixel_loads(plan) * (layer->term_count + (term_taps(layer->terms) > 1 ? 2 : 0));
+  const int32_t addresses = pixel_loads(plan) * (layer->segment_count + (segment_taps(layer->segments) > 1 ? 2 : 0));
   const int32_t early = results <= 16 ? (int32_t)max64(results, plan->vector) * (8 + epilogue_registers(layer)) / 8 : 0;
   return (int32_t)round_up(28 + sums + 4 * s->rows + 2 * s->columns + addresses + 4 * held_chunks + early, 8);
 }
@@ -75,7 +76,7 @@ static int32_t count_stages(const Problem *problem, const GemmPlan *plan) {
 
 static bool make_plan(const Problem *problem, const GemmCore *core, const GemmSettings *s, GemmPlan *plan) {
   const Layer *layer = problem->layers;
-  const int32_t groups = layer->terms[0].groups;
+  const int32_t groups = layer->segments[0].groups;
   *plan = (GemmPlan){core,
                      *s,
                      8 * s->rows * s->warps_down,
@@ -84,9 +85,10 @@ static bool make_plan(const Problem *problem, const GemmCore *core, const GemmSe
                      .vector = core->type == KILN_FLOAT32 ? 4 : (int32_t)min64(s->columns, 8),
                      .threads = 32 * s->warps_down * s->warps_across * s->slices};
   if (plan->chunks < 4 || (groups > 1 && layer->result.channels / groups % plan->vector)) return false;
-  for (int i = 0; i < layer->term_count; i++) {
-    plan->term_steps[i] = (int32_t)divide_up(term_depth(&layer->terms[i]), (int64_t)plan->chunks * in_chunk(core));
-    plan->steps += plan->term_steps[i];
+  for (int i = 0; i < layer->segment_count; i++) {
+    plan->segment_steps[i] =
+        (int32_t)divide_up(segment_depth(&layer->segments[i]), (int64_t)plan->chunks * in_chunk(core));
+    plan->steps += plan->segment_steps[i];
   }
   plan->group_tiles = (int32_t)divide_up(layer->result.channels / groups, plan->filters);
   plan->blocks = divide_up(image_pixels(layer->result), plan->pixels) * plan->group_tiles * groups;
@@ -122,7 +124,7 @@ static double estimate(const Problem *problem, const GemmPlan *plan) {
   const Target *target = problem->network->target;
   const GemmSettings *s = &plan->settings;
   const double warps = plan->threads / 32.0, runs = most_gathered_runs(layer, plan->core);
-  const double addressing = term_taps(layer->terms) > 1 ? 8 : 4;
+  const double addressing = segment_taps(layer->segments) > 1 ? 8 : 4;
   const double loading = 12 + fmax(runs, 1) * addressing * (1.5 + pixel_loads(plan)) + 2.0 * weight_loads(plan) +
                          (s->async ? 0 : 2 * (pixel_loads(plan) + weight_loads(plan)));
   const double warp_step = s->slice_chunks * multiply_cycles(target, plan) + loading;
@@ -176,8 +178,8 @@ static void propose_with(const Problem *problem, const GemmCore *core, Proposals
     int32_t rows, columns;
   } lanes[] = {{2, 4}, {2, 8}, {4, 4}, {4, 8}, {8, 4}, {8, 8}, {4, 16}, {8, 16}};
   const Layer *layer = problem->layers;
-  if (!core || layer->kind != LAYER_PRODUCT) return;
-  const int64_t pixels = image_pixels(layer->result), filters = layer->result.channels / layer->terms[0].groups;
+  if (!core || layer->kind != LAYER_GEMM) return;
+  const int64_t pixels = image_pixels(layer->result), filters = layer->result.channels / layer->segments[0].groups;
   GemmSettings s = {.async = problem->network->target->architecture >= FIRST_ASYNC_ARCHITECTURE};
   for (size_t i = 0; i < COUNT_OF(lanes); i++) {
     s.rows = lanes[i].rows;
@@ -224,7 +226,7 @@ static void generate_with(const Problem *problem, const GemmCore *core, const Ge
   emit_range_check(kernel, "check_accumulators", layer->parts->values[0],
                    core == &half_threads && accumulators_may_overflow(problem->network, layer));
   emit(kernel, "};\n");
-  const int biases = kernel_sum_biases(kernel, layer, round_up(layer->result.channels, 8)),
+  const int biases = kernel_accumulator_biases(kernel, layer, round_up(layer->result.channels, 8)),
             weights = gemm_weights(kernel, layer, &plan);
   const int64_t neighbours = min64(plan.resident, divide_up(plan.blocks, target->multiprocessors) + 1);
   emit(kernel, "KERNEL(%d, %d) { Gemm<Layer, Settings>::run(a, (const float *)a.p%d, a.p%d); }\n", plan.threads,

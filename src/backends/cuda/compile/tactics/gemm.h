@@ -26,7 +26,7 @@ typedef struct GemmPlan {
   GemmSettings settings;
   int32_t pixels, filters, chunks;  // of a tile, and of a step
   int32_t vector;                   // neighbouring filters in a lane
-  int32_t term_steps[MAX_TERMS], steps;
+  int32_t segment_steps[MAX_SEGMENTS], steps;
   int32_t group_tiles;  // across the filters of one group
   int64_t blocks;
   int32_t threads, registers, stages, shared_bytes, resident;

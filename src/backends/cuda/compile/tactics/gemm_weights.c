@@ -25,9 +25,9 @@ typedef struct Packing {
   int32_t group_filters;
 } Packing;
 
-static int64_t depth_offset(const void *context, int term, int64_t k) {
+static int64_t depth_offset(const void *context, int segment, int64_t k) {
   const Packing *packing = context;
-  return (term ? packing->plan->term_steps[0] : 0) * packing->step_elements +
+  return (segment ? packing->plan->segment_steps[0] : 0) * packing->step_elements +
          depth_place(packing->plan, k / packing->in_word) * packing->in_word + k % packing->in_word;
 }
 
@@ -41,7 +41,7 @@ static int64_t filter_offset(const void *context, int32_t filter) {
 }
 
 int gemm_weights(Kernel *kernel, const Layer *layer, const GemmPlan *plan) {
-  const int32_t groups = layer->terms[0].groups;
+  const int32_t groups = layer->segments[0].groups;
   const int64_t in_word = 4 / (int64_t)type_size(plan->core->type);
   const Packing packing = {plan, in_word, (int64_t)plan->chunks * plan->filters * CHUNK_BYTES / 4 * in_word,
                            layer->result.channels / groups};

@@ -21,19 +21,19 @@ typedef struct Plan {
 } Plan;
 
 static kiln_type weight_type(const Layer *layer) {
-  return layer->in_bytes ? KILN_INT8 : layer->in_halves ? KILN_FLOAT16 : KILN_FLOAT32;
+  return layer->is_int8 ? KILN_INT8 : layer->is_fp16 ? KILN_FLOAT16 : KILN_FLOAT32;
 }
 static int32_t weight_size(const Layer *layer) { return (int32_t)type_size(weight_type(layer)); }
 
 static bool accepts(const Layer *layer) {
-  const Term *term = layer->terms;
+  const KSegment *segment = layer->segments;
   const int64_t pixels = image_pixels(layer->result), filters = layer->result.channels;
-  return layer->kind == LAYER_PRODUCT && layer->term_count == 1 && term->groups == 1 &&
-         window_is_pointwise(&term->window) && (pixels <= FEW || filters <= FEW || pixels * filters <= FEW_RESULTS);
+  return layer->kind == LAYER_GEMM && layer->segment_count == 1 && segment->groups == 1 &&
+         window_is_pointwise(&segment->window) && (pixels <= FEW || filters <= FEW || pixels * filters <= FEW_RESULTS);
 }
 
 static Plan make_plan(const Layer *layer, const MatvecSettings *settings) {
-  const int32_t depth = layer->terms[0].image.channels;
+  const int32_t depth = layer->segments[0].image.channels;
   Plan plan = {.width = (int32_t)min64(depth & -depth, 16 / weight_size(layer))};
   plan.rounds = (int32_t)divide_up(depth / plan.width, settings->team);
   const int64_t batches = divide_up(plan.rounds, MOST_LOADS / (settings->rows + settings->filters));
@@ -49,7 +49,7 @@ static Plan make_plan(const Layer *layer, const MatvecSettings *settings) {
 static double estimate(const Problem *problem, const MatvecSettings *settings, const Plan *plan, int32_t resident) {
   const Layer *layer = problem->layers;
   const double sums = settings->rows * settings->filters, shuffles = log2(fmin(settings->team, 32));
-  const double conversions = (settings->rows + settings->filters) * (layer->in_bytes ? 2 : layer->in_halves);
+  const double conversions = (settings->rows + settings->filters) * (layer->is_int8 ? 2 : layer->is_fp16);
   const double instructions = 30 + plan->rounds * ((plan->width + 1) * (sums + conversions) + 6) + 2 * sums * shuffles;
   const double merge = 25 * shuffles + (settings->team > 32 ? 80 + sums * settings->team / 8 : 0);
   const double chain = CACHE_LATENCY * ceil((double)plan->rounds / plan->batch) + 2 * instructions + merge +
@@ -81,13 +81,13 @@ static void propose(const Problem *problem, Proposals *proposals) {
 }
 
 // Each filter's weights are one row.
-static int64_t depth_offset(const void *layer, int term, int64_t k) {
-  (void)layer, (void)term;
+static int64_t depth_offset(const void *layer, int segment, int64_t k) {
+  (void)layer, (void)segment;
   return k;
 }
 
 static int64_t filter_offset(const void *layer, int32_t filter) {
-  return (int64_t)filter * ((const Layer *)layer)->terms[0].image.channels;
+  return (int64_t)filter * ((const Layer *)layer)->segments[0].image.channels;
 }
 
 static int add_weights(Kernel *kernel, const Layer *layer, int32_t filters) {
@@ -113,7 +113,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
        "struct Settings {\n  static constexpr int THREADS = %d, TEAM = %d, ROWS = %d, FILTERS = %d, WIDTH = %d, BATCH "
        "= %d;\n};\n",
        plan.threads, settings->team, settings->rows, settings->filters, plan.width, plan.batch);
-  const int biases = kernel_sum_biases(kernel, layer, filters), weights = add_weights(kernel, layer, filters);
+  const int biases = kernel_accumulator_biases(kernel, layer, filters), weights = add_weights(kernel, layer, filters);
   emit(kernel, "KERNEL(%d, %d) { matvec<Layer, Settings>(a, (const float *)a.p%d, (const %s *)a.p%d); }\n",
        plan.threads, fewest_blocks(problem->network->target), biases, element_type_name(weight_type(layer)), weights);
 }

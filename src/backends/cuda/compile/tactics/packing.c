@@ -12,17 +12,17 @@ int64_t filters_in_order(const void *context, int32_t filter) {
   return filter;
 }
 
-static void pack_part(Writer *recipe, const Layer *layer, const WeightLayout *layout, int term, const Part *part,
+static void pack_part(Writer *recipe, const Layer *layer, const WeightLayout *layout, int segment, const Part *part,
                       int32_t first, int32_t count) {
-  const int64_t depth = term_depth(&layer->terms[term]);
+  const int64_t depth = segment_depth(&layer->segments[segment]);
   int64_t *offsets = HEAP_NEW(int64_t, depth + count);
   if (!offsets) {
     recipe->failed = true;
     return;
   }
-  for (int64_t k = 0; k < depth; k++) offsets[k] = layout->depth_offset(layout->context, term, k);
+  for (int64_t k = 0; k < depth; k++) offsets[k] = layout->depth_offset(layout->context, segment, k);
   for (int32_t i = 0; i < count; i++) offsets[depth + i] = layout->filter_offset(layout->context, first + i);
-  const Node *weights = part->anchors[term]->inputs[1];
+  const Node *weights = part->anchors[segment]->inputs[1];
   const bool dequantises = weights->type == KILN_INT8 && layout->type != KILN_INT8 && !layout->stays_quantised;
   const float gain = part->gain ? part->gain : 1;
   recipe_add_matrix(recipe, &(MatrixPacking){.node = weights->index,
@@ -39,8 +39,8 @@ void pack_weights(Writer *recipe, const Layer *layer, const WeightLayout *layout
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     const int32_t own_first = (int32_t)max64(first, part->first_filter);
     const int32_t own_end = (int32_t)min64(end, (int64_t)part->first_filter + part->filters);
-    for (int term = 0; term < layer->term_count && own_first < own_end; term++)
-      pack_part(recipe, layer, layout, term, part, own_first, own_end - own_first);
+    for (int segment = 0; segment < layer->segment_count && own_first < own_end; segment++)
+      pack_part(recipe, layer, layout, segment, part, own_first, own_end - own_first);
   }
 }
 

@@ -8,7 +8,7 @@
 // Weight `k` of a filter, where k counts rows, columns and then channels, lies at the sum of two offsets in elements.
 typedef struct WeightLayout {
   const void *context;
-  int64_t (*depth_offset)(const void *context, int term, int64_t k);
+  int64_t (*depth_offset)(const void *context, int segment, int64_t k);
   int64_t (*filter_offset)(const void *context, int32_t filter);
   kiln_type type;
   bool stays_quantised;   // int8 weights keep their integer values in a floating type, as they always do in int8

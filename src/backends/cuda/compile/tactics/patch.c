@@ -22,9 +22,9 @@ static int64_t reach(const Window *window, int axis) {
 // With tensor cores, halves are the tile tactic's. A pool must see a pixel in every window, as int8 has no infinity.
 static bool accepts(const Problem *problem) {
   const Layer *layer = problem->layers;
-  const Window *window = &layer->terms[0].window;
-  if (layer->kind == LAYER_PRODUCT || term_taps(layer->terms) == 1 ||
-      (layer->in_halves && problem->network->target->tier > TIER_SIMT))
+  const Window *window = &layer->segments[0].window;
+  if (layer->kind == LAYER_GEMM || segment_taps(layer->segments) == 1 ||
+      (layer->is_fp16 && problem->network->target->tier > TIER_SIMT))
     return false;
   for (int axis = 0; axis < 2 && layer->kind == LAYER_POOL; axis++)
     if (window->dilation[axis] > 1 || max64(window->before[axis], window->after[axis]) >= window->size[axis])
@@ -39,7 +39,7 @@ static double covered_pixels(const Window *window, const PatchSettings *s) {
 }
 
 static int64_t count_blocks(const Layer *layer, const PatchSettings *s) {
-  const Image result = layer->result;
+  const ImageShape result = layer->result;
   return divide_up(result.batch * divide_up(result.height, s->rows) * divide_up(result.width, s->columns) *
                        (result.channels / s->channels),
                    THREADS);
@@ -47,13 +47,14 @@ static int64_t count_blocks(const Layer *layer, const PatchSettings *s) {
 
 static void propose_patch(const Problem *problem, PatchSettings s, Proposals *proposals) {
   const Layer *layer = problem->layers;
-  const Term *term = layer->terms;
+  const KSegment *segment = layer->segments;
   const Target *target = problem->network->target;
-  const int32_t size = (int32_t)type_size(term->input->type), results = s.rows * s.columns, taps = term_taps(term);
+  const int32_t size = (int32_t)type_size(segment->input->type), results = s.rows * s.columns,
+                taps = segment_taps(segment);
   if (layer->result.channels % s.channels || s.channels * size < 4 || s.channels * size > 16 ||
-      results * s.channels > MOST_SUMS || covered_pixels(&term->window, &s) > MOST_INPUTS)
+      results * s.channels > MOST_SUMS || covered_pixels(&segment->window, &s) > MOST_INPUTS)
     return;
-  const double loads = fmin(covered_pixels(&term->window, &s), results * taps),
+  const double loads = fmin(covered_pixels(&segment->window, &s), results * taps),
                weights = layer->kind == LAYER_POOL ? 0 : taps + 1;
   const int32_t registers = (int32_t)(24 + (weights + results * (1 + epilogue_registers(layer) / 8.0)) * s.channels +
                                       fmin(loads, LOADS_IN_FLIGHT) * s.channels * size / 4);
@@ -73,7 +74,7 @@ static void propose_patch(const Problem *problem, PatchSettings s, Proposals *pr
 
 static void propose(const Problem *problem, Proposals *proposals) {
   static const int32_t rows[] = {1, 2, 4, 7};
-  const Image result = problem->layers->result;
+  const ImageShape result = problem->layers->result;
   if (!accepts(problem)) return;
   for (int32_t channels = 1; channels <= 8; channels *= 2)
     for (size_t i = 0; i < COUNT_OF(rows) && rows[i] <= result.height; i++)
@@ -82,25 +83,25 @@ static void propose(const Problem *problem, Proposals *proposals) {
 }
 
 // The parameters are a row of biases, and then a row of weights for each tap, all as floats.
-static int64_t tap_offset(const void *layer, int term, int64_t tap) {
-  (void)term;
+static int64_t tap_offset(const void *layer, int segment, int64_t tap) {
+  (void)segment;
   return (1 + tap) * ((const Layer *)layer)->result.channels;
 }
 
 // The kernel multiplies an int8 input as it is, so its scale goes into the weights and its zero point into the bias.
 static void fold_quantization(const Layer *layer, float *parameters) {
-  const Quantization *input = &layer->terms[0].input->quantization;
+  const Quantization *input = &layer->segments[0].input->quantization;
   for (int32_t c = 0; c < layer->result.channels; c++) {
     double total = 0;
-    for (int64_t tap = 0; tap < term_taps(layer->terms); tap++)
+    for (int64_t tap = 0; tap < segment_taps(layer->segments); tap++)
       total += parameters[tap_offset(layer, 0, tap) + c] = layer_weight(layer, 0, tap, c) * input->scales[0];
     parameters[c] = (float)(parameters[c] - input->zero_point * total);
   }
 }
 
 static int add_parameters(Kernel *kernel, const Layer *layer) {
-  const bool is_int8 = layer->terms[0].input->type == KILN_INT8;
-  const size_t bytes = (size_t)tap_offset(layer, 0, term_taps(layer->terms)) * sizeof(float);
+  const bool is_int8 = layer->segments[0].input->type == KILN_INT8;
+  const size_t bytes = (size_t)tap_offset(layer, 0, segment_taps(layer->segments)) * sizeof(float);
   Writer literals = {0};
   float *parameters = write_space(&literals, bytes);
   for (int32_t c = 0; parameters && c < layer->result.channels; c++) parameters[c] = layer_bias(layer, c);

@@ -15,16 +15,17 @@ typedef struct PreloadSettings {
 
 typedef struct Plan {
   int32_t pixels, filters, threads, registers, shared_bytes, resident;
-  int32_t steps[MAX_TERMS];  // of each warp
+  int32_t steps[MAX_SEGMENTS];  // of each warp
   int64_t filter_tiles, blocks;
 } Plan;
 
-static int32_t in_chunk(const Layer *layer) { return layer->in_bytes ? CHUNK_BYTES : CHUNK_BYTES / 2; }
+static int32_t in_chunk(const Layer *layer) { return layer->is_int8 ? CHUNK_BYTES : CHUNK_BYTES / 2; }
 
 static bool accepts(const Layer *layer) {
-  bool accepted = layer->kind == LAYER_PRODUCT && (layer->in_halves || layer->in_bytes);
-  for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
-    accepted &= term->groups == 1 && term->input->type != KILN_FLOAT32 && term->image.channels % in_chunk(layer) == 0;
+  bool accepted = layer->kind == LAYER_GEMM && (layer->is_fp16 || layer->is_int8);
+  for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++)
+    accepted &=
+        segment->groups == 1 && segment->input->type != KILN_FLOAT32 && segment->image.channels % in_chunk(layer) == 0;
   return accepted;
 }
 
@@ -33,12 +34,12 @@ static bool make_plan(const Problem *problem, const PreloadSettings *s, Plan *pl
   const Layer *layer = problem->layers;
   const Target *target = problem->network->target;
   *plan = (Plan){8 * s->strips, 16 * s->tiles * s->across, 32 * s->across * s->slices};
-  for (int i = 0; i < layer->term_count; i++)
-    plan->steps[i] = (int32_t)divide_up(term_depth(&layer->terms[i]), (int64_t)4 * in_chunk(layer) * s->slices);
+  for (int i = 0; i < layer->segment_count; i++)
+    plan->steps[i] = (int32_t)divide_up(segment_depth(&layer->segments[i]), (int64_t)4 * in_chunk(layer) * s->slices);
   const int64_t steps = (int64_t)plan->steps[0] + plan->steps[1],
                 results = divide_up((int64_t)plan->pixels * plan->filters / 4, plan->threads);
   const int64_t registers = 16 + steps * (8 * s->tiles + 4 * s->strips) + 4 * s->strips * s->tiles +
-                            results * (6 + 4 * layer->in_bytes + epilogue_registers(layer) / 2);
+                            results * (6 + 4 * layer->is_int8 + epilogue_registers(layer) / 2);
   if (registers > MOST_REGISTERS || results > MOST_RESULTS) return false;
   plan->registers = (int32_t)round_up(registers, 8);
   plan->shared_bytes = s->slices * plan->pixels * (plan->filters + 4) * 4;
@@ -93,11 +94,11 @@ typedef struct Packing {
   int64_t in_word, tile_elements, warp_elements;
 } Packing;
 
-static int64_t depth_offset(const void *context, int term, int64_t k) {
+static int64_t depth_offset(const void *context, int segment, int64_t k) {
   const Packing *packing = context;
   const PreloadSettings *s = packing->settings;
   const int64_t words = k / packing->in_word, step = words / 16, chunk = words / 4 % 4, word = words % 4;
-  const int64_t own_step = (term ? packing->plan->steps[0] : 0) + step / s->slices;
+  const int64_t own_step = (segment ? packing->plan->steps[0] : 0) + step / s->slices;
   const int64_t place = (word / 2 * 32 + chunk) * 4 + word % 2 * 2;
   return step % s->slices * packing->warp_elements + own_step * s->tiles * packing->tile_elements +
          place * packing->in_word + k % packing->in_word;
@@ -115,7 +116,7 @@ static int add_weights(Kernel *kernel, const Layer *layer, const PreloadSettings
   const int64_t tile_elements = (int64_t)2 * 32 * in_chunk(layer);
   const Packing packing = {s, plan, in_chunk(layer) / 4, tile_elements,
                            ((int64_t)plan->steps[0] + plan->steps[1]) * s->tiles * tile_elements};
-  const WeightLayout layout = {&packing, depth_offset, filter_offset, layer->in_bytes ? KILN_INT8 : KILN_FLOAT16};
+  const WeightLayout layout = {&packing, depth_offset, filter_offset, layer->is_int8 ? KILN_INT8 : KILN_FLOAT16};
   return kernel_layer_weights(kernel, layer, &layout,
                               plan->filter_tiles * s->across * s->slices * packing.warp_elements);
 }
@@ -136,11 +137,11 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
 
   emit(kernel, "#include \"preload.cuh\"\n");
   emit_layer(kernel, problem->network, layer, "Layer", NULL);
-  emit(kernel, "struct Settings {\n  typedef %s Sum;\n", layer->in_bytes ? "int" : "float");
+  emit(kernel, "struct Settings {\n  typedef %s Sum;\n", layer->is_int8 ? "int" : "float");
   emit(kernel,
        "  enum { STRIPS = %d, TILES = %d, ACROSS = %d, SLICES = %d, FIRST_STEPS = %d, SECOND_STEPS = %d };\n};\n",
        s->strips, s->tiles, s->across, s->slices, plan.steps[0], plan.steps[1]);
-  const int biases = kernel_sum_biases(kernel, layer, plan.filter_tiles * plan.filters),
+  const int biases = kernel_accumulator_biases(kernel, layer, plan.filter_tiles * plan.filters),
             weights = add_weights(kernel, layer, s, &plan);
   const int64_t neighbours =
       min64(plan.resident, 2 * divide_up(plan.blocks, problem->network->target->multiprocessors));

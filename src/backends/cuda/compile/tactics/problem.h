@@ -14,7 +14,7 @@ typedef struct Problem {
 
 // The layers but for a first that only rounds an image, which is done as that is loaded.
 static inline int32_t problem_stages(const Problem *problem) {
-  return problem->layer_count - (problem->layer_count > 1 && layer_only_rounds(problem->layers));
+  return problem->layer_count - (problem->layer_count > 1 && layer_only_quantizes(problem->layers));
 }
 
 // Whether one kernel may compute these layers: they are few enough, and only the last one's values and an exposed one

@@ -26,7 +26,7 @@ static float first_magnitude(const Network *network, const Layer *layer, const P
   const Node *anchor = part->anchors[0];
   const float magnitude = network->magnitudes[part->values[0]->index];
   if (layer_only_maps(layer)) return magnitude;
-  if (layer->kind == LAYER_POOL) return stored_magnitude(network->magnitudes, layer->terms->input);
+  if (layer->kind == LAYER_POOL) return stored_magnitude(network->magnitudes, layer->segments->input);
   if (!accumulates_in_fp16) return magnitude;
   return fminf(magnitude, HALF_MAX + (anchor->input_count > 2 ? network->magnitudes[anchor->inputs[2]->index] : 0));
 }

@@ -75,11 +75,12 @@ double traffic_cycles(const Problem *problem) {
   const Node *exposed = problem_exposed_value(problem);
   double bytes = exposed ? (double)node_bytes(exposed) : 0;
   for (const Layer *layer = problem->layers; layer < problem->layers + problem->layer_count; layer++) {
-    for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++) {
-      const double share = fmin((double)term_taps(term) / term->window.stride[0] / term->window.stride[1], 1);
-      if (!problem_holds(problem, term->input)) bytes += share * (double)node_bytes(term->input);
+    for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++) {
+      const double share =
+          fmin((double)segment_taps(segment) / segment->window.stride[0] / segment->window.stride[1], 1);
+      if (!problem_holds(problem, segment->input)) bytes += share * (double)node_bytes(segment->input);
       if (layer->kind != LAYER_POOL)
-        bytes += (layer->in_bytes ? 1.0 : layer->in_halves ? 2.0 : 4.0) * term_depth(term) * layer->result.channels;
+        bytes += (layer->is_int8 ? 1.0 : layer->is_fp16 ? 2.0 : 4.0) * segment_depth(segment) * layer->result.channels;
     }
     for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
       for (int i = 0; i < part->operand_count; i++)

@@ -35,19 +35,20 @@ enum {
   BARRIER_BYTES = 16 * (MOST_BRIEF_SLOTS + 1)
 };
 
-static int32_t channels_in_half(const Layer *layer) { return layer->in_bytes ? 2 : 1; }
-static int32_t halves_of(const Layer *layer, const Term *term) {
-  return term->image.channels / channels_in_half(layer);
+static int32_t channels_in_half(const Layer *layer) { return layer->is_int8 ? 2 : 1; }
+static int32_t halves_of(const Layer *layer, const KSegment *segment) {
+  return segment->image.channels / channels_in_half(layer);
 }
 
 static bool accepts(const Layer *layer) {
-  if (layer->kind != LAYER_PRODUCT || !(layer->in_halves || layer->in_bytes)) return false;
-  if (layer->in_bytes && border_kinds(layer) > MOST_BORDER_KINDS) return false;
-  for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++) {
-    if (term->groups != 1 || term->input->type == KILN_FLOAT32 || term->image.channels % (8 * channels_in_half(layer)))
+  if (layer->kind != LAYER_GEMM || !(layer->is_fp16 || layer->is_int8)) return false;
+  if (layer->is_int8 && border_kinds(layer) > MOST_BORDER_KINDS) return false;
+  for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++) {
+    if (segment->groups != 1 || segment->input->type == KILN_FLOAT32 ||
+        segment->image.channels % (8 * channels_in_half(layer)))
       return false;
     // The limits of an im2col tensor map.
-    const Window *window = &term->window;
+    const Window *window = &segment->window;
     for (int i = 0; i < 2; i++)
       if (window->stride[i] > 8 || max64(window->before[i], window->after[i]) > 127 ||
           (window->size[i] - 1) * window->dilation[i] > 127)
@@ -60,8 +61,8 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   const Layer *layer = problem->layers;
   const Target *target = problem->network->target;
   *plan = (Plan){.pixels = 64 * settings->groups * settings->strips, .threads = 128 * settings->groups + 32};
-  for (const Term *term = layer->terms; term < layer->terms + layer->term_count; term++)
-    plan->steps += term_taps(term) * (int32_t)divide_up(halves_of(layer, term), settings->depth);
+  for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++)
+    plan->steps += segment_taps(segment) * (int32_t)divide_up(halves_of(layer, segment), settings->depth);
   plan->filter_tiles = divide_up(layer->result.channels, settings->filters);
   plan->tiles = divide_up(image_pixels(layer->result), plan->pixels) * plan->filter_tiles;
   int64_t blocks = min64(plan->tiles, (int64_t)target->multiprocessors * settings->neighbours);
@@ -75,9 +76,9 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   // Each quarter of a multiprocessor has 512 registers a lane for its warps.
   const int64_t registers = min64(512 / divide_up(plan->threads / 32 * settings->neighbours, 4) / 8 * 8, 255);
   const int32_t sums = settings->strips * settings->filters / 2, fetched = epilogue_registers(layer);
-  const int32_t others = OTHER_REGISTERS + (layer->in_bytes ? LEVEL_REGISTERS : 0);
+  const int32_t others = OTHER_REGISTERS + (layer->is_int8 ? LEVEL_REGISTERS : 0);
   if (sums + others + 2 * fetched > registers || registers * plan->threads > target->block_registers) return false;
-  plan->fetch_early = sums + others + (layer->in_bytes ? 16 : 8) + sums / 8 * fetched <= registers;
+  plan->fetch_early = sums + others + (layer->is_int8 ? 16 : 8) + sums / 8 * fetched <= registers;
 
   const int64_t weight_bytes = settings->filters * settings->depth * 2;
   const int64_t mail = (int64_t)plan->pixels * settings->filters * 4 / settings->shares * (settings->shares - 1);
@@ -88,7 +89,7 @@ static bool make_plan(const Problem *problem, const WgmmaSettings *settings, Pla
   const int64_t all_steps = divide_up(plan->steps, settings->shares) * divide_up(plan->tiles, blocks);
   // Besides its sums, a brief block holds their addresses and any scales.
   plan->brief = blocks == plan->tiles && all_steps <= min64((room - fixed) / slot, MOST_BRIEF_SLOTS) &&
-                plan->fetch_early && sums <= MOST_BRIEF_SUMS && others + sums * (layer->in_bytes ? 4 : 2) <= registers;
+                plan->fetch_early && sums <= MOST_BRIEF_SUMS && others + sums * (layer->is_int8 ? 4 : 2) <= registers;
   plan->slots =
       (int32_t)min64(min64((room - fixed) / slot, plan->brief ? MOST_BRIEF_SLOTS : MOST_SLOTS), max64(all_steps, 2));
   plan->shared_bytes = (int32_t)(fixed + plan->slots * slot);
@@ -101,9 +102,9 @@ static double estimate(const Problem *problem, const WgmmaSettings *settings, co
   const double steps = ceil((double)plan->steps / settings->shares),
                elements = (double)plan->pixels * settings->filters;
   double depth = 0;
-  for (int i = 0; i < layer->term_count; i++)
-    depth +=
-        term_taps(&layer->terms[i]) * (double)round_up(halves_of(layer, &layer->terms[i]), 16) * steps / plan->steps;
+  for (int i = 0; i < layer->segment_count; i++)
+    depth += segment_taps(&layer->segments[i]) * (double)round_up(halves_of(layer, &layer->segments[i]), 16) * steps /
+             plan->steps;
   // One instruction takes the tensor cores filters / 2 cycles, and shared memory a little over 16 + filters / 4.
   const double multiply = depth / 16 * plan->pixels / 64 * fmax(settings->filters / 2.0, 20 + settings->filters / 3.6);
   const bool one_turn = plan->blocks >= plan->tiles;
@@ -112,9 +113,8 @@ static double estimate(const Problem *problem, const WgmmaSettings *settings, co
                                                                       : 0;
   const double bytes = 2 * depth * (plan->pixels + (1 - early_weights) * settings->filters);
   const double loop = overlapped(multiply, bytes / (plan->blocks <= multiprocessors && one_turn ? 52 : 40));
-  const double finish =
-      elements * ((layer->in_bytes ? 3 : 1.5) + epilogue_instructions(layer)) / 70 / settings->shares +
-      (settings->shares > 1 ? 900 + elements / 5 : 0);
+  const double finish = elements * ((layer->is_int8 ? 3 : 1.5) + epilogue_instructions(layer)) / 70 / settings->shares +
+                        (settings->shares > 1 ? 900 + elements / 5 : 0);
   const double stalls =
       (plan->brief ? 0 : 125) +
       (epilogue_registers(layer) && !plan->fetch_early ? 6.0 * settings->filters * settings->strips : 0);
@@ -126,7 +126,7 @@ static double estimate(const Problem *problem, const WgmmaSettings *settings, co
                finish + stalls);
   // Short rows use the copy engine poorly, and large clusters do not tile the whole device.
   const bool crowded = settings->shares > 2 && settings->neighbours == 1 && plan->blocks > 0.85 * multiprocessors;
-  const bool fills_short_rows = layer->in_bytes && layer->terms[0].image.channels == 64;  // a long one is half zeros
+  const bool fills_short_rows = layer->is_int8 && layer->segments[0].image.channels == 64;  // a long one is half zeros
   const double friction = (settings->depth == 64 ? 1
                            : fills_short_rows    ? 0.98
                                                  : 1.3) *
@@ -151,7 +151,7 @@ static void propose_for_tile(const Problem *problem, WgmmaSettings s, Proposals 
 static void propose(const Problem *problem, Proposals *proposals) {
   const Layer *layer = problem->layers;
   if (!accepts(layer)) return;
-  const int32_t rest = halves_of(layer, layer->terms) % 64, filters = layer->result.channels;
+  const int32_t rest = halves_of(layer, layer->segments) % 64, filters = layer->result.channels;
   WgmmaSettings s = {0};
   for (s.filters = 32; s.filters <= 256; s.filters += 32) {
     if (s.filters != round_up(divide_up(filters, divide_up(filters, s.filters)), 32))
@@ -169,15 +169,15 @@ typedef struct Packing {
   int64_t filters, row_elements, steps;  // of a tile
 } Packing;
 
-static int64_t steps_of_tap(const Packing *packing, int term) {
-  return divide_up(packing->layer->terms[term].image.channels, packing->row_elements);
+static int64_t steps_of_tap(const Packing *packing, int segment) {
+  return divide_up(packing->layer->segments[segment].image.channels, packing->row_elements);
 }
 
-static int64_t depth_offset(const void *context, int term, int64_t k) {
+static int64_t depth_offset(const void *context, int segment, int64_t k) {
   const Packing *packing = context;
-  const int64_t channels = packing->layer->terms[term].image.channels, tap = k / channels, channel = k % channels;
-  const int64_t earlier_steps = term ? term_taps(packing->layer->terms) * steps_of_tap(packing, 0) : 0;
-  const int64_t step = earlier_steps + tap * steps_of_tap(packing, term) + channel / packing->row_elements;
+  const int64_t channels = packing->layer->segments[segment].image.channels, tap = k / channels, channel = k % channels;
+  const int64_t earlier_steps = segment ? segment_taps(packing->layer->segments) * steps_of_tap(packing, 0) : 0;
+  const int64_t step = earlier_steps + tap * steps_of_tap(packing, segment) + channel / packing->row_elements;
   return step * packing->filters * packing->row_elements + channel % packing->row_elements;
 }
 
@@ -193,7 +193,7 @@ static int add_weights(Kernel *kernel, const Layer *layer, const WgmmaSettings *
   enum { SWIZZLE_128_BYTES = 7, SWIZZLE_64_BYTES = 3 };
   const Packing packing = {layer, settings->filters, (int64_t)settings->depth * channels_in_half(layer),
                            round_up(plan->steps, settings->shares)};
-  const WeightLayout layout = {&packing, depth_offset, filter_offset, layer->in_bytes ? KILN_INT8 : KILN_FLOAT16,
+  const WeightLayout layout = {&packing, depth_offset, filter_offset, layer->is_int8 ? KILN_INT8 : KILN_FLOAT16,
                                .swizzle_mask = settings->depth == 64 ? SWIZZLE_128_BYTES : SWIZZLE_64_BYTES};
   return kernel_layer_weights(kernel, layer, &layout,
                               plan->filter_tiles * packing.steps * packing.filters * packing.row_elements);
@@ -212,18 +212,18 @@ static void emit_instruction(Kernel *kernel, int32_t filters, bool bytes) {
   emit(kernel, "\n      : \"l\"(pixels), \"l\"(weights));\n  }\n");
 }
 
-static int add_map(Kernel *kernel, const Problem *problem, const Term *term, int32_t pixels, int32_t depth) {
-  const Image image = term->image;
-  const int64_t pitch = placement_of(problem->network, term->input)->pitch / channels_in_half(problem->layers);
-  return kernel_tensor_map(kernel, term->input,
-                           (TensorMapShape){image.batch, image.height, image.width, halves_of(problem->layers, term),
-                                            pitch, pixels, depth, term->window});
+static int add_map(Kernel *kernel, const Problem *problem, const KSegment *segment, int32_t pixels, int32_t depth) {
+  const ImageShape image = segment->image;
+  const int64_t pitch = placement_of(problem->network, segment->input)->pitch / channels_in_half(problem->layers);
+  return kernel_tensor_map(kernel, segment->input,
+                           (TensorMapShape){image.batch, image.height, image.width, halves_of(problem->layers, segment),
+                                            pitch, pixels, depth, segment->window});
 }
 
 static void generate(const Problem *problem, const void *chosen, Kernel *kernel) {
   const WgmmaSettings *settings = chosen;
   const Layer *layer = problem->layers;
-  const Term *first = &layer->terms[0], *last = &layer->terms[layer->term_count - 1];
+  const KSegment *first = &layer->segments[0], *last = &layer->segments[layer->segment_count - 1];
   Plan plan;
   if (!make_plan(problem, settings, &plan)) {
     kernel->failed = true;
@@ -250,9 +250,9 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   const int second_map = last == first ? first_map : add_map(kernel, problem, last, plan.pixels, settings->depth);
   emit(kernel, "  static DEVICE const TensorMap *first_map(const Arguments &a) { return &a.p%d; }\n", first_map);
   emit(kernel, "  static DEVICE const TensorMap *second_map(const Arguments &a) { return &a.p%d; }\n", second_map);
-  emit_instruction(kernel, settings->filters, layer->in_bytes);
+  emit_instruction(kernel, settings->filters, layer->is_int8);
   emit_borders(kernel, layer, plan.filter_tiles * settings->filters);
-  const int bias = kernel_sum_biases(kernel, layer, plan.filter_tiles * settings->filters),
+  const int bias = kernel_accumulator_biases(kernel, layer, plan.filter_tiles * settings->filters),
             weights = add_weights(kernel, layer, settings, &plan);
   emit(kernel, "};\nKERNEL_WITH(__launch_bounds__(%d, %d)", plan.threads, settings->neighbours);
   if (settings->shares > 1) emit(kernel, " __cluster_dims__(%d, 1, 1)", settings->shares);

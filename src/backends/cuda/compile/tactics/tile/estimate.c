@@ -27,7 +27,7 @@ static Cost product_cost(const TilePlan *plan, const Stage *stage, const Arrange
   const double rows = ceil(pixels / 16 / a->strips), groups = ceil(held / 8 / a->tiles);
   const double items = rows * ceil(groups / a->sweep) * a->shares, passes = rows * groups * a->shares;
   const double steps = ceil((double)stage->steps[0] / a->shares) + ceil((double)stage->steps[1] / a->shares);
-  const bool narrow = plan->buffers[stage->terms[0].buffer].run > 0;
+  const bool narrow = plan->buffers[stage->segments[0].buffer].run > 0;
 
   const double step = a->strips * ((narrow ? 6 : 1) + a->tiles) + a->tiles / 2.0 + 3,
                setup = 25 + a->strips * (narrow ? 50 : 38);
@@ -51,7 +51,7 @@ static Cost product_cost(const TilePlan *plan, const Stage *stage, const Arrange
 
 static Cost window_cost(const TilePlan *plan, const Stage *stage, const Arrangement *a, double epilogue) {
   const Layer *layer = stage->layer;
-  const Window *window = &layer->terms[0].window;
+  const Window *window = &layer->segments[0].window;
   const Extent *axes = stage->region.axes;
   const double columns = ceil((double)window->size[1] / a->shares), merges = log2(a->shares);
   const double taps = window->size[0] * columns, weights = layer->kind == LAYER_POOL ? 0 : taps + 2;
@@ -62,9 +62,9 @@ static Cost window_cost(const TilePlan *plan, const Stage *stage, const Arrangem
   const double loads = rows * columns + weights;
   // Levels are gathered into words, and moved to start at zero if they do not, before each word is multiplied.
   const double gathering =
-      rows * window->size[1] * (layer->terms[0].input->quantization.zero_point > INT8_MIN ? 1 : 0.5);
-  const double per_element = layer->in_bytes && weights ? level_words(window) + gathering / a->run
-                                                        : taps * (layer->reduction == REDUCE_MEAN ? 2 : 0.5);
+      rows * window->size[1] * (layer->segments[0].input->quantization.zero_point > INT8_MIN ? 1 : 0.5);
+  const double per_element = layer->is_int8 && weights ? level_words(window) + gathering / a->run
+                                                       : taps * (layer->reduction == REDUCE_MEAN ? 2 : 0.5);
   const double each = 35 + loads + a->run * (8 + a->width * (per_element + 2 * merges + 2 + epilogue));
   const double chain = ceil(items / plan->settings.threads) *
                        (50 + 25 * merges + 2.2 * each + (plan->settings.resident || !weights ? 0 : 300));
@@ -72,7 +72,7 @@ static Cost window_cost(const TilePlan *plan, const Stage *stage, const Arrangem
 }
 
 static Cost stage_cost(const TilePlan *plan, const Stage *stage, const Arrangement *arrangement, double epilogue) {
-  return (stage->layer->kind == LAYER_PRODUCT ? product_cost : window_cost)(plan, stage, arrangement, epilogue);
+  return (stage->layer->kind == LAYER_GEMM ? product_cost : window_cost)(plan, stage, arrangement, epilogue);
 }
 
 // With several blocks on a multiprocessor, others fill the gaps that one leaves.
@@ -104,7 +104,8 @@ static void arrange_product(const TilePlan *plan, Stage *stage, double epilogue)
 // Long sums keep floats as well as halves for each row of the run.
 static int32_t run_registers(const Stage *stage, int32_t width, int32_t run) {
   return run * width *
-         (term_taps(&stage->layer->terms[0]) > 9 || stage->layer->reduction == REDUCE_MEAN || stage->layer->in_bytes
+         (segment_taps(&stage->layer->segments[0]) > 9 || stage->layer->reduction == REDUCE_MEAN ||
+                  stage->layer->is_int8
               ? 3
               : 2) /
          2;
@@ -123,8 +124,8 @@ static void arrange_window(const TilePlan *plan, Stage *stage, double epilogue) 
 
 void tile_arrange(TilePlan *plan) {
   for (Stage *stage = plan->stages; stage < plan->stages + plan->stage_count; stage++)
-    (stage->layer->kind == LAYER_PRODUCT ? arrange_product : arrange_window)(plan, stage,
-                                                                             epilogue_instructions(stage->layer));
+    (stage->layer->kind == LAYER_GEMM ? arrange_product : arrange_window)(plan, stage,
+                                                                          epilogue_instructions(stage->layer));
 }
 
 int32_t tile_registers(const TilePlan *plan) {
@@ -132,8 +133,8 @@ int32_t tile_registers(const TilePlan *plan) {
   for (const Stage *stage = plan->stages; stage < plan->stages + plan->stage_count; stage++) {
     const Arrangement *a = &stage->arrangement;
     const int32_t product = 4 * a->strips * a->tiles + 8 * a->strips + a->tiles * (plan->settings.resident ? 4 : 10);
-    most = max64(most,
-                 stage->layer->kind == LAYER_PRODUCT ? product : run_registers(stage, a->width, a->run) + 2 * a->width);
+    most =
+        max64(most, stage->layer->kind == LAYER_GEMM ? product : run_registers(stage, a->width, a->run) + 2 * a->width);
   }
   return (int32_t)min64(round_up(most + 28, 8), 128);
 }
@@ -226,7 +227,7 @@ static bool is_worth_estimating(const TilePlan *plan) {
 }
 
 void tile_propose(const Problem *problem, Proposals *proposals) {
-  const Image result = problem->layers[problem->layer_count - 1].result;
+  const ImageShape result = problem->layers[problem->layer_count - 1].result;
   TileSettings s = {0};
   TilePlan plan;
   double best = INFINITY;

@@ -38,7 +38,7 @@ static void emit_own_view(Kernel *kernel, const TilePlan *plan, const Buffer *bu
 }
 
 static void emit_load(Kernel *kernel, const TilePlan *plan, const Buffer *buffer) {
-  const Image image = image_of(buffer->node);
+  const ImageShape image = image_of(buffer->node);
   const int64_t pitch = placement_of(plan->problem->network, buffer->source)->pitch, row = pitch * image.width;
   emit(kernel, "struct Load%d {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d };\n",
        (int)(buffer - plan->buffers), image.batch, (int)divide_up(image.height - buffer->start[0], buffer->step[0]),
@@ -69,11 +69,11 @@ static bool holds(void *user, const Node *node) {
       if (part->operands[i].source == node)
         return part->operands[i].kind == OPERAND_CHANNELS ||
                (layer->part_count == 1 && printer->stage->operands[i].buffer != NO_BUFFER);
-  return node == layer->terms[0].input || node == layer->terms[layer->term_count - 1].input ||
+  return node == layer->segments[0].input || node == layer->segments[layer->segment_count - 1].input ||
          tile_buffer_of(printer->plan, node);
 }
 
-static void emit_read(void *user, const Part *part, const Operand *operand) {
+static void emit_read(void *user, const Part *part, const EpilogueOperand *operand) {
   const Printer *printer = user;
   const Stage *stage = printer->stage;
   if (operand->kind == OPERAND_CHANNELS) {
@@ -97,9 +97,9 @@ static void emit_write(void *user, const Node *node, const char *value) {
   }
 }
 
-static bool multiplies_in_fp16(const Layer *layer) { return layer->kind == LAYER_DEPTHWISE && layer->in_halves; }
+static bool multiplies_in_fp16(const Layer *layer) { return layer->kind == LAYER_DEPTHWISE && layer->is_fp16; }
 static bool sums_in_fp16(const Layer *layer) {
-  return multiplies_in_fp16(layer) && term_taps(layer->terms) <= MOST_FP16_TAPS;
+  return multiplies_in_fp16(layer) && segment_taps(layer->segments) <= MOST_FP16_TAPS;
 }
 
 // The buffer that takes the layer's accumulators unchanged, if nothing is to be done to them and no one else reads
@@ -125,13 +125,13 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
                             sums_in_fp16(stage->layer)});
   emit(kernel, "struct Stage%d {\n  typedef %s Layer;\n", index, name);
   emit_box(kernel, &stage->region);
-  for (int i = 0; i < MAX_TERMS; i++) {
+  for (int i = 0; i < MAX_SEGMENTS; i++) {
     emit(kernel, "  typedef ");
-    emit_view(kernel, plan, &stage->terms[i < stage->layer->term_count ? i : 0]);
+    emit_view(kernel, plan, &stage->segments[i < stage->layer->segment_count ? i : 0]);
     emit(kernel, i ? " Second;\n" : " First;\n");
   }
   emit(kernel, "  enum { BIAS = %d, SCALES = %d, WEIGHTS = %d, ", stage->bias, stage->scales, stage->weights);
-  if (stage->layer->kind == LAYER_PRODUCT) {
+  if (stage->layer->kind == LAYER_GEMM) {
     emit(kernel, "STRIPS = %d, TILES = %d, SWEEP = %d, SHARES = %d, PARTIALS = %d };\n", a->strips, a->tiles, a->sweep,
          a->shares, stage->partials);
   } else {
@@ -157,7 +157,7 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
 static bool starts_early(const TilePlan *plan) {
   const Network *network = plan->problem->network;
   return plan->blocks <= 4 * (int64_t)network->target->multiprocessors &&
-         placement_of(network, plan->problem->layers->terms->input)->owner->op != OP_INPUT;
+         placement_of(network, plan->problem->layers->segments->input)->owner->op != OP_INPUT;
 }
 
 static void emit_body(Kernel *kernel, const TilePlan *plan) {
@@ -177,7 +177,7 @@ static void emit_body(Kernel *kernel, const TilePlan *plan) {
     if (y->count < y->size || x->count < x->size)
       emit(kernel, "  pad_border<Grid, Stage%d, %d, %d, %d, %d>(tile);\n", i, y->first, y->size - y->first - y->count,
            x->first, x->size - x->first - x->count);
-    if (kind == LAYER_PRODUCT) {
+    if (kind == LAYER_GEMM) {
       emit(kernel, "  ProductStage<Grid, Stage%d>::run(a, tile);\n", i);
     } else {
       emit(kernel, "  WindowStage<Grid, Stage%d, %d>::run(a, tile);\n", i, kind == LAYER_POOL);
@@ -216,7 +216,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit_body(kernel, &plan);
   emit(kernel, "  });\n");
   bool has_fp16 = false;
-  for (int i = 0; i < plan.stage_count; i++) has_fp16 |= plan.stages[i].layer->in_halves;
+  for (int i = 0; i < plan.stage_count; i++) has_fp16 |= plan.stages[i].layer->is_fp16;
   if (has_fp16)  // where no value needed a check, the compiler knows that the peak is still zero
     emit(kernel, "  fail_check_if(peak && has_infinite_half(peak), a.p%d);\n",
          kernel_check(kernel, CHECK_FP16_RANGE, part_result(plan.stages[plan.stage_count - 1].layer->parts)));

@@ -23,14 +23,15 @@ static int64_t group_filters(const Stage *stage) { return (int64_t)8 * stage->ar
 static int64_t lane_halves(const Stage *stage) { return stage->arrangement.tiles > 1 ? 8 : 4; }
 
 // The left operand is padded: each pixel to the channels that its buffer holds, and each row of the window to a run.
-static int64_t gemm_depth_offset(const void *context, int term, int64_t k) {
+static int64_t gemm_depth_offset(const void *context, int segment, int64_t k) {
   const Packing *packing = context;
   const Stage *stage = packing->stage;
-  const Buffer *input = &packing->plan->buffers[stage->terms[term].buffer];
-  const int64_t channels = stage->layer->terms[term].image.channels, columns = stage->layer->terms[term].window.size[1];
+  const Buffer *input = &packing->plan->buffers[stage->segments[segment].buffer];
+  const int64_t channels = stage->layer->segments[segment].image.channels,
+                columns = stage->layer->segments[segment].window.size[1];
   const int64_t held = input->region.held, run = input->run ? input->run : columns * held, tap = k / channels;
   const int64_t padded = tap / columns * run + tap % columns * held + k % channels;
-  const int64_t step = (term ? stage->steps[0] : 0) + padded / 16, own = padded % 16;
+  const int64_t step = (segment ? stage->steps[0] : 0) + padded / 16, own = padded % 16;
   return step * 16 * group_filters(stage) + own % 8 / 2 * lane_halves(stage) + own / 8 * 2 + own % 2;
 }
 
@@ -39,15 +40,15 @@ static int64_t gemm_filter_offset(const void *context, int32_t filter) {
   const Packing *packing = context;
   const Stage *stage = packing->stage;
   const int64_t width = group_filters(stage), tiles = stage->arrangement.tiles;
-  const int64_t steps = stage->steps[0] + (stage->layer->term_count > 1 ? stage->steps[1] : 0);
+  const int64_t steps = stage->steps[0] + (stage->layer->segment_count > 1 ? stage->steps[1] : 0);
   const int64_t group = (filter - packing->first_filter) / width, own = (filter - packing->first_filter) % width;
   const int64_t tile = own % (2 * tiles) / 2, column = own / (2 * tiles) * 2 + own % 2;
   return packing->start + group * steps * 16 * width + (tile / 2 * 32 + 4 * column) * lane_halves(stage) + tile % 2 * 4;
 }
 
 // A depthwise convolution has a row of filters for each tap.
-static int64_t depthwise_tap_offset(const void *packing, int term, int64_t tap) {
-  (void)term;
+static int64_t depthwise_tap_offset(const void *packing, int segment, int64_t tap) {
+  (void)segment;
   return tap * ((const Packing *)packing)->stage->padded_filters;
 }
 
@@ -57,9 +58,9 @@ static int64_t depthwise_filter_offset(const void *context, int32_t filter) {
 }
 
 // In int8 it has a row of words instead, each with four neighbouring columns of one filter's window.
-static int64_t int8_tap_offset(const void *context, int term, int64_t tap) {
+static int64_t int8_tap_offset(const void *context, int segment, int64_t tap) {
   const Stage *stage = ((const Packing *)context)->stage;
-  const int64_t columns = stage->layer->terms[term].window.size[1], column = tap % columns;
+  const int64_t columns = stage->layer->segments[segment].window.size[1], column = tap % columns;
   return (tap / columns * divide_up(columns, 4) + column / 4) * stage->padded_filters * 4 + column % 4;
 }
 
@@ -75,9 +76,9 @@ static void pack_stage_weights(const TilePlan *plan, const Stage *stage, int32_t
   Packing packing = {plan, stage, first_filter};
   const WeightLayout layout =
       layer->kind != LAYER_DEPTHWISE ? (WeightLayout){&packing, gemm_depth_offset, gemm_filter_offset, KILN_FLOAT16,
-                                                      .stays_quantised = layer->in_bytes}
-      : layer->in_bytes              ? (WeightLayout){&packing, int8_tap_offset, int8_filter_offset, KILN_INT8}
-                        : (WeightLayout){&packing, depthwise_tap_offset, depthwise_filter_offset, KILN_FLOAT16};
+                                                      .stays_quantised = layer->is_int8}
+      : layer->is_int8               ? (WeightLayout){&packing, int8_tap_offset, int8_filter_offset, KILN_INT8}
+                       : (WeightLayout){&packing, depthwise_tap_offset, depthwise_filter_offset, KILN_FLOAT16};
   packing.start = offset / (int64_t)type_size(layout.type);
   pack_weights(recipe, layer, &layout, first_filter, first_filter + stage->padded_filters);
 }
@@ -86,14 +87,14 @@ static void pack_stage_weights(const TilePlan *plan, const Stage *stage, int32_t
 // up for.
 static float depthwise_int8_bias(const Layer *layer, int32_t filter, float bias, float scale) {
   double total = 0;
-  for (int32_t tap = 0; tap < term_taps(layer->terms); tap++) total += layer_byte_weight(layer, 0, tap, filter);
-  return (float)(bias - (layer->terms->input->quantization.zero_point - INT8_MIN) * total * scale);
+  for (int32_t tap = 0; tap < segment_taps(layer->segments); tap++) total += layer_int8_weight(layer, 0, tap, filter);
+  return (float)(bias - (layer->segments->input->quantization.zero_point - INT8_MIN) * total * scale);
 }
 
 static void pack_constants(const Stage *stage, int32_t first_filter, float *packed) {
   const Layer *layer = stage->layer;
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
-    for (const Operand *operand = part->operands; operand < part->operands + part->operand_count; operand++) {
+    for (const EpilogueOperand *operand = part->operands; operand < part->operands + part->operand_count; operand++) {
       for (int32_t i = 0; i < stage->padded_filters && operand->kind == OPERAND_CHANNELS; i++) {
         const int32_t channel = first_filter + i - part->first_filter;
         *packed++ = channel >= 0 && channel < part->filters ? (float)constant_at(operand->node, channel) : 0;
@@ -110,14 +111,14 @@ static void pack_stage(const TilePlan *plan, const Stage *stage, int32_t first_f
   const Layer *layer = stage->layer;
   float *scales = (float *)(parameters + stage->scales), *biases = (float *)(parameters + stage->bias);
   const float gain = tile_buffer_of(plan, part_result(layer->parts)) ? held_gain(layer->parts, HELD_LEVEL) : 1;
-  for (int32_t i = 0; i < stage->padded_filters && layer->in_bytes; i++)
+  for (int32_t i = 0; i < stage->padded_filters && layer->is_int8; i++)
     scales[i] = layer_scale(layer, first_filter + i) * (layer->kind == LAYER_DEPTHWISE ? gain : gain / HELD_LEVEL);
   if (layer->kind == LAYER_POOL) return;
   for (int32_t i = 0; i < stage->padded_filters; i++) {
     biases[i] = layer_bias(layer, first_filter + i) * gain;
-    if (layer->in_bytes && layer->kind == LAYER_DEPTHWISE)
+    if (layer->is_int8 && layer->kind == LAYER_DEPTHWISE)
       biases[i] = depthwise_int8_bias(layer, first_filter + i, biases[i], scales[i]);
-    if (!layer->in_bytes || layer->kind != LAYER_PRODUCT) continue;
+    if (!layer->is_int8 || layer->kind != LAYER_GEMM) continue;
     // A product's sums start from the bias. Any sum times a scale below this is lost beside it, and the quotient must
     // stay finite.
     scales[i] = fmaxf(scales[i], fmaxf(fabsf(biases[i]) * 0x1p-100f, FLT_MIN));

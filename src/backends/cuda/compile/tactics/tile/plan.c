@@ -17,7 +17,7 @@ const Buffer *tile_buffer_of(const TilePlan *plan, const Node *value) {
   return NULL;
 }
 
-int32_t constants_before(const Layer *layer, const Operand *operand) {
+int32_t constants_before(const Layer *layer, const EpilogueOperand *operand) {
   int32_t count = 0;
   for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     for (int i = 0; i < part->operand_count; i++) {
@@ -67,7 +67,7 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
   const int32_t channels = (int32_t)shape_last(&node->shape);
   const Layer *first = plan->problem->layers;
   const bool rounded = plan->stages[0].layer != first && node == part_result(first->parts);
-  Buffer wanted = {node, rounded ? first->terms[0].input : node, writer_of(plan, node), reader, .step = {1, 1}};
+  Buffer wanted = {node, rounded ? first->segments[0].input : node, writer_of(plan, node), reader, .step = {1, 1}};
   if (wanted.writer != LOADED &&
       (node->type == KILN_FLOAT32 || !image_equal(image_of(node), plan->stages[wanted.writer].layer->result)))
     return false;
@@ -105,7 +105,7 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
   return true;
 }
 
-static bool require_operand(TilePlan *plan, int reader, const Operand *operand, Access *access) {
+static bool require_operand(TilePlan *plan, int reader, const EpilogueOperand *operand, Access *access) {
   const Layer *layer = plan->stages[reader].layer;
   access->buffer = NO_BUFFER;
   if (operand->kind == OPERAND_TENSOR && operand->source->type != KILN_FLOAT32 && layer->part_count == 1) {
@@ -114,8 +114,8 @@ static bool require_operand(TilePlan *plan, int reader, const Operand *operand, 
     return require(plan, reader, operand->source, window, false, access);
   }
   // The epilogue reads anything else from global memory, so the block must not be holding it.
-  return writer_of(plan, operand->source) == LOADED && operand->source != layer->terms[0].input &&
-         operand->source != layer->terms[layer->term_count - 1].input;
+  return writer_of(plan, operand->source) == LOADED && operand->source != layer->segments[0].input &&
+         operand->source != layer->segments[layer->segment_count - 1].input;
 }
 
 static int32_t held_channels(const TilePlan *plan, const Region *region, int32_t channels) {
@@ -125,11 +125,11 @@ static int32_t held_channels(const TilePlan *plan, const Region *region, int32_t
 static bool plan_stage(TilePlan *plan, int index) {
   Stage *stage = &plan->stages[index];
   const Layer *layer = stage->layer;
-  const bool multiplies = layer->kind == LAYER_PRODUCT;
-  if (!stage->region.known || !(layer->in_halves || layer->in_bytes) ||
+  const bool multiplies = layer->kind == LAYER_GEMM;
+  if (!stage->region.known || !(layer->is_fp16 || layer->is_int8) ||
       (layer->part_count > 1 && index + 1 < plan->stage_count))
     return false;
-  if (multiplies ? layer->terms[0].groups > 1 : term_taps(&layer->terms[0]) > MOST_WINDOW_TAPS) return false;
+  if (multiplies ? layer->segments[0].groups > 1 : segment_taps(&layer->segments[0]) > MOST_WINDOW_TAPS) return false;
   for (int i = 0; i < 2; i++) {
     Extent *extent = &stage->region.axes[i];
     if (plan->tiles[i] > 1) continue;
@@ -139,8 +139,8 @@ static bool plan_stage(TilePlan *plan, int index) {
     if (extent->count < 1) return false;
   }
   stage->region.held = held_channels(plan, &stage->region, layer->result.channels);
-  for (int i = 0; i < layer->term_count; i++)
-    if (!require(plan, index, layer->terms[i].input, layer->terms[i].window, multiplies, &stage->terms[i]))
+  for (int i = 0; i < layer->segment_count; i++)
+    if (!require(plan, index, layer->segments[i].input, layer->segments[i].window, multiplies, &stage->segments[i]))
       return false;
   for (const Part *part = layer->parts + layer->part_count; part-- > layer->parts;)
     for (int i = 0; i < part->operand_count; i++)
@@ -157,7 +157,7 @@ static bool shape_buffer(const TilePlan *plan, Buffer *buffer) {
   Region *region = &buffer->region;
   if (buffer->writer != LOADED) {
     *region = plan->stages[buffer->writer].region;
-    buffer->staggered |= plan->stages[buffer->writer].layer->kind == LAYER_PRODUCT;
+    buffer->staggered |= plan->stages[buffer->writer].layer->kind == LAYER_GEMM;
   }
   if (buffer->run) {
     // The padding of a run meets zero weights, so it must be there and finite; and rows must start at a pair.
@@ -177,7 +177,7 @@ static bool shape_buffer(const TilePlan *plan, Buffer *buffer) {
 }
 
 bool tile_plan_regions(const Problem *problem, const TileSettings *settings, TilePlan *plan) {
-  const Image result = problem->layers[problem->layer_count - 1].result;
+  const ImageShape result = problem->layers[problem->layer_count - 1].result;
   plan->problem = problem;
   plan->settings = *settings;
   plan->stage_count = problem_stages(problem);
@@ -205,11 +205,11 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
 
   for (Stage *stage = plan->stages; stage < plan->stages + plan->stage_count; stage++) {
     stage->steps[1] = 0;
-    for (int i = 0; i < stage->layer->term_count; i++) {
-      const Term *term = &stage->layer->terms[i];
-      const Buffer *input = &plan->buffers[stage->terms[i].buffer];
-      const int64_t row = input->run ? input->run : (int64_t)term->window.size[1] * input->region.held;
-      stage->steps[i] = (int32_t)divide_up(term->window.size[0] * row, 16);
+    for (int i = 0; i < stage->layer->segment_count; i++) {
+      const KSegment *segment = &stage->layer->segments[i];
+      const Buffer *input = &plan->buffers[stage->segments[i].buffer];
+      const int64_t row = input->run ? input->run : (int64_t)segment->window.size[1] * input->region.held;
+      stage->steps[i] = (int32_t)divide_up(segment->window.size[0] * row, 16);
     }
   }
   return true;
@@ -218,17 +218,17 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
 static bool lay_out_parameters(TilePlan *plan, Stage *stage) {
   const Layer *layer = stage->layer;
   int64_t *end = stage->region.whole ? &plan->common_bytes : &plan->own_bytes;
-  const int64_t filters = layer->kind == LAYER_PRODUCT
+  const int64_t filters = layer->kind == LAYER_GEMM
                               ? round_up(stage->region.held, (int64_t)8 * stage->arrangement.tiles)
                               : stage->region.held;
-  const int64_t depth = layer->kind == LAYER_PRODUCT ? 16 * ((int64_t)stage->steps[0] + stage->steps[1])
-                        : layer->in_bytes            ? 2 * level_words(&layer->terms[0].window)
-                                                     : term_taps(&layer->terms[0]);
+  const int64_t depth = layer->kind == LAYER_GEMM ? 16 * ((int64_t)stage->steps[0] + stage->steps[1])
+                        : layer->is_int8          ? 2 * level_words(&layer->segments[0].window)
+                                                  : segment_taps(&layer->segments[0]);
   stage->padded_filters = (int32_t)filters;
   stage->bias = (int32_t)*end;
   if (layer->kind != LAYER_POOL) *end += 4 * filters;
   stage->scales = (int32_t)*end;
-  if (layer->in_bytes) *end += 4 * filters;
+  if (layer->is_int8) *end += 4 * filters;
   stage->constants = (int32_t)*end;
   *end += 4 * filters * constants_before(layer, NULL);
   stage->weights = (int32_t)*end;
@@ -247,7 +247,7 @@ bool tile_plan_memory(TilePlan *plan) {
   for (int i = 0; i < plan->stage_count; i++) {
     Stage *stage = &plan->stages[i];
     if (!lay_out_parameters(plan, stage)) return false;
-    const bool meets = stage->layer->kind == LAYER_PRODUCT && stage->arrangement.shares > 1;
+    const bool meets = stage->layer->kind == LAYER_GEMM && stage->arrangement.shares > 1;
     const size_t shares = meets ? (size_t)stage->arrangement.shares : 0;
     partials[i] = (Lifetime){
         4 * shares * (size_t)region_pixels(plan, &stage->region) * (size_t)(stage->padded_filters + 8), i, i};

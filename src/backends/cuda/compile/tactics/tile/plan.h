@@ -68,8 +68,8 @@ typedef struct Arrangement {
 typedef struct Stage {
   const Layer *layer;
   Region region;
-  Access terms[MAX_TERMS], operands[2 * MAX_EPILOGUE];  // operands of the first part
-  int32_t steps[MAX_TERMS];                             // of 16 weights, in a product
+  Access segments[MAX_SEGMENTS], operands[2 * MAX_EPILOGUE];  // operands of the first part
+  int32_t steps[MAX_SEGMENTS];                                // of 16 weights, in a product
   Arrangement arrangement;
   int32_t padded_filters;
   int32_t bias, scales, constants, weights;  // offsets into its parameters
@@ -100,16 +100,16 @@ static inline int32_t region_pixels(const TilePlan *plan, const Region *region) 
 // The buffer that a stage writes a value to, or NULL.
 const Buffer *tile_buffer_of(const TilePlan *plan, const Node *value);
 // How many of a layer's operands are constants by channel, before this one; for all of them, give NULL.
-int32_t constants_before(const Layer *layer, const Operand *operand);
+int32_t constants_before(const Layer *layer, const EpilogueOperand *operand);
 
-// How many words a filter of a depthwise layer in bytes takes: one for every four columns of a row.
+// How many words a filter of a depthwise int8 layer takes: one for every four columns of a row.
 static inline int32_t level_words(const Window *window) { return window->size[0] * ((window->size[1] + 3) / 4); }
 
 // The most lanes that may share one result of a pool.
 static inline int32_t most_pool_shares(const Layer *layer) {
   const bool wide_mean =
-      layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN && layer->terms->window.size[1] > 3;
-  return wide_mean ? 2 * layer->terms->window.size[1] - 1 : 1;
+      layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN && layer->segments->window.size[1] > 3;
+  return wide_mean ? 2 * layer->segments->window.size[1] - 1 : 1;
 }
 
 static inline bool is_loaded_in_vectors(const Node *node) {
