@@ -120,7 +120,8 @@ typedef struct EdgeData {
   X(instantiate,        cuGraphInstantiateWithFlags,  OPTIONAL, (void **instance, void *graph, uint64_t flags))        \
   X(instantiate_10,     cuGraphInstantiate,           REQUIRED, (void **instance, void *graph, void **culprit,         \
                                                                  char *log, size_t capacity))                          \
-  X(instance_update,    cuGraphExecKernelNodeSetParams, REQUIRED, (void *instance, void *node, const KernelNode *))    \
+  X(instance_update,    cuGraphExecKernelNodeSetParams, REQUIRED, (void *instance, void *node,                         \
+                                                                   const KernelNode *kernel))                          \
   X(instance_launch,    cuGraphLaunch,                REQUIRED, (void *instance, void *stream))                        \
   X(instance_destroy,   cuGraphExecDestroy,           REQUIRED, (void *instance))                                      \
   X(encode_tiled,       cuTensorMapEncodeTiled,       OPTIONAL, (void *map, int type, uint32_t rank,                   \
