@@ -35,6 +35,7 @@ kiln_status infer_scatter(Node *node);
 // infer_arithmetic.c
 kiln_status infer_map(Node *node);
 kiln_status infer_cast(Node *node);
+kiln_status infer_quantize(Node *node);
 kiln_status infer_reduce(Node *node);
 kiln_status infer_scan(Node *node);
 kiln_status infer_top_k(Node *node);

@@ -55,6 +55,14 @@ kiln_status infer_cast(Node *node) {
   return KILN_OK;
 }
 
+kiln_status infer_quantize(Node *node) {
+  TRY(infer_real(node, node->input_count));
+  node->shape = node->inputs[QUANTIZE_X]->shape;
+  for (int i = 1; i < node->input_count; i++)
+    TRY(broadcast_into(&node->shape, &node->inputs[i]->shape, node->shape.rank));
+  return KILN_OK;
+}
+
 kiln_status infer_reduce(Node *node) {
   const ReduceAttributes *reduce = &node->as.reduce;
   const Node *x = node->inputs[0];

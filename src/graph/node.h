@@ -40,6 +40,7 @@ typedef enum Op {
   OP_NORMALIZE,  // (x), along the last axis: (x - mean) / sqrt(variance + epsilon)
   OP_RESIZE,     // (x[n, h, w, c])
   OP_RECURRENT,  // see RecurrentAttributes
+  OP_QUANTIZE,   // see QuantizeAttributes
   OP_COUNT
 } Op;
 
@@ -160,6 +161,23 @@ typedef struct RecurrentAttributes {
 static inline int cell_gates(Cell cell) { return cell == CELL_SIMPLE ? 1 : cell == CELL_LSTM ? 4 : 3; }
 static inline int cell_states(Cell cell) { return cell == CELL_LSTM ? 2 : 1; }
 
+// Fake quantisation: x is rounded to an integer q from `least` to `greatest`, and the result is the real number
+// (q - zero_point) * scale. The inputs, in the order of QuantizeInput, have one rank and broadcast, so that each
+// channel may have parameters of its own. x is divided by the scale, unless there is an inverse scale to multiply it
+// by: formats differ in this, as in their rounding, and it decides the elements that lie between two steps.
+//
+// The passes turn it into an INT8 range or decompose it, so no plan holds one and only the reference runs it.
+typedef enum QuantizeInput { QUANTIZE_X, QUANTIZE_SCALE, QUANTIZE_ZERO_POINT, QUANTIZE_INVERSE_SCALE } QuantizeInput;
+typedef enum QuantizeRounding {
+  QUANTIZE_HALF_EVEN,
+  QUANTIZE_HALF_UP,
+  QUANTIZE_HALF_UP_FROM_LEAST  // x is measured from the low end of the range, as TensorFlow's FakeQuant measures it
+} QuantizeRounding;
+typedef struct QuantizeAttributes {
+  int32_t least, greatest;
+  QuantizeRounding rounding;
+} QuantizeAttributes;
+
 // Every field is four bytes wide, and the op table describes each, for the printer and the plan.
 typedef union Attributes {
   Map map;
@@ -178,6 +196,7 @@ typedef union Attributes {
   NormalizeAttributes normalize;
   ResizeAttributes resize;
   RecurrentAttributes recurrent;
+  QuantizeAttributes quantize;
 } Attributes;
 
 // What an int8 element q means: scale * (q - zero_point). Weights may have one scale for each index of the last axis.

@@ -21,6 +21,8 @@ CHOICES(interpolations, [RESIZE_NEAREST] = "nearest", [RESIZE_LINEAR] = "linear"
 CHOICES(corners, [CORNERS_LEGACY] = "legacy", [CORNERS_HALF_PIXEL] = "half_pixel", [CORNERS_ALIGNED] = "aligned")
 CHOICES(cells, [CELL_SIMPLE] = "simple", [CELL_LSTM] = "lstm", [CELL_GRU] = "gru",
         [CELL_GRU_RESET_AFTER] = "gru_reset_after")
+CHOICES(roundings, [QUANTIZE_HALF_EVEN] = "half_even", [QUANTIZE_HALF_UP] = "half_up",
+        [QUANTIZE_HALF_UP_FROM_LEAST] = "half_up_from_least")
 
 static const char *functions(int value) {
   return (size_t)value < MAP_FUNCTION_COUNT ? function_info((MapFunction)value)->name : NULL;
@@ -75,6 +77,10 @@ static const OpInfo ops[OP_COUNT] = {
                                                                ACTIVATION("activation", recurrent.activation),
                                                                ACTIVATION("gate", recurrent.gate),
                                                                INTEGERS("reverse", recurrent.reverse))},
+  [OP_QUANTIZE]  = {"quantize",  3, 4, infer_quantize,  FIELDS(INTEGERS("least", quantize.least),
+                                                               INTEGERS("greatest", quantize.greatest),
+                                                               CHOICE("rounding", quantize.rounding, roundings)),
+                                                        .never_in_plans = true},
 };
 // clang-format on
 

@@ -12,6 +12,7 @@ typedef struct OpInfo {
   kiln_status (*infer)(Node *node);
   const Field *fields;  // of Attributes; a count of MAX_RANK means one value for each axis
   bool only_moves;      // every element of the result is an element of an input, or padding
+  bool never_in_plans;  // the passes remove it, and so backends have no kernel for it
 } OpInfo;
 
 const OpInfo *op_info(Op op);

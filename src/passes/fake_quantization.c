@@ -1,52 +1,56 @@
-// Takes the ranges from a model that was trained for quantisation. Its FakeQuant ops arrive as a clamp and a staircase.
+// Removes OP_QUANTIZE. In an INT8 build, one that INT8 can stand for gives its tensor a range; any other is decomposed.
 #include <math.h>
 
-#include "passes/formula.h"
+#include "ops/quantization.h"
 #include "passes/int8_choice.h"
 #include "passes/rewrite.h"
 
-// With fewer steps the staircase is too coarse to be dropped from a layer that stays in FP32.
+// With fewer steps the rounding is too coarse to be dropped from a layer that stays in FP32.
 enum { FEWEST_STEPS = 100, MOST_STEPS = INT8_MAX - INT8_MIN };
 
-// The staircase's levels are the multiples of `step` from `first` to `last`.
-typedef struct Staircase {
-  double step, first, last;
-} Staircase;
+// The quantised values are the multiples of `scale` from `first` to `last`.
+typedef struct Grid {
+  double scale, first, last;
+} Grid;
 
-static bool measure_staircase(const Formula *formula, Map clamp, Staircase *stairs) {
-  enum { SEARCH_POINTS = 4 * MOST_STEPS };
-  const double low = formula_at(formula, clamp.a), high = formula_at(formula, clamp.b);
-  double step = 0;
-  for (int i = 1; i < SEARCH_POINTS / FEWEST_STEPS + 2 && step == 0; i++)
-    step = formula_at(formula, clamp.a + (double)i * (clamp.b - clamp.a) / SEARCH_POINTS) - low;
-  *stairs = (Staircase){step, rint(low / step), rint(high / step)};
-  const double steps = stairs->last - stairs->first;
-  return step > 0 && stairs->first <= 0 && stairs->last >= 0 && steps >= FEWEST_STEPS && steps <= MOST_STEPS;
+static bool has_int8_grid(const Node *node, Grid *grid) {
+  double scale, zero_point;
+  if (!is_uniform(node->inputs[QUANTIZE_SCALE], &scale) || !is_uniform(node->inputs[QUANTIZE_ZERO_POINT], &zero_point))
+    return false;
+  *grid = (Grid){scale, node->as.quantize.least - zero_point, node->as.quantize.greatest - zero_point};
+  const double steps = grid->last - grid->first;
+  return shape_equal(&node->inputs[QUANTIZE_X]->shape, &node->shape) && scale > 0 && isfinite((float)(scale * steps)) &&
+         zero_point == rint(zero_point) && grid->first <= 0 && grid->last >= 0 && steps >= FEWEST_STEPS &&
+         steps <= MOST_STEPS;
 }
 
-static bool rounds_to_nearest(const Formula *formula, Map clamp, const Staircase *stairs) {
-  for (int level = (int)stairs->first; level <= (int)stairs->last; level++) {
-    for (int side = -1; side <= 1; side++) {
-      const double x = fmin(fmax((level + 0.45 * side) * stairs->step, clamp.a), clamp.b);
-      if (!(fabs(formula_at(formula, x) / stairs->step - level) < 1e-3)) return false;
-    }
-  }
-  return true;
+static Node *decompose(Graph *graph, Node *node, void *context) {
+  const Optimiser *optimiser = context;
+  if (node->op != OP_QUANTIZE || (optimiser->precision == KILN_PRECISION_INT8 && has_int8_grid(node, &(Grid){0})))
+    return node;
+  return op_quantize_decomposed(graph, node->as.quantize, node->inputs, node->input_count);
 }
 
+kiln_status pass_decompose_quantization(Optimiser *optimiser) {
+  return rewrite_graph(optimiser, (const Rule[]){decompose, NULL}, optimiser);
+}
+
+// A rectifier before it becomes part of the same clamp, so that the layer's epilogue has one activation.
 static Node *lift(Graph *graph, Node *node, void *context) {
   (void)context;
-  Node *clamp = formula_first_operand(node);
-  for (int depth = 0; clamp && !node_is_map(clamp, MAP_CLAMP); depth++)
-    clamp = depth < DEEPEST_FORMULA ? formula_first_operand(clamp) : NULL;
-  const Formula formula = {node, clamp, .may_jump = true};
-  Staircase stairs;
-  if (!clamp || !shape_equal(&clamp->shape, &node->shape) || !measure_staircase(&formula, clamp->as.map, &stairs) ||
-      !rounds_to_nearest(&formula, clamp->as.map, &stairs))
-    return node;
-  const float scale = (float)stairs.step, *kept = arena_copy(&graph->arena, &scale, sizeof scale);
-  Node *lifted = kept ? rewrite_like(graph, clamp, clamp->inputs, 1) : NULL;
-  if (lifted) lifted->quantization = (Quantization){kept, 1, INT8_MIN - (int32_t)stairs.first};
+  Grid grid;
+  if (node->op != OP_QUANTIZE || !has_int8_grid(node, &grid)) return node;
+  const float scale = (float)grid.scale, low = (float)grid.first * scale, high = (float)grid.last * scale;
+  Map clamp = {MAP_CLAMP, low, high};
+  Node *x = node->inputs[QUANTIZE_X];
+  if (node_is_map(x, MAP_CLAMP) && x->uses == 1 && !x->quantization.scale_count) {
+    clamp.a = fminf(fmaxf(x->as.map.a, low), high);
+    clamp.b = fminf(fmaxf(x->as.map.b, low), high);
+    x = x->inputs[0];
+  }
+  const Quantization own = {arena_copy(&graph->arena, &scale, sizeof scale), 1, INT8_MIN - (int32_t)grid.first};
+  Node *lifted = own.scales ? graph_add(graph, &(Node){OP_MAP, .as.map = clamp, .inputs = &x, .input_count = 1}) : NULL;
+  if (lifted) lifted->quantization = own;
   return lifted;
 }
 

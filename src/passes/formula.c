@@ -17,7 +17,7 @@ static bool may_take_part(const Formula *formula, const Node *node) {
   if (node_is_map(node, MAP_LESS) || node_is_map(node, MAP_LESS_EQUAL))
     return (node->inputs[0] == formula->variable && is_zero(node->inputs[1])) ||
            (node->inputs[1] == formula->variable && is_zero(node->inputs[0]));
-  return node_is_real(node) && (formula->may_jump || !node_jumps(node));
+  return node_is_real(node) && !node_jumps(node);
 }
 
 static double evaluate(const Formula *formula, const Node *node, double x, int *budget) {
@@ -38,7 +38,7 @@ double formula_at(const Formula *formula, double x) {
 }
 
 static double part_at(const Formula *formula, const Node *part, double x) {
-  return formula_at(&(Formula){part, formula->variable, formula->may_jump}, x);
+  return formula_at(&(Formula){part, formula->variable}, x);
 }
 
 static int order_of(double a, double b) { return a < b ? 0 : a > b ? 2 : 1; }

@@ -8,10 +8,9 @@ enum { DEEPEST_FORMULA = 10 };
 
 typedef struct Formula {
   const Node *result, *variable;
-  bool may_jump;  // else the only jump allowed is a comparison of the variable with zero
 } Formula;
 
-// In double precision. NaN when the node is no such function.
+// In double precision. NaN when the node is no such function, or has any jump but a comparison of the variable with 0.
 double formula_at(const Formula *formula, double x);
 
 enum { MOST_LANDMARKS = 512 };

@@ -22,6 +22,7 @@ static const Pass repeated_passes[] = {
     {"fold-padding", pass_fold_padding},
     {"hoist-subsampling", pass_hoist_subsampling},
 };
+static const Pass first_pass = {"decompose-quantization", pass_decompose_quantization};
 static const Pass last_pass = {"separate-outputs", pass_separate_outputs};
 static const Pass engine_pass = {"split-means", pass_split_means};
 
@@ -55,6 +56,7 @@ kiln_status passes_optimise(Graph *graph, kiln_precision precision) {
   Optimiser optimiser = {graph, precision};
   TRY(passes_dump(graph, 0, "import"));
   int changes = 0;
+  TRY(run_pass(&first_pass, &optimiser, &changes));
   for (int round = 0, before = -1; round < MOST_ROUNDS && changes != before; round++) {
     before = changes;
     for (size_t i = 0; i < COUNT_OF(repeated_passes); i++) TRY(run_pass(&repeated_passes[i], &optimiser, &changes));
@@ -63,6 +65,6 @@ kiln_status passes_optimise(Graph *graph, kiln_precision precision) {
 }
 
 kiln_status passes_prepare_for_engine(Graph *graph, kiln_precision precision) {
-  int changes = MOST_ROUNDS * COUNT_OF(repeated_passes) + 1;  // so that its dump comes after the others
+  int changes = MOST_ROUNDS * COUNT_OF(repeated_passes) + 2;  // so that its dump comes after the others
   return run_pass(&engine_pass, &(Optimiser){graph, precision}, &changes);
 }

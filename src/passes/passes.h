@@ -21,6 +21,8 @@ kiln_status passes_prepare_for_engine(Graph *graph, kiln_precision precision);
 kiln_status passes_dump(const Graph *graph, int number, const char *name);
 
 // Each leaves the graph tidy, and so pruned.
+// In an INT8 build it leaves the nodes that precision_lift_fake_quantization will take ranges from.
+kiln_status pass_decompose_quantization(Optimiser *optimiser);
 kiln_status pass_merge_duplicates(Optimiser *optimiser);
 kiln_status pass_simplify(Optimiser *optimiser);
 kiln_status pass_find_activations(Optimiser *optimiser);

@@ -40,7 +40,7 @@ bool *find_chain_interiors(const Graph *graph);
 // Only depthwise convolutions read such a node, and their kernels' own scales undo the scaling. Release with free().
 Node **find_equalisers(const Graph *graph);
 
-// Replaces each of a model's own fake quantisations to 8 bits by the clamp that it implies, which then has the range in
+// Replaces each OP_QUANTIZE that the passes have left by the clamp that it implies, which then has the range in
 // its `quantization`. The graph is tidy afterwards.
 kiln_status precision_lift_fake_quantization(Graph *graph, bool *found);
 // Puts those ranges into the calibration, and hands them on to the data movement and pools that have none.

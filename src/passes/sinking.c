@@ -92,8 +92,8 @@ static bool rename_reduce(const View *view, const Node *node, Node *sunk) {
 }
 
 static bool (*const renamers[OP_COUNT])(const View *view, const Node *node, Node *sunk) = {
-    [OP_MAP] = keep_attributes, [OP_CAST] = keep_attributes, [OP_CONCAT] = rename_concat,
-    [OP_PAD] = rename_pad,      [OP_SLICE] = rename_slice,   [OP_REDUCE] = rename_reduce,
+    [OP_MAP] = keep_attributes, [OP_CAST] = keep_attributes, [OP_CONCAT] = rename_concat,     [OP_PAD] = rename_pad,
+    [OP_SLICE] = rename_slice,  [OP_REDUCE] = rename_reduce, [OP_QUANTIZE] = keep_attributes,
 };
 
 static bool can_sink(const View *view, const Node *node, Node *sunk) {

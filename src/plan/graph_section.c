@@ -57,7 +57,7 @@ static kiln_status read_op(Reader *reader, Op *op) {
   const char *name = read_text(reader);
   for (int candidate = 0; candidate < OP_COUNT; candidate++) {
     *op = (Op)candidate;
-    if (strcmp(op_info(*op)->name, name) == 0) return KILN_OK;
+    if (!op_info(*op)->never_in_plans && strcmp(op_info(*op)->name, name) == 0) return KILN_OK;
   }
   return fail_unknown(reader, "op", name);
 }

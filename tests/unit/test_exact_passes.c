@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backends/reference/reference.h"
+#include "ops/quantization.h"
 #include "passes/passes.h"
 #include "passes/precision.h"
 #include "support/layers.h"
@@ -117,11 +118,36 @@ TEST(a_wide_layer_keeps_its_scale_and_shift_when_folding_has_no_room) {
   }
 }
 
+// The expected values are from ONNX Runtime's QuantizeLinear and DequantizeLinear.
+TEST(quantising_by_channel_rounds_halves_to_even_and_saturates) {
+  static const float inputs[] = {1, 1, 3, 0.75f, 5, 1.25f, 1000, -1000, -254, -1.25f, -1000, 1000};
+  static const float want[] = {0, 1, 4, 1, 4, 1, 254, -5, -254, -1, -256, 122.5f};
+  Node *x;
+  Graph *graph = begin(SHAPE(6, 2), &x);
+  Node *operands[] = {x, op_constant(graph, KILN_FLOAT32, SHAPE(2), (float[]){2, 0.5f}),
+                      op_constant(graph, KILN_UINT8, SHAPE(2), (uint8_t[]){128, 10})};
+  Node *y = op_quantize(graph, (QuantizeAttributes){0, 255, QUANTIZE_HALF_EVEN}, operands, 3);
+  assert_int_equal(y->op, OP_QUANTIZE);
+  assert_always_gives(graph, y, inputs, want);
+}
+
+// The expected values are from TensorFlow's FakeQuantWithMinMaxArgs, with a range from -2 to 125.5.
+TEST(a_fake_quant_rounds_halves_up) {
+  static const float inputs[] = {-9, -0.75f, -0.25f, 0.25f, 0.75f, 200}, want[] = {-2, -0.5f, 0, 0.5f, 1, 125.5f};
+  Node *x;
+  Graph *graph = begin(SHAPE(6, 1), &x);
+  Node *operands[] = {x, op_real(graph, 0.5), op_real(graph, 4), op_real(graph, 2)};
+  assert_always_gives(graph, op_quantize(graph, (QuantizeAttributes){0, 255, QUANTIZE_HALF_UP_FROM_LEAST}, operands, 4),
+                      inputs, want);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(adding_a_large_number_still_rounds),
       cmocka_unit_test(a_whole_sum_stays_whole_on_its_way_to_a_rounding),
       cmocka_unit_test(a_peak_still_equals_the_maximum_that_it_gave),
+      cmocka_unit_test(quantising_by_channel_rounds_halves_to_even_and_saturates),
+      cmocka_unit_test(a_fake_quant_rounds_halves_up),
       cmocka_unit_test(a_choice_that_drops_nan_is_not_a_relu),
       cmocka_unit_test(a_wide_layer_keeps_its_scale_and_shift_when_folding_has_no_room),
   };

@@ -4,6 +4,7 @@
 #include "base/half.h"
 #include "builder/build.h"
 #include "builder/precision/histogram.h"
+#include "ops/quantization.h"
 #include "passes/precision.h"
 #include "support/models.h"
 #include "support/testing.h"
@@ -305,10 +306,8 @@ TEST(the_bias_makes_up_for_the_rounding_of_weights) {
 }
 
 static Node *fake_quantise(Graph *g, Node *x, double low, double step) {
-  Node *level =
-      op_multiply(g, op_subtract(g, op_clamp(g, x, low, low + 255 * step), op_real(g, low)), op_real(g, 1 / step));
-  level = op_unary(g, MAP_FLOOR, op_add(g, level, op_real(g, 0.5)));
-  return op_add(g, op_multiply(g, level, op_real(g, step)), op_real(g, low));
+  return op_quantize(g, (QuantizeAttributes){0, 255}, (Node *[]){x, op_real(g, step), op_real(g, rint(-low / step))},
+                     3);
 }
 
 static kiln_status trained_for_quantisation(Importer *importer) {

@@ -42,6 +42,8 @@ void loop_map(const Operands *operands);
 void loop_cast(const Operands *operands);
 // Combines `count` elements of `target` with those of `x`, in the node's arithmetic: target = function(x, target).
 void combine_into(const Node *node, MapFunction function, const void *x, void *target, int64_t count);
+// quantize.c
+void loop_quantize(const Operands *operands);
 // moves.c
 void loop_copy(const Operands *operands);
 void loop_strided(const Operands *operands);

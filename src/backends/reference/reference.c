@@ -18,6 +18,7 @@ static const struct {
     [OP_MATMUL] = {loop_matmul},     [OP_POOL] = {loop_pool},
     [OP_SOFTMAX] = {loop_softmax},   [OP_NORMALIZE] = {loop_normalize},
     [OP_RESIZE] = {loop_resize},     [OP_RECURRENT] = {loop_recurrent, 6},
+    [OP_QUANTIZE] = {loop_quantize},
 };
 
 // The scratch holds a pointer for each input, the inputs' values, the result's, and the spare.

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "import/tensorflow/op_table.h"
+#include "ops/quantization.h"
 
 static kiln_status check_bits(int64_t bits) {
   return bits >= 1 && bits <= 31 ? KILN_OK
@@ -21,12 +22,9 @@ static Node *lower_fake_quant(TfCall *call) {
   Node *scale = op_divide(graph, range, steps), *inverse = op_divide(graph, steps, range);
   Node *zero = op_round_half_up(
       graph, op_clamp(graph, op_subtract(graph, op_real(graph, first), op_divide(graph, min, scale)), first, last));
-  Node *low = op_multiply(graph, op_subtract(graph, op_real(graph, first), zero), scale);
-  Node *high = op_multiply(graph, op_subtract(graph, op_real(graph, last), zero), scale);
-  Node *level = op_round_half_up(
-      graph, op_multiply(graph, op_subtract(graph, op_clip(graph, call->in[0], low, high), low), inverse));
-  return op_select(graph, op_not(graph, range), op_real(graph, 0),
-                   op_add(graph, op_multiply(graph, level, scale), low));
+  Node *y = op_quantize(graph, (QuantizeAttributes){(int32_t)first, (int32_t)last, QUANTIZE_HALF_UP_FROM_LEAST},
+                        (Node *[]){call->in[0], scale, zero, inverse}, 4);
+  return op_select(graph, op_not(graph, range), op_real(graph, 0), y);
 }
 
 // A range for each index of the `axis` attribute is made to broadcast against x.
@@ -41,10 +39,10 @@ static Node *range_of_data(const TfCall *call, Reduction reduction) {
   return op_reduce(call->graph, reduction, call->in[0], axis < 0 || axis >= MAX_RANK ? all : all & ~(1u << axis), true);
 }
 
-// `level / bound` where the two are on the same side of zero, and else no limit.
-static Node *scale_to_reach(Graph *graph, double level, Node *bound) {
-  return op_select(graph, op_compare(graph, op_scale(graph, bound, -level), MAP_LESS, 0),
-                   op_divide(graph, op_real(graph, level), bound), op_real(graph, 0x1.fffffep127));
+// `quantised / bound` where the two are on the same side of zero, and else no limit.
+static Node *scale_to_reach(Graph *graph, double quantised, Node *bound) {
+  return op_select(graph, op_compare(graph, op_scale(graph, bound, -quantised), MAP_LESS, 0),
+                   op_divide(graph, op_real(graph, quantised), bound), op_real(graph, 0x1.fffffep127));
 }
 
 // The variant is the op's version. The first has its range in attributes, and the third its bits in an operand.
@@ -69,11 +67,15 @@ static Node *lower_quantize_and_back(TfCall *call) {
   Node *by_min = scale_to_reach(graph, first, min), *by_max = scale_to_reach(graph, last, max);
   Node *step = op_select(graph, op_binary(graph, MAP_LESS, by_min, by_max),
                          op_divide(graph, min, op_real(graph, first)), op_divide(graph, max, op_real(graph, last)));
-  Node *x =
-      is_given ? op_clip(graph, call->in[0], op_scale(graph, step, first), op_scale(graph, step, last)) : call->in[0];
-  x = op_multiply(graph, x, op_binary(graph, MAP_MINIMUM, by_min, by_max));
-  return op_multiply(graph, rounding || call->variant == 1 ? op_round_half_up(graph, x) : op_unary(graph, MAP_ROUND, x),
-                     step);
+  Node *inverse = op_binary(graph, MAP_MINIMUM, by_min, by_max);
+  const bool half_up = rounding || call->variant == 1;
+  if (is_given)
+    return op_quantize(
+        graph, (QuantizeAttributes){(int32_t)first, (int32_t)last, half_up ? QUANTIZE_HALF_UP : QUANTIZE_HALF_EVEN},
+        (Node *[]){call->in[0], step, op_real(graph, 0), inverse}, 4);
+  // With a range that is taken from the data, nothing saturates.
+  Node *x = op_multiply(graph, call->in[0], inverse);
+  return op_multiply(graph, half_up ? op_round_half_up(graph, x) : op_unary(graph, MAP_ROUND, x), step);
 }
 
 static Node *lower_dequantize(TfCall *call) {
@@ -82,8 +84,8 @@ static Node *lower_dequantize(TfCall *call) {
   int mode;
   TRY_OR_NULL(tf_choice(call->node, "mode", "MIN_COMBINED MIN_FIRST SCALED", &mode));
   const int64_t dtype = tf_dtype(call->node, "T", TF_QUINT8);
-  const double levels = dtype == TF_QINT32 ? 0x1p32 : dtype == TF_QINT16 || dtype == TF_QUINT16 ? 0x1p16 : 0x1p8;
-  const double first = dtype == TF_QUINT8 || dtype == TF_QUINT16 ? 0 : -levels / 2, last = first + levels - 1;
+  const double value_count = dtype == TF_QINT32 ? 0x1p32 : dtype == TF_QINT16 || dtype == TF_QUINT16 ? 0x1p16 : 0x1p8;
+  const double first = dtype == TF_QUINT8 || dtype == TF_QUINT16 ? 0 : -value_count / 2, last = first + value_count - 1;
   Node *x = op_cast(graph, call->in[0], KILN_FLOAT32), *min = along_axis(call, call->in[1]),
        *max = along_axis(call, call->in[2]);
   if (mode == SCALED) {
@@ -93,7 +95,7 @@ static Node *lower_dequantize(TfCall *call) {
                        op_divide(graph, min, op_real(graph, first + tf_flag(call->node, "narrow_range", false))));
     return op_multiply(graph, x, step);
   }
-  Node *step = op_divide(graph, op_subtract(graph, max, min), op_real(graph, levels - 1));
+  Node *step = op_divide(graph, op_subtract(graph, max, min), op_real(graph, value_count - 1));
   if (mode == MIN_FIRST) {
     // Its minimum is rounded to a whole number of steps, with halves away from zero.
     Node *steps = op_round_half_up(graph, op_unary(graph, MAP_ABS, op_divide(graph, min, step)));
