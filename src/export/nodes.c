@@ -2,6 +2,7 @@
 #include "export/nodes.h"
 
 #include "base/half.h"
+#include "base/numbers.h"
 #include "base/types.h"
 #include "graph/convolution.h"
 #include "graph/op_table.h"
@@ -88,4 +89,15 @@ void paired_gather_views(const Node *gather, Shape *source, Shape *indices) {
   *indices = SHAPE(1, 1, 1, 1);
   shape_set(indices, 0, shape_product(chosen, 0, paired));
   shape_set(indices, 2, shape_product(chosen, paired, chosen->rank));
+}
+
+bool window_is_dilated(const Window *w) { return w->dilation[0] > 1 || w->dilation[1] > 1; }
+
+bool window_is_same(const Window *window, const Shape *input) {
+  for (int axis = 0; axis < 2; axis++) {
+    const int64_t size = input->dims[axis + 1], stride = window->stride[axis];
+    const int64_t total = max64((divide_up(size, stride) - 1) * stride + window_extent(window, axis) - size, 0);
+    if (window->before[axis] != total / 2 || window->after[axis] != total - total / 2) return false;
+  }
+  return true;
 }

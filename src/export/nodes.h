@@ -18,6 +18,9 @@ kiln_type port_type(const Port *port);
 
 // A copy, or a rounding of integers.
 bool map_changes_nothing(const Node *map);
+// Whether a window's padding is that of TensorFlow's "SAME" on this input.
+bool window_is_same(const Window *window, const Shape *input);
+bool window_is_dilated(const Window *window);
 // The sizes, with -1 for the one that depends on the batch.
 Shape free_sizes(Shape shape);
 // What a constant padding is filled with, once it is rounded to an integer type.

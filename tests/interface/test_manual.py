@@ -21,8 +21,9 @@ def test_a_folder_includes_only_those_below_it():
     rows = re.findall(r"^\| `src/(\w+)/` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
     assert sorted(rows) == sorted(folder.name for folder in (ROOT / "src").iterdir())
     for index, folder in enumerate(rows):
+        allowed = set(rows[index:]) - ({"import"} if folder == "export" else set())
         for source in (ROOT / "src" / folder).rglob("*.[ch]"):
-            assert set(re.findall(r'^#include "(\w+)/', source.read_text(), re.M)) <= set(rows[index:]), source
+            assert set(re.findall(r'^#include "(\w+)/', source.read_text(), re.M)) <= allowed, source
 
 
 def test_a_folder_of_the_cuda_backend_includes_only_those_that_its_row_names():

@@ -1,6 +1,6 @@
 // Reductions, products and windows in a GraphDef.
 #include "export/graphdef/graphdef.h"
-#include "export/spelling.h"
+#include "graph/convolution.h"
 
 Typed frozen_reduce(Frozen *frozen, const Node *node, kiln_type type) {
   static const char *const ops[] = {

@@ -1,11 +1,11 @@
-// Writes a graph as a frozen GraphDef: spells out what TensorFlow lacks, and gives every node to its writer.
+// Writes a graph as a frozen GraphDef: decomposes what TensorFlow lacks, and gives every node to its writer.
 #include "export/graphdef/graphdef.h"
 
 #include <string.h>
 
+#include "export/decompose.h"
 #include "export/export.h"
 #include "export/integers.h"
-#include "export/spelling.h"
 
 enum { PRODUCER = 38 };  // TensorFlow 1.14's version of the format
 
@@ -170,7 +170,7 @@ static kiln_status write_file(Draft *draft, Writer *file) {
 
 kiln_status export_graphdef(Graph *graph, Writer *file) {
   TRY(export_decompose_integers(graph));
-  TRY(spell_graph(graph, (Vocabulary){has_node}));
+  TRY(decompose_graph(graph, (OpSet){has_node}));
   Frozen frozen = {.graph = graph};
   kiln_status status = write_nodes(&frozen, graph);
   if (status == KILN_OK) status = write_file(&frozen.draft, file);

@@ -3,7 +3,7 @@
 #define KILN_EXPORT_GRAPHDEF_GRAPHDEF_H
 
 #include "export/draft.h"
-#include "import/tensorflow/node_writer.h"
+#include "formats/tensorflow_writer.h"
 
 typedef struct Typed {
   Entry *entry;

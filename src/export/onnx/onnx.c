@@ -1,12 +1,12 @@
-// Writes a graph as ONNX: spells out what the opset lacks, and gives every node to its writer.
+// Writes a graph as ONNX: decomposes what the opset lacks, and gives every node to its writer.
 #include "export/onnx/onnx.h"
 
 #include <stdlib.h>
 
 #include "base/half.h"
+#include "export/decompose.h"
 #include "export/export.h"
 #include "export/integers.h"
-#include "export/spelling.h"
 
 static OnnxWriter *const writers[OP_COUNT] = {[OP_MAP] = onnx_map,
                                               [OP_CAST] = onnx_convert,
@@ -93,7 +93,7 @@ static kiln_status write_cache(const Onnx *onnx, Writer *cache) {
 
 kiln_status export_onnx(Graph *graph, int opset, Writer *file, Writer *calibration_cache) {
   TRY(export_decompose_integers(graph));
-  TRY(spell_graph(graph, (Vocabulary){has_node, opset}));
+  TRY(decompose_graph(graph, (OpSet){has_node, opset}));
   Onnx onnx = {.graph = graph, .opset = opset, .writes_pairs = !calibration_cache};
   kiln_status status = write_nodes(&onnx, graph);
   if (status == KILN_OK) status = onnx_write_file(&onnx, file);

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "export/onnx/onnx.h"
-#include "export/spelling.h"
+#include "graph/convolution.h"
 
 static Entry *with_window(Entry *entry, const Window *w) {
   onnx_integers(entry, "kernel_shape", (const int64_t[]){w->size[0], w->size[1]}, 2);

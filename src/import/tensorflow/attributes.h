@@ -3,9 +3,9 @@
 #ifndef KILN_IMPORT_TENSORFLOW_ATTRIBUTES_H
 #define KILN_IMPORT_TENSORFLOW_ATTRIBUTES_H
 
+#include "formats/tensorflow_schema.h"
 #include "import/importer.h"
 #include "import/tensorflow/graph_def.h"
-#include "import/tensorflow/schema.h"
 
 bool tf_has_attribute(const TfNode *node, const char *name);
 // One member of an attribute's value that is a string or a message, such as TF_ATTR_SHAPE; empty when absent.

@@ -7,8 +7,8 @@
 #include "base/callbacks.h"
 #include "base/file.h"
 #include "formats/bundle.h"
+#include "formats/tensorflow_schema.h"
 #include "import/tensorflow/model.h"
-#include "import/tensorflow/schema.h"
 
 static bool exists_with(const char *path, const char *suffix) {
   char joined[PATH_MAX];

@@ -6,10 +6,10 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "formats/bundle.h"
+#include "formats/tensorflow_schema.h"
 #include "import/import.h"
 #include "import/tensorflow/graph_def.h"
 #include "import/tensorflow/model.h"
-#include "import/tensorflow/schema.h"
 
 typedef enum Kind { KIND_GRAPH, KIND_META_GRAPH, KIND_SAVED_MODEL, KIND_CHECKPOINT_STATE, KIND_NONE } Kind;
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "formats/tensorflow_schema.h"
 #include "import/tensorflow/op_table.h"
-#include "import/tensorflow/schema.h"
 
 #define SPAN_TEXT(span) (int)((span).size < 300 ? (span).size : 300), (span).size ? (const char *)(span).data : ""
 

@@ -1,8 +1,8 @@
 // Reads the fields of a UFF node.
 #include "import/uff/fields.h"
 
+#include "formats/tensorflow_schema.h"
 #include "import/tensorflow/graph_def.h"
-#include "import/tensorflow/schema.h"
 
 Span uff_resolve(const UffTranslation *uff, Span value) {
   const Span key = proto_bytes(value, UFF_REFERENCE);

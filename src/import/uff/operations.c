@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/limits.h"
-#include "import/tensorflow/node_writer.h"
+#include "formats/tensorflow_writer.h"
 #include "import/tensorflow/op_table.h"
 #include "import/uff/fields.h"
 

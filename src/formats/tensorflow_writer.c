@@ -1,5 +1,5 @@
 // Writes NodeDefs and their attributes.
-#include "import/tensorflow/node_writer.h"
+#include "formats/tensorflow_writer.h"
 
 typedef struct Entry {
   size_t entry, value;

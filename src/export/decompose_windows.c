@@ -1,23 +1,14 @@
-// Spells the unusual convolutions, pools, resizes and paddings with the usual ones.
+// Rewrites windows and paddings, one difficulty at a time, until the format has them.
+#include "export/decompose_windows.h"
+
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/numbers.h"
-#include "export/spelling.h"
+#include "export/nodes.h"
+#include "graph/convolution.h"
 #include "graph/resize.h"
 #include "ops/budget.h"
-#include "ops/ops.h"
-
-bool window_is_dilated(const Window *w) { return w->dilation[0] > 1 || w->dilation[1] > 1; }
-
-bool window_is_same(const Window *window, const Shape *input) {
-  for (int axis = 0; axis < 2; axis++) {
-    const int64_t size = input->dims[axis + 1], stride = window->stride[axis];
-    const int64_t total = max64((divide_up(size, stride) - 1) * stride + window_extent(window, axis) - size, 0);
-    if (window->before[axis] != total / 2 || window->after[axis] != total - total / 2) return false;
-  }
-  return true;
-}
+#include "ops/unrolling.h"
 
 static Node *pad_for(Graph *graph, Node *x, const Window *w, double value) {
   return op_pad(graph, x, (const int64_t[]){0, w->before[0], w->before[1], 0},
@@ -87,7 +78,7 @@ static Node *simpler_convolution(Graph *graph, const Node *node, Node *x, Node *
   return window_taps(graph, convolve(graph, x, kernel, simpler), given, &node->shape, 0, 0);
 }
 
-Node *spell_convolution(Graph *graph, const Node *node, Node **inputs) {
+Node *decompose_convolution(Graph *graph, const Node *node, Node **inputs) {
   Node *result = simpler_convolution(graph, node, inputs[0], inputs[1]);
   return node->input_count > 2 ? op_add(graph, result, inputs[2]) : result;
 }
@@ -108,7 +99,7 @@ static Node *pool_unpadded(Graph *graph, Node *x, PoolAttributes pool, const Sha
 }
 
 // The mean of a field of ones tells what share of each window is not padding.
-Node *spell_pool(Graph *graph, const Node *node, Node **inputs) {
+Node *decompose_pool(Graph *graph, const Node *node, Node **inputs) {
   const PoolAttributes pool = node->as.pool;
   const bool mean = pool.reduction == REDUCE_MEAN;
   Node *result =
@@ -121,7 +112,7 @@ Node *spell_pool(Graph *graph, const Node *node, Node **inputs) {
 // ---- Gathers
 
 // For the nearest pixel.
-Node *spell_resize(Graph *graph, const Node *node, Node **inputs) {
+Node *decompose_resize(Graph *graph, const Node *node, Node **inputs) {
   Node *x = inputs[0];
   for (int axis = 1; x && axis <= 2; axis++) {
     const int64_t from = x->shape.dims[axis], to = node->shape.dims[axis];
@@ -135,7 +126,7 @@ Node *spell_resize(Graph *graph, const Node *node, Node **inputs) {
 }
 
 // Padding the positions tells which to gather.
-Node *spell_pad(Graph *graph, const Node *node, Node **inputs) {
+Node *decompose_pad(Graph *graph, const Node *node, Node **inputs) {
   const PadAttributes *pad = &node->as.pad;
   Node *x = inputs[0];
   for (int axis = 0; x && axis < node->shape.rank; axis++) {

@@ -1,5 +1,5 @@
 // The schemas of TensorFlow's messages.
-#include "import/tensorflow/schema.h"
+#include "formats/tensorflow_schema.h"
 
 #define MAP_OF(kind, members)                                                          \
   PROTO_MAP, (const ProtoSchema[]) {                                                   \

@@ -1,6 +1,6 @@
 // TensorFlow's protobuf messages: the numbers of the fields that Kiln reads, and their schemas.
-#ifndef KILN_IMPORT_TENSORFLOW_SCHEMA_H
-#define KILN_IMPORT_TENSORFLOW_SCHEMA_H
+#ifndef KILN_FORMATS_TENSORFLOW_SCHEMA_H
+#define KILN_FORMATS_TENSORFLOW_SCHEMA_H
 
 #include "formats/protobuf.h"
 

@@ -1,8 +1,8 @@
 // Writes the nodes of a GraphDef.
-#ifndef KILN_IMPORT_TENSORFLOW_NODE_WRITER_H
-#define KILN_IMPORT_TENSORFLOW_NODE_WRITER_H
+#ifndef KILN_FORMATS_TENSORFLOW_WRITER_H
+#define KILN_FORMATS_TENSORFLOW_WRITER_H
 
-#include "import/tensorflow/schema.h"
+#include "formats/tensorflow_schema.h"
 
 // Write the node's attributes, and then end it with proto_end.
 size_t tf_begin_node(Writer *graph_def, const char *name, const char *op, const char *const *inputs, int input_count);

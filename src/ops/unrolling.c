@@ -1,9 +1,9 @@
 // Unrolls recurrences and scans, one step after another.
+#include "ops/unrolling.h"
+
 #include <stdlib.h>
 
 #include "base/limits.h"
-#include "export/spelling.h"
-#include "ops/ops.h"
 
 Node **room_for_steps(int64_t steps) {
   if (steps <= LIMIT_UNROLLED_STEPS) return HEAP_NEW(Node *, steps + 1);
@@ -50,13 +50,13 @@ static void step(Unrolling *u, Node *p) {
   }
 }
 
-Node *spell_recurrence(Graph *graph, const Node *node, Node **inputs) {
-  const int64_t steps = inputs[RECURRENT_PROJECTED]->shape.dims[1], units = shape_last(&node->shape);
-  const bool has_cell = node->as.recurrent.cell == CELL_LSTM;
-  Unrolling u = {graph, &node->as.recurrent, units, inputs[RECURRENT_KERNEL], inputs[RECURRENT_BIAS]};
+Node *op_recurrent_unrolled(Graph *graph, RecurrentAttributes recurrent, Node *const *inputs) {
+  const int64_t steps = inputs[RECURRENT_PROJECTED]->shape.dims[1], units = shape_last(&inputs[RECURRENT_STATE]->shape);
+  const bool has_cell = recurrent.cell == CELL_LSTM;
+  Unrolling u = {graph, &recurrent, units, inputs[RECURRENT_KERNEL], inputs[RECURRENT_BIAS]};
   u.h = op_index(graph, inputs[RECURRENT_STATE], 1, 0);
   u.c = op_index(graph, inputs[RECURRENT_STATE], 1, -1);
-  if (node->as.recurrent.cell == CELL_GRU) {
+  if (recurrent.cell == CELL_GRU) {
     if (!(u.last_kernel = gate(&u, u.kernel, 2)) || !(u.last_bias = op_slice(graph, u.bias, 0, 2 * units, units)))
       return NULL;
     u.kernel = op_slice(graph, u.kernel, 1, 0, 2 * units);
@@ -65,7 +65,7 @@ Node *spell_recurrence(Graph *graph, const Node *node, Node **inputs) {
   Node **rows = u.bias ? room_for_steps(steps) : NULL;
   if (!rows) return NULL;
   for (int64_t i = 0; i < steps && u.h; i++) {
-    const int64_t t = node->as.recurrent.reverse ? steps - 1 - i : i;
+    const int64_t t = recurrent.reverse ? steps - 1 - i : i;
     Node *h = u.h, *c = u.c;
     step(&u, op_index(graph, inputs[RECURRENT_PROJECTED], 1, t));
     if (inputs[RECURRENT_MASK]) {
@@ -81,23 +81,21 @@ Node *spell_recurrence(Graph *graph, const Node *node, Node **inputs) {
   return result;
 }
 
-Node *spell_scan(Graph *graph, const Node *node, Node **inputs) {
-  const ScanAttributes *scan = &node->as.scan;
-  const int64_t steps = node->shape.dims[scan->axis];
-  const bool multiplies = scan->reduction == REDUCE_PRODUCT;
+Node *op_scan_unrolled(Graph *graph, ScanAttributes scan, Node *x) {
+  const int64_t steps = x->shape.dims[scan.axis];
+  const bool multiplies = scan.reduction == REDUCE_PRODUCT;
   Node **rows = room_for_steps(steps);
   if (!rows) return NULL;
-  Shape row = node->shape;
-  row.dims[scan->axis] = 1;
-  Node *total = op_full(graph, inputs[0]->type, row, multiplies);
+  Shape row = x->shape;
+  row.dims[scan.axis] = 1;
+  Node *total = op_full(graph, x->type, row, multiplies);
   for (int64_t i = 0; i < steps; i++) {
-    const int64_t t = scan->reverse ? steps - 1 - i : i;
-    Node *next =
-        op_binary(graph, multiplies ? MAP_MULTIPLY : MAP_ADD, total, op_slice(graph, inputs[0], scan->axis, t, 1));
-    rows[t] = scan->exclusive ? total : next;
+    const int64_t t = scan.reverse ? steps - 1 - i : i;
+    Node *next = op_binary(graph, multiplies ? MAP_MULTIPLY : MAP_ADD, total, op_slice(graph, x, scan.axis, t, 1));
+    rows[t] = scan.exclusive ? total : next;
     total = next;
   }
-  Node *result = op_concat(graph, rows, (int)steps, scan->axis);
+  Node *result = op_concat(graph, rows, (int)steps, scan.axis);
   free(rows);
   return result;
 }
