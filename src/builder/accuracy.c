@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/callbacks.h"
+#include "builder/class_outputs.h"
 #include "builder/comparison.h"
 #include "builder/labels.h"
 #include "plan/ports.h"

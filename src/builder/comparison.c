@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "base/types.h"
-#include "builder/labels.h"
+#include "builder/class_outputs.h"
 #include "plan/ports.h"
 
 // A logit below minus this has been masked out.
@@ -18,11 +18,6 @@ double default_tolerance(kiln_precision precision) {
   static const double tolerances[] = {
       [KILN_PRECISION_FP32] = 1e-4, [KILN_PRECISION_FP16] = 1e-2, [KILN_PRECISION_INT8] = 1e-1};
   return tolerances[precision];
-}
-
-const Node *output_source(const Node *output) {
-  while (output->op == OP_RESHAPE || node_is_map(output, MAP_COPY)) output = output->inputs[0];
-  return output;
 }
 
 // A softmax along another axis than the last is transposed on its way out.

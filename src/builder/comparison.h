@@ -27,8 +27,6 @@ double comparison_agreement(const Comparison *comparison);  // of the top class;
 // confident. It is -1 when no logits were added.
 double comparison_logit_error(const Comparison *comparison);
 
-// The node that computes an output, behind any reshapes and copies.
-const Node *output_source(const Node *output);
 // The input of the softmax or the sigmoid that computes an output, or NULL.
 const Node *output_logits(const Node *output);
 // The position of the first of the greatest values. A lone score is the probability of the second of two classes.

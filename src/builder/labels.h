@@ -1,13 +1,8 @@
-// Which outputs hold the scores of classes, and which file of labels is meant for which.
+// Which file of labels is meant for which output.
 #ifndef KILN_BUILDER_LABELS_H
 #define KILN_BUILDER_LABELS_H
 
 #include "plan/plan.h"
-
-// Whether the output is one probability for each sample, which is that of the second of two classes.
-bool is_lone_sigmoid(const Node *output);
-// Given whether each output `fits` a number of classes, finds the one that can be meant; -1 if there is no such one.
-int choose_class_output(const Graph *graph, const bool *fits);
 
 // Reads the files that the options name, and gives the names for each output. They live in `arena`, and are NULL when
 // the options name none.

@@ -17,8 +17,9 @@ typedef struct Frozen {
   Entry *batch;   // N as one int32, once it is needed
 } Frozen;
 
-// ---- graphdef.c. The attribute setters return the entry.
+// ---- values.c. The attribute setters return the entry.
 
+int64_t frozen_type_number(kiln_type type);
 Entry *frozen_type(Entry *entry, const char *name, kiln_type type);
 Entry *frozen_integer(Entry *entry, const char *name, int64_t value);
 Entry *frozen_flag(Entry *entry, const char *name, bool value);
