@@ -14,7 +14,7 @@
 #include "base/limits.h"
 #include "base/sources.h"
 
-static const char *mend_for(int error, bool writing) {
+static const char *hint_for(int error, bool writing) {
   switch (error) {
     case ENOENT:
     case ENOTDIR: return writing ? "; create its folder first, or choose another" : "; check the path";
@@ -30,7 +30,7 @@ static const char *mend_for(int error, bool writing) {
 static kiln_status fail_errno(const char *action, bool writing) {
   const int error = errno;
   const kiln_status status = error == ENOMEM ? KILN_ERROR_MEMORY : KILN_ERROR_FILE;
-  return fail(status, "cannot %s: %s%s", action, strerror(error), mend_for(error, writing));
+  return fail(status, "cannot %s: %s%s", action, strerror(error), hint_for(error, writing));
 }
 
 static int open_to_read(const char *path) {

@@ -1,4 +1,4 @@
-// Converts whole arrays of halves. The arithmetic is that of half.h, with masks for branches, so that it vectorises.
+// Converts whole arrays of FP16. The arithmetic is that of half.h, with masks for branches, so that it vectorises.
 #include "base/half.h"
 
 enum { BLOCK = 8 };
@@ -7,7 +7,7 @@ static inline uint32_t choose(int condition, uint32_t yes, uint32_t no) {
   return no ^ ((yes ^ no) & -(uint32_t)condition);
 }
 
-void halves_from_floats(const void *floats, void *halves, size_t count) {
+void fp16_from_floats(const void *floats, void *fp16, size_t count) {
   size_t done = 0;
   for (; done + BLOCK <= count; done += BLOCK) {
     uint32_t from[BLOCK];
@@ -21,21 +21,21 @@ void halves_from_floats(const void *floats, void *halves, size_t count) {
       half = choose(magnitude >= (int32_t)float_bits(65520.0f), 0x7c00, half);
       to[i] = (Half)((from[i] >> 16 & 0x8000) | choose(magnitude > 0x7f800000, 0x7e00, half));
     }
-    memcpy((char *)halves + done * sizeof(Half), to, sizeof to);
+    memcpy((char *)fp16 + done * sizeof(Half), to, sizeof to);
   }
   for (; done < count; done++) {
     float value;
     memcpy(&value, (const char *)floats + done * sizeof value, sizeof value);
-    memcpy((char *)halves + done * sizeof(Half), &(Half){half_from_float(value)}, sizeof(Half));
+    memcpy((char *)fp16 + done * sizeof(Half), &(Half){half_from_float(value)}, sizeof(Half));
   }
 }
 
-void halves_to_floats(const void *halves, void *floats, size_t count) {
+void fp16_to_floats(const void *fp16, void *floats, size_t count) {
   size_t done = 0;
   for (; done + BLOCK <= count; done += BLOCK) {
     Half from[BLOCK];
     uint32_t to[BLOCK];
-    memcpy(from, (const char *)halves + done * sizeof(Half), sizeof from);
+    memcpy(from, (const char *)fp16 + done * sizeof(Half), sizeof from);
     for (int i = 0; i < BLOCK; i++) {
       const int32_t magnitude = from[i] & 0x7fff;
       const uint32_t shifted = (uint32_t)magnitude << 13;
@@ -47,7 +47,7 @@ void halves_to_floats(const void *halves, void *floats, size_t count) {
   }
   for (; done < count; done++) {
     Half half;
-    memcpy(&half, (const char *)halves + done * sizeof half, sizeof half);
+    memcpy(&half, (const char *)fp16 + done * sizeof half, sizeof half);
     memcpy((char *)floats + done * sizeof(float), &(float){half_to_float(half)}, sizeof(float));
   }
 }

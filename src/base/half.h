@@ -39,7 +39,7 @@ static inline Half half_from_float(float value) {
 }
 
 // The same for arrays, which need no alignment.
-void halves_from_floats(const void *floats, void *halves, size_t count);
-void halves_to_floats(const void *halves, void *floats, size_t count);
+void fp16_from_floats(const void *floats, void *fp16, size_t count);
+void fp16_to_floats(const void *fp16, void *floats, size_t count);
 
 #endif

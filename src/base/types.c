@@ -129,11 +129,11 @@ void elements_convert(kiln_type from, const void *source, kiln_type to, void *ta
     return;
   }
   if (from == KILN_FLOAT32 && to == KILN_FLOAT16) {
-    halves_from_floats(source, target, count);
+    fp16_from_floats(source, target, count);
     return;
   }
   if (from == KILN_FLOAT16 && to == KILN_FLOAT32) {
-    halves_to_floats(source, target, count);
+    fp16_to_floats(source, target, count);
     return;
   }
   for (size_t done = 0; done < count; done += RUN)

@@ -98,16 +98,16 @@ static kiln_status time_request(const Bench *bench, const RunRequest *request, d
   return report_progress(bench->options.callbacks, "bench", ROUNDS, ROUNDS);
 }
 
-// A batch that the engine would split takes the time of its portions.
+// A batch that the engine would split takes the time of its sub-batches.
 static kiln_status measure_compute(Bench *bench) {
-  const int32_t portions = bench->samples / bench->request.samples;
+  const int32_t sub_batches = bench->samples / bench->request.samples;
   RunRequest rest = bench->request;
   rest.samples = bench->samples % bench->request.samples;
   double each, last = 0;
   TRY(time_request(bench, &bench->request, &each));
   if (rest.samples) TRY(time_request(bench, &rest, &last));
   kiln_bench_result *shown = &bench->result->shown;
-  shown->compute_ms = (each * portions + last) * 1e3;
+  shown->compute_ms = (each * sub_batches + last) * 1e3;
   shown->samples_per_second = shown->batch * 1e3 / fmax(shown->compute_ms, 1e-9);
   return KILN_OK;
 }
@@ -189,16 +189,16 @@ static kiln_precision precision_of(const Node *node) {
 
 static kiln_status describe_step(const Bench *bench, const StepProfile *step, kiln_step_info *info) {
   Arena *arena = &bench->result->arena;
-  const double portions = (double)bench->samples / bench->request.samples;
+  const double sub_batches = (double)bench->samples / bench->request.samples;
   const char **layers = ARENA_NEW(arena, const char *, step->node_count);
   *info = (kiln_step_info){
       .tactic = arena_string(arena, step->tactic),
       .layers = layers,
       .node_count = step->node_count,
       .nodes = arena_copy(arena, step->nodes, (size_t)step->node_count * sizeof(int32_t)),
-      .milliseconds = step->seconds * 1e3 * portions,
-      .flops = step->flops * portions,
-      .bytes = step->bytes * portions,
+      .milliseconds = step->seconds * 1e3 * sub_batches,
+      .flops = step->flops * sub_batches,
+      .bytes = step->bytes * sub_batches,
   };
   if (!layers || !info->tactic || !info->nodes) return error_status();
   double most_flops = 0;

@@ -11,7 +11,8 @@ kiln_type cast_type(const Node *cast);  // that the file's Cast gives
 // real.
 bool cast_needs_clamp(const Node *cast);
 kiln_type clamping_type(const Node *cast);
-// The type in which a node's op is to work, since few ops take bools, bytes or levels. Its operands are converted.
+// The type in which a node's op is to work, since few ops take bools, bytes or quantised values. Its operands are
+// converted.
 kiln_type working_type(const Node *node);
 // The type of a port in the file: the nearest to the model's own that TensorRT takes.
 kiln_type port_type(const Port *port);

@@ -38,7 +38,7 @@ const char *assignments_find(const char *const *list, const char *name, bool tak
   return value;
 }
 
-static kiln_status fail_spelling(void) {
+static kiln_status fail_syntax(void) {
   return fail(KILN_ERROR_ARGUMENT, "a shape is sizes joined by x, of which the first may be N, as in Nx224x224x3");
 }
 
@@ -51,13 +51,13 @@ kiln_status assignment_parse_shape(const char *value, Shape *shape) {
       dim = (Dim){1, true};
       next++;
     } else if (!isdigit((unsigned char)*next)) {
-      return fail_spelling();
+      return fail_syntax();
     }
     for (; !dim.batched && isdigit((unsigned char)*next); next++)
       if (dim.size <= LIMIT_TENSOR_ELEMENTS) dim.size = dim.size * 10 + (*next - '0');
     shape_append(shape, dim);
     if (!*next) return shape_check(shape);
-    if (*next != 'x') return fail_spelling();
+    if (*next != 'x') return fail_syntax();
   }
 }
 

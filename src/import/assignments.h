@@ -23,7 +23,7 @@ kiln_status assignment_parse_shape(const char *value, Shape *shape);
 // "0.5,true,3". Counts the values, and stores them too unless `values` is NULL.
 kiln_status assignment_parse_values(const char *value, double *values, int64_t *count);
 
-// Checks the spelling of `shapes`, `sample_shapes` and `constants`, and that none gives one tensor two values.
+// Checks the syntax of `shapes`, `sample_shapes` and `constants`, and that none gives one tensor two values.
 kiln_status assignments_check(const kiln_build_options *options);
 
 #endif

@@ -15,7 +15,7 @@ void import_free(Importer *importer);
 
 // ---- The parts of an import.
 
-// Fails, naming the kind of file and the mend, when it is plainly not a model that Kiln reads.
+// Fails, naming the kind of file and the fix, when it is plainly not a model that Kiln reads.
 kiln_status import_refuse_foreign(FileKind kind);
 // Fails with one message for all the layers that import_unsupported listed, if there are any.
 kiln_status import_refuse_unsupported(const Importer *importer);

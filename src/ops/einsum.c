@@ -1,4 +1,4 @@
-// Einstein summation, spelled with transposes, sums and matrix products.
+// Einstein summation, decomposed into transposes, sums and matrix products.
 #include <ctype.h>
 #include <string.h>
 

@@ -19,7 +19,7 @@ static void set_range(Node *slice, int axis, int64_t start, int64_t step, Dim co
   shape_set(&slice->shape, axis, count);
 }
 
-// A slice of a slice reads the original, and one of a join reads the part that holds it, if there is one.
+// A slice of a slice reads the original, and one of a concat reads the part that holds it, if there is one.
 static bool read_further_up(Node *slice) {
   Node *x = slice->inputs[0];
   SliceAttributes *range = &slice->as.slice;

@@ -1,4 +1,4 @@
-// Reshaping, transposing, joining and padding.
+// Reshaping, transposing, concatenating and padding.
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -132,9 +132,9 @@ Node *op_move_axis(Graph *graph, Node *x, int64_t from, int64_t to) {
   return op_transpose(graph, x, order);
 }
 
-// Joins the parts, each with a new axis first when `stack` is set. Empty parts are left out.
-static Node *join(Graph *graph, Node *const *parts, int count, int64_t axis, bool stack) {
-  if (count < 1) return fail_null(KILN_ERROR_SHAPE, "there is nothing to join");
+// Concatenates the parts, each with a new axis first when `stack` is set. Empty parts are left out.
+static Node *concatenate(Graph *graph, Node *const *parts, int count, int64_t axis, bool stack) {
+  if (count < 1) return fail_null(KILN_ERROR_SHAPE, "there is nothing to concatenate");
   for (int i = 0; i < count; i++)
     if (!parts[i]) return NULL;
   const kiln_type type = common_type(parts, count);
@@ -154,10 +154,10 @@ static Node *join(Graph *graph, Node *const *parts, int count, int64_t axis, boo
 }
 
 Node *op_concat(Graph *graph, Node *const *parts, int count, int64_t axis) {
-  return join(graph, parts, count, axis, false);
+  return concatenate(graph, parts, count, axis, false);
 }
 Node *op_stack(Graph *graph, Node *const *parts, int count, int64_t axis) {
-  return join(graph, parts, count, axis, true);
+  return concatenate(graph, parts, count, axis, true);
 }
 
 Node *op_pad(Graph *graph, Node *x, const int64_t *before, const int64_t *after, PadMode mode, double value) {

@@ -137,7 +137,7 @@ Node *op_normalize(Graph *graph, Node *x, uint32_t axes, double epsilon);
 
 Node *op_matmul(Graph *graph, Node *x, Node *y);                  // as np.matmul
 Node *op_dense(Graph *graph, Node *x, Node *kernel, Node *bias);  // the bias may be NULL
-// A plain sum, except that the bias of a float64 product or convolution joins it in FP32.
+// A plain sum, except that the bias of a float64 product or convolution is added in FP32.
 Node *op_add_bias(Graph *graph, Node *x, Node *bias);
 Node *op_einsum(Graph *graph, const char *equation, Node *const *operands, int count);
 // `inputs` is indexed by RecurrentInput, and the mask may be NULL.

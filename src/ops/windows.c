@@ -1,4 +1,4 @@
-// Convolution and pooling over one to three axes, spelled with the two-dimensional ops.
+// Convolution and pooling over one to three axes, decomposed into the two-dimensional ops.
 #include <math.h>
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
-// Finds activations that a model spells out in arithmetic, such as x * relu6(x + 3) / 6.
+// Finds activations that a model has decomposed into arithmetic, such as x * relu6(x + 3) / 6.
 //
-// There are too many spellings to list. So a formula of one variable is evaluated instead, from tiny arguments to huge
-// ones, and compared with each activation. Only formulas without jumps take part, and they are also compared
+// There are too many decompositions to list. So a formula of one variable is evaluated instead, from tiny arguments to
+// huge ones, and compared with each activation. Only formulas without jumps take part, and they are also compared
 // wherever one of their parts bends, so that no narrow bump can hide between probes.
 #include <math.h>
 

@@ -67,7 +67,7 @@ typedef struct Chain {
 } Chain;
 
 // Constants of different shapes would multiply out into a larger one.
-static bool joins_in_place(const Node *constant, const Node **widest) {
+static bool merges_in_place(const Node *constant, const Node **widest) {
   if (!constant || node_elements(constant) == 1) return true;
   if (!*widest) *widest = constant;
   return shape_equal(&constant->shape, &(*widest)->shape);
@@ -78,7 +78,7 @@ static Chain chain_ending_at(Node *node) {
   const Node *widest = NULL, *constant;
   while (chain.count < LONGEST_CHAIN && (chain.x == node || chain.x->uses == 1)) {
     Node *operand = affine_operand(chain.x, &constant);
-    if (!operand || !joins_in_place(constant, &widest)) break;
+    if (!operand || !merges_in_place(constant, &widest)) break;
     chain.links[chain.count++] = chain.x;
     chain.x = operand;
   }

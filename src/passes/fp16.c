@@ -38,7 +38,7 @@ static Node *fp16_constant(Graph *graph, const Node *reader, Node *constant) {
   Convolution c;
   if (can_diffuse && convolution_of(reader, &c) && c.kernel == constant)
     return round_weights_to_fp16(&c, data) == KILN_OK ? rounded : NULL;
-  halves_from_floats(values, data, count);
+  fp16_from_floats(values, data, count);
   return rounded;
 }
 

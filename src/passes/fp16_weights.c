@@ -51,7 +51,7 @@ kiln_status round_weights_to_fp16(const Convolution *c, Half *result) {
     int32_t f = 0;
     for (; f + BLOCK <= c->filters; f += BLOCK) round_block(weights + f, diffusion, carried + f, rounded + f, BLOCK);
     round_block(weights + f, diffusion, carried + f, rounded + f, c->filters - f);
-    halves_from_floats(rounded, result + first, (size_t)c->filters);
+    fp16_from_floats(rounded, result + first, (size_t)c->filters);
   }
   free(carried);
   return KILN_OK;
@@ -70,7 +70,7 @@ Node *bias_corrected_for_fp16(Graph *graph, const Convolution *c, const Half *ro
   bias->layer = c->bias->layer;
   for (int64_t k = 0; k < kernel_rows(c); k++) {
     const float *weights = (const float *)c->kernel->data + k * c->filters;
-    halves_to_floats(rounded + k * c->filters, row, (size_t)c->filters);
+    fp16_to_floats(rounded + k * c->filters, row, (size_t)c->filters);
     int32_t f = 0;
     for (; c->groups == 1 && f + BLOCK <= c->filters; f += BLOCK)
       add_errors(weights + f, row + f, channel_means[k % c->channels], mean_error + f, BLOCK);

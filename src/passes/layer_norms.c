@@ -1,4 +1,4 @@
-// Finds layer normalisation that a model spells out, whose squares would overflow in FP16.
+// Finds layer normalisation that a model has decomposed, whose squares would overflow in FP16.
 #include "passes/rewrite.h"
 
 // 1 / sqrt(variance of x + epsilon), or its reciprocal.

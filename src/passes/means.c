@@ -1,5 +1,5 @@
 // Takes the mean of a large image in two steps: a pool, and the mean of what that leaves. One sum over thousands of
-// pixels keeps only a few threads busy, while a pool spreads over the device and can join the layer before it.
+// pixels keeps only a few threads busy, while a pool spreads over the device and can fuse with the layer before it.
 #include "base/numbers.h"
 #include "graph/convolution.h"
 #include "passes/rewrite.h"
@@ -23,7 +23,7 @@ static bool choose_window(int64_t height, int64_t width, Sliding *window) {
 static Node *split_mean(Graph *graph, Node *node, void *care) {
   if (!node_is_image_mean(node) || !node_is_narrow_real(node) || !node_elements(node) || is_brittle(care, node))
     return node;
-  // The pool's results must be no coarser than what it reads: not levels, and not halves of a float32 input.
+  // The pool's results must be no coarser than what it reads: not INT8, and not FP16 for a float32 input.
   const kiln_precision precision = ((const Care *)care)->precision;
   if (precision == KILN_PRECISION_INT8 || (precision == KILN_PRECISION_FP16 && node->inputs[0]->op == OP_INPUT))
     return node;

@@ -23,8 +23,8 @@ Node *rewrite_add_copy(Graph *graph, Node *x);
 // A rounding, a comparison, a cast to integers or a sum with a huge constant, where an operand's last bit can change
 // the result by a whole step.
 bool node_jumps(const Node *node);
-// For each node, whether its value reaches such a node through nothing but maps, moves and extremes. Release with
-// free().
+// For each node, whether its value reaches such a node through nothing but maps, data movement and extremes. Release
+// with free().
 bool *find_brittle_nodes(const Graph *graph);
 
 // The context of rules that change how values are rounded.

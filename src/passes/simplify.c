@@ -1,4 +1,4 @@
-// Small local rules: work that other passes left without a purpose, and ops that have a plainer spelling.
+// Small local rules: work that other passes left without a purpose, and ops that have a simpler equivalent.
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
@@ -74,7 +74,7 @@ static Node *square_by_multiplying(Graph *graph, Node *node, void *context) {
 }
 
 // A window over the whole image is a reduction, and a window of one pixel is a slice.
-static Node *respell_pool(Graph *graph, Node *node, void *context) {
+static Node *simplify_pool(Graph *graph, Node *node, void *context) {
   (void)context;
   if (node->op != OP_POOL) return node;
   const Window *window = &node->as.pool.window;
@@ -98,6 +98,6 @@ static Node *respell_pool(Graph *graph, Node *node, void *context) {
 
 kiln_status pass_simplify(Optimiser *optimiser) {
   static const Rule rules[] = {
-      fold_constants, drop_whole_slice, flatten_concats, drop_broadcast, square_by_multiplying, respell_pool, NULL};
+      fold_constants, drop_whole_slice, flatten_concats, drop_broadcast, square_by_multiplying, simplify_pool, NULL};
   return rewrite_graph(optimiser, rules, NULL);
 }

@@ -3,7 +3,7 @@
 
 static int channels_first_axis(int axis, int rank) { return axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1; }
 
-// With one channel, or one pixel, moving the channels first moves no data, and so it is spelled as a reshape.
+// With one channel, or one pixel, moving the channels first moves no data, and so it is written as a reshape.
 static bool reshape_puts_channels_first(const Shape *from, const Shape *to) {
   if (from->rank != to->rank || from->rank < 3) return false;
   for (int axis = 0; axis < to->rank; axis++)

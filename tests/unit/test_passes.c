@@ -213,8 +213,8 @@ TEST(a_stride_moves_up_into_the_block_before_it) {
 #define TIMES(a, b) op_multiply(g, a, b)
 #define PLUS(a, b) op_add(g, a, b)
 
-static Node *spell_activation(Graph *g, Node *x, int spelling) {
-  switch (spelling) {
+static Node *decomposed_activation(Graph *g, Node *x, int form) {
+  switch (form) {
     case 0: return op_binary(g, MAP_MINIMUM, op_binary(g, MAP_MAXIMUM, REAL(0), x), REAL(6));
     case 1: return TIMES(op_unary(g, MAP_SIGMOID, x), x);
     case 2: return op_divide(g, TIMES(x, op_clamp(g, PLUS(x, REAL(3)), 0, 6)), REAL(6));
@@ -235,24 +235,24 @@ static Node *spell_activation(Graph *g, Node *x, int spelling) {
   }
 }
 
-TEST(spelled_out_activations_become_one_map_and_near_misses_do_not) {
+TEST(decomposed_activations_become_one_map_and_near_misses_do_not) {
   static const MapFunction found[] = {MAP_CLAMP, MAP_SWISH,     MAP_HARD_SWISH, MAP_HARD_SWISH,
                                       MAP_GELU,  MAP_GELU_TANH, MAP_LEAKY_RELU, MAP_HARD_SIGMOID};
-  for (int spelling = 0; spelling <= 12; spelling++) {
+  for (int form = 0; form <= 12; form++) {
     Node *x;
     Graph *graph = begin(BATCHED_SHAPE(1, 50), &x).graph;
-    const Node *y = optimise(graph, spell_activation(graph, x, spelling));
+    const Node *y = optimise(graph, decomposed_activation(graph, x, form));
     const bool is_one_map = count_ops(graph, OP_MAP) == 1;
-    if (spelling < (int)COUNT_OF(found) ? !is_one_map || !node_is_map(y, found[spelling]) : is_one_map)
-      fail_msg("spelling %d ends as %d maps", spelling, count_ops(graph, OP_MAP));
+    if (form < (int)COUNT_OF(found) ? !is_one_map || !node_is_map(y, found[form]) : is_one_map)
+      fail_msg("form %d ends as %d maps", form, count_ops(graph, OP_MAP));
     graph_free(graph);
   }
 }
 
 // Each is 1 at `centre`, and 0 a little way off, as the membership of a bucket is.
-static Node *spell_bump(Graph *g, Node *x, double centre, int spelling) {
-  Node *offset = op_subtract(g, spelling == 1 ? op_unary(g, MAP_ABS, x) : x, REAL(centre));
-  switch (spelling) {
+static Node *decomposed_bump(Graph *g, Node *x, double centre, int form) {
+  Node *offset = op_subtract(g, form == 1 ? op_unary(g, MAP_ABS, x) : x, REAL(centre));
+  switch (form) {
     case 0:
     case 1: return op_relu(g, op_subtract(g, REAL(1), TIMES(op_unary(g, MAP_ABS, offset), REAL(32))));
     case 2: return op_unary(g, MAP_EXP, TIMES(TIMES(offset, offset), REAL(-1e6)));
@@ -271,25 +271,25 @@ static Node *spell_bump(Graph *g, Node *x, double centre, int spelling) {
 
 TEST(a_narrow_bump_is_not_taken_for_a_flat_line) {
   static const float centres[] = {30, 0.5f, 1234};
-  for (int spelling = 0; spelling <= 4; spelling++) {
+  for (int form = 0; form <= 4; form++) {
     for (size_t i = 0; i < COUNT_OF(centres); i++) {
-      const float centre = spelling == 4 ? 0 : centres[i], inputs[] = {centre - 0.25f, centre, centre + 0.25f};
+      const float centre = form == 4 ? 0 : centres[i], inputs[] = {centre - 0.25f, centre, centre + 0.25f};
       float got[3];
       Node *x;
       Graph *graph = begin(SHAPE(3), &x).graph;
-      assert_ok(graph_add_output(graph, "y", spell_bump(graph, x, centre, spelling)));
+      assert_ok(graph_add_output(graph, "y", decomposed_bump(graph, x, centre, form)));
       assert_ok(graph_tidy(graph));
       assert_ok(passes_optimise(graph, KILN_PRECISION_FP32));
       assert_ok(reference_run(graph, (const void *[]){inputs}, (void *[]){got}, NULL));
       if (got[0] != 0 || got[1] != 1 || got[2] != 0)
-        fail_msg("spelling %d around %g gives %g, %g and %g", spelling, centre, got[0], got[1], got[2]);
+        fail_msg("form %d around %g gives %g, %g and %g", form, centre, got[0], got[1], got[2]);
       graph_free(graph);
     }
   }
 }
 
-TEST(spelled_out_layer_norms_become_the_op) {
-  for (int spelling = 0; spelling < 4; spelling++) {
+TEST(decomposed_layer_norms_become_the_op) {
+  for (int form = 0; form < 4; form++) {
     Node *x;
     Maker maker = begin(BATCHED_SHAPE(1, 3, 8), &x);
     Graph *g = maker.graph;
@@ -298,13 +298,13 @@ TEST(spelled_out_layer_norms_become_the_op) {
     Node *square = op_binary(g, MAP_POWER, op_subtract(g, x, mean), REAL(2));
     Node *variance = PLUS(op_reduce(g, REDUCE_MEAN, square, 4, true), REAL(1e-3));
     Node *factor = TIMES(op_unary(g, MAP_RSQRT, variance), gamma);
-    Node *spellings[] = {
+    Node *forms[] = {
         PLUS(TIMES(x, factor), op_subtract(g, beta, TIMES(mean, factor))),
         PLUS(TIMES(x, factor), PLUS(TIMES(op_unary(g, MAP_NEGATE, mean), factor), beta)),
         op_divide(g, TIMES(gamma, op_subtract(g, x, mean)), op_unary(g, MAP_SQRT, variance)),
         TIMES(op_subtract(g, x, mean), op_unary(g, MAP_RSQRT, variance)),
     };
-    optimise(g, spellings[spelling]);
+    optimise(g, forms[form]);
     assert_int_equal(count_ops(g, OP_NORMALIZE), 1);
     assert_int_equal(count_ops(g, OP_REDUCE), 0);
     graph_free(g);
@@ -370,9 +370,9 @@ int main(void) {
       cmocka_unit_test(a_one_dimensional_network_loses_its_inner_reshapes),
       cmocka_unit_test(zero_padding_joins_a_max_pool_only_after_a_relu),
       cmocka_unit_test(a_stride_moves_up_into_the_block_before_it),
-      cmocka_unit_test(spelled_out_activations_become_one_map_and_near_misses_do_not),
+      cmocka_unit_test(decomposed_activations_become_one_map_and_near_misses_do_not),
       cmocka_unit_test(a_narrow_bump_is_not_taken_for_a_flat_line),
-      cmocka_unit_test(spelled_out_layer_norms_become_the_op),
+      cmocka_unit_test(decomposed_layer_norms_become_the_op),
       cmocka_unit_test(equal_work_is_done_once_and_outputs_stay_apart),
       cmocka_unit_test(the_mean_of_a_large_image_is_taken_in_two_steps_if_a_window_fits),
       cmocka_unit_test(a_very_deep_graph_needs_no_deep_stack),

@@ -215,8 +215,8 @@ TEST(fp16_arrays_convert_as_single_values_do) {
     floats[i] = i % 3 ? float_from_bits(float_bits(tie) + i % 3 - 1) : half_to_float((Half)(i / 3));
   }
   floats[1] = 65520, floats[2] = 1e30f;
-  halves_from_floats(floats, halves, COUNT);
-  halves_to_floats(halves, back, COUNT);
+  fp16_from_floats(floats, halves, COUNT);
+  fp16_to_floats(halves, back, COUNT);
   for (uint32_t i = 0; i < COUNT; i++)
     if (halves[i] != half_from_float(floats[i]) || float_bits(back[i]) != float_bits(half_to_float(halves[i])))
       fail_msg("%a", floats[i]);

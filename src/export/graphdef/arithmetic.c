@@ -11,7 +11,7 @@ Typed frozen_reduce(Frozen *frozen, const Node *node, kiln_type type) {
   if (reduce->reduction == REDUCE_ARG_MIN || reduce->reduction == REDUCE_ARG_MAX) {
     x = frozen_reshape(frozen, x, type, reduction_view(node));
     Entry *y =
-        FROZEN(frozen, ops[reduce->reduction], type, x, draft_scalar(&frozen->draft, KILN_INT32, reduce->first_axis));
+        FROZEN(frozen, ops[reduce->reduction], type, x, emit_scalar(&frozen->emitter, KILN_INT32, reduce->first_axis));
     return (Typed){frozen_reshape(frozen, y, KILN_INT64, node->shape), KILN_INT64};
   }
   int64_t axes[MAX_RANK];
@@ -24,15 +24,15 @@ Typed frozen_scan(Frozen *frozen, const Node *node, kiln_type type) {
   const ScanAttributes *scan = &node->as.scan;
   Entry *x = frozen_value(frozen, node->inputs[0], type);
   Entry *y = FROZEN(frozen, scan->reduction == REDUCE_SUM ? "Cumsum" : "Cumprod", type, x,
-                    draft_scalar(&frozen->draft, KILN_INT32, scan->axis));
+                    emit_scalar(&frozen->emitter, KILN_INT32, scan->axis));
   return (Typed){frozen_flag(frozen_flag(y, "exclusive", scan->exclusive), "reverse", scan->reverse), type};
 }
 
 Typed frozen_top_k(Frozen *frozen, const Node *node, kiln_type type) {
   Entry *x = frozen_value(frozen, node->inputs[0], type);
   Entry *y =
-      FROZEN(frozen, "TopKV2", type, x, draft_scalar(&frozen->draft, KILN_INT32, (double)shape_last(&node->shape)));
-  return (Typed){draft_result(&frozen->draft, y, 1), KILN_INT32};
+      FROZEN(frozen, "TopKV2", type, x, emit_scalar(&frozen->emitter, KILN_INT32, (double)shape_last(&node->shape)));
+  return (Typed){emitter_result(&frozen->emitter, y, 1), KILN_INT32};
 }
 
 Typed frozen_softmax(Frozen *frozen, const Node *node, kiln_type type) {
@@ -95,7 +95,7 @@ Typed frozen_conv(Frozen *frozen, const Node *node, kiln_type type) {
   if (conv->groups > 1) {
     const Shape shape = SHAPE(sizes[0], sizes[1], conv->groups, sizes[3] / conv->groups);
     kernel = node->inputs[1]->op == OP_CONSTANT
-                 ? draft_constant(&frozen->draft, type, shape, type, node->inputs[1]->data)
+                 ? emit_constant(&frozen->emitter, type, shape, type, node->inputs[1]->data)
                  : frozen_reshape(frozen, kernel, type, shape);
   }
   Entry *y = FROZEN(frozen, conv->groups > 1 ? "DepthwiseConv2dNative" : "Conv2D", type, x, kernel);

@@ -37,36 +37,36 @@ static bool has_node(const Node *node, int version) {
 }
 
 static kiln_status write_nodes(Frozen *frozen, Graph *graph) {
-  Draft *draft = &frozen->draft;
-  if (!(frozen->values = ARENA_NEW(&draft->arena, Typed, graph->nodes.count))) return error_status();
+  Emitter *emitter = &frozen->emitter;
+  if (!(frozen->values = ARENA_NEW(&emitter->arena, Typed, graph->nodes.count))) return error_status();
   for (size_t i = 0; i < graph->inputs.count; i++) {
     Port *port = &graph->inputs.items[i];
     const Shape sizes = free_sizes(port->node->shape);
-    Entry *entry = frozen_type(draft_op(draft, "Placeholder", NULL, 0), "dtype", port_type(port));
+    Entry *entry = frozen_type(emit_op(emitter, "Placeholder", NULL, 0), "dtype", port_type(port));
     tf_write_shape(&entry->attributes, "shape", sizes.dims, sizes.rank);
-    entry->name = draft_claim_port(draft, graph, port, draft_plain_name(draft, port->name));
+    entry->name = emitter_claim_port(emitter, graph, port, emitter_plain_name(emitter, port->name));
     entry->needed = true;
     frozen->values[port->node->index] = (Typed){entry, port_type(port)};
   }
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
-    draft->layer = node->layer;
+    emitter->layer = node->layer;
     if (node->input_count) frozen->values[i] = writers[node->op](frozen, node, working_type(node));
   }
   for (size_t i = 0; i < graph->outputs.count; i++) {
     Port *port = &graph->outputs.items[i];
     Entry *value = frozen_value(frozen, port->node, port_type(port));
-    if (draft_is_input_of_same_name(value, port)) continue;
+    if (emitter_is_input_of_same_name(value, port)) continue;
     Entry *output =
-        draft_output(draft, value, draft_claim_port(draft, graph, port, draft_plain_name(draft, port->name)));
+        emit_output(emitter, value, emitter_claim_port(emitter, graph, port, emitter_plain_name(emitter, port->name)));
     if (output != value) frozen_type(output, "T", port_type(port));
   }
-  return draft_finish(draft);
+  return emitter_finish(emitter);
 }
 
-static kiln_status write_entry(Draft *draft, Entry *entry, Writer *file) {
+static kiln_status write_entry(Emitter *emitter, Entry *entry, Writer *file) {
   if (!entry->op && entry->input_count) {
-    entry->name = arena_printf(&draft->arena, "%s:1", entry->inputs[0]->name);
+    entry->name = arena_printf(&emitter->arena, "%s:1", entry->inputs[0]->name);
     return entry->name ? KILN_OK : error_status();
   }
   if (!entry->op) {
@@ -74,7 +74,7 @@ static kiln_status write_entry(Draft *draft, Entry *entry, Writer *file) {
                       entry->data);
     return KILN_OK;
   }
-  const char **inputs = ARENA_NEW(&draft->arena, const char *, entry->input_count + 1);
+  const char **inputs = ARENA_NEW(&emitter->arena, const char *, entry->input_count + 1);
   if (!inputs) return error_status();
   for (int i = 0; i < entry->input_count; i++) inputs[i] = entry->inputs[i]->name;
   const size_t node = tf_begin_node(file, entry->name, entry->op, inputs, entry->input_count);
@@ -83,9 +83,9 @@ static kiln_status write_entry(Draft *draft, Entry *entry, Writer *file) {
   return KILN_OK;
 }
 
-static kiln_status write_file(Draft *draft, Writer *file) {
-  for (size_t i = 0; i < draft->entries.count; i++)
-    if (draft->entries.items[i]->needed) TRY(write_entry(draft, draft->entries.items[i], file));
+static kiln_status write_file(Emitter *emitter, Writer *file) {
+  for (size_t i = 0; i < emitter->entries.count; i++)
+    if (emitter->entries.items[i]->needed) TRY(write_entry(emitter, emitter->entries.items[i], file));
   const size_t versions = proto_begin(file, TF_GRAPH_VERSIONS);
   proto_write_integer(file, TF_VERSIONS_PRODUCER, PRODUCER);
   proto_end(file, versions);
@@ -97,7 +97,7 @@ kiln_status export_graphdef(Graph *graph, Writer *file) {
   TRY(decompose_graph(graph, (OpSet){has_node}));
   Frozen frozen = {.graph = graph};
   kiln_status status = write_nodes(&frozen, graph);
-  if (status == KILN_OK) status = write_file(&frozen.draft, file);
-  draft_free(&frozen.draft);
+  if (status == KILN_OK) status = write_file(&frozen.emitter, file);
+  emitter_free(&frozen.emitter);
   return status;
 }

@@ -2,7 +2,7 @@
 #ifndef KILN_EXPORT_GRAPHDEF_GRAPHDEF_H
 #define KILN_EXPORT_GRAPHDEF_GRAPHDEF_H
 
-#include "export/draft.h"
+#include "export/emitter.h"
 #include "formats/tensorflow_writer.h"
 
 typedef struct Typed {
@@ -11,7 +11,7 @@ typedef struct Typed {
 } Typed;
 
 typedef struct Frozen {
-  Draft draft;
+  Emitter emitter;
   const Graph *graph;
   Typed *values;  // for each node
   Entry *batch;   // N as one int32, once it is needed
@@ -25,7 +25,7 @@ Entry *frozen_integer(Entry *entry, const char *name, int64_t value);
 Entry *frozen_flag(Entry *entry, const char *name, bool value);
 Entry *frozen_text(Entry *entry, const char *name, const char *value);
 // An op whose attribute T is the type.
-#define FROZEN(frozen, op, type, ...) frozen_type(DRAFT(&(frozen)->draft, (op), __VA_ARGS__), "T", (type))
+#define FROZEN(frozen, op, type, ...) frozen_type(EMIT(&(frozen)->emitter, (op), __VA_ARGS__), "T", (type))
 
 Entry *frozen_value(Frozen *frozen, const Node *node, kiln_type type);
 Entry *frozen_integers(Frozen *frozen, const int64_t *values, int count);
@@ -39,7 +39,7 @@ Entry *frozen_spread(Frozen *frozen, const Node *node, kiln_type type, Shape sha
 typedef Typed FrozenWriter(Frozen *frozen, const Node *node, kiln_type type);
 FrozenWriter frozen_map, frozen_cast;  // maps.c
 FrozenWriter frozen_reshaped, frozen_broadcast, frozen_transpose, frozen_slice, frozen_pad, frozen_concat,
-    frozen_gather;  // moves.c
+    frozen_gather;  // movement.c
 FrozenWriter frozen_reduce, frozen_scan, frozen_top_k, frozen_softmax, frozen_conv, frozen_matmul, frozen_pool,
     frozen_resize;  // arithmetic.c
 

@@ -69,19 +69,19 @@ Typed frozen_map(Frozen *frozen, const Node *node, kiln_type type) {
   for (int i = 0; i < node->input_count; i++)
     x[i] = function == MAP_SELECT ? frozen_spread(frozen, node->inputs[i], i ? type : KILN_BOOL, node->shape)
                                   : frozen_value(frozen, node->inputs[i], type);
-  Entry *y = frozen_type(draft_op(&frozen->draft, op_of(node), x, node->input_count), "T", type);
+  Entry *y = frozen_type(emit_op(&frozen->emitter, op_of(node), x, node->input_count), "T", type);
   if (function == MAP_LEAKY_RELU) tf_write_real(&y->attributes, "alpha", node->as.map.a);
   return (Typed){y, function_info(function)->gives_bool ? KILN_BOOL : type};
 }
 
 Typed frozen_cast(Frozen *frozen, const Node *node, kiln_type type) {
-  Draft *draft = &frozen->draft;
+  Emitter *emitter = &frozen->emitter;
   type = cast_type(node);
   if (!cast_needs_clamp(node)) return (Typed){frozen_value(frozen, node->inputs[0], type), type};
   const kiln_type real = clamping_type(node);
   const TypeTraits *range = type_traits(node->type);
   Entry *x = frozen_value(frozen, node->inputs[0], real);
-  x = FROZEN(frozen, "Maximum", real, x, draft_scalar(draft, real, (double)range->least));
-  x = FROZEN(frozen, "Minimum", real, x, draft_scalar(draft, real, (double)range->greatest));
-  return (Typed){frozen_type(frozen_type(DRAFT(draft, "Cast", x), "SrcT", real), "DstT", type), type};
+  x = FROZEN(frozen, "Maximum", real, x, emit_scalar(emitter, real, (double)range->least));
+  x = FROZEN(frozen, "Minimum", real, x, emit_scalar(emitter, real, (double)range->greatest));
+  return (Typed){frozen_type(frozen_type(EMIT(emitter, "Cast", x), "SrcT", real), "DstT", type), type};
 }

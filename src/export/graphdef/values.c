@@ -34,24 +34,24 @@ Entry *frozen_text(Entry *entry, const char *name, const char *value) {
 Entry *frozen_value(Frozen *frozen, const Node *node, kiln_type type) {
   Typed *value = &frozen->values[node->index];
   if (node->op == OP_CONSTANT && (!value->entry || value->type != type))
-    *value = (Typed){draft_node_constant(&frozen->draft, node, type, NULL), type};
+    *value = (Typed){emit_node_constant(&frozen->emitter, node, type, NULL), type};
   if (value->type == type) return value->entry;
-  return frozen_type(frozen_type(DRAFT(&frozen->draft, "Cast", value->entry), "SrcT", value->type), "DstT", type);
+  return frozen_type(frozen_type(EMIT(&frozen->emitter, "Cast", value->entry), "SrcT", value->type), "DstT", type);
 }
 
 Entry *frozen_integers(Frozen *frozen, const int64_t *values, int count) {
-  return draft_vector(&frozen->draft, KILN_INT32, values, count);
+  return emit_vector(&frozen->emitter, KILN_INT32, values, count);
 }
 
 static Entry *batch_size(Frozen *frozen) {
-  Draft *draft = &frozen->draft;
+  Emitter *emitter = &frozen->emitter;
   for (size_t i = 0; !frozen->batch && i < frozen->graph->inputs.count; i++) {
     const Node *input = frozen->graph->inputs.items[i].node;
     if (!input->shape.batched) continue;
     const Typed value = frozen->values[input->index];
     Entry *size = FROZEN(frozen, "Size", value.type, value.entry);
     frozen->batch =
-        FROZEN(frozen, "FloorDiv", KILN_INT32, size, draft_scalar(draft, KILN_INT32, (double)node_elements(input)));
+        FROZEN(frozen, "FloorDiv", KILN_INT32, size, emit_scalar(emitter, KILN_INT32, (double)node_elements(input)));
   }
   return frozen->batch;
 }
@@ -60,11 +60,11 @@ Entry *frozen_sizes(Frozen *frozen, Shape shape) {
   if (!shape.batched) return frozen_integers(frozen, shape.dims, shape.rank);
   Entry *sizes[MAX_RANK];
   for (int axis = 0; axis < shape.rank; axis++) {
-    sizes[axis] = draft_scalar(&frozen->draft, KILN_INT32, (double)shape.dims[axis]);
+    sizes[axis] = emit_scalar(&frozen->emitter, KILN_INT32, (double)shape.dims[axis]);
     if (shape_is_batched(&shape, axis))
       sizes[axis] = FROZEN(frozen, "Mul", KILN_INT32, batch_size(frozen), sizes[axis]);
   }
-  return frozen_integer(frozen_type(draft_op(&frozen->draft, "Pack", sizes, shape.rank), "T", KILN_INT32), "N",
+  return frozen_integer(frozen_type(emit_op(&frozen->emitter, "Pack", sizes, shape.rank), "T", KILN_INT32), "N",
                         shape.rank);
 }
 

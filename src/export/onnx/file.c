@@ -119,8 +119,8 @@ kiln_status onnx_write_file(const Onnx *onnx, Writer *file) {
 
   const size_t graph = proto_begin(file, MODEL_GRAPH);
   proto_write_string(file, GRAPH_NAME, "model");
-  for (size_t i = 0; i < onnx->draft.entries.count; i++) {
-    const Entry *entry = onnx->draft.entries.items[i];
+  for (size_t i = 0; i < onnx->emitter.entries.count; i++) {
+    const Entry *entry = onnx->emitter.entries.items[i];
     if (entry->needed && entry->op && entry->input_count) write_node(file, entry);
     if (entry->needed && !entry->op && !entry->input_count) write_initializer(file, entry);
   }

@@ -50,42 +50,42 @@ Layout onnx_common_layout(const Onnx *onnx, const Node *node) {
 }
 
 Entry *onnx_cast(Onnx *onnx, Entry *x, kiln_type from, kiln_type to) {
-  return from == to ? x : onnx_integer(DRAFT(&onnx->draft, "Cast", x), "to", onnx_type_number(to));
+  return from == to ? x : onnx_integer(EMIT(&onnx->emitter, "Cast", x), "to", onnx_type_number(to));
 }
 
 Entry *onnx_reshape(Onnx *onnx, Entry *x, Shape shape) {
   shape = free_sizes(shape);
-  return DRAFT(&onnx->draft, "Reshape", x, draft_vector(&onnx->draft, KILN_INT64, shape.dims, shape.rank));
+  return EMIT(&onnx->emitter, "Reshape", x, emit_vector(&onnx->emitter, KILN_INT64, shape.dims, shape.rank));
 }
 
 Entry *onnx_slice(Onnx *onnx, Entry *x, int64_t axis, int64_t start, int64_t end) {
-  Draft *draft = &onnx->draft;
-  Entry *starts = draft_vector(draft, KILN_INT64, &start, 1), *ends = draft_vector(draft, KILN_INT64, &end, 1);
-  return DRAFT(draft, "Slice", x, starts, ends, draft_vector(draft, KILN_INT64, &axis, 1));
+  Emitter *emitter = &onnx->emitter;
+  Entry *starts = emit_vector(emitter, KILN_INT64, &start, 1), *ends = emit_vector(emitter, KILN_INT64, &end, 1);
+  return EMIT(emitter, "Slice", x, starts, ends, emit_vector(emitter, KILN_INT64, &axis, 1));
 }
 
 static Entry *batch_size(Onnx *onnx) {
-  Draft *draft = &onnx->draft;
+  Emitter *emitter = &onnx->emitter;
   for (size_t i = 0; !onnx->batch && i < onnx->graph->inputs.count; i++) {
     const Node *input = onnx->graph->inputs.items[i].node;
     if (!input->shape.batched) continue;
-    onnx->batch = onnx_slice(onnx, DRAFT(draft, "Shape", onnx->forms[input->index].entry), 0, 0, 1);
+    onnx->batch = onnx_slice(onnx, EMIT(emitter, "Shape", onnx->forms[input->index].entry), 0, 0, 1);
     if (input->shape.dims[0] > 1)
-      onnx->batch = DRAFT(draft, "Div", onnx->batch, draft_vector(draft, KILN_INT64, input->shape.dims, 1));
+      onnx->batch = EMIT(emitter, "Div", onnx->batch, emit_vector(emitter, KILN_INT64, input->shape.dims, 1));
   }
   return onnx->batch;
 }
 
 Entry *onnx_sizes(Onnx *onnx, Shape shape) {
-  Draft *draft = &onnx->draft;
-  if (!shape.batched) return draft_vector(draft, KILN_INT64, shape.dims, shape.rank);
+  Emitter *emitter = &onnx->emitter;
+  if (!shape.batched) return emit_vector(emitter, KILN_INT64, shape.dims, shape.rank);
   Entry *sizes[MAX_RANK];
   for (int axis = 0; axis < shape.rank; axis++) {
-    sizes[axis] = draft_vector(draft, KILN_INT64, &shape.dims[axis], 1);
+    sizes[axis] = emit_vector(emitter, KILN_INT64, &shape.dims[axis], 1);
     if (!shape_is_batched(&shape, axis)) continue;
-    sizes[axis] = shape.dims[axis] == 1 ? batch_size(onnx) : DRAFT(draft, "Mul", batch_size(onnx), sizes[axis]);
+    sizes[axis] = shape.dims[axis] == 1 ? batch_size(onnx) : EMIT(emitter, "Mul", batch_size(onnx), sizes[axis]);
   }
-  return onnx_integer(draft_op(draft, "Concat", sizes, shape.rank), "axis", 0);
+  return onnx_integer(emit_op(emitter, "Concat", sizes, shape.rank), "axis", 0);
 }
 
 static Entry *rearrange(Onnx *onnx, Entry *x, Layout from, Layout to, const Shape *shape) {
@@ -93,28 +93,28 @@ static Entry *rearrange(Onnx *onnx, Entry *x, Layout from, Layout to, const Shap
   if (layouts_agree(from, to, shape)) return shape_equal(&have, &wanted) ? x : onnx_reshape(onnx, x, wanted);
   int64_t order[MAX_RANK];
   for (int i = 0; i < shape->rank; i++) order[i] = layout_place(from, to.axes[i]);
-  return onnx_integers(DRAFT(&onnx->draft, "Transpose", x), "perm", order, shape->rank);
+  return onnx_integers(EMIT(&onnx->emitter, "Transpose", x), "perm", order, shape->rank);
 }
 
 // TensorRT 8 takes no int8 initialisers, so weights too are floats with a pair after them.
-static Entry *round_to_levels(Onnx *onnx, Entry *x, const Node *node, Layout layout) {
+static Entry *quantize_and_dequantize(Onnx *onnx, Entry *x, const Node *node, Layout layout) {
   static const int8_t zero = 0;
-  Draft *draft = &onnx->draft;
+  Emitter *emitter = &onnx->emitter;
   const Quantization *quantization = &node->quantization;
   const bool by_channel = node->op == OP_CONSTANT && quantization->scale_count == shape_last(&node->shape);
   if (!onnx->writes_pairs) {
     const bool failed = node->op != OP_CONSTANT && LIST_PUSH(&onnx->scales, (ScaledEntry){x, *quantization->scales});
-    return failed ? draft_fail(draft) : x;
+    return failed ? emitter_fail(emitter) : x;
   }
   const Shape shape = by_channel ? SHAPE(quantization->scale_count) : SCALAR_SHAPE;
-  const int8_t *zeros = by_channel ? draft_array(draft, (size_t)quantization->scale_count, 1) : &zero;
+  const int8_t *zeros = by_channel ? emitter_array(emitter, (size_t)quantization->scale_count, 1) : &zero;
   if (!zeros) return x;
-  Entry *scales = draft_constant(draft, KILN_FLOAT32, shape, KILN_FLOAT32, quantization->scales);
-  Entry *zero_points = draft_constant(draft, KILN_INT8, shape, KILN_INT8, zeros);
-  Entry *levels = DRAFT(draft, "QuantizeLinear", x, scales, zero_points);
-  Entry *values = DRAFT(draft, "DequantizeLinear", levels, scales, zero_points);
+  Entry *scales = emit_constant(emitter, KILN_FLOAT32, shape, KILN_FLOAT32, quantization->scales);
+  Entry *zero_points = emit_constant(emitter, KILN_INT8, shape, KILN_INT8, zeros);
+  Entry *quantised = EMIT(emitter, "QuantizeLinear", x, scales, zero_points);
+  Entry *values = EMIT(emitter, "DequantizeLinear", quantised, scales, zero_points);
   if (!by_channel) return values;
-  onnx_integer(levels, "axis", layout_place(layout, node->shape.rank - 1));
+  onnx_integer(quantised, "axis", layout_place(layout, node->shape.rank - 1));
   return onnx_integer(values, "axis", layout_place(layout, node->shape.rank - 1));
 }
 
@@ -122,10 +122,10 @@ static Entry *round_to_levels(Onnx *onnx, Entry *x, const Node *node, Layout lay
 static Entry *make_form(Onnx *onnx, const Node *node, Layout layout, kiln_type type) {
   const Form *computed = &onnx->forms[node->index];
   const kiln_type before = node_is_quantized(node) ? KILN_FLOAT32 : type;
-  Entry *x = node->op == OP_CONSTANT ? draft_node_constant(&onnx->draft, node, before, layout.axes)
+  Entry *x = node->op == OP_CONSTANT ? emit_node_constant(&onnx->emitter, node, before, layout.axes)
                                      : rearrange(onnx, onnx_cast(onnx, computed->entry, computed->type, before),
                                                  computed->layout, layout, &node->shape);
-  return node_is_quantized(node) ? onnx_cast(onnx, round_to_levels(onnx, x, node, layout), before, type) : x;
+  return node_is_quantized(node) ? onnx_cast(onnx, quantize_and_dequantize(onnx, x, node, layout), before, type) : x;
 }
 
 Entry *onnx_value(Onnx *onnx, const Node *node, Layout layout, kiln_type type) {
@@ -134,8 +134,8 @@ Entry *onnx_value(Onnx *onnx, const Node *node, Layout layout, kiln_type type) {
     if (form->entry && form->type == type && layout_equal(form->layout, layout, node->shape.rank) &&
         (form->rounded || !node_is_quantized(node)))
       return form->entry;
-  Form *form = draft_array(&onnx->draft, 1, sizeof(Form));
-  if (!form) return &onnx->draft.blank;
+  Form *form = emitter_array(&onnx->emitter, 1, sizeof(Form));
+  if (!form) return &onnx->emitter.blank;
   *form = (Form){make_form(onnx, node, layout, type), layout, type, true, computed->next};
   computed->next = form;
   return form->entry;

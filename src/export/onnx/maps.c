@@ -80,22 +80,22 @@ static Entry *operand(Onnx *onnx, const Node *node, int index, Layout layout, ki
   if (x->op != OP_CONSTANT || node_elements(x) != 1 || !has_tensor) return onnx_value(onnx, x, layout, type);
   Node scalar = *x;
   scalar.shape = SCALAR_SHAPE;
-  return draft_node_constant(&onnx->draft, &scalar, type, NULL);
+  return emit_node_constant(&onnx->emitter, &scalar, type, NULL);
 }
 
 // The parsers of TensorRT 7.1 to 8.4 read the bounds of a Clip as float32 whatever their type, so other types get Max
 // and Min.
-static Entry *clamp(Draft *draft, Entry *x, Map map, kiln_type type) {
-  if (map.a == 0 && map.b == INFINITY) return DRAFT(draft, "Relu", x);
-  Entry *low = map.a == -INFINITY ? NULL : draft_scalar(draft, type, map.a);
-  Entry *high = map.b == INFINITY ? NULL : draft_scalar(draft, type, map.b);
-  if (type == KILN_FLOAT32) return DRAFT(draft, "Clip", x, low, high);
-  if (low) x = map.a == 0 && type == KILN_FLOAT16 ? DRAFT(draft, "Relu", x) : DRAFT(draft, "Max", x, low);
-  return high ? DRAFT(draft, "Min", x, high) : x;
+static Entry *clamp(Emitter *emitter, Entry *x, Map map, kiln_type type) {
+  if (map.a == 0 && map.b == INFINITY) return EMIT(emitter, "Relu", x);
+  Entry *low = map.a == -INFINITY ? NULL : emit_scalar(emitter, type, map.a);
+  Entry *high = map.b == INFINITY ? NULL : emit_scalar(emitter, type, map.b);
+  if (type == KILN_FLOAT32) return EMIT(emitter, "Clip", x, low, high);
+  if (low) x = map.a == 0 && type == KILN_FLOAT16 ? EMIT(emitter, "Relu", x) : EMIT(emitter, "Max", x, low);
+  return high ? EMIT(emitter, "Min", x, high) : x;
 }
 
 Form onnx_map(Onnx *onnx, const Node *node, kiln_type type) {
-  Draft *draft = &onnx->draft;
+  Emitter *emitter = &onnx->emitter;
   const Map map = node->as.map;
   const MapOp *op = &map_ops[map.function];
   const Layout layout = onnx_common_layout(onnx, node);
@@ -106,14 +106,14 @@ Form onnx_map(Onnx *onnx, const Node *node, kiln_type type) {
     x[i] = operand(onnx, node, i, layout, map.function == MAP_SELECT && i == 0 ? KILN_BOOL : type);
 
   if (map_changes_nothing(node)) return (Form){x[0], layout, type};
-  if (is_on_bools(node)) return (Form){draft_op(draft, op->on_bools, x, 2), layout, type};
-  if (map.function == MAP_CLAMP) return (Form){clamp(draft, x[0], map, type), layout, type};
+  if (is_on_bools(node)) return (Form){emit_op(emitter, op->on_bools, x, 2), layout, type};
+  if (map.function == MAP_CLAMP) return (Form){clamp(emitter, x[0], map, type), layout, type};
   const bool is_elu = map.function == MAP_ELU && map.b == 1;
-  Entry *y = draft_op(draft, is_elu ? "Elu" : op->op, x, node->input_count);
+  Entry *y = emit_op(emitter, is_elu ? "Elu" : op->op, x, node->input_count);
   if (op->a) onnx_real(y, op->a, map.a);
   if (op->b && !is_elu) onnx_real(y, op->b, map.b);
   if (map.function == MAP_REMAINDER) onnx_integer(y, "fmod", 1);
-  if (map.function == MAP_NOT_EQUAL) y = DRAFT(draft, "Not", y);
+  if (map.function == MAP_NOT_EQUAL) y = EMIT(emitter, "Not", y);
   return (Form){y, layout, function_info(map.function)->gives_bool ? KILN_BOOL : type};
 }
 
@@ -124,10 +124,10 @@ Form onnx_convert(Onnx *onnx, const Node *node, kiln_type type) {
   if (cast_needs_clamp(node)) {
     const kiln_type real = clamping_type(node);
     const TypeTraits *range = type_traits(node->type);
-    Entry *reals = onnx_value(onnx, x, layout, real), *low = draft_scalar(&onnx->draft, real, (double)range->least);
-    Entry *high = draft_scalar(&onnx->draft, real, (double)range->greatest);
-    Entry *clamped = real == KILN_FLOAT32 ? DRAFT(&onnx->draft, "Clip", reals, low, high)
-                                          : DRAFT(&onnx->draft, "Min", DRAFT(&onnx->draft, "Max", reals, low), high);
+    Entry *reals = onnx_value(onnx, x, layout, real), *low = emit_scalar(&onnx->emitter, real, (double)range->least);
+    Entry *high = emit_scalar(&onnx->emitter, real, (double)range->greatest);
+    Entry *clamped = real == KILN_FLOAT32 ? EMIT(&onnx->emitter, "Clip", reals, low, high)
+                                          : EMIT(&onnx->emitter, "Min", EMIT(&onnx->emitter, "Max", reals, low), high);
     return (Form){onnx_cast(onnx, clamped, real, type), layout, type};
   }
   return (Form){onnx_value(onnx, x, layout, type), layout, type};

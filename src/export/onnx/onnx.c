@@ -39,7 +39,7 @@ static bool has_node(const Node *node, int opset) {
   }
 }
 
-static kiln_status check_levels(const Onnx *onnx, const Node *node) {
+static kiln_status check_quantization(const Onnx *onnx, const Node *node) {
   if (!node_is_quantized(node)) return KILN_OK;
   if (node->quantization.zero_point)
     return fail(KILN_ERROR_UNSUPPORTED,
@@ -52,29 +52,29 @@ static kiln_status check_levels(const Onnx *onnx, const Node *node) {
 }
 
 static kiln_status write_nodes(Onnx *onnx, Graph *graph) {
-  Draft *draft = &onnx->draft;
-  if (!(onnx->forms = ARENA_NEW(&draft->arena, Form, graph->nodes.count))) return error_status();
+  Emitter *emitter = &onnx->emitter;
+  if (!(onnx->forms = ARENA_NEW(&emitter->arena, Form, graph->nodes.count))) return error_status();
   for (size_t i = 0; i < graph->nodes.count; i++) onnx->forms[i].layout = layout_plain();
   for (size_t i = 0; i < graph->inputs.count; i++) {
     Port *port = &graph->inputs.items[i];
-    Entry *entry = draft_op(draft, "input", NULL, 0);
-    entry->name = draft_claim_port(draft, graph, port, port->name);
+    Entry *entry = emit_op(emitter, "input", NULL, 0);
+    entry->name = emitter_claim_port(emitter, graph, port, port->name);
     onnx->forms[port->node->index] = (Form){entry, layout_plain(), port_type(port)};
   }
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
-    draft->layer = node->layer;
-    if (check_levels(onnx, node) != KILN_OK) return error_context("layer %s", node->layer ? node->layer : "?");
+    emitter->layer = node->layer;
+    if (check_quantization(onnx, node) != KILN_OK) return error_context("layer %s", node->layer ? node->layer : "?");
     if (node->input_count) onnx->forms[i] = writers[node->op](onnx, node, working_type(node));
   }
   for (size_t i = 0; i < graph->outputs.count; i++) {
     Port *port = &graph->outputs.items[i];
-    draft->layer = port->node->layer;
+    emitter->layer = port->node->layer;
     Entry *value = onnx_value(onnx, port->node, layout_plain(), port_type(port));
-    if (!draft_is_input_of_same_name(value, port))
-      draft_output(draft, value, draft_claim_port(draft, graph, port, port->name));
+    if (!emitter_is_input_of_same_name(value, port))
+      emit_output(emitter, value, emitter_claim_port(emitter, graph, port, port->name));
   }
-  return draft_finish(draft);
+  return emitter_finish(emitter);
 }
 
 static kiln_status write_cache(const Onnx *onnx, Writer *cache) {
@@ -99,6 +99,6 @@ kiln_status export_onnx(Graph *graph, int opset, Writer *file, Writer *calibrati
   if (status == KILN_OK) status = onnx_write_file(&onnx, file);
   if (status == KILN_OK && calibration_cache) status = write_cache(&onnx, calibration_cache);
   free(onnx.scales.items);
-  draft_free(&onnx.draft);
+  emitter_free(&onnx.emitter);
   return status;
 }

@@ -3,7 +3,7 @@
 #ifndef KILN_EXPORT_ONNX_ONNX_H
 #define KILN_EXPORT_ONNX_ONNX_H
 
-#include "export/draft.h"
+#include "export/emitter.h"
 
 // Axis i in the file is the node's axis axes[i].
 typedef struct Layout {
@@ -26,7 +26,7 @@ typedef struct ScaledEntry {
 } ScaledEntry;
 
 typedef struct Onnx {
-  Draft draft;
+  Emitter emitter;
   const Graph *graph;
   int opset;
   bool writes_pairs;  // or else it notes the scales
@@ -68,11 +68,12 @@ kiln_status onnx_write_file(const Onnx *onnx, Writer *file);
 // ---- The ops. Each writer gives the node's value; `type` is its working type.
 
 typedef Form OnnxWriter(Onnx *onnx, const Node *node, kiln_type type);
-OnnxWriter onnx_map, onnx_convert;                                                                          // maps.c
-OnnxWriter onnx_reshaped, onnx_broadcast, onnx_transpose, onnx_sliced, onnx_pad, onnx_concat, onnx_gather;  // moves.c
-OnnxWriter onnx_reduce, onnx_scan, onnx_top_k, onnx_softmax;                                                // axes.c
-OnnxWriter onnx_conv, onnx_matmul, onnx_pool, onnx_resize;                                                  // windows.c
-OnnxWriter onnx_recurrent;  // recurrent.c
+OnnxWriter onnx_map, onnx_convert;  // maps.c
+OnnxWriter onnx_reshaped, onnx_broadcast, onnx_transpose, onnx_sliced, onnx_pad, onnx_concat,
+    onnx_gather;                                              // movement.c
+OnnxWriter onnx_reduce, onnx_scan, onnx_top_k, onnx_softmax;  // axes.c
+OnnxWriter onnx_conv, onnx_matmul, onnx_pool, onnx_resize;    // windows.c
+OnnxWriter onnx_recurrent;                                    // recurrent.c
 
 // What can be written as it is.
 bool onnx_has_map(const Node *node, int opset);

@@ -36,26 +36,26 @@ static Entry *weights_of(Onnx *onnx, const Node *node, const Node *matrix, kiln_
   const Cell cell = node->as.recurrent.cell;
   const int64_t units = shape_last(&node->shape), width = units * cell_gates(cell);
   const int64_t depth = matrix ? matrix->shape.dims[0] : width;
-  float *values = draft_array(&onnx->draft, (size_t)(width * depth), sizeof(float));
-  if (!values) return &onnx->draft.blank;
+  float *values = emitter_array(&onnx->emitter, (size_t)(width * depth), sizeof(float));
+  if (!values) return &onnx->emitter.blank;
   for (int64_t row = 0; row < width; row++) {
     const int64_t column = column_of(cell, row, units);
     for (int64_t i = 0; i < depth; i++)
       values[row * depth + i] = (float)(matrix ? constant_at(matrix, i * width + column) : i == column);
   }
-  return draft_constant(&onnx->draft, type, SHAPE(1, width, depth), KILN_FLOAT32, values);
+  return emit_constant(&onnx->emitter, type, SHAPE(1, width, depth), KILN_FLOAT32, values);
 }
 
 static Entry *biases_of(Onnx *onnx, const Node *node, const Node *input_bias, kiln_type type) {
   const Cell cell = node->as.recurrent.cell;
   const int64_t units = shape_last(&node->shape), width = units * cell_gates(cell);
-  float *values = draft_array(&onnx->draft, (size_t)(2 * width), sizeof(float));
-  if (!values) return &onnx->draft.blank;
+  float *values = emitter_array(&onnx->emitter, (size_t)(2 * width), sizeof(float));
+  if (!values) return &onnx->emitter.blank;
   for (int64_t row = 0; row < width; row++) {
     values[row] = input_bias ? (float)constant_at(input_bias, column_of(cell, row, units)) : 0;
     values[width + row] = (float)constant_at(node->inputs[RECURRENT_BIAS], column_of(cell, row, units));
   }
-  return draft_constant(&onnx->draft, type, SHAPE(1, 2 * width), KILN_FLOAT32, values);
+  return emit_constant(&onnx->emitter, type, SHAPE(1, 2 * width), KILN_FLOAT32, values);
 }
 
 static bool is_projection(const Node *node) {
@@ -88,7 +88,7 @@ Form onnx_recurrent(Onnx *onnx, const Node *node, kiln_type type) {
   static const char *const ops[] = {
       [CELL_SIMPLE] = "RNN", [CELL_LSTM] = "LSTM", [CELL_GRU] = "GRU", [CELL_GRU_RESET_AFTER] = "GRU"};
   enum { INPUT, INPUT_WEIGHTS, STATE_WEIGHTS, BIASES, LENGTHS, FIRST_STATE, INPUT_COUNT = FIRST_STATE + 2 };
-  Draft *draft = &onnx->draft;
+  Emitter *emitter = &onnx->emitter;
   const Layout time_first = {{1, 0, 2, 3, 4, 5, 6, 7}};
   const Node *projected = node->inputs[RECURRENT_PROJECTED], *state = node->inputs[RECURRENT_STATE];
   const int states = cell_states(node->as.recurrent.cell);
@@ -102,12 +102,12 @@ Form onnx_recurrent(Onnx *onnx, const Node *node, kiln_type type) {
     Entry *all = onnx_value(onnx, state, time_first, type);
     inputs[FIRST_STATE + i] = states == 1 ? all : onnx_slice(onnx, all, 0, i, i + 1);
   }
-  Entry *y = draft_op(draft, ops[node->as.recurrent.cell], inputs, INPUT_COUNT);
+  Entry *y = emit_op(emitter, ops[node->as.recurrent.cell], inputs, INPUT_COUNT);
   describe(y, node);
 
   Shape steps = layout_shape(time_first, &node->shape);
   steps.dims[0] -= states - 1;
   Entry *rows = onnx_reshape(onnx, y, steps);
-  if (states == 2) rows = onnx_integer(DRAFT(draft, "Concat", rows, draft_result(draft, y, 2)), "axis", 0);
+  if (states == 2) rows = onnx_integer(EMIT(emitter, "Concat", rows, emitter_result(emitter, y, 2)), "axis", 0);
   return (Form){rows, time_first, type};
 }

@@ -19,7 +19,7 @@ Form onnx_conv(Onnx *onnx, const Node *node, kiln_type type) {
   const Layout layout = layout_channels_first(4);
   Entry *x = onnx_value(onnx, node->inputs[0], layout, type);
   Entry *kernel = onnx_value(onnx, node->inputs[1], (Layout){{3, 2, 0, 1, 4, 5, 6, 7}}, type);
-  Entry *y = DRAFT(&onnx->draft, "Conv", x, kernel, bias_of(onnx, node, type));
+  Entry *y = EMIT(&onnx->emitter, "Conv", x, kernel, bias_of(onnx, node, type));
   return (Form){onnx_integer(with_window(y, &node->as.conv.window), "group", node->as.conv.groups), layout, type};
 }
 
@@ -35,7 +35,7 @@ static Form convolve_pointwise(Onnx *onnx, const Node *node, kiln_type type) {
 }
 
 Form onnx_matmul(Onnx *onnx, const Node *node, kiln_type type) {
-  Draft *draft = &onnx->draft;
+  Emitter *emitter = &onnx->emitter;
   const Node *left = node->inputs[0], *right = node->inputs[1];
   const Layout plain = layout_plain();
   const bool is_dense = right->op == OP_CONSTANT && right->shape.rank == 2 && node_is_real(node);
@@ -43,11 +43,11 @@ Form onnx_matmul(Onnx *onnx, const Node *node, kiln_type type) {
     return convolve_pointwise(onnx, node, type);
   Entry *x = onnx_value(onnx, left, plain, type), *bias = bias_of(onnx, node, type);
   if (is_dense && left->shape.rank == 2) {
-    Entry *y = DRAFT(draft, "Gemm", x, onnx_value(onnx, right, (Layout){{1, 0, 2, 3, 4, 5, 6, 7}}, type), bias);
+    Entry *y = EMIT(emitter, "Gemm", x, onnx_value(onnx, right, (Layout){{1, 0, 2, 3, 4, 5, 6, 7}}, type), bias);
     return (Form){onnx_integer(y, "transB", 1), plain, type};
   }
-  Entry *y = DRAFT(draft, "MatMul", x, onnx_value(onnx, right, plain, type));
-  return (Form){bias ? DRAFT(draft, "Add", y, bias) : y, plain, type};
+  Entry *y = EMIT(emitter, "MatMul", x, onnx_value(onnx, right, plain, type));
+  return (Form){bias ? EMIT(emitter, "Add", y, bias) : y, plain, type};
 }
 
 // Runtimes refuse padding as wide as the window.
@@ -60,8 +60,8 @@ bool onnx_has_pool(const Node *node) {
 
 Form onnx_pool(Onnx *onnx, const Node *node, kiln_type type) {
   const Layout layout = layout_channels_first(4);
-  Entry *y = DRAFT(&onnx->draft, node->as.pool.reduction == REDUCE_MAX ? "MaxPool" : "AveragePool",
-                   onnx_value(onnx, node->inputs[0], layout, type));
+  Entry *y = EMIT(&onnx->emitter, node->as.pool.reduction == REDUCE_MAX ? "MaxPool" : "AveragePool",
+                  onnx_value(onnx, node->inputs[0], layout, type));
   return (Form){with_window(y, &node->as.pool.window), layout, type};
 }
 
@@ -82,14 +82,14 @@ static float scale_between(int64_t from, int64_t to) {
 Form onnx_resize(Onnx *onnx, const Node *node, kiln_type type) {
   static const char *const modes[] = {
       [CORNERS_LEGACY] = "asymmetric", [CORNERS_HALF_PIXEL] = "half_pixel", [CORNERS_ALIGNED] = "align_corners"};
-  Draft *draft = &onnx->draft;
+  Emitter *emitter = &onnx->emitter;
   const int64_t *from = node->inputs[0]->shape.dims, *to = node->shape.dims;
   const float scales[] = {1, 1, scale_between(from[1], to[1]), scale_between(from[2], to[2])};
   const bool nearest = node->as.resize.interpolation == RESIZE_NEAREST;
   const Layout layout = layout_channels_first(4);
   Entry *x = onnx_value(onnx, node->inputs[0], layout, type);
-  Entry *region = onnx->opset >= 13 ? NULL : draft_constant(draft, KILN_FLOAT32, SHAPE(0), KILN_FLOAT32, scales);
-  Entry *y = DRAFT(draft, "Resize", x, region, draft_constant(draft, KILN_FLOAT32, SHAPE(4), KILN_FLOAT32, scales));
+  Entry *region = onnx->opset >= 13 ? NULL : emit_constant(emitter, KILN_FLOAT32, SHAPE(0), KILN_FLOAT32, scales);
+  Entry *y = EMIT(emitter, "Resize", x, region, emit_constant(emitter, KILN_FLOAT32, SHAPE(4), KILN_FLOAT32, scales));
   onnx_text(y, "coordinate_transformation_mode", modes[nearest ? CORNERS_LEGACY : node->as.resize.corners]);
   onnx_text(y, "nearest_mode", "floor");
   return (Form){onnx_text(y, "mode", nearest ? "nearest" : "linear"), layout, type};

@@ -1,4 +1,4 @@
-// Reads `inbound_nodes`, `input_layers` and `output_layers` in the spellings of Keras 1, 2 and 3.
+// Reads `inbound_nodes`, `input_layers` and `output_layers` in the forms of Keras 1, 2 and 3.
 #include "import/keras/arguments.h"
 
 #include <stdlib.h>

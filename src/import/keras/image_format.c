@@ -72,5 +72,5 @@ kiln_status image_format_is_first(Session *session, bool *is_first) {
   if (session->image_format != FORMAT_IN_DOUBT) return KILN_OK;
   return fail(KILN_ERROR_UNSUPPORTED,
               "it follows Keras's global image_data_format, which the file does not record, and some layers are "
-              "channels first; give a formula that spells the layout out");
+              "channels first; give a formula that makes the layout explicit");
 }

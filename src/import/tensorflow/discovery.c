@@ -20,14 +20,14 @@ enum {
 
 enum { LONGEST_WAY_TO_LOSS = 8 };
 
-typedef struct Survey {
+typedef struct Traversal {
   const TfBody *graph;
   uint8_t *marks;
   int *first_reader, *readers;  // node i is read by readers[first_reader[i]] up to readers[first_reader[i + 1]]
   int *queue;
   Table seen;  // the sources' tensors that lead to a layer
   bool trains, has_variables;
-} Survey;
+} Traversal;
 
 static bool contains_any(const char *text, const char *const *parts) {
   for (; *parts; parts++)
@@ -59,41 +59,41 @@ static bool reads_weights(const TfNode *node) {
   return false;
 }
 
-static kiln_status index_readers(Survey *survey, Arena *arena) {
-  const TfBody *graph = survey->graph;
+static kiln_status index_readers(Traversal *traversal, Arena *arena) {
+  const TfBody *graph = traversal->graph;
   size_t edges = 0;
   for (int i = 0; i < graph->node_count; i++) edges += (size_t)graph->nodes[i].input_count;
-  survey->marks = ARENA_NEW(arena, uint8_t, graph->node_count);
-  survey->queue = ARENA_NEW(arena, int, graph->node_count);
-  survey->first_reader = ARENA_NEW(arena, int, graph->node_count + 2);
-  survey->readers = ARENA_NEW(arena, int, edges);
-  if (!survey->marks || !survey->queue || !survey->first_reader || !survey->readers) return error_status();
+  traversal->marks = ARENA_NEW(arena, uint8_t, graph->node_count);
+  traversal->queue = ARENA_NEW(arena, int, graph->node_count);
+  traversal->first_reader = ARENA_NEW(arena, int, graph->node_count + 2);
+  traversal->readers = ARENA_NEW(arena, int, edges);
+  if (!traversal->marks || !traversal->queue || !traversal->first_reader || !traversal->readers) return error_status();
   for (int i = 0; i < graph->node_count; i++)
     for (int k = 0; k < graph->nodes[i].input_count; k++)
-      survey->first_reader[graph->nodes[i].inputs[k].node->index + 2]++;
-  for (int i = 0; i < graph->node_count; i++) survey->first_reader[i + 2] += survey->first_reader[i + 1];
+      traversal->first_reader[graph->nodes[i].inputs[k].node->index + 2]++;
+  for (int i = 0; i < graph->node_count; i++) traversal->first_reader[i + 2] += traversal->first_reader[i + 1];
   for (int i = 0; i < graph->node_count; i++)
     for (int k = 0; k < graph->nodes[i].input_count; k++)
-      survey->readers[survey->first_reader[graph->nodes[i].inputs[k].node->index + 1]++] = i;
+      traversal->readers[traversal->first_reader[graph->nodes[i].inputs[k].node->index + 1]++] = i;
   return KILN_OK;
 }
 
 // Spreads a mark to the readers of the nodes that have it, or with BEFORE_LAYER and USED to what they read.
-static void spread(Survey *survey, uint8_t mark) {
-  const TfNode *nodes = survey->graph->nodes;
+static void spread(Traversal *traversal, uint8_t mark) {
+  const TfNode *nodes = traversal->graph->nodes;
   const bool backwards = mark & (BEFORE_LAYER | USED);
   int count = 0;
-  for (int i = 0; i < survey->graph->node_count; i++)
-    if (survey->marks[i] & mark) survey->queue[count++] = i;
+  for (int i = 0; i < traversal->graph->node_count; i++)
+    if (traversal->marks[i] & mark) traversal->queue[count++] = i;
   for (int next = 0; next < count; next++) {
-    const int from = survey->queue[next], first = survey->first_reader[from];
-    const int neighbours = backwards ? nodes[from].input_count : survey->first_reader[from + 1] - first;
+    const int from = traversal->queue[next], first = traversal->first_reader[from];
+    const int neighbours = backwards ? nodes[from].input_count : traversal->first_reader[from + 1] - first;
     for (int k = 0; k < neighbours; k++) {
-      const int to = backwards ? nodes[from].inputs[k].node->index : survey->readers[first + k];
-      if (survey->marks[to] & mark || (mark == DEPENDENT && tf_is_one_of(nodes[to].op, "Shape ShapeN Size Rank")))
+      const int to = backwards ? nodes[from].inputs[k].node->index : traversal->readers[first + k];
+      if (traversal->marks[to] & mark || (mark == DEPENDENT && tf_is_one_of(nodes[to].op, "Shape ShapeN Size Rank")))
         continue;
-      survey->marks[to] |= mark;
-      survey->queue[count++] = to;
+      traversal->marks[to] |= mark;
+      traversal->queue[count++] = to;
     }
   }
 }
@@ -103,63 +103,64 @@ static bool is_natural_source(const TfNode *node) {
          CONTAINS_ANY(node->op, "IteratorGetNext", "QueueDequeue", "DecodeJpeg", "DecodePng");
 }
 
-static void mark_nodes(Survey *survey, const TfRole *roles) {
-  const TfBody *graph = survey->graph;
+static void mark_nodes(Traversal *traversal, const TfRole *roles) {
+  const TfBody *graph = traversal->graph;
   bool has_named_inputs = false, has_gradients = false;
   for (int i = 0; i < graph->node_count; i++) has_named_inputs |= roles[i] == TF_ROLE_INPUT;
   for (int i = 0; i < graph->node_count; i++) {
     const TfNode *node = &graph->nodes[i];
     if (has_named_inputs ? roles[i] == TF_ROLE_INPUT : roles[i] == TF_ROLE_NONE && is_natural_source(node))
-      survey->marks[i] |= SOURCE | DEPENDENT;
-    if (is_housekeeping(node)) survey->marks[i] |= HOUSEKEEPING;
-    for (int k = 0; k < node->control_count; k++) survey->marks[node->controls[k]->index] |= AWAITED;
-    survey->has_variables |= is_variable(node);
-    survey->trains |= strstr(node->op, "Apply") != NULL;
+      traversal->marks[i] |= SOURCE | DEPENDENT;
+    if (is_housekeeping(node)) traversal->marks[i] |= HOUSEKEEPING;
+    for (int k = 0; k < node->control_count; k++) traversal->marks[node->controls[k]->index] |= AWAITED;
+    traversal->has_variables |= is_variable(node);
+    traversal->trains |= strstr(node->op, "Apply") != NULL;
     has_gradients |= is_gradient(node);
   }
-  survey->trains |= has_gradients && survey->has_variables;
-  spread(survey, DEPENDENT);
+  traversal->trains |= has_gradients && traversal->has_variables;
+  spread(traversal, DEPENDENT);
 }
 
 // A label is a placeholder, or one result of an input pipeline, that no layer gets to see. What reads one is a loss.
-static kiln_status mark_readers_of_labels(Survey *survey) {
-  const TfBody *graph = survey->graph;
+static kiln_status mark_readers_of_labels(Traversal *traversal) {
+  const TfBody *graph = traversal->graph;
   for (int pass = 0; pass < 2; pass++) {
     for (int i = 0; i < graph->node_count; i++) {
       for (int k = 0; k < graph->nodes[i].input_count; k++) {
         const TfEdge edge = graph->nodes[i].inputs[k];
         const int key[] = {edge.node->index, edge.result};
         if (!is_natural_source(edge.node)) continue;
-        if (pass == 0 && survey->marks[i] & BEFORE_LAYER) TRY(table_store(&survey->seen, key, sizeof key, survey));
-        if (pass == 1 && !table_find(&survey->seen, key, sizeof key)) survey->marks[i] |= LOSS;
+        if (pass == 0 && traversal->marks[i] & BEFORE_LAYER)
+          TRY(table_store(&traversal->seen, key, sizeof key, traversal));
+        if (pass == 1 && !table_find(&traversal->seen, key, sizeof key)) traversal->marks[i] |= LOSS;
       }
     }
   }
   return KILN_OK;
 }
 
-static kiln_status mark_training(Survey *survey) {
-  const TfBody *graph = survey->graph;
+static kiln_status mark_training(Traversal *traversal) {
+  const TfBody *graph = traversal->graph;
   for (int i = 0; i < graph->node_count; i++) {
     const TfNode *node = &graph->nodes[i];
-    if (is_gradient(node)) survey->marks[i] |= HOUSEKEEPING;
+    if (is_gradient(node)) traversal->marks[i] |= HOUSEKEEPING;
     // TensorFlow's cross entropies bring their logits into a matrix with nodes of their own.
     const bool is_within_loss = tf_is_one_of(node->op, "Reshape Transpose") &&
                                 CONTAINS_ANY(node->name, "cross_entropy_with_logits", "SoftmaxCrossEntropy");
-    if (is_within_loss || CONTAINS_ANY(node->op, "CrossEntropy", "CTCLoss")) survey->marks[i] |= LOSS;
-    if (!(survey->marks[i] & HOUSEKEEPING) && reads_weights(node)) survey->marks[i] |= BEFORE_LAYER;
+    if (is_within_loss || CONTAINS_ANY(node->op, "CrossEntropy", "CTCLoss")) traversal->marks[i] |= LOSS;
+    if (!(traversal->marks[i] & HOUSEKEEPING) && reads_weights(node)) traversal->marks[i] |= BEFORE_LAYER;
   }
-  spread(survey, HOUSEKEEPING);
-  spread(survey, BEFORE_LAYER);
-  TRY(mark_readers_of_labels(survey));
-  spread(survey, LOSS);
+  spread(traversal, HOUSEKEEPING);
+  spread(traversal, BEFORE_LAYER);
+  TRY(mark_readers_of_labels(traversal));
+  spread(traversal, LOSS);
   return KILN_OK;
 }
 
-static bool could_be_output(const Survey *survey, int index) {
-  const TfNode *node = &survey->graph->nodes[index];
+static bool could_be_output(const Traversal *traversal, int index) {
+  const TfNode *node = &traversal->graph->nodes[index];
   const bool is_predicate = tf_is_identity(node) && strstr(node->name, "/pred_id");  // which tf.cond leaves behind
-  return !(survey->marks[index] & (SOURCE | HOUSEKEEPING | LOSS)) && !is_predicate && node->input_count > 0 &&
+  return !(traversal->marks[index] & (SOURCE | HOUSEKEEPING | LOSS)) && !is_predicate && node->input_count > 0 &&
          !tf_is_side_of_switch(node) && !tf_is_one_of(node->op, "Switch RefSwitch Enter LoopCond");
 }
 
@@ -173,17 +174,17 @@ typedef enum Sign {
   SIGNS
 } Sign;
 
-static bool shows(const Survey *survey, int index, Sign sign) {
-  const int first = survey->first_reader[index], count = survey->first_reader[index + 1] - first;
+static bool shows(const Traversal *traversal, int index, Sign sign) {
+  const int first = traversal->first_reader[index], count = traversal->first_reader[index + 1] - first;
   if (sign == SIGN_ANY_END) return count == 0;
-  if (!(survey->marks[index] & DEPENDENT)) return false;
+  if (!(traversal->marks[index] & DEPENDENT)) return false;
   // A loop leaves an Exit for each of its variables, and only freezing prunes those that nobody wanted.
-  const bool is_leftover = survey->has_variables && strcmp(survey->graph->nodes[index].op, "Exit") == 0;
-  if (sign == SIGN_UNREAD) return count == 0 && !(survey->marks[index] & AWAITED) && !is_leftover;
-  if (sign == SIGN_UNREAD_BUT_AWAITED) return count == 0 && !survey->trains;
+  const bool is_leftover = traversal->has_variables && strcmp(traversal->graph->nodes[index].op, "Exit") == 0;
+  if (sign == SIGN_UNREAD) return count == 0 && !(traversal->marks[index] & AWAITED) && !is_leftover;
+  if (sign == SIGN_UNREAD_BUT_AWAITED) return count == 0 && !traversal->trains;
   bool has_loss = false;
   for (int k = 0; k < count; k++) {
-    const uint8_t marks = survey->marks[survey->readers[first + k]];
+    const uint8_t marks = traversal->marks[traversal->readers[first + k]];
     if (marks & DEPENDENT && !(marks & (HOUSEKEEPING | LOSS))) return false;
     has_loss |= (marks & (HOUSEKEEPING | LOSS)) == LOSS;
   }
@@ -204,37 +205,37 @@ static int compare_likelihood(const void *a, const void *b) {
 
 static bool is_summary(const TfNode *node) { return CONTAINS_ANY(node->op, "Summary"); }
 
-static void mark_watched_nodes(Survey *survey) {
-  for (int i = 0; i < survey->graph->node_count; i++) {
-    const TfNode *node = &survey->graph->nodes[i];
-    const bool is_end = survey->first_reader[i] == survey->first_reader[i + 1];
-    if (is_end && !is_summary(node)) survey->marks[i] |= USED;
-    if (survey->marks[i] & LOSS && !(survey->marks[i] & HOUSEKEEPING)) survey->marks[i] |= USED;
-    if (survey->marks[i] & DEPENDENT && (reads_weights(node) || CONTAINS_ANY(node->op, "MatMul", "Conv")))
-      survey->marks[i] |= AFTER_LAYER;
+static void mark_watched_nodes(Traversal *traversal) {
+  for (int i = 0; i < traversal->graph->node_count; i++) {
+    const TfNode *node = &traversal->graph->nodes[i];
+    const bool is_end = traversal->first_reader[i] == traversal->first_reader[i + 1];
+    if (is_end && !is_summary(node)) traversal->marks[i] |= USED;
+    if (traversal->marks[i] & LOSS && !(traversal->marks[i] & HOUSEKEEPING)) traversal->marks[i] |= USED;
+    if (traversal->marks[i] & DEPENDENT && (reads_weights(node) || CONTAINS_ANY(node->op, "MatMul", "Conv")))
+      traversal->marks[i] |= AFTER_LAYER;
   }
-  spread(survey, USED);
-  spread(survey, AFTER_LAYER);
+  spread(traversal, USED);
+  spread(traversal, AFTER_LAYER);
 }
 
 // A summary may watch the prediction as well as a statistic. One number for the whole batch is a statistic, but where
 // nothing else looks like an output, what it was reduced from may be one.
-static bool may_be_watched_prediction(const Survey *survey, int index, bool has_plain_output) {
-  if ((survey->marks[index] & (AFTER_LAYER | USED)) != AFTER_LAYER) return false;
-  bool may = tf_is_one_of(survey->graph->nodes[index].op, "Softmax Sigmoid ArgMax");
-  for (int k = survey->first_reader[index]; k < survey->first_reader[index + 1]; k++) {
-    const TfNode *reader = &survey->graph->nodes[survey->readers[k]];
+static bool may_be_watched_prediction(const Traversal *traversal, int index, bool has_plain_output) {
+  if ((traversal->marks[index] & (AFTER_LAYER | USED)) != AFTER_LAYER) return false;
+  bool may = tf_is_one_of(traversal->graph->nodes[index].op, "Softmax Sigmoid ArgMax");
+  for (int k = traversal->first_reader[index]; k < traversal->first_reader[index + 1]; k++) {
+    const TfNode *reader = &traversal->graph->nodes[traversal->readers[k]];
     may |= is_summary(reader) ? !CONTAINS_ANY(reader->op, "Scalar")
                               : !has_plain_output && tf_is_one_of(reader->op, "Mean Sum Max Min");
   }
   return may;
 }
 
-static bool feeds_loss(const Survey *survey, int index) {
+static bool feeds_loss(const Traversal *traversal, int index) {
   bool feeds = false;
-  for (int k = survey->first_reader[index]; k < survey->first_reader[index + 1]; k++)
-    feeds |= (survey->marks[survey->readers[k]] & (HOUSEKEEPING | LOSS)) == LOSS;
-  return feeds && survey->marks[index] & AFTER_LAYER;
+  for (int k = traversal->first_reader[index]; k < traversal->first_reader[index + 1]; k++)
+    feeds |= (traversal->marks[traversal->readers[k]] & (HOUSEKEEPING | LOSS)) == LOSS;
+  return feeds && traversal->marks[index] & AFTER_LAYER;
 }
 
 static kiln_status add_rival(TfCandidates *candidates, const TfNode *node) {
@@ -244,46 +245,48 @@ static kiln_status add_rival(TfCandidates *candidates, const TfNode *node) {
 
 // A loss that is written by hand starts before the labels come in, as in log(clip(y)), so what the labels meet may lie
 // some steps after the prediction.
-static kiln_status add_steps_before_loss(const Survey *survey, const TfNode *node, TfCandidates *candidates) {
+static kiln_status add_steps_before_loss(const Traversal *traversal, const TfNode *node, TfCandidates *candidates) {
   for (int steps = 0; steps < LONGEST_WAY_TO_LOSS && !reads_weights(node) &&
                       tf_is_one_of(node->op,
                                    "Log LogSoftmax Neg Add AddV2 Sub Minimum Maximum ClipByValue Reshape "
                                    "Transpose Squeeze");
        steps++) {
-    const int operand = node->input_count > 1 && !(survey->marks[node->inputs[0].node->index] & DEPENDENT);
+    const int operand = node->input_count > 1 && !(traversal->marks[node->inputs[0].node->index] & DEPENDENT);
     node = node->inputs[operand].node;
-    if (!could_be_output(survey, node->index)) break;
+    if (!could_be_output(traversal, node->index)) break;
     TRY(add_rival(candidates, node));
   }
   return KILN_OK;
 }
 
 // Adds the nodes that put the choice in doubt.
-static kiln_status add_rivals(const Survey *survey, Sign sign, TfCandidates *candidates) {
+static kiln_status add_rivals(const Traversal *traversal, Sign sign, TfCandidates *candidates) {
   if (sign == SIGN_READ_BY_LOSS && candidates->nodes.count == 1)
-    TRY(add_steps_before_loss(survey, candidates->nodes.items[0], candidates));
-  for (int i = 0; sign < SIGN_ANY_END && i < survey->graph->node_count; i++) {
-    if (!could_be_output(survey, i) || shows(survey, i, sign)) continue;
-    if (may_be_watched_prediction(survey, i, sign < SIGN_READ_BY_LOSS) ||
-        (sign == SIGN_READ_BY_HOUSEKEEPING && feeds_loss(survey, i)))
-      TRY(add_rival(candidates, &survey->graph->nodes[i]));
+    TRY(add_steps_before_loss(traversal, candidates->nodes.items[0], candidates));
+  for (int i = 0; sign < SIGN_ANY_END && i < traversal->graph->node_count; i++) {
+    if (!could_be_output(traversal, i) || shows(traversal, i, sign)) continue;
+    if (may_be_watched_prediction(traversal, i, sign < SIGN_READ_BY_LOSS) ||
+        (sign == SIGN_READ_BY_HOUSEKEEPING && feeds_loss(traversal, i)))
+      TRY(add_rival(candidates, &traversal->graph->nodes[i]));
   }
   return KILN_OK;
 }
 
-static kiln_status choose(const Survey *survey, TfCandidates *candidates) {
-  const TfBody *graph = survey->graph;
+static kiln_status choose(const Traversal *traversal, TfCandidates *candidates) {
+  const TfBody *graph = traversal->graph;
   Sign sign = SIGN_UNREAD;
   for (; sign < SIGNS && !candidates->nodes.count; sign++)
     for (int i = 0; i < graph->node_count; i++)
-      if (could_be_output(survey, i) && shows(survey, i, sign)) TRY(LIST_PUSH(&candidates->nodes, &graph->nodes[i]));
+      if (could_be_output(traversal, i) && shows(traversal, i, sign))
+        TRY(LIST_PUSH(&candidates->nodes, &graph->nodes[i]));
   // Beside the network's own results, a graph that trains may end in measures of how well it does.
   bool has_measures = sign - 1 > SIGN_UNREAD_BUT_AWAITED && sign - 1 != SIGN_ANY_END;
-  for (int i = 0; survey->trains && i < graph->node_count; i++)
-    has_measures |= (survey->marks[i] & (DEPENDENT | HOUSEKEEPING)) == DEPENDENT && shows(survey, i, SIGN_UNREAD) &&
-                    (survey->marks[i] & LOSS || likelihood(&graph->nodes[i]) < 0);
+  for (int i = 0; traversal->trains && i < graph->node_count; i++)
+    has_measures |= (traversal->marks[i] & (DEPENDENT | HOUSEKEEPING)) == DEPENDENT &&
+                    shows(traversal, i, SIGN_UNREAD) &&
+                    (traversal->marks[i] & LOSS || likelihood(&graph->nodes[i]) < 0);
   candidates->is_ambiguous = has_measures && candidates->nodes.count > 1;
-  TRY(add_rivals(survey, sign - 1, candidates));
+  TRY(add_rivals(traversal, sign - 1, candidates));
   if (candidates->is_ambiguous)
     qsort(candidates->nodes.items, candidates->nodes.count, sizeof(const TfNode *), compare_likelihood);
   return KILN_OK;
@@ -291,13 +294,13 @@ static kiln_status choose(const Survey *survey, TfCandidates *candidates) {
 
 kiln_status tf_discover_outputs(const TfBody *graph, const TfRole *roles, TfCandidates *candidates) {
   Arena arena = {0};
-  Survey survey = {graph};
-  kiln_status status = index_readers(&survey, &arena);
-  if (status == KILN_OK) mark_nodes(&survey, roles);
-  if (status == KILN_OK && survey.trains) status = mark_training(&survey);
-  if (status == KILN_OK) mark_watched_nodes(&survey);
-  if (status == KILN_OK) status = choose(&survey, candidates);
-  table_free(&survey.seen);
+  Traversal traversal = {graph};
+  kiln_status status = index_readers(&traversal, &arena);
+  if (status == KILN_OK) mark_nodes(&traversal, roles);
+  if (status == KILN_OK && traversal.trains) status = mark_training(&traversal);
+  if (status == KILN_OK) mark_watched_nodes(&traversal);
+  if (status == KILN_OK) status = choose(&traversal, candidates);
+  table_free(&traversal.seen);
   arena_free(&arena);
   return status;
 }

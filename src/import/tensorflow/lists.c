@@ -273,33 +273,33 @@ static kiln_status step_split(TfCall *call) {
 
 // ---- Reading lists
 
-enum { JOIN_STACK, JOIN_CONCAT, JOIN_LENGTHS };
+enum { PACK_STACK, PACK_CONCAT, PACK_LENGTHS };
 
 // `indices` is NULL for all the items.
-static Node *join(Graph *graph, const TfList *list, const int64_t *indices, int count, int how) {
+static Node *pack(Graph *graph, const TfList *list, const int64_t *indices, int count, int how) {
   if (count == 0) {
     Shape shape = SHAPE(0);
-    for (int axis = how == JOIN_CONCAT; how != JOIN_LENGTHS && list->has_shape && axis < list->shape.rank; axis++)
+    for (int axis = how == PACK_CONCAT; how != PACK_LENGTHS && list->has_shape && axis < list->shape.rank; axis++)
       shape_append(&shape, shape_dim(&list->shape, axis));
-    return op_full(graph, how == JOIN_LENGTHS ? KILN_INT32 : list->type, shape, 0);
+    return op_full(graph, how == PACK_LENGTHS ? KILN_INT32 : list->type, shape, 0);
   }
   Node **items = HEAP_NEW(Node *, count);
   if (!items) return NULL;
   for (int i = 0; i < count && (i == 0 || items[i - 1]); i++) {
     items[i] = item_at(graph, list, indices ? indices[i] : i, list);
-    if (how == JOIN_LENGTHS) items[i] = op_index(graph, op_shape_of(graph, items[i]), 0, 0);
+    if (how == PACK_LENGTHS) items[i] = op_index(graph, op_shape_of(graph, items[i]), 0, 0);
   }
-  Node *joined = how == JOIN_CONCAT ? op_concat(graph, items, count, 0) : op_stack(graph, items, count, 0);
+  Node *packed = how == PACK_CONCAT ? op_concat(graph, items, count, 0) : op_stack(graph, items, count, 0);
   free(items);
-  return joined;
+  return packed;
 }
 
-static kiln_status step_join(TfCall *call) {
+static kiln_status step_pack(TfCall *call) {
   const TfList *list = list_operand(call);
   if (!list) return error_status();
-  if (call->variant == JOIN_STACK && list->rows && list->rows->shape.dims[0] == list->length)
+  if (call->variant == PACK_STACK && list->rows && list->rows->shape.dims[0] == list->length)
     return tf_give_tensor(call, list->rows);
-  return tf_give_tensor(call, join(call->graph, list, NULL, (int)list->length, call->variant + call->result));
+  return tf_give_tensor(call, pack(call->graph, list, NULL, (int)list->length, call->variant + call->result));
 }
 
 // Positions that depend on the data pick from all the items, stacked.
@@ -310,12 +310,12 @@ static kiln_status step_read(TfCall *call) {
   Graph *graph = call->graph;
   if (positions->op != OP_CONSTANT)
     return tf_give_tensor(call,
-                          op_gather(graph, join(graph, list, NULL, (int)list->length, JOIN_STACK), positions, 0, 0));
+                          op_gather(graph, pack(graph, list, NULL, (int)list->length, PACK_STACK), positions, 0, 0));
   int count;
   int64_t *indices = tf_known_list(positions, &count);
   if (!indices) return error_status();
   Node *read =
-      positions->shape.rank ? join(graph, list, indices, count, JOIN_STACK) : item_at(graph, list, *indices, list);
+      positions->shape.rank ? pack(graph, list, indices, count, PACK_STACK) : item_at(graph, list, *indices, list);
   free(indices);
   return tf_give_tensor(call, read);
 }
@@ -345,9 +345,9 @@ const TfOp tf_list_ops[] = {
     ARRAY_OP("TensorArrayWrite", 4, .step = step_write),
     ARRAY_OP("TensorArrayScatter", 4, .variant = 2, .step = step_scatter),
     ARRAY_OP("TensorArraySplit", 4, .variant = 1, .step = step_split),
-    ARRAY_OP("TensorArrayConcat", 2, .variant = JOIN_CONCAT, .results = "value lengths", .step = step_join),
+    ARRAY_OP("TensorArrayConcat", 2, .variant = PACK_CONCAT, .results = "value lengths", .step = step_pack),
     ARRAY_OP("TensorArraySize", 2, .step = step_length),
-    {"TensorArrayPack", 2, .step = step_join},
+    {"TensorArrayPack", 2, .step = step_pack},
     {"TensorArrayUnpack", 3, .step = step_unpack},
     {"EmptyTensorList", 1, .step = step_new_list},
     {"TensorListReserve", 2, .variant = true, .step = step_new_list},
@@ -362,9 +362,9 @@ const TfOp tf_list_ops[] = {
     {"TensorListSplit", 3, .step = step_split},
     {"TensorListGetItem", 2, .step = step_read},
     {"TensorListGather", 2, .step = step_read},
-    {"TensorListStack", 1, .step = step_join},
-    {"TensorListConcat", 1, .variant = JOIN_CONCAT, .results = "tensor lengths", .step = step_join},
-    {"TensorListConcatV2", 1, .variant = JOIN_CONCAT, .results = "tensor lengths", .step = step_join},
+    {"TensorListStack", 1, .step = step_pack},
+    {"TensorListConcat", 1, .variant = PACK_CONCAT, .results = "tensor lengths", .step = step_pack},
+    {"TensorListConcatV2", 1, .variant = PACK_CONCAT, .results = "tensor lengths", .step = step_pack},
     {"TensorListLength", 1, .step = step_length},
     {"TensorListElementShape", 1, .step = step_element_shape},
     {0},

@@ -1,11 +1,11 @@
-// Moves of blocks between space, depth and the batch. TensorFlow spells a dilated convolution as an ordinary one
+// Movement of blocks between space, depth and the batch. TensorFlow writes a dilated convolution as an ordinary one
 // between SpaceToBatchND and BatchToSpaceND; that becomes the dilated one again, and the batch stays free.
 #include <string.h>
 
 #include "import/tensorflow/evaluator.h"
 #include "import/tensorflow/windows.h"
 
-static Node *lower_depth_move(TfCall *call) {
+static Node *lower_depth_and_space(TfCall *call) {
   Graph *graph = call->graph;
   bool channels_first;
   TRY_OR_NULL(tf_is_channels_first(call->node, &channels_first));
@@ -164,8 +164,8 @@ static kiln_status step_batch_to_space(TfCall *call) {
 }
 
 const TfOp tf_block_ops[] = {
-    {"SpaceToDepth", 1, lower_depth_move},
-    {"DepthToSpace", 1, lower_depth_move, true},
+    {"SpaceToDepth", 1, lower_depth_and_space},
+    {"DepthToSpace", 1, lower_depth_and_space, true},
     {"SpaceToBatch", 2, lower_space_to_batch},
     {"SpaceToBatchND", 3, lower_space_to_batch},
     {"BatchToSpace", 2, lower_batch_to_space},

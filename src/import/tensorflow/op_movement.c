@@ -1,4 +1,4 @@
-// Transposing, joining, splitting, padding and reversing.
+// Transposing, concatenating, splitting, padding and reversing.
 #include <stdlib.h>
 
 #include "import/tensorflow/op_table.h"

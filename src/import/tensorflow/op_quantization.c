@@ -1,4 +1,4 @@
-// Simulated quantisation, and weights that were stored quantised. Each follows TensorFlow's order of operations, since
+// Fake quantisation, and weights that were stored quantised. Each follows TensorFlow's order of operations, since
 // another would round differently at a step's edge.
 #include <math.h>
 

@@ -1,4 +1,4 @@
-// Scatters, and what is spelled with them: segment reductions, partitions and histograms.
+// Scatters, and what decomposes into them: segment reductions, partitions and histograms.
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>

@@ -76,7 +76,7 @@ kiln_status tf_check_rank(const Node *x, int least, int most);
 // The size of an axis that must not be the batch.
 kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size);
 
-// The data_format attribute, and the moves to and from the graph's layout that it calls for.
+// The data_format attribute, and the transposes to and from the graph's layout that it calls for.
 kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first);
 Node *tf_to_channels_last(Graph *graph, Node *x, bool channels_first);
 Node *tf_from_channels_last(Graph *graph, Node *x, bool channels_first);

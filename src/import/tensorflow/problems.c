@@ -52,7 +52,7 @@ static kiln_status find_last_faults(const TfSlots *results, TfSlots *queue, Find
   return KILN_OK;
 }
 
-// Live dropout has a better mend than a cut, which its own message gives.
+// Live dropout has a better fix than a cut, which its own message gives.
 static bool has_live_dropout(const TfSlots *failed) {
   for (size_t i = 0; i < failed->count; i++)
     for (size_t k = 0; k < failed->items[i]->needed_count; k++)

@@ -117,8 +117,8 @@ static Node *constant_from_list(Graph *graph, const DataType *row, Shape shape, 
     return op_broadcast(graph, op_constant(graph, type, SCALAR_SHAPE, &element), shape);
   }
   void *data;
-  const bool is_spelled_out = (size_t)shape_elements(&shape) <= tensor_proto.size;
-  Node *node = (is_spelled_out ? graph_add_constant : budget_add_constant)(graph, type, &shape, &data);
+  const bool is_stored_in_full = (size_t)shape_elements(&shape) <= tensor_proto.size;
+  Node *node = (is_stored_in_full ? graph_add_constant : budget_add_constant)(graph, type, &shape, &data);
   const size_t size = type_size(type), bytes = node ? node_bytes(node) : 0;
   size_t at = 0;
   for (; at < bytes && proto_next_number(&numbers, &bits); at += size) store_listed(row, bits, (char *)data + at);

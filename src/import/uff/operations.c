@@ -1,4 +1,4 @@
-// Spells each UFF operation as TensorFlow nodes.
+// Translates each UFF operation into TensorFlow nodes.
 #include <ctype.h>
 #include <string.h>
 

@@ -1,5 +1,5 @@
-// A UFF file is a TensorFlow graph respelled, with the same names, layouts and weights. So it is spelled back into a
-// GraphDef, node by node, and the TensorFlow importer does the rest.
+// A UFF file is a TensorFlow graph re-encoded, with the same names, layouts and weights. So it is translated back into
+// a GraphDef, node by node, and the TensorFlow importer does the rest.
 #ifndef KILN_IMPORT_UFF_TRANSLATION_H
 #define KILN_IMPORT_UFF_TRANSLATION_H
 

@@ -62,7 +62,7 @@ Node *convolution_kernel(LayerCall *call, Node *stored) {
   return kernel;
 }
 
-static Node *finish(LayerCall *call, Node *y, size_t bias_index) {
+static Node *add_bias_and_activate(LayerCall *call, Node *y, size_t bias_index) {
   if (!y || !call_check_size(call, "filters", shape_last(&y->shape))) return NULL;
   return call_activate(call, call_restore_layout(call, call_add_bias(call, y, bias_index)));
 }
@@ -76,7 +76,7 @@ static Node *build_convolution(LayerCall *call) {
     return fail_null(KILN_ERROR_SHAPE, "its kernel has %lld channels, but its input has %lld", (long long)channels,
                      (long long)shape_last(&x->shape));
   const Sliding sliding = convolution_sliding(call, x, kernel);
-  return finish(call, op_conv(call->graph, x, kernel, &sliding), 1);
+  return add_bias_and_activate(call, op_conv(call->graph, x, kernel, &sliding), 1);
 }
 
 static Node *convolve_depthwise(LayerCall *call) {
@@ -86,7 +86,7 @@ static Node *convolve_depthwise(LayerCall *call) {
   return op_depthwise_conv(call->graph, x, kernel, &sliding);
 }
 
-static Node *build_depthwise(LayerCall *call) { return finish(call, convolve_depthwise(call), 1); }
+static Node *build_depthwise(LayerCall *call) { return add_bias_and_activate(call, convolve_depthwise(call), 1); }
 
 static WeightCount count_separable(const KerasLayer *layer) {
   return (WeightCount){count_kernel_and_bias(layer).trainable + 1};
@@ -94,7 +94,7 @@ static WeightCount count_separable(const KerasLayer *layer) {
 
 static Node *build_separable(LayerCall *call) {
   Node *y = convolve_depthwise(call);
-  return y ? finish(call, op_conv(call->graph, y, call_weight(call, 1), &(Sliding){0}), 2) : NULL;
+  return y ? add_bias_and_activate(call, op_conv(call->graph, y, call_weight(call, 1), &(Sliding){0}), 2) : NULL;
 }
 
 static void transposed_sizes(LayerCall *call, const Node *x, const Node *kernel, const Sliding *sliding,
@@ -127,7 +127,7 @@ static Node *build_transposed(LayerCall *call) {
   transposed_sizes(call, x, kernel, &sliding, sizes);
   for (int axis = 0; axis < call->layer->rank && dialect->theano && option_is(call->layer, "padding", "same"); axis++)
     pad_like_theano(&sliding, axis, sizes[axis], extent_of(kernel, &sliding, axis), sliding.before[axis]);
-  return finish(call, op_conv_transpose(call->graph, x, kernel, &sliding, sizes), 1);
+  return add_bias_and_activate(call, op_conv_transpose(call->graph, x, kernel, &sliding, sizes), 1);
 }
 
 // Puts the windows along a spatial axis side by side, on a new last axis.

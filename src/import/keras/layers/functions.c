@@ -233,7 +233,7 @@ static PyValue *evaluate_formula(Python *python, LayerCall *call) {
   return result;
 }
 
-// A mistake in a formula is the user's to mend, not a layer to list as unsupported.
+// A mistake in a formula is the user's to fix, not a layer to list as unsupported.
 static Node *build_formula(LayerCall *call) {
   Node *result = build_with(call, evaluate_formula);
   if (result) return result;

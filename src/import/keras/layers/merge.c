@@ -88,7 +88,7 @@ static Node *fold_extreme(LayerCall *call, MapFunction function) {
 static Node *build_maximum(LayerCall *call) { return fold_extreme(call, MAP_MAXIMUM); }
 static Node *build_minimum(LayerCall *call) { return fold_extreme(call, MAP_MINIMUM); }
 
-// Along an axis that the masks have too, they are joined like the inputs.
+// Along an axis that the masks have too, they are concatenated like the inputs.
 static bool concatenate_masks(LayerCall *call, int axis, Node **parts) {
   const Node *some = NULL;
   for (size_t i = 0; i < call->input_count; i++)

@@ -1,4 +1,4 @@
-// Reshaping, joining, splitting, padding and indexing.
+// Reshaping, concatenating, splitting, padding and indexing.
 #include "import/python/library/library.h"
 
 static PyValue *reshape(Python *python, PyValue **arguments) {

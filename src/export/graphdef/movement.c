@@ -11,7 +11,7 @@ Typed frozen_broadcast(Frozen *frozen, const Node *node, kiln_type type) {
 
 static Entry *transpose(Frozen *frozen, Entry *x, kiln_type type, const int32_t *order, int rank) {
   return FROZEN(frozen, "Transpose", type, x,
-                draft_constant(&frozen->draft, KILN_INT32, SHAPE(rank), KILN_INT32, order));
+                emit_constant(&frozen->emitter, KILN_INT32, SHAPE(rank), KILN_INT32, order));
 }
 
 Typed frozen_transpose(Frozen *frozen, const Node *node, kiln_type type) {
@@ -32,12 +32,12 @@ Typed frozen_slice(Frozen *frozen, const Node *node, kiln_type type) {
   inputs[1] = frozen_integers(frozen, starts, rank);
   inputs[2] = frozen_integers(frozen, ends, rank);
   inputs[3] = frozen_integers(frozen, steps, rank);
-  Entry *y = frozen_type(draft_op(&frozen->draft, "StridedSlice", inputs, 4), "T", type);
+  Entry *y = frozen_type(emit_op(&frozen->emitter, "StridedSlice", inputs, 4), "T", type);
   return (Typed){frozen_integer(frozen_type(y, "Index", KILN_INT32), "end_mask", open_ends), type};
 }
 
 Typed frozen_pad(Frozen *frozen, const Node *node, kiln_type type) {
-  Draft *draft = &frozen->draft;
+  Emitter *emitter = &frozen->emitter;
   const PadAttributes *pad = &node->as.pad;
   int32_t amounts[MAX_RANK][2];
   for (int axis = 0; axis < node->shape.rank; axis++) {
@@ -45,35 +45,36 @@ Typed frozen_pad(Frozen *frozen, const Node *node, kiln_type type) {
     amounts[axis][1] = pad->after[axis];
   }
   Entry *x = frozen_value(frozen, node->inputs[0], type);
-  Entry *pads = draft_constant(draft, KILN_INT32, SHAPE(node->shape.rank, 2), KILN_INT32, amounts);
+  Entry *pads = emit_constant(emitter, KILN_INT32, SHAPE(node->shape.rank, 2), KILN_INT32, amounts);
   if (pad->mode != PAD_CONSTANT) {
     Entry *y = FROZEN(frozen, "MirrorPad", type, x, pads);
     return (Typed){frozen_text(y, "mode", pad->mode == PAD_REFLECT ? "REFLECT" : "SYMMETRIC"), type};
   }
   if (pad->value == 0) return (Typed){FROZEN(frozen, "Pad", type, x, pads), type};
-  return (Typed){FROZEN(frozen, "PadV2", type, x, pads, draft_scalar(draft, type, pad_value(node))), type};
+  return (Typed){FROZEN(frozen, "PadV2", type, x, pads, emit_scalar(emitter, type, pad_value(node))), type};
 }
 
 Typed frozen_concat(Frozen *frozen, const Node *node, kiln_type type) {
   const int count = node->input_count;
-  Entry **inputs = draft_array(&frozen->draft, (size_t)count + 1, sizeof(Entry *));
-  if (!inputs) return (Typed){&frozen->draft.blank};
+  Entry **inputs = emitter_array(&frozen->emitter, (size_t)count + 1, sizeof(Entry *));
+  if (!inputs) return (Typed){&frozen->emitter.blank};
   for (int i = 0; i < count; i++) inputs[i] = frozen_value(frozen, node->inputs[i], type);
   if (count == 1) return (Typed){inputs[0], type};
-  inputs[count] = draft_scalar(&frozen->draft, KILN_INT32, node->as.concat.axis);
-  Entry *y = draft_op(&frozen->draft, "ConcatV2", inputs, count + 1);
+  inputs[count] = emit_scalar(&frozen->emitter, KILN_INT32, node->as.concat.axis);
+  Entry *y = emit_op(&frozen->emitter, "ConcatV2", inputs, count + 1);
   return (Typed){frozen_integer(frozen_type(y, "T", type), "N", count), type};
 }
 
 static Entry *gather(Frozen *frozen, Entry *x, kiln_type type, Entry *indices, int axis) {
-  Entry *y = DRAFT(&frozen->draft, "GatherV2", x, indices, draft_scalar(&frozen->draft, KILN_INT32, axis));
+  Entry *y = EMIT(&frozen->emitter, "GatherV2", x, indices, emit_scalar(&frozen->emitter, KILN_INT32, axis));
   return frozen_type(frozen_type(frozen_type(y, "Tparams", type), "Tindices", KILN_INT32), "Taxis", KILN_INT32);
 }
 
-// TensorFlow 1.14 pairs no axes. So with x as [paired, before, axis, after], the paired axes join the gathered one.
+// TensorFlow 1.14 pairs no axes. So with x as [paired, before, axis, after], the paired axes merge with the gathered
+// one.
 static Entry *gather_paired(Frozen *frozen, const Node *node, Entry *x, kiln_type type, Entry *indices) {
   static const int32_t swap[] = {1, 0, 2, 3};
-  Draft *draft = &frozen->draft;
+  Emitter *emitter = &frozen->emitter;
   Shape view, index_view, joined = SCALAR_SHAPE;
   paired_gather_views(node, &view, &index_view);
   const Dim pairs = shape_dim(&view, 0), rows = {view.dims[0] * view.dims[2], pairs.batched};
@@ -84,8 +85,8 @@ static Entry *gather_paired(Frozen *frozen, const Node *node, Entry *x, kiln_typ
 
   Entry *limit = frozen_sizes(frozen, (Shape){1, rows.batched, {rows.size}});
   limit = frozen_reshape(frozen, limit, KILN_INT32, SCALAR_SHAPE);
-  Entry *zero = draft_scalar(draft, KILN_INT32, 0);
-  Entry *firsts = DRAFT(draft, "Range", zero, limit, draft_scalar(draft, KILN_INT32, (double)view.dims[2]));
+  Entry *zero = emit_scalar(emitter, KILN_INT32, 0);
+  Entry *firsts = EMIT(emitter, "Range", zero, limit, emit_scalar(emitter, KILN_INT32, (double)view.dims[2]));
   firsts = frozen_reshape(frozen, firsts, KILN_INT32, (Shape){2, pairs.batched, {pairs.size, 1}});
   Shape flat = (Shape){1, pairs.batched, {pairs.size}};
   shape_append(&flat, shape_dim(&index_view, 2));

@@ -29,7 +29,7 @@ Form onnx_broadcast(Onnx *onnx, const Node *node, kiln_type type) {
   }
   type = moved_type(node, type);
   Entry *x = onnx_value(onnx, node->inputs[0], layout, type);
-  return (Form){DRAFT(&onnx->draft, "Expand", x, onnx_sizes(onnx, layout_shape(layout, &growth))), layout, type};
+  return (Form){EMIT(&onnx->emitter, "Expand", x, onnx_sizes(onnx, layout_shape(layout, &growth))), layout, type};
 }
 
 // Only the names of the axes change.
@@ -60,14 +60,14 @@ Form onnx_sliced(Onnx *onnx, const Node *node, kiln_type type) {
   }
   type = moved_type(node, type);
   Entry *inputs[1 + LISTS] = {onnx_value(onnx, x, layout, type)};
-  for (int i = 0; i < LISTS; i++) inputs[1 + i] = draft_vector(&onnx->draft, KILN_INT64, lists[i], count);
-  return (Form){count ? draft_op(&onnx->draft, "Slice", inputs, 1 + LISTS) : inputs[0], layout, type};
+  for (int i = 0; i < LISTS; i++) inputs[1 + i] = emit_vector(&onnx->emitter, KILN_INT64, lists[i], count);
+  return (Form){count ? emit_op(&onnx->emitter, "Slice", inputs, 1 + LISTS) : inputs[0], layout, type};
 }
 
 // TensorRT 7 pads only the last two axes, which an image's rows and columns are once its channels are first.
 Form onnx_pad(Onnx *onnx, const Node *node, kiln_type type) {
   static const char *const modes[] = {[PAD_CONSTANT] = "constant", [PAD_REFLECT] = "reflect", [PAD_EDGE] = "edge"};
-  Draft *draft = &onnx->draft;
+  Emitter *emitter = &onnx->emitter;
   const PadAttributes *pad = &node->as.pad;
   const int rank = node->shape.rank;
   const bool is_image = rank == 4 && !pad->before[3] && !pad->after[3];
@@ -80,21 +80,22 @@ Form onnx_pad(Onnx *onnx, const Node *node, kiln_type type) {
   // The parsers of TensorRT 7.1 to 8.4 read the value as float32 whatever its type. So FP16 is padded in FP32, and
   // integers are shifted to where the value is zero, which is exact since they wrap round.
   if (pad->value != 0 && type == KILN_FLOAT16) type = KILN_FLOAT32;
-  Entry *value = pad->value != 0 ? draft_scalar(draft, type, pad_value(node)) : NULL;
+  Entry *value = pad->value != 0 ? emit_scalar(emitter, type, pad_value(node)) : NULL;
   const bool shifts = value && !type_is_real(type) && pad->mode == PAD_CONSTANT;
   Entry *x = onnx_value(onnx, node->inputs[0], layout, type),
-        *pads = draft_vector(draft, KILN_INT64, amounts, 2 * rank);
+        *pads = emit_vector(emitter, KILN_INT64, amounts, 2 * rank);
   if (shifts)
-    return (Form){DRAFT(draft, "Add", DRAFT(draft, "Pad", DRAFT(draft, "Sub", x, value), pads), value), layout, type};
-  return (Form){onnx_text(DRAFT(draft, "Pad", x, pads, value), "mode", modes[pad->mode]), layout, type};
+    return (Form){EMIT(emitter, "Add", EMIT(emitter, "Pad", EMIT(emitter, "Sub", x, value), pads), value), layout,
+                  type};
+  return (Form){onnx_text(EMIT(emitter, "Pad", x, pads, value), "mode", modes[pad->mode]), layout, type};
 }
 
 Form onnx_concat(Onnx *onnx, const Node *node, kiln_type type) {
   const Layout layout = onnx_common_layout(onnx, node);
-  Entry **parts = draft_array(&onnx->draft, (size_t)node->input_count, sizeof(Entry *));
+  Entry **parts = emitter_array(&onnx->emitter, (size_t)node->input_count, sizeof(Entry *));
   type = moved_type(node, type);
   for (int i = 0; parts && i < node->input_count; i++) parts[i] = onnx_value(onnx, node->inputs[i], layout, type);
-  Entry *y = draft_op(&onnx->draft, "Concat", parts, node->input_count);
+  Entry *y = emit_op(&onnx->emitter, "Concat", parts, node->input_count);
   return (Form){onnx_integer(y, "axis", layout_place(layout, node->as.concat.axis)), layout, type};
 }
 
@@ -106,8 +107,8 @@ static Entry *gather_paired(Onnx *onnx, const Node *node, Entry *x, Entry *indic
   shape_set(&spread, 0, (Dim){1});
   shape_set(&spread, 2, (Dim){1});
   indices = onnx_reshape(onnx, indices, index_view);
-  indices = DRAFT(&onnx->draft, "Expand", indices, onnx_sizes(onnx, spread));
-  Entry *y = DRAFT(&onnx->draft, "GatherElements", onnx_reshape(onnx, x, view), indices);
+  indices = EMIT(&onnx->emitter, "Expand", indices, onnx_sizes(onnx, spread));
+  Entry *y = EMIT(&onnx->emitter, "GatherElements", onnx_reshape(onnx, x, view), indices);
   return onnx_reshape(onnx, onnx_integer(y, "axis", 2), node->shape);
 }
 
@@ -118,6 +119,6 @@ Form onnx_gather(Onnx *onnx, const Node *node, kiln_type type) {
   Entry *x = onnx_value(onnx, node->inputs[0], layout, type);
   Entry *indices = onnx_value(onnx, node->inputs[1], layout_plain(), KILN_INT32);
   if (gather->batch_axes) return (Form){gather_paired(onnx, node, x, indices), layout, type};
-  Entry *y = DRAFT(&onnx->draft, "Gather", x, indices);
+  Entry *y = EMIT(&onnx->emitter, "Gather", x, indices);
   return (Form){onnx_integer(y, "axis", layout_place(layout, gather->axis)), layout, type};
 }
