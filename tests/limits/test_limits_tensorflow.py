@@ -122,7 +122,10 @@ GRAPHS = {
     "Range": (lambda: added(ONE, constant("end", HUGE), node("big", "Range", "one", "end", "one")), FOLDED),
     "OneHot": (lambda: added(ONE, constant("end", HUGE), node("big", "OneHot", "one", "end", "one", "one")), FOLDED),
     "MatrixDiag": (lambda: [placeholder("x", 40_000), node("y", "MatrixDiag", "x")], FOLDED),
-    "ResizeArea": (lambda: [IMAGE, constant("to", [1 << 28, 1]), node("y", "ResizeArea", "image", "to")], FOLDED),
+    "ResizeArea": (
+        lambda: [IMAGE, constant("to", [1 << 28, 1]), node("y", "ResizeArea", "image", "to")],
+        "constants takes more than the limit",
+    ),
     "Fourier transforms": (
         lambda: [placeholder("f0", 8192), node("f1", "FFT", "f0"), node("f2", "FFT", "f1"), node("y", "Real", "f2")],
         FOLDED,

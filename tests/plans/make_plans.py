@@ -110,6 +110,10 @@ def types(hashes, times):
     return results | {"elapsed": times[1:] - times[:-1]}
 
 
+def checks(ids):
+    return {"rows": tf.gather(reals(5, 3), ids)}
+
+
 def add_graph(function, inputs, folder):
     def named(**arguments):
         return [tf.identity(value, f"out_{name}") for name, value in function(**arguments).items()]
@@ -167,6 +171,7 @@ def main():
         add_layers(Path(folder))
         wide = {"hashes": np.int64([2**62 + 1, -77, 3000000001]), "times": 1.7e9 + np.float64([0, 0.25, 30])}
         add_graph(types, wide, Path(folder))
+        add_graph(checks, {"ids": np.int32([4, 0, 2])}, Path(folder))
 
 
 if __name__ == "__main__":

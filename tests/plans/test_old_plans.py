@@ -24,7 +24,7 @@ def test_each_precision_gives_the_answers_of_keras(kiln, precision, tolerance, d
 
 
 @devices
-@pytest.mark.parametrize(("name", "runs"), [("functions", 1), ("ops", 1), ("layers", 2), ("types", 1)])
+@pytest.mark.parametrize(("name", "runs"), [("functions", 1), ("ops", 1), ("layers", 2), ("types", 1), ("checks", 1)])
 def test_each_op_gives_the_answers_of_tensorflow(kiln, name, runs, device):
     inputs = [HERE / f"format1-{name}-inputs.npz"] * runs
     kiln("run", HERE / f"format1-{name}.plan", *inputs, "--device", device, "--save=got.npz")
@@ -49,3 +49,9 @@ def test_a_deep_picture_gets_the_levels_that_the_plan_stores(kiln, name, want):
     Image.fromarray(np.full((13, 11), 4095, np.uint16)).save(kiln.folder / "deep.png")
     kiln("run", HERE / f"format1-{name}.plan", "deep.png", "--device=cpu", "--save=got.npz")
     np.testing.assert_allclose(np.load(kiln.folder / "got.npz")["same"], want, rtol=1e-5)
+
+
+@devices
+def test_a_plan_keeps_its_check_of_indices(kiln, device):
+    np.save(kiln.folder / "ids.npy", np.int32([4, 5, 2]))
+    assert "out of range" in kiln.fails("run", HERE / "format1-checks.plan", "ids.npy", "--device", device)
