@@ -1,6 +1,7 @@
 // Compares the flags that come with a plan with those that it was built with.
 #include "agreement.h"
 
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,16 +30,25 @@ static bool in_same_order(FlagId id, const Words *a, const Words *b) {
   return same;
 }
 
+// A plan keeps only the last name of a path.
+static bool is_path_to(const char *path, const char *name) {
+  char *copy = format_text("%s", path);
+  const bool same = strcmp(basename(copy), name) == 0;
+  free(copy);
+  return same;
+}
+
 // Naming only some of the batch sizes or shapes says nothing untrue. Other lists of names ask for another network.
 static bool agrees(FlagId id, const Words *wanted, const Words *built) {
   if (id == FLAG_INPUTS || id == FLAG_OUTPUTS) return in_same_order(id, wanted, built);
+  if (id == FLAG_CALIBRATE) return built->count && is_path_to(wanted->items[0], built->items[0]);
   const bool is_whole_list = id == FLAG_TAGS || id == FLAG_KEEP_FLOAT;
   return all_among(id, wanted, built) && (!is_whole_list || all_among(id, built, wanted));
 }
 
 static Exit check_agreement(const Arguments *arguments, const kiln_summary *plan, FlagId id) {
-  // A plan keeps only the names of these files, and a file of the same name may hold anything.
-  if (id == FLAG_WEIGHTS || id == FLAG_CALIBRATE)
+  // A plan keeps only the file's name, and a file of the same name may hold other weights.
+  if (id == FLAG_WEIGHTS)
     return misuse("%s is a plan, which is already built, so it takes no --%s; leave that out, or give the model",
                   arguments->model, flags[id].name);
   Words built = plan_values(plan, id);

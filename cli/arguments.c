@@ -153,8 +153,6 @@ Exit arguments_parse(const Command *command, int count, char **words, Arguments 
                   command->operands);
   if (command->bit != FOR_BENCH && arguments->values[FLAG_PRECISION].count > 1)
     return misuse("%s takes one precision; only bench takes a list", command->name);
-  if (given(arguments, FLAG_QUIET) && given(arguments, FLAG_VERBOSE))
-    return misuse("--quiet and --verbose disagree; keep one");
   return EXIT_OK;
 }
 

@@ -42,21 +42,12 @@ void settings_from_flags(const Arguments *arguments, Settings *settings) {
   }
 }
 
-// Without --precision the engine would be FP32, where whoever gives these expects another.
-static Exit check_precision_is_chosen(const Arguments *arguments) {
-  static const FlagId reducing[] = {FLAG_CALIBRATE, FLAG_CALIBRATION, FLAG_TOLERANCE, FLAG_KEEP_FLOAT, FLAG_SYMMETRIC};
-  for (size_t i = 0; i < COUNT_OF(reducing) && !given(arguments, FLAG_PRECISION); i++)
-    if (given(arguments, reducing[i]) && !(reducing[i] == FLAG_TOLERANCE && arguments->command->bit == FOR_VERIFY))
-      return misuse("--%s is for reduced precision; add --precision fp16 or int8", flags[reducing[i]].name);
-  return EXIT_OK;
-}
-
 Exit model_check_flags(const Arguments *arguments) {
   if (arguments->values[FLAG_BATCH].count > MOST_BATCHES) return misuse("--batch takes at most %d sizes", MOST_BATCHES);
   Settings settings;
   settings_from_flags(arguments, &settings);
   if (kiln_check_spelling(&settings.options) != KILN_OK) return misuse("%s", kiln_error_message());
-  TRY(kiln_is_plan(arguments->model) ? check_against_plan(arguments) : check_precision_is_chosen(arguments));
+  if (kiln_is_plan(arguments->model)) TRY(check_against_plan(arguments));
   return check_targets(arguments);
 }
 

@@ -219,7 +219,7 @@ Exit printer_open(Printer *printer, const Arguments *arguments) {
   return EXIT_OK;
 }
 
-Exit printer_add(Printer *printer, Origin origin, const View *views, int32_t count) {
+void printer_add(Printer *printer, Origin origin, const View *views, int32_t count) {
   static void (*const forms[])(Printer *, Origin, const View *, const Ranking *, int32_t) = {
       [FORMAT_TABLE] = table_sample,
       [FORMAT_JSON] = json_sample,
@@ -227,19 +227,15 @@ Exit printer_add(Printer *printer, Origin origin, const View *views, int32_t cou
       [FORMAT_JSON_LINES] = json_sample};
   Ranking *rankings = allocate((size_t)count, sizeof(Ranking));
   for (int32_t i = 0; i < count; i++) rankings[i] = rank(printer, &views[i]);
-  bool ranks = false;
-  for (int32_t i = 0; i < count; i++) ranks |= rankings[i].count > 0;
-  if (printer->top && !ranks && count) {
-    free(rankings);
-    return failure("--top ranks an output that is one row of scores, but %s is %s%s; leave it out", views[0].info->name,
-                   shape_as_text(&views[0].shape).text, count > 1 ? ", and no other output is such a row" : "");
-  }
+  for (int32_t i = 0; i < count && printer->top && !printer->started; i++)
+    if (!rankings[i].count && views[i].count > 1)
+      console_log(KILN_LOG_NOTICE, "--top ranks one row of scores, so %s, which is %s, is shown as values",
+                  views[i].info->name, shape_as_text(&views[i].shape).text);
   if (printer->shares_terminal) console_clear();
   forms[printer->format](printer, origin, views, rankings, count);
   printer->started = true;
   for (int32_t i = 0; i < count; i++) free(rankings[i].classes);
   free(rankings);
-  return EXIT_OK;
 }
 
 void printer_close(Printer *printer) {

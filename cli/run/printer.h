@@ -18,7 +18,7 @@ typedef struct Printer {
 } Printer;
 
 Exit printer_open(Printer *printer, const Arguments *arguments);
-Exit printer_add(Printer *printer, Origin origin, const View *views, int32_t count);
+void printer_add(Printer *printer, Origin origin, const View *views, int32_t count);
 void printer_close(Printer *printer);
 
 #endif

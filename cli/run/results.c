@@ -7,8 +7,6 @@ Exit results_open(Results *results, const Arguments *arguments) {
   *results = (Results){0};
   TRY(printer_open(&results->printer, arguments));
   TRY(pictures_open(&results->pictures, arguments));
-  if (given(arguments, FLAG_IMAGE_RANGE) && !given(arguments, FLAG_SAVE_IMAGES))
-    return misuse("--image-range is for --save-images; to scale the input, use --preprocess");
   return given(arguments, FLAG_SAVE) ? check(kiln_npz_create(text_of(arguments, FLAG_SAVE), &results->npz)) : EXIT_OK;
 }
 
@@ -49,7 +47,7 @@ Exit results_add(Results *results, const kiln_buffer *outputs, int64_t samples, 
           view_of_sample(kiln_engine_output(results->engine, i), &outputs[i], whole ? 0 : samples, sample);
     Origin origin = origin_at(origins, sample);
     if (whole) origin.index = -1;
-    TRY(printer_add(&results->printer, origin, results->views, results->output_count));
+    printer_add(&results->printer, origin, results->views, results->output_count);
     TRY(pictures_add(&results->pictures, results->count, origin, results->views, results->output_count));
   }
   return ferror(stdout) ? EXIT_FAILED : EXIT_OK;

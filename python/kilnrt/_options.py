@@ -108,7 +108,6 @@ _OPTIONS: Dict[str, Tuple[str, Callable[[Any], Any]]] = {
 
 
 NAMES = sorted([*_OPTIONS, "calibrate", "labels"])
-REDUCING = ("calibrate", "calibration", "tolerance", "keep_float", "symmetric")
 
 
 def _joined(batches: Iterable[Any]) -> Any:
@@ -169,15 +168,13 @@ def _label_files(labels: Any, scratch: Scratch) -> List[str]:
     ]
 
 
-def build_options(keywords: Mapping[str, Any], scratch: Scratch, *also_for_fp32: str) -> BuildOptions:
+def build_options(keywords: Mapping[str, Any], scratch: Scratch) -> BuildOptions:
     options = BuildOptions()
     for name, value in keywords.items():
         if name not in NAMES:
             raise TypeError(f"there is no option {name!r}; there are {', '.join(NAMES)}")
         if value is None:
             continue
-        if name in REDUCING and name not in also_for_fp32 and value is not False and not keywords.get("precision"):
-            raise ArgumentError(f'{name} is for reduced precision; add precision="fp16" or "int8"')
         if name == "calibrate":
             _set_calibration(options, value, scratch)
         elif name == "labels":

@@ -14,7 +14,7 @@ from ._engine import Engine, load
 from ._errors import ArgumentError
 from ._keras import with_file
 from ._library import Handle, builder, check, encode, is_path
-from ._options import REDUCING, Scratch, build_options, save_arrays
+from ._options import Scratch, build_options, save_arrays
 from ._reports import Report, of_summary, of_timing, of_verification
 from ._tensors import Port, host_array, in_order
 
@@ -84,8 +84,10 @@ def verify(model: Any, data: Any = None, *, expect: Any = None, **options: Any) 
     library = builder()
     _refuse_build_options(model, options, "tolerance")
     with Scratch() as scratch:
-        converted = build_options(options, scratch, "tolerance")
-        reading = {name: value for name, value in options.items() if name not in ("precision", *REDUCING)}
+        converted = build_options(options, scratch)
+        reading = {
+            name: value for name, value in options.items() if name not in ("precision", "calibrate", "tolerance")
+        }
         files = _structs.VerifyOptions(
             data=_data_file(data, "data", "input", model, reading, scratch),
             expect=_data_file(expect, "expect", "output", model, reading, scratch),

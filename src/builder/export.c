@@ -31,23 +31,9 @@ static kiln_status check_options(const kiln_export_options *options, kiln_precis
   return KILN_OK;
 }
 
-// An exported file holds the network alone. Preprocessing has a use only in making the data that reduced precision is
-// calibrated and checked on.
-static kiln_status check_attachments(const kiln_build_options *build, bool reads_data) {
-  if (build->labels || (build->output_labels && *build->output_labels))
-    return fail(KILN_ERROR_ARGUMENT, "an exported file has no place for --labels; leave them out");
-  if (preprocess_was_requested(build) && !reads_data)
-    return fail(KILN_ERROR_ARGUMENT,
-                "an exported file holds no preprocessing, so the program that feeds it must scale and resize the "
-                "pictures; leave out --preprocess and the other flags for images");
-  return KILN_OK;
-}
-
 static kiln_status open_source(const char *source, kiln_build_options *build, const kiln_export_options *options,
                                Plan *plan) {
-  const bool is_plan = kiln_is_plan(source);
-  TRY(check_attachments(build, !is_plan && build->precision != KILN_PRECISION_FP32));
-  if (is_plan) {
+  if (kiln_is_plan(source)) {
     TRY(plan_open(source, plan));
     return check_options(options, plan->precision);
   }
@@ -105,6 +91,12 @@ static void report_oldest_tensorrt(const Graph *graph, int opset, const kiln_cal
   writer_free(&reasons);
 }
 
+static void report_preprocessing(const Plan *plan, const kiln_callbacks *callbacks) {
+  if (preprocess_changes_levels(&plan->preprocess))
+    report(callbacks, KILN_LOG_NOTICE,
+           "the file holds no preprocessing, so the program that feeds it must resize and scale the pictures");
+}
+
 static kiln_tensor_info *describe_ports(const PortList *ports, Arena *arena) {
   kiln_tensor_info *infos = ports_describe(ports, arena);
   for (size_t i = 0; infos && i < ports->count; i++) {
@@ -138,8 +130,6 @@ kiln_status kiln_export(const char *source, const kiln_build_options *build, con
   kiln_export_options export_options;
   TRY(options_complete(build, &build_options, sizeof build_options));
   TRY(options_complete(options, &export_options, sizeof export_options));
-  if (export_options.opset && export_options.format == KILN_EXPORT_GRAPHDEF)
-    return fail(KILN_ERROR_ARGUMENT, "--opset is for ONNX, and a frozen graph has none; leave it out");
   if (!export_options.opset) export_options.opset = 13;
 
   Plan plan = {0};
@@ -148,6 +138,7 @@ kiln_status kiln_export(const char *source, const kiln_build_options *build, con
   if (status == KILN_OK) status = write_files(source, plan.graph, path, &export_options);
   if (status == KILN_OK && export_options.format == KILN_EXPORT_ONNX)
     report_oldest_tensorrt(plan.graph, export_options.opset, build_options.callbacks);
+  if (status == KILN_OK) report_preprocessing(&plan, build_options.callbacks);
   if (status == KILN_OK && exported) status = describe(&plan, exported);
   plan_free(&plan);
   return status;

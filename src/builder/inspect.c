@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/callbacks.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/options.h"
@@ -214,8 +215,8 @@ static kiln_status summarise_file(Summary *summary, const char *path, const kiln
   Importer importer;
   TRY(options_complete(options, &complete, sizeof complete));
   if (complete.precision != KILN_PRECISION_FP32)
-    return fail(KILN_ERROR_ARGUMENT,
-                "a model is inspected as it is, in fp32; to see another --precision, build a plan and inspect that");
+    report(complete.callbacks, KILN_LOG_NOTICE,
+           "a model is inspected as it is, in fp32; to see another --precision, build a plan and inspect that");
   status = summarise_import(summary, &importer, import_model(path, &complete, &importer));
   import_free(&importer);
   return status;

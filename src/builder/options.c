@@ -56,7 +56,7 @@ kiln_status build_choose_batches(Build *build) {
   if (!graph_has_free_batch(plan->graph)) {
     const int64_t fixed = graph_fixed_batch(plan->graph);
     if (plan->batch_count > 1 || (plan->batch_count && plan->batches[0] != fixed))
-      report(build->options.callbacks, KILN_LOG_WARNING,
+      report(build->options.callbacks, KILN_LOG_NOTICE,
              "--batch has no effect, since the batch is fixed at %lld; --shape with a leading N may free it",
              (long long)fixed);
     plan->batch_count = 0;

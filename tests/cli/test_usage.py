@@ -59,13 +59,9 @@ def test_the_manual_has_every_flag(kiln):
         ("run m.h5 --stream 641x480:nv12", "even"),
         ("run m.h5 a.png --stream 2x2:rgb", "one way"),
         ("run m.h5 --image-range 1,1", "different"),
-        ("run m.h5 --image-range 0,2", "--save-images"),
         ("run m.h5 --preprocess tf --preprocess unit", "twice"),
         ("run m.h5 --weights a.h5 --weights b.h5", "twice"),
         ("build m.h5 -o a.plan -o b.plan", "twice"),
-        ("build m.h5 -o a.plan -q -v", "--verbose"),
-        ("build m.h5 -o a.plan --calibrate x.npy", "--precision"),
-        ("bench m.h5 --tolerance 0.1", "--precision"),
         ("bench m.h5 --rate nan", "above 0"),
     ],
 )
@@ -84,7 +80,7 @@ def test_a_flag_must_agree_with_the_plan(kiln, demo, demo_plan):
     assert "--batch" in kiln.fails(*run, "--batch=8", status=2)
 
 
-def test_labels_agree_by_content_and_other_files_are_refused(kiln, demo):
+def test_labels_agree_by_content_and_calibration_data_by_name(kiln, demo):
     labels, image = (demo / "labels.txt").read_text().splitlines(), demo / "images/bag.png"
     flags = ["--preprocess=tf", "--precision=fp16", "--calibrate", demo / "images"]
     kiln("build", demo / "fashion.h5", *flags, "--labels", demo / "labels.txt", "--tune=none", "-o", "f.plan")
@@ -92,7 +88,8 @@ def test_labels_agree_by_content_and_other_files_are_refused(kiln, demo):
     (kiln.folder / "labels.txt").write_text("\n".join(reversed(labels)))
     assert "warning" not in kiln("run", "f.plan", image, "--labels=copy.txt").stderr
     assert "without the --labels in labels.txt" in kiln.fails("run", "f.plan", image, "--labels=labels.txt", status=2)
-    assert "takes no --calibrate" in kiln.fails("run", "f.plan", image, *flags, status=2)
+    kiln("run", "f.plan", image, *flags)
+    assert "with --calibrate images" in kiln.fails("run", "f.plan", image, "--calibrate=other/", status=2)
 
 
 def test_a_plan_takes_no_weights_even_of_the_same_name(kiln, fixtures):
@@ -104,12 +101,16 @@ def test_a_plan_takes_no_weights_even_of_the_same_name(kiln, fixtures):
         assert "built with --outputs" in kiln.fails("inspect", "d.plan", "--outputs", outputs, status=2)
 
 
-def test_a_command_refuses_what_it_cannot_apply(kiln, demo, fixtures):
+def test_a_flag_that_cannot_change_the_result_is_accepted(kiln, demo):
     model = demo / "fashion.h5"
-    assert "no preprocessing" in kiln.fails("export", model, "--preprocess=tf", "-o", "m.onnx")
-    assert "--labels" in kiln.fails("export", model, "--labels", demo / "labels.txt", "-o", "m.onnx")
-    assert "--opset" in kiln.fails("export", model, "--opset=13", "-o", "m.pb")
-    assert "build a plan" in kiln.fails("inspect", model, "--precision=fp16")
+    flags = ["--preprocess=tf", "--labels", demo / "labels.txt", "--calibrate", demo / "images"]
+    kiln("export", model, "-o", "plain.pb")
+    assert "no preprocessing" in kiln("export", model, *flags, "--opset=13", "-o", "m.pb").stderr
+    assert (kiln.folder / "m.pb").read_bytes() == (kiln.folder / "plain.pb").read_bytes()
+    assert "build a plan" in kiln("inspect", model, *flags, "--precision=fp16").stderr
+
+
+def test_an_input_is_fed_once(kiln, fixtures):
     feeds = [f"--feed={name}={fixtures / 'pair.npz'}" for name in ("left", "right", "left")]
     assert "feed each once" in kiln.fails("verify", fixtures / "pair.h5", *feeds)
 
@@ -131,7 +132,7 @@ def test_the_files_within_a_model_or_a_folder_of_images_are_safe(kiln, demo, dem
 def test_top_says_what_it_cannot_rank(kiln, demo):
     layer = next(layer["name"] for layer in kiln.json("inspect", demo / "fashion.h5", "--json")["layers"][1:])
     run = ["run", demo / "fashion.h5", demo / "images", "--preprocess=tf", "--top=1"]
-    assert kiln.fails(*run, "--outputs", layer).count("one row of scores") == 1
+    assert kiln(*run, "--outputs", layer).stderr.count("one row of scores") == 1
     assert "--top" not in kiln(*run).stderr
 
 

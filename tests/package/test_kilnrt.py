@@ -269,11 +269,10 @@ def test_nothing_is_written_over_a_source_or_another_model(tmp_path):
     kilnrt.load(tmp_path / "m.plan").save(tmp_path / "m.plan")
 
 
-def test_options_that_would_be_dropped_are_refused(tmp_path):
-    with pytest.raises(kilnrt.ArgumentError, match="precision"):
-        kilnrt.build(MODEL, calibrate=X)
-    with pytest.raises(kilnrt.ArgumentError, match="no preprocessing"):
-        kilnrt.export(MODEL, tmp_path / "m.onnx", preprocess="tf")
+def test_one_set_of_options_serves_every_function(tmp_path):
+    kilnrt.export(MODEL, tmp_path / "plain.onnx")
+    kilnrt.export(MODEL, tmp_path / "m.onnx", preprocess="tf", calibrate=X)
+    assert (tmp_path / "m.onnx").read_bytes() == (tmp_path / "plain.onnx").read_bytes()
     assert kilnrt.verify(MODEL, [X], precision="fp16", **QUICK)["passed"]
 
 
