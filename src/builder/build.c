@@ -73,6 +73,7 @@ static const Stage stages[] = {
     {"labels", build_attach_labels},
     {"reference", build_prepare_self_test, true},
     {"optimise", optimise, true},
+    {"input range", build_check_own_scaling, true},
     {"simulate", build_simulate_self_test, true},
     {"prepare", prepare, true, true},
     {"precision", build_reduce_precision},

@@ -41,6 +41,10 @@ kiln_status build_run_self_test(Build *build);
 // Takes the self-test's expected values from a simulator of the FP32 graph.
 kiln_status build_expect_from(Build *build, Simulator *simulator);
 
+// input_range.c
+// Withdraws the range of 0 to 255 that the model's leading ops suggest, if its activations speak against it.
+kiln_status build_check_own_scaling(Build *build);
+
 // precision/reduce.c
 kiln_status build_reduce_precision(Build *build);
 

@@ -87,3 +87,15 @@ def test_an_input_of_bytes_takes_whole_levels_and_no_scaling(kiln, saved, pictur
     Image.new("RGB", (13, 11), (255, 100, 7)).save(kiln.folder / "flat.png")
     kiln.assert_close(result(kiln, "flat.png"), model(np.full_like(picture, (255, 100, 7))))
     assert "uint8" in kiln.fails("run", "m.keras", "a.png", "--preprocess=tf")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_asks_if_the_weights_are_for_pixels_that_were_scaled_already(kiln, saved, picture, precision):
+    def makes_up_for_scaling_twice(layers, x):
+        x = layers.Conv2D(8, 3, padding="same")(x / 255)
+        return layers.ReLU()(layers.BatchNormalization(epsilon=1e-6, moving_variance_initializer="zeros")(x))
+
+    model = saved(makes_up_for_scaling_twice)
+    assert "--preprocess" in kiln.fails("run", "m.keras", "a.png", "--precision", precision)
+    got = result(kiln, "a.png", "--preprocess=unit", "--precision", precision)
+    kiln.assert_close(got, model(np.float32(picture) / 255), 1e-2)

@@ -155,7 +155,7 @@ kiln_status baseline_run(AccuracyCheck *check, Statistics *statistics) {
   // Where the tests are all the samples in their order, the sweep for the statistics gives their results too.
   const bool one_sweep = !statistics->held_out && check->test_count == check->samples.count;
   if (one_sweep) statistics->results = (ResultObserver){record_results, check};
-  TRY(collect_on_likeliest_range(check, statistics));
+  TRY(statistics_collect(statistics));
   if (!one_sweep) TRY(run_tests(check, statistics->simulator));
   TRY(find_variances(check));
   return prepare_self_test(check, statistics);

@@ -65,10 +65,6 @@ kiln_status baseline_open_samples(AccuracyCheck *check);
 // Runs the FP32 network: fills in the test samples, the variances and `statistics`.
 kiln_status baseline_run(AccuracyCheck *check, Statistics *statistics);
 
-// input_range.c
-// Collects the statistics, on generated samples of the range that the network was most likely trained on.
-kiln_status collect_on_likeliest_range(AccuracyCheck *check, Statistics *statistics);
-
 // limits.c
 Limits limits_of(const AccuracyCheck *check);
 // The first metric that is above its limit, or METRIC_COUNT.
