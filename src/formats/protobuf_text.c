@@ -1,11 +1,11 @@
 // Turns protobuf's text format into the wire format, so that each message needs only one reader.
 #include <ctype.h>
 #include <errno.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/limits.h"
+#include "base/real_text.h"
 #include "formats/protobuf.h"
 
 typedef struct Scanner {
@@ -47,13 +47,8 @@ static kiln_status fail_expected(Scanner *scanner, const char *what) {
 
 // ---- Numbers
 
-// The program around us may have chosen a locale with a decimal comma.
 static bool parse_real(const char *text, double *value) {
-  const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-  if (!plain) return false;
-  char *end;
-  *value = strtod_l(text, &end, plain);
-  freelocale(plain);
+  const char *end = read_real(text, value);
   return end != text && (!*end || (tolower((unsigned char)*end) == 'f' && !end[1]));
 }
 

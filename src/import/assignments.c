@@ -2,12 +2,12 @@
 #include "import/assignments.h"
 
 #include <ctype.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/limits.h"
+#include "base/real_text.h"
 
 Assignment assignment_split(const char *text) {
   const char *sign = strrchr(text, '=');
@@ -62,32 +62,27 @@ kiln_status assignment_parse_shape(const char *value, Shape *shape) {
 }
 
 // Gives the end of the value, or `text` itself when there is none.
-static const char *parse_value(const char *text, locale_t locale, double *value) {
+static const char *parse_value(const char *text, double *value) {
   static const char *const truths[] = {"false", "true"};
   for (int truth = 0; truth < 2; truth++) {
     *value = truth;
     if (strncasecmp(text, truths[truth], strlen(truths[truth])) == 0) return text + strlen(truths[truth]);
   }
-  char *end;
-  *value = strtod_l(text, &end, locale);
-  return end;
+  return read_real(text, value);
 }
 
 kiln_status assignment_parse_values(const char *value, double *values, int64_t *count) {
-  const locale_t locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);  // the host program's may have a decimal comma
-  if (!locale) return fail_memory();
   const char *end;
   bool parsed;
   *count = 0;
   do {
     double number;
-    end = parse_value(value, locale, &number);
+    end = parse_value(value, &number);
     parsed = end != value;
     if (values) values[*count] = number;
     ++*count;
     value = end + 1;
   } while (parsed && *end == ',');
-  freelocale(locale);
   return parsed && !*end ? KILN_OK : fail(KILN_ERROR_ARGUMENT, "values are numbers, true or false, joined by commas");
 }
 

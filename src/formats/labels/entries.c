@@ -1,10 +1,12 @@
 // Puts class names in the order of their numbers.
 #include "formats/labels/entries.h"
 
-#include <stdlib.h>
+#include <ctype.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/real_text.h"
 
 const char *const number_titles[] = {"index",    "id",       "idx",    "class_index", "class_id", "classid", "class id",
                                      "label_id", "label id", "number", "no",          "#",        "",        NULL};
@@ -13,11 +15,12 @@ const char *const name_titles[] = {"display_name", "name",  "class_name", "class
 const char *const list_titles[] = {"labels", "id2label", "classes", "class_names", "names", "categories", NULL};
 
 bool parse_class_number(const char *text, int64_t *number) {
-  enum { MOST_DIGITS = 9 };
-  const size_t digits = text ? strspn(text, "0123456789") : 0;
-  // A column of floats has "3.0".
-  if (!digits || digits > MOST_DIGITS || (text[digits] && strcmp(text + digits, ".0") != 0)) return false;
-  *number = strtoll(text, NULL, 10);
+  enum { LARGEST = 999999999 };
+  double value;
+  // A column of floats has "3.0" or "3.000e+00".
+  if (!text || !isdigit((unsigned char)*text) || text[strspn(text, NUMERALS)]) return false;
+  if (*read_real(text, &value) || value > LARGEST || value != floor(value)) return false;
+  *number = (int64_t)value;
   return true;
 }
 

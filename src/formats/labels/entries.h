@@ -5,6 +5,8 @@
 #include "formats/json.h"
 #include "formats/labels.h"
 
+#define NUMERALS "0123456789.eE+"  // of a whole number, however it is written
+
 typedef struct LabelEntry {
   int64_t number;
   const char *name;

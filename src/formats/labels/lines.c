@@ -53,8 +53,8 @@ static char *without_empty_cells(char *text) {
 
 static bool split_number_first(const Layout *layout, char *line, LabelEntry *entry) {
   const size_t quoted = *line == '"';
-  char *digits = line + quoted, *end = digits + strspn(digits, DIGITS);
-  if (!layout->spaced && strncmp(end, ".0", 2) == 0) end += 2;
+  char *digits = line + quoted, *end = digits + strspn(digits, layout->spaced ? DIGITS : NUMERALS);
+  if (end > digits && end[-1] == '.' && isblank((unsigned char)*end)) end--;  // as in "2. shirt"
   if (quoted && *end != '"') return false;
   char *name = end + quoted + strspn(end + quoted, " ");
   if (layout->spaced) {
