@@ -19,13 +19,15 @@ static int parse_box(char *text, kiln_box *box) {
 }
 
 static void print_emotions(const kiln_tensor_info *info, const kiln_buffer *output) {
-  const int64_t classes = output->shape.dims[output->shape.rank - 1];
+  const int64_t classes = output->shape.rank > 1 ? output->shape.dims[output->shape.rank - 1] : 1;
   for (int face = 0; face < output->shape.dims[0]; face++) {
     const float *scores = (const float *)output->data + face * classes;
     int best = 0;
     for (int i = 1; i < classes; i++)
       if (scores[i] > scores[best]) best = i;
-    if (info->label_count)
+    if (classes == 1 && info->label_count == 2)  // one sigmoid gives the probability of the second label
+      printf("face %d: %s %.2f\n", face, info->labels[*scores > 0.5], *scores > 0.5 ? *scores : 1 - *scores);
+    else if (info->label_count)
       printf("face %d: %s %.2f\n", face, info->labels[best], scores[best]);
     else
       printf("face %d: class %d %.2f\n", face, best, scores[best]);

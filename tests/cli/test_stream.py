@@ -124,3 +124,14 @@ def test_emotion_example(kiln, demo, demo_plan):
     # The second box reaches over the frame's corner.
     lines = example(kiln, "emotion", frame, demo_plan, "0,0,28,28", "1252,692,50,50", "301,77,28,28")
     assert [line[2] for line in lines] == list(places)
+
+
+def test_emotion_example_with_one_sigmoid_for_two_labels(kiln):
+    (kiln.folder / "two.txt").write_text("dark\nbright\n")
+    flags = ["--shape=Nx2x2x3", "--preprocess=tf", "--layer=same=sigmoid(mean(x, (1, 2, 3))[:, None])"]
+    model = kiln.root / "tests/cli/fixtures/identity.h5"
+    kiln("build", model, *flags, "--labels=two.txt", "--device=cpu", "--tune=none", "-o", "two.plan")
+    frame = np.zeros((720, 1280, 3), np.uint8)
+    frame[:, 640:] = 255
+    lines = example(kiln, "emotion", frame, "two.plan", "0,0,9,9", "700,0,9,9")
+    assert [line[2:] for line in lines] == [["dark", "0.73"], ["bright", "0.73"]]
