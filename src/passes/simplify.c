@@ -1,5 +1,4 @@
 // Small local rules: work that other passes left without a purpose, and ops that have a simpler equivalent.
-#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,7 +72,8 @@ static Node *square_by_multiplying(Graph *graph, Node *node, void *context) {
   return exponent == 2 ? op_multiply(graph, node->inputs[0], node->inputs[0]) : node;
 }
 
-// A window over the whole image is a reduction, and a window of one pixel is a slice.
+// A mean over the whole image is a reduction, and a window of one pixel is a slice. A maximum stays a pool, which
+// passes over NaN where a reduction would give it.
 static Node *simplify_pool(Graph *graph, Node *node, void *context) {
   (void)context;
   if (node->op != OP_POOL) return node;
@@ -85,12 +85,8 @@ static Node *simplify_pool(Graph *graph, Node *node, void *context) {
              window->size[i] - window->before[i] >= x->shape.dims[1 + i];
     single &= window->size[i] == 1 && !window->before[i] && !window->after[i];
   }
-  if (whole && node_elements(x)) {
-    Node *reduced = op_reduce(graph, node->as.pool.reduction, x, 1u << 1 | 1u << 2, true);
-    return node->as.pool.reduction == REDUCE_MEAN || is_never_negative(x)
-               ? reduced
-               : op_clamp(graph, reduced, -FLT_MAX, INFINITY);
-  }
+  if (whole && node_elements(x) && node->as.pool.reduction == REDUCE_MEAN)
+    return op_reduce(graph, REDUCE_MEAN, x, 1u << 1 | 1u << 2, true);
   if (!single) return node;
   const SliceAttributes every = {.step = {1, window->stride[0], window->stride[1], 1}};
   return op_node(graph, &(Node){OP_SLICE, .shape = node->shape, .as.slice = every, .inputs = &x, .input_count = 1});

@@ -125,7 +125,8 @@ def test_the_edges_of_ops(keras, kiln):
     def outputs(x):
         return [ops.floor_divide(x, 0.1), ops.logaddexp(x, x), ops.hypot(x, ops.flip(x, 1)), ops.median(x, 1)]
 
-    check(keras, kiln, outputs, np.float32([[1, 0.7, -0.3], [1e25, 0, 2e25], [INF, -INF, NAN], [1, NAN, 3]]), 1e-6)
+    rows = [[1, 0.7, -0.3], [1e25, 0, 2e25], [INF, -INF, NAN], [1, NAN, 3], [INF, -INF, 0.25], [INF, 0.25, INF]]
+    check(keras, kiln, outputs, np.float32(rows), 1e-6)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 1e-2), ("int8", 5e-2)])

@@ -273,6 +273,32 @@ def test_the_edges_of_searches_histograms_and_pools(tf, kiln):
     check(tf, kiln, cases, 1e-6, masked=np.full((1, 4, 4, 3), -INF, np.float32), **feeds)
 
 
+def test_a_max_pool_passes_over_nan(tf, kiln):
+    def cases(x):
+        return {f"by_{size}": lambda size=size: tf.nn.max_pool2d(x, size, size, "VALID") for size in (2, 4)}
+
+    x = np.random.default_rng(0).normal(size=(1, 4, 4, 19)).astype(np.float32)
+    x[0, 0, 0, 0] = x[0, 3, 3, 17] = x[0, 1, 2, 5] = x[0, :, :, 7] = NAN
+    check(tf, kiln, cases, x=x)
+
+
+@pytest.mark.parametrize("length", [1, 16, 60, 77])
+def test_fourier_transforms_of_float64_keep_their_digits(tf, kiln, length):
+    def cases(x):
+        z = tf.complex(x, x[::-1] / 3)
+        return {
+            "real": lambda: tf.math.imag(tf.signal.rfft(x)),
+            "padded": lambda: tf.abs(tf.signal.rfft(x, [length + 5])),
+            "cut": lambda: tf.abs(tf.signal.rfft(x, [length // 2 + 1])),
+            "back": lambda: tf.signal.irfft(z, [length + 1]),
+            "complex": lambda: tf.math.real(tf.signal.fft(z)),
+            "inverse": lambda: tf.math.imag(tf.signal.ifft(z * z)),
+            "frames": lambda: tf.abs(tf.signal.stft(tf.tile(x, [1, 8]), 8, 4)),
+        }
+
+    check(tf, kiln, cases, 1e-10, x=100 + np.random.default_rng(0).normal(size=(3, length)))
+
+
 def test_digamma_at_its_poles(tf, kiln):
     """These are TensorFlow 2.22's results. Version 2.19 gives NaN at zero too."""
     x = np.float32([0, -0.0, -1])

@@ -1,35 +1,25 @@
-// Audio front ends. A complex tensor is a pair of real ones, and a Fourier transform is a product with constant
-// matrices, which at the lengths of audio frames is quick on every backend.
+// Audio front ends. A complex tensor is a pair of real ones.
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/limits.h"
 #include "base/numbers.h"
 #include "import/tensorflow/evaluator.h"
 #include "ops/budget.h"
-
-typedef struct Complex {
-  Node *real, *imaginary;
-} Complex;
+#include "ops/fourier.h"
 
 // A real operand is taken too.
 static Complex complex_operand(const TfCall *call, int index) {
   const TfValue *value = call->operands[index];
   if (value->kind == TF_COMPLEX) return (Complex){value->tensor, value->imaginary};
   if (tf_check_tensor(value) != KILN_OK) return (Complex){NULL, NULL};
-  return (Complex){op_as_real(call->graph, value->tensor), op_full(call->graph, KILN_FLOAT32, value->tensor->shape, 0)};
+  Node *real = op_as_real(call->graph, value->tensor);
+  return (Complex){real, real ? op_full(call->graph, real->type, real->shape, 0) : NULL};
 }
 
 static kiln_status give_complex(TfCall *call, Complex z) {
   if (!z.real || !z.imaginary) return error_status();
-  *call->value = (TfValue){TF_COMPLEX, KILN_FLOAT32, z.real, .imaginary = z.imaginary};
+  *call->value = (TfValue){TF_COMPLEX, z.real->type, z.real, .imaginary = z.imaginary};
   return KILN_OK;
-}
-
-static Complex product(Graph *graph, Node *(*times)(Graph *, Node *, Node *), Complex a, Complex b) {
-  return (Complex){op_subtract(graph, times(graph, a.real, b.real), times(graph, a.imaginary, b.imaginary)),
-                   op_add(graph, times(graph, a.real, b.imaginary), times(graph, a.imaginary, b.real))};
 }
 
 static Node *squared_magnitude(Graph *graph, Complex z) {
@@ -76,12 +66,15 @@ static Node *lower_part(TfCall *call, bool imaginary) {
 kiln_status tf_step_on_complex(TfCall *call) {
   const char *op = call->node->op;
   if (strcmp(op, "Cast") == 0) {
-    const bool stays_complex = !tf_is_numeric(tf_dtype(call->node, "DstT", 0));
-    return stays_complex ? give_complex(call, complex_operand(call, 0)) : tf_give_tensor(call, lower_part(call, false));
+    const int64_t target = tf_dtype(call->node, "DstT", 0);
+    if (tf_is_numeric(target)) return tf_give_tensor(call, lower_part(call, false));
+    const kiln_type type = target == TF_COMPLEX128 ? KILN_FLOAT64 : KILN_FLOAT32;
+    const Complex z = complex_operand(call, 0);
+    return give_complex(call, (Complex){op_cast(call->graph, z.real, type), op_cast(call->graph, z.imaginary, type)});
   }
   if (tf_is_one_of(op, "Shape Size Rank")) return tf_give_tensor(call, lower_part(call, false));
   if (strcmp(op, "Mul") == 0)
-    return give_complex(call, product(call->graph, op_multiply, complex_operand(call, 0), complex_operand(call, 1)));
+    return give_complex(call, op_multiply_complex(call->graph, complex_operand(call, 0), complex_operand(call, 1)));
   if (!tf_is_one_of(op,
                     "Add AddV2 Sub Neg Sum Mean Reshape ExpandDims Squeeze Transpose ConcatV2 Pack Unpack Split SplitV "
                     "Tile Pad ReverseV2 Slice StridedSlice GatherV2"))
@@ -92,43 +85,8 @@ kiln_status tf_step_on_complex(TfCall *call) {
 
 // ---- Fourier transforms
 
-// The matrix of exp(sign 2 pi i j k / length), for j below `rows` and k below `columns`.
-static Complex fourier_matrix(Graph *graph, int64_t length, int64_t rows, int64_t columns, int sign) {
-  if (length < 1 || length > LIMIT_FOURIER_LENGTH) {
-    if (length < 1)
-      error_record(KILN_ERROR_SHAPE, "a Fourier transform needs at least one point");
-    else
-      error_record(KILN_ERROR_LIMIT, "the Fourier transform is over the limit of %d points", LIMIT_FOURIER_LENGTH);
-    return (Complex){NULL, NULL};
-  }
-  void *cosines, *sines;
-  const Complex matrix = {budget_add_constant(graph, KILN_FLOAT32, &SHAPE(rows, columns), &cosines),
-                          budget_add_constant(graph, KILN_FLOAT32, &SHAPE(rows, columns), &sines)};
-  float *circle = matrix.real && matrix.imaginary ? HEAP_NEW(float, 2 * length) : NULL;
-  if (!circle) return (Complex){NULL, NULL};
-  for (int64_t turn = 0; turn < length; turn++) {
-    const double angle = 2 * M_PI * (double)turn / (double)length;
-    circle[2 * turn] = (float)cos(angle);
-    circle[2 * turn + 1] = 2 * turn == length ? 0 : (float)(sign * sin(angle));
-  }
-  for (int64_t row = 0; row < rows; row++) {
-    for (int64_t i = row * columns, turn = 0; i < (row + 1) * columns;
-         i++, turn += turn + row < length ? row : row - length) {
-      ((float *)cosines)[i] = circle[2 * turn];
-      ((float *)sines)[i] = circle[2 * turn + 1];
-    }
-  }
-  free(circle);
-  return matrix;
-}
-
-// A signal that is too short is padded with zeros, which just leaves out rows of the matrix.
 static Complex real_transform(Graph *graph, Node *x, int64_t length) {
-  if (!x) return (Complex){NULL, NULL};
-  const int64_t used = min64(shape_last(&x->shape), length);
-  const Complex matrix = fourier_matrix(graph, length, used, length / 2 + 1, -1);
-  x = matrix.real ? op_slice(graph, x, -1, 0, used) : NULL;
-  return (Complex){op_matmul(graph, x, matrix.real), op_matmul(graph, x, matrix.imaginary)};
+  return op_fourier(graph, (Complex){x, NULL}, length, length / 2 + 1, -1);
 }
 
 static kiln_status step_real_transform(TfCall *call) {
@@ -138,26 +96,11 @@ static kiln_status step_real_transform(TfCall *call) {
   return give_complex(call, real_transform(call->graph, call->in[0], length));
 }
 
-// Each bin but the first, and the one at half the length, stands for its conjugate too.
 static kiln_status step_inverse_real_transform(TfCall *call) {
-  Graph *graph = call->graph;
-  const Complex z = complex_operand(call, 0);
-  int64_t length, bins;
+  int64_t length;
   TRY(tf_check_tensor(call->operands[1]));
   TRY(tf_known_integer(call->operands[1]->tensor, &length));
-  TRY(tf_fixed_size(z.real, -1, &bins));
-  bins = min64(bins, length / 2 + 1);
-  const Complex matrix = fourier_matrix(graph, length, bins, length, -1);
-  if (!matrix.real) return error_status();
-  Node *doubled =
-      op_binary(graph, MAP_MODULO, op_scale(graph, op_iota(graph, bins), 2), op_real(graph, (double)length));
-  Node *weights = op_expand_dims(
-      graph, op_select(graph, doubled, op_real(graph, 2.0 / (double)length), op_real(graph, 1.0 / (double)length)), 1);
-  return tf_give_tensor(
-      call,
-      op_add(
-          graph, op_matmul(graph, op_slice(graph, z.real, -1, 0, bins), op_multiply(graph, matrix.real, weights)),
-          op_matmul(graph, op_slice(graph, z.imaginary, -1, 0, bins), op_multiply(graph, matrix.imaginary, weights))));
+  return tf_give_tensor(call, op_inverse_real_fourier(call->graph, complex_operand(call, 0), length));
 }
 
 static kiln_status step_transform(TfCall *call) {
@@ -165,9 +108,7 @@ static kiln_status step_transform(TfCall *call) {
   const Complex z = complex_operand(call, 0);
   int64_t length;
   TRY(tf_fixed_size(z.real, -1, &length));
-  const Complex matrix = fourier_matrix(graph, length, length, length, call->variant);
-  if (!matrix.real) return error_status();
-  const Complex result = product(graph, op_matmul, z, matrix);
+  const Complex result = op_fourier(graph, z, length, length, call->variant);
   const double scale = call->variant > 0 ? 1.0 / (double)length : 1;
   return give_complex(call, (Complex){op_scale(graph, result.real, scale), op_scale(graph, result.imaginary, scale)});
 }

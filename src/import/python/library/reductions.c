@@ -134,7 +134,9 @@ const LibraryRow library_reductions[] = {
     {"{ops,np}.argsort", "x|a, axis=-1", "tf.argsort(ops.ravel(x)) if axis is None else tf.argsort(x, axis)"},
     {"{ops,np}.sort", "x|a, axis=-1", "tf.sort(ops.ravel(x)) if axis is None else tf.sort(x, axis)"},
     {"ops.median", "x: real, axis: int, keepdims=False",
-     "n = x.shape[axis]; middle = _at(tf.sort(x, axis), axis, slice((n - 1) // 2, n // 2 + 1));"
-     "ops.where(ops.any(x != x, axis, keepdims), np.nan, ops.mean(middle, axis, keepdims))"},
+     // Keras interpolates from the value below even where its share is 0, so an infinite one gives NaN.
+     "n = x.shape[axis]; share = 0.0 if n % 2 else 0.5; ordered = tf.sort(x, axis);"
+     "low, high = [_at(ordered, axis, slice(i, i + 1)) for i in (max(n // 2 - 1, 0), n // 2)];"
+     "ops.where(ops.any(x != x, axis, keepdims), np.nan, ops.sum(low * share + high * (1 - share), axis, keepdims))"},
     {0}};
 // clang-format on
