@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "import/tensorflow/op_table.h"
+#include "ops/colour.h"
 
 static Corners corners_of(const TfNode *node) {
   return tf_flag(node, "align_corners", false)        ? CORNERS_ALIGNED
@@ -83,75 +84,12 @@ static Node *lower_crop_and_resize(TfCall *call) {
 
 // ---- Colour
 
-static Node *lower_adjust_contrast(TfCall *call) {
-  Graph *graph = call->graph;
-  Node *x = call->in[0];
-  TRY_OR_NULL(tf_check_rank(x, 3, MAX_RANK));
-  Node *mean = op_reduce(graph, REDUCE_MEAN, x, 3u << (x->shape.rank - 3), true);
-  return op_add(graph, op_multiply(graph, op_subtract(graph, x, mean), call->in[1]), mean);
-}
-
-// Each has a last axis of size 1.
-typedef struct Hsv {
-  Node *hue, *saturation, *value;
-} Hsv;
-
-static Node *channel(Graph *graph, Node *x, int index) { return op_slice(graph, x, -1, index, 1); }
-
-static Hsv hsv_of(Graph *graph, Node *rgb) {
-  Node *value = op_reduce_axis(graph, REDUCE_MAX, rgb, -1, true), *zero = op_real(graph, 0);
-  Node *range = op_subtract(graph, value, op_reduce_axis(graph, REDUCE_MIN, rgb, -1, true));
-  Node *sixths = NULL;
-  for (int top = 2; top >= 0; top--) {
-    Node *lean = op_subtract(graph, channel(graph, rgb, (top + 1) % 3), channel(graph, rgb, (top + 2) % 3));
-    Node *own = op_offset(graph, op_divide(graph, lean, range), 2 * top);
-    sixths =
-        top == 2 ? own : op_select(graph, op_binary(graph, MAP_EQUAL, channel(graph, rgb, top), value), own, sixths);
-  }
-  Node *hue = op_binary(graph, MAP_MODULO, op_scale(graph, sixths, 1.0 / 6), op_real(graph, 1));
-  return (Hsv){op_select(graph, op_not(graph, range), zero, hue),
-               op_select(graph, op_compare(graph, value, MAP_LESS_EQUAL, 0), zero, op_divide(graph, range, value)),
-               value};
-}
-
-// How much of red, green and blue a hue has at full saturation.
-static Node *pure_colour(Graph *graph, Node *hue) {
-  Node *centres = op_constant(graph, KILN_FLOAT32, SHAPE(3), (const float[]){3, 2, 4});
-  Node *slopes = op_constant(graph, KILN_FLOAT32, SHAPE(3), (const float[]){1, -1, -1});
-  Node *heights = op_constant(graph, KILN_FLOAT32, SHAPE(3), (const float[]){-1, 2, 2});
-  Node *distance = op_unary(graph, MAP_ABS, op_subtract(graph, op_scale(graph, hue, 6), centres));
-  return op_clamp(graph, op_add(graph, op_multiply(graph, distance, slopes), heights), 0, 1);
-}
-
-static Node *rgb_of(Graph *graph, Hsv hsv) {
-  Node *lack = op_multiply(graph, hsv.saturation, op_offset(graph, pure_colour(graph, hsv.hue), -1));
-  return op_multiply(graph, op_offset(graph, lack, 1), hsv.value);
-}
-
-static Node *lower_rgb_to_hsv(TfCall *call) {
-  const Hsv hsv = hsv_of(call->graph, call->in[0]);
-  return op_concat(call->graph, (Node *[]){hsv.hue, hsv.saturation, hsv.value}, 3, -1);
-}
-
-static Node *lower_hsv_to_rgb(TfCall *call) {
-  Graph *graph = call->graph;
-  return rgb_of(graph,
-                (Hsv){channel(graph, call->in[0], 0), channel(graph, call->in[0], 1), channel(graph, call->in[0], 2)});
-}
-
-// The least and greatest channel keep their values, whatever their signs.
-static Node *lower_adjust_hue(TfCall *call) {
-  Graph *graph = call->graph;
-  const Hsv hsv = hsv_of(graph, call->in[0]);
-  Node *hue = op_binary(graph, MAP_MODULO, op_add(graph, hsv.hue, call->in[1]), op_real(graph, 1));
-  Node *least = op_reduce_axis(graph, REDUCE_MIN, call->in[0], -1, true);
-  return op_add(graph, least, op_multiply(graph, op_subtract(graph, hsv.value, least), pure_colour(graph, hue)));
-}
-
+static Node *lower_rgb_to_hsv(TfCall *call) { return op_rgb_to_hsv(call->graph, call->in[0]); }
+static Node *lower_hsv_to_rgb(TfCall *call) { return op_hsv_to_rgb(call->graph, call->in[0]); }
+static Node *lower_adjust_contrast(TfCall *call) { return op_adjust_contrast(call->graph, call->in[0], call->in[1]); }
+static Node *lower_adjust_hue(TfCall *call) { return op_adjust_hue(call->graph, call->in[0], call->in[1]); }
 static Node *lower_adjust_saturation(TfCall *call) {
-  Hsv hsv = hsv_of(call->graph, call->in[0]);
-  hsv.saturation = op_clamp(call->graph, op_multiply(call->graph, hsv.saturation, call->in[1]), 0, 1);
-  return rgb_of(call->graph, hsv);
+  return op_adjust_saturation(call->graph, call->in[0], call->in[1]);
 }
 
 const TfOp tf_image_ops[] = {

@@ -3,6 +3,7 @@
 
 #include "base/limits.h"
 #include "import/keras/layers/recurrence.h"
+#include "ops/cells.h"
 
 enum { MAX_GATES = 4, KERAS_1_ARRAYS_PER_GATE = 3 };
 
@@ -90,49 +91,24 @@ static Node *project_input(LayerCall *call, const CellWeights *weights, Node *se
 
 // ---- Step by step, for a convolutional cell or an activation that OP_RECURRENT lacks
 
-static Node *recur(LayerCall *call, const CellWeights *weights, Node *h, int64_t first_gate, int64_t gates) {
+typedef struct UnrolledCell {
+  LayerCall *call;
+  const CellWeights *weights;
+} UnrolledCell;
+
+static Node *recur(void *context, Node *h, int64_t first_gate, int64_t gates) {
+  const UnrolledCell *cell = context;
+  const LayerCall *call = cell->call;
+  const CellWeights *weights = cell->weights;
   Graph *g = call->graph;
   Node *kernel = op_slice(g, weights->recurrent_kernel, -1, first_gate * weights->units, gates * weights->units);
   Node *bias = op_slice(g, weights->recurrent_bias, -1, first_gate * weights->units, gates * weights->units);
   return call->layer->rank ? op_conv(g, h, kernel, &(Sliding){.padding = PADDING_SAME}) : op_dense(g, h, kernel, bias);
 }
 
-static Node *gate_of(LayerCall *call, const CellWeights *weights, Node *all, int64_t gate) {
-  return op_slice(call->graph, all, -1, gate * weights->units, weights->units);
-}
-
-static Node *open_gate(LayerCall *call, const CellWeights *weights, Node *all, int64_t gate) {
-  return keras_activate(call, "recurrent_activation", "sigmoid", gate_of(call, weights, all, gate));
-}
-
-static Node *squash(LayerCall *call, Node *x) { return keras_activate(call, "activation", "tanh", x); }
-
-static void step_lstm(LayerCall *call, const CellWeights *weights, Node *input, Node **states) {
-  Graph *g = call->graph;
-  Node *sums = op_add(g, input, recur(call, weights, states[0], 0, 4));
-  Node *added = op_multiply(g, open_gate(call, weights, sums, 0), squash(call, gate_of(call, weights, sums, 2)));
-  states[1] = op_add(g, op_multiply(g, open_gate(call, weights, sums, 1), states[1]), added);
-  states[0] = op_multiply(g, open_gate(call, weights, sums, 3), squash(call, states[1]));
-}
-
-static Node *step_gru(LayerCall *call, const CellWeights *weights, Node *input, Node *h) {
-  Graph *g = call->graph;
-  Node *sums = op_add(g, op_slice(g, input, -1, 0, 2 * weights->units), recur(call, weights, h, 0, 2));
-  Node *update = open_gate(call, weights, sums, 0), *reset = open_gate(call, weights, sums, 1);
-  Node *remembered = weights->cell == CELL_GRU ? recur(call, weights, op_multiply(g, reset, h), 2, 1)
-                                               : op_multiply(g, reset, recur(call, weights, h, 2, 1));
-  Node *candidate = squash(call, op_add(g, gate_of(call, weights, input, 2), remembered));
-  return op_add(g, candidate, op_multiply(g, update, op_subtract(g, h, candidate)));
-}
-
-static void step(LayerCall *call, const CellWeights *weights, Node *input, Node **states) {
-  if (weights->cell == CELL_LSTM) {
-    step_lstm(call, weights, input, states);
-  } else if (weights->cell == CELL_SIMPLE) {
-    states[0] = squash(call, op_add(call->graph, input, recur(call, weights, states[0], 0, 1)));
-  } else {
-    states[0] = step_gru(call, weights, input, states[0]);
-  }
+static Node *activate(void *context, Node *x, bool is_gate) {
+  const UnrolledCell *cell = context;
+  return keras_activate(cell->call, is_gate ? "recurrent_activation" : "activation", is_gate ? "sigmoid" : "tanh", x);
 }
 
 static kiln_status run_unrolled(LayerCall *call, const CellWeights *weights, Node *projected, Pass *pass) {
@@ -142,10 +118,11 @@ static kiln_status run_unrolled(LayerCall *call, const CellWeights *weights, Nod
     return fail(KILN_ERROR_LIMIT, "it has to be unrolled, and is over the limit of %d steps", LIMIT_UNROLLED_STEPS);
   Node **outputs = ARENA_NEW(&call->session->arena, Node *, steps);
   if (!outputs) return error_status();
+  const CellSteps cell = {g, weights->cell, weights->units, recur, activate, &(UnrolledCell){call, weights}};
   for (int64_t i = 0; i < steps; i++) {
     const int64_t t = pass->reverse ? steps - 1 - i : i;
     Node *next[2] = {pass->states[0], weights->cell == CELL_LSTM ? pass->states[1] : NULL};
-    step(call, weights, op_index(g, projected, 1, t), next);
+    op_cell_step(&cell, op_index(g, projected, 1, t), next);
     Node *kept = pass->mask ? expand_mask(g, op_index(g, pass->mask, 1, t), projected->shape.rank - 1) : NULL;
     for (int s = 0; s < cell_states(weights->cell); s++)
       pass->states[s] = pass->mask ? op_select(g, kept, next[s], pass->states[s]) : next[s];

@@ -3,26 +3,22 @@
 #include "import/python/library/library.h"
 #include "ops/normalization.h"
 
-// Defines a function of the library that calls op_NAME; `in` holds its arguments.
-#define NATIVE(name, ...)                                            \
-  static PyValue *name(Python *python, PyValue **in) {               \
-    return py_tensor(python, op_##name(python->graph, __VA_ARGS__)); \
-  }
-NATIVE(selu, in[0]->tensor)
-NATIVE(celu, in[0]->tensor, in[1]->real)
-NATIVE(softsign, in[0]->tensor)
-NATIVE(mish, in[0]->tensor)
-NATIVE(log_sigmoid, in[0]->tensor)
-NATIVE(squareplus, in[0]->tensor, in[1]->tensor)
-NATIVE(sparse_plus, in[0]->tensor)
-NATIVE(tanh_shrink, in[0]->tensor)
-NATIVE(soft_shrink, in[0]->tensor, in[1]->tensor)
-NATIVE(hard_shrink, in[0]->tensor, in[1]->tensor)
-NATIVE(threshold, in[0]->tensor, in[1]->tensor, in[2]->tensor)
-NATIVE(general_relu, in[0]->tensor, in[1]->real, in[2]->real, in[3]->tensor)
-NATIVE(glu, in[0]->tensor, in[1]->integer)
-NATIVE(batch_norm, in[0]->tensor, (Moments){in[1]->tensor, in[2]->tensor}, in[3]->real, in[4]->tensor, in[5]->tensor)
-NATIVE(local_response_norm, in[0]->tensor, in[1]->integer, in[2]->real, in[3]->real, in[4]->real)
+LIBRARY_OP(selu, in[0]->tensor)
+LIBRARY_OP(celu, in[0]->tensor, in[1]->real)
+LIBRARY_OP(softsign, in[0]->tensor)
+LIBRARY_OP(mish, in[0]->tensor)
+LIBRARY_OP(log_sigmoid, in[0]->tensor)
+LIBRARY_OP(squareplus, in[0]->tensor, in[1]->tensor)
+LIBRARY_OP(sparse_plus, in[0]->tensor)
+LIBRARY_OP(tanh_shrink, in[0]->tensor)
+LIBRARY_OP(soft_shrink, in[0]->tensor, in[1]->tensor)
+LIBRARY_OP(hard_shrink, in[0]->tensor, in[1]->tensor)
+LIBRARY_OP(threshold, in[0]->tensor, in[1]->tensor, in[2]->tensor)
+LIBRARY_OP(general_relu, in[0]->tensor, in[1]->real, in[2]->real, in[3]->tensor)
+LIBRARY_OP(glu, in[0]->tensor, in[1]->integer)
+LIBRARY_OP(batch_norm, in[0]->tensor, (Moments){in[1]->tensor, in[2]->tensor}, in[3]->real, in[4]->tensor,
+           in[5]->tensor)
+LIBRARY_OP(local_response_norm, in[0]->tensor, in[1]->integer, in[2]->real, in[3]->real, in[4]->real)
 
 static PyValue *normalize(Python *python, PyValue **arguments) {
   static Node *(*const norms[])(Graph *, Node *, uint32_t, double) = {op_normalize, op_rms_norm, op_l2_normalize};

@@ -1,5 +1,6 @@
 // Resizing, cropping and recolouring images.
 #include "import/python/library/library.h"
+#include "ops/colour.h"
 
 static PyValue *resize(Python *python, PyValue **arguments) {
   enum { NEAREST, BILINEAR };
@@ -31,6 +32,10 @@ static PyValue *rearrange_blocks(Python *python, PyValue **arguments) {
   Node *(*const rearrange)(Graph *, Node *, int64_t) = arguments[2]->integer ? op_depth_to_space : op_space_to_depth;
   return py_tensor(python, rearrange(python->graph, arguments[0]->tensor, arguments[1]->integer));
 }
+
+LIBRARY_OP(rgb_to_hsv, in[0]->tensor)
+LIBRARY_OP(hsv_to_rgb, in[0]->tensor)
+LIBRARY_OP(adjust_contrast, in[0]->tensor, in[1]->tensor)
 
 #define METHOD(NAME, name) \
   { "tf.image.ResizeMethod." NAME, NULL, "'" name "'" }
@@ -144,23 +149,16 @@ const LibraryRow library_images[] = {
      "          [0.114, 0.43601035, -0.10001026]]"},
     {"tf.image.yuv_to_rgb", "images: real",
      "images @ [[1, 1, 1], [0, -0.394642334, 2.03206185], [1.13988303, -0.58062185, 0]]"},
-    {"tf.image.rgb_to_hsv", "images: real",
-     "r, g, b = ops.unstack(images, axis=-1); value = K.max(images, -1); spread = value - K.min(images, -1);"
-     "sector = ops.where(r == value, g - b, ops.where(g == value, b - r + 2 * spread, r - g + 4 * spread));"
-     "hue = ops.divide_no_nan(sector, 6 * spread);"
-     "ops.stack([ops.where(hue < 0, hue + 1, hue), ops.where(value > 0, spread / value, 0.0), value], -1)"},
-    {"tf.image.hsv_to_rgb", "images: real",
-     "hue, saturation, value = ops.split(images, 3, -1);"
-     "pure = ops.clip(ops.abs(hue * 6 - [3, 2, 4]) * [1, -1, -1] + [-1, 2, 2], 0, 1);"
-     "(1 - saturation + saturation * pure) * value"},
+    {"tf.image.rgb_to_hsv", "images: real", .native = rgb_to_hsv},
+    {"tf.image.hsv_to_rgb", "images: real", .native = hsv_to_rgb},
     {"ops.image.rgb_to_hsv", "images, " KERAS_FORMAT, "_image(images, tf.image.rgb_to_hsv, data_format)"},
     {"ops.image.hsv_to_rgb", "images, " KERAS_FORMAT, "_image(images, tf.image.hsv_to_rgb, data_format)"},
     {"tf.image.per_image_standardization", "image: real",
      "least = _product(image.shape[-3:]) ** -0.5;"
      "(image - ops.mean(image, (-3, -2, -1), True)) / ops.maximum(ops.std(image, (-3, -2, -1), True), least)"},
     {"tf.image.adjust_brightness", "image, delta", "_reals(image) + delta"},
-    {"tf.image.adjust_contrast", "images, contrast_factor",
-     "mean = ops.mean(_reals(images), (-3, -2), True); (images - mean) * contrast_factor + mean"},
+    {"_contrast", "x: tensor, factor: tensor", .native = adjust_contrast},
+    {"tf.image.adjust_contrast", "images, contrast_factor", "_contrast(_reals(images), contrast_factor)"},
     {"tf.image.adjust_gamma", "image, gamma=1, gain=1", "gain * _reals(image) ** gamma"},
     {"tf.image.sobel_edges", "image: real",
      "down = np.outer([-1.0, 0, 1], [1, 2, 1]);"

@@ -16,6 +16,12 @@ typedef struct LibraryRow {
   PyValue *(*native)(Python *python, PyValue **arguments);
 } LibraryRow;
 
+// Defines a function of the library that calls op_NAME; `in` holds its arguments.
+#define LIBRARY_OP(name, ...)                                        \
+  static PyValue *name(Python *python, PyValue **in) {               \
+    return py_tensor(python, op_##name(python->graph, __VA_ARGS__)); \
+  }
+
 // The parameter of Keras's functions, which unlike TensorFlow's follow a global setting by default.
 #define KERAS_FORMAT "data_format: data_format='global'"
 
