@@ -29,7 +29,7 @@ struct AttentionMma {
     from += row * pitch + column;
     available = column < a.head_size ? available - row : 0;
     UNROLL for (int i = 0; i < COUNT; i += AT_ONCE) {
-      if (i + AT_ONCE <= COUNT || row + i < COUNT) start_copy(to + i * PITCH, from + i * pitch, i < available);
+      if (i + AT_ONCE <= COUNT || row + i < COUNT) cp_async(to + i * PITCH, from + i * pitch, i < available);
     }
   }
 
@@ -40,17 +40,16 @@ struct AttentionMma {
       load_rows<STAGE_KEYS>(a, stage(step), a.k + offset, a.kv_pitch, a.keys - first);
       load_rows<STAGE_KEYS>(a, stage(step) + VALUES, a.v + offset, a.kv_pitch, a.keys - first);
       if (BIASED && key < STAGE_KEYS)
-        start_copy(stage(step) + BIAS + 4 * key, a.bias + tile.sample * a.bias_pitch + first + key,
-                   first + key < a.keys);
+        cp_async(stage(step) + BIAS + 4 * key, a.bias + tile.sample * a.bias_pitch + first + key, first + key < a.keys);
     }
-    commit_copies();
+    cp_async_commit();
   }
 
   // The A fragments for channels 16k onwards.
   static DEVICE void load_queries(u32 (&q)[STRIPS][SIZE / 4], int k) {
     const int lane = threadIdx.x % 32, row = 16 * STRIPS * (threadIdx.x / 32 % WARPS) + lane % 16;
     UNROLL for (int s = 0; s < STRIPS; s++)
-        load_matrices(fragment(q[s], k), shared_memory() + (row + 16 * s) * PITCH + 32 * k + lane / 16 * 16);
+        ldmatrix(fragment(q[s], k), shared_memory() + (row + 16 * s) * PITCH + 32 * k + lane / 16 * 16);
   }
 
   static DEVICE void multiply_keys(float (&scores)[STRIPS][KEYS / 2], u32 (&q)[STRIPS][SIZE / 4], const char *keys) {
@@ -59,10 +58,10 @@ struct AttentionMma {
       if (!HOLDS_QUERIES) load_queries(q, k);
       UNROLL for (int j = 0; j < KEYS / 8; j += 2) {
         u32 b[4];  // 16 keys by 16 channels
-        load_matrices(b, keys + (8 * j + lane / 16 * 8 + lane % 8) * PITCH + 32 * k + lane / 8 % 2 * 16);
+        ldmatrix(b, keys + (8 * j + lane / 16 * 8 + lane % 8) * PITCH + 32 * k + lane / 8 % 2 * 16);
         UNROLL for (int s = 0; s < STRIPS; s++) {
-          multiply_matrices(fragment(scores[s], j), fragment(q[s], k), b[0], b[1]);
-          multiply_matrices(fragment(scores[s], j + 1), fragment(q[s], k), b[2], b[3]);
+          mma_sync(fragment(scores[s], j), fragment(q[s], k), b[0], b[1]);
+          mma_sync(fragment(scores[s], j + 1), fragment(q[s], k), b[2], b[3]);
         }
       }
     }
@@ -75,8 +74,8 @@ struct AttentionMma {
         u32 b[4];
         load_transposed_matrices(b, values + (16 * k + lane % 16) * PITCH + 16 * j + lane / 16 * 16);
         UNROLL for (int s = 0; s < STRIPS; s++) {
-          multiply_matrices(fragment(rows[s].output, j), fragment(weights[s], k), b[0], b[1]);
-          multiply_matrices(fragment(rows[s].output, j + 1), fragment(weights[s], k), b[2], b[3]);
+          mma_sync(fragment(rows[s].output, j), fragment(weights[s], k), b[0], b[1]);
+          mma_sync(fragment(rows[s].output, j + 1), fragment(weights[s], k), b[2], b[3]);
         }
       }
     }
@@ -116,7 +115,7 @@ struct AttentionMma {
     u32 q[STRIPS][SIZE / 4];
 #pragma unroll 1
     for (int step = 0; step * STAGE_KEYS < tile.keys; step++) {
-      wait_for_older_copies<STAGES - 2>();
+      cp_async_wait<STAGES - 2>();
       __syncthreads();
       load_stage(a, tile, kv_column, step + STAGES - 1);
       if (HOLDS_QUERIES && step == 0) {

@@ -100,7 +100,7 @@ struct OnlineSoftmax {
 
   // Corrects the output, and rounds the weights into the A fragments of the second GEMM.
   DEVICE void prepare(const float (&weights)[KEYS / 2], u32 (&fragments)[KEYS / 4]) {
-    UNROLL for (int i = 0; i < KEYS / 4; i++) fragments[i] = pack_halves(weights[2 * i], weights[2 * i + 1]);
+    UNROLL for (int i = 0; i < KEYS / 4; i++) fragments[i] = pack_half2(weights[2 * i], weights[2 * i + 1]);
     UNROLL for (int i = 0; i < SIZE / 2; i++) output[i] *= correction[i / 2 % 2];
   }
 
@@ -155,7 +155,7 @@ struct OnlineSoftmax {
       UNROLL for (int v = 0; v < SIZE / 32; v++) {
         u32 pairs[4];
         UNROLL for (int j = 0; j < 4; j++) pairs[j] =
-            pack_halves(output[16 * v + 4 * j + 2 * r] * inverse, output[16 * v + 4 * j + 2 * r + 1] * inverse);
+            pack_half2(output[16 * v + 4 * j + 2 * r] * inverse, output[16 * v + 4 * j + 2 * r + 1] * inverse);
         transpose_in_quad(pairs);
         const int column = 32 * v + lane % 4 * 8;
         if (query < a.queries && column < a.head_size) store_vector(row + column, pairs);

@@ -48,19 +48,19 @@ struct AttentionWgmma {
     }
     static DEVICE void create() {
       constexpr int CONSUMERS = (LANES_READ ? 128 : 4) * GROUPS;
-      UNROLL for (int i = 0; i < 2 * DEPTH; i++) barrier_create(base() + BARRIERS + 8 * i, i % 2 ? CONSUMERS : 1);
+      UNROLL for (int i = 0; i < 2 * DEPTH; i++) mbarrier_init(base() + BARRIERS + 8 * i, i % 2 ? CONSUMERS : 1);
     }
 
     DEVICE void produce(const TensorMap *map, int head, int token, int sample, int more_bytes = 0) const {
-      barrier_wait(empty(), phase ^ 1);
-      barrier_expect(full(), STAGE_BYTES + more_bytes);
+      mbarrier_wait(empty(), phase ^ 1);
+      mbarrier_arrive_expect_tx(full(), STAGE_BYTES + more_bytes);
       UNROLL for (int i = 0; i < SIZE / PANEL; i++)
           copy_box(data() + i * PANEL_BYTES, map, i * PANEL, head, token, sample, full());
     }
 
-    DEVICE void consumer_wait() const { barrier_wait(full(), phase); }
+    DEVICE void consumer_wait() const { mbarrier_wait(full(), phase); }
     DEVICE void consumer_release() {
-      if (LANES_READ || threadIdx.x % 32 == 0) barrier_arrive(empty());
+      if (LANES_READ || threadIdx.x % 32 == 0) mbarrier_arrive(empty());
       advance();
     }
     // What to add to a K-major descriptor to reach channel k.
@@ -95,7 +95,7 @@ struct AttentionWgmma {
     Queries queries;
     Keys keys;
     Values values;
-    prefetch_map(&a.q_map), prefetch_map(&a.k_map), prefetch_map(&a.v_map);
+    prefetch_tensor_map(&a.q_map), prefetch_tensor_map(&a.k_map), prefetch_tensor_map(&a.v_map);
     for_each_tile(a, [&](const Tile &tile) {
       const int kv_head = (u32)tile.head / a.heads_per_kv, end = first_key(tile, split() + 1);
       wait_for_inputs();
@@ -106,8 +106,8 @@ struct AttentionWgmma {
         const int bias_bytes = BIASED ? 4 * least(KEYS, a.bias_pitch - key) : 0;
         keys.produce(&a.k_map, kv_head, key, tile.sample, bias_bytes);
         if (BIASED)
-          copy_bytes(base() + BIAS + keys.stage * 4 * KEYS, a.bias + tile.sample * a.bias_pitch + key, bias_bytes,
-                     keys.full());
+          tma_load_bulk(base() + BIAS + keys.stage * 4 * KEYS, a.bias + tile.sample * a.bias_pitch + key, bias_bytes,
+                        keys.full());
         keys.advance();
         values.produce(&a.v_map, kv_head, key, tile.sample);
         values.advance();
@@ -128,34 +128,34 @@ struct AttentionWgmma {
     DEVICE void start_scores() {
       const u64 q = matrix_descriptor<ROW_BYTES>(queries.data() + group * 64 * ROW_BYTES);
       const u64 k = matrix_descriptor<ROW_BYTES>(keys.data());
-      begin_products();
+      wgmma_fence();
       UNROLL for (int i = 0; i < SIZE; i += 16)
           wgmma(scores, q + Queries::to_channel(i), k + Keys::to_channel(i), i > 0);
-      commit_products();
+      wgmma_commit();
     }
 
     // V is N-major, and then the descriptor's leading offset is the distance between panels.
     DEVICE void start_output() {
       const u64 v = matrix_descriptor<ROW_BYTES>(values.data()) + ((u64)(Values::PANEL_BYTES / 16 - 1) << 16);
       values.consumer_wait();
-      pin(rows.output), pin(weights);
-      begin_products();
+      fence_operands(rows.output), fence_operands(weights);
+      wgmma_fence();
       UNROLL for (int k = 0; k < KEYS / 16; k++) wgmma(rows.output, fragment(weights, k), v + k * ROW_BYTES);
-      commit_products();
+      wgmma_commit();
     }
 
     template <int PENDING>
     DEVICE void softmax(int first_query, int first_key) {
-      wait_for_products<PENDING>();
-      pin(scores);
+      wgmma_wait<PENDING>();
+      fence_operands(scores);
       Softmax::mask(a, scores, first_query, first_key, (const float *)(shared_memory() + BIAS) + keys.stage * KEYS);
       keys.consumer_release();
       rows.exponentiate(scores);
     }
 
     DEVICE void finish_output() {
-      wait_for_products<0>();
-      pin(rows.output), pin(weights);
+      wgmma_wait<0>();
+      fence_operands(rows.output), fence_operands(weights);
       values.consumer_release();
     }
 
@@ -195,7 +195,7 @@ struct AttentionWgmma {
         start_output();
         pass_turn();
         softmax<1>(first_query, key);
-        pin(scores);
+        fence_operands(scores);
         if ((key += KEYS) < end) keys.consumer_wait();
         finish_output();
         rows.prepare(scores, weights);
@@ -209,13 +209,13 @@ struct AttentionWgmma {
       const u32 warp = threadIdx.x / 32, owner = warp % SPLITS, partials = PARTIALS + warp / SPLITS * WARP_PARTIALS;
       cluster_wait();
       if (owner != split()) {
-        const u32 there = address_in(owner, base()), place = (split() + SPLITS - owner) % SPLITS - 1;
+        const u32 there = map_shared_rank(owner, base()), place = (split() + SPLITS - owner) % SPLITS - 1;
         rows.write_partial([&](int offset, const float *x) {
-          send(there + partials + place * Softmax::PARTIAL_BYTES + offset, there + PARTIALS_BARRIER, x);
+          st_async(there + partials + place * Softmax::PARTIAL_BYTES + offset, there + PARTIALS_BARRIER, x);
         });
         return false;
       }
-      barrier_wait_for_cluster(base() + PARTIALS_BARRIER);
+      mbarrier_wait_cluster(base() + PARTIALS_BARRIER);
       UNROLL for (int i = 0; i < SPLITS - 1; i++)
           rows.merge_partial(shared_memory() + partials + i * Softmax::PARTIAL_BYTES);
       return true;
@@ -240,17 +240,17 @@ struct AttentionWgmma {
     if (threadIdx.x == 0) {
       Queries::create(), Keys::create(), Values::create();
       if (SPLITS > 1) {
-        barrier_create(base() + PARTIALS_BARRIER, 1);
-        barrier_expect(base() + PARTIALS_BARRIER, divide_up(4 * GROUPS - split(), SPLITS) * WARP_PARTIALS);
+        mbarrier_init(base() + PARTIALS_BARRIER, 1);
+        mbarrier_arrive_expect_tx(base() + PARTIALS_BARRIER, divide_up(4 * GROUPS - split(), SPLITS) * WARP_PARTIALS);
       }
-      publish_barriers();
+      mbarrier_init_fence();
     }
     __syncthreads();
     if (SPLITS > 1) cluster_arrive();                                  // no block sends before all have their barriers
     const int group = __shfl_sync(0xffffffffu, threadIdx.x / 128, 0);  // the shuffle shows that it is uniform
     if (group == GROUPS) {
       if (MOVES_REGISTERS) shrink_registers<PRODUCER_REGISTERS>();
-      if (threadIdx.x / 32 == 4 * GROUPS && is_elected()) producer(a);
+      if (threadIdx.x / 32 == 4 * GROUPS && elect_one()) producer(a);
     } else {
       if (MOVES_REGISTERS) grow_registers<MOVES_REGISTERS ? CONSUMER_REGISTERS : 24>();
       Consumer{a, group}.run();

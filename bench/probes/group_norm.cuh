@@ -153,7 +153,7 @@ struct GroupNormBlock {
     UNROLL for (int i = 0; i < DEPTH; i++) {
       Floats<8> values = x.at[i].get();
       UNROLL for (int c = 0; c < 8; c++) values.at[c] = values.at[c] * f.scale.at[c] + f.offset.at[c];
-      if (exists(pixel(round, i))) store_halves(a.output + place(pixel(round, i)), values);
+      if (exists(pixel(round, i))) store_fp16(a.output + place(pixel(round, i)), values);
     }
   }
 };

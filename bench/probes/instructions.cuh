@@ -18,7 +18,7 @@ DEVICE float quick_reciprocal(float x) {
 
 constexpr float LOG2_E = 1.4426950408889634f;
 
-// ldmatrix.x4.trans: as load_matrices, but each 8x8 matrix is transposed.
+// ldmatrix.x4.trans: as ldmatrix, but each 8x8 matrix is transposed.
 DEVICE void load_transposed_matrices(u32 (&matrices)[4], const void *row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
@@ -32,7 +32,7 @@ DEVICE void store_vector(void *to, const u32 (&x)[4]) {
                : "memory");
 }
 
-DEVICE void store_halves(half *to, const Floats<8> &x) {
+DEVICE void store_fp16(half *to, const Floats<8> &x) {
   Stored<half, 8> stored;
   stored.set(x);
   store_vector(to, stored.pairs.at);
@@ -65,8 +65,8 @@ DEVICE void copy_box(u32 to, const TensorMap *map, int x, int y, int z, int w, u
       : "memory");
 }
 
-// As barrier_wait_for_cluster, for a barrier that is used more than once.
-DEVICE void barrier_wait_for_cluster(u32 barrier, u32 parity) {
+// As mbarrier_wait_cluster, for a barrier that is used more than once.
+DEVICE void mbarrier_wait_cluster(u32 barrier, u32 parity) {
   asm volatile(
       "{.reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1; @!done bra "
       "again;}" ::"r"(barrier),
@@ -91,7 +91,7 @@ DEVICE void grow_registers() {
 }
 
 template <int COUNT>
-DEVICE void pin(u32 (&operands)[COUNT]) {
+DEVICE void fence_operands(u32 (&operands)[COUNT]) {
   UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(operands[i])::"memory");
 }
 

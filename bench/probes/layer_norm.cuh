@@ -55,7 +55,7 @@ struct LayerNorm {
       UNROLL for (int v = 0; v < VECTORS; v++) {
         if (row >= a.rows || !exists(v)) continue;
         UNROLL for (int i = 0; i < 8; i++) x[v].at[i] = (x[v].at[i] - mean) * scale * gamma[v].at[i] + beta[v].at[i];
-        store_halves(a.output + (u64)row * CHANNELS + channel(v), x[v]);
+        store_fp16(a.output + (u64)row * CHANNELS + channel(v), x[v]);
       }
     }
   }

@@ -54,9 +54,9 @@ struct ClusterExchange {
 
   DEVICE ClusterExchange() {
     if (threadIdx.x == 0) {
-      UNROLL for (int i = 0; i < 2; i++) barrier_create(barrier(base, i), 1),
-          barrier_expect(barrier(base, i), STATE_BYTES);
-      publish_barriers();
+      UNROLL for (int i = 0; i < 2; i++) mbarrier_init(barrier(base, i), 1),
+          mbarrier_arrive_expect_tx(barrier(base, i), STATE_BYTES);
+      mbarrier_init_fence();
     }
     __syncthreads();
     cluster_arrive();
@@ -70,14 +70,14 @@ struct ClusterExchange {
     UNROLL for (int first = 0; first < TEAM; first += 4) {
       const int rank = first + threadIdx.x % 4;
       if (first + 4 > TEAM && rank >= TEAM) continue;
-      const u32 there = address_in(rank, base);
-      send(there + step % 2 * STATE_BYTES + unit * STATE_ROW_BYTES, barrier(there, step), row);
+      const u32 there = map_shared_rank(rank, base);
+      st_async(there + step % 2 * STATE_BYTES + unit * STATE_ROW_BYTES, barrier(there, step), row);
     }
   }
 
   DEVICE const char *receive(u32 step) const {
-    barrier_wait_for_cluster(barrier(base, step), step / 2 % 2);
-    if (threadIdx.x == 0) barrier_expect(barrier(base, step), STATE_BYTES);
+    mbarrier_wait_cluster(barrier(base, step), step / 2 % 2);
+    if (threadIdx.x == 0) mbarrier_arrive_expect_tx(barrier(base, step), STATE_BYTES);
     return shared_memory() + step % 2 * STATE_BYTES;
   }
 };
@@ -137,8 +137,8 @@ struct Recurrent {
     UNROLL for (int k = 0; k < UNITS / 16; k += 2) {
       u32 b[4];
       load_transposed_matrices(b, state + (16 * k + threadIdx.x % 32) * STATE_ROW_BYTES);
-      UNROLL for (int i = 0; i < 2; i++) multiply_matrices(fragment(even, i), weights[k][i].at, b[0], b[1]);
-      UNROLL for (int i = 0; i < 2; i++) multiply_matrices(fragment(odd, i), weights[k + 1][i].at, b[2], b[3]);
+      UNROLL for (int i = 0; i < 2; i++) mma_sync(fragment(even, i), weights[k][i].at, b[0], b[1]);
+      UNROLL for (int i = 0; i < 2; i++) mma_sync(fragment(odd, i), weights[k + 1][i].at, b[2], b[3]);
     }
     UNROLL for (int i = 0; i < 8; i++) gates[i % 2][i / 2] = even[i] + odd[i];
   }
@@ -196,7 +196,7 @@ struct Recurrent {
         const Cell next = sequences[s].cell.next(gates[s]);
         sequences[s].cell = present[s] ? next : sequences[s].cell;
       }
-      if (!last) exchange.broadcast(step + 1, unit, pack_halves(sequences[0].cell.hidden, sequences[1].cell.hidden));
+      if (!last) exchange.broadcast(step + 1, unit, pack_half2(sequences[0].cell.hidden, sequences[1].cell.hidden));
       UNROLL for (int s = 0; s < 2; s++) {
         if (first_sample + s < a.batch) put(sequences[s].output, present[s] ? sequences[s].cell.hidden : 0);
         sequences[s].output += forward * a.directions * UNITS;

@@ -12,7 +12,7 @@ static ShapeText given_text(const kiln_shape *given) {
   return shape_text(&shape);
 }
 
-static const char *shape_mend(const Shape *port, const kiln_shape *given, bool rest_fits) {
+static const char *shape_hint(const Shape *port, const kiln_shape *given, bool rest_fits) {
   const int64_t *want = port->dims, *got = given->dims;
   if (rest_fits) return port->batched ? "give whole samples" : "its batch is fixed, and --shape builds it for another";
   if (port->rank == 4 && given->rank == 4 && got[1] == want[3] && got[2] == want[1] && got[3] == want[2])
@@ -30,7 +30,7 @@ static kiln_status check_shape(const Shape *port, const kiln_shape *given) {
       (port->batched ? first >= 0 && first <= MOST_SAMPLES && first % port->dims[0] == 0 : first == port->dims[0]))
     return KILN_OK;
   return fail(KILN_ERROR_SHAPE, "the data is %s, but the engine takes %s; %s", given_text(given).text,
-              shape_text(port).text, shape_mend(port, given, rest_fits));
+              shape_text(port).text, shape_hint(port, given, rest_fits));
 }
 
 kiln_status buffers_count_samples(const kiln_engine *engine, const kiln_buffer *inputs, int32_t count,

@@ -11,42 +11,43 @@
 
 static const Graph *graph_of(const kiln_context *context) { return context->engine->plan.graph; }
 
-static kiln_status slot_reserve(Slot *slot, int64_t samples) {
+static kiln_status port_reserve(PortMemory *port, int64_t samples) {
   size_t bytes;
-  if (!checked_multiply(slot->bytes, slot->node->shape.batched ? samples : 1, &bytes)) return fail_memory();
-  if (slot->memory && bytes <= slot->capacity) return KILN_OK;
-  if (bytes / 2 < slot->capacity) bytes = 2 * slot->capacity;  // so that all the outgrown blocks are less than this one
+  if (!checked_multiply(port->bytes, port->node->shape.batched ? samples : 1, &bytes)) return fail_memory();
+  if (port->memory && bytes <= port->capacity) return KILN_OK;
+  if (bytes / 2 < port->capacity) bytes = 2 * port->capacity;  // so that all the outgrown blocks are less than this one
   void *memory = heap_aligned(bytes);
-  if (!memory || (slot->memory && LIST_PUSH(&slot->outgrown, slot->memory) != KILN_OK)) {
+  if (!memory || (port->memory && LIST_PUSH(&port->outgrown, port->memory) != KILN_OK)) {
     free(memory);
     return error_status();
   }
-  slot->memory = memory;
-  slot->capacity = bytes;
+  port->memory = memory;
+  port->capacity = bytes;
   return KILN_OK;
 }
 
-static void slot_free(Slot *slot) {
-  for (size_t i = 0; i < slot->outgrown.count; i++) free(slot->outgrown.items[i]);
-  free(slot->outgrown.items);
-  free(slot->memory);
+static void port_free(PortMemory *port) {
+  for (size_t i = 0; i < port->outgrown.count; i++) free(port->outgrown.items[i]);
+  free(port->outgrown.items);
+  free(port->memory);
 }
 
-static kiln_status make_slots(kiln_context *context, const PortList *ports, Slot **slots, Binding **bindings) {
+static kiln_status make_port_memories(kiln_context *context, const PortList *ports, PortMemory **memories,
+                                      Binding **bindings) {
   const Plan *plan = &context->engine->plan;
-  *slots = ARENA_NEW(&context->arena, Slot, ports->count);
+  *memories = ARENA_NEW(&context->arena, PortMemory, ports->count);
   *bindings = ARENA_NEW(&context->arena, Binding, ports->count);
-  if (!*slots || !*bindings) return error_status();
+  if (!*memories || !*bindings) return error_status();
   for (size_t i = 0; i < ports->count; i++) {
-    (*slots)[i] = (Slot){.node = ports->items[i].node, .bytes = node_bytes(ports->items[i].node)};
-    TRY(slot_reserve(&(*slots)[i], plan->batches[plan->batch_count - 1]));
+    (*memories)[i] = (PortMemory){.node = ports->items[i].node, .bytes = node_bytes(ports->items[i].node)};
+    TRY(port_reserve(&(*memories)[i], plan->batches[plan->batch_count - 1]));
   }
   return KILN_OK;
 }
 
 static kiln_status prepare(kiln_context *context) {
-  TRY(make_slots(context, &graph_of(context)->inputs, &context->inputs, &context->input_bindings));
-  TRY(make_slots(context, &graph_of(context)->outputs, &context->outputs, &context->output_bindings));
+  TRY(make_port_memories(context, &graph_of(context)->inputs, &context->inputs, &context->input_bindings));
+  TRY(make_port_memories(context, &graph_of(context)->outputs, &context->outputs, &context->output_bindings));
   TRY(runner_open(context->engine, &context->runner));
   return kiln_context_reset(context);
 }
@@ -76,8 +77,8 @@ kiln_status kiln_internal_create_test_context(kiln_engine *engine, kiln_context 
 void kiln_context_close(kiln_context *context) {
   if (!context) return;
   runner_close(&context->runner);
-  for (size_t i = 0; context->inputs && i < graph_of(context)->inputs.count; i++) slot_free(&context->inputs[i]);
-  for (size_t i = 0; context->outputs && i < graph_of(context)->outputs.count; i++) slot_free(&context->outputs[i]);
+  for (size_t i = 0; context->inputs && i < graph_of(context)->inputs.count; i++) port_free(&context->inputs[i]);
+  for (size_t i = 0; context->outputs && i < graph_of(context)->outputs.count; i++) port_free(&context->outputs[i]);
   frame_state_free(context->frames);
   kiln_engine_close(context->engine);
   arena_free(&context->arena);
@@ -86,7 +87,7 @@ void kiln_context_close(kiln_context *context) {
 
 kiln_status kiln_context_reset(kiln_context *context) {
   if (!context) return fail(KILN_ERROR_ARGUMENT, "kiln_context_reset needs a context");
-  Slot *states = context->inputs + context->engine->input_count;
+  PortMemory *states = context->inputs + context->engine->input_count;
   for (int i = 0; i < graph_of(context)->state_count; i++) memset(states[i].memory, 0, states[i].bytes);
   return KILN_OK;
 }
@@ -112,17 +113,18 @@ kiln_status kiln_context_output_shape(const kiln_context *context, const kiln_bu
   return KILN_OK;
 }
 
-// From here on, a slot's `buffer.bytes` is what the run uses of it.
-static kiln_status accept_buffer(const kiln_context *context, Slot *slot, const kiln_buffer *buffer, int64_t samples) {
-  slot->buffer = *buffer;
-  slot->buffer.shape = public_shape(&slot->node->shape, samples);
-  return buffers_check_memory(context->engine, slot->node, buffer, samples, &slot->buffer.bytes);
+// From here on, a port's `buffer.bytes` is what the run uses of it.
+static kiln_status accept_buffer(const kiln_context *context, PortMemory *port, const kiln_buffer *buffer,
+                                 int64_t samples) {
+  port->buffer = *buffer;
+  port->buffer.shape = public_shape(&port->node->shape, samples);
+  return buffers_check_memory(context->engine, port->node, buffer, samples, &port->buffer.bytes);
 }
 
-static bool wants_lent_memory(const Slot *slot, const kiln_buffer *output) {
-  for (size_t i = 0; i < slot->outgrown.count; i++)
-    if (output->data == slot->outgrown.items[i]) return true;
-  return !output->data || output->data == slot->memory;
+static bool wants_context_owned(const PortMemory *port, const kiln_buffer *output) {
+  for (size_t i = 0; i < port->outgrown.count; i++)
+    if (output->data == port->outgrown.items[i]) return true;
+  return !output->data || output->data == port->memory;
 }
 
 static bool overlap(const kiln_buffer *a, const kiln_buffer *b) {
@@ -131,89 +133,87 @@ static bool overlap(const kiln_buffer *a, const kiln_buffer *b) {
 }
 
 static kiln_status accept_output(kiln_context *context, int index, const kiln_buffer *output, int64_t samples) {
-  Slot *slot = &context->outputs[index];
-  const bool lent = wants_lent_memory(slot, output);
-  if (!samples && !slot->node->shape.batched)
+  PortMemory *port = &context->outputs[index];
+  const bool context_owned = wants_context_owned(port, output);
+  if (!samples && !port->node->shape.batched)
     return fail(KILN_ERROR_SHAPE, "it has no batch, and needs at least one sample");
-  if (lent)
-    slot->buffer = (kiln_buffer){slot->memory, slot->capacity};
+  if (context_owned)
+    port->buffer = (kiln_buffer){port->memory, port->capacity};
   else
-    TRY(accept_buffer(context, slot, output, samples));
+    TRY(accept_buffer(context, port, output, samples));
   for (int i = 0; i < context->engine->input_count; i++)
-    if (overlap(&slot->buffer, &context->inputs[i].buffer))
+    if (overlap(&port->buffer, &context->inputs[i].buffer))
       return fail(KILN_ERROR_ARGUMENT, "its memory is also that of input %s; copy the input first",
                   context->engine->inputs[i].name);
   for (int i = 0; i < index; i++)
-    if (overlap(&slot->buffer, &context->outputs[i].buffer))
+    if (overlap(&port->buffer, &context->outputs[i].buffer))
       return fail(KILN_ERROR_ARGUMENT, "its memory is also that of output %s; give each output its own",
                   context->engine->outputs[i].name);
-  if (!lent) return KILN_OK;
-  TRY(slot_reserve(slot, samples));
-  return accept_buffer(context, slot, &(kiln_buffer){slot->memory, slot->capacity, slot->node->type}, samples);
+  if (!context_owned) return KILN_OK;
+  TRY(port_reserve(port, samples));
+  return accept_buffer(context, port, &(kiln_buffer){port->memory, port->capacity, port->node->type}, samples);
 }
 
-static bool needs_conversion(const Slot *slot) {
-  return slot->buffer.type != slot->node->type || (uintptr_t)slot->buffer.data % type_size(slot->buffer.type) ||
-         !slot->buffer.data;
+static bool needs_conversion(const PortMemory *port) {
+  return port->buffer.type != port->node->type || (uintptr_t)port->buffer.data % type_size(port->buffer.type) ||
+         !port->buffer.data;
 }
 
 // The part of the caller's buffer that holds `count` samples from `first` on.
-typedef struct Portion {
+typedef struct SubBatchSpan {
   void *data;
   size_t elements;
-} Portion;
+} SubBatchSpan;
 
-static Portion portion_of(const Slot *slot, int64_t first, int64_t count) {
-  const size_t elements = (size_t)node_elements(slot->node);
-  if (!slot->node->shape.batched || !elements) return (Portion){slot->buffer.data, elements};
-  return (Portion){(char *)slot->buffer.data + (size_t)first * elements * type_size(slot->buffer.type),
-                   (size_t)count * elements};
+static SubBatchSpan sub_batch_span(const PortMemory *port, int64_t first, int64_t count) {
+  const size_t elements = (size_t)node_elements(port->node);
+  if (!port->node->shape.batched || !elements) return (SubBatchSpan){port->buffer.data, elements};
+  return (SubBatchSpan){(char *)port->buffer.data + (size_t)first * elements * type_size(port->buffer.type),
+                        (size_t)count * elements};
 }
 
-static Binding bind_slot(const Slot *slot, Portion portion) {
-  return needs_conversion(slot) ? (Binding){slot->memory, KILN_HOST} : (Binding){portion.data, slot->buffer.place};
+static Binding bind_port(const PortMemory *port, SubBatchSpan span) {
+  return needs_conversion(port) ? (Binding){port->memory, KILN_HOST} : (Binding){span.data, port->buffer.place};
 }
 
-static kiln_status reserve_for_conversion(Slot *slots, int32_t count, int64_t samples) {
+static kiln_status reserve_for_conversion(PortMemory *memories, int32_t count, int64_t samples) {
   for (int i = 0; i < count; i++)
-    if (needs_conversion(&slots[i])) TRY(slot_reserve(&slots[i], samples));
+    if (needs_conversion(&memories[i])) TRY(port_reserve(&memories[i], samples));
   return KILN_OK;
 }
 
 // An integer that the caller's integers cannot hold would otherwise stop at their end, and pass for a result.
-static kiln_status deliver(const Slot *slot, Portion portion) {
-  const kiln_type from = slot->node->type, to = slot->buffer.type;
+static kiln_status deliver(const PortMemory *port, SubBatchSpan span) {
+  const kiln_type from = port->node->type, to = port->buffer.type;
   const bool may_not_fit = type_is_integer(from) && type_is_integer(to);
-  const size_t first =
-      may_not_fit ? elements_first_outside(from, slot->memory, to, portion.elements) : portion.elements;
-  if (first < portion.elements)
+  const size_t first = may_not_fit ? elements_first_outside(from, port->memory, to, span.elements) : span.elements;
+  if (first < span.elements)
     return fail(KILN_ERROR_SHAPE, "it holds %s, which does not fit a buffer of %s; give one of %s",
-                element_text(from, (const char *)slot->memory + first * type_size(from)).text, type_name(to),
+                element_text(from, (const char *)port->memory + first * type_size(from)).text, type_name(to),
                 type_name(from));
-  elements_convert(from, slot->memory, to, portion.data, portion.elements);
+  elements_convert(from, port->memory, to, span.data, span.elements);
   return KILN_OK;
 }
 
-static kiln_status run_portion(kiln_context *context, int64_t first, int32_t count) {
+static kiln_status run_sub_batch(kiln_context *context, int64_t first, int32_t count) {
   const kiln_engine *engine = context->engine;
   for (int i = 0; i < engine->input_count; i++) {
-    const Slot *slot = &context->inputs[i];
-    const Portion portion = portion_of(slot, first, count);
-    context->input_bindings[i] = bind_slot(slot, portion);
-    if (needs_conversion(slot) && portion.elements)
-      array_to_input(&engine->plan.preprocess, slot->node, slot->buffer.type, portion.data, slot->memory,
-                     portion.elements);
+    const PortMemory *port = &context->inputs[i];
+    const SubBatchSpan span = sub_batch_span(port, first, count);
+    context->input_bindings[i] = bind_port(port, span);
+    if (needs_conversion(port) && span.elements)
+      array_to_input(&engine->plan.preprocess, port->node, port->buffer.type, span.data, port->memory, span.elements);
   }
   for (int i = 0; i < engine->output_count; i++)
-    context->output_bindings[i] = bind_slot(&context->outputs[i], portion_of(&context->outputs[i], first, count));
+    context->output_bindings[i] = bind_port(&context->outputs[i], sub_batch_span(&context->outputs[i], first, count));
 
   const RunRequest request = {count, context->input_bindings, context->output_bindings, context->stream, true};
   TRY(runner_run(&context->runner, &request));
 
   for (int i = 0; i < engine->output_count; i++) {
-    const Slot *slot = &context->outputs[i];
-    const Portion portion = portion_of(slot, first, count);
-    if (needs_conversion(slot) && portion.elements && deliver(slot, portion) != KILN_OK)
+    const PortMemory *port = &context->outputs[i];
+    const SubBatchSpan span = sub_batch_span(port, first, count);
+    if (needs_conversion(port) && span.elements && deliver(port, span) != KILN_OK)
       return error_context("output %s", engine->outputs[i].name);
   }
   return KILN_OK;
@@ -222,7 +222,7 @@ static kiln_status run_portion(kiln_context *context, int64_t first, int32_t cou
 // The state's input and output trade their memory after each run that succeeds.
 static kiln_status run_samples(kiln_context *context, int64_t samples) {
   const kiln_engine *engine = context->engine;
-  Slot *states = context->inputs + engine->input_count, *next_states = context->outputs + engine->output_count;
+  PortMemory *states = context->inputs + engine->input_count, *next_states = context->outputs + engine->output_count;
   const int32_t state_count = graph_of(context)->state_count, most = engine->program->max_samples;
   for (int i = 0; i < state_count; i++) {
     context->input_bindings[engine->input_count + i] = (Binding){states[i].memory, KILN_HOST};
@@ -231,7 +231,7 @@ static kiln_status run_samples(kiln_context *context, int64_t samples) {
   TRY(reserve_for_conversion(context->inputs, engine->input_count, min64(most, samples)));
   TRY(reserve_for_conversion(context->outputs, engine->output_count, min64(most, samples)));
   for (int64_t first = 0; first < samples; first += most)
-    TRY(run_portion(context, first, (int32_t)min64(most, samples - first)));
+    TRY(run_sub_batch(context, first, (int32_t)min64(most, samples - first)));
   for (int i = 0; i < state_count; i++) {
     void *spent = states[i].memory;
     states[i].memory = next_states[i].memory;
@@ -258,9 +258,9 @@ kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_
       return error_context("output %s", engine->outputs[i].name);
   TRY(run_samples(context, samples));
   for (int i = 0; i < output_count; i++) {
-    const Slot *slot = &context->outputs[i];
-    if (wants_lent_memory(slot, &outputs[i])) outputs[i] = slot->buffer;
-    outputs[i].shape = slot->buffer.shape;
+    const PortMemory *port = &context->outputs[i];
+    if (wants_context_owned(port, &outputs[i])) outputs[i] = port->buffer;
+    outputs[i].shape = port->buffer.shape;
   }
   return KILN_OK;
 }

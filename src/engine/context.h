@@ -6,7 +6,7 @@
 #include "engine/frames.h"
 
 // What a context keeps for one port.
-typedef struct Slot {
+typedef struct PortMemory {
   const Node *node;
   size_t bytes;  // for one sample, or in all if the port has no batch
   // Room for conversion and for state, and what a caller with no buffer for an output receives. It starts with as many
@@ -15,13 +15,13 @@ typedef struct Slot {
   size_t capacity;
   LIST(void *) outgrown;  // earlier blocks, to which a caller's buffer may still point
   kiln_buffer buffer;     // the caller's, during a run
-} Slot;
+} PortMemory;
 
 struct kiln_context {
   kiln_engine *engine;
   Runner runner;
   void *stream;
-  Slot *inputs, *outputs;  // one for each port, the state included
+  PortMemory *inputs, *outputs;  // one for each port, the state included
   Binding *input_bindings, *output_bindings;
   FrameState *frames;
   atomic_flag busy;

@@ -70,9 +70,9 @@ static kiln_status run_observed(Executor *executor, const RunRequest *request, c
   return reference_run(graph, (const void *const *)inputs, outputs, observer);
 }
 
-static bool has_infinite_half(const Half *halves, int64_t count) {
+static bool has_infinite_half(const Half *values, int64_t count) {
   for (int64_t i = 0; i < count; i++)
-    if (isinf(half_to_float(halves[i]))) return true;
+    if (isinf(half_to_float(values[i]))) return true;
   return false;
 }
 

@@ -1,4 +1,4 @@
-// Lends the library's threads to a program that gathers pictures into batches.
+// Offers the library's threads to a program that gathers pictures into batches.
 #include <kiln/unstable/frames.h>
 
 #include "base/parallel.h"

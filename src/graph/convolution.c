@@ -1,4 +1,4 @@
-// Describes convolutions and dense products alike.
+// Describes convolutions and dense GEMMs alike.
 #include "graph/convolution.h"
 
 bool window_is_padded(const Window *window) {

@@ -15,7 +15,7 @@ static inline bool types_agree(const Node *a, const Node *b) {
                                                           : a->type == b->type;
 }
 
-// Fails for two shapes that should have agreed. When the batch is involved, a fixed one may still mend it.
+// Fails for two shapes that should have agreed. When the batch is involved, a fixed one may still put it right.
 kiln_status fail_shapes(const char *problem, const Shape *a, const Shape *b);
 // Checks that the axis exists and is not the batch's.
 kiln_status check_axis(const Shape *shape, int32_t axis, const char *action);

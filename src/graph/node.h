@@ -133,7 +133,8 @@ typedef struct ResizeAttributes {
   Corners corners;
 } ResizeAttributes;
 
-// The sequential part of a recurrent layer of U units and G gates. The input's own product is an OP_MATMUL before it.
+// The sequential part of a recurrent layer of U units and G gates. The input's own projection is an OP_MATMUL before
+// it.
 //
 // Inputs, in the order of RecurrentInput: p[n, T, G * U], the projected input with its bias; R[U, G * U]; a bias
 // r[G * U]; the first state [n, S, U], where S is 2 for an LSTM (h, then c) and else 1; and perhaps a bool mask[n, T].
@@ -247,7 +248,7 @@ static inline bool node_is_map(const Node *node, MapFunction function) {
 }
 static inline int64_t node_elements(const Node *node) { return shape_elements(&node->shape); }
 size_t node_bytes(const Node *node);
-// Floating-point operations for N = 1, with a multiply-add as two. Only products and recurrences count.
+// Floating-point operations for N = 1, with a multiply-add as two. Only convolutions, matmuls and recurrences count.
 double node_flops(const Node *node);
 
 // Between a node's stored elements and the values that they stand for; `first` counts elements of the whole tensor.

@@ -11,16 +11,16 @@ enum { MAX_PARAMETER_BYTES = 4096, MAX_THREADS = 1024, REGISTERS = 32 };
 
 // ---- Modules. Each has one function, so it stands for that too.
 
-typedef struct Module {
+typedef struct LoadedModule {
   void *library;
   KernelEntry entry;
   const KernelFacts *facts;
   int shared_bytes;  // the most that a launch may ask for
   char path[PATH_MAX];
-  struct Module *next;
-} Module;
+  struct LoadedModule *next;
+} LoadedModule;
 
-static Module *modules;
+static LoadedModule *modules;
 
 static int load_module(void **handle, const char *code) {
   if (standin_controls.refused_modules > 0) {
@@ -30,10 +30,10 @@ static int load_module(void **handle, const char *code) {
   char target[32];
   snprintf(target, sizeof target, ".target sm_%d\n", pose.architecture);
   if (strncmp(code, CODE_LABEL, strlen(CODE_LABEL)) != 0) return DRIVER_ERROR_INVALID_IMAGE;
-  if (pose.architecture == 53 && !strstr(code, target)) return DRIVER_ERROR_INVALID_PTX;  // halves need that label
+  if (pose.architecture == 53 && !strstr(code, target)) return DRIVER_ERROR_INVALID_PTX;  // fp16 needs that label
   const char *oldest = strstr(code, VERSION_LABEL);
   if (!oldest || strtol(oldest + strlen(VERSION_LABEL), NULL, 10) > pose.version) return DRIVER_ERROR_INVALID_IMAGE;
-  Module *module = object_create(sizeof *module);
+  LoadedModule *module = object_create(sizeof *module);
   if (!module) return DRIVER_ERROR_OUT_OF_MEMORY;
   code += strlen(CODE_LABEL);
   snprintf(module->path, sizeof module->path, "%.*s", (int)strcspn(code, "\n"), code);
@@ -52,7 +52,7 @@ static int load_module(void **handle, const char *code) {
   return DRIVER_SUCCESS;
 }
 
-static int find_function(void **function, Module *module, const char *name) {
+static int find_function(void **function, LoadedModule *module, const char *name) {
   Machine **machine = dlsym(module->library, "machine");
   module->entry = (KernelEntry)dlsym(module->library, name);
   module->facts = dlsym(module->library, "facts");
@@ -62,9 +62,9 @@ static int find_function(void **function, Module *module, const char *name) {
   return DRIVER_SUCCESS;
 }
 
-static int unload_module(Module *module) {
+static int unload_module(LoadedModule *module) {
   const int result = streams_perform_all();
-  Module **link = &modules;
+  LoadedModule **link = &modules;
   while (*link != module) link = &(*link)->next;
   *link = module->next;
   dlclose(module->library);
@@ -76,7 +76,7 @@ void modules_unload_all(void) {
   while (modules) unload_module(modules);
 }
 
-static int get_attribute(int *value, int attribute, const Module *module) {
+static int get_attribute(int *value, int attribute, const LoadedModule *module) {
   switch (attribute) {
     case DRIVER_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = (int)module->facts->most_threads; break;
     case DRIVER_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: *value = 0; break;
@@ -86,7 +86,7 @@ static int get_attribute(int *value, int attribute, const Module *module) {
   return DRIVER_SUCCESS;
 }
 
-static int set_attribute(Module *module, int attribute, int value) {
+static int set_attribute(LoadedModule *module, int attribute, int value) {
   if (attribute == DRIVER_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT && value <= 100) return DRIVER_SUCCESS;
   if (attribute != DRIVER_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > pose.opt_in_shared_bytes)
     return refuse("function attribute %d cannot be %d", attribute, value);
@@ -128,7 +128,7 @@ typedef struct KernelGraph {
 } KernelGraph;
 
 static int add_kernel(void **handle, KernelGraph *graph, const KernelNode *kernel) {
-  const Module *module = kernel->function;
+  const LoadedModule *module = kernel->function;
   const unsigned blocks = kernel->grid[0], threads = kernel->block[0];
   if (!blocks || blocks > INT_MAX || !threads || threads > module->facts->most_threads || threads > MAX_THREADS)
     return refuse("%s cannot have %u blocks of %u threads", module->path, blocks, threads);
@@ -184,7 +184,7 @@ static GraphNode *next_node(const KernelGraph *graph) {
 }
 
 // A kernel takes 10 ms and a little for each thread, and any number run side by side.
-static int perform_graph(const Work *work) {
+static int perform_graph(const StreamWork *work) {
   const KernelGraph *graph = work->to;
   double last_end = 0;
   for (GraphNode *node = graph->first; node; node = node->later) {
@@ -223,13 +223,13 @@ static int instantiate(void **instance, KernelGraph *graph) {
 
 static int launch(KernelGraph *graph, void *stream) {
   standin_controls.graph_launches++;
-  return stream_add(stream, (Work){perform_graph, graph});
+  return stream_add(stream, (StreamWork){perform_graph, graph});
 }
 
 // Launches that were made before must keep the old arguments.
 static int update_kernel(GraphNode *node, const KernelNode *kernel) {
   const int result = streams_perform_all();
-  memcpy(node->arguments, kernel->parameters[0], ((const Module *)kernel->function)->facts->argument_bytes);
+  memcpy(node->arguments, kernel->parameters[0], ((const LoadedModule *)kernel->function)->facts->argument_bytes);
   return result;
 }
 

@@ -1,5 +1,5 @@
 // The arithmetic that the host lacks: the tensor cores' instructions, as the PTX manual lays out their fragments, and
-// fused multiply-adds of halves. A lane is `member` of one of eight `group`s of four.
+// fused multiply-adds in fp16. A lane is `member` of one of eight `group`s of four.
 #include <math.h>
 #include <string.h>
 
@@ -9,7 +9,7 @@
 static const void *offer_of(const Offer *offers, unsigned lane) { return offers[lane].bytes; }
 
 // Each lane gets two neighbouring elements of its group's row.
-void load_matrices(unsigned *matrices, int count, const void *row) {
+void ldmatrix(unsigned *matrices, int count, const void *row) {
   enum { ROW_BYTES = 16 };
   const unsigned lane = standin_machine.thread.x % WARP_LANES, group = lane / 4, member = lane % 4;
   const bool names_a_row = lane < 8 * (unsigned)count;
@@ -32,8 +32,8 @@ static void unpack(unsigned low_k, unsigned high_k, float *values) {
   values[3] = half_to_float((Half)(high_k >> 16));
 }
 
-// Its sums are for the same two rows, and the columns 2 * member + {0, 1}.
-void multiply_matrices(float *sums, const unsigned *x, unsigned y0, unsigned y1) {
+// Its accumulators are for the same two rows, and the columns 2 * member + {0, 1}.
+void mma_sync(float *accum, const unsigned *x, unsigned y0, unsigned y1) {
   const unsigned lane = standin_machine.thread.x % WARP_LANES, group = lane / 4, member = lane % 4;
   Fragments own;
   unpack(x[0], x[2], own.x[0]);
@@ -47,7 +47,7 @@ void multiply_matrices(float *sums, const unsigned *x, unsigned y0, unsigned y1)
                       *column = offer_of(offers, 4 * (2 * member + i % 2) + holder);
       for (int k = 0; k < 4; k++) partial[k] += rows->x[i / 2][k] * column->y[k];
     }
-    sums[i] += (partial[0] + partial[1]) + (partial[2] + partial[3]);
+    accum[i] += (partial[0] + partial[1]) + (partial[2] + partial[3]);
   }
 }
 

@@ -142,7 +142,7 @@ static int check_device_range(const void *address, size_t bytes) {
                                            : refuse("%zu bytes at %p are not device memory", bytes, address);
 }
 
-static int perform_copy(const Work *work) {
+static int perform_copy(const StreamWork *work) {
   memmove(work->to, work->from, work->bytes);
   return DRIVER_SUCCESS;
 }
@@ -151,7 +151,7 @@ static int perform_copy(const Work *work) {
 static int copy(void *to, const void *from, size_t bytes, const void *on_device, void *stream) {
   int result = check_device_range(on_device, bytes);
   standin_controls.copies++;
-  if (result == DRIVER_SUCCESS) result = stream_add(stream, (Work){perform_copy, to, from, bytes});
+  if (result == DRIVER_SUCCESS) result = stream_add(stream, (StreamWork){perform_copy, to, from, bytes});
   const bool may_wait = allocation_at(to, bytes) && allocation_at(from, bytes);
   return result != DRIVER_SUCCESS || may_wait ? result : stream_perform(stream);
 }

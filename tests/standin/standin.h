@@ -60,13 +60,13 @@ void memory_hide_variables(bool hidden);
 
 // ---- Streams (streams.c). Work waits in its stream until the host asks for it, as late as a real driver may do it.
 
-typedef struct Work {
-  int (*perform)(const struct Work *work);
+typedef struct StreamWork {
+  int (*perform)(const struct StreamWork *work);
   void *to;
   const void *from;
   size_t bytes;
-} Work;
-int stream_add(void *stream, Work work);
+} StreamWork;
+int stream_add(void *stream, StreamWork work);
 int stream_perform(void *stream);
 int streams_perform_all(void);
 void stream_clock_advance(double milliseconds);
@@ -87,8 +87,8 @@ extern Machine standin_machine;
 int grid_run(const Grid *grid);
 void check_shared(const void *address, unsigned bytes);  // and that it is aligned to that size
 
-void load_matrices(unsigned *matrices, int count, const void *row);
-void multiply_matrices(float *sums, const unsigned *x, unsigned y0, unsigned y1);
+void ldmatrix(unsigned *matrices, int count, const void *row);
+void mma_sync(float *accum, const unsigned *x, unsigned y0, unsigned y1);
 unsigned short fma_half(unsigned short x, unsigned short y, unsigned short z);
 
 // ---- Code (compiler.c). What the stand-in's NVRTC hands out is this label and the path of a shared library.

@@ -6,7 +6,7 @@
 #include "standin/standin.h"
 
 typedef struct Queued {
-  Work work;
+  StreamWork work;
   struct Queued *next;
 } Queued;
 
@@ -71,7 +71,7 @@ int stream_perform(void *stream) {
   return stream_exists(stream_of(stream)) ? perform(stream_of(stream), NULL) : refuse("%p is not a stream", stream);
 }
 
-int stream_add(void *handle, Work work) {
+int stream_add(void *handle, StreamWork work) {
   Stream *stream = stream_of(handle);
   if (!stream_exists(stream)) return refuse("%p is not a stream", handle);
   const int result = stream == &default_stream ? perform_streams(true)
@@ -109,7 +109,7 @@ int cuStreamSynchronize(void *stream) { return IN_DRIVER(stream_perform(stream))
 
 // ---- Events
 
-static int perform_record(const Work *work) {
+static int perform_record(const StreamWork *work) {
   Event *event = work->to;
   if (work->bytes != event->records) return DRIVER_SUCCESS;
   event->pending_in = NULL;
@@ -118,7 +118,7 @@ static int perform_record(const Work *work) {
 }
 
 static int record(Event *event, void *stream) {
-  const int result = stream_add(stream, (Work){perform_record, event, NULL, event->records + 1});
+  const int result = stream_add(stream, (StreamWork){perform_record, event, NULL, event->records + 1});
   if (result != DRIVER_SUCCESS) return result;
   event->records++;
   event->pending_in = stream_of(stream);

@@ -18,18 +18,18 @@ enum { MAX_THREADS = 1024, STACK_BYTES = (256 << 10) + 320, SHARED_ALIGNMENT = 1
 
 typedef enum State { RUNNING, AT_EXCHANGE, AT_BARRIER, FINISHED } State;
 
-typedef struct Copy {
+typedef struct AsyncCopy {
   void *to;
   const void *from;
   unsigned bytes;
   int group;
-} Copy;
+} AsyncCopy;
 
 typedef struct Thread {
   Fiber fiber;
   State state;
   bool waited;  // for its inputs
-  Copy *copies;
+  AsyncCopy *copies;
   size_t copy_count, copy_capacity;
   int groups;  // of copies, ended so far
 } Thread;
@@ -92,29 +92,29 @@ void check_shared(const void *address, unsigned bytes) {
 }
 
 // The target holds poison until the copy is waited for, since a real one may land at any time.
-static void start_copy(void *to, const void *from, unsigned bytes) {
+static void cp_async(void *to, const void *from, unsigned bytes) {
   Thread *thread = run.current;
   check_shared(to, bytes);
   if (from && ((uintptr_t)from % bytes || !memory_is_allocated(from, bytes)))
     fault("a copy's source, %p, is misaligned or outside device memory", from);
   if (from) (void)*(const volatile char *)from;  // in case it is hidden
   if (thread->copy_count == thread->copy_capacity) {
-    Copy *grown = realloc(thread->copies, (2 * thread->copy_capacity + 16) * sizeof *grown);
+    AsyncCopy *grown = realloc(thread->copies, (2 * thread->copy_capacity + 16) * sizeof *grown);
     if (!grown) fault("the host is out of memory");
     thread->copies = grown;
     thread->copy_capacity = 2 * thread->copy_capacity + 16;
   }
-  thread->copies[thread->copy_count++] = (Copy){to, from, bytes, thread->groups};
+  thread->copies[thread->copy_count++] = (AsyncCopy){to, from, bytes, thread->groups};
   memset(to, POISON, bytes);
 }
 
-static void end_copy_group(void) { run.current->groups++; }
+static void cp_async_commit(void) { run.current->groups++; }
 
-static void finish_copies(int groups_left) {
+static void cp_async_wait(int groups_left) {
   Thread *thread = run.current;
   size_t kept = 0;
   for (size_t i = 0; i < thread->copy_count; i++) {
-    const Copy copy = thread->copies[i];
+    const AsyncCopy copy = thread->copies[i];
     if (copy.group >= thread->groups - groups_left)
       thread->copies[kept++] = copy;
     else if (copy.from)
@@ -128,14 +128,14 @@ static void finish_copies(int groups_left) {
 Machine standin_machine = {.wait_for_inputs = wait_for_inputs,
                            .barrier = barrier,
                            .exchange = exchange,
-                           .start_copy = start_copy,
-                           .end_copy_group = end_copy_group,
-                           .finish_copies = finish_copies,
+                           .cp_async = cp_async,
+                           .cp_async_commit = cp_async_commit,
+                           .cp_async_wait = cp_async_wait,
                            .from_half = half_to_float,
                            .to_half = half_from_float,
                            .fma_half = fma_half,
-                           .load_matrices = load_matrices,
-                           .multiply_matrices = multiply_matrices,
+                           .ldmatrix = ldmatrix,
+                           .mma_sync = mma_sync,
                            .fault = fault};
 
 // ---- Scheduling

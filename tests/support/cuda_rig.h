@@ -7,7 +7,7 @@
 
 #define RIG_TOLERANCE 2e-5
 
-// Three branches of convolutions into one join, and two outputs; FP32 with a free batch.
+// Three branches of convolutions into one concat, and two outputs; FP32 with a free batch.
 Graph *branching_graph(void);
 // One dense layer, which has kernels to tune.
 Graph *dense_graph(void);

@@ -136,7 +136,7 @@ static kiln_status make(Maker *m, kiln_precision precision, int32_t side) {
   const int64_t height = between(m, 1, side), width = between(m, 2, side),
                 channels = one_in(m, 2) ? between(m, 1, 4) : some_channels(m);
   Node *x = graph_add_input(m->graph, "image", KILN_FLOAT32, &BATCHED_SHAPE(1, height, width, channels));
-  if (channels > 4 && !one_in(m, 4)) x = op_unary(m->graph, MAP_TANH, x);  // so that the first layer reads halves
+  if (channels > 4 && !one_in(m, 4)) x = op_unary(m->graph, MAP_TANH, x);  // so that the first layer reads fp16
   for (int64_t count = between(m, 1, 3); x && count; count--) x = blocks[between(m, 0, COUNT_OF(blocks) - 1)](m, x);
   TRY(graph_add_output(m->graph, "result", x && one_in(m, 4) ? head(m, x) : x));
   TRY(graph_tidy(m->graph));

@@ -70,7 +70,7 @@ TEST(ports_of_every_size_arrive) {
 }
 
 // Neither input's size is a whole number of vectors.
-TEST(several_inputs_may_travel_as_halves) {
+TEST(several_inputs_may_be_transferred_as_fp16) {
   Maker maker = {graph_create(), {1}};
   Graph *graph = maker.graph;
   Node *left = graph_add_input(graph, "left", KILN_FLOAT32, &BATCHED_SHAPE(1, 3, 5, 3));
@@ -80,7 +80,7 @@ TEST(several_inputs_may_travel_as_halves) {
   assert_ok(graph_tidy(graph));
   assert_ok(precision_lower_to_fp16(graph, ARENA_NEW(&graph->arena, bool, graph->nodes.count)));
   assert_ok(graph_tidy(graph));
-  const bool as_halves = inputs_travel_as_halves(graph);
+  const bool as_halves = inputs_transfer_as_fp16(graph);
   assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 4e-3, KILN_TUNE_NONE}));
   graph_free(graph);
   if (!as_halves) skip();  // this processor does not convert quickly
@@ -157,7 +157,7 @@ TEST(device_buffers_are_ready_on_return_or_in_the_callers_stream) {
     if (standin) standin->reverse = reverse;
     for (int i = 0; i < 4; i++) start_device_run(&rig, streams[i == 2], &runs[i]);
     assert_ok(rig_check(&rig, 2));
-    for (int i = 0; i < 2; i++) assert_int_equal(cuda_driver.stream_finish(streams[i]), 0);
+    for (int i = 0; i < 2; i++) assert_int_equal(cuda_driver.stream_synchronize(streams[i]), 0);
     if (standin) standin->reverse = false;
     for (int i = 0; i < 4; i++) finish_device_run(&runs[i]);
   }
@@ -178,7 +178,7 @@ TEST(aligned_device_buffers_are_used_in_place) {
   for (int i = 0; i < 3; i++) prepare_device_run(&rig, KILN_DEVICE, 16 * (size_t)i, i, &runs[i]);
   const StandinControls before = standin ? *standin : (StandinControls){0};
   for (int i = 0; i < 3; i++) start_device_run(&rig, stream, &runs[i]);
-  assert_int_equal(cuda_driver.stream_finish(stream), 0);
+  assert_int_equal(cuda_driver.stream_synchronize(stream), 0);
   if (standin) assert_int_equal(standin->copies, before.copies);
   for (int i = 0; i < 3; i++) finish_device_run(&runs[i]);
   assert_ok(rig_check(&rig, 2));
@@ -338,7 +338,7 @@ int main(void) {
       cmocka_unit_test(a_large_network_takes_a_few_samples_one_by_one),
       cmocka_unit_test(batch_sizes_share_their_weights),
       cmocka_unit_test(ports_of_every_size_arrive),
-      cmocka_unit_test(several_inputs_may_travel_as_halves),
+      cmocka_unit_test(several_inputs_may_be_transferred_as_fp16),
       cmocka_unit_test(an_output_may_be_an_input_a_constant_another_output_or_empty),
       cmocka_unit_test(device_buffers_are_ready_on_return_or_in_the_callers_stream),
       cmocka_unit_test(aligned_device_buffers_are_used_in_place),

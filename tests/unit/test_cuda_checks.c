@@ -188,7 +188,7 @@ static kiln_status run_in_stream(const Streamed *s, const Samples *samples, int 
   char *memory = (char *)(uintptr_t)s->memory;  // NOLINT(performance-no-int-to-ptr)
   const kiln_buffer input = {memory, sizeof samples->inputs, KILN_FLOAT32, KILN_DEVICE, {4, {count, SIDE, SIDE, 3}}};
   kiln_buffer output = {memory + offsetof(Samples, outputs), sizeof samples->outputs, KILN_FLOAT32, KILN_DEVICE};
-  assert_int_equal(cuda_driver.stream_finish(s->stream), 0);
+  assert_int_equal(cuda_driver.stream_synchronize(s->stream), 0);
   assert_ok(device_upload(s->memory, samples->inputs, sizeof samples->inputs));
   return kiln_context_run(s->context, &input, 1, &output, 1);
 }

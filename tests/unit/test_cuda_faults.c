@@ -220,7 +220,7 @@ TEST(only_code_that_waits_for_its_inputs_starts_early) {
   Module module = rig.program->executable.modules[0];
   assert_ok(device_enter(&device));
   for (int both = 0; both < 4; both++) {
-    Function function;
+    CudaFunction function;
     device.target.dependent_launch = both & 1;
     module.dependent_launch = both & 2;
     assert_ok(function_load(&device, &module, &function));

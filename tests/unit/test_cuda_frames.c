@@ -62,7 +62,7 @@ static void check_case(Executor *executor, uint64_t seed, Tally *tally) {
   const size_t elements = resampler.sample_floats * (size_t)count;
   assert_ok(cuda_backend.take_frame(
       executor, &(FrameRequest){&frame, &resampler.cutter.recipe, resampler.cutter.cuts.items, count}, &input));
-  assert_int_equal(cuda_driver.stream_finish(((CudaExecutor *)executor)->stream), DRIVER_SUCCESS);
+  assert_int_equal(cuda_driver.stream_synchronize(((CudaExecutor *)executor)->stream), DRIVER_SUCCESS);
   assert_ok(device_download(stored, (uintptr_t)input, elements * type_size(type)));
   elements_convert(type, stored, KILN_FLOAT32, got, elements);
   compare(&resampler.cutter.recipe, got, want, elements, tally);

@@ -96,7 +96,7 @@ TEST(integer_functions_wrap) {
   }
 }
 
-TEST(a_join_may_have_more_parts_than_a_kernel_has_arguments) {
+TEST(a_concat_may_have_more_parts_than_a_kernel_has_arguments) {
   enum { PARTS = MAX_ARGUMENTS + 44 };
   Graph *graph = graph_create();
   Node *parts[PARTS] = {input(graph, SHAPE(2, 3))};
@@ -131,7 +131,7 @@ TEST(rows_may_be_too_long_for_registers) {
 }
 
 // A row of the part is one vector of floats, and its reader takes two such rows at a time for its bytes.
-TEST(a_part_can_be_read_and_written_inside_a_join) {
+TEST(a_part_can_be_read_and_written_inside_a_concat) {
   Graph *graph = graph_create();
   Node *x = input(graph, SHAPE(4096, 4)), *part = op_unary(graph, MAP_TANH, x);
   Node *flags = op_cast(graph, op_binary(graph, MAP_LESS, part, op_real(graph, 0)), KILN_UINT8);
@@ -154,7 +154,7 @@ TEST(pools_run_without_a_tactic) {
   }
 }
 
-TEST(batched_products_of_every_tile_size) {
+TEST(batched_matmuls_of_every_tile_size) {
   static const int64_t sizes[] = {13, 30, 60, 111};
   for (size_t i = 0; i < COUNT_OF(sizes); i++) {
     Graph *graph = graph_create();
@@ -205,14 +205,14 @@ int main(void) {
       cmocka_unit_test(chains_in_every_type_match_the_reference),
       cmocka_unit_test(real_functions_match_on_awkward_values),
       cmocka_unit_test(integer_functions_wrap),
-      cmocka_unit_test(a_join_may_have_more_parts_than_a_kernel_has_arguments),
+      cmocka_unit_test(a_concat_may_have_more_parts_than_a_kernel_has_arguments),
       cmocka_unit_test(a_long_chain_is_cut_into_a_few_kernels),
       cmocka_unit_test(work_before_and_after_a_softmax_joins_its_kernel),
       cmocka_unit_test(costly_work_is_not_repeated_for_a_broadcast),
       cmocka_unit_test(rows_may_be_too_long_for_registers),
-      cmocka_unit_test(a_part_can_be_read_and_written_inside_a_join),
+      cmocka_unit_test(a_part_can_be_read_and_written_inside_a_concat),
       cmocka_unit_test(pools_run_without_a_tactic),
-      cmocka_unit_test(batched_products_of_every_tile_size),
+      cmocka_unit_test(batched_matmuls_of_every_tile_size),
       cmocka_unit_test(equal_steps_have_equal_sources),
       cmocka_unit_test_teardown(a_recurrence_may_be_too_large_for_shared_memory, lift_limits),
   };

@@ -59,8 +59,8 @@ static void lower_to_int8(Graph *graph) {
   assert_ok(graph_tidy(graph));
 }
 
-// Depthwise layers of each width that fills its words differently, on levels that start at zero and that do not.
-TEST(tiles_round_the_image_and_multiply_levels_exactly) {
+// Depthwise layers of each width that fills its words differently, on values that start at zero and that do not.
+TEST(tiles_quantise_the_image_and_multiply_int8_exactly) {
   setenv("KILN_CUDA_SHUFFLE", "1,tile", true);
   for (int size = 2; size <= 5; size++) {
     Maker maker = {graph_create(), {2}};
@@ -109,7 +109,7 @@ static int32_t most_segments(const Graph *graph) {
   return most;
 }
 
-TEST(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off) {
+TEST(an_int8_shortcut_shares_the_accumulators_unless_its_scale_is_far_off) {
   static const char *const shuffles[] = {"1,direct", "1,tile", "1,mma", "1,wgmma"};
   Graph *graph = int8_shortcut(0.7f);
   assert_int_equal(most_segments(graph), 2);
@@ -229,8 +229,8 @@ TEST(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel) {
   assert_int_equal(count_kernels(graph, KILN_PRECISION_INT8, "tile", 1), 1);
 }
 
-// Windows of four and of six pixels, at the corners and the edges, often give a level and a half.
-TEST(a_mean_of_levels_rounds_its_ties_to_even) {
+// Windows of four and of six pixels, at the corners and the edges, often give a tie.
+TEST(a_quantised_mean_rounds_its_ties_to_even) {
   static const char *const shuffles[] = {"1,direct", "1,patch", "1,tile"};
   Maker maker;
   Node *x = begin_with_image(&maker, 3, 5, 16);
@@ -272,16 +272,17 @@ TEST(a_tuned_engine_agrees_with_the_reference) {
 
 int main(void) {
   use_test_gpu();
-  const struct CMUnitTest tests[] = {cmocka_unit_test(a_maximum_over_an_image_keeps_a_nan),
-                                     cmocka_unit_test(equal_layers_that_are_wired_differently_are_tuned_apart),
-                                     cmocka_unit_test(tiles_round_the_image_and_multiply_levels_exactly),
-                                     cmocka_unit_test(an_int8_shortcut_shares_the_sums_unless_its_scale_is_far_off),
-                                     cmocka_unit_test(a_transposed_convolution_stores_its_pixels_in_place),
-                                     cmocka_unit_test(a_tile_stores_what_its_pool_reads_for_later_kernels),
-                                     cmocka_unit_test(stored_choices_do_not_fuse_past_a_reader_that_comes_earlier),
-                                     cmocka_unit_test(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel),
-                                     cmocka_unit_test(a_mean_of_levels_rounds_its_ties_to_even),
-                                     cmocka_unit_test(the_turns_of_a_loop_share_their_packed_weights),
-                                     cmocka_unit_test(a_tuned_engine_agrees_with_the_reference)};
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_maximum_over_an_image_keeps_a_nan),
+      cmocka_unit_test(equal_layers_that_are_wired_differently_are_tuned_apart),
+      cmocka_unit_test(tiles_quantise_the_image_and_multiply_int8_exactly),
+      cmocka_unit_test(an_int8_shortcut_shares_the_accumulators_unless_its_scale_is_far_off),
+      cmocka_unit_test(a_transposed_convolution_stores_its_pixels_in_place),
+      cmocka_unit_test(a_tile_stores_what_its_pool_reads_for_later_kernels),
+      cmocka_unit_test(stored_choices_do_not_fuse_past_a_reader_that_comes_earlier),
+      cmocka_unit_test(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel),
+      cmocka_unit_test(a_quantised_mean_rounds_its_ties_to_even),
+      cmocka_unit_test(the_turns_of_a_loop_share_their_packed_weights),
+      cmocka_unit_test(a_tuned_engine_agrees_with_the_reference)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -74,16 +74,16 @@ static void sweep(kiln_precision precision, double tolerance, uint64_t count) {
   assert_int_equal(failures, 0);
 }
 
-TEST(halves_agree_with_the_reference) { sweep(KILN_PRECISION_FP16, 1e-2, setting("KILN_SWEEP_COUNT", 12)); }
+TEST(fp16_agrees_with_the_reference) { sweep(KILN_PRECISION_FP16, 1e-2, setting("KILN_SWEEP_COUNT", 12)); }
 TEST(floats_agree_with_the_reference) { sweep(KILN_PRECISION_FP32, 2e-5, (setting("KILN_SWEEP_COUNT", 12) + 3) / 4); }
 
-// A level is about half a percent of its tensor's range, and one that rounds the other way moves those after it.
-TEST(levels_agree_with_the_reference) { sweep(KILN_PRECISION_INT8, 2e-2, (setting("KILN_SWEEP_COUNT", 12) + 1) / 2); }
+// An int8 step is about half a percent of the range, and a value that rounds the other way moves those after it.
+TEST(int8_agrees_with_the_reference) { sweep(KILN_PRECISION_INT8, 2e-2, (setting("KILN_SWEEP_COUNT", 12) + 1) / 2); }
 
 int main(void) {
   use_test_gpu();
-  const struct CMUnitTest tests[] = {cmocka_unit_test(halves_agree_with_the_reference),
+  const struct CMUnitTest tests[] = {cmocka_unit_test(fp16_agrees_with_the_reference),
                                      cmocka_unit_test(floats_agree_with_the_reference),
-                                     cmocka_unit_test(levels_agree_with_the_reference)};
+                                     cmocka_unit_test(int8_agrees_with_the_reference)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

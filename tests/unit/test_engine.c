@@ -1,4 +1,4 @@
-// The C API: batches, conversions, lent memory, state, threads, and every misuse.
+// The C API: batches, conversions, context-owned memory, state, threads, and every misuse.
 #include <kiln/unstable/bench.h>
 #include <kiln/unstable/inspect.h>
 #include <math.h>
@@ -50,7 +50,7 @@ TEST(the_ports_are_described) {
   assert_fails(kiln_context_output_shape(context, &x, 1, 1, &shape), KILN_ERROR_ARGUMENT, "no output 1");
 }
 
-TEST(any_batch_runs_and_lent_memory_grows) {
+TEST(any_batch_runs_and_context_owned_memory_grows) {
   kiln_buffer y = {0};
   for (int64_t count = 0; count <= SAMPLES; count++) {
     const kiln_buffer x = some_images(count);
@@ -60,7 +60,7 @@ TEST(any_batch_runs_and_lent_memory_grows) {
   }
 }
 
-TEST(a_buffer_of_outgrown_memory_is_still_lent) {
+TEST(a_buffer_of_outgrown_memory_is_still_context_owned) {
   kiln_context *own;
   kiln_buffer early = {0}, late = {0};
   const kiln_buffer one = some_images(1), all = some_images(SAMPLES);
@@ -379,9 +379,9 @@ TEST(outputs_may_not_share_memory) {
   assert_ok(kiln_context_run(own, &x, 1, (kiln_buffer[]){{room, 32}, {room + 4, 16}}, 2));
 
   // Lent memory belongs to one output, and may be freed when that output grows.
-  kiln_buffer lent[2] = {{0}};
-  assert_ok(kiln_context_run(own, &x, 1, lent, 2));
-  assert_fails(kiln_context_run(own, &x, 1, (kiln_buffer[]){lent[1], {0}}, 2), KILN_ERROR_ARGUMENT,
+  kiln_buffer owned[2] = {{0}};
+  assert_ok(kiln_context_run(own, &x, 1, owned, 2));
+  assert_fails(kiln_context_run(own, &x, 1, (kiln_buffer[]){owned[1], {0}}, 2), KILN_ERROR_ARGUMENT,
                "also that of output first");
   kiln_context_close(own);
   kiln_engine_close(stages);
@@ -444,8 +444,8 @@ TEST(a_profile_accounts_for_every_product_of_the_summary) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_ports_are_described),
-      cmocka_unit_test(any_batch_runs_and_lent_memory_grows),
-      cmocka_unit_test(a_buffer_of_outgrown_memory_is_still_lent),
+      cmocka_unit_test(any_batch_runs_and_context_owned_memory_grows),
+      cmocka_unit_test(a_buffer_of_outgrown_memory_is_still_context_owned),
       cmocka_unit_test(host_buffers_may_have_any_type_and_alignment),
       cmocka_unit_test(bad_buffers_are_refused_and_the_outputs_left_alone),
       cmocka_unit_test(null_arguments_are_refused),

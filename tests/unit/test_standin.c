@@ -19,7 +19,7 @@ static float results[WORDS];
 static kiln_status run_kernel(const char *body) {
   Kernel kernel = {"example", .blocks = 1, .threads = THREADS, .shared_bytes = SHARED_BYTES};
   DevicePointer pointers[2];
-  Function function;
+  CudaFunction function;
   CudaGraph *graph;
   Module module;
   Arena arena = {0};
@@ -55,8 +55,8 @@ TEST(bad_accesses_and_broken_rules_are_faults) {
       {"wait_for_inputs(); out[t] = in[320];", "outside its memory"},
       {"wait_for_inputs(); shared[260] = 1;", "just outside shared memory"},
       {"wait_for_inputs(); store<4>(out, load<4>(in + 2));", "misaligned access"},
-      {"wait_for_inputs(); start_copy(shared + 1, in);", "misaligned or outside it"},
-      {"wait_for_inputs(); start_copy(shared, in + 256);", "outside device memory"},
+      {"wait_for_inputs(); cp_async(shared + 1, in);", "misaligned or outside it"},
+      {"wait_for_inputs(); cp_async(shared, in + 256);", "outside device memory"},
       {"wait_for_inputs(); if (t % 2) __syncthreads(); else shuffle_xor(t, 1);", "some lanes are at a barrier"},
       {"out[t] = in[t]; wait_for_inputs();", "before wait_for_inputs"},
       {"if (t < 63) wait_for_inputs();", "thread 63: it ended without calling wait_for_inputs"},
@@ -79,8 +79,8 @@ TEST(a_missing_wait_reads_poison_in_one_order_or_the_other) {
   assert_true(isnan(results[0]));
 
   assert_ok(
-      run_kernel("wait_for_inputs(); if (t) return; shared[3] = 7; start_copy(shared, in);"
-                 "out[0] = shared[3]; wait_for_copies(); out[1] = shared[3];"));
+      run_kernel("wait_for_inputs(); if (t) return; shared[3] = 7; cp_async(shared, in);"
+                 "out[0] = shared[3]; cp_async_wait_all(); out[1] = shared[3];"));
   assert_true(isnan(results[0]) && results[1] == 3);
 }
 
@@ -96,10 +96,10 @@ TEST(the_tensor_cores_multiply_matrices) {
   if (device.target.tier < TIER_MMA) skip();
   assert_ok(run_kernel(
       "wait_for_inputs(); half *x = (half *)shared; for (int i = t; i < 256; i += 64) x[i] = to_half(i % 13);"
-      "__syncthreads(); if (t >= 32) return; u32 rows[4]; load_matrices(rows, x + t % 16 * 16 + t / 16 * 8);"
-      "const int at = t % 4 * 16 + t / 4; float sums[4] = {1, 1, 1, 1};"
-      "multiply_matrices(sums, rows, pack_halves(at % 7, (at + 8) % 7), pack_halves((at + 64) % 7, (at + 72) % 7));"
-      "for (int i = 0; i < 4; i++) out[(t / 4 + i / 2 * 8) * 8 + t % 4 * 2 + i % 2] = sums[i];"));
+      "__syncthreads(); if (t >= 32) return; u32 rows[4]; ldmatrix(rows, x + t % 16 * 16 + t / 16 * 8);"
+      "const int at = t % 4 * 16 + t / 4; float accum[4] = {1, 1, 1, 1};"
+      "mma_sync(accum, rows, pack_half2(at % 7, (at + 8) % 7), pack_half2((at + 64) % 7, (at + 72) % 7));"
+      "for (int i = 0; i < 4; i++) out[(t / 4 + i / 2 * 8) * 8 + t % 4 * 2 + i % 2] = accum[i];"));
   for (int i = 0; i < 16 * 8; i++) {
     int sum = 1;
     for (int k = 0; k < 16; k++) sum += (i / 8 * 16 + k) % 13 * ((k * 8 + i % 8) % 7);
@@ -107,11 +107,11 @@ TEST(the_tensor_cores_multiply_matrices) {
   }
 }
 
-// 3 * 683 lies halfway between two halves, and the tiny addend, which a float would lose, must decide.
-TEST(halves_are_multiplied_and_added_with_one_rounding) {
+// 3 * 683 lies halfway between two fp16 values, and the tiny addend, which a float would lose, must decide.
+TEST(fp16_is_multiplied_and_added_with_one_rounding) {
   assert_ok(run_kernel(
       "wait_for_inputs(); if (t) return;"
-      "unpack_halves(fma_halves(pack_halves(in[3], in[3]), pack_halves(683, 683), 0x80010001u), out[0], out[1]);"));
+      "unpack_half2(fma_half2(pack_half2(in[3], in[3]), pack_half2(683, 683), 0x80010001u), out[0], out[1]);"));
   assert_true(results[0] == 2050 && results[1] == 2048);
 }
 
@@ -136,7 +136,7 @@ int main(void) {
       cmocka_unit_test(a_missing_wait_reads_poison_in_one_order_or_the_other),
       cmocka_unit_test(barriers_and_shuffles_carry_values),
       cmocka_unit_test(the_tensor_cores_multiply_matrices),
-      cmocka_unit_test(halves_are_multiplied_and_added_with_one_rounding),
+      cmocka_unit_test(fp16_is_multiplied_and_added_with_one_rounding),
   };
   return cmocka_run_group_tests(tests, open_device, close_device);
 }

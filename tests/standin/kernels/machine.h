@@ -24,15 +24,15 @@ typedef struct Machine {
   const Offer *(*exchange)(const void *offer, unsigned bytes);
 
   // An asynchronous copy to shared memory. With `from` NULL it writes zeros.
-  void (*start_copy)(void *to, const void *from, unsigned bytes);
-  void (*end_copy_group)(void);
-  void (*finish_copies)(int groups_left);  // -1 for all, even those in no group
+  void (*cp_async)(void *to, const void *from, unsigned bytes);
+  void (*cp_async_commit)(void);
+  void (*cp_async_wait)(int groups_left);  // -1 for all, even those in no group
 
   float (*from_half)(unsigned short bits);
   unsigned short (*to_half)(float value);
   unsigned short (*fma_half)(unsigned short x, unsigned short y, unsigned short z);
-  void (*load_matrices)(unsigned *matrices, int count, const void *row);
-  void (*multiply_matrices)(float *sums, const unsigned *x, unsigned y0, unsigned y1);
+  void (*ldmatrix)(unsigned *matrices, int count, const void *row);
+  void (*mma_sync)(float *accum, const unsigned *x, unsigned y0, unsigned y1);
 
   void (*fault)(const char *format, ...) __attribute__((noreturn));
 } Machine;

@@ -9,7 +9,7 @@
 #include "base/library.h"
 #include "base/parallel.h"
 
-typedef struct Build {
+typedef struct ExecutableBuild {
   const CompileRequest *request;
   const Compiler *compiler;
   const Tuner *tuner;
@@ -18,9 +18,9 @@ typedef struct Build {
   WeightTable weights;
   KernelList distinct;  // one for each module, with nothing but its source and its launch
   Table module_numbers;
-} Build;
+} ExecutableBuild;
 
-static kiln_status choose_schedules(Build *build) {
+static kiln_status choose_schedules(ExecutableBuild *build) {
   const char *setting = environment_setting("KILN_CUDA_SCHEDULE");
   build->in_order = !setting || strcmp(setting, "in-order") == 0;
   build->branching = setting ? strcmp(setting, "branching") == 0 : build->tuner != NULL;
@@ -30,7 +30,7 @@ static kiln_status choose_schedules(Build *build) {
 
 // A function is checked and set up for one size of block, so that is part of a module's identity. A new module takes
 // the kernel's source over.
-static kiln_status assign_module(Build *build, Kernel *kernel) {
+static kiln_status assign_module(ExecutableBuild *build, Kernel *kernel) {
   const uint64_t identity[] = {code_key(build->compiler, kernel), (uint64_t)kernel->threads,
                                (uint64_t)kernel->shared_bytes};
   const uintptr_t known = (uintptr_t)table_find(&build->module_numbers, identity, sizeof identity);
@@ -46,7 +46,7 @@ static kiln_status assign_module(Build *build, Kernel *kernel) {
   return table_store(&build->module_numbers, identity, sizeof identity, (void *)(uintptr_t)build->distinct.count);
 }
 
-static kiln_status add_variant(Build *build, const ScheduleRequest *request, int32_t batch) {
+static kiln_status add_variant(ExecutableBuild *build, const ScheduleRequest *request, int32_t batch) {
   Executable *executable = build->executable;
   Schedule schedule;
   kiln_status status = schedule_create(request, &schedule);
@@ -60,7 +60,7 @@ static kiln_status add_variant(Build *build, const ScheduleRequest *request, int
   return status == KILN_OK ? KILN_OK : error_context("batch %d", batch);
 }
 
-static kiln_status add_network(Build *build, const Network *network, int32_t batch, KernelList *kernels) {
+static kiln_status add_network(ExecutableBuild *build, const Network *network, int32_t batch, KernelList *kernels) {
   const CompileRequest *request = build->request;
   TRY(select_kernels(&(SelectRequest){network, build->compiler->store, build->tuner, request->callbacks}, kernels));
   TRY(weight_table_add(&build->weights, network, kernels));
@@ -71,7 +71,7 @@ static kiln_status add_network(Build *build, const Network *network, int32_t bat
   return KILN_OK;
 }
 
-static kiln_status add_batch(Build *build, int32_t batch) {
+static kiln_status add_batch(ExecutableBuild *build, int32_t batch) {
   Network network;
   KernelList kernels = {0};
   TRY(network_create(&build->compiler->target, build->request->graph, batch, &network));
@@ -81,7 +81,7 @@ static kiln_status add_batch(Build *build, int32_t batch) {
   return status;
 }
 
-static kiln_status add_helper(Build *build, kiln_status (*make)(const Target *, Kernel *), Launch *launch) {
+static kiln_status add_helper(ExecutableBuild *build, kiln_status (*make)(const Target *, Kernel *), Launch *launch) {
   Kernel kernel = {0};
   kiln_status status = make(&build->compiler->target, &kernel);
   if (status == KILN_OK) status = assign_module(build, &kernel);
@@ -91,11 +91,11 @@ static kiln_status add_helper(Build *build, kiln_status (*make)(const Target *, 
 }
 
 static kiln_status compile_module(void *user, size_t index) {
-  const Build *build = user;
+  const ExecutableBuild *build = user;
   return compile_kernel(build->compiler, &build->distinct.items[index], &build->executable->modules[index]);
 }
 
-static kiln_status compile_modules(Build *build) {
+static kiln_status compile_modules(ExecutableBuild *build) {
   Executable *executable = build->executable;
   const size_t count = build->distinct.count;
   if (!(executable->modules = ARENA_NEW(&executable->arena, Module, count))) return error_status();
@@ -106,7 +106,7 @@ static kiln_status compile_modules(Build *build) {
   return KILN_OK;
 }
 
-static kiln_status build_executable(Build *build) {
+static kiln_status build_executable(ExecutableBuild *build) {
   const CompileRequest *request = build->request;
   Executable *executable = build->executable;
   TRY(choose_schedules(build));
@@ -122,7 +122,7 @@ static kiln_status build_executable(Build *build) {
 kiln_status compile_executable(const CompileRequest *request, const Compiler *compiler, const Tuner *tuner,
                                Executable *executable) {
   *executable = (Executable){compiler->target, .takes_frames = request->takes_frames};
-  Build build = {request, compiler, tuner, executable, .weights = {&executable->arena}};
+  ExecutableBuild build = {request, compiler, tuner, executable, .weights = {&executable->arena}};
   const kiln_status status = build_executable(&build);
   weight_table_free(&build.weights);
   kernel_list_free(&build.distinct);

@@ -10,7 +10,7 @@
 #include "backends/cuda/executable/weights.h"
 #include "base/half.h"
 
-static int add_argument(Kernel *kernel, Argument argument) {
+static int add_argument(Kernel *kernel, KernelArgument argument) {
   for (size_t i = 0; i < kernel->arguments.count && argument.kind <= ARGUMENT_WRITE; i++)
     if (kernel->arguments.items[i].kind == argument.kind && kernel->arguments.items[i].node == argument.node)
       return (int)i;
@@ -21,14 +21,18 @@ static int add_argument(Kernel *kernel, Argument argument) {
   return (int)kernel->arguments.count - 1;
 }
 
-int kernel_read(Kernel *kernel, const Node *node) { return add_argument(kernel, (Argument){ARGUMENT_READ, node}); }
-int kernel_write(Kernel *kernel, const Node *node) { return add_argument(kernel, (Argument){ARGUMENT_WRITE, node}); }
+int kernel_read(Kernel *kernel, const Node *node) {
+  return add_argument(kernel, (KernelArgument){ARGUMENT_READ, node});
+}
+int kernel_write(Kernel *kernel, const Node *node) {
+  return add_argument(kernel, (KernelArgument){ARGUMENT_WRITE, node});
+}
 int kernel_scratch(Kernel *kernel, size_t bytes) {
-  return add_argument(kernel, (Argument){ARGUMENT_SCRATCH, .bytes = bytes});
+  return add_argument(kernel, (KernelArgument){ARGUMENT_SCRATCH, .bytes = bytes});
 }
 
 int kernel_weights(Kernel *kernel, Writer *recipe, size_t bytes) {
-  const Argument argument = {ARGUMENT_DATA, .recipe = *recipe, .bytes = bytes};
+  const KernelArgument argument = {ARGUMENT_DATA, .recipe = *recipe, .bytes = bytes};
   *recipe = (Writer){0};
   return add_argument(kernel, argument);
 }
@@ -42,11 +46,11 @@ int kernel_data(Kernel *kernel, Writer *data) {
 }
 
 int kernel_check(Kernel *kernel, Check kind, const Node *node) {
-  return add_argument(kernel, (Argument){ARGUMENT_CHECK, .bytes = 1, .check = {kind, node->index}});
+  return add_argument(kernel, (KernelArgument){ARGUMENT_CHECK, .bytes = 1, .check = {kind, node->index}});
 }
 
 int kernel_tensor_map(Kernel *kernel, const Node *node, TensorMapShape shape) {
-  return add_argument(kernel, (Argument){ARGUMENT_TENSOR_MAP, node, .map = shape});
+  return add_argument(kernel, (KernelArgument){ARGUMENT_TENSOR_MAP, node, .map = shape});
 }
 
 void kernel_computes(Kernel *kernel, const Node *node) {
@@ -95,13 +99,13 @@ static void declare_arguments(const Kernel *kernel, Writer *text) {
   for (size_t i = 0; i < kernel->arguments.count; i++)
     if (kernel->arguments.items[i].kind == ARGUMENT_TENSOR_MAP) write_format(text, "  TensorMap p%zu;\n", i);
   for (size_t i = 0; i < kernel->arguments.count; i++) {
-    const Argument *argument = &kernel->arguments.items[i];
+    const KernelArgument *argument = &kernel->arguments.items[i];
     if (argument->kind == ARGUMENT_TENSOR_MAP) continue;
     write_format(text, "  %s%s *p%zu;\n",
                  argument->kind == ARGUMENT_READ || argument->kind == ARGUMENT_DATA ? "const " : "",
                  argument->node ? element_type_name(argument->node->type) : "char", i);
   }
-  write_string(text, "  u32 eager, backwards, never;\n};\n");
+  write_string(text, "  u32 early, backwards, never;\n};\n");
 }
 
 static void define_functions(const Kernel *kernel, Writer *text) {

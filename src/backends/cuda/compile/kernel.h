@@ -18,21 +18,21 @@ typedef enum ArgumentKind {
   ARGUMENT_TENSOR_MAP  // a CUtensorMap for reading a node
 } ArgumentKind;
 
-typedef struct Argument {
+typedef struct KernelArgument {
   ArgumentKind kind;
   const Node *node;
   Writer recipe;
   size_t bytes;
   TensorMapShape map;
   NodeCheck check;
-} Argument;
+} KernelArgument;
 
 // A zeroed Kernel is empty.
 typedef struct Kernel {
   char tactic[64];  // for profiles
   Writer source;    // generators append to it, and kernel_finish puts the declarations in front
   int32_t blocks, threads, shared_bytes;
-  LIST(Argument) arguments;
+  LIST(KernelArgument) arguments;
   LIST(int32_t) nodes;  // those that it computes
   int32_t position;     // kernels sorted by this can run in that order: the index of a node after all that it reads,
                         // and not after any that it writes

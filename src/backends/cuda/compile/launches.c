@@ -17,7 +17,7 @@ kiln_status describe_launch(const Kernel *kernel, Arena *arena, Launch *launch) 
                      .node_count = (int32_t)kernel->nodes.count};
   if (!launch->parameters || !launch->tactic || !launch->nodes) return error_status();
   for (size_t i = 0; i < kernel->arguments.count; i++) {
-    const Argument *argument = &kernel->arguments.items[i];
+    const KernelArgument *argument = &kernel->arguments.items[i];
     if (argument->kind == ARGUMENT_TENSOR_MAP)
       launch->parameters[i] = (Parameter){PARAMETER_TENSOR_MAP, .map = argument->map};
     if (argument->kind != ARGUMENT_SCRATCH)

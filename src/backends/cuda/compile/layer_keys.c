@@ -18,7 +18,7 @@ kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key)
   emit(&kernel, "%d %d %d %d\n", layer->kind, layer->reduction, layer->is_fp16, layer->is_int8);
   for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++)
     emit(&kernel, "%d %d\n", segment->window.after[0], segment->window.after[1]);
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
+  for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++)
     for (int i = 0; i < part->operand_count; i++) emit(&kernel, "%d\n", part->operands[i].kind);
   emit_layer(&kernel, network, layer, "Layer", NULL);
   const kiln_status status = kernel_finish(&kernel);
@@ -28,22 +28,22 @@ kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key)
   return status;
 }
 
-typedef struct Wiring {
+typedef struct LayerWiring {
   Table numbers;  // of tensors, from 1 in the order of their first mention
   uintptr_t count;
   uint64_t key;
-} Wiring;
+} LayerWiring;
 
-static kiln_status mention(Wiring *wiring, const Node *node) {
+static kiln_status mention(LayerWiring *wiring, const Node *node) {
   uintptr_t number = (uintptr_t)table_find(&wiring->numbers, &node->index, sizeof node->index);
   if (!number) TRY(table_store(&wiring->numbers, &node->index, sizeof node->index, (void *)(number = ++wiring->count)));
   wiring->key = hash_bytes(&number, sizeof number, wiring->key);
   return KILN_OK;
 }
 
-static kiln_status mention_tensors(Wiring *wiring, const Layer *layer) {
+static kiln_status mention_tensors(LayerWiring *wiring, const Layer *layer) {
   for (int i = 0; i < layer->segment_count; i++) TRY(mention(wiring, layer->segments[i].input));
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+  for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     for (int i = 0; i < part->operand_count; i++)
       if (part->operands[i].kind != OPERAND_SCALAR) TRY(mention(wiring, part->operands[i].source));
     for (int i = 0; i < part->value_count; i++) TRY(mention(wiring, part->values[i]));
@@ -52,7 +52,7 @@ static kiln_status mention_tensors(Wiring *wiring, const Layer *layer) {
 }
 
 kiln_status add_wiring_to_key(const Layer *layers, size_t count, uint64_t *key) {
-  Wiring wiring = {.key = *key};
+  LayerWiring wiring = {.key = *key};
   kiln_status status = KILN_OK;
   for (size_t i = 0; i < count && status == KILN_OK; i++) status = mention_tensors(&wiring, &layers[i]);
   table_free(&wiring.numbers);

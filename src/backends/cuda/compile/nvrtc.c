@@ -92,12 +92,12 @@ static kiln_status try_library(void *library, const char *path, Target *target, 
 
 // ---- The choice
 
-typedef struct Selection {
+typedef struct NvrtcSelection {
   const Target *wanted;
   Target target;  // these two are the best so far
   Nvrtc nvrtc;
   Writer refusals;
-} Selection;
+} NvrtcSelection;
 
 // What matters most to speed comes first.
 static int capability(const Target *target) {
@@ -106,7 +106,7 @@ static int capability(const Target *target) {
 
 // Stops the search at the first NVRTC that can do all that the target can.
 static bool consider(void *user, const char *path) {
-  Selection *selection = user;
+  NvrtcSelection *selection = user;
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!library) return false;
   Target target = *selection->wanted;
@@ -144,7 +144,7 @@ kiln_status nvrtc_open(Target *target, Nvrtc *nvrtc) {
     return fail(KILN_ERROR_DEVICE,
                 "GPU kernels must be compiled, but the NVRTC that KILN_CUDA_NVRTC names cannot be loaded: %s",
                 dlerror());
-  Selection selection = {target};
+  NvrtcSelection selection = {target};
   if (named) consider(&selection, named);
   // With no driver to suit, the oldest NVRTC gives the plan that the most drivers load.
   if (!named) nvrtc_search(!target->cuda_version, consider, &selection);

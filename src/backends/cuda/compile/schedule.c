@@ -14,19 +14,19 @@ enum {
 };
 
 // The buffer of a port.
-typedef struct Buffer {
+typedef struct PortBuffer {
   bool placed;
   Location location;
-} Buffer;
+} PortBuffer;
 
 typedef struct Scheduler {
   const ScheduleRequest *request;
   Schedule *schedule;
-  Buffer *buffers;  // by the index of the owner
-  BufferUses uses;  // of the arguments in REGION_SCRATCH, in order
+  PortBuffer *buffers;  // by the index of the owner
+  BufferUses uses;      // of the arguments in REGION_SCRATCH, in order
 } Scheduler;
 
-static Buffer *buffer_of(const Scheduler *scheduler, const Node *node) {
+static PortBuffer *buffer_of(const Scheduler *scheduler, const Node *node) {
   return &scheduler->buffers[placement_of(scheduler->request->network, node)->owner->index];
 }
 
@@ -44,9 +44,9 @@ static Location *place_ports(Scheduler *scheduler, const PortList *ports, Memory
   int64_t end = 0;
   for (size_t i = 0; i < ports->count && locations; i++) {
     const Node *node = ports->items[i].node, *owner = placement_of(scheduler->request->network, node)->owner;
-    Buffer *buffer = buffer_of(scheduler, node);
+    PortBuffer *buffer = buffer_of(scheduler, node);
     if (!buffer->placed && node->op != OP_CONSTANT) {
-      *buffer = (Buffer){true, {region, (uint64_t)round_up(end, DEVICE_ALIGNMENT)}};
+      *buffer = (PortBuffer){true, {region, (uint64_t)round_up(end, DEVICE_ALIGNMENT)}};
       end = (int64_t)(buffer->location.offset + node_bytes(owner));
     }
     locations[i] = location_of(scheduler, node);
@@ -55,7 +55,7 @@ static Location *place_ports(Scheduler *scheduler, const PortList *ports, Memory
   return locations;
 }
 
-static bool is_in_scratch(const Scheduler *scheduler, const Argument *argument) {
+static bool is_in_scratch(const Scheduler *scheduler, const KernelArgument *argument) {
   const Node *node = argument->node;
   return node ? node->op != OP_CONSTANT && !buffer_of(scheduler, node)->placed : argument->kind == ARGUMENT_SCRATCH;
 }
@@ -64,7 +64,7 @@ static kiln_status list_uses(Scheduler *scheduler) {
   const KernelList *kernels = scheduler->request->kernels;
   for (int32_t step = 0; step < (int32_t)kernels->count; step++) {
     for (size_t i = 0; i < kernels->items[step].arguments.count; i++) {
-      const Argument *argument = &kernels->items[step].arguments.items[i];
+      const KernelArgument *argument = &kernels->items[step].arguments.items[i];
       const BufferUse use = {step, argument->node, argument->kind == ARGUMENT_WRITE, .scratch_bytes = argument->bytes};
       if (is_in_scratch(scheduler, argument)) TRY(LIST_PUSH(&scheduler->uses, use));
     }
@@ -121,7 +121,7 @@ static kiln_status list_accesses(const Scheduler *scheduler) {
     if (!accesses) return error_status();
     schedule->kernels[step] = (ScheduledKernel){accesses, count};
     for (size_t i = 0; i < count; i++) {
-      const Argument *argument = &kernels->items[step].arguments.items[i];
+      const KernelArgument *argument = &kernels->items[step].arguments.items[i];
       const uint64_t bytes = argument->bytes;
       if (argument->kind == ARGUMENT_SCRATCH)
         accesses[i] = (Access){.bytes = bytes, bytes, bytes, true};
@@ -142,7 +142,7 @@ static kiln_status make_schedule(Scheduler *scheduler) {
   const Graph *graph = scheduler->request->network->graph;
   const KernelList *kernels = scheduler->request->kernels;
   Schedule *schedule = scheduler->schedule;
-  scheduler->buffers = HEAP_NEW(Buffer, graph->nodes.count);
+  scheduler->buffers = HEAP_NEW(PortBuffer, graph->nodes.count);
   schedule->kernels = ARENA_NEW(&schedule->arena, ScheduledKernel, kernels->count);
   if (!scheduler->buffers || !schedule->kernels) return error_status();
   size_t arguments = 0;

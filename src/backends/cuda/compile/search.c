@@ -19,14 +19,15 @@ uint64_t shuffle_seed(void) {
   return setting ? strtoull(setting, NULL, 10) : 0;
 }
 
-static bool is_favoured(const Candidate *candidate) {
+static bool is_favoured(const KernelCandidate *candidate) {
   const char *setting = environment_setting("KILN_CUDA_SHUFFLE"), *comma = strchr(setting, ',');
   return comma && strcmp(comma + 1, tactic_name((size_t)candidate->tactic)) == 0;
 }
 
 // ---- The edges
 
-static kiln_status add_edge(Search *search, Table *tasks, const uint64_t *layer_keys, int32_t first, int32_t count) {
+static kiln_status add_edge(KernelSearch *search, Table *tasks, const uint64_t *layer_keys, int32_t first,
+                            int32_t count) {
   const Problem problem = {search->request->network, &search->layers->items[first], count};
   if (!problem_can_fuse(&problem)) return KILN_OK;
   uint64_t key = hash_bytes(layer_keys + first, (size_t)count * sizeof key, problem_exposed_value(&problem) != NULL);
@@ -42,13 +43,13 @@ static kiln_status add_edge(Search *search, Table *tasks, const uint64_t *layer_
 }
 
 static kiln_status list_task_candidates(void *user, size_t index) {
-  SearchTask *task = ((Search *)user)->tasks.items[index];
+  SearchTask *task = ((KernelSearch *)user)->tasks.items[index];
   TRY(list_candidates(&task->problem, CANDIDATES_PER_TACTIC, &task->candidates));
   task->seconds = HEAP_NEW(double, task->candidates.count);
   return task->seconds ? KILN_OK : error_status();
 }
 
-static kiln_status list_edges(Search *search, Table *tasks) {
+static kiln_status list_edges(KernelSearch *search, Table *tasks) {
   const int32_t count = (int32_t)search->layers->count;
   uint64_t *keys = ARENA_NEW(&search->arena, uint64_t, count);
   search->from_start = ARENA_NEW(&search->arena, double, count + 1);
@@ -65,7 +66,7 @@ static kiln_status list_edges(Search *search, Table *tasks) {
 
 // ---- The shortest path
 
-static void settle_costs(Search *search) {
+static void settle_costs(KernelSearch *search) {
   double log_sum = log(SECONDS_PER_CYCLE) / 100, weight = 1.0 / 100;
   for (size_t t = 0; t < search->tasks.count; t++) {
     SearchTask *task = search->tasks.items[t];
@@ -85,7 +86,7 @@ static void settle_costs(Search *search) {
   search->seconds_per_cycle = exp(log_sum / weight);
 }
 
-void search_find_paths(Search *search, bool final) {
+void search_find_paths(KernelSearch *search, bool final) {
   const size_t count = search->layers->count;
   settle_costs(search);
   for (size_t i = 0; i <= count; i++) {
@@ -108,11 +109,11 @@ void search_find_paths(Search *search, bool final) {
 
 // Gives one candidate of each task a made-up time. Tactics have equal chances, however many candidates they propose.
 // A favoured one takes as many layers at once as it can.
-static void shuffle(Search *search, uint64_t seed) {
+static void shuffle(KernelSearch *search, uint64_t seed) {
   Random random = {seed};
   for (size_t t = 0; t < search->tasks.count; t++) {
     SearchTask *task = search->tasks.items[t];
-    const Candidate *candidates = task->candidates.items;
+    const KernelCandidate *candidates = task->candidates.items;
     size_t pick = 0, tactics = 0;
     bool favoured = false;
     for (size_t first = 0, end = 0; first < task->candidates.count && !favoured; first = end) {
@@ -126,7 +127,7 @@ static void shuffle(Search *search, uint64_t seed) {
   }
 }
 
-static kiln_status search_path(Search *search, Table *tasks, ChoiceList *choices) {
+static kiln_status search_path(KernelSearch *search, Table *tasks, ChoiceList *choices) {
   const Tuner *tuner = search->request->tuner;
   TRY(list_edges(search, tasks));
   if (shuffle_seed())
@@ -143,7 +144,7 @@ static kiln_status search_path(Search *search, Table *tasks, ChoiceList *choices
 }
 
 kiln_status search_choices(const SelectRequest *request, const LayerList *layers, ChoiceList *choices) {
-  Search search = {request, layers};
+  KernelSearch search = {request, layers};
   Table tasks = {0};
   const kiln_status status = search_path(&search, &tasks, choices);
   for (size_t i = 0; i < search.tasks.count; i++) {

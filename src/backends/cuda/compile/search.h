@@ -10,7 +10,7 @@
 // One kernel: a run of layers, and how to compute it. The cache stores these as they are.
 typedef struct Choice {
   int32_t first_layer, layer_count;
-  Candidate candidate;
+  KernelCandidate candidate;
 } Choice;
 typedef LIST(Choice) ChoiceList;
 
@@ -43,7 +43,7 @@ typedef struct SearchEdge {
   double cost;
 } SearchEdge;
 
-typedef struct Search {
+typedef struct KernelSearch {
   const SelectRequest *request;
   const LayerList *layers;
   Arena arena;
@@ -52,10 +52,10 @@ typedef struct Search {
   double *from_start, *to_end;  // the shortest paths, by place
   const SearchEdge **onward;    // the first edge of the shortest path from each place
   double seconds_per_cycle;
-} Search;
+} KernelSearch;
 
 // Brings the costs and the paths up to date with the tasks' times. In the `final` search, a kernel that was never timed
 // is taken only where there is no other.
-void search_find_paths(Search *search, bool final);
+void search_find_paths(KernelSearch *search, bool final);
 
 #endif

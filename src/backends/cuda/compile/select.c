@@ -11,16 +11,16 @@
 #include "base/hash.h"
 #include "base/parallel.h"
 
-typedef struct Selection {
+typedef struct KernelSelection {
   const SelectRequest *request;
   Fusion fusion;
   LayerList layers;
   ChoiceList choices;
   Kernel *kernels;  // one for each choice
-} Selection;
+} KernelSelection;
 
 // Equal for networks whose layers are the same and wired alike.
-static kiln_status network_key(const Selection *selection, uint64_t *key) {
+static kiln_status network_key(const KernelSelection *selection, uint64_t *key) {
   const Tuner *tuner = selection->request->tuner;
   *key = target_kind(selection->request->network->target) ^ shuffle_seed() ^ (tuner ? tuner->key : 0);
   for (const Layer *layer = selection->layers.items; layer < selection->layers.items + selection->layers.count;
@@ -36,7 +36,7 @@ static kiln_status network_key(const Selection *selection, uint64_t *key) {
   return add_wiring_to_key(selection->layers.items, selection->layers.count, key);
 }
 
-static bool can_follow(const Selection *selection, size_t layers_done, const Choice *choice) {
+static bool can_follow(const KernelSelection *selection, size_t layers_done, const Choice *choice) {
   return (size_t)choice->first_layer == layers_done && choice->layer_count > 0 &&
          layers_done + (size_t)choice->layer_count <= selection->layers.count &&
          problem_can_fuse(
@@ -44,7 +44,7 @@ static bool can_follow(const Selection *selection, size_t layers_done, const Cho
 }
 
 // Takes the choices from the store, if it has some for all the layers.
-static bool recall_choices(Selection *selection, uint64_t key) {
+static bool recall_choices(KernelSelection *selection, uint64_t key) {
   Span stored;
   if (!store_find(selection->request->store, key, &stored)) return false;
   size_t layers_done = 0;
@@ -58,7 +58,7 @@ static bool recall_choices(Selection *selection, uint64_t key) {
   return layers_done == selection->layers.count;
 }
 
-static kiln_status make_choices(Selection *selection) {
+static kiln_status make_choices(KernelSelection *selection) {
   const SelectRequest *request = selection->request;
   uint64_t key;
   TRY(network_key(selection, &key));
@@ -69,7 +69,7 @@ static kiln_status make_choices(Selection *selection) {
 }
 
 static kiln_status generate_choice(void *user, size_t index) {
-  Selection *selection = user;
+  KernelSelection *selection = user;
   Kernel *kernel = &selection->kernels[index];
   const Choice *choice = &selection->choices.items[index];
   const Problem problem = {selection->request->network, &selection->layers.items[choice->first_layer],
@@ -82,7 +82,7 @@ static int by_position(const void *a, const void *b) {
   return ((const Kernel *)a)->position - ((const Kernel *)b)->position;
 }
 
-static kiln_status select_for_network(Selection *selection, KernelList *kernels) {
+static kiln_status select_for_network(KernelSelection *selection, KernelList *kernels) {
   const SelectRequest *request = selection->request;
   TRY(find_layers(request->network, &selection->fusion, &selection->layers));
   TRY(make_choices(selection));
@@ -96,7 +96,7 @@ static kiln_status select_for_network(Selection *selection, KernelList *kernels)
 }
 
 kiln_status select_kernels(const SelectRequest *request, KernelList *kernels) {
-  Selection selection = {request};
+  KernelSelection selection = {request};
   const kiln_status status = select_for_network(&selection, kernels);
   fusion_free(&selection.fusion);
   free(selection.layers.items);

@@ -5,12 +5,12 @@
 #include "backends/cuda/compile/kernel.h"
 #include "backends/cuda/compile/store.h"
 
-struct Search;
+struct KernelSearch;
 
 // Whatever can time kernels. The compiler knows no more of it than this.
 typedef struct Tuner {
   // Fills in the times of the candidates that are worth a trial.
-  kiln_status (*measure)(const struct Tuner *tuner, struct Search *search);
+  kiln_status (*measure)(const struct Tuner *tuner, struct KernelSearch *search);
   uint64_t key;  // equal for tuners that would try the same candidates
 } Tuner;
 

@@ -34,7 +34,7 @@ kiln_status weight_table_add(WeightTable *table, const Network *network, const K
   table_free(&table->by_user);
   for (size_t i = 0; i < kernels->count; i++) {
     for (size_t j = 0; j < kernels->items[i].arguments.count; j++) {
-      const Argument *argument = &kernels->items[i].arguments.items[j];
+      const KernelArgument *argument = &kernels->items[i].arguments.items[j];
       if (argument->kind == ARGUMENT_DATA)
         TRY(add_recipe(table, argument, writer_span(&argument->recipe), argument->bytes));
       TRY(add_if_constant(table, argument->node));

@@ -59,7 +59,7 @@ static kiln_status set_node(CudaGraph *graph, size_t index, const BoundLaunch *b
                       "add it to a CUDA graph");
 }
 
-static kiln_status add_edge(void *handle, void *from, void *to, const Function *later) {
+static kiln_status add_edge(void *handle, void *from, void *to, const CudaFunction *later) {
   static const EdgeData early = {.from_port = DRIVER_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                  .type = DRIVER_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
   return driver_check(later->dependent_launch ? cuda_driver.graph_add_edges(handle, &from, &to, &early, 1)
@@ -127,11 +127,11 @@ void cuda_graph_free(CudaGraph *graph) {
 
 // ---- Timing
 
-typedef struct Stopwatch {
+typedef struct EventStopwatch {
   void *stream, *start, *end;
-} Stopwatch;
+} EventStopwatch;
 
-static kiln_status time_with(Stopwatch *watch, CudaGraph *graph, int32_t repeats, double *seconds) {
+static kiln_status time_with(EventStopwatch *watch, CudaGraph *graph, int32_t repeats, double *seconds) {
   const char *action = "time the kernels";
   float milliseconds;
   TRY(driver_check(cuda_driver.stream_create(&watch->stream, 0), action));
@@ -141,14 +141,14 @@ static kiln_status time_with(Stopwatch *watch, CudaGraph *graph, int32_t repeats
   TRY(driver_check(cuda_driver.event_record(watch->start, watch->stream), action));
   for (int32_t i = 0; i < repeats; i++) TRY(cuda_graph_launch(graph, watch->stream));
   TRY(driver_check(cuda_driver.event_record(watch->end, watch->stream), action));
-  TRY(driver_check(cuda_driver.event_finish(watch->end), "run the kernels"));
+  TRY(driver_check(cuda_driver.event_synchronize(watch->end), "run the kernels"));
   TRY(driver_check(cuda_driver.event_elapsed(&milliseconds, watch->start, watch->end), action));
   *seconds = milliseconds * 1e-3;
   return KILN_OK;
 }
 
 kiln_status cuda_graph_time(CudaGraph *graph, int32_t repeats, double *seconds) {
-  Stopwatch watch = {0};
+  EventStopwatch watch = {0};
   const kiln_status status = time_with(&watch, graph, repeats, seconds);
   if (watch.start) cuda_driver.event_destroy(watch.start);
   if (watch.end) cuda_driver.event_destroy(watch.end);

@@ -7,7 +7,7 @@
 // A launch with its function and its addresses.
 typedef struct BoundLaunch {
   Launch launch;
-  const Function *function;
+  const CudaFunction *function;
   const DevicePointer *pointers;  // one for each parameter, in place of its location
 } BoundLaunch;
 

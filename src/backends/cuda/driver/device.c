@@ -108,7 +108,7 @@ void device_free(DevicePointer memory) {
 
 // Uploads and fills may return while they are still under way in the default stream, which other streams ignore.
 static kiln_status complete(int result, const char *action) {
-  return driver_check(result == DRIVER_SUCCESS ? cuda_driver.stream_finish(NULL) : result, action);
+  return driver_check(result == DRIVER_SUCCESS ? cuda_driver.stream_synchronize(NULL) : result, action);
 }
 
 kiln_status device_upload(DevicePointer to, const void *from, size_t bytes) {

@@ -97,12 +97,12 @@ typedef struct EdgeData {
                                                                  void *stream))                                        \
   X(stream_create,      cuStreamCreate,               REQUIRED, (void **stream, unsigned flags))                       \
   X(stream_destroy,     cuStreamDestroy_v2,           REQUIRED, (void *stream))                                        \
-  X(stream_finish,      cuStreamSynchronize,          REQUIRED, (void *stream))                                        \
+  X(stream_synchronize, cuStreamSynchronize,          REQUIRED, (void *stream))                                        \
   X(stream_wait,        cuStreamWaitEvent,            REQUIRED, (void *stream, void *event, unsigned flags))           \
   X(event_create,       cuEventCreate,                REQUIRED, (void **event, unsigned flags))                        \
   X(event_destroy,      cuEventDestroy_v2,            REQUIRED, (void *event))                                         \
   X(event_record,       cuEventRecord,                REQUIRED, (void *event, void *stream))                           \
-  X(event_finish,       cuEventSynchronize,           REQUIRED, (void *event))                                         \
+  X(event_synchronize,  cuEventSynchronize,           REQUIRED, (void *event))                                         \
   X(event_elapsed,      cuEventElapsedTime,           REQUIRED, (float *milliseconds, void *start, void *end))         \
   X(module_load,        cuModuleLoadData,             REQUIRED, (void **module, const void *code))                     \
   X(module_unload,      cuModuleUnload,               REQUIRED, (void *module))                                        \

@@ -33,7 +33,7 @@ static kiln_status check_resources(const Device *device, const Module *kernel, v
       "give a kernel its shared memory");
 }
 
-static kiln_status prepare_entry(const Device *device, const Module *kernel, Function *function) {
+static kiln_status prepare_entry(const Device *device, const Module *kernel, CudaFunction *function) {
   TRY(driver_check(cuda_driver.module_function(&function->entry, function->module, "step"), "find a kernel's entry"));
   TRY(check_resources(device, kernel, function->entry));
   // A multiprocessor must drain before its split of L1 can change, so kernels that overlap all ask for one split.
@@ -45,8 +45,8 @@ static kiln_status prepare_entry(const Device *device, const Module *kernel, Fun
       "set a kernel's share of L1");
 }
 
-kiln_status function_load(const Device *device, const Module *kernel, Function *function) {
-  *function = (Function){.dependent_launch = starts_early(device, kernel)};
+kiln_status function_load(const Device *device, const Module *kernel, CudaFunction *function) {
+  *function = (CudaFunction){.dependent_launch = starts_early(device, kernel)};
   void *module;
   const int result = cuda_driver.module_load(&module, kernel->code.data);
   if (result == DRIVER_ERROR_INVALID_IMAGE || result == DRIVER_ERROR_NO_BINARY_FOR_GPU ||
@@ -71,7 +71,7 @@ typedef struct LastingFunction {
   void *entry;
 } LastingFunction;
 
-kiln_status function_load_once(const Device *device, const Module *kernel, Function *function) {
+kiln_status function_load_once(const Device *device, const Module *kernel, CudaFunction *function) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static LastingFunction slots[64];
   unsigned long long context;
@@ -85,13 +85,13 @@ kiln_status function_load_once(const Device *device, const Module *kernel, Funct
   const kiln_status status = is_loaded ? KILN_OK : function_load(device, kernel, function);
   if (status == KILN_OK && slot < end) {
     if (!is_loaded) *slot = (LastingFunction){key, device->index, context, function->entry};
-    *function = (Function){NULL, slot->entry, starts_early(device, kernel)};
+    *function = (CudaFunction){NULL, slot->entry, starts_early(device, kernel)};
   }
   pthread_mutex_unlock(&lock);
   return status;
 }
 
-void function_unload(Function *function) {
+void function_unload(CudaFunction *function) {
   if (function->module) cuda_driver.module_unload(function->module);
-  *function = (Function){0};
+  *function = (CudaFunction){0};
 }

@@ -3,7 +3,7 @@
 #pragma once
 #include "common.cuh"
 
-constexpr u32 INFINITE_HALVES = 0x7c007c00u;
+constexpr u32 INFINITE_HALF2 = 0x7c007c00u;
 
 DEVICE void fail_check_if(bool failed, char *flag) {
   if (failed) *flag = 1;
@@ -12,8 +12,8 @@ DEVICE void fail_check_if(bool failed, char *flag) {
 DEVICE bool is_finite(float x) { return fabsf(x) < __uint_as_float(0x7f800000u); }
 DEVICE bool exceeds_fp16(float x) { return fabsf(x) >= 65520.0f; }  // false for NaN
 
-// The greater magnitude in each place, of two pairs of halves. NaN is passed over.
-DEVICE u32 max_magnitudes(u32 x, u32 y) { return max_halves(abs_halves(x), abs_halves(y)); }
+// The greater magnitude in each place, of two half2 values. NaN is passed over.
+DEVICE u32 max_magnitudes(u32 x, u32 y) { return max_half2(abs_half2(x), abs_half2(y)); }
 
 // The same of `peak` and more pairs.
 template <int PAIRS>
@@ -22,16 +22,16 @@ DEVICE u32 max_magnitudes(u32 peak, const Pack<u32, PAIRS> &pairs) {
   return peak;
 }
 
-// N values that an epilogue stores as halves, from channel `channel` on, of a pixel that has CHANNELS. With
+// N values that an epilogue stores as fp16, from channel `channel` on, of a pixel that has CHANNELS. With
 // MAY_BE_INFINITE, an infinity such as the logarithm of zero is no overflow, since float32 gives it too.
 template <int N, int CHANNELS, bool MAY_BE_INFINITE>
 struct Fp16Range {
-  // Whole vectors are tested two halves at a time. They are rounded as the store does, so the compiler does that once.
+  // Whole vectors are tested a half2 at a time. They are rounded as the store does, so the compiler does that once.
   static constexpr bool IN_PAIRS = __CUDA_ARCH__ >= 800 && N > 1 && CHANNELS % N == 0 && !MAY_BE_INFINITE;
 
   template <class Values>
   static DEVICE Pack<u32, divide_up(N, 2)> rounded(const Values &x) {
-    StoredPairs<N> stored;
+    StoredHalf2<N> stored;
     stored.set(x);
     return stored.pairs;
   }
@@ -60,6 +60,6 @@ struct Fp16Range {
   template <class Values>
   static DEVICE void check(u32 *peak, int channel, const Values &x) {
     if (IN_PAIRS) *peak = max_magnitudes(*peak, rounded(x));
-    if (!IN_PAIRS && overflows(channel, x)) *peak = INFINITE_HALVES;
+    if (!IN_PAIRS && overflows(channel, x)) *peak = INFINITE_HALF2;
   }
 };

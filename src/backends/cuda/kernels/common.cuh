@@ -13,12 +13,12 @@ constexpr __device__ int least(int a, int b) { return a < b ? a : b; }
 
 // A number among `count`, in the order that the launch asks for.
 template <class A>
-DEVICE u32 in_turn(const A &a, u32 number, u32 count) {
+DEVICE u32 in_launch_order(const A &a, u32 number, u32 count) {
   return a.backwards ? count - 1 - number : number;
 }
 template <class A>
 DEVICE u32 block_number(const A &a) {
-  return in_turn(a, blockIdx.x, gridDim.x);
+  return in_launch_order(a, blockIdx.x, gridDim.x);
 }
 
 // Waits for the inputs, and then does the work. With EARLY, all of its arithmetic that needs no data, such as that of
@@ -69,7 +69,7 @@ DEVICE float to_float(signed char x) { return x; }
 DEVICE void put(float *to, float x) { *to = x; }
 DEVICE void put(half *to, float x) { *to = to_half(x); }
 
-// Halves travel in pairs, which convert in one instruction.
+// fp16 values move as half2 pairs, which convert in one instruction.
 template <class T, int N>
 struct Stored {
   Pack<T, N> elements;
@@ -85,28 +85,28 @@ struct Stored {
 };
 
 template <int N>
-struct StoredPairs {
+struct StoredHalf2 {
   Pack<u32, divide_up(N, 2)> pairs;
   DEVICE Floats<N> get() const {
     Floats<N> x;
-    UNROLL for (int i = 0; i < N / 2; i++) unpack_halves(pairs.at[i], x.at[2 * i], x.at[2 * i + 1]);
+    UNROLL for (int i = 0; i < N / 2; i++) unpack_half2(pairs.at[i], x.at[2 * i], x.at[2 * i + 1]);
     return x;
   }
   template <class Values>
   DEVICE void set(const Values &x) {
-    UNROLL for (int i = 0; i < N / 2; i++) pairs.at[i] = pack_halves(x.at[2 * i], x.at[2 * i + 1]);
+    UNROLL for (int i = 0; i < N / 2; i++) pairs.at[i] = pack_half2(x.at[2 * i], x.at[2 * i + 1]);
   }
   DEVICE void set(const Clamped<N> &c) {
     UNROLL for (int i = 0; i < N / 2; i++) pairs.at[i] =
-        pack_clamped_halves(c.x.at[2 * i], c.x.at[2 * i + 1], c.low, c.high);
+        pack_clamped_half2(c.x.at[2 * i], c.x.at[2 * i + 1], c.low, c.high);
   }
 };
 template <>
-struct Stored<half, 2> : StoredPairs<2> {};
+struct Stored<half, 2> : StoredHalf2<2> {};
 template <>
-struct Stored<half, 4> : StoredPairs<4> {};
+struct Stored<half, 4> : StoredHalf2<4> {};
 template <>
-struct Stored<half, 8> : StoredPairs<8> {};
+struct Stored<half, 8> : StoredHalf2<8> {};
 
 // The pointer must be aligned for all N.
 template <int N, class T>

@@ -1,10 +1,10 @@
-// Any layer, plainly: one thread sums N channels of one pixel in float32, straight from global memory.
+// Any layer, plainly: one thread accumulates N channels of one pixel in float32, straight from global memory.
 #pragma once
 #include "layer.cuh"
 
 // Calls visit(tap, pixel) for the taps of the window that lie inside the input.
 template <class T, class Visit>
-DEVICE void for_each_tap(const Arguments &a, const Where &at, Visit visit) {
+DEVICE void for_each_tap(const Arguments &a, const Coord &at, Visit visit) {
   constexpr int UNROLLED = T::GROUPS == T::CHANNELS ? least(T::ROWS * T::COLUMNS, 49) : 1;
 #pragma unroll UNROLLED
   for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
@@ -17,7 +17,7 @@ DEVICE void for_each_tap(const Arguments &a, const Where &at, Visit visit) {
 
 // The weights are [taps, channels of a group, filters].
 template <class L, class T, int N, class Weight>
-DEVICE void add_term(const Arguments &a, const Where &at, const Weight *weights, Floats<N> &sums) {
+DEVICE void accumulate_segment(const Arguments &a, const Coord &at, const Weight *weights, Floats<N> &accum) {
   constexpr int DEPTH = T::CHANNELS / T::GROUPS, GROUP_FILTERS = L::FILTERS / T::GROUPS;
   for_each_tap<T>(a, at, [&](int tap, const typename T::Element *pixel) {
     const typename T::Element *group = pixel + at.channel / GROUP_FILTERS * DEPTH;
@@ -26,13 +26,13 @@ DEVICE void add_term(const Arguments &a, const Where &at, const Weight *weights,
       const Floats<N> x =
           real_values<T>(DEPTH == 1 && GROUP_FILTERS == 1 ? load<N>(group) : repeat<N>(to_float(group[c])));
       const Floats<N> w = load<N>(weights + (tap * DEPTH + c) * L::FILTERS + at.channel);
-      UNROLL for (int i = 0; i < N; i++) sums.at[i] += x.at[i] * w.at[i];
+      UNROLL for (int i = 0; i < N; i++) accum.at[i] += x.at[i] * w.at[i];
     }
   });
 }
 
 template <class L, int N>
-DEVICE bool place_thread(const Arguments &a, Where &at) {
+DEVICE bool place_thread(const Arguments &a, Coord &at) {
   const u32 index = block_number(a) * blockDim.x + threadIdx.x;
   at = locate<L>(index / (L::FILTERS / N), index % (L::FILTERS / N) * N);
   wait_for_inputs();
@@ -40,22 +40,23 @@ DEVICE bool place_thread(const Arguments &a, Where &at) {
 }
 
 template <class L, int N, class Weight>
-DEVICE void direct_product(const Arguments &a, const float *bias, const Weight *weights) {
+DEVICE void direct_conv(const Arguments &a, const float *bias, const Weight *weights) {
   typedef typename L::First First;
-  Where at;
+  Coord at;
   if (!place_thread<L, N>(a, at)) return;
   const auto fetched = L::template fetch<N>(a, at);
-  Floats<N> sums = load<N>(bias + at.channel);
-  add_term<L, First>(a, at, weights, sums);
-  if (L::TERMS > 1)
-    add_term<L, typename L::Second>(a, at, weights + First::ROWS * First::COLUMNS * First::CHANNELS * L::FILTERS, sums);
-  L::template finish<N>(a, at, fetched, sums);
+  Floats<N> accum = load<N>(bias + at.channel);
+  accumulate_segment<L, First>(a, at, weights, accum);
+  if (L::SEGMENTS > 1)
+    accumulate_segment<L, typename L::Second>(
+        a, at, weights + First::ROWS * First::COLUMNS * First::CHANNELS * L::FILTERS, accum);
+  L::template epilogue<N>(a, at, fetched, accum);
 }
 
 template <class L, int N>
 DEVICE void direct_pool(const Arguments &a) {
   typedef typename L::First T;
-  Where at;
+  Coord at;
   if (!place_thread<L, N>(a, at)) return;
   const auto fetched = L::template fetch<N>(a, at);
   Floats<N> pooled = repeat<N>(L::IS_MEAN ? 0 : __uint_as_float(0xff7fffffu));
@@ -64,7 +65,7 @@ DEVICE void direct_pool(const Arguments &a) {
     UNROLL for (int i = 0; i < N; i++) pooled.at[i] =
         L::IS_MEAN ? pooled.at[i] + x.at[i] : fmaxf(pooled.at[i], x.at[i]);
   });
-  const float share = L::IS_MEAN ? share_of_each_tap<T>(at) : 1;
-  UNROLL for (int i = 0; i < N; i++) pooled.at[i] *= share;
-  L::template finish<N>(a, at, fetched, pooled);
+  const float fraction = L::IS_MEAN ? inverse_tap_count<T>(at) : 1;
+  UNROLL for (int i = 0; i < N; i++) pooled.at[i] *= fraction;
+  L::template epilogue<N>(a, at, fetched, pooled);
 }

@@ -6,8 +6,8 @@ struct Rgb {
   int at[3];
 };
 
-DEVICE int clamp_level(int level) { return level < 0 ? 0 : level > 255 ? 255 : level; }
-DEVICE int nearest_level(float value) { return clamp_level((int)(value + 0.5f)); }
+DEVICE int clamp_uint8(int value) { return value < 0 ? 0 : value > 255 ? 255 : value; }
+DEVICE int round_to_uint8(float value) { return clamp_uint8((int)(value + 0.5f)); }
 
 DEVICE Rgb read_rgb(const FrameJob &job, const FrameSample &sample, int x, int y) {
   const unsigned char *pixel = (const unsigned char *)sample.pixels + y * sample.stride + x * job.pixel_bytes;
@@ -15,10 +15,10 @@ DEVICE Rgb read_rgb(const FrameJob &job, const FrameSample &sample, int x, int y
   if (!job.has_chroma) return {{*pixel, *pixel, *pixel}};
   const unsigned char *pair =
       (const unsigned char *)sample.chroma + (y + sample.odd_row) / 2 * sample.stride + (x + sample.odd_column) / 2 * 2;
-  const float luma = (float)clamp_level(*pixel - 16) * NV12_LUMA, u = (float)(pair[0] - 128),
+  const float luma = (float)clamp_uint8(*pixel - 16) * NV12_LUMA, u = (float)(pair[0] - 128),
               v = (float)(pair[1] - 128);
-  return {{nearest_level(luma + v * NV12_RED_V), nearest_level(luma + u * NV12_GREEN_U + v * NV12_GREEN_V),
-           nearest_level(luma + u * NV12_BLUE_U)}};
+  return {{round_to_uint8(luma + v * NV12_RED_V), round_to_uint8(luma + u * NV12_GREEN_U + v * NV12_GREEN_V),
+           round_to_uint8(luma + u * NV12_BLUE_U)}};
 }
 
 // One grey level, or red, green and blue.
@@ -42,25 +42,25 @@ template <int N>
 DEVICE Floats<3> resample(const FrameJob &job, const FrameSample &sample, int x, int y) {
   const TapRun across = taps_at(sample.across, x), down = taps_at(sample.down, y);
   const TapRun inner = sample.down_first ? down : across, outer = sample.down_first ? across : down;
-  Floats<3> levels = repeat<3>(0);
+  Floats<3> values = repeat<3>(0);
   for (int o = 0; o < outer.count; o++) {
     int sums[N] = {};
     _Pragma("unroll 8") for (int i = 0; i < inner.count; i++)
         add_pixel(job, sample, across.first + (sample.down_first ? o : i), down.first + (sample.down_first ? i : o),
                   inner.weights[i], sums);
     UNROLL for (int c = 0; c < N; c++) {
-      const float level = job.round_between ? (float)clamp_level((sums[c] + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS)
+      const float value = job.round_between ? (float)clamp_uint8((sums[c] + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS)
                                             : (float)sums[c] * WEIGHT_UNIT;
-      levels.at[c] += level * ((float)outer.weights[o] * WEIGHT_UNIT);
+      values.at[c] += value * ((float)outer.weights[o] * WEIGHT_UNIT);
     }
   }
   UNROLL for (int c = 0; c < 3; c++) {
-    levels.at[c] = c >= N ? levels.at[0] : job.round_result ? (float)nearest_level(levels.at[c]) : levels.at[c];
+    values.at[c] = c >= N ? values.at[0] : job.round_result ? (float)round_to_uint8(values.at[c]) : values.at[c];
   }
-  return levels;
+  return values;
 }
 
-DEVICE Floats<3> levels_at(const FrameJob &job, const FrameSample &sample, int column, int row) {
+DEVICE Floats<3> pixel_at(const FrameJob &job, const FrameSample &sample, int column, int row) {
   const int x = column - sample.across.start, y = row - sample.down.start;
   if (x < 0 || x >= sample.across.length || y < 0 || y >= sample.down.length) return repeat<3>(job.padding);
   return job.grey ? resample<1>(job, sample, x, y) : resample<3>(job, sample, x, y);
@@ -74,10 +74,10 @@ DEVICE void make_input(const char *description) {
   for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i < total; i += gridDim.x * blockDim.x) {
     const u32 index = i / pixels, pixel = i % pixels;
     const FrameSample sample = samples[index];
-    const Floats<3> levels = levels_at(job, sample, pixel % job.width, pixel / job.width);
+    const Floats<3> values = pixel_at(job, sample, pixel % job.width, pixel / job.width);
     UNROLL for (int c = 0; c < 3; c++) {
       if (c >= job.channels) break;
-      const float value = (job.reversed ? levels.at[2 - c] : levels.at[c]) * job.multiplier[c] + job.offset[c];
+      const float value = (job.reversed ? values.at[2 - c] : values.at[c]) * job.multiplier[c] + job.offset[c];
       const u32 element = job.planar ? (index * job.channels + c) * pixels + pixel : i * job.channels + c;
       if (job.input_is_bytes)
         ((unsigned char *)job.input)[element] = (unsigned char)(value < 0 ? 0 : value > 255 ? 255 : value);

@@ -1,9 +1,9 @@
 // What generated expressions are made of, and the kernel that only evaluates one.
 //
 // The general kernels are templates over a generated struct S. It has their constants, a function for each operand
-// that gives a Pack of elements from a row-major position, and `finish`, which takes results on to memory.
+// that gives a Pack of elements from a row-major position, and `epilogue`, which takes results on to memory.
 #pragma once
-#include "levels.cuh"
+#include "quantize.cuh"
 
 #define EACH_LANE(width) UNROLL for (int lane = 0; lane < (width); lane++)
 
@@ -18,13 +18,13 @@ DEVICE u32 thread_number(const A &a) {
 
 // The range of an element type, as the device has no <limits>. That of a real ends at the infinities.
 template <class T>
-struct Limits {
+struct NumericLimits {
   static constexpr bool IS_REAL = false, IS_SIGNED = (T)-1 < (T)1;
   static DEVICE T greatest() { return (T)(~0ull >> (64 - 8 * sizeof(T) + IS_SIGNED)); }
   static DEVICE T least() { return IS_SIGNED ? (T)(~(u64)greatest()) : (T)0; }
 };
 template <>
-struct Limits<bool> {
+struct NumericLimits<bool> {
   static DEVICE bool greatest() { return true; }
   static DEVICE bool least() { return false; }
 };
@@ -35,15 +35,15 @@ struct RealLimits {
   static DEVICE T least() { return -infinity(); }
 };
 template <>
-struct Limits<float> : RealLimits<float> {};
+struct NumericLimits<float> : RealLimits<float> {};
 template <>
-struct Limits<double> : RealLimits<double> {};
+struct NumericLimits<double> : RealLimits<double> {};
 
 // A real rounds towards zero, and NaN becomes 0.
 template <class To, class From>
 DEVICE To saturated(From x) {
-  const To low = Limits<To>::least(), high = Limits<To>::greatest();
-  if (Limits<From>::IS_REAL) return x != x ? (To)0 : x <= (From)low ? low : x >= (From)high ? high : (To)x;
+  const To low = NumericLimits<To>::least(), high = NumericLimits<To>::greatest();
+  if (NumericLimits<From>::IS_REAL) return x != x ? (To)0 : x <= (From)low ? low : x >= (From)high ? high : (To)x;
   if (x > 0) return (u64)x > (u64)high ? high : (To)x;
   return (long long)x < (long long)low ? low : (To)x;
 }
@@ -59,11 +59,11 @@ DEVICE int to_bool(T x) {
 // Sums and products that are defined when they overflow.
 template <class T>
 DEVICE T sum_of(T x, T y) {
-  return Limits<T>::IS_REAL ? x + y : (T)((u64)x + (u64)y);
+  return NumericLimits<T>::IS_REAL ? x + y : (T)((u64)x + (u64)y);
 }
 template <class T>
 DEVICE T product_of(T x, T y) {
-  return Limits<T>::IS_REAL ? x * y : (T)((u64)x * (u64)y);
+  return NumericLimits<T>::IS_REAL ? x * y : (T)((u64)x * (u64)y);
 }
 
 // ---- Memory
@@ -143,5 +143,5 @@ template <class S, class A>
 DEVICE void run_elements(const A &a) {
   const u32 thread = thread_number<S>(a), i = thread * S::WIDTH;
   wait_for_inputs();
-  if (thread < S::COUNT) S::finish(a, S::SPAN == S::ROW ? i : i / S::SPAN * S::ROW + S::START + i % S::SPAN);
+  if (thread < S::COUNT) S::epilogue(a, S::SPAN == S::ROW ? i : i / S::SPAN * S::ROW + S::START + i % S::SPAN);
 }

@@ -1,14 +1,15 @@
-// Batched matrix products. A block of 16 by 16 threads makes a square tile, from slabs of both operands that pass
+// Batched matmuls. A block of 16 by 16 threads makes a square tile, from k-tiles of both operands that pass
 // through shared memory while the next ones are on their way into registers.
 #pragma once
 #include "general.cuh"
 
 template <class S, class A>
 DEVICE void run_matmul(const A &a) {
-  constexpr int TILE = 16 * S::EACH, X_PITCH = TILE + 4, RUN = least(S::EACH, 4);
-  constexpr int X_LOADS = TILE * S::SLAB / S::X_WIDTH / S::THREADS, Y_LOADS = TILE * S::SLAB / S::Y_WIDTH / S::THREADS;
+  constexpr int TILE = 16 * S::THREAD_TILE, X_PITCH = TILE + 4, RUN = least(S::THREAD_TILE, 4);
+  constexpr int X_LOADS = TILE * S::TILE_K / S::X_WIDTH / S::THREADS,
+                Y_LOADS = TILE * S::TILE_K / S::Y_WIDTH / S::THREADS;
   constexpr int ACROSS = divide_up(S::COLUMNS, TILE), DOWN = divide_up(S::ROWS, TILE);
-  float *const xs = (float *)shared_memory(), *const ys = xs + S::SLAB * X_PITCH;  // both have a row for each k
+  float *const xs = (float *)shared_memory(), *const ys = xs + S::TILE_K * X_PITCH;  // both have a row for each k
   const u32 matrix = blockIdx.x / (ACROSS * DOWN), top = blockIdx.x / ACROSS % DOWN * TILE,
             left = blockIdx.x % ACROSS * TILE;
   const u32 x_start = S::x_start(matrix), y_start = S::y_start(matrix);
@@ -19,7 +20,8 @@ DEVICE void run_matmul(const A &a) {
   Pack<float, S::Y_WIDTH> next_y[Y_LOADS];
   const auto fetch = [&](int depth) {
     UNROLL for (int i = 0; i < X_LOADS; i++) {
-      const u32 at = (i * S::THREADS + threadIdx.x) * S::X_WIDTH, row = top + at / S::SLAB, k = depth + at % S::SLAB;
+      const u32 at = (i * S::THREADS + threadIdx.x) * S::X_WIDTH, row = top + at / S::TILE_K,
+                k = depth + at % S::TILE_K;
       next_x[i] =
           row < S::ROWS && (int)k < S::DEPTH ? S::x(a, x_start + row * S::DEPTH + k) : Pack<float, S::X_WIDTH>{};
     }
@@ -30,39 +32,39 @@ DEVICE void run_matmul(const A &a) {
     }
   };
 
-  float sums[S::EACH][S::EACH] = {};
+  float accum[S::THREAD_TILE][S::THREAD_TILE] = {};
   wait_for_inputs();
   fetch(0);
-  for (int depth = 0; depth < S::DEPTH; depth += S::SLAB) {
+  for (int depth = 0; depth < S::DEPTH; depth += S::TILE_K) {
     UNROLL for (int i = 0; i < X_LOADS; i++) {
       const u32 at = (i * S::THREADS + threadIdx.x) * S::X_WIDTH;
-      EACH_LANE(S::X_WIDTH) xs[(at % S::SLAB + lane) * X_PITCH + at / S::SLAB] = next_x[i].at[lane];
+      EACH_LANE(S::X_WIDTH) xs[(at % S::TILE_K + lane) * X_PITCH + at / S::TILE_K] = next_x[i].at[lane];
     }
     UNROLL for (int i = 0; i < Y_LOADS; i++)
         write_together(ys + (i * S::THREADS + threadIdx.x) * S::Y_WIDTH, next_y[i]);
     __syncthreads();
-    if (depth + S::SLAB < S::DEPTH) fetch(depth + S::SLAB);
-    UNROLL for (int k = 0; k < least(S::SLAB, S::DEPTH); k++) {
-      Floats<RUN> x[S::EACH / RUN], y[S::EACH / RUN];
-      UNROLL for (int i = 0; i < S::EACH / RUN; i++) {
+    if (depth + S::TILE_K < S::DEPTH) fetch(depth + S::TILE_K);
+    UNROLL for (int k = 0; k < least(S::TILE_K, S::DEPTH); k++) {
+      Floats<RUN> x[S::THREAD_TILE / RUN], y[S::THREAD_TILE / RUN];
+      UNROLL for (int i = 0; i < S::THREAD_TILE / RUN; i++) {
         x[i] = load<RUN>(xs + k * X_PITCH + i * 16 * RUN + my_row);
         y[i] = load<RUN>(ys + k * TILE + i * 16 * RUN + my_column);
       }
-      UNROLL for (int i = 0; i < S::EACH; i++) {
-        UNROLL for (int j = 0; j < S::EACH; j++) sums[i][j] += x[i / RUN].at[i % RUN] * y[j / RUN].at[j % RUN];
+      UNROLL for (int i = 0; i < S::THREAD_TILE; i++) {
+        UNROLL for (int j = 0; j < S::THREAD_TILE; j++) accum[i][j] += x[i / RUN].at[i % RUN] * y[j / RUN].at[j % RUN];
       }
     }
     __syncthreads();
   }
 
-  UNROLL for (int i = 0; i < S::EACH; i++) {
-    UNROLL for (int j = 0; j < S::EACH; j += S::WIDTH) {
+  UNROLL for (int i = 0; i < S::THREAD_TILE; i++) {
+    UNROLL for (int j = 0; j < S::THREAD_TILE; j += S::WIDTH) {
       const u32 row = top + i / RUN * 16 * RUN + my_row + i % RUN,
                 column = left + j / RUN * 16 * RUN + my_column + j % RUN;
       if (row >= S::ROWS || column >= S::COLUMNS) continue;
       Pack<float, S::WIDTH> results = S::bias(a, column);
-      EACH_LANE(S::WIDTH) results.at[lane] += sums[i][j + lane];
-      S::finish(a, (matrix * S::ROWS + row) * S::COLUMNS + column, results);
+      EACH_LANE(S::WIDTH) results.at[lane] += accum[i][j + lane];
+      S::epilogue(a, (matrix * S::ROWS + row) * S::COLUMNS + column, results);
     }
   }
 }

@@ -4,19 +4,19 @@
 #include "general.cuh"
 
 template <class S, class A>
-struct Recurrence {
+struct RecurrentKernel {
   static constexpr int UNITS = S::UNITS, COLUMNS = S::GATES * UNITS, MINE = divide_up(UNITS, S::THREADS);
 
   const A &a;
-  float *const sums;  // of h R, one row for each part of the reduction
+  float *const partials;  // of h R, one row for each part of the reduction
   float *const h;
   float *const other;  // an LSTM's c, or a GRU's t h
   typename S::Weight *const kept;
 
-  DEVICE explicit Recurrence(const A &arguments)
+  DEVICE explicit RecurrentKernel(const A &arguments)
       : a(arguments),
-        sums((float *)S::work(a)),
-        h(sums + S::PARTS * COLUMNS),
+        partials((float *)S::work(a)),
+        h(partials + S::PARTS * COLUMNS),
         other(h + UNITS),
         kept((typename S::Weight *)(shared_memory() + S::KEPT_OFFSET)) {}
 
@@ -49,14 +49,14 @@ struct Recurrence {
 #pragma unroll 8
       for (int row = part; row < S::KEPT_ROWS; row += S::PARTS)
         add(row, read<float, S::WIDTH>(kept + row * COLUMNS + column));
-      write_together(sums + part * COLUMNS + column, total);
+      write_together(partials + part * COLUMNS + column, total);
     }
     __syncthreads();
   }
 
   DEVICE float product(int gate, int unit) const {
     float total = 0;
-    UNROLL for (int part = 0; part < S::PARTS; part++) total += sums[part * COLUMNS + gate * UNITS + unit];
+    UNROLL for (int part = 0; part < S::PARTS; part++) total += partials[part * COLUMNS + gate * UNITS + unit];
     return total;
   }
 
@@ -101,14 +101,15 @@ struct Recurrence {
             S::projected(a, row * COLUMNS + gate * UNITS + unit).at[0];
       });
       if (S::mask(a, row).at[0]) step(p, bias);
-      each_unit([&](int, int unit) { S::finish(a, results + time * UNITS + unit, Pack<float, 1>{{h[unit]}}); });
+      each_unit([&](int, int unit) { S::epilogue(a, results + time * UNITS + unit, Pack<float, 1>{{h[unit]}}); });
     }
     if (S::STATES == 2)
-      each_unit([&](int, int unit) { S::finish(a, results + S::STEPS * UNITS + unit, Pack<float, 1>{{other[unit]}}); });
+      each_unit(
+          [&](int, int unit) { S::epilogue(a, results + S::STEPS * UNITS + unit, Pack<float, 1>{{other[unit]}}); });
   }
 };
 
 template <class S, class A>
 DEVICE void run_recurrent(const A &a) {
-  Recurrence<S, A>(a).run();
+  RecurrentKernel<S, A>(a).run();
 }

@@ -26,7 +26,7 @@ template <class T, class Element = T>
 struct Mean : Plain<T, Mean<T, Element>> {
   static DEVICE Mean nothing() { return Mean::of(0, 0); }
   DEVICE void merge(Mean other) { this->value = sum_of(this->value, other.value); }
-  DEVICE T result(int length) const { return Limits<T>::IS_REAL || length ? this->value / (T)length : 0; }
+  DEVICE T result(int length) const { return NumericLimits<T>::IS_REAL || length ? this->value / (T)length : 0; }
 };
 
 template <class T, class Element = T>
@@ -38,7 +38,7 @@ struct Product : Plain<T, Product<T, Element>> {
 // The value that every element beats or equals.
 template <class Element, int SIGN>
 DEVICE Element last_in_order() {
-  return SIGN > 0 ? Limits<Element>::least() : Limits<Element>::greatest();
+  return SIGN > 0 ? NumericLimits<Element>::least() : NumericLimits<Element>::greatest();
 }
 
 // NaN wins.
@@ -53,13 +53,13 @@ struct Extreme : Plain<T, Extreme<T, Element, SIGN>> {
 
 // NaN never wins, and the earlier of two equals does.
 template <class T, class Element, int SIGN>
-struct WhereExtreme {
+struct ArgExtreme {
   T value;
   int position;
-  static DEVICE WhereExtreme nothing() { return {(T)last_in_order<Element, SIGN>(), 0}; }
-  static DEVICE WhereExtreme of(T x, int where) { return {x, where}; }
-  DEVICE WhereExtreme shuffled(int lanes) const { return {shuffle_xor(value, lanes), shuffle_xor(position, lanes)}; }
-  DEVICE void merge(WhereExtreme other) {
+  static DEVICE ArgExtreme nothing() { return {(T)last_in_order<Element, SIGN>(), 0}; }
+  static DEVICE ArgExtreme of(T x, int where) { return {x, where}; }
+  DEVICE ArgExtreme shuffled(int lanes) const { return {shuffle_xor(value, lanes), shuffle_xor(position, lanes)}; }
+  DEVICE void merge(ArgExtreme other) {
     if ((SIGN > 0 ? other.value > value : other.value < value) || (other.value == value && other.position < position))
       *this = other;
   }
@@ -67,13 +67,13 @@ struct WhereExtreme {
 };
 
 template <class T, class Element>
-using Least = Extreme<T, Element, -1>;
+using Min = Extreme<T, Element, -1>;
 template <class T, class Element>
-using Greatest = Extreme<T, Element, 1>;
+using Max = Extreme<T, Element, 1>;
 template <class T, class Element>
-using WhereLeast = WhereExtreme<T, Element, -1>;
+using ArgMin = ArgExtreme<T, Element, -1>;
 template <class T, class Element>
-using WhereGreatest = WhereExtreme<T, Element, 1>;
+using ArgMax = ArgExtreme<T, Element, 1>;
 
 // Merges N reductions over the threads that are STEP apart in each SPAN of the block, which all must call it. Threads
 // that say they `need` the result get it. A span of several warps uses STEP * N reductions of `shared` for each.
@@ -125,5 +125,5 @@ DEVICE void run_reduce(const A &a) {
   if (!stores) return;
   Pack<decltype(totals[0].result(0)), S::RESULTS> results;
   EACH_LANE(S::RESULTS) results.at[lane] = totals[lane].result(S::LENGTH);
-  S::finish(a, result, results);
+  S::epilogue(a, result, results);
 }

@@ -3,7 +3,7 @@
 #include "general_reduce.cuh"
 
 template <class S, class A>
-struct Row {
+struct RowReducer {
   typedef Pack<float, S::WIDTH> Item;
   static constexpr int ITEMS = S::LENGTH / S::WIDTH, ROUNDS = S::KEPT ? divide_up(ITEMS, S::TEAM) : 1;
 
@@ -13,7 +13,7 @@ struct Row {
   u32 start;
   Item kept[ROUNDS];
 
-  DEVICE explicit Row(const A &arguments) : a(arguments), member(threadIdx.x % S::TEAM) {
+  DEVICE explicit RowReducer(const A &arguments) : a(arguments), member(threadIdx.x % S::TEAM) {
     const u32 row = blockIdx.x * (S::THREADS / S::TEAM) + threadIdx.x / S::TEAM;
     exists = row < S::ROWS;
     start = exists ? row * S::LENGTH : 0;
@@ -48,11 +48,11 @@ struct Row {
   }
 
   template <class Result>
-  DEVICE void finish(Result result) {
+  DEVICE void epilogue(Result result) {
     if (!exists) return;
     each([&](u32 position, Item &x) {
       EACH_LANE(S::WIDTH) x.at[lane] = result(x.at[lane]);
-      S::finish(a, position, x);
+      S::epilogue(a, position, x);
     });
   }
 };
@@ -65,7 +65,7 @@ struct Peak : Plain<float, Peak> {
 
 template <class S, class A>
 DEVICE void run_softmax(const A &a) {
-  Row<S, A> row(a);
+  RowReducer<S, A> row(a);
   const float peak = row.template reduce<Peak>(0, [](float x) { return x; });
   const float sum = row.template reduce<Sum<float>>(1, [=](float &x) {
     const float power = expf(x - peak);
@@ -73,14 +73,14 @@ DEVICE void run_softmax(const A &a) {
     return power;
   });
   const float factor = S::LOGARITHM ? logf(sum) : __fdividef(1.0f, sum);
-  row.finish([=](float x) { return S::LOGARITHM ? x - peak - factor : (S::KEPT ? x : expf(x - peak)) * factor; });
+  row.epilogue([=](float x) { return S::LOGARITHM ? x - peak - factor : (S::KEPT ? x : expf(x - peak)) * factor; });
 }
 
 template <class S, class A>
 DEVICE void run_normalize(const A &a) {
-  Row<S, A> row(a);
+  RowReducer<S, A> row(a);
   const float mean = row.template reduce<Mean<float>>(0, [](float x) { return x; });
   const float variance = row.template reduce<Mean<float>>(1, [=](float x) { return (x - mean) * (x - mean); });
   const float factor = 1 / sqrtf(variance + S::epsilon());
-  row.finish([=](float x) { return (x - mean) * factor; });
+  row.epilogue([=](float x) { return (x - mean) * factor; });
 }

@@ -14,11 +14,11 @@ DEVICE void run_scan(const A &a) {
     const u32 position =
         (run / S::INNER * S::LENGTH + (S::REVERSE ? S::LENGTH - 1 - i : i)) * S::INNER + run % S::INNER;
     const auto x = S::x(a, position);
-    if (S::EXCLUSIVE) S::finish(a, position, total);
+    if (S::EXCLUSIVE) S::epilogue(a, position, total);
     EACH_LANE(S::WIDTH)
     total.at[lane] =
         S::PRODUCT ? product_of<Number>(total.at[lane], x.at[lane]) : sum_of<Number>(total.at[lane], x.at[lane]);
-    if (!S::EXCLUSIVE) S::finish(a, position, total);
+    if (!S::EXCLUSIVE) S::epilogue(a, position, total);
   }
 }
 
@@ -46,7 +46,7 @@ DEVICE void run_top_k(const A &a) {
       EACH_LANE(S::WIDTH) rank += inside && sorts_before(others.at[lane], mine, first + i + lane < position);
     }
   }
-  if (rank < S::K) S::finish(a, row * S::K + rank, Pack<int, 1>{{(int)position}});
+  if (rank < S::K) S::epilogue(a, row * S::K + rank, Pack<int, 1>{{(int)position}});
 }
 
 // Each element looks through all the updates for its own, which keeps them in order with no atomics.
@@ -61,5 +61,5 @@ DEVICE void run_scatter(const A &a) {
     const auto update = S::updates(a, i * S::INNER + position % S::INNER);
     EACH_LANE(S::WIDTH) x.at[lane] = S::combine(update.at[lane], x.at[lane]);
   }
-  S::finish(a, position, x);
+  S::epilogue(a, position, x);
 }

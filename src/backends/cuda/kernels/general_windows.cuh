@@ -22,15 +22,15 @@ DEVICE void run_conv(const A &a) {
   const u32 thread = thread_number<S>(a), position = thread * S::WIDTH, filter = position % S::FILTERS;
   wait_for_inputs();
   if (thread >= S::COUNT) return;
-  Pack<float, S::WIDTH> sums = S::bias(a, filter);
+  Pack<float, S::WIDTH> accum = S::bias(a, filter);
   each_tap<S>(position / S::FILTERS, [&](int tap, u32 channels) {
     for (int c = 0; c < S::DEPTH; c++) {
       const auto x = S::x(a, channels + filter / S::GROUP_FILTERS * S::DEPTH + c);
       const auto weights = S::weights(a, (tap * S::DEPTH + c) * S::FILTERS + filter);
-      EACH_LANE(S::WIDTH) sums.at[lane] += x.at[S::DEPTHWISE ? lane : 0] * weights.at[lane];
+      EACH_LANE(S::WIDTH) accum.at[lane] += x.at[S::DEPTHWISE ? lane : 0] * weights.at[lane];
     }
   });
-  S::finish(a, position, sums);
+  S::epilogue(a, position, accum);
 }
 
 template <class S, class A>
@@ -47,5 +47,5 @@ DEVICE void run_pool(const A &a) {
     count++;
   });
   if (S::MEAN) EACH_LANE(S::WIDTH) totals.at[lane] /= count;
-  S::finish(a, position, totals);
+  S::epilogue(a, position, totals);
 }

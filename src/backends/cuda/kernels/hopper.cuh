@@ -1,28 +1,28 @@
-// Hopper's own instructions: transaction barriers, the tensor memory accelerator, and the fences around wgmma.
-// Addresses in shared memory are 32-bit offsets here.
+// Hopper's own instructions: mbarriers, TMA, clusters, and the fences around wgmma. Addresses in shared memory are
+// 32-bit offsets here.
 #pragma once
 #include "common.cuh"
 
-DEVICE void barrier_create(u32 barrier, int arrivals) {
+DEVICE void mbarrier_init(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-// Makes new barriers visible to the copy engine; a block-wide barrier must follow.
-DEVICE void publish_barriers() {
+// Makes new mbarriers visible to TMA and to the cluster; a block-wide barrier must follow.
+DEVICE void mbarrier_init_fence() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-DEVICE void barrier_arrive(u32 barrier) {
+DEVICE void mbarrier_arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 // Arrives, and makes the phase wait for this many bytes of copies as well.
-DEVICE void barrier_expect(u32 barrier, int bytes) {
+DEVICE void mbarrier_arrive_expect_tx(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
 // Waits for the end of the phase with this parity. A new barrier counts as having ended an odd one.
-DEVICE void barrier_wait(u32 barrier, u32 parity) {
+DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
   asm volatile(
       "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}" ::"r"(
           barrier),
@@ -31,21 +31,23 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
 }
 
 // True in one lane of the warp, in a way that lets the compiler keep that lane's values in uniform registers.
-DEVICE bool is_elected() {
+DEVICE bool elect_one() {
   u32 elected;
   asm volatile("{.reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one;}" : "=r"(elected));
   return elected;
 }
 
-DEVICE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
+DEVICE void prefetch_tensor_map(const TensorMap *map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
 
-DEVICE void copy_bytes(u32 to, const void *from, int bytes, u32 barrier) {
+DEVICE void tma_load_bulk(u32 to, const void *from, int bytes, u32 barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                "l"(from), "r"(bytes), "r"(barrier)
                : "memory");
 }
 
-DEVICE void copy_pixels(u32 to, const TensorMap *map, int channel, int pixel, u32 barrier) {
+DEVICE void tma_load_2d(u32 to, const TensorMap *map, int channel, int pixel, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
           to),
@@ -54,8 +56,8 @@ DEVICE void copy_pixels(u32 to, const TensorMap *map, int channel, int pixel, u3
 }
 
 // Copies what one tap sees from successive places of the window, starting with its corner at (n, y, x).
-DEVICE void copy_tap(u32 to, const TensorMap *map, int channel, int n, int y, int x, int tap_y, int tap_x,
-                     u32 barrier) {
+DEVICE void tma_load_im2col(u32 to, const TensorMap *map, int channel, int n, int y, int x, int tap_y, int tap_x,
+                            u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, "
       "%5}], [%6], {%7, %8};" ::"r"(to),
@@ -64,30 +66,30 @@ DEVICE void copy_tap(u32 to, const TensorMap *map, int channel, int n, int y, in
       : "memory");
 }
 
-DEVICE void prefetch_bytes(const void *from, int bytes) {
+DEVICE void tma_prefetch(const void *from, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
-// A barrier over all threads of a cluster, in two halves.
+// A barrier over all threads of a cluster, split into its arrival and its wait.
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
 // Where a place in shared memory is for the cluster's block `rank`.
-DEVICE u32 address_in(int rank, u32 address) {
+DEVICE u32 map_shared_rank(int rank, u32 address) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
 
 // Writes four floats into the shared memory of a block of the cluster, and counts them at its barrier.
-DEVICE void send(u32 to, u32 barrier, const float *x) {
+DEVICE void st_async(u32 to, u32 barrier, const float *x) {
   asm volatile(
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
       "r"(barrier), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
       : "memory");
 }
 
-// Waits as barrier_wait does, for what other blocks have sent.
-DEVICE void barrier_wait_for_cluster(u32 barrier) {
+// Waits as mbarrier_wait does, for what other blocks have sent.
+DEVICE void mbarrier_wait_cluster(u32 barrier) {
   asm volatile(
       "{.reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0; @!done bra "
       "again;}" ::"r"(barrier)
@@ -101,19 +103,19 @@ DEVICE u64 matrix_descriptor(u32 address) {
          (ROW_BYTES == 128 ? 1ull : 2ull) << 62;
 }
 
-DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING>
-DEVICE void wait_for_products() {
+DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Keeps the compiler from moving uses of the sums across the instructions above.
+// Keeps the compiler from moving uses of the accumulators across the instructions above.
 template <int COUNT>
-DEVICE void pin(float (&sums)[COUNT]) {
-  UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
+DEVICE void fence_operands(float (&accum)[COUNT]) {
+  UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(accum[i])::"memory");
 }
 template <int COUNT>
-DEVICE void pin(int (&sums)[COUNT]) {
-  UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(sums[i])::"memory");
+DEVICE void fence_operands(int (&accum)[COUNT]) {
+  UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(accum[i])::"memory");
 }

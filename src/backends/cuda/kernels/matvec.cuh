@@ -1,5 +1,5 @@
-// A dense product with few rows or few filters, whose time is that of reading one operand once. A TEAM of threads
-// shares the depth of ROWS pixels by FILTERS filters, WIDTH elements at a time, and keeps BATCH such loads in flight.
+// A dense GEMM with few rows or few filters, whose time is that of reading one operand once. A TEAM of threads
+// splits the K of ROWS pixels by FILTERS filters, WIDTH elements at a time, and keeps BATCH such loads in flight.
 // The weights are [filters, depth].
 #pragma once
 #include "general_reduce.cuh"
@@ -15,29 +15,30 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
   // Past the end a thread loads the last item again, so that no branch comes between the loads of a batch.
   const auto depth_of = [&](int round) { return least(round * S::TEAM + member, ITEMS - 1) * S::WIDTH; };
 
-  Stored<Weight, S::WIDTH> held[S::BATCH][S::FILTERS];
+  Stored<Weight, S::WIDTH> fragments[S::BATCH][S::FILTERS];
   const auto load_weights = [&](int round) {
     UNROLL for (int i = 0; i < S::BATCH; i++) {
       UNROLL for (int f = 0; f < S::FILTERS; f++) {
-        held[i][f] = *(const Stored<Weight, S::WIDTH> *)(weights + (filter + f) * T::CHANNELS + depth_of(round + i));
+        fragments[i][f] =
+            *(const Stored<Weight, S::WIDTH> *)(weights + (filter + f) * T::CHANNELS + depth_of(round + i));
       }
     }
   };
   load_weights(0);
-  constexpr bool LEVELS = sizeof(Weight) == 1;
+  constexpr bool IS_INT8 = sizeof(Weight) == 1;
   Floats<S::FILTERS> results = load<S::FILTERS>(biases + filter);
   const Floats<S::FILTERS> scales =
-      LEVELS ? load<S::FILTERS>(biases + ACROSS * S::FILTERS + filter) : repeat<S::FILTERS>(1);
+      IS_INT8 ? load<S::FILTERS>(biases + ACROSS * S::FILTERS + filter) : repeat<S::FILTERS>(1);
   wait_for_inputs();
 
-  // The first members finish one row each.
-  const Where at = locate<L>(first_pixel + member, filter);
-  const bool finishes = member < S::ROWS && first_pixel + member < L::PIXELS;
+  // The first members run the epilogue of one row each.
+  const Coord at = locate<L>(first_pixel + member, filter);
+  const bool runs_epilogue = member < S::ROWS && first_pixel + member < L::PIXELS;
   typename L::template Operands<S::FILTERS> operands;
-  if (finishes) operands = L::template fetch<S::FILTERS>(a, at);
+  if (runs_epilogue) operands = L::template fetch<S::FILTERS>(a, at);
 
-  Sum<float> sums[S::ROWS * S::FILTERS];
-  EACH_LANE(S::ROWS * S::FILTERS) sums[lane] = Sum<float>::nothing();
+  Sum<float> accum[S::ROWS * S::FILTERS];
+  EACH_LANE(S::ROWS * S::FILTERS) accum[lane] = Sum<float>::nothing();
   for (int round = 0; round * S::TEAM < ITEMS; round += S::BATCH) {
     if (round > 0) load_weights(round);
     UNROLL for (int i = 0; i < S::BATCH; i++) {
@@ -45,20 +46,20 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
       UNROLL for (int row = 0; row < S::ROWS; row++) {
         const u32 pixel = first_pixel + row < L::PIXELS ? first_pixel + row : 0;
         Floats<S::WIDTH> x = load<S::WIDTH>(T::input(a) + pixel * T::PITCH + depth_of(round + i));
-        if (!LEVELS) x = real_values<T>(x);
+        if (!IS_INT8) x = real_values<T>(x);
         UNROLL for (int f = 0; f < S::FILTERS; f++) {
-          const Floats<S::WIDTH> w = held[i][f].get();
+          const Floats<S::WIDTH> w = fragments[i][f].get();
           float product = x.at[0] * w.at[0];
           UNROLL for (int k = 1; k < S::WIDTH; k++) product += x.at[k] * w.at[k];
-          sums[row * S::FILTERS + f].value += inside ? product : 0;
+          accum[row * S::FILTERS + f].value += inside ? product : 0;
         }
       }
     }
   }
-  merge_team<1, S::TEAM>(sums, (Sum<float> *)shared_memory(), finishes);
-  if (!finishes) return;
+  merge_team<1, S::TEAM>(accum, (Sum<float> *)shared_memory(), runs_epilogue);
+  if (!runs_epilogue) return;
   EACH_LANE(S::ROWS * S::FILTERS) {
-    if (lane / S::FILTERS == member) results.at[lane % S::FILTERS] += sums[lane].value * scales.at[lane % S::FILTERS];
+    if (lane / S::FILTERS == member) results.at[lane % S::FILTERS] += accum[lane].value * scales.at[lane % S::FILTERS];
   }
-  L::template finish<S::FILTERS>(a, at, operands, results);
+  L::template epilogue<S::FILTERS>(a, at, operands, results);
 }

@@ -13,12 +13,12 @@ struct Patch {
   static constexpr int INPUT_COLUMNS = (COLUMNS - 1) * T::STRIDE_X + (T::COLUMNS - 1) * T::DILATION_X + 1;
   static constexpr bool IS_MAX = IS_POOL && !L::IS_MEAN;
   // A word of elements that leave a window's result as it is.
-  static constexpr u32 PADDING = sizeof(Element) == 1   ? (IS_MAX ? 0x80 : T::ZERO & 0xff) * 0x01010101u
+  static constexpr u32 PADDING = sizeof(Element) == 1   ? (IS_MAX ? 0x80 : T::ZERO_POINT & 0xff) * 0x01010101u
                                  : !IS_MAX              ? 0
                                  : sizeof(Element) == 2 ? 0xfc00fc00u
                                                         : 0xff800000u;
 
-  // Int8 elements stay levels: the weights and the bias allow for that.
+  // Int8 elements stay quantised: the weights and the bias allow for that.
   static DEVICE Floats<N> load_or_pad(const Element *from, bool inside) {
     union {
       Pack<u32, N * sizeof(Element) / 4> words;
@@ -36,14 +36,14 @@ struct Patch {
                : -1;
   }
 
-  static DEVICE void add_pixel(Floats<N> (&sums)[ROWS][COLUMNS], const Floats<N> (&weights)[TAPS], int y, int x,
+  static DEVICE void add_pixel(Floats<N> (&accum)[ROWS][COLUMNS], const Floats<N> (&weights)[TAPS], int y, int x,
                                const Floats<N> &pixel) {
     UNROLL for (int row = 0; row < ROWS; row++) {
       UNROLL for (int column = 0; column < COLUMNS; column++) {
         const int i = tap_at(y, row * T::STRIDE_Y, T::DILATION_Y, T::ROWS),
                   j = tap_at(x, column * T::STRIDE_X, T::DILATION_X, T::COLUMNS);
         UNROLL for (int c = 0; c < N && i >= 0 && j >= 0; c++) {
-          float &sum = sums[row][column].at[c];
+          float &sum = accum[row][column].at[c];
           sum =
               IS_MAX ? fmaxf(sum, pixel.at[c]) : sum + pixel.at[c] * (IS_POOL ? 1 : weights[i * T::COLUMNS + j].at[c]);
         }
@@ -51,14 +51,14 @@ struct Patch {
     }
   }
 
-  static DEVICE Floats<N> pooled(Floats<N> x, const Where &at) {
+  static DEVICE Floats<N> pooled(Floats<N> x, const Coord &at) {
     if (IS_MAX) return real_values<T>(x);
-    const float factor = T::scale() * share_of_each_tap<T>(at);
-    UNROLL for (int c = 0; c < N; c++) x.at[c] = (x.at[c] - TAPS * T::ZERO) * factor;
+    const float factor = T::scale() * inverse_tap_count<T>(at);
+    UNROLL for (int c = 0; c < N; c++) x.at[c] = (x.at[c] - TAPS * T::ZERO_POINT) * factor;
     return x;
   }
 
-  static DEVICE bool exists(const Where &at) {
+  static DEVICE bool exists(const Coord &at) {
     return (L::HEIGHT % ROWS == 0 || at.y < L::HEIGHT) && (L::WIDTH % COLUMNS == 0 || at.x < L::WIDTH);
   }
 
@@ -69,20 +69,20 @@ struct Patch {
     const int top = patch / ACROSS % DOWN * ROWS, left = patch % ACROSS * COLUMNS;
     const Floats<N> start =
         IS_POOL ? repeat<N>(IS_MAX ? __uint_as_float(0xff7fffffu) : 0) : load<N>(parameters + channel);
-    Floats<N> weights[TAPS], sums[ROWS][COLUMNS];
+    Floats<N> weights[TAPS], accum[ROWS][COLUMNS];
     UNROLL for (int tap = 0; tap < TAPS && !IS_POOL; tap++) weights[tap] =
         load<N>(parameters + (1 + tap) * L::FILTERS + channel);
-    UNROLL for (int i = 0; i < ROWS * COLUMNS; i++) sums[i / COLUMNS][i % COLUMNS] = start;
+    UNROLL for (int i = 0; i < ROWS * COLUMNS; i++) accum[i / COLUMNS][i % COLUMNS] = start;
     wait_for_inputs();
     if (n >= L::BATCH) return;
 
-    const auto place_of = [&](int i) {
+    const auto coord_of = [&](int i) {
       const int y = top + i / COLUMNS, x = left + i % COLUMNS;
-      return Where{(n * L::HEIGHT + y) * L::WIDTH + x, n, y, x, channel};
+      return Coord{(n * L::HEIGHT + y) * L::WIDTH + x, n, y, x, channel};
     };
     typename L::template Operands<N> operands[ROWS * COLUMNS];
     UNROLL for (int i = 0; i < ROWS * COLUMNS; i++) {
-      if (exists(place_of(i))) operands[i] = L::template fetch<N>(a, place_of(i));
+      if (exists(coord_of(i))) operands[i] = L::template fetch<N>(a, coord_of(i));
     }
     const int first_y = top * T::STRIDE_Y - T::TOP, first_x = left * T::STRIDE_X - T::LEFT;
     const Element *corner =
@@ -90,13 +90,13 @@ struct Patch {
     UNROLL for (int y = 0; y < INPUT_ROWS; y++) {
       UNROLL for (int x = 0; x < INPUT_COLUMNS; x++) {
         const bool inside = (u32)(first_y + y) < T::HEIGHT && (u32)(first_x + x) < T::WIDTH;
-        add_pixel(sums, weights, y, x, load_or_pad(corner + ((long long)y * T::WIDTH + x) * T::PITCH, inside));
+        add_pixel(accum, weights, y, x, load_or_pad(corner + ((long long)y * T::WIDTH + x) * T::PITCH, inside));
       }
     }
     UNROLL for (int i = 0; i < ROWS * COLUMNS; i++) {
-      const Where at = place_of(i);
-      const Floats<N> &sum = sums[i / COLUMNS][i % COLUMNS];
-      if (exists(at)) L::template finish<N>(a, at, operands[i], IS_POOL ? pooled(sum, at) : sum);
+      const Coord at = coord_of(i);
+      const Floats<N> &sum = accum[i / COLUMNS][i % COLUMNS];
+      if (exists(at)) L::template epilogue<N>(a, at, operands[i], IS_POOL ? pooled(sum, at) : sum);
     }
   }
 };

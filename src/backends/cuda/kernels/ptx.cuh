@@ -16,7 +16,7 @@
 #define KERNEL_WITH(attributes)                                                 \
   DEVICE void body(const Arguments &a);                                         \
   extern "C" __global__ void attributes step(const GRID_CONSTANT Arguments a) { \
-    if (a.eager) release_successors();                                          \
+    if (a.early) launch_dependents();                                           \
     body(a);                                                                    \
   }                                                                             \
   DEVICE void body(const Arguments &a)
@@ -33,7 +33,7 @@ extern __shared__ __align__(1024) char dynamic_shared[];
 DEVICE char *shared_memory() { return dynamic_shared; }
 
 // Lets the next kernels start, once every block has called it.
-DEVICE void release_successors() {
+DEVICE void launch_dependents() {
 #if DEPENDENT_LAUNCH
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
@@ -45,13 +45,13 @@ DEVICE void wait_for_inputs() {
 #if DEPENDENT_LAUNCH
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-  release_successors();
+  launch_dependents();
 }
 
 // Asks for a line of 128 bytes to be brought into the second-level cache.
 DEVICE void prefetch(const void *line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
-// ---- Halves. A u32 holds two, the first in its low bits.
+// ---- fp16. A u32 holds a half2, the first in its low bits.
 
 DEVICE float to_float(half x) {
   float result;
@@ -65,7 +65,7 @@ DEVICE half to_half(float x) {
   return result;
 }
 
-DEVICE u32 pack_halves(float first, float second) {
+DEVICE u32 pack_half2(float first, float second) {
 #if __CUDA_ARCH__ >= 800
   u32 result;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(second), "f"(first));
@@ -75,32 +75,32 @@ DEVICE u32 pack_halves(float first, float second) {
 #endif
 }
 
-DEVICE void unpack_halves(u32 pair, float &first, float &second) {
+DEVICE void unpack_half2(u32 pair, float &first, float &second) {
   asm("{.reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}"
       : "=f"(first), "=f"(second)
       : "r"(pair));
 }
 
-DEVICE u32 fma_halves(u32 x, u32 y, u32 z) {
+DEVICE u32 fma_half2(u32 x, u32 y, u32 z) {
   u32 result;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(x), "r"(y), "r"(z));
   return result;
 }
 
-DEVICE u32 max_halves(u32 x, u32 y) {
+DEVICE u32 max_half2(u32 x, u32 y) {
 #if __CUDA_ARCH__ >= 800
   u32 result;
   asm("max.f16x2 %0, %1, %2;" : "=r"(result) : "r"(x), "r"(y));
   return result;
 #else
   float x0, x1, y0, y1;
-  unpack_halves(x, x0, x1);
-  unpack_halves(y, y0, y1);
-  return pack_halves(fmaxf(x0, y0), fmaxf(x1, y1));
+  unpack_half2(x, x0, x1);
+  unpack_half2(y, y0, y1);
+  return pack_half2(fmaxf(x0, y0), fmaxf(x1, y1));
 #endif
 }
 
-DEVICE u32 abs_halves(u32 pair) {
+DEVICE u32 abs_half2(u32 pair) {
 #if __CUDA_ARCH__ >= 800
   asm("abs.f16x2 %0, %0;" : "+r"(pair));  // which the assembler folds into the instruction that reads it
   return pair;
@@ -113,7 +113,7 @@ DEVICE bool has_infinite_half(u32 pair) {
   u32 found;
   asm("{.reg .pred low, high; setp.eq.f16x2 low|high, %1, %2; or.pred low, low, high; selp.u32 %0, 1, 0, low;}"
       : "=r"(found)
-      : "r"(abs_halves(pair)), "r"(0x7c007c00u));
+      : "r"(abs_half2(pair)), "r"(0x7c007c00u));
   return found;
 }
 
@@ -139,29 +139,29 @@ DEVICE float at_most(float x, float bound) {
 }
 
 // Clamps and rounds two values. Rounding first gives the same, in fewer instructions.
-DEVICE u32 pack_clamped_halves(float first, float second, float low, float high) {
+DEVICE u32 pack_clamped_half2(float first, float second, float low, float high) {
 #if __CUDA_ARCH__ >= 800
   u32 pair;
   if (low == 0) {
     asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   } else {
-    pair = pack_halves(first, second);
-    if (low > -65536.0f) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack_halves(low, low)));
+    pair = pack_half2(first, second);
+    if (low > -65536.0f) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack_half2(low, low)));
   }
-  if (high < 65536.0f) asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack_halves(high, high)));
+  if (high < 65536.0f) asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack_half2(high, high)));
   return pair;
 #else
-  return pack_halves(at_most(at_least(first, low), high), at_most(at_least(second, low), high));
+  return pack_half2(at_most(at_least(first, low), high), at_most(at_least(second, low), high));
 #endif
 }
 
 // Good to a few units in the last place.
 DEVICE float quick_sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
 
-// ---- Bytes. A u32 holds four signed ones.
+// ---- int8. A u32 holds four.
 
 // Each saturates.
-DEVICE u32 pack_bytes(int first, int second, int third, int fourth) {
+DEVICE u32 pack_int8x4(int first, int second, int third, int fourth) {
 #if __CUDA_ARCH__ >= 720
   u32 result;
   asm("{.reg .u32 high; cvt.pack.sat.s8.s32.b32 high, %4, %3, 0; cvt.pack.sat.s8.s32.b32 %0, %2, %1, high;}"
@@ -175,13 +175,13 @@ DEVICE u32 pack_bytes(int first, int second, int third, int fourth) {
 }
 
 #if __CUDA_ARCH__ >= 860
-#define ROUNDS_BYTES_QUICKLY
+#define ROUNDS_INT8_QUICKLY
 // Rounds to the nearest even and saturates, to signed bytes or to unsigned ones, in two machine instructions.
 template <bool SIGNED>
-DEVICE u32 pack_rounded_bytes(const float *x) {
+DEVICE u32 pack_rounded_int8x4(const float *x) {
   int whole[4];
   for (int i = 0; i < 4; i++) asm("cvt.rni.s32.f32 %0, %1;" : "=r"(whole[i]) : "f"(x[i]));
-  if (SIGNED) return pack_bytes(whole[0], whole[1], whole[2], whole[3]);
+  if (SIGNED) return pack_int8x4(whole[0], whole[1], whole[2], whole[3]);
   u32 result;
   asm("{.reg .u32 high; cvt.pack.sat.u8.s32.b32 high, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, high;}"
       : "=r"(result)
@@ -191,15 +191,15 @@ DEVICE u32 pack_rounded_bytes(const float *x) {
 #endif
 
 // Each hexadecimal digit of `choice` names one of the eight bytes of x and y.
-DEVICE u32 pick_bytes(u32 x, u32 y, u32 choice) { return __byte_perm(x, y, choice); }
+DEVICE u32 byte_perm(u32 x, u32 y, u32 choice) { return __byte_perm(x, y, choice); }
 
 // From sm_61.
-DEVICE int dot_bytes(u32 x, u32 y, int sum) {
+DEVICE int dp4a(u32 x, u32 y, int sum) {
   asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(y));
   return sum;
 }
 
-DEVICE int dot_unsigned_bytes(u32 x, u32 signed_y, int sum) {
+DEVICE int dp4a_unsigned(u32 x, u32 signed_y, int sum) {
   asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(signed_y));
   return sum;
 }
@@ -212,7 +212,7 @@ DEVICE T shuffle_xor(T value, int lanes) {
 }
 
 // ---- Copies of 16 aligned bytes from global to shared memory, or, reading nothing, of zeros when `inside` is false.
-// They are complete for this thread after wait_for_copies, and for the others after a barrier.
+// They are complete for this thread after cp_async_wait_all, and for the others after a barrier.
 
 DEVICE u32 shared_address(const void *pointer) {
 #if __CUDACC_VER_MAJOR__ >= 11
@@ -224,7 +224,7 @@ DEVICE u32 shared_address(const void *pointer) {
 #endif
 }
 
-DEVICE void start_copy(void *to, const void *from, bool inside = true) {
+DEVICE void cp_async(void *to, const void *from, bool inside = true) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(inside ? 16 : 0)
@@ -234,21 +234,21 @@ DEVICE void start_copy(void *to, const void *from, bool inside = true) {
 #endif
 }
 
-DEVICE void wait_for_copies() {
+DEVICE void cp_async_wait_all() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }
 
 // Copies can also be closed into groups, and waited for except for the NEWER latest groups.
-DEVICE void commit_copies() {
+DEVICE void cp_async_commit() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
 template <int NEWER>
-DEVICE void wait_for_older_copies() {
+DEVICE void cp_async_wait() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(NEWER) : "memory");
 #endif
@@ -257,38 +257,38 @@ DEVICE void wait_for_older_copies() {
 // ---- Tensor cores, from sm_75
 
 // ldmatrix.x4: lanes 8i to 8i + 7 name the rows of matrix i.
-DEVICE void load_matrices(u32 (&matrices)[4], const void *row) {
+DEVICE void ldmatrix(u32 (&matrices)[4], const void *row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
                : "r"(shared_address(row))
                : "memory");
 }
 
-// mma.m16n8k16: sums += x[16, 16] times y[16, 8].
-DEVICE void multiply_matrices(float (&sums)[4], const u32 (&x)[4], u32 y0, u32 y1) {
+// mma.m16n8k16: accum += x[16, 16] times y[16, 8].
+DEVICE void mma_sync(float (&accum)[4], const u32 (&x)[4], u32 y0, u32 y1) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
       "%3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "+f"(accum[0]), "+f"(accum[1]), "+f"(accum[2]), "+f"(accum[3])
       : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y0), "r"(y1));
 #else
   for (int i = 0; i < 2; i++)
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "+f"(accum[0]), "+f"(accum[1]), "+f"(accum[2]), "+f"(accum[3])
         : "r"(x[2 * i]), "r"(x[2 * i + 1]), "r"(i ? y1 : y0));
 #endif
 }
 
-// mma.m16n8k32 on signed bytes, whose fragments lie in their registers as those of halves do.
-DEVICE void multiply_matrices(int (&sums)[4], const u32 (&x)[4], u32 y0, u32 y1) {
+// mma.m16n8k32 in int8, whose fragments lie in their registers as those of fp16 do.
+DEVICE void mma_sync(int (&accum)[4], const u32 (&x)[4], u32 y0, u32 y1) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "+r"(accum[0]), "+r"(accum[1]), "+r"(accum[2]), "+r"(accum[3])
       : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y0), "r"(y1));
 #else
   for (int i = 0; i < 4; i++)
     asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])
+        : "+r"(accum[i % 2 * 2]), "+r"(accum[i % 2 * 2 + 1])
         : "r"(x[i]), "r"(i < 2 ? y0 : y1));
 #endif
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 // With a `signal` the grid is one block, and the host may read all of `to` once it sees the signal set.
-// With `widens` the source is halves, and the target floats.
+// With `widens` the source is fp16, and the target fp32.
 DEVICE void transfer(const char *from, char *to, const char *end, char *signal, bool widens) {
   const int count = (int)((end - to) / 16);
   wait_for_inputs();

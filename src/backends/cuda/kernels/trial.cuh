@@ -10,7 +10,7 @@ struct TrialJob {
   float allowed;  // differences above this are counted
 };
 
-// Levels count as shares of their range.
+// Quantised values count as fractions of their range.
 DEVICE float element_at(const TrialJob &job, const char *data, u64 i) {
   if (job.element_bytes == 1) return ((const signed char *)data)[i] / 128.0f;
   return job.element_bytes == 2 ? to_float(((const half *)data)[i]) : ((const float *)data)[i];

@@ -1,17 +1,26 @@
-// A convolution as a matrix product on Hopper. Blocks stay resident and take tiles in turn. One thread feeds a ring of
-// slots through the tensor memory accelerator, which also unrolls the window and pads it, while GROUPS warpgroups
-// multiply and then finish their sums straight from registers. When there are too few tiles to fill the device, a
-// cluster of SHARES blocks takes one tile, and each block a share of its steps.
+// A convolution as an implicit GEMM on Hopper: M counts pixels, N filters, and K the taps and channels of each K
+// segment.
 //
-// S gives the settings: GROUPS, STRIPS (of 64 pixels, for each group), FILTERS, DEPTH (channels in a slot), SLOTS,
-// SHARES, RESIDENT (the block's weights are loaded once), FETCH_EARLY, BRIEF, the instruction as `multiply`, and the
-// maps.
+// The kernel is persistent and warp-specialised, because wgmma runs asynchronously from shared memory and is quick only
+// while its warps do nothing else. One producer thread fills a pipeline of stages by TMA, whose im2col mode unrolls and
+// pads the window, so no thread computes an address in the input. Consumer warpgroups run the mainloop and then the
+// epilogue, straight from their accumulators, while the producer already loads the block's next tile. When there are
+// too few tiles to fill the device, a cluster takes each tile with split-K, and reduces the partial accumulators
+// through distributed shared memory, which needs no workspace and no second kernel.
 //
-// A BRIEF block has one small tile, and a slot for every step. Its time is that of issuing its instructions one after
-// another, so its loops are unrolled, and its addresses are ready before the previous kernel ends.
+// S gives the settings:
+//   CONSUMERS, MMAS_M  the consumer warpgroups, and the wgmmas of 64 pixels that each issues along M
+//   FILTERS, TILE_K    the tile's N, and the K of one k-tile, which is what a pipeline stage holds
+//   STAGES, SPLIT_K    the pipeline's depth, and the blocks in a cluster
+//   RESIDENT           the block's weights are loaded once, and stay in shared memory for all its tiles
+//   FETCH_EARLY        the epilogue's operands are loaded into registers before the mainloop
+//   SINGLE_PASS        the block has one small tile and a stage for every k-tile, so no stage is used twice
+// It also has the instruction as `mma`, and the tensor maps. A single-pass block's time is that of issuing its
+// instructions one after another, so its loops are unrolled, and its addresses are ready before the previous kernel
+// ends.
 //
-// Int8 channels travel in pairs, as if they were halves, and DEPTH counts pairs. The accelerator pads with level 0 and
-// not with the zero point, so S::borders has the sums that pixels start from, for each way of meeting the padding.
+// K is counted in 16-bit units: one fp16 channel, or two int8 ones, so that both types have the same layouts. TMA pads
+// with 0 and not with the zero point, so in int8 the accumulators start from S::borders, which makes up the difference.
 #pragma once
 #include "hopper.cuh"
 #include "layer.cuh"
@@ -20,359 +29,396 @@ template <class L, class S>
 struct Wgmma {
   typedef typename L::First First;
   typedef typename L::Second Second;
-  typedef typename S::Sum Sum;
+  typedef typename S::Accumulator Accumulator;
   template <class T>
-  static constexpr __device__ int halves_of() {
+  static constexpr __device__ int b16_channels() {
     return T::CHANNELS * (int)sizeof(typename T::Element) / 2;
   }
   template <class T>
-  static constexpr __device__ int steps_of() {
-    return T::ROWS * T::COLUMNS * divide_up(halves_of<T>(), S::DEPTH);
+  static constexpr __device__ int k_tiles_of() {
+    return T::ROWS * T::COLUMNS * divide_up(b16_channels<T>(), S::TILE_K);
   }
 
-  static constexpr bool LEVELS = sizeof(typename First::Element) == 1;
-  static constexpr int PIXELS = 64 * S::STRIPS * S::GROUPS, ROW_BYTES = 2 * S::DEPTH, VECTORS = S::FILTERS / 32;
-  // To make the shares equal, the last step is repeated with zero weights.
-  static constexpr int REAL_STEPS = steps_of<First>() + (L::TERMS > 1 ? steps_of<Second>() : 0);
-  static constexpr int OWN_STEPS = divide_up(REAL_STEPS, S::SHARES), STEPS = OWN_STEPS * S::SHARES;
+  static constexpr bool IS_INT8 = sizeof(typename First::Element) == 1;
+  static constexpr int PIXELS = 64 * S::MMAS_M * S::CONSUMERS, ROW_BYTES = 2 * S::TILE_K, VECTORS = S::FILTERS / 32;
+  // To give every split as many k-tiles, the last one is repeated with zero weights.
+  static constexpr int REAL_K_TILES = k_tiles_of<First>() + (L::SEGMENTS > 1 ? k_tiles_of<Second>() : 0);
+  static constexpr int OWN_K_TILES = divide_up(REAL_K_TILES, S::SPLIT_K), K_TILES = OWN_K_TILES * S::SPLIT_K;
   static constexpr int FILTER_TILES = divide_up(L::FILTERS, S::FILTERS),
                        TILES = divide_up(L::PIXELS, PIXELS) * FILTER_TILES;
   static constexpr int PIXEL_BYTES = PIXELS * ROW_BYTES, WEIGHT_BYTES = S::FILTERS * ROW_BYTES;
-  static constexpr int SLOT_BYTES = PIXEL_BYTES + (S::RESIDENT ? 0 : WEIGHT_BYTES);
-  // A thread finishes RESULTS vectors of 8 channels for each tile: VECTORS in each of its rows.
-  static constexpr int RESULTS = 2 * S::STRIPS * VECTORS,
-                       MAIL_BYTES = PIXELS * S::FILTERS * 4 / S::SHARES * (S::SHARES - 1);
-  static constexpr int WEIGHTS = S::SLOTS * PIXEL_BYTES,
-                       MAIL = WEIGHTS + (S::RESIDENT ? STEPS : S::SLOTS) * WEIGHT_BYTES;
-  static constexpr int BARRIERS = MAIL + MAIL_BYTES;
+  static constexpr int STAGE_BYTES = PIXEL_BYTES + (S::RESIDENT ? 0 : WEIGHT_BYTES);
+  // A result is 8 neighbouring channels of one pixel. A thread has VECTORS of them in each of its 2 * MMAS_M rows, and
+  // numbers them as [m][upper or lower row][vector].
+  static constexpr int RESULTS = 2 * S::MMAS_M * VECTORS,
+                       PARTIAL_BYTES = PIXELS * S::FILTERS * 4 / S::SPLIT_K * (S::SPLIT_K - 1);
+  // Shared memory holds the pixels of each stage, the weights of each stage (or of each k-tile, if resident), the
+  // partial accumulators that other blocks send, and the mbarriers. Operands are K-major: a swizzled row of ROW_BYTES
+  // for each pixel or filter.
+  static constexpr int WEIGHTS = S::STAGES * PIXEL_BYTES,
+                       PARTIALS = WEIGHTS + (S::RESIDENT ? K_TILES : S::STAGES) * WEIGHT_BYTES;
+  static constexpr int BARRIERS = PARTIALS + PARTIAL_BYTES;
 
-  static DEVICE u32 share() { return blockIdx.x % S::SHARES; }
-  static DEVICE u32 first_tile() { return blockIdx.x / S::SHARES; }
-  static DEVICE u32 next_tile(u32 tile) { return S::SHARES > 1 ? TILES : tile + gridDim.x; }
+  // The tile scheduler. A block's rank in its cluster is its split, and a cluster takes only one tile. Tiles are
+  // numbered with the filters innermost, so blocks that run together read the same pixels.
+  static DEVICE u32 split() { return blockIdx.x % S::SPLIT_K; }
+  static DEVICE u32 first_tile() { return blockIdx.x / S::SPLIT_K; }
+  static DEVICE u32 next_tile(u32 tile) { return S::SPLIT_K > 1 ? TILES : tile + gridDim.x; }
   static DEVICE u32 first_pixel(const Arguments &a, u32 tile) {
-    return in_turn(a, tile / FILTER_TILES, TILES / FILTER_TILES) * PIXELS;
+    return in_launch_order(a, tile / FILTER_TILES, TILES / FILTER_TILES) * PIXELS;
   }
-  static DEVICE int first_step() { return share() * OWN_STEPS; }
-  static DEVICE int end_step() { return first_step() + OWN_STEPS; }
+  static DEVICE int first_k_tile() { return split() * OWN_K_TILES; }
+  static DEVICE int end_k_tile() { return first_k_tile() + OWN_K_TILES; }
 
-  // A place in the ring.
-  struct Cursor {
-    u32 base, slot, parity;
-    DEVICE u32 pixels() const { return base + slot * PIXEL_BYTES; }
-    DEVICE u32 weights(int step) const { return base + WEIGHTS + (S::RESIDENT ? step : slot) * WEIGHT_BYTES; }
-    DEVICE u32 full() const { return base + BARRIERS + slot * 16; }
+  // A place in the pipeline. Each stage has two mbarriers of 8 bytes: TMA completes `full`, and every consumer warp
+  // arrives at `empty`. One more, `one_shot`, completes when the resident weights or the other splits' partial
+  // accumulators have come; a kernel never has both.
+  struct PipelineState {
+    u32 base, stage, phase;
+    DEVICE u32 pixels() const { return base + stage * PIXEL_BYTES; }
+    DEVICE u32 weights(int k_tile) const { return base + WEIGHTS + (S::RESIDENT ? k_tile : stage) * WEIGHT_BYTES; }
+    DEVICE u32 full() const { return base + BARRIERS + stage * 16; }
     DEVICE u32 empty() const { return full() + 8; }
-    DEVICE u32 delivered() const { return base + BARRIERS + S::SLOTS * 16; }  // resident weights, or the others' sums
+    DEVICE u32 one_shot() const { return base + BARRIERS + S::STAGES * 16; }
     DEVICE void advance() {
-      if (++slot < S::SLOTS) return;
-      slot = 0;
-      parity ^= 1;
+      if (++stage < S::STAGES) return;
+      stage = 0;
+      phase ^= 1;
     }
   };
 
-  // ---- Feeding
+  // ---- The producer
 
+  // Packed weights are [tile of filters][k-tile], each already swizzled, so a plain bulk copy loads them.
   static DEVICE const char *weights_of(const char *weights, u32 tile) {
-    return weights + (u64)(tile % FILTER_TILES) * STEPS * WEIGHT_BYTES;
+    return weights + (u64)(tile % FILTER_TILES) * K_TILES * WEIGHT_BYTES;
   }
 
-  static DEVICE void claim_slot(const Cursor &cursor, const char *weights, int step) {
-    barrier_expect(cursor.full(), SLOT_BYTES);
-    if (!S::RESIDENT) copy_bytes(cursor.weights(step), weights + step * WEIGHT_BYTES, WEIGHT_BYTES, cursor.full());
+  // Tells the stage's mbarrier how many bytes to expect, and starts its weights.
+  static DEVICE void begin_stage(const PipelineState &pipe, const char *weights, int k_tile) {
+    mbarrier_arrive_expect_tx(pipe.full(), STAGE_BYTES);
+    if (!S::RESIDENT) tma_load_bulk(pipe.weights(k_tile), weights + k_tile * WEIGHT_BYTES, WEIGHT_BYTES, pipe.full());
   }
 
+  // A K segment's k-tiles are [tap][run of TILE_K channels]. `at` is the tile's first output pixel, and TMA is given
+  // the corner of its window in the input, and the tap's offset from that corner.
   template <class T, bool POINTWISE>
-  static DEVICE void copy_term_step(const Cursor &cursor, const TensorMap *map, const Where &at, u32 step) {
-    constexpr int CHUNKS = divide_up(halves_of<T>(), S::DEPTH);
-    const u32 tap = step / CHUNKS;
-    if (POINTWISE) return copy_pixels(cursor.pixels(), map, step * S::DEPTH, at.pixel, cursor.full());
-    copy_tap(cursor.pixels(), map, step % CHUNKS * S::DEPTH, at.n, at.y * T::STRIDE_Y - T::TOP,
-             at.x * T::STRIDE_X - T::LEFT, tap / T::COLUMNS * T::DILATION_Y, tap % T::COLUMNS * T::DILATION_X,
-             cursor.full());
+  static DEVICE void load_segment_pixels(const PipelineState &pipe, const TensorMap *map, const Coord &at, u32 k_tile) {
+    constexpr int TAP_K_TILES = divide_up(b16_channels<T>(), S::TILE_K);
+    const u32 tap = k_tile / TAP_K_TILES;
+    if (POINTWISE) return tma_load_2d(pipe.pixels(), map, k_tile * S::TILE_K, at.pixel, pipe.full());
+    tma_load_im2col(pipe.pixels(), map, k_tile % TAP_K_TILES * S::TILE_K, at.n, at.y * T::STRIDE_Y - T::TOP,
+                    at.x * T::STRIDE_X - T::LEFT, tap / T::COLUMNS * T::DILATION_Y, tap % T::COLUMNS * T::DILATION_X,
+                    pipe.full());
   }
 
-  static DEVICE void copy_step(const Arguments &a, const Cursor &cursor, const Where &at, int step) {
-    if (STEPS > REAL_STEPS) step = least(step, REAL_STEPS - 1);
-    if (L::TERMS == 1 || step < steps_of<First>()) {
-      copy_term_step<First, S::FIRST_POINTWISE>(cursor, S::first_map(a), at, step);
+  static DEVICE void load_pixels(const Arguments &a, const PipelineState &pipe, const Coord &at, int k_tile) {
+    if (K_TILES > REAL_K_TILES) k_tile = least(k_tile, REAL_K_TILES - 1);
+    if (L::SEGMENTS == 1 || k_tile < k_tiles_of<First>()) {
+      load_segment_pixels<First, S::FIRST_POINTWISE>(pipe, S::first_map(a), at, k_tile);
     } else {
-      copy_term_step<Second, S::SECOND_POINTWISE>(cursor, S::second_map(a), at, step - steps_of<First>());
+      load_segment_pixels<Second, S::SECOND_POINTWISE>(pipe, S::second_map(a), at, k_tile - k_tiles_of<First>());
     }
   }
 
-  // Weights do not depend on the previous kernel, so the first of them load while it is still running.
-  // Returns the first step that has no slot yet.
-  static DEVICE int feed_early(const Arguments &a, Cursor cursor, const char *weights) {
-    prefetch_map(S::first_map(a));
-    if (L::TERMS > 1) prefetch_map(S::second_map(a));
+  // Weights do not depend on the previous kernel, so the first of them load while it is still running, and the rest
+  // are prefetched into L2 by one block for each tile of filters. Returns the first k-tile that has no stage yet.
+  static DEVICE int producer_prologue(const Arguments &a, PipelineState pipe, const char *weights) {
+    prefetch_tensor_map(S::first_map(a));
+    if (L::SEGMENTS > 1) prefetch_tensor_map(S::second_map(a));
     if (S::RESIDENT) {
-      barrier_expect(cursor.delivered(), STEPS * WEIGHT_BYTES);
-      copy_bytes(cursor.weights(0), weights, STEPS * WEIGHT_BYTES, cursor.delivered());
+      mbarrier_arrive_expect_tx(pipe.one_shot(), K_TILES * WEIGHT_BYTES);
+      tma_load_bulk(pipe.weights(0), weights, K_TILES * WEIGHT_BYTES, pipe.one_shot());
     }
-    int step = first_step();
+    int k_tile = first_k_tile();
 #pragma unroll 1
-    for (; step < least(end_step(), first_step() + S::SLOTS); step++, cursor.advance())
-      claim_slot(cursor, weights, step);
-    if (!S::RESIDENT && first_tile() < FILTER_TILES && step < end_step())
-      prefetch_bytes(weights + step * WEIGHT_BYTES, (end_step() - step) * WEIGHT_BYTES);
-    return step;
+    for (; k_tile < least(end_k_tile(), first_k_tile() + S::STAGES); k_tile++, pipe.advance())
+      begin_stage(pipe, weights, k_tile);
+    if (!S::RESIDENT && first_tile() < FILTER_TILES && k_tile < end_k_tile())
+      tma_prefetch(weights + k_tile * WEIGHT_BYTES, (end_k_tile() - k_tile) * WEIGHT_BYTES);
+    return k_tile;
   }
 
-  static DEVICE void feed(const Arguments &a, Cursor cursor, const char *weights) {
-    int claimed = feed_early(a, cursor, weights_of(weights, first_tile()));
-    if (S::BRIEF) {
-      const Where at = locate<L>(first_pixel(a, first_tile()), 0);
+  static DEVICE void produce(const Arguments &a, PipelineState pipe, const char *weights) {
+    int begun = producer_prologue(a, pipe, weights_of(weights, first_tile()));
+    if (S::SINGLE_PASS) {
+      const Coord at = locate<L>(first_pixel(a, first_tile()), 0);
       return after_inputs<true>(a, [&] {
-        UNROLL for (u32 slot = 0; slot < OWN_STEPS; slot++) copy_step(a, {cursor.base, slot}, at, first_step() + slot);
+        UNROLL for (u32 stage = 0; stage < OWN_K_TILES; stage++)
+            load_pixels(a, {pipe.base, stage}, at, first_k_tile() + stage);
       });
     }
     wait_for_inputs();
-    for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile), claimed = 0) {
-      const Where at = locate<L>(first_pixel(a, tile), 0);
+    for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile), begun = 0) {
+      const Coord at = locate<L>(first_pixel(a, tile), 0);
 #pragma unroll 1
-      for (int step = first_step(); step < end_step(); step++, cursor.advance()) {
-        if (step >= claimed) {
-          barrier_wait(cursor.empty(), cursor.parity ^ 1);
-          claim_slot(cursor, weights_of(weights, tile), step);
+      for (int k_tile = first_k_tile(); k_tile < end_k_tile(); k_tile++, pipe.advance()) {
+        if (k_tile >= begun) {
+          mbarrier_wait(pipe.empty(), pipe.phase ^ 1);
+          begin_stage(pipe, weights_of(weights, tile), k_tile);
         }
-        copy_step(a, cursor, at, step);
+        load_pixels(a, pipe, at, k_tile);
       }
     }
   }
 
-  // ---- Multiplying
+  // ---- The consumers' mainloop
 
+  // The channels that are left in the k-tile's tap, from the k-tile on. wgmmas past them would multiply only zeros.
   template <class T>
-  static constexpr __device__ int channels_in(int step) {
-    return halves_of<T>() - step % divide_up(halves_of<T>(), S::DEPTH) * S::DEPTH;
+  static constexpr __device__ int channels_in(int k_tile) {
+    return b16_channels<T>() - k_tile % divide_up(b16_channels<T>(), S::TILE_K) * S::TILE_K;
   }
-  static constexpr __device__ int channels_in(int step) {
-    return step < steps_of<First>() ? channels_in<First>(step) : channels_in<Second>(step - steps_of<First>());
+  static constexpr __device__ int channels_in(int k_tile) {
+    return k_tile < k_tiles_of<First>() ? channels_in<First>(k_tile)
+                                        : channels_in<Second>(k_tile - k_tiles_of<First>());
   }
 
-  struct Multiplier {
-    Sum sums[S::STRIPS][S::FILTERS / 2];
-    Cursor cursor;
-    u32 busy_slot;  // the barrier of the slot that the products in flight are reading
-    int step;
+  struct Consumer {
+    Accumulator accum[S::MMAS_M][S::FILTERS / 2];
+    PipelineState pipe;
+    u32 busy_barrier;  // `empty` of the stage that the wgmmas in flight are reading
+    int k_tile;
 
-    DEVICE void free_busy_slot() {
-      if (threadIdx.x % 32 == 0) barrier_arrive(busy_slot);
+    DEVICE void release_stage() {
+      if (threadIdx.x % 32 == 0) mbarrier_arrive(busy_barrier);
     }
 
-    DEVICE void start_slot(const Cursor &at, int channels) {
-      barrier_wait(at.full(), at.parity);
-      const u32 group = S::GROUPS > 1 ? threadIdx.x / 128 : 0;
-      const u64 pixels = matrix_descriptor<ROW_BYTES>(at.pixels() + group * S::STRIPS * 64 * ROW_BYTES);
-      const u64 weights = matrix_descriptor<ROW_BYTES>(at.weights(step));
-      begin_products();
-      UNROLL for (int k = 0; k < S::DEPTH; k += 16) {
-        UNROLL for (int strip = 0; strip < S::STRIPS && k < channels; strip++)
-            S::multiply(sums[strip], pixels + (strip * 64 * ROW_BYTES + 2 * k) / 16, weights + 2 * k / 16);
+    // Issues the wgmmas of one stage. A warpgroup's rows of A start at 64 * MMAS_M * warpgroup, and all read the same
+    // B. A descriptor counts 16-byte units, so adding to it moves down by 64 rows for each m, and along a row by the 32
+    // bytes of one instruction's K. The hardware applies the swizzle to the address that results.
+    DEVICE void issue_stage(const PipelineState &at, int channels) {
+      mbarrier_wait(at.full(), at.phase);
+      const u32 warpgroup = S::CONSUMERS > 1 ? threadIdx.x / 128 : 0;
+      const u64 pixels = matrix_descriptor<ROW_BYTES>(at.pixels() + warpgroup * S::MMAS_M * 64 * ROW_BYTES);
+      const u64 weights = matrix_descriptor<ROW_BYTES>(at.weights(k_tile));
+      wgmma_fence();
+      UNROLL for (int k = 0; k < S::TILE_K; k += 16) {
+        UNROLL for (int m = 0; m < S::MMAS_M && k < channels; m++)
+            S::mma(accum[m], pixels + (m * 64 * ROW_BYTES + 2 * k) / 16, weights + 2 * k / 16);
       }
-      commit_products();
+      wgmma_commit();
     }
 
+    // One stage's wgmmas stay in flight, so the stage that is released here is the one before.
     template <int CHANNELS>
-    DEVICE void multiply_slot() {
-      start_slot(cursor, CHANNELS);
-      wait_for_products<1>();
-      if (step++ > 0) free_busy_slot();
-      busy_slot = cursor.empty();
-      cursor.advance();
+    DEVICE void consume_stage() {
+      issue_stage(pipe, CHANNELS);
+      wgmma_wait<1>();
+      if (k_tile++ > 0) release_stage();
+      busy_barrier = pipe.empty();
+      pipe.advance();
     }
 
-    DEVICE void multiply_slots(int count) {
+    DEVICE void consume_stages(int count) {
 #pragma unroll 1
-      for (int i = 0; i < count; i++) multiply_slot<S::DEPTH>();
+      for (int i = 0; i < count; i++) consume_stage<S::TILE_K>();
     }
 
-    // A slot that is only partly filled, with zeros after the last channel, takes fewer instructions.
+    // A tap's last k-tile may be only partly filled, with zeros after the last channel, and takes fewer instructions.
     template <class T>
-    DEVICE void multiply_term() {
-      constexpr int REST = halves_of<T>() % S::DEPTH;
-      if (!REST) return multiply_slots(steps_of<T>());
+    DEVICE void consume_segment() {
+      constexpr int REST = b16_channels<T>() % S::TILE_K;
+      if (!REST) return consume_stages(k_tiles_of<T>());
 #pragma unroll 1
       for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
-        multiply_slots(halves_of<T>() / S::DEPTH);
-        multiply_slot<REST>();
+        consume_stages(b16_channels<T>() / S::TILE_K);
+        consume_stage<REST>();
       }
     }
 
-    DEVICE void multiply_tile() {
-      step = 0;
-      UNROLL for (int strip = 0; strip < S::STRIPS; strip++) pin(sums[strip]);
-      if (S::BRIEF) {
-        UNROLL for (u32 slot = 0; slot < OWN_STEPS; slot++)
-            start_slot({cursor.base, slot}, S::SHARES > 1 ? S::DEPTH : channels_in(slot));
-      } else if (S::SHARES > 1) {
-        multiply_slots(OWN_STEPS);
+    DEVICE void mainloop() {
+      k_tile = 0;
+      UNROLL for (int m = 0; m < S::MMAS_M; m++) fence_operands(accum[m]);
+      if (S::SINGLE_PASS) {
+        UNROLL for (u32 stage = 0; stage < OWN_K_TILES; stage++)
+            issue_stage({pipe.base, stage}, S::SPLIT_K > 1 ? S::TILE_K : channels_in(stage));
+      } else if (S::SPLIT_K > 1) {
+        consume_stages(OWN_K_TILES);
       } else {
-        multiply_term<First>();
-        if (L::TERMS > 1) multiply_term<Second>();
+        consume_segment<First>();
+        if (L::SEGMENTS > 1) consume_segment<Second>();
       }
-      wait_for_products<0>();
-      UNROLL for (int strip = 0; strip < S::STRIPS; strip++) pin(sums[strip]);
-      if (!S::BRIEF) free_busy_slot();
+      wgmma_wait<0>();
+      UNROLL for (int m = 0; m < S::MMAS_M; m++) fence_operands(accum[m]);
+      if (!S::SINGLE_PASS) release_stage();
     }
 
-    DEVICE Sum &sum_of(int result, int channel) {
-      return sums[result / VECTORS / 2]
-                 [16 * (result % VECTORS) + channel / 2 * 4 + result / VECTORS % 2 * 2 + channel % 2];
+    // The accumulator fragment of wgmma has four registers for every 8 columns of N: two neighbouring columns of the
+    // lane's upper row, and then the same two of its lower row. So 32 columns take 16 registers, in which a row has
+    // four pairs. The filters are permuted when they are packed (filter_offset in tactics/wgmma.c), so that those pairs
+    // are 8 neighbouring channels.
+    DEVICE Accumulator &accumulator_of(int result, int channel) {
+      return accum[result / VECTORS / 2]
+                  [16 * (result % VECTORS) + channel / 2 * 4 + result / VECTORS % 2 * 2 + channel % 2];
     }
   };
 
-  // ---- Finishing
+  // ---- The consumers' epilogue
 
+  // How many results have their operands in registers at once.
   static constexpr int BATCH = S::FETCH_EARLY ? RESULTS : RESULTS % 4 ? 2 : 4;
   typedef typename L::template Operands<8> Operands;
 
-  static DEVICE Where place_of(const Arguments &a, u32 tile, int result) {
-    const u32 row = threadIdx.x / 128 * S::STRIPS * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
+  // Where a result lies in the output, by the same fragment layout. Along M, a warpgroup has 64 rows for each m, its
+  // warp w has the 16 of them from 16 * w on, and a lane has the rows lane / 4 and lane / 4 + 8 of those. Along N, the
+  // four lanes of a quad have 8 channels each out of every 32, so that together they store one contiguous run.
+  static DEVICE Coord coord_of(const Arguments &a, u32 tile, int result) {
+    const u32 row = threadIdx.x / 128 * S::MMAS_M * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
     return locate<L>(first_pixel(a, tile) + row + result / VECTORS / 2 * 64 + result / VECTORS % 2 * 8,
                      tile % FILTER_TILES * S::FILTERS + result % VECTORS * 32 + threadIdx.x % 4 * 8);
   }
 
-  // The warps' results are dealt out to the cluster's blocks, and each block mails the others their parts of its sums.
-  static DEVICE u32 ticket(int result) { return result * 4 * S::GROUPS + threadIdx.x / 32; }
+  // The split-K reduction is a reduce-scatter. Its unit is a fragment, which is one result of all 32 lanes of a warp,
+  // and fragments are numbered as [result][consumer warp]. Each has an owner among the cluster's blocks, to which the
+  // others send their partial accumulators, and which runs its epilogue.
+  static DEVICE u32 fragment_index(int result) { return result * 4 * S::CONSUMERS + threadIdx.x / 32; }
+  // Every run of SPLIT_K fragments has one for each block. When SPLIT_K divides the number of warps, a warp's fragments
+  // would all go to one block, so the owners rotate with the result, and every warp keeps a part of the epilogue.
   static DEVICE u32 owner(int result) {
-    return (ticket(result) + (4 * S::GROUPS % S::SHARES ? 0 : result)) % S::SHARES;
+    return (fragment_index(result) + (4 * S::CONSUMERS % S::SPLIT_K ? 0 : result)) % S::SPLIT_K;
   }
-  static DEVICE u32 mailbox(int result, u32 sender) {
-    return MAIL + (ticket(result) / S::SHARES * (S::SHARES - 1) + sender) * 1024 + threadIdx.x % 32 * 16;
+  // The owner's buffer is [own fragment][sender][first or last four floats][lane], so a fragment takes 1024 bytes, and
+  // a warp's 16-byte accesses have no bank conflicts. Senders are numbered from the rank after the owner's.
+  static DEVICE u32 partial_offset(int result, u32 sender) {
+    return PARTIALS + (fragment_index(result) / S::SPLIT_K * (S::SPLIT_K - 1) + sender) * 1024 + threadIdx.x % 32 * 16;
   }
 
-  static DEVICE bool is_mine(const Where &at, int result) {
+  static DEVICE bool is_mine(const Coord &at, int result) {
     return (L::PIXELS % PIXELS == 0 || at.pixel < L::PIXELS) &&
-           (L::FILTERS % S::FILTERS == 0 || at.channel < L::FILTERS) && owner(result) == share();
+           (L::FILTERS % S::FILTERS == 0 || at.channel < L::FILTERS) && owner(result) == split();
   }
 
-  static DEVICE void exchange_sums(const Cursor &cursor, const Floats<8> (&results)[RESULTS]) {
+  static DEVICE void exchange_partials(const PipelineState &pipe, const Floats<8> (&results)[RESULTS]) {
     UNROLL for (int i = 0; i < RESULTS; i++) {
-      const u32 base = address_in(owner(i), cursor.base), barrier = Cursor{base}.delivered();
-      const u32 to = base + mailbox(i, (share() + S::SHARES - owner(i)) % S::SHARES - 1);
-      if (owner(i) == share()) continue;
-      send(to, barrier, results[i].at);
-      send(to + 512, barrier, results[i].at + 4);
+      const u32 base = map_shared_rank(owner(i), pipe.base), barrier = PipelineState{base}.one_shot();
+      const u32 to = base + partial_offset(i, (split() + S::SPLIT_K - owner(i)) % S::SPLIT_K - 1);
+      if (owner(i) == split()) continue;
+      st_async(to, barrier, results[i].at);
+      st_async(to + 512, barrier, results[i].at + 4);
     }
-    barrier_wait_for_cluster(cursor.delivered());
+    mbarrier_wait_cluster(pipe.one_shot());
   }
 
-  static DEVICE Floats<8> with_mail(Floats<8> sums, int result) {
-    UNROLL for (int i = 0; i < 2 * (S::SHARES - 1); i++) {
-      const Floats<4> more = load<4>((const float *)(shared_memory() + mailbox(result, i / 2) + i % 2 * 512));
-      UNROLL for (int j = 0; j < 4; j++) sums.at[i % 2 * 4 + j] += more.at[j];
+  static DEVICE Floats<8> add_partials(Floats<8> accum, int result) {
+    UNROLL for (int i = 0; i < 2 * (S::SPLIT_K - 1); i++) {
+      const Floats<4> more = load<4>((const float *)(shared_memory() + partial_offset(result, i / 2) + i % 2 * 512));
+      UNROLL for (int j = 0; j < 4; j++) accum.at[i % 2 * 4 + j] += more.at[j];
     }
-    return sums;
+    return accum;
   }
 
   static DEVICE void fetch(const Arguments &a, u32 tile, int first, Operands (&operands)[BATCH]) {
     UNROLL for (int i = 0; i < BATCH; i++) {
-      const Where at = place_of(a, tile, first + i);
+      const Coord at = coord_of(a, tile, first + i);
       if (is_mine(at, first + i)) operands[i] = L::template fetch<8>(a, at);
     }
   }
 
-  static DEVICE void foresee(const Arguments &a, u32 tile) {
+  static DEVICE void prefetch_operands(const Arguments &a, u32 tile) {
     UNROLL for (int i = 0; i < RESULTS; i++) {
-      const Where at = place_of(a, tile, i);
-      if (is_mine(at, i)) L::foresee(a, at);
+      const Coord at = coord_of(a, tile, i);
+      if (is_mine(at, i)) L::prefetch_operands(a, at);
     }
   }
 
-  // Pixels away from the edges are all of one kind.
+  // A position's row or column in the table of tactics/borders.h. The `inner` positions from `before` on meet no
+  // padding and are all of one kind, and each of the others is a kind of its own.
   static DEVICE int border_kind(int position, int before, int inner) {
     return position - min(max(position - before, 0), inner - 1);
   }
 
-  static DEVICE void start_tile(const Arguments &a, u32 tile, const float *bias, Multiplier &multiplier) {
+  // In split 0 the accumulators start from the bias, or in int8 from the correction for the pixel's padding, which is
+  // in a table of [kind of row][kind of column][filter]. Other splits start from zero.
+  static DEVICE void init_tile(const Arguments &a, u32 tile, const float *bias, Consumer &consumer) {
     constexpr int PADDED_FILTERS = FILTER_TILES * S::FILTERS, KINDS_X = L::WIDTH - S::INNER_X + 1;
     UNROLL for (int i = 0; i < RESULTS; i++) {
-      const Where at = place_of(a, tile, i);
+      const Coord at = coord_of(a, tile, i);
       const int kind =
           border_kind(at.y, S::BEFORE_Y, S::INNER_Y) * KINDS_X + border_kind(at.x, S::BEFORE_X, S::INNER_X);
-      const Sum *from = LEVELS ? (const Sum *)S::borders(a) + kind * PADDED_FILTERS : (const Sum *)bias;
-      Pack<Sum, 8> start = {};
-      if (share() == 0 && (!LEVELS || S::HAS_BORDERS)) start = *(const Pack<Sum, 8> *)(from + at.channel);
-      UNROLL for (int c = 0; c < 8; c++) multiplier.sum_of(i, c) = start.at[c];
+      const Accumulator *from =
+          IS_INT8 ? (const Accumulator *)S::borders(a) + kind * PADDED_FILTERS : (const Accumulator *)bias;
+      Pack<Accumulator, 8> start = {};
+      if (split() == 0 && (!IS_INT8 || S::HAS_BORDERS)) start = *(const Pack<Accumulator, 8> *)(from + at.channel);
+      UNROLL for (int c = 0; c < 8; c++) consumer.accumulator_of(i, c) = start.at[c];
     }
   }
 
-  // What sums of levels are multiplied by, and what is then added.
+  // What int32 accumulators are multiplied by, and what is then added. The scales follow the biases in memory.
   struct Scaling {
     Floats<8> scale, offset;
   };
 
   static DEVICE void load_scalings(const Arguments &a, u32 tile, const float *bias, Scaling (&scalings)[VECTORS]) {
-    UNROLL for (int v = 0; v < VECTORS && LEVELS; v++) {
-      const float *own = bias + place_of(a, tile, v).channel;
-      scalings[v] = {load<8>(own + FILTER_TILES * S::FILTERS), share() == 0 ? load<8>(own) : repeat<8>(0)};
+    UNROLL for (int v = 0; v < VECTORS && IS_INT8; v++) {
+      const float *own = bias + coord_of(a, tile, v).channel;
+      scalings[v] = {load<8>(own + FILTER_TILES * S::FILTERS), split() == 0 ? load<8>(own) : repeat<8>(0)};
     }
   }
 
-  // All sums are scaled first, before any store can come between the loads.
-  static DEVICE void complete_tile(const Arguments &a, u32 tile, const float *bias, Multiplier &multiplier,
-                                   Scaling (&scalings)[VECTORS]) {
+  // The mainloop and the epilogue. All accumulators are scaled first, before any store can come between the loads.
+  static DEVICE void compute_tile(const Arguments &a, u32 tile, const float *bias, Consumer &consumer,
+                                  Scaling (&scalings)[VECTORS]) {
     Operands operands[BATCH];
-    S::FETCH_EARLY ? fetch(a, tile, 0, operands) : foresee(a, tile);
-    multiplier.multiply_tile();
-    if (!S::BRIEF) load_scalings(a, tile, bias, scalings);
+    S::FETCH_EARLY ? fetch(a, tile, 0, operands) : prefetch_operands(a, tile);
+    consumer.mainloop();
+    if (!S::SINGLE_PASS) load_scalings(a, tile, bias, scalings);
     Floats<8> results[RESULTS];
     UNROLL for (int v = 0; v < VECTORS; v++) {
       UNROLL for (int i = v; i < RESULTS; i += VECTORS) {
         UNROLL for (int c = 0; c < 8; c++) {
-          const float sum = (float)multiplier.sum_of(i, c);
-          results[i].at[c] = LEVELS ? sum * scalings[v].scale.at[c] + scalings[v].offset.at[c] : sum;
+          const float sum = (float)consumer.accumulator_of(i, c);
+          results[i].at[c] = IS_INT8 ? sum * scalings[v].scale.at[c] + scalings[v].offset.at[c] : sum;
         }
       }
     }
-    if (S::SHARES > 1) exchange_sums(multiplier.cursor, results);
+    if (S::SPLIT_K > 1) exchange_partials(consumer.pipe, results);
     UNROLL for (int i = 0; i < RESULTS; i++) {
       if (!S::FETCH_EARLY && i % BATCH == 0) fetch(a, tile, i, operands);
-      const Where at = place_of(a, tile, i);
-      if (is_mine(at, i)) L::template finish<8>(a, at, operands[i % BATCH], with_mail(results[i], i));
+      const Coord at = coord_of(a, tile, i);
+      if (is_mine(at, i)) L::template epilogue<8>(a, at, operands[i % BATCH], add_partials(results[i], i));
     }
   }
 
-  static DEVICE void consume(const Arguments &a, Cursor cursor, const float *bias) {
-    Multiplier multiplier;
+  static DEVICE void consume(const Arguments &a, PipelineState pipe, const float *bias) {
+    Consumer consumer;
     Scaling scalings[VECTORS];
-    multiplier.cursor = cursor;
-    if (S::BRIEF) {
-      start_tile(a, first_tile(), bias, multiplier);
+    consumer.pipe = pipe;
+    if (S::SINGLE_PASS) {
+      init_tile(a, first_tile(), bias, consumer);
       load_scalings(a, first_tile(), bias, scalings);
-      if (S::SHARES > 1) cluster_wait();
-      return after_inputs<true>(a, [&] { complete_tile(a, first_tile(), bias, multiplier, scalings); });
+      if (S::SPLIT_K > 1) cluster_wait();
+      return after_inputs<true>(a, [&] { compute_tile(a, first_tile(), bias, consumer, scalings); });
     }
     for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile)) {
-      start_tile(a, tile, bias, multiplier);
+      init_tile(a, tile, bias, consumer);
       if (tile == first_tile()) {
-        if (S::SHARES > 1) cluster_wait();
-        if (S::RESIDENT) barrier_wait(cursor.delivered(), 0);
+        if (S::SPLIT_K > 1) cluster_wait();
+        if (S::RESIDENT) mbarrier_wait(pipe.one_shot(), 0);
         wait_for_inputs();
       }
-      complete_tile(a, tile, bias, multiplier, scalings);
+      compute_tile(a, tile, bias, consumer, scalings);
     }
   }
 
   static DEVICE void run(const Arguments &a, const float *bias, const char *weights) {
-    const Cursor cursor = {shared_address(shared_memory()), 0, 0};
+    const PipelineState pipe = {shared_address(shared_memory()), 0, 0};
     if (threadIdx.x == 0) {
-      UNROLL for (u32 slot = 0; slot < S::SLOTS; slot++) {
-        barrier_create(Cursor{cursor.base, slot}.full(), 1);
-        barrier_create(Cursor{cursor.base, slot}.empty(), 4 * S::GROUPS);
+      UNROLL for (u32 stage = 0; stage < S::STAGES; stage++) {
+        mbarrier_init(PipelineState{pipe.base, stage}.full(), 1);
+        mbarrier_init(PipelineState{pipe.base, stage}.empty(), 4 * S::CONSUMERS);
       }
-      barrier_create(cursor.delivered(), 1);
-      if (S::SHARES > 1) barrier_expect(cursor.delivered(), MAIL_BYTES);
-      publish_barriers();
+      mbarrier_init(pipe.one_shot(), 1);
+      if (S::SPLIT_K > 1) mbarrier_arrive_expect_tx(pipe.one_shot(), PARTIAL_BYTES);
+      mbarrier_init_fence();
     }
     __syncthreads();
-    if (S::SHARES > 1) cluster_arrive();  // no block sends before all have their barriers
+    if (S::SPLIT_K > 1) cluster_arrive();  // no block sends before all have their mbarriers
     // The shuffle tells the compiler that whole warps take each branch.
-    if (__shfl_sync(0xffffffffu, threadIdx.x / 128, 0) < S::GROUPS) {
-      consume(a, cursor, bias);
-    } else if (is_elected()) {
-      feed(a, cursor, weights);
+    if (__shfl_sync(0xffffffffu, threadIdx.x / 128, 0) < S::CONSUMERS) {
+      consume(a, pipe, bias);
+    } else if (elect_one()) {
+      produce(a, pipe, weights);
     }
   }
 };

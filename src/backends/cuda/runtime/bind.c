@@ -88,7 +88,7 @@ static kiln_status add_variant(Binder *binder, Mirror mirror) {
   const DevicePointer *base = binder->request->regions->base;
   TRY(binder_start(binder, (size_t)variant->launch_count + 2));
   if (mirror.inputs)
-    TRY(add_transfer(binder, mirror.inputs, variant->bytes[REGION_INPUTS], base[REGION_INPUTS], 0, mirror.halves));
+    TRY(add_transfer(binder, mirror.inputs, variant->bytes[REGION_INPUTS], base[REGION_INPUTS], 0, mirror.fp16));
   for (size_t i = 0; i < (size_t)variant->launch_count; i++) {
     TRY(add_kernel(binder, i));
     TRY(link_kernel(binder, mirror.inputs));

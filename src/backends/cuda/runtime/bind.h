@@ -20,7 +20,7 @@ static inline DevicePointer regions_address(const Regions *regions, Location loc
 typedef struct Mirror {
   DevicePointer inputs, outputs;
   DevicePointer signal;  // an int32_t that becomes 1 once the outputs are there
-  bool halves;           // the inputs are mirrored as float16, at half their offsets
+  bool fp16;             // the inputs are mirrored as float16, at half their offsets
 } Mirror;
 
 typedef struct BindRequest {

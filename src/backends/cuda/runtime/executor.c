@@ -44,8 +44,8 @@ static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[E
 // bytes.
 static Mirror mirror_for(const CudaProgram *program, const Variant *variant, Mirror mirror) {
   const size_t most = (size_t)program->device.mapped_bytes;
-  mirror.halves = most && inputs_travel_as_halves(program->graph);
-  if (variant->bytes[REGION_INPUTS] > most && !mirror.halves) mirror.inputs = 0;
+  mirror.fp16 = most && inputs_transfer_as_fp16(program->graph);
+  if (variant->bytes[REGION_INPUTS] > most && !mirror.fp16) mirror.inputs = 0;
   if (variant->bytes[REGION_OUTPUTS] > most / 4) mirror.outputs = 0;
   for (size_t i = 0; i < program->graph->outputs.count; i++)
     if (variant->outputs[i].region != REGION_OUTPUTS) mirror.outputs = 0;
@@ -106,8 +106,8 @@ void cuda_executor_close(Executor *base) {
   CudaExecutor *executor = (CudaExecutor *)base;
   const CudaProgram *program = executor->program;
   const bool entered = device_enter(&program->device) == KILN_OK;
-  if (executor->unfinished) cuda_driver.event_finish(executor->last_event);
-  if (executor->stream) cuda_driver.stream_finish(executor->stream);
+  if (executor->unfinished) cuda_driver.event_synchronize(executor->last_event);
+  if (executor->stream) cuda_driver.stream_synchronize(executor->stream);
   for (int32_t i = 0; i < program->executable.variant_count && executor->variants; i++) {
     for (int route = 0; route < ROUTE_COUNT; route++) cuda_graph_free(executor->variants[i].routes[route].cuda_graph);
     cuda_graph_free(executor->variants[i].in_place);

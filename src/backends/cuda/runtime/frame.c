@@ -34,7 +34,7 @@ static void release_block(FrameStage *stage) {
 void frame_stage_free(FrameStage *stage) {
   if (!stage) return;
   if (stage->done) {
-    cuda_driver.event_finish(stage->done);
+    cuda_driver.event_synchronize(stage->done);
     cuda_driver.event_destroy(stage->done);
   }
   release_block(stage);
@@ -69,7 +69,7 @@ static kiln_status find_input(CudaExecutor *executor, int32_t count, DevicePoint
   FrameStage *stage = executor->frames;
   const size_t bytes = node_bytes(port) * (size_t)samples;
   if (samples > variant->batch && bytes > stage->samples_capacity) {
-    if (executor->unfinished) TRY(driver_check(cuda_driver.event_finish(executor->last_event), "run the network"));
+    if (executor->unfinished) TRY(driver_check(cuda_driver.event_synchronize(executor->last_event), "run the network"));
     device_free(stage->samples);
     stage->samples = stage->samples_capacity = 0;
     TRY(device_allocate(bytes, &stage->samples));
@@ -81,15 +81,15 @@ static kiln_status find_input(CudaExecutor *executor, int32_t count, DevicePoint
 
 // ---- The block. It is laid out twice: first with no stage, to learn its size.
 
-typedef struct Packer {
+typedef struct FramePacker {
   const FrameRequest *request;
   const FrameStage *stage;
   void *stream;
   size_t size, sent;
   kiln_status status;
-} Packer;
+} FramePacker;
 
-static void send(Packer *packer, size_t from, size_t end) {
+static void send(FramePacker *packer, size_t from, size_t end) {
   if (packer->status != KILN_OK || from == end) return;
   staging_publish();
   const int result =
@@ -97,7 +97,7 @@ static void send(Packer *packer, size_t from, size_t end) {
   packer->status = driver_check(result, "copy a frame to the GPU");
 }
 
-static DevicePointer pack(Packer *packer, const void *data, size_t bytes) {
+static DevicePointer pack(FramePacker *packer, const void *data, size_t bytes) {
   const size_t start = packer->size;
   packer->size += (size_t)round_up((int64_t)bytes, STAGING_UNIT);
   if (!packer->stage) return 0;
@@ -105,7 +105,7 @@ static DevicePointer pack(Packer *packer, const void *data, size_t bytes) {
   return packer->stage->block + start;
 }
 
-static FrameAxis pack_axis(Packer *packer, Taps taps, int32_t start, int32_t length) {
+static FrameAxis pack_axis(FramePacker *packer, Taps taps, int32_t start, int32_t length) {
   const DevicePointer first = pack(packer, taps.first, (size_t)length * sizeof(int32_t));
   const DevicePointer weights = pack(packer, taps.weights, (size_t)length * (size_t)taps.stride * sizeof(int32_t));
   return (FrameAxis){first, weights, taps.count, taps.stride, start, length};
@@ -134,13 +134,13 @@ static kiln_box shared_region(const FrameRequest *request) {
 }
 
 // A region of the frame, on the device.
-typedef struct Picture {
+typedef struct FramePicture {
   kiln_box region;
   DevicePointer pixels, chroma;
   size_t stride;
-} Picture;
+} FramePicture;
 
-static void pack_rows(Packer *packer, const uint8_t *row, int32_t rows, size_t bytes) {
+static void pack_rows(FramePacker *packer, const uint8_t *row, int32_t rows, size_t bytes) {
   for (int32_t y = 0; y < rows; y++) {
     pack(packer, row + (size_t)y * packer->request->frame->stride, bytes);
     if (!packer->stage || packer->size - packer->sent < CHUNK_BYTES) continue;
@@ -149,7 +149,7 @@ static void pack_rows(Packer *packer, const uint8_t *row, int32_t rows, size_t b
   }
 }
 
-static Picture pack_picture(Packer *packer, kiln_box region) {
+static FramePicture pack_picture(FramePacker *packer, kiln_box region) {
   const kiln_frame *frame = packer->request->frame;
   const size_t pixel = (size_t)frame_pixel_bytes(frame->pixels), left = (size_t)region.x * pixel,
                bytes = (size_t)region.width * pixel, stride = (size_t)round_up((int64_t)bytes, STAGING_UNIT);
@@ -158,10 +158,10 @@ static Picture pack_picture(Packer *packer, kiln_box region) {
   if (frame->pixels == KILN_NV12)
     pack_rows(packer, (const uint8_t *)frame->chroma + (size_t)region.y / 2 * frame->stride + left, region.height / 2,
               bytes);
-  return (Picture){region, start, start + stride * (size_t)region.height, stride};
+  return (FramePicture){region, start, start + stride * (size_t)region.height, stride};
 }
 
-static void point_sample(const kiln_frame *frame, const Picture *picture, kiln_box source, FrameSample *sample) {
+static void point_sample(const kiln_frame *frame, const FramePicture *picture, kiln_box source, FrameSample *sample) {
   const size_t x = (size_t)(source.x - picture->region.x), y = (size_t)(source.y - picture->region.y);
   sample->pixels = picture->pixels + y * picture->stride + x * (size_t)frame_pixel_bytes(frame->pixels);
   sample->chroma = picture->chroma + y / 2 * picture->stride + x / 2 * 2;
@@ -172,7 +172,7 @@ static void point_sample(const kiln_frame *frame, const Picture *picture, kiln_b
 
 // Pixels come first, since their journey is the longest, and the description last, once it is known. It lies at the
 // block's start, where the kernel looks.
-static void pack_job(Packer *packer, const FrameJob *job) {
+static void pack_job(FramePacker *packer, const FrameJob *job) {
   const FrameRequest *request = packer->request;
   const kiln_frame *frame = request->frame;
   FrameSample unused, *samples = packer->stage ? (FrameSample *)(packer->stage->pinned + sizeof *job) : NULL;
@@ -188,7 +188,7 @@ static void pack_job(Packer *packer, const FrameJob *job) {
   }
   const size_t description = packer->sent = packer->size;
   const kiln_box shared = shared_region(request);
-  Picture picture = {{0}, (uintptr_t)frame->data, (uintptr_t)frame->chroma, frame->stride};
+  FramePicture picture = {{0}, (uintptr_t)frame->data, (uintptr_t)frame->chroma, frame->stride};
   for (int32_t i = 0; i < request->cut_count; i++) {
     if (frame->place == KILN_HOST && (i == 0 || !shared.width))
       picture = pack_picture(packer, shared.width ? shared : region_of(frame, request->cuts[i].source));
@@ -228,12 +228,12 @@ static kiln_status start_job(CudaExecutor *executor, const FrameRequest *request
   if (!executor->frames) executor->frames = HEAP_NEW(FrameStage, 1);
   FrameStage *stage = executor->frames;
   if (!stage) return error_status();
-  TRY(driver_check(stage->done ? cuda_driver.event_finish(stage->done)
+  TRY(driver_check(stage->done ? cuda_driver.event_synchronize(stage->done)
                                : cuda_driver.event_create(&stage->done, DRIVER_EVENT_DISABLE_TIMING),
                    action));
   TRY(find_input(executor, request->cut_count, input));
   const FrameJob job = describe_job(request, executor->program->graph->inputs.items[0].node, *input);
-  Packer measurer = {request}, packer = {request, stage, stream};
+  FramePacker measurer = {request}, packer = {request, stage, stream};
   pack_job(&measurer, &job);
   TRY(reserve_block(executor->program, stage, measurer.size));
   pack_job(&packer, &job);
@@ -249,7 +249,7 @@ kiln_status cuda_executor_take_frame(Executor *base, const FrameRequest *request
   DevicePointer address = 0;
   TRY(device_enter(&executor->program->device));
   const kiln_status status = start_job(executor, request, stream, &address);
-  if (status != KILN_OK) cuda_driver.stream_finish(stream);
+  if (status != KILN_OK) cuda_driver.stream_synchronize(stream);
   device_leave(&executor->program->device);
   *input = (void *)(uintptr_t)address;
   return status;

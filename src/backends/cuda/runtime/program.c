@@ -72,7 +72,7 @@ static kiln_status split_batches(CudaProgram *program) {
 // On an H100, driver 580 keeps 2.5 KB for good each time it loads a kernel with a system fence, as the transfer has.
 static kiln_status load_modules(CudaProgram *program) {
   const Executable *executable = &program->executable;
-  if (!(program->functions = HEAP_NEW(Function, executable->module_count))) return error_status();
+  if (!(program->functions = HEAP_NEW(CudaFunction, executable->module_count))) return error_status();
   for (int32_t i = 0; i < executable->module_count; i++)
     TRY((i == executable->transfer.module ? function_load_once : function_load)(
         &program->device, &executable->modules[i], &program->functions[i]));

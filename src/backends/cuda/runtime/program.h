@@ -13,7 +13,7 @@ typedef struct CudaProgram {
 
   // These are zeros until it is loaded.
   Device device;
-  Function *functions;  // one for each module
+  CudaFunction *functions;  // one for each module
   DevicePointer weights;
   int32_t *first_variant;  // by a number of samples: the one that starts their cheapest split into sub-batches
 } CudaProgram;

@@ -62,7 +62,7 @@ static kiln_status upload(const SubBatch *sub, const Transfer *transfer) {
   return KILN_OK;
 }
 
-static Half *staged_halves(const SubBatch *sub, size_t input) {
+static Half *staged_fp16(const SubBatch *sub, size_t input) {
   return (Half *)sub->executor->staging[REGION_INPUTS] + sub->variant->inputs[input].offset / sizeof(float);
 }
 
@@ -75,17 +75,17 @@ static kiln_status bring_input(const SubBatch *sub, Mirror mirror, size_t index,
         "copy an input from its device buffer");
   }
   if (!mirror.inputs) return upload(sub, transfer);
-  if (!mirror.halves)
+  if (!mirror.fp16)
     stage_bytes(transfer->staged, transfer->caller, transfer->bytes);
-  else if (!stage_halves(staged_halves(sub, index), (const float *)transfer->caller, transfer->bytes / sizeof(float)))
+  else if (!stage_fp16(staged_fp16(sub, index), (const float *)transfer->caller, transfer->bytes / sizeof(float)))
     checks_record(&executor->base.failed, CHECK_FP16_RANGE, executor->program->graph->inputs.items[index].node->index);
   return KILN_OK;
 }
 
 // Fills the padding with copies of the real samples, doubling their number each time.
 static kiln_status repeat_samples(const SubBatch *sub, Mirror mirror, size_t index, const Transfer *transfer) {
-  char *staged = mirror.halves ? (char *)staged_halves(sub, index) : transfer->staged;
-  const size_t sample_bytes = transfer->bytes / sub->count / (mirror.halves ? 2 : 1);
+  char *staged = mirror.fp16 ? (char *)staged_fp16(sub, index) : transfer->staged;
+  const size_t sample_bytes = transfer->bytes / sub->count / (mirror.fp16 ? 2 : 1);
   for (size_t filled = sub->count; filled < sub->padded_count; filled *= 2) {
     const size_t offset = filled * sample_bytes,
                  bytes = (size_t)min64(filled, sub->padded_count - filled) * sample_bytes;
@@ -110,16 +110,16 @@ static kiln_status bring_inputs(const SubBatch *sub, Mirror mirror) {
   return KILN_OK;
 }
 
-// Two chunks are under way at most. A slot with no bytes is free.
+// Two chunks are under way at most. One with no bytes is free.
 typedef struct Download {
   Transfer chunks[2];
   int next;
 } Download;
 
-static kiln_status finish_chunk(const SubBatch *sub, Download *download, int slot) {
-  Transfer *chunk = &download->chunks[slot];
+static kiln_status finish_chunk(const SubBatch *sub, Download *download, int index) {
+  Transfer *chunk = &download->chunks[index];
   if (!chunk->bytes) return KILN_OK;
-  TRY(driver_check(cuda_driver.event_finish(sub->executor->chunk_events[slot]), "run the network"));
+  TRY(driver_check(cuda_driver.event_synchronize(sub->executor->chunk_events[index]), "run the network"));
   if (chunk->staged) memcpy(chunk->caller, chunk->staged, chunk->bytes);
   chunk->bytes = 0;
   return KILN_OK;
@@ -156,7 +156,7 @@ static kiln_status copy_outputs(const SubBatch *sub) {
 }
 
 static kiln_status finish_stream(const SubBatch *sub) {
-  return driver_check(cuda_driver.stream_finish(sub->stream), "run the network");
+  return driver_check(cuda_driver.stream_synchronize(sub->stream), "run the network");
 }
 
 // A long run gains nothing from the spin, and a failed one never signals, so the driver takes over after a while.
@@ -188,7 +188,7 @@ static kiln_status follow_last_sub_batch(const SubBatch *sub, bool needs_staging
   if (!executor->unfinished) return KILN_OK;
   if (needs_staging && executor->staging_in_use) {
     executor->staging_in_use = false;
-    return driver_check(cuda_driver.event_finish(executor->last_event), "run the network");
+    return driver_check(cuda_driver.event_synchronize(executor->last_event), "run the network");
   }
   return driver_check(cuda_driver.stream_wait(sub->stream, executor->last_event, 0), "use the stream");
 }
@@ -296,7 +296,7 @@ kiln_status cuda_executor_collect(Executor *base, bool wait) {
     wait |= has_raised_flag(&program->executable.variants[i], &executor->variants[i]);
   if (!wait) return KILN_OK;
   TRY(device_enter(&program->device));
-  const kiln_status status = driver_check(cuda_driver.event_finish(executor->last_event), "run the network");
+  const kiln_status status = driver_check(cuda_driver.event_synchronize(executor->last_event), "run the network");
   device_leave(&program->device);
   TRY(status);
   executor->unfinished = false;
@@ -320,7 +320,7 @@ kiln_status cuda_executor_run(Executor *base, const RunRequest *request) {
     status = run_checked_sub_batch(&sub, &program->executable.variants[chosen], &executor->variants[chosen]);
   }
   // What a failed run did start must not reach into the next one.
-  if (status != KILN_OK) cuda_driver.stream_finish(sub.stream);
+  if (status != KILN_OK) cuda_driver.stream_synchronize(sub.stream);
   device_leave(&program->device);
   return status;
 }

@@ -28,9 +28,9 @@ __attribute__((target("avx,f16c"))) static size_t convert_vectors(Half *to, cons
                                                                   bool *overflowed) {
   __m128i infinite = _mm_setzero_si128();
   for (size_t i = 0; i + 8 <= count; i += 8) {
-    const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
-    _mm_stream_si128((__m128i *)(to + i), halves);
-    infinite |= _mm_cmpeq_epi16(halves & _mm_set1_epi16(HALF_MAGNITUDE), _mm_set1_epi16(HALF_INFINITY));
+    const __m128i fp16 = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
+    _mm_stream_si128((__m128i *)(to + i), fp16);
+    infinite |= _mm_cmpeq_epi16(fp16 & _mm_set1_epi16(HALF_MAGNITUDE), _mm_set1_epi16(HALF_INFINITY));
   }
   *overflowed = _mm_movemask_epi8(infinite);
   return count / 8 * 8;
@@ -48,7 +48,7 @@ static size_t convert_vectors(Half *to, const float *from, size_t count, bool *o
 }
 #endif
 
-bool stage_halves(Half *to, const float *from, size_t count) {
+bool stage_fp16(Half *to, const float *from, size_t count) {
   bool overflowed;
   for (size_t i = convert_vectors(to, from, count, &overflowed); i < count; i++) {
     to[i] = half_from_float(from[i]);
@@ -57,7 +57,7 @@ bool stage_halves(Half *to, const float *from, size_t count) {
   return !overflowed;
 }
 
-bool inputs_travel_as_halves(const Graph *graph) {
+bool inputs_transfer_as_fp16(const Graph *graph) {
   int64_t other_uses = 0;
   for (size_t i = 0; i < graph->inputs.count; i++) {
     if (graph->inputs.items[i].node->type != KILN_FLOAT32) return false;

@@ -10,21 +10,21 @@
 
 enum { GROUP_BYTES = 32 << 20, GROUP_BUFFERS = 256 };
 
-typedef struct Group {
+typedef struct WeightUpload {
   const Graph *graph;
   const WeightBuffer *buffers;
   size_t count;
   void *packed[GROUP_BUFFERS];
-} Group;
+} WeightUpload;
 
 static kiln_status pack_buffer(void *user, size_t index) {
-  Group *group = user;
+  WeightUpload *group = user;
   const WeightBuffer *buffer = &group->buffers[index];
   if (!(group->packed[index] = heap_array(buffer->bytes, 1))) return error_status();
   return recipe_follow(buffer->recipe, group->graph, group->packed[index], buffer->bytes);
 }
 
-static kiln_status upload_group(Group *group, DevicePointer base) {
+static kiln_status upload_group(WeightUpload *group, DevicePointer base) {
   kiln_status status = run_in_parallel(&(ParallelWork){pack_buffer, group, group->count});
   for (size_t i = 0; i < group->count; i++) {
     const WeightBuffer *buffer = &group->buffers[i];
@@ -39,7 +39,7 @@ kiln_status program_upload_weights(CudaProgram *program, const kiln_callbacks *c
   const size_t count = (size_t)executable->weight_count;
   if (count) TRY(device_allocate(executable->weight_bytes, &program->weights));
   for (size_t done = 0; done < count;) {
-    Group group = {program->graph, executable->weights + done};
+    WeightUpload group = {program->graph, executable->weights + done};
     for (uint64_t bytes = 0; done < count && group.count < GROUP_BUFFERS && bytes < GROUP_BYTES; group.count++)
       bytes += executable->weights[done++].bytes;
     TRY(upload_group(&group, program->weights));

@@ -21,7 +21,7 @@ static const Round rounds[][MOST_ROUNDS] = {
 };
 
 // 1 for equal candidates, falling with each setting that differs, and 0 across tactics.
-static double likeness(const Candidate *a, const Candidate *b) {
+static double likeness(const KernelCandidate *a, const KernelCandidate *b) {
   double distance = 0;
   for (int i = 0; i < SETTING_COUNT; i++)
     distance += fabs(log((a->settings.fields[i] + 1.0) / (b->settings.fields[i] + 1.0)));
@@ -30,7 +30,7 @@ static double likeness(const Candidate *a, const Candidate *b) {
 
 // The estimate, corrected by the trials of similar candidates, and lowered for a candidate that is like none of them.
 static double promise(const SearchTask *task, size_t index, double seconds_per_cycle) {
-  const Candidate *candidate = &task->candidates.items[index];
+  const KernelCandidate *candidate = &task->candidates.items[index];
   double log_sum = 0.003 * log(seconds_per_cycle), weight = 0.003, nearest = 0;
   for (size_t i = 0; i < task->candidates.count; i++) {
     if (task->seconds[i] == 0) continue;
@@ -44,12 +44,12 @@ static double promise(const SearchTask *task, size_t index, double seconds_per_c
 }
 
 typedef struct Pending {
-  LIST(Trial) trials;
+  LIST(KernelTrial) trials;
   LIST(double *) results;
 } Pending;
 
 // Takes the task's most promising candidate. Its time comes from the store, or else it is listed for a trial.
-static kiln_status pick_candidate(const Search *search, SearchTask *task, Pending *pending) {
+static kiln_status pick_candidate(const KernelSearch *search, SearchTask *task, Pending *pending) {
   size_t pick = SIZE_MAX;
   double least = task->measured ? task->cost * 1.05 : INFINITY;
   for (size_t i = 0; i < task->candidates.count; i++) {
@@ -59,15 +59,15 @@ static kiln_status pick_candidate(const Search *search, SearchTask *task, Pendin
     pick = i;
   }
   if (pick == SIZE_MAX) return KILN_OK;
-  const Candidate *candidate = &task->candidates.items[pick];
+  const KernelCandidate *candidate = &task->candidates.items[pick];
   task->seconds[pick] = -1;
-  TRY(LIST_PUSH(&pending->trials,
-                (Trial){task->problem, *candidate, hash_bytes(candidate, offsetof(Candidate, cycles), task->key)}));
+  TRY(LIST_PUSH(&pending->trials, (KernelTrial){task->problem, *candidate,
+                                                hash_bytes(candidate, offsetof(KernelCandidate, cycles), task->key)}));
   return LIST_PUSH(&pending->results, &task->seconds[pick]);
 }
 
 // Fills in the results that the store has, and drops those trials.
-static void recall(const Search *search, Pending *pending) {
+static void recall(const KernelSearch *search, Pending *pending) {
   size_t kept = 0;
   for (size_t i = 0; i < pending->trials.count; i++) {
     Span value;
@@ -81,7 +81,7 @@ static void recall(const Search *search, Pending *pending) {
   pending->trials.count = pending->results.count = kept;
 }
 
-static kiln_status run_round(const DeviceTuner *tuner, Search *search, const Round *round, Pending *pending) {
+static kiln_status run_round(const DeviceTuner *tuner, KernelSearch *search, const Round *round, Pending *pending) {
   const uint64_t workspace = tuner->workspace;
   search_find_paths(search, false);
   for (const SearchEdge *edge = search->edges.items; edge < search->edges.items + search->edges.count; edge++) {
@@ -102,7 +102,7 @@ static kiln_status run_round(const DeviceTuner *tuner, Search *search, const Rou
   return KILN_OK;
 }
 
-static kiln_status run_rounds(const Tuner *base, Search *search) {
+static kiln_status run_rounds(const Tuner *base, KernelSearch *search) {
   const DeviceTuner *tuner = (const DeviceTuner *)base;
   const Round *plan = rounds[tuner->effort];
   Pending pending = {0};

@@ -17,9 +17,9 @@ enum { WAVE_KERNELS = 256, LONGEST_CHAIN = 24, JOB_THREADS = 256 };
 #define FARTHEST_STRAY 0.125  // 16 steps of int8
 #define MOST_STRAYS 1e-3      // as a share of a result
 
-typedef struct Comparison {
+typedef struct TrialComparison {
   double difference, magnitude, strays;
-} Comparison;
+} TrialComparison;
 
 // As in kernels/trial.cuh.
 typedef struct TrialJob {
@@ -30,12 +30,12 @@ typedef struct TrialJob {
 } TrialJob;
 
 // A kernel on its way to being launched. One with no trial is a plain kernel for one layer of the next trial's problem.
-typedef struct Entry {
+typedef struct TrialEntry {
   Problem problem;
-  Trial *trial;
+  KernelTrial *trial;
   Kernel kernel;
   Module module;
-} Entry;
+} TrialEntry;
 
 // Memory for a node, or for a kernel's own data when the node is NULL.
 typedef struct Tensor {
@@ -43,26 +43,26 @@ typedef struct Tensor {
   DevicePointer expected, got;
 } Tensor;
 
-typedef struct Bench {
+typedef struct TrialBench {
   const DeviceTuner *tuner;
   const Network *network;
   const Device *device;
   Arena arena;  // for launches
-  LIST(Entry) entries;
+  LIST(TrialEntry) entries;
   LIST(Tensor) tensors;  // of the problem in hand
 
   Kernel job_kernel;
-  Function job_function;
+  CudaFunction job_function;
   CudaGraph *job_graph;
   DevicePointer job_pointers[2];  // the job, and the maxima
   float *maxima;
-} Bench;
+} TrialBench;
 
 uint64_t trial_bytes(const Problem *problem) {
   uint64_t bytes = 0;
   for (const Layer *layer = problem->layers; layer < problem->layers + problem->layer_count; layer++) {
     for (int i = 0; i < layer->segment_count; i++) bytes += spanned_bytes(problem->network, layer->segments[i].input);
-    for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+    for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++) {
       for (int i = 0; i < part->operand_count; i++) bytes += spanned_bytes(problem->network, part->operands[i].source);
       for (int i = 0; i < part->value_count; i++)
         bytes += part->escapes[i] ? 2 * spanned_bytes(problem->network, part->values[i]) : 0;
@@ -71,9 +71,9 @@ uint64_t trial_bytes(const Problem *problem) {
   return bytes;
 }
 
-static size_t maxima_count(const Bench *bench) { return (size_t)bench->job_kernel.blocks * JOB_THREADS / 32 * 4; }
+static size_t maxima_count(const TrialBench *bench) { return (size_t)bench->job_kernel.blocks * JOB_THREADS / 32 * 4; }
 
-static kiln_status open_jobs(Bench *bench) {
+static kiln_status open_jobs(TrialBench *bench) {
   Kernel *kernel = &bench->job_kernel;
   *kernel = (Kernel){"trial", .blocks = 8 * bench->device->target.multiprocessors, .threads = JOB_THREADS};
   const int job = kernel_scratch(kernel, sizeof(TrialJob)),
@@ -91,7 +91,8 @@ static kiln_status open_jobs(Bench *bench) {
   return cuda_graph_create(&bound, 1, true, &bench->job_graph);
 }
 
-static kiln_status run_job(Bench *bench, const Node *node, DevicePointer data, DevicePointer expected, double allowed) {
+static kiln_status run_job(TrialBench *bench, const Node *node, DevicePointer data, DevicePointer expected,
+                           double allowed) {
   const TrialJob job = {data,
                         expected,
                         spanned_bytes(bench->network, node) / type_size(node->type),
@@ -103,7 +104,7 @@ static kiln_status run_job(Bench *bench, const Node *node, DevicePointer data, D
   return cuda_graph_time(bench->job_graph, 1, &seconds);
 }
 
-static void drop_tensors(Bench *bench, size_t keep) {
+static void drop_tensors(TrialBench *bench, size_t keep) {
   while (bench->tensors.count > keep) {
     const Tensor *tensor = &bench->tensors.items[--bench->tensors.count];
     device_free(tensor->expected);
@@ -111,13 +112,13 @@ static void drop_tensors(Bench *bench, size_t keep) {
   }
 }
 
-static Tensor *find_tensor(const Bench *bench, const Node *node) {
+static Tensor *find_tensor(const TrialBench *bench, const Node *node) {
   for (size_t i = 0; node && i < bench->tensors.count; i++)
     if (bench->tensors.items[i].node == node) return &bench->tensors.items[i];
   return NULL;
 }
 
-static kiln_status upload_weights(const Bench *bench, const Argument *argument, DevicePointer to) {
+static kiln_status upload_weights(const TrialBench *bench, const KernelArgument *argument, DevicePointer to) {
   void *packed = heap_array(argument->bytes, 1);
   if (!packed) return error_status();
   kiln_status status = recipe_follow(writer_span(&argument->recipe), bench->network->graph, packed, argument->bytes);
@@ -127,7 +128,7 @@ static kiln_status upload_weights(const Bench *bench, const Argument *argument, 
 }
 
 // Finds or makes an argument's memory. Results start as NaN, and a candidate writes its own beside the expected ones.
-static kiln_status bind(Bench *bench, const Argument *argument, bool is_candidate, DevicePointer *pointer) {
+static kiln_status bind(TrialBench *bench, const KernelArgument *argument, bool is_candidate, DevicePointer *pointer) {
   const Node *node = argument->node;
   const size_t bytes = node ? spanned_bytes(bench->network, node) : argument->bytes;
   Tensor *tensor = find_tensor(bench, node);
@@ -163,11 +164,11 @@ static kiln_status time_chain(const BoundLaunch *launch, int length, double *sec
   return status;
 }
 
-static kiln_status compare(Bench *bench, const Node *node, double allowed, Comparison *comparison) {
+static kiln_status compare(TrialBench *bench, const Node *node, double allowed, TrialComparison *comparison) {
   const Tensor *tensor = find_tensor(bench, node);
   TRY(run_job(bench, node, tensor->got, tensor->expected, allowed));
   TRY(device_download(bench->maxima, bench->job_pointers[1], maxima_count(bench) * sizeof(float)));
-  *comparison = (Comparison){.magnitude = 1e-30};
+  *comparison = (TrialComparison){.magnitude = 1e-30};
   for (size_t i = 0; i < maxima_count(bench); i += 4) {
     comparison->difference = fmax(comparison->difference, bench->maxima[i]);
     comparison->magnitude = fmax(comparison->magnitude, bench->maxima[i + 1]);
@@ -185,12 +186,12 @@ static bool may_stray(const Problem *problem, double error) {
 }
 
 // The largest difference from the plain kernels' results, as a share of the largest of those, or 0 if it is tolerable.
-static kiln_status measure_error(Bench *bench, const Entry *entry, double tolerance, double *error) {
+static kiln_status measure_error(TrialBench *bench, const TrialEntry *entry, double tolerance, double *error) {
   *error = 0;
   for (size_t i = 0; i < entry->kernel.arguments.count; i++) {
-    const Argument *argument = &entry->kernel.arguments.items[i];
+    const KernelArgument *argument = &entry->kernel.arguments.items[i];
     if (argument->kind != ARGUMENT_WRITE) continue;
-    Comparison found;
+    TrialComparison found;
     TRY(compare(bench, argument->node, INFINITY, &found));
     const double own = found.difference / found.magnitude;
     if (own <= tolerance) continue;
@@ -202,12 +203,12 @@ static kiln_status measure_error(Bench *bench, const Entry *entry, double tolera
 
 static bool rounds_coarsely(const Layer *layer) {
   bool coarse = layer->is_fp16;
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
+  for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++)
     for (int i = 0; i < part->value_count; i++) coarse |= part->values[i]->type != KILN_FLOAT32;
   return coarse;
 }
 
-static kiln_status judge(Bench *bench, const Entry *entry, const BoundLaunch *launch, double first_seconds) {
+static kiln_status judge(TrialBench *bench, const TrialEntry *entry, const BoundLaunch *launch, double first_seconds) {
   const Layer *layer = entry->problem.layers;
   const char *name = layer->parts->anchors[0]->layer ? layer->parts->anchors[0]->layer : "a layer";
   double error;
@@ -225,7 +226,7 @@ static kiln_status judge(Bench *bench, const Entry *entry, const BoundLaunch *la
   return KILN_OK;
 }
 
-static kiln_status run_loaded(Bench *bench, const Entry *entry, const Function *function) {
+static kiln_status run_loaded(TrialBench *bench, const TrialEntry *entry, const CudaFunction *function) {
   const Kernel *kernel = &entry->kernel;
   DevicePointer pointers[MAX_ARGUMENTS];
   for (size_t i = 0; i < kernel->arguments.count; i++)
@@ -237,9 +238,9 @@ static kiln_status run_loaded(Bench *bench, const Entry *entry, const Function *
   return entry->trial ? judge(bench, entry, &launch, seconds) : KILN_OK;
 }
 
-static kiln_status run_entry(Bench *bench, const Entry *entry) {
+static kiln_status run_entry(TrialBench *bench, const TrialEntry *entry) {
   const size_t shared_tensors = bench->tensors.count;
-  Function function = {0};
+  CudaFunction function = {0};
   if (entry->trial) entry->trial->seconds = INFINITY;
   kiln_status status = function_load(bench->device, &entry->module, &function);
   if (status == KILN_OK) status = run_loaded(bench, entry, &function);
@@ -253,36 +254,36 @@ static kiln_status run_entry(Bench *bench, const Entry *entry) {
 }
 
 static kiln_status prepare_entry(void *user, size_t index) {
-  const Bench *bench = user;
-  Entry *entry = &bench->entries.items[index];
-  const Candidate candidate = entry->trial ? entry->trial->candidate : plain_candidate();
+  const TrialBench *bench = user;
+  TrialEntry *entry = &bench->entries.items[index];
+  const KernelCandidate candidate = entry->trial ? entry->trial->candidate : plain_candidate();
   TRY(generate_kernel(&entry->problem, &candidate, &entry->kernel));
   return compile_kernel(bench->tuner->compiler, &entry->kernel, &entry->module);
 }
 
-static bool same_problem(const Trial *a, const Trial *b) {
+static bool same_problem(const KernelTrial *a, const KernelTrial *b) {
   return a->problem.layers == b->problem.layers && a->problem.layer_count == b->problem.layer_count;
 }
 
 // Lists the trials from `*next` on, and their plain kernels, until the wave is large enough to keep every core busy.
-static kiln_status fill_wave(Bench *bench, Trial *trials, size_t count, size_t *next) {
+static kiln_status fill_wave(TrialBench *bench, KernelTrial *trials, size_t count, size_t *next) {
   for (const size_t first = *next; *next < count && bench->entries.count < WAVE_KERNELS; ++*next) {
-    Trial *trial = &trials[*next];
+    KernelTrial *trial = &trials[*next];
     for (const Layer *layer = trial->problem.layers; layer < trial->problem.layers + trial->problem.layer_count;
          layer++) {
       if (*next == first || !same_problem(trial, trial - 1))
-        TRY(LIST_PUSH(&bench->entries, (Entry){{trial->problem.network, layer, 1}}));
+        TRY(LIST_PUSH(&bench->entries, (TrialEntry){{trial->problem.network, layer, 1}}));
     }
-    TRY(LIST_PUSH(&bench->entries, (Entry){trial->problem, trial}));
+    TRY(LIST_PUSH(&bench->entries, (TrialEntry){trial->problem, trial}));
   }
   return KILN_OK;
 }
 
-static kiln_status run_wave(Bench *bench) {
+static kiln_status run_wave(TrialBench *bench) {
   TRY(run_in_parallel(
       &(ParallelWork){prepare_entry, bench, bench->entries.count, bench->tuner->callbacks, "compiling candidates"}));
   for (size_t i = 0; i < bench->entries.count; i++) {
-    const Entry *entry = &bench->entries.items[i];
+    const TrialEntry *entry = &bench->entries.items[i];
     if (!entry->trial && (i == 0 || entry[-1].trial)) drop_tensors(bench, 0);
     TRY(run_entry(bench, entry));
     TRY(report_progress(bench->tuner->callbacks, "timing candidates", (int64_t)i + 1, (int64_t)bench->entries.count));
@@ -290,8 +291,8 @@ static kiln_status run_wave(Bench *bench) {
   return KILN_OK;
 }
 
-kiln_status run_trials(const DeviceTuner *tuner, Trial *trials, size_t count) {
-  Bench bench = {tuner, count ? trials->problem.network : NULL, tuner->device};
+kiln_status run_trials(const DeviceTuner *tuner, KernelTrial *trials, size_t count) {
+  TrialBench bench = {tuner, count ? trials->problem.network : NULL, tuner->device};
   kiln_status status = count ? open_jobs(&bench) : KILN_OK;
   for (size_t next = 0; next < count && status == KILN_OK;) {
     status = fill_wave(&bench, trials, count, &next);

@@ -5,16 +5,16 @@
 #include "backends/cuda/compile/tactics/tactic.h"
 #include "backends/cuda/tuner/tuner.h"
 
-typedef struct Trial {
+typedef struct KernelTrial {
   Problem problem;
-  Candidate candidate;
+  KernelCandidate candidate;
   uint64_t key;    // of the result in the store
   double seconds;  // the result: infinite for a kernel that is wrong or does not fit the device
-} Trial;
+} KernelTrial;
 
 // Compiles in parallel and times one at a time. Each result goes to the store at once, so a stopped build loses little.
 // Trials of one problem must be neighbours.
-kiln_status run_trials(const DeviceTuner *tuner, Trial *trials, size_t count);
+kiln_status run_trials(const DeviceTuner *tuner, KernelTrial *trials, size_t count);
 // The device memory that trials of this problem need.
 uint64_t trial_bytes(const Problem *problem);
 

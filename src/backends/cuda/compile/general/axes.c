@@ -31,13 +31,9 @@ static void launch_teams(Generator *generator, int64_t teams, int size, int byte
 }
 
 void form_reduce(Generator *generator, const Node *node) {
-  static const char *const names[] = {[REDUCE_SUM] = "Sum",
-                                      [REDUCE_MEAN] = "Mean",
-                                      [REDUCE_PRODUCT] = "Product",
-                                      [REDUCE_MIN] = "Least",
-                                      [REDUCE_MAX] = "Greatest",
-                                      [REDUCE_ARG_MIN] = "WhereLeast",
-                                      [REDUCE_ARG_MAX] = "WhereGreatest"};
+  static const char *const names[] = {
+      [REDUCE_SUM] = "Sum", [REDUCE_MEAN] = "Mean",      [REDUCE_PRODUCT] = "Product", [REDUCE_MIN] = "Min",
+      [REDUCE_MAX] = "Max", [REDUCE_ARG_MIN] = "ArgMin", [REDUCE_ARG_MAX] = "ArgMax"};
   const ReduceAttributes *reduce = &node->as.reduce;
   const Node *input = node->inputs[0];
   const Extents x = extents_around(&input->shape, reduce->first_axis, reduce->first_axis + reduce->axis_count);
@@ -64,7 +60,7 @@ void form_reduce(Generator *generator, const Node *node) {
                  {"COLUMNS", columns}, {"SIDE_BY_SIDE", side_by_side}, {"PARTS", parts});
   launch_teams(generator, teams, side_by_side * parts, side_by_side * results * (node_is_narrow_real(input) ? 8 : 16));
   expression_operand(generator, "x", input, width);
-  expression_finish(generator, results);
+  expression_epilogue(generator, results);
 }
 
 void form_rows(Generator *generator, const Node *node) {
@@ -83,7 +79,7 @@ void form_rows(Generator *generator, const Node *node) {
   }
   launch_teams(generator, rows, team, 2 * sizeof(float));
   expression_operand(generator, "x", node->inputs[0], width);
-  expression_finish(generator, width);
+  expression_epilogue(generator, width);
 }
 
 void form_scan(Generator *generator, const Node *node) {
@@ -96,7 +92,7 @@ void form_scan(Generator *generator, const Node *node) {
                  {"REVERSE", scan->reverse});
   form_thread_each(generator, (int64_t)x.outer * x.inner / width);
   expression_operand(generator, "x", node->inputs[0], width);
-  expression_finish(generator, width);
+  expression_epilogue(generator, width);
 }
 
 void form_top_k(Generator *generator, const Node *node) {
@@ -105,7 +101,7 @@ void form_top_k(Generator *generator, const Node *node) {
   FORM_CONSTANTS(generator, {"LENGTH", shape_last(&input->shape)}, {"K", shape_last(&node->shape)}, {"WIDTH", width});
   form_thread_each(generator, node_elements(input));
   expression_operand(generator, "x", input, width);
-  expression_finish(generator, 1);
+  expression_epilogue(generator, 1);
 }
 
 void form_scatter(Generator *generator, const Node *node) {
@@ -122,5 +118,5 @@ void form_scatter(Generator *generator, const Node *node) {
   expression_operand(generator, "x", node->inputs[0], width);
   expression_operand(generator, "indices", node->inputs[1], 1);
   expression_operand(generator, "updates", node->inputs[2], width);
-  expression_finish(generator, width);
+  expression_epilogue(generator, width);
 }

@@ -136,7 +136,7 @@ static int compute_reshape(Generator *generator, const Node *node, Index index) 
   return expression_value(generator, node->inputs[0], index);
 }
 
-// The anchor's elements are the argument of `finish`.
+// The anchor's elements are the argument of `epilogue`.
 static int compute_anchor(Generator *generator, const Node *node, Index index) {
   const int value = begin_value(generator, node, index.width);
   expression_conversion(generator->kernel, node, true);
@@ -158,17 +158,17 @@ static int compute(Generator *generator, const Node *node, Index index) {
   return (node == generator->group->anchors[0] ? compute_anchor : computations[node->op])(generator, node, index);
 }
 
-// Whether the node's values are on its own int8 levels already.
-static bool keeps_levels(const Node *node) {
+// Whether the node's values are already quantised as its own are.
+static bool is_already_quantized(const Node *node) {
   return op_info(node->op)->only_moves && node->op != OP_PAD && node->op != OP_CONCAT && node->op != OP_SCATTER &&
          node->inputs[0]->quantization.scale_count == 1 && stored_alike(node, node->inputs[0]);
 }
 
 static int compute_rounded(Generator *generator, const Node *node, Index index) {
   const int exact = compute(generator, node, index);
-  if (!node_is_quantized(node) || keeps_levels(node)) return exact;
+  if (!node_is_quantized(node) || is_already_quantized(node)) return exact;
   const int value = begin_value(generator, node, index.width);
-  emit(generator->kernel, "round_to_level<%d>(v%d.at[lane], %s, %s);\n", node->quantization.zero_point, exact,
+  emit(generator->kernel, "fake_quantize<%d>(v%d.at[lane], %s, %s);\n", node->quantization.zero_point, exact,
        inverse_scale_text(node).text, scale_text(node).text);
   return value;
 }
@@ -194,23 +194,24 @@ void expression_operand(Generator *generator, const char *name, const Node *node
   emit(generator->kernel, "return v%d;\n}\n", value);
 }
 
-void expression_finish(Generator *generator, int width) {
+void expression_epilogue(Generator *generator, int width) {
   Kernel *kernel = generator->kernel;
   const Node *result = group_root(generator->group);
   const Index index = {generator->names++, width};
   if (generator->group->anchors[0]) {
-    emit(kernel, "template <class T>\nstatic DEVICE void finish(const Arguments &a, u32 i%d, const Pack<T, %d> &x) {\n",
+    emit(kernel,
+         "template <class T>\nstatic DEVICE void epilogue(const Arguments &a, u32 i%d, const Pack<T, %d> &x) {\n",
          index.name, width);
   } else {
-    emit(kernel, "static DEVICE void finish(const Arguments &a, u32 i%d) {\n", index.name);
+    emit(kernel, "static DEVICE void epilogue(const Arguments &a, u32 i%d) {\n", index.name);
   }
   int value = compute(generator, result, index);
   if (node_is_quantized(result)) {
-    const int levels = generator->names++;
-    emit(kernel, "Pack<int, %d> v%d;\nEACH_LANE(%d) v%d.at[lane] = ", width, levels, width, levels);
-    emit(kernel, "to_level<%d>(v%d.at[lane], %s);\n", result->quantization.zero_point, value,
+    const int quantized = generator->names++;
+    emit(kernel, "Pack<int, %d> v%d;\nEACH_LANE(%d) v%d.at[lane] = ", width, quantized, width, quantized);
+    emit(kernel, "quantize<%d>(v%d.at[lane], %s);\n", result->quantization.zero_point, value,
          inverse_scale_text(result).text);
-    value = levels;
+    value = quantized;
   }
   if (result->type == KILN_FLOAT16 && may_overflow_fp16(generator->network->magnitudes[result->index]))
     emit(kernel, "Fp16Range<%d, %d, true>::check(a.p%d, 0, v%d);\n", width, width,

@@ -46,11 +46,11 @@ void expression_conversion(Kernel *kernel, const Node *node, bool wraps);
 
 // `name(a, i)`, which gives `width` elements of the node.
 void expression_operand(Generator *generator, const char *name, const Node *node, int width);
-// `finish(a, i, x)`, which takes `width` elements of the anchor to the step's result, and stores them. Without an
+// `epilogue(a, i, x)`, which takes `width` elements of the anchor to the step's result, and stores them. Without an
 // anchor there is no `x`.
-void expression_finish(Generator *generator, int width);
+void expression_epilogue(Generator *generator, int width);
 
-// ---- Between expression.c and moves.c
+// ---- Between expression.c and data_movement.c
 
 int expression_value(Generator *generator, const Node *node, Index index);
 // Declares a value for the node's elements.
@@ -66,20 +66,20 @@ typedef int (*Computation)(Generator *generator, const Node *node, Index index);
 int expression_by_lanes(Generator *generator, const Node *node, Index index, Computation compute);
 
 // A walk over a source: the position that belongs to some coordinates is `start` plus their product with `strides`.
-typedef struct Walk {
+typedef struct StridedWalk {
   int rank;
   int64_t start, sizes[MAX_RANK], strides[MAX_RANK];
-} Walk;
+} StridedWalk;
 
 // The walk over the first `axes` axes of `to` that reads `from`, which broadcasts to it.
-Walk walk_broadcasting(const Shape *from, const Shape *to, int axes);
+StridedWalk walk_broadcasting(const Shape *from, const Shape *to, int axes);
 // Prints the source's position for the row-major position in variable `i<index>`, as a C++ expression.
-void walk_emit(Kernel *kernel, Walk walk, int index);
+void walk_emit(Kernel *kernel, StridedWalk walk, int index);
 
 // The elements of `source`, broadcast to the shape of `node`.
 int move_broadcast_operand(Generator *generator, const Node *node, const Node *source, Index index);
-// The elements that the parts from `first` up to `end` give to one row of a join.
-int concat_row_elements(const Node *join, int first, int end);
+// The elements that the parts from `first` up to `end` give to one row of a concat.
+int concat_row_elements(const Node *concat, int first, int end);
 int move_strided(Generator *generator, const Node *node, Index index);  // broadcast, transpose and slice
 int move_pad(Generator *generator, const Node *node, Index index);
 int move_concat(Generator *generator, const Node *node, Index index);

@@ -12,7 +12,7 @@ void form_rows(Generator *generator, const Node *node);  // softmax and normalis
 void form_scan(Generator *generator, const Node *node);
 void form_top_k(Generator *generator, const Node *node);
 void form_scatter(Generator *generator, const Node *node);
-// products.c
+// matmul.c
 void form_matmul(Generator *generator, const Node *node);
 void form_recurrent(Generator *generator, const Node *node);
 // windows.c
@@ -34,7 +34,7 @@ int form_width(const Generator *generator, int64_t run, int64_t elements);
 void form_thread_each(Generator *generator, int64_t count);
 // The most threads that a block can have while each keeps 64 registers.
 int form_most_threads(const Generator *generator);
-// Prints `bias(a, filter)` for a product, which gives zeros when it has none.
+// Prints `bias(a, filter)` for a convolution or matmul, which gives zeros when it has none.
 void form_bias(Generator *generator, const Node *node, int width);
 
 // The greatest power of two, up to `most`, that divides `n`.

@@ -40,7 +40,7 @@ void form_bias(Generator *generator, const Node *node, int width) {
   }
 }
 
-// The step covers SPAN elements from START in each ROW of the result, which is all of it except for a wide join.
+// The step covers SPAN elements from START in each ROW of the result, which is all of it except for a wide concat.
 static void form_elements(Generator *generator, const Node *node) {
   const Group *group = generator->group;
   int64_t row = node_elements(node), start = 0, span = row;
@@ -53,15 +53,15 @@ static void form_elements(Generator *generator, const Node *node) {
   const int width = form_width(generator, row | start | span, elements);
   FORM_CONSTANTS(generator, {"WIDTH", width}, {"ROW", row}, {"START", start}, {"SPAN", span});
   form_thread_each(generator, elements / width);
-  expression_finish(generator, width);
+  expression_epilogue(generator, width);
 }
 
-typedef struct Form {
+typedef struct KernelForm {
   void (*print)(Generator *generator, const Node *node);
   const char *file;  // under kernels/, with a template run_OP for the op
-} Form;
+} KernelForm;
 
-static const Form forms[OP_COUNT] = {
+static const KernelForm forms[OP_COUNT] = {
     [OP_SCATTER] = {form_scatter, "general_serial"}, [OP_SCAN] = {form_scan, "general_serial"},
     [OP_TOP_K] = {form_top_k, "general_serial"},     [OP_REDUCE] = {form_reduce, "general_reduce"},
     [OP_SOFTMAX] = {form_rows, "general_rows"},      [OP_NORMALIZE] = {form_rows, "general_rows"},
@@ -72,7 +72,7 @@ static const Form forms[OP_COUNT] = {
 static void print_step(Generator *generator) {
   Kernel *kernel = generator->kernel;
   const Group *group = generator->group;
-  const Form form = group->anchors[0] ? forms[group->anchors[0]->op] : (Form){form_elements, "general"};
+  const KernelForm form = group->anchors[0] ? forms[group->anchors[0]->op] : (KernelForm){form_elements, "general"};
   const char *name = group->anchors[0] ? op_info(group->anchors[0]->op)->name : "elements";
   snprintf(kernel->tactic, sizeof kernel->tactic, "general %s", name);
   kernel->position = group->position;

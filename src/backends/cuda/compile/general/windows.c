@@ -9,7 +9,7 @@ static void print_window(Generator *generator, const Node *node, const Window *w
                  {"DILATION_X", window->dilation[1]}, {"TOP", window->before[0]}, {"LEFT", window->before[1]},
                  {"WIDTH", width});
   form_thread_each(generator, node_elements(node) / width);
-  expression_finish(generator, width);
+  expression_epilogue(generator, width);
 }
 
 void form_conv(Generator *generator, const Node *node) {

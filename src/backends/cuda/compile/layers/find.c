@@ -5,7 +5,7 @@
 #include "backends/cuda/compile/layers/describe.h"
 #include "backends/cuda/compile/layers/rule.h"
 
-static void add_operands(const Fusion *fusion, const Group *group, const Node *node, Part *part) {
+static void add_operands(const Fusion *fusion, const Group *group, const Node *node, LayerPart *part) {
   for (int i = 0; i < node->input_count; i++) {
     const Node *input = node->inputs[i];
     if (group_has_value(group, input)) continue;
@@ -26,7 +26,7 @@ static void note_pixel_shuffle(const Node *node, PixelShuffle *shuffle) {
 }
 
 // With two K segments the accumulators are the sum of both, which is the group's second value.
-static void describe_part(const Fusion *fusion, const Group *group, Part *part) {
+static void describe_part(const Fusion *fusion, const Group *group, LayerPart *part) {
   const int32_t accumulators = group->anchor_count > 1;
   part->anchors[0] = group_root(group);
   part->anchors[1] = group->anchors[1];
@@ -48,7 +48,7 @@ static kiln_status describe_layer(const Network *network, const Fusion *fusion, 
   if (leader->anchor_count > 1 && describe_root(network, leader->anchors[1], &second))
     layer->segments[layer->segment_count++] = second.segments[0];
   for (const Group *group = leader->next_sibling; group; group = group->next_sibling) layer->part_count++;
-  Part *part = layer->parts = ARENA_NEW(&network->graph->arena, Part, layer->part_count);
+  LayerPart *part = layer->parts = ARENA_NEW(&network->graph->arena, LayerPart, layer->part_count);
   if (!part) return error_status();
   layer->result.channels = 0;
   for (const Group *group = leader; group; group = group->next_sibling, part++) {

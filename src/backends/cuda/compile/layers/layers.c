@@ -8,14 +8,14 @@ ImageShape image_of(const Node *node) {
                       rank > 2 ? (int32_t)shape->dims[rank - 2] : 1, (int32_t)shape_last(shape)};
 }
 
-int part_value_index(const Part *part, const Node *node) {
+int part_value_index(const LayerPart *part, const Node *node) {
   for (int i = 0; i < part->value_count; i++)
     if (part->values[i] == node) return i;
   return -1;
 }
 
 void layer_visit_nodes(const Layer *layer, void (*visit)(void *user, const Node *node), void *user) {
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+  for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     for (int i = 0; i < layer->segment_count && layer->segment_count > 1; i++) visit(user, part->anchors[i]);
     for (int i = 0; i < part->operand_count; i++)
       if (part->operands[i].source != part->operands[i].node) visit(user, part->operands[i].node);

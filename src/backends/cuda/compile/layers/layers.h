@@ -61,7 +61,7 @@ typedef struct PixelShuffle {
 
 // A range of the layer's filters with its own epilogue. Sibling convolutions of one input are parts of one GEMM, and
 // then each has a multiple of 8 filters.
-typedef struct Part {
+typedef struct LayerPart {
   const Node *anchors[MAX_SEGMENTS];  // the convolution or pool of each K segment
   int32_t first_filter, filters;
   const Node *values[MAX_EPILOGUE + 1];  // the node that the accumulators hold, and then the epilogue's
@@ -73,7 +73,7 @@ typedef struct Part {
   // Where an int8 result is only the accumulators plus int8 tensors, clamped, the requantisation is folded into the
   // weights and biases, which saves scaling each element. This is then one over the result's scale, and else 0.
   float gain;
-} Part;
+} LayerPart;
 
 typedef struct Layer {
   LayerKind kind;
@@ -82,7 +82,7 @@ typedef struct Layer {
   bool is_fp16;         // its inputs and weights may be taken as float16
   bool is_int8;         // its inputs and any weights may be multiplied as integers, into one int32 accumulator
   KSegment segments[MAX_SEGMENTS];
-  Part *parts;
+  LayerPart *parts;
   int32_t segment_count, part_count;
   int32_t position;    // as Kernel.position
   const Group *group;  // the first part's, in the Fusion that find_layers made
@@ -98,13 +98,13 @@ static inline bool layer_only_maps(const Layer *layer) { return layer->parts->an
 static inline bool layer_only_quantizes(const Layer *layer) {
   return layer_only_maps(layer) && layer->parts->anchors[0]->type == KILN_INT8;
 }
-static inline const Node *part_result(const Part *part) { return part->values[part->value_count - 1]; }
+static inline const Node *part_result(const LayerPart *part) { return part->values[part->value_count - 1]; }
 
 // Calls `visit` for each node that the layer computes.
 void layer_visit_nodes(const Layer *layer, void (*visit)(void *user, const Node *node), void *user);
 
 // The place of a node among a part's values, or -1.
-int part_value_index(const Part *part, const Node *node);
+int part_value_index(const LayerPart *part, const Node *node);
 
 // What one unit of an int8 GEMM's accumulator stands for.
 static inline float accumulator_scale(const Node *gemm, int32_t filter) {
@@ -113,7 +113,7 @@ static inline float accumulator_scale(const Node *gemm, int32_t filter) {
 }
 
 // What a new part's `gain` should be.
-float layer_gain(const Layer *layer, const Part *part);
+float layer_gain(const Layer *layer, const LayerPart *part);
 
 // Weight `k` of a filter, where k counts rows, columns and then channels. Past the last filter these give zero.
 float layer_weight(const Layer *layer, int segment, int64_t k, int32_t filter);

@@ -13,7 +13,7 @@ static bool is_outside(const KSegment *segment, int axis, int64_t position, int6
   return place < 0 || place >= (axis ? segment->image.width : segment->image.height);
 }
 
-// Padding with level 0 is right as it is when that is the zero point.
+// Padding with 0 is right as it is when that is the zero point.
 static bool meets_padding(const Layer *layer, int axis, int64_t position) {
   bool meets = false;
   for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++)
@@ -39,15 +39,15 @@ int64_t border_kinds(const Layer *layer) {
   return kinds > 1 || meets_padding(layer, 0, 0) || meets_padding(layer, 1, 0) ? kinds : 0;
 }
 
-static void add_tap(const Layer *layer, int segment, int64_t tap, int32_t *sums) {
+static void add_tap(const Layer *layer, int segment, int64_t tap, int32_t *corrections) {
   const int32_t channels = layer->segments[segment].image.channels,
                 zero = layer->segments[segment].input->quantization.zero_point;
   for (int64_t k = tap * channels; k < (tap + 1) * channels; k++)
     for (int32_t filter = 0; filter < layer->result.channels; filter++)
-      sums[filter] += zero * layer_int8_weight(layer, segment, k, filter);
+      corrections[filter] += zero * layer_int8_weight(layer, segment, k, filter);
 }
 
-static void add_segment(const Layer *layer, int index, int64_t filters, int32_t *of_tap, int32_t *sums) {
+static void add_segment(const Layer *layer, int index, int64_t filters, int32_t *of_tap, int32_t *corrections) {
   const KSegment *segment = &layer->segments[index];
   const Edges rows = edges_of(layer, 0), columns = edges_of(layer, 1);
   const int32_t across = segment->window.size[1];
@@ -57,17 +57,19 @@ static void add_segment(const Layer *layer, int index, int64_t filters, int32_t 
     for (int32_t kind = 0; kind < rows.kinds * columns.kinds; kind++) {
       const bool outside = is_outside(segment, 0, position_of(rows, kind / columns.kinds), tap / across) ||
                            is_outside(segment, 1, position_of(columns, kind % columns.kinds), tap % across);
-      for (int64_t filter = 0; outside && filter < filters; filter++) sums[kind * filters + filter] += of_tap[filter];
+      for (int64_t filter = 0; outside && filter < filters; filter++)
+        corrections[kind * filters + filter] += of_tap[filter];
     }
   }
 }
 
-void border_sums(const Layer *layer, int64_t filters, Writer *table) {
+void border_corrections(const Layer *layer, int64_t filters, Writer *table) {
   const int32_t kinds = edges_of(layer, 0).kinds * edges_of(layer, 1).kinds;
-  int32_t *sums = write_space(table, (size_t)(kinds * filters) * sizeof *sums), *of_tap = HEAP_NEW(int32_t, filters);
+  int32_t *corrections = write_space(table, (size_t)(kinds * filters) * sizeof *corrections),
+          *of_tap = HEAP_NEW(int32_t, filters);
   table->failed |= !of_tap;
-  for (int segment = 0; sums && of_tap && segment < layer->segment_count; segment++)
-    add_segment(layer, segment, filters, of_tap, sums);
+  for (int segment = 0; corrections && of_tap && segment < layer->segment_count; segment++)
+    add_segment(layer, segment, filters, of_tap, corrections);
   free(of_tap);
 }
 
@@ -81,6 +83,6 @@ void emit_borders(Kernel *kernel, const Layer *layer, int64_t filters) {
     return;
   }
   Writer table = {0};
-  border_sums(layer, filters, &table);
+  border_corrections(layer, filters, &table);
   emit(kernel, "a.p%d; }\n", kernel_data(kernel, &table));
 }

@@ -24,6 +24,11 @@ static int32_t channels_per_thread(const Layer *layer, DirectSettings settings) 
 }
 
 static double estimate(const Problem *problem, int32_t channels) {
+  const double setup_instructions = 50;                         // to find a thread's place
+  const double k_instructions = 6;                              // for the addresses and loads of one k
+  const double fp16_instructions = 2.5, int8_instructions = 5;  // for a multiply-add with its conversions
+  const double gemm_loads_in_flight = 4, window_loads_in_flight = 12;
+
   const Layer *layer = problem->layers;
   const Target *target = problem->network->target;
   double depth = 0;
@@ -31,16 +36,17 @@ static double estimate(const Problem *problem, int32_t channels) {
   const double threads =
       (double)image_pixels(layer->result) * layer->result.channels / channels / target->multiprocessors;
   const double element_bytes = (double)type_size(layer->segments[0].input->type);
-  const double instructions = 50 +
-                              depth * (6 + channels * (layer->is_fp16       ? 2.5
-                                                       : element_bytes == 1 ? 5
-                                                                            : 1)) +
-                              channels * epilogue_instructions(layer);
-  const double chain = CACHE_LATENCY * (1 + depth / (layer->kind == LAYER_GEMM ? 4 : 12)) + 2 * instructions;
-  // Every tap's weights and inputs pass through the first-level cache, which gives 128 bytes a cycle.
-  const double cached = depth * channels * (element_bytes + (layer->kind == LAYER_POOL ? 0 : layer->is_fp16 ? 2 : 4));
-  const double busy = overlapped(threads * fmax(instructions / 100, cached / 128),
-                                 chain * ceil(threads / target->multiprocessor_threads));
+  const double multiply_add = layer->is_fp16 ? fp16_instructions : element_bytes == 1 ? int8_instructions : 1;
+  const double instructions =
+      setup_instructions + depth * (k_instructions + channels * multiply_add) + channels * epilogue_instructions(layer);
+  const double in_flight = layer->kind == LAYER_GEMM ? gemm_loads_in_flight : window_loads_in_flight;
+  const double chain = CACHE_LATENCY * (1 + depth / in_flight) + LONE_WARP_CYCLES * instructions;
+  // Every tap's weights and inputs pass through the first-level cache.
+  const double weight_bytes = layer->kind == LAYER_POOL ? 0 : layer->is_fp16 ? 2 : 4;
+  const double cached = depth * channels * (element_bytes + weight_bytes);
+  const double busy =
+      overlapped(threads * fmax(instructions / THREAD_INSTRUCTIONS_PER_CYCLE, cached / L1_BYTES_PER_CYCLE),
+                 chain * ceil(threads / target->multiprocessor_threads));
   return STEP_CYCLES + overlapped(busy, traffic_cycles(problem));
 }
 
@@ -80,8 +86,8 @@ static void generate(const Problem *problem, const void *settings, Kernel *kerne
     return;
   }
   const int bias = kernel_biases(kernel, layer, layer->result.channels), weights = add_weights(kernel, layer);
-  emit(kernel, "direct_product<Layer, %d>(a, (const float *)a.p%d, (const %s *)a.p%d); }\n", channels, bias,
+  emit(kernel, "direct_conv<Layer, %d>(a, (const float *)a.p%d, (const %s *)a.p%d); }\n", channels, bias,
        layer->is_fp16 ? "half" : "float", weights);
 }
 
-const Tactic direct_tactic = {"direct", TIER_SIMT, false, propose, generate};
+const CudaTactic direct_tactic = {"direct", TIER_SIMT, false, propose, generate};

@@ -8,24 +8,24 @@
 #include "backends/cuda/compile/tactics/range_checks.h"
 #include "base/types.h"
 
-typedef struct Printer {
+typedef struct EpiloguePrinter {
   Kernel *kernel;
   const Network *network;
   const Layer *layer;
-  const Redirection *redirection;
-} Printer;
+  const SharedTensors *shared;
+} EpiloguePrinter;
 
-static bool is_held(const Printer *printer, const Node *node) {
-  return printer->redirection && printer->redirection->holds(printer->redirection->user, node);
+static bool is_in_shared(const EpiloguePrinter *printer, const Node *node) {
+  return printer->shared && printer->shared->contains(printer->shared->user, node);
 }
 
 // What the part's values are, as a multiple of their real values.
-static float unit_of(const Printer *printer, const Part *part) {
+static float unit_of(const EpiloguePrinter *printer, const LayerPart *part) {
   if (!part->gain) return 1;
-  return part->gain * (is_held(printer, part_result(part)) ? printer->redirection->level : 1);
+  return part->gain * (is_in_shared(printer, part_result(part)) ? printer->shared->quantum : 1);
 }
 
-static void emit_segment(const Printer *printer, const KSegment *segment, const char *name) {
+static void emit_segment(const EpiloguePrinter *printer, const KSegment *segment, const char *name) {
   Kernel *kernel = printer->kernel;
   const Window *window = &segment->window;
   emit(kernel, "  struct %s {\n    enum { HEIGHT = %d, WIDTH = %d, CHANNELS = %d, PITCH = %d, GROUPS = %d,\n", name,
@@ -37,10 +37,10 @@ static void emit_segment(const Printer *printer, const KSegment *segment, const 
        window->size[0], window->size[1], window->stride[0], window->stride[1], window->dilation[0], window->dilation[1],
        window->before[0], window->before[1]);
   emit(kernel, "    typedef %s Element;\n", element_type_name(segment->input->type));
-  const bool levels = segment->input->type == KILN_INT8;
-  emit(kernel, "    enum { ZERO = %d };\n    static DEVICE float scale() { return %s; }\n",
-       levels ? segment->input->quantization.zero_point : 0, levels ? scale_text(segment->input).text : "1");
-  if (!is_held(printer, segment->input)) {
+  const bool is_int8 = segment->input->type == KILN_INT8;
+  emit(kernel, "    enum { ZERO_POINT = %d };\n    static DEVICE float scale() { return %s; }\n",
+       is_int8 ? segment->input->quantization.zero_point : 0, is_int8 ? scale_text(segment->input).text : "1");
+  if (!is_in_shared(printer, segment->input)) {
     emit(kernel, "    static DEVICE const Element *input(const Arguments &a) { return a.p%d; }\n",
          kernel_read(kernel, segment->input));
     emit_range_check(kernel, "check_input", segment->input,
@@ -50,7 +50,7 @@ static void emit_segment(const Printer *printer, const KSegment *segment, const 
 }
 
 // A pointer to the operand's pixel.
-static void emit_operand_pixel(const Printer *printer, const EpilogueOperand *operand) {
+static void emit_operand_pixel(const EpiloguePrinter *printer, const EpilogueOperand *operand) {
   Kernel *kernel = printer->kernel;
   const ImageShape image = image_of(operand->source);
   const int pitch = (int)placement_of(printer->network, operand->source)->pitch;
@@ -69,28 +69,29 @@ static bool is_fetched(const Layer *layer, const EpilogueOperand *operand) {
   return operand->kind == OPERAND_TENSOR && layer->part_count == 1 && layer->result.channels % 8 == 0;
 }
 
-static void emit_fetch(const Printer *printer) {
+static void emit_fetch(const EpiloguePrinter *printer) {
   Kernel *kernel = printer->kernel;
-  const Part *part = printer->layer->parts;
+  const LayerPart *part = printer->layer->parts;
   emit(kernel, "  template <int N> struct Operands {");
   for (int i = 0; i < part->operand_count; i++)
-    if (is_fetched(printer->layer, &part->operands[i]) && !is_held(printer, part->operands[i].source))
+    if (is_fetched(printer->layer, &part->operands[i]) && !is_in_shared(printer, part->operands[i].source))
       emit(kernel, " Stored<%s, N> operand%d;", element_type_name(part->operands[i].source->type), i);
   emit(kernel,
        " };\n  template <int N, class At> static DEVICE Operands<N> fetch(const Arguments &a, const At &at) {\n"
        "    Operands<N> fetched;\n");
   for (int i = 0; i < part->operand_count; i++) {
     const EpilogueOperand *operand = &part->operands[i];
-    if (!is_fetched(printer->layer, operand) || is_held(printer, operand->source)) continue;
+    if (!is_fetched(printer->layer, operand) || is_in_shared(printer, operand->source)) continue;
     emit(kernel, "    fetched.operand%d = *(const Stored<%s, N> *)(", i, element_type_name(operand->source->type));
     emit_operand_pixel(printer, operand);
     emit(kernel, " + at.channel);\n");
   }
   emit(kernel,
-       "    return fetched;\n  }\n  template <class At> static DEVICE void foresee(const Arguments &a, const At &at) "
+       "    return fetched;\n  }\n  template <class At> static DEVICE void prefetch_operands(const Arguments &a, const "
+       "At &at) "
        "{\n");
   for (int i = 0; i < part->operand_count; i++) {
-    if (!is_fetched(printer->layer, &part->operands[i]) || is_held(printer, part->operands[i].source)) continue;
+    if (!is_fetched(printer->layer, &part->operands[i]) || is_in_shared(printer, part->operands[i].source)) continue;
     emit(kernel, "    prefetch(");
     emit_operand_pixel(printer, &part->operands[i]);
     emit(kernel, " + at.channel);\n");
@@ -98,11 +99,11 @@ static void emit_fetch(const Printer *printer) {
   emit(kernel, "  }\n");
 }
 
-static void emit_operand_elements(const Printer *printer, const Part *part, int index) {
+static void emit_operand_elements(const EpiloguePrinter *printer, const LayerPart *part, int index) {
   Kernel *kernel = printer->kernel;
   const EpilogueOperand *operand = &part->operands[index];
-  if (is_held(printer, operand->source)) {
-    printer->redirection->emit_read(printer->redirection->user, part, operand);
+  if (is_in_shared(printer, operand->source)) {
+    printer->shared->emit_read(printer->shared->user, part, operand);
   } else if (is_fetched(printer->layer, operand)) {
     emit(kernel, operand->source->type == KILN_INT8 ? "fetched.operand%d" : "fetched.operand%d.get()", index);
   } else if (shape_last(&operand->source->shape) == 1) {
@@ -116,17 +117,17 @@ static void emit_operand_elements(const Printer *printer, const Part *part, int 
   }
 }
 
-static void emit_operand(const Printer *printer, const Part *part, int index) {
+static void emit_operand(const EpiloguePrinter *printer, const LayerPart *part, int index) {
   Kernel *kernel = printer->kernel;
   const EpilogueOperand *operand = &part->operands[index];
-  const bool held = is_held(printer, operand->source);
+  const bool in_shared = is_in_shared(printer, operand->source);
   emit(kernel, "      const Floats<N> operand%d = ", index);
   if (operand->kind == OPERAND_SCALAR) {
     emit(kernel, "repeat<N>(%s)", float_text((float)constant_at(operand->node, 0)).text);
-  } else if (operand->source->type == KILN_INT8 && !(held && operand->kind == OPERAND_CHANNELS)) {
+  } else if (operand->source->type == KILN_INT8 && !(in_shared && operand->kind == OPERAND_CHANNELS)) {
     const Quantization *quantization = &operand->source->quantization;
-    const float scale = quantization->scales[0] * unit_of(printer, part) / (held ? printer->redirection->level : 1);
-    emit(kernel, "from_levels<%d>(", held ? 0 : quantization->zero_point);
+    const float scale = quantization->scales[0] * unit_of(printer, part) / (in_shared ? printer->shared->quantum : 1);
+    emit(kernel, "dequantize<%d>(", in_shared ? 0 : quantization->zero_point);
     emit_operand_elements(printer, part, index);
     emit(kernel, ", %s)", float_text(scale).text);
   } else {
@@ -158,14 +159,14 @@ static void emit_function(Kernel *kernel, const Node *node, Map map, const char 
   }
 }
 
-static bool is_read_inside(const Part *part, const Node *value) {
+static bool is_read_inside(const LayerPart *part, const Node *value) {
   for (int i = 1; i < part->value_count; i++)
     for (int j = 0; j < part->values[i]->input_count; j++)
       if (part->values[i]->inputs[j] == value) return true;
   return false;
 }
 
-static void emit_value(const Printer *printer, const Part *part, int index) {
+static void emit_value(const EpiloguePrinter *printer, const LayerPart *part, int index) {
   const Node *node = part->values[index];
   char vectors[3][24] = {""}, names[3][32] = {""};
   for (int i = 0; i < node->input_count; i++) {
@@ -197,88 +198,90 @@ static void emit_value(const Printer *printer, const Part *part, int index) {
 // Later values see an int8 one as it would be stored.
 static void emit_rounding(Kernel *kernel, const Node *node, int index) {
   emit(kernel, "      Floats<N> rounded%d;\n      UNROLL for (int i = 0; i < N; i++) rounded%d.at[i] = ", index, index);
-  emit(kernel, "round_to_level<%d>(value%d.at[i], %s, %s);\n", node->quantization.zero_point, index,
+  emit(kernel, "fake_quantize<%d>(value%d.at[i], %s, %s);\n", node->quantization.zero_point, index,
        inverse_scale_text(node).text, scale_text(node).text);
 }
 
-static void emit_holding(const Printer *printer, const Part *part, int index) {
+static void emit_shared_store(const EpiloguePrinter *printer, const LayerPart *part, int index) {
   const Node *node = part->values[index];
   char value[160];
   snprintf(value, sizeof value, "value%d", index);
   if (node->type == KILN_INT8 && !part->gain)
-    snprintf(value, sizeof value, "from_levels<0>(value%d, %s * %s)", index, inverse_scale_text(node).text,
-             float_text(printer->redirection->level).text);
-  printer->redirection->emit_write(printer->redirection->user, node, value);
+    snprintf(value, sizeof value, "dequantize<0>(value%d, %s * %s)", index, inverse_scale_text(node).text,
+             float_text(printer->shared->quantum).text);
+  printer->shared->emit_write(printer->shared->user, node, value);
 }
 
-static void emit_store(const Printer *printer, const Part *part, int index) {
+static void emit_store(const EpiloguePrinter *printer, const LayerPart *part, int index) {
   Kernel *kernel = printer->kernel;
   const Node *node = part->values[index];
-  const PixelShuffle *moves = &part->pixel_shuffle;
-  const bool moved = moves->phases[0] && node == part_result(part);
+  const PixelShuffle *shuffle = &part->pixel_shuffle;
+  const bool shuffled = shuffle->phases[0] && node == part_result(part);
   const ImageShape image = image_of(node);
-  const int channels = moved ? image.channels : part->filters;
+  const int channels = shuffled ? image.channels : part->filters;
   const int pitch = is_dense(printer->network, node) ? channels : (int)placement_of(printer->network, node)->pitch;
-  if (moved)
+  if (shuffled)
     emit(kernel,
-         "      const Where to = interleaved<%d, %d, %d, %d, %d, %d, %d>(at, channel);\n      if (to.pixel >= 0)",
-         moves->phases[0], moves->phases[1], moves->skipped[0], moves->skipped[1], image.height, image.width, channels);
+         "      const Coord to = interleaved<%d, %d, %d, %d, %d, %d, %d>(at, channel);\n      if (to.pixel >= 0)",
+         shuffle->phases[0], shuffle->phases[1], shuffle->skipped[0], shuffle->skipped[1], image.height, image.width,
+         channels);
   char arguments[96];
   snprintf(arguments, sizeof arguments, "a.p%d + %s.pixel * %d, %s, value%d", kernel_write(kernel, node),
-           moved ? "to" : "at", pitch, moved ? "to.channel" : "channel", index);
+           shuffled ? "to" : "at", pitch, shuffled ? "to.channel" : "channel", index);
   if (node->type == KILN_INT8) {
-    const FloatText to_levels = part->gain ? float_text(part->gain / unit_of(printer, part)) : inverse_scale_text(node);
-    emit(kernel, "      store_levels<N, %d, %d>(%s, %s);\n", channels, node->quantization.zero_point, arguments,
-         to_levels.text);
+    const FloatText requantize_scale =
+        part->gain ? float_text(part->gain / unit_of(printer, part)) : inverse_scale_text(node);
+    emit(kernel, "      store_requantized<N, %d, %d>(%s, %s);\n", channels, node->quantization.zero_point, arguments,
+         requantize_scale.text);
   } else {
     emit(kernel, "      store_channels<N, %d>(%s);\n", channels, arguments);
   }
 }
 
-static void emit_check(const Printer *printer, const Part *part, int index, bool may_be_infinite) {
+static void emit_check(const EpiloguePrinter *printer, const LayerPart *part, int index, bool may_be_infinite) {
   Kernel *kernel = printer->kernel;
   emit(kernel, "      Fp16Range<N, %d, %d>::check(", part->filters, may_be_infinite);
-  if (printer->redirection)
+  if (printer->shared)
     emit(kernel, "at.peak");
   else
     emit(kernel, "a.p%d", kernel_check(kernel, CHECK_FP16_RANGE, part->values[index]));
   emit(kernel, ", channel, value%d);\n", index);
 }
 
-static bool is_mean_in_levels(const Layer *layer) {
+static bool is_quantized_mean(const Layer *layer) {
   const Node *input = layer->segments[0].input;
   return layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN && input->type == KILN_INT8 &&
          stored_alike(input, layer->parts->values[0]);
 }
 
-static void emit_finish(const Printer *printer) {
+static void emit_epilogue(const EpiloguePrinter *printer) {
   Kernel *kernel = printer->kernel;
   const Layer *layer = printer->layer;
   emit(kernel,
        "  template <int N, class At>\n"
-       "  static DEVICE void finish(const Arguments &a, const At &at, const Operands<N> &fetched, const Floats<N> "
+       "  static DEVICE void epilogue(const Arguments &a, const At &at, const Operands<N> &fetched, const Floats<N> "
        "&%s) {\n    ",
        layer_only_maps(layer)     ? ""
-       : is_mean_in_levels(layer) ? "mean"
+       : is_quantized_mean(layer) ? "mean"
                                   : "value0");
-  if (is_mean_in_levels(layer))
-    emit(kernel, "const Floats<N> value0 = settle_mean(mean, %s, %s);\n    ",
+  if (is_quantized_mean(layer))
+    emit(kernel, "const Floats<N> value0 = snap_mean(mean, %s, %s);\n    ",
          inverse_scale_text(layer->segments[0].input).text, scale_text(layer->segments[0].input).text);
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+  for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     const bool last = part == layer->parts + layer->part_count - 1;
     if (!last) emit(kernel, "if (at.channel < %d) ", part->first_filter + part->filters);
     emit(kernel, "{\n      const int channel = at.channel - %d;\n", part->first_filter);
     for (int i = 0; i < part->operand_count; i++) emit_operand(printer, part, i);
-    const EpilogueRange range = epilogue_range(printer->network, layer, part,
-                                               printer->redirection && printer->redirection->accumulates_in_fp16);
+    const EpilogueRange range =
+        epilogue_range(printer->network, layer, part, printer->shared && printer->shared->accumulates_in_fp16);
     for (int i = 0; i < part->value_count; i++) {
       if (i > 0 || layer_only_maps(layer)) emit_value(printer, part, i);
       if (part->values[i]->type == KILN_INT8 && is_read_inside(part, part->values[i]))
         emit_rounding(kernel, part->values[i], i);
       if (!part->escapes[i]) continue;
-      const bool held = is_held(printer, part->values[i]);
-      if (held) emit_holding(printer, part, i);
-      if (!held || part->values[i] == printer->redirection->exposed) emit_store(printer, part, i);
+      const bool in_shared = is_in_shared(printer, part->values[i]);
+      if (in_shared) emit_shared_store(printer, part, i);
+      if (!in_shared || part->values[i] == printer->shared->exposed) emit_store(printer, part, i);
       if (range.needs_check[i]) emit_check(printer, part, i, range.may_be_infinite);
     }
     emit(kernel, last ? "    }\n" : "    } else ");
@@ -287,11 +290,12 @@ static void emit_finish(const Printer *printer) {
 }
 
 void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, const char *name,
-                const Redirection *redirection) {
-  const Printer printer = {kernel, network, layer, redirection};
+                const SharedTensors *shared) {
+  const EpiloguePrinter printer = {kernel, network, layer, shared};
   const ImageShape result = layer->result;
   emit(kernel,
-       "struct %s {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d, PIXELS = %d, TERMS = %d, IS_MEAN = %d "
+       "struct %s {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d, PIXELS = %d, SEGMENTS = %d, IS_MEAN = "
+       "%d "
        "};\n",
        name, result.batch, result.height, result.width, result.channels, (int)image_pixels(result),
        layer->segment_count, layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN);
@@ -302,7 +306,7 @@ void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, cons
     emit(kernel, "  typedef First Second;\n");
   }
   emit_fetch(&printer);
-  emit_finish(&printer);
+  emit_epilogue(&printer);
   emit(kernel, "};\n");
 }
 
@@ -339,13 +343,15 @@ int32_t epilogue_registers(const Layer *layer) {
 }
 
 double epilogue_instructions(const Layer *layer) {
-  const Part *part = layer->parts;
+  const double clamp = 0.5;     // which takes a half2 at a time
+  const double activation = 8;  // any other function of one operand
+  const LayerPart *part = layer->parts;
   double instructions = part->operand_count + (part->gain ? part->operand_count : 0);
   for (int i = 0; i < part->value_count; i++) {
     const Node *node = part->values[i];
     instructions += part->escapes[i] + (node->type != KILN_INT8 ? 0 : part->gain ? 1 : 2);
     if (i == 0 || node->op != OP_MAP || saturation_clamps(node)) continue;
-    instructions += node->input_count > 1 ? 1 : node->as.map.function == MAP_CLAMP ? 0.5 : 8;
+    instructions += node->input_count > 1 ? 1 : node->as.map.function == MAP_CLAMP ? clamp : activation;
   }
   return instructions;
 }

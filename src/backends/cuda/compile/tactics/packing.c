@@ -12,8 +12,8 @@ int64_t filters_in_order(const void *context, int32_t filter) {
   return filter;
 }
 
-static void pack_part(Writer *recipe, const Layer *layer, const WeightLayout *layout, int segment, const Part *part,
-                      int32_t first, int32_t count) {
+static void pack_part(Writer *recipe, const Layer *layer, const WeightLayout *layout, int segment,
+                      const LayerPart *part, int32_t first, int32_t count) {
   const int64_t depth = segment_depth(&layer->segments[segment]);
   int64_t *offsets = HEAP_NEW(int64_t, depth + count);
   if (!offsets) {
@@ -36,7 +36,7 @@ static void pack_part(Writer *recipe, const Layer *layer, const WeightLayout *la
 }
 
 void pack_weights(Writer *recipe, const Layer *layer, const WeightLayout *layout, int32_t first, int32_t end) {
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+  for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     const int32_t own_first = (int32_t)max64(first, part->first_filter);
     const int32_t own_end = (int32_t)min64(end, (int64_t)part->first_filter + part->filters);
     for (int segment = 0; segment < layer->segment_count && own_first < own_end; segment++)

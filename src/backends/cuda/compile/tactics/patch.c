@@ -9,7 +9,7 @@
 #include "base/numbers.h"
 #include "base/types.h"
 
-enum { THREADS = 128, MOST_INPUTS = 128, MOST_SUMS = 64, MOST_REGISTERS = 200, LOADS_IN_FLIGHT = 12 };
+enum { THREADS = 128, MOST_INPUTS = 128, MOST_ACCUMULATORS = 64, MOST_REGISTERS = 200, LOADS_IN_FLIGHT = 12 };
 
 typedef struct PatchSettings {
   int32_t channels, rows, columns;
@@ -19,7 +19,7 @@ static int64_t reach(const Window *window, int axis) {
   return (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
 }
 
-// With tensor cores, halves are the tile tactic's. A pool must see a pixel in every window, as int8 has no infinity.
+// With tensor cores, fp16 is the tile tactic's. A pool must see a pixel in every window, as int8 has no infinity.
 static bool accepts(const Problem *problem) {
   const Layer *layer = problem->layers;
   const Window *window = &layer->segments[0].window;
@@ -46,29 +46,36 @@ static int64_t count_blocks(const Layer *layer, const PatchSettings *s) {
 }
 
 static void propose_patch(const Problem *problem, PatchSettings s, Proposals *proposals) {
+  const double other_registers = 24;                            // for indices and addresses
+  const double setup_instructions = 50;                         // to find a thread's place
+  const double load_instructions = 2, result_instructions = 4;  // to place and test a pixel of each
+  const double int8_conversion = 2.25;  // instructions for an element: a permute, a subtraction and a quarter of an xor
   const Layer *layer = problem->layers;
   const KSegment *segment = layer->segments;
   const Target *target = problem->network->target;
   const int32_t size = (int32_t)type_size(segment->input->type), results = s.rows * s.columns,
                 taps = segment_taps(segment);
   if (layer->result.channels % s.channels || s.channels * size < 4 || s.channels * size > 16 ||
-      results * s.channels > MOST_SUMS || covered_pixels(&segment->window, &s) > MOST_INPUTS)
+      results * s.channels > MOST_ACCUMULATORS || covered_pixels(&segment->window, &s) > MOST_INPUTS)
     return;
   const double loads = fmin(covered_pixels(&segment->window, &s), results * taps),
                weights = layer->kind == LAYER_POOL ? 0 : taps + 1;
-  const int32_t registers = (int32_t)(24 + (weights + results * (1 + epilogue_registers(layer) / 8.0)) * s.channels +
-                                      fmin(loads, LOADS_IN_FLIGHT) * s.channels * size / 4);
+  const int32_t registers =
+      (int32_t)(other_registers + (weights + results * (1 + epilogue_registers(layer) / 8.0)) * s.channels +
+                fmin(loads, LOADS_IN_FLIGHT) * s.channels * size / 4);
   const int32_t resident = registers <= MOST_REGISTERS ? resident_blocks(target, THREADS, registers, 0) : 0;
   if (resident == 0) return;
 
-  const double conversion = size == 4 ? 0 : size == 2 ? 1 : 2.25;
-  const double instructions = 50 + weights + loads * (2 + s.channels * (conversion + size / 4.0)) +
-                              results * (4 + s.channels * (taps + epilogue_instructions(layer)));
+  const double conversion = size == 4 ? 0 : size == 2 ? 1 : int8_conversion;
+  const double instructions = setup_instructions + weights +
+                              loads * (load_instructions + s.channels * (conversion + size / 4.0)) +
+                              results * (result_instructions + s.channels * (taps + epilogue_instructions(layer)));
   const double cache_cycles = s.channels * (weights + loads * size / 4.0) * THREADS / 32;
   const double blocks = ceil((double)count_blocks(layer, &s) / target->multiprocessors);
-  const double chain = CACHE_LATENCY * (1 + ceil(loads / LOADS_IN_FLIGHT)) + 2 * instructions;
+  const double chain = CACHE_LATENCY * (1 + ceil(loads / LOADS_IN_FLIGHT)) + LONE_WARP_CYCLES * instructions;
   const double busy =
-      overlapped(blocks * overlapped(THREADS * instructions / 100, cache_cycles), chain * ceil(blocks / resident));
+      overlapped(blocks * overlapped(THREADS * instructions / THREAD_INSTRUCTIONS_PER_CYCLE, cache_cycles),
+                 chain * ceil(blocks / resident));
   PROPOSE(proposals, s, STEP_CYCLES + overlapped(busy, traffic_cycles(problem)));
 }
 
@@ -132,4 +139,4 @@ static void generate(const Problem *problem, const void *settings, Kernel *kerne
   }
 }
 
-const Tactic patch_tactic = {"patch", TIER_SIMT, false, propose, generate};
+const CudaTactic patch_tactic = {"patch", TIER_SIMT, false, propose, generate};

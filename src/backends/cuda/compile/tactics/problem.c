@@ -39,7 +39,7 @@ bool problem_can_fuse(const Problem *problem) {
   if (problem_stages(problem) > MAX_STAGES) return false;
   const Node *exposed = problem_exposed_value(problem);
   for (int32_t writer = 0; writer + 1 < problem->layer_count; writer++) {
-    const Part *part = problem->layers[writer].parts;
+    const LayerPart *part = problem->layers[writer].parts;
     if (problem->layers[writer].part_count > 1) return false;
     for (int32_t i = 0; i < part->value_count; i++)
       if (part->values[i] != exposed && first_outside_reader(problem, part->values[i]) < INT32_MAX) return false;

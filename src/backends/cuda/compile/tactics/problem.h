@@ -25,7 +25,7 @@ bool problem_can_fuse(const Problem *problem);
 const Node *problem_exposed_value(const Problem *problem);
 // The index of the layer before the last that computes the node, or -1.
 int32_t problem_writer(const Problem *problem, const Node *node);
-static inline bool problem_holds(const Problem *problem, const Node *node) {
+static inline bool problem_has_intermediate(const Problem *problem, const Node *node) {
   return problem_writer(problem, node) >= 0;
 }
 

@@ -16,13 +16,14 @@ bool input_may_overflow(const Network *network, const Node *input) {
 }
 
 bool accumulators_may_overflow(const Network *network, const Layer *layer) {
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
+  for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++)
     if (may_overflow_fp16(network->magnitudes[part->values[0]->index])) return true;
   return false;
 }
 
 // Of the accumulators, with their bias.
-static float first_magnitude(const Network *network, const Layer *layer, const Part *part, bool accumulates_in_fp16) {
+static float first_magnitude(const Network *network, const Layer *layer, const LayerPart *part,
+                             bool accumulates_in_fp16) {
   const Node *anchor = part->anchors[0];
   const float magnitude = network->magnitudes[part->values[0]->index];
   if (layer_only_maps(layer)) return magnitude;
@@ -32,7 +33,7 @@ static float first_magnitude(const Network *network, const Layer *layer, const P
 }
 
 // An infinity that is no overflow comes from a pole or from a float32 operand, such as an additive mask.
-static bool brings_infinity(const Part *part, const Node *node) {
+static bool brings_infinity(const LayerPart *part, const Node *node) {
   if (node_is_map(node, MAP_LOG) || node_is_map(node, MAP_LOG1P) || node_is_map(node, MAP_RSQRT) ||
       node_is_map(node, MAP_DIVIDE) || node_is_map(node, MAP_POWER) || node_is_map(node, MAP_ATANH))
     return true;
@@ -43,7 +44,8 @@ static bool brings_infinity(const Part *part, const Node *node) {
   return false;
 }
 
-EpilogueRange epilogue_range(const Network *network, const Layer *layer, const Part *part, bool accumulates_in_fp16) {
+EpilogueRange epilogue_range(const Network *network, const Layer *layer, const LayerPart *part,
+                             bool accumulates_in_fp16) {
   EpilogueRange range = {0};
   float magnitudes[MAX_EPILOGUE + 1] = {first_magnitude(network, layer, part, accumulates_in_fp16)};
   for (int i = 0; i < part->value_count; i++) {

@@ -17,6 +17,7 @@ typedef struct EpilogueRange {
   bool may_be_infinite;                // with no overflow
 } EpilogueRange;
 
-EpilogueRange epilogue_range(const Network *network, const Layer *layer, const Part *part, bool accumulates_in_fp16);
+EpilogueRange epilogue_range(const Network *network, const Layer *layer, const LayerPart *part,
+                             bool accumulates_in_fp16);
 
 #endif

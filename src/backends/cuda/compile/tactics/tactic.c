@@ -7,8 +7,8 @@
 
 #include "base/numbers.h"
 
-static const Tactic *const tactics[] = {&direct_tactic, &tile_tactic,   &wgmma_tactic, &gemm_tactic,
-                                        &mma_tactic,    &matvec_tactic, &patch_tactic, &preload_tactic};
+static const CudaTactic *const tactics[] = {&direct_tactic, &tile_tactic,   &wgmma_tactic, &gemm_tactic,
+                                            &mma_tactic,    &matvec_tactic, &patch_tactic, &preload_tactic};
 
 const char *tactic_name(size_t row) { return row < COUNT_OF(tactics) ? tactics[row]->name : NULL; }
 
@@ -19,13 +19,13 @@ struct Proposals {
 };
 
 void add_proposal(Proposals *proposals, const void *settings, size_t size, double cycles) {
-  Candidate candidate = {proposals->tactic, .cycles = (float)cycles};
+  KernelCandidate candidate = {proposals->tactic, .cycles = (float)cycles};
   memcpy(&candidate.settings, settings, size);
   proposals->failed |= LIST_PUSH(&proposals->list, candidate) != KILN_OK;
 }
 
 static int by_cycles(const void *first, const void *second) {
-  const Candidate *a = first, *b = second;
+  const KernelCandidate *a = first, *b = second;
   return a->cycles != b->cycles ? (a->cycles > b->cycles) - (a->cycles < b->cycles)
                                 : memcmp(&a->settings, &b->settings, sizeof a->settings);
 }
@@ -38,7 +38,7 @@ kiln_status list_candidates(const Problem *problem, size_t most, CandidateList *
     proposals.list.count = 0;
     proposals.tactic = (int32_t)i;
     tactics[i]->propose(problem, &proposals);
-    if (proposals.list.count) qsort(proposals.list.items, proposals.list.count, sizeof(Candidate), by_cycles);
+    if (proposals.list.count) qsort(proposals.list.items, proposals.list.count, sizeof(KernelCandidate), by_cycles);
     for (size_t j = 0; j < proposals.list.count && j < most; j++)
       proposals.failed |= LIST_PUSH(candidates, proposals.list.items[j]) != KILN_OK;
   }
@@ -46,13 +46,13 @@ kiln_status list_candidates(const Problem *problem, size_t most, CandidateList *
   return proposals.failed ? error_status() : KILN_OK;
 }
 
-Candidate plain_candidate(void) { return (Candidate){0}; }
+KernelCandidate plain_candidate(void) { return (KernelCandidate){0}; }
 
 static void note_node(void *kernel, const Node *node) { kernel_computes(kernel, node); }
 
-kiln_status generate_kernel(const Problem *problem, const Candidate *candidate, Kernel *kernel) {
+kiln_status generate_kernel(const Problem *problem, const KernelCandidate *candidate, Kernel *kernel) {
   if ((size_t)candidate->tactic >= COUNT_OF(tactics)) return fail(KILN_ERROR_FORMAT, "a saved choice names no tactic");
-  const Tactic *tactic = tactics[candidate->tactic];
+  const CudaTactic *tactic = tactics[candidate->tactic];
   tactic->generate(problem, &candidate->settings, kernel);
   char words[sizeof kernel->tactic];
   memcpy(words, kernel->tactic, sizeof words);
@@ -63,7 +63,7 @@ kiln_status generate_kernel(const Problem *problem, const Candidate *candidate, 
 }
 
 int32_t resident_blocks(const Target *target, int32_t threads, int32_t registers, int64_t shared_bytes) {
-  enum { REGISTERS = 65536, RESERVED_SHARED_BYTES = 1024, MOST_BLOCKS = 16 };
+  enum { REGISTERS = 65536, MOST_BLOCKS = 16 };
   if (shared_bytes > target->block_shared_bytes || threads * registers > target->block_registers) return 0;
   const int64_t by_shared = max64(target->multiprocessor_shared_bytes / (shared_bytes + RESERVED_SHARED_BYTES), 1);
   return (int32_t)min64(min64(by_shared, MOST_BLOCKS),
@@ -71,22 +71,24 @@ int32_t resident_blocks(const Target *target, int32_t threads, int32_t registers
 }
 
 double traffic_cycles(const Problem *problem) {
-  enum { CACHED_BYTES_PER_MULTIPROCESSOR = 150000 };
+  enum { CACHED_BYTES_PER_MULTIPROCESSOR = 150000 };  // its share of what stays in L2 from one kernel to the next
   const Node *exposed = problem_exposed_value(problem);
   double bytes = exposed ? (double)node_bytes(exposed) : 0;
   for (const Layer *layer = problem->layers; layer < problem->layers + problem->layer_count; layer++) {
     for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++) {
-      const double share =
+      const double fraction =
           fmin((double)segment_taps(segment) / segment->window.stride[0] / segment->window.stride[1], 1);
-      if (!problem_holds(problem, segment->input)) bytes += share * (double)node_bytes(segment->input);
+      if (!problem_has_intermediate(problem, segment->input)) bytes += fraction * (double)node_bytes(segment->input);
       if (layer->kind != LAYER_POOL)
         bytes += (layer->is_int8 ? 1.0 : layer->is_fp16 ? 2.0 : 4.0) * segment_depth(segment) * layer->result.channels;
     }
-    for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+    for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++) {
       for (int i = 0; i < part->operand_count; i++)
-        if (!problem_holds(problem, part->operands[i].source)) bytes += (double)node_bytes(part->operands[i].node);
+        if (!problem_has_intermediate(problem, part->operands[i].source))
+          bytes += (double)node_bytes(part->operands[i].node);
       for (int i = 0; i < part->value_count; i++)
-        if (part->escapes[i] && !problem_holds(problem, part->values[i])) bytes += (double)node_bytes(part->values[i]);
+        if (part->escapes[i] && !problem_has_intermediate(problem, part->values[i]))
+          bytes += (double)node_bytes(part->values[i]);
     }
   }
   bytes /= problem->network->target->multiprocessors;

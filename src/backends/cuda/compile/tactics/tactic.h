@@ -7,54 +7,63 @@
 #include "backends/cuda/compile/tactics/problem.h"
 
 enum { SETTING_COUNT = 8 };
-enum { CHUNK_BYTES = 16 };  // the most that a thread loads at once
+enum { REGISTER_GRANULE = 8 };          // a thread gets its registers in multiples of this
+enum { RESERVED_SHARED_BYTES = 1024 };  // that the driver takes for each block
+enum { CHUNK_BYTES = 16 };              // the most that a thread loads at once
 
 // A tactic's own struct of up to SETTING_COUNT int32 fields, zero-padded.
-typedef struct Settings {
+typedef struct TacticSettings {
   int32_t fields[SETTING_COUNT];
-} Settings;
+} TacticSettings;
 
 typedef struct Proposals Proposals;
 // The time is in cycles of a multiprocessor, from the end of the previous step to the end of this one.
 void add_proposal(Proposals *proposals, const void *settings, size_t size, double cycles);
 #define PROPOSE(proposals, settings, cycles) add_proposal((proposals), &(settings), sizeof(settings), (cycles))
 
-typedef struct Tactic {
+typedef struct CudaTactic {
   const char *name;
   Tier tier;
   bool fuses_layers;  // otherwise it sees only problems of one layer
   void (*propose)(const Problem *problem, Proposals *proposals);
   // Sets the source, the arguments and the launch, and may put the settings, in words, in Kernel.tactic.
   void (*generate)(const Problem *problem, const void *settings, Kernel *kernel);
-} Tactic;
+} CudaTactic;
 
 // Accepts every single layer, and is what the tuner checks the others against.
-extern const Tactic direct_tactic;
-extern const Tactic tile_tactic, wgmma_tactic, gemm_tactic, mma_tactic, matvec_tactic, patch_tactic, preload_tactic;
+extern const CudaTactic direct_tactic;
+extern const CudaTactic tile_tactic, wgmma_tactic, gemm_tactic, mma_tactic, matvec_tactic, patch_tactic, preload_tactic;
 
 // A proposal, with the tactic as its row in the table.
-typedef struct Candidate {
+typedef struct KernelCandidate {
   int32_t tactic;
-  Settings settings;
+  TacticSettings settings;
   float cycles;
-} Candidate;
-typedef LIST(Candidate) CandidateList;
+} KernelCandidate;
+typedef LIST(KernelCandidate) CandidateList;
 
 const char *tactic_name(size_t row);  // NULL past the last
 // Appends the `most` best proposals of each tactic that the device allows.
 kiln_status list_candidates(const Problem *problem, size_t most, CandidateList *candidates);
 // The direct tactic's, for a problem of one layer.
-Candidate plain_candidate(void);
-kiln_status generate_kernel(const Problem *problem, const Candidate *candidate, Kernel *kernel);
+KernelCandidate plain_candidate(void);
+kiln_status generate_kernel(const Problem *problem, const KernelCandidate *candidate, Kernel *kernel);
 
 // ---- For estimates. They rank settings for the tuner to try, and stand alone only when nothing is timed.
+//
+// Only the constants in preload.c are known to be fitted to timings. No measurement is on record for the others, here
+// or in any tactic: take each as an estimate of what its name says, and judge a change by the times of `--tune none`.
 
 enum {
-  STEP_CYCLES = 1300,          // from one kernel's end to the next one's first load
-  CACHE_LATENCY = 450,         // of a load that hits the second-level cache
-  CACHE_BYTES_PER_CYCLE = 40,  // from that cache to one multiprocessor, while others rest
-  BUSY_CACHE_BYTES_PER_CYCLE = 26,
-  MEMORY_BYTES_PER_CYCLE = 11  // each multiprocessor's share of device memory
+  STEP_CYCLES = 1300,                   // from one kernel's end to the next one's first load
+  CACHE_LATENCY = 450,                  // of a load that hits the second-level cache
+  CACHE_BYTES_PER_CYCLE = 40,           // from that cache to one multiprocessor, while others rest
+  BUSY_CACHE_BYTES_PER_CYCLE = 26,      // the same while all of them load
+  MEMORY_BYTES_PER_CYCLE = 11,          // each multiprocessor's share of device memory
+  L1_BYTES_PER_CYCLE = 128,             // from the first-level cache or shared memory
+  THREAD_INSTRUCTIONS_PER_CYCLE = 100,  // that a multiprocessor sustains, of a peak of 128
+  LONE_WARP_CYCLES = 2,                 // for each instruction, when no other warp fills the gaps
+  SHUFFLE_LATENCY = 25                  // of a shuffle and the addition that needs it
 };
 
 // How many such blocks one multiprocessor holds at once; 0 when a block may not be that large.
@@ -63,8 +72,9 @@ int32_t resident_blocks(const Target *target, int32_t threads, int32_t registers
 double traffic_cycles(const Problem *problem);
 // The time for two things that overlap, though never perfectly.
 static inline double overlapped(double a, double b) {
-  const double longer = a > b ? a : b, shorter = a > b ? b : a, share = shorter / (longer + 1e-9);
-  return longer + 0.27 * shorter * share * share;
+  const double interference = 0.27;  // what two equal times take together, beyond one of them
+  const double longer = a > b ? a : b, shorter = a > b ? b : a, fraction = shorter / (longer + 1e-9);
+  return longer + interference * shorter * fraction * fraction;
 }
 
 #endif

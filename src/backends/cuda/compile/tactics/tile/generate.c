@@ -6,38 +6,37 @@
 #include "backends/cuda/compile/tactics/tile/plan.h"
 #include "base/numbers.h"
 
-enum { MOST_FP16_TAPS = 9 };  // in one sum of kernels/tile_windows.cuh
-
-typedef struct Printer {
+typedef struct TilePrinter {
   Kernel *kernel;
   const TilePlan *plan;
-  const Stage *stage;
-} Printer;
+  const TileStage *stage;
+} TilePrinter;
 
 static void emit_box(Kernel *kernel, const Region *region) {
-  const Extent *y = &region->axes[0], *x = &region->axes[1];
-  emit(kernel, "  typedef ::Box<Grid, %d, %d, %d, %d, %d, %d, %d, %d> Box;\n", y->count, x->count, region->held,
-       !region->whole, y->low + y->first, x->low + x->first, y->scale, x->scale);
+  const TileExtent *y = &region->axes[0], *x = &region->axes[1];
+  emit(kernel, "  typedef ::Box<Grid, %d, %d, %d, %d, %d, %d, %d, %d> Box;\n", y->count, x->count,
+       region->padded_channels, !region->whole, y->low + y->first, x->low + x->first, y->scale, x->scale);
 }
 
-static void emit_view(Kernel *kernel, const TilePlan *plan, const Access *access) {
-  const Buffer *buffer = &plan->buffers[access->buffer];
-  const Extent *axes = buffer->region.axes;
+static void emit_view(Kernel *kernel, const TilePlan *plan, const BufferAccess *access) {
+  const SharedBuffer *buffer = &plan->buffers[access->buffer];
+  const TileExtent *axes = buffer->region.axes;
   const int32_t skipped =
       (access->low[0] - axes[0].low) * buffer->row_pitch + (access->low[1] - axes[1].low) * buffer->pitch;
-  emit(kernel, "::View<%d, %d, %d, %d, %d, %d, %d, %d>", buffer->offset + 2 * skipped, axes[0].size * buffer->row_pitch,
-       buffer->row_pitch, buffer->pitch, access->stride[0], access->stride[1], buffer->region.whole, buffer->run);
+  emit(kernel, "::BufferView<%d, %d, %d, %d, %d, %d, %d, %d>", buffer->offset + 2 * skipped,
+       axes[0].size * buffer->row_pitch, buffer->row_pitch, buffer->pitch, access->stride[0], access->stride[1],
+       buffer->region.whole, buffer->run);
 }
 
 // The view of whatever fills the buffer.
-static void emit_own_view(Kernel *kernel, const TilePlan *plan, const Buffer *buffer) {
-  const Extent *axes = buffer->region.axes;
-  emit_view(
-      kernel, plan,
-      &(Access){(int32_t)(buffer - plan->buffers), {axes[0].low + axes[0].first, axes[1].low + axes[1].first}, {1, 1}});
+static void emit_own_view(Kernel *kernel, const TilePlan *plan, const SharedBuffer *buffer) {
+  const TileExtent *axes = buffer->region.axes;
+  emit_view(kernel, plan,
+            &(BufferAccess){
+                (int32_t)(buffer - plan->buffers), {axes[0].low + axes[0].first, axes[1].low + axes[1].first}, {1, 1}});
 }
 
-static void emit_load(Kernel *kernel, const TilePlan *plan, const Buffer *buffer) {
+static void emit_load(Kernel *kernel, const TilePlan *plan, const SharedBuffer *buffer) {
   const ImageShape image = image_of(buffer->node);
   const int64_t pitch = placement_of(plan->problem->network, buffer->source)->pitch, row = pitch * image.width;
   emit(kernel, "struct Load%d {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d };\n",
@@ -46,25 +45,25 @@ static void emit_load(Kernel *kernel, const TilePlan *plan, const Buffer *buffer
   emit(kernel, "  enum { START = %d, IMAGE_STEP = %d, ROW_STEP = %d, COLUMN_STEP = %d };\n",
        (int)(buffer->start[0] * row + buffer->start[1] * pitch), (int)(row * image.height),
        (int)(row * buffer->step[0]), (int)(pitch * buffer->step[1]));
-  emit(kernel, "  static constexpr u32 FILL = %s;\n", buffer->fill == FILL_LOWEST ? "LOWEST_HALVES" : "0");
+  emit(kernel, "  static constexpr u32 FILL = %s;\n", buffer->fill == FILL_LOWEST ? "LOWEST_HALF2" : "0");
   const int32_t zero = buffer->node->quantization.zero_point;
-  emit(kernel, "  enum { ZERO = %d };\n  static DEVICE float held(float x) { return ",
+  emit(kernel, "  enum { ZERO_POINT = %d };\n  static DEVICE float to_shared(float x) { return ",
        buffer->source->type == KILN_INT8 ? zero : 0);
   if (buffer->source != buffer->node)
-    emit(kernel, "round_to_level<%d>(x, %s, HELD_LEVEL); }\n", zero, inverse_scale_text(buffer->node).text);
+    emit(kernel, "fake_quantize<%d>(x, %s, FP16_QUANTUM); }\n", zero, inverse_scale_text(buffer->node).text);
   else
-    emit(kernel, buffer->node->type == KILN_INT8 ? "(x - ZERO) * HELD_LEVEL; }\n" : "x; }\n");
+    emit(kernel, buffer->node->type == KILN_INT8 ? "(x - ZERO_POINT) * FP16_QUANTUM; }\n" : "x; }\n");
   emit(kernel, "  enum { CHECKED = %d };\n", input_may_overflow(plan->problem->network, buffer->node));
   emit_box(kernel, &buffer->region);
   emit(kernel, "  typedef ");
   emit_own_view(kernel, plan, buffer);
-  emit(kernel, " View;\n};\n");
+  emit(kernel, " BufferView;\n};\n");
 }
 
-static bool holds(void *user, const Node *node) {
-  const Printer *printer = user;
+static bool is_in_shared(void *user, const Node *node) {
+  const TilePrinter *printer = user;
   const Layer *layer = printer->stage->layer;
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++)
+  for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++)
     for (int i = 0; i < part->operand_count; i++)
       if (part->operands[i].source == node)
         return part->operands[i].kind == OPERAND_CHANNELS ||
@@ -73,11 +72,11 @@ static bool holds(void *user, const Node *node) {
          tile_buffer_of(printer->plan, node);
 }
 
-static void emit_read(void *user, const Part *part, const EpilogueOperand *operand) {
-  const Printer *printer = user;
-  const Stage *stage = printer->stage;
+static void emit_read(void *user, const LayerPart *part, const EpilogueOperand *operand) {
+  const TilePrinter *printer = user;
+  const TileStage *stage = printer->stage;
   if (operand->kind == OPERAND_CHANNELS) {
-    emit(printer->kernel, "load<N>((const float *)(at.parameters + %d) + at.held)",
+    emit(printer->kernel, "load<N>((const float *)(at.parameters + %d) + at.box_channel)",
          stage->constants + 4 * stage->padded_filters * constants_before(stage->layer, operand));
     return;
   }
@@ -87,42 +86,42 @@ static void emit_read(void *user, const Part *part, const EpilogueOperand *opera
 }
 
 static void emit_write(void *user, const Node *node, const char *value) {
-  const Printer *printer = user;
-  emit(printer->kernel, "      store_held<N, FILTERS>(");
+  const TilePrinter *printer = user;
+  emit(printer->kernel, "      store_shared<N, FILTERS>(");
   emit_own_view(printer->kernel, printer->plan, tile_buffer_of(printer->plan, node));
   if (node->type == KILN_INT8) {
-    emit(printer->kernel, "::at(at), at.channel, held_levels<%d>(%s));\n", node->quantization.zero_point, value);
+    emit(printer->kernel, "::at(at), at.channel, clamp_to_int8<%d>(%s));\n", node->quantization.zero_point, value);
   } else {
     emit(printer->kernel, "::at(at), at.channel, %s);\n", value);
   }
 }
 
 static bool multiplies_in_fp16(const Layer *layer) { return layer->kind == LAYER_DEPTHWISE && layer->is_fp16; }
-static bool sums_in_fp16(const Layer *layer) {
+static bool accumulates_in_fp16(const Layer *layer) {
   return multiplies_in_fp16(layer) && segment_taps(layer->segments) <= MOST_FP16_TAPS;
 }
 
 // The buffer that takes the layer's accumulators unchanged, if nothing is to be done to them and no one else reads
 // them.
-static const Buffer *buffer_for_accumulators(const TilePlan *plan, const Layer *layer) {
-  const Part *part = layer->parts;
-  const Node *sums = part->values[0];
+static const SharedBuffer *buffer_for_accumulators(const TilePlan *plan, const Layer *layer) {
+  const LayerPart *part = layer->parts;
+  const Node *anchor = part->values[0];
   const bool is_bare =
-      layer->part_count == 1 && part->value_count == 1 && sums->input_count == 2 && part->filters % 8 == 0;
-  return is_bare && sums->type == KILN_FLOAT16 && sums != problem_exposed_value(plan->problem)
-             ? tile_buffer_of(plan, sums)
+      layer->part_count == 1 && part->value_count == 1 && anchor->input_count == 2 && part->filters % 8 == 0;
+  return is_bare && anchor->type == KILN_FLOAT16 && anchor != problem_exposed_value(plan->problem)
+             ? tile_buffer_of(plan, anchor)
              : NULL;
 }
 
 static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
-  const Stage *stage = &plan->stages[index];
+  const TileStage *stage = &plan->stages[index];
   const Arrangement *a = &stage->arrangement;
-  Printer printer = {kernel, plan, stage};
+  TilePrinter printer = {kernel, plan, stage};
   char name[24];
   snprintf(name, sizeof name, "Layer%d", index);
   emit_layer(kernel, plan->problem->network, stage->layer, name,
-             &(Redirection){&printer, holds, emit_read, emit_write, HELD_LEVEL, problem_exposed_value(plan->problem),
-                            sums_in_fp16(stage->layer)});
+             &(SharedTensors){&printer, is_in_shared, emit_read, emit_write, FP16_QUANTUM,
+                              problem_exposed_value(plan->problem), accumulates_in_fp16(stage->layer)});
   emit(kernel, "struct Stage%d {\n  typedef %s Layer;\n", index, name);
   emit_box(kernel, &stage->region);
   for (int i = 0; i < MAX_SEGMENTS; i++) {
@@ -132,19 +131,20 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
   }
   emit(kernel, "  enum { BIAS = %d, SCALES = %d, WEIGHTS = %d, ", stage->bias, stage->scales, stage->weights);
   if (stage->layer->kind == LAYER_GEMM) {
-    emit(kernel, "STRIPS = %d, TILES = %d, SWEEP = %d, SHARES = %d, PARTIALS = %d };\n", a->strips, a->tiles, a->sweep,
-         a->shares, stage->partials);
+    emit(kernel, "MMAS_M = %d, MMAS_N = %d, SWEEP = %d, SPLIT_K = %d, PARTIALS = %d };\n", a->mmas_m, a->mmas_n,
+         a->sweep, a->split_k, stage->partials);
   } else {
-    const Buffer *result = sums_in_fp16(stage->layer) ? buffer_for_accumulators(plan, stage->layer) : NULL;
-    emit(kernel, "WIDTH = %d, RUN = %d, SHARES = %d, CHECKS_ACCUMULATORS = %d, HOLDS_ACCUMULATORS = %d };\n  typedef ",
-         a->width, a->run, a->shares,
+    const SharedBuffer *result = accumulates_in_fp16(stage->layer) ? buffer_for_accumulators(plan, stage->layer) : NULL;
+    emit(kernel,
+         "WIDTH = %d, RUN = %d, SPLIT_K = %d, CHECKS_ACCUMULATORS = %d, STORES_ACCUMULATORS = %d };\n  typedef ",
+         a->width, a->run, a->split_k,
          multiplies_in_fp16(stage->layer) && accumulators_may_overflow(plan->problem->network, stage->layer),
          result != NULL);
     if (result) emit_own_view(kernel, plan, result);
     emit(kernel, "%s Result;\n", result ? "" : "First");
   }
-  emit(kernel, "  template <int N> static DEVICE void pad(const Spot &at) {\n");
-  for (const Buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++) {
+  emit(kernel, "  template <int N> static DEVICE void pad(const BoxCoord &at) {\n");
+  for (const SharedBuffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++) {
     if (buffer->writer != index || buffer->fill == FILL_ANY) continue;
     emit(kernel, "    store<N>(");
     emit_own_view(kernel, plan, buffer);
@@ -169,16 +169,16 @@ static void emit_body(Kernel *kernel, const TilePlan *plan) {
     emit(kernel, "  load_%s<Grid, Load%d>(tile, a.p%d);\n", is_loaded_in_vectors(node) ? "vectors" : "elements", i,
          kernel_read(kernel, node));
   }
-  emit(kernel, "  wait_for_copies();\n");
+  emit(kernel, "  cp_async_wait_all();\n");
   for (int i = 0; i < plan->stage_count; i++) {
-    const Extent *y = &plan->stages[i].region.axes[0], *x = &plan->stages[i].region.axes[1];
+    const TileExtent *y = &plan->stages[i].region.axes[0], *x = &plan->stages[i].region.axes[1];
     const LayerKind kind = plan->stages[i].layer->kind;
     emit(kernel, "  __syncthreads();\n");
     if (y->count < y->size || x->count < x->size)
       emit(kernel, "  pad_border<Grid, Stage%d, %d, %d, %d, %d>(tile);\n", i, y->first, y->size - y->first - y->count,
            x->first, x->size - x->first - x->count);
     if (kind == LAYER_GEMM) {
-      emit(kernel, "  ProductStage<Grid, Stage%d>::run(a, tile);\n", i);
+      emit(kernel, "  GemmStage<Grid, Stage%d>::run(a, tile);\n", i);
     } else {
       emit(kernel, "  WindowStage<Grid, Stage%d, %d>::run(a, tile);\n", i, kind == LAYER_POOL);
     }
@@ -199,9 +199,10 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
            settings->columns, settings->channels, settings->threads, settings->resident ? ", resident" : "");
 
   emit(kernel, "#include \"tile_windows.cuh\"\nstruct Grid {\n");
-  emit(kernel, "  enum { THREADS = %d, IMAGES = %d, TILES_Y = %d, TILES_X = %d, SLICES = %d, SLICE_CHANNELS = %d };\n",
-       settings->threads, settings->images, plan.tiles[0], plan.tiles[1], plan.slices, settings->channels);
-  emit(kernel, "  enum { PLACES = %d };\n", kernel->blocks / plan.slices);
+  emit(kernel,
+       "  enum { THREADS = %d, IMAGES = %d, TILES_Y = %d, TILES_X = %d, CHANNEL_SLICES = %d, SLICE_CHANNELS = %d };\n",
+       settings->threads, settings->images, plan.tiles[0], plan.tiles[1], plan.channel_slices, settings->channels);
+  emit(kernel, "  enum { PLACES = %d };\n", kernel->blocks / plan.channel_slices);
   emit(kernel, "  enum { COMMON_BYTES = %d, OWN_BYTES = %d, RESIDENT = %d, PARAMETERS = %d };\n};\n",
        (int)plan.common_bytes, (int)plan.own_bytes, settings->resident, plan.parameters);
   for (int i = 0; i < plan.buffer_count; i++)
@@ -210,9 +211,9 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   // Registers are capped so that there is room for this kernel's other blocks, or else for the next kernel's.
   const Target *target = problem->network->target;
   const int64_t wanted = divide_up(plan.blocks, target->multiprocessors) + 1;
-  const int64_t neighbours =
+  const int64_t occupancy =
       min64(resident_blocks(target, settings->threads, tile_registers(&plan), plan.shared_bytes), wanted);
-  emit(kernel, "KERNEL(%d, %d) {\n", settings->threads, (int)max64(neighbours, 1));
+  emit(kernel, "KERNEL(%d, %d) {\n", settings->threads, (int)max64(occupancy, 1));
   emit_body(kernel, &plan);
   emit(kernel, "  });\n");
   bool has_fp16 = false;
@@ -223,4 +224,4 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit(kernel, "}\n");
 }
 
-const Tactic tile_tactic = {"tile", TIER_MMA, true, tile_propose, generate};
+const CudaTactic tile_tactic = {"tile", TIER_MMA, true, tile_propose, generate};

@@ -11,15 +11,15 @@ static int writer_of(const TilePlan *plan, const Node *node) {
   return stage < 0 ? LOADED : stage;
 }
 
-const Buffer *tile_buffer_of(const TilePlan *plan, const Node *value) {
-  for (const Buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++)
+const SharedBuffer *tile_buffer_of(const TilePlan *plan, const Node *value) {
+  for (const SharedBuffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++)
     if (buffer->node == value && buffer->writer != LOADED) return buffer;
   return NULL;
 }
 
 int32_t constants_before(const Layer *layer, const EpilogueOperand *operand) {
   int32_t count = 0;
-  for (const Part *part = layer->parts; part < layer->parts + layer->part_count; part++) {
+  for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++) {
     for (int i = 0; i < part->operand_count; i++) {
       if (&part->operands[i] == operand) return count;
       count += part->operands[i].kind == OPERAND_CHANNELS;
@@ -28,8 +28,8 @@ int32_t constants_before(const Layer *layer, const EpilogueOperand *operand) {
   return count;
 }
 
-static Buffer *buffer_like(TilePlan *plan, const Buffer *wanted) {
-  for (Buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++)
+static SharedBuffer *buffer_like(TilePlan *plan, const SharedBuffer *wanted) {
+  for (SharedBuffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++)
     if (buffer->node == wanted->node && !memcmp(buffer->start, wanted->start, sizeof buffer->start) &&
         !memcmp(buffer->step, wanted->step, sizeof buffer->step))
       return buffer;
@@ -39,35 +39,36 @@ static Buffer *buffer_like(TilePlan *plan, const Buffer *wanted) {
 }
 
 static bool widen(Region *region, int axis, int64_t scale, int64_t low, int64_t size) {
-  Extent *extent = &region->axes[axis];
+  TileExtent *extent = &region->axes[axis];
   if (region->known && extent->scale != scale) return false;
   const int64_t end = region->known ? max64(low + size, extent->low + extent->size) : low + size;
   if (region->known) low = min64(low, extent->low);
   if (end - low > LARGEST_EXTENT || scale > INT32_MAX / 2 || low < INT32_MIN / 2) return false;
-  *extent = (Extent){(int32_t)scale, (int32_t)low, (int32_t)(end - low), 0, (int32_t)(end - low)};
+  *extent = (TileExtent){(int32_t)scale, (int32_t)low, (int32_t)(end - low), 0, (int32_t)(end - low)};
   return true;
 }
 
-static Fill fill_needed(const Layer *layer, const Window *window, bool multiplies, int32_t channels) {
+static Fill fill_needed(const Layer *layer, const Window *window, bool is_gemm, int32_t channels) {
   const bool padded = window->before[0] > 0 || window->before[1] > 0 || window->after[0] || window->after[1];
   if (padded && layer->kind == LAYER_POOL && layer->reduction == REDUCE_MAX) return FILL_LOWEST;
-  return padded || (multiplies && channels % 8) ? FILL_ZERO : FILL_ANY;
+  return padded || (is_gemm && channels % 8) ? FILL_ZERO : FILL_ANY;
 }
 
-// Halves are read in aligned pairs. A long run is rounded up to what four lanes read, which makes addresses constant.
-static void make_narrow(Buffer *buffer, const Window *window, int32_t channels) {
+// Elements are read in aligned pairs. A long run is rounded up to what four lanes read, which makes addresses constant.
+static void make_narrow(SharedBuffer *buffer, const Window *window, int32_t channels) {
   buffer->pitch = channels + (channels % 2 && window->stride[1] % 2);
-  const int64_t halves = min64((int64_t)window->size[1] * buffer->pitch, LARGEST_EXTENT * 4);
-  buffer->run = (int32_t)round_up(halves, halves > 16 ? 8 : 2);
+  const int64_t elements = min64((int64_t)window->size[1] * buffer->pitch, LARGEST_EXTENT * 4);
+  buffer->run = (int32_t)round_up(elements, elements > 16 ? 8 : 2);
 }
 
 // Records that a stage reads a tensor through a window. Negative padding skips pixels.
-static bool require(TilePlan *plan, int reader, const Node *node, Window window, bool multiplies, Access *access) {
-  const Stage *stage = &plan->stages[reader];
+static bool require(TilePlan *plan, int reader, const Node *node, Window window, bool is_gemm, BufferAccess *access) {
+  const TileStage *stage = &plan->stages[reader];
   const int32_t channels = (int32_t)shape_last(&node->shape);
   const Layer *first = plan->problem->layers;
   const bool rounded = plan->stages[0].layer != first && node == part_result(first->parts);
-  Buffer wanted = {node, rounded ? first->segments[0].input : node, writer_of(plan, node), reader, .step = {1, 1}};
+  SharedBuffer wanted = {node, rounded ? first->segments[0].input : node, writer_of(plan, node), reader,
+                         .step = {1, 1}};
   if (wanted.writer != LOADED &&
       (node->type == KILN_FLOAT32 || !image_equal(image_of(node), plan->stages[wanted.writer].layer->result)))
     return false;
@@ -79,20 +80,20 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
     window.stride[i] = 1;
   }
   const int32_t known_buffers = plan->buffer_count;
-  Buffer *buffer = buffer_like(plan, &wanted);
-  const Fill fill = fill_needed(stage->layer, &window, multiplies, channels);
+  SharedBuffer *buffer = buffer_like(plan, &wanted);
+  const Fill fill = fill_needed(stage->layer, &window, is_gemm, channels);
   if (!buffer || (fill != FILL_ANY && buffer->fill != FILL_ANY && fill != buffer->fill)) return false;
   if (fill != FILL_ANY) buffer->fill = fill;
   const bool only_reader = plan->buffer_count > known_buffers;
   buffer->run = 0;
-  if (only_reader && multiplies && buffer->writer == LOADED && channels <= 4 && window.dilation[1] == 1)
+  if (only_reader && is_gemm && buffer->writer == LOADED && channels <= 4 && window.dilation[1] == 1)
     make_narrow(buffer, &window, channels);
-  buffer->staggered |= multiplies || most_pool_shares(stage->layer) > 1;
+  buffer->staggered |= is_gemm || most_pool_split_k(stage->layer) > 1;
 
   Region *region = buffer->writer == LOADED ? &buffer->region : &plan->stages[buffer->writer].region;
   access->buffer = (int32_t)(buffer - plan->buffers);
   for (int i = 0; i < 2; i++) {
-    const Extent *own = &stage->region.axes[i];
+    const TileExtent *own = &stage->region.axes[i];
     const int64_t stride = window.stride[i], low = (own->low + own->first) * stride - window.before[i];
     if (!widen(region, i, own->scale * stride, low,
                (own->count - 1) * stride + (int64_t)(window.size[i] - 1) * window.dilation[i] + 1))
@@ -101,11 +102,11 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
     access->stride[i] = window.stride[i];
   }
   region->known = true;
-  region->whole |= multiplies || stage->region.whole;
+  region->whole |= is_gemm || stage->region.whole;
   return true;
 }
 
-static bool require_operand(TilePlan *plan, int reader, const EpilogueOperand *operand, Access *access) {
+static bool require_operand(TilePlan *plan, int reader, const EpilogueOperand *operand, BufferAccess *access) {
   const Layer *layer = plan->stages[reader].layer;
   access->buffer = NO_BUFFER;
   if (operand->kind == OPERAND_TENSOR && operand->source->type != KILN_FLOAT32 && layer->part_count == 1) {
@@ -118,41 +119,41 @@ static bool require_operand(TilePlan *plan, int reader, const EpilogueOperand *o
          operand->source != layer->segments[layer->segment_count - 1].input;
 }
 
-static int32_t held_channels(const TilePlan *plan, const Region *region, int32_t channels) {
+static int32_t buffer_channels(const TilePlan *plan, const Region *region, int32_t channels) {
   return region->whole ? (int32_t)round_up(channels, 8) : plan->settings.channels;
 }
 
 static bool plan_stage(TilePlan *plan, int index) {
-  Stage *stage = &plan->stages[index];
+  TileStage *stage = &plan->stages[index];
   const Layer *layer = stage->layer;
-  const bool multiplies = layer->kind == LAYER_GEMM;
+  const bool is_gemm = layer->kind == LAYER_GEMM;
   if (!stage->region.known || !(layer->is_fp16 || layer->is_int8) ||
       (layer->part_count > 1 && index + 1 < plan->stage_count))
     return false;
-  if (multiplies ? layer->segments[0].groups > 1 : segment_taps(&layer->segments[0]) > MOST_WINDOW_TAPS) return false;
+  if (is_gemm ? layer->segments[0].groups > 1 : segment_taps(&layer->segments[0]) > MOST_WINDOW_TAPS) return false;
   for (int i = 0; i < 2; i++) {
-    Extent *extent = &stage->region.axes[i];
+    TileExtent *extent = &stage->region.axes[i];
     if (plan->tiles[i] > 1) continue;
     extent->first = (int32_t)max64(-extent->low, 0);
     extent->count =
         (int32_t)min64(extent->size, (i ? layer->result.width : layer->result.height) - extent->low) - extent->first;
     if (extent->count < 1) return false;
   }
-  stage->region.held = held_channels(plan, &stage->region, layer->result.channels);
+  stage->region.padded_channels = buffer_channels(plan, &stage->region, layer->result.channels);
   for (int i = 0; i < layer->segment_count; i++)
-    if (!require(plan, index, layer->segments[i].input, layer->segments[i].window, multiplies, &stage->segments[i]))
+    if (!require(plan, index, layer->segments[i].input, layer->segments[i].window, is_gemm, &stage->segments[i]))
       return false;
-  for (const Part *part = layer->parts + layer->part_count; part-- > layer->parts;)
+  for (const LayerPart *part = layer->parts + layer->part_count; part-- > layer->parts;)
     for (int i = 0; i < part->operand_count; i++)
       if (!require_operand(plan, index, &part->operands[i], &stage->operands[i])) return false;
   return true;
 }
 
-static int64_t buffer_bytes(const TilePlan *plan, const Buffer *buffer) {
+static int64_t buffer_bytes(const TilePlan *plan, const SharedBuffer *buffer) {
   return 2 * (int64_t)plan->settings.images * buffer->region.axes[0].size * buffer->row_pitch;
 }
 
-static bool shape_buffer(const TilePlan *plan, Buffer *buffer) {
+static bool shape_buffer(const TilePlan *plan, SharedBuffer *buffer) {
   const int32_t channels = (int32_t)shape_last(&buffer->node->shape);
   Region *region = &buffer->region;
   if (buffer->writer != LOADED) {
@@ -161,14 +162,14 @@ static bool shape_buffer(const TilePlan *plan, Buffer *buffer) {
   }
   if (buffer->run) {
     // The padding of a run meets zero weights, so it must be there and finite; and rows must start at a pair.
-    region->held = buffer->pitch;
+    region->padded_channels = buffer->pitch;
     region->axes[1].size += buffer->run > 16 ? (int32_t)divide_up(7, buffer->pitch) : 0;
     region->axes[1].size += region->axes[1].size * buffer->pitch % 2;
     region->axes[1].count = region->axes[1].size;
   } else {
     // An odd number of 16-byte vectors from pixel to pixel puts eight neighbours in different banks.
-    region->held = held_channels(plan, region, channels);
-    buffer->pitch = region->held + (buffer->staggered && region->held % 16 == 0 ? 8 : 0);
+    region->padded_channels = buffer_channels(plan, region, channels);
+    buffer->pitch = region->padded_channels + (buffer->staggered && region->padded_channels % 16 == 0 ? 8 : 0);
   }
   const int64_t row_pitch = (int64_t)region->axes[1].size * buffer->pitch,
                 room = plan->problem->network->target->block_shared_bytes;
@@ -187,8 +188,8 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
     return false;
   plan->tiles[0] = (int32_t)divide_up(result.height, settings->rows);
   plan->tiles[1] = (int32_t)divide_up(result.width, settings->columns);
-  plan->slices = (int32_t)divide_up(result.channels, settings->channels);
-  plan->blocks = divide_up(result.batch, settings->images) * plan->tiles[0] * plan->tiles[1] * plan->slices;
+  plan->channel_slices = (int32_t)divide_up(result.channels, settings->channels);
+  plan->blocks = divide_up(result.batch, settings->images) * plan->tiles[0] * plan->tiles[1] * plan->channel_slices;
   for (int i = 0; i < plan->stage_count; i++) {
     plan->stages[i].layer = &problem->layers[problem->layer_count - plan->stage_count + i];
     plan->stages[i].region = (Region){0};
@@ -197,32 +198,32 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
   widen(last, 0, plan->tiles[0] > 1 ? settings->rows : 0, 0, settings->rows);
   widen(last, 1, plan->tiles[1] > 1 ? settings->columns : 0, 0, settings->columns);
   last->known = true;
-  last->whole = plan->slices == 1;
+  last->whole = plan->channel_slices == 1;
   for (int i = plan->stage_count - 1; i >= 0; i--)
     if (!plan_stage(plan, i)) return false;
   for (int i = 0; i < plan->buffer_count; i++)
     if (!shape_buffer(plan, &plan->buffers[i])) return false;
 
-  for (Stage *stage = plan->stages; stage < plan->stages + plan->stage_count; stage++) {
+  for (TileStage *stage = plan->stages; stage < plan->stages + plan->stage_count; stage++) {
     stage->steps[1] = 0;
     for (int i = 0; i < stage->layer->segment_count; i++) {
       const KSegment *segment = &stage->layer->segments[i];
-      const Buffer *input = &plan->buffers[stage->segments[i].buffer];
-      const int64_t row = input->run ? input->run : (int64_t)segment->window.size[1] * input->region.held;
+      const SharedBuffer *input = &plan->buffers[stage->segments[i].buffer];
+      const int64_t row = input->run ? input->run : (int64_t)segment->window.size[1] * input->region.padded_channels;
       stage->steps[i] = (int32_t)divide_up(segment->window.size[0] * row, 16);
     }
   }
   return true;
 }
 
-static bool lay_out_parameters(TilePlan *plan, Stage *stage) {
+static bool lay_out_parameters(TilePlan *plan, TileStage *stage) {
   const Layer *layer = stage->layer;
   int64_t *end = stage->region.whole ? &plan->common_bytes : &plan->own_bytes;
   const int64_t filters = layer->kind == LAYER_GEMM
-                              ? round_up(stage->region.held, (int64_t)8 * stage->arrangement.tiles)
-                              : stage->region.held;
+                              ? round_up(stage->region.padded_channels, (int64_t)8 * stage->arrangement.mmas_n)
+                              : stage->region.padded_channels;
   const int64_t depth = layer->kind == LAYER_GEMM ? 16 * ((int64_t)stage->steps[0] + stage->steps[1])
-                        : layer->is_int8          ? 2 * level_words(&layer->segments[0].window)
+                        : layer->is_int8          ? 2 * int8_filter_words(&layer->segments[0].window)
                                                   : segment_taps(&layer->segments[0]);
   stage->padded_filters = (int32_t)filters;
   stage->bias = (int32_t)*end;
@@ -240,17 +241,17 @@ bool tile_plan_memory(TilePlan *plan) {
   Lifetime lifetimes[MAX_BUFFERS + MAX_STAGES], *partials = lifetimes + plan->buffer_count;
   plan->common_bytes = plan->own_bytes = 0;
   for (int i = 0; i < plan->buffer_count; i++) {
-    const Buffer *buffer = &plan->buffers[i];
+    const SharedBuffer *buffer = &plan->buffers[i];
     lifetimes[i] =
         (Lifetime){(size_t)buffer_bytes(plan, buffer), (int32_t)max64(buffer->writer, 0), buffer->last_reader};
   }
   for (int i = 0; i < plan->stage_count; i++) {
-    Stage *stage = &plan->stages[i];
+    TileStage *stage = &plan->stages[i];
     if (!lay_out_parameters(plan, stage)) return false;
-    const bool meets = stage->layer->kind == LAYER_GEMM && stage->arrangement.shares > 1;
-    const size_t shares = meets ? (size_t)stage->arrangement.shares : 0;
+    const bool is_split = stage->layer->kind == LAYER_GEMM && stage->arrangement.split_k > 1;
+    const size_t split_k = is_split ? (size_t)stage->arrangement.split_k : 0;
     partials[i] = (Lifetime){
-        4 * shares * (size_t)region_pixels(plan, &stage->region) * (size_t)(stage->padded_filters + 8), i, i};
+        4 * split_k * (size_t)region_pixels(plan, &stage->region) * (size_t)(stage->padded_filters + 8), i, i};
   }
   size_t bytes;
   if (plan_memory(lifetimes, (size_t)plan->buffer_count + (size_t)plan->stage_count, 16, &bytes) != KILN_OK)

@@ -6,17 +6,20 @@
 // the way, and inputs, which are loaded first, lie in buffers in shared memory. A stage's parameters are its weights,
 // bias and constants; they are read from global memory, or made resident before the previous kernel has ended.
 //
-// Buffers hold halves. For an int8 tensor those are its levels less the zero point, as multiples of the smallest half,
-// so that converting a float to a half also rounds it to a level. Int8 weights are their levels, so sums are exact;
-// each is multiplied by its filter's scale at the end.
+// A stage here is a fused layer, and not a pipeline stage: the kernel loads its inputs once.
+//
+// Buffers hold fp16. For an int8 tensor that is its quantised values less the zero point, as multiples of FP16_QUANTUM,
+// the smallest subnormal, so that converting a float to fp16 also requantises it. Int8 weights keep their quantised
+// values, so the accumulators are exact; each is multiplied by its filter's scale at the end.
 #ifndef KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
 #define KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
 
 #include "backends/cuda/compile/tactics/tactic.h"
 
-#define HELD_LEVEL 0x1p-24f
+#define FP16_QUANTUM 0x1p-24f
 
 enum { MAX_BUFFERS = 24, LOADED = -1, NO_BUFFER = -1 };
+enum { MOST_FP16_TAPS = 9 };  // that kernels/tile_windows.cuh accumulates in fp16
 
 typedef struct TileSettings {
   int32_t images, rows, columns, channels;
@@ -24,65 +27,65 @@ typedef struct TileSettings {
 } TileSettings;
 
 // Along one axis, tile t holds the `size` pixels from t * scale + low on, and computes `count` of them from `first` on.
-typedef struct Extent {
+typedef struct TileExtent {
   int32_t scale, low, size;
   int32_t first, count;
-} Extent;
+} TileExtent;
 
 typedef struct Region {
-  Extent axes[2];
+  TileExtent axes[2];
   bool known, whole;
-  int32_t held;  // channels, padded
+  int32_t padded_channels;  // channels, padded
 } Region;
 
 // What a buffer must hold outside its tensor.
 typedef enum Fill { FILL_ANY, FILL_ZERO, FILL_LOWEST } Fill;
 
-typedef struct Buffer {
+typedef struct SharedBuffer {
   const Node *node, *source;    // they differ when a load rounds an image to int8
   int32_t writer, last_reader;  // stages; the writer may be LOADED
   int32_t start[2], step[2];    // a load may take every step-th pixel
   Region region;
   Fill fill;
   bool staggered;  // neighbouring lanes read or write neighbouring pixels, as for tensor cores
-  // A load of up to 4 channels for one product is narrow: it is not padded to 8, and a row of the window is `run`
-  // neighbouring halves. Otherwise this is 0.
+  // A load of up to 4 channels for one GEMM is narrow: it is not padded to 8, and a row of the window is `run`
+  // neighbouring elements. Otherwise this is 0.
   int32_t run;
-  int32_t pitch, row_pitch;  // in halves
+  int32_t pitch, row_pitch;  // in elements
   int32_t offset;            // in bytes
-} Buffer;
+} SharedBuffer;
 
 // How a stage reads a buffer: its pixel (0, 0) is at `low` in the buffer's tensor.
-typedef struct Access {
+typedef struct BufferAccess {
   int32_t buffer;
   int32_t low[2], stride[2];
-} Access;
+} BufferAccess;
 
 // How a stage's work is spread over the block; kernels/tile_stages.cuh and tile_windows.cuh explain each.
 typedef struct Arrangement {
-  int32_t shares;
-  int32_t strips, tiles, sweep;  // of a product
-  int32_t width, run;            // of a depthwise convolution or a pool
+  int32_t split_k;
+  int32_t mmas_m, mmas_n, sweep;  // of a GEMM
+  int32_t width, run;             // of a depthwise convolution or a pool
 } Arrangement;
 
-typedef struct Stage {
+typedef struct TileStage {
   const Layer *layer;
   Region region;
-  Access segments[MAX_SEGMENTS], operands[2 * MAX_EPILOGUE];  // operands of the first part
-  int32_t steps[MAX_SEGMENTS];                                // of 16 weights, in a product
+  BufferAccess segments[MAX_SEGMENTS], operands[2 * MAX_EPILOGUE];  // operands of the first part
+  int32_t steps[MAX_SEGMENTS];                                      // of 16 weights, in a GEMM
   Arrangement arrangement;
   int32_t padded_filters;
   int32_t bias, scales, constants, weights;  // offsets into its parameters
   int32_t partials;                          // offset into shared memory
-} Stage;
+} TileStage;
 
 typedef struct TilePlan {
   const Problem *problem;
   TileSettings settings;
-  int32_t tiles[2], slices;
+  int32_t tiles[2], channel_slices;
   int64_t blocks;
-  Stage stages[MAX_STAGES];
-  Buffer buffers[MAX_BUFFERS];
+  TileStage stages[MAX_STAGES];
+  SharedBuffer buffers[MAX_BUFFERS];
   int32_t stage_count, buffer_count;
   int64_t common_bytes, own_bytes;  // of the parameters: for the whole stages, and for one slice of the others
   int32_t parameters, shared_bytes;
@@ -98,15 +101,15 @@ static inline int32_t region_pixels(const TilePlan *plan, const Region *region) 
   return plan->settings.images * region->axes[0].count * region->axes[1].count;
 }
 // The buffer that a stage writes a value to, or NULL.
-const Buffer *tile_buffer_of(const TilePlan *plan, const Node *value);
+const SharedBuffer *tile_buffer_of(const TilePlan *plan, const Node *value);
 // How many of a layer's operands are constants by channel, before this one; for all of them, give NULL.
 int32_t constants_before(const Layer *layer, const EpilogueOperand *operand);
 
 // How many words a filter of a depthwise int8 layer takes: one for every four columns of a row.
-static inline int32_t level_words(const Window *window) { return window->size[0] * ((window->size[1] + 3) / 4); }
+static inline int32_t int8_filter_words(const Window *window) { return window->size[0] * ((window->size[1] + 3) / 4); }
 
 // The most lanes that may share one result of a pool.
-static inline int32_t most_pool_shares(const Layer *layer) {
+static inline int32_t most_pool_split_k(const Layer *layer) {
   const bool wide_mean =
       layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN && layer->segments->window.size[1] > 3;
   return wide_mean ? 2 * layer->segments->window.size[1] - 1 : 1;

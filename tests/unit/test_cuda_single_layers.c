@@ -93,7 +93,7 @@ TEST(wgmma_in_int8) {
 }
 
 // Five positions with a window of 3 at stride 2, padded by 1: the first lacks tap 0, and the last lacks tap 2.
-TEST(border_sums_hold_the_weights_that_meet_the_padding) {
+TEST(border_corrections_hold_the_weights_that_meet_the_padding) {
   static const int8_t levels[] = {1, 2, 10, 20, -100, 7};
   static const float scale = 1;
   Node x = {.type = KILN_INT8, .quantization = {&scale, 1, -3}}, weights = {.type = KILN_INT8, .data = levels};
@@ -102,20 +102,20 @@ TEST(border_sums_hold_the_weights_that_meet_the_padding) {
                        .result = {1, 1, 5, 1},
                        .is_int8 = true,
                        .segments = {{&x, {1, 1, 9, 2}, {{1, 3}, {1, 2}, {1, 1}, {0, 1}, {0, 1}}, 1}},
-                       .parts = &(Part){{&convolution}, 0, 1},
+                       .parts = &(LayerPart){{&convolution}, 0, 1},
                        1,
                        1};
   const int32_t expected[] = {-3 * (1 + 2), 0, 0, 0, -3 * (-100 + 7), 0};
   Writer table = {0};
   assert_int_equal(border_kinds(&layer), 3);
-  border_sums(&layer, 2, &table);
+  border_corrections(&layer, 2, &table);
   assert_int_equal(table.size, sizeof expected);
   assert_memory_equal(table.data, expected, sizeof expected);
   writer_free(&table);
 }
 
-// A pointwise shortcut meets no padding, so the table is that of the second term alone.
-TEST(border_sums_cover_every_term) {
+// A pointwise shortcut meets no padding, so the table is that of the second K segment alone.
+TEST(border_corrections_cover_every_k_segment) {
   static const int8_t shortcut_levels[] = {50, 60}, levels[] = {1, 2, 10, 20, -100, 7};
   static const float scale = 1;
   Node other = {.type = KILN_INT8, .quantization = {&scale, 1, 9}},
@@ -128,12 +128,12 @@ TEST(border_sums_cover_every_term) {
                        .is_int8 = true,
                        .segments = {{&other, {1, 1, 5, 2}, {{1, 1}, {1, 1}, {1, 1}}, 1},
                                     {&x, {1, 1, 9, 2}, {{1, 3}, {1, 2}, {1, 1}, {0, 1}, {0, 1}}, 1}},
-                       .parts = &(Part){{&shortcut, &convolution}, 0, 1},
+                       .parts = &(LayerPart){{&shortcut, &convolution}, 0, 1},
                        2,
                        1};
   const int32_t expected[] = {-3 * (1 + 2), 0, -3 * (-100 + 7)};
   Writer table = {0};
-  border_sums(&layer, 1, &table);
+  border_corrections(&layer, 1, &table);
   assert_int_equal(table.size, sizeof expected);
   assert_memory_equal(table.data, expected, sizeof expected);
   writer_free(&table);
@@ -189,8 +189,8 @@ int main(void) {
                                      cmocka_unit_test(patch_in_every_type),
                                      cmocka_unit_test(tile_in_int8),
                                      cmocka_unit_test(wgmma_in_int8),
-                                     cmocka_unit_test(border_sums_hold_the_weights_that_meet_the_padding),
-                                     cmocka_unit_test(border_sums_cover_every_term),
+                                     cmocka_unit_test(border_corrections_hold_the_weights_that_meet_the_padding),
+                                     cmocka_unit_test(border_corrections_cover_every_k_segment),
                                      cmocka_unit_test(direct_in_int8),
                                      cmocka_unit_test(gemm_on_int8_in_floats),
                                      cmocka_unit_test(the_tuner_accepts_int8_kernels)};

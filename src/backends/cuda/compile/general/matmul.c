@@ -1,4 +1,4 @@
-// The forms of matrix products and of recurrence.
+// The forms of matmuls and of recurrence.
 #include "backends/cuda/compile/general/forms.h"
 
 // Prints `name(matrix)`, where the operand's part in that matrix of the result begins.
@@ -15,29 +15,31 @@ void form_matmul(Generator *generator, const Node *node) {
   const int batch_axes = y->shape.rank - 2;
   const Extents result = extents_around(&node->shape, batch_axes, node->shape.rank - 1);
   const int64_t depth = shape_last(&x->shape);
-  // 16 by 16 threads each make `each` by `each` results: fewer for small matrices, or to reach more multiprocessors.
-  int each = 8;
+  // 16 by 16 threads each make `thread_tile` by `thread_tile` results: fewer for small matrices, or to reach more
+  // multiprocessors.
+  int thread_tile = 8;
   int64_t blocks;
-  for (;; each /= 2) {
-    blocks = result.outer * divide_up(result.length, 16 * each) * divide_up(result.inner, 16 * each);
-    if (each == 1 ||
-        (blocks >= generator->network->target->multiprocessors && min64(result.length, result.inner) > 12 * each))
+  for (;; thread_tile /= 2) {
+    blocks = result.outer * divide_up(result.length, 16 * thread_tile) * divide_up(result.inner, 16 * thread_tile);
+    if (thread_tile == 1 || (blocks >= generator->network->target->multiprocessors &&
+                             min64(result.length, result.inner) > 12 * thread_tile))
       break;
   }
-  const int tile = 16 * each, slab = 1024 / tile, y_width = power_of_two_in(result.inner, 4),
+  const int tile = 16 * thread_tile, tile_k = 1024 / tile, y_width = power_of_two_in(result.inner, 4),
             x_width = power_of_two_in(depth, 4);
-  const int width = (int)min64(y_width, each);
-  FORM_CONSTANTS(generator, {"ROWS", result.length}, {"COLUMNS", result.inner}, {"DEPTH", depth}, {"EACH", each},
-                 {"SLAB", slab}, {"X_WIDTH", x_width}, {"Y_WIDTH", y_width}, {"WIDTH", width});
+  const int width = (int)min64(y_width, thread_tile);
+  FORM_CONSTANTS(generator, {"ROWS", result.length}, {"COLUMNS", result.inner}, {"DEPTH", depth},
+                 {"THREAD_TILE", thread_tile}, {"TILE_K", tile_k}, {"X_WIDTH", x_width}, {"Y_WIDTH", y_width},
+                 {"WIDTH", width});
   generator->kernel->blocks = (int32_t)blocks;
   generator->kernel->threads = 256;
-  generator->kernel->shared_bytes = slab * (2 * tile + 4) * (int)sizeof(float);
+  generator->kernel->shared_bytes = tile_k * (2 * tile + 4) * (int)sizeof(float);
   print_matrix_start(generator, "x_start", x, node, batch_axes);
   print_matrix_start(generator, "y_start", y, node, batch_axes);
   expression_operand(generator, "x", x, x_width);
   expression_operand(generator, "y", y, y_width);
   form_bias(generator, node, width);
-  expression_finish(generator, width);
+  expression_epilogue(generator, width);
 }
 
 static void print_activation(Kernel *kernel, const char *name, Map map) {
@@ -46,8 +48,8 @@ static void print_activation(Kernel *kernel, const char *name, Map map) {
   emit(kernel, "; }\n");
 }
 
-// A block takes a sequence. Its working memory is h, c and the sums of each part of the product; then come as many rows
-// of the recurrent kernel as fit.
+// A block takes a sequence. Its working memory is h, c and the partial accumulators of each split; then come as many
+// rows of the recurrent kernel as fit.
 static void lay_out_recurrence(Generator *generator, const Node *node, int width) {
   Kernel *kernel = generator->kernel;
   const Node *weights = node->inputs[RECURRENT_KERNEL];
@@ -66,13 +68,13 @@ static void lay_out_recurrence(Generator *generator, const Node *node, int width
     emit(kernel, "static DEVICE char *work(const Arguments &a) { return a.p%d + blockIdx.x * %lldull; }\n",
          kernel_scratch(kernel, (size_t)(work_bytes * kernel->blocks)), (long long)work_bytes);
   }
-  const bool halves = weights->type == KILN_FLOAT16;
-  const int64_t row_bytes = columns * (halves ? 2 : 4), fitting = (room - shared_work) / row_bytes;
+  const bool is_fp16 = weights->type == KILN_FLOAT16;
+  const int64_t row_bytes = columns * (is_fp16 ? 2 : 4), fitting = (room - shared_work) / row_bytes;
   const int64_t kept = node->inputs[RECURRENT_PROJECTED]->shape.dims[1] < 2 ? 0
                        : fitting >= units                                   ? units
                                                                             : fitting / parts * parts;
   kernel->shared_bytes = (int32_t)(shared_work + kept * row_bytes);
-  emit(kernel, "typedef %s Weight;\n", halves ? "half" : "float");
+  emit(kernel, "typedef %s Weight;\n", is_fp16 ? "half" : "float");
   FORM_CONSTANTS(generator, {"PARTS", parts}, {"KEPT_ROWS", kept}, {"KEPT_OFFSET", shared_work},
                  {"CONSTANT_WEIGHTS", weights->op == OP_CONSTANT});
 }
@@ -97,5 +99,5 @@ void form_recurrent(Generator *generator, const Node *node) {
   } else {
     emit(generator->kernel, "static DEVICE Pack<int, 1> mask(const Arguments &, u32) { return {{1}}; }\n");
   }
-  expression_finish(generator, 1);
+  expression_epilogue(generator, 1);
 }

@@ -5,8 +5,8 @@
 // ---- Broadcasts, transposes and slices
 
 // Drops axes of size 1, and merges neighbours that the source also has side by side.
-static Walk simplified(const Walk *walk) {
-  Walk simple = {.start = walk->start};
+static StridedWalk simplified(const StridedWalk *walk) {
+  StridedWalk simple = {.start = walk->start};
   for (int axis = 0; axis < walk->rank; axis++) {
     if (walk->sizes[axis] == 1) continue;
     if (simple.rank > 0 && simple.strides[simple.rank - 1] == walk->sizes[axis] * walk->strides[axis]) {
@@ -19,15 +19,15 @@ static Walk simplified(const Walk *walk) {
   return simple;
 }
 
-Walk walk_broadcasting(const Shape *from, const Shape *to, int axes) {
-  Walk walk = {.rank = axes};
+StridedWalk walk_broadcasting(const Shape *from, const Shape *to, int axes) {
+  StridedWalk walk = {.rank = axes};
   shape_strides(from, walk.strides);
   for (int axis = 0; axis < axes; axis++) walk.sizes[axis] = to->dims[axis];
   return walk;
 }
 
 // Unsigned arithmetic wraps, so negative strides need no care.
-void walk_emit(Kernel *kernel, Walk walk, int index) {
+void walk_emit(Kernel *kernel, StridedWalk walk, int index) {
   walk = simplified(&walk);
   emit(kernel, "%uu", (uint32_t)walk.start);
   int64_t inner = 1;
@@ -39,7 +39,7 @@ void walk_emit(Kernel *kernel, Walk walk, int index) {
   }
 }
 
-static int walk_value(Generator *generator, const Node *source, const Walk *walk, Index index) {
+static int walk_value(Generator *generator, const Node *source, const StridedWalk *walk, Index index) {
   const Index moved = {generator->names++, index.width};
   emit(generator->kernel, "const u32 i%d = ", moved.name);
   walk_emit(generator->kernel, *walk, index.name);
@@ -47,8 +47,8 @@ static int walk_value(Generator *generator, const Node *source, const Walk *walk
   return expression_value(generator, source, moved);
 }
 
-static int follow(Generator *generator, const Node *source, const Walk *whole, Index index) {
-  const Walk walk = simplified(whole);
+static int follow(Generator *generator, const Node *source, const StridedWalk *whole, Index index) {
+  const StridedWalk walk = simplified(whole);
   const int last = walk.rank - 1, width = index.width;
   if (width == 1) return walk_value(generator, source, &walk, index);
   const bool in_one_row = last >= 0 && walk.sizes[last] % width == 0;
@@ -68,13 +68,13 @@ static int follow(Generator *generator, const Node *source, const Walk *whole, I
 
 int move_broadcast_operand(Generator *generator, const Node *node, const Node *source, Index index) {
   if (node_reads_elementwise(node, source)) return expression_value(generator, source, index);
-  const Walk walk = walk_broadcasting(&source->shape, &node->shape, node->shape.rank);
+  const StridedWalk walk = walk_broadcasting(&source->shape, &node->shape, node->shape.rank);
   return follow(generator, source, &walk, index);
 }
 
 int move_strided(Generator *generator, const Node *node, Index index) {
-  const Walk plain = walk_broadcasting(&node->inputs[0]->shape, &node->shape, node->shape.rank);
-  Walk walk = plain;
+  const StridedWalk plain = walk_broadcasting(&node->inputs[0]->shape, &node->shape, node->shape.rank);
+  StridedWalk walk = plain;
   for (int axis = 0; axis < walk.rank; axis++) {
     if (node->op == OP_TRANSPOSE) walk.strides[axis] = plain.strides[node->as.transpose.order[axis]];
     if (node->op != OP_SLICE) continue;
@@ -134,34 +134,34 @@ int move_pad(Generator *generator, const Node *node, Index index) {
   return value;
 }
 
-// ---- Joins
+// ---- Concats
 
-int concat_row_elements(const Node *join, int first, int end) {
-  const int axis = join->as.concat.axis;
+int concat_row_elements(const Node *concat, int first, int end) {
+  const int axis = concat->as.concat.axis;
   int64_t length = 0;
-  for (int i = first; i < end; i++) length += join->inputs[i]->shape.dims[axis];
-  return (int)(length * shape_product(&join->shape, axis + 1, join->shape.rank).size);
+  for (int i = first; i < end; i++) length += concat->inputs[i]->shape.dims[axis];
+  return (int)(length * shape_product(&concat->shape, axis + 1, concat->shape.rank).size);
 }
 
-// Where an element of a join lies: in which row, and how far along it.
-typedef struct JoinSearch {
-  const Node *join;
+// Where an element of a concat lies: in which row, and how far along it.
+typedef struct ConcatSearch {
+  const Node *concat;
   Index row, column;
   int value;
-} JoinSearch;
+} ConcatSearch;
 
 // A binary search among the parts from `first` up to `end`, which begin at column `start`.
-static void search_parts(Generator *generator, const JoinSearch *search, int first, int end, int start) {
-  const int length = concat_row_elements(search->join, first, end), middle = (first + end) / 2;
+static void search_parts(Generator *generator, const ConcatSearch *search, int first, int end, int start) {
+  const int length = concat_row_elements(search->concat, first, end), middle = (first + end) / 2;
   if (length == 0) return;
   if (end - first == 1) {
     const Index moved = expression_index(generator, search->column.width, "i%d * %d + i%d - %d", search->row.name,
                                          length, search->column.name, start);
-    const int part = expression_value(generator, search->join->inputs[first], moved);
+    const int part = expression_value(generator, search->concat->inputs[first], moved);
     emit(generator->kernel, "v%d = v%d;\n", search->value, part);
     return;
   }
-  const int border = start + concat_row_elements(search->join, first, middle);
+  const int border = start + concat_row_elements(search->concat, first, middle);
   const bool branches = border > start && border < start + length;
   if (branches) emit(generator->kernel, "if (i%d < %d) {\n", search->column.name, border);
   search_parts(generator, search, first, middle, start);
@@ -178,7 +178,7 @@ int move_concat(Generator *generator, const Node *node, Index index) {
     if (concat_row_elements(node, i, i + 1) % index.width)
       return expression_by_lanes(generator, node, index, move_concat);
   const int length = concat_row_elements(node, 0, node->input_count);
-  JoinSearch search = {node, expression_index(generator, 1, "i%d / %d", index.name, length)};
+  ConcatSearch search = {node, expression_index(generator, 1, "i%d / %d", index.name, length)};
   search.column = expression_index(generator, index.width, "i%d %% %d", index.name, length);
   search.value = expression_declare(generator, node, index.width);
   search_parts(generator, &search, first, end, concat_row_elements(node, 0, first));
