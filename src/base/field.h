@@ -4,7 +4,8 @@
 
 #include <stddef.h>
 
-typedef enum FieldKind { FIELD_INTEGER, FIELD_REAL, FIELD_CHOICE } FieldKind;
+// A FIELD_SIZE is an integer that may be a free size (graph/sizes.h).
+typedef enum FieldKind { FIELD_INTEGER, FIELD_REAL, FIELD_CHOICE, FIELD_SIZE } FieldKind;
 
 // `count` four-byte values at `offset`. A table has at most 64 fields, and ends with one that has no name.
 typedef struct Field {

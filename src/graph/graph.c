@@ -15,7 +15,12 @@ typedef struct Block {
   _Alignas(16) unsigned char bytes[];
 } Block;
 
-Graph *graph_create(void) { return HEAP_NEW(Graph, 1); }
+Graph *graph_create(void) {
+  Graph *graph = HEAP_NEW(Graph, 1);
+  if (graph && (graph->sizes = ARENA_NEW(&graph->arena, SizeTable, 1))) return graph;
+  free(graph);
+  return NULL;
+}
 
 static void free_unused_blocks(Graph *graph) {
   table_free(&graph->folding.results);
@@ -34,6 +39,7 @@ static void free_unused_blocks(Graph *graph) {
 void graph_free(Graph *graph) {
   if (!graph) return;
   free_unused_blocks(graph);
+  sizes_free(graph->sizes);
   free(graph->nodes.items);
   free(graph->inputs.items);
   free(graph->outputs.items);
@@ -58,7 +64,7 @@ Node *graph_add(Graph *graph, const Node *description) {
     if (!node.inputs[i]) return NULL;
   if (!node.layer) node.layer = graph->layer;
   node.uses = 0;
-  return node_infer(&node) == KILN_OK ? append(graph, &node) : NULL;
+  return node_infer(graph->sizes, &node) == KILN_OK ? append(graph, &node) : NULL;
 }
 
 Node *graph_add_constant(Graph *graph, kiln_type type, const Shape *shape, void **data) {
@@ -155,26 +161,35 @@ static kiln_status copy_ports(const Graph *copy, const PortList *from, PortList 
   return KILN_OK;
 }
 
-static kiln_status copy_into(Graph *copy, const Graph *graph, int64_t batch) {
+static kiln_status copy_into(Graph *copy, const Graph *graph, const double *values, int64_t batch) {
+  if (!values) TRY(sizes_copy(graph->sizes, copy->sizes));
   for (size_t i = 0; i < graph->nodes.count; i++) {
     Node *node = append(copy, graph->nodes.items[i]);
     if (!node) return error_status();
     node->block = NULL;
     for (int j = 0; j < node->input_count; j++) node->inputs[j] = copy->nodes.items[node->inputs[j]->index];
-    if (batch > 0) node->shape = shape_with_batch(&node->shape, batch);
-    if (shape_check(&node->shape) != KILN_OK) return error_context("at batch size %lld", (long long)batch);
+    for (int axis = 0; axis < node->shape.rank; axis++) {
+      Dim dim = shape_dim(&node->shape, axis);
+      if (values) dim.size = size_value(values, dim.size);
+      if (dim.batched && batch > 0) dim = (Dim){size_multiply(copy->sizes, dim.size, batch), false};
+      shape_set(&node->shape, axis, dim);
+    }
+    if (shape_check_free(copy->sizes, &node->shape) != KILN_OK)
+      return batch > 0 ? error_context("at batch size %lld", (long long)batch) : error_status();
   }
   copy->state_count = graph->state_count;
   TRY(copy_ports(copy, &graph->inputs, &copy->inputs));
   return copy_ports(copy, &graph->outputs, &copy->outputs);
 }
 
-Graph *graph_copy(const Graph *graph, int64_t batch) {
+Graph *graph_copy_at(const Graph *graph, const double *values, int64_t batch) {
   Graph *copy = graph_create();
-  if (copy && copy_into(copy, graph, batch) == KILN_OK) return copy;
+  if (copy && copy_into(copy, graph, values, batch) == KILN_OK) return copy;
   graph_free(copy);
   return NULL;
 }
+
+Graph *graph_copy(const Graph *graph, int64_t batch) { return graph_copy_at(graph, NULL, batch); }
 
 bool graph_has_free_batch(const Graph *graph) {
   for (size_t i = 0; i < graph->inputs.count; i++)

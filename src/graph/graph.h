@@ -28,6 +28,7 @@ typedef struct Graph {
   // run's output to the next run. Backends treat them as any other port.
   PortList inputs, outputs;
   int32_t state_count;
+  SizeTable *sizes;  // in the arena. Each free size of an input is one of its symbols
 
   const char *layer;  // what new nodes record as their origin
   Arena arena;
@@ -40,9 +41,10 @@ Graph *graph_create(void);
 void graph_free(Graph *graph);
 
 // Checks a description of a node, infers what its op infers, and appends a copy. The ops that cannot infer their shape
-// (input, constant, reshape, broadcast, slice, top-k and resize) take it from the description, and so it is with the
-// type of an input, a constant and a cast. A narrow real result is float32 unless the description has another.
-// Nothing is simplified or folded: ops/ops.h does that. Gives NULL on failure, and at once when an input is NULL.
+// (input, constant, sizes, iota, reshape, broadcast, slice, top-k and resize) take it from the description, and so it
+// is with the type of an input, a constant and a cast. A narrow real result is float32 unless the description has
+// another. Nothing is simplified or folded: ops/ops.h does that. Gives NULL on failure, and at once when an input is
+// NULL.
 Node *graph_add(Graph *graph, const Node *description);
 // Appends a constant and hands out its zeroed elements, to be filled in.
 Node *graph_add_constant(Graph *graph, kiln_type type, const Shape *shape, void **data);
@@ -61,6 +63,8 @@ void graph_print(const Graph *graph, Writer *text);
 // A copy that borrows the names and the constants' data, so `graph` must outlive it. Nodes keep their indices.
 // A positive `batch` replaces N by that number.
 Graph *graph_copy(const Graph *graph, int64_t batch);
+// The same with `values` for the free sizes of shapes, and no table. It is for graph_bind.
+Graph *graph_copy_at(const Graph *graph, const double *values, int64_t batch);
 bool graph_has_free_batch(const Graph *graph);
 
 #endif

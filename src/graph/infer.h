@@ -16,34 +16,39 @@ static inline bool types_agree(const Node *a, const Node *b) {
 }
 
 // Fails for two shapes that should have agreed. When the batch is involved, a fixed one may still put it right.
-kiln_status fail_shapes(const char *problem, const Shape *a, const Shape *b);
+kiln_status fail_shapes(const SizeTable *sizes, const char *problem, const Shape *a, const Shape *b);
+// These are false when the two can never be equal. Where that depends on free sizes, it becomes a rule of the graph.
+bool dims_agree(SizeTable *sizes, Dim a, Dim b);
+bool shapes_agree(SizeTable *sizes, const Shape *a, const Shape *b);
 // Checks that the axis exists and is not the batch's.
 kiln_status check_axis(const Shape *shape, int32_t axis, const char *action);
 
 // infer_moves.c
-kiln_status infer_input(Node *node);
-kiln_status infer_constant(Node *node);
-kiln_status infer_reshape(Node *node);
-kiln_status infer_broadcast(Node *node);
-kiln_status infer_transpose(Node *node);
-kiln_status infer_slice(Node *node);
-kiln_status infer_pad(Node *node);
-kiln_status infer_concat(Node *node);
-kiln_status infer_gather(Node *node);
-kiln_status infer_scatter(Node *node);
+kiln_status infer_input(SizeTable *sizes, Node *node);
+kiln_status infer_constant(SizeTable *sizes, Node *node);
+kiln_status infer_sizes(SizeTable *sizes, Node *node);
+kiln_status infer_iota(SizeTable *sizes, Node *node);
+kiln_status infer_reshape(SizeTable *sizes, Node *node);
+kiln_status infer_broadcast(SizeTable *sizes, Node *node);
+kiln_status infer_transpose(SizeTable *sizes, Node *node);
+kiln_status infer_slice(SizeTable *sizes, Node *node);
+kiln_status infer_pad(SizeTable *sizes, Node *node);
+kiln_status infer_concat(SizeTable *sizes, Node *node);
+kiln_status infer_gather(SizeTable *sizes, Node *node);
+kiln_status infer_scatter(SizeTable *sizes, Node *node);
 
 // infer_arithmetic.c
-kiln_status infer_map(Node *node);
-kiln_status infer_cast(Node *node);
-kiln_status infer_quantize(Node *node);
-kiln_status infer_reduce(Node *node);
-kiln_status infer_scan(Node *node);
-kiln_status infer_top_k(Node *node);
-kiln_status infer_conv(Node *node);
-kiln_status infer_matmul(Node *node);
-kiln_status infer_pool(Node *node);
-kiln_status infer_along_last_axis(Node *node);
-kiln_status infer_resize(Node *node);
-kiln_status infer_recurrent(Node *node);
+kiln_status infer_map(SizeTable *sizes, Node *node);
+kiln_status infer_cast(SizeTable *sizes, Node *node);
+kiln_status infer_quantize(SizeTable *sizes, Node *node);
+kiln_status infer_reduce(SizeTable *sizes, Node *node);
+kiln_status infer_scan(SizeTable *sizes, Node *node);
+kiln_status infer_top_k(SizeTable *sizes, Node *node);
+kiln_status infer_conv(SizeTable *sizes, Node *node);
+kiln_status infer_matmul(SizeTable *sizes, Node *node);
+kiln_status infer_pool(SizeTable *sizes, Node *node);
+kiln_status infer_along_last_axis(SizeTable *sizes, Node *node);
+kiln_status infer_resize(SizeTable *sizes, Node *node);
+kiln_status infer_recurrent(SizeTable *sizes, Node *node);
 
 #endif

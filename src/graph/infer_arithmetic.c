@@ -12,22 +12,25 @@ static kiln_status infer_real(Node *node, int operands) {
   return KILN_OK;
 }
 
-// Broadcasts the first `axes` axes of `other` into `shape`.
-static kiln_status broadcast_into(Shape *shape, const Shape *other, int axes) {
+// Broadcasts the first `axes` axes of `other` into `shape`. A free size never broadcasts, even when it turns out to
+// be 1.
+static kiln_status broadcast_into(SizeTable *sizes, Shape *shape, const Shape *other, int axes) {
   const Shape original = *shape;
-  if (shape->rank != other->rank) return fail_shapes("the ranks differ", shape, other);
+  if (shape->rank != other->rank) return fail_shapes(sizes, "the ranks differ", shape, other);
   for (int axis = 0; axis < axes; axis++) {
     const Dim mine = shape_dim(shape, axis), theirs = shape_dim(other, axis);
     if (dim_is_one(mine)) {
       shape_set(shape, axis, theirs);
-    } else if (!dim_is_one(theirs) && !dim_equal(mine, theirs)) {
-      return fail_shapes("these shapes do not broadcast", &original, other);
+    } else if (!dim_is_one(theirs)) {
+      if (!dims_agree(sizes, mine, theirs))
+        return fail_shapes(sizes, "these shapes do not broadcast", &original, other);
+      shape->dims[axis] = size_simpler(mine.size, theirs.size);
     }
   }
   return KILN_OK;
 }
 
-kiln_status infer_map(Node *node) {
+kiln_status infer_map(SizeTable *sizes, Node *node) {
   const MapFunction function = node->as.map.function;
   const FunctionInfo *info = function_info(function);
   if (node->input_count != info->operands)
@@ -41,31 +44,33 @@ kiln_status infer_map(Node *node) {
     if (!(function == MAP_SELECT && i == 0 ? operand->type == KILN_BOOL : types_agree(operand, last)) ||
         (!node_is_real(operand) && !function_takes_integers(function)))
       return fail(KILN_ERROR_SHAPE, "%s cannot take %s as operand %d", info->name, type_name(operand->type), i);
-    TRY(broadcast_into(&node->shape, &operand->shape, node->shape.rank));
+    TRY(broadcast_into(sizes, &node->shape, &operand->shape, node->shape.rank));
   }
   infer_type_like(node, last);
   if (info->gives_bool) node->type = KILN_BOOL;
   return KILN_OK;
 }
 
-kiln_status infer_cast(Node *node) {
+kiln_status infer_cast(SizeTable *sizes, Node *node) {
+  (void)sizes;
   if (node->as.cast.wraps && !(node_is_integer(node) && node_is_integer(node->inputs[0])))
     return fail(KILN_ERROR_SHAPE, "only a cast between integers can wrap round");
   node->shape = node->inputs[0]->shape;
   return KILN_OK;
 }
 
-kiln_status infer_quantize(Node *node) {
+kiln_status infer_quantize(SizeTable *sizes, Node *node) {
   TRY(infer_real(node, node->input_count));
   node->shape = node->inputs[QUANTIZE_X]->shape;
   for (int i = 1; i < node->input_count; i++)
-    TRY(broadcast_into(&node->shape, &node->inputs[i]->shape, node->shape.rank));
+    TRY(broadcast_into(sizes, &node->shape, &node->inputs[i]->shape, node->shape.rank));
   return KILN_OK;
 }
 
-kiln_status infer_reduce(Node *node) {
+kiln_status infer_reduce(SizeTable *sizes, Node *node) {
   const ReduceAttributes *reduce = &node->as.reduce;
   const Node *x = node->inputs[0];
+  (void)sizes;
   if (reduce->axis_count < 1 || reduce->axis_count > MAX_RANK)
     return fail(KILN_ERROR_SHAPE, "a reduction needs an axis");
   node->shape = x->shape;
@@ -78,7 +83,8 @@ kiln_status infer_reduce(Node *node) {
   return KILN_OK;
 }
 
-kiln_status infer_scan(Node *node) {
+kiln_status infer_scan(SizeTable *sizes, Node *node) {
+  (void)sizes;
   if (node->as.scan.reduction != REDUCE_SUM && node->as.scan.reduction != REDUCE_PRODUCT)
     return fail(KILN_ERROR_UNSUPPORTED, "a scan is a sum or a product");
   node->shape = node->inputs[0]->shape;
@@ -86,13 +92,13 @@ kiln_status infer_scan(Node *node) {
   return check_axis(&node->shape, node->as.scan.axis, "a scan along the batch");
 }
 
-kiln_status infer_top_k(Node *node) {
+kiln_status infer_top_k(SizeTable *sizes, Node *node) {
   const Shape *from = &node->inputs[0]->shape;
   TRY(check_axis(from, from->rank - 1, "sorting the batch"));
   Shape expected = *from;
   expected.dims[from->rank - 1] = shape_last(&node->shape);
-  if (!shape_equal(&node->shape, &expected) || shape_last(&expected) > shape_last(from))
-    return fail_shapes("top-k cannot turn the first shape into the second", from, &node->shape);
+  if (!shape_equal(&node->shape, &expected) || !size_require_at_least(sizes, shape_last(from), shape_last(&expected)))
+    return fail_shapes(sizes, "top-k cannot turn the first shape into the second", from, &node->shape);
   node->type = KILN_INT32;
   return KILN_OK;
 }
@@ -102,92 +108,97 @@ static kiln_status check_image(const Shape *shape) {
   return shape->batched > 1 ? fail_needs_fixed_batch("an image whose pixels come from several samples") : KILN_OK;
 }
 
-static kiln_status slide(Node *node, const Window *window) {
+static kiln_status slide(SizeTable *sizes, Node *node, const Window *window) {
   const Shape *from = &node->inputs[0]->shape;
   TRY(check_image(from));
   Shape with_padding = node->shape = *from;
   for (int i = 0; i < 2; i++) {
-    if (window->size[i] < 1 || window->stride[i] < 1 || window->dilation[i] < 1 || window->before[i] < 0 ||
-        window->after[i] < 0)
+    if (window->size[i] < 1 || window->stride[i] < 1 || window->dilation[i] < 1 ||
+        !size_require_at_least(sizes, window->before[i], 0) || !size_require_at_least(sizes, window->after[i], 0))
       return fail(KILN_ERROR_SHAPE,
                   "a window's size, stride and dilation must be positive, and its padding not negative");
     const int64_t span = (int64_t)(window->size[i] - 1) * window->dilation[i] + 1;
-    const int64_t padded = from->dims[1 + i] + window->before[i] + window->after[i];
-    if (padded < span || padded > INT32_MAX)
+    const Size padded = size_add(sizes, from->dims[1 + i], size_add(sizes, window->before[i], window->after[i]));
+    if (!size_require_at_least(sizes, padded, span) || padded > INT32_MAX)
       return fail(KILN_ERROR_SHAPE, "a window that spans %" PRId64 " does not fit axis %d of %s", span, 1 + i,
-                  shape_text(from).text);
-    node->shape.dims[1 + i] = (padded - span) / window->stride[i] + 1;
+                  shape_text_in(sizes, from).text);
+    node->shape.dims[1 + i] =
+        size_add(sizes, size_floor_divide(sizes, size_subtract(sizes, padded, span), window->stride[i]), 1);
     with_padding.dims[1 + i] = padded;
   }
   // A backend may write the padding out.
-  if (shape_check(&with_padding) != KILN_OK) return error_context("the padded image");
+  if (shape_check_free(sizes, &with_padding) != KILN_OK) return error_context("the padded image");
   return infer_real(node, node->input_count);
 }
 
-static kiln_status check_bias(const Node *node) {
+static kiln_status check_bias(SizeTable *sizes, const Node *node) {
   if (node->input_count < 3) return KILN_OK;
   const Shape *bias = &node->inputs[2]->shape, expected = SHAPE(shape_last(&node->shape));
-  if (shape_equal(bias, &expected) && !shape_is_batched(&node->shape, node->shape.rank - 1)) return KILN_OK;
-  return fail_shapes("the bias does not fit the result", bias, &node->shape);
+  if (shapes_agree(sizes, bias, &expected) && !shape_is_batched(&node->shape, node->shape.rank - 1)) return KILN_OK;
+  return fail_shapes(sizes, "the bias does not fit the result", bias, &node->shape);
 }
 
-kiln_status infer_conv(Node *node) {
+kiln_status infer_conv(SizeTable *sizes, Node *node) {
   const ConvAttributes *conv = &node->as.conv;
   const Shape *kernel = &node->inputs[1]->shape;
-  TRY(slide(node, &conv->window));
+  TRY(slide(sizes, node, &conv->window));
   if (kernel->batched) return fail_needs_fixed_batch("a kernel made from the samples");
+  if (shape_has_free_size(kernel)) return fail_needs_fixed_size("a convolution's kernel");
   if (kernel->rank != 4 || kernel->dims[0] != conv->window.size[0] || kernel->dims[1] != conv->window.size[1])
     return fail(KILN_ERROR_SHAPE, "the kernel %s does not fit the window", shape_text(kernel).text);
-  if (conv->groups < 1 || kernel->dims[2] * conv->groups != node->shape.dims[3])
-    return fail(KILN_ERROR_SHAPE, "the kernel has %" PRId64 " channels, but the input has %" PRId64,
-                kernel->dims[2] * conv->groups, node->shape.dims[3]);
+  if (conv->groups < 1 || !size_require_equal(sizes, kernel->dims[2] * conv->groups, node->shape.dims[3]))
+    return fail(KILN_ERROR_SHAPE, "the kernel has %" PRId64 " channels, but the input has %s",
+                kernel->dims[2] * conv->groups, size_text(sizes, node->shape.dims[3]).text);
   if (kernel->dims[3] % conv->groups)
     return fail(KILN_ERROR_SHAPE, "%" PRId64 " filters do not divide into %d groups", kernel->dims[3], conv->groups);
   node->shape.dims[3] = kernel->dims[3];
-  return check_bias(node);
+  return check_bias(sizes, node);
 }
 
-kiln_status infer_matmul(Node *node) {
+kiln_status infer_matmul(SizeTable *sizes, Node *node) {
   const Shape *x = &node->inputs[0]->shape, *y = &node->inputs[1]->shape;
-  if (x->rank < 2 || y->rank < 2 || !dim_equal(shape_dim(x, x->rank - 1), shape_dim(y, y->rank - 2)))
-    return fail_shapes("these shapes cannot be multiplied as matrices", x, y);
+  if (x->rank < 2 || y->rank < 2 || !dims_agree(sizes, shape_dim(x, x->rank - 1), shape_dim(y, y->rank - 2)))
+    return fail_shapes(sizes, "these shapes cannot be multiplied as matrices", x, y);
   TRY(check_axis(x, x->rank - 1, "a product over the batch"));
   node->shape = *x;
-  if (y->rank > 2) TRY(broadcast_into(&node->shape, y, x->rank - 2));
+  if (y->rank > 2) TRY(broadcast_into(sizes, &node->shape, y, x->rank - 2));
   shape_set(&node->shape, x->rank - 1, shape_dim(y, y->rank - 1));
   TRY(infer_real(node, node->input_count));
-  return check_bias(node);
+  return check_bias(sizes, node);
 }
 
-kiln_status infer_pool(Node *node) {
+kiln_status infer_pool(SizeTable *sizes, Node *node) {
   if (node->as.pool.reduction != REDUCE_MAX && node->as.pool.reduction != REDUCE_MEAN)
     return fail(KILN_ERROR_UNSUPPORTED, "a pool takes the maximum or the mean");
-  return slide(node, &node->as.pool.window);
+  return slide(sizes, node, &node->as.pool.window);
 }
 
-kiln_status infer_along_last_axis(Node *node) {
+kiln_status infer_along_last_axis(SizeTable *sizes, Node *node) {
+  (void)sizes;
   node->shape = node->inputs[0]->shape;
   TRY(check_axis(&node->shape, node->shape.rank - 1, "normalising over the batch"));
   return infer_real(node, 1);
 }
 
-kiln_status infer_resize(Node *node) {
+kiln_status infer_resize(SizeTable *sizes, Node *node) {
   const Shape *from = &node->inputs[0]->shape;
   TRY(check_image(from));
   Shape expected = *from;
   expected.dims[1] = node->shape.dims[1];
   expected.dims[2] = node->shape.dims[2];
-  if (!shape_equal(&node->shape, &expected) || from->dims[1] == 0 || from->dims[2] == 0)
-    return fail_shapes("a resize cannot turn the first shape into the second", from, &node->shape);
+  if (!shape_equal(&node->shape, &expected) || !size_require_at_least(sizes, from->dims[1], 1) ||
+      !size_require_at_least(sizes, from->dims[2], 1))
+    return fail_shapes(sizes, "a resize cannot turn the first shape into the second", from, &node->shape);
   return infer_real(node, 1);
 }
 
-kiln_status infer_recurrent(Node *node) {
+kiln_status infer_recurrent(SizeTable *sizes, Node *node) {
   const RecurrentAttributes *recurrent = &node->as.recurrent;
   const Shape *projected = &node->inputs[RECURRENT_PROJECTED]->shape;
   if (projected->rank != 3)
     return fail(KILN_ERROR_SHAPE, "a sequence has 3 axes, unlike %s", shape_text(projected).text);
   if (projected->batched > 1) return fail_needs_fixed_batch("a recurrence along the batch");
+  if (size_is_free(projected->dims[2])) return fail_needs_fixed_size("a recurrent layer's state");
   if (function_info(recurrent->activation.function)->operands != 1 ||
       function_info(recurrent->gate.function)->operands != 1)
     return fail(KILN_ERROR_UNSUPPORTED, "a recurrent layer's activations take one operand");
@@ -199,11 +210,11 @@ kiln_status infer_recurrent(Node *node) {
                             [RECURRENT_STATE] = {3, projected->batched, {rows, cell_states(recurrent->cell), units}},
                             [RECURRENT_MASK] = {2, projected->batched, {rows, steps}}};
   for (int i = 0; i < node->input_count; i++)
-    if (!shape_equal(&node->inputs[i]->shape, &expected[i]))
-      return fail_shapes("a recurrent layer has a tensor of the first shape where it needs the second",
+    if (!shapes_agree(sizes, &node->inputs[i]->shape, &expected[i]))
+      return fail_shapes(sizes, "a recurrent layer has a tensor of the first shape where it needs the second",
                          &node->inputs[i]->shape, &expected[i]);
   if (node->input_count > RECURRENT_MASK && node->inputs[RECURRENT_MASK]->type != KILN_BOOL)
     return fail(KILN_ERROR_SHAPE, "a mask must be bool");
-  node->shape = (Shape){3, projected->batched, {rows, steps + cell_states(recurrent->cell) - 1, units}};
+  node->shape = (Shape){3, projected->batched, {rows, size_add(sizes, steps, cell_states(recurrent->cell) - 1), units}};
   return infer_real(node, RECURRENT_MASK);
 }

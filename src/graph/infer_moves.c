@@ -3,10 +3,20 @@
 #include "base/types.h"
 #include "graph/infer.h"
 
-kiln_status fail_shapes(const char *problem, const Shape *a, const Shape *b) {
-  error_record(KILN_ERROR_SHAPE, "%s: %s and %s", problem, shape_text(a).text, shape_text(b).text);
+kiln_status fail_shapes(const SizeTable *sizes, const char *problem, const Shape *a, const Shape *b) {
+  error_record(KILN_ERROR_SHAPE, "%s: %s and %s", problem, shape_text_in(sizes, a).text, shape_text_in(sizes, b).text);
   kiln_internal_error()->needs_fixed_batch = a->batched || b->batched;
   return KILN_ERROR_SHAPE;
+}
+
+bool dims_agree(SizeTable *sizes, Dim a, Dim b) {
+  return a.batched == b.batched && size_require_equal(sizes, a.size, b.size);
+}
+
+bool shapes_agree(SizeTable *sizes, const Shape *a, const Shape *b) {
+  bool agree = a->rank == b->rank;
+  for (int axis = 0; agree && axis < a->rank; axis++) agree = dims_agree(sizes, shape_dim(a, axis), shape_dim(b, axis));
+  return agree;
 }
 
 kiln_status check_axis(const Shape *shape, int32_t axis, const char *action) {
@@ -15,44 +25,62 @@ kiln_status check_axis(const Shape *shape, int32_t axis, const char *action) {
   return shape_is_batched(shape, axis) ? fail_needs_fixed_batch(action) : KILN_OK;
 }
 
-kiln_status infer_input(Node *node) {
-  (void)node;
+kiln_status infer_input(SizeTable *sizes, Node *node) {
+  (void)sizes, (void)node;
   return KILN_OK;
 }
 
-kiln_status infer_constant(Node *node) {
+kiln_status infer_constant(SizeTable *sizes, Node *node) {
+  (void)sizes;
   if (node_elements(node) == 0) return KILN_OK;
+  if (shape_has_free_size(&node->shape)) return fail_needs_fixed_size("a constant");
   if (node->shape.batched) return fail_needs_fixed_batch("a constant with a batch axis");
   return node->data ? KILN_OK : fail(KILN_ERROR_FORMAT, "a constant has no data");
 }
 
-// The product of the axes before the batch's.
-static int64_t outside_batch(const Shape *shape) {
-  return shape->batched ? shape_product(shape, 0, __builtin_ctz(shape->batched)).size : 0;
+kiln_status infer_sizes(SizeTable *sizes, Node *node) {
+  TRY(shape_check(&node->shape));
+  bool sound = node->sizes && !node->shape.batched && node->type != KILN_FLOAT16 && !node_is_quantized(node);
+  for (int64_t i = 0; sound && i < node_elements(node); i++) sound = size_is_valid(sizes, node->sizes[i]);
+  return sound ? KILN_OK : fail_needs_fixed_size("this arithmetic on sizes");
 }
 
-kiln_status infer_reshape(Node *node) {
+kiln_status infer_iota(SizeTable *sizes, Node *node) {
+  (void)sizes;
+  node->type = KILN_INT32;
+  if (node->shape.rank != 1) return fail(KILN_ERROR_SHAPE, "a range has one axis");
+  return check_axis(&node->shape, 0, "a range over the batch");
+}
+
+// The product of the axes before the batch's.
+static Size outside_batch(SizeTable *sizes, const Shape *shape) {
+  return shape->batched ? shape_count(sizes, shape, 0, __builtin_ctz(shape->batched)).size : 0;
+}
+
+kiln_status infer_reshape(SizeTable *sizes, Node *node) {
   const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
   infer_type_like(node, node->inputs[0]);
   if (shape_elements(from) == 0 && shape_elements(to) == 0) return KILN_OK;
-  if (!dim_equal(shape_product(from, 0, from->rank), shape_product(to, 0, to->rank)))
-    return fail_shapes("a reshape must keep the number of elements", from, to);
-  return outside_batch(from) == outside_batch(to) ? KILN_OK
-                                                  : fail_needs_fixed_batch("a reshape that interleaves samples");
+  if (!dims_agree(sizes, shape_count(sizes, from, 0, from->rank), shape_count(sizes, to, 0, to->rank)))
+    return fail_shapes(sizes, "a reshape must keep the number of elements", from, to);
+  return outside_batch(sizes, from) == outside_batch(sizes, to)
+             ? KILN_OK
+             : fail_needs_fixed_batch("a reshape that interleaves samples");
 }
 
-kiln_status infer_broadcast(Node *node) {
+kiln_status infer_broadcast(SizeTable *sizes, Node *node) {
   const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
   infer_type_like(node, node->inputs[0]);
   bool fits = from->rank == to->rank;
   for (int axis = 0; fits && axis < to->rank; axis++)
-    fits = dim_is_one(shape_dim(from, axis)) || dim_equal(shape_dim(from, axis), shape_dim(to, axis));
-  return fits ? KILN_OK : fail_shapes("the first shape does not broadcast to the second", from, to);
+    fits = dim_is_one(shape_dim(from, axis)) || dims_agree(sizes, shape_dim(from, axis), shape_dim(to, axis));
+  return fits ? KILN_OK : fail_shapes(sizes, "the first shape does not broadcast to the second", from, to);
 }
 
-kiln_status infer_transpose(Node *node) {
+kiln_status infer_transpose(SizeTable *sizes, Node *node) {
   const Shape *from = &node->inputs[0]->shape;
   uint32_t seen = 0;
+  (void)sizes;
   node->shape = SCALAR_SHAPE;
   for (int axis = 0; axis < from->rank; axis++) {
     const int32_t source = node->as.transpose.order[axis];
@@ -65,24 +93,36 @@ kiln_status infer_transpose(Node *node) {
   return KILN_OK;
 }
 
-kiln_status infer_slice(Node *node) {
+static bool lies_inside(SizeTable *sizes, Size position, Size size) {
+  return size_require_at_least(sizes, position, 0) && size_require_at_least(sizes, size, size_add(sizes, position, 1));
+}
+
+kiln_status infer_slice(SizeTable *sizes, Node *node) {
   const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
   infer_type_like(node, node->inputs[0]);
-  if (from->rank != to->rank) return fail_shapes("a slice must keep the rank", from, to);
+  if (from->rank != to->rank) return fail_shapes(sizes, "a slice must keep the rank", from, to);
   if (shape_elements(to) == 0) return KILN_OK;
   for (int axis = 0; axis < to->rank; axis++) {
     const int64_t start = node->as.slice.start[axis], step = node->as.slice.step[axis];
-    const int64_t last = start + (to->dims[axis] - 1) * step;
+    const Size last = size_add(sizes, start, size_multiply(sizes, size_subtract(sizes, to->dims[axis], 1), step));
     if ((shape_is_batched(from, axis) || shape_is_batched(to, axis)) &&
         (start != 0 || step != 1 || !dim_equal(shape_dim(from, axis), shape_dim(to, axis))))
       return fail_needs_fixed_batch("slicing the batch");
-    if (step == 0 || min64(start, last) < 0 || max64(start, last) >= from->dims[axis])
-      return fail(KILN_ERROR_SHAPE, "a slice leaves axis %d of %s", axis, shape_text(from).text);
+    // An empty slice may start anywhere, so one that may be empty is checked only once its sizes are bound.
+    if (step == 0 || (size_is_at_least(sizes, to->dims[axis], 1) &&
+                      !(lies_inside(sizes, start, from->dims[axis]) && lies_inside(sizes, last, from->dims[axis]))))
+      return fail(KILN_ERROR_SHAPE, "a slice leaves axis %d of %s", axis, shape_text_in(sizes, from).text);
   }
   return KILN_OK;
 }
 
-kiln_status infer_pad(Node *node) {
+static bool can_pad(SizeTable *sizes, PadMode mode, Size size, Size amount) {
+  if (!size_require_at_least(sizes, amount, 0)) return false;
+  if (amount == 0 || mode == PAD_CONSTANT) return true;
+  return size_require_at_least(sizes, size, mode == PAD_EDGE ? 1 : size_add(sizes, amount, mode == PAD_REFLECT));
+}
+
+kiln_status infer_pad(SizeTable *sizes, Node *node) {
   const PadAttributes *pad = &node->as.pad;
   const Shape *from = &node->inputs[0]->shape;
   node->shape = *from;
@@ -90,20 +130,16 @@ kiln_status infer_pad(Node *node) {
     const int64_t before = pad->before[axis], after = pad->after[axis], size = from->dims[axis];
     if (before == 0 && after == 0) continue;
     TRY(check_axis(from, axis, "padding the batch"));
-    const int64_t most = pad->mode == PAD_REFLECT                ? size - 1
-                         : pad->mode == PAD_SYMMETRIC            ? size
-                         : pad->mode == PAD_CONSTANT || size > 0 ? INT32_MAX
-                                                                 : 0;
-    if (min64(before, after) < 0 || max64(before, after) > most)
-      return fail(KILN_ERROR_SHAPE, "axis %d of %s cannot be padded by %d and %d", axis, shape_text(from).text,
-                  pad->before[axis], pad->after[axis]);
-    node->shape.dims[axis] = before + size + after;
+    if (!can_pad(sizes, pad->mode, size, before) || !can_pad(sizes, pad->mode, size, after))
+      return fail(KILN_ERROR_SHAPE, "axis %d of %s cannot be padded by %s and %s", axis,
+                  shape_text_in(sizes, from).text, size_text(sizes, before).text, size_text(sizes, after).text);
+    node->shape.dims[axis] = size_add(sizes, size, size_add(sizes, before, after));
   }
   infer_type_like(node, node->inputs[0]);
   return KILN_OK;
 }
 
-kiln_status infer_concat(Node *node) {
+kiln_status infer_concat(SizeTable *sizes, Node *node) {
   const Node *first = node->inputs[0];
   const int32_t axis = node->as.concat.axis;
   node->shape = first->shape;
@@ -112,11 +148,11 @@ kiln_status infer_concat(Node *node) {
     TRY(check_axis(&part->shape, axis, "joining along the batch"));
     Shape rest = part->shape;
     rest.dims[axis] = first->shape.dims[axis];
-    if (!shape_equal(&rest, &first->shape))
-      return fail_shapes("these shapes cannot be joined", &first->shape, &part->shape);
+    if (!shapes_agree(sizes, &rest, &first->shape))
+      return fail_shapes(sizes, "these shapes cannot be joined", &first->shape, &part->shape);
     if (!types_agree(first, part))
       return fail(KILN_ERROR_SHAPE, "%s cannot be joined to %s", type_name(part->type), type_name(first->type));
-    if (i > 0) node->shape.dims[axis] += part->shape.dims[axis];
+    if (i > 0) node->shape.dims[axis] = size_add(sizes, node->shape.dims[axis], part->shape.dims[axis]);
   }
   infer_type_like(node, first);
   return KILN_OK;
@@ -127,14 +163,14 @@ static kiln_status check_indices(const Node *indices) {
   return fail(KILN_ERROR_SHAPE, "indices must be int32, not %s", type_name(indices->type));
 }
 
-kiln_status infer_gather(Node *node) {
+kiln_status infer_gather(SizeTable *sizes, Node *node) {
   const Shape *from = &node->inputs[0]->shape, *indices = &node->inputs[1]->shape;
   const int32_t axis = node->as.gather.axis, paired = node->as.gather.batch_axes;
   TRY(check_indices(node->inputs[1]));
   TRY(check_axis(from, axis, "gathering along the batch"));
   bool fits = paired >= 0 && paired <= axis && paired <= indices->rank;
-  for (int i = 0; fits && i < paired; i++) fits = dim_equal(shape_dim(from, i), shape_dim(indices, i));
-  if (!fits) return fail_shapes("the leading axes of a gather's data and indices do not pair up", from, indices);
+  for (int i = 0; fits && i < paired; i++) fits = dims_agree(sizes, shape_dim(from, i), shape_dim(indices, i));
+  if (!fits) return fail_shapes(sizes, "the leading axes of a gather's data and indices do not pair up", from, indices);
   node->shape = SCALAR_SHAPE;
   for (int i = 0; i < axis; i++) shape_append(&node->shape, shape_dim(from, i));
   for (int i = paired; i < indices->rank; i++) shape_append(&node->shape, shape_dim(indices, i));
@@ -143,7 +179,7 @@ kiln_status infer_gather(Node *node) {
   return KILN_OK;
 }
 
-kiln_status infer_scatter(Node *node) {
+kiln_status infer_scatter(SizeTable *sizes, Node *node) {
   const Node *x = node->inputs[0], *indices = node->inputs[1], *updates = node->inputs[2];
   const MapFunction combine = node->as.scatter.combine;
   if (combine != MAP_COPY && combine != MAP_ADD && combine != MAP_MULTIPLY && combine != MAP_MINIMUM &&
@@ -154,8 +190,8 @@ kiln_status infer_scatter(Node *node) {
   TRY(check_axis(&indices->shape, 0, "scattering from every sample"));
   Shape expected = x->shape;
   expected.dims[0] = indices->shape.dims[0];
-  if (indices->shape.rank != 1 || !shape_equal(&updates->shape, &expected) || !types_agree(x, updates))
-    return fail_shapes("a scatter's updates do not fit its target", &updates->shape, &x->shape);
+  if (indices->shape.rank != 1 || !shapes_agree(sizes, &updates->shape, &expected) || !types_agree(x, updates))
+    return fail_shapes(sizes, "a scatter's updates do not fit its target", &updates->shape, &x->shape);
   node->shape = x->shape;
   infer_type_like(node, x);
   return KILN_OK;

@@ -8,6 +8,13 @@
 
 size_t node_bytes(const Node *node) { return (size_t)node_elements(node) * type_size(node->type); }
 
+uint32_t node_symbols(const SizeTable *sizes, const Node *node) {
+  uint32_t symbols = 0;
+  for (int64_t i = 0; node->op == OP_SIZES && i < node_elements(node); i++)
+    symbols |= size_symbols(sizes, node->sizes[i]);
+  return symbols;
+}
+
 double node_flops(const Node *node) {
   const double results = (double)node_elements(node);
   switch (node->op) {

@@ -20,6 +20,8 @@
 typedef enum Op {
   OP_INPUT,
   OP_CONSTANT,
+  OP_SIZES,      // a small tensor of numbers that depend on free sizes, such as a shape: see Node.sizes
+  OP_IOTA,       // int32 0, 1, 2... of a free length
   OP_MAP,        // (x[, y[, z]]) of one rank; axes of size 1 broadcast
   OP_CAST,       // (x); a real rounds towards zero to an integer, and saturates; to a bool it is x != 0
   OP_RESHAPE,    // (x)
@@ -179,7 +181,8 @@ typedef struct QuantizeAttributes {
   QuantizeRounding rounding;
 } QuantizeAttributes;
 
-// Every field is four bytes wide, and the op table describes each, for the printer and the plan.
+// Every field is four bytes wide, and the op table describes each, for the printer and the plan. A slice's start, and
+// the padding of a pad or a window, may be free sizes.
 typedef union Attributes {
   Map map;
   CastAttributes cast;
@@ -217,9 +220,9 @@ typedef struct Node {
   Quantization quantization;
 
   const void *data;  // a constant's elements
-  // During import a constant of 32 or 64 bits may depend on the batch, as a shape does. Its elements are then
-  // data + (N - 1) * slope. No other op takes such a constant, and no finished graph has one.
-  const void *slope;
+  // The elements of OP_SIZES. During import they may depend on the batch, but then only shape arithmetic takes them.
+  // Binding the sizes (bind.h) makes such a node a constant, and OP_IOTA too.
+  const Size *sizes;
   // Set for a constant that stands for plain numbers, such as Python's. It takes the type of the tensor beside it, and
   // these are its values with all their digits, in case that is float64.
   const double *literal;
@@ -242,7 +245,14 @@ static inline Arithmetic node_arithmetic(const Node *node) {
   if (node_is_real(node)) return node->type == KILN_FLOAT64 ? ARITHMETIC_DOUBLE : ARITHMETIC_FLOAT;
   return node->type == KILN_UINT64 ? ARITHMETIC_UNSIGNED : ARITHMETIC_SIGNED;
 }
-static inline bool node_is_constant(const Node *node) { return node->op == OP_CONSTANT && !node->slope; }
+static inline bool node_is_constant(const Node *node) { return node->op == OP_CONSTANT; }
+// Whether its elements follow from the sizes of the inputs, without their data.
+static inline bool node_is_known(const Node *node) { return node->op == OP_CONSTANT || node->op == OP_SIZES; }
+// Bit s is set when the elements of an OP_SIZES depend on symbol s.
+uint32_t node_symbols(const SizeTable *sizes, const Node *node);
+static inline bool node_holds_batch_size(const SizeTable *sizes, const Node *node) {
+  return node_symbols(sizes, node) >> BATCH_SYMBOL & 1;
+}
 static inline bool node_is_map(const Node *node, MapFunction function) {
   return node->op == OP_MAP && node->as.map.function == function;
 }

@@ -32,26 +32,29 @@ static const char *functions(int value) {
 #define FIELDS(...) (const Field[]){__VA_ARGS__, {NULL}}
 #define NO_FIELDS (const Field[]){{NULL}}
 #define INTEGERS(name, member) {name, FIELD_INTEGER, offsetof(Attributes, member), sizeof((Attributes *)0)->member / 4}
+#define SIZES(name, member) {name, FIELD_SIZE, offsetof(Attributes, member), sizeof((Attributes *)0)->member / 4}
 #define REAL(name, member) {name, FIELD_REAL, offsetof(Attributes, member), 1}
 #define CHOICE(name, member, names) {name, FIELD_CHOICE, offsetof(Attributes, member), 1, names}
 #define WINDOW(op)                                                                                        \
   INTEGERS("size", op.window.size), INTEGERS("stride", op.window.stride), INTEGERS("dilation", op.window.dilation), \
-  INTEGERS("before", op.window.before), INTEGERS("after", op.window.after)
+  SIZES("before", op.window.before), SIZES("after", op.window.after)
 #define ACTIVATION(name, member) \
   CHOICE(name, member.function, functions), REAL(name "_a", member.a), REAL(name "_b", member.b)
 
 static const OpInfo ops[OP_COUNT] = {
   [OP_INPUT]     = {"input",     0, 0, infer_input,     NO_FIELDS},
   [OP_CONSTANT]  = {"constant",  0, 0, infer_constant,  NO_FIELDS},
+  [OP_SIZES]     = {"sizes",     0, 0, infer_sizes,     NO_FIELDS, .never_in_plans = true},
+  [OP_IOTA]      = {"iota",      0, 0, infer_iota,      NO_FIELDS, .never_in_plans = true},
   [OP_MAP]       = {"map",       1, 3, infer_map,       FIELDS(CHOICE("function", map.function, functions),
                                                                REAL("a", map.a), REAL("b", map.b))},
   [OP_CAST]      = {"cast",      1, 1, infer_cast,      FIELDS(INTEGERS("wraps", cast.wraps))},
   [OP_RESHAPE]   = {"reshape",   1, 1, infer_reshape,   NO_FIELDS, .only_moves = true},
   [OP_BROADCAST] = {"broadcast", 1, 1, infer_broadcast, NO_FIELDS, .only_moves = true},
   [OP_TRANSPOSE] = {"transpose", 1, 1, infer_transpose, FIELDS(INTEGERS("order", transpose.order)), .only_moves = true},
-  [OP_SLICE]     = {"slice",     1, 1, infer_slice,     FIELDS(INTEGERS("start", slice.start), INTEGERS("step", slice.step)),
+  [OP_SLICE]     = {"slice",     1, 1, infer_slice,     FIELDS(SIZES("start", slice.start), INTEGERS("step", slice.step)),
                                                         .only_moves = true},
-  [OP_PAD]       = {"pad",       1, 1, infer_pad,       FIELDS(INTEGERS("before", pad.before), INTEGERS("after", pad.after),
+  [OP_PAD]       = {"pad",       1, 1, infer_pad,       FIELDS(SIZES("before", pad.before), SIZES("after", pad.after),
                                                                CHOICE("mode", pad.mode, pad_modes), REAL("value", pad.value)),
                                                         .only_moves = true},
   [OP_CONCAT]    = {"concat",    1, LIMIT_NODES, infer_concat, FIELDS(INTEGERS("axis", concat.axis)), .only_moves = true},
@@ -86,12 +89,18 @@ static const OpInfo ops[OP_COUNT] = {
 
 const OpInfo *op_info(Op op) { return &ops[op]; }
 
-static kiln_status check_choices(const Node *node) {
+static kiln_status check_fields(const SizeTable *sizes, const Node *node) {
   for (const Field *field = ops[node->op].fields; field->name; field++) {
     int32_t value;
     memcpy(&value, (const char *)&node->as + field->offset, sizeof value);
     if (field->kind == FIELD_CHOICE && !field->choice(value))
       return fail(KILN_ERROR_UNSUPPORTED, "%s has an unknown %s", ops[node->op].name, field->name);
+    for (int i = 0; field->kind == FIELD_SIZE && i < field->count; i++) {
+      memcpy(&value, (const char *)&node->as + field->offset + i * sizeof value, sizeof value);
+      if (size_is_free(value) && !size_is_whole(sizes, value)) return fail_needs_fixed_size("it");
+      if (size_symbols(sizes, value) >> BATCH_SYMBOL & 1)
+        return fail_needs_fixed_batch("a setting that depends on the batch size");
+    }
   }
   return KILN_OK;
 }
@@ -107,15 +116,15 @@ static kiln_status check_quantization(const Node *node) {
   return sound ? KILN_OK : fail(KILN_ERROR_FORMAT, "a quantised node needs positive scales and a zero point in range");
 }
 
-kiln_status node_infer(Node *node) {
+kiln_status node_infer(SizeTable *sizes, Node *node) {
   if ((size_t)node->op >= OP_COUNT) return fail(KILN_ERROR_UNSUPPORTED, "unknown op");
   const OpInfo *info = &ops[node->op];
   if (node->input_count < info->min_inputs || node->input_count > info->max_inputs)
     return fail(KILN_ERROR_SHAPE, "%s cannot take %d inputs", info->name, node->input_count);
   if (!type_is_known(node->type)) return fail(KILN_ERROR_UNSUPPORTED, "unknown element type");
-  TRY(check_choices(node));
-  TRY(shape_check(&node->shape));
-  TRY(info->infer(node));
-  TRY(shape_check(&node->shape));
+  TRY(check_fields(sizes, node));
+  TRY(shape_check_free(sizes, &node->shape));
+  TRY(info->infer(sizes, node));
+  TRY(shape_check_free(sizes, &node->shape));
   return check_quantization(node);
 }

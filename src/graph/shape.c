@@ -17,12 +17,32 @@ void shape_append(Shape *shape, Dim dim) {
   shape->rank++;
 }
 
+bool shape_has_free_size(const Shape *shape) {
+  for (int axis = 0; axis < shape->rank && axis < MAX_RANK; axis++)
+    if (size_is_free(shape->dims[axis])) return true;
+  return false;
+}
+
+Dim shape_count(SizeTable *sizes, const Shape *shape, int first, int end) {
+  Dim count = {1, false};
+  for (int axis = first; axis < end && axis < MAX_RANK; axis++) {
+    count.size = size_multiply(sizes, count.size, shape->dims[axis]);
+    count.batched |= shape_is_batched(shape, axis);
+  }
+  return count;
+}
+
 Dim shape_product(const Shape *shape, int first, int end) {
   Dim product = {1, false};
+  bool is_free = false;
   for (int axis = first; axis < end && axis < MAX_RANK; axis++) {
-    if (!checked_multiply(product.size, shape->dims[axis], &product.size)) product.size = INT64_MAX;
+    if (size_is_free(shape->dims[axis]))
+      is_free = true;
+    else if (!checked_multiply(product.size, shape->dims[axis], &product.size))
+      product.size = INT64_MAX;
     product.batched |= shape_is_batched(shape, axis);
   }
+  if (is_free && product.size) product.size = MANY_ELEMENTS;
   return product;
 }
 
@@ -58,6 +78,8 @@ kiln_status shape_check(const Shape *shape) {
   if (shape->batched >> shape->rank) return fail(KILN_ERROR_SHAPE, "the batch is on an axis that does not exist");
   int64_t elements = 1;  // empty axes aside, so that no partial product can overflow either
   for (int axis = 0; axis < shape->rank; axis++) {
+    if (size_looks_like_handle(shape->dims[axis]) || shape->dims[axis] == MANY_ELEMENTS)
+      return fail_needs_fixed_size("it");
     if (shape->dims[axis] < 0)
       return fail(KILN_ERROR_SHAPE, "the shape %s has a negative size", shape_text(shape).text);
     if (!checked_multiply(elements, max64(shape->dims[axis], 1), &elements) || elements > LIMIT_TENSOR_ELEMENTS)
@@ -68,19 +90,36 @@ kiln_status shape_check(const Shape *shape) {
   return KILN_OK;
 }
 
-ShapeText shape_text(const Shape *shape) {
+kiln_status shape_check_free(SizeTable *sizes, const Shape *shape) {
+  Shape least = *shape;
+  for (int axis = 0; axis < shape->rank && axis < MAX_RANK; axis++) {
+    const Size size = shape->dims[axis];
+    if (!size_is_free(size)) continue;
+    if (!size_symbols(sizes, size) || size_symbols(sizes, size) >> BATCH_SYMBOL & 1 || !size_is_whole(sizes, size))
+      return fail_needs_fixed_size("a tensor whose shape Kiln cannot work out");
+    if (!size_require_at_least(sizes, size, 0))
+      return fail(KILN_ERROR_SHAPE, "the shape %s has a negative size", shape_text_in(sizes, shape).text);
+    least.dims[axis] = 1;
+  }
+  return shape_check(&least);
+}
+
+ShapeText shape_text_in(const SizeTable *sizes, const Shape *shape) {
   ShapeText result = {"scalar"};
   size_t length = 0;
   for (int axis = 0; axis < shape->rank && axis < MAX_RANK && length < sizeof result.text; axis++) {
     const Dim dim = shape_dim(shape, axis);
-    char *end = result.text + length;
-    const size_t room = sizeof result.text - length;
-    length += (size_t)(dim.batched && dim.size == 1
-                           ? snprintf(end, room, "%sN", axis ? "x" : "")
-                           : snprintf(end, room, "%s%" PRId64 "%s", axis ? "x" : "", dim.size, dim.batched ? "N" : ""));
+    const bool has_parentheses = size_expression(sizes, dim.size) && size_symbol_number(sizes, dim.size) < 0;
+    length += (size_t)snprintf(
+        result.text + length, sizeof result.text - length, has_parentheses ? "%s(%s)%s" : "%s%s%s", axis ? "x" : "",
+        dim.batched && dim.size == 1 ? "" : size_text(sizes, dim.size).text, dim.batched ? "N" : "");
   }
   return result;
 }
+
+ShapeText shape_text(const Shape *shape) { return shape_text_in(&(SizeTable){0}, shape); }
+
+kiln_status fail_needs_fixed_size(const char *what) { return fail(KILN_ERROR_SHAPE, "%s needs fixed sizes", what); }
 
 kiln_status fail_needs_fixed_batch(const char *what) {
   error_record(KILN_ERROR_SHAPE, "%s needs a fixed batch size", what);

@@ -1,14 +1,14 @@
-// Shapes, with one symbol: the batch size N.
+// Shapes. A size may be free (sizes.h), and one axis may also be a multiple of the batch size N.
 #ifndef KILN_GRAPH_SHAPE_H
 #define KILN_GRAPH_SHAPE_H
 
-#include "base/error.h"
+#include "graph/sizes.h"
 
 enum { MAX_RANK = KILN_MAX_RANK };
 
 // One dimension: `size`, or `size` times N when `batched`.
 typedef struct Dim {
-  int64_t size;
+  Size size;
   bool batched;
 } Dim;
 
@@ -17,7 +17,7 @@ typedef struct Dim {
 typedef struct Shape {
   int32_t rank;
   uint32_t batched;  // bit i is set when dims[i] is multiplied by N
-  int64_t dims[MAX_RANK];
+  Size dims[MAX_RANK];
 } Shape;
 
 #define DIMS_COUNT(...) ((int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)))
@@ -36,23 +36,33 @@ static inline int64_t shape_last(const Shape *shape) { return shape->rank ? shap
 void shape_set(Shape *shape, int axis, Dim dim);
 // Past MAX_RANK it only counts, and shape_check refuses the result.
 void shape_append(Shape *shape, Dim dim);
+bool shape_has_free_size(const Shape *shape);
+// What shape_product and shape_elements count where a size is free: more than any tensor has. Two such counts are
+// equal, whatever their shapes, so compare shape_count where sizes may be free.
+#define MANY_ELEMENTS (INT64_C(1) << 40)
 // The product of the axes from `first` up to, but not including, `end`.
+Dim shape_count(SizeTable *sizes, const Shape *shape, int first, int end);
 Dim shape_product(const Shape *shape, int first, int end);
 int64_t shape_elements(const Shape *shape);  // for N = 1
 bool shape_equal(const Shape *a, const Shape *b);
-Shape shape_with_batch(const Shape *shape, int64_t batch);
+Shape shape_with_batch(const Shape *shape, int64_t batch);  // its batched axis must have no free size
 // Row-major strides in elements, for N = 1. An axis of size 1 gets stride 0, which is what broadcasting needs.
 void shape_strides(const Shape *shape, int64_t strides[MAX_RANK]);
-// Refuses a bad rank, a negative size, too many elements, and more than one batched axis.
+// Refuses a bad rank, a negative size, too many elements, more than one batched axis, and a free size.
 kiln_status shape_check(const Shape *shape);
+// The same, except that sizes may be free. They are required not to be negative.
+kiln_status shape_check_free(SizeTable *sizes, const Shape *shape);
 
-// For messages: "Nx64x64x1", "49Nx512" or "scalar".
+// For messages: "Nx64x64x1", "49Nx512" or "scalar". A free size is "?", unless there is a table to name it.
 typedef struct ShapeText {
-  char text[MAX_RANK * 22];
+  char text[MAX_RANK * 32];
 } ShapeText;
 ShapeText shape_text(const Shape *shape);
+ShapeText shape_text_in(const SizeTable *sizes, const Shape *shape);
 
 // Records that `what` lets samples see each other, so that the import is tried again with a fixed batch.
 kiln_status fail_needs_fixed_batch(const char *what);
+// Records that `what` cannot be done with a free size.
+kiln_status fail_needs_fixed_size(const char *what);
 
 #endif

@@ -17,12 +17,29 @@ static kiln_status verify_node(const Graph *graph, size_t index) {
     return fail(KILN_ERROR_FORMAT, "the graph's inputs must be its first nodes");
   if (node->op == OP_INPUT && node->shape.batched && node->shape.dims[0] == 0)
     return fail(KILN_ERROR_SHAPE, "an input has no rows, so its samples cannot be counted");
-  if (node->slope) return fail_needs_fixed_batch("a result that holds the batch size");
   Node inferred = *node;
-  TRY(node_infer(&inferred));
+  TRY(node_infer(graph->sizes, &inferred));
+  if (node_holds_batch_size(graph->sizes, node)) return fail_needs_fixed_batch("a result that holds the batch size");
   if (inferred.type != node->type || !shape_equal(&inferred.shape, &node->shape))
     return fail(KILN_ERROR_FORMAT, "its type or shape is not what its inputs give");
   return KILN_OK;
+}
+
+// A run reads the symbols off its inputs' shapes.
+static kiln_status verify_symbols(const Graph *graph) {
+  uint32_t given = 0, needed = 0;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    needed |= node_symbols(graph->sizes, node);
+    for (int axis = 0; axis < node->shape.rank; axis++) {
+      const Size size = node->shape.dims[axis];
+      if (!size_is_free(size)) continue;
+      if (node->op == OP_INPUT && (size_symbol_number(graph->sizes, size) < 0 || shape_is_batched(&node->shape, axis)))
+        return fail(KILN_ERROR_FORMAT, "a free size of an input must be a symbol alone");
+      *(node->op == OP_INPUT ? &given : &needed) |= size_symbols(graph->sizes, size);
+    }
+  }
+  return needed & ~given ? fail(KILN_ERROR_FORMAT, "a size depends on a symbol that no input has") : KILN_OK;
 }
 
 static kiln_status verify_ports(const Graph *graph, const PortList *ports) {
@@ -50,6 +67,7 @@ static kiln_status verify_state(const Graph *graph) {
     if (before->type != after->type || !shape_equal(&before->shape, &after->shape))
       return fail(KILN_ERROR_FORMAT, "a state changes its type or shape from run to run");
     if (before->shape.batched) return fail_needs_fixed_batch("recurrent state");
+    if (shape_has_free_size(&before->shape)) return fail_needs_fixed_size("recurrent state");
   }
   return KILN_OK;
 }
@@ -60,6 +78,7 @@ kiln_status graph_verify(const Graph *graph) {
     if (verify_node(graph, i) != KILN_OK)
       return layer ? error_context("layer %s", layer) : error_context("node %zu", i);
   }
+  TRY(verify_symbols(graph));
   TRY(verify_ports(graph, &graph->inputs));
   TRY(verify_ports(graph, &graph->outputs));
   return verify_state(graph);

@@ -17,7 +17,7 @@ static kiln_status add_record(Importer *importer, const char *name, const char *
 
 kiln_status import_layer(Importer *importer, const char *name, const char *kind, Node *result, int64_t parameters) {
   // A layer that does nothing hands on its input, which keeps the name of the layer that computed it.
-  if (result && !result->result_of && result->op != OP_CONSTANT) {
+  if (result && !result->result_of && !node_is_known(result)) {
     result->result_of = arena_string(&importer->graph->arena, name);
     if (!result->result_of) return error_status();
   }

@@ -9,9 +9,10 @@
 kiln_status import_output(Importer *importer, const char *name, Node *node, kiln_type declared_type) {
   Graph *graph = importer->graph;
   if (!node) return error_status();
-  if (node->slope || node->shape.batched > 1) {
-    (void)fail_needs_fixed_batch(node->slope ? "a result that holds the batch's size"
-                                             : "a batch on another axis than the first");
+  const bool holds_batch_size = node_holds_batch_size(graph->sizes, node);
+  if (holds_batch_size || node->shape.batched > 1) {
+    (void)fail_needs_fixed_batch(holds_batch_size ? "a result that holds the batch's size"
+                                                  : "a batch on another axis than the first");
     return error_context("output %s", name);
   }
   TRY(graph_add_output(graph, name, node));

@@ -37,7 +37,7 @@ Node *op_cast(Graph *graph, Node *x, kiln_type type) {
 
 kiln_type real_type_for(Node *const *operands, int count) {
   for (int i = 0; i < count; i++)
-    if (type_traits(operands[i]->type)->bits == 64 && operands[i]->op != OP_CONSTANT) return KILN_FLOAT64;
+    if (type_traits(operands[i]->type)->bits == 64 && !node_is_known(operands[i])) return KILN_FLOAT64;
   return KILN_FLOAT32;
 }
 

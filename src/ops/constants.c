@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/types.h"
-#include "ops/ops.h"
+#include "ops/shared.h"
 
 kiln_type storage_type(kiln_type declared) { return declared == KILN_FLOAT16 ? KILN_FLOAT32 : declared; }
 
@@ -61,16 +61,15 @@ Node *op_full(Graph *graph, kiln_type type, Shape shape, double value) {
 }
 
 Node *op_sizes(Graph *graph, const Dim *sizes, int count) {
-  void *data;
-  int32_t *slopes = ARENA_NEW(&graph->arena, int32_t, count);
-  Node *node = slopes ? graph_add_constant(graph, KILN_INT32, &SHAPE(count), &data) : NULL;
-  for (int i = 0; node && i < count; i++) {
-    elements_convert(KILN_INT64, &sizes[i].size, KILN_INT32, (int32_t *)data + i, 1);
-    if (!sizes[i].batched || sizes[i].size == 0) continue;
-    slopes[i] = ((int32_t *)data)[i];
-    node->slope = slopes;
-  }
-  return node;
+  Size *elements = ARENA_NEW(&graph->arena, Size, count);
+  for (int i = 0; elements && i < count; i++)
+    elements[i] =
+        sizes[i].batched ? size_multiply(graph->sizes, sizes[i].size, size_batch(graph->sizes)) : sizes[i].size;
+  return elements ? size_tensor(graph, KILN_INT32, &SHAPE(count), elements) : NULL;
+}
+
+Node *op_size(Graph *graph, Size size) {
+  return op_reshape(graph, op_sizes(graph, &(Dim){size, false}, 1), SCALAR_SHAPE);
 }
 
 Node *op_shape_of(Graph *graph, Node *x) {
@@ -82,7 +81,7 @@ Node *op_shape_of(Graph *graph, Node *x) {
 
 static kiln_status check_known(const Node *node, int64_t capacity) {
   if (!node) return error_status();
-  if (node->op != OP_CONSTANT) {
+  if (!node_is_known(node)) {
     error_record(KILN_ERROR_UNSUPPORTED,
                  "a size or setting depends on the data, but must be known when the engine is built");
     kiln_internal_error()->needs_fixed_batch = node->shape.batched;  // a fixed batch may let it fold
@@ -96,48 +95,53 @@ static kiln_status check_known(const Node *node, int64_t capacity) {
 static int32_t nearest_int32(double value) {
   int32_t integer;
   elements_from_doubles(KILN_INT32, &value, 1, &integer);
-  return integer;
+  return (int32_t)plain_size(integer);
 }
 
-static kiln_status size_at(const Node *node, int index, Dim *size) {
-  const double value = constant_at(node, index);
-  double slope = 0;
-  if (node->slope) node_load(node, node->slope, (size_t)index, 1, &slope);
-  if (slope != 0 && (slope != value || value != trunc(value)))
+static kiln_status size_at(Graph *graph, const Node *node, int index, Dim *dim) {
+  SizeTable *sizes = graph->sizes;
+  double number;
+  Size size = node->op == OP_SIZES ? node->sizes[index] : size_number(sizes, constant_at(node, index));
+  if (size_is_number(sizes, size, &number)) size = nearest_int32(number);
+  *dim = (Dim){size_apply(sizes, SIZE_TRUNCATE, node->type, size, 0, 0), size_symbols(sizes, size) >> BATCH_SYMBOL & 1};
+  if (dim->batched && (!size_divide_exactly(sizes, dim->size, size_batch(sizes), &dim->size) ||
+                       size_symbols(sizes, dim->size) >> BATCH_SYMBOL & 1))
     return fail_needs_fixed_batch("a size that is not a multiple of the batch");
-  size->size = nearest_int32(value);
-  size->batched = slope != 0;
-  return KILN_OK;
+  return size_is_valid(sizes, dim->size) ? KILN_OK : fail_needs_fixed_size("this arithmetic on sizes");
 }
 
-kiln_status known_sizes(const Node *node, Dim *sizes, int capacity, int *count) {
+kiln_status known_sizes(Graph *graph, const Node *node, Dim *sizes, int capacity, int *count) {
   TRY(check_known(node, capacity));
   *count = (int)node_elements(node);
-  for (int i = 0; i < *count; i++) TRY(size_at(node, i, &sizes[i]));
+  for (int i = 0; i < *count; i++) TRY(size_at(graph, node, i, &sizes[i]));
   return KILN_OK;
+}
+
+// With a fixed batch the second import finds out whether other free sizes are to blame too.
+static kiln_status check_constant(const Node *node, int64_t capacity) {
+  TRY(check_known(node, capacity));
+  return node_is_constant(node) ? KILN_OK : fail_needs_fixed_batch("a setting that depends on the batch size");
 }
 
 kiln_status known_integers(const Node *node, int64_t *values, int capacity, int *count) {
-  TRY(check_known(node, capacity));
-  if (node->slope) return fail_needs_fixed_batch("a setting that depends on the batch size");
+  TRY(check_constant(node, capacity));
   *count = (int)node_elements(node);
   for (int i = 0; i < *count; i++) values[i] = nearest_int32(constant_at(node, i));
   return KILN_OK;
 }
 
 kiln_status known_scalar(const Node *node, double *value) {
-  TRY(check_known(node, 1));
-  if (node->slope) return fail_needs_fixed_batch("a setting that depends on the batch size");
+  TRY(check_constant(node, 1));
   if (node_elements(node) == 0)
     return fail(KILN_ERROR_SHAPE, "a size or setting is empty, where one number is expected");
   *value = constant_at(node, 0);
   return KILN_OK;
 }
 
-kiln_status known_shape(const Node *node, Shape *shape) {
+kiln_status known_shape(Graph *graph, const Node *node, Shape *shape) {
   Dim sizes[MAX_RANK];
   int count;
-  TRY(known_sizes(node, sizes, MAX_RANK, &count));
+  TRY(known_sizes(graph, node, sizes, MAX_RANK, &count));
   *shape = SCALAR_SHAPE;
   for (int i = 0; i < count; i++) shape_append(shape, sizes[i]);
   return KILN_OK;

@@ -54,7 +54,8 @@ Node *op_map(Graph *graph, Map map, Node *const *operands) {
   if (map.function == MAP_POWER && !type_is_real(type)) return integer_power(graph, x[0], x[1]);
   Node description = {OP_MAP, .as.map = map, .inputs = x, .input_count = count};
   Node *unchanged = unchanged_operand(map, x);
-  if (unchanged) return node_infer(&description) == KILN_OK ? op_broadcast(graph, unchanged, description.shape) : NULL;
+  if (unchanged)
+    return node_infer(graph->sizes, &description) == KILN_OK ? op_broadcast(graph, unchanged, description.shape) : NULL;
   return op_node(graph, &description);
 }
 

@@ -6,33 +6,36 @@
 #include "base/numbers.h"
 #include "ops/shared.h"
 
-static kiln_status fill_in_free_size(const Shape *from, Shape *to) {
+// Replaces a size of -1. Where it may not come out whole, the reshape's own inference makes that a rule.
+static kiln_status infer_missing_size(SizeTable *sizes, const Shape *from, Shape *to) {
   for (int axis = 0; axis < to->rank && axis < MAX_RANK; axis++) {
     if (to->dims[axis] != -1) continue;
     Shape rest = *to;
     shape_set(&rest, axis, (Dim){1, false});
-    TRY(shape_check(&rest));
-    const Dim total = shape_product(from, 0, from->rank), others = shape_product(&rest, 0, rest.rank);
-    if (others.size == 0 || total.size % others.size) {
-      error_record(KILN_ERROR_SHAPE, "%s cannot be reshaped to %s", shape_text(from).text, shape_text(to).text);
+    TRY(shape_check_free(sizes, &rest));
+    const Dim total = shape_count(sizes, from, 0, from->rank), others = shape_count(sizes, &rest, 0, rest.rank);
+    const bool is_free = size_is_free(total.size) || size_is_free(others.size);
+    if (others.size == 0 || (!is_free && total.size % others.size)) {
+      error_record(KILN_ERROR_SHAPE, "%s cannot be reshaped to %s", shape_text_in(sizes, from).text,
+                   shape_text_in(sizes, to).text);
       kiln_internal_error()->needs_fixed_batch = total.batched;
       return KILN_ERROR_SHAPE;
     }
-    shape_set(to, axis, (Dim){total.size / others.size, total.batched && !others.batched});
+    shape_set(to, axis, (Dim){size_floor_divide(sizes, total.size, others.size), total.batched && !others.batched});
   }
   return KILN_OK;
 }
 
 Node *op_reshape(Graph *graph, Node *x, Shape shape) {
-  if (!x || fill_in_free_size(&x->shape, &shape) != KILN_OK) return NULL;
+  if (!x || infer_missing_size(graph->sizes, &x->shape, &shape) != KILN_OK) return NULL;
   if (shape_equal(&x->shape, &shape)) return x;
   if (x->op == OP_RESHAPE && x->type == x->inputs[0]->type && !node_is_quantized(x))
     return op_reshape(graph, x->inputs[0], shape);
   Node description = {OP_RESHAPE, .shape = shape, .inputs = &x, .input_count = 1};
   if (x->op != OP_CONSTANT || node_is_quantized(x)) return op_node(graph, &description);
-  if (node_infer(&description) != KILN_OK) return NULL;
-  return graph_add(graph, &(Node){OP_CONSTANT, x->type, shape, .data = x->data, .slope = x->slope,
-                                  .literal = x->literal, .block = x->block});
+  if (node_infer(graph->sizes, &description) != KILN_OK) return NULL;
+  return graph_add(graph,
+                   &(Node){OP_CONSTANT, x->type, shape, .data = x->data, .literal = x->literal, .block = x->block});
 }
 
 // The shape with its axes [first, end) replaced by `count` others.
@@ -48,7 +51,7 @@ Node *op_merge_axes(Graph *graph, Node *x, int first, int end) {
   if (!x) return NULL;
   if (first < 0 || first > end || end > x->shape.rank)
     return fail_null(KILN_ERROR_SHAPE, "%s has no axes %d to %d", shape_text(&x->shape).text, first, end - 1);
-  const Dim merged = shape_product(&x->shape, first, end);
+  const Dim merged = shape_count(graph->sizes, &x->shape, first, end);
   return op_reshape(graph, x, splice(&x->shape, first, end, &merged, 1));
 }
 
@@ -60,7 +63,7 @@ Node *op_expand_dims(Graph *graph, Node *x, int64_t axis) {
 Node *op_squeeze(Graph *graph, Node *x, int64_t axis) {
   int at;
   if (!x || resolve_axis(axis, x->shape.rank, &at) != KILN_OK) return NULL;
-  if (x->shape.dims[at] != 1)
+  if (!size_require_equal(graph->sizes, x->shape.dims[at], 1))
     return fail_null(KILN_ERROR_SHAPE, "axis %d of %s cannot be squeezed", at, shape_text(&x->shape).text);
   return op_reshape(graph, x, splice(&x->shape, at, at + 1, NULL, 0));
 }
@@ -72,7 +75,7 @@ Node *with_rank(Graph *graph, Node *x, int rank) {
 }
 
 Node *op_broadcast(Graph *graph, Node *x, Shape shape) {
-  if (!x || shape_check(&shape) != KILN_OK) return NULL;
+  if (!x || shape_check_free(graph->sizes, &shape) != KILN_OK) return NULL;
   x = with_rank(graph, x, shape.rank);
   if (!x || shape_equal(&x->shape, &shape)) return x;
   return op_node(graph, &(Node){OP_BROADCAST, .shape = shape, .inputs = &x, .input_count = 1});
@@ -105,7 +108,7 @@ Node *op_transpose(Graph *graph, Node *x, const int *order) {
   int32_t *sources = description.as.transpose.order;
   for (int axis = 0; axis < x->shape.rank; axis++)
     sources[axis] = order[axis] < 0 ? order[axis] + x->shape.rank : order[axis];
-  if (node_infer(&description) != KILN_OK) return NULL;
+  if (node_infer(graph->sizes, &description) != KILN_OK) return NULL;
   if (x->op == OP_TRANSPOSE && x->type == x->inputs[0]->type && !node_is_quantized(x)) {
     int combined[MAX_RANK] = {0};
     for (int axis = 0; axis < x->shape.rank; axis++) combined[axis] = x->as.transpose.order[sources[axis]];
@@ -163,15 +166,18 @@ Node *op_stack(Graph *graph, Node *const *parts, int count, int64_t axis) {
 Node *op_pad(Graph *graph, Node *x, const int64_t *before, const int64_t *after, PadMode mode, double value) {
   if (x && mode == PAD_CONSTANT && exceeds_float32(x) && value != (float)value && !isnan(value))
     return op_pad_with(graph, x, before, after, op_scalar(graph, x->type, value));
+  SizeTable *sizes = graph->sizes;
   PadAttributes pad = {.mode = mode, .value = mode == PAD_CONSTANT ? (float)value : 0};
   bool grows = false;
   for (int axis = 0; x && axis < x->shape.rank; axis++) {
-    if (max64(before[axis], after[axis]) > INT32_MAX || min64(before[axis], after[axis]) < -INT32_MAX)
+    if (max64(before[axis], after[axis]) > INT32_MAX || !size_is_valid(sizes, before[axis]) ||
+        !size_is_valid(sizes, after[axis]))
       return fail_null(KILN_ERROR_LIMIT, "the padding of axis %d is over the tensor size limit", axis);
-    const int64_t front = max64(-before[axis], 0), back = max64(-after[axis], 0);
-    if (front || back) x = op_slice(graph, x, axis, front, x->shape.dims[axis] - front - back);
-    pad.before[axis] = (int32_t)max64(before[axis], 0);
-    pad.after[axis] = (int32_t)max64(after[axis], 0);
+    pad.before[axis] = (int32_t)size_maximum(sizes, before[axis], 0);
+    pad.after[axis] = (int32_t)size_maximum(sizes, after[axis], 0);
+    const Size front = size_subtract(sizes, pad.before[axis], before[axis]);
+    const Size cropped = size_add(sizes, front, size_subtract(sizes, pad.after[axis], after[axis]));
+    if (cropped) x = op_slice(graph, x, axis, front, size_subtract(sizes, x->shape.dims[axis], cropped));
     grows |= pad.before[axis] || pad.after[axis];
   }
   return grows ? op_node(graph, &(Node){OP_PAD, .as.pad = pad, .inputs = &x, .input_count = 1}) : x;
@@ -209,14 +215,20 @@ Node *op_depth_to_space(Graph *graph, Node *x, int64_t block) {
   const int64_t *d = x->shape.dims;
   if (x->shape.rank != 4 || block < 1 || block > d[3] || d[3] % (block * block)) return fail_block(x, block);
   const int64_t channels = d[3] / (block * block);
-  return swap_blocks(graph, x, SHAPE(d[0], d[1], d[2], block, block, channels),
-                     SHAPE(d[0], d[1] * block, d[2] * block, channels));
+  return swap_blocks(
+      graph, x, SHAPE(d[0], d[1], d[2], block, block, channels),
+      SHAPE(d[0], size_multiply(graph->sizes, d[1], block), size_multiply(graph->sizes, d[2], block), channels));
 }
 
 Node *op_space_to_depth(Graph *graph, Node *x, int64_t block) {
   if (!x) return NULL;
   const int64_t *d = x->shape.dims;
-  if (x->shape.rank != 4 || block < 1 || block > d[1] || d[1] % block || d[2] % block) return fail_block(x, block);
-  return swap_blocks(graph, x, SHAPE(d[0], d[1] / block, block, d[2] / block, block, d[3]),
-                     SHAPE(d[0], d[1] / block, d[2] / block, block * block * d[3]));
+  if (x->shape.rank != 4 || block < 1 || block > INT32_MAX) return fail_block(x, block);
+  SizeTable *sizes = graph->sizes;
+  const Size rows = size_floor_divide(sizes, d[1], block), columns = size_floor_divide(sizes, d[2], block);
+  if (!size_require_equal(sizes, size_multiply(sizes, rows, block), d[1]) ||
+      !size_require_equal(sizes, size_multiply(sizes, columns, block), d[2]))
+    return fail_block(x, block);
+  return swap_blocks(graph, x, SHAPE(d[0], rows, block, columns, block, d[3]),
+                     SHAPE(d[0], rows, columns, size_multiply(sizes, block * block, d[3])));
 }

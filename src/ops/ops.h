@@ -30,16 +30,18 @@ Node *op_scalar(Graph *graph, kiln_type type, double value);
 Node *op_real(Graph *graph, double value);                               // a literal
 Node *op_integers(Graph *graph, const int64_t *values, int64_t count);   // int32
 Node *op_full(Graph *graph, kiln_type type, Shape shape, double value);  // the shape may be batched
-// An int32 vector of sizes, in which the batch stays a symbol through any arithmetic that keeps it a multiple of N.
+// An int32 vector of sizes. The batch and free sizes stay expressions through the model's arithmetic on them.
 Node *op_sizes(Graph *graph, const Dim *sizes, int count);
+Node *op_size(Graph *graph, Size size);  // a scalar
 Node *op_shape_of(Graph *graph, Node *x);
 
 // These read a constant's elements, and fail with KILN_ERROR_UNSUPPORTED when the node depends on the data.
-// Sizes and integers stop at the ends of int32, which is past any tensor, so that sums of them cannot overflow.
-kiln_status known_sizes(const Node *node, Dim *sizes, int capacity, int *count);
+// Sizes and integers stop at -2^30 and at the end of int32, so that sums of them cannot overflow and none passes for a
+// free size. Only known_sizes and known_shape take numbers that depend on the batch or on free sizes.
+kiln_status known_sizes(Graph *graph, const Node *node, Dim *sizes, int capacity, int *count);
 kiln_status known_integers(const Node *node, int64_t *values, int capacity, int *count);
 kiln_status known_scalar(const Node *node, double *value);
-kiln_status known_shape(const Node *node, Shape *shape);  // may hold a -1, for op_reshape
+kiln_status known_shape(Graph *graph, const Node *node, Shape *shape);  // may hold a -1, for op_reshape
 // True for a constant whose elements are all the same number, which a double holds exactly.
 bool is_uniform(const Node *node, double *value);
 

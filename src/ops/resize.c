@@ -7,15 +7,19 @@
 #include "ops/budget.h"
 #include "ops/shared.h"
 
-static kiln_status check_resize(const Node *x, int64_t height, int64_t width) {
+static kiln_status check_resize(SizeTable *sizes, const Node *x, Size height, Size width) {
   if (!x) return error_status();
-  if (x->shape.rank == 4 && x->shape.dims[1] > 0 && x->shape.dims[2] > 0 && height > 0 && width > 0) return KILN_OK;
-  return fail(KILN_ERROR_SHAPE, "%s cannot be resized to %lldx%lld", shape_text(&x->shape).text, (long long)height,
-              (long long)width);
+  const Size extents[] = {x->shape.dims[1], x->shape.dims[2], height, width};
+  bool fits = x->shape.rank == 4;
+  for (size_t i = 0; i < COUNT_OF(extents); i++) fits &= size_require_at_least(sizes, extents[i], 1);
+  if (fits) return KILN_OK;
+  return fail(KILN_ERROR_SHAPE, "%s cannot be resized to %sx%s", shape_text_in(sizes, &x->shape).text,
+              size_text(sizes, height).text, size_text(sizes, width).text);
 }
 
 // For the types that the op does not take.
 static Node *gather_nearest(Graph *graph, Node *x, int axis, int64_t size, const ResizeAttributes *attributes) {
+  if (x && size_is_free(x->shape.dims[axis])) return (void)fail_needs_fixed_size("resizing this type"), NULL;
   void *data;
   Node *indices = x ? budget_add_constant(graph, KILN_INT32, &SHAPE(size), &data) : NULL;
   for (int64_t i = 0; indices && i < size; i++)
@@ -24,7 +28,7 @@ static Node *gather_nearest(Graph *graph, Node *x, int axis, int64_t size, const
 }
 
 Node *op_resize(Graph *graph, Node *x, int64_t height, int64_t width, ResizeAttributes attributes) {
-  if (check_resize(x, height, width) != KILN_OK) return NULL;
+  if (check_resize(graph->sizes, x, height, width) != KILN_OK) return NULL;
   if (attributes.interpolation == RESIZE_NEAREST && exceeds_float32(x))
     return gather_nearest(graph, gather_nearest(graph, x, 1, height, &attributes), 2, width, &attributes);
   const kiln_type type = attributes.interpolation == RESIZE_NEAREST && !node_is_real(x) ? x->type : KILN_FLOAT32;
@@ -167,9 +171,11 @@ static Node *resample_axis(Graph *graph, Node *x, int axis, int64_t to, Resampli
 
 Node *op_resample(Graph *graph, Node *x, int64_t height, int64_t width, Filter filter, Corners corners,
                   bool antialias) {
-  if (check_resize(x, height, width) != KILN_OK) return NULL;
+  if (check_resize(graph->sizes, x, height, width) != KILN_OK) return NULL;
   if (filter == FILTER_TRIANGLE && !antialias)
     return op_resize(graph, x, height, width, (ResizeAttributes){RESIZE_LINEAR, corners});
+  if (shape_has_free_size(&SHAPE(x->shape.dims[1], x->shape.dims[2], height, width)))
+    return (void)fail_needs_fixed_size("this kind of resizing"), NULL;
   const Resampling how = {filter, corners, antialias};
   return resample_axis(graph, resample_axis(graph, op_cast(graph, x, KILN_FLOAT32), 1, height, how), 2, width, how);
 }

@@ -18,7 +18,17 @@ Node *strided_slice(Graph *graph, Node *x, int axis, int64_t start, int64_t step
 // Pads one axis with zeros; a negative amount crops.
 Node *pad_axis(Graph *graph, Node *x, int axis, int64_t before, int64_t after);
 // Fills in the defaults and makes the padding explicit, for an input with these spatial sizes.
-kiln_status resolve_sliding(const Sliding *given, const int64_t *input_sizes, const int64_t *window_sizes, int axes,
-                            Sliding *resolved);
+kiln_status resolve_sliding(SizeTable *sizes, const Sliding *given, const int64_t *input_sizes,
+                            const int64_t *window_sizes, int axes, Sliding *resolved);
+
+// The elements of a node whose inputs are constants (evaluate.c).
+kiln_status evaluate_elements(const Node *node, void *result);
+
+// ---- Shape arithmetic (size_arithmetic.c), for a node of fixed shape whose inputs are constants and OP_SIZES
+
+bool takes_size_arithmetic(const Node *node);
+Node *evaluate_sizes(Graph *graph, const Node *node);
+// An OP_SIZES with those elements, which must last as long as the graph, or a constant if none of them is free.
+Node *size_tensor(Graph *graph, kiln_type type, const Shape *shape, const Size *elements);
 
 #endif

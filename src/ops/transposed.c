@@ -43,7 +43,7 @@ static Node *interleave(Graph *graph, Node *y, const Sliding *sliding, int axes)
   split.rank--;
   for (int i = 0; i < axes; i++) {
     shape_append(&split, (Dim){sliding->stride[i], false});
-    joined.dims[1 + i] *= sliding->stride[i];
+    joined.dims[1 + i] = size_multiply(graph->sizes, joined.dims[1 + i], sliding->stride[i]);
     joined.dims[1 + axes] /= sliding->stride[i];
     order[1 + 2 * i] = 1 + i;
     order[2 + 2 * i] = 1 + axes + i;
@@ -60,24 +60,26 @@ Node *op_conv_transpose(Graph *graph, Node *x, Node *kernel, const Sliding *give
       shape_last(&kernel->shape) != shape_last(&x->shape))
     return fail_null(KILN_ERROR_SHAPE, "the transposed kernel %s does not fit the input %s",
                      shape_text(&kernel->shape).text, shape_text(&x->shape).text);
+  SizeTable *sizes = graph->sizes;
   for (int i = 0; i < axes; i++)
-    if (out_sizes[i] < 1 || out_sizes[i] > INT32_MAX)
-      return fail_null(KILN_ERROR_SHAPE, "a transposed convolution's result cannot have size %lld",
-                       (long long)out_sizes[i]);
+    if (!size_require_at_least(sizes, out_sizes[i], 1) || out_sizes[i] > INT32_MAX)
+      return fail_null(KILN_ERROR_SHAPE, "a transposed convolution's result cannot have size %s",
+                       size_text(sizes, out_sizes[i]).text);
   Sliding forward, phases = {0};
-  if (resolve_sliding(given, out_sizes, kernel->shape.dims, axes, &forward) != KILN_OK) return NULL;
+  if (resolve_sliding(sizes, given, out_sizes, kernel->shape.dims, axes, &forward) != KILN_OK) return NULL;
   kernel = phase_kernel(graph, kernel, &forward, axes);
   if (!kernel) return NULL;
   for (int i = 0; i < axes; i++) {
-    if (forward.before[i] < 0)
+    if (!size_require_at_least(sizes, forward.before[i], 0))
       return fail_null(KILN_ERROR_SHAPE, "a transposed convolution's padding cannot be negative");
-    const int64_t first = forward.before[i] / forward.stride[i],
-                  last = (forward.before[i] + out_sizes[i] - 1) / forward.stride[i];
+    const Size first = size_floor_divide(sizes, forward.before[i], forward.stride[i]);
+    const Size end = size_divide_up(sizes, size_add(sizes, forward.before[i], out_sizes[i]), forward.stride[i]);
     phases.dilation[i] = forward.stride[i] == 1 ? forward.dilation[i] : 1;
-    phases.before[i] = (kernel->shape.dims[i] - 1) * phases.dilation[i] - first;
-    phases.after[i] = last - (x->shape.dims[1 + i] - 1);
+    phases.before[i] = size_subtract(sizes, (kernel->shape.dims[i] - 1) * phases.dilation[i], first);
+    phases.after[i] = size_subtract(sizes, end, x->shape.dims[1 + i]);
   }
   Node *y = interleave(graph, op_conv(graph, x, kernel, &phases), &forward, axes);
-  for (int i = 0; i < axes; i++) y = op_slice(graph, y, 1 + i, forward.before[i] % forward.stride[i], out_sizes[i]);
+  for (int i = 0; i < axes; i++)
+    y = op_slice(graph, y, 1 + i, size_modulo(sizes, forward.before[i], forward.stride[i]), out_sizes[i]);
   return y;
 }

@@ -7,8 +7,8 @@
 #include "graph/convolution.h"
 #include "ops/shared.h"
 
-kiln_status resolve_sliding(const Sliding *given, const int64_t *input_sizes, const int64_t *window_sizes, int axes,
-                            Sliding *resolved) {
+kiln_status resolve_sliding(SizeTable *sizes, const Sliding *given, const int64_t *input_sizes,
+                            const int64_t *window_sizes, int axes, Sliding *resolved) {
   *resolved = (Sliding){.padding = PADDING_EXPLICIT};
   for (int i = 0; i < axes; i++) {
     const int64_t size = window_sizes[i], stride = given->stride[i] ? given->stride[i] : 1;
@@ -16,14 +16,16 @@ kiln_status resolve_sliding(const Sliding *given, const int64_t *input_sizes, co
     if (min64(size, min64(stride, dilation)) < 1 || max64(size, max64(stride, dilation)) > INT32_MAX)
       return fail(KILN_ERROR_SHAPE, "a window's size, stride and dilation must be positive 32-bit numbers");
     const int64_t span = (size - 1) * dilation + 1;
-    const int64_t total = max64((divide_up(input_sizes[i], stride) - 1) * stride + span - input_sizes[i], 0);
-    const int64_t before = given->padding == PADDING_SAME     ? total / 2
+    const Size covered = size_multiply(sizes, size_divide_up(sizes, input_sizes[i], stride), stride);
+    const Size total =
+        size_maximum(sizes, size_add(sizes, size_subtract(sizes, covered, input_sizes[i]), span - stride), 0);
+    const int64_t before = given->padding == PADDING_SAME     ? size_floor_divide(sizes, total, 2)
                            : given->padding == PADDING_CAUSAL ? span - 1
                                                               : given->before[i];
-    const int64_t after = given->padding == PADDING_SAME     ? total - before
+    const int64_t after = given->padding == PADDING_SAME     ? size_subtract(sizes, total, before)
                           : given->padding == PADDING_CAUSAL ? 0
                                                              : given->after[i];
-    if (max64(span, max64(before, after)) > INT32_MAX || min64(before, after) < -INT32_MAX)
+    if (max64(span, max64(before, after)) > INT32_MAX || !size_is_valid(sizes, before) || !size_is_valid(sizes, after))
       return fail(KILN_ERROR_LIMIT, "a window or its padding is over the tensor size limit");
     resolved->size[i] = size;
     resolved->stride[i] = stride;
@@ -41,13 +43,15 @@ static kiln_status check_window_rank(const Node *x) {
 
 // Resolves the sliding, and crops the input where the padding is negative.
 static Node *prepare(Graph *graph, Node *x, const int64_t *window_sizes, const Sliding *given, Sliding *sliding) {
+  SizeTable *sizes = graph->sizes;
   const int axes = x->shape.rank - 2;
   if (check_window_rank(x) != KILN_OK) return NULL;
-  if (resolve_sliding(given, x->shape.dims + 1, window_sizes, axes, sliding) != KILN_OK) return NULL;
+  if (resolve_sliding(sizes, given, x->shape.dims + 1, window_sizes, axes, sliding) != KILN_OK) return NULL;
   for (int i = 0; i < axes; i++) {
-    x = pad_axis(graph, x, 1 + i, min64(sliding->before[i], 0), min64(sliding->after[i], 0));
-    sliding->before[i] = max64(sliding->before[i], 0);
-    sliding->after[i] = max64(sliding->after[i], 0);
+    x = pad_axis(graph, x, 1 + i, size_minimum(sizes, sliding->before[i], 0),
+                 size_minimum(sizes, sliding->after[i], 0));
+    sliding->before[i] = size_maximum(sizes, sliding->before[i], 0);
+    sliding->after[i] = size_maximum(sizes, sliding->after[i], 0);
   }
   return op_cast(graph, x, KILN_FLOAT32);
 }
@@ -77,8 +81,10 @@ static Node *split_depth(Graph *graph, Node *images, Dim batch) {
 // Puts what the window sees along one spatial axis, which is padded already, side by side along the axis `onto`.
 static Node *side_by_side(Graph *graph, Node *x, const Sliding *sliding, int axis, int onto) {
   if (!x) return NULL;
-  const int64_t size = sliding->size[axis], room = x->shape.dims[1 + axis] - (size - 1) * sliding->dilation[axis];
-  if (room < 1) return fail_null(KILN_ERROR_SHAPE, "the window is larger than its input");
+  const int64_t size = sliding->size[axis];
+  const Size room = size_subtract(graph->sizes, x->shape.dims[1 + axis], (size - 1) * sliding->dilation[axis]);
+  if (!size_require_at_least(graph->sizes, room, 1))
+    return fail_null(KILN_ERROR_SHAPE, "the window is larger than its input");
   if (size > LIMIT_UNROLLED_STEPS)
     return fail_null(KILN_ERROR_LIMIT, "the window has to be unrolled, and is over the limit of %d steps",
                      LIMIT_UNROLLED_STEPS);
@@ -86,7 +92,7 @@ static Node *side_by_side(Graph *graph, Node *x, const Sliding *sliding, int axi
   if (!taps) return NULL;
   for (int64_t i = 0; i < size && (i == 0 || taps[i - 1]); i++)
     taps[i] = strided_slice(graph, x, 1 + axis, i * sliding->dilation[axis], sliding->stride[axis],
-                            divide_up(room, sliding->stride[axis]));
+                            size_divide_up(graph->sizes, room, sliding->stride[axis]));
   x = op_concat(graph, taps, (int)size, onto);
   free(taps);
   return x;
@@ -96,7 +102,7 @@ Node *op_taps(Graph *graph, Node *x, const Sliding *given, double padding) {
   Sliding sliding;
   if (!x || check_window_rank(x) != KILN_OK) return NULL;
   const int axes = x->shape.rank - 2;
-  if (resolve_sliding(given, x->shape.dims + 1, given->size, axes, &sliding) != KILN_OK) return NULL;
+  if (resolve_sliding(graph->sizes, given, x->shape.dims + 1, given->size, axes, &sliding) != KILN_OK) return NULL;
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
   for (int i = 0; i < axes; i++) {
     before[1 + i] = sliding.before[i];

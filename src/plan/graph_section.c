@@ -21,6 +21,7 @@ static kiln_status write_node(const Node *node, Writer *writer, Sections *sectio
   write_u32(writer, (uint32_t)node->quantization.scale_count);
   for (int i = 0; i < node->quantization.scale_count; i++) write_float(writer, node->quantization.scales[i]);
   write_u32(writer, (uint32_t)node->quantization.zero_point);
+  for (int64_t i = 0; node->op == OP_SIZES && i < node_elements(node); i++) write_u64(writer, (uint64_t)node->sizes[i]);
   if (node->op != OP_CONSTANT) return KILN_OK;
   write_u32(writer, (uint32_t)sections->count);
   return sections_add(sections, "DATA", (Span){node->data, node_bytes(node)});
@@ -73,12 +74,12 @@ static kiln_status read_type(Reader *reader, kiln_type *type) {
   return fail_unknown(reader, "element type", name);
 }
 
-static kiln_status read_shape(Reader *reader, Shape *shape) {
+static kiln_status read_shape(Reader *reader, SizeTable *sizes, Shape *shape) {
   const uint32_t rank = read_u32(reader), batched = read_u32(reader);
   if (rank > MAX_RANK || batched >> rank) return fail_invalid();
   *shape = (Shape){.rank = (int32_t)rank, .batched = batched};
   for (uint32_t axis = 0; axis < rank; axis++) shape->dims[axis] = (int64_t)read_u64(reader);
-  return shape_check(shape) == KILN_OK ? KILN_OK : fail_inconsistent();
+  return shape_check_free(sizes, shape) == KILN_OK ? KILN_OK : fail_inconsistent();
 }
 
 static Node *read_reference(Reader *reader, const Graph *graph) {
@@ -106,19 +107,29 @@ static kiln_status read_data(Reader *reader, const Sections *sections, size_t *f
   return strcmp(section->tag, "DATA") == 0 && section->bytes.size == node_bytes(node) ? KILN_OK : fail_invalid();
 }
 
+static kiln_status read_sizes(Reader *reader, Arena *arena, Node *node) {
+  const size_t count = (size_t)node_elements(node);
+  if (count > reader->rest.size / sizeof(Size)) return fail_invalid();
+  Size *sizes = ARENA_NEW(arena, Size, count);
+  for (size_t i = 0; sizes && i < count; i++) sizes[i] = (Size)read_u64(reader);
+  node->sizes = sizes;
+  return sizes ? KILN_OK : error_status();
+}
+
 static kiln_status read_node(Reader *reader, const Sections *sections, size_t *first_free, Graph *graph) {
   Node stored = {0};
   TRY(read_op(reader, &stored.op));
   stored.layer = read_text(reader);
   const char *result_of = read_text(reader);
   TRY(read_type(reader, &stored.type));
-  TRY(read_shape(reader, &stored.shape));
+  TRY(read_shape(reader, graph->sizes, &stored.shape));
   stored.input_count = read_count(reader, WORD);
   stored.inputs = ARENA_NEW(&graph->arena, Node *, stored.input_count);
   if (!stored.inputs) return error_status();
   for (int i = 0; i < stored.input_count; i++) stored.inputs[i] = read_reference(reader, graph);
   TRY(attributes_read(reader, op_info(stored.op)->fields, &stored.as));
   TRY(read_quantization(reader, &graph->arena, &stored.quantization));
+  if (stored.op == OP_SIZES) TRY(read_sizes(reader, &graph->arena, &stored));
   if (stored.op == OP_CONSTANT) TRY(read_data(reader, sections, first_free, &stored));
   if (reader->failed) return fail_invalid();
 

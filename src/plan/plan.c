@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "graph/bind.h"
 #include "plan/sections.h"
 
 const char *precision_name(kiln_precision precision) {
@@ -17,6 +18,7 @@ kiln_status plan_check_batches(const Plan *plan) {
   if (largest > LIMIT_BATCH)
     return fail(KILN_ERROR_LIMIT, "a batch size of %d is over the limit of %d", largest, LIMIT_BATCH);
   for (size_t i = 0; i < plan->graph->nodes.count; i++) {
+    if (shape_has_free_size(&plan->graph->nodes.items[i]->shape)) continue;  // binding its sizes checks it
     const Shape shape = shape_with_batch(&plan->graph->nodes.items[i]->shape, largest);
     if (shape_check(&shape) != KILN_OK) return error_context("at batch size %d", largest);
   }
@@ -41,6 +43,10 @@ static kiln_status keep_kernels(const SavedKernels *kernels, Sections *sections,
 
 static kiln_status write_sections(const Plan *plan, const SavedKernels *fresh, Sections *sections, PlanImage *image) {
   Writer writer = {0};
+  if (graph_has_free_sizes(plan->graph)) {
+    size_section_write(plan->graph->sizes, &writer);
+    TRY(keep_section(&writer, "SIZE", sections, image));
+  }
   if (graph_section_write(plan->graph, &writer, sections) != KILN_OK) writer.failed = true;
   TRY(keep_section(&writer, "GRPH", sections, image));
   for (const RecordKind *kind = record_kinds; kind->tag; kind++) {
@@ -79,12 +85,12 @@ static kiln_status find_section(const Sections *sections, const char *tag, Reade
     *reader = (Reader){sections->items[i].bytes, false};
     found++;
   }
-  if (found == 1 || (!found && is_optional(tag))) return KILN_OK;
+  if (found == 1 || (!found && (is_optional(tag) || strcmp(tag, "SIZE") == 0))) return KILN_OK;
   return fail(KILN_ERROR_FORMAT, PLAN_INVALID, found ? "a section is repeated" : "a section is missing");
 }
 
 static kiln_status check_tag(const char *tag) {
-  bool known = is_optional(tag) || strcmp(tag, "GRPH") == 0 || strcmp(tag, "DATA") == 0;
+  bool known = is_optional(tag) || strcmp(tag, "GRPH") == 0 || strcmp(tag, "DATA") == 0 || strcmp(tag, "SIZE") == 0;
   for (const RecordKind *kind = record_kinds; kind->tag; kind++) known |= strcmp(tag, kind->tag) == 0;
   return known ? KILN_OK : fail_unknown(&(Reader){0}, "section", tag);
 }
@@ -109,9 +115,14 @@ static kiln_status read_sections(const Sections *sections, Plan *plan) {
     if (strcmp(sections->items[i].tag, "kern") == 0) TRY(read_kernels(sections->items[i].bytes, plan));
   }
   Reader reader;
-  TRY(find_section(sections, "GRPH", &reader));
   plan->graph = graph_create();
   if (!plan->graph) return error_status();
+  TRY(find_section(sections, "SIZE", &reader));
+  if (!reader.failed) {
+    TRY(size_section_read(&reader, plan->graph->sizes));
+    TRY(check_end(&reader, "SIZE", "its free sizes"));
+  }
+  TRY(find_section(sections, "GRPH", &reader));
   TRY(graph_section_read(&reader, sections, plan->graph));
   TRY(check_end(&reader, "GRPH", "its graph"));
   for (const RecordKind *kind = record_kinds; kind->tag; kind++) {

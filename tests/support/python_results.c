@@ -44,7 +44,7 @@ static kiln_status add_outputs(Python *python, const PyValue *value) {
     return KILN_OK;
   }
   Node *node = py_to_node(python, value);
-  if (node && (node->slope || node->shape.batched > 1)) return fail_needs_fixed_batch("this output");
+  if (node && (node->op == OP_SIZES || node->shape.batched > 1)) return fail_needs_fixed_batch("this output");
   return graph_add_output(python->graph, arena_printf(&python->arena, "out%zu", python->graph->outputs.count), node);
 }
 

@@ -66,15 +66,18 @@ TEST(whatever_mixes_samples_asks_for_a_fixed_batch) {
 TEST(shape_arithmetic_keeps_the_batch_as_a_symbol) {
   Node *x = input(BATCHED_SHAPE(1, 6, 4)), *sizes = op_shape_of(graph, x), *batch = op_index(graph, sizes, 0, 0);
   Shape shape;
-  assert_ok(known_shape(op_stack(graph, (Node *[]){op_multiply(graph, batch, integer(3)), integer(8)}, 2, 0), &shape));
+  assert_ok(
+      known_shape(graph, op_stack(graph, (Node *[]){op_multiply(graph, batch, integer(3)), integer(8)}, 2, 0), &shape));
   assert_shape(op_reshape(graph, x, shape), "3Nx8");
   assert_values(op_index(graph, sizes, 0, 1), "scalar", 6);
   assert_values(op_binary(graph, MAP_LESS, integer(0), batch), "scalar", 1);
-  assert_needs_fixed_batch(op_binary(graph, MAP_EQUAL, batch, integer(64)));
-  assert_needs_fixed_batch(op_binary(graph, MAP_MINIMUM, batch, integer(5000)));
-  assert_needs_fixed_batch(op_multiply(graph, batch, batch));
+  assert_fails(known_scalar(op_binary(graph, MAP_EQUAL, batch, integer(64)), &(double){0}), KILN_ERROR_SHAPE,
+               "depends on the batch");
+  assert_fails(known_shape(graph, op_binary(graph, MAP_MINIMUM, batch, integer(5000)), &shape), KILN_ERROR_SHAPE,
+               "multiple of the batch");
+  assert_fails(known_shape(graph, op_multiply(graph, batch, batch), &shape), KILN_ERROR_SHAPE, "multiple of the batch");
   assert_needs_fixed_batch(op_divide(graph, x, batch));
-  assert_fails(known_shape(op_add(graph, sizes, integer(1)), &shape), KILN_ERROR_SHAPE, "multiple of the batch");
+  assert_fails(known_shape(graph, op_add(graph, sizes, integer(1)), &shape), KILN_ERROR_SHAPE, "multiple of the batch");
 }
 
 // The expected values are NumPy's.

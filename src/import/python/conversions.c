@@ -125,30 +125,29 @@ kiln_status py_to_integer(const PyValue *value, int64_t *integer) {
   return KILN_OK;
 }
 
-kiln_status py_to_size(const PyValue *value, Dim *size) {
-  int count;
-  if (value->kind == PY_TENSOR && value->tensor->slope) return known_sizes(value->tensor, size, 1, &count);
+kiln_status py_to_size(Python *python, const PyValue *value, Dim *size) {
+  if (value->kind == PY_TENSOR && value->tensor->op == OP_SIZES)
+    return known_sizes(python->graph, value->tensor, size, 1, &(int){0});
   size->batched = false;
-  return py_to_integer(value, &size->size);
+  TRY(py_to_integer(value, &size->size));
+  size->size = plain_size(size->size);
+  return KILN_OK;
 }
 
-static kiln_status tensor_truth(const Node *tensor, bool *truth) {
-  if (tensor->op != OP_CONSTANT)
+static kiln_status tensor_truth(const Graph *graph, const Node *tensor, bool *truth) {
+  if (!node_is_known(tensor))
     return fail(KILN_ERROR_UNSUPPORTED, "it branches on the values in a tensor, which only `where` can do");
-  Dim size;
-  int count;
-  if (tensor->slope && known_sizes(tensor, &size, 1, &count) == KILN_OK) {
-    *truth = size.size != 0;
+  *truth = true;
+  if (tensor->op == OP_SIZES && node_elements(tensor) == 1 && size_least(graph->sizes, tensor->sizes[0]) > 0)
     return KILN_OK;
-  }
   double value;
   TRY(known_scalar(tensor, &value));
   *truth = value != 0;
   return KILN_OK;
 }
 
-kiln_status py_to_truth(const PyValue *value, bool *truth) {
-  if (value->kind == PY_TENSOR) return tensor_truth(value->tensor, truth);
+kiln_status py_to_truth(Python *python, const PyValue *value, bool *truth) {
+  if (value->kind == PY_TENSOR) return tensor_truth(python->graph, value->tensor, truth);
   if (value->kind == PY_PATH) return fail(KILN_ERROR_UNSUPPORTED, "the value of %s is unknown", value->string);
   if (py_is_number(value)) {
     *truth = py_number(value) != 0;

@@ -25,7 +25,7 @@ static PyValue *as_float(Python *python, PyValue *value) {
 
 static PyValue *as_bool(Python *python, PyValue *value) {
   bool truth;
-  return py_to_truth(value, &truth) ? NULL : py_bool(python, truth);
+  return py_to_truth(python, value, &truth) ? NULL : py_bool(python, truth);
 }
 
 static PyValue *as_string(Python *python, PyValue *value) {

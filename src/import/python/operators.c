@@ -100,7 +100,7 @@ static bool holds_reals(const PyValue *value) {
 // TensorFlow's `/` gives float64 for integers of 32 bits too.
 static Node *true_quotient(Python *python, Node *x, Node *y) {
   const kiln_type type = common_type((Node *[]){x, y}, 2);
-  const bool is_known = x->op == OP_CONSTANT && y->op == OP_CONSTANT;
+  const bool is_known = node_is_known(x) && node_is_known(y);
   if (!python->in_library && !is_known && type_is_integer(type) && type_traits(type)->bits >= 32)
     x = op_cast(python->graph, x, KILN_FLOAT64);
   if (!x || !x->literal || !y->literal) return op_divide(python->graph, x, y);
@@ -187,7 +187,7 @@ PyValue *py_operate(Python *python, PyOperator operation, PyValue *a, PyValue *b
 PyValue *py_unary(Python *python, PyUnary operation, PyValue *a) {
   if (!a) return NULL;
   bool truth;
-  if (operation == PY_NOT) return py_to_truth(a, &truth) ? NULL : py_bool(python, !truth);
+  if (operation == PY_NOT) return py_to_truth(python, a, &truth) ? NULL : py_bool(python, !truth);
   if (operation == PY_POSITIVE) return a;
   if (operation == PY_INVERT && a->kind == PY_TENSOR && a->tensor->type == KILN_BOOL)
     return py_tensor(python, op_not(python->graph, a->tensor));

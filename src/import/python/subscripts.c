@@ -47,29 +47,29 @@ static PyValue *slice_sequence(Python *python, const PyValue *sequence, const Py
   return result;
 }
 
-static kiln_status tensor_bound(const PyValue *value, bool *given, Dim *bound) {
+static kiln_status tensor_bound(Python *python, const PyValue *value, bool *given, Dim *bound) {
   *given = value->kind != PY_NONE;
-  if (*given) TRY(py_to_size(value, bound));
-  bound->size = within_32_bits(bound->size);
+  if (*given) TRY(py_to_size(python, value, bound));
+  if (!size_is_free(bound->size)) bound->size = within_32_bits(bound->size);
   return KILN_OK;
 }
 
-static kiln_status to_subscript(const PyValue *key, Subscript *subscript) {
+static kiln_status to_subscript(Python *python, const PyValue *key, Subscript *subscript) {
   if (key->kind == PY_NONE || key->kind == PY_ELLIPSIS) {
     subscript->kind = key->kind == PY_NONE ? SUBSCRIPT_NEW_AXIS : SUBSCRIPT_ELLIPSIS;
     return KILN_OK;
   }
   if (key->kind != PY_SLICE) {
     subscript->kind = SUBSCRIPT_INDEX;
-    return tensor_bound(key, &subscript->has_start, &subscript->start);
+    return tensor_bound(python, key, &subscript->has_start, &subscript->start);
   }
-  TRY(tensor_bound(key->items[0], &subscript->has_start, &subscript->start));
-  TRY(tensor_bound(key->items[1], &subscript->has_stop, &subscript->stop));
+  TRY(tensor_bound(python, key->items[0], &subscript->has_start, &subscript->start));
+  TRY(tensor_bound(python, key->items[1], &subscript->has_stop, &subscript->stop));
   return slice_step(key, &subscript->step);
 }
 
 static bool is_index_array(const PyValue *key) {
-  return py_is_sequence(key) || (key->kind == PY_TENSOR && (key->tensor->shape.rank || key->tensor->op != OP_CONSTANT));
+  return py_is_sequence(key) || (key->kind == PY_TENSOR && (key->tensor->shape.rank || !node_is_known(key->tensor)));
 }
 
 // NumPy's indexing by one array of integers, among slices.
@@ -100,7 +100,7 @@ static Node *subscript_tensor(Python *python, Node *tensor, PyValue *key) {
   int array = -1;
   for (int i = 0; i < (int)count; i++) {
     if (!is_index_array(keys[i])) {
-      if (to_subscript(keys[i], &subscripts[i])) return NULL;
+      if (to_subscript(python, keys[i], &subscripts[i])) return NULL;
     } else if (array < 0) {
       array = i;
     } else {

@@ -32,8 +32,8 @@ int py_word_position(const char *list, char separator, const char *word);
 
 kiln_status py_to_integer(const PyValue *value, int64_t *integer);
 kiln_status py_to_real(const PyValue *value, double *real);
-kiln_status py_to_size(const PyValue *value, Dim *size);
-kiln_status py_to_truth(const PyValue *value, bool *truth);
+kiln_status py_to_size(Python *python, const PyValue *value, Dim *size);
+kiln_status py_to_truth(Python *python, const PyValue *value, bool *truth);
 kiln_status py_to_type(const PyValue *value, kiln_type *type);
 // op_map, except that literals are NumPy's arrays, which compute in 64 bits and give a literal again.
 Node *py_map_nodes(Python *python, MapFunction function, Node *const *operands);

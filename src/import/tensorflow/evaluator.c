@@ -235,7 +235,7 @@ static kiln_status keep_causes(TfEvaluator *evaluator, TfSlot *slot) {
 // Lists the ops that compute something from the inputs, each once, with the weights that they read.
 static kiln_status list_layer(const TfCall *call, const char *name) {
   Node *tensor = call->value->tensor;
-  if (call->value->kind != TF_TENSOR || tensor->op == OP_CONSTANT || tensor->result_of) return KILN_OK;
+  if (call->value->kind != TF_TENSOR || node_is_known(tensor) || tensor->result_of) return KILN_OK;
   bool *is_listed =
       tf_memo(call->evaluator, call->scope->is_conditional ? NULL : call->scope, call->node, MEMO_LISTED, 1);
   if (!is_listed) return error_status();

@@ -160,8 +160,8 @@ static const TfList *new_list(TfCall *call, int64_t length, bool grows, const No
   TRY_OR_NULL(tf_element_type(tf_dtype(call->node, element_shape ? "element_dtype" : "dtype", TF_FLOAT), &list.type));
   list.type = storage_type(list.type);
   if (element_shape) {
-    list.has_shape = element_shape->shape.rank == 1 && known_shape(element_shape, &list.shape) == KILN_OK;
-    for (int axis = 0; list.has_shape && axis < list.shape.rank; axis++) list.has_shape = list.shape.dims[axis] >= 0;
+    list.has_shape = element_shape->shape.rank == 1 && known_shape(call->graph, element_shape, &list.shape) == KILN_OK;
+    for (int axis = 0; list.has_shape && axis < list.shape.rank; axis++) list.has_shape = list.shape.dims[axis] != -1;
   } else if (tf_has_attribute(call->node, "element_shape")) {
     const DeclaredShape declared = tf_declared_shape(tf_attribute(call->node, "element_shape", TF_ATTR_SHAPE));
     list.has_shape = tf_declared_to_shape(&declared, &list.shape) && shape_check(&list.shape) == KILN_OK;

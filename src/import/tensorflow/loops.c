@@ -83,7 +83,7 @@ static kiln_status test_turn(TfCall *call, const Form *form, Loop *loop, const T
     return add_turn(call, form, loop);
   }
   TRY(tf_check_tensor(condition));
-  if (condition->tensor->slope || condition->tensor->shape.batched)
+  if (node_holds_batch_size(call->graph->sizes, condition->tensor) || condition->tensor->shape.batched)
     return fail_needs_fixed_batch("a loop over the batch");
   Node *happens = op_cast(call->graph, op_reshape(call->graph, condition->tensor, SCALAR_SHAPE), KILN_BOOL);
   if (!happens) return error_status();

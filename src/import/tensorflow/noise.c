@@ -10,7 +10,7 @@ static kiln_status step_uniform(TfCall *call) {
   if (!tf_need_operands(call, call->node->inputs, 1)) return KILN_OK;
   TRY(tf_unwrap_operands(call));
   Shape shape;
-  TRY(known_shape(call->in[0], &shape));
+  TRY(known_shape(call->graph, call->in[0], &shape));
   *call->value = (TfValue){TF_NOISE, KILN_FLOAT32, op_full(call->graph, KILN_FLOAT32, shape, 0), .low = 0, .high = 1};
   return call->value->tensor ? KILN_OK : error_status();
 }

@@ -76,7 +76,7 @@ static Node *lower_conv_transpose(TfCall *call) {
   TfWindow window;
   Shape stated = call->in[0]->shape;
   TRY_OR_NULL(read_convolution(call->node, kernel, &window));
-  if (call->variant != GIVEN_TENSOR) TRY_OR_NULL(known_shape(call->in[0], &stated));
+  if (call->variant != GIVEN_TENSOR) TRY_OR_NULL(known_shape(call->graph, call->in[0], &stated));
   const bool is_whole = stated.rank == rank;
   if (!is_whole && stated.rank != window.axes)
     return fail_null(KILN_ERROR_SHAPE, "its result cannot be %s with the kernel %s", shape_text(&stated).text,

@@ -64,7 +64,7 @@ static Node *lower_split_sizes(TfCall *call) {
 static Node *lower_tile(TfCall *call) {
   Dim multiples[MAX_RANK];
   int count;
-  TRY_OR_NULL(known_sizes(call->in[1], multiples, MAX_RANK, &count));
+  TRY_OR_NULL(known_sizes(call->graph, call->in[1], multiples, MAX_RANK, &count));
   TRY_OR_NULL(tf_check_rank(call->in[0], count, count));
   return op_tile(call->graph, call->in[0], multiples);
 }
@@ -123,7 +123,7 @@ static Node *roll(Graph *graph, Node *x, int64_t axis, Node *shift) {
   int64_t size, known;
   TRY_OR_NULL(tf_fixed_size(x, axis, &size));
   if (!shift || size == 0) return shift ? x : NULL;
-  if (shift->op != OP_CONSTANT) {
+  if (!node_is_constant(shift)) {
     Node *sources = op_subtract(graph, op_iota(graph, size), shift);
     return op_gather(graph, x, op_binary(graph, MAP_MODULO, sources, op_scalar(graph, KILN_INT32, (double)size)), axis,
                      0);

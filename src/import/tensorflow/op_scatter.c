@@ -23,7 +23,7 @@ static Node *lower_row_scatter(TfCall *call) {
 
 static Node *lower_scatter_into_zeros(TfCall *call) {
   Shape shape;
-  TRY_OR_NULL(known_shape(call->in[2], &shape));
+  TRY_OR_NULL(known_shape(call->graph, call->in[2], &shape));
   const kiln_type type = call->in[1]->type;
   return scatter(call->graph, op_full(call->graph, type, shape, 0), call->in[0], call->in[1],
                  type == KILN_BOOL ? MAP_MAXIMUM : MAP_ADD);
@@ -33,7 +33,7 @@ static Node *lower_sparse_to_dense(TfCall *call) {
   Graph *graph = call->graph;
   Shape shape;
   int64_t count;
-  TRY_OR_NULL(known_shape(call->in[1], &shape));
+  TRY_OR_NULL(known_shape(call->graph, call->in[1], &shape));
   Node *indices = op_append_axes(graph, call->in[0], 2);
   TRY_OR_NULL(tf_fixed_size(indices, 0, &count));
   return scatter(graph, op_broadcast(graph, call->in[3], shape), indices,
@@ -58,7 +58,8 @@ static Node *count_segments(Graph *graph, Node *ids, int64_t count) {
 
 // One more than the largest id, which must be known.
 static kiln_status segments_among(Graph *graph, const Node *ids, int64_t *count) {
-  if (ids->shape.batched || ids->slope) return fail_needs_fixed_batch("segments across the batch");
+  if (ids->shape.batched || node_holds_batch_size(graph->sizes, ids))
+    return fail_needs_fixed_batch("segments across the batch");
   if (!node_is_constant(ids)) return fail(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data");
   TRY(budget_spend(graph, sizeof(int64_t) * (double)node_elements(ids)));
   *count = 0;

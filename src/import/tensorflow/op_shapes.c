@@ -20,7 +20,7 @@ static Node *lower_rank(TfCall *call) { return op_scalar(call->graph, KILN_INT32
 
 static Node *lower_reshape(TfCall *call) {
   Shape shape;
-  TRY_OR_NULL(known_shape(call->in[1], &shape));
+  TRY_OR_NULL(known_shape(call->graph, call->in[1], &shape));
   return op_reshape(call->graph, call->in[0], shape);
 }
 
@@ -49,7 +49,7 @@ static Node *lower_squeeze(TfCall *call) {
 // The variant is the operand that holds the shape; the other holds the values.
 static Node *lower_broadcast(TfCall *call) {
   Shape shape;
-  TRY_OR_NULL(known_shape(call->in[call->variant], &shape));
+  TRY_OR_NULL(known_shape(call->graph, call->in[call->variant], &shape));
   return op_broadcast(call->graph, call->in[!call->variant], shape);
 }
 
@@ -60,15 +60,15 @@ static Node *lower_like(TfCall *call) {
 static Node *lower_empty(TfCall *call) {
   Shape shape;
   kiln_type type;
-  TRY_OR_NULL(known_shape(call->in[0], &shape));
+  TRY_OR_NULL(known_shape(call->graph, call->in[0], &shape));
   TRY_OR_NULL(tf_element_type(tf_dtype(call->node, "dtype", TF_FLOAT), &type));
   return op_full(call->graph, type, shape, 0);
 }
 
 static Node *lower_broadcast_args(TfCall *call) {
   Shape a, b;
-  TRY_OR_NULL(known_shape(call->in[0], &a));
-  TRY_OR_NULL(known_shape(call->in[1], &b));
+  TRY_OR_NULL(known_shape(call->graph, call->in[0], &a));
+  TRY_OR_NULL(known_shape(call->graph, call->in[1], &b));
   const int rank = a.rank > b.rank ? a.rank : b.rank;
   Dim sizes[MAX_RANK];
   for (int axis = 0; axis < rank; axis++) {
@@ -156,7 +156,7 @@ enum { STEPS_TO_SCAN = 4, STEPS_TO_HASH = 128 };  // for each value; a table's e
 static kiln_status check_values_known(Graph *graph, const Node *x, int steps) {
   if (node_is_constant(x)) return budget_spend(graph, steps * (double)node_elements(x));
   error_record(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data");
-  kiln_internal_error()->needs_fixed_batch = x->slope || x->shape.batched;
+  kiln_internal_error()->needs_fixed_batch = node_holds_batch_size(graph->sizes, x) || x->shape.batched;
   return KILN_ERROR_UNSUPPORTED;
 }
 

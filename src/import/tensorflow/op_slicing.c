@@ -9,7 +9,7 @@ static Node *entry(Graph *graph, Node *vector, int index) {
 }
 
 static kiln_status known_entry(Graph *graph, Node *vector, int index, Dim *value) {
-  return known_sizes(entry(graph, vector, index), value, 1, &(int){0});
+  return known_sizes(graph, entry(graph, vector, index), value, 1, &(int){0});
 }
 
 static bool in_mask(const TfCall *call, const char *mask, int index) {
@@ -25,8 +25,8 @@ static kiln_status read_subscript(const TfCall *call, int index, Subscript *subs
                                                                       : SUBSCRIPT_RANGE};
   if (subscript->kind == SUBSCRIPT_INDEX) {
     Node *start = entry(graph, call->in[1], index);
-    if (start && start->op != OP_CONSTANT) *position = start;
-    return *position ? KILN_OK : known_sizes(start, &subscript->start, 1, &(int){0});
+    if (start && !node_is_known(start)) *position = start;
+    return *position ? KILN_OK : known_sizes(graph, start, &subscript->start, 1, &(int){0});
   }
   if (subscript->kind != SUBSCRIPT_RANGE) return KILN_OK;
   subscript->has_start = !in_mask(call, "begin_mask", index);
@@ -88,7 +88,7 @@ static Node *slice_axis(const TfCall *call, Node *x, int axis) {
   int64_t start, length;
   if (!begin) return NULL;
   TRY_OR_NULL(known_entry(graph, call->in[2], axis, &size));
-  if (begin->op != OP_CONSTANT && size.size >= 0 && !size.batched)
+  if (!node_is_known(begin) && size.size >= 0 && !size.batched)
     return op_gather(graph, x, op_add(graph, op_iota(graph, size.size), begin), axis, 0);
   TRY_OR_NULL(tf_known_integer(begin, &start));
   if (start == 0 && (size.size == -1 || dim_equal(size, shape_dim(&x->shape, axis)))) return x;

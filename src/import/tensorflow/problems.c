@@ -21,7 +21,7 @@ static kiln_status visit(TfSlot *slot, uint8_t mark, TfSlots *list) {
 }
 
 static bool is_computed(const TfSlot *slot) {
-  return slot->value.kind == TF_TENSOR && slot->value.tensor->op != OP_CONSTANT && slot->value.tensor->op != OP_INPUT;
+  return slot->value.kind == TF_TENSOR && !node_is_known(slot->value.tensor) && slot->value.tensor->op != OP_INPUT;
 }
 
 static kiln_status find_failures(const TfSlots *results, Findings *findings) {

@@ -20,7 +20,7 @@ PyValue *fuzz_python_input(Python *python, const char *name, kiln_type type, Sha
 
 // As in the importer, a port has the batch only on its first axis, and never its size as a value.
 static void add_output(Graph *graph, const PyValue *value) {
-  if (value->kind == PY_TENSOR && !value->tensor->slope && value->tensor->shape.batched <= 1)
+  if (value->kind == PY_TENSOR && value->tensor->op != OP_SIZES && value->tensor->shape.batched <= 1)
     FUZZ_REQUIRE(graph_add_output(graph, "result", value->tensor) == KILN_OK);
 }
 

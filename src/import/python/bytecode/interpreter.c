@@ -257,7 +257,7 @@ static kiln_status next(Frame *frame, PyAction action, size_t exit) {
 static kiln_status branch(Frame *frame, bool wanted, size_t target) {
   const PyValue *condition = pop(frame);
   bool truth;
-  TRY(condition ? py_to_truth(condition, &truth) : error_status());
+  TRY(condition ? py_to_truth(frame->python, condition, &truth) : error_status());
   if (truth == wanted) frame->position = target;
   return KILN_OK;
 }

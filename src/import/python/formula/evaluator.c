@@ -86,7 +86,7 @@ static PyValue *evaluate_container(Python *python, const Formula *formula, const
 
 static kiln_status truth_of(Python *python, const Formula *condition, const Scope *scope, bool *truth) {
   const PyValue *value = evaluate(python, condition, scope);
-  return value ? py_to_truth(value, truth) : error_status();
+  return value ? py_to_truth(python, value, truth) : error_status();
 }
 
 static PyValue *comprehend(Python *python, const Formula *item, const Formula *clause, const Scope *scope,
@@ -136,7 +136,7 @@ static PyValue *evaluate_rest(Python *python, const Formula *formula, const Scop
     case FORMULA_BINARY: return py_operate(python, formula->code, a, evaluate(python, second, scope));
     case FORMULA_AND:
     case FORMULA_OR:
-      if (py_to_truth(a, &truth)) return NULL;
+      if (py_to_truth(python, a, &truth)) return NULL;
       return truth == (formula->kind == FORMULA_OR) ? a : evaluate(python, second, scope);
     case FORMULA_CALL: {
       PyValue *keywords = py_new(python, PY_DICT);

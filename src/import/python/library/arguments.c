@@ -13,13 +13,13 @@ kiln_status library_integers(const PyValue *ints, int64_t *values, int count) {
   return KILN_OK;
 }
 
-kiln_status library_shape(const PyValue *sizes, Shape *shape) {
+kiln_status library_shape(Python *python, const PyValue *sizes, Shape *shape) {
   if (sizes->count > MAX_RANK)
     return fail(KILN_ERROR_LIMIT, "a shape has %zu axes, and the limit is %d", sizes->count, MAX_RANK);
   *shape = SCALAR_SHAPE;
   for (size_t i = 0; i < sizes->count; i++) {
     Dim size;
-    TRY(py_to_size(sizes->items[i], &size));
+    TRY(py_to_size(python, sizes->items[i], &size));
     if (size.size != (int32_t)size.size) return fail(KILN_ERROR_LIMIT, "a size does not fit 32 bits");
     shape_append(shape, size);
   }

@@ -100,7 +100,7 @@ static PyValue *is_instance(Python *python, PyValue **arguments) {
   if (py_word_position("tf.Tensor tensorflow.Tensor", ' ', name) >= 0) return py_bool(python, value->kind == PY_TENSOR);
   if (py_word_position("bool int float str tuple list dict slice", ' ', name) < 0)
     return fail_null(KILN_ERROR_UNSUPPORTED, "cannot test for the class %s", py_kind_name(type));
-  const bool counts = value->kind == PY_BOOL || (value->kind == PY_TENSOR && value->tensor->slope);
+  const bool counts = value->kind == PY_BOOL || (value->kind == PY_TENSOR && value->tensor->op == OP_SIZES);
   return py_bool(python, strcmp(name, py_kind_name(value)) == 0 || (counts && strcmp(name, "int") == 0));
 }
 

@@ -48,7 +48,7 @@ kiln_status library_find(Python *python, const char *name, const LibraryRow **ro
 
 // From a tuple of ints, which must have `count` items. One item stands for all.
 kiln_status library_integers(const PyValue *ints, int64_t *values, int count);
-kiln_status library_shape(const PyValue *sizes, Shape *shape);  // from a tuple
+kiln_status library_shape(Python *python, const PyValue *sizes, Shape *shape);  // from a tuple
 kiln_status library_axes(const PyValue *x, const PyValue *axes,
                          uint32_t *set);  // of the tensor x, from a tuple of ints
 Node **library_nodes(Python *python, const PyValue *tuple);

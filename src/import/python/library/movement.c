@@ -3,13 +3,13 @@
 
 static PyValue *reshape(Python *python, PyValue **arguments) {
   Shape shape;
-  if (library_shape(arguments[1], &shape)) return NULL;
+  if (library_shape(python, arguments[1], &shape)) return NULL;
   return py_tensor(python, op_reshape(python->graph, arguments[0]->tensor, shape));
 }
 
 static PyValue *broadcast(Python *python, PyValue **arguments) {
   Shape shape;
-  if (library_shape(arguments[1], &shape)) return NULL;
+  if (library_shape(python, arguments[1], &shape)) return NULL;
   return py_tensor(python, op_broadcast(python->graph, arguments[0]->tensor, shape));
 }
 
@@ -59,7 +59,7 @@ static PyValue *concatenate(Python *python, PyValue **arguments) {
 
 static PyValue *tile(Python *python, PyValue **arguments) {
   Shape counts;
-  if (library_shape(arguments[1], &counts)) return NULL;
+  if (library_shape(python, arguments[1], &counts)) return NULL;
   Dim multiples[MAX_RANK] = {{0}};
   for (int axis = 0; axis < counts.rank; axis++) multiples[axis] = shape_dim(&counts, axis);
   return py_tensor(python, op_tile(python->graph, arguments[0]->tensor, multiples));

@@ -1,0 +1,70 @@
+// Replaces each free size by its value.
+#include "graph/bind.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "graph/op_table.h"
+#include "graph/size_rules.h"
+
+bool graph_has_free_sizes(const Graph *graph) {
+  for (size_t i = 0; i < graph->inputs.count; i++)
+    if (shape_has_free_size(&graph->inputs.items[i].node->shape)) return true;
+  return false;
+}
+
+Shape shape_bind(const Shape *shape, const double *values) {
+  Shape bound = *shape;
+  for (int axis = 0; axis < shape->rank; axis++) bound.dims[axis] = size_value(values, shape->dims[axis]);
+  return bound;
+}
+
+static void bind_attributes(Node *node, const double *values) {
+  for (const Field *field = op_info(node->op)->fields; field->name; field++) {
+    int32_t *words = (int32_t *)((char *)&node->as + field->offset);
+    for (int i = 0; field->kind == FIELD_SIZE && i < field->count; i++)
+      words[i] = (int32_t)min64(size_value(values, words[i]), INT32_MAX);
+  }
+}
+
+static kiln_status make_constant(Graph *graph, Node *node, const double *values) {
+  void *data = arena_array(&graph->arena, 1, node_bytes(node));
+  if (!data) return error_status();
+  for (int64_t i = 0; i < node_elements(node); i++) {
+    const double value = node->op == OP_IOTA ? (double)i : size_real_value(values, node->sizes[i]);
+    node_store(node, &value, (size_t)i, 1, data);
+  }
+  node->op = OP_CONSTANT;
+  node->data = data;
+  node->sizes = NULL;
+  return KILN_OK;
+}
+
+static kiln_status bind_nodes(Graph *graph, const double *values) {
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    Node *node = graph->nodes.items[i];
+    bind_attributes(node, values);
+    if (node->op == OP_SIZES || node->op == OP_IOTA) TRY(make_constant(graph, node, values));
+  }
+  return graph_verify(graph);
+}
+
+Graph *graph_bind(const Graph *graph, const double *values, int64_t batch) {
+  Graph *bound = graph_copy_at(graph, values, batch);
+  if (bound && bind_nodes(bound, values) == KILN_OK) return bound;
+  graph_free(bound);
+  return NULL;
+}
+
+Graph *graph_at_sizes(Graph *graph, const SymbolValues *symbols, int64_t batch) {
+  SizeRules rules;
+  double *values = NULL;
+  Graph *bound = NULL;
+  if (graph_find_rules(graph, &rules) == KILN_OK && (values = HEAP_NEW(double, graph->sizes->expressions.count)) &&
+      size_rules_check(graph->sizes, &rules, symbols, values) == KILN_OK)
+    bound = graph_bind(graph, values, batch);
+  free(values);
+  free(rules.items);
+  return bound;
+}

@@ -1,0 +1,19 @@
+// Binding: from a graph with free sizes to the graph at given sizes, which any backend can run.
+#ifndef KILN_GRAPH_BIND_H
+#define KILN_GRAPH_BIND_H
+
+#include "graph/graph.h"
+
+// Whether any size but the batch is free.
+bool graph_has_free_sizes(const Graph *graph);
+
+// `values` are from size_rules_check, or from sizes_evaluate. The batch stays as it is.
+Shape shape_bind(const Shape *shape, const double *values);
+
+// A verified copy with no free sizes, in which each OP_SIZES and OP_IOTA is a constant. As with graph_copy, nodes keep
+// their indices, `graph` must outlive the copy, and a positive `batch` replaces N.
+Graph *graph_bind(const Graph *graph, const double *values, int64_t batch);
+// The same from the symbols, for callers that keep no rules. It checks them, so it may add to the graph's expressions.
+Graph *graph_at_sizes(Graph *graph, const SymbolValues *symbols, int64_t batch);
+
+#endif

@@ -1,0 +1,18 @@
+// The sizes that a graph can take, and what to say of those that it cannot.
+#ifndef KILN_GRAPH_SIZE_RULES_H
+#define KILN_GRAPH_SIZE_RULES_H
+
+#include "graph/graph.h"
+
+// Lists what the graph's ops need of its free sizes and could not be shown to hold always. Free the list's items.
+kiln_status graph_find_rules(Graph *graph, SizeRules *rules);
+
+// Evaluates every expression into `values`, and fails with a message that states the rule, such as "H must be a
+// multiple of 16". It allocates nothing.
+kiln_status size_rules_check(const SizeTable *sizes, const SizeRules *rules, const SymbolValues *symbols,
+                             double *values);
+
+// Moves each symbol to the nearest value that the rules allow, with the earlier symbols as they then are.
+kiln_status size_rules_satisfy(const SizeTable *sizes, const SizeRules *rules, SymbolValues *symbols);
+
+#endif
