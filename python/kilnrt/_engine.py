@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _cuda, _frames
 from ._callbacks import Watch
-from ._errors import ArgumentError, UnsupportedError
+from ._errors import AccuracyError, ArgumentError, UnsupportedError
 from ._library import Handle, check, encode, runtime
 from ._structs import PRECISIONS, Buffer, OpenOptions, Shape
 from ._tensors import (
@@ -38,6 +38,12 @@ class _Worker:
         self.pointer = self._handle.pointer
         self._dtypes = [port.dtype for port in engine.outputs]
         self._kinds: Any = None
+        # Repeating a run would advance recurrent state twice.
+        self._can_repeat = not runtime.kiln_engine_is_stateful(engine._handle.pointer)
+        self._has_queued = False
+
+    def synchronize(self) -> None:
+        check(runtime.kiln_context_synchronize(self.pointer))
 
     def set_stream(self, stream: Optional[int]) -> None:
         check(runtime.kiln_context_set_stream(self.pointer, ctypes.c_void_p(stream)))
@@ -75,8 +81,22 @@ class _Worker:
             if result.shape != shape:
                 raise ArgumentError(f"an array in `out` has the shape {result.shape}, but the result's is {shape}")
         outputs = buffer_array([_buffer(result) for result in results])
-        check(_run(self.pointer, inputs, len(inputs), outputs, len(outputs)))
+        self._queue(self.pointer, inputs, len(inputs), outputs, len(outputs))
         return [result.value if isinstance(result, _cuda.DeviceArray) else result for result in results]
+
+    def _queue(self, *arguments: Any) -> None:
+        """A later call reports a failed run-time check. The first may be the only one, so it waits for its own."""
+        check(_run(*arguments))
+        if self._has_queued:
+            return
+        self._has_queued = True
+        try:
+            self.synchronize()
+        except AccuracyError:
+            if not self._can_repeat:
+                raise
+            check(_run(*arguments))
+            self.synchronize()
 
     def run_frame(self, frame: Any, boxes: Any) -> List[np.ndarray]:
         rows = None if boxes is None else _frames.box_array(boxes)
@@ -218,6 +238,19 @@ class Engine(_Runner):
         else:
             self._idle.setdefault(_cuda.stream_key(stream), []).append(worker)
 
+    def synchronize(self) -> None:
+        """Waits for the calls that were queued on the GPU, and raises the error of one whose run-time checks failed."""
+        if self._only:
+            self._only.synchronize()
+        # The stack calls every callback, even after one has raised.
+        with contextlib.ExitStack() as stack:
+            for workers in list(self._idle.values()):
+                with contextlib.suppress(IndexError):
+                    while True:
+                        worker = workers.pop()
+                        stack.callback(workers.append, worker)
+                        stack.callback(worker.synchronize)
+
     def context(self) -> "Context":
         """A caller's own recurrent state, for following several sequences with one stateful model."""
         return Context(self)
@@ -280,6 +313,11 @@ class Context(_Runner):
 
     def _give_back(self, worker: _Worker, stream: Optional[int]) -> None:
         self._lock.release()
+
+    def synchronize(self) -> None:
+        """As `Engine.synchronize`, for this context's calls."""
+        with self._lock:
+            self._own.synchronize()
 
     def reset(self) -> None:
         """Zeroes the recurrent state."""

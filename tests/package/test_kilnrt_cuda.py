@@ -65,7 +65,7 @@ def test_jax(kiln, engine):
     kiln.assert_close(np.asarray(second), EXPECTED[::-1])
 
 
-def on_the_stand_in(path):
+def on_the_stand_in(path, amplifier):
     """Runs in a process of its own, since a process chooses its driver once."""
     driver, context, stream = ctypes.CDLL(os.environ["KILN_CUDA_DRIVER"]), ctypes.c_void_p(), ctypes.c_void_p()
     engine = kilnrt.build(path, device="cuda", tune="none", batch=2)
@@ -106,6 +106,32 @@ def on_the_stand_in(path):
         with pytest.raises(kilnrt.ArgumentError, match=words):
             runner.predict(bad, out=out)
 
+    large, right = Array([[128, -2], [3, 4]]), [[128, 0], [3, 4]]
+    half = kilnrt.build(amplifier, device="cuda", tune="none", batch=2, precision="fp16")
+    half.predict(large, out=out)
+    assert out.get() == right  # a first call repeats itself
+    later = half.context()
+    later.predict(x, out=out)
+    later.predict(large, out=out)
+    with pytest.raises(kilnrt.AccuracyError, match="fp16"):
+        later.synchronize()
+    later.predict(large, out=out)
+    later.synchronize()
+    assert out.get() == right
+    half = kilnrt.load(half.to_bytes())
+    half.predict(x, out=out)
+    half.predict(large, out=out)
+    with pytest.raises(kilnrt.AccuracyError, match="fp16"):
+        half.synchronize()
+    half.synchronize()
+
+
+def diagonal(name, value):
+    tensor = (
+        f"dtype: DT_FLOAT tensor_shape {{ dim {{ size: 2 }} dim {{ size: 2 }} }} float_val: [{value}, 0, 0, {value}]"
+    )
+    return f'node {{ name: "{name}" op: "Const" attr {{ key: "value" value {{ tensor {{ {tensor} }} }} }} }}'
+
 
 def test_any_cuda_array_interface(kiln):
     stand_in = BUILD / "libstandin-ampere.so"
@@ -114,13 +140,21 @@ def test_any_cuda_array_interface(kiln):
     shape = 'attr { key: "shape" value { shape { dim { size: -1 } dim { size: 2 } } } }'
     graph = kiln.folder / "negate.pbtxt"
     graph.write_text(f'node {{ name: "x" op: "Placeholder" {shape} }} node {{ name: "y" op: "Neg" input: "x" }}')
+    # A ReLU whose values are 1,024 times those at both ends, so that an input of 64 overflows FP16.
+    amplifier = kiln.folder / "amplifier.pbtxt"
+    amplifier.write_text(
+        f"""node {{ name: "x" op: "Placeholder" {shape} }} {diagonal("up", 1024)} {diagonal("down", 1 / 1024)}
+        node {{ name: "large" op: "MatMul" input: "x" input: "up" }} node {{ name: "relu" op: "Relu" input: "large" }}
+        node {{ name: "y" op: "MatMul" input: "relu" input: "down" }}"""
+    )
     run(
         sys.executable,
         __file__,
         graph,
+        amplifier,
         env={"KILN_CUDA_DRIVER": str(stand_in), "KILN_CUDA_NVRTC": str(stand_in), "KILN_CACHE": "off"},
     )
 
 
 if __name__ == "__main__":
-    on_the_stand_in(sys.argv[1])
+    on_the_stand_in(*sys.argv[1:])
