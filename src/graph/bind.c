@@ -68,3 +68,13 @@ Graph *graph_at_sizes(Graph *graph, const SymbolValues *symbols, int64_t batch) 
   free(rules.items);
   return bound;
 }
+
+Graph *graph_bind_symbols(const Graph *graph, const SymbolValues *symbols, int64_t batch) {
+  if (!graph_has_free_sizes(graph)) return graph_copy(graph, batch);
+  double *values = HEAP_NEW(double, graph->sizes->expressions.count);
+  if (!values) return NULL;
+  sizes_evaluate(graph->sizes, symbols, values);
+  Graph *bound = graph_bind(graph, values, batch);
+  free(values);
+  return bound;
+}

@@ -15,5 +15,7 @@ Shape shape_bind(const Shape *shape, const double *values);
 Graph *graph_bind(const Graph *graph, const double *values, int64_t batch);
 // The same from the symbols, for callers that keep no rules. It checks them, so it may add to the graph's expressions.
 Graph *graph_at_sizes(Graph *graph, const SymbolValues *symbols, int64_t batch);
+// The same without looking for rules, so sizes that break one fail as a bad graph would. It copies a fixed graph.
+Graph *graph_bind_symbols(const Graph *graph, const SymbolValues *symbols, int64_t batch);
 
 #endif

@@ -44,8 +44,8 @@ static const char *functions(int value) {
 static const OpInfo ops[OP_COUNT] = {
   [OP_INPUT]     = {"input",     0, 0, infer_input,     NO_FIELDS},
   [OP_CONSTANT]  = {"constant",  0, 0, infer_constant,  NO_FIELDS},
-  [OP_SIZES]     = {"sizes",     0, 0, infer_sizes,     NO_FIELDS, .never_in_plans = true},
-  [OP_IOTA]      = {"iota",      0, 0, infer_iota,      NO_FIELDS, .never_in_plans = true},
+  [OP_SIZES]     = {"sizes",     0, 0, infer_sizes,     NO_FIELDS},
+  [OP_IOTA]      = {"iota",      0, 0, infer_iota,      NO_FIELDS},
   [OP_MAP]       = {"map",       1, 3, infer_map,       FIELDS(CHOICE("function", map.function, functions),
                                                                REAL("a", map.a), REAL("b", map.b))},
   [OP_CAST]      = {"cast",      1, 1, infer_cast,      FIELDS(INTEGERS("wraps", cast.wraps))},

@@ -169,6 +169,7 @@ void plan_drop_weights(const Plan *plan, const bool *kept) {
 
 void plan_free(Plan *plan) {
   graph_free(plan->graph);
+  free(plan->tuned_sizes.items);
   free(plan->kernels.items);
   free(plan->settings.items);
   free(plan->equalised.items);

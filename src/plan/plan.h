@@ -10,7 +10,7 @@
 #include "plan/self_test.h"
 #include "preprocess/preprocess.h"
 
-enum { PLAN_FORMAT = 1, PLAN_MAX_BATCHES = 32 };
+enum { PLAN_FORMAT = 1, PLAN_MAX_BATCHES = 32, PLAN_MAX_TUNED_SIZES = 32 };
 
 typedef struct ClassNames {
   const char *const *names;
@@ -37,6 +37,7 @@ typedef struct Plan {
   const char *backend;                // the kind of device that it was built for
   int32_t batches[PLAN_MAX_BATCHES];  // ascending
   int32_t batch_count;
+  LIST(SymbolValues) tuned_sizes;  // the free sizes to tune for, in the order given; often there are none
   uint64_t workspace;
   Preprocess preprocess;
   ClassNames *labels;              // NULL, or one for each output

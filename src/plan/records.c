@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "graph/bind.h"
 #include "plan/sections.h"
 
 static void write_target(const Plan *plan, Writer *writer) {
@@ -10,6 +11,18 @@ static void write_target(const Plan *plan, Writer *writer) {
   write_u64(writer, plan->workspace);
   write_u32(writer, (uint32_t)plan->batch_count);
   for (int i = 0; i < plan->batch_count; i++) write_u32(writer, (uint32_t)plan->batches[i]);
+  if (!graph_has_free_sizes(plan->graph)) return;
+  write_u32(writer, (uint32_t)plan->tuned_sizes.count);
+  for (size_t i = 0; i < plan->tuned_sizes.count; i++)
+    symbol_values_write(plan->graph->sizes, &plan->tuned_sizes.items[i], writer);
+}
+
+static kiln_status read_tuned_sizes(Reader *reader, Plan *plan) {
+  int32_t left = graph_has_free_sizes(plan->graph) ? read_count(reader, sizeof(uint32_t)) : 0;
+  if (left > PLAN_MAX_TUNED_SIZES) reader->failed = true;
+  for (; left > 0 && !reader->failed; left--)
+    TRY(LIST_PUSH(&plan->tuned_sizes, symbol_values_read(reader, plan->graph->sizes)));
+  return KILN_OK;
 }
 
 static kiln_status read_target(Reader *reader, Plan *plan) {
@@ -25,6 +38,7 @@ static kiln_status read_target(Reader *reader, Plan *plan) {
     if (batch <= previous || (batch > 1 && !graph_has_free_batch(plan->graph))) reader->failed = true;
     plan->batches[plan->batch_count] = previous = batch;
   }
+  TRY(read_tuned_sizes(reader, plan));
   return reader->failed ? KILN_OK : plan_check_batches(plan);
 }
 
@@ -91,20 +105,34 @@ static kiln_status read_channels(Reader *reader, Plan *plan) {
 
 static void write_self_test(const Plan *plan, Writer *writer) {
   const SelfTest *test = &plan->self_test;
+  if (graph_has_free_sizes(plan->graph)) symbol_values_write(plan->graph->sizes, &test->sizes, writer);
   write_float(writer, test->tolerance);
   for (size_t i = 0; i < plan->graph->inputs.count; i++) {
     write_float(writer, test->ranges[i].low);
     write_float(writer, test->ranges[i].high);
   }
-  const size_t count = self_test_value_count(plan->graph);
-  for (size_t i = 0; i < count; i++) write_float(writer, test->expected[i]);
+  for (size_t i = 0; i < test->count; i++) write_float(writer, test->expected[i]);
+}
+
+// How many values the test has depends on the sizes at which it runs.
+static kiln_status create_self_test(Reader *reader, Plan *plan) {
+  const Graph *graph = plan->graph;
+  Graph *bound = NULL;
+  if (graph_has_free_sizes(graph)) {
+    plan->self_test.sizes = symbol_values_read(reader, graph->sizes);
+    graph = bound = graph_bind_symbols(graph, &plan->self_test.sizes, 0);
+    if (!bound && error_status() == KILN_ERROR_MEMORY) return KILN_ERROR_MEMORY;
+  }
+  const kiln_status status = graph && self_test_value_count(graph) <= reader->rest.size / sizeof(float)
+                                 ? self_test_create(graph, &plan->arena, &plan->self_test)
+                                 : fail(KILN_ERROR_FORMAT, PLAN_INVALID, "its self-test");
+  graph_free(bound);
+  return status;
 }
 
 static kiln_status read_self_test(Reader *reader, Plan *plan) {
   SelfTest *test = &plan->self_test;
-  const size_t count = self_test_value_count(plan->graph);
-  if (count > reader->rest.size / sizeof(float)) return fail(KILN_ERROR_FORMAT, PLAN_INVALID, "its self-test");
-  TRY(self_test_create(plan->graph, &plan->arena, test));
+  TRY(create_self_test(reader, plan));
   test->tolerance = read_float(reader);
   for (size_t i = 0; i < plan->graph->inputs.count; i++) {
     ValueRange *range = &test->ranges[i];
@@ -112,7 +140,7 @@ static kiln_status read_self_test(Reader *reader, Plan *plan) {
     range->high = read_float(reader);
     if (!isfinite(range->low) || !isfinite(range->high)) reader->failed = true;
   }
-  for (size_t i = 0; i < count; i++) test->expected[i] = read_float(reader);
+  for (size_t i = 0; i < test->count; i++) test->expected[i] = read_float(reader);
   return KILN_OK;
 }
 

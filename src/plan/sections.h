@@ -41,6 +41,9 @@ kiln_status attributes_read(Reader *reader, const Field *fields, void *record);
 // The graph's section (graph_section.c). Each constant's elements are a section of their own.
 void size_section_write(const SizeTable *sizes, Writer *writer);
 kiln_status size_section_read(Reader *reader, SizeTable *sizes);
+// A value for each symbol but the batch.
+void symbol_values_write(const SizeTable *sizes, const SymbolValues *symbols, Writer *writer);
+SymbolValues symbol_values_read(Reader *reader, const SizeTable *sizes);
 kiln_status graph_section_write(const Graph *graph, Writer *writer, Sections *sections);
 kiln_status graph_section_read(Reader *reader, const Sections *sections, Graph *graph);
 

@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/types.h"
+#include "graph/bind.h"
 #include "plan/discrepancy.h"
 #include "plan/ports.h"
 
@@ -23,7 +24,8 @@ size_t self_test_value_count(const Graph *graph) {
 
 kiln_status self_test_create(const Graph *graph, Arena *arena, SelfTest *test) {
   test->ranges = ARENA_NEW(arena, ValueRange, graph->inputs.count);
-  test->expected = ARENA_NEW(arena, float, self_test_value_count(graph));
+  test->count = self_test_value_count(graph);
+  test->expected = ARENA_NEW(arena, float, test->count);
   test->tolerance = 0;
   return test->ranges && test->expected ? KILN_OK : error_status();
 }
@@ -92,14 +94,23 @@ static kiln_status run_test(const SelfTest *test, const Graph *graph, kiln_conte
   return KILN_OK;
 }
 
-kiln_status self_test_measure(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
-                              double *error) {
+static kiln_status measure(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
+                           double *error) {
   kiln_context *context;
   TRY(kiln_internal_create_test_context(engine, &context));
   Arena arena = {0};
   const kiln_status status = run_test(test, graph, context, kiln_engine_precision(engine), samples, &arena, error);
   arena_free(&arena);
   kiln_context_close(context);
+  return status;
+}
+
+kiln_status self_test_measure(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
+                              double *error) {
+  if (!graph_has_free_sizes(graph)) return measure(test, graph, engine, samples, error);
+  Graph *bound = graph_bind_symbols(graph, &test->sizes, 0);
+  const kiln_status status = bound ? measure(test, bound, engine, samples, error) : error_status();
+  graph_free(bound);
   return status;
 }
 

@@ -11,12 +11,16 @@ typedef struct ValueRange {
 
 typedef struct SelfTest {
   ValueRange *ranges;  // for each input, of which values are drawn evenly
-  float *expected;     // self_test_value_count of them
+  float *expected;
+  size_t count;  // of those
   float tolerance;
+  SymbolValues sizes;  // at which it runs, if the graph has free sizes
 } SelfTest;
 
+// The functions that take an engine bind its graph at the test's sizes. The others take a graph that is bound already.
+
 size_t self_test_value_count(const Graph *graph);
-kiln_status self_test_create(const Graph *graph, Arena *arena, SelfTest *test);  // all zeros
+kiln_status self_test_create(const Graph *graph, Arena *arena, SelfTest *test);  // zeroes all but `sizes`
 
 // Fills a buffer for each input with one generated sample, over and over. The test itself uses seed 0. State is zero.
 void self_test_fill(const SelfTest *test, const Graph *graph, uint64_t seed, const kiln_buffer *inputs);

@@ -5,6 +5,7 @@
 #include "backends/reference/reference.h"
 #include "base/callbacks.h"
 #include "base/random.h"
+#include "graph/bind.h"
 #include "plan/ports.h"
 #include "plan/self_test.h"
 
@@ -70,8 +71,10 @@ static kiln_status measure(Probe *probe, double wanted, double *sensitivity) {
 
 kiln_status self_test_sensitivity(const SelfTest *test, const Graph *graph, kiln_precision precision, double wanted,
                                   const kiln_callbacks *callbacks, double *sensitivity) {
-  Probe probe = {test, graph, precision, callbacks};
-  const kiln_status status = measure(&probe, wanted, sensitivity);
+  Graph *bound = graph_bind_symbols(graph, &test->sizes, 0);
+  Probe probe = {test, bound, precision, callbacks};
+  const kiln_status status = bound ? measure(&probe, wanted, sensitivity) : error_status();
+  graph_free(bound);
   arena_free(&probe.arena);
   return status;
 }

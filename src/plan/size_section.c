@@ -36,3 +36,16 @@ kiln_status size_section_read(Reader *reader, SizeTable *sizes) {
   }
   return KILN_OK;
 }
+
+void symbol_values_write(const SizeTable *sizes, const SymbolValues *symbols, Writer *writer) {
+  for (int32_t i = BATCH_SYMBOL + 1; i < sizes->symbol_count; i++) write_u32(writer, (uint32_t)symbols->of[i]);
+}
+
+SymbolValues symbol_values_read(Reader *reader, const SizeTable *sizes) {
+  SymbolValues symbols = {{[BATCH_SYMBOL] = 1}};
+  for (int32_t i = BATCH_SYMBOL + 1; i < sizes->symbol_count; i++) {
+    symbols.of[i] = (int32_t)read_u32(reader);
+    if (symbols.of[i] < 1) reader->failed = true;
+  }
+  return symbols;
+}
