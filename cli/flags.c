@@ -39,7 +39,7 @@ const Flag flags[FLAG_COUNT] = {
   [FLAG_TAGS] = {"tags", "A,B", "which graph of a SavedModel", .arity = ARITY_COMMAS, BUILD_OPTION(tags)},
   [FLAG_INPUTS] = {"inputs", "A,B", "start at these layers or tensors", .arity = ARITY_COMMAS, BUILD_OPTION(inputs)},
   [FLAG_OUTPUTS] = {"outputs", "A,B", "stop at these layers or tensors", .arity = ARITY_COMMAS, BUILD_OPTION(outputs)},
-  [FLAG_SHAPE] = {"shape", "NAME=Nx224x224x3", "an input's whole shape; N is the batch, and a number in its place fixes it",
+  [FLAG_SHAPE] = {"shape", "NAME=NxHxWx3", "an input's whole shape; a number fixes a size, a capital leaves it free, N is the batch",
                   .arity = ARITY_REPEATED, BUILD_OPTION(shapes)},
   [FLAG_INPUT_LAYOUT] = {"input-layout", "model|nchw", "nchw takes planar images, as TensorRT pipelines supply them",
                          .syntax = SYNTAX_CHOICE, .in_plan = true, .fallback = "model"},

@@ -38,7 +38,7 @@ typedef struct kiln_build_options {
   const char *const *tags;           // of a SavedModel
   const char *const *inputs;         // cut the graph at these layers or tensors
   const char *const *outputs;        // likewise
-  const char *const *shapes;         // "NAME=Nx224x224x3"; N is the batch. A lone input needs no "NAME="
+  const char *const *shapes;         // "NAME=NxHxWx3"; capitals are free sizes. A lone input needs no "NAME="
   const char *const *sample_shapes;  // "NAME=8x224x224x3": shapes of data at hand, to fill what the model leaves free
   const char *const *constants;      // "keep_prob=1", "training=false"
   const char *const *layers;         // "NAME=x / 255 - 0.5": formulas for layers that Kiln does not know

@@ -52,7 +52,7 @@ def _numbers(value: Any) -> str:
 
 
 def _shape(value: Any) -> str:
-    return value if isinstance(value, str) else "x".join("N" if size is None else str(size) for size in value)
+    return value if isinstance(value, str) else "x".join("?" if size is None else str(size) for size in value)
 
 
 def _assignments(spell: Callable[[Any], str]) -> Callable[[Any], Any]:

@@ -39,26 +39,36 @@ const char *assignments_find(const char *const *list, const char *name, bool tak
 }
 
 static kiln_status fail_syntax(void) {
-  return fail(KILN_ERROR_ARGUMENT, "a shape is sizes joined by x, of which the first may be N, as in Nx224x224x3");
+  return fail(KILN_ERROR_ARGUMENT,
+              "a shape is sizes joined by x, each a number or a capital letter, as in Nx224x224x3 or NxHxWx3");
+}
+
+kiln_status assignment_parse_free_shape(const char *value, WrittenShape *written) {
+  *written = (WrittenShape){0};
+  if (!*value || strcmp(value, "scalar") == 0) return KILN_OK;
+  for (const char *next = value;; next++) {
+    const bool is_batch = next == value && (*next == 'n' || *next == '?');
+    const bool is_free = is_batch || *next == '?' || (*next >= 'A' && *next <= 'Z');
+    if (!is_free && !isdigit((unsigned char)*next)) return fail_syntax();
+    if (is_free && written->shape.rank < MAX_RANK) written->letters[written->shape.rank] = *(is_batch ? "N" : next);
+    next += is_free;
+    Size size = is_free;
+    for (; !is_free && isdigit((unsigned char)*next); next++)
+      if (size <= LIMIT_TENSOR_ELEMENTS) size = size * 10 + (*next - '0');
+    shape_append(&written->shape, (Dim){size, false});
+    if (!*next) return shape_check(&written->shape);
+    if (*next != 'x') return fail_syntax();
+  }
 }
 
 kiln_status assignment_parse_shape(const char *value, Shape *shape) {
-  *shape = SCALAR_SHAPE;
-  if (!*value || strcmp(value, "scalar") == 0) return KILN_OK;
-  for (const char *next = value;; next++) {
-    Dim dim = {0, false};
-    if (next == value && toupper((unsigned char)*next) == 'N') {
-      dim = (Dim){1, true};
-      next++;
-    } else if (!isdigit((unsigned char)*next)) {
-      return fail_syntax();
-    }
-    for (; !dim.batched && isdigit((unsigned char)*next); next++)
-      if (dim.size <= LIMIT_TENSOR_ELEMENTS) dim.size = dim.size * 10 + (*next - '0');
-    shape_append(shape, dim);
-    if (!*next) return shape_check(shape);
-    if (*next != 'x') return fail_syntax();
-  }
+  WrittenShape written;
+  TRY(assignment_parse_free_shape(value, &written));
+  *shape = written.shape;
+  shape->batched = written.letters[0] == 'N';
+  for (int axis = (int)shape->batched; axis < shape->rank; axis++)
+    if (written.letters[axis]) return fail(KILN_ERROR_ARGUMENT, "its sizes must be numbers, as in 8x224x224x3");
+  return KILN_OK;
 }
 
 // Gives the end of the value, or `text` itself when there is none.
@@ -101,9 +111,10 @@ static kiln_status check_no_conflict(const char *const *list, const char *flag) 
 kiln_status assignments_check(const kiln_build_options *options) {
   Shape shape;
   for (const char *const *entry = options->shapes; entry && *entry; entry++) {
-    if (assignment_parse_shape(assignment_split(*entry).value, &shape) != KILN_OK)
+    WrittenShape written;
+    if (assignment_parse_free_shape(assignment_split(*entry).value, &written) != KILN_OK)
       return error_context("--shape %s", *entry);
-    if (shape_elements(&shape) == 0)
+    if (shape_elements(&written.shape) == 0)
       return fail(KILN_ERROR_ARGUMENT, "--shape %s: a size of 0 leaves no data; write N for a free batch", *entry);
   }
   for (const char *const *entry = options->sample_shapes; entry && *entry; entry++)

@@ -18,7 +18,14 @@ bool assignment_is_for(Assignment assignment, const char *name);
 // The value of the entry for `name`, or NULL. An entry with no name counts only if `take_unnamed`.
 const char *assignments_find(const char *const *list, const char *name, bool take_unnamed);
 
-// "Nx224x224x3", or "scalar" or nothing.
+typedef struct WrittenShape {
+  Shape shape;             // 1 where a size is free
+  char letters[MAX_RANK];  // for those sizes a capital, or '?' for one with no name; else 0
+} WrittenShape;
+
+// "NxHxWx3", or "scalar" or nothing.
+kiln_status assignment_parse_free_shape(const char *value, WrittenShape *written);
+// The same for the shape of data, in which only the batch may be free.
 kiln_status assignment_parse_shape(const char *value, Shape *shape);
 // "0.5,true,3". Counts the values, and stores them too unless `values` is NULL.
 kiln_status assignment_parse_values(const char *value, double *values, int64_t *count);

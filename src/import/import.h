@@ -12,6 +12,10 @@ kiln_status import_model(const char *path, const kiln_build_options *options, Im
 kiln_status import_model_as(const ModelFormat *format, const char *path, const kiln_build_options *options,
                             Importer *importer);
 void import_free(Importer *importer);
+// Changes the options that gave `graph` into ones that import the same model with those values for its free sizes. The
+// batch stays as it is. The new strings are in `arena`.
+kiln_status import_options_at_sizes(const Graph *graph, const SymbolValues *symbols, Arena *arena,
+                                    kiln_build_options *options);
 
 // ---- The parts of an import.
 

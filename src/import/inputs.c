@@ -5,6 +5,7 @@
 #include "base/types.h"
 #include "import/assignments.h"
 #include "import/import.h"
+#include "import/symbols.h"
 
 // "Nx?x?x3"
 static void describe_declared(const DeclaredShape *declared, Writer *text) {
@@ -37,8 +38,8 @@ static bool fits(const DeclaredShape *declared, const Shape *shape) {
   return agrees;
 }
 
-static kiln_status shape_from_user(const DeclaredShape *declared, const char *value, Shape *shape) {
-  TRY(assignment_parse_shape(value, shape));
+static kiln_status shape_from_user(Importer *importer, const DeclaredShape *declared, const char *value, Shape *shape) {
+  TRY(import_read_shape(importer, value, shape));
   return fits(declared, shape) ? KILN_OK : fail_declared(declared, "but --shape says ", value, "");
 }
 
@@ -104,16 +105,16 @@ static kiln_status settle_shape(Importer *importer, const char *name, const Decl
   const char *data = assignments_find(options->sample_shapes, name, true);
   Shape sample;
   TRY(read_sample(declared, data, &sample));
-  TRY(given ? shape_from_user(declared, given, shape) : shape_from_file(declared, data, &sample, shape));
+  TRY(given ? shape_from_user(importer, declared, given, shape) : shape_from_file(declared, data, &sample, shape));
+  TRY(import_name_free_sizes(importer, shape));
   if (!shape->batched) return KILN_OK;
   return settle_batch(importer, sample.rank > 0 ? sample.dims[0] : is_free(declared, 0) ? 0 : declared->dims[0], shape);
 }
 
 // The shape that the user gives an input, or that its data gives sizes that the file leaves free. Else its rank is -1.
-static kiln_status read_given_shape(const Importer *importer, const char *name, const DeclaredShape *declared,
-                                    Shape *given) {
+static kiln_status read_given_shape(Importer *importer, const char *name, const DeclaredShape *declared, Shape *given) {
   const char *value = assignments_find(importer->options->shapes, name, true);
-  if (value) return assignment_parse_shape(value, given);
+  if (value) return import_read_shape(importer, value, given);
   const bool is_open = is_free(declared, 1) || is_free(declared, 2) || is_free(declared, 3);
   return read_sample(declared, is_open ? assignments_find(importer->options->sample_shapes, name, true) : NULL, given);
 }

@@ -17,7 +17,7 @@ static kiln_status find_layout(const Graph *graph, size_t input, const GivenShap
     return fail(KILN_ERROR_SHAPE,
                 "it is %s, and the model's ops do not show which axis holds its channels; leave out --input-layout, "
                 "and feed it as the model takes it",
-                shape_text(shape).text);
+                shape_text_in(graph->sizes, shape).text);
   *layout = is_free || could_be_channels(sizes[3]) ? IMAGE_LAYOUT_CHANNELS_LAST : IMAGE_LAYOUT_PLANAR;
   return KILN_OK;
 }
@@ -51,7 +51,8 @@ static kiln_status make_planar(Importer *importer, size_t input) {
   if (given && !shape_equal(&given->planar, &port->node->shape))
     return fail(KILN_ERROR_SHAPE,
                 "with --input-layout nchw its shape and its data must be planar, as in %s, and not %s",
-                shape_text(&port->node->shape).text, shape_text(&given->planar).text);
+                shape_text_in(importer->graph->sizes, &port->node->shape).text,
+                shape_text_in(importer->graph->sizes, &given->planar).text);
   return graph_tidy(importer->graph);
 }
 

@@ -36,8 +36,9 @@ kiln_status import_next_state(Importer *importer, Node *state, Node *next) {
   if (!state || !next) return error_status();
   if (next->shape.batched) return fail_needs_fixed_batch("recurrent state");
   if (!shape_equal(&state->shape, &next->shape) || next->type != state->type)
-    return fail(KILN_ERROR_SHAPE, "the state is %s, but its next value is %s", shape_text(&state->shape).text,
-                shape_text(&next->shape).text);
+    return fail(KILN_ERROR_SHAPE, "the state is %s, but its next value is %s",
+                shape_text_in(importer->graph->sizes, &state->shape).text,
+                shape_text_in(importer->graph->sizes, &next->shape).text);
   for (size_t i = importer->states.count; i-- > 0;) {
     if (importer->states.items[i].state != state) continue;
     importer->states.items[i].next = next;

@@ -20,7 +20,7 @@ static kiln_status import(TestModel model, kiln_build_options options) {
 }
 
 static void assert_input(int index, const char *shape) {
-  const ShapeText text = shape_text(&importer.graph->inputs.items[index].node->shape);
+  const ShapeText text = shape_text_in(importer.graph->sizes, &importer.graph->inputs.items[index].node->shape);
   assert_string_equal(text.text, shape);
 }
 
@@ -41,6 +41,11 @@ TEST(shapes_come_from_the_file_the_user_and_the_data) {
       {{3, {-1, -1, 2}}, .sample = "x=5x7x2", .result = "Nx7x2"},
       {{3, {-1, -1, 2}}, .sample = "7x2", .result = "Nx7x2"},
       {{3, {-1, 4, 2}}, .sample = "1x9x9", .result = "Nx4x2"},
+      {{4, {-1, -1, -1, 3}}, "NxAxAx3", .result = "NxAxAx3"},
+      {{4, {-1, -1, -1, 3}}, "?x?x?x3", .result = "NxHxWx3"},
+      {{4, {-1, -1, -1, 3}}, "2x?xHx3", .result = "2xH2xHx3"},
+      {{4, {-1, -1, -1, 3}}, "Nx3x?x?", .layout = KILN_LAYOUT_NCHW, .result = "Nx3xHxW"},
+      {{3, {-1, -1, 2}}, "LxNx2", .result = "Lxnx2"},
       {{2, {1, 4}}, .sample = "8x4", .result = "1x4"},
       {{2, {1, 4}}, "Nx4", .result = "Nx4"},
       {{2, {-1, 4}}, .sample = "0x4", .result = "0x4"},
@@ -68,7 +73,9 @@ TEST(bad_shapes_are_explained) {
       {NULL, KILN_ERROR_SHAPE, "model.h5: input x: in the model it is Nx?x2, so some sizes are missing"},
       {"Nx7x3", KILN_ERROR_SHAPE, "but --shape says Nx7x3"},
       {"Nx7", KILN_ERROR_SHAPE, "but --shape says Nx7"},
-      {"4xNx2", KILN_ERROR_ARGUMENT, "--shape 4xNx2: a shape is sizes joined by x"},
+      {"Nx7xC", KILN_ERROR_SHAPE, "in the model it is Nx?x2, but --shape says Nx7xC"},
+      {"4xhx2", KILN_ERROR_ARGUMENT, "--shape 4xhx2: a shape is sizes joined by x"},
+      {"NxHWx2", KILN_ERROR_ARGUMENT, "joined by x"},
       {"Nx7x", KILN_ERROR_ARGUMENT, "joined by x"},
       {"N2x7x2", KILN_ERROR_ARGUMENT, "joined by x"},
       {"Nx-7x2", KILN_ERROR_ARGUMENT, "joined by x"},
@@ -81,6 +88,23 @@ TEST(bad_shapes_are_explained) {
   declared = (DeclaredShape){2, {-1, 2}};
   assert_fails(import(identity, (kiln_build_options){.shapes = LIST_OF("z=Nx2")}), KILN_ERROR_ARGUMENT,
                "no input is named z; there is only x");
+}
+
+static kiln_status two_sequences(Importer *in) {
+  TRY(import_output(in, "y", MODEL_INPUT(in, "a", -1, -1, 2), KILN_FLOAT32));
+  return import_output(in, "z", MODEL_INPUT(in, "b", -1, -1, -1), KILN_FLOAT32);
+}
+
+TEST(equal_letters_are_one_symbol_and_can_be_fixed_again) {
+  kiln_build_options options = {.shapes = LIST_OF("a=NxTx2", "b=NxSxT")};
+  assert_ok(import(two_sequences, options));
+  assert_int_equal(importer.graph->sizes->symbol_count, 3);
+  Arena arena = {0};
+  assert_ok(import_options_at_sizes(importer.graph, &(SymbolValues){{1, 5, 7}}, &arena, &options));
+  assert_ok(import(two_sequences, options));
+  assert_input(0, "Nx5x2");
+  assert_input(1, "Nx7x5");
+  arena_free(&arena);
 }
 
 static kiln_status with_settings(Importer *in) {
@@ -221,6 +245,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(shapes_come_from_the_file_the_user_and_the_data),
       cmocka_unit_test(bad_shapes_are_explained),
+      cmocka_unit_test(equal_letters_are_one_symbol_and_can_be_fixed_again),
       cmocka_unit_test(placeholders_are_pinned),
       cmocka_unit_test(the_batch_is_fixed_when_samples_are_not_independent),
       cmocka_unit_test(first_axes_that_differ_are_no_batch),

@@ -1,0 +1,12 @@
+// The symbols that stand for the free sizes of a model's inputs.
+#ifndef KILN_IMPORT_SYMBOLS_H
+#define KILN_IMPORT_SYMBOLS_H
+
+#include "import/importer.h"
+
+// Reads a value of --shape, whose letters become symbols of the graph. A "?" is left as SIZE_UNKNOWN.
+kiln_status import_read_shape(Importer *importer, const char *value, Shape *shape);
+// Gives each SIZE_UNKNOWN a symbol that nothing else has: H and W in an image, L in a sequence, and then H2, W2 and L2.
+kiln_status import_name_free_sizes(Importer *importer, Shape *shape);
+
+#endif
