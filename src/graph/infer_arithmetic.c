@@ -203,6 +203,8 @@ kiln_status infer_recurrent(SizeTable *sizes, Node *node) {
       function_info(recurrent->gate.function)->operands != 1)
     return fail(KILN_ERROR_UNSUPPORTED, "a recurrent layer's activations take one operand");
   const int64_t rows = projected->dims[0], steps = projected->dims[1];
+  if (size_is_free(steps) && !size_require_at_least(sizes, steps, 1))
+    return fail(KILN_ERROR_SHAPE, "a sequence needs at least one step");
   const int64_t units = projected->dims[2] / cell_gates(recurrent->cell), width = units * cell_gates(recurrent->cell);
   const Shape expected[] = {[RECURRENT_PROJECTED] = {3, projected->batched, {rows, steps, width}},
                             [RECURRENT_KERNEL] = SHAPE(units, width),

@@ -152,7 +152,9 @@ kiln_status infer_concat(SizeTable *sizes, Node *node) {
       return fail_shapes(sizes, "these shapes cannot be joined", &first->shape, &part->shape);
     if (!types_agree(first, part))
       return fail(KILN_ERROR_SHAPE, "%s cannot be joined to %s", type_name(part->type), type_name(first->type));
-    if (i > 0) node->shape.dims[axis] = size_add(sizes, node->shape.dims[axis], part->shape.dims[axis]);
+    for (int j = 0; i > 0 && j < rest.rank; j++)
+      node->shape.dims[j] = j == axis ? size_add(sizes, node->shape.dims[j], part->shape.dims[j])
+                                      : size_simpler(node->shape.dims[j], part->shape.dims[j]);
   }
   infer_type_like(node, first);
   return KILN_OK;

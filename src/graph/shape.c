@@ -119,7 +119,9 @@ ShapeText shape_text_in(const SizeTable *sizes, const Shape *shape) {
 
 ShapeText shape_text(const Shape *shape) { return shape_text_in(&(SizeTable){0}, shape); }
 
-kiln_status fail_needs_fixed_size(const char *what) { return fail(KILN_ERROR_SHAPE, "%s needs fixed sizes", what); }
+kiln_status fail_needs_fixed_size(const char *what) {
+  return fail(KILN_ERROR_SHAPE, "%s needs a fixed size; give --shape a number for each size that it depends on", what);
+}
 
 kiln_status fail_needs_fixed_batch(const char *what) {
   error_record(KILN_ERROR_SHAPE, "%s needs a fixed batch size", what);

@@ -68,6 +68,7 @@ Node *op_general_relu(Graph *graph, Node *x, double alpha, double threshold, Nod
 Node *op_glu(Graph *graph, Node *x, int64_t axis) {
   int at;
   if (!x || resolve_axis(axis, x->shape.rank, &at) != KILN_OK) return NULL;
+  if (size_is_free(x->shape.dims[at])) return (void)fail_needs_fixed_size("the axis that a GLU halves"), NULL;
   const int64_t half = x->shape.dims[at] / 2;
   if (shape_is_batched(&x->shape, at)) {
     fail_needs_fixed_batch("a GLU along the batch");

@@ -49,7 +49,9 @@ static Node *rgb_of(Graph *graph, Hsv hsv) {
 }
 
 static bool has_three_channels(const Node *x) {
-  if (x && shape_last(&x->shape) != 3)
+  if (x && size_is_free(shape_last(&x->shape)))
+    fail_needs_fixed_size("the axis of the colours");
+  else if (x && shape_last(&x->shape) != 3)
     error_record(KILN_ERROR_SHAPE, "%s does not have 3 channels", shape_text(&x->shape).text);
   return x && shape_last(&x->shape) == 3;
 }

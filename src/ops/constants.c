@@ -79,8 +79,23 @@ Node *op_shape_of(Graph *graph, Node *x) {
   return op_sizes(graph, sizes, x->shape.rank);
 }
 
+// Whether it is computed from sizes alone, in a few steps that size expressions lack, such as a square root.
+static bool follows_from_sizes(const Node *node, int steps) {
+  bool follows = node_is_known(node) || (steps > 0 && node->input_count > 0 && node->input_count <= 4);
+  for (int i = 0; follows && i < node->input_count; i++) follows = follows_from_sizes(node->inputs[i], steps - 1);
+  return follows;
+}
+
+static bool takes_sizes(const Node *node) {
+  bool takes = node->op == OP_SIZES;
+  for (int i = 0; !takes && i < node->input_count; i++) takes = takes_sizes(node->inputs[i]);
+  return takes;
+}
+
 static kiln_status check_known(const Node *node, int64_t capacity) {
   if (!node) return error_status();
+  if (!node_is_known(node) && follows_from_sizes(node, 8) && takes_sizes(node))
+    return fail_needs_fixed_size("this arithmetic on sizes");
   if (!node_is_known(node)) {
     error_record(KILN_ERROR_UNSUPPORTED,
                  "a size or setting depends on the data, but must be known when the engine is built");
@@ -120,7 +135,10 @@ kiln_status known_sizes(Graph *graph, const Node *node, Dim *sizes, int capacity
 // With a fixed batch the second import finds out whether other free sizes are to blame too.
 static kiln_status check_constant(const Node *node, int64_t capacity) {
   TRY(check_known(node, capacity));
-  return node_is_constant(node) ? KILN_OK : fail_needs_fixed_batch("a setting that depends on the batch size");
+  if (node_is_constant(node)) return KILN_OK;
+  const kiln_status status = fail_needs_fixed_size("a setting or a branch that depends on a size");
+  kiln_internal_error()->needs_fixed_batch = true;
+  return status;
 }
 
 kiln_status known_integers(const Node *node, int64_t *values, int capacity, int *count) {

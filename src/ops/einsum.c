@@ -85,12 +85,24 @@ static void take_diagonals(Graph *graph, Term *term) {
       continue;
     }
     const int64_t size = term->node->shape.dims[axis];
-    if (term->node->shape.dims[twin - term->labels] != size) {
+    const Size other = term->node->shape.dims[twin - term->labels];
+    if (other != size && (size_is_free(other) || size_is_free(size))) {
+      fail_needs_fixed_size("the diagonal of two axes that may differ in size");
+      term->node = NULL;
+      return;
+    }
+    if (other != size) {
       term->node = fail_null(KILN_ERROR_SHAPE, "the axes labelled %c differ in size", *twin);
       return;
     }
     Node *merged = op_merge_axes(graph, op_move_axis(graph, term->node, twin - term->labels, axis + 1), axis, axis + 2);
-    term->node = strided_slice(graph, merged, axis, 0, size + 1, size);
+    // A slice's step is a plain number.
+    term->node =
+        size_is_free(size)
+            ? op_gather(graph, merged,
+                        op_multiply(graph, op_iota(graph, size), op_size(graph, size_add(graph->sizes, size, 1))), axis,
+                        0)
+            : strided_slice(graph, merged, axis, 0, size + 1, size);
     memmove(twin, twin + 1, strlen(twin));
   }
 }

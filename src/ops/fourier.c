@@ -51,7 +51,7 @@ static Complex fourier_matrix(Graph *graph, kiln_type type, int64_t length, int6
 static Node *split_last(Graph *graph, Node *x, Shape sizes) {
   if (!x) return NULL;
   Shape shape = SCALAR_SHAPE;
-  shape_append(&shape, shape_product(&x->shape, 0, x->shape.rank - 1));
+  shape_append(&shape, shape_count(graph->sizes, &x->shape, 0, x->shape.rank - 1));
   for (int axis = 0; axis < sizes.rank; axis++) shape_append(&shape, shape_dim(&sizes, axis));
   return op_reshape(graph, x, shape);
 }
@@ -89,6 +89,8 @@ static Complex fast_transform(Graph *graph, Complex z, int64_t length, int64_t b
 
 static kiln_status check_transform(const Node *x, int64_t length) {
   if (!x) return error_status();
+  if (size_is_free(length) || size_is_free(shape_last(&x->shape)))
+    return fail_needs_fixed_size("the axis of a Fourier transform");
   if (length < 1 || x->shape.rank == 0) return fail(KILN_ERROR_SHAPE, "a Fourier transform needs at least one point");
   if (length > LIMIT_FOURIER_LENGTH)
     return fail(KILN_ERROR_LIMIT, "the Fourier transform is over the limit of %d points", LIMIT_FOURIER_LENGTH);

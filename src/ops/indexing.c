@@ -171,7 +171,7 @@ Node *op_gather(Graph *graph, Node *x, Node *indices, int64_t axis, int64_t batc
 Node *op_look_up(Graph *graph, Node *table, Node *indices) {
   indices = op_as_indices(graph, indices);
   if (!table || !indices) return NULL;
-  if (!node_is_constant(indices))
+  if (!node_is_constant(indices) || shape_has_free_size(&table->shape))
     return op_node(
         graph, &(Node){OP_GATHER, .as.gather.checked = true, .inputs = (Node *[]){table, indices}, .input_count = 2});
   for (int64_t i = 0; table->shape.rank && i < node_elements(indices); i++)

@@ -213,6 +213,8 @@ static Node *fail_block(const Node *x, int64_t block) {
 Node *op_depth_to_space(Graph *graph, Node *x, int64_t block) {
   if (!x) return NULL;
   const int64_t *d = x->shape.dims;
+  if (x->shape.rank == 4 && size_is_free(d[3]))
+    return (void)fail_needs_fixed_size("the depth that is moved to space"), NULL;
   if (x->shape.rank != 4 || block < 1 || block > d[3] || d[3] % (block * block)) return fail_block(x, block);
   const int64_t channels = d[3] / (block * block);
   return swap_blocks(

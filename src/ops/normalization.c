@@ -28,6 +28,7 @@ Node *op_group_norm(Graph *graph, Node *x, int64_t axis, int64_t groups, double 
   int at;
   if (!x || resolve_axis(axis, x->shape.rank, &at) != KILN_OK) return NULL;
   const int64_t channels = x->shape.dims[at];
+  if (size_is_free(channels)) return (void)fail_needs_fixed_size("the axis that is divided into groups"), NULL;
   if (groups < 1 || channels % groups)
     return fail_null(KILN_ERROR_SHAPE, "%lld channels do not make %lld groups", (long long)channels, (long long)groups);
   Shape grouped = SCALAR_SHAPE;
@@ -54,7 +55,7 @@ Node *op_local_response_norm(Graph *graph, Node *x, int64_t radius, double bias,
   int last;
   if (!x || resolve_axis(-1, x->shape.rank, &last) != KILN_OK) return NULL;
   const int64_t channels = x->shape.dims[last];
-  radius = max64(min64(radius, channels - 1), 0);
+  radius = max64(size_is_free(channels) ? min64(radius, INT32_MAX) : min64(radius, channels - 1), 0);
   if (2 * radius >= LIMIT_UNROLLED_STEPS)
     return fail_null(KILN_ERROR_LIMIT, "its window is over the limit of %d channels", LIMIT_UNROLLED_STEPS);
   int64_t padding[MAX_RANK] = {0};

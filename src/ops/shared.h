@@ -17,6 +17,8 @@ Node *with_rank(Graph *graph, Node *x, int rank);
 Node *strided_slice(Graph *graph, Node *x, int axis, int64_t start, int64_t step, int64_t count);
 // Pads one axis with zeros; a negative amount crops.
 Node *pad_axis(Graph *graph, Node *x, int axis, int64_t before, int64_t after);
+// Fails for a NULL operand, and for a free size where a convolution needs a number.
+kiln_status check_conv_operands(const Node *x, const Node *kernel);
 // Fills in the defaults and makes the padding explicit, for an input with these spatial sizes.
 kiln_status resolve_sliding(SizeTable *sizes, const Sliding *given, const int64_t *input_sizes,
                             const int64_t *window_sizes, int axes, Sliding *resolved);

@@ -54,7 +54,7 @@ static Node *interleave(Graph *graph, Node *y, const Sliding *sliding, int axes)
 }
 
 Node *op_conv_transpose(Graph *graph, Node *x, Node *kernel, const Sliding *given, const int64_t *out_sizes) {
-  if (!x || !kernel) return NULL;
+  if (check_conv_operands(x, kernel) != KILN_OK) return NULL;
   const int axes = x->shape.rank - 2;
   if (axes < 1 || axes > 3 || kernel->shape.rank != x->shape.rank ||
       shape_last(&kernel->shape) != shape_last(&x->shape))

@@ -7,6 +7,7 @@
 #include "ops/cells.h"
 
 Node **room_for_steps(int64_t steps) {
+  if (size_is_free(steps)) return (void)fail_needs_fixed_size("an op that has to be written out step by step"), NULL;
   if (steps <= LIMIT_UNROLLED_STEPS) return HEAP_NEW(Node *, steps + 1);
   return fail_null(KILN_ERROR_LIMIT, "it would have to be written out as %lld steps, and the limit is %d",
                    (long long)steps, LIMIT_UNROLLED_STEPS);

@@ -13,6 +13,7 @@ kiln_status resolve_sliding(SizeTable *sizes, const Sliding *given, const int64_
   for (int i = 0; i < axes; i++) {
     const int64_t size = window_sizes[i], stride = given->stride[i] ? given->stride[i] : 1;
     const int64_t dilation = given->dilation[i] ? given->dilation[i] : 1;
+    if (size_is_free(size)) return fail_needs_fixed_size("a window");
     if (min64(size, min64(stride, dilation)) < 1 || max64(size, max64(stride, dilation)) > INT32_MAX)
       return fail(KILN_ERROR_SHAPE, "a window's size, stride and dilation must be positive 32-bit numbers");
     const int64_t span = (size - 1) * dilation + 1;
@@ -161,8 +162,14 @@ static Node *real_conv(Graph *graph, Node *x, Node *kernel, const Sliding *given
   return split_depth(graph, images, shape_dim(&x->shape, 0));
 }
 
+kiln_status check_conv_operands(const Node *x, const Node *kernel) {
+  if (!x || !kernel) return error_status();
+  if (shape_has_free_size(&kernel->shape)) return fail_needs_fixed_size("a convolution's kernel");
+  return size_is_free(shape_last(&x->shape)) ? fail_needs_fixed_size("a convolution's channel axis") : KILN_OK;
+}
+
 Node *op_conv(Graph *graph, Node *x, Node *kernel, const Sliding *given) {
-  if (!x || !kernel) return NULL;
+  if (check_conv_operands(x, kernel) != KILN_OK) return NULL;
   const int rank = x->shape.rank;
   const int64_t channels = shape_last(&x->shape),
                 seen = rank == kernel->shape.rank && rank > 2 ? kernel->shape.dims[rank - 2] : 0;
@@ -176,7 +183,7 @@ Node *op_conv(Graph *graph, Node *x, Node *kernel, const Sliding *given) {
 }
 
 Node *op_depthwise_conv(Graph *graph, Node *x, Node *kernel, const Sliding *sliding) {
-  if (!x || !kernel) return NULL;
+  if (check_conv_operands(x, kernel) != KILN_OK) return NULL;
   const int rank = kernel->shape.rank;
   if (rank < 3 || kernel->shape.dims[rank - 2] != shape_last(&x->shape))
     return fail_null(KILN_ERROR_SHAPE, "the depthwise kernel %s does not fit the input %s",

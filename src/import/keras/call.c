@@ -234,6 +234,7 @@ Node *spread_over_axes(Graph *graph, Node *x, const Node *like, uint32_t axes) {
   Shape shape = SCALAR_SHAPE;
   for (int axis = 0; axis < like->shape.rank; axis++)
     shape_append(&shape, (Dim){axes >> axis & 1 ? like->shape.dims[axis] : 1});
+  if (shape_has_free_size(&shape)) return (void)fail_needs_fixed_size("an axis with a weight for each position"), NULL;
   if (shape_elements(&shape) != node_elements(x))
     return fail_null(KILN_ERROR_SHAPE, "its weights are %s, which does not fit the input of %s",
                      shape_text(&x->shape).text, shape_text(&like->shape).text);

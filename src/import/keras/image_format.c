@@ -16,7 +16,8 @@ static bool has_recorded_shapes(const Argument *argument, const KerasTensor *ten
   const Shape *shape = &tensors[argument->first_tensor].node->shape;
   int64_t size;
   for (int axis = 1; axis < shape->rank; axis++)
-    agrees &= !json_to_integer(json_at(recorded, (size_t)axis), &size) || size == shape->dims[axis];
+    agrees &= !json_to_integer(json_at(recorded, (size_t)axis), &size) || size == shape->dims[axis] ||
+              size_is_free(shape->dims[axis]);
   return agrees;
 }
 

@@ -205,7 +205,7 @@ Node *call_add_bias(LayerCall *call, Node *x, size_t index);  // if the layer ha
 Sliding convolution_sliding(LayerCall *call, const Node *x, const Node *kernel);
 Node *convolution_kernel(LayerCall *call, Node *stored);
 // Theano's "same" pads by `before` whatever the stride, and the window then has to reach the end of `size`.
-void pad_like_theano(Sliding *sliding, int axis, int64_t size, int64_t extent, int64_t before);
+void pad_like_theano(SizeTable *sizes, Sliding *sliding, int axis, Size size, int64_t extent, int64_t before);
 
 // Keras 1's Merge, when its mode is a Python function (layers/functions.c).
 Node *build_merge_by_function(LayerCall *call);

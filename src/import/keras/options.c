@@ -158,7 +158,8 @@ bool is_channels_first(const KerasLayer *layer) {
 static int64_t read_integer(LayerCall *call, const char *name, const Json *value, int64_t fallback) {
   int64_t integer;
   if (!value) return fallback;
-  if (json_to_integer(keras_unwrap(value), &integer) && integer > INT32_MIN && integer <= INT32_MAX) return integer;
+  if (json_to_integer(keras_unwrap(value), &integer) && integer > INT32_MIN && integer <= INT32_MAX)
+    return plain_size(integer);
   call_refuse(call, "%s has %.80s where an integer belongs", name, json_describe(value));
   return fallback;
 }

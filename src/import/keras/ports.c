@@ -74,7 +74,8 @@ static void infer_declaration(const Build *build, const char *name, kiln_type *t
     *type = node->type;
     declared->rank = node->shape.rank;
     for (int axis = 0; axis < declared->rank; axis++)
-      declared->dims[axis] = shape_is_batched(&node->shape, axis) ? -1 : node->shape.dims[axis];
+      declared->dims[axis] =
+          shape_is_batched(&node->shape, axis) || size_is_free(node->shape.dims[axis]) ? -1 : node->shape.dims[axis];
   }
   import_free(&trial);
 }

@@ -114,6 +114,7 @@ static Node *activate(void *context, Node *x, bool is_gate) {
 static kiln_status run_unrolled(LayerCall *call, const CellWeights *weights, Node *projected, Pass *pass) {
   Graph *g = call->graph;
   const int64_t steps = projected->shape.dims[1];
+  if (size_is_free(steps)) return fail_needs_fixed_size("a recurrent layer that has to be unrolled");
   if (steps > LIMIT_UNROLLED_STEPS)
     return fail(KILN_ERROR_LIMIT, "it has to be unrolled, and is over the limit of %d steps", LIMIT_UNROLLED_STEPS);
   Node **outputs = ARENA_NEW(&call->session->arena, Node *, steps);
@@ -146,7 +147,7 @@ static kiln_status run_whole(LayerCall *call, const CellWeights *weights, Recurr
   Node *rows = op_recurrent(g, attributes, inputs);
   if (!rows) return error_status();
   pass->sequence = op_slice(g, rows, 1, 0, steps);
-  pass->states[0] = op_index(g, rows, 1, pass->reverse ? 0 : steps - 1);
+  pass->states[0] = op_index(g, rows, 1, pass->reverse ? 0 : size_subtract(g->sizes, steps, 1));
   if (weights->cell == CELL_LSTM) pass->states[1] = op_index(g, rows, 1, steps);
   return KILN_OK;
 }
@@ -157,6 +158,7 @@ static Node *first_state(LayerCall *call, const Pass *pass, const Node *projecte
     if (axis != 1) shape_append(&shape, shape_dim(&projected->shape, axis));
   shape_append(&shape, (Dim){units});
   if (!pass->stateful) return op_full(call->graph, KILN_FLOAT32, shape, 0);
+  if (shape_has_free_size(&shape)) return (void)fail_needs_fixed_size("a state that is kept between runs"), NULL;
   Importer *importer = call->session->importer;
   const char *name = arena_printf(&call->session->arena, "%s/state_%zu", call->name, importer->states.count);
   return name ? import_state(importer, name, shape) : NULL;

@@ -9,11 +9,13 @@ static int64_t extent_of(const Node *kernel, const Sliding *sliding, int axis) {
   return (kernel->shape.dims[axis] - 1) * sliding->dilation[axis] + 1;
 }
 
-void pad_like_theano(Sliding *sliding, int axis, int64_t size, int64_t extent, int64_t before) {
+void pad_like_theano(SizeTable *sizes, Sliding *sliding, int axis, Size size, int64_t extent, int64_t before) {
   const int64_t stride = sliding->stride[axis];
   sliding->padding = PADDING_EXPLICIT;
   sliding->before[axis] = before;
-  sliding->after[axis] = max64(0, (divide_up(size, stride) - 1) * stride + extent - size - before);
+  const Size covered = size_multiply(sizes, size_divide_up(sizes, size, stride), stride);
+  sliding->after[axis] =
+      size_maximum(sizes, 0, size_add(sizes, size_subtract(sizes, covered, size), extent - stride - before));
 }
 
 Sliding convolution_sliding(LayerCall *call, const Node *x, const Node *kernel) {
@@ -27,7 +29,8 @@ Sliding convolution_sliding(LayerCall *call, const Node *x, const Node *kernel) 
   for (int axis = 0; axis < layer->rank; axis++) {
     const int64_t extent = extent_of(kernel, &sliding, axis);
     if (option_is(layer, "padding", "full")) sliding.before[axis] = sliding.after[axis] = extent - 1;
-    if (same && layer->dialect->theano) pad_like_theano(&sliding, axis, x->shape.dims[axis + 1], extent, extent / 2);
+    if (same && layer->dialect->theano)
+      pad_like_theano(call->graph->sizes, &sliding, axis, x->shape.dims[axis + 1], extent, extent / 2);
   }
   return sliding;
 }
@@ -72,7 +75,7 @@ static Node *build_convolution(LayerCall *call) {
   if (!x || !kernel) return NULL;
   // The op would take any divisor of the channels for a grouped convolution.
   const int64_t channels = kernel->shape.dims[call->layer->rank] * option_integer(call, "groups", 1);
-  if (channels != shape_last(&x->shape))
+  if (!size_is_free(shape_last(&x->shape)) && channels != shape_last(&x->shape))
     return fail_null(KILN_ERROR_SHAPE, "its kernel has %lld channels, but its input has %lld", (long long)channels,
                      (long long)shape_last(&x->shape));
   const Sliding sliding = convolution_sliding(call, x, kernel);
@@ -101,17 +104,15 @@ static void transposed_sizes(LayerCall *call, const Node *x, const Node *kernel,
                              int64_t *sizes) {
   const KerasLayer *layer = call->layer;
   const bool same = option_is(layer, "padding", "same SAME");
+  SizeTable *table = call->graph->sizes;
   int64_t extra[MAX_RANK], whole[MAX_RANK];
   const int extra_count = option_list(call, "output_padding", extra),
             whole_count = option_list(call, "output_shape", whole);
   for (int axis = 0; axis < layer->rank; axis++) {
     const int64_t stride = sliding->stride[axis], extent = extent_of(kernel, sliding, axis);
-    sizes[axis] = (x->shape.dims[axis + 1] - 1) * stride;
-    if (extra_count) {
-      sizes[axis] += (same ? extent % 2 : extent) + extra[axis < extra_count ? axis : 0];
-    } else {
-      sizes[axis] += same ? stride : max64(extent, stride);
-    }
+    int64_t last = same ? stride : max64(extent, stride);  // what the last pixel adds
+    if (extra_count) last = (same ? extent % 2 : extent) + extra[axis < extra_count ? axis : 0];
+    sizes[axis] = size_add(table, size_multiply(table, x->shape.dims[axis + 1], stride), plain_size(last - stride));
     // Keras 1 has the user state the result's shape.
     if (whole_count == layer->rank + 2) sizes[axis] = whole[axis + 1 + is_channels_first(layer)];
   }
@@ -126,13 +127,15 @@ static Node *build_transposed(LayerCall *call) {
   int64_t sizes[3];
   transposed_sizes(call, x, kernel, &sliding, sizes);
   for (int axis = 0; axis < call->layer->rank && dialect->theano && option_is(call->layer, "padding", "same"); axis++)
-    pad_like_theano(&sliding, axis, sizes[axis], extent_of(kernel, &sliding, axis), sliding.before[axis]);
+    pad_like_theano(call->graph->sizes, &sliding, axis, sizes[axis], extent_of(kernel, &sliding, axis),
+                    sliding.before[axis]);
   return add_bias_and_activate(call, op_conv_transpose(call->graph, x, kernel, &sliding, sizes), 1);
 }
 
 // Puts the windows along a spatial axis side by side, on a new last axis.
 static Node *gather_windows(Graph *g, Node *x, int axis, int64_t size, int64_t stride) {
   if (!x) return NULL;
+  if (size_is_free(x->shape.dims[axis])) return (void)fail_needs_fixed_size("a kernel for each position"), NULL;
   const int64_t count = x->shape.dims[axis] < size ? 0 : (x->shape.dims[axis] - size) / stride + 1;
   Node *starts = op_multiply(g, op_expand_dims(g, op_iota(g, count), 1), op_scalar(g, KILN_INT32, (double)stride));
   return op_move_axis(g, op_gather(g, x, op_add(g, starts, op_iota(g, size)), axis, 0), axis + 1, -1);

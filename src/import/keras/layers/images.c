@@ -1,5 +1,4 @@
 // Layers that change an image's size.
-#include "base/numbers.h"
 #include "import/keras/layer.h"
 
 // As tf.image.resize, by the layer's `interpolation`.
@@ -36,7 +35,8 @@ static Node *build_upsampling(LayerCall *call) {
     for (int axis = 0; axis < layer->rank; axis++) x = op_repeat(call->graph, x, axis + 1, factors[axis]);
     return call_restore_layout(call, x);
   }
-  const int64_t height = x->shape.dims[1] * factors[0], width = x->shape.dims[2] * factors[1];
+  const Size height = size_multiply(call->graph->sizes, x->shape.dims[1], factors[0]),
+             width = size_multiply(call->graph->sizes, x->shape.dims[2], factors[1]);
   // tf.keras began to save the interpolation in TensorFlow 1.15, which is also where it moved to half-pixel centres.
   const Corners corners = layer->dialect->standalone ? CORNERS_LEGACY : CORNERS_HALF_PIXEL;
   if (option_value(layer, "interpolation") && !option_is(layer, "interpolation", "nearest"))
@@ -56,28 +56,35 @@ static Node *image_input(LayerCall *call, int64_t size[2]) {
   return is_channels_first(call->layer) ? op_move_axis(call->graph, x, 1, -1) : x;
 }
 
-static Node *crop_centre(Graph *g, Node *x, const int64_t size[2]) {
-  for (int axis = 1; axis <= 2 && x; axis++)
-    x = op_slice(g, x, axis, (x->shape.dims[axis] - size[axis - 1]) / 2, size[axis - 1]);
+static Node *crop_centre(Graph *g, Node *x, const Size size[2]) {
+  for (int axis = 1; axis <= 2 && x; axis++) {
+    const Size spare = size_subtract(g->sizes, x->shape.dims[axis], size[axis - 1]);
+    x = op_slice(g, x, axis, size_floor_divide(g->sizes, spare, 2), size[axis - 1]);
+  }
   return x;
 }
 
 // The length of an axis at which the image would have the proportions of `size`.
-static int64_t proportional(const Node *x, const int64_t size[2], int axis) {
-  return x->shape.dims[2 - axis] * size[axis] / size[1 - axis];
+static Size proportional(SizeTable *sizes, const Node *x, const int64_t size[2], int axis) {
+  return size_floor_divide(sizes, size_multiply(sizes, x->shape.dims[2 - axis], size[axis]), size[1 - axis]);
+}
+
+// The same, within the image.
+static Size proportional_part(SizeTable *sizes, const Node *x, const int64_t size[2], int axis) {
+  return size_maximum(sizes, 1, size_minimum(sizes, x->shape.dims[axis + 1], proportional(sizes, x, size, axis)));
 }
 
 static Node *crop_to_proportions(Graph *g, Node *x, const int64_t size[2]) {
-  int64_t kept[2];
-  for (int axis = 0; axis < 2; axis++)
-    kept[axis] = max64(1, min64(x->shape.dims[axis + 1], proportional(x, size, axis)));
+  const Size kept[] = {proportional_part(g->sizes, x, size, 0), proportional_part(g->sizes, x, size, 1)};
   return crop_centre(g, x, kept);
 }
 
 static Node *pad_to_proportions(Graph *g, Node *x, const int64_t size[2], double value) {
-  int64_t margins[MAX_RANK] = {0};
-  for (int axis = 0; axis < 2; axis++)
-    margins[axis + 1] = max64(0, proportional(x, size, axis) - x->shape.dims[axis + 1]) / 2;
+  Size margins[MAX_RANK] = {0};
+  for (int axis = 0; axis < 2; axis++) {
+    const Size missing = size_subtract(g->sizes, proportional(g->sizes, x, size, axis), x->shape.dims[axis + 1]);
+    margins[axis + 1] = size_floor_divide(g->sizes, size_maximum(g->sizes, 0, missing), 2);
+  }
   return op_pad(g, x, margins, margins, PAD_CONSTANT, value);
 }
 
@@ -94,13 +101,21 @@ static Node *build_resizing(LayerCall *call) {
   return resize(call, x, size);
 }
 
+// An image that is too small is cropped to the right proportions, and enlarged.
 static Node *build_centre_crop(LayerCall *call) {
   int64_t size[2];
   Node *x = image_input(call, size);
   if (!x) return NULL;
-  if (x->shape.dims[1] < size[0] || x->shape.dims[2] < size[1])
-    return resize(call, crop_to_proportions(call->graph, x, size), size);
-  return call_restore_layout(call, crop_centre(call->graph, x, size));
+  SizeTable *sizes = call->graph->sizes;
+  Size is_small = 0, kept[2];
+  for (int axis = 0; axis < 2; axis++)
+    is_small =
+        size_maximum(sizes, is_small, size_apply(sizes, SIZE_LESS, KILN_INT64, x->shape.dims[axis + 1], size[axis], 0));
+  for (int axis = 0; axis < 2; axis++)
+    kept[axis] =
+        size_apply(sizes, SIZE_SELECT, KILN_INT64, is_small, proportional_part(sizes, x, size, axis), size[axis]);
+  x = crop_centre(call->graph, x, kept);
+  return is_small ? resize(call, x, size) : call_restore_layout(call, x);
 }
 
 static Node *build_random_crop(LayerCall *call) {

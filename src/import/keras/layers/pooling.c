@@ -12,7 +12,8 @@ static Node *pool(LayerCall *call, Reduction reduction) {
   option_sizes(call, option_value(layer, "strides") ? "strides" : "pool_size", 2, sliding.stride);
   for (int axis = 0; axis < layer->rank && same && layer->dialect->theano; axis++) {
     const int64_t size = sliding.size[axis];
-    pad_like_theano(&sliding, axis, x->shape.dims[axis + 1], size, size > 2 && size % 2 ? size - 2 : size - 1);
+    pad_like_theano(call->graph->sizes, &sliding, axis, x->shape.dims[axis + 1], size,
+                    size > 2 && size % 2 ? size - 2 : size - 1);
   }
   return call_restore_layout(call, op_pool(call->graph, reduction, x, &sliding));
 }

@@ -56,7 +56,7 @@ static Node *change_margins(LayerCall *call, const char *option, int sign) {
       int64_t amount = 0;
       if (margin && (!json_to_integer(margin, &amount) || amount < 0 || amount > INT32_MAX))
         return call_refuse(call, "unknown %s %.80s", option, json_describe(margins));
-      amounts[side][axis + 1] = sign * amount;
+      amounts[side][axis + 1] = plain_size(sign * amount);
     }
   }
   return call_restore_layout(call, op_pad(call->graph, call_channels_last(call, call_exact_input(call)), amounts[0],
