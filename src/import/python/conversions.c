@@ -127,7 +127,7 @@ kiln_status py_to_integer(const PyValue *value, int64_t *integer) {
 
 kiln_status py_to_size(Python *python, const PyValue *value, Dim *size) {
   if (value->kind == PY_TENSOR && value->tensor->op == OP_SIZES)
-    return known_sizes(python->graph, value->tensor, size, 1, &(int){0});
+    return known_sizes(python->graph, value->free_number ? value->free_number : value->tensor, size, 1, &(int){0});
   size->batched = false;
   TRY(py_to_integer(value, &size->size));
   size->size = plain_size(size->size);
@@ -179,6 +179,7 @@ kiln_status py_to_type(const PyValue *value, kiln_type *type) {
 static PyValue *rows_of(Python *python, Node *tensor) {
   if (tensor->shape.rank == 0) return fail_null(KILN_ERROR_SHAPE, "a scalar has no items");
   if (shape_is_batched(&tensor->shape, 0)) return (void)fail_needs_fixed_batch("a loop over the batch"), NULL;
+  if (size_is_free(tensor->shape.dims[0])) return (void)fail_needs_fixed_size("a loop along an axis"), NULL;
   PyValue *rows = py_new(python, PY_TUPLE);
   for (int64_t i = 0; rows && i < tensor->shape.dims[0]; i++)
     rows = py_append(python, rows, py_tensor(python, op_index(python->graph, tensor, 0, i)));

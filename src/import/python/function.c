@@ -6,7 +6,7 @@
 #include "import/python/library/library.h"
 
 static PyValue *as_tensor(Python *python, PyValue *value) {
-  return value->kind == PY_TENSOR ? value : py_tensor(python, py_to_node(python, value));
+  return value->kind == PY_TENSOR && !value->free_number ? value : py_tensor(python, py_to_node(python, value));
 }
 
 static PyValue *as_real_tensor(Python *python, PyValue *value) {

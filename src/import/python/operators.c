@@ -116,8 +116,14 @@ static bool is_rounded_integer(const PyValue *number, const Node *other) {
 static PyValue *operate_on_tensors(Python *python, PyOperator operation, PyValue *a, PyValue *b) {
   const OperatorInfo *info = &operators[operation];
   Graph *graph = python->graph;
-  Node *operands[2] = {py_to_node(python, a)};
-  operands[1] = operands[0] ? py_to_node(python, b) : NULL;
+  PyValue *const ordered[] = {info->swapped ? b : a, info->swapped ? a : b};
+  if (py_have_free_number(ordered, 2) && info->function != MAP_COPY && !info->only_bools)
+    return py_map_free_numbers(python, (Map){info->function}, ordered);
+  if (a->free_number && py_is_integer(b) && (operation == PY_SHIFT_LEFT || operation == PY_SHIFT_RIGHT))
+    return py_operate(python, operation == PY_SHIFT_LEFT ? PY_MULTIPLY : PY_FLOOR_DIVIDE, a,
+                      py_operate(python, PY_SHIFT_LEFT, py_int(python, 1), b));
+  Node *operands[2] = {py_operand_beside(python, a, b)};
+  operands[1] = operands[0] ? py_operand_beside(python, b, a) : NULL;
   py_match_arrays(python, operands, 2);
   Node *x = operands[info->swapped], *y = operands[!info->swapped];
   if (!x || !y) return NULL;
@@ -180,7 +186,11 @@ PyValue *py_operate(Python *python, PyOperator operation, PyValue *a, PyValue *b
     case PY_CLASSIC_DIVIDE: operation = holds_reals(a) || holds_reals(b) ? PY_DIVIDE : PY_FLOOR_DIVIDE; break;
     default: break;
   }
-  const bool on_tensors = (a->kind == PY_TENSOR || b->kind == PY_TENSOR) && a->kind != PY_NONE && b->kind != PY_NONE;
+  // A list times a free number is repeated, as it is for any other number.
+  const bool repeats =
+      operation == PY_MULTIPLY && ((a->free_number && py_is_sequence(b)) || (b->free_number && py_is_sequence(a)));
+  const bool on_tensors =
+      (a->kind == PY_TENSOR || b->kind == PY_TENSOR) && a->kind != PY_NONE && b->kind != PY_NONE && !repeats;
   return on_tensors ? operate_on_tensors(python, operation, a, b) : operate_on_objects(python, operation, a, b);
 }
 
@@ -194,6 +204,7 @@ PyValue *py_unary(Python *python, PyUnary operation, PyValue *a) {
   if (operation == PY_INVERT && a->kind == PY_TENSOR) return py_tensor(python, op_invert(python->graph, a->tensor));
   if (operation == PY_INVERT) return py_operate(python, PY_SUBTRACT, py_int(python, -1), a);
   if (a->kind == PY_FLOAT) return py_float(python, -a->real);
+  if (a->free_number) return py_operate(python, PY_MULTIPLY, a, py_int(python, -1));
   if (holds_reals(a)) return py_tensor(python, op_unary(python->graph, MAP_NEGATE, a->tensor));
   return py_operate(python, PY_SUBTRACT, py_int(python, 0), a);
 }

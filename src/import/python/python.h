@@ -23,7 +23,7 @@ typedef enum PyKind {
   PY_RECORD,    // a named tuple; `string` has the fields' names
   PY_ITERATOR,  // over the first item, from position `integer`
   PY_CELL,      // a variable that functions share; it has an item once it is set
-  PY_TENSOR,    // also a NumPy array, and a size that depends on the batch
+  PY_TENSOR,    // also a NumPy array, and a number that depends on the batch or on a free size
   PY_PATH,      // a module, or a function of one, by its dotted name; a method has its object as an item
   PY_CODE,
   PY_FUNCTION
@@ -42,6 +42,8 @@ typedef struct PyValue {
   struct PyValue **items;
   size_t count, capacity;
   const void *origin;  // the caller's mark on a tensor, by which it knows one that a function hands back as it is
+  // Set when a tensor stands for one of Python's numbers: that number, with all the digits that Python gives it.
+  Node *free_number;
 } PyValue;
 
 // The same spelling means different things in different releases, so the model's age matters.

@@ -86,7 +86,7 @@ static Node *gather_at(Python *python, Node *sliced, const Subscript *subscripts
   if (!sliced || !indices || resolve_axis(axis, sliced->shape.rank, &axis)) return NULL;
   if (indices->type == KILN_BOOL || node_is_real(indices))
     return fail_null(KILN_ERROR_UNSUPPORTED, "an array in a subscript must hold integers");
-  Node *size = op_scalar(graph, KILN_INT32, (double)sliced->shape.dims[axis]);
+  Node *size = op_size(graph, sliced->shape.dims[axis]);
   return op_gather(graph, sliced, op_binary(graph, MAP_MODULO, op_as_indices(graph, indices), size), axis, 0);
 }
 

@@ -50,11 +50,6 @@ PyValue *py_tensor(Python *python, Node *node) {
   return node ? make(python, (PyValue){PY_TENSOR, .tensor = node}) : NULL;
 }
 
-PyValue *py_size(Python *python, Dim size) {
-  if (!size.batched) return py_int(python, size.size);
-  return py_tensor(python, op_reshape(python->graph, op_sizes(python->graph, &size, 1), SCALAR_SHAPE));
-}
-
 PyValue *py_append(Python *python, PyValue *container, PyValue *item) {
   if (!container || !item || py_spend(python, 1)) return NULL;
   if (container->count == container->capacity) {
@@ -125,6 +120,9 @@ static kiln_status compare(Python *python, const PyValue *a, const PyValue *b, b
     *equal = strcmp(a->string, b->string) == 0;
   } else if (py_is_integer(a) && py_is_integer(b)) {
     *equal = a->integer == b->integer;
+  } else if (py_have_free_number((PyValue *[]){(PyValue *)a, (PyValue *)b}, 2)) {
+    const PyValue *same = py_map_free_numbers(python, (Map){MAP_EQUAL}, (PyValue *[]){(PyValue *)a, (PyValue *)b});
+    return same ? py_to_truth(python, same, equal) : error_status();
   } else if (is_numeric(a) && is_numeric(b)) {
     double x, y;
     TRY(py_to_real(a, &x));

@@ -19,7 +19,7 @@ static inline double py_number(const PyValue *number) {
   return number->kind == PY_FLOAT ? number->real : (double)number->integer;
 }
 const char *py_kind_name(const PyValue *value);
-PyValue *py_size(Python *python, Dim size);  // an int, or a tensor when it is a multiple of the batch
+
 // Appends the items of anything iterable, or stores those of a dict in a dict. Returns the container.
 PyValue *py_extend(Python *python, PyValue *container, PyValue *iterable);
 kiln_status py_equal(Python *python, const PyValue *a, const PyValue *b, bool *equal);
@@ -42,6 +42,16 @@ Node *py_map_nodes(Python *python, MapFunction function, Node *const *operands);
 void py_match_arrays(Python *python, Node **operands, size_t count);
 // The items of anything iterable, in a new tuple. A tensor's are along its first axis.
 PyValue *py_to_tuple(Python *python, PyValue *iterable);
+
+// ---- free_sizes.c
+
+PyValue *py_size(Python *python, Dim size);  // an int, or a free number
+PyValue *py_cast_free_number(Python *python, const PyValue *number, kiln_type type);
+// Whether all are numbers, and at least one of them is free. Python's arithmetic on such is py_map_free_numbers.
+bool py_have_free_number(PyValue *const *values, size_t count);
+PyValue *py_map_free_numbers(Python *python, Map map, PyValue *const *numbers);
+// py_to_node, except that a free number takes the type of the tensor beside it, as a plain one does.
+Node *py_operand_beside(Python *python, const PyValue *value, const PyValue *other);
 
 // ---- operators.c
 

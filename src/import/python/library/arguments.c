@@ -3,12 +3,30 @@
 
 #include "import/python/library/library.h"
 
+static kiln_status check_count(const PyValue *tuple, int count) {
+  if (tuple->count == (size_t)count || tuple->count == 1) return KILN_OK;
+  return fail(KILN_ERROR_SHAPE, "expected %d numbers, not %zu", count, tuple->count);
+}
+
+kiln_status library_size(Python *python, const PyValue *value, Size *size) {
+  Dim dim;
+  TRY(py_to_size(python, value, &dim));
+  if (dim.batched) return fail_needs_fixed_batch("a setting that depends on the batch size");
+  *size = dim.size;
+  return dim.size > INT32_MAX ? fail(KILN_ERROR_LIMIT, "a size does not fit 32 bits") : KILN_OK;
+}
+
+kiln_status library_sizes(Python *python, const PyValue *tuple, Size *sizes, int count) {
+  TRY(check_count(tuple, count));
+  for (int i = 0; i < count; i++) TRY(library_size(python, tuple->items[tuple->count == 1 ? 0 : i], &sizes[i]));
+  return KILN_OK;
+}
+
 kiln_status library_integers(const PyValue *ints, int64_t *values, int count) {
-  if (ints->count != (size_t)count && ints->count != 1)
-    return fail(KILN_ERROR_SHAPE, "expected %d numbers, not %zu", count, ints->count);
+  TRY(check_count(ints, count));
   for (int i = 0; i < count; i++) {
     values[i] = ints->items[ints->count == 1 ? 0 : i]->integer;
-    if (values[i] != (int32_t)values[i]) return fail(KILN_ERROR_LIMIT, "a size does not fit 32 bits");
+    if (values[i] > INT32_MAX || size_is_free(values[i])) return fail(KILN_ERROR_LIMIT, "a size does not fit 32 bits");
   }
   return KILN_OK;
 }

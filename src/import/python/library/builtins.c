@@ -28,10 +28,11 @@ static PyValue *range(Python *python, PyValue **arguments) {
   return list;
 }
 
-// A multiple of the batch stays a symbol.
+// A free number stays free.
 static PyValue *to_int(Python *python, PyValue **arguments) {
   PyValue *value = arguments[0];
   if (py_is_integer(value)) return py_int(python, value->integer);
+  if (value->free_number) return py_cast_free_number(python, value, KILN_INT32);
   if (value->kind == PY_TENSOR && !node_is_constant(value->tensor))
     return py_tensor(python, op_cast(python->graph, value->tensor, KILN_INT32));
   int64_t integer;
@@ -46,6 +47,7 @@ static PyValue *to_int(Python *python, PyValue **arguments) {
 static PyValue *to_float(Python *python, PyValue **arguments) {
   static const double named[] = {INFINITY, -INFINITY, NAN};
   PyValue *value = arguments[0];
+  if (value->free_number) return py_cast_free_number(python, value, KILN_FLOAT64);
   if (value->kind == PY_TENSOR && !node_is_constant(value->tensor))
     return py_tensor(python, op_cast(python->graph, value->tensor, KILN_FLOAT32));
   int choice;
@@ -97,11 +99,18 @@ static PyValue *kind(Python *python, PyValue **arguments) {
 static PyValue *is_instance(Python *python, PyValue **arguments) {
   const PyValue *value = arguments[0], *type = arguments[1];
   const char *name = type->kind == PY_PATH ? type->string : "";
-  if (py_word_position("tf.Tensor tensorflow.Tensor", ' ', name) >= 0) return py_bool(python, value->kind == PY_TENSOR);
+  if (py_word_position("tf.Tensor tensorflow.Tensor", ' ', name) >= 0)
+    return py_bool(python, value->kind == PY_TENSOR && !value->free_number);
   if (py_word_position("bool int float str tuple list dict slice", ' ', name) < 0)
     return fail_null(KILN_ERROR_UNSUPPORTED, "cannot test for the class %s", py_kind_name(type));
-  const bool counts = value->kind == PY_BOOL || (value->kind == PY_TENSOR && value->tensor->op == OP_SIZES);
-  return py_bool(python, strcmp(name, py_kind_name(value)) == 0 || (counts && strcmp(name, "int") == 0));
+  const char *own = !value->free_number ? py_kind_name(value) : node_is_real(value->tensor) ? "float" : "int";
+  const bool counts = value->kind == PY_BOOL ||
+                      (value->kind == PY_TENSOR && value->tensor->op == OP_SIZES && !node_is_real(value->tensor));
+  return py_bool(python, strcmp(name, own) == 0 || (counts && strcmp(name, "int") == 0));
+}
+
+static PyValue *are_free_numbers(Python *python, PyValue **arguments) {
+  return py_bool(python, py_have_free_number(arguments[0]->items, arguments[0]->count));
 }
 
 static PyValue *require(Python *python, PyValue **arguments) {
@@ -147,6 +156,7 @@ const LibraryRow library_builtins[] = {
     {"_slice", "start, stop, step", .native = make_slice},
     {"_replace", "list, items: tuple", .native = replace_items},
     {"_is_instance", "value, type", .native = is_instance},
+    {"_are_free_numbers", "*values", .native = are_free_numbers},
     {"_python_2", NULL, .native = is_python_2},
     {"_keras_3", NULL, .native = is_keras_3},
     {"_keras_3_16", NULL, .native = is_keras_3_16},
@@ -155,8 +165,9 @@ const LibraryRow library_builtins[] = {
     {"_or", "value, other", "other if value is None else value"},
     {"_called", "value", "value() if callable(value) else value"},
     {"_product", "values", "reduce(lambda a, b: a * b, values, 1)"},
-    {"_extreme", "values, replaces, of_tensors",
-     "reduce(lambda a, b: of_tensors(a, b) if 'tensor' in (_kind(a), _kind(b)) else b if replaces(b, a) else a,"
+    {"_extreme", "values, replaces, of_tensors, of_free_numbers",
+     "reduce(lambda a, b: of_free_numbers(a, b) if _are_free_numbers(a, b)"
+     "       else of_tensors(a, b) if 'tensor' in (_kind(a), _kind(b)) else b if replaces(b, a) else a,"
      "       values[0] if len(values) == 1 else values)"},
 
     {"len", "obj", .native = length},
@@ -178,8 +189,8 @@ const LibraryRow library_builtins[] = {
     {"print", "*values, **options", "None"},
     {"functools.reduce reduce", "function, iterable, *initial", .native = reduce},
     {"sum", "iterable, start=0", "reduce(lambda a, b: a + b, iterable, start)"},
-    {"min", "*values", "_extreme(values, lambda a, b: a < b, ops.minimum)"},
-    {"max", "*values", "_extreme(values, lambda a, b: a > b, ops.maximum)"},
+    {"min", "*values", "_extreme(values, lambda a, b: a < b, ops.minimum, np.minimum)"},
+    {"max", "*values", "_extreme(values, lambda a, b: a > b, ops.maximum, np.maximum)"},
     {"any", "iterable", "len([1 for item in iterable if item]) > 0"},
     {"all", "iterable", "len([1 for item in iterable if not item]) == 0"},
     {"abs", "x", "np.abs(x)"},
@@ -188,7 +199,7 @@ const LibraryRow library_builtins[] = {
     {"round", "number, ndigits: int=None",
      "scale = 10.0 ** _or(ndigits, 0);"
      "np.sign(number) * np.floor(abs(number) * scale + 0.5) / scale if _python_2"
-     " else int(np.round(number)) if ndigits is None and _kind(number) != 'tensor'"
+     " else int(np.round(number)) if ndigits is None and (_kind(number) != 'tensor' or _are_free_numbers(number))"
      " else np.round(number, _or(ndigits, 0))"},
     {"zip", "*iterables",
      "lists = [list(i) for i in iterables];"

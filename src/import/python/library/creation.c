@@ -44,7 +44,7 @@ static PyValue *type_of(Python *python, PyValue **arguments) {
   return py_string(python, type_name(storage_type(arguments[0]->tensor->type)));
 }
 
-// Where Keras would show None for the batch, this has the symbol, which serves for all that a number would.
+// Where Keras shows None while it builds the model, this has the number that a call would find.
 static PyValue *sizes_of(Python *python, PyValue **arguments) {
   const Shape *shape = &arguments[0]->tensor->shape;
   PyValue *sizes = py_new(python, PY_TUPLE);
@@ -66,7 +66,15 @@ static PyValue *is_known(Python *python, PyValue **arguments) {
 }
 
 static PyValue *one_hot(Python *python, PyValue **arguments) {
-  return py_tensor(python, op_one_hot(python->graph, arguments[0]->tensor, arguments[1]->integer));
+  Size depth;
+  if (library_size(python, arguments[1], &depth)) return NULL;
+  return py_tensor(python, op_one_hot(python->graph, arguments[0]->tensor, depth));
+}
+
+static PyValue *iota(Python *python, PyValue **arguments) {
+  Size count;
+  if (library_size(python, arguments[0], &count)) return NULL;
+  return py_tensor(python, op_iota(python->graph, size_maximum(python->graph->sizes, count, 0)));
 }
 
 #define TYPE(name) \
@@ -121,18 +129,27 @@ const LibraryRow library_creation[] = {
     {"{ops,np}.full_like", "x|a: tensor, fill_value, dtype=None", "ops.full(x.shape, fill_value, _or(dtype, x.dtype))"},
     {"{tf,K,ops,np}.zeros_like", "x|input|tensor|a, dtype=None, *, optimize=True", "ops.full_like(x, 0, dtype)"},
     {"{tf,K,ops,np}.ones_like", "x|input|tensor|a, dtype=None, *, optimize=True", "ops.full_like(x, 1, dtype)"},
+    {"_iota", "count", .native = iota},
+    // 0, 1, 2... for each step that starts within the distance. Whole numbers give the simpler expression.
+    {"_steps", "distance, step",
+     "range(np.ceil(distance / step)) if _is_known(distance) and _is_known(step)"
+     " else _iota(np.ceil(distance / step)) if _is_real(distance) or _is_real(step)"
+     " else _iota((distance * np.sign(step) + abs(step) - 1) // abs(step))"},
     {"np.arange", "start, stop=None, step=None, dtype=None",
      "first, by = 0 if stop is None else start, _or(step, 1);"
-     "_convert(first + by * np.array(range(np.ceil((_or(stop, start) - first) / by))), dtype)"},
+     "_convert(first + by * np.array(_steps(_or(stop, start) - first, by)), dtype)"},
     {"ops.arange tf.range", "start, stop|limit=None, step|delta=None, dtype=None",
      "start, stop, step = (0, start, _or(step, 1)) if stop is None else (start, stop, _or(step, 1));"
-     "counted = tf.cast(range(np.ceil((stop - start) / step)),"
+     "counted = tf.cast(_steps(stop - start, step),"
      " dtype if dtype in ('float64', 'int64') and not (_is_real(step) and dtype == 'int64')"
      " else 'float32' if _is_real(stop) else 'int32');"
      "tf.cast(start + step * counted, dtype)"},
     {"K.arange", "start, stop=None, step=1, dtype='int32'", "ops.arange(start, stop, step, dtype)"},
-    {"{ops,np}.linspace", "start: float, stop: float, num: int=50, endpoint=True, !retstep=False, dtype=None, !axis=0",
-     "_convert([start + (stop - start) * i / max(num - endpoint, 1) for i in range(num)], dtype)"},
+    {"{ops,np}.linspace", "start, stop, num=50, endpoint=True, !retstep=False, dtype=None, !axis=0",
+     "_require(K.ndim(start) + K.ndim(stop) == 0, 'its ends must be single numbers');"
+     "start, stop, parts = float(start), float(stop), max(int(num) - endpoint, 1);"
+     "_convert([start + (stop - start) * i / parts for i in range(num)] if _is_known(num)"
+     "         else start + (stop - start) * _real(_iota(num)) / parts, dtype)"},
     {"tf.linspace", "start, stop, num", "ops.linspace(start, stop, num)"},
     {"_diagonals", "rows, columns", "ops.arange(_or(columns, rows)) - ops.arange(rows)[:, None]"},
     {"{ops,np}.eye", "N, M=None, k=0, dtype=None", "tf.cast(_diagonals(N, M) == k, _or(dtype, 'float32'))"},
@@ -144,7 +161,7 @@ const LibraryRow library_creation[] = {
      "shape = [tf.size(x[i]) for i in order];"
      "[ops.broadcast_to(ops.reshape(v, [-1 if i == k else 1 for i in order]), shape) for k, v in enumerate(x)]"},
 
-    {"_one_hot", "indices: tensor, depth: int", .native = one_hot},
+    {"_one_hot", "indices: tensor, depth", .native = one_hot},
     {"tf.one_hot", "indices, depth, on_value=None, off_value=None, axis=None, dtype=None",
      "hot = _move_axis(_one_hot(indices, depth), -1, _or(axis, -1));"
      "tf.cast(hot, _or(dtype, 'float32')) if on_value is None and off_value is None"

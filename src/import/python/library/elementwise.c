@@ -29,6 +29,8 @@ static PyValue *map_elements(Python *python, PyValue **arguments) {
   bool numbers = python->in_numpy;
   for (size_t i = 0; i < operands->count; i++) numbers = numbers && py_is_number(operands->items[i]);
   if (numbers) return map_numbers(python, map, operands);
+  if (python->in_numpy && py_have_free_number(operands->items, operands->count))
+    return py_map_free_numbers(python, map, operands->items);
   Node **nodes = library_nodes(python, operands);
   if (!nodes) return NULL;
   if (python->in_numpy && nodes[0] && nodes[0]->literal && map.function != MAP_CLAMP)
@@ -41,7 +43,8 @@ static PyValue *map_elements(Python *python, PyValue **arguments) {
 
 // A list becomes a tensor, so that `+` adds to it and does not join it.
 static PyValue *operand(Python *python, PyValue **arguments) {
-  return py_is_number(arguments[0]) ? arguments[0] : py_tensor(python, py_to_node(python, arguments[0]));
+  return py_is_number(arguments[0]) || arguments[0]->free_number ? arguments[0]
+                                                                 : py_tensor(python, py_to_node(python, arguments[0]));
 }
 
 #define PAIR "x|x1|a|self, y|x2|b|other"

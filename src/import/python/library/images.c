@@ -12,7 +12,7 @@ static PyValue *resize(Python *python, PyValue **arguments) {
   const Corners corners = aligned ? CORNERS_ALIGNED : half_pixel ? CORNERS_HALF_PIXEL : CORNERS_LEGACY;
   int64_t size[2];
   int method;
-  if (library_integers(arguments[1], size, 2) ||
+  if (library_sizes(python, arguments[1], size, 2) ||
       library_choice(arguments[2], "nearest bilinear bicubic area lanczos3 lanczos5 gaussian mitchellcubic", &method))
     return NULL;
 
@@ -49,15 +49,15 @@ LIBRARY_OP(adjust_contrast, in[0]->tensor, in[1]->tensor)
 
 // clang-format off
 const LibraryRow library_images[] = {
-    {"_resize", "x: tensor, size: ints, method: str, aligned: bool, half_pixel: bool, antialias: bool=False",
+    {"_resize", "x: tensor, size: each, method: str, aligned: bool, half_pixel: bool, antialias: bool=False",
      .native = resize},
     {"_old_upsampling", NULL, .native = has_old_upsampling},
     {"_blocks", "x: tensor, block: int, to_space: bool", .native = rearrange_blocks},
     // Applies a function of a batch of images, with their channels last, to a batch or to one image.
     {"_image", "x: tensor, function, data_format=None",
      "_channels_last(data_format, x[None], function)[0] if x.ndim == 3 else _channels_last(data_format, x, function)"},
-    {"_fitted", "x, size: ints, fits",
-     "scale = min(_real(size[0]) / x.shape[1], _real(size[1]) / x.shape[2]);"
+    {"_fitted", "x, size: each, fits",
+     "scale = fits and min(_real(size[0]) / x.shape[1], _real(size[1]) / x.shape[2]);"
      "[int(tf.round(scale * n)) for n in x.shape[1:3]] if fits else size"},
 
     METHOD("NEAREST_NEIGHBOR", "nearest"), METHOD("BILINEAR", "bilinear"), METHOD("BICUBIC", "bicubic"),
@@ -87,7 +87,7 @@ const LibraryRow library_images[] = {
      "reduce(lambda y, pair: K.repeat_elements(y, pair[1], pair[0]),"
      "       enumerate([depth_factor, height_factor, width_factor], 1 + _channels_first(data_format)), x)"},
     {"ops.image.resize",
-     "images, size: ints, interpolation='bilinear', antialias=False, crop_to_aspect_ratio=False,"
+     "images, size: each, interpolation='bilinear', antialias=False, crop_to_aspect_ratio=False,"
      "!pad_to_aspect_ratio=False, fill_mode='constant', fill_value=0.0, " KERAS_FORMAT,
      "crop = lambda x: tf.image.resize_with_crop_or_pad(x, max(min(x.shape[1], x.shape[2] * size[0] // size[1]), 1),"
      "                                                  max(min(x.shape[2], x.shape[1] * size[1] // size[0]), 1));"
@@ -111,7 +111,7 @@ const LibraryRow library_images[] = {
      "_image(image, lambda x: _pad_space(x, [(offset_height, target_height - offset_height - x.shape[1]),"
      "                                       (offset_width, target_width - offset_width - x.shape[2])]))"},
     {"tf.image.{resize_with_crop_or_pad,resize_image_with_crop_or_pad}",
-     "image: tensor, target_height: int, target_width: int",
+     "image: tensor, target_height, target_width",
      "top, left = [int((to - n) / 2) for to, n in zip((target_height, target_width), image.shape[-3:])];"
      "tf.image.pad_to_bounding_box(image, top, left, target_height, target_width)"},
     {"tf.image.central_crop", "image: tensor, central_fraction",

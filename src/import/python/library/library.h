@@ -48,6 +48,9 @@ kiln_status library_find(Python *python, const char *name, const LibraryRow **ro
 
 // From a tuple of ints, which must have `count` items. One item stands for all.
 kiln_status library_integers(const PyValue *ints, int64_t *values, int count);
+// The same for sizes, which may be free but may not depend on the batch.
+kiln_status library_sizes(Python *python, const PyValue *tuple, Size *sizes, int count);
+kiln_status library_size(Python *python, const PyValue *value, Size *size);
 kiln_status library_shape(Python *python, const PyValue *sizes, Shape *shape);  // from a tuple
 kiln_status library_axes(const PyValue *x, const PyValue *axes,
                          uint32_t *set);  // of the tensor x, from a tuple of ints

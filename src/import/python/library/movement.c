@@ -21,9 +21,12 @@ static PyValue *squeeze(Python *python, PyValue **arguments) {
   return py_tensor(python, op_squeeze(python->graph, arguments[0]->tensor, arguments[1]->integer));
 }
 
-// A free batch is never among them.
+// A free batch is never among them, and nor is a free size. That is an error if the caller needs them all.
 static PyValue *unit_axes(Python *python, PyValue **arguments) {
   const Shape *shape = &arguments[0]->tensor->shape;
+  for (int axis = 0; axis < shape->rank && arguments[1]->integer; axis++)
+    if (size_is_free(shape->dims[axis]) && size_least(python->graph->sizes, shape->dims[axis]) <= 1)
+      return (void)fail_needs_fixed_size("squeezing every axis of size 1"), NULL;
   PyValue *axes = py_new(python, PY_TUPLE);
   for (int axis = 0; axis < shape->rank; axis++)
     if (dim_is_one(shape_dim(shape, axis))) axes = py_append(python, axes, py_int(python, axis));
@@ -67,7 +70,7 @@ static PyValue *tile(Python *python, PyValue **arguments) {
 
 static PyValue *repeat(Python *python, PyValue **arguments) {
   int64_t times;
-  if (library_integers(arguments[1], &times, 1)) return NULL;
+  if (library_sizes(python, arguments[1], &times, 1)) return NULL;
   return py_tensor(python, op_repeat(python->graph, arguments[0]->tensor, arguments[2]->integer, times));
 }
 
@@ -76,7 +79,8 @@ static PyValue *pad(Python *python, PyValue **arguments) {
   Node *x = arguments[0]->tensor;
   int64_t before[MAX_RANK], after[MAX_RANK];
   int mode;
-  if (library_integers(arguments[1], before, x->shape.rank) || library_integers(arguments[2], after, x->shape.rank) ||
+  if (library_sizes(python, arguments[1], before, x->shape.rank) ||
+      library_sizes(python, arguments[2], after, x->shape.rank) ||
       library_choice(arguments[3], "constant reflect symmetric edge", &mode))
     return NULL;
   return py_tensor(python, op_pad(python->graph, x, before, after, modes[mode], arguments[4]->real));
@@ -112,9 +116,9 @@ const LibraryRow library_movement[] = {
      "K.expand_dims(x, *axis) if len(axis) == 1"
      " else reduce(K.expand_dims, sorted(a % (x.ndim + len(axis)) for a in axis), x)"},
     {"_squeeze", "x: tensor, axis: int", .native = squeeze},
-    {"_unit_axes", "x: tensor", .native = unit_axes},
+    {"_unit_axes", "x: tensor, all: bool=False", .native = unit_axes},
     {"{tf,K,ops,np,tensor}.squeeze", "x|input|a, axis|squeeze_dims: ints=None",
-     "reduce(_squeeze, sorted(_axes(x, axis) if axis else _unit_axes(x), reverse=True), x)"},
+     "reduce(_squeeze, sorted(_axes(x, axis) if axis else _unit_axes(x, True), reverse=True), x)"},
     {"{tf,ops,np}.broadcast_to", "x|input|array: tensor, shape: each", .native = broadcast},
 
     {"K.permute_dimensions", "x: tensor, pattern: ints", .native = transpose},
@@ -162,7 +166,7 @@ const LibraryRow library_movement[] = {
     {"_tile", "x: tensor, multiples: tuple", .native = tile},
     {"{tf,K,ops,np}.tile", "x|input|A: tensor, n|multiples|repeats|reps: each",
      "_tile(x[(None,) * (len(n) - x.ndim) + (...,)], (1,) * (x.ndim - len(n)) + n)"},
-    {"K.repeat_elements", "x: tensor, rep: ints, axis: int", .native = repeat},
+    {"K.repeat_elements", "x: tensor, rep: each, axis: int", .native = repeat},
     {"{tf,ops,np}.repeat", "x|input|a: tensor, repeats: each, axis=None",
      "x, axis = (x.ravel(), 0) if axis is None else (x, _axis(x, axis));"
      "tf.gather(x, [i for i, n in enumerate(repeats) for _ in range(n)], axis=axis) if len(repeats) > 1"
@@ -170,7 +174,7 @@ const LibraryRow library_movement[] = {
      " else K.repeat_elements(x, repeats, axis)"},
     {"K.repeat", "x: tensor, n", "ops.tile(x[:, None, :], [1, n, 1])"},
 
-    {"_pad", "x: tensor, before: ints, after: ints, mode: str, value: float", .native = pad},
+    {"_pad", "x: tensor, before: each, after: each, mode: str, value: float", .native = pad},
     {"tf.pad", "tensor, paddings, mode='CONSTANT', constant_values=0",
      "_pad(tensor, *zip(*paddings), mode, constant_values)"},
     {"{ops,np}.pad", "x|array, pad_width, mode='constant', constant_values=None",

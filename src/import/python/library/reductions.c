@@ -33,7 +33,9 @@ static PyValue *variance(Python *python, PyValue **arguments) {
 }
 
 static PyValue *top_positions(Python *python, PyValue **arguments) {
-  return py_tensor(python, op_top_k(python->graph, arguments[0]->tensor, arguments[1]->integer));
+  Size k;
+  if (library_size(python, arguments[1], &k)) return NULL;
+  return py_tensor(python, op_top_k(python->graph, arguments[0]->tensor, k));
 }
 
 #define ALONG "x|input_tensor, axis|reduction_indices=None, keepdims|keep_dims=False"
@@ -45,7 +47,7 @@ const LibraryRow library_reductions[] = {
     {"_scan", "multiplies: bool, x: tensor, axis: int, exclusive: bool, reverse: bool", .native = scan},
     {"_softmax", "x: real, axis: ints, logarithm: bool", .native = softmax},
     {"_variance", "x: real, axis: ints, keepdims: bool=False", .native = variance},
-    {"_top", "x: tensor, k: int", .native = top_positions},
+    {"_top", "x: tensor, k", .native = top_positions},
 
     {"tf.reduce_sum K.sum", ALONG, "_reduce('sum', x, axis, keepdims)"},
     {"_in_32_bits", "x: tensor",
@@ -135,7 +137,7 @@ const LibraryRow library_reductions[] = {
     {"{ops,np}.sort", "x|a, axis=-1", "tf.sort(ops.ravel(x)) if axis is None else tf.sort(x, axis)"},
     {"ops.median", "x: real, axis: int, keepdims=False",
      // Keras interpolates from the value below even where its share is 0, so an infinite one gives NaN.
-     "n = x.shape[axis]; share = 0.0 if n % 2 else 0.5; ordered = tf.sort(x, axis);"
+     "n = x.shape[axis]; share = 0.5 - n % 2 * 0.5; ordered = tf.sort(x, axis);"
      "low, high = [_at(ordered, axis, slice(i, i + 1)) for i in (max(n // 2 - 1, 0), n // 2)];"
      "ops.where(ops.any(x != x, axis, keepdims), np.nan, ops.sum(low * share + high * (1 - share), axis, keepdims))"},
     {0}};

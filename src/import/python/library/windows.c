@@ -26,7 +26,8 @@ static PyValue *convolve_transposed(Python *python, PyValue **arguments) {
   Node *x = arguments[0]->tensor;
   Sliding sliding;
   int64_t sizes[3];
-  if (read_sliding(x, arguments + 2, &sliding) || library_integers(arguments[5], sizes, x->shape.rank - 2)) return NULL;
+  if (read_sliding(x, arguments + 2, &sliding) || library_sizes(python, arguments[5], sizes, x->shape.rank - 2))
+    return NULL;
   return py_tensor(python, op_conv_transpose(python->graph, x, arguments[1]->tensor, &sliding, sizes));
 }
 
@@ -54,7 +55,7 @@ static PyValue *image_data_format(Python *python, PyValue **arguments) {
 // clang-format off
 const LibraryRow library_windows[] = {
     {"_convolve", "x: real, kernel: real, " SLIDING ", depthwise: bool", .native = convolve},
-    {"_convolve_transposed", "x: real, kernel: real, " SLIDING ", sizes: ints", .native = convolve_transposed},
+    {"_convolve_transposed", "x: real, kernel: real, " SLIDING ", sizes: each", .native = convolve_transposed},
     {"_pool", "x: real, size: ints, " SLIDING ", mode: str", .native = pool},
     {"K.image_data_format", "", .native = image_data_format},
     {"_channels_first", "data_format",
