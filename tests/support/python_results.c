@@ -6,6 +6,7 @@
 #include "backends/reference/reference.h"
 #include "base/file.h"
 #include "base/types.h"
+#include "graph/bind.h"
 #include "support/testing.h"
 #include "support/trace.h"
 
@@ -44,15 +45,18 @@ static kiln_status add_outputs(Python *python, const PyValue *value) {
     return KILN_OK;
   }
   Node *node = py_to_node(python, value);
-  if (node && (node->op == OP_SIZES || node->shape.batched > 1)) return fail_needs_fixed_batch("this output");
+  if (node && (node_holds_batch_size(python->graph->sizes, node) || node->shape.batched > 1))
+    return fail_needs_fixed_batch("this output");
   return graph_add_output(python->graph, arena_printf(&python->arena, "out%zu", python->graph->outputs.count), node);
 }
 
-kiln_status python_run(Python *python, const PyValue *value, const void *const *feeds, PythonResults *results) {
+kiln_status python_run(Python *python, const PyValue *value, const void *const *feeds, const SymbolValues *symbols,
+                       PythonResults *results) {
   TRY(add_outputs(python, value));
   TRY(graph_tidy(python->graph));
   TRY(graph_verify(python->graph));
-  Graph *graph = graph_copy(python->graph, 2);
+  Graph *graph = symbols ? graph_at_sizes(python->graph, symbols, 2) : graph_copy(python->graph, 2);
+  if (!graph) return error_status();
   void **outputs = ARENA_NEW(&python->arena, void *, graph->outputs.count);
   for (size_t i = 0; i < graph->outputs.count; i++)
     outputs[i] = arena_array(&python->arena, 1, node_bytes(graph->outputs.items[i].node));

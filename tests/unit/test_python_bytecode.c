@@ -39,7 +39,7 @@ static void check_case(const Json *test, Span code) {
   python.steps = LIMIT_PYTHON_STEPS - 100000;  // so that an endless loop ends sooner
   const void *feeds[1];
   PythonResults results = {0};
-  const kiln_status status = python_run(&python, call_case(&python, test, code, feeds), feeds, &results);
+  const kiln_status status = python_run(&python, call_case(&python, test, code, feeds), feeds, NULL, &results);
   if (words ? status == KILN_OK || !strstr(kiln_error_message(), words) : status != KILN_OK)
     fail_msg("%s: %s", name, status ? kiln_error_message() : "it is accepted");
   size_t count = 0;

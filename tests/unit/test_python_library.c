@@ -26,7 +26,21 @@ static Shape stored_shape(const Json *array) {
   return shape;
 }
 
-static kiln_status run_formula(Python *python, const char *formula, bool free_batch, PythonResults *results) {
+// Which axes of the inputs are free, apart from the batch.
+typedef enum Freedom { FREE_NONE, FREE_BUT_THE_LAST, FREE_ALL } Freedom;
+
+// Axes of one size share a symbol.
+static void free_axes(SizeTable *sizes, Shape *shape, int end, SymbolValues *symbols) {
+  for (int axis = 1; axis < end; axis++) {
+    const int64_t size = shape->dims[axis];
+    shape->dims[axis] = size_symbol(sizes, (char[]){(char)('A' + size), 0});
+    symbols->of[size_symbol_number(sizes, shape->dims[axis])] = size;
+  }
+}
+
+static kiln_status run_formula(Python *python, const char *formula, Freedom freedom, bool free_batch,
+                               PythonResults *results) {
+  SymbolValues symbols = {0};
   const Json *inputs = json_get(fixture, "inputs");
   const void *feeds[16];
   PyValue *variables = py_new(python, PY_DICT);
@@ -36,10 +50,12 @@ static kiln_status run_formula(Python *python, const char *formula, bool free_ba
     json_to_bool(json_at(input, 1), &batched);
     Shape shape = stored_shape(array);
     if (batched && free_batch) shape_set(&shape, 0, (Dim){1, true});
+    if (batched && freedom)
+      free_axes(python->graph->sizes, &shape, shape.rank - (freedom == FREE_BUT_THE_LAST), &symbols);
     PyValue *value = python_input(python, stored_type(array), shape, json_at(array, 2), batched ? feeds : NULL);
     py_store(python, variables, py_string(python, json_text(json_at(input, 0))), value);
   }
-  return python_run(python, py_evaluate(python, formula, variables), feeds, results);
+  return python_run(python, py_evaluate(python, formula, variables), feeds, freedom ? &symbols : NULL, results);
 }
 
 static kiln_status compare(const PythonResults *results, const Json *wanted, bool check_types) {
@@ -58,10 +74,10 @@ static kiln_status compare(const PythonResults *results, const Json *wanted, boo
   return KILN_OK;
 }
 
-static kiln_status check_formula(const char *formula, bool free_batch, const Json *wanted) {
+static kiln_status check_formula(const char *formula, Freedom freedom, bool free_batch, const Json *wanted) {
   Python python = {graph_create()};
   PythonResults results = {0};
-  kiln_status status = run_formula(&python, formula, free_batch, &results);
+  kiln_status status = run_formula(&python, formula, freedom, free_batch, &results);
   // Python 2 gives math.floor as a float and Python 3 as an int, and only the float is right for both.
   if (status == KILN_OK) status = compare(&results, wanted, strncmp(formula, "math.", 5) != 0);
   free(results.items);
@@ -70,9 +86,10 @@ static kiln_status check_formula(const char *formula, bool free_batch, const Jso
   return status;
 }
 
-TEST(formulas_give_what_the_real_libraries_give) {
+// With free sizes a formula may ask for fixed ones, and this counts those that do.
+static int check_formulas(Freedom freedom) {
   const Json *cases = json_get(fixture, "cases");
-  int failures = 0, count = 0;
+  int failures = 0, refusals = 0, count = 0;
   for (size_t i = 0; i < json_count(cases); i++) {
     const Json *test = json_at(cases, i), *formulas = json_at(test, 0);
     bool samples_apart = false;
@@ -81,15 +98,25 @@ TEST(formulas_give_what_the_real_libraries_give) {
       const char *formula = json_text(json_at(formulas, k));
       // Kiln unrolls a map over the batch, and a greatest value may by chance be the same with another sample.
       const bool may_fix = !samples_apart || strstr(formula, "map") || strstr(formula, "max(x)");
-      kiln_status status = check_formula(formula, true, json_at(test, 2));
+      kiln_status status = check_formula(formula, freedom, true, json_at(test, 2));
       if (status == KILN_OK || (may_fix && kiln_internal_error()->needs_fixed_batch))
-        status = check_formula(formula, false, json_at(test, 2));
-      if (status != KILN_OK) print_error("%s: %s\n", formula, kiln_error_message());
-      failures += status != KILN_OK;
+        status = check_formula(formula, freedom, false, json_at(test, 2));
+      if (status == KILN_OK) continue;
+      const bool is_refusal = freedom && strstr(kiln_error_message(), "needs a fixed size");
+      if (!is_refusal) print_error("%s: %s\n", formula, kiln_error_message());
+      *(is_refusal ? &refusals : &failures) += 1;
     }
   }
   assert_true(count > 1000);
   assert_int_equal(failures, 0);
+  return refusals;
+}
+
+TEST(formulas_give_what_the_real_libraries_give) { assert_int_equal(check_formulas(FREE_NONE), 0); }
+
+TEST(formulas_give_the_same_with_free_sizes_or_ask_for_fixed_ones) {
+  assert_in_range(check_formulas(FREE_BUT_THE_LAST), 1, 32);
+  assert_in_range(check_formulas(FREE_ALL), 1, 72);
 }
 
 static bool parameter_fits(const PyParameter *parameter, const Json *real) {
@@ -205,8 +232,8 @@ TEST(the_manual_lists_exactly_the_library) {
 static void assert_same(PyEra era, const char *formula, const char *same) {
   PythonResults results[2] = {{0}};
   Python pythons[2] = {{graph_create(), .era = era, .old_upsampling = era == PY_ERA_TENSORFLOW_1}, {graph_create()}};
-  assert_ok(run_formula(&pythons[0], formula, true, &results[0]));
-  assert_ok(run_formula(&pythons[1], same, true, &results[1]));
+  assert_ok(run_formula(&pythons[0], formula, FREE_NONE, true, &results[0]));
+  assert_ok(run_formula(&pythons[1], same, FREE_NONE, true, &results[1]));
   const PythonResult *got = results[0].items, *want = results[1].items;
   assert_true(shape_equal(&got->shape, &want->shape));
   assert_memory_equal(got->values, want->values, (size_t)shape_elements(&got->shape) * sizeof(float));
@@ -255,7 +282,7 @@ TEST(mistakes_are_named) {
   for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
     Python python = {graph_create()};
     PythonResults results = {0};
-    if (run_formula(&python, mistakes[i][0], true, &results) == KILN_OK ||
+    if (run_formula(&python, mistakes[i][0], FREE_NONE, true, &results) == KILN_OK ||
         !strstr(kiln_error_message(), mistakes[i][1]))
       fail_msg("%s gave \"%s\"", mistakes[i][0], kiln_error_message());
     graph_free(python.graph);
@@ -282,7 +309,7 @@ TEST(odd_arguments_give_a_result_or_an_error) {
     PythonResults results = {0};
     formula = arena_printf(&python.arena, "%.*s%s%s", (int)(place - formula), formula,
                            odd[random_between(&random, 0, COUNT_OF(odd) - 1)], place + 1);
-    const kiln_status status = run_formula(&python, formula, round % 2, &results);
+    const kiln_status status = run_formula(&python, formula, (Freedom)(round % 3), round % 2, &results);
     if (status == KILN_ERROR_INTERNAL) fail_msg("%s: %s", formula, kiln_error_message());
     refused += status != KILN_OK;
     free(results.items);
@@ -295,6 +322,7 @@ TEST(odd_arguments_give_a_result_or_an_error) {
 int main(void) {
   fixture = python_fixture("library_results.json");
   const struct CMUnitTest tests[] = {cmocka_unit_test(formulas_give_what_the_real_libraries_give),
+                                     cmocka_unit_test(formulas_give_the_same_with_free_sizes_or_ask_for_fixed_ones),
                                      cmocka_unit_test(parameters_have_their_real_names_places_and_defaults),
                                      cmocka_unit_test(every_name_has_a_case),
                                      cmocka_unit_test(the_manual_lists_exactly_the_library),
