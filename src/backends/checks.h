@@ -11,7 +11,7 @@
 typedef enum Check {
   CHECK_FP16_RANGE,  // a value overflowed as it was rounded to float16
   CHECK_OUTLIER,     // a fast convolution met a value that it would carry outside its receptive field
-  CHECK_INDEX,       // an index lies outside its axis
+  CHECK_INDEX,       // an index lies outside its axis, or an integer is divided by zero
   CHECK_COUNT
 } Check;
 

@@ -34,10 +34,11 @@ static const char *name_of(const Node *node) { return node->layer ? node->layer 
 
 static kiln_status fail_for_index(const Runner *runner, const FailedChecks *failed) {
   const Node *gather = failing_node(runner, failed, CHECK_INDEX);
-  const long long rows = gather->inputs[0]->shape.dims[gather->as.gather.axis];
-  return fail(KILN_ERROR_ARGUMENT,
-              "%s got an index out of range; its table has %lld rows, so the indices must be from 0 to %lld",
-              name_of(gather), rows, rows - 1);
+  if (gather->as.gather.checked != CHECKED_LOOK_UP)
+    return fail(KILN_ERROR_ARGUMENT, "%s got %s", name_of(gather), checked_fault(gather->as.gather.checked));
+  const long long entries = gather->inputs[0]->shape.dims[gather->as.gather.axis];
+  return fail(KILN_ERROR_ARGUMENT, "%s got an index out of range; the axis that it indexes has %lld entries",
+              name_of(gather), entries);
 }
 
 // Puts the overflow, and how to avoid it, before the reason for which there is no float32 result.

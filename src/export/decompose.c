@@ -95,8 +95,9 @@ static bool stays_inside(const Node *indices, int64_t size) {
   return indices->op == OP_CONSTANT;
 }
 
-// An index outside the axis gives zeros in Kiln. Elsewhere it is an error or counts from the end, so it is sent to a
-// row of zeros. `context` holds the last gather that was made so.
+// In ONNX a negative index counts from the end, so every index outside the axis is sent just past that. There a checked
+// gather fails, as it does in Kiln, and any other finds a row of zeros. `context` holds the last gather that was made
+// so.
 static Node *guard_gather(Graph *graph, Node *node, void *context) {
   Node **guarded = context;
   if (node->op != OP_GATHER || node == *guarded) return node;
@@ -105,11 +106,11 @@ static Node *guard_gather(Graph *graph, Node *node, void *context) {
   if (stays_inside(node->inputs[1], size)) return node;
   const size_t first_new = graph->nodes.count;
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
-  after[axis] = 1;
-  Node *given = node->inputs[1], *zero_row = op_scalar(graph, given->type, (double)size);
-  Node *outside =
-      op_binary(graph, MAP_MAXIMUM, op_compare(graph, given, MAP_LESS, 0), op_binary(graph, MAP_LESS, zero_row, given));
-  Node *indices = op_select(graph, outside, zero_row, given);
+  after[axis] = !node->as.gather.checked;
+  Node *given = node->inputs[1], *past_the_end = op_scalar(graph, given->type, (double)size);
+  Node *outside = op_binary(graph, MAP_MAXIMUM, op_compare(graph, given, MAP_LESS, 0),
+                            op_binary(graph, MAP_LESS, past_the_end, given));
+  Node *indices = op_select(graph, outside, past_the_end, given);
   Node *padded = op_pad(graph, as_floats(graph, node->inputs[0]), before, after, PAD_CONSTANT, 0);
   *guarded = op_gather(graph, padded, indices, axis, node->as.gather.batch_axes);
   return with_type_of(graph, node, *guarded, first_new);

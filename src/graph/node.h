@@ -75,10 +75,18 @@ typedef struct ConcatAttributes {
   int32_t axis;
 } ConcatAttributes;
 
+// What an index outside a gather's axis means, besides zeros. All but the first fail the run (CHECK_INDEX), and the
+// last two stand for another op's operand (ops/checked.c). Plans store the numbers.
+typedef enum Checked { CHECKED_NOTHING, CHECKED_LOOK_UP, CHECKED_INDICES, CHECKED_DIVISOR } Checked;
+
+static inline const char *checked_fault(Checked checked) {
+  return checked == CHECKED_DIVISOR ? "an integer division by zero" : "an index out of range";
+}
+
 // As tf.gather: the result is x[:axis] + indices[batch_axes:] + x[axis + 1:], and the first batch_axes axes pair up.
 typedef struct GatherAttributes {
   int32_t axis, batch_axes;
-  int32_t checked;  // an index outside the axis also fails the run (CHECK_INDEX)
+  int32_t checked;  // a Checked
 } GatherAttributes;
 
 typedef struct ScatterAttributes {

@@ -168,19 +168,6 @@ Node *op_gather(Graph *graph, Node *x, Node *indices, int64_t axis, int64_t batc
                                 .input_count = 2});
 }
 
-Node *op_look_up(Graph *graph, Node *table, Node *indices) {
-  indices = op_as_indices(graph, indices);
-  if (!table || !indices) return NULL;
-  if (!node_is_constant(indices) || shape_has_free_size(&table->shape))
-    return op_node(
-        graph, &(Node){OP_GATHER, .as.gather.checked = true, .inputs = (Node *[]){table, indices}, .input_count = 2});
-  for (int64_t i = 0; table->shape.rank && i < node_elements(indices); i++)
-    if (constant_at(indices, i) < 0 || constant_at(indices, i) >= (double)table->shape.dims[0])
-      return fail_null(KILN_ERROR_SHAPE, "the index %.0f is out of range for its table, which has %lld rows",
-                       constant_at(indices, i), (long long)table->shape.dims[0]);
-  return op_gather(graph, table, indices, 0, 0);
-}
-
 // Turns coordinates, along the last axis of `indices`, into rows of `shape` with its leading axes merged.
 // A coordinate outside its axis gives row -1.
 static Node *rows_of(Graph *graph, const Shape *shape, Node *indices) {

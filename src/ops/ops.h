@@ -119,8 +119,6 @@ Node *op_slice(Graph *graph, Node *x, int64_t axis, int64_t start, int64_t count
 Node *op_index(Graph *graph, Node *x, int64_t axis, int64_t index);  // drops the axis
 Node *op_reverse(Graph *graph, Node *x, int64_t axis);
 Node *op_gather(Graph *graph, Node *x, Node *indices, int64_t axis, int64_t batch_axes);
-// Rows of a table, as an embedding takes them: an index outside it is an error, now or when the network runs.
-Node *op_look_up(Graph *graph, Node *table, Node *indices);
 Node *op_gather_nd(Graph *graph, Node *x, Node *indices);
 Node *op_scatter_nd(Graph *graph, Node *x, Node *indices, Node *updates, MapFunction combine);
 Node *op_iota(Graph *graph, int64_t count);                    // int32 0, 1, 2...

@@ -114,9 +114,11 @@ def test_integer_inputs_have_a_type_that_tensorrt_takes(kiln, declared, written)
     x = keras.Input((3,), dtype=declared, name="x")
     model = keras.Model(x, keras.layers.Embedding(5, 2, name="rows")(x))
     model.save(kiln.folder / "model.keras")
-    got = export_and_run(kiln, "model.keras", {"x": np.array([[4, 0, 5]], written)}, "opset 13")["rows"]
+    got = export_and_run(kiln, "model.keras", {"x": np.array([[4, 0, 2]], written)}, "opset 13")["rows"]
     table = model.get_weights()[0]
-    kiln.assert_close(got, [[table[4], table[0], [0, 0]]])
+    kiln.assert_close(got, [table[[4, 0, 2]]])
+    with pytest.raises(Exception, match="out of data bounds"):
+        export_and_run(kiln, "model.keras", {"x": np.array([[4, 0, 5]], written)}, "opset 13")
 
 
 def test_channels_stay_first_and_ports_keep_their_names(kiln, network):

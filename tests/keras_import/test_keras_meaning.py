@@ -142,7 +142,7 @@ def test_an_index_outside_an_embedding_is_an_error_as_in_keras(kiln, any_keras):
     with pytest.raises(Exception, match="is not in"):
         model.predict_on_batch(np.float32([[3, 10]]))
     for file in ("m.keras", "exported"):
-        assert "its table has 10 rows" in kiln.fails("run", file, "x.npy", "--device=cpu", status=(1, 2))
+        assert "has 10 entries" in kiln.fails("run", file, "x.npy", "--device=cpu", status=(1, 2))
         kiln("verify", file, "--device=cpu")
 
 
@@ -156,3 +156,23 @@ def test_lora(kiln, keras, file):
         layer.enable_lora(2, lora_alpha=3)
     model.set_weights([noise(*weight.shape) for weight in model.weights])
     assert_agrees(kiln, model, np.int32([[0, 4, 2]]), file=file)
+
+
+@pytest.mark.parametrize(
+    ("formula", "good", "want", "bad"),
+    [
+        ("take(x, cast(x[0, :1], 'int32'), 1)", -2, [[5]], -4),
+        ("take_along_axis(x, cast(x[:, :1], 'int32'), 1)", 2, [[7]], 3),
+        ("x[:, cast(x[0, 0], 'int32')]", -1, [7], 3),
+        ("tf.gather_nd(x[0], cast(x[:, :1], 'int32'))", 1, [5], -1),
+        ("scatter_update(x[0], cast(x[:, :1], 'int32'), x[0, 2:])[None]", 1, [[1, 7, 7]], 3),
+        ("cast(x, 'int32') // cast(x[:, :1], 'int32')", 2, [[1, 2, 3]], 0),
+        ("i = cast(x[0, 0], 'int32'); cond(i < 4, lambda: x[:, i], lambda: x[:, i - 8])", 9, [5], 3),
+    ],
+)
+def test_a_formula_fails_for_an_index_out_of_range_or_a_divisor_of_zero(kiln, formula, good, want, bad):
+    model = kiln.root / "tests/cli/fixtures/identity.h5"
+    flags = ["--shape=1x1x1x3", f"--layer=same=x = x.reshape(1, 3); {formula}", "--device=cpu"]
+    assert kiln.predict(model, np.float32([[[[good, 5, 7]]]]), *flags)["same"].tolist() == want
+    np.save(kiln.folder / "bad.npy", np.float32([[[[bad, 5, 7]]]]))
+    assert "same got an in" in kiln.fails("run", model, "bad.npy", *flags)

@@ -1,6 +1,6 @@
 // An index outside an embedding's table is an error on every device, and costs the next run nothing.
 #include "engine/engine.h"
-#include "ops/ops.h"
+#include "ops/checked.h"
 #include "support/gpu.h"
 #include "support/models.h"
 #include "support/plans.h"
@@ -14,7 +14,7 @@ static Graph *network(void) {
   Node *table = op_add(g, op_expand_dims(g, op_iota(g, ROWS), 1), op_real(g, 1));
   Node *x = graph_add_input(g, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 1));
   assert_ok(graph_begin_layer(g, "words"));
-  assert_ok(graph_add_output(g, "y", op_look_up(g, table, op_subtract(g, x, op_real(g, 1)))));
+  assert_ok(graph_add_output(g, "y", op_look_up(g, table, op_subtract(g, x, op_real(g, 1)), 0, 0, NULL)));
   assert_ok(graph_tidy(g));
   return g;
 }
@@ -48,7 +48,7 @@ TEST(an_index_out_of_range_fails_only_its_own_run) {
 
 TEST(a_known_index_out_of_range_fails_the_build) {
   Graph *g = graph_create();
-  assert_null(op_look_up(g, op_full(g, KILN_FLOAT32, SHAPE(ROWS, 2), 1), op_iota(g, ROWS + 1)));
+  assert_null(op_look_up(g, op_full(g, KILN_FLOAT32, SHAPE(ROWS, 2), 1), op_iota(g, ROWS + 1), 0, 0, NULL));
   assert_fails(error_status(), KILN_ERROR_SHAPE, "the index 5 is out of range");
   graph_free(g);
 }

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "import/python/values.h"
+#include "ops/checked.h"
 
 static kiln_status item_position(const PyValue *sequence, const PyValue *key, size_t *position) {
   int64_t index;
@@ -86,8 +87,7 @@ static Node *gather_at(Python *python, Node *sliced, const Subscript *subscripts
   if (!sliced || !indices || resolve_axis(axis, sliced->shape.rank, &axis)) return NULL;
   if (indices->type == KILN_BOOL || node_is_real(indices))
     return fail_null(KILN_ERROR_UNSUPPORTED, "an array in a subscript must hold integers");
-  Node *size = op_size(graph, sliced->shape.dims[axis]);
-  return op_gather(graph, sliced, op_binary(graph, MAP_MODULO, op_as_indices(graph, indices), size), axis, 0);
+  return op_look_up(graph, sliced, op_from_start(graph, indices, sliced->shape.dims[axis]), axis, 0, python->only_if);
 }
 
 static Node *subscript_tensor(Python *python, Node *tensor, PyValue *key) {

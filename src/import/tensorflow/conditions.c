@@ -3,6 +3,7 @@
 
 #include "base/limits.h"
 #include "import/tensorflow/evaluator.h"
+#include "ops/checked.h"
 
 bool tf_is_side_of_switch(const TfNode *node) {
   int hops = 0;
@@ -27,6 +28,21 @@ bool tf_is_pivot(TfEvaluator *evaluator, const TfNode *node) {
 }
 
 int tf_known_truth(const Node *condition) { return node_is_constant(condition) ? constant_at(condition, 0) != 0 : -1; }
+
+kiln_status tf_only_if(const TfCall *call, Node **only_if) {
+  Graph *graph = call->graph;
+  *only_if = NULL;
+  for (const TfScope *scope = call->scope; scope; scope = scope->parent)
+    if (scope->only_if) TRY(only_if_also(graph, only_if, scope->only_if));
+  const TfGuard *guard = NULL;
+  for (int i = 0; call->operands && i < call->count; i++) {
+    const TfGuard *own = call->operands[i]->guard;
+    if (own && (!guard || own->depth > guard->depth)) guard = own;
+  }
+  for (; guard; guard = guard->outer)
+    TRY(only_if_also(graph, only_if, guard->branch ? guard->condition : op_not(graph, guard->condition)));
+  return KILN_OK;
+}
 
 kiln_status tf_choose(TfCall *call, Node *condition, const TfValue *x, const TfValue *y, TfValue *chosen) {
   TfValue value = *y;
@@ -148,10 +164,22 @@ static kiln_status need_branch(TfCall *call, int branch, bool is_conditional, co
   return KILN_OK;
 }
 
+// Even if they have no results, all the branches are entered, for what they update.
+static kiln_status enter_branches(TfCall *call, Node *selector, int count) {
+  Graph *graph = call->graph;
+  for (int branch = 0; branch < count; branch++) {
+    TfScope *scope = scope_of_branch(call, branch, true);
+    if (!scope) return error_status();
+    if (!selector || scope->only_if) continue;
+    if (branch < count - 1) TRY(only_if_also(graph, &scope->only_if, op_compare(graph, selector, MAP_EQUAL, branch)));
+    for (int other = 0; branch == count - 1 && other < branch; other++)
+      TRY(only_if_also(graph, &scope->only_if, op_compare(graph, selector, MAP_NOT_EQUAL, other)));
+  }
+  return KILN_OK;
+}
+
 static kiln_status select_branch(TfCall *call, Node *selector, int count) {
-  // Even if they have no results, all the branches are entered, for what they update.
-  for (int branch = 0; branch < count; branch++)
-    if (!scope_of_branch(call, branch, true)) return error_status();
+  TRY(enter_branches(call, selector, count));
   const TfValue *value = NULL;
   bool ready = true;
   for (int branch = 0; branch < count; branch++) {

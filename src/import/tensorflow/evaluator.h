@@ -20,6 +20,7 @@ typedef struct TfScope {
   struct TfScope *previous;  // the turn before, whose results are this one's arguments
   bool is_turn;
   bool is_conditional;  // it, or a scope around it, is a turn or a branch on data
+  Node *only_if;        // of a branch or a turn that depends on the data: whether it runs, if the scope around it does
   int depth;
   const char *prefix;  // of its nodes' names
 } TfScope;

@@ -310,7 +310,7 @@ static kiln_status step_read(TfCall *call) {
   Graph *graph = call->graph;
   if (positions->op != OP_CONSTANT)
     return tf_give_tensor(call,
-                          op_gather(graph, pack(graph, list, NULL, (int)list->length, PACK_STACK), positions, 0, 0));
+                          tf_look_up(call, pack(graph, list, NULL, (int)list->length, PACK_STACK), positions, 0, 0));
   int count;
   int64_t *indices = tf_known_list(positions, &count);
   if (!indices) return error_status();

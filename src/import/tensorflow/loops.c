@@ -6,16 +6,18 @@
 
 #include "base/limits.h"
 #include "import/tensorflow/evaluator.h"
+#include "ops/checked.h"
 
 typedef struct Turn {
   TfScope *test;  // in which the condition and the loop's variables are evaluated
-  Node *happens;  // NULL when that is certain
+  Node *happens;  // the loop's goes_on, if this turn's own condition depends on the data
   struct Turn *next;
 } Turn;
 
 // `last` is the turn whose condition is false, or is still to be found.
 typedef struct Loop {
   Turn *first, *last;
+  Node *goes_on;  // whether every condition so far has held, or NULL when that is certain
   int turns;
   bool has_ended;
   bool has_failed;  // the condition of `first` cannot be had
@@ -45,6 +47,8 @@ static kiln_status add_turn(TfCall *call, const Form *form, Loop *loop) {
     return error_status();
   Turn *turn = ARENA_NEW(&call->evaluator->arena, Turn, 1);
   if (!turn || !(turn->test = new_turn_scope(call, form, form->test, previous))) return error_status();
+  turn->test->only_if = loop->goes_on;
+  if (previous) previous->only_if = loop->goes_on;  // the body, which has not been evaluated yet
   *(loop->last ? &loop->last->next : &loop->first) = turn;
   loop->last = turn;
   return KILN_OK;
@@ -90,7 +94,10 @@ static kiln_status test_turn(TfCall *call, const Form *form, Loop *loop, const T
   const int truth = tf_known_truth(happens);
   if (truth < 0 && !has_known_bound(call, loop->last->test, form->condition, false, 0))
     return fail(KILN_ERROR_UNSUPPORTED, "the number of the loop's turns depends on the data, and has no known bound");
-  if (truth < 0) loop->last->happens = happens;
+  if (truth < 0) {
+    TRY(only_if_also(call->graph, &loop->goes_on, happens));
+    loop->last->happens = loop->goes_on;
+  }
   loop->has_ended = truth == 0;
   return loop->has_ended ? KILN_OK : add_turn(call, form, loop);
 }
@@ -112,7 +119,7 @@ static kiln_status final_value(TfCall *call, const Form *form, const Loop *loop)
   TfValue value = *older;
   Node *happens = certain->happens;
   for (const Turn *turn = certain; turn->next; turn = turn->next) {
-    if (turn != certain && turn->happens) happens = op_binary(call->graph, MAP_MINIMUM, happens, turn->happens);
+    if (turn->happens) happens = turn->happens;
     const TfValue *newer = tf_need(call, turn->next->test, form->variable);
     TRY(happens && newer ? apply_turn(call, happens, older, newer, &value) : error_status());
     older = newer;

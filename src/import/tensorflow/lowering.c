@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "base/numbers.h"
 #include "import/tensorflow/op_table.h"
+#include "ops/checked.h"
 
 kiln_status tf_known_vector(const Node *node, int count, int64_t *values) {
   if (node_elements(node) != count)
@@ -71,4 +72,25 @@ Node *tf_to_channels_last(Graph *graph, Node *x, bool channels_first) {
 
 Node *tf_from_channels_last(Graph *graph, Node *x, bool channels_first) {
   return channels_first ? op_move_axis(graph, x, -1, 1) : x;
+}
+
+Node *tf_look_up(const TfCall *call, Node *x, Node *indices, int64_t axis, int64_t batch_axes) {
+  Node *only_if;
+  TRY_OR_NULL(tf_only_if(call, &only_if));
+  return op_look_up(call->graph, x, indices, axis, batch_axes, only_if);
+}
+
+Node *tf_checked_indices(const TfCall *call, Node *indices, int32_t least, int64_t end) {
+  Node *only_if;
+  TRY_OR_NULL(tf_only_if(call, &only_if));
+  return op_checked_indices(call->graph, indices, least, op_size(call->graph, end), only_if);
+}
+
+Node *tf_checked_coordinates(const TfCall *call, const Node *x, Node *coordinates) {
+  Node *only_if;
+  enum { IGNORE = 2 };
+  int policy;
+  TRY_OR_NULL(tf_choice(call->node, "bad_indices_policy", "DEFAULT ERROR IGNORE", &policy));
+  TRY_OR_NULL(tf_only_if(call, &only_if));
+  return policy == IGNORE ? coordinates : op_checked_coordinates(call->graph, x, coordinates, only_if);
 }

@@ -76,7 +76,7 @@ static Node *lower_crop_and_resize(TfCall *call) {
   TRY_OR_NULL(tf_check_rank(call->in[0], 4, 4));
   TRY_OR_NULL(tf_known_vector(call->in[3], 2, size));
   TRY_OR_NULL(tf_choice(call->node, "method", "bilinear nearest", &is_nearest));
-  Node *crops = op_cast(graph, op_gather(graph, call->in[0], call->in[2], 0, 0), KILN_FLOAT32);
+  Node *crops = op_cast(graph, tf_look_up(call, call->in[0], call->in[2], 0, 0), KILN_FLOAT32);
   Node *is_inside = op_scalar(graph, KILN_BOOL, 1);
   for (int axis = 1; axis <= 2; axis++) crops = sample_axis(call, crops, axis, size[axis - 1], is_nearest, &is_inside);
   return op_select(graph, is_inside, crops, op_real(graph, tf_real(call->node, "extrapolation_value", 0)));

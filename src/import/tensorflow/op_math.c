@@ -3,6 +3,7 @@
 
 #include "import/tensorflow/op_table.h"
 #include "ops/activations.h"
+#include "ops/checked.h"
 
 static Node *lower_cast(TfCall *call) {
   const int64_t dtype = tf_dtype(call->node, "DstT", TF_FLOAT);
@@ -77,8 +78,16 @@ static Node *lower_equality(TfCall *call) {
   return op_scalar(call->graph, KILN_BOOL, call->variant == MAP_NOT_EQUAL);
 }
 
+static Node *lower_division(TfCall *call) {
+  const MapFunction function = (MapFunction)call->variant;
+  Node *only_if;
+  TRY_OR_NULL(tf_only_if(call, &only_if));
+  return op_binary(call->graph, function, call->in[0],
+                   op_checked_divisor(call->graph, function, call->in[0], call->in[1], only_if));
+}
+
 static Node *lower_truncate_divide(TfCall *call) {
-  Node *quotient = op_binary(call->graph, MAP_DIVIDE, call->in[0], call->in[1]);
+  Node *quotient = lower_division(call);
   return quotient && node_is_real(quotient) ? op_unary(call->graph, MAP_TRUNCATE, quotient) : quotient;
 }
 
@@ -186,12 +195,12 @@ const TfOp tf_math_ops[] = {
     {"AddV2", 2, lower_binary, MAP_ADD},
     {"Sub", 2, lower_binary, MAP_SUBTRACT},
     {"Mul", 2, lower_binary, MAP_MULTIPLY},
-    {"Div", 2, lower_binary, MAP_DIVIDE},
-    {"RealDiv", 2, lower_binary, MAP_DIVIDE},
-    {"FloorDiv", 2, lower_binary, MAP_FLOOR_DIVIDE},
-    {"Mod", 2, lower_binary, MAP_REMAINDER},
-    {"TruncateMod", 2, lower_binary, MAP_REMAINDER},
-    {"FloorMod", 2, lower_binary, MAP_MODULO},
+    {"Div", 2, lower_division, MAP_DIVIDE},
+    {"RealDiv", 2, lower_division, MAP_DIVIDE},
+    {"FloorDiv", 2, lower_division, MAP_FLOOR_DIVIDE},
+    {"Mod", 2, lower_division, MAP_REMAINDER},
+    {"TruncateMod", 2, lower_division, MAP_REMAINDER},
+    {"FloorMod", 2, lower_division, MAP_MODULO},
     {"Pow", 2, lower_binary, MAP_POWER},
     {"Atan2", 2, lower_binary, MAP_ATAN2},
     {"Minimum", 2, lower_binary, MAP_MINIMUM},
@@ -208,7 +217,7 @@ const TfOp tf_math_ops[] = {
     {"Greater", 2, lower_swapped, MAP_LESS},
     {"GreaterEqual", 2, lower_swapped, MAP_LESS_EQUAL},
     {"ApproximateEqual", 2, lower_approximate_equal},
-    {"TruncateDiv", 2, lower_truncate_divide},
+    {"TruncateDiv", 2, lower_truncate_divide, MAP_DIVIDE},
     {"SquaredDifference", 2, lower_squared_difference},
     {"DivNoNan", 2, lower_no_nan, MAP_DIVIDE},
     {"MulNoNan", 2, lower_no_nan, MAP_MULTIPLY},

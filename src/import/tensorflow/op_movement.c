@@ -113,7 +113,8 @@ static Node *lower_reverse_sequence(TfCall *call) {
     inverse[axis] = axis == batch ? 0 : axis == time ? 1 : next++;
     order[inverse[axis]] = axis;
   }
-  Node *lengths = op_expand_dims(graph, call->in[1], 1), *positions = op_iota(graph, steps);
+  Node *lengths = op_expand_dims(graph, tf_checked_indices(call, call->in[1], 0, steps + 1), 1),
+       *positions = op_iota(graph, steps);
   Node *mirrored = op_subtract(graph, op_subtract(graph, lengths, op_scalar(graph, KILN_INT32, 1)), positions);
   Node *sources = op_select(graph, op_binary(graph, MAP_LESS, positions, lengths), mirrored, positions);
   return op_transpose(graph, op_gather(graph, op_transpose(graph, x, order), sources, 1, 1), inverse);

@@ -12,21 +12,25 @@ static Node *scatter(Graph *graph, Node *x, Node *indices, Node *updates, MapFun
   return op_scatter_nd(graph, x, indices, updates, combine == MAP_SUBTRACT ? MAP_ADD : combine);
 }
 
+static Node *checked_scatter(const TfCall *call, Node *x, Node *indices, Node *updates, MapFunction combine) {
+  return scatter(call->graph, x, tf_checked_coordinates(call, x, indices), updates, combine);
+}
+
 static Node *lower_tensor_scatter(TfCall *call) {
-  return scatter(call->graph, call->in[0], call->in[1], call->in[2], (MapFunction)call->variant);
+  return checked_scatter(call, call->in[0], call->in[1], call->in[2], (MapFunction)call->variant);
 }
 
 static Node *lower_row_scatter(TfCall *call) {
-  return scatter(call->graph, call->in[0], op_expand_dims(call->graph, call->in[1], -1), call->in[2],
-                 (MapFunction)call->variant);
+  return checked_scatter(call, call->in[0], op_expand_dims(call->graph, call->in[1], -1), call->in[2],
+                         (MapFunction)call->variant);
 }
 
 static Node *lower_scatter_into_zeros(TfCall *call) {
   Shape shape;
   TRY_OR_NULL(known_shape(call->graph, call->in[2], &shape));
   const kiln_type type = call->in[1]->type;
-  return scatter(call->graph, op_full(call->graph, type, shape, 0), call->in[0], call->in[1],
-                 type == KILN_BOOL ? MAP_MAXIMUM : MAP_ADD);
+  return checked_scatter(call, op_full(call->graph, type, shape, 0), call->in[0], call->in[1],
+                         type == KILN_BOOL ? MAP_MAXIMUM : MAP_ADD);
 }
 
 static Node *lower_sparse_to_dense(TfCall *call) {
@@ -36,8 +40,8 @@ static Node *lower_sparse_to_dense(TfCall *call) {
   TRY_OR_NULL(known_shape(call->graph, call->in[1], &shape));
   Node *indices = op_append_axes(graph, call->in[0], 2);
   TRY_OR_NULL(tf_fixed_size(indices, 0, &count));
-  return scatter(graph, op_broadcast(graph, call->in[3], shape), indices,
-                 op_broadcast(graph, call->in[2], SHAPE(count)), MAP_COPY);
+  return checked_scatter(call, op_broadcast(graph, call->in[3], shape), indices,
+                         op_broadcast(graph, call->in[2], SHAPE(count)), MAP_COPY);
 }
 
 // ---- Segments
@@ -71,7 +75,8 @@ static kiln_status segments_among(Graph *graph, const Node *ids, int64_t *count)
 static Node *lower_unsorted_segments(TfCall *call) {
   int64_t count;
   TRY_OR_NULL(tf_known_integer(call->in[2], &count));
-  return combine_segments(call->graph, call->in[0], call->in[1], count, (MapFunction)call->variant);
+  Node *ids = tf_checked_indices(call, call->in[1], INT32_MIN, count);  // a negative one drops its row
+  return combine_segments(call->graph, call->in[0], ids, count, (MapFunction)call->variant);
 }
 
 // Besides the functions that combine, a variant may be one of these two, for a sum divided by its count or by its root.
@@ -84,6 +89,7 @@ static Node *sorted_segments(const TfCall *call, Node *data, Node *ids, const No
   const bool is_mean = call->variant == BY_COUNT || call->variant == BY_ROOT;
   int64_t count;
   TRY_OR_NULL(stated_count ? tf_known_integer(stated_count, &count) : segments_among(graph, ids, &count));
+  ids = tf_checked_indices(call, ids, 0, count);
   Node *combined = combine_segments(graph, data, ids, count, is_mean ? MAP_ADD : how);
   if (!combined || how == MAP_ADD || how == MAP_MULTIPLY) return combined;
   Node *sizes = op_append_axes(graph, count_segments(graph, ids, count), combined->shape.rank);
@@ -94,7 +100,7 @@ static Node *sorted_segments(const TfCall *call, Node *data, Node *ids, const No
 static Node *lower_segments(TfCall *call) { return sorted_segments(call, call->in[0], call->in[1], NULL); }
 
 static Node *lower_sparse_segments(TfCall *call) {
-  return sorted_segments(call, op_gather(call->graph, call->in[0], call->in[1], 0, 0), call->in[2],
+  return sorted_segments(call, tf_look_up(call, call->in[0], call->in[1], 0, 0), call->in[2],
                          call->count > 3 ? call->in[3] : NULL);
 }
 
@@ -102,8 +108,9 @@ static Node *lower_bincount(TfCall *call) {
   Graph *graph = call->graph;
   int64_t count;
   TRY_OR_NULL(tf_known_integer(call->in[1], &count));
-  if (node_elements(call->in[2])) return combine_segments(graph, call->in[2], call->in[0], count, MAP_ADD);
-  return op_cast(graph, count_segments(graph, call->in[0], count), call->in[2]->type);
+  Node *bins = tf_checked_indices(call, call->in[0], 0, INT32_MAX);  // those past the last are dropped
+  if (node_elements(call->in[2])) return combine_segments(graph, call->in[2], bins, count, MAP_ADD);
+  return op_cast(graph, count_segments(graph, bins, count), call->in[2]->type);
 }
 
 static Node *lower_histogram(TfCall *call) {

@@ -1,5 +1,6 @@
 // Slices and gathers. A position may depend on the data, as long as the size of the result does not.
 #include "import/tensorflow/evaluator.h"
+#include "ops/checked.h"
 
 enum { MOST_SUBSCRIPTS = 2 * MAX_RANK };
 
@@ -59,8 +60,7 @@ static Node *strided_slice_of(const TfCall *call, Node *x) {
     int64_t size;
     if (positions[i]) {
       TRY_OR_NULL(tf_fixed_size(x, axis, &size));
-      Node *position = op_binary(graph, MAP_MODULO, positions[i], op_scalar(graph, KILN_INT32, (double)size));
-      x = op_gather(graph, x, op_expand_dims(graph, position, 0), axis, 0);
+      x = tf_look_up(call, x, op_expand_dims(graph, op_from_start(graph, positions[i], size), 0), axis, 0);
     }
     axis += subscripts[i].kind == SUBSCRIPT_ELLIPSIS ? skipped : takes_axis(&subscripts[i]);
   }
@@ -89,7 +89,7 @@ static Node *slice_axis(const TfCall *call, Node *x, int axis) {
   if (!begin) return NULL;
   TRY_OR_NULL(known_entry(graph, call->in[2], axis, &size));
   if (!node_is_known(begin) && size.size >= 0 && !size.batched)
-    return op_gather(graph, x, op_add(graph, op_iota(graph, size.size), begin), axis, 0);
+    return tf_look_up(call, x, op_add(graph, op_iota(graph, size.size), begin), axis, 0);
   TRY_OR_NULL(tf_known_integer(begin, &start));
   if (start == 0 && (size.size == -1 || dim_equal(size, shape_dim(&x->shape, axis)))) return x;
   if (size.batched) TRY_OR_NULL(fail_needs_fixed_batch("slicing by the batch size"));
@@ -103,22 +103,17 @@ static Node *lower_slice(TfCall *call) {
   return x;
 }
 
-// Kiln also computes the branches and turns that TensorFlow would skip, and an index there may be anything.
-static bool always_runs(const TfCall *call) {
-  return !call->scope->is_conditional && !call->operands[0]->guard && !call->operands[1]->guard;
-}
-
 static Node *lower_gather(TfCall *call) {
   int64_t paired = tf_integer(call->node, "batch_dims", 0);
   if (paired < 0) paired += call->in[1]->shape.rank;
   int64_t axis = 0;
   if (call->variant) TRY_OR_NULL(tf_known_integer(call->in[2], &axis));
-  if (axis == 0 && paired == 0 && node_is_constant(call->in[0]) && always_runs(call))
-    return op_look_up(call->graph, call->in[0], call->in[1]);
-  return op_gather(call->graph, call->in[0], call->in[1], axis == 0 ? paired : axis, paired);
+  return tf_look_up(call, call->in[0], call->in[1], axis == 0 ? paired : axis, paired);
 }
 
-static Node *lower_gather_nd(TfCall *call) { return op_gather_nd(call->graph, call->in[0], call->in[1]); }
+static Node *lower_gather_nd(TfCall *call) {
+  return op_gather_nd(call->graph, call->in[0], tf_checked_coordinates(call, call->in[0], call->in[1]));
+}
 
 static Node *lower_one_hot(TfCall *call) {
   Graph *graph = call->graph;

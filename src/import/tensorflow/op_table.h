@@ -81,6 +81,13 @@ kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first);
 Node *tf_to_channels_last(Graph *graph, Node *x, bool channels_first);
 Node *tf_from_channels_last(Graph *graph, Node *x, bool channels_first);
 
+// Whether TensorFlow would run the op, as ops/checked.h takes it (conditions.c).
+kiln_status tf_only_if(const TfCall *call, Node **only_if);
+// The functions of ops/checked.h, under that condition. They accept NULL.
+Node *tf_look_up(const TfCall *call, Node *x, Node *indices, int64_t axis, int64_t batch_axes);
+Node *tf_checked_indices(const TfCall *call, Node *indices, int32_t least, int64_t end);
+Node *tf_checked_coordinates(const TfCall *call, const Node *x, Node *coordinates);
+
 // Pads as the node's `mode` attribute says (op_movement.c).
 Node *tf_mirror_pad(const TfCall *call, Node *x, const Node *amounts);
 

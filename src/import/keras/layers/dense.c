@@ -1,5 +1,6 @@
 // Layers that multiply by a matrix, or look up its rows.
 #include "import/keras/layer.h"
+#include "ops/checked.h"
 
 WeightCount count_one_weight(const KerasLayer *layer) {
   (void)layer;
@@ -41,11 +42,8 @@ static Node *build_embedding(LayerCall *call) {
   if (!table || !call_check_size(call, "output_dim", shape_last(&table->shape))) return NULL;
   if (option_flag(call->layer, "mask_zero", false) && !(call->mask = op_cast(g, call->inputs[0].node, KILN_BOOL)))
     return NULL;
-  if (call->layer->dialect->major >= 3 && table->shape.rank) {  // where a negative index counts from the end
-    Node *from_the_end = op_add(g, indices, op_scalar(g, KILN_INT32, (double)table->shape.dims[0]));
-    indices = op_select(g, op_binary(g, MAP_LESS, indices, op_scalar(g, KILN_INT32, 0)), from_the_end, indices);
-  }
-  return op_look_up(g, table, indices);
+  if (call->layer->dialect->major >= 3 && table->shape.rank) indices = op_from_start(g, indices, table->shape.dims[0]);
+  return op_look_up(g, table, indices, 0, 0, NULL);
 }
 
 static WeightCount count_highway(const KerasLayer *layer) {

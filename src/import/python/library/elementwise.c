@@ -4,6 +4,7 @@
 
 #include "backends/reference/reference.h"
 #include "import/python/library/library.h"
+#include "ops/checked.h"
 
 // NumPy computes with 64 bits, and a size such as int(np.floor(0.29 * 100)) depends on it.
 static PyValue *map_numbers(Python *python, Map map, const PyValue *operands) {
@@ -33,6 +34,8 @@ static PyValue *map_elements(Python *python, PyValue **arguments) {
     return py_map_free_numbers(python, map, operands->items);
   Node **nodes = library_nodes(python, operands);
   if (!nodes) return NULL;
+  if (operands->count == 2)
+    nodes[1] = op_checked_divisor(python->graph, map.function, nodes[0], nodes[1], python->only_if);
   if (python->in_numpy && nodes[0] && nodes[0]->literal && map.function != MAP_CLAMP)
     return py_tensor(python, py_map_nodes(python, map.function, nodes));
   if (operands->count == 1)
@@ -49,6 +52,15 @@ static PyValue *operand(Python *python, PyValue **arguments) {
 
 #define PAIR "x|x1|a|self, y|x2|b|other"
 #define OPERATOR(symbol) "_operand(x) " symbol " _operand(y)"
+
+// Calls a branch's function, which TensorFlow would run only if the condition held.
+static PyValue *call_branch(Python *python, PyValue **arguments) {
+  Node *outer = python->only_if;
+  if (only_if_also(python->graph, &python->only_if, arguments[0]->tensor) != KILN_OK) return NULL;
+  PyValue *result = py_call(python, arguments[1], py_new(python, PY_TUPLE), py_new(python, PY_DICT));
+  python->only_if = outer;
+  return result;
+}
 
 // clang-format off
 const LibraryRow library_elementwise[] = {
@@ -189,9 +201,13 @@ const LibraryRow library_elementwise[] = {
      "(_where_rows if _selects_rows(condition, x) else ops.where)(condition, x, y)"},
     {"tf.where", "condition, x=None, y=None",
      "(_where_rows if _selects_rows(condition, x) and _tensorflow_1('tf.where') else ops.where)(condition, x, y)"},
+    {"_call_branch", "condition: tensor, function", .native = call_branch},
+    {"_branch", "taken: tensor, value",
+     "_call_branch(taken, value) if callable(value) and taken.ndim == 0 else _called(value)"},
     {"K.switch", "condition, then_expression, else_expression",
      "_called(then_expression if condition else else_expression) if _is_known(condition) and K.ndim(condition) == 0"
-     " else _where_rows(condition, _called(then_expression), _called(else_expression))"},
+     " else _where_rows(condition, _branch(condition, then_expression),"
+     "                  _branch(tf.logical_not(tf.cast(condition, 'bool')), else_expression))"},
     {"{tf,ops}.cond", "pred, true_fn=None, false_fn=None", "K.switch(pred, true_fn, false_fn)"},
 
     {"K.learning_phase", "", "0"},

@@ -1,5 +1,6 @@
 // Reshaping, concatenating, splitting, padding and indexing.
 #include "import/python/library/library.h"
+#include "ops/checked.h"
 
 static PyValue *reshape(Python *python, PyValue **arguments) {
   Shape shape;
@@ -91,12 +92,21 @@ static PyValue *gather(Python *python, PyValue **arguments) {
                                      arguments[3]->integer));
 }
 
+static PyValue *look_up(Python *python, PyValue **arguments) {
+  return py_tensor(python, op_look_up(python->graph, arguments[0]->tensor, arguments[1]->tensor, arguments[2]->integer,
+                                      arguments[3]->integer, python->only_if));
+}
+
+static Node *coordinates_of(Python *python, PyValue **arguments) {
+  return op_checked_coordinates(python->graph, arguments[0]->tensor, arguments[1]->tensor, python->only_if);
+}
+
 static PyValue *gather_nd(Python *python, PyValue **arguments) {
-  return py_tensor(python, op_gather_nd(python->graph, arguments[0]->tensor, arguments[1]->tensor));
+  return py_tensor(python, op_gather_nd(python->graph, arguments[0]->tensor, coordinates_of(python, arguments)));
 }
 
 static PyValue *scatter_nd(Python *python, PyValue **arguments) {
-  return py_tensor(python, op_scatter_nd(python->graph, arguments[0]->tensor, arguments[1]->tensor,
+  return py_tensor(python, op_scatter_nd(python->graph, arguments[0]->tensor, coordinates_of(python, arguments),
                                          arguments[2]->tensor, arguments[3]->integer ? MAP_ADD : MAP_COPY));
 }
 
@@ -197,20 +207,22 @@ const LibraryRow library_movement[] = {
      "             else slice(None if begin_mask >> i & 1 else begin[i], None if end_mask >> i & 1 else end[i],"
      "                        None if strides is None else strides[i]) for i in range(len(begin)))]"},
     {"_gather", "x: tensor, indices: tensor, axis: int=0, batch_axes: int=0", .native = gather},
+    {"_look_up", "x: tensor, indices: tensor, axis: int=0, batch_axes: int=0", .native = look_up},
     {"tf.gather", "params, indices, validate_indices=None, axis=None, batch_dims=0",
-     "_gather(params, indices, _or(axis, batch_dims), batch_dims + K.ndim(indices) if batch_dims < 0 else batch_dims)"},
+     "_look_up(params, indices, _or(axis, batch_dims), batch_dims)"},
     {"K.gather tf.nn.embedding_lookup",
      "reference|params, indices|ids, !max_norm=None, *, partition_strategy=None, validate_indices=None",
-     "_gather(reference, indices)"},
+     "_look_up(reference, indices)"},
     {"_from_start", "indices: tensor, size", "ops.where(indices < 0, indices + size, indices)"},
     {"{ops,np}.take", "x|a: tensor, indices, axis=None",
-     "x, axis = (x.ravel(), 0) if axis is None else (x, axis); _gather(x, _from_start(indices, x.shape[axis]), axis)"},
+     "x, axis = (x.ravel(), 0) if axis is None else (x, axis);"
+     "_look_up(x, _from_start(indices, x.shape[axis]), axis)"},
     {"{ops,np}.take_along_axis", "x|arr: tensor, indices: tensor, axis=None",
      "x, indices, axis = (x.ravel(), indices.ravel(), 0) if axis is None else (x, indices, axis);"
      "x, indices = _move_axis(x, axis, -1), _move_axis(_from_start(indices, x.shape[axis]), axis, -1);"
      "shape = [indices.shape[a] if a in _unit_axes(x) else x.shape[a] for a in range(x.ndim - 1)];"
      "x, indices = [ops.broadcast_to(y, [*shape, y.shape[-1]]) for y in (x, indices)];"
-     "_move_axis(_gather(x, indices, -1, x.ndim - 1), -1, axis)"},
+     "_move_axis(_look_up(x, indices, -1, x.ndim - 1), -1, axis)"},
     {"tf.gather_nd", "params: tensor, indices: tensor, !batch_dims=0, *, !bad_indices_policy=''", .native = gather_nd},
     {"_scatter", "x: tensor, indices: tensor, updates: tensor, adds: bool", .native = scatter_nd},
     {"tf.scatter_nd ops.scatter", "indices, updates|values: tensor, shape, *, !bad_indices_policy=''",
