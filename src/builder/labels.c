@@ -7,6 +7,7 @@
 #include "builder/build.h"
 #include "builder/class_outputs.h"
 #include "formats/labels.h"
+#include "passes/layout.h"
 #include "plan/ports.h"
 
 const char *labels_path(const char *assignment, Span *output) {
@@ -82,6 +83,18 @@ static kiln_status give_to_likely(const Graph *graph, const Labels *labels, Aren
   return KILN_OK;
 }
 
+// A planar map may happen to be as wide as there are labels.
+static kiln_status check_classes_come_last(const Graph *graph, const ClassNames *assigned) {
+  for (int i = 0; i < ports_received(graph); i++) {
+    ImageLayout layout = IMAGE_LAYOUT_UNKNOWN;
+    if (assigned[i].count) TRY(layout_of_output(graph, (size_t)i, &layout));
+    if (layout == IMAGE_LAYOUT_PLANAR)
+      return fail(KILN_ERROR_SHAPE, "--labels name the last axis, but output %s has its channels first; leave them out",
+                  graph->outputs.items[i].name);
+  }
+  return KILN_OK;
+}
+
 // Does nothing unless the assignment is of the `named` sort.
 static kiln_status assign(const Graph *graph, const char *assignment, bool named, Arena *arena, ClassNames *assigned) {
   Span output;
@@ -104,7 +117,7 @@ kiln_status labels_assign(const Graph *graph, const kiln_build_options *options,
     if (options->labels) TRY(assign(graph, options->labels, named, arena, *labels));
     for (size_t i = 0; more && more[i]; i++) TRY(assign(graph, more[i], named, arena, *labels));
   }
-  return KILN_OK;
+  return check_classes_come_last(graph, *labels);
 }
 
 kiln_status build_attach_labels(Build *build) {

@@ -87,6 +87,14 @@ def test_a_lone_sigmoid_takes_two_labels(kiln, heads):
     assert [(row["index"], row["label"], float(row["value"])) for row in rows] == want
 
 
+def test_the_columns_of_a_planar_map_are_not_classes(kiln):
+    pool = " ".join(f'attr {{ key: "{key}" value {{ list {{ i: [1, 1, 2, 2] }} }} }}' for key in ("ksize", "strides"))
+    pool += ' attr { key: "padding" value { s: "VALID" } } attr { key: "data_format" value { s: "NCHW" } }'
+    text = placeholder("x", -1, 2, 4, 4) + f'node {{ name: "y" op: "MaxPool" input: "x" {pool} }}'
+    (kiln.folder / "m.pbtxt").write_text(text)
+    assert "channels first" in kiln.fails("build", "m.pbtxt", f"--labels={pets(kiln)}", "-o", "m.plan")
+
+
 def pets(kiln):
     (kiln.folder / "pets.txt").write_text("cat\ndog\n")
     return "pets.txt"

@@ -68,6 +68,7 @@ TEST(names_that_only_look_like_syntax_stay_whole) {
   assert_names(BYTES("1 euro\n2 euro\n"), "1 euro|2 euro");
   assert_names(BYTES("Class 2\nClass 1\n"), "Class 2|Class 1");
   assert_names(BYTES("1 Class 1\n0 Class 2\n"), "Class 2|Class 1");
+  assert_names(BYTES("0_a\n10_k\n1_b\n2_c\n3_d\n4_e\n"), "0_a|10_k|1_b|2_c|3_d|4_e");
   assert_names(BYTES("#\n,\n:\n"), "#|,|:");
   assert_names(BYTES("0,tench, Tinca tinca\n1,,\n"), "tench, Tinca tinca|,");
   assert_names(BYTES("no label\ntorn label\n"), "no label|torn label");
@@ -106,6 +107,9 @@ TEST(bad_files_say_what_is_wrong) {
       {BYTES("\xe9 a\nb\n"), "UTF-8"},
       {BYTES("a\0\n\0b\0"), "UTF-8"},
       {BYTES("{\"0\": \"a\", \"7\": \"b\"}"), "from 0 to 7"},
+      {BYTES("[0] a\n[2] c\n[1] b\n"), "out of order"},
+      {BYTES("a (1)\nb (0)\n"), "out of order"},
+      {BYTES("(1, 'b')\n(0, 'a')\n"), "out of order"},
       {BYTES("2,a\n3,b\n"), "from 2 to 3"},
       {BYTES("a,0\nb,1\nc,1\n"), "both class 1"},
       {BYTES("0,a\n1,b\nc\n3,d\n"), "the line \"c\""},

@@ -220,6 +220,58 @@ static kiln_status try_punctuated(const Lines *lines, Arena *arena, Labels *labe
   return labels->names ? KILN_OK : first != KILN_OK ? first : last;
 }
 
+// Takes the line's first run of digits for its number, and what is not a digit for its name.
+static bool split_number_anywhere(const Layout *layout, char *line, LabelEntry *entry) {
+  (void)layout;
+  const char *digits = strpbrk(line, DIGITS);
+  if (!digits) return false;
+  *entry = (LabelEntry){strtoll(digits, NULL, 10), line};
+  char *to = line;
+  for (const char *from = line; *from; from++)
+    if (!isdigit((unsigned char)*from)) *to++ = *from;
+  *to = '\0';
+  return entry->number < INT32_MAX;
+}
+
+// Folders such as "1_bag", "10_hat" and "2_boot" become classes in this order.
+static bool are_sorted_folders(const Lines *lines) {
+  bool are = true;
+  for (size_t i = 0; are && i < lines->count; i++)
+    are = isdigit((unsigned char)*lines->items[i]) && (i == 0 || strcmp(lines->items[i - 1], lines->items[i]) < 0);
+  return are;
+}
+
+// Lines such as "[2] cat" or "cat (2)" seem to give class numbers in a form of their own. That matters only if the
+// numbers do not follow the lines.
+static kiln_status check_no_other_order(const Lines *lines, Arena *scratch, Reading *reading) {
+  const Layout layout = {split_number_anywhere, true};
+  Labels numbered = {0};
+  TRY(read_as(&layout, lines, scratch, reading));
+  TRY(judge(&layout, reading, scratch, &numbered));
+  if (!numbered.names || are_sorted_folders(lines)) return KILN_OK;
+  for (size_t i = 1; i < reading->entries.count; i++)
+    if (reading->entries.items[i].number < reading->entries.items[i - 1].number)
+      return fail(KILN_ERROR_FORMAT,
+                  "lines such as \"%.80s\" seem to give class numbers that are out of order; write each as number,name "
+                  "or, if the lines' order is right, write the names as a JSON list",
+                  lines->items[i]);
+  return KILN_OK;
+}
+
+static kiln_status read_by_line(const Lines *lines, Arena *arena, Labels *labels) {
+  Arena scratch = {0};
+  Reading reading = {0};
+  LabelEntries entries = {0};
+  kiln_status status = check_no_other_order(lines, &scratch, &reading);
+  for (size_t i = 0; i < lines->count && status == KILN_OK; i++)
+    status = LIST_PUSH(&entries, (LabelEntry){(int64_t)i, lines->items[i]});
+  if (status == KILN_OK) status = entries_order(&entries, arena, labels);
+  free(entries.items);
+  free(reading.entries.items);
+  arena_free(&scratch);
+  return status;
+}
+
 static kiln_status read_lines(const Lines *lines, Arena *arena, Labels *labels) {
   Layout table = {0};
   TRY(find_header(lines, arena, &table));
@@ -227,14 +279,7 @@ static kiln_status read_lines(const Lines *lines, Arena *arena, Labels *labels) 
   if (!labels->names) TRY(try_punctuated(lines, arena, labels));
   if (!labels->names) TRY(try_layout(&(Layout){split_number_first, true}, lines, arena, labels));
   if (!labels->names) TRY(try_layout(&(Layout){split_number_last, true}, lines, arena, labels));
-  if (labels->names) return KILN_OK;
-  LabelEntries entries = {0};
-  kiln_status status = KILN_OK;
-  for (size_t i = 0; i < lines->count && status == KILN_OK; i++)
-    status = LIST_PUSH(&entries, (LabelEntry){(int64_t)i, lines->items[i]});
-  if (status == KILN_OK) status = entries_order(&entries, arena, labels);
-  free(entries.items);
-  return status;
+  return labels->names ? KILN_OK : read_by_line(lines, arena, labels);
 }
 
 // A bracket alone may be a class of a model that reads characters, and so may "#".
