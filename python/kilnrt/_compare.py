@@ -7,7 +7,7 @@ from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 import numpy as np
 
 from ._build import build
-from ._errors import AccuracyError, UnsupportedError
+from ._errors import AccuracyError, ArgumentError, UnsupportedError
 from ._structs import PRECISIONS
 from ._tensors import flatten
 
@@ -57,6 +57,10 @@ def compare(
     """
     if not hasattr(model, "predict_on_batch"):
         raise TypeError("compare needs a live Keras model; for a file, use bench and verify")
+    changes_pixels = any(options.get(name) is not None for name in ("scale", "mean", "std", "colour"))
+    changes_pixels |= options.get("preprocess") not in (None, "raw")
+    if changes_pixels and np.asarray(flatten(x)[0]).dtype.kind == "u":
+        raise ArgumentError("Keras would get these pixels unscaled, and Kiln scaled; give them as prepared floats")
     want = model.predict_on_batch(x)
     baseline = _milliseconds(model.predict_on_batch, x, seconds)
     rows = Comparison([Timing("keras", baseline, 1.0, 0.0)])

@@ -85,7 +85,6 @@ static bool is_from_another_preset(const kiln_buffer *array, PixelRange extent, 
   return false;
 }
 
-// A scaling that was only read from the model's ops says what pictures need, and nothing of other data.
 static bool scaling_was_given(const Plan *plan) {
   static const char *const flags[] = {"preprocess", "scale", "mean", "std"};
   for (size_t i = 0; i < plan->settings.count; i++)
@@ -94,18 +93,26 @@ static bool scaling_was_given(const Plan *plan) {
   return false;
 }
 
+// A scaling that was only read from the model's ops says what pictures need, and nothing of other data. But an INT8
+// plan serves only the range that it was calibrated on, so there arrays and pictures must agree.
+static bool range_is_binding(const Plan *plan) {
+  return scaling_was_given(plan) || (plan->precision == KILN_PRECISION_INT8 && plan->preprocess.scaling_known);
+}
+
 kiln_status array_check_range(const Plan *plan, const kiln_buffer *array) {
-  if (ports_fed(plan->graph) != 1 || !scaling_was_given(plan)) return KILN_OK;
+  if (ports_fed(plan->graph) != 1 || !range_is_binding(plan)) return KILN_OK;
   const Node *input = plan->graph->inputs.items[0].node;
   TRY(array_check_type(&plan->preprocess, input, array->type));  // whose complaint is more to the point
-  if (!node_is_real(input) || array_is_pixels(&plan->preprocess, input, array->type)) return KILN_OK;
+  const bool are_integers = !node_is_real(input) && !type_is_real(array->type);
+  if (are_integers || array_is_pixels(&plan->preprocess, input, array->type)) return KILN_OK;
   const PixelRange extent = extent_of(array);
   const PixelRange own = preprocess_range(&plan->preprocess, preprocess_white(&plan->preprocess));
   if (overshoot(extent, own) <= FAR_OUTSIDE && !is_from_another_preset(array, extent, own)) return KILN_OK;
   return fail(KILN_ERROR_SHAPE,
               "its values run from %.4g to %.4g, but the preprocessing's range is %.4g to %.4g, and an array of %s is "
-              "fed as it is; give the pixels as uint8, from 0 to 255, or scale them as the preprocessing does",
-              extent.low, extent.high, own.low, own.high, type_name(array->type));
+              "fed as it is; give the pixels as uint8, from 0 to 255, or scale them as the preprocessing does%s",
+              extent.low, extent.high, own.low, own.high, type_name(array->type),
+              scaling_was_given(plan) ? "" : ". If the model was trained on such values, say so with --preprocess");
 }
 
 kiln_status kiln_array_check_range(const kiln_engine *engine, const kiln_buffer *array) {

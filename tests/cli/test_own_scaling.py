@@ -99,3 +99,13 @@ def test_asks_if_the_weights_are_for_pixels_that_were_scaled_already(kiln, saved
     assert "--preprocess" in kiln.fails("run", "m.keras", "a.png", "--precision", precision)
     got = result(kiln, "a.png", "--preprocess=unit", "--precision", precision)
     kiln.assert_close(got, model(np.float32(picture) / 255), 1e-2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_int8_is_not_calibrated_on_fractions_and_then_fed_levels(kiln, saved, picture, noise, dtype):
+    model = saved(SHOWN["unit"], dtype)
+    pixels = noise(20, 6, 8, 3)
+    np.save(kiln.folder / "fractions.npy", np.float32(pixels / 255))
+    np.save(kiln.folder / "levels.npy", np.float32(pixels))
+    assert "--preprocess" in kiln.fails("run", "m.keras", "a.png", "--precision=int8", "--calibrate=fractions.npy")
+    kiln.assert_close(result(kiln, "a.png", "--precision=int8", "--calibrate=levels.npy"), model(picture), 5e-2)

@@ -81,6 +81,8 @@ def test_compare_and_the_libraries_that_tensorflow_also_has(kiln, tmp_path):
     assert [row.name for row in rows] == ["keras", "kiln fp32", "kiln fp16", "kiln int8"]
     assert rows[1].error < 1e-5 < rows[2].error < rows[3].error < 0.1
     assert len(str(rows).splitlines()) == 5
+    with pytest.raises(kilnrt.ArgumentError, match="unscaled"):
+        kilnrt.compare(models.load_model(DEMO / "fashion.h5", compile=False), samples().astype("u1"), preprocess="tf")
     Image.open(IMAGES[1]).save(tmp_path / "one.jpg", quality=100)
     engine = kilnrt.build(DEMO / "fashion.h5", preprocess="tf", **QUICK)
     kiln.assert_close(engine.predict_images([IMAGES[0], tmp_path / "one.jpg"]), EXPECTED[:2], 2e-2)
