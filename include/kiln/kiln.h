@@ -128,10 +128,14 @@ KILN_API void kiln_engine_close(kiln_engine *engine);
 typedef struct kiln_tensor_info {
   const char *name;
   kiln_type type;    // the type that needs no conversion
-  kiln_shape shape;  // a free batch is KILN_FREE
+  kiln_shape shape;  // a free batch, and any other free size, is KILN_FREE
   int32_t label_count;
   // The names of the classes along an output's last axis. A lone sigmoid may have two, and is the second's probability.
   const char *const *labels;
+  // For each KILN_FREE axis, and NULL for the others. An input's is "N" for the batch or a name such as "H", and equal
+  // names are equal sizes. An output's may be a formula for people, such as "(H + 1) // 2".
+  const char *size_names[KILN_MAX_RANK];
+  int32_t batched;  // non-zero when the first axis grows with the number of samples
 } kiln_tensor_info;
 
 KILN_API int32_t kiln_engine_input_count(const kiln_engine *engine);

@@ -85,7 +85,15 @@ class OpenOptions(Sized):
 
 
 class TensorInfo(Structure):
-    _fields_ = [("name", c_char_p), ("type", c_int), ("shape", Shape), ("label_count", c_int32), ("labels", Strings)]
+    _fields_ = [
+        ("name", c_char_p),
+        ("type", c_int),
+        ("shape", Shape),
+        ("label_count", c_int32),
+        ("labels", Strings),
+        ("size_names", c_char_p * MAX_RANK),
+        ("batched", c_int32),
+    ]
 
 
 class Frame(Sized):

@@ -97,8 +97,8 @@ static void report_preprocessing(const Plan *plan, const kiln_callbacks *callbac
            "the file holds no preprocessing, so the program that feeds it must resize and scale the pictures");
 }
 
-static kiln_tensor_info *describe_ports(const PortList *ports, Arena *arena) {
-  kiln_tensor_info *infos = ports_describe(ports, arena);
+static kiln_tensor_info *describe_ports(const Graph *graph, const PortList *ports, Arena *arena) {
+  kiln_tensor_info *infos = ports_describe(graph, ports, arena);
   for (size_t i = 0; infos && i < ports->count; i++) {
     infos[i].type = port_type(&ports->items[i]);
     if (!(infos[i].name = arena_string(arena, infos[i].name))) return NULL;
@@ -110,8 +110,8 @@ static kiln_status describe(const Plan *plan, kiln_exported **shown) {
   const Graph *graph = plan->graph;
   Exported *exported = HEAP_NEW(Exported, 1);
   if (!exported) return error_status();
-  exported->shown = (kiln_exported){describe_ports(&graph->inputs, &exported->arena),
-                                    describe_ports(&graph->outputs, &exported->arena),
+  exported->shown = (kiln_exported){describe_ports(graph, &graph->inputs, &exported->arena),
+                                    describe_ports(graph, &graph->outputs, &exported->arena),
                                     (int32_t)graph->inputs.count,
                                     (int32_t)graph->outputs.count,
                                     graph->state_count,

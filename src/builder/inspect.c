@@ -39,9 +39,9 @@ static const char *name_of_op(const Node *node) {
   return node->op == OP_MAP ? function_info(node->as.map.function)->name : op_info(node->op)->name;
 }
 
-static kiln_status describe_ports(Summary *summary, const PortList *ports, const ClassNames *labels,
+static kiln_status describe_ports(Summary *summary, const Graph *graph, const PortList *ports, const ClassNames *labels,
                                   const kiln_tensor_info **infos_shown, const int32_t **nodes_shown) {
-  kiln_tensor_info *infos = ports_describe(ports, &summary->arena);
+  kiln_tensor_info *infos = ports_describe(graph, ports, &summary->arena);
   int32_t *nodes = ARENA_NEW(&summary->arena, int32_t, ports->count);
   if (!infos || !nodes) return error_status();
   for (size_t i = 0; i < ports->count; i++) {
@@ -81,8 +81,8 @@ static kiln_status describe_graph(Summary *summary, const Graph *graph, const Cl
   shown->input_count = ports_fed(graph);
   shown->output_count = ports_received(graph);
   shown->state_count = graph->state_count;
-  TRY(describe_ports(summary, &graph->inputs, NULL, &shown->inputs, &shown->input_nodes));
-  return describe_ports(summary, &graph->outputs, labels, &shown->outputs, &shown->output_nodes);
+  TRY(describe_ports(summary, graph, &graph->inputs, NULL, &shown->inputs, &shown->input_nodes));
+  return describe_ports(summary, graph, &graph->outputs, labels, &shown->outputs, &shown->output_nodes);
 }
 
 // `graph` may be NULL.

@@ -16,8 +16,8 @@ static kiln_status describe_ports(kiln_engine *engine) {
   Plan *plan = &engine->plan;
   engine->input_count = ports_fed(plan->graph);
   engine->output_count = ports_received(plan->graph);
-  engine->inputs = ports_describe(&plan->graph->inputs, &plan->arena);
-  engine->outputs = ports_describe(&plan->graph->outputs, &plan->arena);
+  engine->inputs = ports_describe(plan->graph, &plan->graph->inputs, &plan->arena);
+  engine->outputs = ports_describe(plan->graph, &plan->graph->outputs, &plan->arena);
   if (!engine->inputs || !engine->outputs) return error_status();
   for (int i = 0; plan->labels && i < engine->output_count; i++) {
     engine->outputs[i].labels = plan->labels[i].names;

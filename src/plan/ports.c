@@ -11,17 +11,33 @@ kiln_shape public_shape(const Shape *shape, int64_t samples) {
   kiln_shape result = {.rank = shape->rank};
   for (int axis = 0; axis < shape->rank; axis++) {
     result.dims[axis] = shape->dims[axis];
-    if (shape_is_batched(shape, axis))
+    if (size_is_free(shape->dims[axis]))
+      result.dims[axis] = KILN_FREE;
+    else if (shape_is_batched(shape, axis))
       result.dims[axis] = samples == KILN_FREE ? KILN_FREE : shape->dims[axis] * samples;
   }
   return result;
 }
 
-kiln_tensor_info *ports_describe(const PortList *ports, Arena *arena) {
+static const char *name_size(const SizeTable *sizes, Dim dim, Arena *arena) {
+  const int32_t symbol = size_symbol_number(sizes, dim.size);
+  const SizeText formula = size_text(sizes, dim.size);
+  if (!dim.batched) return arena_string(arena, symbol >= 0 ? sizes->names[symbol] : formula.text);
+  if (dim.size == 1) return "N";
+  return arena_printf(arena, size_is_free(dim.size) && symbol < 0 ? "N * (%s)" : "N * %s", formula.text);
+}
+
+kiln_tensor_info *ports_describe(const Graph *graph, const PortList *ports, Arena *arena) {
   kiln_tensor_info *infos = ARENA_NEW(arena, kiln_tensor_info, ports->count);
   for (size_t i = 0; infos && i < ports->count; i++) {
-    const Port *port = &ports->items[i];
-    infos[i] = (kiln_tensor_info){port->name, port->node->type, public_shape(&port->node->shape, KILN_FREE)};
+    const Node *node = ports->items[i].node;
+    kiln_tensor_info *info = &infos[i];
+    *info = (kiln_tensor_info){ports->items[i].name, node->type, public_shape(&node->shape, KILN_FREE),
+                               .batched = node->shape.batched != 0};
+    for (int axis = 0; axis < node->shape.rank; axis++) {
+      if (info->shape.dims[axis] != KILN_FREE) continue;
+      if (!(info->size_names[axis] = name_size(graph->sizes, shape_dim(&node->shape, axis), arena))) return NULL;
+    }
   }
   return infos;
 }

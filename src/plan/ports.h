@@ -8,10 +8,10 @@
 static inline int32_t ports_fed(const Graph *graph) { return (int32_t)graph->inputs.count - graph->state_count; }
 static inline int32_t ports_received(const Graph *graph) { return (int32_t)graph->outputs.count - graph->state_count; }
 
-// `samples` may be KILN_FREE.
+// `samples` may be KILN_FREE, and a free size becomes that.
 kiln_shape public_shape(const Shape *shape, int64_t samples);
-// The names are borrowed, and there are no labels.
-kiln_tensor_info *ports_describe(const PortList *ports, Arena *arena);
+// The ports' names are borrowed, and there are no labels.
+kiln_tensor_info *ports_describe(const Graph *graph, const PortList *ports, Arena *arena);
 // A zeroed host buffer for each port, in the port's own type.
 kiln_buffer *ports_allocate(const PortList *ports, int64_t samples, Arena *arena);
 // The buffers' data, as the reference takes it.
