@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "graph/op_table.h"
 #include "graph/size_rules.h"
+#include "graph/taps.h"
 
 bool graph_has_free_sizes(const Graph *graph) {
   for (size_t i = 0; i < graph->inputs.count; i++)
@@ -31,13 +32,15 @@ static void bind_attributes(Node *node, const double *values) {
 static kiln_status make_constant(Graph *graph, Node *node, const double *values) {
   void *data = arena_array(&graph->arena, 1, node_bytes(node));
   if (!data) return error_status();
-  for (int64_t i = 0; i < node_elements(node); i++) {
+  if (node->op == OP_TAPS) TRY(taps_fill(node, data));
+  for (int64_t i = 0; node->op != OP_TAPS && i < node_elements(node); i++) {
     const double value = node->op == OP_IOTA ? (double)i : size_real_value(values, node->sizes[i]);
     node_store(node, &value, (size_t)i, 1, data);
   }
   node->op = OP_CONSTANT;
   node->data = data;
   node->sizes = NULL;
+  memset(&node->as, 0, sizeof node->as);
   return KILN_OK;
 }
 
@@ -45,7 +48,7 @@ static kiln_status bind_nodes(Graph *graph, const double *values) {
   for (size_t i = 0; i < graph->nodes.count; i++) {
     Node *node = graph->nodes.items[i];
     bind_attributes(node, values);
-    if (node->op == OP_SIZES || node->op == OP_IOTA) TRY(make_constant(graph, node, values));
+    if (op_is_made_by_binding(node->op)) TRY(make_constant(graph, node, values));
   }
   return graph_verify(graph);
 }

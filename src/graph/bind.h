@@ -10,8 +10,8 @@ bool graph_has_free_sizes(const Graph *graph);
 // `values` are from size_rules_check, or from sizes_evaluate. The batch stays as it is.
 Shape shape_bind(const Shape *shape, const double *values);
 
-// A verified copy with no free sizes, in which each OP_SIZES and OP_IOTA is a constant. As with graph_copy, nodes keep
-// their indices, `graph` must outlive the copy, and a positive `batch` replaces N.
+// A verified copy with no free sizes, in which each OP_SIZES, OP_IOTA and OP_TAPS is a constant. As with graph_copy,
+// nodes keep their indices, `graph` must outlive the copy, and a positive `batch` replaces N.
 Graph *graph_bind(const Graph *graph, const double *values, int64_t batch);
 // The same from the symbols, for callers that keep no rules. It checks them, so it may add to the graph's expressions.
 Graph *graph_at_sizes(Graph *graph, const SymbolValues *symbols, int64_t batch);

@@ -41,8 +41,8 @@ Graph *graph_create(void);
 void graph_free(Graph *graph);
 
 // Checks a description of a node, infers what its op infers, and appends a copy. The ops that cannot infer their shape
-// (input, constant, sizes, iota, reshape, broadcast, slice, top-k and resize) take it from the description, and so it
-// is with the type of an input, a constant and a cast. A narrow real result is float32 unless the description has
+// (input, constant, sizes, iota, taps, reshape, broadcast, slice, top-k and resize) take it from the description, and
+// so it is with the type of an input, a constant and a cast. A narrow real result is float32 unless the description has
 // another. Nothing is simplified or folded: ops/ops.h does that. Gives NULL on failure, and at once when an input is
 // NULL.
 Node *graph_add(Graph *graph, const Node *description);

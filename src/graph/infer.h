@@ -49,6 +49,7 @@ kiln_status infer_matmul(SizeTable *sizes, Node *node);
 kiln_status infer_pool(SizeTable *sizes, Node *node);
 kiln_status infer_along_last_axis(SizeTable *sizes, Node *node);
 kiln_status infer_resize(SizeTable *sizes, Node *node);
+kiln_status infer_taps(SizeTable *sizes, Node *node);
 kiln_status infer_recurrent(SizeTable *sizes, Node *node);
 
 #endif

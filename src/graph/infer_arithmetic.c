@@ -192,6 +192,18 @@ kiln_status infer_resize(SizeTable *sizes, Node *node) {
   return infer_real(node, 1);
 }
 
+kiln_status infer_taps(SizeTable *sizes, Node *node) {
+  const Shape *shape = &node->shape;
+  if (shape->rank != 2 || shape->batched || !size_require_at_least(sizes, node->as.taps.from, 1) ||
+      !size_require_at_least(sizes, shape->dims[0], 1) || !size_require_at_least(sizes, shape->dims[1], 1))
+    return fail(KILN_ERROR_SHAPE, "a resize needs at least one pixel before and after it");
+  if (!node->as.taps.gives_weights)
+    node->type = KILN_INT32;
+  else if (!node_is_narrow_real(node))
+    node->type = KILN_FLOAT32;
+  return KILN_OK;
+}
+
 kiln_status infer_recurrent(SizeTable *sizes, Node *node) {
   const RecurrentAttributes *recurrent = &node->as.recurrent;
   const Shape *projected = &node->inputs[RECURRENT_PROJECTED]->shape;

@@ -22,6 +22,7 @@ typedef enum Op {
   OP_CONSTANT,
   OP_SIZES,      // a small tensor of numbers that depend on free sizes, such as a shape: see Node.sizes
   OP_IOTA,       // int32 0, 1, 2... of a free length
+  OP_TAPS,       // see TapsAttributes; one of its sizes is free
   OP_MAP,        // (x[, y[, z]]) of one rank; axes of size 1 broadcast
   OP_CAST,       // (x); a real rounds towards zero to an integer, and saturates; to a bool it is x != 0
   OP_RESHAPE,    // (x)
@@ -45,6 +46,9 @@ typedef enum Op {
   OP_QUANTIZE,   // see QuantizeAttributes
   OP_COUNT
 } Op;
+
+// Whether its elements follow from the sizes alone, so that binding them (bind.h) makes the node a constant.
+static inline bool op_is_made_by_binding(Op op) { return op == OP_SIZES || op == OP_IOTA || op == OP_TAPS; }
 
 // An element-wise function with its parameters.
 typedef struct Map {
@@ -143,6 +147,27 @@ typedef struct ResizeAttributes {
   Corners corners;
 } ResizeAttributes;
 
+typedef enum Filter {
+  FILTER_TRIANGLE,
+  FILTER_CUBIC,
+  FILTER_AREA,
+  FILTER_LANCZOS3,
+  FILTER_LANCZOS5,
+  FILTER_GAUSSIAN,
+  FILTER_MITCHELL,
+  FILTER_BOX,
+  FILTER_NEAREST
+} Filter;
+
+// The taps of a resize by a filter along one axis, as [results, room]. Each row has the int32 pixels that one result
+// reads, and then -1; or their weights, and then 0.
+typedef struct TapsAttributes {
+  Filter filter;
+  Corners corners;
+  int32_t antialias, gives_weights;
+  int32_t from;  // the pixels of the axis, which may be a free size
+} TapsAttributes;
+
 // The sequential part of a recurrent layer of U units and G gates. The input's own projection is an OP_MATMUL before
 // it.
 //
@@ -207,6 +232,7 @@ typedef union Attributes {
   SoftmaxAttributes softmax;
   NormalizeAttributes normalize;
   ResizeAttributes resize;
+  TapsAttributes taps;
   RecurrentAttributes recurrent;
   QuantizeAttributes quantize;
 } Attributes;
@@ -229,7 +255,6 @@ typedef struct Node {
 
   const void *data;  // a constant's elements
   // The elements of OP_SIZES. During import they may depend on the batch, but then only shape arithmetic takes them.
-  // Binding the sizes (bind.h) makes such a node a constant, and OP_IOTA too.
   const Size *sizes;
   // Set for a constant that stands for plain numbers, such as Python's. It takes the type of the tensor beside it, and
   // these are its values with all their digits, in case that is float64.

@@ -19,6 +19,9 @@ CHOICES(reductions, [REDUCE_SUM] = "sum", [REDUCE_MEAN] = "mean", [REDUCE_PRODUC
         [REDUCE_MAX] = "max", [REDUCE_ARG_MIN] = "arg_min", [REDUCE_ARG_MAX] = "arg_max")
 CHOICES(interpolations, [RESIZE_NEAREST] = "nearest", [RESIZE_LINEAR] = "linear")
 CHOICES(corners, [CORNERS_LEGACY] = "legacy", [CORNERS_HALF_PIXEL] = "half_pixel", [CORNERS_ALIGNED] = "aligned")
+CHOICES(filters, [FILTER_TRIANGLE] = "triangle", [FILTER_CUBIC] = "cubic", [FILTER_AREA] = "area",
+        [FILTER_LANCZOS3] = "lanczos3", [FILTER_LANCZOS5] = "lanczos5", [FILTER_GAUSSIAN] = "gaussian",
+        [FILTER_MITCHELL] = "mitchell", [FILTER_BOX] = "box", [FILTER_NEAREST] = "nearest")
 CHOICES(cells, [CELL_SIMPLE] = "simple", [CELL_LSTM] = "lstm", [CELL_GRU] = "gru",
         [CELL_GRU_RESET_AFTER] = "gru_reset_after")
 CHOICES(roundings, [QUANTIZE_HALF_EVEN] = "half_even", [QUANTIZE_HALF_UP] = "half_up",
@@ -46,6 +49,11 @@ static const OpInfo ops[OP_COUNT] = {
   [OP_CONSTANT]  = {"constant",  0, 0, infer_constant,  NO_FIELDS},
   [OP_SIZES]     = {"sizes",     0, 0, infer_sizes,     NO_FIELDS},
   [OP_IOTA]      = {"iota",      0, 0, infer_iota,      NO_FIELDS},
+  [OP_TAPS]      = {"taps",      0, 0, infer_taps,      FIELDS(CHOICE("filter", taps.filter, filters),
+                                                               CHOICE("corners", taps.corners, corners),
+                                                               INTEGERS("antialias", taps.antialias),
+                                                               INTEGERS("gives_weights", taps.gives_weights),
+                                                               SIZES("from", taps.from))},
   [OP_MAP]       = {"map",       1, 3, infer_map,       FIELDS(CHOICE("function", map.function, functions),
                                                                REAL("a", map.a), REAL("b", map.b))},
   [OP_CAST]      = {"cast",      1, 1, infer_cast,      FIELDS(INTEGERS("wraps", cast.wraps))},

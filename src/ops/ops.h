@@ -168,16 +168,6 @@ Node *op_taps(Graph *graph, Node *x, const Sliding *sliding, double padding);
 Node *op_resize(Graph *graph, Node *x, int64_t height, int64_t width, ResizeAttributes attributes);
 
 // The other ways of tf.image.resize and tf.raw_ops, each a weighted sum of a few rows and then of a few columns.
-typedef enum Filter {
-  FILTER_TRIANGLE,
-  FILTER_CUBIC,
-  FILTER_AREA,
-  FILTER_LANCZOS3,
-  FILTER_LANCZOS5,
-  FILTER_GAUSSIAN,
-  FILTER_MITCHELL,
-  FILTER_BOX
-} Filter;
 Node *op_resample(Graph *graph, Node *x, int64_t height, int64_t width, Filter filter, Corners corners, bool antialias);
 
 #endif

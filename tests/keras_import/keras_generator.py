@@ -53,6 +53,8 @@ def load_keras(version):
 class Maker:
     """One model under construction: its Keras, its random choices, and its inputs with their data."""
 
+    blocks = BLOCKS
+
     def __init__(self, version, seed):
         self.version, self.keras = version, load_keras(version)
         self.layers = self.keras.layers
@@ -79,21 +81,24 @@ class Maker:
     def freeze_later(self, layer):
         self.frozen += [layer] if layer else []
 
-    def input(self, shape, dtype="float32", tokens=None, gaps=None, free=False, fixed_batch=False):
+    def values(self, shape, dtype, tokens, gaps):
         """Normal values, or integers below `tokens`; `gaps` fills some steps. Step 1 of a sequence is never masked."""
-        name, shape = f"in{len(self.inputs)}", tuple(shape)
         values = (
             self.numbers.integers(0, tokens, (BATCH, *shape)) if tokens else self.numbers.normal(size=(BATCH, *shape))
         )
         kept = min(1, shape[0] - 1)
-        self.has_masks |= tokens is not None or gaps is not None
         if tokens:
             values[:, kept] = tokens - 1
         if gaps is not None:
             empty = self.numbers.random(values.shape[:2]) < 0.4
             empty[:, kept] = False
             values[empty] = gaps
-        self.data[name] = values.astype(dtype)
+        return values.astype(dtype)
+
+    def input(self, shape, dtype="float32", tokens=None, gaps=None, free=False, fixed_batch=False):
+        name, shape = f"in{len(self.inputs)}", tuple(shape)
+        self.has_masks |= tokens is not None or gaps is not None
+        self.data[name] = self.values(shape, dtype, tokens, gaps)
         declared = (*[None] * (len(shape) - 1), shape[-1]) if free else shape
         self.inputs[name] = self.keras.Input(declared, BATCH if fixed_batch else None, dtype=dtype, name=name)
         return self.inputs[name]
@@ -102,7 +107,7 @@ class Maker:
         return self.input([self.number(3, 7 if rank < 5 else 4) for _ in range(rank - 2)] + [self.number(2, 4)])
 
     def apply(self, name, x=None):
-        function, ranks, _ = BLOCKS[name]
+        function, ranks, _ = self.blocks[name]
         y = function(self, self.start(self.pick(*ranks)) if x is None else x)
         return flatten(y)
 
@@ -132,6 +137,11 @@ class Maker:
         for layer in model._flatten_layers():
             if isinstance(layer, self.layers.Normalization):
                 layer.finalize_state()
+
+    def container(self, model):
+        # What masks and sparsemax do varies within Keras 3, whose JSON has no version.
+        needs_version = self.version == 3 and (self.has_masks or "sparsemax" in model.to_json())
+        return self.pick(*CONTAINERS[: 2 if needs_version else 3])
 
     def predict(self, model):
         import tensorflow as tf
@@ -205,14 +215,12 @@ def attempt(seed, number, folder):
     expected = maker.predict(model)
     if not all(y.size and np.isfinite(y).all() for y in expected):
         raise ValueError("an output is empty or not finite")
-    # What masks and sparsemax do varies within Keras 3, whose JSON has no version.
-    needs_version = version == 3 and (maker.has_masks or "sparsemax" in model.to_json())
-    container = maker.pick(*CONTAINERS[: 2 if needs_version else 3])
+    container = maker.container(model)
     words = save(model, version, container, folder / f"model{seed}")
     return Case(f"seed {seed}, Keras {version}, {container}, {' > '.join(names)}", words, maker.data, expected)
 
 
-def make_case(seed, folder):
+def make_case(seed, folder, attempt=attempt):
     """Keras itself refuses some combinations of options, or cannot run them on a CPU; those are drawn again."""
     for number in range(ATTEMPTS):
         try:
@@ -257,11 +265,11 @@ def check(seed, program, folder, flags):
     return fault and f"{case.description}: {fault}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def main(check=check, description=__doc__, sweep=SWEEP):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--kiln", default="build/kiln")
     parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--count", type=int, default=SWEEP)
+    parser.add_argument("--count", type=int, default=sweep)
     parser.add_argument("--step", type=int, default=1, help="2 stays with one Keras")
     parser.add_argument("--keep", type=Path, help="keep the models there, each with a case.json")
     parser.add_argument("flags", nargs="*")

@@ -115,8 +115,8 @@ static int check_formulas(Freedom freedom) {
 TEST(formulas_give_what_the_real_libraries_give) { assert_int_equal(check_formulas(FREE_NONE), 0); }
 
 TEST(formulas_give_the_same_with_free_sizes_or_ask_for_fixed_ones) {
-  assert_in_range(check_formulas(FREE_BUT_THE_LAST), 1, 32);
-  assert_in_range(check_formulas(FREE_ALL), 1, 72);
+  assert_in_range(check_formulas(FREE_BUT_THE_LAST), 1, 8);
+  assert_in_range(check_formulas(FREE_ALL), 1, 48);
 }
 
 static bool parameter_fits(const PyParameter *parameter, const Json *real) {
