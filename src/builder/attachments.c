@@ -4,12 +4,12 @@
 #include "base/callbacks.h"
 #include "builder/build.h"
 #include "builder/own_scaling.h"
+#include "graph/bind.h"
 #include "passes/layout.h"
 #include "plan/ports.h"
 
 // The ops that read the input say where its channels are. Only where none does is that left to the sizes.
-static kiln_status find_image_input(Plan *plan, ImageInput *image) {
-  const Shape *shape = &plan->graph->inputs.items[0].node->shape;
+static kiln_status find_image_input(Plan *plan, const Shape *shape, ImageInput *image) {
   ImageLayout layout;
   TRY(layout_of_input(plan->graph, 0, &layout));
   if (layout != IMAGE_LAYOUT_UNKNOWN) plan->preprocess.planar = layout == IMAGE_LAYOUT_PLANAR;
@@ -61,7 +61,10 @@ kiln_status build_attach_preprocessing(Build *build) {
                 ports_fed(plan->graph));
   }
   const Port *input = &plan->graph->inputs.items[0];
-  const kiln_status status = find_image_input(plan, &(ImageInput){0});
+  Graph *bound = graph_bind_symbols(plan->graph, &build->sizes, 0);
+  const kiln_status status =
+      bound ? find_image_input(plan, &bound->inputs.items[0].node->shape, &(ImageInput){0}) : error_status();
+  graph_free(bound);
   if (status == KILN_ERROR_MEMORY) return status;
   if (status != KILN_OK) return requested ? error_context("input %s cannot be preprocessed", input->name) : KILN_OK;
   TRY(heed_own_scaling(build));

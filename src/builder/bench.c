@@ -10,6 +10,7 @@
 #include "base/options.h"
 #include "builder/build.h"
 #include "engine/context.h"
+#include "graph/bind.h"
 #include "graph/convolution.h"
 #include "plan/ports.h"
 
@@ -253,6 +254,8 @@ kiln_status kiln_bench(kiln_engine *engine, const kiln_bench_options *options, k
   TRY(options_complete(options, &bench.options, sizeof bench.options));
   if (bench.options.batch < 0 || !(bench.options.seconds >= 0) || !(bench.options.rate >= 0))
     return fail(KILN_ERROR_ARGUMENT, "a benchmark's batch, seconds and rate cannot be negative");
+  if (graph_has_free_sizes(engine->plan.graph))
+    return fail(KILN_ERROR_UNSUPPORTED, "a benchmark needs fixed sizes; give them with --shape, as in Nx224x224x3");
   if (bench.options.seconds == 0) bench.options.seconds = 1;
   bench.result = HEAP_NEW(Result, 1);
   if (!bench.result) return error_status();

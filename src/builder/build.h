@@ -12,6 +12,7 @@ typedef struct Build {
   kiln_build_options options;  // complete
   FoundDevice device;          // the likely one: "auto" may still fall back
   Plan plan;
+  SymbolValues sizes;   // typical ones, if any are free
   bool knows_expected;  // the self-test has its values
   kiln_engine *engine;  // once it is there, it has the plan
 } Build;
@@ -26,6 +27,7 @@ kiln_status build_plan(const char *model, const kiln_build_options *options, Pla
 // options.c
 kiln_status build_check_options(Build *build);
 kiln_status build_choose_batches(Build *build);
+kiln_status build_choose_sizes(Build *build);
 kiln_status build_record_settings(Build *build);
 
 // attachments.c
@@ -35,11 +37,19 @@ kiln_status build_attach_preprocessing(Build *build);
 kiln_status build_attach_labels(Build *build);
 
 // checks.c
+// Gives the test its ranges and its tolerance. `graph` is the plan's, at the test's sizes.
+kiln_status build_create_self_test(Build *build, const Graph *graph);
 kiln_status build_prepare_self_test(Build *build);
 kiln_status build_simulate_self_test(Build *build);
 kiln_status build_run_self_test(Build *build);
 // Takes the self-test's expected values from a simulator of the FP32 graph.
 kiln_status build_expect_from(Build *build, Simulator *simulator);
+
+// size_check.c
+// For a graph with free sizes: creates the self-test, with expected values from an import at fixed ones.
+kiln_status build_expect_at_fixed_sizes(Build *build);
+// Holds the optimised graph to those values.
+kiln_status build_check_size_arithmetic(Build *build);
 
 // input_range.c
 // Withdraws the range of 0 to 255 that the model's leading ops suggest, if its activations speak against it.

@@ -1,11 +1,13 @@
 // Gives a plan its self-test, and holds the new engine to it.
 //
 // The expected values come from the most independent source that the model's size allows: the reference on the graph as
-// it was imported, or else the simulator, or, for an untuned FP32 engine on the CPU, the engine itself.
+// it was imported, or else the simulator, or, for an untuned FP32 engine on the CPU, the engine itself. With
+// free sizes they come from size_check.c.
 #include <math.h>
 
 #include "base/callbacks.h"
 #include "builder/build.h"
+#include "graph/bind.h"
 #include "plan/ports.h"
 
 // As graph_cost counts.
@@ -37,13 +39,20 @@ static kiln_status record_expected(Plan *plan, kiln_context *context, Arena *are
   return KILN_OK;
 }
 
-kiln_status build_prepare_self_test(Build *build) {
+kiln_status build_create_self_test(Build *build, const Graph *graph) {
   Plan *plan = &build->plan;
-  const Graph *graph = plan->graph;
   TRY(self_test_create(graph, &plan->arena, &plan->self_test));
   plan->self_test.tolerance = FP32_TOLERANCE;
   for (int i = 0; i < ports_fed(graph); i++)
     plan->self_test.ranges[i] = likely_range(plan, graph->inputs.items[i].node);
+  return KILN_OK;
+}
+
+kiln_status build_prepare_self_test(Build *build) {
+  Plan *plan = &build->plan;
+  const Graph *graph = plan->graph;
+  if (graph_has_free_sizes(graph)) return build_expect_at_fixed_sizes(build);
+  TRY(build_create_self_test(build, graph));
   if (graph_cost(graph) > (build->options.tune == KILN_TUNE_NONE ? HURRIED_REFERENCE_BUDGET : REFERENCE_BUDGET))
     return KILN_OK;
   Arena arena = {0};
@@ -55,17 +64,16 @@ kiln_status build_prepare_self_test(Build *build) {
 
 kiln_status build_expect_from(Build *build, Simulator *simulator) {
   Plan *plan = &build->plan;
-  simulator_reset(simulator);
-  self_test_fill(&plan->self_test, plan->graph, 0, simulator->inputs);
-  TRY(simulator_run(simulator, NULL));
-  self_test_pick(plan->graph, simulator->outputs, 0, plan->self_test.expected);
+  TRY(simulator_run_self_test(simulator, &plan->self_test));
+  self_test_pick(simulator->graph, simulator->outputs, 0, plan->self_test.expected);
   build->knows_expected = true;
   return KILN_OK;
 }
 
 // In reduced precision the accuracy check does this, with the simulator that it has anyway.
 kiln_status build_simulate_self_test(Build *build) {
-  const bool hurried = build->options.tune == KILN_TUNE_NONE && !build->device.has_own_memory;
+  const bool hurried = build->options.tune == KILN_TUNE_NONE && !build->device.has_own_memory &&
+                       !graph_has_free_sizes(build->plan.graph);
   if (build->knows_expected || hurried || build->plan.precision != KILN_PRECISION_FP32) return KILN_OK;
   Simulator simulator;
   kiln_status status = simulator_open(build->plan.graph, SIMULATE_FP32, &simulator);
@@ -86,7 +94,7 @@ static kiln_status expect_what_the_engine_gives(kiln_engine *engine) {
 
 // Values that are not finite take no part in a comparison.
 static void warn_if_nothing_is_finite(const Build *build, const Plan *plan) {
-  const size_t count = self_test_value_count(plan->graph);
+  const size_t count = plan->self_test.count;
   for (size_t i = 0; i < count; i++)
     if (isfinite(plan->self_test.expected[i])) return;
   if (count)
@@ -102,9 +110,12 @@ kiln_status build_run_self_test(Build *build) {
   if (!build->knows_expected) TRY(expect_what_the_engine_gives(engine));
   warn_if_nothing_is_finite(build, plan);
   if (engine->device.is_target) return KILN_OK;  // whoever opens the plan runs it
+  Graph *bound = graph_bind_symbols(plan->graph, &plan->self_test.sizes, 0);
+  if (!bound) return error_status();
+  const double flops = graph_flops(bound);
+  graph_free(bound);
   for (int i = 0; build->knows_expected && i < plan->batch_count; i++) {
-    const bool affordable =
-        engine->device.has_own_memory || plan->batches[i] * graph_flops(plan->graph) <= HOST_BATCH_BUDGET;
+    const bool affordable = engine->device.has_own_memory || plan->batches[i] * flops <= HOST_BATCH_BUDGET;
     if (affordable || i == 0)
       TRY(self_test_check(&plan->self_test, plan->graph, engine, affordable ? plan->batches[i] : 1,
                           build->options.callbacks));

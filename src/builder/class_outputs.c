@@ -17,7 +17,9 @@ static bool ends_in_sigmoid(const Node *output) {
 
 int64_t output_last_size(const Node *output) {
   const Shape *shape = &output->shape;
-  return shape->rank > 0 && !shape_is_batched(shape, shape->rank - 1) ? shape_last(shape) : 0;
+  return shape->rank > 0 && !shape_is_batched(shape, shape->rank - 1) && !size_is_free(shape_last(shape))
+             ? shape_last(shape)
+             : 0;
 }
 
 bool is_lone_sigmoid(const Node *output) {

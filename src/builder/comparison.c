@@ -53,6 +53,10 @@ Comparison *comparisons_create(const Plan *plan, Arena *arena) {
   return comparisons;
 }
 
+void comparisons_bind(Comparison *comparisons, const Graph *graph) {
+  for (int i = 0; i < ports_received(graph); i++) comparisons[i].output = graph->outputs.items[i].node;
+}
+
 int64_t top_class(kiln_type type, const void *scores, int64_t first, int64_t count) {
   int64_t best = 0;
   double score = 0, highest = 0;
@@ -69,6 +73,7 @@ void comparison_add(Comparison *comparison, const void *got, const void *want) {
   enum { CHUNK = 256 };
   const Node *output = comparison->output;
   const int64_t count = node_elements(output), classes = shape_last(&output->shape);
+  comparison->elements += count;
   for (int64_t first = 0; first < count; first += CHUNK) {
     double a[CHUNK], b[CHUNK];
     const size_t size = (size_t)min64(CHUNK, count - first), offset = (size_t)first * type_size(output->type);

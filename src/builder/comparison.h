@@ -9,6 +9,7 @@ typedef struct Comparison {
   const Node *output;
   bool classifies;
   Discrepancy discrepancy;
+  int64_t elements;  // that were added, finite or not
   int64_t rows, agreeing_rows;
   double squared_logit_error;
   int64_t logit_rows;
@@ -16,6 +17,9 @@ typedef struct Comparison {
 
 // One for each output but the state, having seen nothing.
 Comparison *comparisons_create(const Plan *plan, Arena *arena);
+// For a plan with free sizes: the next sample has the outputs of this graph, which is the plan's at that sample's
+// sizes.
+void comparisons_bind(Comparison *comparisons, const Graph *graph);
 // Both are in the output's own type.
 void comparison_add(Comparison *comparison, const void *got, const void *want);
 // Both are the values of output_logits.

@@ -10,6 +10,7 @@
 #include "base/options.h"
 #include "builder/build.h"
 #include "export/nodes.h"
+#include "graph/bind.h"
 #include "plan/ports.h"
 
 #define LARGEST_MESSAGE INT32_MAX  // that protobuf's readers take
@@ -67,6 +68,9 @@ static kiln_status save(const char *path, const Writer *content) {
 }
 
 static kiln_status write_files(const char *source, Graph *graph, const char *path, const kiln_export_options *options) {
+  if (graph_has_free_sizes(graph))
+    return fail(KILN_ERROR_UNSUPPORTED, "%s: an export needs fixed sizes; give them with --shape, as in Nx224x224x3",
+                source);
   Writer file = {0}, cache = {0};
   kiln_status status = options->format == KILN_EXPORT_GRAPHDEF
                            ? export_graphdef(graph, &file)

@@ -37,7 +37,8 @@ static kiln_status fail_count(const Graph *graph, const Labels *labels, int firs
   for (int i = first; i < end; i++) {
     const Port *output = &graph->outputs.items[i];
     const int64_t size = shape_last(&output->node->shape);
-    write_format(&sizes, "%s output %s has %lld", i > first ? " and" : "", output->name, (long long)size);
+    write_format(&sizes, "%s output %s has %s", i > first ? " and" : "", output->name,
+                 size_text(graph->sizes, size).text);
     if (labels->skips_zero && size == labels->count + 1) advice = "its numbers start at 1, so add a name for class 0";
     if (labels->count == 2 && size == 1) advice = "two labels go with one score only when that comes from a sigmoid";
   }

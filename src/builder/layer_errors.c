@@ -1,6 +1,7 @@
 // Pairs nodes by the layer whose value they are, and compares them as they are computed.
 #include "builder/layer_errors.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/hash.h"
@@ -10,7 +11,8 @@
 typedef struct WatchedLayer {
   const char *name;
   const float *factors;  // by which its channels are equalised, or NULL
-  float *wanted;
+  float *wanted;         // on the heap
+  int64_t count;
   Discrepancy discrepancy;
 } WatchedLayer;
 
@@ -18,8 +20,7 @@ static kiln_status watch(LayerErrors *errors, const Node *node, const Node *coun
   if (!counterpart || !node->input_count || !node_is_narrow_real(node) || !node_is_narrow_real(counterpart) ||
       node_elements(counterpart) != node_elements(node) || errors->of_baseline_node[counterpart->index])
     return KILN_OK;
-  layer.wanted = ARENA_NEW(&errors->arena, float, node_elements(node));
-  WatchedLayer *kept = layer.wanted ? arena_copy(&errors->arena, &layer, sizeof layer) : NULL;
+  WatchedLayer *kept = arena_copy(&errors->arena, &layer, sizeof layer);
   errors->of_node[node->index] = errors->of_baseline_node[counterpart->index] = kept;
   return kept ? KILN_OK : error_status();
 }
@@ -72,26 +73,33 @@ kiln_status layer_errors_open(const Plan *plan, const Graph *baseline, LayerErro
 }
 
 void layer_errors_close(LayerErrors *errors) {
+  for (size_t i = 0; errors->simulator.source && i < errors->simulator.source->nodes.count; i++)
+    if (errors->of_node[i]) free(errors->of_node[i]->wanted);
   simulator_close(&errors->simulator);
   arena_free(&errors->arena);
 }
 
 static kiln_status remember(void *user, const Node *node, const void *data) {
-  const WatchedLayer *layer = ((LayerErrors *)user)->of_baseline_node[node->index];
-  const int64_t channels = shape_last(&node->shape);
-  if (layer) memcpy(layer->wanted, data, (size_t)node_elements(node) * sizeof(float));
-  for (int64_t i = 0, count = node_elements(node); layer && layer->factors && i < count; i++)
+  WatchedLayer *layer = ((LayerErrors *)user)->of_baseline_node[node->index];
+  if (!layer) return KILN_OK;
+  free(layer->wanted);
+  layer->count = node_elements(node);
+  if (!(layer->wanted = HEAP_NEW(float, layer->count))) return error_status();
+  memcpy(layer->wanted, data, (size_t)layer->count * sizeof(float));
+  for (int64_t i = 0, channels = shape_last(&node->shape); layer->factors && i < layer->count; i++)
     layer->wanted[i] *= layer->factors[i % channels];
   return KILN_OK;
 }
 
 static kiln_status compare(void *user, const Node *node, const void *data) {
   WatchedLayer *layer = ((LayerErrors *)user)->of_node[node->index];
-  if (layer) discrepancy_add(&layer->discrepancy, data, layer->wanted, (size_t)node_elements(node));
+  if (layer && layer->count == node_elements(node))
+    discrepancy_add(&layer->discrepancy, data, layer->wanted, (size_t)node_elements(node));
   return KILN_OK;
 }
 
 kiln_status layer_errors_run(LayerErrors *errors, Simulator *baseline) {
+  TRY(simulator_bind(&errors->simulator, &baseline->sizes));
   for (int i = 0; i < ports_fed(baseline->graph); i++)
     memcpy(errors->simulator.inputs[i].data, baseline->inputs[i].data, baseline->inputs[i].bytes);
   TRY(simulator_run(baseline, &(Observer){remember, errors}));
@@ -99,7 +107,7 @@ kiln_status layer_errors_run(LayerErrors *errors, Simulator *baseline) {
 }
 
 kiln_status layer_errors_show(const LayerErrors *errors, Arena *arena, kiln_verification *shown) {
-  const Graph *graph = errors->simulator.graph;
+  const Graph *graph = errors->simulator.source;
   kiln_layer_error *layers = ARENA_NEW(arena, kiln_layer_error, graph->nodes.count);
   if (!layers) return error_status();
   shown->layers = layers;

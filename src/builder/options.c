@@ -5,6 +5,7 @@
 #include "base/callbacks.h"
 #include "builder/build.h"
 #include "builder/labels.h"
+#include "builder/sizes.h"
 
 static const char *const tune_names[] = {
     [KILN_TUNE_QUICK] = "quick", [KILN_TUNE_NONE] = "none", [KILN_TUNE_FULL] = "full"};
@@ -64,6 +65,8 @@ kiln_status build_choose_batches(Build *build) {
   if (!plan->batch_count) TRY(add_batch(plan, 1));
   return plan_check_batches(plan);
 }
+
+kiln_status build_choose_sizes(Build *build) { return sizes_typical(&build->plan, &build->sizes); }
 
 // `value` may be NULL after a failure.
 static kiln_status record(Plan *plan, const char *flag, const char *value) {

@@ -78,10 +78,10 @@ static void paint_picture(Canvas *canvas) {
   }
 }
 
-void pictures_draw(const Plan *plan, uint64_t seed, const kiln_buffer *inputs) {
+void pictures_draw(const Plan *plan, const Graph *graph, uint64_t seed, const kiln_buffer *inputs) {
   Canvas canvas = {.random = {seed}};
-  for (int i = 0; i < ports_fed(plan->graph); i++) {
-    const Node *input = plan->graph->inputs.items[i].node;
+  for (int i = 0; i < ports_fed(graph); i++) {
+    const Node *input = graph->inputs.items[i].node;
     if (!takes_pictures(plan, input, &canvas.image)) continue;
     canvas.range = plan->self_test.ranges[i];
     canvas.type = input->type;
@@ -92,9 +92,9 @@ void pictures_draw(const Plan *plan, uint64_t seed, const kiln_buffer *inputs) {
   }
 }
 
-bool pictures_fit_an_input(const Plan *plan) {
+bool pictures_fit_an_input(const Plan *plan, const Graph *graph) {
   ImageInput image;
-  for (int i = 0; i < ports_fed(plan->graph); i++)
-    if (takes_pictures(plan, plan->graph->inputs.items[i].node, &image)) return true;
+  for (int i = 0; i < ports_fed(graph); i++)
+    if (takes_pictures(plan, graph->inputs.items[i].node, &image)) return true;
   return false;
 }

@@ -5,9 +5,9 @@
 #include "plan/plan.h"
 
 // Replaces each buffer of an input that has the shape of an image by a picture within the self-test's range for it.
-// The other buffers stay as they are.
-void pictures_draw(const Plan *plan, uint64_t seed, const kiln_buffer *inputs);
+// The other buffers stay as they are. `graph` is the plan's, with any free sizes bound.
+void pictures_draw(const Plan *plan, const Graph *graph, uint64_t seed, const kiln_buffer *inputs);
 // Whether that would replace any.
-bool pictures_fit_an_input(const Plan *plan);
+bool pictures_fit_an_input(const Plan *plan, const Graph *graph);
 
 #endif

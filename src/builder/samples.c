@@ -9,6 +9,8 @@
 #include "base/types.h"
 #include "builder/array_range.h"
 #include "builder/pictures.h"
+#include "builder/sizes.h"
+#include "graph/bind.h"
 #include "import/assignments.h"
 #include "plan/ports.h"
 #include "preprocess/arrays.h"
@@ -45,14 +47,36 @@ static kiln_status check_numbers(const Column *column, const Port *port) {
   return KILN_OK;
 }
 
+// Moves `graph` to those sizes.
+static kiln_status bind_sizes(Samples *samples, const SymbolValues *sizes) {
+  if (!graph_has_free_sizes(samples->plan->graph)) return KILN_OK;
+  if (samples->bound && memcmp(sizes, &samples->sizes, sizeof *sizes) == 0) return KILN_OK;
+  Graph *bound = sizes_bind(samples->plan->graph, sizes);
+  if (!bound) return error_status();
+  graph_free(samples->bound);
+  samples->graph = samples->bound = bound;
+  samples->sizes = *sizes;
+  return KILN_OK;
+}
+
+// Gives the port's free sizes the values that they have in the array, whose last axes are the port's. The first array
+// to give a symbol decides it, and fit_column refuses any that disagrees.
+static void read_sizes(const SizeTable *table, const Shape *port, const kiln_shape *array, SymbolValues *sizes) {
+  for (int i = 1; i <= port->rank && i <= array->rank && array->rank <= MAX_RANK; i++) {
+    const int32_t symbol = size_symbol_number(table, port->dims[port->rank - i]);
+    if (symbol > BATCH_SYMBOL && !sizes->of[symbol]) sizes->of[symbol] = max64(array->dims[array->rank - i], 1);
+  }
+}
+
 // The array is rows along the port's first axis, or a stack of whole values, or one sample without that axis.
-static kiln_status fit_column(const char *file, kiln_arrays *source, const kiln_buffer *array, const Port *port,
-                              Column *column) {
+static kiln_status fit_column(const Port *port, Column *column) {
+  const char *file = column->file;
+  const kiln_buffer *array = &column->array;
   const Shape *shape = &port->node->shape;
   Shape given = {.rank = array->shape.rank};
   if (given.rank < 0 || given.rank > MAX_RANK) return fail(KILN_ERROR_ARGUMENT, "%s: its rank is %d", file, given.rank);
   memcpy(given.dims, array->shape.dims, (size_t)given.rank * sizeof(int64_t));
-  *column = (Column){file, source, *array, 1};
+  column->count = 1;
   if (given.rank == shape->rank + 1 && ends_like(&given, shape, shape->rank))
     column->count = given.dims[0];
   else if (given.rank == shape->rank && ends_like(&given, shape, shape->rank - 1))
@@ -64,7 +88,7 @@ static kiln_status fit_column(const char *file, kiln_arrays *source, const kiln_
     return fail(KILN_ERROR_SHAPE, "%s: its array is %s, which holds no sample of %s", file, shape_text(&given).text,
                 shape_text(shape).text);
   size_t bytes;
-  if (array->place != KILN_HOST || !type_is_known(array->type) || !(array->data || source) ||
+  if (array->place != KILN_HOST || !type_is_known(array->type) || !(array->data || column->source) ||
       !checked_multiply(column->count, node_elements(port->node) * (int64_t)type_size(array->type), &bytes) ||
       bytes > array->bytes)
     return fail(KILN_ERROR_ARGUMENT, "%s: the buffer for %s must be host memory that holds its whole shape", file,
@@ -85,7 +109,7 @@ kiln_status column_read(const Column *column, const Node *port, int64_t index, k
   return KILN_OK;
 }
 
-kiln_status samples_read_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns) {
+static kiln_status find_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns) {
   kiln_arrays *arrays;
   TRY(kiln_arrays_open(path, &arrays));
   if (LIST_PUSH(&samples->files, arrays) != KILN_OK) {
@@ -99,8 +123,31 @@ kiln_status samples_read_columns(Samples *samples, const char *path, const Port 
     if (!found)
       return fail(KILN_ERROR_SHAPE, "%s: it has no array named %s; save one for each name with numpy.savez", path,
                   ports[i].name);
-    TRY(fit_column(path, arrays, &found->buffer, &ports[i], &columns[i]));
+    columns[i] = (Column){path, arrays, found->buffer};
   }
+  return KILN_OK;
+}
+
+kiln_status samples_read_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns) {
+  TRY(find_columns(samples, path, ports, count, columns));
+  for (int i = 0; i < count; i++) TRY(fit_column(&ports[i], &columns[i]));
+  return KILN_OK;
+}
+
+static kiln_status fit_inputs(Samples *samples) {
+  const Graph *graph = samples->plan->graph;
+  SymbolValues sizes = {{[BATCH_SYMBOL] = 1}};
+  for (int i = 0; i < ports_fed(graph); i++) {
+    const Port *port = &graph->inputs.items[i];
+    const Column *column = &samples->columns[i];
+    read_sizes(graph->sizes, &port->node->shape, &column->array.shape, &sizes);
+    if (shape_has_free_size(&port->node->shape) &&
+        column->array.shape.rank < port->node->shape.rank - !size_is_free(port->node->shape.dims[0]))
+      return fail(KILN_ERROR_SHAPE, "%s: its array has %d axes, but %s is %s", column->file, column->array.shape.rank,
+                  port->name, shape_text_in(graph->sizes, &port->node->shape).text);
+  }
+  if (bind_sizes(samples, &sizes) != KILN_OK) return error_context("%s", samples->name);
+  for (int i = 0; i < ports_fed(graph); i++) TRY(fit_column(&samples->graph->inputs.items[i], &samples->columns[i]));
   return KILN_OK;
 }
 
@@ -111,7 +158,7 @@ static kiln_status open_feeds(Samples *samples, const char *const *feeds) {
     samples->name = assignments_find(feeds, port->name, ports_fed(graph) == 1);
     if (!samples->name)
       return fail(KILN_ERROR_ARGUMENT, "input %s has no data; add --feed %s=FILE", port->name, port->name);
-    TRY(samples_read_columns(samples, samples->name, port, 1, &samples->columns[i]));
+    TRY(find_columns(samples, samples->name, port, 1, &samples->columns[i]));
   }
   return KILN_OK;
 }
@@ -123,7 +170,7 @@ static kiln_status open_buffers(Samples *samples, const SampleSource *source) {
     return fail(KILN_ERROR_ARGUMENT, "%s has %d buffers, but the model has %d inputs", samples->name,
                 source->buffer_count, ports_fed(graph));
   for (int i = 0; i < source->buffer_count; i++)
-    TRY(fit_column(samples->name, NULL, &source->buffers[i], &graph->inputs.items[i], &samples->columns[i]));
+    samples->columns[i] = (Column){samples->name, NULL, source->buffers[i]};
   return KILN_OK;
 }
 
@@ -158,40 +205,100 @@ static kiln_status check_columns(const Samples *samples, const Plan *plan) {
   return KILN_OK;
 }
 
+static kiln_status bind_typical_sizes(Samples *samples) {
+  SymbolValues sizes;
+  TRY(sizes_typical(samples->plan, &sizes));
+  return bind_sizes(samples, &sizes);
+}
+
+// For the sizes that the graph is bound at.
+static kiln_status prepare_resampler(Samples *samples) {
+  const Port *input = &samples->graph->inputs.items[0];
+  resampler_free(&samples->resampler);
+  free(samples->pixels);
+  samples->resampler = (Resampler){0};
+  samples->pixels = NULL;
+  if (resampler_init(&samples->resampler, &samples->plan->preprocess, &input->node->shape, input->node->type) !=
+      KILN_OK)
+    return error_context("%s: input %s cannot take images", samples->name, input->name);
+  samples->pixels = HEAP_NEW(float, node_elements(input->node));
+  return samples->pixels ? KILN_OK : error_status();
+}
+
+// The last run of a fixed batch is filled up from the first images.
+static const char *image_path(const Samples *samples, int64_t index, int32_t row) {
+  return samples->images.paths[(size_t)(index * samples->images_per_run + row) % samples->images.count];
+}
+
+static kiln_status sizes_of_picture(const Samples *samples, const kiln_frame *frame, SymbolValues *sizes) {
+  const Graph *graph = samples->plan->graph;
+  const Shape *shape = &graph->inputs.items[0].node->shape, *bound = &samples->graph->inputs.items[0].node->shape;
+  ImageInput image;
+  TRY(preprocess_image_input(&samples->plan->preprocess, bound, &image));
+  const int width_axis = shape->rank - 1 - (!image.planar && shape_last(shape) == image.channels);
+  const int32_t height = size_symbol_number(graph->sizes, shape->dims[width_axis - 1]);
+  const int32_t width = size_symbol_number(graph->sizes, shape->dims[width_axis]);
+  if (height > 0) sizes->of[height] = frame->height;
+  if (width > 0) sizes->of[width] = frame->width;
+  return KILN_OK;
+}
+
+static kiln_status bind_to_image(Samples *samples, const kiln_frame *image) {
+  const Graph *graph = samples->plan->graph;
+  if (!graph_has_free_sizes(graph)) return KILN_OK;
+  SymbolValues sizes = samples->sizes;
+  TRY(sizes_of_picture(samples, image, &sizes));
+  TRY(bind_sizes(samples, &sizes));
+  return prepare_resampler(samples);
+}
+
+// The first image of a run gives it its sizes.
+static kiln_status read_images(Samples *samples, int64_t index) {
+  for (int32_t row = 0; row < samples->images_per_run; row++) {
+    kiln_frame image;
+    TRY(kiln_image_read(image_path(samples, index, row), &image));
+    kiln_status status = row ? KILN_OK : bind_to_image(samples, &image);
+    if (status == KILN_OK)
+      status = resampler_run(&samples->resampler, &image, NULL, 1,
+                             samples->pixels + (size_t)row * samples->resampler.sample_floats);
+    kiln_image_free(&image);
+    if (status != KILN_OK) return error_context("%s", image_path(samples, index, row));
+  }
+  return KILN_OK;
+}
+
 static kiln_status open_images(Samples *samples) {
   const Graph *graph = samples->graph;
   TRY(kiln_image_list_add(&samples->images, samples->name));
   if (ports_fed(graph) != 1)
     return fail(KILN_ERROR_ARGUMENT, "%s: the model has %d inputs, so it needs a .npz file and not images",
                 samples->name, ports_fed(graph));
-  const Node *input = graph->inputs.items[0].node;
-  if (resampler_init(&samples->resampler, &samples->plan->preprocess, &input->shape, input->type) != KILN_OK)
-    return error_context("%s: input %s cannot take images", samples->name, graph->inputs.items[0].name);
+  TRY(bind_typical_sizes(samples));
+  TRY(prepare_resampler(samples));
+  const Node *input = samples->graph->inputs.items[0].node;
   samples->images_per_run = (int32_t)((size_t)node_elements(input) / samples->resampler.sample_floats);
   samples->count = divide_up((int64_t)samples->images.count, samples->images_per_run);
-  samples->pixels = ARENA_NEW(&samples->arena, float, node_elements(input));
-  return samples->pixels ? KILN_OK : error_status();
+  return samples->bound ? read_images(samples, 0) : KILN_OK;
 }
 
-kiln_status samples_open(const Plan *plan, const SampleSource *source, int64_t generated_count, Samples *samples) {
+kiln_status samples_open(const Plan *plan, const SampleSource *source, Samples *samples) {
   const Graph *graph = plan->graph;
   *samples = (Samples){.name = source->path, .graph = graph, .plan = plan};
   const bool has_feeds = source->feeds && *source->feeds;
   if (!source->path && !has_feeds && !source->buffers) {
     samples->name = "the generated data";
     samples->generated = true;
-    samples->count = generated_count;
-    return KILN_OK;
+    return bind_typical_sizes(samples);
   }
   if (source->path && !file_exists(source->path))
     return fail(KILN_ERROR_FILE, "%s: there is no such file or folder", source->path);
   if (source->path && !kiln_is_array_file(source->path)) return open_images(samples);
   samples->columns = ARENA_NEW(&samples->arena, Column, graph->inputs.count);
   if (!samples->columns) return error_status();
-  TRY(source->path
-          ? samples_read_columns(samples, source->path, graph->inputs.items, ports_fed(graph), samples->columns)
-      : has_feeds ? open_feeds(samples, source->feeds)
-                  : open_buffers(samples, source));
+  TRY(source->path ? find_columns(samples, source->path, graph->inputs.items, ports_fed(graph), samples->columns)
+      : has_feeds  ? open_feeds(samples, source->feeds)
+                   : open_buffers(samples, source));
+  TRY(fit_inputs(samples));
   TRY(check_columns(samples, plan));
   return count_rows(samples);
 }
@@ -201,35 +308,25 @@ void samples_close(Samples *samples) {
   free(samples->files.items);
   kiln_image_list_free(&samples->images);
   resampler_free(&samples->resampler);
+  free(samples->pixels);
+  graph_free(samples->bound);
   arena_free(&samples->arena);
   *samples = (Samples){0};
 }
 
-// The last run of a fixed batch is filled up from the first images.
-static const char *image_path(const Samples *samples, int64_t index, int32_t row) {
-  return samples->images.paths[(size_t)(index * samples->images_per_run + row) % samples->images.count];
-}
-
-static kiln_status read_images(Samples *samples, int64_t index, const kiln_buffer *input) {
-  const size_t floats = samples->resampler.sample_floats;
-  for (int32_t row = 0; row < samples->images_per_run; row++) {
-    kiln_frame image;
-    TRY(kiln_image_read(image_path(samples, index, row), &image));
-    const kiln_status status =
-        resampler_run(&samples->resampler, &image, NULL, 1, samples->pixels + (size_t)row * floats);
-    kiln_image_free(&image);
-    if (status != KILN_OK) return error_context("%s", image_path(samples, index, row));
-  }
-  elements_convert(KILN_FLOAT32, samples->pixels, input->type, input->data, floats * (size_t)samples->images_per_run);
-  return KILN_OK;
-}
-
-kiln_status samples_read(Samples *samples, int64_t index, const kiln_buffer *inputs) {
+kiln_status samples_load(Samples *samples, int64_t index, Simulator *simulator) {
+  if (samples->images.count) TRY(read_images(samples, index));
+  TRY(simulator_bind(simulator, &samples->sizes));
   const Graph *graph = samples->graph;
-  if (samples->images.count) return read_images(samples, index, inputs);
+  const kiln_buffer *inputs = simulator->inputs;
+  if (samples->images.count) {
+    elements_convert(KILN_FLOAT32, samples->pixels, inputs->type, inputs->data,
+                     inputs->bytes / type_size(inputs->type));
+    return KILN_OK;
+  }
   if (samples->generated) self_test_fill(&samples->plan->self_test, graph, (uint64_t)index, inputs);
   if (samples->generated && index > 0 && samples->plan->precision == KILN_PRECISION_FP16)
-    pictures_draw(samples->plan, (uint64_t)index, inputs);
+    pictures_draw(samples->plan, graph, (uint64_t)index, inputs);
   for (int i = 0; !samples->generated && i < ports_fed(graph); i++) {
     const Node *input = graph->inputs.items[i].node;
     const Column *column = &samples->columns[i];

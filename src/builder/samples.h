@@ -4,6 +4,7 @@
 
 #include <kiln/unstable/files.h>
 
+#include "builder/simulator.h"
 #include "plan/plan.h"
 #include "preprocess/resampler.h"
 
@@ -31,20 +32,23 @@ typedef struct Samples {
   kiln_image_list images;  // empty unless the data is images
   int32_t images_per_run;
 
+  // The plan's graph. With free sizes it is bound at those of the sample that was loaded last, or else of the first.
   const Graph *graph;
+  SymbolValues sizes;
+  Graph *bound;
   const Plan *plan;
   Column *columns;
   LIST(kiln_arrays *) files;
   Resampler resampler;
-  float *pixels;
+  float *pixels;  // on the heap
   Arena arena;
 } Samples;
 
-// Close them even after a failure. `generated_count` is how many to generate, if it comes to that.
-kiln_status samples_open(const Plan *plan, const SampleSource *source, int64_t generated_count, Samples *samples);
+// Close them even after a failure. Where they are generated, the caller sets their count.
+kiln_status samples_open(const Plan *plan, const SampleSource *source, Samples *samples);
 void samples_close(Samples *samples);
-// Fills a buffer for each input, in the port's own type.
-kiln_status samples_read(Samples *samples, int64_t index, const kiln_buffer *inputs);
+// Gives the simulator the sample's sizes, and fills its inputs. Images keep their own sizes where the plan's are free.
+kiln_status samples_load(Samples *samples, int64_t index, Simulator *simulator);
 // The file that input `port` of that sample comes from.
 const char *samples_file(const Samples *samples, int64_t index, int port);
 

@@ -8,6 +8,7 @@
 #include "builder/comparison.h"
 #include "builder/fp16_accumulation.h"
 #include "engine/engine.h"
+#include "graph/bind.h"
 #include "graph/convolution.h"
 #include "lower/memory_planner.h"
 #include "passes/fp16_weights.h"
@@ -142,13 +143,14 @@ static kiln_status place_nodes(Simulator *simulator) {
   return KILN_OK;
 }
 
-kiln_status simulator_open(const Graph *graph, Simulation simulation, Simulator *simulator) {
-  *simulator = (Simulator){.graph = graph_copy(graph, 1), .rounds = simulation == SIMULATE_ROUNDING};
+static kiln_status prepare(Simulator *simulator) {
+  const Graph *graph = simulator->graph = graph_bind_symbols(simulator->source, &simulator->sizes, 1);
   FoundDevice device;
-  if (!simulator->graph) return error_status();
-  TRY(kiln_internal_find_device(simulation == SIMULATE_FP32_ON_THE_REFERENCE ? "reference" : "cpu", NULL, &device));
+  if (!graph) return error_status();
+  simulator->rounds = simulator->simulation == SIMULATE_ROUNDING;
+  TRY(kiln_internal_find_device(simulator->simulation == SIMULATE_FP32_ON_THE_REFERENCE ? "reference" : "cpu", NULL,
+                                &device));
   simulator->backend = device.backend;
-  graph = simulator->graph;
   simulator->inputs = ports_allocate(&graph->inputs, 1, &simulator->arena);
   simulator->outputs = ports_allocate(&graph->outputs, 1, &simulator->arena);
   simulator->nodes = ARENA_NEW(&simulator->arena, SimulatedNode, graph->nodes.count);
@@ -156,6 +158,24 @@ kiln_status simulator_open(const Graph *graph, Simulation simulation, Simulator 
   TRY(place_nodes(simulator));
   for (size_t i = 0; i < graph->nodes.count; i++) TRY(bind_operands(simulator, graph->nodes.items[i]));
   return KILN_OK;
+}
+
+kiln_status simulator_open(const Graph *graph, Simulation simulation, Simulator *simulator) {
+  *simulator = (Simulator){.source = graph, .simulation = simulation};
+  return graph_has_free_sizes(graph) ? KILN_OK : prepare(simulator);
+}
+
+kiln_status simulator_bind(Simulator *simulator, const SymbolValues *sizes) {
+  const Graph *source = simulator->source;
+  if (simulator->graph && (!graph_has_free_sizes(source) || memcmp(&simulator->sizes, sizes, sizeof *sizes) == 0))
+    return KILN_OK;
+  Simulator old = *simulator;
+  *simulator = (Simulator){.source = source, .simulation = old.simulation, .sizes = *sizes, .random = old.random};
+  const kiln_status status = prepare(simulator);
+  for (size_t i = (size_t)ports_fed(source); status == KILN_OK && old.graph && i < source->inputs.count; i++)
+    memcpy(simulator->inputs[i].data, old.inputs[i].data, old.inputs[i].bytes);
+  simulator_close(&old);
+  return status;
 }
 
 void simulator_close(Simulator *simulator) {
@@ -216,11 +236,19 @@ kiln_status simulator_run(Simulator *simulator, const Observer *observer) {
   return KILN_OK;
 }
 
+kiln_status simulator_run_self_test(Simulator *simulator, const SelfTest *test) {
+  TRY(simulator_bind(simulator, &test->sizes));
+  simulator_reset(simulator);
+  self_test_fill(test, simulator->graph, 0, simulator->inputs);
+  return simulator_run(simulator, NULL);
+}
+
 const float *simulator_logits(const Simulator *simulator, size_t output) {
   return simulator->nodes[output_logits(simulator->graph->outputs.items[output].node)->index].data;
 }
 
 void simulator_reset(Simulator *simulator) {
+  if (!simulator->graph) return;
   const kiln_buffer *states = simulator->inputs + ports_fed(simulator->graph);
   for (int i = 0; i < simulator->graph->state_count; i++) memset(states[i].data, 0, states[i].bytes);
 }

@@ -5,6 +5,7 @@
 
 #include "backends/reference/reference.h"
 #include "base/random.h"
+#include "plan/self_test.h"
 
 typedef enum Simulation {
   SIMULATE_ROUNDING,
@@ -16,7 +17,10 @@ typedef struct Simulator {
   // One buffer for each port, for one sample. The caller fills the inputs; the state is carried from run to run.
   kiln_buffer *inputs, *outputs;
 
-  Graph *graph;  // for one sample; its nodes have the positions of the original's
+  const Graph *source;
+  Simulation simulation;
+  SymbolValues sizes;
+  Graph *graph;  // for one sample, at those sizes; its nodes have the positions of the source's
   bool rounds;
   // Many simulators run only once, so the first run keeps no packed weights, and the memory of one node serves the
   // next.
@@ -30,10 +34,15 @@ typedef struct Simulator {
 // `graph` must be tidy, and outlive the simulator. Close it even after a failure; a zeroed one may be closed too.
 kiln_status simulator_open(const Graph *graph, Simulation simulation, Simulator *simulator);
 void simulator_close(Simulator *simulator);
+// A graph with free sizes has no buffers, and cannot run, until this gives it sizes that it can take. New sizes replace
+// the buffers and empty the arena, and only the state is kept. For any other graph it does nothing.
+kiln_status simulator_bind(Simulator *simulator, const SymbolValues *sizes);
 
 // The observer, which may be NULL, sees the elements of every real node as floats, whatever its type.
 // After a failure it can only be closed.
 kiln_status simulator_run(Simulator *simulator, const Observer *observer);
+// Runs the self-test's input, at its sizes.
+kiln_status simulator_run_self_test(Simulator *simulator, const SelfTest *test);
 // After a run: the values of output_logits for an output that has them.
 const float *simulator_logits(const Simulator *simulator, size_t output);
 void simulator_reset(Simulator *simulator);  // zeroes the state

@@ -38,7 +38,7 @@ typedef struct Verifier {
   LayerErrors layers;
   Accuracy accuracy;
   Verification *result;
-  Arena arena;
+  Arena arena, sample_arena;
 } Verifier;
 
 static double tolerance_of(const Verifier *verifier) {
@@ -71,13 +71,13 @@ static kiln_status open_baseline(Verifier *verifier, const char *model) {
     graph = imported;
     shown->baseline = "the unoptimised FP32 graph";
   }
-  const bool is_small = graph_cost(graph) * (double)verifier->samples.count <= REFERENCE_BUDGET;
+  const bool is_small = graph_cost(verifier->samples.graph) * (double)verifier->samples.count <= REFERENCE_BUDGET;
   TRY(simulator_open(graph, is_small ? SIMULATE_FP32_ON_THE_REFERENCE : SIMULATE_FP32, &verifier->baseline));
   return layer_errors_open(verifier->plan, graph, &verifier->layers);
 }
 
 static kiln_status open_expected(Verifier *verifier, const char *path) {
-  const Graph *graph = verifier->plan->graph;
+  const Graph *graph = verifier->samples.graph;
   if (verifier->samples.generated)
     return fail(KILN_ERROR_ARGUMENT, "%s: give the data that these results were computed from", path);
   verifier->against_expected = comparisons_create(verifier->plan, &verifier->arena);
@@ -120,26 +120,44 @@ static kiln_status check_whole_batches(const Samples *samples) {
 
 static kiln_status prepare(Verifier *verifier, const char *model, const kiln_verify_options *options) {
   const Plan *plan = verifier->plan;
-  const double affordable = fmax(1, LAYER_BUDGET / graph_cost(plan->graph));
-  TRY(samples_open(plan, &(SampleSource){options->data, options->feeds}, (int64_t)fmin(affordable, MOST_GENERATED),
-                   &verifier->samples));
+  TRY(samples_open(plan, &(SampleSource){options->data, options->feeds}, &verifier->samples));
+  const double affordable = fmax(1, LAYER_BUDGET / graph_cost(verifier->samples.graph));
+  if (verifier->samples.generated) verifier->samples.count = (int64_t)fmin(affordable, MOST_GENERATED);
   TRY(check_feeds(plan->graph, options));
   TRY(check_whole_batches(&verifier->samples));
   verifier->result->shown.layer_samples = min64(verifier->samples.count, (int64_t)fmin(affordable, MOST_LAYER_SAMPLES));
   if (options->expect) TRY(open_expected(verifier, options->expect));
   TRY(open_baseline(verifier, model));
   TRY(accuracy_open(plan, &verifier->samples, verifier->build->callbacks, &verifier->accuracy));
-  verifier->outputs = ports_allocate(&plan->graph->outputs, 1, &verifier->arena);
   verifier->against_baseline = comparisons_create(plan, &verifier->arena);
-  if (!verifier->outputs || !verifier->against_baseline) return error_status();
+  if (!verifier->against_baseline) return error_status();
   return (verifier->samples.generated ? kiln_internal_create_test_context : kiln_context_create)(verifier->engine,
                                                                                                  &verifier->context);
 }
 
+// Makes room for the outputs at the sizes of the sample that has just been loaded.
+static kiln_status follow_sizes(Verifier *verifier, int64_t sample) {
+  const Graph *graph = verifier->samples.graph;
+  arena_free(&verifier->sample_arena);
+  if (!(verifier->outputs = ports_allocate(&graph->outputs, 1, &verifier->sample_arena))) return error_status();
+  comparisons_bind(verifier->against_baseline, graph);
+  if (!verifier->expected) return KILN_OK;
+  comparisons_bind(verifier->against_expected, graph);
+  for (int i = 0; i < ports_received(graph); i++)
+    if (memcmp(verifier->outputs[i].shape.dims, verifier->expected[i].shape.dims,
+               sizeof verifier->outputs[i].shape.dims) != 0)
+      return fail(KILN_ERROR_SHAPE,
+                  "%s: it gives %s another shape than the first image does, and an array of expected results has only "
+                  "one; verify one size at a time",
+                  samples_file(&verifier->samples, sample, 0), graph->outputs.items[i].name);
+  return KILN_OK;
+}
+
 static kiln_status run_sample(Verifier *verifier, int64_t sample) {
-  const Graph *graph = verifier->plan->graph;
   Simulator *baseline = &verifier->baseline;
-  TRY(samples_read(&verifier->samples, sample, baseline->inputs));
+  TRY(samples_load(&verifier->samples, sample, baseline));
+  TRY(follow_sizes(verifier, sample));
+  const Graph *graph = verifier->samples.graph;
   TRY(kiln_context_run(verifier->context, baseline->inputs, ports_fed(graph), verifier->outputs,
                        ports_received(graph)));
   TRY(sample < verifier->result->shown.layer_samples ? layer_errors_run(&verifier->layers, baseline)
@@ -190,7 +208,7 @@ static kiln_status check_coverage(const Verifier *verifier, const Comparison *co
   const Graph *graph = verifier->plan->graph;
   double all = 0, compared = 0;
   for (int i = 0; i < ports_received(graph); i++) {
-    const double own = (double)node_elements(comparisons[i].output) * (double)verifier->samples.count;
+    const double own = (double)comparisons[i].elements;
     const double finite = (double)comparisons[i].discrepancy.count;
     if (finite < own)
       report(verifier->build->callbacks, KILN_LOG_WARNING,
@@ -245,6 +263,7 @@ kiln_status kiln_verify_engine(kiln_engine *engine, const char *model, const kil
   samples_close(&verifier.samples);
   import_free(&verifier.importer);
   arena_free(&verifier.arena);
+  arena_free(&verifier.sample_arena);
   if (status == KILN_OK)
     *result = &verifier.result->shown;
   else

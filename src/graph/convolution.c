@@ -18,7 +18,8 @@ bool convolution_of(const Node *node, Convolution *convolution) {
   if (!node_is_constant(kernel) || (bias && !node_is_constant(bias))) return false;
   if (node->op == OP_MATMUL && kernel->shape.rank != 2) return false;
 
-  Convolution c = {input, kernel, bias, .channels = (int32_t)shape_last(&input->shape),
+  // The channels are counted in the kernel, since the input's may be a free size that a rule holds to that number.
+  Convolution c = {input, kernel, bias, .channels = (int32_t)kernel->shape.dims[kernel->shape.rank - 2],
                    .filters = (int32_t)shape_last(&node->shape)};
   if (node->op == OP_CONV) {
     c.batch = (int32_t)input->shape.dims[0];
@@ -27,6 +28,7 @@ bool convolution_of(const Node *node, Convolution *convolution) {
     c.out_height = (int32_t)node->shape.dims[1];
     c.out_width = (int32_t)node->shape.dims[2];
     c.groups = node->as.conv.groups;
+    c.channels *= c.groups;
     c.window = node->as.conv.window;
   } else {
     c.batch = c.height = c.out_height = c.groups = 1;

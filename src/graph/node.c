@@ -19,7 +19,10 @@ double node_flops(const Node *node) {
   const double results = (double)node_elements(node);
   switch (node->op) {
     case OP_CONV: return 2 * results * (double)shape_product(&node->inputs[1]->shape, 0, 3).size;
-    case OP_MATMUL: return 2 * results * (double)shape_last(&node->inputs[0]->shape);
+    case OP_MATMUL: {
+      const Shape *weights = &node->inputs[1]->shape;
+      return 2 * results * (double)shape_product(weights, weights->rank - 2, weights->rank - 1).size;
+    }
     case OP_RECURRENT:
       return 2 * (double)node_elements(node->inputs[RECURRENT_PROJECTED]) * (double)shape_last(&node->shape);
     default: return 0;

@@ -3,7 +3,11 @@
 // inputs, or forwards to its outputs. They stop at the next such op, so the one nearest to a port speaks for it.
 #include "passes/layout.h"
 
+#include <math.h>
 #include <stdlib.h>
+
+// Free sizes are taken to be this, which the usual strides, blocks and windows all divide.
+enum { DIVISIBLE_SIZE = 128 * 3 * 5 * 7 };
 
 // Sets of axes. An axis that a reshape made out of several may be in both.
 typedef struct Roles {
@@ -22,12 +26,17 @@ static bool is_global_pool(const Node *node) {
          (reduce->reduction == REDUCE_MEAN || reduce->reduction == REDUCE_MAX);
 }
 
+static double product_before(const Shape *shape, int end, const double *values) {
+  double product = 1;
+  for (int axis = 0; axis < end; axis++) product *= size_real_value(values, shape->dims[axis]);
+  return product;
+}
+
 // In row-major order an axis spans the factors between the product of the axes before it and that product times its
 // own size. Two axes of a reshape share elements' positions where their spans overlap.
-static bool spans_overlap(const Shape *a, int a_axis, const Shape *b, int b_axis) {
-  const int64_t a_start = shape_product(a, 0, a_axis).size, a_end = a_start * a->dims[a_axis];
-  const int64_t b_start = shape_product(b, 0, b_axis).size, b_end = b_start * b->dims[b_axis];
-  return (a_start > b_start ? a_start : b_start) < (a_end < b_end ? a_end : b_end);
+static bool spans_overlap(const Shape *a, int a_axis, const Shape *b, int b_axis, const double *values) {
+  return fmax(product_before(a, a_axis, values), product_before(b, b_axis, values)) <
+         fmin(product_before(a, a_axis + 1, values), product_before(b, b_axis + 1, values));
 }
 
 static int gathered_axis(const Node *node, int operand, int axis) {
@@ -38,11 +47,11 @@ static int gathered_axis(const Node *node, int operand, int axis) {
 }
 
 // Whether axis `from` of an operand runs along axis `to` of the result.
-static bool axes_correspond(const Node *node, int operand, int from, int to) {
+static bool axes_correspond(const Node *node, int operand, int from, int to, const double *values) {
   const Shape *shape = &node->inputs[operand]->shape;
   switch (node->op) {
     case OP_TRANSPOSE: return node->as.transpose.order[to] == from;
-    case OP_RESHAPE: return node_elements(node) > 0 && spans_overlap(shape, from, &node->shape, to);
+    case OP_RESHAPE: return node_elements(node) > 0 && spans_overlap(shape, from, &node->shape, to, values);
     case OP_GATHER: return gathered_axis(node, operand, from) == to;
     case OP_RECURRENT: return false;
     default: return shape->rank == node->shape.rank && from == to;
@@ -54,7 +63,7 @@ static void pass_role(const Roles *source, int source_axis, Roles *target, int t
   target->channels |= (source->channels >> source_axis & 1) << target_axis;
 }
 
-static void carry_roles(const Node *node, bool forwards, Roles *roles) {
+static void carry_roles(const Node *node, bool forwards, const double *values, Roles *roles) {
   Roles *result = &roles[node->index];
   if (slides_a_window(node)) {
     Roles *image = forwards ? result : &roles[node->inputs[0]->index];
@@ -67,7 +76,7 @@ static void carry_roles(const Node *node, bool forwards, Roles *roles) {
     Roles *operand = &roles[node->inputs[i]->index];
     for (int from = 0; from < node->inputs[i]->shape.rank; from++)
       for (int to = 0; to < node->shape.rank; to++) {
-        if (!axes_correspond(node, i, from, to)) continue;
+        if (!axes_correspond(node, i, from, to, values)) continue;
         if (forwards)
           pass_role(operand, from, result, to);
         else
@@ -90,11 +99,19 @@ static kiln_status layout_of(const Graph *graph, const Node *port, bool forwards
   if (port->shape.rank != 4 && (port->shape.rank != 3 || port->shape.batched)) return KILN_OK;
   const size_t count = graph->nodes.count;
   Roles *roles = HEAP_NEW(Roles, count);
-  if (!roles) return error_status();
-  for (size_t i = 0; i < count; i++) carry_roles(graph->nodes.items[forwards ? i : count - 1 - i], forwards, roles);
-  *layout = layout_from_roles(roles[port->index], port->shape.rank);
+  double *values = HEAP_NEW(double, graph->sizes->expressions.count);
+  const kiln_status status = roles && values ? KILN_OK : error_status();
+  if (status == KILN_OK) {
+    SymbolValues symbols;
+    for (int i = 0; i < MAX_SYMBOLS; i++) symbols.of[i] = DIVISIBLE_SIZE;
+    sizes_evaluate(graph->sizes, &symbols, values);
+    for (size_t i = 0; i < count; i++)
+      carry_roles(graph->nodes.items[forwards ? i : count - 1 - i], forwards, values, roles);
+    *layout = layout_from_roles(roles[port->index], port->shape.rank);
+  }
   free(roles);
-  return KILN_OK;
+  free(values);
+  return status;
 }
 
 kiln_status layout_of_input(const Graph *graph, size_t input, ImageLayout *layout) {

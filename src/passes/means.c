@@ -29,8 +29,8 @@ static Node *split_mean(Graph *graph, Node *node, void *care) {
     return node;
   const Shape *image = &node->inputs[0]->shape;
   Sliding window;
-  if (image->batched > 1 || image->dims[1] * image->dims[2] <= MOST_TERMS ||
-      !choose_window(image->dims[1], image->dims[2], &window))
+  if (image->batched > 1 || size_is_free(image->dims[1]) || size_is_free(image->dims[2]) ||
+      image->dims[1] * image->dims[2] <= MOST_TERMS || !choose_window(image->dims[1], image->dims[2], &window))
     return node;
   return rewrite_like(graph, node, (Node *[]){op_pool(graph, REDUCE_MEAN, node->inputs[0], &window)}, 1);
 }

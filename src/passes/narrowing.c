@@ -132,7 +132,7 @@ static kiln_status visit(Narrowing *n, Node *node) {
   const int32_t index = node->index;
   const kiln_type type = n->types[index] = node->type;
   const bool is_wide = narrow_type(type) != type;
-  const Bounds exact = node_bounds(node, n->bounds);
+  const Bounds exact = node_bounds(n->graph->sizes, node, n->bounds);
   bool narrow = true, was_wide = is_wide;
   for (int i = 0; i < node->input_count; i++) {
     const int32_t operand = node->inputs[i]->index;

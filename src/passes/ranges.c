@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/limits.h"
 #include "graph/op_table.h"
 
 static const Bounds unbounded = {-INFINITY, INFINITY};
@@ -75,20 +76,42 @@ static Bounds map_bounds(const Node *node, const Bounds *known) {
   }
 }
 
+// Of the product of the axes from `first` up to `end`.
+static Bounds count_bounds(const SizeTable *sizes, const Shape *shape, int first, int end) {
+  Bounds count = {1, 1};
+  for (int axis = first; axis < end; axis++) {
+    count.low *= fmax(size_least(sizes, shape->dims[axis]), 0);
+    count.high =
+        fmin(count.high * fmin(size_greatest(sizes, shape->dims[axis]), LIMIT_TENSOR_ELEMENTS), LIMIT_TENSOR_ELEMENTS);
+  }
+  return count;
+}
+
+// A symbol alone is the size of an input's axis, and so within the limit.
+static Bounds sizes_bounds(const SizeTable *sizes, const Node *node) {
+  Bounds bounds = {0, 0};
+  for (int64_t i = 0; i < node_elements(node); i++) {
+    const Size size = node->sizes[i];
+    const double greatest = size_symbol_number(sizes, size) < 0 ? size_greatest(sizes, size) : LIMIT_TENSOR_ELEMENTS;
+    bounds = hull(bounds, (Bounds){size_least(sizes, size), greatest});
+  }
+  return bounds;
+}
+
 // Of any number of the elements, from none up to `count`.
-static Bounds reduced_bounds(Reduction reduction, Bounds x, int64_t count) {
-  if (reduction == REDUCE_ARG_MIN || reduction == REDUCE_ARG_MAX) return (Bounds){0, (double)count};
-  if (reduction == REDUCE_SUM) return product(x, (Bounds){0, (double)count});
-  if (reduction != REDUCE_PRODUCT) return count ? x : unbounded;
-  const double most = pow(fmax(magnitude(x), 1), (double)count);
+static Bounds reduced_bounds(Reduction reduction, Bounds x, Bounds count) {
+  if (reduction == REDUCE_ARG_MIN || reduction == REDUCE_ARG_MAX) return (Bounds){0, count.high};
+  if (reduction == REDUCE_SUM) return product(x, (Bounds){0, count.high});
+  if (reduction != REDUCE_PRODUCT) return count.low > 0 ? x : unbounded;
+  const double most = pow(fmax(magnitude(x), 1), count.high);
   return (Bounds){x.low < 0 ? -most : 0, most};
 }
 
-static Bounds scatter_bounds(const Node *node, const Bounds *known) {
+static Bounds scatter_bounds(const SizeTable *sizes, const Node *node, const Bounds *known) {
   const Bounds x = known[node->inputs[0]->index], updates = known[node->inputs[2]->index];
   if (node->as.scatter.combine == MAP_MULTIPLY) return unbounded;
   if (node->as.scatter.combine != MAP_ADD) return hull(x, updates);
-  const Bounds sum = reduced_bounds(REDUCE_SUM, updates, node_elements(node->inputs[1]));
+  const Bounds sum = reduced_bounds(REDUCE_SUM, updates, count_bounds(sizes, &node->inputs[1]->shape, 0, 1));
   return (Bounds){x.low + sum.low, x.high + sum.high};
 }
 
@@ -113,31 +136,35 @@ static Bounds moved_bounds(const Node *node, const Bounds *known) {
   return node->op == OP_GATHER ? including(bounds, 0) : bounds;
 }
 
-static Bounds op_bounds(const Node *node, const Bounds *known) {
+static Bounds op_bounds(const SizeTable *sizes, const Node *node, const Bounds *known) {
   if (node->op == OP_INPUT || node->type == KILN_BOOL) return type_bounds(node->type);
   if (node->op == OP_CONSTANT) return constant_bounds(node);
+  if (node->op == OP_SIZES) return sizes_bounds(sizes, node);
+  if (node->op == OP_IOTA) return including(count_bounds(sizes, &node->shape, 0, 1), 0);
   if (op_info(node->op)->only_moves) return moved_bounds(node, known);
   const Node *x = node->inputs[0];
   switch (node->op) {
     case OP_MAP: return map_bounds(node, known);
     case OP_CAST: return cast_bounds(node, known[x->index]);
-    case OP_SCATTER: return scatter_bounds(node, known);
+    case OP_SCATTER: return scatter_bounds(sizes, node, known);
     case OP_REDUCE: {
       const ReduceAttributes *reduce = &node->as.reduce;
-      const Dim count = shape_product(&x->shape, reduce->first_axis, reduce->first_axis + reduce->axis_count);
-      return reduced_bounds(reduce->reduction, known[x->index], count.size);
+      const Bounds count = count_bounds(sizes, &x->shape, reduce->first_axis, reduce->first_axis + reduce->axis_count);
+      return reduced_bounds(reduce->reduction, known[x->index], count);
     }
-    case OP_SCAN: return reduced_bounds(node->as.scan.reduction, known[x->index], x->shape.dims[node->as.scan.axis]);
-    case OP_TOP_K: return (Bounds){0, (double)shape_last(&x->shape)};
+    case OP_SCAN:
+      return reduced_bounds(node->as.scan.reduction, known[x->index],
+                            count_bounds(sizes, &x->shape, node->as.scan.axis, node->as.scan.axis + 1));
+    case OP_TOP_K: return including(count_bounds(sizes, &x->shape, x->shape.rank - 1, x->shape.rank), 0);
     case OP_SOFTMAX: return node->as.softmax.logarithm ? unbounded : (Bounds){0, 1};
     default: return unbounded;
   }
 }
 
 // A real result is rounded, perhaps to float16, and that never takes it across zero.
-Bounds node_bounds(const Node *node, const Bounds *known) {
+Bounds node_bounds(const SizeTable *sizes, const Node *node, const Bounds *known) {
   const double rounding = 0x1p-10;
-  const Bounds exact = op_bounds(node, known);
+  const Bounds exact = op_bounds(sizes, node, known);
   if (!node_is_real(node) || node->op == OP_CONSTANT) return exact;
   return (Bounds){exact.low - fabs(exact.low) * rounding, exact.high + fabs(exact.high) * rounding};
 }

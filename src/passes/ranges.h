@@ -15,6 +15,6 @@ static inline bool bounds_within(Bounds inner, Bounds outer) {
 Bounds type_bounds(kiln_type type);
 // Of the node's exact result, before it wraps round or saturates to its type. `known` has its operands', by their
 // index.
-Bounds node_bounds(const Node *node, const Bounds *known);
+Bounds node_bounds(const SizeTable *sizes, const Node *node, const Bounds *known);
 
 #endif

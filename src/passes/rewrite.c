@@ -33,13 +33,26 @@ static kiln_status replace(Node *node, Node *replacement, NodeStack *stack) {
   return change_uses(node, -uses, stack);
 }
 
+static bool meets_free_size(const Node *node) {
+  for (int i = 0; i < node->input_count; i++)
+    if (shape_has_free_size(&node->inputs[i]->shape)) return true;
+  return shape_has_free_size(&node->shape);
+}
+
+// A rule may need a number where a size is free, or arrive at another expression for the same size. The node then
+// stays.
+static bool is_foiled_by_free_size(const Node *node, const Node *replacement) {
+  return meets_free_size(node) &&
+         (replacement ? !shape_equal(&replacement->shape, &node->shape) : error_status() == KILN_ERROR_SHAPE);
+}
+
 static kiln_status rewrite_node(Optimiser *optimiser, const Rule *rules, void *context, Node **node, NodeStack *stack) {
   optimiser->graph->layer = (*node)->layer;
   const Rule *rule = rules;
   for (int rewrites = 0; *rule && (*node)->uses && rewrites < MOST_REWRITES_OF_A_NODE;) {
     const size_t first_new = optimiser->graph->nodes.count;
     Node *replacement = (*rule)(optimiser->graph, *node, context);
-    if (replacement == *node) {
+    if (replacement == *node || is_foiled_by_free_size(*node, replacement)) {
       rule++;
       continue;
     }

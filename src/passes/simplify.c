@@ -17,8 +17,12 @@ static Node *fold_constants(Graph *graph, Node *node, void *context) {
 static Node *drop_whole_slice(Graph *graph, Node *node, void *context) {
   (void)graph, (void)context;
   if (node->op != OP_SLICE || !shape_equal(&node->shape, &node->inputs[0]->shape)) return node;
-  for (int axis = 0; axis < node->shape.rank; axis++)
-    if (node->as.slice.step[axis] != 1 && node->shape.dims[axis] > 1) return node;
+  for (int axis = 0; axis < node->shape.rank; axis++) {
+    const Size size = node->shape.dims[axis];
+    if (size_is_free(node->as.slice.start[axis]) ||
+        ((size_is_free(size) || size > 1) && node->as.slice.step[axis] != 1))
+      return node;
+  }
   return node->inputs[0];
 }
 
@@ -81,11 +85,11 @@ static Node *simplify_pool(Graph *graph, Node *node, void *context) {
   Node *x = node->inputs[0];
   bool whole = true, single = true;
   for (int i = 0; i < 2; i++) {
-    whole &= node->shape.dims[1 + i] == 1 && window->dilation[i] == 1 &&
+    whole &= node->shape.dims[1 + i] == 1 && window->dilation[i] == 1 && !size_is_free(window->before[i]) &&
              window->size[i] - window->before[i] >= x->shape.dims[1 + i];
     single &= window->size[i] == 1 && !window->before[i] && !window->after[i];
   }
-  if (whole && node_elements(x) && node->as.pool.reduction == REDUCE_MEAN)
+  if (whole && !shape_has_free_size(&x->shape) && node_elements(x) && node->as.pool.reduction == REDUCE_MEAN)
     return op_reduce(graph, REDUCE_MEAN, x, 1u << 1 | 1u << 2, true);
   if (!single) return node;
   const SliceAttributes every = {.step = {1, window->stride[0], window->stride[1], 1}};

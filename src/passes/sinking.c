@@ -18,9 +18,9 @@ static bool is_worth_sinking(const View *view) {
          (view->node->uses == 1 || view->node->op == OP_RESHAPE || leaves_image_layout(view));
 }
 
-static bool is_same_view(const View *view, Node *node) {
+static bool is_same_view(SizeTable *sizes, const View *view, Node *node) {
   View other;
-  if (!view_of(node, &other) || other.permutes != view->permutes ||
+  if (!view_of(sizes, node, &other) || other.permutes != view->permutes ||
       other.source->shape.rank != view->source->shape.rank)
     return false;
   for (int axis = 0; axis < node->shape.rank; axis++)
@@ -35,11 +35,11 @@ static bool spans_loose_axes(const View *view, const Shape *shape) {
   return false;
 }
 
-static bool operand_can_follow(const View *view, const Node *reader, Node *operand) {
+static bool operand_can_follow(SizeTable *sizes, const View *view, const Node *reader, Node *operand) {
   if (!view_can_enter(view, &operand->shape)) return false;
   if (operand->op == OP_CONSTANT) return !spans_loose_axes(view, &operand->shape);
   const bool is_broadcast = reader->op == OP_MAP && !shape_equal(&operand->shape, &reader->shape);
-  return is_same_view(view, operand) || is_broadcast || leaves_image_layout(view);
+  return is_same_view(sizes, view, operand) || is_broadcast || leaves_image_layout(view);
 }
 
 // Each of these rewrites the description's attributes for the source's axes, and is false if they have no counterpart.
@@ -72,7 +72,8 @@ static bool rename_slice(const View *view, const Node *node, Node *sunk) {
   sunk->as.slice = (SliceAttributes){0};
   for (int axis = 0; axis < sunk->shape.rank; axis++) sunk->as.slice.step[axis] = 1;
   for (int axis = 0; axis < node->shape.rank; axis++) {
-    if (slice->step[axis] == 1 && dim_equal(shape_dim(&node->shape, axis), shape_dim(&view->node->shape, axis)))
+    if (slice->start[axis] == 0 && slice->step[axis] == 1 &&
+        dim_equal(shape_dim(&node->shape, axis), shape_dim(&view->node->shape, axis)))
       continue;
     if (view->axes[axis] < 0) return false;
     sunk->as.slice.start[view->axes[axis]] = slice->start[axis];
@@ -96,11 +97,11 @@ static bool (*const renamers[OP_COUNT])(const View *view, const Node *node, Node
     [OP_SLICE] = rename_slice,  [OP_REDUCE] = rename_reduce, [OP_QUANTIZE] = keep_attributes,
 };
 
-static bool can_sink(const View *view, const Node *node, Node *sunk) {
+static bool can_sink(SizeTable *sizes, const View *view, const Node *node, Node *sunk) {
   *sunk = (Node){node->op, node->type, .as = node->as, .input_count = node->input_count};
   if (!is_worth_sinking(view) || !renamers[node->op](view, node, sunk)) return false;
   for (int i = 0; i < node->input_count; i++)
-    if (!operand_can_follow(view, node, node->inputs[i])) return false;
+    if (!operand_can_follow(sizes, view, node, node->inputs[i])) return false;
   return true;
 }
 
@@ -119,7 +120,8 @@ static Node *sink_view(Graph *graph, Node *node, void *context) {
   for (int i = 0; renamers[node->op] && node_elements(node) && i < node->input_count && i < OPERANDS_TRIED; i++) {
     View view;
     Node sunk;
-    if (view_of(node->inputs[i], &view) && can_sink(&view, node, &sunk)) return sink(graph, &view, node, &sunk);
+    if (view_of(graph->sizes, node->inputs[i], &view) && can_sink(graph->sizes, &view, node, &sunk))
+      return sink(graph, &view, node, &sunk);
   }
   return node;
 }
@@ -138,8 +140,9 @@ static Node *sink_into_dense(Graph *graph, Node *node, void *context) {
   if (node->op != OP_MATMUL || node->shape.rank != 2 || !convolution_of(node, &dense) || dense.input->op != OP_RESHAPE)
     return node;
   View view;
-  if (!view_of(dense.input->inputs[0], &view) || view.node->op != OP_TRANSPOSE || view.axes[0] != 0 ||
-      view.node->shape.rank == MAX_RANK || !dim_equal(shape_dim(&view.node->shape, 0), shape_dim(&node->shape, 0)))
+  if (!view_of(graph->sizes, dense.input->inputs[0], &view) || shape_has_free_size(&view.node->shape) ||
+      view.node->op != OP_TRANSPOSE || view.axes[0] != 0 || view.node->shape.rank == MAX_RANK ||
+      !dim_equal(shape_dim(&view.node->shape, 0), shape_dim(&node->shape, 0)))
     return node;
   Shape rows = view.node->shape;
   shape_set(&rows, 0, (Dim){1, false});

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "graph/bind.h"
 #include "graph/op_table.h"
 #include "passes/rewrite.h"
 
@@ -43,6 +44,23 @@ static bool reads_single_pixels(Node *node) {
   return true;
 }
 
+// Two sizes that a rule holds equal may differ and yet be equal once they are thinned, and so it is with the rule that
+// a slice lies inside its operand. Such a node is computed whole, so that the rule stays.
+static bool has_rule_on_pixels(SizeTable *sizes, Node *node) {
+  if (node->op == OP_CONV || node->op == OP_POOL) return false;
+  for (int i = 0; i < node->input_count; i++) {
+    for (int axis = 1; axis <= 2; axis++) {
+      const Size from = node->inputs[i]->shape.dims[axis], to = node->shape.dims[axis];
+      if (!size_is_free(from) && !size_is_free(to)) continue;
+      if (node->op != OP_SLICE
+              ? from != 1 && from != to
+              : node->as.slice.start[axis] != 0 || to != size_divide_up(sizes, from, node->as.slice.step[axis]))
+        return true;
+    }
+  }
+  return false;
+}
+
 static Stride stride_wanted(Node *reader, int operand, Stride taken) {
   const Shape *shape = &reader->inputs[operand]->shape;
   if (works_by_pixel(reader))
@@ -58,26 +76,28 @@ static bool choose_strides(const Graph *graph, Stride *taken) {
   for (size_t i = 0; i < graph->outputs.count; i++) taken[graph->outputs.items[i].node->index] = whole;
   for (size_t i = graph->nodes.count; i-- > 0;) {
     Node *node = graph->nodes.items[i];
-    if (!(works_by_pixel(node) || has_usable_steps(node)) || node->shape.batched > 1 || !node_elements(node) ||
+    const bool may_thin = works_by_pixel(node) || has_usable_steps(node);
+    const bool has_rule = may_thin && has_rule_on_pixels(graph->sizes, node);
+    if (!may_thin || has_rule || node->shape.batched > 1 || !node_elements(node) ||
         max64(taken[i].along[0], taken[i].along[1]) > LARGEST_STRIDE)
       taken[i] = whole;
     any |= !strides_equal(taken[i], whole);
     for (int j = 0; j < node->input_count; j++) {
       Stride *input = &taken[node->inputs[j]->index];
-      const Stride wanted = stride_wanted(node, j, taken[i]);
+      const Stride wanted = has_rule ? whole : stride_wanted(node, j, taken[i]);
       *input = !input->along[0] || strides_equal(*input, wanted) ? wanted : whole;
     }
   }
   return any;
 }
 
-static Shape thinned(Shape shape, Stride stride) {
-  for (int i = 0; i < 2; i++) shape.dims[1 + i] = divide_up(shape.dims[1 + i], stride.along[i]);
+static Shape thinned(SizeTable *sizes, Shape shape, Stride stride) {
+  for (int i = 0; i < 2; i++) shape.dims[1 + i] = size_divide_up(sizes, shape.dims[1 + i], stride.along[i]);
   return shape;
 }
 
 static Node *subsample(Graph *graph, Node *x, Stride stride) {
-  const Shape shape = thinned(x->shape, stride);
+  const Shape shape = thinned(graph->sizes, x->shape, stride);
   const SliceAttributes every = {.step = {1, stride.along[0], stride.along[1], 1}};
   if (shape_equal(&shape, &x->shape)) return x;
   return op_node(graph, &(Node){OP_SLICE, .shape = shape, .as.slice = every, .inputs = &x, .input_count = 1});
@@ -97,12 +117,12 @@ static kiln_status apply_stride(Graph *graph, Node *node, const Stride *taken) {
     if (!operand) return error_status();
     node->inputs[i] = operand;
   }
-  node->shape = thinned(node->shape, own);
+  node->shape = thinned(graph->sizes, node->shape, own);
   node->result_of = NULL;
   return KILN_OK;
 }
 
-kiln_status pass_hoist_subsampling(Optimiser *optimiser) {
+static kiln_status hoist(Optimiser *optimiser) {
   Graph *graph = optimiser->graph;
   const size_t count = graph->nodes.count;
   Stride *taken = HEAP_NEW(Stride, count);
@@ -113,4 +133,15 @@ kiln_status pass_hoist_subsampling(Optimiser *optimiser) {
     status = apply_stride(graph, graph->nodes.items[i], taken);
   free(taken);
   return status == KILN_OK && optimiser->changed ? graph_tidy(graph) : status;
+}
+
+// Dividing a free size twice does not always give the same expression as dividing it once, so a copy goes first.
+kiln_status pass_hoist_subsampling(Optimiser *optimiser) {
+  if (!graph_has_free_sizes(optimiser->graph)) return hoist(optimiser);
+  Optimiser trial = {graph_copy(optimiser->graph, 0)};
+  kiln_status status = trial.graph ? hoist(&trial) : error_status();
+  if (status == KILN_OK && trial.changed) status = graph_verify(trial.graph);
+  graph_free(trial.graph);
+  if (status == KILN_ERROR_MEMORY) return status;
+  return status == KILN_OK && trial.changed ? hoist(optimiser) : KILN_OK;
 }

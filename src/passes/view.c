@@ -11,15 +11,15 @@ static bool reshape_puts_channels_first(const Shape *from, const Shape *to) {
   return dim_is_one(shape_dim(to, 1)) || dim_is_one(shape_product(to, 2, to->rank));
 }
 
-static int same_axis(const Shape *from, const Shape *to, int axis) {
+static int same_axis(SizeTable *sizes, const Shape *from, const Shape *to, int axis) {
   for (int candidate = 0; !dim_is_one(shape_dim(to, axis)) && candidate < from->rank; candidate++)
     if (dim_equal(shape_dim(from, candidate), shape_dim(to, axis)) &&
-        dim_equal(shape_product(from, 0, candidate), shape_product(to, 0, axis)))
+        dim_equal(shape_count(sizes, from, 0, candidate), shape_count(sizes, to, 0, axis)))
       return candidate;
   return -1;
 }
 
-bool view_of(Node *node, View *view) {
+bool view_of(SizeTable *sizes, Node *node, View *view) {
   if ((node->op != OP_TRANSPOSE && node->op != OP_RESHAPE) || node_elements(node) == 0) return false;
   const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
   const bool transposes = node->op == OP_TRANSPOSE;
@@ -28,7 +28,7 @@ bool view_of(Node *node, View *view) {
   for (int axis = 0; axis < to->rank; axis++) {
     view->axes[axis] = transposes       ? node->as.transpose.order[axis]
                        : view->permutes ? channels_first_axis(axis, to->rank)
-                                        : same_axis(from, to, axis);
+                                        : same_axis(sizes, from, to, axis);
     view->puts_channels_first &= view->axes[axis] == channels_first_axis(axis, to->rank);
   }
   // With three axes the move is its own inverse, so it has no direction.

@@ -11,7 +11,7 @@ typedef struct View {
   bool puts_channels_first;
 } View;
 
-bool view_of(Node *node, View *view);
+bool view_of(SizeTable *sizes, Node *node, View *view);
 // Whether a tensor of this shape, which is like the view's, has a counterpart that is like the source.
 bool view_can_enter(const View *view, const Shape *shape);
 Node *view_enter(Graph *graph, const View *view, Node *x);

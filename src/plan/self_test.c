@@ -116,14 +116,12 @@ kiln_status self_test_measure(const SelfTest *test, const Graph *graph, kiln_eng
 
 kiln_status self_test_check(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
                             const kiln_callbacks *callbacks) {
-  enum { SENSITIVITY_MARGIN = 8 };
   double error = 0, sensitivity = 0;
   TRY(self_test_measure(test, graph, engine, samples, &error));
   if (error <= test->tolerance) return KILN_OK;
-  const double wanted = error / SENSITIVITY_MARGIN;
-  if (isfinite(error))
-    TRY(self_test_sensitivity(test, graph, kiln_engine_precision(engine), wanted, callbacks, &sensitivity));
-  if (sensitivity < wanted)
+  bool explained;
+  TRY(self_test_explain(test, graph, kiln_engine_precision(engine), error, callbacks, &sensitivity, &explained));
+  if (!explained)
     return fail(
         KILN_ERROR_ACCURACY,
         "the self-test failed on %s at batch %d: the error is %.2g where %.2g is allowed. This is a fault in Kiln or "

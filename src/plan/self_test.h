@@ -36,10 +36,10 @@ kiln_status self_test_measure(const SelfTest *test, const Graph *graph, kiln_eng
 kiln_status self_test_check(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
                             const kiln_callbacks *callbacks);
 
-// In sensitivity.c. How far the test's results move when the inputs and every float32 result move by a few roundings.
-// It is slow, and stops looking once it has found as much as `wanted`.
-kiln_status self_test_sensitivity(const SelfTest *test, const Graph *graph, kiln_precision precision, double wanted,
-                                  const kiln_callbacks *callbacks, double *sensitivity);
+// In sensitivity.c. Finds how far the test's results move when the inputs and every float32 result move by a few
+// roundings, and whether that explains such an error. It is slow, and stops looking once it does.
+kiln_status self_test_explain(const SelfTest *test, const Graph *graph, kiln_precision precision, double error,
+                              const kiln_callbacks *callbacks, double *sensitivity, bool *explained);
 
 // A context for generated inputs, whose indices may be anything. One outside its range then selects zeros.
 KILN_API kiln_status kiln_internal_create_test_context(kiln_engine *engine, kiln_context **context);

@@ -69,11 +69,15 @@ static kiln_status measure(Probe *probe, double wanted, double *sensitivity) {
   return KILN_OK;
 }
 
-kiln_status self_test_sensitivity(const SelfTest *test, const Graph *graph, kiln_precision precision, double wanted,
-                                  const kiln_callbacks *callbacks, double *sensitivity) {
+kiln_status self_test_explain(const SelfTest *test, const Graph *graph, kiln_precision precision, double error,
+                              const kiln_callbacks *callbacks, double *sensitivity, bool *explained) {
+  enum { MARGIN = 8 };
+  *explained = false;
+  if (!isfinite(error)) return KILN_OK;
   Graph *bound = graph_bind_symbols(graph, &test->sizes, 0);
   Probe probe = {test, bound, precision, callbacks};
-  const kiln_status status = bound ? measure(&probe, wanted, sensitivity) : error_status();
+  const kiln_status status = bound ? measure(&probe, error / MARGIN, sensitivity) : error_status();
+  *explained = status == KILN_OK && *sensitivity >= error / MARGIN;
   graph_free(bound);
   arena_free(&probe.arena);
   return status;

@@ -132,7 +132,7 @@ TEST(generated_pictures_are_smooth_and_fill_the_range) {
   double energy = 0, with_neighbour = 0, with_colour = 0;
   ValueRange seen = {0, 0};
   for (uint64_t seed = 1; seed <= 16; seed++) {
-    pictures_draw(&engine->plan, seed, &(kiln_buffer){.data = x});
+    pictures_draw(&engine->plan, engine->plan.graph, seed, &(kiln_buffer){.data = x});
     double mean = 0;
     for (int i = 0; i < PICTURE; i++)
       mean += x[i] / PICTURE, seen = (ValueRange){fminf(seen.low, x[i]), fmaxf(seen.high, x[i])};

@@ -20,10 +20,12 @@ kiln_status baseline_open_samples(AccuracyCheck *check) {
   const kiln_build_options *options = &check->build->options;
   const Plan *plan = &check->build->plan;
   const SampleSource source = {options->calibrate, NULL, options->calibration_data, options->calibration_data_count};
+  TRY(samples_open(plan, &source, &check->samples));
+  check->cost = graph_cost(check->samples.graph);
   // The first generated sample is the self-test's noise. INT8 needs another to hold out, and FP16 a picture.
-  const double fewest = check_is_int8(check) || pictures_fit_an_input(plan) ? 2 : 1;
-  const double generated = fmax(fewest, fmin(GENERATED_BUDGET / graph_cost(check->graph), MOST_GENERATED));
-  TRY(samples_open(plan, &source, (int64_t)generated, &check->samples));
+  const double fewest = check_is_int8(check) || pictures_fit_an_input(plan, check->samples.graph) ? 2 : 1;
+  if (check->samples.generated)
+    check->samples.count = (int64_t)fmax(fewest, fmin(GENERATED_BUDGET / check->cost, MOST_GENERATED));
   if (!check_is_int8(check) || check->samples.count > 1) return KILN_OK;
   return fail(KILN_ERROR_ARGUMENT,
               "%s: INT8 needs at least 2 samples, one of them to check the result on; a few hundred are best",
@@ -45,7 +47,7 @@ static void choose_test_samples(AccuracyCheck *check, int64_t period, int64_t wa
 }
 
 static kiln_status allocate_results(AccuracyCheck *check, TestSample *test) {
-  const PortList *outputs = &check->graph->outputs;
+  const PortList *outputs = &check->samples.graph->outputs;
   test->outputs = ports_allocate(outputs, 1, &check->arena);
   test->logits = ARENA_NEW(&check->arena, float *, outputs->count);
   if (!test->outputs || !test->logits) return error_status();
@@ -59,36 +61,36 @@ static kiln_status allocate_results(AccuracyCheck *check, TestSample *test) {
 static kiln_status create_tests(AccuracyCheck *check, int64_t held_out_period) {
   double bytes = 1;
   for (size_t i = 0; i < check->graph->outputs.count; i++) {
-    const Node *output = check->graph->outputs.items[i].node;
+    const Node *output = check->samples.graph->outputs.items[i].node;
     bytes += (double)node_bytes(output) * (output_logits(output) ? 2 : 1);
   }
-  const double affordable =
-      fmin(fmax(TEST_BUDGET / graph_cost(check->graph), FEWEST_TESTS), fmax(BASELINE_BYTES_BUDGET / bytes, 2));
+  const double affordable = fmin(fmax(TEST_BUDGET / check->cost, FEWEST_TESTS), fmax(BASELINE_BYTES_BUDGET / bytes, 2));
   check->test_count = min64(check->samples.count, (int64_t)fmin(affordable, MOST_TESTS));
   check->tests = ARENA_NEW(&check->arena, TestSample, check->test_count);
   if (!check->tests) return error_status();
   choose_test_samples(check, held_out_period, check->test_count);
-  for (int64_t i = 0; i < check->test_count; i++) TRY(allocate_results(check, &check->tests[i]));
   return KILN_OK;
 }
 
 // Keeps the simulator's results as those of a test sample.
-static void record_results(void *user, const Simulator *simulator, int64_t position) {
-  const AccuracyCheck *check = user;
-  const TestSample *test = &check->tests[position];
+static kiln_status record_results(void *user, const Simulator *simulator, int64_t position) {
+  AccuracyCheck *check = user;
+  TestSample *test = &check->tests[position];
+  TRY(allocate_results(check, test));
   for (size_t i = 0; i < check->graph->outputs.count; i++) {
     memcpy(test->outputs[i].data, simulator->outputs[i].data, test->outputs[i].bytes);
     if (test->logits[i]) memcpy(test->logits[i], simulator_logits(simulator, i), test->outputs[i].bytes);
   }
+  return KILN_OK;
 }
 
 static kiln_status run_tests(AccuracyCheck *check, Simulator *simulator) {
   simulator_reset(simulator);
   for (int64_t i = 0; i < check->test_count; i++) {
     TRY(report_progress(check->build->options.callbacks, "baseline", i, check->test_count));
-    TRY(samples_read(&check->samples, check->tests[i].index, simulator->inputs));
+    TRY(samples_load(&check->samples, check->tests[i].index, simulator));
     TRY(simulator_run(simulator, NULL));
-    record_results(check, simulator, i);
+    TRY(record_results(check, simulator, i));
   }
   return report_progress(check->build->options.callbacks, "baseline", check->test_count, check->test_count);
 }
@@ -106,18 +108,29 @@ static kiln_status prepare_self_test(AccuracyCheck *check, const Statistics *sta
   return KILN_OK;
 }
 
-// Each element of a sample varies about its own mean, and the rows of a fixed batch are samples too. Values that are
-// not finite take no part, as in a comparison. It is -1 when no value is finite.
+// How many elements of an output vary about a mean of their own: those of a sample, and the rows of a fixed batch are
+// samples too. Where the samples' sizes differ, only a channel has a counterpart in all of them.
+static int64_t elements_with_own_mean(const AccuracyCheck *check, int port) {
+  const Graph *graph = check->samples.graph;
+  const Node *output = graph->outputs.items[port].node;
+  const Size channels = shape_last(&check->graph->outputs.items[port].node->shape);
+  for (int64_t i = 0; i < check->test_count; i++)
+    if (check->tests[i].outputs[port].bytes != node_bytes(output)) return size_is_free(channels) ? 1 : channels;
+  const int64_t batch = graph_has_free_batch(graph) ? 1 : graph_fixed_batch(graph);
+  return node_elements(output) / (output->shape.rank && output->shape.dims[0] == batch ? batch : 1);
+}
+
+// Values that are not finite take no part, as in a comparison. It is -1 when no value is finite.
 static double output_variance(const AccuracyCheck *check, int port) {
   const Node *output = check->graph->outputs.items[port].node;
-  const int64_t batch = graph_has_free_batch(check->graph) ? 1 : graph_fixed_batch(check->graph);
-  const int64_t rows = output->shape.rank && output->shape.dims[0] == batch ? batch : 1;
-  const int64_t elements = node_elements(output) / rows;
-  double variance = 0;
+  const int64_t elements = elements_with_own_mean(check, port);
+  double variance = 0, all_rows = 0;
   bool any_finite = !elements;
   for (int64_t element = 0; element < elements; element++) {
     double count = 0, mean = 0, squares = 0;  // Welford's method, which a large offset does not disturb
     for (int64_t i = 0; i < check->test_count; i++) {
+      const int64_t rows = (int64_t)(check->tests[i].outputs[port].bytes / type_size(output->type)) / elements;
+      if (element == 0) all_rows += (double)rows;
       for (int64_t row = 0; row < rows; row++) {
         double value;
         node_load(output, check->tests[i].outputs[port].data, (size_t)(row * elements + element), 1, &value);
@@ -130,7 +143,7 @@ static double output_variance(const AccuracyCheck *check, int port) {
     any_finite |= count > 0;
     if (count > 1) variance += squares / (count - 1);
   }
-  return any_finite ? variance * (double)rows : -1;
+  return any_finite ? variance * all_rows / (double)check->test_count : -1;
 }
 
 // An output that is never finite would pass every comparison unchecked.

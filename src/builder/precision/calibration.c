@@ -85,8 +85,8 @@ kiln_status statistics_calibrate(const Statistics *statistics, const Calibration
       .nodes = calibration->nodes,
       .histograms = ARENA_NEW(statistics->arena, Histogram *, graph->nodes.count),
   };
-  bool *interior = find_chain_interiors(graph);
-  Node **equalisers = find_equalisers(graph);
+  bool *interior = find_chain_interiors(statistics->simulator->source);
+  Node **equalisers = find_equalisers(statistics->simulator->source);
   const bool ready = calibrator.histograms && interior && equalisers;
   const kiln_status status = ready ? calibrate(&calibrator, interior, equalisers) : error_status();
   free(interior);

@@ -5,6 +5,7 @@
 
 #include "builder/build.h"
 #include "builder/precision/statistics.h"
+#include "graph/bind.h"
 
 // A sample that errors are measured on, with its FP32 results.
 typedef struct TestSample {
@@ -20,6 +21,7 @@ typedef struct AccuracyCheck {
   Calibration calibration;
   bool has_own_ranges;
   bool *keep_float;  // for each node
+  double cost;       // of the first sample, as graph_cost counts
 
   TestSample *tests;  // those that were held out of the calibration come first
   int64_t test_count, held_out_count;
@@ -55,9 +57,10 @@ static inline bool check_is_for_timing_only(const AccuracyCheck *check) {
   return check_is_int8(check) && check->samples.generated && !check->has_own_ranges;
 }
 
-// The first generated sample is the self-test's own, so where it is the first test it need not be run again.
+// The first generated sample is the self-test's own, so where it is the first test it need not be run again. With
+// free sizes it is larger.
 static inline bool check_starts_with_self_test(const AccuracyCheck *check) {
-  return check->samples.generated && check->tests[0].index == 0;
+  return check->samples.generated && check->tests[0].index == 0 && !graph_has_free_sizes(check->graph);
 }
 
 // baseline.c

@@ -12,10 +12,10 @@ kiln_status check_lower(const AccuracyCheck *check, Graph *graph, const bool *ke
 
 // The simulator has just run the self-test's input.
 static kiln_status measure_self_test(const Plan *plan, Simulator *simulator, double *error) {
-  float *values = ARENA_NEW(&simulator->arena, float, self_test_value_count(plan->graph));
+  float *values = ARENA_NEW(&simulator->arena, float, plan->self_test.count);
   if (!values) return error_status();
-  self_test_pick(plan->graph, simulator->outputs, 0, values);
-  *error = self_test_error(plan->graph, plan->precision, values, plan->self_test.expected);
+  self_test_pick(simulator->graph, simulator->outputs, 0, values);
+  *error = self_test_error(simulator->graph, plan->precision, values, plan->self_test.expected);
   return KILN_OK;
 }
 
@@ -54,7 +54,8 @@ static void add_disagreement(const AccuracyCheck *check, const Comparison *compa
 
 static kiln_status compare_sample(AccuracyCheck *check, Simulator *simulator, const TestSample *test,
                                   Comparison *comparisons) {
-  TRY(samples_read(&check->samples, test->index, simulator->inputs));
+  TRY(samples_load(&check->samples, test->index, simulator));
+  comparisons_bind(comparisons, check->samples.graph);
   TRY(simulator_run(simulator, NULL));
   for (int i = 0; i < ports_received(check->graph); i++) {
     comparison_add(&comparisons[i], simulator->outputs[i].data, test->outputs[i].data);
@@ -67,7 +68,7 @@ static kiln_status compare_sample(AccuracyCheck *check, Simulator *simulator, co
 static kiln_status run_tests(AccuracyCheck *check, Simulator *simulator, int64_t count, const Limits *limits,
                              Measurement *measurement) {
   const Plan *plan = &check->build->plan;
-  Comparison *comparisons = comparisons_create(plan, &simulator->arena);
+  Comparison *comparisons = comparisons_create(plan, &check->arena);
   if (!comparisons) return error_status();
   *measurement = (Measurement){0};
   for (int i = 0; i < METRIC_COUNT; i++) measurement->worst[i] = -1;
@@ -81,9 +82,7 @@ static kiln_status run_tests(AccuracyCheck *check, Simulator *simulator, int64_t
     if (limits && limits_find_excess(limits, measurement) != METRIC_COUNT) return KILN_OK;
   }
   if (count < check->test_count || check_starts_with_self_test(check)) return KILN_OK;
-  simulator_reset(simulator);
-  self_test_fill(&plan->self_test, plan->graph, 0, simulator->inputs);
-  TRY(simulator_run(simulator, NULL));
+  TRY(simulator_run_self_test(simulator, &plan->self_test));
   return measure_self_test(plan, simulator, &measurement->self_test_error);
 }
 

@@ -7,6 +7,7 @@
 #include "builder/precision/check.h"
 #include "graph/convolution.h"
 #include "import/importer.h"
+#include "passes/growth.h"
 #include "passes/passes.h"
 
 enum { LAST_DUMP = 999 };
@@ -40,6 +41,15 @@ static kiln_status keep_what_was_asked(AccuracyCheck *check) {
         found = check->keep_float[i] = true;
     if (!found) return fail_unknown_layer(check, *layer);
   }
+  return KILN_OK;
+}
+
+static kiln_status keep_what_grows(AccuracyCheck *check) {
+  if (!graph_has_free_sizes(check->graph)) return KILN_OK;
+  const bool *asked = arena_copy(&check->arena, check->keep_float, check->graph->nodes.count * sizeof(bool));
+  if (!asked) return error_status();
+  TRY(keep_what_grows_with_sizes(check->graph, check->keep_float));
+  report_fallback(check, asked, "the range of these layers depends on the free sizes, so they stay in fp32");
   return KILN_OK;
 }
 
@@ -143,12 +153,16 @@ static kiln_status reduce_precision(AccuracyCheck *check) {
   check->keep_float = ARENA_NEW(&check->arena, bool, check->graph->nodes.count);
   if (!check->keep_float) return error_status();
   TRY(keep_what_was_asked(check));
+  TRY(keep_what_grows(check));
   TRY(run_fp32_network(check));
   Measurement measurement;
   TRY(meet_limits(check, &measurement));
   TRY(report_record(check, &measurement));
   TRY(lower_the_plan(check));
-  plan->accuracy_check.reduced_share = reduced_share(check->graph);
+  Graph *bound = graph_bind_symbols(check->graph, &check->build->sizes, 0);
+  if (!bound) return error_status();
+  plan->accuracy_check.reduced_share = reduced_share(bound);
+  graph_free(bound);
   // A device rounds at other places than the simulator, so its error is only of the same order.
   plan->self_test.tolerance = (float)(2 * default_tolerance(plan->precision) + 4 * measurement.self_test_error);
   report_summary(check);

@@ -87,7 +87,7 @@ static kiln_status show_progress(const Search *search, const char *stage, size_t
 
 static kiln_status rank(Search *search) {
   AccuracyCheck *check = search->check;
-  const double affordable = RANKING_BUDGET / ((double)search->count * graph_cost(check->graph));
+  const double affordable = RANKING_BUDGET / ((double)search->count * check->cost);
   // Two at the least, since the first generated sample is noise.
   const int64_t most = check_is_int8(check) ? check->test_count : min64(check->test_count, MOST_FP16_RANKING_SAMPLES);
   const int64_t samples = (int64_t)fmin(fmax(affordable, 2), (double)most);

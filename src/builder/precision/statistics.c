@@ -28,11 +28,11 @@ kiln_status statistics_sweep(const Statistics *statistics, const char *stage, co
   simulator_reset(statistics->simulator);
   for (int64_t i = 0; i < samples->count; i++) {
     TRY(report_progress(statistics->options->callbacks, stage, i, samples->count));
-    TRY(samples_read(samples, i, statistics->simulator->inputs));
+    TRY(samples_load(samples, i, statistics->simulator));
     TRY(check_finite(statistics, i));
     if (statistics_holds_out(statistics, i)) continue;
     TRY(simulator_run(statistics->simulator, observer));
-    if (statistics->results.see) statistics->results.see(statistics->results.user, statistics->simulator, i);
+    if (statistics->results.see) TRY(statistics->results.see(statistics->results.user, statistics->simulator, i));
   }
   return report_progress(statistics->options->callbacks, stage, samples->count, samples->count);
 }
@@ -95,7 +95,7 @@ static kiln_status watch_channels(Arena *arena, TensorStatistics *observed, int3
 
 // Only float32 inputs are watched, so data with an input of another type is given the benefit of the doubt.
 static kiln_status check_varies(const Statistics *statistics) {
-  const Graph *graph = statistics->simulator->graph;
+  const Graph *graph = statistics->simulator->source;
   for (int i = 0; i < ports_fed(graph); i++)
     if (!node_is_narrow_real(graph->inputs.items[i].node) ||
         statistics->nodes[i].extent.low < statistics->nodes[i].extent.high)
@@ -106,7 +106,7 @@ static kiln_status check_varies(const Statistics *statistics) {
 }
 
 kiln_status statistics_collect(Statistics *statistics) {
-  const Graph *graph = statistics->simulator->graph;
+  const Graph *graph = statistics->simulator->source;
   statistics->nodes = ARENA_NEW(statistics->arena, TensorStatistics, graph->nodes.count);
   if (!statistics->nodes) return error_status();
   for (size_t i = 0; i < graph->nodes.count; i++) {

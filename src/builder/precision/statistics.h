@@ -17,7 +17,7 @@ typedef struct TensorStatistics {
 
 // Sees the simulator after it has run a sample.
 typedef struct ResultObserver {
-  void (*see)(void *user, const Simulator *simulator, int64_t sample);
+  kiln_status (*see)(void *user, const Simulator *simulator, int64_t sample);
   void *user;
 } ResultObserver;
 
