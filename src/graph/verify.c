@@ -28,9 +28,11 @@ static kiln_status verify_node(const Graph *graph, size_t index) {
 // A run reads the symbols off its inputs' shapes.
 static kiln_status verify_symbols(const Graph *graph) {
   uint32_t given = 0, needed = 0;
+  bool needs_binding = false;
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
     needed |= node_symbols(graph->sizes, node);
+    needs_binding |= op_is_made_by_binding(node->op);
     for (int axis = 0; axis < node->shape.rank; axis++) {
       const Size size = node->shape.dims[axis];
       if (!size_is_free(size)) continue;
@@ -39,6 +41,7 @@ static kiln_status verify_symbols(const Graph *graph) {
       *(node->op == OP_INPUT ? &given : &needed) |= size_symbols(graph->sizes, size);
     }
   }
+  if (needs_binding && !given) return fail(KILN_ERROR_FORMAT, "an op waits for free sizes, but no input has any");
   return needed & ~given ? fail(KILN_ERROR_FORMAT, "a size depends on a symbol that no input has") : KILN_OK;
 }
 

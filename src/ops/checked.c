@@ -33,7 +33,8 @@ Node *op_look_up(Graph *graph, Node *x, Node *indices, int64_t axis, int64_t bat
   if (batch_axes < 0) batch_axes += indices->shape.rank;
   const Size size = x->shape.dims[at];
   // op_gather refuses a look-up along the batch, and batch axes that make no sense.
-  if (shape_is_batched(&x->shape, at) || batch_axes < 0 || batch_axes > at || indices->op == OP_SIZES)
+  if (shape_is_batched(&x->shape, at) || batch_axes < 0 || batch_axes > at ||
+      node_holds_batch_size(graph->sizes, indices))
     return op_gather(graph, x, indices, at, batch_axes);
   if (node_is_constant(indices)) {
     const int64_t outside = first_outside(graph, indices, size);
@@ -82,6 +83,8 @@ Node *op_checked_divisor(Graph *graph, MapFunction function, Node *x, Node *y, N
   if (!x || !y) return NULL;
   const bool divides =
       function == MAP_DIVIDE || function == MAP_FLOOR_DIVIDE || function == MAP_MODULO || function == MAP_REMAINDER;
-  if (!divides || node_is_real(x) || !node_is_integer(y) || y->op == OP_SIZES) return y;
+  // A check would keep a model's shape arithmetic from being worked out.
+  const bool is_shape_arithmetic = y->op == OP_SIZES && (node_is_known(x) || node_holds_batch_size(graph->sizes, y));
+  if (!divides || node_is_real(x) || !node_is_integer(y) || is_shape_arithmetic) return y;
   return checked_operand(graph, y, op_compare(graph, y, MAP_EQUAL, 0), CHECKED_DIVISOR, only_if);
 }
