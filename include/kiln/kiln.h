@@ -132,10 +132,10 @@ typedef struct kiln_tensor_info {
   int32_t label_count;
   // The names of the classes along an output's last axis. A lone sigmoid may have two, and is the second's probability.
   const char *const *labels;
+  int32_t batched;  // non-zero when the first axis grows with the number of samples
   // For each KILN_FREE axis, and NULL for the others. An input's is "N" for the batch or a name such as "H", and equal
   // names are equal sizes. An output's may be a formula for people, such as "(H + 1) // 2".
   const char *size_names[KILN_MAX_RANK];
-  int32_t batched;  // non-zero when the first axis grows with the number of samples
 } kiln_tensor_info;
 
 KILN_API int32_t kiln_engine_input_count(const kiln_engine *engine);
@@ -156,16 +156,22 @@ typedef struct kiln_context kiln_context;
 KILN_API kiln_status kiln_context_create(kiln_engine *engine, kiln_context **context);
 KILN_API void kiln_context_close(kiln_context *context);
 
-// Runs the network on any number of samples, given one buffer for each input and each output.
+// Runs the network on any number of samples, given one buffer for each input and each output. Free sizes are read from
+// the inputs' shapes. Sizes that the network cannot take give KILN_ERROR_SHAPE, with a message that states the rule.
 //
 // An output whose `data` is NULL receives host memory of the context's, valid until its next run; passing that buffer
-// again is the same as passing NULL. Every output receives its shape. With only host buffers the call returns when the
-// results are there. With any device buffer and a stream set, device outputs are ready in that stream's order.
+// again is the same as passing NULL. Every output receives its shape, and one whose buffer is too small is an error.
+// With only host buffers the call returns when the results are there. With any device buffer and a stream set, device
+// outputs are ready in that stream's order.
 KILN_API kiln_status kiln_context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count,
                                       kiln_buffer *outputs, int32_t output_count);
 // The shape that output `index` would have for these inputs, of which only the shapes are read.
 KILN_API kiln_status kiln_context_output_shape(const kiln_context *context, const kiln_buffer *inputs,
                                                int32_t input_count, int32_t index, kiln_shape *shape);
+// Gets ready for inputs of these shapes, of which nothing else is read. Runs at these sizes, on up to as many samples,
+// then compile and allocate nothing, whatever other sizes come between. The context holds each prepared size until it
+// is closed. Without this call, a run does the same work when it meets a new size.
+KILN_API kiln_status kiln_context_prepare(kiln_context *context, const kiln_buffer *inputs, int32_t input_count);
 // Orders later runs in a CUstream or cudaStream_t of the device's primary context. NULL returns to the context's own
 // stream, where every run is complete on return; for CUDA's default stream pass cudaStreamLegacy.
 KILN_API kiln_status kiln_context_set_stream(kiln_context *context, void *stream);

@@ -91,8 +91,8 @@ class TensorInfo(Structure):
         ("shape", Shape),
         ("label_count", c_int32),
         ("labels", Strings),
-        ("size_names", c_char_p * MAX_RANK),
         ("batched", c_int32),
+        ("size_names", c_char_p * MAX_RANK),
     ]
 
 

@@ -25,6 +25,10 @@ typedef struct CompileRequest {
   // NULL, or zeros by node index. A backend marks each constant whose elements its program goes on reading in place.
   bool *borrowed;
   const char *target;  // NULL, or a device to compile for without having it. Such a program can only be saved
+  // NULL, or a program of the same network at other sizes, which outlives the new one. A backend with `rebind` shares
+  // its packed weights and, unless the plan is built for these sizes too, its choice of kernels.
+  const struct Program *donor;
+  bool is_built_for;
 } CompileRequest;
 
 // A backend's own program and executor structs start with these.
@@ -97,6 +101,11 @@ typedef struct Backend {
 
   kiln_status (*open)(const Program *program, Executor **executor);
   void (*close)(Executor *executor);
+  // Optional. Moves an executor to a program of the same network at other sizes. It keeps its threads and its memory,
+  // which only grows, so a return to an earlier program allocates nothing. After a failure it is as it was.
+  kiln_status (*rebind)(Executor *executor, const Program *program);
+  // Optional. Takes now whatever memory a run on so many samples would otherwise ask for, to be faster.
+  kiln_status (*reserve)(Executor *executor, int32_t samples);
   // Allocates nothing. A run that fails a check still succeeds, with results that are not to be used.
   kiln_status (*run)(Executor *executor, const RunRequest *request);
   // Optional. Brings `failed` up to date with the runs that were left in a caller's stream. It waits for them if asked

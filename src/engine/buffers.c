@@ -12,45 +12,69 @@ static ShapeText given_text(const kiln_shape *given) {
   return shape_text(&shape);
 }
 
+static bool size_fits(Size wanted, int64_t given) { return size_is_free(wanted) || given == wanted; }
+
 static const char *shape_hint(const Shape *port, const kiln_shape *given, bool rest_fits) {
   const int64_t *want = port->dims, *got = given->dims;
   if (rest_fits) return port->batched ? "give whole samples" : "its batch is fixed, and --shape builds it for another";
-  if (port->rank == 4 && given->rank == 4 && got[1] == want[3] && got[2] == want[1] && got[3] == want[2])
+  if (port->rank == 4 && given->rank == 4 && got[1] == want[3] && size_fits(want[1], got[2]) &&
+      size_fits(want[2], got[3]))
     return "move the data's channels last, or build with --input-layout nchw";
   return "reshape or resize the data, or build with --shape if the model leaves those sizes free";
 }
 
-static kiln_status check_shape(const Shape *port, const kiln_shape *given) {
+static kiln_status check_shape(const SizeTable *sizes, const Shape *port, const kiln_shape *given) {
   if (given->rank < 0 || given->rank > MAX_RANK) return fail(KILN_ERROR_ARGUMENT, "its rank is %d", given->rank);
   bool rest_fits = given->rank == port->rank;
-  for (int axis = 1; rest_fits && axis < port->rank; axis++) rest_fits = given->dims[axis] == port->dims[axis];
+  for (int axis = 1; rest_fits && axis < port->rank; axis++) rest_fits = size_fits(port->dims[axis], given->dims[axis]);
   if (rest_fits && port->rank == 0) return KILN_OK;
   const int64_t first = given->dims[0];
-  if (rest_fits &&
-      (port->batched ? first >= 0 && first <= MOST_SAMPLES && first % port->dims[0] == 0 : first == port->dims[0]))
+  if (rest_fits && (port->batched ? first >= 0 && first <= MOST_SAMPLES && first % port->dims[0] == 0
+                                  : size_fits(port->dims[0], first)))
     return KILN_OK;
   return fail(KILN_ERROR_SHAPE, "the data is %s, but the engine takes %s; %s", given_text(given).text,
-              shape_text(port).text, shape_hint(port, given, rest_fits));
+              shape_text_in(sizes, port).text, shape_hint(port, given, rest_fits));
 }
 
-kiln_status buffers_count_samples(const kiln_engine *engine, const kiln_buffer *inputs, int32_t count,
-                                  int64_t *samples) {
+// `givers` has the name of the input that each symbol has been read from, or NULL.
+static kiln_status read_symbols(const SizeTable *sizes, const Port *port, const kiln_shape *given, const char **givers,
+                                SymbolValues *symbols) {
+  for (int axis = 0; axis < given->rank; axis++) {
+    const int32_t symbol = size_symbol_number(sizes, port->node->shape.dims[axis]);
+    if (symbol < 0) continue;
+    const long long value = given->dims[axis];
+    if (value < 1 || value > INT32_MAX)
+      return fail(KILN_ERROR_SHAPE, "%s is %lld, but a free size must be from 1 to %d", sizes->names[symbol], value,
+                  INT32_MAX);
+    if (givers[symbol] && value != symbols->of[symbol])
+      return fail(KILN_ERROR_SHAPE, "%s is %lld on axis %d, but %lld in input %s, and the two must be equal",
+                  sizes->names[symbol], value, axis, (long long)symbols->of[symbol], givers[symbol]);
+    givers[symbol] = port->name;
+    symbols->of[symbol] = value;
+  }
+  return KILN_OK;
+}
+
+kiln_status buffers_read_sizes(const kiln_engine *engine, const kiln_buffer *inputs, int32_t count, RunSizes *sizes) {
   if (count != engine->input_count || (count && !inputs))
     return fail(KILN_ERROR_ARGUMENT, "the engine has %d input%s, but %d came", engine->input_count,
                 engine->input_count == 1 ? "" : "s", inputs ? count : 0);
-  const char *counted = NULL;
-  *samples = 1;
+  const char *givers[MAX_SYMBOLS] = {0};
+  *sizes = (RunSizes){1, engine->unit_sizes};
   for (int i = 0; i < count; i++) {
     const Port *port = &engine->plan.graph->inputs.items[i];
     const Shape *shape = &port->node->shape;
-    if (check_shape(shape, &inputs[i].shape) != KILN_OK) return error_context("input %s", port->name);
+    if (check_shape(&engine->sizes, shape, &inputs[i].shape) != KILN_OK ||
+        (engine->has_free_sizes &&
+         read_symbols(&engine->sizes, port, &inputs[i].shape, givers, &sizes->symbols) != KILN_OK))
+      return error_context("input %s", port->name);
     if (!shape->batched) continue;
     const int64_t held = inputs[i].shape.dims[0] / shape->dims[0];
-    if (counted && held != *samples)
+    if (givers[BATCH_SYMBOL] && held != sizes->samples)
       return fail(KILN_ERROR_SHAPE, "input %s has %lld samples, but input %s has %lld", port->name, (long long)held,
-                  counted, (long long)*samples);
-    counted = port->name;
-    *samples = held;
+                  givers[BATCH_SYMBOL], (long long)sizes->samples);
+    givers[BATCH_SYMBOL] = port->name;
+    sizes->samples = held;
   }
   return KILN_OK;
 }

@@ -5,20 +5,6 @@
 // error of a later call, and after an overflow the context moves to the fallback for good, so that a repeat succeeds.
 #include "engine/checked_run.h"
 
-#include "engine/fallback.h"
-
-kiln_status runner_open(kiln_engine *engine, Runner *runner) {
-  Executor *own;
-  TRY(engine->device.backend->open(engine->program, &own));
-  *runner = (Runner){engine, own, .own = own};
-  return KILN_OK;
-}
-
-void runner_close(Runner *runner) {
-  if (runner->fallback) runner->fallback_backend->close(runner->fallback);
-  if (runner->own) runner->engine->device.backend->close(runner->own);
-}
-
 static FailedChecks take_failures(const Runner *runner, Executor *executor) {
   FailedChecks failed = executor->failed;
   executor->failed = (FailedChecks){0};
@@ -27,7 +13,7 @@ static FailedChecks take_failures(const Runner *runner, Executor *executor) {
 }
 
 static const Node *failing_node(const Runner *runner, const FailedChecks *failed, Check check) {
-  return runner->engine->plan.graph->nodes.items[failed->nodes[check] - 1];
+  return runner->current->graph->nodes.items[failed->nodes[check] - 1];
 }
 
 static const char *name_of(const Node *node) { return node->layer ? node->layer : "the network"; }
@@ -53,27 +39,17 @@ static kiln_status fail_for_overflow(const Runner *runner, const FailedChecks *f
               name_of(node), outcome);
 }
 
-static kiln_status open_fallback(Runner *runner) {
-  if (runner->fallback) return KILN_OK;
-  const Fallback *fallback;
-  Executor *executor;
-  TRY(engine_fallback(runner->engine, &fallback));
-  TRY(fallback->backend->open(fallback->program, &executor));
-  runner->fallback_backend = fallback->backend;
-  runner->fallback = executor;
-  return KILN_OK;
-}
-
 kiln_status runner_collect(Runner *runner, bool wait) {
   const Backend *backend = runner->engine->device.backend;
-  if (!backend->collect) return KILN_OK;
+  if (!backend->collect || !runner->executor) return KILN_OK;
   TRY(backend->collect(runner->executor, wait));
   const FailedChecks failed = take_failures(runner, runner->executor);
   if (!any_check_failed(&failed)) return KILN_OK;
   if (!check_failed(&failed, CHECK_FP16_RANGE)) {
     fail_for_index(runner, &failed);
-  } else if (open_fallback(runner) == KILN_OK && runner->fallback_backend == backend) {
+  } else if (runner_open_fallback(runner) == KILN_OK && runner->fallback_backend == backend) {
     runner->executor = runner->fallback;
+    runner->stays_in_fp32 = true;
     fail_for_overflow(runner, &failed, "this context now computes in fp32, so repeat the run");
   } else {
     fail_for_overflow(runner, &failed, "there are no fp32 kernels for this GPU, which need NVRTC and memory");
@@ -89,7 +65,7 @@ static bool has_device_buffer(const Graph *graph, const RunRequest *request) {
 }
 
 static kiln_status run_fallback(Runner *runner, const RunRequest *request, FailedChecks *failed) {
-  if (open_fallback(runner) != KILN_OK)
+  if (runner_open_fallback(runner) != KILN_OK)
     return fail(KILN_ERROR_ACCURACY, "this input needs plain fp32 arithmetic, which cannot be had: %s",
                 kiln_error_message());
   if (runner->fallback_backend != runner->engine->device.backend &&

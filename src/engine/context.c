@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "base/types.h"
+#include "graph/bind.h"
 #include "plan/ports.h"
 #include "preprocess/arrays.h"
 
@@ -34,22 +35,63 @@ static void port_free(PortMemory *port) {
 
 static kiln_status make_port_memories(kiln_context *context, const PortList *ports, PortMemory **memories,
                                       Binding **bindings) {
-  const Plan *plan = &context->engine->plan;
   *memories = ARENA_NEW(&context->arena, PortMemory, ports->count);
   *bindings = ARENA_NEW(&context->arena, Binding, ports->count);
   if (!*memories || !*bindings) return error_status();
   for (size_t i = 0; i < ports->count; i++) {
-    (*memories)[i] = (PortMemory){.node = ports->items[i].node, .bytes = node_bytes(ports->items[i].node)};
-    TRY(port_reserve(&(*memories)[i], plan->batches[plan->batch_count - 1]));
+    const Node *node = ports->items[i].node;
+    (*memories)[i] = (PortMemory){.node = node, .bytes = shape_has_free_size(&node->shape) ? 0 : node_bytes(node)};
+    TRY(port_reserve(&(*memories)[i], 1));
   }
   return KILN_OK;
 }
 
-static kiln_status prepare(kiln_context *context) {
+static kiln_status reserve_ports(kiln_context *context, int64_t samples) {
+  for (int i = 0; i < context->engine->input_count; i++) TRY(port_reserve(&context->inputs[i], samples));
+  for (int i = 0; i < context->engine->output_count; i++) TRY(port_reserve(&context->outputs[i], samples));
+  return KILN_OK;
+}
+
+static void bind_port_memories(const PortList *ports, PortMemory *memories) {
+  for (size_t i = 0; i < ports->count; i++) {
+    memories[i].node = ports->items[i].node;
+    memories[i].bytes = node_bytes(memories[i].node);
+  }
+}
+
+static kiln_status move_to_sizes(kiln_context *context, const SymbolValues *sizes) {
+  Runner *runner = &context->runner;
+  if (runner_is_at(runner, sizes)) return KILN_OK;
+  TRY(runner_collect(runner, true));
+  TRY(runner_move(runner, sizes));
+  bind_port_memories(&runner->current->graph->inputs, context->inputs);
+  bind_port_memories(&runner->current->graph->outputs, context->outputs);
+  return KILN_OK;
+}
+
+kiln_status context_fit_inputs(kiln_context *context, const kiln_buffer *inputs, int32_t input_count,
+                               int64_t *samples) {
+  RunSizes sizes;
+  TRY(buffers_read_sizes(context->engine, inputs, input_count, &sizes));
+  *samples = sizes.samples;
+  return move_to_sizes(context, &sizes.symbols);
+}
+
+static kiln_status set_up(kiln_context *context) {
+  const kiln_engine *engine = context->engine;
   TRY(make_port_memories(context, &graph_of(context)->inputs, &context->inputs, &context->input_bindings));
   TRY(make_port_memories(context, &graph_of(context)->outputs, &context->outputs, &context->output_bindings));
-  TRY(runner_open(context->engine, &context->runner));
-  return kiln_context_reset(context);
+  TRY(kiln_context_reset(context));
+  if (!engine->has_free_sizes) {
+    TRY(move_to_sizes(context, &engine->unit_sizes));
+    return reserve_ports(context, engine->plan.batches[engine->plan.batch_count - 1]);
+  }
+  if (engine->device.is_target)
+    return fail(KILN_ERROR_DEVICE,
+                "this engine was built for the target %s and is on no device; save it, and open the plan to run it",
+                engine->device.name);
+  context->size_values = ARENA_NEW(&context->arena, double, engine->sizes.expressions.count);
+  return context->size_values ? KILN_OK : error_status();
 }
 
 kiln_status kiln_context_create(kiln_engine *engine, kiln_context **result) {
@@ -59,8 +101,8 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **result) {
   if (!context) return error_status();
   atomic_fetch_add(&engine->references, 1);
   atomic_flag_clear(&context->busy);
-  context->engine = engine;
-  const kiln_status status = prepare(context);
+  context->engine = context->runner.engine = engine;
+  const kiln_status status = set_up(context);
   if (status == KILN_OK)
     *result = context;
   else
@@ -107,9 +149,16 @@ kiln_status kiln_context_output_shape(const kiln_context *context, const kiln_bu
     return fail(KILN_ERROR_ARGUMENT, "kiln_context_output_shape needs a context, and a place for the shape");
   if (index < 0 || index >= context->engine->output_count)
     return fail(KILN_ERROR_ARGUMENT, "there is no output %d; the engine has %d", index, context->engine->output_count);
-  int64_t samples;
-  TRY(buffers_count_samples(context->engine, inputs, input_count, &samples));
-  *shape = public_shape(&context->outputs[index].node->shape, samples);
+  const kiln_engine *engine = context->engine;
+  RunSizes sizes;
+  TRY(buffers_read_sizes(engine, inputs, input_count, &sizes));
+  Shape bound = graph_of(context)->outputs.items[index].node->shape;
+  if (engine->has_free_sizes) {
+    TRY(size_rules_check(&engine->sizes, &engine->rules, &sizes.symbols, context->size_values));
+    bound = shape_bind(&bound, context->size_values);
+    if (shape_check(&bound) != KILN_OK) return error_at_sizes(engine, &sizes.symbols);
+  }
+  *shape = public_shape(&bound, sizes.samples);
   return KILN_OK;
 }
 
@@ -223,7 +272,8 @@ static kiln_status run_sub_batch(kiln_context *context, int64_t first, int32_t c
 static kiln_status run_samples(kiln_context *context, int64_t samples) {
   const kiln_engine *engine = context->engine;
   PortMemory *states = context->inputs + engine->input_count, *next_states = context->outputs + engine->output_count;
-  const int32_t state_count = graph_of(context)->state_count, most = engine->program->max_samples;
+  const int32_t state_count = graph_of(context)->state_count;
+  const int32_t most = context->runner.current->program->max_samples;
   for (int i = 0; i < state_count; i++) {
     context->input_bindings[engine->input_count + i] = (Binding){states[i].memory, KILN_HOST};
     context->output_bindings[engine->output_count + i] = (Binding){next_states[i].memory, KILN_HOST};
@@ -244,7 +294,7 @@ kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_
                         int32_t output_count) {
   const kiln_engine *engine = context->engine;
   int64_t samples;
-  TRY(buffers_count_samples(engine, inputs, input_count, &samples));
+  TRY(context_fit_inputs(context, inputs, input_count, &samples));
   if (output_count != engine->output_count || !outputs)
     return fail(KILN_ERROR_ARGUMENT, "the engine has %d output%s, but there are buffers for %d", engine->output_count,
                 engine->output_count == 1 ? "" : "s", outputs ? output_count : 0);
@@ -278,6 +328,22 @@ kiln_status kiln_context_run(kiln_context *context, const kiln_buffer *inputs, i
                              kiln_buffer *outputs, int32_t output_count) {
   TRY(context_claim(context));
   const kiln_status status = context_run(context, inputs, input_count, outputs, output_count);
+  context_release(context);
+  return status;
+}
+
+static kiln_status prepare(kiln_context *context, const kiln_buffer *inputs, int32_t input_count) {
+  int64_t samples;
+  TRY(context_fit_inputs(context, inputs, input_count, &samples));
+  TRY(reserve_ports(context, samples));
+  const Backend *backend = context->engine->device.backend;
+  if (backend->reserve) TRY(backend->reserve(context->runner.own, (int32_t)samples));
+  return runner_keep(&context->runner);
+}
+
+kiln_status kiln_context_prepare(kiln_context *context, const kiln_buffer *inputs, int32_t input_count) {
+  TRY(context_claim(context));
+  const kiln_status status = prepare(context, inputs, input_count);
   context_release(context);
   return status;
 }

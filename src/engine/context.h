@@ -7,8 +7,8 @@
 
 // What a context keeps for one port.
 typedef struct PortMemory {
-  const Node *node;
-  size_t bytes;  // for one sample, or in all if the port has no batch
+  const Node *node;  // at the context's current sizes
+  size_t bytes;      // for one sample, or in all if the port has no batch
   // Room for conversion and for state, and what a caller with no buffer for an output receives. It starts with as many
   // samples as the engine was built for, and grows when a run needs more.
   void *memory;
@@ -23,6 +23,7 @@ struct kiln_context {
   void *stream;
   PortMemory *inputs, *outputs;  // one for each port, the state included
   Binding *input_bindings, *output_bindings;
+  double *size_values;  // room to evaluate the size expressions in
   FrameState *frames;
   atomic_flag busy;
   Arena arena;
@@ -31,13 +32,20 @@ struct kiln_context {
 // A run lies between these two, which refuse a NULL context and a second thread.
 kiln_status context_claim(kiln_context *context);
 void context_release(kiln_context *context);
+// Checks the inputs' shapes, and moves a claimed context to their sizes.
+kiln_status context_fit_inputs(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, int64_t *samples);
 // kiln_context_run, on a claimed context.
 kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, kiln_buffer *outputs,
                         int32_t output_count);
 
-// Checks the inputs' number and shapes, and finds how many samples they hold: 1 when the batch is fixed.
-kiln_status buffers_count_samples(const kiln_engine *engine, const kiln_buffer *inputs, int32_t count,
-                                  int64_t *samples);
+// What the shapes of a run's inputs say.
+typedef struct RunSizes {
+  int64_t samples;  // 1 when the batch is fixed
+  SymbolValues symbols;
+} RunSizes;
+
+// Checks the inputs' number and shapes, but not the rules for free sizes.
+kiln_status buffers_read_sizes(const kiln_engine *engine, const kiln_buffer *inputs, int32_t count, RunSizes *sizes);
 // Checks that a buffer can hold the port's elements for so many samples, and gives the bytes that they take in it.
 kiln_status buffers_check_memory(const kiln_engine *engine, const Node *port, const kiln_buffer *buffer,
                                  int64_t samples, size_t *bytes);

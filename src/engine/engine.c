@@ -8,8 +8,8 @@
 #include "base/destination.h"
 #include "base/file.h"
 #include "base/options.h"
-#include "engine/fallback.h"
-#include "engine/frames.h"
+#include "engine/built_sizes.h"
+#include "graph/bind.h"
 #include "plan/ports.h"
 
 static kiln_status describe_ports(kiln_engine *engine) {
@@ -26,32 +26,27 @@ static kiln_status describe_ports(kiln_engine *engine) {
   return KILN_OK;
 }
 
+static kiln_status set_up_free_sizes(kiln_engine *engine) {
+  Graph *graph = engine->plan.graph;
+  engine->has_free_sizes = graph_has_free_sizes(graph);
+  if (!engine->has_free_sizes) return KILN_OK;
+  for (int32_t i = 0; i < graph->sizes->symbol_count; i++) engine->unit_sizes.of[i] = 1;
+  // A width of 1 or 3 must not make planes pass for channels.
+  ImageInput image;
+  if (preprocess_image_input(&engine->plan.preprocess, &graph->inputs.items[0].node->shape, &image) == KILN_OK)
+    engine->plan.preprocess.planar |= image.planar;
+  TRY(graph_find_rules(graph, &engine->rules));
+  return sizes_copy(graph->sizes, &engine->sizes);
+}
+
 static kiln_status compile_on(kiln_engine *engine, const char *device, const kiln_open_options *options,
                               kiln_tune tune) {
-  const Plan *plan = &engine->plan;
-  if (!engine->device.is_target) TRY(kiln_internal_find_device(device, plan->backend, &engine->device));
+  if (!engine->device.is_target) TRY(kiln_internal_find_device(device, engine->plan.backend, &engine->device));
   if (*engine->device.passed_over)
     report(options->callbacks, KILN_LOG_WARNING, "the GPU cannot be used: %s", engine->device.passed_over);
-  CompileRequest request = {
-      .graph = plan->graph,
-      .batches = plan->batches,
-      .batch_count = plan->batch_count,
-      .device_index = engine->device.index,
-      .threads = options->threads,
-      .tune = tune,
-      .workspace = plan->workspace,
-      .callbacks = options->callbacks,
-      .takes_frames = frames_go_to_device(engine),
-      .borrowed = engine->borrowed,
-      .target = engine->device.is_target ? engine->device.name : NULL,
-  };
-  for (size_t i = 0; i < plan->kernels.count; i++)
-    if (strcmp(plan->kernels.items[i].backend, engine->device.backend->name) == 0)
-      request.saved = plan->kernels.items[i].bytes;
-  Program *program;
-  TRY(engine->device.backend->compile(&request, &program));
-  engine->program = program;
-  return KILN_OK;
+  const kiln_status status = built_sizes_compile(engine, options, tune);
+  if (status != KILN_OK) size_cache_clear(engine);
+  return status;
 }
 
 static kiln_status compile(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
@@ -84,10 +79,12 @@ static kiln_status create_engine(Plan *plan, const kiln_open_options *options, k
   }
   atomic_init(&engine->references, 1);
   pthread_mutex_init(&engine->fallback_lock, NULL);
+  pthread_mutex_init(&engine->cache.lock, NULL);
   if (target) engine->device = *target;
   engine->plan = *plan;
   *plan = (Plan){0};
   kiln_status status = describe_ports(engine);
+  if (status == KILN_OK) status = set_up_free_sizes(engine);
   if (status == KILN_OK) status = compile(engine, options, tune);
   if (status != KILN_OK) {
     kiln_engine_close(engine);
@@ -135,7 +132,8 @@ static kiln_status open_plan(Plan *plan, const kiln_open_options *options, kiln_
     kiln_engine_close(engine);
     return status;
   }
-  plan_drop_weights(&engine->plan, engine->borrowed);
+  // A new size may read any weight.
+  if (!engine->has_free_sizes) plan_drop_weights(&engine->plan, engine->borrowed);
   *result = engine;
   return KILN_OK;
 }
@@ -163,8 +161,7 @@ kiln_status kiln_engine_open_memory(const void *plan, size_t bytes, const kiln_o
 static kiln_status make_image(const kiln_engine *engine, PlanImage *image) {
   const Backend *backend = engine->device.backend;
   Writer saved = {0};
-  kiln_status status = backend->save(engine->program, &saved);
-  if (status == KILN_OK) status = writer_status(&saved);
+  kiln_status status = built_sizes_save(engine, &saved);
   if (status == KILN_OK) status = plan_write(&engine->plan, &(SavedKernels){backend->name, writer_span(&saved)}, image);
   writer_free(&saved);
   return status;
@@ -201,8 +198,11 @@ kiln_status kiln_engine_save_memory(const kiln_engine *engine, void *plan, size_
 
 void kiln_engine_close(kiln_engine *engine) {
   if (!engine || atomic_fetch_sub(&engine->references, 1) > 1) return;
-  if (engine->program) engine->device.backend->release(engine->program);
-  fallback_free(engine->fallback);
+  size_cache_clear(engine);
+  graph_free(engine->fp32_graph);
+  sizes_free(&engine->sizes);
+  free(engine->rules.items);
+  pthread_mutex_destroy(&engine->cache.lock);
   pthread_mutex_destroy(&engine->fallback_lock);
   plan_free(&engine->plan);
   free(engine);

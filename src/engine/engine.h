@@ -6,8 +6,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "backends/backend.h"
-#include "plan/plan.h"
+#include "engine/size_cache.h"
+#include "graph/size_rules.h"
 
 typedef struct FoundDevice {
   const Backend *backend;
@@ -22,11 +22,19 @@ struct kiln_engine {
   atomic_int references;  // the caller's, and one for each context
   Plan plan;
   FoundDevice device;
-  Program *program;
+  Program *program;                   // the first specialization's
   bool *borrowed;                     // as in CompileRequest; the elements of the other constants may have been dropped
   int32_t input_count, output_count;  // without the state
   kiln_tensor_info *inputs, *outputs;
-  struct Fallback *fallback;  // NULL until a run needs it
+
+  bool has_free_sizes;
+  SizeTable sizes;  // a copy of the graph's, which tools that share the engine may add to
+  SizeRules rules;
+  SymbolValues unit_sizes;  // 1 for each symbol
+  SizeCache cache;
+  bool first_is_template;  // the first specialization only lends its kernels and weights to others
+
+  Graph *fp32_graph;  // for fallbacks; NULL until a run needs one
   pthread_mutex_t fallback_lock;
 };
 

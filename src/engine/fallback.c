@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "engine/frames.h"
+#include "graph/bind.h"
 
 // Weights keep the values that the plan rounded them to.
 static kiln_status widen_to_fp32(Graph *graph) {
@@ -22,22 +22,27 @@ static kiln_status widen_to_fp32(Graph *graph) {
   return KILN_OK;
 }
 
-static kiln_status compile(const kiln_engine *engine, Fallback *fallback) {
-  const Plan *plan = &engine->plan;
-  TRY(plan_file_restore(plan->file));
-  fallback->graph = graph_copy(plan->graph, 0);
-  TRY(fallback->graph ? widen_to_fp32(fallback->graph) : error_status());
-  const CompileRequest request = {
-      .graph = fallback->graph,
-      .batches = plan->batches,
-      .batch_count = plan->batch_count,
-      .device_index = engine->device.index,
-      .threads = engine->program->threads,
-      .tune = KILN_TUNE_NONE,
-      .workspace = plan->workspace,
-      .takes_frames = frames_go_to_device(engine),
-      .plain_sums = true,
-  };
+static kiln_status make_fp32_graph(kiln_engine *engine) {
+  if (engine->fp32_graph) return KILN_OK;
+  TRY(plan_file_restore(engine->plan.file));
+  Graph *graph = graph_copy(engine->plan.graph, 0);
+  if (!graph || widen_to_fp32(graph) != KILN_OK) {
+    graph_free(graph);
+    return error_status();
+  }
+  engine->fp32_graph = graph;
+  return KILN_OK;
+}
+
+static kiln_status compile(const kiln_engine *engine, const Specialization *specialization, const Fallback *donor,
+                           Fallback *fallback) {
+  if (specialization->values && !(fallback->bound = graph_bind(engine->fp32_graph, specialization->values, 0)))
+    return error_status();
+  CompileRequest request = specialization_request(engine, specialization);
+  request.graph = fallback->bound ? fallback->bound : engine->fp32_graph;
+  request.plain_sums = true;
+  request.donor = donor ? donor->program : NULL;
+  if (engine->first_is_template && !donor) request.workspace = 0;
   fallback->backend = engine->device.backend;
   const kiln_status status = fallback->backend->compile(&request, &fallback->program);
   if (status == KILN_OK || !engine->device.has_own_memory) return status;
@@ -45,23 +50,32 @@ static kiln_status compile(const kiln_engine *engine, Fallback *fallback) {
   return cpu_backend.compile(&request, &fallback->program);
 }
 
-kiln_status engine_fallback(kiln_engine *engine, const Fallback **result) {
-  pthread_mutex_lock(&engine->fallback_lock);
-  if (!engine->fallback) {
-    Fallback *fallback = HEAP_NEW(Fallback, 1);
-    if (fallback && compile(engine, fallback) == KILN_OK)
-      engine->fallback = fallback;
-    else
-      fallback_free(fallback);
+// Where sizes can share weights, the first specialization's fallback packs them for all the others.
+static kiln_status provide(kiln_engine *engine, Specialization *specialization) {
+  if (specialization->fallback) return KILN_OK;
+  Specialization *first = engine->cache.permanent.items[0];
+  const bool borrows = engine->device.backend->rebind && specialization != first;
+  TRY(borrows ? provide(engine, first) : make_fp32_graph(engine));
+  Fallback *fallback = HEAP_NEW(Fallback, 1);
+  if (!fallback || compile(engine, specialization, borrows ? first->fallback : NULL, fallback) != KILN_OK) {
+    fallback_free(fallback);
+    return error_status();
   }
-  *result = engine->fallback;
+  specialization->fallback = fallback;
+  return KILN_OK;
+}
+
+kiln_status engine_fallback(kiln_engine *engine, Specialization *specialization, const Fallback **fallback) {
+  pthread_mutex_lock(&engine->fallback_lock);
+  const kiln_status status = provide(engine, specialization);
+  *fallback = specialization->fallback;
   pthread_mutex_unlock(&engine->fallback_lock);
-  return *result ? KILN_OK : error_status();
+  return status;
 }
 
 void fallback_free(Fallback *fallback) {
   if (!fallback) return;
   if (fallback->program) fallback->backend->release(fallback->program);
-  graph_free(fallback->graph);
+  graph_free(fallback->bound);
   free(fallback);
 }

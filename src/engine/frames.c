@@ -11,7 +11,8 @@
 
 struct kiln_preprocessor {
   Resampler resampler;
-  Shape shape;  // of the input
+  Shape shape;  // of the input, at the size of the picture that it was last fitted to
+  int32_t height_axis;
   bool has_batch_axis;
 };
 
@@ -31,6 +32,7 @@ kiln_status kiln_preprocessor_create(const kiln_engine *engine, kiln_preprocesso
   kiln_preprocessor *preprocessor = HEAP_NEW(kiln_preprocessor, 1);
   if (!preprocessor) return error_status();
   preprocessor->shape = port->node->shape;
+  preprocessor->height_axis = image.height_axis;
   preprocessor->has_batch_axis = port->node->shape.batched || image.count > 1;
   const kiln_status status =
       resampler_init(&preprocessor->resampler, &engine->plan.preprocess, &preprocessor->shape, port->node->type);
@@ -44,6 +46,16 @@ kiln_status kiln_preprocessor_create(const kiln_engine *engine, kiln_preprocesso
 void kiln_preprocessor_close(kiln_preprocessor *preprocessor) {
   if (preprocessor) resampler_free(&preprocessor->resampler);
   free(preprocessor);
+}
+
+kiln_status kiln_preprocessor_fit(kiln_preprocessor *preprocessor, const kiln_frame *given, const kiln_box *box) {
+  kiln_frame frame;
+  TRY(frame_check(given, &frame));
+  TRY(resampler_fit(&preprocessor->resampler, &frame, box));
+  const PixelRecipe *recipe = &preprocessor->resampler.cutter.recipe;
+  preprocessor->shape.dims[preprocessor->height_axis] = recipe->height;
+  preprocessor->shape.dims[preprocessor->height_axis + 1] = recipe->width;
+  return KILN_OK;
 }
 
 kiln_buffer kiln_preprocessor_input(const kiln_preprocessor *preprocessor, int32_t count) {
@@ -93,9 +105,8 @@ static kiln_status prepare_on_device(const kiln_context *context, const kiln_fra
   return context->engine->device.backend->take_frame(context->runner.executor, &request, &input->data);
 }
 
-static kiln_status check_count(const kiln_preprocessor *preprocessor, const kiln_box *boxes, int32_t count) {
+static kiln_status check_count(const kiln_preprocessor *preprocessor, int32_t count) {
   const int64_t fixed = preprocessor->has_batch_axis ? preprocessor->shape.dims[0] : 1;
-  TRY(boxes_check(boxes, count));
   if (!preprocessor->shape.batched && count != fixed)
     return fail(KILN_ERROR_SHAPE, "the engine's batch is fixed at %d, so it cannot take %d; build it with N in --shape",
                 (int)fixed, count);
@@ -111,8 +122,11 @@ static kiln_status run_frame(kiln_context *context, const kiln_frame *given, con
   FrameState *state = context->frames;
   if (!state) return error_status();
   if (!state->preprocessor) TRY(kiln_preprocessor_create(context->engine, &state->preprocessor));
-  TRY(check_count(state->preprocessor, boxes, count));
+  TRY(boxes_check(boxes, count));
+  TRY(kiln_preprocessor_fit(state->preprocessor, given, count ? boxes : NULL));
+  TRY(check_count(state->preprocessor, count));
   kiln_buffer input = kiln_preprocessor_input(state->preprocessor, count);
+  TRY(context_fit_inputs(context, &input, 1, &(int64_t){0}));  // so that the frame goes to the executor of its size
   kiln_frame frame;
   TRY(frame_check(given, &frame));
   // A device's kernel reads 8-bit pixels only.

@@ -28,7 +28,7 @@ kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shap
   ImageInput input;
   TRY(preprocess_image_input(preprocess, shape, &input));
   TRY(preprocess_require_scaling(preprocess));
-  *cutter = (Cutter){*preprocess, pixel_recipe(preprocess, &input), !type_is_real(type)};
+  *cutter = (Cutter){*preprocess, pixel_recipe(preprocess, &input), !type_is_real(type), !input.width, !input.height};
   // The conversion to an integer truncates, and would take a level off a sum that falls just short of it.
   cutter->recipe.round_result |= cutter->fills_integers;
   return KILN_OK;
@@ -94,6 +94,39 @@ static kiln_status clip(kiln_box box, const kiln_frame *frame, kiln_box *clipped
   return KILN_OK;
 }
 
+// The size of the input that takes this box.
+static kiln_box input_for(const Cutter *cutter, kiln_box box) {
+  const int64_t multiple = max64(cutter->preprocess.multiple, 1);
+  return (kiln_box){0, 0, cutter->has_free_width ? (int32_t)round_up(box.width, multiple) : cutter->recipe.width,
+                    cutter->has_free_height ? (int32_t)round_up(box.height, multiple) : cutter->recipe.height};
+}
+
+kiln_status cutter_fit(Cutter *cutter, const kiln_frame *frame, const kiln_box *box) {
+  kiln_box source = {0, 0, frame->width, frame->height};
+  if (box && clip(*box, frame, &source) != KILN_OK) return error_context("box 0");
+  const kiln_box input = input_for(cutter, source);
+  TRY(picture_check_size(input.width, input.height));
+  cutter->recipe.width = input.width;
+  cutter->recipe.height = input.height;
+  return KILN_OK;
+}
+
+static kiln_status check_fit(const Cutter *cutter, kiln_box box) {
+  const kiln_box input = input_for(cutter, box);
+  const PixelRecipe *recipe = &cutter->recipe;
+  if (input.width != recipe->width || input.height != recipe->height)
+    return fail(
+        KILN_ERROR_SHAPE,
+        "this engine takes each picture at its own size, so one of %dx%d cannot share a batch with one of %dx%d; "
+        "run them one at a time, or fix the size with --shape",
+        input.width, input.height, recipe->width, recipe->height);
+  if (cutter->preprocess.fit == FIT_PAD && (box.width > input.width || box.height > input.height))
+    return fail(KILN_ERROR_SHAPE,
+                "a picture of %dx%d cannot be padded to the input's %dx%d; --fit letterbox shrinks it", box.width,
+                box.height, input.width, input.height);
+  return KILN_OK;
+}
+
 // The largest box of the proportions of `like` in the middle of `outer`. `whole` is how a side is rounded.
 static kiln_box inscribe(kiln_box outer, kiln_box like, double (*whole)(double)) {
   const double width = fmax(1, fmin(outer.width, whole((double)outer.height * like.width / like.height)));
@@ -107,6 +140,7 @@ static kiln_box inscribe(kiln_box outer, kiln_box like, double (*whole)(double))
 static Cut place(const Cutter *cutter, kiln_box box) {
   const Fit fit = cutter->preprocess.fit;
   Cut cut = {box, {0, 0, cutter->recipe.width, cutter->recipe.height}};
+  if (fit == FIT_PAD) cut.target = (kiln_box){0, 0, box.width, box.height};
   if (fit == FIT_LETTERBOX) cut.target = inscribe(cut.target, box, rint);
   if (fit == FIT_CENTRE_CROP || fit == FIT_BOTTOM_CROP) cut.source = inscribe(box, cut.target, floor);
   if (fit == FIT_BOTTOM_CROP) cut.source.y = box.y + box.height - cut.source.height;
@@ -132,6 +166,7 @@ kiln_status cutter_plan(Cutter *cutter, const kiln_frame *frame, const kiln_box 
   for (int32_t i = 0; i < box_count; i++) {
     kiln_box box = {0, 0, frame->width, frame->height};
     if (boxes && clip(boxes[i], frame, &box) != KILN_OK) return error_context("box %d", i);
+    TRY(check_fit(cutter, box));
     Cut cut = place(cutter, box);
     const bool enlarging = cut.target.width > cut.source.width || cut.target.height > cut.source.height;
     TRY(find_taps(cutter, (Axis){cut.source.width, cut.target.width, enlarging}, &used, &cut.across));

@@ -9,6 +9,7 @@ typedef struct Cutter {
   Preprocess preprocess;
   PixelRecipe recipe;
   bool fills_integers;
+  bool has_free_width, has_free_height;
   LIST(Cut) cuts;  // of the last cutter_plan
   LIST(TapTable) tables;
 } Cutter;
@@ -18,6 +19,10 @@ PixelRecipe pixel_recipe(const Preprocess *preprocess, const ImageInput *input);
 // `shape` and `type` are the input's. Fails when that is not an image, or when its scaling is not known.
 kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shape *shape, kiln_type type);
 void cutter_free(Cutter *cutter);  // accepts a zeroed one
+
+// Gives a free width or height the size of a box of the checked frame, or with NULL of the whole, padded as the fit
+// says.
+kiln_status cutter_fit(Cutter *cutter, const kiln_frame *frame, const kiln_box *box);
 
 // Checks a caller's frame, and copies it with its defaults filled in.
 kiln_status frame_check(const kiln_frame *given, kiln_frame *frame);

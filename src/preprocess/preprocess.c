@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "base/numbers.h"
 
 // Plans store these names, and each list ends with NULL.
 static const char *const sampling_names[] = {[SAMPLING_PILLOW_BILINEAR] = "pillow-bilinear",
@@ -20,6 +21,7 @@ static const char *const fit_names[] = {[FIT_STRETCH] = "stretch",
                                         [FIT_CENTRE_CROP] = "centre-crop",
                                         [FIT_BOTTOM_CROP] = "bottom-crop",
                                         [FIT_LETTERBOX] = "letterbox",
+                                        [FIT_PAD] = "pad",
                                         NULL};
 static const char *const colour_names[] = {[COLOUR_RGB] = "rgb", [COLOUR_BGR] = "bgr", [COLOUR_GREY] = "grey", NULL};
 
@@ -94,23 +96,34 @@ static kiln_status parse_numbers(const char *flag, const char *text, int count, 
   return KILN_OK;
 }
 
-// A letterbox may name the level of its bars: "letterbox:128".
-static kiln_status parse_fit(const char *word, int *fit, int32_t *padding) {
-  static const char prefix[] = "letterbox:";
-  if (!word || strncmp(word, prefix, strlen(prefix)) != 0) return parse_choice("fit", word, fit_names, fit);
+// The number in a word such as "pad:32", or -1 if what follows the colon is not a number up to `most`.
+static int32_t number_after_colon(const char *word, int32_t most) {
+  const char *digits = strchr(word, ':') + 1;
   char *end;
-  const long level = strtol(word + strlen(prefix), &end, 10);
-  if (end == word + strlen(prefix) || *end || level < 0 || level > 255)
+  const long number = strtol(digits, &end, 10);
+  return end == digits || *end || number < 0 || number > most ? -1 : (int32_t)number;
+}
+
+// A letterbox may name the level of its bars, as in "letterbox:128", and padding names its multiple: "pad:32".
+static kiln_status parse_fit(const char *word, int *fit, int32_t *padding, int32_t *multiple) {
+  if (word && strncmp(word, "letterbox:", strlen("letterbox:")) == 0) {
+    *fit = FIT_LETTERBOX;
+    if ((*padding = number_after_colon(word, UINT8_MAX)) >= 0) return KILN_OK;
     return fail(KILN_ERROR_ARGUMENT, "--fit takes letterbox:LEVEL with a level from 0 to 255, not '%s'", word);
-  *fit = FIT_LETTERBOX;
-  *padding = (int32_t)level;
-  return KILN_OK;
+  }
+  if (word && strncmp(word, "pad", strlen("pad")) == 0) {
+    *fit = FIT_PAD;
+    if (word[strlen("pad")] == ':' && (*multiple = number_after_colon(word, LIMIT_IMAGE_SIDE)) > 0) return KILN_OK;
+    return fail(KILN_ERROR_ARGUMENT, "--fit takes pad:MULTIPLE, such as pad:32, not '%s'", word);
+  }
+  return parse_choice("fit", word, fit_names, fit);
 }
 
 bool preprocess_is_sound(const Preprocess *preprocess) {
   bool usable = (uint32_t)preprocess->scaling_known <= 1 && (uint32_t)preprocess->planar <= 1 &&
                 (uint32_t)preprocess->padding <= UINT8_MAX && (uint32_t)preprocess->levels <= LEVELS_UNKNOWN &&
-                preprocess->scale != 0;
+                (uint32_t)preprocess->multiple <= LIMIT_IMAGE_SIDE &&
+                (preprocess->multiple > 0) == (preprocess->fit == FIT_PAD) && preprocess->scale != 0;
   for (int c = 0; c < 3; c++)
     usable = usable && isfinite(preprocess->scale / preprocess->deviation[c]) && isfinite(preprocess->deviation[c]) &&
              isfinite(preprocess->mean[c] / preprocess->deviation[c]);
@@ -153,14 +166,15 @@ kiln_status preprocess_from_options(const kiln_build_options *options, Preproces
   TRY(parse_choice("preprocess", options->preprocess, preset_names, &preset));
   int colour = (int)presets[preset].colour;
   TRY(parse_choice("colour", options->colour, colour_names, &colour));
-  int32_t padding = 0;
-  TRY(parse_fit(options->fit, &fit, &padding));
+  int32_t padding = 0, multiple = 0;
+  TRY(parse_fit(options->fit, &fit, &padding, &multiple));
   TRY(parse_choice("resize", options->resize, sampling_names, &sampling));
   Preprocess result = {.scaling_known = options->preprocess || options->scale || options->mean || options->std,
                        .planar = options->input_layout == KILN_LAYOUT_NCHW,
                        .colour = (Colour)colour,
                        .fit = (Fit)fit,
                        .padding = padding,
+                       .multiple = multiple,
                        .sampling = (Sampling)sampling,
                        .scale = presets[preset].scale};
   // A preset's numbers belong to colours, so they follow a change of order.
@@ -203,6 +217,7 @@ const Field preprocess_fields[] = {
     {"mean", FIELD_REAL, offsetof(Preprocess, mean), 3},
     {"std", FIELD_REAL, offsetof(Preprocess, deviation), 3},
     {"levels", FIELD_INTEGER, offsetof(Preprocess, levels), 1},
+    {"multiple", FIELD_INTEGER, offsetof(Preprocess, multiple), 1},
     {NULL},
 };
 
@@ -222,10 +237,11 @@ kiln_status preprocess_image_input(const Preprocess *preprocess, const Shape *sh
   const int64_t *dims = shape->dims + has_batch;
   const bool has_channels = shape->rank - has_batch == 3;
   const bool planar = has_channels && is_channel_count(dims[0]) && (preprocess->planar || !is_channel_count(dims[2]));
-  const int64_t height = dims[planar], width = dims[planar + 1], channels = has_channels ? dims[planar ? 0 : 2] : 1;
+  const int64_t height = max64(dims[planar], 0), width = max64(dims[planar + 1], 0);
+  const int64_t channels = has_channels ? dims[planar ? 0 : 2] : 1;
   const int64_t count = has_batch ? shape->dims[0] : 1;
   if ((shape->rank != 3 && shape->rank != 4) || shape->batched > 1 || (shape->batched && count != 1) ||
-      !is_channel_count(channels) || shape_elements(shape) == 0)
+      size_is_free(count) || !is_channel_count(channels) || shape_elements(shape) == 0)
     return fail(KILN_ERROR_SHAPE, "its shape, %s, is not that of images with one or three channels",
                 shape_text(shape).text);
   TRY(picture_check_size(width, height));
@@ -233,7 +249,7 @@ kiln_status preprocess_image_input(const Preprocess *preprocess, const Shape *sh
     return fail(KILN_ERROR_SHAPE,
                 "it is grey, but the preprocessing differs between colours; use the preset tf, unit or raw, or one "
                 "number each for --mean and --std");
-  *input = (ImageInput){(int32_t)width, (int32_t)height, (int32_t)channels, (int32_t)count, planar};
+  *input = (ImageInput){(int32_t)width, (int32_t)height, (int32_t)channels, (int32_t)count, planar, has_batch + planar};
   return KILN_OK;
 }
 
@@ -248,6 +264,7 @@ void preprocess_describe(const Preprocess *preprocess, int32_t channels, Writer 
   write_format(text, "colour %s, fit %s", colour_names[channels == 1 ? COLOUR_GREY : preprocess->colour],
                fit_names[preprocess->fit]);
   if (preprocess->padding) write_format(text, ":%d", preprocess->padding);
+  if (preprocess->multiple) write_format(text, ":%d", preprocess->multiple);
   const bool divides = fabsf(preprocess->scale) < 1;
   write_format(text, ", resize %s, scale %s%g", sampling_names[preprocess->sampling], divides ? "1/" : "",
                divides ? 1 / preprocess->scale : preprocess->scale);

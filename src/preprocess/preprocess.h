@@ -17,7 +17,7 @@ typedef enum Sampling {
   SAMPLING_OPENCV_AREA,
   SAMPLING_TF_BILINEAR
 } Sampling;
-typedef enum Fit { FIT_STRETCH, FIT_CENTRE_CROP, FIT_BOTTOM_CROP, FIT_LETTERBOX } Fit;
+typedef enum Fit { FIT_STRETCH, FIT_CENTRE_CROP, FIT_BOTTOM_CROP, FIT_LETTERBOX, FIT_PAD } Fit;
 typedef enum Colour { COLOUR_RGB, COLOUR_BGR, COLOUR_GREY } Colour;
 
 // What `pixel` stands for in a picture of more than 8 bits. Plans store these numbers.
@@ -40,6 +40,7 @@ typedef struct Preprocess {
   Sampling sampling;
   float scale, mean[3], deviation[3];
   LevelRange levels;  // read it through preprocess_levels
+  int32_t multiple;   // for FIT_PAD: what a free height or width is rounded up to
 } Preprocess;
 
 // Reads `preprocess`, `mean`, `std`, `scale`, `colour`, `fit`, `resize` and `input_layout`; all may be absent. The
@@ -78,9 +79,10 @@ kiln_status picture_check_size(int64_t width, int64_t height);
 
 // One sample of an input, seen as an image.
 typedef struct ImageInput {
-  int32_t width, height, channels;
-  int32_t count;  // images in the shape: 1 unless the batch is fixed
+  int32_t width, height, channels;  // a free width or height is 0
+  int32_t count;                    // images in the shape: 1 unless the batch is fixed
   bool planar;
+  int32_t height_axis;  // the width's is the next
 } ImageInput;
 
 // Fails, saying why, unless `preprocess` can fill an input of this shape. `scaling_known` is not looked at.

@@ -224,11 +224,20 @@ static kiln_status resample(Resampler *resampler, const kiln_frame *frame, const
   return KILN_OK;
 }
 
+static size_t count_floats(const PixelRecipe *recipe) {
+  return (size_t)recipe->width * (size_t)recipe->height * (size_t)recipe->channels;
+}
+
 kiln_status resampler_init(Resampler *resampler, const Preprocess *preprocess, const Shape *shape, kiln_type type) {
   *resampler = (Resampler){0};
   TRY(cutter_init(&resampler->cutter, preprocess, shape, type));
-  const PixelRecipe *recipe = &resampler->cutter.recipe;
-  resampler->sample_floats = (size_t)recipe->width * (size_t)recipe->height * (size_t)recipe->channels;
+  resampler->sample_floats = count_floats(&resampler->cutter.recipe);
+  return KILN_OK;
+}
+
+kiln_status resampler_fit(Resampler *resampler, const kiln_frame *frame, const kiln_box *box) {
+  TRY(cutter_fit(&resampler->cutter, frame, box));
+  resampler->sample_floats = count_floats(&resampler->cutter.recipe);
   return KILN_OK;
 }
 

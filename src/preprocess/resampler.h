@@ -16,6 +16,9 @@ typedef struct Resampler {
 kiln_status resampler_init(Resampler *resampler, const Preprocess *preprocess, const Shape *shape, kiln_type type);
 void resampler_free(Resampler *resampler);
 
+// As cutter_fit. An input with a free width or height needs it before each run.
+kiln_status resampler_fit(Resampler *resampler, const kiln_frame *frame, const kiln_box *box);
+
 // Writes `sample_floats` values for each box of a frame in host memory; with NULL and 1, for the whole frame.
 kiln_status resampler_run(Resampler *resampler, const kiln_frame *frame, const kiln_box *boxes, int32_t box_count,
                           float *samples);

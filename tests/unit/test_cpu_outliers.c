@@ -97,7 +97,7 @@ TEST(the_engine_computes_such_an_input_with_plain_sums) {
     assert_ok(model_run(engine, input, 1, got));
     assert_each_pixel_is_right(engine->plan.graph);
   }
-  assert_non_null(engine->fallback);
+  assert_non_null(engine->fp32_graph);
   kiln_engine_close(engine);
 }
 

@@ -157,7 +157,7 @@ TEST(an_overflow_gives_the_fp32_result_and_costs_later_runs_nothing) {
     assert_ok(kiln_context_create(engine, &context));
     for (int j = 0; j < MOST_SAMPLES; j++) fill_sample(&samples, j, overflowing(place) / 20);
     assert_ok(run_on_host(context, &samples, MOST_SAMPLES));
-    assert_null(engine->fallback);
+    assert_null(engine->fp32_graph);
 
     fill_sample(&samples, MOST_SAMPLES - 1, overflowing(place));
     assert_ok(run_on_host(context, &samples, MOST_SAMPLES));

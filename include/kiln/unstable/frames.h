@@ -22,6 +22,10 @@ typedef struct kiln_preprocessor kiln_preprocessor;
 KILN_API kiln_status kiln_preprocessor_create(const kiln_engine *engine, kiln_preprocessor **preprocessor);
 KILN_API void kiln_preprocessor_close(kiln_preprocessor *preprocessor);  // accepts NULL
 
+// Gives an input whose height or width is free the size of this picture, or of that box of it unless the box is NULL.
+// The two calls below then work at that size. It does nothing to an input of fixed size.
+KILN_API kiln_status kiln_preprocessor_fit(kiln_preprocessor *preprocessor, const kiln_frame *frame,
+                                           const kiln_box *box);
 // The type, shape and size of the input that holds `count` pictures. Its `data` is NULL.
 KILN_API kiln_buffer kiln_preprocessor_input(const kiln_preprocessor *preprocessor, int32_t count);
 // Writes one picture's floats for each box of a frame in host memory; with NULL and 1, for the whole frame.

@@ -1,6 +1,7 @@
 // The CPU's row of the backend interface.
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "backends/cpu/runtime/executor.h"
 #include "backends/cpu/runtime/host.h"
@@ -21,7 +22,22 @@ static kiln_status probe(int32_t device_index) {
   return host_choose_kernels(&kernels);
 }
 
-static kiln_status compile_working_graph(const CompileRequest *request, CpuProgram **program) {
+// Packed weights and variants go by the index in the working graph, which is almost always the same at every size.
+static const CpuProgram *usable_donor(const CompileRequest *request, const int32_t *origins) {
+  const CpuProgram *donor = (const CpuProgram *)request->donor;
+  const size_t count = request->graph->nodes.count;
+  if (!donor || donor->graph->nodes.count != count) return NULL;
+  return memcmp(donor->origins, origins, count * sizeof *origins) == 0 ? donor : NULL;
+}
+
+static kiln_status choose_variants(const CompileRequest *request, const CpuSettings *settings, uint8_t *variants) {
+  if (request->plain_sums) return KILN_OK;
+  if (!settings->donor || request->is_built_for) return cpu_make_choices(request, settings, variants);
+  memcpy(variants, settings->donor->settings.variants, request->graph->nodes.count);
+  return KILN_OK;
+}
+
+static kiln_status compile_working_graph(const CompileRequest *request, const int32_t *origins, CpuProgram **program) {
   CpuSettings settings = {
       .threads = (int32_t)min64(request->threads > 0 ? request->threads : processor_count(), MAX_THREADS),
       .cache_bytes = host_cache_bytes(),
@@ -30,13 +46,15 @@ static kiln_status compile_working_graph(const CompileRequest *request, CpuProgr
       .one_multiplier = host_has_one_integer_multiplier(),
       .cycles_per_part = CYCLES_PER_PART,
       .chaining = CHAIN_WHEN_FASTER,
+      .donor = usable_donor(request, origins),
   };
   TRY(host_choose_kernels(&settings.kernels));
+  if (settings.donor) settings.kernels = settings.donor->settings.kernels;
   uint8_t *variants = HEAP_NEW(uint8_t, request->graph->nodes.count);
   if (!variants) return error_status();
   settings.variants = variants;
   const bool restored = !request->plain_sums && cpu_restore_choices(request, &settings, variants);
-  kiln_status status = restored || request->plain_sums ? KILN_OK : cpu_make_choices(request, &settings, variants);
+  kiln_status status = restored ? KILN_OK : choose_variants(request, &settings, variants);
   const int32_t largest = request->batch_count ? request->batches[request->batch_count - 1] : 1;
   if (status == KILN_OK) status = cpu_program_create(request->graph, &settings, largest, request->workspace, program);
   free(variants);
@@ -76,7 +94,7 @@ static kiln_status compile(const CompileRequest *request, Program **program) {
   CompileRequest working = *request;
   working.graph = graph;
   CpuProgram *compiled;
-  const kiln_status status = compile_working_graph(&working, &compiled);
+  const kiln_status status = compile_working_graph(&working, origins, &compiled);
   if (status != KILN_OK) {
     graph_free(graph);
     return status;
@@ -108,6 +126,14 @@ static kiln_status open_executor(const Program *program, Executor **executor) {
   TRY(cpu_executor_open((const CpuProgram *)program, &opened));
   *executor = &opened->base;
   return KILN_OK;
+}
+
+static kiln_status rebind(Executor *executor, const Program *program) {
+  return cpu_executor_rebind((CpuExecutor *)executor, (const CpuProgram *)program);
+}
+
+static kiln_status reserve(Executor *executor, int32_t samples) {
+  return cpu_executor_reserve((CpuExecutor *)executor, samples);
 }
 
 static void close_executor(Executor *executor) { cpu_executor_close((CpuExecutor *)executor); }
@@ -169,6 +195,8 @@ const Backend cpu_backend = {
     .release = release,
     .open = open_executor,
     .close = close_executor,
+    .rebind = rebind,
+    .reserve = reserve,
     .run = run,
     .time = time_runs,
     .profile = profile,

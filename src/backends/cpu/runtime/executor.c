@@ -19,41 +19,59 @@ static void make_room(size_t *room, size_t bytes) {
   if (padded(bytes) > *room) *room = padded(bytes);
 }
 
-static bool take_pages(const CpuExecutor *executor, size_t bytes, Pages *pages) {
+// What the pages hold is lost when they grow. They then at least double, so that slowly rising sizes seldom pay for
+// fresh pages; those that no run touches cost nothing.
+static bool grow_pages(const CpuExecutor *executor, size_t bytes, Pages *pages) {
+  if (pages->data && bytes <= pages->bytes) return true;
   const bool huge = program_of(executor)->settings.weight_bytes + executor->memory_bytes >= HUGE_PAGES_FROM;
+  if (bytes < 2 * pages->bytes) bytes = 2 * pages->bytes;
   void *data = host_pages(&bytes, huge);
-  if (data) *pages = (Pages){data, bytes};
-  return data;
+  if (!data) return false;
+  host_pages_free(pages->data, pages->bytes);
+  *pages = (Pages){data, bytes};
+  return true;
+}
+
+static bool wants_to_spread(const CpuExecutor *executor, int32_t samples) {
+  return program_of(executor)->spreads && samples >= executor->base.program->threads;
 }
 
 // Whether each thread has a workspace. Without the memory for that, the threads go on sharing each sample.
 static bool can_spread(CpuExecutor *executor, int32_t samples) {
-  const CpuProgram *program = program_of(executor);
+  const size_t others = (size_t)executor->base.program->threads - 1;
+  return wants_to_spread(executor, samples) &&
+         grow_pages(executor, (executor->scratch_bytes + executor->memory_bytes) * others, &executor->spread);
+}
+
+kiln_status cpu_executor_reserve(CpuExecutor *executor, int32_t samples) {
+  return !wants_to_spread(executor, samples) || can_spread(executor, samples) ? KILN_OK : error_status();
+}
+
+kiln_status cpu_executor_rebind(CpuExecutor *executor, const CpuProgram *program) {
+  CpuExecutor next = {{&program->base}, executor->pool, executor->common, executor->spread};
+  for (const CpuSchedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
+    make_room(&next.scratch_bytes, s->scratch_bytes);
+    make_room(&next.memory_bytes, s->memory_bytes);
+    for (size_t i = 0; i < s->steps.count; i++)
+      if (s->steps.items[i]->parts > 1) make_room(&next.shared_scratch_bytes, s->steps.items[i]->scratch_bytes);
+  }
   const size_t others = (size_t)program->base.threads - 1;
-  if (!program->spreads || samples < program->base.threads) return false;
-  return executor->spread.data ||
-         take_pages(executor, (executor->scratch_bytes + executor->memory_bytes) * others, &executor->spread);
+  if (!grow_pages(&next, next.shared_scratch_bytes * others + next.scratch_bytes + next.memory_bytes, &next.common))
+    return error_status();
+  *executor = next;
+  can_spread(executor, program->largest_batch);  // so that no batch that it was built for allocates
+  return KILN_OK;
 }
 
 kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor) {
   CpuExecutor *opened = HEAP_NEW(CpuExecutor, 1);
   if (!opened) return error_status();
-  opened->base.program = &program->base;
-  for (const CpuSchedule *s = program->schedules; s < program->schedules + program->schedule_count; s++) {
-    make_room(&opened->scratch_bytes, s->scratch_bytes);
-    make_room(&opened->memory_bytes, s->memory_bytes);
-    for (size_t i = 0; i < s->steps.count; i++)
-      if (s->steps.items[i]->parts > 1) make_room(&opened->shared_scratch_bytes, s->steps.items[i]->scratch_bytes);
-  }
-  const size_t others = (size_t)program->base.threads - 1;
-  if (take_pages(opened, opened->shared_scratch_bytes * others + opened->scratch_bytes + opened->memory_bytes,
-                 &opened->common))
+  if (cpu_executor_rebind(opened, program) == KILN_OK)
     opened->pool = pool_create(program->base.threads, prepare_thread);
   if (!opened->pool) {
     cpu_executor_close(opened);
     return error_status();
   }
-  can_spread(opened, program->largest_batch);  // so that no batch that it was built for allocates
   *executor = opened;
   return KILN_OK;
 }

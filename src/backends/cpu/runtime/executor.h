@@ -21,6 +21,9 @@ typedef struct CpuExecutor {
 } CpuExecutor;
 
 kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor);
+// These two are as `rebind` and `reserve` in a Backend.
+kiln_status cpu_executor_rebind(CpuExecutor *executor, const CpuProgram *program);
+kiln_status cpu_executor_reserve(CpuExecutor *executor, int32_t samples);
 void cpu_executor_close(CpuExecutor *executor);
 void cpu_executor_run(CpuExecutor *executor, const RunRequest *request);
 

@@ -22,11 +22,13 @@ void *cpu_program_weights(CpuProgram *program, size_t bytes) {
   WeightPages *last = program->pages.count ? &program->pages.items[program->pages.count - 1] : NULL;
   if (!last || last->used + bytes + MARGIN_BYTES > last->bytes) {
     // Room for all that the program is likely to pack. What stays untouched is never backed by memory.
-    const size_t plain = cpu_weight_bytes(program->graph);
+    // With a donor that is usually just the biases.
+    const size_t plain = program->settings.donor ? 0 : cpu_weight_bytes(program->graph);
     size_t room = bytes + plain * (last ? 1 : 2) + (64 << 10) + MARGIN_BYTES;
+    if (program->settings.donor && last) room += last->bytes;
     if (LIST_PUSH(&program->pages, (WeightPages){0}) != KILN_OK) return NULL;
     last = &program->pages.items[program->pages.count - 1];
-    last->data = host_pages(&room, plain >= HUGE_PAGES_FROM);
+    last->data = host_pages(&room, (plain ? plain : room) >= HUGE_PAGES_FROM);
     if (!last->data) return NULL;
     last->bytes = room;
   }

@@ -67,8 +67,9 @@ typedef struct CpuSettings {
   bool one_multiplier;     // of integer vectors, beside several adders
   double cycles_per_part;  // what it costs to hand a share of a step to another thread
   Chaining chaining;
-  const uint8_t *variants;  // by node index: how to compute each convolution (see select/tactics/variants.h)
-  bool guarded;             // for tests: no buffers share memory, and unused gaps lie between them
+  const uint8_t *variants;         // by node index: how to compute each convolution (see select/tactics/variants.h)
+  const struct CpuProgram *donor;  // NULL, or the same network at other sizes, whose packed weights may be used
+  bool guarded;                    // for tests: no buffers share memory, and unused gaps lie between them
 } CpuSettings;
 
 // A layer's weights, as every schedule uses them.

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/select/layout.h"
 #include "backends/cpu/select/tactics/layer.h"
+#include "backends/cpu/select/tactics/panels.h"
 
 // The first LAYER_TACTICS of these compute layers, which take an epilogue.
 enum { LAYER_TACTICS = 8 };
@@ -61,14 +62,12 @@ static kiln_status bind_constant(CpuProgram *program, const Step *step, Constant
   if (!node_is_narrow_real(node) || wanted == AS_THEY_ARE ||
       (wanted == AS_THE_RESULT && node->type == step->node->type))
     return KILN_OK;
-  Packed *packed = &program->packed[node->index];
-  if (!packed->weights) {
-    float *floats = cpu_program_weights(program, (size_t)node_elements(node) * sizeof(float));
-    if (!floats) return error_status();
-    constant_to_floats(node, floats);
-    packed->weights = floats;
-  }
-  operand->constant = packed->weights;
+  bool is_new;
+  float *floats = panels_reserve(program, (Packing){node, PACKED_FLOATS}, &program->packed[node->index], &(Panels){0},
+                                 (size_t)node_elements(node) * sizeof(float), &is_new);
+  if (!floats) return error_status();
+  if (is_new) constant_to_floats(node, floats);
+  operand->constant = floats;
   return KILN_OK;
 }
 

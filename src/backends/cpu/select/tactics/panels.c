@@ -40,10 +40,16 @@ const float *panels_floats_of(const Node *constant, float **copy) {
   return *copy;
 }
 
+// The address of the elements tells a weight, which all sizes have in common, from a constant that depends on the
+// sizes.
 void *panels_reserve(CpuProgram *program, Packing packing, Packed *packed, Panels *panels, size_t bytes, bool *is_new) {
-  const int32_t key[] = {packing.kernel->index, packing.form,   packing.details[0],
-                         packing.details[1],    panels->groups, panels->lanes};
-  const Packed *first = table_find(&program->packings, key, sizeof key);
+  const intptr_t key[] = {packing.kernel->index, (intptr_t)packing.kernel->data,
+                          packing.form,          packing.details[0],
+                          packing.details[1],    panels->groups,
+                          panels->lanes};
+  const Packed *first = NULL;
+  for (const CpuProgram *owner = program; owner && !first; owner = owner->settings.donor)
+    first = table_find(&owner->packings, key, sizeof key);
   *is_new = !first;
   packed->panels = panels->per_group = first ? first->panels : panels->per_group;
   packed->weights = first ? first->weights : cpu_program_weights(program, bytes);

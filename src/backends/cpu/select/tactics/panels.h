@@ -29,10 +29,18 @@ const float *panels_floats_of(const Node *constant, float **copy);
 // All that packed weights depend on, besides their panels.
 typedef struct Packing {
   const Node *kernel;
-  enum { PACKED_PLAIN, PACKED_WINOGRAD, PACKED_PAIRED, PACKED_STRASSEN, PACKED_INTEGER } form;
+  enum {
+    PACKED_PLAIN,
+    PACKED_WINOGRAD,
+    PACKED_PAIRED,
+    PACKED_STRASSEN,
+    PACKED_INTEGER,
+    PACKED_DEPTHWISE,
+    PACKED_FLOATS
+  } form;
   int32_t details[2];  // the form's own
 } Packing;
-// Memory for a layer's packed weights. If another schedule, or another layer with the same kernel, has packed them
+// Memory for a layer's packed weights. If a donor, another schedule or another layer has packed the same kernel
 // already, `panels` becomes the cut that it used. NULL on failure.
 void *panels_reserve(CpuProgram *program, Packing packing, Packed *packed, Panels *panels, size_t bytes, bool *is_new);
 // Reserves and fills plain panels of a constant whose last axis is the columns.

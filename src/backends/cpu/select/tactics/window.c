@@ -83,10 +83,14 @@ static kiln_status claim(Planner *planner, Step *step) {
 static kiln_status prepare_depthwise(Planner *planner, Step *step) {
   TRY(layer_prepare(planner, step));
   const CpuLayer *layer = step->layer;
-  if (layer->packed->weights) return KILN_OK;
   const int64_t taps = node_elements(layer->shape.kernel) / layer->shape.channels, lanes = layer->kernels->lanes;
   const size_t bytes = (size_t)(taps * lanes * panel_count(&layer->panels)) * sizeof(float);
-  float *copy, *weights = cpu_program_weights(planner->program, bytes);
+  const Packing packing = {
+      layer->shape.kernel, PACKED_DEPTHWISE, {layer->requantization.scales != NULL, layer->shape.channels}};
+  Panels panels = layer->panels;
+  bool is_new;
+  float *copy, *weights = panels_reserve(planner->program, packing, layer->packed, &panels, bytes, &is_new);
+  if (!is_new) return KILN_OK;
   // Int8 weights are kept as their quantised values, in floats, where products and sums of them are exact.
   static const float one = 1;
   Node source = *layer->shape.kernel;
@@ -99,7 +103,6 @@ static kiln_status prepare_depthwise(Planner *planner, Step *step) {
       panel_copy(panel, kernel + tap * layer->shape.channels, 1, 0, weights + (i * taps + tap) * lanes);
   }
   free(copy);
-  layer->packed->weights = weights;
   return KILN_OK;
 }
 

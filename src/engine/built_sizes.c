@@ -1,0 +1,130 @@
+// A plan with fixed sizes stores what its backend saved. One with free sizes stores a record for each built size: the
+// symbols' values, a length, and what the backend saved.
+#include "engine/built_sizes.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "plan/sections.h"
+
+static Span find_saved(const kiln_engine *engine, const SymbolValues *sizes) {
+  const Plan *plan = &engine->plan;
+  Reader reader = {{0}};
+  for (size_t i = 0; i < plan->kernels.count; i++)
+    if (strcmp(plan->kernels.items[i].backend, engine->device.backend->name) == 0)
+      reader.rest = plan->kernels.items[i].bytes;
+  if (!engine->has_free_sizes) return reader.rest;
+  while (reader.rest.size && !reader.failed) {
+    const SymbolValues stored = symbol_values_read(&reader, &engine->sizes);
+    const Span bytes = read_span(&reader, read_u64(&reader));
+    if (!reader.failed && sizes_are_equal(&stored, sizes)) return bytes;
+  }
+  return (Span){0};
+}
+
+static kiln_status save_record(const kiln_engine *engine, const Specialization *built, Writer *saved) {
+  Writer bytes = {0};
+  const kiln_status status = engine->device.backend->save(built->program, &bytes);
+  symbol_values_write(&engine->sizes, &built->sizes, saved);
+  write_u64(saved, bytes.size);
+  write_bytes(saved, bytes.data, bytes.size);
+  writer_free(&bytes);
+  return status;
+}
+
+kiln_status built_sizes_save(const kiln_engine *engine, Writer *saved) {
+  if (!engine->has_free_sizes) TRY(engine->device.backend->save(engine->program, saved));
+  for (size_t i = 0; engine->has_free_sizes && i < engine->cache.permanent.count; i++)
+    TRY(save_record(engine, engine->cache.permanent.items[i], saved));
+  return writer_status(saved);
+}
+
+// It takes over the specialization, which is NULL after a failure.
+static kiln_status compile(kiln_engine *engine, Specialization *built, const kiln_open_options *options,
+                           kiln_tune tune) {
+  if (!built || LIST_PUSH(&engine->cache.permanent, built) != KILN_OK) {
+    specialization_free(engine, built);
+    return error_status();
+  }
+  built->is_permanent = true;
+  CompileRequest request = specialization_request(engine, built);
+  if (!engine->program) request.threads = options->threads;
+  request.callbacks = options->callbacks;
+  request.tune = tune;
+  request.is_built_for = true;
+  request.saved = find_saved(engine, &built->sizes);
+  request.borrowed = engine->borrowed;
+  // Each is the next one's donor, so that no weights are packed twice in the same form.
+  if (engine->program) request.donor = engine->cache.permanent.items[engine->cache.permanent.count - 2]->program;
+  if (engine->first_is_template) request.workspace = 0;
+  if (engine->device.backend->compile(&request, &built->program) != KILN_OK)
+    return error_at_sizes(engine, &built->sizes);
+  if (!engine->program) engine->program = built->program;
+  return KILN_OK;
+}
+
+static kiln_status compile_at(kiln_engine *engine, const SymbolValues *sizes, const kiln_open_options *options,
+                              kiln_tune tune) {
+  for (size_t i = 0; i < engine->cache.permanent.count; i++)
+    if (sizes_are_equal(&engine->cache.permanent.items[i]->sizes, sizes)) return KILN_OK;
+  return compile(engine, specialization_bind(engine, sizes), options, tune);
+}
+
+// In the form that runs give them: a symbol that no input has is 1.
+static SymbolValues as_given_by_inputs(const kiln_engine *engine, const SymbolValues *wanted) {
+  SymbolValues sizes = engine->unit_sizes;
+  const PortList *inputs = &engine->plan.graph->inputs;
+  for (size_t i = 0; i < inputs->count; i++) {
+    const Shape *shape = &inputs->items[i].node->shape;
+    for (int axis = 0; axis < shape->rank; axis++) {
+      const int32_t symbol = size_symbol_number(&engine->sizes, shape->dims[axis]);
+      if (symbol >= 0) sizes.of[symbol] = max64(wanted->of[symbol], 1);
+    }
+  }
+  return sizes;
+}
+
+static Specialization *bind_nearest(const kiln_engine *engine, SymbolValues sizes) {
+  sizes = as_given_by_inputs(engine, &sizes);
+  if (size_rules_satisfy(&engine->sizes, &engine->rules, &sizes) != KILN_OK) return NULL;
+  return specialization_bind(engine, &sizes);
+}
+
+// With no sizes to tune for, the kernels are chosen for a usual length, picture or volume. That size is never run, and
+// costs no working memory.
+static Specialization *bind_template(const kiln_engine *engine) {
+  enum { USUAL_LENGTH = 128, USUAL_PICTURE_SIDE = 512, USUAL_VOLUME_SIDE = 32 };
+  int most_axes = 0;
+  for (int32_t i = 0; i < engine->input_count; i++) {
+    int axes = 0;
+    for (int axis = engine->inputs[i].batched; axis < MAX_RANK; axis++) axes += !!engine->inputs[i].size_names[axis];
+    most_axes = (int)max64(most_axes, axes);
+  }
+  for (int64_t side = most_axes == 1   ? USUAL_LENGTH
+                      : most_axes == 2 ? USUAL_PICTURE_SIDE
+                                       : USUAL_VOLUME_SIDE;
+       side; side /= 2) {
+    SymbolValues sizes;
+    for (int symbol = 0; symbol < MAX_SYMBOLS; symbol++) sizes.of[symbol] = side;
+    Specialization *bound = bind_nearest(engine, sizes);
+    if (bound || error_status() == KILN_ERROR_MEMORY) return bound;
+  }
+  return bind_nearest(engine, engine->plan.self_test.sizes);
+}
+
+kiln_status built_sizes_compile(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
+  const Plan *plan = &engine->plan;
+  const bool is_cheap_to_specialize = engine->device.backend->rebind;
+  engine->first_is_template = engine->has_free_sizes && is_cheap_to_specialize && !plan->tuned_sizes.count;
+  if (!engine->has_free_sizes) return compile_at(engine, &engine->unit_sizes, options, tune);
+  if (engine->first_is_template) return compile(engine, bind_template(engine), options, KILN_TUNE_NONE);
+  for (size_t i = 0; i < plan->tuned_sizes.count; i++) {
+    const SymbolValues sizes = as_given_by_inputs(engine, &plan->tuned_sizes.items[i]);
+    TRY(compile_at(engine, &sizes, options, tune));
+  }
+  if (is_cheap_to_specialize) return KILN_OK;
+  // A GPU with no compiler must still be able to run the self-test.
+  SymbolValues tested = as_given_by_inputs(engine, &plan->self_test.sizes);
+  TRY(size_rules_satisfy(&engine->sizes, &engine->rules, &tested));
+  return compile_at(engine, &tested, options, KILN_TUNE_NONE);
+}

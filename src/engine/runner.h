@@ -1,0 +1,33 @@
+// A context's executors, and their moves from one size to another.
+#ifndef KILN_ENGINE_RUNNER_H
+#define KILN_ENGINE_RUNNER_H
+
+#include "engine/engine.h"
+
+// A size that the context holds until it closes.
+typedef struct PreparedSize {
+  Specialization *specialization;
+  Executor *executor;  // NULL where the backend moves one executor between sizes
+} PreparedSize;
+
+typedef struct Runner {
+  kiln_engine *engine;
+  Specialization *current;  // NULL before the first run of an engine with free sizes
+  Executor *executor;       // the one that runs go to
+  Executor *own;            // of the current specialization's own program
+  const Backend *fallback_backend;
+  Executor *fallback;  // NULL until a run at the current sizes needs it
+  LIST(PreparedSize) prepared;
+  bool stays_in_fp32;    // since a run in a stream overflowed
+  bool accepts_indices;  // of any value, as generated data needs
+} Runner;
+
+bool runner_is_at(const Runner *runner, const SymbolValues *sizes);
+// Leaves for other sizes, after all runs have completed. If that fails, the runner stays where it is.
+kiln_status runner_move(Runner *runner, const SymbolValues *sizes);
+// Holds the current sizes, so that a move back to them allocates nothing.
+kiln_status runner_keep(Runner *runner);
+kiln_status runner_open_fallback(Runner *runner);
+void runner_close(Runner *runner);
+
+#endif

@@ -1,0 +1,76 @@
+// Binds an engine's graph at given sizes.
+#include "engine/specialization.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/limits.h"
+#include "engine/fallback.h"
+#include "engine/frames.h"
+#include "graph/bind.h"
+
+bool sizes_are_equal(const SymbolValues *a, const SymbolValues *b) { return memcmp(a, b, sizeof *a) == 0; }
+
+kiln_status error_at_sizes(const kiln_engine *engine, const SymbolValues *sizes) {
+  if (!engine->has_free_sizes) return error_status();
+  Writer text = {0};
+  for (int32_t i = BATCH_SYMBOL + 1; i < engine->sizes.symbol_count; i++)
+    write_format(&text, "%s%s=%lld", text.size ? ", " : "", engine->sizes.names[i], (long long)sizes->of[i]);
+  const kiln_status status = error_context("at %s", writer_text(&text));
+  writer_free(&text);
+  return status;
+}
+
+// A large picture may fit alone where the largest batch of them would not. Runs are then split into smaller batches.
+static int32_t count_fitting_batches(const Plan *plan, const Graph *graph) {
+  int32_t count = plan->batch_count;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    while (count && node->shape.batched && node_elements(node) * plan->batches[count - 1] > LIMIT_TENSOR_ELEMENTS)
+      count--;
+  }
+  return count;
+}
+
+static kiln_status bind_graph(const kiln_engine *engine, Specialization *specialization) {
+  specialization->values = HEAP_NEW(double, engine->sizes.expressions.count);
+  if (!specialization->values) return error_status();
+  TRY(size_rules_check(&engine->sizes, &engine->rules, &specialization->sizes, specialization->values));
+  specialization->graph = graph_bind(engine->plan.graph, specialization->values, 0);
+  if (!specialization->graph) return error_at_sizes(engine, &specialization->sizes);
+  specialization->batch_count = count_fitting_batches(&engine->plan, specialization->graph);
+  return KILN_OK;
+}
+
+Specialization *specialization_bind(const kiln_engine *engine, const SymbolValues *sizes) {
+  Specialization *specialization = HEAP_NEW(Specialization, 1);
+  if (!specialization) return NULL;
+  *specialization = (Specialization){*sizes, .graph = engine->plan.graph, .batch_count = engine->plan.batch_count};
+  if (!engine->has_free_sizes || bind_graph(engine, specialization) == KILN_OK) return specialization;
+  specialization_free(engine, specialization);
+  return NULL;
+}
+
+CompileRequest specialization_request(const kiln_engine *engine, const Specialization *specialization) {
+  static const int32_t one = 1;
+  return (CompileRequest){
+      .graph = specialization->graph,
+      .batches = specialization->batch_count ? engine->plan.batches : &one,
+      .batch_count = specialization->batch_count ? specialization->batch_count : 1,
+      .device_index = engine->device.index,
+      .threads = engine->program ? engine->program->threads : 0,
+      .tune = KILN_TUNE_NONE,
+      .workspace = engine->plan.workspace,
+      .takes_frames = frames_go_to_device(engine),
+      .target = engine->device.is_target ? engine->device.name : NULL,
+  };
+}
+
+void specialization_free(const kiln_engine *engine, Specialization *specialization) {
+  if (!specialization) return;
+  fallback_free(specialization->fallback);
+  if (specialization->program) engine->device.backend->release(specialization->program);
+  if (specialization->graph != engine->plan.graph) graph_free((Graph *)specialization->graph);
+  free(specialization->values);
+  free(specialization);
+}
