@@ -27,12 +27,15 @@ def test_a_saved_model_keeps_the_order_of_its_function(kiln, tf):
     kiln.assert_close(list(got.values()), module.serve(X, X * X))
 
 
-def test_the_saved_model_of_keras_2_keeps_the_order_of_its_lists(kiln, tf):
+@pytest.mark.parametrize("saver", ["keras", "tensorflow"])
+def test_the_saved_model_of_keras_2_keeps_the_order_of_its_lists(kiln, tf, saver):
     keras = pytest.importorskip("tf_keras")
     user, item = keras.Input((4,), name="user"), keras.Input((4,), name="item")
     shared = keras.layers.Dense(2, name="zed")
-    model = keras.Model([user, item], [shared(user), keras.layers.Dense(2, name="aye")(item), shared(item)])
-    model.save(kiln.folder / "model")
+    aye = keras.layers.Dense(2, name="aye", activity_regularizer="l2")(item)
+    handed_on = keras.layers.Activation("linear", name="em")(aye * 2)
+    model = keras.Model([user, item], [shared(user), handed_on, aye, shared(item), tf.exp(aye)])
+    (keras.models.save_model if saver == "keras" else tf.saved_model.save)(model, str(kiln.folder / "model"))
     assert [port["name"] for port in kiln.json("inspect", "model", "--json")["inputs"]] == ["user", "item"]
     got = kiln.predict("model", {"user": X, "item": X * X})
     kiln.assert_close(list(got.values()), model.predict_on_batch([X, X * X]))

@@ -2,7 +2,9 @@
 #ifndef KILN_IMPORT_TENSORFLOW_MODEL_H
 #define KILN_IMPORT_TENSORFLOW_MODEL_H
 
+#include "formats/protobuf.h"
 #include "import/importer.h"
+#include "import/tensorflow/graph_def.h"
 
 typedef struct TfModel {
   Span graph;                  // a GraphDef that has passed proto_check
@@ -28,6 +30,11 @@ void tf_model_close(TfModel *model);
 
 // Sets `keras_outputs`, if Keras 2 wrote the SavedModel whose graph is at that path.
 kiln_status tf_read_keras_outputs(Importer *importer, const char *graph_path, TfModel *model);
+// The names of the functions that Keras 2 traced from the model's call.
+Reader tf_keras_traces(Span meta_graph);
+bool tf_next_keras_trace(Reader *traces, Span *function);
+// The keys that the first `count` results of one of those would have, ending with NULL; or NULL on failure.
+const char **tf_keras_outputs_of_trace(Arena *arena, const TfBody *trace, size_t count);
 
 // ---- checkpoints.c
 

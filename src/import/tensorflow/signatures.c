@@ -128,6 +128,20 @@ static kiln_status order_as_listed(TfEvaluator *evaluator, const char *const *ke
   return sort_ports(evaluator, ports);
 }
 
+// A layer that only hands on its input leaves no node in some traces, so each is tried.
+static kiln_status order_as_traced(TfEvaluator *evaluator, Span meta_graph, TfPorts *outputs) {
+  Reader traces = tf_keras_traces(meta_graph);
+  for (Span name; outputs->count > 1 && tf_next_keras_trace(&traces, &name);) {
+    TRY(tf_spend(evaluator, (int64_t)(outputs->count * sizeof(TfPort))));
+    const TfBody *trace = tf_function(evaluator->graph_def, name);
+    // A function that is missing or damaged is refused only if the signature needs it.
+    if (!trace && error_status() == KILN_ERROR_FORMAT) continue;
+    const char **keys = trace ? tf_keras_outputs_of_trace(&evaluator->arena, trace, outputs->count) : NULL;
+    TRY(keys ? order_as_listed(evaluator, keys, outputs) : error_status());
+  }
+  return KILN_OK;
+}
+
 kiln_status tf_read_signature(TfEvaluator *evaluator, const TfModel *model, TfSignature *signature) {
   *signature = (TfSignature){0};
   if (!model->meta_graph.size) return KILN_OK;
@@ -141,6 +155,8 @@ kiln_status tf_read_signature(TfEvaluator *evaluator, const TfModel *model, TfSi
   TRY(read_ports(evaluator, definition, TF_SIGNATURE_INPUT, &signature->inputs));
   TRY(read_ports(evaluator, definition, TF_SIGNATURE_OUTPUT, &signature->outputs));
   TRY(order_ports(evaluator, signature));
+  if (!model->keras_outputs || !*model->keras_outputs)
+    return order_as_traced(evaluator, model->meta_graph, &signature->outputs);
   return order_as_listed(evaluator, model->keras_outputs, &signature->outputs);
 }
 
