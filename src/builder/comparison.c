@@ -43,12 +43,21 @@ static bool looks_like_scores(const Node *output, bool has_labels) {
   return has_labels || classes == 1 || output_source(output)->op == OP_SOFTMAX || classes > LONGEST_BOX;
 }
 
+int output_targets(const Plan *plan, int port) {
+  const Node *output = plan->graph->outputs.items[port].node;
+  const int64_t columns = output_last_size(output);
+  const bool has_classes = output_logits(output) || (plan->labels && plan->labels[port].count);
+  if (has_classes || size_is_free(columns) || output->shape.rank < 2 || output->shape.rank > 3) return 1;
+  return columns > 1 && columns <= MOST_TARGETS ? (int)columns : 1;
+}
+
 Comparison *comparisons_create(const Plan *plan, Arena *arena) {
   const Graph *graph = plan->graph;
   Comparison *comparisons = ARENA_NEW(arena, Comparison, ports_received(graph));
   for (int i = 0; comparisons && i < ports_received(graph); i++) {
     const Node *output = graph->outputs.items[i].node;
-    comparisons[i] = (Comparison){output, looks_like_scores(output, plan->labels && plan->labels[i].count)};
+    comparisons[i] = (Comparison){output, looks_like_scores(output, plan->labels && plan->labels[i].count),
+                                  .targets = output_targets(plan, i)};
   }
   return comparisons;
 }
@@ -80,6 +89,8 @@ void comparison_add(Comparison *comparison, const void *got, const void *want) {
     elements_to_doubles(output->type, (const char *)got + offset, size, a);
     elements_to_doubles(output->type, (const char *)want + offset, size, b);
     discrepancy_add_doubles(&comparison->discrepancy, a, b, size);
+    for (size_t i = 0; comparison->targets > 1 && i < size; i++)
+      discrepancy_add_doubles(&comparison->by_target[(first + (int64_t)i) % comparison->targets], &a[i], &b[i], 1);
   }
   for (int64_t first = 0; comparison->classifies && first < count; first += classes, comparison->rows++)
     comparison->agreeing_rows +=

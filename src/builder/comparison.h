@@ -5,10 +5,14 @@
 #include "plan/discrepancy.h"
 #include "plan/plan.h"
 
+enum { MOST_TARGETS = 8 };
+
 typedef struct Comparison {
   const Node *output;
   bool classifies;
   Discrepancy discrepancy;
+  int targets;  // see output_targets
+  Discrepancy by_target[MOST_TARGETS];
   int64_t elements;  // that were added, finite or not
   int64_t rows, agreeing_rows;
   double squared_logit_error;
@@ -31,6 +35,9 @@ double comparison_agreement(const Comparison *comparison);  // of the top class;
 // confident. It is -1 when no logits were added.
 double comparison_logit_error(const Comparison *comparison);
 
+// How many quantities an output predicts side by side along its last axis, each perhaps in a unit of its own, as a
+// price and a rate. It is 1 for an output that is judged as a whole, such as a picture or the scores of classes.
+int output_targets(const Plan *plan, int port);
 // The input of the softmax or the sigmoid that computes an output, or NULL.
 const Node *output_logits(const Node *output);
 // The position of the first of the greatest values. A lone score is the probability of the second of two classes.

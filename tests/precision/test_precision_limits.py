@@ -52,6 +52,18 @@ class Network:
         return np.concatenate([self.kiln.predict("m.plan", part, "--device=reference")["y"] for part in parts])
 
 
+def test_a_large_target_does_not_hide_the_error_of_a_small_one(kiln):
+    network = Network(kiln, 2, "Identity", shared=[100, 0])
+
+    def worst_column():
+        return (np.sqrt(np.mean((network.run() - network.want) ** 2, 0)) / network.want.std(0)).max()
+
+    network.build("--tolerance=0.1")
+    assert worst_column() > 0.3
+    network.build()
+    assert worst_column() < 0.1
+
+
 @pytest.mark.parametrize("batch", [-1, 100])
 def test_an_offset_does_not_hide_the_error(kiln, batch):
     network = Network(kiln, 1, "Identity", offset=290, batch=batch)

@@ -121,16 +121,16 @@ static int64_t elements_with_own_mean(const AccuracyCheck *check, int port) {
 }
 
 // Values that are not finite take no part, as in a comparison. It is -1 when no value is finite.
-static double output_variance(const AccuracyCheck *check, int port) {
+static double target_variance(const AccuracyCheck *check, int port, int target, int targets) {
   const Node *output = check->graph->outputs.items[port].node;
   const int64_t elements = elements_with_own_mean(check, port);
   double variance = 0, all_rows = 0;
   bool any_finite = !elements;
-  for (int64_t element = 0; element < elements; element++) {
+  for (int64_t element = target; element < elements; element += targets) {
     double count = 0, mean = 0, squares = 0;  // Welford's method, which a large offset does not disturb
     for (int64_t i = 0; i < check->test_count; i++) {
       const int64_t rows = (int64_t)(check->tests[i].outputs[port].bytes / type_size(output->type)) / elements;
-      if (element == 0) all_rows += (double)rows;
+      if (element == target) all_rows += (double)rows;
       for (int64_t row = 0; row < rows; row++) {
         double value;
         node_load(output, check->tests[i].outputs[port].data, (size_t)(row * elements + element), 1, &value);
@@ -148,12 +148,15 @@ static double output_variance(const AccuracyCheck *check, int port) {
 
 // An output that is never finite would pass every comparison unchecked.
 static kiln_status find_variances(AccuracyCheck *check) {
-  check->variances = ARENA_NEW(&check->arena, double, check->graph->outputs.count);
+  check->variances = ARENA_NEW(&check->arena, Variances, check->graph->outputs.count);
   if (!check->variances) return error_status();
   for (int i = 0; i < ports_received(check->graph); i++) {
     const Port *port = &check->graph->outputs.items[i];
-    if (node_is_real(port->node)) check->variances[i] = output_variance(check, i);
-    if (check->variances[i] < 0 && !check_is_for_timing_only(check))
+    const int targets = node_is_real(port->node) ? output_targets(&check->build->plan, i) : 0;
+    int unchecked = 0;
+    for (int target = 0; target < targets; target++)
+      unchecked += (check->variances[i].by_target[target] = target_variance(check, i, target, targets)) < 0;
+    if (targets && unchecked == targets && !check_is_for_timing_only(check))
       return fail(KILN_ERROR_ACCURACY,
                   "%s: in fp32 the output %s is NaN or infinite on all of %s, so there is nothing to check %s against. "
                   "Give --calibrate inputs that the model is meant for, or use --precision fp32",

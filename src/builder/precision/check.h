@@ -4,6 +4,7 @@
 #define KILN_BUILDER_PRECISION_CHECK_H
 
 #include "builder/build.h"
+#include "builder/comparison.h"
 #include "builder/precision/statistics.h"
 #include "graph/bind.h"
 
@@ -13,6 +14,11 @@ typedef struct TestSample {
   kiln_buffer *outputs;
   float **logits;  // for each output, or NULL where it has none
 } TestSample;
+
+// Over the test samples, summed over the elements of each of an output's targets.
+typedef struct Variances {
+  double by_target[MOST_TARGETS];
+} Variances;
 
 typedef struct AccuracyCheck {
   Build *build;
@@ -25,7 +31,7 @@ typedef struct AccuracyCheck {
 
   TestSample *tests;  // those that were held out of the calibration come first
   int64_t test_count, held_out_count;
-  double *variances;  // of each output over the test samples, summed over its elements
+  Variances *variances;  // of each output
   Arena arena;
 } AccuracyCheck;
 

@@ -33,9 +33,13 @@ static void add_errors(const AccuracyCheck *check, const Comparison *comparisons
     const char *name = check->graph->outputs.items[i].name;
     keep_worst(measurement, METRIC_ERROR, comparison_error(comparison), name);
     keep_worst(measurement, METRIC_LOGIT_ERROR, comparison_logit_error(comparison), name);
-    if (check->variances[i] > 0 && !check->samples.generated)
-      keep_worst(measurement, METRIC_SPREAD_ERROR,
-                 sqrt(comparison->discrepancy.squared_difference / ((double)count * check->variances[i])), name);
+    for (int target = 0; target < comparison->targets && !check->samples.generated; target++) {
+      const Discrepancy *errors = comparison->targets > 1 ? &comparison->by_target[target] : &comparison->discrepancy;
+      const double variance = check->variances[i].by_target[target];
+      if (variance > 0)
+        keep_worst(measurement, METRIC_SPREAD_ERROR, sqrt(errors->squared_difference / ((double)count * variance)),
+                   name);
+    }
   }
 }
 
