@@ -47,9 +47,13 @@ DEVICE To saturated(From x) {
   if (x > 0) return (u64)x > (u64)high ? high : (To)x;
   return (long long)x < (long long)low ? low : (To)x;
 }
+// The empty asm keeps the arithmetic before it in 32 bits. In 16, ptxas takes the negative of -32768 to be 32768.
 template <class To, class From>
 DEVICE To wrapped(From x) {
-  return (To)x;
+  if (sizeof(To) != 2) return (To)x;
+  int word = (int)x;
+  asm("" : "+r"(word));
+  return (To)word;
 }
 template <class T>
 DEVICE int to_bool(T x) {
