@@ -199,7 +199,7 @@ static kiln_status evaluate(Simulator *simulator, const Node *node) {
   }
   if (!step->executor) TRY(compile_step(simulator->backend, step));
   TRY(simulator->backend->run(step->executor, &(RunRequest){1, step->bindings, &(Binding){step->data, KILN_HOST}}));
-  if (!is_fp16 || c.groups > 1) return KILN_OK;
+  if (!is_fp16 || c.groups > 1 || simulator->graph->needs_fp32_accumulators) return KILN_OK;
   return add_fp16_gemm_noise(&c, step->bindings[0].data, step->weights, &simulator->random, step->data);
 }
 

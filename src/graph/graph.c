@@ -178,6 +178,7 @@ static kiln_status copy_into(Graph *copy, const Graph *graph, const double *valu
       return batch > 0 ? error_context("at batch size %lld", (long long)batch) : error_status();
   }
   copy->state_count = graph->state_count;
+  copy->needs_fp32_accumulators = graph->needs_fp32_accumulators;
   TRY(copy_ports(copy, &graph->inputs, &copy->inputs));
   return copy_ports(copy, &graph->outputs, &copy->outputs);
 }

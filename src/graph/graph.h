@@ -28,6 +28,8 @@ typedef struct Graph {
   // run's output to the next run. Backends treat them as any other port.
   PortList inputs, outputs;
   int32_t state_count;
+  // Whether a GEMM in FP16 must accumulate in FP32 even on a GPU without tensor cores, where FP16 is faster.
+  bool needs_fp32_accumulators;
   SizeTable *sizes;  // in the arena. Each free size of an input is one of its symbols
 
   const char *layer;  // what new nodes record as their origin

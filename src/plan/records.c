@@ -179,6 +179,7 @@ static void write_accuracy_check(const Plan *plan, Writer *writer) {
   write_u64(writer, (uint64_t)check->held_out_samples);
   write_float(writer, (float)check->spread_error);
   write_float(writer, (float)check->logit_error);
+  write_u32(writer, plan->graph->needs_fp32_accumulators);
 }
 
 static kiln_status read_accuracy_check(Reader *reader, Plan *plan) {
@@ -195,6 +196,7 @@ static kiln_status read_accuracy_check(Reader *reader, Plan *plan) {
   check->held_out_samples = has_more ? (int64_t)read_u64(reader) : -1;
   check->spread_error = has_more ? read_float(reader) : -1;
   check->logit_error = has_more ? read_float(reader) : -1;
+  plan->graph->needs_fp32_accumulators = reader->rest.size > 0 && read_u32(reader);
   return KILN_OK;
 }
 

@@ -101,6 +101,11 @@ static kiln_status run_fp32_network(AccuracyCheck *check) {
 static kiln_status meet_limits(AccuracyCheck *check, Measurement *measurement) {
   const Limits limits = limits_of(check);
   TRY(check_measure(check, check->keep_float, check->test_count, NULL, measurement));
+  // This is tried before any layer falls back, since it costs nothing on the CPU or with tensor cores.
+  if (!check_is_int8(check) && limits_find_excess(&limits, measurement) != METRIC_COUNT) {
+    check->graph->needs_fp32_accumulators = true;
+    TRY(check_measure(check, check->keep_float, check->test_count, NULL, measurement));
+  }
   if (limits_find_excess(&limits, measurement) == METRIC_COUNT) return KILN_OK;
   const Measurement first = *measurement;
   const bool *before = arena_copy(&check->arena, check->keep_float, check->graph->nodes.count * sizeof(bool));

@@ -15,7 +15,8 @@ static uint64_t hash_without_floats(const char *source, uint64_t hash) {
 
 kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key) {
   Kernel kernel = {0};
-  emit(&kernel, "%d %d %d %d\n", layer->kind, layer->reduction, layer->is_fp16, layer->is_int8);
+  emit(&kernel, "%d %d %d %d %d\n", layer->kind, layer->reduction, layer->is_fp16, layer->is_int8,
+       network->graph->needs_fp32_accumulators);
   for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++)
     emit(&kernel, "%d %d\n", segment->window.after[0], segment->window.after[1]);
   for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++)

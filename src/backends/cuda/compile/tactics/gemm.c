@@ -28,7 +28,8 @@ static const GemmCore *simt_core(const Problem *problem) {
   const Layer *layer = problem->layers;
   if (layer->is_int8) return target->tier == TIER_SIMT ? &simt_int8 : NULL;
   if (!layer->is_fp16 || target->architecture == 61) return &simt_fp32;
-  return target->tier == TIER_SIMT ? &simt_fp16 : NULL;
+  if (target->tier != TIER_SIMT) return NULL;
+  return problem->network->graph->needs_fp32_accumulators ? &simt_fp32 : &simt_fp16;
 }
 
 static const GemmCore *tensor_core(const Problem *problem) {
