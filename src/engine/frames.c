@@ -123,8 +123,8 @@ static kiln_status run_frame(kiln_context *context, const kiln_frame *given, con
   if (!state) return error_status();
   if (!state->preprocessor) TRY(kiln_preprocessor_create(context->engine, &state->preprocessor));
   TRY(boxes_check(boxes, count));
-  TRY(kiln_preprocessor_fit(state->preprocessor, given, count ? boxes : NULL));
   TRY(check_count(state->preprocessor, count));
+  TRY(kiln_preprocessor_fit(state->preprocessor, given, count ? boxes : NULL));
   kiln_buffer input = kiln_preprocessor_input(state->preprocessor, count);
   TRY(context_fit_inputs(context, &input, 1, &(int64_t){0}));  // so that the frame goes to the executor of its size
   kiln_frame frame;

@@ -36,7 +36,8 @@ TEST(the_turns_of_a_loop_share_their_weights) {
     assert_ok(model_build(model_unrolled, options, &engine));
     assert_at_most((double)graph_weight_bytes(engine->plan.graph), 1.1 * UNITS * UNITS * sizeof(float));
     const CpuProgram *program = (const CpuProgram *)engine->program;
-    if (precision != KILN_PRECISION_INT8) assert_int_equal(program->packings.count, 1);  // int8's holds a zero point
+    // The kernel, and one constant as plain floats. In int8 a packed kernel also holds its input's zero point.
+    if (precision != KILN_PRECISION_INT8) assert_int_equal(program->packings.count, 2);
     assert_ok(model_run(engine, data, SAMPLES, got));
     assert_at_most(floats_error(got, want, COUNT_OF(got)), tolerances[precision]);
     kiln_engine_close(engine);
