@@ -24,12 +24,33 @@ static Size position_at(SizeTable *sizes, Size start, Size index, int64_t step) 
   return size_add(sizes, start, size_multiply(sizes, index, step));
 }
 
+// Whether a slice lies inside its input at every size. One that may not is kept, since it is what makes that a rule.
+static bool stays_inside(SizeTable *sizes, const Node *slice) {
+  for (int axis = 0; axis < slice->shape.rank; axis++) {
+    const Size size = slice->inputs[0]->shape.dims[axis], count = slice->shape.dims[axis],
+               first = slice->as.slice.start[axis];
+    const int64_t step = slice->as.slice.step[axis];
+    if (count == size && first == 0 && step == 1) continue;
+    const Size last = position_at(sizes, first, size_subtract(sizes, count, 1), step);
+    if (!size_is_at_least(sizes, step > 0 ? first : last, 0) ||
+        !size_is_at_least(sizes, size_subtract(sizes, size, 1), step > 0 ? last : first))
+      return false;
+  }
+  return true;
+}
+
+static bool agree_except_along(const Shape *a, Shape b, int axis) {
+  b.dims[axis] = a->dims[axis];
+  return shape_equal(a, &b);
+}
+
 // A slice of a slice reads the original, and one of a concat reads the part that holds it, if there is one.
 static bool read_further_up(SizeTable *sizes, Node *slice) {
   Node *x = slice->inputs[0];
   SliceAttributes *range = &slice->as.slice;
   if (node_is_quantized(x) || x->type == KILN_FLOAT16) return false;
   if (x->op == OP_SLICE) {
+    if (!stays_inside(sizes, slice) || !stays_inside(sizes, x)) return false;
     for (int axis = 0; axis < x->shape.rank; axis++)
       set_range(slice, axis, position_at(sizes, x->as.slice.start[axis], range->start[axis], x->as.slice.step[axis]),
                 (int64_t)range->step[axis] * x->as.slice.step[axis], shape_dim(&slice->shape, axis));
@@ -42,7 +63,9 @@ static bool read_further_up(SizeTable *sizes, Node *slice) {
   Size first = range->start[axis];
   for (int i = 0; i < x->input_count; i++) {
     const Size size = x->inputs[i]->shape.dims[axis], last = size_add(sizes, first, extent);
-    if (!size_is_at_least(sizes, size_minimum(sizes, first, last), 0)) break;
+    if (!size_is_at_least(sizes, size_minimum(sizes, first, last), 0) ||
+        !agree_except_along(&x->shape, x->inputs[i]->shape, axis))
+      break;
     if (size_is_at_least(sizes, size, size_add(sizes, size_maximum(sizes, first, last), 1))) {
       range->start[axis] = (int32_t)first;
       slice->inputs[0] = x->inputs[i];

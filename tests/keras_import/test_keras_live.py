@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from keras_families import FAMILIES
 from keras_generator import SWEEP
+from keras_size_generator import SWEEP as SIZE_SWEEP
 
 pytestmark = [
     pytest.mark.frameworks,
@@ -26,6 +27,13 @@ def run(script, *words):
 @pytest.mark.parametrize("count", [SWEEP, pytest.param(1000, marks=pytest.mark.release)])
 def test_random_models(kiln, count):
     assert f"{count} models agree" in run("keras_generator.py", "--kiln", kiln.program, "--count", count)
+
+
+@pytest.mark.parametrize("count", [SIZE_SWEEP, pytest.param(500, marks=pytest.mark.release)])
+def test_random_models_with_free_sizes(kiln, count):
+    printed = run("keras_size_generator.py", "--kiln", kiln.program, "--count", count)
+    assert f"{count} models agree" in printed
+    assert printed.count("asks for fixed sizes") < count / 10
 
 
 @pytest.mark.release

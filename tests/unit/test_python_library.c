@@ -115,8 +115,8 @@ static int check_formulas(Freedom freedom) {
 TEST(formulas_give_what_the_real_libraries_give) { assert_int_equal(check_formulas(FREE_NONE), 0); }
 
 TEST(formulas_give_the_same_with_free_sizes_or_ask_for_fixed_ones) {
-  assert_in_range(check_formulas(FREE_BUT_THE_LAST), 1, 8);
-  assert_in_range(check_formulas(FREE_ALL), 1, 48);
+  assert_in_range(check_formulas(FREE_BUT_THE_LAST), 1, 10);
+  assert_in_range(check_formulas(FREE_ALL), 1, 50);
 }
 
 static bool parameter_fits(const PyParameter *parameter, const Json *real) {
@@ -290,6 +290,26 @@ TEST(mistakes_are_named) {
   }
 }
 
+// The free size D is 3 here. TensorFlow refuses all but the last of these, and Kiln never broadcasts a free size.
+TEST(sizes_that_do_not_suit_a_formula_are_an_error) {
+  static const char *const formulas[] = {"x[:, :x.shape[1] // 2][:, 1]",
+                                         "x[:, 3:][:, -1]",
+                                         "tf.reshape(x, (-1, x.shape[1] // 2, 2, 4))",
+                                         "x + tf.zeros((5, 4))",
+                                         "tf.concat([x, tf.pad(y, [[0, 0], [0, x.shape[1] % 2], [0, 0]])], 2)[..., 4:]",
+                                         "tf.math.top_k(x[..., 0], 4).values",
+                                         "x + y[:, 2:]"};
+  for (size_t i = 0; i < COUNT_OF(formulas); i++) {
+    Python python = {graph_create()};
+    PythonResults results = {0};
+    if (run_formula(&python, formulas[i], FREE_BUT_THE_LAST, true, &results) == KILN_OK ||
+        !strstr(kiln_error_message(), "D is 3, which does not suit"))
+      fail_msg("%s gave \"%s\"", formulas[i], kiln_error_message());
+    graph_free(python.graph);
+    python_free(&python);
+  }
+}
+
 // Under the sanitizers this finds any function that trusts its arguments.
 TEST(odd_arguments_give_a_result_or_an_error) {
   static const char *const odd[] = {"0", "-1",  "7",   "-9",      "None",   "[]",    "x",
@@ -328,6 +348,7 @@ int main(void) {
                                      cmocka_unit_test(the_manual_lists_exactly_the_library),
                                      cmocka_unit_test(names_mean_what_they_meant_when_the_model_was_saved),
                                      cmocka_unit_test(mistakes_are_named),
+                                     cmocka_unit_test(sizes_that_do_not_suit_a_formula_are_an_error),
                                      cmocka_unit_test(odd_arguments_give_a_result_or_an_error)};
   const int failures = cmocka_run_group_tests(tests, NULL, NULL);
   json_free(fixture);

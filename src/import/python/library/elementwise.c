@@ -44,6 +44,16 @@ static PyValue *map_elements(Python *python, PyValue **arguments) {
   return py_tensor(python, op_map(python->graph, map, nodes));
 }
 
+// A choice between two results would broadcast them, where fixed sizes pick one as it is. This gives its arguments
+// back.
+static PyValue *check_branches(Python *python, PyValue **arguments) {
+  const Node *condition = arguments[0]->tensor;
+  if (condition->op != OP_SIZES || node_holds_batch_size(python->graph->sizes, condition) ||
+      shape_equal(&arguments[1]->tensor->shape, &arguments[2]->tensor->shape))
+    return py_container(python, PY_TUPLE, arguments, 3);
+  return (void)fail_needs_fixed_size("a choice between results of different shapes"), NULL;
+}
+
 // A list becomes a tensor, so that `+` adds to it and does not join it.
 static PyValue *operand(Python *python, PyValue **arguments) {
   return py_is_number(arguments[0]) || arguments[0]->free_number ? arguments[0]
@@ -204,10 +214,11 @@ const LibraryRow library_elementwise[] = {
     {"_call_branch", "condition: tensor, function", .native = call_branch},
     {"_branch", "taken: tensor, value",
      "_call_branch(taken, value) if callable(value) and taken.ndim == 0 else _called(value)"},
+    {"_check_branches", "condition: tensor, x: tensor, y: tensor", .native = check_branches},
     {"K.switch", "condition, then_expression, else_expression",
      "_called(then_expression if condition else else_expression) if _is_known(condition) and K.ndim(condition) == 0"
-     " else _where_rows(condition, _branch(condition, then_expression),"
-     "                  _branch(tf.logical_not(tf.cast(condition, 'bool')), else_expression))"},
+     " else _where_rows(*_check_branches(condition, _branch(condition, then_expression),"
+     "                                   _branch(tf.logical_not(tf.cast(condition, 'bool')), else_expression)))"},
     {"{tf,ops}.cond", "pred, true_fn=None, false_fn=None", "K.switch(pred, true_fn, false_fn)"},
 
     {"K.learning_phase", "", "0"},
