@@ -1,8 +1,11 @@
 """One model of each family in keras.applications, saved by Keras 2 and by Keras 3, and run by Kiln.
 
+Each is also built without its top and with free sizes, and run at two of them.
+
 keras_families.py KILN VERSION [FAMILY...]
 """
 
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -30,11 +33,12 @@ FAMILIES = {
 FAMILIES_2 = {"RegNetY002": 64, "ResNetRS50": 64}
 
 
-def prepare(keras, name, size):
+def prepare(keras, name, size, free=False):
     """As bench/zoo.py does: with the default statistics every output would be uniform, and could not differ."""
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
-    model = getattr(keras.applications, name)(weights=None, input_shape=(size, size, 3))
+    shape = (None, None, 3) if free else (size, size, 3)
+    model = getattr(keras.applications, name)(weights=None, input_shape=shape, include_top=not free)
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
@@ -65,10 +69,29 @@ def check(keras, program, name):
     return None
 
 
+def check_free_sizes(keras, program, name):
+    size = {**FAMILIES, **FAMILIES_2}[name]
+    model, samples = prepare(keras, name, size + 32, free=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        path, plan = Path(scratch) / "model.keras", Path(scratch) / "model.kiln"
+        model.save(path)
+        built = subprocess.run([program, "build", path, "--shape=NxHxWx3", "-o", plan], capture_output=True, text=True)
+        if built.returncode:
+            return f"free sizes: {built.stderr.strip()}"
+        for images in (samples[:, :size], samples[:1, 3:, 10:]):
+            case = Case(name, [plan], {model.layers[0].name: images}, [np.asarray(model(images, training=False))])
+            fault = fault_of(case, program, Path(scratch))
+            if fault:
+                return f"free sizes, at {images.shape}: {fault}"
+    return None
+
+
 def main(program, version, *names):
     keras, failures = load_keras(int(version)), 0
     for name in names or {**FAMILIES, **(FAMILIES_2 if version == "2" else {})}:
         fault = check(keras, program, name)
+        if not fault and name != "NASNetMobile":  # which Keras itself cannot run with free sizes
+            fault = check_free_sizes(keras, program, name)
         keras.backend.clear_session()
         failures += fault is not None
         print(f"Keras {version} {name}: {fault or 'agrees'}", flush=True)
