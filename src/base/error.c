@@ -15,7 +15,6 @@ void error_record(kiln_status status, const char *format, ...) {
   va_end(arguments);
   memcpy(error->message, message, strlen(message) + 1);
   error->status = status;
-  error->needs_fixed_batch = false;
 }
 
 void error_prefix(const char *format, ...) {

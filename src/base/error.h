@@ -11,7 +11,6 @@
 
 typedef struct ErrorState {
   kiln_status status;
-  bool needs_fixed_batch;
   char message[8192];
 } ErrorState;
 

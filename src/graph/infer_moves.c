@@ -4,9 +4,8 @@
 #include "graph/infer.h"
 
 kiln_status fail_shapes(const SizeTable *sizes, const char *problem, const Shape *a, const Shape *b) {
-  error_record(KILN_ERROR_SHAPE, "%s: %s and %s", problem, shape_text_in(sizes, a).text, shape_text_in(sizes, b).text);
-  kiln_internal_error()->needs_fixed_batch = a->batched || b->batched;
-  return KILN_ERROR_SHAPE;
+  return fail(status_unless_batched(a->batched || b->batched, KILN_ERROR_SHAPE), "%s: %s and %s", problem,
+              shape_text_in(sizes, a).text, shape_text_in(sizes, b).text);
 }
 
 bool dims_agree(SizeTable *sizes, Dim a, Dim b) {

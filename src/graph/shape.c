@@ -124,7 +124,5 @@ kiln_status fail_needs_fixed_size(const char *what) {
 }
 
 kiln_status fail_needs_fixed_batch(const char *what) {
-  error_record(KILN_ERROR_SHAPE, "%s needs a fixed batch size", what);
-  kiln_internal_error()->needs_fixed_batch = true;
-  return KILN_ERROR_SHAPE;
+  return fail(STATUS_NEEDS_FIXED_BATCH, "%s needs a fixed batch size", what);
 }

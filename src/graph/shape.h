@@ -60,7 +60,13 @@ typedef struct ShapeText {
 ShapeText shape_text(const Shape *shape);
 ShapeText shape_text_in(const SizeTable *sizes, const Shape *shape);
 
-// Records that `what` lets samples see each other, so that the import is tried again with a fixed batch.
+// The status of a failure that may go away once N is a number. It is not one of the public ones: the import driver
+// answers it by importing the model with a fixed batch, and a graph that has been imported no longer causes it.
+#define STATUS_NEEDS_FIXED_BATCH ((kiln_status)-1)
+static inline kiln_status status_unless_batched(bool batched, kiln_status status) {
+  return batched ? STATUS_NEEDS_FIXED_BATCH : status;
+}
+// Records that `what` lets samples see each other.
 kiln_status fail_needs_fixed_batch(const char *what);
 // Records that `what` cannot be done with a free size.
 kiln_status fail_needs_fixed_size(const char *what);

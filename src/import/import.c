@@ -53,7 +53,8 @@ static kiln_status attempt(const ModelFormat *format, Importer *importer) {
   if (!importer->graph) return error_status();
   *kiln_internal_error() = (ErrorState){0};
   const kiln_status status = format->import(importer);
-  if (status != KILN_OK && kiln_internal_error()->needs_fixed_batch) importer->batch_blamed = true;
+  // With a fixed batch the importer gets further, and so lists all the layers that cannot run.
+  if (status == STATUS_NEEDS_FIXED_BATCH && !importer->fixed_batch) return status;
   if (status != KILN_ERROR_CANCELLED) TRY(import_refuse_unsupported(importer));
   TRY(status);
   TRY(import_finish_ports(importer));
@@ -76,7 +77,7 @@ static kiln_status import_with(const ModelFormat *format, Importer *importer) {
   const kiln_status status = attempt(format, importer);
   if (status == KILN_OK || !importer->graph) return status;
   const ErrorState first = *kiln_internal_error();
-  const bool blamed = importer->batch_blamed || first.needs_fixed_batch;
+  const bool blamed = status == STATUS_NEEDS_FIXED_BATCH;
   if (!blamed && !(status == KILN_ERROR_SHAPE && graph_has_free_batch(importer->graph))) return status;
 
   fixed.fixed_batch = batch_to_fix(importer);
@@ -94,7 +95,7 @@ static kiln_status import_with(const ModelFormat *format, Importer *importer) {
     report(importer->options->callbacks, KILN_LOG_NOTICE,
            "the batch is fixed at %lld, and --shape sets another size (%.300s)", (long long)fixed.fixed_batch,
            first.message);
-  return second;
+  return second == STATUS_NEEDS_FIXED_BATCH ? fail(KILN_ERROR_SHAPE, "%s", kiln_error_message()) : second;
 }
 
 // Only the model's ops tell whether an input is planar already, and they cannot be built without its shape.

@@ -44,7 +44,6 @@ typedef struct Importer {
   int64_t likely_batch;  // what the data or the file says of the batch that is being left free, or 0
   Table given_shapes;    // with --input-layout nchw, a GivenShape by the name of its input
   bool shape_fits_both_ways;
-  bool batch_blamed;  // a layer was given up on because the batch is free
 } Importer;
 
 // The options that only some formats have a use for.

@@ -27,7 +27,6 @@ kiln_status import_layer(Importer *importer, const char *name, const char *kind,
 }
 
 kiln_status import_unsupported(Importer *importer, const char *name, const char *kind, const char *format, ...) {
-  if (kiln_internal_error()->needs_fixed_batch && !importer->fixed_batch) importer->batch_blamed = true;
   char problem[1024];
   va_list arguments;
   va_start(arguments, format);

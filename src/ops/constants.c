@@ -96,12 +96,9 @@ static kiln_status check_known(const Node *node, int64_t capacity) {
   if (!node) return error_status();
   if (!node_is_known(node) && follows_from_sizes(node, 8) && takes_sizes(node))
     return fail_needs_fixed_size("this arithmetic on sizes");
-  if (!node_is_known(node)) {
-    error_record(KILN_ERROR_UNSUPPORTED,
-                 "a size or setting depends on the data, but must be known when the engine is built");
-    kiln_internal_error()->needs_fixed_batch = node->shape.batched;  // a fixed batch may let it fold
-    return KILN_ERROR_UNSUPPORTED;
-  }
+  if (!node_is_known(node))  // a fixed batch may let it fold
+    return fail(status_unless_batched(node->shape.batched, KILN_ERROR_UNSUPPORTED),
+                "a size or setting depends on the data, but must be known when the engine is built");
   if (node_elements(node) <= capacity) return KILN_OK;
   return fail(KILN_ERROR_SHAPE, "a size or setting has the shape %s, where at most %d numbers are expected",
               shape_text(&node->shape).text, (int)capacity);
@@ -136,9 +133,7 @@ kiln_status known_sizes(Graph *graph, const Node *node, Dim *sizes, int capacity
 static kiln_status check_constant(const Node *node, int64_t capacity) {
   TRY(check_known(node, capacity));
   if (node_is_constant(node)) return KILN_OK;
-  const kiln_status status = fail_needs_fixed_size("a setting or a branch that depends on a size");
-  kiln_internal_error()->needs_fixed_batch = true;
-  return status;
+  return fail(STATUS_NEEDS_FIXED_BATCH, "a setting that depends on the batch or on a free size needs a fixed size");
 }
 
 kiln_status known_integers(const Node *node, int64_t *values, int capacity, int *count) {

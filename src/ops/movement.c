@@ -15,12 +15,9 @@ static kiln_status infer_missing_size(SizeTable *sizes, const Shape *from, Shape
     TRY(shape_check_free(sizes, &rest));
     const Dim total = shape_count(sizes, from, 0, from->rank), others = shape_count(sizes, &rest, 0, rest.rank);
     const bool is_free = size_is_free(total.size) || size_is_free(others.size);
-    if (others.size == 0 || (!is_free && total.size % others.size)) {
-      error_record(KILN_ERROR_SHAPE, "%s cannot be reshaped to %s", shape_text_in(sizes, from).text,
-                   shape_text_in(sizes, to).text);
-      kiln_internal_error()->needs_fixed_batch = total.batched;
-      return KILN_ERROR_SHAPE;
-    }
+    if (others.size == 0 || (!is_free && total.size % others.size))
+      return fail(status_unless_batched(total.batched, KILN_ERROR_SHAPE), "%s cannot be reshaped to %s",
+                  shape_text_in(sizes, from).text, shape_text_in(sizes, to).text);
     shape_set(to, axis, (Dim){size_floor_divide(sizes, total.size, others.size), total.batched && !others.batched});
   }
   return KILN_OK;

@@ -30,7 +30,7 @@ static void assert_shape(const Node *node, const char *text) {
 
 static void assert_needs_fixed_batch(const Node *node) {
   assert_null(node);
-  assert_true(kiln_internal_error()->needs_fixed_batch);
+  assert_int_equal(error_status(), STATUS_NEEDS_FIXED_BATCH);
 }
 
 static void check_values(const Node *node, const char *shape, const double *values, size_t count) {
@@ -71,13 +71,15 @@ TEST(shape_arithmetic_keeps_the_batch_as_a_symbol) {
   assert_shape(op_reshape(graph, x, shape), "3Nx8");
   assert_values(op_index(graph, sizes, 0, 1), "scalar", 6);
   assert_values(op_binary(graph, MAP_LESS, integer(0), batch), "scalar", 1);
-  assert_fails(known_scalar(op_binary(graph, MAP_EQUAL, batch, integer(64)), &(double){0}), KILN_ERROR_SHAPE,
+  assert_fails(known_scalar(op_binary(graph, MAP_EQUAL, batch, integer(64)), &(double){0}), STATUS_NEEDS_FIXED_BATCH,
                "depends on the batch");
-  assert_fails(known_shape(graph, op_binary(graph, MAP_MINIMUM, batch, integer(5000)), &shape), KILN_ERROR_SHAPE,
+  assert_fails(known_shape(graph, op_binary(graph, MAP_MINIMUM, batch, integer(5000)), &shape),
+               STATUS_NEEDS_FIXED_BATCH, "multiple of the batch");
+  assert_fails(known_shape(graph, op_multiply(graph, batch, batch), &shape), STATUS_NEEDS_FIXED_BATCH,
                "multiple of the batch");
-  assert_fails(known_shape(graph, op_multiply(graph, batch, batch), &shape), KILN_ERROR_SHAPE, "multiple of the batch");
   assert_needs_fixed_batch(op_divide(graph, x, batch));
-  assert_fails(known_shape(graph, op_add(graph, sizes, integer(1)), &shape), KILN_ERROR_SHAPE, "multiple of the batch");
+  assert_fails(known_shape(graph, op_add(graph, sizes, integer(1)), &shape), STATUS_NEEDS_FIXED_BATCH,
+               "multiple of the batch");
 }
 
 // The expected values are NumPy's.

@@ -99,7 +99,7 @@ static int check_formulas(Freedom freedom) {
       // Kiln unrolls a map over the batch, and a greatest value may by chance be the same with another sample.
       const bool may_fix = !samples_apart || strstr(formula, "map") || strstr(formula, "max(x)");
       kiln_status status = check_formula(formula, freedom, true, json_at(test, 2));
-      if (status == KILN_OK || (may_fix && kiln_internal_error()->needs_fixed_batch))
+      if (status == KILN_OK || (may_fix && status == STATUS_NEEDS_FIXED_BATCH))
         status = check_formula(formula, freedom, false, json_at(test, 2));
       if (status == KILN_OK) continue;
       const bool is_refusal = freedom && strstr(kiln_error_message(), "needs a fixed size");

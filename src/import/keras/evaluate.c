@@ -96,8 +96,7 @@ static kiln_status finish_step(Session *session, Step *step, bool listed) {
   const kiln_status status = build_step(session, step);
   step->state = step->results ? STEP_BUILT : STEP_FAILED;
   if (status == KILN_OK) return listed ? list_step(session, step) : KILN_OK;
-  if (listed && status == KILN_ERROR_UNSUPPORTED &&
-      (session->importer->fixed_batch || !kiln_internal_error()->needs_fixed_batch))
+  if (listed && status == KILN_ERROR_UNSUPPORTED)
     return import_unsupported(session->importer, step->name, step->layer->class_name, "%s", kiln_error_message());
   return error_context("layer %s", step->name);
 }

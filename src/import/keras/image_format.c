@@ -58,7 +58,7 @@ static kiln_status find_format(Session *session) {
   if (in_doubt || last) TRY(try_format(session, FORMAT_CHANNELS_FIRST, &first));
   // Both trials may have failed for want of a fixed batch, and then so will the import.
   const bool is_futile =
-      last % 2 && first % 2 && kiln_internal_error()->needs_fixed_batch && !session->importer->fixed_batch;
+      last % 2 && first % 2 && error_status() == STATUS_NEEDS_FIXED_BATCH && !session->importer->fixed_batch;
   if (is_futile && in_doubt) return error_status();
   *kiln_internal_error() = (ErrorState){0};
   session->image_format = first < last                ? FORMAT_CHANNELS_FIRST

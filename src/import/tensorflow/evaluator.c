@@ -219,7 +219,7 @@ static void inherit_guard(const TfEvaluator *evaluator, TfSlot *slot) {
 
 static kiln_status keep_problem(TfEvaluator *evaluator, TfSlot *slot) {
   const ErrorState *error = kiln_internal_error();
-  const TfProblem problem = {error_status(), error->needs_fixed_batch, arena_string(&evaluator->arena, error->message)};
+  const TfProblem problem = {error_status(), arena_string(&evaluator->arena, error->message)};
   TRY(tf_spend(evaluator, (int64_t)(sizeof problem + strlen(error->message)) / TF_BYTES_PER_STEP));
   slot->value = (TfValue){.kind = TF_FAILED};
   slot->problem = problem.message ? arena_copy(&evaluator->arena, &problem, sizeof problem) : NULL;

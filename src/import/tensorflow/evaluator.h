@@ -66,7 +66,6 @@ typedef struct TfFeed {
 
 typedef struct TfProblem {
   kiln_status status;
-  bool needs_fixed_batch;
   const char *message;
 } TfProblem;
 

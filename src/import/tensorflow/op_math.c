@@ -73,7 +73,7 @@ static Node *lower_swapped(TfCall *call) {
 
 static Node *lower_equality(TfCall *call) {
   Node *result = lower_binary(call);
-  const bool is_mismatch = !result && error_status() == KILN_ERROR_SHAPE && !kiln_internal_error()->needs_fixed_batch;
+  const bool is_mismatch = !result && error_status() == KILN_ERROR_SHAPE;
   if (!is_mismatch || tf_flag(call->node, "incompatible_shape_error", true)) return result;
   return op_scalar(call->graph, KILN_BOOL, call->variant == MAP_NOT_EQUAL);
 }

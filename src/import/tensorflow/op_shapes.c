@@ -155,9 +155,8 @@ enum { STEPS_TO_SCAN = 4, STEPS_TO_HASH = 128 };  // for each value; a table's e
 
 static kiln_status check_values_known(Graph *graph, const Node *x, int steps) {
   if (node_is_constant(x)) return budget_spend(graph, steps * (double)node_elements(x));
-  error_record(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data");
-  kiln_internal_error()->needs_fixed_batch = node_holds_batch_size(graph->sizes, x) || x->shape.batched;
-  return KILN_ERROR_UNSUPPORTED;
+  const bool batched = node_holds_batch_size(graph->sizes, x) || x->shape.batched;
+  return fail(status_unless_batched(batched, KILN_ERROR_UNSUPPORTED), "the size of its result depends on the data");
 }
 
 static Node *lower_where(TfCall *call) {

@@ -83,7 +83,6 @@ static kiln_status advise(TfEvaluator *evaluator, const Findings *findings) {
 
 static kiln_status raise_problem(const TfSlot *slot) {
   error_record(slot->problem->status, "%s", slot->problem->message);
-  kiln_internal_error()->needs_fixed_batch = slot->problem->needs_fixed_batch;
   const bool is_input = slot->feed || strncmp(slot->node->op, "Placeholder", strlen("Placeholder")) == 0;
   return is_input ? error_status() : error_context("node %s (%s)", slot->name, slot->node->op);
 }
@@ -108,7 +107,8 @@ static kiln_status report_failures(TfEvaluator *evaluator, const Findings *findi
     const TfSlot *slot = findings->failed.items[i];
     if (!slot->problem) continue;
     // With a fixed batch the evaluation gets further, and finds more.
-    if (slot->problem->needs_fixed_batch && !evaluator->importer->fixed_batch) return raise_problem(slot);
+    if (slot->problem->status == STATUS_NEEDS_FIXED_BATCH && !evaluator->importer->fixed_batch)
+      return raise_problem(slot);
     if (!first) first = slot;
     if (slot->problem->status == KILN_ERROR_UNSUPPORTED && !is_string_constant(slot)) unsupported = slot;
   }
@@ -118,7 +118,6 @@ static kiln_status report_failures(TfEvaluator *evaluator, const Findings *findi
                 evaluator->guessed_scalar, evaluator->guessed_scalar);
   if (!unsupported) return raise_problem(first);
   TRY(advise(evaluator, findings));
-  kiln_internal_error()->needs_fixed_batch = false;
   for (size_t i = findings->failed.count; i-- > 0;) {
     const TfSlot *slot = findings->failed.items[i];
     if (slot->problem && slot->problem->status == KILN_ERROR_UNSUPPORTED && !is_string_constant(slot))

@@ -238,7 +238,7 @@ static Node *build_formula(LayerCall *call) {
   Node *result = build_with(call, evaluate_formula);
   if (result) return result;
   ErrorState *error = kiln_internal_error();
-  if (error->status == KILN_ERROR_UNSUPPORTED && !error->needs_fixed_batch) error->status = KILN_ERROR_ARGUMENT;
+  if (error->status == KILN_ERROR_UNSUPPORTED) error->status = KILN_ERROR_ARGUMENT;
   error_prefix("formula \"%.200s\"", call->layer->formula);
   return NULL;
 }
