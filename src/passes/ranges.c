@@ -141,6 +141,7 @@ static Bounds op_bounds(const SizeTable *sizes, const Node *node, const Bounds *
   if (node->op == OP_CONSTANT) return constant_bounds(node);
   if (node->op == OP_SIZES) return sizes_bounds(sizes, node);
   if (node->op == OP_IOTA) return including(count_bounds(sizes, &node->shape, 0, 1), 0);
+  if (node->op == OP_TAPS) return unbounded;
   if (op_info(node->op)->only_moves) return moved_bounds(node, known);
   const Node *x = node->inputs[0];
   switch (node->op) {
