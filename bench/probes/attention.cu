@@ -45,7 +45,7 @@ DEVICE float bias_of(int sample, int key, int keys) {
 __global__ void reference(const GRID_CONSTANT AttentionArguments a, double *expected) {
   double *weights = (double *)shared_memory();
   const int query = blockIdx.x, head = blockIdx.y, sample = blockIdx.z;
-  const int keys = a.causal ? least(a.keys, query + 1) : a.keys;
+  const int keys = a.causal ? const_min(a.keys, query + 1) : a.keys;
   const size_t row = (size_t)sample * a.queries + query;
   const size_t kv = (size_t)sample * a.keys * a.kv_pitch + head / a.heads_per_kv * a.head_size;
   for (int key = threadIdx.x; key < keys; key += blockDim.x) {

@@ -102,7 +102,9 @@ struct AttentionMma {
     const QueryTile<ROWS> tile(a, blockIdx.x);
     const int warp = threadIdx.x / 32 % WARPS, split = threadIdx.x / 32 / WARPS % SPLITS;
     const int first_query = tile.first_query + 16 * STRIPS * warp, kv_column = tile.head / a.heads_per_kv * a.head_size;
-    const int own_keys = first_query >= a.queries ? 0 : a.causal ? least(a.keys, first_query + 16 * STRIPS) : a.keys;
+    const int own_keys = first_query >= a.queries ? 0
+                         : a.causal               ? const_min(a.keys, first_query + 16 * STRIPS)
+                                                  : a.keys;
     Softmax rows[STRIPS];
     UNROLL for (int s = 0; s < STRIPS; s++) rows[s].start(a);
 

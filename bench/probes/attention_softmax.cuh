@@ -29,7 +29,7 @@ struct QueryTile {
     sample = flat_head / a.heads;
     head = flat_head % a.heads;
     first_query = (per_head - 1 - row) * ROWS;
-    keys = a.causal ? least(a.keys, first_query + ROWS) : a.keys;
+    keys = a.causal ? const_min(a.keys, first_query + ROWS) : a.keys;
   }
 };
 
@@ -60,11 +60,11 @@ struct OnlineSoftmax {
       const Floats<2> pair = load<2>(bias + 8 * j + column);
       UNROLL for (int i = 0; i < 4; i++) scores[4 * j + i] = scores[4 * j + i] * a.scale + pair.at[i % 2];
     }
-    const int seen_by_all = (a.causal ? least(a.keys, first_query + 1) : a.keys) - first_key;
+    const int seen_by_all = (a.causal ? const_min(a.keys, first_query + 1) : a.keys) - first_key;
     if (KEYS <= seen_by_all) return;
     int end[2];
     UNROLL for (int r = 0; r < 2; r++) end[r] =
-        (a.causal ? least(a.keys, first_query + lane / 4 + 8 * r + 1) : a.keys) - first_key - column;
+        (a.causal ? const_min(a.keys, first_query + lane / 4 + 8 * r + 1) : a.keys) - first_key - column;
     UNROLL for (int first = 0; first < KEYS; first += CHUNK) {
       if (first + CHUNK <= seen_by_all) continue;
       UNROLL for (int i = 0; i < CHUNK / 2; i++) {

@@ -103,7 +103,7 @@ struct AttentionWgmma {
       queries.advance();
 #pragma unroll 1
       for (int key = first_key(tile, split()); key < end; key += KEYS) {
-        const int bias_bytes = BIASED ? 4 * least(KEYS, a.bias_pitch - key) : 0;
+        const int bias_bytes = BIASED ? 4 * const_min(KEYS, a.bias_pitch - key) : 0;
         keys.produce(&a.k_map, kv_head, key, tile.sample, bias_bytes);
         if (BIASED)
           tma_load_bulk(base() + BIAS + keys.stage * 4 * KEYS, a.bias + tile.sample * a.bias_pitch + key, bias_bytes,

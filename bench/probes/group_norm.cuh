@@ -50,7 +50,7 @@ struct GroupNormBlock {
     gamma = a.gamma[channel], beta = a.beta[channel];
   }
 
-  DEVICE int pixels_of(int some_part) const { return least(a.part_pixels, a.pixels - some_part * a.part_pixels); }
+  DEVICE int pixels_of(int some_part) const { return const_min(a.part_pixels, a.pixels - some_part * a.part_pixels); }
   static DEVICE int pixel(int round, int i) { return round * ROUND + i * ROWS + threadIdx.x / VECTORS; }
   DEVICE u64 place(u32 pixel) const { return origin + (pixel * a.channels + threadIdx.x % VECTORS * 8); }
   DEVICE float2 &partial(int some_part) const {
@@ -87,7 +87,7 @@ struct GroupNormBlock {
     for (int first = 0; first < count; first += IN_FLIGHT * LANES) {
       UNROLL for (int k = 0; k < IN_FLIGHT; k++) {
         const int i = first + k * LANES + threadIdx.x / SLICE;
-        const float2 more = term(least(i, count - 1));  // with no branch, so that the loads overlap
+        const float2 more = term(const_min(i, count - 1));  // with no branch, so that the loads overlap
         if (i < count) sum.x += more.x, sum.y += more.y;
       }
     }

@@ -174,7 +174,7 @@ struct Recurrent {
     Sequence sequences[2];
     UNROLL for (int s = 0; s < 2; s++) {
       // A sample past the batch repeats the last one, and is not stored.
-      const u64 token = (u64)least(first_sample + s, a.batch - 1) * a.steps + (direction ? a.steps - 1 : 0);
+      const u64 token = (u64)const_min(first_sample + s, a.batch - 1) * a.steps + (direction ? a.steps - 1 : 0);
       const u64 place = (token * a.directions + direction) * UNITS + unit;
       sequences[s] = {(const Stored<half, 4> *)a.projection + place, a.mask + token, a.output + place};
       sequences[s].fetch(a, forward);

@@ -1,9 +1,16 @@
-// Forms the groups, in one sweep over the graph for each rule.
+// Forms the fusion groups, each of which becomes one kernel, in one pass over the graph for each rule. A rule is a
+// backend's description of what one family of kernels can fuse. A group starts at a node, its root, and grows by
+// consumers (epilogue fusion), by producers, which are inlined where they are read, and by siblings, which read the
+// same tensor (horizontal fusion). The first of some siblings is their leader. A group's values are its root and its
+// consumers, and its position is the index of the node at which it runs.
 //
-// Every sweep does the same at each node that is still free. If all its readers have their groups, it is offered to
-// them as a producer. Otherwise it may be the root of a new group, which at once takes the consumers that it can and
-// looks for a sibling. Rules that choose their roots sweep forwards, so that the earliest root gets a contested
-// consumer. The last rule takes any root and sweeps backwards, so that a node's readers are always settled by its turn.
+// As in TVM, a node is injective when each element can be computed from its index with no loop, and is otherwise an
+// anchor, such as a convolution. A view is a node that needs no kernel, because it shares memory with its inputs.
+//
+// Every pass does the same at each node that is not yet assigned. If all its readers have their groups, it is offered
+// to them as a producer. Otherwise it may be the root of a new group, which at once takes the consumers that it can and
+// looks for a sibling. Rules that choose their roots go forwards, so that the earliest root gets a contested consumer.
+// The last rule takes any root and goes backwards, so that a node's readers are always assigned by its turn.
 #include "lower/fusion.h"
 
 #include <stdlib.h>
@@ -11,38 +18,39 @@
 #include "base/numbers.h"
 
 enum {
-  MAX_SITES = 4,       // a node that is wanted at more is stored
-  REREADS = 16,        // a guess at how often GEMMs and windows read each element
+  MAX_SITES = 4,       // a node that is needed at more sites is materialised
+  ASSUMED_REUSE = 16,  // a guess at how often GEMMs, convolutions and pools read each element
   SIBLING_SEARCH = 8,  // how many earlier readers of a tensor are tried, which keeps the time linear
 };
 
-// One place in a kernel where a node's value is wanted. Readers that want it at the same index share one evaluation.
+// A site is one place in a kernel where a node's value is needed. Readers that need it at the same index share one
+// evaluation.
 typedef struct Site {
   Group *group;
   int32_t index;      // names the expression for the index; 0 is where the group computes its values
-  int32_t copies;     // in the code
-  float evaluations;  // of each element
+  int32_t copies;     // how often the node is duplicated in the generated code
+  float evaluations;  // how often each element is computed at run time
 } Site;
 
-typedef struct Membership {
+typedef struct NodeState {
   Group *group;
-  bool settled;  // it has a group, or needs none
+  bool assigned;  // it has a group, or needs none
   bool inlined;
-  bool stored;  // some reader needs it in memory
+  bool materialized;  // some reader needs it in memory
   Site sites[MAX_SITES];
   int32_t site_count;
   Group *last_leader;      // the latest group that reads only this tensor and may take siblings,
   Group *previous_leader;  // and for that one's root, the one before it
-} Membership;
+} NodeState;
 
 typedef struct Fuser {
   Fusion *fusion;
-  int32_t indices;
+  int32_t last_index;  // the last number that was given to an index expression
 } Fuser;
 
-static Membership *member(const Fusion *fusion, const Node *node) { return &fusion->nodes[node->index]; }
-const Group *fusion_group_of(const Fusion *fusion, const Node *node) { return member(fusion, node)->group; }
-bool fusion_is_inlined(const Fusion *fusion, const Node *node) { return member(fusion, node)->inlined; }
+static NodeState *state_of(const Fusion *fusion, const Node *node) { return &fusion->nodes[node->index]; }
+const Group *fusion_group_of(const Fusion *fusion, const Node *node) { return state_of(fusion, node)->group; }
+bool fusion_is_inlined(const Fusion *fusion, const Node *node) { return state_of(fusion, node)->inlined; }
 
 // ---- Sites
 
@@ -56,66 +64,66 @@ static float reads_of(const Node *node, const Node *input) {
   static const bool reads_once[OP_COUNT] = {[OP_PAD] = true,  [OP_CONCAT] = true,  [OP_REDUCE] = true,
                                             [OP_SCAN] = true, [OP_SOFTMAX] = true, [OP_NORMALIZE] = true};
   if (reads_once[node->op]) return 1;
-  return node_is_injective(node) ? node_elements_ratio(node, input) * (float)taps_of(node) : REREADS;
+  return node_is_injective(node) ? node_elements_ratio(node, input) * (float)taps_of(node) : ASSUMED_REUSE;
 }
 
-static void add_site(Membership *wanted, Site site) {
-  for (int32_t i = 0; i < wanted->site_count; i++)
-    if (wanted->sites[i].group == site.group && wanted->sites[i].index == site.index) return;
-  if (wanted->site_count < MAX_SITES)
-    wanted->sites[wanted->site_count++] = site;
+static void add_site(NodeState *state, Site site) {
+  for (int32_t i = 0; i < state->site_count; i++)
+    if (state->sites[i].group == site.group && state->sites[i].index == site.index) return;
+  if (state->site_count < MAX_SITES)
+    state->sites[state->site_count++] = site;
   else
-    wanted->stored = true;
+    state->materialized = true;
 }
 
-// Makes a group compute the node at a site, from its inputs `first` up to `end`, which are then wanted in their turn.
+// Makes a group compute the node at a site, from its inputs `first` up to `end`, which are then needed in their turn.
 static void compute_at(Fuser *fuser, const Node *node, Site site, int32_t first, int32_t end) {
   Group *group = site.group;
-  Membership *own = member(fuser->fusion, node);
-  own->group = group;
-  own->settled = true;
+  NodeState *state = state_of(fuser->fusion, node);
+  state->group = group;
+  state->assigned = true;
   if (!node_is_injective(node)) group->anchors[group->anchor_count++] = node;
   const int32_t copies = site.copies * taps_of(node);
   group->operands += (end - first) * copies;
   for (int32_t i = first; i < end; i++) {
     const Node *input = node->inputs[i];
-    if (member(fuser->fusion, input)->settled) continue;
-    const int32_t index = node_reads_elementwise(node, input) ? site.index : ++fuser->indices;
-    add_site(member(fuser->fusion, input), (Site){group, index, copies, site.evaluations * reads_of(node, input)});
+    if (state_of(fuser->fusion, input)->assigned) continue;
+    const int32_t index = node_reads_elementwise(node, input) ? site.index : ++fuser->last_index;
+    add_site(state_of(fuser->fusion, input), (Site){group, index, copies, site.evaluations * reads_of(node, input)});
   }
 }
 
 // ---- Producers
 
 // An anchor runs loops of its own, so it can be inlined only where the kernel computes its values, and only once.
-static bool can_inline_anchor(const Membership *own) {
-  const Group *group = own->sites[0].group;
-  return own->site_count == 1 && own->sites[0].index == 0 &&
+static bool can_inline_anchor(const NodeState *state) {
+  const Group *group = state->sites[0].group;
+  return state->site_count == 1 && state->sites[0].index == 0 &&
          group->anchor_count < min64(group->rule->max_anchors, MAX_ANCHORS);
 }
 
 // Inlining only delays a node's reads to where its readers run, so it can close no cycle.
 static bool should_inline(const Fusion *fusion, const Node *node) {
-  const Membership *own = member(fusion, node);
-  if (own->stored || !(node_is_injective(node) || can_inline_anchor(own))) return false;
-  int64_t growth = 0;
+  const NodeState *state = state_of(fusion, node);
+  if (state->materialized || !(node_is_injective(node) || can_inline_anchor(state))) return false;
+  int64_t added_operands = 0;
   float evaluations = 0;
-  for (const Site *site = own->sites; site < own->sites + own->site_count; site++) {
-    growth += (int64_t)node->input_count * site->copies * taps_of(node);
+  for (const Site *site = state->sites; site < state->sites + state->site_count; site++) {
+    added_operands += (int64_t)node->input_count * site->copies * taps_of(node);
     evaluations += site->evaluations;
   }
-  for (const Site *site = own->sites; site < own->sites + own->site_count; site++) {
+  for (const Site *site = state->sites; site < state->sites + state->site_count; site++) {
     const FusionRule *rule = site->group->rule;
-    if (rule->max_operands && site->group->operands + growth > rule->max_operands) return false;
+    if (rule->max_operands && site->group->operands + added_operands > rule->max_operands) return false;
     if (!rule->accepts_producer || !rule->accepts_producer(fusion, site->group, node, evaluations)) return false;
   }
   return true;
 }
 
 static kiln_status inline_producer(Fuser *fuser, const Node *node) {
-  Membership *own = member(fuser->fusion, node);
-  own->inlined = true;
-  for (const Site *site = own->sites; site < own->sites + own->site_count; site++) {
+  NodeState *state = state_of(fuser->fusion, node);
+  state->inlined = true;
+  for (const Site *site = state->sites; site < state->sites + state->site_count; site++) {
     TRY(LIST_PUSH(&site->group->producers, node));
     compute_at(fuser, node, *site, 0, node->input_count);
   }
@@ -141,7 +149,7 @@ static void take_consumers(Fuser *fuser, Group *group) {
   const FusionRule *rule = group->rule;
   const Node *node = group_root(group);
   while (group->value_count <= rule->max_consumers && (node = next_reader(fusion->uses, group, node))) {
-    if (member(fusion, node)->settled || !group_can_take_consumer(fusion->uses, group, node, rule->multi_output) ||
+    if (state_of(fusion, node)->assigned || !group_can_take_consumer(fusion->uses, group, node, rule->multi_output) ||
         !rule->accepts_consumer(fusion, group, node)) {
       if (rule->multi_output) continue;
       return;
@@ -159,7 +167,7 @@ static void take_consumers(Fuser *fuser, Group *group) {
 static bool join_sibling(const Fusion *fusion, Group *group) {
   const FusionRule *rule = group->rule;
   if (!rule->accepts_sibling || !group_reads_one_tensor(group)) return false;
-  Membership *input = member(fusion, group_root(group)->inputs[0]);
+  NodeState *input = state_of(fusion, group_root(group)->inputs[0]);
   Group *leader = input->last_leader;
   for (int tried = 0; leader && leader->rule == rule && tried < SIBLING_SEARCH; tried++) {
     Group *last = leader;
@@ -171,9 +179,9 @@ static bool join_sibling(const Fusion *fusion, Group *group) {
       group->position = leader->position;
       return true;
     }
-    leader = member(fusion, group_root(leader))->previous_leader;
+    leader = state_of(fusion, group_root(leader))->previous_leader;
   }
-  member(fusion, group_root(group))->previous_leader = input->last_leader;
+  state_of(fusion, group_root(group))->previous_leader = input->last_leader;
   input->last_leader = group;
   return false;
 }
@@ -195,9 +203,9 @@ static kiln_status start_group(Fuser *fuser, const FusionRule *rule, const Node 
 
 static kiln_status start_groups(Fuser *fuser, const FusionRule *rule, const Node *root) {
   const int32_t count = root->input_count;
-  const int32_t most = root->op == OP_CONCAT && rule->max_concat_inputs ? rule->max_concat_inputs : count;
-  for (int32_t first = 0; first < count; first += most)
-    TRY(start_group(fuser, rule, root, first, (int32_t)min64(first + most, count)));
+  const int32_t max_inputs = root->op == OP_CONCAT && rule->max_concat_inputs ? rule->max_concat_inputs : count;
+  for (int32_t first = 0; first < count; first += max_inputs)
+    TRY(start_group(fuser, rule, root, first, (int32_t)min64(first + max_inputs, count)));
   return KILN_OK;
 }
 
@@ -207,44 +215,45 @@ static bool is_view(const Fusion *fusion, const Node *node) {
   return fusion->policy.aliases && aliases_is_view(fusion->policy.aliases, node);
 }
 
-// A concat that could be a view is better computed by one kernel when nothing else would store any of its inputs.
-static bool is_filled_by_inputs(const Fusion *fusion, const Node *node) {
+// An in-place concat has no kernel: the kernels of its inputs write straight into their parts of it. But one kernel for
+// the concat is better when nothing else would store any of its inputs.
+static bool is_in_place_concat(const Fusion *fusion, const Node *node) {
   if (node->op != OP_CONCAT || !is_view(fusion, node)) return false;
   for (int32_t i = 0; i < node->input_count; i++) {
     const Node *input = node->inputs[i];
-    if (member(fusion, input)->group || !node_is_injective(input) || input->uses > 1 || input->op == OP_CONCAT)
+    if (state_of(fusion, input)->group || !node_is_injective(input) || input->uses > 1 || input->op == OP_CONCAT)
       return true;
   }
   return false;
 }
 
-static void settle_as_view(const Fusion *fusion, const Node *node) {
-  member(fusion, node)->settled = true;
-  for (int32_t i = 0; i < node->input_count; i++) member(fusion, node->inputs[i])->stored = true;
+static void assign_as_view(const Fusion *fusion, const Node *node) {
+  state_of(fusion, node)->assigned = true;
+  for (int32_t i = 0; i < node->input_count; i++) state_of(fusion, node->inputs[i])->materialized = true;
 }
 
-// ---- Sweeps
+// ---- Passes
 
-static bool readers_are_settled(const Fusion *fusion, const Node *node) {
+static bool readers_are_assigned(const Fusion *fusion, const Node *node) {
   const Readers *readers = uses_readers(fusion->uses, node);
   for (int32_t i = 0; i < readers->count; i++)
-    if (!member(fusion, readers->nodes[i])->settled) return false;
+    if (!state_of(fusion, readers->nodes[i])->assigned) return false;
   return true;
 }
 
 static kiln_status visit(Fuser *fuser, const FusionRule *rule, const Node *node) {
   const Fusion *fusion = fuser->fusion;
-  Membership *own = member(fusion, node);
-  if (own->settled) return KILN_OK;
-  const bool filled = is_filled_by_inputs(fusion, node);
-  if (readers_are_settled(fusion, node)) {
-    own->settled = !own->stored && !own->site_count;  // nothing wants it
-    if (own->settled) return KILN_OK;
-    if (!filled && should_inline(fusion, node)) return inline_producer(fuser, node);
+  NodeState *state = state_of(fusion, node);
+  if (state->assigned) return KILN_OK;
+  const bool in_place = is_in_place_concat(fusion, node);
+  if (readers_are_assigned(fusion, node)) {
+    state->assigned = !state->materialized && !state->site_count;  // it is dead
+    if (state->assigned) return KILN_OK;
+    if (!in_place && should_inline(fusion, node)) return inline_producer(fuser, node);
   }
   if (rule->accepts_root) return rule->accepts_root(fusion, node) ? start_groups(fuser, rule, node) : KILN_OK;
-  if (node->op == OP_CONCAT ? !filled : !is_view(fusion, node)) return start_groups(fuser, rule, node);
-  settle_as_view(fusion, node);
+  if (node->op == OP_CONCAT ? !in_place : !is_view(fusion, node)) return start_groups(fuser, rule, node);
+  assign_as_view(fusion, node);
   return KILN_OK;
 }
 
@@ -257,11 +266,11 @@ kiln_status fusion_find(const Uses *uses, const FusionPolicy *policy, Fusion *fu
   const size_t count = uses->graph->nodes.count;
   Node *const *nodes = uses->graph->nodes.items;
   *fusion = (Fusion){uses, *policy};
-  fusion->nodes = ARENA_NEW(&fusion->arena, Membership, count);
+  fusion->nodes = ARENA_NEW(&fusion->arena, NodeState, count);
   if (!fusion->nodes) return error_status();
   for (size_t i = 0; i < count; i++) {
-    fusion->nodes[i].settled = nodes[i]->input_count == 0 || node_is_empty(nodes[i]);
-    fusion->nodes[i].stored = uses_is_output(uses, nodes[i]);
+    fusion->nodes[i].assigned = nodes[i]->input_count == 0 || node_is_empty(nodes[i]);
+    fusion->nodes[i].materialized = uses_is_output(uses, nodes[i]);
   }
   Fuser fuser = {fusion};
   const FusionRule *const *rule = policy->rules;

@@ -2,8 +2,8 @@
 //
 // A group starts at a root, and grows in three ways.
 //   consumers  Nodes after the root are applied to its values before they are stored. This is epilogue fusion.
-//   producers  Nodes before it are computed where they are read, and never stored. One may be inlined in several
-//   groups. siblings   Groups that read the same tensor share a kernel. This is horizontal fusion.
+//   producers  Nodes before it are computed where they are read, and never stored. Several groups may inline one.
+//   siblings   Groups that read the same tensor share a kernel. This is horizontal fusion.
 //
 // This folder decides what is legal: that the groups can run in some order, that whatever is read outside a group is
 // stored, and that each value is at hand where it is needed. A backend gives a rule for each family of its kernels,
@@ -42,7 +42,7 @@ struct Fusion {
   const Uses *uses;
   FusionPolicy policy;
   LIST(Group *) groups;  // in an order in which they can run; siblings are reached through their leader
-  struct Membership *nodes;
+  struct NodeState *nodes;
   Arena arena;
 };
 

@@ -4,11 +4,11 @@
 // X(pixels, vectors) for each tile whose accumulators, one row of weights and one input fit the registers.
 #if REGISTERS == 32
 #define TILES(X) TILES_TO_8(X, 1) TILES_TO_8(X, 2) TILES_TO_8(X, 3) TILES_TO_6(X, 4)
-static const int32_t most_pixels[] = {0, 8, 8, 8, 6};
+static const int32_t max_tile_pixels[] = {0, 8, 8, 8, 6};
 #define PANEL_VECTORS 4
 #else
 #define TILES(X) TILES_TO_8(X, 1) TILES_TO_6(X, 2) TILES_TO_4(X, 3)
-static const int32_t most_pixels[] = {0, 8, 6, 4};
+static const int32_t max_tile_pixels[] = {0, 8, 6, 4};
 #define PANEL_VECTORS 2
 #endif
 
@@ -45,11 +45,11 @@ INLINE void multiply_tile(const Gemm *gemm, Cursor *cursor, const int pixels, co
     for (; at + turn * WORD <= end; at += turn * WORD) {
       prefetch_upcoming(cursor, prefetches_per_turn(vectors));
       UNROLL for (int t = 0; t < turn; t++, weights += columns) {
-        add_row(accumulators[t % chains], inputs, at + t * WORD, weights, pixels, vectors);
+        rank1_update(accumulators[t % chains], inputs, at + t * WORD, weights, pixels, vectors);
       }
     }
     for (; turn > 1 && at < end; at += WORD, weights += columns)
-      add_row(accumulators[0], inputs, at, weights, pixels, vectors);
+      rank1_update(accumulators[0], inputs, at, weights, pixels, vectors);
   }
   UNROLL for (int c = 1; c < chains; c++) {
     UNROLL for (int i = 0; i < pixels; i++) {
@@ -62,7 +62,7 @@ INLINE void multiply_tile(const Gemm *gemm, Cursor *cursor, const int pixels, co
 DEFINE_TILE_TABLE(TILES)
 
 static void multiply(const Gemm *gemm) {
-  const int32_t vectors = (gemm->columns + LANES - 1) / LANES, most = most_pixels[vectors];
+  const int32_t vectors = (gemm->columns + LANES - 1) / LANES, most = max_tile_pixels[vectors];
   run_tiles(gemm, tiles[vectors], most, 4 * prefetches_per_turn(vectors) / rows_per_turn(most, vectors));
 }
 

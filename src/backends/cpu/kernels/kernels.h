@@ -69,9 +69,10 @@ typedef struct GemmKernels {
   void (*dots)(const Dots *dots);
 } GemmKernels;
 
-// ---- Scales for the next two (balance.c), of a dense matrix of weights whose columns are whole vectors.
+// ---- Scales for the next two (equilibrate.c), of a dense matrix of weights whose columns are whole vectors.
 
-typedef void Balance(const float *matrix, int32_t depth, int32_t columns, float *column_inverses, float *row_scales);
+typedef void Equilibrate(const float *matrix, int32_t depth, int32_t columns, float *column_inverses,
+                         float *row_scales);
 
 // ---- Paired GEMMs (paired.c). Depths and columns are whole vectors.
 
@@ -246,7 +247,7 @@ typedef struct Kernels {
   int32_t lanes;  // floats in a vector
   const GemmKernels *gemm;
   const StrassenKernels *strassen;
-  Balance *balance;
+  Equilibrate *equilibrate;
   const IntegerKernels *integer;
   const PairedKernels *paired;                 // NULL where they could not be faster
   const PairedIntegerKernels *paired_integer;  // likewise

@@ -1,21 +1,31 @@
-// GEMMs that move a quarter of their multiplications to the adders, which on AMD's cores work beside the
-// multipliers. In each group of four rows, the first two use Winograd's inner product:
+// Paired GEMMs move a quarter of their multiplications to the adders, which on AMD's cores work beside the multipliers.
+// A pixel is a row x of the left operand, a filter is a column w of the weights, and the depth is K. Of every four
+// steps along K, the first two are a pair, and use Winograd's inner product (not his convolution):
 //
 //     x0 w0 + x1 w1 = (x0 + w1) (x1 + w0) - x0 x1 - w0 w1
 //
 // where the sums of x0 x1 and of w0 w1 are taken once for a pixel and once for a filter. This is accurate only when x
-// and w are of a size. So the weights are balanced (see balance.c), and every pixel is scaled to a mean square near 1.
+// and w have similar magnitudes. So the weights are equilibrated by rows and columns (see equilibrate.c), and every
+// pixel is scaled to a mean square near 1.
+//
+// A packed pixel is its K scaled values, its sum of x0 x1, and the factor that undoes its scaling. A packed panel of
+// weights is a row of the negated sums of w0 w1, its K rows, and a row of the factors that undo the columns' scaling.
 #include "backends/cpu/kernels/tile.h"
 #include "base/half.h"
 
 #ifdef HAS_PAIRED_PRODUCTS
 
+// The register tiles, each of some pixels (MR) by some vectors of filters (NR / LANES).
 #define TILES(X) TILES_TO_8(X, 1) TILES_TO_8(X, 2) TILES_TO_7(X, 3) TILES_TO_5(X, 4)
-static const int32_t most_pixels[MAX_TILE_VECTORS + 1] = {0, 8, 8, 7, 5};
-enum { PANEL_VECTORS = 3, PREFETCHES = 3 };
+static const int32_t max_tile_pixels[MAX_TILE_VECTORS + 1] = {0, 8, 8, 7, 5};
+enum {
+  PANEL_VECTORS = 3,  // the width of a panel that is fastest
+  PREFETCHES = 3,     // for every four steps along K, of the memory that the caller needs next
+};
 
-INLINE void add_pair(Accumulators accumulators, const char *const *inputs, ptrdiff_t at, const float *weights,
-                     const int pixels, const int vectors) {
+// Accumulates (x0 + w1) (x1 + w0). `at` is the offset of x0 in each pixel, in bytes, and WORD is the size of a float.
+INLINE void paired_update(Accumulators accumulators, const char *const *inputs, ptrdiff_t at, const float *weights,
+                          const int pixels, const int vectors) {
   Vector first[MAX_TILE_VECTORS], second[MAX_TILE_VECTORS];
   UNROLL for (int v = 0; v < vectors; v++) {
     first[v] = vector_load(weights + v * LANES);
@@ -27,6 +37,8 @@ INLINE void add_pair(Accumulators accumulators, const char *const *inputs, ptrdi
   }
 }
 
+// The microkernel. The cursor holds its position in the GEMM, and the packed pixels are a single K segment, which is a
+// contiguous range of K.
 INLINE void multiply_tile(const Gemm *gemm, Cursor *cursor, const int pixels, const int vectors) {
   const ptrdiff_t end = gemm->segment_length * WORD, columns = vectors * LANES;
   const char *inputs[MAX_TILE_PIXELS];
@@ -41,9 +53,9 @@ INLINE void multiply_tile(const Gemm *gemm, Cursor *cursor, const int pixels, co
   weights += columns;
   for (ptrdiff_t at = 0; at < end; at += 4 * WORD, weights += 4 * columns) {
     prefetch_upcoming(cursor, PREFETCHES);
-    add_pair(accumulators, inputs, at, weights, pixels, vectors);
-    add_row(accumulators, inputs, at + 2 * WORD, weights + 2 * columns, pixels, vectors);
-    add_row(accumulators, inputs, at + 3 * WORD, weights + 3 * columns, pixels, vectors);
+    paired_update(accumulators, inputs, at, weights, pixels, vectors);
+    rank1_update(accumulators, inputs, at + 2 * WORD, weights + 2 * columns, pixels, vectors);
+    rank1_update(accumulators, inputs, at + 3 * WORD, weights + 3 * columns, pixels, vectors);
   }
   UNROLL for (int v = 0; v < vectors; v++) {
     const Vector scale = vector_load(weights + v * LANES);
@@ -58,12 +70,14 @@ DEFINE_TILE_TABLE(TILES)
 
 static void multiply(const Gemm *gemm) {
   const int32_t vectors = gemm->columns / LANES;
-  run_tiles(gemm, tiles[vectors], most_pixels[vectors], PREFETCHES);
+  run_tiles(gemm, tiles[vectors], max_tile_pixels[vectors], PREFETCHES);
 }
 
 // ---- Pixels
 
-INLINE float weigh_pixel(const PairedPixel *pixel, const float *const *segments, float factor, float *out) {
+// Gathers a pixel's K segments, multiplied by `factor` and by the scales that were taken out of the weights' rows.
+// Returns the sum of the squares.
+INLINE float scale_pixel(const PairedPixel *pixel, const float *const *segments, float factor, float *out) {
   const float *scales = pixel->row_scales;
   Vector squares[2] = {{0}};
   for (int32_t segment = 0; segment < pixel->segment_count; segment++) {
@@ -82,10 +96,10 @@ INLINE float weigh_pixel(const PairedPixel *pixel, const float *const *segments,
 static bool pack_pixel(const PairedPixel *pixel, const float *const *segments, float *out) {
   typedef uint64_t Pairs __attribute__((vector_size(sizeof(Vector))));
   const ptrdiff_t depth = (ptrdiff_t)pixel->segment_count * pixel->segment_length;
-  float size = 1, squares = weigh_pixel(pixel, segments, 1, out);
+  float range_scale = 1, squares = scale_pixel(pixel, segments, 1, out);
   if (__builtin_expect(!(squares > 0x1p-80f && squares < 0x1p100f), 0)) {
-    size = squares < 1 ? 0x1p-80f : 0x1p80f;
-    squares = weigh_pixel(pixel, segments, 1 / size, out);
+    range_scale = squares < 1 ? 0x1p-80f : 0x1p80f;
+    squares = scale_pixel(pixel, segments, 1 / range_scale, out);
   }
   // The power of two nearest to the root of the mean square, and its inverse.
   const uint32_t exponent = ((float_bits(squares * pixel->inverse_depth) >> 23) + 128) / 2;
@@ -98,8 +112,9 @@ static bool pack_pixel(const PairedPixel *pixel, const float *const *segments, f
     products[0] = products[1];
     products[1] = sum;
   }
+  // The even lanes hold the products x0 x1 of neighbours, and folding adds every fourth lane, which are the pairs.
   out[depth] = vector_fold(products[0] + products[1])[0];
-  out[depth + 1] = squares == 0 ? 0 : size * float_from_bits(exponent << 23);
+  out[depth + 1] = squares == 0 ? 0 : range_scale * float_from_bits(exponent << 23);
   return !__builtin_isinf(squares);
 }
 

@@ -13,7 +13,7 @@ const Kernels IN_DOT_SET(cpu_kernels) = {
     .paired = &IN_SET(cpu_paired_kernels),
 #endif
     .strassen = &IN_SET(cpu_strassen_kernels),
-    .balance = IN_SET(cpu_balance),
+    .equilibrate = IN_SET(cpu_equilibrate),
     .integer = &IN_DOT_SET(cpu_integer_kernels),
 #ifdef HAS_PAIRED_INTEGERS
     .paired_integer = &IN_SET(cpu_paired_integer_kernels),

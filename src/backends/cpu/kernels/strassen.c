@@ -6,7 +6,8 @@
 //     M2 = A00 (B01 - B11)            M6 = (A01 - A11) (B10 + B11)     C10 = M1 + M3
 //     M3 = A11 (B10 - B00)                                             C11 = M0 - M1 + M2 + M5
 //
-// The weights are balanced (see balance.c), so the inputs take their rows' scales and the outputs their columns'.
+// The weights are equilibrated (see equilibrate.c), so the inputs take their rows' scales and the outputs their
+// columns'.
 #include "backends/cpu/kernels/tile.h"
 
 INLINE void store_operands(float *out, ptrdiff_t matrix_stride, const Vector operands[STRASSEN_PRODUCTS]) {

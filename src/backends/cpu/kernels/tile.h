@@ -70,8 +70,8 @@ INLINE void prefetch_output(const Gemm *gemm, ptrdiff_t pixel, const int pixels,
 
 INLINE float float_at(const char *input, ptrdiff_t offset) { return *(const float *)(input + offset); }
 
-INLINE void add_row(Accumulators accumulators, const char *const *inputs, ptrdiff_t at, const float *weights,
-                    const int pixels, const int vectors) {
+INLINE void rank1_update(Accumulators accumulators, const char *const *inputs, ptrdiff_t at, const float *weights,
+                         const int pixels, const int vectors) {
   Vector row[MAX_TILE_VECTORS];
   UNROLL for (int v = 0; v < vectors; v++) row[v] = vector_load(weights + v * LANES);
   UNROLL for (int i = 0; i < pixels; i++) {
@@ -142,8 +142,8 @@ INLINE void apply_epilogue(const Epilogue *epilogue, ptrdiff_t pixel, ptrdiff_t 
 
 // The pixels are shared evenly among the fewest tiles, so that no tile is left too small to keep the multipliers busy.
 // `tiles` is indexed by pixels, and a tile prefetches `lines` lines for every four rows of weights.
-static inline void run_tiles(const Gemm *gemm, const Tiles *tiles, int32_t most_pixels, int32_t lines) {
-  const int32_t count = (gemm->pixels + most_pixels - 1) / most_pixels;
+static inline void run_tiles(const Gemm *gemm, const Tiles *tiles, int32_t max_tile_pixels, int32_t lines) {
+  const int32_t count = (gemm->pixels + max_tile_pixels - 1) / max_tile_pixels;
   const int32_t pixels = gemm->pixels / count, larger = gemm->pixels % count;
   Cursor cursor = {gemm->input, 0, gemm->row_pixels, (const char *)gemm->weights, 0};
   if (gemm->upcoming_bytes) {

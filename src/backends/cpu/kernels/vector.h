@@ -60,7 +60,7 @@ typedef float Unaligned __attribute__((vector_size(sizeof(Vector)), aligned(4)))
 extern const GemmKernels IN_SET(cpu_gemm_kernels);
 extern const PairedKernels IN_SET(cpu_paired_kernels);
 extern const StrassenKernels IN_SET(cpu_strassen_kernels);
-extern Balance IN_SET(cpu_balance);
+extern Equilibrate IN_SET(cpu_equilibrate);
 extern const IntegerKernels IN_DOT_SET(cpu_integer_kernels);
 extern const PairedIntegerKernels IN_SET(cpu_paired_integer_kernels);
 extern const ConversionKernels IN_SET(cpu_conversion_kernels);

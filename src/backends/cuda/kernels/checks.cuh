@@ -15,11 +15,11 @@ DEVICE bool exceeds_fp16(float x) { return fabsf(x) >= 65520.0f; }  // false for
 // The greater magnitude in each place, of two half2 values. NaN is passed over.
 DEVICE u32 max_magnitudes(u32 x, u32 y) { return max_half2(abs_half2(x), abs_half2(y)); }
 
-// The same of `peak` and more pairs.
+// The same of `amax` and more pairs.
 template <int PAIRS>
-DEVICE u32 max_magnitudes(u32 peak, const Pack<u32, PAIRS> &pairs) {
-  UNROLL for (int i = 0; i < PAIRS; i++) peak = max_magnitudes(peak, pairs.at[i]);
-  return peak;
+DEVICE u32 max_magnitudes(u32 amax, const Pack<u32, PAIRS> &pairs) {
+  UNROLL for (int i = 0; i < PAIRS; i++) amax = max_magnitudes(amax, pairs.at[i]);
+  return amax;
 }
 
 // N values that an epilogue stores as fp16, from channel `channel` on, of a pixel that has CHANNELS. With
@@ -50,16 +50,16 @@ struct Fp16Range {
   static DEVICE void check(char *flag, int channel, const Values &x) {
     if (!IN_PAIRS) return fail_check_if(overflows(channel, x), flag);
     const auto pairs = rounded(x);
-    u32 peak = pairs.at[0];
-    UNROLL for (int i = 1; i < N / 2; i++) peak = max_magnitudes(peak, pairs.at[i]);
-    fail_check_if(has_infinite_half(peak), flag);
+    u32 amax = pairs.at[0];
+    UNROLL for (int i = 1; i < N / 2; i++) amax = max_magnitudes(amax, pairs.at[i]);
+    fail_check_if(has_infinite_half(amax), flag);
   }
 
   // For a kernel whose vectors are short, so that a test of each would cost too much. It keeps the greatest magnitudes
   // in a register, and tests that once at its end.
   template <class Values>
-  static DEVICE void check(u32 *peak, int channel, const Values &x) {
-    if (IN_PAIRS) *peak = max_magnitudes(*peak, rounded(x));
-    if (!IN_PAIRS && overflows(channel, x)) *peak = INFINITE_HALF2;
+  static DEVICE void check(u32 *amax, int channel, const Values &x) {
+    if (IN_PAIRS) *amax = max_magnitudes(*amax, rounded(x));
+    if (!IN_PAIRS && overflows(channel, x)) *amax = INFINITE_HALF2;
   }
 };

@@ -9,7 +9,7 @@ struct alignas(64) TensorMap {
 };
 
 constexpr __device__ int divide_up(int a, int b) { return (a + b - 1) / b; }
-constexpr __device__ int least(int a, int b) { return a < b ? a : b; }
+constexpr __device__ int const_min(int a, int b) { return a < b ? a : b; }
 
 // A number among `count`, in the order that the launch asks for.
 template <class A>

@@ -5,7 +5,7 @@
 // Calls visit(tap, pixel) for the taps of the window that lie inside the input.
 template <class T, class Visit>
 DEVICE void for_each_tap(const Arguments &a, const Coord &at, Visit visit) {
-  constexpr int UNROLLED = T::GROUPS == T::CHANNELS ? least(T::ROWS * T::COLUMNS, 49) : 1;
+  constexpr int UNROLLED = T::GROUPS == T::CHANNELS ? const_min(T::ROWS * T::COLUMNS, 49) : 1;
 #pragma unroll UNROLLED
   for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
     const int y = at.y * T::STRIDE_Y - T::TOP + tap / T::COLUMNS * T::DILATION_Y;

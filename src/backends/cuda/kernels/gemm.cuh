@@ -24,7 +24,7 @@ struct GemmKernel {
   // SPLIT_K-th.
   static constexpr int VECTORS = S::ROWS * S::COLUMNS / VECTOR, RESULTS = divide_up(VECTORS, S::SPLIT_K);
   static constexpr bool FETCH_EARLY = RESULTS * VECTOR <= 16;
-  static constexpr int BATCH = FETCH_EARLY ? RESULTS : least(RESULTS, 32 / VECTOR);
+  static constexpr int RESULTS_PER_FETCH = FETCH_EARLY ? RESULTS : const_min(RESULTS, 32 / VECTOR);
 
   static DEVICE u32 filter_tile() { return blockIdx.x % FILTER_TILES; }
   static DEVICE u32 first_pixel(const Arguments &a) {
@@ -100,15 +100,15 @@ struct GemmKernel {
   }
 
   static DEVICE void epilogue(const Arguments &a, const float *biases, const Accumulator (&accum)[S::ROWS][S::COLUMNS],
-                              Result (&results)[BATCH]) {
+                              Result (&results)[RESULTS_PER_FETCH]) {
     bool overflowed = false;
     if (S::SPLIT_K > 1) store_partials(accum);
-    UNROLL for (int first = 0; first < RESULTS; first += BATCH) {
-      UNROLL for (int i = 0; i < least(BATCH, RESULTS - first) && !FETCH_EARLY; i++) {
+    UNROLL for (int first = 0; first < RESULTS; first += RESULTS_PER_FETCH) {
+      UNROLL for (int i = 0; i < const_min(RESULTS_PER_FETCH, RESULTS - first) && !FETCH_EARLY; i++) {
         results[i].locate_at(a, first + i, biases);
         results[i].fetch(a);
       }
-      UNROLL for (int i = 0; i < least(BATCH, RESULTS - first); i++) {
+      UNROLL for (int i = 0; i < const_min(RESULTS_PER_FETCH, RESULTS - first); i++) {
         if (!results[i].exists) continue;
         const Pack<Accumulator, VECTOR> total = total_of(accum, first + i, results[i].vector);
         Floats<VECTOR> x;
@@ -127,13 +127,13 @@ struct GemmKernel {
     WeightLoader<S> weights;
     weights.weights = (const Chunk *)packed + (u64)filter_tile() * K_TILES * WeightLoader<S>::COUNT;
     PixelLoader<L, S> pixels(first_pixel(a), filter_tile() / GROUP_TILES);
-    Result results[BATCH];
+    Result results[RESULTS_PER_FETCH];
     // Weights do not depend on the previous kernel, so the first of them load while it is still running.
-    UNROLL for (int k_tile = 0; k_tile < least(S::EARLY_K_TILES, K_TILES); k_tile++) {
+    UNROLL for (int k_tile = 0; k_tile < const_min(S::EARLY_K_TILES, K_TILES); k_tile++) {
       weights.begin(k_tile, weights_in(k_tile));
       weights.end(weights_in(k_tile));
     }
-    UNROLL for (int i = 0; i < BATCH && FETCH_EARLY; i++) results[i].locate_at(a, i, biases);
+    UNROLL for (int i = 0; i < RESULTS_PER_FETCH && FETCH_EARLY; i++) results[i].locate_at(a, i, biases);
     wait_for_inputs();
     UNROLL for (int k_tile = 0; k_tile < AHEAD; k_tile++) {
       if (k_tile < K_TILES) {
@@ -146,7 +146,7 @@ struct GemmKernel {
       }
       if (S::ASYNC) cp_async_commit();
     }
-    UNROLL for (int i = 0; i < BATCH && FETCH_EARLY; i++) results[i].fetch(a);
+    UNROLL for (int i = 0; i < RESULTS_PER_FETCH && FETCH_EARLY; i++) results[i].fetch(a);
 
     Accumulator accum[S::ROWS][S::COLUMNS] = {};
     const int first_chunk = split() * S::SPLIT_CHUNKS;

@@ -42,7 +42,7 @@ struct WindowLoader {
   static constexpr int CHANNELS = T::CHANNELS / T::GROUPS, DEPTH = T::ROWS * T::COLUMNS * CHANNELS;
   static constexpr int IN_CHUNK = 16 / sizeof(Element), K_TILES = divide_up(DEPTH, IN_CHUNK *S::CHUNKS);
   // The longest run of elements that never straddles two taps.
-  static constexpr int RUN = least(CHANNELS & -CHANNELS, IN_CHUNK);
+  static constexpr int RUN = const_min(CHANNELS & -CHANNELS, IN_CHUNK);
   static constexpr bool COPIES = S::ASYNC && RUN == IN_CHUNK && IsSame<Element, typename T::Element>::VALUE;
   static constexpr int ROWS_AT_ONCE = S::THREADS / S::CHUNKS, LOADS = divide_up(S::TILE_PIXELS, ROWS_AT_ONCE);
   static constexpr bool PADS_Y = Overhang<L, T>::Y, PADS_X = Overhang<L, T>::X;

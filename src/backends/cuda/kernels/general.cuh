@@ -21,18 +21,18 @@ template <class T>
 struct NumericLimits {
   static constexpr bool IS_REAL = false, IS_SIGNED = (T)-1 < (T)1;
   static DEVICE T greatest() { return (T)(~0ull >> (64 - 8 * sizeof(T) + IS_SIGNED)); }
-  static DEVICE T least() { return IS_SIGNED ? (T)(~(u64)greatest()) : (T)0; }
+  static DEVICE T const_min() { return IS_SIGNED ? (T)(~(u64)greatest()) : (T)0; }
 };
 template <>
 struct NumericLimits<bool> {
   static DEVICE bool greatest() { return true; }
-  static DEVICE bool least() { return false; }
+  static DEVICE bool const_min() { return false; }
 };
 template <class T>
 struct RealLimits {
   static constexpr bool IS_REAL = true;
   static DEVICE T greatest() { return infinity(); }
-  static DEVICE T least() { return -infinity(); }
+  static DEVICE T const_min() { return -infinity(); }
 };
 template <>
 struct NumericLimits<float> : RealLimits<float> {};
@@ -42,7 +42,7 @@ struct NumericLimits<double> : RealLimits<double> {};
 // A real rounds towards zero, and NaN becomes 0.
 template <class To, class From>
 DEVICE To saturated(From x) {
-  const To low = NumericLimits<To>::least(), high = NumericLimits<To>::greatest();
+  const To low = NumericLimits<To>::const_min(), high = NumericLimits<To>::greatest();
   if (NumericLimits<From>::IS_REAL) return x != x ? (To)0 : x <= (From)low ? low : x >= (From)high ? high : (To)x;
   if (x > 0) return (u64)x > (u64)high ? high : (To)x;
   return (long long)x < (long long)low ? low : (To)x;
@@ -88,7 +88,7 @@ DEVICE Pack<Value, N> read(const T *from) {
 
 template <class Value, int N>
 DEVICE Pack<Value, N> read(const half *from) {
-  constexpr int RUN = least(N, 8);
+  constexpr int RUN = const_min(N, 8);
   Pack<Value, N> x;
   UNROLL for (int i = 0; i < N; i += RUN) {
     const Floats<RUN> run = load<RUN>(from + i);
@@ -106,7 +106,7 @@ DEVICE void write_together(T *to, const Pack<Value, N> &x) {
 
 template <int N>
 DEVICE void write_together(half *to, const Pack<float, N> &x) {
-  constexpr int RUN = least(N, 8);
+  constexpr int RUN = const_min(N, 8);
   UNROLL for (int i = 0; i < N; i += RUN) {
     Floats<RUN> run;
     EACH_LANE(RUN) run.at[lane] = x.at[i + lane];

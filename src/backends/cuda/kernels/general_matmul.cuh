@@ -5,7 +5,7 @@
 
 template <class S, class A>
 DEVICE void run_matmul(const A &a) {
-  constexpr int TILE = 16 * S::THREAD_TILE, X_PITCH = TILE + 4, RUN = least(S::THREAD_TILE, 4);
+  constexpr int TILE = 16 * S::THREAD_TILE, X_PITCH = TILE + 4, RUN = const_min(S::THREAD_TILE, 4);
   constexpr int X_LOADS = TILE * S::TILE_K / S::X_WIDTH / S::THREADS,
                 Y_LOADS = TILE * S::TILE_K / S::Y_WIDTH / S::THREADS;
   constexpr int ACROSS = divide_up(S::COLUMNS, TILE), DOWN = divide_up(S::ROWS, TILE);
@@ -44,7 +44,7 @@ DEVICE void run_matmul(const A &a) {
         write_together(ys + (i * S::THREADS + threadIdx.x) * S::Y_WIDTH, next_y[i]);
     __syncthreads();
     if (depth + S::TILE_K < S::DEPTH) fetch(depth + S::TILE_K);
-    UNROLL for (int k = 0; k < least(S::TILE_K, S::DEPTH); k++) {
+    UNROLL for (int k = 0; k < const_min(S::TILE_K, S::DEPTH); k++) {
       Floats<RUN> x[S::THREAD_TILE / RUN], y[S::THREAD_TILE / RUN];
       UNROLL for (int i = 0; i < S::THREAD_TILE / RUN; i++) {
         x[i] = load<RUN>(xs + k * X_PITCH + i * 16 * RUN + my_row);

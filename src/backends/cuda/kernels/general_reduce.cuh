@@ -38,7 +38,7 @@ struct Product : Plain<T, Product<T, Element>> {
 // The value that every element beats or equals.
 template <class Element, int SIGN>
 DEVICE Element last_in_order() {
-  return SIGN > 0 ? NumericLimits<Element>::least() : NumericLimits<Element>::greatest();
+  return SIGN > 0 ? NumericLimits<Element>::const_min() : NumericLimits<Element>::greatest();
 }
 
 // NaN wins.
@@ -79,7 +79,7 @@ using ArgMax = ArgExtreme<T, Element, 1>;
 // that say they `need` the result get it. A span of several warps uses STEP * N reductions of `shared` for each.
 template <int STEP, int SPAN, class R, int N>
 DEVICE void merge_team(R (&mine)[N], R *shared, bool need) {
-  UNROLL for (int lanes = STEP; lanes < least(SPAN, 32); lanes *= 2) {
+  UNROLL for (int lanes = STEP; lanes < const_min(SPAN, 32); lanes *= 2) {
     EACH_LANE(N) mine[lane].merge(mine[lane].shuffled(lanes));
   }
   if (SPAN <= 32) return;
@@ -98,7 +98,7 @@ template <class S, class A>
 DEVICE void run_reduce(const A &a) {
   typedef typename S::Reduction R;
   constexpr int SPAN = S::SIDE_BY_SIDE * S::PARTS, ALONG = S::WIDTH / S::RESULTS, ITEMS = S::LENGTH / ALONG;
-  constexpr int ROUNDS = divide_up(ITEMS, S::PARTS), BATCH = ROUNDS < 1 ? 1 : least(ROUNDS, S::WIDTH > 4 ? 4 : 8);
+  constexpr int ROUNDS = divide_up(ITEMS, S::PARTS), BATCH = ROUNDS < 1 ? 1 : const_min(ROUNDS, S::WIDTH > 4 ? 4 : 8);
   const u32 column =
       block_number(a) * (S::THREADS / S::PARTS) + threadIdx.x / SPAN * S::SIDE_BY_SIDE + threadIdx.x % S::SIDE_BY_SIDE;
   const int part = threadIdx.x % SPAN / S::SIDE_BY_SIDE;
@@ -112,7 +112,7 @@ DEVICE void run_reduce(const A &a) {
   for (int round = 0; round < ROUNDS; round += BATCH) {
     decltype(S::x(a, 0)) x[BATCH];
     UNROLL for (int i = 0; i < BATCH; i++) {
-      x[i] = S::x(a, start + least((round + i) * S::PARTS + part, ITEMS - 1) * ALONG * S::INNER);
+      x[i] = S::x(a, start + const_min((round + i) * S::PARTS + part, ITEMS - 1) * ALONG * S::INNER);
     }
     UNROLL for (int i = 0; i < BATCH; i++) {
       const int item = (round + i) * S::PARTS + part;

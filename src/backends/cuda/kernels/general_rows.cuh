@@ -20,7 +20,7 @@ struct RowReducer {
     wait_for_inputs();
     if (!S::KEPT) return;
     UNROLL for (int i = 0; i < ROUNDS; i++) kept[i] =
-        S::x(a, start + least(i * S::TEAM + member, ITEMS - 1) * S::WIDTH);
+        S::x(a, start + const_min(i * S::TEAM + member, ITEMS - 1) * S::WIDTH);
   }
 
   // Calls visit(position, elements) for this thread's share. A change to the elements lasts only if they are KEPT.

@@ -13,7 +13,7 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
   const u32 team = blockIdx.x * (S::THREADS / S::TEAM) + threadIdx.x / S::TEAM;
   const u32 first_pixel = team / ACROSS * S::ROWS, filter = team % ACROSS * S::FILTERS;
   // Past the end a thread loads the last item again, so that no branch comes between the loads of a batch.
-  const auto depth_of = [&](int round) { return least(round * S::TEAM + member, ITEMS - 1) * S::WIDTH; };
+  const auto depth_of = [&](int round) { return const_min(round * S::TEAM + member, ITEMS - 1) * S::WIDTH; };
 
   Stored<Weight, S::WIDTH> fragments[S::BATCH][S::FILTERS];
   const auto load_weights = [&](int round) {

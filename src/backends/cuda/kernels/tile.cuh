@@ -1,45 +1,58 @@
 // A block takes one tile of a result through one or more fused layers, with everything between them in shared memory.
 // Layers with few channels are bound by memory traffic and by launches, so it pays to recompute the halos of a tile
 // rather than to write each layer out. This file has the geometry and the loads; tile_stages.cuh and tile_windows.cuh
-// have the layers. tactics/tile/plan.h explains stages, regions and channel slices.
+// have the layers, and tactics/tile/plan.h has the host's plan.
 //
-// G is the grid: THREADS, IMAGES (in a tile), TILES_Y, TILES_X, PLACES (tiles in all images), CHANNEL_SLICES and
-// SLICE_CHANNELS, and for the parameters COMMON_BYTES, OWN_BYTES and RESIDENT, with PARAMETERS as their place in shared
-// memory.
+// A stage is one of the fused layers, as in Halide, and not a pipeline stage. The last stage's channels are divided
+// among blocks in slices. A sliced stage computes only its block's slice, and a whole stage computes all its channels
+// in every block. A stage's parameters are its weights, bias and other constants. L is a layer, as tactics/epilogue.h
+// describes it: FILTERS counts the channels of its result.
+//
+// G is the grid, which the host generates:
+//   THREADS, IMAGES                 the threads in a block, and the images in a tile
+//   TILES_Y, TILES_X                the tiles along each axis of an image
+//   SPATIAL_TILES                   the tiles in all the images, each of which takes a block for every slice
+//   CHANNEL_SLICES, SLICE_CHANNELS  the slices, and the channels in each
+//   WHOLE_BYTES, SLICE_BYTES        the parameters of the whole stages, and of one slice of the others
+//   RESIDENT, PARAMETERS            whether the parameters are copied to shared memory, and to which offset
 #pragma once
 #include "layer.cuh"
 
 struct Tile {
   int first_image, y, x, first_channel;  // y and x count tiles
-  const char *common, *own;              // the parameters of the stages that are whole, and of those that are sliced
-  u32 *peak;                             // the thread's greatest magnitudes in float16 (see checks.cuh)
+  const char *whole_parameters, *slice_parameters;
+  u32 *amax;  // the thread's absolute maximum as a half2, to detect overflow (see checks.cuh)
 };
 
-// A place both in a layer's result and in the box that this block computes of it.
+// An element's coordinates, both in a layer's result and in the box that this block computes of it.
 struct BoxCoord : Coord {
   int image, row, column, box_channel;
   const char *parameters;
-  u32 *peak;
+  u32 *amax;
 };
 
-// The part of a tensor that a block computes or loads: ROWS by COLUMNS pixels from (TOP, LEFT) + tile * SCALE on.
-template <class G, int ROWS_, int COLUMNS_, int CHANNELS_, bool SLICED, int TOP, int LEFT, int SCALE_Y, int SCALE_X>
+// A box is the part of a tensor that a block computes or loads: ROWS by COLUMNS pixels, which start at (TOP, LEFT) for
+// the first tile and move by TILE_STRIDE_Y and TILE_STRIDE_X from one tile to the next.
+template <class G, int ROWS_, int COLUMNS_, int CHANNELS_, bool SLICED, int TOP, int LEFT, int TILE_STRIDE_Y,
+          int TILE_STRIDE_X>
 struct Box {
   static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, CHANNELS = CHANNELS_, PIXELS = G::IMAGES * ROWS * COLUMNS;
 
-  static DEVICE const char *parameters(const Tile &tile) { return SLICED ? tile.own : tile.common; }
+  static DEVICE const char *parameters(const Tile &tile) {
+    return SLICED ? tile.slice_parameters : tile.whole_parameters;
+  }
 
   template <class L>
   static DEVICE BoxCoord coord(const Tile &tile, int image, int row, int column, int box_channel) {
     BoxCoord at;
     at.image = image, at.row = row, at.column = column, at.box_channel = box_channel;
     at.n = tile.first_image + image;
-    at.y = tile.y * SCALE_Y + TOP + row;
-    at.x = tile.x * SCALE_X + LEFT + column;
+    at.y = tile.y * TILE_STRIDE_Y + TOP + row;
+    at.x = tile.x * TILE_STRIDE_X + LEFT + column;
     at.channel = SLICED ? tile.first_channel + box_channel : box_channel;
     at.pixel = (at.n * L::HEIGHT + at.y) * L::WIDTH + at.x;
     at.parameters = parameters(tile);
-    at.peak = tile.peak;
+    at.amax = tile.amax;
     return at;
   }
 
@@ -52,19 +65,22 @@ struct Box {
   // Only the edges that some tile can cross are tested.
   template <class L>
   static DEVICE bool is_inside(const BoxCoord &at) {
-    constexpr bool ALL_ROWS = TOP >= 0 && (G::TILES_Y - 1) * SCALE_Y + TOP + ROWS <= L::HEIGHT;
-    constexpr bool ALL_COLUMNS = LEFT >= 0 && (G::TILES_X - 1) * SCALE_X + LEFT + COLUMNS <= L::WIDTH;
+    constexpr bool ALL_ROWS = TOP >= 0 && (G::TILES_Y - 1) * TILE_STRIDE_Y + TOP + ROWS <= L::HEIGHT;
+    constexpr bool ALL_COLUMNS = LEFT >= 0 && (G::TILES_X - 1) * TILE_STRIDE_X + LEFT + COLUMNS <= L::WIDTH;
     constexpr bool ALL_CHANNELS = (SLICED ? G::CHANNEL_SLICES : 1) * CHANNELS <= L::FILTERS;
     return (L::BATCH % G::IMAGES == 0 || at.n < L::BATCH) && (ALL_ROWS || (u32)at.y < L::HEIGHT) &&
            (ALL_COLUMNS || (u32)at.x < L::WIDTH) && (ALL_CHANNELS || at.channel < L::FILTERS);
   }
 };
 
-// A buffer of fp16 values in shared memory, as one stage sees it. WHOLE is set when a sliced stage reads a whole
-// buffer, and RUN is for a narrow one the elements that are read for each row of the window.
-template <int OFFSET, int IMAGE_PITCH, int ROW_PITCH_, int PITCH_, int STRIDE_Y_, int STRIDE_X, bool WHOLE, int RUN_>
+// A buffer of fp16 values in shared memory, as one stage sees it. Pitches count elements, and PITCH is that of a pixel.
+// WHOLE is set when the buffer holds all channels and not one slice. A buffer is narrow when its pixels have up to four
+// channels and are not padded to 8. WINDOW_ROW is then the number of elements that are read for each row of the window,
+// and is otherwise 0.
+template <int OFFSET, int IMAGE_PITCH, int ROW_PITCH_, int PITCH_, int STRIDE_Y_, int STRIDE_X, bool WHOLE,
+          int WINDOW_ROW_>
 struct BufferView {
-  static constexpr int ROW_PITCH = ROW_PITCH_, PITCH = PITCH_, STRIDE_Y = STRIDE_Y_, RUN = RUN_;
+  static constexpr int ROW_PITCH = ROW_PITCH_, PITCH = PITCH_, STRIDE_Y = STRIDE_Y_, WINDOW_ROW = WINDOW_ROW_;
   static DEVICE half *at(const BoxCoord &coord) {
     return (half *)(shared_memory() + OFFSET) +
            (coord.image * IMAGE_PITCH + coord.row * (STRIDE_Y * ROW_PITCH) + coord.column * (STRIDE_X * PITCH) +
@@ -72,22 +88,22 @@ struct BufferView {
   }
 };
 
-// Calls work(i) for i below COUNT, spread over the block and unrolled BATCH times.
-template <class G, int COUNT, int BATCH, class Work>
-DEVICE void for_each_item(Work work) {
-  constexpr int BATCHES = COUNT / (G::THREADS * BATCH), DONE = BATCHES * BATCH * G::THREADS;
+// Calls work(i) for i below COUNT, spread over the block and unrolled UNROLL_FACTOR times.
+template <class G, int COUNT, int UNROLL_FACTOR, class Work>
+DEVICE void block_stride_loop_unrolled(Work work) {
+  constexpr int ITERATIONS = COUNT / (G::THREADS * UNROLL_FACTOR), DONE = ITERATIONS * UNROLL_FACTOR * G::THREADS;
 #pragma unroll 1
-  for (int batch = 0; batch < BATCHES; batch++) {
-    UNROLL for (int i = 0; i < BATCH; i++) work((batch * BATCH + i) * G::THREADS + threadIdx.x);
+  for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+    UNROLL for (int i = 0; i < UNROLL_FACTOR; i++) work((iteration * UNROLL_FACTOR + i) * G::THREADS + threadIdx.x);
   }
   UNROLL for (int first = DONE; first < COUNT; first += G::THREADS) {
     if (first + G::THREADS <= COUNT || first + (int)threadIdx.x < COUNT) work(first + threadIdx.x);
   }
 }
 
-// The same with one copy of the code, for long work.
+// The same with no unrolling, for a large body.
 template <class G, int COUNT, class Work>
-DEVICE void for_each_long_item(Work work) {
+DEVICE void block_stride_loop(Work work) {
 #pragma unroll 1
   for (u32 item = threadIdx.x; (int)item < COUNT; item += G::THREADS) {
     work(item);
@@ -97,72 +113,79 @@ DEVICE void for_each_long_item(Work work) {
 
 // Finds the block's tile, and starts to load its parameters, which do not depend on the previous kernel.
 template <class G>
-DEVICE Tile open_tile(const Arguments &a, const char *parameters, u32 *peak) {
+DEVICE Tile tile_prologue(const Arguments &a, const char *parameters, u32 *amax) {
   const u32 channel_slice = blockIdx.x % G::CHANNEL_SLICES,
-            place = in_launch_order(a, blockIdx.x / G::CHANNEL_SLICES, G::PLACES);
-  Tile tile = {(int)(place / (G::TILES_X * G::TILES_Y) * G::IMAGES),
-               (int)(place / G::TILES_X % G::TILES_Y),
-               (int)(place % G::TILES_X),
+            spatial_tile = in_launch_order(a, blockIdx.x / G::CHANNEL_SLICES, G::SPATIAL_TILES);
+  Tile tile = {(int)(spatial_tile / (G::TILES_X * G::TILES_Y) * G::IMAGES),
+               (int)(spatial_tile / G::TILES_X % G::TILES_Y),
+               (int)(spatial_tile % G::TILES_X),
                (int)(channel_slice * G::SLICE_CHANNELS),
                parameters,
-               parameters + G::COMMON_BYTES + (u64)channel_slice * G::OWN_BYTES,
-               peak};
+               parameters + G::WHOLE_BYTES + (u64)channel_slice * G::SLICE_BYTES,
+               amax};
   if (!G::RESIDENT) {
     const u32 line = blockIdx.x * G::THREADS + threadIdx.x;
-    if (line < (G::COMMON_BYTES + (u64)G::CHANNEL_SLICES * G::OWN_BYTES) / 128) prefetch(parameters + 128 * line);
+    if (line < (G::WHOLE_BYTES + (u64)G::CHANNEL_SLICES * G::SLICE_BYTES) / 128) prefetch(parameters + 128 * line);
     return tile;
   }
-  char *common = shared_memory() + G::PARAMETERS, *own = common + G::COMMON_BYTES;
-  for_each_item<G, G::COMMON_BYTES / 16, 4>([&](u32 i) { cp_async(common + 16 * i, tile.common + 16 * i); });
-  for_each_item<G, G::OWN_BYTES / 16, 4>([&](u32 i) { cp_async(own + 16 * i, tile.own + 16 * i); });
-  tile.common = common;
-  tile.own = own;
+  char *whole = shared_memory() + G::PARAMETERS, *slice = whole + G::WHOLE_BYTES;
+  block_stride_loop_unrolled<G, G::WHOLE_BYTES / 16, 4>(
+      [&](u32 i) { cp_async(whole + 16 * i, tile.whole_parameters + 16 * i); });
+  block_stride_loop_unrolled<G, G::SLICE_BYTES / 16, 4>(
+      [&](u32 i) { cp_async(slice + 16 * i, tile.slice_parameters + 16 * i); });
+  tile.whole_parameters = whole;
+  tile.slice_parameters = slice;
   return tile;
 }
 
-constexpr u32 LOWEST_HALF2 = 0xfc00fc00u;
-constexpr float FP16_QUANTUM = 1.0f / (1 << 24);  // as in tactics/tile/plan.h
+constexpr u32 MINUS_INFINITY_HALF2 = 0xfc00fc00u;
+constexpr float FP16_DENORM_MIN = 1.0f / (1 << 24);  // as in tactics/tile/plan.h
 
-// Storing such values as fp16 quantises them.
+// An int8 tensor lies in shared memory as fp16 subnormals: its quantised values less the zero point, times
+// FP16_DENORM_MIN. Subnormals are evenly spaced, so storing the clamped values as fp16 rounds them to quantised values.
 template <int ZERO_POINT, int N>
 DEVICE Clamped<N> clamp_to_int8(const Floats<N> &x) {
-  return {x, (-128 - ZERO_POINT) * FP16_QUANTUM, (127 - ZERO_POINT) * FP16_QUANTUM};
+  return {x, (-128 - ZERO_POINT) * FP16_DENORM_MIN, (127 - ZERO_POINT) * FP16_DENORM_MIN};
 }
 
-// T is a tensor to load, seen as a layer's result is (BATCH, HEIGHT, WIDTH, FILTERS), with a Box and a View. Its pixel
-// (y, x) is at START + n * IMAGE_STEP + y * ROW_STEP + x * COLUMN_STEP in global memory, and outside it is FILL.
-// ZERO_POINT is the zero point of an int8 one, and `to_shared` turns one element into what the buffer holds. With
-// CHECKED, an element may lie outside float16's range.
+// T is a tensor to load, seen as a layer's result is (BATCH, HEIGHT, WIDTH, FILTERS), with a Box and a BufferView. Its
+// pixel (y, x) of image n is at START + n * IMAGE_STRIDE + y * ROW_STRIDE + x * COLUMN_STRIDE in global memory, and
+// FILL is the half2 that pads it. ZERO_POINT is the zero point of an int8 one, and `to_shared` turns one element into
+// what the buffer holds. With CHECKED, an element may lie outside float16's range, so the loads update the amax.
 template <class T, class Element>
 DEVICE const Element *source_of(const Element *tensor, const BoxCoord &at) {
-  return tensor + (T::START + at.n * T::IMAGE_STEP + at.x * T::COLUMN_STEP + at.channel) +
-         (long long)at.y * T::ROW_STEP;
+  return tensor + (T::START + at.n * T::IMAGE_STRIDE + at.x * T::COLUMN_STRIDE + at.channel) +
+         (long long)at.y * T::ROW_STRIDE;
 }
 
-// A thread keeps its place along a row of the box and goes down the rows, so that little arithmetic is left between
-// two loads. A place is WIDTH channels, and BATCH rows are in flight at once.
-template <class G, class T, int WIDTH, int BATCH>
+// A thread keeps one vector of WIDTH channels in one column of the box and goes down the rows, so that little
+// arithmetic is left between two loads. The threads cover THREAD_ROWS rows at a time, and each has up to MAX_IN_FLIGHT
+// loads in flight.
+template <class G, class T, int WIDTH, int MAX_IN_FLIGHT>
 struct BoxLoader {
   typedef typename T::Box Box;
-  static constexpr int VECTORS = Box::CHANNELS / WIDTH, PLACES = Box::COLUMNS * VECTORS, LINES = G::IMAGES * Box::ROWS;
-  static constexpr int SIDE_BY_SIDE = PLACES < G::THREADS ? least(G::THREADS / PLACES, LINES) : 1;
-  static constexpr int PASSES = divide_up(LINES, SIDE_BY_SIDE), BATCHES = divide_up(PASSES, BATCH),
-                       ROWS = divide_up(PASSES, BATCHES);
+  static constexpr int VECTORS = Box::CHANNELS / WIDTH, ROW_VECTORS = Box::COLUMNS * VECTORS,
+                       ALL_ROWS = G::IMAGES * Box::ROWS;
+  static constexpr int THREAD_ROWS = ROW_VECTORS < G::THREADS ? const_min(G::THREADS / ROW_VECTORS, ALL_ROWS) : 1;
+  static constexpr int ROWS_PER_THREAD = divide_up(ALL_ROWS, THREAD_ROWS),
+                       ITERATIONS = divide_up(ROWS_PER_THREAD, MAX_IN_FLIGHT),
+                       IN_FLIGHT = divide_up(ROWS_PER_THREAD, ITERATIONS);
 
-  // Calls start(i, coord) for each row of a batch, and then end(i, coord).
-  template <class Start, class End>
-  static DEVICE void run(const Tile &tile, Start start, End end) {
-    for_each_item < G, PLACES *SIDE_BY_SIDE, ROWS<4 ? 4 : 1>([&](u32 item) {
-      const u32 place = SIDE_BY_SIDE > 1 ? item % PLACES : item, first_line = SIDE_BY_SIDE > 1 ? item / PLACES : 0;
+  // Each iteration calls load_row(i, coord) for IN_FLIGHT rows, and then store_row(i, coord) for the same rows.
+  template <class Load, class Store>
+  static DEVICE void run(const Tile &tile, Load load_row, Store store_row) {
+    block_stride_loop_unrolled<G, ROW_VECTORS * THREAD_ROWS, (IN_FLIGHT < 4 ? 4 : 1)>([&](u32 item) {
+      const u32 vector = THREAD_ROWS > 1 ? item % ROW_VECTORS : item,
+                first_row = THREAD_ROWS > 1 ? item / ROW_VECTORS : 0;
 #pragma unroll 1
-      for (int batch = 0; batch < BATCHES; batch++) {
-        UNROLL for (int i = 0; i < 2 * ROWS; i++) {
-          const u32 line = first_line + (batch * ROWS + i % ROWS) * SIDE_BY_SIDE;
-          if ((BATCHES - 1) * ROWS + i % ROWS >= LINES / SIDE_BY_SIDE && line >= LINES) continue;
+      for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+        UNROLL for (int i = 0; i < 2 * IN_FLIGHT; i++) {
+          const u32 row = first_row + (iteration * IN_FLIGHT + i % IN_FLIGHT) * THREAD_ROWS;
+          if ((ITERATIONS - 1) * IN_FLIGHT + i % IN_FLIGHT >= ALL_ROWS / THREAD_ROWS && row >= ALL_ROWS) continue;
           const BoxCoord at =
-              Box::template coord<T>(tile, G::IMAGES > 1 ? line / Box::ROWS : 0,
-                                     G::IMAGES > 1 ? line % Box::ROWS : line, place / VECTORS, place % VECTORS * WIDTH);
-          i < ROWS ? start(i, at) : end(i - ROWS, at);
+              Box::template coord<T>(tile, G::IMAGES > 1 ? row / Box::ROWS : 0, G::IMAGES > 1 ? row % Box::ROWS : row,
+                                     vector / VECTORS, vector % VECTORS * WIDTH);
+          i < IN_FLIGHT ? load_row(i, at) : store_row(i - IN_FLIGHT, at);
         }
       }
     });
@@ -171,7 +194,7 @@ struct BoxLoader {
 
 template <class G, class T>
 DEVICE void load_vectors(const Tile &tile, const half *tensor) {
-  const auto start = [&](int, const BoxCoord &at) {
+  const auto load_row = [&](int, const BoxCoord &at) {
     const bool inside = T::Box::template is_inside<T>(at);
     if (T::FILL == 0 || inside) {
       cp_async(T::BufferView::at(at), source_of<T>(tensor, at), inside);
@@ -179,44 +202,44 @@ DEVICE void load_vectors(const Tile &tile, const half *tensor) {
       *(Pack<u32, 4> *)T::BufferView::at(at) = {{T::FILL, T::FILL, T::FILL, T::FILL}};
     }
   };
-  BoxLoader<G, T, 8, 8>::run(tile, start, [](int, const BoxCoord &) {});
+  BoxLoader<G, T, 8, 8>::run(tile, load_row, [](int, const BoxCoord &) {});
 }
 
-// An unsigned byte, widened with zeros, is the subnormal fp16 of as many times FP16_QUANTUM.
+// An unsigned byte, widened with zeros, is the subnormal fp16 of as many times FP16_DENORM_MIN.
 template <class G, class T>
 DEVICE void load_vectors(const Tile &tile, const signed char *tensor) {
-  constexpr u32 ZEROS = (T::ZERO_POINT & 0xff) * 0x01010101u, ONES = 0x3c003c00u,
-                LESS_ZERO = (0x8080 + T::ZERO_POINT) * 0x10001u;
+  constexpr u32 ZERO_POINTS = (T::ZERO_POINT & 0xff) * 0x01010101u, ONES = 0x3c003c00u,
+                MINUS_ZERO_POINT = (0x8080 + T::ZERO_POINT) * 0x10001u;
   Pack<u32, 2> quantized[12];
-  const auto start = [&](int i, const BoxCoord &at) {
-    quantized[i] = {{ZEROS, ZEROS}};
+  const auto load_row = [&](int i, const BoxCoord &at) {
+    quantized[i] = {{ZERO_POINTS, ZERO_POINTS}};
     if (T::Box::template is_inside<T>(at)) quantized[i] = *(const Pack<u32, 2> *)source_of<T>(tensor, at);
   };
-  const auto end = [&](int i, const BoxCoord &at) {
+  const auto store_row = [&](int i, const BoxCoord &at) {
     Pack<u32, 4> fp16;
     UNROLL for (int j = 0; j < 4; j++) {
       u32 pair = byte_perm(quantized[i].at[j / 2] ^ 0x80808080u, 0, j % 2 ? 0x4342 : 0x4140);
-      if (T::ZERO_POINT != -128) pair = fma_half2(pair, ONES, LESS_ZERO);
+      if (T::ZERO_POINT != -128) pair = fma_half2(pair, ONES, MINUS_ZERO_POINT);
       fp16.at[j] = T::FILL && !T::Box::template is_inside<T>(at) ? T::FILL : pair;
     }
     *(Pack<u32, 4> *)T::BufferView::at(at) = fp16;
   };
-  BoxLoader<G, T, 8, 12>::run(tile, start, end);
+  BoxLoader<G, T, 8, 12>::run(tile, load_row, store_row);
 }
 
 // For float32 and for odd channel counts.
 template <class G, class T, class Element>
 DEVICE void load_elements(const Tile &tile, const Element *tensor) {
   float values[20], greatest = 0;
-  const auto start = [&](int i, const BoxCoord &at) {
+  const auto load_row = [&](int i, const BoxCoord &at) {
     values[i] = T::Box::template is_inside<T>(at) ? to_float(*source_of<T>(tensor, at))
                 : T::FILL                         ? __uint_as_float(0xff800000u)
                                                   : T::ZERO_POINT;
   };
-  const auto end = [&](int i, const BoxCoord &at) {
+  const auto store_row = [&](int i, const BoxCoord &at) {
     *T::BufferView::at(at) = to_half(T::to_shared(values[i]));
     if (!T::FILL || T::Box::template is_inside<T>(at)) greatest = fmaxf(greatest, fabsf(values[i]));
   };
-  BoxLoader<G, T, 1, 20>::run(tile, start, end);
-  if (T::CHECKED) *tile.peak = max_magnitudes(*tile.peak, pack_half2(greatest, greatest));
+  BoxLoader<G, T, 1, 20>::run(tile, load_row, store_row);
+  if (T::CHECKED) *tile.amax = max_magnitudes(*tile.amax, pack_half2(greatest, greatest));
 }

@@ -39,7 +39,7 @@ struct WindowOps {
   static DEVICE void find_greatest(const half *input, Floats<N> (&accum)[RUN]) {
     UNROLL for (int r = 0; r < RUN; r++) {
       Fp16Vector greatest;
-      UNROLL for (int i = 0; i < N / 2; i++) greatest.at[i] = LOWEST_HALF2;
+      UNROLL for (int i = 0; i < N / 2; i++) greatest.at[i] = MINUS_INFINITY_HALF2;
       UNROLL for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
         const Fp16Vector x = tap_of(input, r, tap % T::ROWS, tap / T::ROWS);
         UNROLL for (int i = 0; i < N / 2; i++) greatest.at[i] = max_half2(x.at[i], greatest.at[i]);
@@ -116,7 +116,7 @@ struct WindowStage {
   // Outside the tensor a window may hold anything, so its accumulators are not checked.
   static DEVICE void check_and_store(const BoxCoord &at, const Fp16Vector &accum) {
     if (Box::template is_inside<L>(at)) {
-      if (S::CHECKS_ACCUMULATORS) *at.peak = max_magnitudes(*at.peak, accum);
+      if (S::CHECKS_ACCUMULATORS) *at.amax = max_magnitudes(*at.amax, accum);
       if (S::STORES_ACCUMULATORS) *(Fp16Vector *)S::Result::at(at) = accum;
     } else if (S::STORES_ACCUMULATORS) {
       S::template pad<N>(at);
@@ -125,7 +125,7 @@ struct WindowStage {
 
   static DEVICE void slide(const Arguments &a, const Tile &tile, u32 item, int split, bool runs_epilogue) {
     // The last run moves up to stay inside the box, and leaves the rows that it shares to the one before.
-    const int wanted_row = item / (VECTORS * Box::COLUMNS) % RUNS * RUN, row = least(wanted_row, Box::ROWS - RUN);
+    const int wanted_row = item / (VECTORS * Box::COLUMNS) % RUNS * RUN, row = const_min(wanted_row, Box::ROWS - RUN);
     const BoxCoord top = Box::template coord<L>(tile, G::IMAGES > 1 ? item / (VECTORS * Box::COLUMNS * RUNS) : 0, row,
                                                 item / VECTORS % Box::COLUMNS, item % VECTORS * N);
     const half *input = S::First::at(top);
@@ -162,7 +162,7 @@ struct WindowStage {
   static DEVICE void run(const Arguments &a, const Tile &tile) {
     // Shuffles take whole warps, so spare lanes repeat the last item.
     constexpr int LANES = S::SPLIT_K > 1 ? divide_up(ITEMS * S::SPLIT_K, 32) * 32 : ITEMS;
-    for_each_long_item<G, LANES>([&](u32 lane) {
+    block_stride_loop<G, LANES>([&](u32 lane) {
       const u32 item = lane / S::SPLIT_K, split = lane % S::SPLIT_K;
       const bool spare = LANES > ITEMS * S::SPLIT_K && item >= ITEMS;
       slide(a, tile, spare ? ITEMS - 1 : item, split, split == 0 && !spare);

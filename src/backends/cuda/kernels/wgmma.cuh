@@ -1,5 +1,7 @@
-// A convolution as an implicit GEMM on Hopper: M counts pixels, N filters, and K the taps and channels of each K
-// segment.
+// A convolution as an implicit GEMM on Hopper: M counts output pixels, N filters, and K the taps and channels of each K
+// segment. So the pixels are operand A and the weights operand B. A K segment is one input tensor with its window. Two
+// convolutions whose results are added, such as a residual block's last and its shortcut, are the segments First and
+// Second of one GEMM. A pointwise segment is 1x1 with no stride or padding, so it needs no im2col.
 //
 // The kernel is persistent and warp-specialised, because wgmma runs asynchronously from shared memory and is quick only
 // while its warps do nothing else. One producer thread fills a pipeline of stages by TMA, whose im2col mode unrolls and
@@ -8,9 +10,11 @@
 // too few tiles to fill the device, a cluster takes each tile with split-K, and reduces the partial accumulators
 // through distributed shared memory, which needs no workspace and no second kernel.
 //
-// S gives the settings:
+// The host generates the structs L, S and Arguments, which holds the kernel's parameters. L is the layer: its shapes,
+// its K segments (T below) and its epilogue, whose operands are the other tensors that it reads, such as a residual.
+// tactics/epilogue.h lists its members. S gives the settings:
 //   CONSUMERS, MMAS_M  the consumer warpgroups, and the wgmmas of 64 pixels that each issues along M
-//   FILTERS, TILE_K    the tile's N, and the K of one k-tile, which is what a pipeline stage holds
+//   TILE_N, TILE_K     the tile's N, and the K of one k-tile, which is what a pipeline stage holds
 //   STAGES, SPLIT_K    the pipeline's depth, and the blocks in a cluster
 //   RESIDENT           the block's weights are loaded once, and stay in shared memory for all its tiles
 //   FETCH_EARLY        the epilogue's operands are loaded into registers before the mainloop
@@ -19,8 +23,12 @@
 // instructions one after another, so its loops are unrolled, and its addresses are ready before the previous kernel
 // ends.
 //
+// Kernels overlap by programmatic dependent launch. `wait_for_inputs` is griddepcontrol.wait, and `after_inputs` does
+// the same and then runs a function, whose address arithmetic it hoists above the wait.
+//
 // K is counted in 16-bit units: one fp16 channel, or two int8 ones, so that both types have the same layouts. TMA pads
-// with 0 and not with the zero point, so in int8 the accumulators start from S::borders, which makes up the difference.
+// with 0 and not with the zero point, so in int8 the accumulators start from S::borders, a table of corrections for the
+// pixels whose windows meet the padding.
 #pragma once
 #include "hopper.cuh"
 #include "layer.cuh"
@@ -40,18 +48,20 @@ struct Wgmma {
   }
 
   static constexpr bool IS_INT8 = sizeof(typename First::Element) == 1;
-  static constexpr int PIXELS = 64 * S::MMAS_M * S::CONSUMERS, ROW_BYTES = 2 * S::TILE_K, VECTORS = S::FILTERS / 32;
+  static constexpr int TILE_M = 64 * S::MMAS_M * S::CONSUMERS, ROW_BYTES = 2 * S::TILE_K,
+                       RESULTS_PER_ROW = S::TILE_N / 32;
   // To give every split as many k-tiles, the last one is repeated with zero weights.
-  static constexpr int REAL_K_TILES = k_tiles_of<First>() + (L::SEGMENTS > 1 ? k_tiles_of<Second>() : 0);
-  static constexpr int OWN_K_TILES = divide_up(REAL_K_TILES, S::SPLIT_K), K_TILES = OWN_K_TILES * S::SPLIT_K;
-  static constexpr int FILTER_TILES = divide_up(L::FILTERS, S::FILTERS),
-                       TILES = divide_up(L::PIXELS, PIXELS) * FILTER_TILES;
-  static constexpr int PIXEL_BYTES = PIXELS * ROW_BYTES, WEIGHT_BYTES = S::FILTERS * ROW_BYTES;
+  static constexpr int UNPADDED_K_TILES = k_tiles_of<First>() + (L::SEGMENTS > 1 ? k_tiles_of<Second>() : 0);
+  static constexpr int K_TILES_PER_SPLIT = divide_up(UNPADDED_K_TILES, S::SPLIT_K),
+                       K_TILES = K_TILES_PER_SPLIT * S::SPLIT_K;
+  static constexpr int FILTER_TILES = divide_up(L::FILTERS, S::TILE_N),
+                       TILES = divide_up(L::PIXELS, TILE_M) * FILTER_TILES;
+  static constexpr int PIXEL_BYTES = TILE_M * ROW_BYTES, WEIGHT_BYTES = S::TILE_N * ROW_BYTES;
   static constexpr int STAGE_BYTES = PIXEL_BYTES + (S::RESIDENT ? 0 : WEIGHT_BYTES);
-  // A result is 8 neighbouring channels of one pixel. A thread has VECTORS of them in each of its 2 * MMAS_M rows, and
-  // numbers them as [m][upper or lower row][vector].
-  static constexpr int RESULTS = 2 * S::MMAS_M * VECTORS,
-                       PARTIAL_BYTES = PIXELS * S::FILTERS * 4 / S::SPLIT_K * (S::SPLIT_K - 1);
+  // A result is the epilogue's vector: 8 neighbouring channels of one pixel. A thread has RESULTS_PER_ROW of them in
+  // each of its 2 * MMAS_M rows, and numbers them as [m][upper or lower row][place in the row].
+  static constexpr int RESULTS = 2 * S::MMAS_M * RESULTS_PER_ROW,
+                       PARTIAL_BYTES = TILE_M * S::TILE_N * 4 / S::SPLIT_K * (S::SPLIT_K - 1);
   // Shared memory holds the pixels of each stage, the weights of each stage (or of each k-tile, if resident), the
   // partial accumulators that other blocks send, and the mbarriers. Operands are K-major: a swizzled row of ROW_BYTES
   // for each pixel or filter.
@@ -60,26 +70,27 @@ struct Wgmma {
   static constexpr int BARRIERS = PARTIALS + PARTIAL_BYTES;
 
   // The tile scheduler. A block's rank in its cluster is its split, and a cluster takes only one tile. Tiles are
-  // numbered with the filters innermost, so blocks that run together read the same pixels.
+  // numbered with the filters innermost, so blocks that run together read the same pixels. A launch may ask for the
+  // tiles along M in reverse, which `in_launch_order` applies.
   static DEVICE u32 split() { return blockIdx.x % S::SPLIT_K; }
   static DEVICE u32 first_tile() { return blockIdx.x / S::SPLIT_K; }
   static DEVICE u32 next_tile(u32 tile) { return S::SPLIT_K > 1 ? TILES : tile + gridDim.x; }
   static DEVICE u32 first_pixel(const Arguments &a, u32 tile) {
-    return in_launch_order(a, tile / FILTER_TILES, TILES / FILTER_TILES) * PIXELS;
+    return in_launch_order(a, tile / FILTER_TILES, TILES / FILTER_TILES) * TILE_M;
   }
-  static DEVICE int first_k_tile() { return split() * OWN_K_TILES; }
-  static DEVICE int end_k_tile() { return first_k_tile() + OWN_K_TILES; }
+  static DEVICE int first_k_tile() { return split() * K_TILES_PER_SPLIT; }
+  static DEVICE int end_k_tile() { return first_k_tile() + K_TILES_PER_SPLIT; }
 
   // A place in the pipeline. Each stage has two mbarriers of 8 bytes: TMA completes `full`, and every consumer warp
-  // arrives at `empty`. One more, `one_shot`, completes when the resident weights or the other splits' partial
-  // accumulators have come; a kernel never has both.
+  // arrives at `empty`. One more mbarrier is used only once. It completes when the resident weights or the other
+  // splits' partial accumulators have come; a kernel never has both.
   struct PipelineState {
     u32 base, stage, phase;
     DEVICE u32 pixels() const { return base + stage * PIXEL_BYTES; }
     DEVICE u32 weights(int k_tile) const { return base + WEIGHTS + (S::RESIDENT ? k_tile : stage) * WEIGHT_BYTES; }
     DEVICE u32 full() const { return base + BARRIERS + stage * 16; }
     DEVICE u32 empty() const { return full() + 8; }
-    DEVICE u32 one_shot() const { return base + BARRIERS + S::STAGES * 16; }
+    DEVICE u32 single_use_barrier() const { return base + BARRIERS + S::STAGES * 16; }
     DEVICE void advance() {
       if (++stage < S::STAGES) return;
       stage = 0;
@@ -113,7 +124,7 @@ struct Wgmma {
   }
 
   static DEVICE void load_pixels(const Arguments &a, const PipelineState &pipe, const Coord &at, int k_tile) {
-    if (K_TILES > REAL_K_TILES) k_tile = least(k_tile, REAL_K_TILES - 1);
+    if (K_TILES > UNPADDED_K_TILES) k_tile = const_min(k_tile, UNPADDED_K_TILES - 1);
     if (L::SEGMENTS == 1 || k_tile < k_tiles_of<First>()) {
       load_segment_pixels<First, S::FIRST_POINTWISE>(pipe, S::first_map(a), at, k_tile);
     } else {
@@ -127,12 +138,12 @@ struct Wgmma {
     prefetch_tensor_map(S::first_map(a));
     if (L::SEGMENTS > 1) prefetch_tensor_map(S::second_map(a));
     if (S::RESIDENT) {
-      mbarrier_arrive_expect_tx(pipe.one_shot(), K_TILES * WEIGHT_BYTES);
-      tma_load_bulk(pipe.weights(0), weights, K_TILES * WEIGHT_BYTES, pipe.one_shot());
+      mbarrier_arrive_expect_tx(pipe.single_use_barrier(), K_TILES * WEIGHT_BYTES);
+      tma_load_bulk(pipe.weights(0), weights, K_TILES * WEIGHT_BYTES, pipe.single_use_barrier());
     }
     int k_tile = first_k_tile();
 #pragma unroll 1
-    for (; k_tile < least(end_k_tile(), first_k_tile() + S::STAGES); k_tile++, pipe.advance())
+    for (; k_tile < const_min(end_k_tile(), first_k_tile() + S::STAGES); k_tile++, pipe.advance())
       begin_stage(pipe, weights, k_tile);
     if (!S::RESIDENT && first_tile() < FILTER_TILES && k_tile < end_k_tile())
       tma_prefetch(weights + k_tile * WEIGHT_BYTES, (end_k_tile() - k_tile) * WEIGHT_BYTES);
@@ -144,7 +155,7 @@ struct Wgmma {
     if (S::SINGLE_PASS) {
       const Coord at = locate<L>(first_pixel(a, first_tile()), 0);
       return after_inputs<true>(a, [&] {
-        UNROLL for (u32 stage = 0; stage < OWN_K_TILES; stage++)
+        UNROLL for (u32 stage = 0; stage < K_TILES_PER_SPLIT; stage++)
             load_pixels(a, {pipe.base, stage}, at, first_k_tile() + stage);
       });
     }
@@ -175,13 +186,13 @@ struct Wgmma {
   }
 
   struct Consumer {
-    Accumulator accum[S::MMAS_M][S::FILTERS / 2];
+    Accumulator accum[S::MMAS_M][S::TILE_N / 2];
     PipelineState pipe;
-    u32 busy_barrier;  // `empty` of the stage that the wgmmas in flight are reading
+    u32 pending_release;  // `empty` of the stage that the wgmmas in flight are reading
     int k_tile;
 
     DEVICE void release_stage() {
-      if (threadIdx.x % 32 == 0) mbarrier_arrive(busy_barrier);
+      if (threadIdx.x % 32 == 0) mbarrier_arrive(pending_release);
     }
 
     // Issues the wgmmas of one stage. A warpgroup's rows of A start at 64 * MMAS_M * warpgroup, and all read the same
@@ -206,7 +217,7 @@ struct Wgmma {
       issue_stage(pipe, CHANNELS);
       wgmma_wait<1>();
       if (k_tile++ > 0) release_stage();
-      busy_barrier = pipe.empty();
+      pending_release = pipe.empty();
       pipe.advance();
     }
 
@@ -231,10 +242,10 @@ struct Wgmma {
       k_tile = 0;
       UNROLL for (int m = 0; m < S::MMAS_M; m++) fence_operands(accum[m]);
       if (S::SINGLE_PASS) {
-        UNROLL for (u32 stage = 0; stage < OWN_K_TILES; stage++)
+        UNROLL for (u32 stage = 0; stage < K_TILES_PER_SPLIT; stage++)
             issue_stage({pipe.base, stage}, S::SPLIT_K > 1 ? S::TILE_K : channels_in(stage));
       } else if (S::SPLIT_K > 1) {
-        consume_stages(OWN_K_TILES);
+        consume_stages(K_TILES_PER_SPLIT);
       } else {
         consume_segment<First>();
         if (L::SEGMENTS > 1) consume_segment<Second>();
@@ -249,15 +260,15 @@ struct Wgmma {
     // four pairs. The filters are permuted when they are packed (filter_offset in tactics/wgmma.c), so that those pairs
     // are 8 neighbouring channels.
     DEVICE Accumulator &accumulator_of(int result, int channel) {
-      return accum[result / VECTORS / 2]
-                  [16 * (result % VECTORS) + channel / 2 * 4 + result / VECTORS % 2 * 2 + channel % 2];
+      return accum[result / RESULTS_PER_ROW / 2]
+                  [16 * (result % RESULTS_PER_ROW) + channel / 2 * 4 + result / RESULTS_PER_ROW % 2 * 2 + channel % 2];
     }
   };
 
   // ---- The consumers' epilogue
 
   // How many results have their operands in registers at once.
-  static constexpr int BATCH = S::FETCH_EARLY ? RESULTS : RESULTS % 4 ? 2 : 4;
+  static constexpr int RESULTS_PER_FETCH = S::FETCH_EARLY ? RESULTS : RESULTS % 4 ? 2 : 4;
   typedef typename L::template Operands<8> Operands;
 
   // Where a result lies in the output, by the same fragment layout. Along M, a warpgroup has 64 rows for each m, its
@@ -265,39 +276,39 @@ struct Wgmma {
   // four lanes of a quad have 8 channels each out of every 32, so that together they store one contiguous run.
   static DEVICE Coord coord_of(const Arguments &a, u32 tile, int result) {
     const u32 row = threadIdx.x / 128 * S::MMAS_M * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
-    return locate<L>(first_pixel(a, tile) + row + result / VECTORS / 2 * 64 + result / VECTORS % 2 * 8,
-                     tile % FILTER_TILES * S::FILTERS + result % VECTORS * 32 + threadIdx.x % 4 * 8);
+    return locate<L>(first_pixel(a, tile) + row + result / RESULTS_PER_ROW / 2 * 64 + result / RESULTS_PER_ROW % 2 * 8,
+                     tile % FILTER_TILES * S::TILE_N + result % RESULTS_PER_ROW * 32 + threadIdx.x % 4 * 8);
   }
 
-  // The split-K reduction is a reduce-scatter. Its unit is a fragment, which is one result of all 32 lanes of a warp,
-  // and fragments are numbered as [result][consumer warp]. Each has an owner among the cluster's blocks, to which the
-  // others send their partial accumulators, and which runs its epilogue.
-  static DEVICE u32 fragment_index(int result) { return result * 4 * S::CONSUMERS + threadIdx.x / 32; }
-  // Every run of SPLIT_K fragments has one for each block. When SPLIT_K divides the number of warps, a warp's fragments
+  // The split-K reduction is a reduce-scatter. Its unit is a subtile of 8 pixels by 32 filters, which is one result of
+  // all 32 lanes of a warp, and subtiles are numbered as [result][consumer warp]. Each has an owner among the cluster's
+  // blocks, to which the others send their partial accumulators, and which runs its epilogue.
+  static DEVICE u32 subtile_index(int result) { return result * 4 * S::CONSUMERS + threadIdx.x / 32; }
+  // Every run of SPLIT_K subtiles has one for each block. When SPLIT_K divides the number of warps, a warp's subtiles
   // would all go to one block, so the owners rotate with the result, and every warp keeps a part of the epilogue.
   static DEVICE u32 owner(int result) {
-    return (fragment_index(result) + (4 * S::CONSUMERS % S::SPLIT_K ? 0 : result)) % S::SPLIT_K;
+    return (subtile_index(result) + (4 * S::CONSUMERS % S::SPLIT_K ? 0 : result)) % S::SPLIT_K;
   }
-  // The owner's buffer is [own fragment][sender][first or last four floats][lane], so a fragment takes 1024 bytes, and
+  // The owner's buffer is [own subtile][sender][first or last four floats][lane], so a subtile takes 1024 bytes, and
   // a warp's 16-byte accesses have no bank conflicts. Senders are numbered from the rank after the owner's.
   static DEVICE u32 partial_offset(int result, u32 sender) {
-    return PARTIALS + (fragment_index(result) / S::SPLIT_K * (S::SPLIT_K - 1) + sender) * 1024 + threadIdx.x % 32 * 16;
+    return PARTIALS + (subtile_index(result) / S::SPLIT_K * (S::SPLIT_K - 1) + sender) * 1024 + threadIdx.x % 32 * 16;
   }
 
-  static DEVICE bool is_mine(const Coord &at, int result) {
-    return (L::PIXELS % PIXELS == 0 || at.pixel < L::PIXELS) &&
-           (L::FILTERS % S::FILTERS == 0 || at.channel < L::FILTERS) && owner(result) == split();
+  static DEVICE bool should_store(const Coord &at, int result) {
+    return (L::PIXELS % TILE_M == 0 || at.pixel < L::PIXELS) &&
+           (L::FILTERS % S::TILE_N == 0 || at.channel < L::FILTERS) && owner(result) == split();
   }
 
   static DEVICE void exchange_partials(const PipelineState &pipe, const Floats<8> (&results)[RESULTS]) {
     UNROLL for (int i = 0; i < RESULTS; i++) {
-      const u32 base = map_shared_rank(owner(i), pipe.base), barrier = PipelineState{base}.one_shot();
+      const u32 base = map_shared_rank(owner(i), pipe.base), barrier = PipelineState{base}.single_use_barrier();
       const u32 to = base + partial_offset(i, (split() + S::SPLIT_K - owner(i)) % S::SPLIT_K - 1);
       if (owner(i) == split()) continue;
       st_async(to, barrier, results[i].at);
       st_async(to + 512, barrier, results[i].at + 4);
     }
-    mbarrier_wait_cluster(pipe.one_shot());
+    mbarrier_wait_cluster(pipe.single_use_barrier());
   }
 
   static DEVICE Floats<8> add_partials(Floats<8> accum, int result) {
@@ -308,22 +319,23 @@ struct Wgmma {
     return accum;
   }
 
-  static DEVICE void fetch(const Arguments &a, u32 tile, int first, Operands (&operands)[BATCH]) {
-    UNROLL for (int i = 0; i < BATCH; i++) {
+  static DEVICE void fetch(const Arguments &a, u32 tile, int first, Operands (&operands)[RESULTS_PER_FETCH]) {
+    UNROLL for (int i = 0; i < RESULTS_PER_FETCH; i++) {
       const Coord at = coord_of(a, tile, first + i);
-      if (is_mine(at, first + i)) operands[i] = L::template fetch<8>(a, at);
+      if (should_store(at, first + i)) operands[i] = L::template fetch<8>(a, at);
     }
   }
 
   static DEVICE void prefetch_operands(const Arguments &a, u32 tile) {
     UNROLL for (int i = 0; i < RESULTS; i++) {
       const Coord at = coord_of(a, tile, i);
-      if (is_mine(at, i)) L::prefetch_operands(a, at);
+      if (should_store(at, i)) L::prefetch_operands(a, at);
     }
   }
 
-  // A position's row or column in the table of tactics/borders.h. The `inner` positions from `before` on meet no
-  // padding and are all of one kind, and each of the others is a kind of its own.
+  // A position's row or column in S::borders (see tactics/borders.h). Positions are of one kind when the same taps of
+  // their windows fall in the padding. The `inner` positions from `before` on meet no padding and are all of one kind,
+  // and each of the others is a kind of its own.
   static DEVICE int border_kind(int position, int before, int inner) {
     return position - min(max(position - before, 0), inner - 1);
   }
@@ -331,7 +343,7 @@ struct Wgmma {
   // In split 0 the accumulators start from the bias, or in int8 from the correction for the pixel's padding, which is
   // in a table of [kind of row][kind of column][filter]. Other splits start from zero.
   static DEVICE void init_tile(const Arguments &a, u32 tile, const float *bias, Consumer &consumer) {
-    constexpr int PADDED_FILTERS = FILTER_TILES * S::FILTERS, KINDS_X = L::WIDTH - S::INNER_X + 1;
+    constexpr int PADDED_FILTERS = FILTER_TILES * S::TILE_N, KINDS_X = L::WIDTH - S::INNER_X + 1;
     UNROLL for (int i = 0; i < RESULTS; i++) {
       const Coord at = coord_of(a, tile, i);
       const int kind =
@@ -345,59 +357,61 @@ struct Wgmma {
   }
 
   // What int32 accumulators are multiplied by, and what is then added. The scales follow the biases in memory.
-  struct Scaling {
+  struct Dequantization {
     Floats<8> scale, offset;
   };
 
-  static DEVICE void load_scalings(const Arguments &a, u32 tile, const float *bias, Scaling (&scalings)[VECTORS]) {
-    UNROLL for (int v = 0; v < VECTORS && IS_INT8; v++) {
+  static DEVICE void load_dequantizations(const Arguments &a, u32 tile, const float *bias,
+                                          Dequantization (&dequantizations)[RESULTS_PER_ROW]) {
+    UNROLL for (int v = 0; v < RESULTS_PER_ROW && IS_INT8; v++) {
       const float *own = bias + coord_of(a, tile, v).channel;
-      scalings[v] = {load<8>(own + FILTER_TILES * S::FILTERS), split() == 0 ? load<8>(own) : repeat<8>(0)};
+      dequantizations[v] = {load<8>(own + FILTER_TILES * S::TILE_N), split() == 0 ? load<8>(own) : repeat<8>(0)};
     }
   }
 
   // The mainloop and the epilogue. All accumulators are scaled first, before any store can come between the loads.
   static DEVICE void compute_tile(const Arguments &a, u32 tile, const float *bias, Consumer &consumer,
-                                  Scaling (&scalings)[VECTORS]) {
-    Operands operands[BATCH];
+                                  Dequantization (&dequantizations)[RESULTS_PER_ROW]) {
+    Operands operands[RESULTS_PER_FETCH];
     S::FETCH_EARLY ? fetch(a, tile, 0, operands) : prefetch_operands(a, tile);
     consumer.mainloop();
-    if (!S::SINGLE_PASS) load_scalings(a, tile, bias, scalings);
+    if (!S::SINGLE_PASS) load_dequantizations(a, tile, bias, dequantizations);
     Floats<8> results[RESULTS];
-    UNROLL for (int v = 0; v < VECTORS; v++) {
-      UNROLL for (int i = v; i < RESULTS; i += VECTORS) {
+    UNROLL for (int v = 0; v < RESULTS_PER_ROW; v++) {
+      UNROLL for (int i = v; i < RESULTS; i += RESULTS_PER_ROW) {
         UNROLL for (int c = 0; c < 8; c++) {
           const float sum = (float)consumer.accumulator_of(i, c);
-          results[i].at[c] = IS_INT8 ? sum * scalings[v].scale.at[c] + scalings[v].offset.at[c] : sum;
+          results[i].at[c] = IS_INT8 ? sum * dequantizations[v].scale.at[c] + dequantizations[v].offset.at[c] : sum;
         }
       }
     }
     if (S::SPLIT_K > 1) exchange_partials(consumer.pipe, results);
     UNROLL for (int i = 0; i < RESULTS; i++) {
-      if (!S::FETCH_EARLY && i % BATCH == 0) fetch(a, tile, i, operands);
+      if (!S::FETCH_EARLY && i % RESULTS_PER_FETCH == 0) fetch(a, tile, i, operands);
       const Coord at = coord_of(a, tile, i);
-      if (is_mine(at, i)) L::template epilogue<8>(a, at, operands[i % BATCH], add_partials(results[i], i));
+      if (should_store(at, i))
+        L::template epilogue<8>(a, at, operands[i % RESULTS_PER_FETCH], add_partials(results[i], i));
     }
   }
 
   static DEVICE void consume(const Arguments &a, PipelineState pipe, const float *bias) {
     Consumer consumer;
-    Scaling scalings[VECTORS];
+    Dequantization dequantizations[RESULTS_PER_ROW];
     consumer.pipe = pipe;
     if (S::SINGLE_PASS) {
       init_tile(a, first_tile(), bias, consumer);
-      load_scalings(a, first_tile(), bias, scalings);
+      load_dequantizations(a, first_tile(), bias, dequantizations);
       if (S::SPLIT_K > 1) cluster_wait();
-      return after_inputs<true>(a, [&] { compute_tile(a, first_tile(), bias, consumer, scalings); });
+      return after_inputs<true>(a, [&] { compute_tile(a, first_tile(), bias, consumer, dequantizations); });
     }
     for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile)) {
       init_tile(a, tile, bias, consumer);
       if (tile == first_tile()) {
         if (S::SPLIT_K > 1) cluster_wait();
-        if (S::RESIDENT) mbarrier_wait(pipe.one_shot(), 0);
+        if (S::RESIDENT) mbarrier_wait(pipe.single_use_barrier(), 0);
         wait_for_inputs();
       }
-      compute_tile(a, tile, bias, consumer, scalings);
+      compute_tile(a, tile, bias, consumer, dequantizations);
     }
   }
 
@@ -408,8 +422,8 @@ struct Wgmma {
         mbarrier_init(PipelineState{pipe.base, stage}.full(), 1);
         mbarrier_init(PipelineState{pipe.base, stage}.empty(), 4 * S::CONSUMERS);
       }
-      mbarrier_init(pipe.one_shot(), 1);
-      if (S::SPLIT_K > 1) mbarrier_arrive_expect_tx(pipe.one_shot(), PARTIAL_BYTES);
+      mbarrier_init(pipe.single_use_barrier(), 1);
+      if (S::SPLIT_K > 1) mbarrier_arrive_expect_tx(pipe.single_use_barrier(), PARTIAL_BYTES);
       mbarrier_init_fence();
     }
     __syncthreads();

@@ -3,15 +3,15 @@
 
 #if defined(VECTOR_PORTABLE)
 #define TILES(X) TILES_TO_4(X, 1) TILES_TO_4(X, 2) X(1, 3) X(2, 3)
-static const int32_t most_pixels[] = {0, 4, 4, 2};
+static const int32_t max_tile_pixels[] = {0, 4, 4, 2};
 #define PANEL_VECTORS 2
 #elif REGISTERS == 32
 #define TILES(X) TILES_TO_8(X, 1) TILES_TO_8(X, 2) TILES_TO_7(X, 3) TILES_TO_6(X, 4)
-static const int32_t most_pixels[] = {0, 8, 8, 7, 6};
+static const int32_t max_tile_pixels[] = {0, 8, 8, 7, 6};
 #define PANEL_VECTORS 4
 #else
 #define TILES(X) TILES_TO_8(X, 1) TILES_TO_6(X, 2) X(1, 3) X(2, 3) X(3, 3)
-static const int32_t most_pixels[] = {0, 8, 6, 3};
+static const int32_t max_tile_pixels[] = {0, 8, 6, 3};
 #define PANEL_VECTORS 2
 #endif
 
@@ -46,7 +46,7 @@ DEFINE_TILE_TABLE(TILES)
 
 static void multiply(const Gemm *gemm) {
   const int32_t vectors = (gemm->columns + LANES - 1) / LANES;
-  run_tiles(gemm, tiles[vectors], most_pixels[vectors], 4 * PREFETCHES);
+  run_tiles(gemm, tiles[vectors], max_tile_pixels[vectors], 4 * PREFETCHES);
 }
 
 static void spread(const int8_t *from, int64_t count, char *to) {

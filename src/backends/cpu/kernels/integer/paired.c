@@ -9,7 +9,7 @@
 #ifdef HAS_PAIRED_INTEGERS
 
 #define TILES(X) TILES_TO_8(X, 1) TILES_TO_4(X, 2) X(1, 3) X(2, 3)
-static const int32_t most_pixels[] = {0, 8, 4, 2};
+static const int32_t max_tile_pixels[] = {0, 8, 4, 2};
 
 INLINE Integers add_shorts(Integers a, Integers b) { return (Integers)_mm256_add_epi16((__m256i)a, (__m256i)b); }
 
@@ -49,7 +49,7 @@ DEFINE_TILE_TABLE(TILES)
 
 static void multiply(const Gemm *gemm) {
   const int32_t vectors = (gemm->columns + LANES - 1) / LANES;
-  run_tiles(gemm, tiles[vectors], most_pixels[vectors], 2);
+  run_tiles(gemm, tiles[vectors], max_tile_pixels[vectors], 2);
 }
 
 static void sum_pixels(const Gemm *gemm, int32_t *sums) {

@@ -147,7 +147,7 @@ static kiln_status pack_weights(const CpuLayer *layer, const Paired *plan) {
     return error_status();
   }
   for (const KBlock *k_block = plan->k_blocks; k_block < plan->k_blocks + plan->k_block_count; k_block++) {
-    layer->kernels->balance(matrix, depth_of(k_block), filters, inverses, (float *)k_block->pixel.row_scales);
+    layer->kernels->equilibrate(matrix, depth_of(k_block), filters, inverses, (float *)k_block->pixel.row_scales);
     for (int32_t i = 0; i < panel_count(&layer->panels); i++) {
       const Panel panel = panel_at(&layer->panels, i);
       kernels->pack_panel(matrix + panel.first, filters, depth_of(k_block), panel.columns, inverses + panel.first,

@@ -87,7 +87,7 @@ static kiln_status pack_weights(const CpuLayer *layer, const Strassen *plan) {
   float *copy, *columns = (float *)plan->column_scales;  // which first holds their inverses
   const float *matrix = panels_floats_of(shape->kernel, &copy);
   if (!matrix) return error_status();
-  layer->kernels->balance(matrix, shape->channels, shape->filters, columns, (float *)plan->row_scales);
+  layer->kernels->equilibrate(matrix, shape->channels, shape->filters, columns, (float *)plan->row_scales);
   for (int32_t i = 0; i < panel_count(&layer->panels); i++) {
     const Panel panel = panel_at(&layer->panels, i);
     layer->kernels->strassen->weights(matrix + panel.first, shape->filters, shape->channels, panel.columns,

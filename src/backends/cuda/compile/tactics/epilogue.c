@@ -242,7 +242,7 @@ static void emit_check(const EpiloguePrinter *printer, const LayerPart *part, in
   Kernel *kernel = printer->kernel;
   emit(kernel, "      Fp16Range<N, %d, %d>::check(", part->filters, may_be_infinite);
   if (printer->shared)
-    emit(kernel, "at.peak");
+    emit(kernel, "at.amax");
   else
     emit(kernel, "a.p%d", kernel_check(kernel, CHECK_FP16_RANGE, part->values[index]));
   emit(kernel, ", channel, value%d);\n", index);

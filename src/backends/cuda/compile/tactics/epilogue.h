@@ -25,7 +25,7 @@
 #include "backends/cuda/compile/kernel.h"
 #include "backends/cuda/compile/layers/layers.h"
 
-// For kernels that keep some tensors in shared memory. Their `at` also has a `peak` (see kernels/checks.cuh).
+// For kernels that keep some tensors in shared memory. Their `at` also has a `amax` (see kernels/checks.cuh).
 typedef struct SharedTensors {
   void *user;
   bool (*contains)(void *user, const Node *node);

@@ -266,12 +266,11 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
 
   emit(kernel, "#include \"wgmma.cuh\"\n");
   emit_layer(kernel, problem->network, layer, "Layer", NULL);
-  emit(
-      kernel,
-      "struct Settings {\n  enum { CONSUMERS = %d, MMAS_M = %d, FILTERS = %d, TILE_K = %d, STAGES = %d, RESIDENT = %d, "
-      "FETCH_EARLY = %d };\n",
-      settings->consumers, settings->mmas_m, settings->filters, settings->tile_k, plan.stages, settings->resident,
-      plan.fetch_early);
+  emit(kernel,
+       "struct Settings {\n  enum { CONSUMERS = %d, MMAS_M = %d, TILE_N = %d, TILE_K = %d, STAGES = %d, RESIDENT = %d, "
+       "FETCH_EARLY = %d };\n",
+       settings->consumers, settings->mmas_m, settings->filters, settings->tile_k, plan.stages, settings->resident,
+       plan.fetch_early);
   emit(kernel, "  enum { SPLIT_K = %d, SINGLE_PASS = %d };\n", settings->split_k, plan.single_pass);
   emit(kernel, "  static constexpr bool FIRST_POINTWISE = %d, SECOND_POINTWISE = %d;\n",
        window_is_pointwise(&first->window), window_is_pointwise(&last->window));

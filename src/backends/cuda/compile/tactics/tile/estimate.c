@@ -57,9 +57,9 @@ static Cost gemm_cost(const TilePlan *plan, const TileStage *stage, const Arrang
   const double pixels = region_pixels(plan, &stage->region), channels = stage->region.padded_channels,
                warps = (double)plan->settings.threads / WARP;
   const double rows = ceil(pixels / MMA_M / a->mmas_m), groups = ceil(channels / MMA_N / a->mmas_n);
-  const double items = rows * ceil(groups / a->sweep) * a->split_k, passes = rows * groups * a->split_k;
+  const double items = rows * ceil(groups / a->tiles_n_per_item) * a->split_k, passes = rows * groups * a->split_k;
   const double steps = ceil((double)stage->steps[0] / a->split_k) + ceil((double)stage->steps[1] / a->split_k);
-  const FragmentCost fragment = plan->buffers[stage->segments[0].buffer].run > 0 ? narrow : wide;
+  const FragmentCost fragment = plan->buffers[stage->segments[0].buffer].window_row > 0 ? narrow : wide;
   const bool resident = plan->settings.resident;
 
   // One load brings two B fragments, and a lane has two rows and two columns of each instruction's result.
@@ -71,7 +71,7 @@ static Cost gemm_cost(const TilePlan *plan, const TileStage *stage, const Arrang
                                  resident ? LONE_WARP_CYCLES * step : global_step_cycles);
   const double pass_chain =
       pass_latency + (resident ? 0 : global_pass_latency) + steps * step_chain + scalar_cycles * ending;
-  double chain = ceil(items / warps) * (scalar_cycles * setup + a->sweep * pass_chain);
+  double chain = ceil(items / warps) * (scalar_cycles * setup + a->tiles_n_per_item * pass_chain);
   double instructions = items * setup + passes * (steps * step + ending);
   double shared = passes * (steps * (a->mmas_m * fragment.wavefronts + b_wavefronts * a->mmas_n) +
                             a->mmas_m * a->mmas_n * (a->split_k > 1 ? partial_wavefronts : result_wavefronts));
@@ -157,8 +157,8 @@ static void arrange_gemm(const TilePlan *plan, TileStage *stage, double epilogue
                     rows = divide_up(pixels, (int64_t)MMA_M * mmas_m);
       for (int32_t split_k = 2; rows * groups * split_k <= warps && split_k <= stage->steps[0]; split_k *= 2)
         consider(plan, stage, (Arrangement){split_k, mmas_m, mmas_n, 1}, epilogue, &best);
-      for (int64_t sweeps = 1; sweeps < groups && sweeps <= warps; sweeps *= 2)
-        consider(plan, stage, (Arrangement){1, mmas_m, mmas_n, (int32_t)divide_up(groups, sweeps)}, epilogue, &best);
+      for (int64_t items_n = 1; items_n < groups && items_n <= warps; items_n *= 2)
+        consider(plan, stage, (Arrangement){1, mmas_m, mmas_n, (int32_t)divide_up(groups, items_n)}, epilogue, &best);
       consider(plan, stage, (Arrangement){1, mmas_m, mmas_n, 1}, epilogue, &best);
     }
   }
@@ -248,7 +248,7 @@ static double estimate(const TilePlan *plan, int32_t occupancy) {
     block.busy += cost.busy;
   }
   const double blocks = ceil((double)plan->blocks / target->multiprocessors), waves = ceil(blocks / occupancy);
-  const double parameters = (double)(plan->common_bytes + plan->own_bytes);
+  const double parameters = (double)(plan->whole_bytes + plan->slice_bytes);
   // Resident parameters load under the previous kernel, if there is room beside it.
   const double exposed = !plan->settings.resident ? 0
                                                   : waves - (occupancy >= 2 * blocks ? hidden_with_room

@@ -25,7 +25,7 @@ static void emit_view(Kernel *kernel, const TilePlan *plan, const BufferAccess *
       (access->low[0] - axes[0].low) * buffer->row_pitch + (access->low[1] - axes[1].low) * buffer->pitch;
   emit(kernel, "::BufferView<%d, %d, %d, %d, %d, %d, %d, %d>", buffer->offset + 2 * skipped,
        axes[0].size * buffer->row_pitch, buffer->row_pitch, buffer->pitch, access->stride[0], access->stride[1],
-       buffer->region.whole, buffer->run);
+       buffer->region.whole, buffer->window_row);
 }
 
 // The view of whatever fills the buffer.
@@ -42,17 +42,18 @@ static void emit_load(Kernel *kernel, const TilePlan *plan, const SharedBuffer *
   emit(kernel, "struct Load%d {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d };\n",
        (int)(buffer - plan->buffers), image.batch, (int)divide_up(image.height - buffer->start[0], buffer->step[0]),
        (int)divide_up(image.width - buffer->start[1], buffer->step[1]), image.channels);
-  emit(kernel, "  enum { START = %d, IMAGE_STEP = %d, ROW_STEP = %d, COLUMN_STEP = %d };\n",
+  emit(kernel, "  enum { START = %d, IMAGE_STRIDE = %d, ROW_STRIDE = %d, COLUMN_STRIDE = %d };\n",
        (int)(buffer->start[0] * row + buffer->start[1] * pitch), (int)(row * image.height),
        (int)(row * buffer->step[0]), (int)(pitch * buffer->step[1]));
-  emit(kernel, "  static constexpr u32 FILL = %s;\n", buffer->fill == FILL_LOWEST ? "LOWEST_HALF2" : "0");
+  emit(kernel, "  static constexpr u32 FILL = %s;\n",
+       buffer->fill == FILL_MINUS_INFINITY ? "MINUS_INFINITY_HALF2" : "0");
   const int32_t zero = buffer->node->quantization.zero_point;
   emit(kernel, "  enum { ZERO_POINT = %d };\n  static DEVICE float to_shared(float x) { return ",
        buffer->source->type == KILN_INT8 ? zero : 0);
   if (buffer->source != buffer->node)
-    emit(kernel, "fake_quantize<%d>(x, %s, FP16_QUANTUM); }\n", zero, inverse_scale_text(buffer->node).text);
+    emit(kernel, "fake_quantize<%d>(x, %s, FP16_DENORM_MIN); }\n", zero, inverse_scale_text(buffer->node).text);
   else
-    emit(kernel, buffer->node->type == KILN_INT8 ? "(x - ZERO_POINT) * FP16_QUANTUM; }\n" : "x; }\n");
+    emit(kernel, buffer->node->type == KILN_INT8 ? "(x - ZERO_POINT) * FP16_DENORM_MIN; }\n" : "x; }\n");
   emit(kernel, "  enum { CHECKED = %d };\n", input_may_overflow(plan->problem->network, buffer->node));
   emit_box(kernel, &buffer->region);
   emit(kernel, "  typedef ");
@@ -120,7 +121,7 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
   char name[24];
   snprintf(name, sizeof name, "Layer%d", index);
   emit_layer(kernel, plan->problem->network, stage->layer, name,
-             &(SharedTensors){&printer, is_in_shared, emit_read, emit_write, FP16_QUANTUM,
+             &(SharedTensors){&printer, is_in_shared, emit_read, emit_write, FP16_DENORM_MIN,
                               problem_exposed_value(plan->problem), accumulates_in_fp16(stage->layer)});
   emit(kernel, "struct Stage%d {\n  typedef %s Layer;\n", index, name);
   emit_box(kernel, &stage->region);
@@ -131,8 +132,8 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
   }
   emit(kernel, "  enum { BIAS = %d, SCALES = %d, WEIGHTS = %d, ", stage->bias, stage->scales, stage->weights);
   if (stage->layer->kind == LAYER_GEMM) {
-    emit(kernel, "MMAS_M = %d, MMAS_N = %d, SWEEP = %d, SPLIT_K = %d, PARTIALS = %d };\n", a->mmas_m, a->mmas_n,
-         a->sweep, a->split_k, stage->partials);
+    emit(kernel, "MMAS_M = %d, MMAS_N = %d, TILES_N_PER_ITEM = %d, SPLIT_K = %d, PARTIALS = %d };\n", a->mmas_m,
+         a->mmas_n, a->tiles_n_per_item, a->split_k, stage->partials);
   } else {
     const SharedBuffer *result = accumulates_in_fp16(stage->layer) ? buffer_for_accumulators(plan, stage->layer) : NULL;
     emit(kernel,
@@ -148,7 +149,8 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
     if (buffer->writer != index || buffer->fill == FILL_ANY) continue;
     emit(kernel, "    store<N>(");
     emit_own_view(kernel, plan, buffer);
-    emit(kernel, "::at(at), repeat<N>(%s));\n", buffer->fill == FILL_LOWEST ? "__uint_as_float(0xff800000u)" : "0");
+    emit(kernel, "::at(at), repeat<N>(%s));\n",
+         buffer->fill == FILL_MINUS_INFINITY ? "__uint_as_float(0xff800000u)" : "0");
   }
   emit(kernel, "  }\n};\n");
 }
@@ -161,7 +163,8 @@ static bool starts_early(const TilePlan *plan) {
 }
 
 static void emit_body(Kernel *kernel, const TilePlan *plan) {
-  emit(kernel, "  u32 peak = 0;\n  const Tile tile = open_tile<Grid>(a, a.p%d, &peak);\n  after_inputs<%d>(a, [&] {\n",
+  emit(kernel,
+       "  u32 amax = 0;\n  const Tile tile = tile_prologue<Grid>(a, a.p%d, &amax);\n  after_inputs<%d>(a, [&] {\n",
        tile_add_parameters(plan, kernel), starts_early(plan));
   for (int i = plan->buffer_count - 1; i >= 0; i--) {
     const Node *node = plan->buffers[i].source;
@@ -202,9 +205,9 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit(kernel,
        "  enum { THREADS = %d, IMAGES = %d, TILES_Y = %d, TILES_X = %d, CHANNEL_SLICES = %d, SLICE_CHANNELS = %d };\n",
        settings->threads, settings->images, plan.tiles[0], plan.tiles[1], plan.channel_slices, settings->channels);
-  emit(kernel, "  enum { PLACES = %d };\n", kernel->blocks / plan.channel_slices);
-  emit(kernel, "  enum { COMMON_BYTES = %d, OWN_BYTES = %d, RESIDENT = %d, PARAMETERS = %d };\n};\n",
-       (int)plan.common_bytes, (int)plan.own_bytes, settings->resident, plan.parameters);
+  emit(kernel, "  enum { SPATIAL_TILES = %d };\n", kernel->blocks / plan.channel_slices);
+  emit(kernel, "  enum { WHOLE_BYTES = %d, SLICE_BYTES = %d, RESIDENT = %d, PARAMETERS = %d };\n};\n",
+       (int)plan.whole_bytes, (int)plan.slice_bytes, settings->resident, plan.parameters);
   for (int i = 0; i < plan.buffer_count; i++)
     if (plan.buffers[i].writer == LOADED) emit_load(kernel, &plan, &plan.buffers[i]);
   for (int i = 0; i < plan.stage_count; i++) emit_stage(kernel, &plan, i);
@@ -218,8 +221,8 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit(kernel, "  });\n");
   bool has_fp16 = false;
   for (int i = 0; i < plan.stage_count; i++) has_fp16 |= plan.stages[i].layer->is_fp16;
-  if (has_fp16)  // where no value needed a check, the compiler knows that the peak is still zero
-    emit(kernel, "  fail_check_if(peak && has_infinite_half(peak), a.p%d);\n",
+  if (has_fp16)  // where no value needed a check, the compiler knows that the amax is still zero
+    emit(kernel, "  fail_check_if(amax && has_infinite_half(amax), a.p%d);\n",
          kernel_check(kernel, CHECK_FP16_RANGE, part_result(plan.stages[plan.stage_count - 1].layer->parts)));
   emit(kernel, "}\n");
 }

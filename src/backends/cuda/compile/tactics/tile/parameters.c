@@ -30,7 +30,7 @@ static int64_t gemm_depth_offset(const void *context, int segment, int64_t k) {
   const int64_t channels = stage->layer->segments[segment].image.channels,
                 columns = stage->layer->segments[segment].window.size[1];
   const int64_t padded_channels = input->region.padded_channels,
-                run = input->run ? input->run : columns * padded_channels, tap = k / channels;
+                run = input->window_row ? input->window_row : columns * padded_channels, tap = k / channels;
   const int64_t padded = tap / columns * run + tap % columns * padded_channels + k % channels;
   const int64_t step = (segment ? stage->steps[0] : 0) + padded / 16, own = padded % 16;
   return step * 16 * group_filters(stage) + own % 8 / 2 * lane_elements(stage) + own / 8 * 2 + own % 2;
@@ -112,9 +112,9 @@ static void pack_stage(const TilePlan *plan, const TileStage *stage, int32_t fir
   pack_constants(stage, first_filter, (float *)(parameters + stage->constants));
   const Layer *layer = stage->layer;
   float *scales = (float *)(parameters + stage->scales), *biases = (float *)(parameters + stage->bias);
-  const float gain = tile_buffer_of(plan, part_result(layer->parts)) ? shared_gain(layer->parts, FP16_QUANTUM) : 1;
+  const float gain = tile_buffer_of(plan, part_result(layer->parts)) ? shared_gain(layer->parts, FP16_DENORM_MIN) : 1;
   for (int32_t i = 0; i < stage->padded_filters && layer->is_int8; i++)
-    scales[i] = layer_scale(layer, first_filter + i) * (layer->kind == LAYER_DEPTHWISE ? gain : gain / FP16_QUANTUM);
+    scales[i] = layer_scale(layer, first_filter + i) * (layer->kind == LAYER_DEPTHWISE ? gain : gain / FP16_DENORM_MIN);
   if (layer->kind == LAYER_POOL) return;
   for (int32_t i = 0; i < stage->padded_filters; i++) {
     biases[i] = layer_bias(layer, first_filter + i) * gain;
@@ -130,13 +130,13 @@ static void pack_stage(const TilePlan *plan, const TileStage *stage, int32_t fir
 }
 
 int tile_add_parameters(const TilePlan *plan, Kernel *kernel) {
-  const size_t bytes = (size_t)max64(plan->common_bytes + plan->channel_slices * plan->own_bytes, 16);
+  const size_t bytes = (size_t)max64(plan->whole_bytes + plan->channel_slices * plan->slice_bytes, 16);
   uint8_t *literals = HEAP_NEW(uint8_t, bytes);
   Writer weights = {0}, recipe = {.failed = !literals};
   for (const TileStage *stage = plan->stages; literals && stage < plan->stages + plan->stage_count; stage++) {
     if (stage->region.whole) pack_stage(plan, stage, 0, literals, 0, &weights);
     for (int32_t slice = 0; slice < plan->channel_slices && !stage->region.whole; slice++)
-      pack_stage(plan, stage, slice * plan->settings.channels, literals, plan->common_bytes + slice * plan->own_bytes,
+      pack_stage(plan, stage, slice * plan->settings.channels, literals, plan->whole_bytes + slice * plan->slice_bytes,
                  &weights);
   }
   // The literals come first, since one run of them may span the place of a few weights.

@@ -50,7 +50,7 @@ static bool widen(Region *region, int axis, int64_t scale, int64_t low, int64_t 
 
 static Fill fill_needed(const Layer *layer, const Window *window, bool is_gemm, int32_t channels) {
   const bool padded = window->before[0] > 0 || window->before[1] > 0 || window->after[0] || window->after[1];
-  if (padded && layer->kind == LAYER_POOL && layer->reduction == REDUCE_MAX) return FILL_LOWEST;
+  if (padded && layer->kind == LAYER_POOL && layer->reduction == REDUCE_MAX) return FILL_MINUS_INFINITY;
   return padded || (is_gemm && channels % 8) ? FILL_ZERO : FILL_ANY;
 }
 
@@ -58,7 +58,7 @@ static Fill fill_needed(const Layer *layer, const Window *window, bool is_gemm, 
 static void make_narrow(SharedBuffer *buffer, const Window *window, int32_t channels) {
   buffer->pitch = channels + (channels % 2 && window->stride[1] % 2);
   const int64_t elements = min64((int64_t)window->size[1] * buffer->pitch, LARGEST_EXTENT * 4);
-  buffer->run = (int32_t)round_up(elements, elements > 16 ? 8 : 2);
+  buffer->window_row = (int32_t)round_up(elements, elements > 16 ? 8 : 2);
 }
 
 // Records that a stage reads a tensor through a window. Negative padding skips pixels.
@@ -85,7 +85,7 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
   if (!buffer || (fill != FILL_ANY && buffer->fill != FILL_ANY && fill != buffer->fill)) return false;
   if (fill != FILL_ANY) buffer->fill = fill;
   const bool only_reader = plan->buffer_count > known_buffers;
-  buffer->run = 0;
+  buffer->window_row = 0;
   if (only_reader && is_gemm && buffer->writer == LOADED && channels <= 4 && window.dilation[1] == 1)
     make_narrow(buffer, &window, channels);
   buffer->staggered |= is_gemm || most_pool_split_k(stage->layer) > 1;
@@ -160,10 +160,10 @@ static bool shape_buffer(const TilePlan *plan, SharedBuffer *buffer) {
     *region = plan->stages[buffer->writer].region;
     buffer->staggered |= plan->stages[buffer->writer].layer->kind == LAYER_GEMM;
   }
-  if (buffer->run) {
+  if (buffer->window_row) {
     // The padding of a run meets zero weights, so it must be there and finite; and rows must start at a pair.
     region->padded_channels = buffer->pitch;
-    region->axes[1].size += buffer->run > 16 ? (int32_t)divide_up(7, buffer->pitch) : 0;
+    region->axes[1].size += buffer->window_row > 16 ? (int32_t)divide_up(7, buffer->pitch) : 0;
     region->axes[1].size += region->axes[1].size * buffer->pitch % 2;
     region->axes[1].count = region->axes[1].size;
   } else {
@@ -209,7 +209,8 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
     for (int i = 0; i < stage->layer->segment_count; i++) {
       const KSegment *segment = &stage->layer->segments[i];
       const SharedBuffer *input = &plan->buffers[stage->segments[i].buffer];
-      const int64_t row = input->run ? input->run : (int64_t)segment->window.size[1] * input->region.padded_channels;
+      const int64_t row =
+          input->window_row ? input->window_row : (int64_t)segment->window.size[1] * input->region.padded_channels;
       stage->steps[i] = (int32_t)divide_up(segment->window.size[0] * row, 16);
     }
   }
@@ -218,7 +219,7 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
 
 static bool lay_out_parameters(TilePlan *plan, TileStage *stage) {
   const Layer *layer = stage->layer;
-  int64_t *end = stage->region.whole ? &plan->common_bytes : &plan->own_bytes;
+  int64_t *end = stage->region.whole ? &plan->whole_bytes : &plan->slice_bytes;
   const int64_t filters = layer->kind == LAYER_GEMM
                               ? round_up(stage->region.padded_channels, (int64_t)8 * stage->arrangement.mmas_n)
                               : stage->region.padded_channels;
@@ -239,7 +240,7 @@ static bool lay_out_parameters(TilePlan *plan, TileStage *stage) {
 
 bool tile_plan_memory(TilePlan *plan) {
   Lifetime lifetimes[MAX_BUFFERS + MAX_STAGES], *partials = lifetimes + plan->buffer_count;
-  plan->common_bytes = plan->own_bytes = 0;
+  plan->whole_bytes = plan->slice_bytes = 0;
   for (int i = 0; i < plan->buffer_count; i++) {
     const SharedBuffer *buffer = &plan->buffers[i];
     lifetimes[i] =
@@ -257,7 +258,7 @@ bool tile_plan_memory(TilePlan *plan) {
   if (plan_memory(lifetimes, (size_t)plan->buffer_count + (size_t)plan->stage_count, 16, &bytes) != KILN_OK)
     return false;
   const int64_t parameters = round_up((int64_t)bytes, 128);
-  const int64_t total = parameters + (plan->settings.resident ? plan->common_bytes + plan->own_bytes : 0);
+  const int64_t total = parameters + (plan->settings.resident ? plan->whole_bytes + plan->slice_bytes : 0);
   if (total > plan->problem->network->target->block_shared_bytes) return false;
   for (int i = 0; i < plan->buffer_count; i++) plan->buffers[i].offset = (int32_t)lifetimes[i].offset;
   for (int i = 0; i < plan->stage_count; i++) plan->stages[i].partials = (int32_t)partials[i].offset;

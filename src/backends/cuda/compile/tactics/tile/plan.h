@@ -8,15 +8,15 @@
 //
 // A stage here is a fused layer, and not a pipeline stage: the kernel loads its inputs once.
 //
-// Buffers hold fp16. For an int8 tensor that is its quantised values less the zero point, as multiples of FP16_QUANTUM,
-// the smallest subnormal, so that converting a float to fp16 also requantises it. Int8 weights keep their quantised
-// values, so the accumulators are exact; each is multiplied by its filter's scale at the end.
+// Buffers hold fp16. For an int8 tensor that is its quantised values less the zero point, as multiples of
+// FP16_DENORM_MIN, the smallest subnormal, so that converting a float to fp16 also requantises it. Int8 weights keep
+// their quantised values, so the accumulators are exact; each is multiplied by its filter's scale at the end.
 #ifndef KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
 #define KILN_BACKENDS_CUDA_TACTICS_TILE_PLAN_H
 
 #include "backends/cuda/compile/tactics/tactic.h"
 
-#define FP16_QUANTUM 0x1p-24f
+#define FP16_DENORM_MIN 0x1p-24f
 
 enum { MAX_BUFFERS = 24, LOADED = -1, NO_BUFFER = -1 };
 enum { MOST_FP16_TAPS = 9 };  // that kernels/tile_windows.cuh accumulates in fp16
@@ -39,7 +39,7 @@ typedef struct Region {
 } Region;
 
 // What a buffer must hold outside its tensor.
-typedef enum Fill { FILL_ANY, FILL_ZERO, FILL_LOWEST } Fill;
+typedef enum Fill { FILL_ANY, FILL_ZERO, FILL_MINUS_INFINITY } Fill;
 
 typedef struct SharedBuffer {
   const Node *node, *source;    // they differ when a load rounds an image to int8
@@ -48,9 +48,9 @@ typedef struct SharedBuffer {
   Region region;
   Fill fill;
   bool staggered;  // neighbouring lanes read or write neighbouring pixels, as for tensor cores
-  // A load of up to 4 channels for one GEMM is narrow: it is not padded to 8, and a row of the window is `run`
-  // neighbouring elements. Otherwise this is 0.
-  int32_t run;
+  // A load of up to 4 channels for one GEMM is narrow: it is not padded to 8, and a row of the window is a run of this
+  // many neighbouring elements. Otherwise this is 0.
+  int32_t window_row;
   int32_t pitch, row_pitch;  // in elements
   int32_t offset;            // in bytes
 } SharedBuffer;
@@ -64,8 +64,8 @@ typedef struct BufferAccess {
 // How a stage's work is spread over the block; kernels/tile_stages.cuh and tile_windows.cuh explain each.
 typedef struct Arrangement {
   int32_t split_k;
-  int32_t mmas_m, mmas_n, sweep;  // of a GEMM
-  int32_t width, run;             // of a depthwise convolution or a pool
+  int32_t mmas_m, mmas_n, tiles_n_per_item;  // of a GEMM
+  int32_t width, run;                        // of a depthwise convolution or a pool
 } Arrangement;
 
 typedef struct TileStage {
@@ -87,7 +87,7 @@ typedef struct TilePlan {
   TileStage stages[MAX_STAGES];
   SharedBuffer buffers[MAX_BUFFERS];
   int32_t stage_count, buffer_count;
-  int64_t common_bytes, own_bytes;  // of the parameters: for the whole stages, and for one slice of the others
+  int64_t whole_bytes, slice_bytes;  // of the parameters: for the whole stages, and for one slice of the others
   int32_t parameters, shared_bytes;
 } TilePlan;
 

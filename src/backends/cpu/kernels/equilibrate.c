@@ -1,6 +1,6 @@
-// Scales for the GEMMs that add unlike values before they multiply them, which is accurate only when those are of a
-// size. Every column of weights and then every row is brought to a mean square of 1. Rows also get pseudo-random signs,
-// which keeps sums of positive inputs from piling up.
+// Equilibration, for the GEMMs that add unlike values before they multiply them, which is accurate only when those have
+// similar magnitudes. Every column of weights and then every row is brought to a mean square of 1. Rows also get
+// pseudo-random signs, which keeps sums of positive inputs from piling up.
 #include <math.h>
 
 #include "backends/cpu/kernels/vector.h"
@@ -8,8 +8,8 @@
 
 #define LARGEST_SCALE 0x1p60f  // in place of one whose square overflowed
 
-void IN_SET(cpu_balance)(const float *matrix, int32_t depth, int32_t columns, float *column_inverses,
-                         float *row_scales) {
+void IN_SET(cpu_equilibrate)(const float *matrix, int32_t depth, int32_t columns, float *column_inverses,
+                             float *row_scales) {
   memset(column_inverses, 0, (size_t)columns * sizeof(float));
   for (const float *row = matrix; row < matrix + (ptrdiff_t)depth * columns; row += columns) {
     for (ptrdiff_t j = 0; j < columns; j += LANES)
