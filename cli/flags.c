@@ -77,7 +77,7 @@ const Flag flags[FLAG_COUNT] = {
   [FLAG_MEAN] = {"mean", "M[,M,M]", "one number, or one for each channel of the input", BUILD_OPTION(mean)},
   [FLAG_STD] = {"std", "D[,D,D]", "likewise", BUILD_OPTION(std)},
   [FLAG_COLOUR] = {"colour", "rgb|bgr|grey", "default: grey for one channel, bgr for caffe, else rgb", BUILD_OPTION(colour)},
-  [FLAG_FIT] = {"fit", "MODE", "stretch (the default), centre-crop, bottom-crop or letterbox[:LEVEL]",
+  [FLAG_FIT] = {"fit", "MODE", "stretch (the default), centre-crop, bottom-crop, letterbox[:LEVEL] or pad:MULTIPLE",
                 BUILD_OPTION(fit), .fallback = "stretch"},
   // A plan that does not name its resize has the fallback.
   [FLAG_RESIZE] = {"resize", "MODE", "tf-bilinear (the default), pillow-nearest (Keras's load_img), pillow-bilinear, "

@@ -74,9 +74,9 @@ static Exit fail_feeding(const Run *run, Exit status, char *problem) {
 static kiln_buffer with_batch_axis(kiln_buffer buffer, const kiln_shape *wanted) {
   bool lacks = buffer.shape.rank + 1 == wanted->rank;
   for (int axis = 0; lacks && axis < buffer.shape.rank; axis++)
-    lacks = buffer.shape.dims[axis] == wanted->dims[axis + 1];
+    lacks = buffer.shape.dims[axis] == wanted->dims[axis + 1] || wanted->dims[axis + 1] == KILN_FREE;
   if (!lacks) return buffer;
-  buffer.shape = *wanted;
+  memmove(buffer.shape.dims + 1, buffer.shape.dims, (size_t)buffer.shape.rank++ * sizeof *buffer.shape.dims);
   buffer.shape.dims[0] = 1;
   return buffer;
 }
@@ -110,7 +110,7 @@ static Exit match_inputs(const Run *run, const Feeds *feeds, const Feed **chosen
 static int64_t count_samples(const kiln_engine *engine, const kiln_buffer *inputs) {
   for (int32_t i = 0; i < kiln_engine_input_count(engine); i++) {
     const kiln_shape *shape = &kiln_engine_input(engine, i)->shape;
-    if (shape->rank > 1 || (shape->rank == 1 && shape->dims[0] == KILN_FREE)) return inputs[i].shape.dims[0];
+    if (shape->rank > 1 || (shape->rank == 1 && kiln_engine_input(engine, i)->batched)) return inputs[i].shape.dims[0];
   }
   return 0;
 }
@@ -133,15 +133,13 @@ static int64_t choose_slice(const kiln_engine *engine, const kiln_buffer *arrays
   size_t on_disk = 0;
   for (int32_t i = 0; i < kiln_engine_input_count(engine); i++) {
     const kiln_shape *shape = &kiln_engine_input(engine, i)->shape;
-    if (!shape->rank || shape->dims[0] != KILN_FREE || arrays[i].shape.rank != shape->rank ||
+    if (!kiln_engine_input(engine, i)->batched || arrays[i].shape.rank != shape->rank ||
         arrays[i].shape.dims[0] != samples)
       return 0;
     if (!arrays[i].data) on_disk += arrays[i].bytes;
   }
-  for (int32_t i = 0; i < kiln_engine_output_count(engine); i++) {
-    const kiln_shape *shape = &kiln_engine_output(engine, i)->shape;
-    if (!shape->rank || shape->dims[0] != KILN_FREE) return 0;
-  }
+  for (int32_t i = 0; i < kiln_engine_output_count(engine); i++)
+    if (!kiln_engine_output(engine, i)->batched) return 0;
   if (!on_disk) return 0;
   const size_t slice_bytes = on_disk / (size_t)samples * SLICE_ROWS;
   return (int64_t)((SLICE_BYTES + slice_bytes - 1) / slice_bytes * SLICE_ROWS);
@@ -183,9 +181,31 @@ static Exit run_matched(Run *run, const Feed *const *chosen, kiln_buffer *inputs
   return EXIT_OK;
 }
 
+static bool have_one_size(const kiln_shape *a, const kiln_shape *b) {
+  const int first = a->rank > 1;  // the number of samples may differ
+  return a->rank != b->rank ||
+         memcmp(a->dims + first, b->dims + first, (size_t)(a->rank - first) * sizeof *a->dims) == 0;
+}
+
+// Files of one size give it to a model that leaves sizes free. A file that cannot be read is reported in its turn.
+static bool files_have_one_size(const Words *files, const Feeds *first) {
+  bool same = true;
+  for (size_t i = 1; same && i < files->count; i++) {
+    kiln_arrays *file;
+    if (kiln_arrays_open(files->items[i], &file) != KILN_OK) continue;
+    for (const kiln_array *array = file->items; array < file->items + file->count; array++)
+      for (const Feed *feed = first->items; feed < first->items + first->count; feed++)
+        if (!feed->name || !array->name || strcmp(feed->name, array->name) == 0)
+          same = same && have_one_size(&feed->buffer.shape, &array->buffer.shape);
+    kiln_arrays_free(file);
+  }
+  return same;
+}
+
 static Exit run_feeds(Run *run, const Feeds *feeds) {
   if (!run->engine) {
-    for (const Feed *feed = feeds->items; feed < feeds->items + feeds->count; feed++)
+    const bool one_size = model_source(run->arguments) && files_have_one_size(&run->arguments->data, feeds);
+    for (const Feed *feed = feeds->items; one_size && feed < feeds->items + feeds->count; feed++)
       words_add(&run->sample_shapes, "%s%s%s", feed->name ? feed->name : "", feed->name ? "=" : "",
                 shape_as_text(&feed->buffer.shape).text);
     TRY(run_start(run));

@@ -20,13 +20,14 @@ typedef struct Job {
   kiln_image_list files;
   size_t worker_count, batch;
   bool own_contexts;
+  bool own_sizes;  // each picture runs alone, at its own size
 
   atomic_size_t next_file;
   atomic_bool failed;
   pthread_mutex_t lock;
   pthread_cond_t turn_passed;
-  size_t turn;  // the first file that has not been reported
-  size_t skipped;
+  size_t turn;              // the first file that has not been reported
+  size_t skipped, misfits;  // files that could not be read, and pictures of a size that the network cannot take
 } Job;
 
 typedef struct Worker {
@@ -35,18 +36,32 @@ typedef struct Worker {
   kiln_context *context;  // may be NULL
   kiln_buffer *outputs;
   char *pixels;
+  size_t sample_room;  // the bytes that `pixels` has for each picture of a batch
   const char **paths;  // of the batch's images
   int32_t count;
   Words problems;
 } Worker;
 
+// The first picture of a batch decides the sizes that are free.
+static kiln_status preprocess(Worker *worker, const kiln_frame *image) {
+  if (!worker->count) {
+    const kiln_status status = kiln_preprocessor_fit(worker->preprocessor, image, NULL);
+    if (status != KILN_OK) return status;
+  }
+  const size_t bytes = kiln_preprocessor_input(worker->preprocessor, 1).bytes;
+  if (bytes > worker->sample_room) {
+    worker->pixels = reallocate(worker->pixels, worker->job->batch, bytes);
+    worker->sample_room = bytes;
+  }
+  return kiln_preprocessor_run(worker->preprocessor, image, NULL, 1,
+                               (float *)(worker->pixels + bytes * (size_t)worker->count));
+}
+
 static void decode(Worker *worker, const char *path) {
-  float *sample =
-      (float *)(worker->pixels + kiln_preprocessor_input(worker->preprocessor, 1).bytes * (size_t)worker->count);
   kiln_frame image = {0};
   if (kiln_image_read(path, &image) != KILN_OK)
     words_add(&worker->problems, "%s", kiln_error_message());
-  else if (kiln_preprocessor_run(worker->preprocessor, &image, NULL, 1, sample) != KILN_OK)
+  else if (preprocess(worker, &image) != KILN_OK)
     words_add(&worker->problems, "%s: %s", path, kiln_error_message());
   else
     worker->paths[worker->count++] = path;
@@ -64,6 +79,11 @@ static Exit report(Worker *worker, kiln_status inferred) {
   Job *job = worker->job;
   for (size_t i = 0; i < worker->problems.count; i++, job->skipped++) console_error("%s", worker->problems.items[i]);
   if (!worker->context) inferred = infer(worker, job->run->context);
+  if (inferred == KILN_ERROR_SHAPE && job->own_sizes) {
+    console_error("%s: %s", worker->paths[0], kiln_error_message());
+    job->misfits++;
+    return EXIT_OK;
+  }
   if (inferred != KILN_OK) return run_failure(worker->paths[0]);
   return worker->count ? results_add(&job->run->results, worker->outputs, worker->count, (Origins){worker->paths})
                        : EXIT_OK;
@@ -92,14 +112,12 @@ static void work(void *workers, int32_t index) {
 }
 
 static Exit choose_batch(Job *job, const kiln_preprocessor *preprocessor) {
-  const kiln_shape *shape = &kiln_engine_input(job->run->engine, 0)->shape;
+  const kiln_tensor_info *input = kiln_engine_input(job->run->engine, 0);
   const kiln_buffer one = kiln_preprocessor_input(preprocessor, 1);
-  if (shape->dims[0] != KILN_FREE) {
-    job->batch = (size_t)(shape->dims[0] / one.shape.dims[0]);
-    return EXIT_OK;
-  }
+  job->batch = input->shape.dims[0] == KILN_FREE ? 1 : (size_t)(input->shape.dims[0] / one.shape.dims[0]);
+  job->own_sizes = has_free_sizes(input) && job->batch == 1;
+  if (!input->batched || job->own_sizes) return EXIT_OK;
   const size_t share = (job->files.count + job->worker_count - 1) / job->worker_count;
-  job->batch = 1;
   while (job->batch < LEAST_BATCH && job->batch * IMAGES_FOR_OWN_CONTEXT < share &&
          2 * job->batch * one.bytes <= BATCH_BYTES)
     job->batch *= 2;
@@ -117,7 +135,6 @@ static Exit prepare_worker(Job *job, Worker *worker) {
   if (kiln_preprocessor_create(run->engine, &worker->preprocessor) != KILN_OK)
     return run_failure(run->arguments->model);
   if (!job->batch) TRY(choose_batch(job, worker->preprocessor));
-  worker->pixels = allocate(job->batch, kiln_preprocessor_input(worker->preprocessor, 1).bytes);
   worker->paths = allocate(job->batch, sizeof(char *));
   worker->outputs = allocate((size_t)run->results.output_count, sizeof(kiln_buffer));
   return job->own_contexts ? check(kiln_context_create(run->engine, &worker->context)) : EXIT_OK;
@@ -145,7 +162,7 @@ static size_t count_workers(const Job *job) {
   return count < MOST_WORKERS ? count : MOST_WORKERS;
 }
 
-// A lone image gives its size to a model that leaves that free. Among several, none has a better claim than another.
+// A lone image gives its size to a model that leaves that free. Several leave it free, and each runs at its own.
 static Exit offer_size(Run *run, const char *path) {
   kiln_frame image;
   TRY(check(kiln_image_read(path, &image)));
@@ -184,7 +201,12 @@ static Exit run_job(Job *job, const Words *paths, const char *input) {
     return failure("%s: there is no input %s; %s takes %s", paths->items[0], input, run->arguments->model, first->name);
   if (many) TRY(allow_own_contexts(job));
   TRY(run_workers(job));
-  run->incomplete = job->skipped > 0;
+  run->incomplete = job->skipped || job->misfits;
+  if (job->misfits)
+    console_error(
+        "%zu of %zu images have a size that the network cannot take, and have no results; build with --fit "
+        "pad:MULTIPLE to pad them, or with --shape to resize them",
+        job->misfits, job->files.count);
   if (job->skipped && job->files.count > 1)
     console_error("%zu of %zu images could not be read, and have no results", job->skipped, job->files.count);
   return EXIT_OK;

@@ -2,6 +2,8 @@
 #include "run/results.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
 
 Exit results_open(Results *results, const Arguments *arguments) {
   *results = (Results){0};
@@ -14,12 +16,42 @@ Exit results_begin(Results *results, const kiln_engine *engine) {
   results->engine = engine;
   results->output_count = kiln_engine_output_count(engine);
   results->views = allocate((size_t)results->output_count, sizeof(View));
+  results->saved = allocate((size_t)results->output_count, sizeof(SavedArray));
   return pictures_begin(&results->pictures, engine);
 }
 
 static Origin origin_at(Origins origins, int64_t sample) {
   return origins.paths ? (Origin){origins.paths[sample], -1}
                        : (Origin){origins.first.path, origins.first.index + sample};
+}
+
+static void note_split(Results *results, const char *output, const char *array) {
+  if (results->has_split) return;
+  results->has_split = true;
+  console_log(KILN_LOG_NOTICE,
+              "%s changes its shape, so --save goes on in the array %s, named after its first sample, and likewise at "
+              "each change",
+              output, array);
+  // Each array holds a file open until the end.
+  struct rlimit files;
+  if (getrlimit(RLIMIT_NOFILE, &files) == 0) setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+}
+
+// Results are joined along their first axis for as long as their shape stays the same.
+static const char *array_for(Results *results, int32_t index, const kiln_buffer *output, int64_t samples) {
+  const kiln_tensor_info *info = kiln_engine_output(results->engine, index);
+  SavedArray *saved = &results->saved[index];
+  kiln_shape shape = output->shape;
+  if (info->batched) shape.dims[0] = samples && strcmp(info->size_names[0], "N") != 0 ? shape.dims[0] / samples : 1;
+  if (!saved->name) {
+    saved->name = format_text("%s", info->name);
+  } else if (memcmp(shape.dims, saved->sample_shape.dims, (size_t)shape.rank * sizeof *shape.dims) != 0) {
+    free(saved->name);
+    saved->name = format_text("%s@%lld", info->name, (long long)results->count);
+    note_split(results, info->name, saved->name);
+  }
+  saved->sample_shape = shape;
+  return saved->name;
 }
 
 // After a failure the arrays may differ in length, so the file is given up.
@@ -37,7 +69,7 @@ Exit results_add(Results *results, const kiln_buffer *outputs, int64_t samples, 
   for (int32_t i = 0; i < results->output_count; i++) {
     const kiln_tensor_info *info = kiln_engine_output(results->engine, i);
     divides = divides && output_divides(info, &outputs[i], samples);
-    if (results->npz) TRY(save_output(results, info->name, &outputs[i]));
+    if (results->npz) TRY(save_output(results, array_for(results, i, &outputs[i], samples), &outputs[i]));
   }
   // When samples cannot be told apart in every output, the run is shown as a whole.
   const bool whole = !divides && samples != 1;
@@ -58,6 +90,8 @@ Exit results_close(Results *results, bool keep) {
   pictures_close(&results->pictures);
   const Exit status = results->npz && keep ? check(kiln_npz_finish(results->npz)) : EXIT_OK;
   kiln_npz_close(results->npz);
+  for (int32_t i = 0; i < results->output_count; i++) free(results->saved[i].name);
+  free(results->saved);
   free(results->views);
   return status;
 }

@@ -8,14 +8,22 @@
 #include "run/pictures.h"
 #include "run/printer.h"
 
+// The array of the .npz file that an output's results are being added to.
+typedef struct SavedArray {
+  char *name;
+  kiln_shape sample_shape;
+} SavedArray;
+
 typedef struct Results {
   const kiln_engine *engine;
   int32_t output_count;
   Printer printer;
   Pictures pictures;
   kiln_npz *npz;
-  View *views;    // of the sample at hand
-  int64_t count;  // of samples so far
+  SavedArray *saved;  // one for each output
+  bool has_split;     // an output has gone on in another array
+  View *views;        // of the sample at hand
+  int64_t count;      // of samples so far
 } Results;
 
 // Reads the flags. Close the results whatever the outcome.

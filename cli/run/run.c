@@ -9,10 +9,15 @@
 
 void run_offer_frame(Run *run, const kiln_frame *frame) {
   const int channels = frame->pixels == KILN_GREY ? 1 : 3;
+  const char *fit = run->settings.options.fit;
+  // The spelling has been checked.
+  const int multiple = fit && strncmp(fit, "pad:", 4) == 0 ? (int)strtol(fit + 4, NULL, 10) : 1;
+  const int height = (frame->height + multiple - 1) / multiple * multiple;
+  const int width = (frame->width + multiple - 1) / multiple * multiple;
   if (run->settings.options.input_layout == KILN_LAYOUT_NCHW)
-    words_add(&run->sample_shapes, "1x%dx%dx%d", channels, frame->height, frame->width);
+    words_add(&run->sample_shapes, "1x%dx%dx%d", channels, height, width);
   else
-    words_add(&run->sample_shapes, "1x%dx%dx%d", frame->height, frame->width, channels);
+    words_add(&run->sample_shapes, "1x%dx%dx%d", height, width, channels);
 }
 
 Exit run_start(Run *run) {

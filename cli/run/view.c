@@ -3,10 +3,16 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
+
+bool has_free_sizes(const kiln_tensor_info *info) {
+  for (int axis = 0; axis < info->shape.rank; axis++)
+    if (info->size_names[axis] && strcmp(info->size_names[axis], "N") != 0) return true;
+  return false;
+}
 
 bool output_divides(const kiln_tensor_info *info, const kiln_buffer *output, int64_t samples) {
-  return samples > 0 && output->shape.rank > 0 &&
-         (info->shape.dims[0] == KILN_FREE || output->shape.dims[0] == samples);
+  return samples > 0 && output->shape.rank > 0 && (info->batched || output->shape.dims[0] == samples);
 }
 
 View view_of_sample(const kiln_tensor_info *info, const kiln_buffer *output, int64_t samples, int64_t sample) {

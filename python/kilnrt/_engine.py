@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import threading
-from typing import Any, Dict, Hashable, Iterable, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Dict, Hashable, Iterable, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from . import _cuda, _frames
 from ._callbacks import Watch
 from ._errors import AccuracyError, ArgumentError, UnsupportedError
 from ._library import Handle, check, encode, runtime
-from ._structs import PRECISIONS, Buffer, OpenOptions, Shape
+from ._structs import PRECISIONS, Buffer, OpenOptions, Shape, TensorInfo
 from ._tensors import (
     DTYPES,
     Port,
@@ -23,6 +23,7 @@ from ._tensors import (
     in_order,
     nest,
     port_of,
+    size_names_of,
     sizes_of,
 )
 
@@ -44,6 +45,10 @@ class _Worker:
 
     def synchronize(self) -> None:
         check(runtime.kiln_context_synchronize(self.pointer))
+
+    def prepare(self, shapes: Sequence[Sequence[int]]) -> None:
+        inputs = buffer_array([describe(DTYPES[0], shape) for shape in shapes])
+        check(runtime.kiln_context_prepare(self.pointer, inputs, len(inputs)))
 
     def set_stream(self, stream: Optional[int]) -> None:
         check(runtime.kiln_context_set_stream(self.pointer, ctypes.c_void_p(stream)))
@@ -125,12 +130,20 @@ def _buffer(value: Any) -> Buffer:
     return value.buffer() if isinstance(value, _cuda.DeviceArray) else buffer_of(value)
 
 
+def _empty_batch(preprocessor: Handle, count: int) -> np.ndarray:
+    layout = runtime.kiln_preprocessor_input(preprocessor.pointer, count)
+    if None in sizes_of(layout.shape):
+        raise ArgumentError("this engine takes its sizes from the pictures, so it needs at least one")
+    return np.empty(sizes_of(layout.shape), DTYPES[layout.type])
+
+
 class _Runner:
     """What engines and contexts both offer. They differ in where the C context for a call comes from."""
 
     _handle: Handle  # the C engine
     inputs: Tuple[Port, ...]
     outputs: Tuple[Port, ...]
+    size_names: Dict[str, Tuple[Optional[str], ...]]  # of each input's and output's axes; None for a fixed one
     device: str
     _structure: Any
 
@@ -172,6 +185,18 @@ class _Runner:
     def __call__(self, x: Any) -> Any:
         return self.predict(x)
 
+    def prepare(self, shape: Any) -> None:
+        """Gets ready for an input of this shape, or for a list or dictionary with a shape for each input.
+
+        The first call at a new size does the same work. A prepared size is also never dropped to make room for others.
+        """
+        is_one_shape = not isinstance(shape, Mapping) and all(np.ndim(size) == 0 for size in shape)
+        shapes = in_order(shape, self.inputs) if isinstance(shape, Mapping) else [shape] if is_one_shape else shape
+        if not all(np.ndim(each) == 1 and all(isinstance(size, (int, np.integer)) for size in each) for each in shapes):
+            raise ArgumentError("prepare takes shapes of whole numbers, such as (1, 480, 640, 3)")
+        with self._worker([]) as worker:
+            worker.prepare(shapes)
+
     def predict_frame(self, frame: Any, boxes: Any = None, pixels: Optional[str] = None) -> Any:
         """Runs the plan's preprocessing and the network on a picture, or on each (x, y, width, height) box of it.
 
@@ -188,16 +213,20 @@ class _Runner:
     def predict_images(self, images: Any, pixels: Optional[str] = None) -> Any:
         """Runs image files, Pillow images or arrays of pixels, of any sizes, as one batch through the preprocessing.
 
-        A lone one is a batch of one, and so is an array of two axes, or of three with 1, 3 or 4 channels last.
+        A lone one is a batch of one, and so is an array of two axes, or of three with 1, 3 or 4 channels last. An
+        engine with a free height or width takes pictures at their own size, so those of one batch must have one size.
         """
         images = [images] if _frames.is_one_picture(images) else list(images)
         preprocessor = Handle(runtime.kiln_preprocessor_close)
         check(runtime.kiln_preprocessor_create(self._handle.pointer, preprocessor.place))
-        layout = runtime.kiln_preprocessor_input(preprocessor.pointer, len(images))
-        batch = np.empty(sizes_of(layout.shape), DTYPES[layout.type])
+        if not images:
+            return self.predict(_empty_batch(preprocessor, 0))
         for index, image in enumerate(images):
-            sample = ctypes.c_void_p(batch.ctypes.data + index * (batch.nbytes // len(images)))
             with _frames.opened(image, pixels) as frame:
+                if index == 0:
+                    check(runtime.kiln_preprocessor_fit(preprocessor.pointer, ctypes.byref(frame), None))
+                    batch = _empty_batch(preprocessor, len(images))
+                sample = ctypes.c_void_p(batch.ctypes.data + index * (batch.nbytes // len(images)))
                 check(runtime.kiln_preprocessor_run(preprocessor.pointer, ctypes.byref(frame), None, 1, sample))
         return self.predict(batch)
 
@@ -212,8 +241,10 @@ class Engine(_Runner):
         self._placement = (device, threads)
         self._idle: Dict[Hashable, List[_Worker]] = {}
         pointer = handle.pointer
-        self.inputs = _ports(pointer, runtime.kiln_engine_input_count, runtime.kiln_engine_input)
-        self.outputs = _ports(pointer, runtime.kiln_engine_output_count, runtime.kiln_engine_output)
+        inputs = _infos(pointer, runtime.kiln_engine_input_count, runtime.kiln_engine_input)
+        outputs = _infos(pointer, runtime.kiln_engine_output_count, runtime.kiln_engine_output)
+        self.inputs, self.outputs = tuple(map(port_of, inputs)), tuple(map(port_of, outputs))
+        self.size_names = {port_of(info).name: size_names_of(info) for info in outputs + inputs}
         self.device = runtime.kiln_engine_device(pointer).decode()
         self.precision: str = PRECISIONS[runtime.kiln_engine_precision(pointer)]
         plain = 0 if len(self.outputs) == 1 else list(range(len(self.outputs)))
@@ -292,6 +323,7 @@ class Context(_Runner):
     def __init__(self, engine: Engine) -> None:
         self._handle, self._structure = engine._handle, engine._structure
         self.inputs, self.outputs, self.device = engine.inputs, engine.outputs, engine.device
+        self.size_names = engine.size_names
         self._own = _Worker(engine)
         self._lock = threading.RLock()
         self._has_state = False
@@ -326,8 +358,8 @@ class Context(_Runner):
             self._has_state = False
 
 
-def _ports(engine: Any, count: Any, port: Any) -> Tuple[Port, ...]:
-    return tuple(port_of(port(engine, index).contents) for index in range(count(engine)))
+def _infos(engine: Any, count: Any, port: Any) -> List[TensorInfo]:
+    return [port(engine, index).contents for index in range(count(engine))]
 
 
 def _open(plan: Any, device: Optional[str], threads: int, structure: Any) -> Engine:

@@ -13,7 +13,7 @@ _TYPE_OF: Dict[Any, int] = {dtype: index for index, dtype in enumerate(DTYPES)}
 
 
 class Port(NamedTuple):
-    """An input or output. A free batch is None in its shape."""
+    """An input or output. A free batch, and any other free size, is None in its shape."""
 
     name: str
     dtype: Any
@@ -28,6 +28,10 @@ def sizes_of(shape: Shape) -> Tuple[Any, ...]:
 def port_of(info: TensorInfo) -> Port:
     labels = tuple(label.decode(errors="replace") for label in info.labels[: info.label_count]) if info.labels else ()
     return Port(info.name.decode(errors="replace"), DTYPES[info.type], sizes_of(info.shape), labels)
+
+
+def size_names_of(info: TensorInfo) -> Tuple[Optional[str], ...]:
+    return tuple(name.decode(errors="replace") if name else None for name in info.size_names[: info.shape.rank])
 
 
 def in_order(values: Any, ports: Sequence[Port], side: str = "input") -> List[Any]:

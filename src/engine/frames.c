@@ -110,8 +110,6 @@ static kiln_status check_count(const kiln_preprocessor *preprocessor, int32_t co
   if (!preprocessor->shape.batched && count != fixed)
     return fail(KILN_ERROR_SHAPE, "the engine's batch is fixed at %d, so it cannot take %d; build it with N in --shape",
                 (int)fixed, count);
-  if (count * (int64_t)preprocessor->resampler.sample_floats > LIMIT_TENSOR_ELEMENTS)
-    return fail(KILN_ERROR_LIMIT, "%d boxes are over the limit on a tensor's elements; pass fewer at a time", count);
   return KILN_OK;
 }
 
@@ -125,6 +123,8 @@ static kiln_status run_frame(kiln_context *context, const kiln_frame *given, con
   TRY(boxes_check(boxes, count));
   TRY(check_count(state->preprocessor, count));
   TRY(kiln_preprocessor_fit(state->preprocessor, given, count ? boxes : NULL));
+  if (count * (int64_t)state->preprocessor->resampler.sample_floats > LIMIT_TENSOR_ELEMENTS)
+    return fail(KILN_ERROR_LIMIT, "%d boxes are over the limit on a tensor's elements; pass fewer at a time", count);
   kiln_buffer input = kiln_preprocessor_input(state->preprocessor, count);
   TRY(context_fit_inputs(context, &input, 1, &(int64_t){0}));  // so that the frame goes to the executor of its size
   kiln_frame frame;
