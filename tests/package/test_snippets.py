@@ -9,11 +9,12 @@ import shutil
 import sys
 
 import pytest
-from kilnrt_support import BUILD, DEMO, ROOT, run, snippets
+from kilnrt_support import BUILD, DEMO, ENVIRONMENT, ROOT, run, snippets
 
 pytestmark = pytest.mark.release
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")) if page.stem != "install")]
 STAND_INS = {"demo": DEMO, "build": BUILD, "bench": ROOT / "bench", "labels.txt": DEMO / "labels.txt"}
+STAND_INS |= {"unet.h5": ROOT / "tests/cli/fixtures/identity.h5", "photos": DEMO / "images"}
 MODEL_NAMES = ("model.h5", "emotion.hdf5")
 CAMERA, TEST_PATTERN = "-f v4l2 -i /dev/video0", "-f lavfi -i testsrc=duration=0.2"
 # For an example that is only a few statements.
@@ -42,6 +43,7 @@ def folder(kiln):
     for name, target in {**STAND_INS, **dict.fromkeys(MODEL_NAMES, DEMO / "fashion.h5")}.items():
         (kiln.folder / name).symlink_to(target)
     kiln("build", "model.h5", "--preprocess", "unit", "--tune", "none", "-o", "dronet.plan")
+    kiln("build", "unet.h5", "--shape", "NxHxWx3", "-o", "unet.plan")
     return kiln.folder
 
 
@@ -66,3 +68,8 @@ def test_c(folder, source):
     libraries = [f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lkiln-build", "-lkiln"]
     run("cc", "-Wall", "-Werror", "-I", ROOT / "include", "example.c", "-o", "example", *libraries, cwd=folder)
     run(folder / "example", cwd=folder)
+
+
+def test_python_with_dynamic_shapes(folder):
+    for source in snippets("docs/dynamic-shapes.md", "python"):
+        run(sys.executable, "-c", source, cwd=folder, env=ENVIRONMENT)

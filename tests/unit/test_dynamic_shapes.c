@@ -104,6 +104,26 @@ TEST(one_plan_runs_at_every_size) {
   }
 }
 
+// The two devices may round a sum to neighbouring quantised values.
+TEST(an_int8_plan_runs_as_the_reference_does_at_every_size) {
+  const kiln_buffer data = image(16, 20, 20);
+  const kiln_build_options options = {
+      .precision = KILN_PRECISION_INT8, .tolerance = 1, .calibration_data = &data, .calibration_data_count = 1};
+  Log log = {0};
+  kiln_engine *engine = build(any_size, options);
+  assert_int_equal(engine->program->arithmetic, KILN_PRECISION_INT8);
+  kiln_context *context = open_context(engine),
+               *reference = open_context(reopen(build(any_size, options), "reference", &log));
+  for (int height = 1; height <= LONGEST; height += 13) {
+    kiln_buffer got = {0}, want = {0};
+    assert_ok(run(context, image(2, height, LONGEST + 1 - height), &got));
+    assert_ok(run(reference, image(2, height, LONGEST + 1 - height), &want));
+    assert_at_most(floats_error(got.data, want.data, want.bytes / sizeof(float)), 2e-3);
+  }
+  kiln_context_close(context);
+  kiln_context_close(reference);
+}
+
 TEST(ports_name_their_free_sizes) {
   kiln_engine *engine = build(any_size, (kiln_build_options){0});
   const kiln_tensor_info *input = kiln_engine_input(engine, 0), *output = kiln_engine_output(engine, 0);
@@ -302,6 +322,7 @@ int main(void) {
   fill_floats(pixels, ROOM, -1, 1, 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(one_plan_runs_at_every_size),
+      cmocka_unit_test(an_int8_plan_runs_as_the_reference_does_at_every_size),
       cmocka_unit_test(ports_name_their_free_sizes),
       cmocka_unit_test(bad_sizes_are_errors_that_leave_the_context_usable),
       cmocka_unit_test(few_sizes_are_kept_and_prepared_ones_allocate_nothing),

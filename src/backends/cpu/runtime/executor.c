@@ -19,13 +19,17 @@ static void make_room(size_t *room, size_t bytes) {
   if (padded(bytes) > *room) *room = padded(bytes);
 }
 
-// What the pages hold is lost when they grow. They then at least double, so that slowly rising sizes seldom pay for
+// What the pages hold is lost when they grow. They then double if they can, so that slowly rising sizes seldom pay for
 // fresh pages; those that no run touches cost nothing.
 static bool grow_pages(const CpuExecutor *executor, size_t bytes, Pages *pages) {
   if (pages->data && bytes <= pages->bytes) return true;
   const bool huge = program_of(executor)->settings.weight_bytes + executor->memory_bytes >= HUGE_PAGES_FROM;
-  if (bytes < 2 * pages->bytes) bytes = 2 * pages->bytes;
-  void *data = host_pages(&bytes, huge);
+  size_t doubled = 2 * pages->bytes;
+  void *data = bytes < doubled ? host_pages(&doubled, huge) : NULL;
+  if (data)
+    bytes = doubled;
+  else
+    data = host_pages(&bytes, huge);
   if (!data) return false;
   host_pages_free(pages->data, pages->bytes);
   *pages = (Pages){data, bytes};
