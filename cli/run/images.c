@@ -115,7 +115,7 @@ static Exit choose_batch(Job *job, const kiln_preprocessor *preprocessor) {
   const kiln_tensor_info *input = kiln_engine_input(job->run->engine, 0);
   const kiln_buffer one = kiln_preprocessor_input(preprocessor, 1);
   job->batch = input->shape.dims[0] == KILN_FREE ? 1 : (size_t)(input->shape.dims[0] / one.shape.dims[0]);
-  job->own_sizes = has_free_sizes(input) && job->batch == 1;
+  job->own_sizes = engine_has_free_sizes(job->run->engine) && job->batch == 1;
   if (!input->batched || job->own_sizes) return EXIT_OK;
   const size_t share = (job->files.count + job->worker_count - 1) / job->worker_count;
   while (job->batch < LEAST_BATCH && job->batch * IMAGES_FOR_OWN_CONTEXT < share &&

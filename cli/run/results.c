@@ -40,9 +40,10 @@ static void note_split(Results *results, const char *output, const char *array) 
 // Results are joined along their first axis for as long as their shape stays the same.
 static const char *array_for(Results *results, int32_t index, const kiln_buffer *output, int64_t samples) {
   const kiln_tensor_info *info = kiln_engine_output(results->engine, index);
+  if (!engine_has_free_sizes(results->engine)) return info->name;
   SavedArray *saved = &results->saved[index];
   kiln_shape shape = output->shape;
-  if (info->batched) shape.dims[0] = samples && strcmp(info->size_names[0], "N") != 0 ? shape.dims[0] / samples : 1;
+  if (info->batched) shape.dims[0] = samples ? shape.dims[0] / samples : 1;
   if (!saved->name) {
     saved->name = format_text("%s", info->name);
   } else if (memcmp(shape.dims, saved->sample_shape.dims, (size_t)shape.rank * sizeof *shape.dims) != 0) {

@@ -3,11 +3,13 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
-bool has_free_sizes(const kiln_tensor_info *info) {
-  for (int axis = 0; axis < info->shape.rank; axis++)
-    if (info->size_names[axis] && strcmp(info->size_names[axis], "N") != 0) return true;
+bool engine_has_free_sizes(const kiln_engine *engine) {
+  for (int32_t i = 0; i < kiln_engine_input_count(engine); i++) {
+    const kiln_tensor_info *input = kiln_engine_input(engine, i);
+    for (int axis = input->batched ? 1 : 0; axis < input->shape.rank; axis++)
+      if (input->shape.dims[axis] == KILN_FREE) return true;
+  }
   return false;
 }
 

@@ -24,8 +24,8 @@ typedef struct Origins {
   Origin first;
 } Origins;
 
-// Whether any free size is other than the batch itself.
-bool has_free_sizes(const kiln_tensor_info *info);
+// Whether any size but the batch is free.
+bool engine_has_free_sizes(const kiln_engine *engine);
 // Whether the output has a part for each of the samples.
 bool output_divides(const kiln_tensor_info *info, const kiln_buffer *output, int64_t samples);
 // With `samples` 0, or an output that does not divide, the view is of the whole.
