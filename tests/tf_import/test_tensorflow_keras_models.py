@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from tf_checks import freeze
 
 RANDOM = np.random.default_rng(0)
 TOKENS = np.float32([[3, 1, 4, 0, 0], [2, 2, 5, 1, 3], [1, 0, 0, 0, 0]])
@@ -22,14 +23,6 @@ def image_model(keras):
     x = layers.Conv2DTranspose(4, 3, 2, "same")(layers.SpatialDropout2D(0.5)(layers.GroupNormalization(2)(x)))
     x = layers.TimeDistributed(layers.Conv1D(2, 2, padding="causal"))(layers.UpSampling2D(interpolation="bilinear")(x))
     return keras.Model(image, layers.GlobalMaxPooling2D()(x)), RANDOM.normal(size=(3, 8, 8, 3)).astype(np.float32)
-
-
-def freeze(tf, function, spec, path):
-    """This also turns If and While into Switch and Merge, and inlines the calls."""
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
-    frozen = convert_variables_to_constants_v2(tf.function(function).get_concrete_function(spec))
-    path.write_bytes(frozen.graph.as_graph_def().SerializeToString())
 
 
 @pytest.mark.release

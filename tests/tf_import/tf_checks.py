@@ -28,3 +28,11 @@ def check_cases(kiln, path, model=None):
     wrong = {name: (got[name], want) for name, want in wanted.items() if not is_close(got[name], want)}
     assert not wrong, f"wrong: {', '.join(wrong)}; the first is\n{next(iter(wrong.values()))}"
     assert [name for name in got if (got[name].dtype.kind == "f") != (wanted[name].dtype.kind == "f")] == []
+
+
+def freeze(tf, function, spec, path):
+    """This also turns If and While into Switch and Merge, and inlines the calls."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    frozen = convert_variables_to_constants_v2(tf.function(function).get_concrete_function(spec))
+    path.write_bytes(frozen.graph.as_graph_def().SerializeToString())

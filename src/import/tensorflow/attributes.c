@@ -33,7 +33,7 @@ bool tf_list_item(const TfNode *node, const char *name, uint32_t member, int64_t
 }
 
 // No op takes an integer beyond 32 bits in earnest, and saturating it here keeps the arithmetic on it from overflowing.
-static int64_t saturate(int64_t value) { return value > INT32_MAX ? INT32_MAX : value < INT32_MIN ? INT32_MIN : value; }
+static int64_t saturate(int64_t value) { return value > INT32_MAX ? INT32_MAX : plain_size(value); }
 
 // UFF's converter, unlike TensorFlow, may write an integer for a flag or for a real number.
 double tf_real(const TfNode *node, const char *name, double otherwise) {

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/limits.h"
-#include "import/tensorflow/evaluator.h"
+#include "import/tensorflow/recurrence.h"
 
 // ---- Scopes
 
@@ -57,9 +57,12 @@ TfScope *tf_callee_scope(TfEvaluator *evaluator, TfScope *scope, const TfNode *n
 static kiln_status step_argument(TfCall *call) {
   const TfScope *scope = call->scope;
   const int index = call->node->index;
+  const TfBody *turn = scope->symbolic ? scope->symbolic->body->body : NULL;
+  if (turn && index < turn->result_count && index < scope->caller->input_count)
+    return tf_step_loop_variable(call, (TfPlace){scope->parent, scope->caller->inputs[index]}, turn->results[index]);
   if (scope->previous && index < scope->previous->body->result_count)
     return tf_forward(call, scope->previous, scope->previous->body->results[index]);
-  if (!scope->previous && scope->first_argument + index < scope->caller->input_count)
+  if (!turn && !scope->previous && scope->first_argument + index < scope->caller->input_count)
     return tf_forward(call, scope->parent, scope->caller->inputs[scope->first_argument + index]);
   return fail(KILN_ERROR_FORMAT, "%s passes no such argument", scope->caller->name);
 }

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/limits.h"
-#include "import/tensorflow/evaluator.h"
+#include "import/tensorflow/recurrence.h"
 #include "ops/checked.h"
 
 bool tf_is_side_of_switch(const TfNode *node) {
@@ -55,8 +55,10 @@ kiln_status tf_choose(TfCall *call, Node *condition, const TfValue *x, const TfV
     TRY(tf_check_tensor(y));
     if (!shape_equal(&x->tensor->shape, &y->tensor->shape)) {
       if (x->tensor->shape.batched != y->tensor->shape.batched) return fail_needs_fixed_batch("a branch on the data");
+      if (node_is_known(condition)) return fail_needs_fixed_size("a branch on sizes whose sides differ in shape");
       return fail(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data: it is %s or %s",
-                  shape_text(&x->tensor->shape).text, shape_text(&y->tensor->shape).text);
+                  shape_text_in(call->graph->sizes, &x->tensor->shape).text,
+                  shape_text_in(call->graph->sizes, &y->tensor->shape).text);
     }
     if (x->tensor != y->tensor) value.tensor = op_select(call->graph, condition, x->tensor, y->tensor);
     if (!value.tensor) return error_status();
@@ -72,6 +74,8 @@ static kiln_status read_selector(TfCall *call, const TfValue *value, TfEdge edge
   *selector = NULL;
   if (value->kind == TF_FAILED) return KILN_OK;
   TRY(tf_check_tensor(value));
+  if (!node_is_constant(value->tensor) && tf_is_symbolic(call->scope))
+    return fail(KILN_ERROR_UNSUPPORTED, "a recurrent layer has no branches");
   if (value->tensor->shape.batched) return fail_needs_fixed_batch("a branch on the data");
   *selector = op_reshape(call->graph, value->tensor, SCALAR_SHAPE);
   return *selector ? KILN_OK : error_status();
@@ -108,7 +112,10 @@ static kiln_status merge_turns(TfCall *call, int carried) {
   const TfNode *node = call->node;
   if (!call->scope->is_turn) return fail(KILN_ERROR_ARGUMENT, "it is inside a loop, so it has no single value");
   if (call->scope->previous) return tf_forward(call, call->scope->previous, node->inputs[carried]);
-  return tf_forward(call, call->scope, node->inputs[carried == 0 && node->input_count > 1]);
+  const TfEdge entering = node->inputs[carried == 0 && node->input_count > 1];
+  if (call->scope->symbolic)
+    return tf_step_loop_variable(call, (TfPlace){call->scope, entering}, node->inputs[carried]);
+  return tf_forward(call, call->scope, entering);
 }
 
 // Joins one live input, number `index`, to those before it.

@@ -6,6 +6,7 @@
 
 #include "base/callbacks.h"
 #include "base/limits.h"
+#include "import/tensorflow/recurrence.h"
 
 enum { ADVANCES_BETWEEN_CHECKS = 1 << 16 };
 enum { STEPS_PER_ENTRY = 16, STEPS_PER_NODE = 32, STEPS_PER_ADVANCE = 2 };
@@ -236,6 +237,7 @@ static kiln_status keep_causes(TfEvaluator *evaluator, TfSlot *slot) {
 static kiln_status list_layer(const TfCall *call, const char *name) {
   Node *tensor = call->value->tensor;
   if (call->value->kind != TF_TENSOR || node_is_known(tensor) || tensor->result_of) return KILN_OK;
+  if (!tensor->shape.rank && tf_is_symbolic(call->scope)) return KILN_OK;  // it only counts the turns
   bool *is_listed =
       tf_memo(call->evaluator, call->scope->is_conditional ? NULL : call->scope, call->node, MEMO_LISTED, 1);
   if (!is_listed) return error_status();

@@ -2,7 +2,7 @@
 //
 // Each result of each node, in each call of its function and each turn of its loop, has a slot that is filled once.
 // Filling it adds nodes to Kiln's graph, or folds them away. So what the outputs do not need is never looked at, calls
-// are inlined, known conditions vanish and loops unroll. A failure is a value too: it counts only if it reaches an
+// are inlined, known conditions vanish and most loops unroll. A failure is a value too: it counts only if it reaches an
 // output, and on its way there it meets the other failures, so that all can be named at once. Only a limit, or the end
 // of memory, stops the evaluation.
 #ifndef KILN_IMPORT_TENSORFLOW_EVALUATOR_H
@@ -15,9 +15,10 @@
 typedef struct TfScope {
   const TfBody *body;
   struct TfScope *parent;
-  const TfNode *caller;      // in the parent; for a turn of a TensorFlow 1 loop, its LoopCond
-  int first_argument;        // the caller's input that is argument 0
-  struct TfScope *previous;  // the turn before, whose results are this one's arguments
+  const TfNode *caller;             // in the parent; for a turn of a TensorFlow 1 loop, its LoopCond
+  int first_argument;               // the caller's input that is argument 0
+  struct TfScope *previous;         // the turn before, whose results are this one's arguments
+  struct TfSymbolicTurn *symbolic;  // set for the turn that stands for every turn; see recurrence.h
   bool is_turn;
   bool is_conditional;  // it, or a scope around it, is a turn or a branch on data
   Node *only_if;        // of a branch or a turn that depends on the data: whether it runs, if the scope around it does
@@ -192,6 +193,15 @@ kiln_status tf_choose(TfCall *call, Node *condition, const TfValue *x, const TfV
 // `*onto` with those items in which `newer` differs from `older` put in, if the condition holds.
 kiln_status tf_list_update_if(TfCall *call, Node *condition, const struct TfList *newer, const struct TfList *older,
                               const struct TfList **onto);
+
+// These give NULL on failure, and accept a NULL operand.
+const struct TfList *tf_list_with_item(TfCall *call, const struct TfList *list, int64_t index, Node *item);
+const struct TfList *tf_list_with_rows(TfCall *call, const struct TfList *list, Node *rows);
+// Replaces a list by its stand-in in a symbolic turn, which can be written to, at any position, but not read.
+kiln_status tf_list_stand_in(TfCall *call, const struct TfList **list);
+// Whether `written` is the stand-in after a single write.
+bool tf_list_sole_write(const struct TfList *stand_in, const struct TfList *written, const Node **position,
+                        const Node **item);
 
 // ---- noise.c
 

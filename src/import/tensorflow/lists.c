@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 #include "base/numbers.h"
-#include "import/tensorflow/evaluator.h"
+#include "import/tensorflow/recurrence.h"
 
 // Finds the last write to an item without walking back through them all. Item i is where the bits of i + 1 lead, from
 // the lowest up to but without the highest; and a write copies only that path.
@@ -23,7 +23,10 @@ typedef struct TfList {
   const Writes *writes;
   const struct TfList *before_rows;  // the nearest before it that has `rows`
 
-  int64_t length;
+  bool is_stand_in;  // in a symbolic turn, where a write has a `position` in place of an index
+  const Node *position;
+
+  Size length;  // a list of a free length is either empty, or all its items are `rows`
   bool grows;
   kiln_type type;
   bool has_shape;  // of the items, so that one that was never written can be zeros
@@ -31,13 +34,23 @@ typedef struct TfList {
 } TfList;
 
 static const TfList *keep(TfCall *call, TfList list) {
-  if (list.length < 0) return fail_null(KILN_ERROR_SHAPE, "a list cannot have %lld items", (long long)list.length);
+  if (list.length < 0 && !size_is_free(list.length))
+    return fail_null(KILN_ERROR_SHAPE, "a list cannot have %lld items", (long long)list.length);
   if (list.length > LIMIT_NODES)
     return fail_null(KILN_ERROR_LIMIT, "a list of %lld items is beyond the limit of %d", (long long)list.length,
                      LIMIT_NODES);
   TRY_OR_NULL(tf_spend(call->evaluator, sizeof list / TF_BYTES_PER_STEP));
   return arena_copy(&call->evaluator->arena, &list, sizeof list);
 }
+
+// What works item by item needs this.
+static kiln_status check_countable(const TfList *list) {
+  if (!list) return error_status();
+  if (list->is_stand_in) return fail(KILN_ERROR_UNSUPPORTED, "a recurrent layer only writes to its outputs");
+  return size_is_free(list->length) ? fail_needs_fixed_size("a list that is worked on item by item") : KILN_OK;
+}
+
+static bool is_all_rows(const TfList *list) { return list->rows && list->rows->shape.dims[0] == list->length; }
 
 static TfList successor(const TfList *list) {
   TfList next = *list;
@@ -68,8 +81,8 @@ static const Writes *last_write(const TfList *list, int64_t index) {
   return write && write->item ? write : NULL;
 }
 
-static const TfList *with_item(TfCall *call, const TfList *list, int64_t index, Node *item) {
-  if (!list || !item) return NULL;
+const TfList *tf_list_with_item(TfCall *call, const TfList *list, int64_t index, Node *item) {
+  if (!item || check_countable(list) != KILN_OK) return NULL;
   if (index < 0 || index >= (list->grows ? INT32_MAX : list->length))
     return fail_null(KILN_ERROR_SHAPE, "it writes item %lld of a list of %lld", (long long)index,
                      (long long)list->length);
@@ -83,12 +96,16 @@ static const TfList *with_item(TfCall *call, const TfList *list, int64_t index, 
   return keep(call, next);
 }
 
-static const TfList *with_rows(TfCall *call, const TfList *list, Node *rows) {
-  int64_t count;
-  if (!list || tf_fixed_size(rows, 0, &count) != KILN_OK) return NULL;
+const TfList *tf_list_with_rows(TfCall *call, const TfList *list, Node *rows) {
+  Size count;
+  if (!list || tf_axis_size(rows, 0, &count) != KILN_OK) return NULL;
+  if (list->is_stand_in || (list->length != count && list->length != 0)) {
+    TRY_OR_NULL(check_countable(list));
+    TRY_OR_NULL(tf_fixed_size(rows, 0, &count));
+  }
   TfList next = successor(list);
   next.rows = rows;
-  next.length = max64(list->length, count);
+  next.length = list->length ? max64(list->length, count) : count;
   next.has_shape = true;
   next.shape = SCALAR_SHAPE;
   for (int axis = 1; axis < rows->shape.rank; axis++) shape_append(&next.shape, shape_dim(&rows->shape, axis));
@@ -97,6 +114,8 @@ static const TfList *with_rows(TfCall *call, const TfList *list, Node *rows) {
 
 // `like` is the list that tells the shape of an item that was never written.
 static Node *item_at(Graph *graph, const TfList *list, int64_t index, const TfList *like) {
+  if (size_is_free(list->length) && is_all_rows(list) && index >= 0) return op_index(graph, list->rows, 0, index);
+  TRY_OR_NULL(check_countable(list));
   if (index < 0 || index >= list->length)
     return fail_null(KILN_ERROR_SHAPE, "it reads item %lld of a list of %lld", (long long)index,
                      (long long)list->length);
@@ -113,12 +132,15 @@ static kiln_status update_item_if(TfCall *call, Node *condition, const TfList *n
                                   const TfList **onto) {
   Node *item = op_select(call->graph, condition, item_at(call->graph, newer, index, *onto),
                          item_at(call->graph, *onto, index, newer));
-  *onto = with_item(call, *onto, index, item);
+  *onto = tf_list_with_item(call, *onto, index, item);
   return *onto ? KILN_OK : error_status();
 }
 
 kiln_status tf_list_update_if(TfCall *call, Node *condition, const TfList *newer, const TfList *older,
                               const TfList **onto) {
+  if (newer == older) return KILN_OK;
+  TRY(check_countable(newer));
+  TRY(check_countable(older));
   if (newer->length != older->length) return fail(KILN_ERROR_UNSUPPORTED, "the length of a list depends on the data");
   for (const TfList *a = newer, *b = older; a != b;) {
     const TfList **deeper = !b || (a && a->depth >= b->depth) ? &a : &b, *link = *deeper;
@@ -131,6 +153,19 @@ kiln_status tf_list_update_if(TfCall *call, Node *condition, const TfList *newer
   return KILN_OK;
 }
 
+kiln_status tf_list_stand_in(TfCall *call, const TfList **list) {
+  TfList stand_in = successor(*list);
+  stand_in.is_stand_in = true;
+  *list = keep(call, stand_in);
+  return *list ? KILN_OK : error_status();
+}
+
+bool tf_list_sole_write(const TfList *stand_in, const TfList *written, const Node **position, const Node **item) {
+  *position = written->position;
+  *item = written->item;
+  return written->previous == stand_in && written->position;
+}
+
 // ---- Operands and results
 
 static Node *tensor_operand(const TfCall *call, int index) {
@@ -140,6 +175,11 @@ static Node *tensor_operand(const TfCall *call, int index) {
 static kiln_status integer_operand(const TfCall *call, int index, int64_t *value) {
   const Node *node = tensor_operand(call, index);
   return node ? tf_known_integer(node, value) : error_status();
+}
+
+static kiln_status size_operand(const TfCall *call, int index, Size *size) {
+  const Node *node = tensor_operand(call, index);
+  return node ? tf_known_sizes(call->graph, node, 1, size) : error_status();
 }
 
 // A TensorArray's flow comes last, and starts as a plain zero in the oldest graphs. A TensorList comes first.
@@ -172,14 +212,14 @@ static const TfList *new_list(TfCall *call, int64_t length, bool grows, const No
 // ---- Making and changing lists
 
 static kiln_status step_new_array(TfCall *call) {
-  int64_t length;
-  TRY(integer_operand(call, 0, &length));
+  Size length;
+  TRY(size_operand(call, 0, &length));
   return give_list(call, new_list(call, length, tf_flag(call->node, "dynamic_size", false), NULL));
 }
 
 static kiln_status step_new_list(TfCall *call) {
-  int64_t length = 0;
-  if (call->variant) TRY(integer_operand(call, 1, &length));
+  Size length = 0;
+  if (call->variant) TRY(size_operand(call, 1, &length));
   const Node *element_shape = tensor_operand(call, 0);
   return give_list(call, element_shape ? new_list(call, length, true, element_shape) : NULL);
 }
@@ -190,33 +230,42 @@ static const TfList *empty_list(TfCall *call, int shape_operand) {
 }
 
 static kiln_status step_from_tensor(TfCall *call) {
-  return give_list(call, with_rows(call, empty_list(call, 1), tensor_operand(call, 0)));
+  return give_list(call, tf_list_with_rows(call, empty_list(call, 1), tensor_operand(call, 0)));
 }
 
 static kiln_status step_unpack(TfCall *call) {
-  return give_list(call, with_rows(call, list_operand(call), tensor_operand(call, 1)));
+  return give_list(call, tf_list_with_rows(call, list_operand(call), tensor_operand(call, 1)));
+}
+
+static const TfList *write_to_stand_in(TfCall *call, const TfList *list) {
+  TfList next = successor(list);
+  next.position = tensor_operand(call, 1);
+  next.item = tensor_operand(call, 2);
+  return next.position && next.item ? keep(call, next) : NULL;
 }
 
 static kiln_status step_write(TfCall *call) {
+  const TfList *list = list_operand(call);
+  if (list && list->is_stand_in) return give_list(call, write_to_stand_in(call, list));
   int64_t index;
   TRY(integer_operand(call, 1, &index));
-  return give_list(call, with_item(call, list_operand(call), index, tensor_operand(call, 2)));
+  return give_list(call, tf_list_with_item(call, list, index, tensor_operand(call, 2)));
 }
 
 static kiln_status step_push(TfCall *call) {
   const TfList *list = list_operand(call);
-  return give_list(call, list ? with_item(call, list, list->length, tensor_operand(call, 1)) : NULL);
+  return give_list(call, list ? tf_list_with_item(call, list, list->length, tensor_operand(call, 1)) : NULL);
 }
 
 static const TfList *resized(TfCall *call, const TfList *list, int64_t length) {
-  if (!list) return NULL;
+  TRY_OR_NULL(check_countable(list));
   TfList next = successor(list);
   next.length = length;
   const TfList *result = keep(call, next);
   // What an earlier shrinking cut off must not come back.
   if (!result || !list->has_shape || length <= list->length) return result;
   Node *zeros = op_full(call->graph, list->type, list->shape, 0);
-  for (int64_t i = list->length; result && i < length; i++) result = with_item(call, result, i, zeros);
+  for (int64_t i = list->length; result && i < length; i++) result = tf_list_with_item(call, result, i, zeros);
   return result;
 }
 
@@ -228,20 +277,22 @@ static kiln_status step_resize(TfCall *call) {
 
 static kiln_status step_pop(TfCall *call) {
   const TfList *list = list_operand(call);
-  if (!list) return error_status();
+  TRY(check_countable(list));
   if (call->result == 1) return tf_give_tensor(call, item_at(call->graph, list, list->length - 1, list));
   return give_list(call, resized(call, list, list->length - 1));
 }
 
 static kiln_status scatter(TfCall *call, const TfList *list, Node *rows, const Node *positions) {
+  if (rows && positions && positions->op == OP_IOTA && positions->shape.dims[0] == rows->shape.dims[0])
+    return give_list(call, tf_list_with_rows(call, list, rows));
   int count;
   int64_t *indices = list && rows ? tf_known_list(positions, &count) : NULL;
   if (!indices) return error_status();
   bool in_order = rows->shape.rank && rows->shape.dims[0] == count;
   for (int i = 0; i < count; i++) in_order &= indices[i] == i;
-  if (in_order) list = with_rows(call, list, rows);
+  if (in_order) list = tf_list_with_rows(call, list, rows);
   for (int i = 0; list && !in_order && i < count; i++)
-    list = with_item(call, list, indices[i], op_index(call->graph, rows, 0, i));
+    list = tf_list_with_item(call, list, indices[i], op_index(call->graph, rows, 0, i));
   free(indices);
   return give_list(call, list);
 }
@@ -266,7 +317,7 @@ static kiln_status step_split(TfCall *call) {
   int64_t *lengths = list && whole ? tf_known_list(tensor_operand(call, 2), &count) : NULL;
   if (!lengths) return error_status();
   for (int64_t i = 0, start = 0; list && i < count; start += lengths[i++])
-    list = with_item(call, list, i, op_slice(call->graph, whole, 0, start, lengths[i]));
+    list = tf_list_with_item(call, list, i, op_slice(call->graph, whole, 0, start, lengths[i]));
   free(lengths);
   return give_list(call, list);
 }
@@ -294,12 +345,21 @@ static Node *pack(Graph *graph, const TfList *list, const int64_t *indices, int 
   return packed;
 }
 
+static Node *pack_all(Graph *graph, const TfList *list, int how) {
+  if (list && how == PACK_STACK && is_all_rows(list)) return list->rows;
+  TRY_OR_NULL(check_countable(list));
+  return pack(graph, list, NULL, (int)list->length, how);
+}
+
 static kiln_status step_pack(TfCall *call) {
-  const TfList *list = list_operand(call);
-  if (!list) return error_status();
-  if (call->variant == PACK_STACK && list->rows && list->rows->shape.dims[0] == list->length)
-    return tf_give_tensor(call, list->rows);
-  return tf_give_tensor(call, pack(call->graph, list, NULL, (int)list->length, call->variant + call->result));
+  return tf_give_tensor(call, pack_all(call->graph, list_operand(call), call->variant + call->result));
+}
+
+static Node *look_up_items(TfCall *call, const TfList *list, Node *positions) {
+  Node *all = pack_all(call->graph, list, PACK_STACK);
+  if (positions->op == OP_IOTA) return op_slice(call->graph, all, 0, 0, positions->shape.dims[0]);
+  if (!tf_is_symbolic(call->scope)) return tf_look_up(call, all, positions, 0, 0);
+  return op_gather(call->graph, all, positions, 0, 0);
 }
 
 // Positions that depend on the data pick from all the items, stacked.
@@ -308,9 +368,7 @@ static kiln_status step_read(TfCall *call) {
   Node *positions = list ? tensor_operand(call, 1) : NULL;
   if (!positions) return error_status();
   Graph *graph = call->graph;
-  if (positions->op != OP_CONSTANT)
-    return tf_give_tensor(call,
-                          tf_look_up(call, pack(graph, list, NULL, (int)list->length, PACK_STACK), positions, 0, 0));
+  if (positions->op != OP_CONSTANT) return tf_give_tensor(call, look_up_items(call, list, positions));
   int count;
   int64_t *indices = tf_known_list(positions, &count);
   if (!indices) return error_status();
@@ -322,7 +380,8 @@ static kiln_status step_read(TfCall *call) {
 
 static kiln_status step_length(TfCall *call) {
   const TfList *list = list_operand(call);
-  return tf_give_tensor(call, list ? op_scalar(call->graph, KILN_INT32, (double)list->length) : NULL);
+  if (!list || list->is_stand_in) return check_countable(list);
+  return tf_give_tensor(call, op_size(call->graph, list->length));
 }
 
 static kiln_status step_element_shape(TfCall *call) {

@@ -1,11 +1,12 @@
-// Unrolls both kinds of while loop: TensorFlow 1's Enter, Merge, Switch, NextIteration and Exit, and the While op.
+// Both kinds of while loop: TensorFlow 1's Enter, Merge, Switch, NextIteration and Exit, and the While op. One that is
+// a recurrent layer becomes that op (recurrence.h), and any other is unrolled.
 //
 // The condition is evaluated turn by turn until it is known to be false. Where it also depends on the data, as with a
 // sequence's own length, every turn up to that bound is computed, and only those that really happen take effect.
 #include <string.h>
 
 #include "base/limits.h"
-#include "import/tensorflow/evaluator.h"
+#include "import/tensorflow/recurrence.h"
 #include "ops/checked.h"
 
 typedef struct Turn {
@@ -19,6 +20,8 @@ typedef struct Loop {
   Turn *first, *last;
   Node *goes_on;  // whether every condition so far has held, or NULL when that is certain
   int turns;
+  TfSymbolicTurn *symbolic;
+  bool is_unrolled;  // since it is no recurrent layer
   bool has_ended;
   bool has_failed;  // the condition of `first` cannot be had
 } Loop;
@@ -93,7 +96,10 @@ static kiln_status test_turn(TfCall *call, const Form *form, Loop *loop, const T
   if (!happens) return error_status();
   const int truth = tf_known_truth(happens);
   if (truth < 0 && !has_known_bound(call, loop->last->test, form->condition, false, 0))
-    return fail(KILN_ERROR_UNSUPPORTED, "the number of the loop's turns depends on the data, and has no known bound");
+    return node_is_known(happens)
+               ? fail_needs_fixed_size("a loop that is no LSTM, GRU or SimpleRNN that Kiln recognises")
+               : fail(KILN_ERROR_UNSUPPORTED,
+                      "the number of the loop's turns depends on the data, and has no known bound");
   if (truth < 0) {
     TRY(only_if_also(call->graph, &loop->goes_on, happens));
     loop->last->happens = loop->goes_on;
@@ -128,9 +134,7 @@ static kiln_status final_value(TfCall *call, const Form *form, const Loop *loop)
   return KILN_OK;
 }
 
-static kiln_status unroll(TfCall *call, const Form *form) {
-  Loop *loop = tf_memo(call->evaluator, call->scope, form->owner, MEMO_LOOP, sizeof *loop);
-  if (!loop) return error_status();
+static kiln_status unroll(TfCall *call, const Form *form, Loop *loop) {
   if (!loop->last) TRY(add_turn(call, form, loop));
   while (!loop->has_ended) {
     const TfValue *condition = tf_need(call, loop->last->test, form->condition);
@@ -144,12 +148,45 @@ static kiln_status unroll(TfCall *call, const Form *form) {
   return KILN_OK;
 }
 
+static kiln_status add_symbolic_turn(TfCall *call, const Form *form, Loop *loop) {
+  TfSymbolicTurn *turn = ARENA_NEW(&call->evaluator->arena, TfSymbolicTurn, 1);
+  if (!turn || !(turn->test = new_turn_scope(call, form, form->test, NULL))) return error_status();
+  turn->body = form->body == form->test ? turn->test : new_turn_scope(call, form, form->body, NULL);
+  if (!turn->body) return error_status();
+  turn->graph = call->graph;
+  turn->first_node = call->graph->nodes.count;
+  loop->symbolic = turn->test->symbolic = turn->body->symbolic = turn;
+  return tf_spend(call->evaluator, sizeof *turn / TF_BYTES_PER_STEP);
+}
+
+// False if the loop has to be unrolled. Otherwise the step has its value, or has asked for what it needs.
+static bool try_recurrence(TfCall *call, const Form *form, TfSymbolicTurn *turn) {
+  const TfValue *condition = tf_need(call, turn->test, form->condition);
+  if (!condition) return true;
+  if (condition->kind != TF_TENSOR || node_is_known(condition->tensor)) return false;
+  if (!tf_need(call, turn->test, form->variable) || !tf_need_next_values(call, turn)) return true;
+  const TfLoopVariable *variable = tf_loop_variable(turn, form->variable.node->index);
+  return variable && !form->variable.result && tf_give_recurrence(call, turn, condition->tensor, variable);
+}
+
+static kiln_status step_loop(TfCall *call, const Form *form) {
+  if (tf_is_symbolic(call->scope)) return fail(KILN_ERROR_UNSUPPORTED, "a recurrent layer has no loop inside it");
+  Loop *loop = tf_memo(call->evaluator, call->scope, form->owner, MEMO_LOOP, sizeof *loop);
+  if (!loop) return error_status();
+  if (!loop->symbolic) TRY(add_symbolic_turn(call, form, loop));
+  const size_t needed = call->evaluator->needed.count;
+  if (!loop->is_unrolled && try_recurrence(call, form, loop->symbolic)) return KILN_OK;
+  loop->is_unrolled = true;
+  call->evaluator->needed.count = needed;  // what failed in the symbolic turn is no cause of this step's failure
+  return unroll(call, form, loop);
+}
+
 static kiln_status step_exit(TfCall *call) {
   const TfNode *gate = call->node->inputs[0].node;
   if (!tf_is_one_of(gate->op, "Switch RefSwitch") || gate->input_count != 2)
     return fail(KILN_ERROR_FORMAT, "it does not follow the Switch of a loop");
   const TfBody *body = call->scope->body;
-  return unroll(call, &(Form){gate->inputs[1].node, body, body, gate->inputs[1], gate->inputs[0]});
+  return step_loop(call, &(Form){gate->inputs[1].node, body, body, gate->inputs[1], gate->inputs[0]});
 }
 
 static const TfBody *function_of(const TfCall *call, const char *attribute) {
@@ -161,7 +198,7 @@ static kiln_status step_while(TfCall *call) {
   if (!body) return error_status();
   if (test == body || test->result_count != 1 || call->result >= test->argument_count)
     return fail(KILN_ERROR_FORMAT, "its condition's function does not fit the loop");
-  return unroll(call, &(Form){call->node, test, body, test->results[0], {&test->nodes[call->result], 0}});
+  return step_loop(call, &(Form){call->node, test, body, test->results[0], {&test->nodes[call->result], 0}});
 }
 
 static kiln_status step_enter(TfCall *call) {

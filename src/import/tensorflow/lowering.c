@@ -6,9 +6,13 @@
 #include "import/tensorflow/op_table.h"
 #include "ops/checked.h"
 
+static kiln_status check_count(const Node *node, int count) {
+  if (node_elements(node) == count) return KILN_OK;
+  return fail(KILN_ERROR_SHAPE, "an operand is %s, where %d values are needed", shape_text(&node->shape).text, count);
+}
+
 kiln_status tf_known_vector(const Node *node, int count, int64_t *values) {
-  if (node_elements(node) != count)
-    return fail(KILN_ERROR_SHAPE, "an operand is %s, where %d values are needed", shape_text(&node->shape).text, count);
+  TRY(check_count(node, count));
   return known_integers(node, values, count, &(int){0});
 }
 
@@ -29,13 +33,25 @@ kiln_status tf_known_axis(const Node *node, int rank, int *axis) {
   return resolve_axis(value, rank, axis);
 }
 
-kiln_status tf_known_pairs(const Node *node, int rows, int64_t *before, int64_t *after) {
-  int64_t pairs[2 * MAX_RANK];
-  TRY(tf_known_vector(node, 2 * rows, pairs));
+kiln_status tf_known_sizes(Graph *graph, const Node *node, int count, Size *sizes) {
+  Dim dims[2 * MAX_RANK];
+  TRY(check_count(node, count));
+  TRY(known_sizes(graph, node, dims, (int)COUNT_OF(dims), &(int){0}));
+  for (int i = 0; i < count; i++) {
+    if (dims[i].batched) return fail_needs_fixed_batch("a setting that depends on the batch size");
+    sizes[i] = dims[i].size;
+  }
+  return KILN_OK;
+}
+
+kiln_status tf_known_pairs(Graph *graph, const Node *node, int rows, int64_t *before, int64_t *after) {
+  Size pairs[2 * MAX_RANK];
+  TRY(tf_known_sizes(graph, node, 2 * rows, pairs));
   for (int i = 0; i < rows; i++) {
     before[i] = pairs[2 * i];
     after[i] = pairs[2 * i + 1];
-    if (before[i] < 0 || after[i] < 0) return fail(KILN_ERROR_SHAPE, "an amount to pad or crop is negative");
+    if (!size_require_at_least(graph->sizes, before[i], 0) || !size_require_at_least(graph->sizes, after[i], 0))
+      return fail(KILN_ERROR_SHAPE, "an amount to pad or crop is negative");
   }
   return KILN_OK;
 }
@@ -50,13 +66,28 @@ kiln_status tf_check_rank(const Node *x, int least, int most) {
               x->shape.rank < least ? least : most);
 }
 
-kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size) {
+kiln_status tf_axis_size(const Node *x, int64_t axis, Size *size) {
   if (!x) return error_status();
   int resolved;
   TRY(resolve_axis(axis, x->shape.rank, &resolved));
   if (shape_is_batched(&x->shape, resolved)) return fail_needs_fixed_batch("working along the batch");
   *size = x->shape.dims[resolved];
   return KILN_OK;
+}
+
+kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size) {
+  TRY(tf_axis_size(x, axis, size));
+  return size_is_free(*size) ? fail_needs_fixed_size("the axis that it works along") : KILN_OK;
+}
+
+Node *tf_split_axis(Graph *graph, Node *x, int axis, int64_t size, bool size_is_outer) {
+  x = op_expand_dims(graph, x, axis);
+  if (!x) return NULL;
+  Shape shape = x->shape;
+  const Size rest = size_floor_divide(graph->sizes, shape.dims[axis + 1], size);
+  shape.dims[axis] = size_is_outer ? size : rest;
+  shape.dims[axis + 1] = size_is_outer ? rest : size;
+  return op_reshape(graph, x, shape);
 }
 
 kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first) {

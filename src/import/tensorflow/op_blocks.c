@@ -20,33 +20,22 @@ typedef struct Blocks {
 } Blocks;
 
 // `sizes` is NULL for the old ops, which have square blocks.
-static kiln_status read_blocks(const TfNode *node, int rank, const Node *sizes, const Node *amounts, Blocks *blocks) {
+static kiln_status read_blocks(const TfCall *call, int rank, const Node *sizes, const Node *amounts, Blocks *blocks) {
   *blocks = (Blocks){.size = {1, 1, 1, 1, 1, 1, 1, 1}};
   int count = 2;
   if (sizes)
     TRY(known_integers(sizes, blocks->size + 1, MAX_RANK - 1, &count));
   else
-    blocks->size[1] = blocks->size[2] = tf_integer(node, "block_size", 0);
+    blocks->size[1] = blocks->size[2] = tf_integer(call->node, "block_size", 0);
   for (int axis = 1; axis <= count; axis++)
     if (axis >= rank || blocks->size[axis] < 1) return fail(KILN_ERROR_SHAPE, "its blocks do not fit its input");
-  return tf_known_pairs(amounts, count, blocks->before + 1, blocks->after + 1);
+  return tf_known_pairs(call->graph, amounts, count, blocks->before + 1, blocks->after + 1);
 }
 
 static kiln_status read_own_blocks(const TfCall *call, Blocks *blocks) {
-  TRY(read_blocks(call->node, call->in[0]->shape.rank, call->count > 2 ? call->in[1] : NULL, call->in[call->count - 1],
+  TRY(read_blocks(call, call->in[0]->shape.rank, call->count > 2 ? call->in[1] : NULL, call->in[call->count - 1],
                   blocks));
   return call->in[0]->shape.batched ? fail_needs_fixed_batch("moving blocks through the batch") : KILN_OK;
-}
-
-// The axis becomes two, of which one has `size`.
-static Node *split_axis(Graph *graph, Node *x, int axis, int64_t size, bool size_is_outer) {
-  x = op_expand_dims(graph, x, axis);
-  if (!x) return NULL;
-  Shape shape = x->shape;
-  const int64_t rest = shape.dims[axis + 1] / size;
-  shape.dims[axis] = size_is_outer ? size : rest;
-  shape.dims[axis + 1] = size_is_outer ? rest : size;
-  return op_reshape(graph, x, shape);
 }
 
 static Node *lower_space_to_batch(TfCall *call) {
@@ -55,8 +44,8 @@ static Node *lower_space_to_batch(TfCall *call) {
   TRY_OR_NULL(read_own_blocks(call, &blocks));
   Node *x = op_pad(graph, call->in[0], blocks.before, blocks.after, PAD_CONSTANT, 0);
   for (int axis = call->in[0]->shape.rank - 1; axis > 0; axis--)
-    x = op_merge_axes(graph, op_move_axis(graph, split_axis(graph, x, axis, blocks.size[axis], false), axis + 1, 0), 0,
-                      2);
+    x = op_merge_axes(graph, op_move_axis(graph, tf_split_axis(graph, x, axis, blocks.size[axis], false), axis + 1, 0),
+                      0, 2);
   return x;
 }
 
@@ -66,10 +55,10 @@ static Node *lower_batch_to_space(TfCall *call) {
   TRY_OR_NULL(read_own_blocks(call, &blocks));
   Node *x = call->in[0];
   for (int axis = 1; axis < call->in[0]->shape.rank; axis++) {
-    x = op_merge_axes(graph, op_move_axis(graph, split_axis(graph, x, 0, blocks.size[axis], true), 0, axis + 1), axis,
-                      axis + 2);
-    blocks.before[axis] *= -1;
-    blocks.after[axis] *= -1;
+    x = op_merge_axes(graph, op_move_axis(graph, tf_split_axis(graph, x, 0, blocks.size[axis], true), 0, axis + 1),
+                      axis, axis + 2);
+    blocks.before[axis] = size_subtract(graph->sizes, 0, blocks.before[axis]);
+    blocks.after[axis] = size_subtract(graph->sizes, 0, blocks.after[axis]);
   }
   return op_pad(graph, x, blocks.before, blocks.after, PAD_CONSTANT, 0);
 }
@@ -108,8 +97,8 @@ enum { IN_X, IN_SIZES, IN_PADDING, IN_KERNEL, IN_SIZES_AGAIN, IN_CROPS, IN_AXIS 
 static kiln_status dilate_window(const TfCall *call, const Dilation *match, int added, TfWindow *window) {
   const int rank = call->in[IN_X]->shape.rank;
   Blocks in, out;
-  TRY(read_blocks(call->node, rank, call->in[IN_SIZES], call->in[IN_PADDING], &in));
-  TRY(read_blocks(call->node, rank, call->in[IN_SIZES_AGAIN], call->in[IN_CROPS], &out));
+  TRY(read_blocks(call, rank, call->in[IN_SIZES], call->in[IN_PADDING], &in));
+  TRY(read_blocks(call, rank, call->in[IN_SIZES_AGAIN], call->in[IN_CROPS], &out));
   TRY(tf_read_window(match->convolution, rank + (match->expand != NULL), window));
   TRY(tf_spatial_attribute(match->convolution, "strides", window, window->sliding.stride));
   Sliding *sliding = &window->sliding;
@@ -124,8 +113,8 @@ static kiln_status dilate_window(const TfCall *call, const Dilation *match, int 
       continue;
     }
     sliding->dilation[spatial] = in.size[axis];
-    sliding->before[spatial] = in.before[axis] - out.before[axis];
-    sliding->after[spatial] = in.after[axis] - out.after[axis];
+    sliding->before[spatial] = size_subtract(call->graph->sizes, in.before[axis], out.before[axis]);
+    sliding->after[spatial] = size_subtract(call->graph->sizes, in.after[axis], out.after[axis]);
   }
   return fits ? KILN_OK : fail(KILN_ERROR_UNSUPPORTED, "it is not a dilation");
 }

@@ -40,8 +40,8 @@ static Node *lower_pad_and_conv(TfCall *call) {
 }
 
 static Node *lower_resize_pad_and_conv(TfCall *call) {
-  int64_t size[2];
-  TRY_OR_NULL(tf_known_vector(call->in[1], 2, size));
+  Size size[2];
+  TRY_OR_NULL(tf_known_sizes(call->graph, call->in[1], 2, size));
   const Corners corners = tf_flag(call->node, "resize_align_corners", false) ? CORNERS_ALIGNED : CORNERS_LEGACY;
   Node *resized = op_resize(call->graph, call->in[0], size[0], size[1], (ResizeAttributes){RESIZE_LINEAR, corners});
   return convolve(call, tf_mirror_pad(call, resized, call->in[2]), call->in[3]);
@@ -55,6 +55,8 @@ static Node *ungroup(Graph *graph, Node *kernel, int64_t channels) {
   const int rank = kernel->shape.rank;
   const int64_t seen = kernel->shape.dims[rank - 2], filters = kernel->shape.dims[rank - 1];
   if (seen == channels) return kernel;
+  if (size_is_free(channels) || shape_has_free_size(&kernel->shape))
+    TRY_OR_NULL(fail_needs_fixed_size("the number of a convolution's channels"));
   if (seen == 0 || channels < 1 || channels % seen || filters % (channels / seen))
     return fail_null(KILN_ERROR_SHAPE, "the kernel %s cannot give %lld channels", shape_text(&kernel->shape).text,
                      (long long)channels);

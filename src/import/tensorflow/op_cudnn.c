@@ -10,7 +10,8 @@ enum { OUT_SEQUENCE, OUT_HIDDEN, OUT_CELL };
 typedef struct CudnnLayer {
   Cell cell;
   int time_axis;  // of the input and the result; the states have their layers there
-  int64_t steps, depth, units;
+  Size steps;
+  int64_t depth, units;
 } CudnnLayer;
 
 static kiln_status read_layer(const TfCall *call, CudnnLayer *layer) {
@@ -26,7 +27,7 @@ static kiln_status read_layer(const TfCall *call, CudnnLayer *layer) {
   *layer = (CudnnLayer){is_gru ? CELL_GRU_RESET_AFTER : CELL_LSTM, !tf_flag(node, "time_major", true)};
   TRY(tf_check_rank(x, 3, 3));
   TRY(tf_check_rank(hidden, 3, 3));
-  TRY(tf_fixed_size(x, layer->time_axis, &layer->steps));
+  TRY(tf_axis_size(x, layer->time_axis, &layer->steps));
   TRY(tf_fixed_size(x, 2, &layer->depth));
   TRY(tf_fixed_size(hidden, 2, &layer->units));
   if (hidden->shape.dims[layer->time_axis] != 1)
@@ -68,10 +69,11 @@ static Node *run_layer(const TfCall *call, const CudnnLayer *layer, Node *mask) 
 }
 
 // Keras gives the lengths even when every sequence is whole.
-static bool all_are_whole(const Node *lengths, int64_t steps) {
+static bool all_are_whole(const Node *lengths, Size steps) {
   double length;
   while (lengths->op == OP_BROADCAST) lengths = lengths->inputs[0];
-  return is_uniform(lengths, &length) && length == (double)steps;
+  if (lengths->op == OP_SIZES) return node_elements(lengths) == 1 && lengths->sizes[0] == steps;
+  return !size_is_free(steps) && is_uniform(lengths, &length) && length == (double)steps;
 }
 
 // The variant is whether it has lengths, past which a sequence is zeros.
@@ -87,9 +89,10 @@ static Node *lower_cudnn(TfCall *call) {
     if (!*mask) return NULL;
   }
   if (!*rows) *rows = run_layer(call, &layer, *mask);
-  Node *result = call->result == OUT_SEQUENCE
-                     ? op_slice(graph, *rows, 1, 0, layer.steps)
-                     : op_slice(graph, *rows, 1, layer.steps - (call->result == OUT_HIDDEN), 1);
+  Node *result =
+      call->result == OUT_SEQUENCE
+          ? op_slice(graph, *rows, 1, 0, layer.steps)
+          : op_slice(graph, *rows, 1, size_subtract(graph->sizes, layer.steps, call->result == OUT_HIDDEN), 1);
   if (*mask && call->result == OUT_SEQUENCE)
     result = op_select(graph, op_expand_dims(graph, *mask, 2), result, op_real(graph, 0));
   return op_move_axis(graph, result, 1, layer.time_axis);

@@ -11,35 +11,45 @@ static Corners corners_of(const TfNode *node) {
 }
 
 static Node *lower_resize(TfCall *call) {
-  int64_t size[2];
-  TRY_OR_NULL(tf_known_vector(call->in[1], 2, size));
+  Size size[2];
+  TRY_OR_NULL(tf_known_sizes(call->graph, call->in[1], 2, size));
   return op_resize(call->graph, call->in[0], size[0], size[1],
                    (ResizeAttributes){(Interpolation)call->variant, corners_of(call->node)});
 }
 
 static Node *lower_resample(TfCall *call) {
-  int64_t size[2];
-  TRY_OR_NULL(tf_known_vector(call->in[1], 2, size));
+  Size size[2];
+  TRY_OR_NULL(tf_known_sizes(call->graph, call->in[1], 2, size));
   return op_resample(call->graph, call->in[0], size[0], size[1], (Filter)call->variant, corners_of(call->node), false);
+}
+
+// Whether the scale along axis 1 or 2 is the new size over the old. Equal expressions are the same Size.
+static bool scales_to(const TfCall *call, int axis, Size size) {
+  Graph *graph = call->graph;
+  const Size from = call->in[0]->shape.dims[axis];
+  const Node *scale = op_index(graph, op_reshape(graph, call->in[2], SHAPE(2)), 0, axis - 1);
+  const Node *ratio = op_divide(graph, op_cast(graph, op_size(graph, size), KILN_FLOAT32),
+                                op_cast(graph, op_size(graph, from), KILN_FLOAT32));
+  if (!scale || !ratio || !node_is_known(scale) || scale->op != ratio->op) return false;
+  if (scale->op == OP_SIZES) return scale->sizes[0] == ratio->sizes[0];
+  return fabs(constant_at(scale, 0) - constant_at(ratio, 0)) <= 1e-6 * constant_at(ratio, 0);
 }
 
 // As tf.image.resize uses it: the scale is that of the sizes, and nothing is translated.
 static Node *lower_scale_and_translate(TfCall *call) {
   static const Filter filters[] = {FILTER_LANCZOS3, FILTER_LANCZOS5, FILTER_GAUSSIAN, FILTER_BOX,
                                    FILTER_TRIANGLE, FILTER_CUBIC,    FILTER_MITCHELL};
-  Node *x = call->in[0], *scale = call->in[2];
-  int64_t size[2];
+  Node *x = call->in[0];
+  Size size[2];
   int kernel;
   double shift;
   TRY_OR_NULL(tf_check_rank(x, 4, 4));
-  TRY_OR_NULL(tf_known_vector(call->in[1], 2, size));
+  TRY_OR_NULL(tf_known_sizes(call->graph, call->in[1], 2, size));
   TRY_OR_NULL(
       tf_choice(call->node, "kernel_type", "lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic", &kernel));
   const bool antialias = tf_flag(call->node, "antialias", true);
-  bool is_resize = is_uniform(call->in[3], &shift) && shift == 0 && node_is_constant(scale) &&
-                   node_elements(scale) == 2 && (antialias || filters[kernel] != FILTER_CUBIC);
-  for (int i = 0; is_resize && i < 2; i++)
-    is_resize = fabs(constant_at(scale, i) * (double)x->shape.dims[1 + i] - (double)size[i]) <= 1e-6 * (double)size[i];
+  const bool is_resize = is_uniform(call->in[3], &shift) && shift == 0 && scales_to(call, 1, size[0]) &&
+                         scales_to(call, 2, size[1]) && (antialias || filters[kernel] != FILTER_CUBIC);
   if (!is_resize) return fail_null(KILN_ERROR_UNSUPPORTED, "Kiln has this op only as tf.image.resize uses it");
   return op_resample(call->graph, x, size[0], size[1], filters[kernel], CORNERS_HALF_PIXEL, antialias);
 }
@@ -50,8 +60,9 @@ static Node *lower_scale_and_translate(TfCall *call) {
 // to the places that lie within the image.
 static Node *sample_axis(const TfCall *call, Node *images, int axis, int64_t count, bool is_nearest, Node **is_inside) {
   Graph *graph = call->graph;
-  if (!images) return NULL;
-  const double last = (double)images->shape.dims[axis] - 1;
+  int64_t size;
+  TRY_OR_NULL(tf_fixed_size(images, axis, &size));
+  const double last = (double)size - 1;
   Node *start = op_slice(graph, call->in[1], 1, axis - 1, 1), *end = op_slice(graph, call->in[1], 1, axis + 1, 1);
   Node *step =
       op_divide(graph, op_scale(graph, op_subtract(graph, end, start), last), op_real(graph, (double)count - 1));

@@ -43,12 +43,13 @@ static Node *lower_band_part(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0];
   int64_t rows, columns, below, above;
-  TRY_OR_NULL(tf_fixed_size(x, -2, &rows));
-  TRY_OR_NULL(tf_fixed_size(x, -1, &columns));
+  TRY_OR_NULL(tf_axis_size(x, -2, &rows));
+  TRY_OR_NULL(tf_axis_size(x, -1, &columns));
   TRY_OR_NULL(tf_known_integer(call->in[1], &below));
   TRY_OR_NULL(tf_known_integer(call->in[2], &above));
   Node *numbers = diagonal_numbers(graph, rows, columns);
-  Node *clipped = op_clamp(graph, numbers, (double)-(below < 0 ? rows : below), (double)(above < 0 ? columns : above));
+  Node *clipped =
+      op_clamp(graph, numbers, (double)-(below < 0 ? INT32_MAX : below), (double)(above < 0 ? INT32_MAX : above));
   return op_select(graph, op_binary(graph, MAP_EQUAL, numbers, clipped), x, op_zero_like(graph, x));
 }
 
@@ -106,13 +107,24 @@ static Node *rearrange(Graph *graph, Node *x, int axes, Node *sources, Node *oth
   return otherwise ? op_select(graph, op_compare(graph, sources, MAP_LESS, 0), otherwise, gathered) : gathered;
 }
 
+// This needs no table of sources, so the size may be free, as in tf.eye of a length.
+static Node *square_with_diagonal(Graph *graph, Node *diagonal, Node *otherwise) {
+  const Size size = shape_last(&diagonal->shape);
+  return op_select(graph, op_compare(graph, diagonal_numbers(graph, size, size), MAP_EQUAL, 0),
+                   op_expand_dims(graph, diagonal, -2), otherwise);
+}
+
 static Node *lower_matrix_diag(TfCall *call) {
   Band band;
   TRY_OR_NULL(read_band(call, 1, &band));
   int64_t length, rows = -1, columns = -1;
-  TRY_OR_NULL(tf_fixed_size(call->in[0], -1, &length));
+  TRY_OR_NULL(tf_axis_size(call->in[0], -1, &length));
   if (call->variant > 1) TRY_OR_NULL(tf_known_integer(call->in[2], &rows));
   if (call->variant > 1) TRY_OR_NULL(tf_known_integer(call->in[3], &columns));
+  if (size_is_free(length) && band.low == 0 && band.high == 0 && rows < 0 && columns < 0)
+    return square_with_diagonal(call->graph, call->in[0],
+                                call->variant > 1 ? call->in[4] : op_zero_like(call->graph, call->in[0]));
+  TRY_OR_NULL(tf_fixed_size(call->in[0], -1, &length));
   band.rows = rows >= 0 ? rows : length - min64(band.high, 0);
   band.columns = columns >= 0 ? columns : length + max64(band.low, 0);
   if (rows < 0 && columns < 0) band.rows = band.columns = max64(band.rows, band.columns);
@@ -144,6 +156,7 @@ static Node *lower_matrix_set_diag(TfCall *call) {
 static Node *lower_diag(TfCall *call) {
   Node *x = call->in[0];
   if (x->shape.batched) TRY_OR_NULL(fail_needs_fixed_batch("a diagonal along the batch"));
+  if (shape_has_free_size(&x->shape)) TRY_OR_NULL(fail_needs_fixed_size("a diagonal"));
   const bool packs = call->variant;
   Shape shape = SCALAR_SHAPE;
   for (int axis = 0; axis < (packs ? x->shape.rank / 2 : 2 * x->shape.rank); axis++)

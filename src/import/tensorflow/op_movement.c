@@ -1,6 +1,8 @@
 // Transposing, concatenating, splitting, padding and reversing.
 #include <stdlib.h>
 
+#include "base/limits.h"
+#include "base/numbers.h"
 #include "import/tensorflow/op_table.h"
 
 static Node *lower_transpose(TfCall *call) {
@@ -26,38 +28,56 @@ static Node *lower_pack(TfCall *call) {
   return op_stack(call->graph, call->in, call->count, tf_integer(call->node, "axis", 0));
 }
 
+// TensorFlow holds a free axis to the number of results, and so does the reshape.
 static Node *lower_unpack(TfCall *call) {
-  return op_index(call->graph, call->in[0], tf_integer(call->node, "axis", 0), call->result);
+  Shape shape = call->in[0]->shape;
+  int axis;
+  TRY_OR_NULL(resolve_axis(tf_integer(call->node, "axis", 0), shape.rank, &axis));
+  if (size_is_free(shape.dims[axis])) shape.dims[axis] = tf_integer(call->node, "num", 0);
+  return op_index(call->graph, op_reshape(call->graph, call->in[0], shape), axis, call->result);
 }
 
 static Node *lower_split(TfCall *call) {
+  Graph *graph = call->graph;
+  Node *x = call->in[1];
   const int64_t parts = tf_integer(call->node, "num_split", 1);
-  int64_t axis, size;
-  TRY_OR_NULL(tf_known_integer(call->in[0], &axis));
-  if (parts == 1) return call->in[1];
-  TRY_OR_NULL(tf_fixed_size(call->in[1], axis, &size));
+  int axis;
+  Size size;
+  if (parts == 1) return x;
+  TRY_OR_NULL(tf_known_axis(call->in[0], x->shape.rank, &axis));
+  TRY_OR_NULL(tf_axis_size(x, axis, &size));
+  if (parts > 1 && size_is_free(size))
+    return op_index(graph, tf_split_axis(graph, x, axis, parts, true), axis, call->result);
   if (parts < 1 || size % parts)
-    return fail_null(KILN_ERROR_SHAPE, "%s does not split into %lld equal parts", shape_text(&call->in[1]->shape).text,
+    return fail_null(KILN_ERROR_SHAPE, "%s does not split into %lld equal parts", shape_text(&x->shape).text,
                      (long long)parts);
-  return op_slice(call->graph, call->in[1], axis, call->result * (size / parts), size / parts);
+  return op_slice(graph, x, axis, call->result * (size / parts), size / parts);
 }
 
-static Node *split_by_sizes(TfCall *call, const int64_t *sizes, int count) {
-  int64_t axis, rest, start = 0;
+// A size of -1 takes what the others leave.
+static Node *split_by_sizes(TfCall *call, const Dim *parts, int count) {
+  SizeTable *sizes = call->graph->sizes;
+  int64_t axis;
+  Size rest, start = 0;
   TRY_OR_NULL(tf_known_integer(call->in[2], &axis));
-  TRY_OR_NULL(tf_fixed_size(call->in[0], axis, &rest));
+  TRY_OR_NULL(tf_axis_size(call->in[0], axis, &rest));
   if (call->result >= count) return fail_null(KILN_ERROR_FORMAT, "it has no result number %d", call->result);
-  for (int i = 0; i < count; i++) rest -= sizes[i] < 0 ? 0 : sizes[i];
-  for (int i = 0; i < call->result; i++) start += sizes[i] < 0 ? rest : sizes[i];
-  return op_slice(call->graph, call->in[0], axis, start, sizes[call->result] < 0 ? rest : sizes[call->result]);
+  for (int i = 0; i < count; i++) {
+    if (parts[i].batched) TRY_OR_NULL(fail_needs_fixed_batch("slicing by the batch size"));
+    if (parts[i].size != -1) rest = size_subtract(sizes, rest, parts[i].size);
+  }
+  for (int i = 0; i < call->result; i++) start = size_add(sizes, start, parts[i].size == -1 ? rest : parts[i].size);
+  const Size own = parts[call->result].size;
+  return op_slice(call->graph, call->in[0], axis, start, own == -1 ? rest : own);
 }
 
 static Node *lower_split_sizes(TfCall *call) {
-  if (node_elements(call->in[1]) == 1) return call->in[0];
-  int count;
-  int64_t *sizes = tf_known_list(call->in[1], &count);
-  Node *part = sizes ? split_by_sizes(call, sizes, count) : NULL;
-  free(sizes);
+  int count = (int)min64(node_elements(call->in[1]), LIMIT_NODES);
+  if (count == 1) return call->in[0];
+  Dim *parts = HEAP_NEW(Dim, count);
+  const bool is_known = parts && known_sizes(call->graph, call->in[1], parts, count, &count) == KILN_OK;
+  Node *part = is_known ? split_by_sizes(call, parts, count) : NULL;
+  free(parts);
   return part;
 }
 
@@ -73,7 +93,7 @@ static Node *lower_pad(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0];
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
-  TRY_OR_NULL(tf_known_pairs(call->in[1], x->shape.rank, before, after));
+  TRY_OR_NULL(tf_known_pairs(graph, call->in[1], x->shape.rank, before, after));
   return op_pad_with(graph, x, before, after, call->count < 3 ? op_zero_like(graph, x) : call->in[2]);
 }
 
@@ -81,7 +101,7 @@ Node *tf_mirror_pad(const TfCall *call, Node *x, const Node *amounts) {
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
   int mode;
   if (!x) return NULL;
-  TRY_OR_NULL(tf_known_pairs(amounts, x->shape.rank, before, after));
+  TRY_OR_NULL(tf_known_pairs(call->graph, amounts, x->shape.rank, before, after));
   TRY_OR_NULL(tf_choice(call->node, "mode", "REFLECT SYMMETRIC", &mode));
   return op_pad(call->graph, x, before, after, mode ? PAD_SYMMETRIC : PAD_REFLECT, 0);
 }
@@ -104,16 +124,16 @@ static Node *lower_reverse_sequence(TfCall *call) {
   Node *x = call->in[0];
   const int rank = x->shape.rank;
   int batch, time, order[MAX_RANK] = {0}, inverse[MAX_RANK] = {0};
-  int64_t steps;
+  Size steps;
   TRY_OR_NULL(resolve_axis(tf_integer(call->node, "batch_dim", 0), rank, &batch));
   TRY_OR_NULL(resolve_axis(tf_integer(call->node, "seq_dim", 0), rank, &time));
-  TRY_OR_NULL(tf_fixed_size(x, time, &steps));
+  TRY_OR_NULL(tf_axis_size(x, time, &steps));
   if (batch == time) return fail_null(KILN_ERROR_FORMAT, "its batch and its sequence are on the same axis");
   for (int axis = 0, next = 2; axis < rank; axis++) {
     inverse[axis] = axis == batch ? 0 : axis == time ? 1 : next++;
     order[inverse[axis]] = axis;
   }
-  Node *lengths = op_expand_dims(graph, tf_checked_indices(call, call->in[1], 0, steps + 1), 1),
+  Node *lengths = op_expand_dims(graph, tf_checked_indices(call, call->in[1], 0, size_add(graph->sizes, steps, 1)), 1),
        *positions = op_iota(graph, steps);
   Node *mirrored = op_subtract(graph, op_subtract(graph, lengths, op_scalar(graph, KILN_INT32, 1)), positions);
   Node *sources = op_select(graph, op_binary(graph, MAP_LESS, positions, lengths), mirrored, positions);
@@ -122,12 +142,11 @@ static Node *lower_reverse_sequence(TfCall *call) {
 
 static Node *roll(Graph *graph, Node *x, int64_t axis, Node *shift) {
   int64_t size, known;
-  TRY_OR_NULL(tf_fixed_size(x, axis, &size));
+  TRY_OR_NULL(tf_axis_size(x, axis, &size));
   if (!shift || size == 0) return shift ? x : NULL;
-  if (!node_is_constant(shift)) {
+  if (!node_is_constant(shift) || size_is_free(size)) {
     Node *sources = op_subtract(graph, op_iota(graph, size), shift);
-    return op_gather(graph, x, op_binary(graph, MAP_MODULO, sources, op_scalar(graph, KILN_INT32, (double)size)), axis,
-                     0);
+    return op_gather(graph, x, op_binary(graph, MAP_MODULO, sources, op_size(graph, size)), axis, 0);
   }
   TRY_OR_NULL(tf_known_integer(shift, &known));
   const int64_t tail = (known % size + size) % size;

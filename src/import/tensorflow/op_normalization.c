@@ -15,6 +15,7 @@ static Moments measure(TfCall *call, Node *x) {
 // In training, results 1 and 2 are the running averages after this batch, with the variance over n - 1.
 static Node *running_average(const TfCall *call, const Node *x, Moments batch) {
   Graph *graph = call->graph;
+  if (shape_has_free_size(&x->shape)) TRY_OR_NULL(fail_needs_fixed_size("a running average"));
   const double count = (double)shape_product(&x->shape, 0, x->shape.rank - 1).size;
   const double weight = tf_real(call->node, "exponential_avg_factor", 1);
   Node *latest = call->result == 1 ? batch.mean : op_scale(graph, batch.variance, count > 1 ? count / (count - 1) : 1);

@@ -6,7 +6,7 @@
 // MaxPool alone may also pool neighbouring channels, in windows that do not overlap.
 static Node *pool_channels(Graph *graph, Node *x, int64_t size) {
   Shape shape = x->shape;
-  shape.dims[shape.rank - 1] /= size;
+  shape.dims[shape.rank - 1] = size_floor_divide(graph->sizes, shape_last(&shape), size);
   shape_append(&shape, (Dim){size, false});
   return op_reduce_axis(graph, REDUCE_MAX, op_reshape(graph, x, shape), -1, false);
 }
@@ -74,7 +74,8 @@ static Node *lower_pool_with_argmax(TfCall *call) {
   if (!tf_flag(call->node, "include_batch_in_index", false)) shape_set(&numbered, 0, (Dim){1, false});
   if (numbered.batched) TRY_OR_NULL(fail_needs_fixed_batch("positions that count through the batch"));
   Node *numbers =
-      op_taps(graph, op_reshape(graph, op_iota(graph, shape_elements(&numbered)), numbered), &window.sliding, -1);
+      op_taps(graph, op_reshape(graph, op_iota(graph, shape_count(graph->sizes, &numbered, 0, 4).size), numbered),
+              &window.sliding, -1);
   Node *winners = op_reduce_axis(graph, REDUCE_ARG_MAX, op_taps(graph, x, &window.sliding, -INFINITY), -2, true);
   if (!numbers) return NULL;
   Node *has_won =

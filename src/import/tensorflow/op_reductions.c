@@ -49,9 +49,10 @@ static Node *lower_top_k(TfCall *call) {
 static Node *lower_nth_element(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0];
-  int64_t n;
+  int64_t n, count;
+  TRY_OR_NULL(tf_fixed_size(x, -1, &count));
   TRY_OR_NULL(tf_known_integer(call->in[1], &n));
-  const int64_t rank = tf_flag(call->node, "reverse", false) ? n : shape_last(&x->shape) - 1 - n;
+  const int64_t rank = tf_flag(call->node, "reverse", false) ? n : count - 1 - n;
   return take_along_last(graph, x, op_index(graph, op_top_k(graph, x, rank + 1), -1, rank));
 }
 
@@ -60,10 +61,11 @@ static Node *lower_in_top_k(TfCall *call) {
   Graph *graph = call->graph;
   Node *scores = call->in[0], *targets = call->in[1];
   Node *k = call->variant ? call->in[2] : op_scalar(graph, KILN_INT32, (double)tf_integer(call->node, "k", 1));
+  int64_t classes;
+  TRY_OR_NULL(tf_fixed_size(scores, -1, &classes));
   Node *own = op_expand_dims(graph, take_along_last(graph, scores, targets), -1);
   Node *higher = op_reduce_axis(graph, REDUCE_SUM, op_binary(graph, MAP_LESS, own, scores), -1, false);
-  Node *is_class =
-      op_binary(graph, MAP_EQUAL, targets, op_clamp(graph, targets, 0, (double)shape_last(&scores->shape) - 1));
+  Node *is_class = op_binary(graph, MAP_EQUAL, targets, op_clamp(graph, targets, 0, (double)classes - 1));
   Node *finite = op_compare(graph, op_unary(graph, MAP_ABS, scores), MAP_LESS, INFINITY);
   Node *counts = op_binary(graph, MAP_MINIMUM, is_class, op_reduce_axis(graph, REDUCE_MIN, finite, -1, false));
   return op_binary(graph, MAP_MINIMUM, counts, op_binary(graph, MAP_LESS, higher, k));

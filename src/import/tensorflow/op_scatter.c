@@ -39,7 +39,7 @@ static Node *lower_sparse_to_dense(TfCall *call) {
   int64_t count;
   TRY_OR_NULL(known_shape(call->graph, call->in[1], &shape));
   Node *indices = op_append_axes(graph, call->in[0], 2);
-  TRY_OR_NULL(tf_fixed_size(indices, 0, &count));
+  TRY_OR_NULL(tf_axis_size(indices, 0, &count));
   return checked_scatter(call, op_broadcast(graph, call->in[3], shape), indices,
                          op_broadcast(graph, call->in[2], SHAPE(count)), MAP_COPY);
 }
@@ -64,6 +64,7 @@ static Node *count_segments(Graph *graph, Node *ids, int64_t count) {
 static kiln_status segments_among(Graph *graph, const Node *ids, int64_t *count) {
   if (ids->shape.batched || node_holds_batch_size(graph->sizes, ids))
     return fail_needs_fixed_batch("segments across the batch");
+  if (ids->op == OP_SIZES || ids->op == OP_IOTA) return fail_needs_fixed_size("the size of its result");
   if (!node_is_constant(ids)) return fail(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data");
   TRY(budget_spend(graph, sizeof(int64_t) * (double)node_elements(ids)));
   *count = 0;
@@ -73,8 +74,8 @@ static kiln_status segments_among(Graph *graph, const Node *ids, int64_t *count)
 }
 
 static Node *lower_unsorted_segments(TfCall *call) {
-  int64_t count;
-  TRY_OR_NULL(tf_known_integer(call->in[2], &count));
+  Size count;
+  TRY_OR_NULL(tf_known_sizes(call->graph, call->in[2], 1, &count));
   Node *ids = tf_checked_indices(call, call->in[1], INT32_MIN, count);  // a negative one drops its row
   return combine_segments(call->graph, call->in[0], ids, count, (MapFunction)call->variant);
 }

@@ -12,7 +12,7 @@ static Node *lower_shape(TfCall *call) {
 }
 
 static Node *lower_size(TfCall *call) {
-  const Dim size = shape_product(&call->in[0]->shape, 0, call->in[0]->shape.rank);
+  const Dim size = shape_count(call->graph->sizes, &call->in[0]->shape, 0, call->in[0]->shape.rank);
   return op_reshape(call->graph, op_sizes(call->graph, &size, 1), SCALAR_SHAPE);
 }
 
@@ -39,8 +39,12 @@ static Node *lower_squeeze(TfCall *call) {
   TRY_OR_NULL(tf_integers(call->node, "squeeze_dims", axes, MAX_RANK, &count));
   TRY_OR_NULL(resolve_axes(axes, count, x->shape.rank, &chosen));
   const bool has_one_sample = call->evaluator && call->evaluator->importer->likely_batch == 1;
-  for (int axis = 0; count == 0 && axis < x->shape.rank; axis++)
-    if (x->shape.dims[axis] == 1 && (has_one_sample || !shape_is_batched(&x->shape, axis))) chosen |= 1u << axis;
+  for (int axis = 0; count == 0 && axis < x->shape.rank; axis++) {
+    const Size size = x->shape.dims[axis];
+    if (size_is_free(size) && !size_is_at_least(call->graph->sizes, size, 2))
+      TRY_OR_NULL(fail_needs_fixed_size("dropping whichever axes have size 1"));
+    if (size == 1 && (has_one_sample || !shape_is_batched(&x->shape, axis))) chosen |= 1u << axis;
+  }
   for (int axis = x->shape.rank - 1; axis >= 0; axis--)
     if (chosen >> axis & 1) x = op_squeeze(call->graph, x, axis);
   return x;
@@ -65,6 +69,15 @@ static Node *lower_empty(TfCall *call) {
   return op_full(call->graph, type, shape, 0);
 }
 
+// A free size may turn out to be 1, and then yields to the other.
+static Dim broadcast_size(SizeTable *sizes, Dim a, Dim b) {
+  if (dim_is_one(a) || dim_is_one(b)) return dim_is_one(a) ? b : a;
+  if (!size_is_free(a.size) || a.batched) return a;
+  if (!size_is_free(b.size) || b.batched) return b;
+  const Size is_one = size_apply(sizes, SIZE_EQUAL, KILN_INT64, a.size, 1, 0);
+  return (Dim){size_apply(sizes, SIZE_SELECT, KILN_INT64, is_one, b.size, a.size), false};
+}
+
 static Node *lower_broadcast_args(TfCall *call) {
   Shape a, b;
   TRY_OR_NULL(known_shape(call->graph, call->in[0], &a));
@@ -73,17 +86,36 @@ static Node *lower_broadcast_args(TfCall *call) {
   Dim sizes[MAX_RANK];
   for (int axis = 0; axis < rank; axis++) {
     const int in_a = axis - (rank - a.rank), in_b = axis - (rank - b.rank);
-    sizes[axis] =
-        in_b < 0 || (in_a >= 0 && !dim_is_one(shape_dim(&a, in_a))) ? shape_dim(&a, in_a) : shape_dim(&b, in_b);
+    sizes[axis] = broadcast_size(call->graph->sizes, in_a < 0 ? (Dim){1, false} : shape_dim(&a, in_a),
+                                 in_b < 0 ? (Dim){1, false} : shape_dim(&b, in_b));
   }
   return op_sizes(call->graph, sizes, rank);
 }
 
+static Node *range_of(const TfCall *call, Size count) {
+  return op_add(call->graph, op_multiply(call->graph, op_iota(call->graph, count), call->in[2]), call->in[0]);
+}
+
+// The span and the step must be whole numbers, though their type may be real.
+static Node *free_range(const TfCall *call, double step) {
+  SizeTable *sizes = call->graph->sizes;
+  Node *span = op_subtract(call->graph, call->in[step > 0], call->in[step <= 0]);
+  Size length;
+  if (!span) return NULL;
+  TRY_OR_NULL(tf_known_sizes(call->graph, span, 1, &length));
+  const bool is_whole =
+      span->op == OP_SIZES ? size_is_whole(sizes, span->sizes[0]) : constant_at(span, 0) == (double)length;
+  if (!is_whole || step != trunc(step) || step == 0 || fabs(step) > INT32_MAX)
+    TRY_OR_NULL(fail_needs_fixed_size("a range with fractions"));
+  return range_of(call, size_maximum(sizes, size_divide_up(sizes, length, (Size)fabs(step)), 0));
+}
+
 static Node *lower_range(TfCall *call) {
   double start, limit, step;
+  TRY_OR_NULL(known_scalar(call->in[2], &step));
+  if (call->in[0]->op == OP_SIZES || call->in[1]->op == OP_SIZES) return free_range(call, step);
   TRY_OR_NULL(known_scalar(call->in[0], &start));
   TRY_OR_NULL(known_scalar(call->in[1], &limit));
-  TRY_OR_NULL(known_scalar(call->in[2], &step));
   double span = limit - start;
   if (call->in[0]->type == KILN_INT64 && fabs(span) < 0x1p62)  // the ends may have more digits than a double
     TRY_OR_NULL(known_scalar(op_subtract(call->graph, call->in[1], call->in[0]), &span));
@@ -91,7 +123,7 @@ static Node *lower_range(TfCall *call) {
   const double count = fmax(ceil(node_is_narrow_real(call->in[0]) ? (float)span / (float)step : steps), 0);
   if (!isfinite(steps) || count > (double)LIMIT_TENSOR_ELEMENTS)
     return fail_null(KILN_ERROR_SHAPE, "there is no range from %g to %g in steps of %g", start, limit, step);
-  return op_add(call->graph, op_multiply(call->graph, op_iota(call->graph, (int64_t)count), call->in[2]), call->in[0]);
+  return range_of(call, (Size)count);
 }
 
 static Node *lower_linear_space(TfCall *call) {
@@ -156,6 +188,7 @@ enum { STEPS_TO_SCAN = 4, STEPS_TO_HASH = 128 };  // for each value; a table's e
 static kiln_status check_values_known(Graph *graph, const Node *x, int steps) {
   if (node_is_constant(x)) return budget_spend(graph, steps * (double)node_elements(x));
   const bool batched = node_holds_batch_size(graph->sizes, x) || x->shape.batched;
+  if (!batched && (x->op == OP_SIZES || x->op == OP_IOTA)) return fail_needs_fixed_size("the size of its result");
   return fail(status_unless_batched(batched, KILN_ERROR_UNSUPPORTED), "the size of its result depends on the data");
 }
 

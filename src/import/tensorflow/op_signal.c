@@ -120,11 +120,13 @@ static Node *lower_spectrogram(TfCall *call) {
   Graph *graph = call->graph;
   const int64_t size = tf_integer(call->node, "window_size", 0), stride = tf_integer(call->node, "stride", 0);
   int64_t samples, length = 1;
-  TRY_OR_NULL(tf_fixed_size(call->in[0], 0, &samples));
-  if (size < 2 || stride < 1 || samples < size) return fail_null(KILN_ERROR_SHAPE, "its window does not fit its input");
+  TRY_OR_NULL(tf_axis_size(call->in[0], 0, &samples));
+  if (size < 2 || stride < 1 || !size_require_at_least(graph->sizes, samples, size))
+    return fail_null(KILN_ERROR_SHAPE, "its window does not fit its input");
   while (length < size) length *= 2;
-  Node *starts =
-      op_multiply(graph, op_iota(graph, (samples - size) / stride + 1), op_scalar(graph, KILN_INT32, (double)stride));
+  const Size count =
+      size_add(graph->sizes, size_floor_divide(graph->sizes, size_subtract(graph->sizes, samples, size), stride), 1);
+  Node *starts = op_multiply(graph, op_iota(graph, count), op_scalar(graph, KILN_INT32, (double)stride));
   Node *frames = op_gather(graph, op_move_axis(graph, call->in[0], 0, 1),
                            op_add(graph, op_expand_dims(graph, starts, 1), op_iota(graph, size)), 1, 0);
   Node *window = op_offset(
@@ -159,9 +161,10 @@ static Node *lower_mfcc(TfCall *call) {
   const int64_t bands = tf_integer(call->node, "filterbank_channel_count", 40),
                 count = tf_integer(call->node, "dct_coefficient_count", 13);
   double rate;
+  int64_t bins;
+  TRY_OR_NULL(tf_fixed_size(call->in[0], -1, &bins));
   TRY_OR_NULL(known_scalar(call->in[1], &rate));
-  Node *energies = op_matmul(graph, op_unary(graph, MAP_SQRT, call->in[0]),
-                             mel_filters(call, shape_last(&call->in[0]->shape), bands, rate));
+  Node *energies = op_matmul(graph, op_unary(graph, MAP_SQRT, call->in[0]), mel_filters(call, bins, bands, rate));
   Node *phases =
       op_multiply(graph, op_expand_dims(graph, op_offset(graph, op_iota(graph, bands), 0.5), 1), op_iota(graph, count));
   Node *cosines = op_unary(

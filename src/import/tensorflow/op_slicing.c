@@ -57,9 +57,9 @@ static Node *strided_slice_of(const TfCall *call, Node *x) {
   }
   // A position from the data is gathered first, which leaves an axis of size 1 for its subscript to drop.
   for (int i = 0, axis = 0; i < count; i++) {
-    int64_t size;
+    Size size;
     if (positions[i]) {
-      TRY_OR_NULL(tf_fixed_size(x, axis, &size));
+      TRY_OR_NULL(tf_axis_size(x, axis, &size));
       x = tf_look_up(call, x, op_expand_dims(graph, op_from_start(graph, positions[i], size), 0), axis, 0);
     }
     axis += subscripts[i].kind == SUBSCRIPT_ELLIPSIS ? skipped : takes_axis(&subscripts[i]);
@@ -74,7 +74,8 @@ static Node *lower_slice_update(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0];
   if (x->shape.batched) TRY_OR_NULL(fail_needs_fixed_batch("assigning to a slice"));
-  Node *targets = strided_slice_of(call, op_reshape(graph, op_iota(graph, node_elements(x)), x->shape));
+  Node *targets = strided_slice_of(
+      call, op_reshape(graph, op_iota(graph, shape_count(graph->sizes, &x->shape, 0, x->shape.rank).size), x->shape));
   if (!targets) return NULL;
   Node *updated = op_scatter_nd(graph, op_merge_axes(graph, x, 0, x->shape.rank), op_expand_dims(graph, targets, -1),
                                 op_broadcast(graph, call->in[4], targets->shape), MAP_COPY);
@@ -85,16 +86,16 @@ static Node *slice_axis(const TfCall *call, Node *x, int axis) {
   Graph *graph = call->graph;
   Node *begin = entry(graph, call->in[1], axis);
   Dim size;
-  int64_t start, length;
+  Size start, length;
   if (!begin) return NULL;
   TRY_OR_NULL(known_entry(graph, call->in[2], axis, &size));
-  if (!node_is_known(begin) && size.size >= 0 && !size.batched)
+  if (!node_is_known(begin) && size.size != -1 && !size.batched)
     return tf_look_up(call, x, op_add(graph, op_iota(graph, size.size), begin), axis, 0);
-  TRY_OR_NULL(tf_known_integer(begin, &start));
+  TRY_OR_NULL(tf_known_sizes(graph, begin, 1, &start));
   if (start == 0 && (size.size == -1 || dim_equal(size, shape_dim(&x->shape, axis)))) return x;
   if (size.batched) TRY_OR_NULL(fail_needs_fixed_batch("slicing by the batch size"));
-  TRY_OR_NULL(tf_fixed_size(x, axis, &length));
-  return op_slice(graph, x, axis, start, size.size == -1 ? length - start : size.size);
+  TRY_OR_NULL(tf_axis_size(x, axis, &length));
+  return op_slice(graph, x, axis, start, size.size == -1 ? size_subtract(graph->sizes, length, start) : size.size);
 }
 
 static Node *lower_slice(TfCall *call) {
@@ -117,8 +118,8 @@ static Node *lower_gather_nd(TfCall *call) {
 
 static Node *lower_one_hot(TfCall *call) {
   Graph *graph = call->graph;
-  int64_t depth;
-  TRY_OR_NULL(tf_known_integer(call->in[1], &depth));
+  Size depth;
+  TRY_OR_NULL(tf_known_sizes(graph, call->in[1], 1, &depth));
   Node *is_hot = op_move_axis(graph, op_one_hot(graph, call->in[0], depth), -1, tf_integer(call->node, "axis", -1));
   return op_select(graph, is_hot, call->in[2], call->in[3]);
 }

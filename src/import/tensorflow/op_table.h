@@ -70,11 +70,17 @@ kiln_status tf_known_axis(const Node *node, int rank, int *axis);
 kiln_status tf_known_vector(const Node *node, int count, int64_t *values);
 // A known operand of any length, to be released with free(). Accepts NULL.
 int64_t *tf_known_list(const Node *node, int *count);
-// A known [rows, 2] operand.
-kiln_status tf_known_pairs(const Node *node, int rows, int64_t *before, int64_t *after);
+// An operand with exactly `count` elements, which may depend on free sizes but not on the batch.
+kiln_status tf_known_sizes(Graph *graph, const Node *node, int count, Size *sizes);
+// The same for a [rows, 2] operand.
+kiln_status tf_known_pairs(Graph *graph, const Node *node, int rows, int64_t *before, int64_t *after);
 kiln_status tf_check_rank(const Node *x, int least, int most);
-// The size of an axis that must not be the batch.
+// The size of an axis that must not be the batch, and of one that must not be free either.
+kiln_status tf_axis_size(const Node *x, int64_t axis, Size *size);
 kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size);
+
+// The axis becomes two, of which one has `size`. Where that may not divide it, the reshape makes it a rule.
+Node *tf_split_axis(Graph *graph, Node *x, int axis, int64_t size, bool size_is_outer);
 
 // The data_format attribute, and the transposes to and from the graph's layout that it calls for.
 kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first);

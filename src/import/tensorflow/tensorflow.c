@@ -81,7 +81,9 @@ static void infer_feed(const Import *import, TfFeed *feed) {
     const Node *tensor = slot->value.tensor;
     feed->shape.rank = tensor->shape.rank;
     for (int axis = 0; axis < tensor->shape.rank; axis++)
-      feed->shape.dims[axis] = shape_is_batched(&tensor->shape, axis) ? -1 : tensor->shape.dims[axis];
+      feed->shape.dims[axis] = shape_is_batched(&tensor->shape, axis) || size_is_free(tensor->shape.dims[axis])
+                                   ? -1
+                                   : tensor->shape.dims[axis];
     if (tensor->type == KILN_BOOL) feed->dtype = TF_BOOL;
   }
   finish(&before);
