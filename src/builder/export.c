@@ -68,8 +68,10 @@ static kiln_status save(const char *path, const Writer *content) {
 }
 
 static kiln_status write_files(const char *source, Graph *graph, const char *path, const kiln_export_options *options) {
-  if (graph_has_free_sizes(graph))
-    return fail(KILN_ERROR_UNSUPPORTED, "%s: an export needs fixed sizes; give them with --shape, as in Nx224x224x3",
+  if (options->format == KILN_EXPORT_GRAPHDEF && graph_has_free_sizes(graph))
+    return fail(KILN_ERROR_UNSUPPORTED,
+                "%s: a frozen graph is written with fixed sizes only; give them with --shape, as in Nx224x224x3, or "
+                "export to ONNX",
                 source);
   Writer file = {0}, cache = {0};
   kiln_status status = options->format == KILN_EXPORT_GRAPHDEF

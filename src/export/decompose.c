@@ -20,7 +20,7 @@ static Node *decompose_map(Graph *graph, const Node *node, Node **inputs) {
 
 static Node *decompose_scatter(Graph *graph, const Node *node, Node **inputs) {
   if (node_elements(inputs[1]) == 0) return inputs[0];
-  if (node_elements(inputs[0]) * node_elements(inputs[1]) <= LARGEST_SCATTER)
+  if ((double)node_elements(inputs[0]) * (double)node_elements(inputs[1]) <= LARGEST_SCATTER)
     return op_scatter_decomposed(graph, node->as.scatter.combine, inputs[0], inputs[1], inputs[2]);
   return fail_null(KILN_ERROR_UNSUPPORTED, "a scatter of this size needs ONNX's opset 18, which Kiln does not write");
 }
@@ -33,11 +33,19 @@ static Node *decompose_normalize(Graph *graph, const Node *node, Node **inputs) 
   return op_divide(graph, centred, op_unary(graph, MAP_SQRT, op_offset(graph, variance, node->as.normalize.epsilon)));
 }
 
+static Node *fail_unrolling(const char *what) {
+  return fail_null(KILN_ERROR_UNSUPPORTED,
+                   "%s is exported step by step, so its length must be fixed; give it with --shape", what);
+}
+
 static Node *decompose_scan(Graph *graph, const Node *node, Node **inputs) {
+  if (size_is_free(node->shape.dims[node->as.scan.axis])) return fail_unrolling("a cumulative product");
   return op_scan_unrolled(graph, node->as.scan, inputs[0]);
 }
 
 static Node *decompose_recurrence(Graph *graph, const Node *node, Node **inputs) {
+  if (size_is_free(inputs[RECURRENT_PROJECTED]->shape.dims[1]))
+    return fail_unrolling("a recurrent layer with a mask or with these activations");
   return op_recurrent_unrolled(graph, node->as.recurrent, inputs);
 }
 
@@ -66,6 +74,9 @@ static Node *decompose(Graph *graph, const Node *node) {
   return decomposers[node->op](graph, node, inputs);
 }
 
+// Beside its image, a resize may compute where the pixels lie, and FP16 could not count those.
+static bool is_position(const Node *node, const Node *part) { return node->op == OP_RESIZE && part->shape.rank < 4; }
+
 // Gives `result`, made of the nodes from `first_new` on, the type of the node that it stands for. Sums of squares and
 // long chains of steps stay in float32 until then, as they do inside Kiln's own kernels.
 static Node *with_type_of(Graph *graph, const Node *node, Node *result, size_t first_new) {
@@ -74,7 +85,7 @@ static Node *with_type_of(Graph *graph, const Node *node, Node *result, size_t f
       node->op == OP_NORMALIZE || node->op == OP_RECURRENT || node->op == OP_SCAN || working_type(node) == KILN_FLOAT32;
   for (size_t i = first_new; node->type == KILN_FLOAT16 && !stays_wide && i < graph->nodes.count; i++) {
     Node *part = graph->nodes.items[i];
-    if (part->input_count && node_is_real(part)) part->type = KILN_FLOAT16;
+    if (part->input_count && node_is_real(part) && !is_position(node, part)) part->type = KILN_FLOAT16;
   }
   if (result->type == node->type) return result;
   return graph_add(graph, &(Node){OP_MAP, node->type, .as.map = {MAP_COPY}, .inputs = &result, .input_count = 1,
@@ -83,15 +94,15 @@ static Node *with_type_of(Graph *graph, const Node *node, Node *result, size_t f
 
 static Node *decompose_rule(Graph *graph, Node *node, void *context) {
   const OpSet *op_set = context;
-  if (!node->input_count || op_set->has(node, op_set->version)) return node;
+  if (!node->input_count || op_set->has(graph->sizes, node, op_set->version)) return node;
   const size_t first_new = graph->nodes.count;
   return with_type_of(graph, node, op_broadcast(graph, decompose(graph, node), node->shape), first_new);
 }
 
-static bool stays_inside(const Node *indices, int64_t size) {
-  if (indices->op == OP_TOP_K) return shape_last(&indices->inputs[0]->shape) <= size;
+static bool stays_inside(SizeTable *sizes, const Node *indices, Size size) {
+  if (indices->op == OP_TOP_K) return size_is_at_least(sizes, size, shape_last(&indices->inputs[0]->shape));
   for (int64_t i = 0; indices->op == OP_CONSTANT && i < node_elements(indices); i++)
-    if (constant_at(indices, i) < 0 || constant_at(indices, i) >= (double)size) return false;
+    if (constant_at(indices, i) < 0 || constant_at(indices, i) >= size_least(sizes, size)) return false;
   return indices->op == OP_CONSTANT;
 }
 
@@ -103,11 +114,11 @@ static Node *guard_gather(Graph *graph, Node *node, void *context) {
   if (node->op != OP_GATHER || node == *guarded) return node;
   const int axis = node->as.gather.axis;
   const int64_t size = node->inputs[0]->shape.dims[axis];
-  if (stays_inside(node->inputs[1], size)) return node;
+  if (stays_inside(graph->sizes, node->inputs[1], size)) return node;
   const size_t first_new = graph->nodes.count;
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
   after[axis] = !node->as.gather.checked;
-  Node *given = node->inputs[1], *past_the_end = op_scalar(graph, given->type, (double)size);
+  Node *given = node->inputs[1], *past_the_end = op_size(graph, size);
   Node *outside = op_binary(graph, MAP_MAXIMUM, op_compare(graph, given, MAP_LESS, 0),
                             op_binary(graph, MAP_LESS, past_the_end, given));
   Node *indices = op_select(graph, outside, past_the_end, given);

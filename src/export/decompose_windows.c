@@ -20,7 +20,8 @@ static Node *window_taps(Graph *graph, Node *x, const Window *w, const Shape *re
   Subscript ranges[3] = {{SUBSCRIPT_RANGE}};
   for (int axis = 0; axis < 2; axis++) {
     const int64_t start = (int64_t)(axis ? column : row) * w->dilation[axis];
-    const int64_t stop = start + (result->dims[axis + 1] - 1) * w->stride[axis] + 1;
+    const Size steps = size_subtract(graph->sizes, result->dims[axis + 1], 1);
+    const Size stop = size_add(graph->sizes, size_multiply(graph->sizes, steps, w->stride[axis]), start + 1);
     ranges[axis + 1] = (Subscript){SUBSCRIPT_RANGE, true, true, {start}, {stop}, w->stride[axis]};
   }
   return op_subscript(graph, x, ranges, 3);
@@ -111,16 +112,33 @@ Node *decompose_pool(Graph *graph, const Node *node, Node **inputs) {
 
 // ---- Gathers
 
-// For the nearest pixel.
+static Node *real_size(Graph *graph, Size size) { return op_cast(graph, op_size(graph, size), KILN_FLOAT32); }
+
+// Which pixel is nearest, as resize_taps says. Where a size is free, the graph takes the same steps in float32.
+static Node *nearest_pixels(Graph *graph, const ResizeAttributes *resize, Size from, Size to) {
+  if (!size_is_free(from) && !size_is_free(to)) {
+    void *pixels;
+    Node *indices = budget_add_constant(graph, KILN_INT32, &SHAPE(to), &pixels);
+    for (int64_t i = 0; indices && i < to; i++) ((int32_t *)pixels)[i] = resize_taps(resize, from, to, i).low;
+    return indices;
+  }
+  SizeTable *sizes = graph->sizes;
+  const bool aligned = resize->corners == CORNERS_ALIGNED;
+  Node *scale = op_divide(graph, real_size(graph, size_subtract(sizes, from, aligned)),
+                          real_size(graph, size_maximum(sizes, size_subtract(sizes, to, aligned), 1)));
+  Node *position = op_cast(graph, op_iota(graph, to), KILN_FLOAT32);
+  if (resize->corners == CORNERS_HALF_PIXEL) position = op_offset(graph, position, 0.5);
+  position = op_multiply(graph, position, scale);
+  if (aligned) position = op_offset(graph, position, 0.5);
+  return op_cast(graph, op_binary(graph, MAP_MINIMUM, position, real_size(graph, size_subtract(sizes, from, 1))),
+                 KILN_INT32);
+}
+
 Node *decompose_resize(Graph *graph, const Node *node, Node **inputs) {
   Node *x = inputs[0];
   for (int axis = 1; x && axis <= 2; axis++) {
     const int64_t from = x->shape.dims[axis], to = node->shape.dims[axis];
-    if (from == to) continue;
-    void *pixels;
-    Node *indices = budget_add_constant(graph, KILN_INT32, &SHAPE(to), &pixels);
-    for (int64_t i = 0; indices && i < to; i++) ((int32_t *)pixels)[i] = resize_taps(&node->as.resize, from, to, i).low;
-    x = op_gather(graph, x, indices, axis, 0);
+    if (from != to) x = op_gather(graph, x, nearest_pixels(graph, &node->as.resize, from, to), axis, 0);
   }
   return x;
 }

@@ -73,22 +73,27 @@ int64_t slice_end(const Node *slice, int axis) {
   return slice->as.slice.start[axis] + (slice->shape.dims[axis] - 1) * step + (step < 0 ? -1 : 1);
 }
 
-Shape reduction_view(const Node *reduce) {
+Shape reduction_view(SizeTable *sizes, const Node *reduce) {
   const int first = reduce->as.reduce.first_axis;
   Shape view = reduce->shape;
-  view.dims[first] = shape_product(&reduce->inputs[0]->shape, first, first + reduce->as.reduce.axis_count).size;
+  view.dims[first] = shape_count(sizes, &reduce->inputs[0]->shape, first, first + reduce->as.reduce.axis_count).size;
   return view;
 }
 
-void paired_gather_views(const Node *gather, Shape *source, Shape *indices) {
+void paired_gather_views(SizeTable *sizes, const Node *gather, Shape *source, Shape *indices) {
   const Shape *from = &gather->inputs[0]->shape, *chosen = &gather->inputs[1]->shape;
   const int axis = gather->as.gather.axis, paired = gather->as.gather.batch_axes;
   const int ends[] = {0, paired, axis, axis + 1, from->rank};
   *source = SCALAR_SHAPE;
-  for (int i = 0; i < 4; i++) shape_append(source, shape_product(from, ends[i], ends[i + 1]));
+  for (int i = 0; i < 4; i++) shape_append(source, shape_count(sizes, from, ends[i], ends[i + 1]));
   *indices = SHAPE(1, 1, 1, 1);
-  shape_set(indices, 0, shape_product(chosen, 0, paired));
-  shape_set(indices, 2, shape_product(chosen, paired, chosen->rank));
+  shape_set(indices, 0, shape_count(sizes, chosen, 0, paired));
+  shape_set(indices, 2, shape_count(sizes, chosen, paired, chosen->rank));
+}
+
+bool window_has_free_padding(const Window *w) {
+  return size_is_free(w->before[0]) || size_is_free(w->before[1]) || size_is_free(w->after[0]) ||
+         size_is_free(w->after[1]);
 }
 
 bool window_is_dilated(const Window *w) { return w->dilation[0] > 1 || w->dilation[1] > 1; }

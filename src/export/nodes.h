@@ -21,6 +21,7 @@ kiln_type port_type(const Port *port);
 bool map_changes_nothing(const Node *map);
 // Whether a window's padding is that of TensorFlow's "SAME" on this input.
 bool window_is_same(const Window *window, const Shape *input);
+bool window_has_free_padding(const Window *w);
 bool window_is_dilated(const Window *window);
 // The sizes, with -1 for the one that depends on the batch.
 Shape free_sizes(Shape shape);
@@ -29,8 +30,8 @@ double pad_value(const Node *pad);
 // The index past a slice's last on that axis, which is -1 when it runs backwards to the start.
 int64_t slice_end(const Node *slice, int axis);
 // The operand's shape with the reduced axes merged into the first of them.
-Shape reduction_view(const Node *reduce);
+Shape reduction_view(SizeTable *sizes, const Node *reduce);
 // For a gather with paired axes: its source as [paired, before, axis, after], and its indices as [paired, 1, all, 1].
-void paired_gather_views(const Node *gather, Shape *source, Shape *indices);
+void paired_gather_views(SizeTable *sizes, const Node *gather, Shape *source, Shape *indices);
 
 #endif

@@ -57,6 +57,7 @@ kiln_status passes_optimise(Graph *graph, kiln_precision precision) {
   TRY(passes_dump(graph, 0, "import"));
   int changes = 0;
   TRY(run_pass(&first_pass, &optimiser, &changes));
+  optimiser.is_optional = true;
   for (int round = 0, before = -1; round < MOST_ROUNDS && changes != before; round++) {
     before = changes;
     for (size_t i = 0; i < COUNT_OF(repeated_passes); i++) TRY(run_pass(&repeated_passes[i], &optimiser, &changes));
@@ -66,5 +67,5 @@ kiln_status passes_optimise(Graph *graph, kiln_precision precision) {
 
 kiln_status passes_prepare_for_engine(Graph *graph, kiln_precision precision) {
   int changes = MOST_ROUNDS * COUNT_OF(repeated_passes) + 2;  // so that its dump comes after the others
-  return run_pass(&engine_pass, &(Optimiser){graph, precision}, &changes);
+  return run_pass(&engine_pass, &(Optimiser){graph, precision, .is_optional = true}, &changes);
 }

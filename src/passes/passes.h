@@ -7,6 +7,7 @@
 typedef struct Optimiser {
   Graph *graph;
   kiln_precision precision;  // what the graph will be lowered to afterwards
+  bool is_optional;          // the graph would run without these rewrites, so one that a free size foils is left out
   bool changed;              // set by a pass that did anything
 } Optimiser;
 

@@ -52,7 +52,7 @@ static kiln_status rewrite_node(Optimiser *optimiser, const Rule *rules, void *c
   for (int rewrites = 0; *rule && (*node)->uses && rewrites < MOST_REWRITES_OF_A_NODE;) {
     const size_t first_new = optimiser->graph->nodes.count;
     Node *replacement = (*rule)(optimiser->graph, *node, context);
-    if (replacement == *node || is_foiled_by_free_size(*node, replacement)) {
+    if (replacement == *node || (optimiser->is_optional && is_foiled_by_free_size(*node, replacement))) {
       rule++;
       continue;
     }

@@ -7,7 +7,7 @@ static Form find_position(Onnx *onnx, const Node *node, kiln_type type) {
   const Node *source = node->inputs[0];
   const Layout layout = reduce->axis_count == 1 ? onnx_layout(onnx, source) : layout_plain();
   Entry *x = onnx_value(onnx, source, layout, type);
-  if (reduce->axis_count > 1) x = onnx_reshape(onnx, x, reduction_view(node));
+  if (reduce->axis_count > 1) x = onnx_reshape(onnx, x, reduction_view(onnx->graph->sizes, node));
   Entry *y = EMIT(&onnx->emitter, reduce->reduction == REDUCE_ARG_MIN ? "ArgMin" : "ArgMax", x);
   return (Form){onnx_integer(y, "axis", layout_place(layout, reduce->first_axis)), layout, KILN_INT64};
 }
@@ -53,7 +53,7 @@ Form onnx_top_k(Onnx *onnx, const Node *node, kiln_type type) {
   const int last = node->shape.rank - 1;
   const Layout layout = onnx_layout(onnx, node->inputs[0]);
   Entry *x = onnx_value(onnx, node->inputs[0], layout, type);
-  Entry *y = EMIT(emitter, "TopK", x, emit_vector(emitter, KILN_INT64, &node->shape.dims[last], 1));
+  Entry *y = EMIT(emitter, "TopK", x, onnx_size_list(onnx, &node->shape.dims[last], 1));
   return (Form){emitter_result(emitter, onnx_integer(y, "axis", layout_place(layout, last)), 1), layout, KILN_INT64};
 }
 

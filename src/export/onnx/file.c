@@ -1,5 +1,6 @@
 // ONNX's protobuf messages: attributes, nodes, tensors and the model.
 #include <stdio.h>
+#include <string.h>
 
 #include "export/onnx/onnx.h"
 #include "formats/protobuf.h"
@@ -81,11 +82,14 @@ static void write_initializer(Writer *file, const Entry *entry) {
   proto_end(file, tensor);
 }
 
-static void write_dim(Writer *file, Dim size) {
+// Readers take equal names for equal sizes, so a formula that was cut short cannot serve as one.
+static void write_dim(Writer *file, const SizeTable *sizes, Dim size) {
   const size_t dim = proto_begin(file, SHAPE_DIM);
-  char name[32] = "batch";
-  if (size.size != 1) snprintf(name, sizeof name, "batch_times_%lld", (long long)size.size);
-  if (size.batched) {
+  SizeText text = size_text(sizes, size.size);
+  if (strstr(text.text, "...")) snprintf(text.text, sizeof text.text, "size_%zu", size_index(size.size));
+  char name[2 * sizeof text.text] = "batch";
+  if (size.size != 1) snprintf(name, sizeof name, "%s%s", size.batched ? "batch_times_" : "", text.text);
+  if (size.batched || size_is_free(size.size)) {
     proto_write_string(file, DIM_NAME, name);
   } else {
     proto_write_integer(file, DIM_SIZE, size.size);
@@ -93,7 +97,7 @@ static void write_dim(Writer *file, Dim size) {
   proto_end(file, dim);
 }
 
-static void write_ports(Writer *file, uint32_t field, const PortList *ports) {
+static void write_ports(Writer *file, uint32_t field, const SizeTable *sizes, const PortList *ports) {
   for (size_t i = 0; i < ports->count; i++) {
     const Port *port = &ports->items[i];
     const size_t value = proto_begin(file, field);
@@ -101,7 +105,8 @@ static void write_ports(Writer *file, uint32_t field, const PortList *ports) {
     const size_t type = proto_begin(file, VALUE_TYPE), tensor = proto_begin(file, TYPE_TENSOR);
     proto_write_integer(file, TYPE_ELEMENT, onnx_type_number(port_type(port)));
     const size_t shape = proto_begin(file, TYPE_SHAPE);
-    for (int axis = 0; axis < port->node->shape.rank; axis++) write_dim(file, shape_dim(&port->node->shape, axis));
+    for (int axis = 0; axis < port->node->shape.rank; axis++)
+      write_dim(file, sizes, shape_dim(&port->node->shape, axis));
     proto_end(file, shape);
     proto_end(file, tensor);
     proto_end(file, type);
@@ -124,8 +129,8 @@ kiln_status onnx_write_file(const Onnx *onnx, Writer *file) {
     if (entry->needed && entry->op && entry->input_count) write_node(file, entry);
     if (entry->needed && !entry->op && !entry->input_count) write_initializer(file, entry);
   }
-  write_ports(file, GRAPH_INPUT, &onnx->graph->inputs);
-  write_ports(file, GRAPH_OUTPUT, &onnx->graph->outputs);
+  write_ports(file, GRAPH_INPUT, onnx->graph->sizes, &onnx->graph->inputs);
+  write_ports(file, GRAPH_OUTPUT, onnx->graph->sizes, &onnx->graph->outputs);
   proto_end(file, graph);
   return writer_status(file);
 }

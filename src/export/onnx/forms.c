@@ -54,6 +54,7 @@ Entry *onnx_cast(Onnx *onnx, Entry *x, kiln_type from, kiln_type to) {
 }
 
 Entry *onnx_reshape(Onnx *onnx, Entry *x, Shape shape) {
+  if (shape_has_free_size(&shape)) return EMIT(&onnx->emitter, "Reshape", x, onnx_sizes(onnx, shape));
   shape = free_sizes(shape);
   return EMIT(&onnx->emitter, "Reshape", x, emit_vector(&onnx->emitter, KILN_INT64, shape.dims, shape.rank));
 }
@@ -62,30 +63,6 @@ Entry *onnx_slice(Onnx *onnx, Entry *x, int64_t axis, int64_t start, int64_t end
   Emitter *emitter = &onnx->emitter;
   Entry *starts = emit_vector(emitter, KILN_INT64, &start, 1), *ends = emit_vector(emitter, KILN_INT64, &end, 1);
   return EMIT(emitter, "Slice", x, starts, ends, emit_vector(emitter, KILN_INT64, &axis, 1));
-}
-
-static Entry *batch_size(Onnx *onnx) {
-  Emitter *emitter = &onnx->emitter;
-  for (size_t i = 0; !onnx->batch && i < onnx->graph->inputs.count; i++) {
-    const Node *input = onnx->graph->inputs.items[i].node;
-    if (!input->shape.batched) continue;
-    onnx->batch = onnx_slice(onnx, EMIT(emitter, "Shape", onnx->forms[input->index].entry), 0, 0, 1);
-    if (input->shape.dims[0] > 1)
-      onnx->batch = EMIT(emitter, "Div", onnx->batch, emit_vector(emitter, KILN_INT64, input->shape.dims, 1));
-  }
-  return onnx->batch;
-}
-
-Entry *onnx_sizes(Onnx *onnx, Shape shape) {
-  Emitter *emitter = &onnx->emitter;
-  if (!shape.batched) return emit_vector(emitter, KILN_INT64, shape.dims, shape.rank);
-  Entry *sizes[MAX_RANK];
-  for (int axis = 0; axis < shape.rank; axis++) {
-    sizes[axis] = emit_vector(emitter, KILN_INT64, &shape.dims[axis], 1);
-    if (!shape_is_batched(&shape, axis)) continue;
-    sizes[axis] = shape.dims[axis] == 1 ? batch_size(onnx) : EMIT(emitter, "Mul", batch_size(onnx), sizes[axis]);
-  }
-  return onnx_integer(emit_op(emitter, "Concat", sizes, shape.rank), "axis", 0);
 }
 
 static Entry *rearrange(Onnx *onnx, Entry *x, Layout from, Layout to, const Shape *shape) {

@@ -42,6 +42,15 @@ Form onnx_transpose(Onnx *onnx, const Node *node, kiln_type type) {
   return (Form){onnx_value(onnx, node->inputs[0], have, type), layout, type};
 }
 
+// An end of -1 would mean the last element, so that of a backward slice is counted from the axis's own end.
+static Size onnx_slice_end(SizeTable *sizes, const Node *node, int axis) {
+  const Size start = node->as.slice.start[axis], step = node->as.slice.step[axis], count = node->shape.dims[axis];
+  const Size length = node->inputs[0]->shape.dims[axis];
+  if (!size_is_free(start) && !size_is_free(count) && slice_end(node, axis) >= 0) return slice_end(node, axis);
+  const Size end = size_add(sizes, start, size_multiply(sizes, count, step));
+  return step > 0 ? end : size_subtract(sizes, size_maximum(sizes, end, -1), length);
+}
+
 Form onnx_sliced(Onnx *onnx, const Node *node, kiln_type type) {
   enum { STARTS, ENDS, AXES, STEPS, LISTS };
   const Node *x = node->inputs[0];
@@ -52,15 +61,14 @@ Form onnx_sliced(Onnx *onnx, const Node *node, kiln_type type) {
     const int axis = layout.axes[place];
     const int64_t start = node->as.slice.start[axis], step = node->as.slice.step[axis], size = node->shape.dims[axis];
     if (step == 1 && size == x->shape.dims[axis]) continue;
-    const int64_t end = slice_end(node, axis);
     lists[STARTS][count] = start;
-    lists[ENDS][count] = end < 0 ? -x->shape.dims[axis] - 1 : end;  // -1 would count from the end
+    lists[ENDS][count] = onnx_slice_end(onnx->graph->sizes, node, axis);
     lists[AXES][count] = place;
     lists[STEPS][count++] = step;
   }
   type = moved_type(node, type);
   Entry *inputs[1 + LISTS] = {onnx_value(onnx, x, layout, type)};
-  for (int i = 0; i < LISTS; i++) inputs[1 + i] = emit_vector(&onnx->emitter, KILN_INT64, lists[i], count);
+  for (int i = 0; i < LISTS; i++) inputs[1 + i] = onnx_size_list(onnx, lists[i], count);
   return (Form){count ? emit_op(&onnx->emitter, "Slice", inputs, 1 + LISTS) : inputs[0], layout, type};
 }
 
@@ -82,8 +90,7 @@ Form onnx_pad(Onnx *onnx, const Node *node, kiln_type type) {
   if (pad->value != 0 && type == KILN_FLOAT16) type = KILN_FLOAT32;
   Entry *value = pad->value != 0 ? emit_scalar(emitter, type, pad_value(node)) : NULL;
   const bool shifts = value && !type_is_real(type) && pad->mode == PAD_CONSTANT;
-  Entry *x = onnx_value(onnx, node->inputs[0], layout, type),
-        *pads = emit_vector(emitter, KILN_INT64, amounts, 2 * rank);
+  Entry *x = onnx_value(onnx, node->inputs[0], layout, type), *pads = onnx_size_list(onnx, amounts, 2 * rank);
   if (shifts)
     return (Form){EMIT(emitter, "Add", EMIT(emitter, "Pad", EMIT(emitter, "Sub", x, value), pads), value), layout,
                   type};
@@ -102,7 +109,7 @@ Form onnx_concat(Onnx *onnx, const Node *node, kiln_type type) {
 // With x as [paired, before, axis, after], the indices are spread to the result's four axes for GatherElements.
 static Entry *gather_paired(Onnx *onnx, const Node *node, Entry *x, Entry *indices) {
   Shape view, index_view;
-  paired_gather_views(node, &view, &index_view);
+  paired_gather_views(onnx->graph->sizes, node, &view, &index_view);
   Shape spread = view;
   shape_set(&spread, 0, (Dim){1});
   shape_set(&spread, 2, (Dim){1});

@@ -27,13 +27,13 @@ static OnnxWriter *const writers[OP_COUNT] = {[OP_MAP] = onnx_map,
                                               [OP_RESIZE] = onnx_resize,
                                               [OP_RECURRENT] = onnx_recurrent};
 
-static bool has_node(const Node *node, int opset) {
+static bool has_node(SizeTable *sizes, const Node *node, int opset) {
   switch (node->op) {
     case OP_MAP: return onnx_has_map(node, opset);
     case OP_PAD: return node->as.pad.mode != PAD_SYMMETRIC;
     case OP_SCAN: return node->as.scan.reduction == REDUCE_SUM;
     case OP_POOL: return onnx_has_pool(node);
-    case OP_RESIZE: return onnx_has_resize(node);
+    case OP_RESIZE: return onnx_has_resize(sizes, node);
     case OP_RECURRENT: return onnx_has_recurrence(node);
     default: return writers[node->op] != NULL;
   }
@@ -65,6 +65,10 @@ static kiln_status write_nodes(Onnx *onnx, Graph *graph) {
     const Node *node = graph->nodes.items[i];
     emitter->layer = node->layer;
     if (check_quantization(onnx, node) != KILN_OK) return error_context("layer %s", node->layer ? node->layer : "?");
+    if (node_is_constant(node) && shape_has_free_size(&node->shape))
+      return fail_needs_fixed_size("exporting an empty tensor");
+    if (node->op == OP_SIZES) onnx->forms[i] = onnx_size_tensor(onnx, node);
+    if (node->op == OP_IOTA) onnx->forms[i] = onnx_iota(onnx, node);
     if (node->input_count) onnx->forms[i] = writers[node->op](onnx, node, working_type(node));
   }
   for (size_t i = 0; i < graph->outputs.count; i++) {
@@ -99,6 +103,7 @@ kiln_status export_onnx(Graph *graph, int opset, Writer *file, Writer *calibrati
   if (status == KILN_OK) status = onnx_write_file(&onnx, file);
   if (status == KILN_OK && calibration_cache) status = write_cache(&onnx, calibration_cache);
   free(onnx.scales.items);
+  table_free(&onnx.sizes);
   emitter_free(&onnx.emitter);
   return status;
 }

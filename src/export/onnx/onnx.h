@@ -31,7 +31,7 @@ typedef struct Onnx {
   int opset;
   bool writes_pairs;  // or else it notes the scales
   Form *forms;        // for each node, as it was computed, followed by those that were made from that
-  Entry *batch;       // N as one int64, once it is needed
+  Table sizes;        // the entry of each size expression that has been needed, by its handle
   LIST(ScaledEntry) scales;
 } Onnx;
 
@@ -51,8 +51,15 @@ Layout onnx_common_layout(const Onnx *onnx, const Node *node);
 Entry *onnx_value(Onnx *onnx, const Node *node, Layout layout, kiln_type type);
 Entry *onnx_cast(Onnx *onnx, Entry *x, kiln_type from, kiln_type to);
 Entry *onnx_reshape(Onnx *onnx, Entry *x, Shape shape);
-Entry *onnx_sizes(Onnx *onnx, Shape shape);  // computed from the batch if need be
 Entry *onnx_slice(Onnx *onnx, Entry *x, int64_t axis, int64_t start, int64_t end);
+
+// ---- sizes.c. Vectors of int64, which are computed from the inputs' shapes unless every element is fixed.
+
+Entry *onnx_size_list(Onnx *onnx, const Size *sizes, int count);
+Entry *onnx_sizes(Onnx *onnx, Shape shape);
+// The values of OP_SIZES and OP_IOTA.
+Form onnx_size_tensor(Onnx *onnx, const Node *node);
+Form onnx_iota(Onnx *onnx, const Node *node);
 
 // ---- file.c. The attribute setters return the entry.
 
@@ -78,7 +85,7 @@ OnnxWriter onnx_recurrent;                                    // recurrent.c
 // What can be written as it is.
 bool onnx_has_map(const Node *node, int opset);
 bool onnx_has_pool(const Node *node);
-bool onnx_has_resize(const Node *node);
+bool onnx_has_resize(SizeTable *sizes, const Node *node);
 bool onnx_has_recurrence(const Node *node);
 
 #endif

@@ -106,7 +106,7 @@ Form onnx_recurrent(Onnx *onnx, const Node *node, kiln_type type) {
   describe(y, node);
 
   Shape steps = layout_shape(time_first, &node->shape);
-  steps.dims[0] -= states - 1;
+  steps.dims[0] = projected->shape.dims[1];
   Entry *rows = onnx_reshape(onnx, y, steps);
   if (states == 2) rows = onnx_integer(EMIT(emitter, "Concat", rows, emitter_result(emitter, y, 2)), "axis", 0);
   return (Form){rows, time_first, type};

@@ -18,9 +18,15 @@ static Entry *bias_of(Onnx *onnx, const Node *node, kiln_type type) {
 Form onnx_conv(Onnx *onnx, const Node *node, kiln_type type) {
   const Layout layout = layout_channels_first(4);
   Entry *x = onnx_value(onnx, node->inputs[0], layout, type);
+  Window w = node->as.conv.window;
+  if (window_has_free_padding(&w)) {
+    const Size amounts[] = {0, 0, w.before[0], w.before[1], 0, 0, w.after[0], w.after[1]};
+    x = EMIT(&onnx->emitter, "Pad", x, onnx_size_list(onnx, amounts, COUNT_OF(amounts)));
+    w.before[0] = w.before[1] = w.after[0] = w.after[1] = 0;
+  }
   Entry *kernel = onnx_value(onnx, node->inputs[1], (Layout){{3, 2, 0, 1, 4, 5, 6, 7}}, type);
   Entry *y = EMIT(&onnx->emitter, "Conv", x, kernel, bias_of(onnx, node, type));
-  return (Form){onnx_integer(with_window(y, &node->as.conv.window), "group", node->as.conv.groups), layout, type};
+  return (Form){onnx_integer(with_window(y, &w), "group", node->as.conv.groups), layout, type};
 }
 
 // A dense layer on an image whose channels are first is a 1x1 convolution.
@@ -55,7 +61,7 @@ bool onnx_has_pool(const Node *node) {
   const Window *window = &node->as.pool.window;
   for (int axis = 0; axis < 2; axis++)
     if (window->before[axis] >= window->size[axis] || window->after[axis] >= window->size[axis]) return false;
-  return !window_is_dilated(window);
+  return !window_is_dilated(window) && !window_has_free_padding(window);
 }
 
 Form onnx_pool(Onnx *onnx, const Node *node, kiln_type type) {
@@ -65,15 +71,24 @@ Form onnx_pool(Onnx *onnx, const Node *node, kiln_type type) {
   return (Form){with_window(y, &node->as.pool.window), layout, type};
 }
 
-// Runtimes break ties between nearest pixels in their own ways, but agree on repeating each pixel.
-bool onnx_has_resize(const Node *node) {
-  const int64_t *from = node->inputs[0]->shape.dims, *to = node->shape.dims;
-  return node->as.resize.interpolation == RESIZE_LINEAR ||
-         (node->as.resize.corners != CORNERS_ALIGNED && to[1] % from[1] == 0 && to[2] % from[2] == 0);
+// By how many times an axis grows, if that is one whole number at every size, and else 0.
+static int64_t whole_factor(SizeTable *sizes, const Node *resize, int axis) {
+  const Size from = resize->inputs[0]->shape.dims[axis], to = resize->shape.dims[axis];
+  Size factor;
+  return size_divide_exactly(sizes, to, from, &factor) && !size_is_free(factor) ? factor : 0;
 }
 
-// The size is the product rounded down, whether a runtime multiplies floats or doubles.
-static float scale_between(int64_t from, int64_t to) {
+// Runtimes break ties between nearest pixels in their own ways, but agree on repeating each pixel.
+bool onnx_has_resize(SizeTable *sizes, const Node *node) {
+  return node->as.resize.interpolation == RESIZE_LINEAR ||
+         (node->as.resize.corners != CORNERS_ALIGNED && whole_factor(sizes, node, 1) && whole_factor(sizes, node, 2));
+}
+
+// The size is the product rounded down, whether a runtime multiplies floats or doubles. It gives 0 for a scale that
+// depends on the free sizes.
+static float scale_of(SizeTable *sizes, const Node *resize, int axis) {
+  const Size from = resize->inputs[0]->shape.dims[axis], to = resize->shape.dims[axis];
+  if (size_is_free(from) || size_is_free(to)) return (float)whole_factor(sizes, resize, axis);
   float scale = (float)to / (float)from;
   while ((double)scale * (double)from < (double)to) scale = nextafterf(scale, INFINITY);
   return scale;
@@ -83,13 +98,15 @@ Form onnx_resize(Onnx *onnx, const Node *node, kiln_type type) {
   static const char *const modes[] = {
       [CORNERS_LEGACY] = "asymmetric", [CORNERS_HALF_PIXEL] = "half_pixel", [CORNERS_ALIGNED] = "align_corners"};
   Emitter *emitter = &onnx->emitter;
-  const int64_t *from = node->inputs[0]->shape.dims, *to = node->shape.dims;
-  const float scales[] = {1, 1, scale_between(from[1], to[1]), scale_between(from[2], to[2])};
+  const float scales[] = {1, 1, scale_of(onnx->graph->sizes, node, 1), scale_of(onnx->graph->sizes, node, 2)};
   const bool nearest = node->as.resize.interpolation == RESIZE_NEAREST;
   const Layout layout = layout_channels_first(4);
   Entry *x = onnx_value(onnx, node->inputs[0], layout, type);
-  Entry *region = onnx->opset >= 13 ? NULL : emit_constant(emitter, KILN_FLOAT32, SHAPE(0), KILN_FLOAT32, scales);
-  Entry *y = EMIT(emitter, "Resize", x, region, emit_constant(emitter, KILN_FLOAT32, SHAPE(4), KILN_FLOAT32, scales));
+  Entry *none = onnx->opset >= 13 ? NULL : emit_constant(emitter, KILN_FLOAT32, SHAPE(0), KILN_FLOAT32, scales);
+  Entry *y =
+      scales[2] > 0 && scales[3] > 0
+          ? EMIT(emitter, "Resize", x, none, emit_constant(emitter, KILN_FLOAT32, SHAPE(4), KILN_FLOAT32, scales))
+          : EMIT(emitter, "Resize", x, none, none, onnx_sizes(onnx, layout_shape(layout, &node->shape)));
   onnx_text(y, "coordinate_transformation_mode", modes[nearest ? CORNERS_LEGACY : node->as.resize.corners]);
   onnx_text(y, "nearest_mode", "floor");
   return (Form){onnx_text(y, "mode", nearest ? "nearest" : "linear"), layout, type};
