@@ -76,7 +76,8 @@ static Exit check_labels(const Arguments *arguments, const kiln_summary *plan) {
 
 static bool must_agree(const Arguments *arguments, FlagId id) {
   const CommandBit command = arguments->command->bit;
-  const bool applies = (id == FLAG_BATCH && command == FOR_BENCH) || (id == FLAG_TOLERANCE && command == FOR_VERIFY);
+  const bool applies = (id == FLAG_BATCH && command == FOR_BENCH) || (id == FLAG_TOLERANCE && command == FOR_VERIFY) ||
+                       (id == FLAG_SIZES && command & (FOR_BENCH | FOR_VERIFY));
   return given(arguments, id) && flags[id].in_plan && !applies;
 }
 

@@ -1,6 +1,8 @@
 // kiln bench: one table of every precision and batch size.
 #include <stdlib.h>
+#include <string.h>
 
+#include "agreement.h"
 #include "commands.h"
 #include "model.h"
 #include "output/json.h"
@@ -23,10 +25,14 @@ typedef struct Bench {
   size_t count;
 } Bench;
 
-// Against the first precision at the same batch size; negative for that row itself.
+static bool is_same_work(const kiln_bench_result *a, const kiln_bench_result *b) {
+  return a->batch == b->batch && (!a->sizes || strcmp(a->sizes, b->sizes) == 0);
+}
+
+// Against the first precision at the same sizes; negative for that row itself.
 static double speed_up(const Bench *bench, const kiln_bench_result *result) {
   const Row *first = bench->rows;
-  while (first->result->batch != result->batch) first++;
+  while (!is_same_work(first->result, result)) first++;
   return first->result == result ? -1 : first->result->compute_ms / result->compute_ms;
 }
 
@@ -51,12 +57,13 @@ static void describe_times(Document *document, const Bench *bench) {
   if (given(bench->arguments, FLAG_RATE))
     table_fact(&facts, "latency at", "%g calls a second", number_of(bench->arguments, FLAG_RATE));
   document_table(document, &facts);
-  Table table =
-      table_with_header("lrrrrrrrrr", "precision|batch|compute ms|samples/s|speed-up|latency ms|p90|p99|error|size");
+  Table table = table_with_header("lrlrrrrrrrr",
+                                  "precision|batch|sizes|compute ms|samples/s|speed-up|latency ms|p90|p99|error|size");
   for (size_t i = 0; i < bench->count; i++) {
     const kiln_bench_result *result = bench->rows[i].result;
     table_cell(&table, "%s%s", precision_name(result->precision), result->generated_calibration ? "*" : "");
     table_cell(&table, "%d", result->batch);
+    table_cell(&table, "%s", result->sizes ? result->sizes : "");
     table_cell(&table, "%s", figure_as_text(result->compute_ms).text);
     table_cell(&table, "%s",
                result->samples_per_second < 100 ? figure_as_text(result->samples_per_second).text
@@ -82,8 +89,9 @@ static void describe_steps(Document *document, const kiln_bench_result *result, 
   const kiln_step_info *const end = result->steps + result->step_count;
   double total = 0;
   for (const kiln_step_info *step = result->steps; step < end; step++) total += step->milliseconds;
-  document_heading(document, "%s of %s at batch %d", most < result->step_count ? "The longest steps" : "Steps",
-                   precision_name(result->precision), result->batch);
+  document_heading(document, "%s of %s at batch %d%s%s", most < result->step_count ? "The longest steps" : "Steps",
+                   precision_name(result->precision), result->batch, result->sizes ? ", " : "",
+                   result->sizes ? result->sizes : "");
   Table table = table_with_header("rr%rrlll", "step|ms|share|GFLOP/s|GB/s|precision|kernel|layers");
   for (const kiln_step_info *step = result->steps; step < end; step++) {
     if (!is_among_longest(result, step, most)) continue;
@@ -124,6 +132,7 @@ static void json_result(JsonWriter *json, const Arguments *arguments, const kiln
   json_string(json, "precision", precision_name(result->precision));
   json_string(json, "arithmetic", precision_name(result->arithmetic));
   json_integer(json, "batch", result->batch);
+  json_string(json, "sizes", result->sizes);
   json_integer(json, "threads", result->threads);
   json_number(json, "compute_ms", result->compute_ms);
   json_open(json, "latency_ms", '{');
@@ -178,27 +187,43 @@ static Exit examine_engine(const Arguments *arguments, kiln_engine *engine, cons
   return check(kiln_verify_engine(engine, model_source(arguments), build, &options, &row->verification));
 }
 
-static Exit measure_engine(Bench *bench, kiln_engine *engine, Settings *settings) {
+static Exit measure_batches(Bench *bench, kiln_engine *engine, const Settings *settings, const char *sizes) {
   const Arguments *arguments = bench->arguments;
   const bool reporting = given(arguments, FLAG_REPORT);
-  // An engine with a fixed batch knows its size, and has no other.
-  const bool free_batch = kiln_engine_input_count(engine) && kiln_engine_input(engine, 0)->shape.dims[0] == KILN_FREE;
-  if (!given(arguments, FLAG_BATCH) && free_batch) TRY(engine_batches(engine, settings->batches));
   for (size_t i = 0; i == 0 || settings->batches[i]; i++) {
     const kiln_bench_options options = {sizeof options,
                                         settings->batches[i],
                                         number_of(arguments, FLAG_SECONDS),
                                         number_of(arguments, FLAG_RATE),
                                         reporting || given(arguments, FLAG_PROFILE),
-                                        &console_callbacks};
+                                        &console_callbacks,
+                                        sizes};
     kiln_bench_result *result;
     TRY(check(kiln_bench(engine, &options, &result)));
     bench->rows = reallocate(bench->rows, bench->count + 1, sizeof(Row));
-    Row *row = &bench->rows[bench->count++];
-    *row = (Row){result};
-    if (reporting && i == 0) TRY(examine_engine(arguments, engine, &settings->options, row));
+    bench->rows[bench->count++] = (Row){result};
   }
   return EXIT_OK;
+}
+
+// Without --batch or --sizes, those that the engine was built for are timed.
+static Exit measure_engine(Bench *bench, kiln_engine *engine, Settings *settings) {
+  const Arguments *arguments = bench->arguments;
+  // An engine with a fixed batch knows its size, and has no other.
+  const bool free_batch = kiln_engine_input_count(engine) && kiln_engine_input(engine, 0)->batched;
+  if (!given(arguments, FLAG_BATCH) && free_batch) TRY(engine_batches(engine, settings->batches));
+  kiln_summary *summary;
+  TRY(check(kiln_inspect_engine(engine, &summary)));
+  Words tuned = plan_values(summary, FLAG_SIZES);
+  kiln_summary_free(summary);
+  const Words *sizes = given(arguments, FLAG_SIZES) ? &arguments->values[FLAG_SIZES] : &tuned;
+  const size_t first_row = bench->count;
+  Exit status = EXIT_OK;
+  for (size_t i = 0; (i == 0 || i < sizes->count) && status == EXIT_OK; i++)
+    status = measure_batches(bench, engine, settings, sizes->count ? sizes->items[i] : NULL);
+  words_free(&tuned);
+  if (status != EXIT_OK || !given(arguments, FLAG_REPORT)) return status;
+  return examine_engine(arguments, engine, &settings->options, &bench->rows[first_row]);
 }
 
 static Exit measure(Bench *bench) {

@@ -28,13 +28,18 @@ static void put_flag(const char *flag, char *value) {
   free(value);
 }
 
+enum { LEAST, OPTIMUM, GREATEST };
+
 // trtexec wants quotes of its own round a name that holds a colon.
-static void put_shapes(const char *flag, const kiln_exported *exported, int32_t batch) {
+static void put_shapes(const char *flag, const kiln_exported *exported, int which) {
   Words shapes = {0};
-  for (const kiln_tensor_info *input = exported->inputs; input < exported->inputs + exported->input_count; input++) {
-    kiln_shape shape = input->shape;
-    if (shape.rank == 0 || shape.dims[0] != KILN_FREE) continue;
-    shape.dims[0] = batch;
+  for (int32_t i = 0; i < exported->input_count; i++) {
+    const kiln_tensor_info *input = &exported->inputs[i];
+    const kiln_shape_range *range = &exported->input_ranges[i];
+    const kiln_shape shape = which == LEAST ? range->least : which == OPTIMUM ? range->optimum : range->greatest;
+    bool is_free = false;
+    for (int axis = 0; axis < shape.rank; axis++) is_free |= input->shape.dims[axis] == KILN_FREE;
+    if (!is_free) continue;
     const char *quote = strchr(input->name, ':') ? "'" : "";
     words_add(&shapes, "%s%s%s:%s", quote, input->name, quote, shape_as_text(&shape).text);
   }
@@ -51,9 +56,9 @@ static void put_trtexec(const char *path, const kiln_export_options *options, co
   fputs("trtexec", stdout);
   put_flag("onnx", format_text("%s", path));
   put_flag("saveEngine", format_text("%.*s.engine", (int)(strlen(path) - strlen(".onnx")), path));
-  put_shapes("minShapes", exported, 1);
-  put_shapes("optShapes", exported, exported->largest_batch);
-  put_shapes("maxShapes", exported, exported->largest_batch);
+  put_shapes("minShapes", exported, LEAST);
+  put_shapes("optShapes", exported, OPTIMUM);
+  put_shapes("maxShapes", exported, GREATEST);
   if (reduced && for_old_release) printf(" --%s", precision_name(exported->precision));
   if (options->calibration_cache) put_flag("calib", format_text("%s", options->calibration_cache));
   putchar('\n');

@@ -58,6 +58,8 @@ const Flag flags[FLAG_COUNT] = {
                       .syntax = SYNTAX_CHOICE, .arity = ARITY_COMMAS, .in_plan = true},
   [FLAG_BATCH] = {"batch", "1,64", "the batch sizes to tune for, or to time (default 1)",
                   .syntax = SYNTAX_COUNT, .arity = ARITY_COMMAS, .in_plan = true},
+  [FLAG_SIZES] = {"sizes", "H=480,W=640", "values of the free sizes to tune for, or to time",
+                  .arity = ARITY_REPEATED, BUILD_OPTION(sizes)},
   [FLAG_TUNE] = {"tune", "quick|none|full", "tuning effort (default none for run, else quick)",
                  .syntax = SYNTAX_CHOICE, .in_plan = true},
   [FLAG_WORKSPACE] = {"workspace", "SIZE", "a cap on scratch memory, such as 256M", .syntax = SYNTAX_SIZE, .in_plan = true},

@@ -30,7 +30,8 @@ static void describe_facts(Document *document, const kiln_summary *summary) {
   if (!summary->problem) {
     table_fact(&facts, "parameters", "%s", count_as_text(summary->parameters).text);
     table_fact(&facts, "weights", "%s", amount_as_text((double)summary->weight_bytes, "B").text);
-    table_fact(&facts, "work", "%s for a sample", amount_as_text(summary->flops, "FLOPs").text);
+    table_fact(&facts, "work", "%s for a sample%s%s", amount_as_text(summary->flops, "FLOPs").text,
+               summary->sizes ? " at " : "", summary->sizes ? summary->sizes : "");
   }
   if (summary->state_count) table_fact(&facts, "state", "%d tensors", summary->state_count);
   if (summary->is_plan) table_fact(&facts, "built for", "%s", summary->built_for);
@@ -49,7 +50,7 @@ static void describe_ports(Document *document, const char *titles, const kiln_te
         words_join(port->labels, (size_t)(port->label_count < MOST_LABELS ? port->label_count : MOST_LABELS), ", ");
     table_cell(&table, "%s", port->name);
     table_cell(&table, "%s", kiln_type_name(port->type));
-    table_cell(&table, "%s", shape_as_text(&port->shape).text);
+    table_cell(&table, "%s", named_shape_as_text(&port->shape, port->size_names).text);
     table_cell(&table, port->label_count > MOST_LABELS ? "%s and %d more" : "%s", labels,
                port->label_count - MOST_LABELS);
     free(labels);
@@ -62,7 +63,7 @@ static void describe_layers(Document *document, const kiln_summary *summary) {
   for (const kiln_layer_info *layer = summary->layers; layer < summary->layers + summary->layer_count; layer++) {
     table_cell(&table, "%s", layer->name);
     table_cell(&table, "%s", layer->kind);
-    table_cell(&table, "%s", layer->has_shape ? shape_as_text(&layer->shape).text : "");
+    table_cell(&table, "%s", layer->has_shape ? named_shape_as_text(&layer->shape, layer->size_names).text : "");
     table_cell(&table, "%s", layer->parameters ? count_as_text(layer->parameters).text : "");
     table_cell(&table, "%s", layer->flops > 0 ? count_as_text((int64_t)layer->flops).text : "");
     table_share(&table, layer->flops > 0 && !summary->problem ? layer->flops / summary->flops : -1);
@@ -84,6 +85,7 @@ static void json_ports(JsonWriter *json, const char *key, const kiln_tensor_info
     json_string(json, "name", port->name);
     json_string(json, "type", kiln_type_name(port->type));
     json_shape(json, "shape", &port->shape);
+    json_strings(json, "size_names", port->size_names, port->shape.rank);
     json_strings(json, "labels", port->labels, port->label_count);
     json_close(json, '}');
   }
@@ -141,6 +143,7 @@ static void print_json(const kiln_summary *summary) {
   json_integer(&json, "states", summary->state_count);
   json_measure(&json, "parameters", summary->problem ? -1 : (double)summary->parameters);
   json_measure(&json, "flops", summary->problem ? -1 : summary->flops);
+  json_string(&json, "sizes", summary->sizes);
   json_measure(&json, "weight_bytes", summary->problem ? -1 : (double)summary->weight_bytes);
   json_plan(&json, summary);
   json_layers(&json, summary);

@@ -103,15 +103,20 @@ size_t plain_width(const char *text) {
   return width;
 }
 
-ShortText shape_as_text(const kiln_shape *shape) {
+ShortText named_shape_as_text(const kiln_shape *shape, const char *const *size_names) {
   ShortText result = {"scalar"};
-  char *end = result.text;
-  for (int axis = 0; axis < shape->rank; axis++) {
-    if (axis) *end++ = 'x';
-    end += shape->dims[axis] == KILN_FREE ? snprintf(end, 2, "N") : snprintf(end, 20, "%" PRId64, shape->dims[axis]);
+  size_t length = 0;
+  for (int axis = 0; axis < shape->rank && length < sizeof result.text; axis++) {
+    char number[24] = "N";
+    if (shape->dims[axis] != KILN_FREE) snprintf(number, sizeof number, "%" PRId64, shape->dims[axis]);
+    const char *size = size_names && size_names[axis] ? size_names[axis] : number;
+    length += (size_t)snprintf(result.text + length, sizeof result.text - length, strchr(size, ' ') ? "%s(%s)" : "%s%s",
+                               axis ? "x" : "", size);
   }
   return result;
 }
+
+ShortText shape_as_text(const kiln_shape *shape) { return named_shape_as_text(shape, NULL); }
 
 ShortText count_as_text(int64_t count) {
   char digits[24];

@@ -19,6 +19,8 @@ typedef struct ShortText {
   char text[KILN_MAX_RANK * 21];
 } ShortText;
 
+// "NxHx((W + 1) // 2)x3". A long one is cut short.
+ShortText named_shape_as_text(const kiln_shape *shape, const char *const *size_names);
 ShortText shape_as_text(const kiln_shape *shape);           // "Nx64x64x1" or "scalar"
 ShortText count_as_text(int64_t count);                     // "58,423"
 ShortText amount_as_text(double amount, const char *unit);  // "20.1 MFLOP"

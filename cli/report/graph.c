@@ -137,7 +137,7 @@ static void put_rows(FILE *file, const Drawing *drawing) {
     fputs(band ? "<tr class=band>" : "<tr>", file);
     put_layer(file, node);
     put_cell(file, "", node->op);
-    put_cell(file, "", shape_as_text(&node->shape).text);
+    put_cell(file, "", named_shape_as_text(&node->shape, node->size_names).text);
     put_cell(file, "", kiln_type_name(node->type));
     put_cell(file, "r", node->flops > 0 ? amount_as_text(node->flops, "").text : "");
     if (timed) put_step(file, drawing, index);

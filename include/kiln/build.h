@@ -79,6 +79,8 @@ typedef struct kiln_build_options {
   // A GPU to build for that need not be in this machine: "nano", "xavier", "orin" or "sm_NN", perhaps with its version
   // of CUDA, as in "orin:12.2". The engine is untuned and cannot run: save it, and open the plan on that GPU.
   const char *target;
+
+  const char *const *sizes;  // values of the free sizes to tune for, each as "H=480,W=640"
 } kiln_build_options;
 #define KILN_BUILD_OPTIONS_INIT \
   { sizeof(kiln_build_options) }

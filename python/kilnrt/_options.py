@@ -86,6 +86,14 @@ def _batches(values: Any) -> Any:
     return (ctypes.c_int32 * (len(sizes) + 1))(*sizes)
 
 
+def spell_sizes(sizes: Any) -> str:
+    return sizes if isinstance(sizes, str) else ",".join(f"{name}={size}" for name, size in dict(sizes).items())
+
+
+def _sizes(values: Any) -> Any:
+    return string_array([spell_sizes(sizes) for sizes in ([values] if isinstance(values, (str, Mapping)) else values)])
+
+
 # Each keyword's field, and how its value gets there.
 _OPTIONS: Dict[str, Tuple[str, Callable[[Any], Any]]] = {
     **{name: (name, encode) for name in ("weights", "signature", "device", "preprocess", "colour", "fit", "resize")},
@@ -99,6 +107,7 @@ _OPTIONS: Dict[str, Tuple[str, Callable[[Any], Any]]] = {
     "threads": ("threads", _integer(0, 2**31 - 1)),
     "precision": ("precision", _choice(*PRECISIONS)),
     "batch": ("batches", _batches),
+    "sizes": ("sizes", _sizes),
     "tune": ("tune", _choice("quick", "none", "full")),
     "workspace": ("workspace", _integer(0, 2**64 - 1)),
     "tolerance": ("tolerance", float),

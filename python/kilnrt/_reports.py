@@ -31,6 +31,7 @@ def _port(port: Any) -> Report:
         "name": _text(port.name),
         "type": TYPES[port.type],
         "shape": list(sizes_of(port.shape)),
+        "size_names": [_text(name) for name in port.size_names[: port.shape.rank]],
         "labels": _texts(port.labels, port.label_count),
     }
 
@@ -77,6 +78,7 @@ def of_summary(summary: Any) -> Report:
         "outputs": [_port(port) for port in summary.outputs[: summary.output_count]],
         "states": summary.state_count,
         **{key: None if summary.problem else getattr(summary, key) for key in ("parameters", "flops", "weight_bytes")},
+        "sizes": _text(summary.sizes),
         "plan": _plan(summary) if summary.is_plan else None,
         "layers": [_layer(layer) for layer in summary.layers[: summary.layer_count]],
     }
@@ -130,6 +132,7 @@ def of_timing(result: Any, rate: float) -> Report:
         "precision": PRECISIONS[result.precision],
         "arithmetic": PRECISIONS[result.arithmetic],
         "batch": result.batch,
+        "sizes": _text(result.sizes),
         "threads": result.threads,
         "compute_ms": result.compute_ms,
         "latency_ms": {key: getattr(result.latency_ms, key) for key in ("median", "p90", "p99")},

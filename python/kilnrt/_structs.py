@@ -134,6 +134,7 @@ class BuildOptions(Sized):
         *_each(c_int32, "symmetric generate_calibration"),
         ("output_labels", Strings),
         ("target", c_char_p),
+        ("sizes", Strings),
     ]
 
 
@@ -148,6 +149,7 @@ class LayerInfo(Structure):
         ("parameters", c_int64),
         ("flops", c_double),
         ("problem", c_char_p),
+        ("size_names", c_char_p * MAX_RANK),
     ]
 
 
@@ -187,6 +189,7 @@ class Summary(Structure):
         ("preprocessing", c_char_p),
         ("is_bgr", c_int),
         ("output_channels", c_void_p),
+        ("sizes", c_char_p),
     ]
 
 
@@ -200,6 +203,7 @@ class BenchOptions(Sized):
         *_each(c_double, "seconds rate"),
         ("profile", c_int),
         ("callbacks", POINTER(Callbacks)),
+        ("sizes", c_char_p),
     ]
 
 
@@ -231,6 +235,7 @@ class BenchResult(Structure):
         ("weight_bytes", c_uint64),
         ("step_count", c_int32),
         ("steps", POINTER(StepInfo)),
+        ("sizes", c_char_p),
     ]
 
 

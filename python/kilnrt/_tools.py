@@ -14,7 +14,7 @@ from ._engine import Engine, load
 from ._errors import ArgumentError
 from ._keras import with_file
 from ._library import Handle, builder, check, encode, is_path
-from ._options import Scratch, build_options, save_arrays
+from ._options import Scratch, build_options, save_arrays, spell_sizes
 from ._reports import Report, of_summary, of_timing, of_verification
 from ._tensors import Port, host_array, in_order
 
@@ -82,11 +82,13 @@ def verify(model: Any, data: Any = None, *, expect: Any = None, **options: Any) 
     `data` and `expect`, your own results for it, are arrays as `predict` takes them, or paths.
     """
     library = builder()
-    _refuse_build_options(model, options, "tolerance")
+    _refuse_build_options(model, options, "tolerance", "sizes")
     with Scratch() as scratch:
         converted = build_options(options, scratch)
         reading = {
-            name: value for name, value in options.items() if name not in ("precision", "calibrate", "tolerance")
+            name: value
+            for name, value in options.items()
+            if name not in ("precision", "calibrate", "tolerance", "sizes")
         }
         files = _structs.VerifyOptions(
             data=_data_file(data, "data", "input", model, reading, scratch),
@@ -107,9 +109,19 @@ def verify(model: Any, data: Any = None, *, expect: Any = None, **options: Any) 
 
 
 def bench(
-    model: Any, *, batch: int = 0, seconds: float = 1, rate: float = 0, profile: bool = False, **options: Any
+    model: Any,
+    *,
+    batch: int = 0,
+    sizes: Any = None,
+    seconds: float = 1,
+    rate: float = 0,
+    profile: bool = False,
+    **options: Any,
 ) -> Report:
-    """Times an engine, a plan or a model at one batch size. `rate` paces the calls; `profile` adds each step's time."""
+    """Times an engine, a plan or a model at one batch size, and one value of each free size: sizes={"L": 128}.
+
+    `rate` paces the calls; `profile` adds each step's time.
+    """
     library = builder()
     _refuse_build_options(model, options)
     if isinstance(model, Engine):
@@ -117,10 +129,15 @@ def bench(
     elif _is_plan(model):
         engine = load(model, **options)
     else:
-        engine = build(model, batch=batch or None, **options)
+        engine = build(model, batch=batch or None, sizes=sizes, **options)
     with Watch() as watch:
         timing = _structs.BenchOptions(
-            batch=batch, seconds=seconds, rate=rate, profile=profile, callbacks=watch.pointer
+            batch=batch,
+            seconds=seconds,
+            rate=rate,
+            profile=profile,
+            callbacks=watch.pointer,
+            sizes=encode(spell_sizes(sizes) if sizes else None),
         )
         arguments = (engine._handle.pointer, ctypes.byref(timing))
         convert = functools.partial(of_timing, rate=rate)

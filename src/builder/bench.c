@@ -9,6 +9,7 @@
 #include "base/numbers.h"
 #include "base/options.h"
 #include "builder/build.h"
+#include "builder/sizes.h"
 #include "engine/context.h"
 #include "graph/bind.h"
 #include "graph/convolution.h"
@@ -26,6 +27,7 @@ typedef struct Result {
 typedef struct Bench {
   kiln_bench_options options;
   kiln_engine *engine;
+  Graph *graph;  // the plan's, at the sizes that are timed
   kiln_context *context;
   int32_t samples;
   kiln_buffer *inputs, *outputs;
@@ -51,7 +53,7 @@ static Binding *bind_all(const kiln_buffer *buffers, size_t count, Arena *arena)
 }
 
 static kiln_status choose_batch(Bench *bench) {
-  const Graph *graph = bench->engine->plan.graph;
+  const Graph *graph = bench->graph;
   const int32_t asked = bench->options.batch;
   const bool is_free = graph_has_free_batch(graph);
   const int64_t batch = is_free ? max64(asked, 1) : graph_fixed_batch(graph);
@@ -64,18 +66,32 @@ static kiln_status choose_batch(Bench *bench) {
   return KILN_OK;
 }
 
+static kiln_status choose_sizes(Bench *bench) {
+  const Plan *plan = &bench->engine->plan;
+  SymbolValues sizes;
+  TRY(sizes_given_or_typical(plan, bench->options.sizes, &sizes));
+  if (!(bench->graph = graph_bind_symbols(plan->graph, &sizes, 0))) return error_status();
+  if (!graph_has_free_sizes(plan->graph)) return KILN_OK;
+  bench->result->shown.sizes = sizes_spell(plan->graph, &sizes, &bench->result->arena);
+  return bench->result->shown.sizes ? KILN_OK : error_status();
+}
+
 static kiln_status prepare(Bench *bench) {
   const Plan *plan = &bench->engine->plan;
-  const Graph *graph = plan->graph;
+  TRY(choose_sizes(bench));
   TRY(choose_batch(bench));
+  const Graph *graph = bench->graph;
   bench->inputs = ports_allocate(&graph->inputs, bench->samples, &bench->arena);
   bench->outputs = ports_allocate(&graph->outputs, bench->samples, &bench->arena);
-  bench->request = (RunRequest){(int32_t)min64(bench->samples, bench->engine->program->max_samples),
+  if (!bench->inputs || !bench->outputs) return error_status();
+  TRY(kiln_internal_create_test_context(bench->engine, &bench->context));
+  TRY(kiln_context_prepare(bench->context, bench->inputs, bench->engine->input_count));
+  bench->request = (RunRequest){(int32_t)min64(bench->samples, bench->context->runner.current->program->max_samples),
                                 bind_all(bench->inputs, graph->inputs.count, &bench->arena),
                                 bind_all(bench->outputs, graph->outputs.count, &bench->arena)};
   if (!bench->request.inputs || !bench->request.outputs) return error_status();
   self_test_fill(&plan->self_test, graph, 0, bench->inputs);
-  return kiln_internal_create_test_context(bench->engine, &bench->context);
+  return KILN_OK;
 }
 
 // The median of a few rounds, each long enough for the clock.
@@ -145,7 +161,8 @@ static bool may_be_its_own_baseline(const Plan *plan) {
   for (const kiln_setting *setting = plan->settings.items; setting < plan->settings.items + plan->settings.count;
        setting++)
     hurried |= strcmp(setting->flag, "tune") == 0 && strcmp(setting->value, "none") == 0;
-  return hurried && plan->precision == KILN_PRECISION_FP32 && strcmp(plan->backend, "cpu") == 0;
+  return hurried && !graph_has_free_sizes(plan->graph) && plan->precision == KILN_PRECISION_FP32 &&
+         strcmp(plan->backend, "cpu") == 0;
 }
 
 // Leaves the error at -1 when the reference would take too long.
@@ -204,7 +221,7 @@ static kiln_status describe_step(const Bench *bench, const StepProfile *step, ki
   if (!layers || !info->tactic || !info->nodes) return error_status();
   double most_flops = 0;
   for (int i = 0; i < step->node_count; i++) {
-    const Node *node = bench->engine->plan.graph->nodes.items[step->nodes[i]];
+    const Node *node = bench->graph->nodes.items[step->nodes[i]];
     if (node_flops(node) > most_flops || most_flops == 0) info->precision = precision_of(node);
     most_flops = fmax(most_flops, node_flops(node));
     bool listed = !node->layer || !*node->layer;
@@ -254,13 +271,12 @@ kiln_status kiln_bench(kiln_engine *engine, const kiln_bench_options *options, k
   TRY(options_complete(options, &bench.options, sizeof bench.options));
   if (bench.options.batch < 0 || !(bench.options.seconds >= 0) || !(bench.options.rate >= 0))
     return fail(KILN_ERROR_ARGUMENT, "a benchmark's batch, seconds and rate cannot be negative");
-  if (graph_has_free_sizes(engine->plan.graph))
-    return fail(KILN_ERROR_UNSUPPORTED, "a benchmark needs fixed sizes; give them with --shape, as in Nx224x224x3");
   if (bench.options.seconds == 0) bench.options.seconds = 1;
   bench.result = HEAP_NEW(Result, 1);
   if (!bench.result) return error_status();
   const kiln_status status = measure(&bench);
   kiln_context_close(bench.context);
+  graph_free(bench.graph);
   arena_free(&bench.arena);
   if (status == KILN_OK)
     *result = &bench.result->shown;

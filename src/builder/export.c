@@ -7,8 +7,10 @@
 #include "base/callbacks.h"
 #include "base/destination.h"
 #include "base/file.h"
+#include "base/numbers.h"
 #include "base/options.h"
 #include "builder/build.h"
+#include "builder/sizes.h"
 #include "export/nodes.h"
 #include "graph/bind.h"
 #include "plan/ports.h"
@@ -112,6 +114,36 @@ static kiln_tensor_info *describe_ports(const Graph *graph, const PortList *port
   return infos;
 }
 
+static kiln_shape shape_at(const Graph *graph, const Shape *input, const SymbolValues *sizes, int32_t batch) {
+  Shape shape = *input;
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (size_is_free(shape.dims[axis]))
+      shape.dims[axis] = sizes->of[size_symbol_number(graph->sizes, shape.dims[axis])];
+  return public_shape(&shape, batch);
+}
+
+// The ranges span the tuned sizes, and the batch from 1 to the largest that is tuned.
+static kiln_shape_range *describe_ranges(const Plan *plan, Arena *arena) {
+  const Graph *graph = plan->graph;
+  SymbolValues typical;
+  if (sizes_typical(plan, &typical) != KILN_OK) return NULL;
+  SymbolValues least = typical, greatest = typical;
+  for (size_t i = 0; i < plan->tuned_sizes.count; i++) {
+    for (int symbol = 0; symbol < MAX_SYMBOLS; symbol++) {
+      least.of[symbol] = min64(least.of[symbol], plan->tuned_sizes.items[i].of[symbol]);
+      greatest.of[symbol] = max64(greatest.of[symbol], plan->tuned_sizes.items[i].of[symbol]);
+    }
+  }
+  const int32_t batch = plan->batches[plan->batch_count - 1];
+  kiln_shape_range *ranges = ARENA_NEW(arena, kiln_shape_range, graph->inputs.count);
+  for (size_t i = 0; ranges && i < graph->inputs.count; i++) {
+    const Shape *input = &graph->inputs.items[i].node->shape;
+    ranges[i] = (kiln_shape_range){shape_at(graph, input, &least, 1), shape_at(graph, input, &typical, batch),
+                                   shape_at(graph, input, &greatest, batch)};
+  }
+  return ranges;
+}
+
 static kiln_status describe(const Plan *plan, kiln_exported **shown) {
   const Graph *graph = plan->graph;
   Exported *exported = HEAP_NEW(Exported, 1);
@@ -122,8 +154,8 @@ static kiln_status describe(const Plan *plan, kiln_exported **shown) {
                                     (int32_t)graph->outputs.count,
                                     graph->state_count,
                                     plan->precision,
-                                    plan->batches[plan->batch_count - 1]};
-  const bool whole = exported->shown.inputs && exported->shown.outputs;
+                                    describe_ranges(plan, &exported->arena)};
+  const bool whole = exported->shown.inputs && exported->shown.outputs && exported->shown.input_ranges;
   if (!whole) kiln_exported_free(&exported->shown);
   *shown = whole ? &exported->shown : NULL;
   return whole ? KILN_OK : error_status();

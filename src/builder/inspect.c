@@ -10,7 +10,9 @@
 #include "builder/build.h"
 #include "builder/labels.h"
 #include "builder/output_channels.h"
+#include "builder/sizes.h"
 #include "formats/labels.h"
+#include "graph/bind.h"
 #include "graph/op_table.h"
 #include "import/import.h"
 #include "passes/passes.h"
@@ -20,6 +22,8 @@ typedef struct Summary {
   kiln_summary shown;
   Arena arena;
   bool out_of_memory;
+  SymbolValues sizes;  // at which work is counted
+  double *flops;       // of each node of the graph that was counted last
 } Summary;
 
 static const char *keep_text(Summary *summary, const char *text) {
@@ -55,10 +59,29 @@ static kiln_status describe_ports(Summary *summary, const Graph *graph, const Po
   return KILN_OK;
 }
 
+static kiln_status choose_sizes(Summary *summary, const Plan *plan) {
+  if (!graph_has_free_sizes(plan->graph)) return KILN_OK;
+  TRY(sizes_typical(plan, &summary->sizes));
+  summary->shown.sizes = sizes_spell(plan->graph, &summary->sizes, &summary->arena);
+  return summary->shown.sizes ? KILN_OK : error_status();
+}
+
+// A graph whose import failed has no sizes to be counted at.
+static kiln_status count_flops(Summary *summary, const Graph *graph) {
+  if (!(summary->flops = ARENA_NEW(&summary->arena, double, graph->nodes.count))) return error_status();
+  if (graph_has_free_sizes(graph) && !summary->shown.sizes) return KILN_OK;
+  Graph *bound = NULL;
+  if (summary->shown.sizes && !(graph = bound = graph_bind_symbols(graph, &summary->sizes, 0))) return error_status();
+  for (size_t i = 0; i < graph->nodes.count; i++) summary->flops[i] = node_flops(graph->nodes.items[i]);
+  graph_free(bound);
+  return KILN_OK;
+}
+
 static kiln_status describe_graph(Summary *summary, const Graph *graph, const ClassNames *labels) {
   kiln_summary *shown = &summary->shown;
   kiln_node_info *infos = ARENA_NEW(&summary->arena, kiln_node_info, graph->nodes.count);
   if (!infos) return error_status();
+  TRY(count_flops(summary, graph));
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
     int32_t *inputs = ARENA_NEW(&summary->arena, int32_t, node->input_count);
@@ -72,8 +95,9 @@ static kiln_status describe_graph(Summary *summary, const Graph *graph, const Cl
         .shape = public_shape(&node->shape, KILN_FREE),
         .input_count = node->input_count,
         .inputs = inputs,
-        .flops = node_flops(node),
+        .flops = summary->flops[i],
     };
+    TRY(name_free_axes(graph->sizes, &node->shape, &summary->arena, infos[i].size_names));
   }
   shown->nodes = infos;
   shown->node_count = (int32_t)graph->nodes.count;
@@ -100,14 +124,17 @@ static kiln_status describe_layers(Summary *summary, const Importer *importer, c
         .parameters = record->parameters,
         .problem = keep_text(summary, record->problem),
     };
+    if (graph && record->has_shape)
+      TRY(name_free_axes(graph->sizes, &record->shape, &summary->arena, layers[i].size_names));
     shown->parameters += record->parameters;
     TRY(table_set(by_name, record->name, &layers[i]));
   }
+  if (graph) TRY(count_flops(summary, graph));
   for (size_t i = 0; graph && i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
     kiln_layer_info *layer = node->layer ? table_get(by_name, node->layer) : NULL;
-    if (layer) layer->flops += node_flops(node);
-    shown->flops += node_flops(node);
+    if (layer) layer->flops += summary->flops[i];
+    shown->flops += summary->flops[i];
   }
   shown->layers = layers;
   shown->layer_count = (int32_t)importer->layers.count;
@@ -132,6 +159,7 @@ static kiln_status gather_layers(Summary *summary, const Graph *graph, Table *by
     if (info->flops > layer->flops) layer->kind = info->op;
     layer->flops += info->flops;
     layer->shape = info->shape;
+    memcpy(layer->size_names, info->size_names, sizeof info->size_names);
     for (int j = 0; j < node->input_count; j++)
       if (node->inputs[j]->op == OP_CONSTANT) layer->parameters += node_elements(node->inputs[j]);
   }
@@ -176,10 +204,11 @@ static kiln_status summarise_plan(Summary *summary, const Plan *plan) {
   shown->precision = plan->precision;
   shown->built_for = keep_text(summary, plan->backend);
   shown->parameters = plan->parameters;
-  shown->flops = graph_flops(plan->graph);
   shown->guard = plan->accuracy_check;
   shown->guard.kept = keep_names(summary, plan->accuracy_check.kept, plan->accuracy_check.kept_count);
+  TRY(choose_sizes(summary, plan));
   TRY(describe_graph(summary, plan->graph, plan->labels));
+  for (int32_t i = 0; i < shown->node_count; i++) shown->flops += shown->nodes[i].flops;
   TRY(describe_images(summary, plan));
   Table by_name = {0};
   const kiln_status status = gather_layers(summary, plan->graph, &by_name);
@@ -187,7 +216,16 @@ static kiln_status summarise_plan(Summary *summary, const Plan *plan) {
   return status;
 }
 
+static kiln_status choose_sizes_of_model(Summary *summary, const Importer *importer) {
+  Plan plan = {.graph = importer->graph};
+  kiln_status status = sizes_add_tuned(&plan, importer->options);
+  if (status == KILN_OK) status = choose_sizes(summary, &plan);
+  free(plan.tuned_sizes.items);
+  return status == KILN_OK ? KILN_OK : error_context("%s", importer->path);
+}
+
 static kiln_status summarise_import(Summary *summary, const Importer *importer, kiln_status imported) {
+  if (imported == KILN_OK) imported = choose_sizes_of_model(summary, importer);
   const bool is_a_finding = importer->format && (imported == KILN_ERROR_UNSUPPORTED || imported == KILN_ERROR_SHAPE);
   if (imported != KILN_OK && !is_a_finding) return imported;
   if (imported != KILN_OK) summary->shown.problem = keep_text(summary, kiln_error_message());

@@ -66,7 +66,10 @@ kiln_status build_choose_batches(Build *build) {
   return plan_check_batches(plan);
 }
 
-kiln_status build_choose_sizes(Build *build) { return sizes_typical(&build->plan, &build->sizes); }
+kiln_status build_choose_sizes(Build *build) {
+  TRY(sizes_add_tuned(&build->plan, &build->options));
+  return sizes_typical(&build->plan, &build->sizes);
+}
 
 // `value` may be NULL after a failure.
 static kiln_status record(Plan *plan, const char *flag, const char *value) {
@@ -134,6 +137,8 @@ kiln_status build_record_settings(Build *build) {
   const kiln_status status = record(plan, "batch", writer_status(&batches) == KILN_OK ? writer_text(&batches) : NULL);
   writer_free(&batches);
   TRY(status);
+  for (size_t i = 0; i < plan->tuned_sizes.count; i++)
+    TRY(record(plan, "sizes", sizes_spell(plan->graph, &plan->tuned_sizes.items[i], &plan->arena)));
   TRY(record(plan, "tune", tune_names[options->target ? KILN_TUNE_NONE : options->tune]));
   TRY(record(plan, "input-layout", options->input_layout == KILN_LAYOUT_NCHW ? "nchw" : "model"));
   if (options->workspace)

@@ -205,9 +205,9 @@ static kiln_status check_columns(const Samples *samples, const Plan *plan) {
   return KILN_OK;
 }
 
-static kiln_status bind_typical_sizes(Samples *samples) {
+static kiln_status bind_given_sizes(Samples *samples, const char *text) {
   SymbolValues sizes;
-  TRY(sizes_typical(samples->plan, &sizes));
+  TRY(sizes_given_or_typical(samples->plan, text, &sizes));
   return bind_sizes(samples, &sizes);
 }
 
@@ -230,16 +230,22 @@ static const char *image_path(const Samples *samples, int64_t index, int32_t row
   return samples->images.paths[(size_t)(index * samples->images_per_run + row) % samples->images.count];
 }
 
-static kiln_status sizes_of_picture(const Samples *samples, const kiln_frame *frame, SymbolValues *sizes) {
-  const Graph *graph = samples->plan->graph;
-  const Shape *shape = &graph->inputs.items[0].node->shape, *bound = &samples->graph->inputs.items[0].node->shape;
+// They are the picture's own, padded as the preprocessing says, just as in a run.
+static kiln_status sizes_of_picture(const Plan *plan, const kiln_frame *frame, SymbolValues *sizes) {
+  const Node *input = plan->graph->inputs.items[0].node;
   ImageInput image;
-  TRY(preprocess_image_input(&samples->plan->preprocess, bound, &image));
-  const int width_axis = shape->rank - 1 - (!image.planar && shape_last(shape) == image.channels);
-  const int32_t height = size_symbol_number(graph->sizes, shape->dims[width_axis - 1]);
-  const int32_t width = size_symbol_number(graph->sizes, shape->dims[width_axis]);
-  if (height > 0) sizes->of[height] = frame->height;
-  if (width > 0) sizes->of[width] = frame->width;
+  Cutter cutter;
+  TRY(preprocess_image_input(&plan->preprocess, &input->shape, &image));
+  TRY(cutter_init(&cutter, &plan->preprocess, &input->shape, input->type));
+  const kiln_status status = cutter_fit(&cutter, frame, NULL);
+  const int32_t sides[] = {cutter.recipe.height, cutter.recipe.width};
+  cutter_free(&cutter);
+  TRY(status);
+  const Size *axes = input->shape.dims + image.height_axis;
+  if (size_is_free(axes[0]) && axes[0] == axes[1] && sides[0] != sides[1])
+    return fail(KILN_ERROR_SHAPE, "it is %dx%d, but the model takes square pictures", sides[1], sides[0]);
+  for (int i = 0; i < 2; i++)
+    if (size_is_free(axes[i])) sizes->of[size_symbol_number(plan->graph->sizes, axes[i])] = sides[i];
   return KILN_OK;
 }
 
@@ -247,7 +253,7 @@ static kiln_status bind_to_image(Samples *samples, const kiln_frame *image) {
   const Graph *graph = samples->plan->graph;
   if (!graph_has_free_sizes(graph)) return KILN_OK;
   SymbolValues sizes = samples->sizes;
-  TRY(sizes_of_picture(samples, image, &sizes));
+  TRY(sizes_of_picture(samples->plan, image, &sizes));
   TRY(bind_sizes(samples, &sizes));
   return prepare_resampler(samples);
 }
@@ -273,7 +279,7 @@ static kiln_status open_images(Samples *samples) {
   if (ports_fed(graph) != 1)
     return fail(KILN_ERROR_ARGUMENT, "%s: the model has %d inputs, so it needs a .npz file and not images",
                 samples->name, ports_fed(graph));
-  TRY(bind_typical_sizes(samples));
+  TRY(bind_given_sizes(samples, NULL));
   TRY(prepare_resampler(samples));
   const Node *input = samples->graph->inputs.items[0].node;
   samples->images_per_run = (int32_t)((size_t)node_elements(input) / samples->resampler.sample_floats);
@@ -288,7 +294,7 @@ kiln_status samples_open(const Plan *plan, const SampleSource *source, Samples *
   if (!source->path && !has_feeds && !source->buffers) {
     samples->name = "the generated data";
     samples->generated = true;
-    return bind_typical_sizes(samples);
+    return bind_given_sizes(samples, source->sizes);
   }
   if (source->path && !file_exists(source->path))
     return fail(KILN_ERROR_FILE, "%s: there is no such file or folder", source->path);

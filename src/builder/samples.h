@@ -14,6 +14,7 @@ typedef struct SampleSource {
   const char *const *feeds;  // "NAME=FILE"
   const kiln_buffer *buffers;
   int32_t buffer_count;
+  const char *sizes;  // of generated samples, as --sizes spells them; by default they are typical ones
 } SampleSource;
 
 // An array that holds values of one port, for `count` runs.

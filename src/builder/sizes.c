@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/callbacks.h"
 #include "base/limits.h"
 #include "graph/bind.h"
 #include "graph/size_rules.h"
@@ -36,7 +37,7 @@ static kiln_status parse_one(const SizeTable *sizes, const char *text, size_t le
   int32_t symbol = BATCH_SYMBOL + 1;
   while (symbol < sizes->symbol_count && !span_equals(name, sizes->names[symbol])) symbol++;
   if (span_equals(name, "N")) return fail(KILN_ERROR_ARGUMENT, "N is the batch, whose sizes --batch gives");
-  if (!name.size) return fail_symbols(sizes, "a name is missing", name);
+  if (!name.size) return fail_symbols(sizes, "is missing", span_of("a name", strlen("a name")));
   if (symbol == sizes->symbol_count) return fail_symbols(sizes, "is not one of the free sizes", name);
   if (symbols->of[symbol]) return fail_symbols(sizes, "is given twice", name);
   const char *digits = text + name.size + 1;
@@ -75,6 +76,24 @@ const char *sizes_spell(const Graph *graph, const SymbolValues *symbols, Arena *
     text =
         arena_printf(arena, "%s%s%s=%lld", text, *text ? "," : "", graph->sizes->names[i], (long long)symbols->of[i]);
   return text;
+}
+
+kiln_status sizes_add_tuned(Plan *plan, const kiln_build_options *options) {
+  if (options->sizes && *options->sizes && !graph_has_free_sizes(plan->graph)) {
+    report(options->callbacks, KILN_LOG_NOTICE,
+           "--sizes has no effect, since no size is free; --shape frees sizes with letters, as in NxHxWx3");
+    return KILN_OK;
+  }
+  for (const char *const *text = options->sizes; text && *text; text++) {
+    SymbolValues symbols;
+    TRY(sizes_parse(plan->graph, *text, &symbols));
+    bool is_new = true;
+    for (size_t i = 0; i < plan->tuned_sizes.count; i++)
+      is_new &= memcmp(&plan->tuned_sizes.items[i], &symbols, sizeof symbols) != 0;
+    if (is_new) TRY(LIST_PUSH(&plan->tuned_sizes, symbols));
+  }
+  if (plan->tuned_sizes.count <= PLAN_MAX_TUNED_SIZES) return KILN_OK;
+  return fail(KILN_ERROR_LIMIT, "--sizes may be given at most %d times", PLAN_MAX_TUNED_SIZES);
 }
 
 // ---- Choosing
@@ -197,4 +216,8 @@ kiln_status sizes_typical(const Plan *plan, SymbolValues *symbols) {
   if (status == KILN_OK) status = find_allowed(&chooser, plan, symbols);
   chooser_close(&chooser);
   return status;
+}
+
+kiln_status sizes_given_or_typical(const Plan *plan, const char *text, SymbolValues *symbols) {
+  return text ? sizes_parse(plan->graph, text, symbols) : sizes_typical(plan, symbols);
 }

@@ -11,6 +11,7 @@
 #include "builder/build.h"
 #include "builder/comparison.h"
 #include "builder/layer_errors.h"
+#include "graph/bind.h"
 #include "import/import.h"
 #include "plan/ports.h"
 
@@ -120,7 +121,8 @@ static kiln_status check_whole_batches(const Samples *samples) {
 
 static kiln_status prepare(Verifier *verifier, const char *model, const kiln_verify_options *options) {
   const Plan *plan = verifier->plan;
-  TRY(samples_open(plan, &(SampleSource){options->data, options->feeds}, &verifier->samples));
+  const char *sizes = verifier->build->sizes && graph_has_free_sizes(plan->graph) ? *verifier->build->sizes : NULL;
+  TRY(samples_open(plan, &(SampleSource){options->data, options->feeds, .sizes = sizes}, &verifier->samples));
   const double affordable = fmax(1, LAYER_BUDGET / graph_cost(verifier->samples.graph));
   if (verifier->samples.generated) verifier->samples.count = (int64_t)fmin(affordable, MOST_GENERATED);
   TRY(check_feeds(plan->graph, options));

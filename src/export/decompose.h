@@ -5,7 +5,7 @@
 #include "graph/graph.h"
 
 typedef struct OpSet {
-  bool (*has)(const Node *node, int version);  // whether the format can hold the node as it is
+  bool (*has)(SizeTable *sizes, const Node *node, int version);  // whether the format can hold the node as it is
   int version;
 } OpSet;
 

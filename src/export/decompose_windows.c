@@ -7,6 +7,7 @@
 #include "export/nodes.h"
 #include "graph/convolution.h"
 #include "graph/resize.h"
+#include "ops/arithmetic.h"
 #include "ops/budget.h"
 #include "ops/unrolling.h"
 

@@ -27,6 +27,14 @@ static const char *name_size(const SizeTable *sizes, Dim dim, Arena *arena) {
   return arena_printf(arena, size_is_free(dim.size) && symbol < 0 ? "N * (%s)" : "N * %s", formula.text);
 }
 
+kiln_status name_free_axes(const SizeTable *sizes, const Shape *shape, Arena *arena, const char *names[MAX_RANK]) {
+  for (int axis = 0; axis < shape->rank; axis++) {
+    const Dim dim = shape_dim(shape, axis);
+    if ((dim.batched || size_is_free(dim.size)) && !(names[axis] = name_size(sizes, dim, arena))) return error_status();
+  }
+  return KILN_OK;
+}
+
 kiln_tensor_info *ports_describe(const Graph *graph, const PortList *ports, Arena *arena) {
   kiln_tensor_info *infos = ARENA_NEW(arena, kiln_tensor_info, ports->count);
   for (size_t i = 0; infos && i < ports->count; i++) {
@@ -34,10 +42,7 @@ kiln_tensor_info *ports_describe(const Graph *graph, const PortList *ports, Aren
     kiln_tensor_info *info = &infos[i];
     *info = (kiln_tensor_info){ports->items[i].name, node->type, public_shape(&node->shape, KILN_FREE),
                                .batched = node->shape.batched != 0};
-    for (int axis = 0; axis < node->shape.rank; axis++) {
-      if (info->shape.dims[axis] != KILN_FREE) continue;
-      if (!(info->size_names[axis] = name_size(graph->sizes, shape_dim(&node->shape, axis), arena))) return NULL;
-    }
+    if (name_free_axes(graph->sizes, &node->shape, arena, info->size_names) != KILN_OK) return NULL;
   }
   return infos;
 }

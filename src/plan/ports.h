@@ -12,6 +12,8 @@ static inline int32_t ports_received(const Graph *graph) { return (int32_t)graph
 kiln_shape public_shape(const Shape *shape, int64_t samples);
 // The ports' names are borrowed, and there are no labels.
 kiln_tensor_info *ports_describe(const Graph *graph, const PortList *ports, Arena *arena);
+// Names each axis that public_shape leaves free, as a kiln_tensor_info does.
+kiln_status name_free_axes(const SizeTable *sizes, const Shape *shape, Arena *arena, const char *names[MAX_RANK]);
 // A zeroed host buffer for each port, in the port's own type.
 kiln_buffer *ports_allocate(const PortList *ports, int64_t samples, Arena *arena);
 // The buffers' data, as the reference takes it.

@@ -15,6 +15,7 @@ typedef struct kiln_bench_options {
   double rate;     // calls per second while latency is measured, as from a camera; the default is back to back
   int profile;     // also time each step
   const kiln_callbacks *callbacks;
+  const char *sizes;  // "H=480,W=640"; the default is the first that the engine is tuned for, or else moderate ones
 } kiln_bench_options;
 #define KILN_BENCH_OPTIONS_INIT \
   { sizeof(kiln_bench_options) }
@@ -52,6 +53,8 @@ typedef struct kiln_bench_result {
 
   int32_t step_count;  // 0 without `profile`
   const kiln_step_info *steps;
+
+  const char *sizes;  // that were timed, or NULL when none is free
 } kiln_bench_result;
 
 KILN_API kiln_status kiln_bench(kiln_engine *engine, const kiln_bench_options *options, kiln_bench_result **result);

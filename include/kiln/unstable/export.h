@@ -20,12 +20,17 @@ typedef struct kiln_export_options {
 #define KILN_EXPORT_OPTIONS_INIT \
   { sizeof(kiln_export_options) }
 
+// As in a TensorRT optimisation profile: the shapes of one input that the model was to be built for.
+typedef struct kiln_shape_range {
+  kiln_shape least, optimum, greatest;
+} kiln_shape_range;
+
 // The file's inputs and outputs. Recurrent state is among them, after the model's own.
 typedef struct kiln_exported {
   const kiln_tensor_info *inputs, *outputs;
   int32_t input_count, output_count, state_count;
   kiln_precision precision;
-  int32_t largest_batch;  // that the model was to be built for
+  const kiln_shape_range *input_ranges;
 } kiln_exported;
 
 // `source` is a model, which is built with `build` but for no device, or a plan. `exported` may be NULL; release it

@@ -8,15 +8,16 @@
 extern "C" {
 #endif
 
-// A layer or op, as the model has it. In every shape here a free batch is KILN_FREE.
+// A layer or op, as the model has it. In every shape here a free size is KILN_FREE.
 typedef struct kiln_layer_info {
   const char *name;
   const char *kind;  // "Conv2D"; from a plan, the op that does most of the layer's work
   int has_shape;
   kiln_shape shape;
   int64_t parameters;
-  double flops;         // for one sample, with a multiply-add as two
-  const char *problem;  // why Kiln cannot run it, or NULL
+  double flops;                           // for one sample, with a multiply-add as two
+  const char *problem;                    // why Kiln cannot run it, or NULL
+  const char *size_names[KILN_MAX_RANK];  // as in kiln_tensor_info
 } kiln_layer_info;
 
 // A node of the optimised graph. Nodes refer to each other by position, and a node's inputs come before it.
@@ -29,6 +30,7 @@ typedef struct kiln_node_info {
   int32_t input_count;
   const int32_t *inputs;
   double flops;
+  const char *size_names[KILN_MAX_RANK];
 } kiln_node_info;
 
 // A build flag, without its dashes, and its value as the command line spells it: "precision", "fp16".
@@ -85,6 +87,8 @@ typedef struct kiln_summary {
   const char *preprocessing;             // every step, in one line for people; NULL when the engine takes no images
   int is_bgr;                            // images reach the network as blue, green and red
   const kiln_channels *output_channels;  // one for each output
+
+  const char *sizes;  // the values of the free sizes at which all flops are counted, as "H=224,W=224"; else NULL
 } kiln_summary;
 
 // Non-zero when the file starts as a plan does, whatever its version and state. It records no error.

@@ -9,7 +9,7 @@ Typed frozen_reduce(Frozen *frozen, const Node *node, kiln_type type) {
   const ReduceAttributes *reduce = &node->as.reduce;
   Entry *x = frozen_value(frozen, node->inputs[0], type);
   if (reduce->reduction == REDUCE_ARG_MIN || reduce->reduction == REDUCE_ARG_MAX) {
-    x = frozen_reshape(frozen, x, type, reduction_view(node));
+    x = frozen_reshape(frozen, x, type, reduction_view(frozen->graph->sizes, node));
     Entry *y =
         FROZEN(frozen, ops[reduce->reduction], type, x, emit_scalar(&frozen->emitter, KILN_INT32, reduce->first_axis));
     return (Typed){frozen_reshape(frozen, y, KILN_INT64, node->shape), KILN_INT64};

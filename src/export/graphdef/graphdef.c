@@ -25,8 +25,8 @@ static FrozenWriter *const writers[OP_COUNT] = {[OP_MAP] = frozen_map,
                                                 [OP_SOFTMAX] = frozen_softmax,
                                                 [OP_RESIZE] = frozen_resize};
 
-static bool has_node(const Node *node, int version) {
-  (void)version;
+static bool has_node(SizeTable *sizes, const Node *node, int version) {
+  (void)sizes, (void)version;
   switch (node->op) {
     case OP_MAP: return frozen_has_map(node);
     case OP_PAD: return node->as.pad.mode != PAD_EDGE;

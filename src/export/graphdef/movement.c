@@ -76,7 +76,7 @@ static Entry *gather_paired(Frozen *frozen, const Node *node, Entry *x, kiln_typ
   static const int32_t swap[] = {1, 0, 2, 3};
   Emitter *emitter = &frozen->emitter;
   Shape view, index_view, joined = SCALAR_SHAPE;
-  paired_gather_views(node, &view, &index_view);
+  paired_gather_views(frozen->graph->sizes, node, &view, &index_view);
   const Dim pairs = shape_dim(&view, 0), rows = {view.dims[0] * view.dims[2], pairs.batched};
   shape_append(&joined, shape_dim(&view, 1));
   shape_append(&joined, rows);
