@@ -119,28 +119,43 @@ _OPTIONS: Dict[str, Tuple[str, Callable[[Any], Any]]] = {
 NAMES = sorted([*_OPTIONS, "calibrate", "labels"])
 
 
-def _joined(batches: Iterable[Any]) -> Any:
-    """Batches of one form, joined along their first axes. Each is copied at once, in case its memory is reused."""
-    columns: Dict[Any, Any] = {}
+def _joined(batches: Iterable[Any]) -> List[Any]:
+    """Batches joined along their first axes, one for each set of sizes that they have.
+
+    Each is copied at once, in case its memory is reused.
+    """
+    groups: Dict[Any, Dict[Any, Any]] = {}
     is_named = False
     for batch in batches:
         is_named = isinstance(batch, Mapping)
-        for key, part in (
-            batch.items() if is_named else enumerate(batch if isinstance(batch, (list, tuple)) else [batch])
-        ):
-            columns.setdefault(key, []).append(np.array(part))
-    if not columns:
+        pairs = batch.items() if is_named else enumerate(batch if isinstance(batch, (list, tuple)) else [batch])
+        parts = {key: np.array(part) for key, part in pairs}
+        columns = groups.setdefault(frozenset((key, part.shape[1:]) for key, part in parts.items()), {})
+        for key, part in parts.items():
+            columns.setdefault(key, []).append(part)
+    if not groups:
         raise ArgumentError("calibrate: the iterator is empty")
-    joined = {key: np.concatenate(parts) for key, parts in columns.items()}
-    return joined if is_named else list(joined.values())
+    joined = [{key: np.concatenate(parts) for key, parts in columns.items()} for columns in groups.values()]
+    return joined if is_named else [list(columns.values()) for columns in joined]
+
+
+def _save_mixed_sizes(groups: List[Any], scratch: Scratch) -> str:
+    """A folder with a file for each."""
+    os.mkdir(scratch.path("calibration"))
+    for index, group in enumerate(groups):
+        if not isinstance(group, Mapping) and len(group) > 1:
+            raise ArgumentError("calibrate: batches of mixed sizes for several inputs must be dictionaries, by name")
+        save_arrays(scratch, f"calibration/{index:06}", group if isinstance(group, Mapping) else {"input": group[0]})
+    return scratch.path("calibration")
 
 
 def _set_calibration(options: BuildOptions, data: Any, scratch: Scratch) -> None:
+    if not is_path(data) and not isinstance(data, (Mapping, list, tuple)):
+        groups = [[data]] if hasattr(data, "shape") else _joined(data)
+        data = groups[0] if len(groups) == 1 else _save_mixed_sizes(groups, scratch)
     if is_path(data):
         options.calibrate = encode(data)
         return
-    if not isinstance(data, (Mapping, list, tuple)):
-        data = [data] if hasattr(data, "shape") else _joined(data)
     if isinstance(data, Mapping):
         options.calibrate = encode(save_arrays(scratch, "calibration", data))
         return

@@ -1,4 +1,4 @@
-// Matches arrays and images to ports.
+// Matches arrays to ports, and hands other kinds of data to their readers.
 #include "builder/samples.h"
 
 #include <stdlib.h>
@@ -7,8 +7,10 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/types.h"
+#include "builder/array_folder.h"
 #include "builder/array_range.h"
 #include "builder/pictures.h"
+#include "builder/sample_images.h"
 #include "builder/sizes.h"
 #include "graph/bind.h"
 #include "import/assignments.h"
@@ -47,8 +49,7 @@ static kiln_status check_numbers(const Column *column, const Port *port) {
   return KILN_OK;
 }
 
-// Moves `graph` to those sizes.
-static kiln_status bind_sizes(Samples *samples, const SymbolValues *sizes) {
+kiln_status samples_bind(Samples *samples, const SymbolValues *sizes) {
   if (!graph_has_free_sizes(samples->plan->graph)) return KILN_OK;
   if (samples->bound && memcmp(sizes, &samples->sizes, sizeof *sizes) == 0) return KILN_OK;
   Graph *bound = sizes_bind(samples->plan->graph, sizes);
@@ -146,7 +147,7 @@ static kiln_status fit_inputs(Samples *samples) {
       return fail(KILN_ERROR_SHAPE, "%s: its array has %d axes, but %s is %s", column->file, column->array.shape.rank,
                   port->name, shape_text_in(graph->sizes, &port->node->shape).text);
   }
-  if (bind_sizes(samples, &sizes) != KILN_OK) return error_context("%s", samples->name);
+  if (samples_bind(samples, &sizes) != KILN_OK) return error_context("%s", samples->name);
   for (int i = 0; i < ports_fed(graph); i++) TRY(fit_column(&samples->graph->inputs.items[i], &samples->columns[i]));
   return KILN_OK;
 }
@@ -205,86 +206,10 @@ static kiln_status check_columns(const Samples *samples, const Plan *plan) {
   return KILN_OK;
 }
 
-static kiln_status bind_given_sizes(Samples *samples, const char *text) {
+kiln_status samples_bind_given(Samples *samples, const char *text) {
   SymbolValues sizes;
   TRY(sizes_given_or_typical(samples->plan, text, &sizes));
-  return bind_sizes(samples, &sizes);
-}
-
-// For the sizes that the graph is bound at.
-static kiln_status prepare_resampler(Samples *samples) {
-  const Port *input = &samples->graph->inputs.items[0];
-  resampler_free(&samples->resampler);
-  free(samples->pixels);
-  samples->resampler = (Resampler){0};
-  samples->pixels = NULL;
-  if (resampler_init(&samples->resampler, &samples->plan->preprocess, &input->node->shape, input->node->type) !=
-      KILN_OK)
-    return error_context("%s: input %s cannot take images", samples->name, input->name);
-  samples->pixels = HEAP_NEW(float, node_elements(input->node));
-  return samples->pixels ? KILN_OK : error_status();
-}
-
-// The last run of a fixed batch is filled up from the first images.
-static const char *image_path(const Samples *samples, int64_t index, int32_t row) {
-  return samples->images.paths[(size_t)(index * samples->images_per_run + row) % samples->images.count];
-}
-
-// They are the picture's own, padded as the preprocessing says, just as in a run.
-static kiln_status sizes_of_picture(const Plan *plan, const kiln_frame *frame, SymbolValues *sizes) {
-  const Node *input = plan->graph->inputs.items[0].node;
-  ImageInput image;
-  Cutter cutter;
-  TRY(preprocess_image_input(&plan->preprocess, &input->shape, &image));
-  TRY(cutter_init(&cutter, &plan->preprocess, &input->shape, input->type));
-  const kiln_status status = cutter_fit(&cutter, frame, NULL);
-  const int32_t sides[] = {cutter.recipe.height, cutter.recipe.width};
-  cutter_free(&cutter);
-  TRY(status);
-  const Size *axes = input->shape.dims + image.height_axis;
-  if (size_is_free(axes[0]) && axes[0] == axes[1] && sides[0] != sides[1])
-    return fail(KILN_ERROR_SHAPE, "it is %dx%d, but the model takes square pictures", sides[1], sides[0]);
-  for (int i = 0; i < 2; i++)
-    if (size_is_free(axes[i])) sizes->of[size_symbol_number(plan->graph->sizes, axes[i])] = sides[i];
-  return KILN_OK;
-}
-
-static kiln_status bind_to_image(Samples *samples, const kiln_frame *image) {
-  const Graph *graph = samples->plan->graph;
-  if (!graph_has_free_sizes(graph)) return KILN_OK;
-  SymbolValues sizes = samples->sizes;
-  TRY(sizes_of_picture(samples->plan, image, &sizes));
-  TRY(bind_sizes(samples, &sizes));
-  return prepare_resampler(samples);
-}
-
-// The first image of a run gives it its sizes.
-static kiln_status read_images(Samples *samples, int64_t index) {
-  for (int32_t row = 0; row < samples->images_per_run; row++) {
-    kiln_frame image;
-    TRY(kiln_image_read(image_path(samples, index, row), &image));
-    kiln_status status = row ? KILN_OK : bind_to_image(samples, &image);
-    if (status == KILN_OK)
-      status = resampler_run(&samples->resampler, &image, NULL, 1,
-                             samples->pixels + (size_t)row * samples->resampler.sample_floats);
-    kiln_image_free(&image);
-    if (status != KILN_OK) return error_context("%s", image_path(samples, index, row));
-  }
-  return KILN_OK;
-}
-
-static kiln_status open_images(Samples *samples) {
-  const Graph *graph = samples->graph;
-  TRY(kiln_image_list_add(&samples->images, samples->name));
-  if (ports_fed(graph) != 1)
-    return fail(KILN_ERROR_ARGUMENT, "%s: the model has %d inputs, so it needs a .npz file and not images",
-                samples->name, ports_fed(graph));
-  TRY(bind_given_sizes(samples, NULL));
-  TRY(prepare_resampler(samples));
-  const Node *input = samples->graph->inputs.items[0].node;
-  samples->images_per_run = (int32_t)((size_t)node_elements(input) / samples->resampler.sample_floats);
-  samples->count = divide_up((int64_t)samples->images.count, samples->images_per_run);
-  return samples->bound ? read_images(samples, 0) : KILN_OK;
+  return samples_bind(samples, &sizes);
 }
 
 kiln_status samples_open(const Plan *plan, const SampleSource *source, Samples *samples) {
@@ -294,11 +219,14 @@ kiln_status samples_open(const Plan *plan, const SampleSource *source, Samples *
   if (!source->path && !has_feeds && !source->buffers) {
     samples->name = "the generated data";
     samples->generated = true;
-    return bind_given_sizes(samples, source->sizes);
+    return samples_bind_given(samples, source->sizes);
   }
   if (source->path && !file_exists(source->path))
     return fail(KILN_ERROR_FILE, "%s: there is no such file or folder", source->path);
-  if (source->path && !kiln_is_array_file(source->path)) return open_images(samples);
+  if (source->path && !kiln_is_array_file(source->path)) {
+    TRY(array_folder_open(samples));
+    return samples->folder ? KILN_OK : sample_images_open(samples);
+  }
   samples->columns = ARENA_NEW(&samples->arena, Column, graph->inputs.count);
   if (!samples->columns) return error_status();
   TRY(source->path ? find_columns(samples, source->path, graph->inputs.items, ports_fed(graph), samples->columns)
@@ -310,6 +238,7 @@ kiln_status samples_open(const Plan *plan, const SampleSource *source, Samples *
 }
 
 void samples_close(Samples *samples) {
+  array_folder_close(samples->folder);
   for (size_t i = 0; i < samples->files.count; i++) kiln_arrays_free(samples->files.items[i]);
   free(samples->files.items);
   kiln_image_list_free(&samples->images);
@@ -321,15 +250,11 @@ void samples_close(Samples *samples) {
 }
 
 kiln_status samples_load(Samples *samples, int64_t index, Simulator *simulator) {
-  if (samples->images.count) TRY(read_images(samples, index));
+  if (samples->folder) return array_folder_load(samples, index, simulator);
+  if (samples->images.count) return sample_images_load(samples, index, simulator);
   TRY(simulator_bind(simulator, &samples->sizes));
   const Graph *graph = samples->graph;
   const kiln_buffer *inputs = simulator->inputs;
-  if (samples->images.count) {
-    elements_convert(KILN_FLOAT32, samples->pixels, inputs->type, inputs->data,
-                     inputs->bytes / type_size(inputs->type));
-    return KILN_OK;
-  }
   if (samples->generated) self_test_fill(&samples->plan->self_test, graph, (uint64_t)index, inputs);
   if (samples->generated && index > 0 && samples->plan->precision == KILN_PRECISION_FP16)
     pictures_draw(samples->plan, graph, (uint64_t)index, inputs);
@@ -345,7 +270,8 @@ kiln_status samples_load(Samples *samples, int64_t index, Simulator *simulator) 
 }
 
 const char *samples_file(const Samples *samples, int64_t index, int port) {
-  return samples->images.count ? image_path(samples, index, 0)
+  if (samples->folder) samples = array_folder_current(samples->folder);
+  return samples->images.count ? sample_images_path(samples, index, 0)
          : samples->generated  ? samples->name
                                : samples->columns[port].file;
 }

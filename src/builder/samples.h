@@ -10,7 +10,7 @@
 
 // At most one of these. With none, samples are generated: the self-test's noise, and for FP16 then pictures.
 typedef struct SampleSource {
-  const char *path;          // an image, a folder of images, or an array file
+  const char *path;          // an image, an array file, or a folder of either
   const char *const *feeds;  // "NAME=FILE"
   const kiln_buffer *buffers;
   int32_t buffer_count;
@@ -39,6 +39,7 @@ typedef struct Samples {
   Graph *bound;
   const Plan *plan;
   Column *columns;
+  struct ArrayFolder *folder;  // NULL unless the data is a folder of arrays
   LIST(kiln_arrays *) files;
   Resampler resampler;
   float *pixels;  // on the heap
@@ -50,8 +51,12 @@ kiln_status samples_open(const Plan *plan, const SampleSource *source, Samples *
 void samples_close(Samples *samples);
 // Gives the simulator the sample's sizes, and fills its inputs. Images keep their own sizes where the plan's are free.
 kiln_status samples_load(Samples *samples, int64_t index, Simulator *simulator);
-// The file that input `port` of that sample comes from.
+// The file that input `port` of the sample that was loaded last comes from.
 const char *samples_file(const Samples *samples, int64_t index, int port);
+
+// For the readers: these move `graph` to those sizes, or to the ones that sizes_given_or_typical gives.
+kiln_status samples_bind(Samples *samples, const SymbolValues *sizes);
+kiln_status samples_bind_given(Samples *samples, const char *text);
 
 // Reads an array file, which `samples` then owns, and finds an array in it for each of the ports.
 kiln_status samples_read_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns);

@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "base/options.h"
 #include "builder/accuracy.h"
+#include "builder/array_folder.h"
 #include "builder/build.h"
 #include "builder/comparison.h"
 #include "builder/layer_errors.h"
@@ -108,6 +109,7 @@ static kiln_status check_feeds(const Graph *graph, const kiln_verify_options *op
 
 // A verdict must not pass over some of the data.
 static kiln_status check_whole_batches(const Samples *samples) {
+  if (samples->folder) samples = array_folder_current(samples->folder);
   for (int i = 0; samples->columns && i < ports_fed(samples->graph); i++) {
     const Column *column = &samples->columns[i];
     const Shape *shape = &samples->graph->inputs.items[i].node->shape;
@@ -126,7 +128,6 @@ static kiln_status prepare(Verifier *verifier, const char *model, const kiln_ver
   const double affordable = fmax(1, LAYER_BUDGET / graph_cost(verifier->samples.graph));
   if (verifier->samples.generated) verifier->samples.count = (int64_t)fmin(affordable, MOST_GENERATED);
   TRY(check_feeds(plan->graph, options));
-  TRY(check_whole_batches(&verifier->samples));
   verifier->result->shown.layer_samples = min64(verifier->samples.count, (int64_t)fmin(affordable, MOST_LAYER_SAMPLES));
   if (options->expect) TRY(open_expected(verifier, options->expect));
   TRY(open_baseline(verifier, model));
@@ -149,7 +150,7 @@ static kiln_status follow_sizes(Verifier *verifier, int64_t sample) {
     if (memcmp(verifier->outputs[i].shape.dims, verifier->expected[i].shape.dims,
                sizeof verifier->outputs[i].shape.dims) != 0)
       return fail(KILN_ERROR_SHAPE,
-                  "%s: it gives %s another shape than the first image does, and an array of expected results has only "
+                  "%s: it gives %s another shape than the first sample does, and an array of expected results has only "
                   "one; verify one size at a time",
                   samples_file(&verifier->samples, sample, 0), graph->outputs.items[i].name);
   return KILN_OK;
@@ -158,6 +159,7 @@ static kiln_status follow_sizes(Verifier *verifier, int64_t sample) {
 static kiln_status run_sample(Verifier *verifier, int64_t sample) {
   Simulator *baseline = &verifier->baseline;
   TRY(samples_load(&verifier->samples, sample, baseline));
+  TRY(check_whole_batches(&verifier->samples));
   TRY(follow_sizes(verifier, sample));
   const Graph *graph = verifier->samples.graph;
   TRY(kiln_context_run(verifier->context, baseline->inputs, ports_fed(graph), verifier->outputs,

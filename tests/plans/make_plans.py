@@ -155,6 +155,20 @@ def add_layers(folder):
         np.savez_compressed(HERE / "format1-layers.npz", **{name: np.concatenate(both) for name, *both in runs})
 
 
+def add_sizes(folder):
+    """Free sizes in padding, in a slice and as data. The answers are at other sizes than any in the plan."""
+    x = keras.Input((None, None, 3), name="x")
+    rows = layers.Lambda(
+        lambda x: x + keras.ops.arange(x.shape[1], dtype="float32")[:, None, None] / x.shape[1], (None, None, 3))(x)
+    model = keras.Model(x, layers.Identity(name="y")(layers.Conv2D(2, 3, 2, "same")(rows)[:, :, -2:]))
+    model.save(folder / "sizes.keras")
+    flags = ("--shape=NxHxWx3", "--sizes=H=8,W=6", "--preprocess=unit", "--fit=pad:2")
+    if build("sizes", folder / "sizes.keras", *flags):
+        inputs = reals(2, 7, 10, 3, low=0, high=1)
+        np.savez(HERE / "format1-sizes-inputs.npz", x=inputs)
+        np.savez_compressed(HERE / "format1-sizes.npz", y=model(inputs))
+
+
 def main():
     demo = ROOT / "demo"
     for precision in ("fp32", "fp16", "int8"):
@@ -172,6 +186,7 @@ def main():
         wide = {"hashes": np.int64([2**62 + 1, -77, 3000000001]), "times": 1.7e9 + np.float64([0, 0.25, 30])}
         add_graph(types, wide, Path(folder))
         add_graph(checks, {"ids": np.int32([4, 0, 2])}, Path(folder))
+        add_sizes(Path(folder))
 
 
 if __name__ == "__main__":

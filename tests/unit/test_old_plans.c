@@ -73,7 +73,7 @@ TEST(every_name_is_in_a_plan_and_in_the_manual) {
   assert_true(states > 0 && labels > 0);
   require_attributes(preprocess_fields);
   for (int op = 0; op < OP_COUNT; op++) {
-    if (op_info((Op)op)->never_in_plans || op_is_made_by_binding((Op)op)) continue;
+    if (op_info((Op)op)->never_in_plans) continue;
     require((Key){op_info((Op)op)}, op_info((Op)op)->name);
     require_attributes(op_info((Op)op)->fields);
   }

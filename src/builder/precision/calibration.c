@@ -69,6 +69,7 @@ static kiln_status calibrate(Calibrator *calibrator, const bool *interior, Node 
   if (options->calibration == KILN_CALIBRATION_MIN_MAX) return KILN_OK;
 
   TRY(statistics_sweep(statistics, "calibrate", &(Observer){count_values, calibrator}));
+  graph = statistics->simulator->graph;  // samples of other sizes replace it
   for (size_t i = 0; i < graph->nodes.count; i++) {
     if (!calibrator->histograms[i]) continue;
     Calibrated *calibrated = &calibrator->nodes[i];
