@@ -100,9 +100,9 @@ kiln_status sizes_add_tuned(Plan *plan, const kiln_build_options *options) {
 
 // By the number of free axes that an input has: a sequence, an image, a volume, or more.
 enum { MOST_FREE_AXES = 4 };
-static const int64_t typical_sizes[MOST_FREE_AXES + 1] = {1, 64, 224, 32, 16};
+static const int64_t typical_sizes[MOST_FREE_AXES + 1] = {16, 64, 224, 32, 16};
 static const int64_t awkward_margins[MOST_FREE_AXES + 1] = {0, 22, 36, 12, 6};
-enum { TINY_MARGIN = 2, LARGEST_SQUARE = 1024 };
+enum { TINY_MARGIN = 2, LARGEST_SQUARE = 1024, LARGE_TENSOR = 1 << 24, MOST_HALVINGS = 4 };
 
 typedef struct Chooser {
   Graph *graph;  // a copy
@@ -206,14 +206,35 @@ kiln_status sizes_awkward(const Plan *plan, bool tiny, SymbolValues *symbols) {
   return status;
 }
 
+static bool has_large_tensor(const Graph *graph, const double *values) {
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Shape *shape = &graph->nodes.items[i]->shape, bound = shape_bind(shape, values);
+    if (shape_has_free_size(shape) && shape_elements(&bound) > LARGE_TENSOR) return true;
+  }
+  return false;
+}
+
+// They are halved for a network whose tensors grow much faster than its inputs, as with attention over all pixels.
+static kiln_status choose_typical(Chooser *chooser, const Plan *plan, SymbolValues *symbols) {
+  Graph *graph = chooser->graph;
+  double *values = ARENA_NEW(&graph->arena, double, graph->sizes->expressions.count);
+  TRY(values ? forbid_empty_tensors(chooser) : error_status());
+  for (int halvings = 0; halvings <= MOST_HALVINGS; halvings++) {
+    for (int i = 0; i < MAX_SYMBOLS; i++) symbols->of[i] = typical_sizes[chooser->free_axes[i]] >> halvings;
+    symbols->of[BATCH_SYMBOL] = 1;
+    TRY(find_allowed(chooser, plan, symbols));
+    sizes_evaluate(graph->sizes, symbols, values);
+    if (!has_large_tensor(graph, values)) break;
+  }
+  return KILN_OK;
+}
+
 kiln_status sizes_typical(const Plan *plan, SymbolValues *symbols) {
   *symbols = plan->tuned_sizes.count ? plan->tuned_sizes.items[0] : (SymbolValues){0};
   if (plan->tuned_sizes.count || !graph_has_free_sizes(plan->graph)) return KILN_OK;
   Chooser chooser;
   kiln_status status = chooser_open(plan->graph, &chooser);
-  for (int i = 0; i < MAX_SYMBOLS; i++) symbols->of[i] = typical_sizes[chooser.free_axes[i]];
-  if (status == KILN_OK) status = forbid_empty_tensors(&chooser);
-  if (status == KILN_OK) status = find_allowed(&chooser, plan, symbols);
+  if (status == KILN_OK) status = choose_typical(&chooser, plan, symbols);
   chooser_close(&chooser);
   return status;
 }

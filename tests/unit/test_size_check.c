@@ -4,7 +4,8 @@
 #include "support/testing.h"
 
 static kiln_status build(TestModel model, kiln_engine **engine) {
-  return model_build(model, (kiln_build_options){.shapes = (const char *[]){"NxHxWx2", NULL}, .tune = KILN_TUNE_NONE}, engine);
+  return model_build(model, (kiln_build_options){.shapes = (const char *[]){"NxHxWx2", NULL}, .tune = KILN_TUNE_NONE},
+                     engine);
 }
 
 static Node *image(Importer *importer) { return MODEL_INPUT(importer, "x", -1, -1, -1, 2); }
@@ -28,7 +29,8 @@ static kiln_status swaps_sizes(Importer *importer) {
   Graph *graph = importer->graph;
   Node *x = image(importer);
   const Size divisor = x->shape.dims[size_is_free(x->shape.dims[1]) ? 2 : 1];
-  return import_output(importer, "y", op_divide(graph, x, op_cast(graph, op_size(graph, divisor), KILN_FLOAT32)), KILN_FLOAT32);
+  return import_output(importer, "y", op_divide(graph, x, op_cast(graph, op_size(graph, divisor), KILN_FLOAT32)),
+                       KILN_FLOAT32);
 }
 
 TEST(the_self_test_runs_at_awkward_sizes) {
@@ -49,4 +51,13 @@ TEST(a_wrong_value_fails_the_build) {
   kiln_engine *engine;
   assert_int_equal(build(swaps_sizes, &engine), KILN_ERROR_INTERNAL);
   assert_non_null(strstr(kiln_error_message(), "from those with fixed ones"));
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(the_self_test_runs_at_awkward_sizes),
+      cmocka_unit_test(a_wrong_shape_fails_the_build),
+      cmocka_unit_test(a_wrong_value_fails_the_build),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
 }
