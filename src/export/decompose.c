@@ -94,6 +94,10 @@ static Node *with_type_of(Graph *graph, const Node *node, Node *result, size_t f
 
 static Node *decompose_rule(Graph *graph, Node *node, void *context) {
   const OpSet *op_set = context;
+  if (node->op == OP_TAPS)
+    return fail_null(KILN_ERROR_UNSUPPORTED,
+                     "with free sizes, only bilinear and nearest resizes without antialiasing can be exported; fix the "
+                     "sizes with --shape");
   if (!node->input_count || op_set->has(graph->sizes, node, op_set->version)) return node;
   const size_t first_new = graph->nodes.count;
   return with_type_of(graph, node, op_broadcast(graph, decompose(graph, node), node->shape), first_new);

@@ -48,6 +48,7 @@ static double reduced_degree(Reduction reduction, bool over_free_size, double x)
 }
 
 static double degree_of(const Node *node, const double *degrees) {
+  if (node->op == OP_TAPS) return -(double)size_is_free(shape_last(&node->shape));  // each row of weights sums to 1
   if (!node->input_count) return node->op == OP_SIZES || node->op == OP_IOTA;
   if (node->type == KILN_BOOL) return 0;
   const Shape *shape = &node->inputs[0]->shape;

@@ -66,6 +66,11 @@ def test_sizes_have_names_and_a_profile(kiln):
     assert not (kiln.folder / "out.pb").exists()
 
 
+def test_a_bicubic_resize_needs_its_sizes(kiln):
+    _, path = saved(kiln.folder, "model.keras", (None, None, 3), lambda layers, x: layers.Resizing(4, 4, "bicubic")(x))
+    assert "fix the sizes with --shape" in kiln.fails("export", path, "--shape=NxHxWx3", "-o", "out.onnx")
+
+
 def test_a_masked_recurrence_needs_its_length(kiln):
     _, path = saved(kiln.folder, "model.keras", (None, 3), lambda layers, x: layers.GRU(2)(layers.Masking()(x)))
     assert "its length must be fixed" in kiln.fails("export", path, "--shape=NxLx3", "-o", "out.onnx")
