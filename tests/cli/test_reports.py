@@ -29,7 +29,8 @@ class Page(HTMLParser):
 
 def test_inspect_a_model(kiln, demo):
     summary = kiln.json("inspect", demo / "fashion.h5", "--json")
-    assert summary["inputs"] == [{"name": "image", "type": "float32", "shape": [None, 28, 28, 1], "labels": []}]
+    image = {"name": "image", "type": "float32", "shape": [None, 28, 28, 1], "size_names": ["N", None, None, None]}
+    assert summary["inputs"] == [image | {"labels": []}]
     assert summary["parameters"] == 20090  # Keras's count_params()
     first = {
         "name": "conv2d",

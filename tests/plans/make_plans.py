@@ -159,7 +159,8 @@ def add_sizes(folder):
     """Free sizes in padding, in a slice and as data. The answers are at other sizes than any in the plan."""
     x = keras.Input((None, None, 3), name="x")
     rows = layers.Lambda(
-        lambda x: x + keras.ops.arange(x.shape[1], dtype="float32")[:, None, None] / x.shape[1], (None, None, 3))(x)
+        lambda x: x + keras.ops.arange(x.shape[1], dtype="float32")[:, None, None] / x.shape[1], (None, None, 3)
+    )(x)
     model = keras.Model(x, layers.Identity(name="y")(layers.Conv2D(2, 3, 2, "same")(rows)[:, :, -2:]))
     model.save(folder / "sizes.keras")
     flags = ("--shape=NxHxWx3", "--sizes=H=8,W=6", "--preprocess=unit", "--fit=pad:2")
@@ -167,6 +168,29 @@ def add_sizes(folder):
         inputs = reals(2, 7, 10, 3, low=0, high=1)
         np.savez(HERE / "format1-sizes-inputs.npz", x=inputs)
         np.savez_compressed(HERE / "format1-sizes.npz", y=model(inputs))
+
+
+def add_taps(folder):
+    """Resizes from free sizes, by every filter."""
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None, None, 1], name="x")])
+    def taps(x):
+        methods = ("bilinear", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
+        results = {method: tf.image.resize(x, (3, 4), method, antialias=True) for method in methods}
+        scale = tf.constant([3.0, 4.0]) / tf.cast(tf.shape(x)[1:3], tf.float32)
+        results["box"] = tf.raw_ops.ScaleAndTranslate(
+            images=x, size=(3, 4), scale=scale, translation=(0.0, 0.0), kernel_type="box"
+        )
+        results["nearest"] = tf.image.resize(tf.cast(100 * x, tf.int32), (3, 4), "nearest")
+        results["legacy"] = tf.compat.v1.image.resize_bicubic(x, (3, 4))
+        results["aligned"] = tf.compat.v1.image.resize_bicubic(x, (3, 4), align_corners=True)
+        return results
+
+    tf.saved_model.save(tf.Module(), str(folder / "taps"), {"serving_default": taps})
+    if build("taps", folder / "taps", "--shape=NxHxWx1"):
+        inputs = reals(2, 7, 10, 1)
+        np.savez(HERE / "format1-taps-inputs.npz", x=inputs)
+        np.savez_compressed(HERE / "format1-taps.npz", **taps(inputs))
 
 
 def main():
@@ -187,6 +211,7 @@ def main():
         add_graph(types, wide, Path(folder))
         add_graph(checks, {"ids": np.int32([4, 0, 2])}, Path(folder))
         add_sizes(Path(folder))
+        add_taps(Path(folder))
 
 
 if __name__ == "__main__":
