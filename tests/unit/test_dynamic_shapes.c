@@ -124,6 +124,22 @@ TEST(an_int8_plan_runs_as_the_reference_does_at_every_size) {
   kiln_context_close(reference);
 }
 
+TEST(tuned_sizes_are_restored_and_lend_their_kernels_to_those_nearby) {
+  Log log = {0};
+  const kiln_build_options options = {.sizes = (const char *[]){"H=2,W=2", "H=36,W=40", NULL}};
+  kiln_engine *engine = reopen(build(any_size, options), "cpu", &log);
+  Specialization *const *tuned = engine->cache.permanent.items;
+  assert_int_equal(engine->cache.permanent.count, 2);
+  assert_true(tuned[0]->program->restored && tuned[1]->program->restored);
+  kiln_context *context = open_context(engine);
+  assert_right_at(context, 1, 2, 2, 1e-5);
+  assert_right_at(context, 2, 36, 40, 1e-5);
+  assert_int_equal(engine->cache.recent.count, 0);
+  assert_right_at(context, 1, 29, 31, 1e-5);
+  assert_ptr_equal(((const CpuProgram *)engine->cache.recent.items[0]->program)->settings.donor, tuned[1]->program);
+  kiln_context_close(context);
+}
+
 TEST(ports_name_their_free_sizes) {
   kiln_engine *engine = build(any_size, (kiln_build_options){0});
   const kiln_tensor_info *input = kiln_engine_input(engine, 0), *output = kiln_engine_output(engine, 0);
@@ -267,15 +283,16 @@ TEST(threads_share_an_engine_while_sizes_come_and_go) {
 
 TEST(a_gpu_plan_holds_its_tuned_sizes_and_compiles_the_others) {
   Log log = {0};
-  const kiln_build_options options = {.device = "cuda", .tune = KILN_TUNE_NONE};
+  const kiln_build_options options = {
+      .device = "cuda", .sizes = (const char *[]){"H=6,W=10", NULL}, .tune = KILN_TUNE_NONE};
   kiln_engine *engine = reopen(build(any_size, options), "cuda", &log);
-  assert_int_equal(engine->cache.permanent.count, 1);  // the self-test's
-  for (size_t i = 0; i < 1; i++) assert_true(engine->cache.permanent.items[i]->program->restored);
+  assert_int_equal(engine->cache.permanent.count, 2);  // with the self-test's
+  for (size_t i = 0; i < 2; i++) assert_true(engine->cache.permanent.items[i]->program->restored);
   kiln_context *context = open_context(engine);
   const kiln_buffer prepared = image(2, 6, 10);
   assert_ok(kiln_context_prepare(context, &prepared, 1));
   assert_right_at(context, 2, 6, 10, 1e-5);
-  assert_int_equal(engine->cache.recent.count, 1);
+  assert_int_equal(engine->cache.recent.count, 0);
   assert_right_at(context, 1, 7, 3, 1e-5);
   const int64_t before = allocations.count;
   assert_ok(run(context, prepared, &(kiln_buffer){0}));
@@ -322,6 +339,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(one_plan_runs_at_every_size),
       cmocka_unit_test(an_int8_plan_runs_as_the_reference_does_at_every_size),
+      cmocka_unit_test(tuned_sizes_are_restored_and_lend_their_kernels_to_those_nearby),
       cmocka_unit_test(ports_name_their_free_sizes),
       cmocka_unit_test(bad_sizes_are_errors_that_leave_the_context_usable),
       cmocka_unit_test(few_sizes_are_kept_and_prepared_ones_allocate_nothing),
