@@ -98,16 +98,22 @@ static kiln_status run_fp32_network(AccuracyCheck *check) {
   return status;
 }
 
+// Giving up FP16 accumulators costs nothing on the CPU or with tensor cores, but slows every GEMM on other GPUs. So it
+// is done only where it saves all the layers.
+static kiln_status try_fp32_accumulators(AccuracyCheck *check, const Limits *limits, Measurement *measurement) {
+  check->graph->needs_fp32_accumulators = true;
+  TRY(check_measure(check, check->keep_float, check->test_count, NULL, measurement));
+  check->graph->needs_fp32_accumulators = limits_find_excess(limits, measurement) == METRIC_COUNT;
+  return KILN_OK;
+}
+
 static kiln_status meet_limits(AccuracyCheck *check, Measurement *measurement) {
   const Limits limits = limits_of(check);
   TRY(check_measure(check, check->keep_float, check->test_count, NULL, measurement));
-  // This is tried before any layer falls back, since it costs nothing on the CPU or with tensor cores.
-  if (!check_is_int8(check) && limits_find_excess(&limits, measurement) != METRIC_COUNT) {
-    check->graph->needs_fp32_accumulators = true;
-    TRY(check_measure(check, check->keep_float, check->test_count, NULL, measurement));
-  }
   if (limits_find_excess(&limits, measurement) == METRIC_COUNT) return KILN_OK;
   const Measurement first = *measurement;
+  if (!check_is_int8(check)) TRY(try_fp32_accumulators(check, &limits, measurement));
+  if (check->graph->needs_fp32_accumulators) return KILN_OK;
   const bool *before = arena_copy(&check->arena, check->keep_float, check->graph->nodes.count * sizeof(bool));
   if (!before) return error_status();
   TRY(sensitivity_search(check, &limits, measurement));
