@@ -8,6 +8,7 @@
 #include "base/sources.h"
 #include "import/assignments.h"
 #include "import/keras/keras.h"
+#include "import/symbols.h"
 #include "import/tensorflow/tensorflow.h"
 #include "import/uff/uff.h"
 #include "passes/passes.h"
@@ -83,10 +84,12 @@ static kiln_status import_with(const ModelFormat *format, Importer *importer) {
   fixed.fixed_batch = batch_to_fix(importer);
   graph_free(importer->graph);
   importer->graph = NULL;
-  const kiln_status second = attempt(format, &fixed);
+  kiln_status second = attempt(format, &fixed);
+  if (second == STATUS_NEEDS_FIXED_BATCH) second = fail(KILN_ERROR_SHAPE, "%s", kiln_error_message());
   if (second != KILN_OK && !blamed) {
-    import_free(&fixed);
     *kiln_internal_error() = first;
+    (void)import_suggest_shapes(&fixed);  // while there is a graph to read them from
+    import_free(&fixed);
     return status;
   }
   import_free(importer);
@@ -95,7 +98,7 @@ static kiln_status import_with(const ModelFormat *format, Importer *importer) {
     report(importer->options->callbacks, KILN_LOG_NOTICE,
            "the batch is fixed at %lld, and --shape sets another size (%.300s)", (long long)fixed.fixed_batch,
            first.message);
-  return second == STATUS_NEEDS_FIXED_BATCH ? fail(KILN_ERROR_SHAPE, "%s", kiln_error_message()) : second;
+  return second;
 }
 
 // Only the model's ops tell whether an input is planar already, and they cannot be built without its shape.
@@ -142,6 +145,7 @@ kiln_status import_model_as(const ModelFormat *format, const char *path, const k
   if (status == KILN_OK) status = check_weights(options->weights);
   importer->content = content;
   if (status == KILN_OK) status = import_in_either_layout(format, importer);
+  if (status == KILN_ERROR_SHAPE) status = import_suggest_shapes(importer);
   status = sources_check_whole(&sources, status);
   if (status == KILN_OK) importer->resize = format->resize;
   file_release(&content);

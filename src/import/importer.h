@@ -63,8 +63,9 @@ typedef struct GivenShape {
   DeclaredShape declared;
 } GivenShape;
 
-// The node for a placeholder: a constant if the user pinned it, and else a new graph input, whose free sizes come from
-// `shapes` and `sample_shapes`, with a free first axis as the batch. Call it in the order that the inputs should have.
+// The node for a placeholder: a constant if the user pinned it, and else a new graph input, whose sizes come from
+// the file, `shapes` and `sample_shapes`. Of those that stay free, a first axis is the batch, and each other is a
+// symbol of its own. Call it in the order that the inputs should have.
 Node *import_input(Importer *importer, const char *name, kiln_type type, const DeclaredShape *declared);
 bool import_is_pinned(const Importer *importer, const char *name);
 kiln_status import_output(Importer *importer, const char *name, Node *node, kiln_type declared_type);

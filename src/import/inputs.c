@@ -65,26 +65,25 @@ static kiln_status read_sample(const DeclaredShape *declared, const char *value,
   return KILN_OK;
 }
 
+// What neither the file nor the data fixes stays free.
 static kiln_status shape_from_file(const DeclaredShape *declared, const char *value, const Shape *sample,
                                    Shape *shape) {
   const int rank = declared->rank < 0 ? sample->rank : declared->rank;
-  bool complete = rank >= 0;
+  if (rank < 0) return fail_declared(declared, "so give its shape, as in --shape ", "NAME=Nx224x224x3", "");
   *shape = SCALAR_SHAPE;
   for (int axis = 0; axis < rank; axis++) {
-    Dim dim = {0, false};
+    Dim dim = {SIZE_UNKNOWN, false};
     if (!is_free(declared, axis))
       dim.size = declared->dims[axis];
     else if (axis == 0 && (sample->rank < 0 || sample->dims[0] > 0))
       dim = (Dim){1, true};
     else if (sample->rank >= 0)
       dim.size = sample->dims[axis];
-    else
-      complete = false;
+    else if (value)
+      return fail_declared(declared, "but the data is ", value, "");
     shape_append(shape, dim);
   }
-  if (complete) return KILN_OK;
-  if (value) return fail_declared(declared, "but the data is ", value, "");
-  return fail_declared(declared, "so some sizes are missing; give them all, as in --shape ", "NAME=Nx224x224x3", "");
+  return KILN_OK;
 }
 
 // `size` is what this input's data, or else the file, says of its first axis, or 0.

@@ -67,6 +67,24 @@ kiln_status import_name_free_sizes(Importer *importer, Shape *shape) {
   return KILN_OK;
 }
 
+kiln_status import_suggest_shapes(const Importer *importer) {
+  const Graph *graph = importer->graph;
+  Writer flags = {0};
+  for (size_t i = 0; graph && i < graph->inputs.count; i++) {
+    const Port *port = &graph->inputs.items[i];
+    Shape shape = port->node->shape;
+    if (!shape_has_free_size(&shape)) continue;
+    if (importer->fixed_batch && shape.dims[0] == importer->fixed_batch)
+      shape_set(&shape, 0, (Dim){1, true});  // the batch may not have been to blame
+    write_format(&flags, " --shape %s=%s", port->name, shape_text_in(graph->sizes, &shape).text);
+  }
+  if (flags.size)
+    error_record(error_status(), "%s\nTo fix the free sizes, write numbers for them in%s", kiln_error_message(),
+                 writer_text(&flags));
+  writer_free(&flags);
+  return error_status();
+}
+
 kiln_status import_options_at_sizes(const Graph *graph, const SymbolValues *symbols, Arena *arena,
                                     kiln_build_options *options) {
   const size_t count = graph->inputs.count - (size_t)graph->state_count;

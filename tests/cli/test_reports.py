@@ -51,7 +51,8 @@ def test_inspect_a_plan(kiln, demo, demo_plan):
 
 
 def test_inspect_fails_for_unknown_layers_but_not_for_missing_sizes(kiln, fixtures):
-    assert "--shape" in kiln("inspect", fixtures / "identity.h5").stderr
+    assert "--shape" not in kiln("inspect", fixtures / "identity.h5").stderr
+    assert "--shape image=NxHxWxC" in kiln("inspect", fixtures / "identity.h5", "--layer=same=tf.squeeze(x)").stderr
     text = (fixtures / "driver.json").read_text().replace('"Flatten"', '"Fold"').replace('"Conv2D"', '"Warp"')
     (kiln.folder / "odd.json").write_text(text)
     done = kiln("inspect", "odd.json", "--weights", fixtures / "driver.weights.h5", "--json", status=1)

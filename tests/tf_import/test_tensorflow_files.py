@@ -67,7 +67,8 @@ def test_saved_model_with_a_loop_takes_any_batch(kiln):
     model = FIXTURES / "saved_model_2"
     kiln("build", model, "--shape", "steps=Nx4x3", "--device", "cpu", "-o", "model.plan")
     kiln.assert_close(kiln.predict("model.plan", DATA["sequences"])["value"], DATA["value"])
-    assert "--shape" in refusal(kiln, model)
+    kiln("build", model, "--device", "cpu", "-o", "free.plan")
+    kiln.assert_close(kiln.predict("free.plan", DATA["sequences"])["value"], DATA["value"])
 
 
 def test_cuts_inside_a_function(kiln):

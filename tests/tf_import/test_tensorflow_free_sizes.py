@@ -1,9 +1,12 @@
 """Ops that compute with their operands' sizes, in one plan at several sizes, against TensorFlow itself."""
 
+import os
+
 import numpy as np
 import pytest
 from tf_checks import freeze, is_close
 
+SEED = int(os.environ.get("KILN_TEST_SEED", "1"))
 RANDOM = np.random.default_rng(0)
 KERNEL = np.float32(RANDOM.normal(size=(3, 3, 2, 2)))
 
@@ -54,13 +57,56 @@ def blocks(tf, x):
     return [tf.batch_to_space(tf.cumsum(tf.space_to_batch(x, [2, 3], amounts)), [2, 3], crops)]
 
 
+def random_step(tf, random, x):
+    """Each step takes any image of at least one pixel, and gives another."""
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    def amount():
+        return pick(0, 1, 2, height // 2, width % 3, -height % 4, tf.minimum(width, 3))
+
+    height, width = tf.unstack(tf.shape(x)[1:3])
+    window, strides = random.integers(1, 4, (2, 2)).tolist()
+    kernel = np.float32(random.normal(0, 0.5, [*window, 2, 2]))
+    size = [
+        height * pick(1, 2, 3) // pick(1, 2) + 1,
+        tf.cast(tf.cast(width, tf.float32) * pick(0.7, 1.3), tf.int32) + 1,
+    ]
+    grown = [tf.shape(x)[0], height * strides[0], width * strides[1] - pick(0, strides[1] - 1), 2]
+    return pick(
+        lambda: tf.nn.conv2d(x, kernel, strides, "SAME"),
+        lambda: tf.compat.v1.nn.convolution(x, kernel, "SAME", dilation_rate=strides),
+        lambda: tf.nn.conv2d_transpose(x, kernel, grown, strides, "SAME"),
+        lambda: pick(tf.nn.max_pool, tf.nn.avg_pool)(x, window, strides, "SAME"),
+        lambda: tf.image.resize(x, size, pick("nearest", "bilinear")),
+        lambda: tf.pad(x, [[0, 0], [amount(), amount()], [amount(), amount()], [0, 0]]),
+        lambda: x[:, height // pick(2, 3) :: pick(1, 2, -1), -(width // 2 + 1) :: pick(1, 3, -2)],
+        lambda: tf.roll(x, amount(), pick(1, 2)),
+        lambda: tf.transpose(x, [0, 2, 1, 3]),
+        lambda: x - tf.reduce_mean(x, pick([1], [2], [1, 2]), keepdims=True) / 2,
+    )()
+
+
+def random_chains(tf, x):
+    print(f"KILN_TEST_SEED={SEED}")
+    random, results = np.random.default_rng(SEED), []
+    for _ in range(15):
+        y = x
+        for _ in range(3):
+            y = tf.ensure_shape(random_step(tf, random, y), [None, None, None, 2])
+        results.append(y)
+    return results
+
+
 @pytest.mark.frameworks
-@pytest.mark.parametrize(("family", "batch"), [(shapes, "N"), (movement, "2"), (windows, "N"), (blocks, "2")])
-def test_one_plan_at_several_sizes(kiln, family, batch):
+@pytest.mark.parametrize("family", [shapes, movement, windows, blocks, random_chains])
+def test_one_plan_at_several_sizes(kiln, family):
     tf = pytest.importorskip("tensorflow")
-    function = tf.function(lambda x: family(tf, x)).get_concrete_function(tf.TensorSpec([None, None, None, 2]))
-    freeze(tf, function, tf.TensorSpec([None, None, None, 2]), kiln.folder / "model.pb")
-    kiln("build", "model.pb", "--shape", f"{batch}xHxWx2", "--device", "cpu", "--tune", "none", "-o", "model.plan")
+    spec = tf.TensorSpec([2 if family is blocks else None, None, None, 2])
+    function = tf.function(lambda x: family(tf, x)).get_concrete_function(spec)
+    freeze(tf, function, spec, kiln.folder / "model.pb")
+    kiln("build", "model.pb", "--batch", "2", "--device", "cpu", "--tune", "none", "-o", "model.plan")
     for height, width in ((4, 9), (11, 6), (8, 8)):
         x = RANDOM.normal(size=(2, height, width, 2)).astype(np.float32)
         got = kiln.predict("model.plan", x)

@@ -36,6 +36,10 @@ TEST(shapes_come_from_the_file_the_user_and_the_data) {
     const char *result;
   } cases[] = {
       {{3, {-1, 4, 2}}, .result = "Nx4x2"},
+      {{3, {-1, -1, 2}}, .result = "NxLx2"},
+      {{4, {1, -1, -1, 3}}, .result = "1xHxWx3"},
+      {{4, {-1, 3, -1, -1}}, .result = "Nx3xHxW"},
+      {{4, {-1, -1, -1, 3}}, .layout = KILN_LAYOUT_NCHW, .result = "Nx3xHxW"},
       {{3, {-1, -1, 2}}, "Nx7x2", .result = "Nx7x2"},
       {{3, {-1, -1, 2}}, "x:0=5x7x2", .result = "5x7x2"},
       {{3, {-1, -1, 2}}, .sample = "x=5x7x2", .result = "Nx7x2"},
@@ -70,7 +74,6 @@ TEST(bad_shapes_are_explained) {
     kiln_status status;
     const char *words;
   } cases[] = {
-      {NULL, KILN_ERROR_SHAPE, "model.h5: input x: in the model it is Nx?x2, so some sizes are missing"},
       {"Nx7x3", KILN_ERROR_SHAPE, "but --shape says Nx7x3"},
       {"Nx7", KILN_ERROR_SHAPE, "but --shape says Nx7"},
       {"Nx7xC", KILN_ERROR_SHAPE, "in the model it is Nx?x2, but --shape says Nx7xC"},
@@ -85,6 +88,9 @@ TEST(bad_shapes_are_explained) {
   for (size_t i = 0; i < COUNT_OF(cases); i++)
     assert_fails(import(identity, (kiln_build_options){.shapes = LIST_OF(cases[i].shape)}), cases[i].status,
                  cases[i].words);
+  declared = (DeclaredShape){-1};
+  assert_fails(import(identity, (kiln_build_options){0}), KILN_ERROR_SHAPE,
+               "model.h5: input x: in the model it is of unknown rank, so give its shape");
   declared = (DeclaredShape){2, {-1, 2}};
   assert_fails(import(identity, (kiln_build_options){.shapes = LIST_OF("z=Nx2")}), KILN_ERROR_ARGUMENT,
                "no input is named z; there is only x");
@@ -93,6 +99,22 @@ TEST(bad_shapes_are_explained) {
 static kiln_status two_sequences(Importer *in) {
   TRY(import_output(in, "y", MODEL_INPUT(in, "a", -1, -1, 2), KILN_FLOAT32));
   return import_output(in, "z", MODEL_INPUT(in, "b", -1, -1, -1), KILN_FLOAT32);
+}
+
+static kiln_status takes_a_length_as_a_setting(Importer *in) {
+  Node *x = MODEL_INPUT(in, "x", -1, -1, 2);
+  TRY(known_scalar(op_index(in->graph, op_shape_of(in->graph, x), 0, 1), &(double){0}));
+  return import_output(in, "y", x, KILN_FLOAT32);
+}
+
+TEST(sizes_that_the_model_leaves_free_are_distinct) {
+  assert_ok(import(two_sequences, (kiln_build_options){0}));
+  assert_input(0, "NxLx2");
+  assert_input(1, "NxL2xL3");
+  assert_ok(import(two_sequences, (kiln_build_options){.shapes = LIST_OF("b=NxLx4")}));
+  assert_input(0, "NxL2x2");
+  assert_fails(import(takes_a_length_as_a_setting, (kiln_build_options){0}), KILN_ERROR_SHAPE,
+               "write numbers for them in --shape x=NxLx2");
 }
 
 TEST(equal_letters_are_one_symbol_and_can_be_fixed_again) {
@@ -245,6 +267,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(shapes_come_from_the_file_the_user_and_the_data),
       cmocka_unit_test(bad_shapes_are_explained),
+      cmocka_unit_test(sizes_that_the_model_leaves_free_are_distinct),
       cmocka_unit_test(equal_letters_are_one_symbol_and_can_be_fixed_again),
       cmocka_unit_test(placeholders_are_pinned),
       cmocka_unit_test(the_batch_is_fixed_when_samples_are_not_independent),
