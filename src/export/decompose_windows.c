@@ -144,14 +144,25 @@ Node *decompose_resize(Graph *graph, const Node *node, Node **inputs) {
   return x;
 }
 
-// Padding the positions tells which to gather.
+// Which elements make up a padded axis. Padding the positions tells, if that can be done now. With a free size only
+// symmetric padding comes here, which mirrors a position p to -1 - p before the axis, and to 2 size - 1 - p after it.
+static Node *padded_positions(Graph *graph, PadMode mode, Size size, Size before, Size after) {
+  if (!size_is_free(size) && !size_is_free(before) && !size_is_free(after))
+    return op_pad(graph, op_iota(graph, size), &before, &after, mode, 0);
+  SizeTable *sizes = graph->sizes;
+  Node *positions = op_iota(graph, size_add(sizes, size, size_add(sizes, before, after)));
+  positions = op_subtract(graph, positions, op_size(graph, before));
+  Node *mirrored = op_subtract(graph, op_size(graph, -1), positions);
+  return op_binary(graph, MAP_MINIMUM, op_binary(graph, MAP_MAXIMUM, positions, mirrored),
+                   op_add(graph, mirrored, op_size(graph, size_multiply(sizes, size, 2))));
+}
+
 Node *decompose_pad(Graph *graph, const Node *node, Node **inputs) {
   const PadAttributes *pad = &node->as.pad;
   Node *x = inputs[0];
   for (int axis = 0; x && axis < node->shape.rank; axis++) {
     if (!pad->before[axis] && !pad->after[axis]) continue;
-    Node *indices = op_iota(graph, x->shape.dims[axis]);
-    indices = op_pad(graph, indices, &(int64_t){pad->before[axis]}, &(int64_t){pad->after[axis]}, pad->mode, 0);
+    Node *indices = padded_positions(graph, pad->mode, x->shape.dims[axis], pad->before[axis], pad->after[axis]);
     x = op_gather(graph, x, indices, axis, 0);
   }
   return x;

@@ -54,6 +54,36 @@ def test_one_file_takes_every_size(kiln, make_outputs, shape, sizes):
                 kiln.assert_close(got, want)
 
 
+def test_arithmetic_on_sizes_is_in_the_file(kiln):
+    tf = pytest.importorskip("tensorflow")
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None, None, 2], name="x")])
+    def model(x):
+        height, width = tf.shape(x)[1], tf.shape(x)[2]
+        scaled = tf.cast(0.7 * tf.cast(height, tf.float32), tf.int32), tf.maximum(width // 2, 3)
+        rounded = tf.cast(tf.round(tf.cast(width, tf.float64) / 4), tf.int32)
+        return {
+            "bilinear": tf.image.resize(x, scaled),
+            "nearest": tf.image.resize(x, scaled, "nearest"),
+            "aligned": tf.compat.v1.image.resize_nearest_neighbor(x, scaled, align_corners=True),
+            "padded": tf.pad(x, [[0, 0], [0, -height % 4], [rounded, 0], [0, 0]]),
+            "mirrored": tf.pad(x, [[0, 0], [1, 2], [0, 0], [0, 0]], "SYMMETRIC"),
+            "middle": x[:, height // 3 :, : tf.minimum(width, 5)],
+            "ramp": x * tf.cast(tf.range(width), tf.float32)[:, None] / tf.cast(height * width, tf.float32),
+            "peak": tf.argmax(tf.reshape(x, [-1, height * width, 2]), 1),
+        }
+
+    tf.saved_model.save(tf.Module(), str(kiln.folder / "model"), {"serving_default": model})
+    for opset in (11, 13):
+        kiln("export", "model", "--shape=NxHxWx2", "-o", "out.onnx", "--opset", opset)
+        for size in [(1, 10, 4), (2, 7, 10), (1, 20, 15)]:
+            x = RANDOM.normal(size=(*size, 2)).astype(np.float32)
+            got = run_onnx(kiln.folder / "out.onnx", {"x": x})
+            for name, want in model(x).items():
+                print(opset, size, name)
+                kiln.assert_close(got[name], want)
+
+
 def test_sizes_have_names_and_a_profile(kiln):
     _, path = saved(kiln.folder, "model.keras", (None, None, 3), lambda layers, x: layers.Conv2D(2, 3)(x))
     flags = ("--shape=NxHxWx3", "--sizes=H=48,W=64", "--sizes=H=96,W=32", "--batch=4")

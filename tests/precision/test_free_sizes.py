@@ -140,6 +140,13 @@ def test_attention_goes_to_fp16(kiln):
     kiln.assert_close(kiln.predict("s.plan", x, "--device=reference")["y"], model(x), 1e-2)
 
 
+def test_attention_over_all_pixels_is_checked_on_smaller_images(kiln):
+    model, path = saved(kiln.folder, (None, None, 3), lambda _, layers, x: layers.MultiHeadAttention(2, 2)(x, x))
+    kiln("build", path, *IMAGES, "--precision=fp16", "-o", "s.plan")
+    x = uniform(1, 5, 6, 3)
+    kiln.assert_close(kiln.predict("s.plan", x)["y"], model(x), 1e-2)
+
+
 def test_a_reversal_is_no_whole_slice(kiln):
     model, path = saved(kiln.folder, (None, 4), lambda _, layers, x: layers.Dense(2)(x[:, ::-1]))
     kiln("build", path, *SEQUENCES, "-o", "s.plan")
