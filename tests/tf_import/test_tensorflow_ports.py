@@ -41,6 +41,20 @@ def test_the_saved_model_of_keras_2_keeps_the_order_of_its_lists(kiln, tf, saver
     kiln.assert_close(list(got.values()), model.predict_on_batch([X, X * X]))
 
 
+def test_keras_3_through_saved_model_save(kiln, tf):
+    """Its checkpoint holds copies of the variables, whose names here are all alike."""
+    keras = pytest.importorskip("keras")
+    inputs = [keras.Input((4,)) for _ in range(12)]
+    towers = [keras.Sequential([keras.layers.Dense(2, name="same")])(x) for x in inputs]
+    model = keras.Model(inputs, keras.layers.BatchNormalization()(keras.layers.Concatenate()(towers)))
+    model.set_weights([np.random.default_rng(i).uniform(0.5, 2, w.shape) for i, w in enumerate(model.get_weights())])
+    tf.saved_model.save(model, str(kiln.folder / "model"))
+    names = [port["name"] for port in kiln.json("inspect", "model", "--json")["inputs"]]
+    arrays = [X + place for place in range(12)]
+    (got,) = kiln.predict("model", dict(zip(names, arrays))).values()
+    kiln.assert_close(got, model(arrays))
+
+
 def checkpoint(kiln, tf, finish):
     """Saves a network that trains. `finish` takes its logits and the labels, and gives the loss."""
     v1 = tf.compat.v1

@@ -58,6 +58,19 @@ static kiln_status note_call(TfEvaluator *evaluator, TfScope *caller, const TfNo
   return KILN_OK;
 }
 
+// tf.saved_model.save of a Keras 3 model initialises a copy of each variable, and saves and restores the copy. Only an
+// object-based checkpoint is read so: in TensorFlow 1 such a copy may be a moving average, which goes its own way.
+static kiln_status note_copy(TfEvaluator *evaluator, const TfNode *node) {
+  if (strcmp(node->op, "AssignVariableOp") != 0 || node->input_count != 2) return KILN_OK;
+  const TfNode *read = node->inputs[1].node;
+  if (strcmp(read->op, "ReadVariableOp") != 0 || read->input_count != 1) return KILN_OK;
+  const Source *copy = tf_memo(evaluator, NULL, node->inputs[0].node, MEMO_SOURCE, sizeof *copy);
+  Source *original = tf_memo(evaluator, NULL, read->inputs[0].node, MEMO_SOURCE, sizeof *original);
+  if (!copy || !original) return error_status();
+  if (!original->key && copy->key && strstr(copy->key, "/.ATTRIBUTES/")) *original = *copy;
+  return KILN_OK;
+}
+
 // A graph may have several savers. The one that the file names goes first; its nodes share a name scope.
 static kiln_status open_checkpoint(TfEvaluator *evaluator) {
   TRY(bundle_open(evaluator->checkpoint, &evaluator->bundle));
@@ -69,6 +82,7 @@ static kiln_status open_checkpoint(TfEvaluator *evaluator) {
     if (strncmp(root->body->nodes[i].name, restore->name, (size_t)(slash - restore->name) + 1) == 0)
       TRY(note_assignment(evaluator, root, &root->body->nodes[i]));
   for (int i = 0; i < root->body->node_count; i++) TRY(note_assignment(evaluator, root, &root->body->nodes[i]));
+  for (int i = 0; i < root->body->node_count; i++) TRY(note_copy(evaluator, &root->body->nodes[i]));
   return KILN_OK;
 }
 
