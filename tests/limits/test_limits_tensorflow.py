@@ -112,7 +112,7 @@ GRAPHS = {
         lambda: [X, *run_loop("a", "x", "y"), *functional_loop("a", 2, *run_loop("a", "v", "value"))],
         NESTING,
     ),
-    "endless frame": (lambda: [X, *frame_loop("y", "x", HUGE)], TURNS),
+    "endless frame": (lambda: [X, *frame_loop("y", "x", HUGE, "b"), node("b", "Neg", "y/value:1")], TURNS),
     "nested frames": (lambda: [X, *frame_loop("y", "x", 9999, "b"), *frame_loop("b", "y/value:1", 9999)], STEPS),
     "frame inside itself": (lambda: [X, *frame_loop("y", "x", 2, "y")], NESTING),
     "one value for trillions": (lambda: added(constant("big", 1, HUGE, HUGE)), ELEMENTS),

@@ -78,6 +78,24 @@ def test_a_fixed_length_is_not_unrolled_either(kiln):
 
 
 @pytest.mark.frameworks
+def test_a_cell_written_by_hand_with_one_kernel(kiln):
+    tf = pytest.importorskip("tensorflow")
+    kernel = np.float32(RANDOM.normal(size=(5, 8)))
+
+    def step(state, x):
+        i, g, f, o = tf.split(tf.concat([x, state[0]], 1) @ kernel, 4, 1)
+        c = state[1] * tf.sigmoid(f + 1) + tf.sigmoid(i) * tf.tanh(g)
+        return tf.tanh(c) * tf.sigmoid(o), c
+
+    def function(x):
+        return {"y": tf.scan(step, tf.transpose(x, [1, 0, 2]), (x[:, 0, :2], x[:, 0, 1:]))[0][-1]}
+
+    freeze(tf, function, tf.TensorSpec([None, None, 3]), kiln.folder / "frozen.pb")
+    kiln("build", "frozen.pb", "--device", "cpu", "--tune", "none", "-o", "model.plan")
+    check(kiln, "model.plan", function, sequences(6))
+
+
+@pytest.mark.frameworks
 @pytest.mark.parametrize("flaw", ["gate", "counter", "table"])
 def test_loops_that_are_nearly_cells_are_unrolled_or_refused(kiln, flaw):
     tf = pytest.importorskip("tensorflow")

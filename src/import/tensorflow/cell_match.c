@@ -114,12 +114,23 @@ static const Node *argument_of(Map wanted, const Node *node) {
 
 static bool read_affine(const Match *match, const Node *node, int depth, Affine *affine);
 
+// The state, perhaps after a GRU's reset gate.
+static bool is_state(const Match *match, const Node *node) { return node == match->h || cofactor(node, match->h); }
+
 static bool read_product(const Match *match, const Node *node, Affine *affine) {
   const Node *source = without_dropout(node->inputs[0]);
   Node *kernel = node->inputs[1];
   if (node->input_count != 2 || !node_is_constant(kernel)) return false;
   *affine = (Affine){.bias = op_full(match->graph, KILN_FLOAT32, SHAPE(1, node->shape.dims[1]), 0)};
-  *(source == match->h || cofactor(source, match->h) ? &affine->state : &affine->input) = (Term){source, kernel};
+  if (source->op != OP_CONCAT || source->input_count != 2 || source->as.concat.axis != 1 ||
+      !is_state(match, source->inputs[1])) {
+    *(is_state(match, source) ? &affine->state : &affine->input) = (Term){source, kernel};
+    return true;
+  }
+  // TensorFlow 1's cells put the input and the state side by side, and have one kernel for both.
+  const Node *x = source->inputs[0], *h = source->inputs[1];
+  affine->input = (Term){x, op_slice(match->graph, kernel, 0, 0, x->shape.dims[1])};
+  affine->state = (Term){h, op_slice(match->graph, kernel, 0, x->shape.dims[1], h->shape.dims[1])};
   return true;
 }
 
