@@ -12,27 +12,6 @@
 
 static const Graph *graph_of(const kiln_context *context) { return context->engine->plan.graph; }
 
-static kiln_status port_reserve(PortMemory *port, int64_t samples) {
-  size_t bytes;
-  if (!checked_multiply(port->bytes, port->node->shape.batched ? samples : 1, &bytes)) return fail_memory();
-  if (port->memory && bytes <= port->capacity) return KILN_OK;
-  if (bytes / 2 < port->capacity) bytes = 2 * port->capacity;  // so that all the outgrown blocks are less than this one
-  void *memory = heap_aligned(bytes);
-  if (!memory || (port->memory && LIST_PUSH(&port->outgrown, port->memory) != KILN_OK)) {
-    free(memory);
-    return error_status();
-  }
-  port->memory = memory;
-  port->capacity = bytes;
-  return KILN_OK;
-}
-
-static void port_free(PortMemory *port) {
-  for (size_t i = 0; i < port->outgrown.count; i++) free(port->outgrown.items[i]);
-  free(port->outgrown.items);
-  free(port->memory);
-}
-
 static kiln_status make_port_memories(kiln_context *context, const PortList *ports, PortMemory **memories,
                                       Binding **bindings) {
   *memories = ARENA_NEW(&context->arena, PortMemory, ports->count);
@@ -50,13 +29,6 @@ static kiln_status reserve_ports(kiln_context *context, int64_t samples) {
   for (int i = 0; i < context->engine->input_count; i++) TRY(port_reserve(&context->inputs[i], samples));
   for (int i = 0; i < context->engine->output_count; i++) TRY(port_reserve(&context->outputs[i], samples));
   return KILN_OK;
-}
-
-static void bind_port_memories(const PortList *ports, PortMemory *memories) {
-  for (size_t i = 0; i < ports->count; i++) {
-    memories[i].node = ports->items[i].node;
-    memories[i].bytes = node_bytes(memories[i].node);
-  }
 }
 
 static kiln_status move_to_sizes(kiln_context *context, const SymbolValues *sizes) {

@@ -4,18 +4,7 @@
 
 #include "engine/checked_run.h"
 #include "engine/frames.h"
-
-// What a context keeps for one port.
-typedef struct PortMemory {
-  const Node *node;  // at the context's current sizes
-  size_t bytes;      // for one sample, or in all if the port has no batch
-  // Room for conversion and for state, and what a caller with no buffer for an output receives. It starts with as many
-  // samples as the engine was built for, and grows when a run needs more.
-  void *memory;
-  size_t capacity;
-  LIST(void *) outgrown;  // earlier blocks, to which a caller's buffer may still point
-  kiln_buffer buffer;     // the caller's, during a run
-} PortMemory;
+#include "engine/port_memory.h"
 
 struct kiln_context {
   kiln_engine *engine;

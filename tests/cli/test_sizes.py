@@ -52,8 +52,8 @@ def test_a_picture_that_breaks_a_rule_is_reported_and_the_others_are_kept(kiln, 
     np.testing.assert_array_equal(np.load(kiln.folder / "out.npz")["same"], [photos[3]])
 
 
-def test_arrays_of_mixed_sizes(kiln, fixtures, photos):
+def test_arrays_of_mixed_sizes_leave_the_sizes_free(kiln, fixtures, photos):
     for index, picture in enumerate(photos):
         np.save(kiln.folder / f"{index}.npy", picture[None].astype(np.float32))
-    kiln("run", fixtures / "identity.h5", *(f"{index}.npy" for index in range(len(photos))), FLAGS[0], "--save=out.npz")
+    kiln("run", fixtures / "identity.h5", *(f"{index}.npy" for index in range(len(photos))), "--save=out.npz")
     assert_saved(kiln, photos)
