@@ -113,7 +113,15 @@ GRAPHS = {
         NESTING,
     ),
     "endless frame": (lambda: [X, *frame_loop("y", "x", HUGE, "b"), node("b", "Neg", "y/value:1")], TURNS),
-    "nested frames": (lambda: [X, *frame_loop("y", "x", 9999, "b"), *frame_loop("b", "y/value:1", 9999)], STEPS),
+    "nested frames": (
+        lambda: [
+            X,
+            *frame_loop("y", "x", 9999, "b"),
+            *frame_loop("b", "y/value:1", 9999, "c"),
+            node("c", "Neg", "b/value:1"),
+        ],
+        STEPS,
+    ),
     "frame inside itself": (lambda: [X, *frame_loop("y", "x", 2, "y")], NESTING),
     "one value for trillions": (lambda: added(constant("big", 1, HUGE, HUGE)), ELEMENTS),
     "two values for billions": (lambda: added(constant("big", [1, 2], HUGE)), FOLDED),
