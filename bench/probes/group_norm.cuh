@@ -64,7 +64,7 @@ struct GroupNormBlock {
     }
   }
 
-  DEVICE Moments no_moments() const { return {load<8>(a.input + place(0)), repeat<8>(0), repeat<8>(0)}; }
+  DEVICE Moments no_moments() const { return {load<8>(a.input + place(0)), splat<8>(0), splat<8>(0)}; }
 
   DEVICE void accumulate(Moments &m, const Fragment &x, int round) const {
     UNROLL for (int i = 0; i < DEPTH; i++) {

@@ -27,9 +27,9 @@ enum {
 // evaluation.
 typedef struct Site {
   Group *group;
-  int32_t index;      // names the expression for the index; 0 is where the group computes its values
-  int32_t copies;     // how often the node is duplicated in the generated code
-  float evaluations;  // how often each element is computed at run time
+  int32_t index_expression;  // a number that names it; 0 is where the group computes its values
+  int32_t copies;            // how often the node is duplicated in the generated code
+  float evaluations;         // how often each element is computed at run time
 } Site;
 
 typedef struct NodeState {
@@ -45,7 +45,7 @@ typedef struct NodeState {
 
 typedef struct Fuser {
   Fusion *fusion;
-  int32_t last_index;  // the last number that was given to an index expression
+  int32_t last_index_expression;  // the last number that was given to an index expression
 } Fuser;
 
 static NodeState *state_of(const Fusion *fusion, const Node *node) { return &fusion->nodes[node->index]; }
@@ -69,7 +69,7 @@ static float reads_of(const Node *node, const Node *input) {
 
 static void add_site(NodeState *state, Site site) {
   for (int32_t i = 0; i < state->site_count; i++)
-    if (state->sites[i].group == site.group && state->sites[i].index == site.index) return;
+    if (state->sites[i].group == site.group && state->sites[i].index_expression == site.index_expression) return;
   if (state->site_count < MAX_SITES)
     state->sites[state->site_count++] = site;
   else
@@ -88,8 +88,10 @@ static void compute_at(Fuser *fuser, const Node *node, Site site, int32_t first,
   for (int32_t i = first; i < end; i++) {
     const Node *input = node->inputs[i];
     if (state_of(fuser->fusion, input)->assigned) continue;
-    const int32_t index = node_reads_elementwise(node, input) ? site.index : ++fuser->last_index;
-    add_site(state_of(fuser->fusion, input), (Site){group, index, copies, site.evaluations * reads_of(node, input)});
+    const int32_t index_expression =
+        node_reads_elementwise(node, input) ? site.index_expression : ++fuser->last_index_expression;
+    add_site(state_of(fuser->fusion, input),
+             (Site){group, index_expression, copies, site.evaluations * reads_of(node, input)});
   }
 }
 
@@ -98,7 +100,7 @@ static void compute_at(Fuser *fuser, const Node *node, Site site, int32_t first,
 // An anchor runs loops of its own, so it can be inlined only where the kernel computes its values, and only once.
 static bool can_inline_anchor(const NodeState *state) {
   const Group *group = state->sites[0].group;
-  return state->site_count == 1 && state->sites[0].index == 0 &&
+  return state->site_count == 1 && state->sites[0].index_expression == 0 &&
          group->anchor_count < min64(group->rule->max_anchors, MAX_ANCHORS);
 }
 

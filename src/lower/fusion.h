@@ -1,6 +1,6 @@
 // Fusion: partitions a graph into groups of nodes, each of which becomes one kernel.
 //
-// A group starts at a root, and grows in three ways.
+// A group starts at a root, which unlike XLA's need not be its output, and grows in three ways.
 //   consumers  Nodes after the root are applied to its values before they are stored. This is epilogue fusion.
 //   producers  Nodes before it are computed where they are read, and never stored. Several groups may inline one.
 //   siblings   Groups that read the same tensor share a kernel. This is horizontal fusion.

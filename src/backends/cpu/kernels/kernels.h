@@ -71,7 +71,7 @@ typedef struct GemmKernels {
 
 // ---- Scales for the next two (equilibrate.c), of a dense matrix of weights whose columns are whole vectors.
 
-typedef void Equilibrate(const float *matrix, int32_t depth, int32_t columns, float *column_inverses,
+typedef void Equilibrate(const float *matrix, int32_t depth, int32_t columns, float *inverse_column_scales,
                          float *row_scales);
 
 // ---- Paired GEMMs (paired.c). Depths and columns are whole vectors.
@@ -79,17 +79,18 @@ typedef void Equilibrate(const float *matrix, int32_t depth, int32_t columns, fl
 // A packed pixel ends with two more floats, and a packed panel has two more rows.
 enum { PAIRED_EXTRA = 2 };
 
-typedef struct PairedPixel {
+typedef struct PixelPackingParams {
   const float *row_scales;
   int32_t segment_count, segment_length;
   float inverse_depth;
-} PairedPixel;
+} PixelPackingParams;
 
 typedef struct PairedKernels {
   int32_t panel_vectors;
   void (*pack_panel)(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
-                     const float *column_inverses, const float *row_scales, float *out);
-  bool (*pack_pixel)(const PairedPixel *pixel, const float *const *segments, float *out);  // false for an infinity
+                     const float *inverse_column_scales, const float *row_scales, float *out);
+  bool (*pack_pixel)(const PixelPackingParams *params, const float *const *segments,
+                     float *out);      // false for an infinity
   void (*multiply)(const Gemm *gemm);  // of packed pixels, as one K segment, by a packed panel
 } PairedKernels;
 
@@ -110,7 +111,7 @@ typedef struct StrassenKernels {
                   ptrdiff_t matrix_stride);
   // Packs a panel as [product][depth / 2][columns / 2].
   void (*weights)(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
-                  const float *column_inverses, const float *row_scales, float *out);
+                  const float *inverse_column_scales, const float *row_scales, float *out);
   void (*outputs)(const StrassenOutput *block);
 } StrassenKernels;
 

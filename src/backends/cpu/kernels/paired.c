@@ -77,11 +77,11 @@ static void multiply(const Gemm *gemm) {
 
 // Gathers a pixel's K segments, multiplied by `factor` and by the scales that were taken out of the weights' rows.
 // Returns the sum of the squares.
-INLINE float scale_pixel(const PairedPixel *pixel, const float *const *segments, float factor, float *out) {
-  const float *scales = pixel->row_scales;
+INLINE float scale_pixel(const PixelPackingParams *params, const float *const *segments, float factor, float *out) {
+  const float *scales = params->row_scales;
   Vector squares[2] = {{0}};
-  for (int32_t segment = 0; segment < pixel->segment_count; segment++) {
-    for (const float *x = segments[segment], *end = x + pixel->segment_length; x < end;
+  for (int32_t segment = 0; segment < params->segment_count; segment++) {
+    for (const float *x = segments[segment], *end = x + params->segment_length; x < end;
          x += LANES, scales += LANES, out += LANES) {
       const Vector value = vector_load(x) * factor * vector_load(scales);
       vector_store(out, value);
@@ -93,16 +93,17 @@ INLINE float scale_pixel(const PairedPixel *pixel, const float *const *segments,
   return vector_sum(squares[0] + squares[1]);
 }
 
-static bool pack_pixel(const PairedPixel *pixel, const float *const *segments, float *out) {
+static bool pack_pixel(const PixelPackingParams *params, const float *const *segments, float *out) {
   typedef uint64_t Pairs __attribute__((vector_size(sizeof(Vector))));
-  const ptrdiff_t depth = (ptrdiff_t)pixel->segment_count * pixel->segment_length;
-  float range_scale = 1, squares = scale_pixel(pixel, segments, 1, out);
+  const ptrdiff_t depth = (ptrdiff_t)params->segment_count * params->segment_length;
+  // The range scale is a power of two that is divided out first, where the sum of squares would overflow or underflow.
+  float range_scale = 1, squares = scale_pixel(params, segments, 1, out);
   if (__builtin_expect(!(squares > 0x1p-80f && squares < 0x1p100f), 0)) {
     range_scale = squares < 1 ? 0x1p-80f : 0x1p80f;
-    squares = scale_pixel(pixel, segments, 1 / range_scale, out);
+    squares = scale_pixel(params, segments, 1 / range_scale, out);
   }
   // The power of two nearest to the root of the mean square, and its inverse.
-  const uint32_t exponent = ((float_bits(squares * pixel->inverse_depth) >> 23) + 128) / 2;
+  const uint32_t exponent = ((float_bits(squares * params->inverse_depth) >> 23) + 128) / 2;
   const Vector inverse = vector_splat(float_from_bits((254 - exponent) << 23));
   Vector products[2] = {{0}};
   for (ptrdiff_t at = 0; at < depth; at += LANES) {
@@ -120,20 +121,21 @@ static bool pack_pixel(const PairedPixel *pixel, const float *const *segments, f
 
 // ---- Weights
 
+// A packed weight is the original divided by its row's scale and its column's scale.
 static void pack_panel(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
-                       const float *column_inverses, const float *row_scales, float *out) {
+                       const float *inverse_column_scales, const float *row_scales, float *out) {
   float *rows = out + columns;
   memset(out, 0, (size_t)columns * sizeof(float));
   for (ptrdiff_t k = 0; k < depth; k++, rows += columns) {
     const float inverse = row_scales[k] == 0 ? 0 : 1 / row_scales[k];
     for (ptrdiff_t j = 0; j < columns; j += LANES) {
-      const Vector value = vector_load(matrix + k * row_stride + j) * vector_load(column_inverses + j) * inverse;
+      const Vector value = vector_load(matrix + k * row_stride + j) * vector_load(inverse_column_scales + j) * inverse;
       vector_store(rows + j, value);
       if (k % 4 == 1) vector_store(out + j, vector_load(out + j) - value * vector_load(rows - columns + j));
     }
   }
   for (ptrdiff_t j = 0; j < columns; j += LANES)
-    vector_store(rows + j, vector_inverse_or_zero(vector_load(column_inverses + j)));
+    vector_store(rows + j, vector_inverse_or_zero(vector_load(inverse_column_scales + j)));
 }
 
 const PairedKernels IN_SET(cpu_paired_kernels) = {PANEL_VECTORS, pack_panel, pack_pixel, multiply};

@@ -30,14 +30,14 @@ static float sum_inputs(const float *const pair[2], const float *row_scales, int
 }
 
 static void sum_weights(const float *matrix, ptrdiff_t row_stride, int32_t depth, int32_t columns,
-                        const float *column_inverses, const float *row_scales, float *out) {
+                        const float *inverse_column_scales, const float *row_scales, float *out) {
   const ptrdiff_t rows = depth / 2, half = columns / 2;
   for (ptrdiff_t k = 0; k < rows; k++) {
     const float *upper = matrix + k * row_stride, *lower = upper + rows * row_stride;
     const Vector up = vector_inverse_or_zero(vector_splat(row_scales[k]));
     const Vector down = vector_inverse_or_zero(vector_splat(row_scales[rows + k]));
     for (ptrdiff_t j = 0; j < half; j += LANES, out += LANES) {
-      const Vector left = vector_load(column_inverses + j), right = vector_load(column_inverses + half + j);
+      const Vector left = vector_load(inverse_column_scales + j), right = vector_load(inverse_column_scales + half + j);
       const Vector b00 = vector_load(upper + j) * left * up, b01 = vector_load(upper + half + j) * right * up;
       const Vector b10 = vector_load(lower + j) * left * down, b11 = vector_load(lower + half + j) * right * down;
       store_operands(out, rows * half, (Vector[]){b00 + b11, b00, b01 - b11, b10 - b00, b11, b00 + b01, b10 + b11});

@@ -140,7 +140,7 @@ DEVICE void store_channels(T *pixel, int channel, const Values &x) {
 }
 
 template <int N>
-DEVICE Floats<N> repeat(float value) {
+DEVICE Floats<N> splat(float value) {
   Floats<N> x;
   UNROLL for (int i = 0; i < N; i++) x.at[i] = value;
   return x;

@@ -24,7 +24,7 @@ DEVICE void accumulate_segment(const Arguments &a, const Coord &at, const Weight
 #pragma unroll 4
     for (int c = 0; c < DEPTH; c++) {
       const Floats<N> x =
-          real_values<T>(DEPTH == 1 && GROUP_FILTERS == 1 ? load<N>(group) : repeat<N>(to_float(group[c])));
+          real_values<T>(DEPTH == 1 && GROUP_FILTERS == 1 ? load<N>(group) : splat<N>(to_float(group[c])));
       const Floats<N> w = load<N>(weights + (tap * DEPTH + c) * L::FILTERS + at.channel);
       UNROLL for (int i = 0; i < N; i++) accum.at[i] += x.at[i] * w.at[i];
     }
@@ -59,7 +59,7 @@ DEVICE void direct_pool(const Arguments &a) {
   Coord at;
   if (!place_thread<L, N>(a, at)) return;
   const auto fetched = L::template fetch<N>(a, at);
-  Floats<N> pooled = repeat<N>(L::IS_MEAN ? 0 : __uint_as_float(0xff7fffffu));
+  Floats<N> pooled = splat<N>(L::IS_MEAN ? 0 : __uint_as_float(0xff7fffffu));
   for_each_tap<T>(a, at, [&](int, const typename T::Element *pixel) {
     const Floats<N> x = real_values<T>(load<N>(pixel + at.channel));
     UNROLL for (int i = 0; i < N; i++) pooled.at[i] =

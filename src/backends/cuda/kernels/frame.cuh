@@ -42,7 +42,7 @@ template <int N>
 DEVICE Floats<3> resample(const FrameJob &job, const FrameSample &sample, int x, int y) {
   const TapRun across = taps_at(sample.across, x), down = taps_at(sample.down, y);
   const TapRun inner = sample.down_first ? down : across, outer = sample.down_first ? across : down;
-  Floats<3> values = repeat<3>(0);
+  Floats<3> values = splat<3>(0);
   for (int o = 0; o < outer.count; o++) {
     int sums[N] = {};
     _Pragma("unroll 8") for (int i = 0; i < inner.count; i++)
@@ -62,7 +62,7 @@ DEVICE Floats<3> resample(const FrameJob &job, const FrameSample &sample, int x,
 
 DEVICE Floats<3> pixel_at(const FrameJob &job, const FrameSample &sample, int column, int row) {
   const int x = column - sample.across.start, y = row - sample.down.start;
-  if (x < 0 || x >= sample.across.length || y < 0 || y >= sample.down.length) return repeat<3>(job.padding);
+  if (x < 0 || x >= sample.across.length || y < 0 || y >= sample.down.length) return splat<3>(job.padding);
   return job.grey ? resample<1>(job, sample, x, y) : resample<3>(job, sample, x, y);
 }
 

@@ -60,8 +60,7 @@ struct GemmKernel {
       exists = in_filters && (L::PIXELS % S::TILE_PIXELS == 0 || pixel < L::PIXELS);
       biases += in_filters ? at.channel : 0;
       bias = load<VECTOR>(biases);
-      scale =
-          sizeof(typename S::Element) == 1 ? load<VECTOR>(biases + divide_up(L::FILTERS, 8) * 8) : repeat<VECTOR>(1);
+      scale = sizeof(typename S::Element) == 1 ? load<VECTOR>(biases + divide_up(L::FILTERS, 8) * 8) : splat<VECTOR>(1);
     }
     DEVICE void fetch(const Arguments &a) {
       if (exists) operands = L::template fetch<VECTOR>(a, at);

@@ -1,6 +1,7 @@
 // The warp-level GEMMs of gemm.cuh. In each, a warp is 8 by 4 lanes, and a lane accumulates S::ROWS pixels, which are 8
 // apart, for S::COLUMNS filters. `multiply` adds S::SPLIT_CHUNKS chunks from `first_chunk` on; `pixels` is the warp's
-// first row in the pipeline stage, and `weights` its part of the first chunk, in the order of tactics/gemm_weights.c.
+// first row in the pipeline stage, and `weights` its part of the first chunk, in the order of
+// compile/tactics/gemm_weights.c.
 #pragma once
 #include "gemm_loads.cuh"
 

@@ -1,4 +1,4 @@
-// What the kernels for layers share. tactics/epilogue.h describes the struct L that stands for a layer.
+// What the kernels for layers share. compile/tactics/epilogue.h describes the struct L that stands for a layer.
 #pragma once
 #include "quantize.cuh"
 

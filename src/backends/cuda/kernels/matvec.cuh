@@ -28,7 +28,7 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
   constexpr bool IS_INT8 = sizeof(Weight) == 1;
   Floats<S::FILTERS> results = load<S::FILTERS>(biases + filter);
   const Floats<S::FILTERS> scales =
-      IS_INT8 ? load<S::FILTERS>(biases + ACROSS * S::FILTERS + filter) : repeat<S::FILTERS>(1);
+      IS_INT8 ? load<S::FILTERS>(biases + ACROSS * S::FILTERS + filter) : splat<S::FILTERS>(1);
   wait_for_inputs();
 
   // The first members run the epilogue of one row each.

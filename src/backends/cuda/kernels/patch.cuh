@@ -68,7 +68,7 @@ struct Patch {
     const int channel = index % (L::FILTERS / N) * N, n = patch / (DOWN * ACROSS);
     const int top = patch / ACROSS % DOWN * ROWS, left = patch % ACROSS * COLUMNS;
     const Floats<N> start =
-        IS_POOL ? repeat<N>(IS_MAX ? __uint_as_float(0xff7fffffu) : 0) : load<N>(parameters + channel);
+        IS_POOL ? splat<N>(IS_MAX ? __uint_as_float(0xff7fffffu) : 0) : load<N>(parameters + channel);
     Floats<N> weights[TAPS], accum[ROWS][COLUMNS];
     UNROLL for (int tap = 0; tap < TAPS && !IS_POOL; tap++) weights[tap] =
         load<N>(parameters + (1 + tap) * L::FILTERS + channel);

@@ -101,7 +101,7 @@ struct Preload {
       at = locate<L>(first_pixel() + pixel, blockIdx.x % FILTER_TILES * FILTERS + filter);
       exists = pixel < PIXELS && at.pixel < L::PIXELS && (L::FILTERS % FILTERS == 0 || at.channel < L::FILTERS);
       bias = load<N>(biases + at.channel);
-      scale = IS_INT8 ? load<N>(biases + FILTER_TILES * FILTERS + at.channel) : repeat<N>(1);
+      scale = IS_INT8 ? load<N>(biases + FILTER_TILES * FILTERS + at.channel) : splat<N>(1);
     }
 
     DEVICE void epilogue(const Arguments &a) const {

@@ -1,12 +1,12 @@
 // A block takes one tile of a result through one or more fused layers, with everything between them in shared memory.
 // Layers with few channels are bound by memory traffic and by launches, so it pays to recompute the halos of a tile
 // rather than to write each layer out. This file has the geometry and the loads; tile_stages.cuh and tile_windows.cuh
-// have the layers, and tactics/tile/plan.h has the host's plan.
+// have the layers, and compile/tactics/tile/plan.h has the host's plan.
 //
 // A stage is one of the fused layers, as in Halide, and not a pipeline stage. The last stage's channels are divided
 // among blocks in slices. A sliced stage computes only its block's slice, and a whole stage computes all its channels
-// in every block. A stage's parameters are its weights, bias and other constants. L is a layer, as tactics/epilogue.h
-// describes it: FILTERS counts the channels of its result.
+// in every block. A stage's parameters are its weights, bias and other constants. L is a layer, as
+// compile/tactics/epilogue.h describes it: FILTERS counts the channels of its result.
 //
 // G is the grid, which the host generates:
 //   THREADS, IMAGES                 the threads in a block, and the images in a tile
@@ -74,9 +74,9 @@ struct Box {
 };
 
 // A buffer of fp16 values in shared memory, as one stage sees it. Pitches count elements, and PITCH is that of a pixel.
-// WHOLE is set when the buffer holds all channels and not one slice. A buffer is narrow when its pixels have up to four
-// channels and are not padded to 8. WINDOW_ROW is then the number of elements that are read for each row of the window,
-// and is otherwise 0.
+// WHOLE is set when the buffer holds all channels and not one slice. STRIDE_Y and STRIDE_X are the reading stage's
+// convolution or pooling strides. A few-channel buffer has up to four channels, which are not padded to 8. WINDOW_ROW
+// is then the number of elements that are read for each row of the window, and is otherwise 0.
 template <int OFFSET, int IMAGE_PITCH, int ROW_PITCH_, int PITCH_, int STRIDE_Y_, int STRIDE_X, bool WHOLE,
           int WINDOW_ROW_>
 struct BufferView {
@@ -139,7 +139,7 @@ DEVICE Tile tile_prologue(const Arguments &a, const char *parameters, u32 *amax)
 }
 
 constexpr u32 MINUS_INFINITY_HALF2 = 0xfc00fc00u;
-constexpr float FP16_DENORM_MIN = 1.0f / (1 << 24);  // as in tactics/tile/plan.h
+constexpr float FP16_DENORM_MIN = 1.0f / (1 << 24);  // as in compile/tactics/tile/plan.h
 
 // An int8 tensor lies in shared memory as fp16 subnormals: its quantised values less the zero point, times
 // FP16_DENORM_MIN. Subnormals are evenly spaced, so storing the clamped values as fp16 rounds them to quantised values.
@@ -150,8 +150,9 @@ DEVICE Clamped<N> clamp_to_int8(const Floats<N> &x) {
 
 // T is a tensor to load, seen as a layer's result is (BATCH, HEIGHT, WIDTH, FILTERS), with a Box and a BufferView. Its
 // pixel (y, x) of image n is at START + n * IMAGE_STRIDE + y * ROW_STRIDE + x * COLUMN_STRIDE in global memory, and
-// FILL is the half2 that pads it. ZERO_POINT is the zero point of an int8 one, and `to_shared` turns one element into
-// what the buffer holds. With CHECKED, an element may lie outside float16's range, so the loads update the amax.
+// FILL is its padding, as a half2: zero, or minus infinity for max pooling. ZERO_POINT is the zero point of an int8
+// one, and `to_shared` turns one element into what the buffer holds. With CHECKED, an element may lie outside float16's
+// range, so the loads update the amax.
 template <class T, class Element>
 DEVICE const Element *source_of(const Element *tensor, const BoxCoord &at) {
   return tensor + (T::START + at.n * T::IMAGE_STRIDE + at.x * T::COLUMN_STRIDE + at.channel) +

@@ -12,7 +12,7 @@
 template <class S, int N>
 DEVICE Floats<N> scales_of(const char *parameters, int box_channel) {
   return sizeof(typename S::Layer::First::Element) == 1 ? load<N>((const float *)(parameters + S::SCALES) + box_channel)
-                                                        : repeat<N>(1);
+                                                        : splat<N>(1);
 }
 
 template <int N>
@@ -58,13 +58,13 @@ DEVICE void pad_border(const Tile &tile) {
 // A warp tile is MMAS_M * 16 pixels by MMAS_N * 8 filters. A work item is what a warp takes at a time: TILES_N_PER_ITEM
 // warp tiles along N, which it computes in turn for the same pixels. A k-step is the 16 elements of K that one mma.sync
 // takes. SPLIT_K warps split K, each taking one k-step in every iteration of the mainloop, and reduce through PARTIALS
-// in shared memory. Weights are [warp tile along N][k-step][B fragments][lane], and a lane's accumulators hold N
-// neighbouring channels of each of its pixels.
+// in shared memory. Weights are [warp tile along N][k-step][B fragments][lane], and a lane's accumulators hold
+// LANE_CHANNELS neighbouring channels of each of its pixels.
 template <class G, class S>
 struct GemmStage {
   typedef typename S::Layer L;
   typedef typename S::Box Box;
-  static constexpr int MMAS_M = S::MMAS_M, MMAS_N = S::MMAS_N, SPLIT_K = S::SPLIT_K, N = 2 * MMAS_N;
+  static constexpr int MMAS_M = S::MMAS_M, MMAS_N = S::MMAS_N, SPLIT_K = S::SPLIT_K, LANE_CHANNELS = 2 * MMAS_N;
   static constexpr int WARP_TILES_N = divide_up(Box::CHANNELS, 8 * MMAS_N),
                        ITEMS_N = divide_up(WARP_TILES_N, S::TILES_N_PER_ITEM);
   static constexpr int ITEMS = divide_up(Box::PIXELS, 16 * MMAS_M) * ITEMS_N * SPLIT_K;
@@ -137,7 +137,7 @@ struct GemmStage {
     }
   };
 
-  template <class T, class V, bool NARROW = V::WINDOW_ROW != 0>
+  template <class T, class V, bool FEW_CHANNELS = V::WINDOW_ROW != 0>
   struct SelectIterator {
     typedef VectorIterator<T, V> Iterator;
   };
@@ -169,9 +169,9 @@ struct GemmStage {
     constexpr int UNROLL_FACTOR = K_ITERATIONS <= 20 ? RING_CYCLES : MAX_DISTANCE / PREFETCH_DISTANCE;
     // Loads past the end are cheaper than tests: they repeat the last step, or the compiler drops them.
     const auto weights_of = [&](int iteration) {
-      const bool exists = UNROLL_FACTOR == RING_CYCLES && Iterator::K_STEPS % SPLIT_K == 0;
-      return load_weights(weights, exists ? iteration * SPLIT_K + split
-                                          : const_min(iteration * SPLIT_K + split, Iterator::K_STEPS - 1));
+      const bool skip_clamp = UNROLL_FACTOR == RING_CYCLES && Iterator::K_STEPS % SPLIT_K == 0;
+      return load_weights(weights, skip_clamp ? iteration * SPLIT_K + split
+                                              : const_min(iteration * SPLIT_K + split, Iterator::K_STEPS - 1));
     };
     Weights ring[PREFETCH_DISTANCE];
     UNROLL for (int i = 0; i < PREFETCH_DISTANCE; i++) ring[i] = weights_of(i);
@@ -207,23 +207,26 @@ struct GemmStage {
 #pragma unroll 1
     for (int i = 0;
          i < S::TILES_N_PER_ITEM && (WARP_TILES_N % S::TILES_N_PER_ITEM == 0 || first_tile_n + i < WARP_TILES_N); i++) {
-      const int tile_n = first_tile_n + i, box_channel = tile_n * 8 * MMAS_N + threadIdx.x % 4 * N;
-      const Floats<N> start = split == 0 ? load<N>((const float *)(parameters + S::BIAS) + box_channel) : repeat<N>(0);
+      const int tile_n = first_tile_n + i, box_channel = tile_n * 8 * MMAS_N + threadIdx.x % 4 * LANE_CHANNELS;
+      const Floats<LANE_CHANNELS> start = split == 0
+                                              ? load<LANE_CHANNELS>((const float *)(parameters + S::BIAS) + box_channel)
+                                              : splat<LANE_CHANNELS>(0);
       Accumulators accum;
       UNROLL for (int m = 0; m < MMAS_M; m++) init_accumulators<MMAS_N>(accum[m][0], start);
       const char *weights = parameters + S::WEIGHTS + tile_n * (K_STEPS * K_STEP_BYTES);
       accumulate_segment(accum, first, weights, split);
       if (L::SEGMENTS > 1) accumulate_segment(accum, second, weights + FirstIterator::K_STEPS * K_STEP_BYTES, split);
 
-      const Floats<N> scales = SPLIT_K > 1 ? repeat<N>(1) : scales_of<S, N>(parameters, box_channel);
+      const Floats<LANE_CHANNELS> scales =
+          SPLIT_K > 1 ? splat<LANE_CHANNELS>(1) : scales_of<S, LANE_CHANNELS>(parameters, box_channel);
       UNROLL for (int row = 0; row < 2 * MMAS_M; row++) {
         const int pixel = first_pixel + 8 * row + pixel_of_row(threadIdx.x % 32 / 4);
         if ((Box::PIXELS % (16 * MMAS_M) && pixel >= Box::PIXELS) ||
             (Box::CHANNELS % (8 * MMAS_N) && box_channel >= Box::CHANNELS))
           continue;
-        const Floats<N> channels = channels_of_row<MMAS_N>(accum[row / 2][0], row % 2);
+        const Floats<LANE_CHANNELS> channels = channels_of_row<MMAS_N>(accum[row / 2][0], row % 2);
         if (SPLIT_K > 1) {
-          store<N>(partial(split, pixel, box_channel), channels);
+          store<LANE_CHANNELS>(partial(split, pixel, box_channel), channels);
         } else {
           epilogue_or_pad<S>(a, Box::template coord<L>(tile, pixel, box_channel), scaled(channels, scales));
         }

@@ -134,7 +134,7 @@ struct WindowStage {
     const auto coord_of = [&](int r) {
       return Box::template coord<L>(tile, top.image, row + r, top.column, top.box_channel);
     };
-    UNROLL for (int r = 0; r < RUN; r++) accum[r] = repeat<N>(-0.0f);  // adding to which is no work
+    UNROLL for (int r = 0; r < RUN; r++) accum[r] = splat<N>(-0.0f);  // adding to which is no work
     if (IS_POOL) {
       L::IS_MEAN ? WindowOps<S>::add_up(input, split, accum) : WindowOps<S>::find_greatest(input, accum);
     } else if (sizeof(typename L::First::Element) == 1) {
@@ -149,7 +149,7 @@ struct WindowStage {
     if (!runs_epilogue || S::STORES_ACCUMULATORS) return;
     const Floats<N> scales = scales_of<S, N>(top.parameters, top.box_channel);
     const Floats<N> bias =
-        IS_POOL ? repeat<N>(-0.0f) : load<N>((const float *)(top.parameters + S::BIAS) + top.box_channel);
+        IS_POOL ? splat<N>(-0.0f) : load<N>((const float *)(top.parameters + S::BIAS) + top.box_channel);
     UNROLL for (int r = 0; r < RUN; r++) {
       if (!is_own(r)) continue;
       const BoxCoord at = coord_of(r);

@@ -12,7 +12,7 @@
 //
 // The host generates the structs L, S and Arguments, which holds the kernel's parameters. L is the layer: its shapes,
 // its K segments (T below) and its epilogue, whose operands are the other tensors that it reads, such as a residual.
-// tactics/epilogue.h lists its members. S gives the settings:
+// compile/tactics/epilogue.h lists its members. S gives the settings:
 //   CONSUMERS, MMAS_M  the consumer warpgroups, and the wgmmas of 64 pixels that each issues along M
 //   TILE_N, TILE_K     the tile's N, and the K of one k-tile, which is what a pipeline stage holds
 //   STAGES, SPLIT_K    the pipeline's depth, and the blocks in a cluster
@@ -49,7 +49,7 @@ struct Wgmma {
 
   static constexpr bool IS_INT8 = sizeof(typename First::Element) == 1;
   static constexpr int TILE_M = 64 * S::MMAS_M * S::CONSUMERS, ROW_BYTES = 2 * S::TILE_K,
-                       RESULTS_PER_ROW = S::TILE_N / 32;
+                       VECTORS_PER_ROW = S::TILE_N / 32;
   // To give every split as many k-tiles, the last one is repeated with zero weights.
   static constexpr int UNPADDED_K_TILES = k_tiles_of<First>() + (L::SEGMENTS > 1 ? k_tiles_of<Second>() : 0);
   static constexpr int K_TILES_PER_SPLIT = divide_up(UNPADDED_K_TILES, S::SPLIT_K),
@@ -58,9 +58,9 @@ struct Wgmma {
                        TILES = divide_up(L::PIXELS, TILE_M) * FILTER_TILES;
   static constexpr int PIXEL_BYTES = TILE_M * ROW_BYTES, WEIGHT_BYTES = S::TILE_N * ROW_BYTES;
   static constexpr int STAGE_BYTES = PIXEL_BYTES + (S::RESIDENT ? 0 : WEIGHT_BYTES);
-  // A result is the epilogue's vector: 8 neighbouring channels of one pixel. A thread has RESULTS_PER_ROW of them in
+  // The epilogue works on output vectors: 8 neighbouring channels of one pixel. A thread has VECTORS_PER_ROW of them in
   // each of its 2 * MMAS_M rows, and numbers them as [m][upper or lower row][place in the row].
-  static constexpr int RESULTS = 2 * S::MMAS_M * RESULTS_PER_ROW,
+  static constexpr int VECTORS = 2 * S::MMAS_M * VECTORS_PER_ROW,
                        PARTIAL_BYTES = TILE_M * S::TILE_N * 4 / S::SPLIT_K * (S::SPLIT_K - 1);
   // Shared memory holds the pixels of each stage, the weights of each stage (or of each k-tile, if resident), the
   // partial accumulators that other blocks send, and the mbarriers. Operands are K-major: a swizzled row of ROW_BYTES
@@ -257,85 +257,85 @@ struct Wgmma {
 
     // The accumulator fragment of wgmma has four registers for every 8 columns of N: two neighbouring columns of the
     // lane's upper row, and then the same two of its lower row. So 32 columns take 16 registers, in which a row has
-    // four pairs. The filters are permuted when they are packed (filter_offset in tactics/wgmma.c), so that those pairs
-    // are 8 neighbouring channels.
-    DEVICE Accumulator &accumulator_of(int result, int channel) {
-      return accum[result / RESULTS_PER_ROW / 2]
-                  [16 * (result % RESULTS_PER_ROW) + channel / 2 * 4 + result / RESULTS_PER_ROW % 2 * 2 + channel % 2];
+    // four pairs. The filters are permuted when they are packed (filter_offset in compile/tactics/wgmma.c), so that
+    // those pairs are 8 neighbouring channels.
+    DEVICE Accumulator &accumulator_of(int vector, int channel) {
+      return accum[vector / VECTORS_PER_ROW / 2]
+                  [16 * (vector % VECTORS_PER_ROW) + channel / 2 * 4 + vector / VECTORS_PER_ROW % 2 * 2 + channel % 2];
     }
   };
 
   // ---- The consumers' epilogue
 
-  // How many results have their operands in registers at once.
-  static constexpr int RESULTS_PER_FETCH = S::FETCH_EARLY ? RESULTS : RESULTS % 4 ? 2 : 4;
+  // How many vectors have their operands in registers at once.
+  static constexpr int VECTORS_PER_FETCH = S::FETCH_EARLY ? VECTORS : VECTORS % 4 ? 2 : 4;
   typedef typename L::template Operands<8> Operands;
 
-  // Where a result lies in the output, by the same fragment layout. Along M, a warpgroup has 64 rows for each m, its
+  // Where a vector lies in the output, by the same fragment layout. Along M, a warpgroup has 64 rows for each m, its
   // warp w has the 16 of them from 16 * w on, and a lane has the rows lane / 4 and lane / 4 + 8 of those. Along N, the
   // four lanes of a quad have 8 channels each out of every 32, so that together they store one contiguous run.
-  static DEVICE Coord coord_of(const Arguments &a, u32 tile, int result) {
+  static DEVICE Coord coord_of(const Arguments &a, u32 tile, int vector) {
     const u32 row = threadIdx.x / 128 * S::MMAS_M * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
-    return locate<L>(first_pixel(a, tile) + row + result / RESULTS_PER_ROW / 2 * 64 + result / RESULTS_PER_ROW % 2 * 8,
-                     tile % FILTER_TILES * S::TILE_N + result % RESULTS_PER_ROW * 32 + threadIdx.x % 4 * 8);
+    return locate<L>(first_pixel(a, tile) + row + vector / VECTORS_PER_ROW / 2 * 64 + vector / VECTORS_PER_ROW % 2 * 8,
+                     tile % FILTER_TILES * S::TILE_N + vector % VECTORS_PER_ROW * 32 + threadIdx.x % 4 * 8);
   }
 
-  // The split-K reduction is a reduce-scatter. Its unit is a subtile of 8 pixels by 32 filters, which is one result of
-  // all 32 lanes of a warp, and subtiles are numbered as [result][consumer warp]. Each has an owner among the cluster's
+  // The split-K reduction is a reduce-scatter. Its unit is a subtile of 8 pixels by 32 filters, which is one vector of
+  // all 32 lanes of a warp, and subtiles are numbered as [vector][consumer warp]. Each has an owner among the cluster's
   // blocks, to which the others send their partial accumulators, and which runs its epilogue.
-  static DEVICE u32 subtile_index(int result) { return result * 4 * S::CONSUMERS + threadIdx.x / 32; }
+  static DEVICE u32 subtile_index(int vector) { return vector * 4 * S::CONSUMERS + threadIdx.x / 32; }
   // Every run of SPLIT_K subtiles has one for each block. When SPLIT_K divides the number of warps, a warp's subtiles
-  // would all go to one block, so the owners rotate with the result, and every warp keeps a part of the epilogue.
-  static DEVICE u32 owner(int result) {
-    return (subtile_index(result) + (4 * S::CONSUMERS % S::SPLIT_K ? 0 : result)) % S::SPLIT_K;
+  // would all go to one block, so the owners rotate with the vector, and every warp keeps a part of the epilogue.
+  static DEVICE u32 owner(int vector) {
+    return (subtile_index(vector) + (4 * S::CONSUMERS % S::SPLIT_K ? 0 : vector)) % S::SPLIT_K;
   }
   // The owner's buffer is [own subtile][sender][first or last four floats][lane], so a subtile takes 1024 bytes, and
   // a warp's 16-byte accesses have no bank conflicts. Senders are numbered from the rank after the owner's.
-  static DEVICE u32 partial_offset(int result, u32 sender) {
-    return PARTIALS + (subtile_index(result) / S::SPLIT_K * (S::SPLIT_K - 1) + sender) * 1024 + threadIdx.x % 32 * 16;
+  static DEVICE u32 partial_offset(int vector, u32 sender) {
+    return PARTIALS + (subtile_index(vector) / S::SPLIT_K * (S::SPLIT_K - 1) + sender) * 1024 + threadIdx.x % 32 * 16;
   }
 
-  static DEVICE bool should_store(const Coord &at, int result) {
+  static DEVICE bool should_store(const Coord &at, int vector) {
     return (L::PIXELS % TILE_M == 0 || at.pixel < L::PIXELS) &&
-           (L::FILTERS % S::TILE_N == 0 || at.channel < L::FILTERS) && owner(result) == split();
+           (L::FILTERS % S::TILE_N == 0 || at.channel < L::FILTERS) && owner(vector) == split();
   }
 
-  static DEVICE void exchange_partials(const PipelineState &pipe, const Floats<8> (&results)[RESULTS]) {
-    UNROLL for (int i = 0; i < RESULTS; i++) {
+  static DEVICE void exchange_partials(const PipelineState &pipe, const Floats<8> (&vectors)[VECTORS]) {
+    UNROLL for (int i = 0; i < VECTORS; i++) {
       const u32 base = map_shared_rank(owner(i), pipe.base), barrier = PipelineState{base}.single_use_barrier();
       const u32 to = base + partial_offset(i, (split() + S::SPLIT_K - owner(i)) % S::SPLIT_K - 1);
       if (owner(i) == split()) continue;
-      st_async(to, barrier, results[i].at);
-      st_async(to + 512, barrier, results[i].at + 4);
+      st_async(to, barrier, vectors[i].at);
+      st_async(to + 512, barrier, vectors[i].at + 4);
     }
     mbarrier_wait_cluster(pipe.single_use_barrier());
   }
 
-  static DEVICE Floats<8> add_partials(Floats<8> accum, int result) {
+  static DEVICE Floats<8> add_partials(Floats<8> accum, int vector) {
     UNROLL for (int i = 0; i < 2 * (S::SPLIT_K - 1); i++) {
-      const Floats<4> more = load<4>((const float *)(shared_memory() + partial_offset(result, i / 2) + i % 2 * 512));
+      const Floats<4> more = load<4>((const float *)(shared_memory() + partial_offset(vector, i / 2) + i % 2 * 512));
       UNROLL for (int j = 0; j < 4; j++) accum.at[i % 2 * 4 + j] += more.at[j];
     }
     return accum;
   }
 
-  static DEVICE void fetch(const Arguments &a, u32 tile, int first, Operands (&operands)[RESULTS_PER_FETCH]) {
-    UNROLL for (int i = 0; i < RESULTS_PER_FETCH; i++) {
+  static DEVICE void fetch(const Arguments &a, u32 tile, int first, Operands (&operands)[VECTORS_PER_FETCH]) {
+    UNROLL for (int i = 0; i < VECTORS_PER_FETCH; i++) {
       const Coord at = coord_of(a, tile, first + i);
       if (should_store(at, first + i)) operands[i] = L::template fetch<8>(a, at);
     }
   }
 
   static DEVICE void prefetch_operands(const Arguments &a, u32 tile) {
-    UNROLL for (int i = 0; i < RESULTS; i++) {
+    UNROLL for (int i = 0; i < VECTORS; i++) {
       const Coord at = coord_of(a, tile, i);
       if (should_store(at, i)) L::prefetch_operands(a, at);
     }
   }
 
-  // A position's row or column in S::borders (see tactics/borders.h). Positions are of one kind when the same taps of
-  // their windows fall in the padding. The `inner` positions from `before` on meet no padding and are all of one kind,
-  // and each of the others is a kind of its own.
+  // A position's row or column in S::borders (see compile/tactics/borders.h). Positions are of one kind when the same
+  // taps of their windows fall in the padding. The `inner` positions from `before` on meet no padding and are all of
+  // one kind, and each of the others is a kind of its own.
   static DEVICE int border_kind(int position, int before, int inner) {
     return position - min(max(position - before, 0), inner - 1);
   }
@@ -344,7 +344,7 @@ struct Wgmma {
   // in a table of [kind of row][kind of column][filter]. Other splits start from zero.
   static DEVICE void init_tile(const Arguments &a, u32 tile, const float *bias, Consumer &consumer) {
     constexpr int PADDED_FILTERS = FILTER_TILES * S::TILE_N, KINDS_X = L::WIDTH - S::INNER_X + 1;
-    UNROLL for (int i = 0; i < RESULTS; i++) {
+    UNROLL for (int i = 0; i < VECTORS; i++) {
       const Coord at = coord_of(a, tile, i);
       const int kind =
           border_kind(at.y, S::BEFORE_Y, S::INNER_Y) * KINDS_X + border_kind(at.x, S::BEFORE_X, S::INNER_X);
@@ -362,41 +362,41 @@ struct Wgmma {
   };
 
   static DEVICE void load_dequantizations(const Arguments &a, u32 tile, const float *bias,
-                                          Dequantization (&dequantizations)[RESULTS_PER_ROW]) {
-    UNROLL for (int v = 0; v < RESULTS_PER_ROW && IS_INT8; v++) {
+                                          Dequantization (&dequantizations)[VECTORS_PER_ROW]) {
+    UNROLL for (int v = 0; v < VECTORS_PER_ROW && IS_INT8; v++) {
       const float *own = bias + coord_of(a, tile, v).channel;
-      dequantizations[v] = {load<8>(own + FILTER_TILES * S::TILE_N), split() == 0 ? load<8>(own) : repeat<8>(0)};
+      dequantizations[v] = {load<8>(own + FILTER_TILES * S::TILE_N), split() == 0 ? load<8>(own) : splat<8>(0)};
     }
   }
 
   // The mainloop and the epilogue. All accumulators are scaled first, before any store can come between the loads.
   static DEVICE void compute_tile(const Arguments &a, u32 tile, const float *bias, Consumer &consumer,
-                                  Dequantization (&dequantizations)[RESULTS_PER_ROW]) {
-    Operands operands[RESULTS_PER_FETCH];
+                                  Dequantization (&dequantizations)[VECTORS_PER_ROW]) {
+    Operands operands[VECTORS_PER_FETCH];
     S::FETCH_EARLY ? fetch(a, tile, 0, operands) : prefetch_operands(a, tile);
     consumer.mainloop();
     if (!S::SINGLE_PASS) load_dequantizations(a, tile, bias, dequantizations);
-    Floats<8> results[RESULTS];
-    UNROLL for (int v = 0; v < RESULTS_PER_ROW; v++) {
-      UNROLL for (int i = v; i < RESULTS; i += RESULTS_PER_ROW) {
+    Floats<8> vectors[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS_PER_ROW; v++) {
+      UNROLL for (int i = v; i < VECTORS; i += VECTORS_PER_ROW) {
         UNROLL for (int c = 0; c < 8; c++) {
           const float sum = (float)consumer.accumulator_of(i, c);
-          results[i].at[c] = IS_INT8 ? sum * dequantizations[v].scale.at[c] + dequantizations[v].offset.at[c] : sum;
+          vectors[i].at[c] = IS_INT8 ? sum * dequantizations[v].scale.at[c] + dequantizations[v].offset.at[c] : sum;
         }
       }
     }
-    if (S::SPLIT_K > 1) exchange_partials(consumer.pipe, results);
-    UNROLL for (int i = 0; i < RESULTS; i++) {
-      if (!S::FETCH_EARLY && i % RESULTS_PER_FETCH == 0) fetch(a, tile, i, operands);
+    if (S::SPLIT_K > 1) exchange_partials(consumer.pipe, vectors);
+    UNROLL for (int i = 0; i < VECTORS; i++) {
+      if (!S::FETCH_EARLY && i % VECTORS_PER_FETCH == 0) fetch(a, tile, i, operands);
       const Coord at = coord_of(a, tile, i);
       if (should_store(at, i))
-        L::template epilogue<8>(a, at, operands[i % RESULTS_PER_FETCH], add_partials(results[i], i));
+        L::template epilogue<8>(a, at, operands[i % VECTORS_PER_FETCH], add_partials(vectors[i], i));
     }
   }
 
   static DEVICE void consume(const Arguments &a, PipelineState pipe, const float *bias) {
     Consumer consumer;
-    Dequantization dequantizations[RESULTS_PER_ROW];
+    Dequantization dequantizations[VECTORS_PER_ROW];
     consumer.pipe = pipe;
     if (S::SINGLE_PASS) {
       init_tile(a, first_tile(), bias, consumer);

@@ -10,7 +10,7 @@ enum { MOST_PIXELS = 320, MAX_BLOCK_TAPS = 32 };
 // A block of K: some whole taps, or some of one tap's channels.
 typedef struct KBlock {
   int32_t first_tap, first_channel;
-  PairedPixel pixel;
+  PixelPackingParams pixel;
   const float *panels;
 } KBlock;
 

@@ -107,7 +107,7 @@ static void emit_operand_elements(const EpiloguePrinter *printer, const LayerPar
   } else if (is_fetched(printer->layer, operand)) {
     emit(kernel, operand->source->type == KILN_INT8 ? "fetched.operand%d" : "fetched.operand%d.get()", index);
   } else if (shape_last(&operand->source->shape) == 1) {
-    emit(kernel, "repeat<N>(to_float(*(");
+    emit(kernel, "splat<N>(to_float(*(");
     emit_operand_pixel(printer, operand);
     emit(kernel, ")))");
   } else {
@@ -123,7 +123,7 @@ static void emit_operand(const EpiloguePrinter *printer, const LayerPart *part, 
   const bool in_shared = is_in_shared(printer, operand->source);
   emit(kernel, "      const Floats<N> operand%d = ", index);
   if (operand->kind == OPERAND_SCALAR) {
-    emit(kernel, "repeat<N>(%s)", float_text((float)constant_at(operand->node, 0)).text);
+    emit(kernel, "splat<N>(%s)", float_text((float)constant_at(operand->node, 0)).text);
   } else if (operand->source->type == KILN_INT8 && !(in_shared && operand->kind == OPERAND_CHANNELS)) {
     const Quantization *quantization = &operand->source->quantization;
     const float scale = quantization->scales[0] * unit_of(printer, part) / (in_shared ? printer->shared->quantum : 1);

@@ -27,14 +27,14 @@ static double gemm_weight_bytes(const TileStage *stage) {
   return (double)MMA_K * FP16_BYTES * (stage->steps[0] + stage->steps[1]) * stage->region.padded_channels;
 }
 
-// What one A fragment costs: ldmatrix loads a wide input's, and four 32-bit loads gather a narrow one's.
+// What one A fragment costs: ldmatrix loads it, or four 32-bit loads gather it from few channels.
 typedef struct FragmentCost {
   double setup_instructions, load_instructions, wavefronts;
 } FragmentCost;
 
 // An item is what a warp takes at a time, and a pass is one group of filters within it.
 static Cost gemm_cost(const TilePlan *plan, const TileStage *stage, const Arrangement *a, double epilogue) {
-  static const FragmentCost wide = {38, 1, 4}, narrow = {50, 6, 6};
+  static const FragmentCost many_channels = {38, 1, 4}, few_channels = {50, 6, 6};
   const double item_instructions = 25;     // to find an item's place
   const double step_instructions = 3;      // of the loop over K
   const double pass_instructions = 12;     // to load a pass's bias and scales
@@ -59,7 +59,7 @@ static Cost gemm_cost(const TilePlan *plan, const TileStage *stage, const Arrang
   const double rows = ceil(pixels / MMA_M / a->mmas_m), groups = ceil(channels / MMA_N / a->mmas_n);
   const double items = rows * ceil(groups / a->tiles_n_per_item) * a->split_k, passes = rows * groups * a->split_k;
   const double steps = ceil((double)stage->steps[0] / a->split_k) + ceil((double)stage->steps[1] / a->split_k);
-  const FragmentCost fragment = plan->buffers[stage->segments[0].buffer].window_row > 0 ? narrow : wide;
+  const FragmentCost fragment = plan->buffers[stage->segments[0].buffer].window_row > 0 ? few_channels : many_channels;
   const bool resident = plan->settings.resident;
 
   // One load brings two B fragments, and a lane has two rows and two columns of each instruction's result.

@@ -149,7 +149,7 @@ static void emit_stage(Kernel *kernel, const TilePlan *plan, int index) {
     if (buffer->writer != index || buffer->fill == FILL_ANY) continue;
     emit(kernel, "    store<N>(");
     emit_own_view(kernel, plan, buffer);
-    emit(kernel, "::at(at), repeat<N>(%s));\n",
+    emit(kernel, "::at(at), splat<N>(%s));\n",
          buffer->fill == FILL_MINUS_INFINITY ? "__uint_as_float(0xff800000u)" : "0");
   }
   emit(kernel, "  }\n};\n");

@@ -55,7 +55,7 @@ static Fill fill_needed(const Layer *layer, const Window *window, bool is_gemm, 
 }
 
 // Elements are read in aligned pairs. A long run is rounded up to what four lanes read, which makes addresses constant.
-static void make_narrow(SharedBuffer *buffer, const Window *window, int32_t channels) {
+static void keep_few_channels(SharedBuffer *buffer, const Window *window, int32_t channels) {
   buffer->pitch = channels + (channels % 2 && window->stride[1] % 2);
   const int64_t elements = min64((int64_t)window->size[1] * buffer->pitch, LARGEST_EXTENT * 4);
   buffer->window_row = (int32_t)round_up(elements, elements > 16 ? 8 : 2);
@@ -87,7 +87,7 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
   const bool only_reader = plan->buffer_count > known_buffers;
   buffer->window_row = 0;
   if (only_reader && is_gemm && buffer->writer == LOADED && channels <= 4 && window.dilation[1] == 1)
-    make_narrow(buffer, &window, channels);
+    keep_few_channels(buffer, &window, channels);
   buffer->staggered |= is_gemm || most_pool_split_k(stage->layer) > 1;
 
   Region *region = buffer->writer == LOADED ? &buffer->region : &plan->stages[buffer->writer].region;

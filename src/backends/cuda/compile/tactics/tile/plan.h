@@ -48,8 +48,8 @@ typedef struct SharedBuffer {
   Region region;
   Fill fill;
   bool staggered;  // neighbouring lanes read or write neighbouring pixels, as for tensor cores
-  // A load of up to 4 channels for one GEMM is narrow: it is not padded to 8, and a row of the window is a run of this
-  // many neighbouring elements. Otherwise this is 0.
+  // A load of up to 4 channels for one GEMM stays few-channel: it is not padded to 8, and a row of the window is a run
+  // of this many neighbouring elements. Otherwise this is 0.
   int32_t window_row;
   int32_t pitch, row_pitch;  // in elements
   int32_t offset;            // in bytes
