@@ -258,6 +258,7 @@ TEST(names_mean_what_they_meant_when_the_model_was_saved) {
 TEST(mistakes_are_named) {
   static const char *const mistakes[][2] = {
       {"x +", "expected a value at the end"},
+      {"tf.cond(tf.reduce_sum(v) < 0, lambda: v, lambda: v[:1])", "the result's depends on the data"},
       {"(x", "expected ) at the end"},
       {"x y", "expected an operator before \"y\""},
       {"1.2.3", "1.2.3 is not a number"},

@@ -44,14 +44,19 @@ static PyValue *map_elements(Python *python, PyValue **arguments) {
   return py_tensor(python, op_map(python->graph, map, nodes));
 }
 
-// A choice between two results would broadcast them, where fixed sizes pick one as it is. This gives its arguments
-// back.
+// A branch gives one result as it is, where a selection would broadcast the two. This gives its arguments back.
 static PyValue *check_branches(Python *python, PyValue **arguments) {
   const Node *condition = arguments[0]->tensor;
-  if (condition->op != OP_SIZES || node_holds_batch_size(python->graph->sizes, condition) ||
-      shape_equal(&arguments[1]->tensor->shape, &arguments[2]->tensor->shape))
-    return py_container(python, PY_TUPLE, arguments, 3);
-  return (void)fail_needs_fixed_size("a choice between results of different shapes"), NULL;
+  const Shape *a = &arguments[1]->tensor->shape, *b = &arguments[2]->tensor->shape;
+  if (condition->shape.rank > 0 || shape_equal(a, b)) return py_container(python, PY_TUPLE, arguments, 3);
+  const char *what = "a choice between results of different shapes";
+  if (node_holds_batch_size(python->graph->sizes, condition) || a->batched != b->batched)
+    return (void)fail_needs_fixed_batch(what), NULL;
+  if (condition->op == OP_SIZES || shape_has_free_size(a) || shape_has_free_size(b))
+    return (void)fail_needs_fixed_size(what), NULL;
+  return fail_null(KILN_ERROR_UNSUPPORTED,
+                   "the branches give the shapes %s and %s, so the result's depends on the data", shape_text(a).text,
+                   shape_text(b).text);
 }
 
 // A list becomes a tensor, so that `+` adds to it and does not join it.
