@@ -58,10 +58,10 @@ typedef struct kiln_build_options {
   const char *scale;       // with `mean` and `std`, overrides the preset: (pixel * scale - mean) / std. "1/255"
   const char *mean, *std;  // one number, or one for each channel: "0.485,0.456,0.406"
   const char *colour;      // "rgb", "bgr" or "grey"; the default follows the preset and the input's channels
-  const char *fit;         // "stretch" (the default), "centre-crop", "bottom-crop" or "letterbox[:LEVEL]"
-  const char *resize;      // "tf-bilinear", "pillow-nearest", "pillow-bilinear", "pillow-bicubic", "opencv-linear" or
-                           // "opencv-area"; the default is what the model's framework does, "tf-bilinear"
-  const char *labels;      // a file of class names: "FILE", or "OUTPUT=FILE" to say which output they are for
+  const char *fit;     // "stretch" (the default), "centre-crop", "bottom-crop", "letterbox[:LEVEL]" or "pad:MULTIPLE"
+  const char *resize;  // "tf-bilinear", "pillow-nearest", "pillow-bilinear", "pillow-bicubic", "opencv-linear" or
+                       // "opencv-area"; the default is what the model's framework does, "tf-bilinear"
+  const char *labels;  // a file of class names: "FILE", or "OUTPUT=FILE" to say which output they are for
 
   const kiln_callbacks *callbacks;
 

@@ -32,6 +32,18 @@ static kiln_status check_integer_input(const Preprocess *preprocess, const Port 
               input->name, traits->name, range.low, range.high);
 }
 
+// An input whose height and width are both free takes each picture as it is, so only padding can apply to it.
+static kiln_status check_fit(const kiln_build_options *options, const Preprocess *preprocess, const Port *input) {
+  ImageInput image;
+  if (preprocess_image_input(preprocess, &input->node->shape, &image) != KILN_OK || image.height || image.width)
+    return KILN_OK;
+  if (!options->resize && (!options->fit || preprocess->fit == FIT_PAD)) return KILN_OK;
+  return fail(
+      KILN_ERROR_ARGUMENT,
+      "input %s takes each picture at its own size, so --%s %s would do nothing; give the size to fit to with --shape",
+      input->name, options->resize ? "resize" : "fit", options->resize ? options->resize : options->fit);
+}
+
 // An input of bytes takes levels from 0 to 255 whatever the model does with them.
 static kiln_status heed_own_scaling(Build *build) {
   Preprocess *preprocess = &build->plan.preprocess;
@@ -66,7 +78,12 @@ kiln_status build_attach_preprocessing(Build *build) {
       bound ? find_image_input(plan, &bound->inputs.items[0].node->shape, &(ImageInput){0}) : error_status();
   graph_free(bound);
   if (status == KILN_ERROR_MEMORY) return status;
+  if (status != KILN_OK && requested && size_is_free(shape_last(&input->node->shape)))
+    return fail(KILN_ERROR_SHAPE,
+                "input %s cannot be preprocessed, since its shape is %s; fix its channels with --shape, as in NxHxWx3",
+                input->name, shape_text_in(plan->graph->sizes, &input->node->shape).text);
   if (status != KILN_OK) return requested ? error_context("input %s cannot be preprocessed", input->name) : KILN_OK;
+  TRY(check_fit(&build->options, &plan->preprocess, input));
   TRY(heed_own_scaling(build));
   TRY(check_integer_input(&plan->preprocess, input));
   if (build->options.resize || !plan->preprocess.scaling_known) return KILN_OK;

@@ -50,7 +50,7 @@ static kiln_status parse_one(const SizeTable *sizes, const char *text, size_t le
 static kiln_status parse(const Graph *graph, const char *text, SymbolValues *symbols) {
   const SizeTable *sizes = graph->sizes;
   if (!graph_has_free_sizes(graph))
-    return fail(KILN_ERROR_ARGUMENT, "no size is free; --shape frees sizes with letters, as in NxHxWx3");
+    return fail(KILN_ERROR_ARGUMENT, "no size is free: the model, --shape or the input fixes them all");
   *symbols = (SymbolValues){{[BATCH_SYMBOL] = 1}};
   do {
     text += strspn(text, " ");
@@ -81,7 +81,7 @@ const char *sizes_spell(const Graph *graph, const SymbolValues *symbols, Arena *
 kiln_status sizes_add_tuned(Plan *plan, const kiln_build_options *options) {
   if (options->sizes && *options->sizes && !graph_has_free_sizes(plan->graph)) {
     report(options->callbacks, KILN_LOG_NOTICE,
-           "--sizes has no effect, since no size is free; --shape frees sizes with letters, as in NxHxWx3");
+           "--sizes has no effect, since no size is free: the model, --shape or the input fixes them all");
     return KILN_OK;
   }
   for (const char *const *text = options->sizes; text && *text; text++) {

@@ -40,6 +40,15 @@ def test_padding_goes_right_and_below_up_to_a_multiple(kiln, fixtures, photos):
     assert_saved(kiln, [np.pad(x, [(0, -x.shape[0] % 4), (0, -x.shape[1] % 4), (0, 0)]) for x in photos])
 
 
+@pytest.mark.parametrize("flag", ["--fit=centre-crop", "--fit=letterbox", "--resize=pillow-nearest"])
+def test_a_fit_that_would_do_nothing_is_refused(kiln, fixtures, flag):
+    assert "would do nothing" in kiln.fails("build", fixtures / "identity.h5", *FLAGS, flag, "-o", "any.plan")
+
+
+def test_free_channels_cannot_take_pictures(kiln, fixtures):
+    assert "NxHxWxC" in kiln.fails("build", fixtures / "identity.h5", "--preprocess=raw", "-o", "any.plan")
+
+
 def test_padding_never_crops(kiln, fixtures, photos):
     flags = ("--shape=Nx8x8x3", "--preprocess=raw", "--fit=pad:4")
     assert "cannot be padded" in kiln("run", fixtures / "identity.h5", *flags, "photos/0.png", status=1).stderr
