@@ -20,8 +20,8 @@ typedef struct CompileRequest {
   uint64_t workspace;  // cap on an executor's scratch memory, or 0
   Span saved;          // what `save` wrote, perhaps elsewhere or by another version; ignored unless it fits
   const kiln_callbacks *callbacks;
-  bool takes_frames;  // `take_frame` may be called
-  bool plain_sums;    // use no algorithm that needs CHECK_OUTLIER
+  bool takes_frames;         // `take_frame` may be called
+  bool direct_convolutions;  // use no algorithm that needs CHECK_OUTLIER
   // NULL, or zeros by node index. A backend marks each constant whose elements its program goes on reading in place.
   bool *borrowed;
   const char *target;  // NULL, or a device to compile for without having it. Such a program can only be saved

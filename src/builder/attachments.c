@@ -9,14 +9,15 @@
 #include "plan/ports.h"
 
 // The ops that read the input say where its channels are. Only where none does is that left to the sizes.
-static kiln_status find_image_input(Plan *plan, const Shape *shape, ImageInput *image) {
+static kiln_status find_image_input(Plan *plan, const Shape *shape) {
   ImageLayout layout;
+  ImageInput image;
   TRY(layout_of_input(plan->graph, 0, &layout));
   if (layout != IMAGE_LAYOUT_UNKNOWN) plan->preprocess.planar = layout == IMAGE_LAYOUT_PLANAR;
-  TRY(preprocess_image_input(&plan->preprocess, shape, image));
-  if (layout == IMAGE_LAYOUT_UNKNOWN || image->planar == plan->preprocess.planar) return KILN_OK;
+  TRY(preprocess_image_input(&plan->preprocess, shape, &image));
+  if (layout == IMAGE_LAYOUT_UNKNOWN || image.planar == plan->preprocess.planar) return KILN_OK;
   return fail(KILN_ERROR_SHAPE, "the model reads %s as having %lld channels, and an image has one or three",
-              shape_text(shape).text, (long long)shape->dims[shape->rank - (image->planar ? 1 : 3)]);
+              shape_text(shape).text, (long long)shape->dims[shape->rank - (image.planar ? 1 : 3)]);
 }
 
 static kiln_status check_integer_input(const Preprocess *preprocess, const Port *input) {
@@ -74,8 +75,7 @@ kiln_status build_attach_preprocessing(Build *build) {
   }
   const Port *input = &plan->graph->inputs.items[0];
   Graph *bound = graph_bind_symbols(plan->graph, &build->sizes, 0);
-  const kiln_status status =
-      bound ? find_image_input(plan, &bound->inputs.items[0].node->shape, &(ImageInput){0}) : error_status();
+  const kiln_status status = bound ? find_image_input(plan, &bound->inputs.items[0].node->shape) : error_status();
   graph_free(bound);
   if (status == KILN_ERROR_MEMORY) return status;
   if (status != KILN_OK && requested && size_is_free(shape_last(&input->node->shape)))

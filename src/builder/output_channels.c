@@ -2,8 +2,7 @@
 #include "builder/output_channels.h"
 
 #include "passes/layout.h"
-
-static bool is_channel_count(int64_t size) { return size == 1 || size == 3; }
+#include "preprocess/preprocess.h"
 
 // With no op to tell, an end of one or three is the channels if the other is not, since no picture is that narrow.
 static kiln_channels channels_by_size(const Shape *shape) {

@@ -8,45 +8,42 @@
 
 #include "graph/op_table.h"
 #include "passes/affine.h"
-
-typedef struct Interval {
-  double low, high;
-} Interval;
+#include "passes/ranges.h"
 
 // A tensor whose elements are gain * (level - zero).
 typedef struct Scaled {
   bool is_pixels;
-  Interval gain, zero;
+  Bounds gain, zero;
   bool named_white;  // on the way here, the gain was just that of x / 255 or x / 127.5
 } Scaled;
 
-static Interval point(double value) { return (Interval){value, value}; }
-static Interval hull(Interval a, Interval b) { return (Interval){fmin(a.low, b.low), fmax(a.high, b.high)}; }
-static bool within(Interval a, double low, double high) { return a.low >= low && a.high <= high; }
+static Bounds point(double value) { return (Bounds){value, value}; }
+static bool within(Bounds a, double low, double high) { return bounds_within(a, (Bounds){low, high}); }
 
-static Interval product(Interval a, Interval b) {
-  return hull(hull(point(a.low * b.low), point(a.low * b.high)), hull(point(a.high * b.low), point(a.high * b.high)));
+static Bounds product(Bounds a, Bounds b) {
+  return bounds_hull(bounds_hull(point(a.low * b.low), point(a.low * b.high)),
+                     bounds_hull(point(a.high * b.low), point(a.high * b.high)));
 }
 
-static Interval reciprocal(Interval a) {
-  return a.low > 0 || a.high < 0 ? (Interval){1 / a.high, 1 / a.low} : (Interval){-INFINITY, INFINITY};
+static Bounds reciprocal(Bounds a) {
+  return a.low > 0 || a.high < 0 ? (Bounds){1 / a.high, 1 / a.low} : (Bounds){-INFINITY, INFINITY};
 }
 
-static Interval extent_of(const Node *constant) {
-  Interval extent = {INFINITY, -INFINITY};
-  for (int64_t i = 0; i < node_elements(constant); i++) extent = hull(extent, point(constant_at(constant, i)));
+static Bounds extent_of(const Node *constant) {
+  Bounds extent = {INFINITY, -INFINITY};
+  for (int64_t i = 0; i < node_elements(constant); i++) extent = bounds_hull(extent, point(constant_at(constant, i)));
   return extent;
 }
 
 // What the levels have been divided by. A negative gain, as in 1 - x / 255, only inverts the picture.
-static Interval divisor_of(const Scaled *x) { return reciprocal(product(x->gain, point(x->gain.high < 0 ? -1 : 1))); }
+static Bounds divisor_of(const Scaled *x) { return reciprocal(product(x->gain, point(x->gain.high < 0 ? -1 : 1))); }
 
 static Scaled apply_affine(Scaled x, const Node *node, const Node *constant) {
   const MapFunction function = node->as.map.function;
-  const Interval operand = constant ? extent_of(constant) : point(-1);
+  const Bounds operand = constant ? extent_of(constant) : point(-1);
   if (function == MAP_ADD || function == MAP_SUBTRACT) {
-    const Interval levels = product(product(operand, point(function == MAP_ADD ? -1 : 1)), reciprocal(x.gain));
-    x.zero = (Interval){x.zero.low + levels.low, x.zero.high + levels.high};
+    const Bounds levels = product(product(operand, point(function == MAP_ADD ? -1 : 1)), reciprocal(x.gain));
+    x.zero = (Bounds){x.zero.low + levels.low, x.zero.high + levels.high};
     if (function == MAP_SUBTRACT && node->inputs[0] == constant) x.gain = product(x.gain, point(-1));
   } else {
     x.gain = product(x.gain, function == MAP_DIVIDE ? reciprocal(operand) : operand);
@@ -64,14 +61,14 @@ static Scaled follow(const Node *node, const Scaled *scaled) {
   Scaled x = scaled[node->inputs[0]->index];
   for (int i = 1; node->op == OP_CONCAT && i < node->input_count; i++) {
     const Scaled *part = &scaled[node->inputs[i]->index];
-    x = (Scaled){x.is_pixels && part->is_pixels, hull(x.gain, part->gain), hull(x.zero, part->zero),
+    x = (Scaled){x.is_pixels && part->is_pixels, bounds_hull(x.gain, part->gain), bounds_hull(x.zero, part->zero),
                  x.named_white && part->named_white};
   }
   return x;
 }
 
 static bool is_for_8_bits(const Scaled *x) {
-  const Interval divisor = divisor_of(x);
+  const Bounds divisor = divisor_of(x);
   // Once white has been named, a standardisation of dark or flat pictures may follow, but not one that undoes it.
   if (x->named_white && within(divisor, 4, 512)) return true;
   // A mean and a deviation that only such levels have, or the mean of photographs alone.

@@ -5,6 +5,8 @@
 // error of a later call, and after an overflow the context moves to the fallback for good, so that a repeat succeeds.
 #include "engine/checked_run.h"
 
+static const char no_fp32_kernels[] = "there are no fp32 kernels for this GPU, which need NVRTC and memory";
+
 static FailedChecks take_failures(const Runner *runner, Executor *executor) {
   FailedChecks failed = executor->failed;
   executor->failed = (FailedChecks){0};
@@ -52,7 +54,7 @@ kiln_status runner_collect(Runner *runner, bool wait) {
     runner->stays_in_fp32 = true;
     fail_for_overflow(runner, &failed, "this context now computes in fp32, so repeat the run");
   } else {
-    fail_for_overflow(runner, &failed, "there are no fp32 kernels for this GPU, which need NVRTC and memory");
+    fail_for_overflow(runner, &failed, no_fp32_kernels);
   }
   return error_context("the results of an earlier run in the stream are wrong");
 }
@@ -70,7 +72,7 @@ static kiln_status run_fallback(Runner *runner, const RunRequest *request, Faile
                 kiln_error_message());
   if (runner->fallback_backend != runner->engine->device.backend &&
       has_device_buffer(runner->engine->plan.graph, request))
-    return fail_for_overflow(runner, failed, "there are no fp32 kernels for this GPU, which need NVRTC and memory");
+    return fail_for_overflow(runner, failed, no_fp32_kernels);
   TRY(runner->fallback_backend->run(runner->fallback, request));
   *failed = take_failures(runner, runner->fallback);
   return KILN_OK;

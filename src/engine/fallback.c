@@ -40,7 +40,7 @@ static kiln_status compile(const kiln_engine *engine, const Specialization *spec
     return error_status();
   CompileRequest request = specialization_request(engine, specialization);
   request.graph = fallback->bound ? fallback->bound : engine->fp32_graph;
-  request.plain_sums = true;
+  request.direct_convolutions = true;
   request.donor = donor ? donor->program : NULL;
   if (engine->first_is_template && !donor) request.workspace = 0;
   fallback->backend = engine->device.backend;

@@ -13,8 +13,7 @@ Bounds type_bounds(kiln_type type) {
                             : (Bounds){(double)type_traits(type)->least, (double)type_traits(type)->greatest};
 }
 
-static Bounds hull(Bounds a, Bounds b) { return (Bounds){fmin(a.low, b.low), fmax(a.high, b.high)}; }
-static Bounds including(Bounds a, double value) { return hull(a, (Bounds){value, value}); }
+static Bounds including(Bounds a, double value) { return bounds_hull(a, (Bounds){value, value}); }
 static double magnitude(Bounds a) { return fmax(-a.low, a.high); }
 static bool is_finite(Bounds a) { return isfinite(a.low) && isfinite(a.high); }
 
@@ -22,7 +21,7 @@ static Bounds scaled(Bounds a, double factor) {
   return including((Bounds){a.low * factor, a.low * factor}, a.high * factor);
 }
 static Bounds product(Bounds a, Bounds b) {
-  return is_finite(a) && is_finite(b) ? hull(scaled(a, b.low), scaled(a, b.high)) : unbounded;
+  return is_finite(a) && is_finite(b) ? bounds_hull(scaled(a, b.low), scaled(a, b.high)) : unbounded;
 }
 
 // A divisor of zero gives zero.
@@ -71,7 +70,7 @@ static Bounds map_bounds(const Node *node, const Bounds *known) {
     case MAP_MULTIPLY: return product(x, y);
     case MAP_MINIMUM: return (Bounds){fmin(x.low, y.low), fmin(x.high, y.high)};
     case MAP_MAXIMUM: return (Bounds){fmax(x.low, y.low), fmax(x.high, y.high)};
-    case MAP_SELECT: return hull(x, y);
+    case MAP_SELECT: return bounds_hull(x, y);
     default: return node_is_integer(node) ? integer_map_bounds(map.function, x, y) : unbounded;
   }
 }
@@ -93,7 +92,7 @@ static Bounds sizes_bounds(const SizeTable *sizes, const Node *node) {
   for (int64_t i = 0; i < node_elements(node); i++) {
     const Size size = node->sizes[i];
     const double greatest = size_symbol_number(sizes, size) < 0 ? size_greatest(sizes, size) : LIMIT_TENSOR_ELEMENTS;
-    bounds = hull(bounds, (Bounds){size_least(sizes, size), greatest});
+    bounds = bounds_hull(bounds, (Bounds){size_least(sizes, size), greatest});
   }
   return bounds;
 }
@@ -110,7 +109,7 @@ static Bounds reduced_bounds(Reduction reduction, Bounds x, Bounds count) {
 static Bounds scatter_bounds(const SizeTable *sizes, const Node *node, const Bounds *known) {
   const Bounds x = known[node->inputs[0]->index], updates = known[node->inputs[2]->index];
   if (node->as.scatter.combine == MAP_MULTIPLY) return unbounded;
-  if (node->as.scatter.combine != MAP_ADD) return hull(x, updates);
+  if (node->as.scatter.combine != MAP_ADD) return bounds_hull(x, updates);
   const Bounds sum = reduced_bounds(REDUCE_SUM, updates, count_bounds(sizes, &node->inputs[1]->shape, 0, 1));
   return (Bounds){x.low + sum.low, x.high + sum.high};
 }
@@ -131,7 +130,7 @@ static Bounds cast_bounds(const Node *node, Bounds x) {
 static Bounds moved_bounds(const Node *node, const Bounds *known) {
   Bounds bounds = known[node->inputs[0]->index];
   for (int i = 1; node->op == OP_CONCAT && i < node->input_count; i++)
-    bounds = hull(bounds, known[node->inputs[i]->index]);
+    bounds = bounds_hull(bounds, known[node->inputs[i]->index]);
   if (node->op == OP_PAD) bounds = including(including(bounds, 0), node->as.pad.value);
   return node->op == OP_GATHER ? including(bounds, 0) : bounds;
 }

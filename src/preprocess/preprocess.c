@@ -228,7 +228,6 @@ kiln_status picture_check_size(int64_t width, int64_t height) {
               (long long)width, (long long)height, LIMIT_IMAGE_SIDE, (int)LIMIT_IMAGE_PIXELS);
 }
 
-static bool is_channel_count(int64_t size) { return size == 1 || size == 3; }
 static bool is_uniform(const float values[3]) { return values[0] == values[1] && values[1] == values[2]; }
 
 kiln_status preprocess_image_input(const Preprocess *preprocess, const Shape *shape, ImageInput *input) {

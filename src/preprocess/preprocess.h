@@ -85,6 +85,8 @@ typedef struct ImageInput {
   int32_t height_axis;  // the width's is the next
 } ImageInput;
 
+static inline bool is_channel_count(int64_t size) { return size == 1 || size == 3; }
+
 // Fails, saying why, unless `preprocess` can fill an input of this shape. `scaling_known` is not looked at.
 kiln_status preprocess_image_input(const Preprocess *preprocess, const Shape *shape, ImageInput *input);
 // Fails with the list of presets unless `scaling_known`.

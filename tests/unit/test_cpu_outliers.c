@@ -86,7 +86,7 @@ TEST(every_variant_reports_what_it_would_spread) {
   }
 }
 
-TEST(the_engine_computes_such_an_input_with_plain_sums) {
+TEST(the_engine_computes_such_an_input_with_direct_convolutions) {
   Plan plan;
   kiln_engine *engine;
   assert_ok(plan_around(convolution(3, 3), &plan));
@@ -103,6 +103,6 @@ TEST(the_engine_computes_such_an_input_with_plain_sums) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(every_variant_reports_what_it_would_spread),
-                                     cmocka_unit_test(the_engine_computes_such_an_input_with_plain_sums)};
+                                     cmocka_unit_test(the_engine_computes_such_an_input_with_direct_convolutions)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -31,7 +31,7 @@ static const CpuProgram *usable_donor(const CompileRequest *request, const int32
 }
 
 static kiln_status choose_variants(const CompileRequest *request, const CpuSettings *settings, uint8_t *variants) {
-  if (request->plain_sums) return KILN_OK;
+  if (request->direct_convolutions) return KILN_OK;
   if (!settings->donor || request->is_built_for) return cpu_make_choices(request, settings, variants);
   memcpy(variants, settings->donor->settings.variants, request->graph->nodes.count);
   return KILN_OK;
@@ -53,7 +53,7 @@ static kiln_status compile_working_graph(const CompileRequest *request, const in
   uint8_t *variants = HEAP_NEW(uint8_t, request->graph->nodes.count);
   if (!variants) return error_status();
   settings.variants = variants;
-  const bool restored = !request->plain_sums && cpu_restore_choices(request, &settings, variants);
+  const bool restored = !request->direct_convolutions && cpu_restore_choices(request, &settings, variants);
   kiln_status status = restored ? KILN_OK : choose_variants(request, &settings, variants);
   const int32_t largest = request->batch_count ? request->batches[request->batch_count - 1] : 1;
   if (status == KILN_OK) status = cpu_program_create(request->graph, &settings, largest, request->workspace, program);
