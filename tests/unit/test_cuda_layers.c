@@ -263,6 +263,29 @@ TEST(the_turns_of_a_loop_share_their_packed_weights) {
   graph_free(graph);
 }
 
+TEST(narrow_heads_share_a_kernel) {
+  for (int seed = 1; seed <= 4; seed++) {
+    char shuffle[16];
+    snprintf(shuffle, sizeof shuffle, "%d,%s", seed, seed == 1 ? "direct" : "matvec");
+    setenv("KILN_CUDA_SHUFFLE", shuffle, true);
+    Maker maker = {graph_create(), {5}};
+    Graph *graph = maker.graph;
+    Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 1, 1, 40));
+    assert_ok(graph_add_output(graph, "plain", make_conv(&maker, x, 1, 1, 1)));
+    assert_ok(graph_add_output(graph, "squashed", op_unary(graph, MAP_SIGMOID, make_conv(&maker, x, 1, 1, 4))));
+    assert_ok(graph_add_output(graph, "rectified", op_relu(graph, make_conv(&maker, x, 1, 1, 2))));
+    lower_to_half(graph);
+    Writer tactics = {0};
+    assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 3, 1, 1e-2, KILN_TUNE_NONE, .tactics = &tactics}));
+    const char *first = strstr(writer_text(&tactics), shuffle + 2);
+    assert_non_null(first);
+    assert_null(strstr(first + 1, shuffle + 2));
+    writer_free(&tactics);
+    graph_free(graph);
+  }
+  unsetenv("KILN_CUDA_SHUFFLE");
+}
+
 TEST(a_tuned_engine_agrees_with_the_reference) {
   Graph *graph = layer_graph(5, KILN_PRECISION_FP16, 4);
   assert_non_null(graph);
@@ -283,6 +306,7 @@ int main(void) {
       cmocka_unit_test(an_int8_block_with_a_pool_and_a_shortcut_is_one_kernel),
       cmocka_unit_test(a_quantised_mean_rounds_its_ties_to_even),
       cmocka_unit_test(the_turns_of_a_loop_share_their_packed_weights),
+      cmocka_unit_test(narrow_heads_share_a_kernel),
       cmocka_unit_test(a_tuned_engine_agrees_with_the_reference)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

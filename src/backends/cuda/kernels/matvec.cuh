@@ -1,6 +1,6 @@
 // A dense GEMM with few rows or few filters, whose time is that of reading one operand once. A TEAM of threads
 // splits the K of ROWS pixels by FILTERS filters, WIDTH elements at a time, and keeps BATCH such loads in flight.
-// The weights are [filters, depth].
+// The weights are [filters, depth]. With NARROW_PARTS, neighbouring filters may have different epilogues.
 #pragma once
 #include "general_reduce.cuh"
 #include "layer.cuh"
@@ -61,5 +61,8 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
   EACH_LANE(S::ROWS * S::FILTERS) {
     if (lane / S::FILTERS == member) results.at[lane % S::FILTERS] += accum[lane].value * scales.at[lane % S::FILTERS];
   }
-  L::template epilogue<S::FILTERS>(a, at, operands, results);
+  if (!S::NARROW_PARTS) return L::template epilogue<S::FILTERS>(a, at, operands, results);
+  EACH_LANE(S::FILTERS) {
+    if (filter + lane < L::FILTERS) run_epilogue<L>(a, locate<L>(at.pixel, filter + lane), splat<1>(results.at[lane]));
+  }
 }

@@ -60,7 +60,7 @@ typedef struct PixelShuffle {
 } PixelShuffle;
 
 // A range of the layer's filters with its own epilogue. Sibling convolutions of one input are parts of one GEMM, and
-// then each has a multiple of 8 filters.
+// then each has a multiple of 8 filters, or else each has fewer.
 typedef struct LayerPart {
   const Node *anchors[MAX_SEGMENTS];  // the convolution or pool of each K segment
   int32_t first_filter, filters;
@@ -94,6 +94,11 @@ typedef LIST(Layer) LayerList;
 // convolution follows, so that the two can be fused. So is quantising an image to int8. It poses as a pool of one
 // pixel whose result is not used.
 static inline bool layer_only_maps(const Layer *layer) { return layer->parts->anchors[0]->op == OP_MAP; }
+
+// Whether a vector of filters may span several parts, so that the epilogue must take one filter at a time.
+static inline bool layer_has_narrow_parts(const Layer *layer) {
+  return layer->part_count > 1 && layer->parts->filters < 8;
+}
 
 static inline bool layer_only_quantizes(const Layer *layer) {
   return layer_only_maps(layer) && layer->parts->anchors[0]->type == KILN_INT8;

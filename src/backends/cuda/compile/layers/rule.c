@@ -144,11 +144,18 @@ static bool accepts_producer(const Fusion *fusion, const Group *group, const Nod
   return reader && (subsamples_an_operand(node, reader) || node == second_segment(fusion, group));
 }
 
-// Siblings are ranges of one GEMM's filters, and each starts at a whole vector.
+// A dense layer with a few units, as each output of a multi-task network has. Its launch costs more than its work.
+static bool is_narrow_head(const Layer *layer) {
+  return layer->result.channels < 8 && layer->result.height == 1 && layer->result.width == 1 &&
+         window_is_pointwise(&layer->segments[0].window);
+}
+
+// Siblings are ranges of one GEMM's filters. Each starts at a whole vector, unless all are narrow heads.
 static bool accepts_sibling(const Fusion *fusion, const Group *leader, const Group *group) {
   Layer a, b;
   return describe_plain_gemm(fusion, group_root(leader), &a) && describe_plain_gemm(fusion, group_root(group), &b) &&
-         a.result.channels % 8 == 0 && b.result.channels % 8 == 0 && a.is_fp16 == b.is_fp16 && a.is_int8 == b.is_int8 &&
+         ((a.result.channels % 8 == 0 && b.result.channels % 8 == 0) || (is_narrow_head(&a) && is_narrow_head(&b))) &&
+         a.is_fp16 == b.is_fp16 && a.is_int8 == b.is_int8 &&
          memcmp(&a.segments[0].window, &b.segments[0].window, sizeof(Window)) == 0;
 }
 

@@ -16,6 +16,7 @@ typedef struct DirectSettings {
 
 // A thread's channels must all belong to one group, unless each is a group of its own.
 static int32_t channels_per_thread(const Layer *layer, DirectSettings settings) {
+  if (layer_has_narrow_parts(layer)) return 1;
   const int32_t run =
       layer->kind == LAYER_GEMM ? layer->result.channels / layer->segments[0].groups : layer->result.channels;
   int32_t channels = settings.most_channels ? settings.most_channels : 4;
@@ -90,4 +91,4 @@ static void generate(const Problem *problem, const void *settings, Kernel *kerne
        layer->is_fp16 ? "half" : "float", weights);
 }
 
-const CudaTactic direct_tactic = {"direct", TIER_SIMT, false, propose, generate};
+const CudaTactic direct_tactic = {"direct", TIER_SIMT, false, propose, generate, .takes_narrow_parts = true};

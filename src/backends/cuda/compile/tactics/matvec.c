@@ -28,6 +28,7 @@ static int32_t weight_size(const Layer *layer) { return (int32_t)type_size(weigh
 static bool accepts(const Layer *layer) {
   const KSegment *segment = layer->segments;
   const int64_t pixels = image_pixels(layer->result), filters = layer->result.channels;
+  if (layer_has_narrow_parts(layer)) return true;
   return layer->kind == LAYER_GEMM && layer->segment_count == 1 && segment->groups == 1 &&
          window_is_pointwise(&segment->window) && (pixels <= FEW || filters <= FEW || pixels * filters <= FEW_RESULTS);
 }
@@ -123,11 +124,12 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   emit_layer(kernel, problem->network, layer, "Layer", NULL);
   emit(kernel,
        "struct Settings {\n  static constexpr int THREADS = %d, TEAM = %d, ROWS = %d, FILTERS = %d, WIDTH = %d, BATCH "
-       "= %d;\n};\n",
-       plan.threads, settings->team, settings->rows, settings->filters, plan.width, plan.batch);
+       "= %d, NARROW_PARTS = %d;\n};\n",
+       plan.threads, settings->team, settings->rows, settings->filters, plan.width, plan.batch,
+       layer_has_narrow_parts(layer));
   const int biases = kernel_accumulator_biases(kernel, layer, filters), weights = add_weights(kernel, layer, filters);
   emit(kernel, "KERNEL(%d, %d) { matvec<Layer, Settings>(a, (const float *)a.p%d, (const %s *)a.p%d); }\n",
        plan.threads, fewest_blocks(problem->network->target), biases, element_type_name(weight_type(layer)), weights);
 }
 
-const CudaTactic matvec_tactic = {"matvec", TIER_SIMT, false, propose, generate};
+const CudaTactic matvec_tactic = {"matvec", TIER_SIMT, false, propose, generate, .takes_narrow_parts = true};

@@ -30,11 +30,16 @@ static int by_cycles(const void *first, const void *second) {
                                 : memcmp(&a->settings, &b->settings, sizeof a->settings);
 }
 
+static bool is_offered(const CudaTactic *tactic, const Problem *problem) {
+  for (int i = 0; i < problem->layer_count; i++)
+    if (layer_has_narrow_parts(&problem->layers[i]) && !tactic->takes_narrow_parts) return false;
+  return tactic->tier <= problem->network->target->tier && (problem->layer_count == 1 || tactic->fuses_layers);
+}
+
 kiln_status list_candidates(const Problem *problem, size_t most, CandidateList *candidates) {
   Proposals proposals = {0};
   for (size_t i = 0; i < COUNT_OF(tactics) && !proposals.failed; i++) {
-    if (tactics[i]->tier > problem->network->target->tier || (problem->layer_count > 1 && !tactics[i]->fuses_layers))
-      continue;
+    if (!is_offered(tactics[i], problem)) continue;
     proposals.list.count = 0;
     proposals.tactic = (int32_t)i;
     tactics[i]->propose(problem, &proposals);

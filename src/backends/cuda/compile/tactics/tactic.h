@@ -28,6 +28,7 @@ typedef struct CudaTactic {
   void (*propose)(const Problem *problem, Proposals *proposals);
   // Sets the source, the arguments and the launch, and may put the settings, in words, in Kernel.tactic.
   void (*generate)(const Problem *problem, const void *settings, Kernel *kernel);
+  bool takes_narrow_parts;  // see layer_has_narrow_parts
 } CudaTactic;
 
 // Accepts every single layer, and is what the tuner checks the others against.
