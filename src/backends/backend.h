@@ -58,13 +58,17 @@ typedef struct RunRequest {
   const Binding *inputs, *outputs;  // one for each port of the graph
   void *stream;                     // the caller's; when NULL, or with any host output, the run is complete on return
   bool stops_at_failure;            // of a check, since the caller will then not use the outputs
+  // When this is set, the run is complete on return. A backend that accepts counts writes here, by symbol, the value of
+  // each count that its graph binds, and leaves the other symbols alone. An output whose shape has a count is then
+  // dense at its true shape, at the start of a binding that has room for the bound.
+  SymbolValues *counts;
 } RunRequest;
 
 // Whether the run is left in the caller's stream.
 static inline bool run_is_deferred(const Graph *graph, const RunRequest *request) {
   for (size_t i = 0; request->stream && i < graph->outputs.count; i++)
     if (request->outputs[i].place == KILN_HOST) return false;
-  return request->stream;
+  return request->stream && !request->counts;
 }
 
 typedef struct FrameRequest {
@@ -84,8 +88,20 @@ typedef struct StepProfile {
 } StepProfile;
 typedef LIST(StepProfile) StepProfiles;
 
+// Memory on a program's device, for the tensors that pass from one program to another.
+typedef struct DeviceMemory {
+  void *(*allocate)(const Program *program, size_t bytes);
+  void (*release)(const Program *program, void *memory);  // accepts NULL
+  // One side at least is on the device. The copy follows the work in `stream`, if there is one, and is complete on
+  // return.
+  kiln_status (*copy)(Executor *executor, Binding to, Binding from, size_t bytes, void *stream);
+} DeviceMemory;
+
 typedef struct Backend {
   const char *name;
+  const DeviceMemory *memory;  // NULL when the device works in the host's
+  // Optional. Whether the backend computes with this node's count itself, so that the graph is not cut there.
+  bool (*accepts_count)(const Graph *graph, const Node *node);
   // Succeeds when that device is present and usable; otherwise the error says what is missing.
   kiln_status (*probe)(int32_t device_index);
   // Optional. Whether a probe failed only because the machine has no such device, which is no news to its user.
@@ -100,6 +116,9 @@ typedef struct Backend {
   void (*release)(Program *program);
 
   kiln_status (*open)(const Program *program, Executor **executor);
+  // Optional. The same, with the threads of `sibling`, which never runs at the same time, and which may be closed
+  // first.
+  kiln_status (*open_beside)(const Program *program, const Executor *sibling, Executor **executor);
   void (*close)(Executor *executor);
   // Optional. Moves an executor to a program of the same network at other sizes. It keeps its threads and its memory,
   // which only grows, so a return to an earlier program allocates nothing. After a failure it is as it was.

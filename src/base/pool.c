@@ -36,6 +36,7 @@ struct Pool {
   Worker *workers;  // the first is unused: it stands for the caller
   int32_t started;
   pid_t process;
+  int32_t other_owners;
 };
 
 static void relax(void) {
@@ -118,8 +119,13 @@ Pool *pool_create(int32_t threads, void (*prepare_thread)(void)) {
   return pool;
 }
 
+Pool *pool_share(Pool *pool) {
+  pool->other_owners++;
+  return pool;
+}
+
 void pool_free(Pool *pool) {
-  if (!pool) return;
+  if (!pool || pool->other_owners-- > 0) return;
   if (pool->process == getpid()) {
     for (int32_t i = 1; i < pool->started; i++) tell(&pool->workers[i], STOPPING);
     for (int32_t i = 1; i < pool->started; i++) {

@@ -15,6 +15,8 @@ typedef void (*PoolTask)(void *context, int32_t part, int32_t thread);
 
 // The caller counts as one of the threads. Each of the others starts by calling `prepare_thread`, unless that is NULL.
 Pool *pool_create(int32_t threads, void (*prepare_thread)(void));
+// Gives the pool one more owner. Its owners take turns, and the last to free it ends its threads.
+Pool *pool_share(Pool *pool);
 void pool_free(Pool *pool);
 // Runs `parts` parts, at most one for each thread, and returns when all are done. A single part is a plain call,
 // which any thread may make.

@@ -121,11 +121,15 @@ static kiln_status save(const Program *program, Writer *saved) {
 
 static void release(Program *program) { cpu_program_free((CpuProgram *)program); }
 
-static kiln_status open_executor(const Program *program, Executor **executor) {
+static kiln_status open_beside(const Program *program, const Executor *sibling, Executor **executor) {
   CpuExecutor *opened;
-  TRY(cpu_executor_open((const CpuProgram *)program, &opened));
+  TRY(cpu_executor_open_beside((const CpuProgram *)program, (const CpuExecutor *)sibling, &opened));
   *executor = &opened->base;
   return KILN_OK;
+}
+
+static kiln_status open_executor(const Program *program, Executor **executor) {
+  return open_beside(program, NULL, executor);
 }
 
 static kiln_status rebind(Executor *executor, const Program *program) {
@@ -194,6 +198,7 @@ const Backend cpu_backend = {
     .save = save,
     .release = release,
     .open = open_executor,
+    .open_beside = open_beside,
     .close = close_executor,
     .rebind = rebind,
     .reserve = reserve,

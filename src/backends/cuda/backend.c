@@ -4,6 +4,7 @@
 #include "backends/cuda/compile/named_targets.h"
 #include "backends/cuda/compile/nvrtc_search.h"
 #include "backends/cuda/driver/driver.h"
+#include "backends/cuda/runtime/device_memory.h"
 #include "backends/cuda/runtime/executor.h"
 #include "backends/cuda/tuner/tuner.h"
 #include "base/callbacks.h"
@@ -138,6 +139,7 @@ static kiln_status save(const Program *program, Writer *saved) {
 
 const Backend cuda_backend = {
     .name = "cuda",
+    .memory = &cuda_device_memory,
     .probe = probe,
     .is_absent = driver_is_absent,
     .probe_target = probe_target,

@@ -68,10 +68,14 @@ kiln_status cpu_executor_rebind(CpuExecutor *executor, const CpuProgram *program
 }
 
 kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor) {
+  return cpu_executor_open_beside(program, NULL, executor);
+}
+
+kiln_status cpu_executor_open_beside(const CpuProgram *program, const CpuExecutor *sibling, CpuExecutor **executor) {
   CpuExecutor *opened = HEAP_NEW(CpuExecutor, 1);
   if (!opened) return error_status();
   if (cpu_executor_rebind(opened, program) == KILN_OK)
-    opened->pool = pool_create(program->base.threads, prepare_thread);
+    opened->pool = sibling ? pool_share(sibling->pool) : pool_create(program->base.threads, prepare_thread);
   if (!opened->pool) {
     cpu_executor_close(opened);
     return error_status();

@@ -21,6 +21,8 @@ typedef struct CpuExecutor {
 } CpuExecutor;
 
 kiln_status cpu_executor_open(const CpuProgram *program, CpuExecutor **executor);
+// The same with the threads of another executor, unless that is NULL.
+kiln_status cpu_executor_open_beside(const CpuProgram *program, const CpuExecutor *sibling, CpuExecutor **executor);
 // These two are as `rebind` and `reserve` in a Backend.
 kiln_status cpu_executor_rebind(CpuExecutor *executor, const CpuProgram *program);
 kiln_status cpu_executor_reserve(CpuExecutor *executor, int32_t samples);
