@@ -53,6 +53,11 @@
 #define LIMIT_UFF_REPEATED_BYTES (128 << 20)      // of values that several nodes refer to, beyond the file's own size
 #define LIMIT_FOURIER_LENGTH 8192
 
+// ---- ONNX
+
+#define LIMIT_ONNX_ITEMS 4000000  // graphs, nodes, attributes, tensors and uses of tensors in a file
+#define LIMIT_ONNX_STEPS 4000000  // the same, counted again for every call of a function and turn of a loop
+
 // ---- Data
 
 #define LIMIT_IMAGE_PIXELS (INT64_C(1) << 26)  // a progressive JPEG takes up to 12 bytes for each while it is decoded

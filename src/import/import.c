@@ -71,6 +71,19 @@ static int64_t batch_to_fix(const Importer *importer) {
   return batches && batches[0] > 0 ? batches[0] : 1;
 }
 
+// A first axis along which samples meet may be time, or a list of boxes, and can then stay free as an ordinary size.
+// That is no use where the data or the file gives its size, nor for pictures, which are fed as a batch.
+static bool imports_without_batch(const ModelFormat *format, Importer untried, Importer *failed) {
+  const PortList *inputs = &failed->graph->inputs;
+  if (!format->names_free_sizes || failed->likely_batch || !inputs->count || inputs->items[0].node->shape.rank >= 4)
+    return false;
+  untried.has_no_batch = true;
+  const bool fits = attempt(format, &untried) == KILN_OK;
+  import_free(fits ? failed : &untried);
+  if (fits) *failed = untried;
+  return fits;
+}
+
 // Sizes that do not fit may do so once N is a number, so such a failure earns a second try too; but if that fails as
 // well, the first account stands.
 static kiln_status import_with(const ModelFormat *format, Importer *importer) {
@@ -80,6 +93,7 @@ static kiln_status import_with(const ModelFormat *format, Importer *importer) {
   const ErrorState first = *kiln_internal_error();
   const bool blamed = status == STATUS_NEEDS_FIXED_BATCH;
   if (!blamed && !(status == KILN_ERROR_SHAPE && graph_has_free_batch(importer->graph))) return status;
+  if (imports_without_batch(format, fixed, importer)) return KILN_OK;
 
   fixed.fixed_batch = batch_to_fix(importer);
   graph_free(importer->graph);

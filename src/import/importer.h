@@ -30,6 +30,8 @@ typedef struct Importer {
   // With --input-layout nchw, a shape from the user that fits an input either way is first taken for a transpose of the
   // model's own. On the second try this is set, and it is taken for the model's own.
   bool shapes_are_the_models;
+  bool has_no_batch;  // on the second try of a format with `names_free_sizes`: a first axis is a free size like any
+                      // other
   Graph *graph;
 
   const char *format;  // set by the importer, for people: "Keras 2.0.5 HDF5"
@@ -53,8 +55,9 @@ kiln_status import_check_options(const Importer *importer, unsigned taken);
 
 // An input's shape as the file declares it.
 typedef struct DeclaredShape {
-  int rank;                // -1 when even that is unknown
-  int64_t dims[MAX_RANK];  // -1 where free
+  int rank;                     // -1 when even that is unknown
+  int64_t dims[MAX_RANK];       // -1 where free
+  const char *names[MAX_RANK];  // of the free sizes that the file names; equal names are equal sizes
 } DeclaredShape;
 
 // The planar shape that the user or the data gave an input.
@@ -89,7 +92,8 @@ kiln_status import_unknown_name(const char *what, const char *name, const char *
 typedef struct ModelFormat {
   bool (*recognises)(const char *path, Span content);
   kiln_status (*import)(Importer *importer);
-  Sampling resize;  // how the format's own framework loads pictures, which is the default of --resize
+  Sampling resize;        // how the format's own framework loads pictures, which is the default of --resize
+  bool names_free_sizes;  // it treats all free axes alike, so a first one need not be a batch
 } ModelFormat;
 
 #endif

@@ -105,7 +105,8 @@ static kiln_status settle_shape(Importer *importer, const char *name, const Decl
   Shape sample;
   TRY(read_sample(declared, data, &sample));
   TRY(given ? shape_from_user(importer, declared, given, shape) : shape_from_file(declared, data, &sample, shape));
-  TRY(import_name_free_sizes(importer, shape));
+  if (importer->has_no_batch && shape->batched) shape_set(shape, 0, (Dim){SIZE_UNKNOWN, false});
+  TRY(import_name_free_sizes(importer, declared, shape));
   if (!shape->batched) return KILN_OK;
   return settle_batch(importer, sample.rank > 0 ? sample.dims[0] : is_free(declared, 0) ? 0 : declared->dims[0], shape);
 }
@@ -125,7 +126,10 @@ static kiln_status settle_image_shape(Importer *importer, const char *name, cons
   TRY(read_given_shape(importer, name, declared, &given));
   if (given.rank != 4) return settle_shape(importer, name, declared, shape);
   DeclaredShape transposed = *declared;
-  for (int axis = 0; axis < 4; axis++) transposed.dims[axis] = declared->dims[planar_order[axis]];
+  for (int axis = 0; axis < 4; axis++) {
+    transposed.dims[axis] = declared->dims[planar_order[axis]];
+    transposed.names[axis] = declared->names[planar_order[axis]];
+  }
   const bool both_fit = fits(declared, &given) && fits(&transposed, &given);
   const bool is_transposed = both_fit ? !importer->shapes_are_the_models : !fits(declared, &given);
   importer->shape_fits_both_ways |= both_fit;

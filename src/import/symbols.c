@@ -57,8 +57,11 @@ static bool is_taken(const Importer *importer, const char *name) {
   return !name[1] && user_wrote(importer, name[0], 0);
 }
 
-kiln_status import_name_free_sizes(Importer *importer, Shape *shape) {
+kiln_status import_name_free_sizes(Importer *importer, const DeclaredShape *declared, Shape *shape) {
   for (int axis = 0; axis < shape->rank; axis++) {
+    const char *own = declared->names[axis];
+    if (shape->dims[axis] == SIZE_UNKNOWN && own)
+      TRY(make_symbol(importer, strcmp(own, "N") == 0 ? "n" : own, &shape->dims[axis]));
     if (shape->dims[axis] != SIZE_UNKNOWN) continue;
     char name[16] = {usual_letter(shape, axis)};
     for (int number = 2; is_taken(importer, name); number++) snprintf(name + 1, sizeof name - 1, "%d", number);

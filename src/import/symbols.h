@@ -6,8 +6,9 @@
 
 // Reads a value of --shape, whose letters become symbols of the graph. A "?" is left as SIZE_UNKNOWN.
 kiln_status import_read_shape(Importer *importer, const char *value, Shape *shape);
-// Gives each SIZE_UNKNOWN a symbol that nothing else has: H and W in an image, L in a sequence, and then H2, W2 and L2.
-kiln_status import_name_free_sizes(Importer *importer, Shape *shape);
+// Gives each SIZE_UNKNOWN the symbol that the file names, or else one that nothing else has: H and W in an image, L in
+// a sequence, and then H2, W2 and L2.
+kiln_status import_name_free_sizes(Importer *importer, const DeclaredShape *declared, Shape *shape);
 // Adds the inputs that have free sizes to the recorded error, as the flags in which to fix them.
 kiln_status import_suggest_shapes(const Importer *importer);
 

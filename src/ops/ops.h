@@ -9,6 +9,12 @@
 
 #include "graph/graph.h"
 
+// For functions that return a node.
+#define TRY_OR_NULL(call)               \
+  do {                                  \
+    if ((call) != KILN_OK) return NULL; \
+  } while (0)
+
 // graph_add, with evaluation of what is known.
 Node *op_node(Graph *graph, const Node *description);
 // Turns a negative axis into a plain one, and checks it.

@@ -57,12 +57,6 @@ kiln_status tf_check_call(const TfCall *call);
 
 // ---- What lowerings share (lowering.c)
 
-// For functions that return a node.
-#define TRY_OR_NULL(call)               \
-  do {                                  \
-    if ((call) != KILN_OK) return NULL; \
-  } while (0)
-
 // A known operand with one element.
 kiln_status tf_known_integer(const Node *node, int64_t *value);
 kiln_status tf_known_axis(const Node *node, int rank, int *axis);
