@@ -27,10 +27,11 @@ static kiln_status check_resources(const Device *device, const Module *kernel, v
   if (fixed_shared + kernel->shared_bytes > device->target.block_shared_bytes)
     return fail(KILN_ERROR_LIMIT, "kernel %s needs %d bytes of shared memory, and a block may have %d", kernel->name,
                 fixed_shared + kernel->shared_bytes, device->target.block_shared_bytes);
-  if (fixed_shared + kernel->shared_bytes <= SHARED_BYTES_WITHOUT_OPT_IN) return KILN_OK;
-  return driver_check(
-      cuda_driver.function_set(entry, DRIVER_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel->shared_bytes),
-      "give a kernel its shared memory");
+  if (device->target.block_shared_bytes <= SHARED_BYTES_WITHOUT_OPT_IN) return KILN_OK;
+  // A launch may ask for more than the kernel needs, to limit its occupancy.
+  const int32_t most = device->target.block_shared_bytes - fixed_shared;
+  return driver_check(cuda_driver.function_set(entry, DRIVER_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most),
+                      "give a kernel its shared memory");
 }
 
 static kiln_status prepare_entry(const Device *device, const Module *kernel, CudaFunction *function) {

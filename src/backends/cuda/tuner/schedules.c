@@ -1,18 +1,29 @@
 // Chooses between running a variant's kernels in order and running its branches side by side, and how early they start.
 //
 // Branches fill a GPU that one small kernel cannot, but each fork and join costs time, so only a trial can tell. An
-// untuned variant runs in order.
+// untuned variant runs in order. These trials time the whole network, since they decide how its kernels overlap.
 #include <string.h>
 
 #include "backends/cuda/compile/launches.h"
+#include "backends/cuda/compile/tactics/tactic.h"
 #include "backends/cuda/kernels/embedded.h"
 #include "backends/cuda/runtime/bind.h"
 #include "backends/cuda/tuner/tuner.h"
 #include "base/callbacks.h"
+#include "base/numbers.h"
+
+enum { MOST_ADJUSTED = 128 };
+
+// How one launch departs from the rule for all.
+typedef struct Adjustment {
+  uint8_t flips_early;
+  uint8_t occupancy;  // the most blocks on one multiprocessor, or 0 for as many as fit
+} Adjustment;
 
 // The cache stores these as they are.
 typedef struct ScheduleChoice {
   uint32_t offer, late_period;
+  Adjustment adjustments[MOST_ADJUSTED];
   uint64_t nanoseconds;
 } ScheduleChoice;
 
@@ -43,7 +54,7 @@ static kiln_status load_offers(ScheduleTuner *own) {
 }
 
 static kiln_status time_variant(const CudaProgram *program, const Variant *variant, uint64_t *nanoseconds) {
-  const double trial_seconds = 3e-3;
+  const double trial_seconds = 1.5e-3;
   Regions regions = {0};
   CudaGraph *graph = NULL;
   double seconds = 0;
@@ -56,6 +67,55 @@ static kiln_status time_variant(const CudaProgram *program, const Variant *varia
   return status;
 }
 
+static void apply_choice(const Executable *executable, const ScheduleChoice *choice, Variant *variant) {
+  stagger_launches(variant, (int32_t)choice->late_period);
+  for (int32_t i = 0; i < variant->launch_count && i < MOST_ADJUSTED; i++) {
+    const Adjustment adjustment = choice->adjustments[i];
+    Launch *launch = &variant->launches[i];
+    // One block more would not fit, with the bytes that the driver reserves for each.
+    const int32_t padded = executable->target.multiprocessor_shared_bytes / (adjustment.occupancy + 1);
+    launch->early ^= adjustment.flips_early;
+    launch->shared_bytes =
+        (int32_t)max64(executable->modules[launch->module].shared_bytes, adjustment.occupancy ? padded : 0);
+  }
+}
+
+static kiln_status try_adjustment(const ScheduleTuner *own, Variant *variant, int32_t launch, Adjustment adjustment,
+                                  ScheduleChoice *best) {
+  const uint64_t noise_divisor = 400;
+  ScheduleChoice trial = *best;
+  trial.adjustments[launch] = adjustment;
+  apply_choice(own->executable, &trial, variant);
+  TRY(time_variant(own->program, variant, &trial.nanoseconds));
+  if (trial.nanoseconds + trial.nanoseconds / noise_divisor >= best->nanoseconds) return KILN_OK;
+  report(own->tuner->callbacks, KILN_LOG_DEBUG, "schedule for batch %d, launch %d, early %d, occupancy %d: %.2f us",
+         variant->batch, launch, variant->launches[launch].early, adjustment.occupancy,
+         (double)trial.nanoseconds / 1e3);
+  *best = trial;
+  return KILN_OK;
+}
+
+// In a network of short kernels, how each one starts is a good part of its time. Blocks that start early go wherever
+// there is room, so a small grid may crowd onto the few multiprocessors that its predecessor leaves idle. Asking for
+// more shared memory than a block needs spreads them out.
+static kiln_status adjust_launches(const ScheduleTuner *own, Variant *variant, ScheduleChoice *best) {
+  const uint64_t longest_nanoseconds = 200000;  // beyond this, one launch's gain is lost in the noise
+  const int32_t highest_occupancy = 3;
+  const Target *target = &own->executable->target;
+  if (variant->launch_count > MOST_ADJUSTED || best->nanoseconds > longest_nanoseconds) return KILN_OK;
+  for (int32_t i = 0; i < variant->launch_count; i++) {
+    const Launch *launch = &variant->launches[i];
+    const int32_t even = (int32_t)divide_up(launch->blocks, target->multiprocessors);
+    const int32_t usual =
+        resident_blocks(target, launch->threads, 1, own->executable->modules[launch->module].shared_bytes);
+    for (int32_t occupancy = even; occupancy <= highest_occupancy && occupancy <= even + 1 && occupancy < usual;
+         occupancy++)
+      TRY(try_adjustment(own, variant, i, (Adjustment){false, (uint8_t)occupancy}, best));
+    TRY(try_adjustment(own, variant, i, (Adjustment){true, best->adjustments[i].occupancy}, best));
+  }
+  return KILN_OK;
+}
+
 static kiln_status measure(ScheduleTuner *own, int32_t first, int32_t count, ScheduleChoice *best) {
   static const uint32_t periods[] = {1, 2, 3, 0};
   if (!own->program) TRY(load_offers(own));
@@ -65,16 +125,17 @@ static kiln_status measure(ScheduleTuner *own, int32_t first, int32_t count, Sch
     Variant *variant = &own->program->executable.variants[first + (int32_t)offer];
     for (size_t i = 0; i < period_count; i++) {
       ScheduleChoice trial = {offer, periods[i]};
-      stagger_launches(variant, (int32_t)periods[i]);
+      apply_choice(own->executable, &trial, variant);
       TRY(time_variant(own->program, variant, &trial.nanoseconds));
       // A branching graph takes the host longer to launch, which back-to-back timing hides, so it must win clearly.
       const uint64_t margin = offer > best->offer ? trial.nanoseconds / 50 : 0;
       if (trial.nanoseconds + margin < best->nanoseconds) *best = trial;
-      report(own->tuner->callbacks, KILN_LOG_DEBUG, "schedule for batch %d, branching %d, period %u: %.1f us",
+      report(own->tuner->callbacks, KILN_LOG_DEBUG, "schedule for batch %d, branching %d, period %u: %.2f us",
              variant->batch, !variant->in_order, periods[i], (double)trial.nanoseconds / 1e3);
     }
   }
-  return KILN_OK;
+  if (period_count == 1) return KILN_OK;
+  return adjust_launches(own, &own->program->executable.variants[first + (int32_t)best->offer], best);
 }
 
 static kiln_status choose(ScheduleTuner *own, int32_t first, int32_t count, Variant *chosen) {
@@ -90,7 +151,7 @@ static kiln_status choose(ScheduleTuner *own, int32_t first, int32_t count, Vari
   }
   *chosen = offers[choice.offer];
   chosen->seconds = (double)choice.nanoseconds * 1e-9;
-  stagger_launches(chosen, (int32_t)choice.late_period);
+  apply_choice(own->executable, &choice, chosen);
   return KILN_OK;
 }
 
