@@ -209,9 +209,15 @@ typedef enum QuantizeRounding {
   QUANTIZE_HALF_UP,
   QUANTIZE_HALF_UP_FROM_LEAST  // x is measured from the low end of the range, as TensorFlow's FakeQuant measures it
 } QuantizeRounding;
+typedef enum QuantizeForm {
+  QUANTIZE_SIMULATED,   // the model computes in reals, as in quantisation-aware training
+  QUANTIZE_STORED,      // the model holds q itself, so in every build the tensor becomes int8 if it can
+  QUANTIZE_TO_INTEGERS  // the result is q, as a real number
+} QuantizeForm;
 typedef struct QuantizeAttributes {
   int32_t least, greatest;
   QuantizeRounding rounding;
+  QuantizeForm form;
 } QuantizeAttributes;
 
 // Every field is four bytes wide, and the op table describes each, for the printer and the plan. A slice's start, and

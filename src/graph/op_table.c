@@ -26,6 +26,8 @@ CHOICES(cells, [CELL_SIMPLE] = "simple", [CELL_LSTM] = "lstm", [CELL_GRU] = "gru
         [CELL_GRU_RESET_AFTER] = "gru_reset_after")
 CHOICES(roundings, [QUANTIZE_HALF_EVEN] = "half_even", [QUANTIZE_HALF_UP] = "half_up",
         [QUANTIZE_HALF_UP_FROM_LEAST] = "half_up_from_least")
+CHOICES(quantize_forms, [QUANTIZE_SIMULATED] = "simulated", [QUANTIZE_STORED] = "stored",
+        [QUANTIZE_TO_INTEGERS] = "to_integers")
 
 static const char *functions(int value) {
   return (size_t)value < MAP_FUNCTION_COUNT ? function_info((MapFunction)value)->name : NULL;
@@ -90,7 +92,8 @@ static const OpInfo ops[OP_COUNT] = {
                                                                INTEGERS("reverse", recurrent.reverse))},
   [OP_QUANTIZE]  = {"quantize",  3, 4, infer_quantize,  FIELDS(INTEGERS("least", quantize.least),
                                                                INTEGERS("greatest", quantize.greatest),
-                                                               CHOICE("rounding", quantize.rounding, roundings)),
+                                                               CHOICE("rounding", quantize.rounding, roundings),
+                                                               CHOICE("form", quantize.form, quantize_forms)),
                                                         .never_in_plans = true},
 };
 // clang-format on

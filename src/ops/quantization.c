@@ -17,6 +17,7 @@ Node *op_quantize_decomposed(Graph *graph, QuantizeAttributes attributes, Node *
                                                : op_divide(graph, x, inputs[QUANTIZE_SCALE]);
   steps =
       attributes.rounding == QUANTIZE_HALF_EVEN ? op_unary(graph, MAP_ROUND, steps) : op_round_half_up(graph, steps);
+  if (attributes.form == QUANTIZE_TO_INTEGERS) return op_add(graph, steps, inputs[QUANTIZE_ZERO_POINT]);
   return op_add(graph, op_multiply(graph, steps, inputs[QUANTIZE_SCALE]), origin);
 }
 

@@ -15,6 +15,7 @@ typedef struct Grid {
 
 static bool has_int8_grid(const Node *node, Grid *grid) {
   double scale, zero_point;
+  if (node->as.quantize.form == QUANTIZE_TO_INTEGERS) return false;
   if (!is_uniform(node->inputs[QUANTIZE_SCALE], &scale) || !is_uniform(node->inputs[QUANTIZE_ZERO_POINT], &zero_point))
     return false;
   *grid = (Grid){scale, node->as.quantize.least - zero_point, node->as.quantize.greatest - zero_point};

@@ -13,7 +13,9 @@ static float fake_quantise(const Node *node, const float *in) {
   const float capped = in[QUANTIZE_X] > high ? high : in[QUANTIZE_X];
   const float x = (capped < low ? low : capped) - origin;
   const float steps = node->input_count > QUANTIZE_INVERSE_SCALE ? x * in[QUANTIZE_INVERSE_SCALE] : x / scale;
-  const float rounded = (quantize->rounding == QUANTIZE_HALF_EVEN ? rintf(steps) : floorf(steps + 0.5f)) * scale;
+  const float whole = quantize->rounding == QUANTIZE_HALF_EVEN ? rintf(steps) : floorf(steps + 0.5f);
+  if (quantize->form == QUANTIZE_TO_INTEGERS) return whole + zero_point;
+  const float rounded = whole * scale;
   return rounded + origin;
 }
 
