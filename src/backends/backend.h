@@ -58,10 +58,10 @@ typedef struct RunRequest {
   const Binding *inputs, *outputs;  // one for each port of the graph
   void *stream;                     // the caller's; when NULL, or with any host output, the run is complete on return
   bool stops_at_failure;            // of a check, since the caller will then not use the outputs
-  // When this is set, the run is complete on return. A backend that accepts counts writes here, by symbol, the value of
-  // each count that its graph binds, and leaves the other symbols alone. An output whose shape has a count is then
-  // dense at its true shape, at the start of a binding that has room for the bound.
-  SymbolValues *counts;
+  // When this is set, the run is complete on return. A backend that accepts counts writes here, by the count's number,
+  // the value of each count that its graph binds, and leaves the others alone. An output whose shape has a count is
+  // then dense at its true shape, at the start of a binding that has room for the bound.
+  int32_t *counts;
 } RunRequest;
 
 // Whether the run is left in the caller's stream.
