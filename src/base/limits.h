@@ -11,6 +11,7 @@
 #define LIMIT_TENSOR_ELEMENTS INT64_C(0x7fffffff)  // so that kernels may index with 32 bits
 #define LIMIT_NODES 1000000
 #define LIMIT_SIZE_EXPRESSIONS 100000
+#define LIMIT_COUNTS_IN_A_SIZE 4096
 #define LIMIT_NESTING 200
 #define LIMIT_UNROLLED_STEPS 10000
 #define LIMIT_BATCH (1 << 20)  // that an engine is tuned for; a run may have more samples

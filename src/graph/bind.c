@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "graph/counts.h"
 #include "graph/op_table.h"
 #include "graph/size_rules.h"
 #include "graph/taps.h"
@@ -29,8 +30,8 @@ static void bind_attributes(Node *node, const double *values) {
   }
 }
 
-static kiln_status make_constant(Graph *graph, Node *node, const double *values) {
-  void *data = arena_array(&graph->arena, 1, node_bytes(node));
+static kiln_status make_constant(Node *node, const double *values, Arena *arena) {
+  void *data = arena_array(arena, 1, node_bytes(node));
   if (!data) return error_status();
   if (node->op == OP_TAPS) TRY(taps_fill(node, data));
   for (int64_t i = 0; node->op != OP_TAPS && i < node_elements(node); i++) {
@@ -44,12 +45,16 @@ static kiln_status make_constant(Graph *graph, Node *node, const double *values)
   return KILN_OK;
 }
 
+kiln_status node_bind(Node *node, const double *values, Arena *arena) {
+  node->shape = shape_bind(&node->shape, values);
+  TRY(shape_check(&node->shape));
+  bind_attributes(node, values);
+  if (node->op == OP_BIND_COUNT) node->op = OP_RESHAPE;
+  return op_is_made_by_binding(node->op) ? make_constant(node, values, arena) : KILN_OK;
+}
+
 static kiln_status bind_nodes(Graph *graph, const double *values) {
-  for (size_t i = 0; i < graph->nodes.count; i++) {
-    Node *node = graph->nodes.items[i];
-    bind_attributes(node, values);
-    if (op_is_made_by_binding(node->op)) TRY(make_constant(graph, node, values));
-  }
+  for (size_t i = 0; i < graph->nodes.count; i++) TRY(node_bind(graph->nodes.items[i], values, &graph->arena));
   return graph_verify(graph);
 }
 
@@ -73,7 +78,7 @@ Graph *graph_at_sizes(Graph *graph, const SymbolValues *symbols, int64_t batch) 
 }
 
 Graph *graph_bind_symbols(const Graph *graph, const SymbolValues *symbols, int64_t batch) {
-  if (!graph_has_free_sizes(graph)) return graph_copy(graph, batch);
+  if (!graph_has_free_sizes(graph) && !graph_has_counts(graph)) return graph_copy(graph, batch);
   double *values = HEAP_NEW(double, graph->sizes->expressions.count);
   if (!values) return NULL;
   sizes_evaluate(graph->sizes, symbols, values);

@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "base/types.h"
+#include "graph/counts.h"
 #include "graph/op_table.h"
 
 // The elements of a constant. They are not in the arena, because folding leaves many behind for graph_tidy to free.
@@ -24,6 +25,7 @@ Graph *graph_create(void) {
 
 static void free_unused_blocks(Graph *graph) {
   table_free(&graph->folding.results);
+  table_free(&graph->folding.counts);
   for (Block **link = &graph->blocks; *link;) {
     Block *block = *link;
     if (block->in_use) {
@@ -104,33 +106,42 @@ kiln_status graph_begin_layer(Graph *graph, const char *name) {
 enum { UNSEEN = -1, OPEN = -2 };
 typedef struct Visit {
   Node *node;
-  int32_t next_input;
+  int32_t next_input, last_count;
 } Visit;
 
-static kiln_status list_after_inputs(Node *root, Visit *stack, Node **order, size_t *count) {
+// The node's inputs, and then the nodes that bind its counts. NULL when there are no more.
+static Node *next_needed(const SizeTable *sizes, Node *const *binders, Visit *visit) {
+  if (visit->next_input < visit->node->input_count) return visit->node->inputs[visit->next_input++];
+  while ((visit->last_count = node_next_count(sizes, visit->node, visit->last_count)) != NO_COUNT)
+    if (binders[visit->last_count]) return binders[visit->last_count];
+  return NULL;
+}
+
+static kiln_status list_after_inputs(Graph *graph, Node *const *binders, Node *root, Visit *stack, size_t *count) {
   size_t depth = 0;
   root->uses++;
-  if (root->index == UNSEEN) stack[depth++] = (Visit){root, 0};
+  if (root->index == UNSEEN) stack[depth++] = (Visit){root, 0, NO_COUNT};
   while (depth) {
     Visit *visit = &stack[depth - 1];
     visit->node->index = OPEN;
-    if (visit->next_input == visit->node->input_count) {
+    Node *input = next_needed(graph->sizes, binders, visit);
+    if (!input) {
       visit->node->index = (int32_t)*count;
-      order[(*count)++] = visit->node;
+      graph->nodes.items[(*count)++] = visit->node;
       depth--;
       continue;
     }
-    Node *input = visit->node->inputs[visit->next_input++];
     input->uses++;
     if (input->index == OPEN) return fail(KILN_ERROR_INTERNAL, "the graph has a cycle");
-    if (input->index == UNSEEN) stack[depth++] = (Visit){input, 0};
+    if (input->index == UNSEEN) stack[depth++] = (Visit){input, 0, NO_COUNT};
   }
   return KILN_OK;
 }
 
 kiln_status graph_tidy(Graph *graph) {
-  Visit *stack = HEAP_NEW(Visit, graph->nodes.count);
-  if (!stack) return error_status();
+  Node **binders = graph_find_binders(graph);
+  Visit *stack = binders ? HEAP_NEW(Visit, graph->nodes.count) : NULL;
+  if (!stack) return free(binders), error_status();
   for (size_t i = 0; i < graph->nodes.count; i++) {
     graph->nodes.items[i]->index = UNSEEN;
     graph->nodes.items[i]->uses = 0;
@@ -142,7 +153,8 @@ kiln_status graph_tidy(Graph *graph) {
     graph->nodes.items[count++] = graph->inputs.items[i].node;
   }
   for (size_t i = 0; i < graph->outputs.count && status == KILN_OK; i++)
-    status = list_after_inputs(graph->outputs.items[i].node, stack, graph->nodes.items, &count);
+    status = list_after_inputs(graph, binders, graph->outputs.items[i].node, stack, &count);
+  free(binders);
   free(stack);
   graph->nodes.count = count;
   TRY(status);

@@ -19,6 +19,7 @@ typedef LIST(Port) PortList;
 // What ops/evaluate.c keeps of its work on a graph.
 typedef struct Folding {
   Table results;  // since the last graph_tidy, so that every turn of an unrolled loop gets the same weights
+  Table counts;   // likewise the nodes that bind counts, so that two tensors under one mask get the same size
   double steps, bytes;
 } Folding;
 
@@ -56,7 +57,8 @@ kiln_status graph_add_output(Graph *graph, const char *name, Node *node);  // ac
 kiln_status graph_begin_layer(Graph *graph, const char *name);
 
 // Restores order after nodes were rewired in place: drops what no output needs (inputs stay) and frees its data, sorts
-// the rest so that inputs come first, and sets every `index` and `uses`.
+// the rest so that inputs come first, and sets every `index` and `uses`. A node that depends on a count (counts.h) is
+// one use of the node that binds it, and comes after that.
 kiln_status graph_tidy(Graph *graph);
 // Checks every node and port of a tidy graph against the op table. A graph that passes is safe to run.
 kiln_status graph_verify(const Graph *graph);

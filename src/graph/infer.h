@@ -37,6 +37,11 @@ kiln_status infer_concat(SizeTable *sizes, Node *node);
 kiln_status infer_gather(SizeTable *sizes, Node *node);
 kiln_status infer_scatter(SizeTable *sizes, Node *node);
 
+// infer_counts.c
+kiln_status infer_bind_count(SizeTable *sizes, Node *node);
+kiln_status infer_compact(SizeTable *sizes, Node *node);
+kiln_status infer_suppress(SizeTable *sizes, Node *node);
+
 // infer_arithmetic.c
 kiln_status infer_map(SizeTable *sizes, Node *node);
 kiln_status infer_cast(SizeTable *sizes, Node *node);

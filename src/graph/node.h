@@ -20,35 +20,45 @@
 typedef enum Op {
   OP_INPUT,
   OP_CONSTANT,
-  OP_SIZES,      // a small tensor of numbers that depend on free sizes, such as a shape: see Node.sizes
-  OP_IOTA,       // int32 0, 1, 2... of a free length
-  OP_TAPS,       // see TapsAttributes; one of its sizes is free
-  OP_MAP,        // (x[, y[, z]]) of one rank; axes of size 1 broadcast
-  OP_CAST,       // (x); a real rounds towards zero to an integer, and saturates; to a bool it is x != 0
-  OP_RESHAPE,    // (x)
-  OP_BROADCAST,  // (x) of the result's rank
-  OP_TRANSPOSE,  // (x)
-  OP_SLICE,      // (x)
-  OP_PAD,        // (x)
-  OP_CONCAT,     // (x...)
-  OP_GATHER,     // (x, int32 indices); an index outside the axis gives zeros
-  OP_SCATTER,    // (x[rows, ...], int32 indices[n], updates[n, ...]), applied in order; an index outside is skipped
-  OP_REDUCE,     // (x); the axes are kept, with size 1
-  OP_SCAN,       // (x)
-  OP_TOP_K,      // (x): int32 positions along the last axis: greatest and then earliest first, and NaN last
-  OP_CONV,       // (x[n, h, w, c], kernel[kh, kw, c / groups, f][, bias[f]])
-  OP_MATMUL,     // (x[..., m, k], y[k, f] or y[..., k, f] of x's rank[, bias[f]]); leading axes broadcast
-  OP_POOL,       // (x[n, h, w, c])
-  OP_SOFTMAX,    // (x), along the last axis
-  OP_NORMALIZE,  // (x), along the last axis: (x - mean) / sqrt(variance + epsilon)
-  OP_RESIZE,     // (x[n, h, w, c])
-  OP_RECURRENT,  // see RecurrentAttributes
-  OP_QUANTIZE,   // see QuantizeAttributes
+  OP_SIZES,       // a small tensor of numbers that depend on free sizes, such as a shape: see Node.sizes
+  OP_IOTA,        // int32 0, 1, 2... of a free length
+  OP_TAPS,        // see TapsAttributes; one of its sizes is free
+  OP_BIND_COUNT,  // see BindCountAttributes
+  OP_MAP,         // (x[, y[, z]]) of one rank; axes of size 1 broadcast
+  OP_CAST,        // (x); a real rounds towards zero to an integer, and saturates; to a bool it is x != 0
+  OP_RESHAPE,     // (x)
+  OP_BROADCAST,   // (x) of the result's rank
+  OP_TRANSPOSE,   // (x)
+  OP_SLICE,       // (x)
+  OP_PAD,         // (x)
+  OP_CONCAT,      // (x...)
+  OP_GATHER,      // (x, int32 indices); an index outside the axis gives zeros
+  OP_SCATTER,     // (x[rows, ...], int32 indices[n], updates[n, ...]), applied in order; an index outside is skipped
+  OP_REDUCE,      // (x); the axes are kept, with size 1
+  OP_SCAN,        // (x)
+  OP_TOP_K,       // (x): int32 positions along the last axis: greatest and then earliest first, and NaN last
+  OP_COMPACT,     // (bool x): the int32 positions along the last axis that are true, in order, and then -1
+  OP_SUPPRESS,    // see SuppressAttributes
+  OP_CONV,        // (x[n, h, w, c], kernel[kh, kw, c / groups, f][, bias[f]])
+  OP_MATMUL,      // (x[..., m, k], y[k, f] or y[..., k, f] of x's rank[, bias[f]]); leading axes broadcast
+  OP_POOL,        // (x[n, h, w, c])
+  OP_SOFTMAX,     // (x), along the last axis
+  OP_NORMALIZE,   // (x), along the last axis: (x - mean) / sqrt(variance + epsilon)
+  OP_RESIZE,      // (x[n, h, w, c])
+  OP_RECURRENT,   // see RecurrentAttributes
+  OP_QUANTIZE,    // see QuantizeAttributes
   OP_COUNT
 } Op;
 
 // Whether its elements follow from the sizes alone, so that binding them (bind.h) makes the node a constant.
 static inline bool op_is_made_by_binding(Op op) { return op == OP_SIZES || op == OP_IOTA || op == OP_TAPS; }
+
+// Gives a count (sizes.h) the value of its input, an int32 scalar, brought into the range from 0 to the count's bound.
+// Its result is its input, and is seldom read: a node depends on it by having the count in its shape, its attributes or
+// its `sizes`, and graph/counts.h finds those. The first `count` rows of a padded result are then an ordinary slice.
+typedef struct BindCountAttributes {
+  int32_t count;
+} BindCountAttributes;
 
 // An element-wise function with its parameters.
 typedef struct Map {
@@ -115,6 +125,28 @@ typedef struct ScanAttributes {
   Reduction reduction;  // REDUCE_SUM or REDUCE_PRODUCT
   int32_t axis, exclusive, reverse;
 } ScanAttributes;
+
+// Greedy non-maximum suppression, for each of n images and C classes on its own.
+//
+// The inputs, in the order of SuppressInput, are float32: boxes[n, q, B, 4], where q is C, or 1 if the classes share
+// them; scores[n, C, B]; and scalars. A box is two opposite corners, in either order. A box is a candidate while its
+// score is above the score threshold. The best candidate is selected, the earliest among equals, and those whose IoU
+// with it is above the IoU threshold are dropped. With a sigma above 0, the scores of the others also decay by
+// exp(-0.5 * IoU^2 / sigma), which is soft suppression. graph/overlap.h has the arithmetic.
+//
+// The result is int32 [n, C, K]: the first K boxes that are selected, in order, and then -1. The node's shape gives K.
+typedef enum SuppressInput {
+  SUPPRESS_BOXES,
+  SUPPRESS_SCORES,
+  SUPPRESS_IOU_THRESHOLD,
+  SUPPRESS_SCORE_THRESHOLD,
+  SUPPRESS_SIGMA  // optional
+} SuppressInput;
+typedef struct SuppressAttributes {
+  int32_t classes_last;    // the inputs are boxes[n, B, q, 4] and scores[n, B, C]
+  int32_t takes_overlaps;  // in place of the boxes, [n, 1, B, B] gives each candidate's overlap with each selected box
+  int32_t gives_scores;    // the result is float32: the score of each box as it was selected, and then 0
+} SuppressAttributes;
 
 // A sliding window; index 0 is for rows and 1 for columns.
 typedef struct Window {
@@ -224,6 +256,7 @@ typedef struct QuantizeAttributes {
 // the padding of a pad or a window, may be free sizes.
 typedef union Attributes {
   Map map;
+  BindCountAttributes bind_count;
   CastAttributes cast;
   TransposeAttributes transpose;
   SliceAttributes slice;
@@ -233,6 +266,7 @@ typedef union Attributes {
   ScatterAttributes scatter;
   ReduceAttributes reduce;
   ScanAttributes scan;
+  SuppressAttributes suppress;
   ConvAttributes conv;
   PoolAttributes pool;
   SoftmaxAttributes softmax;

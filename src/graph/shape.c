@@ -95,7 +95,7 @@ kiln_status shape_check_free(SizeTable *sizes, const Shape *shape) {
   for (int axis = 0; axis < shape->rank && axis < MAX_RANK; axis++) {
     const Size size = shape->dims[axis];
     if (!size_is_free(size)) continue;
-    if (!size_symbols(sizes, size) || size_symbols(sizes, size) >> BATCH_SYMBOL & 1 || !size_is_whole(sizes, size))
+    if (!size_varies(sizes, size) || size_symbols(sizes, size) >> BATCH_SYMBOL & 1 || !size_is_whole(sizes, size))
       return fail_needs_fixed_size("a tensor whose shape Kiln cannot work out");
     if (!size_require_at_least(sizes, size, 0))
       return fail(KILN_ERROR_SHAPE, "the shape %s has a negative size", shape_text_in(sizes, shape).text);
@@ -109,7 +109,8 @@ ShapeText shape_text_in(const SizeTable *sizes, const Shape *shape) {
   size_t length = 0;
   for (int axis = 0; axis < shape->rank && axis < MAX_RANK && length < sizeof result.text; axis++) {
     const Dim dim = shape_dim(shape, axis);
-    const bool has_parentheses = size_expression(sizes, dim.size) && size_symbol_number(sizes, dim.size) < 0;
+    const bool has_parentheses = size_expression(sizes, dim.size) && size_symbol_number(sizes, dim.size) < 0 &&
+                                 size_count_number(sizes, dim.size) < 0;
     length += (size_t)snprintf(
         result.text + length, sizeof result.text - length, has_parentheses ? "%s(%s)%s" : "%s%s%s", axis ? "x" : "",
         dim.batched && dim.size == 1 ? "" : size_text(sizes, dim.size).text, dim.batched ? "N" : "");

@@ -8,7 +8,7 @@
 #include "base/numbers.h"
 #include "graph/sizes.h"
 
-enum { MAX_TERMS = 32, MAX_FACTORS = 12 };
+enum { MAX_TERMS = 32, MAX_FACTORS = 12, MOST_PROOF_STEPS = 128 };
 #define LARGEST_COEFFICIENT (INT64_C(1) << 52)
 
 typedef struct Term {
@@ -88,6 +88,12 @@ static Size build(SizeTable *sizes, const Polynomial *p) {
   return !sum ? constant : constant ? intern(sizes, SIZE_ADD, sum, constant) : sum;
 }
 
+// A whole size as one factor, which a truncation leaves as it is.
+static Size as_one_term(SizeTable *sizes, Size size) {
+  const SizeExpression *e = size_expression(sizes, size);
+  return e && e->op == SIZE_ADD && e->type == KILN_INT64 ? intern(sizes, SIZE_TRUNCATE, size, 0) : size;
+}
+
 static Size combine(SizeTable *sizes, Size a, Size b, int64_t sign) {
   int64_t sum;
   if (!size_is_free(a) && !size_is_free(b)) {
@@ -96,6 +102,11 @@ static Size combine(SizeTable *sizes, Size a, Size b, int64_t sign) {
   }
   Polynomial p = polynomial_of(sizes, a);
   expand(sizes, b, sign, &p);
+  // A detector adds up one count for each class, which may be more terms than a polynomial holds.
+  if (p.failed && p.count == MAX_TERMS) {
+    p = polynomial_of(sizes, as_one_term(sizes, a));
+    expand(sizes, as_one_term(sizes, b), sign, &p);
+  }
   return build(sizes, &p);
 }
 
@@ -267,8 +278,50 @@ Size size_modulo(SizeTable *sizes, Size a, Size b) {
 
 // ---- Comparisons and the rest
 
+static double least_of(const SizeTable *sizes, const Polynomial *p) {
+  double least = (double)p->constant;
+  for (const Term *t = p->terms; t < p->terms + p->count; t++)
+    if (t->coefficient)
+      least += (double)t->coefficient * (t->coefficient > 0 ? size_least : size_greatest)(sizes, t->product);
+  return least;
+}
+
+static Polynomial with_term_replaced(const SizeTable *sizes, const Polynomial *p, const Term *term, Size replacement) {
+  Polynomial result = {.constant = p->constant};
+  for (const Term *t = p->terms; t < p->terms + p->count; t++)
+    if (t != term && t->coefficient) add_term(&result, t->product, t->coefficient, 1);
+  expand(sizes, replacement, term->coefficient, &result);
+  return result;
+}
+
+// Looks for a proof by replacing a term with something that cannot raise the sum: a count with its bound, or a minimum
+// or maximum with its operands. The latest term goes first, since its replacement may cancel an earlier one.
+static bool is_never_below_zero(const SizeTable *sizes, const Polynomial *p, int *steps_left) {
+  if (p->failed || (*steps_left)-- <= 0) return false;
+  if (least_of(sizes, p) >= 0) return true;
+  for (int i = p->count; i-- > 0;) {
+    const Term *t = &p->terms[i];
+    const SizeExpression *e = size_expression(sizes, t->product);
+    const bool is_extreme = e && (e->op == SIZE_MINIMUM || e->op == SIZE_MAXIMUM);
+    if (!t->coefficient || !(is_extreme || (e && e->op == SIZE_COUNT && t->coefficient < 0))) continue;
+    const Polynomial first = with_term_replaced(sizes, p, t, e->operands[0]);
+    const bool holds = is_never_below_zero(sizes, &first, steps_left);
+    const bool needs_both = (e->op == SIZE_MINIMUM) == (t->coefficient > 0);
+    if (!is_extreme || holds != needs_both) return holds;
+    const Polynomial second = with_term_replaced(sizes, p, t, e->operands[1]);
+    return is_never_below_zero(sizes, &second, steps_left);
+  }
+  return false;
+}
+
 bool size_is_at_least(SizeTable *sizes, Size a, Size b) {
   if (!size_is_free(a) && !size_is_free(b)) return a >= b;
+  if (size_depends_on_data(sizes, a) || size_depends_on_data(sizes, b)) {
+    int steps_left = MOST_PROOF_STEPS;
+    Polynomial difference = polynomial_of(sizes, a);
+    expand(sizes, b, -1, &difference);
+    if (is_never_below_zero(sizes, &difference, &steps_left)) return true;
+  }
   return size_least(sizes, a) >= size_greatest(sizes, b) || size_least(sizes, size_subtract(sizes, a, b)) >= 0;
 }
 

@@ -60,13 +60,49 @@ static uint32_t rule_symbols(const SizeTable *sizes, const SizeRule *rule) {
   return size_symbols(sizes, rule->left) | size_symbols(sizes, rule->right);
 }
 
+bool size_rule_depends_on_data(const SizeTable *sizes, const SizeRule *rule) {
+  return size_depends_on_data(sizes, rule->left) || size_depends_on_data(sizes, rule->right);
+}
+
+static bool holds(const SizeRule *rule, const double *values) {
+  const double left = size_real_value(values, rule->left), right = size_real_value(values, rule->right);
+  return rule->equal ? left == right : left >= right;
+}
+
+// `subject` is what does not suit the rule's layer.
+static kiln_status fail_rule(const SizeTable *sizes, const SizeRule *rule, const char *subject, const double *values) {
+  return fail(KILN_ERROR_SHAPE, "%s do not suit %s: %s is %" PRId64 ", and must be %s%s, which is %" PRId64, subject,
+              rule->layer ? rule->layer : "the network", size_text(sizes, rule->left).text,
+              size_value(values, rule->left), rule->equal ? "" : "at least ", size_text(sizes, rule->right).text,
+              size_value(values, rule->right));
+}
+
+static bool is_known(const SizeTable *sizes, Size size, const bool *known) {
+  const CountSet counts = size_counts(sizes, size);
+  for (int32_t i = 0; known && i < counts.length; i++)
+    if (!known[counts.numbers[i]]) return false;
+  return true;
+}
+
+kiln_status size_rules_check_counts(const SizeTable *sizes, const SizeRules *rules, const bool *known,
+                                    const double *values) {
+  for (size_t i = 0; i < rules->count; i++) {
+    const SizeRule *rule = &rules->items[i];
+    if (!holds(rule, values) && size_rule_depends_on_data(sizes, rule) && is_known(sizes, rule->left, known) &&
+        is_known(sizes, rule->right, known))
+      return fail_rule(sizes, rule, "the sizes that the data gives", values);
+  }
+  return KILN_OK;
+}
+
 // Among the rules that involve no other symbols than these.
 static const SizeRule *first_broken(const Trial *trial, uint32_t symbols) {
   sizes_evaluate(trial->sizes, &trial->symbols, trial->values);
   for (size_t i = 0; i < trial->rules->count; i++) {
     const SizeRule *rule = &trial->rules->items[i];
-    const double left = size_real_value(trial->values, rule->left), right = size_real_value(trial->values, rule->right);
-    if (!(rule_symbols(trial->sizes, rule) & ~symbols) && !(rule->equal ? left == right : left >= right)) return rule;
+    if (!holds(rule, trial->values) && !(rule_symbols(trial->sizes, rule) & ~symbols) &&
+        !size_rule_depends_on_data(trial->sizes, rule))
+      return rule;
   }
   return NULL;
 }
@@ -133,10 +169,7 @@ kiln_status size_rules_check(const SizeTable *sizes, const SizeRules *rules, con
   if (!rule) return KILN_OK;
   const uint32_t involved = rule_symbols(sizes, rule);
   const char *layer = rule->layer ? rule->layer : "the network";
-  if (!involved || involved & (involved - 1))
-    return fail(KILN_ERROR_SHAPE, "these sizes do not suit %s: %s is %" PRId64 ", and must be %s%s, which is %" PRId64,
-                layer, size_text(sizes, rule->left).text, size_value(values, rule->left),
-                rule->equal ? "" : "at least ", size_text(sizes, rule->right).text, size_value(values, rule->right));
+  if (!involved || involved & (involved - 1)) return fail_rule(sizes, rule, "these sizes", values);
   const int symbol = __builtin_ctz(involved);
   return fail(KILN_ERROR_SHAPE, "%s is %" PRId64 ", which does not suit %s: %s %s", sizes->names[symbol],
               symbols->of[symbol], layer, sizes->names[symbol], describe_allowed(&trial, symbol).text);

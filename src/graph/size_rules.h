@@ -8,9 +8,15 @@
 kiln_status graph_find_rules(Graph *graph, SizeRules *rules);
 
 // Evaluates every expression into `values`, and fails with a message that states the rule, such as "H must be a
-// multiple of 16". It allocates nothing.
+// multiple of 16". It allocates nothing. It takes each count at its bound, and leaves out the rules that involve one.
 kiln_status size_rules_check(const SizeTable *sizes, const SizeRules *rules, const SymbolValues *symbols,
                              double *values);
+
+// A rule may involve counts: two masks may have to keep as many rows as each other. This checks those whose counts are
+// all `known`, by their numbers, or with NULL all of them. `values` must hold the true values of those counts.
+kiln_status size_rules_check_counts(const SizeTable *sizes, const SizeRules *rules, const bool *known,
+                                    const double *values);
+bool size_rule_depends_on_data(const SizeTable *sizes, const SizeRule *rule);
 
 // Moves each symbol to the nearest value that the rules allow, with the earlier symbols as they then are.
 kiln_status size_rules_satisfy(const SizeTable *sizes, const SizeRules *rules, SymbolValues *symbols);

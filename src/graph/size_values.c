@@ -28,14 +28,77 @@ double size_op_value(SizeOp op, kiln_type type, double a, double b, double c) {
   return type == KILN_FLOAT32 ? (float)exact_value(op, (float)a, (float)b, (float)c) : exact_value(op, a, b, c);
 }
 
-void sizes_evaluate(const SizeTable *sizes, const SymbolValues *symbols, double *values) {
+static double combined_value(const SizeExpression *e, const double *values) {
+  return size_op_value(e->op, e->type, size_real_value(values, e->operands[0]), size_real_value(values, e->operands[1]),
+                       size_real_value(values, e->operands[2]));
+}
+
+static double within_bound(const SizeExpression *count, double value, const double *values) {
+  return fmax(fmin(value, size_real_value(values, count->operands[0])), 0);
+}
+
+void sizes_evaluate_with(const SizeTable *sizes, const SymbolValues *symbols, const int32_t *counts, double *values) {
   for (size_t i = 0; i < sizes->expressions.count; i++) {
     const SizeExpression *e = &sizes->expressions.items[i];
     if (e->op == SIZE_SYMBOL || e->op == SIZE_NUMBER)
       values[i] = e->op == SIZE_NUMBER ? e->number : (double)symbols->of[(int)e->number];
+    else if (e->op == SIZE_COUNT)
+      values[i] = within_bound(e, counts ? counts[(int)e->number] : e->operands[0] == NO_BOUND ? 1 : NO_BOUND, values);
     else
-      values[i] = size_op_value(e->op, e->type, size_real_value(values, e->operands[0]),
-                                size_real_value(values, e->operands[1]), size_real_value(values, e->operands[2]));
+      values[i] = combined_value(e, values);
+  }
+}
+
+void sizes_evaluate(const SizeTable *sizes, const SymbolValues *symbols, double *values) {
+  sizes_evaluate_with(sizes, symbols, NULL, values);
+}
+
+void sizes_set_count(const SizeTable *sizes, Size count, int64_t value, double *values) {
+  values[size_index(count)] = within_bound(size_expression(sizes, count), (double)value, values);
+  for (size_t i = size_index(count) + 1; i < sizes->expressions.count; i++) {
+    const SizeExpression *e = &sizes->expressions.items[i];
+    if (e->counts.length && e->op != SIZE_COUNT) values[i] = combined_value(e, values);
+  }
+}
+
+// ---- Bounds
+
+typedef struct Bounds {
+  double least, greatest;
+} Bounds;
+
+// For an op that is monotonic in each operand while the other is held still.
+static Bounds at_corners(const SizeExpression *e, Bounds a, Bounds b) {
+  Bounds result = {INFINITY, -INFINITY};
+  for (int corner = 0; corner < 4; corner++) {
+    const double x = corner & 1 ? a.least : a.greatest, y = corner & 2 ? b.least : b.greatest;
+    const double value = e->op == SIZE_MULTIPLY && (x == 0 || y == 0) ? 0 : size_op_value(e->op, e->type, x, y, 0);
+    if (isnan(value)) return (Bounds){-INFINITY, INFINITY};
+    result = (Bounds){fmin(result.least, value), fmax(result.greatest, value)};
+  }
+  return result;
+}
+
+static Bounds bounds_of(const SizeExpression *e, const double *least, const double *greatest) {
+  Bounds x[COUNT_OF(e->operands)];
+  for (size_t i = 0; i < COUNT_OF(x); i++)
+    x[i] = (Bounds){size_real_value(least, e->operands[i]), size_real_value(greatest, e->operands[i])};
+  const double magnitude = fmax(fabs(x[0].least), fabs(x[0].greatest));
+  if (e->op == SIZE_COUNT) return (Bounds){0, x[0].greatest >= NO_BOUND ? INFINITY : fmax(x[0].greatest, 0)};
+  if (e->op == SIZE_EQUAL) return (Bounds){0, 1};
+  if (e->op == SIZE_SELECT) return (Bounds){fmin(x[1].least, x[2].least), fmax(x[1].greatest, x[2].greatest)};
+  if ((e->op != SIZE_FLOOR_DIVIDE && e->op != SIZE_DIVIDE) || x[1].least > 0 || x[1].greatest < 0)
+    return at_corners(e, x[0], x[1]);
+  return e->op == SIZE_FLOOR_DIVIDE ? (Bounds){-magnitude, magnitude} : (Bounds){-INFINITY, INFINITY};
+}
+
+void sizes_evaluate_bounds(const SizeTable *sizes, const SymbolValues *symbols, double *least, double *greatest) {
+  sizes_evaluate(sizes, symbols, least);
+  for (size_t i = 0; i < sizes->expressions.count; i++) {
+    const SizeExpression *e = &sizes->expressions.items[i];
+    const Bounds bounds = e->counts.length ? bounds_of(e, least, greatest) : (Bounds){least[i], least[i]};
+    least[i] = bounds.least;
+    greatest[i] = bounds.greatest;
   }
 }
 
@@ -72,6 +135,10 @@ static void print(const SizeTable *sizes, Size size, int place, int depth, SizeT
   }
   if (!e || depth > (int)sizeof text->text || strlen(text->text) + 1 == sizeof text->text) return append(text, "?");
   if (e->op == SIZE_SYMBOL) return append(text, sizes->names[(int)e->number]);
+  if (e->op == SIZE_COUNT) {
+    snprintf(digits, sizeof digits, "count%d", (int)e->number + 1);
+    return append(text, digits);
+  }
   const Size a = e->operands[0], b = e->operands[1];
   if (functions[e->op]) {
     const int count = e->op == SIZE_SELECT ? 3 : e->op >= SIZE_FLOOR && e->op <= SIZE_ROUND ? 1 : 2;

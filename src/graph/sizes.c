@@ -9,6 +9,7 @@
 
 void sizes_free(SizeTable *sizes) {
   free(sizes->expressions.items);
+  free(sizes->counts.items);
   table_free(&sizes->by_key);
   *sizes = (SizeTable){0};
 }
@@ -21,6 +22,11 @@ const SizeExpression *size_expression(const SizeTable *sizes, Size size) {
 uint32_t size_symbols(const SizeTable *sizes, Size size) {
   const SizeExpression *expression = size_expression(sizes, size);
   return expression ? expression->symbols : 0;
+}
+
+CountSet size_counts(const SizeTable *sizes, Size size) {
+  const SizeExpression *expression = size_expression(sizes, size);
+  return expression ? expression->counts : (CountSet){0};
 }
 
 bool size_is_whole(const SizeTable *sizes, Size size) {
@@ -75,6 +81,8 @@ static Enclosure enclose_whole(const SizeTable *sizes, const SizeExpression *e) 
     case SIZE_LESS:
     case SIZE_EQUAL: return between(0, 1);
     case SIZE_SELECT: return enclose_either(y, without_symbol(enclosure_of(sizes, e->operands[2])));
+    case SIZE_COUNT: return between(0, fmin(fmax(x.high, 0), NO_BOUND));
+    case SIZE_TRUNCATE: return size_is_whole(sizes, e->operands[0]) ? a : between(NAN, NAN);
     default: return between(NAN, NAN);
   }
 }
@@ -105,18 +113,59 @@ static Key key_of(const SizeExpression *e) {
   return (Key){e->op, e->type, {e->operands[0], e->operands[1], e->operands[2]}, e->number};
 }
 
+// `merged` may be NULL, to learn the length alone.
+static int32_t merge(CountSet a, CountSet b, int32_t *merged) {
+  int32_t length = 0;
+  for (int32_t i = 0, j = 0; i < a.length || j < b.length; length++) {
+    const int32_t x = i < a.length ? a.numbers[i] : INT32_MAX, y = j < b.length ? b.numbers[j] : INT32_MAX;
+    if (merged) merged[length] = x < y ? x : y;
+    i += x <= y;
+    j += y <= x;
+  }
+  return length;
+}
+
+static kiln_status include_counts(SizeTable *sizes, CountSet *set, CountSet more) {
+  const int32_t length = merge(*set, more, NULL);
+  if (length > LIMIT_COUNTS_IN_A_SIZE)
+    return fail(KILN_ERROR_LIMIT, "a size is over the limit of %d counts", LIMIT_COUNTS_IN_A_SIZE);
+  if (length == more.length) *set = more;
+  if (length == set->length) return KILN_OK;
+  int32_t *numbers = ARENA_NEW(&sizes->by_key.keys, int32_t, length);
+  if (!numbers) return error_status();
+  *set = (CountSet){numbers, merge(*set, more, numbers)};
+  return KILN_OK;
+}
+
+static kiln_status find_counts(SizeTable *sizes, SizeExpression *e) {
+  e->counts = (CountSet){0};
+  if (e->op == SIZE_COUNT) {
+    const int32_t number = (int32_t)e->number;
+    e->symbols = 0;
+    e->counts = (CountSet){arena_copy(&sizes->by_key.keys, &number, sizeof number), 1};
+    return e->counts.numbers ? LIST_PUSH(&sizes->counts, size_handle(sizes->expressions.count)) : error_status();
+  }
+  for (size_t i = 0; i < COUNT_OF(e->operands); i++)
+    TRY(include_counts(sizes, &e->counts, size_counts(sizes, e->operands[i])));
+  return KILN_OK;
+}
+
 kiln_status sizes_append(SizeTable *sizes, SizeExpression e) {
   if (sizes->expressions.count >= LIMIT_SIZE_EXPRESSIONS)
     return fail(KILN_ERROR_LIMIT, "the sizes are over the limit of %d expressions", LIMIT_SIZE_EXPRESSIONS);
   bool sound =
       (size_t)e.op < SIZE_OP_COUNT && (e.type == KILN_INT64 || e.type == KILN_FLOAT32 || e.type == KILN_FLOAT64);
   if (e.op == SIZE_SYMBOL) sound &= e.number >= 0 && e.number < sizes->symbol_count && e.type == KILN_INT64;
+  if (e.op == SIZE_COUNT)
+    sound &= e.number == (double)sizes->counts.count && e.type == KILN_INT64 && size_is_whole(sizes, e.operands[0]) &&
+             !(size_symbols(sizes, e.operands[0]) >> BATCH_SYMBOL & 1);
   e.symbols = sound && e.op == SIZE_SYMBOL ? 1u << (int)e.number : 0;
   for (size_t i = 0; i < COUNT_OF(e.operands); i++) {
     sound &= size_is_valid(sizes, e.operands[i]);
     e.symbols |= size_symbols(sizes, e.operands[i]);
   }
   if (!sound) return fail(KILN_ERROR_FORMAT, "a size is no valid expression");
+  TRY(find_counts(sizes, &e));
   e.enclosure = e.type == KILN_INT64 || e.op == SIZE_NUMBER ? enclose_whole(sizes, &e) : between(NAN, NAN);
   const Key key = key_of(&e);
   TRY(LIST_PUSH(&sizes->expressions, e));
@@ -157,6 +206,19 @@ Size size_batch(SizeTable *sizes) { return size_symbol(sizes, "N"); }
 int32_t size_symbol_number(const SizeTable *sizes, Size size) {
   const SizeExpression *expression = size_expression(sizes, size);
   return expression && expression->op == SIZE_SYMBOL ? (int32_t)expression->number : -1;
+}
+
+Size size_new_count(SizeTable *sizes, Size bound) {
+  return sizes_intern(sizes, (SizeExpression){SIZE_COUNT, KILN_INT64, {bound}, (double)sizes->counts.count});
+}
+
+int32_t size_count_number(const SizeTable *sizes, Size size) {
+  const SizeExpression *expression = size_expression(sizes, size);
+  return expression && expression->op == SIZE_COUNT ? (int32_t)expression->number : -1;
+}
+
+Size size_count_bound(const SizeTable *sizes, int32_t number) {
+  return size_expression(sizes, sizes->counts.items[number])->operands[0];
 }
 
 Size size_number(SizeTable *sizes, double number) {

@@ -8,6 +8,10 @@
 //
 // Symbol 0 is the batch size N. It appears only in a model's shape arithmetic: a Shape marks its batch axis itself,
 // since that mark is also the proof that samples are independent.
+//
+// A count is a size that depends on the data, such as the number of boxes that suppression keeps. It lies from 0 to its
+// bound, which is an expression over symbols and earlier counts. One OP_BIND_COUNT gives it its value during a run.
+// Counts are numbered apart from the symbols, since a detector has hundreds and no input's shape holds one.
 #ifndef KILN_GRAPH_SIZES_H
 #define KILN_GRAPH_SIZES_H
 
@@ -22,7 +26,8 @@ enum {
   // What arithmetic gives when it fails: for a foreign handle, too long an expression, or lack of memory.
   SIZE_UNKNOWN = FIRST_SIZE_HANDLE - SIZE_HANDLE_STEP / 2,
   MAX_SYMBOLS = 32,  // with the batch
-  BATCH_SYMBOL = 0
+  BATCH_SYMBOL = 0,
+  NO_BOUND = INT32_MAX  // of a count that only the data limits, as in range(n)
 };
 
 static inline bool size_is_free(Size size) { return size <= FIRST_SIZE_HANDLE; }
@@ -49,6 +54,7 @@ typedef enum SizeOp {
   SIZE_LESS,  // these two give 0 or 1
   SIZE_EQUAL,
   SIZE_SELECT,
+  SIZE_COUNT,  // `number` says which, and the first operand is its bound
   SIZE_OP_COUNT
 } SizeOp;
 
@@ -59,6 +65,12 @@ typedef struct Enclosure {
   double slope, low, high;
 } Enclosure;
 
+// The numbers of some counts, in ascending order.
+typedef struct CountSet {
+  const int32_t *numbers;
+  int32_t length;
+} CountSet;
+
 typedef struct SizeExpression {
   SizeOp op;
   kiln_type type;    // KILN_INT64 for a whole number, which is exact; else KILN_FLOAT32 or KILN_FLOAT64
@@ -66,6 +78,7 @@ typedef struct SizeExpression {
   double number;
   // These follow from the above.
   uint32_t symbols;  // bit s is set when it depends on symbol s
+  CountSet counts;   // that it depends on. A count depends on itself alone, and not on what its bound holds
   Enclosure enclosure;
 } SizeExpression;
 
@@ -82,6 +95,7 @@ typedef struct SizeTable {
   LIST(SizeExpression) expressions;
   const char *names[MAX_SYMBOLS];
   int32_t symbol_count;  // 0, or with the batch
+  LIST(Size) counts;     // by their numbers
   SizeRules *rules;      // while graph_find_rules collects them
   Table by_key;
 } SizeTable;
@@ -108,6 +122,16 @@ Size size_symbol(SizeTable *sizes, const char *name);
 Size size_batch(SizeTable *sizes);
 int32_t size_symbol_number(const SizeTable *sizes, Size size);  // -1 unless it is a symbol alone
 uint32_t size_symbols(const SizeTable *sizes, Size size);
+
+// A new count. It is for op_count in ops/counts.h, which also adds the node that binds it.
+Size size_new_count(SizeTable *sizes, Size bound);
+int32_t size_count_number(const SizeTable *sizes, Size size);  // -1 unless it is a count alone
+Size size_count_bound(const SizeTable *sizes, int32_t number);
+CountSet size_counts(const SizeTable *sizes, Size size);
+static inline bool size_depends_on_data(const SizeTable *sizes, Size size) { return size_counts(sizes, size).length; }
+static inline bool size_varies(const SizeTable *sizes, Size size) {
+  return size_symbols(sizes, size) || size_depends_on_data(sizes, size);
+}
 
 Size size_number(SizeTable *sizes, double number);
 bool size_is_number(const SizeTable *sizes, Size size, double *number);
@@ -150,15 +174,23 @@ typedef struct SymbolValues {
 } SymbolValues;
 
 double size_op_value(SizeOp op, kiln_type type, double a, double b, double c);
-// Gives each expression's value, by its index. It allocates nothing.
+// Gives each expression's value, by its index. `counts` has what each count's node gave, by the count's number, and
+// that is brought into the range from 0 to the bound. These functions allocate nothing.
+void sizes_evaluate_with(const SizeTable *sizes, const SymbolValues *symbols, const int32_t *counts, double *values);
+// The same with each count at its bound, or at 1 if it has none.
 void sizes_evaluate(const SizeTable *sizes, const SymbolValues *symbols, double *values);
+// Changes one count in `values`, and with it whatever comes later in the table, except for the other counts.
+void sizes_set_count(const SizeTable *sizes, Size count, int64_t value, double *values);
+// Bounds on each expression that hold whatever the counts are, and may be infinite. A size such as 100 - count is not
+// at its greatest when the counts are, so memory and grids must be sized by `greatest`.
+void sizes_evaluate_bounds(const SizeTable *sizes, const SymbolValues *symbols, double *least, double *greatest);
 // Of a valid size, from what sizes_evaluate gave.
 static inline double size_real_value(const double *values, Size size) {
   return size_is_free(size) ? values[size_index(size)] : (double)size;
 }
 int64_t size_value(const double *values, Size size);  // it stops at the ends of int32, and one beyond
 
-// For people: "H", "(W + 1) // 2" or "3". A long one is cut short.
+// For people: "H", "(W + 1) // 2", "count1" or "3". A long one is cut short.
 typedef struct SizeText {
   char text[64];
 } SizeText;

@@ -1,5 +1,7 @@
 // The verifier: a graph that passes is safe for every backend to run.
-#include "graph/graph.h"
+#include <stdlib.h>
+
+#include "graph/counts.h"
 #include "graph/op_table.h"
 
 static bool is_listed_before(const Graph *graph, const Node *node, size_t end) {
@@ -32,7 +34,9 @@ static kiln_status verify_symbols(const Graph *graph) {
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
     needed |= node_symbols(graph->sizes, node);
-    needs_binding |= op_is_made_by_binding(node->op);
+    needs_binding |= op_is_made_by_binding(node->op) && !node_depends_on_counts(graph->sizes, node);
+    if (node->op == OP_BIND_COUNT)
+      needed |= size_symbols(graph->sizes, size_count_bound(graph->sizes, node_bound_count(graph->sizes, node)));
     for (int axis = 0; axis < node->shape.rank; axis++) {
       const Size size = node->shape.dims[axis];
       if (!size_is_free(size)) continue;
@@ -43,6 +47,18 @@ static kiln_status verify_symbols(const Graph *graph) {
   }
   if (needs_binding && !given) return fail(KILN_ERROR_FORMAT, "an op waits for free sizes, but no input has any");
   return needed & ~given ? fail(KILN_ERROR_FORMAT, "a size depends on a symbol that no input has") : KILN_OK;
+}
+
+static kiln_status verify_counts(const Graph *graph, Node *const *binders) {
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    if (node->op == OP_BIND_COUNT && binders[node_bound_count(graph->sizes, node)] != node)
+      return fail(KILN_ERROR_FORMAT, "two nodes bind one count");
+    FOR_EACH_COUNT (count, graph->sizes, node)
+      if (!is_listed_before(graph, binders[count], i))
+        return fail(KILN_ERROR_FORMAT, "a size depends on a count that no earlier node binds");
+  }
+  return KILN_OK;
 }
 
 static kiln_status verify_ports(const Graph *graph, const PortList *ports) {
@@ -82,6 +98,10 @@ kiln_status graph_verify(const Graph *graph) {
       return layer ? error_context("layer %s", layer) : error_context("node %zu", i);
   }
   TRY(verify_symbols(graph));
+  Node **binders = graph_find_binders(graph);
+  const kiln_status counted = binders ? verify_counts(graph, binders) : error_status();
+  free(binders);
+  TRY(counted);
   TRY(verify_ports(graph, &graph->inputs));
   TRY(verify_ports(graph, &graph->outputs));
   return verify_state(graph);

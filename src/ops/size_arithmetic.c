@@ -165,7 +165,7 @@ static Size computed_element(Graph *graph, const Node *node, int64_t index, doub
   SizeTable *sizes = graph->sizes;
   const Node *last = node->inputs[node->input_count - 1];
   Size x[3] = {0}, result;
-  uint32_t symbols = 0;
+  bool varies = false;
   if (node->op == OP_REDUCE) {
     const int first = node->as.reduce.first_axis, end = first + node->as.reduce.axis_count;
     const int64_t length = shape_product(&last->shape, first, end).size,
@@ -173,16 +173,16 @@ static Size computed_element(Graph *graph, const Node *node, int64_t index, doub
     result = 0;
     for (int64_t i = 0; i < length; i++) {
       const Size element = element_of(graph, last, (index / inner * length + i) * inner + index % inner);
-      symbols |= size_symbols(sizes, element);
+      varies |= size_varies(sizes, element);
       result = i ? apply(sizes, function_of(node->as.reduce.reduction), last->type, result, element, 0) : element;
     }
   } else {
     for (int i = 0; i < node->input_count; i++)
-      symbols |= size_symbols(sizes, x[i] = broadcast_element(graph, node->inputs[i], &node->shape, index));
+      varies |= size_varies(sizes, x[i] = broadcast_element(graph, node->inputs[i], &node->shape, index));
     result = node->op == OP_CAST ? cast(sizes, node->type, x[0])
                                  : apply(sizes, node->as.map.function, last->type, x[0], x[1], x[2]);
   }
-  return symbols ? result : size_number(sizes, plain);
+  return varies ? result : size_number(sizes, plain);
 }
 
 Node *evaluate_sizes(Graph *graph, const Node *node) {

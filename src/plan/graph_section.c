@@ -1,8 +1,10 @@
 // A graph in a plan. Ops go by the op table's names, so that the table may grow and be reordered.
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/types.h"
+#include "graph/counts.h"
 #include "plan/sections.h"
 
 enum { WORD = 4 };
@@ -152,10 +154,15 @@ static kiln_status read_ports(Reader *reader, const Graph *graph, PortList *port
 
 // Saved kernels refer to nodes by position, so the order stays as it is in the file, and graph_tidy is not called.
 static kiln_status count_uses(Graph *graph) {
+  Node **binders = graph_find_binders(graph);
+  if (!binders) return error_status();
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
     for (int j = 0; j < node->input_count; j++) node->inputs[j]->uses++;
+    FOR_EACH_COUNT (count, graph->sizes, node)
+      if (binders[count]) binders[count]->uses++;
   }
+  free(binders);
   for (size_t i = 0; i < graph->outputs.count; i++) graph->outputs.items[i].node->uses++;
   for (size_t i = graph->inputs.count; i < graph->nodes.count; i++)
     if (!graph->nodes.items[i]->uses) return fail(KILN_ERROR_FORMAT, PLAN_INVALID, "no output needs one of its nodes");

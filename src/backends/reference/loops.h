@@ -57,6 +57,10 @@ void loop_scan(const Operands *operands);
 void loop_top_k(const Operands *operands);
 void loop_softmax(const Operands *operands);
 void loop_normalize(const Operands *operands);
+// selection.c
+void loop_compact(const Operands *operands);
+void loop_suppress(const Operands *operands);
+int64_t suppress_spare(const Node *node);
 // images.c
 void loop_conv(const Operands *operands);
 void loop_pool(const Operands *operands);

@@ -18,12 +18,14 @@ static const struct {
     [OP_MATMUL] = {loop_matmul},     [OP_POOL] = {loop_pool},
     [OP_SOFTMAX] = {loop_softmax},   [OP_NORMALIZE] = {loop_normalize},
     [OP_RESIZE] = {loop_resize},     [OP_RECURRENT] = {loop_recurrent, 6},
-    [OP_QUANTIZE] = {loop_quantize},
+    [OP_QUANTIZE] = {loop_quantize}, [OP_COMPACT] = {loop_compact},
+    [OP_SUPPRESS] = {loop_suppress},
 };
 
 // The scratch holds a pointer for each input, the inputs' values, the result's, and the spare.
 size_t reference_scratch_bytes(const Node *node) {
   int64_t doubles = node->input_count + node_elements(node) + loops[node->op].spare_rows * shape_last(&node->shape);
+  if (node->op == OP_SUPPRESS) doubles += suppress_spare(node);
   for (int i = 0; i < node->input_count; i++) doubles += node_elements(node->inputs[i]);
   return (size_t)doubles * sizeof(double);
 }

@@ -1,0 +1,62 @@
+// Turns numbers that a graph computes into sizes.
+#include "ops/counts.h"
+
+#include "graph/key.h"
+#include "ops/shared.h"
+
+// A model that masks two tensors alike computes the mask's sum twice, some ten nodes deep, and must get one count. So
+// a count is known by the first nodes of a walk up from its value, and by the identity of those where the walk stops.
+static void write_computation(const Node *node, int *nodes_left, Writer *key) {
+  const bool is_described = node->op != OP_INPUT && node->input_count <= 3 && (*nodes_left)-- > 0;
+  write_u64(key, is_described ? 0 : (uintptr_t)node);
+  if (!is_described) return;
+  node_write_key(node, key);
+  write_u32(key, (uint32_t)node->input_count);
+  for (int i = 0; i < node->input_count; i++) write_computation(node->inputs[i], nodes_left, key);
+}
+
+static Node *add_binder(Graph *graph, Node *value, Size bound) {
+  const Size count = size_new_count(graph->sizes, bound);
+  if (count == SIZE_UNKNOWN) return NULL;
+  return graph_add(graph,
+                   &(Node){OP_BIND_COUNT, .as.bind_count = {(int32_t)count}, .inputs = &value, .input_count = 1});
+}
+
+static Node *binder_of(Graph *graph, Node *value, Size bound) {
+  enum { MOST_DESCRIBED_NODES = 32 };
+  Table *known = &graph->folding.counts;
+  Writer key = {0};
+  int nodes_left = MOST_DESCRIBED_NODES;
+  write_u64(&key, (uint64_t)bound);
+  write_computation(value, &nodes_left, &key);
+  Node *binder = NULL;
+  if (writer_status(&key) == KILN_OK && !(binder = table_find(known, key.data, key.size))) {
+    binder = add_binder(graph, value, bound);
+    if (binder && table_store(known, key.data, key.size, binder) != KILN_OK) binder = NULL;
+  }
+  writer_free(&key);
+  return binder;
+}
+
+Size op_count(Graph *graph, Node *value, Size bound) {
+  SizeTable *sizes = graph->sizes;
+  value = op_reshape(graph, op_as_indices(graph, value), SCALAR_SHAPE);
+  if (!value) return SIZE_UNKNOWN;
+  if (bound == 0) return 0;
+  if (!node_is_known(value)) {
+    const Node *binder = binder_of(graph, value, size_maximum(sizes, bound, 0));
+    return binder ? binder->as.bind_count.count : SIZE_UNKNOWN;
+  }
+  Dim known;
+  int count;
+  if (known_sizes(graph, value, &known, 1, &count) != KILN_OK) return SIZE_UNKNOWN;
+  if (known.batched) return (void)fail_needs_fixed_batch("a count that depends on the batch size"), SIZE_UNKNOWN;
+  return size_maximum(sizes, bound == NO_BOUND ? known.size : size_minimum(sizes, known.size, bound), 0);
+}
+
+Node *op_take_first(Graph *graph, Node *x, int64_t axis, Node *count) {
+  int at;
+  if (!x || resolve_axis(axis, x->shape.rank, &at) != KILN_OK) return NULL;
+  const Size size = op_count(graph, count, x->shape.dims[at]);
+  return size == SIZE_UNKNOWN ? NULL : op_slice(graph, x, at, 0, size);
+}
