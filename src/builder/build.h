@@ -14,6 +14,7 @@ typedef struct Build {
   Plan plan;
   SymbolValues sizes;   // typical ones, if any are free
   bool knows_expected;  // the self-test has its values
+  bool is_quantized;    // the model is quantised already, and keeps its own scales
   kiln_engine *engine;  // once it is there, it has the plan
 } Build;
 
@@ -54,6 +55,11 @@ kiln_status build_check_size_arithmetic(Build *build);
 // input_range.c
 // Withdraws the range of 0 to 255 that the model's leading ops suggest, if its activations speak against it.
 kiln_status build_check_own_scaling(Build *build);
+
+// precision/quantized.c
+// Makes the build an INT8 one if the model is quantised already.
+kiln_status build_adopt_quantization(Build *build);
+kiln_status build_lower_quantized_model(Build *build);
 
 // precision/reduce.c
 kiln_status build_reduce_precision(Build *build);

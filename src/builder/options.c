@@ -144,7 +144,7 @@ kiln_status build_record_settings(Build *build) {
   if (options->workspace)
     TRY(record(plan, "workspace", arena_printf(&plan->arena, "%llu", (unsigned long long)options->workspace)));
   if (options->tolerance > 0) TRY(record(plan, "tolerance", arena_printf(&plan->arena, "%.15g", options->tolerance)));
-  if (options->precision == KILN_PRECISION_INT8)
+  if (options->precision == KILN_PRECISION_INT8 && !build->is_quantized)
     TRY(record(plan, "calibration", calibration_names[options->calibration]));
   if (options->symmetric) TRY(record(plan, "symmetric", "true"));
   TRY(record_strings(plan, options));

@@ -19,6 +19,7 @@ kiln_status passes_optimise(Graph *graph, kiln_precision precision);
 // What only Kiln's own kernels gain from, so that a model's export goes without.
 kiln_status passes_prepare_for_engine(Graph *graph, kiln_precision precision);
 // For a stage outside these.
+enum { PASSES_LAST_DUMP = 999 };
 kiln_status passes_dump(const Graph *graph, int number, const char *name);
 
 // Each leaves the graph tidy, and so pruned.

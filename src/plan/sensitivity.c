@@ -28,7 +28,15 @@ static void nudge(Probe *probe, const Node *node, float *values, float share) {
     if (values[i] != floorf(values[i])) values[i] *= 1 + random_uniform(&probe->random, -share, share);
 }
 
+// In int8 such roundings show only in the few values that lie next to the middle between two steps.
+static void tip_over(Probe *probe, int8_t *values, int64_t count) {
+  const float share = nudges[KILN_PRECISION_FP32] * INT8_MAX;
+  for (int64_t i = 0; i < count; i++)
+    if (values[i] > INT8_MIN && random_uniform(&probe->random, 0, 1) < share) values[i]--;
+}
+
 static void nudge_result(void *probe, const Node *node, void *data) {
+  if (node_is_quantized(node)) tip_over(probe, data, node_elements(node));
   nudge(probe, node, data, nudges[KILN_PRECISION_FP32]);
 }
 

@@ -10,7 +10,6 @@
 #include "passes/growth.h"
 #include "passes/passes.h"
 
-enum { LAST_DUMP = 999 };
 // Other data will give larger values than the samples did.
 #define OVERFLOW_HEADROOM 4
 
@@ -138,7 +137,7 @@ static kiln_status lower_the_plan(AccuracyCheck *check) {
     TRY(factors ? LIST_PUSH(&plan->equalised, (EqualisedLayer){names[i], node, factors}) : error_status());
   }
   TRY(graph_tidy(graph));
-  TRY(passes_dump(graph, LAST_DUMP, precision_name(plan->precision)));
+  TRY(passes_dump(graph, PASSES_LAST_DUMP, precision_name(plan->precision)));
   return graph_verify(graph);
 }
 
@@ -181,7 +180,7 @@ static kiln_status reduce_precision(AccuracyCheck *check) {
 }
 
 kiln_status build_reduce_precision(Build *build) {
-  if (build->plan.precision == KILN_PRECISION_FP32) return KILN_OK;
+  if (build->plan.precision == KILN_PRECISION_FP32 || build->is_quantized) return KILN_OK;
   AccuracyCheck check = {build, build->plan.graph};
   const kiln_status status = reduce_precision(&check);
   samples_close(&check.samples);
