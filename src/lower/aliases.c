@@ -53,10 +53,11 @@ static bool can_lie_inside(const Analysis *analysis, const Node *node, const Nod
 static bool find_view(const Analysis *analysis, const Node *node, Placement *placement) {
   if ((node->op != OP_RESHAPE && node->op != OP_SLICE) || node_is_empty(node)) return false;
   const Node *input = node->inputs[0];
-  if (input->op == OP_CONSTANT) return false;
+  if (node_is_table(input)) return false;
   if (node->op == OP_SLICE) {
     const AliasPolicy *policy = analysis->policy;
-    return policy->accepts_slice && placement_of_slice(node, placement_of(analysis, input), placement) &&
+    return policy->accepts_slice &&
+           placement_of_slice(analysis->uses->graph->sizes, node, placement_of(analysis, input), placement) &&
            can_lie_inside(analysis, node, input, *placement) &&
            policy->accepts_slice(policy->context, node, *placement);
   }
@@ -74,7 +75,7 @@ static void place_view(const Analysis *analysis, const Node *node) {
 // ---- Concats
 
 static bool place_concat_input(const Analysis *analysis, const Node *concat, const Node *input, Placement placement) {
-  if (input->op == OP_INPUT || input->op == OP_CONSTANT) return false;
+  if (input->op == OP_INPUT || node_is_table(input)) return false;
   // What can be a view needs no kernel of its own while the concat's kernel copies it.
   if (analysis->policy->partial_concats && find_view(analysis, input, &(Placement){0})) return false;
   if (!can_lie_inside(analysis, input, concat, placement)) return false;
@@ -85,12 +86,13 @@ static bool place_concat_input(const Analysis *analysis, const Node *concat, con
 // An input that appears twice lies at its first place, and is refused at the second.
 static void place_concat(const Analysis *analysis, const Node *concat) {
   const bool partial = analysis->policy->partial_concats;
-  int64_t cursor = 0;
+  Size cursor = 0;
   bool all = true;
   for (int32_t i = 0; i < concat->input_count; i++) {
     Placement placement;
     if (node_is_empty(concat->inputs[i]) ||
-        (placement_of_concat_input(concat, placement_of(analysis, concat), i, &cursor, &placement) &&
+        (placement_of_concat_input(analysis->uses->graph->sizes, concat, placement_of(analysis, concat), i, &cursor,
+                                   &placement) &&
          place_concat_input(analysis, concat, concat->inputs[i], placement)))
       continue;
     all = false;

@@ -14,6 +14,7 @@ typedef struct Owner {
 typedef struct Assignment {
   const Aliases *aliases;
   const BufferUses *uses;
+  const double *size_values;
   Owner *owners;  // by node index
   Lifetime *lifetimes;
   size_t lifetime_count;
@@ -60,7 +61,8 @@ static Lifetime *extend_lifetime(Assignment *assignment, const BufferUse *use) {
   const Node *whole = aliases_placement(assignment->aliases, use->node).owner;
   Owner *owner = first_owner(owner_of(assignment, whole));
   if (!owner->lifetime) {
-    const size_t bytes = placement_span_bytes(aliases_placement(assignment->aliases, whole), whole);
+    const size_t bytes =
+        placement_span_bytes(aliases_placement(assignment->aliases, whole), whole, assignment->size_values);
     owner->lifetime = begin_lifetime(assignment, bytes, use->step);
   }
   owner->lifetime->first_step = (int32_t)min64(owner->lifetime->first_step, use->step);
@@ -90,14 +92,18 @@ static kiln_status assign(Assignment *assignment, const BufferPolicy *policy, si
   for (size_t i = 0; i < assignment->uses->count; i++) {
     BufferUse *use = &assignment->uses->items[i];
     use->offset = assignment->lifetime_of[i]->offset;
-    if (use->node) use->offset += placement_offset_bytes(aliases_placement(assignment->aliases, use->node));
+    if (use->node)
+      use->offset += placement_offset_bytes(aliases_placement(assignment->aliases, use->node), policy->size_values);
   }
   return KILN_OK;
 }
 
 kiln_status buffers_assign(const Aliases *aliases, const BufferPolicy *policy, BufferUses *uses, size_t *bytes) {
   Arena arena = {0};
-  Assignment assignment = {aliases, uses, ARENA_NEW(&arena, Owner, aliases->uses->graph->nodes.count),
+  Assignment assignment = {aliases,
+                           uses,
+                           policy->size_values,
+                           ARENA_NEW(&arena, Owner, aliases->uses->graph->nodes.count),
                            ARENA_NEW(&arena, Lifetime, uses->count),
                            .lifetime_of = ARENA_NEW(&arena, Lifetime *, uses->count)};
   const kiln_status status = assignment.owners && assignment.lifetimes && assignment.lifetime_of

@@ -19,8 +19,9 @@ typedef LIST(BufferUse) BufferUses;
 
 typedef struct BufferPolicy {
   size_t alignment;
-  int32_t linger;      // a buffer is kept for so many steps after its last use
-  size_t guard_bytes;  // for tests: unless 0, no two buffers share memory, and so many unused bytes follow each
+  int32_t linger;             // a buffer is kept for so many steps after its last use
+  size_t guard_bytes;         // for tests: unless 0, no two buffers share memory, and so many unused bytes follow each
+  const double *size_values;  // at which free sizes are measured; NULL if there are none
 } BufferPolicy;
 
 // Sets each use's offset, and the size of the block. A buffer that no use names gets no memory, so a backend that keeps

@@ -60,11 +60,12 @@ static int32_t taps_of(const Node *node) {
 }
 
 // How often each element of the input is read when the node is evaluated once.
-static float reads_of(const Node *node, const Node *input) {
+static float reads_of(const Fusion *fusion, const Node *node, const Node *input) {
   static const bool reads_once[OP_COUNT] = {[OP_PAD] = true,  [OP_CONCAT] = true,  [OP_REDUCE] = true,
                                             [OP_SCAN] = true, [OP_SOFTMAX] = true, [OP_NORMALIZE] = true};
   if (reads_once[node->op]) return 1;
-  return node_is_injective(node) ? node_elements_ratio(node, input) * (float)taps_of(node) : ASSUMED_REUSE;
+  return node_is_injective(node) ? node_elements_ratio(node, input, fusion->policy.size_values) * (float)taps_of(node)
+                                 : ASSUMED_REUSE;
 }
 
 static void add_site(NodeState *state, Site site) {
@@ -91,7 +92,7 @@ static void compute_at(Fuser *fuser, const Node *node, Site site, int32_t first,
     const int32_t index_expression =
         node_reads_elementwise(node, input) ? site.index_expression : ++fuser->last_index_expression;
     add_site(state_of(fuser->fusion, input),
-             (Site){group, index_expression, copies, site.evaluations * reads_of(node, input)});
+             (Site){group, index_expression, copies, site.evaluations * reads_of(fuser->fusion, node, input)});
   }
 }
 
@@ -205,7 +206,8 @@ static kiln_status start_group(Fuser *fuser, const FusionRule *rule, const Node 
 
 static kiln_status start_groups(Fuser *fuser, const FusionRule *rule, const Node *root) {
   const int32_t count = root->input_count;
-  const int32_t max_inputs = root->op == OP_CONCAT && rule->max_concat_inputs ? rule->max_concat_inputs : count;
+  const int32_t max_inputs = rule->max_concat_inputs;
+  if (root->op != OP_CONCAT || !max_inputs) return start_group(fuser, rule, root, 0, count);
   for (int32_t first = 0; first < count; first += max_inputs)
     TRY(start_group(fuser, rule, root, first, (int32_t)min64(first + max_inputs, count)));
   return KILN_OK;
@@ -271,7 +273,7 @@ kiln_status fusion_find(const Uses *uses, const FusionPolicy *policy, Fusion *fu
   fusion->nodes = ARENA_NEW(&fusion->arena, NodeState, count);
   if (!fusion->nodes) return error_status();
   for (size_t i = 0; i < count; i++) {
-    fusion->nodes[i].assigned = nodes[i]->input_count == 0 || node_is_empty(nodes[i]);
+    fusion->nodes[i].assigned = nodes[i]->op == OP_INPUT || node_is_table(nodes[i]) || node_is_empty(nodes[i]);
     fusion->nodes[i].materialized = uses_is_output(uses, nodes[i]);
   }
   Fuser fuser = {fusion};

@@ -35,6 +35,7 @@ typedef struct FusionPolicy {
   const FusionRule *const *rules;  // the earlier ones have the first pick of the nodes
   const Aliases *aliases;          // with these a view gets no group; NULL if tensors are placed after fusion
   const void *context;             // for the rules
+  const double *size_values;       // at which free sizes are weighed; NULL if there are none
 } FusionPolicy;
 
 // A zeroed Fusion is empty.

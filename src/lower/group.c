@@ -5,14 +5,14 @@
 
 bool node_is_injective(const Node *node) {
   static const bool injective[OP_COUNT] = {
-      [OP_MAP] = true,   [OP_CAST] = true, [OP_RESHAPE] = true, [OP_BROADCAST] = true, [OP_TRANSPOSE] = true,
-      [OP_SLICE] = true, [OP_PAD] = true,  [OP_CONCAT] = true,  [OP_GATHER] = true,    [OP_RESIZE] = true};
+      [OP_MAP] = true,       [OP_CAST] = true,   [OP_RESHAPE] = true, [OP_BROADCAST] = true,
+      [OP_TRANSPOSE] = true, [OP_SLICE] = true,  [OP_PAD] = true,     [OP_CONCAT] = true,
+      [OP_GATHER] = true,    [OP_RESIZE] = true, [OP_SIZES] = true,   [OP_IOTA] = true};
   return injective[node->op];
 }
 
 bool node_reads_elementwise(const Node *node, const Node *input) {
-  return (node->op == OP_MAP || node->op == OP_CAST || node->op == OP_RESHAPE) &&
-         nodes_have_equal_elements(node, input);
+  return node->op == OP_MAP ? !node_broadcasts(node, input) : node->op == OP_CAST || node->op == OP_RESHAPE;
 }
 
 bool group_has_value(const Group *group, const Node *node) {

@@ -1,22 +1,33 @@
 // Offsets, pitches and sizes.
 #include "lower/placement.h"
 
+#include "base/numbers.h"
 #include "base/types.h"
+#include "graph/bind.h"
 
-bool placement_is_aligned(Placement placement, const Node *node, int64_t bytes) {
-  const int64_t size = (int64_t)type_size(node->type);
-  if (placement.offset * size % bytes) return false;
-  return placement_is_dense(placement, node) ||
-         (placement.pitch * size % bytes == 0 && shape_last(&node->shape) * size % bytes == 0);
+static bool fills_units(SizeTable *sizes, Size elements, const Node *node, int64_t bytes) {
+  return size_divide_exactly(sizes, size_multiply(sizes, elements, (Size)type_size(node->type)), bytes, &(Size){0});
 }
 
-size_t placement_offset_bytes(Placement placement) {
-  return (size_t)placement.offset * type_size(placement.owner->type);
+bool placement_is_aligned(SizeTable *sizes, Placement placement, const Node *node, int64_t bytes) {
+  if (!fills_units(sizes, placement.offset, node, bytes)) return false;
+  return placement_is_dense(placement, node) || (fills_units(sizes, placement.pitch, node, bytes) &&
+                                                 fills_units(sizes, shape_last(&node->shape), node, bytes));
 }
 
-size_t placement_span_bytes(Placement placement, const Node *node) {
-  const int64_t rows = shape_product(&node->shape, 0, node->shape.rank - 1).size;
-  return (size_t)(rows * placement.pitch) * type_size(node->type);
+size_t placement_offset_bytes(Placement placement, const double *values) {
+  return (size_t)size_value(values, placement.offset) * type_size(placement.owner->type);
+}
+
+size_t placement_span_bytes(Placement placement, const Node *node, const double *values) {
+  const Shape shape = shape_bind(&node->shape, values);
+  const int64_t rows = shape_product(&shape, 0, shape.rank - 1).size;
+  return (size_t)(rows * size_value(values, placement.pitch)) * type_size(node->type);
+}
+
+Size placement_span_size(SizeTable *sizes, Placement placement, const Node *node) {
+  const Size rows = shape_count(sizes, &node->shape, 0, node->shape.rank - 1).size;
+  return size_multiply(sizes, rows, size_multiply(sizes, placement.pitch, (Size)type_size(node->type)));
 }
 
 bool placement_of_reshape(const Node *reshape, Placement input, Placement *placement) {
@@ -29,39 +40,54 @@ bool placement_of_reshape(const Node *reshape, Placement input, Placement *place
 // The box of shape `part` that takes index `start + i * step` of each axis of a tensor of shape `whole`. It has a
 // placement when its columns are neighbours and its rows are evenly spaced: a range of channels, a range of the
 // outermost axis that is longer than 1, one index of an inner axis, or several of these at once.
-static bool place_box(const Shape *whole, Placement outer, const Shape *part, const int64_t *start, const int64_t *step,
-                      Placement *inner) {
+static bool place_box(SizeTable *sizes, const Shape *whole, Placement outer, const Shape *part, const Size *start,
+                      const int64_t *step, Placement *inner) {
   const int last = whole->rank - 1;
   if (last < 0 || step[last] != 1) return false;
-  *inner = (Placement){outer.owner, outer.offset + start[last], part->dims[last]};
-  int64_t stride = outer.pitch, rows = 1;
-  for (int axis = last - 1; axis >= 0; stride *= whole->dims[axis--]) {
-    inner->offset += start[axis] * stride;
+  *inner = (Placement){outer.owner, size_add(sizes, outer.offset, start[last]), part->dims[last]};
+  Size stride = outer.pitch, rows = 1;
+  for (int axis = last - 1; axis >= 0; stride = size_multiply(sizes, stride, whole->dims[axis--])) {
+    inner->offset = size_add(sizes, inner->offset, size_multiply(sizes, start[axis], stride));
     if (part->dims[axis] == 1) continue;
-    if (rows == 1) inner->pitch = step[axis] * stride;
-    if (step[axis] < 1 || step[axis] * stride != rows * inner->pitch) return false;
-    rows *= part->dims[axis];
+    const Size spacing = size_multiply(sizes, step[axis], stride);
+    if (rows == 1) inner->pitch = spacing;
+    if (step[axis] < 1 || spacing == SIZE_UNKNOWN || spacing != size_multiply(sizes, rows, inner->pitch)) return false;
+    rows = size_multiply(sizes, rows, part->dims[axis]);
   }
-  return true;
+  return inner->offset != SIZE_UNKNOWN;
 }
 
-bool placement_of_slice(const Node *slice, Placement input, Placement *placement) {
+bool placement_of_slice(SizeTable *sizes, const Node *slice, Placement input, Placement *placement) {
   int64_t start[MAX_RANK] = {0}, step[MAX_RANK] = {0};
   for (int axis = 0; axis < slice->shape.rank; axis++) {
     start[axis] = slice->as.slice.start[axis];
     step[axis] = slice->as.slice.step[axis];
   }
-  return place_box(&slice->inputs[0]->shape, input, &slice->shape, start, step, placement);
+  return place_box(sizes, &slice->inputs[0]->shape, input, &slice->shape, start, step, placement);
 }
 
-bool placement_of_concat_input(const Node *concat, Placement whole, int32_t input, int64_t *cursor,
+// Along the other axes the part takes the concat's own sizes, since only a rule may say that its own are the same.
+bool placement_of_concat_input(SizeTable *sizes, const Node *concat, Placement whole, int32_t input, Size *cursor,
                                Placement *placement) {
-  const Shape *part = &concat->inputs[input]->shape;
+  const int along = concat->as.concat.axis;
+  Shape part = concat->shape;
+  part.dims[along] = concat->inputs[input]->shape.dims[along];
   int64_t start[MAX_RANK] = {0}, step[MAX_RANK];
   for (int axis = 0; axis < MAX_RANK; axis++) step[axis] = 1;
-  start[concat->as.concat.axis] = *cursor;
-  *cursor += part->dims[concat->as.concat.axis];
-  return place_box(&concat->shape, whole, part, start, step, placement);
+  start[along] = *cursor;
+  *cursor = size_add(sizes, *cursor, part.dims[along]);
+  return place_box(sizes, &concat->shape, whole, &part, start, step, placement);
+}
+
+bool node_broadcasts(const Node *node, const Node *input) {
+  for (int axis = 0; axis < node->shape.rank; axis++)
+    if (input->shape.dims[axis] == 1 && node->shape.dims[axis] != 1) return true;
+  return false;
+}
+
+float node_elements_ratio(const Node *a, const Node *b, const double *values) {
+  const Shape above = shape_bind(&a->shape, values), below = shape_bind(&b->shape, values);
+  return (float)shape_elements(&above) / (float)max64(shape_elements(&below), 1);
 }
 
 bool stored_alike(const Node *a, const Node *b) {

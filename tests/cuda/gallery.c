@@ -62,8 +62,8 @@ static kiln_status offer_graph(Gallery *gallery, Graph *graph, uint64_t seed) {
   setenv("KILN_CUDA_SHUFFLE", text, true);
   Network network = {0};
   KernelList kernels = {0};
-  kiln_status status =
-      graph ? network_create(&gallery->compiler.target, graph, 1 + (int32_t)(seed % 3), &network) : error_status();
+  kiln_status status = graph ? network_create(&gallery->compiler.target, graph, 1 + (int32_t)(seed % 3), NULL, &network)
+                             : error_status();
   if (status == KILN_OK) status = select_kernels(&(SelectRequest){&network, gallery->compiler.store}, &kernels);
   for (size_t i = 0; i < kernels.count && status == KILN_OK; i++) status = offer(gallery, &kernels.items[i]);
   kernel_list_free(&kernels);

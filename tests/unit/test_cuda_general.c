@@ -187,7 +187,7 @@ TEST(equal_steps_have_equal_sources) {
   Fusion fusion = {0};
   Network network;
   KernelList kernels = {0};
-  assert_ok(network_create(&target, graph, 1, &network));
+  assert_ok(network_create(&target, graph, 1, NULL, &network));
   assert_ok(fusion_find(network.uses, &(FusionPolicy){(const FusionRule *[]){&general_rule}}, &fusion));
   assert_ok(general_kernels(&network, &fusion, &kernels));
   fusion_free(&fusion);

@@ -98,7 +98,7 @@ static int32_t most_segments(const Graph *graph) {
   LayerList layers = {0};
   int32_t most = 0;
   assert_ok(device_describe(0, &device));
-  assert_ok(network_create(&device.target, graph, 1, &network));
+  assert_ok(network_create(&device.target, graph, 1, NULL, &network));
   Fusion fusion = {0};
   assert_ok(find_layers(&network, &fusion, &layers));
   fusion_free(&fusion);

@@ -9,7 +9,7 @@ static bool anything(const void *context, const Node *node, Placement placement)
 
 static bool aligned(const void *context, const Node *node, Placement placement) {
   (void)context;
-  return placement_is_aligned(placement, node, 16);
+  return placement_is_aligned(&(SizeTable){0}, placement, node, 16);
 }
 
 static int64_t pad_to_32(const Node *node) { return (shape_last(&node->shape) + 31) / 32 * 32; }

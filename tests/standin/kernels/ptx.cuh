@@ -4,9 +4,11 @@
 
 #define DEVICE inline
 #define GRID_CONSTANT
-#define KERNEL(threads, blocks_per_multiprocessor)               \
-  EXPORT const KernelFacts facts = {sizeof(Arguments), threads}; \
-  EXPORT void step(const Arguments &a)
+#define KERNEL(threads, blocks_per_multiprocessor)                                            \
+  EXPORT const KernelFacts facts = {sizeof(Arguments), threads};                              \
+  DEVICE void body(const Arguments &a);                                                       \
+  EXPORT void step(const Arguments &a) { is_surplus_block(a) ? wait_for_inputs() : body(a); } \
+  DEVICE void body(const Arguments &a)
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
@@ -17,6 +19,8 @@ struct half {
 
 DEVICE char *shared_memory() { return machine->shared; }
 DEVICE void wait_for_inputs() { machine->wait_for_inputs(); }
+
+DEVICE u64 load_constant(const u64 *from) { return *from; }
 
 // ---- fp16
 

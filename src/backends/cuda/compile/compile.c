@@ -74,7 +74,7 @@ static kiln_status add_network(ExecutableBuild *build, const Network *network, i
 static kiln_status add_batch(ExecutableBuild *build, int32_t batch) {
   Network network;
   KernelList kernels = {0};
-  TRY(network_create(&build->compiler->target, build->request->graph, batch, &network));
+  TRY(network_create(&build->compiler->target, build->request->graph, batch, NULL, &network));
   const kiln_status status = add_network(build, &network, batch, &kernels);
   kernel_list_free(&kernels);
   network_free(&network);

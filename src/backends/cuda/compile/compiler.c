@@ -166,7 +166,7 @@ static kiln_status dump_source(const Kernel *kernel, uint64_t key) {
   char path[PATH_MAX], launch[192];
   snprintf(path, sizeof path, "%s/%s", folder, source_name(key).text);
   snprintf(launch, sizeof launch, "// %s: %d blocks of %d threads, with %d bytes of shared memory\n", kernel->tactic,
-           kernel->blocks, kernel->threads, kernel->shared_bytes);
+           size_is_free(kernel->blocks) ? 0 : (int)kernel->blocks, kernel->threads, kernel->shared_bytes);
   const Span parts[] = {writer_span(&kernel->source), {(const uint8_t *)launch, strlen(launch)}};
   if (folder_create(folder) != KILN_OK || file_replace_unsynced(path, parts, COUNT_OF(parts)) != KILN_OK)
     return error_context("KILN_CUDA_DUMP: %s", path);

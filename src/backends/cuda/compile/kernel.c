@@ -11,9 +11,11 @@
 #include "base/half.h"
 
 static int add_argument(Kernel *kernel, KernelArgument argument) {
-  for (size_t i = 0; i < kernel->arguments.count && argument.kind <= ARGUMENT_WRITE; i++)
-    if (kernel->arguments.items[i].kind == argument.kind && kernel->arguments.items[i].node == argument.node)
-      return (int)i;
+  for (size_t i = 0; i < kernel->arguments.count && (argument.kind <= ARGUMENT_WRITE || argument_is_number(&argument));
+       i++) {
+    const KernelArgument *known = &kernel->arguments.items[i];
+    if (known->kind == argument.kind && known->node == argument.node && known->size == argument.size) return (int)i;
+  }
   if (argument.recipe.failed || LIST_PUSH(&kernel->arguments, argument) != KILN_OK) {
     writer_free(&argument.recipe);
     kernel->failed = true;
@@ -27,8 +29,8 @@ int kernel_read(Kernel *kernel, const Node *node) {
 int kernel_write(Kernel *kernel, const Node *node) {
   return add_argument(kernel, (KernelArgument){ARGUMENT_WRITE, node});
 }
-int kernel_scratch(Kernel *kernel, size_t bytes) {
-  return add_argument(kernel, (KernelArgument){ARGUMENT_SCRATCH, .bytes = bytes});
+int kernel_scratch(Kernel *kernel, Size bytes) {
+  return add_argument(kernel, (KernelArgument){ARGUMENT_SCRATCH, .size = bytes});
 }
 
 int kernel_weights(Kernel *kernel, Writer *recipe, size_t bytes) {
@@ -64,6 +66,33 @@ void emit(Kernel *kernel, const char *format, ...) {
   va_end(arguments);
 }
 
+static SizeCode number_argument(Kernel *kernel, ArgumentKind kind, Size size) {
+  SizeCode code;
+  snprintf(code.text, sizeof code.text, "value_of(a.p%d)", add_argument(kernel, (KernelArgument){kind, .size = size}));
+  return code;
+}
+
+// Index arithmetic wraps round in 32 bits, so a literal may too.
+SizeCode kernel_size(Kernel *kernel, Size size) {
+  if (size_is_free(size)) return number_argument(kernel, ARGUMENT_SIZE, size);
+  SizeCode code;
+  snprintf(code.text, sizeof code.text, (int32_t)size < 0 ? "(%d)" : "%d", (int32_t)size);
+  return code;
+}
+
+SizeCode kernel_real(Kernel *kernel, Size size) {
+  if (size_is_free(size)) return number_argument(kernel, ARGUMENT_REAL, size);
+  SizeCode code;
+  snprintf(code.text, sizeof code.text, "%lld.0", (long long)size);
+  return code;
+}
+
+void emit_sizes(Kernel *kernel, const NamedSize *sizes, size_t count) {
+  for (const NamedSize *named = sizes; named < sizes + count; named++)
+    emit(kernel, "  static DEVICE %s %s(const Arguments &a) { return %s; }\n",
+         size_is_free(named->size) ? "Size" : "int", named->name, SIZE_CODE(kernel, named->size));
+}
+
 // The C++ type that each kind of arithmetic computes in, and the start of its functions' names.
 static const struct {
   const char *type, *prefix;
@@ -94,18 +123,29 @@ FloatText inverse_scale_text(const Node *node) { return float_text(fminf(1 / nod
 
 const char *element_type_name(kiln_type type) { return type_traits(type)->spelling; }
 
-static void declare_arguments(const Kernel *kernel, Writer *text) {
+// A grid covers the bound of a count, and has a block even when there is no work.
+static bool has_surplus_blocks(const Kernel *kernel) {
+  return size_is_free(kernel->blocks) &&
+         (is_counted(kernel->network, kernel->blocks) || size_least(sizes_of(kernel->network), kernel->blocks) < 1);
+}
+
+static void declare_arguments(Kernel *kernel, Writer *text) {
+  const SizeCode blocks = kernel_size(kernel, has_surplus_blocks(kernel) ? kernel->blocks : 0);
   write_string(text, "struct Arguments {\n");
   for (size_t i = 0; i < kernel->arguments.count; i++)
     if (kernel->arguments.items[i].kind == ARGUMENT_TENSOR_MAP) write_format(text, "  TensorMap p%zu;\n", i);
   for (size_t i = 0; i < kernel->arguments.count; i++) {
     const KernelArgument *argument = &kernel->arguments.items[i];
-    if (argument->kind == ARGUMENT_TENSOR_MAP) continue;
+    if (argument_is_number(argument))
+      write_format(text, is_counted(kernel->network, argument->size) ? "  const %s *p%zu;\n" : "  %s p%zu;\n",
+                   argument->kind == ARGUMENT_SIZE ? "Size" : "double", i);
+    if (argument->kind == ARGUMENT_TENSOR_MAP || argument_is_number(argument)) continue;
     write_format(text, "  %s%s *p%zu;\n",
                  argument->kind == ARGUMENT_READ || argument->kind == ARGUMENT_DATA ? "const " : "",
                  argument->node ? element_type_name(argument->node->type) : "char", i);
   }
-  write_string(text, "  u32 early, backwards, never;\n};\n");
+  write_string(text, "  u32 early, backwards, never;\n};\nDEVICE bool is_surplus_block(const Arguments &a) { return ");
+  write_format(text, has_surplus_blocks(kernel) ? "blockIdx.x >= %s; }\n" : "%s; }\n", blocks.text);
 }
 
 static void define_functions(const Kernel *kernel, Writer *text) {
@@ -124,15 +164,26 @@ static void define_functions(const Kernel *kernel, Writer *text) {
   }
 }
 
+static bool has_unknown_size(const Kernel *kernel) {
+  bool found = kernel->blocks == SIZE_UNKNOWN;
+  for (size_t i = 0; i < kernel->arguments.count; i++) found |= kernel->arguments.items[i].size == SIZE_UNKNOWN;
+  return found;
+}
+
 kiln_status kernel_finish(Kernel *kernel) {
-  Writer text = {.failed = kernel->failed || kernel->source.failed};
+  Writer text = {0};
   write_string(&text, "#include \"common.cuh\"\n");
   declare_arguments(kernel, &text);
   define_functions(kernel, &text);
   write_bytes(&text, kernel->source.data, kernel->source.size);
+  text.failed |= kernel->failed || kernel->source.failed;
   writer_free(&kernel->source);
   kernel->source = text;
-  if (kernel->arguments.count > MAX_ARGUMENTS) return fail(KILN_ERROR_INTERNAL, "a kernel has too many arguments");
+  if (has_unknown_size(kernel))
+    return fail(KILN_ERROR_UNSUPPORTED, "the kernel \"%s\" cannot take these free sizes", kernel->tactic);
+  if (kernel->arguments.count > MAX_ARGUMENTS)
+    return fail(kernel->network && kernel->network->has_free_sizes ? KILN_ERROR_UNSUPPORTED : KILN_ERROR_INTERNAL,
+                "the kernel \"%s\" has too many arguments", kernel->tactic);
   return writer_status(&text);
 }
 

@@ -7,7 +7,7 @@ enum { UNTUNED_LATE_PERIOD = 2 };
 
 kiln_status describe_launch(const Kernel *kernel, Arena *arena, Launch *launch) {
   *launch = (Launch){kernel->module,
-                     kernel->blocks,
+                     (int32_t)kernel->blocks,
                      kernel->threads,
                      kernel->shared_bytes,
                      ARENA_NEW(arena, Parameter, kernel->arguments.count),

@@ -14,11 +14,14 @@ static uint64_t hash_without_floats(const char *source, uint64_t hash) {
 }
 
 kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key) {
-  Kernel kernel = {0};
+  Kernel kernel = {.network = network};
+  const ImageShape result = layer->result;
+  if (network->has_free_sizes) emit(&kernel, "typically %d %d %d\n", result.batch, result.height, result.width);
   emit(&kernel, "%d %d %d %d %d\n", layer->kind, layer->reduction, layer->is_fp16, layer->is_int8,
        network->graph->needs_fp32_accumulators);
   for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++)
-    emit(&kernel, "%d %d\n", segment->window.after[0], segment->window.after[1]);
+    emit(&kernel, "%d %d\n", (int)typical_size(network, segment->window.after[0]),
+         (int)typical_size(network, segment->window.after[1]));
   for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++)
     for (int i = 0; i < part->operand_count; i++) emit(&kernel, "%d\n", part->operands[i].kind);
   emit_layer(&kernel, network, layer, "Layer", NULL);

@@ -42,12 +42,14 @@ static float kernel_gain(const Node *kernel) {
   return (float)greatest;
 }
 
+static float greatest_size(Size size) { return size_is_free(size) ? INFINITY : (float)size; }
+
 static float product_magnitude(const Node *node, const float inputs[3]) {
   if (isinf(inputs[0])) return INFINITY;
   const Node *kernel = node->inputs[1];
   const int64_t depth = node->op == OP_MATMUL ? shape_last(&node->inputs[0]->shape)
                                               : shape_product(&kernel->shape, 0, kernel->shape.rank - 1).size;
-  const float gain = node_is_constant(kernel) ? kernel_gain(kernel) : (float)depth * inputs[1];
+  const float gain = node_is_constant(kernel) ? kernel_gain(kernel) : greatest_size(depth) * inputs[1];
   return (inputs[0] * gain + (node->input_count > 2 ? inputs[2] : 0)) * ROUNDING_ALLOWANCE;
 }
 
@@ -95,7 +97,7 @@ static float op_magnitude(const Node *node, const float inputs[3]) {
       return node->as.reduce.reduction == REDUCE_SUM || node->as.reduce.reduction == REDUCE_PRODUCT ? INFINITY
                                                                                                     : inputs[0];
     case OP_SOFTMAX: return node->as.softmax.logarithm ? INFINITY : 1;
-    case OP_NORMALIZE: return sqrtf((float)shape_last(&node->shape));
+    case OP_NORMALIZE: return sqrtf(greatest_size(shape_last(&node->shape)));
     default: return op_info(node->op)->only_moves && node->op != OP_CONCAT ? inputs[0] : INFINITY;
   }
 }

@@ -4,13 +4,17 @@
 #include "backends/cuda/compile/magnitudes.h"
 #include "base/numbers.h"
 #include "base/types.h"
+
 #include "lower/group.h"
 
 enum { VECTOR_BYTES = 16, LINE_BYTES = 128, WIDE_BYTES = 4 * LINE_BYTES };
 
+// A pitch with gaps is built into the kernels, and the host works out every address before it knows any count.
 static bool accepts_placement(const void *context, const Node *node, Placement placement) {
-  (void)context;
-  return placement_is_aligned(placement, node, VECTOR_BYTES);
+  const Network *network = context;
+  const bool has_fixed_rows = !size_is_free(placement.pitch) && !size_is_free(shape_last(&node->shape));
+  return (has_fixed_rows || placement_is_dense(placement, node)) && !is_counted(network, placement.offset) &&
+         placement_is_aligned(sizes_of(network), placement, node, VECTOR_BYTES);
 }
 
 // An input's slices are left to be copied, since layers take whatever lies in an input for pixels. An injective node
@@ -24,24 +28,30 @@ static bool accepts_slice(const void *context, const Node *slice, Placement plac
 // A wide row that ends inside a cache line would make every later one straddle lines.
 static int64_t padded_pitch(const Node *node) {
   const int64_t width = shape_last(&node->shape), size = (int64_t)type_size(node->type);
-  const bool pads =
-      width * size > WIDE_BYTES && width * size % VECTOR_BYTES == 0 && node_elements(node) < INT32_MAX / 2;
+  const bool pads = !shape_has_free_size(&node->shape) && width * size > WIDE_BYTES &&
+                    width * size % VECTOR_BYTES == 0 && node_elements(node) < INT32_MAX / 2;
   return pads ? round_up(width, LINE_BYTES / size) : width;
 }
 
 static kiln_status describe(Network *network) {
-  static const AliasPolicy policy = {NULL, accepts_placement, accepts_slice, padded_pitch};
+  const AliasPolicy policy = {network, accepts_placement, accepts_slice, padded_pitch};
   Arena *arena = &network->graph->arena;
   Uses *uses = ARENA_NEW(arena, Uses, 1);
+  network->value_count = sizes_of(network)->expressions.count;
+  double *values = ARENA_NEW(arena, double, network->value_count);
   network->magnitudes = find_magnitudes(network->graph);
-  if (!uses || !network->magnitudes) return error_status();
+  if (!uses || !values || !network->magnitudes) return error_status();
+  sizes_evaluate(sizes_of(network), &network->typical, values);
+  network->values = values;
   network->uses = uses;
   TRY(uses_find(network->graph, arena, uses));
   return aliases_find(uses, &policy, arena, &network->aliases);
 }
 
-kiln_status network_create(const Target *target, const Graph *graph, int32_t batch, Network *network) {
-  *network = (Network){target, graph_copy(graph, batch)};
+kiln_status network_create(const Target *target, const Graph *graph, int32_t batch, const SymbolValues *typical,
+                           Network *network) {
+  *network = (Network){target, graph_copy(graph, batch), .has_free_sizes = typical};
+  if (typical) network->typical = *typical;
   const kiln_status status = network->graph ? describe(network) : error_status();
   if (status != KILN_OK) network_free(network);
   return status;
@@ -50,4 +60,34 @@ kiln_status network_create(const Target *target, const Graph *graph, int32_t bat
 void network_free(Network *network) {
   graph_free(network->graph);
   *network = (Network){0};
+}
+
+Size byte_count(const Network *network, const Node *node) {
+  return size_multiply(sizes_of(network), element_count(network, node), (Size)type_size(node->type));
+}
+
+// A later expression is a short sum of products of earlier ones, so the recursion is shallow.
+double typical_real(const Network *network, Size size) {
+  const SizeExpression *e = size_expression(sizes_of(network), size);
+  if (!e) return size_is_free(size) ? 1 : (double)size;
+  if (size_index(size) < network->value_count) return network->values[size_index(size)];
+  if (e->op == SIZE_SYMBOL) return (double)network->typical.of[(int)e->number];
+  if (e->op == SIZE_NUMBER) return e->number;
+  return size_op_value(e->op, e->type, typical_real(network, e->operands[0]), typical_real(network, e->operands[1]),
+                       typical_real(network, e->operands[2]));
+}
+
+int64_t typical_elements(const Network *network, const Node *node) {
+  int64_t elements = 1;
+  for (int axis = 0; axis < node->shape.rank; axis++) elements *= typical_size(network, node->shape.dims[axis]);
+  return elements;
+}
+
+size_t typical_bytes(const Network *network, const Node *node) {
+  return (size_t)typical_elements(network, node) * type_size(node->type);
+}
+
+size_t spanned_bytes(const Network *network, const Node *node) {
+  if (is_dense(network, node)) return typical_bytes(network, node);
+  return placement_span_bytes(*placement_of(network, node), node, network->values);
 }

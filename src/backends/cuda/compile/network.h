@@ -1,4 +1,8 @@
 // A graph at one batch size, with who reads each node and where its elements lie.
+//
+// Its other sizes may be free. Whatever decides that a kernel is right must then hold at every size, and so works on
+// the expressions. What only decides how fast it is uses their values at the network's typical sizes. Arithmetic on
+// free sizes adds to the graph's table, so only one thread at a time may do it.
 #ifndef KILN_BACKENDS_CUDA_NETWORK_H
 #define KILN_BACKENDS_CUDA_NETWORK_H
 
@@ -13,20 +17,47 @@ typedef struct Network {
   const Uses *uses;
   Aliases aliases;
   const float *magnitudes;  // see magnitudes.h
+
+  bool has_free_sizes;
+  uint32_t counts;       // bit s is set when symbol s is a count, which only the device knows
+  SymbolValues typical;  // the sizes that kernels are chosen for
+  const double *values;  // there, of the first `value_count` expressions, among which are all that the nodes hold
+  size_t value_count;
 } Network;
 
-kiln_status network_create(const Target *target, const Graph *graph, int32_t batch, Network *network);
+// `typical` may be NULL for a graph with fixed sizes.
+kiln_status network_create(const Target *target, const Graph *graph, int32_t batch, const SymbolValues *typical,
+                           Network *network);
 void network_free(Network *network);
 
 static inline const Placement *placement_of(const Network *network, const Node *node) {
   return &network->aliases.nodes[node->index].placement;
 }
-// The memory that a node needs by itself, with its pitch.
-static inline size_t spanned_bytes(const Network *network, const Node *node) {
-  return placement_span_bytes(*placement_of(network, node), node);
-}
 static inline bool is_dense(const Network *network, const Node *node) {
   return placement_is_dense(*placement_of(network, node), node);
 }
+
+// ---- Sizes
+
+static inline SizeTable *sizes_of(const Network *network) { return network->graph->sizes; }
+static inline Size element_count(const Network *network, const Node *node) {
+  return shape_count(sizes_of(network), &node->shape, 0, node->shape.rank).size;
+}
+Size byte_count(const Network *network, const Node *node);
+// Whether that holds at every size.
+static inline bool is_multiple(const Network *network, Size size, int64_t of) {
+  return size_divide_exactly(sizes_of(network), size, of, &(Size){0});
+}
+static inline bool is_counted(const Network *network, Size size) {
+  return size_symbols(sizes_of(network), size) & network->counts;
+}
+
+// These only read the table, and are for estimates and trials.
+double typical_real(const Network *network, Size size);
+static inline int64_t typical_size(const Network *network, Size size) { return (int64_t)typical_real(network, size); }
+int64_t typical_elements(const Network *network, const Node *node);
+size_t typical_bytes(const Network *network, const Node *node);
+// The memory that a node needs by itself, with its pitch.
+size_t spanned_bytes(const Network *network, const Node *node);
 
 #endif

@@ -35,7 +35,7 @@ static Location location_of(const Scheduler *scheduler, const Node *node) {
   if (node->op == OP_CONSTANT)
     return (Location){REGION_WEIGHTS, weight_table_offset(scheduler->request->weights, node)};
   Location location = buffer_of(scheduler, node)->location;
-  location.offset += placement_offset_bytes(*placement_of(scheduler->request->network, node));
+  location.offset += placement_offset_bytes(*placement_of(scheduler->request->network, node), NULL);
   return location;
 }
 
@@ -65,7 +65,8 @@ static kiln_status list_uses(Scheduler *scheduler) {
   for (int32_t step = 0; step < (int32_t)kernels->count; step++) {
     for (size_t i = 0; i < kernels->items[step].arguments.count; i++) {
       const KernelArgument *argument = &kernels->items[step].arguments.items[i];
-      const BufferUse use = {step, argument->node, argument->kind == ARGUMENT_WRITE, .scratch_bytes = argument->bytes};
+      const BufferUse use = {step, argument->node, argument->kind == ARGUMENT_WRITE,
+                             .scratch_bytes = (size_t)argument->size};
       if (is_in_scratch(scheduler, argument)) TRY(LIST_PUSH(&scheduler->uses, use));
     }
   }
@@ -122,7 +123,7 @@ static kiln_status list_accesses(const Scheduler *scheduler) {
     schedule->kernels[step] = (ScheduledKernel){accesses, count};
     for (size_t i = 0; i < count; i++) {
       const KernelArgument *argument = &kernels->items[step].arguments.items[i];
-      const uint64_t bytes = argument->bytes;
+      const uint64_t bytes = argument->kind == ARGUMENT_SCRATCH ? (uint64_t)argument->size : argument->bytes;
       if (argument->kind == ARGUMENT_SCRATCH)
         accesses[i] = (Access){.bytes = bytes, bytes, bytes, true};
       else if (argument->kind == ARGUMENT_CHECK)

@@ -88,8 +88,8 @@ static kiln_status select_for_network(KernelSelection *selection, KernelList *ke
   TRY(make_choices(selection));
   for (size_t i = 0; i < selection->choices.count; i++) TRY(LIST_PUSH(kernels, (Kernel){.position = 0}));
   selection->kernels = kernels->items;
-  TRY(run_in_parallel(
-      &(ParallelWork){generate_choice, selection, selection->choices.count, request->callbacks, "generating kernels"}));
+  TRY(run_in_parallel(&(ParallelWork){generate_choice, selection, selection->choices.count, request->callbacks,
+                                      "generating kernels", .threads = request->network->has_free_sizes}));
   TRY(general_kernels(request->network, &selection->fusion, kernels));
   if (kernels->count) qsort(kernels->items, kernels->count, sizeof(Kernel), by_position);
   return KILN_OK;

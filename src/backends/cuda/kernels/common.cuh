@@ -1,6 +1,6 @@
 // What every kernel starts with: short vectors of floats, and their loads and stores in any element type.
 #pragma once
-#include "ptx.cuh"
+#include "sizes.cuh"
 
 #define UNROLL _Pragma("unroll")
 

@@ -8,10 +8,10 @@ DEVICE void for_each_tap(const Arguments &a, const Coord &at, Visit visit) {
   constexpr int UNROLLED = T::GROUPS == T::CHANNELS ? const_min(T::ROWS * T::COLUMNS, 49) : 1;
 #pragma unroll UNROLLED
   for (int tap = 0; tap < T::ROWS * T::COLUMNS; tap++) {
-    const int y = at.y * T::STRIDE_Y - T::TOP + tap / T::COLUMNS * T::DILATION_Y;
-    const int x = at.x * T::STRIDE_X - T::LEFT + tap % T::COLUMNS * T::DILATION_X;
-    if ((u32)y < T::HEIGHT && (u32)x < T::WIDTH)
-      visit(tap, T::input(a) + ((at.n * T::HEIGHT + y) * T::WIDTH + x) * T::PITCH);
+    const int y = at.y * T::STRIDE_Y - T::top(a) + tap / T::COLUMNS * T::DILATION_Y;
+    const int x = at.x * T::STRIDE_X - T::left(a) + tap % T::COLUMNS * T::DILATION_X;
+    if ((u32)y < T::height(a) && (u32)x < T::width(a))
+      visit(tap, T::input(a) + ((at.n * T::height(a) + y) * T::width(a) + x) * T::PITCH);
   }
 }
 
@@ -34,9 +34,9 @@ DEVICE void accumulate_segment(const Arguments &a, const Coord &at, const Weight
 template <class L, int N>
 DEVICE bool place_thread(const Arguments &a, Coord &at) {
   const u32 index = block_number(a) * blockDim.x + threadIdx.x;
-  at = locate<L>(index / (L::FILTERS / N), index % (L::FILTERS / N) * N);
+  at = locate<L>(a, index / (L::FILTERS / N), index % (L::FILTERS / N) * N);
   wait_for_inputs();
-  return at.pixel < L::PIXELS;
+  return at.pixel < L::pixels(a);
 }
 
 template <class L, int N, class Weight>
@@ -65,7 +65,7 @@ DEVICE void direct_pool(const Arguments &a) {
     UNROLL for (int i = 0; i < N; i++) pooled.at[i] =
         L::IS_MEAN ? pooled.at[i] + x.at[i] : fmaxf(pooled.at[i], x.at[i]);
   });
-  const float fraction = L::IS_MEAN ? inverse_tap_count<T>(at) : 1;
+  const float fraction = L::IS_MEAN ? inverse_tap_count<T>(a, at) : 1;
   UNROLL for (int i = 0; i < N; i++) pooled.at[i] *= fraction;
   L::template epilogue<N>(a, at, fetched, pooled);
 }

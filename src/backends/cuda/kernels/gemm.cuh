@@ -28,7 +28,7 @@ struct GemmKernel {
 
   static DEVICE u32 filter_tile() { return blockIdx.x % FILTER_TILES; }
   static DEVICE u32 first_pixel(const Arguments &a) {
-    return in_launch_order(a, blockIdx.x / FILTER_TILES, divide_up(L::PIXELS, S::TILE_PIXELS)) * S::TILE_PIXELS;
+    return in_launch_order(a, blockIdx.x / FILTER_TILES, divide_up(L::pixels(a), S::TILE_PIXELS)) * S::TILE_PIXELS;
   }
   static DEVICE int split() { return S::SPLIT_K > 1 ? threadIdx.x / SPLIT_THREADS : 0; }
   static DEVICE int warp_row() { return threadIdx.x % SPLIT_THREADS / 32 / S::WARPS_N * 8 * S::ROWS; }
@@ -56,8 +56,8 @@ struct GemmKernel {
       const u32 pixel = first_pixel(a) + warp_row() + vector % S::ROWS * 8 + Core::row_of(lane);
       const bool in_filters = (VECTORS % S::SPLIT_K == 0 || vector < VECTORS) &&
                               (GROUP_FILTERS % S::TILE_FILTERS == 0 || filter < GROUP_FILTERS);
-      at = locate<L>(pixel, filter_tile() / GROUP_TILES * GROUP_FILTERS + filter);
-      exists = in_filters && (L::PIXELS % S::TILE_PIXELS == 0 || pixel < L::PIXELS);
+      at = locate<L>(a, pixel, filter_tile() / GROUP_TILES * GROUP_FILTERS + filter);
+      exists = in_filters && (always_divides(S::TILE_PIXELS, L::pixels(a)) || pixel < L::pixels(a));
       biases += in_filters ? at.channel : 0;
       bias = load<VECTOR>(biases);
       scale = sizeof(typename S::Element) == 1 ? load<VECTOR>(biases + divide_up(L::FILTERS, 8) * 8) : splat<VECTOR>(1);
@@ -125,7 +125,7 @@ struct GemmKernel {
     constexpr int AHEAD = S::STAGES - 1;
     WeightLoader<S> weights;
     weights.weights = (const Chunk *)packed + (u64)filter_tile() * K_TILES * WeightLoader<S>::COUNT;
-    PixelLoader<L, S> pixels(first_pixel(a), filter_tile() / GROUP_TILES);
+    PixelLoader<L, S> pixels(a, first_pixel(a), filter_tile() / GROUP_TILES);
     Result results[RESULTS_PER_FETCH];
     // Weights do not depend on the previous kernel, so the first of them load while it is still running.
     UNROLL for (int k_tile = 0; k_tile < const_min(S::EARLY_K_TILES, K_TILES); k_tile++) {

@@ -45,9 +45,7 @@ struct WindowLoader {
   static constexpr int RUN = const_min(CHANNELS & -CHANNELS, IN_CHUNK);
   static constexpr bool COPIES = S::ASYNC && RUN == IN_CHUNK && IsSame<Element, typename T::Element>::VALUE;
   static constexpr int ROWS_AT_ONCE = S::THREADS / S::CHUNKS, LOADS = divide_up(S::TILE_PIXELS, ROWS_AT_ONCE);
-  static constexpr bool PADS_Y = Overhang<L, T>::Y, PADS_X = Overhang<L, T>::X;
-  static constexpr bool SAME_PIXELS =
-      T::STRIDE_Y * T::STRIDE_X == 1 && T::HEIGHT == (int)L::HEIGHT && T::WIDTH == (int)L::WIDTH;
+  static constexpr bool PADS_Y = T::OVERHANGS_Y, PADS_X = T::OVERHANGS_X;
 
   static constexpr u32 PADDING = sizeof(Element) == 1 ? (T::ZERO_POINT & 0xff) * 0x01010101u : 0;
 
@@ -61,14 +59,14 @@ struct WindowLoader {
   }
 
   // Rows past the last pixel repeat it.
-  DEVICE WindowLoader(u32 first_pixel, int group) {
+  DEVICE WindowLoader(const Arguments &a, u32 first_pixel, int group) {
     UNROLL for (int i = 0; i < LOADS; i++) {
       const u32 pixel = first_pixel + row_of(i);
-      const Coord at = locate<L>(pixel < L::PIXELS ? pixel : L::PIXELS - 1, 0);
-      top[i] = at.y * T::STRIDE_Y - T::TOP;
-      left[i] = at.x * T::STRIDE_X - T::LEFT;
-      const u32 place =
-          SAME_PIXELS ? at.pixel - T::TOP * T::WIDTH - T::LEFT : ((u32)at.n * T::HEIGHT + top[i]) * T::WIDTH + left[i];
+      const Coord at = locate<L>(a, pixel < L::pixels(a) ? pixel : L::pixels(a) - 1, 0);
+      top[i] = at.y * T::STRIDE_Y - T::top(a);
+      left[i] = at.x * T::STRIDE_X - T::left(a);
+      const u32 place = T::SAME_PIXELS ? at.pixel - T::top(a) * T::width(a) - T::left(a)
+                                       : ((u32)at.n * T::height(a) + top[i]) * T::width(a) + left[i];
       corner[i] = place * T::PITCH + group * CHANNELS;
     }
   }
@@ -85,11 +83,11 @@ struct WindowLoader {
       const u32 k = (k_tile * S::CHUNKS + threadIdx.x % S::CHUNKS) * IN_CHUNK + run * RUN;
       const u32 tap = T::ROWS * T::COLUMNS > 1 ? k / CHANNELS : 0;
       const u32 down = tap / T::COLUMNS * T::DILATION_Y, across = tap % T::COLUMNS * T::DILATION_X;
-      const u32 offset = (down * T::WIDTH + across) * T::PITCH + k - tap * CHANNELS;
+      const u32 offset = (down * T::width(a) + across) * T::PITCH + k - tap * CHANNELS;
       UNROLL for (int i = 0; i < LOADS; i++) {
         if (!has_row(i)) continue;
         const bool inside = (DEPTH % (IN_CHUNK * S::CHUNKS) == 0 || k < DEPTH) &&
-                            (!PADS_Y || top[i] + down < T::HEIGHT) && (!PADS_X || left[i] + across < T::WIDTH);
+                            (!PADS_Y || top[i] + down < T::height(a)) && (!PADS_X || left[i] + across < T::width(a));
         const typename T::Element *from = T::input(a) + (inside ? corner[i] + offset : 0);
         if (!COPIES) {
           if (inside) gathered[i].runs[run] = load_as<T, RUN>(from, Element(), greatest);
@@ -122,7 +120,8 @@ struct PixelLoader {
   const Second second;
   Chunk staged[First::LOADS];
 
-  DEVICE PixelLoader(u32 first_pixel, int group) : first(first_pixel, group), second(first_pixel, group) {}
+  DEVICE PixelLoader(const Arguments &a, u32 first_pixel, int group)
+      : first(a, first_pixel, group), second(a, first_pixel, group) {}
   DEVICE void begin(const Arguments &a, int k_tile, Chunk *stage) {
     if (L::SEGMENTS == 1 || k_tile < First::K_TILES) {
       first.begin(a, k_tile, stage, staged);

@@ -137,6 +137,18 @@ struct ResizeTaps {
   float weight;
 };
 
+// It must round at each step as that file's function does, so nothing may be fused.
+template <bool NEAREST, bool ALIGNED, bool CENTRED>
+DEVICE ResizeTaps resize_taps(int from, int to, u32 index) {
+  const auto clip = [=](float position) { return min(max((int)position, 0), from - 1); };
+  const int fewer = ALIGNED && to > 1;
+  float position =
+      __fmul_rn((float)index + (CENTRED ? 0.5f : 0), __fdiv_rn((float)(from - fewer), (float)(to - fewer)));
+  if (NEAREST) return {clip(ALIGNED ? roundf(position) : floorf(position))};
+  if (CENTRED) position = __fadd_rn(position, -0.5f);
+  return {clip(floorf(position)), clip(ceilf(position)), position - floorf(position)};
+}
+
 template <int N>
 DEVICE Pack<float, N> blend(Pack<float, N> low, const Pack<float, N> &high, float weight) {
   EACH_LANE(N) low.at[lane] += weight == 0 ? 0 : (high.at[lane] - low.at[lane]) * weight;
@@ -147,5 +159,6 @@ template <class S, class A>
 DEVICE void run_elements(const A &a) {
   const u32 thread = thread_number<S>(a), i = thread * S::WIDTH;
   wait_for_inputs();
-  if (thread < S::COUNT) S::epilogue(a, S::SPAN == S::ROW ? i : i / S::SPAN * S::ROW + S::START + i % S::SPAN);
+  if (thread < S::count(a))
+    S::epilogue(a, S::WHOLE_ROWS ? i : i / S::span(a) * S::row(a) + S::start(a) + i % S::span(a));
 }

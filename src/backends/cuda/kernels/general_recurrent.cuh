@@ -84,7 +84,7 @@ struct RecurrentKernel {
   }
 
   DEVICE void run() const {
-    const u32 sequence = blockIdx.x, results = sequence * (S::STEPS + S::STATES - 1) * UNITS;
+    const u32 sequence = blockIdx.x, results = sequence * (S::steps(a) + S::STATES - 1) * UNITS;
     if (S::CONSTANT_WEIGHTS) keep_weights();
     wait_for_inputs();
     if (!S::CONSTANT_WEIGHTS) keep_weights();
@@ -94,8 +94,8 @@ struct RecurrentKernel {
       UNROLL for (int s = 0; s < S::STATES; s++) h[s * UNITS + unit] =
           S::state(a, (sequence * S::STATES + s) * UNITS + unit).at[0];
     });
-    for (int count = 0; count < S::STEPS; count++) {
-      const u32 time = S::REVERSE ? S::STEPS - 1 - count : count, row = sequence * S::STEPS + time;
+    for (int count = 0; count < S::steps(a); count++) {
+      const u32 time = S::REVERSE ? S::steps(a) - 1 - count : count, row = sequence * S::steps(a) + time;
       each_unit([&](int i, int unit) {
         UNROLL for (int gate = 0; gate < S::GATES; gate++) p[i][gate] =
             S::projected(a, row * COLUMNS + gate * UNITS + unit).at[0];
@@ -105,7 +105,7 @@ struct RecurrentKernel {
     }
     if (S::STATES == 2)
       each_unit(
-          [&](int, int unit) { S::epilogue(a, results + S::STEPS * UNITS + unit, Pack<float, 1>{{other[unit]}}); });
+          [&](int, int unit) { S::epilogue(a, results + S::steps(a) * UNITS + unit, Pack<float, 1>{{other[unit]}}); });
   }
 };
 

@@ -93,37 +93,37 @@ DEVICE void merge_team(R (&mine)[N], R *shared, bool need) {
   }
 }
 
-// A load holds WIDTH elements of one run when INNER is 1, and else one element of each of WIDTH runs.
+// A load holds WIDTH elements of one run when `inner` is 1, and else one element of each of WIDTH runs.
 template <class S, class A>
 DEVICE void run_reduce(const A &a) {
   typedef typename S::Reduction R;
-  constexpr int SPAN = S::SIDE_BY_SIDE * S::PARTS, ALONG = S::WIDTH / S::RESULTS, ITEMS = S::LENGTH / ALONG;
-  constexpr int ROUNDS = divide_up(ITEMS, S::PARTS), BATCH = ROUNDS < 1 ? 1 : const_min(ROUNDS, S::WIDTH > 4 ? 4 : 8);
+  constexpr int SPAN = S::SIDE_BY_SIDE * S::PARTS, ALONG = S::WIDTH / S::RESULTS, BATCH = S::BATCH;
+  const int items = (int)S::length(a) / ALONG, rounds = divide_up(items, S::PARTS);
   const u32 column =
       block_number(a) * (S::THREADS / S::PARTS) + threadIdx.x / SPAN * S::SIDE_BY_SIDE + threadIdx.x % S::SIDE_BY_SIDE;
   const int part = threadIdx.x % SPAN / S::SIDE_BY_SIDE;
-  const u32 result = (column < S::COLUMNS ? column : 0) * S::RESULTS;
-  const u32 start = result / S::INNER * S::LENGTH * S::INNER + result % S::INNER;
+  const u32 result = (column < S::columns(a) ? column : 0) * S::RESULTS;
+  const u32 start = result / S::inner(a) * S::length(a) * S::inner(a) + result % S::inner(a);
   R totals[S::RESULTS];
   EACH_LANE(S::RESULTS) totals[lane] = R::nothing();
   wait_for_inputs();
 
   // Past the end a thread loads the last item again, so that no branch comes between the loads of a batch.
-  for (int round = 0; round < ROUNDS; round += BATCH) {
+  for (int round = 0; round < rounds; round += BATCH) {
     decltype(S::x(a, 0)) x[BATCH];
     UNROLL for (int i = 0; i < BATCH; i++) {
-      x[i] = S::x(a, start + const_min((round + i) * S::PARTS + part, ITEMS - 1) * ALONG * S::INNER);
+      x[i] = S::x(a, start + const_min((round + i) * S::PARTS + part, items - 1) * ALONG * S::inner(a));
     }
     UNROLL for (int i = 0; i < BATCH; i++) {
       const int item = (round + i) * S::PARTS + part;
-      if (item < ITEMS)
+      if (item < items)
         EACH_LANE(S::WIDTH) totals[lane % S::RESULTS].merge(R::of(x[i].at[lane], item * ALONG + lane % ALONG));
     }
   }
-  const bool stores = part == 0 && column < S::COLUMNS;
+  const bool stores = part == 0 && column < S::columns(a);
   merge_team<S::SIDE_BY_SIDE, SPAN>(totals, (R *)shared_memory(), stores);
   if (!stores) return;
   Pack<decltype(totals[0].result(0)), S::RESULTS> results;
-  EACH_LANE(S::RESULTS) results.at[lane] = totals[lane].result(S::LENGTH);
+  EACH_LANE(S::RESULTS) results.at[lane] = totals[lane].result(S::length(a));
   S::epilogue(a, result, results);
 }

@@ -5,34 +5,39 @@
 template <class S, class A>
 struct RowReducer {
   typedef Pack<float, S::WIDTH> Item;
-  static constexpr int ITEMS = S::LENGTH / S::WIDTH, ROUNDS = S::KEPT ? divide_up(ITEMS, S::TEAM) : 1;
+  static constexpr int ROUNDS = S::ROUNDS;
 
   const A &a;
-  const int member;
+  const int member, items;
+  const bool is_kept;
   bool exists;  // threads past the last row repeat the first, since shuffles and barriers need them
   u32 start;
   Item kept[ROUNDS];
 
-  DEVICE explicit RowReducer(const A &arguments) : a(arguments), member(threadIdx.x % S::TEAM) {
+  DEVICE explicit RowReducer(const A &arguments)
+      : a(arguments),
+        member(threadIdx.x % S::TEAM),
+        items((int)S::length(a) / S::WIDTH),
+        is_kept(items <= ROUNDS * S::TEAM) {
     const u32 row = blockIdx.x * (S::THREADS / S::TEAM) + threadIdx.x / S::TEAM;
-    exists = row < S::ROWS;
-    start = exists ? row * S::LENGTH : 0;
+    exists = row < S::rows(a);
+    start = exists ? row * S::length(a) : 0;
     wait_for_inputs();
-    if (!S::KEPT) return;
+    if (!is_kept) return;
     UNROLL for (int i = 0; i < ROUNDS; i++) kept[i] =
-        S::x(a, start + const_min(i * S::TEAM + member, ITEMS - 1) * S::WIDTH);
+        S::x(a, start + const_min(i * S::TEAM + member, items - 1) * S::WIDTH);
   }
 
-  // Calls visit(position, elements) for this thread's share. A change to the elements lasts only if they are KEPT.
+  // Calls visit(position, elements) for this thread's share. A change to the elements lasts only if they are kept.
   template <class Visit>
   DEVICE void each(Visit visit) {
-    if (S::KEPT) {
+    if (is_kept) {
       UNROLL for (int i = 0; i < ROUNDS; i++) {
-        if (i * S::TEAM + member < ITEMS) visit(start + (i * S::TEAM + member) * S::WIDTH, kept[i]);
+        if (i * S::TEAM + member < items) visit(start + (i * S::TEAM + member) * S::WIDTH, kept[i]);
       }
       return;
     }
-    for (int item = member; item < ITEMS; item += S::TEAM) {
+    for (int item = member; item < items; item += S::TEAM) {
       Item x = S::x(a, start + item * S::WIDTH);
       visit(start + item * S::WIDTH, x);
     }
@@ -44,7 +49,7 @@ struct RowReducer {
     R total[1] = {R::nothing()};
     each([&](u32, Item &x) { EACH_LANE(S::WIDTH) total[0].merge(R::of(term(x.at[lane]), 0)); });
     merge_team<1, S::TEAM>(total, (R *)shared_memory() + pass * (S::THREADS / 32), true);
-    return total[0].result(S::LENGTH);
+    return total[0].result(S::length(a));
   }
 
   template <class Result>
@@ -73,7 +78,8 @@ DEVICE void run_softmax(const A &a) {
     return power;
   });
   const float factor = S::LOGARITHM ? logf(sum) : __fdividef(1.0f, sum);
-  row.epilogue([=](float x) { return S::LOGARITHM ? x - peak - factor : (S::KEPT ? x : expf(x - peak)) * factor; });
+  const bool is_kept = row.is_kept;
+  row.epilogue([=](float x) { return S::LOGARITHM ? x - peak - factor : (is_kept ? x : expf(x - peak)) * factor; });
 }
 
 template <class S, class A>

@@ -8,32 +8,25 @@ struct Coord {
 };
 
 template <class L>
-DEVICE Coord locate(u32 pixel, int channel) {
-  return {(int)pixel, (int)(pixel / (L::HEIGHT * L::WIDTH)), (int)(pixel / L::WIDTH % L::HEIGHT),
-          (int)(pixel % L::WIDTH), channel};
+DEVICE Coord locate(const Arguments &a, u32 pixel, int channel) {
+  return {(int)pixel, (int)(pixel / L::area(a)), (int)(pixel / L::width(a) % L::height(a)), (int)(pixel % L::width(a)),
+          channel};
 }
 
 // Where a result goes when its channels are those of PHASES_Y by PHASES_X pixels of a larger image, which starts at
 // (TOP, LEFT) among them. The pixel is negative outside that image.
-template <int PHASES_Y, int PHASES_X, int TOP, int LEFT, int HEIGHT, int WIDTH, int CHANNELS, class At>
-DEVICE Coord interleaved(const At &at, u32 channel) {
+template <int PHASES_Y, int PHASES_X, int TOP, int LEFT, int CHANNELS, class At>
+DEVICE Coord interleaved(const At &at, u32 channel, int height, int width) {
   const int y = at.y * PHASES_Y + channel / (PHASES_X * CHANNELS) - TOP,
             x = at.x * PHASES_X + channel / CHANNELS % PHASES_X - LEFT;
-  const bool inside = (u32)y < HEIGHT && (u32)x < WIDTH;
-  return {inside ? (at.n * HEIGHT + y) * WIDTH + x : -1, at.n, y, x, (int)(channel % CHANNELS)};
+  const bool inside = (u32)y < height && (u32)x < width;
+  return {inside ? (at.n * height + y) * width + x : -1, at.n, y, x, (int)(channel % CHANNELS)};
 }
 
 template <class L, int N, class At>
 DEVICE void run_epilogue(const Arguments &a, const At &at, const Floats<N> &accum) {
   L::template epilogue<N>(a, at, L::template fetch<N>(a, at), accum);
 }
-
-// Whether some window of a K segment leaves its input, along each axis.
-template <class L, class T>
-struct Overhang {
-  static constexpr bool Y = T::TOP > 0 || (L::HEIGHT - 1) * T::STRIDE_Y + (T::ROWS - 1) * T::DILATION_Y >= T::HEIGHT;
-  static constexpr bool X = T::LEFT > 0 || (L::WIDTH - 1) * T::STRIDE_X + (T::COLUMNS - 1) * T::DILATION_X >= T::WIDTH;
-};
 
 // The real values of elements that were loaded from a K segment's input.
 template <class T, int N>
@@ -43,11 +36,12 @@ DEVICE Floats<N> real_values(const Floats<N> &x) {
 
 // One over the number of a window's taps that lie inside the input.
 template <class T, class At>
-DEVICE float inverse_tap_count(const At &at) {
+DEVICE float inverse_tap_count(const Arguments &a, const At &at) {
   int rows = 0, columns = 0;
-  UNROLL for (int i = 0; i < T::ROWS; i++) rows += (u32)(at.y * T::STRIDE_Y - T::TOP + i * T::DILATION_Y) < T::HEIGHT;
+  UNROLL for (int i = 0; i < T::ROWS; i++) rows +=
+      (u32)(at.y * T::STRIDE_Y - T::top(a) + i * T::DILATION_Y) < T::height(a);
   UNROLL for (int i = 0; i < T::COLUMNS; i++) columns +=
-      (u32)(at.x * T::STRIDE_X - T::LEFT + i * T::DILATION_X) < T::WIDTH;
+      (u32)(at.x * T::STRIDE_X - T::left(a) + i * T::DILATION_X) < T::width(a);
   return 1.0f / (float)(rows * columns);
 }
 

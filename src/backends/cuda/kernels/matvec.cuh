@@ -32,8 +32,8 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
   wait_for_inputs();
 
   // The first members run the epilogue of one row each.
-  const Coord at = locate<L>(first_pixel + member, filter);
-  const bool runs_epilogue = member < S::ROWS && first_pixel + member < L::PIXELS;
+  const Coord at = locate<L>(a, first_pixel + member, filter);
+  const bool runs_epilogue = member < S::ROWS && first_pixel + member < L::pixels(a);
   typename L::template Operands<S::FILTERS> operands;
   if (runs_epilogue) operands = L::template fetch<S::FILTERS>(a, at);
 
@@ -44,7 +44,7 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
     UNROLL for (int i = 0; i < S::BATCH; i++) {
       const bool inside = ITEMS % (S::BATCH * S::TEAM) == 0 || (round + i) * S::TEAM + member < ITEMS;
       UNROLL for (int row = 0; row < S::ROWS; row++) {
-        const u32 pixel = first_pixel + row < L::PIXELS ? first_pixel + row : 0;
+        const u32 pixel = first_pixel + row < L::pixels(a) ? first_pixel + row : 0;
         Floats<S::WIDTH> x = load<S::WIDTH>(T::input(a) + pixel * T::PITCH + depth_of(round + i));
         if (!IS_INT8) x = real_values<T>(x);
         UNROLL for (int f = 0; f < S::FILTERS; f++) {
@@ -63,6 +63,7 @@ DEVICE void matvec(const Arguments &a, const float *biases, const Weight *weight
   }
   if (!S::NARROW_PARTS) return L::template epilogue<S::FILTERS>(a, at, operands, results);
   EACH_LANE(S::FILTERS) {
-    if (filter + lane < L::FILTERS) run_epilogue<L>(a, locate<L>(at.pixel, filter + lane), splat<1>(results.at[lane]));
+    if (filter + lane < L::FILTERS)
+      run_epilogue<L>(a, locate<L>(a, at.pixel, filter + lane), splat<1>(results.at[lane]));
   }
 }

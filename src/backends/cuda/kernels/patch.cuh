@@ -3,12 +3,12 @@
 #pragma once
 #include "layer.cuh"
 
-template <class L, int N, int ROWS, int COLUMNS, bool IS_POOL>
+// G counts the patches of an image: `down`, `across`, and `patches` in all.
+template <class L, class G, int N, int ROWS, int COLUMNS, bool IS_POOL>
 struct Patch {
   typedef typename L::First T;
   typedef typename T::Element Element;
-  static constexpr int TAPS = T::ROWS * T::COLUMNS, DOWN = divide_up(L::HEIGHT, ROWS),
-                       ACROSS = divide_up(L::WIDTH, COLUMNS);
+  static constexpr int TAPS = T::ROWS * T::COLUMNS;
   static constexpr int INPUT_ROWS = (ROWS - 1) * T::STRIDE_Y + (T::ROWS - 1) * T::DILATION_Y + 1;
   static constexpr int INPUT_COLUMNS = (COLUMNS - 1) * T::STRIDE_X + (T::COLUMNS - 1) * T::DILATION_X + 1;
   static constexpr bool IS_MAX = IS_POOL && !L::IS_MEAN;
@@ -51,22 +51,23 @@ struct Patch {
     }
   }
 
-  static DEVICE Floats<N> pooled(Floats<N> x, const Coord &at) {
+  static DEVICE Floats<N> pooled(const Arguments &a, Floats<N> x, const Coord &at) {
     if (IS_MAX) return real_values<T>(x);
-    const float factor = T::scale() * inverse_tap_count<T>(at);
+    const float factor = T::scale() * inverse_tap_count<T>(a, at);
     UNROLL for (int c = 0; c < N; c++) x.at[c] = (x.at[c] - TAPS * T::ZERO_POINT) * factor;
     return x;
   }
 
-  static DEVICE bool exists(const Coord &at) {
-    return (L::HEIGHT % ROWS == 0 || at.y < L::HEIGHT) && (L::WIDTH % COLUMNS == 0 || at.x < L::WIDTH);
+  static DEVICE bool exists(const Arguments &a, const Coord &at) {
+    return (always_divides(ROWS, L::height(a)) || at.y < L::height(a)) &&
+           (always_divides(COLUMNS, L::width(a)) || at.x < L::width(a));
   }
 
   // The parameters are [1 + taps, channels], with the bias first.
   static DEVICE void run(const Arguments &a, const float *parameters) {
     const u32 index = block_number(a) * blockDim.x + threadIdx.x, patch = index / (L::FILTERS / N);
-    const int channel = index % (L::FILTERS / N) * N, n = patch / (DOWN * ACROSS);
-    const int top = patch / ACROSS % DOWN * ROWS, left = patch % ACROSS * COLUMNS;
+    const int channel = index % (L::FILTERS / N) * N, n = patch / G::patches(a);
+    const int top = patch / G::across(a) % G::down(a) * ROWS, left = patch % G::across(a) * COLUMNS;
     const Floats<N> start =
         IS_POOL ? splat<N>(IS_MAX ? __uint_as_float(0xff7fffffu) : 0) : load<N>(parameters + channel);
     Floats<N> weights[TAPS], accum[ROWS][COLUMNS];
@@ -74,29 +75,29 @@ struct Patch {
         load<N>(parameters + (1 + tap) * L::FILTERS + channel);
     UNROLL for (int i = 0; i < ROWS * COLUMNS; i++) accum[i / COLUMNS][i % COLUMNS] = start;
     wait_for_inputs();
-    if (n >= L::BATCH) return;
+    if (n >= L::batch(a)) return;
 
     const auto coord_of = [&](int i) {
       const int y = top + i / COLUMNS, x = left + i % COLUMNS;
-      return Coord{(n * L::HEIGHT + y) * L::WIDTH + x, n, y, x, channel};
+      return Coord{(n * L::height(a) + y) * L::width(a) + x, n, y, x, channel};
     };
     typename L::template Operands<N> operands[ROWS * COLUMNS];
     UNROLL for (int i = 0; i < ROWS * COLUMNS; i++) {
-      if (exists(coord_of(i))) operands[i] = L::template fetch<N>(a, coord_of(i));
+      if (exists(a, coord_of(i))) operands[i] = L::template fetch<N>(a, coord_of(i));
     }
-    const int first_y = top * T::STRIDE_Y - T::TOP, first_x = left * T::STRIDE_X - T::LEFT;
+    const int first_y = top * T::STRIDE_Y - T::top(a), first_x = left * T::STRIDE_X - T::left(a);
     const Element *corner =
-        T::input(a) + ((long long)(n * T::HEIGHT + first_y) * T::WIDTH + first_x) * T::PITCH + channel;
+        T::input(a) + ((long long)(n * T::height(a) + first_y) * T::width(a) + first_x) * T::PITCH + channel;
     UNROLL for (int y = 0; y < INPUT_ROWS; y++) {
       UNROLL for (int x = 0; x < INPUT_COLUMNS; x++) {
-        const bool inside = (u32)(first_y + y) < T::HEIGHT && (u32)(first_x + x) < T::WIDTH;
-        add_pixel(accum, weights, y, x, load_or_pad(corner + ((long long)y * T::WIDTH + x) * T::PITCH, inside));
+        const bool inside = (u32)(first_y + y) < T::height(a) && (u32)(first_x + x) < T::width(a);
+        add_pixel(accum, weights, y, x, load_or_pad(corner + ((long long)y * T::width(a) + x) * T::PITCH, inside));
       }
     }
     UNROLL for (int i = 0; i < ROWS * COLUMNS; i++) {
       const Coord at = coord_of(i);
       const Floats<N> &sum = accum[i / COLUMNS][i % COLUMNS];
-      if (exists(at)) L::template epilogue<N>(a, at, operands[i], IS_POOL ? pooled(sum, at) : sum);
+      if (exists(a, at)) L::template epilogue<N>(a, at, operands[i], IS_POOL ? pooled(a, sum, at) : sum);
     }
   }
 };

@@ -28,21 +28,22 @@ struct Preload {
     int offsets[STEPS][S::MMAS_N];
     bool inside[STEPS][S::MMAS_N];
 
-    DEVICE void prepare(const Chunk *packed) {
+    DEVICE void prepare(const Arguments &a, const Chunk *packed) {
       UNROLL for (int i = 0; i < STEPS * S::MMAS_M * 2; i++) weights[i / 2 / S::MMAS_M][i / 2 % S::MMAS_M][i % 2] =
           packed[32 * i];
       const u32 own = 4 * split() + threadIdx.x % 4;
       UNROLL for (int n = 0; n < S::MMAS_N; n++) {
-        const Coord at = locate<L>(min(first_pixel() + 8 * n + threadIdx.x % 32 / 4, L::PIXELS - 1u), 0);
-        const int top = at.y * T::STRIDE_Y - T::TOP, left = at.x * T::STRIDE_X - T::LEFT;
+        const Coord at = locate<L>(a, min(first_pixel() + 8 * n + threadIdx.x % 32 / 4, L::pixels(a) - 1u), 0);
+        const int top = at.y * T::STRIDE_Y - T::top(a), left = at.x * T::STRIDE_X - T::left(a);
         UNROLL for (int step = 0; step < STEPS; step++) {
           // When the splits never straddle two taps, the tap is a constant.
           const u32 first = 4 * S::SPLIT_K * step, chunk = first + own;
           const u32 tap = TAPS == 1 ? 0 : CHUNKS % (4 * S::SPLIT_K) ? chunk / CHUNKS : first / CHUNKS;
           const int y = top + tap / T::COLUMNS * T::DILATION_Y, x = left + tap % T::COLUMNS * T::DILATION_X;
-          offsets[step][n] = ((at.n * T::HEIGHT + y) * T::WIDTH + x) * T::PITCH + (chunk - tap * CHUNKS) * IN_CHUNK;
+          offsets[step][n] =
+              ((at.n * T::height(a) + y) * T::width(a) + x) * T::PITCH + (chunk - tap * CHUNKS) * IN_CHUNK;
           inside[step][n] = (first + 4 * S::SPLIT_K <= TAPS * CHUNKS || chunk < TAPS * CHUNKS) &&
-                            (!Overhang<L, T>::Y || (u32)y < T::HEIGHT) && (!Overhang<L, T>::X || (u32)x < T::WIDTH);
+                            (!T::OVERHANGS_Y || (u32)y < T::height(a)) && (!T::OVERHANGS_X || (u32)x < T::width(a));
         }
       }
     }
@@ -96,10 +97,10 @@ struct Preload {
     Floats<N> bias, scale;
     typename L::template Operands<N> operands;
 
-    DEVICE void prepare(u32 index, const float *biases) {
+    DEVICE void prepare(const Arguments &a, u32 index, const float *biases) {
       pixel = index / (FILTERS / N), filter = index % (FILTERS / N) * N;
-      at = locate<L>(first_pixel() + pixel, blockIdx.x % FILTER_TILES * FILTERS + filter);
-      exists = pixel < PIXELS && at.pixel < L::PIXELS && (L::FILTERS % FILTERS == 0 || at.channel < L::FILTERS);
+      at = locate<L>(a, first_pixel() + pixel, blockIdx.x % FILTER_TILES * FILTERS + filter);
+      exists = pixel < PIXELS && at.pixel < L::pixels(a) && (L::FILTERS % FILTERS == 0 || at.channel < L::FILTERS);
       bias = load<N>(biases + at.channel);
       scale = IS_INT8 ? load<N>(biases + FILTER_TILES * FILTERS + at.channel) : splat<N>(1);
     }
@@ -124,9 +125,9 @@ struct Preload {
     Segment<typename L::First, S::FIRST_STEPS> first;
     Segment<typename L::Second, (L::SEGMENTS > 1 ? S::SECOND_STEPS : 1)> second;
     Result results[RESULTS];
-    first.prepare(weights);
-    if (L::SEGMENTS > 1) second.prepare(weights + S::FIRST_STEPS * STEP_CHUNKS);
-    UNROLL for (int i = 0; i < RESULTS; i++) results[i].prepare(i * 32 * WARPS + threadIdx.x, biases);
+    first.prepare(a, weights);
+    if (L::SEGMENTS > 1) second.prepare(a, weights + S::FIRST_STEPS * STEP_CHUNKS);
+    UNROLL for (int i = 0; i < RESULTS; i++) results[i].prepare(a, i * 32 * WARPS + threadIdx.x, biases);
     after_inputs<true>(a, [&] {
       first.load(a);
       if (L::SEGMENTS > 1) second.load(a);

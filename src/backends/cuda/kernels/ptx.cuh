@@ -17,6 +17,7 @@
   DEVICE void body(const Arguments &a);                                         \
   extern "C" __global__ void attributes step(const GRID_CONSTANT Arguments a) { \
     if (a.early) launch_dependents();                                           \
+    if (is_surplus_block(a)) return leave_surplus_block();                      \
     body(a);                                                                    \
   }                                                                             \
   DEVICE void body(const Arguments &a)
@@ -46,6 +47,18 @@ DEVICE void wait_for_inputs() {
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
   launch_dependents();
+}
+
+// A grid may be larger than its work. One block still waits, to keep the order transitive.
+DEVICE void leave_surplus_block() {
+  if (blockIdx.x == 0) wait_for_inputs();
+}
+
+// For what no running kernel changes. The compiler may merge such loads, and move them past stores.
+DEVICE u64 load_constant(const u64 *from) {
+  u64 bits;
+  asm("ld.global.nc.u64 %0, [%1];" : "=l"(bits) : "l"(from));
+  return bits;
 }
 
 // Asks for a line of 128 bytes to be brought into the second-level cache.

@@ -10,8 +10,8 @@
 //
 // G is the grid, which the host generates:
 //   THREADS, IMAGES                 the threads in a block, and the images in a tile
-//   TILES_Y, TILES_X                the tiles along each axis of an image
-//   SPATIAL_TILES                   the tiles in all the images, each of which takes a block for every slice
+//   tiles_y(a), tiles_x(a)          the tiles along each axis of an image, and image_tiles(a) in all of it
+//   spatial_tiles(a)                the tiles in all the images, each of which takes a block for every slice
 //   CHANNEL_SLICES, SLICE_CHANNELS  the slices, and the channels in each
 //   WHOLE_BYTES, SLICE_BYTES        the parameters of the whole stages, and of one slice of the others
 //   RESIDENT, PARAMETERS            whether the parameters are copied to shared memory, and to which offset
@@ -21,7 +21,8 @@
 struct Tile {
   int first_image, y, x, first_channel;  // y and x count tiles
   const char *whole_parameters, *slice_parameters;
-  u32 *amax;  // the thread's absolute maximum as a half2, to detect overflow (see checks.cuh)
+  u32 *amax;                   // the thread's absolute maximum as a half2, to detect overflow (see checks.cuh)
+  const Arguments *arguments;  // for the sizes
 };
 
 // An element's coordinates, both in a layer's result and in the box that this block computes of it.
@@ -29,6 +30,7 @@ struct BoxCoord : Coord {
   int image, row, column, box_channel;
   const char *parameters;
   u32 *amax;
+  const Arguments *arguments;
 };
 
 // A box is the part of a tensor that a block computes or loads: ROWS by COLUMNS pixels, which start at (TOP, LEFT) for
@@ -44,15 +46,17 @@ struct Box {
 
   template <class L>
   static DEVICE BoxCoord coord(const Tile &tile, int image, int row, int column, int box_channel) {
+    const Arguments &a = *tile.arguments;
     BoxCoord at;
     at.image = image, at.row = row, at.column = column, at.box_channel = box_channel;
     at.n = tile.first_image + image;
     at.y = tile.y * TILE_STRIDE_Y + TOP + row;
     at.x = tile.x * TILE_STRIDE_X + LEFT + column;
     at.channel = SLICED ? tile.first_channel + box_channel : box_channel;
-    at.pixel = (at.n * L::HEIGHT + at.y) * L::WIDTH + at.x;
+    at.pixel = (at.n * L::height(a) + at.y) * L::width(a) + at.x;
     at.parameters = parameters(tile);
     at.amax = tile.amax;
+    at.arguments = &a;
     return at;
   }
 
@@ -65,11 +69,15 @@ struct Box {
   // Only the edges that some tile can cross are tested.
   template <class L>
   static DEVICE bool is_inside(const BoxCoord &at) {
-    constexpr bool ALL_ROWS = TOP >= 0 && (G::TILES_Y - 1) * TILE_STRIDE_Y + TOP + ROWS <= L::HEIGHT;
-    constexpr bool ALL_COLUMNS = LEFT >= 0 && (G::TILES_X - 1) * TILE_STRIDE_X + LEFT + COLUMNS <= L::WIDTH;
+    const Arguments &a = *at.arguments;
+    const bool all_rows =
+        is_fixed(L::height(a)) && TOP >= 0 && (G::tiles_y(a) - 1) * TILE_STRIDE_Y + TOP + ROWS <= L::height(a);
+    const bool all_columns =
+        is_fixed(L::width(a)) && LEFT >= 0 && (G::tiles_x(a) - 1) * TILE_STRIDE_X + LEFT + COLUMNS <= L::width(a);
     constexpr bool ALL_CHANNELS = (SLICED ? G::CHANNEL_SLICES : 1) * CHANNELS <= L::FILTERS;
-    return (L::BATCH % G::IMAGES == 0 || at.n < L::BATCH) && (ALL_ROWS || (u32)at.y < L::HEIGHT) &&
-           (ALL_COLUMNS || (u32)at.x < L::WIDTH) && (ALL_CHANNELS || at.channel < L::FILTERS);
+    return (G::IMAGES == 1 || always_divides(G::IMAGES, L::batch(a)) || at.n < L::batch(a)) &&
+           (all_rows || (u32)at.y < L::height(a)) && (all_columns || (u32)at.x < L::width(a)) &&
+           (ALL_CHANNELS || at.channel < L::FILTERS);
   }
 };
 
@@ -115,14 +123,15 @@ DEVICE void block_stride_loop(Work work) {
 template <class G>
 DEVICE Tile tile_prologue(const Arguments &a, const char *parameters, u32 *amax) {
   const u32 channel_slice = blockIdx.x % G::CHANNEL_SLICES,
-            spatial_tile = in_launch_order(a, blockIdx.x / G::CHANNEL_SLICES, G::SPATIAL_TILES);
-  Tile tile = {(int)(spatial_tile / (G::TILES_X * G::TILES_Y) * G::IMAGES),
-               (int)(spatial_tile / G::TILES_X % G::TILES_Y),
-               (int)(spatial_tile % G::TILES_X),
+            spatial_tile = in_launch_order(a, blockIdx.x / G::CHANNEL_SLICES, G::spatial_tiles(a));
+  Tile tile = {(int)(spatial_tile / G::image_tiles(a) * G::IMAGES),
+               (int)(spatial_tile / G::tiles_x(a) % G::tiles_y(a)),
+               (int)(spatial_tile % G::tiles_x(a)),
                (int)(channel_slice * G::SLICE_CHANNELS),
                parameters,
                parameters + G::WHOLE_BYTES + (u64)channel_slice * G::SLICE_BYTES,
-               amax};
+               amax,
+               &a};
   if (!G::RESIDENT) {
     const u32 line = blockIdx.x * G::THREADS + threadIdx.x;
     if (line < (G::WHOLE_BYTES + (u64)G::CHANNEL_SLICES * G::SLICE_BYTES) / 128) prefetch(parameters + 128 * line);
@@ -148,15 +157,16 @@ DEVICE Clamped<N> clamp_to_int8(const Floats<N> &x) {
   return {x, (-128 - ZERO_POINT) * FP16_DENORM_MIN, (127 - ZERO_POINT) * FP16_DENORM_MIN};
 }
 
-// T is a tensor to load, seen as a layer's result is (BATCH, HEIGHT, WIDTH, FILTERS), with a Box and a BufferView. Its
-// pixel (y, x) of image n is at START + n * IMAGE_STRIDE + y * ROW_STRIDE + x * COLUMN_STRIDE in global memory, and
+// T is a tensor to load, seen as a layer's result is (batch, height, width, FILTERS), with a Box and a BufferView. Its
+// pixel (y, x) of image n is at start + n * image_stride + y * row_stride + x * COLUMN_STRIDE in global memory, and
 // FILL is its padding, as a half2: zero, or minus infinity for max pooling. ZERO_POINT is the zero point of an int8
 // one, and `to_shared` turns one element into what the buffer holds. With CHECKED, an element may lie outside float16's
 // range, so the loads update the amax.
 template <class T, class Element>
 DEVICE const Element *source_of(const Element *tensor, const BoxCoord &at) {
-  return tensor + (T::START + at.n * T::IMAGE_STRIDE + at.x * T::COLUMN_STRIDE + at.channel) +
-         (long long)at.y * T::ROW_STRIDE;
+  const Arguments &a = *at.arguments;
+  return tensor + (T::start(a) + at.n * T::image_stride(a) + at.x * T::COLUMN_STRIDE + at.channel) +
+         (long long)at.y * T::row_stride(a);
 }
 
 // A thread keeps one vector of WIDTH channels in one column of the box and goes down the rows, so that little

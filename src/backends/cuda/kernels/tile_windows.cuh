@@ -153,7 +153,7 @@ struct WindowStage {
     UNROLL for (int r = 0; r < RUN; r++) {
       if (!is_own(r)) continue;
       const BoxCoord at = coord_of(r);
-      const float each = L::IS_MEAN ? inverse_tap_count<typename L::First>(at) : 1;
+      const float each = L::IS_MEAN ? inverse_tap_count<typename L::First>(a, at) : 1;
       UNROLL for (int i = 0; i < N; i++) accum[r].at[i] = accum[r].at[i] * each * scales.at[i] + bias.at[i];
       epilogue_or_pad<S>(a, at, accum[r]);
     }

@@ -54,8 +54,7 @@ struct Wgmma {
   static constexpr int UNPADDED_K_TILES = k_tiles_of<First>() + (L::SEGMENTS > 1 ? k_tiles_of<Second>() : 0);
   static constexpr int K_TILES_PER_SPLIT = divide_up(UNPADDED_K_TILES, S::SPLIT_K),
                        K_TILES = K_TILES_PER_SPLIT * S::SPLIT_K;
-  static constexpr int FILTER_TILES = divide_up(L::FILTERS, S::TILE_N),
-                       TILES = divide_up(L::PIXELS, TILE_M) * FILTER_TILES;
+  static constexpr int FILTER_TILES = divide_up(L::FILTERS, S::TILE_N);
   static constexpr int PIXEL_BYTES = TILE_M * ROW_BYTES, WEIGHT_BYTES = S::TILE_N * ROW_BYTES;
   static constexpr int STAGE_BYTES = PIXEL_BYTES + (S::RESIDENT ? 0 : WEIGHT_BYTES);
   // The epilogue works on output vectors: 8 neighbouring channels of one pixel. A thread has VECTORS_PER_ROW of them in
@@ -74,9 +73,11 @@ struct Wgmma {
   // tiles along M in reverse, which `in_launch_order` applies.
   static DEVICE u32 split() { return blockIdx.x % S::SPLIT_K; }
   static DEVICE u32 first_tile() { return blockIdx.x / S::SPLIT_K; }
-  static DEVICE u32 next_tile(u32 tile) { return S::SPLIT_K > 1 ? TILES : tile + gridDim.x; }
+  static DEVICE int tiles_m(const Arguments &a) { return divide_up(L::pixels(a), TILE_M); }
+  static DEVICE int tiles(const Arguments &a) { return tiles_m(a) * FILTER_TILES; }
+  static DEVICE u32 next_tile(const Arguments &a, u32 tile) { return S::SPLIT_K > 1 ? tiles(a) : tile + gridDim.x; }
   static DEVICE u32 first_pixel(const Arguments &a, u32 tile) {
-    return in_launch_order(a, tile / FILTER_TILES, TILES / FILTER_TILES) * TILE_M;
+    return in_launch_order(a, tile / FILTER_TILES, tiles_m(a)) * TILE_M;
   }
   static DEVICE int first_k_tile() { return split() * K_TILES_PER_SPLIT; }
   static DEVICE int end_k_tile() { return first_k_tile() + K_TILES_PER_SPLIT; }
@@ -114,21 +115,22 @@ struct Wgmma {
   // A K segment's k-tiles are [tap][run of TILE_K channels]. `at` is the tile's first output pixel, and TMA is given
   // the corner of its window in the input, and the tap's offset from that corner.
   template <class T, bool POINTWISE>
-  static DEVICE void load_segment_pixels(const PipelineState &pipe, const TensorMap *map, const Coord &at, u32 k_tile) {
+  static DEVICE void load_segment_pixels(const Arguments &a, const PipelineState &pipe, const TensorMap *map,
+                                         const Coord &at, u32 k_tile) {
     constexpr int TAP_K_TILES = divide_up(b16_channels<T>(), S::TILE_K);
     const u32 tap = k_tile / TAP_K_TILES;
     if (POINTWISE) return tma_load_2d(pipe.pixels(), map, k_tile * S::TILE_K, at.pixel, pipe.full());
-    tma_load_im2col(pipe.pixels(), map, k_tile % TAP_K_TILES * S::TILE_K, at.n, at.y * T::STRIDE_Y - T::TOP,
-                    at.x * T::STRIDE_X - T::LEFT, tap / T::COLUMNS * T::DILATION_Y, tap % T::COLUMNS * T::DILATION_X,
+    tma_load_im2col(pipe.pixels(), map, k_tile % TAP_K_TILES * S::TILE_K, at.n, at.y * T::STRIDE_Y - T::top(a),
+                    at.x * T::STRIDE_X - T::left(a), tap / T::COLUMNS * T::DILATION_Y, tap % T::COLUMNS * T::DILATION_X,
                     pipe.full());
   }
 
   static DEVICE void load_pixels(const Arguments &a, const PipelineState &pipe, const Coord &at, int k_tile) {
     if (K_TILES > UNPADDED_K_TILES) k_tile = const_min(k_tile, UNPADDED_K_TILES - 1);
     if (L::SEGMENTS == 1 || k_tile < k_tiles_of<First>()) {
-      load_segment_pixels<First, S::FIRST_POINTWISE>(pipe, S::first_map(a), at, k_tile);
+      load_segment_pixels<First, S::FIRST_POINTWISE>(a, pipe, S::first_map(a), at, k_tile);
     } else {
-      load_segment_pixels<Second, S::SECOND_POINTWISE>(pipe, S::second_map(a), at, k_tile - k_tiles_of<First>());
+      load_segment_pixels<Second, S::SECOND_POINTWISE>(a, pipe, S::second_map(a), at, k_tile - k_tiles_of<First>());
     }
   }
 
@@ -153,15 +155,15 @@ struct Wgmma {
   static DEVICE void produce(const Arguments &a, PipelineState pipe, const char *weights) {
     int begun = producer_prologue(a, pipe, weights_of(weights, first_tile()));
     if (S::SINGLE_PASS) {
-      const Coord at = locate<L>(first_pixel(a, first_tile()), 0);
+      const Coord at = locate<L>(a, first_pixel(a, first_tile()), 0);
       return after_inputs<true>(a, [&] {
         UNROLL for (u32 stage = 0; stage < K_TILES_PER_SPLIT; stage++)
             load_pixels(a, {pipe.base, stage}, at, first_k_tile() + stage);
       });
     }
     wait_for_inputs();
-    for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile), begun = 0) {
-      const Coord at = locate<L>(first_pixel(a, tile), 0);
+    for (u32 tile = first_tile(); tile < tiles(a); tile = next_tile(a, tile), begun = 0) {
+      const Coord at = locate<L>(a, first_pixel(a, tile), 0);
 #pragma unroll 1
       for (int k_tile = first_k_tile(); k_tile < end_k_tile(); k_tile++, pipe.advance()) {
         if (k_tile >= begun) {
@@ -276,7 +278,8 @@ struct Wgmma {
   // four lanes of a quad have 8 channels each out of every 32, so that together they store one contiguous run.
   static DEVICE Coord coord_of(const Arguments &a, u32 tile, int vector) {
     const u32 row = threadIdx.x / 128 * S::MMAS_M * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
-    return locate<L>(first_pixel(a, tile) + row + vector / VECTORS_PER_ROW / 2 * 64 + vector / VECTORS_PER_ROW % 2 * 8,
+    return locate<L>(a,
+                     first_pixel(a, tile) + row + vector / VECTORS_PER_ROW / 2 * 64 + vector / VECTORS_PER_ROW % 2 * 8,
                      tile % FILTER_TILES * S::TILE_N + vector % VECTORS_PER_ROW * 32 + threadIdx.x % 4 * 8);
   }
 
@@ -295,8 +298,8 @@ struct Wgmma {
     return PARTIALS + (subtile_index(vector) / S::SPLIT_K * (S::SPLIT_K - 1) + sender) * 1024 + threadIdx.x % 32 * 16;
   }
 
-  static DEVICE bool should_store(const Coord &at, int vector) {
-    return (L::PIXELS % TILE_M == 0 || at.pixel < L::PIXELS) &&
+  static DEVICE bool should_store(const Arguments &a, const Coord &at, int vector) {
+    return (always_divides(TILE_M, L::pixels(a)) || at.pixel < L::pixels(a)) &&
            (L::FILTERS % S::TILE_N == 0 || at.channel < L::FILTERS) && owner(vector) == split();
   }
 
@@ -322,14 +325,14 @@ struct Wgmma {
   static DEVICE void fetch(const Arguments &a, u32 tile, int first, Operands (&operands)[VECTORS_PER_FETCH]) {
     UNROLL for (int i = 0; i < VECTORS_PER_FETCH; i++) {
       const Coord at = coord_of(a, tile, first + i);
-      if (should_store(at, first + i)) operands[i] = L::template fetch<8>(a, at);
+      if (should_store(a, at, first + i)) operands[i] = L::template fetch<8>(a, at);
     }
   }
 
   static DEVICE void prefetch_operands(const Arguments &a, u32 tile) {
     UNROLL for (int i = 0; i < VECTORS; i++) {
       const Coord at = coord_of(a, tile, i);
-      if (should_store(at, i)) L::prefetch_operands(a, at);
+      if (should_store(a, at, i)) L::prefetch_operands(a, at);
     }
   }
 
@@ -343,11 +346,12 @@ struct Wgmma {
   // In split 0 the accumulators start from the bias, or in int8 from the correction for the pixel's padding, which is
   // in a table of [kind of row][kind of column][filter]. Other splits start from zero.
   static DEVICE void init_tile(const Arguments &a, u32 tile, const float *bias, Consumer &consumer) {
-    constexpr int PADDED_FILTERS = FILTER_TILES * S::TILE_N, KINDS_X = L::WIDTH - S::INNER_X + 1;
+    constexpr int PADDED_FILTERS = FILTER_TILES * S::TILE_N;
+    const int kinds_x = L::width(a) - S::INNER_X + 1;
     UNROLL for (int i = 0; i < VECTORS; i++) {
       const Coord at = coord_of(a, tile, i);
       const int kind =
-          border_kind(at.y, S::BEFORE_Y, S::INNER_Y) * KINDS_X + border_kind(at.x, S::BEFORE_X, S::INNER_X);
+          border_kind(at.y, S::BEFORE_Y, S::INNER_Y) * kinds_x + border_kind(at.x, S::BEFORE_X, S::INNER_X);
       const Accumulator *from =
           IS_INT8 ? (const Accumulator *)S::borders(a) + kind * PADDED_FILTERS : (const Accumulator *)bias;
       Pack<Accumulator, 8> start = {};
@@ -389,7 +393,7 @@ struct Wgmma {
     UNROLL for (int i = 0; i < VECTORS; i++) {
       if (!S::FETCH_EARLY && i % VECTORS_PER_FETCH == 0) fetch(a, tile, i, operands);
       const Coord at = coord_of(a, tile, i);
-      if (should_store(at, i))
+      if (should_store(a, at, i))
         L::template epilogue<8>(a, at, operands[i % VECTORS_PER_FETCH], add_partials(vectors[i], i));
     }
   }
@@ -404,7 +408,7 @@ struct Wgmma {
       if (S::SPLIT_K > 1) cluster_wait();
       return after_inputs<true>(a, [&] { compute_tile(a, first_tile(), bias, consumer, dequantizations); });
     }
-    for (u32 tile = first_tile(); tile < TILES; tile = next_tile(tile)) {
+    for (u32 tile = first_tile(); tile < tiles(a); tile = next_tile(a, tile)) {
       init_tile(a, tile, bias, consumer);
       if (tile == first_tile()) {
         if (S::SPLIT_K > 1) cluster_wait();

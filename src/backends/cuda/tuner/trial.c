@@ -77,7 +77,7 @@ static kiln_status open_jobs(TrialBench *bench) {
   Kernel *kernel = &bench->job_kernel;
   *kernel = (Kernel){"trial", .blocks = 8 * bench->device->target.multiprocessors, .threads = JOB_THREADS};
   const int job = kernel_scratch(kernel, sizeof(TrialJob)),
-            maxima = kernel_scratch(kernel, maxima_count(bench) * sizeof(float));
+            maxima = kernel_scratch(kernel, (Size)(maxima_count(bench) * sizeof(float)));
   emit(kernel, "#include \"trial.cuh\"\nKERNEL(%d, 1) { run_trial_job(*(const TrialJob *)a.p%d, (float *)a.p%d); }\n",
        JOB_THREADS, job, maxima);
   Module module;
@@ -85,7 +85,7 @@ static kiln_status open_jobs(TrialBench *bench) {
   TRY(kernel_finish(kernel));
   TRY(compile_kernel(bench->tuner->compiler, kernel, &module));
   TRY(function_load(bench->device, &module, &bench->job_function));
-  for (int i = 0; i < 2; i++) TRY(device_allocate(kernel->arguments.items[i].bytes, &bench->job_pointers[i]));
+  for (int i = 0; i < 2; i++) TRY(device_allocate((size_t)kernel->arguments.items[i].size, &bench->job_pointers[i]));
   if (!(bench->maxima = HEAP_NEW(float, maxima_count(bench)))) return error_status();
   TRY(describe_launch(kernel, &bench->arena, &bound.launch));
   return cuda_graph_create(&bound, 1, true, &bench->job_graph);
@@ -130,7 +130,8 @@ static kiln_status upload_weights(const TrialBench *bench, const KernelArgument 
 // Finds or makes an argument's memory. Results start as NaN, and a candidate writes its own beside the expected ones.
 static kiln_status bind(TrialBench *bench, const KernelArgument *argument, bool is_candidate, DevicePointer *pointer) {
   const Node *node = argument->node;
-  const size_t bytes = node ? spanned_bytes(bench->network, node) : argument->bytes;
+  const size_t bytes = node ? spanned_bytes(bench->network, node)
+                            : argument->bytes + (size_t)typical_size(bench->network, argument->size);
   Tensor *tensor = find_tensor(bench, node);
   if (!tensor) {
     TRY(LIST_PUSH(&bench->tensors, (Tensor){node}));
@@ -172,7 +173,7 @@ static kiln_status compare(TrialBench *bench, const Node *node, double allowed, 
   for (size_t i = 0; i < maxima_count(bench); i += 4) {
     comparison->difference = fmax(comparison->difference, bench->maxima[i]);
     comparison->magnitude = fmax(comparison->magnitude, bench->maxima[i + 1]);
-    comparison->strays += bench->maxima[i + 2] / (double)node_elements(node);
+    comparison->strays += bench->maxima[i + 2] / (double)typical_elements(bench->network, node);
   }
   return KILN_OK;
 }

@@ -23,10 +23,10 @@ static int team_size(const Generator *generator, int64_t teams, int64_t items, i
 }
 
 // Fills blocks with whole teams, and gives each warp `bytes` of shared memory when a team is more than one warp.
-static void launch_teams(Generator *generator, int64_t teams, int size, int bytes) {
+static void launch_teams(Generator *generator, Size teams, int size, int bytes) {
   Kernel *kernel = generator->kernel;
-  kernel->threads = (int32_t)max64(size, min64(128, round_up(teams * size, 32)));
-  kernel->blocks = (int32_t)divide_up(teams * size, kernel->threads);
+  kernel->threads = (int32_t)max64(size, size_is_free(teams) ? 128 : min64(128, round_up(teams * size, 32)));
+  kernel->blocks = divided_up(generator, times(generator, teams, size), kernel->threads);
   kernel->shared_bytes = size > 32 ? kernel->threads / 32 * bytes : 0;
 }
 
@@ -36,41 +36,54 @@ void form_reduce(Generator *generator, const Node *node) {
       [REDUCE_MAX] = "Max", [REDUCE_ARG_MIN] = "ArgMin", [REDUCE_ARG_MAX] = "ArgMax"};
   const ReduceAttributes *reduce = &node->as.reduce;
   const Node *input = node->inputs[0];
-  const Extents x = extents_around(&input->shape, reduce->first_axis, reduce->first_axis + reduce->axis_count);
+  const Network *network = generator->network;
+  const Extents x =
+      extents_around(generator, &input->shape, reduce->first_axis, reduce->first_axis + reduce->axis_count);
   const bool along_rows = x.inner == 1;
-  const int width = (int)min64(8, form_width(generator, along_rows ? x.length : x.inner, node_elements(input)));
-  const int results = along_rows ? 1 : width, items = along_rows ? x.length / width : x.length;
-  const int64_t columns = node_elements(node) / results;
+  const int width =
+      (int)min64(8, form_width(generator, along_rows ? x.length : x.inner, element_count(network, input)));
+  const int results = along_rows ? 1 : width;
+  const int64_t items = typical_size(network, x.length) / (along_rows ? width : 1);
+  const Size columns = divided_up(generator, element_count(network, node), results);
   // Neighbouring threads read a whole cache line, or less of one when that makes use of more multiprocessors.
   int side_by_side = 1;
-  while (side_by_side < 8 && side_by_side * results < x.inner) side_by_side *= 2;
+  while (side_by_side < 8 && side_by_side * results < typical_size(network, x.inner)) side_by_side *= 2;
   while (side_by_side * width * group_narrowest_element(generator->group) > 32 && side_by_side > 1 &&
-         columns / side_by_side < generator->network->target->multiprocessors)
+         typical_size(network, columns) / side_by_side < network->target->multiprocessors)
     side_by_side /= 2;
-  const int64_t teams = divide_up(columns, side_by_side);
+  const Size teams = divided_up(generator, columns, side_by_side);
   const int most = form_most_threads(generator) / (node_is_narrow_real(input) ? 1 : 2) / side_by_side;
-  const int parts = team_size(generator, teams * side_by_side, items, along_rows ? 32 : 1, most);
+  const int parts = team_size(generator, typical_size(network, teams) * side_by_side, items, along_rows ? 32 : 1, most);
+  const int64_t batch = min64(max64(divide_up(items, parts), 1), width > 4 ? 4 : 8);
 
   print_number_type(generator, input);
   emit(generator->kernel, "typedef %s<Number, %s> Reduction;\n", names[reduce->reduction],
        node_is_narrow_real(input) ? "float"
        : input->type == KILN_BOOL ? "bool"
                                   : element_type_name(input->type));
-  FORM_CONSTANTS(generator, {"LENGTH", x.length}, {"INNER", x.inner}, {"WIDTH", width}, {"RESULTS", results},
-                 {"COLUMNS", columns}, {"SIDE_BY_SIDE", side_by_side}, {"PARTS", parts});
+  FORM_CONSTANTS(generator, {"WIDTH", width}, {"RESULTS", results}, {"SIDE_BY_SIDE", side_by_side}, {"PARTS", parts},
+                 {"BATCH", batch});
+  FORM_SIZES(generator, {"length", x.length}, {"inner", x.inner}, {"columns", columns});
   launch_teams(generator, teams, side_by_side * parts, side_by_side * results * (node_is_narrow_real(input) ? 8 : 16));
   expression_operand(generator, "x", input, width);
   expression_epilogue(generator, results);
 }
 
 void form_rows(Generator *generator, const Node *node) {
-  const int64_t length = shape_last(&node->shape), rows = node_elements(node) / length;
-  const int width = (int)min64(8, form_width(generator, length, node_elements(node))),
+  const Network *network = generator->network;
+  const Extents x = extents_around(generator, &node->shape, (int)max64(node->shape.rank - 1, 0), node->shape.rank);
+  const Size rows = times(generator, x.outer, size_minimum(sizes_of(network), x.length, 1));
+  const int64_t length = typical_size(network, x.length);
+  const int width = (int)min64(8, form_width(generator, x.length, element_count(network, node))),
             most = form_most_threads(generator);
-  int team = team_size(generator, rows, length / width, 32, most);
+  int team = team_size(generator, typical_size(network, rows), length / width, 32, most);
   while (team < most && length > (int64_t)team * MOST_KEPT) team *= 2;
-  FORM_CONSTANTS(generator, {"ROWS", rows}, {"LENGTH", length}, {"WIDTH", width}, {"TEAM", team},
-                 {"KEPT", length <= (int64_t)team * MOST_KEPT});
+  // A row of a free length stays in registers until it is twice as long as is typical.
+  const int64_t rounds = size_is_free(x.length) ? min64(divide_up(2 * length / width + 1, team), MOST_KEPT / width)
+                         : length <= (int64_t)team * MOST_KEPT ? divide_up(length / width, team)
+                                                               : 1;
+  FORM_CONSTANTS(generator, {"WIDTH", width}, {"TEAM", team}, {"ROUNDS", rounds});
+  FORM_SIZES(generator, {"rows", rows}, {"length", x.length});
   if (node->op == OP_SOFTMAX) {
     FORM_CONSTANTS(generator, {"LOGARITHM", node->as.softmax.logarithm});
   } else {
@@ -84,31 +97,36 @@ void form_rows(Generator *generator, const Node *node) {
 
 void form_scan(Generator *generator, const Node *node) {
   const ScanAttributes *scan = &node->as.scan;
-  const Extents x = extents_around(&node->shape, scan->axis, scan->axis + 1);
-  const int width = form_width(generator, x.inner, (int64_t)x.outer * x.inner);
+  const Extents x = extents_around(generator, &node->shape, scan->axis, scan->axis + 1);
+  const Size runs = times(generator, x.outer, x.inner);
+  const int width = form_width(generator, x.inner, runs);
   print_number_type(generator, node);
-  FORM_CONSTANTS(generator, {"LENGTH", x.length}, {"INNER", x.inner}, {"WIDTH", width},
-                 {"PRODUCT", scan->reduction == REDUCE_PRODUCT}, {"EXCLUSIVE", scan->exclusive},
-                 {"REVERSE", scan->reverse});
-  form_thread_each(generator, (int64_t)x.outer * x.inner / width);
+  FORM_SIZES(generator, {"length", x.length}, {"inner", x.inner});
+  FORM_CONSTANTS(generator, {"WIDTH", width}, {"PRODUCT", scan->reduction == REDUCE_PRODUCT},
+                 {"EXCLUSIVE", scan->exclusive}, {"REVERSE", scan->reverse});
+  form_thread_each(generator, divided_up(generator, runs, width));
   expression_operand(generator, "x", node->inputs[0], width);
   expression_epilogue(generator, width);
 }
 
 void form_top_k(Generator *generator, const Node *node) {
   const Node *input = node->inputs[0];
-  const int width = power_of_two_in(shape_last(&input->shape), 4);
-  FORM_CONSTANTS(generator, {"LENGTH", shape_last(&input->shape)}, {"K", shape_last(&node->shape)}, {"WIDTH", width});
-  form_thread_each(generator, node_elements(input));
+  const int width = power_of_two_in(generator, shape_last(&input->shape), 4);
+  FORM_CONSTANTS(generator, {"WIDTH", width});
+  FORM_SIZES(generator, {"length", shape_last(&input->shape)}, {"k", shape_last(&node->shape)});
+  form_thread_each(generator, element_count(generator->network, input));
   expression_operand(generator, "x", input, width);
   expression_epilogue(generator, 1);
 }
 
 void form_scatter(Generator *generator, const Node *node) {
-  const int inner = extents_around(&node->shape, 0, 1).inner, width = form_width(generator, inner, node_elements(node));
+  const Size inner = extents_around(generator, &node->shape, 0, 1).inner,
+             elements = element_count(generator->network, node);
+  const int width = form_width(generator, inner, elements);
   const char *type = expression_type(node);
-  FORM_CONSTANTS(generator, {"UPDATES", node_elements(node->inputs[1])}, {"INNER", inner}, {"WIDTH", width});
-  form_thread_each(generator, node_elements(node) / width);
+  FORM_CONSTANTS(generator, {"WIDTH", width});
+  FORM_SIZES(generator, {"update_count", element_count(generator->network, node->inputs[1])}, {"inner", inner});
+  form_thread_each(generator, divided_up(generator, elements, width));
   emit(generator->kernel, "static DEVICE %s combine(%s update, %s old) { return ", type, type, type);
   expression_conversion(generator->kernel, node, true);
   emit(generator->kernel, "(");

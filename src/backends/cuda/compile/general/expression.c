@@ -84,19 +84,28 @@ void expression_conversion(Kernel *kernel, const Node *node, bool wraps) {
     emit(kernel, "%s<%s>", wraps ? "wrapped" : "saturated", element_type_name(node->type));
 }
 
+// Only a dense tensor has rows of a free length, and then they may as well have one element each.
+static int fixed_channels(const Node *node) {
+  return size_is_free(shape_last(&node->shape)) ? 1 : (int)shape_last(&node->shape);
+}
+
+static int fixed_pitch(const Generator *generator, const Node *node) {
+  return is_dense(generator->network, node) ? fixed_channels(node) : (int)placement_of(generator->network, node)->pitch;
+}
+
 static int load(Generator *generator, const Node *node, Index index) {
   Kernel *kernel = generator->kernel;
   if (node->op == OP_CONSTANT && node_elements(node) == 1)
     return node_is_narrow_real(node) ? expression_uniform(generator, node, constant_at(node, 0), index.width)
                                      : uniform_element(generator, node, node->data, index.width);
-  const int channels = (int)shape_last(&node->shape), width = index.width;
+  const int channels = fixed_channels(node), width = index.width;
   const bool has_scales = node_is_quantized(node) && node->quantization.scale_count > 1;
   if ((has_scales || !is_dense(generator->network, node)) && channels % width)
     return expression_by_lanes(generator, node, index, load);
 
   const int value = generator->names++;
   emit(kernel, "auto v%d = read<%s, %d>(a.p%d + place<%d, %d>(i%d));\n", value, expression_type(node), width,
-       kernel_read(kernel, node), channels, (int)placement_of(generator->network, node)->pitch, index.name);
+       kernel_read(kernel, node), channels, fixed_pitch(generator, node), index.name);
   if (!node_is_quantized(node)) return value;
   emit(kernel, "EACH_LANE(%d) v%d.at[lane] = (v%d.at[lane] - (%d)) * ", width, value, value,
        node->quantization.zero_point);
@@ -136,6 +145,23 @@ static int compute_reshape(Generator *generator, const Node *node, Index index) 
   return expression_value(generator, node->inputs[0], index);
 }
 
+static int compute_iota(Generator *generator, const Node *node, Index index) {
+  const int value = begin_value(generator, node, index.width);
+  emit(generator->kernel, "(int)i%d + lane;\n", index.name);
+  return value;
+}
+
+static int compute_sizes(Generator *generator, const Node *node, Index index) {
+  Kernel *kernel = generator->kernel;
+  const int value = begin_value(generator, node, index.width);
+  expression_conversion(kernel, node, false);
+  emit(kernel, "(");
+  for (int i = 0; i < node_elements(node); i++)
+    emit(kernel, "i%d + lane == %d ? %s : ", index.name, i, kernel_real(kernel, node->sizes[i]).text);
+  emit(kernel, "0.0);\n");
+  return value;
+}
+
 // The anchor's elements are the argument of `epilogue`.
 static int compute_anchor(Generator *generator, const Node *node, Index index) {
   const int value = begin_value(generator, node, index.width);
@@ -150,7 +176,7 @@ static int compute(Generator *generator, const Node *node, Index index) {
       [OP_MAP] = compute_map,        [OP_CAST] = compute_cast,      [OP_RESHAPE] = compute_reshape,
       [OP_BROADCAST] = move_strided, [OP_TRANSPOSE] = move_strided, [OP_SLICE] = move_strided,
       [OP_PAD] = move_pad,           [OP_CONCAT] = move_concat,     [OP_GATHER] = move_gather,
-      [OP_RESIZE] = move_resize};
+      [OP_RESIZE] = move_resize,     [OP_IOTA] = compute_iota,      [OP_SIZES] = compute_sizes};
   Kernel *kernel = generator->kernel;
   bool listed = false;
   for (size_t i = 0; i < kernel->nodes.count; i++) listed |= kernel->nodes.items[i] == node->index;
@@ -216,6 +242,6 @@ void expression_epilogue(Generator *generator, int width) {
   if (result->type == KILN_FLOAT16 && may_overflow_fp16(generator->network->magnitudes[result->index]))
     emit(kernel, "Fp16Range<%d, %d, true>::check(a.p%d, 0, v%d);\n", width, width,
          kernel_check(kernel, CHECK_FP16_RANGE, result), value);
-  emit(kernel, "write<%d, %d>(a.p%d, i%d, v%d);\n}\n", (int)shape_last(&result->shape),
-       (int)placement_of(generator->network, result)->pitch, kernel_write(kernel, result), index.name, value);
+  emit(kernel, "write<%d, %d>(a.p%d, i%d, v%d);\n}\n", fixed_channels(result), fixed_pitch(generator, result),
+       kernel_write(kernel, result), index.name, value);
 }

@@ -29,12 +29,17 @@ typedef struct Generator {
 
 // A shape seen as [outer, length, inner] around the axes [first, end).
 typedef struct Extents {
-  int outer, length, inner;
+  Size outer, length, inner;
 } Extents;
 
-static inline Extents extents_around(const Shape *shape, int first, int end) {
-  return (Extents){(int)shape_product(shape, 0, first).size, (int)shape_product(shape, first, end).size,
-                   (int)shape_product(shape, end, shape->rank).size};
+static inline Extents extents_around(const Generator *generator, const Shape *shape, int first, int end) {
+  SizeTable *sizes = sizes_of(generator->network);
+  return (Extents){shape_count(sizes, shape, 0, first).size, shape_count(sizes, shape, first, end).size,
+                   shape_count(sizes, shape, end, shape->rank).size};
+}
+
+static inline Size times(const Generator *generator, Size a, Size b) {
+  return size_multiply(sizes_of(generator->network), a, b);
 }
 
 // ---- For kernels. Each prints a static member of `struct Step`.
@@ -68,18 +73,18 @@ int expression_by_lanes(Generator *generator, const Node *node, Index index, Com
 // A walk over a source: the position that belongs to some coordinates is `start` plus their product with `strides`.
 typedef struct StridedWalk {
   int rank;
-  int64_t start, sizes[MAX_RANK], strides[MAX_RANK];
+  Size start, sizes[MAX_RANK], strides[MAX_RANK];
 } StridedWalk;
 
 // The walk over the first `axes` axes of `to` that reads `from`, which broadcasts to it.
-StridedWalk walk_broadcasting(const Shape *from, const Shape *to, int axes);
+StridedWalk walk_broadcasting(const Generator *generator, const Shape *from, const Shape *to, int axes);
 // Prints the source's position for the row-major position in variable `i<index>`, as a C++ expression.
-void walk_emit(Kernel *kernel, StridedWalk walk, int index);
+void walk_emit(Generator *generator, StridedWalk walk, int index);
 
 // The elements of `source`, broadcast to the shape of `node`.
 int move_broadcast_operand(Generator *generator, const Node *node, const Node *source, Index index);
 // The elements that the parts from `first` up to `end` give to one row of a concat.
-int concat_row_elements(const Node *concat, int first, int end);
+Size concat_row_elements(const Generator *generator, const Node *concat, int first, int end);
 int move_strided(Generator *generator, const Node *node, Index index);  // broadcast, transpose and slice
 int move_pad(Generator *generator, const Node *node, Index index);
 int move_concat(Generator *generator, const Node *node, Index index);

@@ -27,20 +27,27 @@ void form_constants(Generator *generator, const FormConstant *constants, size_t 
 #define FORM_CONSTANTS(generator, ...) \
   form_constants((generator), (FormConstant[]){__VA_ARGS__}, COUNT_OF(((FormConstant[]){__VA_ARGS__})))
 
+// Sizes that may be free are members `name(a)` instead.
+#define FORM_SIZES(generator, ...) EMIT_SIZES((generator)->kernel, __VA_ARGS__)
+
 // How many neighbouring elements a thread takes: up to 16 bytes of them, a divisor of `run`, and few enough that
 // `elements` still keep the device busy.
-int form_width(const Generator *generator, int64_t run, int64_t elements);
-// Gives a thread to each of `count` items, and prints that as COUNT.
-void form_thread_each(Generator *generator, int64_t count);
+int form_width(const Generator *generator, Size run, Size elements);
+// Gives a thread to each of `count` items, and prints that as `count(a)`.
+void form_thread_each(Generator *generator, Size count);
 // The most threads that a block can have while each keeps 64 registers.
 int form_most_threads(const Generator *generator);
 // Prints `bias(a, filter)` for a convolution or matmul, which gives zeros when it has none.
 void form_bias(Generator *generator, const Node *node, int width);
 
-// The greatest power of two, up to `most`, that divides `n`.
-static inline int power_of_two_in(int64_t n, int most) {
-  while (n % most) most /= 2;
+// The greatest power of two, up to `most`, that divides `n` at every size.
+static inline int power_of_two_in(const Generator *generator, Size n, int most) {
+  while (most > 1 && !is_multiple(generator->network, n, most)) most /= 2;
   return most;
+}
+
+static inline Size divided_up(const Generator *generator, Size a, int64_t b) {
+  return size_divide_up(sizes_of(generator->network), a, b);
 }
 
 #endif

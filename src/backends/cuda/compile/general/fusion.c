@@ -4,6 +4,7 @@
 #include "backends/cuda/compile/kernel.h"
 #include "base/numbers.h"
 #include "base/types.h"
+#include "graph/bind.h"
 
 enum { FREE_EVALUATIONS = 32768 };  // so few that even a small GPU does them in less time than one more kernel
 
@@ -22,8 +23,9 @@ static bool is_costly(const Node *node) {
 }
 
 static bool accepts_producer(const Fusion *fusion, const Group *group, const Node *node, float evaluations) {
-  (void)fusion, (void)group;
-  return evaluations <= 1 || !is_costly(node) || evaluations * (float)node_elements(node) <= FREE_EVALUATIONS;
+  (void)group;
+  const Shape typical = shape_bind(&node->shape, fusion->policy.size_values);
+  return evaluations <= 1 || !is_costly(node) || evaluations * (float)shape_elements(&typical) <= FREE_EVALUATIONS;
 }
 
 const FusionRule general_rule = {

@@ -7,23 +7,29 @@
 #include "backends/cuda/compile/general/forms.h"
 #include "graph/op_table.h"
 
+// A free size where the form needs a constant makes the kernel fail, as an unknown size does.
 void form_constants(Generator *generator, const FormConstant *constants, size_t count) {
-  for (size_t i = 0; i < count; i++)
+  for (size_t i = 0; i < count; i++) {
+    if (size_is_free(constants[i].value)) kernel_size(generator->kernel, SIZE_UNKNOWN);
     emit(generator->kernel, "static constexpr int %s = %d;\n", constants[i].name, (int)constants[i].value);
+  }
 }
 
-int form_width(const Generator *generator, int64_t run, int64_t elements) {
-  int width = power_of_two_in(run, 16 / group_narrowest_element(generator->group));
-  while (width > 1 && elements / width < (int64_t)generator->network->target->multiprocessors * 64) width /= 2;
+int form_width(const Generator *generator, Size run, Size elements) {
+  const Network *network = generator->network;
+  int width = power_of_two_in(generator, run, 16 / group_narrowest_element(generator->group));
+  while (width > 1 && typical_size(network, elements) / width < (int64_t)network->target->multiprocessors * 64)
+    width /= 2;
   return width;
 }
 
-void form_thread_each(Generator *generator, int64_t count) {
+void form_thread_each(Generator *generator, Size count) {
   Kernel *kernel = generator->kernel;
-  const bool plenty = count >= (int64_t)generator->network->target->multiprocessors * 512;
-  kernel->threads = (int32_t)min64(plenty ? 256 : 128, round_up(count, 32));
-  kernel->blocks = (int32_t)divide_up(count, kernel->threads);
-  FORM_CONSTANTS(generator, {"COUNT", count});
+  const Network *network = generator->network;
+  kernel->threads = typical_size(network, count) >= (int64_t)network->target->multiprocessors * 512 ? 256 : 128;
+  if (!size_is_free(count)) kernel->threads = (int32_t)min64(kernel->threads, round_up(count, 32));
+  kernel->blocks = divided_up(generator, count, kernel->threads);
+  FORM_SIZES(generator, {"count", count});
 }
 
 int form_most_threads(const Generator *generator) {
@@ -40,19 +46,24 @@ void form_bias(Generator *generator, const Node *node, int width) {
   }
 }
 
-// The step covers SPAN elements from START in each ROW of the result, which is all of it except for a wide concat.
+// The step covers `span` elements from `start` in each `row` of the result, which is all of it except for a wide
+// concat.
 static void form_elements(Generator *generator, const Node *node) {
   const Group *group = generator->group;
-  int64_t row = node_elements(node), start = 0, span = row;
+  Size rows = 1, row = element_count(generator->network, node), start = 0, span = row;
   if (group->end_input - group->first_input < node->input_count) {
-    row = concat_row_elements(node, 0, node->input_count);
-    start = concat_row_elements(node, 0, group->first_input);
-    span = concat_row_elements(node, group->first_input, group->end_input);
+    rows = extents_around(generator, &node->shape, node->as.concat.axis, node->shape.rank).outer;
+    row = concat_row_elements(generator, node, 0, node->input_count);
+    start = concat_row_elements(generator, node, 0, group->first_input);
+    span = concat_row_elements(generator, node, group->first_input, group->end_input);
   }
-  const int64_t elements = node_elements(node) / row * span;
-  const int width = form_width(generator, row | start | span, elements);
-  FORM_CONSTANTS(generator, {"WIDTH", width}, {"ROW", row}, {"START", start}, {"SPAN", span});
-  form_thread_each(generator, elements / width);
+  const Size elements = times(generator, rows, span);
+  const int run =
+      power_of_two_in(generator, row, power_of_two_in(generator, start, power_of_two_in(generator, span, 16)));
+  const int width = form_width(generator, run, elements);
+  FORM_CONSTANTS(generator, {"WIDTH", width}, {"WHOLE_ROWS", span == row});
+  FORM_SIZES(generator, {"row", row}, {"start", start}, {"span", span});
+  form_thread_each(generator, divided_up(generator, elements, width));
   expression_epilogue(generator, width);
 }
 
@@ -85,11 +96,13 @@ static void print_step(Generator *generator) {
 
 static bool is_empty(const Group *group) {
   const Node *root = group_root(group);
-  return root->op == OP_CONCAT && concat_row_elements(root, group->first_input, group->end_input) == 0;
+  bool empty = root->op == OP_CONCAT;
+  for (int i = group->first_input; empty && i < group->end_input; i++) empty = node_is_empty(root->inputs[i]);
+  return empty;
 }
 
 static kiln_status add_kernel(const Network *network, const Fusion *fusion, const Group *group, KernelList *kernels) {
-  Kernel kernel = {0};
+  Kernel kernel = {.network = network};
   Generator generator = {network, fusion, group, &kernel};
   print_step(&generator);
   free(generator.known.items);

@@ -5,33 +5,38 @@
 static void print_matrix_start(Generator *generator, const char *name, const Node *operand, const Node *node,
                                int axes) {
   const int index = generator->names++;
-  emit(generator->kernel, "static DEVICE u32 %s(u32 i%d) { return ", name, index);
-  walk_emit(generator->kernel, walk_broadcasting(&operand->shape, &node->shape, axes), index);
+  emit(generator->kernel, "static DEVICE u32 %s(const Arguments &a, u32 i%d) { return ", name, index);
+  walk_emit(generator, walk_broadcasting(generator, &operand->shape, &node->shape, axes), index);
   emit(generator->kernel, "; }\n");
 }
 
 void form_matmul(Generator *generator, const Node *node) {
   const Node *x = node->inputs[0], *y = node->inputs[1];
   const int batch_axes = y->shape.rank - 2;
-  const Extents result = extents_around(&node->shape, batch_axes, node->shape.rank - 1);
-  const int64_t depth = shape_last(&x->shape);
+  const Network *network = generator->network;
+  const Extents result = extents_around(generator, &node->shape, batch_axes, node->shape.rank - 1);
+  const Size depth = shape_last(&x->shape);
+  const int64_t rows = typical_size(network, result.length), columns = typical_size(network, result.inner);
   // 16 by 16 threads each make `thread_tile` by `thread_tile` results: fewer for small matrices, or to reach more
   // multiprocessors.
   int thread_tile = 8;
-  int64_t blocks;
   for (;; thread_tile /= 2) {
-    blocks = result.outer * divide_up(result.length, 16 * thread_tile) * divide_up(result.inner, 16 * thread_tile);
-    if (thread_tile == 1 || (blocks >= generator->network->target->multiprocessors &&
-                             min64(result.length, result.inner) > 12 * thread_tile))
+    const int64_t blocks =
+        typical_size(network, result.outer) * divide_up(rows, 16 * thread_tile) * divide_up(columns, 16 * thread_tile);
+    if (thread_tile == 1 || (blocks >= network->target->multiprocessors && min64(rows, columns) > 12 * thread_tile))
       break;
   }
-  const int tile = 16 * thread_tile, tile_k = 1024 / tile, y_width = power_of_two_in(result.inner, 4),
-            x_width = power_of_two_in(depth, 4);
+  const int tile = 16 * thread_tile, tile_k = 1024 / tile, y_width = power_of_two_in(generator, result.inner, 4),
+            x_width = power_of_two_in(generator, depth, 4);
   const int width = (int)min64(y_width, thread_tile);
-  FORM_CONSTANTS(generator, {"ROWS", result.length}, {"COLUMNS", result.inner}, {"DEPTH", depth},
+  const Size down = divided_up(generator, result.length, tile), across = divided_up(generator, result.inner, tile),
+             tiles = times(generator, down, across);
+  FORM_SIZES(generator, {"rows", result.length}, {"columns", result.inner}, {"depth", depth}, {"down", down},
+             {"across", across}, {"tiles", tiles});
+  FORM_CONSTANTS(generator, {"K_STEPS", size_is_free(depth) ? tile_k : min64(tile_k, depth)},
                  {"THREAD_TILE", thread_tile}, {"TILE_K", tile_k}, {"X_WIDTH", x_width}, {"Y_WIDTH", y_width},
                  {"WIDTH", width});
-  generator->kernel->blocks = (int32_t)blocks;
+  generator->kernel->blocks = times(generator, result.outer, tiles);
   generator->kernel->threads = 256;
   generator->kernel->shared_bytes = tile_k * (2 * tile + 4) * (int)sizeof(float);
   print_matrix_start(generator, "x_start", x, node, batch_axes);
@@ -57,7 +62,7 @@ static void lay_out_recurrence(Generator *generator, const Node *node, int width
   const int64_t room = generator->network->target->block_shared_bytes;
   int64_t parts = 1;
   while (parts < 8 && parts * 16 <= units && 2 * parts * columns / width <= most) parts *= 2;
-  kernel->blocks = (int32_t)node->shape.dims[0];
+  kernel->blocks = node->shape.dims[0];
   kernel->threads = (int32_t)min64(most, round_up(max64(units, parts * columns / width), 32));
 
   const int64_t work_bytes = round_up((2 * units + parts * columns) * (int64_t)sizeof(float), 16);
@@ -66,13 +71,13 @@ static void lay_out_recurrence(Generator *generator, const Node *node, int width
     emit(kernel, "static DEVICE char *work(const Arguments &) { return shared_memory(); }\n");
   } else {
     emit(kernel, "static DEVICE char *work(const Arguments &a) { return a.p%d + blockIdx.x * %lldull; }\n",
-         kernel_scratch(kernel, (size_t)(work_bytes * kernel->blocks)), (long long)work_bytes);
+         kernel_scratch(kernel, times(generator, kernel->blocks, work_bytes)), (long long)work_bytes);
   }
   const bool is_fp16 = weights->type == KILN_FLOAT16;
   const int64_t row_bytes = columns * (is_fp16 ? 2 : 4), fitting = (room - shared_work) / row_bytes;
-  const int64_t kept = node->inputs[RECURRENT_PROJECTED]->shape.dims[1] < 2 ? 0
-                       : fitting >= units                                   ? units
-                                                                            : fitting / parts * parts;
+  const int64_t kept = node->inputs[RECURRENT_PROJECTED]->shape.dims[1] == 1 ? 0
+                       : fitting >= units                                    ? units
+                                                                             : fitting / parts * parts;
   kernel->shared_bytes = (int32_t)(shared_work + kept * row_bytes);
   emit(kernel, "typedef %s Weight;\n", is_fp16 ? "half" : "float");
   FORM_CONSTANTS(generator, {"PARTS", parts}, {"KEPT_ROWS", kept}, {"KEPT_OFFSET", shared_work},
@@ -82,11 +87,11 @@ static void lay_out_recurrence(Generator *generator, const Node *node, int width
 void form_recurrent(Generator *generator, const Node *node) {
   const RecurrentAttributes *recurrent = &node->as.recurrent;
   const int64_t units = shape_last(&node->shape);
-  const int width = power_of_two_in(units, 4);
+  const int width = power_of_two_in(generator, units, 4);
   FORM_CONSTANTS(generator, {"UNITS", units}, {"GATES", cell_gates(recurrent->cell)},
                  {"STATES", cell_states(recurrent->cell)}, {"RESETS_FIRST", recurrent->cell == CELL_GRU},
-                 {"STEPS", node->inputs[RECURRENT_PROJECTED]->shape.dims[1]}, {"REVERSE", recurrent->reverse},
-                 {"WIDTH", width});
+                 {"REVERSE", recurrent->reverse}, {"WIDTH", width});
+  FORM_SIZES(generator, {"steps", node->inputs[RECURRENT_PROJECTED]->shape.dims[1]});
   lay_out_recurrence(generator, node, width);
   print_activation(generator->kernel, "activate", recurrent->activation);
   print_activation(generator->kernel, "gate", recurrent->gate);

@@ -13,12 +13,12 @@ static bool has_int8_weights(const Convolution *c) {
 static bool describe_anchor(const Network *network, const Node *node, Layer *layer) {
   if (!node_is_narrow_real(node) || !has_one_scale(node->inputs[0])) return false;
   const Node *input = node->inputs[0];
-  if (node_is_empty(input)) return false;
-  *layer = (Layer){LAYER_POOL, .result = image_of(node), .is_fp16 = input->type == KILN_FLOAT16, .segment_count = 1,
-                   .part_count = 1};
+  if (node_is_empty(input) || !has_fixed_channels(input)) return false;
+  *layer = (Layer){LAYER_POOL, .result = image_of(network, node), .is_fp16 = input->type == KILN_FLOAT16,
+                   .segment_count = 1, .part_count = 1};
   layer->is_int8 = input->type == KILN_INT8 && network->target->architecture >= FIRST_INT8_ARCHITECTURE;
   KSegment *segment = &layer->segments[0];
-  *segment = (KSegment){input, image_of(input), .groups = (int32_t)shape_last(&input->shape)};
+  *segment = (KSegment){input, image_of(network, input), .groups = (int32_t)shape_last(&input->shape)};
   Convolution convolution;
   if (convolution_of(node, &convolution)) {
     layer->kind = convolution_is_depthwise(&convolution) ? LAYER_DEPTHWISE : LAYER_GEMM;
@@ -36,7 +36,7 @@ static bool describe_anchor(const Network *network, const Node *node, Layer *lay
     return true;
   }
   // A pool's maximum passes over a NaN, which a reduction's must keep.
-  if (!node_is_image_mean(node)) return false;
+  if (!node_is_image_mean(node) || image_has_free_side(segment->image)) return false;
   layer->reduction = REDUCE_MEAN;
   segment->window =
       (Window){.size = {segment->image.height, segment->image.width}, .stride = {1, 1}, .dilation = {1, 1}};
@@ -67,13 +67,13 @@ static bool describe_map(const Network *network, const Node *node, Layer *layer)
   const bool quantizes = quantizes_an_image(network, node);
   if (!quantizes && (node->type != KILN_FLOAT16 || !leads_to_convolution(network, node))) return false;
   for (int i = 0; i < node->input_count; i++)
-    if (!has_one_scale(node->inputs[i])) return false;
+    if (!has_one_scale(node->inputs[i]) || !has_fixed_channels(node->inputs[i])) return false;
   for (int i = 0; i < node->input_count; i++) {
     const Node *input = node->inputs[i];
     if (input->type != (quantizes ? KILN_FLOAT32 : KILN_FLOAT16) || !shape_equal(&input->shape, &node->shape) ||
         node_is_constant(input) || input->op == OP_SLICE)
       continue;
-    const ImageShape image = image_of(node);
+    const ImageShape image = image_of(network, node);
     const KSegment segment = {input, image, {{1, 1}, {1, 1}, {1, 1}}, image.channels};
     *layer =
         (Layer){LAYER_POOL, REDUCE_MAX, image, !quantizes, .segments = {segment}, .segment_count = 1, .part_count = 1};
@@ -83,6 +83,7 @@ static bool describe_map(const Network *network, const Node *node, Layer *layer)
 }
 
 bool describe_root(const Network *network, const Node *node, Layer *layer) {
+  if (!node->input_count || !has_fixed_channels(node)) return false;
   return node->op == OP_MAP ? describe_map(network, node, layer) : describe_anchor(network, node, layer);
 }
 

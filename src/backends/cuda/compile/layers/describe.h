@@ -12,6 +12,8 @@ static inline bool has_one_scale(const Node *node) {
   return is_float(node) || (node->type == KILN_INT8 && node->quantization.scale_count == 1);
 }
 
+static inline bool has_fixed_channels(const Node *node) { return !size_is_free(shape_last(&node->shape)); }
+
 // A layer with one K segment and no parts yet, if the node can start one.
 bool describe_root(const Network *network, const Node *node, Layer *layer);
 // An input of an epilogue's node that is not one of the layer's own values, as it lies in memory.

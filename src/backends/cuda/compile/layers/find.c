@@ -30,7 +30,7 @@ static void describe_part(const Fusion *fusion, const Group *group, LayerPart *p
   const int32_t accumulators = group->anchor_count > 1;
   part->anchors[0] = group_root(group);
   part->anchors[1] = group->anchors[1];
-  part->filters = image_of(group_root(group)).channels;
+  part->filters = (int32_t)shape_last(&group_root(group)->shape);
   for (int32_t i = accumulators; i < group->value_count; i++) {
     const Node *value = group->values[i];
     if (i > accumulators || group->anchor_count == 0) add_operands(fusion, group, value, part);
@@ -57,12 +57,13 @@ static kiln_status describe_layer(const Network *network, const Fusion *fusion, 
     layer->result.channels += part->filters;
     part->gain = layer_gain(layer, part);
   }
+  layer->result.sizes.channels = layer->result.channels;
   return KILN_OK;
 }
 
 kiln_status find_layers(const Network *network, Fusion *fusion, LayerList *layers) {
   static const FusionRule *const rules[] = {&layer_rule, &general_rule};
-  const FusionPolicy policy = {rules, &network->aliases, layer_context_create(network)};
+  const FusionPolicy policy = {rules, &network->aliases, layer_context_create(network), network->values};
   TRY(policy.context ? fusion_find(network->uses, &policy, fusion) : error_status());
   for (size_t i = 0; i < fusion->groups.count; i++) {
     if (fusion->groups.items[i]->rule != &layer_rule) continue;

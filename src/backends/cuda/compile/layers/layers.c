@@ -1,11 +1,32 @@
 // Questions about layers.
 #include "backends/cuda/compile/layers/layers.h"
 
-ImageShape image_of(const Node *node) {
+#include <math.h>
+
+ImageShape image_of(const Network *network, const Node *node) {
   const Shape *shape = &node->shape;
-  const int rank = shape->rank, batch_axes = rank > 3 ? rank - 3 : rank > 1;
-  return (ImageShape){(int32_t)shape_product(shape, 0, batch_axes).size, rank > 3 ? (int32_t)shape->dims[rank - 3] : 1,
-                      rank > 2 ? (int32_t)shape->dims[rank - 2] : 1, (int32_t)shape_last(shape)};
+  const int rank = shape->rank;
+  const Size batch = rank > 4 ? shape_count(sizes_of(network), shape, 0, rank - 3).size : rank > 1 ? shape->dims[0] : 1;
+  const ImageSizes sizes = {batch, rank > 3 ? shape->dims[rank - 3] : 1, rank > 2 ? shape->dims[rank - 2] : 1,
+                            shape_last(shape)};
+  return (ImageShape){(int32_t)typical_size(network, sizes.batch), (int32_t)typical_size(network, sizes.height),
+                      (int32_t)typical_size(network, sizes.width), (int32_t)typical_size(network, sizes.channels),
+                      sizes};
+}
+
+Size image_pixel_count(const Network *network, ImageShape image) {
+  SizeTable *sizes = sizes_of(network);
+  return size_multiply(sizes, image.sizes.batch, size_multiply(sizes, image.sizes.height, image.sizes.width));
+}
+
+double segment_greatest_padding(const Network *network, const KSegment *segment, int axis) {
+  return fmax(size_greatest(sizes_of(network), segment->window.before[axis]),
+              size_greatest(sizes_of(network), segment->window.after[axis]));
+}
+
+Size layer_blocks(const Network *network, const Layer *layer, int64_t pixels, int64_t across) {
+  SizeTable *sizes = sizes_of(network);
+  return size_multiply(sizes, size_divide_up(sizes, image_pixel_count(network, layer->result), pixels), across);
 }
 
 int part_value_index(const LayerPart *part, const Node *node) {

@@ -3,6 +3,8 @@
 #ifndef KILN_BACKENDS_CUDA_LAYERS_LAYERS_H
 #define KILN_BACKENDS_CUDA_LAYERS_LAYERS_H
 
+#include <string.h>
+
 #include "backends/cuda/compile/network.h"
 #include "base/half.h"
 #include "lower/group.h"
@@ -10,15 +12,24 @@
 enum { MAX_SEGMENTS = 2, MAX_PARTS = 4, MAX_EPILOGUE = 16 };
 
 // Any tensor seen as images: [n, c] is n images of one pixel, [n, t, c] has one row, and further axes add to the batch.
+typedef struct ImageSizes {
+  Size batch, height, width, channels;
+} ImageSizes;
+
+// The numbers are those at the network's typical sizes, for estimates. A layer's channels are always fixed.
 typedef struct ImageShape {
   int32_t batch, height, width, channels;
+  ImageSizes sizes;
 } ImageShape;
 
-ImageShape image_of(const Node *node);
+ImageShape image_of(const Network *network, const Node *node);
 static inline int64_t image_pixels(ImageShape image) { return (int64_t)image.batch * image.height * image.width; }
-static inline bool image_equal(ImageShape a, ImageShape b) {
-  return a.batch == b.batch && a.height == b.height && a.width == b.width && a.channels == b.channels;
+Size image_pixel_count(const Network *network, ImageShape image);
+static inline Size image_side(ImageShape image, int axis) { return axis ? image.sizes.width : image.sizes.height; }
+static inline bool image_has_free_side(ImageShape image) {
+  return size_is_free(image.sizes.height) || size_is_free(image.sizes.width);
 }
+static inline bool image_equal(ImageShape a, ImageShape b) { return !memcmp(&a.sizes, &b.sizes, sizeof a.sizes); }
 
 typedef enum LayerKind { LAYER_GEMM, LAYER_DEPTHWISE, LAYER_POOL } LayerKind;
 
@@ -27,13 +38,15 @@ typedef enum LayerKind { LAYER_GEMM, LAYER_DEPTHWISE, LAYER_POOL } LayerKind;
 typedef struct KSegment {
   const Node *input;
   ImageShape image;
-  Window window;
+  Window window;  // its padding may be free
   int32_t groups;
 } KSegment;
 
 static inline int32_t segment_taps(const KSegment *segment) {
   return segment->window.size[0] * segment->window.size[1];
 }
+// The most padding that either end of the axis can have.
+double segment_greatest_padding(const Network *network, const KSegment *segment, int axis);
 // How many weights one filter has.
 static inline int32_t segment_depth(const KSegment *segment) {
   return segment_taps(segment) * (segment->image.channels / segment->groups);
@@ -104,6 +117,9 @@ static inline bool layer_only_quantizes(const Layer *layer) {
   return layer_only_maps(layer) && layer->parts->anchors[0]->type == KILN_INT8;
 }
 static inline const Node *part_result(const LayerPart *part) { return part->values[part->value_count - 1]; }
+
+// The blocks of a kernel that gives `across` of them to every `pixels` of the result.
+Size layer_blocks(const Network *network, const Layer *layer, int64_t pixels, int64_t across);
 
 // Calls `visit` for each node that the layer computes.
 void layer_visit_nodes(const Layer *layer, void (*visit)(void *user, const Node *node), void *user);

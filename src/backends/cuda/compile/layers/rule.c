@@ -78,13 +78,14 @@ static bool is_worth_waiting_for(const Fusion *fusion, const Group *group, const
 static bool accepts_elementwise(const Fusion *fusion, const Group *group, const Node *node) {
   if (!node_is_narrow_real(node) || (node->op != OP_MAP && node->op != OP_RESHAPE)) return false;
   // Behind a reshape to other pixels, a value is still written as the layer's own, and can meet only scalars.
-  const bool same_pixels = image_equal(image_of(node), image_of(group_root(group)));
+  const bool same_pixels =
+      image_equal(image_of(network_of(fusion), node), image_of(network_of(fusion), group_root(group)));
   if (!same_pixels && !is_dense(network_of(fusion), node)) return false;
   for (int i = 0; i < node->input_count; i++) {
     const Node *input = node->inputs[i];
     if (group_has_value(group, input)) continue;
     const OperandKind kind = describe_operand(input, node).kind;
-    if (!has_one_scale(input) || (!same_pixels && kind != OPERAND_SCALAR) ||
+    if (!has_one_scale(input) || !has_fixed_channels(input) || (!same_pixels && kind != OPERAND_SCALAR) ||
         (kind == OPERAND_BROADCAST && node->shape.rank > 4))
       return false;
     if (!node_is_constant(input) && !is_worth_waiting_for(fusion, group, input)) return false;
@@ -96,16 +97,18 @@ static bool accepts_elementwise(const Fusion *fusion, const Group *group, const 
 static bool slices_only_pixels(const Node *slice, int32_t largest_step) {
   bool only = slice->op == OP_SLICE && slice->shape.rank == 4;
   for (int axis = 0; only && axis < 4; axis++)
-    only = slice->as.slice.step[axis] > 0 && slice->as.slice.step[axis] <= largest_step &&
+    only = !size_is_free(slice->as.slice.start[axis]) && slice->as.slice.step[axis] > 0 &&
+           slice->as.slice.step[axis] <= largest_step &&
            (axis == 1 || axis == 2 || slice->shape.dims[axis] == slice->inputs[0]->shape.dims[axis]);
   return only;
 }
 
 // An epilogue can read an operand's pixels with a start and a step.
 static bool subsamples_an_operand(const Node *slice, const Node *reader) {
+  if (!slices_only_pixels(slice, INT32_MAX)) return false;
   const Node *source = slice->inputs[0];
-  return slices_only_pixels(slice, INT32_MAX) && reader->op == OP_MAP && shape_equal(&slice->shape, &reader->shape) &&
-         has_one_scale(source) && (is_float(slice) || stored_alike(slice, source));
+  return reader->op == OP_MAP && shape_equal(&slice->shape, &reader->shape) && has_one_scale(source) &&
+         (is_float(slice) || stored_alike(slice, source));
 }
 
 // ---- Pixel shuffles: [n, h, w, rows, columns, c] to [n, h * rows, w * columns, c], as a transpose and a reshape
@@ -117,11 +120,14 @@ static bool starts_pixel_shuffle(const Fusion *fusion, const Group *group, const
       reshape->op != OP_RESHAPE || reshape->shape.rank != 4 || fusion_group_of(fusion, reshape) ||
       group->value_count + 2 > MAX_EPILOGUE)
     return false;
-  const int64_t *dims = transpose->inputs[0]->shape.dims;
-  const ImageShape own = image_of(group_root(group));
-  const ImageShape spread = {own.batch, own.height * (int32_t)dims[3], own.width * (int32_t)dims[4], (int32_t)dims[5]};
+  const Network *network = network_of(fusion);
+  const Size *dims = transpose->inputs[0]->shape.dims;
+  if (size_is_free(dims[3]) || size_is_free(dims[4]) || size_is_free(dims[5])) return false;
+  const ImageSizes own = image_of(network, group_root(group)).sizes;
+  const ImageSizes spread = {own.batch, size_multiply(sizes_of(network), own.height, dims[3]),
+                             size_multiply(sizes_of(network), own.width, dims[4]), dims[5]};
   return dims[1] == own.height && dims[2] == own.width && spread.channels % 8 == 0 && spread.channels != own.channels &&
-         image_equal(image_of(reshape), spread);
+         image_equal(image_of(network, reshape), (ImageShape){.sizes = spread});
 }
 
 // The transpose's reshape always follows, and then perhaps a crop.

@@ -77,7 +77,8 @@ static void generate(const Problem *problem, const void *settings, Kernel *kerne
   const Layer *layer = problem->layers;
   const int32_t channels = channels_per_thread(layer, *(const DirectSettings *)settings);
   kernel->threads = THREADS;
-  kernel->blocks = (int32_t)divide_up(image_pixels(layer->result) * (layer->result.channels / channels), THREADS);
+  kernel->blocks = size_divide_up(sizes_of(problem->network),
+                                  layer_blocks(problem->network, layer, 1, layer->result.channels / channels), THREADS);
   snprintf(kernel->tactic, sizeof kernel->tactic, "%d", channels);
   emit(kernel, "#include \"direct.cuh\"\n");
   emit_layer(kernel, problem->network, layer, "Layer", NULL);

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/compile/tactics/range_checks.h"
 #include "base/types.h"
+#include "graph/convolution.h"
 
 typedef struct EpiloguePrinter {
   Kernel *kernel;
@@ -25,17 +26,30 @@ static float unit_of(const EpiloguePrinter *printer, const LayerPart *part) {
   return part->gain * (is_in_shared(printer, part_result(part)) ? printer->shared->quantum : 1);
 }
 
+// Whether some window may leave the input along the axis.
+static bool overhangs(const Layer *layer, const KSegment *segment, int axis) {
+  const Window *window = &segment->window;
+  const Size inputs = image_side(segment->image, axis), results = image_side(layer->result, axis);
+  if (size_is_free(inputs) || size_is_free(results)) return window->before[axis] || window->after[axis];
+  return window->before[axis] || (results - 1) * window->stride[axis] + window_extent(window, axis) > inputs;
+}
+
 static void emit_segment(const EpiloguePrinter *printer, const KSegment *segment, const char *name) {
   Kernel *kernel = printer->kernel;
+  const Layer *layer = printer->layer;
   const Window *window = &segment->window;
-  emit(kernel, "  struct %s {\n    enum { HEIGHT = %d, WIDTH = %d, CHANNELS = %d, PITCH = %d, GROUPS = %d,\n", name,
-       segment->image.height, segment->image.width, segment->image.channels,
+  const ImageSizes input = segment->image.sizes, result = layer->result.sizes;
+  emit(kernel, "  struct %s {\n    enum { CHANNELS = %d, PITCH = %d, GROUPS = %d,\n", name, segment->image.channels,
        (int)placement_of(printer->network, segment->input)->pitch, segment->groups);
-  emit(kernel,
-       "           ROWS = %d, COLUMNS = %d, STRIDE_Y = %d, STRIDE_X = %d, DILATION_Y = %d, DILATION_X = %d, TOP = %d, "
-       "LEFT = %d };\n",
-       window->size[0], window->size[1], window->stride[0], window->stride[1], window->dilation[0], window->dilation[1],
-       window->before[0], window->before[1]);
+  emit(
+      kernel, "           ROWS = %d, COLUMNS = %d, STRIDE_Y = %d, STRIDE_X = %d, DILATION_Y = %d, DILATION_X = %d };\n",
+      window->size[0], window->size[1], window->stride[0], window->stride[1], window->dilation[0], window->dilation[1]);
+  emit(
+      kernel, "    static constexpr bool OVERHANGS_Y = %d, OVERHANGS_X = %d, SAME_PIXELS = %d;\n",
+      overhangs(layer, segment, 0), overhangs(layer, segment, 1),
+      window->stride[0] == 1 && window->stride[1] == 1 && input.height == result.height && input.width == result.width);
+  EMIT_SIZES(kernel, {"height", input.height}, {"width", input.width}, {"top", window->before[0]},
+             {"left", window->before[1]});
   emit(kernel, "    typedef %s Element;\n", element_type_name(segment->input->type));
   const bool is_int8 = segment->input->type == KILN_INT8;
   emit(kernel, "    enum { ZERO_POINT = %d };\n    static DEVICE float scale() { return %s; }\n",
@@ -52,15 +66,16 @@ static void emit_segment(const EpiloguePrinter *printer, const KSegment *segment
 // A pointer to the operand's pixel.
 static void emit_operand_pixel(const EpiloguePrinter *printer, const EpilogueOperand *operand) {
   Kernel *kernel = printer->kernel;
-  const ImageShape image = image_of(operand->source);
+  const ImageSizes image = image_of(printer->network, operand->source).sizes;
   const int pitch = (int)placement_of(printer->network, operand->source)->pitch;
   emit(kernel, "a.p%d + ", kernel_read(kernel, operand->source));
   if (operand->kind == OPERAND_TENSOR && operand->source == operand->node) {
     emit(kernel, "at.pixel * %d", pitch);
     return;
   }
-  emit(kernel, "((at.n * %d + at.y * %d + %d) * %d + at.x * %d + %d) * %d", image.batch > 1 ? image.height : 0,
-       image.height > 1 ? operand->step[0] : 0, operand->start[0], image.width, image.width > 1 ? operand->step[1] : 0,
+  emit(kernel, "((at.n * %s + at.y * %d + %d) * ", SIZE_CODE(kernel, image.batch != 1 ? image.height : 0),
+       image.height != 1 ? operand->step[0] : 0, operand->start[0]);
+  emit(kernel, "%s + at.x * %d + %d) * %d", SIZE_CODE(kernel, image.width), image.width != 1 ? operand->step[1] : 0,
        operand->start[1], pitch);
 }
 
@@ -217,14 +232,14 @@ static void emit_store(const EpiloguePrinter *printer, const LayerPart *part, in
   const Node *node = part->values[index];
   const PixelShuffle *shuffle = &part->pixel_shuffle;
   const bool shuffled = shuffle->phases[0] && node == part_result(part);
-  const ImageShape image = image_of(node);
+  const ImageShape image = image_of(printer->network, node);
   const int channels = shuffled ? image.channels : part->filters;
   const int pitch = is_dense(printer->network, node) ? channels : (int)placement_of(printer->network, node)->pitch;
-  if (shuffled)
-    emit(kernel,
-         "      const Coord to = interleaved<%d, %d, %d, %d, %d, %d, %d>(at, channel);\n      if (to.pixel >= 0)",
-         shuffle->phases[0], shuffle->phases[1], shuffle->skipped[0], shuffle->skipped[1], image.height, image.width,
-         channels);
+  if (shuffled) {
+    emit(kernel, "      const Coord to = interleaved<%d, %d, %d, %d, %d>(at, channel, %s, ", shuffle->phases[0],
+         shuffle->phases[1], shuffle->skipped[0], shuffle->skipped[1], channels, SIZE_CODE(kernel, image.sizes.height));
+    emit(kernel, "%s);\n      if (to.pixel >= 0)", SIZE_CODE(kernel, image.sizes.width));
+  }
   char arguments[96];
   snprintf(arguments, sizeof arguments, "a.p%d + %s.pixel * %d, %s, value%d", kernel_write(kernel, node),
            shuffled ? "to" : "at", pitch, shuffled ? "to.channel" : "channel", index);
@@ -292,13 +307,12 @@ static void emit_epilogue(const EpiloguePrinter *printer) {
 void emit_layer(Kernel *kernel, const Network *network, const Layer *layer, const char *name,
                 const SharedTensors *shared) {
   const EpiloguePrinter printer = {kernel, network, layer, shared};
-  const ImageShape result = layer->result;
-  emit(kernel,
-       "struct %s {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d, PIXELS = %d, SEGMENTS = %d, IS_MEAN = "
-       "%d "
-       "};\n",
-       name, result.batch, result.height, result.width, result.channels, (int)image_pixels(result),
+  const ImageSizes result = layer->result.sizes;
+  emit(kernel, "struct %s {\n  enum { FILTERS = %d, SEGMENTS = %d, IS_MEAN = %d };\n", name, layer->result.channels,
        layer->segment_count, layer->kind == LAYER_POOL && layer->reduction == REDUCE_MEAN);
+  EMIT_SIZES(kernel, {"batch", result.batch}, {"height", result.height}, {"width", result.width},
+             {"area", size_multiply(sizes_of(network), result.height, result.width)},
+             {"pixels", image_pixel_count(network, layer->result)});
   emit_segment(&printer, &layer->segments[0], "First");
   if (layer->segment_count > 1) {
     emit_segment(&printer, &layer->segments[1], "Second");

@@ -1,10 +1,14 @@
 // Describes a layer to a kernel, as a struct of constants with the epilogue as functions:
 //
 //   struct NAME {
-//     enum { BATCH, HEIGHT, WIDTH, FILTERS, PIXELS, SEGMENTS, IS_MEAN };  // of the result
-//     struct First, Second {                                              // the K segments; with one, Second is First
-//       enum { HEIGHT, WIDTH, CHANNELS, PITCH, GROUPS };
-//       enum { ROWS, COLUMNS, STRIDE_Y, STRIDE_X, DILATION_Y, DILATION_X, TOP, LEFT };
+//     enum { FILTERS, SEGMENTS, IS_MEAN };
+//     static SIZE batch(a), height(a), width(a), area(a), pixels(a);  // of the result; see kernel_size
+//     struct First, Second {                                          // the K segments; with one, Second is First
+//       enum { CHANNELS, PITCH, GROUPS };
+//       enum { ROWS, COLUMNS, STRIDE_Y, STRIDE_X, DILATION_Y, DILATION_X };
+//       static SIZE height(a), width(a), top(a), left(a);
+//       bool OVERHANGS_Y, OVERHANGS_X;  // whether some window may leave the input
+//       bool SAME_PIXELS;               // whether the input has a pixel for each of the result's, and no others
 //       typedef ... Element;
 //       static const Element *input(a);
 //       enum { ZERO_POINT }; static float scale();  // of an int8 input

@@ -235,7 +235,8 @@ static void generate_with(const Problem *problem, const GemmCore *core, const Ge
     kernel->failed = true;
     return;
   }
-  kernel->blocks = (int32_t)plan.blocks;
+  kernel->blocks =
+      layer_blocks(problem->network, layer, plan.pixels, (int64_t)plan.group_tiles * layer->segments[0].groups);
   kernel->threads = plan.threads;
   kernel->shared_bytes = plan.shared_bytes;
   snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%d by %dx%d, split-K %d, %d stages%s", plan.pixels,

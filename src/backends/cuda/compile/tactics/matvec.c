@@ -113,7 +113,9 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   const Layer *layer = problem->layers;
   const MatvecPlan plan = make_plan(layer, settings);
   const int32_t filters = (int32_t)round_up(layer->result.channels, settings->filters);
-  kernel->blocks = (int32_t)plan.blocks;
+  const Size teams = layer_blocks(problem->network, layer, settings->rows, filters / settings->filters);
+  SizeTable *sizes = sizes_of(problem->network);
+  kernel->blocks = size_divide_up(sizes, size_multiply(sizes, teams, settings->team), plan.threads);
   kernel->threads = plan.threads;
   kernel->shared_bytes =
       settings->team > 32 ? plan.threads / 32 * settings->rows * settings->filters * (int32_t)sizeof(float) : 0;

@@ -27,7 +27,8 @@ static bool accepts(const Problem *problem) {
       (layer->is_fp16 && problem->network->target->tier > TIER_SIMT))
     return false;
   for (int axis = 0; axis < 2 && layer->kind == LAYER_POOL; axis++)
-    if (window->dilation[axis] > 1 || max64(window->before[axis], window->after[axis]) >= window->size[axis])
+    if (window->dilation[axis] > 1 ||
+        segment_greatest_padding(problem->network, layer->segments, axis) >= window->size[axis])
       return false;
   return true;
 }
@@ -126,12 +127,19 @@ static void generate(const Problem *problem, const void *settings, Kernel *kerne
   const PatchSettings *s = settings;
   const Layer *layer = problem->layers;
   kernel->threads = THREADS;
-  kernel->blocks = (int32_t)count_blocks(layer, s);
+  SizeTable *sizes = sizes_of(problem->network);
+  const ImageSizes result = layer->result.sizes;
+  const Size down = size_divide_up(sizes, result.height, s->rows),
+             across = size_divide_up(sizes, result.width, s->columns), patches = size_multiply(sizes, down, across);
+  const Size threads = size_multiply(sizes, patches, size_multiply(sizes, result.batch, result.channels / s->channels));
+  kernel->blocks = size_divide_up(sizes, threads, THREADS);
   snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%d", s->rows, s->columns, s->channels);
   emit(kernel, "#include \"patch.cuh\"\n");
   emit_layer(kernel, problem->network, layer, "Layer", NULL);
-  emit(kernel, "KERNEL(%d, 2) { Patch<Layer, %d, %d, %d, %d>::run(a, ", THREADS, s->channels, s->rows, s->columns,
-       layer->kind == LAYER_POOL);
+  emit(kernel, "struct Grid {\n");
+  EMIT_SIZES(kernel, {"down", down}, {"across", across}, {"patches", patches});
+  emit(kernel, "};\nKERNEL(%d, 2) { Patch<Layer, Grid, %d, %d, %d, %d>::run(a, ", THREADS, s->channels, s->rows,
+       s->columns, layer->kind == LAYER_POOL);
   if (layer->kind == LAYER_POOL) {
     emit(kernel, "nullptr); }\n");
   } else {

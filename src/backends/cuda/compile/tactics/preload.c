@@ -139,7 +139,7 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
     kernel->failed = true;
     return;
   }
-  kernel->blocks = (int32_t)plan.blocks;
+  kernel->blocks = layer_blocks(problem->network, layer, plan.pixels, plan.filter_tiles);
   kernel->threads = plan.threads;
   kernel->shared_bytes = plan.shared_bytes;
   snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%d, %d warps across, split-K %d of %d steps", plan.pixels,

@@ -17,7 +17,7 @@ static bool pools_each_pixel_once(const Layer *layer) {
   const KSegment *segment = layer->segments;
   const int32_t inputs[] = {segment->image.height, segment->image.width},
                 results[] = {layer->result.height, layer->result.width};
-  bool once = layer->kind == LAYER_POOL && segment_taps(segment) > 1;
+  bool once = layer->kind == LAYER_POOL && segment_taps(segment) > 1 && !image_has_free_side(segment->image);
   for (int i = 0; i < 2; i++)
     once &= segment->window.before[i] == 0 && segment->window.dilation[i] == 1 &&
             (segment->window.stride[i] == segment->window.size[i] || results[i] == 1) &&

@@ -58,6 +58,7 @@ static void note_node(void *kernel, const Node *node) { kernel_computes(kernel, 
 kiln_status generate_kernel(const Problem *problem, const KernelCandidate *candidate, Kernel *kernel) {
   if ((size_t)candidate->tactic >= COUNT_OF(tactics)) return fail(KILN_ERROR_FORMAT, "a saved choice names no tactic");
   const CudaTactic *tactic = tactics[candidate->tactic];
+  kernel->network = problem->network;
   tactic->generate(problem, &candidate->settings, kernel);
   char words[sizeof kernel->tactic];
   memcpy(words, kernel->tactic, sizeof words);
@@ -78,22 +79,23 @@ int32_t resident_blocks(const Target *target, int32_t threads, int32_t registers
 double traffic_cycles(const Problem *problem) {
   enum { CACHED_BYTES_PER_MULTIPROCESSOR = 150000 };  // its share of what stays in L2 from one kernel to the next
   const Node *exposed = problem_exposed_value(problem);
-  double bytes = exposed ? (double)node_bytes(exposed) : 0;
+  double bytes = exposed ? (double)typical_bytes(problem->network, exposed) : 0;
   for (const Layer *layer = problem->layers; layer < problem->layers + problem->layer_count; layer++) {
     for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++) {
       const double fraction =
           fmin((double)segment_taps(segment) / segment->window.stride[0] / segment->window.stride[1], 1);
-      if (!problem_has_intermediate(problem, segment->input)) bytes += fraction * (double)node_bytes(segment->input);
+      if (!problem_has_intermediate(problem, segment->input))
+        bytes += fraction * (double)typical_bytes(problem->network, segment->input);
       if (layer->kind != LAYER_POOL)
         bytes += (layer->is_int8 ? 1.0 : layer->is_fp16 ? 2.0 : 4.0) * segment_depth(segment) * layer->result.channels;
     }
     for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++) {
       for (int i = 0; i < part->operand_count; i++)
         if (!problem_has_intermediate(problem, part->operands[i].source))
-          bytes += (double)node_bytes(part->operands[i].node);
+          bytes += (double)typical_bytes(problem->network, part->operands[i].node);
       for (int i = 0; i < part->value_count; i++)
         if (part->escapes[i] && !problem_has_intermediate(problem, part->values[i]))
-          bytes += (double)node_bytes(part->values[i]);
+          bytes += (double)typical_bytes(problem->network, part->values[i]);
     }
   }
   bytes /= problem->network->target->multiprocessors;

@@ -41,21 +41,32 @@ static int32_t b16_channels(const Layer *layer, const KSegment *segment) {
   return segment->image.channels / channels_per_b16(layer);
 }
 
-static bool accepts(const Layer *layer) {
-  if (layer->kind != LAYER_GEMM || !(layer->is_fp16 || layer->is_int8)) return false;
-  if (layer->is_int8 && border_kinds(layer) > MOST_BORDER_KINDS) return false;
-  for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++) {
-    if (segment->groups != 1 || segment->input->type == KILN_FLOAT32 ||
-        segment->image.channels % (8 * channels_per_b16(layer)))
-      return false;
+// The host makes a tensor map, which has no empty axis. The table of int8 borders is for one size of image.
+static bool can_map_window(const Network *network, const Layer *layer, const KSegment *segment) {
+  const Window *window = &segment->window;
+  if (window_is_pointwise(window)) return true;
+  if (layer->is_int8 && segment->input->quantization.zero_point && window_is_padded(window) &&
+      (image_has_free_side(segment->image) || image_has_free_side(layer->result)))
+    return false;
+  for (int i = 0; i < 2; i++) {
+    const Size side = image_side(segment->image, i);
+    const double padding = segment_greatest_padding(network, segment, i);
+    const bool may_be_all_padding =
+        size_least(sizes_of(network), side) < 1 && 2 * padding >= (double)window_extent(window, i);
+    if (is_counted(network, side) || may_be_all_padding) return false;
     // The limits of an im2col tensor map.
-    const Window *window = &segment->window;
-    for (int i = 0; i < 2; i++)
-      if (window->stride[i] > 8 || max64(window->before[i], window->after[i]) > 127 ||
-          (window->size[i] - 1) * window->dilation[i] > 127)
-        return false;
+    if (window->stride[i] > 8 || padding > 127 || window_extent(window, i) > 128) return false;
   }
   return true;
+}
+
+static bool accepts(const Network *network, const Layer *layer) {
+  if (layer->kind != LAYER_GEMM || !(layer->is_fp16 || layer->is_int8)) return false;
+  for (const KSegment *segment = layer->segments; segment < layer->segments + layer->segment_count; segment++)
+    if (segment->groups != 1 || segment->input->type == KILN_FLOAT32 ||
+        segment->image.channels % (8 * channels_per_b16(layer)) || !can_map_window(network, layer, segment))
+      return false;
+  return border_kinds(layer) <= MOST_BORDER_KINDS;
 }
 
 static bool make_plan(const Problem *problem, const WgmmaSettings *settings, WgmmaPlan *plan) {
@@ -175,7 +186,7 @@ static void propose_for_tile(const Problem *problem, WgmmaSettings s, Proposals 
 
 static void propose(const Problem *problem, Proposals *proposals) {
   const Layer *layer = problem->layers;
-  if (!accepts(layer)) return;
+  if (!accepts(problem->network, layer)) return;
   const int32_t rest = b16_channels(layer, layer->segments) % 64, filters = layer->result.channels;
   WgmmaSettings s = {0};
   for (s.filters = 32; s.filters <= 256; s.filters += 32) {
@@ -240,12 +251,21 @@ static void emit_instruction(Kernel *kernel, int32_t filters, bool is_int8) {
 }
 
 static int add_map(Kernel *kernel, const Problem *problem, const KSegment *segment, int32_t pixels, int32_t tile_k) {
-  const ImageShape image = segment->image;
+  const ImageSizes image = segment->image.sizes;
   const int64_t pitch = placement_of(problem->network, segment->input)->pitch / channels_per_b16(problem->layers);
   return kernel_tensor_map(
       kernel, segment->input,
-      (TensorMapShape){image.batch, image.height, image.width, b16_channels(problem->layers, segment), pitch, pixels,
-                       tile_k, segment->window});
+      (TensorMapShape){(int32_t)image.batch, (int32_t)image.height, (int32_t)image.width,
+                       b16_channels(problem->layers, segment), pitch, pixels, tile_k, segment->window});
+}
+
+// With split-K or a single pass, a block has one tile. The others are persistent.
+static Size count_blocks(const Problem *problem, const WgmmaSettings *settings, const WgmmaPlan *plan) {
+  const Network *network = problem->network;
+  const Size blocks = layer_blocks(network, problem->layers, plan->pixels, plan->filter_tiles * settings->split_k);
+  if (settings->split_k > 1 || plan->single_pass) return blocks;
+  const int64_t room = (int64_t)network->target->multiprocessors * settings->occupancy;
+  return size_minimum(sizes_of(network), blocks, room - (settings->resident ? room % plan->filter_tiles : 0));
 }
 
 static void generate(const Problem *problem, const void *chosen, Kernel *kernel) {
@@ -257,7 +277,8 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
     kernel->failed = true;
     return;
   }
-  kernel->blocks = plan.blocks;
+  kernel->blocks = count_blocks(problem, settings, &plan);
+  kernel->cluster_blocks = settings->split_k;
   kernel->threads = plan.threads;
   kernel->shared_bytes = plan.shared_bytes;
   snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%d %d consumers, %d/SM, split-K %d%s", plan.pixels,

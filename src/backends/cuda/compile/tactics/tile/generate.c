@@ -37,14 +37,18 @@ static void emit_own_view(Kernel *kernel, const TilePlan *plan, const SharedBuff
 }
 
 static void emit_load(Kernel *kernel, const TilePlan *plan, const SharedBuffer *buffer) {
-  const ImageShape image = image_of(buffer->node);
-  const int64_t pitch = placement_of(plan->problem->network, buffer->source)->pitch, row = pitch * image.width;
-  emit(kernel, "struct Load%d {\n  enum { BATCH = %d, HEIGHT = %d, WIDTH = %d, FILTERS = %d };\n",
-       (int)(buffer - plan->buffers), image.batch, (int)divide_up(image.height - buffer->start[0], buffer->step[0]),
-       (int)divide_up(image.width - buffer->start[1], buffer->step[1]), image.channels);
-  emit(kernel, "  enum { START = %d, IMAGE_STRIDE = %d, ROW_STRIDE = %d, COLUMN_STRIDE = %d };\n",
-       (int)(buffer->start[0] * row + buffer->start[1] * pitch), (int)(row * image.height),
-       (int)(row * buffer->step[0]), (int)(pitch * buffer->step[1]));
+  const Network *network = plan->problem->network;
+  SizeTable *sizes = sizes_of(network);
+  const ImageSizes image = image_of(network, buffer->node).sizes;
+  const Size pitch = placement_of(network, buffer->source)->pitch, row = size_multiply(sizes, pitch, image.width);
+  emit(kernel, "struct Load%d {\n  enum { FILTERS = %d, COLUMN_STRIDE = %d };\n", (int)(buffer - plan->buffers),
+       (int)image.channels, (int)(pitch * buffer->step[1]));
+  EMIT_SIZES(kernel, {"batch", image.batch},
+             {"height", size_divide_up(sizes, size_subtract(sizes, image.height, buffer->start[0]), buffer->step[0])},
+             {"width", size_divide_up(sizes, size_subtract(sizes, image.width, buffer->start[1]), buffer->step[1])},
+             {"start", size_add(sizes, size_multiply(sizes, row, buffer->start[0]), buffer->start[1] * pitch)},
+             {"image_stride", size_multiply(sizes, row, image.height)},
+             {"row_stride", size_multiply(sizes, row, buffer->step[0])});
   emit(kernel, "  static constexpr u32 FILL = %s;\n",
        buffer->fill == FILL_MINUS_INFINITY ? "MINUS_INFINITY_HALF2" : "0");
   const int32_t zero = buffer->node->quantization.zero_point;
@@ -188,6 +192,22 @@ static void emit_body(Kernel *kernel, const TilePlan *plan) {
   }
 }
 
+static void lay_out_grid(Kernel *kernel, const TilePlan *plan) {
+  const TileSettings *settings = &plan->settings;
+  SizeTable *sizes = sizes_of(plan->problem->network);
+  const ImageSizes result = plan->stages[plan->stage_count - 1].layer->result.sizes;
+  const Size down = size_divide_up(sizes, result.height, settings->rows),
+             across = size_divide_up(sizes, result.width, settings->columns),
+             in_image = size_multiply(sizes, down, across),
+             in_all = size_multiply(sizes, in_image, size_divide_up(sizes, result.batch, settings->images));
+  kernel->blocks = size_multiply(sizes, in_all, plan->channel_slices);
+  emit(kernel, "struct Grid {\n  enum { THREADS = %d, IMAGES = %d, CHANNEL_SLICES = %d, SLICE_CHANNELS = %d };\n",
+       settings->threads, settings->images, plan->channel_slices, settings->channels);
+  EMIT_SIZES(kernel, {"tiles_y", down}, {"tiles_x", across}, {"image_tiles", in_image}, {"spatial_tiles", in_all});
+  emit(kernel, "  enum { WHOLE_BYTES = %d, SLICE_BYTES = %d, RESIDENT = %d, PARAMETERS = %d };\n};\n",
+       (int)plan->whole_bytes, (int)plan->slice_bytes, settings->resident, plan->parameters);
+}
+
 static void generate(const Problem *problem, const void *chosen, Kernel *kernel) {
   const TileSettings *settings = chosen;
   TilePlan plan;
@@ -195,19 +215,14 @@ static void generate(const Problem *problem, const void *chosen, Kernel *kernel)
   if (!kernel->failed) tile_arrange(&plan);
   kernel->failed = kernel->failed || !tile_plan_memory(&plan);
   if (kernel->failed) return;
-  kernel->blocks = (int32_t)plan.blocks;
+
   kernel->threads = settings->threads;
   kernel->shared_bytes = plan.shared_bytes;
   snprintf(kernel->tactic, sizeof kernel->tactic, "%dx%dx%dx%d %d threads%s", settings->images, settings->rows,
            settings->columns, settings->channels, settings->threads, settings->resident ? ", resident" : "");
 
-  emit(kernel, "#include \"tile_windows.cuh\"\nstruct Grid {\n");
-  emit(kernel,
-       "  enum { THREADS = %d, IMAGES = %d, TILES_Y = %d, TILES_X = %d, CHANNEL_SLICES = %d, SLICE_CHANNELS = %d };\n",
-       settings->threads, settings->images, plan.tiles[0], plan.tiles[1], plan.channel_slices, settings->channels);
-  emit(kernel, "  enum { SPATIAL_TILES = %d };\n", kernel->blocks / plan.channel_slices);
-  emit(kernel, "  enum { WHOLE_BYTES = %d, SLICE_BYTES = %d, RESIDENT = %d, PARAMETERS = %d };\n};\n",
-       (int)plan.whole_bytes, (int)plan.slice_bytes, settings->resident, plan.parameters);
+  emit(kernel, "#include \"tile_windows.cuh\"\n");
+  lay_out_grid(kernel, &plan);
   for (int i = 0; i < plan.buffer_count; i++)
     if (plan.buffers[i].writer == LOADED) emit_load(kernel, &plan, &plan.buffers[i]);
   for (int i = 0; i < plan.stage_count; i++) emit_stage(kernel, &plan, i);

@@ -65,12 +65,14 @@ static void keep_few_channels(SharedBuffer *buffer, const Window *window, int32_
 static bool require(TilePlan *plan, int reader, const Node *node, Window window, bool is_gemm, BufferAccess *access) {
   const TileStage *stage = &plan->stages[reader];
   const int32_t channels = (int32_t)shape_last(&node->shape);
+  if (size_is_free(window.before[0]) || size_is_free(window.before[1])) return false;
   const Layer *first = plan->problem->layers;
   const bool rounded = plan->stages[0].layer != first && node == part_result(first->parts);
   SharedBuffer wanted = {node, rounded ? first->segments[0].input : node, writer_of(plan, node), reader,
                          .step = {1, 1}};
   if (wanted.writer != LOADED &&
-      (node->type == KILN_FLOAT32 || !image_equal(image_of(node), plan->stages[wanted.writer].layer->result)))
+      (node->type == KILN_FLOAT32 ||
+       !image_equal(image_of(plan->problem->network, node), plan->stages[wanted.writer].layer->result)))
     return false;
   for (int i = 0; i < 2 && wanted.writer == LOADED; i++) {
     if (window.size[i] > 1 || window.before[i] > 0 || window.after[i]) continue;
@@ -133,7 +135,7 @@ static bool plan_stage(TilePlan *plan, int index) {
   if (is_gemm ? layer->segments[0].groups > 1 : segment_taps(&layer->segments[0]) > MOST_WINDOW_TAPS) return false;
   for (int i = 0; i < 2; i++) {
     TileExtent *extent = &stage->region.axes[i];
-    if (plan->tiles[i] > 1) continue;
+    if (!plan->spans[i]) continue;
     extent->first = (int32_t)max64(-extent->low, 0);
     extent->count =
         (int32_t)min64(extent->size, (i ? layer->result.width : layer->result.height) - extent->low) - extent->first;
@@ -177,6 +179,12 @@ static bool shape_buffer(const TilePlan *plan, SharedBuffer *buffer) {
   return buffer_bytes(plan, buffer) <= room;
 }
 
+static bool has_free_side(const Problem *problem, int axis) {
+  bool found = false;
+  for (int i = 0; i < problem->layer_count; i++) found |= size_is_free(image_side(problem->layers[i].result, axis));
+  return found;
+}
+
 bool tile_plan_regions(const Problem *problem, const TileSettings *settings, TilePlan *plan) {
   const ImageShape result = problem->layers[problem->layer_count - 1].result;
   plan->problem = problem;
@@ -188,6 +196,7 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
     return false;
   plan->tiles[0] = (int32_t)divide_up(result.height, settings->rows);
   plan->tiles[1] = (int32_t)divide_up(result.width, settings->columns);
+  for (int i = 0; i < 2; i++) plan->spans[i] = plan->tiles[i] == 1 && !has_free_side(problem, i);
   plan->channel_slices = (int32_t)divide_up(result.channels, settings->channels);
   plan->blocks = divide_up(result.batch, settings->images) * plan->tiles[0] * plan->tiles[1] * plan->channel_slices;
   for (int i = 0; i < plan->stage_count; i++) {
@@ -195,8 +204,8 @@ bool tile_plan_regions(const Problem *problem, const TileSettings *settings, Til
     plan->stages[i].region = (Region){0};
   }
   Region *last = &plan->stages[plan->stage_count - 1].region;
-  widen(last, 0, plan->tiles[0] > 1 ? settings->rows : 0, 0, settings->rows);
-  widen(last, 1, plan->tiles[1] > 1 ? settings->columns : 0, 0, settings->columns);
+  widen(last, 0, plan->spans[0] ? 0 : settings->rows, 0, settings->rows);
+  widen(last, 1, plan->spans[1] ? 0 : settings->columns, 0, settings->columns);
   last->known = true;
   last->whole = plan->channel_slices == 1;
   for (int i = plan->stage_count - 1; i >= 0; i--)

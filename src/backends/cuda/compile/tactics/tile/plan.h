@@ -82,7 +82,8 @@ typedef struct TileStage {
 typedef struct TilePlan {
   const Problem *problem;
   TileSettings settings;
-  int32_t tiles[2], channel_slices;
+  int32_t tiles[2], channel_slices;  // at the typical sizes, as are the blocks
+  bool spans[2];                     // whether one tile covers the axis at every size
   int64_t blocks;
   TileStage stages[MAX_STAGES];
   SharedBuffer buffers[MAX_BUFFERS];
