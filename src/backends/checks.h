@@ -9,9 +9,10 @@
 #include <stdint.h>
 
 typedef enum Check {
-  CHECK_FP16_RANGE,  // a value overflowed as it was rounded to float16
-  CHECK_OUTLIER,     // a fast convolution met a value that it would carry outside its receptive field
-  CHECK_INDEX,       // an index lies outside its axis, or an integer is divided by zero
+  CHECK_FP16_RANGE,   // a value overflowed as it was rounded to float16
+  CHECK_OUTLIER,      // a fast convolution met a value that it would carry outside its receptive field
+  CHECK_INDEX,        // an index lies outside its axis, or an integer is divided by zero
+  CHECK_INPUT_RANGE,  // an input lies outside what INT8 was calibrated for, or is too small for FP16
   CHECK_COUNT
 } Check;
 
@@ -36,8 +37,9 @@ static inline bool check_failed(const FailedChecks *failed, Check check) {
 }
 
 static inline bool any_check_failed(const FailedChecks *failed) {
-  return check_failed(failed, CHECK_FP16_RANGE) || check_failed(failed, CHECK_OUTLIER) ||
-         check_failed(failed, CHECK_INDEX);
+  bool any = false;
+  for (int check = 0; check < CHECK_COUNT; check++) any |= check_failed(failed, (Check)check);
+  return any;
 }
 
 #endif

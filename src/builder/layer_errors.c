@@ -44,6 +44,7 @@ static kiln_status pair_with_model(LayerErrors *errors, const Plan *plan, const 
   }
   for (size_t i = 0; i < plan->equalised.count; i++) {
     const EqualisedLayer *layer = &plan->equalised.items[i];
+    if (!layer->name) continue;
     TRY(watch(errors, layer->node, table_get(by_name, layer->name), (WatchedLayer){layer->name, layer->factors}));
   }
   return KILN_OK;

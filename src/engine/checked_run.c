@@ -2,26 +2,36 @@
 //
 // A run that is complete on return is simply run again on the fallback, so only such runs pay for it. A run in the
 // caller's stream has returned before its checks are known, and its buffers may have been reused. So its failure is an
-// error of a later call, and after an overflow the context moves to the fallback for good, so that a repeat succeeds.
+// error of a later call, and if the precision was at fault the context moves to the fallback for good, so that a repeat
+// succeeds.
 #include "engine/checked_run.h"
+
+#include "graph/input_limits.h"
 
 static const char no_fp32_kernels[] = "there are no fp32 kernels for this GPU, which need NVRTC and memory";
 
-static FailedChecks take_failures(const Runner *runner, Executor *executor) {
-  FailedChecks failed = executor->failed;
+// For each kind of check, a node that failed it, or NULL.
+typedef struct Failures {
+  const Node *of[CHECK_COUNT];
+} Failures;
+
+static Failures take_failures(const Runner *runner, Executor *executor) {
+  const Graph *graph = executor == runner->fallback ? runner->fallback_graph : runner->current->graph;
+  Failures failures = {0};
+  for (int check = 0; check < CHECK_COUNT; check++)
+    if (executor->failed.nodes[check]) failures.of[check] = graph->nodes.items[executor->failed.nodes[check] - 1];
   executor->failed = (FailedChecks){0};
-  if (runner->accepts_indices) failed.nodes[CHECK_INDEX] = 0;
-  return failed;
+  if (runner->accepts_indices) failures.of[CHECK_INDEX] = NULL;
+  return failures;
 }
 
-static const Node *failing_node(const Runner *runner, const FailedChecks *failed, Check check) {
-  return runner->current->graph->nodes.items[failed->nodes[check] - 1];
+static bool needs_fallback(const Failures *failures) {
+  return failures->of[CHECK_FP16_RANGE] || failures->of[CHECK_OUTLIER] || failures->of[CHECK_INPUT_RANGE];
 }
 
 static const char *name_of(const Node *node) { return node->layer ? node->layer : "the network"; }
 
-static kiln_status fail_for_index(const Runner *runner, const FailedChecks *failed) {
-  const Node *gather = failing_node(runner, failed, CHECK_INDEX);
+static kiln_status fail_for_index(const Node *gather) {
   if (gather->as.gather.checked != CHECKED_LOOK_UP)
     return fail(KILN_ERROR_ARGUMENT, "%s got %s", name_of(gather), checked_fault(gather->as.gather.checked));
   const long long entries = gather->inputs[0]->shape.dims[gather->as.gather.axis];
@@ -29,32 +39,54 @@ static kiln_status fail_for_index(const Runner *runner, const FailedChecks *fail
               name_of(gather), entries);
 }
 
-// Puts the overflow, and how to avoid it, before the reason for which there is no float32 result.
-static kiln_status fail_for_overflow(const Runner *runner, const FailedChecks *failed, const char *outcome) {
-  const Node *node = failing_node(runner, failed, CHECK_FP16_RANGE);
+static const char *input_name(const Runner *runner, const Node *input) {
+  return runner->engine->plan.graph->inputs.items[input->index].name;
+}
+
+// For the failures that the fallback cannot mend. It succeeds if there are none.
+static kiln_status fail_for_data(const Runner *runner, const Failures *failures) {
+  const Node *input = failures->of[CHECK_INPUT_RANGE];
+  if (!input) return failures->of[CHECK_INDEX] ? fail_for_index(failures->of[CHECK_INDEX]) : KILN_OK;
+  return fail(
+      KILN_ERROR_ACCURACY,
+      "input %s holds a value outside %.3g to %.3g, far beyond the data that int8 was calibrated on. Scale it as "
+      "that data was, and replace values that stand for missing ones; or build with --calibrate and data like "
+      "this, or with --precision fp16",
+      input_name(runner, input), input->as.input.low, input->as.input.high);
+}
+
+// Puts what the reduced precision could not hold, and how to avoid that, before the reason for which there is no
+// float32 result.
+static kiln_status fail_for_range(const Runner *runner, const Failures *failures, const char *outcome) {
+  static const char fix[] = "Build with --calibrate and data like this, or with --precision fp32";
+  const Node *input = failures->of[CHECK_INPUT_RANGE], *node = failures->of[CHECK_FP16_RANGE];
+  const char *name = input ? input_name(runner, input) : NULL;
+  if (input && input_has_range(input))
+    return fail(KILN_ERROR_ACCURACY,
+                "input %s holds a NaN, or a value far outside what int8 was calibrated for; %s. %s", name, outcome,
+                fix);
+  if (input) return fail(KILN_ERROR_ACCURACY, "a sample of input %s is too small for fp16; %s. %s", name, outcome, fix);
   if (node->op == OP_INPUT)
     return fail(KILN_ERROR_ACCURACY, "an input lies outside the range of fp16; %s. Build with --precision fp32",
                 outcome);
-  return fail(KILN_ERROR_ACCURACY,
-              "a value overflowed in fp16 at or just before %s; %s. Build with --calibrate and data like this, or with "
-              "--precision fp32",
-              name_of(node), outcome);
+  return fail(KILN_ERROR_ACCURACY, "a value overflowed in fp16 at or just before %s; %s. %s", name_of(node), outcome,
+              fix);
 }
 
 kiln_status runner_collect(Runner *runner, bool wait) {
   const Backend *backend = runner->engine->device.backend;
   if (!backend->collect || !runner->executor) return KILN_OK;
   TRY(backend->collect(runner->executor, wait));
-  const FailedChecks failed = take_failures(runner, runner->executor);
-  if (!any_check_failed(&failed)) return KILN_OK;
-  if (!check_failed(&failed, CHECK_FP16_RANGE)) {
-    fail_for_index(runner, &failed);
+  if (!any_check_failed(&runner->executor->failed)) return KILN_OK;
+  const Failures failures = take_failures(runner, runner->executor);
+  if (!needs_fallback(&failures) || runner->executor == runner->fallback) {
+    if (fail_for_data(runner, &failures) == KILN_OK) return KILN_OK;
   } else if (runner_open_fallback(runner) == KILN_OK && runner->fallback_backend == backend) {
     runner->executor = runner->fallback;
     runner->stays_in_fp32 = true;
-    fail_for_overflow(runner, &failed, "this context now computes in fp32, so repeat the run");
+    fail_for_range(runner, &failures, "this context now computes in fp32, so repeat the run");
   } else {
-    fail_for_overflow(runner, &failed, no_fp32_kernels);
+    fail_for_range(runner, &failures, no_fp32_kernels);
   }
   return error_context("the results of an earlier run in the stream are wrong");
 }
@@ -66,24 +98,23 @@ static bool has_device_buffer(const Graph *graph, const RunRequest *request) {
   return found;
 }
 
-static kiln_status run_fallback(Runner *runner, const RunRequest *request, FailedChecks *failed) {
+static kiln_status run_fallback(Runner *runner, const RunRequest *request, Failures *failures) {
   if (runner_open_fallback(runner) != KILN_OK)
     return fail(KILN_ERROR_ACCURACY, "this input needs plain fp32 arithmetic, which cannot be had: %s",
                 kiln_error_message());
   if (runner->fallback_backend != runner->engine->device.backend &&
       has_device_buffer(runner->engine->plan.graph, request))
-    return fail_for_overflow(runner, failed, no_fp32_kernels);
+    return fail_for_range(runner, failures, no_fp32_kernels);
   TRY(runner->fallback_backend->run(runner->fallback, request));
-  *failed = take_failures(runner, runner->fallback);
+  *failures = take_failures(runner, runner->fallback);
   return KILN_OK;
 }
 
 kiln_status runner_run(Runner *runner, const RunRequest *request) {
   TRY(runner_collect(runner, !run_is_deferred(runner->engine->plan.graph, request)));
   TRY(runner->engine->device.backend->run(runner->executor, request));
-  FailedChecks failed = take_failures(runner, runner->executor);
+  Failures failures = take_failures(runner, runner->executor);
   // An index may be computed from a value that went wrong, so only the fallback's verdict on it counts.
-  if (check_failed(&failed, CHECK_FP16_RANGE) || check_failed(&failed, CHECK_OUTLIER))
-    TRY(run_fallback(runner, request, &failed));
-  return check_failed(&failed, CHECK_INDEX) ? fail_for_index(runner, &failed) : KILN_OK;
+  if (needs_fallback(&failures)) TRY(run_fallback(runner, request, &failures));
+  return fail_for_data(runner, &failures);
 }

@@ -1,16 +1,26 @@
 // Compiles an engine's fallback.
 #include "engine/fallback.h"
 
+#include <float.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "graph/bind.h"
 
+// The weights stay rounded to 8 bits, and a large input magnifies that. So the fallback has limits of its own.
+static InputAttributes wider_limits(InputAttributes limits) {
+  const float factor = 8;
+  return (InputAttributes){fmaxf(limits.low * factor, -FLT_MAX), fminf(limits.high * factor, FLT_MAX),
+                           .takes_nan = true};
+}
+
 // Weights keep the values that the plan rounded them to.
 static kiln_status widen_to_fp32(Graph *graph) {
   for (size_t i = 0; i < graph->nodes.count; i++) {
     Node *node = graph->nodes.items[i];
-    if (node->type != KILN_FLOAT16) continue;
+    if (node->op == OP_INPUT) node->as.input = wider_limits(node->as.input);
+    if (node->type != KILN_FLOAT16 && !node_is_quantized(node)) continue;
     if (node->op == OP_CONSTANT) {
       float *values = ARENA_NEW(&graph->arena, float, node_elements(node));
       if (!values) return error_status();
@@ -18,15 +28,42 @@ static kiln_status widen_to_fp32(Graph *graph) {
       node->data = values;
     }
     node->type = KILN_FLOAT32;
+    node->quantization = (Quantization){0};
   }
   return KILN_OK;
+}
+
+// INT8 scales a ReLU6's channels up and leaves its limit at 6, which is right only within the calibrated range.
+static kiln_status scale_limit(Graph *graph, Node *clamp, const float *factors) {
+  if (!node_is_map(clamp, MAP_CLAMP) || isinf(clamp->as.map.b)) return KILN_OK;
+  Shape shape = {.rank = clamp->shape.rank};
+  for (int axis = 0; axis < shape.rank; axis++)
+    shape.dims[axis] = axis < shape.rank - 1 ? 1 : shape_last(&clamp->shape);
+  void *limits;
+  Node **inputs = ARENA_NEW(&graph->arena, Node *, 2);
+  if (!inputs) return error_status();
+  inputs[0] = graph_add(graph, &(Node){OP_MAP, .as.map = {MAP_CLAMP, clamp->as.map.a, INFINITY}, clamp->inputs, 1});
+  inputs[1] = graph_add_constant(graph, KILN_FLOAT32, &shape, &limits);
+  if (!inputs[0] || !inputs[1]) return error_status();
+  for (int64_t c = 0; c < shape_last(&shape); c++) ((float *)limits)[c] = clamp->as.map.b * factors[c];
+  clamp->as.map = (Map){MAP_MINIMUM};
+  clamp->inputs = inputs;
+  clamp->input_count = 2;
+  return KILN_OK;
+}
+
+static kiln_status undo_reduction(const Plan *plan, Graph *graph) {
+  TRY(widen_to_fp32(graph));
+  for (size_t i = 0; i < plan->equalised.count; i++)
+    TRY(scale_limit(graph, graph->nodes.items[plan->equalised.items[i].node->index], plan->equalised.items[i].factors));
+  return graph->nodes.count > plan->graph->nodes.count ? graph_tidy(graph) : KILN_OK;
 }
 
 static kiln_status make_fp32_graph(kiln_engine *engine) {
   if (engine->fp32_graph) return KILN_OK;
   TRY(plan_file_restore(engine->plan.file));
   Graph *graph = graph_copy(engine->plan.graph, 0);
-  if (!graph || widen_to_fp32(graph) != KILN_OK) {
+  if (!graph || undo_reduction(&engine->plan, graph) != KILN_OK) {
     graph_free(graph);
     return error_status();
   }

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/half.h"
 #include "engine/engine.h"
+#include "graph/input_limits.h"
 
 typedef struct ReferenceProgram {
   Program base;
@@ -92,6 +93,8 @@ static kiln_status check_node(void *user, const Node *node, const void *data) {
   Executor *executor = user;
   if (node->type == KILN_FLOAT16 && has_infinite_half(data, node_elements(node)))
     checks_record(&executor->failed, CHECK_FP16_RANGE, node->index);
+  if (input_leaves_range(node, data, (size_t)node_elements(node)) || input_underflows(node, data))
+    checks_record(&executor->failed, CHECK_INPUT_RANGE, node->index);
   if (node->type == KILN_INT32) check_indices(executor, node, data);
   return KILN_OK;
 }

@@ -65,6 +65,7 @@ kiln_status runner_open_fallback(Runner *runner) {
   TRY(engine_fallback(runner->engine, runner->current, &fallback));
   TRY(fallback->backend->open(fallback->program, &executor));
   runner->fallback_backend = fallback->backend;
+  runner->fallback_graph = fallback->bound ? fallback->bound : runner->engine->fp32_graph;
   runner->fallback = executor;
   return KILN_OK;
 }

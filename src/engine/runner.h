@@ -17,8 +17,9 @@ typedef struct Runner {
   Executor *own;            // of the current specialization's own program
   const Backend *fallback_backend;
   Executor *fallback;  // NULL until a run at the current sizes needs it
+  const Graph *fallback_graph;
   LIST(PreparedSize) prepared;
-  bool stays_in_fp32;    // since a run in a stream overflowed
+  bool stays_in_fp32;    // since a run in a stream needed it
   bool accepts_indices;  // of any value, as generated data needs
 } Runner;
 

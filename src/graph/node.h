@@ -66,6 +66,13 @@ typedef struct Map {
   float a, b;
 } Map;
 
+// The values of a float32 input for which the plan's reduced precision holds. Others fail CHECK_INPUT_RANGE.
+typedef struct InputAttributes {
+  float low, high;    // for INT8: every element must lie between them. Both are 0 where there is no check
+  int32_t takes_nan;  // within that range. Only an engine's fallback does, so plans do not store it
+  float least_peak;   // for FP16: the greatest magnitude in each sample must be zero, or at least this
+} InputAttributes;
+
 typedef struct CastAttributes {
   int32_t wraps;  // an integer that the result's type cannot hold wraps round, where it would otherwise saturate
 } CastAttributes;
@@ -255,6 +262,7 @@ typedef struct QuantizeAttributes {
 // Every field is four bytes wide, and the op table describes each, for the printer and the plan. A slice's start, and
 // the padding of a pad or a window, may be free sizes.
 typedef union Attributes {
+  InputAttributes input;
   Map map;
   BindCountAttributes bind_count;
   CastAttributes cast;

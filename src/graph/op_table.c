@@ -47,7 +47,8 @@ static const char *functions(int value) {
   CHOICE(name, member.function, functions), REAL(name "_a", member.a), REAL(name "_b", member.b)
 
 static const OpInfo ops[OP_COUNT] = {
-  [OP_INPUT]     = {"input",     0, 0, infer_input,     NO_FIELDS},
+  [OP_INPUT]     = {"input",     0, 0, infer_input,     FIELDS(REAL("low", input.low), REAL("high", input.high),
+                                                               REAL("least_peak", input.least_peak))},
   [OP_CONSTANT]  = {"constant",  0, 0, infer_constant,  NO_FIELDS},
   [OP_SIZES]     = {"sizes",     0, 0, infer_sizes,     NO_FIELDS},
   [OP_IOTA]      = {"iota",      0, 0, infer_iota,      NO_FIELDS},

@@ -25,7 +25,7 @@ typedef struct SavedKernels {
 
 // A layer whose value an INT8 graph holds with a factor on each channel.
 typedef struct EqualisedLayer {
-  const char *name;
+  const char *name;  // NULL where the model has none for it, and in a plan that was opened
   const Node *node;
   const float *factors;
 } EqualisedLayer;
@@ -43,6 +43,7 @@ typedef struct Plan {
   ClassNames *labels;              // NULL, or one for each output
   kiln_channels *output_channels;  // likewise
   SelfTest self_test;
+  LIST(EqualisedLayer) equalised;
   LIST(SavedKernels) kernels;
 
   // For people.
@@ -50,9 +51,8 @@ typedef struct Plan {
   int64_t parameters;
   LIST(kiln_setting) settings;
   kiln_accuracy_check accuracy_check;
-  double tolerance;                // the one that the build was given, or 0
-  LIST(EqualisedLayer) equalised;  // known to the build only, and not saved
-  Sources sources;                 // the files that the build read; likewise
+  double tolerance;  // the one that the build was given, or 0
+  Sources sources;   // the files that the build read, which are not saved
 
   Arena arena;
   PlanFile *file;  // the file that it was opened from,

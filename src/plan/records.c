@@ -200,6 +200,30 @@ static kiln_status read_accuracy_check(Reader *reader, Plan *plan) {
   return KILN_OK;
 }
 
+static void write_equalised(const Plan *plan, Writer *writer) {
+  write_u32(writer, (uint32_t)plan->equalised.count);
+  for (size_t i = 0; i < plan->equalised.count; i++) {
+    const EqualisedLayer *layer = &plan->equalised.items[i];
+    write_u32(writer, (uint32_t)layer->node->index);
+    for (int64_t c = 0; c < shape_last(&layer->node->shape); c++) write_float(writer, layer->factors[c]);
+  }
+}
+
+static kiln_status read_equalised(Reader *reader, Plan *plan) {
+  for (int32_t left = read_count(reader, sizeof(uint32_t)); left > 0; left--) {
+    const uint32_t index = read_u32(reader);
+    const Node *node = index < plan->graph->nodes.count ? plan->graph->nodes.items[index] : NULL;
+    const int64_t channels = node && node->shape.rank ? shape_last(&node->shape) : 0;
+    reader->failed |= channels < 1 || (uint64_t)channels > reader->rest.size / sizeof(float);
+    if (reader->failed) break;
+    float *factors = ARENA_NEW(&plan->arena, float, channels);
+    if (!factors) return error_status();
+    for (int64_t c = 0; c < channels; c++) factors[c] = read_float(reader);
+    TRY(LIST_PUSH(&plan->equalised, (EqualisedLayer){NULL, node, factors}));
+  }
+  return KILN_OK;
+}
+
 const RecordKind record_kinds[] = {
     {"TRGT", "its target", write_target, read_target},
     {"PREP", "its preprocessing", write_preprocess, read_preprocess},
@@ -208,5 +232,6 @@ const RecordKind record_kinds[] = {
     {"chan", "its outputs' layouts", write_channels, read_channels},
     {"orig", "its origin", write_origin, read_origin},
     {"gard", "its accuracy check", write_accuracy_check, read_accuracy_check},
+    {"equl", "its equalised layers", write_equalised, read_equalised},
     {NULL},
 };

@@ -193,6 +193,20 @@ def add_taps(folder):
         np.savez_compressed(HERE / "format1-taps.npz", **taps(inputs))
 
 
+def add_input_limits(folder):
+    """With no bias, so that FP16 needs its check for tiny inputs."""
+    model = keras.Sequential([keras.Input((8,), name="x"), layers.Dense(8, "tanh"), layers.Dense(2, name="y")])
+    model.save(folder / "limits.keras")
+    np.save(folder / "seen.npy", reals(50, 8))
+    flags = ("--calibrate", folder / "seen.npy")
+    if build("int8-limits", folder / "limits.keras", "--precision=int8", *flags):
+        build("fp16-limits", folder / "limits.keras", "--precision=fp16", *flags)
+        x = reals(8)
+        inputs = {"int8": 4 * x[None], "fp16": 1e-8 * x[None]}
+        np.savez(HERE / "format1-limits-inputs.npz", **inputs)
+        np.savez(HERE / "format1-limits.npz", **{name: model(value) for name, value in inputs.items()})
+
+
 def main():
     demo = ROOT / "demo"
     for precision in ("fp32", "fp16", "int8"):
@@ -212,6 +226,7 @@ def main():
         add_graph(checks, {"ids": np.int32([4, 0, 2])}, Path(folder))
         add_sizes(Path(folder))
         add_taps(Path(folder))
+        add_input_limits(Path(folder))
 
 
 if __name__ == "__main__":

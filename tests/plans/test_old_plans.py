@@ -58,3 +58,10 @@ def test_a_deep_picture_gets_the_levels_that_the_plan_stores(kiln, name, want):
 def test_a_plan_keeps_its_check_of_indices(kiln, device):
     np.save(kiln.folder / "ids.npy", np.int32([4, 5, 2]))
     assert "out of range" in kiln.fails("run", HERE / "format1-checks.plan", "ids.npy", "--device", device)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_plan_keeps_the_limits_of_its_input(kiln, precision):
+    x, want = (np.load(HERE / f"format1-limits{part}.npz")[precision] for part in ("-inputs", ""))
+    got = kiln.predict(HERE / f"format1-{precision}-limits.plan", x, "--device=reference")["y"]
+    kiln.assert_close(got / abs(want).max(), want / abs(want).max(), 2e-2)

@@ -31,7 +31,8 @@ typedef struct AccuracyCheck {
 
   TestSample *tests;  // those that were held out of the calibration come first
   int64_t test_count, held_out_count;
-  Variances *variances;  // of each output
+  Variances *variances;           // of each output
+  InputAttributes *input_limits;  // of each input
   Arena arena;
 } AccuracyCheck;
 
@@ -73,6 +74,11 @@ static inline bool check_starts_with_self_test(const AccuracyCheck *check) {
 kiln_status baseline_open_samples(AccuracyCheck *check);
 // Runs the FP32 network: fills in the test samples, the variances and `statistics`.
 kiln_status baseline_run(AccuracyCheck *check, Statistics *statistics);
+
+// input_limits.c
+// Finds the inputs for which the check's verdict does not hold, so that a run can give them the FP32 result.
+kiln_status input_limits_find(AccuracyCheck *check, const Statistics *statistics);
+kiln_status input_limits_attach(AccuracyCheck *check);  // to the lowered graph, which is tidy
 
 // limits.c
 Limits limits_of(const AccuracyCheck *check);

@@ -93,6 +93,7 @@ static kiln_status run_fp32_network(AccuracyCheck *check) {
   if (status == KILN_OK) status = baseline_run(check, &statistics);
   if (status == KILN_OK) status = calibrate(check, &statistics);
   if (status == KILN_OK && !check_is_int8(check)) status = keep_what_overflows(check, &statistics);
+  if (status == KILN_OK) status = input_limits_find(check, &statistics);
   simulator_close(&simulator);
   return status;
 }
@@ -120,7 +121,7 @@ static kiln_status meet_limits(AccuracyCheck *check, Measurement *measurement) {
   return KILN_OK;
 }
 
-// Equalised layers lose their names in the graph, but `kiln verify` can still show them.
+// Equalised layers lose their names in the graph, but `kiln verify` and the fallback need to know them.
 static kiln_status lower_the_plan(AccuracyCheck *check) {
   Graph *graph = check->graph;
   Plan *plan = &check->build->plan;
@@ -132,11 +133,12 @@ static kiln_status lower_the_plan(AccuracyCheck *check) {
   for (size_t i = 0; check_is_int8(check) && i < count; i++) {
     const Node *node = graph->nodes.items[i];
     const float *factors = check->calibration.nodes[i].factors;
-    if (!names[i] || node->result_of || !factors) continue;
+    if (!factors || !node_is_quantized(node)) continue;
     factors = arena_copy(&plan->arena, factors, (size_t)shape_last(&node->shape) * sizeof(float));
     TRY(factors ? LIST_PUSH(&plan->equalised, (EqualisedLayer){names[i], node, factors}) : error_status());
   }
   TRY(graph_tidy(graph));
+  TRY(input_limits_attach(check));
   TRY(passes_dump(graph, PASSES_LAST_DUMP, precision_name(plan->precision)));
   return graph_verify(graph);
 }

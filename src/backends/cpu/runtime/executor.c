@@ -7,6 +7,7 @@
 #include "backends/cpu/runtime/host.h"
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "graph/input_limits.h"
 
 enum { ALL_THREADS = -1, COPY_BYTES_PER_PART = 32 << 10 };
 
@@ -129,13 +130,19 @@ typedef struct SharedCopy {
   const char *from;
   int64_t bytes;
   int32_t parts;
+  const Node *input;  // of the working graph
+  FailedChecks *failed;
 } SharedCopy;
 
 static void copy_part(void *context, int32_t part, int32_t thread) {
   const SharedCopy *copy = context;
-  const IndexRange bytes = range_of(copy->bytes, part, copy->parts);
+  const size_t size = type_size(copy->input->type);
+  const IndexRange elements = range_of(copy->bytes / (int64_t)size, part, copy->parts);
+  const size_t start = (size_t)elements.first * size, count = (size_t)(elements.end - elements.first);
   (void)thread;
-  memcpy(copy->to + bytes.first, copy->from + bytes.first, (size_t)(bytes.end - bytes.first));
+  const float *copied = memcpy(copy->to + start, copy->from + start, count * size);
+  if (input_leaves_range(copy->input, copied, count))
+    checks_record(copy->failed, CHECK_INPUT_RANGE, copy->input->index);
 }
 
 // Threads share a large input as they will share the first layer, so that each finds its rows in its own cache.
@@ -148,8 +155,11 @@ static void copy_inputs(CpuExecutor *executor, const CpuSchedule *schedule, cons
     if (bytes == 0) continue;
     SharedCopy copy = {
         memory + schedule->inputs[i].offset,
-        (char *)request->inputs[i].data + sample_offset(&program->graph->inputs.items[i], first), bytes,
-        thread == ALL_THREADS ? (int32_t)min64(divide_up(bytes, COPY_BYTES_PER_PART), program->base.threads) : 1};
+        (char *)request->inputs[i].data + sample_offset(&program->graph->inputs.items[i], first),
+        bytes,
+        thread == ALL_THREADS ? (int32_t)min64(divide_up(bytes, COPY_BYTES_PER_PART), program->base.threads) : 1,
+        schedule->inputs[i].node,
+        &executor->base.failed};
     pool_run(executor->pool, copy_part, &copy, copy.parts);
   }
 }

@@ -48,6 +48,10 @@ int kernel_data(Kernel *kernel, Writer *data) {
 }
 
 int kernel_check(Kernel *kernel, Check kind, const Node *node) {
+  // An input may be loaded at many places, which share a flag.
+  for (size_t i = 0; i < kernel->arguments.count && kind == CHECK_INPUT_RANGE; i++)
+    if (kernel->arguments.items[i].check.kind == kind && kernel->arguments.items[i].check.node == node->index)
+      return (int)i;
   return add_argument(kernel, (KernelArgument){ARGUMENT_CHECK, .bytes = 1, .check = {kind, node->index}});
 }
 

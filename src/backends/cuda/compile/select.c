@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "backends/cuda/compile/general/general.h"
+#include "backends/cuda/compile/input_checks.h"
 #include "backends/cuda/compile/layer_keys.h"
 #include "backends/cuda/compile/layers/find.h"
 #include "backends/cuda/compile/search.h"
@@ -91,6 +92,7 @@ static kiln_status select_for_network(KernelSelection *selection, KernelList *ke
   TRY(run_in_parallel(&(ParallelWork){generate_choice, selection, selection->choices.count, request->callbacks,
                                       "generating kernels", .threads = request->network->has_free_sizes}));
   TRY(general_kernels(request->network, &selection->fusion, kernels));
+  TRY(add_input_checks(request->network, kernels));
   if (kernels->count) qsort(kernels->items, kernels->count, sizeof(Kernel), by_position);
   return KILN_OK;
 }

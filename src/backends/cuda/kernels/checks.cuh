@@ -12,6 +12,10 @@ DEVICE void fail_check_if(bool failed, char *flag) {
 DEVICE bool is_finite(float x) { return fabsf(x) < __uint_as_float(0x7f800000u); }
 DEVICE bool exceeds_fp16(float x) { return fabsf(x) >= 65520.0f; }  // false for NaN
 
+DEVICE bool is_outside(float x, float low, float high, bool takes_nan) {
+  return takes_nan ? x < low || x > high : !(x >= low && x <= high);
+}
+
 // The greater magnitude in each place, of two half2 values. NaN is passed over.
 DEVICE u32 max_magnitudes(u32 x, u32 y) { return max_half2(abs_half2(x), abs_half2(y)); }
 

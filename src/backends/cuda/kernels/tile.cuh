@@ -238,10 +238,11 @@ DEVICE void load_vectors(const Tile &tile, const signed char *tensor) {
   BoxLoader<G, T, 8, 12>::run(tile, load_row, store_row);
 }
 
-// For float32 and for odd channel counts.
-template <class G, class T, class Element>
-DEVICE void load_elements(const Tile &tile, const Element *tensor) {
+// For float32 and for odd channel counts. `flag` is raised for an element that `is_bad`.
+template <class G, class T, class Element, class Test>
+DEVICE void load_elements(const Tile &tile, const Element *tensor, char *flag, Test is_bad) {
   float values[20], greatest = 0;
+  bool failed = false;
   const auto load_row = [&](int i, const BoxCoord &at) {
     values[i] = T::Box::template is_inside<T>(at) ? to_float(*source_of<T>(tensor, at))
                 : T::FILL                         ? __uint_as_float(0xff800000u)
@@ -249,8 +250,16 @@ DEVICE void load_elements(const Tile &tile, const Element *tensor) {
   };
   const auto store_row = [&](int i, const BoxCoord &at) {
     *T::BufferView::at(at) = to_half(T::to_shared(values[i]));
-    if (!T::FILL || T::Box::template is_inside<T>(at)) greatest = fmaxf(greatest, fabsf(values[i]));
+    if (T::FILL && !T::Box::template is_inside<T>(at)) return;
+    greatest = fmaxf(greatest, fabsf(values[i]));
+    failed |= is_bad(values[i]);
   };
   BoxLoader<G, T, 1, 20>::run(tile, load_row, store_row);
   if (T::CHECKED) *tile.amax = max_magnitudes(*tile.amax, pack_half2(greatest, greatest));
+  fail_check_if(failed, flag);
+}
+
+template <class G, class T, class Element>
+DEVICE void load_elements(const Tile &tile, const Element *tensor) {
+  load_elements<G, T>(tile, tensor, nullptr, [](float) { return false; });
 }

@@ -2,6 +2,7 @@
 // the core would have to take it back for the next run, which together cost more than going to memory.
 #include "backends/cuda/runtime/staging.h"
 
+#include "graph/input_limits.h"
 enum { HALF_MAGNITUDE = 0x7fff, HALF_INFINITY = 0x7c00 };
 
 #if defined(__x86_64__)
@@ -60,8 +61,9 @@ bool stage_fp16(Half *to, const float *from, size_t count) {
 bool inputs_transfer_as_fp16(const Graph *graph) {
   int64_t other_uses = 0;
   for (size_t i = 0; i < graph->inputs.count; i++) {
-    if (graph->inputs.items[i].node->type != KILN_FLOAT32) return false;
-    other_uses += graph->inputs.items[i].node->uses;
+    const Node *input = graph->inputs.items[i].node;
+    if (input->type != KILN_FLOAT32 || input_has_least_peak(input)) return false;  // whose check needs the true values
+    other_uses += input->uses;
   }
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];

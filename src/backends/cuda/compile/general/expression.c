@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "backends/cuda/compile/input_checks.h"
 #include "backends/cuda/compile/magnitudes.h"
 #include "graph/op_table.h"
 
@@ -93,6 +94,15 @@ static int fixed_pitch(const Generator *generator, const Node *node) {
   return is_dense(generator->network, node) ? fixed_channels(node) : (int)placement_of(generator->network, node)->pitch;
 }
 
+static void check_loaded_input(Generator *generator, const Node *input, int value, int width) {
+  char element[24];
+  snprintf(element, sizeof element, "v%d.at[lane]", value);
+  emit(generator->kernel, "{\nbool failed = false;\nEACH_LANE(%d) failed |= ", width);
+  emit_leaves_range(generator->kernel, input, element);
+  emit(generator->kernel, ";\nfail_check_if(failed, a.p%d);\n}\n",
+       kernel_check(generator->kernel, CHECK_INPUT_RANGE, input));
+}
+
 static int load(Generator *generator, const Node *node, Index index) {
   Kernel *kernel = generator->kernel;
   if (node->op == OP_CONSTANT && node_elements(node) == 1)
@@ -106,6 +116,8 @@ static int load(Generator *generator, const Node *node, Index index) {
   const int value = generator->names++;
   emit(kernel, "auto v%d = read<%s, %d>(a.p%d + place<%d, %d>(i%d));\n", value, expression_type(node), width,
        kernel_read(kernel, node), channels, fixed_pitch(generator, node), index.name);
+  const Node *input = ranged_input_of(generator->network, node);
+  if (input) check_loaded_input(generator, input, value, width);
   if (!node_is_quantized(node)) return value;
   emit(kernel, "EACH_LANE(%d) v%d.at[lane] = (v%d.at[lane] - (%d)) * ", width, value, value,
        node->quantization.zero_point);

@@ -1,6 +1,7 @@
 // The tactic for kernels/tile.cuh: prints a plan as a kernel.
 #include <stdio.h>
 
+#include "backends/cuda/compile/input_checks.h"
 #include "backends/cuda/compile/tactics/epilogue.h"
 #include "backends/cuda/compile/tactics/range_checks.h"
 #include "backends/cuda/compile/tactics/tile/plan.h"
@@ -173,8 +174,15 @@ static void emit_body(Kernel *kernel, const TilePlan *plan) {
   for (int i = plan->buffer_count - 1; i >= 0; i--) {
     const Node *node = plan->buffers[i].source;
     if (plan->buffers[i].writer != LOADED) continue;
-    emit(kernel, "  load_%s<Grid, Load%d>(tile, a.p%d);\n", is_loaded_in_vectors(node) ? "vectors" : "elements", i,
+    emit(kernel, "  load_%s<Grid, Load%d>(tile, a.p%d", is_loaded_in_vectors(node) ? "vectors" : "elements", i,
          kernel_read(kernel, node));
+    const Node *input = ranged_input_of(plan->problem->network, node);
+    if (input) {
+      emit(kernel, ", a.p%d, [](float x) { return ", kernel_check(kernel, CHECK_INPUT_RANGE, input));
+      emit_leaves_range(kernel, input, "x");
+      emit(kernel, "; }");
+    }
+    emit(kernel, ");\n");
   }
   emit(kernel, "  cp_async_wait_all();\n");
   for (int i = 0; i < plan->stage_count; i++) {

@@ -1,0 +1,32 @@
+// Tests an input's values against its limits.
+#include "graph/input_limits.h"
+
+#include <math.h>
+
+static inline int32_t is_outside(float x, InputAttributes limits) {
+  return (x < limits.low) | (x > limits.high) | ((x != x) & !limits.takes_nan);
+}
+
+// Blocks of a fixed length, with a result for each place in them, are what compilers turn into vector code.
+bool input_leaves_range(const Node *input, const float *values, size_t count) {
+  enum { BLOCK = 8 };
+  if (!input_has_range(input)) return false;
+  const InputAttributes limits = input->as.input;
+  int32_t outside[BLOCK] = {0}, any = 0;
+  for (; count >= BLOCK; count -= BLOCK, values += BLOCK)
+    for (int i = 0; i < BLOCK; i++) outside[i] |= is_outside(values[i], limits);
+  for (size_t i = 0; i < count; i++) any |= is_outside(values[i], limits);
+  for (int i = 0; i < BLOCK; i++) any |= outside[i];
+  return any;
+}
+
+bool input_underflows(const Node *input, const float *values) {
+  if (!input_has_least_peak(input)) return false;
+  const int64_t length = shape_product(&input->shape, input_sample_axis(input), input->shape.rank).size;
+  for (const float *sample = values; sample < values + node_elements(input); sample += length) {
+    float peak = 0;
+    for (int64_t i = 0; i < length && peak < input->as.input.least_peak; i++) peak = fmaxf(peak, fabsf(sample[i]));
+    if (peak > 0 && peak < input->as.input.least_peak) return true;
+  }
+  return false;
+}

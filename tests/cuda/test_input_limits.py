@@ -1,0 +1,80 @@
+"""Inputs that INT8 was not calibrated for, or that vanish in FP16, get the FP32 result or an error."""
+
+import numpy as np
+import pytest
+from cuda_support import posing_as
+
+pytestmark = pytest.mark.frameworks
+RANDOM = np.random.default_rng(0)
+DEVICES = ["cpu", "reference", "cuda"]
+
+
+def convolutions(keras):
+    """INT8 equalises the ReLU6's channels, whose sizes differ."""
+    L = keras.layers
+    layers = [L.Conv2D(8, 3, padding="same"), L.ReLU(6), L.DepthwiseConv2D(3), L.Conv2D(8, 1, activation="tanh")]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *layers, L.Flatten(), L.Dense(4)])
+    layers[0].kernel.assign(layers[0].kernel * np.geomspace(0.1, 1, 8).astype("float32"))
+    return model
+
+
+def dense(keras, bias="zeros"):
+    layers = [
+        keras.layers.Dense(size, activation, bias_initializer=bias) for size, activation in [(32, "tanh"), (4, None)]
+    ]
+    return keras.Sequential([keras.Input((40,)), *layers])
+
+
+def saved(kiln, make, **options):
+    keras = pytest.importorskip("keras")
+    keras.utils.set_random_seed(0)
+    model = make(keras, **options)
+    model.save(kiln.folder / "m.keras")
+    return model, RANDOM.uniform(-1, 1, (50, *model.input_shape[1:])).astype("float32")
+
+
+@pytest.mark.parametrize(
+    ("make", "device", "first_in_fp32"),
+    [(convolutions, device, False) for device in DEVICES] + [(dense, "cuda", False), (convolutions, "cuda", True)],
+)
+def test_int8_is_right_or_refuses_outside_its_range(kiln, make, device, first_in_fp32):
+    model, seen = saved(kiln, make)
+    np.save(kiln.folder / "seen.npy", seen)
+    gpu, on = posing_as(kiln, "ampere"), f"--device={device}"
+    kept = [f"--keep-float={model.layers[0].name}"] if first_in_fp32 else []
+    flags = ["--precision=int8", "--calibrate=seen.npy", "--tolerance=1", "--tune=none", *kept]
+    kiln("build", "m.keras", *flags, on, "-o", "m.plan", env=gpu)
+    x = np.repeat(seen[:1], 6, 0)
+    first = x.reshape(6, -1)[:, 0]
+    first[:4] = 1.1, 1.9, np.nan, -12
+    x[4] *= 3
+    x[5] *= 10
+    [got] = kiln.predict("m.plan", x, on, env=gpu).values()
+    want = np.asarray(model(x))
+    if not first_in_fp32:
+        np.testing.assert_array_equal(got[0], got[1])  # both were clipped, so neither paid for the fallback
+    assert np.isnan(want[2]).all() and np.isnan(got[2]).all()
+    for sample in (3, 4, 5):
+        kiln.assert_close(got[sample], want[sample], 0.05)
+    for missing in (-9999, np.inf):
+        first[3] = missing
+        np.save(kiln.folder / "x.npy", x)
+        assert "far beyond the data that int8 was calibrated on" in kiln.fails("run", "m.plan", "x.npy", on, env=gpu)
+
+
+@pytest.mark.parametrize(("make", "device"), [(dense, "reference"), (dense, "cuda"), (convolutions, "cuda")])
+def test_fp16_gives_the_right_result_for_tiny_inputs(kiln, make, device):
+    model, x = saved(kiln, make)
+    scales = np.float32([1, 1e-4, 1e-7, 1e-9]).reshape(-1, *[1] * (x.ndim - 1))
+    x = x[:4] * scales
+    flags = ["--precision=fp16", f"--device={device}", "--batch=2"]
+    [got] = kiln.predict("m.keras", x, *flags, env=posing_as(kiln, "ampere")).values()
+    for own, wanted, scale in zip(got, np.asarray(model(x)), scales.flat):
+        kiln.assert_close(own / scale, wanted / scale, 1e-2)
+
+
+@pytest.mark.parametrize("bias", ["zeros", "ones"])
+def test_fp16_checks_for_tiny_inputs_only_where_no_bias_drowns_them(kiln, bias):
+    saved(kiln, dense, bias=bias)
+    kiln("build", "m.keras", "--precision=fp16", "--device=cpu", "-o", "m.plan")
+    assert (b"least_peak" in (kiln.folder / "m.plan").read_bytes()) == (bias == "zeros")
