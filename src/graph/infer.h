@@ -57,4 +57,7 @@ kiln_status infer_resize(SizeTable *sizes, Node *node);
 kiln_status infer_taps(SizeTable *sizes, Node *node);
 kiln_status infer_recurrent(SizeTable *sizes, Node *node);
 
+// infer_attention.c
+kiln_status infer_attention(SizeTable *sizes, Node *node);
+
 #endif

@@ -25,6 +25,10 @@ double node_flops(const Node *node) {
     }
     case OP_RECURRENT:
       return 2 * (double)node_elements(node->inputs[RECURRENT_PROJECTED]) * (double)shape_last(&node->shape);
+    case OP_ATTENTION: {
+      const Shape *keys = &node->inputs[ATTENTION_KEY]->shape;
+      return 2 * (results + (double)node_elements(node->inputs[ATTENTION_QUERY])) * (double)keys->dims[keys->rank - 2];
+    }
     default: return 0;
   }
 }

@@ -46,6 +46,7 @@ typedef enum Op {
   OP_NORMALIZE,   // (x), along the last axis: (x - mean) / sqrt(variance + epsilon)
   OP_RESIZE,      // (x[n, h, w, c])
   OP_RECURRENT,   // see RecurrentAttributes
+  OP_ATTENTION,   // see AttentionAttributes
   OP_QUANTIZE,    // see QuantizeAttributes
   OP_COUNT
 } Op;
@@ -236,6 +237,24 @@ typedef struct RecurrentAttributes {
 static inline int cell_gates(Cell cell) { return cell == CELL_SIMPLE ? 1 : cell == CELL_LSTM ? 4 : 3; }
 static inline int cell_states(Cell cell) { return cell == CELL_LSTM ? 2 : 1; }
 
+// Scaled dot-product attention, softmax(scale * q k') v, for each of H heads.
+//
+// Inputs, in the order of AttentionInput: q[..., queries, H * D], k[..., keys, G * D] and v[..., keys, G * E], as
+// projections leave them, where G is `key_heads` and query head h reads key head h / (H / G). The result is
+// [..., queries, H * E]. Any further inputs are score modifiers, which broadcast to [..., H, queries, keys] and apply
+// in their order: a real one is a bias that is added, and a bool one is a mask that puts `masked_score` wherever it is
+// false. The causal mask comes last. Scores are FP32 whatever the node's type, so a bias of -1e9 swallows one, as it
+// does in a model. The weights may be rounded to float16 if q, k and v all are.
+typedef enum AttentionInput { ATTENTION_QUERY, ATTENTION_KEY, ATTENTION_VALUE, ATTENTION_MODIFIERS } AttentionInput;
+enum { MAX_SCORE_MODIFIERS = 6, MAX_HEAD_SIZE = 256 };
+typedef struct AttentionAttributes {
+  int32_t heads, key_heads;
+  float scale;     // positive
+  int32_t causal;  // key j is masked for query i when j > i
+  float masked_score;
+  int32_t zeroes_empty_rows;  // a query whose scores are all -infinity gives zeros, where it would otherwise give NaN
+} AttentionAttributes;
+
 // Fake quantisation: x is rounded to an integer q from `least` to `greatest`, and the result is the real number
 // (q - zero_point) * scale. The inputs, in the order of QuantizeInput, have one rank and broadcast, so that each
 // channel may have parameters of its own. x is divided by the scale, unless there is an inverse scale to multiply it
@@ -282,6 +301,7 @@ typedef union Attributes {
   ResizeAttributes resize;
   TapsAttributes taps;
   RecurrentAttributes recurrent;
+  AttentionAttributes attention;
   QuantizeAttributes quantize;
 } Attributes;
 
@@ -339,7 +359,7 @@ static inline bool node_is_map(const Node *node, MapFunction function) {
 }
 static inline int64_t node_elements(const Node *node) { return shape_elements(&node->shape); }
 size_t node_bytes(const Node *node);
-// Floating-point operations for N = 1, with a multiply-add as two. Only convolutions, matmuls and recurrences count.
+// Floating-point operations for N = 1, with a multiply-add as two. Only the ops that are made of GEMMs count.
 double node_flops(const Node *node);
 
 // Between a node's stored elements and the values that they stand for; `first` counts elements of the whole tensor.

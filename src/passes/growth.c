@@ -67,6 +67,7 @@ static double degree_of(const Node *node, const double *degrees) {
     case OP_MATMUL: return x + degrees[node->inputs[1]->index] + (has_free_rows && !node_is_constant(node->inputs[1]));
     case OP_SOFTMAX: return node->as.softmax.logarithm ? fmax(x, 0) : -(double)has_free_rows;
     case OP_NORMALIZE: return 0;
+    case OP_ATTENTION: return degrees[node->inputs[ATTENTION_VALUE]->index];
     case OP_CONCAT: {
       double greatest = x;
       for (int i = 1; i < node->input_count; i++) greatest = fmax(greatest, degrees[node->inputs[i]->index]);

@@ -179,8 +179,9 @@ static void choose_activations(const Chooser *chooser) {
       Role *operand = &chooser->roles[node->inputs[j]->index];
       operand->leads_to_gemm |= choice->is_int8_gemm || (role->leads_to_gemm && is_well_conditioned(node));
       operand->is_operand |= choice->is_int8_gemm || (role->is_operand && node_keeps_quantisation(node));
-      operand->needed_in_fp32 |=
-          node_is_product(node) ? !choice->is_int8_gemm : role->needed_in_fp32 && node_keeps_quantisation(node);
+      operand->needed_in_fp32 |= node_is_product(node) || node->op == OP_ATTENTION
+                                     ? !choice->is_int8_gemm
+                                     : role->needed_in_fp32 && node_keeps_quantisation(node);
     }
   }
 }

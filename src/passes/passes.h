@@ -34,6 +34,7 @@ kiln_status pass_merge_affine_chains(Optimiser *optimiser);
 kiln_status pass_fold_into_products(Optimiser *optimiser);
 kiln_status pass_fold_padding(Optimiser *optimiser);
 kiln_status pass_hoist_subsampling(Optimiser *optimiser);
+kiln_status pass_find_attention(Optimiser *optimiser);
 kiln_status pass_split_means(Optimiser *optimiser);
 // Gives each output a computed node of its own, so that no backend meets an output that is an input, a constant or
 // another output.

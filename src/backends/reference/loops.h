@@ -65,6 +65,8 @@ int64_t suppress_spare(const Node *node);
 void loop_conv(const Operands *operands);
 void loop_pool(const Operands *operands);
 void loop_resize(const Operands *operands);
+// attention.c
+void loop_attention(const Operands *operands);
 // products.c
 void loop_matmul(const Operands *operands);
 void loop_recurrent(const Operands *operands);

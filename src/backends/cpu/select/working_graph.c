@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "backends/cpu/select/tactics/layer.h"
+#include "graph/attention.h"
 
 typedef struct Origin {
   const Node *node;
@@ -29,6 +30,29 @@ static Node *add_node(Work *work, const Node *description, const Node *origin) {
   return node && LIST_PUSH(&work->origins, (Origin){node, origin->index}) == KILN_OK ? node : NULL;
 }
 
+// Makes the node a copy of `value`, or a reshape, so that its readers need no change.
+static void turn_into(Node *node, Op op, Node *value) {
+  node->op = op;
+  node->as = op == OP_MAP ? (Attributes){.map = {MAP_COPY}} : (Attributes){0};
+  node->inputs[0] = value;
+  node->input_count = 1;
+}
+
+static kiln_status decompose_attention(Work *work, Node *node) {
+  Graph *graph = work->graph;
+  const size_t first_new = graph->nodes.count;
+  graph->layer = node->layer;
+  Node *result = attention_decomposed(graph, node);
+  if (!result) return error_status();
+  for (size_t i = first_new; i < graph->nodes.count; i++) {
+    Node *part = graph->nodes.items[i];
+    if (part->type == KILN_FLOAT16) part->type = KILN_FLOAT32;
+    TRY(LIST_PUSH(&work->origins, (Origin){part, node->index}));
+  }
+  turn_into(node, node_is_quantized(node) ? OP_MAP : OP_RESHAPE, result);
+  return KILN_OK;
+}
+
 static kiln_status compute_in_floats(Work *work, Node *node) {
   for (int32_t i = 0; i < node->input_count; i++) {
     if (!node_is_int8_activation(node->inputs[i])) continue;
@@ -37,14 +61,12 @@ static kiln_status compute_in_floats(Work *work, Node *node) {
     if (!*floats) return error_status();
     node->inputs[i] = *floats;
   }
+  if (node->op == OP_ATTENTION) return decompose_attention(work, node);
   if (!node_is_quantized(node)) return KILN_OK;
   Node *floats =
       add_node(work, &(Node){node->op, KILN_FLOAT32, node->shape, node->as, node->inputs, node->input_count}, node);
   if (!floats) return error_status();
-  node->op = OP_MAP;
-  node->as = (Attributes){.map = {MAP_COPY}};
-  node->inputs[0] = floats;
-  node->input_count = 1;
+  turn_into(node, OP_MAP, floats);
   return KILN_OK;
 }
 
@@ -60,8 +82,10 @@ static kiln_status rewrite(Work *work, const int32_t **origins) {
   if (graph->nodes.count > count) TRY(graph_tidy(graph));
   int32_t *indices = ARENA_NEW(&graph->arena, int32_t, work->origins.count);
   if (!indices) return error_status();
-  for (size_t i = 0; i < work->origins.count; i++)
-    indices[work->origins.items[i].node->index] = work->origins.items[i].index;
+  for (const Origin *origin = work->origins.items; origin < work->origins.items + work->origins.count; origin++) {
+    const size_t place = (size_t)origin->node->index;
+    if (place < graph->nodes.count && graph->nodes.items[place] == origin->node) indices[place] = origin->index;
+  }
   *origins = indices;
   return KILN_OK;
 }
