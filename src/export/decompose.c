@@ -4,7 +4,7 @@
 #include "base/limits.h"
 #include "export/decompose_windows.h"
 #include "export/nodes.h"
-#include "graph/attention.h"
+#include "graph/decompose.h"
 #include "graph/op_table.h"
 #include "ops/arithmetic.h"
 #include "ops/decompositions.h"
@@ -28,7 +28,9 @@ static Node *decompose_scatter(Graph *graph, const Node *node, Node **inputs) {
 
 // The square is a power, since that is the pattern in which runtimes recognise a layer norm.
 static Node *decompose_normalize(Graph *graph, const Node *node, Node **inputs) {
-  Node *centred = op_subtract(graph, inputs[0], op_reduce_axis(graph, REDUCE_MEAN, inputs[0], -1, true));
+  Node *centred = inputs[0];
+  if (!node->as.normalize.uncentred)
+    centred = op_subtract(graph, centred, op_reduce_axis(graph, REDUCE_MEAN, centred, -1, true));
   Node *variance =
       op_reduce_axis(graph, REDUCE_MEAN, op_binary(graph, MAP_POWER, centred, op_real(graph, 2)), -1, true);
   return op_divide(graph, centred, op_unary(graph, MAP_SQRT, op_offset(graph, variance, node->as.normalize.epsilon)));
@@ -69,7 +71,7 @@ static Node *as_floats(Graph *graph, Node *x) {
 
 static Node *decompose(Graph *graph, const Node *node) {
   Node *inputs[RECURRENT_MASK + 1] = {NULL};
-  if (node->op == OP_ATTENTION) return attention_decomposed(graph, node);
+  if (op_is_composite(node->op)) return node_decomposed(graph, node);
   if (!decomposers[node->op]) return fail_null(KILN_ERROR_UNSUPPORTED, "the format has no %s", op_info(node->op)->name);
   for (int i = 0; i < node->input_count; i++)
     if (!(inputs[i] = as_floats(graph, node->inputs[i]))) return NULL;
@@ -80,12 +82,12 @@ static Node *decompose(Graph *graph, const Node *node) {
 static bool is_position(const Node *node, const Node *part) { return node->op == OP_RESIZE && part->shape.rank < 4; }
 
 // Gives `result`, made of the nodes from `first_new` on, the type of the node that it stands for. Sums of squares and
-// long chains of steps stay in float32 until then, as they do inside Kiln's own kernels. Attention's parts have their
+// long chains of steps stay in float32 until then, as they do inside Kiln's own kernels. A composite's parts have their
 // types already.
 static Node *with_type_of(Graph *graph, const Node *node, Node *result, size_t first_new) {
   if (!result || !node_is_real(node)) return op_cast(graph, result, node->type);
   const bool stays_wide = node->op == OP_NORMALIZE || node->op == OP_RECURRENT || node->op == OP_SCAN ||
-                          node->op == OP_ATTENTION || working_type(node) == KILN_FLOAT32;
+                          op_is_composite(node->op) || working_type(node) == KILN_FLOAT32;
   for (size_t i = first_new; node->type == KILN_FLOAT16 && !stays_wide && i < graph->nodes.count; i++) {
     Node *part = graph->nodes.items[i];
     if (part->input_count && node_is_real(part) && !is_position(node, part)) part->type = KILN_FLOAT16;

@@ -53,6 +53,7 @@ kiln_status infer_conv(SizeTable *sizes, Node *node);
 kiln_status infer_matmul(SizeTable *sizes, Node *node);
 kiln_status infer_pool(SizeTable *sizes, Node *node);
 kiln_status infer_along_last_axis(SizeTable *sizes, Node *node);
+kiln_status infer_moments(SizeTable *sizes, Node *node);
 kiln_status infer_resize(SizeTable *sizes, Node *node);
 kiln_status infer_taps(SizeTable *sizes, Node *node);
 kiln_status infer_recurrent(SizeTable *sizes, Node *node);

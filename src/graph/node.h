@@ -44,6 +44,7 @@ typedef enum Op {
   OP_POOL,        // (x[n, h, w, c])
   OP_SOFTMAX,     // (x), along the last axis
   OP_NORMALIZE,   // (x), along the last axis: (x - mean) / sqrt(variance + epsilon)
+  OP_MOMENTS,     // see MomentsAttributes
   OP_RESIZE,      // (x[n, h, w, c])
   OP_RECURRENT,   // see RecurrentAttributes
   OP_ATTENTION,   // see AttentionAttributes
@@ -177,7 +178,16 @@ typedef struct SoftmaxAttributes {
 
 typedef struct NormalizeAttributes {
   float epsilon;
+  int32_t uncentred;  // the mean is taken to be zero, as in RMS norm
 } NormalizeAttributes;
+
+// The statistics of group norm and of instance norm, for x[n, pixels, c]. The result is [n, 2, c]: each channel has the
+// mean of its group of neighbouring channels over all pixels, and then 1 / sqrt(variance + epsilon). Applying them is
+// left to maps, which fuse with whatever follows.
+typedef struct MomentsAttributes {
+  int32_t groups;
+  float epsilon;
+} MomentsAttributes;
 
 typedef enum Interpolation { RESIZE_NEAREST, RESIZE_LINEAR } Interpolation;
 // TensorFlow's three conventions; resize_taps in graph/resize.h defines them.
@@ -298,6 +308,7 @@ typedef union Attributes {
   PoolAttributes pool;
   SoftmaxAttributes softmax;
   NormalizeAttributes normalize;
+  MomentsAttributes moments;
   ResizeAttributes resize;
   TapsAttributes taps;
   RecurrentAttributes recurrent;

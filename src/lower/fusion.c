@@ -61,8 +61,9 @@ static int32_t taps_of(const Node *node) {
 
 // How often each element of the input is read when the node is evaluated once.
 static float reads_of(const Fusion *fusion, const Node *node, const Node *input) {
-  static const bool reads_once[OP_COUNT] = {[OP_PAD] = true,  [OP_CONCAT] = true,  [OP_REDUCE] = true,
-                                            [OP_SCAN] = true, [OP_SOFTMAX] = true, [OP_NORMALIZE] = true};
+  static const bool reads_once[OP_COUNT] = {
+      [OP_PAD] = true,     [OP_CONCAT] = true,    [OP_REDUCE] = true, [OP_SCAN] = true,
+      [OP_SOFTMAX] = true, [OP_NORMALIZE] = true, [OP_MOMENTS] = true};
   if (reads_once[node->op]) return 1;
   return node_is_injective(node) ? node_elements_ratio(node, input, fusion->policy.size_values) * (float)taps_of(node)
                                  : ASSUMED_REUSE;

@@ -138,6 +138,7 @@ Node *op_scan(Graph *graph, Reduction reduction, Node *x, int64_t axis, bool exc
 Node *op_top_k(Graph *graph, Node *x, int64_t k);  // the positions; gather for the values
 Node *op_softmax(Graph *graph, Node *x, uint32_t axes, bool logarithm);
 Node *op_normalize(Graph *graph, Node *x, uint32_t axes, double epsilon);
+Node *op_rms_normalize(Graph *graph, Node *x, uint32_t axes, double epsilon);  // of a narrow real, with no mean
 
 // ---- Products (products.c). Like convolutions, they compute float64 in FP32, and integers exactly.
 

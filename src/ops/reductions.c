@@ -66,6 +66,10 @@ Node *op_normalize(Graph *graph, Node *x, uint32_t axes, double epsilon) {
   return along_last_axis(graph, (Node){OP_NORMALIZE, .as.normalize = {(float)epsilon}}, x, axes);
 }
 
+Node *op_rms_normalize(Graph *graph, Node *x, uint32_t axes, double epsilon) {
+  return along_last_axis(graph, (Node){OP_NORMALIZE, .as.normalize = {(float)epsilon, true}}, x, axes);
+}
+
 static Node *reduce_neighbours(Graph *graph, Reduction reduction, Node *x, int first, int count) {
   return op_node(graph, &(Node){OP_REDUCE, .as.reduce = {reduction, first, count}, .inputs = &x, .input_count = 1});
 }

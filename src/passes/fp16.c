@@ -180,7 +180,7 @@ static kiln_status lower(Graph *graph, const bool *keep_float, const Calibration
   mark_input_scaling(graph, in_fp32);
   for (size_t i = 0; i < count; i++) {
     Node *node = graph->nodes.items[i];
-    in_fp32[i] |= keep_float[i] || node_jumps(node);
+    in_fp32[i] |= keep_float[i] || node_jumps(node) || holds_moments(node);
     if (node_is_product(node) && !keep_float[i]) TRY(lower_gemm(graph, node, calibration, fp16_copies));
     if (!node_is_product(node) && !in_fp32[i]) TRY(lower_constants(graph, node, fp16_copies));
   }

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "graph/decompose.h"
 #include "passes/affine.h"
 #include "passes/rewrite.h"
 
@@ -167,8 +168,8 @@ static void choose_activations(const Chooser *chooser) {
     Role *role = &chooser->roles[i];
     Int8Choice *choice = &chooser->choices[i];
     const Calibrated *calibrated = &chooser->calibration->nodes[i];
-    role->needed_in_fp32 |=
-        chooser->brittle[i] || !calibrated->has_range || (chooser->keep_float[i] && !node_is_product(node));
+    role->needed_in_fp32 |= chooser->brittle[i] || holds_moments(node) || !calibrated->has_range ||
+                            (chooser->keep_float[i] && !node_is_product(node));
     choice->is_int8 = node_is_narrow_real(node) && node->input_count && !chooser->interior[i] &&
                       !role->needed_in_fp32 && role->leads_to_gemm &&
                       (role->is_operand || (role->follows_gemm && !is_one_pixel(node)));
@@ -179,7 +180,7 @@ static void choose_activations(const Chooser *chooser) {
       Role *operand = &chooser->roles[node->inputs[j]->index];
       operand->leads_to_gemm |= choice->is_int8_gemm || (role->leads_to_gemm && is_well_conditioned(node));
       operand->is_operand |= choice->is_int8_gemm || (role->is_operand && node_keeps_quantisation(node));
-      operand->needed_in_fp32 |= node_is_product(node) || node->op == OP_ATTENTION
+      operand->needed_in_fp32 |= node_is_product(node) || op_is_composite(node->op)
                                      ? !choice->is_int8_gemm
                                      : role->needed_in_fp32 && node_keeps_quantisation(node);
     }

@@ -1,42 +1,58 @@
-// Finds layer normalisation that a model has decomposed, whose squares would overflow in FP16.
+// Finds layer, RMS, group and instance normalisation that a model has decomposed, whose squares would overflow in FP16.
 #include "passes/rewrite.h"
 
-// 1 / sqrt(variance of x + epsilon), or its reciprocal.
+// 1 / sqrt(variance of x + epsilon), or its reciprocal. RMS norm has no mean.
 typedef struct Spread {
   Node *x, *mean;
+  uint32_t axes;
   double epsilon;
 } Spread;
 
-static bool is_mean_of_last_axes(const Node *node) {
-  const ReduceAttributes *reduce = &node->as.reduce;
-  return node->op == OP_REDUCE && node_is_narrow_real(node) && reduce->reduction == REDUCE_MEAN &&
-         reduce->first_axis + reduce->axis_count == node->shape.rank;
+// The tensor whose mean the node is, perhaps taken in several steps, or NULL.
+static Node *averaged(const Node *node, uint32_t *axes) {
+  Node *source = NULL;
+  for (*axes = 0; node->op == OP_REDUCE && node_is_narrow_real(node); node = source) {
+    const ReduceAttributes *reduce = &node->as.reduce;
+    if (reduce->reduction != REDUCE_MEAN) break;
+    *axes |= ((1u << reduce->axis_count) - 1) << reduce->first_axis;
+    source = node->inputs[0];
+  }
+  return source;
 }
 
 static bool is_centred(const Node *node, const Spread *spread) {
+  if (!spread->mean) return node == spread->x;
   return node_is_map(node, MAP_SUBTRACT) && node->inputs[0] == spread->x && node->inputs[1] == spread->mean;
 }
 
+static int runs_in(uint32_t axes) { return __builtin_popcount(axes & ~(axes << 1)); }
+static bool are_last_axes(uint32_t axes, int rank) { return runs_in(axes) == 1 && axes >> (rank - 1); }
+
+// The pixels' axes, and perhaps the last ones, which are the channels within a group.
+static bool are_axes_of_groups(uint32_t axes, int rank) { return runs_in(axes) == 1 + (int)(axes >> (rank - 1)); }
+
 static bool match_spread(const Node *node, MapFunction root, Spread *spread) {
+  double one;
+  if (root == MAP_RSQRT && node_is_map(node, MAP_DIVIDE) && constant_operand(node) == 0 &&
+      is_uniform(node->inputs[0], &one) && one == 1)
+    return match_spread(node->inputs[1], MAP_SQRT, spread);
   if (!node_is_map(node, root) || !node_is_map(node->inputs[0], MAP_ADD)) return false;
   const Node *sum = node->inputs[0];
-  const int at = constant_operand(sum);
+  const int at = constant_operand(sum), rank = node->shape.rank;
   if (at < 0 || !is_uniform(sum->inputs[at], &spread->epsilon)) return false;
-  const Node *variance = sum->inputs[1 - at];
-  if (!is_mean_of_last_axes(variance)) return false;
-  const Node *square = variance->inputs[0];
-  if (!node_is_map(square, MAP_MULTIPLY) || square->inputs[0] != square->inputs[1] ||
-      !node_is_map(square->inputs[0], MAP_SUBTRACT))
-    return false;
-  spread->x = square->inputs[0]->inputs[0];
-  spread->mean = square->inputs[0]->inputs[1];
-  return is_mean_of_last_axes(spread->mean) && spread->mean->inputs[0] == spread->x &&
-         spread->mean->as.reduce.first_axis == variance->as.reduce.first_axis;
+  const Node *square = averaged(sum->inputs[1 - at], &spread->axes);
+  if (!square || !node_is_map(square, MAP_MULTIPLY) || square->inputs[0] != square->inputs[1]) return false;
+  Node *deviation = square->inputs[0];
+  uint32_t axes;
+  const bool centres = node_is_map(deviation, MAP_SUBTRACT) &&
+                       averaged(deviation->inputs[1], &axes) == deviation->inputs[0] && axes == spread->axes;
+  spread->x = centres ? deviation->inputs[0] : deviation;
+  spread->mean = centres ? deviation->inputs[1] : NULL;
+  return are_last_axes(spread->axes, rank) || (centres && are_axes_of_groups(spread->axes, rank));
 }
 
 static Node *normalise(Graph *graph, const Spread *spread) {
-  const ReduceAttributes *reduce = &spread->mean->as.reduce;
-  return op_normalize(graph, spread->x, ((1u << reduce->axis_count) - 1) << reduce->first_axis, spread->epsilon);
+  return (spread->mean ? op_normalize : op_rms_normalize)(graph, spread->x, spread->axes, spread->epsilon);
 }
 
 // Gives the other operand of a product with `factor`, or NULL.
@@ -62,9 +78,9 @@ static Node *find_quotient_form(Graph *graph, Node *node, void *context) {
   const bool divides = node_is_map(node, MAP_DIVIDE);
   for (int i = 0; i < (divides ? 1 : node_is_map(node, MAP_MULTIPLY) ? 2 : 0); i++) {
     Spread spread;
-    Node *gamma;
+    Node *gamma = NULL;
     if (!match_spread(node->inputs[1 - i], divides ? MAP_SQRT : MAP_RSQRT, &spread) ||
-        !is_centred(without_gamma(node->inputs[i], &gamma), &spread))
+        !(is_centred(node->inputs[i], &spread) || is_centred(without_gamma(node->inputs[i], &gamma), &spread)))
       continue;
     return gamma ? op_multiply(graph, normalise(graph, &spread), gamma) : normalise(graph, &spread);
   }
@@ -85,7 +101,8 @@ static bool match_offset(const Node *node, const Spread *spread, const Node *fac
     node = node->inputs[1 - at];
   }
   const Node *mean = cofactor(node, factor);
-  return mean && (subtracts ? mean == spread->mean : node_is_map(mean, MAP_NEGATE) && mean->inputs[0] == spread->mean);
+  return mean && spread->mean &&
+         (subtracts ? mean == spread->mean : node_is_map(mean, MAP_NEGATE) && mean->inputs[0] == spread->mean);
 }
 
 // x * factor + (beta - mean * factor), with factor = rsqrt(...) [* gamma], as tf.nn.batch_normalization has it.

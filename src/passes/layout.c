@@ -54,6 +54,7 @@ static bool axes_correspond(const Node *node, int operand, int from, int to, con
     case OP_RESHAPE: return node_elements(node) > 0 && spans_overlap(shape, from, &node->shape, to, values);
     case OP_GATHER: return gathered_axis(node, operand, from) == to;
     case OP_RECURRENT: return false;
+    case OP_MOMENTS: return from == to && from != 1;
     case OP_ATTENTION: return operand == ATTENTION_QUERY && from == to;
     default: return shape->rank == node->shape.rank && from == to;
   }

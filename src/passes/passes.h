@@ -30,6 +30,7 @@ kiln_status pass_simplify(Optimiser *optimiser);
 kiln_status pass_find_activations(Optimiser *optimiser);
 kiln_status pass_find_layer_norms(Optimiser *optimiser);
 kiln_status pass_sink_views(Optimiser *optimiser);
+kiln_status pass_find_group_norms(Optimiser *optimiser);
 kiln_status pass_merge_affine_chains(Optimiser *optimiser);
 kiln_status pass_fold_into_products(Optimiser *optimiser);
 kiln_status pass_fold_padding(Optimiser *optimiser);

@@ -158,6 +158,12 @@ bool *find_brittle_nodes(const Graph *graph) {
   return brittle;
 }
 
+bool holds_moments(const Node *node) {
+  enum { DEEPEST = 4 };
+  for (int depth = 0; depth < DEEPEST && op_info(node->op)->only_moves; depth++) node = node->inputs[0];
+  return node->op == OP_MOMENTS;
+}
+
 bool is_never_negative(const Node *node) {
   enum { DEEPEST = 8 };
   for (int depth = 0; depth < DEEPEST; depth++, node = node->inputs[0]) {

@@ -39,6 +39,8 @@ static inline bool is_brittle(const Care *care, const Node *node) {
   return (size_t)node->index < care->count && care->brittle[node->index];
 }
 
+// Whether it is an OP_MOMENTS or a part of one, whose values need all the range and the digits of FP32.
+bool holds_moments(const Node *node);
 bool is_never_negative(const Node *node);  // as far as the last few nodes show
 // For a map of two operands of which one is a constant, and the other has the map's own shape: the constant's position.
 // Else -1.

@@ -114,6 +114,21 @@ def checks(ids):
     return {"rows": tf.gather(reals(5, 3), ids)}
 
 
+def attention(q, k, v, kept):
+    """Two heads share their keys. The first query of the second sample sees none, and so gives zeros."""
+    seen = kept[:, None, None] & np.tri(3, dtype=bool)
+    q, k, v = (tf.transpose(tf.broadcast_to(x, (2, 3, 2, 4)), (0, 2, 1, 3)) for x in (q, k, v))
+    weights = tf.nn.softmax(tf.where(seen, tf.matmul(q, k, transpose_b=True) / 2, -1e9))
+    return {"attended": tf.where(seen, weights, 0.0) @ v}
+
+
+def norms(x):
+    grouped = tf.reshape(x, (2, 3, 5, 2, 2))
+    mean, variance = tf.nn.moments(grouped, (1, 2, 4), keepdims=True)
+    rms = x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + 0.01)
+    return {"groups": (grouped - mean) * tf.math.rsqrt(variance + 0.01), "rms": rms}
+
+
 def add_graph(function, inputs, folder):
     def named(**arguments):
         return [tf.identity(value, f"out_{name}") for name, value in function(**arguments).items()]
@@ -227,6 +242,9 @@ def main():
         add_sizes(Path(folder))
         add_taps(Path(folder))
         add_input_limits(Path(folder))
+        inputs = {"q": reals(2, 3, 2, 4), "k": reals(2, 3, 1, 4), "v": reals(2, 3, 1, 4)}
+        add_graph(attention, inputs | {"kept": np.array([[1, 1, 0], [0, 1, 1]], bool)}, Path(folder))
+        add_graph(norms, {"x": reals(2, 3, 5, 4)}, Path(folder))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,17 @@ def test_each_precision_gives_the_answers_of_keras(kiln, precision, tolerance, d
 @devices
 @pytest.mark.parametrize(
     ("name", "runs"),
-    [("functions", 1), ("ops", 1), ("layers", 2), ("types", 1), ("checks", 1), ("sizes", 1), ("taps", 1)],
+    [
+        ("functions", 1),
+        ("ops", 1),
+        ("layers", 2),
+        ("types", 1),
+        ("checks", 1),
+        ("sizes", 1),
+        ("taps", 1),
+        ("attention", 1),
+        ("norms", 1),
+    ],
 )
 def test_each_op_gives_the_answers_of_tensorflow(kiln, name, runs, device):
     inputs = [HERE / f"format1-{name}-inputs.npz"] * runs

@@ -166,10 +166,32 @@ void loop_softmax(const Operands *operands) {
 void loop_normalize(const Operands *operands) {
   const int64_t length = shape_last(&operands->node->shape);
   for (int64_t start = 0, count = node_elements(operands->node); start < count; start += length) {
-    const double *x = operands->inputs[0] + start, mean = reduce_run(REDUCE_MEAN, x, length, 1);
+    const double *x = operands->inputs[0] + start;
+    const double mean = operands->node->as.normalize.uncentred ? 0 : reduce_run(REDUCE_MEAN, x, length, 1);
     double squares = 0;
     for (int64_t i = 0; i < length; i++) squares += (x[i] - mean) * (x[i] - mean);
     const double deviation = sqrt(squares / (double)length + operands->node->as.normalize.epsilon);
     for (int64_t i = 0; i < length; i++) operands->result[start + i] = (x[i] - mean) / deviation;
+  }
+}
+
+void loop_moments(const Operands *operands) {
+  const MomentsAttributes *moments = &operands->node->as.moments;
+  const Around x = around(&operands->node->inputs[0]->shape, 1, 2);
+  const int64_t width = x.inner / moments->groups, count = x.length * width;
+  for (int64_t group = 0; group < x.outer * moments->groups; group++) {
+    const int64_t sample = group / moments->groups, first = group % moments->groups * width;
+    const double *values = operands->inputs[0] + sample * x.length * x.inner + first;
+    double mean = 0, squares = 0, *result = operands->result + sample * 2 * x.inner + first;
+    for (int64_t i = 0; i < count; i++) mean += values[i / width * x.inner + i % width];
+    mean /= (double)count;
+    for (int64_t i = 0; i < count; i++) {
+      const double deviation = values[i / width * x.inner + i % width] - mean;
+      squares += deviation * deviation;
+    }
+    for (int64_t i = 0; i < width; i++) {
+      result[i] = mean;
+      result[x.inner + i] = 1 / sqrt(squares / (double)count + moments->epsilon);
+    }
   }
 }

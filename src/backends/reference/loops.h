@@ -61,6 +61,7 @@ void loop_normalize(const Operands *operands);
 void loop_compact(const Operands *operands);
 void loop_suppress(const Operands *operands);
 int64_t suppress_spare(const Node *node);
+void loop_moments(const Operands *operands);
 // images.c
 void loop_conv(const Operands *operands);
 void loop_pool(const Operands *operands);

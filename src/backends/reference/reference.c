@@ -20,6 +20,7 @@ static const struct {
     [OP_RESIZE] = {loop_resize},     [OP_RECURRENT] = {loop_recurrent, 6},
     [OP_QUANTIZE] = {loop_quantize}, [OP_COMPACT] = {loop_compact},
     [OP_SUPPRESS] = {loop_suppress}, [OP_ATTENTION] = {loop_attention},
+    [OP_MOMENTS] = {loop_moments},
 };
 
 // The scratch holds a pointer for each input, the inputs' values, the result's, and the spare.

@@ -89,8 +89,8 @@ static void softmax(const float *x, int64_t count, bool logarithm, float *out) {
     rescale(out, count, 0, 1 / sum, 0, out);
 }
 
-static void normalize(const float *x, int64_t count, float epsilon, float *out) {
-  const float mean = reduce_row(REDUCE_MEAN, x, count);
+static void normalize(const float *x, int64_t count, NormalizeAttributes attributes, float *out) {
+  const float mean = attributes.uncentred ? 0 : reduce_row(REDUCE_MEAN, x, count);
   // The deviations' own mean is what rounding left of the true one, which matters when the values are far from zero.
   double sum = 0, squares = 0;
   for (int64_t i = 0; i < count;) {
@@ -103,8 +103,9 @@ static void normalize(const float *x, int64_t count, float epsilon, float *out) 
     sum += vector_sum(part_sum);
     squares += vector_sum(part_squares);
   }
-  const double rest = sum / (double)count, variance = squares / (double)count - rest * rest;
-  const double scale = 1 / sqrt((variance < 0 ? 0 : variance) + epsilon);
+  const double rest = attributes.uncentred ? 0 : sum / (double)count;
+  const double variance = squares / (double)count - rest * rest;
+  const double scale = 1 / sqrt((variance < 0 ? 0 : variance) + attributes.epsilon);
   rescale(x, count, mean, (float)scale, (float)(-rest * scale), out);
 }
 

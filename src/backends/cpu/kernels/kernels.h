@@ -199,7 +199,7 @@ typedef struct AxisKernels {
   void (*reduce_columns)(Reduction reduction, const float *x, int64_t rows, ptrdiff_t row_stride, int64_t columns,
                          float *out);
   void (*softmax)(const float *x, int64_t count, bool logarithm, float *out);
-  void (*normalize)(const float *x, int64_t count, float epsilon, float *out);
+  void (*normalize)(const float *x, int64_t count, NormalizeAttributes attributes, float *out);
   // Interpolates between two rows, and then between the two results; `corners` has the upper pair first.
   void (*blend)(const float *const corners[4], float across, float down, int64_t count, float *out);
 } AxisKernels;

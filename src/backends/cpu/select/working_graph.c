@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "backends/cpu/select/tactics/layer.h"
-#include "graph/attention.h"
+#include "graph/decompose.h"
 
 typedef struct Origin {
   const Node *node;
@@ -38,11 +38,11 @@ static void turn_into(Node *node, Op op, Node *value) {
   node->input_count = 1;
 }
 
-static kiln_status decompose_attention(Work *work, Node *node) {
+static kiln_status decompose(Work *work, Node *node) {
   Graph *graph = work->graph;
   const size_t first_new = graph->nodes.count;
   graph->layer = node->layer;
-  Node *result = attention_decomposed(graph, node);
+  Node *result = node_decomposed(graph, node);
   if (!result) return error_status();
   for (size_t i = first_new; i < graph->nodes.count; i++) {
     Node *part = graph->nodes.items[i];
@@ -61,7 +61,7 @@ static kiln_status compute_in_floats(Work *work, Node *node) {
     if (!*floats) return error_status();
     node->inputs[i] = *floats;
   }
-  if (node->op == OP_ATTENTION) return decompose_attention(work, node);
+  if (op_is_composite(node->op)) return decompose(work, node);
   if (!node_is_quantized(node)) return KILN_OK;
   Node *floats =
       add_node(work, &(Node){node->op, KILN_FLOAT32, node->shape, node->as, node->inputs, node->input_count}, node);

@@ -85,7 +85,7 @@ DEVICE void run_softmax(const A &a) {
 template <class S, class A>
 DEVICE void run_normalize(const A &a) {
   RowReducer<S, A> row(a);
-  const float mean = row.template reduce<Mean<float>>(0, [](float x) { return x; });
+  const float mean = S::UNCENTRED ? 0 : row.template reduce<Mean<float>>(0, [](float x) { return x; });
   const float variance = row.template reduce<Mean<float>>(1, [=](float x) { return (x - mean) * (x - mean); });
   const float factor = 1 / sqrtf(variance + S::epsilon());
   row.epilogue([=](float x) { return (x - mean) * factor; });

@@ -66,7 +66,7 @@ static void run_rows(const Step *step, const Job *job) {
     if (node->op == OP_SOFTMAX)
       along->kernels->softmax(x + at, along->length, node->as.softmax.logarithm, out + at);
     else
-      along->kernels->normalize(x + at, along->length, node->as.normalize.epsilon, out + at);
+      along->kernels->normalize(x + at, along->length, node->as.normalize, out + at);
   }
 }
 

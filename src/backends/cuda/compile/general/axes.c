@@ -87,6 +87,7 @@ void form_rows(Generator *generator, const Node *node) {
   if (node->op == OP_SOFTMAX) {
     FORM_CONSTANTS(generator, {"LOGARITHM", node->as.softmax.logarithm});
   } else {
+    FORM_CONSTANTS(generator, {"UNCENTRED", node->as.normalize.uncentred});
     emit(generator->kernel, "static DEVICE float epsilon() { return %s; }\n",
          float_text(node->as.normalize.epsilon).text);
   }
