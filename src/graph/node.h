@@ -99,11 +99,25 @@ typedef struct ConcatAttributes {
 } ConcatAttributes;
 
 // What an index outside a gather's axis means, besides zeros. All but the first fail the run (CHECK_INDEX), and the
-// last two stand for another op's operand (ops/checked.c). Plans store the numbers.
-typedef enum Checked { CHECKED_NOTHING, CHECKED_LOOK_UP, CHECKED_INDICES, CHECKED_DIVISOR } Checked;
+// ones after the second stand for a check of another op's (ops/checked.c). Plans store the numbers.
+typedef enum Checked {
+  CHECKED_NOTHING,
+  CHECKED_LOOK_UP,
+  CHECKED_INDICES,
+  CHECKED_DIVISOR,
+  CHECKED_ASSERTION,
+  CHECKED_FINITE,
+  CHECKED_PADDING
+} Checked;
 
 static inline const char *checked_fault(Checked checked) {
-  return checked == CHECKED_DIVISOR ? "an integer division by zero" : "an index out of range";
+  switch (checked) {
+    case CHECKED_DIVISOR: return "an integer division by zero";
+    case CHECKED_ASSERTION: return "an input that fails the model's assertion";
+    case CHECKED_FINITE: return "a NaN or an infinity, which the model forbids there";
+    case CHECKED_PADDING: return "a negative amount to pad or crop";
+    default: return "an index out of range";
+  }
 }
 
 // As tf.gather: the result is x[:axis] + indices[batch_axes:] + x[axis + 1:], and the first batch_axes axes pair up.

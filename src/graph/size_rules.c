@@ -32,6 +32,27 @@ bool size_require_at_least(SizeTable *sizes, Size a, Size b) {
   return size_is_at_least(sizes, a, b) || (may_be_at_least(sizes, a, b) && require(sizes, (SizeRule){a, b, false}));
 }
 
+kiln_status size_state_rule(SizeTable *sizes, SizeRule rule) {
+  if (!size_is_valid(sizes, rule.left) || !size_is_valid(sizes, rule.right))
+    return fail(KILN_ERROR_FORMAT, "a rule holds a size that is no valid expression");
+  for (const SizeRule *old = sizes->stated.items; old && old < sizes->stated.items + sizes->stated.count; old++)
+    if (old->left == rule.left && old->right == rule.right && old->equal == rule.equal) return KILN_OK;
+  rule.layer = arena_string(&sizes->by_key.keys, rule.layer ? rule.layer : "the network");
+  return rule.layer ? LIST_PUSH(&sizes->stated, rule) : error_status();
+}
+
+// A comparison is stated as one, since a message then shows both its sides.
+kiln_status size_state_truth(SizeTable *sizes, Size truth, const char *layer) {
+  const SizeExpression *found = size_expression(sizes, truth);
+  const SizeExpression e = found ? *found : (SizeExpression){SIZE_NUMBER};
+  SizeRule rule = {truth, 1, .layer = layer};
+  if (size_is_whole(sizes, e.operands[0]) && size_is_whole(sizes, e.operands[1])) {
+    if (e.op == SIZE_EQUAL) rule = (SizeRule){e.operands[0], e.operands[1], true, layer};
+    if (e.op == SIZE_LESS) rule = (SizeRule){e.operands[1], size_add(sizes, e.operands[0], 1), false, layer};
+  }
+  return size_state_rule(sizes, rule);
+}
+
 kiln_status graph_find_rules(Graph *graph, SizeRules *rules) {
   SizeTable *sizes = graph->sizes;
   kiln_status status = KILN_OK;
@@ -44,6 +65,8 @@ kiln_status graph_find_rules(Graph *graph, SizeRules *rules) {
     while (named < rules->count) rules->items[named++].layer = node.layer;
   }
   sizes->rules = NULL;
+  for (size_t i = 0; i < sizes->stated.count && status == KILN_OK; i++)
+    status = LIST_PUSH(rules, sizes->stated.items[i]);
   return status;
 }
 

@@ -10,6 +10,7 @@
 void sizes_free(SizeTable *sizes) {
   free(sizes->expressions.items);
   free(sizes->counts.items);
+  free(sizes->stated.items);
   table_free(&sizes->by_key);
   *sizes = (SizeTable){0};
 }
@@ -184,6 +185,7 @@ kiln_status sizes_copy(const SizeTable *from, SizeTable *to) {
   *to = (SizeTable){.symbol_count = from->symbol_count};
   memcpy(to->names, from->names, sizeof to->names);
   for (size_t i = 0; i < from->expressions.count; i++) TRY(sizes_append(to, from->expressions.items[i]));
+  for (size_t i = 0; i < from->stated.count; i++) TRY(size_state_rule(to, from->stated.items[i]));
   return KILN_OK;
 }
 

@@ -97,6 +97,7 @@ typedef struct SizeTable {
   int32_t symbol_count;  // 0, or with the batch
   LIST(Size) counts;     // by their numbers
   SizeRules *rules;      // while graph_find_rules collects them
+  SizeRules stated;      // by the model, as in an assertion. No op implies these, so a plan stores them
   Table by_key;
 } SizeTable;
 
@@ -163,6 +164,10 @@ bool size_is_at_least(SizeTable *sizes, Size a, Size b);
 // rules, which each run's sizes are held to.
 bool size_require_equal(SizeTable *sizes, Size a, Size b);
 bool size_require_at_least(SizeTable *sizes, Size a, Size b);
+// Adds a rule to those that the model states. Its layer's name is copied.
+kiln_status size_state_rule(SizeTable *sizes, SizeRule rule);
+// The same for a size that is 0 or 1, and must be 1.
+kiln_status size_state_truth(SizeTable *sizes, Size truth, const char *layer);
 // Of two sizes that are required to be equal, the one to go on with.
 static inline Size size_simpler(Size a, Size b) { return a > b ? a : b; }
 

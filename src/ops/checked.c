@@ -62,6 +62,58 @@ static Node *checked_operand(Graph *graph, Node *operand, Node *is_bad, Checked 
   return op_add(graph, operand, op_cast(graph, zeros, operand->type));
 }
 
+// ---- Conditions
+
+static Node *reduce_each_sample(Graph *graph, Reduction reduction, Node *x) {
+  return x ? op_reduce(graph, reduction, x, ((1u << x->shape.rank) - 1) & ~x->shape.batched, false) : NULL;
+}
+
+// Reals are faster to sum than truths, and x - x is NaN just where x is not finite.
+Node *op_is_all_finite(Graph *graph, Node *x) {
+  return op_compare(graph, reduce_each_sample(graph, REDUCE_SUM, op_subtract(graph, x, x)), MAP_EQUAL, 0);
+}
+
+static kiln_status require_of_sizes(Graph *graph, const Node *holds, Checked kind) {
+  if (node_holds_batch_size(graph->sizes, holds)) return fail_needs_fixed_batch("a condition on the batch size");
+  for (int64_t i = 0; i < node_elements(holds); i++) {
+    const Size truth = node_is_constant(holds) ? constant_at(holds, i) != 0 : holds->sizes[i];
+    if (truth == 0) return fail(KILN_ERROR_SHAPE, "it has %s", checked_fault(kind));
+    if (truth != 1) TRY(size_state_truth(graph->sizes, truth, graph->layer));
+  }
+  return KILN_OK;
+}
+
+static bool can_carry(const Node *x, const Node *zeros) {
+  return !zeros->shape.batched ||
+         (zeros->shape.rank == 1 && x->shape.batched == 1 && x->shape.dims[0] == zeros->shape.dims[0]);
+}
+
+// Makes x wait for the zeros. A last softmax or sigmoid stays the last op, since that is how a classifier is known.
+static Node *after_zeros(Graph *graph, Node *x, Node *zeros) {
+  if (!can_carry(x, zeros)) zeros = op_reduce(graph, REDUCE_MAX, zeros, (1u << zeros->shape.rank) - 1, false);
+  if (x->op == OP_SOFTMAX || node_is_map(x, MAP_SIGMOID)) {
+    Node *logits = zeros ? after_zeros(graph, x->inputs[0], zeros) : NULL;
+    return op_node(graph, &(Node){x->op, .as = x->as, .inputs = &logits, .input_count = 1});
+  }
+  zeros = op_cast(graph, op_append_axes(graph, zeros, x->shape.rank), x->type);
+  return op_binary(graph, x->type == KILN_BOOL ? MAP_MAXIMUM : MAP_SUBTRACT, x, zeros);
+}
+
+Node *op_checked(Graph *graph, Node *operand, Node *holds, Checked kind, Node *only_if) {
+  holds = op_cast(graph, holds, KILN_BOOL);
+  if (!operand || !holds) return NULL;
+  double verdict;
+  if (!node_elements(holds) || (is_uniform(holds, &verdict) && verdict != 0)) return operand;
+  if (only_if && !(holds = op_binary(graph, MAP_MAXIMUM, holds, op_not(graph, only_if)))) return NULL;
+  if (node_is_known(holds)) return require_of_sizes(graph, holds, kind) == KILN_OK ? operand : NULL;
+  Node *is_bad = op_cast(graph, op_not(graph, reduce_each_sample(graph, REDUCE_MIN, holds)), KILN_INT32);
+  Node *zeros = checked_gather(graph, op_integers(graph, (const int64_t[]){0}, 1), is_bad,
+                               (GatherAttributes){.checked = kind}, NULL);
+  return zeros ? after_zeros(graph, operand, zeros) : NULL;
+}
+
+// ---- Indices and divisors
+
 Node *op_checked_indices(Graph *graph, Node *indices, int32_t least, Node *end, Node *only_if) {
   indices = op_as_indices(graph, indices);
   Node *is_bad = op_binary(graph, MAP_MAXIMUM, op_compare(graph, indices, MAP_LESS, least),
@@ -83,8 +135,10 @@ Node *op_checked_divisor(Graph *graph, MapFunction function, Node *x, Node *y, N
   if (!x || !y) return NULL;
   const bool divides =
       function == MAP_DIVIDE || function == MAP_FLOOR_DIVIDE || function == MAP_MODULO || function == MAP_REMAINDER;
-  // A check would keep a model's shape arithmetic from being worked out.
-  const bool is_shape_arithmetic = y->op == OP_SIZES && (node_is_known(x) || node_holds_batch_size(graph->sizes, y));
-  if (!divides || node_is_real(x) || !node_is_integer(y) || is_shape_arithmetic) return y;
+  if (!divides || node_is_real(x) || !node_is_integer(y)) return y;
+  // A check on the data would keep a model's shape arithmetic from being worked out, so a size gets a rule instead.
+  if (y->op == OP_SIZES && (node_is_known(x) || node_holds_batch_size(graph->sizes, y)))
+    return op_checked(graph, y, op_compare(graph, y, MAP_NOT_EQUAL, 0), CHECKED_DIVISOR,
+                      only_if && node_is_known(only_if) ? only_if : NULL);
   return checked_operand(graph, y, op_compare(graph, y, MAP_EQUAL, 0), CHECKED_DIVISOR, only_if);
 }

@@ -16,11 +16,17 @@ Node *op_look_up(Graph *graph, Node *x, Node *indices, int64_t axis, int64_t bat
 Node *op_from_start(Graph *graph, Node *indices, Size size);
 
 // These give their operand back, and check it on the way.
+// That every element of `holds` is true; the two shapes need not be alike. A condition on free sizes alone becomes a
+// rule that each run's sizes are held to, and costs nothing.
+Node *op_checked(Graph *graph, Node *operand, Node *holds, Checked kind, Node *only_if);
 // Indices, as int32, that must lie from `least` to below `end`.
 Node *op_checked_indices(Graph *graph, Node *indices, int32_t least, Node *end, Node *only_if);
 // Coordinates in the leading axes of x, as op_gather_nd and op_scatter_nd take them.
 Node *op_checked_coordinates(Graph *graph, const Node *x, Node *coordinates, Node *only_if);
 // The second operand of `function`, which must not be zero in a division of integers.
 Node *op_checked_divisor(Graph *graph, MapFunction function, Node *x, Node *y, Node *only_if);
+
+// A condition for op_checked, with one element for each sample.
+Node *op_is_all_finite(Graph *graph, Node *x);
 
 #endif

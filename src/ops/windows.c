@@ -192,7 +192,7 @@ Node *op_depthwise_conv(Graph *graph, Node *x, Node *kernel, const Sliding *slid
 }
 
 static Node *pool_2d(Graph *graph, Reduction reduction, Node *x, Window window) {
-  if (window_is_pointwise(&window)) return x;
+  if (window_is_pointwise(&window) && reduction != REDUCE_MAX) return x;  // a maximum still replaces NaN and -inf
   return op_node(graph, &(Node){OP_POOL, .as.pool = {window, reduction}, .inputs = &x, .input_count = 1});
 }
 

@@ -91,7 +91,7 @@ static Node *simplify_pool(Graph *graph, Node *node, void *context) {
   }
   if (whole && !shape_has_free_size(&x->shape) && node_elements(x) && node->as.pool.reduction == REDUCE_MEAN)
     return op_reduce(graph, REDUCE_MEAN, x, 1u << 1 | 1u << 2, true);
-  if (!single) return node;
+  if (!single || node->as.pool.reduction == REDUCE_MAX) return node;
   const SliceAttributes every = {.step = {1, window->stride[0], window->stride[1], 1}};
   return op_node(graph, &(Node){OP_SLICE, .shape = node->shape, .as.slice = every, .inputs = &x, .input_count = 1});
 }

@@ -3,7 +3,7 @@
 
 #include "plan/sections.h"
 
-enum { EXPRESSION_BYTES = 40 };
+enum { EXPRESSION_BYTES = 40, RULE_BYTES = 20 + TEXT_BYTES };
 
 void size_section_write(const SizeTable *sizes, Writer *writer) {
   write_u32(writer, (uint32_t)sizes->symbol_count);
@@ -18,6 +18,26 @@ void size_section_write(const SizeTable *sizes, Writer *writer) {
     for (size_t j = 0; j < COUNT_OF(expression->operands); j++) write_u64(writer, (uint64_t)expression->operands[j]);
     write_u64(writer, number);
   }
+  if (sizes->stated.count) write_u32(writer, (uint32_t)sizes->stated.count);
+  for (size_t i = 0; i < sizes->stated.count; i++) {
+    const SizeRule *rule = &sizes->stated.items[i];
+    write_u64(writer, (uint64_t)rule->left);
+    write_u64(writer, (uint64_t)rule->right);
+    write_u32(writer, rule->equal);
+    write_text(writer, rule->layer);
+  }
+}
+
+static kiln_status read_stated_rules(Reader *reader, SizeTable *sizes) {
+  for (int32_t left = reader->rest.size ? read_count(reader, RULE_BYTES) : 0; left > 0; left--) {
+    SizeRule rule = {.left = (Size)read_u64(reader)};
+    rule.right = (Size)read_u64(reader);
+    rule.equal = read_u32(reader);
+    rule.layer = read_text(reader);
+    const kiln_status status = size_state_rule(sizes, rule);
+    if (status != KILN_OK) return status == KILN_ERROR_FORMAT ? fail(status, PLAN_INVALID, "its free sizes") : status;
+  }
+  return KILN_OK;
 }
 
 kiln_status size_section_read(Reader *reader, SizeTable *sizes) {
@@ -34,7 +54,7 @@ kiln_status size_section_read(Reader *reader, SizeTable *sizes) {
     const kiln_status status = sizes_append(sizes, expression);
     if (status != KILN_OK) return status == KILN_ERROR_FORMAT ? fail(status, PLAN_INVALID, "its free sizes") : status;
   }
-  return KILN_OK;
+  return read_stated_rules(reader, sizes);
 }
 
 void symbol_values_write(const SizeTable *sizes, const SymbolValues *symbols, Writer *writer) {

@@ -115,10 +115,11 @@ def test_inputs_keep_the_order_of_the_file(kiln):
     assert [port["name"] for port in kiln.json("inspect", model, "--json")["inputs"]] == ["a", "b"]
 
 
-def test_a_placeholder_that_only_an_assert_reads_may_be_fed(kiln):
+def test_a_placeholder_that_only_an_assert_reads_is_an_input(kiln):
     model = graph(kiln, placeholder("a", 1), placeholder("b", 1), node("t", "Assert", "b"), node("y", "Neg", "a", "^t"))
-    for feeds in ({"a": np.float32([2])}, {"a": np.float32([2]), "b": np.float32([1])}):
-        assert kiln.predict(model, feeds)["y"].tolist() == [-2]
+    assert kiln.predict(model, {"a": np.float32([2]), "b": np.float32([1])})["y"].tolist() == [-2]
+    assert kiln.predict(model, np.float32([2]), "--set=b=1")["y"].tolist() == [-2]
+    assert "assertion" in refusal(kiln, model, "--set=b=0")
 
 
 def test_a_deep_graph_needs_no_deep_stack(kiln):

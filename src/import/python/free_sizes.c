@@ -2,6 +2,7 @@
 //
 // x.shape[1] is an int in Python, whose arithmetic has 64 bits: int(0.29 * 100) is 28 there, and 29 in float32.
 #include "import/python/values.h"
+#include "ops/checked.h"
 
 // The result of arithmetic, as a plain number if it has come out as one.
 static PyValue *number_of(Python *python, Node *exact) {
@@ -49,6 +50,7 @@ PyValue *py_map_free_numbers(Python *python, Map map, PyValue *const *numbers) {
     operands[i] = numbers[i]->free_number ? numbers[i]->free_number : py_to_node(python, numbers[i]);
     if (reals) operands[i] = op_cast(graph, operands[i], KILN_FLOAT64);
   }
+  if (count == 2) operands[1] = op_checked_divisor(graph, map.function, operands[0], operands[1], python->only_if);
   return number_of(python, op_map(graph, map, operands));
 }
 

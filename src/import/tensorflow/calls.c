@@ -54,6 +54,21 @@ TfScope *tf_callee_scope(TfEvaluator *evaluator, TfScope *scope, const TfNode *n
   return tf_branch_scope(evaluator, scope, node, 0, tf_callee_name(node), false);
 }
 
+bool tf_any_function(TfEvaluator *evaluator, const TfNode *node, TfBodyTest *test, int depth) {
+  TfGraphDef *graph_def = evaluator->graph_def;
+  if (tf_is_call(node)) return test(evaluator, tf_function(graph_def, tf_callee_name(node)), depth);
+  if (!tf_is_one_of(node->op, "If StatelessIf Case StatelessCase While StatelessWhile")) return false;
+  static const char *const names[] = {"then_branch", "else_branch", "cond", "body"};
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    if (tf_has_attribute(node, names[i]) &&
+        test(evaluator, tf_function(graph_def, tf_function_name(node, names[i])), depth))
+      return true;
+  Reader reader = {tf_attribute(node, "branches", TF_ATTR_LIST)};
+  for (Span callee; proto_next_bytes(&reader, TF_LIST_FUNCTION, &callee);)
+    if (test(evaluator, tf_function(graph_def, proto_bytes(callee, TF_CALLEE_NAME)), depth)) return true;
+  return false;
+}
+
 static kiln_status step_argument(TfCall *call) {
   const TfScope *scope = call->scope;
   const int index = call->node->index;
@@ -140,9 +155,6 @@ const TfOp tf_call_ops[] = {
     {"StopGradient", 1, TF_LAZY(step_identity)},
     {"PreventGradient", 1, TF_LAZY(step_identity)},
     {"GuaranteeConst", 1, TF_LAZY(step_identity)},
-    {"CheckNumerics", 1, TF_LAZY(step_identity)},
-    {"CheckNumericsV2", 1, TF_LAZY(step_identity)},
-    {"EnsureShape", 1, TF_LAZY(step_identity)},
     {"Print", 1, TF_LAZY(step_identity)},
     {"Assign", 2, .variant = 1, TF_LAZY(step_identity)},
     {"NoOp", 0, .step = step_nothing},

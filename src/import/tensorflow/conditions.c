@@ -205,6 +205,7 @@ static kiln_status select_branch(TfCall *call, Node *selector, int count) {
 }
 
 static kiln_status step_branches(TfCall *call) {
+  if (tf_is_assert_guard(call->evaluator, call->node)) return tf_step_condition(call, call->node->inputs[0]);
   const int count = branch_count(call);
   if (count < 1) return fail(KILN_ERROR_FORMAT, "it has no branches");
   const TfValue *value = tf_need(call, call->scope, call->node->inputs[0]);

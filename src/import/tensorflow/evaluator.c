@@ -21,6 +21,8 @@ typedef struct Key {
 void tf_evaluator_start(TfEvaluator *evaluator, Importer *importer, TfGraphDef *graph_def) {
   *evaluator = (TfEvaluator){.importer = importer, .graph_def = graph_def};
   evaluator->root = (TfScope){.body = &graph_def->main, .prefix = ""};
+  for (const TfOp *row = tf_assertion_ops; row->name; row++)
+    evaluator->has_assertions |= tf_graph_def_uses(graph_def, row->name);
 }
 
 void tf_evaluator_free(TfEvaluator *evaluator) {
@@ -29,6 +31,8 @@ void tf_evaluator_free(TfEvaluator *evaluator) {
   free(evaluator->updating_calls.items);
   free(evaluator->states.items);
   free(evaluator->awaited.items);
+  free(evaluator->asserting.items);
+  free(evaluator->conditions.items);
   free(evaluator->stack.items);
   free(evaluator->needed.items);
   table_free(&evaluator->slots);
@@ -173,11 +177,15 @@ static kiln_status step_eagerly(TfCall *call) {
   return tf_is_complex_call(call) ? tf_step_on_complex(call) : lower(call);
 }
 
-// Control edges order side effects, which inference has no use for: so asserts drop out. But a node in a branch that
-// has no inputs hangs on the branch by such an edge.
-static bool is_live(TfCall *call) {
+static TfScope *scope_of_controls(const TfCall *call) {
   const bool enters_loop = call->scope->is_turn && tf_is_one_of(call->node->op, "Enter RefEnter");
-  TfScope *scope = enters_loop ? call->scope->parent : call->scope;
+  return enters_loop ? call->scope->parent : call->scope;
+}
+
+// Control edges order side effects, of which inference has only assertions. But a node in a branch that has no inputs
+// hangs on the branch by such an edge.
+static bool is_live(TfCall *call) {
+  TfScope *scope = scope_of_controls(call);
   bool ready = true, failed = false;
   for (int i = 0; i < call->node->control_count; i++) {
     if (!tf_is_pivot(call->evaluator, call->node->controls[i])) continue;
@@ -191,9 +199,11 @@ static bool is_live(TfCall *call) {
 }
 
 static kiln_status step(TfCall *call, const TfSlot *slot) {
+  call->evaluator->cuts_a_function |= slot->feed && call->scope->body != call->evaluator->root.body;
   if (slot->feed) return tf_step_feed(call, slot->feed);
   if (!is_live(call)) return KILN_OK;
   TRY(tf_note_skipped_updates(call));
+  TRY(tf_note_assertions(call->evaluator, scope_of_controls(call), call->node));
   // The turns of a TensorFlow 1 loop share the main graph's nodes, and a tensor that is fed is the same in all of them.
   TfScope *root = &call->evaluator->root;
   if (call->scope != root && call->scope->body == root->body) {

@@ -93,6 +93,14 @@ typedef struct TfPlace {
   TfEdge edge;
 } TfPlace;
 
+// What an assertion requires; see op_checked.
+typedef struct TfCondition {
+  Node *holds;
+  Checked kind;
+  Node *only_if;
+  const char *layer;
+} TfCondition;
+
 typedef struct TfEvaluator {
   Importer *importer;
   TfGraphDef *graph_def;
@@ -109,6 +117,10 @@ typedef struct TfEvaluator {
   LIST(struct TfState *) states;  // variables that the model updates as it runs
   LIST(const TfNode *) awaited;   // the main graph's assignments that the outputs read, and nodes that they wait for
   Node *has_run;                  // false in the first run; made when a state needs it
+  LIST(TfPlace) asserting;        // nodes that the outputs wait for, and that lead to an assertion
+  LIST(TfCondition) conditions;
+  bool has_assertions;   // anywhere in the file
+  bool cuts_a_function;  // a tensor inside one is fed
 
   Table slots;
   TfSlots stack, needed;  // what waits to be filled, and what the current step has asked for
@@ -153,11 +165,27 @@ typedef enum TfMemo {
   MEMO_STATE,
   MEMO_UPDATES,
   MEMO_AWAITED,
+  MEMO_ASSERTS,
+  MEMO_ASSERTED,
   MEMO_BRANCH
 } TfMemo;
 void *tf_memo(TfEvaluator *evaluator, const TfScope *scope, const TfNode *node, int purpose, size_t size);
 // The node's name with its scope's prefix, and ":k" for a later result.
 const char *tf_tensor_name(TfEvaluator *evaluator, const TfScope *scope, TfEdge edge);
+
+// ---- assertions.c
+
+// Notes the assertions that a node waits for.
+kiln_status tf_note_assertions(TfEvaluator *evaluator, TfScope *scope, const TfNode *node);
+// Whether it is the If that tf.Assert wraps its op in. Its step is then tf_step_condition, as the op's own is.
+bool tf_is_assert_guard(TfEvaluator *evaluator, const TfNode *node);
+kiln_status tf_step_condition(TfCall *call, TfEdge condition);
+// What a CheckNumerics or an EnsureShape requires of its operand.
+Node *tf_assertion_condition(const TfCall *call, Node *x, Checked *kind);
+// Evaluates the assertions that were noted, adding the slots of those that cannot be to `results`.
+kiln_status tf_evaluate_assertions(TfEvaluator *evaluator, TfSlots *results);
+// Gives their checks to the first `count` slots, which hold tensors.
+kiln_status tf_attach_conditions(TfEvaluator *evaluator, const TfSlots *outputs, size_t count);
 
 // ---- calls.c
 
@@ -171,6 +199,10 @@ Span tf_callee_name(const TfNode *node);
 TfScope *tf_callee_scope(TfEvaluator *evaluator, TfScope *scope, const TfNode *node);
 // The result of `callee` that stands for the call's own. Accepts NULL, and fails.
 kiln_status tf_callee_result(const TfCall *call, const TfScope *callee, TfEdge *edge);
+// Whether the test holds for a function that the node calls, branches to or loops over. One that cannot be read is
+// NULL.
+typedef bool TfBodyTest(TfEvaluator *evaluator, const TfBody *body, int depth);
+bool tf_any_function(TfEvaluator *evaluator, const TfNode *node, TfBodyTest *test, int depth);
 bool tf_is_identity(const TfNode *node);
 // Follows identities and arguments back, without evaluating anything.
 TfPlace tf_trace(TfScope *scope, TfEdge edge);

@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "base/numbers.h"
 #include "import/tensorflow/op_table.h"
+#include "ops/arithmetic.h"
 #include "ops/checked.h"
 
 static kiln_status check_count(const Node *node, int count) {
@@ -54,6 +55,13 @@ kiln_status tf_known_pairs(Graph *graph, const Node *node, int rows, int64_t *be
       return fail(KILN_ERROR_SHAPE, "an amount to pad or crop is negative");
   }
   return KILN_OK;
+}
+
+Node *tf_checked_pairs(const TfCall *call, Node *x, Node *amounts) {
+  Node *only_if;
+  TRY_OR_NULL(tf_only_if(call, &only_if));
+  return op_checked(call->graph, x, op_not(call->graph, op_compare(call->graph, amounts, MAP_LESS, 0)), CHECKED_PADDING,
+                    only_if);
 }
 
 kiln_status tf_check_rank(const Node *x, int least, int most) {

@@ -42,7 +42,8 @@ static Node *lower_space_to_batch(TfCall *call) {
   Graph *graph = call->graph;
   Blocks blocks;
   TRY_OR_NULL(read_own_blocks(call, &blocks));
-  Node *x = op_pad(graph, call->in[0], blocks.before, blocks.after, PAD_CONSTANT, 0);
+  Node *x = op_pad(graph, tf_checked_pairs(call, call->in[0], call->in[call->count - 1]), blocks.before, blocks.after,
+                   PAD_CONSTANT, 0);
   for (int axis = call->in[0]->shape.rank - 1; axis > 0; axis--)
     x = op_merge_axes(graph, op_move_axis(graph, tf_split_axis(graph, x, axis, blocks.size[axis], false), axis + 1, 0),
                       0, 2);
@@ -53,7 +54,7 @@ static Node *lower_batch_to_space(TfCall *call) {
   Graph *graph = call->graph;
   Blocks blocks;
   TRY_OR_NULL(read_own_blocks(call, &blocks));
-  Node *x = call->in[0];
+  Node *x = tf_checked_pairs(call, call->in[0], call->in[call->count - 1]);
   for (int axis = 1; axis < call->in[0]->shape.rank; axis++) {
     x = op_merge_axes(graph, op_move_axis(graph, tf_split_axis(graph, x, 0, blocks.size[axis], true), 0, axis + 1),
                       axis, axis + 2);

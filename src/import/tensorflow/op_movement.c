@@ -94,16 +94,17 @@ static Node *lower_pad(TfCall *call) {
   Node *x = call->in[0];
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
   TRY_OR_NULL(tf_known_pairs(graph, call->in[1], x->shape.rank, before, after));
+  if (!(x = tf_checked_pairs(call, x, call->in[1]))) return NULL;
   return op_pad_with(graph, x, before, after, call->count < 3 ? op_zero_like(graph, x) : call->in[2]);
 }
 
-Node *tf_mirror_pad(const TfCall *call, Node *x, const Node *amounts) {
+Node *tf_mirror_pad(const TfCall *call, Node *x, Node *amounts) {
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
   int mode;
   if (!x) return NULL;
   TRY_OR_NULL(tf_known_pairs(call->graph, amounts, x->shape.rank, before, after));
   TRY_OR_NULL(tf_choice(call->node, "mode", "REFLECT SYMMETRIC", &mode));
-  return op_pad(call->graph, x, before, after, mode ? PAD_SYMMETRIC : PAD_REFLECT, 0);
+  return op_pad(call->graph, tf_checked_pairs(call, x, amounts), before, after, mode ? PAD_SYMMETRIC : PAD_REFLECT, 0);
 }
 
 static Node *lower_mirror_pad(TfCall *call) { return tf_mirror_pad(call, call->in[0], call->in[1]); }

@@ -40,10 +40,11 @@ typedef struct TfOp {
 #define TF_LAZY(function) .step = (function), .is_lazy = true
 
 // Each family ends with a row that has no name.
-extern const TfOp tf_source_ops[], tf_call_ops[], tf_condition_ops[], tf_loop_ops[], tf_list_ops[], tf_noise_ops[],
-    tf_math_ops[], tf_special_ops[], tf_quantization_ops[], tf_shape_ops[], tf_movement_ops[], tf_slicing_ops[],
-    tf_scatter_ops[], tf_reduction_ops[], tf_matrix_ops[], tf_convolution_ops[], tf_pooling_ops[], tf_block_ops[],
-    tf_normalization_ops[], tf_image_ops[], tf_cell_ops[], tf_cudnn_ops[], tf_signal_ops[], tf_fused_ops[];
+extern const TfOp tf_source_ops[], tf_assertion_ops[], tf_call_ops[], tf_condition_ops[], tf_loop_ops[], tf_list_ops[],
+    tf_noise_ops[], tf_math_ops[], tf_special_ops[], tf_quantization_ops[], tf_shape_ops[], tf_movement_ops[],
+    tf_slicing_ops[], tf_scatter_ops[], tf_reduction_ops[], tf_matrix_ops[], tf_convolution_ops[], tf_pooling_ops[],
+    tf_block_ops[], tf_normalization_ops[], tf_image_ops[], tf_cell_ops[], tf_cudnn_ops[], tf_signal_ops[],
+    tf_fused_ops[];
 // A function's argument, and a node whose op is the name of a function.
 extern const TfOp tf_argument_op, tf_direct_call_op;
 
@@ -68,6 +69,8 @@ int64_t *tf_known_list(const Node *node, int *count);
 kiln_status tf_known_sizes(Graph *graph, const Node *node, int count, Size *sizes);
 // The same for a [rows, 2] operand.
 kiln_status tf_known_pairs(Graph *graph, const Node *node, int rows, int64_t *before, int64_t *after);
+// Gives x back, and checks that those amounts are not negative at the sizes of a run.
+Node *tf_checked_pairs(const TfCall *call, Node *x, Node *amounts);
 kiln_status tf_check_rank(const Node *x, int least, int most);
 // The size of an axis that must not be the batch, and of one that must not be free either.
 kiln_status tf_axis_size(const Node *x, int64_t axis, Size *size);
@@ -89,6 +92,6 @@ Node *tf_checked_indices(const TfCall *call, Node *indices, int32_t least, int64
 Node *tf_checked_coordinates(const TfCall *call, const Node *x, Node *coordinates);
 
 // Pads as the node's `mode` attribute says (op_movement.c).
-Node *tf_mirror_pad(const TfCall *call, Node *x, const Node *amounts);
+Node *tf_mirror_pad(const TfCall *call, Node *x, Node *amounts);
 
 #endif

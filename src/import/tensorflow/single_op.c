@@ -1,5 +1,7 @@
 // Lowers one NodeDef whose operands are at hand.
 #include "import/tensorflow/single_op.h"
+#include "import/tensorflow/evaluator.h"
+#include "ops/checked.h"
 
 #include <string.h>
 
@@ -15,14 +17,21 @@ static int count_results(const TfNode *node, int input_count) {
   return count;
 }
 
+static Node *checked_identity(const TfCall *call) {
+  Checked kind;
+  Node *holds = tf_assertion_condition(call, call->in[0], &kind);
+  return op_checked(call->graph, call->in[0], holds, kind, NULL);
+}
+
 static kiln_status lower_node(TfCall *call, Node **results, int capacity, int *result_count) {
   const TfNode *node = call->node;
   TRY(tf_check_call(call));
-  const bool is_identity = tf_is_one_of(node->op, "Identity StopGradient Snapshot CheckNumerics EnsureShape");
+  const bool checks = tf_is_one_of(node->op, "CheckNumerics CheckNumericsV2 EnsureShape");
+  const bool is_identity = checks || tf_is_one_of(node->op, "Identity StopGradient Snapshot");
   if (!is_identity && !node->row->lower) return fail(KILN_ERROR_UNSUPPORTED, "Kiln runs this op only inside a graph");
   *result_count = (int)min64(count_results(node, call->count), capacity);
   for (; call->result < *result_count; call->result++) {
-    results[call->result] = is_identity ? call->in[0] : node->row->lower(call);
+    results[call->result] = checks ? checked_identity(call) : is_identity ? call->in[0] : node->row->lower(call);
     if (!results[call->result]) return error_status();
   }
   return KILN_OK;

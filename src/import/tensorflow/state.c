@@ -36,8 +36,6 @@ static bool is_update(const TfNode *node) {
   return node->input_count > 1 && (is_plain_update(node) || (is_on_resource && !strstr(node->op, "Gather")));
 }
 
-static bool calls_an_update(TfEvaluator *evaluator, const TfNode *node, int depth);
-
 // A function that is missing or damaged counts as harmless here, and is refused if anything needs it.
 static bool has_update(TfEvaluator *evaluator, const TfBody *body, int depth) {
   enum { UNSEEN, NO, YES };
@@ -47,23 +45,8 @@ static bool has_update(TfEvaluator *evaluator, const TfBody *body, int depth) {
   if (!answer || *answer != UNSEEN) return answer && *answer == YES;
   *answer = NO;
   for (int i = 0; i < body->node_count && *answer == NO; i++)
-    if (is_update(&body->nodes[i]) || calls_an_update(evaluator, &body->nodes[i], depth + 1)) *answer = YES;
+    if (is_update(&body->nodes[i]) || tf_any_function(evaluator, &body->nodes[i], has_update, depth + 1)) *answer = YES;
   return *answer == YES;
-}
-
-static bool calls_an_update(TfEvaluator *evaluator, const TfNode *node, int depth) {
-  TfGraphDef *graph_def = evaluator->graph_def;
-  if (tf_is_call(node)) return has_update(evaluator, tf_function(graph_def, tf_callee_name(node)), depth);
-  if (!tf_is_one_of(node->op, "If Case While")) return false;
-  static const char *const names[] = {"then_branch", "else_branch", "cond", "body"};
-  for (size_t i = 0; i < COUNT_OF(names); i++)
-    if (tf_has_attribute(node, names[i]) &&
-        has_update(evaluator, tf_function(graph_def, tf_function_name(node, names[i])), depth))
-      return true;
-  Reader reader = {tf_attribute(node, "branches", TF_ATTR_LIST)};
-  for (Span callee; proto_next_bytes(&reader, TF_LIST_FUNCTION, &callee);)
-    if (has_update(evaluator, tf_function(graph_def, proto_bytes(callee, TF_CALLEE_NAME)), depth)) return true;
-  return false;
 }
 
 kiln_status tf_find_updates(TfEvaluator *evaluator, TfScope *scope) {
@@ -71,7 +54,8 @@ kiln_status tf_find_updates(TfEvaluator *evaluator, TfScope *scope) {
   for (int i = 0; i < scope->body->node_count; i++) {
     const TfNode *node = &scope->body->nodes[i];
     TRY(tf_spend(evaluator, 1 + node->reading_steps));
-    if (calls_an_update(evaluator, node, 0)) TRY(LIST_PUSH(&evaluator->updating_calls, (TfPlace){scope, {node, 0}}));
+    if (tf_any_function(evaluator, node, has_update, 0))
+      TRY(LIST_PUSH(&evaluator->updating_calls, (TfPlace){scope, {node, 0}}));
     if (!is_update(node)) continue;
     TfState *state = updated_state(evaluator, tf_trace(scope, node->inputs[0]).edge.node);
     if (!state) return error_status();

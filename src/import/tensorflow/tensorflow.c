@@ -270,12 +270,14 @@ static kiln_status evaluate(Import *import) {
   const size_t named_inputs = importer->graph->inputs.count;
   TRY(settle_outputs(import));
   for (size_t i = 0; i < import->outputs.count; i++) TRY(tf_evaluate(evaluator, import->outputs.items[i]));
+  TRY(tf_evaluate_assertions(evaluator, &import->outputs));
   TRY(tf_finish_states(evaluator, &import->outputs));
   TRY(accept_spare_inputs(import, importer->options->shapes));
   TRY(accept_spare_inputs(import, importer->options->sample_shapes));
   for (size_t i = 0; i < import->inputs.count; i++)
     if (import->inputs.items[i]->problem) TRY(LIST_PUSH(&import->outputs, import->inputs.items[i]));
   TRY(tf_report_problems(evaluator, &import->outputs));
+  TRY(tf_attach_conditions(evaluator, &import->outputs, import->output_names.count));
   for (size_t i = 0; i < import->output_names.count; i++) {
     const TfValue *value = &import->outputs.items[i]->value;
     TRY(import_output(importer, import->output_names.items[i], value->tensor, value->declared_type));

@@ -110,7 +110,9 @@ const LibraryRow library_creation[] = {
     {"tensor.size", NULL, "tf.size(x)"},
     {"tensor.set_shape", "x, shape", "None"},
     {"_copy", "x", .native = copy},
-    {"tf.ensure_shape", "x, shape", "_copy(x)"},
+    {"tf.ensure_shape", "x: tensor, shape",
+     "_checked(x, 'assertion', *([] if shape is None else [len(shape) == K.ndim(x)] +"
+     "                           [n == wanted for n, wanted in zip(x.shape, shape) if wanted is not None]))"},
     {"_is_known", "x: tensor", .native = is_known},
     {"{tf,ops}.is_tensor", "x", "_kind(x) == 'tensor'"},
 

@@ -77,6 +77,22 @@ static PyValue *call_branch(Python *python, PyValue **arguments) {
   return result;
 }
 
+static PyValue *checked(Python *python, PyValue **arguments) {
+  static const Checked kinds[] = {CHECKED_ASSERTION, CHECKED_PADDING};
+  int kind;
+  if (library_choice(arguments[1], "assertion padding", &kind)) return NULL;
+  Node *x = arguments[0]->tensor;
+  for (size_t i = 0; x && i < arguments[2]->count; i++)
+    x = op_checked(python->graph, x, py_to_node(python, arguments[2]->items[i]), kinds[kind], python->only_if);
+  return py_tensor(python, x);
+}
+
+static PyValue *checked_finite(Python *python, PyValue **arguments) {
+  Node *x = arguments[0]->tensor;
+  return py_tensor(python,
+                   op_checked(python->graph, x, op_is_all_finite(python->graph, x), CHECKED_FINITE, python->only_if));
+}
+
 // clang-format off
 const LibraryRow library_elementwise[] = {
     {"_map", "function: str, *operands, a: float=0, b: float=0", .native = map_elements},
@@ -233,7 +249,8 @@ const LibraryRow library_elementwise[] = {
      "x|input|variable|variables|a", "_copy(x)"},
     {"activations.linear", "x", "x"},
     {"K.print_tensor", "x, message='', summarize=3", "_copy(x)"},
-    {"tf.debugging.check_numerics", "tensor, message", "_copy(tensor)"},
+    {"tf.debugging.check_numerics", "tensor: tensor, message", .native = checked_finite},
+    {"_checked", "x: tensor, kind: str, *conditions", .native = checked},
     {"tf.print", "*inputs, **options", "None"},
     {"{tf,K}.map_fn ops.{map,vectorized_map} tf.vectorized_map",
      "fn|f|function, elems|xs|elements, *, dtype=None, fn_output_signature=None, parallel_iterations=None",

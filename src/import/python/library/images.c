@@ -106,14 +106,16 @@ const LibraryRow library_images[] = {
      "_channels_last(data_format, x, lambda y: _blocks(y, block_size, False))"},
 
     {"tf.image.crop_to_bounding_box", "image: tensor, offset_height, offset_width, target_height, target_width",
-     "image[..., offset_height:offset_height + target_height, offset_width:offset_width + target_width, :]"},
+     "_image(image, lambda x: _crop(x, (-offset_height, offset_height + target_height - x.shape[1]),"
+     "                              (-offset_width, offset_width + target_width - x.shape[2])))"},
     {"tf.image.pad_to_bounding_box", "image, offset_height, offset_width, target_height, target_width",
      "_image(image, lambda x: _pad_space(x, [(offset_height, target_height - offset_height - x.shape[1]),"
      "                                       (offset_width, target_width - offset_width - x.shape[2])]))"},
     {"tf.image.{resize_with_crop_or_pad,resize_image_with_crop_or_pad}",
      "image: tensor, target_height, target_width",
      "top, left = [int((to - n) / 2) for to, n in zip((target_height, target_width), image.shape[-3:])];"
-     "tf.image.pad_to_bounding_box(image, top, left, target_height, target_width)"},
+     "_image(image, lambda x: _pad_or_crop(x, (top, target_height - top - x.shape[1]),"
+     "                                     (left, target_width - left - x.shape[2])))"},
     {"tf.image.central_crop", "image: tensor, central_fraction",
      "height, width = image.shape[-3:-1]; top, left = [int((n - n * central_fraction) / 2) for n in (height, width)];"
      "image[..., top:height - top, left:width - left, :]"},
@@ -124,9 +126,10 @@ const LibraryRow library_images[] = {
     {"ops.image.pad_images", MARGINS("padding"),
      "_image(images, lambda x: _pad_space(x, [_margins(x.shape[1], top_padding, bottom_padding, target_height, 1),"
      "    _margins(x.shape[2], left_padding, right_padding, target_width, 1)]), data_format)"},
+    {"_crop", "x, rows, columns", "_pad_or_crop(_checked(x, 'padding', *[n <= 0 for n in rows + columns]), rows, columns)"},
     {"ops.image.crop_images", MARGINS("cropping"),
-     "_image(images, lambda x: _pad_space(x, [_margins(x.shape[1], top_cropping, bottom_cropping, target_height, -1),"
-     "    _margins(x.shape[2], left_cropping, right_cropping, target_width, -1)]), data_format)"},
+     "_image(images, lambda x: _crop(x, _margins(x.shape[1], top_cropping, bottom_cropping, target_height, -1),"
+     "    _margins(x.shape[2], left_cropping, right_cropping, target_width, -1)), data_format)"},
     {"tf.image.flip_left_right", "image", "tf.reverse(image, -2)"},
     {"tf.image.flip_up_down", "image", "tf.reverse(image, -3)"},
     {"tf.image.transpose", "image", "ops.swapaxes(image, -3, -2)"},

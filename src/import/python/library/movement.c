@@ -186,7 +186,9 @@ const LibraryRow library_movement[] = {
 
     {"_pad", "x: tensor, before: each, after: each, mode: str, value: float", .native = pad},
     {"tf.pad", "tensor, paddings, mode='CONSTANT', constant_values=0",
-     "_pad(tensor, *zip(*paddings), mode, constant_values)"},
+     "_pad(_checked(tensor, 'padding', *[n >= 0 for pair in paddings for n in pair]), *zip(*paddings), mode,"
+     "     constant_values)"},
+    {"_pad_or_crop", "x, rows, columns", "_pad(x, *zip((0, 0), rows, columns, (0, 0)), 'constant', 0)"},
     {"{ops,np}.pad", "x|array, pad_width, mode='constant', constant_values=None",
      "tf.pad(x, ops.broadcast_to(pad_width, [K.ndim(x), 2]), mode, _or(constant_values, 0))"},
     {"_pad_space", "x, padding, data_format=None",

@@ -136,7 +136,7 @@ const LibraryRow library_windows[] = {
      "x = input.reshape(*block_shape, -1, *sizes, _product(rest));"
      "x = x.transpose(n, *[axis for i in range(n) for axis in (n + 1 + i, i)], 2 * n + 1);"
      "x = x.reshape(-1, *[size * block for size, block in zip(sizes, block_shape)], *rest);"
-     "tf.pad(x, [(0, 0), *(-crops), *[(0, 0)] * len(rest)])"},
+     "_pad(_checked(x, 'padding', crops >= 0), *zip((0, 0), *(-crops), *[(0, 0)] * len(rest)), 'constant', 0)"},
 
     // Each axis has n pixels, and patches of size k, stride s and dilation d.
     {"_patches", "x: tensor, size: ints, " SLIDING,
