@@ -13,6 +13,7 @@
 #include "builder/sizes.h"
 #include "export/nodes.h"
 #include "graph/bind.h"
+#include "graph/size_rules.h"
 #include "plan/ports.h"
 
 #define LARGEST_MESSAGE INT32_MAX  // that protobuf's readers take
@@ -99,6 +100,14 @@ static void report_oldest_tensorrt(const Graph *graph, int opset, const kiln_cal
   writer_free(&reasons);
 }
 
+static kiln_status report_sizes(const Plan *plan, const kiln_callbacks *callbacks) {
+  Writer rules = {0};
+  const kiln_status status = graph_describe_rules(plan->graph, &rules);
+  if (rules.size) report(callbacks, KILN_LOG_NOTICE, "the file is only for sizes at which %s", writer_text(&rules));
+  writer_free(&rules);
+  return status;
+}
+
 static void report_preprocessing(const Plan *plan, const kiln_callbacks *callbacks) {
   if (preprocess_changes_levels(&plan->preprocess))
     report(callbacks, KILN_LOG_NOTICE,
@@ -122,12 +131,13 @@ static kiln_shape shape_at(const Graph *graph, const Shape *input, const SymbolV
   return public_shape(&shape, batch);
 }
 
-// The ranges span the tuned sizes, and the batch from 1 to the largest that is tuned.
+// The ranges span the tuned sizes, or else a wide range, and the batch from 1 to the largest that is tuned.
 static kiln_shape_range *describe_ranges(const Plan *plan, Arena *arena) {
   const Graph *graph = plan->graph;
   SymbolValues typical;
   if (sizes_typical(plan, &typical) != KILN_OK) return NULL;
   SymbolValues least = typical, greatest = typical;
+  if (!plan->tuned_sizes.count && sizes_widen(plan, &least, &greatest) != KILN_OK) return NULL;
   for (size_t i = 0; i < plan->tuned_sizes.count; i++) {
     for (int symbol = 0; symbol < MAX_SYMBOLS; symbol++) {
       least.of[symbol] = min64(least.of[symbol], plan->tuned_sizes.items[i].of[symbol]);
@@ -173,6 +183,7 @@ kiln_status kiln_export(const char *source, const kiln_build_options *build, con
   Plan plan = {0};
   kiln_status status = open_source(source, &build_options, &export_options, &plan);
   if (status == KILN_OK) status = check_destinations(path, &export_options, &plan);
+  if (status == KILN_OK) status = report_sizes(&plan, build_options.callbacks);
   if (status == KILN_OK) status = write_files(source, plan.graph, path, &export_options);
   if (status == KILN_OK && export_options.format == KILN_EXPORT_ONNX)
     report_oldest_tensorrt(plan.graph, export_options.opset, build_options.callbacks);

@@ -239,6 +239,25 @@ kiln_status sizes_typical(const Plan *plan, SymbolValues *symbols) {
   return status;
 }
 
+// Sizes that the rules cannot be made to allow stay as they are.
+static void move_if_allowed(Chooser *chooser, SymbolValues wanted, SymbolValues *symbols) {
+  if (satisfy(chooser, &wanted)) *symbols = wanted;
+}
+
+kiln_status sizes_widen(const Plan *plan, SymbolValues *least, SymbolValues *greatest) {
+  enum { FACTOR = 4 };
+  if (!graph_has_free_sizes(plan->graph)) return KILN_OK;
+  SymbolValues ones = *least, larger = *greatest;
+  for (int i = BATCH_SYMBOL + 1; i < MAX_SYMBOLS; i++) ones.of[i] = 1, larger.of[i] *= FACTOR;
+  Chooser chooser;
+  kiln_status status = chooser_open(plan->graph, &chooser);
+  if (status == KILN_OK) status = forbid_empty_tensors(&chooser);
+  if (status == KILN_OK) move_if_allowed(&chooser, ones, least);
+  if (status == KILN_OK) move_if_allowed(&chooser, larger, greatest);
+  chooser_close(&chooser);
+  return status;
+}
+
 kiln_status sizes_given_or_typical(const Plan *plan, const char *text, SymbolValues *symbols) {
   return text ? sizes_parse(plan->graph, text, symbols) : sizes_typical(plan, symbols);
 }

@@ -17,6 +17,8 @@ kiln_status sizes_add_tuned(Plan *plan, const kiln_build_options *options);
 
 // For generated data: the first sizes that the plan is tuned for, or else moderate ones.
 kiln_status sizes_typical(const Plan *plan, SymbolValues *symbols);
+// Moves typical sizes apart: to the least that the rules allow, and to some times as much.
+kiln_status sizes_widen(const Plan *plan, SymbolValues *least, SymbolValues *greatest);
 // Those in `text`, or with NULL the typical ones.
 kiln_status sizes_given_or_typical(const Plan *plan, const char *text, SymbolValues *symbols);
 // Sizes that show mistakes in size arithmetic: odd, unequal and not the least, as far as the rules allow. They are

@@ -6,10 +6,9 @@
 #include <zip.h>
 
 #include "base/file.h"
-#include "base/limits.h"
-#include "base/numbers.h"
 #include "base/sources.h"
 #include "formats/npy.h"
+#include "formats/unpacking.h"
 #include "formats/zip_archive.h"
 
 enum { LARGEST_IN_MEMORY = 16 << 20 };
@@ -52,20 +51,14 @@ static kiln_status read_member(zip_t *archive, zip_uint64_t index, Arena *arena,
 }
 
 // What is declared is also the most that gets read.
-static kiln_status check_unpacked_size(zip_t *archive, int32_t count, int64_t file_size) {
-  const int64_t allowed = max64(LIMIT_NPZ_UNPACKED_BYTES, LIMIT_UNPACKED_RATIO * file_size);
-  uint64_t room = (uint64_t)min64(allowed, LIMIT_FILE_BYTES);
+static uint64_t declared_bytes(zip_t *archive, int32_t count) {
+  uint64_t total = 0;
   for (int32_t i = 0; i < count; i++) {
     zip_stat_t about;
     if (zip_stat_index(archive, (zip_uint64_t)i, 0, &about) != 0) continue;  // reading it will say so
-    if (about.size > room)
-      return fail(KILN_ERROR_LIMIT,
-                  "its arrays unpack to more than the limit, which is %d MiB or else %d times the file's size, up to "
-                  "%d GiB; save them without compression",
-                  LIMIT_NPZ_UNPACKED_BYTES >> 20, LIMIT_UNPACKED_RATIO, (int)(LIMIT_FILE_BYTES >> 30));
-    room -= about.size;
+    if (__builtin_add_overflow(total, about.size, &total)) return UINT64_MAX;
   }
-  return KILN_OK;
+  return total;
 }
 
 static kiln_status read_npz(const char *path, Arrays *arrays) {
@@ -75,7 +68,9 @@ static kiln_status read_npz(const char *path, Arrays *arrays) {
   const int32_t count = (int32_t)zip_get_num_entries(archive, 0);
   kiln_array *items =
       count ? ARENA_NEW(&arrays->arena, kiln_array, count) : fail_null(KILN_ERROR_FORMAT, "it has no arrays");
-  kiln_status status = items ? check_unpacked_size(archive, count, bytes) : error_status();
+  kiln_status status =
+      items ? check_unpacked_size("its arrays", declared_bytes(archive, count), bytes, LIMIT_NPZ_UNPACKED_BYTES)
+            : error_status();
   for (int32_t i = 0; i < count && status == KILN_OK; i++)
     status = read_member(archive, (zip_uint64_t)i, &arrays->arena, &items[i]);
   archive_close(archive);

@@ -126,7 +126,7 @@ static kiln_status to_descriptor(void *descriptor, const uint8_t *data, size_t s
 kiln_status archive_unpack(Archive *archive, const char *name, int64_t archive_bytes, int *descriptor) {
   zip_stat_t about;
   TRY(describe_entry(archive, name, &about));
-  TRY(check_unpacked_size(name, about.size, archive_bytes));
+  TRY(check_unpacked_size(name, about.size, archive_bytes, LIMIT_UNPACKED_BYTES));
   int file = memfd_create(name, MFD_CLOEXEC);
   if (file < 0) return fail(KILN_ERROR_FILE, "cannot create a file in memory: %s", strerror(errno));
   const kiln_status status = read_entry(archive, name, &about, to_descriptor, &file);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "graph/op_table.h"
 
@@ -196,6 +197,41 @@ kiln_status size_rules_check(const SizeTable *sizes, const SizeRules *rules, con
   const int symbol = __builtin_ctz(involved);
   return fail(KILN_ERROR_SHAPE, "%s is %" PRId64 ", which does not suit %s: %s %s", sizes->names[symbol],
               symbols->of[symbol], layer, sizes->names[symbol], describe_allowed(&trial, symbol).text);
+}
+
+static void describe_rule(const SizeTable *sizes, const SizeRule *rule, Writer *text) {
+  write_format(text, "%s%s must be %s%s", text->size ? "; " : "", size_text(sizes, rule->left).text,
+               rule->equal ? "" : "at least ", size_text(sizes, rule->right).text);
+}
+
+static void describe_rules(Trial *trial, Writer *text) {
+  const SizeTable *sizes = trial->sizes;
+  uint32_t described = 0;
+  for (int symbol = 0; symbol < MAX_SYMBOLS; symbol++) trial->symbols.of[symbol] = 1;
+  for (int symbol = BATCH_SYMBOL + 1; symbol < sizes->symbol_count; symbol++) {
+    const Wording allowed = describe_allowed(trial, symbol);
+    if (strncmp(allowed.text, "must", strlen("must")) != 0) continue;
+    described |= 1u << symbol;
+    if (strcmp(allowed.text, "must be at least 1") != 0)
+      write_format(text, "%s%s %s", text->size ? "; " : "", sizes->names[symbol], allowed.text);
+  }
+  for (size_t i = 0; i < trial->rules->count; i++) {
+    const SizeRule *rule = &trial->rules->items[i];
+    const uint32_t involved = rule_symbols(sizes, rule);
+    if ((involved & (involved - 1) || involved & ~described) && !size_rule_depends_on_data(sizes, rule))
+      describe_rule(sizes, rule, text);
+  }
+}
+
+kiln_status graph_describe_rules(Graph *graph, Writer *text) {
+  SizeRules rules;
+  Trial trial = {graph->sizes, &rules};
+  if (graph_find_rules(graph, &rules) == KILN_OK) trial.values = HEAP_NEW(double, graph->sizes->expressions.count);
+  const bool is_ready = trial.values;
+  if (is_ready) describe_rules(&trial, text);
+  free(trial.values);
+  free(rules.items);
+  return is_ready ? writer_status(text) : error_status();
 }
 
 kiln_status size_rules_satisfy(const SizeTable *sizes, const SizeRules *rules, SymbolValues *symbols) {

@@ -7,6 +7,9 @@
 // Lists what the graph's ops need of its free sizes and could not be shown to hold always. Free the list's items.
 kiln_status graph_find_rules(Graph *graph, SizeRules *rules);
 
+// Puts them all in words, such as "H must be a multiple of 16; W must be at least 3". `text` must be empty.
+kiln_status graph_describe_rules(Graph *graph, Writer *text);
+
 // Evaluates every expression into `values`, and fails with a message that states the rule, such as "H must be a
 // multiple of 16". It allocates nothing. It takes each count at its bound, and leaves out the rules that involve one.
 kiln_status size_rules_check(const SizeTable *sizes, const SizeRules *rules, const SymbolValues *symbols,

@@ -104,3 +104,14 @@ def test_a_bicubic_resize_needs_its_sizes(kiln):
 def test_a_masked_recurrence_needs_its_length(kiln):
     _, path = saved(kiln.folder, "model.keras", (None, 3), lambda layers, x: layers.GRU(2)(layers.Masking()(x)))
     assert "its length must be fixed" in kiln.fails("export", path, "--shape=NxLx3", "-o", "out.onnx")
+
+
+def test_without_sizes_the_profile_is_wide_and_the_rules_are_stated(kiln):
+    def skip(layers, x):
+        return layers.Add()([x, layers.UpSampling2D((4, 1))(layers.MaxPool2D((4, 1))(x))])
+
+    _, path = saved(kiln.folder, "model.keras", (None, None, 3), skip)
+    done = kiln("export", path, "-o", "out.onnx")
+    assert "--minShapes=x:1x4x1x3 --optShapes=x:1x224x224x3 --maxShapes=x:1x896x896x3" in done.stdout
+    rules = pytest.importorskip("onnx").load(kiln.folder / "out.onnx").doc_string
+    assert rules == "H must be a multiple of 4, such as 4" and rules in done.stderr

@@ -108,7 +108,7 @@ def test_npz_bombs(kiln):
     with zipfile.ZipFile(kiln.folder / "many.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for index in range(65):
             archive.writestr(f"a{index}.npy", member.getvalue())
-    assert "unpack to more than the limit, which is 256 MiB" in run_demo(kiln, "many.npz").stderr
+    assert "unpack to over the limit of 256 MiB" in run_demo(kiln, "many.npz").stderr
 
     # The size that counts is the one in the central directory.
     np.savez_compressed(kiln.folder / "one.npz", np.zeros(4 << 20, np.uint8))

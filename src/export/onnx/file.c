@@ -5,7 +5,14 @@
 #include "export/onnx/onnx.h"
 #include "formats/protobuf.h"
 
-enum { MODEL_IR_VERSION = 1, MODEL_PRODUCER = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7, MODEL_OPSET = 8 };
+enum {
+  MODEL_IR_VERSION = 1,
+  MODEL_PRODUCER = 2,
+  MODEL_PRODUCER_VERSION = 3,
+  MODEL_DESCRIPTION = 6,
+  MODEL_GRAPH = 7,
+  MODEL_OPSET = 8
+};
 enum { OPSET_VERSION = 2 };
 enum { GRAPH_NODE = 1, GRAPH_NAME = 2, GRAPH_INITIALIZER = 5, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12 };
 enum { NODE_INPUT = 1, NODE_OUTPUT, NODE_NAME, NODE_OP, NODE_ATTRIBUTE };
@@ -114,10 +121,11 @@ static void write_ports(Writer *file, uint32_t field, const SizeTable *sizes, co
   }
 }
 
-kiln_status onnx_write_file(const Onnx *onnx, Writer *file) {
+kiln_status onnx_write_file(const Onnx *onnx, const char *description, Writer *file) {
   proto_write_integer(file, MODEL_IR_VERSION, onnx->opset >= 13 ? 7 : 6);  // the oldest that has the opset
   proto_write_string(file, MODEL_PRODUCER, "Kiln");
   proto_write_string(file, MODEL_PRODUCER_VERSION, kiln_version());
+  if (*description) proto_write_string(file, MODEL_DESCRIPTION, description);
   const size_t opset = proto_begin(file, MODEL_OPSET);
   proto_write_integer(file, OPSET_VERSION, onnx->opset);
   proto_end(file, opset);

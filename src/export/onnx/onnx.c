@@ -7,6 +7,7 @@
 #include "export/decompose.h"
 #include "export/export.h"
 #include "export/integers.h"
+#include "graph/size_rules.h"
 
 static OnnxWriter *const writers[OP_COUNT] = {[OP_MAP] = onnx_map,
                                               [OP_CAST] = onnx_convert,
@@ -95,15 +96,25 @@ static kiln_status write_cache(const Onnx *onnx, Writer *cache) {
   return status == KILN_OK ? writer_status(cache) : status;
 }
 
-kiln_status export_onnx(Graph *graph, int opset, Writer *file, Writer *calibration_cache) {
+static kiln_status write_model(Graph *graph, int opset, const char *description, Writer *file,
+                               Writer *calibration_cache) {
   TRY(export_decompose_integers(graph));
   TRY(decompose_graph(graph, (OpSet){has_node, opset}));
   Onnx onnx = {.graph = graph, .opset = opset, .writes_pairs = !calibration_cache};
   kiln_status status = write_nodes(&onnx, graph);
-  if (status == KILN_OK) status = onnx_write_file(&onnx, file);
+  if (status == KILN_OK) status = onnx_write_file(&onnx, description, file);
   if (status == KILN_OK && calibration_cache) status = write_cache(&onnx, calibration_cache);
   free(onnx.scales.items);
   table_free(&onnx.sizes);
   emitter_free(&onnx.emitter);
+  return status;
+}
+
+// ONNX has no way to hold sizes to rules, so the file's description states them.
+kiln_status export_onnx(Graph *graph, int opset, Writer *file, Writer *calibration_cache) {
+  Writer rules = {0};
+  kiln_status status = graph_describe_rules(graph, &rules);
+  if (status == KILN_OK) status = write_model(graph, opset, writer_text(&rules), file, calibration_cache);
+  writer_free(&rules);
   return status;
 }

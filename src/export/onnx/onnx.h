@@ -70,7 +70,7 @@ Entry *onnx_integers(Entry *entry, const char *name, const int64_t *values, int 
 Entry *onnx_reals(Entry *entry, const char *name, const float *values, int count);
 Entry *onnx_texts(Entry *entry, const char *name, const char *const *values, int count);
 int64_t onnx_type_number(kiln_type type);
-kiln_status onnx_write_file(const Onnx *onnx, Writer *file);
+kiln_status onnx_write_file(const Onnx *onnx, const char *description, Writer *file);
 
 // ---- The ops. Each writer gives the node's value; `type` is its working type.
 

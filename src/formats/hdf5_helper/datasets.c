@@ -57,8 +57,8 @@ static kiln_status plan_unpacking(Listing *listing, Element element, Hdf5Array *
   array->place = HDF5_IN_OUTPUT;
   array->offset = listing->unpacked_bytes;
   fits = fits && checked_add(array->offset, bytes, &listing->unpacked_bytes);
-  if (check_unpacked_size("the datasets", fits ? listing->unpacked_bytes : UINT64_MAX, listing->packed_bytes) !=
-      KILN_OK)
+  if (check_unpacked_size("the datasets", fits ? listing->unpacked_bytes : UINT64_MAX, listing->packed_bytes,
+                          LIMIT_UNPACKED_BYTES) != KILN_OK)
     return error_context("%s", path);
   return bytes ? LIST_PUSH(&listing->packed, (Packed){path, element.stored, bytes}) : KILN_OK;
 }
