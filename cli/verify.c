@@ -9,6 +9,8 @@ static void describe_outputs(Document *document, const kiln_verification *result
   Table facts = table_of_facts();
   table_fact(&facts, "engine", "%s on %s", precision_name(result->precision), result->device);
   table_fact(&facts, "against", "%s", result->baseline);
+  if (result->build_error >= 0)
+    table_fact(&facts, "at the build", "%.2g against the model, with the rounding of the weights", result->build_error);
   table_fact(&facts, "samples", "%s%s", count_as_text(result->samples).text, result->generated ? ", generated" : "");
   table_fact(&facts, "tolerance", "%g", result->tolerance);
   if (result->accuracy >= 0)
@@ -74,6 +76,7 @@ static void print_json(const kiln_verification *result) {
   json_string(&json, "device", result->device);
   json_string(&json, "precision", precision_name(result->precision));
   json_string(&json, "baseline", result->baseline);
+  json_measure(&json, "build_error", result->build_error);
   json_integer(&json, "samples", result->samples);
   json_bool(&json, "generated", result->generated);
   json_measure(&json, "accuracy", result->accuracy);
@@ -102,6 +105,9 @@ static Exit write_report(const Arguments *arguments, const kiln_engine *engine, 
 
 static Exit give_verdict(const Arguments *arguments, const kiln_verification *result) {
   if (result->passed) return EXIT_OK;
+  if (result->first_wrong_layer < 0 && result->build_error > result->tolerance)
+    return failure("%s is out of the tolerance of %g: its build measured %.2g against the model", arguments->model,
+                   result->tolerance, result->build_error);
   if (result->first_wrong_layer < 0)
     return failure("%s is out of the tolerance of %g", arguments->model, result->tolerance);
   return failure("%s is out of the tolerance of %g, first at layer %s", arguments->model, result->tolerance,

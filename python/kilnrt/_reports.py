@@ -103,6 +103,7 @@ def of_verification(result: Any) -> Report:
         "device": _text(result.device),
         "precision": PRECISIONS[result.precision],
         "baseline": _text(result.baseline),
+        "build_error": _measure(result.build_error),
         "samples": result.samples,
         "generated": bool(result.generated),
         "accuracy": _measure(result.accuracy),

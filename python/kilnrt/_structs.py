@@ -273,7 +273,7 @@ class Verification(Structure):
         ("layer_count", c_int32),
         ("layers", POINTER(LayerError)),
         ("first_wrong_layer", c_int32),
-        *_each(c_double, "accuracy baseline_accuracy"),
+        *_each(c_double, "accuracy baseline_accuracy build_error"),
     ]
 
 

@@ -61,6 +61,7 @@ static kiln_status open_baseline(Verifier *verifier, const char *model) {
   const Graph *graph = verifier->plan->graph;
   kiln_verification *shown = &verifier->result->shown;
   shown->baseline = "the plan's own graph and weights, with FP32 activations";
+  shown->build_error = !model && verifier->plan->accuracy_check.samples ? verifier->plan->accuracy_check.error : -1;
   if (model) {
     // The build has already given the import's notices.
     kiln_build_options quiet = *verifier->build;
@@ -190,7 +191,8 @@ static kiln_status show_outputs(const Verifier *verifier) {
   if (!outputs) return error_status();
   shown->outputs = outputs;
   shown->output_count = ports_received(graph);
-  shown->passed = true;
+  // Expected results show the rounding of the weights themselves, and on the user's own data.
+  shown->passed = verifier->expected || (float)shown->build_error <= (float)shown->tolerance;
   for (int i = 0; i < shown->output_count; i++) {
     const Comparison *comparison = &verifier->against_baseline[i];
     outputs[i] = (kiln_output_error){

@@ -110,6 +110,23 @@ static kiln_status read_kernels(Span bytes, Plan *plan) {
   return LIST_PUSH(&plan->kernels, (SavedKernels){backend, reader.rest});
 }
 
+// The first release checked no index. A look-up in a constant table is one that its framework checks, unless it is in a
+// branch that the framework skips. The plan does not show which nodes those are, but it shows whether there are any.
+static void check_look_ups(Graph *graph) {
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    if (node_is_map(node, MAP_SELECT) && !node->inputs[0]->shape.batched && node_elements(node->inputs[0]) == 1 &&
+        node_is_real(node))
+      return;
+  }
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    Node *node = graph->nodes.items[i];
+    if (node->op == OP_GATHER && !node->as.gather.checked && !node->as.gather.batch_axes &&
+        node_is_constant(node->inputs[0]) && !node_is_constant(node->inputs[1]))
+      node->as.gather.checked = CHECKED_LOOK_UP;
+  }
+}
+
 static kiln_status read_sections(const Sections *sections, Plan *plan) {
   for (size_t i = 0; i < sections->count; i++) {
     TRY(check_tag(sections->items[i].tag));
@@ -132,6 +149,8 @@ static kiln_status read_sections(const Sections *sections, Plan *plan) {
     TRY(kind->read(&reader, plan));
     TRY(check_end(&reader, kind->tag, kind->description));
   }
+  TRY(find_section(sections, "chan", &reader));  // which every later version writes
+  if (reader.failed) check_look_ups(plan->graph);
   return KILN_OK;
 }
 

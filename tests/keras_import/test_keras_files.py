@@ -160,3 +160,17 @@ def test_the_shape_at_a_cut_is_inferred(kiln):
     layers = kiln.json("inspect", FIXTURES / "cudnn.h5", "--json")["layers"]
     [port] = kiln.json("inspect", FIXTURES / "cudnn.h5", "--inputs", layers[1]["name"], "--json")["inputs"]
     assert port["shape"][1:] == [4, 2]
+
+
+@pytest.mark.parametrize("name", ["masks_keras_3.3.3", "masks_keras_3.16.0"])
+def test_an_architecture_takes_the_version_of_its_weights(kiln, name):
+    zipfile.ZipFile(FIXTURES / f"{name}.keras").extractall(kiln.folder)
+    check(kiln, name, "config.json", "--weights", FIXTURES / f"{name}.keras")
+
+
+def test_an_activation_that_its_keras_did_not_have_is_the_users_own(kiln):
+    architecture, *weights = words_for("keras_2.2.4")
+    (kiln.folder / "own.yaml").write_text(architecture.read_text().replace("activation: linear", "activation: gelu", 1))
+    message = kiln.fails("inspect", "own.yaml", *weights)
+    assert "gelu" in message and "--layer" in message
+    check(kiln, "keras_2.2.4", "own.yaml", *weights, "--layer=gelu=x")

@@ -114,7 +114,7 @@ def test_npz_bombs(kiln):
     np.savez_compressed(kiln.folder / "one.npz", np.zeros(4 << 20, np.uint8))
     content = (kiln.folder / "one.npz").read_bytes()
     size_at = content.rindex(b"PK\1\2") + 24
-    for declared, words in ((4_000_000_000, "more than the limit"), (1000, "damaged")):
+    for declared, words in ((4_000_000_000, "over the limit"), (1000, "damaged")):
         (kiln.folder / "one.npz").write_bytes(content[:size_at] + struct.pack("<I", declared) + content[size_at + 4 :])
         assert words in run_demo(kiln, "one.npz").stderr
 

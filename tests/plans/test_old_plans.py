@@ -75,3 +75,13 @@ def test_a_plan_keeps_the_limits_of_its_input(kiln, precision):
     x, want = (np.load(HERE / f"format1-limits{part}.npz")[precision] for part in ("-inputs", ""))
     got = kiln.predict(HERE / f"format1-{precision}-limits.plan", x, "--device=reference")["y"]
     kiln.assert_close(got / abs(want).max(), want / abs(want).max(), 2e-2)
+
+
+@devices
+def test_a_plan_of_the_first_release_gains_the_check_of_its_embedding(kiln, device):
+    """Kiln 0.1.0 built it from an Embedding(5, 2) of Keras 3 whose weights count from 0."""
+    plan, on = HERE / "format1-embedding.plan", f"--device={device}"
+    [got] = kiln.predict(plan, np.int32([[4, 0, -2]]), on).values()
+    assert got.tolist() == [[[8, 9], [0, 1], [6, 7]]]
+    np.save(kiln.folder / "ids.npy", np.int32([[4, 5, 2]]))
+    assert "out of range" in kiln.fails("run", plan, "ids.npy", on)

@@ -150,3 +150,11 @@ def test_graphs_are_dumped_after_each_pass(kiln):
     kiln("build", MODEL, *FLAGS, "-o", "m.plan", env={"KILN_DUMP_GRAPHS": "graphs"})
     first, *_, last = (file.read_text() for file in sorted((kiln.folder / "graphs").iterdir()))
     assert "function=multiply" in first and "function=multiply" not in last
+
+
+def test_verifying_a_plan_counts_the_rounding_of_its_weights(kiln):
+    """The CPU computes this plan in FP32, so that rounding is all of its error."""
+    plan, flags = kiln.root / "tests/plans/format1-fp16.plan", ("--device=cpu", "--tolerance=1e-5", "--json")
+    verdict = kiln.json("verify", plan, *flags, status=1)
+    assert verdict["outputs"][0]["error"] < 1e-5 < verdict["build_error"] and not verdict["passed"]
+    assert kiln.json("verify", plan, "--device=cpu", "--json")["passed"]

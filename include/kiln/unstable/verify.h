@@ -59,6 +59,11 @@ typedef struct kiln_verification {
   int32_t first_wrong_layer;  // the first that is out of tolerance when an output is; else -1
 
   double accuracy, baseline_accuracy;  // from 0 to 1, or -1 without class folders
+
+  // A plan no longer has the model's weights, so its outputs' errors leave out their rounding. This is the error that
+  // its build measured, which has it, and without `expect`, `passed` holds it to the tolerance too. It is -1 for a
+  // model and for FP32.
+  double build_error;
 } kiln_verification;
 
 // Builds the model with `build`, or opens the plan with its device, threads, tolerance and callbacks, and measures the

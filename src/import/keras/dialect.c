@@ -39,3 +39,11 @@ void dialect_settle(Dialect *dialect) {
   if (!dialect->major) dialect->major = 2;
   if (dialect->major != 2) dialect->standalone = dialect->major == 1;
 }
+
+void dialect_note_weights(Dialect *dialect, const char *version) {
+  const Dialect saver = dialect_of(version, NULL);
+  if (!dialect->guessed || dialect->major != 3 || saver.major != 3) return;
+  dialect->minor = saver.minor;
+  dialect->patch = saver.patch;
+  dialect->guessed = false;
+}

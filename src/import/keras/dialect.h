@@ -33,5 +33,7 @@ Dialect dialect_of(const char *version, const char *backend);
 // Notes what a layer's entry in the architecture betrays of its age. End with dialect_settle.
 void dialect_note_layer(Dialect *dialect, const Json *entry);
 void dialect_settle(Dialect *dialect);
+// An architecture with no version takes that of its weights, which may be NULL, if they are of the same generation.
+void dialect_note_weights(Dialect *dialect, const char *version);
 
 #endif

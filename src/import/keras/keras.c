@@ -41,6 +41,7 @@ static kiln_status find_weights(Files *files, const char *path, KerasLayer *mode
   if (container_open(path, &files->weights) != KILN_OK ||
       assign_weights(files, files->weights.weights, model) != KILN_OK)
     return error_context("weights %s", path);
+  dialect_note_weights(&files->dialect, files->weights.version);
   return KILN_OK;
 }
 

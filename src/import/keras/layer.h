@@ -191,7 +191,7 @@ Node *keras_activate(LayerCall *call, const char *option, const char *fallback, 
 // False when the activation is not a single element-wise function.
 bool keras_activation_map(const KerasLayer *layer, const char *option, const char *fallback, Map *map);
 const char *keras_activation_name(const Json *value);  // NULL if it is not a named function
-bool keras_knows_activation(const Json *value);
+bool keras_knows_activation(const Dialect *dialect, const Json *value);
 const char *keras_activation_names(size_t index);  // NULL past the last
 // A softmax that ignores what the mask, which may be NULL, turns off. With `clear`, a row that is all off gives zeros.
 Node *masked_softmax(Graph *graph, Node *x, Node *mask, uint32_t axes, bool clear);

@@ -165,7 +165,7 @@ static bool is_serialised_layer(const Json *value) {
 // --layer can give its formula.
 static kiln_status add_unknown_activation(Parser *parser, const Json *config, const char *role, LayerList *parts) {
   const char *name = keras_activation_name(json_get(config, role));
-  if (!name || keras_knows_activation(json_get(config, role))) return KILN_OK;
+  if (!name || keras_knows_activation(parser->dialect, json_get(config, role))) return KILN_OK;
   KerasLayer *part = ARENA_NEW(parser->arena, KerasLayer, 1);
   if (!part) return error_status();
   *part = (KerasLayer){name,        name, FORM_ACTIVATION, .entry = json_get(config, role), .dialect = parser->dialect,

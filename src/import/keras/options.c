@@ -68,7 +68,7 @@ static bool is_harmless(const char *name, const Json *value) {
 
 static bool is_known_value(const KerasLayer *layer, const char *name, const Json *value) {
   if (layer_part(layer, name)) return true;  // which is checked in its turn
-  if (words_contain("activation recurrent_activation", name)) return keras_knows_activation(value);
+  if (words_contain("activation recurrent_activation", name)) return keras_knows_activation(layer->dialect, value);
   // Other layers give these two names to options that are numbers, or functions.
   const bool is_other =
       strcmp(name, "mode") == 0 || (strcmp(name, "padding") == 0 && !words_contain(layer->kind->options, "strides"));

@@ -73,7 +73,18 @@ static const Activation *find_activation(const Json *value, const char *fallback
   return NULL;
 }
 
-bool keras_knows_activation(const Json *value) { return find_activation(value, "linear"); }
+// A Keras that had no function of the name can only have saved the user's. These names are the ones that people have
+// defined in different ways, such as gelu with a tanh or leaky_relu with any slope.
+static bool is_too_early_for(const Dialect *dialect, const char *name) {
+  if (!name || dialect->major >= 3) return false;
+  return words_contain("celu squareplus soft_shrink hard_shrink hard_tanh glu", name) ||
+         (strcmp(name, "gelu") == 0 && !dialect_is_at_least(dialect, 2, 4)) ||
+         (strcmp(name, "leaky_relu") == 0 && dialect->standalone);
+}
+
+bool keras_knows_activation(const Dialect *dialect, const Json *value) {
+  return find_activation(value, "linear") && !is_too_early_for(dialect, json_text(value));
+}
 
 static bool find_function(const KerasLayer *layer, const char *option, const char *fallback, Function *map) {
   const Activation *activation = find_activation(option_value(layer, option), fallback);
