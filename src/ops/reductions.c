@@ -46,8 +46,13 @@ static Node *along_last_axis(Graph *graph, Node description, Node *x, uint32_t a
 
 static Node *softmax_of_float64(Graph *graph, Node *x, uint32_t axes, bool logarithm) {
   Node *shifted = op_subtract(graph, x, op_reduce(graph, REDUCE_MAX, x, axes, true));
-  Node *powers = op_unary(graph, MAP_EXP, shifted), *sum = op_reduce(graph, REDUCE_SUM, powers, axes, true);
-  return logarithm ? op_subtract(graph, shifted, op_unary(graph, MAP_LOG, sum)) : op_divide(graph, powers, sum);
+  Node *powers = op_unary(graph, MAP_EXP, shifted);
+  if (!logarithm) return op_divide(graph, powers, op_reduce(graph, REDUCE_SUM, powers, axes, true));
+  // The greatest elements are counted apart, since their 1 would swallow what a logarithm near 0 depends on.
+  Node *small = op_reduce(graph, REDUCE_SUM, op_select(graph, shifted, powers, op_real(graph, 0)), axes, true);
+  Node *ties = op_reduce(graph, REDUCE_SUM, op_not(graph, shifted), axes, true);
+  return op_subtract(graph, shifted,
+                     op_unary(graph, MAP_LOG1P, op_add(graph, small, op_subtract(graph, ties, op_size(graph, 1)))));
 }
 
 static Node *normalize_float64(Graph *graph, Node *x, uint32_t axes, double epsilon) {

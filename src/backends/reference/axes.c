@@ -155,11 +155,11 @@ void loop_softmax(const Operands *operands) {
   const int64_t length = shape_last(&operands->node->shape);
   for (int64_t start = 0, count = node_elements(operands->node); start < count; start += length) {
     const double *x = operands->inputs[0] + start, greatest = reduce_run(REDUCE_MAX, x, length, 1);
-    double sum = 0;
-    for (int64_t i = 0; i < length; i++) sum += exp(x[i] - greatest);
+    double small = 0, ties = 0;  // apart, so that the logarithm of a probability near 1 keeps its digits
+    for (int64_t i = 0; i < length; i++) *(x[i] - greatest == 0 ? &ties : &small) += exp(x[i] - greatest);
     for (int64_t i = 0; i < length; i++)
-      operands->result[start + i] =
-          operands->node->as.softmax.logarithm ? x[i] - greatest - log(sum) : exp(x[i] - greatest) / sum;
+      operands->result[start + i] = operands->node->as.softmax.logarithm ? x[i] - greatest - log1p(small + (ties - 1))
+                                                                         : exp(x[i] - greatest) / (small + ties);
   }
 }
 

@@ -78,15 +78,28 @@ static void rescale(const float *x, int64_t count, float centre, float scale, fl
     vector_store_within(out + i, (vector_load(x + i) - centre) * scale + shift, count - i);
 }
 
+// The logarithm of a sum of powers. Those of the greatest elements are 1, and are counted apart, since they would
+// swallow the small ones that a probability near 1 depends on.
+static float log_of_sum(const float *x, int64_t count, float greatest, float *scratch) {
+  Vector ties = vector_zero();
+  for (int64_t i = 0; i < count; i += LANES) {
+    const Vector shifted = within(vector_load(x + i) - greatest, count - i, vector_splat(-1));
+    const Integers is_greatest = (Integers)(shifted == 0);
+    ties += vector_select(is_greatest, vector_splat(1), vector_zero());
+    vector_store_within(scratch + i, vector_select(is_greatest, vector_zero(), vector_exp(shifted)), count - i);
+  }
+  return log1pf(reduce_row(REDUCE_SUM, scratch, count) + (vector_sum(ties) - 1));
+}
+
 static void softmax(const float *x, int64_t count, bool logarithm, float *out) {
   const float greatest = reduce_row(REDUCE_MAX, x, count);
+  if (logarithm) {
+    rescale(x, count, greatest, 1, -log_of_sum(x, count, greatest, out), out);
+    return;
+  }
   for (int64_t i = 0; i < count; i += LANES)
     vector_store_within(out + i, vector_exp(vector_load(x + i) - greatest), count - i);
-  const float sum = reduce_row(REDUCE_SUM, out, count);
-  if (logarithm)
-    rescale(x, count, greatest, 1, -logf(sum), out);
-  else
-    rescale(out, count, 0, 1 / sum, 0, out);
+  rescale(out, count, 0, 1 / reduce_row(REDUCE_SUM, out, count), 0, out);
 }
 
 static void normalize(const float *x, int64_t count, NormalizeAttributes attributes, float *out) {

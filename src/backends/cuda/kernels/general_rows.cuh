@@ -43,7 +43,7 @@ struct RowReducer {
     }
   }
 
-  // Reduces term(element) over the row. Each of the two passes has its own shared memory, which saves a barrier.
+  // Reduces term(element) over the row. Passes take turns between two shared buffers, which saves a barrier.
   template <class R, class Term>
   DEVICE float reduce(int pass, Term term) {
     R total[1] = {R::nothing()};
@@ -75,9 +75,11 @@ DEVICE void run_softmax(const A &a) {
   const float sum = row.template reduce<Sum<float>>(1, [=](float &x) {
     const float power = expf(x - peak);
     if (!S::LOGARITHM) x = power;
-    return power;
+    return S::LOGARITHM && x - peak == 0 ? 0 : power;
   });
-  const float factor = S::LOGARITHM ? logf(sum) : __fdividef(1.0f, sum);
+  // The greatest elements are counted apart, since their 1 would swallow what a logarithm near 0 depends on.
+  const float ties = S::LOGARITHM ? row.template reduce<Sum<float>>(0, [=](float x) { return x - peak == 0 ? 1.0f : 0; }) : 0;
+  const float factor = S::LOGARITHM ? log1pf(sum + (ties - 1)) : __fdividef(1.0f, sum);
   const bool is_kept = row.is_kept;
   row.epilogue([=](float x) { return S::LOGARITHM ? x - peak - factor : (is_kept ? x : expf(x - peak)) * factor; });
 }
