@@ -56,8 +56,11 @@
 
 // ---- ONNX
 
-#define LIMIT_ONNX_ITEMS 4000000  // graphs, nodes, attributes, tensors and uses of tensors in a file
-#define LIMIT_ONNX_STEPS 4000000  // the same, counted again for every call of a function and turn of a loop
+#define LIMIT_ONNX_ITEMS 4000000   // graphs, nodes, attributes, tensors and uses of tensors in a file
+#define LIMIT_ONNX_STEPS 4000000   // the same, counted again for every call of a function and turn of a loop
+#define LIMIT_ONNX_ATTRIBUTES 256  // of a node
+#define LIMIT_ONNX_NESTING 64      // of functions and subgraphs
+#define LIMIT_ONNX_REPEATED_BYTES (128 << 20)  // of external data that is read, beyond twice the size of its files
 
 // ---- Data
 

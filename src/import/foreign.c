@@ -3,7 +3,7 @@
 #include "import/import.h"
 
 #define ORIGINAL "; give the Keras or TensorFlow model that it was made from"
-#define OTHER_FRAMEWORK ", and Kiln reads Keras and TensorFlow models"
+#define OTHER_FRAMEWORK "; export the model to ONNX, which Kiln reads"
 #define UNPACK "; unpack it, and give the model inside"
 #define DATA "; the model comes first, and data after it"
 
@@ -16,7 +16,6 @@ static const char *const advice[FILE_KIND_COUNT] = {
     [FILE_PLAN] = ", which is already built" ORIGINAL,
     [FILE_TFLITE] = ORIGINAL,
     [FILE_TENSORRT] = ", which only TensorRT can run" ORIGINAL,
-    [FILE_ONNX] = ", which Kiln does not read" ORIGINAL,
     [FILE_PYTORCH] = OTHER_FRAMEWORK,
     [FILE_SAFETENSORS] = OTHER_FRAMEWORK,
     [FILE_GGUF] = OTHER_FRAMEWORK,

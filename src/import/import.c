@@ -8,16 +8,14 @@
 #include "base/sources.h"
 #include "import/assignments.h"
 #include "import/keras/keras.h"
+#include "import/onnx/onnx.h"
 #include "import/symbols.h"
 #include "import/tensorflow/tensorflow.h"
 #include "import/uff/uff.h"
 #include "passes/passes.h"
 
 static const ModelFormat *const formats[] = {
-    &keras_format,
-    &uff_format,
-    &tensorflow_format,
-    NULL,
+    &keras_format, &onnx_format, &uff_format, &tensorflow_format, NULL,
 };
 
 // The weights may also be a checkpoint's prefix or folder, which the importer knows how to find.
@@ -46,7 +44,7 @@ static kiln_status find_format(const char *path, Span *content, const ModelForma
   return fail(
       KILN_ERROR_FORMAT,
       "it is not a model that Kiln knows, or its start is damaged. Kiln reads Keras files (.h5, .keras, JSON or "
-      "YAML with weights), TensorFlow graphs, SavedModels and checkpoints, and UFF");
+      "YAML with weights), TensorFlow graphs, SavedModels and checkpoints, UFF and ONNX");
 }
 
 static kiln_status attempt(const ModelFormat *format, Importer *importer) {

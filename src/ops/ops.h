@@ -169,6 +169,9 @@ Node *op_depthwise_conv(Graph *graph, Node *x, Node *kernel, const Sliding *slid
 // The gradient of a convolution that slides so over an input of `out_sizes`. The kernel is [sizes..., filters,
 // channels].
 Node *op_conv_transpose(Graph *graph, Node *x, Node *kernel, const Sliding *sliding, const int64_t *out_sizes);
+// The same in groups, where the kernel is [sizes..., filters / groups, channels].
+Node *op_grouped_conv_transpose(Graph *graph, Node *x, Node *kernel, int64_t groups, const Sliding *sliding,
+                                const int64_t *out_sizes);
 Node *op_pool(Graph *graph, Reduction reduction, Node *x, const Sliding *sliding);
 // From [n, sizes..., c] to [n, positions..., taps, c]: what each window sees, with `padding` outside the input.
 Node *op_taps(Graph *graph, Node *x, const Sliding *sliding, double padding);

@@ -2,6 +2,7 @@
 // between pixels. With stride s, the results at positions s * q + r, for one r, see only the taps s * t + r. So a
 // convolution with s times the filters computes all s phases for each q, and a transpose then interleaves them.
 #include "base/numbers.h"
+#include "ops/axes.h"
 #include "ops/shared.h"
 
 // Writes out an axis's dilation as zeros.
@@ -53,7 +54,18 @@ static Node *interleave(Graph *graph, Node *y, const Sliding *sliding, int axes)
   return op_reshape(graph, op_transpose(graph, op_reshape(graph, y, split), order), joined);
 }
 
-Node *op_conv_transpose(Graph *graph, Node *x, Node *kernel, const Sliding *given, const int64_t *out_sizes) {
+// A grouped convolution gives each group's phases side by side, and they are then put in the order of a plain one's.
+static Node *conv_phases(Graph *graph, Node *x, Node *kernel, int64_t groups, int64_t filters, const Sliding *sliding) {
+  const int last = x->shape.rank - 1;
+  if (groups == 1) return op_conv(graph, x, kernel, sliding);
+  kernel = op_move_axis(graph, op_split_axis(graph, kernel, last - 1, groups, true), last - 1, last);
+  Node *y = op_conv(graph, x, op_merge_axes(graph, kernel, last, last + 2), sliding);
+  y = op_split_axis(graph, op_split_axis(graph, y, last, filters, false), last, groups, true);
+  return op_merge_axes(graph, op_move_axis(graph, y, last, last + 1), last, last + 3);
+}
+
+Node *op_grouped_conv_transpose(Graph *graph, Node *x, Node *kernel, int64_t groups, const Sliding *given,
+                                const int64_t *out_sizes) {
   if (check_conv_operands(x, kernel) != KILN_OK) return NULL;
   const int axes = x->shape.rank - 2;
   if (axes < 1 || axes > 3 || kernel->shape.rank != x->shape.rank ||
@@ -67,6 +79,7 @@ Node *op_conv_transpose(Graph *graph, Node *x, Node *kernel, const Sliding *give
                        size_text(sizes, out_sizes[i]).text);
   Sliding forward, phases = {0};
   if (resolve_sliding(sizes, given, out_sizes, kernel->shape.dims, axes, &forward) != KILN_OK) return NULL;
+  const int64_t filters = kernel->shape.dims[axes];
   kernel = phase_kernel(graph, kernel, &forward, axes);
   if (!kernel) return NULL;
   for (int i = 0; i < axes; i++) {
@@ -78,8 +91,12 @@ Node *op_conv_transpose(Graph *graph, Node *x, Node *kernel, const Sliding *give
     phases.before[i] = size_subtract(sizes, (kernel->shape.dims[i] - 1) * phases.dilation[i], first);
     phases.after[i] = size_subtract(sizes, end, x->shape.dims[1 + i]);
   }
-  Node *y = interleave(graph, op_conv(graph, x, kernel, &phases), &forward, axes);
+  Node *y = interleave(graph, conv_phases(graph, x, kernel, groups, filters, &phases), &forward, axes);
   for (int i = 0; i < axes; i++)
     y = op_slice(graph, y, 1 + i, size_modulo(sizes, forward.before[i], forward.stride[i]), out_sizes[i]);
   return y;
+}
+
+Node *op_conv_transpose(Graph *graph, Node *x, Node *kernel, const Sliding *sliding, const int64_t *out_sizes) {
+  return op_grouped_conv_transpose(graph, x, kernel, 1, sliding, out_sizes);
 }

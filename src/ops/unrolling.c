@@ -38,18 +38,16 @@ static Node *activate(void *context, Node *x, bool is_gate) {
   return op_activate(u->graph, is_gate ? u->recurrent.gate : u->recurrent.activation, x);
 }
 
-Node *op_recurrent_unrolled(Graph *graph, RecurrentAttributes recurrent, Node *const *inputs) {
-  const int64_t steps = inputs[RECURRENT_PROJECTED]->shape.dims[1], units = shape_last(&inputs[RECURRENT_STATE]->shape);
+Node *op_unroll_steps(Graph *graph, RecurrentAttributes recurrent, Node *const *inputs, CellStep step, void *context) {
+  const int64_t steps = inputs[RECURRENT_PROJECTED]->shape.dims[1];
   const int state_count = cell_states(recurrent.cell);
-  Unrolling unrolling = {graph, recurrent, units, inputs[RECURRENT_KERNEL], inputs[RECURRENT_BIAS]};
-  const CellSteps cell = {graph, recurrent.cell, units, recur, activate, &unrolling};
   Node **rows = room_for_steps(steps), *states[2] = {NULL};
   if (!rows) return NULL;
   for (int s = 0; s < state_count; s++) states[s] = op_index(graph, inputs[RECURRENT_STATE], 1, s);
   for (int64_t i = 0; i < steps && states[0]; i++) {
     const int64_t t = recurrent.reverse ? steps - 1 - i : i;
     Node *before[] = {states[0], states[1]};
-    op_cell_step(&cell, op_index(graph, inputs[RECURRENT_PROJECTED], 1, t), states);
+    step(context, op_index(graph, inputs[RECURRENT_PROJECTED], 1, t), states);
     if (inputs[RECURRENT_MASK]) {
       Node *kept = op_slice(graph, inputs[RECURRENT_MASK], 1, t, 1);
       for (int s = 0; s < state_count; s++) states[s] = op_select(graph, kept, states[s], before[s]);
@@ -60,6 +58,15 @@ Node *op_recurrent_unrolled(Graph *graph, RecurrentAttributes recurrent, Node *c
   Node *result = op_stack(graph, rows, (int)steps + state_count - 1, 1);
   free(rows);
   return result;
+}
+
+static void step_cell(void *cell, Node *input, Node **states) { op_cell_step(cell, input, states); }
+
+Node *op_recurrent_unrolled(Graph *graph, RecurrentAttributes recurrent, Node *const *inputs) {
+  const int64_t units = shape_last(&inputs[RECURRENT_STATE]->shape);
+  Unrolling unrolling = {graph, recurrent, units, inputs[RECURRENT_KERNEL], inputs[RECURRENT_BIAS]};
+  CellSteps cell = {graph, recurrent.cell, units, recur, activate, &unrolling};
+  return op_unroll_steps(graph, recurrent, inputs, step_cell, &cell);
 }
 
 Node *op_scan_unrolled(Graph *graph, ScanAttributes scan, Node *x) {

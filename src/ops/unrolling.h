@@ -9,6 +9,9 @@ Node **room_for_steps(int64_t steps);
 
 // These take the attributes and the inputs of a node that has passed inference. An absent mask is NULL.
 Node *op_recurrent_unrolled(Graph *graph, RecurrentAttributes recurrent, Node *const *inputs);
+// The same for a cell of the caller's, which replaces the states as op_cell_step does.
+typedef void (*CellStep)(void *context, Node *input, Node **states);
+Node *op_unroll_steps(Graph *graph, RecurrentAttributes recurrent, Node *const *inputs, CellStep step, void *context);
 Node *op_scan_unrolled(Graph *graph, ScanAttributes scan, Node *x);
 
 #endif

@@ -241,7 +241,6 @@ TEST(foreign_files_are_named) {
       {BYTES("\n\n<!DOCTYPE html>"), "HTML"},
       {BYTES("\x1c\0\0\0TFL3"), "TensorFlow Lite"},
       {BYTES("ptrta\0"), "TensorRT"},
-      {BYTES("\x08\x07\x12\x07tf2onnx"), "ONNX"},
       {ZIP_WITH("\x0a", "m/data.pkl"), "PyTorch"},
       {ZIP_WITH("\x05", "x.npy"), "NumPy"},
       {BYTES("\x80\x04\x95"), "pickle"},

@@ -4,6 +4,7 @@
 #define KILN_EXPORT_ONNX_ONNX_H
 
 #include "export/emitter.h"
+#include "formats/onnx_schema.h"
 
 // Axis i in the file is the node's axis axes[i].
 typedef struct Layout {
@@ -69,7 +70,6 @@ Entry *onnx_text(Entry *entry, const char *name, const char *value);
 Entry *onnx_integers(Entry *entry, const char *name, const int64_t *values, int count);
 Entry *onnx_reals(Entry *entry, const char *name, const float *values, int count);
 Entry *onnx_texts(Entry *entry, const char *name, const char *const *values, int count);
-int64_t onnx_type_number(kiln_type type);
 kiln_status onnx_write_file(const Onnx *onnx, const char *description, Writer *file);
 
 // ---- The ops. Each writer gives the node's value; `type` is its working type.

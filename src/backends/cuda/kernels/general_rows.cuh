@@ -78,7 +78,8 @@ DEVICE void run_softmax(const A &a) {
     return S::LOGARITHM && x - peak == 0 ? 0 : power;
   });
   // The greatest elements are counted apart, since their 1 would swallow what a logarithm near 0 depends on.
-  const float ties = S::LOGARITHM ? row.template reduce<Sum<float>>(0, [=](float x) { return x - peak == 0 ? 1.0f : 0; }) : 0;
+  const float ties =
+      S::LOGARITHM ? row.template reduce<Sum<float>>(0, [=](float x) { return x - peak == 0 ? 1.0f : 0; }) : 0;
   const float factor = S::LOGARITHM ? log1pf(sum + (ties - 1)) : __fdividef(1.0f, sum);
   const bool is_kept = row.is_kept;
   row.epilogue([=](float x) { return S::LOGARITHM ? x - peak - factor : (is_kept ? x : expf(x - peak)) * factor; });
