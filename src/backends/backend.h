@@ -29,6 +29,9 @@ typedef struct CompileRequest {
   // its packed weights and, unless the plan is built for these sizes too, its choice of kernels.
   const struct Program *donor;
   bool is_built_for;
+  // NULL, or the values of the free sizes. `graph` is then bound to them, unless the backend takes free sizes.
+  const SymbolValues *sizes;
+  const int32_t *counts;  // with them, by number, the counts that the graph depends on and does not bind
 } CompileRequest;
 
 // A backend's own program and executor structs start with these.
@@ -99,6 +102,10 @@ typedef struct DeviceMemory {
 
 typedef struct Backend {
   const char *name;
+  // Whether `compile` takes a graph with free sizes. Without `sizes` the result is a template, which cannot run. As the
+  // donor, or a donor's donor, it gives a program at any sizes that are not built for, with no compiler. Where it
+  // cannot make one, `compile` fails with KILN_ERROR_UNSUPPORTED.
+  bool takes_free_sizes;
   const DeviceMemory *memory;  // NULL when the device works in the host's
   // Optional. Whether the backend computes with this node's count itself, so that the graph is not cut there.
   bool (*accepts_count)(const Graph *graph, const Node *node);

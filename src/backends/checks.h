@@ -13,6 +13,7 @@ typedef enum Check {
   CHECK_OUTLIER,      // a fast convolution met a value that it would carry outside its receptive field
   CHECK_INDEX,        // an index lies outside its axis, or an integer is divided by zero
   CHECK_INPUT_RANGE,  // an input lies outside what INT8 was calibrated for, or is too small for FP16
+  CHECK_SIZE_RULE,    // counts that stay on the device break a rule; the node binds the last of them
   CHECK_COUNT
 } Check;
 

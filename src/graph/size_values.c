@@ -37,16 +37,17 @@ static double within_bound(const SizeExpression *count, double value, const doub
   return fmax(fmin(value, size_real_value(values, count->operands[0])), 0);
 }
 
+static double value_of(const SizeExpression *e, const SymbolValues *symbols, const int32_t *counts,
+                       const double *values) {
+  if (e->op == SIZE_SYMBOL || e->op == SIZE_NUMBER)
+    return e->op == SIZE_NUMBER ? e->number : (double)symbols->of[(int)e->number];
+  if (e->op != SIZE_COUNT) return combined_value(e, values);
+  return within_bound(e, counts ? counts[(int)e->number] : e->operands[0] == NO_BOUND ? 1 : NO_BOUND, values);
+}
+
 void sizes_evaluate_with(const SizeTable *sizes, const SymbolValues *symbols, const int32_t *counts, double *values) {
-  for (size_t i = 0; i < sizes->expressions.count; i++) {
-    const SizeExpression *e = &sizes->expressions.items[i];
-    if (e->op == SIZE_SYMBOL || e->op == SIZE_NUMBER)
-      values[i] = e->op == SIZE_NUMBER ? e->number : (double)symbols->of[(int)e->number];
-    else if (e->op == SIZE_COUNT)
-      values[i] = within_bound(e, counts ? counts[(int)e->number] : e->operands[0] == NO_BOUND ? 1 : NO_BOUND, values);
-    else
-      values[i] = combined_value(e, values);
-  }
+  for (size_t i = 0; i < sizes->expressions.count; i++)
+    values[i] = value_of(&sizes->expressions.items[i], symbols, counts, values);
 }
 
 void sizes_evaluate(const SizeTable *sizes, const SymbolValues *symbols, double *values) {
@@ -92,14 +93,22 @@ static Bounds bounds_of(const SizeExpression *e, const double *least, const doub
   return e->op == SIZE_FLOOR_DIVIDE ? (Bounds){-magnitude, magnitude} : (Bounds){-INFINITY, INFINITY};
 }
 
-void sizes_evaluate_bounds(const SizeTable *sizes, const SymbolValues *symbols, double *least, double *greatest) {
-  sizes_evaluate(sizes, symbols, least);
+void sizes_evaluate_bounds_with(const SizeTable *sizes, const SymbolValues *symbols, const int32_t *counts,
+                                double *least, double *greatest) {
   for (size_t i = 0; i < sizes->expressions.count; i++) {
     const SizeExpression *e = &sizes->expressions.items[i];
-    const Bounds bounds = e->counts.length ? bounds_of(e, least, greatest) : (Bounds){least[i], least[i]};
+    bool is_exact = e->op != SIZE_COUNT || (counts && counts[(int)e->number] >= 0);
+    for (size_t j = 0; j < COUNT_OF(e->operands) && e->op != SIZE_COUNT; j++)
+      is_exact &= size_real_value(least, e->operands[j]) == size_real_value(greatest, e->operands[j]);
+    const double value = is_exact ? value_of(e, symbols, counts, greatest) : 0;
+    const Bounds bounds = is_exact ? (Bounds){value, value} : bounds_of(e, least, greatest);
     least[i] = bounds.least;
     greatest[i] = bounds.greatest;
   }
+}
+
+void sizes_evaluate_bounds(const SizeTable *sizes, const SymbolValues *symbols, double *least, double *greatest) {
+  sizes_evaluate_bounds_with(sizes, symbols, NULL, least, greatest);
 }
 
 // A negative result is kept above the handles, so that it is refused as negative.

@@ -189,6 +189,9 @@ void sizes_set_count(const SizeTable *sizes, Size count, int64_t value, double *
 // Bounds on each expression that hold whatever the counts are, and may be infinite. A size such as 100 - count is not
 // at its greatest when the counts are, so memory and grids must be sized by `greatest`.
 void sizes_evaluate_bounds(const SizeTable *sizes, const SymbolValues *symbols, double *least, double *greatest);
+// The same where some counts are known. `counts` may be NULL, and has a negative number for each of the others.
+void sizes_evaluate_bounds_with(const SizeTable *sizes, const SymbolValues *symbols, const int32_t *counts,
+                                double *least, double *greatest);
 // Of a valid size, from what sizes_evaluate gave.
 static inline double size_real_value(const double *values, Size size) {
   return size_is_free(size) ? values[size_index(size)] : (double)size;

@@ -86,6 +86,7 @@ static kiln_status assign(Assignment *assignment, const BufferPolicy *policy, si
   for (size_t i = 0; i < assignment->lifetime_count; i++) {
     Lifetime *lifetime = &assignment->lifetimes[i];
     lifetime->last_step += policy->linger;
+    lifetime->bytes += policy->size_values && !lifetime->bytes;  // at other sizes it needs a place of its own
     if (policy->guard_bytes) *lifetime = (Lifetime){lifetime->bytes + policy->guard_bytes};
   }
   TRY(plan_memory(assignment->lifetimes, assignment->lifetime_count, policy->alignment, bytes));

@@ -22,7 +22,7 @@ size_t placement_offset_bytes(Placement placement, const double *values) {
 size_t placement_span_bytes(Placement placement, const Node *node, const double *values) {
   const Shape shape = shape_bind(&node->shape, values);
   const int64_t rows = shape_product(&shape, 0, shape.rank - 1).size;
-  return (size_t)(rows * size_value(values, placement.pitch)) * type_size(node->type);
+  return (size_t)max64(rows * size_value(values, placement.pitch), 0) * type_size(node->type);
 }
 
 Size placement_span_size(SizeTable *sizes, Placement placement, const Node *node) {

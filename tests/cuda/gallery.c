@@ -16,6 +16,8 @@
 #include "backends/cuda/compile/select.h"
 #include "base/file.h"
 #include "base/parallel.h"
+#include "graph/unknowns.h"
+#include "support/free_graph.h"
 #include "support/layer_graph.h"
 #include "support/op_graph.h"
 
@@ -35,6 +37,7 @@ static void kind_of(const Kernel *kernel, Writer *kind) {
   for (const char *letter = kernel->tactic; *letter; letter++)
     if (*letter < '0' || *letter > '9') write_bytes(kind, letter, 1);
   const char *source = writer_text(&kernel->source);
+  if (kernel->network->has_free_sizes) write_string(kind, " free");
   if (strncmp(kernel->tactic, "general", 7) != 0)
     write_string(kind, strstr(source, "const signed char *p") ? " int8"
                        : strstr(source, "const half *p")      ? " half"
@@ -60,9 +63,11 @@ static kiln_status offer_graph(Gallery *gallery, Graph *graph, uint64_t seed) {
   char text[24];
   snprintf(text, sizeof text, "%" PRIu64, seed);
   setenv("KILN_CUDA_SHUFFLE", text, true);
+  const SymbolValues typical = {{0, 12, 9}};
   Network network = {0};
   KernelList kernels = {0};
-  kiln_status status = graph ? network_create(&gallery->compiler.target, graph, 1 + (int32_t)(seed % 3), NULL, &network)
+  kiln_status status = graph ? network_create(&gallery->compiler.target, graph, 1 + (int32_t)(seed % 3),
+                                              graph_is_bound(graph) ? NULL : &typical, &network)
                              : error_status();
   if (status == KILN_OK) status = select_kernels(&(SelectRequest){&network, gallery->compiler.store}, &kernels);
   for (size_t i = 0; i < kernels.count && status == KILN_OK; i++) status = offer(gallery, &kernels.items[i]);
@@ -88,6 +93,10 @@ static kiln_status collect(Gallery *gallery) {
   for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
     TRY(offer_graph(gallery, layer_graph(seed, precisions[seed % COUNT_OF(precisions)], 12), seed));
   static const LayerForm forms[] = {FORM_CONVOLUTION, FORM_DENSE, FORM_BY_CHANNEL};
+  for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
+    TRY(offer_graph(gallery, layer_graph(seed, precisions[seed % COUNT_OF(precisions)], 0), seed));
+  for (uint64_t seed = 1; seed <= 2 * FREE_GRAPH_STEPS; seed++)
+    TRY(offer_graph(gallery, free_graph(seed, seed % 2), seed));
   for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
     TRY(offer_graph(gallery, single_layer_graph(seed, forms[seed % 3], KILN_INT8, seed % 3 == 1 ? 6 : 200), seed));
   return KILN_OK;

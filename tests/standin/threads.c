@@ -54,6 +54,13 @@ static void stop_hiding(void) {
   run.hiding = false;
 }
 
+static unsigned long long load_constant(const unsigned long long *from) {
+  if (run.hiding) memory_hide_variables(false);
+  const unsigned long long bits = *from;
+  if (run.hiding) memory_hide_variables(true);
+  return bits;
+}
+
 static void suspend(State state) {
   run.current->state = state;
   fiber_switch(&run.current->fiber, &run.scheduler);
@@ -126,6 +133,7 @@ static void cp_async_wait(int groups_left) {
 }
 
 Machine standin_machine = {.wait_for_inputs = wait_for_inputs,
+                           .load_constant = load_constant,
                            .barrier = barrier,
                            .exchange = exchange,
                            .cp_async = cp_async,

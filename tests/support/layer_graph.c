@@ -47,7 +47,7 @@ static Sliding any_sliding(Maker *m, const Node *x, bool dilates) {
     const int64_t reach = (sliding.size[i] - 1) * sliding.dilation[i];
     sliding.before[i] = one_in(m, 2) ? 0 : between(m, 0, reach);
     sliding.after[i] =
-        max64(one_in(m, 2) ? 0 : between(m, 0, reach), reach + 1 - sliding.before[i] - x->shape.dims[1 + i]);
+        max64(one_in(m, 2) ? 0 : between(m, 0, reach), reach + 1 - sliding.before[i] - max64(x->shape.dims[1 + i], 1));
   }
   return sliding;
 }
@@ -133,7 +133,8 @@ static kiln_status lower_to_int8(Maker *m, const bool *keep_float) {
 static kiln_status make(Maker *m, kiln_precision precision, int32_t side) {
   static Node *(*const blocks[])(Maker *, Node *) = {plain,    plain,    grouped,  pooled,   separable,
                                                      inverted, residual, shortcut, branches, excited};
-  const int64_t height = between(m, 1, side), width = between(m, 2, side),
+  const int64_t height = side ? between(m, 1, side) : size_symbol(m->graph->sizes, "H"),
+                width = side ? between(m, 2, side) : size_symbol(m->graph->sizes, "W"),
                 channels = one_in(m, 2) ? between(m, 1, 4) : some_channels(m);
   Node *x = graph_add_input(m->graph, "image", KILN_FLOAT32, &BATCHED_SHAPE(1, height, width, channels));
   if (channels > 4 && !one_in(m, 4)) x = op_unary(m->graph, MAP_TANH, x);  // so that the first layer reads fp16

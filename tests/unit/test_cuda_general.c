@@ -97,7 +97,7 @@ TEST(integer_functions_wrap) {
 }
 
 TEST(a_concat_may_have_more_parts_than_a_kernel_has_arguments) {
-  enum { PARTS = MAX_ARGUMENTS + 44 };
+  enum { PARTS = MAX_POINTERS + 44 };
   Graph *graph = graph_create();
   Node *parts[PARTS] = {input(graph, SHAPE(2, 3))};
   for (int i = 1; i < PARTS; i++) parts[i] = op_full(graph, KILN_FLOAT32, SHAPE(2, 1 + i % 2), i);
@@ -107,7 +107,7 @@ TEST(a_concat_may_have_more_parts_than_a_kernel_has_arguments) {
 TEST(a_long_chain_is_cut_into_a_few_kernels) {
   Graph *graph = graph_create();
   Node *x = input(graph, SHAPE(5));
-  for (int i = 0; i < MAX_ARGUMENTS + 44; i++) x = op_add(graph, x, op_full(graph, KILN_FLOAT32, SHAPE(5), i % 7 + 1));
+  for (int i = 0; i < MAX_POINTERS + 44; i++) x = op_add(graph, x, op_full(graph, KILN_FLOAT32, SHAPE(5), i % 7 + 1));
   assert_in_range(check(graph, x), 2, 8);
 }
 

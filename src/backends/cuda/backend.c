@@ -1,14 +1,18 @@
 // The CUDA backend's entry points. A program always comes from an executable in bytes: the plan's if that fits the GPU,
 // and else one that is compiled now.
+#include <stdlib.h>
+
 #include "backends/cuda/compile/compile.h"
 #include "backends/cuda/compile/named_targets.h"
 #include "backends/cuda/compile/nvrtc_search.h"
 #include "backends/cuda/driver/driver.h"
+#include "backends/cuda/executable/binding.h"
 #include "backends/cuda/runtime/device_memory.h"
 #include "backends/cuda/runtime/executor.h"
 #include "backends/cuda/tuner/tuner.h"
 #include "base/callbacks.h"
 #include "base/numbers.h"
+#include "graph/unknowns.h"
 
 // ---- Compiling
 
@@ -47,11 +51,12 @@ static kiln_status compile_for_target(const CompileRequest *request, CudaProgram
 static kiln_status compile_for_device(const CompileRequest *request, const Device *device, CudaProgram **program) {
   Compiler compiler;
   TRY(compiler_open(&device->target, &compiler));
+  // No typical value is known for a count that another program binds.
+  const bool is_tuned = request->tune != KILN_TUNE_NONE && !graph_unknowns(request->graph).given_counts;
   const DeviceTuner tuner = tuner_for(device, &compiler, request);
   kiln_status status = device_enter(device);
   if (status == KILN_OK) {
-    status = compile_with(request, &compiler, request->tune == KILN_TUNE_NONE ? NULL : &tuner,
-                          target_kind(&device->target), program);
+    status = compile_with(request, &compiler, is_tuned ? &tuner : NULL, target_kind(&device->target), program);
     device_leave(device);
   }
   compiler_close(&compiler);
@@ -61,10 +66,14 @@ static kiln_status compile_for_device(const CompileRequest *request, const Devic
 // ---- Loading
 
 static kiln_status check_request(const Executable *executable, const CompileRequest *request) {
-  bool same = executable->variant_count == request->batch_count && executable->takes_frames >= request->takes_frames;
-  for (int32_t i = 0; same && i < request->batch_count; i++)
-    same = executable->variants[i].batch == request->batches[i];
-  return same ? KILN_OK : fail(KILN_ERROR_FORMAT, "they were built with other settings");
+  bool same = executable->takes_frames >= request->takes_frames;
+  int32_t batches = 0;
+  for (const Variant *variant = executable->variants;
+       same && variant < executable->variants + executable->variant_count; variant++)
+    if (!batches || !variant_is_dynamic(variant) || variant->batch != variant[-1].batch)
+      same = batches < request->batch_count && variant->batch == request->batches[batches++];
+  return same && batches == request->batch_count ? KILN_OK
+                                                 : fail(KILN_ERROR_FORMAT, "they were built with other settings");
 }
 
 static kiln_status read_saved(const CompileRequest *request, const Device *device, CudaProgram **program) {
@@ -75,12 +84,18 @@ static kiln_status read_saved(const CompileRequest *request, const Device *devic
   return executable_check_fit(&(*program)->executable, &device->target);
 }
 
+// A template's weights are in one block, as binding needs them.
+static kiln_status load(const CompileRequest *request, const Device *device, CudaProgram *program) {
+  const CudaProgram *donor = cuda_program_is_template(program) ? NULL : (const CudaProgram *)request->donor;
+  return cuda_program_load(program, device->index, donor, request->callbacks);
+}
+
 // Leaves the program NULL, with a notice, when the saved kernels are of no use here.
 static kiln_status restore(const CompileRequest *request, const Device *device, CudaProgram **program) {
   kiln_status status = read_saved(request, device, program);
   bool is_misfit = status != KILN_OK && status != KILN_ERROR_MEMORY;
   if (status == KILN_OK) {
-    status = cuda_program_load(*program, device->index, request->callbacks);
+    status = load(request, device, *program);
     is_misfit = status == KILN_ERROR_UNSUPPORTED || status == KILN_ERROR_FORMAT;
     (*program)->base.restored = true;
   }
@@ -95,7 +110,7 @@ static kiln_status restore_or_compile(const CompileRequest *request, const Devic
   if (request->saved.size) TRY(restore(request, device, program));
   if (*program) return KILN_OK;
   TRY(compile_for_device(request, device, program));
-  return cuda_program_load(*program, device->index, request->callbacks);
+  return load(request, device, *program);
 }
 
 // The device stays open throughout, since starting its context again would take longer than most of the work.
@@ -107,11 +122,52 @@ static kiln_status prepare_on_device(const CompileRequest *request, CudaProgram 
   return status;
 }
 
+// ---- Binding
+
+// The template among the donors, if it has all the batch sizes that are asked for.
+static const CudaProgram *find_template(const CompileRequest *request) {
+  const CudaProgram *donor = request->sizes && !request->is_built_for ? (const CudaProgram *)request->donor : NULL;
+  while (donor && !cuda_program_is_template(donor)) donor = donor->source ? donor->source : donor->donor;
+  for (int32_t i = 0; donor && i < request->batch_count; i++)
+    if (!executable_nearest_variant(&donor->executable, request->batches[i], request->sizes)) return NULL;
+  return donor;
+}
+
+static kiln_status bind_template(const CompileRequest *request, const CudaProgram *source, CudaProgram **program) {
+  const SymbolValues *sizes = request->sizes ? request->sizes : &(SymbolValues){0};
+  const Variant **variants = HEAP_NEW(const Variant *, request->batch_count);
+  if (!variants) return error_status();
+  for (int32_t i = 0; i < request->batch_count; i++)
+    variants[i] = executable_nearest_variant(&source->executable, request->batches[i], sizes);
+  const kiln_status status =
+      cuda_program_bind_variants(source, sizes, request->counts, variants, request->batch_count, program);
+  free(variants);
+  TRY(status);
+  for (int32_t i = 0; i < request->batch_count; i++)
+    if (workspace_check((*program)->executable.variants[i].bytes[REGION_SCRATCH], request->workspace) != KILN_OK)
+      return error_context("batch %d", request->batches[i]);
+  return KILN_OK;
+}
+
+// A template whose sizes are known already, or whose only free sizes are counts, is bound at once.
+static kiln_status make_program(const CompileRequest *request, CudaProgram **program) {
+  const CudaProgram *donor = find_template(request);
+  if (donor) return bind_template(request, donor, program);
+  TRY((request->target ? compile_for_target : prepare_on_device)(request, program));
+  const Unknowns unknowns = graph_unknowns(request->graph);
+  if (!cuda_program_is_template(*program) || ((unknowns.symbols || unknowns.given_counts) && !request->sizes))
+    return KILN_OK;
+  CudaProgram *source = *program;
+  const kiln_status status = bind_template(request, source, program);
+  if (*program != source) (*program)->owns_source = true;
+  return status;
+}
+
 // ---- The interface
 
 static kiln_status compile(const CompileRequest *request, Program **result) {
   CudaProgram *program = NULL;
-  const kiln_status status = (request->target ? compile_for_target : prepare_on_device)(request, &program);
+  const kiln_status status = make_program(request, &program);
   if (status == KILN_OK)
     *result = &program->base;
   else if (program)
@@ -132,13 +188,15 @@ static kiln_status probe_target(const char *name, bool only_spelling) {
 }
 
 static kiln_status save(const Program *program, Writer *saved) {
-  const Writer *section = &((const CudaProgram *)program)->saved;
+  const CudaProgram *own = (const CudaProgram *)program;
+  const Writer *section = own->owns_source ? &own->source->saved : &own->saved;
   write_bytes(saved, section->data, section->size);
   return writer_status(saved);
 }
 
 const Backend cuda_backend = {
     .name = "cuda",
+    .takes_free_sizes = true,
     .memory = &cuda_device_memory,
     .probe = probe,
     .is_absent = driver_is_absent,

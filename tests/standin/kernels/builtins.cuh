@@ -115,6 +115,8 @@ inline float __logf(float x) { return logf(x); }
 inline float __fdividef(float x, float y) { return x / y; }
 inline float __fdiv_rn(float x, float y) { return x / y; }
 inline float __fmul_rn(float x, float y) { return x * y; }
+inline double __dmul_rn(double x, double y) { return x * y; }
+inline long long __double_as_longlong(double x) { return same_bits<long long>(x); }
 inline float __fadd_rn(float x, float y) { return x + y; }
 inline int __float2int_rz(float x) {
   return x != x ? 0 : x >= 2147483648.0f ? 0x7fffffff : (int)fmaxf(x, -2147483648.0f);

@@ -19,6 +19,7 @@ typedef struct Machine {
   char *shared;
 
   void (*wait_for_inputs)(void);
+  unsigned long long (*load_constant)(const unsigned long long *from);  // which may come before that wait
   void (*barrier)(void);
   // Waits for the warp, and gives the offers of all its lanes. They hold until this lane's next exchange.
   const Offer *(*exchange)(const void *offer, unsigned bytes);

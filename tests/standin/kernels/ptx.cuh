@@ -20,7 +20,7 @@ struct half {
 DEVICE char *shared_memory() { return machine->shared; }
 DEVICE void wait_for_inputs() { machine->wait_for_inputs(); }
 
-DEVICE u64 load_constant(const u64 *from) { return *from; }
+DEVICE u64 load_constant(const u64 *from) { return machine->load_constant(from); }
 
 // ---- fp16
 

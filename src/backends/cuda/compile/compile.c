@@ -6,8 +6,10 @@
 
 #include "backends/cuda/compile/helper_kernels.h"
 #include "backends/cuda/compile/launches.h"
+#include "backends/cuda/compile/typical_sizes.h"
 #include "base/library.h"
 #include "base/parallel.h"
+#include "graph/unknowns.h"
 
 typedef struct ExecutableBuild {
   const CompileRequest *request;
@@ -37,7 +39,7 @@ static kiln_status assign_module(ExecutableBuild *build, Kernel *kernel) {
   kernel->module = (int32_t)(known ? known - 1 : build->distinct.count);
   if (known) return KILN_OK;
   Kernel own = {.source = kernel->source,
-                .blocks = kernel->blocks,
+                .blocks = size_is_free(kernel->blocks) ? typical_size(kernel->network, kernel->blocks) : kernel->blocks,
                 .threads = kernel->threads,
                 .shared_bytes = kernel->shared_bytes};
   memcpy(own.tactic, kernel->tactic, sizeof own.tactic);
@@ -62,7 +64,8 @@ static kiln_status add_variant(ExecutableBuild *build, const ScheduleRequest *re
 
 static kiln_status add_network(ExecutableBuild *build, const Network *network, int32_t batch, KernelList *kernels) {
   const CompileRequest *request = build->request;
-  TRY(select_kernels(&(SelectRequest){network, build->compiler->store, build->tuner, request->callbacks}, kernels));
+  const Tuner *tuner = !network->has_free_sizes || network->keeps_rules ? build->tuner : NULL;
+  TRY(select_kernels(&(SelectRequest){network, build->compiler->store, tuner, request->callbacks}, kernels));
   TRY(weight_table_add(&build->weights, network, kernels));
   for (size_t i = 0; i < kernels->count; i++) TRY(assign_module(build, &kernels->items[i]));
   for (int branching = !build->in_order; branching <= build->branching; branching++)
@@ -71,14 +74,23 @@ static kiln_status add_network(ExecutableBuild *build, const Network *network, i
   return KILN_OK;
 }
 
-static kiln_status add_batch(ExecutableBuild *build, int32_t batch) {
+static kiln_status add_sizes(ExecutableBuild *build, int32_t batch, const SymbolValues *typical) {
   Network network;
   KernelList kernels = {0};
-  TRY(network_create(&build->compiler->target, build->request->graph, batch, NULL, &network));
+  TRY(network_create(&build->compiler->target, build->request->graph, batch, typical, &network));
   const kiln_status status = add_network(build, &network, batch, &kernels);
   kernel_list_free(&kernels);
   network_free(&network);
   return status;
+}
+
+static kiln_status add_batch(ExecutableBuild *build, int32_t batch) {
+  const Graph *graph = build->request->graph;
+  if (graph_is_bound(graph)) return add_sizes(build, batch, NULL);
+  TypicalSizes typical;
+  TRY(typical_sizes_find(&build->compiler->target, graph, batch, &typical));
+  for (int32_t i = 0; i < typical.count; i++) TRY(add_sizes(build, batch, &typical.items[i]));
+  return KILN_OK;
 }
 
 static kiln_status add_helper(ExecutableBuild *build, kiln_status (*make)(const Target *, Kernel *), Launch *launch) {
@@ -110,7 +122,7 @@ static kiln_status build_executable(ExecutableBuild *build) {
   const CompileRequest *request = build->request;
   Executable *executable = build->executable;
   TRY(choose_schedules(build));
-  executable->variants = ARENA_NEW(&executable->arena, Variant, 2 * request->batch_count);
+  executable->variants = ARENA_NEW(&executable->arena, Variant, 2 * MOST_TYPICAL_SIZES * request->batch_count);
   if (!executable->variants) return error_status();
   for (int32_t i = 0; i < request->batch_count; i++) TRY(add_batch(build, request->batches[i]));
   TRY(weight_table_finish(&build->weights, executable));

@@ -7,16 +7,22 @@ static bool interleave(const Access *low, const Access *high) {
   return low->pitch == high->pitch && column >= low->width && column + high->width <= low->pitch;
 }
 
-static bool accesses_conflict(const Access *a, const Access *b) {
+// Two buffers of free sizes that overlap may shift against each other, so any parts of them may meet.
+static bool accesses_conflict(const Schedule *schedule, const Access *a, const Access *b) {
   if (!(a->writes || b->writes) || a->location.region != b->location.region || !a->bytes || !b->bytes) return false;
+  if (a->buffer != b->buffer) {
+    if (!a->buffer || !b->buffer) return false;
+    const PlacedBuffer *x = &schedule->buffers.items[a->buffer - 1], *y = &schedule->buffers.items[b->buffer - 1];
+    return x->start < y->end && y->start < x->end;
+  }
   const Access *low = a->location.offset <= b->location.offset ? a : b, *high = low == a ? b : a;
   return high->location.offset < low->location.offset + low->bytes && !interleave(low, high);
 }
 
-static bool kernels_conflict(const ScheduledKernel *a, const ScheduledKernel *b) {
+static bool kernels_conflict(const Schedule *schedule, const ScheduledKernel *a, const ScheduledKernel *b) {
   for (size_t i = 0; i < a->access_count; i++)
     for (size_t j = 0; j < b->access_count; j++)
-      if (accesses_conflict(&a->accesses[i], &b->accesses[j])) return true;
+      if (accesses_conflict(schedule, &a->accesses[i], &b->accesses[j])) return true;
   return false;
 }
 
@@ -27,7 +33,7 @@ static int32_t find_edges(const Schedule *schedule, size_t index, uint64_t *ance
   int32_t count = 0;
   for (size_t earlier = index; earlier-- > 0;) {
     if (own[earlier / 64] >> earlier % 64 & 1) continue;
-    if (!kernels_conflict(&schedule->kernels[earlier], &schedule->kernels[index])) continue;
+    if (!kernels_conflict(schedule, &schedule->kernels[earlier], &schedule->kernels[index])) continue;
     after[count++] = (int32_t)earlier;
     own[earlier / 64] |= UINT64_C(1) << earlier % 64;
     for (size_t word = 0; word < words; word++) own[word] |= ancestors[earlier * words + word];

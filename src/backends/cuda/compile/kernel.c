@@ -59,6 +59,18 @@ int kernel_tensor_map(Kernel *kernel, const Node *node, TensorMapShape shape) {
   return add_argument(kernel, (KernelArgument){ARGUMENT_TENSOR_MAP, node, .map = shape});
 }
 
+int kernel_count(Kernel *kernel, int32_t number) {
+  return add_argument(kernel, (KernelArgument){ARGUMENT_COUNT, .size = number});
+}
+int kernel_size_table(Kernel *kernel) { return add_argument(kernel, (KernelArgument){ARGUMENT_SIZE_TABLE}); }
+
+size_t kernel_find_slot(const Kernel *kernel, const KernelArgument *argument) {
+  const SizeSlot *slots = kernel->slots.items;
+  size_t i = 0;
+  while (i < kernel->slots.count && (slots[i].kind != argument->kind || slots[i].size != argument->size)) i++;
+  return i;
+}
+
 void kernel_computes(Kernel *kernel, const Node *node) {
   kernel->failed |= LIST_PUSH(&kernel->nodes, node->index) != KILN_OK;
 }
@@ -70,22 +82,23 @@ void emit(Kernel *kernel, const char *format, ...) {
   va_end(arguments);
 }
 
-static SizeCode number_argument(Kernel *kernel, ArgumentKind kind, Size size) {
+static SizeCode number_argument(Kernel *kernel, ArgumentKind kind, Size size, const Node *binder) {
   SizeCode code;
-  snprintf(code.text, sizeof code.text, "value_of(a.p%d)", add_argument(kernel, (KernelArgument){kind, .size = size}));
+  snprintf(code.text, sizeof code.text, "value_of(a.p%d)",
+           add_argument(kernel, (KernelArgument){kind, .size = size, .binder = binder}));
   return code;
 }
 
 // Index arithmetic wraps round in 32 bits, so a literal may too.
 SizeCode kernel_size(Kernel *kernel, Size size) {
-  if (size_is_free(size)) return number_argument(kernel, ARGUMENT_SIZE, size);
+  if (size_is_free(size)) return number_argument(kernel, ARGUMENT_SIZE, size, size_last_binder(kernel->network, size));
   SizeCode code;
   snprintf(code.text, sizeof code.text, (int32_t)size < 0 ? "(%d)" : "%d", (int32_t)size);
   return code;
 }
 
 SizeCode kernel_real(Kernel *kernel, Size size) {
-  if (size_is_free(size)) return number_argument(kernel, ARGUMENT_REAL, size);
+  if (size_is_free(size)) return number_argument(kernel, ARGUMENT_REAL, size, size_last_binder(kernel->network, size));
   SizeCode code;
   snprintf(code.text, sizeof code.text, "%lld.0", (long long)size);
   return code;
@@ -127,29 +140,40 @@ FloatText inverse_scale_text(const Node *node) { return float_text(fminf(1 / nod
 
 const char *element_type_name(kiln_type type) { return type_traits(type)->spelling; }
 
-// A grid covers the bound of a count, and has a block even when there is no work.
-static bool has_surplus_blocks(const Kernel *kernel) {
-  return size_is_free(kernel->blocks) &&
-         (is_counted(kernel->network, kernel->blocks) || size_least(sizes_of(kernel->network), kernel->blocks) < 1);
+// The last binder that the kernel's nodes depend on. It says how many blocks have work. A binder itself always runs.
+static const Node *find_gate(const Kernel *kernel) {
+  const Network *network = kernel->network;
+  const Node *gate = NULL;
+  for (size_t i = 0; network && !kernel->binds && i < kernel->nodes.count; i++)
+    gate = later_binder(gate, node_last_binder(network, network->graph->nodes.items[kernel->nodes.items[i]]));
+  return gate;
+}
+
+// A grid covers the bounds of the counts, and has a block even when there is no work. The text is empty otherwise.
+static SizeCode working_blocks(Kernel *kernel) {
+  const Node *gate = find_gate(kernel);
+  if (gate) return number_argument(kernel, ARGUMENT_BLOCKS, kernel->blocks, gate);
+  const bool may_be_idle = size_is_free(kernel->blocks) && size_least(sizes_of(kernel->network), kernel->blocks) < 1;
+  return may_be_idle ? kernel_size(kernel, kernel->blocks) : (SizeCode){""};
 }
 
 static void declare_arguments(Kernel *kernel, Writer *text) {
-  const SizeCode blocks = kernel_size(kernel, has_surplus_blocks(kernel) ? kernel->blocks : 0);
+  const SizeCode blocks = working_blocks(kernel);
   write_string(text, "struct Arguments {\n");
   for (size_t i = 0; i < kernel->arguments.count; i++)
     if (kernel->arguments.items[i].kind == ARGUMENT_TENSOR_MAP) write_format(text, "  TensorMap p%zu;\n", i);
   for (size_t i = 0; i < kernel->arguments.count; i++) {
     const KernelArgument *argument = &kernel->arguments.items[i];
     if (argument_is_number(argument))
-      write_format(text, is_counted(kernel->network, argument->size) ? "  const %s *p%zu;\n" : "  %s p%zu;\n",
-                   argument->kind == ARGUMENT_SIZE ? "Size" : "double", i);
+      write_format(text, argument->binder ? "  const %s *p%zu;\n" : "  %s p%zu;\n",
+                   argument->kind == ARGUMENT_REAL ? "double" : "Size", i);
     if (argument->kind == ARGUMENT_TENSOR_MAP || argument_is_number(argument)) continue;
     write_format(text, "  %s%s *p%zu;\n",
                  argument->kind == ARGUMENT_READ || argument->kind == ARGUMENT_DATA ? "const " : "",
                  argument->node ? element_type_name(argument->node->type) : "char", i);
   }
   write_string(text, "  u32 early, backwards, never;\n};\nDEVICE bool is_surplus_block(const Arguments &a) { return ");
-  write_format(text, has_surplus_blocks(kernel) ? "blockIdx.x >= %s; }\n" : "%s; }\n", blocks.text);
+  write_format(text, *blocks.text ? "blockIdx.x >= %s; }\n" : "false%s; }\n", blocks.text);
 }
 
 static void define_functions(const Kernel *kernel, Writer *text) {
@@ -194,6 +218,7 @@ kiln_status kernel_finish(Kernel *kernel) {
 void kernel_free(Kernel *kernel) {
   for (size_t i = 0; i < kernel->arguments.count; i++) writer_free(&kernel->arguments.items[i].recipe);
   free(kernel->arguments.items);
+  free(kernel->slots.items);
   free(kernel->nodes.items);
   writer_free(&kernel->source);
   *kernel = (Kernel){0};

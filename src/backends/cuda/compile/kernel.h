@@ -18,6 +18,9 @@ typedef enum ArgumentKind {
   ARGUMENT_SCRATCH,     // points to `size` bytes of memory that is the kernel's own while it runs
   ARGUMENT_CHECK,       // points to the flag of a run-time check
   ARGUMENT_TENSOR_MAP,  // a CUtensorMap for reading a node
+  ARGUMENT_COUNT,       // points to the int32 through which the host learns count number `size`
+  ARGUMENT_SIZE_TABLE,  // points to the kernel's `slots`, which it writes
+  ARGUMENT_BLOCKS,      // as ARGUMENT_SIZE, but 0 if the counts break a rule
   ARGUMENT_SIZE,        // the value of `size`, as a Size of kernels/sizes.cuh
   ARGUMENT_REAL         // the same as a double
 } ArgumentKind;
@@ -30,9 +33,19 @@ typedef struct KernelArgument {
   Size size;
   TensorMapShape map;
   NodeCheck check;
+  const Node *binder;  // for a number that depends on counts, the node whose kernel writes it to device memory
 } KernelArgument;
 
-static inline bool argument_is_number(const KernelArgument *argument) { return argument->kind >= ARGUMENT_SIZE; }
+static inline bool argument_is_number(const KernelArgument *argument) { return argument->kind >= ARGUMENT_BLOCKS; }
+static inline ParameterKind number_parameter_kind(ArgumentKind kind) {
+  return kind == ARGUMENT_REAL ? PARAMETER_REAL : PARAMETER_SIZE;
+}
+
+// One of the numbers, eight bytes each, that the kernel of an OP_BIND_COUNT works out for later ones.
+typedef struct SizeSlot {
+  ArgumentKind kind;
+  Size size;
+} SizeSlot;
 
 // A zeroed Kernel is empty.
 typedef struct Kernel {
@@ -43,6 +56,8 @@ typedef struct Kernel {
   int32_t threads, shared_bytes;
   const Network *network;  // may be NULL if no size is free
   LIST(KernelArgument) arguments;
+  const Node *binds;  // the OP_BIND_COUNT that it computes, if any
+  LIST(SizeSlot) slots;
   LIST(int32_t) nodes;  // those that it computes
   int32_t position;     // kernels sorted by this can run in that order: the index of a node after all that it reads,
                         // and not after any that it writes
@@ -64,6 +79,10 @@ int kernel_weights(Kernel *kernel, Writer *recipe, size_t bytes);
 int kernel_scratch(Kernel *kernel, Size bytes);
 int kernel_check(Kernel *kernel, Check kind, const Node *node);  // see kernels/checks.cuh
 int kernel_tensor_map(Kernel *kernel, const Node *node, TensorMapShape shape);
+int kernel_count(Kernel *kernel, int32_t number);
+int kernel_size_table(Kernel *kernel);
+// The place of another kernel's argument among the slots, or their count if it has none.
+size_t kernel_find_slot(const Kernel *kernel, const KernelArgument *argument);
 void kernel_computes(Kernel *kernel, const Node *node);
 
 void emit(Kernel *kernel, const char *format, ...) PRINTF_LIKE(2);

@@ -19,10 +19,16 @@ typedef struct Network {
   const float *magnitudes;  // see magnitudes.h
 
   bool has_free_sizes;
-  uint32_t counts;       // bit s is set when symbol s is a count, which only the device knows
+
   SymbolValues typical;  // the sizes that kernels are chosen for
   const double *values;  // there, of the first `value_count` expressions, among which are all that the nodes hold
   size_t value_count;
+  bool keeps_rules;  // at those values, so that kernels can be tried there
+
+  // Only the device knows the counts that the graph binds. The host gives it any others, as it gives the symbols.
+  Node **binders;         // of each count, by its number, or NULL
+  int32_t *given_counts;  // their typical values, and -1 for those that the graph binds
+  SizeRules rules;
 } Network;
 
 // `typical` may be NULL for a graph with fixed sizes.
@@ -48,13 +54,18 @@ Size byte_count(const Network *network, const Node *node);
 static inline bool is_multiple(const Network *network, Size size, int64_t of) {
   return size_divide_exactly(sizes_of(network), size, of, &(Size){0});
 }
-static inline bool is_counted(const Network *network, Size size) {
-  return size_symbols(sizes_of(network), size) & network->counts;
+
+// The last node to bind a count that the size or the node depends on, or NULL if there is none.
+const Node *size_last_binder(const Network *network, Size size);
+const Node *node_last_binder(const Network *network, const Node *node);
+static inline bool is_counted(const Network *network, Size size) { return size_last_binder(network, size); }
+static inline const Node *later_binder(const Node *a, const Node *b) {
+  return !a || (b && b->index > a->index) ? b : a;
 }
 
 // These only read the table, and are for estimates and trials.
 double typical_real(const Network *network, Size size);
-static inline int64_t typical_size(const Network *network, Size size) { return (int64_t)typical_real(network, size); }
+int64_t typical_size(const Network *network, Size size);  // at least 1 where it is free
 int64_t typical_elements(const Network *network, const Node *node);
 size_t typical_bytes(const Network *network, const Node *node);
 // The memory that a node needs by itself, with its pitch.

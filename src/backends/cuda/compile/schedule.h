@@ -9,7 +9,15 @@ typedef struct Access {
   Location location;
   uint64_t bytes, width, pitch;
   bool writes;
+  int32_t buffer;  // one more than its index among a schedule's buffers, or 0
+  Size offset;     // within that
 } Access;
+
+// A buffer of a network with free sizes, and where it lies at the typical ones.
+typedef struct PlacedBuffer {
+  Buffer buffer;
+  uint64_t start, end;
+} PlacedBuffer;
 
 typedef struct ScheduledKernel {
   Access *accesses;  // one for each argument
@@ -23,17 +31,20 @@ typedef struct Schedule {
   ScheduledKernel *kernels;
   size_t count;
   bool in_order;                   // each kernel waits for the one before it
-  Location *inputs, *outputs;      // an output that is also an input or a constant lies in that region
+  Access *inputs, *outputs;        // an output that is also an input or a constant lies in that region
   size_t bytes[EXECUTOR_REGIONS];  // multiples of 16
   NodeCheck *checks;               // what each flag of REGION_CHECKS stands for
   size_t check_count;
+  int32_t *counts;  // the numbers of those that follow the flags
+  size_t count_count;
+  LIST(PlacedBuffer) buffers;  // only if sizes are free
 } Schedule;
 
 typedef struct ScheduleRequest {
   const Network *network;
   const KernelList *kernels;
   const WeightTable *weights;
-  uint64_t workspace;  // cap on REGION_SCRATCH, or 0
+  uint64_t workspace;  // cap on REGION_SCRATCH, or 0. With free sizes it is checked only when they are bound
   bool branching;      // spend a little memory so that independent kernels can run side by side, if there are any
 } ScheduleRequest;
 

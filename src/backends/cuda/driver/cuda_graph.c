@@ -59,11 +59,12 @@ static kiln_status set_node(CudaGraph *graph, size_t index, const BoundLaunch *b
                       "add it to a CUDA graph");
 }
 
-static kiln_status add_edge(void *handle, void *from, void *to, const CudaFunction *later) {
+static kiln_status add_edge(void *handle, void *from, void *to, const BoundLaunch *earlier, const CudaFunction *later) {
   static const EdgeData early = {.from_port = DRIVER_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                  .type = DRIVER_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-  return driver_check(later->dependent_launch ? cuda_driver.graph_add_edges(handle, &from, &to, &early, 1)
-                                              : cuda_driver.graph_add_edges_10(handle, &from, &to, 1),
+  return driver_check(later->dependent_launch && !earlier->launch.writes_sizes
+                          ? cuda_driver.graph_add_edges(handle, &from, &to, &early, 1)
+                          : cuda_driver.graph_add_edges_10(handle, &from, &to, 1),
                       "order the kernels of a CUDA graph");
 }
 
@@ -71,9 +72,10 @@ static kiln_status add_launches(const BoundLaunch *launches, size_t count, bool 
   void *handle = graph->handle, **nodes = graph->nodes;
   for (size_t i = 0; i < count; i++) {
     if (set_node(graph, i, &launches[i]) != KILN_OK) return error_context("kernel %s", launches[i].launch.tactic);
-    if (in_order && i) TRY(add_edge(handle, nodes[i - 1], nodes[i], launches[i].function));
+    if (in_order && i) TRY(add_edge(handle, nodes[i - 1], nodes[i], &launches[i - 1], launches[i].function));
     for (int j = 0; !in_order && j < launches[i].launch.after_count; j++)
-      TRY(add_edge(handle, nodes[launches[i].launch.after[j]], nodes[i], launches[i].function));
+      TRY(add_edge(handle, nodes[launches[i].launch.after[j]], nodes[i], &launches[launches[i].launch.after[j]],
+                   launches[i].function));
   }
   return KILN_OK;
 }

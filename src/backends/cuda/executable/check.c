@@ -1,12 +1,15 @@
 // Decides whether an executable may be loaded. Its code is trusted, but nothing in it may lead the host astray.
 #include "backends/cuda/executable/executable.h"
 
+#include "graph/unknowns.h"
+
 enum { MOST_REGION_BITS = 46 };  // more than any GPU has, and few enough that no sum of sizes overflows
 
 typedef struct Checker {
   const Executable *executable;
   const Graph *graph;
   const Variant *variant;
+  bool is_bound;
 } Checker;
 
 static bool is_index(int32_t index, size_t count) { return index >= 0 && (size_t)index < count; }
@@ -14,19 +17,42 @@ static bool lies_within(uint64_t offset, uint64_t bytes, uint64_t size) {
   return offset <= size && bytes <= size - offset && !(size >> MOST_REGION_BITS);
 }
 
+// The size must be a number, or one of the first `count` expressions.
+static bool is_size_among(Size size, int32_t count) {
+  return !size_is_free(size) || (size_looks_like_handle(size) && size_index(size) < (size_t)count);
+}
+
+static bool size_is_sound(const Checker *checker, Size size) {
+  return is_size_among(size, checker->variant ? checker->variant->expression_count : 0);
+}
+
+// Where a buffer lies is checked once it is bound.
 static bool location_is_sound(const Checker *checker, Location location, uint64_t bytes) {
+  if (location.buffer)
+    return is_index(location.buffer - 1, (size_t)checker->variant->buffer_count) &&
+           size_is_sound(checker, (Size)location.offset);
+  if (location.region == REGION_ABSOLUTE) return checker->is_bound;
   if (location.region == REGION_WEIGHTS) return lies_within(location.offset, bytes, checker->executable->weight_bytes);
   return (unsigned)location.region < EXECUTOR_REGIONS &&
          lies_within(location.offset, bytes, checker->variant->bytes[location.region]);
 }
 
+static bool parameter_is_sound(const Checker *checker, const Parameter *parameter) {
+  const TensorMapShape *map = &parameter->map;
+  const Size sizes[] = {
+      parameter->size,       map->batch,           map->height,         map->width, map->window.before[0],
+      map->window.before[1], map->window.after[0], map->window.after[1]};
+  const bool is_dynamic = checker->variant && variant_is_dynamic(checker->variant);
+  bool sound = (unsigned)parameter->kind <= (is_dynamic ? PARAMETER_REAL : PARAMETER_TENSOR_MAP);
+  for (size_t i = 0; i < COUNT_OF(sizes); i++) sound &= size_is_sound(checker, sizes[i]);
+  return sound && (!checker->variant || parameter->kind > PARAMETER_TENSOR_MAP ||
+                   location_is_sound(checker, parameter->location, 0));
+}
+
 static bool launch_is_sound(const Checker *checker, const Launch *launch, int32_t index) {
-  bool sound =
-      is_index(launch->module, (size_t)checker->executable->module_count) && launch->parameter_count <= MAX_ARGUMENTS;
-  for (const Parameter *parameter = launch->parameters; parameter < launch->parameters + launch->parameter_count;
-       parameter++)
-    sound &= (unsigned)parameter->kind <= PARAMETER_TENSOR_MAP &&
-             (!checker->variant || location_is_sound(checker, parameter->location, 0));
+  bool sound = is_index(launch->module, (size_t)checker->executable->module_count) &&
+               launch->parameter_count <= MAX_ARGUMENTS && size_is_sound(checker, launch->blocks);
+  for (int32_t i = 0; i < launch->parameter_count; i++) sound &= parameter_is_sound(checker, &launch->parameters[i]);
   for (int32_t i = 0; i < launch->after_count; i++) sound &= is_index(launch->after[i], (size_t)index);
   for (int32_t i = 0; i < launch->node_count; i++) sound &= is_index(launch->nodes[i], checker->graph->nodes.count);
   return sound;
@@ -37,17 +63,49 @@ static bool ports_are_sound(const Checker *checker, const PortList *ports, const
   for (int32_t i = 0; sound && i < count; i++) {
     const Node *node = ports->items[i].node;
     uint64_t bytes;
-    sound = !__builtin_mul_overflow(node_bytes(node), node->shape.batched ? checker->variant->batch : 1, &bytes) &&
+    sound = !__builtin_mul_overflow(variant_is_dynamic(checker->variant) ? 0 : node_bytes(node),
+                                    node->shape.batched ? checker->variant->batch : 1, &bytes) &&
             location_is_sound(checker, locations[i], bytes) &&
             (ports == &checker->graph->outputs || locations[i].region == REGION_INPUTS);
   }
   return sound;
 }
 
+static bool expression_is_sound(const Graph *graph, const SizeExpression *e, int32_t index) {
+  const size_t numbers = e->op == SIZE_SYMBOL ? MAX_SYMBOLS : graph->sizes->counts.count;
+  bool sound = (unsigned)e->op < SIZE_OP_COUNT &&
+               ((e->op != SIZE_SYMBOL && e->op != SIZE_COUNT) || (e->number >= 0 && e->number < (double)numbers));
+  for (size_t i = 0; i < COUNT_OF(e->operands); i++) sound &= is_size_among(e->operands[i], index);
+  return sound;
+}
+
+static bool buffer_is_sound(const Checker *checker, int32_t index) {
+  const Buffer *buffer = &checker->variant->buffers[index];
+  const Graph *graph = checker->graph;
+  const bool is_table = buffer->region == REGION_WEIGHTS && is_index(buffer->node, graph->nodes.count) &&
+                        graph->nodes.items[buffer->node]->op == OP_TAPS;
+  return (is_table || (unsigned)buffer->region <= REGION_SCRATCH) && size_is_sound(checker, buffer->bytes) &&
+         buffer->first_above > index && buffer->first_above <= checker->variant->buffer_count;
+}
+
+static bool free_sizes_are_sound(const Checker *checker) {
+  const Variant *variant = checker->variant;
+  const Graph *graph = checker->graph;
+  bool sound = variant_is_dynamic(variant) == !graph_is_bound(graph) || checker->is_bound;
+  for (int32_t i = 0; i < variant->expression_count; i++)
+    sound &= expression_is_sound(graph, &variant->expressions[i], i);
+  for (int32_t i = 0; i < variant->buffer_count; i++) sound &= buffer_is_sound(checker, i);
+  for (int32_t i = 0; i < variant->count_count && !checker->is_bound; i++)
+    sound &= is_index(variant->counts[i], graph->sizes->counts.count);
+  return sound &&
+         (!variant->count_count || variant_counts_offset(variant) + sizeof(int32_t) * (size_t)variant->count_count <=
+                                       variant->bytes[REGION_CHECKS]);
+}
+
 static bool variant_is_sound(const Checker *checker) {
   const Variant *variant = checker->variant;
   const Graph *graph = checker->graph;
-  bool sound = variant->batch > 0 && variant->seconds >= 0 &&
+  bool sound = variant->batch > 0 && variant->seconds >= 0 && free_sizes_are_sound(checker) &&
                ports_are_sound(checker, &graph->inputs, variant->inputs, variant->input_count) &&
                ports_are_sound(checker, &graph->outputs, variant->outputs, variant->output_count) &&
                (size_t)variant->check_count <= variant->bytes[REGION_CHECKS];
@@ -60,7 +118,7 @@ static bool variant_is_sound(const Checker *checker) {
 }
 
 kiln_status executable_check(const Executable *executable, const Graph *graph) {
-  Checker checker = {executable, graph};
+  Checker checker = {executable, graph, .is_bound = executable->is_bound};
   bool sound = executable->variant_count > 0 && (unsigned)executable->target.tier <= TIER_WGMMA &&
                executable->transfer.parameter_count == TRANSFER_PARAMETERS &&
                launch_is_sound(&checker, &executable->transfer, 0);
@@ -95,4 +153,12 @@ kiln_status executable_check_fit(const Executable *executable, const Target *gpu
                 target->block_shared_bytes, target->block_registers, gpu->name, gpu->block_shared_bytes,
                 gpu->block_registers);
   return KILN_OK;
+}
+
+kiln_status workspace_check(size_t bytes, uint64_t workspace) {
+  if (!workspace || bytes <= workspace) return KILN_OK;
+  return fail(
+      KILN_ERROR_LIMIT,
+      "it needs %zu bytes of scratch memory, and the workspace is %llu; raise --workspace, or use a smaller --batch",
+      bytes, (unsigned long long)workspace);
 }

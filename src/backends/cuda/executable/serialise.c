@@ -79,11 +79,13 @@ static void code_check(Codec *codec, NodeCheck *check) { CODE(codec, *check); }
 static void code_location(Codec *codec, Location *location) {
   CODE(codec, location->region);
   CODE(codec, location->offset);
+  CODE(codec, location->buffer);
 }
 
 static void code_parameter(Codec *codec, Parameter *parameter) {
   CODE(codec, parameter->kind);
   code_location(codec, &parameter->location);
+  CODE(codec, parameter->size);
   if (parameter->kind == PARAMETER_TENSOR_MAP) CODE(codec, parameter->map);
 }
 
@@ -92,14 +94,30 @@ static void code_launch(Codec *codec, Launch *launch) {
   CODE(codec, launch->blocks);
   CODE(codec, launch->threads);
   CODE(codec, launch->shared_bytes);
+  CODE(codec, launch->cluster_blocks);
   CODE_ARRAY(codec, launch->parameters, launch->parameter_count, code_parameter);
   CODE_ARRAY(codec, launch->after, launch->after_count, code_index);
   code_bool(codec, &launch->early);
   code_bool(codec, &launch->backwards);
+  code_bool(codec, &launch->writes_sizes);
   code_text(codec, &launch->tactic);
   CODE_ARRAY(codec, launch->nodes, launch->node_count, code_index);
   CODE(codec, launch->flops);
   CODE(codec, launch->bytes);
+}
+
+static void code_expression(Codec *codec, SizeExpression *expression) {
+  CODE(codec, expression->op);
+  CODE(codec, expression->type);
+  CODE(codec, expression->operands);
+  CODE(codec, expression->number);
+}
+
+static void code_buffer(Codec *codec, Buffer *buffer) {
+  CODE(codec, buffer->region);
+  CODE(codec, buffer->bytes);
+  CODE(codec, buffer->first_above);
+  CODE(codec, buffer->node);
 }
 
 static void code_variant(Codec *codec, Variant *variant) {
@@ -111,6 +129,11 @@ static void code_variant(Codec *codec, Variant *variant) {
   CODE(codec, variant->bytes);
   CODE_ARRAY(codec, variant->checks, variant->check_count, code_check);
   CODE(codec, variant->seconds);
+  CODE_ARRAY(codec, variant->counts, variant->count_count, code_index);
+  CODE_ARRAY(codec, variant->expressions, variant->expression_count, code_expression);
+  if (!variant_is_dynamic(variant)) return;
+  CODE(codec, variant->typical);
+  CODE_ARRAY(codec, variant->buffers, variant->buffer_count, code_buffer);
 }
 
 static void code_module(Codec *codec, Module *module) {

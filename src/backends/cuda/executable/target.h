@@ -45,6 +45,13 @@ uint64_t target_kind(const Target *target);
 // The oldest driver that loads the code of the target's NVRTC.
 int32_t target_oldest_driver(const Target *target);
 
+// Round figures for any GPU, with which only ratios are estimated.
+#define ROUGH_LAUNCH_SECONDS 2e-6
+static inline double target_rough_seconds(const Target *target, double flops, double bytes) {
+  const double multiprocessor_flops = 1e12, multiprocessor_bytes = 2e10;
+  return (flops / multiprocessor_flops + bytes / multiprocessor_bytes) / target->multiprocessors;
+}
+
 // For launch bounds. Asking for two blocks at once is how the compiler is held to half a multiprocessor's registers.
 static inline int fewest_blocks(const Target *target) { return target->block_registers < 65536 ? 2 : 1; }
 

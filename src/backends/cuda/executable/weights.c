@@ -199,3 +199,27 @@ kiln_status recipe_follow(Span recipe, const Graph *graph, void *buffer, size_t 
       return fail(KILN_ERROR_FORMAT, "the description of a kernel's weights is damaged");
   return KILN_OK;
 }
+
+// A step's constant, or NULL if it has none.
+static const Node *skip_step(Reader *reader, const Graph *graph) {
+  StoredMatrix matrix;
+  switch (read_u32(reader)) {
+    case STEP_BYTES: read_u64(reader), read_span(reader, read_u64(reader)); return NULL;
+    case STEP_CONSTANT: matrix.constant = read_constant(reader, graph); break;
+    case STEP_MATRIX: reader->failed |= !read_matrix(reader, graph, &matrix); break;
+    default: matrix.constant = NULL;
+  }
+  reader->failed |= !matrix.constant;
+  return matrix.constant;
+}
+
+bool recipe_is_common(Span recipe, const Graph *a, const Graph *b) {
+  for (Reader reader = {recipe}; reader.rest.size;) {
+    const Node *constant = skip_step(&reader, a);
+    if (reader.failed) return false;
+    if (constant &&
+        ((size_t)constant->index >= b->nodes.count || b->nodes.items[constant->index]->data != constant->data))
+      return false;
+  }
+  return true;
+}

@@ -34,4 +34,7 @@ void recipe_add_matrix(Writer *recipe, const MatrixPacking *packing);
 // Follows the recipe, in `bytes` of zeros. It fails if a step reaches outside those or outside the graph's constants.
 kiln_status recipe_follow(Span recipe, const Graph *graph, void *buffer, size_t bytes);
 
+// Whether the recipe gives the same bytes for two bindings of one graph, in which some constants may differ.
+bool recipe_is_common(Span recipe, const Graph *a, const Graph *b);
+
 #endif

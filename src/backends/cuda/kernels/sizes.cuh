@@ -3,13 +3,13 @@
 #pragma once
 #include "ptx.cuh"
 
-// It divides by a multiplication and a shift, as in Granlund and Montgomery's method. executable/sizes.c finds the
+// It divides by a multiplication and a shift, as in Granlund and Montgomery's method. executable/binding.c finds the
 // multiplier for the host's sizes.
 struct alignas(8) Size {
   int value;
   u32 multiplier;
   DEVICE operator int() const { return value; }
-  DEVICE int shift() const { return (32 - __clz(value - 1)) % 32; }
+  DEVICE int shift() const { return (32 - __clz((int)((u32)value - 1))) % 32; }
 };
 
 // The dividend must be from 0 to 2^31. Dividing by zero gives any number.

@@ -6,7 +6,7 @@
 
 // A zeroed one is empty.
 typedef struct Regions {
-  DevicePointer base[EXECUTOR_REGIONS + 1];  // the weights are the program's
+  DevicePointer base[REGION_COUNT];  // the weights are the program's
 } Regions;
 
 // The inputs start as zeros, so that padding is never uninitialised. Free the regions after a failure too.

@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backends/cuda/executable/binding.h"
 #include "base/numbers.h"
+#include "graph/bind.h"
 
 static const double launch_and_wait_seconds = 7e-6;
 
@@ -41,6 +43,8 @@ kiln_status cuda_program_read(const Graph *graph, Writer *saved, CudaProgram **r
   kiln_status status = writer_status(&program->saved);
   if (status == KILN_OK) status = executable_read(writer_span(&program->saved), &program->executable);
   if (status == KILN_OK) status = executable_check(&program->executable, graph);
+  if (status == KILN_OK && cuda_program_is_template(program) && !(program->own_graph = graph_copy(graph, 0)))
+    status = error_status();
   if (status != KILN_OK) {
     cuda_program_release(&program->base);
     return status;
@@ -79,19 +83,71 @@ static kiln_status load_modules(CudaProgram *program) {
   return KILN_OK;
 }
 
-kiln_status cuda_program_load(CudaProgram *program, int32_t device_index, const kiln_callbacks *callbacks) {
+kiln_status cuda_program_load(CudaProgram *program, int32_t device_index, const CudaProgram *donor,
+                              const kiln_callbacks *callbacks) {
+  program->donor = donor;
   TRY(split_batches(program));
   TRY(device_open(device_index, &program->device));
   describe(program, program->device.target.name);
   TRY(device_enter(&program->device));
   kiln_status status = program_upload_weights(program, callbacks);
-  if (status == KILN_OK) status = load_modules(program);
+  if (status == KILN_OK && !program->source) status = load_modules(program);
   device_leave(&program->device);
+  return status;
+}
+
+// ---- Binding
+
+// Each shape is the greatest that the counts allow. Of the nodes' contents only the tables of taps are needed.
+static kiln_status bind_graph(const Graph *graph, const BindingRequest *request, Graph **bound) {
+  const size_t count = graph->sizes->expressions.count;
+  double *least = HEAP_NEW(double, 2 * count);
+  if (!least) return error_status();
+  sizes_evaluate_bounds_with(graph->sizes, request->sizes, request->counts, least, least + count);
+  kiln_status status = (*bound = graph_copy_at(graph, least + count, 0)) ? KILN_OK : error_status();
+  for (size_t i = 0; status == KILN_OK && i < graph->nodes.count; i++)
+    if (graph->nodes.items[i]->op == OP_TAPS)
+      status = node_bind((*bound)->nodes.items[i], least + count, &(*bound)->arena);
+  free(least);
+  return status;
+}
+
+static kiln_status bind_program(CudaProgram *program, BindingRequest request) {
+  const CudaProgram *source = program->source;
+  TRY(bind_graph(source->own_graph, &request, &program->own_graph));
+  request.graph = program->graph = program->own_graph;
+  TRY(executable_bind(&request, &program->executable));
+  program->origins =
+      arena_copy(&program->executable.arena, request.variants, (size_t)request.variant_count * sizeof(Variant *));
+  if (!program->origins) return error_status();
+  program->base.restored = source->base.restored;
+  program->functions = source->functions;
+  describe(program, program->executable.target.name);
+  return source->device.context ? cuda_program_load(program, source->device.index, NULL, NULL) : KILN_OK;
+}
+
+kiln_status cuda_program_bind_variants(const CudaProgram *source, const SymbolValues *sizes, const int32_t *counts,
+                                       const Variant *const *variants, int32_t count, CudaProgram **bound) {
+  const size_t count_count = source->own_graph->sizes->counts.count;
+  int32_t *known = HEAP_NEW(int32_t, count_count);
+  CudaProgram *program = known ? HEAP_NEW(CudaProgram, 1) : NULL;
+  if (!program) return free(known), error_status();
+  for (size_t i = 0; i < count_count; i++) known[i] = counts ? counts[i] : 1;
+  for (int32_t i = 0; i < variants[0]->count_count; i++) known[variants[0]->counts[i]] = -1;
+  program->source = source;
+  const kiln_status status = bind_program(
+      program, (BindingRequest){&source->executable, source->weights, sizes, known, NULL, variants, count});
+  free(known);
+  if (status == KILN_OK)
+    *bound = program;
+  else
+    cuda_program_release(&program->base);
   return status;
 }
 
 void cuda_program_release(Program *base) {
   CudaProgram *program = (CudaProgram *)base;
+  if (program->source) program->functions = NULL;
   const bool entered = program->device.context && device_enter(&program->device) == KILN_OK;
   device_free(program->weights);
   for (int32_t i = 0; program->functions && i < program->executable.module_count; i++)
@@ -100,6 +156,9 @@ void cuda_program_release(Program *base) {
   device_close(&program->device);
   free(program->functions);
   free(program->first_variant);
+  free(program->weight_addresses);
+  graph_free(program->own_graph);
+  if (program->owns_source) cuda_program_release((Program *)&program->source->base);
   executable_free(&program->executable);
   writer_free(&program->saved);
   free(program);

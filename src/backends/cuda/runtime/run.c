@@ -285,6 +285,9 @@ static kiln_status run_checked_sub_batch(SubBatch *sub, const Variant *variant, 
     TRY(run_sub_batch(sub, variant, bound));
   }
   collect_flags(sub->executor, variant, bound);
+  const int32_t *counts = (const int32_t *)(bound->flags + variant_counts_offset(variant));
+  for (int32_t i = 0; sub->request->counts && i < variant->count_count; i++)
+    sub->request->counts[variant->counts[i]] = counts[i];
   return KILN_OK;
 }
 

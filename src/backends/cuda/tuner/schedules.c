@@ -36,7 +36,7 @@ typedef struct ScheduleTuner {
 
 static uint64_t offers_key(const Executable *executable, const Variant *offers, int32_t count) {
   const uint64_t context[] = {target_kind(&executable->target), embedded_backend_hash};
-  uint64_t key = hash_bytes(context, sizeof context, 0);
+  uint64_t key = hash_bytes(&offers->typical, sizeof offers->typical, hash_bytes(context, sizeof context, 0));
   for (const Variant *offer = offers; offer < offers + count; offer++) {
     for (const Launch *launch = offer->launches; launch < offer->launches + offer->launch_count; launch++) {
       const uint64_t traits[] = {executable->modules[launch->module].key, (uint64_t)launch->blocks, offer->in_order};
@@ -50,10 +50,10 @@ static kiln_status load_offers(ScheduleTuner *own) {
   Writer bytes = {0};
   (void)executable_write(own->executable, &bytes);  // the reader reports a writer that failed
   TRY(cuda_program_read(own->graph, &bytes, &own->program));
-  return cuda_program_load(own->program, own->tuner->device->index, own->tuner->callbacks);
+  return cuda_program_load(own->program, own->tuner->device->index, NULL, own->tuner->callbacks);
 }
 
-static kiln_status time_variant(const CudaProgram *program, const Variant *variant, uint64_t *nanoseconds) {
+static kiln_status time_launches(const CudaProgram *program, const Variant *variant, uint64_t *nanoseconds) {
   const double trial_seconds = 1.5e-3;
   Regions regions = {0};
   CudaGraph *graph = NULL;
@@ -64,6 +64,15 @@ static kiln_status time_variant(const CudaProgram *program, const Variant *varia
   cuda_graph_free(graph);
   regions_free(&regions);
   *nanoseconds = (uint64_t)(seconds * 1e9);
+  return status;
+}
+
+static kiln_status time_variant(const CudaProgram *program, const Variant *variant, uint64_t *nanoseconds) {
+  if (!variant_is_dynamic(variant)) return time_launches(program, variant, nanoseconds);
+  CudaProgram *bound;
+  TRY(cuda_program_bind_variants(program, &variant->typical, NULL, &variant, 1, &bound));
+  const kiln_status status = time_launches(bound, bound->executable.variants, nanoseconds);
+  cuda_program_release(&bound->base);
   return status;
 }
 
@@ -102,7 +111,9 @@ static kiln_status adjust_launches(const ScheduleTuner *own, Variant *variant, S
   const uint64_t longest_nanoseconds = 200000;  // beyond this, one launch's gain is lost in the noise
   const int32_t highest_occupancy = 3;
   const Target *target = &own->executable->target;
-  if (variant->launch_count > MOST_ADJUSTED || best->nanoseconds > longest_nanoseconds) return KILN_OK;
+  // What suits one grid would cap the occupancy of a dynamic variant's larger ones.
+  if (variant_is_dynamic(variant) || variant->launch_count > MOST_ADJUSTED || best->nanoseconds > longest_nanoseconds)
+    return KILN_OK;
   for (int32_t i = 0; i < variant->launch_count; i++) {
     const Launch *launch = &variant->launches[i];
     const int32_t even = (int32_t)divide_up(launch->blocks, target->multiprocessors);
@@ -155,6 +166,10 @@ static kiln_status choose(ScheduleTuner *own, int32_t first, int32_t count, Vari
   return KILN_OK;
 }
 
+static bool are_alternatives(const Variant *a, const Variant *b) {
+  return a->batch == b->batch && !memcmp(&a->typical, &b->typical, sizeof a->typical);
+}
+
 kiln_status tune_schedules(const DeviceTuner *tuner, const Graph *graph, Executable *executable) {
   const Variant *offers = executable->variants;
   Variant *chosen = ARENA_NEW(&executable->arena, Variant, executable->variant_count);
@@ -163,7 +178,7 @@ kiln_status tune_schedules(const DeviceTuner *tuner, const Graph *graph, Executa
   kiln_status status = KILN_OK;
   int32_t count = 0;
   for (int32_t first = 0, end = 0; first < executable->variant_count && status == KILN_OK; first = end) {
-    while (end < executable->variant_count && offers[end].batch == offers[first].batch) end++;
+    while (end < executable->variant_count && are_alternatives(&offers[end], &offers[first])) end++;
     if (choose(&own, first, end - first, &chosen[count++]) != KILN_OK)
       status = error_context("batch %d", offers[first].batch);
   }

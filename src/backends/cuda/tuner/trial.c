@@ -6,6 +6,7 @@
 
 #include "backends/cuda/compile/launches.h"
 #include "backends/cuda/driver/cuda_graph.h"
+#include "backends/cuda/executable/binding.h"
 #include "backends/cuda/executable/weights.h"
 #include "base/callbacks.h"
 #include "base/numbers.h"
@@ -131,13 +132,20 @@ static kiln_status upload_weights(const TrialBench *bench, const KernelArgument 
 static kiln_status bind(TrialBench *bench, const KernelArgument *argument, bool is_candidate, DevicePointer *pointer) {
   const Node *node = argument->node;
   const size_t bytes = node ? spanned_bytes(bench->network, node)
-                            : argument->bytes + (size_t)typical_size(bench->network, argument->size);
+                       : argument_is_number(argument)
+                           ? sizeof(uint64_t)
+                           : argument->bytes + (size_t)typical_size(bench->network, argument->size);
+  const uint64_t number =
+      size_argument(number_parameter_kind(argument->kind), typical_real(bench->network, argument->size));
+  *pointer = number;
+  if (argument_is_number(argument) && !argument->binder) return KILN_OK;
   Tensor *tensor = find_tensor(bench, node);
   if (!tensor) {
     TRY(LIST_PUSH(&bench->tensors, (Tensor){node}));
     tensor = &bench->tensors.items[bench->tensors.count - 1];
     TRY(device_allocate(bytes, &tensor->expected));
     if (argument->kind == ARGUMENT_DATA) TRY(upload_weights(bench, argument, tensor->expected));
+    if (argument->binder) TRY(device_upload(tensor->expected, &number, sizeof number));
     if (node && argument->kind != ARGUMENT_WRITE)
       TRY(node_is_constant(node) ? device_upload(tensor->expected, node->data, bytes)
                                  : run_job(bench, node, tensor->expected, 0, 0));
@@ -227,6 +235,16 @@ static kiln_status judge(TrialBench *bench, const TrialEntry *entry, const Bound
   return KILN_OK;
 }
 
+static kiln_status bind_typical_sizes(const Network *network, Launch *launch) {
+  const size_t count = sizes_of(network)->expressions.count;
+  double *values = HEAP_NEW(double, count);
+  if (!values) return error_status();
+  for (size_t i = 0; i < count; i++) values[i] = typical_real(network, size_handle(i));
+  launch_bind_sizes(launch, values);
+  free(values);
+  return KILN_OK;
+}
+
 static kiln_status run_loaded(TrialBench *bench, const TrialEntry *entry, const CudaFunction *function) {
   const Kernel *kernel = &entry->kernel;
   DevicePointer pointers[MAX_ARGUMENTS];
@@ -234,6 +252,7 @@ static kiln_status run_loaded(TrialBench *bench, const TrialEntry *entry, const 
     TRY(bind(bench, &kernel->arguments.items[i], entry->trial != NULL, &pointers[i]));
   BoundLaunch launch = {.function = function, .pointers = pointers};
   TRY(describe_launch(kernel, &bench->arena, &launch.launch));
+  if (bench->network->has_free_sizes) TRY(bind_typical_sizes(bench->network, &launch.launch));
   double seconds;
   TRY(time_chain(&launch, 1, &seconds));
   return entry->trial ? judge(bench, entry, &launch, seconds) : KILN_OK;
@@ -254,11 +273,16 @@ static kiln_status run_entry(TrialBench *bench, const TrialEntry *entry) {
                    (Span){(const uint8_t *)&entry->trial->seconds, sizeof(double)});
 }
 
-static kiln_status prepare_entry(void *user, size_t index) {
+static kiln_status generate_entry(void *user, size_t index) {
   const TrialBench *bench = user;
   TrialEntry *entry = &bench->entries.items[index];
   const KernelCandidate candidate = entry->trial ? entry->trial->candidate : plain_candidate();
-  TRY(generate_kernel(&entry->problem, &candidate, &entry->kernel));
+  return generate_kernel(&entry->problem, &candidate, &entry->kernel);
+}
+
+static kiln_status compile_entry(void *user, size_t index) {
+  const TrialBench *bench = user;
+  TrialEntry *entry = &bench->entries.items[index];
   return compile_kernel(bench->tuner->compiler, &entry->kernel, &entry->module);
 }
 
@@ -282,7 +306,9 @@ static kiln_status fill_wave(TrialBench *bench, KernelTrial *trials, size_t coun
 
 static kiln_status run_wave(TrialBench *bench) {
   TRY(run_in_parallel(
-      &(ParallelWork){prepare_entry, bench, bench->entries.count, bench->tuner->callbacks, "compiling candidates"}));
+      &(ParallelWork){generate_entry, bench, bench->entries.count, .threads = bench->network->has_free_sizes}));
+  TRY(run_in_parallel(
+      &(ParallelWork){compile_entry, bench, bench->entries.count, bench->tuner->callbacks, "compiling candidates"}));
   for (size_t i = 0; i < bench->entries.count; i++) {
     const TrialEntry *entry = &bench->entries.items[i];
     if (!entry->trial && (i == 0 || entry[-1].trial)) drop_tensors(bench, 0);

@@ -23,6 +23,7 @@ typedef struct Generator {
   const Fusion *fusion;
   const Group *group;
   Kernel *kernel;
+  const KernelList *others;  // the kernels so far. For a node that binds a count they include all later ones
   int names;
   LIST(KnownValue) known;
 } Generator;

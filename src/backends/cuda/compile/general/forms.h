@@ -12,6 +12,8 @@ void form_rows(Generator *generator, const Node *node);  // softmax and normalis
 void form_scan(Generator *generator, const Node *node);
 void form_top_k(Generator *generator, const Node *node);
 void form_scatter(Generator *generator, const Node *node);
+// binder.c
+void form_bind_count(Generator *generator, const Node *node);
 // matmul.c
 void form_matmul(Generator *generator, const Node *node);
 void form_recurrent(Generator *generator, const Node *node);

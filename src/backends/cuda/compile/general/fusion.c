@@ -1,10 +1,11 @@
 // The general kernels can inline anything that is legal, so their rule only weighs recomputing against storing.
 #include "backends/cuda/compile/general/fusion.h"
 
-#include "backends/cuda/compile/kernel.h"
+#include "backends/cuda/executable/executable.h"
 #include "base/numbers.h"
 #include "base/types.h"
 #include "graph/bind.h"
+#include "graph/counts.h"
 
 enum { FREE_EVALUATIONS = 32768 };  // so few that even a small GPU does them in less time than one more kernel
 
@@ -23,7 +24,9 @@ static bool is_costly(const Node *node) {
 }
 
 static bool accepts_producer(const Fusion *fusion, const Group *group, const Node *node, float evaluations) {
-  (void)group;
+  // A kernel that binds a count runs even when a rule is broken, so it must not index by earlier counts.
+  for (int i = 0; group_root(group)->op == OP_BIND_COUNT && i < node->input_count; i++)
+    if (shape_depends_on_data(fusion->uses->graph->sizes, &node->inputs[i]->shape)) return false;
   const Shape typical = shape_bind(&node->shape, fusion->policy.size_values);
   return evaluations <= 1 || !is_costly(node) || evaluations * (float)shape_elements(&typical) <= FREE_EVALUATIONS;
 }
@@ -31,7 +34,7 @@ static bool accepts_producer(const Fusion *fusion, const Group *group, const Nod
 const FusionRule general_rule = {
     .accepts_producer = accepts_producer,
     .max_anchors = 1,
-    .max_operands = MAX_ARGUMENTS / 2 - 8,  // an operand may bring a table with it
+    .max_operands = MAX_POINTERS / 2 - 8,  // an operand may bring a table with it
     .max_concat_inputs = 48,
 };
 

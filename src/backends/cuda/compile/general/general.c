@@ -73,11 +73,17 @@ typedef struct KernelForm {
 } KernelForm;
 
 static const KernelForm forms[OP_COUNT] = {
-    [OP_SCATTER] = {form_scatter, "general_serial"}, [OP_SCAN] = {form_scan, "general_serial"},
-    [OP_TOP_K] = {form_top_k, "general_serial"},     [OP_REDUCE] = {form_reduce, "general_reduce"},
-    [OP_SOFTMAX] = {form_rows, "general_rows"},      [OP_NORMALIZE] = {form_rows, "general_rows"},
-    [OP_CONV] = {form_conv, "general_windows"},      [OP_POOL] = {form_pool, "general_windows"},
-    [OP_MATMUL] = {form_matmul, "general_matmul"},   [OP_RECURRENT] = {form_recurrent, "general_recurrent"},
+    [OP_SCATTER] = {form_scatter, "general_serial"},
+    [OP_SCAN] = {form_scan, "general_serial"},
+    [OP_TOP_K] = {form_top_k, "general_serial"},
+    [OP_REDUCE] = {form_reduce, "general_reduce"},
+    [OP_SOFTMAX] = {form_rows, "general_rows"},
+    [OP_NORMALIZE] = {form_rows, "general_rows"},
+    [OP_CONV] = {form_conv, "general_windows"},
+    [OP_POOL] = {form_pool, "general_windows"},
+    [OP_BIND_COUNT] = {form_bind_count, "general_binder"},
+    [OP_MATMUL] = {form_matmul, "general_matmul"},
+    [OP_RECURRENT] = {form_recurrent, "general_recurrent"},
 };
 
 static void print_step(Generator *generator) {
@@ -103,7 +109,7 @@ static bool is_empty(const Group *group) {
 
 static kiln_status add_kernel(const Network *network, const Fusion *fusion, const Group *group, KernelList *kernels) {
   Kernel kernel = {.network = network};
-  Generator generator = {network, fusion, group, &kernel};
+  Generator generator = {network, fusion, group, &kernel, kernels};
   print_step(&generator);
   free(generator.known.items);
   kiln_status status = kernel_finish(&kernel);
@@ -112,10 +118,15 @@ static kiln_status add_kernel(const Network *network, const Fusion *fusion, cons
   return status;
 }
 
+// The kernels that bind counts are made last, and backwards, since each works out the sizes that later ones ask for.
 kiln_status general_kernels(const Network *network, const Fusion *fusion, KernelList *kernels) {
   for (size_t i = 0; i < fusion->groups.count; i++) {
     const Group *group = fusion->groups.items[i];
-    if (group->rule == &general_rule && !is_empty(group)) TRY(add_kernel(network, fusion, group, kernels));
+    if (group->rule == &general_rule && !is_empty(group) && group_root(group)->op != OP_BIND_COUNT)
+      TRY(add_kernel(network, fusion, group, kernels));
   }
+  for (size_t i = fusion->groups.count; i-- > 0;)
+    if (group_root(fusion->groups.items[i])->op == OP_BIND_COUNT)
+      TRY(add_kernel(network, fusion, fusion->groups.items[i], kernels));
   return KILN_OK;
 }

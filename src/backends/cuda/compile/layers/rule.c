@@ -139,6 +139,9 @@ static bool continues_pixel_shuffle(const Group *group, const Node *node) {
 // ---- The rule
 
 static bool accepts_consumer(const Fusion *fusion, const Group *group, const Node *node) {
+  // The layer may run as early as its root, which comes before the nodes that bind later counts.
+  if (node_last_binder(network_of(fusion), node) != node_last_binder(network_of(fusion), group_root(group)))
+    return false;
   if (group->reindexed) return continues_pixel_shuffle(group, node);
   if (node->op == OP_TRANSPOSE) return starts_pixel_shuffle(fusion, group, node);
   return (group->value_count == 1 && second_segment(fusion, group)) || accepts_elementwise(fusion, group, node);
