@@ -62,6 +62,13 @@
 #define LIMIT_ONNX_NESTING 64      // of functions and subgraphs
 #define LIMIT_ONNX_REPEATED_BYTES (128 << 20)  // of external data that is read, beyond twice the size of its files
 
+// ---- TFLite
+
+// What its tables and weights may unpack to: this many bytes, and this many times the file's size.
+#define LIMIT_TFLITE_BYTES (256 << 20)
+#define LIMIT_TFLITE_RATIO 8
+#define LIMIT_TFLITE_OPERANDS 10000  // of an op or a subgraph, and as many subgraphs and kinds of op
+
 // ---- Data
 
 #define LIMIT_IMAGE_PIXELS (INT64_C(1) << 26)  // a progressive JPEG takes up to 12 bytes for each while it is decoded

@@ -8,6 +8,8 @@
 #include "passes/layout.h"
 #include "plan/ports.h"
 
+enum { FEWEST_LEVELS = 16 };  // that a picture may be left with in an input of integers
+
 // The ops that read the input say where its channels are. Only where none does is that left to the sizes.
 static kiln_status find_image_input(Plan *plan, const Shape *shape) {
   ImageLayout layout;
@@ -20,8 +22,42 @@ static kiln_status find_image_input(Plan *plan, const Shape *shape) {
               shape_text(shape).text, (long long)shape->dims[shape->rank - (image.planar ? 1 : 3)]);
 }
 
+// An input of uint8 takes pixels as they are, as it does in LiteRT's own libraries.
+static void adopt_own_normalization(Build *build) {
+  Preprocess *preprocess = &build->plan.preprocess;
+  const ModelMetadata *own = &build->metadata;
+  const kiln_type type = build->plan.graph->inputs.items[0].node->type;
+  if (preprocess->scaling_known || !own->has_normalization || type == KILN_UINT8) return;
+  preprocess->scaling_known = true;
+  for (int c = 0; c < 3; c++) {
+    preprocess->mean[c] = own->mean[c];
+    preprocess->deviation[c] = own->deviation[c];
+  }
+}
+
+// The scaling says what values the model was trained on, and is made to give the integers that stand for those. Some
+// may lie beyond the input's range, which came from calibration, and they saturate as they did there.
+static kiln_status quantize_scaling(Preprocess *preprocess, const ModelMetadata *own, const Port *input) {
+  const TypeTraits *traits = type_traits(input->node->type);
+  const double least = (double)traits->least, greatest = (double)traits->greatest, slack = (greatest - least) / 4;
+  const PixelRange given = preprocess_range(preprocess, preprocess_white(preprocess));
+  for (int c = 0; c < 3; c++) {
+    preprocess->deviation[c] *= own->input_scale;
+    preprocess->mean[c] -= own->input_zero_point * preprocess->deviation[c];
+  }
+  const PixelRange range = preprocess_range(preprocess, preprocess_white(preprocess));
+  if (preprocess_is_sound(preprocess) && range.high - range.low >= FEWEST_LEVELS && range.low >= least - slack &&
+      range.high <= greatest + slack)
+    return KILN_OK;
+  return fail(
+      KILN_ERROR_ARGUMENT,
+      "input %s is quantised for values from %.4g to %.4g, but the preprocessing gives %.4g to %.4g; choose the "
+      "--preprocess that the model was trained with",
+      input->name, (least - own->input_zero_point) * own->input_scale,
+      (greatest - own->input_zero_point) * own->input_scale, given.low, given.high);
+}
+
 static kiln_status check_integer_input(const Preprocess *preprocess, const Port *input) {
-  enum { FEWEST_LEVELS = 16 };
   const TypeTraits *traits = type_traits(input->node->type);
   if (!type_is_integer(input->node->type) || !preprocess_changes_levels(preprocess)) return KILN_OK;
   const PixelRange range = preprocess_range(preprocess, preprocess_white(preprocess));
@@ -45,12 +81,12 @@ static kiln_status check_fit(const kiln_build_options *options, const Preprocess
       input->name, options->resize ? "resize" : "fit", options->resize ? options->resize : options->fit);
 }
 
-// An input of bytes takes levels from 0 to 255 whatever the model does with them.
+// An input of bytes takes levels from 0 to 255 whatever the model does with them, and one of int8 never can.
 static kiln_status heed_own_scaling(Build *build) {
   Preprocess *preprocess = &build->plan.preprocess;
   const kiln_type type = build->plan.graph->inputs.items[0].node->type;
   OwnScaling own = type == KILN_UINT8 ? OWN_SCALING_8_BIT : OWN_SCALING_UNCLEAR;
-  if (own == OWN_SCALING_UNCLEAR) TRY(own_scaling_of(build->plan.graph, &own));
+  if (own == OWN_SCALING_UNCLEAR && type != KILN_INT8) TRY(own_scaling_of(build->plan.graph, &own));
   if (own == OWN_SCALING_UNCLEAR && type == KILN_UINT16) own = OWN_SCALING_DEEP;
   if (own == OWN_SCALING_8_BIT) preprocess->scaling_known = true;
   if (!preprocess_changes_levels(preprocess)) {
@@ -84,8 +120,14 @@ kiln_status build_attach_preprocessing(Build *build) {
                 input->name, shape_text_in(plan->graph->sizes, &input->node->shape).text);
   if (status != KILN_OK) return requested ? error_context("input %s cannot be preprocessed", input->name) : KILN_OK;
   TRY(check_fit(&build->options, &plan->preprocess, input));
-  TRY(heed_own_scaling(build));
-  TRY(check_integer_input(&plan->preprocess, input));
+  adopt_own_normalization(build);
+  const bool takes_pixels = input->node->type == KILN_UINT8 && !preprocess_changes_levels(&plan->preprocess);
+  if (build->metadata.input_scale > 0 && plan->preprocess.scaling_known && !takes_pixels) {
+    TRY(quantize_scaling(&plan->preprocess, &build->metadata, input));
+  } else {
+    TRY(heed_own_scaling(build));
+    TRY(check_integer_input(&plan->preprocess, input));
+  }
   if (build->options.resize || !plan->preprocess.scaling_known) return KILN_OK;
   // A plan's settings are what later flags are compared with, and this default differs from format to format.
   return LIST_PUSH(&plan->settings, (kiln_setting){"resize", sampling_name(plan->preprocess.sampling)});

@@ -32,6 +32,8 @@ static kiln_status import(Build *build) {
   if (status == KILN_OK) {
     plan->graph = importer.graph;
     importer.graph = NULL;
+    build->metadata = importer.metadata;
+    importer.metadata = (ModelMetadata){0};
     if (!build->options.resize) plan->preprocess.sampling = importer.resize;
     for (size_t i = 0; i < importer.layers.count; i++) plan->parameters += importer.layers.items[i].parameters;
     plan->source_format = arena_string(&plan->arena, importer.format ? importer.format : "");
@@ -104,6 +106,7 @@ static kiln_status run_pipeline(Build *build, bool compiles) {
   sources_watch(&sources);
   const kiln_status status = run_stages(build, compiles);
   sources_unwatch(&sources);
+  model_metadata_free(&build->metadata);
   (build->engine ? &build->engine->plan : &build->plan)->sources = sources;
   return status;
 }

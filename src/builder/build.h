@@ -5,6 +5,7 @@
 #include "builder/simulator.h"
 #include "builder/totals.h"
 #include "engine/engine.h"
+#include "import/metadata.h"
 
 typedef struct Build {
   const char *path;
@@ -12,6 +13,7 @@ typedef struct Build {
   kiln_build_options options;  // complete
   FoundDevice device;          // the likely one: "auto" may still fall back
   Plan plan;
+  ModelMetadata metadata;
   SymbolValues sizes;   // typical ones, if any are free
   bool knows_expected;  // the self-test has its values
   bool is_quantized;    // the model is quantised already, and keeps its own scales

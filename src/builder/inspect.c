@@ -236,6 +236,7 @@ static kiln_status summarise_import(Summary *summary, const Importer *importer, 
   if (status != KILN_OK || imported != KILN_OK) return status;
   ClassNames *labels;
   TRY(labels_assign(importer->graph, importer->options, &summary->arena, &labels));
+  TRY(labels_assign_own(importer->graph, &importer->metadata, importer->options->callbacks, &summary->arena, &labels));
   if (passes_optimise(importer->graph, KILN_PRECISION_FP32) != KILN_OK) return error_context("%s", importer->path);
   return describe_graph(summary, importer->graph, labels);
 }

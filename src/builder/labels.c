@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/callbacks.h"
 #include "base/file.h"
 #include "builder/build.h"
 #include "builder/class_outputs.h"
@@ -121,6 +122,35 @@ kiln_status labels_assign(const Graph *graph, const kiln_build_options *options,
   return check_classes_come_last(graph, *labels);
 }
 
+static kiln_status copy_names(ClassNames from, Arena *arena, ClassNames *to) {
+  const char **names = ARENA_NEW(arena, const char *, from.count);
+  for (int32_t i = 0; names && i < from.count; i++)
+    if (!(names[i] = arena_string(arena, from.names[i]))) return error_status();
+  *to = (ClassNames){names, from.count};
+  return names ? KILN_OK : error_status();
+}
+
+kiln_status labels_assign_own(const Graph *graph, const ModelMetadata *metadata, const kiln_callbacks *callbacks,
+                              Arena *arena, ClassNames **labels) {
+  for (const OwnLabels *own = metadata->labels; own; own = own->next) {
+    for (int i = 0; i < ports_received(graph); i++) {
+      const Port *output = &graph->outputs.items[i];
+      if (strcmp(output->name, own->output) != 0 || (*labels && (*labels)[i].count)) continue;
+      const ClassNames names = names_for(&own->labels, output->node);
+      if (!names.count) {
+        report(callbacks, KILN_LOG_WARNING, "the model's own %d labels are left out, since output %s is %s",
+               own->labels.count, output->name, shape_text_in(graph->sizes, &output->node->shape).text);
+        continue;
+      }
+      if (!*labels && !(*labels = ARENA_NEW(arena, ClassNames, graph->outputs.count))) return error_status();
+      TRY(copy_names(names, arena, &(*labels)[i]));
+    }
+  }
+  return KILN_OK;
+}
+
 kiln_status build_attach_labels(Build *build) {
-  return labels_assign(build->plan.graph, &build->options, &build->plan.arena, &build->plan.labels);
+  Plan *plan = &build->plan;
+  TRY(labels_assign(plan->graph, &build->options, &plan->arena, &plan->labels));
+  return labels_assign_own(plan->graph, &build->metadata, build->options.callbacks, &plan->arena, &plan->labels);
 }

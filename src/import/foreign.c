@@ -14,7 +14,6 @@ static const char *const advice[FILE_KIND_COUNT] = {
     [FILE_LFS_POINTER] = ", not the file itself; run `git lfs pull` in its repository",
     [FILE_WEB_PAGE] = " saved in place of a model; download the raw file",
     [FILE_PLAN] = ", which is already built" ORIGINAL,
-    [FILE_TFLITE] = ORIGINAL,
     [FILE_TENSORRT] = ", which only TensorRT can run" ORIGINAL,
     [FILE_PYTORCH] = OTHER_FRAMEWORK,
     [FILE_SAFETENSORS] = OTHER_FRAMEWORK,

@@ -11,11 +11,12 @@
 #include "import/onnx/onnx.h"
 #include "import/symbols.h"
 #include "import/tensorflow/tensorflow.h"
+#include "import/tflite/tflite.h"
 #include "import/uff/uff.h"
 #include "passes/passes.h"
 
 static const ModelFormat *const formats[] = {
-    &keras_format, &onnx_format, &uff_format, &tensorflow_format, NULL,
+    &keras_format, &onnx_format, &tflite_format, &uff_format, &tensorflow_format, NULL,
 };
 
 // The weights may also be a checkpoint's prefix or folder, which the importer knows how to find.
@@ -44,7 +45,7 @@ static kiln_status find_format(const char *path, Span *content, const ModelForma
   return fail(
       KILN_ERROR_FORMAT,
       "it is not a model that Kiln knows, or its start is damaged. Kiln reads Keras files (.h5, .keras, JSON or "
-      "YAML with weights), TensorFlow graphs, SavedModels and checkpoints, UFF and ONNX");
+      "YAML with weights), TensorFlow graphs, SavedModels and checkpoints, UFF, ONNX and TFLite");
 }
 
 static kiln_status attempt(const ModelFormat *format, Importer *importer) {
@@ -175,6 +176,7 @@ void import_free(Importer *importer) {
   free(importer->placeholders.items);
   free(importer->states.items);
   table_free(&importer->given_shapes);
+  model_metadata_free(&importer->metadata);
   arena_free(&importer->arena);
   *importer = (Importer){0};
 }

@@ -5,6 +5,7 @@
 #include <kiln/build.h>
 
 #include "base/hash.h"
+#include "import/metadata.h"
 #include "ops/ops.h"
 #include "preprocess/preprocess.h"
 
@@ -38,11 +39,13 @@ typedef struct Importer {
   const char *advice;  // set by the importer: the ways round unsupported layers, to end that message
   Sampling resize;     // that of the ModelFormat
   LIST(LayerRecord) layers;
+  ModelMetadata metadata;
   Arena arena;  // lives as long as the importer
 
   // Kept by the functions below.
   LIST(const char *) placeholders;  // every name that import_input saw
   LIST(StateRecord) states;
+  Node *has_run;         // false in the first run; made when a state needs it
   int64_t likely_batch;  // what the data or the file says of the batch that is being left free, or 0
   Table given_shapes;    // with --input-layout nchw, a GivenShape by the name of its input
   bool shape_fits_both_ways;
@@ -77,6 +80,9 @@ Node *import_typed_state(Importer *importer, const char *name, kiln_type type, S
 static inline Node *import_state(Importer *importer, const char *name, Shape shape) {
   return import_typed_state(importer, name, KILN_FLOAT32, shape);
 }
+// State that starts at `initial`, where any other starts at zero. It gives the value when a run starts, and `*state` is
+// for import_next_state.
+Node *import_state_from(Importer *importer, const char *name, Node *initial, Node **state);
 kiln_status import_next_state(Importer *importer, Node *state, Node *next);
 
 // Lists a layer, and marks `result` (which may be NULL) as its value.

@@ -32,6 +32,22 @@ Node *import_typed_state(Importer *importer, const char *name, kiln_type type, S
   return LIST_PUSH(&importer->states, (StateRecord){port.name, state, state}) == KILN_OK ? state : NULL;
 }
 
+static Node *has_run_before(Importer *importer) {
+  if (!importer->has_run) {
+    Node *flag = import_state(importer, "has_run", SCALAR_SHAPE);
+    TRY_OR_NULL(import_next_state(importer, flag, op_real(importer->graph, 1)));
+    importer->has_run = op_cast(importer->graph, flag, KILN_BOOL);
+  }
+  return importer->has_run;
+}
+
+Node *import_state_from(Importer *importer, const char *name, Node *initial, Node **state) {
+  double value;
+  *state = import_typed_state(importer, name, initial->type, initial->shape);
+  if (!*state || (is_uniform(initial, &value) && value == 0)) return *state;
+  return op_select(importer->graph, has_run_before(importer), *state, initial);
+}
+
 kiln_status import_next_state(Importer *importer, Node *state, Node *next) {
   if (!state || !next) return error_status();
   if (next->shape.batched) return fail_needs_fixed_batch("recurrent state");

@@ -95,6 +95,12 @@ static void keep_quantization(Node *node) {
   if (keeps) store_as(node, node->inputs[0]->quantization);
 }
 
+// These are the ops whose operands the calibrated INT8 builds make int8 too, and so every backend has kernels for them.
+static bool reads_int8(const Node *node) {
+  return node->op == OP_MAP || node->op == OP_QUANTIZE || node->op == OP_REDUCE || node->op == OP_POOL ||
+         node->op == OP_RESIZE || node_is_product(node) || picks_elements(node);
+}
+
 // A real port is float32, and each output has a node of its own.
 static kiln_status widen_outputs(Graph *graph, Node *const *current) {
   for (size_t i = 0; i < graph->outputs.count; i++) {
@@ -107,7 +113,12 @@ static kiln_status widen_outputs(Graph *graph, Node *const *current) {
 static kiln_status type_activations(Graph *graph, Node **current) {
   for (size_t i = 0, count = graph->nodes.count; i < count; i++) {
     Node *node = current[i] = graph->nodes.items[i];
-    for (int j = 0; j < node->input_count; j++) node->inputs[j] = current[node->inputs[j]->index];
+    for (int j = 0; j < node->input_count; j++) {
+      Node *operand = current[node->inputs[j]->index];
+      if (node_is_quantized(operand) && !reads_int8(node) && !(operand = rewrite_add_copy(graph, operand)))
+        return error_status();
+      node->inputs[j] = operand;
+    }
     if (node->op != OP_QUANTIZE)
       keep_quantization(node);
     else if (!(current[i] = absorb_rounding(graph, node)))

@@ -1,6 +1,7 @@
 // Follows backends/frame.h on the CPU. A quad holds one pixel in colour, or four grey ones.
 #include "preprocess/resampler.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -221,6 +222,9 @@ static kiln_status resample(Resampler *resampler, const kiln_frame *frame, const
     TRY(lend_scratch(resampler, &pass));
     make_sample(&pass, sample);
   }
+  // The conversion to an integer truncates, and a scaling can leave a fraction.
+  if (resampler->cutter.fills_integers && preprocess_changes_levels(&resampler->cutter.preprocess))
+    for (size_t i = 0; i < resampler->sample_floats; i++) sample[i] = floorf(sample[i] + 0.5f);
   return KILN_OK;
 }
 

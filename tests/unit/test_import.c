@@ -239,7 +239,6 @@ TEST(foreign_files_are_named) {
       {BYTES(""), "empty"},
       {BYTES("version https://git-lfs.github.com/spec/v1\n"), "Git LFS"},
       {BYTES("\n\n<!DOCTYPE html>"), "HTML"},
-      {BYTES("\x1c\0\0\0TFL3"), "TensorFlow Lite"},
       {BYTES("ptrta\0"), "TensorRT"},
       {ZIP_WITH("\x0a", "m/data.pkl"), "PyTorch"},
       {ZIP_WITH("\x05", "x.npy"), "NumPy"},

@@ -116,7 +116,6 @@ typedef struct TfEvaluator {
   LIST(TfPlace) updating_calls;   // with branches and loops; no output need lead into them
   LIST(struct TfState *) states;  // variables that the model updates as it runs
   LIST(const TfNode *) awaited;   // the main graph's assignments that the outputs read, and nodes that they wait for
-  Node *has_run;                  // false in the first run; made when a state needs it
   LIST(TfPlace) asserting;        // nodes that the outputs wait for, and that lead to an assertion
   LIST(TfCondition) conditions;
   bool has_assertions;   // anywhere in the file

@@ -37,27 +37,29 @@ static kiln_status lower_node(TfCall *call, Node **results, int capacity, int *r
   return KILN_OK;
 }
 
-static kiln_status lower_message(Importer *importer, Span message, TfCall call, Node **results, int capacity,
-                                 int *result_count) {
-  const Span op = proto_bytes(message, TF_NODE_OP);
-  TfNode node = {"", arena_copy(&importer->arena, op.data, op.size), .input_count = call.count};
+kiln_status tensorflow_node_def(Importer *importer, Span node_def, Node *const *inputs, int input_count, Node **results,
+                                int capacity, int *result_count) {
+  const Span op = proto_bytes(node_def, TF_NODE_OP);
+  TfNode node = {"", arena_copy(&importer->arena, op.data, op.size), .input_count = input_count};
   if (!node.op) return error_status();
-  TRY(tf_parse_attributes(&importer->arena, message, &node));
+  TRY(tf_parse_attributes(&importer->arena, node_def, &node));
   node.row = tf_find_op(node.op);
-  call.node = &node;
-  call.variant = node.row ? node.row->variant : 0;
-  return lower_node(&call, results, capacity, result_count) == KILN_OK ? KILN_OK : error_context("op %s", node.op);
+  Node *shared[TF_MOST_NAMED_RESULTS] = {0};
+  TfCall call = {importer->graph,      &node,           node.row ? node.row->variant : 0, .in = (Node **)inputs,
+                 .count = input_count, .shared = shared};
+  return lower_node(&call, results, capacity, result_count);
 }
 
 kiln_status tensorflow_single_op(Importer *importer, struct json_object *node_def, Node *const *inputs, int input_count,
                                  Node **results, int capacity, int *result_count) {
   for (int i = 0; i < input_count; i++)
     if (!inputs[i]) return error_status();
-  Node *shared[TF_MOST_NAMED_RESULTS] = {0};
-  const TfCall call = {.graph = importer->graph, .in = (Node **)inputs, .count = input_count, .shared = shared};
   Writer wire = {0};
   kiln_status status = proto_from_json(node_def, tf_node_schema, &wire);
-  if (status == KILN_OK) status = lower_message(importer, writer_span(&wire), call, results, capacity, result_count);
+  const Span message = writer_span(&wire), op = proto_bytes(message, TF_NODE_OP);
+  if (status == KILN_OK &&
+      tensorflow_node_def(importer, message, inputs, input_count, results, capacity, result_count) != KILN_OK)
+    status = error_context("op %.*s", (int)op.size, op.size ? (const char *)op.data : "");
   writer_free(&wire);
   return status;
 }

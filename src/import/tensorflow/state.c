@@ -123,25 +123,12 @@ static kiln_status refuse_awaited_assignments(TfEvaluator *evaluator) {
 
 // ---- Reading
 
-static Node *has_run_before(TfEvaluator *evaluator) {
-  Importer *importer = evaluator->importer;
-  if (!evaluator->has_run) {
-    Node *flag = import_state(importer, "has_run", SCALAR_SHAPE);
-    TRY_OR_NULL(import_next_state(importer, flag, op_real(importer->graph, 1)));
-    evaluator->has_run = op_cast(importer->graph, flag, KILN_BOOL);
-  }
-  return evaluator->has_run;
-}
-
 Node *tf_variable_at_start(TfEvaluator *evaluator, const TfNode *variable, Node *saved) {
   TfState *state = saved ? state_of(evaluator, variable) : NULL;
   if (!state) return NULL;
   state->was_read = true;
   if (!state->update) return saved;
-  state->kept = import_typed_state(evaluator->importer, variable->name, saved->type, saved->shape);
-  double value;
-  if (is_uniform(saved, &value) && value == 0) return state->kept;
-  return op_select(evaluator->importer->graph, has_run_before(evaluator), state->kept, saved);
+  return import_state_from(evaluator->importer, variable->name, saved, &state->kept);
 }
 
 static TfState *state_read_by(const TfCall *call) {
