@@ -3,20 +3,8 @@
 #include <stdlib.h>
 
 #include "graph/convolution.h"
-#include "passes/rewrite.h"
+#include "passes/regrouping.h"
 #include "passes/view.h"
-
-// The way out of the layout that convolutions work in. Such a view is sunk even at the price of an opposite one.
-static bool leaves_image_layout(const View *view) {
-  const int rank = view->node->shape.rank;
-  return view->puts_channels_first || (!view->permutes && view->source->shape.rank == 4 && (rank == 3 || rank == 5));
-}
-
-// A view of an input stays at the top, so that what follows it can still fold into the first product.
-static bool is_worth_sinking(const View *view) {
-  return view->source->op != OP_INPUT &&
-         (view->node->uses == 1 || view->node->op == OP_RESHAPE || leaves_image_layout(view));
-}
 
 static bool is_same_view(SizeTable *sizes, const View *view, Node *node) {
   View other;
@@ -39,7 +27,7 @@ static bool operand_can_follow(SizeTable *sizes, const View *view, const Node *r
   if (!view_can_enter(view, &operand->shape)) return false;
   if (operand->op == OP_CONSTANT) return !spans_loose_axes(view, &operand->shape);
   const bool is_broadcast = reader->op == OP_MAP && !shape_equal(&operand->shape, &reader->shape);
-  return is_same_view(sizes, view, operand) || is_broadcast || leaves_image_layout(view);
+  return is_same_view(sizes, view, operand) || is_broadcast || view_leaves_image_layout(view);
 }
 
 // Each of these rewrites the description's attributes for the source's axes, and is false if they have no counterpart.
@@ -92,14 +80,22 @@ static bool rename_reduce(const View *view, const Node *node, Node *sunk) {
   return view->permutes;
 }
 
+static bool keep_last_axis(const View *view, const Node *node, Node *sunk) {
+  (void)sunk;
+  return view->permutes && view->axes[node->shape.rank - 1] == node->shape.rank - 1;
+}
+
 static bool (*const renamers[OP_COUNT])(const View *view, const Node *node, Node *sunk) = {
-    [OP_MAP] = keep_attributes, [OP_CAST] = keep_attributes, [OP_CONCAT] = rename_concat,     [OP_PAD] = rename_pad,
-    [OP_SLICE] = rename_slice,  [OP_REDUCE] = rename_reduce, [OP_QUANTIZE] = keep_attributes,
+    [OP_MAP] = keep_attributes,      [OP_CAST] = keep_attributes,   [OP_CONCAT] = rename_concat,
+    [OP_PAD] = rename_pad,           [OP_SLICE] = rename_slice,     [OP_REDUCE] = rename_reduce,
+    [OP_QUANTIZE] = keep_attributes, [OP_SOFTMAX] = keep_last_axis, [OP_NORMALIZE] = keep_last_axis,
 };
 
 static bool can_sink(SizeTable *sizes, const View *view, const Node *node, Node *sunk) {
   *sunk = (Node){node->op, node->type, .as = node->as, .input_count = node->input_count};
-  if (!is_worth_sinking(view) || !renamers[node->op](view, node, sunk)) return false;
+  // The slices that take a transpose apart move no more data between them than it does.
+  const bool is_taken_apart = node->op == OP_SLICE && view->source->op != OP_INPUT;
+  if (!(is_taken_apart || view_is_worth_sinking(view)) || !renamers[node->op](view, node, sunk)) return false;
   for (int i = 0; i < node->input_count; i++)
     if (!operand_can_follow(sizes, view, node, node->inputs[i])) return false;
   return true;
@@ -157,5 +153,7 @@ static Node *sink_into_dense(Graph *graph, Node *node, void *context) {
 }
 
 kiln_status pass_sink_views(Optimiser *optimiser) {
-  return rewrite_graph(optimiser, (const Rule[]){cancel_views, sink_view, sink_into_dense, NULL}, NULL);
+  return rewrite_graph(
+      optimiser,
+      (const Rule[]){cancel_views, sink_past_reshape, merge_across_reshape, sink_view, sink_into_dense, NULL}, NULL);
 }

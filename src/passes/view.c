@@ -36,6 +36,18 @@ bool view_of(SizeTable *sizes, Node *node, View *view) {
   return true;
 }
 
+bool view_leaves_image_layout(const View *view) {
+  const int rank = view->node->shape.rank;
+  return view->puts_channels_first || (!view->permutes && view->source->shape.rank == 4 && (rank == 3 || rank == 5));
+}
+
+// A view of an input stays at the top, so that what follows it can still fold into the first product, unless it
+// only takes an image away from the layout that the product needs.
+bool view_is_worth_sinking(const View *view) {
+  return (view->source->op != OP_INPUT || view->puts_channels_first) &&
+         (view->node->uses == 1 || view->node->op == OP_RESHAPE || view_leaves_image_layout(view));
+}
+
 // Whether the axes that have no counterpart are all as in the view, or else all 1.
 static bool loose_axes_are(const View *view, const Shape *shape, bool whole) {
   for (int axis = 0; axis < shape->rank; axis++)

@@ -12,6 +12,10 @@ typedef struct View {
 } View;
 
 bool view_of(SizeTable *sizes, Node *node, View *view);
+// Whether it is the way out of the layout that convolutions work in. Such a view is sunk even at the price of an
+// opposite one.
+bool view_leaves_image_layout(const View *view);
+bool view_is_worth_sinking(const View *view);
 // Whether a tensor of this shape, which is like the view's, has a counterpart that is like the source.
 bool view_can_enter(const View *view, const Shape *shape);
 Node *view_enter(Graph *graph, const View *view, Node *x);

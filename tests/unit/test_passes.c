@@ -166,6 +166,77 @@ TEST(a_channels_first_network_keeps_one_transpose) {
   graph_free(graph);
 }
 
+static int count_planar_transposes(const Graph *graph) {
+  int count = 0;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    count += node->op == OP_TRANSPOSE && node->as.transpose.order[1] != 1;
+  }
+  return count;
+}
+
+TEST(a_channel_shuffle_moves_only_the_channels) {
+  Node *x;
+  Maker maker = begin(BATCHED_SHAPE(1, 3, 6, 5), &x);
+  Graph *graph = maker.graph;
+  Node *y = op_reshape(graph, channels_first_conv(&maker, x, 6), BATCHED_SHAPE(1, 2, 3, 6, 5));
+  y = op_merge_axes(graph, op_move_axis(graph, y, 1, 2), 1, 3);
+  Node *halves[] = {op_slice(graph, y, 1, 0, 3), channels_first_conv(&maker, op_slice(graph, y, 1, 3, 3), 3)};
+  optimise(graph, channels_first_conv(&maker, op_concat(graph, halves, 2, 1), 4));
+  assert_int_equal(count_planar_transposes(graph), 2);
+  assert_int_equal(count_ops(graph, OP_TRANSPOSE), 3);
+  graph_free(graph);
+}
+
+TEST(a_shuffle_that_is_split_at_once_needs_no_transpose) {
+  Node *x;
+  Maker maker = begin(SHAPE(1, 3, 6, 5), &x);
+  Graph *graph = maker.graph;
+  Node *y = op_move_axis(graph, op_reshape(graph, channels_first_conv(&maker, x, 6), SHAPE(3, 2, 30)), 0, 1);
+  y = op_reshape(graph, y, SHAPE(2, 1, 3, 6, 5));
+  Node *halves[] = {op_index(graph, y, 0, 0), channels_first_conv(&maker, op_index(graph, y, 0, 1), 3)};
+  optimise(graph, channels_first_conv(&maker, op_concat(graph, halves, 2, 1), 4));
+  assert_int_equal(count_ops(graph, OP_TRANSPOSE), 2);
+  graph_free(graph);
+}
+
+TEST(a_pixel_shuffle_and_patches_keep_one_transpose_between_them) {
+  Node *x;
+  Maker maker = begin(BATCHED_SHAPE(1, 3, 6, 5), &x);
+  Graph *graph = maker.graph;
+  Node *y = op_reshape(graph, channels_first_conv(&maker, x, 12), BATCHED_SHAPE(1, 3, 2, 2, 6, 5));
+  y = op_reshape(graph, op_transpose(graph, y, (int[MAX_RANK]){0, 1, 4, 2, 5, 3}), BATCHED_SHAPE(1, 3, 12, 10));
+  y = channels_first_conv(&maker, op_relu(graph, y), 4);
+  optimise(graph, op_move_axis(graph, op_merge_axes(graph, y, 2, 4), 1, 2));
+  assert_int_equal(count_ops(graph, OP_TRANSPOSE), 2);
+  graph_free(graph);
+}
+
+// Deals the factors of 360 out among some axes.
+static Shape random_shape(Random *random) {
+  Shape shape = {(int32_t)random_between(random, 2, 5), 0};
+  for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = 1;
+  for (const char *factor = "222335"; *factor; factor++)
+    shape.dims[random_between(random, 0, shape.rank - 1)] *= *factor - '0';
+  return shape;
+}
+
+TEST(chains_of_transposes_and_reshapes_keep_their_values) {
+  for (uint64_t seed = 0; seed < 2000; seed++) {
+    Random random = {seed};
+    Node *x;
+    Graph *graph = begin(random_shape(&random), &x).graph;
+    x = op_unary(graph, MAP_SIN, x);
+    for (int step = 0; step < 6; step++) {
+      const int64_t last = x->shape.rank - 1, from = random_between(&random, 0, last);
+      x = random_between(&random, 0, 4) < 2 ? op_reshape(graph, x, random_shape(&random))
+                                            : op_move_axis(graph, x, from, random_between(&random, 0, last));
+    }
+    optimise(graph, op_softmax(graph, op_slice(graph, x, 0, 0, 1), 1u << (x->shape.rank - 1), false));
+    graph_free(graph);
+  }
+}
+
 TEST(a_one_dimensional_network_loses_its_inner_reshapes) {
   Node *x;
   Maker maker = begin(BATCHED_SHAPE(1, 9, 2), &x);
@@ -367,6 +438,10 @@ int main(void) {
       cmocka_unit_test(a_shift_folds_forwards_only_where_that_is_exact),
       cmocka_unit_test(chains_merge_unless_a_rounding_follows),
       cmocka_unit_test(a_channels_first_network_keeps_one_transpose),
+      cmocka_unit_test(a_channel_shuffle_moves_only_the_channels),
+      cmocka_unit_test(a_shuffle_that_is_split_at_once_needs_no_transpose),
+      cmocka_unit_test(a_pixel_shuffle_and_patches_keep_one_transpose_between_them),
+      cmocka_unit_test(chains_of_transposes_and_reshapes_keep_their_values),
       cmocka_unit_test(a_one_dimensional_network_loses_its_inner_reshapes),
       cmocka_unit_test(zero_padding_joins_a_max_pool_only_after_a_relu),
       cmocka_unit_test(a_stride_moves_up_into_the_block_before_it),
