@@ -110,6 +110,18 @@ static Node *in_gate_order(const Direction *d, Node *weights) {
   return op_merge_axes(g, op_gather(g, op_split_axis(g, weights, 0, 4, true), op_integers(g, order, 4), 0, 0), 0, 2);
 }
 
+// Exporters spell out the defaults, a state of zeros and the whole length for every sequence, as broadcasts.
+static bool is_everywhere(SizeTable *sizes, const Node *x, Size value) {
+  double known;
+  while (x->op == OP_BROADCAST || x->op == OP_RESHAPE || x->op == OP_TRANSPOSE || x->op == OP_SLICE ||
+         (x->op == OP_CAST && node_is_integer(x) && type_size(x->type) >= sizeof(int32_t) &&
+          node_is_integer(x->inputs[0])) ||
+         (x->op == OP_CONCAT && x->input_count == 2 && x->inputs[0] == x->inputs[1]))
+    x = x->inputs[0];
+  if (x->op == OP_SIZES) return node_elements(x) == 1 && x->sizes[0] == value;
+  return is_uniform(x, &known) && size_number(sizes, known) == value;
+}
+
 // `x` is [n, steps, features], and the file's first states are [directions, n, units] or, if `batch_first`, the other
 // way round.
 static kiln_status read_operands(const OnnxCall *call, Node *x, Node *const weights[2], int index, bool batch_first,
@@ -117,12 +129,13 @@ static kiln_status read_operands(const OnnxCall *call, Node *x, Node *const weig
   Graph *g = d->graph;
   Node *const *in = call->in, *matrices[2], *biases[2], *states[2];
   const int64_t width = cell_gates(d->cell) * d->units;
+  Node *zeros = op_full(g, x->type, (Shape){2, x->shape.batched & 1, {x->shape.dims[0], d->units}}, 0);
   for (int i = 0; i < 2; i++) {
     matrices[i] = op_move_axis(g, in_gate_order(d, op_index(g, weights[i], 0, index)), 0, 1);
     biases[i] = in[IN_B] ? in_gate_order(d, op_slice(g, op_index(g, in[IN_B], 0, index), 0, i * width, width))
                          : op_full(g, KILN_FLOAT32, SHAPE(width), 0);
-    states[i] = in[IN_H + i] ? op_index(g, in[IN_H + i], batch_first, index)
-                             : op_full(g, x->type, (Shape){2, x->shape.batched & 1, {x->shape.dims[0], d->units}}, 0);
+    Node *given = in[IN_H + i] && !is_everywhere(g->sizes, in[IN_H + i], 0) ? in[IN_H + i] : NULL;
+    states[i] = given ? op_index(g, given, batch_first, index) : zeros;
   }
   // Only a GRU that resets after its product needs the two biases apart.
   if (d->cell != CELL_GRU_RESET_AFTER) {
@@ -135,26 +148,16 @@ static kiln_status read_operands(const OnnxCall *call, Node *x, Node *const weig
   d->inputs[RECURRENT_STATE] = op_stack(g, states, cell_states(d->cell), 1);
   for (int i = 0; i < RECURRENT_MASK; i++)
     if (!d->inputs[i]) return error_status();
-  double all;
-  if (!in[IN_PEEPHOLES] || (is_uniform(in[IN_PEEPHOLES], &all) && all == 0)) return KILN_OK;
+  if (!in[IN_PEEPHOLES] || is_everywhere(g->sizes, in[IN_PEEPHOLES], 0)) return KILN_OK;
   d->peepholes = op_reshape(g, op_index(g, in[IN_PEEPHOLES], 0, index), SHAPE(3, d->units));
   return d->peepholes ? KILN_OK : error_status();
-}
-
-// Exporters often give every sequence the whole length, as a broadcast of one size.
-static bool is_whole_length(SizeTable *sizes, const Node *lengths, Size steps) {
-  double known;
-  while (lengths->op == OP_CAST || lengths->op == OP_BROADCAST || lengths->op == OP_RESHAPE)
-    lengths = lengths->inputs[0];
-  if (lengths->op == OP_SIZES) return node_elements(lengths) == 1 && lengths->sizes[0] == steps;
-  return is_uniform(lengths, &known) && size_number(sizes, known) == steps;
 }
 
 static kiln_status read_mask(const OnnxCall *call, Size steps, Node **mask) {
   Graph *g = call->graph;
   Node *lengths = call->in[IN_LENGTHS];
   *mask = NULL;
-  if (!lengths || is_whole_length(g->sizes, lengths, steps)) return KILN_OK;
+  if (!lengths || is_everywhere(g->sizes, lengths, steps)) return KILN_OK;
   lengths = op_checked_indices(g, lengths, 0, op_size(g, size_add(g->sizes, steps, 1)), call->scope->only_if);
   *mask = op_binary(g, MAP_LESS, op_iota(g, steps), op_expand_dims(g, lengths, 1));
   return *mask ? KILN_OK : error_status();

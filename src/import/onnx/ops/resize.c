@@ -254,12 +254,13 @@ static Node *resize_by_op(const Resizing *r, Node *x, int first, Corners corners
 }
 
 static Node *resize(const Resizing *r, Node *x) {
+  static const Corners conventions[] = {CORNERS_HALF_PIXEL, CORNERS_LEGACY, CORNERS_ALIGNED};
   const int rank = x->shape.rank;
   const bool op_takes =
       (rank == 3 || rank == 4) && type_holds(KILN_FLOAT32, x->type) && node_elements(x) && x->shape.batched <= 1;
   for (int first = 2; op_takes && first > 0; first--)
-    for (Corners corners = CORNERS_LEGACY; corners <= CORNERS_ALIGNED; corners++)
-      if (op_agrees(r, first, rank - 2, corners)) return resize_by_op(r, x, first, corners);
+    for (size_t i = 0; i < COUNT_OF(conventions); i++)
+      if (op_agrees(r, first, rank - 2, conventions[i])) return resize_by_op(r, x, first, conventions[i]);
   for (int at = 0; at < rank; at++)
     if (r->axes[at].scale) x = sample_axis(r, x, at);
   return x;
