@@ -16,6 +16,8 @@ bool graph_has_free_sizes(const Graph *graph) {
   return false;
 }
 
+bool graph_needs_binding(const Graph *graph) { return graph_has_free_sizes(graph) || graph_has_counts(graph); }
+
 Shape shape_bind(const Shape *shape, const double *values) {
   Shape bound = *shape;
   for (int axis = 0; axis < shape->rank; axis++) bound.dims[axis] = size_value(values, shape->dims[axis]);
@@ -65,20 +67,38 @@ Graph *graph_bind(const Graph *graph, const double *values, int64_t batch) {
   return NULL;
 }
 
+// A plan's self-test takes the number of its values from these shapes, so they must not change.
+static Graph *estimate(const Graph *graph, const SymbolValues *symbols, int64_t batch) {
+  enum { TYPICAL_COUNT = 100 };
+  const SizeTable *sizes = graph->sizes;
+  Graph *copy = graph_copy(graph, batch);
+  int32_t *counts = copy ? ARENA_NEW(&copy->arena, int32_t, sizes->counts.count) : NULL;
+  double *values = counts ? ARENA_NEW(&copy->arena, double, copy->sizes->expressions.count) : NULL;
+  if (!values) return graph_free(copy), NULL;
+  for (size_t i = 0; i < sizes->counts.count; i++) counts[i] = TYPICAL_COUNT;
+  sizes_evaluate_with(copy->sizes, symbols, counts, values);
+  for (size_t i = 0; i < copy->nodes.count; i++) {
+    Shape *shape = &copy->nodes.items[i]->shape;
+    for (int axis = 0; axis < shape->rank; axis++) shape->dims[axis] = max64(size_value(values, shape->dims[axis]), 0);
+  }
+  return copy;
+}
+
 Graph *graph_at_sizes(Graph *graph, const SymbolValues *symbols, int64_t batch) {
   SizeRules rules;
   double *values = NULL;
   Graph *bound = NULL;
   if (graph_find_rules(graph, &rules) == KILN_OK && (values = HEAP_NEW(double, graph->sizes->expressions.count)) &&
       size_rules_check(graph->sizes, &rules, symbols, values) == KILN_OK)
-    bound = graph_bind(graph, values, batch);
+    bound = graph_bind_symbols(graph, symbols, batch);
   free(values);
   free(rules.items);
   return bound;
 }
 
 Graph *graph_bind_symbols(const Graph *graph, const SymbolValues *symbols, int64_t batch) {
-  if (!graph_has_free_sizes(graph) && !graph_has_counts(graph)) return graph_copy(graph, batch);
+  if (graph_has_counts(graph)) return estimate(graph, symbols, batch);
+  if (!graph_has_free_sizes(graph)) return graph_copy(graph, batch);
   double *values = HEAP_NEW(double, graph->sizes->expressions.count);
   if (!values) return NULL;
   sizes_evaluate(graph->sizes, symbols, values);

@@ -96,6 +96,14 @@ static bool lies_inside(SizeTable *sizes, Size position, Size size) {
   return size_require_at_least(sizes, position, 0) && size_require_at_least(sizes, size, size_add(sizes, position, 1));
 }
 
+// A backend may run a graph without binding its counts, so a slice by one needs rules that hold if it is empty too.
+static bool fits_inside(SizeTable *sizes, Size start, Size count, Size size) {
+  const Size is_empty = size_apply(sizes, SIZE_LESS, KILN_INT64, count, 1, 0), end = size_add(sizes, start, count);
+  if (size_is_at_least(sizes, start, 0) && size_is_at_least(sizes, size, end)) return true;
+  return size_require_at_least(sizes, size_apply(sizes, SIZE_SELECT, KILN_INT64, is_empty, 0, start), 0) &&
+         size_require_at_least(sizes, size, size_apply(sizes, SIZE_SELECT, KILN_INT64, is_empty, 0, end));
+}
+
 kiln_status infer_slice(SizeTable *sizes, Node *node) {
   const Shape *from = &node->inputs[0]->shape, *to = &node->shape;
   infer_type_like(node, node->inputs[0]);
@@ -108,6 +116,8 @@ kiln_status infer_slice(SizeTable *sizes, Node *node) {
         (start != 0 || step != 1 || !dim_equal(shape_dim(from, axis), shape_dim(to, axis))))
       return fail_needs_fixed_batch("slicing the batch");
     // An empty slice may start anywhere, so one that may be empty is checked only once its sizes are bound.
+    if (step == 1 && size_depends_on_data(sizes, last) && !fits_inside(sizes, start, to->dims[axis], from->dims[axis]))
+      return fail(KILN_ERROR_SHAPE, "a slice leaves axis %d of %s", axis, shape_text_in(sizes, from).text);
     if (step == 0 || (size_is_at_least(sizes, to->dims[axis], 1) &&
                       !(lies_inside(sizes, start, from->dims[axis]) && lies_inside(sizes, last, from->dims[axis]))))
       return fail(KILN_ERROR_SHAPE, "a slice leaves axis %d of %s", axis, shape_text_in(sizes, from).text);

@@ -23,11 +23,22 @@ static inline Rectangle rectangle_of(float y0, float x0, float y1, float x1) {
   return r;
 }
 
-static inline float rectangle_iou(Rectangle a, Rectangle b) {
+static inline bool both_have_area(Rectangle a, Rectangle b) { return !((a.area <= 0) | (b.area <= 0)); }
+
+static inline float shared_over_union(Rectangle a, Rectangle b) {
   const float height = greater(lesser(a.bottom, b.bottom) - greater(a.top, b.top), 0);
   const float width = greater(lesser(a.right, b.right) - greater(a.left, b.left), 0);
   const float shared = height * width, both = a.area + b.area;
-  return a.area <= 0 || b.area <= 0 ? 0 : shared / (both - shared);
+  return shared / (both - shared);
+}
+
+static inline float rectangle_iou(Rectangle a, Rectangle b) {
+  return both_have_area(a, b) ? shared_over_union(a, b) : 0;
+}
+
+// Whether the IoU is above the threshold. It has no branch, so that a loop over it becomes vector code.
+static inline int32_t rectangles_overlap(Rectangle a, Rectangle b, float threshold) {
+  return (both_have_area(a, b) & (shared_over_union(a, b) > threshold)) | (!both_have_area(a, b) & (threshold < 0));
 }
 
 static inline float soft_decay(float iou, float sigma) { return expf(-0.5f / sigma * iou * iou); }

@@ -358,11 +358,23 @@ static bool apply_to_whole(SizeTable *sizes, SizeOp op, Size a, Size b, Size *re
   return true;
 }
 
+// Detectors write min(count, 100) as where(count - 100 > 0, 100, count), and only a minimum has useful bounds.
+static bool selects_extreme(SizeTable *sizes, Size condition, Size a, Size b, Size *result) {
+  const SizeExpression *found = size_expression(sizes, condition);
+  if (!found || found->op != SIZE_LESS || !size_is_whole(sizes, a) || !size_is_whole(sizes, b)) return false;
+  const Size gap = size_subtract(sizes, found->operands[1], found->operands[0]);
+  const bool is_minimum = gap == size_subtract(sizes, b, a);
+  if (gap == SIZE_UNKNOWN || (!is_minimum && gap != size_subtract(sizes, a, b))) return false;
+  *result = extreme(sizes, is_minimum ? SIZE_MINIMUM : SIZE_MAXIMUM, a, b);
+  return true;
+}
+
 Size size_apply(SizeTable *sizes, SizeOp op, kiln_type type, Size a, Size b, Size c) {
   double x, y;
   Size result;
   if (op == SIZE_SELECT && size_is_number(sizes, a, &x)) return x != 0 ? b : c;
   if (op == SIZE_SELECT && b == c) return b;
+  if (op == SIZE_SELECT && selects_extreme(sizes, a, b, c, &result)) return result;
   if (op != SIZE_SELECT && size_is_whole(sizes, a) && size_is_whole(sizes, b) &&
       apply_to_whole(sizes, op, a, b, &result))
     return result;

@@ -1,8 +1,11 @@
 // Keeps the account of what constant folding has cost.
 #include "ops/budget.h"
 
+#include <math.h>
+
 #include "backends/reference/reference.h"
 #include "base/limits.h"
+#include "graph/overlap.h"
 
 // For each byte of the model's own weights.
 enum { STEPS_PER_BYTE = 64, BYTES_PER_BYTE = 8 };
@@ -14,7 +17,9 @@ static double steps_of(const Node *node) {
   double steps = results + node_flops(node) / 2;
   for (int i = 0; i < node->input_count; i++) steps += (double)node_elements(node->inputs[i]);
   if (node->op == OP_POOL) steps += results * node->as.pool.window.size[0] * node->as.pool.window.size[1];
-  if (node->op == OP_TOP_K) steps += results * (double)shape_last(&node->inputs[0]->shape);
+  if (node->op == OP_TOP_K)
+    steps += (double)node_elements(node->inputs[0]) * log2((double)shape_last(&node->shape) + 1);
+  if (node->op == OP_SUPPRESS) steps += results * (double)suppress_box_count(node);
   return steps;
 }
 

@@ -2,6 +2,7 @@
 // verdict up in a table of a single zero, and adds that to the operand, so that it is computed when the operand is.
 #include "ops/checked.h"
 
+#include "graph/counts.h"
 #include "ops/arithmetic.h"
 
 kiln_status only_if_also(Graph *graph, Node **only_if, Node *condition) {
@@ -105,7 +106,9 @@ Node *op_checked(Graph *graph, Node *operand, Node *holds, Checked kind, Node *o
   double verdict;
   if (!node_elements(holds) || (is_uniform(holds, &verdict) && verdict != 0)) return operand;
   if (only_if && !(holds = op_binary(graph, MAP_MAXIMUM, holds, op_not(graph, only_if)))) return NULL;
-  if (node_is_known(holds)) return require_of_sizes(graph, holds, kind) == KILN_OK ? operand : NULL;
+  // A rule would not keep the nodes that bind its counts, so a condition on those is checked as data.
+  if (node_is_known(holds) && !node_depends_on_counts(graph->sizes, holds))
+    return require_of_sizes(graph, holds, kind) == KILN_OK ? operand : NULL;
   Node *is_bad = op_cast(graph, op_not(graph, reduce_each_sample(graph, REDUCE_MIN, holds)), KILN_INT32);
   Node *zeros = checked_gather(graph, op_integers(graph, (const int64_t[]){0}, 1), is_bad,
                                (GatherAttributes){.checked = kind}, NULL);

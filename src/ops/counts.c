@@ -2,6 +2,7 @@
 #include "ops/counts.h"
 
 #include "graph/key.h"
+#include "ops/checked.h"
 #include "ops/shared.h"
 
 // A model that masks two tensors alike computes the mask's sum twice, some ten nodes deep, and must get one count. So
@@ -44,6 +45,8 @@ Size op_count(Graph *graph, Node *value, Size bound) {
   if (!value) return SIZE_UNKNOWN;
   if (bound == 0) return 0;
   if (!node_is_known(value)) {
+    const Size greatest = value_upper_bound(sizes, value);
+    if (greatest != NO_BOUND) bound = bound == NO_BOUND ? greatest : size_minimum(sizes, bound, greatest);
     const Node *binder = binder_of(graph, value, size_maximum(sizes, bound, 0));
     return binder ? binder->as.bind_count.count : SIZE_UNKNOWN;
   }
@@ -59,4 +62,11 @@ Node *op_take_first(Graph *graph, Node *x, int64_t axis, Node *count) {
   if (!x || resolve_axis(axis, x->shape.rank, &at) != KILN_OK) return NULL;
   const Size size = op_count(graph, count, x->shape.dims[at]);
   return size == SIZE_UNKNOWN ? NULL : op_slice(graph, x, at, 0, size);
+}
+
+// Clipping it before it becomes a count gives that a bound.
+kiln_status computed_slice_bound(Graph *graph, Node *value, Size size, int64_t step, Dim *bound) {
+  if (!value || node_is_known(value) || step < 0) return computed_sizes(graph, value, bound, 1, &(int){0});
+  *bound = (Dim){op_count(graph, op_from_start(graph, value, size), size), false};
+  return bound->size == SIZE_UNKNOWN ? error_status() : KILN_OK;
 }

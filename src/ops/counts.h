@@ -15,6 +15,19 @@
 Size op_count(Graph *graph, Node *value, Size bound);
 // The first `count` indices of the axis, or all of them if it has fewer.
 Node *op_take_first(Graph *graph, Node *x, int64_t axis, Node *count);
+// A start or a stop of a subscript with that step along an axis of that size. It may depend on the data.
+kiln_status computed_slice_bound(Graph *graph, Node *value, Size size, int64_t step, Dim *bound);
+
+// ---- Sizes that a model computes (computed_sizes.c)
+
+// As known_sizes and known_shape, except that a number which depends on the data becomes a count, or the difference of
+// two if it may be negative.
+kiln_status computed_sizes(Graph *graph, Node *node, Dim *sizes, int capacity, int *count);
+kiln_status computed_shape(Graph *graph, Node *node, Shape *shape);
+// One element of the flattened tensor, as a scalar. It is known if it can be, even though other elements are not.
+Node *op_element(Graph *graph, Node *x, int64_t index);
+// For a size that may be -1 at run time, which then stands for `rest`.
+Size size_or_rest(SizeTable *sizes, Size size, Size rest);
 
 // ---- Masks (masks.c). A mask of any type is true where it is not zero.
 

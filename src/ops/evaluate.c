@@ -87,7 +87,7 @@ Node *op_node(Graph *graph, const Node *description) {
   if (elements == 0) return evaluate(graph, &node);
   known &= !node.shape.batched && !shape_has_free_size(&node.shape) && !has_free_attribute(&node) &&
            (elements <= 4 * input_elements || budget_lets_grow(graph, elements));
-  if (known && takes_sizes && takes_size_arithmetic(&node)) return evaluate_sizes(graph, &node);
+  if (known && takes_sizes && takes_size_arithmetic(graph->sizes, &node)) return evaluate_sizes(graph, &node);
   if (takes_batch_size) return (void)fail_needs_fixed_batch("computing with the batch size"), NULL;
   if (!known || takes_sizes) return graph_add(graph, &node);
   if (elements + input_elements < FEWEST_REMEMBERED_ELEMENTS) return evaluate(graph, &node);

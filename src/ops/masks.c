@@ -34,10 +34,11 @@ Node *op_boolean_mask(Graph *graph, Node *x, Node *mask, int64_t axis) {
   if (!x || !mask || resolve_axis(axis, x->shape.rank, &at) != KILN_OK) return NULL;
   x = op_merge_axes(graph, x, at, at + mask->shape.rank);
   if (!x) return NULL;
-  // The reshape holds the mask to the size of those axes.
-  Shape covered = SCALAR_SHAPE;
-  shape_append(&covered, shape_dim(&x->shape, at));
-  return op_gather(graph, x, op_flat_nonzero(graph, op_reshape(graph, mask, covered)), at, 0);
+  // The reshape holds those axes to the size of the mask.
+  Shape covered = x->shape;
+  shape_set(&covered, at, shape_count(graph->sizes, &mask->shape, 0, mask->shape.rank));
+  Node *positions = op_flat_nonzero(graph, mask);
+  return positions ? op_gather(graph, op_reshape(graph, x, covered), positions, at, 0) : NULL;
 }
 
 // The positions that sort a vector, with equal elements in their order.

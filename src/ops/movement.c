@@ -29,7 +29,7 @@ Node *op_reshape(Graph *graph, Node *x, Shape shape) {
   if (x->op == OP_RESHAPE && x->type == x->inputs[0]->type && !node_is_quantized(x))
     return op_reshape(graph, x->inputs[0], shape);
   Node description = {OP_RESHAPE, .shape = shape, .inputs = &x, .input_count = 1};
-  if (x->op != OP_CONSTANT || node_is_quantized(x)) return op_node(graph, &description);
+  if (x->op != OP_CONSTANT || node_is_quantized(x) || shape_has_free_size(&shape)) return op_node(graph, &description);
   if (node_infer(graph->sizes, &description) != KILN_OK) return NULL;
   return graph_add(graph,
                    &(Node){OP_CONSTANT, x->type, shape, .data = x->data, .literal = x->literal, .block = x->block});

@@ -23,12 +23,17 @@ kiln_status check_conv_operands(const Node *x, const Node *kernel);
 kiln_status resolve_sliding(SizeTable *sizes, const Sliding *given, const int64_t *input_sizes,
                             const int64_t *window_sizes, int axes, Sliding *resolved);
 
+// A size that no element of an integer tensor exceeds, or NO_BOUND (computed_sizes.c).
+Size value_upper_bound(SizeTable *sizes, const Node *value);
+
 // The elements of a node whose inputs are constants (evaluate.c).
 kiln_status evaluate_elements(const Node *node, void *result);
 
 // ---- Shape arithmetic (size_arithmetic.c), for a node of fixed shape whose inputs are constants and OP_SIZES
 
-bool takes_size_arithmetic(const Node *node);
+bool takes_size_arithmetic(const SizeTable *sizes, const Node *node);
+// Which element of an operand a map reads for element `index` of its result.
+int64_t broadcast_offset(const Shape *operand, const Shape *result, int64_t index);
 Node *evaluate_sizes(Graph *graph, const Node *node);
 // An OP_SIZES with those elements, which must last as long as the graph, or a constant if none of them is free.
 Node *size_tensor(Graph *graph, kiln_type type, const Shape *shape, const Size *elements);

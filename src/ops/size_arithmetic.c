@@ -4,11 +4,13 @@
 // elements about by running the op on their numbers. Anything else stays a node, and is computed when the network runs.
 #include <math.h>
 
+#include "graph/counts.h"
 #include "graph/op_table.h"
 #include "ops/budget.h"
 #include "ops/shared.h"
 
-enum { MOST_ELEMENTS = 4096 };
+// A detector compares each class's count with a range of hundreds, and that is data and no shape.
+enum { MOST_ELEMENTS = 4096, MOST_ELEMENTS_WITH_COUNTS = 2 * MAX_RANK };
 
 Node *size_tensor(Graph *graph, kiln_type type, const Shape *shape, const Size *elements) {
   const int64_t count = shape_elements(shape);
@@ -96,9 +98,11 @@ static bool is_move(const Node *node) {
   return op_info(node->op)->only_moves;
 }
 
-bool takes_size_arithmetic(const Node *node) {
-  for (int i = 0; i < node->input_count; i++)
+bool takes_size_arithmetic(const SizeTable *sizes, const Node *node) {
+  for (int i = 0; i < node->input_count; i++) {
     if (node_elements(node->inputs[i]) > MOST_ELEMENTS) return false;
+    if (node_elements(node) > MOST_ELEMENTS_WITH_COUNTS && node_depends_on_counts(sizes, node->inputs[i])) return false;
+  }
   // A narrow integer would wrap round, which an expression does not.
   if (node_elements(node) > MOST_ELEMENTS || (node->type != KILN_BOOL && type_traits(node->type)->bits < 32))
     return false;
@@ -152,12 +156,16 @@ static Size moved_element(Graph *graph, const Node *node, int64_t number) {
   return element_of(graph, node->inputs[input], number - 1);
 }
 
-static Size broadcast_element(Graph *graph, const Node *operand, const Shape *shape, int64_t index) {
+int64_t broadcast_offset(const Shape *operand, const Shape *result, int64_t index) {
   int64_t strides[MAX_RANK], offset = 0;
-  shape_strides(&operand->shape, strides);
-  for (int axis = shape->rank - 1; axis >= 0; index /= shape->dims[axis--])
-    offset += index % shape->dims[axis] * strides[axis];
-  return element_of(graph, operand, offset);
+  shape_strides(operand, strides);
+  for (int axis = result->rank - 1; axis >= 0; index /= result->dims[axis--])
+    offset += index % result->dims[axis] * strides[axis];
+  return offset;
+}
+
+static Size broadcast_element(Graph *graph, const Node *operand, const Shape *shape, int64_t index) {
+  return element_of(graph, operand, broadcast_offset(&operand->shape, shape, index));
 }
 
 // `plain` is the result if no operand of this element is free.

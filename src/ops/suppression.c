@@ -95,6 +95,54 @@ kiln_status op_detect(Graph *graph, const Suppression *suppression, Size total, 
                                                                                                 : error_status();
 }
 
+// ---- TensorFlow's forms
+
+kiln_status op_suppress_one_class(Graph *graph, const Suppression *suppression, bool pads, Selected *selected) {
+  Suppression batch = *suppression;
+  if (!batch.boxes || !batch.scores) return error_status();
+  if (batch.boxes->shape.rank != 2 || batch.scores->shape.rank != 1)
+    return fail(KILN_ERROR_SHAPE, "the boxes need 2 axes and the scores 1, but they are %s and %s",
+                shape_text(&batch.boxes->shape).text, shape_text(&batch.scores->shape).text);
+  batch.boxes = with_rank(graph, batch.boxes, 4);
+  batch.scores = with_rank(graph, batch.scores, 3);
+  if (batch.sigma)
+    batch.iou_threshold = op_select(graph, op_binary(graph, MAP_LESS, op_real(graph, 0), batch.sigma),
+                                    op_real(graph, INFINITY), batch.iou_threshold);
+  TRY(op_suppress(graph, &batch, selected));
+  Node *boxes = op_merge_axes(graph, selected->boxes, 0, 3), *scores = op_merge_axes(graph, selected->scores, 0, 3);
+  if (!boxes) return error_status();
+  const Size room = boxes->shape.dims[0];
+  const Size length = pads ? op_count(graph, batch.most, NO_BOUND) : op_count(graph, selected->counts, room);
+  if (length == SIZE_UNKNOWN) return error_status();
+  if (pads) {
+    const Size padding = size_subtract(graph->sizes, length, room);
+    *selected = (Selected){pad_axis(graph, op_binary(graph, MAP_MAXIMUM, boxes, integer(graph, 0)), 0, 0, padding),
+                           pad_axis(graph, scores, 0, 0, padding), op_reshape(graph, selected->counts, SCALAR_SHAPE)};
+  } else {
+    *selected =
+        (Selected){op_slice(graph, boxes, 0, 0, length), op_slice(graph, scores, 0, 0, length), op_size(graph, length)};
+  }
+  return selected->boxes && selected->scores && selected->counts ? KILN_OK : error_status();
+}
+
+kiln_status op_combined_suppression(Graph *graph, const Suppression *suppression, Node *total, bool pads_per_class,
+                                    bool clips_boxes, Node **results) {
+  if (!suppression->scores) return error_status();
+  if (pads_per_class) {
+    Node *classes = op_size(graph, shape_last(&suppression->scores->shape));
+    total = op_binary(graph, MAP_MINIMUM, total,
+                      op_multiply(graph, op_cast(graph, suppression->most, KILN_INT64), classes));
+  }
+  const Size rows = op_count(graph, total, NO_BOUND);
+  Detections found;
+  TRY(rows == SIZE_UNKNOWN ? error_status() : op_detect(graph, suppression, rows, &found));
+  results[0] = clips_boxes ? op_clamp(graph, found.boxes, 0, 1) : found.boxes;
+  results[1] = found.scores;
+  results[2] = op_cast(graph, found.classes, KILN_FLOAT32);
+  results[3] = found.counts;
+  return results[0] && results[2] ? KILN_OK : error_status();
+}
+
 Node *op_box_corners(Graph *graph, Node *boxes) {
   Node *centres = op_slice(graph, boxes, -1, 0, 2);
   Node *halves = op_multiply(graph, op_slice(graph, boxes, -1, 2, 2), op_real(graph, 0.5));

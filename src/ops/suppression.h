@@ -33,6 +33,15 @@ typedef struct Detections {
 } Detections;
 kiln_status op_detect(Graph *graph, const Suppression *suppression, Size total, Detections *detections);
 
+// ---- TensorFlow's forms, which its graphs and Keras's models share
+
+// Of boxes [B, 4] or overlaps [B, B], and scores [B]. The boxes and the scores that it selects have one axis, which is
+// as long as the count, a scalar, or else is padded with zeros to `most`. A sigma above 0 overrides the IoU threshold.
+kiln_status op_suppress_one_class(Graph *graph, const Suppression *suppression, bool pads, Selected *selected);
+// The four results of tf.image.combined_non_max_suppression.
+kiln_status op_combined_suppression(Graph *graph, const Suppression *suppression, Node *total, bool pads_per_class,
+                                    bool clips_boxes, Node **results);
+
 // From a centre and two sides along the last axis, to two corners.
 Node *op_box_corners(Graph *graph, Node *boxes);
 
