@@ -63,6 +63,13 @@ T __shfl_xor_sync(unsigned mask, T value, int lanes) {
   return __shfl_sync(mask, value, threadIdx.x ^ lanes);
 }
 
+inline unsigned __ballot_sync(unsigned, int vote) {
+  const auto *votes = machine->exchange(&vote, sizeof vote);
+  unsigned bits = 0;
+  for (int lane = 0; lane < WARP_LANES; lane++) bits |= (unsigned)(*(const int *)votes[lane].bytes != 0) << lane;
+  return bits;
+}
+
 template <class T>
 T atomicAdd(T *sum, T value) {
   const T old = *sum;
@@ -124,6 +131,7 @@ inline int __float2int_rz(float x) {
 inline int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
 inline int __float2int_rd(float x) { return __float2int_rz(floorf(x)); }
 
+inline int __popc(unsigned x) { return x ? 1 + __popc(x & (x - 1)) : 0; }
 inline int __clz(int x) { return x ? __builtin_clz((unsigned)x) : 32; }
 inline unsigned __umulhi(unsigned x, unsigned y) { return (unsigned)((unsigned long long)x * y >> 32); }
 inline int abs(int x) { return x < 0 ? -x : x; }

@@ -14,6 +14,12 @@ void form_top_k(Generator *generator, const Node *node);
 void form_scatter(Generator *generator, const Node *node);
 // binder.c
 void form_bind_count(Generator *generator, const Node *node);
+// selection.c
+bool has_long_rows(const Generator *generator, const Node *node);  // whether it takes one of the next two forms
+void form_long_top_k(Generator *generator, const Node *node);
+void form_long_scan(Generator *generator, const Node *node);
+void form_compact(Generator *generator, const Node *node);
+void form_suppress(Generator *generator, const Node *node);
 // matmul.c
 void form_matmul(Generator *generator, const Node *node);
 void form_recurrent(Generator *generator, const Node *node);

@@ -70,6 +70,7 @@ static void form_elements(Generator *generator, const Node *node) {
 typedef struct KernelForm {
   void (*print)(Generator *generator, const Node *node);
   const char *file;  // under kernels/, with a template run_OP for the op
+  const char *name;  // in place of the op's, where it has several forms
 } KernelForm;
 
 static const KernelForm forms[OP_COUNT] = {
@@ -84,13 +85,25 @@ static const KernelForm forms[OP_COUNT] = {
     [OP_BIND_COUNT] = {form_bind_count, "general_binder"},
     [OP_MATMUL] = {form_matmul, "general_matmul"},
     [OP_RECURRENT] = {form_recurrent, "general_recurrent"},
+    [OP_COMPACT] = {form_compact, "general_long_rows"},
+    [OP_SUPPRESS] = {form_suppress, "general_suppress"},
 };
+
+static KernelForm form_of(const Generator *generator, const Node *anchor) {
+  if (!anchor) return (KernelForm){form_elements, "general", "elements"};
+  if (has_long_rows(generator, anchor))
+    return anchor->op == OP_TOP_K ? (KernelForm){form_long_top_k, "general_long_rows", "long_top_k"}
+                                  : (KernelForm){form_long_scan, "general_long_rows", "long_scan"};
+  const bool is_soft = anchor->op == OP_SUPPRESS && anchor->input_count > SUPPRESS_SIGMA;
+  return (KernelForm){forms[anchor->op].print, forms[anchor->op].file,
+                      is_soft ? "soft_suppress" : op_info(anchor->op)->name};
+}
 
 static void print_step(Generator *generator) {
   Kernel *kernel = generator->kernel;
   const Group *group = generator->group;
-  const KernelForm form = group->anchors[0] ? forms[group->anchors[0]->op] : (KernelForm){form_elements, "general"};
-  const char *name = group->anchors[0] ? op_info(group->anchors[0]->op)->name : "elements";
+  const KernelForm form = form_of(generator, group->anchors[0]);
+  const char *name = form.name;
   snprintf(kernel->tactic, sizeof kernel->tactic, "general %s", name);
   kernel->position = group->position;
   emit(kernel, "#include \"%s.cuh\"\nstruct Step {\n", form.file);
