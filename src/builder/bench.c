@@ -161,7 +161,7 @@ static bool may_be_its_own_baseline(const Plan *plan) {
   for (const kiln_setting *setting = plan->settings.items; setting < plan->settings.items + plan->settings.count;
        setting++)
     hurried |= strcmp(setting->flag, "tune") == 0 && strcmp(setting->value, "none") == 0;
-  return hurried && !graph_has_free_sizes(plan->graph) && plan->precision == KILN_PRECISION_FP32 &&
+  return hurried && !graph_needs_binding(plan->graph) && plan->precision == KILN_PRECISION_FP32 &&
          strcmp(plan->backend, "cpu") == 0;
 }
 

@@ -49,7 +49,7 @@ kiln_status build_run_self_test(Build *build);
 kiln_status build_expect_from(Build *build, Simulator *simulator);
 
 // size_check.c
-// For a graph with free sizes: creates the self-test, with expected values from an import at fixed ones.
+// For a graph with free sizes or counts: creates the self-test, with expected values from an import at fixed sizes.
 kiln_status build_expect_at_fixed_sizes(Build *build);
 // Holds the optimised graph to those values.
 kiln_status build_check_size_arithmetic(Build *build);
@@ -57,6 +57,9 @@ kiln_status build_check_size_arithmetic(Build *build);
 // input_range.c
 // Withdraws the range of 0 to 255 that the model's leading ops suggest, if its activations speak against it.
 kiln_status build_check_own_scaling(Build *build);
+
+// precision/detectors.c
+kiln_status build_exempt_selected_outputs(Build *build);
 
 // precision/quantized.c
 // Makes the build an INT8 one if the model is quantised already.

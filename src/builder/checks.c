@@ -8,6 +8,7 @@
 #include "base/callbacks.h"
 #include "builder/build.h"
 #include "graph/bind.h"
+#include "passes/selection_cut.h"
 #include "plan/ports.h"
 
 // As graph_cost counts.
@@ -51,7 +52,7 @@ kiln_status build_create_self_test(Build *build, const Graph *graph) {
 kiln_status build_prepare_self_test(Build *build) {
   Plan *plan = &build->plan;
   const Graph *graph = plan->graph;
-  if (graph_has_free_sizes(graph)) return build_expect_at_fixed_sizes(build);
+  if (graph_needs_binding(graph) || graph_selects(graph)) return build_expect_at_fixed_sizes(build);
   TRY(build_create_self_test(build, graph));
   if (graph_cost(graph) > (build->options.tune == KILN_TUNE_NONE ? HURRIED_REFERENCE_BUDGET : REFERENCE_BUDGET))
     return KILN_OK;
@@ -108,6 +109,7 @@ kiln_status build_run_self_test(Build *build) {
   kiln_engine *engine = build->engine;
   const Plan *plan = &engine->plan;
   if (!build->knows_expected) TRY(expect_what_the_engine_gives(engine));
+  if (isinf(plan->self_test.tolerance)) return KILN_OK;
   warn_if_nothing_is_finite(build, plan);
   if (engine->device.is_target) return KILN_OK;  // whoever opens the plan runs it
   Graph *bound = graph_bind_symbols(plan->graph, &plan->self_test.sizes, 0);

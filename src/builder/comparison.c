@@ -78,32 +78,36 @@ int64_t top_class(kiln_type type, const void *scores, int64_t first, int64_t cou
   return count == 1 ? score > 0.5 : best;
 }
 
-void comparison_add(Comparison *comparison, const void *got, const void *want) {
+void comparison_add(Comparison *comparison, const kiln_buffer *got, const kiln_buffer *want) {
   enum { CHUNK = 256 };
   const Node *output = comparison->output;
-  const int64_t count = node_elements(output), classes = shape_last(&output->shape);
+  const int64_t count = buffer_elements(want), classes = want->shape.rank ? want->shape.dims[want->shape.rank - 1] : 1;
+  if (!buffer_shapes_equal(got, want)) {
+    comparison->other_shapes++;
+    return;
+  }
   comparison->elements += count;
   for (int64_t first = 0; first < count; first += CHUNK) {
     double a[CHUNK], b[CHUNK];
     const size_t size = (size_t)min64(CHUNK, count - first), offset = (size_t)first * type_size(output->type);
-    elements_to_doubles(output->type, (const char *)got + offset, size, a);
-    elements_to_doubles(output->type, (const char *)want + offset, size, b);
+    elements_to_doubles(output->type, (const char *)got->data + offset, size, a);
+    elements_to_doubles(output->type, (const char *)want->data + offset, size, b);
     discrepancy_add_doubles(&comparison->discrepancy, a, b, size);
     for (size_t i = 0; comparison->targets > 1 && i < size; i++)
       discrepancy_add_doubles(&comparison->by_target[(first + (int64_t)i) % comparison->targets], &a[i], &b[i], 1);
   }
   for (int64_t first = 0; comparison->classifies && first < count; first += classes, comparison->rows++)
     comparison->agreeing_rows +=
-        top_class(output->type, got, first, classes) == top_class(output->type, want, first, classes);
+        top_class(output->type, got->data, first, classes) == top_class(output->type, want->data, first, classes);
 }
 
 // The variance of the errors over a row's classes, since an error that all share cancels in a softmax. A sigmoid is a
 // softmax of its logit and zero.
-void comparison_add_logits(Comparison *comparison, const float *got, const float *want) {
+void comparison_add_logits(Comparison *comparison, const float *got, const float *want, int64_t elements) {
   const Node *logits = output_logits(comparison->output);
   const bool is_softmax = untransposed_source(comparison->output)->op == OP_SOFTMAX;
   const int64_t classes = is_softmax ? shape_last(&logits->shape) : 1;
-  for (int64_t first = 0; first < node_elements(logits); first += classes) {
+  for (int64_t first = 0; classes && first + classes <= elements; first += classes) {
     double count = !is_softmax, sum = 0, squares = 0, high = count ? 0 : -INFINITY, low = count ? 0 : INFINITY;
     for (int64_t i = first; i < first + classes; i++) {
       if (!isfinite(want[i]) || want[i] < -MASKED_LOGIT) continue;
@@ -128,6 +132,7 @@ double comparison_logit_error(const Comparison *comparison) {
 }
 
 double comparison_error(const Comparison *comparison) {
+  if (comparison->other_shapes) return INFINITY;
   return discrepancy_error(&comparison->discrepancy, node_is_real(comparison->output));
 }
 

@@ -13,7 +13,8 @@ typedef struct Comparison {
   Discrepancy discrepancy;
   int targets;  // see output_targets
   Discrepancy by_target[MOST_TARGETS];
-  int64_t elements;  // that were added, finite or not
+  int64_t elements;      // that were added, finite or not
+  int64_t other_shapes;  // the samples on which the two had different shapes
   int64_t rows, agreeing_rows;
   double squared_logit_error;
   int64_t logit_rows;
@@ -24,10 +25,10 @@ Comparison *comparisons_create(const Plan *plan, Arena *arena);
 // For a plan with free sizes: the next sample has the outputs of this graph, which is the plan's at that sample's
 // sizes.
 void comparisons_bind(Comparison *comparisons, const Graph *graph);
-// Both are in the output's own type.
-void comparison_add(Comparison *comparison, const void *got, const void *want);
-// Both are the values of output_logits.
-void comparison_add_logits(Comparison *comparison, const float *got, const float *want);
+// Both are in the output's own type. If the data has given them different shapes, the error is infinite.
+void comparison_add(Comparison *comparison, const kiln_buffer *got, const kiln_buffer *want);
+// Both are the values of output_logits, and have so many elements.
+void comparison_add_logits(Comparison *comparison, const float *got, const float *want, int64_t elements);
 double comparison_error(const Comparison *comparison);
 double comparison_agreement(const Comparison *comparison);  // of the top class; -1 unless it classifies
 // The relative error that the probabilities would have, for these errors in the logits, on a sample midway between two

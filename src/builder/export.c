@@ -13,6 +13,7 @@
 #include "builder/sizes.h"
 #include "export/nodes.h"
 #include "graph/bind.h"
+#include "graph/counts.h"
 #include "graph/size_rules.h"
 #include "plan/ports.h"
 
@@ -75,6 +76,10 @@ static kiln_status write_files(const char *source, Graph *graph, const char *pat
     return fail(KILN_ERROR_UNSUPPORTED,
                 "%s: a frozen graph is written with fixed sizes only; give them with --shape, as in Nx224x224x3, or "
                 "export to ONNX",
+                source);
+  if (options->format == KILN_EXPORT_GRAPHDEF && graph_has_counts(graph))
+    return fail(KILN_ERROR_UNSUPPORTED,
+                "%s: a frozen graph is written with fixed sizes only, and some depend on the data; export to ONNX",
                 source);
   Writer file = {0}, cache = {0};
   kiln_status status = options->format == KILN_EXPORT_GRAPHDEF

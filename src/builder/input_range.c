@@ -23,9 +23,11 @@ static kiln_status weigh_peak(void *balance, const Node *node, const void *data)
 static kiln_status behaves_ordinarily(const Plan *plan, Simulator *simulator, bool *is_ordinary) {
   int balance = 0;
   simulator_reset(simulator);
-  self_test_fill(&plan->self_test, simulator->source, 0, simulator->inputs);
-  pictures_draw(plan, simulator->source, 1, simulator->inputs);
-  TRY(simulator_run(simulator, &(Observer){weigh_peak, &balance}));
+  self_test_fill(&plan->self_test, simulator->graph, 0, simulator->inputs);
+  pictures_draw(plan, simulator->graph, 1, simulator->inputs);
+  // The data may give sizes that break a rule, and the layers before that have then had their say.
+  const kiln_status status = simulator_run(simulator, &(Observer){weigh_peak, &balance});
+  if (status != KILN_ERROR_SHAPE || !simulator->interprets) TRY(status);
   *is_ordinary = balance >= 0;
   return KILN_OK;
 }
@@ -55,12 +57,10 @@ kiln_status build_check_own_scaling(Build *build) {
   const Plan *plan = &build->plan;
   const bool was_given = options->preprocess || options->scale || options->mean || options->std;
   if (was_given || !plan->preprocess.scaling_known || !node_is_real(plan->graph->inputs.items[0].node)) return KILN_OK;
-  Graph *bound = graph_bind_symbols(plan->graph, &build->sizes, 0);
-  if (!bound) return error_status();
   Simulator simulator;
-  kiln_status status = simulator_open(bound, SIMULATE_FP32, &simulator);
+  kiln_status status = simulator_open(plan->graph, SIMULATE_FP32, &simulator);
+  if (status == KILN_OK) status = simulator_bind(&simulator, &build->sizes);
   if (status == KILN_OK) status = compare_ranges(build, &simulator);
   simulator_close(&simulator);
-  graph_free(bound);
   return status;
 }

@@ -71,7 +71,8 @@ static kiln_status count_flops(Summary *summary, const Graph *graph) {
   if (!(summary->flops = ARENA_NEW(&summary->arena, double, graph->nodes.count))) return error_status();
   if (graph_has_free_sizes(graph) && !summary->shown.sizes) return KILN_OK;
   Graph *bound = NULL;
-  if (summary->shown.sizes && !(graph = bound = graph_bind_symbols(graph, &summary->sizes, 0))) return error_status();
+  if (graph_needs_binding(graph) && !(graph = bound = graph_bind_symbols(graph, &summary->sizes, 0)))
+    return error_status();
   for (size_t i = 0; i < graph->nodes.count; i++) summary->flops[i] = node_flops(graph->nodes.items[i]);
   graph_free(bound);
   return KILN_OK;

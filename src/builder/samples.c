@@ -50,7 +50,7 @@ static kiln_status check_numbers(const Column *column, const Port *port) {
 }
 
 kiln_status samples_bind(Samples *samples, const SymbolValues *sizes) {
-  if (!graph_has_free_sizes(samples->plan->graph)) return KILN_OK;
+  if (!graph_needs_binding(samples->plan->graph)) return KILN_OK;
   if (samples->bound && memcmp(sizes, &samples->sizes, sizeof *sizes) == 0) return KILN_OK;
   Graph *bound = sizes_bind(samples->plan->graph, sizes);
   if (!bound) return error_status();
@@ -110,6 +110,15 @@ kiln_status column_read(const Column *column, const Node *port, int64_t index, k
   return KILN_OK;
 }
 
+kiln_status column_read_rows(const Column *column, int64_t first, const kiln_buffer *rows) {
+  const size_t count = (size_t)buffer_elements(rows), size = type_size(column->array.type);
+  void *data;
+  if (!count) return KILN_OK;
+  TRY(fetch(column, (size_t)first * (count / (size_t)rows->shape.dims[0]) * size, count * size, &data));
+  elements_convert(column->array.type, data, rows->type, rows->data, count);
+  return KILN_OK;
+}
+
 static kiln_status find_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns) {
   kiln_arrays *arrays;
   TRY(kiln_arrays_open(path, &arrays));
@@ -131,7 +140,8 @@ static kiln_status find_columns(Samples *samples, const char *path, const Port *
 
 kiln_status samples_read_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns) {
   TRY(find_columns(samples, path, ports, count, columns));
-  for (int i = 0; i < count; i++) TRY(fit_column(&ports[i], &columns[i]));
+  for (int i = 0; i < count; i++)
+    if (!shape_has_free_size(&ports[i].node->shape)) TRY(fit_column(&ports[i], &columns[i]));
   return KILN_OK;
 }
 

@@ -59,7 +59,11 @@ kiln_status samples_bind(Samples *samples, const SymbolValues *sizes);
 kiln_status samples_bind_given(Samples *samples, const char *text);
 
 // Reads an array file, which `samples` then owns, and finds an array in it for each of the ports.
+// The array of a port whose shape is still free is left as it is, for column_read_rows.
 kiln_status samples_read_columns(Samples *samples, const char *path, const Port *ports, int count, Column *columns);
 kiln_status column_read(const Column *column, const Node *port, int64_t index, kiln_type type, void *data);
+
+// Fills a buffer with as many rows as its shape says, from row `first` on. The array must have them.
+kiln_status column_read_rows(const Column *column, int64_t first, const kiln_buffer *rows);
 
 #endif

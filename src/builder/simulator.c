@@ -4,12 +4,14 @@
 #include <math.h>
 #include <string.h>
 
+#include "backends/reference/interpreter.h"
 #include "base/types.h"
 #include "builder/comparison.h"
 #include "builder/fp16_accumulation.h"
 #include "engine/engine.h"
 #include "graph/bind.h"
 #include "graph/convolution.h"
+#include "graph/counts.h"
 #include "lower/memory_planner.h"
 #include "passes/fp16_weights.h"
 #include "plan/ports.h"
@@ -25,6 +27,7 @@ typedef struct SimulatedNode {
   const float *weights;  // a constant kernel, widened, in `graph`
   Binding *bindings;     // for the operands that are not constants
   float *rounded[2];     // room for an FP16 GEMM's float32 operands
+  const float *logits;   // a copy of its values, if they are an output's logits and the interpreter frees them
 } SimulatedNode;
 
 static kiln_type fp32_type(const Node *node) { return node_is_narrow_real(node) ? KILN_FLOAT32 : node->type; }
@@ -78,15 +81,15 @@ static kiln_status isolate(const Node *node, SimulatedNode *step) {
   return graph_tidy(graph);
 }
 
-static kiln_status bind_operands(Simulator *simulator, const Node *node) {
+static kiln_status bind_operands(Simulator *simulator, const Node *node, Arena *arena) {
   SimulatedNode *step = &simulator->nodes[node->index];
-  step->bindings = ARENA_NEW(&simulator->arena, Binding, node->input_count);
+  step->bindings = ARENA_NEW(arena, Binding, node->input_count);
   if (!step->bindings) return error_status();
   for (int i = 0, bound = 0; i < node->input_count; i++) {
     if (node->inputs[i]->op == OP_CONSTANT) continue;
     void *data = simulator->nodes[node->inputs[i]->index].data;
     if (simulator->rounds && rounds_operand(node, i)) {
-      data = step->rounded[i] = arena_array(&simulator->arena, 1, fp32_bytes(node->inputs[i]));
+      data = step->rounded[i] = arena_array(arena, 1, fp32_bytes(node->inputs[i]));
       if (!data) return error_status();
     }
     step->bindings[bound++] = (Binding){data, KILN_HOST};
@@ -155,8 +158,11 @@ static kiln_status prepare(Simulator *simulator) {
   simulator->outputs = ports_allocate(&graph->outputs, 1, &simulator->arena);
   simulator->nodes = ARENA_NEW(&simulator->arena, SimulatedNode, graph->nodes.count);
   if (!simulator->inputs || !simulator->outputs || !simulator->nodes) return error_status();
+  simulator->interprets = graph_has_counts(simulator->source);
+  if (simulator->interprets) return KILN_OK;
   TRY(place_nodes(simulator));
-  for (size_t i = 0; i < graph->nodes.count; i++) TRY(bind_operands(simulator, graph->nodes.items[i]));
+  for (size_t i = 0; i < graph->nodes.count; i++)
+    TRY(bind_operands(simulator, graph->nodes.items[i], &simulator->arena));
   return KILN_OK;
 }
 
@@ -183,6 +189,7 @@ void simulator_close(Simulator *simulator) {
     release_step(simulator->backend, &simulator->nodes[i]);
   graph_free(simulator->graph);
   arena_free(&simulator->arena);
+  arena_free(&simulator->run_arena);
   *simulator = (Simulator){0};
 }
 
@@ -218,7 +225,48 @@ static kiln_status compute(Simulator *simulator, const Node *node) {
   return KILN_OK;
 }
 
-kiln_status simulator_run(Simulator *simulator, const Observer *observer) {
+// ---- Graphs with counts, whose nodes are compiled anew for each run
+
+static kiln_status compute_bound(void *user, const Node *node, const void *const *inputs, void *result) {
+  Simulator *simulator = user;
+  SimulatedNode *step = &simulator->nodes[node->index];
+  for (int i = 0; i < node->input_count; i++) simulator->nodes[node->inputs[i]->index].data = (void *)inputs[i];
+  step->data = result;
+  Arena arena = {0};
+  kiln_status status = bind_operands(simulator, node, &arena);
+  if (status == KILN_OK) status = compute(simulator, node);
+  release_step(simulator->backend, step);
+  arena_free(&arena);
+  return status;
+}
+
+typedef struct Watcher {
+  Simulator *simulator;
+  const Observer *observer;
+} Watcher;
+
+static kiln_status see_bound(void *user, const Node *node, const void *data) {
+  const Watcher *watcher = user;
+  Simulator *simulator = watcher->simulator;
+  const Node *estimate = simulator->graph->nodes.items[node->index];
+  for (size_t i = 0; i < simulator->graph->outputs.count; i++)
+    if (output_logits(simulator->graph->outputs.items[i].node) == estimate &&
+        !(simulator->nodes[node->index].logits = arena_copy(&simulator->run_arena, data, fp32_bytes(node))))
+      return error_status();
+  const Observer *observer = watcher->observer;
+  return observer && node_is_narrow_real(node) ? observer->see(observer->user, node, data) : KILN_OK;
+}
+
+static kiln_status interpret(Simulator *simulator, const Observer *observer) {
+  const Observer watching = {see_bound, &(Watcher){simulator, observer}};
+  const Interpreter interpreter = {simulator->source, &simulator->sizes, compute_bound, simulator, &watching};
+  arena_free(&simulator->run_arena);
+  return interpreter_run(&interpreter, simulator->inputs, simulator->outputs, &simulator->run_arena);
+}
+
+// ---- Runs
+
+static kiln_status run_nodes(Simulator *simulator, const Observer *observer) {
   const Graph *graph = simulator->graph;
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = graph->nodes.items[i];
@@ -230,6 +278,12 @@ kiln_status simulator_run(Simulator *simulator, const Observer *observer) {
     if (simulator->outputs[i].bytes)
       memcpy(simulator->outputs[i].data, simulator->nodes[graph->outputs.items[i].node->index].data,
              simulator->outputs[i].bytes);
+  return KILN_OK;
+}
+
+kiln_status simulator_run(Simulator *simulator, const Observer *observer) {
+  const Graph *graph = simulator->graph;
+  TRY((simulator->interprets ? interpret : run_nodes)(simulator, observer));
   const kiln_buffer *states = simulator->inputs + ports_fed(graph), *next = simulator->outputs + ports_received(graph);
   for (int i = 0; i < graph->state_count; i++) memcpy(states[i].data, next[i].data, states[i].bytes);
   simulator->has_run = true;
@@ -244,7 +298,8 @@ kiln_status simulator_run_self_test(Simulator *simulator, const SelfTest *test) 
 }
 
 const float *simulator_logits(const Simulator *simulator, size_t output) {
-  return simulator->nodes[output_logits(simulator->graph->outputs.items[output].node)->index].data;
+  const SimulatedNode *step = &simulator->nodes[output_logits(simulator->graph->outputs.items[output].node)->index];
+  return simulator->interprets ? step->logits : step->data;
 }
 
 void simulator_reset(Simulator *simulator) {

@@ -15,12 +15,14 @@ typedef enum Simulation {
 
 typedef struct Simulator {
   // One buffer for each port, for one sample. The caller fills the inputs; the state is carried from run to run.
+  // If the graph has counts, each run replaces the outputs by others that have their true shapes.
   kiln_buffer *inputs, *outputs;
 
   const Graph *source;
   Simulation simulation;
   SymbolValues sizes;
-  Graph *graph;  // for one sample, at those sizes; its nodes have the positions of the source's
+  Graph *graph;     // for one sample, at those sizes; its nodes have the positions of the source's
+  bool interprets;  // the source, since it has counts, and `graph` is only an estimate
   bool rounds;
   // Many simulators run only once, so the first run keeps no packed weights, and the memory of one node serves the
   // next.
@@ -28,7 +30,7 @@ typedef struct Simulator {
   Random random;  // for the errors of FP16 accumulators
   const struct Backend *backend;
   struct SimulatedNode *nodes;
-  Arena arena;
+  Arena arena, run_arena;
 } Simulator;
 
 // `graph` must be tidy, and outlive the simulator. Close it even after a failure; a zeroed one may be closed too.

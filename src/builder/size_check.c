@@ -2,9 +2,11 @@
 // import gives the self-test its expected values, so a mistake in an expression, or in a pass, fails the build.
 #include <math.h>
 
+#include "base/callbacks.h"
 #include "builder/build.h"
 #include "builder/sizes.h"
 #include "graph/bind.h"
+#include "graph/counts.h"
 #include "import/import.h"
 #include "plan/ports.h"
 
@@ -26,10 +28,15 @@ static kiln_status import_at_sizes(Build *build, bool tiny, kiln_build_options *
   return import_model_as(build->format, build->path, options, importer);
 }
 
-static kiln_status check_shapes(Build *build, const PortList *bound, const PortList *fixed) {
+// A size that depends on the data is checked with the values, since another size changes which of them are picked.
+static kiln_status check_shapes(Build *build, const PortList *own, const PortList *bound, const Graph *graph,
+                                const PortList *fixed) {
   if (bound->count != fixed->count)
     return fail(KILN_ERROR_INTERNAL, "with free sizes it has other inputs or outputs than with fixed ones. " ADVICE);
   for (size_t i = 0; i < bound->count; i++) {
+    if (shape_depends_on_data(build->plan.graph->sizes, &own->items[i].node->shape) ||
+        shape_depends_on_data(graph->sizes, &fixed->items[i].node->shape))
+      continue;
     const Shape got = shape_with_batch(&bound->items[i].node->shape, 1);
     const Shape want = shape_with_batch(&fixed->items[i].node->shape, 1);
     if (!shape_equal(&got, &want))
@@ -39,27 +46,45 @@ static kiln_status check_shapes(Build *build, const PortList *bound, const PortL
   return KILN_OK;
 }
 
-// Runs a graph at the test's sizes on the test's input.
-static kiln_status simulate(const SelfTest *test, const Graph *graph, float *values) {
+// Runs a graph at the test's sizes on the test's input. `bound` is the plan's graph at those sizes.
+static kiln_status simulate(const SelfTest *test, const Graph *graph, const Graph *bound, float *values) {
   Simulator simulator;
   kiln_status status = simulator_open(
-      graph, graph_cost(graph) <= REFERENCE_BUDGET ? SIMULATE_FP32_ON_THE_REFERENCE : SIMULATE_FP32, &simulator);
+      graph, graph_cost(bound) <= REFERENCE_BUDGET ? SIMULATE_FP32_ON_THE_REFERENCE : SIMULATE_FP32, &simulator);
   if (status == KILN_OK) status = simulator_run_self_test(&simulator, test);
-  if (status == KILN_OK) self_test_pick(graph, simulator.outputs, 0, values);
+  if (status == KILN_OK) self_test_pick(bound, simulator.outputs, 0, values);
   simulator_close(&simulator);
   return status;
 }
 
-static kiln_status expect(Build *build, const Graph *bound, const Graph *fixed) {
+// A model may need the data to give it at least one box, which generated inputs do not.
+static kiln_status excuse_self_test(Build *build, const Graph *graph, kiln_status status) {
+  if (status != KILN_ERROR_SHAPE || !graph_has_counts(graph)) return status;
+  report(
+      build->options.callbacks, KILN_LOG_WARNING,
+      "the plan has no self-test, since the model cannot run on generated inputs (%.300s). Run `kiln verify` on real "
+      "data",
+      kiln_error_message());
+  build->plan.self_test.tolerance = INFINITY;
+  return KILN_OK;
+}
+
+static kiln_status expect(Build *build, const Graph *fixed) {
+  const Graph *own = build->plan.graph;
   SelfTest *test = &build->plan.self_test;
-  TRY(check_shapes(build, &bound->inputs, &fixed->inputs));
-  TRY(check_shapes(build, &bound->outputs, &fixed->outputs));
-  TRY(build_create_self_test(build, bound));
+  Graph *bound = sizes_bind(own, &test->sizes);
+  kiln_status status =
+      bound ? check_shapes(build, &own->inputs, &bound->inputs, fixed, &fixed->inputs) : error_status();
+  if (status == KILN_OK) status = check_shapes(build, &own->outputs, &bound->outputs, fixed, &fixed->outputs);
+  if (status == KILN_OK) status = build_create_self_test(build, bound);
+  if (status == KILN_OK) status = excuse_self_test(build, fixed, simulate(test, fixed, bound, test->expected));
   build->knows_expected = true;
-  return simulate(test, fixed, test->expected);
+  graph_free(bound);
+  return status;
 }
 
 kiln_status build_expect_at_fixed_sizes(Build *build) {
+  if (!graph_has_free_sizes(build->plan.graph)) return expect(build, build->plan.graph);
   kiln_build_options options;
   Importer importer = {0};
   kiln_status status = import_at_sizes(build, false, &options, &importer);
@@ -67,9 +92,7 @@ kiln_status build_expect_at_fixed_sizes(Build *build) {
   if (status != KILN_OK && status != KILN_ERROR_MEMORY) status = import_at_sizes(build, true, &options, &importer);
   if (status != KILN_OK)
     error_prefix("its free sizes cannot be checked, since it fails at %s", spell_test_sizes(build));
-  Graph *bound = status == KILN_OK ? sizes_bind(build->plan.graph, &build->plan.self_test.sizes) : NULL;
-  status = bound ? expect(build, bound, importer.graph) : error_status();
-  graph_free(bound);
+  if (status == KILN_OK) status = expect(build, importer.graph);
   import_free(&importer);
   return status;
 }
@@ -78,12 +101,12 @@ static kiln_status compare(Build *build, const Graph *bound) {
   const SelfTest *test = &build->plan.self_test;
   float *values = ARENA_NEW(&build->plan.arena, float, test->count);
   if (!values) return error_status();
-  TRY(simulate(test, bound, values));
+  TRY(simulate(test, build->plan.graph, bound, values));
   const double error = self_test_error(bound, KILN_PRECISION_FP32, values, test->expected);
   bool is_rounding = error <= test->tolerance;
   double sensitivity;
   if (!is_rounding)
-    TRY(self_test_explain(test, bound, KILN_PRECISION_FP32, error, build->options.callbacks, &sensitivity,
+    TRY(self_test_explain(test, build->plan.graph, KILN_PRECISION_FP32, error, build->options.callbacks, &sensitivity,
                           &is_rounding));
   if (is_rounding) return KILN_OK;
   return fail(KILN_ERROR_INTERNAL,
@@ -92,7 +115,7 @@ static kiln_status compare(Build *build, const Graph *bound) {
 }
 
 kiln_status build_check_size_arithmetic(Build *build) {
-  if (!graph_has_free_sizes(build->plan.graph)) return KILN_OK;
+  if (!graph_has_free_sizes(build->plan.graph) || isinf(build->plan.self_test.tolerance)) return KILN_OK;
   Graph *bound = sizes_bind(build->plan.graph, &build->plan.self_test.sizes);
   const kiln_status status = bound ? compare(build, bound) : error_status();
   graph_free(bound);

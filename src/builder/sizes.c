@@ -8,6 +8,7 @@
 #include "base/callbacks.h"
 #include "base/limits.h"
 #include "graph/bind.h"
+#include "graph/counts.h"
 #include "graph/size_rules.h"
 
 // Finding rules adds to a graph's expressions, and other threads may be running this one, so the work is on a copy.
@@ -209,7 +210,9 @@ kiln_status sizes_awkward(const Plan *plan, bool tiny, SymbolValues *symbols) {
 static bool has_large_tensor(const Graph *graph, const double *values) {
   for (size_t i = 0; i < graph->nodes.count; i++) {
     const Shape *shape = &graph->nodes.items[i]->shape, bound = shape_bind(shape, values);
-    if (shape_has_free_size(shape) && shape_elements(&bound) > LARGE_TENSOR) return true;
+    if (shape_has_free_size(shape) && !shape_depends_on_data(graph->sizes, shape) &&
+        shape_elements(&bound) > LARGE_TENSOR)
+      return true;
   }
   return false;
 }

@@ -13,6 +13,7 @@
 #include "builder/comparison.h"
 #include "builder/layer_errors.h"
 #include "graph/bind.h"
+#include "graph/counts.h"
 #include "import/import.h"
 #include "plan/ports.h"
 
@@ -37,6 +38,7 @@ typedef struct Verifier {
   kiln_buffer *outputs, *expected;
   Comparison *against_baseline, *against_expected;
   Column *expected_columns;
+  int64_t *expected_rows;  // that have been read, of each output whose size depends on the data
   LayerErrors layers;
   Accuracy accuracy;
   Verification *result;
@@ -79,6 +81,11 @@ static kiln_status open_baseline(Verifier *verifier, const char *model) {
   return layer_errors_open(verifier->plan, graph, &verifier->layers);
 }
 
+static bool depends_on_data(const Verifier *verifier, int output) {
+  const Graph *graph = verifier->plan->graph;
+  return shape_depends_on_data(graph->sizes, &graph->outputs.items[output].node->shape);
+}
+
 static kiln_status open_expected(Verifier *verifier, const char *path) {
   const Graph *graph = verifier->samples.graph;
   if (verifier->samples.generated)
@@ -86,10 +93,16 @@ static kiln_status open_expected(Verifier *verifier, const char *path) {
   verifier->against_expected = comparisons_create(verifier->plan, &verifier->arena);
   verifier->expected_columns = ARENA_NEW(&verifier->arena, Column, graph->outputs.count);
   verifier->expected = ports_allocate(&graph->outputs, 1, &verifier->arena);
-  if (!verifier->against_expected || !verifier->expected_columns || !verifier->expected) return error_status();
-  TRY(samples_read_columns(&verifier->samples, path, graph->outputs.items, ports_received(graph),
-                           verifier->expected_columns));
+  verifier->expected_rows = ARENA_NEW(&verifier->arena, int64_t, graph->outputs.count);
+  Port *ports = ARENA_NEW(&verifier->arena, Port, graph->outputs.count);
+  if (!verifier->against_expected || !verifier->expected_columns || !verifier->expected || !verifier->expected_rows ||
+      !ports)
+    return error_status();
+  for (int i = 0; i < ports_received(graph); i++)
+    ports[i] = (depends_on_data(verifier, i) ? verifier->plan->graph : graph)->outputs.items[i];
+  TRY(samples_read_columns(&verifier->samples, path, ports, ports_received(graph), verifier->expected_columns));
   for (int i = 0; i < ports_received(graph); i++) {
+    if (depends_on_data(verifier, i)) continue;
     const int64_t count = verifier->expected_columns[i].count;
     if (count != verifier->samples.count && (count > 1 || graph->outputs.items[i].node->shape.batched))
       return fail(KILN_ERROR_SHAPE, "%s: it has %lld samples of %s, but the data has %lld", path, (long long)count,
@@ -143,18 +156,36 @@ static kiln_status prepare(Verifier *verifier, const char *model, const kiln_ver
 static kiln_status follow_sizes(Verifier *verifier, int64_t sample) {
   const Graph *graph = verifier->samples.graph;
   arena_free(&verifier->sample_arena);
-  if (!(verifier->outputs = ports_allocate(&graph->outputs, 1, &verifier->sample_arena))) return error_status();
+  verifier->outputs = ports_allocate_outputs(verifier->plan->graph, graph, 1, &verifier->sample_arena);
+  if (!verifier->outputs) return error_status();
   comparisons_bind(verifier->against_baseline, graph);
   if (!verifier->expected) return KILN_OK;
   comparisons_bind(verifier->against_expected, graph);
   for (int i = 0; i < ports_received(graph); i++)
-    if (memcmp(verifier->outputs[i].shape.dims, verifier->expected[i].shape.dims,
-               sizeof verifier->outputs[i].shape.dims) != 0)
+    if (!depends_on_data(verifier, i) && !buffer_shapes_equal(&verifier->outputs[i], &verifier->expected[i]))
       return fail(KILN_ERROR_SHAPE,
                   "%s: it gives %s another shape than the first sample does, and an array of expected results has only "
                   "one; verify one size at a time",
                   samples_file(&verifier->samples, sample, 0), graph->outputs.items[i].name);
   return KILN_OK;
+}
+
+// An output whose size depends on the data is expected to give the next rows of its array, as `kiln run --save` joins
+// them, and the last sample must give all that are left.
+static kiln_status read_expected(Verifier *verifier, int64_t sample, int output) {
+  const Column *column = &verifier->expected_columns[output];
+  kiln_buffer *expected = &verifier->expected[output];
+  if (!depends_on_data(verifier, output))
+    return column_read(column, verifier->samples.graph->outputs.items[output].node, sample, expected->type,
+                       expected->data);
+  expected->shape = column->array.shape;
+  if (!expected->shape.rank) return KILN_OK;
+  const int64_t first = verifier->expected_rows[output], left = expected->shape.dims[0] - first;
+  expected->shape.dims[0] =
+      sample + 1 < verifier->samples.count ? min64(verifier->outputs[output].shape.dims[0], left) : left;
+  verifier->expected_rows[output] += expected->shape.dims[0];
+  expected->data = arena_array(&verifier->sample_arena, (size_t)buffer_elements(expected), type_size(expected->type));
+  return expected->data ? column_read_rows(column, first, expected) : error_status();
 }
 
 static kiln_status run_sample(Verifier *verifier, int64_t sample) {
@@ -169,12 +200,10 @@ static kiln_status run_sample(Verifier *verifier, int64_t sample) {
                                                      : simulator_run(baseline, NULL));
   accuracy_add(&verifier->accuracy, sample, verifier->outputs, baseline->outputs);
   for (int i = 0; i < ports_received(graph); i++) {
-    comparison_add(&verifier->against_baseline[i], verifier->outputs[i].data, baseline->outputs[i].data);
+    comparison_add(&verifier->against_baseline[i], &verifier->outputs[i], &baseline->outputs[i]);
     if (!verifier->expected) continue;
-    const kiln_buffer *expected = &verifier->expected[i];
-    TRY(column_read(&verifier->expected_columns[i], graph->outputs.items[i].node, sample, expected->type,
-                    expected->data));
-    comparison_add(&verifier->against_expected[i], verifier->outputs[i].data, expected->data);
+    TRY(read_expected(verifier, sample, i));
+    comparison_add(&verifier->against_expected[i], &verifier->outputs[i], &verifier->expected[i]);
   }
   return KILN_OK;
 }
@@ -215,6 +244,9 @@ static kiln_status check_coverage(const Verifier *verifier, const Comparison *co
   double all = 0, compared = 0;
   for (int i = 0; i < ports_received(graph); i++) {
     const double own = (double)comparisons[i].elements;
+    if (comparisons[i].other_shapes)
+      report(verifier->build->callbacks, KILN_LOG_WARNING, "%s: on %lld of the samples its size is not that of the %s",
+             graph->outputs.items[i].name, (long long)comparisons[i].other_shapes, baseline);
     const double finite = (double)comparisons[i].discrepancy.count;
     if (finite < own)
       report(verifier->build->callbacks, KILN_LOG_WARNING,
@@ -223,6 +255,9 @@ static kiln_status check_coverage(const Verifier *verifier, const Comparison *co
     all += own;
     compared += finite;
   }
+  if (all == 0 && graph_has_counts(graph))
+    report(verifier->build->callbacks, KILN_LOG_WARNING,
+           "no values were compared with the %s; use data in which the model finds something", baseline);
   if (compared > 0 || all == 0) return KILN_OK;
   return fail(KILN_ERROR_ACCURACY, "none of the %s is finite, so there is nothing to check against", baseline);
 }

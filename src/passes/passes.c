@@ -65,6 +65,10 @@ kiln_status passes_optimise(Graph *graph, kiln_precision precision) {
   return run_pass(&last_pass, &optimiser, &changes);
 }
 
+kiln_status passes_decompose_quantization(Graph *graph) {
+  return run_pass(&first_pass, &(Optimiser){graph, KILN_PRECISION_FP32}, &(int){PASSES_LAST_DUMP});
+}
+
 kiln_status passes_prepare_for_engine(Graph *graph, kiln_precision precision) {
   int changes = MOST_ROUNDS * COUNT_OF(repeated_passes) + 2;  // so that its dump comes after the others
   return run_pass(&engine_pass, &(Optimiser){graph, precision, .is_optional = true}, &changes);

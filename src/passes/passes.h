@@ -13,6 +13,8 @@ typedef struct Optimiser {
 
 // Narrows the wide types of a graph that has just been imported, and so settles the types of its ports.
 kiln_status passes_narrow_types(Graph *graph);
+// Turns each OP_QUANTIZE that is left into arithmetic.
+kiln_status passes_decompose_quantization(Graph *graph);
 // Runs the passes below until nothing changes, and verifies the graph after each. When the environment variable
 // KILN_DUMP_GRAPHS names a folder, the graph is printed there after each pass that changed it.
 kiln_status passes_optimise(Graph *graph, kiln_precision precision);

@@ -5,6 +5,7 @@
 
 #include "base/limits.h"
 #include "graph/op_table.h"
+#include "graph/overlap.h"
 
 static const Bounds unbounded = {-INFINITY, INFINITY};
 
@@ -156,6 +157,10 @@ static Bounds op_bounds(const SizeTable *sizes, const Node *node, const Bounds *
       return reduced_bounds(node->as.scan.reduction, known[x->index],
                             count_bounds(sizes, &x->shape, node->as.scan.axis, node->as.scan.axis + 1));
     case OP_TOP_K: return including(count_bounds(sizes, &x->shape, x->shape.rank - 1, x->shape.rank), 0);
+    case OP_COMPACT: return including(count_bounds(sizes, &x->shape, x->shape.rank - 1, x->shape.rank), -1);
+    case OP_SUPPRESS:
+      if (node->as.suppress.gives_scores) return unbounded;
+      return (Bounds){-1, fmin(size_greatest(sizes, suppress_box_count(node)), LIMIT_TENSOR_ELEMENTS)};
     case OP_SOFTMAX: return node->as.softmax.logarithm ? unbounded : (Bounds){0, 1};
     default: return unbounded;
   }

@@ -136,7 +136,7 @@ bool node_jumps(const Node *node) {
       [MAP_TRUNCATE] = true, [MAP_FLOOR_DIVIDE] = true, [MAP_REMAINDER] = true, [MAP_MODULO] = true,
   };
   if (node->op == OP_CAST) return !node_is_real(node);
-  if (node->op != OP_MAP) return node->op == OP_QUANTIZE;
+  if (node->op != OP_MAP) return node->op == OP_QUANTIZE || node->op == OP_SUPPRESS;
   return stepped[node->as.map.function] || function_info(node->as.map.function)->gives_bool || rounds_by_adding(node);
 }
 

@@ -6,7 +6,6 @@
 
 #include "base/limits.h"
 #include "graph/bind.h"
-#include "graph/counts.h"
 #include "plan/sections.h"
 
 const char *precision_name(kiln_precision precision) {
@@ -44,7 +43,7 @@ static kiln_status keep_kernels(const SavedKernels *kernels, Sections *sections,
 
 static kiln_status write_sections(const Plan *plan, const SavedKernels *fresh, Sections *sections, PlanImage *image) {
   Writer writer = {0};
-  if (graph_has_free_sizes(plan->graph) || graph_has_counts(plan->graph)) {
+  if (graph_needs_binding(plan->graph)) {
     size_section_write(plan->graph->sizes, &writer);
     TRY(keep_section(&writer, "SIZE", sections, image));
   }

@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "base/types.h"
+#include "graph/counts.h"
 
 kiln_shape public_shape(const Shape *shape, int64_t samples) {
   kiln_shape result = {.rank = shape->rank};
@@ -58,6 +59,31 @@ kiln_buffer *ports_allocate(const PortList *ports, int64_t samples, Arena *arena
         (kiln_buffer){data, copies * node_bytes(node), node->type, KILN_HOST, public_shape(&node->shape, samples)};
   }
   return buffers;
+}
+
+kiln_buffer *ports_allocate_outputs(const Graph *graph, const Graph *bound, int64_t samples, Arena *arena) {
+  kiln_buffer *buffers = ARENA_NEW(arena, kiln_buffer, graph->outputs.count);
+  for (size_t i = 0; buffers && i < graph->outputs.count; i++) {
+    const Node *node = graph->outputs.items[i].node;
+    const kiln_buffer *own = &(kiln_buffer){NULL, 0, node->type, KILN_HOST};
+    if (!shape_depends_on_data(graph->sizes, &node->shape))
+      own = ports_allocate(&(PortList){&bound->outputs.items[i], 1}, samples, arena);
+    if (!own) return NULL;
+    buffers[i] = *own;
+  }
+  return buffers;
+}
+
+int64_t buffer_elements(const kiln_buffer *buffer) {
+  int64_t elements = 1;
+  for (int axis = 0; axis < buffer->shape.rank; axis++) elements *= buffer->shape.dims[axis];
+  return elements;
+}
+
+bool buffer_shapes_equal(const kiln_buffer *a, const kiln_buffer *b) {
+  bool equal = a->shape.rank == b->shape.rank;
+  for (int axis = 0; equal && axis < a->shape.rank; axis++) equal = a->shape.dims[axis] == b->shape.dims[axis];
+  return equal;
 }
 
 void **ports_pointers(const kiln_buffer *buffers, size_t count, Arena *arena) {

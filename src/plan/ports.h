@@ -16,6 +16,11 @@ kiln_tensor_info *ports_describe(const Graph *graph, const PortList *ports, Aren
 kiln_status name_free_axes(const SizeTable *sizes, const Shape *shape, Arena *arena, const char *names[MAX_RANK]);
 // A zeroed host buffer for each port, in the port's own type.
 kiln_buffer *ports_allocate(const PortList *ports, int64_t samples, Arena *arena);
+// Buffers for a run's outputs. `bound` is `graph` at the run's sizes. An output whose size depends on the data is left
+// without memory, so that each run gives it the context's, and its true shape.
+kiln_buffer *ports_allocate_outputs(const Graph *graph, const Graph *bound, int64_t samples, Arena *arena);
+int64_t buffer_elements(const kiln_buffer *buffer);
+bool buffer_shapes_equal(const kiln_buffer *a, const kiln_buffer *b);
 // The buffers' data, as the reference takes it.
 void **ports_pointers(const kiln_buffer *buffers, size_t count, Arena *arena);
 // Checks that a buffer's numbers, of which `bytes` are used, keep their meaning in an integer port. Unless they must be

@@ -118,8 +118,8 @@ static void write_self_test(const Plan *plan, Writer *writer) {
 static kiln_status create_self_test(Reader *reader, Plan *plan) {
   const Graph *graph = plan->graph;
   Graph *bound = NULL;
-  if (graph_has_free_sizes(graph)) {
-    plan->self_test.sizes = symbol_values_read(reader, graph->sizes);
+  if (graph_has_free_sizes(graph)) plan->self_test.sizes = symbol_values_read(reader, graph->sizes);
+  if (graph_needs_binding(graph)) {
     graph = bound = graph_bind_symbols(graph, &plan->self_test.sizes, 0);
     if (!bound && error_status() == KILN_ERROR_MEMORY) return KILN_ERROR_MEMORY;
   }

@@ -14,11 +14,11 @@
 
 enum { VALUES_PER_OUTPUT = 1024 };
 
-static size_t values_of(const Node *output) { return (size_t)min64(node_elements(output), VALUES_PER_OUTPUT); }
+size_t self_test_values_of(const Node *output) { return (size_t)min64(node_elements(output), VALUES_PER_OUTPUT); }
 
 size_t self_test_value_count(const Graph *graph) {
   size_t count = 0;
-  for (int i = 0; i < ports_received(graph); i++) count += values_of(graph->outputs.items[i].node);
+  for (int i = 0; i < ports_received(graph); i++) count += self_test_values_of(graph->outputs.items[i].node);
   return count;
 }
 
@@ -54,13 +54,17 @@ void self_test_fill(const SelfTest *test, const Graph *graph, uint64_t seed, con
 void self_test_pick(const Graph *graph, const kiln_buffer *outputs, int64_t sample, float *values) {
   for (int i = 0; i < ports_received(graph); i++) {
     const Node *output = graph->outputs.items[i].node;
-    const uint8_t *data =
-        (const uint8_t *)outputs[i].data + (output->shape.batched ? (size_t)sample * node_bytes(output) : 0);
-    const size_t count = values_of(output), stride = count ? (size_t)node_elements(output) / count : 0;
+    const int64_t rows = output->shape.batched ? output->shape.dims[0] : 0;
+    const int64_t samples = rows && outputs[i].shape.dims[0] ? max64(outputs[i].shape.dims[0] / rows, 1) : 1;
+    const size_t elements = (size_t)(buffer_elements(&outputs[i]) / samples), size = type_size(output->type);
+    const size_t count = self_test_values_of(output), stride = count && elements > count ? elements / count : 1;
+    const size_t first = samples > 1 ? (size_t)sample * elements : 0;
+    memset(values, 0, count * sizeof *values);
     // The place within each stride moves along, so that the picks do not all fall on one channel.
-    for (size_t j = 0; j < count; j++)
-      elements_convert(output->type, data + (j * stride + j % stride) * type_size(output->type), KILN_FLOAT32, values++,
-                       1);
+    for (size_t j = 0; j < count && j < elements; j++)
+      elements_convert(output->type, (const uint8_t *)outputs[i].data + (first + j * stride + j % stride) * size,
+                       KILN_FLOAT32, &values[j], 1);
+    values += count;
   }
 }
 
@@ -69,24 +73,23 @@ double self_test_error(const Graph *graph, kiln_precision precision, const float
   for (int i = 0; i < ports_received(graph); i++) {
     const Node *output = graph->outputs.items[i].node;
     Discrepancy discrepancy = {0};
-    discrepancy_add(&discrepancy, got, want, values_of(output));
+    discrepancy_add(&discrepancy, got, want, self_test_values_of(output));
     if (node_is_real(output) || precision == KILN_PRECISION_FP32)
       worst = fmax(worst, discrepancy_error(&discrepancy, node_is_real(output)));
-    got += values_of(output);
-    want += values_of(output);
+    got += self_test_values_of(output);
+    want += self_test_values_of(output);
   }
   return worst;
 }
 
-static kiln_status run_test(const SelfTest *test, const Graph *graph, kiln_context *context, kiln_precision precision,
-                            int32_t samples, Arena *arena, double *error) {
+static kiln_status run_test(const SelfTest *test, const Graph *source, const Graph *graph, kiln_context *context,
+                            kiln_precision precision, int32_t samples, Arena *arena, double *error) {
   kiln_buffer *inputs = ports_allocate(&graph->inputs, samples, arena),
-              *outputs = ports_allocate(&graph->outputs, samples, arena);
+              *outputs = ports_allocate_outputs(source, graph, samples, arena);
   float *values = ARENA_NEW(arena, float, self_test_value_count(graph));
   if (!inputs || !outputs || !values) return error_status();
   self_test_fill(test, graph, 0, inputs);
   TRY(kiln_context_run(context, inputs, ports_fed(graph), outputs, ports_received(graph)));
-  *error = 0;
   for (int32_t sample = 0; sample < samples; sample++) {
     self_test_pick(graph, outputs, sample, values);
     *error = fmax(*error, self_test_error(graph, precision, values, test->expected));
@@ -94,22 +97,20 @@ static kiln_status run_test(const SelfTest *test, const Graph *graph, kiln_conte
   return KILN_OK;
 }
 
-static kiln_status measure(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
-                           double *error) {
-  kiln_context *context;
-  TRY(kiln_internal_create_test_context(engine, &context));
-  Arena arena = {0};
-  const kiln_status status = run_test(test, graph, context, kiln_engine_precision(engine), samples, &arena, error);
-  arena_free(&arena);
-  kiln_context_close(context);
-  return status;
-}
-
 kiln_status self_test_measure(const SelfTest *test, const Graph *graph, kiln_engine *engine, int32_t samples,
                               double *error) {
-  if (!graph_has_free_sizes(graph)) return measure(test, graph, engine, samples, error);
-  Graph *bound = graph_bind_symbols(graph, &test->sizes, 0);
-  const kiln_status status = bound ? measure(test, bound, engine, samples, error) : error_status();
+  *error = 0;
+  if (isinf(test->tolerance)) return KILN_OK;
+  Graph *bound = NULL;
+  if (graph_needs_binding(graph) && !(bound = graph_bind_symbols(graph, &test->sizes, 0))) return error_status();
+  kiln_context *context = NULL;
+  Arena arena = {0};
+  kiln_status status = kiln_internal_create_test_context(engine, &context);
+  if (status == KILN_OK)
+    status =
+        run_test(test, graph, bound ? bound : graph, context, kiln_engine_precision(engine), samples, &arena, error);
+  arena_free(&arena);
+  kiln_context_close(context);
   graph_free(bound);
   return status;
 }

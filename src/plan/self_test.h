@@ -12,19 +12,22 @@ typedef struct ValueRange {
 typedef struct SelfTest {
   ValueRange *ranges;  // for each input, of which values are drawn evenly
   float *expected;
-  size_t count;  // of those
-  float tolerance;
+  size_t count;        // of those
+  float tolerance;     // infinite if the model cannot run on generated inputs, and the test is then never run
   SymbolValues sizes;  // at which it runs, if the graph has free sizes
 } SelfTest;
 
-// The functions that take an engine bind its graph at the test's sizes. The others take a graph that is bound already.
+// self_test_explain and the functions that take an engine bind its graph at the test's sizes. The others take a graph
+// that is bound already.
 
+size_t self_test_values_of(const Node *output);
 size_t self_test_value_count(const Graph *graph);
 kiln_status self_test_create(const Graph *graph, Arena *arena, SelfTest *test);  // zeroes all but `sizes`
 
 // Fills a buffer for each input with one generated sample, over and over. The test itself uses seed 0. State is zero.
 void self_test_fill(const SelfTest *test, const Graph *graph, uint64_t seed, const kiln_buffer *inputs);
-// Picks the test's values from one sample of the outputs.
+// Picks the test's values from one sample of the outputs. Where the data has made an output shorter than that, the rest
+// are 0.
 void self_test_pick(const Graph *graph, const kiln_buffer *outputs, int64_t sample, float *values);
 // The worst output's error. Reduced precision may fairly flip an integer result, so there only reals count.
 double self_test_error(const Graph *graph, kiln_precision precision, const float *got, const float *want);

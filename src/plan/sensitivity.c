@@ -2,7 +2,7 @@
 // reference, so that a faulty device cannot speak for itself.
 #include <math.h>
 
-#include "backends/reference/reference.h"
+#include "backends/reference/interpreter.h"
 #include "base/callbacks.h"
 #include "base/random.h"
 #include "graph/bind.h"
@@ -15,7 +15,7 @@ static const float nudges[] = {
 
 typedef struct Probe {
   const SelfTest *test;
-  const Graph *graph;
+  const Graph *source, *graph;  // the second is bound
   kiln_precision precision;
   const kiln_callbacks *callbacks;
   Random random;
@@ -49,16 +49,16 @@ static kiln_status tell_progress(void *user, const Node *node, const void *data)
 static kiln_status run(Probe *probe, bool nudged, float **values) {
   const Graph *graph = probe->graph;
   Arena *arena = &probe->arena;
-  kiln_buffer *inputs = ports_allocate(&graph->inputs, 1, arena), *outputs = ports_allocate(&graph->outputs, 1, arena);
-  void **from = ports_pointers(inputs, graph->inputs.count, arena),
-       **to = ports_pointers(outputs, graph->outputs.count, arena);
+  kiln_buffer *inputs = ports_allocate(&graph->inputs, 1, arena),
+              *outputs = ARENA_NEW(arena, kiln_buffer, graph->outputs.count);
   *values = ARENA_NEW(arena, float, self_test_value_count(graph));
-  if (!from || !to || !*values) return error_status();
+  if (!inputs || !outputs || !*values) return error_status();
   self_test_fill(probe->test, graph, 0, inputs);
   for (int i = 0; nudged && i < ports_fed(graph); i++)
-    nudge(probe, graph->inputs.items[i].node, from[i], nudges[probe->precision]);
-  TRY(reference_run(graph, (const void *const *)from, to,
-                    &(Observer){tell_progress, probe, nudged ? nudge_result : NULL}));
+    nudge(probe, graph->inputs.items[i].node, inputs[i].data, nudges[probe->precision]);
+  const Observer observer = {tell_progress, probe, nudged ? nudge_result : NULL};
+  TRY(interpreter_run(&(Interpreter){probe->source, &probe->test->sizes, .observer = &observer}, inputs, outputs,
+                      arena));
   self_test_pick(graph, outputs, 0, *values);
   return KILN_OK;
 }
@@ -83,7 +83,7 @@ kiln_status self_test_explain(const SelfTest *test, const Graph *graph, kiln_pre
   *explained = false;
   if (!isfinite(error)) return KILN_OK;
   Graph *bound = graph_bind_symbols(graph, &test->sizes, 0);
-  Probe probe = {test, bound, precision, callbacks};
+  Probe probe = {test, graph, bound, precision, callbacks};
   const kiln_status status = bound ? measure(&probe, error / MARGIN, sensitivity) : error_status();
   *explained = status == KILN_OK && *sensitivity >= error / MARGIN;
   graph_free(bound);

@@ -46,18 +46,6 @@ static void choose_test_samples(AccuracyCheck *check, int64_t period, int64_t wa
   }
 }
 
-static kiln_status allocate_results(AccuracyCheck *check, TestSample *test) {
-  const PortList *outputs = &check->samples.graph->outputs;
-  test->outputs = ports_allocate(outputs, 1, &check->arena);
-  test->logits = ARENA_NEW(&check->arena, float *, outputs->count);
-  if (!test->outputs || !test->logits) return error_status();
-  for (size_t i = 0; i < outputs->count; i++) {
-    const Node *logits = output_logits(outputs->items[i].node);
-    if (logits && !(test->logits[i] = ARENA_NEW(&check->arena, float, node_elements(logits)))) return error_status();
-  }
-  return KILN_OK;
-}
-
 static kiln_status create_tests(AccuracyCheck *check, int64_t held_out_period) {
   double bytes = 1;
   for (size_t i = 0; i < check->graph->outputs.count; i++) {
@@ -76,10 +64,16 @@ static kiln_status create_tests(AccuracyCheck *check, int64_t held_out_period) {
 static kiln_status record_results(void *user, const Simulator *simulator, int64_t position) {
   AccuracyCheck *check = user;
   TestSample *test = &check->tests[position];
-  TRY(allocate_results(check, test));
-  for (size_t i = 0; i < check->graph->outputs.count; i++) {
-    memcpy(test->outputs[i].data, simulator->outputs[i].data, test->outputs[i].bytes);
-    if (test->logits[i]) memcpy(test->logits[i], simulator_logits(simulator, i), test->outputs[i].bytes);
+  const size_t count = check->graph->outputs.count;
+  test->outputs = arena_copy(&check->arena, simulator->outputs, count * sizeof *test->outputs);
+  test->logits = ARENA_NEW(&check->arena, float *, count);
+  if (!test->outputs || !test->logits) return error_status();
+  for (size_t i = 0; i < count; i++) {
+    kiln_buffer *output = &test->outputs[i];
+    const bool has_logits = output_logits(simulator->graph->outputs.items[i].node);
+    if (!(output->data = arena_copy(&check->arena, output->data, output->bytes)) ||
+        (has_logits && !(test->logits[i] = arena_copy(&check->arena, simulator_logits(simulator, i), output->bytes))))
+      return error_status();
   }
   return KILN_OK;
 }

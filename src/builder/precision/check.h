@@ -67,8 +67,16 @@ static inline bool check_is_for_timing_only(const AccuracyCheck *check) {
 // The first generated sample is the self-test's own, so where it is the first test it need not be run again. With
 // free sizes it is larger.
 static inline bool check_starts_with_self_test(const AccuracyCheck *check) {
-  return check->samples.generated && check->tests[0].index == 0 && !graph_has_free_sizes(check->graph);
+  return check->samples.generated && check->tests[0].index == 0 && !graph_needs_binding(check->graph);
 }
+
+// A device rounds at other places than the simulator, so its error is only of the same order.
+static inline float self_test_tolerance(kiln_precision precision, double simulated_error) {
+  return (float)(2 * default_tolerance(precision) + 4 * simulated_error);
+}
+
+// reduce.c
+kiln_status check_and_lower(Build *build);
 
 // baseline.c
 kiln_status baseline_open_samples(AccuracyCheck *check);
@@ -86,6 +94,8 @@ Limits limits_of(const AccuracyCheck *check);
 Metric limits_find_excess(const Limits *limits, const Measurement *measurement);
 
 // measure.c
+// The simulator has just run the self-test's input.
+kiln_status measure_self_test(const Plan *plan, Simulator *simulator, double *error);
 kiln_status check_lower(const AccuracyCheck *check, Graph *graph, const bool *keep_float);
 // Simulates the graph as it would be lowered, on the first `count` test samples. Given `limits`, it stops as soon as it
 // is certain that they cannot be met.

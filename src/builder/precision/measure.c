@@ -10,8 +10,7 @@ kiln_status check_lower(const AccuracyCheck *check, Graph *graph, const bool *ke
   return precision_lower_to_int8(graph, keep_float, &check->calibration);
 }
 
-// The simulator has just run the self-test's input.
-static kiln_status measure_self_test(const Plan *plan, Simulator *simulator, double *error) {
+kiln_status measure_self_test(const Plan *plan, Simulator *simulator, double *error) {
   float *values = ARENA_NEW(&simulator->arena, float, plan->self_test.count);
   if (!values) return error_status();
   self_test_pick(simulator->graph, simulator->outputs, 0, values);
@@ -59,12 +58,13 @@ static void add_disagreement(const AccuracyCheck *check, const Comparison *compa
 static kiln_status compare_sample(AccuracyCheck *check, Simulator *simulator, const TestSample *test,
                                   Comparison *comparisons) {
   TRY(samples_load(&check->samples, test->index, simulator));
-  comparisons_bind(comparisons, check->samples.graph);
   TRY(simulator_run(simulator, NULL));
+  comparisons_bind(comparisons, check->samples.graph);
   for (int i = 0; i < ports_received(check->graph); i++) {
-    comparison_add(&comparisons[i], simulator->outputs[i].data, test->outputs[i].data);
-    if (test->logits[i])
-      comparison_add_logits(&comparisons[i], simulator_logits(simulator, (size_t)i), test->logits[i]);
+    comparison_add(&comparisons[i], &simulator->outputs[i], &test->outputs[i]);
+    if (test->logits[i] && !comparisons[i].other_shapes)
+      comparison_add_logits(&comparisons[i], simulator_logits(simulator, (size_t)i), test->logits[i],
+                            buffer_elements(&test->outputs[i]));
   }
   return KILN_OK;
 }

@@ -1,4 +1,6 @@
 // The build of a model that is quantised already, which takes its file's scales and needs no data.
+#include <math.h>
+
 #include "base/callbacks.h"
 #include "builder/build.h"
 #include "builder/comparison.h"
@@ -37,6 +39,6 @@ kiln_status build_lower_quantized_model(Build *build) {
   TRY(graph_verify(plan->graph));
   if (!build->knows_expected) TRY(expect_from_simulator(build));
   // A value midway between two steps may round either way on a device, and moves those after it.
-  plan->self_test.tolerance = (float)(2 * default_tolerance(plan->precision));
-  return KILN_OK;
+  if (isfinite(plan->self_test.tolerance)) plan->self_test.tolerance = (float)(2 * default_tolerance(plan->precision));
+  return build_exempt_selected_outputs(build);
 }

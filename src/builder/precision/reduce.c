@@ -175,14 +175,12 @@ static kiln_status reduce_precision(AccuracyCheck *check) {
   if (!bound) return error_status();
   plan->accuracy_check.reduced_share = reduced_share(bound);
   graph_free(bound);
-  // A device rounds at other places than the simulator, so its error is only of the same order.
-  plan->self_test.tolerance = (float)(2 * default_tolerance(plan->precision) + 4 * measurement.self_test_error);
+  plan->self_test.tolerance = self_test_tolerance(plan->precision, measurement.self_test_error);
   report_summary(check);
   return KILN_OK;
 }
 
-kiln_status build_reduce_precision(Build *build) {
-  if (build->plan.precision == KILN_PRECISION_FP32 || build->is_quantized) return KILN_OK;
+kiln_status check_and_lower(Build *build) {
   AccuracyCheck check = {build, build->plan.graph};
   const kiln_status status = reduce_precision(&check);
   samples_close(&check.samples);
