@@ -23,7 +23,9 @@ static Node *decompose_scatter(Graph *graph, const Node *node, Node **inputs) {
   if (node_elements(inputs[1]) == 0) return inputs[0];
   if ((double)node_elements(inputs[0]) * (double)node_elements(inputs[1]) <= LARGEST_SCATTER)
     return op_scatter_decomposed(graph, node->as.scatter.combine, inputs[0], inputs[1], inputs[2]);
-  return fail_null(KILN_ERROR_UNSUPPORTED, "a scatter of this size needs ONNX's opset 18, which Kiln does not write");
+  return fail_null(KILN_ERROR_UNSUPPORTED, "a scatter of %s needs ONNX's opset 18, which Kiln does not write",
+                   shape_has_free_size(&inputs[2]->shape) || shape_has_free_size(&node->shape) ? "a size that may vary"
+                                                                                               : "this size");
 }
 
 // The square is a power, since that is the pattern in which runtimes recognise a layer norm.
@@ -52,11 +54,27 @@ static Node *decompose_recurrence(Graph *graph, const Node *node, Node **inputs)
   return op_recurrent_unrolled(graph, node->as.recurrent, inputs);
 }
 
+// A stable sort brings the true elements to the front, in their order.
+static Node *decompose_compact(Graph *graph, const Node *node, Node **inputs) {
+  Node *mask = op_cast(graph, inputs[0], KILN_FLOAT32), *order = op_top_k(graph, mask, shape_last(&node->shape));
+  return op_select(graph, op_gather(graph, mask, order, -1, node->shape.rank - 1), order,
+                   op_scalar(graph, KILN_INT32, -1));
+}
+
+static Node *refuse_suppression(Graph *graph, const Node *node, Node **inputs) {
+  (void)graph, (void)node, (void)inputs;
+  return fail_null(
+      KILN_ERROR_UNSUPPORTED,
+      "only hard suppression of boxes can be exported, and only to ONNX; --outputs can end the model before it");
+}
+
 static Node *(*const decomposers[OP_COUNT])(Graph *graph, const Node *node, Node **inputs) = {
     [OP_MAP] = decompose_map,
     [OP_PAD] = decompose_pad,
     [OP_SCATTER] = decompose_scatter,
     [OP_SCAN] = decompose_scan,
+    [OP_COMPACT] = decompose_compact,
+    [OP_SUPPRESS] = refuse_suppression,
     [OP_CONV] = decompose_convolution,
     [OP_POOL] = decompose_pool,
     [OP_RESIZE] = decompose_resize,

@@ -12,9 +12,14 @@ static Form find_position(Onnx *onnx, const Node *node, kiln_type type) {
   return (Form){onnx_integer(y, "axis", layout_place(layout, reduce->first_axis)), layout, KILN_INT64};
 }
 
+Entry *onnx_sum(Onnx *onnx, Entry *x, const int64_t *axes, int count) {
+  Emitter *emitter = &onnx->emitter;
+  if (onnx->opset >= 13) return EMIT(emitter, "ReduceSum", x, emit_vector(emitter, KILN_INT64, axes, count));
+  return onnx_integers(EMIT(emitter, "ReduceSum", x), "axes", axes, count);
+}
+
 Form onnx_reduce(Onnx *onnx, const Node *node, kiln_type type) {
-  static const char *const ops[] = {[REDUCE_SUM] = "ReduceSum",
-                                    [REDUCE_MEAN] = "ReduceMean",
+  static const char *const ops[] = {[REDUCE_MEAN] = "ReduceMean",
                                     [REDUCE_PRODUCT] = "ReduceProd",
                                     [REDUCE_MIN] = "ReduceMin",
                                     [REDUCE_MAX] = "ReduceMax"};
@@ -30,9 +35,7 @@ Form onnx_reduce(Onnx *onnx, const Node *node, kiln_type type) {
 
   if (spatial && reduce->reduction == REDUCE_MEAN) return (Form){EMIT(emitter, "GlobalAveragePool", x), layout, type};
   if (spatial && reduce->reduction == REDUCE_MAX) return (Form){EMIT(emitter, "GlobalMaxPool", x), layout, type};
-  if (reduce->reduction == REDUCE_SUM && onnx->opset >= 13)
-    return (Form){EMIT(emitter, "ReduceSum", x, emit_vector(emitter, KILN_INT64, axes, reduce->axis_count)), layout,
-                  type};
+  if (reduce->reduction == REDUCE_SUM) return (Form){onnx_sum(onnx, x, axes, reduce->axis_count), layout, type};
   return (Form){onnx_integers(EMIT(emitter, ops[reduce->reduction], x), "axes", axes, reduce->axis_count), layout,
                 type};
 }

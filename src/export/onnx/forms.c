@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "export/onnx/onnx.h"
+#include "graph/counts.h"
 
 Layout layout_plain(void) { return (Layout){{0, 1, 2, 3, 4, 5, 6, 7}}; }
 
@@ -53,7 +54,27 @@ Entry *onnx_cast(Onnx *onnx, Entry *x, kiln_type from, kiln_type to) {
   return from == to ? x : onnx_integer(EMIT(&onnx->emitter, "Cast", x), "to", onnx_type_number(to));
 }
 
+// Before opset 14 a size of 0 means the input's own, so the first size that is 0 is written as -1, which comes out as
+// 0. Any later one is written as 1, and then expanded to nothing.
+static Entry *reshape_to_counts(Onnx *onnx, Entry *x, Shape shape) {
+  SizeTable *sizes = onnx->graph->sizes;
+  Shape written = shape;
+  Size earlier = 1;  // the least of them
+  int may_be_zero = 0;
+  for (int axis = 0; axis < shape.rank; axis++) {
+    const Size size = shape.dims[axis];
+    if (size_is_at_least(sizes, size, 1)) continue;
+    const Size instead = size_subtract(sizes, 1, size_multiply(sizes, earlier, 2));
+    written.dims[axis] = size_apply(sizes, SIZE_SELECT, KILN_INT64, size, size, instead);
+    earlier = size_minimum(sizes, earlier, size);
+    may_be_zero++;
+  }
+  x = EMIT(&onnx->emitter, "Reshape", x, onnx_sizes(onnx, written));
+  return may_be_zero > 1 ? EMIT(&onnx->emitter, "Expand", x, onnx_sizes(onnx, shape)) : x;
+}
+
 Entry *onnx_reshape(Onnx *onnx, Entry *x, Shape shape) {
+  if (shape_depends_on_data(onnx->graph->sizes, &shape)) return reshape_to_counts(onnx, x, shape);
   if (shape_has_free_size(&shape)) return EMIT(&onnx->emitter, "Reshape", x, onnx_sizes(onnx, shape));
   shape = free_sizes(shape);
   return EMIT(&onnx->emitter, "Reshape", x, emit_vector(&onnx->emitter, KILN_INT64, shape.dims, shape.rank));

@@ -21,6 +21,9 @@ static OnnxWriter *const writers[OP_COUNT] = {[OP_MAP] = onnx_map,
                                               [OP_REDUCE] = onnx_reduce,
                                               [OP_SCAN] = onnx_scan,
                                               [OP_TOP_K] = onnx_top_k,
+                                              [OP_BIND_COUNT] = onnx_bind_count,
+                                              [OP_COMPACT] = onnx_compact,
+                                              [OP_SUPPRESS] = onnx_suppress,
                                               [OP_CONV] = onnx_conv,
                                               [OP_MATMUL] = onnx_matmul,
                                               [OP_POOL] = onnx_pool,
@@ -33,6 +36,10 @@ static bool has_node(SizeTable *sizes, const Node *node, int opset) {
     case OP_MAP: return onnx_has_map(node, opset);
     case OP_PAD: return node->as.pad.mode != PAD_SYMMETRIC;
     case OP_SCAN: return node->as.scan.reduction == REDUCE_SUM;
+    case OP_COMPACT: return node->shape.rank == 1;
+    case OP_SUPPRESS:
+      return node->input_count == SUPPRESS_SIGMA && !node->as.suppress.takes_overlaps &&
+             !node->as.suppress.gives_scores;
     case OP_POOL: return onnx_has_pool(node);
     case OP_RESIZE: return onnx_has_resize(sizes, node);
     case OP_RECURRENT: return onnx_has_recurrence(node);

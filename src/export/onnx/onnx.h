@@ -61,6 +61,7 @@ Entry *onnx_sizes(Onnx *onnx, Shape shape);
 // The values of OP_SIZES and OP_IOTA.
 Form onnx_size_tensor(Onnx *onnx, const Node *node);
 Form onnx_iota(Onnx *onnx, const Node *node);
+Entry *onnx_range(Onnx *onnx, Shape shape);  // 0, 1, 2... along the one axis of the shape
 
 // ---- file.c. The attribute setters return the entry.
 
@@ -80,7 +81,11 @@ OnnxWriter onnx_reshaped, onnx_broadcast, onnx_transpose, onnx_sliced, onnx_pad,
     onnx_gather;                                              // movement.c
 OnnxWriter onnx_reduce, onnx_scan, onnx_top_k, onnx_softmax;  // axes.c
 OnnxWriter onnx_conv, onnx_matmul, onnx_pool, onnx_resize;    // windows.c
+OnnxWriter onnx_compact, onnx_suppress;                       // selection.c
+OnnxWriter onnx_bind_count;                                   // sizes.c
 OnnxWriter onnx_recurrent;                                    // recurrent.c
+
+Entry *onnx_sum(Onnx *onnx, Entry *x, const int64_t *axes, int count);  // it keeps the axes (axes.c)
 
 // What can be written as it is.
 bool onnx_has_map(const Node *node, int opset);

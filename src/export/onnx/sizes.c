@@ -110,10 +110,26 @@ Form onnx_size_tensor(Onnx *onnx, const Node *node) {
   return (Form){node->shape.rank == 1 ? elements : onnx_reshape(onnx, elements, node->shape), layout_plain(), type};
 }
 
-Form onnx_iota(Onnx *onnx, const Node *node) {
+Entry *onnx_range(Onnx *onnx, Shape shape) {
   Emitter *emitter = &onnx->emitter;
-  Entry *count = onnx_reshape(onnx, onnx_sizes(onnx, node->shape), SCALAR_SHAPE);
-  Entry *range =
-      EMIT(emitter, "Range", emit_scalar(emitter, KILN_INT64, 0), count, emit_scalar(emitter, KILN_INT64, 1));
-  return (Form){range, layout_plain(), KILN_INT64};
+  Entry *count = onnx_reshape(onnx, onnx_sizes(onnx, shape), SCALAR_SHAPE);
+  return EMIT(emitter, "Range", emit_scalar(emitter, KILN_INT64, 0), count, emit_scalar(emitter, KILN_INT64, 1));
+}
+
+Form onnx_iota(Onnx *onnx, const Node *node) {
+  return (Form){onnx_range(onnx, node->shape), layout_plain(), KILN_INT64};
+}
+
+// Every node that depends on the count comes later, and finds its entry in the table.
+Form onnx_bind_count(Onnx *onnx, const Node *node, kiln_type type) {
+  (void)type;
+  Emitter *emitter = &onnx->emitter;
+  const Size count = node->as.bind_count.count;
+  Entry *given = onnx_value(onnx, node->inputs[0], layout_plain(), KILN_INT64),
+        *zero = constant_of(onnx, KILN_INT64, 0);
+  Entry *bound = value_as(onnx, size_expression(onnx->graph->sizes, count)->operands[0], KILN_INT64);
+  Entry *value = EMIT(emitter, "Where", EMIT(emitter, "Less", given, bound), given, bound);
+  value = EMIT(emitter, "Where", EMIT(emitter, "Less", value, zero), zero, value);
+  if (table_store(&onnx->sizes, &count, sizeof count, value) != KILN_OK) given = emitter_fail(emitter);
+  return (Form){given, layout_plain(), KILN_INT64};
 }
