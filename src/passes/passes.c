@@ -49,6 +49,7 @@ static kiln_status run_pass(const Pass *pass, Optimiser *optimiser, int *changes
   if (!optimiser->changed) return KILN_OK;
   TRY(passes_dump(optimiser->graph, ++*changes, pass->name));
   if (graph_verify(optimiser->graph) == KILN_OK) return KILN_OK;
+  if (error_status() == KILN_ERROR_MEMORY) return KILN_ERROR_MEMORY;
   return fail(KILN_ERROR_INTERNAL, "pass %s broke the graph: %s", pass->name, kiln_error_message());
 }
 
