@@ -21,7 +21,7 @@ static Failures take_failures(const Runner *runner, Executor *executor) {
   for (int check = 0; check < CHECK_COUNT; check++)
     if (executor->failed.nodes[check]) failures.of[check] = graph->nodes.items[executor->failed.nodes[check] - 1];
   executor->failed = (FailedChecks){0};
-  if (runner->accepts_indices) failures.of[CHECK_INDEX] = NULL;
+  if (runner->accepts_indices) failures.of[CHECK_INDEX] = failures.of[CHECK_INPUT_RANGE] = NULL;
   return failures;
 }
 
@@ -47,12 +47,11 @@ static const char *input_name(const Runner *runner, const Node *input) {
 static kiln_status fail_for_data(const Runner *runner, const Failures *failures) {
   const Node *input = failures->of[CHECK_INPUT_RANGE];
   if (!input) return failures->of[CHECK_INDEX] ? fail_for_index(failures->of[CHECK_INDEX]) : KILN_OK;
-  return fail(
-      KILN_ERROR_ACCURACY,
-      "input %s holds a value outside %.3g to %.3g, far beyond the data that int8 was calibrated on. Scale it as "
-      "that data was, and replace values that stand for missing ones; or build with --calibrate and data like "
-      "this, or with --precision fp16",
-      input_name(runner, input), input->as.input.low, input->as.input.high);
+  return fail(KILN_ERROR_ACCURACY,
+              "input %s holds a value far beyond the data that int8 was calibrated on. Scale it as "
+              "that data was, and replace values that stand for missing ones; or build with --calibrate and data like "
+              "this, or with --precision fp16",
+              input_name(runner, input));
 }
 
 // Puts what the reduced precision could not hold, and how to avoid that, before the reason for which there is no

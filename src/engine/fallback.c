@@ -8,18 +8,31 @@
 
 #include "graph/bind.h"
 
-// The weights stay rounded to 8 bits, and a large input magnifies that. So the fallback has limits of its own.
-static InputAttributes wider_limits(InputAttributes limits) {
-  const float factor = 8;
-  return (InputAttributes){fmaxf(limits.low * factor, -FLT_MAX), fminf(limits.high * factor, FLT_MAX),
-                           .takes_nan = true};
+// The weights stay rounded to 8 bits, and a large input magnifies that. So the fallback has limits of its own, which
+// are some times as wide.
+static void widen_pair(float *low, float *high) {
+  const double factor = 8, middle = ((double)*low + *high) / 2, reach = factor * (*high - middle);
+  *low = (float)fmax(middle - reach, -FLT_MAX);
+  *high = (float)fmin(middle + reach, FLT_MAX);
+}
+
+static kiln_status widen_limits(Graph *graph, Node *input) {
+  InputAttributes *limits = &input->as.input;
+  *limits = (InputAttributes){limits->low, limits->high, .takes_nan = true};
+  widen_pair(&limits->low, &limits->high);
+  if (!input->channel_limits) return KILN_OK;
+  const size_t count = 2 * (size_t)shape_last(&input->shape);
+  float *pairs = arena_copy(&graph->arena, input->channel_limits, count * sizeof(float));
+  for (size_t i = 0; pairs && i < count; i += 2) widen_pair(pairs + i, pairs + i + 1);
+  input->channel_limits = pairs;
+  return pairs ? KILN_OK : error_status();
 }
 
 // Weights keep the values that the plan rounded them to.
 static kiln_status widen_to_fp32(Graph *graph) {
   for (size_t i = 0; i < graph->nodes.count; i++) {
     Node *node = graph->nodes.items[i];
-    if (node->op == OP_INPUT) node->as.input = wider_limits(node->as.input);
+    if (node->op == OP_INPUT) TRY(widen_limits(graph, node));
     if (node->type != KILN_FLOAT16 && !node_is_quantized(node)) continue;
     if (node->op == OP_CONSTANT) {
       float *values = ARENA_NEW(&graph->arena, float, node_elements(node));

@@ -93,7 +93,7 @@ static kiln_status check_node(void *user, const Node *node, const void *data) {
   Executor *executor = user;
   if (node->type == KILN_FLOAT16 && has_infinite_half(data, node_elements(node)))
     checks_record(&executor->failed, CHECK_FP16_RANGE, node->index);
-  if (input_leaves_range(node, data, (size_t)node_elements(node)) || input_underflows(node, data))
+  if (input_leaves_range(node, data, 0, (size_t)node_elements(node)) || input_underflows(node, data))
     checks_record(&executor->failed, CHECK_INPUT_RANGE, node->index);
   if (node->type == KILN_INT32) check_indices(executor, node, data);
   return KILN_OK;

@@ -20,7 +20,7 @@ typedef struct Runner {
   const Graph *fallback_graph;
   LIST(PreparedSize) prepared;
   bool stays_in_fp32;    // since a run in a stream needed it
-  bool accepts_indices;  // of any value, as generated data needs
+  bool accepts_indices;  // and inputs of any value, as generated data needs
 } Runner;
 
 bool runner_is_at(const Runner *runner, const SymbolValues *sizes);

@@ -7,10 +7,22 @@ static inline int32_t is_outside(float x, InputAttributes limits) {
   return (x < limits.low) | (x > limits.high) | ((x != x) & !limits.takes_nan);
 }
 
+static bool leaves_channel_limits(const Node *input, const float *values, size_t first, size_t count) {
+  const size_t channels = (size_t)shape_last(&input->shape);
+  int32_t any = 0;
+  for (size_t i = 0, channel = count ? first % channels : 0; i < count;
+       i++, channel = channel + 1 < channels ? channel + 1 : 0) {
+    const float *pair = input->channel_limits + 2 * channel;
+    any |= is_outside(values[i], (InputAttributes){pair[0], pair[1], input->as.input.takes_nan});
+  }
+  return any;
+}
+
 // Blocks of a fixed length, with a result for each place in them, are what compilers turn into vector code.
-bool input_leaves_range(const Node *input, const float *values, size_t count) {
+bool input_leaves_range(const Node *input, const float *values, size_t first, size_t count) {
   enum { BLOCK = 8 };
   if (!input_has_range(input)) return false;
+  if (input->channel_limits) return leaves_channel_limits(input, values, first, count);
   const InputAttributes limits = input->as.input;
   int32_t outside[BLOCK] = {0}, any = 0;
   for (; count >= BLOCK; count -= BLOCK, values += BLOCK)

@@ -14,8 +14,8 @@ static inline bool input_has_least_peak(const Node *node) {
 // The first axis of the elements that share a peak. The one before it, if there is one, is usually the batch.
 static inline int input_sample_axis(const Node *input) { return input->shape.rank > 1; }
 
-// Any `count` of the input's elements.
-bool input_leaves_range(const Node *input, const float *values, size_t count);
+// `values` are `count` of the input's elements, from number `first` on.
+bool input_leaves_range(const Node *input, const float *values, size_t first, size_t count);
 // All of its elements, with its sizes and its batch fixed.
 bool input_underflows(const Node *input, const float *values);
 

@@ -352,6 +352,8 @@ typedef struct Node {
   // Set for a constant that stands for plain numbers, such as Python's. It takes the type of the tensor beside it, and
   // these are its values with all their digits, in case that is float64.
   const double *literal;
+  // NULL, or narrower limits than an input's `low` and `high`: such a pair for each index of its last axis.
+  const float *channel_limits;
   struct Block *block;  // the graph's own memory behind `data`, if any
 
   const char *layer;      // the model's layer or op that the node came from

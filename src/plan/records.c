@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/bind.h"
+#include "graph/input_limits.h"
 #include "plan/sections.h"
 
 static void write_target(const Plan *plan, Writer *writer) {
@@ -224,6 +225,30 @@ static kiln_status read_equalised(Reader *reader, Plan *plan) {
   return KILN_OK;
 }
 
+static void write_channel_limits(const Plan *plan, Writer *writer) {
+  for (size_t i = 0; i < plan->graph->inputs.count; i++) {
+    const Node *input = plan->graph->inputs.items[i].node;
+    const int64_t count = input->channel_limits ? 2 * shape_last(&input->shape) : 0;
+    write_u32(writer, (uint32_t)count);
+    for (int64_t j = 0; j < count; j++) write_float(writer, input->channel_limits[j]);
+  }
+}
+
+static kiln_status read_channel_limits(Reader *reader, Plan *plan) {
+  for (size_t i = 0; i < plan->graph->inputs.count; i++) {
+    Node *input = plan->graph->inputs.items[i].node;
+    const int32_t count = read_count(reader, sizeof(float));
+    reader->failed |=
+        count && (!input_has_range(input) || input->shape.rank < 2 || count != 2 * shape_last(&input->shape));
+    if (!count || reader->failed) continue;
+    float *limits = ARENA_NEW(&plan->graph->arena, float, count);
+    if (!limits) return error_status();
+    for (int32_t j = 0; j < count; j++) limits[j] = read_float(reader);
+    input->channel_limits = limits;
+  }
+  return KILN_OK;
+}
+
 const RecordKind record_kinds[] = {
     {"TRGT", "its target", write_target, read_target},
     {"PREP", "its preprocessing", write_preprocess, read_preprocess},
@@ -232,6 +257,7 @@ const RecordKind record_kinds[] = {
     {"chan", "its outputs' layouts", write_channels, read_channels},
     {"orig", "its origin", write_origin, read_origin},
     {"gard", "its accuracy check", write_accuracy_check, read_accuracy_check},
+    {"lims", "its inputs' limits", write_channel_limits, read_channel_limits},
     {"equl", "its equalised layers", write_equalised, read_equalised},
     {NULL},
 };

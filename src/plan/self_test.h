@@ -44,7 +44,8 @@ kiln_status self_test_check(const SelfTest *test, const Graph *graph, kiln_engin
 kiln_status self_test_explain(const SelfTest *test, const Graph *graph, kiln_precision precision, double error,
                               const kiln_callbacks *callbacks, double *sensitivity, bool *explained);
 
-// A context for generated inputs, whose indices may be anything. One outside its range then selects zeros.
+// A context for generated inputs, whose indices may be anything. One outside its range then selects zeros. Nor are
+// the inputs held to their limits, so that the plan's own kernels are what is tested.
 KILN_API kiln_status kiln_internal_create_test_context(kiln_engine *engine, kiln_context **context);
 
 #endif

@@ -78,3 +78,26 @@ def test_fp16_checks_for_tiny_inputs_only_where_no_bias_drowns_them(kiln, bias):
     saved(kiln, dense, bias=bias)
     kiln("build", "m.keras", "--precision=fp16", "--device=cpu", "-o", "m.plan")
     assert (b"least_peak" in (kiln.folder / "m.plan").read_bytes()) == (bias == "zeros")
+
+
+@pytest.mark.parametrize(("device", "in_weights"), [(device, False) for device in DEVICES] + [("cpu", True)])
+def test_int8_holds_each_column_of_a_table_to_its_own_range(kiln, device, in_weights):
+    keras = pytest.importorskip("keras")
+    keras.utils.set_random_seed(0)
+    L, units = keras.layers, np.float32([1, 0.01, 1e4, 3])
+    seen = (RANDOM.normal(size=(200, 4)) * units + [0, 0.5, 5e4, 20]).astype("float32")
+    first = L.BatchNormalization() if in_weights else L.Normalization(mean=seen.mean(0), variance=seen.var(0))
+    model = keras.Sequential([keras.Input((4,)), first, L.Dense(32, "relu"), L.Dense(32, "relu"), L.Dense(3)])
+    if in_weights:
+        first.set_weights([np.ones(4), np.zeros(4), seen.mean(0), seen.var(0)])
+    model.save(kiln.folder / "m.keras")
+    np.save(kiln.folder / "seen.npy", seen)
+    gpu, on = posing_as(kiln, "ampere"), f"--device={device}"
+    kiln("build", "m.keras", "--precision=int8", "--calibrate=seen.npy", "--tune=none", on, "-o", "m.plan", env=gpu)
+    x = seen[:2].copy()
+    x[1, 1] = 1.6 if in_weights else 0.8
+    [got] = kiln.predict("m.plan", x, on, env=gpu).values()
+    kiln.assert_close(got[1], model(x)[1], 0.05)
+    x[1, 1] = 50
+    np.save(kiln.folder / "x.npy", x)
+    assert "far beyond the data" in kiln.fails("run", "m.plan", "x.npy", on, env=gpu)

@@ -20,6 +20,12 @@ typedef struct Variances {
   double by_target[MOST_TARGETS];
 } Variances;
 
+// What an input node is to get.
+typedef struct InputLimits {
+  InputAttributes attributes;
+  const float *channels;
+} InputLimits;
+
 typedef struct AccuracyCheck {
   Build *build;
   Graph *graph;  // FP32 until the last step
@@ -31,8 +37,8 @@ typedef struct AccuracyCheck {
 
   TestSample *tests;  // those that were held out of the calibration come first
   int64_t test_count, held_out_count;
-  Variances *variances;           // of each output
-  InputAttributes *input_limits;  // of each input
+  Variances *variances;       // of each output
+  InputLimits *input_limits;  // of each input
   Arena arena;
 } AccuracyCheck;
 
@@ -86,7 +92,12 @@ kiln_status baseline_run(AccuracyCheck *check, Statistics *statistics);
 // input_limits.c
 // Finds the inputs for which the check's verdict does not hold, so that a run can give them the FP32 result.
 kiln_status input_limits_find(AccuracyCheck *check, const Statistics *statistics);
-kiln_status input_limits_attach(AccuracyCheck *check);  // to the lowered graph, which is tidy
+kiln_status input_limits_attach(AccuracyCheck *check);                       // to the lowered graph, which is tidy
+InputAttributes int8_limits(const AccuracyCheck *check, ValueRange extent);  // of a tensor that was seen to span that
+
+// channel_limits.c
+kiln_status channel_limits_find(AccuracyCheck *check, const Statistics *statistics, const Node *input,
+                                InputLimits *limits);
 
 // limits.c
 Limits limits_of(const AccuracyCheck *check);

@@ -24,7 +24,7 @@ static float peak_of(const Statistics *statistics, size_t node) {
 }
 
 // Generated samples say nothing of the range, and a model with ranges of its own means to clip.
-static InputAttributes int8_limits(const AccuracyCheck *check, ValueRange extent) {
+InputAttributes int8_limits(const AccuracyCheck *check, ValueRange extent) {
   if (check->samples.generated || extent.low > extent.high) return (InputAttributes){-FLT_MAX, FLT_MAX};
   const double low = fminf(extent.low, 0), high = fmaxf(extent.high, 0);
   const double width = extent.low < extent.high ? (double)extent.high - extent.low : fmax(high - low, FLT_MIN);
@@ -77,14 +77,17 @@ static kiln_status tiny_inputs_matter(AccuracyCheck *check, Simulator *simulator
 
 kiln_status input_limits_find(AccuracyCheck *check, const Statistics *statistics) {
   const int count = ports_fed(check->graph);
-  check->input_limits = ARENA_NEW(&check->arena, InputAttributes, count);
+  check->input_limits = ARENA_NEW(&check->arena, InputLimits, count);
   if (!check->input_limits) return error_status();
   const float ratio = underflow_ratio(check, statistics);
   bool matter = false;
   if (!check_is_int8(check)) TRY(tiny_inputs_matter(check, statistics->simulator, ratio * PROBE_RATIO, &matter));
   for (int i = 0; i < count; i++) {
-    if (check_is_int8(check)) check->input_limits[i] = int8_limits(check, statistics->nodes[i].extent);
-    if (matter) check->input_limits[i].least_peak = ratio * peak_of(statistics, (size_t)i);
+    InputLimits *limits = &check->input_limits[i];
+    if (matter) limits->attributes.least_peak = ratio * peak_of(statistics, (size_t)i);
+    if (!check_is_int8(check)) continue;
+    limits->attributes = int8_limits(check, statistics->nodes[i].extent);
+    TRY(channel_limits_find(check, statistics, check->graph->inputs.items[i].node, limits));
   }
   return KILN_OK;
 }
@@ -103,7 +106,9 @@ kiln_status input_limits_attach(AccuracyCheck *check) {
   }
   for (int i = 0; i < ports_fed(graph); i++) {
     Node *input = graph->inputs.items[i].node;
-    if (input->type == KILN_FLOAT32 && is_reduced[input->index]) input->as.input = check->input_limits[i];
+    if (input->type != KILN_FLOAT32 || !is_reduced[input->index]) continue;
+    input->as.input = check->input_limits[i].attributes;
+    input->channel_limits = check->input_limits[i].channels;
   }
   return KILN_OK;
 }

@@ -10,7 +10,7 @@ enum { THREADS = 256, BLOCKS_PER_MULTIPROCESSOR = 8, WARP = 32 };
 
 const Node *ranged_input_of(const Network *network, const Node *node) {
   const Node *owner = node_is_constant(node) ? node : placement_of(network, node)->owner;
-  return input_has_range(owner) ? owner : NULL;
+  return input_has_range(owner) && !owner->channel_limits ? owner : NULL;
 }
 
 void emit_leaves_range(Kernel *kernel, const Node *input, const char *value) {
@@ -33,9 +33,13 @@ static void print_range_check(const Network *network, const Node *input, Kernel 
   kernel->threads = THREADS;
   kernel->blocks = min64(divide_up(typical_elements(network, input), THREADS),
                          (int64_t)network->target->multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
-  const int values = kernel_read(kernel, input);
-  emit(kernel, "check_range(a.p%d, %s, %s, %s, %d, ", values, SIZE_CODE(kernel, element_count(network, input)),
-       float_text(input->as.input.low).text, float_text(input->as.input.high).text, input->as.input.takes_nan != 0);
+  const float shared[] = {input->as.input.low, input->as.input.high};
+  const int channels = input->channel_limits ? (int)shape_last(&input->shape) : 1;
+  Writer data = {0};
+  write_bytes(&data, input->channel_limits ? input->channel_limits : shared, (size_t)channels * sizeof shared);
+  const int values = kernel_read(kernel, input), limits = kernel_data(kernel, &data);
+  emit(kernel, "check_range<%d>(a.p%d, %s, (const float *)a.p%d, %d, ", channels, values,
+       SIZE_CODE(kernel, element_count(network, input)), limits, input->as.input.takes_nan != 0);
 }
 
 static void print_peak_check(const Network *network, const Node *input, Kernel *kernel) {
@@ -64,7 +68,7 @@ kiln_status add_input_checks(const Network *network, KernelList *kernels) {
   for (size_t i = 0; i < network->graph->inputs.count; i++) {
     const Node *input = network->graph->inputs.items[i].node;
     if (node_is_empty(input)) continue;
-    bool is_unchecked = false;
+    bool is_unchecked = input->channel_limits;
     for (size_t k = 0; input_has_range(input) && k < kernels->count; k++)
       is_unchecked |= reads_unchecked(network, &kernels->items[k], input);
     if (is_unchecked) TRY(add_kernel(network, input, print_range_check, kernels));
