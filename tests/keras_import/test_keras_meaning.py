@@ -176,3 +176,22 @@ def test_a_formula_fails_for_an_index_out_of_range_or_a_divisor_of_zero(kiln, fo
     assert kiln.predict(model, np.float32([[[[good, 5, 7]]]]), *flags)["same"].tolist() == want
     np.save(kiln.folder / "bad.npy", np.float32([[[[bad, 5, 7]]]]))
     assert "same got an in" in kiln.fails("run", model, "bad.npy", *flags)
+
+
+@pytest.mark.parametrize("passes", [True, False])
+def test_a_formula_must_say_whether_it_passes_on_a_mask_that_is_used(kiln, any_keras, passes):
+    class Twice(any_keras.layers.Layer):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.supports_masking = passes
+
+        def call(self, x):
+            return 2 * x
+
+    L, ids = any_keras.layers, np.int32([[1, 2, 3, 0, 0]])
+    source = any_keras.Input((5,), dtype="int32")
+    doubled = Twice(name="twice")(L.Embedding(9, 4, mask_zero=True)(source))
+    assert_agrees(kiln, any_keras.Model(source, L.Dense(2)(doubled)), ids, "--layer=twice=2 * x")
+    formula = f"--layer=twice=output_mask = {'mask' if passes else None}; 2 * x"
+    assert_agrees(kiln, any_keras.Model(source, L.LSTM(2)(doubled)), ids, formula)
+    assert "output_mask" in kiln.fails("build", "m.keras", "--layer=twice=2 * x", "-o", "m.plan")

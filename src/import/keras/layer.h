@@ -33,6 +33,7 @@ typedef struct Session {
   int64_t turn;        // counts the steps that have been built
   Expansion expansion;
   int64_t python_steps;
+  LIST(const Node *) doubtful_masks;  // copies of the masks that a formula may or may not pass on
 } Session;
 
 // One call of a layer, while it is built.

@@ -126,6 +126,27 @@ static kiln_status add_outputs(Build *build) {
   return KILN_OK;
 }
 
+// Nodes follow their operands, so one pass backwards finds all that the outputs need.
+static kiln_status refuse_doubtful_masks(Session *session) {
+  const Graph *graph = session->importer->graph;
+  if (!session->doubtful_masks.count) return KILN_OK;
+  bool *is_needed = ARENA_NEW(&session->arena, bool, graph->nodes.count);
+  if (!is_needed) return error_status();
+  for (size_t i = 0; i < graph->outputs.count; i++) is_needed[graph->outputs.items[i].node->index] = true;
+  for (size_t i = graph->nodes.count; i-- > 0;)
+    for (int j = 0; is_needed[i] && j < graph->nodes.items[i]->input_count; j++)
+      is_needed[graph->nodes.items[i]->inputs[j]->index] = true;
+  for (size_t i = 0; i < session->doubtful_masks.count; i++)
+    if (is_needed[session->doubtful_masks.items[i]->index])
+      return fail(
+          KILN_ERROR_ARGUMENT,
+          "layer %s gets a mask that a later layer would use, and the file does not say whether it passes that on. "
+          "Begin its formula with 'output_mask = mask;' if its class has supports_masking, and else with "
+          "'output_mask = None;'",
+          session->doubtful_masks.items[i]->layer);
+  return KILN_OK;
+}
+
 static kiln_status run_build(Build *build, bool listed) {
   const kiln_build_options *options = build->session.importer->options;
   const KerasLayer *model = build->model;
@@ -136,7 +157,8 @@ static kiln_status run_build(Build *build, bool listed) {
   TRY(steps_demand(build->outputs.sources, build->outputs.count));
   TRY(add_inputs(build, listed));
   TRY(steps_build(&build->session, &build->steps, listed));
-  return add_outputs(build);
+  TRY(add_outputs(build));
+  return refuse_doubtful_masks(&build->session);
 }
 
 static kiln_status build_between(Importer *importer, const KerasLayer *model, FormatTrial *trial, bool listed) {
@@ -148,6 +170,7 @@ static kiln_status build_between(Importer *importer, const KerasLayer *model, Fo
   table_free(&build.session.constants);
   table_free(&build.session.listed);
   table_free(&build.session.mask_changes);
+  free(build.session.doubtful_masks.items);
   arena_free(&build.session.arena);
   return status;
 }

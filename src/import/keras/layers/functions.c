@@ -218,6 +218,29 @@ static PyValue *options_of(Python *python, const Json *config) {
   return options;
 }
 
+// A formula's assignments are evaluated again, for the value that they leave in that name.
+static kiln_status take_output_mask(Python *python, LayerCall *call, PyValue *names) {
+  const char *formula = call->layer->formula, *end = strrchr(formula, ';');
+  const char *text = arena_printf(&call->session->arena, "%.*s; output_mask", (int)(end - formula), formula);
+  PyValue *mask = text ? py_evaluate(python, text, names) : NULL;
+  if (mask && mask->kind == PY_NONE) return KILN_OK;
+  call->mask = mask ? op_cast(call->graph, py_to_node(python, mask), KILN_BOOL) : NULL;
+  return call->mask ? KILN_OK : error_status();
+}
+
+// A file does not say whether a layer's own class passes its mask on. So it is passed on as a copy, and the import
+// fails if a result comes to depend on that. A Lambda has no class of its own, and a mask must fit its tensor.
+static kiln_status doubt_mask(LayerCall *call, const PyValue *result) {
+  Node *mask = call->input_count ? call_mask(call, 0) : NULL;
+  if (!mask || result->kind != PY_TENSOR || result->origin || strcmp(call->layer->class_name, "Lambda") == 0)
+    return KILN_OK;
+  const Shape *shape = &result->tensor->shape;
+  for (int axis = 0; axis < mask->shape.rank; axis++)
+    if (axis >= shape->rank - 1 || shape->dims[axis] != mask->shape.dims[axis]) return KILN_OK;
+  call->mask = graph_add(call->graph, &(Node){OP_MAP, .as.map = {MAP_COPY}, .inputs = &mask, .input_count = 1});
+  return call->mask ? LIST_PUSH(&call->session->doubtful_masks, call->mask) : error_status();
+}
+
 static PyValue *evaluate_formula(Python *python, LayerCall *call) {
   const char *formula = call->layer->formula;
   PyValue *names = with_item(python, py_new(python, PY_DICT), "x", inputs_of(python, call));
@@ -230,7 +253,9 @@ static PyValue *evaluate_formula(Python *python, LayerCall *call) {
   if (result && (result->kind == PY_FUNCTION || result->kind == PY_PATH))
     result = py_call(python, result, py_container(python, PY_TUPLE, PY_ITEMS(inputs_of(python, call))),
                      py_new(python, PY_NONE));
-  return result;
+  if (!result) return NULL;
+  const bool states_mask = strstr(formula, "output_mask") && strchr(formula, ';');
+  return (states_mask ? take_output_mask(python, call, names) : doubt_mask(call, result)) == KILN_OK ? result : NULL;
 }
 
 // A mistake in a formula is the user's to fix, not a layer to list as unsupported.
