@@ -21,6 +21,7 @@ target_link_libraries(test_new_file PRIVATE -Wl,--wrap=open,--wrap=fsync)
 foreach(function malloc calloc realloc posix_memalign strdup mmap arena_array arena_copy arena_string)
   target_link_libraries(test_allocation PRIVATE -Wl,--wrap=${function})
   target_link_libraries(test_dynamic_shapes PRIVATE -Wl,--wrap=${function})
+  target_link_libraries(test_partitions PRIVATE -Wl,--wrap=${function})
   target_link_libraries(test_out_of_memory PRIVATE -Wl,--wrap=${function})
 endforeach()
 

@@ -13,6 +13,9 @@
 #define LIMIT_SIZE_EXPRESSIONS 100000
 #define LIMIT_COUNTS_IN_A_SIZE 4096
 #define LIMIT_NESTING 200
+#define LIMIT_BODY_DEPTH 64                // of loops and branches that run as such
+#define LIMIT_PARTITIONS 4096              // and as many bodies
+#define LIMIT_GENERATED_ITERATIONS 100000  // of all the loops in a self-test
 #define LIMIT_UNROLLED_STEPS 10000
 #define LIMIT_BATCH (1 << 20)  // that an engine is tuned for; a run may have more samples
 

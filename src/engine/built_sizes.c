@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "lower/partitions.h"
 #include "plan/sections.h"
 
 static Span find_saved(const kiln_engine *engine, const SymbolValues *sizes) {
@@ -67,13 +68,15 @@ static kiln_status compile_at(kiln_engine *engine, const SymbolValues *sizes, co
                               kiln_tune tune) {
   for (size_t i = 0; i < engine->cache.permanent.count; i++)
     if (sizes_are_equal(&engine->cache.permanent.items[i]->sizes, sizes)) return KILN_OK;
-  return compile(engine, specialization_bind(engine, sizes), options, tune);
+  return compile(engine, specialization_bind(engine, sizes, engine->built_counts), options, tune);
 }
 
 // In the form that runs give them: a symbol that no input has is 1.
 static SymbolValues as_given_by_inputs(const kiln_engine *engine, const SymbolValues *wanted) {
   SymbolValues sizes = engine->unit_sizes;
   const PortList *inputs = &engine->plan.graph->inputs;
+  for (int32_t symbol = 0; engine->partition && symbol < MAX_SYMBOLS; symbol++)
+    if (engine->partition->symbols >> symbol & 1) sizes.of[symbol] = max64(wanted->of[symbol], 1);
   for (size_t i = 0; i < inputs->count; i++) {
     const Shape *shape = &inputs->items[i].node->shape;
     for (int axis = 0; axis < shape->rank; axis++) {
@@ -87,25 +90,32 @@ static SymbolValues as_given_by_inputs(const kiln_engine *engine, const SymbolVa
 static Specialization *bind_nearest(const kiln_engine *engine, SymbolValues sizes) {
   sizes = as_given_by_inputs(engine, &sizes);
   if (size_rules_satisfy(&engine->sizes, &engine->rules, &sizes) != KILN_OK) return NULL;
-  return specialization_bind(engine, &sizes);
+  return specialization_bind(engine, &sizes, engine->built_counts);
 }
 
-// With no sizes to tune for, the kernels are chosen for a usual length, picture or volume. That size is never run, and
-// costs no working memory.
-static Specialization *bind_template(const kiln_engine *engine) {
+SymbolValues built_sizes_usual(const kiln_engine *engine, int halvings) {
   enum { USUAL_LENGTH = 128, USUAL_PICTURE_SIDE = 512, USUAL_VOLUME_SIDE = 32 };
+  const int32_t samples = graph_samples_symbol(engine->plan.graph);
   int most_axes = 0;
   for (int32_t i = 0; i < engine->input_count; i++) {
     int axes = 0;
-    for (int axis = engine->inputs[i].batched; axis < MAX_RANK; axis++) axes += !!engine->inputs[i].size_names[axis];
+    for (int axis = engine->inputs[i].batched || samples; axis < MAX_RANK; axis++)
+      axes += !!engine->inputs[i].size_names[axis];
     most_axes = (int)max64(most_axes, axes);
   }
-  for (int64_t side = most_axes == 1   ? USUAL_LENGTH
-                      : most_axes == 2 ? USUAL_PICTURE_SIDE
-                                       : USUAL_VOLUME_SIDE;
-       side; side /= 2) {
-    SymbolValues sizes;
-    for (int symbol = 0; symbol < MAX_SYMBOLS; symbol++) sizes.of[symbol] = side;
+  const int64_t side = most_axes == 1 ? USUAL_LENGTH : most_axes == 2 ? USUAL_PICTURE_SIDE : USUAL_VOLUME_SIDE;
+  SymbolValues sizes;
+  for (int symbol = 0; symbol < MAX_SYMBOLS; symbol++)
+    sizes.of[symbol] = symbol == samples ? 1 : max64(side >> halvings, 1);
+  return sizes;
+}
+
+// With no sizes to tune for, the kernels are chosen for a usual length, picture or volume. That size is never run, and
+// costs no working memory. A partition is told the whole's usual sizes, as its self-test's.
+static Specialization *bind_template(const kiln_engine *engine) {
+  enum { MOST_HALVINGS = 9 };
+  for (int halvings = 0; !engine->partition && halvings <= MOST_HALVINGS; halvings++) {
+    const SymbolValues sizes = built_sizes_usual(engine, halvings);
     Specialization *bound = bind_nearest(engine, sizes);
     if (bound || error_status() == KILN_ERROR_MEMORY) return bound;
   }

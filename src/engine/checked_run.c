@@ -31,12 +31,11 @@ static bool needs_fallback(const Failures *failures) {
 
 static const char *name_of(const Node *node) { return node->layer ? node->layer : "the network"; }
 
-static kiln_status fail_for_index(const Node *gather) {
+kiln_status fail_for_index(const Node *gather, int64_t entries) {
   if (gather->as.gather.checked != CHECKED_LOOK_UP)
     return fail(KILN_ERROR_ARGUMENT, "%s got %s", name_of(gather), checked_fault(gather->as.gather.checked));
-  const long long entries = gather->inputs[0]->shape.dims[gather->as.gather.axis];
   return fail(KILN_ERROR_ARGUMENT, "%s got an index out of range; the axis that it indexes has %lld entries",
-              name_of(gather), entries);
+              name_of(gather), (long long)entries);
 }
 
 static const char *input_name(const Runner *runner, const Node *input) {
@@ -45,8 +44,8 @@ static const char *input_name(const Runner *runner, const Node *input) {
 
 // For the failures that the fallback cannot mend. It succeeds if there are none.
 static kiln_status fail_for_data(const Runner *runner, const Failures *failures) {
-  const Node *input = failures->of[CHECK_INPUT_RANGE];
-  if (!input) return failures->of[CHECK_INDEX] ? fail_for_index(failures->of[CHECK_INDEX]) : KILN_OK;
+  const Node *input = failures->of[CHECK_INPUT_RANGE], *gather = failures->of[CHECK_INDEX];
+  if (!input) return gather ? fail_for_index(gather, gather->inputs[0]->shape.dims[gather->as.gather.axis]) : KILN_OK;
   return fail(KILN_ERROR_ACCURACY,
               "input %s holds a value far beyond the data that int8 was calibrated on. Scale it as "
               "that data was, and replace values that stand for missing ones; or build with --calibrate and data like "
@@ -114,6 +113,18 @@ kiln_status runner_run(Runner *runner, const RunRequest *request) {
   TRY(runner->engine->device.backend->run(runner->executor, request));
   Failures failures = take_failures(runner, runner->executor);
   // An index may be computed from a value that went wrong, so only the fallback's verdict on it counts.
+  if (needs_fallback(&failures)) TRY(run_fallback(runner, request, &failures));
+  return fail_for_data(runner, &failures);
+}
+
+kiln_status runner_run_partition(Runner *runner, const RunRequest *request, const Node **wayward_input) {
+  Failures failures = {.of[CHECK_FP16_RANGE] = *wayward_input};
+  if (!*wayward_input) {
+    TRY(runner->engine->device.backend->run(runner->executor, request));
+    failures = take_failures(runner, runner->executor);
+    const Node *input = failures.of[CHECK_INPUT_RANGE];
+    if (input) *wayward_input = runner->engine->plan.graph->nodes.items[input->index];
+  }
   if (needs_fallback(&failures)) TRY(run_fallback(runner, request, &failures));
   return fail_for_data(runner, &failures);
 }

@@ -6,6 +6,8 @@
 
 #include "base/numbers.h"
 #include "base/types.h"
+#include "engine/partitions/executor.h"
+#include "engine/true_shapes.h"
 #include "graph/bind.h"
 #include "plan/ports.h"
 #include "preprocess/arrays.h"
@@ -33,9 +35,9 @@ static kiln_status reserve_ports(kiln_context *context, int64_t samples) {
 
 static kiln_status move_to_sizes(kiln_context *context, const SymbolValues *sizes) {
   Runner *runner = &context->runner;
-  if (runner_is_at(runner, sizes)) return KILN_OK;
+  if (runner_is_at(runner, sizes, NULL)) return KILN_OK;
   TRY(runner_collect(runner, true));
-  TRY(runner_move(runner, sizes));
+  TRY(runner_move(runner, sizes, NULL));
   bind_port_memories(&runner->current->graph->inputs, context->inputs);
   bind_port_memories(&runner->current->graph->outputs, context->outputs);
   return KILN_OK;
@@ -46,7 +48,10 @@ kiln_status context_fit_inputs(kiln_context *context, const kiln_buffer *inputs,
   RunSizes sizes;
   TRY(buffers_read_sizes(context->engine, inputs, input_count, &sizes));
   *samples = sizes.samples;
-  return move_to_sizes(context, &sizes.symbols);
+  TRY(move_to_sizes(context, &sizes.symbols));
+  if (context->engine->partitions)
+    partitions_expect_generated(context->runner.executor, context->runner.accepts_indices);
+  return KILN_OK;
 }
 
 static kiln_status set_up(kiln_context *context) {
@@ -54,6 +59,9 @@ static kiln_status set_up(kiln_context *context) {
   TRY(make_port_memories(context, &graph_of(context)->inputs, &context->inputs, &context->input_bindings));
   TRY(make_port_memories(context, &graph_of(context)->outputs, &context->outputs, &context->output_bindings));
   TRY(kiln_context_reset(context));
+  // The least and the greatest value of each expression.
+  if (!(context->size_values = ARENA_NEW(&context->arena, double, 2 * engine->sizes.expressions.count)))
+    return error_status();
   if (!engine->has_free_sizes) {
     TRY(move_to_sizes(context, &engine->unit_sizes));
     return reserve_ports(context, engine->plan.batches[engine->plan.batch_count - 1]);
@@ -62,8 +70,7 @@ static kiln_status set_up(kiln_context *context) {
     return fail(KILN_ERROR_DEVICE,
                 "this engine was built for the target %s and is on no device; save it, and open the plan to run it",
                 engine->device.name);
-  context->size_values = ARENA_NEW(&context->arena, double, engine->sizes.expressions.count);
-  return context->size_values ? KILN_OK : error_status();
+  return KILN_OK;
 }
 
 kiln_status kiln_context_create(kiln_engine *engine, kiln_context **result) {
@@ -125,8 +132,13 @@ kiln_status kiln_context_output_shape(const kiln_context *context, const kiln_bu
   RunSizes sizes;
   TRY(buffers_read_sizes(engine, inputs, input_count, &sizes));
   Shape bound = graph_of(context)->outputs.items[index].node->shape;
-  if (engine->has_free_sizes) {
+  if (engine->has_free_sizes)
     TRY(size_rules_check(&engine->sizes, &engine->rules, &sizes.symbols, context->size_values));
+  if (output_depends_on_data(engine, index)) {
+    *shape = output_greatest_shape(context, index, &sizes);
+    return KILN_OK;
+  }
+  if (engine->has_free_sizes) {
     bound = shape_bind(&bound, context->size_values);
     if (shape_check(&bound) != KILN_OK) return error_at_sizes(engine, &sizes.symbols);
   }
@@ -153,7 +165,8 @@ static bool overlap(const kiln_buffer *a, const kiln_buffer *b) {
   return a->place == b->place && a->bytes && b->bytes && start_a < start_b + b->bytes && start_b < start_a + a->bytes;
 }
 
-static kiln_status accept_output(kiln_context *context, int index, const kiln_buffer *output, int64_t samples) {
+kiln_status context_accept_output(kiln_context *context, int index, const kiln_buffer *output, int64_t samples,
+                                  int others) {
   PortMemory *port = &context->outputs[index];
   const bool context_owned = wants_context_owned(port, output);
   if (!samples && !port->node->shape.batched)
@@ -166,8 +179,8 @@ static kiln_status accept_output(kiln_context *context, int index, const kiln_bu
     if (overlap(&port->buffer, &context->inputs[i].buffer))
       return fail(KILN_ERROR_ARGUMENT, "its memory is also that of input %s; copy the input first",
                   context->engine->inputs[i].name);
-  for (int i = 0; i < index; i++)
-    if (overlap(&port->buffer, &context->outputs[i].buffer))
+  for (int i = 0; i < others; i++)
+    if (i != index && overlap(&port->buffer, &context->outputs[i].buffer))
       return fail(KILN_ERROR_ARGUMENT, "its memory is also that of output %s; give each output its own",
                   context->engine->outputs[i].name);
   if (!context_owned) return KILN_OK;
@@ -276,11 +289,12 @@ kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_
         port_check_numbers(context->inputs[i].node, &context->inputs[i].buffer, false) != KILN_OK)
       return error_context("input %s", engine->inputs[i].name);
   for (int i = 0; i < output_count; i++)
-    if (accept_output(context, i, &outputs[i], samples) != KILN_OK)
+    if (context_accept_output(context, i, &outputs[i], samples, i) != KILN_OK)
       return error_context("output %s", engine->outputs[i].name);
   TRY(run_samples(context, samples));
   for (int i = 0; i < output_count; i++) {
     const PortMemory *port = &context->outputs[i];
+    if (samples && output_depends_on_data(engine, i)) TRY(output_receive(context, i, &outputs[i], samples));
     if (wants_context_owned(port, &outputs[i])) outputs[i] = port->buffer;
     outputs[i].shape = port->buffer.shape;
   }

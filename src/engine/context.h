@@ -18,6 +18,11 @@ struct kiln_context {
   Arena arena;
 };
 
+// Checks an output's buffer, or gives it the context's memory. It must overlap no input, and none of the first `others`
+// outputs.
+kiln_status context_accept_output(kiln_context *context, int index, const kiln_buffer *output, int64_t samples,
+                                  int others);
+
 // A run lies between these two, which refuse a NULL context and a second thread.
 kiln_status context_claim(kiln_context *context);
 void context_release(kiln_context *context);

@@ -9,7 +9,9 @@
 #include "base/file.h"
 #include "base/options.h"
 #include "engine/built_sizes.h"
+#include "engine/partitions/partitions.h"
 #include "graph/bind.h"
+#include "graph/counts.h"
 #include "plan/ports.h"
 
 static kiln_status describe_ports(kiln_engine *engine) {
@@ -28,12 +30,15 @@ static kiln_status describe_ports(kiln_engine *engine) {
 
 static kiln_status set_up_free_sizes(kiln_engine *engine) {
   Graph *graph = engine->plan.graph;
-  engine->has_free_sizes = graph_has_free_sizes(graph);
-  if (!engine->has_free_sizes) return KILN_OK;
+  const Partition *partition = engine->partition;
+  engine->has_free_sizes =
+      partition ? partition->symbols || partition->given_counts.count : graph_has_free_sizes(graph);
+  if (!engine->has_free_sizes && !graph_has_counts(graph)) return KILN_OK;
   for (int32_t i = 0; i < graph->sizes->symbol_count; i++) engine->unit_sizes.of[i] = 1;
   // A width of 1 or 3 must not make planes pass for channels.
   ImageInput image;
-  if (preprocess_image_input(&engine->plan.preprocess, &graph->inputs.items[0].node->shape, &image) == KILN_OK)
+  if (graph->inputs.count &&
+      preprocess_image_input(&engine->plan.preprocess, &graph->inputs.items[0].node->shape, &image) == KILN_OK)
     engine->plan.preprocess.planar |= image.planar;
   TRY(graph_find_rules(graph, &engine->rules));
   return sizes_copy(graph->sizes, &engine->sizes);
@@ -44,7 +49,8 @@ static kiln_status compile_on(kiln_engine *engine, const char *device, const kil
   if (!engine->device.is_target) TRY(kiln_internal_find_device(device, engine->plan.backend, &engine->device));
   if (*engine->device.passed_over)
     report(options->callbacks, KILN_LOG_WARNING, "the GPU cannot be used: %s", engine->device.passed_over);
-  const kiln_status status = built_sizes_compile(engine, options, tune);
+  const kiln_status status =
+      (graph_has_cuts(engine->plan.graph) ? partitions_create : built_sizes_compile)(engine, options, tune);
   if (status != KILN_OK) size_cache_clear(engine);
   return status;
 }
@@ -70,29 +76,33 @@ static kiln_status compile(kiln_engine *engine, const kiln_open_options *options
   return KILN_OK;
 }
 
-static kiln_status create_engine(Plan *plan, const kiln_open_options *options, kiln_tune tune,
-                                 const FoundDevice *target, kiln_engine **result) {
+kiln_engine *engine_from_plan(Plan *plan, const Partition *partition) {
   kiln_engine *engine = HEAP_NEW(kiln_engine, 1);
-  if (!engine) {
-    plan_free(plan);
-    return error_status();
-  }
+  if (!engine) return plan_free(plan), NULL;
   atomic_init(&engine->references, 1);
   pthread_mutex_init(&engine->fallback_lock, NULL);
   pthread_mutex_init(&engine->cache.lock, NULL);
-  if (target) engine->device = *target;
+  engine->partition = partition;
   engine->plan = *plan;
   *plan = (Plan){0};
-  kiln_status status = describe_ports(engine);
-  if (status == KILN_OK) status = set_up_free_sizes(engine);
-  if (status == KILN_OK) status = compile(engine, options, tune);
+  if (describe_ports(engine) == KILN_OK && set_up_free_sizes(engine) == KILN_OK) return engine;
+  kiln_engine_close(engine);
+  return NULL;
+}
+
+static kiln_status create_engine(Plan *plan, const kiln_open_options *options, kiln_tune tune,
+                                 const FoundDevice *target, kiln_engine **result) {
+  kiln_engine *engine = engine_from_plan(plan, NULL);
+  if (!engine) return error_status();
+  if (target) engine->device = *target;
+  const kiln_status status = compile(engine, options, tune);
   if (status != KILN_OK) {
     kiln_engine_close(engine);
     return status;
   }
   // The reference is only for finding faults, so "auto" must not take it for a plan that it built.
-  const Backend *backend = engine->device.backend;
-  if (!engine->plan.backend) engine->plan.backend = (backend == &reference_backend ? &cpu_backend : backend)->name;
+  const char *name = engine->device.backend->name;
+  if (!engine->plan.backend) engine->plan.backend = name == reference_backend.name ? cpu_backend.name : name;
   *result = engine;
   return KILN_OK;
 }
@@ -133,7 +143,7 @@ static kiln_status open_plan(Plan *plan, const kiln_open_options *options, kiln_
     return status;
   }
   // A new size may read any weight.
-  if (!engine->has_free_sizes) plan_drop_weights(&engine->plan, engine->borrowed);
+  if (!engine->has_free_sizes && !engine->partitions) plan_drop_weights(&engine->plan, engine->borrowed);
   *result = engine;
   return KILN_OK;
 }
@@ -161,7 +171,7 @@ kiln_status kiln_engine_open_memory(const void *plan, size_t bytes, const kiln_o
 static kiln_status make_image(const kiln_engine *engine, PlanImage *image) {
   const Backend *backend = engine->device.backend;
   Writer saved = {0};
-  kiln_status status = built_sizes_save(engine, &saved);
+  kiln_status status = (engine->partitions ? partitions_save : built_sizes_save)(engine, &saved);
   if (status == KILN_OK) status = plan_write(&engine->plan, &(SavedKernels){backend->name, writer_span(&saved)}, image);
   writer_free(&saved);
   return status;
@@ -199,6 +209,7 @@ kiln_status kiln_engine_save_memory(const kiln_engine *engine, void *plan, size_
 void kiln_engine_close(kiln_engine *engine) {
   if (!engine || atomic_fetch_sub(&engine->references, 1) > 1) return;
   size_cache_clear(engine);
+  partitions_free(engine->partitions);
   graph_free(engine->fp32_graph);
   sizes_free(&engine->sizes);
   free(engine->rules.items);

@@ -34,6 +34,12 @@ struct kiln_engine {
   SizeCache cache;
   bool first_is_template;  // the first specialization only lends its kernels and weights to others
 
+  // A graph with cuts is not compiled itself. Each of its partitions has an engine of its own
+  // (partitions/partitions.h).
+  struct Partitions *partitions;
+  const struct Partition *partition;  // of such an engine
+  const int32_t *built_counts;        // and the counts at which it is built
+
   Graph *fp32_graph;  // for fallbacks; NULL until a run needs one
   pthread_mutex_t fallback_lock;
 };
@@ -55,6 +61,9 @@ KILN_API kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_opt
 // The same for what kiln_internal_find_target found. The engine can be saved and described, but has no contexts.
 KILN_API kiln_status kiln_internal_create_target_engine(Plan *plan, const kiln_open_options *options,
                                                         const FoundDevice *target, kiln_engine **engine);
+
+// An engine that has taken over the plan, and has its rules but no device and no programs. It is NULL on failure.
+kiln_engine *engine_from_plan(Plan *plan, const struct Partition *partition);
 
 bool device_is_automatic(const char *name);
 

@@ -20,6 +20,19 @@ kiln_status port_reserve(PortMemory *port, int64_t samples) {
   return KILN_OK;
 }
 
+// An integer that the caller's integers cannot hold would otherwise stop at their end, and pass for a result.
+kiln_status port_deliver(const PortMemory *port, void *to, size_t elements) {
+  const kiln_type own = port->node->type, wanted = port->buffer.type;
+  const bool may_not_fit = type_is_integer(own) && type_is_integer(wanted);
+  const size_t first = may_not_fit ? elements_first_outside(own, port->memory, wanted, elements) : elements;
+  if (first < elements)
+    return fail(KILN_ERROR_SHAPE, "it holds %s, which does not fit a buffer of %s; give one of %s",
+                element_text(own, (const char *)port->memory + first * type_size(own)).text, type_name(wanted),
+                type_name(own));
+  elements_convert(own, port->memory, wanted, to, elements);
+  return KILN_OK;
+}
+
 void port_free(PortMemory *port) {
   for (size_t i = 0; i < port->outgrown.count; i++) free(port->outgrown.items[i]);
   free(port->outgrown.items);

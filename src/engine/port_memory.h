@@ -17,6 +17,8 @@ typedef struct PortMemory {
 
 // Makes room for so many samples at the port's current sizes.
 kiln_status port_reserve(PortMemory *port, int64_t samples);
+// Converts so many elements of an output from the port's memory to the type of its buffer.
+kiln_status port_deliver(const PortMemory *port, void *to, size_t elements);
 void port_free(PortMemory *port);
 // Gives each port the sizes that it has in a bound graph. Its memory stays as it is.
 void bind_port_memories(const PortList *ports, PortMemory *memories);

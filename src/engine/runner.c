@@ -5,8 +5,15 @@
 
 #include "engine/fallback.h"
 
-bool runner_is_at(const Runner *runner, const SymbolValues *sizes) {
-  return runner->current && (!runner->engine->has_free_sizes || sizes_are_equal(&runner->current->sizes, sizes));
+bool runner_is_at(const Runner *runner, const SymbolValues *sizes, const int32_t *counts) {
+  const kiln_engine *engine = runner->engine;
+  return runner->current && (!engine->has_free_sizes || specialization_is_at(engine, runner->current, sizes, counts));
+}
+
+static kiln_status open_executor(const Runner *runner, const Backend *backend, const Program *program,
+                                 Executor **executor) {
+  const bool shares = runner->sibling && backend->open_beside && backend == runner->engine->device.backend;
+  return shares ? backend->open_beside(program, runner->sibling, executor) : backend->open(program, executor);
 }
 
 static const PreparedSize *find_prepared(const Runner *runner, const Specialization *specialization) {
@@ -19,7 +26,7 @@ static kiln_status find_executor(const Runner *runner, const Specialization *nex
   const Backend *backend = runner->engine->device.backend;
   const PreparedSize *prepared = find_prepared(runner, next);
   *executor = backend->rebind ? runner->own : prepared ? prepared->executor : NULL;
-  if (!*executor) return backend->open(next->program, executor);
+  if (!*executor) return open_executor(runner, backend, next->program, executor);
   return backend->rebind ? backend->rebind(*executor, next->program) : KILN_OK;
 }
 
@@ -33,10 +40,10 @@ static void leave_current(Runner *runner, const Executor *next) {
   size_cache_release(runner->engine, runner->current);
 }
 
-kiln_status runner_move(Runner *runner, const SymbolValues *sizes) {
+kiln_status runner_move(Runner *runner, const SymbolValues *sizes, const int32_t *counts) {
   Specialization *next;
   Executor *executor;
-  TRY(size_cache_acquire(runner->engine, sizes, &next));
+  TRY(size_cache_acquire(runner->engine, sizes, counts, &next));
   if (find_executor(runner, next, &executor) != KILN_OK) {
     size_cache_release(runner->engine, next);
     return error_at_sizes(runner->engine, sizes);
@@ -63,7 +70,7 @@ kiln_status runner_open_fallback(Runner *runner) {
   const Fallback *fallback;
   Executor *executor;
   TRY(engine_fallback(runner->engine, runner->current, &fallback));
-  TRY(fallback->backend->open(fallback->program, &executor));
+  TRY(open_executor(runner, fallback->backend, fallback->program, &executor));
   runner->fallback_backend = fallback->backend;
   runner->fallback_graph = fallback->bound ? fallback->bound : runner->engine->fp32_graph;
   runner->fallback = executor;

@@ -15,6 +15,7 @@ typedef struct Runner {
   Specialization *current;  // NULL before the first run of an engine with free sizes
   Executor *executor;       // the one that runs go to
   Executor *own;            // of the current specialization's own program
+  const Executor *sibling;  // NULL, or one whose threads its executors share
   const Backend *fallback_backend;
   Executor *fallback;  // NULL until a run at the current sizes needs it
   const Graph *fallback_graph;
@@ -23,9 +24,9 @@ typedef struct Runner {
   bool accepts_indices;  // and inputs of any value, as generated data needs
 } Runner;
 
-bool runner_is_at(const Runner *runner, const SymbolValues *sizes);
+bool runner_is_at(const Runner *runner, const SymbolValues *sizes, const int32_t *counts);
 // Leaves for other sizes, after all runs have completed. If that fails, the runner stays where it is.
-kiln_status runner_move(Runner *runner, const SymbolValues *sizes);
+kiln_status runner_move(Runner *runner, const SymbolValues *sizes, const int32_t *counts);
 // Holds the current sizes, so that a move back to them allocates nothing.
 kiln_status runner_keep(Runner *runner);
 kiln_status runner_open_fallback(Runner *runner);

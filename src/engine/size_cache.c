@@ -36,9 +36,9 @@ static const Specialization *nearest_permanent(const kiln_engine *engine, const 
   return nearest;
 }
 
-static Specialization *specialize(const kiln_engine *engine, const SymbolValues *sizes) {
-  Specialization *specialization = specialization_bind(engine, sizes);
-  if (!specialization) return NULL;
+static Specialization *specialize(const kiln_engine *engine, const SymbolValues *sizes, const int32_t *counts) {
+  Specialization *specialization = specialization_bind(engine, sizes, counts);
+  if (!specialization || engine->partitions) return specialization;
   CompileRequest request = specialization_request(engine, specialization);
   request.donor = nearest_permanent(engine, sizes)->program;
   if (engine->device.backend->compile(&request, &specialization->program) == KILN_OK) return specialization;
@@ -48,32 +48,35 @@ static Specialization *specialize(const kiln_engine *engine, const SymbolValues 
 }
 
 // Takes a hold on the one at those sizes. If there is none, `fresh` becomes it, unless that is NULL.
-static Specialization *hold_recent(SizeCache *cache, const SymbolValues *sizes, Specialization *fresh) {
+static Specialization *hold_recent(kiln_engine *engine, const SymbolValues *sizes, const int32_t *counts,
+                                   Specialization *fresh) {
+  SizeCache *cache = &engine->cache;
   Specialization *found = NULL;
   pthread_mutex_lock(&cache->lock);
   for (size_t i = 0; i < cache->recent.count && !found; i++)
-    if (sizes_are_equal(&cache->recent.items[i]->sizes, sizes)) found = cache->recent.items[i];
+    if (specialization_is_at(engine, cache->recent.items[i], sizes, counts)) found = cache->recent.items[i];
   if (!found && fresh && LIST_PUSH(&cache->recent, fresh) == KILN_OK) found = fresh;
   if (found) found->users++;
   pthread_mutex_unlock(&cache->lock);
   return found;
 }
 
-kiln_status size_cache_acquire(kiln_engine *engine, const SymbolValues *sizes, Specialization **specialization) {
+kiln_status size_cache_acquire(kiln_engine *engine, const SymbolValues *sizes, const int32_t *counts,
+                               Specialization **specialization) {
   SizeCache *cache = &engine->cache;
   for (size_t i = engine->first_is_template; i < cache->permanent.count; i++) {
     *specialization = cache->permanent.items[i];
-    if (sizes_are_equal(&(*specialization)->sizes, sizes)) return KILN_OK;
+    if (specialization_is_at(engine, *specialization, sizes, counts)) return KILN_OK;
   }
-  if ((*specialization = hold_recent(cache, sizes, NULL))) return KILN_OK;
-  Specialization *fresh = specialize(engine, sizes);
-  *specialization = fresh ? hold_recent(cache, sizes, fresh) : NULL;
+  if ((*specialization = hold_recent(engine, sizes, counts, NULL))) return KILN_OK;
+  Specialization *fresh = specialize(engine, sizes, counts);
+  *specialization = fresh ? hold_recent(engine, sizes, counts, fresh) : NULL;
   if (*specialization != fresh) specialization_free(engine, fresh);
   return *specialization ? KILN_OK : error_status();
 }
 
 void size_cache_retain(kiln_engine *engine, Specialization *held) {
-  if (!held->is_permanent) hold_recent(&engine->cache, &held->sizes, NULL);
+  if (!held->is_permanent) hold_recent(engine, &held->sizes, held->counts, NULL);
 }
 
 // Removes the least recently used one if too many are idle.

@@ -20,7 +20,8 @@ typedef struct SizeCache {
 
 // Finds the specialization at those sizes, or compiles it, and holds it until it is released. Any thread may call
 // these.
-kiln_status size_cache_acquire(kiln_engine *engine, const SymbolValues *sizes, Specialization **specialization);
+kiln_status size_cache_acquire(kiln_engine *engine, const SymbolValues *sizes, const int32_t *counts,
+                               Specialization **specialization);
 void size_cache_retain(kiln_engine *engine, Specialization *held);
 void size_cache_release(kiln_engine *engine, Specialization *specialization);  // accepts NULL
 

@@ -7,15 +7,24 @@
 #include "base/limits.h"
 #include "engine/fallback.h"
 #include "engine/frames.h"
+#include "engine/partitions/executor.h"
 #include "graph/bind.h"
 
 bool sizes_are_equal(const SymbolValues *a, const SymbolValues *b) { return memcmp(a, b, sizeof *a) == 0; }
 
+bool specialization_is_at(const kiln_engine *engine, const Specialization *specialization, const SymbolValues *sizes,
+                          const int32_t *counts) {
+  return sizes_are_equal(&specialization->sizes, sizes) &&
+         (!counts || memcmp(specialization->counts, counts, engine->sizes.counts.count * sizeof *counts) == 0);
+}
+
 kiln_status error_at_sizes(const kiln_engine *engine, const SymbolValues *sizes) {
-  if (!engine->has_free_sizes) return error_status();
+  const uint32_t symbols = engine->partition ? engine->partition->symbols : UINT32_MAX;
+  if (!engine->has_free_sizes || !symbols) return error_status();
   Writer text = {0};
   for (int32_t i = BATCH_SYMBOL + 1; i < engine->sizes.symbol_count; i++)
-    write_format(&text, "%s%s=%lld", text.size ? ", " : "", engine->sizes.names[i], (long long)sizes->of[i]);
+    if (symbols >> i & 1)
+      write_format(&text, "%s%s=%lld", text.size ? ", " : "", engine->sizes.names[i], (long long)sizes->of[i]);
   const kiln_status status = error_context("at %s", writer_text(&text));
   writer_free(&text);
   return status;
@@ -36,17 +45,31 @@ static kiln_status bind_graph(const kiln_engine *engine, Specialization *special
   specialization->values = HEAP_NEW(double, engine->sizes.expressions.count);
   if (!specialization->values) return error_status();
   TRY(size_rules_check(&engine->sizes, &engine->rules, &specialization->sizes, specialization->values));
+  if (specialization->counts) {
+    sizes_evaluate_with(&engine->sizes, &specialization->sizes, specialization->counts, specialization->values);
+    TRY(size_rules_check_counts(&engine->sizes, &engine->rules, NULL, specialization->values));
+  }
+  if (engine->partitions) return partitions_bind(engine, specialization);
   specialization->graph = graph_bind(engine->plan.graph, specialization->values, 0);
   if (!specialization->graph) return error_at_sizes(engine, &specialization->sizes);
   specialization->batch_count = count_fitting_batches(&engine->plan, specialization->graph);
   return KILN_OK;
 }
 
-Specialization *specialization_bind(const kiln_engine *engine, const SymbolValues *sizes) {
+static kiln_status keep_counts(const kiln_engine *engine, Specialization *specialization, const int32_t *counts) {
+  if (!counts) return KILN_OK;
+  if (!(specialization->counts = HEAP_NEW(int32_t, engine->sizes.counts.count))) return error_status();
+  memcpy(specialization->counts, counts, engine->sizes.counts.count * sizeof *counts);
+  return KILN_OK;
+}
+
+Specialization *specialization_bind(const kiln_engine *engine, const SymbolValues *sizes, const int32_t *counts) {
   Specialization *specialization = HEAP_NEW(Specialization, 1);
   if (!specialization) return NULL;
   *specialization = (Specialization){*sizes, .graph = engine->plan.graph, .batch_count = engine->plan.batch_count};
-  if (!engine->has_free_sizes || bind_graph(engine, specialization) == KILN_OK) return specialization;
+  if (!engine->has_free_sizes && !engine->partitions) return specialization;
+  if (keep_counts(engine, specialization, counts) == KILN_OK && bind_graph(engine, specialization) == KILN_OK)
+    return specialization;
   specialization_free(engine, specialization);
   return NULL;
 }
@@ -72,5 +95,6 @@ void specialization_free(const kiln_engine *engine, Specialization *specializati
   if (specialization->program) engine->device.backend->release(specialization->program);
   if (specialization->graph != engine->plan.graph) graph_free((Graph *)specialization->graph);
   free(specialization->values);
+  free(specialization->counts);
   free(specialization);
 }

@@ -7,6 +7,7 @@
 
 typedef struct Specialization {
   SymbolValues sizes;
+  int32_t *counts;      // NULL, unless it is of a partition that is given counts
   double *values;       // of the size expressions; NULL when the plan's sizes are fixed
   const Graph *graph;   // the plan's own, or a bound copy whose nodes have the same indices
   int32_t batch_count;  // how many of the plan's batch sizes stay within the limits at these sizes
@@ -20,7 +21,10 @@ typedef struct Specialization {
 } Specialization;
 
 // Checks the sizes against the rules and binds the graph. The result has no program yet, and is NULL on failure.
-Specialization *specialization_bind(const kiln_engine *engine, const SymbolValues *sizes);
+// Here and in the size cache, `counts` is NULL except for a partition that is given counts, and has them by number.
+Specialization *specialization_bind(const kiln_engine *engine, const SymbolValues *sizes, const int32_t *counts);
+bool specialization_is_at(const kiln_engine *engine, const Specialization *specialization, const SymbolValues *sizes,
+                          const int32_t *counts);
 // What every compilation of it asks for: no tuning, no saved kernels and no callbacks.
 CompileRequest specialization_request(const kiln_engine *engine, const Specialization *specialization);
 void specialization_free(const kiln_engine *engine, Specialization *specialization);  // accepts NULL

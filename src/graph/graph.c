@@ -209,3 +209,11 @@ bool graph_has_free_batch(const Graph *graph) {
     if (graph->inputs.items[i].node->shape.batched) return true;
   return false;
 }
+
+int32_t graph_samples_symbol(const Graph *graph) {
+  for (size_t i = 0; i < graph->inputs.count; i++) {
+    const int32_t symbol = size_symbol_number(graph->sizes, graph->inputs.items[i].node->shape.dims[0]);
+    if (symbol > 0 && strcmp(graph->sizes->names[symbol], "n") == 0) return symbol;
+  }
+  return 0;
+}

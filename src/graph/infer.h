@@ -42,6 +42,14 @@ kiln_status infer_bind_count(SizeTable *sizes, Node *node);
 kiln_status infer_compact(SizeTable *sizes, Node *node);
 kiln_status infer_suppress(SizeTable *sizes, Node *node);
 
+// infer_bodies.c
+kiln_status infer_body(SizeTable *sizes, Node *node);
+kiln_status infer_argument(SizeTable *sizes, Node *node);
+kiln_status infer_carry(SizeTable *sizes, Node *node);
+kiln_status infer_loop(SizeTable *sizes, Node *node);
+kiln_status infer_branch(SizeTable *sizes, Node *node);
+kiln_status infer_result(SizeTable *sizes, Node *node);
+
 // infer_arithmetic.c
 kiln_status infer_map(SizeTable *sizes, Node *node);
 kiln_status infer_cast(SizeTable *sizes, Node *node);

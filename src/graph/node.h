@@ -49,8 +49,17 @@ typedef enum Op {
   OP_RECURRENT,   // see RecurrentAttributes
   OP_ATTENTION,   // see AttentionAttributes
   OP_QUANTIZE,    // see QuantizeAttributes
+  OP_BODY,        // ([enclosing body]); bodies.h explains this op and the five after it
+  OP_ARGUMENT,    // (body, x)
+  OP_CARRY,       // (argument, its value in the next iteration)
+  OP_LOOP,        // (body, bool starts, bool goes on, yields...)
+  OP_BRANCH,      // (selector, bodies..., and then for each result the value in each body)
+  OP_RESULT,      // (loop or branch)
   OP_COUNT
 } Op;
+
+// Whether it only steers the run, or hands a value into or out of a body. No backend sees such a node.
+static inline bool op_is_control_flow(Op op) { return op >= OP_BODY && op <= OP_RESULT; }
 
 // Whether its elements follow from the sizes alone, so that binding them (bind.h) makes the node a constant.
 static inline bool op_is_made_by_binding(Op op) { return op == OP_SIZES || op == OP_IOTA || op == OP_TAPS; }
@@ -302,6 +311,19 @@ typedef struct QuantizeAttributes {
   QuantizeForm form;
 } QuantizeAttributes;
 
+typedef struct LoopAttributes {
+  int32_t has_limit, limit;  // the most iterations, which may be a free size
+} LoopAttributes;
+
+// The selector, a bool or an int32 scalar, is the number of the body that runs. One out of range means the last.
+typedef struct BranchAttributes {
+  int32_t bodies;
+} BranchAttributes;
+
+typedef struct ResultAttributes {
+  int32_t index;
+} ResultAttributes;
+
 // Every field is four bytes wide, and the op table describes each, for the printer and the plan. A slice's start, and
 // the padding of a pad or a window, may be free sizes.
 typedef union Attributes {
@@ -328,6 +350,9 @@ typedef union Attributes {
   RecurrentAttributes recurrent;
   AttentionAttributes attention;
   QuantizeAttributes quantize;
+  LoopAttributes loop;
+  BranchAttributes branch;
+  ResultAttributes result;
 } Attributes;
 
 // What an int8 element q means: scale * (q - zero_point). Weights may have one scale for each index of the last axis.

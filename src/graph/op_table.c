@@ -111,6 +111,12 @@ static const OpInfo ops[OP_COUNT] = {
                                                                CHOICE("rounding", quantize.rounding, roundings),
                                                                CHOICE("form", quantize.form, quantize_forms)),
                                                         .never_in_plans = true},
+  [OP_BODY]      = {"body",      0, 1, infer_body,      NO_FIELDS},
+  [OP_ARGUMENT]  = {"argument",  2, 2, infer_argument,  NO_FIELDS},
+  [OP_CARRY]     = {"carry",     2, 2, infer_carry,     NO_FIELDS},
+  [OP_LOOP]      = {"loop",      3, LIMIT_NODES, infer_loop, FIELDS(INTEGERS("has_limit", loop.has_limit), SIZES("limit", loop.limit))},
+  [OP_BRANCH]    = {"branch",    2, LIMIT_NODES, infer_branch, FIELDS(INTEGERS("bodies", branch.bodies))},
+  [OP_RESULT]    = {"result",    1, 1, infer_result,    FIELDS(INTEGERS("index", result.index))},
 };
 // clang-format on
 

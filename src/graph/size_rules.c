@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/bodies.h"
 #include "graph/op_table.h"
 
 enum { FARTHEST_TRIED = 4096 };
@@ -58,14 +59,18 @@ kiln_status graph_find_rules(Graph *graph, SizeRules *rules) {
   SizeTable *sizes = graph->sizes;
   kiln_status status = KILN_OK;
   *rules = (SizeRules){0};
+  Nesting *nesting = NULL;
+  if (graph_has_bodies(graph) && !(nesting = graph_find_nesting(graph))) return error_status();
   sizes->rules = rules;
   for (size_t i = 0, named = 0; i < graph->nodes.count && status == KILN_OK; i++) {
+    if (nesting && nesting[i].is_conditional) continue;  // its partition has its rules
     Node node = *graph->nodes.items[i];
     status = node_infer(sizes, &node);
     if (!sizes->rules) status = fail_memory();
     while (named < rules->count) rules->items[named++].layer = node.layer;
   }
   sizes->rules = NULL;
+  free(nesting);
   for (size_t i = 0; i < sizes->stated.count && status == KILN_OK; i++)
     status = LIST_PUSH(rules, sizes->stated.items[i]);
   return status;

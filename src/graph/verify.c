@@ -1,6 +1,7 @@
 // The verifier: a graph that passes is safe for every backend to run.
 #include <stdlib.h>
 
+#include "graph/bodies.h"
 #include "graph/counts.h"
 #include "graph/op_table.h"
 
@@ -61,6 +62,14 @@ static kiln_status verify_counts(const Graph *graph, Node *const *binders) {
   return KILN_OK;
 }
 
+static kiln_status verify_nesting(const Graph *graph) {
+  if (!graph_has_bodies(graph)) return KILN_OK;
+  Nesting *nesting = graph_find_nesting(graph);
+  const kiln_status status = nesting ? KILN_OK : error_status();
+  free(nesting);
+  return status;
+}
+
 static kiln_status verify_ports(const Graph *graph, const PortList *ports) {
   for (size_t i = 0; i < ports->count; i++) {
     const Port *port = &ports->items[i];
@@ -102,6 +111,7 @@ kiln_status graph_verify(const Graph *graph) {
   const kiln_status counted = binders ? verify_counts(graph, binders) : error_status();
   free(binders);
   TRY(counted);
+  TRY(verify_nesting(graph));
   TRY(verify_ports(graph, &graph->inputs));
   TRY(verify_ports(graph, &graph->outputs));
   return verify_state(graph);

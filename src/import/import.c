@@ -13,6 +13,7 @@
 #include "import/tensorflow/tensorflow.h"
 #include "import/tflite/tflite.h"
 #include "import/uff/uff.h"
+#include "passes/if_conversion.h"
 #include "passes/passes.h"
 
 static const ModelFormat *const formats[] = {
@@ -59,6 +60,7 @@ static kiln_status attempt(const ModelFormat *format, Importer *importer) {
   TRY(status);
   TRY(import_finish_ports(importer));
   TRY(graph_tidy(importer->graph));
+  TRY(passes_convert_branches(importer->graph));
   if (importer->options->input_layout == KILN_LAYOUT_NCHW) TRY(import_make_inputs_planar(importer));
   TRY(graph_verify(importer->graph));
   return passes_narrow_types(importer->graph);

@@ -81,6 +81,16 @@ static void mark_outputs(const Graph *graph, bool *in_fp32) {
   }
 }
 
+// What passes in and out of a body is FP32, as a port is. So a loop's state gathers no roundings to FP16.
+static void mark_body_ports(const Graph *graph, bool *in_fp32) {
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    if (!op_is_control_flow(node->op)) continue;
+    in_fp32[i] = true;
+    for (int j = 0; j < node->input_count; j++) mark_fp32(node->inputs[j], in_fp32);
+  }
+}
+
 // ---- Values that leave FP16's range only on rare inputs, such as a blank image or an empty text
 
 static bool is_tiny(double magnitude) { return magnitude > 0 && magnitude < HALF_LEAST_NORMAL; }
@@ -178,6 +188,7 @@ static kiln_status lower(Graph *graph, const bool *keep_float, const Calibration
   TRY(mark_extremes(graph, in_fp32));
   mark_sums_of_squares(graph, in_fp32);
   mark_input_scaling(graph, in_fp32);
+  mark_body_ports(graph, in_fp32);
   for (size_t i = 0; i < count; i++) {
     Node *node = graph->nodes.items[i];
     in_fp32[i] |= keep_float[i] || node_jumps(node) || holds_moments(node);

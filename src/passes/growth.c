@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "graph/bodies.h"
 #include "graph/convolution.h"
 #include "ops/ops.h"
 
@@ -62,6 +63,8 @@ static double degree_of(const Node *node, const double *degrees) {
       return reduced_degree(reduce->reduction, spans_free_size(shape, reduce->first_axis, reduce->axis_count), x);
     case OP_SCAN: return reduced_degree(node->as.scan.reduction, spans_free_size(shape, node->as.scan.axis, 1), x);
     case OP_SCATTER: return fmax(x, last + shape_has_free_size(&node->inputs[1]->shape));
+    case OP_ARGUMENT: return last;
+    case OP_RESULT: return degrees[yield_value(flow_yield(node->inputs[0], 0, node->as.result.index))->index];
     case OP_TOP_K: return has_free_rows;
     case OP_CONV: return x + degrees[node->inputs[1]->index];
     case OP_MATMUL: return x + degrees[node->inputs[1]->index] + (has_free_rows && !node_is_constant(node->inputs[1]));

@@ -168,8 +168,8 @@ static void choose_activations(const Chooser *chooser) {
     Role *role = &chooser->roles[i];
     Int8Choice *choice = &chooser->choices[i];
     const Calibrated *calibrated = &chooser->calibration->nodes[i];
-    role->needed_in_fp32 |= chooser->brittle[i] || holds_moments(node) || !calibrated->has_range ||
-                            (chooser->keep_float[i] && !node_is_product(node));
+    role->needed_in_fp32 |= op_is_control_flow(node->op) || chooser->brittle[i] || holds_moments(node) ||
+                            !calibrated->has_range || (chooser->keep_float[i] && !node_is_product(node));
     choice->is_int8 = node_is_narrow_real(node) && node->input_count && !chooser->interior[i] &&
                       !role->needed_in_fp32 && role->leads_to_gemm &&
                       (role->is_operand || (role->follows_gemm && !is_one_pixel(node)));

@@ -133,7 +133,8 @@ static kiln_status visit(Narrowing *n, Node *node) {
   const kiln_type type = n->types[index] = node->type;
   const bool is_wide = narrow_type(type) != type;
   const Bounds exact = node_bounds(n->graph->sizes, node, n->bounds);
-  bool narrow = true, was_wide = is_wide;
+  // A loop's variable may grow from one iteration to the next, so what passes through a body keeps its type.
+  bool narrow = !op_is_control_flow(node->op), was_wide = is_wide;
   for (int i = 0; i < node->input_count; i++) {
     const int32_t operand = node->inputs[i]->index;
     narrow &= n->narrow[operand] != NULL;

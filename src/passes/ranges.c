@@ -137,7 +137,7 @@ static Bounds moved_bounds(const Node *node, const Bounds *known) {
 }
 
 static Bounds op_bounds(const SizeTable *sizes, const Node *node, const Bounds *known) {
-  if (node->op == OP_INPUT || node->type == KILN_BOOL) return type_bounds(node->type);
+  if (node->op == OP_INPUT || op_is_control_flow(node->op) || node->type == KILN_BOOL) return type_bounds(node->type);
   if (node->op == OP_CONSTANT) return constant_bounds(node);
   if (node->op == OP_SIZES) return sizes_bounds(sizes, node);
   if (node->op == OP_IOTA) return including(count_bounds(sizes, &node->shape, 0, 1), 0);

@@ -49,6 +49,7 @@ static bool is_foiled_by_free_size(const Node *node, const Node *replacement) {
 static kiln_status rewrite_node(Optimiser *optimiser, const Rule *rules, void *context, Node **node, NodeStack *stack) {
   optimiser->graph->layer = (*node)->layer;
   if ((*node)->op == OP_BIND_COUNT) return KILN_OK;  // sizes depend on it, which a replacement would not serve
+  if (op_is_control_flow((*node)->op)) return KILN_OK;
   const Rule *rule = rules;
   for (int rewrites = 0; *rule && (*node)->uses && rewrites < MOST_REWRITES_OF_A_NODE;) {
     const size_t first_new = optimiser->graph->nodes.count;

@@ -202,7 +202,7 @@ static size_t packed_bytes(const Program *base) {
 TEST(a_new_size_packs_no_weights) {
   kiln_engine *engine = build(any_size, (kiln_build_options){0});
   Specialization *fresh;
-  assert_ok(size_cache_acquire(engine, &(SymbolValues){{1, 23, 31}}, &fresh));
+  assert_ok(size_cache_acquire(engine, &(SymbolValues){{1, 23, 31}}, NULL, &fresh));
   const size_t kernel_bytes = sizeof(float[3][3][32][32]), small_bytes = 2048;  // the biases, and the ramp
   assert_true(packed_bytes(engine->program) > kernel_bytes);
   assert_true(packed_bytes(fresh->program) < small_bytes);
