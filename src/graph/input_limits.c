@@ -19,9 +19,8 @@ static bool leaves_channel_limits(const Node *input, const float *values, size_t
 }
 
 // Blocks of a fixed length, with a result for each place in them, are what compilers turn into vector code.
-bool input_leaves_range(const Node *input, const float *values, size_t first, size_t count) {
+static bool floats_leave_range(const Node *input, const float *values, size_t first, size_t count) {
   enum { BLOCK = 8 };
-  if (!input_has_range(input)) return false;
   if (input->channel_limits) return leaves_channel_limits(input, values, first, count);
   const InputAttributes limits = input->as.input;
   int32_t outside[BLOCK] = {0}, any = 0;
@@ -30,6 +29,19 @@ bool input_leaves_range(const Node *input, const float *values, size_t first, si
   for (size_t i = 0; i < count; i++) any |= is_outside(values[i], limits);
   for (int i = 0; i < BLOCK; i++) any |= outside[i];
   return any;
+}
+
+bool input_leaves_range(const Node *input, const void *values, size_t first, size_t count) {
+  enum { CHUNK = 256 };
+  if (!input_has_range(input)) return false;
+  if (input->type == KILN_FLOAT32) return floats_leave_range(input, values, first, count);
+  for (size_t done = 0; done < count; done += CHUNK) {
+    float floats[CHUNK];
+    const size_t part = count - done < CHUNK ? count - done : CHUNK;
+    elements_convert(input->type, (const char *)values + done * type_size(input->type), KILN_FLOAT32, floats, part);
+    if (floats_leave_range(input, floats, first + done, part)) return true;
+  }
+  return false;
 }
 
 bool input_underflows(const Node *input, const float *values) {

@@ -5,7 +5,7 @@
 #include "graph/node.h"
 
 static inline bool input_has_range(const Node *node) {
-  return node->op == OP_INPUT && node->type == KILN_FLOAT32 && node->as.input.low < node->as.input.high;
+  return node->op == OP_INPUT && node->as.input.low < node->as.input.high;
 }
 static inline bool input_has_least_peak(const Node *node) {
   return node->op == OP_INPUT && node->type == KILN_FLOAT32 && node->as.input.least_peak > 0;
@@ -15,7 +15,7 @@ static inline bool input_has_least_peak(const Node *node) {
 static inline int input_sample_axis(const Node *input) { return input->shape.rank > 1; }
 
 // `values` are `count` of the input's elements, from number `first` on.
-bool input_leaves_range(const Node *input, const float *values, size_t first, size_t count);
+bool input_leaves_range(const Node *input, const void *values, size_t first, size_t count);
 // All of its elements, with its sizes and its batch fixed.
 bool input_underflows(const Node *input, const float *values);
 

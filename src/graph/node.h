@@ -77,7 +77,7 @@ typedef struct Map {
   float a, b;
 } Map;
 
-// The values of a float32 input for which the plan's reduced precision holds. Others fail CHECK_INPUT_RANGE.
+// The values of an input for which the plan's reduced precision holds. Others fail CHECK_INPUT_RANGE.
 typedef struct InputAttributes {
   float low, high;    // for INT8: every element must lie between them. Both are 0 where there is no check
   int32_t takes_nan;  // within that range. Only an engine's fallback does, so plans do not store it

@@ -101,3 +101,15 @@ def test_int8_holds_each_column_of_a_table_to_its_own_range(kiln, device, in_wei
     x[1, 1] = 50
     np.save(kiln.folder / "x.npy", x)
     assert "far beyond the data" in kiln.fails("run", "m.plan", "x.npy", on, env=gpu)
+
+
+@pytest.mark.parametrize(("device", "dtype"), [("cpu", "int32"), ("cuda", "int32"), ("cuda", "uint8")])
+def test_int8_holds_integers_to_their_range_too(kiln, device, dtype):
+    keras = pytest.importorskip("keras")
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((3,), dtype=dtype), keras.layers.Dense(32, "relu"), keras.layers.Dense(3)])
+    model.save(kiln.folder / "m.keras")
+    np.save(kiln.folder / "seen.npy", RANDOM.integers(0, 20, (100, 3), dtype))
+    x, flags = np.array([[5, 100, 3]], dtype), ("--precision=int8", "--calibrate=seen.npy", f"--device={device}")
+    [got] = kiln.predict("m.keras", x, *flags, env=posing_as(kiln, "ampere")).values()
+    kiln.assert_close(got, model(x), 0.05)

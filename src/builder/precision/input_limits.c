@@ -8,6 +8,7 @@
 
 #include "base/half.h"
 #include "builder/precision/check.h"
+#include "passes/ranges.h"
 #include "plan/ports.h"
 
 // Fresh samples pass the extent of the calibration's by a little, and clipping those is part of INT8's error. This is
@@ -75,6 +76,28 @@ static kiln_status tiny_inputs_matter(AccuracyCheck *check, Simulator *simulator
   return KILN_OK;
 }
 
+// Only reals are watched, so an input of another type is known by its cast. Indices have none, and give NULL.
+static const Node *as_floats(const Graph *graph, const Node *input) {
+  for (size_t i = 0; input->type != KILN_FLOAT32 && i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    if (node->op == OP_CAST && node->inputs[0] == input && node->type == KILN_FLOAT32) return node;
+  }
+  return input->type == KILN_FLOAT32 ? input : NULL;
+}
+
+// A type that cannot leave the limits needs no check, and so it is with the bytes of ordinary pictures.
+static kiln_status find_int8_limits(AccuracyCheck *check, const Statistics *statistics, const Node *input,
+                                    InputLimits *limits) {
+  const Node *floats = as_floats(check->graph, input);
+  if (!floats || input->type == KILN_BOOL) return KILN_OK;
+  limits->attributes = int8_limits(check, statistics->nodes[floats->index].extent);
+  TRY(channel_limits_find(check, statistics, floats, limits));
+  if (!limits->channels &&
+      bounds_within(type_bounds(input->type), (Bounds){limits->attributes.low, limits->attributes.high}))
+    *limits = (InputLimits){0};
+  return KILN_OK;
+}
+
 kiln_status input_limits_find(AccuracyCheck *check, const Statistics *statistics) {
   const int count = ports_fed(check->graph);
   check->input_limits = ARENA_NEW(&check->arena, InputLimits, count);
@@ -85,9 +108,7 @@ kiln_status input_limits_find(AccuracyCheck *check, const Statistics *statistics
   for (int i = 0; i < count; i++) {
     InputLimits *limits = &check->input_limits[i];
     if (matter) limits->attributes.least_peak = ratio * peak_of(statistics, (size_t)i);
-    if (!check_is_int8(check)) continue;
-    limits->attributes = int8_limits(check, statistics->nodes[i].extent);
-    TRY(channel_limits_find(check, statistics, check->graph->inputs.items[i].node, limits));
+    if (check_is_int8(check)) TRY(find_int8_limits(check, statistics, check->graph->inputs.items[i].node, limits));
   }
   return KILN_OK;
 }
@@ -106,7 +127,7 @@ kiln_status input_limits_attach(AccuracyCheck *check) {
   }
   for (int i = 0; i < ports_fed(graph); i++) {
     Node *input = graph->inputs.items[i].node;
-    if (input->type != KILN_FLOAT32 || !is_reduced[input->index]) continue;
+    if (!is_reduced[input->index]) continue;
     input->as.input = check->input_limits[i].attributes;
     input->channel_limits = check->input_limits[i].channels;
   }

@@ -140,7 +140,7 @@ static void copy_part(void *context, int32_t part, int32_t thread) {
   const IndexRange elements = range_of(copy->bytes / (int64_t)size, part, copy->parts);
   const size_t start = (size_t)elements.first * size, count = (size_t)(elements.end - elements.first);
   (void)thread;
-  const float *copied = memcpy(copy->to + start, copy->from + start, count * size);
+  const void *copied = memcpy(copy->to + start, copy->from + start, count * size);
   if (input_leaves_range(copy->input, copied, (size_t)elements.first, count))
     checks_record(copy->failed, CHECK_INPUT_RANGE, copy->input->index);
 }

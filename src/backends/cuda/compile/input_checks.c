@@ -8,9 +8,13 @@
 
 enum { THREADS = 256, BLOCKS_PER_MULTIPROCESSOR = 8, WARP = 32 };
 
+static bool is_checked_as_loaded(const Node *node) {
+  return input_has_range(node) && node->type == KILN_FLOAT32 && !node->channel_limits;
+}
+
 const Node *ranged_input_of(const Network *network, const Node *node) {
   const Node *owner = node_is_constant(node) ? node : placement_of(network, node)->owner;
-  return input_has_range(owner) && !owner->channel_limits ? owner : NULL;
+  return is_checked_as_loaded(owner) ? owner : NULL;
 }
 
 void emit_leaves_range(Kernel *kernel, const Node *input, const char *value) {
@@ -68,7 +72,7 @@ kiln_status add_input_checks(const Network *network, KernelList *kernels) {
   for (size_t i = 0; i < network->graph->inputs.count; i++) {
     const Node *input = network->graph->inputs.items[i].node;
     if (node_is_empty(input)) continue;
-    bool is_unchecked = input->channel_limits;
+    bool is_unchecked = input_has_range(input) && !is_checked_as_loaded(input);
     for (size_t k = 0; input_has_range(input) && k < kernels->count; k++)
       is_unchecked |= reads_unchecked(network, &kernels->items[k], input);
     if (is_unchecked) TRY(add_kernel(network, input, print_range_check, kernels));

@@ -1,8 +1,8 @@
 // Checks the inputs against their limits (graph/input_limits.h).
 //
 // The kernels that usually quantise an input, a tile and a general one, test each element as they load it, which costs
-// no pass over memory. An input that any other kernel reads, or that has limits for each channel, gets a kernel of its
-// own.
+// no pass over memory. An input that any other kernel reads, that is not float32, or that has limits for each channel,
+// gets a kernel of its own.
 #ifndef KILN_BACKENDS_CUDA_COMPILE_INPUT_CHECKS_H
 #define KILN_BACKENDS_CUDA_COMPILE_INPUT_CHECKS_H
 

@@ -3,12 +3,12 @@
 #include "checks.cuh"
 
 // `limits` has a low and a high one for each channel.
-template <int CHANNELS>
-DEVICE void check_range(const float *values, u32 count, const float *limits, bool takes_nan, char *flag) {
+template <int CHANNELS, class Element>
+DEVICE void check_range(const Element *values, u32 count, const float *limits, bool takes_nan, char *flag) {
   bool failed = false;
   wait_for_inputs();
   for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
-    failed |= is_outside(values[i], limits[i % CHANNELS * 2], limits[i % CHANNELS * 2 + 1], takes_nan);
+    failed |= is_outside((float)values[i], limits[i % CHANNELS * 2], limits[i % CHANNELS * 2 + 1], takes_nan);
   fail_check_if(failed, flag);
 }
 
