@@ -116,7 +116,9 @@ typedef enum Checked {
   CHECKED_DIVISOR,
   CHECKED_ASSERTION,
   CHECKED_FINITE,
-  CHECKED_PADDING
+  CHECKED_PADDING,
+  CHECKED_EXPONENT,
+  CHECKED_RANGE
 } Checked;
 
 static inline const char *checked_fault(Checked checked) {
@@ -124,6 +126,8 @@ static inline const char *checked_fault(Checked checked) {
     case CHECKED_DIVISOR: return "an integer division by zero";
     case CHECKED_ASSERTION: return "an input that fails the model's assertion";
     case CHECKED_FINITE: return "a NaN or an infinity, which the model forbids there";
+    case CHECKED_EXPONENT: return "an integer to a negative power";
+    case CHECKED_RANGE: return "a range whose limit lies behind its start";
     case CHECKED_PADDING: return "a negative amount to pad or crop";
     default: return "an index out of range";
   }

@@ -138,7 +138,10 @@ Node *op_checked_divisor(Graph *graph, MapFunction function, Node *x, Node *y, N
   if (!x || !y) return NULL;
   const bool divides =
       function == MAP_DIVIDE || function == MAP_FLOOR_DIVIDE || function == MAP_MODULO || function == MAP_REMAINDER;
-  if (!divides || node_is_real(x) || !node_is_integer(y)) return y;
+  if (node_is_real(x) || !node_is_integer(y)) return y;
+  if (function == MAP_POWER)
+    return op_checked(graph, y, op_not(graph, op_compare(graph, y, MAP_LESS, 0)), CHECKED_EXPONENT, only_if);
+  if (!divides) return y;
   // A check on the data would keep a model's shape arithmetic from being worked out, so a size gets a rule instead.
   if (y->op == OP_SIZES && (node_is_known(x) || node_holds_batch_size(graph->sizes, y)))
     return op_checked(graph, y, op_compare(graph, y, MAP_NOT_EQUAL, 0), CHECKED_DIVISOR,

@@ -23,7 +23,7 @@ Node *op_checked(Graph *graph, Node *operand, Node *holds, Checked kind, Node *o
 Node *op_checked_indices(Graph *graph, Node *indices, int32_t least, Node *end, Node *only_if);
 // Coordinates in the leading axes of x, as op_gather_nd and op_scatter_nd take them.
 Node *op_checked_coordinates(Graph *graph, const Node *x, Node *coordinates, Node *only_if);
-// The second operand of `function`, which must not be zero in a division of integers.
+// The second operand of `function`, which for integers must not be a divisor of zero or a negative exponent.
 Node *op_checked_divisor(Graph *graph, MapFunction function, Node *x, Node *y, Node *only_if);
 
 // A condition for op_checked, with one element for each sample.

@@ -42,6 +42,7 @@ CASES = {
     "loop": in_loop,
     "even length": lambda tf, x: after(tf, tf.debugging.assert_equal(length(tf, x) % 2, 0), x),
     "any batch": lambda tf, x: after(tf, tf.debugging.assert_positive(tf.shape(x)), x),
+    "range": lambda tf, x: x * tf.cast(tf.reduce_sum(tf.range(4, length(tf, x))), tf.float32),
     "ensure_shape": lambda tf, x: tf.ensure_shape(x, [None, 6]),
     "padding": lambda tf, x: tf.pad(x, [[0, 0], [0, 5 - length(tf, x)]]),
     "divisor": lambda tf, x: x * tf.cast(20 // (length(tf, x) - 3), tf.float32),

@@ -41,6 +41,9 @@ CASES = {
     "divide": lambda tf, x, i: tf.cast(x, tf.int64) * 2**40 // tf.cast(i, tf.int64),
     "modulo": lambda tf, x, i: tf.cast(x, tf.int32) % i,
     "divide if not zero": lambda tf, x, i: tf.cond(tf.equal(i, 0), lambda: i, lambda: 7 // i),
+    "label": lambda tf, x, i: tf.round(100 * tf.nn.sparse_softmax_cross_entropy_with_logits([0, i, 1], x)),
+    "power": lambda tf, x, i: tf.cast(x, tf.int32) ** i,
+    "histogram": lambda tf, x, i: tf.histogram_fixed_width(tf.sqrt(x - tf.cast(i, tf.float32)), [0.0, 4.0], 3),
     "branches": nested,
     "cases": lambda tf, x, i: tf.switch_case(i, [lambda: x[i + 2], lambda: x[i - 4], lambda: tf.gather(x, i - 2)]),
     "loop": sum_until,
@@ -73,6 +76,6 @@ def test_a_run_fails_where_tensorflow_raises(tf, kiln, case, old):
             except tf.errors.OpError:
                 np.savez(kiln.folder / "feeds.npz", **feeds)
                 message = kiln.fails("run", "m.plan", "feeds.npz")
-                assert "out of range" in message or "division by zero" in message
+                assert any(fault in message for fault in ("out of range", "division by zero", "negative power", "NaN"))
             else:
                 np.testing.assert_array_equal(kiln.predict("m.plan", feeds)["y"], want)

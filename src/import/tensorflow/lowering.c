@@ -57,11 +57,14 @@ kiln_status tf_known_pairs(Graph *graph, const Node *node, int rows, int64_t *be
   return KILN_OK;
 }
 
-Node *tf_checked_pairs(const TfCall *call, Node *x, Node *amounts) {
+Node *tf_checked(const TfCall *call, Node *x, Node *holds, Checked kind) {
   Node *only_if;
   TRY_OR_NULL(tf_only_if(call, &only_if));
-  return op_checked(call->graph, x, op_not(call->graph, op_compare(call->graph, amounts, MAP_LESS, 0)), CHECKED_PADDING,
-                    only_if);
+  return op_checked(call->graph, x, holds, kind, only_if);
+}
+
+Node *tf_checked_pairs(const TfCall *call, Node *x, Node *amounts) {
+  return tf_checked(call, x, op_not(call->graph, op_compare(call->graph, amounts, MAP_LESS, 0)), CHECKED_PADDING);
 }
 
 kiln_status tf_check_rank(const Node *x, int least, int most) {

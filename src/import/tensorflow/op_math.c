@@ -201,7 +201,7 @@ const TfOp tf_math_ops[] = {
     {"Mod", 2, lower_division, MAP_REMAINDER},
     {"TruncateMod", 2, lower_division, MAP_REMAINDER},
     {"FloorMod", 2, lower_division, MAP_MODULO},
-    {"Pow", 2, lower_binary, MAP_POWER},
+    {"Pow", 2, lower_division, MAP_POWER},
     {"Atan2", 2, lower_binary, MAP_ATAN2},
     {"Minimum", 2, lower_binary, MAP_MINIMUM},
     {"Maximum", 2, lower_binary, MAP_MAXIMUM},

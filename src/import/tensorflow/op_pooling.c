@@ -25,6 +25,7 @@ static Node *lower_pool(TfCall *call) {
   if (call->variant == REDUCE_MAX && !window.channels_first && size_count == 4 && stride_count == 4 && sizes[3] > 1 &&
       sizes[3] == strides[3]) {
     x = pool_channels(graph, x, sizes[3]);
+    if (sizes[1] == 1 && sizes[2] == 1 && strides[1] == 1 && strides[2] == 1) return x;  // and NaN stays NaN
     sizes[3] = strides[3] = 1;
   }
   TRY_OR_NULL(tf_spatial_entries(&window, sizes, size_count, 1, window.sliding.size));

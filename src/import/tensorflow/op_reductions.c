@@ -92,11 +92,14 @@ static Node *lower_softmax(TfCall *call) { return softmax_along_last(call->graph
 
 static Node *lower_cross_entropy(TfCall *call) {
   Graph *graph = call->graph;
-  Node *logits = call->in[0], *labels = call->in[1];
+  Node *logits = call->in[0];
+  Node *given = call->variant ? tf_checked_indices(call, call->in[1], 0, shape_last(&logits->shape)) : call->in[1],
+       *labels = given;
+  if (!given) return NULL;
   if (call->variant) labels = op_cast(graph, op_one_hot(graph, labels, shape_last(&logits->shape)), KILN_FLOAT32);
   if (call->result == 1) return op_subtract(graph, softmax_along_last(graph, logits, false), labels);
   Node *log_odds = softmax_along_last(graph, logits, true);
-  if (call->variant) return op_unary(graph, MAP_NEGATE, take_along_last(graph, log_odds, call->in[1]));
+  if (call->variant) return op_unary(graph, MAP_NEGATE, take_along_last(graph, log_odds, given));
   return op_unary(graph, MAP_NEGATE,
                   op_reduce_axis(graph, REDUCE_SUM, op_multiply(graph, labels, log_odds), -1, false));
 }

@@ -122,7 +122,8 @@ static Node *lower_histogram(TfCall *call) {
   Node *ends = op_cast(graph, call->in[1], KILN_FLOAT64),
        *shares = op_divide(graph, ends, op_real(graph, (double)count));
   Node *width = op_subtract(graph, op_index(graph, shares, 0, 1), op_index(graph, shares, 0, 0));
-  Node *bins = op_divide(graph, op_subtract(graph, call->in[0], op_index(graph, ends, 0, 0)), width);
+  Node *values = tf_checked(call, call->in[0], op_binary(graph, MAP_EQUAL, call->in[0], call->in[0]), CHECKED_FINITE);
+  Node *bins = op_divide(graph, op_subtract(graph, values, op_index(graph, ends, 0, 0)), width);
   return count_segments(graph, op_cast(graph, op_clamp(graph, bins, 0, (double)count - 1), KILN_INT32), count);
 }
 

@@ -113,6 +113,11 @@ static Node *free_range(const TfCall *call, double step) {
 static Node *lower_range(TfCall *call) {
   double start, limit, step;
   TRY_OR_NULL(known_scalar(call->in[2], &step));
+  // TensorFlow fails where Python would give an empty range.
+  if (node_is_known(call->in[0]) && node_is_known(call->in[1]) &&
+      !tf_checked(call, call->in[2], op_binary(call->graph, MAP_LESS_EQUAL, call->in[step < 0], call->in[step >= 0]),
+                  CHECKED_RANGE))
+    return NULL;
   if (call->in[0]->op == OP_SIZES || call->in[1]->op == OP_SIZES) return free_range(call, step);
   TRY_OR_NULL(known_scalar(call->in[0], &start));
   TRY_OR_NULL(known_scalar(call->in[1], &limit));

@@ -69,6 +69,8 @@ int64_t *tf_known_list(const Node *node, int *count);
 kiln_status tf_known_sizes(Graph *graph, const Node *node, int count, Size *sizes);
 // The same for a [rows, 2] operand.
 kiln_status tf_known_pairs(Graph *graph, const Node *node, int rows, int64_t *before, int64_t *after);
+// op_checked, for the runs in which the op itself runs.
+Node *tf_checked(const TfCall *call, Node *x, Node *holds, Checked kind);
 // Gives x back, and checks that those amounts are not negative at the sizes of a run.
 Node *tf_checked_pairs(const TfCall *call, Node *x, Node *amounts);
 kiln_status tf_check_rank(const Node *x, int least, int most);
