@@ -7,6 +7,7 @@
 
 #include "base/callbacks.h"
 #include "base/limits.h"
+#include "graph/attention.h"
 #include "graph/bind.h"
 #include "graph/counts.h"
 #include "graph/size_rules.h"
@@ -209,8 +210,10 @@ kiln_status sizes_awkward(const Plan *plan, bool tiny, SymbolValues *symbols) {
 
 static bool has_large_tensor(const Graph *graph, const double *values) {
   for (size_t i = 0; i < graph->nodes.count; i++) {
-    const Shape *shape = &graph->nodes.items[i]->shape, bound = shape_bind(shape, values);
-    if (shape_has_free_size(shape) && !shape_depends_on_data(graph->sizes, shape) &&
+    const Node *node = graph->nodes.items[i];
+    const Shape shape = node->op == OP_ATTENTION ? attention_scores_shape(node) : node->shape;
+    const Shape bound = shape_bind(&shape, values);
+    if (shape_has_free_size(&shape) && !shape_depends_on_data(graph->sizes, &shape) &&
         shape_elements(&bound) > LARGE_TENSOR)
       return true;
   }

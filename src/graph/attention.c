@@ -28,3 +28,10 @@ bool attention_can_skip_hidden_keys(const Node *attention) {
   const bool is_alone = attention->input_count == ATTENTION_MODIFIERS;
   return a->causal && (isinf(a->masked_score) || (is_alone && a->masked_score <= NEGLIGIBLE_SCORE));
 }
+
+bool constant_is_triangle(const Node *constant, double seen, double hidden) {
+  const int64_t keys = shape_last(&constant->shape);
+  for (int64_t i = 0, count = node_elements(constant); i < count; i++)
+    if (constant_at(constant, i) != (i % keys <= i / keys ? seen : hidden)) return false;
+  return true;
+}

@@ -19,5 +19,8 @@ Shape attention_scores_shape(const Node *attention);  // [..., heads, queries, k
 // Whether keys that the causal mask hides may be left out altogether. They may not where a query can have all its keys
 // masked by a finite score, since it then weighs them all alike.
 bool attention_can_skip_hidden_keys(const Node *attention);
+// Whether a constant [..., queries, keys] of one matrix has one value where the key is not after the query, and another
+// elsewhere.
+bool constant_is_triangle(const Node *constant, double seen, double hidden);
 
 #endif

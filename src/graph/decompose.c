@@ -60,61 +60,72 @@ static Node *reduced(Graph *graph, Reduction reduction, Node *x, int axis) {
 
 // ---- Attention
 
-// 0, 1, 2... along one axis of the scores.
-static Node *positions(Graph *graph, const Shape *scores, int axis) {
-  Shape shape = {scores->rank};
-  for (int i = 0; i < shape.rank; i++) shape.dims[i] = i == axis ? scores->dims[axis] : 1;
-  if (size_is_free(shape.dims[axis]))
-    return reshaped(graph, graph_add(graph, &(Node){OP_IOTA, KILN_INT32, SHAPE(shape.dims[axis])}), shape);
+static Shape pairs_shape(const Node *attention) {
+  const AttentionSizes a = attention_sizes(attention);
+  Shape pairs = SCALAR_SHAPE;
+  while (pairs.rank < attention->shape.rank - 1) shape_append(&pairs, (Dim){1, false});
+  shape_append(&pairs, (Dim){a.queries, false});
+  shape_append(&pairs, (Dim){a.keys, false});
+  return pairs;
+}
+
+// Every layer of a network gets the same constant, since it grows as the square of the length.
+static Node *triangle(Graph *graph, kiln_type type, const Shape *pairs, double seen, double hidden) {
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    Node *known = graph->nodes.items[i];
+    if (node_is_constant(known) && known->type == type && shape_equal(&known->shape, pairs) &&
+        constant_is_triangle(known, seen, hidden))
+      return known;
+  }
   void *data;
-  Node *constant = graph_add_constant(graph, KILN_FLOAT32, &shape, &data);
-  for (int64_t i = 0; constant && i < shape.dims[axis]; i++) ((float *)data)[i] = (float)i;
+  Node *constant = graph_add_constant(graph, type, pairs, &data);
+  const int64_t keys = shape_last(pairs);
+  for (int64_t i = 0; constant && i < shape_elements(pairs); i++)
+    node_store(constant, i % keys <= i / keys ? &seen : &hidden, (size_t)i, 1, data);
   return constant;
 }
 
-// With fixed lengths the mask is a constant. It is a bias where that gives the same weights, since sums are quicker.
-static Node *with_causal_mask(Graph *graph, const Node *attention, Node *scores) {
-  const Shape shape = attention_scores_shape(attention);
-  const int last = shape.rank - 1;
-  const float masked = attention->as.attention.masked_score;
-  Shape pairs = {shape.rank};
-  for (int i = 0; i < shape.rank; i++) pairs.dims[i] = i < last - 1 ? 1 : shape.dims[i];
-  if (shape_has_free_size(&pairs)) {
-    Node *ends[2];
-    for (int i = 0; i < 2; i++)
-      ends[i] = graph_add(graph, &(Node){OP_CAST, KILN_FLOAT32, OPERANDS(positions(graph, &shape, last - i))});
-    return selected(graph, combined(graph, MAP_LESS_EQUAL, ends[0], ends[1]), scores,
-                    scalar(graph, shape.rank, masked));
-  }
-  const bool adds = attention_can_skip_hidden_keys(attention);
-  const int64_t keys = shape.dims[last];
+// 0, 1, 2... along one axis, as int32.
+static Node *positions(Graph *graph, Shape shape, int axis) {
+  for (int i = 0; i < shape.rank; i++) shape.dims[i] = i == axis ? shape.dims[i] : 1;
+  if (size_is_free(shape.dims[axis]))
+    return reshaped(graph, graph_add(graph, &(Node){OP_IOTA, KILN_INT32, SHAPE(shape.dims[axis])}), shape);
   void *data;
-  Node *mask = graph_add_constant(graph, adds ? KILN_FLOAT32 : KILN_BOOL, &pairs, &data);
-  for (int64_t i = 0; mask && i < shape_elements(&pairs); i++) {
-    const bool is_seen = i % keys <= i / keys;
-    if (adds)
-      ((float *)data)[i] = is_seen ? 0 : masked;
-    else
-      ((uint8_t *)data)[i] = is_seen;
-  }
-  return adds ? combined(graph, MAP_ADD, scores, mask)
-              : selected(graph, mask, scores, scalar(graph, shape.rank, masked));
+  Node *constant = graph_add_constant(graph, KILN_INT32, &shape, &data);
+  for (int32_t i = 0; constant && i < shape.dims[axis]; i++) ((int32_t *)data)[i] = i;
+  return constant;
 }
 
-// Masks that follow each other are combined first, while they are smaller than the scores.
+static Node *causal_mask(Graph *graph, const Shape *pairs) {
+  if (!shape_has_free_size(pairs)) return triangle(graph, KILN_BOOL, pairs, true, false);
+  return combined(graph, MAP_LESS_EQUAL, positions(graph, *pairs, pairs->rank - 1),
+                  positions(graph, *pairs, pairs->rank - 2));
+}
+
+// Masks that follow each other are combined first, while they are smaller than the scores. A causal one by itself is a
+// bias where that gives the same weights, since a sum is quicker than a choice.
 static Node *with_modifiers(Graph *graph, const Node *attention, Node *scores) {
-  const int rank = attention->shape.rank + 1;
-  for (int i = ATTENTION_MODIFIERS; i < attention->input_count; i++) {
-    Node *modifier = attention->inputs[i];
+  const AttentionAttributes *a = &attention->as.attention;
+  const Shape pairs = pairs_shape(attention);
+  Node *modifiers[MAX_SCORE_MODIFIERS + 1];
+  int count = 0;
+  for (int i = ATTENTION_MODIFIERS; i < attention->input_count; i++) modifiers[count++] = attention->inputs[i];
+  if (a->causal) {
+    const bool adds = !count && attention_can_skip_hidden_keys(attention) && !shape_has_free_size(&pairs);
+    modifiers[count] = adds ? triangle(graph, KILN_FLOAT32, &pairs, 0, a->masked_score) : causal_mask(graph, &pairs);
+    if (!modifiers[count++]) return NULL;
+  }
+  for (int i = 0; i < count; i++) {
+    Node *modifier = modifiers[i];
     if (modifier->type != KILN_BOOL) {
       scores = combined(graph, MAP_ADD, scores, modifier);
       continue;
     }
-    while (i + 1 < attention->input_count && attention->inputs[i + 1]->type == KILN_BOOL)
-      modifier = combined(graph, MAP_MINIMUM, modifier, attention->inputs[++i]);
-    scores = selected(graph, modifier, scores, scalar(graph, rank, attention->as.attention.masked_score));
+    while (i + 1 < count && modifiers[i + 1]->type == KILN_BOOL)
+      modifier = combined(graph, MAP_MINIMUM, modifier, modifiers[++i]);
+    scores = selected(graph, modifier, scores, scalar(graph, pairs.rank, a->masked_score));
   }
-  return attention->as.attention.causal ? with_causal_mask(graph, attention, scores) : scores;
+  return scores;
 }
 
 static Node *without_empty_rows(Graph *graph, Node *scores, Node *result) {

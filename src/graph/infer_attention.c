@@ -45,6 +45,8 @@ kiln_status infer_attention(SizeTable *sizes, Node *node) {
   }
   if (!size_require_at_least(sizes, a.keys, 1)) return fail(KILN_ERROR_SHAPE, "attention needs at least one key");
   const Shape scores = attention_scores_shape(node);
+  // A backend may write the scores out.
+  if (shape_check_free(sizes, &scores) != KILN_OK) return error_context("the scores of attention");
   for (int i = ATTENTION_MODIFIERS; i < node->input_count; i++) {
     const Node *modifier = node->inputs[i];
     if (modifier->type != KILN_BOOL && !node_is_narrow_real(modifier))

@@ -19,6 +19,7 @@ typedef struct Assignment {
   Lifetime *lifetimes;
   size_t lifetime_count;
   Lifetime **lifetime_of;  // by use
+  Lifetime *scratch;       // the latest
 } Assignment;
 
 static Owner *owner_of(const Assignment *assignment, const Node *node) {
@@ -57,7 +58,11 @@ static Lifetime *begin_lifetime(Assignment *assignment, size_t bytes, int32_t st
 }
 
 static Lifetime *extend_lifetime(Assignment *assignment, const BufferUse *use) {
-  if (!use->node) return begin_lifetime(assignment, use->scratch_bytes, use->step);
+  if (!use->node) {
+    if (!use->resumes) assignment->scratch = begin_lifetime(assignment, use->scratch_bytes, use->step);
+    assignment->scratch->last_step = use->step;
+    return assignment->scratch;
+  }
   const Node *whole = aliases_placement(assignment->aliases, use->node).owner;
   Owner *owner = first_owner(owner_of(assignment, whole));
   if (!owner->lifetime) {

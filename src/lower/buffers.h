@@ -12,6 +12,7 @@ typedef struct BufferUse {
   // For a write, perhaps a tensor of the same shape of which the step reads each element before it writes that element.
   // The step then works in place if nothing else needs that tensor.
   const Node *overwrites;
+  bool resumes;  // for scratch memory: it is that of the use of scratch memory that was listed last, as that left it
   size_t scratch_bytes;
   size_t offset;  // the answer: the first element's place in the block, in bytes
 } BufferUse;

@@ -67,26 +67,25 @@ static bool is_zero(const Node *node) {
   return is_uniform(node, &value) && value == 0;
 }
 
-// Keras zeroes the weights of masked keys, and PyTorch those that are NaN because no key was left.
-static bool follow_clearing(Match *match, const Node *node) {
-  Node *const *inputs = node->inputs;
-  if (match->clearing.operand || match->clears_nan) return false;
-  for (int i = 0; i < 2; i++) {
-    Match attempt = *match;
-    const bool selects = node_is_map(node, MAP_SELECT) && is_zero(inputs[2 - i]);
-    const Node *test = inputs[0];
-    if (selects && i == 1 && node_is_map(test, MAP_NOT_EQUAL) && test->inputs[0] == inputs[2] &&
-        test->inputs[1] == inputs[2] && test->uses == 1) {
-      attempt.clears_nan = true;
-      return try_operand(match, attempt, node, 2, 3);
-    }
-    Node *mask = selects                                                           ? inputs[0]
-                 : node_is_map(node, MAP_MULTIPLY) && inputs[1 - i]->op == OP_CAST ? inputs[1 - i]->inputs[0]
-                                                                                   : NULL;
-    attempt.clearing = (Applied){mask, node, match->swapped, selects && i == 1};
-    if (mask && mask->type == KILN_BOOL && try_operand(match, attempt, node, selects + i, 1)) return true;
+static bool selects_nan(const Node *select) {
+  const Node *test = select->inputs[0], *x = select->inputs[2];
+  return node_is_map(test, MAP_NOT_EQUAL) && test->inputs[0] == x && test->inputs[1] == x && test->uses == 1;
+}
+
+// Keras zeroes the weights of masked keys, ONNX those of whole queries, and PyTorch those that are NaN because no key
+// was left. `i` tells which of the last two operands has the weights.
+static bool follow_clearing(Match *match, const Node *node, int i) {
+  const bool selects = node_is_map(node, MAP_SELECT);
+  if (match->clearing.operand || match->clears_nan || !(selects || node_is_map(node, MAP_MULTIPLY))) return false;
+  Match attempt = *match;
+  const Node *other = node->inputs[selects + 1 - i];
+  if (selects ? !is_zero(other) : other->op != OP_CAST) return false;
+  if (selects && i == 1 && selects_nan(node)) {
+    attempt.clears_nan = true;
+    return try_operand(match, attempt, node, 2, 3);
   }
-  return false;
+  attempt.clearing = (Applied){(selects ? node : other)->inputs[0], node, match->swapped, selects && i == 1};
+  return attempt.clearing.operand->type == KILN_BOOL && try_operand(match, attempt, node, selects + i, 1);
 }
 
 static bool follow_modifier(Match *match, const Node *node) {
@@ -135,7 +134,7 @@ static bool follow(Match *match, const Node *node, int readers) {
       match->softmax = node;
       return follow(match, node->inputs[0], 1);
     case OP_MAP:
-      if (!match->softmax) return follow_clearing(match, node);
+      if (!match->softmax) return follow_clearing(match, node, 0) || follow_clearing(match, node, 1);
       return node_is_map(node, MAP_MULTIPLY) || node_is_map(node, MAP_DIVIDE) ? follow_scale(match, node)
                                                                               : follow_modifier(match, node);
     case OP_MATMUL:
@@ -249,10 +248,26 @@ static bool clearing_only_empties_rows(const Match *match) {
   const Applied *mask = &match->modifiers[0], *clearing = &match->clearing;
   if (match->modifier_count != 1 || match->masked_score > NEGLIGIBLE_SCORE || mask->inverted != clearing->inverted)
     return false;
+  if (isinf(match->masked_score) && !node_is_map(clearing->scores, MAP_SELECT)) return false;  // zero times NaN
   const Shape *own = &mask->scores->shape, *other = &clearing->scores->shape;
   if (mask->swapped == clearing->swapped) return mask->operand == clearing->operand && shape_equal(own, other);
   const Shape swapped = with_last_axes(*own, shape_dim(own, own->rank - 1), shape_dim(own, own->rank - 2));
   return shape_equal(&swapped, other) && are_swapped(mask->operand, clearing->operand);
+}
+
+// Such a mask can as well choose among the rows of the result.
+static bool clears_whole_queries(const Match *match) {
+  const Applied *clearing = &match->clearing;
+  return node_is_map(clearing->scores, MAP_SELECT) && !clearing->swapped &&
+         shape_last(&clearing->operand->shape) == 1 && shape_last(&clearing->scores->shape) == match->keys.size;
+}
+
+static Node *without_cleared_queries(Graph *graph, const Applied *clearing, Node *result) {
+  if (!result) return NULL;
+  Shape from = clearing->scores->shape, to = result->shape;
+  from.dims[from.rank - 1] = to.dims[to.rank - 1] = 1;
+  Node *mask = follow_reshape(graph, clearing->operand, &from, &to), *zero = op_real(graph, 0);
+  return op_select(graph, mask, clearing->inverted ? zero : result, clearing->inverted ? result : zero);
 }
 
 // The causal mask comes last in the op, so it may be moved only past other masks. A causal bias is the same as a mask
@@ -331,11 +346,17 @@ static Node *find_attention(Graph *graph, Node *node, void *context) {
     if (!is_whole) continue;
     match.queries = shape_dim(&match.weights, rank - 2 + at);
     match.keys = shape_dim(&match.weights, rank - 1 - at);
-    if (!follow(&match, node->inputs[at], 1) || is_dense_layer(match.product) ||
-        (match.clearing.operand && !clearing_only_empties_rows(&match)))
-      continue;
+    if (!follow(&match, node->inputs[at], 1) || is_dense_layer(match.product)) continue;
+    Applied afterwards = {0};
+    if (match.clearing.operand && !clearing_only_empties_rows(&match)) {
+      if (!clears_whole_queries(&match)) continue;
+      afterwards = match.clearing;
+      match.clearing = (Applied){0};
+    }
     Node *result = build(graph, &match, node, at ? swap_last_axes(graph, node->inputs[0]) : node->inputs[1]);
-    return result == node ? node : op_reshape(graph, at ? swap_last_axes(graph, result) : result, node->shape);
+    if (result == node) return node;
+    if (afterwards.operand) result = without_cleared_queries(graph, &afterwards, result);
+    return op_reshape(graph, at ? swap_last_axes(graph, result) : result, node->shape);
   }
   return node;
 }

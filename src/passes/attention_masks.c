@@ -1,5 +1,6 @@
 // Takes attention's masks apart. A padding mask and a causal one are far smaller than their conjunction, and the causal
 // one needs no memory at all.
+#include "graph/attention.h"
 #include "passes/attention_operands.h"
 #include "passes/rewrite.h"
 
@@ -112,7 +113,5 @@ bool is_causal(const Node *modifier, const Shape *scores, double *hidden) {
   }
   if (keys < 2) return false;
   *hidden = is_mask ? 0 : constant_at(modifier, 1);
-  for (int64_t i = 0, count = node_elements(modifier); i < count; i++)
-    if (constant_at(modifier, i) != (i % keys <= i / keys ? is_mask : *hidden)) return false;
-  return true;
+  return constant_is_triangle(modifier, is_mask, *hidden);
 }

@@ -17,6 +17,7 @@ static const Pass repeated_passes[] = {
     {"find-activations", pass_find_activations},
     {"find-layer-norms", pass_find_layer_norms},
     {"sink-views", pass_sink_views},
+    {"find-group-norms", pass_find_group_norms},
     {"merge-affine-chains", pass_merge_affine_chains},
     {"fold-into-products", pass_fold_into_products},
     {"fold-padding", pass_fold_padding},
@@ -24,7 +25,13 @@ static const Pass repeated_passes[] = {
 };
 static const Pass first_pass = {"decompose-quantization", pass_decompose_quantization};
 static const Pass last_pass = {"separate-outputs", pass_separate_outputs};
-static const Pass engine_pass = {"split-means", pass_split_means};
+// The views around a new attention op cancel against the model's own.
+static const Pass attention_passes[] = {
+    {"find-attention", pass_find_attention},         {"sink-views", pass_sink_views},
+    {"fold-into-products", pass_fold_into_products}, {"merge-duplicates", pass_merge_duplicates},
+    {"separate-outputs", pass_separate_outputs},
+};
+static const Pass means_pass = {"split-means", pass_split_means};
 
 // Real models settle in three or four rounds. The limit keeps the time in proportion for any other.
 enum { MOST_ROUNDS = 12 };
@@ -72,5 +79,10 @@ kiln_status passes_decompose_quantization(Graph *graph) {
 
 kiln_status passes_prepare_for_engine(Graph *graph, kiln_precision precision) {
   int changes = MOST_ROUNDS * COUNT_OF(repeated_passes) + 2;  // so that its dump comes after the others
-  return run_pass(&engine_pass, &(Optimiser){graph, precision, .is_optional = true}, &changes);
+  Optimiser optimiser = {graph, precision, .is_optional = true};
+  TRY(run_pass(&attention_passes[0], &optimiser, &changes));
+  const bool found = optimiser.changed;
+  for (size_t i = 1; found && i < COUNT_OF(attention_passes); i++)
+    TRY(run_pass(&attention_passes[i], &optimiser, &changes));
+  return run_pass(&means_pass, &optimiser, &changes);
 }

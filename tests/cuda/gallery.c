@@ -19,6 +19,7 @@
 #include "graph/unknowns.h"
 #include "support/free_graph.h"
 #include "support/layer_graph.h"
+#include "support/lone_op_graphs.h"
 #include "support/op_graph.h"
 
 enum { LAYER_SEEDS = 60 };
@@ -92,6 +93,10 @@ static kiln_status collect(Gallery *gallery) {
                                               KILN_PRECISION_INT8};
   for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
     TRY(offer_graph(gallery, layer_graph(seed, precisions[seed % COUNT_OF(precisions)], 12), seed));
+  for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++) {
+    const kiln_type type = seed / LONE_OPS % 4 ? KILN_FLOAT16 : KILN_FLOAT32;
+    TRY(offer_graph(gallery, lone_op_graph(seed % LONE_OPS, seed, type, seed % 2 ? 256 : 100, false), seed));
+  }
   static const LayerForm forms[] = {FORM_CONVOLUTION, FORM_DENSE, FORM_BY_CHANNEL};
   for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
     TRY(offer_graph(gallery, layer_graph(seed, precisions[seed % COUNT_OF(precisions)], 0), seed));

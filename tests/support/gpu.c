@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "backends/cuda/driver/device.h"
+#include "support/testing.h"
 
 bool test_gpu_is_real(void) {
   const char *setting = getenv("KILN_TEST_GPU");
@@ -29,6 +30,7 @@ StandinControls *use_standin(const char *pose) {
 }
 
 StandinControls *use_test_gpu(void) {
+  if (getenv("KILN_TEST_FILTER")) cmocka_set_test_filter(getenv("KILN_TEST_FILTER"));
   setenv("KILN_CACHE", "off", false);
   if (!test_gpu_is_real()) return use_standin("ampere");
   // Without this, every program would create the GPU's context anew, which takes longer than most tests.

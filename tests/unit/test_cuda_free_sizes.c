@@ -12,6 +12,7 @@
 #include "support/free_graph.h"
 #include "support/gpu.h"
 #include "support/layer_graph.h"
+#include "support/lone_op_graphs.h"
 #include "support/op_graph.h"
 #include "support/testing.h"
 
@@ -26,6 +27,7 @@ typedef struct Sweep {
   Program *dynamic, *bound;
   Executor *executor;
   int runs;
+  int64_t long_side;  // of one more size to check, unless it is 0
 } Sweep;
 
 static kiln_status sweep_open(Sweep *sweep, kiln_tune tune) {
@@ -104,6 +106,7 @@ static kiln_status check_sizes(Sweep *sweep, uint64_t seed, kiln_tune tune) {
   TRY(check_at(sweep, 8, 4, 0));
   TRY(check_at(sweep, random_between(&random, 5, side), random_between(&random, 5, side), INT32_MAX));
   TRY(check_at(sweep, 3, 17, 2));
+  if (sweep->long_side) TRY(check_at(sweep, sweep->long_side, sweep->long_side * 2 / 3, 0));
   return sweep->runs > 1 ? KILN_OK : fail(KILN_ERROR_INTERNAL, "the rules forbid nearly every size");
 }
 
@@ -155,6 +158,26 @@ static void sweep_ops(bool counted) {
 TEST(every_op_takes_any_size) { sweep_ops(false); }
 TEST(every_op_takes_a_count_from_the_device) { sweep_ops(true); }
 
+// The moments stay in FP32, since these inputs have no grain that would survive a large mean in FP16.
+TEST(attention_norms_and_recurrence_take_any_length) {
+  const Seeds seeds = sweep_seeds(2L * LONE_OPS);
+  const bool real = test_gpu_is_real();
+  int failures = 0;
+  for (uint64_t seed = seeds.first; seed < seeds.end; seed++) {
+    const LoneOp op = seed % LONE_OPS;
+    const bool in_fp32 = op == LONE_MOMENTS || (op == LONE_ATTENTION && seed % 2);
+    char text[48];
+    snprintf(text, sizeof text, "%d,attention-%s", (int)seed + 1,
+             real && op == LONE_ALIGNED_ATTENTION ? "wgmma" : "mma");
+    setenv("KILN_CUDA_SHUFFLE", text, true);
+    Graph *graph = lone_op_graph(op, seed, in_fp32 ? KILN_FLOAT32 : KILN_FLOAT16, real ? 256 : 32, true);
+    failures +=
+        !passes((Sweep){graph, .batch = 1, in_fp32 ? 1e-4 : 1e-2, .long_side = real ? 401 : 37}, seed, KILN_TUNE_NONE);
+  }
+  unsetenv("KILN_CUDA_SHUFFLE");
+  assert_int_equal(failures, 0);
+}
+
 TEST(kernels_are_tuned_at_their_typical_sizes) {
   enum { CONVOLUTION_SEED = 15 };
   assert_true(passes((Sweep){free_graph(CONVOLUTION_SEED, false), .batch = 1, 1e-4}, 1, KILN_TUNE_QUICK));
@@ -201,6 +224,7 @@ int main(void) {
                                      cmocka_unit_test(int8_layers_take_any_size),
                                      cmocka_unit_test(every_op_takes_any_size),
                                      cmocka_unit_test(every_op_takes_a_count_from_the_device),
+                                     cmocka_unit_test(attention_norms_and_recurrence_take_any_length),
                                      cmocka_unit_test(kernels_are_tuned_at_their_typical_sizes),
                                      cmocka_unit_test(counts_that_break_a_rule_fail_a_check_and_stop_the_kernels)};
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -56,6 +56,9 @@ DEVICE u32 pack_clamped_half2(float first, float second, float low, float high) 
 }
 DEVICE void prefetch(const void *) {}
 DEVICE float quick_sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
+DEVICE float quick_exp2(float x) { return exp2f(x); }
+DEVICE float quick_reciprocal(float x) { return 1 / x; }
+DEVICE void store_vector(void *to, const u32 (&x)[4]) { *(uint4 *)to = {x[0], x[1], x[2], x[3]}; }
 
 // ---- Bytes
 
@@ -119,6 +122,19 @@ DEVICE void cp_async_wait() {
 #if __CUDA_ARCH__ >= 750
 DEVICE void ldmatrix(u32 (&matrices)[4], const void *row) { machine->ldmatrix(matrices, 4, row); }
 
+// Element (r, c) of a matrix is in lane 4 * r + c / 2, and a lane wants rows 2 * (lane % 4) onwards of column lane / 4.
+DEVICE void ldmatrix_transposed(u32 (&matrices)[4], const void *row) {
+  ldmatrix(matrices, row);
+  const u32 column = threadIdx.x % 32 / 4, first_row = threadIdx.x % 4 * 2;
+  const Offer *offers = machine->exchange(matrices, sizeof matrices);
+  for (int i = 0; i < 4; i++) {
+    matrices[i] = 0;
+    for (u32 r = 0; r < 2; r++)
+      matrices[i] |= (((const u32 *)offers[4 * (first_row + r) + column / 2].bytes)[i] >> column % 2 * 16 & 0xffff)
+                     << 16 * r;
+  }
+}
+
 DEVICE void mma_sync(float (&accum)[4], const u32 (&x)[4], u32 y0, u32 y1) { machine->mma_sync(accum, x, y0, y1); }
 
 // Lane 4 * g + m holds depths 4 * m onwards, and 16 more, of x's rows g and g + 8 and of y's column g.
@@ -136,6 +152,7 @@ DEVICE void mma_sync(int (&accum)[4], const u32 (&x)[4], u32 y0, u32 y1) {
 #else
 // A kernel that reaches these fails to load, as it would fail to assemble.
 void ldmatrix(u32 (&matrices)[4], const void *row);
+void ldmatrix_transposed(u32 (&matrices)[4], const void *row);
 void mma_sync(float (&accum)[4], const u32 (&x)[4], u32 y0, u32 y1);
 void mma_sync(int (&accum)[4], const u32 (&x)[4], u32 y0, u32 y1);
 #endif

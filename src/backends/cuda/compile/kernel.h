@@ -61,6 +61,7 @@ typedef struct Kernel {
   LIST(int32_t) nodes;  // those that it computes
   int32_t position;     // kernels sorted by this can run in that order: the index of a node after all that it reads,
                         // and not after any that it writes
+  bool is_second_pass;  // it runs straight after the other kernel of its position, and shares its scratch memory
   int32_t module;       // its place among an executable's, once it has one
   bool functions[ARITHMETIC_COUNT][MAP_FUNCTION_COUNT];
   bool failed;

@@ -1,6 +1,7 @@
 // Hashes layers by the source that is printed for them.
 #include "backends/cuda/compile/layer_keys.h"
 
+#include "backends/cuda/compile/attention/describe.h"
 #include "backends/cuda/compile/tactics/epilogue.h"
 #include "backends/cuda/kernels/embedded.h"
 #include "base/hash.h"
@@ -24,7 +25,13 @@ kiln_status layer_key(const Network *network, const Layer *layer, uint64_t *key)
          (int)typical_size(network, segment->window.after[1]));
   for (const LayerPart *part = layer->parts; part < layer->parts + layer->part_count; part++)
     for (int i = 0; i < part->operand_count; i++) emit(&kernel, "%d\n", part->operands[i].kind);
-  emit_layer(&kernel, network, layer, "Layer", NULL);
+  if (layer->kind == LAYER_ATTENTION) {
+    emit(&kernel, "%zu %zu\n", spanned_bytes(network, part_result(layer->parts)),
+         spanned_bytes(network, layer->parts->operands->node));
+    emit_attention(&kernel, network, layer);
+  } else {
+    emit_layer(&kernel, network, layer, "Layer", NULL);
+  }
   const kiln_status status = kernel_finish(&kernel);
   *key = target_kind(network->target) ^ embedded_backend_hash;
   if (status == KILN_OK) *key = hash_without_floats(writer_text(&kernel.source), *key);

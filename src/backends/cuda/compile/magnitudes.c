@@ -96,6 +96,7 @@ static float op_magnitude(const Node *node, const float inputs[3]) {
     case OP_REDUCE:
       return node->as.reduce.reduction == REDUCE_SUM || node->as.reduce.reduction == REDUCE_PRODUCT ? INFINITY
                                                                                                     : inputs[0];
+    case OP_ATTENTION: return inputs[ATTENTION_VALUE];
     case OP_SOFTMAX: return node->as.softmax.logarithm ? INFINITY : 1;
     case OP_NORMALIZE: return sqrtf(greatest_size(shape_last(&node->shape)));
     default: return op_info(node->op)->only_moves && node->op != OP_CONCAT ? inputs[0] : INFINITY;

@@ -118,6 +118,7 @@ static kiln_status list_uses(Scheduler *scheduler) {
     for (size_t i = 0; i < kernels->items[step].arguments.count; i++) {
       const KernelArgument *argument = &kernels->items[step].arguments.items[i];
       const BufferUse use = {step, argument->node, argument->kind == ARGUMENT_WRITE,
+                             .resumes = kernels->items[step].is_second_pass,
                              .scratch_bytes = scratch_bytes(scheduler, argument)};
       if (is_in_scratch(scheduler, argument)) TRY(LIST_PUSH(&scheduler->uses, use));
     }

@@ -78,9 +78,10 @@ static kiln_status generate_choice(void *user, size_t index) {
   return generate_kernel(&problem, &choice->candidate, kernel);
 }
 
-// Positions are distinct, except among the kernels of one concat, whose order does not matter.
-static int by_position(const void *a, const void *b) {
-  return ((const Kernel *)a)->position - ((const Kernel *)b)->position;
+// Positions are distinct, except for two passes, and among the kernels of one concat, whose order does not matter.
+static int by_position(const void *first, const void *second) {
+  const Kernel *a = first, *b = second;
+  return a->position != b->position ? a->position - b->position : a->is_second_pass - b->is_second_pass;
 }
 
 static kiln_status select_for_network(KernelSelection *selection, KernelList *kernels) {

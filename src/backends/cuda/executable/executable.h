@@ -62,7 +62,8 @@ typedef struct Module {
 
 // How TMA reads a float16 [n, height, width, channels] tensor: boxes of `pixels` by `box_channels`, swizzled by the
 // bytes in a box's row. With a pointwise window the map is a tiled one of rank 2 over [all pixels, channels]; otherwise
-// it is an im2col one of rank 4.
+// it is an im2col one of rank 4. With a zeroed window it is for attention: a tiled one of rank 4, where `width` counts
+// heads that lie side by side, `pitch` is that of a token, and a box has `pixels` tokens of one head.
 typedef struct TensorMapShape {
   int32_t batch, height, width, channels;
   int64_t pitch;

@@ -9,6 +9,14 @@
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000u); }
 
+constexpr float LOG2_E = 1.4426950408889634f;
+
+// Fragment `i` of a row of them, as the tensor cores' instructions take it.
+template <class T, int N>
+DEVICE auto fragment(T (&all)[N], int i) -> T (&)[4] {
+  return *(T(*)[4])(all + 4 * i);
+}
+
 template <class S, class A>
 DEVICE u32 thread_number(const A &a) {
   return block_number(a) * S::THREADS + threadIdx.x;

@@ -55,6 +55,15 @@ DEVICE void tma_load_2d(u32 to, const TensorMap *map, int channel, int pixel, u3
       : "memory");
 }
 
+// One box of a tensor of rank 4. What lies outside the tensor arrives as zeros.
+DEVICE void tma_load_4d(u32 to, const TensorMap *map, int x, int y, int z, int w, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
+      "[%6];" ::"r"(to),
+      "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier)
+      : "memory");
+}
+
 // Copies what one tap sees from successive places of the window, starting with its corner at (n, y, x).
 DEVICE void tma_load_im2col(u32 to, const TensorMap *map, int channel, int n, int y, int x, int tap_y, int tap_x,
                             u32 barrier) {
@@ -89,11 +98,30 @@ DEVICE void st_async(u32 to, u32 barrier, const float *x) {
 }
 
 // Waits as mbarrier_wait does, for what other blocks have sent.
-DEVICE void mbarrier_wait_cluster(u32 barrier) {
+DEVICE void mbarrier_wait_cluster(u32 barrier, u32 parity = 0) {
   asm volatile(
-      "{.reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0; @!done bra "
-      "again;}" ::"r"(barrier)
+      "{.reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1; @!done bra "
+      "again;}" ::"r"(barrier),
+      "r"(parity)
       : "memory");
+}
+
+// A barrier for some of a block's threads, at which those that only arrive do not wait.
+DEVICE void named_barrier_sync(int name, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+DEVICE void named_barrier_arrive(int name, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+// A warpgroup gives registers back to the block, or waits for more.
+template <int REGISTERS>
+DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+template <int REGISTERS>
+DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
 }
 
 // Describes a matrix whose rows of ROW_BYTES (64 or 128) are swizzled by that width.
@@ -115,7 +143,7 @@ template <int COUNT>
 DEVICE void fence_operands(float (&accum)[COUNT]) {
   UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(accum[i])::"memory");
 }
-template <int COUNT>
-DEVICE void fence_operands(int (&accum)[COUNT]) {
+template <class Word, int COUNT>
+DEVICE void fence_operands(Word (&accum)[COUNT]) {
   UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(accum[i])::"memory");
 }

@@ -61,6 +61,12 @@ DEVICE u64 load_constant(const u64 *from) {
   return bits;
 }
 
+// One store of 16 bytes to global memory, for where the compiler would split a plain one into four.
+DEVICE void store_vector(void *to, const u32 (&x)[4]) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3])
+               : "memory");
+}
+
 // Asks for a line of 128 bytes to be brought into the second-level cache.
 DEVICE void prefetch(const void *line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
@@ -171,6 +177,16 @@ DEVICE u32 pack_clamped_half2(float first, float second, float low, float high) 
 // Good to a few units in the last place.
 DEVICE float quick_sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
 
+// These two are as good, and take subnormal numbers for zero.
+DEVICE float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE float quick_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // ---- int8. A u32 holds four.
 
 // Each saturates.
@@ -272,6 +288,14 @@ DEVICE void cp_async_wait() {
 // ldmatrix.x4: lanes 8i to 8i + 7 name the rows of matrix i.
 DEVICE void ldmatrix(u32 (&matrices)[4], const void *row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+// The same, but each 8x8 matrix is transposed.
+DEVICE void ldmatrix_transposed(u32 (&matrices)[4], const void *row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
                : "r"(shared_address(row))
                : "memory");

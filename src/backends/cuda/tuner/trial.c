@@ -276,7 +276,7 @@ static kiln_status run_entry(TrialBench *bench, const TrialEntry *entry) {
 static kiln_status generate_entry(void *user, size_t index) {
   const TrialBench *bench = user;
   TrialEntry *entry = &bench->entries.items[index];
-  const KernelCandidate candidate = entry->trial ? entry->trial->candidate : plain_candidate();
+  const KernelCandidate candidate = entry->trial ? entry->trial->candidate : plain_candidate(entry->problem.layers);
   return generate_kernel(&entry->problem, &candidate, &entry->kernel);
 }
 

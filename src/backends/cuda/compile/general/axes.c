@@ -78,6 +78,10 @@ void form_rows(Generator *generator, const Node *node) {
             most = form_most_threads(generator);
   int team = team_size(generator, typical_size(network, rows), length / width, 32, most);
   while (team < most && length > (int64_t)team * MOST_KEPT) team *= 2;
+  // A norm comes nearest to the rate of a copy with about three loads for each thread, and so with fewer shuffles.
+  while (node->op == OP_NORMALIZE && team > 4 && team <= 32 && length / width <= 3L * (team / 2) &&
+         typical_size(network, rows) * team >= (int64_t)network->target->multiprocessors * 512)
+    team /= 2;
   // A row of a free length stays in registers until it is twice as long as is typical.
   const int64_t rounds = size_is_free(x.length) ? min64(divide_up(2 * length / width + 1, team), MOST_KEPT / width)
                          : length <= (int64_t)team * MOST_KEPT ? divide_up(length / width, team)

@@ -22,7 +22,14 @@ void form_compact(Generator *generator, const Node *node);
 void form_suppress(Generator *generator, const Node *node);
 // matmul.c
 void form_matmul(Generator *generator, const Node *node);
+bool matmul_takes_tensor_cores(const Network *network, const Node *node);
+void form_matmul_mma(Generator *generator, const Node *node);
 void form_recurrent(Generator *generator, const Node *node);
+void form_recurrent_operands(Generator *generator, const Node *node);  // what recurrent_mma.h has in common with that
+void form_activation(Kernel *kernel, const char *name, Map map);
+// moments.c
+void form_partial_moments(Generator *generator, const Node *node);
+void form_moments(Generator *generator, const Node *node);
 // windows.c
 void form_conv(Generator *generator, const Node *node);
 void form_pool(Generator *generator, const Node *node);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "backends/cuda/compile/general/forms.h"
+#include "backends/cuda/compile/general/recurrent_mma.h"
 #include "graph/op_table.h"
 
 // A free size where the form needs a constant makes the kernel fail, as an unknown size does.
@@ -94,6 +95,11 @@ static KernelForm form_of(const Generator *generator, const Node *anchor) {
   if (has_long_rows(generator, anchor))
     return anchor->op == OP_TOP_K ? (KernelForm){form_long_top_k, "general_long_rows", "long_top_k"}
                                   : (KernelForm){form_long_scan, "general_long_rows", "long_scan"};
+  if (matmul_takes_tensor_cores(generator->network, anchor))
+    return (KernelForm){form_matmul_mma, "general_matmul_mma", "matmul_mma"};
+  if (anchor->op == OP_MOMENTS)
+    return generator->kernel->is_second_pass ? (KernelForm){form_moments, "general_moments", "moments"}
+                                             : (KernelForm){form_partial_moments, "general_moments", "partial_moments"};
   const bool is_soft = anchor->op == OP_SUPPRESS && anchor->input_count > SUPPRESS_SIGMA;
   return (KernelForm){forms[anchor->op].print, forms[anchor->op].file,
                       is_soft ? "soft_suppress" : op_info(anchor->op)->name};
@@ -120,15 +126,26 @@ static bool is_empty(const Group *group) {
   return empty;
 }
 
-static kiln_status add_kernel(const Network *network, const Fusion *fusion, const Group *group, KernelList *kernels) {
-  Kernel kernel = {.network = network};
+static kiln_status add_pass(const Network *network, const Fusion *fusion, const Group *group, bool is_second,
+                            KernelList *kernels) {
+  Kernel kernel = {.network = network, .is_second_pass = is_second};
   Generator generator = {network, fusion, group, &kernel, kernels};
-  print_step(&generator);
+  if (recurrence_is_resident(network, group))
+    print_resident_recurrence(&generator);
+  else
+    print_step(&generator);
   free(generator.known.items);
   kiln_status status = kernel_finish(&kernel);
   if (status == KILN_OK) status = LIST_PUSH(kernels, kernel);
   if (status != KILN_OK) kernel_free(&kernel);
   return status;
+}
+
+static kiln_status add_kernel(const Network *network, const Fusion *fusion, const Group *group, KernelList *kernels) {
+  if (recurrence_has_kernel(kernels, group)) return KILN_OK;
+  TRY(add_pass(network, fusion, group, false, kernels));
+  return group->anchors[0] && group->anchors[0]->op == OP_MOMENTS ? add_pass(network, fusion, group, true, kernels)
+                                                                  : KILN_OK;
 }
 
 // The kernels that bind counts are made last, and backwards, since each works out the sizes that later ones ask for.

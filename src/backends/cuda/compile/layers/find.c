@@ -1,6 +1,7 @@
 // Turns each fusion group of the tuned kernels into a Layer.
 #include "backends/cuda/compile/layers/find.h"
 
+#include "backends/cuda/compile/attention/describe.h"
 #include "backends/cuda/compile/general/fusion.h"
 #include "backends/cuda/compile/layers/describe.h"
 #include "backends/cuda/compile/layers/rule.h"
@@ -62,13 +63,15 @@ static kiln_status describe_layer(const Network *network, const Fusion *fusion, 
 }
 
 kiln_status find_layers(const Network *network, Fusion *fusion, LayerList *layers) {
-  static const FusionRule *const rules[] = {&layer_rule, &general_rule};
+  static const FusionRule *const rules[] = {&layer_rule, &attention_rule, &general_rule};
   const FusionPolicy policy = {rules, &network->aliases, layer_context_create(network), network->values};
   TRY(policy.context ? fusion_find(network->uses, &policy, fusion) : error_status());
   for (size_t i = 0; i < fusion->groups.count; i++) {
-    if (fusion->groups.items[i]->rule != &layer_rule) continue;
+    const Group *group = fusion->groups.items[i];
+    if (group->rule == &general_rule) continue;
     Layer layer;
-    TRY(describe_layer(network, fusion, fusion->groups.items[i], &layer));
+    TRY(group->rule == &layer_rule ? describe_layer(network, fusion, group, &layer)
+                                   : describe_attention(network, group, &layer));
     TRY(LIST_PUSH(layers, layer));
   }
   return KILN_OK;

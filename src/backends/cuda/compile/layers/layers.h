@@ -1,5 +1,6 @@
 // Layers: the work that tuned kernels do. A layer is a convolution, a dense GEMM or a pool, together with its epilogue:
-// the element-wise nodes after it, which run on its accumulators before they leave the registers.
+// the element-wise nodes after it, which run on its accumulators before they leave the registers. Attention is tuned as
+// a layer too, with tactics of its own and no epilogue: see compile/attention/.
 #ifndef KILN_BACKENDS_CUDA_LAYERS_LAYERS_H
 #define KILN_BACKENDS_CUDA_LAYERS_LAYERS_H
 
@@ -31,7 +32,7 @@ static inline bool image_has_free_side(ImageShape image) {
 }
 static inline bool image_equal(ImageShape a, ImageShape b) { return !memcmp(&a.sizes, &b.sizes, sizeof a.sizes); }
 
-typedef enum LayerKind { LAYER_GEMM, LAYER_DEPTHWISE, LAYER_POOL } LayerKind;
+typedef enum LayerKind { LAYER_GEMM, LAYER_DEPTHWISE, LAYER_POOL, LAYER_ATTENTION } LayerKind;
 
 // One input and the window over it. Two convolutions whose results are added, such as a block's last and its shortcut,
 // are two K segments of one GEMM.

@@ -7,8 +7,10 @@
 
 #include "base/numbers.h"
 
-static const CudaTactic *const tactics[] = {&direct_tactic, &tile_tactic,   &wgmma_tactic, &gemm_tactic,
-                                            &mma_tactic,    &matvec_tactic, &patch_tactic, &preload_tactic};
+static const CudaTactic *const tactics[] = {
+    &direct_tactic,         &tile_tactic,  &wgmma_tactic,   &gemm_tactic,           &mma_tactic,
+    &matvec_tactic,         &patch_tactic, &preload_tactic, &attention_simt_tactic, &attention_mma_tactic,
+    &attention_wgmma_tactic};
 
 const char *tactic_name(size_t row) { return row < COUNT_OF(tactics) ? tactics[row]->name : NULL; }
 
@@ -31,8 +33,10 @@ static int by_cycles(const void *first, const void *second) {
 }
 
 static bool is_offered(const CudaTactic *tactic, const Problem *problem) {
-  for (int i = 0; i < problem->layer_count; i++)
-    if (layer_has_narrow_parts(&problem->layers[i]) && !tactic->takes_narrow_parts) return false;
+  for (const Layer *layer = problem->layers; layer < problem->layers + problem->layer_count; layer++) {
+    if ((layer->kind == LAYER_ATTENTION) != tactic->takes_attention) return false;
+    if (layer_has_narrow_parts(layer) && !tactic->takes_narrow_parts) return false;
+  }
   return tactic->tier <= problem->network->target->tier && (problem->layer_count == 1 || tactic->fuses_layers);
 }
 
@@ -51,7 +55,20 @@ kiln_status list_candidates(const Problem *problem, size_t most, CandidateList *
   return proposals.failed ? error_status() : KILN_OK;
 }
 
-KernelCandidate plain_candidate(void) { return (KernelCandidate){0}; }
+KernelCandidate plain_candidate(const Layer *layer) {
+  KernelCandidate candidate = {0};
+  while (tactics[candidate.tactic] != (layer->kind == LAYER_ATTENTION ? &attention_simt_tactic : &direct_tactic))
+    candidate.tactic++;
+  return candidate;
+}
+
+void emit_accumulator_names(Kernel *kernel, int count) {
+  for (int i = 0; i < count; i++) emit(kernel, "%s%%%d", i ? "," : "", i);
+}
+
+void emit_accumulator_operands(Kernel *kernel, int count, char constraint) {
+  for (int i = 0; i < count; i++) emit(kernel, "%s\"+%c\"(accumulators[%d])", i ? "," : "", constraint, i);
+}
 
 static void note_node(void *kernel, const Node *node) { kernel_computes(kernel, node); }
 
@@ -62,7 +79,7 @@ kiln_status generate_kernel(const Problem *problem, const KernelCandidate *candi
   tactic->generate(problem, &candidate->settings, kernel);
   char words[sizeof kernel->tactic];
   memcpy(words, kernel->tactic, sizeof words);
-  snprintf(kernel->tactic, sizeof kernel->tactic, "%.12s%s%.50s", tactic->name, *words ? " " : "", words);
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%.15s%s%.47s", tactic->name, *words ? " " : "", words);
   for (int i = 0; i < problem->layer_count; i++) layer_visit_nodes(&problem->layers[i], note_node, kernel);
   kernel->position = problem->layers[problem->layer_count - 1].position;
   return kernel_finish(kernel);

@@ -29,10 +29,12 @@ typedef struct CudaTactic {
   // Sets the source, the arguments and the launch, and may put the settings, in words, in Kernel.tactic.
   void (*generate)(const Problem *problem, const void *settings, Kernel *kernel);
   bool takes_narrow_parts;  // see layer_has_narrow_parts
+  bool takes_attention;     // and then no other layers
 } CudaTactic;
 
-// Accepts every single layer, and is what the tuner checks the others against.
-extern const CudaTactic direct_tactic;
+// Between them these accept every single layer, and are what the tuner checks the others against.
+extern const CudaTactic direct_tactic, attention_simt_tactic;
+extern const CudaTactic attention_mma_tactic, attention_wgmma_tactic;
 extern const CudaTactic tile_tactic, wgmma_tactic, gemm_tactic, mma_tactic, matvec_tactic, patch_tactic, preload_tactic;
 
 // A proposal, with the tactic as its row in the table.
@@ -46,9 +48,14 @@ typedef LIST(KernelCandidate) CandidateList;
 const char *tactic_name(size_t row);  // NULL past the last
 // Appends the `most` best proposals of each tactic that the device allows.
 kiln_status list_candidates(const Problem *problem, size_t most, CandidateList *candidates);
-// The direct tactic's, for a problem of one layer.
-KernelCandidate plain_candidate(void);
+// What the tuner checks the others against, for a problem of one layer.
+KernelCandidate plain_candidate(const Layer *layer);
 kiln_status generate_kernel(const Problem *problem, const KernelCandidate *candidate, Kernel *kernel);
+
+// A wgmma instruction names each of its accumulators, so it is printed for the tile's width. These print the lists of
+// their names and of their constraints, for an array `accumulators`.
+void emit_accumulator_names(Kernel *kernel, int count);
+void emit_accumulator_operands(Kernel *kernel, int count, char constraint);
 
 // ---- For estimates. They rank settings for the tuner to try, and stand alone only when nothing is timed.
 //

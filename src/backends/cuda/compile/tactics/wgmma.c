@@ -235,7 +235,6 @@ static int add_weights(Kernel *kernel, const Layer *layer, const WgmmaSettings *
                               plan->filter_tiles * packing.k_tiles * packing.filters * packing.row_elements);
 }
 
-// The instruction names each of its accumulators, so it is printed for the tile's width.
 static void emit_instruction(Kernel *kernel, int32_t filters, bool is_int8) {
   const int32_t accumulators = filters / 2;
   emit(kernel,
@@ -243,10 +242,9 @@ static void emit_instruction(Kernel *kernel, int32_t filters, bool is_int8) {
        "{\n"
        "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n%d%s {",
        is_int8 ? "int" : "float", accumulators, filters, is_int8 ? "k32.s32.s8.s8" : "k16.f32.f16.f16");
-  for (int i = 0; i < accumulators; i++) emit(kernel, "%s%%%d", i ? "," : "", i);
+  emit_accumulator_names(kernel, accumulators);
   emit(kernel, "}, %%%d, %%%d, 1%s;\"\n      : ", accumulators, accumulators + 1, is_int8 ? "" : ", 1, 1, 0, 0");
-  for (int i = 0; i < accumulators; i++)
-    emit(kernel, "%s\"+%c\"(accumulators[%d])", i ? "," : "", is_int8 ? 'r' : 'f', i);
+  emit_accumulator_operands(kernel, accumulators, is_int8 ? 'r' : 'f');
   emit(kernel, "\n      : \"l\"(pixels), \"l\"(weights));\n  }\n");
 }
 
