@@ -56,6 +56,39 @@ def dronet() -> keras.Model:
     return keras.Model(image, [L.Dense(1)(x), L.Activation("sigmoid")(L.Dense(1)(x))])
 
 
+def detector() -> keras.Model:
+    """A light pyramid with the ports of a YOLOv8 at 640 pixels: three heads, joined into 8,400 rows of 144."""
+    image = x = keras.Input((640, 640, 3))
+    heads = []
+    for width in (16, 32, 64, 128, 256):
+        for stride in (2, 1):
+            x = L.Activation("silu")(L.BatchNormalization()(L.Conv2D(width, 3, stride, "same", use_bias=False)(x)))
+        if width >= 64:
+            heads.append(L.Reshape((-1, 144))(L.Conv2D(144, 1)(x)))
+    return keras.Model(image, L.Concatenate(1)(heads))
+
+
+def upscaler() -> keras.Model:
+    """Super-resolution by sub-pixel convolution, from 360p to 1080p."""
+    image = keras.Input((360, 640, 3))
+    x = L.Conv2D(32, 3, padding="same", activation="relu")(L.Conv2D(32, 5, padding="same", activation="relu")(image))
+    x = L.Reshape((360, 640, 3, 9))(L.Conv2D(27, 3, padding="same")(x))
+    return keras.Model(image, L.Reshape((1080, 1920, 3))(L.Permute((1, 3, 2, 4))(x)))
+
+
+def segmenter() -> keras.Model:
+    """It gives the probabilities of 21 classes for every pixel."""
+    image = x = keras.Input((512, 512, 3))
+    for width in (32, 64, 128):
+        x = L.Conv2D(width, 3, 2, "same", activation="relu")(x)
+    return keras.Model(image, L.Softmax()(L.UpSampling2D(8, interpolation="bilinear")(L.Conv2D(21, 1)(x))))
+
+
+def dense() -> keras.Model:
+    row = keras.Input((32,))
+    return keras.Model(row, L.Dense(10)(L.Dense(64, activation="relu")(L.Dense(64, activation="relu")(row))))
+
+
 MODELS: dict[str, Callable[[], keras.Model]] = {
     "mini_xception": mini_xception,
     "dronet": dronet,
@@ -68,6 +101,10 @@ MODELS: dict[str, Callable[[], keras.Model]] = {
 OTHER_MODELS: dict[str, Callable[[], keras.Model]] = {
     "efficientnet_b0": lambda: keras.applications.EfficientNetB0(weights=None),
     "xception": lambda: keras.applications.Xception(weights=None),
+    "detector": detector,
+    "upscaler": upscaler,
+    "segmenter": segmenter,
+    "dense": dense,
 }
 ALL_MODELS = MODELS | OTHER_MODELS
 

@@ -1,25 +1,30 @@
 // Runs on image files, in constant memory. Each worker decodes a batch of files, and reports it when its turn comes.
 //
-// With many images on the CPU, every worker also runs its batch on a single-threaded context of its own, which beats
-// sharing one network among threads. Otherwise the workers use the one context, in their turn.
+// With many images, the batches take several single-threaded contexts in rotation, which beats sharing one run among
+// threads. On the CPU there is one for each worker. On a GPU a few are enough to keep the link and the kernels busy.
 #include <kiln/unstable/frames.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "output/text.h"
+#include "run/batch.h"
 #include "run/picture_files.h"
 #include "run/run.h"
 
 enum { MOST_WORKERS = 64, IMAGES_FOR_OWN_CONTEXT = 4, LEAST_BATCH = 8, WIDEST_NAME_COLUMN = 60 };
+enum { WORKERS_PER_GPU_CONTEXT = 6 };
 enum { BATCH_BYTES = 2 << 20 };  // a batch is not raised to LEAST_BATCH beyond what stays in the cache
 
 typedef struct Job {
   Run *run;
   kiln_image_list files;
   size_t worker_count, batch;
-  bool own_contexts;
+  kiln_context *contexts[MOST_WORKERS];  // the first is the run's
+  size_t context_count;
+  bool on_gpu;
   bool own_sizes;  // each picture runs alone, at its own size
 
   atomic_size_t next_file;
@@ -32,82 +37,54 @@ typedef struct Job {
 
 typedef struct Worker {
   Job *job;
-  kiln_preprocessor *preprocessor;
-  kiln_context *context;  // may be NULL
+  Batch batch;
   kiln_buffer *outputs;
-  char *pixels;
-  size_t sample_room;  // the bytes that `pixels` has for each picture of a batch
-  const char **paths;  // of the batch's images
-  int32_t count;
-  Words problems;
 } Worker;
-
-// The first picture of a batch decides the sizes that are free.
-static kiln_status preprocess(Worker *worker, const kiln_frame *image) {
-  if (!worker->count) {
-    const kiln_status status = kiln_preprocessor_fit(worker->preprocessor, image, NULL);
-    if (status != KILN_OK) return status;
-  }
-  const size_t bytes = kiln_preprocessor_input(worker->preprocessor, 1).bytes;
-  if (bytes > worker->sample_room) {
-    worker->pixels = reallocate(worker->pixels, worker->job->batch, bytes);
-    worker->sample_room = bytes;
-  }
-  return kiln_preprocessor_run(worker->preprocessor, image, NULL, 1,
-                               (float *)(worker->pixels + bytes * (size_t)worker->count));
-}
-
-static void decode(Worker *worker, const char *path) {
-  kiln_frame image = {0};
-  if (kiln_image_read(path, &image) != KILN_OK)
-    words_add(&worker->problems, "%s", kiln_error_message());
-  else if (preprocess(worker, &image) != KILN_OK)
-    words_add(&worker->problems, "%s: %s", path, kiln_error_message());
-  else
-    worker->paths[worker->count++] = path;
-  kiln_image_free(&image);
-}
-
-static kiln_status infer(Worker *worker, kiln_context *context) {
-  kiln_buffer input = kiln_preprocessor_input(worker->preprocessor, worker->count);
-  input.data = worker->pixels;
-  return worker->count ? kiln_context_run(context, &input, 1, worker->outputs, worker->job->run->results.output_count)
-                       : KILN_OK;
-}
 
 static Exit report(Worker *worker, kiln_status inferred) {
   Job *job = worker->job;
-  for (size_t i = 0; i < worker->problems.count; i++, job->skipped++) console_error("%s", worker->problems.items[i]);
-  if (!worker->context) inferred = infer(worker, job->run->context);
+  const Batch *batch = &worker->batch;
+  for (size_t i = 0; i < batch->problems.count; i++, job->skipped++) console_error("%s", batch->problems.items[i]);
   if (inferred == KILN_ERROR_SHAPE && job->own_sizes) {
-    console_error("%s: %s", worker->paths[0], kiln_error_message());
+    console_error("%s: %s", batch->paths[0], kiln_error_message());
     job->misfits++;
     return EXIT_OK;
   }
-  if (inferred != KILN_OK) return run_failure(worker->paths[0]);
-  return worker->count ? results_add(&job->run->results, worker->outputs, worker->count, (Origins){worker->paths})
-                       : EXIT_OK;
+  if (inferred != KILN_OK) return run_failure(batch->paths[0]);
+  return batch->count ? results_add(&job->run->results, worker->outputs, batch->count, (Origins){batch->paths})
+                      : EXIT_OK;
 }
 
+// Waits until fewer than so many batches before the one that starts at `first` are still to be reported.
+static void await_turn(Job *job, size_t first, size_t batches) {
+  pthread_mutex_lock(&job->lock);
+  while (job->turn + batches * job->batch <= first) pthread_cond_wait(&job->turn_passed, &job->lock);
+  pthread_mutex_unlock(&job->lock);
+}
+
+// A context holds a batch's results until they are reported.
 static void work(void *workers, int32_t index) {
   Worker *worker = (Worker *)workers + index;
   Job *job = worker->job;
+  const int32_t output_count = job->run->results.output_count;
   while (!job->failed && !console_interrupted()) {
     const size_t first = atomic_fetch_add(&job->next_file, job->batch);
     if (first >= job->files.count) break;
     const size_t end = first + job->batch < job->files.count ? first + job->batch : job->files.count;
-    worker->count = 0;
-    for (size_t i = first; i < end; i++) decode(worker, job->files.paths[i]);
-    const kiln_status inferred = worker->context ? infer(worker, worker->context) : KILN_OK;
+    const size_t context =
+        job->context_count == job->worker_count ? (size_t)index : first / job->batch % job->context_count;
+    batch_decode(&worker->batch, job->files.paths + first, end - first);
+    await_turn(job, first, job->context_count);
+    memset(worker->outputs, 0, (size_t)output_count * sizeof(kiln_buffer));
+    const kiln_status inferred = batch_run(&worker->batch, job->contexts[context], worker->outputs, output_count);
 
-    pthread_mutex_lock(&job->lock);
-    while (job->turn != first) pthread_cond_wait(&job->turn_passed, &job->lock);
+    await_turn(job, first, 1);
     if (!job->failed && report(worker, inferred) != EXIT_OK) job->failed = true;
     console_progress("images", (int64_t)end, (int64_t)job->files.count);
+    pthread_mutex_lock(&job->lock);
     job->turn = end;
     pthread_cond_broadcast(&job->turn_passed);
     pthread_mutex_unlock(&job->lock);
-    words_free(&worker->problems);
   }
 }
 
@@ -132,12 +109,12 @@ static Exit choose_batch(Job *job, const kiln_preprocessor *preprocessor) {
 static Exit prepare_worker(Job *job, Worker *worker) {
   const Run *run = job->run;
   worker->job = job;
-  if (kiln_preprocessor_create(run->engine, &worker->preprocessor) != KILN_OK)
-    return run_failure(run->arguments->model);
-  if (!job->batch) TRY(choose_batch(job, worker->preprocessor));
-  worker->paths = allocate(job->batch, sizeof(char *));
+  kiln_preprocessor *preprocessor;
+  if (kiln_preprocessor_create(run->engine, &preprocessor) != KILN_OK) return run_failure(run->arguments->model);
+  const Exit status = job->batch ? EXIT_OK : choose_batch(job, preprocessor);
+  batch_open(&worker->batch, preprocessor, job->batch, job->on_gpu);
   worker->outputs = allocate((size_t)run->results.output_count, sizeof(kiln_buffer));
-  return job->own_contexts ? check(kiln_context_create(run->engine, &worker->context)) : EXIT_OK;
+  return status;
 }
 
 static Exit run_workers(Job *job) {
@@ -146,11 +123,8 @@ static Exit run_workers(Job *job) {
   for (size_t i = 0; i < job->worker_count && status == EXIT_OK; i++) status = prepare_worker(job, &workers[i]);
   if (status == EXIT_OK) status = check(kiln_run_on_threads((int32_t)job->worker_count, work, workers));
   for (Worker *worker = workers; worker < workers + job->worker_count; worker++) {
-    kiln_preprocessor_close(worker->preprocessor);
-    kiln_context_close(worker->context);
+    batch_close(&worker->batch);
     free(worker->outputs);
-    free(worker->pixels);
-    free(worker->paths);
   }
   return job->failed ? EXIT_FAILED : status;
 }
@@ -172,12 +146,25 @@ static Exit offer_size(Run *run, const char *path) {
 }
 
 // Recurrent state needs the images one after another, in one context.
-static Exit allow_own_contexts(Job *job) {
-  kiln_summary *summary;
-  TRY(check(kiln_inspect_engine(job->run->engine, &summary)));
-  job->own_contexts = summary->state_count == 0 && strcmp(kiln_engine_device(job->run->engine), "cpu") == 0;
-  kiln_summary_free(summary);
+static Exit add_contexts(Job *job) {
+  kiln_engine *engine = job->run->engine;
+  if (kiln_engine_is_stateful(engine) || (job->on_gpu && engine_has_free_sizes(engine))) return EXIT_OK;
+  const size_t wanted = job->on_gpu ? 1 + job->worker_count / WORKERS_PER_GPU_CONTEXT : job->worker_count;
+  for (; job->context_count < wanted; job->context_count++) {
+    const kiln_status status = kiln_context_create(engine, &job->contexts[job->context_count]);
+    if (status != KILN_OK) return status == KILN_ERROR_MEMORY ? EXIT_OK : check(status);
+  }
   return EXIT_OK;
+}
+
+// A batch of decoded pictures is freed all at once. If that memory went back to the system, the next batch would spend
+// a tenth of its time on page faults.
+static void keep_freed_memory(void) {
+#ifdef M_TRIM_THRESHOLD
+  enum { KEPT_BYTES = 64 << 20, LARGEST_KEPT_BLOCK = 16 << 20 };
+  mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
+  mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK);
+#endif
 }
 
 static Exit run_job(Job *job, const Words *paths, const char *input) {
@@ -199,7 +186,10 @@ static Exit run_job(Job *job, const Words *paths, const char *input) {
   const kiln_tensor_info *first = kiln_engine_input(run->engine, 0);
   if (input && first && !input_names_match(input, first->name))
     return failure("%s: there is no input %s; %s takes %s", paths->items[0], input, run->arguments->model, first->name);
-  if (many) TRY(allow_own_contexts(job));
+  job->contexts[job->context_count++] = run->context;
+  job->on_gpu = strncmp(kiln_engine_device(run->engine), "cuda", 4) == 0;
+  if (job->on_gpu) keep_freed_memory();
+  if (many) TRY(add_contexts(job));
   TRY(run_workers(job));
   run->incomplete = job->skipped || job->misfits;
   if (job->misfits)
@@ -215,6 +205,7 @@ static Exit run_job(Job *job, const Words *paths, const char *input) {
 Exit run_images(Run *run, const Words *paths, const char *input) {
   Job job = {run, .lock = PTHREAD_MUTEX_INITIALIZER, .turn_passed = PTHREAD_COND_INITIALIZER};
   const Exit status = run_job(&job, paths, input);
+  for (size_t i = 1; i < job.context_count; i++) kiln_context_close(job.contexts[i]);
   kiln_image_list_free(&job.files);
   return console_interrupted() ? EXIT_FAILED : status;
 }

@@ -3,131 +3,24 @@
 import contextlib
 import ctypes
 import threading
-from typing import Any, Dict, Hashable, Iterable, Iterator, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
 from . import _cuda, _frames
 from ._callbacks import Watch
-from ._errors import AccuracyError, ArgumentError, UnsupportedError
+from ._errors import ArgumentError, UnsupportedError
 from ._library import Handle, check, encode, runtime
-from ._structs import PRECISIONS, Buffer, OpenOptions, Shape, TensorInfo
-from ._tensors import (
-    DTYPES,
-    Port,
-    buffer_array,
-    buffer_of,
-    copy_of,
-    describe,
-    host_array,
-    in_order,
-    nest,
-    port_of,
-    size_names_of,
-    sizes_of,
-)
-
-_run = runtime.kiln_context_run
+from ._structs import PRECISIONS, OpenOptions, TensorInfo
+from ._tensors import DTYPES, Port, host_array, in_order, nest, port_of, size_names_of, sizes_of
+from ._workers import Pool, Worker, find_capture
 
 
-class _Worker:
-    """A C context, which serves one call at a time, with the buffers of its last call on host arrays."""
-
-    def __init__(self, engine: "Engine") -> None:
-        self._handle = Handle(runtime.kiln_context_close)
-        check(runtime.kiln_context_create(engine._handle.pointer, self._handle.place))
-        self.pointer = self._handle.pointer
-        self._dtypes = [port.dtype for port in engine.outputs]
-        self._kinds: Any = None
-        # Repeating a run would advance recurrent state twice.
-        self._can_repeat = not runtime.kiln_engine_is_stateful(engine._handle.pointer)
-        self._has_queued = False
-
-    def synchronize(self) -> None:
-        check(runtime.kiln_context_synchronize(self.pointer))
-
-    def prepare(self, shapes: Sequence[Sequence[int]]) -> None:
-        inputs = buffer_array([describe(DTYPES[0], shape) for shape in shapes])
-        check(runtime.kiln_context_prepare(self.pointer, inputs, len(inputs)))
-
-    def set_stream(self, stream: Optional[int]) -> None:
-        check(runtime.kiln_context_set_stream(self.pointer, ctypes.c_void_p(stream)))
-
-    def _results_for(self, inputs: Any) -> List[Tuple[Any, Any]]:
-        shape, results = Shape(), []
-        for index, dtype in enumerate(self._dtypes):
-            check(runtime.kiln_context_output_shape(self.pointer, inputs, len(inputs), index, ctypes.byref(shape)))
-            results.append((sizes_of(shape), dtype))
-        return results
-
-    def run_on_host(self, arrays: Sequence[np.ndarray]) -> List[np.ndarray]:
-        """The usual call. While the shapes and types stay the same, only the buffers' addresses are set."""
-        kinds = [(array.shape, array.dtype) for array in arrays]
-        if kinds != self._kinds:
-            inputs = buffer_array([buffer_of(array) for array in arrays])
-            self._results = self._results_for(inputs)
-            outputs = buffer_array([describe(dtype, shape) for shape, dtype in self._results])
-            self._arguments = (self.pointer, inputs, len(inputs), outputs, len(outputs))
-            self._buffers, self._kinds = [*inputs, *outputs], kinds
-        results = [np.empty(shape, dtype) for shape, dtype in self._results]
-        for buffer, array in zip(self._buffers, (*arrays, *results)):
-            buffer.data = array.ctypes.data
-        check(_run(*self._arguments))
-        return results
-
-    def run(self, values: Sequence[Any], results: Optional[List[Any]], device: str) -> List[Any]:
-        """Any mixture of host and device arrays."""
-        inputs = buffer_array([_buffer(value) for value in values])
-        wanted = self._results_for(inputs)
-        if results is None:
-            like = next(value for value in values if isinstance(value, _cuda.DeviceArray))
-            results = [_wrap(like.new_like(shape, dtype), device) for shape, dtype in wanted]
-        for result, (shape, _) in zip(results, wanted):
-            if result.shape != shape:
-                raise ArgumentError(f"an array in `out` has the shape {result.shape}, but the result's is {shape}")
-        outputs = buffer_array([_buffer(result) for result in results])
-        self._queue(self.pointer, inputs, len(inputs), outputs, len(outputs))
-        return [result.value if isinstance(result, _cuda.DeviceArray) else result for result in results]
-
-    def _queue(self, *arguments: Any) -> None:
-        """A later call reports a failed run-time check. The first may be the only one, so it waits for its own."""
-        check(_run(*arguments))
-        if self._has_queued:
-            return
-        self._has_queued = True
-        try:
-            self.synchronize()
-        except AccuracyError:
-            if not self._can_repeat:
-                raise
-            check(_run(*arguments))
-            self.synchronize()
-
-    def run_frame(self, frame: Any, boxes: Any) -> List[np.ndarray]:
-        rows = None if boxes is None else _frames.box_array(boxes)
-        address, count = (None, 1) if rows is None else (rows.ctypes, len(rows))
-        outputs = (Buffer * len(self._dtypes))()
-        check(runtime.kiln_context_run_frame(self.pointer, ctypes.byref(frame), address, count, outputs, len(outputs)))
-        return [copy_of(output) for output in outputs]
-
-
-def _wrap(value: Any, device: str) -> Any:
-    return _cuda.DeviceArray(value, device) if _cuda.is_on_gpu(value) else host_array(value)
-
-
-def _wrap_result(value: Any, device: str) -> Any:
-    result = _wrap(value, device)
-    if (
-        result.is_read_only
-        if isinstance(result, _cuda.DeviceArray)
-        else result is not value or not value.flags.writeable
-    ):
+def _host_result(value: Any) -> np.ndarray:
+    array = host_array(value)
+    if array is not value or not array.flags.writeable:
         raise ArgumentError("an array in `out` must be contiguous and writable")
-    return result
-
-
-def _buffer(value: Any) -> Buffer:
-    return value.buffer() if isinstance(value, _cuda.DeviceArray) else buffer_of(value)
+    return array
 
 
 def _empty_batch(preprocessor: Handle, count: int) -> np.ndarray:
@@ -146,21 +39,25 @@ class _Runner:
     size_names: Dict[str, Tuple[Optional[str], ...]]  # of each input's and output's axes; None for a fixed one
     device: str
     _structure: Any
+    _splits: bool  # whether the results of several calls, joined, are those of one call on all their samples
 
-    def _take(self, stream: Optional[int]) -> _Worker:
+    def _take(self, stream: Optional[int]) -> Worker:
         raise NotImplementedError
 
-    def _give_back(self, worker: _Worker, stream: Optional[int]) -> None:
+    def _give_back(self, worker: Worker) -> None:
+        raise NotImplementedError
+
+    def _run_in_stream(self, stream: int, arrays: Sequence[Any], results: Optional[Sequence[Any]]) -> List[Any]:
+        """A later call reports a failed run-time check. The first may be the only one, so it waits for its own."""
         raise NotImplementedError
 
     @contextlib.contextmanager
-    def _worker(self, arrays: Iterable[Any]) -> Iterator[_Worker]:
-        stream = _cuda.common_stream([array for array in arrays if isinstance(array, _cuda.DeviceArray)])
+    def _worker(self, stream: Optional[int] = None) -> Iterator[Worker]:
         worker = self._take(stream)
         try:
             yield worker
         finally:
-            self._give_back(worker, stream)
+            self._give_back(worker)
 
     def predict(self, x: Any, *, out: Any = None) -> Any:
         """Runs the network on an array, or on a list or dictionary with one for each input.
@@ -169,18 +66,27 @@ class _Runner:
         the model does. Arrays on the GPU are used in place, and the results are then of the same kind, ready in the
         order of the current stream. `out` is where to put the results, in the same forms as `x`.
         """
-        values = [x] if type(x) is np.ndarray and len(self.inputs) == 1 else in_order(x, self.inputs)
+        values = [x] if len(self.inputs) == 1 and hasattr(x, "shape") else in_order(x, self.inputs)
         if out is None and not any(map(_cuda.is_on_gpu, values)):
             arrays = list(map(host_array, values))
             worker = self._take(None)
             try:
                 return nest(self._structure, worker.run_on_host(arrays))
             finally:
-                self._give_back(worker, None)
-        values = [_wrap(value, self.device) for value in values]
-        results = None if out is None else [_wrap_result(y, self.device) for y in in_order(out, self.outputs, "output")]
-        with self._worker(values + (results or [])) as worker:
-            return nest(self._structure, worker.run(values, results, self.device))
+                self._give_back(worker)
+        results = None
+        if out is None:
+            arrays, stream = _cuda.adopt(values, self.device)
+        else:
+            given = [y if _cuda.is_on_gpu(y) else _host_result(y) for y in in_order(out, self.outputs, "output")]
+            arrays, stream = _cuda.adopt(values + given, self.device)
+            arrays, results = arrays[: len(values)], arrays[len(values) :]
+            if any(isinstance(result, _cuda.DeviceArray) and result.is_read_only for result in results):
+                raise ArgumentError("an array in `out` must be contiguous and writable")
+        if stream:
+            return nest(self._structure, self._run_in_stream(stream, arrays, results))
+        with self._worker() as worker:
+            return nest(self._structure, worker.run(arrays, results, waits=True))
 
     def __call__(self, x: Any) -> Any:
         return self.predict(x)
@@ -194,7 +100,7 @@ class _Runner:
         shapes = in_order(shape, self.inputs) if isinstance(shape, Mapping) else [shape] if is_one_shape else shape
         if not all(np.ndim(each) == 1 and all(isinstance(size, (int, np.integer)) for size in each) for each in shapes):
             raise ArgumentError("prepare takes shapes of whole numbers, such as (1, 480, 640, 3)")
-        with self._worker([]) as worker:
+        with self._worker() as worker:
             worker.prepare(shapes)
 
     def predict_frame(self, frame: Any, boxes: Any = None, pixels: Optional[str] = None) -> Any:
@@ -203,12 +109,23 @@ class _Runner:
         `pixels` is "grey", "rgb", "bgr", "rgba" or "nv12"; by default the number of channels tells, and three are RGB.
         Levels are uint8 or uint16, and a uint8 frame may be on the GPU. The results are NumPy arrays.
         """
-        if _cuda.is_on_gpu(frame):
-            array = _cuda.DeviceArray(frame, self.device)
-            with self._worker([array]) as worker:
-                return nest(self._structure, worker.run_frame(_frames.device_frame(array, pixels), boxes))
-        with _frames.opened(frame, pixels) as opened, self._worker([]) as worker:
-            return nest(self._structure, worker.run_frame(opened, boxes))
+        rows = None if boxes is None else _frames.box_array(boxes)
+        address, count = (None, 1) if rows is None else (rows.ctypes, len(rows))
+        with _frames.Gathered([frame], pixels, self.device) as frames, self._worker(frames.stream) as worker:
+            arguments = (frames.address, address, count)
+            return nest(
+                self._structure, worker.run_pictures(runtime.kiln_context_run_frame, arguments, self._shape(count))
+            )
+
+    def _shape(self, pictures: int) -> Optional[Tuple[Any, ...]]:
+        """Of the input that holds so many pictures, where nothing else decides the results' shapes."""
+        is_known = self._splits and len(self.inputs) == 1 and len(self.inputs[0].shape) == 4
+        return (pictures, *self.inputs[0].shape[1:]) if is_known else None
+
+    def _run_frames(self, frames: _frames.Gathered) -> List[np.ndarray]:
+        with frames, self._worker(frames.stream) as worker:
+            arguments = (frames.address, frames.count)
+            return worker.run_pictures(runtime.kiln_context_run_frames, arguments, self._shape(frames.count))
 
     def predict_images(self, images: Any, pixels: Optional[str] = None) -> Any:
         """Runs image files, Pillow images or arrays of pixels, of any sizes, as one batch through the preprocessing.
@@ -216,11 +133,21 @@ class _Runner:
         A lone one is a batch of one, and so is an array of two axes, or of three with 1, 3 or 4 channels last. An
         engine with a free height or width takes pictures at their own size, so those of one batch must have one size.
         """
-        images = [images] if _frames.is_one_picture(images) else list(images)
+        if _frames.is_one_picture(images):
+            images = [images]
+        elif type(images) is not np.ndarray:
+            images = list(images)
+        if self.device.startswith("cuda") and len(images) and (self._splits or _frames.are_arrays(images)):
+            parts = [self._run_frames(frames) for frames in _frames.gather(images, pixels, self.device)]
+            return nest(self._structure, parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts))))
+        return self.predict(self._preprocess(images, pixels))
+
+    def _preprocess(self, images: Any, pixels: Optional[str]) -> np.ndarray:
+        """On the CPU, with one decoded picture in memory at a time."""
         preprocessor = Handle(runtime.kiln_preprocessor_close)
         check(runtime.kiln_preprocessor_create(self._handle.pointer, preprocessor.place))
-        if not images:
-            return self.predict(_empty_batch(preprocessor, 0))
+        if not len(images):
+            return _empty_batch(preprocessor, 0)
         for index, image in enumerate(images):
             with _frames.opened(image, pixels) as frame:
                 if index == 0:
@@ -228,7 +155,7 @@ class _Runner:
                     batch = _empty_batch(preprocessor, len(images))
                 sample = ctypes.c_void_p(batch.ctypes.data + index * (batch.nbytes // len(images)))
                 check(runtime.kiln_preprocessor_run(preprocessor.pointer, ctypes.byref(frame), None, 1, sample))
-        return self.predict(batch)
+        return batch
 
 
 class Engine(_Runner):
@@ -239,7 +166,6 @@ class Engine(_Runner):
     ) -> None:
         self._handle = handle
         self._placement = (device, threads)
-        self._idle: Dict[Hashable, List[_Worker]] = {}
         pointer = handle.pointer
         inputs = _infos(pointer, runtime.kiln_engine_input_count, runtime.kiln_engine_input)
         outputs = _infos(pointer, runtime.kiln_engine_output_count, runtime.kiln_engine_output)
@@ -249,38 +175,35 @@ class Engine(_Runner):
         self.precision: str = PRECISIONS[runtime.kiln_engine_precision(pointer)]
         plain = 0 if len(self.outputs) == 1 else list(range(len(self.outputs)))
         self._structure = plain if structure is None else structure
+        self._splits = all(_has_only_a_free_batch(info) for info in inputs + outputs)
+        self._pool = Pool(handle, self.outputs)
         # Every call of a stateful engine must see the one state.
         self._only = Context(self) if runs and runtime.kiln_engine_is_stateful(pointer) else None
 
-    # A worker may still be busy on the GPU when it is given back, so it is only ever taken again for the same stream.
-    def _take(self, stream: Optional[int]) -> _Worker:
-        if self._only:
-            return self._only._take(stream)
-        try:
-            return self._idle[_cuda.stream_key(stream)].pop()
-        except (KeyError, IndexError):
-            worker = _Worker(self)
-            worker.set_stream(stream)
-            return worker
+    def _take(self, stream: Optional[int]) -> Worker:
+        return self._only._take(stream) if self._only else self._pool.take(stream)
 
-    def _give_back(self, worker: _Worker, stream: Optional[int]) -> None:
+    def _give_back(self, worker: Worker) -> None:
         if self._only:
-            self._only._give_back(worker, stream)
+            self._only._give_back(worker)
         else:
-            self._idle.setdefault(_cuda.stream_key(stream), []).append(worker)
+            self._pool.give_back(worker)
+
+    def _run_in_stream(self, stream: int, arrays: Sequence[Any], results: Optional[Sequence[Any]]) -> List[Any]:
+        if self._only:
+            return self._only._run_in_stream(stream, arrays, results)
+        pool, capture = self._pool, find_capture(self._handle, stream)
+        if capture:
+            return pool.run_captured(capture, stream, arrays, results)
+        worker = pool.take(stream)
+        try:
+            return worker.run(arrays, results, pool.is_first_call(stream))
+        finally:
+            pool.give_back(worker)
 
     def synchronize(self) -> None:
         """Waits for the calls that were queued on the GPU, and raises the error of one whose run-time checks failed."""
-        if self._only:
-            self._only.synchronize()
-        # The stack calls every callback, even after one has raised.
-        with contextlib.ExitStack() as stack:
-            for workers in list(self._idle.values()):
-                with contextlib.suppress(IndexError):
-                    while True:
-                        worker = workers.pop()
-                        stack.callback(workers.append, worker)
-                        stack.callback(worker.synchronize)
+        (self._only or self._pool).synchronize()
 
     def context(self) -> "Context":
         """A caller's own recurrent state, for following several sequences with one stateful model."""
@@ -323,8 +246,9 @@ class Context(_Runner):
     def __init__(self, engine: Engine) -> None:
         self._handle, self._structure = engine._handle, engine._structure
         self.inputs, self.outputs, self.device = engine.inputs, engine.outputs, engine.device
-        self.size_names = engine.size_names
-        self._own = _Worker(engine)
+        self.size_names, self._splits = engine.size_names, engine._splits
+        self._own = Worker(engine._handle, engine.outputs)
+        self._has_queued = False
         self._lock = threading.RLock()
         self._has_state = False
 
@@ -333,7 +257,7 @@ class Context(_Runner):
             "a context's recurrent state cannot be pickled or copied; pickle the engine, and call context() on it"
         )
 
-    def _take(self, stream: Optional[int]) -> _Worker:
+    def _take(self, stream: Optional[int]) -> Worker:
         self._lock.acquire()
         try:
             self._own.set_stream(stream)
@@ -343,8 +267,14 @@ class Context(_Runner):
         self._has_state = True
         return self._own
 
-    def _give_back(self, worker: _Worker, stream: Optional[int]) -> None:
+    def _give_back(self, worker: Worker) -> None:
         self._lock.release()
+
+    def _run_in_stream(self, stream: int, arrays: Sequence[Any], results: Optional[Sequence[Any]]) -> List[Any]:
+        with self._worker(stream) as worker:
+            waits = not self._has_queued and not find_capture(self._handle, stream)
+            self._has_queued |= waits
+            return worker.run(arrays, results, waits)
 
     def synchronize(self) -> None:
         """As `Engine.synchronize`, for this context's calls."""
@@ -356,6 +286,10 @@ class Context(_Runner):
         with self._lock:
             check(runtime.kiln_context_reset(self._own.pointer))
             self._has_state = False
+
+
+def _has_only_a_free_batch(info: TensorInfo) -> bool:
+    return bool(info.batched) and None not in sizes_of(info.shape)[1:]
 
 
 def _infos(engine: Any, count: Any, port: Any) -> List[TensorInfo]:

@@ -3,16 +3,18 @@
 import contextlib
 import ctypes
 import os
-from typing import Any, Iterator, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterator, Optional, Sequence, Tuple
 
 import numpy as np
 
-from ._cuda import DeviceArray
+from ._cuda import DeviceArray, adopt, is_on_gpu
 from ._errors import ArgumentError, ShapeError
 from ._library import builder, check, encode, is_path
 from ._structs import DEVICE, HOST, PIXELS, Frame
+from ._tensors import address_of
 
 _CHANNELS = {"grey": 1, "rgb": 3, "bgr": 3, "rgba": 4, "nv12": 1}
+_MOST_DECODED_BYTES = 256 << 20
 _ORIENTATION_TAG = 0x112
 # For each EXIF orientation, whether the picture is read from its bottom, from its right, and with its axes swapped.
 _TURNS = {2: (0, 1, 0), 3: (1, 1, 0), 4: (1, 0, 0), 5: (0, 0, 1), 6: (1, 0, 1), 7: (1, 1, 1), 8: (0, 1, 1)}
@@ -115,6 +117,78 @@ def opened(image: Any, pixels: Optional[str]) -> Iterator[Frame]:
         yield frame
     finally:
         builder().kiln_image_free(ctypes.byref(frame))
+
+
+def are_arrays(images: Any) -> bool:
+    """Whether they need no decoding, and so no more memory."""
+    return type(images) is np.ndarray or all(type(image) is np.ndarray or is_on_gpu(image) for image in images)
+
+
+class Gathered(contextlib.ExitStack):
+    """Pictures as an array of C frames, which is valid until it is closed.
+
+    It takes pictures from the start of `images` until those that it has had to decode fill `room` bytes.
+    """
+
+    def __init__(self, images: Any, pixels: Optional[str], device: str, room: int = _MOST_DECODED_BYTES) -> None:
+        super().__init__()
+        self.stream: Optional[int] = None
+        self._pixels, self._frames = pixels, bytearray()
+        self._alive: Any = images
+        try:
+            if not (are_arrays(images) and self._add_plain_arrays(images)):
+                self._add_any(images, device, room)
+        except BaseException:
+            self.close()
+            raise
+        self.count = len(self._frames) // ctypes.sizeof(Frame)
+        self.address = ctypes.byref(Frame.from_buffer(self._frames))
+
+    def _template(self, image: np.ndarray) -> bytes:
+        """The frame, or nothing if the pixels have to be copied."""
+        frame, array = host_frame(image, self._pixels)
+        return bytes(frame) if array is image else b""
+
+    def _add_plain_arrays(self, images: Any) -> bool:
+        """Those with one layout differ only in their addresses, and making a Frame takes longer than a GPU's run."""
+        addresses: Any
+        if type(images) is np.ndarray and images.dtype != object:
+            parts = [self._template(images[0])] * len(images)
+            addresses = address_of(images) + images.strides[0] * np.arange(len(images), dtype=np.int64)
+        elif len(images) > 1 and all(type(image) is np.ndarray for image in images):
+            templates: Dict[Any, bytes] = {}
+            parts = []
+            for image in images:
+                layout = (image.shape, image.strides, image.dtype)
+                parts.append(templates.get(layout) or templates.setdefault(layout, self._template(image)))
+            addresses = list(map(address_of, images))
+        else:
+            return False
+        if not all(parts):
+            return False
+        self._frames = bytearray().join(parts)
+        np.ndarray(len(parts), np.uintp, self._frames, Frame.data.offset, (ctypes.sizeof(Frame),))[:] = addresses
+        return True
+
+    def _add_any(self, images: Any, device: str, room: int) -> None:
+        self._alive, self.stream = adopt(images, device, on_host=lambda image: image)
+        for image in self._alive:
+            if isinstance(image, DeviceArray):
+                self._frames += bytes(device_frame(image, self._pixels))
+                continue
+            frame = self.enter_context(opened(image, self._pixels))
+            self._frames += bytes(frame)
+            room -= 0 if type(image) is np.ndarray else frame.height * (frame.stride or 4 * frame.width)
+            if room <= 0:
+                break
+
+
+def gather(images: Any, pixels: Optional[str], device: str) -> Iterator[Gathered]:
+    """All the pictures, in as few parts as the memory for decoded ones allows. Close each before taking the next."""
+    while len(images):
+        frames = Gathered(images, pixels, device)
+        images = images[frames.count :]
+        yield frames
 
 
 def box_array(boxes: Any) -> np.ndarray:

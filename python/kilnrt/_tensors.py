@@ -55,8 +55,17 @@ def in_order(values: Any, ports: Sequence[Port], side: str = "input") -> List[An
 
 def host_array(value: Any) -> np.ndarray:
     """Dense and in the machine's byte order; a copy only if it has to be."""
-    array = np.asarray(value, order="C")
+    only_dlpack = type(value) is not np.ndarray and hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    array = np.asarray(np.from_dlpack(value) if only_dlpack else value, order="C")
     return array if array.dtype.isnative and array.flags.aligned else array.astype(array.dtype.newbyteorder("="))
+
+
+def address_of(array: np.ndarray) -> int:
+    """The buffer protocol is three times faster than `array.ctypes`, but takes only dense and writable arrays."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError, BufferError):
+        return array.ctypes.data
 
 
 def describe(dtype: Any, shape: Sequence[int], place: int = HOST, data: Optional[int] = None) -> Buffer:
@@ -71,7 +80,7 @@ def describe(dtype: Any, shape: Sequence[int], place: int = HOST, data: Optional
 
 
 def buffer_of(array: np.ndarray) -> Buffer:
-    return describe(array.dtype, array.shape, HOST, array.ctypes.data)
+    return describe(array.dtype, array.shape, HOST, address_of(array))
 
 
 def buffer_array(buffers: Sequence[Buffer]) -> Any:

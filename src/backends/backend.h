@@ -20,7 +20,7 @@ typedef struct CompileRequest {
   uint64_t workspace;  // cap on an executor's scratch memory, or 0
   Span saved;          // what `save` wrote, perhaps elsewhere or by another version; ignored unless it fits
   const kiln_callbacks *callbacks;
-  bool takes_frames;         // `take_frame` may be called
+  bool takes_frames;         // the first input's Source may have cuts
   bool direct_convolutions;  // use no algorithm that needs CHECK_OUTLIER
   // NULL, or zeros by node index. A backend marks each constant whose elements its program goes on reading in place.
   bool *borrowed;
@@ -48,12 +48,24 @@ typedef struct Program {
 typedef struct Executor {
   const Program *program;
   FailedChecks failed;  // in runs that have completed; the caller clears it
+  bool was_captured;    // a run of it is part of a caller's CUDA graph, whose replays use its memory
 } Executor;
+
+// What an input is made from, where that is not its own elements.
+typedef struct Source {
+  kiln_type type;             // of the binding's elements, which are in host memory and need not be aligned
+  const PixelRecipe *recipe;  // NULL, or they are uint8 pixels for a float32 input, and get its colours and scaling
+  // Or the first input, which is float32 or uint8, is made from frames by that recipe. There is a cut for each picture
+  // that the input holds. The binding has no data, and its place is the device.
+  const Cut *cuts;
+  int32_t cut_count;
+} Source;
 
 // The elements of one port, in the port's own type, for the samples of this run.
 typedef struct Binding {
   void *data;
   kiln_place place;
+  const Source *source;  // NULL unless the backend pipelines
 } Binding;
 
 typedef struct RunRequest {
@@ -73,14 +85,6 @@ static inline bool run_is_deferred(const Graph *graph, const RunRequest *request
     if (request->outputs[i].place == KILN_HOST) return false;
   return request->stream && !request->counts;
 }
-
-typedef struct FrameRequest {
-  const kiln_frame *frame;  // checked, with its defaults filled in
-  const PixelRecipe *recipe;
-  const Cut *cuts;  // at least one; with a fixed batch, exactly as many as the input holds
-  int32_t cut_count;
-  void *stream;
-} FrameRequest;
 
 // One kernel launch or loop nest. The strings belong to the program.
 typedef struct StepProfile {
@@ -106,6 +110,8 @@ typedef struct Backend {
   // donor, or a donor's donor, it gives a program at any sizes that are not built for, with no compiler. Where it
   // cannot make one, `compile` fails with KILN_ERROR_UNSUPPORTED.
   bool takes_free_sizes;
+  // A run may have more than `max_samples`, and inputs with a Source. It moves some samples while it computes others.
+  bool pipelines;
   const DeviceMemory *memory;  // NULL when the device works in the host's
   // Optional. Whether the backend computes with this node's count itself, so that the graph is not cut there.
   bool (*accepts_count)(const Graph *graph, const Node *node);
@@ -132,20 +138,21 @@ typedef struct Backend {
   kiln_status (*rebind)(Executor *executor, const Program *program);
   // Optional. Takes now whatever memory a run on so many samples would otherwise ask for, to be faster.
   kiln_status (*reserve)(Executor *executor, int32_t samples);
-  // Allocates nothing. A run that fails a check still succeeds, with results that are not to be used.
+  // Allocates nothing, unless it has more samples or larger sources than any before it. A run that fails a check still
+  // succeeds, with results that are not to be used.
   kiln_status (*run)(Executor *executor, const RunRequest *request);
   // Optional. Brings `failed` up to date with the runs that were left in a caller's stream. It waits for them if asked
   // to, or if one of them is already known to have failed.
   kiln_status (*collect)(Executor *executor, bool wait);
+  // Optional. Whether such a run has yet to complete.
+  bool (*is_busy)(Executor *executor);
+  // Optional. Gives a number that is unique to the capture which a caller's stream is in, or 0 if there is none.
+  kiln_status (*find_capture)(const Program *program, void *stream, uint64_t *capture);
 
   // For benchmarks. Both take a request with host bindings, move its inputs to the device once, and time without them:
   // `repeats` runs back to back in all, and the share of each step.
   kiln_status (*time)(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds);
   kiln_status (*profile)(Executor *executor, const RunRequest *request, StepProfiles *steps);
-
-  // Optional. Starts making the first input, which is float32 or uint8, in device memory of the executor's. It is for
-  // the runs that follow in the same stream. The request, and a frame in host memory, are not needed after the call.
-  kiln_status (*take_frame)(Executor *executor, const FrameRequest *request, void **input);
 } Backend;
 
 extern const Backend cpu_backend, cuda_backend;

@@ -23,6 +23,7 @@ typedef struct Cut {
   kiln_box source, target;
   Taps across, down;
   bool down_first;
+  const kiln_frame *frame;  // checked, with its defaults filled in
 } Cut;
 
 // What all samples of an input share.

@@ -49,7 +49,6 @@ static kiln_status compile(kiln_engine *engine, Specialization *built, const kil
   }
   built->is_permanent = true;
   CompileRequest request = specialization_request(engine, built);
-  if (!engine->program) request.threads = options->threads;
   request.callbacks = options->callbacks;
   request.tune = tune;
   request.is_built_for = true;

@@ -108,10 +108,23 @@ static kiln_status run_fallback(Runner *runner, const RunRequest *request, Failu
   return KILN_OK;
 }
 
-kiln_status runner_run(Runner *runner, const RunRequest *request) {
+static kiln_status run_fast_kernels(Runner *runner, const RunRequest *request, Failures *failures) {
   TRY(runner_collect(runner, !run_is_deferred(runner->engine->plan.graph, request)));
   TRY(runner->engine->device.backend->run(runner->executor, request));
-  Failures failures = take_failures(runner, runner->executor);
+  *failures = take_failures(runner, runner->executor);
+  return KILN_OK;
+}
+
+kiln_status runner_try(Runner *runner, const RunRequest *request, bool *passed) {
+  Failures failures;
+  TRY(run_fast_kernels(runner, request, &failures));
+  *passed = !needs_fallback(&failures);
+  return *passed ? fail_for_data(runner, &failures) : KILN_OK;
+}
+
+kiln_status runner_run(Runner *runner, const RunRequest *request) {
+  Failures failures;
+  TRY(run_fast_kernels(runner, request, &failures));
   // An index may be computed from a value that went wrong, so only the fallback's verdict on it counts.
   if (needs_fallback(&failures)) TRY(run_fallback(runner, request, &failures));
   return fail_for_data(runner, &failures);

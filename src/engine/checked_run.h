@@ -14,5 +14,9 @@ kiln_status runner_run_partition(Runner *runner, const RunRequest *request, cons
 // Reports what runs that were left in a caller's stream have failed, after waiting for them if `wait` is set.
 kiln_status runner_collect(Runner *runner, bool wait);
 kiln_status runner_run(Runner *runner, const RunRequest *request);
+// Whether a run may have any number of samples, and inputs with a Source.
+static inline bool runner_pipelines(const Runner *runner) { return runner->engine->device.backend->pipelines; }
+// A run with no fallback. Unless it has `passed` its checks, its results are not to be used.
+kiln_status runner_try(Runner *runner, const RunRequest *request, bool *passed);
 
 #endif

@@ -1,4 +1,4 @@
-// Contexts, and a run: check the buffers, split the batch, convert what needs it, and carry the state on.
+// Contexts, and the buffers that a run accepts.
 #include "engine/context.h"
 
 #include <stdlib.h>
@@ -36,6 +36,10 @@ static kiln_status reserve_ports(kiln_context *context, int64_t samples) {
 static kiln_status move_to_sizes(kiln_context *context, const SymbolValues *sizes) {
   Runner *runner = &context->runner;
   if (runner_is_at(runner, sizes, NULL)) return KILN_OK;
+  if (runner->executor && runner->executor->was_captured)
+    return fail(KILN_ERROR_SHAPE,
+                "a run of this context was captured, and its graph needs the memory for those sizes; use another "
+                "context for other sizes");
   TRY(runner_collect(runner, true));
   TRY(runner_move(runner, sizes, NULL));
   bind_port_memories(&runner->current->graph->inputs, context->inputs);
@@ -188,102 +192,16 @@ kiln_status context_accept_output(kiln_context *context, int index, const kiln_b
   return accept_buffer(context, port, &(kiln_buffer){port->memory, port->capacity, port->node->type}, samples);
 }
 
-static bool needs_conversion(const PortMemory *port) {
-  return port->buffer.type != port->node->type || (uintptr_t)port->buffer.data % type_size(port->buffer.type) ||
-         !port->buffer.data;
-}
-
-// The part of the caller's buffer that holds `count` samples from `first` on.
-typedef struct SubBatchSpan {
-  void *data;
-  size_t elements;
-} SubBatchSpan;
-
-static SubBatchSpan sub_batch_span(const PortMemory *port, int64_t first, int64_t count) {
-  const size_t elements = (size_t)node_elements(port->node);
-  if (!port->node->shape.batched || !elements) return (SubBatchSpan){port->buffer.data, elements};
-  return (SubBatchSpan){(char *)port->buffer.data + (size_t)first * elements * type_size(port->buffer.type),
-                        (size_t)count * elements};
-}
-
-static Binding bind_port(const PortMemory *port, SubBatchSpan span) {
-  return needs_conversion(port) ? (Binding){port->memory, KILN_HOST} : (Binding){span.data, port->buffer.place};
-}
-
-static kiln_status reserve_for_conversion(PortMemory *memories, int32_t count, int64_t samples) {
-  for (int i = 0; i < count; i++)
-    if (needs_conversion(&memories[i])) TRY(port_reserve(&memories[i], samples));
-  return KILN_OK;
-}
-
-// An integer that the caller's integers cannot hold would otherwise stop at their end, and pass for a result.
-static kiln_status deliver(const PortMemory *port, SubBatchSpan span) {
-  const kiln_type from = port->node->type, to = port->buffer.type;
-  const bool may_not_fit = type_is_integer(from) && type_is_integer(to);
-  const size_t first = may_not_fit ? elements_first_outside(from, port->memory, to, span.elements) : span.elements;
-  if (first < span.elements)
-    return fail(KILN_ERROR_SHAPE, "it holds %s, which does not fit a buffer of %s; give one of %s",
-                element_text(from, (const char *)port->memory + first * type_size(from)).text, type_name(to),
-                type_name(from));
-  elements_convert(from, port->memory, to, span.data, span.elements);
-  return KILN_OK;
-}
-
-static kiln_status run_sub_batch(kiln_context *context, int64_t first, int32_t count) {
-  const kiln_engine *engine = context->engine;
-  for (int i = 0; i < engine->input_count; i++) {
-    const PortMemory *port = &context->inputs[i];
-    const SubBatchSpan span = sub_batch_span(port, first, count);
-    context->input_bindings[i] = bind_port(port, span);
-    if (needs_conversion(port) && span.elements)
-      array_to_input(&engine->plan.preprocess, port->node, port->buffer.type, span.data, port->memory, span.elements);
-  }
-  for (int i = 0; i < engine->output_count; i++)
-    context->output_bindings[i] = bind_port(&context->outputs[i], sub_batch_span(&context->outputs[i], first, count));
-
-  const RunRequest request = {count, context->input_bindings, context->output_bindings, context->stream, true};
-  TRY(runner_run(&context->runner, &request));
-
-  for (int i = 0; i < engine->output_count; i++) {
-    const PortMemory *port = &context->outputs[i];
-    const SubBatchSpan span = sub_batch_span(port, first, count);
-    if (needs_conversion(port) && span.elements && deliver(port, span) != KILN_OK)
-      return error_context("output %s", engine->outputs[i].name);
-  }
-  return KILN_OK;
-}
-
-// The state's input and output trade their memory after each run that succeeds.
-static kiln_status run_samples(kiln_context *context, int64_t samples) {
-  const kiln_engine *engine = context->engine;
-  PortMemory *states = context->inputs + engine->input_count, *next_states = context->outputs + engine->output_count;
-  const int32_t state_count = graph_of(context)->state_count;
-  const int32_t most = context->runner.current->program->max_samples;
-  for (int i = 0; i < state_count; i++) {
-    context->input_bindings[engine->input_count + i] = (Binding){states[i].memory, KILN_HOST};
-    context->output_bindings[engine->output_count + i] = (Binding){next_states[i].memory, KILN_HOST};
-  }
-  TRY(reserve_for_conversion(context->inputs, engine->input_count, min64(most, samples)));
-  TRY(reserve_for_conversion(context->outputs, engine->output_count, min64(most, samples)));
-  for (int64_t first = 0; first < samples; first += most)
-    TRY(run_sub_batch(context, first, (int32_t)min64(most, samples - first)));
-  for (int i = 0; i < state_count; i++) {
-    void *spent = states[i].memory;
-    states[i].memory = next_states[i].memory;
-    next_states[i].memory = spent;
-  }
-  return KILN_OK;
-}
-
-kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, kiln_buffer *outputs,
-                        int32_t output_count) {
+kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, const Source *frames,
+                        kiln_buffer *outputs, int32_t output_count) {
   const kiln_engine *engine = context->engine;
   int64_t samples;
   TRY(context_fit_inputs(context, inputs, input_count, &samples));
   if (output_count != engine->output_count || !outputs)
     return fail(KILN_ERROR_ARGUMENT, "the engine has %d output%s, but there are buffers for %d", engine->output_count,
                 engine->output_count == 1 ? "" : "s", outputs ? output_count : 0);
-  for (int i = 0; i < input_count; i++)
+  if (frames) context->inputs[0].buffer = (kiln_buffer){0};
+  for (int i = 0; !frames && i < input_count; i++)
     if (accept_buffer(context, &context->inputs[i], &inputs[i], samples) != KILN_OK ||
         array_check_type(&engine->plan.preprocess, context->inputs[i].node, inputs[i].type) != KILN_OK ||
         port_check_numbers(context->inputs[i].node, &context->inputs[i].buffer, false) != KILN_OK)
@@ -291,7 +209,7 @@ kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_
   for (int i = 0; i < output_count; i++)
     if (context_accept_output(context, i, &outputs[i], samples, i) != KILN_OK)
       return error_context("output %s", engine->outputs[i].name);
-  TRY(run_samples(context, samples));
+  TRY(context_run_samples(context, frames, samples));
   for (int i = 0; i < output_count; i++) {
     const PortMemory *port = &context->outputs[i];
     if (samples && output_depends_on_data(engine, i)) TRY(output_receive(context, i, &outputs[i], samples));
@@ -313,7 +231,7 @@ void context_release(kiln_context *context) { atomic_flag_clear_explicit(&contex
 kiln_status kiln_context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count,
                              kiln_buffer *outputs, int32_t output_count) {
   TRY(context_claim(context));
-  const kiln_status status = context_run(context, inputs, input_count, outputs, output_count);
+  const kiln_status status = context_run(context, inputs, input_count, NULL, outputs, output_count);
   context_release(context);
   return status;
 }

@@ -28,9 +28,12 @@ kiln_status context_claim(kiln_context *context);
 void context_release(kiln_context *context);
 // Checks the inputs' shapes, and moves a claimed context to their sizes.
 kiln_status context_fit_inputs(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, int64_t *samples);
-// kiln_context_run, on a claimed context.
-kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, kiln_buffer *outputs,
-                        int32_t output_count);
+// kiln_context_run, on a claimed context. With `frames`, which the backend makes the only input from, that input's
+// buffer has nothing but its shape.
+kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, const Source *frames,
+                        kiln_buffer *outputs, int32_t output_count);
+// In batches.c. The second half of that, once the ports have accepted their buffers.
+kiln_status context_run_samples(kiln_context *context, const Source *frames, int64_t samples);
 
 // What the shapes of a run's inputs say.
 typedef struct RunSizes {

@@ -22,6 +22,7 @@ struct kiln_engine {
   atomic_int references;  // the caller's, and one for each context
   Plan plan;
   FoundDevice device;
+  int32_t threads;                    // as the options gave them
   Program *program;                   // the first specialization's
   bool *borrowed;                     // as in CompileRequest; the elements of the other constants may have been dropped
   int32_t input_count, output_count;  // without the state
@@ -53,6 +54,12 @@ KILN_API kiln_status kiln_internal_find_target(const char *name, const char *dev
 KILN_API kiln_status kiln_internal_check_device_name(const char *name, const char *target);
 // For the Python package: the folders of its sys.path, between colons, where pip may have put a GPU's compiler.
 KILN_API void kiln_internal_set_python_path(const char *folders);
+// For it too. The first two are as `is_busy` and `find_capture` in a Backend. The third makes a DLManagedTensor of that
+// type and shape on the engine's device, which keeps the engine alive until its deleter is called.
+typedef struct DlpackTensor DlpackTensor;
+KILN_API int kiln_internal_context_is_busy(kiln_context *context);
+KILN_API kiln_status kiln_internal_find_capture(const kiln_engine *engine, void *stream, uint64_t *capture);
+KILN_API kiln_status kiln_internal_create_dlpack(kiln_engine *engine, const kiln_buffer *like, DlpackTensor **tensor);
 
 // Compiles the plan, which it takes over and leaves empty, even when it fails. `options` is complete. It does not run
 // the self-test.

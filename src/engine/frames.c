@@ -1,4 +1,4 @@
-// Runs a network on a frame, through the preprocessing that its plan stores.
+// Runs a network on frames, through the preprocessing that its plan stores.
 #include "engine/frames.h"
 
 #include <kiln/unstable/frames.h>
@@ -18,6 +18,7 @@ struct kiln_preprocessor {
 
 struct FrameState {
   kiln_preprocessor *preprocessor;
+  LIST(kiln_frame) frames;  // of the current run, checked
   LIST(float) samples;
 };
 
@@ -73,36 +74,17 @@ kiln_status kiln_preprocessor_run(kiln_preprocessor *preprocessor, const kiln_fr
 void frame_state_free(FrameState *state) {
   if (!state) return;
   kiln_preprocessor_close(state->preprocessor);
+  free(state->frames.items);
   free(state->samples.items);
   free(state);
 }
 
-static kiln_status prepare_on_host(FrameState *state, const kiln_frame *frame, const kiln_box *boxes, int32_t count,
-                                   kiln_buffer *input) {
-  if (!list_reserve(&state->samples.items, &state->samples.capacity, input->bytes / sizeof(float) + 1, sizeof(float)))
-    return error_status();
-  input->data = state->samples.items;
-  return kiln_preprocessor_run(state->preprocessor, frame, boxes, count, input->data);
-}
-
 bool frames_go_to_device(const kiln_engine *engine) {
   const Plan *plan = &engine->plan;
-  if (!engine->device.backend->take_frame || !plan->preprocess.scaling_known || ports_fed(plan->graph) != 1)
+  if (!engine->device.backend->pipelines || !plan->preprocess.scaling_known || ports_fed(plan->graph) != 1)
     return false;
   const kiln_type type = plan->graph->inputs.items[0].node->type;
   return type == KILN_FLOAT32 || type == KILN_UINT8;
-}
-
-static kiln_status prepare_on_device(const kiln_context *context, const kiln_frame *frame, const kiln_box *boxes,
-                                     int32_t count, kiln_buffer *input) {
-  Cutter *cutter = &context->frames->preprocessor->resampler.cutter;
-  TRY(cutter_plan(cutter, frame, boxes, count));
-  if (count == 0) return KILN_OK;
-  input->type = context->engine->inputs[0].type;
-  input->bytes = input->bytes / sizeof(float) * kiln_type_size(input->type);
-  input->place = KILN_DEVICE;
-  const FrameRequest request = {frame, &cutter->recipe, cutter->cuts.items, count, context->stream};
-  return context->engine->device.backend->take_frame(context->runner.executor, &request, &input->data);
 }
 
 static kiln_status check_count(const kiln_preprocessor *preprocessor, int32_t count) {
@@ -113,33 +95,84 @@ static kiln_status check_count(const kiln_preprocessor *preprocessor, int32_t co
   return KILN_OK;
 }
 
-static kiln_status run_frame(kiln_context *context, const kiln_frame *given, const kiln_box *boxes, int32_t count,
-                             kiln_buffer *outputs, int32_t output_count) {
-  TRY(runner_collect(&context->runner, false));  // which may change the executor that takes the frame
+// The pictures of a run: the boxes of one frame, or whole frames.
+typedef struct Pictures {
+  const kiln_frame *frames;
+  int32_t frame_count;
+  const kiln_box *boxes;
+  int32_t count;
+} Pictures;
+
+static kiln_status check_frames(FrameState *state, Pictures *pictures) {
+  state->frames.count = 0;
+  for (int32_t i = 0; i < pictures->frame_count; i++) {
+    kiln_frame frame;
+    if (frame_check(pictures->frames ? &pictures->frames[i] : NULL, &frame) != KILN_OK)
+      return pictures->frame_count > 1 ? error_context("frame %d", i) : error_status();
+    TRY(LIST_PUSH(&state->frames, frame));
+  }
+  pictures->frames = state->frames.items;
+  return KILN_OK;
+}
+
+// A device's kernel reads 8-bit pixels only.
+static bool device_can_prepare(const kiln_context *context, const Pictures *pictures) {
+  bool can = frames_go_to_device(context->engine) && runner_pipelines(&context->runner);
+  for (int32_t i = 0; i < pictures->frame_count; i++) can = can && !pictures->frames[i].max_level;
+  return can;
+}
+
+static kiln_status prepare_on_host(FrameState *state, const Pictures *pictures, kiln_buffer *input) {
+  if (!list_reserve(&state->samples.items, &state->samples.capacity, input->bytes / sizeof(float) + 1, sizeof(float)))
+    return error_status();
+  Resampler *resampler = &state->preprocessor->resampler;
+  input->data = state->samples.items;
+  for (int32_t i = 0; i < pictures->frame_count; i++)
+    TRY(resampler_run(resampler, &pictures->frames[i], pictures->boxes, pictures->count / pictures->frame_count,
+                      state->samples.items + (size_t)i * resampler->sample_floats));
+  return KILN_OK;
+}
+
+static kiln_status run_pictures(kiln_context *context, Pictures pictures, kiln_buffer *outputs, int32_t output_count) {
   if (!context->frames) context->frames = HEAP_NEW(FrameState, 1);
   FrameState *state = context->frames;
   if (!state) return error_status();
   if (!state->preprocessor) TRY(kiln_preprocessor_create(context->engine, &state->preprocessor));
-  TRY(boxes_check(boxes, count));
+  const int32_t count = pictures.count;
   TRY(check_count(state->preprocessor, count));
-  TRY(kiln_preprocessor_fit(state->preprocessor, given, count ? boxes : NULL));
+  TRY(check_frames(state, &pictures));
+  TRY(kiln_preprocessor_fit(state->preprocessor, pictures.frames, count ? pictures.boxes : NULL));
   if (count * (int64_t)state->preprocessor->resampler.sample_floats > LIMIT_TENSOR_ELEMENTS)
-    return fail(KILN_ERROR_LIMIT, "%d boxes are over the limit on a tensor's elements; pass fewer at a time", count);
+    return fail(KILN_ERROR_LIMIT, "%d %s are over the limit on a tensor's elements; pass fewer at a time", count,
+                pictures.boxes ? "boxes" : "frames");
   kiln_buffer input = kiln_preprocessor_input(state->preprocessor, count);
-  TRY(context_fit_inputs(context, &input, 1, &(int64_t){0}));  // so that the frame goes to the executor of its size
-  kiln_frame frame;
-  TRY(frame_check(given, &frame));
-  // A device's kernel reads 8-bit pixels only.
-  TRY(frames_go_to_device(context->engine) && !frame.max_level
-          ? prepare_on_device(context, &frame, boxes, count, &input)
-          : prepare_on_host(state, &frame, boxes, count, &input));
-  return context_run(context, &input, 1, outputs, output_count);
+  TRY(context_fit_inputs(context, &input, 1, &(int64_t){0}));
+  if (!device_can_prepare(context, &pictures)) {
+    TRY(prepare_on_host(state, &pictures, &input));
+    return context_run(context, &input, 1, NULL, outputs, output_count);
+  }
+  Cutter *cutter = &state->preprocessor->resampler.cutter;
+  TRY(pictures.frame_count > 1 ? cutter_plan_frames(cutter, pictures.frames, count)
+                               : cutter_plan(cutter, pictures.frames, pictures.boxes, count));
+  const Source source = {.recipe = &cutter->recipe, cutter->cuts.items, count};
+  return context_run(context, &input, 1, &source, outputs, output_count);
+}
+
+static kiln_status claim_and_run(kiln_context *context, Pictures pictures, kiln_buffer *outputs, int32_t output_count) {
+  TRY(context_claim(context));
+  const kiln_status status = run_pictures(context, pictures, outputs, output_count);
+  context_release(context);
+  return status;
 }
 
 kiln_status kiln_context_run_frame(kiln_context *context, const kiln_frame *frame, const kiln_box *boxes,
                                    int32_t box_count, kiln_buffer *outputs, int32_t output_count) {
-  TRY(context_claim(context));
-  const kiln_status status = run_frame(context, frame, boxes, box_count, outputs, output_count);
-  context_release(context);
-  return status;
+  TRY(boxes_check(boxes, box_count));
+  return claim_and_run(context, (Pictures){frame, 1, boxes, box_count}, outputs, output_count);
+}
+
+kiln_status kiln_context_run_frames(kiln_context *context, const kiln_frame *frames, int32_t count,
+                                    kiln_buffer *outputs, int32_t output_count) {
+  if (count < 1 || !frames) return fail(KILN_ERROR_ARGUMENT, "kiln_context_run_frames needs at least one frame");
+  return claim_and_run(context, (Pictures){frames, count, NULL, count}, outputs, output_count);
 }

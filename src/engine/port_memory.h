@@ -2,7 +2,7 @@
 #ifndef KILN_ENGINE_PORT_MEMORY_H
 #define KILN_ENGINE_PORT_MEMORY_H
 
-#include "graph/graph.h"
+#include "backends/backend.h"
 
 typedef struct PortMemory {
   const Node *node;  // at the context's current sizes
@@ -13,6 +13,8 @@ typedef struct PortMemory {
   size_t capacity;
   LIST(void *) outgrown;  // earlier blocks, to which a caller's buffer may still point
   kiln_buffer buffer;     // the caller's, during a run
+  Source source;          // what a backend that pipelines is told of that buffer,
+  PixelRecipe recipe;     // and of its pixels
 } PortMemory;
 
 // Makes room for so many samples at the port's current sizes.

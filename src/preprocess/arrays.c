@@ -21,6 +21,12 @@ bool array_is_pixels(const Preprocess *preprocess, const Node *input, kiln_type 
   return find_pixels(preprocess, input, type, &(ImageInput){0});
 }
 
+PixelRecipe array_recipe(const Preprocess *preprocess, const Node *input) {
+  ImageInput image = {0};
+  is_real_image(preprocess, input, &image);
+  return pixel_recipe(preprocess, &image);
+}
+
 kiln_status array_check_type(const Preprocess *preprocess, const Node *input, kiln_type type) {
   const bool scales = preprocess_changes_levels(preprocess), recolours = preprocess->colour != COLOUR_RGB;
   ImageInput image;

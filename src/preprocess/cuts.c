@@ -148,15 +148,26 @@ static Cut place(const Cutter *cutter, kiln_box box) {
   return cut;
 }
 
-// Boxes are often square, or of one size, so a recent table of this call may serve again.
+// Boxes and pictures are often square, or of one size, so a recent table of this call may serve again.
 static kiln_status find_taps(Cutter *cutter, Axis axis, size_t *used, Taps *taps) {
-  size_t index = *used > 4 ? *used - 4 : 0;
+  enum { RECENT_TABLES = 32 };
+  size_t index = *used > RECENT_TABLES ? *used - RECENT_TABLES : 0;
   while (index < *used && !axis_equal(cutter->tables.items[index].axis, axis)) index++;
   if (index == cutter->tables.count) TRY(LIST_PUSH(&cutter->tables, (TapTable){{0}}));
   if (index == *used) ++*used;
   TRY(tap_table_fill(&cutter->tables.items[index], cutter->preprocess.sampling, axis));
   *taps = cutter->tables.items[index].taps;
   return KILN_OK;
+}
+
+static kiln_status add_cut(Cutter *cutter, const kiln_frame *frame, kiln_box box, size_t *used) {
+  TRY(check_fit(cutter, box));
+  Cut cut = place(cutter, box);
+  cut.frame = frame;
+  const bool enlarging = cut.target.width > cut.source.width || cut.target.height > cut.source.height;
+  TRY(find_taps(cutter, (Axis){cut.source.width, cut.target.width, enlarging}, used, &cut.across));
+  TRY(find_taps(cutter, (Axis){cut.source.height, cut.target.height, enlarging}, used, &cut.down));
+  return LIST_PUSH(&cutter->cuts, cut);
 }
 
 kiln_status cutter_plan(Cutter *cutter, const kiln_frame *frame, const kiln_box *boxes, int32_t box_count) {
@@ -166,12 +177,15 @@ kiln_status cutter_plan(Cutter *cutter, const kiln_frame *frame, const kiln_box 
   for (int32_t i = 0; i < box_count; i++) {
     kiln_box box = {0, 0, frame->width, frame->height};
     if (boxes && clip(boxes[i], frame, &box) != KILN_OK) return error_context("box %d", i);
-    TRY(check_fit(cutter, box));
-    Cut cut = place(cutter, box);
-    const bool enlarging = cut.target.width > cut.source.width || cut.target.height > cut.source.height;
-    TRY(find_taps(cutter, (Axis){cut.source.width, cut.target.width, enlarging}, &used, &cut.across));
-    TRY(find_taps(cutter, (Axis){cut.source.height, cut.target.height, enlarging}, &used, &cut.down));
-    TRY(LIST_PUSH(&cutter->cuts, cut));
+    TRY(add_cut(cutter, frame, box, &used));
   }
+  return KILN_OK;
+}
+
+kiln_status cutter_plan_frames(Cutter *cutter, const kiln_frame *frames, int32_t count) {
+  size_t used = 0;
+  cutter->cuts.count = 0;
+  for (const kiln_frame *frame = frames; frame < frames + count; frame++)
+    TRY(add_cut(cutter, frame, (kiln_box){0, 0, frame->width, frame->height}, &used));
   return KILN_OK;
 }

@@ -30,5 +30,7 @@ kiln_status frame_check(const kiln_frame *given, kiln_frame *frame);
 kiln_status boxes_check(const kiln_box *boxes, int32_t count);
 // Makes a cut for each box, clipped to the checked frame.
 kiln_status cutter_plan(Cutter *cutter, const kiln_frame *frame, const kiln_box *boxes, int32_t box_count);
+// Makes a cut for the whole of each checked frame.
+kiln_status cutter_plan_frames(Cutter *cutter, const kiln_frame *frames, int32_t count);
 
 #endif

@@ -39,6 +39,37 @@ def test_pytorch(kiln, engine):
         engine.predict(source.half())
 
 
+def test_pytorch_captures_a_call(kiln, engine):
+    torch = pytest.importorskip("torch")
+    for runner, count in ((engine, 10), (engine, 23), (kilnrt.load(engine.to_bytes()), 3)):  # the last has never run
+        picks = np.arange(count) % len(X)
+        x, graph = torch.zeros(X[picks].shape, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            y = runner.predict(x * 1) * 1
+        for order in (picks, picks[::-1]):
+            x.copy_(torch.from_numpy(X[order]))
+            graph.replay()
+            runner.predict(np.zeros_like(X))  # which must not share the graph's memory
+            kiln.assert_close(y.cpu().numpy(), EXPECTED[order])
+        runner.synchronize()
+
+
+class OnlyDlpack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_any_dlpack_array(kiln, engine):
+    torch = pytest.importorskip("torch")
+    source, out = torch.from_numpy(X).cuda(), torch.zeros(EXPECTED.shape, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros_like(source)
+        torch.cuda._sleep(200_000_000)
+        engine.predict(OnlyDlpack(x.copy_(source)), out=OnlyDlpack(out))
+    kiln.assert_close(out.cpu().numpy(), EXPECTED)
+    kiln.assert_close(engine.predict_images(torch.from_numpy(pictures()[..., None]).cuda()), EXPECTED)
+
+
 def test_cupy(kiln, engine):
     cupy = pytest.importorskip("cupy")
     source = cupy.asarray(X)

@@ -16,9 +16,16 @@ typedef struct StandinControls {
   char fault[256];       // the last one
   int64_t live_objects;  // memory, modules, graphs, streams, events and holds on the context
   int64_t live_bytes;    // of device memory
-  int64_t allocations, compilations, loaded_modules, graph_launches, copies;
+  int64_t allocations, compilations, loaded_modules, graph_launches, kernel_launches, copies;
+  int64_t link_bytes;  // that copies have moved between the host and the device
 } StandinControls;
 
 KILN_API extern StandinControls standin_controls;
+
+// Stream capture, with less ceremony than CUDA's. Work that comes between the first two calls is kept and not
+// performed. The stream then holds it until it is destroyed, and each replay performs it.
+KILN_API void standin_begin_capture(void *stream);
+KILN_API void standin_end_capture(void *stream);
+KILN_API int standin_replay(void *stream);
 
 #endif

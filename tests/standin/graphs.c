@@ -222,8 +222,35 @@ static int instantiate(void **instance, KernelGraph *graph) {
 }
 
 static int launch(KernelGraph *graph, void *stream) {
+  if (stream_is_capturing(stream)) return refuse("a graph was launched in a capture");
   standin_controls.graph_launches++;
   return stream_add(stream, (StreamWork){perform_graph, graph});
+}
+
+static int perform_kernel(const StreamWork *work) { return grid_run(&((const GraphNode *)work->to)->grid); }
+static void discard_kernel(const StreamWork *work) { free(work->to); }
+
+static int launch_kernel(const KernelNode *kernel, void *stream) {
+  void *node = NULL;
+  standin_controls.kernel_launches++;
+  return add_kernel(&node, &(KernelGraph){0}, kernel)
+             ?: stream_add(stream, (StreamWork){perform_kernel, node, .discard = discard_kernel});
+}
+
+int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                   unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters,
+                   void **extra) {
+  const KernelNode kernel = {function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, parameters,
+                             extra};
+  return IN_DRIVER(launch_kernel(&kernel, stream));
+}
+
+// The only parents are captures. The child is not copied, so it must outlive their replays.
+int cuGraphAddChildGraphNode(void **node, void *graph, void *const *after, size_t count, void *child) {
+  *node = child;
+  return IN_DRIVER(after || count || !stream_is_capturing(graph)
+                       ? refuse("%p is not a capture", graph)
+                       : stream_add(graph, (StreamWork){perform_graph, child}));
 }
 
 // Launches that were made before must keep the old arguments.

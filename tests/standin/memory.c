@@ -74,6 +74,7 @@ static const size_t device_bytes = (size_t)2 << 30;
 
 static int allocate(void **address, size_t bytes, bool pinned) {
   if (!bytes) return refuse("an allocation of no bytes");
+  if (capture_forbids_call()) return refuse("an allocation during a capture");
   if (bytes > device_bytes - (size_t)standin_controls.live_bytes) return DRIVER_ERROR_OUT_OF_MEMORY;
   Allocation *allocation = object_create(sizeof *allocation);
   if (!allocation) return DRIVER_ERROR_OUT_OF_MEMORY;
@@ -134,6 +135,28 @@ int cuMemHostGetDevicePointer_v2(DevicePointer *address, void *memory, unsigned 
   return IN_DRIVER(!flags && allocation_at(memory, 1) ? DRIVER_SUCCESS : refuse("%p is not pinned", memory));
 }
 
+// As with a real driver, memory that it does not know is no error.
+static int describe_pointer(unsigned count, const int *attributes, void **values, const void *address) {
+  const Allocation *found = allocation_at(address, 1);
+  for (unsigned i = 0; found && i < count; i++) {
+    switch (attributes[i]) {
+      case DRIVER_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        *(unsigned *)values[i] = DRIVER_MEMORYTYPE_HOST + !found->pinned;
+        break;
+      case DRIVER_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        *(DevicePointer *)values[i] = (uintptr_t)found->memory.data;
+        break;
+      case DRIVER_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)values[i] = found->memory.bytes; break;
+      default: return refuse("pointer attribute %d is unknown", attributes[i]);
+    }
+  }
+  return DRIVER_SUCCESS;
+}
+
+int cuPointerGetAttributes(unsigned count, int *attributes, void **values, DevicePointer address) {
+  return IN_DRIVER(describe_pointer(count, attributes, values, host_address(address)));
+}
+
 // ---- Copies
 
 static int check_device_range(const void *address, size_t bytes) {
@@ -151,9 +174,10 @@ static int perform_copy(const StreamWork *work) {
 static int copy(void *to, const void *from, size_t bytes, const void *on_device, void *stream) {
   int result = check_device_range(on_device, bytes);
   standin_controls.copies++;
+  const Allocation *source = allocation_at(from, bytes), *target = allocation_at(to, bytes);
+  if (!source || source->pinned || !target || target->pinned) standin_controls.link_bytes += (int64_t)bytes;
   if (result == DRIVER_SUCCESS) result = stream_add(stream, (StreamWork){perform_copy, to, from, bytes});
-  const bool may_wait = allocation_at(to, bytes) && allocation_at(from, bytes);
-  return result != DRIVER_SUCCESS || may_wait ? result : stream_perform(stream);
+  return result != DRIVER_SUCCESS || (source && target) ? result : stream_perform(stream);
 }
 
 static int copy_now(void *to, const void *from, size_t bytes, const void *on_device) {

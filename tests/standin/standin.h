@@ -23,6 +23,7 @@ typedef struct Pose {
   int version, architecture, multiprocessors;
   int opt_in_shared_bytes, multiprocessor_shared_bytes, block_registers;
   int ptx_architectures[8];  // what its NVRTC takes, ending with 0
+  bool integrated;
 } Pose;
 extern const Pose pose;
 
@@ -65,11 +66,15 @@ typedef struct StreamWork {
   void *to;
   const void *from;
   size_t bytes;
+  void (*discard)(const struct StreamWork *work);  // optional; called when it will not be performed again
 } StreamWork;
 int stream_add(void *stream, StreamWork work);
 int stream_perform(void *stream);
 int streams_perform_all(void);
 void stream_clock_advance(double milliseconds);
+// Whether a capture forbids this thread to allocate, to free or to wait.
+bool capture_forbids_call(void);
+bool stream_is_capturing(void *stream);
 
 // ---- Modules (graphs.c), which go with the context
 

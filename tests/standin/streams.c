@@ -12,7 +12,9 @@ typedef struct Queued {
 
 typedef struct Stream {
   Queued *first, *last;
-  bool blocking;  // ordered with the default stream
+  bool blocking;     // ordered with the default stream
+  uint64_t capture;  // the number of the one that it is in, or 0
+  Queued *captured;
   struct Stream *next;
 } Stream;
 
@@ -24,6 +26,7 @@ typedef struct Event {
 
 static Stream default_stream;  // and the head of the list
 static double now;
+static _Thread_local int capture_mode;
 
 void stream_clock_advance(double milliseconds) { now += milliseconds; }
 
@@ -36,12 +39,17 @@ static bool stream_exists(const Stream *stream) {
   return each;
 }
 
+static void discard(Queued *queued) {
+  if (queued->work.discard) queued->work.discard(&queued->work);
+  free(queued);
+}
+
 // Gives the first failure: `result`, or else the work's.
 static int perform_first(Stream *stream, int result) {
   Queued *queued = stream->first;
   stream->first = queued->next;
   const int outcome = queued->work.perform(&queued->work);
-  free(queued);
+  discard(queued);
   return result == DRIVER_SUCCESS ? outcome : result;
 }
 
@@ -67,8 +75,10 @@ static int perform_streams(bool only_blocking) {
 
 int streams_perform_all(void) { return perform(&default_stream, NULL) ?: perform_streams(false); }
 
-int stream_perform(void *stream) {
-  return stream_exists(stream_of(stream)) ? perform(stream_of(stream), NULL) : refuse("%p is not a stream", stream);
+int stream_perform(void *handle) {
+  Stream *stream = stream_of(handle);
+  if (!stream_exists(stream)) return refuse("%p is not a stream", handle);
+  return stream->capture ? refuse("a wait for a stream that is being captured") : perform(stream, NULL);
 }
 
 int stream_add(void *handle, StreamWork work) {
@@ -80,6 +90,12 @@ int stream_add(void *handle, StreamWork work) {
   Queued *queued = malloc(sizeof *queued);
   if (!queued) return DRIVER_ERROR_OUT_OF_MEMORY;
   *queued = (Queued){work, NULL};
+  if (stream->capture) {
+    Queued **end = &stream->captured;
+    while (*end) end = &(*end)->next;
+    *end = queued;
+    return result;
+  }
   *(stream->first ? &stream->last->next : &stream->first) = queued;
   stream->last = queued;
   return result;
@@ -99,6 +115,10 @@ static int destroy_stream(Stream *stream) {
   if (!*link) return refuse("%p is not a stream", (void *)stream);
   const int result = perform(stream, NULL);
   *link = stream->next;
+  for (Queued *queued = stream->captured, *next; queued; queued = next) {
+    next = queued->next;
+    discard(queued);
+  }
   object_destroy(stream);
   return result;
 }
@@ -106,6 +126,64 @@ static int destroy_stream(Stream *stream) {
 int cuStreamCreate(void **stream, unsigned flags) { return IN_DRIVER(create_stream(stream, flags)); }
 int cuStreamDestroy_v2(void *stream) { return IN_DRIVER(destroy_stream(stream)); }
 int cuStreamSynchronize(void *stream) { return IN_DRIVER(stream_perform(stream)); }
+
+// ---- Capture. The stream stands for the graph that it fills, too.
+
+bool capture_forbids_call(void) {
+  bool any = false;
+  for (const Stream *each = &default_stream; each; each = each->next) any |= each->capture != 0;
+  return any && capture_mode != DRIVER_STREAM_CAPTURE_MODE_RELAXED;
+}
+
+void standin_begin_capture(void *stream) {
+  static uint64_t captures;
+  stream_of(stream)->capture = ++captures;
+}
+
+void standin_end_capture(void *stream) { stream_of(stream)->capture = 0; }
+
+static int replay(const Stream *stream) {
+  int result = streams_perform_all();
+  for (const Queued *queued = stream->captured; queued && result == DRIVER_SUCCESS; queued = queued->next)
+    result = queued->work.perform(&queued->work);
+  return result;
+}
+
+int standin_replay(void *stream) { return IN_DRIVER(replay(stream_of(stream))); }
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  const int previous = capture_mode;
+  capture_mode = *mode;
+  *mode = previous;
+  return DRIVER_SUCCESS;
+}
+
+static int describe_capture(void *handle, int *status, uint64_t *id) {
+  const Stream *stream = stream_of(handle);
+  if (!stream_exists(stream)) return refuse("%p is not a stream", handle);
+  *status = stream->capture ? DRIVER_STREAM_CAPTURE_STATUS_ACTIVE : DRIVER_STREAM_CAPTURE_STATUS_NONE;
+  if (id) *id = stream->capture;
+  return DRIVER_SUCCESS;
+}
+
+int cuStreamGetCaptureInfo(void *stream, int *status, uint64_t *id) {
+  return IN_DRIVER(describe_capture(stream, status, id));
+}
+
+int cuStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, void **graph, void *const **after,
+                              size_t *count) {
+  *graph = stream;
+  *after = NULL;
+  *count = 0;
+  return cuStreamGetCaptureInfo(stream, status, id);
+}
+
+int cuStreamUpdateCaptureDependencies(void *stream, void **after, size_t count, unsigned flags) {
+  const bool is_sound = stream_of(stream)->capture && after && count && flags == DRIVER_STREAM_SET_CAPTURE_DEPENDENCIES;
+  return IN_DRIVER(is_sound ? DRIVER_SUCCESS : refuse("a capture cannot go on from there"));
+}
+
+bool stream_is_capturing(void *stream) { return stream_exists(stream_of(stream)) && stream_of(stream)->capture; }
 
 // ---- Events
 
@@ -118,6 +196,7 @@ static int perform_record(const StreamWork *work) {
 }
 
 static int record(Event *event, void *stream) {
+  if (stream_is_capturing(stream)) return refuse("an event was recorded in a capture, where nothing can wait for it");
   const int result = stream_add(stream, (StreamWork){perform_record, event, NULL, event->records + 1});
   if (result != DRIVER_SUCCESS) return result;
   event->records++;
@@ -147,6 +226,9 @@ int cuEventCreate(void **event, unsigned flags) {
 
 int cuEventDestroy_v2(void *event) { return IN_DRIVER(destroy_event(event)); }
 int cuEventRecord(void *event, void *stream) { return IN_DRIVER(record(event, stream)); }
+int cuEventQuery(void *event) {
+  return IN_DRIVER(((Event *)event)->pending_in ? DRIVER_ERROR_NOT_READY : DRIVER_SUCCESS);
+}
 int cuEventSynchronize(void *event) { return IN_DRIVER(finish(event)); }
 int cuEventElapsedTime(float *milliseconds, void *start, void *end) {
   return IN_DRIVER(elapsed(milliseconds, start, end));
@@ -154,5 +236,7 @@ int cuEventElapsedTime(float *milliseconds, void *start, void *end) {
 
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) {
   (void)flags;
-  return IN_DRIVER(((Event *)event)->pending_in == stream_of(stream) ? DRIVER_SUCCESS : finish(event));
+  return IN_DRIVER(stream_is_capturing(stream) ? refuse("a capture waits for an event outside it")
+                   : ((Event *)event)->pending_in == stream_of(stream) ? DRIVER_SUCCESS
+                                                                       : finish(event));
 }

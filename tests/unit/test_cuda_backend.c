@@ -54,7 +54,9 @@ TEST(batch_sizes_share_their_weights) {
 
 // Both sides mapped, only the inputs, neither, and neither with a last chunk that is not full.
 TEST(ports_of_every_size_arrive) {
-  static const struct { int64_t width, copies; } cases[] = {{1, 0}, {16384, 0}, {16385, 1}, {65537, 6}, {300001, 8}};
+  static const struct {
+    int64_t width, copied_sides;
+  } cases[] = {{1, 0}, {16384, 0}, {16385, 1}, {65537, 2}, {300001, 2}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     Graph *graph = wide_graph(cases[i].width);
     Rig rig;
@@ -62,7 +64,7 @@ TEST(ports_of_every_size_arrive) {
     assert_ok(rig_check(&rig, 1));
     const StandinControls before = standin ? *standin : (StandinControls){0};
     assert_ok(rig_check(&rig, 1));
-    if (standin) assert_int_equal(standin->copies - before.copies, cases[i].copies);
+    if (standin) assert_int_equal(standin->link_bytes - before.link_bytes, cases[i].copied_sides * cases[i].width * 4);
     if (standin) assert_int_equal(standin->allocations, before.allocations);
     rig_close(&rig);
     graph_free(graph);

@@ -58,12 +58,11 @@ static void check_case(Executor *executor, uint64_t seed, Tally *tally) {
     frame.place = KILN_DEVICE;
   }
   assert_ok(frame_check(&frame, &frame));
-  void *input;
   const size_t elements = resampler.sample_floats * (size_t)count;
-  assert_ok(cuda_backend.take_frame(
-      executor, &(FrameRequest){&frame, &resampler.cutter.recipe, resampler.cutter.cuts.items, count}, &input));
-  assert_int_equal(cuda_driver.stream_synchronize(((CudaExecutor *)executor)->stream), DRIVER_SUCCESS);
-  assert_ok(device_download(stored, (uintptr_t)input, elements * type_size(type)));
+  assert_ok(cutter_plan(&resampler.cutter, &frame, made.boxes + first, count));
+  const Source source = {type, &resampler.cutter.recipe, resampler.cutter.cuts.items, count};
+  assert_ok(
+      cuda_backend.run(executor, &(RunRequest){count, &(Binding){NULL, KILN_DEVICE, &source}, &(Binding){stored}}));
   elements_convert(type, stored, KILN_FLOAT32, got, elements);
   compare(&resampler.cutter.recipe, got, want, elements, tally);
   device_free(pixels);
@@ -76,7 +75,8 @@ static void sweep(kiln_type type, uint64_t seeds) {
   Program *program;
   Executor *executor;
   assert_ok(cuda_backend.compile(
-      &(CompileRequest){graph, (int32_t[]){2}, 1, .tune = KILN_TUNE_NONE, .takes_frames = true}, &program));
+      &(CompileRequest){graph, (int32_t[]){FRAME_CASE_BOXES}, 1, .tune = KILN_TUNE_NONE, .takes_frames = true},
+      &program));
   assert_ok(cuda_backend.open(program, &executor));
   assert_ok(device_enter(&((CudaProgram *)program)->device));
   Tally tally = {0};

@@ -34,6 +34,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
   switch (attribute) {
     case DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return ANSWER(value, 48 << 10);
     case DRIVER_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK: return ANSWER(value, 65536);
+    case DRIVER_DEVICE_ATTRIBUTE_INTEGRATED: return ANSWER(value, 0);
     case DRIVER_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return ANSWER(value, 132);
     case DRIVER_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return ANSWER(value, 2048);
     case DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return ANSWER(value, 9);

@@ -1,4 +1,4 @@
-// An engine's preprocessing on its own, on the CPU, for gathering many pictures into one batch. Link with -lkiln.
+// Many pictures as one batch, and an engine's preprocessing on its own, on the CPU. Link with -lkiln.
 // Unstable: any version may change this header.
 #ifndef KILN_UNSTABLE_FRAMES_H
 #define KILN_UNSTABLE_FRAMES_H
@@ -8,6 +8,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+// As kiln_context_run_frame, with each whole frame as one sample. They may differ in size, format and place. A GPU
+// takes 8-bit frames as they are, and preprocesses each sub-batch in one launch.
+KILN_API kiln_status kiln_context_run_frames(kiln_context *context, const kiln_frame *frames, int32_t count,
+                                             kiln_buffer *outputs, int32_t output_count);
 
 // How many threads affinity and the cgroup allow.
 KILN_API int32_t kiln_default_threads(void);

@@ -12,6 +12,7 @@
 #include "backends/cuda/tuner/tuner.h"
 #include "base/callbacks.h"
 #include "base/numbers.h"
+#include "base/processors.h"
 #include "graph/unknowns.h"
 
 // ---- Compiling
@@ -168,6 +169,7 @@ static kiln_status make_program(const CompileRequest *request, CudaProgram **pro
 static kiln_status compile(const CompileRequest *request, Program **result) {
   CudaProgram *program = NULL;
   const kiln_status status = make_program(request, &program);
+  if (program) program->host_threads = request->threads > 0 ? request->threads : processor_count();
   if (status == KILN_OK)
     *result = &program->base;
   else if (program)
@@ -187,6 +189,14 @@ static kiln_status probe_target(const char *name, bool only_spelling) {
   return only_spelling || nvrtc_open(&target, &nvrtc) == KILN_OK ? KILN_OK : error_context("--target %s", name);
 }
 
+static kiln_status find_capture(const Program *program, void *stream, uint64_t *capture) {
+  const Device *device = &((const CudaProgram *)program)->device;
+  TRY(device_enter(device));
+  const kiln_status status = device_find_capture(stream, capture);
+  device_leave(device);
+  return status;
+}
+
 static kiln_status save(const Program *program, Writer *saved) {
   const CudaProgram *own = (const CudaProgram *)program;
   const Writer *section = own->owns_source ? &own->source->saved : &own->saved;
@@ -197,6 +207,7 @@ static kiln_status save(const Program *program, Writer *saved) {
 const Backend cuda_backend = {
     .name = "cuda",
     .takes_free_sizes = true,
+    .pipelines = true,
     .memory = &cuda_device_memory,
     .probe = probe,
     .is_absent = driver_is_absent,
@@ -207,9 +218,11 @@ const Backend cuda_backend = {
     .release = cuda_program_release,
     .open = cuda_executor_open,
     .close = cuda_executor_close,
+    .reserve = cuda_executor_reserve,
     .run = cuda_executor_run,
     .collect = cuda_executor_collect,
-    .take_frame = cuda_executor_take_frame,
+    .find_capture = find_capture,
+    .is_busy = cuda_executor_is_busy,
     .time = cuda_executor_time,
     .profile = cuda_executor_profile,
 };

@@ -119,6 +119,30 @@ kiln_status cuda_graph_launch(CudaGraph *graph, void *stream) {
   return driver_check(cuda_driver.instance_launch(graph->instance, stream), "launch the kernels");
 }
 
+kiln_status cuda_graph_capture(const CudaGraph *graph, void *stream) {
+  const char *action = "join the stream's capture";
+  if (!cuda_driver.capture_graph || !cuda_driver.capture_advance)
+    return fail(KILN_ERROR_UNSUPPORTED,
+                "a run in a stream that is being captured needs a driver for CUDA 11.3 or later");
+  if (!graph->instance) return KILN_OK;
+  int status;
+  void *parent = NULL, *node, *const *after = NULL;
+  size_t count = 0;
+  TRY(driver_check(cuda_driver.capture_graph(stream, &status, NULL, &parent, &after, &count), action));
+  TRY(driver_check(cuda_driver.graph_add_child(&node, parent, after, count, graph->handle), action));
+  return driver_check(cuda_driver.capture_advance(stream, &node, 1, DRIVER_STREAM_SET_CAPTURE_DEPENDENCIES), action);
+}
+
+kiln_status cuda_kernel_launch(const BoundLaunch *bound, void *stream) {
+  _Alignas(TENSOR_MAP_BYTES) uint8_t packed[PARAMETER_BYTES] = {0};
+  TRY(pack_arguments(bound, packed));
+  const Launch *launch = &bound->launch;
+  return driver_check(
+      cuda_driver.launch(bound->function->entry, (unsigned)launch->blocks, 1, 1, (unsigned)launch->threads, 1, 1,
+                         (unsigned)launch->shared_bytes, stream, (void *[]){packed}, NULL),
+      "launch a kernel");
+}
+
 void cuda_graph_free(CudaGraph *graph) {
   if (!graph) return;
   if (graph->instance) cuda_driver.instance_destroy(graph->instance);

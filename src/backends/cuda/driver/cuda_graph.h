@@ -18,6 +18,10 @@ kiln_status cuda_graph_create(const BoundLaunch *launches, size_t count, bool in
 // Gives one kernel other pointers for later launches of the graph; those already started keep theirs.
 kiln_status cuda_graph_update(CudaGraph *graph, size_t index, const BoundLaunch *bound);
 kiln_status cuda_graph_launch(CudaGraph *graph, void *stream);
+// Adds a copy of the graph, as it was created, to the capture that the stream is in.
+kiln_status cuda_graph_capture(const CudaGraph *graph, void *stream);
+// One kernel with no graph, for those whose arguments change with every launch.
+kiln_status cuda_kernel_launch(const BoundLaunch *bound, void *stream);
 // Launches it back to back on a stream of its own, waits, and gives the time for all on the device's clock.
 kiln_status cuda_graph_time(CudaGraph *graph, int32_t repeats, double *seconds);
 // The time of one launch: the best of a few trials, each of about `trial_seconds`.

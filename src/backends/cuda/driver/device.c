@@ -24,6 +24,7 @@ static kiln_status read_attributes(int handle, Device *device) {
   } attributes[] = {
       {DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major},
       {DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
+      {DRIVER_DEVICE_ATTRIBUTE_INTEGRATED, &device->integrated},
       {DRIVER_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &device->target.multiprocessors},
       {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, &device->target.block_shared_bytes},
       {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &opt_in_bytes},
@@ -72,15 +73,58 @@ void device_close(Device *device) {
   device->context = NULL;
 }
 
+// While any thread captures a stream, CUDA by default refuses allocations and waits on all threads, in case they were
+// meant to be replayed. Kiln's never are, so a thread that has entered a device is in the relaxed mode.
+static _Thread_local struct { int depth, callers_mode; } entered;
+
 kiln_status device_enter(const Device *device) {
   TRY(driver_check_process());
-  return driver_check(cuda_driver.context_push(device->context), "use the GPU");
+  TRY(driver_check(cuda_driver.context_push(device->context), "use the GPU"));
+  if (entered.depth++) return KILN_OK;
+  entered.callers_mode = DRIVER_STREAM_CAPTURE_MODE_RELAXED;
+  cuda_driver.capture_mode(&entered.callers_mode);
+  return KILN_OK;
 }
 
 void device_leave(const Device *device) {
   (void)device;
   void *context;
+  if (!--entered.depth) cuda_driver.capture_mode(&entered.callers_mode);
   cuda_driver.context_pop(&context);
+}
+
+bool device_finds_pinned(const void *data, size_t bytes) {
+  int attributes[] = {DRIVER_POINTER_ATTRIBUTE_MEMORY_TYPE, DRIVER_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                      DRIVER_POINTER_ATTRIBUTE_RANGE_SIZE};
+  unsigned type = 0;
+  DevicePointer start = 0;
+  size_t size = 0;
+  const int result = cuda_driver.pointer_attributes(COUNT_OF(attributes), attributes, (void *[]){&type, &start, &size},
+                                                    (uintptr_t)data);
+  const size_t offset = (uintptr_t)data - start;
+  return result == DRIVER_SUCCESS && type == DRIVER_MEMORYTYPE_HOST && offset < size && bytes <= size - offset;
+}
+
+kiln_status device_find_capture(void *stream, uint64_t *capture) {
+  int status = DRIVER_STREAM_CAPTURE_STATUS_NONE;
+  uint64_t id = 0;
+  if (stream) TRY(driver_check(cuda_driver.capture_status(stream, &status, &id), "use the stream"));
+  *capture = status == DRIVER_STREAM_CAPTURE_STATUS_NONE ? 0 : id + 1;
+  return KILN_OK;
+}
+
+kiln_status device_create_event(void **event) {
+  void *created;
+  TRY(driver_check(cuda_driver.event_create(&created, DRIVER_EVENT_DISABLE_TIMING), "create an event"));
+  *event = created;
+  return KILN_OK;
+}
+
+kiln_status device_create_stream(void **stream) {
+  void *created;
+  TRY(driver_check(cuda_driver.stream_create(&created, DRIVER_STREAM_NON_BLOCKING), "create a stream"));
+  *stream = created;
+  return KILN_OK;
 }
 
 static kiln_status fail_for_room(size_t bytes) {

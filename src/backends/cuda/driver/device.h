@@ -10,6 +10,7 @@ typedef struct Device {
   int32_t index;
   void *context;  // the primary one
   Target target;
+  int32_t integrated;    // whether it shares the host's memory
   int32_t mapped_bytes;  // up to this size, a kernel fetches a run's inputs from host memory
 } Device;
 
@@ -20,6 +21,15 @@ void device_close(Device *device);
 // Every use of the driver lies between these two, on the thread that makes it.
 kiln_status device_enter(const Device *device);
 void device_leave(const Device *device);
+
+// Whether all these bytes of the host's lie in one block of pinned memory, which the copy engines can reach.
+bool device_finds_pinned(const void *data, size_t bytes);
+// Gives a number that is unique to the capture which the stream is in, or 0 if there is none.
+kiln_status device_find_capture(void *stream, uint64_t *capture);
+
+// An event that keeps no time, and a stream that does not wait for the default one.
+kiln_status device_create_event(void **event);
+kiln_status device_create_stream(void **stream);
 
 // All of these are complete on return.
 kiln_status device_allocate(size_t bytes, DevicePointer *memory);

@@ -18,11 +18,13 @@ enum {
   DRIVER_ERROR_NO_BINARY_FOR_GPU = 209,
   DRIVER_ERROR_INVALID_PTX = 218,
   DRIVER_ERROR_UNSUPPORTED_PTX_VERSION = 222,
+  DRIVER_ERROR_NOT_READY = 600,
   DRIVER_ERROR_LAUNCH_FAILED = 719,
 
   DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
   DRIVER_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK = 12,
   DRIVER_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+  DRIVER_DEVICE_ATTRIBUTE_INTEGRATED = 18,
   DRIVER_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
   DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
@@ -34,6 +36,16 @@ enum {
   DRIVER_FUNC_ATTRIBUTE_NUM_REGS = 4,
   DRIVER_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
   DRIVER_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT = 9,
+
+  DRIVER_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+  DRIVER_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
+  DRIVER_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
+  DRIVER_MEMORYTYPE_HOST = 1,
+
+  DRIVER_STREAM_CAPTURE_MODE_RELAXED = 2,
+  DRIVER_STREAM_CAPTURE_STATUS_NONE = 0,
+  DRIVER_STREAM_CAPTURE_STATUS_ACTIVE = 1,
+  DRIVER_STREAM_SET_CAPTURE_DEPENDENCIES = 1,
 
   DRIVER_MEMHOSTALLOC_DEVICEMAP = 2,
   DRIVER_STREAM_NON_BLOCKING = 1,
@@ -86,6 +98,8 @@ typedef struct EdgeData {
   X(pinned_allocate,    cuMemHostAlloc,               REQUIRED, (void **memory, size_t bytes, unsigned flags))         \
   X(pinned_address,     cuMemHostGetDevicePointer_v2, REQUIRED, (DevicePointer *address, void *memory, unsigned flags))\
   X(pinned_release,     cuMemFreeHost,                REQUIRED, (void *memory))                                        \
+  X(pointer_attributes, cuPointerGetAttributes,       REQUIRED, (unsigned count, int *attributes, void **values,       \
+                                                                 DevicePointer address))                               \
   X(fill,               cuMemsetD8_v2,                REQUIRED, (DevicePointer to, unsigned char byte, size_t bytes))  \
   X(upload,             cuMemcpyHtoD_v2,              REQUIRED, (DevicePointer to, const void *from, size_t bytes))    \
   X(download,           cuMemcpyDtoH_v2,              REQUIRED, (void *to, DevicePointer from, size_t bytes))          \
@@ -99,9 +113,16 @@ typedef struct EdgeData {
   X(stream_destroy,     cuStreamDestroy_v2,           REQUIRED, (void *stream))                                        \
   X(stream_synchronize, cuStreamSynchronize,          REQUIRED, (void *stream))                                        \
   X(stream_wait,        cuStreamWaitEvent,            REQUIRED, (void *stream, void *event, unsigned flags))           \
+  X(capture_mode,       cuThreadExchangeStreamCaptureMode, REQUIRED, (int *mode))                                      \
+  X(capture_status,     cuStreamGetCaptureInfo,       REQUIRED, (void *stream, int *status, uint64_t *id))             \
+  X(capture_graph,      cuStreamGetCaptureInfo_v2,    OPTIONAL, (void *stream, int *status, uint64_t *id,              \
+                                                                 void **graph, void *const **after, size_t *count))    \
+  X(capture_advance,    cuStreamUpdateCaptureDependencies, OPTIONAL, (void *stream, void **after, size_t count,        \
+                                                                      unsigned flags))                                 \
   X(event_create,       cuEventCreate,                REQUIRED, (void **event, unsigned flags))                        \
   X(event_destroy,      cuEventDestroy_v2,            REQUIRED, (void *event))                                         \
   X(event_record,       cuEventRecord,                REQUIRED, (void *event, void *stream))                           \
+  X(event_query,        cuEventQuery,                 REQUIRED, (void *event))                                         \
   X(event_synchronize,  cuEventSynchronize,           REQUIRED, (void *event))                                         \
   X(event_elapsed,      cuEventElapsedTime,           REQUIRED, (float *milliseconds, void *start, void *end))         \
   X(module_load,        cuModuleLoadData,             REQUIRED, (void **module, const void *code))                     \
@@ -109,10 +130,15 @@ typedef struct EdgeData {
   X(module_function,    cuModuleGetFunction,          REQUIRED, (void **function, void *module, const char *name))     \
   X(function_get,       cuFuncGetAttribute,           REQUIRED, (int *value, int attribute, void *function))           \
   X(function_set,       cuFuncSetAttribute,           REQUIRED, (void *function, int attribute, int value))            \
+  X(launch,             cuLaunchKernel,               REQUIRED, (void *function, unsigned grid_x, unsigned grid_y,     \
+      unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,      \
+      void **parameters, void **extra))                                                                                \
   X(graph_create,       cuGraphCreate,                REQUIRED, (void **graph, unsigned flags))                        \
   X(graph_destroy,      cuGraphDestroy,               REQUIRED, (void *graph))                                         \
   X(graph_add_kernel,   cuGraphAddKernelNode,         REQUIRED, (void **node, void *graph, void *const *after,         \
                                                                  size_t count, const KernelNode *kernel))              \
+  X(graph_add_child,    cuGraphAddChildGraphNode,     REQUIRED, (void **node, void *graph, void *const *after,         \
+                                                                 size_t count, void *child))                           \
   X(graph_add_edges,    cuGraphAddDependencies_v2,    OPTIONAL, (void *graph, void *const *from, void *const *to,      \
                                                                  const EdgeData *data, size_t count))                  \
   X(graph_add_edges_10, cuGraphAddDependencies,       REQUIRED, (void *graph, void *const *from, void *const *to,      \

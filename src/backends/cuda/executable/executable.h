@@ -155,7 +155,7 @@ typedef struct Executable {
   Arena arena;
 } Executable;
 
-enum { TRANSFER_PARAMETERS = 5, FRAME_PARAMETERS = 1 };
+enum { TRANSFER_PARAMETERS = 9, FRAME_PARAMETERS = 1 };
 
 // In serialise.c. Writing starts with an empty writer, and only the same version of Kiln reads the bytes.
 // Free the executable after a failure too.

@@ -1,4 +1,4 @@
-// Follows backends/frame.h, whose constants the generator defines: each thread makes whole pixels of the input.
+// Follows backends/frame.h, whose constants the generator defines: each thread makes one pixel of the input.
 #pragma once
 #include "frame_job.cuh"
 
@@ -9,10 +9,10 @@ struct Rgb {
 DEVICE int clamp_uint8(int value) { return value < 0 ? 0 : value > 255 ? 255 : value; }
 DEVICE int round_to_uint8(float value) { return clamp_uint8((int)(value + 0.5f)); }
 
-DEVICE Rgb read_rgb(const FrameJob &job, const FrameSample &sample, int x, int y) {
-  const unsigned char *pixel = (const unsigned char *)sample.pixels + y * sample.stride + x * job.pixel_bytes;
-  if (job.pixel_bytes > 1) return {{pixel[job.blue_first ? 2 : 0], pixel[1], pixel[job.blue_first ? 0 : 2]}};
-  if (!job.has_chroma) return {{*pixel, *pixel, *pixel}};
+DEVICE Rgb read_rgb(const FrameSample &sample, int x, int y) {
+  const unsigned char *pixel = (const unsigned char *)sample.pixels + y * sample.stride + x * sample.pixel_bytes;
+  if (sample.pixel_bytes > 1) return {{pixel[sample.blue_first ? 2 : 0], pixel[1], pixel[sample.blue_first ? 0 : 2]}};
+  if (!sample.has_chroma) return {{*pixel, *pixel, *pixel}};
   const unsigned char *pair =
       (const unsigned char *)sample.chroma + (y + sample.odd_row) / 2 * sample.stride + (x + sample.odd_column) / 2 * 2;
   const float luma = (float)clamp_uint8(*pixel - 16) * NV12_LUMA, u = (float)(pair[0] - 128),
@@ -23,8 +23,8 @@ DEVICE Rgb read_rgb(const FrameJob &job, const FrameSample &sample, int x, int y
 
 // One grey level, or red, green and blue.
 template <int N>
-DEVICE void add_pixel(const FrameJob &job, const FrameSample &sample, int x, int y, int weight, int (&sums)[N]) {
-  Rgb rgb = read_rgb(job, sample, x, y);
+DEVICE void add_pixel(const FrameSample &sample, int x, int y, int weight, int (&sums)[N]) {
+  Rgb rgb = read_rgb(sample, x, y);
   if (N == 1) rgb.at[0] = (GREY_RED * rgb.at[0] + GREY_GREEN * rgb.at[1] + GREY_BLUE * rgb.at[2] + 32768) >> 16;
   UNROLL for (int c = 0; c < N; c++) sums[c] += rgb.at[c] * weight;
 }
@@ -46,7 +46,7 @@ DEVICE Floats<3> resample(const FrameJob &job, const FrameSample &sample, int x,
   for (int o = 0; o < outer.count; o++) {
     int sums[N] = {};
     _Pragma("unroll 8") for (int i = 0; i < inner.count; i++)
-        add_pixel(job, sample, across.first + (sample.down_first ? o : i), down.first + (sample.down_first ? i : o),
+        add_pixel(sample, across.first + (sample.down_first ? o : i), down.first + (sample.down_first ? i : o),
                   inner.weights[i], sums);
     UNROLL for (int c = 0; c < N; c++) {
       const float value = job.round_between ? (float)clamp_uint8((sums[c] + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS)
@@ -66,23 +66,33 @@ DEVICE Floats<3> pixel_at(const FrameJob &job, const FrameSample &sample, int co
   return job.grey ? resample<1>(job, sample, x, y) : resample<3>(job, sample, x, y);
 }
 
+DEVICE FrameSample with_addresses(FrameSample sample, u64 job) {
+  sample.pixels += sample.is_uploaded ? job : 0;
+  sample.chroma += sample.is_uploaded ? job : 0;
+  sample.across.first += job;
+  sample.across.weights += job;
+  sample.down.first += job;
+  sample.down.weights += job;
+  return sample;
+}
+
+// Each sample has blocks of its own.
 DEVICE void make_input(const char *description) {
   wait_for_inputs();
   const FrameJob job = *(const FrameJob *)description;
-  const FrameSample *samples = (const FrameSample *)(description + sizeof job);
-  const u32 pixels = job.width * job.height, total = pixels * job.sample_count;
-  for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i < total; i += gridDim.x * blockDim.x) {
-    const u32 index = i / pixels, pixel = i % pixels;
-    const FrameSample sample = samples[index];
-    const Floats<3> values = pixel_at(job, sample, pixel % job.width, pixel / job.width);
-    UNROLL for (int c = 0; c < 3; c++) {
-      if (c >= job.channels) break;
-      const float value = (job.reversed ? values.at[2 - c] : values.at[c]) * job.multiplier[c] + job.offset[c];
-      const u32 element = job.planar ? (index * job.channels + c) * pixels + pixel : i * job.channels + c;
-      if (job.input_is_bytes)
-        ((unsigned char *)job.input)[element] = (unsigned char)(value < 0 ? 0 : value > 255 ? 255 : value);
-      else
-        ((float *)job.input)[element] = value;
-    }
+  const u32 pixels = job.width * job.height, blocks = gridDim.x / job.sample_count;
+  const u32 index = blockIdx.x / blocks, pixel = blockIdx.x % blocks * blockDim.x + threadIdx.x;
+  if (pixel >= pixels) return;
+  const FrameSample sample = with_addresses(((const FrameSample *)(description + sizeof job))[index], (u64)description);
+  const Floats<3> values = pixel_at(job, sample, pixel % job.width, pixel / job.width);
+  UNROLL for (int c = 0; c < 3; c++) {
+    if (c >= job.channels) break;
+    const float value = (job.reversed ? values.at[2 - c] : values.at[c]) * job.multiplier[c] + job.offset[c];
+    const u32 element =
+        job.planar ? (index * job.channels + c) * pixels + pixel : (index * pixels + pixel) * job.channels + c;
+    if (job.input_is_bytes)
+      ((unsigned char *)job.input)[element] = (unsigned char)(value < 0 ? 0 : value > 255 ? 255 : value);
+    else
+      ((float *)job.input)[element] = value;
   }
 }

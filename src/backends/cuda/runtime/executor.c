@@ -5,29 +5,47 @@
 #include <string.h>
 
 #include "backends/cuda/driver/driver.h"
-#include "backends/cuda/runtime/staging.h"
 #include "base/numbers.h"
 
-static kiln_status create_stream_and_events(CudaExecutor *executor) {
-  void **events[] = {&executor->chunk_events[0], &executor->chunk_events[1], &executor->last_event};
-  for (size_t i = 0; i < COUNT_OF(events); i++)
-    TRY(driver_check(cuda_driver.event_create(events[i], DRIVER_EVENT_DISABLE_TIMING), "create an event"));
-  return driver_check(cuda_driver.stream_create(&executor->stream, DRIVER_STREAM_NON_BLOCKING), "create a stream");
+// Up to this many times the mapped bytes, one thread converts to fp16 sooner than several could be woken.
+enum { MAPPED_FP16_FACTOR = 5 };
+
+// A single block moves the outputs, so that it can signal their arrival, and it is the quicker way only for fewer
+// bytes.
+static size_t most_mapped_bytes(const CudaProgram *program, MemoryRegion side) {
+  const size_t most = (size_t)program->device.mapped_bytes;
+  return side == REGION_OUTPUTS ? most / 4 : program->inputs_cross_as_fp16 ? most * MAPPED_FP16_FACTOR : most;
+}
+
+static Mirror mirror_for(const CudaProgram *program, const Variant *variant, Mirror mirror) {
+  mirror.fp16 = program->inputs_cross_as_fp16;
+  if (variant->bytes[REGION_INPUTS] > most_mapped_bytes(program, REGION_INPUTS)) mirror.inputs = 0;
+  if (variant->bytes[REGION_OUTPUTS] > most_mapped_bytes(program, REGION_OUTPUTS)) mirror.outputs = 0;
+  for (size_t i = 0; i < program->graph->outputs.count; i++)
+    if (variant->outputs[i].region != REGION_OUTPUTS) mirror.outputs = 0;
+  return mirror;
+}
+
+static size_t mirror_bytes(const CudaProgram *program, const size_t bytes[EXECUTOR_REGIONS], MemoryRegion side) {
+  return (size_t)round_up(min64((int64_t)bytes[side], (int64_t)most_mapped_bytes(program, side)), DEVICE_ALIGNMENT);
 }
 
 static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[EXECUTOR_REGIONS], Mirror *mirror) {
   const size_t flags = DEVICE_ALIGNMENT,
                flag_bytes = bytes[REGION_CHECKS] * (size_t)executor->program->executable.variant_count,
                inputs = flags + (size_t)round_up((int64_t)flag_bytes, DEVICE_ALIGNMENT),
-               outputs = inputs + (size_t)round_up((int64_t)bytes[REGION_INPUTS], DEVICE_ALIGNMENT);
+               outputs = inputs + mirror_bytes(executor->program, bytes, REGION_INPUTS),
+               end = outputs + mirror_bytes(executor->program, bytes, REGION_OUTPUTS);
   void *memory;
-  TRY(driver_check(cuda_driver.pinned_allocate(&memory, outputs + bytes[REGION_OUTPUTS], DRIVER_MEMHOSTALLOC_DEVICEMAP),
+  TRY(driver_check(cuda_driver.pinned_allocate(&memory, end, DRIVER_MEMHOSTALLOC_DEVICEMAP),
                    "allocate pinned host memory"));
   memset(memory, 0, outputs);
   executor->signal = memory;
   executor->staging[REGION_INPUTS] = (char *)memory + inputs;
   executor->staging[REGION_OUTPUTS] = (char *)memory + outputs;
   TRY(driver_check(cuda_driver.pinned_address(&mirror->signal, memory, 0), "map pinned host memory"));
+  executor->overflow = executor->signal + 1;
+  executor->overflow_address = mirror->signal + sizeof *executor->signal;
   mirror->inputs = mirror->signal + inputs;
   mirror->outputs = mirror->signal + outputs;
   for (int32_t i = 0; i < executor->program->executable.variant_count; i++) {
@@ -40,16 +58,38 @@ static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[E
   return KILN_OK;
 }
 
-// A single block moves the outputs, so that it can signal their arrival, and it is the quicker way only for fewer
-// bytes.
-static Mirror mirror_for(const CudaProgram *program, const Variant *variant, Mirror mirror) {
-  const size_t most = (size_t)program->device.mapped_bytes;
-  mirror.fp16 = most && inputs_transfer_as_fp16(program->graph);
-  if (variant->bytes[REGION_INPUTS] > most && !mirror.fp16) mirror.inputs = 0;
-  if (variant->bytes[REGION_OUTPUTS] > most / 4) mirror.outputs = 0;
-  for (size_t i = 0; i < program->graph->outputs.count; i++)
-    if (variant->outputs[i].region != REGION_OUTPUTS) mirror.outputs = 0;
-  return mirror;
+// The most bytes that one side of a sub-batch stages when its buffers have the ports' own types.
+static size_t staged_bytes(const CudaExecutor *executor, MemoryRegion side, int64_t samples) {
+  const CudaProgram *program = executor->program;
+  const PortList *ports = side == REGION_INPUTS ? &program->graph->inputs : &program->graph->outputs;
+  int64_t total = 0;
+  for (size_t i = 0; i < ports->count; i++) {
+    const Node *node = ports->items[i].node;
+    total += round_up((int64_t)node_bytes(node) * (node->shape.batched ? samples : 1), DEVICE_ALIGNMENT);
+  }
+  return (size_t)total;
+}
+
+// A run of up to the largest batch is one sub-batch, or several of a smaller variant.
+static kiln_status reserve_pipeline(CudaExecutor *executor, int32_t samples) {
+  const CudaProgram *program = executor->program;
+  int64_t batches[SLOT_COUNT] = {min64(samples, program->base.max_samples)};
+  for (int32_t i = 0; i < program->executable.variant_count; i++)
+    if (program->executable.variants[i].batch < samples) batches[1] = program->executable.variants[i].batch;
+  for (int i = 0; i < SLOT_COUNT && batches[i]; i++) {
+    const size_t up = staged_bytes(executor, REGION_INPUTS, batches[i]),
+                 down = staged_bytes(executor, REGION_OUTPUTS, batches[i]);
+    TRY(pipeline_reserve(&executor->pipeline, program, &executor->pipeline.slots[i], up, down, up > down ? up : down));
+  }
+  return KILN_OK;
+}
+
+kiln_status cuda_executor_reserve(Executor *base, int32_t samples) {
+  CudaExecutor *executor = (CudaExecutor *)base;
+  TRY(device_enter(&executor->program->device));
+  const kiln_status status = reserve_pipeline(executor, samples);
+  device_leave(&executor->program->device);
+  return status;
 }
 
 static kiln_status prepare(CudaExecutor *executor) {
@@ -63,7 +103,9 @@ static kiln_status prepare(CudaExecutor *executor) {
   if (!executor->variants) return error_status();
   TRY(regions_allocate(program, bytes, &executor->regions));
   TRY(allocate_staging(executor, bytes, &mirror));
-  TRY(create_stream_and_events(executor));
+  TRY(device_create_event(&executor->last_event));
+  TRY(device_create_stream(&executor->stream));
+  TRY(reserve_pipeline(executor, program->base.max_samples));
   for (int32_t i = 0; i < program->executable.variant_count; i++) {
     const BindRequest request = {program, &program->executable.variants[i], &executor->variants[i].regions};
     Route *routes = executor->variants[i].routes;
@@ -113,12 +155,10 @@ void cuda_executor_close(Executor *base) {
     cuda_graph_free(executor->variants[i].in_place);
     free(executor->variants[i].ports);
   }
-  void *events[] = {executor->chunk_events[0], executor->chunk_events[1], executor->last_event};
-  for (size_t i = 0; i < COUNT_OF(events); i++)
-    if (events[i]) cuda_driver.event_destroy(events[i]);
+  if (executor->last_event) cuda_driver.event_destroy(executor->last_event);
   if (executor->stream) cuda_driver.stream_destroy(executor->stream);
   if (executor->signal) cuda_driver.pinned_release(executor->signal);
-  frame_stage_free(executor->frames);
+  pipeline_free(&executor->pipeline);
   regions_free(&executor->regions);
   if (entered) device_leave(&program->device);
   free(executor->variants);

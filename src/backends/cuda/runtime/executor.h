@@ -3,7 +3,7 @@
 #define KILN_BACKENDS_CUDA_EXECUTOR_H
 
 #include "backends/cuda/runtime/bind.h"
-#include "backends/cuda/runtime/frame.h"
+#include "backends/cuda/runtime/pipeline.h"
 
 // The kernels, with the transfers of a mirror. The graph is NULL when it would be that of ROUTE_ON_DEVICE.
 typedef struct Route {
@@ -31,21 +31,26 @@ typedef struct CudaExecutor {
   // One block of pinned memory: the signal, the checks' flags, and mirrors of the inputs' region and of the outputs'.
   // Each variant has flags of its own, so that those of a run in the caller's stream can be read later.
   int32_t *signal;
+  int32_t *overflow;  // it lies after the signal, and is set when an output does not fit the fp16 that it crosses as
+  DevicePointer overflow_address;
   char *staging[REGION_OUTPUTS + 1];
-  void *chunk_events[2];
-  FrameStage *frames;
+  Pipeline pipeline;  // for the ports that are too large for those mirrors
 
   // A run in the caller's stream may still be using all of this memory when the next one starts.
   void *last_event;
-  bool unfinished, staging_in_use;
+  bool unfinished;
 } CudaExecutor;
 
 kiln_status cuda_executor_open(const Program *program, Executor **executor);
 void cuda_executor_close(Executor *executor);
+kiln_status cuda_executor_reserve(Executor *executor, int32_t samples);
 
 // In run.c.
 kiln_status cuda_executor_run(Executor *executor, const RunRequest *request);
+// The same, in sub-batches of the variant `widest` for as long as more than its batch is left.
+kiln_status cuda_executor_run_up_to(CudaExecutor *executor, const RunRequest *request, int32_t widest);
 kiln_status cuda_executor_collect(Executor *executor, bool wait);
+bool cuda_executor_is_busy(Executor *executor);
 
 // In timing.c.
 kiln_status cuda_executor_time(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "backends/cuda/executable/binding.h"
+#include "backends/cuda/runtime/staging.h"
 #include "base/numbers.h"
 #include "graph/bind.h"
 
@@ -83,11 +84,22 @@ static kiln_status load_modules(CudaProgram *program) {
   return KILN_OK;
 }
 
+static kiln_status plan_transfers(CudaProgram *program) {
+  const PortList *outputs = &program->graph->outputs;
+  const bool narrows = program->device.mapped_bytes > 0;
+  program->inputs_cross_as_fp16 = narrows && inputs_transfer_as_fp16(program->graph);
+  if (!(program->outputs_cross_as_fp16 = HEAP_NEW(bool, outputs->count))) return error_status();
+  for (size_t i = 0; i < outputs->count; i++)
+    program->outputs_cross_as_fp16[i] = narrows && output_transfers_as_fp16(outputs->items[i].node);
+  return KILN_OK;
+}
+
 kiln_status cuda_program_load(CudaProgram *program, int32_t device_index, const CudaProgram *donor,
                               const kiln_callbacks *callbacks) {
   program->donor = donor;
   TRY(split_batches(program));
   TRY(device_open(device_index, &program->device));
+  TRY(plan_transfers(program));
   describe(program, program->device.target.name);
   TRY(device_enter(&program->device));
   kiln_status status = program_upload_weights(program, callbacks);
@@ -159,6 +171,7 @@ void cuda_program_release(Program *base) {
   free(program->weight_addresses);
   graph_free(program->own_graph);
   if (program->owns_source) cuda_program_release((Program *)&program->source->base);
+  free(program->outputs_cross_as_fp16);
   executable_free(&program->executable);
   writer_free(&program->saved);
   free(program);

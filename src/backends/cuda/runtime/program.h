@@ -26,6 +26,8 @@ typedef struct CudaProgram {
   DevicePointer weights;
   DevicePointer *weight_addresses;  // of each buffer, which may be a donor's
   int32_t *first_variant;           // by a number of samples: the one that starts their cheapest split into sub-batches
+  int32_t host_threads;             // the most that an executor may copy with
+  bool inputs_cross_as_fp16, *outputs_cross_as_fp16;
 } CudaProgram;
 
 // Reads and checks an executable in bytes, with no device. It takes the writer over, even when it fails.

@@ -3,9 +3,9 @@
 
 #include "backends/cuda/runtime/executor.h"
 
-// Runs the request once, which leaves its inputs on the device, and enters the device.
+// Runs the request once, in the sub-batches that are timed, which leaves its inputs in the ports. It enters the device.
 static kiln_status prime(CudaExecutor *executor, const RunRequest *request) {
-  TRY(cuda_executor_run(&executor->base, request));
+  TRY(cuda_executor_run_up_to(executor, request, executor->program->executable.variant_count - 1));
   return device_enter(&executor->program->device);
 }
 
