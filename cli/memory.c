@@ -5,18 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *checked(void *block) {
+void *allocated(void *block) {
   if (block) return block;
   fputs("kiln: out of memory\n", stderr);
   exit(EXIT_FAILURE);
 }
 
-void *allocate(size_t count, size_t size) { return checked(calloc(count ? count : 1, size)); }
-void *reallocate(void *block, size_t count, size_t size) { return checked(reallocarray(block, count, size)); }
+void *allocate(size_t count, size_t size) { return allocated(calloc(count ? count : 1, size)); }
+void *reallocate(void *block, size_t count, size_t size) { return allocated(reallocarray(block, count, size)); }
 
 char *format_list(const char *format, va_list arguments) {
   char *text;
-  return checked(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+  return allocated(vasprintf(&text, format, arguments) < 0 ? NULL : text);
 }
 
 char *format_text(const char *format, ...) {

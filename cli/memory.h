@@ -8,6 +8,8 @@
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, (format_index), (format_index) + 1)))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+void *allocated(void *block);  // gives back what another allocator gave, unless that is NULL
+
 // Release these with free().
 void *allocate(size_t count, size_t size);  // zeroed
 void *reallocate(void *block, size_t count, size_t size);

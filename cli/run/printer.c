@@ -2,19 +2,16 @@
 #include "run/printer.h"
 
 #include <inttypes.h>
+#include <kiln/unstable/frames.h>
 #include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "output/text.h"
+#include "run/ranking.h"
+#include "run/values.h"
 
 enum { DEFAULT_TOP = 3, MOST_VALUES_IN_TABLE = 10, WIDEST_LABEL_COLUMN = 20 };
-
-typedef struct Class {
-  int64_t index;
-  double score;
-  const char *label;  // may be NULL
-} Class;
 
 // No classes, for an output that is shown as values.
 typedef struct Ranking {
@@ -37,9 +34,6 @@ static const char *label_at(const View *view, int64_t index) {
   return view->info->label_count ? view->info->labels[index % view->info->label_count] : NULL;
 }
 
-// NaN comes first, so that it is seen.
-static bool beats(double a, double b) { return a > b || (isnan(a) && !isnan(b)); }
-
 static Ranking rank_binary(const Printer *printer, const View *view) {
   const double second = view_element(view, 0);
   const bool is_second = second > 0.5;
@@ -55,15 +49,10 @@ static Ranking rank(const Printer *printer, const View *view) {
   if (!is_vector(view) || !(printer->top || view->info->label_count || (too_long && view_is_real(view))))
     return (Ranking){0};
   const int64_t wanted = printer->top ? printer->top : DEFAULT_TOP, most = wanted < view->count ? wanted : view->count;
-  Ranking ranking = {allocate((size_t)most + 1, sizeof(Class))};
-  for (int64_t i = 0; i < view->count; i++) {
-    const Class entry = {i, view_element(view, i), label_at(view, i)};
-    int64_t place = ranking.count;
-    for (; place > 0 && beats(entry.score, ranking.classes[place - 1].score); place--)
-      ranking.classes[place] = ranking.classes[place - 1];
-    ranking.classes[place] = entry;
-    if (ranking.count < most) ranking.count++;
-  }
+  const Ranking ranking = {allocate((size_t)most, sizeof(Class)), most};
+  find_best_classes(view, ranking.classes, most);
+  for (Class *entry = ranking.classes; entry < ranking.classes + most; entry++)
+    entry->label = label_at(view, entry->index);
   return ranking;
 }
 
@@ -144,14 +133,21 @@ static void json_element(JsonWriter *json, const char *key, const View *view, in
     json_digits(json, key, view_element_text(view, index).text);
 }
 
-static void json_values(JsonWriter *json, const char *key, const View *view, int axis, int64_t *next) {
-  if (axis == view->shape.rank) {
-    json_element(json, key, view, (*next)++);
-    return;
-  }
+static void json_empty_arrays(JsonWriter *json, const char *key, const kiln_shape *shape, int axis) {
   json_open(json, key, '[');
-  for (int64_t i = 0; i < view->shape.dims[axis]; i++) json_values(json, NULL, view, axis + 1, next);
+  for (int64_t i = 0; i < shape->dims[axis]; i++) json_empty_arrays(json, NULL, shape, axis + 1);
   json_close(json, ']');
+}
+
+static void json_values(Printer *printer, const View *view) {
+  if (view->shape.rank == 0) {
+    json_element(&printer->json, view->info->name, view, 0);
+  } else if (view->count == 0) {
+    json_empty_arrays(&printer->json, view->info->name, &view->shape, 0);
+  } else {
+    json_digits(&printer->json, view->info->name, "");
+    print_json_values(view, printer->threads);
+  }
 }
 
 static void json_classes(JsonWriter *json, const char *key, const View *view, Ranking ranking) {
@@ -180,29 +176,54 @@ static void json_sample(Printer *printer, Origin origin, const View *views, cons
     if (rankings[i].count)
       json_classes(json, views[i].info->name, &views[i], rankings[i]);
     else
-      json_values(json, views[i].info->name, &views[i], 0, &(int64_t){0});
+      json_values(printer, &views[i]);
   }
   json_close(json, '}');
   json_close(json, '}');
 }
 
+// The fields as CSV has them, each with `ending` after it. Release it with free().
+static char *csv_fields(const char *const *fields, size_t count, const char *ending) {
+  char *text = NULL;
+  size_t size;
+  FILE *file = allocated(open_memstream(&text, &size));
+  for (size_t i = 0; i < count; i++) {
+    put_csv_text(file, fields[i]);
+    fputs(ending, file);
+  }
+  return allocated(fclose(file) == 0 ? text : NULL);
+}
+
+static void start_csv(Printer *printer, const View *views, int32_t count) {
+  puts("source,output,index,label,value");
+  printer->csv_labels = allocate((size_t)count, sizeof(Words));
+  printer->output_count = count;
+  for (int32_t i = 0; i < count; i++)
+    for (int32_t j = 0; j < views[i].info->label_count; j++)
+      words_take(&printer->csv_labels[i], csv_fields((const char *[]){label_at(&views[i], j)}, 1, ""));
+}
+
+static void csv_classes(const View *view, const char *prefix, const Ranking *ranking) {
+  for (const Class *entry = ranking->classes; entry < ranking->classes + ranking->count; entry++) {
+    printf("%s%" PRId64 ",", prefix, entry->index);
+    if (entry->label) put_csv_text(stdout, entry->label);
+    if (is_binary(view))
+      printf(",%.9g\n", entry->score);
+    else
+      printf(",%s\n", view_element_text(view, entry->index).text);
+  }
+}
+
 static void csv_sample(Printer *printer, Origin origin, const View *views, const Ranking *rankings, int32_t count) {
-  if (!printer->started) puts("source,output,index,label,value");
+  if (!printer->started) start_csv(printer, views, count);
   char *name = origin_name(origin);
   for (int32_t i = 0; i < count; i++) {
-    for (int64_t row = 0; row < (rankings[i].count ? rankings[i].count : views[i].count); row++) {
-      const Class entry = rankings[i].count ? rankings[i].classes[row]
-                                            : (Class){row, view_element(&views[i], row), label_at(&views[i], row)};
-      put_csv_text(stdout, name);
-      putchar(',');
-      put_csv_text(stdout, views[i].info->name);
-      printf(",%" PRId64 ",", entry.index);
-      if (entry.label) put_csv_text(stdout, entry.label);
-      if (is_binary(&views[i]))
-        printf(",%.9g\n", entry.score);
-      else
-        printf(",%s\n", view_element_text(&views[i], entry.index).text);
-    }
+    char *prefix = csv_fields((const char *[]){name, views[i].info->name}, 2, ",");
+    if (rankings[i].count)
+      csv_classes(&views[i], prefix, &rankings[i]);
+    else
+      print_csv_values(&views[i], prefix, &printer->csv_labels[i], printer->threads);
+    free(prefix);
   }
   free(name);
 }
@@ -216,6 +237,8 @@ Exit printer_open(Printer *printer, const Arguments *arguments) {
   if (streaming && format == FORMAT_JSON) format = FORMAT_JSON_LINES;
   *printer = (Printer){format, (int64_t)number_of(arguments, FLAG_TOP), .shares_terminal = isatty(STDOUT_FILENO),
                        .json = {stdout, .line_depth = format == FORMAT_JSON}};
+  printer->threads =
+      given(arguments, FLAG_THREADS) ? (int32_t)number_of(arguments, FLAG_THREADS) : kiln_default_threads();
   return EXIT_OK;
 }
 
@@ -240,4 +263,6 @@ void printer_add(Printer *printer, Origin origin, const View *views, int32_t cou
 
 void printer_close(Printer *printer) {
   if (printer->format == FORMAT_JSON && printer->started) json_close(&printer->json, ']');
+  for (int32_t i = 0; i < printer->output_count; i++) words_free(&printer->csv_labels[i]);
+  free(printer->csv_labels);
 }

@@ -15,6 +15,9 @@ typedef struct Printer {
   size_t origin_width;  // of a table's first column
   bool started, shares_terminal;
   JsonWriter json;
+  int32_t threads;
+  Words *csv_labels;  // for each output, escaped; NULL until the first sample
+  int32_t output_count;
 } Printer;
 
 Exit printer_open(Printer *printer, const Arguments *arguments);

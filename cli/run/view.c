@@ -1,7 +1,6 @@
 // Splits outputs into samples, and reads their elements.
 #include "run/view.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 bool engine_has_free_sizes(const kiln_engine *engine) {
@@ -48,20 +47,24 @@ static int64_t integer_element(const View *view, int64_t index) {
 }
 
 // An engine's outputs are never float16.
-double view_element(const View *view, int64_t index) {
+double view_any_element(const View *view, int64_t index) {
   if (view_is_real(view)) return view->type == KILN_FLOAT32 ? ELEMENT(float) : ELEMENT(double);
   return view->type == KILN_UINT64 ? (double)ELEMENT(uint64_t) : (double)integer_element(view, index);
 }
 
 bool view_is_real(const View *view) { return view->type == KILN_FLOAT32 || view->type == KILN_FLOAT64; }
 
+char *view_write_element(const View *view, int64_t index, char *text) {
+  if (view->type == KILN_FLOAT32) return write_float(text, ELEMENT(float));
+  if (view->type == KILN_FLOAT64) return text + snprintf(text, DIGITS_ROOM, "%.17g", ELEMENT(double));
+  const uint64_t bits = (uint64_t)integer_element(view, index);
+  if (view->type == KILN_UINT64 || bits <= INT64_MAX) return write_unsigned(text, bits);
+  *text = '-';
+  return write_unsigned(text + 1, -bits);
+}
+
 NumberText view_element_text(const View *view, int64_t index) {
   NumberText number;
-  if (!view_is_real(view)) {
-    snprintf(number.text, sizeof number.text, view->type == KILN_UINT64 ? "%" PRIu64 : "%" PRId64,
-             integer_element(view, index));
-  } else {
-    snprintf(number.text, sizeof number.text, view->type == KILN_FLOAT64 ? "%.17g" : "%.9g", view_element(view, index));
-  }
+  *view_write_element(view, index, number.text) = '\0';
   return number;
 }

@@ -5,6 +5,8 @@
 #include <kiln/kiln.h>
 #include <stdbool.h>
 
+#include "output/digits.h"
+
 typedef struct View {
   const kiln_tensor_info *info;
   const void *data;
@@ -30,13 +32,18 @@ bool engine_has_free_sizes(const kiln_engine *engine);
 bool output_divides(const kiln_tensor_info *info, const kiln_buffer *output, int64_t samples);
 // With `samples` 0, or an output that does not divide, the view is of the whole.
 View view_of_sample(const kiln_tensor_info *info, const kiln_buffer *output, int64_t samples, int64_t sample);
-double view_element(const View *view, int64_t index);
+double view_any_element(const View *view, int64_t index);
+static inline double view_element(const View *view, int64_t index) {
+  return view->type == KILN_FLOAT32 ? ((const float *)view->data)[index] : view_any_element(view, index);
+}
 bool view_is_real(const View *view);
 
 // An element with enough digits to be read back exactly.
 typedef struct NumberText {
-  char text[32];
+  char text[DIGITS_ROOM];
 } NumberText;
 NumberText view_element_text(const View *view, int64_t index);
+// The same, as the functions of output/digits.h write it.
+char *view_write_element(const View *view, int64_t index, char *text);
 
 #endif

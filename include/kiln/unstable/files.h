@@ -43,6 +43,9 @@ typedef struct kiln_arrays {
 KILN_API int kiln_is_array_file(const char *path);
 // A large .npy file in the usual order stays on disk, so it may be larger than memory, and its buffer has no data.
 KILN_API kiln_status kiln_arrays_open(const char *path, kiln_arrays **arrays);
+// The same, and the large arrays of a .npz file stay on disk too. The parts of each must be fetched one after another,
+// for the very buffer that `items` has.
+KILN_API kiln_status kiln_arrays_open_in_order(const char *path, kiln_arrays **arrays);
 // Gives a part of one of the arrays, wherever that is, until the next call for them. It fails if the file has changed.
 // A buffer that has data needs no `arrays`.
 KILN_API kiln_status kiln_arrays_fetch(kiln_arrays *arrays, const kiln_buffer *array, size_t offset, size_t bytes,
