@@ -33,19 +33,6 @@ static kiln_status reserve_for_conversion(PortMemory *memories, int32_t count, i
   return KILN_OK;
 }
 
-// An integer that the caller's integers cannot hold would otherwise stop at their end, and pass for a result.
-static kiln_status deliver(const PortMemory *port, SubBatchSpan span) {
-  const kiln_type from = port->node->type, to = port->buffer.type;
-  const bool may_not_fit = type_is_integer(from) && type_is_integer(to);
-  const size_t first = may_not_fit ? elements_first_outside(from, port->memory, to, span.elements) : span.elements;
-  if (first < span.elements)
-    return fail(KILN_ERROR_SHAPE, "it holds %s, which does not fit a buffer of %s; give one of %s",
-                element_text(from, (const char *)port->memory + first * type_size(from)).text, type_name(to),
-                type_name(from));
-  elements_convert(from, port->memory, to, span.data, span.elements);
-  return KILN_OK;
-}
-
 static Binding bind_frames(PortMemory *port, const Source *frames, int64_t samples, int64_t first, int32_t count) {
   const int32_t per_sample = (int32_t)(frames->cut_count / samples);
   port->source = (Source){port->node->type, frames->recipe, frames->cuts + first * per_sample, count * per_sample};
@@ -74,7 +61,7 @@ static kiln_status run_sub_batch(kiln_context *context, const Source *frames, in
   for (int i = 0; i < engine->output_count; i++) {
     const PortMemory *port = &context->outputs[i];
     const SubBatchSpan span = sub_batch_span(port, first, count);
-    if (needs_conversion(port) && span.elements && deliver(port, span) != KILN_OK)
+    if (needs_conversion(port) && span.elements && port_deliver(port, span.data, span.elements) != KILN_OK)
       return error_context("output %s", engine->outputs[i].name);
   }
   return KILN_OK;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/processors.h"
 #include "lower/partitions.h"
 #include "plan/sections.h"
 
@@ -123,6 +124,7 @@ static Specialization *bind_template(const kiln_engine *engine) {
 
 kiln_status built_sizes_compile(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
   const Plan *plan = &engine->plan;
+  engine->threads = options->threads ? options->threads : processor_count();
   const bool is_cheap_to_specialize = engine->device.backend->rebind;
   engine->first_is_template = engine->has_free_sizes && is_cheap_to_specialize && !plan->tuned_sizes.count;
   if (!engine->has_free_sizes) return compile_at(engine, &engine->unit_sizes, options, tune);

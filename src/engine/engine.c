@@ -58,7 +58,6 @@ static kiln_status compile_on(kiln_engine *engine, const char *device, const kil
 static kiln_status compile(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
   TRY(callbacks_check(options->callbacks));
   if (options->threads < 0) return fail(KILN_ERROR_ARGUMENT, "the number of threads is %d", options->threads);
-  engine->threads = options->threads;
   engine->borrowed = ARENA_NEW(&engine->plan.arena, bool, engine->plan.graph->nodes.count);
   if (!engine->borrowed) return error_status();
   const bool automatic = device_is_automatic(options->device) && !engine->device.is_target;

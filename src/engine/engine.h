@@ -22,7 +22,7 @@ struct kiln_engine {
   atomic_int references;  // the caller's, and one for each context
   Plan plan;
   FoundDevice device;
-  int32_t threads;                    // as the options gave them
+  int32_t threads;                    // the most that a context may use
   Program *program;                   // the first specialization's
   bool *borrowed;                     // as in CompileRequest; the elements of the other constants may have been dropped
   int32_t input_count, output_count;  // without the state

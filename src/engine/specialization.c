@@ -81,7 +81,7 @@ CompileRequest specialization_request(const kiln_engine *engine, const Specializ
       .batches = specialization->batch_count ? engine->plan.batches : &one,
       .batch_count = specialization->batch_count ? specialization->batch_count : 1,
       .device_index = engine->device.index,
-      .threads = engine->program && engine->program->threads ? engine->program->threads : engine->threads,
+      .threads = engine->threads,
       .tune = KILN_TUNE_NONE,
       .workspace = engine->plan.workspace,
       .takes_frames = frames_go_to_device(engine),

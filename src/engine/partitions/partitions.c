@@ -130,8 +130,12 @@ static kiln_engine *build(const kiln_engine *whole, const Partition *partition, 
 kiln_engine *partitions_engine(const kiln_engine *whole, const Partition *partition, const SymbolValues *symbols,
                                const int32_t *counts) {
   Partitions *partitions = whole->partitions;
-  const Recipe recipe = {
-      symbols, 1, *symbols, counts, {sizeof recipe.options, .threads = partitions->program.threads}, KILN_TUNE_NONE};
+  const Recipe recipe = {symbols,
+                         1,
+                         *symbols,
+                         counts,
+                         {sizeof recipe.options, .threads = partitions->engines[partitions->anchor->number]->threads},
+                         KILN_TUNE_NONE};
   pthread_mutex_lock(&partitions->lock);
   kiln_engine **engine = &partitions->engines[partition->number];
   if (!*engine) *engine = build(whole, partition, &recipe);
@@ -200,7 +204,7 @@ static kiln_status build_all(kiln_engine *engine, const kiln_open_options *optio
   if (options->callbacks) silent = *options->callbacks;
   silent.log = NULL;
   recipe.options.callbacks = &silent;
-  recipe.options.threads = partitions->engines[partitions->anchor->number]->program->threads;
+  recipe.options.threads = partitions->engines[partitions->anchor->number]->threads;
   recipe.tune = tune;
   for (int32_t i = 0; i < partitions->anchor->number; i++)
     TRY(build_ahead(engine, partitioning->partitions.items[i], recipe, counts));

@@ -26,13 +26,20 @@ static int start_copy(Binding to, Binding from, size_t bytes, void *stream) {
   return cuda_driver.start_copy((uintptr_t)to.data, (uintptr_t)from.data, bytes, stream);
 }
 
+static kiln_status copy_and_wait(Binding to, Binding from, size_t bytes, void *stream) {
+  uint64_t capture;
+  TRY(device_find_capture(stream, &capture));
+  if (capture) return fail_for_capture();
+  TRY(driver_check(start_copy(to, from, bytes, stream), "copy a tensor"));
+  return driver_check(cuda_driver.stream_synchronize(stream), "copy a tensor");
+}
+
 static kiln_status copy(Executor *executor, Binding to, Binding from, size_t bytes, void *stream) {
   if (!stream) stream = ((CudaExecutor *)executor)->stream;
   TRY(device_enter(device_of(executor->program)));
-  int result = start_copy(to, from, bytes, stream);
-  if (result == DRIVER_SUCCESS) result = cuda_driver.stream_synchronize(stream);
+  const kiln_status status = copy_and_wait(to, from, bytes, stream);
   device_leave(device_of(executor->program));
-  return driver_check(result, "copy a tensor");
+  return status;
 }
 
 const DeviceMemory cuda_device_memory = {allocate, release, copy};

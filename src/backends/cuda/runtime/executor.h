@@ -51,6 +51,7 @@ kiln_status cuda_executor_run(Executor *executor, const RunRequest *request);
 kiln_status cuda_executor_run_up_to(CudaExecutor *executor, const RunRequest *request, int32_t widest);
 kiln_status cuda_executor_collect(Executor *executor, bool wait);
 bool cuda_executor_is_busy(Executor *executor);
+kiln_status fail_for_capture(void);
 
 // In timing.c.
 kiln_status cuda_executor_time(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds);

@@ -183,14 +183,17 @@ static kiln_status leave_in_stream(SubBatch *sub, int32_t widest) {
   return driver_check(cuda_driver.event_record(sub->executor->last_event, sub->stream), "use the stream");
 }
 
+kiln_status fail_for_capture(void) {
+  return fail(KILN_ERROR_ARGUMENT,
+              "the stream is being captured, and a replay could not repeat the host's part of this run; only a run "
+              "with all its inputs and outputs in device buffers, and with no frames, recurrent state, loops, branches "
+              "or sizes that depend on data, can be captured");
+}
+
 // A replay repeats only what the device does, and no event can order it after this executor's earlier runs.
 static kiln_status leave_in_capture(SubBatch *sub, int32_t widest) {
   const Graph *graph = sub->executor->program->graph;
-  if (!sub->is_deferred || !all_are(sub->request->inputs, graph->inputs.count, KILN_DEVICE))
-    return fail(KILN_ERROR_ARGUMENT,
-                "the stream is being captured, and a replay could not repeat the host's part of this run; only a run "
-                "with all its inputs and outputs in device buffers, and with no frames, recurrent state or sizes that "
-                "depend on data, can be captured");
+  if (!sub->is_deferred || !all_are(sub->request->inputs, graph->inputs.count, KILN_DEVICE)) return fail_for_capture();
   TRY(await_last_run(sub->executor));
   sub->executor->base.was_captured = true;
   return run_sub_batches(sub, widest, true);
