@@ -14,6 +14,7 @@ typedef struct Pass {
 static const Pass repeated_passes[] = {
     {"merge-duplicates", pass_merge_duplicates},
     {"simplify", pass_simplify},
+    {"remove-needless-counts", pass_remove_needless_counts},
     {"find-activations", pass_find_activations},
     {"find-layer-norms", pass_find_layer_norms},
     {"sink-views", pass_sink_views},

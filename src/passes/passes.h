@@ -29,6 +29,7 @@ kiln_status passes_dump(const Graph *graph, int number, const char *name);
 kiln_status pass_decompose_quantization(Optimiser *optimiser);
 kiln_status pass_merge_duplicates(Optimiser *optimiser);
 kiln_status pass_simplify(Optimiser *optimiser);
+kiln_status pass_remove_needless_counts(Optimiser *optimiser);
 kiln_status pass_find_activations(Optimiser *optimiser);
 kiln_status pass_find_layer_norms(Optimiser *optimiser);
 kiln_status pass_sink_views(Optimiser *optimiser);

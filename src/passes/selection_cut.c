@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "graph/bodies.h"
 #include "graph/counts.h"
 #include "graph/op_table.h"
 
@@ -40,17 +41,18 @@ bool *find_selected_nodes(const Graph *graph) {
 enum { IN_FRONT = 1, READ_BY_BACK = 2 };
 
 // Moves are left to the back, so that the front gives the scores whole and not as a slice for each class.
-static bool may_end_front(const Graph *graph, const Node *node) {
-  return node->input_count && node_is_narrow_real(node) && !op_info(node->op)->only_moves && node->shape.batched <= 1 &&
-         !node_depends_on_counts(graph->sizes, node);
+static bool may_end_front(const Graph *graph, const Nesting *nesting, const Node *node) {
+  return node->input_count && !nesting[node->index].body && !nesting[node->index].floats && node_is_narrow_real(node) &&
+         !op_info(node->op)->only_moves && node->shape.batched <= 1 && !node_depends_on_counts(graph->sizes, node);
 }
 
-static void mark_front(const Graph *graph, const bool *selected, Node *const *binders, uint8_t *marks) {
+static void mark_front(const Graph *graph, const bool *selected, Node *const *binders, const Nesting *nesting,
+                       uint8_t *marks) {
   for (size_t i = 0; i < graph->outputs.count; i++)
     if (!selected[graph->outputs.items[i].node->index]) marks[graph->outputs.items[i].node->index] = IN_FRONT;
   for (size_t i = graph->nodes.count; i-- > 0;) {
     const Node *node = graph->nodes.items[i];
-    if (node->op == OP_INPUT || (!selected[i] && may_end_front(graph, node))) marks[i] |= IN_FRONT;
+    if (node->op == OP_INPUT || (!selected[i] && may_end_front(graph, nesting, node))) marks[i] |= IN_FRONT;
     for (int j = 0; j < node->input_count; j++)
       marks[node->inputs[j]->index] |= marks[i] & IN_FRONT ? IN_FRONT : READ_BY_BACK;
     FOR_EACH_COUNT (count, graph->sizes, node) marks[binders[count]->index] |= marks[i] & IN_FRONT;
@@ -118,12 +120,14 @@ kiln_status graph_cut_at_selection(Graph *graph, SelectionCut *cut) {
   *cut = (SelectionCut){0};
   bool *selected = find_selected_nodes(graph);
   Node **binders = selected ? graph_find_binders(graph) : NULL;
-  uint8_t *marks = binders ? HEAP_NEW(uint8_t, graph->nodes.count) : NULL;
+  Nesting *nesting = binders ? graph_find_nesting(graph) : NULL;
+  uint8_t *marks = nesting ? HEAP_NEW(uint8_t, graph->nodes.count) : NULL;
   kiln_status status = marks ? KILN_OK : error_status();
-  if (marks) mark_front(graph, selected, binders, marks);
+  if (marks) mark_front(graph, selected, binders, nesting, marks);
   if (marks && front_is_worth_lowering(graph, marks)) status = cut_off_back(graph, marks, cut);
   free(selected);
   free(binders);
+  free(nesting);
   free(marks);
   return status;
 }

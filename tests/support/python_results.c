@@ -3,10 +3,11 @@
 
 #include <stdio.h>
 
-#include "backends/reference/reference.h"
+#include "backends/reference/interpreter.h"
 #include "base/file.h"
 #include "base/types.h"
 #include "graph/bind.h"
+#include "graph/counts.h"
 #include "support/testing.h"
 #include "support/trace.h"
 
@@ -57,15 +58,19 @@ kiln_status python_run(Python *python, const PyValue *value, const void *const *
   TRY(graph_verify(python->graph));
   Graph *graph = symbols ? graph_at_sizes(python->graph, symbols, 2) : graph_copy(python->graph, 2);
   if (!graph) return error_status();
-  void **outputs = ARENA_NEW(&python->arena, void *, graph->outputs.count);
-  for (size_t i = 0; i < graph->outputs.count; i++)
-    outputs[i] = arena_array(&python->arena, 1, node_bytes(graph->outputs.items[i].node));
-  assert_ok(reference_run(graph, feeds, outputs, NULL));
-  for (size_t i = 0; i < graph->outputs.count; i++) {
-    const Node *node = graph->outputs.items[i].node;
-    float *values = ARENA_NEW(&python->arena, float, node_elements(node));
-    elements_convert(node->type, outputs[i], KILN_FLOAT32, values, (size_t)node_elements(node));
-    assert_ok(LIST_PUSH(results, (PythonResult){node->type, node->shape, values}));
+  if (graph_has_counts(graph)) graph_free(graph), graph = graph_copy(python->graph, 2);
+  kiln_buffer *inputs = ARENA_NEW(&python->arena, kiln_buffer, graph->inputs.count);
+  kiln_buffer *outputs = ARENA_NEW(&python->arena, kiln_buffer, graph->outputs.count);
+  for (size_t i = 0; i < graph->inputs.count; i++) inputs[i].data = (void *)feeds[i];
+  assert_ok(interpreter_run(&(Interpreter){graph, symbols ? symbols : &(SymbolValues){{1}}}, inputs, outputs,
+                            &python->arena));
+  for (const kiln_buffer *output = outputs; output < outputs + graph->outputs.count; output++) {
+    PythonResult result = {output->type, {output->shape.rank}};
+    memcpy(result.shape.dims, output->shape.dims, sizeof result.shape.dims);
+    float *values = ARENA_NEW(&python->arena, float, shape_elements(&result.shape));
+    elements_convert(output->type, output->data, KILN_FLOAT32, values, (size_t)shape_elements(&result.shape));
+    result.values = values;
+    assert_ok(LIST_PUSH(results, result));
   }
   graph_free(graph);
   return KILN_OK;

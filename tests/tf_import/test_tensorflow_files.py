@@ -130,9 +130,17 @@ def test_a_deep_graph_needs_no_deep_stack(kiln):
 
 def test_unsupported_ops_are_listed_together_with_a_cut(kiln):
     start = [placeholder("x", -1, 4), node("a", "Relu", "x"), node("b", "Tanh", "a")]
-    model = graph(kiln, *start, node("c", "Where", "b"), node("d", "NonMaxSuppressionV3", "c"), node("e", "Novel", "d"))
+    model = graph(
+        kiln, *start, node("c", "RaggedRange", "b"), node("d", "CTCBeamSearchDecoder", "c"), node("e", "Novel", "d")
+    )
     message = refusal(kiln, model)
-    for part in ("3 layers", "c (Where): the size", "d (NonMaxSuppressionV3): the size", "e (Novel)", "--outputs b"):
+    for part in (
+        "3 layers",
+        "c (RaggedRange): Kiln has no sparse",
+        "d (CTCBeamSearchDecoder): Kiln decodes",
+        "e (Novel)",
+        "--outputs b",
+    ):
         assert part in message
     model = graph(kiln, placeholder("file", dtype="DT_STRING"), node("x", "DecodeJpeg", "file"), *start[1:])
     assert "--inputs x" in refusal(kiln, model)

@@ -580,6 +580,23 @@ def free_batch(c):
     c.add([*tf.math.top_k(sound, 2), tf.one_hot(tf.argmax(sequence, 1), 9)])
 
 
+def selection(c):
+    corners = c.real(12, 2, low=0, high=1)
+    boxes, scores, ids = tf.concat([corners, corners + 0.5], 1), c.real(12), c.integers(12, low=0, high=4)
+    c.raw("NonMaxSuppression", boxes, scores, 5, iou_threshold=0.3)
+    c.raw("NonMaxSuppressionV2", boxes, scores, 20, 0.3)
+    c.raw("NonMaxSuppressionV3", boxes, scores, 5, 0.3, 0.0)
+    c.raw("NonMaxSuppressionV4", boxes, scores, 9, 0.3, 0.0, pad_to_max_output_size=True)
+    c.raw("NonMaxSuppressionV5", boxes, scores, 9, 0.3, 0.25, 0.5)
+    c.raw("NonMaxSuppressionWithOverlaps", c.real(12, 12), scores, 5, 1.0, -1.0)
+    c.raw("CombinedNonMaxSuppression", boxes[None, :, None], c.real(1, 12, 3), 3, 7, 0.3, 0.5)
+    c.raw("CTCGreedyDecoder", c.real(9, 2, 3), [9, 6], merge_repeated=True)
+    c.raw("UniqueWithCounts", ids)
+    c.raw("UniqueV2", ids, [0])
+    c.raw("UniqueWithCountsV2", ids, [0])
+    c.add([tf.where(boxes > 1), *tf.math.top_k(scores, ids[0] + 1), tf.boolean_mask(boxes, scores > 9)])
+
+
 # Each is (name, function, whether control flow is of the second kind).
 FAMILIES = [
     *((f.__name__, f, True) for f in (arithmetic, quantization, shapes, indexing, reductions, matrices, windows)),
@@ -587,6 +604,7 @@ FAMILIES = [
         (f.__name__, f, True)
         for f in (normalization, fused, images, signals, cudnn, tensor_lists, old_tensor_arrays, free_batch)
     ),
+    ("selection", selection, True),
     ("control_flow_1", control_flow, False),
     ("control_flow_2", control_flow, True),
 ]

@@ -279,7 +279,7 @@ TEST(mistakes_are_named) {
       {"tf.reshape(x)", "tf.reshape: argument shape|newshape: it is missing"},
       {"tf.gather_nd(x, i, 1)", "argument batch_dims: only its default value is supported"},
       {"tf.image.resize(m, (2, 2), 'sinc')", "'sinc' is not one of"},
-      {"tf.where(x > 0)", "depends on the data"},
+      {"ops.ctc_decode(x, i[:, 0], 'beam_search')", "only its default value is supported"},
       {"tf.cast(x, 'complex64')", "the dtype complex64 is not supported"},
       {"x.real", "the attribute real of a tensor is not supported"},
       {"x * (1 // 0)", "divides by zero"},

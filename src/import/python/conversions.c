@@ -5,6 +5,7 @@
 
 #include "base/types.h"
 #include "import/python/values.h"
+#include "ops/counts.h"
 
 #define fail_kind(expected, value) fail(KILN_ERROR_UNSUPPORTED, "expected %s, not %s", expected, py_kind_name(value))
 
@@ -128,6 +129,8 @@ kiln_status py_to_integer(const PyValue *value, int64_t *integer) {
 kiln_status py_to_size(Python *python, const PyValue *value, Dim *size) {
   if (value->kind == PY_TENSOR && value->tensor->op == OP_SIZES)
     return known_sizes(python->graph, value->free_number ? value->free_number : value->tensor, size, 1, &(int){0});
+  if (value->kind == PY_TENSOR && !node_is_known(value->tensor) && node_is_integer(value->tensor))
+    return computed_sizes(python->graph, value->tensor, size, 1, &(int){0});
   size->batched = false;
   TRY(py_to_integer(value, &size->size));
   size->size = plain_size(size->size);

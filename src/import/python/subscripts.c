@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "import/python/values.h"
 #include "ops/checked.h"
+#include "ops/counts.h"
 
 static kiln_status item_position(const PyValue *sequence, const PyValue *key, size_t *position) {
   int64_t index;
@@ -85,8 +86,10 @@ static Node *gather_at(Python *python, Node *sliced, const Subscript *subscripts
   Graph *graph = python->graph;
   Node *indices = py_to_node(python, key);
   if (!sliced || !indices || resolve_axis(axis, sliced->shape.rank, &axis)) return NULL;
+  if (indices->type == KILN_BOOL && indices->shape.rank && count == 1)
+    return op_boolean_mask(graph, sliced, indices, 0);
   if (indices->type == KILN_BOOL || node_is_real(indices))
-    return fail_null(KILN_ERROR_UNSUPPORTED, "an array in a subscript must hold integers");
+    return fail_null(KILN_ERROR_UNSUPPORTED, "an array in a subscript must hold integers, or be a mask alone");
   return op_look_up(graph, sliced, op_from_start(graph, indices, sliced->shape.dims[axis]), axis, 0, python->only_if);
 }
 

@@ -74,17 +74,18 @@ kiln_status tf_choice(const TfNode *node, const char *name, const char *choices,
 // The attributes of the supported ops, other than those that hold types. A test compares it with TensorFlow's registry.
 static const char known_attributes[] =
     "a_is_sparse adj_x adj_y align align_corners allowed_devices alpha antialias axis b_is_sparse bad_indices_policy "
-    "batch_dim batch_dims begin_mask beta bias block_size body boundaries branches cell_clip clear_after_read cond "
-    "config config_proto container data_format dct_coefficient_count debug_name depth_radius dilations direction "
-    "dropout dst_format dynamic_size element_shape element_shape_except0 ellipsis_mask else_branch end_mask epsilon "
-    "equation exclusive executor_type explicit_paddings exponential_avg_factor extrapolation_value f filter_format "
-    "filterbank_channel_count first_n forget_bias frame_name fused_ops grad_a grad_b grad_x grad_y groups "
-    "half_pixel_centers identical_element_shapes include_batch_in_index incompatible_shape_error init input_max "
-    "input_min input_mode is_constant is_training k keep_dims kernel_type ksize ksizes leakyrelu_alpha "
-    "lower_frequency_limit magnitude_squared max message method min mode narrow_range new_axis_mask num num_args "
-    "num_bits num_elements num_host_args num_partitions num_proj num_split output_shapes padding parallel_iterations "
-    "range_given rates resize_align_corners resize_if_index_out_of_bounds reverse rnn_mode round_mode "
-    "scale_after_normalization seed seed2 seq_dim shape shared_name shrink_axis_mask signed_input sorted "
+    "batch_dim batch_dims begin_mask beta bias blank_index block_size body boundaries branches cell_clip "
+    "clear_after_read clip_boxes cond config config_proto container data_format dct_coefficient_count debug_name "
+    "depth_radius dilations direction dropout dst_format dynamic_size element_shape element_shape_except0 "
+    "ellipsis_mask else_branch end_mask epsilon equation exclusive executor_type explicit_paddings "
+    "exponential_avg_factor extrapolation_value f filter_format filterbank_channel_count first_n forget_bias "
+    "frame_name fused_ops grad_a grad_b grad_x grad_y groups half_pixel_centers identical_element_shapes "
+    "include_batch_in_index incompatible_shape_error init input_max input_min input_mode iou_threshold is_constant "
+    "is_training k keep_dims kernel_type ksize ksizes leakyrelu_alpha lower_frequency_limit magnitude_squared max "
+    "merge_repeated message method min mode narrow_range new_axis_mask num num_args num_bits num_elements "
+    "num_host_args num_partitions num_proj num_split output_shapes pad_per_class pad_to_max_output_size padding "
+    "parallel_iterations range_given rates resize_align_corners resize_if_index_out_of_bounds reverse rnn_mode "
+    "round_mode scale_after_normalization seed seed2 seq_dim shape shared_name shrink_axis_mask signed_input sorted "
     "sparse_gradient squeeze_dims src_format stride strides summarize tensor_array_name then_branch time_major "
     "tolerance transpose_a transpose_b upper_frequency_limit use_cudnn_on_gpu use_locking use_peephole "
     "validate_indices validate_shape value variance_epsilon window_size";
@@ -137,6 +138,10 @@ int64_t tf_result_dtype(const TfNode *node, int result) {
   if (result > 0 && tf_is_one_of(node->op, "Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2 ListDiff"))
     return tf_dtype(node, "out_idx", TF_INT32);
   if (result == 1 && tf_is_one_of(node->op, "TensorArrayConcatV3 TensorListConcat TensorListConcatV2")) return TF_INT64;
+  if (tf_is_one_of(node->op, "CombinedNonMaxSuppression")) return result == 3 ? TF_INT32 : TF_FLOAT;
+  if (strstr(node->op, "NonMaxSuppression"))
+    return result == 1 && tf_is_one_of(node->op, "NonMaxSuppressionV5") ? tf_dtype(node, "T", TF_FLOAT) : TF_INT32;
+  if (result < 3 && tf_is_one_of(node->op, "CTCGreedyDecoder")) return TF_INT64;
   static const char *const names[] = {"DstT", "out_type", "dtype", "element_dtype", "Tout", "Tparams", "T", "Tidx"};
   for (size_t i = 0; i < COUNT_OF(names); i++)
     if (tf_dtype(node, names[i], 0)) return tf_dtype(node, names[i], 0);

@@ -15,14 +15,15 @@ enum {
   BEFORE_LAYER = 16,  // it leads to a node that reads weights, as the labels do not
   AWAITED = 32,       // a control edge starts here
   AFTER_LAYER = 64,   // it is, or follows, a product or a node that reads weights
-  USED = 128          // it leads to something other than a summary
+  USED = 128,         // it leads to something other than a summary
+  SELECTED = 256      // it follows an op whose result has a size from the data, so even its shape depends on values
 };
 
 enum { LONGEST_WAY_TO_LOSS = 8 };
 
 typedef struct Traversal {
   const TfBody *graph;
-  uint8_t *marks;
+  uint16_t *marks;
   int *first_reader, *readers;  // node i is read by readers[first_reader[i]] up to readers[first_reader[i + 1]]
   int *queue;
   Table seen;  // the sources' tensors that lead to a layer
@@ -63,7 +64,7 @@ static kiln_status index_readers(Traversal *traversal, Arena *arena) {
   const TfBody *graph = traversal->graph;
   size_t edges = 0;
   for (int i = 0; i < graph->node_count; i++) edges += (size_t)graph->nodes[i].input_count;
-  traversal->marks = ARENA_NEW(arena, uint8_t, graph->node_count);
+  traversal->marks = ARENA_NEW(arena, uint16_t, graph->node_count);
   traversal->queue = ARENA_NEW(arena, int, graph->node_count);
   traversal->first_reader = ARENA_NEW(arena, int, graph->node_count + 2);
   traversal->readers = ARENA_NEW(arena, int, edges);
@@ -79,7 +80,7 @@ static kiln_status index_readers(Traversal *traversal, Arena *arena) {
 }
 
 // Spreads a mark to the readers of the nodes that have it, or with BEFORE_LAYER and USED to what they read.
-static void spread(Traversal *traversal, uint8_t mark) {
+static void spread(Traversal *traversal, uint16_t mark) {
   const TfNode *nodes = traversal->graph->nodes;
   const bool backwards = mark & (BEFORE_LAYER | USED);
   int count = 0;
@@ -103,6 +104,11 @@ static bool is_natural_source(const TfNode *node) {
          CONTAINS_ANY(node->op, "IteratorGetNext", "QueueDequeue", "DecodeJpeg", "DecodePng");
 }
 
+static bool selects_by_value(const TfNode *node) {
+  return CONTAINS_ANY(node->op, "NonMaxSuppression", "Unique") ||
+         tf_is_one_of(node->op, "Where ListDiff DynamicPartition CTCGreedyDecoder");
+}
+
 static void mark_nodes(Traversal *traversal, const TfRole *roles) {
   const TfBody *graph = traversal->graph;
   bool has_named_inputs = false, has_gradients = false;
@@ -119,6 +125,11 @@ static void mark_nodes(Traversal *traversal, const TfRole *roles) {
   }
   traversal->trains |= has_gradients && traversal->has_variables;
   spread(traversal, DEPENDENT);
+  for (int i = 0; i < graph->node_count; i++)
+    if (traversal->marks[i] & DEPENDENT && selects_by_value(&graph->nodes[i])) traversal->marks[i] |= SELECTED;
+  spread(traversal, SELECTED);
+  for (int i = 0; i < graph->node_count; i++)
+    if (traversal->marks[i] & SELECTED) traversal->marks[i] |= DEPENDENT;
 }
 
 // A label is a placeholder, or one result of an input pipeline, that no layer gets to see. What reads one is a loss.
@@ -184,7 +195,7 @@ static bool shows(const Traversal *traversal, int index, Sign sign) {
   if (sign == SIGN_UNREAD_BUT_AWAITED) return count == 0 && !traversal->trains;
   bool has_loss = false;
   for (int k = 0; k < count; k++) {
-    const uint8_t marks = traversal->marks[traversal->readers[first + k]];
+    const uint16_t marks = traversal->marks[traversal->readers[first + k]];
     if (marks & DEPENDENT && !(marks & (HOUSEKEEPING | LOSS))) return false;
     has_loss |= (marks & (HOUSEKEEPING | LOSS)) == LOSS;
   }

@@ -6,6 +6,7 @@
 #include "import/tensorflow/op_table.h"
 #include "ops/arithmetic.h"
 #include "ops/checked.h"
+#include "ops/counts.h"
 
 static kiln_status check_count(const Node *node, int count) {
   if (node_elements(node) == count) return KILN_OK;
@@ -37,7 +38,7 @@ kiln_status tf_known_axis(const Node *node, int rank, int *axis) {
 kiln_status tf_known_sizes(Graph *graph, const Node *node, int count, Size *sizes) {
   Dim dims[2 * MAX_RANK];
   TRY(check_count(node, count));
-  TRY(known_sizes(graph, node, dims, (int)COUNT_OF(dims), &(int){0}));
+  TRY(computed_sizes(graph, (Node *)node, dims, (int)COUNT_OF(dims), &(int){0}));
   for (int i = 0; i < count; i++) {
     if (dims[i].batched) return fail_needs_fixed_batch("a setting that depends on the batch size");
     sizes[i] = dims[i].size;
@@ -65,6 +66,13 @@ Node *tf_checked(const TfCall *call, Node *x, Node *holds, Checked kind) {
 
 Node *tf_checked_pairs(const TfCall *call, Node *x, Node *amounts) {
   return tf_checked(call, x, op_not(call->graph, op_compare(call->graph, amounts, MAP_LESS, 0)), CHECKED_PADDING);
+}
+
+kiln_status tf_length_within(const TfCall *call, Node *length, Size most, Size *size) {
+  if (!length) return error_status();
+  if (node_is_known(length)) return tf_known_sizes(call->graph, length, 1, size);
+  *size = op_count(call->graph, tf_checked_indices(call, length, 0, size_add(call->graph->sizes, most, 1)), most);
+  return *size == SIZE_UNKNOWN ? error_status() : KILN_OK;
 }
 
 kiln_status tf_check_rank(const Node *x, int least, int most) {

@@ -3,6 +3,7 @@
 
 #include "import/tensorflow/op_table.h"
 #include "ops/colour.h"
+#include "ops/crops.h"
 
 static Corners corners_of(const TfNode *node) {
   return tf_flag(node, "align_corners", false)        ? CORNERS_ALIGNED
@@ -54,43 +55,16 @@ static Node *lower_scale_and_translate(TfCall *call) {
   return op_resample(call->graph, x, size[0], size[1], filters[kernel], CORNERS_HALF_PIXEL, antialias);
 }
 
-// ---- CropAndResize
-
-// Samples `count` places between each box's two edges along axis 1 or 2 of the boxes' own images. Narrows `*is_inside`
-// to the places that lie within the image.
-static Node *sample_axis(const TfCall *call, Node *images, int axis, int64_t count, bool is_nearest, Node **is_inside) {
-  Graph *graph = call->graph;
-  int64_t size;
-  TRY_OR_NULL(tf_fixed_size(images, axis, &size));
-  const double last = (double)size - 1;
-  Node *start = op_slice(graph, call->in[1], 1, axis - 1, 1), *end = op_slice(graph, call->in[1], 1, axis + 1, 1);
-  Node *step =
-      op_divide(graph, op_scale(graph, op_subtract(graph, end, start), last), op_real(graph, (double)count - 1));
-  Node *places = count > 1
-                     ? op_add(graph, op_scale(graph, start, last), op_multiply(graph, op_iota(graph, count), step))
-                     : op_scale(graph, op_add(graph, start, end), 0.5 * last);
-  Node *spread = op_move_axis(graph, op_append_axes(graph, places, 4), 1, axis);
-  *is_inside =
-      op_binary(graph, MAP_MINIMUM, *is_inside, op_binary(graph, MAP_EQUAL, spread, op_clamp(graph, spread, 0, last)));
-  Node *low = op_gather(graph, images, op_unary(graph, MAP_FLOOR, is_nearest ? op_offset(graph, places, 0.5) : places),
-                        axis, 1);
-  if (is_nearest) return low;
-  Node *high = op_gather(graph, images, op_unary(graph, MAP_CEIL, places), axis, 1);
-  Node *weight = op_subtract(graph, spread, op_unary(graph, MAP_FLOOR, spread));
-  return op_add(graph, low, op_multiply(graph, op_subtract(graph, high, low), weight));
-}
-
 static Node *lower_crop_and_resize(TfCall *call) {
-  Graph *graph = call->graph;
-  int64_t size[2];
+  Size size[2], images;
   int is_nearest;
-  TRY_OR_NULL(tf_check_rank(call->in[0], 4, 4));
-  TRY_OR_NULL(tf_known_vector(call->in[3], 2, size));
+  TRY_OR_NULL(tf_axis_size(call->in[0], 0, &images));
+  TRY_OR_NULL(tf_known_sizes(call->graph, call->in[3], 2, size));
   TRY_OR_NULL(tf_choice(call->node, "method", "bilinear nearest", &is_nearest));
-  Node *crops = op_cast(graph, tf_look_up(call, call->in[0], call->in[2], 0, 0), KILN_FLOAT32);
-  Node *is_inside = op_scalar(graph, KILN_BOOL, 1);
-  for (int axis = 1; axis <= 2; axis++) crops = sample_axis(call, crops, axis, size[axis - 1], is_nearest, &is_inside);
-  return op_select(graph, is_inside, crops, op_real(graph, tf_real(call->node, "extrapolation_value", 0)));
+  const Crops crops = {
+      call->in[1], tf_checked_indices(call, call->in[2], 0, images), size[0],
+      size[1],     is_nearest ? RESIZE_NEAREST : RESIZE_LINEAR,      tf_real(call->node, "extrapolation_value", 0)};
+  return op_crop_and_resize(call->graph, call->in[0], &crops);
 }
 
 // ---- Colour

@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "base/numbers.h"
 #include "import/tensorflow/op_table.h"
+#include "ops/counts.h"
 
 static Node *lower_transpose(TfCall *call) {
   const int rank = call->in[0]->shape.rank;
@@ -75,7 +76,7 @@ static Node *lower_split_sizes(TfCall *call) {
   int count = (int)min64(node_elements(call->in[1]), LIMIT_NODES);
   if (count == 1) return call->in[0];
   Dim *parts = HEAP_NEW(Dim, count);
-  const bool is_known = parts && known_sizes(call->graph, call->in[1], parts, count, &count) == KILN_OK;
+  const bool is_known = parts && computed_sizes(call->graph, call->in[1], parts, count, &count) == KILN_OK;
   Node *part = is_known ? split_by_sizes(call, parts, count) : NULL;
   free(parts);
   return part;
@@ -84,7 +85,7 @@ static Node *lower_split_sizes(TfCall *call) {
 static Node *lower_tile(TfCall *call) {
   Dim multiples[MAX_RANK];
   int count;
-  TRY_OR_NULL(known_sizes(call->graph, call->in[1], multiples, MAX_RANK, &count));
+  TRY_OR_NULL(computed_sizes(call->graph, call->in[1], multiples, MAX_RANK, &count));
   TRY_OR_NULL(tf_check_rank(call->in[0], count, count));
   return op_tile(call->graph, call->in[0], multiples);
 }

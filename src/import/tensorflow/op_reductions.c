@@ -40,9 +40,11 @@ static Node *take_along_last(Graph *graph, Node *x, Node *positions) {
 }
 
 static Node *lower_top_k(TfCall *call) {
-  int64_t k = tf_integer(call->node, "k", 1);
-  if (call->variant) TRY_OR_NULL(tf_known_integer(call->in[1], &k));
-  if (!call->shared[1]) call->shared[1] = op_top_k(call->graph, call->in[0], k);
+  Size k = plain_size(tf_integer(call->node, "k", 1));
+  if (!call->shared[1]) {
+    if (call->variant) TRY_OR_NULL(tf_length_within(call, call->in[1], shape_last(&call->in[0]->shape), &k));
+    call->shared[1] = op_top_k(call->graph, call->in[0], k);
+  }
   return call->result ? call->shared[1] : take_along_last(call->graph, call->in[0], call->shared[1]);
 }
 

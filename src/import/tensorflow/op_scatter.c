@@ -1,11 +1,9 @@
-// Scatters, and what decomposes into them: segment reductions, partitions and histograms.
+// Scatters, and what decomposes into them: segment reductions, stitches and histograms.
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
 
-#include "base/numbers.h"
 #include "import/tensorflow/op_table.h"
-#include "ops/budget.h"
+#include "ops/counts.h"
 
 static Node *scatter(Graph *graph, Node *x, Node *indices, Node *updates, MapFunction combine) {
   if (combine == MAP_SUBTRACT) updates = op_unary(graph, MAP_NEGATE, updates);
@@ -27,7 +25,7 @@ static Node *lower_row_scatter(TfCall *call) {
 
 static Node *lower_scatter_into_zeros(TfCall *call) {
   Shape shape;
-  TRY_OR_NULL(known_shape(call->graph, call->in[2], &shape));
+  TRY_OR_NULL(computed_shape(call->graph, call->in[2], &shape));
   const kiln_type type = call->in[1]->type;
   return checked_scatter(call, op_full(call->graph, type, shape, 0), call->in[0], call->in[1],
                          type == KILN_BOOL ? MAP_MAXIMUM : MAP_ADD);
@@ -37,7 +35,7 @@ static Node *lower_sparse_to_dense(TfCall *call) {
   Graph *graph = call->graph;
   Shape shape;
   int64_t count;
-  TRY_OR_NULL(known_shape(call->graph, call->in[1], &shape));
+  TRY_OR_NULL(computed_shape(call->graph, call->in[1], &shape));
   Node *indices = op_append_axes(graph, call->in[0], 2);
   TRY_OR_NULL(tf_axis_size(indices, 0, &count));
   return checked_scatter(call, op_broadcast(graph, call->in[3], shape), indices,
@@ -60,17 +58,11 @@ static Node *count_segments(Graph *graph, Node *ids, int64_t count) {
   return ids ? combine_segments(graph, op_full(graph, KILN_INT32, ids->shape, 1), ids, count, MAP_ADD) : NULL;
 }
 
-// One more than the largest id, which must be known.
-static kiln_status segments_among(Graph *graph, const Node *ids, int64_t *count) {
-  if (ids->shape.batched || node_holds_batch_size(graph->sizes, ids))
-    return fail_needs_fixed_batch("segments across the batch");
-  if (ids->op == OP_SIZES || ids->op == OP_IOTA) return fail_needs_fixed_size("the size of its result");
-  if (!node_is_constant(ids)) return fail(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data");
-  TRY(budget_spend(graph, sizeof(int64_t) * (double)node_elements(ids)));
-  *count = 0;
-  for (int64_t i = 0; i < node_elements(ids); i++)
-    *count = max64(*count, (int32_t)fmax(fmin(constant_at(ids, i), INT32_MAX - 1), -1) + 1);
-  return KILN_OK;
+// One more than the largest id.
+static kiln_status segments_among(Graph *graph, Node *ids, Size *count) {
+  Node *largest = op_reduce(graph, REDUCE_MAX, op_as_indices(graph, ids), (1u << ids->shape.rank) - 1, false);
+  *count = op_count(graph, op_add(graph, largest, op_scalar(graph, KILN_INT32, 1)), NO_BOUND);
+  return *count == SIZE_UNKNOWN ? error_status() : KILN_OK;
 }
 
 static Node *lower_unsorted_segments(TfCall *call) {
@@ -89,7 +81,7 @@ static Node *sorted_segments(const TfCall *call, Node *data, Node *ids, const No
   const MapFunction how = (MapFunction)call->variant;
   const bool is_mean = call->variant == BY_COUNT || call->variant == BY_ROOT;
   int64_t count;
-  TRY_OR_NULL(stated_count ? tf_known_integer(stated_count, &count) : segments_among(graph, ids, &count));
+  TRY_OR_NULL(stated_count ? tf_known_sizes(graph, stated_count, 1, &count) : segments_among(graph, ids, &count));
   ids = tf_checked_indices(call, ids, 0, count);
   Node *combined = combine_segments(graph, data, ids, count, is_mean ? MAP_ADD : how);
   if (!combined || how == MAP_ADD || how == MAP_MULTIPLY) return combined;
@@ -108,7 +100,7 @@ static Node *lower_sparse_segments(TfCall *call) {
 static Node *lower_bincount(TfCall *call) {
   Graph *graph = call->graph;
   int64_t count;
-  TRY_OR_NULL(tf_known_integer(call->in[1], &count));
+  TRY_OR_NULL(tf_known_sizes(graph, call->in[1], 1, &count));
   Node *bins = tf_checked_indices(call, call->in[0], 0, INT32_MAX);  // those past the last are dropped
   if (node_elements(call->in[2])) return combine_segments(graph, call->in[2], bins, count, MAP_ADD);
   return op_cast(graph, count_segments(graph, bins, count), call->in[2]->type);
@@ -127,22 +119,6 @@ static Node *lower_histogram(TfCall *call) {
   return count_segments(graph, op_cast(graph, op_clamp(graph, bins, 0, (double)count - 1), KILN_INT32), count);
 }
 
-// ---- Partitions
-
-static Node *lower_partition(TfCall *call) {
-  Graph *graph = call->graph;
-  Node *ids = call->in[1];
-  TRY_OR_NULL(segments_among(graph, ids, &(int64_t){0}));
-  int64_t *rows = HEAP_NEW(int64_t, node_elements(ids)), count = 0;
-  if (!rows) return NULL;
-  for (int64_t i = 0; i < node_elements(ids); i++)
-    if (constant_at(ids, i) == call->result) rows[count++] = i;
-  Node *part =
-      op_gather(graph, op_merge_axes(graph, call->in[0], 0, ids->shape.rank), op_integers(graph, rows, count), 0, 0);
-  free(rows);
-  return part;
-}
-
 static Node *lower_stitch(TfCall *call) {
   Graph *graph = call->graph;
   const int parts = call->count / 2;
@@ -150,7 +126,7 @@ static Node *lower_stitch(TfCall *call) {
   for (int i = 0; i < parts; i++) {
     int64_t own;
     TRY_OR_NULL(segments_among(graph, call->in[i], &own));
-    count = max64(count, own);
+    count = size_maximum(graph->sizes, count, own);
   }
   Node *whole = combine_segments(graph, call->in[parts], call->in[0], count, MAP_COPY);
   for (int i = 1; i < parts; i++)
@@ -191,7 +167,6 @@ const TfOp tf_scatter_ops[] = {
     {"SparseSegmentSqrtNWithNumSegments", 4, lower_sparse_segments, BY_ROOT},
     {"Bincount", 3, lower_bincount},
     {"HistogramFixedWidth", 3, lower_histogram},
-    {"DynamicPartition", 2, lower_partition, .results = TF_LIST_OF_RESULTS},
     {"DynamicStitch", 2, lower_stitch},
     {"ParallelDynamicStitch", 2, lower_stitch},
     {0},

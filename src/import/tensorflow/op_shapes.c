@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 #include "import/tensorflow/evaluator.h"
-#include "ops/budget.h"
+#include "ops/counts.h"
 
 static Node *lower_shape(TfCall *call) {
   if (call->result >= call->count) return fail_null(KILN_ERROR_FORMAT, "it has no result number %d", call->result);
@@ -20,7 +20,7 @@ static Node *lower_rank(TfCall *call) { return op_scalar(call->graph, KILN_INT32
 
 static Node *lower_reshape(TfCall *call) {
   Shape shape;
-  TRY_OR_NULL(known_shape(call->graph, call->in[1], &shape));
+  TRY_OR_NULL(computed_shape(call->graph, call->in[1], &shape));
   return op_reshape(call->graph, call->in[0], shape);
 }
 
@@ -41,8 +41,10 @@ static Node *lower_squeeze(TfCall *call) {
   const bool has_one_sample = call->evaluator && call->evaluator->importer->likely_batch == 1;
   for (int axis = 0; count == 0 && axis < x->shape.rank; axis++) {
     const Size size = x->shape.dims[axis];
-    if (size_is_free(size) && !size_is_at_least(call->graph->sizes, size, 2))
-      TRY_OR_NULL(fail_needs_fixed_size("dropping whichever axes have size 1"));
+    const bool may_be_one = size_is_free(size) && !size_is_at_least(call->graph->sizes, size, 2);
+    if (may_be_one && size_depends_on_data(call->graph->sizes, size))
+      return fail_null(KILN_ERROR_UNSUPPORTED, "with no axes named, the rank of its result depends on the data");
+    if (may_be_one) TRY_OR_NULL(fail_needs_fixed_size("dropping whichever axes have size 1"));
     if (size == 1 && (has_one_sample || !shape_is_batched(&x->shape, axis))) chosen |= 1u << axis;
   }
   for (int axis = x->shape.rank - 1; axis >= 0; axis--)
@@ -53,7 +55,7 @@ static Node *lower_squeeze(TfCall *call) {
 // The variant is the operand that holds the shape; the other holds the values.
 static Node *lower_broadcast(TfCall *call) {
   Shape shape;
-  TRY_OR_NULL(known_shape(call->graph, call->in[call->variant], &shape));
+  TRY_OR_NULL(computed_shape(call->graph, call->in[call->variant], &shape));
   return op_broadcast(call->graph, call->in[!call->variant], shape);
 }
 
@@ -64,7 +66,7 @@ static Node *lower_like(TfCall *call) {
 static Node *lower_empty(TfCall *call) {
   Shape shape;
   kiln_type type;
-  TRY_OR_NULL(known_shape(call->graph, call->in[0], &shape));
+  TRY_OR_NULL(computed_shape(call->graph, call->in[0], &shape));
   TRY_OR_NULL(tf_element_type(tf_dtype(call->node, "dtype", TF_FLOAT), &type));
   return op_full(call->graph, type, shape, 0);
 }
@@ -80,8 +82,8 @@ static Dim broadcast_size(SizeTable *sizes, Dim a, Dim b) {
 
 static Node *lower_broadcast_args(TfCall *call) {
   Shape a, b;
-  TRY_OR_NULL(known_shape(call->graph, call->in[0], &a));
-  TRY_OR_NULL(known_shape(call->graph, call->in[1], &b));
+  TRY_OR_NULL(computed_shape(call->graph, call->in[0], &a));
+  TRY_OR_NULL(computed_shape(call->graph, call->in[1], &b));
   const int rank = a.rank > b.rank ? a.rank : b.rank;
   Dim sizes[MAX_RANK];
   for (int axis = 0; axis < rank; axis++) {
@@ -110,8 +112,24 @@ static Node *free_range(const TfCall *call, double step) {
   return range_of(call, size_maximum(sizes, size_divide_up(sizes, length, (Size)fabs(step)), 0));
 }
 
+// It has the span over the step, rounded up, which for integers is minus the floor of its opposite.
+static Node *computed_range(const TfCall *call) {
+  Graph *graph = call->graph;
+  Node *span = op_subtract(graph, call->in[1], call->in[0]), *steps = span;
+  double step;
+  if (span && node_is_real(span))
+    steps = op_unary(graph, MAP_CEIL, op_divide(graph, span, call->in[2]));
+  else if (!is_uniform(call->in[2], &step) || step != 1)
+    steps =
+        op_unary(graph, MAP_NEGATE, op_binary(graph, MAP_FLOOR_DIVIDE, op_unary(graph, MAP_NEGATE, span), call->in[2]));
+  const Size count = op_count(graph, steps, NO_BOUND);
+  return count == SIZE_UNKNOWN ? NULL : range_of(call, count);
+}
+
 static Node *lower_range(TfCall *call) {
   double start, limit, step;
+  if (!node_is_known(call->in[0]) || !node_is_known(call->in[1]) || !node_is_known(call->in[2]))
+    return computed_range(call);
   TRY_OR_NULL(known_scalar(call->in[2], &step));
   // TensorFlow fails where Python would give an empty range.
   if (node_is_known(call->in[0]) && node_is_known(call->in[1]) &&
@@ -186,69 +204,6 @@ static Node *lower_permute_sizes(TfCall *call) {
   return op_gather(call->graph, call->in[0], places, 0, 0);
 }
 
-// ---- Results whose size comes from the values, which must therefore be known
-
-enum { STEPS_TO_SCAN = 4, STEPS_TO_HASH = 128 };  // for each value; a table's entry takes about that many bytes
-
-static kiln_status check_values_known(Graph *graph, const Node *x, int steps) {
-  if (node_is_constant(x)) return budget_spend(graph, steps * (double)node_elements(x));
-  const bool batched = node_holds_batch_size(graph->sizes, x) || x->shape.batched;
-  if (!batched && (x->op == OP_SIZES || x->op == OP_IOTA)) return fail_needs_fixed_size("the size of its result");
-  return fail(status_unless_batched(batched, KILN_ERROR_UNSUPPORTED), "the size of its result depends on the data");
-}
-
-static Node *lower_where(TfCall *call) {
-  const Node *x = call->in[0];
-  TRY_OR_NULL(check_values_known(call->graph, x, STEPS_TO_SCAN));
-  int64_t count = 0;
-  for (int64_t i = 0; i < node_elements(x); i++) count += constant_at(x, i) != 0;
-  void *data;
-  Node *found = budget_add_constant(call->graph, KILN_INT32, &SHAPE(count, x->shape.rank), &data);
-  for (int64_t i = 0, row = 0; found && row < count; i++) {
-    if (constant_at(x, i) == 0) continue;
-    int64_t rest = i;
-    for (int axis = x->shape.rank - 1; axis >= 0; rest /= x->shape.dims[axis--])
-      ((int32_t *)data)[row * x->shape.rank + axis] = (int32_t)(rest % x->shape.dims[axis]);
-    row++;
-  }
-  return found;
-}
-
-// Numbers the distinct values of `x` in the order that they first occur. `table` keeps each one's place in `numbers`.
-static kiln_status number_values(const Node *x, Table *table, int32_t *numbers, int32_t *firsts, int32_t *count) {
-  for (int32_t i = 0; i < node_elements(x); i++) {
-    const double value = constant_at(x, i) + 0.0;
-    const int32_t *earlier = table_find(table, &value, sizeof value);
-    numbers[i] = earlier ? *earlier : *count;
-    if (earlier) continue;
-    firsts[(*count)++] = i;
-    TRY(table_store(table, &value, sizeof value, &numbers[i]));
-  }
-  return KILN_OK;
-}
-
-// Unique, and with the variant ListDiff, which keeps what its second operand lacks.
-static Node *lower_set(TfCall *call) {
-  Graph *graph = call->graph;
-  Node *x = call->in[0], *numbered = call->in[call->variant];
-  TRY_OR_NULL(check_values_known(graph, x, STEPS_TO_HASH));
-  TRY_OR_NULL(check_values_known(graph, numbered, STEPS_TO_HASH));
-  Table table = {0};
-  int32_t *numbers = ARENA_NEW(&table.keys, int32_t, node_elements(numbered)), count = 0;
-  int32_t *kept = ARENA_NEW(&table.keys, int32_t, node_elements(x) + node_elements(numbered));
-  Node *result = NULL;
-  if (numbers && kept && number_values(numbered, &table, numbers, kept, &count) == KILN_OK) {
-    if (call->variant) count = 0;
-    for (int32_t i = 0; call->variant && i < node_elements(x); i++)
-      if (!table_find(&table, &(double){constant_at(x, i) + 0.0}, sizeof(double))) kept[count++] = i;
-    result = op_constant(graph, KILN_INT32, SHAPE(count), kept);
-    if (call->result == 0) result = op_gather(graph, x, result, 0, 0);
-    if (call->result == 1 && !call->variant) result = op_constant(graph, KILN_INT32, x->shape, numbers);
-  }
-  table_free(&table);
-  return result;
-}
-
 const TfOp tf_shape_ops[] = {
     {"Shape", 1, lower_shape},
     {"ShapeN", 1, lower_shape, .results = TF_LIST_OF_RESULTS},
@@ -269,8 +224,5 @@ const TfOp tf_shape_ops[] = {
     {"InvertPermutation", 1, lower_invert_permutation},
     {"DataFormatDimMap", 1, lower_map_axes},
     {"DataFormatVecPermute", 1, lower_permute_sizes},
-    {"Where", 1, lower_where},
-    {"Unique", 1, lower_set, .results = "y idx"},
-    {"ListDiff", 2, lower_set, true, "out idx"},
     {0},
 };

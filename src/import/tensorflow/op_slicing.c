@@ -1,41 +1,45 @@
-// Slices and gathers. A position may depend on the data, as long as the size of the result does not.
+// Slices and gathers. Their positions and their sizes may depend on the data.
 #include "import/tensorflow/evaluator.h"
 #include "ops/checked.h"
+#include "ops/counts.h"
 
 enum { MOST_SUBSCRIPTS = 2 * MAX_RANK };
-
-// One entry of a vector, which is often known even though another entry is not.
-static Node *entry(Graph *graph, Node *vector, int index) {
-  return op_index(graph, op_reshape(graph, vector, SHAPE(-1)), 0, index);
-}
-
-static kiln_status known_entry(Graph *graph, Node *vector, int index, Dim *value) {
-  return known_sizes(graph, entry(graph, vector, index), value, 1, &(int){0});
-}
 
 static bool in_mask(const TfCall *call, const char *mask, int index) {
   return tf_integer(call->node, mask, 0) >> index & 1;
 }
 
-// An index that depends on the data is left in `*position`.
-static kiln_status read_subscript(const TfCall *call, int index, Subscript *subscript, Node **position) {
+static Subscript kind_of_subscript(const TfCall *call, int index) {
+  return (Subscript){in_mask(call, "ellipsis_mask", index)      ? SUBSCRIPT_ELLIPSIS
+                     : in_mask(call, "new_axis_mask", index)    ? SUBSCRIPT_NEW_AXIS
+                     : in_mask(call, "shrink_axis_mask", index) ? SUBSCRIPT_INDEX
+                                                                : SUBSCRIPT_RANGE};
+}
+
+// `size` is that of the axis.
+static kiln_status read_range(const TfCall *call, int index, Size size, Subscript *range) {
   Graph *graph = call->graph;
-  *subscript = (Subscript){in_mask(call, "ellipsis_mask", index)      ? SUBSCRIPT_ELLIPSIS
-                           : in_mask(call, "new_axis_mask", index)    ? SUBSCRIPT_NEW_AXIS
-                           : in_mask(call, "shrink_axis_mask", index) ? SUBSCRIPT_INDEX
-                                                                      : SUBSCRIPT_RANGE};
-  if (subscript->kind == SUBSCRIPT_INDEX) {
-    Node *start = entry(graph, call->in[1], index);
-    if (start && !node_is_known(start)) *position = start;
-    return *position ? KILN_OK : known_sizes(graph, start, &subscript->start, 1, &(int){0});
-  }
-  if (subscript->kind != SUBSCRIPT_RANGE) return KILN_OK;
-  subscript->has_start = !in_mask(call, "begin_mask", index);
-  subscript->has_stop = !in_mask(call, "end_mask", index);
-  if (subscript->has_start) TRY(known_entry(graph, call->in[1], index, &subscript->start));
-  if (subscript->has_stop) TRY(known_entry(graph, call->in[2], index, &subscript->stop));
-  TRY(known_integers(entry(graph, call->in[3], index), &subscript->step, 1, &(int){0}));
-  return subscript->step ? KILN_OK : fail(KILN_ERROR_SHAPE, "a slice's stride is zero");
+  TRY(known_integers(op_element(graph, call->in[3], index), &range->step, 1, &(int){0}));
+  if (!range->step) return fail(KILN_ERROR_SHAPE, "a slice's stride is zero");
+  range->has_start = !in_mask(call, "begin_mask", index);
+  range->has_stop = !in_mask(call, "end_mask", index);
+  if (range->has_start)
+    TRY(computed_slice_bound(graph, op_element(graph, call->in[1], index), size, range->step, &range->start));
+  if (range->has_stop)
+    TRY(computed_slice_bound(graph, op_element(graph, call->in[2], index), size, range->step, &range->stop));
+  return KILN_OK;
+}
+
+// An index that depends on the data is gathered at once, which leaves an axis of size 1 for its subscript to drop.
+static Node *read_index(const TfCall *call, int index, Node *x, int axis, Subscript *subscript) {
+  Graph *graph = call->graph;
+  Node *position = op_element(graph, call->in[1], index);
+  Size size;
+  if (!position) return NULL;
+  if (node_is_known(position))
+    return known_sizes(graph, position, &subscript->start, 1, &(int){0}) == KILN_OK ? x : NULL;
+  TRY_OR_NULL(tf_axis_size(x, axis, &size));
+  return tf_look_up(call, x, op_expand_dims(graph, op_from_start(graph, position, size), 0), axis, 0);
 }
 
 static bool takes_axis(const Subscript *subscript) {
@@ -49,19 +53,14 @@ static Node *strided_slice_of(const TfCall *call, Node *x) {
   if (count > MOST_SUBSCRIPTS)
     return fail_null(KILN_ERROR_SHAPE, "there are too many indices for %s", shape_text(&x->shape).text);
   Subscript subscripts[MOST_SUBSCRIPTS];
-  Node *positions[MOST_SUBSCRIPTS] = {NULL};
   int skipped = x->shape.rank;
   for (int i = 0; i < count; i++) {
-    TRY_OR_NULL(read_subscript(call, i, &subscripts[i], &positions[i]));
+    subscripts[i] = kind_of_subscript(call, i);
     skipped -= takes_axis(&subscripts[i]);
   }
-  // A position from the data is gathered first, which leaves an axis of size 1 for its subscript to drop.
-  for (int i = 0, axis = 0; i < count; i++) {
-    Size size;
-    if (positions[i]) {
-      TRY_OR_NULL(tf_axis_size(x, axis, &size));
-      x = tf_look_up(call, x, op_expand_dims(graph, op_from_start(graph, positions[i], size), 0), axis, 0);
-    }
+  for (int i = 0, axis = 0; x && skipped >= 0 && axis < x->shape.rank && i < count; i++) {
+    if (subscripts[i].kind == SUBSCRIPT_RANGE) TRY_OR_NULL(read_range(call, i, x->shape.dims[axis], &subscripts[i]));
+    if (subscripts[i].kind == SUBSCRIPT_INDEX) x = read_index(call, i, x, axis, &subscripts[i]);
     axis += subscripts[i].kind == SUBSCRIPT_ELLIPSIS ? skipped : takes_axis(&subscripts[i]);
   }
   return op_subscript(graph, x, subscripts, (int)count);
@@ -84,18 +83,19 @@ static Node *lower_slice_update(TfCall *call) {
 
 static Node *slice_axis(const TfCall *call, Node *x, int axis) {
   Graph *graph = call->graph;
-  Node *begin = entry(graph, call->in[1], axis);
+  Node *begin = op_element(graph, call->in[1], axis);
   Dim size;
   Size start, length;
   if (!begin) return NULL;
-  TRY_OR_NULL(known_entry(graph, call->in[2], axis, &size));
-  if (!node_is_known(begin) && size.size != -1 && !size.batched)
+  TRY_OR_NULL(computed_sizes(graph, op_element(graph, call->in[2], axis), &size, 1, &(int){0}));
+  if (!node_is_known(begin) && size_is_at_least(graph->sizes, size.size, 0) && !size.batched)
     return tf_look_up(call, x, op_add(graph, op_iota(graph, size.size), begin), axis, 0);
   TRY_OR_NULL(tf_known_sizes(graph, begin, 1, &start));
   if (start == 0 && (size.size == -1 || dim_equal(size, shape_dim(&x->shape, axis)))) return x;
   if (size.batched) TRY_OR_NULL(fail_needs_fixed_batch("slicing by the batch size"));
   TRY_OR_NULL(tf_axis_size(x, axis, &length));
-  return op_slice(graph, x, axis, start, size.size == -1 ? size_subtract(graph->sizes, length, start) : size.size);
+  return op_slice(graph, x, axis, start,
+                  size_or_rest(graph->sizes, size.size, size_subtract(graph->sizes, length, start)));
 }
 
 static Node *lower_slice(TfCall *call) {

@@ -4,11 +4,11 @@
 #include <string.h>
 
 static const TfOp *const families[] = {
-    tf_source_ops, tf_assertion_ops,   tf_call_ops,    tf_condition_ops, tf_loop_ops,
-    tf_list_ops,   tf_noise_ops,       tf_math_ops,    tf_special_ops,   tf_quantization_ops,
-    tf_shape_ops,  tf_movement_ops,    tf_slicing_ops, tf_scatter_ops,   tf_reduction_ops,
-    tf_matrix_ops, tf_convolution_ops, tf_pooling_ops, tf_block_ops,     tf_normalization_ops,
-    tf_image_ops,  tf_cell_ops,        tf_cudnn_ops,   tf_signal_ops,    tf_fused_ops,
+    tf_source_ops,  tf_assertion_ops,     tf_call_ops,        tf_condition_ops,    tf_loop_ops,        tf_list_ops,
+    tf_noise_ops,   tf_math_ops,          tf_special_ops,     tf_quantization_ops, tf_shape_ops,       tf_movement_ops,
+    tf_slicing_ops, tf_scatter_ops,       tf_reduction_ops,   tf_matrix_ops,       tf_convolution_ops, tf_pooling_ops,
+    tf_block_ops,   tf_normalization_ops, tf_image_ops,       tf_cell_ops,         tf_cudnn_ops,       tf_signal_ops,
+    tf_fused_ops,   tf_selection_ops,     tf_suppression_ops,
 };
 
 const TfOp *tf_find_op(const char *name) {
@@ -35,7 +35,8 @@ static kiln_status refuse(const char *op) {
   static const struct {
     const char *parts, *reason;
   } reasons[] = {
-      {"NonMaxSuppression SparseFill Ragged", "the size of its result depends on the data"},
+      {"SparseFill Ragged", "Kiln has no sparse or ragged tensors"},
+      {"CTCBeamSearch", "Kiln decodes greedily, and has no beam search"},
       {"Iterator Queue Dataset Reader ReadFile Parse Decode",
        "it reads or decodes data, which comes before the network"},
       {"Random TruncatedNormal Multinomial", "its result is random"},

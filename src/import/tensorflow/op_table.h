@@ -44,7 +44,7 @@ extern const TfOp tf_source_ops[], tf_assertion_ops[], tf_call_ops[], tf_conditi
     tf_noise_ops[], tf_math_ops[], tf_special_ops[], tf_quantization_ops[], tf_shape_ops[], tf_movement_ops[],
     tf_slicing_ops[], tf_scatter_ops[], tf_reduction_ops[], tf_matrix_ops[], tf_convolution_ops[], tf_pooling_ops[],
     tf_block_ops[], tf_normalization_ops[], tf_image_ops[], tf_cell_ops[], tf_cudnn_ops[], tf_signal_ops[],
-    tf_fused_ops[];
+    tf_fused_ops[], tf_selection_ops[], tf_suppression_ops[];
 // A function's argument, and a node whose op is the name of a function.
 extern const TfOp tf_argument_op, tf_direct_call_op;
 
@@ -65,7 +65,7 @@ kiln_status tf_known_axis(const Node *node, int rank, int *axis);
 kiln_status tf_known_vector(const Node *node, int count, int64_t *values);
 // A known operand of any length, to be released with free(). Accepts NULL.
 int64_t *tf_known_list(const Node *node, int *count);
-// An operand with exactly `count` elements, which may depend on free sizes but not on the batch.
+// An operand with exactly `count` elements, which may depend on free sizes or on the data, but not on the batch.
 kiln_status tf_known_sizes(Graph *graph, const Node *node, int count, Size *sizes);
 // The same for a [rows, 2] operand.
 kiln_status tf_known_pairs(Graph *graph, const Node *node, int rows, int64_t *before, int64_t *after);
@@ -73,6 +73,8 @@ kiln_status tf_known_pairs(Graph *graph, const Node *node, int rows, int64_t *be
 Node *tf_checked(const TfCall *call, Node *x, Node *holds, Checked kind);
 // Gives x back, and checks that those amounts are not negative at the sizes of a run.
 Node *tf_checked_pairs(const TfCall *call, Node *x, Node *amounts);
+// A scalar that must lie from 0 to `most`. If it depends on the data, then one that does not fails the run.
+kiln_status tf_length_within(const TfCall *call, Node *length, Size most, Size *size);
 kiln_status tf_check_rank(const Node *x, int least, int most);
 // The size of an axis that must not be the batch, and of one that must not be free either.
 kiln_status tf_axis_size(const Node *x, int64_t axis, Size *size);

@@ -199,8 +199,9 @@ const LibraryRow library_movement[] = {
 
     {"ops.get_item tf.__operators__.getitem", "x|tensor: tensor, key|slice_spec, var=None", "x[key]"},
     {"{tf,ops}.slice", "x|input_|inputs: tensor, begin|start_indices, size|shape",
-     "x[tuple(slice(start, None if _is_known(count) and count == -1 else start + count)"
-     "        for start, count in zip(begin, size))]"},
+     "stop = lambda start, count, end: ops.where(count < 0, end, start + count) if not _is_known(count)"
+     "                                 else None if count == -1 else start + count;"
+     "x[tuple(slice(start, stop(start, count, end)) for start, count, end in zip(begin, size, x.shape))]"},
     {"tf.strided_slice",
      "input_: tensor, begin, end, strides=None, begin_mask=0, end_mask=0, ellipsis_mask=0, new_axis_mask=0,"
      "shrink_axis_mask=0, var=None",
@@ -234,9 +235,6 @@ const LibraryRow library_movement[] = {
      "_scatter(tensor, indices, updates, False)"},
     {"tf.tensor_scatter_nd_add", "tensor, indices, updates, *, !bad_indices_policy=''",
      "_scatter(tensor, indices, updates, True)"},
-    {"tf.boolean_mask", "tensor, mask, axis=None",
-     "_require(_is_known(mask) and K.ndim(mask) == 1, 'the size of its result depends on the data');"
-     "_gather(tensor, [i for i, kept in enumerate(mask) if kept], _or(axis, 0))"},
 
     {"_keep", "x: tensor, kept", "ops.where(kept(_diagonals(*x.shape[-2:])), x, tf.cast(0, x.dtype))"},
     {"{ops,np}.tril", "x|m, k=0", "_keep(x, lambda d: d <= k)"},

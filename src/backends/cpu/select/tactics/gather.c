@@ -9,6 +9,15 @@ static bool accepts(const Planner *planner, const Node *node) {
   return node->op == OP_GATHER && !node_is_quantized(node) && node_keeps_type(node, node->inputs[0]);
 }
 
+// A call for each lone score or index would cost more than its copy.
+enum { WORD = 4 };
+static void copy(void *to, const void *from, size_t bytes) {
+  if (bytes == WORD)
+    memcpy(to, from, WORD);
+  else
+    memcpy(to, from, bytes);
+}
+
 static void run(const Step *step, const Job *job) {
   const GatherAttributes *gather = &step->node->as.gather;
   const Shape *shape = &step->node->inputs[0]->shape;
@@ -23,10 +32,13 @@ static void run(const Step *step, const Job *job) {
     const int32_t *index = indices + table / outer * count;
     for (int64_t i = 0; i < count; i++, to += bytes) {
       if (index[i] >= 0 && index[i] < length) {
-        memcpy(to, from + (size_t)index[i] * bytes, bytes);
+        copy(to, from + (size_t)index[i] * bytes, bytes);
         continue;
       }
-      memset(to, 0, bytes);
+      if (bytes == WORD)
+        memset(to, 0, WORD);
+      else
+        memset(to, 0, bytes);
       if (gather->checked) checks_record(job->failed, CHECK_INDEX, step->node->index);
     }
   }

@@ -39,6 +39,21 @@ void loops_cut(Loops *loops, int64_t most_columns) {
   for (int32_t i = 0; i < loops->count - 2; i++) loops->block_count *= loops->items[i].count;
 }
 
+void loops_over_operands(Loops *loops, const Step *step) {
+  const Shape *shape = &step->node->shape;
+  *loops = (Loops){.count = shape->rank, .tensors = (int32_t)step->inputs.count + 1};
+  for (int32_t t = 0; t < loops->tensors; t++) {
+    int64_t strides[MAX_RANK];
+    operand_strides(t ? &step->inputs.items[t - 1] : &step->output, strides);
+    for (int axis = 0; axis < shape->rank; axis++) {
+      loops->items[axis].count = shape->dims[axis];
+      loops->items[axis].strides[t] = strides[axis];
+    }
+  }
+  loops_simplify(loops);
+  loops_cut(loops, INT32_MAX);
+}
+
 LoopBlock loops_block(const Loops *loops, int64_t index) {
   LoopBlock block = {{0}};
   for (int32_t i = loops->count - 1; i >= 0; i--) {

@@ -29,6 +29,8 @@ void operand_strides(const Operand *operand, int64_t strides[MAX_RANK]);
 // Drops loops of one turn, and joins neighbours that every tensor walks as one. At least two loops remain.
 void loops_simplify(Loops *loops);
 void loops_cut(Loops *loops, int64_t most_columns);
+// The cut loops of an element-wise step, whose tensor 0 is the output, and tensor i + 1 is input i.
+void loops_over_operands(Loops *loops, const Step *step);
 LoopBlock loops_block(const Loops *loops, int64_t index);
 
 static inline const Loop *loops_rows(const Loops *loops) { return &loops->items[loops->count - 2]; }

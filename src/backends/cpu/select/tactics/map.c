@@ -70,18 +70,7 @@ static const Operand *tensor_of(const Step *step, int32_t tensor) {
 static kiln_status prepare(Planner *planner, Step *step) {
   Maps *maps = step->plan;
   Loops *loops = &maps->loops;
-  const Shape *shape = &step->node->shape;
-  *loops = (Loops){.count = shape->rank, .tensors = (int32_t)step->inputs.count + 1};
-  for (int32_t t = 0; t < loops->tensors; t++) {
-    int64_t strides[MAX_RANK];
-    operand_strides(tensor_of(step, t), strides);
-    for (int axis = 0; axis < shape->rank; axis++) {
-      loops->items[axis].count = shape->dims[axis];
-      loops->items[axis].strides[t] = strides[axis];
-    }
-  }
-  loops_simplify(loops);
-  loops_cut(loops, INT32_MAX);
+  loops_over_operands(loops, step);
   maps->conversion = planner->settings->kernels->conversion;
   step->scratch_bytes = (size_t)loops->tensors * BLOCK_ELEMENTS * sizeof(float);
   const double vectors = (double)node_elements(step->node) / planner->settings->kernels->lanes;

@@ -3,16 +3,17 @@
 #include "graph/overlap.h"
 
 enum {
-  SHORTEST_LONG_ROW = 256,  // along a shorter one, a thread for each element or for each row is as quick
-  SUMS_PER_THREAD = 8,      // as kernels/general_long_rows.cuh takes them
-  BOX_BYTES = 20            // of a CornerBox, the larger of the two kinds
+  SHORTEST_LONG_ROW = 64,  // along a shorter one, a thread for each element or for each row is as quick
+  MOST_THREADS = 512,      // on an H100, 1,024 spend longer at their barriers, and 256 on their loads
+  SUMS_PER_THREAD = 8,     // as kernels/general_long_rows.cuh takes them
+  BOX_BYTES = 20           // of a CornerBox, the larger of the two kinds
 };
 
 // The kernels are right with any power of two, which need only suit a typical row.
 static void launch_rows(Generator *generator, Size rows, Size length, int items_per_thread) {
   Kernel *kernel = generator->kernel;
   const int64_t items = typical_size(generator->network, length) * (size_is_free(length) ? 4 : 1);
-  for (kernel->threads = 32; kernel->threads < form_most_threads(generator);) {
+  for (kernel->threads = 32; kernel->threads < min64(form_most_threads(generator), MOST_THREADS);) {
     if ((int64_t)kernel->threads * items_per_thread >= items) break;
     kernel->threads *= 2;
   }
