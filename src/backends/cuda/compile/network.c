@@ -111,6 +111,14 @@ Size byte_count(const Network *network, const Node *node) {
   return size_multiply(sizes_of(network), element_count(network, node), (Size)type_size(node->type));
 }
 
+bool is_always_at_least(const Network *network, Size a, Size b) {
+  for (size_t i = 0; i < network->rules.count && !is_counted(network, a) && !is_counted(network, b); i++) {
+    const SizeRule *rule = &network->rules.items[i];
+    if (rule->equal && ((rule->left == a && rule->right == b) || (rule->left == b && rule->right == a))) return true;
+  }
+  return size_is_at_least(sizes_of(network), a, b);
+}
+
 const Node *size_last_binder(const Network *network, Size size) {
   const CountSet counts = size_counts(sizes_of(network), size);
   const Node *last = NULL;

@@ -55,6 +55,9 @@ static inline bool is_multiple(const Network *network, Size size, int64_t of) {
   return size_divide_exactly(sizes_of(network), size, of, &(Size){0});
 }
 
+// Whether the algebra shows it, or a rule that the host checks, such as a U-Net's for even sides, says that they are
+// equal.
+bool is_always_at_least(const Network *network, Size a, Size b);
 // The last node to bind a count that the size or the node depends on, or NULL if there is none.
 const Node *size_last_binder(const Network *network, Size size);
 const Node *node_last_binder(const Network *network, const Node *node);

@@ -34,9 +34,10 @@ struct BoxCoord : Coord {
 };
 
 // A box is the part of a tensor that a block computes or loads: ROWS by COLUMNS pixels, which start at (TOP, LEFT) for
-// the first tile and move by TILE_STRIDE_Y and TILE_STRIDE_X from one tile to the next.
-template <class G, int ROWS_, int COLUMNS_, int CHANNELS_, bool SLICED, int TOP, int LEFT, int TILE_STRIDE_Y,
-          int TILE_STRIDE_X>
+// the first tile and move by TILE_STRIDE_Y and TILE_STRIDE_X from one tile to the next. Free padding moves them all
+// back by Shift::up(a) and Shift::left(a).
+template <class G, class Shift, int ROWS_, int COLUMNS_, int CHANNELS_, bool SLICED, int TOP, int LEFT,
+          int TILE_STRIDE_Y, int TILE_STRIDE_X>
 struct Box {
   static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, CHANNELS = CHANNELS_, PIXELS = G::IMAGES * ROWS * COLUMNS;
 
@@ -50,8 +51,8 @@ struct Box {
     BoxCoord at;
     at.image = image, at.row = row, at.column = column, at.box_channel = box_channel;
     at.n = tile.first_image + image;
-    at.y = tile.y * TILE_STRIDE_Y + TOP + row;
-    at.x = tile.x * TILE_STRIDE_X + LEFT + column;
+    at.y = tile.y * TILE_STRIDE_Y + TOP - Shift::up(a) + row;
+    at.x = tile.x * TILE_STRIDE_X + LEFT - Shift::left(a) + column;
     at.channel = SLICED ? tile.first_channel + box_channel : box_channel;
     at.pixel = (at.n * L::height(a) + at.y) * L::width(a) + at.x;
     at.parameters = parameters(tile);

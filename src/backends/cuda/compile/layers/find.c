@@ -41,10 +41,24 @@ static void describe_part(const Fusion *fusion, const Group *group, LayerPart *p
   }
 }
 
+static bool pools_each_pixel_once(const Network *network, const Layer *layer) {
+  const KSegment *segment = layer->segments;
+  bool once = layer->kind == LAYER_POOL && segment_taps(segment) > 1;
+  for (int i = 0; i < 2 && once; i++) {
+    const Size results = image_side(layer->result, i),
+               covered = size_multiply(sizes_of(network), results, segment->window.size[i]);
+    once = segment->window.before[i] == 0 && segment->window.dilation[i] == 1 &&
+           (segment->window.stride[i] == segment->window.size[i] || results == 1) &&
+           is_always_at_least(network, covered, image_side(segment->image, i));
+  }
+  return once;
+}
+
 static kiln_status describe_layer(const Network *network, const Fusion *fusion, const Group *leader, Layer *layer) {
   describe_root(network, group_root(leader), layer);
   layer->position = leader->position;
   layer->group = leader;
+  layer->pools_each_pixel_once = pools_each_pixel_once(network, layer);
   Layer second;
   if (leader->anchor_count > 1 && describe_root(network, leader->anchors[1], &second))
     layer->segments[layer->segment_count++] = second.segments[0];

@@ -95,6 +95,7 @@ typedef struct Layer {
   ImageShape result;    // its channels are the filters of all parts
   bool is_fp16;         // its inputs and weights may be taken as float16
   bool is_int8;         // its inputs and any weights may be multiplied as integers, into one int32 accumulator
+  bool pools_each_pixel_once;
   KSegment segments[MAX_SEGMENTS];
   LayerPart *parts;
   int32_t segment_count, part_count;

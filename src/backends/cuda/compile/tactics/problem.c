@@ -13,23 +13,11 @@ static int32_t first_outside_reader(const Problem *problem, const Node *value) {
   return groups_first_outside_reader(problem->network->uses, groups, problem->layer_count, value);
 }
 
-static bool pools_each_pixel_once(const Layer *layer) {
-  const KSegment *segment = layer->segments;
-  const int32_t inputs[] = {segment->image.height, segment->image.width},
-                results[] = {layer->result.height, layer->result.width};
-  bool once = layer->kind == LAYER_POOL && segment_taps(segment) > 1 && !image_has_free_side(segment->image);
-  for (int i = 0; i < 2; i++)
-    once &= segment->window.before[i] == 0 && segment->window.dilation[i] == 1 &&
-            (segment->window.stride[i] == segment->window.size[i] || results[i] == 1) &&
-            (int64_t)results[i] * segment->window.size[i] >= inputs[i];
-  return once;
-}
-
 const Node *problem_exposed_value(const Problem *problem) {
   const int32_t writer = problem->layer_count - 2;
   const Layer *last = &problem->layers[writer + 1];
   const Node *value = last->segments->input;
-  if (writer < 0 || !pools_each_pixel_once(last) || part_value_index(problem->layers[writer].parts, value) < 0)
+  if (writer < 0 || !last->pools_each_pixel_once || part_value_index(problem->layers[writer].parts, value) < 0)
     return NULL;
   const int32_t reader = first_outside_reader(problem, value);
   return reader > last->position && reader < INT32_MAX ? value : NULL;

@@ -13,9 +13,19 @@ typedef struct TilePrinter {
   const TileStage *stage;
 } TilePrinter;
 
+static Size shift_of(const Kernel *kernel, const RegionShift *shift) {
+  SizeTable *sizes = sizes_of(kernel->network);
+  Size total = 0;
+  for (int i = 0; i < MAX_SHIFTS; i++)
+    total = size_add(sizes, total, size_multiply(sizes, shift->paddings[i], shift->factors[i]));
+  return total;
+}
+
 static void emit_box(Kernel *kernel, const Region *region) {
   const TileExtent *y = &region->axes[0], *x = &region->axes[1];
-  emit(kernel, "  typedef ::Box<Grid, %d, %d, %d, %d, %d, %d, %d, %d> Box;\n", y->count, x->count,
+  emit(kernel, "  struct Shift {\n");
+  EMIT_SIZES(kernel, {"up", shift_of(kernel, &region->shifts[0])}, {"left", shift_of(kernel, &region->shifts[1])});
+  emit(kernel, "  };\n  typedef ::Box<Grid, Shift, %d, %d, %d, %d, %d, %d, %d, %d> Box;\n", y->count, x->count,
        region->padded_channels, !region->whole, y->low + y->first, x->low + x->first, y->scale, x->scale);
 }
 

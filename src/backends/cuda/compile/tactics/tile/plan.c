@@ -48,8 +48,23 @@ static bool widen(Region *region, int axis, int64_t scale, int64_t low, int64_t 
   return true;
 }
 
+// All that read a region must move it alike.
+static bool pass_shift_on(RegionShift shift, const Window *window, int axis, Region *region) {
+  int count = 0;
+  for (; count < MAX_SHIFTS && shift.factors[count]; count++)
+    if (__builtin_mul_overflow(shift.factors[count], window->stride[axis], &shift.factors[count])) return false;
+  if (size_is_free(window->before[axis])) {
+    if (count == MAX_SHIFTS) return false;
+    shift.paddings[count] = window->before[axis];
+    shift.factors[count] = 1;
+  }
+  if (!region->known) region->shifts[axis] = shift;
+  return !memcmp(&region->shifts[axis], &shift, sizeof shift);
+}
+
 static Fill fill_needed(const Layer *layer, const Window *window, bool is_gemm, int32_t channels) {
-  const bool padded = window->before[0] > 0 || window->before[1] > 0 || window->after[0] || window->after[1];
+  bool padded = false;
+  for (int i = 0; i < 2; i++) padded |= window->before[i] > 0 || size_is_free(window->before[i]) || window->after[i];
   if (padded && layer->kind == LAYER_POOL && layer->reduction == REDUCE_MAX) return FILL_MINUS_INFINITY;
   return padded || (is_gemm && channels % 8) ? FILL_ZERO : FILL_ANY;
 }
@@ -65,7 +80,7 @@ static void keep_few_channels(SharedBuffer *buffer, const Window *window, int32_
 static bool require(TilePlan *plan, int reader, const Node *node, Window window, bool is_gemm, BufferAccess *access) {
   const TileStage *stage = &plan->stages[reader];
   const int32_t channels = (int32_t)shape_last(&node->shape);
-  if (size_is_free(window.before[0]) || size_is_free(window.before[1])) return false;
+
   const Layer *first = plan->problem->layers;
   const bool rounded = plan->stages[0].layer != first && node == part_result(first->parts);
   SharedBuffer wanted = {node, rounded ? first->segments[0].input : node, writer_of(plan, node), reader,
@@ -75,7 +90,7 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
        !image_equal(image_of(plan->problem->network, node), plan->stages[wanted.writer].layer->result)))
     return false;
   for (int i = 0; i < 2 && wanted.writer == LOADED; i++) {
-    if (window.size[i] > 1 || window.before[i] > 0 || window.after[i]) continue;
+    if (window.size[i] > 1 || window.before[i] > 0 || size_is_free(window.before[i]) || window.after[i]) continue;
     wanted.start[i] = -window.before[i];
     wanted.step[i] = window.stride[i];
     window.before[i] = 0;
@@ -96,7 +111,9 @@ static bool require(TilePlan *plan, int reader, const Node *node, Window window,
   access->buffer = (int32_t)(buffer - plan->buffers);
   for (int i = 0; i < 2; i++) {
     const TileExtent *own = &stage->region.axes[i];
-    const int64_t stride = window.stride[i], low = (own->low + own->first) * stride - window.before[i];
+    if (!pass_shift_on(stage->region.shifts[i], &window, i, region)) return false;
+    const int64_t stride = window.stride[i],
+                  low = (own->low + own->first) * stride - (size_is_free(window.before[i]) ? 0 : window.before[i]);
     if (!widen(region, i, own->scale * stride, low,
                (own->count - 1) * stride + (int64_t)(window.size[i] - 1) * window.dilation[i] + 1))
       return false;

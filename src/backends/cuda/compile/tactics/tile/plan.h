@@ -18,7 +18,7 @@
 
 #define FP16_DENORM_MIN 0x1p-24f
 
-enum { MAX_BUFFERS = 24, LOADED = -1, NO_BUFFER = -1 };
+enum { MAX_BUFFERS = 24, MAX_SHIFTS = 2, LOADED = -1, NO_BUFFER = -1 };
 enum { MOST_FP16_TAPS = 9 };  // that kernels/tile_windows.cuh accumulates in fp16
 
 typedef struct TileSettings {
@@ -32,8 +32,14 @@ typedef struct TileExtent {
   int32_t first, count;
 } TileExtent;
 
+// Padding that is free, as "same" padding with a stride is, moves a region back by so many times each of these sizes.
+typedef struct RegionShift {
+  int32_t paddings[MAX_SHIFTS], factors[MAX_SHIFTS];
+} RegionShift;
+
 typedef struct Region {
   TileExtent axes[2];
+  RegionShift shifts[2];
   bool known, whole;
   int32_t padded_channels;  // channels, padded
 } Region;
