@@ -1,25 +1,33 @@
 // A plan with fixed sizes stores what its backend saved. One with free sizes stores a record for each built size: the
-// symbols' values, a length, and what the backend saved.
+// symbols' values, a length, and what the backend saved. The record of a program for every size comes first, and has
+// no values; it is empty if the backend takes free sizes and could not take these.
 #include "engine/built_sizes.h"
 
 #include <string.h>
 
+#include "base/callbacks.h"
 #include "base/numbers.h"
 #include "base/processors.h"
 #include "lower/partitions.h"
 #include "plan/sections.h"
 
-static Span find_saved(const kiln_engine *engine, const SymbolValues *sizes) {
+static bool is_unbound(const Specialization *built) { return !built->sizes.of[BATCH_SYMBOL]; }
+
+static Span find_saved(const kiln_engine *engine, const Specialization *wanted) {
   const Plan *plan = &engine->plan;
   Reader reader = {{0}};
   for (size_t i = 0; i < plan->kernels.count; i++)
     if (strcmp(plan->kernels.items[i].backend, engine->device.backend->name) == 0)
       reader.rest = plan->kernels.items[i].bytes;
   if (!engine->has_free_sizes) return reader.rest;
+  if (engine->device.backend->takes_free_sizes) {
+    const Span unbound = read_span(&reader, read_u64(&reader));
+    if (is_unbound(wanted)) return reader.failed ? (Span){0} : unbound;
+  }
   while (reader.rest.size && !reader.failed) {
     const SymbolValues stored = symbol_values_read(&reader, &engine->sizes);
     const Span bytes = read_span(&reader, read_u64(&reader));
-    if (!reader.failed && sizes_are_equal(&stored, sizes)) return bytes;
+    if (!reader.failed && sizes_are_equal(&stored, &wanted->sizes)) return bytes;
   }
   return (Span){0};
 }
@@ -27,7 +35,7 @@ static Span find_saved(const kiln_engine *engine, const SymbolValues *sizes) {
 static kiln_status save_record(const kiln_engine *engine, const Specialization *built, Writer *saved) {
   Writer bytes = {0};
   const kiln_status status = engine->device.backend->save(built->program, &bytes);
-  symbol_values_write(&engine->sizes, &built->sizes, saved);
+  if (!is_unbound(built)) symbol_values_write(&engine->sizes, &built->sizes, saved);
   write_u64(saved, bytes.size);
   write_bytes(saved, bytes.data, bytes.size);
   writer_free(&bytes);
@@ -35,7 +43,11 @@ static kiln_status save_record(const kiln_engine *engine, const Specialization *
 }
 
 kiln_status built_sizes_save(const kiln_engine *engine, Writer *saved) {
-  if (!engine->has_free_sizes) TRY(engine->device.backend->save(engine->program, saved));
+  const Backend *backend = engine->device.backend;
+  if (!engine->has_free_sizes)
+    TRY(backend->save(engine->program, saved));
+  else if (backend->takes_free_sizes && !engine->first_is_template)
+    write_u64(saved, 0);
   for (size_t i = 0; engine->has_free_sizes && i < engine->cache.permanent.count; i++)
     TRY(save_record(engine, engine->cache.permanent.items[i], saved));
   return writer_status(saved);
@@ -53,13 +65,13 @@ static kiln_status compile(kiln_engine *engine, Specialization *built, const kil
   request.callbacks = options->callbacks;
   request.tune = tune;
   request.is_built_for = true;
-  request.saved = find_saved(engine, &built->sizes);
+  request.saved = find_saved(engine, built);
   request.borrowed = engine->borrowed;
   // Each is the next one's donor, so that no weights are packed twice in the same form.
   if (engine->program) request.donor = engine->cache.permanent.items[engine->cache.permanent.count - 2]->program;
-  if (engine->first_is_template) request.workspace = 0;
+  if (engine->first_is_template && !engine->program) request.workspace = 0;
   if (engine->device.backend->compile(&request, &built->program) != KILN_OK)
-    return error_at_sizes(engine, &built->sizes);
+    return built->values ? error_at_sizes(engine, &built->sizes) : error_status();
   if (!engine->program) engine->program = built->program;
   return KILN_OK;
 }
@@ -122,18 +134,34 @@ static Specialization *bind_template(const kiln_engine *engine) {
   return bind_nearest(engine, engine->plan.self_test.sizes);
 }
 
+// It has the graph as it is, and its sizes are all 0. A network that the backend cannot take so is compiled for each
+// size.
+static kiln_status compile_unbound(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
+  Specialization *unbound = HEAP_NEW(Specialization, 1);
+  if (unbound) *unbound = (Specialization){.graph = engine->plan.graph, .batch_count = engine->plan.batch_count};
+  const kiln_status status = compile(engine, unbound, options, tune);
+  engine->first_is_template = status == KILN_OK;
+  if (status != KILN_ERROR_UNSUPPORTED) return status;
+  report(options->callbacks, KILN_LOG_NOTICE, "each new size will be compiled when it first comes: %s",
+         kiln_error_message());
+  size_cache_clear(engine);
+  return KILN_OK;
+}
+
 kiln_status built_sizes_compile(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
   const Plan *plan = &engine->plan;
   engine->threads = options->threads ? options->threads : processor_count();
-  const bool is_cheap_to_specialize = engine->device.backend->rebind;
-  engine->first_is_template = engine->has_free_sizes && is_cheap_to_specialize && !plan->tuned_sizes.count;
+  const Backend *backend = engine->device.backend;
+  const bool selects_at_each_size = backend->rebind && !backend->takes_free_sizes;
+  engine->first_is_template = engine->has_free_sizes && selects_at_each_size && !plan->tuned_sizes.count;
   if (!engine->has_free_sizes) return compile_at(engine, &engine->unit_sizes, options, tune);
   if (engine->first_is_template) return compile(engine, bind_template(engine), options, KILN_TUNE_NONE);
+  if (backend->takes_free_sizes) TRY(compile_unbound(engine, options, tune));
   for (size_t i = 0; i < plan->tuned_sizes.count; i++) {
     const SymbolValues sizes = as_given_by_inputs(engine, &plan->tuned_sizes.items[i]);
     TRY(compile_at(engine, &sizes, options, tune));
   }
-  if (is_cheap_to_specialize) return KILN_OK;
+  if (selects_at_each_size || engine->first_is_template) return KILN_OK;
   // A GPU with no compiler must still be able to run the self-test.
   SymbolValues tested = as_given_by_inputs(engine, &plan->self_test.sizes);
   TRY(size_rules_satisfy(&engine->sizes, &engine->rules, &tested));

@@ -92,20 +92,25 @@ static kiln_status compile(const kiln_engine *engine, const Specialization *spec
   request.graph = fallback->bound ? fallback->bound : engine->fp32_graph;
   request.direct_convolutions = true;
   request.donor = donor ? donor->program : NULL;
-  if (engine->first_is_template && !donor) request.workspace = 0;
-  fallback->backend = engine->device.backend;
+  if (engine->first_is_template && !donor && specialization == engine->cache.permanent.items[0] && request.sizes)
+    request.workspace = 0;
+  fallback->backend = donor ? donor->backend : engine->device.backend;
   const kiln_status status = fallback->backend->compile(&request, &fallback->program);
-  if (status == KILN_OK || !engine->device.has_own_memory) return status;
+  const bool is_unbound = engine->has_free_sizes && !request.sizes;
+  if (status == KILN_OK || !engine->device.has_own_memory || is_unbound) return status;
   fallback->backend = &cpu_backend;
+  request.donor = NULL;
   return cpu_backend.compile(&request, &fallback->program);
 }
 
-// Where sizes can share weights, the first specialization's fallback packs them for all the others.
+// Where sizes can share weights, the first specialization's fallback packs them for all the others. On a GPU that one
+// needs a compiler, without which each size falls back on the CPU.
 static kiln_status provide(kiln_engine *engine, Specialization *specialization) {
   if (specialization->fallback) return KILN_OK;
   Specialization *first = engine->cache.permanent.items[0];
-  const bool borrows = engine->device.backend->rebind && specialization != first;
-  TRY(borrows ? provide(engine, first) : make_fp32_graph(engine));
+  TRY(make_fp32_graph(engine));
+  const bool may_borrow = (engine->device.backend->rebind || engine->first_is_template) && specialization != first;
+  const bool borrows = may_borrow && provide(engine, first) == KILN_OK;
   Fallback *fallback = HEAP_NEW(Fallback, 1);
   if (!fallback || compile(engine, specialization, borrows ? first->fallback : NULL, fallback) != KILN_OK) {
     fallback_free(fallback);

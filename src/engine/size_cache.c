@@ -1,5 +1,5 @@
-// A new size is compiled outside the lock, so that a GPU's compiler does not hold up runs at other sizes. Two threads
-// may then compile the same size, and the later one's work is thrown away.
+// A new size is specialized outside the lock, so that it does not hold up runs at other sizes. Two threads may then
+// specialize the same size, and the later one's work is thrown away.
 #include "engine/size_cache.h"
 
 #include <math.h>
@@ -8,11 +8,12 @@
 #include "base/numbers.h"
 #include "engine/engine.h"
 
-// For a backend on which each size has its own copy of the weights.
+// For when each size may have its own copy of the weights.
 enum { IDLE_WEIGHT_BYTES = 256 << 20 };
 
 static int64_t idle_limit(const kiln_engine *engine) {
-  if (engine->device.backend->rebind) return MOST_IDLE_SIZES;
+  const Backend *backend = engine->device.backend;
+  if (backend->takes_free_sizes ? engine->first_is_template : backend->rebind != NULL) return MOST_IDLE_SIZES;
   const Graph *graph = engine->plan.graph;
   int64_t bytes = 1;
   for (size_t i = 0; i < graph->nodes.count; i++)

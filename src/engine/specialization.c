@@ -86,6 +86,8 @@ CompileRequest specialization_request(const kiln_engine *engine, const Specializ
       .workspace = engine->plan.workspace,
       .takes_frames = frames_go_to_device(engine),
       .target = engine->device.is_target ? engine->device.name : NULL,
+      .sizes = specialization->values ? &specialization->sizes : NULL,
+      .counts = specialization->counts,
   };
 }
 

@@ -5,6 +5,7 @@
 #include "backends/cpu/runtime/program.h"
 #include "backends/cuda/driver/device.h"
 #include "backends/cuda/driver/driver.h"
+#include "backends/cuda/runtime/program.h"
 #include "engine/engine.h"
 #include "support/allocations.h"
 #include "support/gpu.h"
@@ -281,12 +282,12 @@ TEST(threads_share_an_engine_while_sizes_come_and_go) {
 
 // ---- The GPU
 
-TEST(a_gpu_plan_holds_its_tuned_sizes_and_compiles_the_others) {
+TEST(a_gpu_plan_runs_every_size_with_no_compiler) {
   Log log = {0};
   const kiln_build_options options = {
       .device = "cuda", .sizes = (const char *[]){"H=6,W=10", NULL}, .tune = KILN_TUNE_NONE};
   kiln_engine *engine = reopen(build(any_size, options), "cuda", &log);
-  assert_int_equal(engine->cache.permanent.count, 2);  // with the self-test's
+  assert_int_equal(engine->cache.permanent.count, 2);  // with the template
   for (size_t i = 0; i < 2; i++) assert_true(engine->cache.permanent.items[i]->program->restored);
   kiln_context *context = open_context(engine);
   const kiln_buffer prepared = image(2, 6, 10);
@@ -294,6 +295,9 @@ TEST(a_gpu_plan_holds_its_tuned_sizes_and_compiles_the_others) {
   assert_right_at(context, 2, 6, 10, 1e-5);
   assert_int_equal(engine->cache.recent.count, 0);
   assert_right_at(context, 1, 7, 3, 1e-5);
+  const CudaProgram *bound = (const CudaProgram *)engine->cache.recent.items[0]->program;
+  assert_ptr_equal(bound->source, engine->program);
+  assert_int_equal(bound->executable.weight_count, 0);
   const int64_t before = allocations.count;
   assert_ok(run(context, prepared, &(kiln_buffer){0}));
   assert_int_equal(allocations.count, before);
@@ -347,7 +351,7 @@ int main(void) {
       cmocka_unit_test(each_failed_allocation_at_a_new_size_is_an_error_and_a_repeat_is_right),
       cmocka_unit_test(the_fallback_follows_the_size),
       cmocka_unit_test(threads_share_an_engine_while_sizes_come_and_go),
-      cmocka_unit_test(a_gpu_plan_holds_its_tuned_sizes_and_compiles_the_others),
+      cmocka_unit_test(a_gpu_plan_runs_every_size_with_no_compiler),
       cmocka_unit_test(an_overflow_in_a_stream_is_reported_across_a_change_of_size),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

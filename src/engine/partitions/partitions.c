@@ -195,7 +195,7 @@ static kiln_status build_all(kiln_engine *engine, const kiln_open_options *optio
   if (!partitions->engines || !counts) return error_status();
 
   const Plan *plan = &engine->plan;
-  const bool needs_test_sizes = !partitions->device.backend->rebind;
+  const bool needs_test_sizes = !partitions->device.backend->rebind || partitions->device.backend->takes_free_sizes;
   Recipe recipe = {plan->tuned_sizes.items, plan->tuned_sizes.count,
                    needs_test_sizes ? plan->self_test.sizes : built_sizes_usual(engine, 0), .options = *options,
                    KILN_TUNE_NONE};

@@ -7,6 +7,7 @@
 #include "backends/cuda/compile/helper_kernels.h"
 #include "backends/cuda/compile/launches.h"
 #include "backends/cuda/compile/typical_sizes.h"
+#include "base/callbacks.h"
 #include "base/library.h"
 #include "base/parallel.h"
 #include "graph/unknowns.h"
@@ -84,12 +85,24 @@ static kiln_status add_sizes(ExecutableBuild *build, int32_t batch, const Symbol
   return status;
 }
 
+static void report_sizes(const CompileRequest *request, int32_t batch, const SymbolValues *typical) {
+  const SizeTable *sizes = request->graph->sizes;
+  Writer text = {0};
+  for (int32_t s = 0; s < sizes->symbol_count; s++)
+    if (typical->of[s]) write_format(&text, ", %s=%lld", sizes->names[s], (long long)typical->of[s]);
+  report(request->callbacks, KILN_LOG_DEBUG, "choosing kernels for any size at batch %d%s", batch, writer_text(&text));
+  writer_free(&text);
+}
+
 static kiln_status add_batch(ExecutableBuild *build, int32_t batch) {
   const Graph *graph = build->request->graph;
   if (graph_is_bound(graph)) return add_sizes(build, batch, NULL);
   TypicalSizes typical;
   TRY(typical_sizes_find(&build->compiler->target, graph, batch, &typical));
-  for (int32_t i = 0; i < typical.count; i++) TRY(add_sizes(build, batch, &typical.items[i]));
+  for (int32_t i = 0; i < typical.count; i++) {
+    report_sizes(build->request, batch, &typical.items[i]);
+    TRY(add_sizes(build, batch, &typical.items[i]));
+  }
   return KILN_OK;
 }
 
