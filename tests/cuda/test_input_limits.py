@@ -113,3 +113,18 @@ def test_int8_holds_integers_to_their_range_too(kiln, device, dtype):
     x, flags = np.array([[5, 100, 3]], dtype), ("--precision=int8", "--calibrate=seen.npy", f"--device={device}")
     [got] = kiln.predict("m.keras", x, *flags, env=posing_as(kiln, "ampere")).values()
     kiln.assert_close(got, model(x), 0.05)
+
+
+@pytest.mark.parametrize(("precision", "scale", "tolerance"), [("int8", 5, 0.05), ("fp16", 1e-8, 1e-2)])
+def test_the_limits_hold_at_a_free_size(kiln, precision, scale, tolerance):
+    keras = pytest.importorskip("keras")
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Conv1D(8, 3, activation="relu"), keras.layers.Conv1D(4, 3)]
+    model = keras.Sequential([keras.Input((None, 3)), *layers])
+    model.save(kiln.folder / "m.keras")
+    np.save(kiln.folder / "seen.npy", RANDOM.uniform(-1, 1, (50, 9, 3)).astype("float32"))
+    gpu, flags = posing_as(kiln, "ampere"), (f"--precision={precision}", "--calibrate=seen.npy", "--tune=none")
+    kiln("build", "m.keras", *flags, "--device=cuda", "-o", "m.plan", env=gpu)
+    x = (scale * RANDOM.uniform(-1, 1, (2, 23, 3))).astype("float32")
+    [got] = kiln.predict("m.plan", x, "--device=cuda", env=gpu).values()
+    kiln.assert_close(got / scale, model(x) / scale, tolerance)
