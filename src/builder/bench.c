@@ -70,6 +70,8 @@ static kiln_status choose_sizes(Bench *bench) {
   const Plan *plan = &bench->engine->plan;
   SymbolValues sizes;
   TRY(sizes_given_or_typical(plan, bench->options.sizes, &sizes));
+  if (bench->options.batch && graph_samples_symbol(plan->graph))
+    sizes.of[graph_samples_symbol(plan->graph)] = bench->options.batch;
   if (!(bench->graph = graph_bind_symbols(plan->graph, &sizes, 0))) return error_status();
   if (!graph_has_free_sizes(plan->graph)) return KILN_OK;
   bench->result->shown.sizes = sizes_spell(plan->graph, &sizes, &bench->result->arena);

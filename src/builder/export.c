@@ -13,7 +13,7 @@
 #include "builder/sizes.h"
 #include "export/nodes.h"
 #include "graph/bind.h"
-#include "graph/counts.h"
+#include "graph/bodies.h"
 #include "graph/size_rules.h"
 #include "plan/ports.h"
 
@@ -77,9 +77,9 @@ static kiln_status write_files(const char *source, Graph *graph, const char *pat
                 "%s: a frozen graph is written with fixed sizes only; give them with --shape, as in Nx224x224x3, or "
                 "export to ONNX",
                 source);
-  if (options->format == KILN_EXPORT_GRAPHDEF && graph_has_counts(graph))
+  if (options->format == KILN_EXPORT_GRAPHDEF && graph_has_cuts(graph))
     return fail(KILN_ERROR_UNSUPPORTED,
-                "%s: a frozen graph is written with fixed sizes only, and some depend on the data; export to ONNX",
+                "%s: a frozen graph is written with fixed sizes only, and with no loop or branch; export to ONNX",
                 source);
   Writer file = {0}, cache = {0};
   kiln_status status = options->format == KILN_EXPORT_GRAPHDEF

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "graph/bodies.h"
 #include "plan/discrepancy.h"
 #include "plan/ports.h"
 
@@ -14,6 +15,7 @@ typedef struct WatchedLayer {
   float *wanted;         // on the heap
   int64_t count;
   Discrepancy discrepancy;
+  bool is_left_out;
 } WatchedLayer;
 
 static kiln_status watch(LayerErrors *errors, const Node *node, const Node *counterpart, WatchedLayer layer) {
@@ -60,6 +62,19 @@ static kiln_status pair_with_itself(LayerErrors *errors, const Graph *graph) {
   return KILN_OK;
 }
 
+// A layer in a loop has a value for each iteration, and one in a branch may have none.
+static kiln_status leave_out_bodies(LayerErrors *errors, const Graph *graph) {
+  Nesting *nesting = graph_find_nesting(graph);
+  if (!nesting) return error_status();
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    if (!nesting[i].is_conditional || !errors->of_node[i]) continue;
+    errors->of_node[i]->is_left_out = true;
+    errors->of_node[i] = NULL;
+  }
+  free(nesting);
+  return KILN_OK;
+}
+
 kiln_status layer_errors_open(const Plan *plan, const Graph *baseline, LayerErrors *errors) {
   *errors = (LayerErrors){0};
   errors->of_node = ARENA_NEW(&errors->arena, WatchedLayer *, plan->graph->nodes.count);
@@ -70,6 +85,7 @@ kiln_status layer_errors_open(const Plan *plan, const Graph *baseline, LayerErro
       baseline == plan->graph ? pair_with_itself(errors, baseline) : pair_with_model(errors, plan, baseline, &by_name);
   table_free(&by_name);
   TRY(status);
+  TRY(leave_out_bodies(errors, plan->graph));
   return simulator_open(plan->graph, SIMULATE_ROUNDING, &errors->simulator);
 }
 
@@ -82,7 +98,7 @@ void layer_errors_close(LayerErrors *errors) {
 
 static kiln_status remember(void *user, const Node *node, const void *data) {
   WatchedLayer *layer = ((LayerErrors *)user)->of_baseline_node[node->index];
-  if (!layer) return KILN_OK;
+  if (!layer || layer->is_left_out) return KILN_OK;
   free(layer->wanted);
   layer->count = node_elements(node);
   if (!(layer->wanted = HEAP_NEW(float, layer->count))) return error_status();
@@ -103,6 +119,7 @@ kiln_status layer_errors_run(LayerErrors *errors, Simulator *baseline) {
   TRY(simulator_bind(&errors->simulator, &baseline->sizes));
   for (int i = 0; i < ports_fed(baseline->graph); i++)
     memcpy(errors->simulator.inputs[i].data, baseline->inputs[i].data, baseline->inputs[i].bytes);
+  errors->simulator.has_real_data = baseline->has_real_data;
   TRY(simulator_run(baseline, &(Observer){remember, errors}));
   return simulator_run(&errors->simulator, &(Observer){compare, errors});
 }

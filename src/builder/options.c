@@ -56,7 +56,8 @@ kiln_status build_choose_batches(Build *build) {
   Plan *plan = &build->plan;
   if (!graph_has_free_batch(plan->graph)) {
     const int64_t fixed = graph_fixed_batch(plan->graph);
-    if (plan->batch_count > 1 || (plan->batch_count && plan->batches[0] != fixed))
+    if (!graph_samples_symbol(plan->graph) &&
+        (plan->batch_count > 1 || (plan->batch_count && plan->batches[0] != fixed)))
       report(build->options.callbacks, KILN_LOG_NOTICE,
              "--batch has no effect, since the batch is fixed at %lld; --shape with a leading N may free it",
              (long long)fixed);

@@ -148,6 +148,8 @@ kiln_status samples_read_columns(Samples *samples, const char *path, const Port 
 static kiln_status fit_inputs(Samples *samples) {
   const Graph *graph = samples->plan->graph;
   SymbolValues sizes = {{[BATCH_SYMBOL] = 1}};
+  // Each picture is a sample, even where the model loops over its batch.
+  if (ports_fed(graph) == 1 && graph->inputs.items[0].node->shape.rank == 4) sizes.of[graph_samples_symbol(graph)] = 1;
   for (int i = 0; i < ports_fed(graph); i++) {
     const Port *port = &graph->inputs.items[i];
     const Column *column = &samples->columns[i];
@@ -260,6 +262,7 @@ void samples_close(Samples *samples) {
 }
 
 kiln_status samples_load(Samples *samples, int64_t index, Simulator *simulator) {
+  simulator->has_real_data = !samples->generated;
   if (samples->folder) return array_folder_load(samples, index, simulator);
   if (samples->images.count) return sample_images_load(samples, index, simulator);
   TRY(simulator_bind(simulator, &samples->sizes));

@@ -10,8 +10,8 @@
 #include "builder/fp16_accumulation.h"
 #include "engine/engine.h"
 #include "graph/bind.h"
+#include "graph/bodies.h"
 #include "graph/convolution.h"
-#include "graph/counts.h"
 #include "lower/memory_planner.h"
 #include "passes/fp16_weights.h"
 #include "plan/ports.h"
@@ -158,7 +158,7 @@ static kiln_status prepare(Simulator *simulator) {
   simulator->outputs = ports_allocate(&graph->outputs, 1, &simulator->arena);
   simulator->nodes = ARENA_NEW(&simulator->arena, SimulatedNode, graph->nodes.count);
   if (!simulator->inputs || !simulator->outputs || !simulator->nodes) return error_status();
-  simulator->interprets = graph_has_counts(simulator->source);
+  simulator->interprets = graph_has_cuts(simulator->source);
   if (simulator->interprets) return KILN_OK;
   TRY(place_nodes(simulator));
   for (size_t i = 0; i < graph->nodes.count; i++)
@@ -176,7 +176,11 @@ kiln_status simulator_bind(Simulator *simulator, const SymbolValues *sizes) {
   if (simulator->graph && (!graph_has_free_sizes(source) || memcmp(&simulator->sizes, sizes, sizeof *sizes) == 0))
     return KILN_OK;
   Simulator old = *simulator;
-  *simulator = (Simulator){.source = source, .simulation = old.simulation, .sizes = *sizes, .random = old.random};
+  *simulator = (Simulator){.source = source,
+                           .simulation = old.simulation,
+                           .sizes = *sizes,
+                           .random = old.random,
+                           .has_real_data = old.has_real_data};
   const kiln_status status = prepare(simulator);
   for (size_t i = (size_t)ports_fed(source); status == KILN_OK && old.graph && i < source->inputs.count; i++)
     memcpy(simulator->inputs[i].data, old.inputs[i].data, old.inputs[i].bytes);
@@ -259,7 +263,8 @@ static kiln_status see_bound(void *user, const Node *node, const void *data) {
 
 static kiln_status interpret(Simulator *simulator, const Observer *observer) {
   const Observer watching = {see_bound, &(Watcher){simulator, observer}};
-  const Interpreter interpreter = {simulator->source, &simulator->sizes, compute_bound, simulator, &watching};
+  const Interpreter interpreter = {simulator->source, &simulator->sizes, compute_bound,
+                                   simulator,         &watching,         simulator->has_real_data};
   arena_free(&simulator->run_arena);
   return interpreter_run(&interpreter, simulator->inputs, simulator->outputs, &simulator->run_arena);
 }
@@ -293,6 +298,7 @@ kiln_status simulator_run(Simulator *simulator, const Observer *observer) {
 kiln_status simulator_run_self_test(Simulator *simulator, const SelfTest *test) {
   TRY(simulator_bind(simulator, &test->sizes));
   simulator_reset(simulator);
+  simulator->has_real_data = false;
   self_test_fill(test, simulator->graph, 0, simulator->inputs);
   return simulator_run(simulator, NULL);
 }

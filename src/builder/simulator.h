@@ -21,8 +21,9 @@ typedef struct Simulator {
   const Graph *source;
   Simulation simulation;
   SymbolValues sizes;
-  Graph *graph;     // for one sample, at those sizes; its nodes have the positions of the source's
-  bool interprets;  // the source, since it has counts, and `graph` is only an estimate
+  Graph *graph;        // for one sample, at those sizes; its nodes have the positions of the source's
+  bool interprets;     // the source, since it has counts, and `graph` is only an estimate
+  bool has_real_data;  // as in an Interpreter
   bool rounds;
   // Many simulators run only once, so the first run keeps no packed weights, and the memory of one node serves the
   // next.

@@ -6,6 +6,7 @@
 #include "builder/build.h"
 #include "builder/sizes.h"
 #include "graph/bind.h"
+#include "graph/bodies.h"
 #include "graph/counts.h"
 #include "import/import.h"
 #include "plan/ports.h"
@@ -59,7 +60,7 @@ static kiln_status simulate(const SelfTest *test, const Graph *graph, const Grap
 
 // A model may need the data to give it at least one box, which generated inputs do not.
 static kiln_status excuse_self_test(Build *build, const Graph *graph, kiln_status status) {
-  if (status != KILN_ERROR_SHAPE || !graph_has_counts(graph)) return status;
+  if (status != KILN_ERROR_SHAPE || !graph_has_cuts(graph)) return status;
   report(
       build->options.callbacks, KILN_LOG_WARNING,
       "the plan has no self-test, since the model cannot run on generated inputs (%.300s). Run `kiln verify` on real "

@@ -60,6 +60,7 @@ static kiln_status parse(const Graph *graph, const char *text, SymbolValues *sym
     TRY(parse_one(sizes, text, length, symbols));
     text += length;
   } while (*text++);
+  if (!symbols->of[graph_samples_symbol(graph)]) symbols->of[graph_samples_symbol(graph)] = 1;
   for (int32_t i = BATCH_SYMBOL + 1; i < sizes->symbol_count; i++)
     if (!symbols->of[i]) return fail_symbols(sizes, "has no value", span_of(sizes->names[i], strlen(sizes->names[i])));
   Graph *bound = sizes_bind(graph, symbols);
@@ -80,6 +81,20 @@ const char *sizes_spell(const Graph *graph, const SymbolValues *symbols, Arena *
   return text;
 }
 
+// A model whose only free size is the batch, as n, is tuned for --batch as any other is.
+static kiln_status add_tuned_batches(Plan *plan, const int32_t *batches) {
+  const int32_t symbol = graph_samples_symbol(plan->graph);
+  if (!symbol || plan->graph->sizes->symbol_count != symbol + 1 || symbol != BATCH_SYMBOL + 1) return KILN_OK;
+  for (batches = batches && *batches ? batches : (const int32_t[]){1, 0}; *batches; batches++) {
+    const SymbolValues sizes = {{1, *batches}};
+    Graph *bound = sizes_bind(plan->graph, &sizes);
+    const kiln_status status = bound ? LIST_PUSH(&plan->tuned_sizes, sizes) : error_status();
+    graph_free(bound);
+    if (status != KILN_ERROR_SHAPE) TRY(status);
+  }
+  return KILN_OK;
+}
+
 kiln_status sizes_add_tuned(Plan *plan, const kiln_build_options *options) {
   if (options->sizes && *options->sizes && !graph_has_free_sizes(plan->graph)) {
     report(options->callbacks, KILN_LOG_NOTICE,
@@ -94,6 +109,7 @@ kiln_status sizes_add_tuned(Plan *plan, const kiln_build_options *options) {
       is_new &= memcmp(&plan->tuned_sizes.items[i], &symbols, sizeof symbols) != 0;
     if (is_new) TRY(LIST_PUSH(&plan->tuned_sizes, symbols));
   }
+  if (!plan->tuned_sizes.count) TRY(add_tuned_batches(plan, options->batches));
   if (plan->tuned_sizes.count <= PLAN_MAX_TUNED_SIZES) return KILN_OK;
   return fail(KILN_ERROR_LIMIT, "--sizes may be given at most %d times", PLAN_MAX_TUNED_SIZES);
 }
@@ -113,10 +129,13 @@ typedef struct Chooser {
 } Chooser;
 
 static void count_free_axes(Chooser *chooser, const Shape *input) {
+  const SizeTable *sizes = chooser->graph->sizes;
+  const int32_t first_symbol = size_symbol_number(sizes, input->dims[0]);
+  const int first = input->rank > 2 && first_symbol > 0 && first_symbol == graph_samples_symbol(chooser->graph);
   int count = 0;
-  for (int axis = 0; axis < input->rank; axis++) count += size_is_free(input->dims[axis]) && count < MOST_FREE_AXES;
-  for (int axis = 0; axis < input->rank; axis++) {
-    const int32_t symbol = size_symbol_number(chooser->graph->sizes, input->dims[axis]);
+  for (int axis = first; axis < input->rank; axis++) count += size_is_free(input->dims[axis]) && count < MOST_FREE_AXES;
+  for (int axis = first; axis < input->rank; axis++) {
+    const int32_t symbol = size_symbol_number(sizes, input->dims[axis]);
     if (symbol >= 0 && chooser->free_axes[symbol] < count) chooser->free_axes[symbol] = count;
   }
 }
@@ -227,7 +246,9 @@ static kiln_status choose_typical(Chooser *chooser, const Plan *plan, SymbolValu
   TRY(values ? forbid_empty_tensors(chooser) : error_status());
   for (int halvings = 0; halvings <= MOST_HALVINGS; halvings++) {
     for (int i = 0; i < MAX_SYMBOLS; i++) symbols->of[i] = typical_sizes[chooser->free_axes[i]] >> halvings;
+    const int32_t samples = graph_samples_symbol(graph);
     symbols->of[BATCH_SYMBOL] = 1;
+    if (!chooser->free_axes[samples]) symbols->of[samples] = 1;
     TRY(find_allowed(chooser, plan, symbols));
     sizes_evaluate(graph->sizes, symbols, values);
     if (!has_large_tensor(graph, values)) break;

@@ -24,5 +24,5 @@ uint64_t graph_weight_bytes(const Graph *graph) {
 
 int64_t graph_fixed_batch(const Graph *graph) {
   const Shape *shape = graph->inputs.count ? &graph->inputs.items[0].node->shape : NULL;
-  return shape && shape->rank > 1 && shape->dims[0] ? shape->dims[0] : 1;
+  return shape && shape->rank > 1 && shape->dims[0] > 0 ? shape->dims[0] : 1;
 }

@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "engine/context.h"
+#include "engine/partitions/partitions.h"
 #include "plan/ports.h"
 #include "preprocess/resampler.h"
 
@@ -22,6 +23,10 @@ struct FrameState {
   LIST(float) samples;
 };
 
+static bool takes_any_count(const Shape *shape) {
+  return shape->batched || (shape->rank == 4 && size_is_free(shape->dims[0]));
+}
+
 kiln_status kiln_preprocessor_create(const kiln_engine *engine, kiln_preprocessor **result) {
   if (engine->input_count != 1)
     return fail(KILN_ERROR_SHAPE, "images need a network with one input, and this has %d; feed arrays instead",
@@ -34,7 +39,7 @@ kiln_status kiln_preprocessor_create(const kiln_engine *engine, kiln_preprocesso
   if (!preprocessor) return error_status();
   preprocessor->shape = port->node->shape;
   preprocessor->height_axis = image.height_axis;
-  preprocessor->has_batch_axis = port->node->shape.batched || image.count > 1;
+  preprocessor->has_batch_axis = image.count > 1 || takes_any_count(&port->node->shape);
   const kiln_status status =
       resampler_init(&preprocessor->resampler, &engine->plan.preprocess, &preprocessor->shape, port->node->type);
   if (status == KILN_OK)
@@ -81,15 +86,15 @@ void frame_state_free(FrameState *state) {
 
 bool frames_go_to_device(const kiln_engine *engine) {
   const Plan *plan = &engine->plan;
-  if (!engine->device.backend->pipelines || !plan->preprocess.scaling_known || ports_fed(plan->graph) != 1)
-    return false;
+  const Backend *backend = (engine->partitions ? &engine->partitions->device : &engine->device)->backend;
+  if (!backend->pipelines || !plan->preprocess.scaling_known || ports_fed(plan->graph) != 1) return false;
   const kiln_type type = plan->graph->inputs.items[0].node->type;
   return type == KILN_FLOAT32 || type == KILN_UINT8;
 }
 
 static kiln_status check_count(const kiln_preprocessor *preprocessor, int32_t count) {
   const int64_t fixed = preprocessor->has_batch_axis ? preprocessor->shape.dims[0] : 1;
-  if (!preprocessor->shape.batched && count != fixed)
+  if (!takes_any_count(&preprocessor->shape) && count != fixed)
     return fail(KILN_ERROR_SHAPE, "the engine's batch is fixed at %d, so it cannot take %d; build it with N in --shape",
                 (int)fixed, count);
   return KILN_OK;
@@ -117,7 +122,7 @@ static kiln_status check_frames(FrameState *state, Pictures *pictures) {
 
 // A device's kernel reads 8-bit pixels only.
 static bool device_can_prepare(const kiln_context *context, const Pictures *pictures) {
-  bool can = frames_go_to_device(context->engine) && runner_pipelines(&context->runner);
+  bool can = frames_go_to_device(context->engine);
   for (int32_t i = 0; i < pictures->frame_count; i++) can = can && !pictures->frames[i].max_level;
   return can;
 }

@@ -21,6 +21,10 @@ static Node *decompose_map(Graph *graph, const Node *node, Node **inputs) {
 
 static Node *decompose_scatter(Graph *graph, const Node *node, Node **inputs) {
   if (node_elements(inputs[1]) == 0) return inputs[0];
+  if (node_elements(inputs[1]) == 1 && node->as.scatter.combine == MAP_COPY) {
+    Node *is_written = op_binary(graph, MAP_EQUAL, op_iota(graph, node->shape.dims[0]), inputs[1]);
+    return op_select(graph, op_append_axes(graph, is_written, node->shape.rank), inputs[2], inputs[0]);
+  }
   if ((double)node_elements(inputs[0]) * (double)node_elements(inputs[1]) <= LARGEST_SCATTER)
     return op_scatter_decomposed(graph, node->as.scatter.combine, inputs[0], inputs[1], inputs[2]);
   return fail_null(KILN_ERROR_UNSUPPORTED, "a scatter of %s needs ONNX's opset 18, which Kiln does not write",

@@ -133,7 +133,7 @@ bool emitter_is_input_of_same_name(const Entry *value, const Port *output) {
 Entry *emit_output(Emitter *emitter, Entry *entry, const char *name) {
   if (entry->name || !entry->op) entry = EMIT(emitter, "Identity", entry);
   entry->name = name;
-  entry->needed = true;
+  entry->needed = entry->is_output = true;
   return entry;
 }
 

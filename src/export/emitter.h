@@ -17,13 +17,17 @@ typedef struct Entry {
   int input_count;
   struct Entry *results[MOST_RESULTS];  // from the second on, as far as they are asked for
   Writer attributes;
+  // Of ONNX's If and Loop. The inputs after the op's own are there so that what its subgraphs read is kept.
+  const struct OnnxFlow *flow;
 
   kiln_type type;  // these three are a constant's
   Shape shape;
   Span data;
 
   const char *layer;  // from which it is named, unless it is a port
-  bool needed;
+  bool needed, is_output;
+  const void *wanted_by;  // these two serve while ONNX's subgraphs are written
+  bool is_in_scope;
 } Entry;
 
 // A zeroed one is empty.

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "graph/counts.h"
+#include "graph/bodies.h"
 #include "graph/op_table.h"
 #include "graph/size_rules.h"
 #include "graph/taps.h"
@@ -16,7 +16,7 @@ bool graph_has_free_sizes(const Graph *graph) {
   return false;
 }
 
-bool graph_needs_binding(const Graph *graph) { return graph_has_free_sizes(graph) || graph_has_counts(graph); }
+bool graph_needs_binding(const Graph *graph) { return graph_has_free_sizes(graph) || graph_has_cuts(graph); }
 
 Shape shape_bind(const Shape *shape, const double *values) {
   Shape bound = *shape;
@@ -97,7 +97,7 @@ Graph *graph_at_sizes(Graph *graph, const SymbolValues *symbols, int64_t batch) 
 }
 
 Graph *graph_bind_symbols(const Graph *graph, const SymbolValues *symbols, int64_t batch) {
-  if (graph_has_counts(graph)) return estimate(graph, symbols, batch);
+  if (graph_has_cuts(graph)) return estimate(graph, symbols, batch);
   if (!graph_has_free_sizes(graph)) return graph_copy(graph, batch);
   double *values = HEAP_NEW(double, graph->sizes->expressions.count);
   if (!values) return NULL;

@@ -19,11 +19,16 @@ bool body_is_within(const Node *inner, const Node *outer) {
   return inner == outer;
 }
 
+static bool is_true(const Node *condition) { return node_is_constant(condition) && constant_at(condition, 0) != 0; }
+
+bool loop_runs_to_limit(const Node *loop) {
+  return loop->as.loop.has_limit && is_true(loop->inputs[LOOP_STARTS]) && is_true(loop->inputs[LOOP_GOES_ON]);
+}
+
 int64_t loop_limit(const Node *loop, const double *values, bool is_generated) {
   enum { MOST_GENERATED_ITERATIONS = 100 };
   const int64_t limit = loop->as.loop.has_limit ? size_value(values, loop->as.loop.limit) : INT64_MAX;
-  const bool runs_to_limit = loop->as.loop.has_limit && node_is_constant(loop->inputs[LOOP_GOES_ON]);
-  return is_generated && !runs_to_limit && limit > LIMIT_UNROLLED_STEPS ? MOST_GENERATED_ITERATIONS : limit;
+  return is_generated && !loop_runs_to_limit(loop) && limit > LIMIT_UNROLLED_STEPS ? MOST_GENERATED_ITERATIONS : limit;
 }
 
 kiln_status count_generated_iteration(const Node *loop, int64_t *iterations) {

@@ -49,6 +49,8 @@ static inline Node *flow_yield(const Node *flow, int32_t body, int32_t result) {
 // The tensor behind a yield.
 static inline Node *yield_value(Node *yield) { return yield->op == OP_CARRY ? yield->inputs[1] : yield; }
 
+// Whether it has a limit, and no condition that could end it sooner.
+bool loop_runs_to_limit(const Node *loop);
 // The most iterations that a loop makes, at these values of the size expressions. Generated inputs may never meet a
 // loop's condition, so there a loop that has no limit, or a very high one, ends early.
 int64_t loop_limit(const Node *loop, const double *values, bool is_generated);

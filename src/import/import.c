@@ -6,6 +6,7 @@
 #include "base/callbacks.h"
 #include "base/file.h"
 #include "base/sources.h"
+#include "graph/bodies.h"
 #include "import/assignments.h"
 #include "import/keras/keras.h"
 #include "import/onnx/onnx.h"
@@ -85,6 +86,26 @@ static bool imports_without_batch(const ModelFormat *format, Importer untried, I
   return fits;
 }
 
+// A model that loops over its batch, or counts across it, is cut at run time anyway. It takes any batch, as the size n.
+// Any other is faster with a fixed one. The data, where there is some, fixes the batch as well as anything can.
+static bool imports_with_batch_as_size(const ModelFormat *format, Importer untried, Importer *failed) {
+  if (failed->likely_batch && untried.options->sample_shapes) return false;
+  kiln_build_options quiet = *untried.options;
+  const kiln_build_options *options = untried.options;
+  kiln_callbacks silent = options->callbacks ? *options->callbacks : (kiln_callbacks)KILN_CALLBACKS_INIT;
+  silent.log = NULL;
+  quiet.callbacks = &silent;
+  untried.batch_is_a_size = true;
+  Importer trial = untried;
+  trial.options = &quiet;
+  const bool is_cut = attempt(format, &trial) == KILN_OK && graph_has_cuts(trial.graph);
+  import_free(&trial);
+  const bool fits = is_cut && attempt(format, &untried) == KILN_OK;  // now with its notices
+  import_free(fits ? failed : &untried);
+  if (fits) *failed = untried;
+  return fits;
+}
+
 // Sizes that do not fit may do so once N is a number, so such a failure earns a second try too; but if that fails as
 // well, the first account stands.
 static kiln_status import_with(const ModelFormat *format, Importer *importer) {
@@ -94,7 +115,8 @@ static kiln_status import_with(const ModelFormat *format, Importer *importer) {
   const ErrorState first = *kiln_internal_error();
   const bool blamed = status == STATUS_NEEDS_FIXED_BATCH;
   if (!blamed && !(status == KILN_ERROR_SHAPE && graph_has_free_batch(importer->graph))) return status;
-  if (imports_without_batch(format, fixed, importer)) return KILN_OK;
+  if (imports_without_batch(format, fixed, importer) || (blamed && imports_with_batch_as_size(format, fixed, importer)))
+    return KILN_OK;
 
   fixed.fixed_batch = batch_to_fix(importer);
   graph_free(importer->graph);

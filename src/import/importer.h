@@ -31,8 +31,9 @@ typedef struct Importer {
   // With --input-layout nchw, a shape from the user that fits an input either way is first taken for a transpose of the
   // model's own. On the second try this is set, and it is taken for the model's own.
   bool shapes_are_the_models;
-  bool has_no_batch;  // on the second try of a format with `names_free_sizes`: a first axis is a free size like any
-                      // other
+  bool has_no_batch;     // on the second try of a format with `names_free_sizes`: a first axis is a free size like any
+                         // other
+  bool batch_is_a_size;  // on another try: the batch is the free size n, and that of a second input n2
   Graph *graph;
 
   const char *format;  // set by the importer, for people: "Keras 2.0.5 HDF5"
@@ -49,6 +50,7 @@ typedef struct Importer {
   int64_t likely_batch;  // what the data or the file says of the batch that is being left free, or 0
   Table given_shapes;    // with --input-layout nchw, a GivenShape by the name of its input
   bool shape_fits_both_ways;
+  int batch_sizes;  // how many inputs have had their batch made a size
 } Importer;
 
 // The options that only some formats have a use for.

@@ -98,6 +98,17 @@ static kiln_status settle_batch(Importer *importer, int64_t size, Shape *shape) 
   return KILN_OK;
 }
 
+// Each input gets a symbol of its own, n, n2 and so on, since a file does not say that two have as many rows.
+static kiln_status make_batch_a_size(Importer *importer, Shape *shape) {
+  DeclaredShape named = {1};
+  const int number = ++importer->batch_sizes;
+  if (!(named.names[0] = number == 1 ? "n" : arena_printf(&importer->arena, "n%d", number))) return error_status();
+  Shape first = SHAPE(SIZE_UNKNOWN);
+  TRY(import_name_free_sizes(importer, &named, &first));
+  shape_set(shape, 0, shape_dim(&first, 0));
+  return KILN_OK;
+}
+
 static kiln_status settle_shape(Importer *importer, const char *name, const DeclaredShape *declared, Shape *shape) {
   const kiln_build_options *options = importer->options;
   const char *given = assignments_find(options->shapes, name, true);
@@ -106,6 +117,7 @@ static kiln_status settle_shape(Importer *importer, const char *name, const Decl
   TRY(read_sample(declared, data, &sample));
   TRY(given ? shape_from_user(importer, declared, given, shape) : shape_from_file(declared, data, &sample, shape));
   if (importer->has_no_batch && shape->batched) shape_set(shape, 0, (Dim){SIZE_UNKNOWN, false});
+  if (importer->batch_is_a_size && shape->batched) TRY(make_batch_a_size(importer, shape));
   TRY(import_name_free_sizes(importer, declared, shape));
   if (!shape->batched) return KILN_OK;
   return settle_batch(importer, sample.rank > 0 ? sample.dims[0] : is_free(declared, 0) ? 0 : declared->dims[0], shape);

@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 #include "graph/counts.h"
-#include "graph/op_table.h"
+#include "graph/unknowns.h"
 #include "lower/partitions.h"
 
 // Each partition has a copy of the size expressions.
@@ -67,7 +67,7 @@ static kiln_status copy_node(Copier *copier, const Node *original) {
 // Backends want each output to be a computed node.
 static kiln_status add_output(Copier *copier, const Node *original) {
   Node *copy = copy_of(copier, original);
-  if (copy && (!copy->input_count || copy->type != node_port_type(original)))
+  if (copy && (!copy->input_count || copy->op == OP_BIND_COUNT || copy->type != node_port_type(original)))
     copy = add_conversion(copier, original, copy, node_port_type(original), (Quantization){0});
   TRY(graph_add_output(copier->partition->graph, original->layer ? original->layer : "tensor", copy));
   return LIST_PUSH(&copier->partition->outputs, original);
@@ -117,26 +117,17 @@ static kiln_status make_batch_a_size(Partition *partition) {
 
 // ---- What its sizes depend on
 
-static uint32_t symbols_of(const SizeTable *sizes, const Node *node) {
-  uint32_t symbols = node_symbols(sizes, node);
-  for (int axis = 0; axis < node->shape.rank; axis++) symbols |= size_symbols(sizes, node->shape.dims[axis]);
-  for (const Field *field = op_info(node->op)->fields; field->name; field++)
-    for (int i = 0; field->kind == FIELD_SIZE && i < field->count; i++)
-      symbols |= size_symbols(sizes, ((const int32_t *)((const char *)&node->as + field->offset))[i]);
-  if (node->op == OP_BIND_COUNT) symbols |= size_symbols(sizes, size_count_bound(sizes, node_bound_count(sizes, node)));
-  return symbols;
-}
-
 // A count that is given has been held to its bound already. That bound becomes a number, so that the partition does not
 // depend on the sizes in it.
 static kiln_status find_sizes(Partition *partition) {
   const Graph *graph = partition->graph;
   SizeTable *sizes = graph->sizes;
+  partition->symbols = graph_unknowns(graph).symbols;
   Node **binders = graph_find_binders(graph);
   kiln_status status = binders ? KILN_OK : error_status();
   for (size_t i = 0; i < graph->nodes.count && status == KILN_OK; i++) {
     Node *node = graph->nodes.items[i];
-    partition->symbols |= symbols_of(sizes, node);
+    if (node->op == OP_BIND_COUNT) status = LIST_PUSH(&partition->own_counts, node_bound_count(sizes, node));
     FOR_EACH_COUNT (number, sizes, node) {
       if (binders[number] || status != KILN_OK) continue;
       binders[number] = node;  // so that it is listed once
@@ -188,4 +179,5 @@ void partition_free(Partition *partition) {
   free(partition->inputs.items);
   free(partition->outputs.items);
   free(partition->given_counts.items);
+  free(partition->own_counts.items);
 }

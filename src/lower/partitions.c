@@ -27,6 +27,7 @@ typedef struct Member {
   bool is_on_host;     // the host's step computes it
   bool is_read_later;  // by the host or by a later partition, so it needs a slot
   int32_t level;
+  int32_t ready;      // the first level whose partition can read it
   int32_t copied_to;  // one more than the last level whose partition has it
   NodeList needs;     // of a loop or a branch: what it and its bodies read
   HostSteps *bodies;
@@ -114,7 +115,8 @@ static kiln_status visit(Region *region, const Node *node) {
   member->is_on_host = is_hosts(region, node);
   TRY(LIST_PUSH(&region->order, node));
   if (is_flow(node)) return cut_bodies(region, node);
-  FOR_EACH_COUNT (count, cutter->graph->sizes, node) TRY(need(region, cutter->binders[count], false));
+  const bool is_hosts_own = member->is_on_host || (node->op == OP_SIZES && member->is_read_later);
+  FOR_EACH_COUNT (count, cutter->graph->sizes, node) TRY(need(region, cutter->binders[count], is_hosts_own));
   if (node->op == OP_ARGUMENT) return need_from_outside(region, node->inputs[1]);
   for (int i = 0; i < node->input_count; i++) TRY(need(region, node->inputs[i], member->is_on_host));
   return KILN_OK;
@@ -147,27 +149,28 @@ static bool host_evaluates(const Node *node) {
   return node->op == OP_SIZES ? node->type == node_port_type(node) : node_is_host_constant(node);
 }
 
-// A body's arguments, and what comes from outside, are there at level -1, before the first partition.
-static int32_t level_after(const Region *region, const Node *node, const Node *needed) {
-  const Member *own = &region->members[node->index], *other = &region->members[needed->index];
-  if (!is_member(region, needed)) return -1;
-  // The host evaluates sizes as soon as it has their counts, and a partition has them as constants.
-  const bool is_from_host = other->is_on_host || (host_evaluates(needed) && other->level >= 0);
-  return other->level + (is_from_host && !own->is_on_host && !host_evaluates(node));
+static void wait_for(const Region *region, const Node *needed, Member *member) {
+  if (!is_member(region, needed)) return;
+  const Member *other = &region->members[needed->index];
+  member->level = (int32_t)max64(member->level, other->level);
+  member->ready = (int32_t)max64(member->ready, other->ready);
 }
 
+// A body's arguments, and what comes from outside, are there at level -1, before the first partition. The host has a
+// partition's results at the same level, and a partition has the host's at the next.
 static void find_level(const Region *region, const Node *node) {
   const Cutter *cutter = region->cutter;
   Member *member = &region->members[node->index];
-  int64_t level = member->is_on_host || host_evaluates(node) ? -1 : 0;
-  for (size_t i = 0; i < member->needs.count; i++)
-    level = max64(level, level_after(region, node, member->needs.items[i]));
+  member->level = -1;
+  for (size_t i = 0; i < member->needs.count; i++) wait_for(region, member->needs.items[i], member);
   for (int i = 0; !is_flow(node) && node->op != OP_ARGUMENT && i < node->input_count; i++)
-    level = max64(level, level_after(region, node, node->inputs[i]));
+    wait_for(region, node->inputs[i], member);
   if (!is_flow(node))
-    FOR_EACH_COUNT (count, cutter->graph->sizes, node)
-      level = max64(level, level_after(region, node, cutter->binders[count]));
-  member->level = (int32_t)level;
+    FOR_EACH_COUNT (count, cutter->graph->sizes, node) wait_for(region, cutter->binders[count], member);
+  if (member->is_on_host)
+    member->ready = member->level + 1;
+  else if (!host_evaluates(node))
+    member->level = member->ready;
 }
 
 static bool is_computed(const Region *region, const Node *node) {
@@ -332,6 +335,9 @@ kiln_status partitioning_create(const Graph *graph, AcceptsCount accepts_count, 
   NodeList outside = {0};
   const kiln_status status =
       cutter.nesting && cutter.binders ? cut_region(&cutter, NULL, 0, &outside, &partitioning->steps) : error_status();
+  const HostSteps *steps = &partitioning->steps;
+  if (status == KILN_OK && steps->count && steps->items[steps->count - 1].kind == HOST_RUN)
+    partitioning->partitions.items[steps->items[steps->count - 1].partition->number]->is_last = true;
   free(outside.items);
   free(cutter.nesting);
   free(cutter.binders);

@@ -20,6 +20,8 @@ typedef struct Partition {
 
   uint32_t symbols;            // that its sizes depend on
   LIST(int32_t) given_counts;  // likewise, of those that are known before it runs
+  LIST(int32_t) own_counts;    // that it binds, where the backend accepts them
+  bool is_last;                // no other partition comes after it
   // Backends need the batch on the first axis of the ports. Where it is not, it is an ordinary size, with this symbol.
   int32_t samples_symbol;  // or 0
 } Partition;

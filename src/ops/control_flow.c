@@ -316,11 +316,8 @@ static Size summed_size(Graph *graph, Node *loop, Size each) {
   return last_size(graph, loop, total, op_add(graph, total, op_size(graph, each)), times_limit(graph, loop, each));
 }
 
-static Size iteration_count(Graph *graph, Node *loop) {
-  double starts, goes_on;
-  if (loop->as.loop.has_limit && is_uniform(loop->inputs[LOOP_STARTS], &starts) && starts != 0 &&
-      is_uniform(loop->inputs[LOOP_GOES_ON], &goes_on) && goes_on != 0)
-    return loop->as.loop.limit;
+Size op_loop_iterations(Graph *graph, Node *loop) {
+  if (loop_runs_to_limit(loop)) return loop->as.loop.limit;
   const Node *known = recall(graph, (Pair){loop, NULL});
   if (known) return node_is_constant(known) ? 0 : known->sizes[0];
   const Size count = summed_size(graph, loop, 1);
@@ -331,7 +328,7 @@ static Size size_after_loop(Graph *graph, Node *loop, Size each, bool is_joined)
   bool varies;
   if (size_varies_in(graph, each, flow_body(loop, 0), &varies) != KILN_OK) return SIZE_UNKNOWN;
   if (is_joined)
-    return varies ? summed_size(graph, loop, each) : size_multiply(graph->sizes, iteration_count(graph, loop), each);
+    return varies ? summed_size(graph, loop, each) : size_multiply(graph->sizes, op_loop_iterations(graph, loop), each);
   if (!varies) return each;
   return last_size(graph, loop, add_size_variable(graph, loop), op_size(graph, each), bound_of(graph->sizes, each, 0));
 }

@@ -57,6 +57,8 @@ Node *op_loop(Graph *graph, Node *body, Size limit, Node *starts, Node *goes_on)
 Node *op_loop_carry(Graph *graph, Node *loop, const LoopVariable *variable, Node *next);
 // The number of the current iteration, from 0, as an int32 scalar. It is a variable whose next value is one more.
 kiln_status op_loop_counter(Graph *graph, Node *body, LoopVariable *counter, Node **next);
+// How many iterations it makes, or SIZE_UNKNOWN on failure.
+Size op_loop_iterations(Graph *graph, Node *loop);
 // The values that `x` has in all the iterations, joined along their first axis or stacked along a new one. A run fails
 // if their other sizes differ.
 Node *op_loop_concat(Graph *graph, Node *loop, Node *x);

@@ -238,7 +238,8 @@ kiln_status preprocess_image_input(const Preprocess *preprocess, const Shape *sh
   const bool planar = has_channels && is_channel_count(dims[0]) && (preprocess->planar || !is_channel_count(dims[2]));
   const int64_t height = max64(dims[planar], 0), width = max64(dims[planar + 1], 0);
   const int64_t channels = has_channels ? dims[planar ? 0 : 2] : 1;
-  const int64_t count = has_batch ? shape->dims[0] : 1;
+  const bool takes_any = shape->rank == 4 && !shape->batched && size_is_free(shape->dims[0]);  // as the size n
+  const int64_t count = has_batch && !takes_any ? shape->dims[0] : 1;
   if ((shape->rank != 3 && shape->rank != 4) || shape->batched > 1 || (shape->batched && count != 1) ||
       size_is_free(count) || !is_channel_count(channels) || shape_elements(shape) == 0)
     return fail(KILN_ERROR_SHAPE, "its shape, %s, is not that of images with one or three channels",

@@ -100,7 +100,6 @@ GRAPHS = {
     "fan of calls that fail": (lambda: fan_out("Novel"), STEPS),
     "fan of calls with long names": (lambda: fan_out("Tanh", "n" * 100_000), STEPS),
     "fan of calls to a large op": (lambda: fan_out("Digamma"), STEPS),
-    "endless While": (lambda: [X, *functional_loop("a", None, NEGATE), *run_loop("a", "x", "y")], TURNS),
     "nested Whiles": (
         lambda: [
             *[X, *run_loop("a", "x", "y"), *functional_loop("a", 9999, *run_loop("b", "v", "value"))],
@@ -112,7 +111,6 @@ GRAPHS = {
         lambda: [X, *run_loop("a", "x", "y"), *functional_loop("a", 2, *run_loop("a", "v", "value"))],
         NESTING,
     ),
-    "endless frame": (lambda: [X, *frame_loop("y", "x", HUGE, "b"), node("b", "Neg", "y/value:1")], TURNS),
     "nested frames": (
         lambda: [
             X,
@@ -177,6 +175,12 @@ SLOW = [name for name, (_, words) in GRAPHS.items() if words == STEPS and name !
 def test_graphs(kiln, name):
     make, words = GRAPHS[name]
     assert words in refusal(kiln, write(kiln, make()), "--outputs", "y")
+
+
+def test_a_build_does_not_wait_for_an_endless_loop(kiln):
+    functional = [X, *functional_loop("a", None, NEGATE), *run_loop("a", "x", "y")]
+    for nodes in (functional, [X, *frame_loop("y", "x", HUGE, "b"), node("b", "Neg", "y/value:1")]):
+        kiln("build", write(kiln, nodes), "--outputs", "y", "--device", "cpu", "-o", "model.plan", timeout=20)
 
 
 def test_the_same_loops_run_within_the_limits(kiln):

@@ -208,6 +208,23 @@ def add_taps(folder):
         np.savez_compressed(HERE / "format1-taps.npz", **taps(inputs))
 
 
+def add_flow(folder):
+    """A loop over a free size, a loop that the data ends, and a branch whose sides have different sizes."""
+
+    @tf.function(input_signature=[tf.TensorSpec([1, None], name="x")])
+    def flow(x):
+        rows = tf.scan(lambda last, item: tf.sin(last * item) + item, tf.transpose(x), tf.ones(1))
+        halved, turns = tf.while_loop(lambda y, _: tf.reduce_max(y) > 0.01, lambda y, n: (y / 2, n + 1), (x, 0))
+        chosen = tf.cond(tf.reduce_max(x) > 0, lambda: tf.concat([x, -x], 1), lambda: x)
+        return {"rows": tf.transpose(rows), "halved": halved, "turns": turns[None], "chosen": chosen}
+
+    tf.saved_model.save(tf.Module(), str(folder / "flow"), {"serving_default": flow})
+    if build("flow", folder / "flow", "--shape=1xL"):
+        inputs = reals(1, 7)
+        np.savez(HERE / "format1-flow-inputs.npz", x=inputs)
+        np.savez_compressed(HERE / "format1-flow.npz", **flow(inputs))
+
+
 def add_input_limits(folder):
     """With no bias, so that FP16 needs its check for tiny inputs."""
     model = keras.Sequential([keras.Input((8,), name="x"), layers.Dense(8, "tanh"), layers.Dense(2, name="y")])
@@ -241,6 +258,7 @@ def main():
         add_graph(checks, {"ids": np.int32([4, 0, 2])}, Path(folder))
         add_sizes(Path(folder))
         add_taps(Path(folder))
+        add_flow(Path(folder))
         add_input_limits(Path(folder))
         inputs = {"q": reals(2, 3, 2, 4), "k": reals(2, 3, 1, 4), "v": reals(2, 3, 1, 4)}
         add_graph(attention, inputs | {"kept": np.array([[1, 1, 0], [0, 1, 1]], bool)}, Path(folder))

@@ -58,7 +58,8 @@ def test_a_least_number_of_turns_is_no_bound(tf, kiln):
         return x
 
     save(tf, kiln, halves, X)
-    assert "no known bound" in kiln.fails("inspect", "saved")
+    for x in (X / 100, X * 100):
+        np.testing.assert_array_equal(*kiln.predict("saved", x).values(), halves(tf.constant(x)))
 
 
 def test_narrow_state_wraps_round(tf, kiln):

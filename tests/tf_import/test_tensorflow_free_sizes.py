@@ -117,12 +117,7 @@ def test_one_plan_at_several_sizes(kiln, family):
 @pytest.mark.frameworks
 def test_what_needs_a_fixed_size_says_so(kiln):
     tf = pytest.importorskip("tensorflow")
-    for function in (
-        tf.squeeze,
-        lambda x: tf.linalg.diag_part(x[..., 0]),
-        lambda x: tf.cond(tf.shape(x)[1] > 5, lambda: x[:, :5], lambda: x),
-        lambda x: tf.image.crop_and_resize(x, [[0, 0, 1, 1.0]], [0], [2, 2]),
-    ):
+    for function in (tf.squeeze, lambda x: tf.linalg.diag_part(x[..., 0])):
         freeze(tf, function, tf.TensorSpec([1, None, None, 2]), kiln.folder / "model.pb")
         refusal = kiln("build", "model.pb", "--shape", "1xHxWx2", "--device", "cpu", "-o", "model.plan", status=1)
         assert "needs a fixed size" in refusal.stderr

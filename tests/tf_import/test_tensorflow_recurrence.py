@@ -97,7 +97,7 @@ def test_a_cell_written_by_hand_with_one_kernel(kiln):
 
 @pytest.mark.frameworks
 @pytest.mark.parametrize("flaw", ["gate", "counter", "table"])
-def test_loops_that_are_nearly_cells_are_unrolled_or_refused(kiln, flaw):
+def test_loops_that_are_nearly_cells_are_unrolled_or_run_as_loops(kiln, flaw):
     tf = pytest.importorskip("tensorflow")
     kernel, recurrent = np.float32(RANDOM.normal(size=(2, 3, 3)))
 
@@ -115,5 +115,6 @@ def test_loops_that_are_nearly_cells_are_unrolled_or_refused(kiln, flaw):
 
     freeze(tf, function, tf.TensorSpec([None, None, 3]), kiln.folder / "frozen.pb")
     check(kiln, "frozen.pb", function, sequences(5))
-    refusal = kiln("build", "frozen.pb", "--shape", "NxLx3", "--device", "cpu", "-o", "model.plan", status=1)
-    assert "a loop that is no LSTM, GRU or SimpleRNN that Kiln recognises needs a fixed size" in refusal.stderr
+    kiln("build", "frozen.pb", "--shape", "NxLx3", "--device", "cpu", "-o", "model.plan")
+    for length in (1, 6):
+        check(kiln, "model.plan", function, sequences(length))

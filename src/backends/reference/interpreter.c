@@ -4,22 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/reference/interpreter_run.h"
+#include "base/limits.h"
 #include "graph/bind.h"
 #include "graph/op_table.h"
-
-typedef struct Value {
-  Node node;  // bound; its inputs are those of other values
-  const void *data;
-  void *owned;
-  int32_t readers;
-} Value;
-
-typedef struct Run {
-  const Interpreter *interpreter;
-  Value *values;
-  double *sizes;
-  Arena arena;
-} Run;
 
 // A bound node that passes inference is safe to compute, and one that does not has broken a rule on counts.
 static kiln_status bind(Run *run, const Node *source) {
@@ -52,6 +40,8 @@ static kiln_status compute(Run *run, Value *value) {
   const Node *node = &value->node;
   const size_t size = type_size(node_is_narrow_real(node) ? KILN_FLOAT32 : node->type);
   const void **inputs = ARENA_NEW(&run->arena, const void *, node->input_count);
+  free(value->owned);  // that of an earlier iteration
+  value->owned = NULL;
   if (!inputs || !(value->data = value->owned = heap_aligned((size_t)node_elements(node) * size)))
     return error_status();
   for (int i = 0; i < node->input_count; i++) inputs[i] = run->values[node->inputs[i]->index].data;
@@ -72,9 +62,12 @@ static void release_inputs(Run *run, const Node *source) {
   }
 }
 
-static kiln_status step(Run *run, const Node *source) {
+static kiln_status step(Run *run, const Node *source, int depth) {
   const Interpreter *interpreter = run->interpreter;
   Value *value = &run->values[source->index];
+  for (int i = 0; i < source->input_count; i++) TRY(interpreter_need(run, source->inputs[i], depth + 1));
+  run->epoch += source->op == OP_BIND_COUNT;
+  value->epoch = run->epoch;
   TRY(bind(run, source));
   value->readers = source->uses;
   if (value->node.op == OP_CONSTANT) value->data = value->node.data;
@@ -83,8 +76,24 @@ static kiln_status step(Run *run, const Node *source) {
     sizes_set_count(interpreter->graph->sizes, source->as.bind_count.count, *(const int32_t *)value->data, run->sizes);
   if (interpreter->observer && value->node.op != OP_CONSTANT)
     TRY(interpreter->observer->see(interpreter->observer->user, &value->node, value->data));
-  release_inputs(run, source);
+  if (!run->nesting[source->index].is_conditional) release_inputs(run, source);
   return KILN_OK;
+}
+
+kiln_status interpreter_need(Run *run, const Node *node, int depth) {
+  enum { DEEPEST = 10 * LIMIT_NESTING };
+  const Nesting *nesting = &run->nesting[node->index];
+  if (!nesting->floats || !nesting->is_conditional || run->values[node->index].epoch == run->epoch) return KILN_OK;
+  if (depth > DEEPEST)
+    return fail(KILN_ERROR_LIMIT, "a chain of ops on constants and sizes is over the limit of %d", DEEPEST);
+  return step(run, node, depth);
+}
+
+kiln_status interpreter_step(Run *run, const Node *node) {
+  const kiln_status status =
+      op_is_control_flow(node->op) ? interpreter_step_control_flow(run, node) : step(run, node, 0);
+  if (op_is_control_flow(node->op)) run->values[node->index].readers = node->uses;
+  return status == KILN_OK ? KILN_OK : error_context("layer %s", node->layer ? node->layer : "?");
 }
 
 static kiln_status give_output(const Value *value, kiln_buffer *output, Arena *arena) {
@@ -101,10 +110,8 @@ static kiln_status run_nodes(Run *run, const kiln_buffer *inputs, kiln_buffer *o
   const Graph *graph = run->interpreter->graph;
   sizes_evaluate(graph->sizes, run->interpreter->symbols, run->sizes);
   for (size_t i = 0; i < graph->inputs.count; i++) run->values[i].data = inputs[i].data;
-  for (size_t i = 0; i < graph->nodes.count; i++) {
-    const Node *node = graph->nodes.items[i];
-    if (step(run, node) != KILN_OK) return error_context("layer %s", node->layer ? node->layer : "?");
-  }
+  for (size_t i = 0; i < graph->nodes.count; i++)
+    if (!run->nesting[i].is_conditional) TRY(interpreter_step(run, graph->nodes.items[i]));
   for (size_t i = 0; i < graph->outputs.count; i++)
     TRY(give_output(&run->values[graph->outputs.items[i].node->index], &outputs[i], arena));
   return KILN_OK;
@@ -113,11 +120,18 @@ static kiln_status run_nodes(Run *run, const kiln_buffer *inputs, kiln_buffer *o
 kiln_status interpreter_run(const Interpreter *interpreter, const kiln_buffer *inputs, kiln_buffer *outputs,
                             Arena *arena) {
   const Graph *graph = interpreter->graph;
-  Run run = {interpreter};
+  Run run = {interpreter, .nesting = graph_find_nesting(graph), .epoch = 1};
   run.values = ARENA_NEW(&run.arena, Value, graph->nodes.count);
   run.sizes = ARENA_NEW(&run.arena, double, graph->sizes->expressions.count);
-  const kiln_status status = run.values && run.sizes ? run_nodes(&run, inputs, outputs, arena) : error_status();
-  for (size_t i = 0; run.values && i < graph->nodes.count; i++) free(run.values[i].owned);
+  const kiln_status status =
+      run.values && run.sizes && run.nesting ? run_nodes(&run, inputs, outputs, arena) : error_status();
+  for (size_t i = 0; run.values && i < graph->nodes.count; i++) {
+    const Value *value = &run.values[i];
+    for (int32_t k = 0; value->results && k < flow_result_count(graph->nodes.items[i]); k++)
+      free(value->results[k].owned);
+    free(value->owned);
+  }
+  free(run.nesting);
   arena_free(&run.arena);
   return status;
 }

@@ -13,6 +13,7 @@ typedef struct Interpreter {
   kiln_status (*compute)(void *user, const Node *node, const void *const *inputs, void *result);
   void *user;
   const Observer *observer;  // optional
+  bool has_real_data;        // or else a loop that might never end is cut short (loop_limit)
 } Interpreter;
 
 // Gives each output its true shape, and its elements in memory from `arena`.

@@ -22,6 +22,8 @@ static Tensor *tensor_of(const Dispatcher *dispatcher, const Node *node) {
 static void order_counts(const SizeTable *sizes, const HostSteps *steps, int32_t *places, int32_t *last) {
   for (size_t i = 0; i < steps->count; i++) {
     const HostStep *step = &steps->items[i];
+    for (size_t c = 0; step->kind == HOST_RUN && c < step->partition->own_counts.count; c++)
+      places[step->partition->own_counts.items[c]] = ++*last;
     if (step->kind == HOST_COUNT) places[node_bound_count(sizes, step->node)] = ++*last;
     for (int32_t b = 0; step->bodies && b < flow_body_count(step->node); b++)
       order_counts(sizes, &step->bodies[b], places, last);
@@ -57,9 +59,10 @@ kiln_status dispatcher_open(Dispatcher *dispatcher) {
   dispatcher->bindings = HEAP_NEW(Binding, partitioning_most_ports(partitioning));
   dispatcher->counts = HEAP_NEW(int32_t, dispatcher->sizes->counts.count);
   dispatcher->given.counts = HEAP_NEW(int32_t, dispatcher->sizes->counts.count);
-  dispatcher->values = HEAP_NEW(double, dispatcher->sizes->expressions.count);
+  dispatcher->values = HEAP_NEW(double, 3 * dispatcher->sizes->expressions.count);
   if (!dispatcher->bindings || !dispatcher->counts || !dispatcher->given.counts || !dispatcher->values)
     return error_status();
+  dispatcher->bounds = dispatcher->values + dispatcher->sizes->expressions.count;
   TRY(schedule_stated_rules(dispatcher));
   TRY(tensors_open(&dispatcher->tensors, partitioning->slot_count));
   for (size_t i = 0; i < graph->nodes.count; i++) {
@@ -88,9 +91,14 @@ static const double *values_of(Dispatcher *dispatcher) {
   return dispatcher->values;
 }
 
-static void set_count(Dispatcher *dispatcher, int32_t number, int32_t value) {
+static kiln_status set_count(Dispatcher *dispatcher, int32_t number, int32_t value) {
+  const SizeTable *sizes = dispatcher->sizes;
   dispatcher->values_are_stale |= dispatcher->counts[number] != value;
   dispatcher->counts[number] = value;
+  for (size_t i = 0; i < sizes->stated.count && !dispatcher->is_generated; i++)
+    if (dispatcher->rule_counts[i] == number)
+      TRY(size_rules_check_counts(sizes, &(SizeRules){&sizes->stated.items[i], 1}, NULL, values_of(dispatcher)));
+  return KILN_OK;
 }
 
 Shape dispatcher_shape(Dispatcher *dispatcher, const Node *node) {
@@ -132,16 +140,43 @@ static kiln_status enter(Dispatcher *dispatcher, const Partition *partition) {
   return dispatcher->runner.enter(dispatcher->runner.user, partition, given);
 }
 
+// The greatest values that the sizes can have, whatever the counts that the partition itself binds.
+static const double *room_for(Dispatcher *dispatcher, const Partition *partition) {
+  if (!partition->own_counts.count) return values_of(dispatcher);
+  double *least = dispatcher->bounds, *greatest = least + dispatcher->sizes->expressions.count;
+  for (size_t i = 0; i < partition->own_counts.count; i++) dispatcher->counts[partition->own_counts.items[i]] = -1;
+  dispatcher->values_are_stale = true;
+  sizes_evaluate_bounds_with(dispatcher->sizes, &dispatcher->symbols, dispatcher->counts, least, greatest);
+  return greatest;
+}
+
 static kiln_status make_outputs(Dispatcher *dispatcher, const Partition *partition, Binding *bindings, size_t *bytes) {
+  const double *values = room_for(dispatcher, partition);
   *bytes = 0;
   for (size_t i = 0; i < partition->outputs.count; i++) {
     const Node *node = partition->outputs.items[i];
-    const Shape shape = whole_shape(dispatcher, node);
+    const Shape one = shape_bind(&node->shape, values), shape = shape_with_batch(&one, dispatcher->samples);
     if (shape_check(&shape) != KILN_OK) return error_context("%s", name_of(node));
-    TRY(tensors_make(&dispatcher->tensors, slot_of(dispatcher, node), node_port_type(node), &shape,
-                     place_for(dispatcher, node), 0));
+    const kiln_place place =
+        partition->is_last && dispatcher->delivers_to_host ? KILN_HOST : place_for(dispatcher, node);
+    TRY(tensors_make(&dispatcher->tensors, slot_of(dispatcher, node), node_port_type(node), &shape, place));
     bindings[i] = tensor_of(dispatcher, node)->at;
     *bytes += tensor_bytes(tensor_of(dispatcher, node));
+  }
+  return KILN_OK;
+}
+
+// The backend has given back its counts, so the outputs shrink from their room to their true shapes.
+static kiln_status take_counts(Dispatcher *dispatcher, const Partition *partition) {
+  for (size_t i = 0; i < partition->own_counts.count; i++) {
+    const int32_t number = partition->own_counts.items[i];
+    TRY(set_count(dispatcher, number, dispatcher->given.counts[number]));
+  }
+  for (size_t i = 0; partition->own_counts.count && i < partition->outputs.count; i++) {
+    const Node *node = partition->outputs.items[i];
+    const Shape shape = whole_shape(dispatcher, node);
+    if (shape_check(&shape) != KILN_OK) return error_context("%s", name_of(node));
+    tensor_of(dispatcher, node)->shape = shape;
   }
   return KILN_OK;
 }
@@ -157,8 +192,8 @@ static kiln_status run_partition(Dispatcher *dispatcher, const Partition *partit
     inputs[i] = tensor_of(dispatcher, node)->at;
   }
   TRY(make_outputs(dispatcher, partition, outputs, &bytes));
-  return bytes ? dispatcher->runner.run(dispatcher->runner.user, partition, &dispatcher->given, inputs, outputs)
-               : KILN_OK;
+  if (bytes) TRY(dispatcher->runner.run(dispatcher->runner.user, partition, &dispatcher->given, inputs, outputs));
+  return take_counts(dispatcher, partition);
 }
 
 // ---- Single nodes
@@ -177,7 +212,7 @@ static kiln_status read_scalar(const Dispatcher *dispatcher, const Node *node, i
 }
 
 static kiln_status evaluate_sizes(Dispatcher *dispatcher, const Node *node) {
-  TRY(tensors_make(&dispatcher->tensors, slot_of(dispatcher, node), node->type, &node->shape, KILN_HOST, 0));
+  TRY(tensors_make(&dispatcher->tensors, slot_of(dispatcher, node), node->type, &node->shape, KILN_HOST));
   for (int64_t i = 0; i < node_elements(node); i++) {
     const double value = size_real_value(values_of(dispatcher), node->sizes[i]);
     node_store(node, &value, (size_t)i, 1, tensor_of(dispatcher, node)->at.data);
@@ -188,12 +223,7 @@ static kiln_status evaluate_sizes(Dispatcher *dispatcher, const Node *node) {
 static kiln_status bind_count(Dispatcher *dispatcher, const Node *node) {
   int32_t value;
   TRY(read_scalar(dispatcher, node->inputs[0], &value));
-  const SizeTable *sizes = dispatcher->sizes;
-  const int32_t number = node_bound_count(sizes, node);
-  set_count(dispatcher, number, value);
-  for (size_t i = 0; i < sizes->stated.count && !dispatcher->is_generated; i++)
-    if (dispatcher->rule_counts[i] == number)
-      TRY(size_rules_check_counts(sizes, &(SizeRules){&sizes->stated.items[i], 1}, NULL, values_of(dispatcher)));
+  TRY(set_count(dispatcher, node_bound_count(dispatcher->sizes, node), value));
   tensors_hold(&dispatcher->tensors, slot_of(dispatcher, node), *tensor_of(dispatcher, node->inputs[0]));
   return KILN_OK;
 }
@@ -204,7 +234,7 @@ static kiln_status forward(Dispatcher *dispatcher, const HostStep *step) {
   const Shape shape = whole_shape(dispatcher, node);
   const Tensor *tensor = tensor_in(dispatcher, step->source);
   if (tensor->shape.rank < 0 && shape_check(&shape) == KILN_OK && !shape_elements(&shape))
-    return tensors_make(&dispatcher->tensors, slot_of(dispatcher, node), node->type, &shape, KILN_HOST, 0);
+    return tensors_make(&dispatcher->tensors, slot_of(dispatcher, node), node->type, &shape, KILN_HOST);
   TRY(check_shape(node, &shape, tensor));
   tensors_hold(&dispatcher->tensors, slot_of(dispatcher, node), *tensor);
   return KILN_OK;
@@ -224,7 +254,7 @@ static kiln_status take_row(Dispatcher *dispatcher, const Node *gather) {
   }
   if (gather->as.gather.checked && !dispatcher->is_generated) return fail_for_index(gather, rows);
   TRY(shape_check(&row.shape));
-  TRY(tensors_make(&dispatcher->tensors, slot, row.type, &row.shape, KILN_HOST, 0));
+  TRY(tensors_make(&dispatcher->tensors, slot, row.type, &row.shape, KILN_HOST));
   memset(tensor_in(dispatcher, slot)->at.data, 0, tensor_bytes(&row));
   return KILN_OK;
 }
@@ -304,14 +334,15 @@ static void start(Dispatcher *dispatcher, const SymbolValues *symbols, int32_t s
     if (tensor_in(dispatcher, slot)->buffer) tensors_clear(&dispatcher->tensors, slot);
 }
 
-kiln_status dispatcher_run(Dispatcher *dispatcher, const SymbolValues *symbols, int32_t samples,
-                           const Binding *inputs) {
+kiln_status dispatcher_run(Dispatcher *dispatcher, const SymbolValues *symbols, int32_t samples, const Binding *inputs,
+                           const Partition *intake) {
   const PortList *ports = &dispatcher->partitioning->graph->inputs;
   start(dispatcher, symbols, samples);
   for (size_t i = 0; i < ports->count; i++) {
     const Node *input = ports->items[i].node;
     *tensor_of(dispatcher, input) = (Tensor){inputs[i], input->type, whole_shape(dispatcher, input)};
   }
+  if (intake) TRY(run_partition(dispatcher, intake));
   return run_steps(dispatcher, &dispatcher->partitioning->steps);
 }
 

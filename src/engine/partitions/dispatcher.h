@@ -26,14 +26,16 @@ typedef struct Dispatcher {
   const SizeTable *sizes;  // the graph's, or a copy
   PartitionRunner runner;
   TensorStore tensors;
-  bool is_generated;   // the inputs are, so an index may be anything and a loop may be endless
-  bool stays_on_host;  // although there is device memory
+  bool is_generated;      // the inputs are, so an index may be anything and a loop may be endless
+  bool delivers_to_host;  // so the last partition may as well write there, which saves a wait
+  bool stays_on_host;     // although there is device memory
 
   // Of the current run.
   SymbolValues symbols;
   int32_t samples;
   int32_t *counts;
   double *values;
+  double *bounds;  // the least and then the greatest values, for a partition that binds counts
   bool values_are_stale;
   int64_t iterations;
 
@@ -48,7 +50,9 @@ kiln_status dispatcher_open(Dispatcher *dispatcher);
 void dispatcher_close(Dispatcher *dispatcher);
 
 // Takes a binding for each input. The outputs' tensors last until the next run, if the inputs do.
-kiln_status dispatcher_run(Dispatcher *dispatcher, const SymbolValues *symbols, int32_t samples, const Binding *inputs);
+// `intake` is NULL, or a partition to run first, which replaces an input by its own result.
+kiln_status dispatcher_run(Dispatcher *dispatcher, const SymbolValues *symbols, int32_t samples, const Binding *inputs,
+                           const Partition *intake);
 const Tensor *dispatcher_output(const Dispatcher *dispatcher, size_t output);
 // A node's shape at the counts of the last run, for one sample.
 Shape dispatcher_shape(Dispatcher *dispatcher, const Node *node);

@@ -85,7 +85,7 @@ static void offset_bindings(const PortList *ports, const Binding *whole, int32_t
   for (size_t i = 0; i < ports->count; i++) {
     const Node *node = ports->items[i].node;
     part[i] = whole[i];
-    if (node->shape.batched) part[i].data = (char *)whole[i].data + (size_t)first * node_bytes(node);
+    if (node->shape.batched && first) part[i].data = (char *)whole[i].data + (size_t)first * node_bytes(node);
   }
 }
 
@@ -94,7 +94,8 @@ static kiln_status run_partition(void *user, const Partition *partition, const P
   PartitionedExecutor *executor = user;
   Runner *runner = &executor->runners[partition->number];
   const Graph *graph = runner->current->graph;
-  const int32_t most = runner->current->program->max_samples;
+  const bool has_frames = graph->inputs.count && inputs->source;  // which the backend splits itself
+  const int32_t most = has_frames ? INT32_MAX : runner->current->program->max_samples;
   Binding *some_inputs = executor->bindings, *some_outputs = some_inputs + graph->inputs.count;
   runner->accepts_indices = executor->dispatcher.is_generated;
   for (int64_t first = 0; first < sizes->samples; first += most) {
@@ -176,9 +177,14 @@ static kiln_status run(Executor *base, const RunRequest *request) {
   PartitionedExecutor *executor = (PartitionedExecutor *)base;
   const kiln_engine *engine = executor->engine;
   const PortList *outputs = &engine->plan.graph->outputs;
+  const bool has_frames = engine->input_count && request->inputs->source;
   executor->wayward_input = NULL;
+  executor->dispatcher.delivers_to_host = true;
+  for (size_t i = 0; i < outputs->count; i++)
+    executor->dispatcher.delivers_to_host &= request->outputs[i].place == KILN_HOST;
   executor->dispatcher.tensors.stream = request->stream;
-  TRY(dispatcher_run(&executor->dispatcher, sizes_of(base), request->samples, request->inputs));
+  TRY(dispatcher_run(&executor->dispatcher, sizes_of(base), request->samples, request->inputs,
+                     has_frames ? engine->partitions->intake : NULL));
   for (size_t i = 0; i < outputs->count; i++)
     if (!shape_depends_on_data(&engine->sizes, &outputs->items[i].node->shape))
       TRY(partitions_fetch(base, (int32_t)i, request->outputs[i]));

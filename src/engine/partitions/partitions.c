@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/built_sizes.h"
+#include "engine/frames.h"
 #include "engine/partitions/executor.h"
 
 // What a partition's engine is built for.
@@ -88,6 +89,7 @@ static kiln_status make_plan(const kiln_engine *engine, const Partition *partiti
     memcpy(plan->batches, whole->batches, sizeof plan->batches);
     plan->batch_count = whole->batch_count;
   }
+  if (partition == engine->partitions->intake) plan->preprocess = whole->preprocess;
   plan->self_test.sizes = recipe->usual;
   for (size_t i = 0; i < recipe->tuned_count; i++) TRY(LIST_PUSH(&plan->tuned_sizes, recipe->tuned[i]));
   TRY(LIST_PUSH(&plan->kernels, (SavedKernels){engine->device.backend->name, find_saved(engine, partition)}));
@@ -188,7 +190,11 @@ static kiln_status build_all(kiln_engine *engine, const kiln_open_options *optio
   Partitions *partitions = engine->partitions;
   Partitioning *partitioning = &partitions->partitioning;
   static const Node scalar = {OP_INPUT, KILN_FLOAT32};
-  TRY(partitioning_create(engine->plan.graph, NULL, partitioning));
+  const Graph *graph = engine->plan.graph;
+  TRY(partitioning_create(graph, partitions->device.backend->accepts_count, partitioning));
+  if (frames_go_to_device(engine) &&
+      !(partitions->intake = partition_add_copy(partitioning, graph->inputs.items[0].node)))
+    return error_status();
   if (!(partitions->anchor = partition_add_copy(partitioning, &scalar))) return error_status();
   partitions->engines = HEAP_NEW(kiln_engine *, partitioning->partitions.count);
   int32_t *counts = ARENA_NEW(&partitioning->arena, int32_t, engine->sizes.counts.count);

@@ -12,8 +12,9 @@ typedef struct Partitions {
   Partitioning partitioning;
   // It computes nothing of the network. Its executor owns a context's threads, and copies its tensors.
   const Partition *anchor;
-  FoundDevice device;  // the real one
-  Backend backend;     // the one that the whole engine has in its place
+  const Partition *intake;  // NULL, or one that makes the input from frames and does nothing else
+  FoundDevice device;       // the real one
+  Backend backend;          // the one that the whole engine has in its place
   Program program;
 
   // By number. One is NULL until its first run if none of the sizes that the build tried suited it.

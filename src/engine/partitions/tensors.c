@@ -69,12 +69,11 @@ static TensorBuffer *take_buffer(const TensorStore *store, TensorSlot *slot, kil
   return grow(store, found, bytes) == KILN_OK ? found : NULL;
 }
 
-kiln_status tensors_make(TensorStore *store, int32_t slot, kiln_type type, const Shape *shape, kiln_place place,
-                         size_t bytes) {
+kiln_status tensors_make(TensorStore *store, int32_t slot, kiln_type type, const Shape *shape, kiln_place place) {
   Tensor tensor = {.type = type, .shape = *shape};
   tensors_clear(store, slot);
-  if (bytes < tensor_bytes(&tensor)) bytes = tensor_bytes(&tensor);
-  if (!(tensor.buffer = take_buffer(store, &store->slots[slot], place, bytes, false))) return error_status();
+  if (!(tensor.buffer = take_buffer(store, &store->slots[slot], place, tensor_bytes(&tensor), false)))
+    return error_status();
   tensor.at = tensor.buffer->at;
   tensors_hold(store, slot, tensor);
   return KILN_OK;

@@ -44,9 +44,8 @@ void tensors_close(TensorStore *store);
 
 void tensors_hold(TensorStore *store, int32_t slot, Tensor tensor);
 void tensors_clear(TensorStore *store, int32_t slot);
-// Gives the slot a new tensor of that type and shape, with room for `bytes` at least.
-kiln_status tensors_make(TensorStore *store, int32_t slot, kiln_type type, const Shape *shape, kiln_place place,
-                         size_t bytes);
+// Gives the slot a new tensor of that type and shape.
+kiln_status tensors_make(TensorStore *store, int32_t slot, kiln_type type, const Shape *shape, kiln_place place);
 // Adds rows to the slot's tensor, which is empty or has only ever been appended to. Their other sizes must be its own.
 kiln_status tensors_append(TensorStore *store, int32_t slot, const Tensor *rows);
 kiln_status tensors_copy(const TensorStore *store, Binding to, Binding from, size_t bytes);

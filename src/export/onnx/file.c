@@ -1,5 +1,6 @@
 // ONNX's protobuf messages: attributes, nodes, tensors and the model.
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "export/onnx/onnx.h"
@@ -40,9 +41,12 @@ Entry *onnx_texts(Entry *entry, const char *name, const char *const *values, int
   return attribute(entry, name, ONNX_KIND_TEXTS, values, count);
 }
 
-static void write_node(Writer *file, const Entry *entry) {
+static void write_subgraphs(const Onnx *onnx, Writer *file, const OnnxFlow *flow);
+
+static void write_node(const Onnx *onnx, Writer *file, const Entry *entry) {
   const size_t node = proto_begin(file, ONNX_GRAPH_NODE);
-  int inputs = entry->input_count, results = MOST_RESULTS;
+  const OnnxFlow *flow = entry->flow;
+  int inputs = flow ? flow->own_inputs : entry->input_count, results = MOST_RESULTS;
   while (inputs && !entry->inputs[inputs - 1]) inputs--;
   while (results > 1 && !(entry->results[results - 1] && entry->results[results - 1]->needed)) results--;
   for (int i = 0; i < inputs; i++)
@@ -51,10 +55,62 @@ static void write_node(Writer *file, const Entry *entry) {
   for (int i = 1; i < results; i++)
     proto_write_string(file, ONNX_NODE_OUTPUT,
                        entry->results[i] && entry->results[i]->needed ? entry->results[i]->name : "");
+  for (int i = 1; flow && i < flow->result_count; i++)
+    proto_write_string(file, ONNX_NODE_OUTPUT, flow->results[i]->name);
   proto_write_string(file, ONNX_NODE_NAME, entry->name);
   proto_write_string(file, ONNX_NODE_OP, entry->op);
   write_bytes(file, entry->attributes.data, entry->attributes.size);
+  if (flow) write_subgraphs(onnx, file, flow);
   proto_end(file, node);
+}
+
+// Writes the ops that the entries which `graph` wants depend on, unless an enclosing graph has them.
+static void write_ops(const Onnx *onnx, Writer *file, const void *graph) {
+  const Emitter *emitter = &onnx->emitter;
+  LIST(Entry *) own = {0};
+  for (size_t i = emitter->entries.count; i-- > 0;) {
+    Entry *entry = emitter->entries.items[i];
+    if (entry->wanted_by != graph || entry->is_in_scope) continue;
+    file->failed |= LIST_PUSH(&own, entry) != KILN_OK;
+    for (int k = 0; k < (entry->flow ? entry->flow->outer_inputs : entry->input_count); k++)
+      if (entry->inputs[k]) entry->inputs[k]->wanted_by = graph;
+  }
+  for (size_t i = 0; i < own.count; i++) own.items[i]->is_in_scope = true;
+  for (size_t i = own.count; i-- > 0;)
+    if (own.items[i]->op && own.items[i]->input_count) write_node(onnx, file, own.items[i]);
+  for (size_t i = 0; i < own.count; i++) own.items[i]->is_in_scope = false;
+  free(own.items);
+}
+
+// Their shapes may change from one iteration to the next, and are left out.
+static void write_subgraph_ports(Writer *file, uint32_t field, const OnnxPort *ports, int count) {
+  for (const OnnxPort *port = ports; count > 0; port++, count--) {
+    const size_t value = proto_begin(file, field);
+    proto_write_string(file, ONNX_VALUE_NAME, port->entry->name);
+    const size_t type = proto_begin(file, ONNX_VALUE_TYPE), tensor = proto_begin(file, ONNX_TYPE_TENSOR);
+    proto_write_integer(file, ONNX_TYPE_ELEMENT, onnx_type_number(port->type));
+    if (port->is_scalar) proto_end(file, proto_begin(file, ONNX_TYPE_SHAPE));
+    proto_end(file, tensor);
+    proto_end(file, type);
+    proto_end(file, value);
+  }
+}
+
+static void write_subgraphs(const Onnx *onnx, Writer *file, const OnnxFlow *flow) {
+  for (const OnnxSubgraph *subgraph = flow->subgraphs; subgraph < flow->subgraphs + 2 && subgraph->attribute;
+       subgraph++) {
+    const size_t attribute = proto_begin(file, ONNX_NODE_ATTRIBUTE);
+    proto_write_string(file, ONNX_ATTRIBUTE_NAME, subgraph->attribute);
+    proto_write_integer(file, ONNX_ATTRIBUTE_KIND, ONNX_KIND_GRAPH);
+    const size_t graph = proto_begin(file, ONNX_KIND_GRAPH + 1);
+    proto_write_string(file, ONNX_GRAPH_NAME, subgraph->attribute);
+    for (int i = 0; i < subgraph->output_count; i++) subgraph->outputs[i].entry->wanted_by = subgraph;
+    write_ops(onnx, file, subgraph);
+    write_subgraph_ports(file, ONNX_GRAPH_INPUT, subgraph->inputs, subgraph->input_count);
+    write_subgraph_ports(file, ONNX_GRAPH_OUTPUT, subgraph->outputs, subgraph->output_count);
+    proto_end(file, graph);
+    proto_end(file, attribute);
+  }
 }
 
 static void write_initializer(Writer *file, const Entry *entry) {
@@ -111,10 +167,11 @@ kiln_status onnx_write_file(const Onnx *onnx, const char *description, Writer *f
   const size_t graph = proto_begin(file, ONNX_MODEL_GRAPH);
   proto_write_string(file, ONNX_GRAPH_NAME, "model");
   for (size_t i = 0; i < onnx->emitter.entries.count; i++) {
-    const Entry *entry = onnx->emitter.entries.items[i];
-    if (entry->needed && entry->op && entry->input_count) write_node(file, entry);
+    Entry *entry = onnx->emitter.entries.items[i];
+    if (entry->is_output) entry->wanted_by = onnx;
     if (entry->needed && !entry->op && !entry->input_count) write_initializer(file, entry);
   }
+  write_ops(onnx, file, onnx);
   write_ports(file, ONNX_GRAPH_INPUT, onnx->graph->sizes, &onnx->graph->inputs);
   write_ports(file, ONNX_GRAPH_OUTPUT, onnx->graph->sizes, &onnx->graph->outputs);
   proto_end(file, graph);

@@ -62,6 +62,7 @@ static kiln_status check_quantization(const Onnx *onnx, const Node *node) {
 static kiln_status write_nodes(Onnx *onnx, Graph *graph) {
   Emitter *emitter = &onnx->emitter;
   if (!(onnx->forms = ARENA_NEW(&emitter->arena, Form, graph->nodes.count))) return error_status();
+  if (!(onnx->results = ARENA_NEW(&emitter->arena, Entry **, graph->nodes.count))) return error_status();
   for (size_t i = 0; i < graph->nodes.count; i++) onnx->forms[i].layout = layout_plain();
   for (size_t i = 0; i < graph->inputs.count; i++) {
     Port *port = &graph->inputs.items[i];
@@ -77,7 +78,10 @@ static kiln_status write_nodes(Onnx *onnx, Graph *graph) {
       return fail_needs_fixed_size("exporting an empty tensor");
     if (node->op == OP_SIZES) onnx->forms[i] = onnx_size_tensor(onnx, node);
     if (node->op == OP_IOTA) onnx->forms[i] = onnx_iota(onnx, node);
-    if (node->input_count) onnx->forms[i] = writers[node->op](onnx, node, working_type(node));
+    if (op_is_control_flow(node->op))
+      onnx->forms[i] = onnx_control_flow(onnx, node, node->type);
+    else if (node->input_count)
+      onnx->forms[i] = writers[node->op](onnx, node, working_type(node));
   }
   for (size_t i = 0; i < graph->outputs.count; i++) {
     Port *port = &graph->outputs.items[i];

@@ -26,6 +26,26 @@ typedef struct ScaledEntry {
   float scale;
 } ScaledEntry;
 
+typedef struct OnnxPort {
+  Entry *entry;
+  kiln_type type;
+  bool is_scalar;
+} OnnxPort;
+
+typedef struct OnnxSubgraph {
+  const char *attribute;
+  OnnxPort *inputs, *outputs;
+  int input_count, output_count;
+} OnnxSubgraph;
+
+// An If or a Loop. Its entry's inputs are the op's own, then what the subgraphs capture, and then their ports.
+typedef struct OnnxFlow {
+  OnnxSubgraph subgraphs[2];
+  int own_inputs, outer_inputs;  // where the first two of those parts end
+  Entry **results;
+  int result_count;
+} OnnxFlow;
+
 typedef struct Onnx {
   Emitter emitter;
   const Graph *graph;
@@ -34,6 +54,7 @@ typedef struct Onnx {
   Form *forms;        // for each node, as it was computed, followed by those that were made from that
   Table sizes;        // the entry of each size expression that has been needed, by its handle
   LIST(ScaledEntry) scales;
+  Entry ***results;  // for each loop or branch, by its index, the entry of each of its results
 } Onnx;
 
 // ---- forms.c
@@ -86,6 +107,8 @@ OnnxWriter onnx_bind_count;                                   // sizes.c
 OnnxWriter onnx_recurrent;                                    // recurrent.c
 
 Entry *onnx_sum(Onnx *onnx, Entry *x, const int64_t *axes, int count);  // it keeps the axes (axes.c)
+
+OnnxWriter onnx_control_flow;  // control_flow.c
 
 // What can be written as it is.
 bool onnx_has_map(const Node *node, int opset);

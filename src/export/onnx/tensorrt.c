@@ -73,7 +73,8 @@ int export_oldest_tensorrt(const Graph *graph, int opset, Writer *reasons) {
   for (const Feature *feature = features; feature < features + COUNT_OF(features); feature++) {
     bool used = false;
     for (size_t i = 0; i < graph->nodes.count && !used; i++)
-      used = graph->nodes.items[i]->input_count && feature->is_used_by(graph->nodes.items[i]);
+      used = graph->nodes.items[i]->input_count && !op_is_control_flow(graph->nodes.items[i]->op) &&
+             feature->is_used_by(graph->nodes.items[i]);
     if (used) need(&needs, feature->release, feature->name);
   }
   if (opset >= 13) need(&needs, 80, "opset 13");

@@ -6,7 +6,8 @@
 #include <string.h>
 
 #include "base/limits.h"
-#include "import/tensorflow/recurrence.h"
+#include "import/tensorflow/loops.h"
+#include "import/tensorflow/regions.h"
 #include "ops/arithmetic.h"
 #include "ops/checked.h"
 
@@ -64,7 +65,8 @@ kiln_status tf_note_assertions(TfEvaluator *evaluator, TfScope *scope, const TfN
 // ---- Their conditions
 
 static kiln_status keep_condition(TfCall *call, Node *holds, Checked kind) {
-  TfCondition condition = {holds, kind, .layer = call->graph->layer};
+  TfCondition condition = {
+      holds, kind, NULL, call->graph->layer, call->scope, tf_region_under(call->scope, tf_deepest_guard(call))};
   TRY(holds ? tf_only_if(call, &condition.only_if) : error_status());
   if (node_is_constant(holds) && op_checked(call->graph, holds, holds, kind, NULL)) return KILN_OK;
   if (tf_is_symbolic(call->scope) && !node_is_known(holds))
@@ -240,8 +242,12 @@ static kiln_status run_awaited(TfEvaluator *evaluator, TfPlace place, TfSlots *r
 }
 
 kiln_status tf_evaluate_assertions(TfEvaluator *evaluator, TfSlots *results) {
-  for (size_t next = 0; next < evaluator->asserting.count; next++) {
+  for (size_t next = 0;; next++) {
+    // An assertion in a loop may be the first to read one of its variables.
+    if (next == evaluator->asserting.count) TRY(tf_finish_running_loops(evaluator));
+    if (next == evaluator->asserting.count) break;
     const TfPlace place = evaluator->asserting.items[next];
+    if (tf_is_abandoned(place.scope)) continue;
     // A function waits for all its assertions, even those on what a cut has replaced.
     if (place.scope->body == evaluator->root.body || !evaluator->cuts_a_function)
       TRY(run_awaited(evaluator, place, results));
@@ -263,9 +269,11 @@ static TfValue *choose_carrier(const TfSlots *outputs, size_t count) {
 kiln_status tf_attach_conditions(TfEvaluator *evaluator, const TfSlots *outputs, size_t count) {
   Graph *graph = evaluator->importer->graph;
   for (size_t i = 0; count && i < evaluator->conditions.count; i++) {
-    const TfCondition *condition = &evaluator->conditions.items[i];
+    TfCondition *condition = &evaluator->conditions.items[i];
+    if (tf_is_abandoned(condition->scope)) continue;
     TfValue *carrier = choose_carrier(outputs, count);
     graph->layer = condition->layer;
+    if (tf_lift_condition(graph, condition) != KILN_OK) return error_context("node %s", condition->layer);
     Node *checked = op_checked(graph, carrier->tensor, condition->holds, condition->kind, condition->only_if);
     if (!checked) return error_context("node %s", condition->layer);
     carrier->tensor = checked;

@@ -3,6 +3,7 @@
 
 #include "base/limits.h"
 #include "import/tensorflow/recurrence.h"
+#include "import/tensorflow/regions.h"
 
 // ---- Scopes
 
@@ -14,6 +15,7 @@ TfScope *tf_new_scope(TfEvaluator *evaluator, TfScope *parent, const TfNode *cal
   const TfScope scope = {body,
                          parent,
                          caller,
+                         .region = parent->region,
                          .is_conditional = parent->is_conditional,
                          .depth = parent->depth + 1,
                          .prefix = parent->prefix};
@@ -78,7 +80,7 @@ static kiln_status step_argument(TfCall *call) {
   if (scope->previous && index < scope->previous->body->result_count)
     return tf_forward(call, scope->previous, scope->previous->body->results[index]);
   if (!turn && !scope->previous && scope->first_argument + index < scope->caller->input_count)
-    return tf_forward(call, scope->parent, scope->caller->inputs[scope->first_argument + index]);
+    return tf_forward_inward(call, scope->parent, scope->caller->inputs[scope->first_argument + index]);
   return fail(KILN_ERROR_FORMAT, "%s passes no such argument", scope->caller->name);
 }
 

@@ -1,9 +1,13 @@
-// Conditions of both kinds. A known one picks its branch; one on data computes all the branches and selects.
+// Conditions of both kinds. A known one picks its branch; one on data or sizes becomes a branch of the graph.
 #include <string.h>
 
 #include "base/limits.h"
+#include "graph/bodies.h"
+#include "import/tensorflow/lists.h"
 #include "import/tensorflow/recurrence.h"
+#include "import/tensorflow/regions.h"
 #include "ops/checked.h"
+#include "ops/control_flow.h"
 
 bool tf_is_side_of_switch(const TfNode *node) {
   int hops = 0;
@@ -29,19 +33,20 @@ bool tf_is_pivot(TfEvaluator *evaluator, const TfNode *node) {
 
 int tf_known_truth(const Node *condition) { return node_is_constant(condition) ? constant_at(condition, 0) != 0 : -1; }
 
+// A body runs only when it should, so what lies around the innermost loop is of no account. Branches count all the
+// same, since a check on constants or sizes is not made inside the body.
 kiln_status tf_only_if(const TfCall *call, Node **only_if) {
   Graph *graph = call->graph;
+  const TfRegion *region = tf_region_under(call->scope, tf_deepest_guard(call)), *loop = region;
+  while (loop && loop->branching) loop = loop->outer;
   *only_if = NULL;
-  for (const TfScope *scope = call->scope; scope; scope = scope->parent)
+  for (const TfScope *scope = call->scope; scope && body_is_within(tf_region_body(scope->region), tf_region_body(loop));
+       scope = scope->parent)
     if (scope->only_if) TRY(only_if_also(graph, only_if, scope->only_if));
-  const TfGuard *guard = NULL;
-  for (int i = 0; call->operands && i < call->count; i++) {
-    const TfGuard *own = call->operands[i]->guard;
-    if (own && (!guard || own->depth > guard->depth)) guard = own;
-  }
-  for (; guard; guard = guard->outer)
+  for (const TfGuard *guard = tf_deepest_guard(call);
+       guard && body_is_within(guard->region->body, tf_region_body(loop)); guard = guard->outer)
     TRY(only_if_also(graph, only_if, guard->branch ? guard->condition : op_not(graph, guard->condition)));
-  return KILN_OK;
+  return !*only_if || (*only_if = op_capture(graph, tf_region_body(region), *only_if)) ? KILN_OK : error_status();
 }
 
 kiln_status tf_choose(TfCall *call, Node *condition, const TfValue *x, const TfValue *y, TfValue *chosen) {
@@ -53,13 +58,8 @@ kiln_status tf_choose(TfCall *call, Node *condition, const TfValue *x, const TfV
   } else if (x->kind != TF_DEAD || y->kind != TF_DEAD) {
     TRY(tf_check_tensor(x));
     TRY(tf_check_tensor(y));
-    if (!shape_equal(&x->tensor->shape, &y->tensor->shape)) {
-      if (x->tensor->shape.batched != y->tensor->shape.batched) return fail_needs_fixed_batch("a branch on the data");
-      if (node_is_known(condition)) return fail_needs_fixed_size("a branch on sizes whose sides differ in shape");
-      return fail(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data: it is %s or %s",
-                  shape_text_in(call->graph->sizes, &x->tensor->shape).text,
-                  shape_text_in(call->graph->sizes, &y->tensor->shape).text);
-    }
+    if (!shape_equal(&x->tensor->shape, &y->tensor->shape))
+      return fail(KILN_ERROR_UNSUPPORTED, "the size of its result depends on the data");
     if (x->tensor != y->tensor) value.tensor = op_select(call->graph, condition, x->tensor, y->tensor);
     if (!value.tensor) return error_status();
   }
@@ -76,18 +76,35 @@ static kiln_status read_selector(TfCall *call, const TfValue *value, TfEdge edge
   TRY(tf_check_tensor(value));
   if (!node_is_constant(value->tensor) && tf_is_symbolic(call->scope))
     return fail(KILN_ERROR_UNSUPPORTED, "a recurrent layer has no branches");
-  if (value->tensor->shape.batched) return fail_needs_fixed_batch("a branch on the data");
+  if (value->tensor->shape.batched || node_holds_batch_size(call->graph->sizes, value->tensor))
+    return fail_needs_fixed_batch("a branch on the data");
   *selector = op_reshape(call->graph, value->tensor, SCALAR_SHAPE);
   return *selector ? KILN_OK : error_status();
 }
 
 // ---- Switch and Merge
 
-static kiln_status enter_branch(TfCall *call, Node *condition, const TfGuard *outer) {
+// Nothing says which Switches belong to one tf.cond, so all those on one condition share their bodies.
+static TfBranching *branching_on(TfCall *call, const TfRegion *outer, const Node *predicate, Node *condition) {
+  TfEvaluator *evaluator = call->evaluator;
+  const void *const key[] = {outer, predicate};
+  TfBranching *branching = table_find(&evaluator->branchings, key, sizeof key);
+  if (branching) return branching;
+  condition = op_cast(call->graph, condition, KILN_BOOL);
+  if (!condition || !(branching = tf_new_branching(evaluator, outer, condition, 2))) return NULL;
+  branching->may_repeat = true;
+  return table_store(&evaluator->branchings, key, sizeof key, branching) == KILN_OK ? branching : NULL;
+}
+
+static kiln_status enter_branch(TfCall *call, const TfValue *predicate, Node *condition) {
+  const TfGuard *outer = predicate->guard;
   if (call->value->guard && (!outer || call->value->guard->depth > outer->depth)) outer = call->value->guard;
-  const TfGuard guard = {condition, call->result == 1, outer, outer ? outer->depth + 1 : 1};
+  const TfBranching *branching = branching_on(call, tf_region_under(call->scope, outer), predicate->tensor, condition);
+  if (!branching) return error_status();
+  const bool side = call->result == 1;
+  const TfGuard guard = {&branching->regions[side], branching->selector, side, outer, outer ? outer->depth + 1 : 1};
   call->value->guard = arena_copy(&call->evaluator->arena, &guard, sizeof guard);
-  return call->value->guard ? KILN_OK : error_status();
+  return call->value->guard ? tf_capture(call->graph, guard.region, call->value) : error_status();
 }
 
 static kiln_status step_switch(TfCall *call) {
@@ -104,7 +121,7 @@ static kiln_status step_switch(TfCall *call) {
   TRY(tf_forward(call, call->scope, inputs[0]));
   if (call->value->kind == TF_PENDING || call->value->kind == TF_DEAD) return KILN_OK;
   if (!condition) call->value->kind = TF_FAILED;
-  return condition && tf_known_truth(condition) < 0 ? enter_branch(call, condition, predicate->guard) : KILN_OK;
+  return condition && tf_known_truth(condition) < 0 ? enter_branch(call, predicate, condition) : KILN_OK;
 }
 
 // At the head of a loop, a Merge takes what entered the loop in the first turn, and later what the last turn left.
@@ -113,26 +130,49 @@ static kiln_status merge_turns(TfCall *call, int carried) {
   if (!call->scope->is_turn) return fail(KILN_ERROR_ARGUMENT, "it is inside a loop, so it has no single value");
   if (call->scope->previous) return tf_forward(call, call->scope->previous, node->inputs[carried]);
   const TfEdge entering = node->inputs[carried == 0 && node->input_count > 1];
-  if (call->scope->symbolic)
-    return tf_step_loop_variable(call, (TfPlace){call->scope, entering}, node->inputs[carried]);
+  const TfSymbolicTurn *turn = call->scope->symbolic;
+  if (turn)
+    return tf_step_loop_variable(call, (TfPlace){turn->entry ? turn->entry : call->scope, entering},
+                                 node->inputs[carried]);
   return tf_forward(call, call->scope, entering);
 }
 
-// Joins one live input, number `index`, to those before it.
-static kiln_status merge_input(TfCall *call, int index, TfValue *merged) {
-  TfValue value = *call->operands[index];
-  if (call->result == 1 && value.kind != TF_FAILED) {
-    value = (TfValue){TF_TENSOR, KILN_INT32, op_scalar(call->graph, KILN_INT32, index), .guard = value.guard};
-    if (!value.tensor) return error_status();
+static int depth_of(const TfValue *value) { return value->guard ? value->guard->depth : 0; }
+
+// Joins the two sides of the innermost branch among the live values, and leaves one value fewer.
+static kiln_status merge_innermost(TfCall *call, TfValue *live, int count) {
+  int inner = 0, other = -1;
+  for (int i = 1; i < count; i++)
+    if (depth_of(&live[i]) > depth_of(&live[inner])) inner = i;
+  const TfGuard *guard = live[inner].guard;
+  for (int i = 0; guard && i < count; i++)
+    if (live[i].guard && live[i].guard->region == &guard->region->branching->regions[!guard->branch]) other = i;
+  if (other < 0) return fail(KILN_ERROR_UNSUPPORTED, "several of its inputs are live at once");
+  const TfValue sides[] = {live[guard->branch ? other : inner], live[guard->branch ? inner : other]};
+  TRY(tf_join(call, guard->region->branching, sides, &live[inner]));
+  live[inner].guard = guard->outer;
+  live[other] = live[count - 1];
+  return KILN_OK;
+}
+
+static kiln_status merge_live_inputs(TfCall *call) {
+  TfValue *live = ARENA_NEW(&call->evaluator->arena, TfValue, call->count);
+  int count = 0;
+  if (!live) return error_status();
+  for (int i = 0; i < call->count; i++) {
+    TfValue value = *call->operands[i];
+    if (value.kind == TF_FAILED) return *call->value = value, KILN_OK;
+    if (value.kind == TF_DEAD) continue;
+    if (call->result == 1)
+      value = (TfValue){TF_TENSOR, KILN_INT32, op_scalar(call->graph, KILN_INT32, i), .guard = value.guard};
+    if (value.kind == TF_TENSOR && !value.tensor) return error_status();
+    live[count++] = value;
   }
-  const TfGuard *guard = value.guard;
-  if (merged->kind == TF_DEAD || value.kind == TF_FAILED) {
-    *merged = value;
-  } else if (merged->kind != TF_FAILED) {
-    if (!guard) return fail(KILN_ERROR_UNSUPPORTED, "several of its inputs are live at once");
-    TRY(tf_choose(call, guard->condition, guard->branch ? &value : merged, guard->branch ? merged : &value, merged));
-    merged->guard = guard->outer;
+  for (; count > 1; count--) {
+    TRY(tf_spend(call->evaluator, count));
+    TRY(merge_innermost(call, live, count));
   }
+  *call->value = count ? *live : (TfValue){.kind = TF_DEAD};
   return KILN_OK;
 }
 
@@ -141,11 +181,7 @@ static kiln_status step_merge(TfCall *call) {
   for (int i = 0; i < node->input_count; i++)
     if (strstr(node->inputs[i].node->op, "NextIteration")) return merge_turns(call, i);
   if (!tf_need_operands(call, node->inputs, node->input_count) && call->value->kind == TF_PENDING) return KILN_OK;
-  TfValue merged = {.kind = TF_DEAD};
-  for (int i = 0; i < node->input_count; i++)
-    if (call->operands[i]->kind != TF_DEAD) TRY(merge_input(call, i, &merged));
-  *call->value = merged;
-  return KILN_OK;
+  return merge_live_inputs(call);
 }
 
 // ---- If and Case. Both number their branches, so that If's "else" is 0, and any number out of range means the last.
@@ -172,12 +208,16 @@ static kiln_status need_branch(TfCall *call, int branch, bool is_conditional, co
 }
 
 // Even if they have no results, all the branches are entered, for what they update.
-static kiln_status enter_branches(TfCall *call, Node *selector, int count) {
+static kiln_status enter_branches(TfCall *call, Node *selector, int count, TfBranching **branching) {
   Graph *graph = call->graph;
+  if (selector && !call->variant) selector = op_cast(graph, selector, KILN_BOOL);
+  if (selector && !(*branching = tf_new_branching(call->evaluator, call->scope->region, selector, count)))
+    return error_status();
   for (int branch = 0; branch < count; branch++) {
     TfScope *scope = scope_of_branch(call, branch, true);
     if (!scope) return error_status();
-    if (!selector || scope->only_if) continue;
+    if (!selector) continue;
+    scope->region = &(*branching)->regions[branch];
     if (branch < count - 1) TRY(only_if_also(graph, &scope->only_if, op_compare(graph, selector, MAP_EQUAL, branch)));
     for (int other = 0; branch == count - 1 && other < branch; other++)
       TRY(only_if_also(graph, &scope->only_if, op_compare(graph, selector, MAP_NOT_EQUAL, other)));
@@ -185,23 +225,22 @@ static kiln_status enter_branches(TfCall *call, Node *selector, int count) {
   return KILN_OK;
 }
 
-static kiln_status select_branch(TfCall *call, Node *selector, int count) {
-  TRY(enter_branches(call, selector, count));
-  const TfValue *value = NULL;
+// `selector` is NULL if it has failed, and the branches are then looked at for their own failures.
+static kiln_status run_branch(TfCall *call, Node *selector, int count) {
+  TfBranching **branching = tf_memo(call->evaluator, call->scope, call->node, MEMO_BRANCHING, sizeof(TfBranching *));
+  TfValue *values = branching ? ARENA_NEW(&call->evaluator->arena, TfValue, count) : NULL;
+  TRY(values ? tf_spend(call->evaluator, (int64_t)count * (int64_t)sizeof *values / TF_BYTES_PER_STEP)
+             : error_status());
+  if (!*branching) TRY(enter_branches(call, selector, count, branching));
   bool ready = true;
   for (int branch = 0; branch < count; branch++) {
+    const TfValue *value = NULL;
     TRY(need_branch(call, branch, true, &value));
+    if (value) values[branch] = *value;
     ready &= value != NULL;
   }
-  if (!ready) return KILN_OK;
-  TfValue chosen = selector ? *value : (TfValue){.kind = TF_FAILED};
-  for (int branch = count - 2; selector && branch >= 0; branch--) {
-    TRY(need_branch(call, branch, true, &value));
-    Node *taken = op_compare(call->graph, selector, MAP_EQUAL, branch);
-    TRY(taken && value ? tf_choose(call, taken, value, &chosen, &chosen) : error_status());
-  }
-  *call->value = chosen;
-  return KILN_OK;
+  if (ready && !selector) call->value->kind = TF_FAILED;
+  return ready && selector ? tf_join(call, *branching, values, call->value) : KILN_OK;
 }
 
 static kiln_status step_branches(TfCall *call) {
@@ -213,7 +252,7 @@ static kiln_status step_branches(TfCall *call) {
   if (!value || value->kind == TF_DEAD) return KILN_OK;
   Node *selector;
   TRY(read_selector(call, value, call->node->inputs[0], &selector));
-  if (!selector || !node_is_constant(selector)) return select_branch(call, selector, count);
+  if (!selector || !node_is_constant(selector)) return run_branch(call, selector, count);
   const double number = constant_at(selector, 0);
   const int branch = !call->variant ? number != 0 : number >= 0 && number < count ? (int)number : count - 1;
   TRY(need_branch(call, branch, false, &value));

@@ -33,6 +33,8 @@ void tf_evaluator_free(TfEvaluator *evaluator) {
   free(evaluator->awaited.items);
   free(evaluator->asserting.items);
   free(evaluator->conditions.items);
+  free(evaluator->running_loops.items);
+  table_free(&evaluator->branchings);
   free(evaluator->stack.items);
   free(evaluator->needed.items);
   table_free(&evaluator->slots);

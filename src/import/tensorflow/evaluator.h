@@ -2,14 +2,22 @@
 //
 // Each result of each node, in each call of its function and each turn of its loop, has a slot that is filled once.
 // Filling it adds nodes to Kiln's graph, or folds them away. So what the outputs do not need is never looked at, calls
-// are inlined, known conditions vanish and most loops unroll. A failure is a value too: it counts only if it reaches an
-// output, and on its way there it meets the other failures, so that all can be named at once. Only a limit, or the end
-// of memory, stops the evaluation.
+// are inlined, known conditions vanish and short loops unroll. A failure is a value too: it counts only if it reaches
+// an output, and on its way there it meets the other failures, so that all can be named at once. Only a limit, or the
+// end of memory, stops the evaluation.
 #ifndef KILN_IMPORT_TENSORFLOW_EVALUATOR_H
 #define KILN_IMPORT_TENSORFLOW_EVALUATOR_H
 
 #include "formats/bundle.h"
 #include "import/tensorflow/op_table.h"
+
+// A body in Kiln's graph (graph/bodies.h): that of a loop that runs as one, or one side of a branch on data or sizes.
+typedef struct TfRegion {
+  Node *body;
+  const struct TfRegion *outer;  // NULL stands for the main graph
+  struct TfBranching *branching;
+  Node *loop;  // once it has been made
+} TfRegion;
 
 // The main graph, one call of a function, or one turn of a loop.
 typedef struct TfScope {
@@ -19,6 +27,8 @@ typedef struct TfScope {
   int first_argument;               // the caller's input that is argument 0
   struct TfScope *previous;         // the turn before, whose results are this one's arguments
   struct TfSymbolicTurn *symbolic;  // set for the turn that stands for every turn; see recurrence.h
+  const TfRegion *region;           // that its nodes lie in
+  const bool *is_abandoned;         // of a turn: whether its loop has been read again in another way
   bool is_turn;
   bool is_conditional;  // it, or a scope around it, is a turn or a branch on data
   Node *only_if;        // of a branch or a turn that depends on the data: whether it runs, if the scope around it does
@@ -28,6 +38,7 @@ typedef struct TfScope {
 
 // The branch of a Switch on data that a value belongs to.
 typedef struct TfGuard {
+  const TfRegion *region;
   Node *condition;
   bool branch;
   const struct TfGuard *outer;
@@ -99,6 +110,8 @@ typedef struct TfCondition {
   Checked kind;
   Node *only_if;
   const char *layer;
+  const TfScope *scope;
+  const TfRegion *region;
 } TfCondition;
 
 typedef struct TfEvaluator {
@@ -118,10 +131,12 @@ typedef struct TfEvaluator {
   LIST(const TfNode *) awaited;   // the main graph's assignments that the outputs read, and nodes that they wait for
   LIST(TfPlace) asserting;        // nodes that the outputs wait for, and that lead to an assertion
   LIST(TfCondition) conditions;
+  LIST(struct TfSymbolicTurn *) running_loops;
   bool has_assertions;   // anywhere in the file
   bool cuts_a_function;  // a tensor inside one is fed
 
   Table slots;
+  Table branchings;       // of TensorFlow 1, by their region and their condition
   TfSlots stack, needed;  // what waits to be filled, and what the current step has asked for
   kiln_status status;     // a failure that ends the evaluation
   int64_t steps;
@@ -166,6 +181,7 @@ typedef enum TfMemo {
   MEMO_AWAITED,
   MEMO_ASSERTS,
   MEMO_ASSERTED,
+  MEMO_BRANCHING,
   MEMO_BRANCH
 } TfMemo;
 void *tf_memo(TfEvaluator *evaluator, const TfScope *scope, const TfNode *node, int purpose, size_t size);
@@ -216,23 +232,8 @@ bool tf_is_side_of_switch(const TfNode *node);
 bool tf_is_pivot(TfEvaluator *evaluator, const TfNode *node);
 // 0 or 1 for a known condition, and -1 for one that depends on the data.
 int tf_known_truth(const Node *condition);
-// `condition ? x : y`, for tensors or lists.
+// `condition ? x : y`, for tensors or lists, both of which are computed.
 kiln_status tf_choose(TfCall *call, Node *condition, const TfValue *x, const TfValue *y, TfValue *chosen);
-
-// ---- lists.c
-
-// `*onto` with those items in which `newer` differs from `older` put in, if the condition holds.
-kiln_status tf_list_update_if(TfCall *call, Node *condition, const struct TfList *newer, const struct TfList *older,
-                              const struct TfList **onto);
-
-// These give NULL on failure, and accept a NULL operand.
-const struct TfList *tf_list_with_item(TfCall *call, const struct TfList *list, int64_t index, Node *item);
-const struct TfList *tf_list_with_rows(TfCall *call, const struct TfList *list, Node *rows);
-// Replaces a list by its stand-in in a symbolic turn, which can be written to, at any position, but not read.
-kiln_status tf_list_stand_in(TfCall *call, const struct TfList **list);
-// Whether `written` is the stand-in after a single write.
-bool tf_list_sole_write(const struct TfList *stand_in, const struct TfList *written, const Node **position,
-                        const Node **item);
 
 // ---- noise.c
 

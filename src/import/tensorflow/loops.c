@@ -1,13 +1,19 @@
 // Both kinds of while loop: TensorFlow 1's Enter, Merge, Switch, NextIteration and Exit, and the While op. One that is
-// a recurrent layer becomes that op (recurrence.h), and any other is unrolled.
+// a recurrent layer becomes that op (recurrence.h), a short one of known length is unrolled, and any other runs as a
+// loop (running_loops.c).
 //
-// The condition is evaluated turn by turn until it is known to be false. Where it also depends on the data, as with a
-// sequence's own length, every turn up to that bound is computed, and only those that really happen take effect.
+// To unroll, the condition is evaluated turn by turn until it is known to be false. Where it also depends on the data,
+// as with a sequence's own length, every turn up to that bound is computed, and only those that really happen take
+// effect. Unrolled turns are one partition, which on a GPU is much faster than a wait for each.
+#include "import/tensorflow/loops.h"
+
 #include <string.h>
 
 #include "base/limits.h"
-#include "import/tensorflow/recurrence.h"
+#include "import/tensorflow/regions.h"
 #include "ops/checked.h"
+
+enum { MOST_UNROLLED_NODES = 200000, MOST_UNCERTAIN_TURNS = 256 };
 
 typedef struct Turn {
   TfScope *test;  // in which the condition and the loop's variables are evaluated
@@ -21,19 +27,17 @@ typedef struct Loop {
   Node *goes_on;  // whether every condition so far has held, or NULL when that is certain
   int turns;
   TfSymbolicTurn *symbolic;
-  bool is_unrolled;  // since it is no recurrent layer
+  size_t nodes_per_turn;  // as far as the symbolic turn got
+  size_t cuts_before;
+  TfScope *entry;
+  TfSymbolicTurn *running;
+  bool is_no_recurrence;
+  bool runs;  // since unrolling it has been given up
   bool has_ended;
   bool has_failed;  // the condition of `first` cannot be had
 } Loop;
 
-// What the two kinds differ in.
-typedef struct Form {
-  const TfNode *owner;
-  const TfBody *test, *body;  // the same for TensorFlow 1, whose turn is one scope
-  TfEdge condition, variable;
-} Form;
-
-static TfScope *new_turn_scope(TfCall *call, const Form *form, const TfBody *body, TfScope *previous) {
+TfScope *tf_new_turn_scope(TfCall *call, const TfLoopForm *form, const TfBody *body, TfScope *previous) {
   TfScope *scope = tf_new_scope(call->evaluator, call->scope, form->owner, body);
   if (!scope) return NULL;
   scope->previous = previous;
@@ -42,16 +46,21 @@ static TfScope *new_turn_scope(TfCall *call, const Form *form, const TfBody *bod
   return !is_first_call || tf_find_updates(call->evaluator, scope) == KILN_OK ? scope : NULL;
 }
 
-static kiln_status add_turn(TfCall *call, const Form *form, Loop *loop) {
-  if (loop->turns++ > LIMIT_UNROLLED_STEPS)
-    return fail(KILN_ERROR_LIMIT, "the loop has more turns than the limit of %d", LIMIT_UNROLLED_STEPS);
+static kiln_status add_turn(TfCall *call, const TfLoopForm *form, Loop *loop) {
+  const size_t turns = (size_t)loop->turns++;
+  loop->runs = turns > (loop->goes_on ? MOST_UNCERTAIN_TURNS : LIMIT_UNROLLED_STEPS) ||
+               turns * loop->nodes_per_turn > MOST_UNROLLED_NODES;
   TfScope *previous = loop->last ? loop->last->test : NULL;
-  if (previous && form->body != form->test && !(previous = new_turn_scope(call, form, form->body, previous->previous)))
+  if (previous && form->body != form->test &&
+      !(previous = tf_new_turn_scope(call, form, form->body, previous->previous)))
     return error_status();
   Turn *turn = ARENA_NEW(&call->evaluator->arena, Turn, 1);
-  if (!turn || !(turn->test = new_turn_scope(call, form, form->test, previous))) return error_status();
+  if (!turn || !(turn->test = tf_new_turn_scope(call, form, form->test, previous))) return error_status();
   turn->test->only_if = loop->goes_on;
   if (previous) previous->only_if = loop->goes_on;  // the body, which has not been evaluated yet
+  // A turn that is known to happen has the same assertions however the loop is read.
+  if (previous && loop->goes_on) previous->is_abandoned = turn->test->is_abandoned = &loop->runs;
+  if (!previous) loop->entry = turn->test;
   *(loop->last ? &loop->last->next : &loop->first) = turn;
   loop->last = turn;
   return KILN_OK;
@@ -82,7 +91,7 @@ static bool has_known_bound(TfCall *call, TfScope *scope, TfEdge condition, bool
   return false;
 }
 
-static kiln_status test_turn(TfCall *call, const Form *form, Loop *loop, const TfValue *condition) {
+static kiln_status test_turn(TfCall *call, const TfLoopForm *form, Loop *loop, const TfValue *condition) {
   if (condition->kind == TF_FAILED) {
     // One more turn is looked at, to find what else in the loop cannot run.
     loop->first = loop->last;
@@ -96,10 +105,7 @@ static kiln_status test_turn(TfCall *call, const Form *form, Loop *loop, const T
   if (!happens) return error_status();
   const int truth = tf_known_truth(happens);
   if (truth < 0 && !has_known_bound(call, loop->last->test, form->condition, false, 0))
-    return node_is_known(happens)
-               ? fail_needs_fixed_size("a loop that is no LSTM, GRU or SimpleRNN that Kiln recognises")
-               : fail(KILN_ERROR_UNSUPPORTED,
-                      "the number of the loop's turns depends on the data, and has no known bound");
+    return loop->runs = true, KILN_OK;
   if (truth < 0) {
     TRY(only_if_also(call->graph, &loop->goes_on, happens));
     loop->last->happens = loop->goes_on;
@@ -115,7 +121,7 @@ static kiln_status apply_turn(TfCall *call, Node *happens, const TfValue *older,
   return tf_choose(call, happens, newer, value, value);
 }
 
-static kiln_status final_value(TfCall *call, const Form *form, const Loop *loop) {
+static kiln_status final_value(TfCall *call, const TfLoopForm *form, const Loop *loop) {
   const Turn *certain = loop->first;
   while (certain->next && !certain->happens) certain = certain->next;
   bool ready = true;
@@ -134,33 +140,34 @@ static kiln_status final_value(TfCall *call, const Form *form, const Loop *loop)
   return KILN_OK;
 }
 
-static kiln_status unroll(TfCall *call, const Form *form, Loop *loop) {
+static kiln_status unroll(TfCall *call, const TfLoopForm *form, Loop *loop) {
   if (!loop->last) TRY(add_turn(call, form, loop));
-  while (!loop->has_ended) {
+  while (!loop->has_ended && !loop->runs) {
     const TfValue *condition = tf_need(call, loop->last->test, form->condition);
     if (condition && condition->kind == TF_DEAD) *call->value = *condition;
     if (!condition || condition->kind == TF_DEAD) return KILN_OK;
     TRY(test_turn(call, form, loop, condition));
   }
+  if (loop->runs) return KILN_OK;
   if (!loop->has_failed) return final_value(call, form, loop);
   if (tf_need(call, loop->first->test, form->condition) && tf_need(call, loop->last->test, form->variable))
     call->value->kind = TF_FAILED;
   return KILN_OK;
 }
 
-static kiln_status add_symbolic_turn(TfCall *call, const Form *form, Loop *loop) {
+TfSymbolicTurn *tf_new_symbolic_turn(TfCall *call, const TfLoopForm *form) {
+  TRY_OR_NULL(tf_spend(call->evaluator, sizeof(TfSymbolicTurn) / TF_BYTES_PER_STEP));
   TfSymbolicTurn *turn = ARENA_NEW(&call->evaluator->arena, TfSymbolicTurn, 1);
-  if (!turn || !(turn->test = new_turn_scope(call, form, form->test, NULL))) return error_status();
-  turn->body = form->body == form->test ? turn->test : new_turn_scope(call, form, form->body, NULL);
-  if (!turn->body) return error_status();
+  if (!turn || !(turn->test = tf_new_turn_scope(call, form, form->test, NULL))) return NULL;
+  turn->body = form->body == form->test ? turn->test : tf_new_turn_scope(call, form, form->body, NULL);
+  if (!turn->body) return NULL;
   turn->graph = call->graph;
   turn->first_node = call->graph->nodes.count;
-  loop->symbolic = turn->test->symbolic = turn->body->symbolic = turn;
-  return tf_spend(call->evaluator, sizeof *turn / TF_BYTES_PER_STEP);
+  return turn->test->symbolic = turn->body->symbolic = turn;
 }
 
-// False if the loop has to be unrolled. Otherwise the step has its value, or has asked for what it needs.
-static bool try_recurrence(TfCall *call, const Form *form, TfSymbolicTurn *turn) {
+// False if the loop is no recurrent layer. Otherwise the step has its value, or has asked for what it needs.
+static bool try_recurrence(TfCall *call, const TfLoopForm *form, TfSymbolicTurn *turn) {
   const TfValue *condition = tf_need(call, turn->test, form->condition);
   if (!condition) return true;
   if (condition->kind != TF_TENSOR || node_is_known(condition->tensor)) return false;
@@ -169,16 +176,40 @@ static bool try_recurrence(TfCall *call, const Form *form, TfSymbolicTurn *turn)
   return variable && !form->variable.result && tf_give_recurrence(call, turn, condition->tensor, variable);
 }
 
-static kiln_status step_loop(TfCall *call, const Form *form) {
+static size_t cuts_so_far(const TfCall *call) {
+  return call->graph->sizes->counts.count + call->evaluator->running_loops.count;
+}
+
+// A turn that may not happen must be harmless, and leave every size as it is. With counts or a loop in it, it might
+// break a rule or never end.
+static bool cannot_speculate(const TfCall *call, const Loop *loop, kiln_status status) {
+  if (!loop->goes_on || status == KILN_ERROR_MEMORY || status == KILN_ERROR_LIMIT) return false;
+  return status != KILN_OK || call->value->kind == TF_FAILED ||
+         (call->value->kind != TF_PENDING && cuts_so_far(call) != loop->cuts_before);
+}
+
+static kiln_status step_loop(TfCall *call, const TfLoopForm *form) {
   if (tf_is_symbolic(call->scope)) return fail(KILN_ERROR_UNSUPPORTED, "a recurrent layer has no loop inside it");
   Loop *loop = tf_memo(call->evaluator, call->scope, form->owner, MEMO_LOOP, sizeof *loop);
   if (!loop) return error_status();
-  if (!loop->symbolic) TRY(add_symbolic_turn(call, form, loop));
+  if (!loop->symbolic && !(loop->symbolic = tf_new_symbolic_turn(call, form))) return error_status();
+  // What fails in a reading that is given up is no cause of this step's failure.
   const size_t needed = call->evaluator->needed.count;
-  if (!loop->is_unrolled && try_recurrence(call, form, loop->symbolic)) return KILN_OK;
-  loop->is_unrolled = true;
-  call->evaluator->needed.count = needed;  // what failed in the symbolic turn is no cause of this step's failure
-  return unroll(call, form, loop);
+  if (!loop->is_no_recurrence) {
+    if (try_recurrence(call, form, loop->symbolic)) return KILN_OK;
+    loop->is_no_recurrence = true;
+    loop->nodes_per_turn = tf_count_changing_nodes(loop->symbolic);
+    loop->cuts_before = cuts_so_far(call);
+    call->evaluator->needed.count = needed;
+  }
+  if (!loop->runs) {
+    const kiln_status status = unroll(call, form, loop);
+    if (!loop->runs && !cannot_speculate(call, loop, status)) return status;
+    loop->runs = true;
+    *call->value = (TfValue){TF_PENDING};
+    call->evaluator->needed.count = needed;
+  }
+  return tf_step_running_loop(call, form, loop->entry, &loop->running);
 }
 
 static kiln_status step_exit(TfCall *call) {
@@ -186,7 +217,7 @@ static kiln_status step_exit(TfCall *call) {
   if (!tf_is_one_of(gate->op, "Switch RefSwitch") || gate->input_count != 2)
     return fail(KILN_ERROR_FORMAT, "it does not follow the Switch of a loop");
   const TfBody *body = call->scope->body;
-  return step_loop(call, &(Form){gate->inputs[1].node, body, body, gate->inputs[1], gate->inputs[0]});
+  return step_loop(call, &(TfLoopForm){gate->inputs[1].node, body, body, gate->inputs[1], gate->inputs[0]});
 }
 
 static const TfBody *function_of(const TfCall *call, const char *attribute) {
@@ -198,13 +229,13 @@ static kiln_status step_while(TfCall *call) {
   if (!body) return error_status();
   if (test == body || test->result_count != 1 || call->result >= test->argument_count)
     return fail(KILN_ERROR_FORMAT, "its condition's function does not fit the loop");
-  return step_loop(call, &(Form){call->node, test, body, test->results[0], {&test->nodes[call->result], 0}});
+  return step_loop(call, &(TfLoopForm){call->node, test, body, test->results[0], {&test->nodes[call->result], 0}});
 }
 
 static kiln_status step_enter(TfCall *call) {
   if (!call->scope->is_turn || call->scope->body != call->scope->parent->body)
     return fail(KILN_ERROR_ARGUMENT, "it is inside a loop, so it has no single value");
-  return tf_forward(call, call->scope->parent, call->node->inputs[0]);
+  return tf_forward_inward(call, call->scope->parent, call->node->inputs[0]);
 }
 
 static kiln_status step_within(TfCall *call) { return tf_forward(call, call->scope, call->node->inputs[0]); }

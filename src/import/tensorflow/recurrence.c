@@ -3,6 +3,8 @@
 
 #include "import/tensorflow/cell_match.h"
 
+enum { MOST_VARIABLES = 128 };  // of a loop that is tried as cells, which takes time in their cube
+
 typedef struct Reading {
   Graph *graph;
   const TfSymbolicTurn *turn;
@@ -199,8 +201,8 @@ static Node *outputs_by_turn(const Reading *reading, const Node *output) {
 
 // Each turn writes its own item of the list, or all of them write the same one.
 static bool give_list(TfCall *call, const Reading *reading, const TfLoopVariable *variable) {
-  const Node *position, *item;
-  if (!tf_list_sole_write(variable->during.list, variable->next.list, &position, &item)) return false;
+  Node *position, *item;
+  if (!tf_list_sole_write(variable->during.list, variable->next.list, &position, &item) || !position) return false;
   Node *outputs = outputs_by_turn(reading, item);
   const struct TfList *list = NULL;
   int64_t index;
@@ -223,6 +225,7 @@ static Node *last_value(const Reading *reading, const TfLoopVariable *variable) 
 
 bool tf_give_recurrence(TfCall *call, TfSymbolicTurn *turn, const Node *condition, const TfLoopVariable *variable) {
   Reading reading = {call->graph, turn};
+  if (turn->variable_count > MOST_VARIABLES) return false;
   for (int i = 0; i < turn->variable_count; i++)
     if (!has_sound_next_value(turn->variables[i])) return false;
   if (!count_steps(&reading, condition, 0, &reading.steps)) return false;

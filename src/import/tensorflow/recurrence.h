@@ -6,9 +6,17 @@
 #ifndef KILN_IMPORT_TENSORFLOW_RECURRENCE_H
 #define KILN_IMPORT_TENSORFLOW_RECURRENCE_H
 
-#include "import/tensorflow/evaluator.h"
+#include "import/tensorflow/lists.h"
+#include "ops/control_flow.h"
 
-enum { TF_MOST_LOOP_VARIABLES = 128 };
+enum { TF_MOST_LOOP_VARIABLES = 1024 };
+
+// What one reading of a loop that runs as one has found out about a variable, for the next reading to start from.
+typedef struct TfVariableFacts {
+  bool is_invariant;
+  uint32_t varying;  // the axes whose sizes change
+  TfListUse list;
+} TfVariableFacts;
 
 typedef struct TfLoopVariable {
   int index;         // of the argument or the Merge
@@ -20,19 +28,30 @@ typedef struct TfLoopVariable {
   Node *steps;                  // [n, steps, units]: h after each step
   const Node *computed, *mask;  // h as the cell computes it, and the item that says whether that counts, or NULL
   bool is_reversed;             // `steps` has the last turn first
+
+  // In a loop that runs as one.
+  TfVariableFacts facts;
+  LoopVariable carried;  // of a tensor, or of a list's rows; it has no value for any other variable
+  TfValue final;         // pending until the loop has been given the next value
 } TfLoopVariable;
 
 typedef struct TfSymbolicTurn {
   TfScope *test, *body;
-  TfLoopVariable *variables[TF_MOST_LOOP_VARIABLES];  // those that have been needed
+  TfLoopVariable **variables;  // those that have been needed
   int variable_count;
   Graph *graph;
   size_t first_node;  // no earlier node of the graph depends on a stand-in
+
+  // The same turn, evaluated in a body of Kiln's graph, is a loop that runs as one (running_loops.c).
+  TfRegion region;
+  TfScope *entry, *after;  // for the condition before the first turn, and after this one. NULL in any other turn
+  const struct TfSymbolicTurn *earlier;  // the reading before this one
+  bool is_abandoned;
 } TfSymbolicTurn;
 
 // ---- symbolic_turn.c
 
-// Whether the scope is a symbolic turn, or a call inside one.
+// Whether the scope is a symbolic turn that may be read as cells, or a call inside one.
 bool tf_is_symbolic(const TfScope *scope);
 // The step of a loop's argument or Merge in a symbolic turn. `first` is what enters the loop.
 kiln_status tf_step_loop_variable(TfCall *call, TfPlace first, TfEdge next);
@@ -41,6 +60,7 @@ bool tf_need_next_values(TfCall *call, TfSymbolicTurn *turn);
 TfLoopVariable *tf_loop_variable(const TfSymbolicTurn *turn, int index);
 // Whether the node may depend on a stand-in.
 bool tf_changes_by_turn(const TfSymbolicTurn *turn, const Node *node);
+size_t tf_count_changing_nodes(const TfSymbolicTurn *turn);
 
 // ---- recurrence.c
 
