@@ -1,4 +1,6 @@
 // Graphs with counts, loops and branches, on every device, against plain C.
+#include "backends/cuda/driver/device.h"
+#include "backends/cuda/driver/driver.h"
 #include "engine/partitions/partitions.h"
 #include "ops/arithmetic.h"
 #include "ops/control_flow.h"
@@ -134,6 +136,52 @@ TEST(a_run_that_repeats_an_earlier_one_allocates_nothing) {
   kiln_context_close(mask);
 }
 
+TEST(a_context_outlives_a_failure_of_any_allocation_in_its_first_run) {
+  for (int loops = 0; loops < 2; loops++) {
+    const kiln_buffer input = VECTOR(20, -5), wanted = loops ? VECTOR(30, 60, 120) : VECTOR(40);
+    bool failed = true;
+    for (int64_t nth = 1; failed; nth++) {
+      kiln_context *context = loops ? open_doubling("cpu") : open_doubled_positives("cpu");
+      allocations.failing = allocations.count + nth;
+      const kiln_status status = kiln_context_run(context, &input, 1, &(kiln_buffer){0}, 1);
+      failed = allocations.count >= allocations.failing;
+      allocations.failing = 0;
+      assert_true(status == KILN_OK || (failed && status == KILN_ERROR_MEMORY));
+      assert_gives(context, input, wanted);
+      kiln_context_close(context);
+    }
+  }
+}
+
+TEST(a_loop_takes_device_buffers_in_the_callers_stream) {
+  kiln_context *context = open_doubling("cuda");
+  Device device;
+  DevicePointer memory;
+  void *stream;
+  float values[] = {10, 5, 0, 0, 0, -1};
+  assert_ok(device_open(0, &device));
+  assert_ok(device_enter(&device));
+  assert_ok(device_allocate(sizeof values, &memory));
+  assert_ok(device_upload(memory, values, sizeof values));
+  assert_int_equal(cuda_driver.stream_create(&stream, DRIVER_STREAM_NON_BLOCKING), 0);
+  assert_ok(kiln_context_set_stream(context, stream));
+
+  float *on_device = (float *)(uintptr_t)memory;  // NOLINT(performance-no-int-to-ptr)
+  const kiln_buffer input = {on_device, 2 * sizeof(float), KILN_FLOAT32, KILN_DEVICE, {1, {2}}};
+  kiln_buffer output = {on_device + 2, 4 * sizeof(float), KILN_FLOAT32, KILN_DEVICE};
+  assert_ok(kiln_context_run(context, &input, 1, &output, 1));
+  assert_int_equal(output.shape.dims[0], 3);
+  assert_ok(kiln_context_synchronize(context));
+  assert_ok(device_download(values, memory, sizeof values));
+  assert_memory_equal(values, ((float[]){10, 5, 30, 60, 120, -1}), sizeof values);
+
+  kiln_context_close(context);
+  cuda_driver.stream_destroy(stream);
+  device_free(memory);
+  device_leave(&device);
+  device_close(&device);
+}
+
 // Two variables trade places in each iteration, and a third grows by one element.
 TEST(variables_may_swap_and_grow) {
   FOR_EACH_DEVICE(device) {
@@ -237,6 +285,8 @@ int main(void) {
       cmocka_unit_test(counts_that_do_not_depend_on_each_other_make_one_cut),
       cmocka_unit_test(a_loop_runs_for_as_long_as_its_data_says),
       cmocka_unit_test(a_run_that_repeats_an_earlier_one_allocates_nothing),
+      cmocka_unit_test(a_context_outlives_a_failure_of_any_allocation_in_its_first_run),
+      cmocka_unit_test(a_loop_takes_device_buffers_in_the_callers_stream),
       cmocka_unit_test(variables_may_swap_and_grow),
       cmocka_unit_test(a_loop_keeps_the_batch_on_any_axis),
       cmocka_unit_test(iterations_of_different_sizes_can_be_joined_but_not_stacked),
