@@ -2,6 +2,21 @@
 #pragma once
 #include "quantize.cuh"
 
+// GELU is x less |x| times the normal distribution's tail, where x is positive, and that product's negative elsewhere.
+// The tail's logarithm is a minimax polynomial, which leaves a relative error of 1.3e-5 wherever the result is a normal
+// FP16 number. The formula with erfc would take a transformer's widest GEMM half as long again.
+DEVICE float quick_gelu(float x) {
+  const float coefficients[] = {2.8941394e-05f, -0.00070349404f, 0.0077267996f, -0.052576834f,
+                                -0.45964256f,   -1.1508654f,     -1.0000174f};
+  const float t = fminf(fabsf(x), 6);
+  float logarithm = coefficients[0];
+  UNROLL for (int i = 1; i < 7; i++) logarithm = fmaf(logarithm, t, coefficients[i]);
+  return fmaf(-t, quick_exp2(logarithm), at_least(x, 0));
+}
+DEVICE float quick_gelu_tanh(float x) {
+  return x * quick_reciprocal(1 + quick_exp2(x * fmaf(x * x, -0.10294324f, -2.3022082f)));
+}
+
 // A place in a layer's result. The compiler drops the coordinates that an epilogue does not use.
 struct Coord {
   int pixel, n, y, x, channel;

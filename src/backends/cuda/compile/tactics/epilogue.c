@@ -158,8 +158,8 @@ static bool saturation_clamps(const Node *node) {
   return rint(node->as.map.a / scale) + zero <= INT8_MIN && rint(node->as.map.b / scale) + zero >= INT8_MAX;
 }
 
-// The commonest activations have cheaper forms than their formulas; the sigmoid's is exact enough only for a narrow
-// type.
+// The commonest activations have cheaper forms than their formulas; those of the sigmoid and GELU are exact enough only
+// for a narrow type.
 static void emit_function(Kernel *kernel, const Node *node, Map map, const char *const *operands) {
   if (saturation_clamps(node)) {
     emit(kernel, "%s", operands[0]);
@@ -169,6 +169,8 @@ static void emit_function(Kernel *kernel, const Node *node, Map map, const char 
     emit(kernel, "at_most(at_least(%s, %s), %s)", operands[0], float_text(map.a).text, float_text(map.b).text);
   } else if ((map.function == MAP_SIGMOID || map.function == MAP_SWISH) && node->type != KILN_FLOAT32) {
     emit(kernel, "quick_sigmoid(%s) * %s", operands[0], map.function == MAP_SWISH ? operands[0] : "1");
+  } else if ((map.function == MAP_GELU || map.function == MAP_GELU_TANH) && node->type != KILN_FLOAT32) {
+    emit(kernel, "quick_%s(%s)", function_info(map.function)->name, operands[0]);
   } else {
     emit_map(kernel, map, ARITHMETIC_FLOAT, operands);
   }
