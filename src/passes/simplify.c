@@ -51,6 +51,40 @@ static Node *flatten_concats(Graph *graph, Node *node, void *context) {
   return flat;
 }
 
+// How many of a concat's parts, from `first` on, are the pieces of one whole tensor in their order; 0 if none are.
+static int pieces_of_a_whole(const Node *concat, int first) {
+  const int axis = concat->as.concat.axis;
+  const Node *whole = concat->inputs[first]->op == OP_SLICE ? concat->inputs[first]->inputs[0] : NULL;
+  int64_t covered = 0;
+  for (int i = first; whole && i < concat->input_count && !size_is_free(whole->shape.dims[axis]); i++) {
+    const Node *piece = concat->inputs[i];
+    if (piece->op != OP_SLICE || piece->inputs[0] != whole || size_is_free(piece->shape.dims[axis])) return 0;
+    for (int a = 0; a < whole->shape.rank; a++)
+      if (piece->as.slice.step[a] != 1 || piece->as.slice.start[a] != (a == axis ? covered : 0) ||
+          (a != axis && piece->shape.dims[a] != whole->shape.dims[a]))
+        return 0;
+    if ((covered += piece->shape.dims[axis]) == whole->shape.dims[axis]) return i + 1 - first;
+  }
+  return 0;
+}
+
+// A tensor that is split and joined again, as in YOLOv8's blocks, can then be computed straight into the concat.
+static Node *rejoin_slices(Graph *graph, Node *node, void *context) {
+  (void)context;
+  for (int first = 0; node->op == OP_CONCAT && first < node->input_count; first++) {
+    const int pieces = pieces_of_a_whole(node, first), count = node->input_count - pieces + 1;
+    if (!pieces) continue;
+    Node **parts = HEAP_NEW(Node *, count);
+    if (!parts) return NULL;
+    for (int i = 0; i < count; i++) parts[i] = node->inputs[i > first ? i + pieces - 1 : i];
+    parts[first] = parts[first]->inputs[0];
+    Node *joined = count == 1 ? parts[0] : rewrite_like(graph, node, parts, count);
+    free(parts);
+    return joined;
+  }
+  return node;
+}
+
 // A map broadcasts by itself, as long as another operand gives the result its shape.
 static Node *drop_broadcast(Graph *graph, Node *node, void *context) {
   (void)context;
@@ -97,7 +131,7 @@ static Node *simplify_pool(Graph *graph, Node *node, void *context) {
 }
 
 kiln_status pass_simplify(Optimiser *optimiser) {
-  static const Rule rules[] = {
-      fold_constants, drop_whole_slice, flatten_concats, drop_broadcast, square_by_multiplying, simplify_pool, NULL};
+  static const Rule rules[] = {fold_constants, drop_whole_slice,      flatten_concats, rejoin_slices,
+                               drop_broadcast, square_by_multiplying, simplify_pool,   NULL};
   return rewrite_graph(optimiser, rules, NULL);
 }
