@@ -95,3 +95,12 @@ kiln_status add_fp16_gemm_noise(const Convolution *c, const float *input, const 
   free(energies);
   return KILN_OK;
 }
+
+// ---- Attention
+
+// Each term of a weighted sum errs by FP16_RELATIVE_NOISE of itself, and so does the sum if its terms have random
+// signs. If they do not, this overstates the error.
+void add_fp16_attention_noise(size_t count, Random *random, float *result) {
+  const float amplitude = FP16_RELATIVE_NOISE * sqrtf(3);
+  for (size_t i = 0; i < count; i++) result[i] *= 1 + random_uniform(random, -amplitude, amplitude);
+}

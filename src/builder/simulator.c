@@ -9,6 +9,7 @@
 #include "builder/comparison.h"
 #include "builder/fp16_accumulation.h"
 #include "engine/engine.h"
+#include "graph/attention.h"
 #include "graph/bind.h"
 #include "graph/bodies.h"
 #include "graph/convolution.h"
@@ -210,6 +211,8 @@ static kiln_status evaluate(Simulator *simulator, const Node *node) {
   }
   if (!step->executor) TRY(compile_step(simulator->backend, step));
   TRY(simulator->backend->run(step->executor, &(RunRequest){1, step->bindings, &(Binding){step->data, KILN_HOST}}));
+  if (simulator->rounds && node->op == OP_ATTENTION && attention_rounds_weights(node))
+    add_fp16_attention_noise((size_t)node_elements(node), &simulator->random, step->data);
   if (!is_fp16 || c.groups > 1 || simulator->graph->needs_fp32_accumulators) return KILN_OK;
   return add_fp16_gemm_noise(&c, step->bindings[0].data, step->weights, &simulator->random, step->data);
 }

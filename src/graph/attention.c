@@ -23,6 +23,12 @@ Shape attention_scores_shape(const Node *attention) {
   return attention_shape_after_batch(attention, a.heads, a.queries, a.keys);
 }
 
+bool attention_rounds_weights(const Node *attention) {
+  for (int i = 0; i < ATTENTION_MODIFIERS; i++)
+    if (attention->inputs[i]->type != KILN_FLOAT16) return false;
+  return true;
+}
+
 bool attention_can_skip_hidden_keys(const Node *attention) {
   const AttentionAttributes *a = &attention->as.attention;
   const bool is_alone = attention->input_count == ATTENTION_MODIFIERS;

@@ -16,6 +16,8 @@ AttentionSizes attention_sizes(const Node *attention);
 // The node's own leading axes, and then these three.
 Shape attention_shape_after_batch(const Node *attention, Size first, Size second, Size third);
 Shape attention_scores_shape(const Node *attention);  // [..., heads, queries, keys]
+// Whether q, k and v are all float16, so that tensor cores may take them, and the weights too.
+bool attention_rounds_weights(const Node *attention);
 // Whether keys that the causal mask hides may be left out altogether. They may not where a query can have all its keys
 // masked by a finite score, since it then weighs them all alike.
 bool attention_can_skip_hidden_keys(const Node *attention);

@@ -183,8 +183,7 @@ kiln_status infer_along_last_axis(SizeTable *sizes, Node *node) {
 kiln_status infer_moments(SizeTable *sizes, Node *node) {
   const Shape *x = &node->inputs[0]->shape;
   const int32_t groups = node->as.moments.groups;
-  if (x->rank != 3 || groups < 1 || x->dims[2] < 1 || x->dims[2] % groups ||
-      !size_require_at_least(sizes, x->dims[1], 1))
+  if (x->rank != 3 || groups < 1 || x->dims[2] < 1 || x->dims[2] % groups)
     return fail(KILN_ERROR_SHAPE, "%s is not samples of pixels whose channels make %d groups",
                 shape_text_in(sizes, x).text, groups);
   if (x->batched > 1) return fail_needs_fixed_batch("normalising over the batch");

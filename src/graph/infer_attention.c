@@ -43,7 +43,9 @@ kiln_status infer_attention(SizeTable *sizes, Node *node) {
       return fail_shapes(sizes, "attention has a tensor of the first shape where it needs the second",
                          &node->inputs[i]->shape, &expected);
   }
-  if (!size_require_at_least(sizes, a.keys, 1)) return fail(KILN_ERROR_SHAPE, "attention needs at least one key");
+  for (int i = 0; i < node->input_count; i++)
+    if (node_is_quantized(node->inputs[i]) && node->inputs[i]->quantization.scale_count > 1)
+      return fail(KILN_ERROR_UNSUPPORTED, "attention takes no tensor that has a scale for each channel");
   const Shape scores = attention_scores_shape(node);
   // A backend may write the scores out.
   if (shape_check_free(sizes, &scores) != KILN_OK) return error_context("the scores of attention");

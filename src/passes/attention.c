@@ -300,8 +300,8 @@ static Node *build(Graph *graph, const Match *match, Node *second, Node *v) {
   Node *right = without_factor(graph, swap_last_axes(graph, first->inputs[1]), &scale);
   if (!left || !right || !v) return NULL;
   const Shape scores = scores_shape(match, v);
-  if (!is_head_size(left) || size_least(graph->sizes, match->keys.size) < 1 || !is_head_size(v) ||
-      scores.rank > MAX_RANK || scores.batched >> (scores.rank - 2) || !isnormal((float)scale))
+  if (!is_head_size(left) || !is_head_size(v) || scores.rank > MAX_RANK || scores.batched >> (scores.rank - 2) ||
+      !isnormal((float)scale))
     return second;
   Node *q = heads_by_token(graph, by_head(graph, match->swapped ? right : left, first, &scores), false);
   Node *pair[] = {by_head(graph, match->swapped ? left : right, first, &scores), by_head(graph, v, second, &scores)};

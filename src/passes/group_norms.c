@@ -13,20 +13,25 @@ typedef struct Groups {
 } Groups;
 
 // Behind the samples the transpose puts the channels, whose leading part tells the rows apart. All else is within a
-// row, where the order does not matter.
+// row, where the order does not matter. Nor does the place of an axis of size 1.
 static bool match_transposed(SizeTable *sizes, const Node *transpose, Dim rows, Groups *groups) {
-  const int32_t *order = transpose->as.transpose.order, rank = transpose->shape.rank;
-  int samples = 0;
-  while (samples < rank && order[samples] == samples) samples++;
-  if (samples == rank) return false;
-  *groups = (Groups){transpose->inputs[0], samples, order[samples]};
-  const Dim outer = shape_count(sizes, &transpose->shape, 0, samples);
+  const Shape *from = &transpose->inputs[0]->shape;
+  int order[MAX_RANK], axes[MAX_RANK], rank = 0, sources = 0, samples = 0;
+  for (int axis = 0; axis < from->rank; axis++) {
+    if (!dim_is_one(shape_dim(&transpose->shape, axis))) order[rank++] = transpose->as.transpose.order[axis];
+    if (!dim_is_one(shape_dim(from, axis))) axes[sources++] = axis;
+  }
+  while (samples < rank && samples < sources && order[samples] == axes[samples]) samples++;
+  if (samples >= rank || samples >= sources) return false;
+  *groups = (Groups){transpose->inputs[0], axes[samples], order[samples]};
+  const Dim outer = shape_count(sizes, from, 0, groups->first_pixel_axis);
   if (outer.batched != rows.batched || !size_divide_exactly(sizes, rows.size, outer.size, &groups->count) ||
       groups->count < 1)
     return false;
-  int end = samples;
-  while (end < rank && order[end] == order[samples] + end - samples) end++;
-  const Dim leading = shape_count(sizes, &transpose->shape, samples, end);
+  int end = order[samples] + 1;
+  for (int i = samples + 1; i < rank && order[i] >= end && dim_is_one(shape_count(sizes, from, end, order[i])); i++)
+    end = order[i] + 1;
+  const Dim leading = shape_count(sizes, from, order[samples], end);
   return leading.size > 0 && leading.size % groups->count == 0;
 }
 
@@ -46,8 +51,7 @@ static Node *normalise_groups(Graph *graph, const Groups *groups, float epsilon,
   const int ends[] = {0, groups->first_pixel_axis, groups->first_channel_axis, shape->rank};
   Shape merged = SCALAR_SHAPE, by_channel = *shape;
   for (int i = 0; i < 3; i++) shape_append(&merged, shape_count(graph->sizes, shape, ends[i], ends[i + 1]));
-  if (merged.batched > 1 || size_is_free(merged.dims[2]) || size_least(graph->sizes, merged.dims[1]) < 1)
-    return otherwise;
+  if (merged.batched > 1 || size_is_free(merged.dims[2])) return otherwise;
   for (int axis = ends[1]; axis < ends[2]; axis++) by_channel.dims[axis] = 1;
   Node *pixels = op_reshape(graph, groups->x, merged);
   Node *moments = graph_add(

@@ -8,16 +8,39 @@ typedef struct Spread {
   double epsilon;
 } Spread;
 
-// The tensor whose mean the node is, perhaps taken in several steps, or NULL.
-static Node *averaged(const Node *node, uint32_t *axes) {
+// The tensor that the node reduces so, perhaps in several steps, or NULL.
+static Node *reduced(const Node *node, Reduction reduction, uint32_t *axes) {
   Node *source = NULL;
   for (*axes = 0; node->op == OP_REDUCE && node_is_narrow_real(node); node = source) {
     const ReduceAttributes *reduce = &node->as.reduce;
-    if (reduce->reduction != REDUCE_MEAN) break;
+    if (reduce->reduction != reduction) break;
     *axes |= ((1u << reduce->axis_count) - 1) << reduce->first_axis;
     source = node->inputs[0];
   }
   return source;
+}
+
+static bool is_all(const Node *node, double number) {
+  double value;
+  while (node->op == OP_RESHAPE || node->op == OP_BROADCAST) node = node->inputs[0];
+  return is_uniform(node, &value) && value == number;
+}
+
+// The tensor whose mean the node is, or NULL. Keras 2's group norm takes a weighted mean even when it has no mask: it
+// divides a sum by that of as many ones, unless that is zero.
+static Node *averaged(const Node *node, uint32_t *axes) {
+  if (!node_is_map(node, MAP_SELECT)) return reduced(node, REDUCE_MEAN, axes);
+  const Node *test = node->inputs[0], *quotient = node->inputs[2];
+  if (!node_is_map(test, MAP_EQUAL) || !node_is_map(quotient, MAP_DIVIDE) || test->inputs[0] != quotient->inputs[1] ||
+      !is_all(test->inputs[1], 0))
+    return NULL;
+  uint32_t counted;
+  const Node *ones = reduced(quotient->inputs[1], REDUCE_SUM, &counted);
+  Node *x = reduced(quotient->inputs[0], REDUCE_SUM, axes);
+  if (!x || !ones || counted != *axes || !is_all(ones, 1) || !shape_equal(&x->shape, &ones->shape)) return NULL;
+  for (int i = 0; i < 2 && node_is_map(x, MAP_MULTIPLY); i++)
+    if (x->inputs[i] == ones && shape_equal(&x->inputs[1 - i]->shape, &x->shape)) return x->inputs[1 - i];
+  return x;
 }
 
 static bool is_centred(const Node *node, const Spread *spread) {
@@ -72,17 +95,17 @@ static const Node *without_gamma(const Node *node, Node **gamma) {
   return node;
 }
 
-// [gamma *] (x - mean) / sqrt(...), or times rsqrt(...).
+// [gamma *] (x - mean) / sqrt(...), or times [gamma *] rsqrt(...).
 static Node *find_quotient_form(Graph *graph, Node *node, void *context) {
   (void)context;
   const bool divides = node_is_map(node, MAP_DIVIDE);
   for (int i = 0; i < (divides ? 1 : node_is_map(node, MAP_MULTIPLY) ? 2 : 0); i++) {
     Spread spread;
     Node *gamma = NULL;
-    if (!match_spread(node->inputs[1 - i], divides ? MAP_SQRT : MAP_RSQRT, &spread) ||
-        !(is_centred(node->inputs[i], &spread) || is_centred(without_gamma(node->inputs[i], &gamma), &spread)))
-      continue;
-    return gamma ? op_multiply(graph, normalise(graph, &spread), gamma) : normalise(graph, &spread);
+    const Node *factor = divides ? node->inputs[1] : without_gamma(node->inputs[1 - i], &gamma);
+    if (!match_spread(factor, divides ? MAP_SQRT : MAP_RSQRT, &spread)) continue;
+    if (is_centred(node->inputs[i], &spread) || (!gamma && is_centred(without_gamma(node->inputs[i], &gamma), &spread)))
+      return gamma ? op_multiply(graph, normalise(graph, &spread), gamma) : normalise(graph, &spread);
   }
   return node;
 }

@@ -129,6 +129,29 @@ static Node *cancel_views(Graph *graph, Node *node, void *context) {
   return node->op == OP_RESHAPE ? op_reshape(graph, node->inputs[0], node->shape) : node;
 }
 
+// Two transposes also cancel when a reshape between them only splits axes, and the second puts every part back.
+static Node *cancel_across_split(Graph *graph, Node *node, void *context) {
+  (void)context;
+  if (node->op != OP_TRANSPOSE || node->inputs[0]->op != OP_RESHAPE || !node_elements(node)) return node;
+  const Node *first = node->inputs[0]->inputs[0];
+  const Shape *parts = &node->inputs[0]->shape;
+  if (first->op != OP_TRANSPOSE) return node;
+  int places[MAX_RANK] = {0}, part = 0;  // of the parts, in the order of the first transpose's source
+  for (int axis = 0; axis < first->shape.rank; axis++) {
+    const Dim covered = shape_count(graph->sizes, &first->shape, 0, axis + 1);
+    for (; !dim_equal(shape_count(graph->sizes, parts, 0, part), covered); part++) {
+      if (part == parts->rank) return node;
+      places[part] = first->as.transpose.order[axis] * MAX_RANK + part;
+    }
+  }
+  for (int axis = 0, latest = -1; axis < node->shape.rank; axis++) {
+    if (dim_is_one(shape_dim(&node->shape, axis))) continue;
+    if (places[node->as.transpose.order[axis]] < latest) return node;
+    latest = places[node->as.transpose.order[axis]];
+  }
+  return op_reshape(graph, first->inputs[0], node->shape);
+}
+
 // A dense layer on a flattened transpose takes the transpose into the order of its kernel's rows.
 static Node *sink_into_dense(Graph *graph, Node *node, void *context) {
   (void)context;
@@ -153,7 +176,8 @@ static Node *sink_into_dense(Graph *graph, Node *node, void *context) {
 }
 
 kiln_status pass_sink_views(Optimiser *optimiser) {
-  return rewrite_graph(
-      optimiser,
-      (const Rule[]){cancel_views, sink_past_reshape, merge_across_reshape, sink_view, sink_into_dense, NULL}, NULL);
+  return rewrite_graph(optimiser,
+                       (const Rule[]){cancel_views, cancel_across_split, sink_past_reshape, merge_across_reshape,
+                                      sink_view, sink_into_dense, NULL},
+                       NULL);
 }

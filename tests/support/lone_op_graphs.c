@@ -76,7 +76,8 @@ static Node *attention(Maker *m, bool aligned) {
       aligned || chance(m, 2) ? ONE_OF(m, 8, 32, 40, 64, 64, 64, 80, 128, 160, 256) : ONE_OF(m, 1, 5, 20, 250);
   const int64_t value_size = chance(m, 4) ? ONE_OF(m, 16, 72, aligned ? 24 : 3) : size;
   const int64_t queries = length(m, "Q", chance(m, 8) ? 1 : from_to(m, 1, m->longest));
-  const int64_t keys = chance(m, 2) ? queries : length(m, "K", chance(m, 8) ? 1 : from_to(m, 1, m->longest));
+  const int64_t keys =
+      chance(m, 2) ? queries : length(m, "K", chance(m, 6) ? from_to(m, 0, 1) : from_to(m, 1, m->longest));
   const Shape shape = chance(m, 4) ? BATCHED_SHAPE(1, 2, 1, 1) : BATCHED_SHAPE(from_to(m, 1, 2), 1, 1);
   const int64_t widths[] = {heads * size, key_heads * size, key_heads * value_size};
   Node *inputs[ATTENTION_MODIFIERS + MAX_SCORE_MODIFIERS];

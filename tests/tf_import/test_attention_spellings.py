@@ -18,19 +18,21 @@ def reals(*shape):
     return RANDOM.normal(size=shape).astype(np.float32)
 
 
-def check(kiln, model, inputs, want, *flags, transposes=0, holds=""):
+def check(kiln, model, inputs, want, holds):
     """`holds` is a pattern for the op's line in the last graph that the passes make."""
     dumps = kiln.folder / f"{model}-graphs"
-    kiln(
-        "build", model, "--device=cpu", "--tune=none", *flags, "-o", "model.plan", env={"KILN_DUMP_GRAPHS": str(dumps)}
-    )
+    kiln("build", model, "--device=cpu", "--tune=none", "-o", "model.plan", env={"KILN_DUMP_GRAPHS": str(dumps)})
     graph = max(dumps.iterdir()).read_text()
     (line,) = re.findall(r"= attention\(.*", graph)
     assert re.search(holds, line), graph
-    assert "= softmax(" not in graph and graph.count("= transpose(") == transposes, graph
+    assert "= softmax(" not in graph and "= transpose(" not in graph, graph
     for device in ("cpu", "reference"):
         (got,) = kiln.predict("model.plan", inputs, "--device", device).values()
         np.testing.assert_allclose(got, want, atol=2e-5)
+    kiln("export", "model.plan", "-o", f"{model}.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(kiln.folder / f"{model}.onnx")
+    feeds = {port.name: inputs[port.name] if isinstance(inputs, dict) else inputs for port in session.get_inputs()}
+    np.testing.assert_allclose(session.run(None, feeds)[0], want, atol=2e-5)
 
 
 def project(tf, x, width=WIDTH):

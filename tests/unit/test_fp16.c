@@ -80,6 +80,26 @@ TEST(depthwise_taps_are_summed_in_fp16_column_by_column) {
   }
 }
 
+TEST(the_attention_noise_is_as_large_as_the_errors_of_rounded_weights) {
+  enum { RESULTS = 2000, KEYS = 50 };
+  static float scores[RESULTS * KEYS], values[RESULTS * KEYS];
+  fill_floats(scores, COUNT_OF(scores), -4, 0, 1);
+  fill_floats(values, COUNT_OF(values), -1, 1, 2);
+  Random random = {0};
+  double real = 0, drawn = 0;
+  for (int i = 0; i < RESULTS; i++) {
+    double exact = 0, error = 0;
+    for (int k = i * KEYS; k < (i + 1) * KEYS; k++) {
+      exact += expf(scores[k]) * values[k];
+      error += (nearest(expf(scores[k])) - expf(scores[k])) * values[k];
+    }
+    float noisy = (float)exact;
+    add_fp16_attention_noise(1, &random, &noisy);
+    real += error * error, drawn += (noisy - exact) * (noisy - exact);
+  }
+  assert_at_most(fabs(sqrt(drawn / real) - 1), 0.2);
+}
+
 TEST(the_gemm_noise_is_as_large_as_the_errors_of_short_fp16_sums) {
   enum { PIXELS = 64, DEPTH = 128, FILTERS = 20, RUN = 16 };
   static float x[PIXELS * DEPTH], w[DEPTH * FILTERS], noise[PIXELS * FILTERS];
@@ -203,6 +223,7 @@ int main(void) {
       cmocka_unit_test(rounding_within_floats_gives_what_the_conversion_does),
       cmocka_unit_test(the_rounding_errors_of_a_filter_cancel),
       cmocka_unit_test(depthwise_taps_are_summed_in_fp16_column_by_column),
+      cmocka_unit_test(the_attention_noise_is_as_large_as_the_errors_of_rounded_weights),
       cmocka_unit_test(the_gemm_noise_is_as_large_as_the_errors_of_short_fp16_sums),
       cmocka_unit_test(a_variance_does_not_overflow_on_larger_inputs_than_were_checked),
       cmocka_unit_test(generated_pictures_are_smooth_and_fill_the_range),

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backends/reference/reference.h"
+#include "ops/normalization.h"
 #include "passes/passes.h"
 #include "support/layers.h"
 #include "support/testing.h"
@@ -382,6 +383,56 @@ TEST(decomposed_layer_norms_become_the_op) {
   }
 }
 
+TEST(decomposed_rms_norms_become_the_op) {
+  for (int form = 0; form < 3; form++) {
+    Node *x;
+    Graph *g = begin(BATCHED_SHAPE(1, 3, 8), &x).graph;
+    Node *squares = PLUS(op_reduce(g, REDUCE_MEAN, op_binary(g, MAP_POWER, x, REAL(2)), 4, true), REAL(1e-3));
+    Node *root = op_unary(g, MAP_SQRT, squares);
+    Node *forms[] = {TIMES(x, op_unary(g, MAP_RSQRT, squares)), op_divide(g, x, root),
+                     TIMES(op_divide(g, REAL(1), root), x)};
+    const Node *y = optimise(g, forms[form]);
+    assert_true(y->op == OP_NORMALIZE && y->as.normalize.uncentred);
+    graph_free(g);
+  }
+}
+
+// As Keras's layer, as ONNX's op between channels-first layers, and spelled out with moments as in a SavedModel.
+TEST(norms_over_pixels_need_no_transposes) {
+  static const int64_t group_counts[] = {2, 6};
+  for (int form = 0; form < 6; form++) {
+    Node *x, *y = NULL;
+    Graph *g = begin(BATCHED_SHAPE(1, 3, 5, 6), &x).graph;
+    const int64_t groups = group_counts[form % 2];
+    x = op_unary(g, MAP_TANH, x);
+    if (form / 2 == 0) y = op_group_norm(g, x, -1, groups, 1e-3);
+    if (form / 2 == 1) y = op_move_axis(g, op_group_norm(g, op_move_axis(g, x, 3, 1), 1, groups, 1e-3), 1, 3);
+    if (form / 2 == 2) {
+      Node *grouped = op_reshape(g, x, BATCHED_SHAPE(1, 3, 5, groups, 6 / groups));
+      const Moments moments = op_moments(g, grouped, 1u << 1 | 1u << 2 | 1u << 4, true);
+      y = op_reshape(g, op_batch_norm(g, grouped, moments, 1e-3, REAL(2), REAL(1)), x->shape);
+    }
+    optimise(g, y);
+    assert_int_equal(count_ops(g, OP_MOMENTS), 1);
+    assert_int_equal(count_ops(g, OP_TRANSPOSE) + count_ops(g, OP_REDUCE) + count_ops(g, OP_NORMALIZE), 0);
+    graph_free(g);
+  }
+}
+
+TEST(a_tensor_that_is_split_and_joined_is_not_copied) {
+  for (int swapped = 0; swapped < 2; swapped++) {
+    Node *x;
+    Graph *g = begin(BATCHED_SHAPE(1, 3, 8), &x).graph;
+    Node *pieces[] = {op_slice(g, x, 2, 0, 3), op_slice(g, x, 2, 3, 5)};
+    Node *parts[] = {op_unary(g, MAP_EXP, pieces[0]), pieces[swapped], pieces[!swapped],
+                     op_unary(g, MAP_TANH, pieces[1])};
+    const Node *y = optimise(g, op_concat(g, parts, 4, 2));
+    assert_int_equal(y->input_count, swapped ? 4 : 3);
+    assert_ptr_equal(y->inputs[1], swapped ? pieces[1] : x);
+    graph_free(g);
+  }
+}
+
 TEST(equal_work_is_done_once_and_outputs_stay_apart) {
   Node *x;
   Graph *g = begin(BATCHED_SHAPE(1, 4), &x).graph;
@@ -448,6 +499,9 @@ int main(void) {
       cmocka_unit_test(decomposed_activations_become_one_map_and_near_misses_do_not),
       cmocka_unit_test(a_narrow_bump_is_not_taken_for_a_flat_line),
       cmocka_unit_test(decomposed_layer_norms_become_the_op),
+      cmocka_unit_test(decomposed_rms_norms_become_the_op),
+      cmocka_unit_test(norms_over_pixels_need_no_transposes),
+      cmocka_unit_test(a_tensor_that_is_split_and_joined_is_not_copied),
       cmocka_unit_test(equal_work_is_done_once_and_outputs_stay_apart),
       cmocka_unit_test(the_mean_of_a_large_image_is_taken_in_two_steps_if_a_window_fits),
       cmocka_unit_test(a_very_deep_graph_needs_no_deep_stack),

@@ -37,7 +37,7 @@ static void attend(const Query *query, double *result) {
     const float score = score_of(query, key);
     if (score > peak || isnan(score)) peak = score;
   }
-  if (peak == -INFINITY && query->operands->node->as.attention.zeroes_empty_rows) return;
+  if (!a->keys || (peak == -INFINITY && query->operands->node->as.attention.zeroes_empty_rows)) return;
   for (int64_t key = 0; key < a->keys; key++) {
     const double weight = exp(score_of(query, key) - peak), *v = query->v + key * a->key_heads * a->value_size;
     for (int64_t i = 0; i < a->value_size; i++) result[i] += weight * v[i];

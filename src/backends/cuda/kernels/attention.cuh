@@ -58,8 +58,8 @@ DEVICE Pack<T, N> modifier_at(const T *row, int key, bool exists) {
   return x;
 }
 
-// What a row's accumulators are multiplied by at the end. With no weight at all, 0 times infinity gives NaN.
+// What a row's accumulators are multiplied by at the end. If it has keys but no weight, 0 times infinity gives NaN.
 template <class P>
-DEVICE float inverse_total(float total) {
-  return P::ZEROES_EMPTY_ROWS && total == 0 ? 0 : 1 / total;
+DEVICE float inverse_total(const Arguments &a, float total) {
+  return (P::ZEROES_EMPTY_ROWS || P::keys(a) == 0) && total == 0 ? 0 : 1 / total;
 }

@@ -114,7 +114,7 @@ struct AttentionSimt {
     UNROLL for (int r = 0; r < R; r++) {
       float total = rows[r].total;
       UNROLL for (int lanes = 1; lanes < 16; lanes *= 2) total += shuffle_xor(total, lanes);
-      const float inverse = inverse_total<P>(total);
+      const float inverse = inverse_total<P>(a, total);
       const int query = tile.first_query + first_row() + r;
       UNROLL for (int i = 0; i < RUNS * RUN; i++) {
         const int column = (i / RUN * 16 + member()) * RUN + i % RUN;

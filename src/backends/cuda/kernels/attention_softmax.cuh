@@ -137,7 +137,7 @@ struct OnlineSoftmax {
   DEVICE void epilogue(const Arguments &a, const Tile &tile, int first_query) {
     const int lane = threadIdx.x % 32;
     UNROLL for (int r = 0; r < 2; r++) {
-      const float sum = total[r] + shuffle_xor(total[r], 1), inverse = inverse_total<P>(sum + shuffle_xor(sum, 2));
+      const float sum = total[r] + shuffle_xor(total[r], 1), inverse = inverse_total<P>(a, sum + shuffle_xor(sum, 2));
       const int query = first_query + lane / 4 + 8 * r;
       const u64 row = tile.output_place(a, query);
       UNROLL for (int v = 0; v < SIZE / 32; v++) {

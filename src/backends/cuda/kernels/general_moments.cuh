@@ -32,7 +32,7 @@ DEVICE void run_partial_moments(const A &a) {
     return S::x(a, (sample * S::pixels(a) + const_min(pixel, S::pixels(a) - 1)) * S::CHANNELS + own_channel);
   };
   wait_for_inputs();
-  if (sample >= S::samples(a)) return;
+  if (sample >= S::samples(a) || S::pixels(a) == 0) return;
 
   const auto pivot = read_pixel(first);
   Floats<S::WIDTH> sum = {}, squares = {};

@@ -21,16 +21,17 @@ kiln_status describe_attention(const Network *network, const Group *group, Layer
   LayerPart *part = ARENA_NEW(&network->graph->arena, LayerPart, 1);
   if (!part) return error_status();
   *part = (LayerPart){{node}, 0, (int32_t)shape_last(&node->shape), {node}, {true}, 1};
-  *layer = (Layer){LAYER_ATTENTION, .result = image_of(network, node),
-                   .is_fp16 = true, .segments = {{q, image_of(network, q), {{1, 1}, {1, 1}, {1, 1}}, 1}},
-                   .parts = part,   .segment_count = 1,
-                   .part_count = 1, .position = group->position,
+  *layer = (Layer){LAYER_ATTENTION,
+                   .result = image_of(network, node),
+                   .is_fp16 = attention_rounds_weights(node),
+                   .segments = {{q, image_of(network, q), {{1, 1}, {1, 1}, {1, 1}}, 1}},
+                   .parts = part,
+                   .segment_count = 1,
+                   .part_count = 1,
+                   .position = group->position,
                    .group = group};
-  for (int i = 0; i < node->input_count; i++) {
-    const Node *input = node->inputs[i];
-    if (i < ATTENTION_MODIFIERS) layer->is_fp16 &= input->type == KILN_FLOAT16;
-    if (i > 0) part->operands[part->operand_count++] = (EpilogueOperand){OPERAND_BROADCAST, input, input};
-  }
+  for (int i = ATTENTION_KEY; i < node->input_count; i++)
+    part->operands[part->operand_count++] = (EpilogueOperand){OPERAND_BROADCAST, node->inputs[i], node->inputs[i]};
   return KILN_OK;
 }
 

@@ -98,10 +98,11 @@ static void propose_for_tile(const AttentionProblem *p, WgmmaSettings s, Proposa
   }
 }
 
-// The host makes the tensor maps, so it must know their sizes.
+// The host makes the tensor maps, so it must know their sizes, and none may be empty while there are queries.
 static bool accepts(const AttentionProblem *p) {
   const AttentionSizes sizes = attention_sizes(p->node);
-  bool is_known = !is_counted(p->network, sizes.keys) && size_least(sizes_of(p->network), sizes.queries) >= 1;
+  bool is_known = !is_counted(p->network, sizes.keys) &&
+                  (sizes.keys == sizes.queries || size_least(sizes_of(p->network), sizes.keys) >= 1);
   for (int axis = 0; axis < p->node->shape.rank; axis++) is_known &= !is_counted(p->network, p->node->shape.dims[axis]);
   return p->layer->is_fp16 && p->has_aligned_heads && is_known;
 }

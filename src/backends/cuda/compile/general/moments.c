@@ -28,8 +28,7 @@ static MomentsPlan make_plan(const Generator *generator, const Node *node) {
   const int64_t thread_pixels = divide_up(typical_size(network, plan.pixels), THREADS / plan.vectors);
   const int64_t wanted = (int64_t)network->target->multiprocessors * BLOCKS_PER_MULTIPROCESSOR /
                          (max64(typical_size(network, plan.samples), 1) * plan.slices);
-  plan.parts =
-      max64(max64(min64(wanted, thread_pixels / (2L * LOADS_IN_FLIGHT)), thread_pixels / MOST_THREAD_PIXELS), 1);
+  plan.parts = max64(max64(min64(wanted, thread_pixels / LOADS_IN_FLIGHT), thread_pixels / MOST_THREAD_PIXELS), 1);
   return plan;
 }
 

@@ -50,8 +50,7 @@ bool recurrence_is_resident(const Network *network, const Group *group) {
   if (!node || node->op != OP_RECURRENT || network->target->tier < TIER_MMA) return false;
   const Node *weights = node->inputs[RECURRENT_KERNEL];
   return node->as.recurrent.cell != CELL_GRU && node_is_constant(weights) && weights->type == KILN_FLOAT16 &&
-         size_least(sizes_of(network), node->inputs[RECURRENT_PROJECTED]->shape.dims[1]) >= 1 &&
-         choose_teams(network, node, 1, &(Teams){0});
+         node->inputs[RECURRENT_PROJECTED]->shape.dims[1] != 0 && choose_teams(network, node, 1, &(Teams){0});
 }
 
 // ---- Two at once
