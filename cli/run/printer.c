@@ -44,6 +44,7 @@ static Ranking rank_binary(const Printer *printer, const View *view) {
 }
 
 static Ranking rank(const Printer *printer, const View *view) {
+  if (view->info->data_dependent_axes) return (Ranking){0};  // or its form would change with its size
   if (is_binary(view) && view->count == 1) return rank_binary(printer, view);
   const bool too_long = printer->format == FORMAT_TABLE && view->count > MOST_VALUES_IN_TABLE;
   if (!is_vector(view) || !(printer->top || view->info->label_count || (too_long && view_is_real(view))))

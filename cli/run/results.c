@@ -40,10 +40,11 @@ static void note_split(Results *results, const char *output, const char *array) 
 // Results are joined along their first axis for as long as their shape stays the same.
 static const char *array_for(Results *results, int32_t index, const kiln_buffer *output, int64_t samples) {
   const kiln_tensor_info *info = kiln_engine_output(results->engine, index);
-  if (!engine_has_free_sizes(results->engine)) return info->name;
+  if (!engine_has_free_sizes(results->engine) && !info->data_dependent_axes) return info->name;
   SavedArray *saved = &results->saved[index];
   kiln_shape shape = output->shape;
   if (info->batched) shape.dims[0] = samples ? shape.dims[0] / samples : 1;
+  if (has_rows_from_data(info)) shape.dims[0] = 0;
   if (!saved->name) {
     saved->name = format_text("%s", info->name);
   } else if (memcmp(shape.dims, saved->sample_shape.dims, (size_t)shape.rank * sizeof *shape.dims) != 0) {
@@ -65,13 +66,34 @@ static Exit save_output(Results *results, const char *name, const kiln_buffer *o
   return status;
 }
 
+static void note_rows(Results *results, int32_t index, const kiln_buffer *output) {
+  int64_t **rows = &results->saved[index].rows;
+  *rows = allocated(realloc(*rows, (results->runs + 1) * sizeof **rows));
+  (*rows)[results->runs] = output->shape.dims[0];
+}
+
+// The rows of several runs are joined, and these numbers tell them apart again.
+static Exit save_rows(Results *results) {
+  for (int32_t i = 0; results->runs > 1 && i < results->output_count; i++) {
+    if (!results->saved[i].rows) continue;
+    const kiln_buffer rows = {results->saved[i].rows, results->runs * sizeof(int64_t), KILN_INT64, KILN_HOST, {1, {(int64_t)results->runs}}};
+    char *name = format_text("%s@rows", kiln_engine_output(results->engine, i)->name);
+    const Exit status = save_output(results, name, &rows);
+    free(name);
+    TRY(status);
+  }
+  return EXIT_OK;
+}
+
 Exit results_add(Results *results, const kiln_buffer *outputs, int64_t samples, Origins origins) {
   bool divides = true;
   for (int32_t i = 0; i < results->output_count; i++) {
     const kiln_tensor_info *info = kiln_engine_output(results->engine, i);
     divides = divides && output_divides(info, &outputs[i], samples);
     if (results->npz) TRY(save_output(results, array_for(results, i, &outputs[i], samples), &outputs[i]));
+    if (results->npz && has_rows_from_data(info)) note_rows(results, i, &outputs[i]);
   }
+  results->runs++;
   // When samples cannot be told apart in every output, the run is shown as a whole.
   const bool whole = !divides && samples != 1;
   for (int64_t sample = 0; sample < (whole ? 1 : samples); sample++, results->count++) {
@@ -89,9 +111,13 @@ Exit results_add(Results *results, const kiln_buffer *outputs, int64_t samples, 
 Exit results_close(Results *results, bool keep) {
   printer_close(&results->printer);
   pictures_close(&results->pictures);
-  const Exit status = results->npz && keep ? check(kiln_npz_finish(results->npz)) : EXIT_OK;
+  Exit status = results->npz && keep ? save_rows(results) : EXIT_OK;
+  if (results->npz && keep) status = check(kiln_npz_finish(results->npz));
   kiln_npz_close(results->npz);
-  for (int32_t i = 0; i < results->output_count; i++) free(results->saved[i].name);
+  for (int32_t i = 0; i < results->output_count; i++) {
+free(results->saved[i].name);
+free(results->saved[i].rows);
+}
   free(results->saved);
   free(results->views);
   return status;

@@ -12,6 +12,7 @@
 typedef struct SavedArray {
   char *name;
   kiln_shape sample_shape;
+  int64_t *rows;  // that each run has added, if the data decides that
 } SavedArray;
 
 typedef struct Results {
@@ -24,6 +25,7 @@ typedef struct Results {
   bool has_split;     // an output has gone on in another array
   View *views;        // of the sample at hand
   int64_t count;      // of samples so far
+  size_t runs;
 } Results;
 
 // Reads the flags. Close the results whatever the outcome.

@@ -13,6 +13,7 @@ bool engine_has_free_sizes(const kiln_engine *engine) {
 }
 
 bool output_divides(const kiln_tensor_info *info, const kiln_buffer *output, int64_t samples) {
+  if (!info->batched && has_rows_from_data(info)) return false;
   return samples > 0 && output->shape.rank > 0 && (info->batched || output->shape.dims[0] == samples);
 }
 

@@ -28,6 +28,8 @@ typedef struct Origins {
 
 // Whether any size but the batch is free.
 bool engine_has_free_sizes(const kiln_engine *engine);
+// Whether the data decides how many rows the output has, so that those are detections, say, and not samples.
+static inline bool has_rows_from_data(const kiln_tensor_info *info) { return info->data_dependent_axes & 1; }
 // Whether the output has a part for each of the samples.
 bool output_divides(const kiln_tensor_info *info, const kiln_buffer *output, int64_t samples);
 // With `samples` 0, or an output that does not divide, the view is of the whole.

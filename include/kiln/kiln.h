@@ -136,6 +136,8 @@ typedef struct kiln_tensor_info {
   // For each KILN_FREE axis, and NULL for the others. An input's is "N" for the batch or a name such as "H", and equal
   // names are equal sizes. An output's may be a formula for people, such as "(H + 1) // 2".
   const char *size_names[KILN_MAX_RANK];
+  // Bit i is set when the size of an output's axis i depends on the data, as after non-maximum suppression.
+  uint32_t data_dependent_axes;
 } kiln_tensor_info;
 
 KILN_API int32_t kiln_engine_input_count(const kiln_engine *engine);
@@ -165,7 +167,8 @@ KILN_API void kiln_context_close(kiln_context *context);
 // outputs are ready in that stream's order.
 KILN_API kiln_status kiln_context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count,
                                       kiln_buffer *outputs, int32_t output_count);
-// The shape that output `index` would have for these inputs, of which only the shapes are read.
+// The shape that output `index` would have for these inputs, of which only the shapes are read. For an axis whose
+// size depends on the data it gives the most that it can be, or KILN_FREE if only the data limits that.
 KILN_API kiln_status kiln_context_output_shape(const kiln_context *context, const kiln_buffer *inputs,
                                                int32_t input_count, int32_t index, kiln_shape *shape);
 // Gets ready for inputs of these shapes, of which nothing else is read. Runs at these sizes, on up to as many samples,

@@ -65,6 +65,8 @@ class _Runner:
         Gives an array, or a list for several outputs; an engine built from a live Keras model gives the structure that
         the model does. Arrays on the GPU are used in place, and the results are then of the same kind, ready in the
         order of the current stream. `out` is where to put the results, in the same forms as `x`.
+
+        If the size of any result depends on the data, the call waits for the run, and all results are NumPy arrays.
         """
         values = [x] if len(self.inputs) == 1 and hasattr(x, "shape") else in_order(x, self.inputs)
         if out is None and not any(map(_cuda.is_on_gpu, values)):

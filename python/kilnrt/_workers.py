@@ -47,6 +47,8 @@ class Worker:
         self.stream: Optional[int] = None
         self.queue: Hashable = None  # for the pool: where its last call went
         self._dtypes = [port.dtype for port in outputs]
+        infos = [runtime.kiln_engine_output(engine.pointer, index).contents for index in range(len(outputs))]
+        self._depends_on_data = any(info.data_dependent_axes for info in infos)
         self._input_kinds: Any = None
         self._output_kinds: Any = None
         # Repeating a run would advance recurrent state twice.
@@ -89,8 +91,22 @@ class Worker:
         self._arguments = (self.pointer, inputs, len(inputs), outputs, len(outputs))
         self._buffers, self._output_kinds = [*inputs, *outputs], kinds
 
+    def _run_and_copy(self, call: Any, *arguments: Any) -> List[np.ndarray]:
+        """Leaves the outputs' shapes and memory to the context, which knows them only once the run is over."""
+        outputs = (Buffer * len(self._dtypes))()
+        check(call(self.pointer, *arguments, outputs, len(outputs)))
+        return [copy_of(output) for output in outputs]
+
+    def _run_to_true_shapes(self, arrays: Sequence[Any]) -> List[np.ndarray]:
+        for array in arrays:
+            if isinstance(array, DeviceArray):
+                array.check_dense()
+        return self._run_and_copy(_run, buffer_array([_buffer(array) for array in arrays]), len(arrays))
+
     def run_on_host(self, arrays: Sequence[np.ndarray]) -> List[np.ndarray]:
         """The usual call."""
+        if self._depends_on_data:
+            return self._run_to_true_shapes(arrays)
         self._describe_inputs(arrays)
         results = [np.empty(shape, dtype) for shape, dtype in self._results]
         if self._output_kinds is not self._results:
@@ -102,6 +118,10 @@ class Worker:
 
     def run(self, arrays: Sequence[Any], results: Optional[Sequence[Any]], waits: bool) -> List[Any]:
         """Any mixture of host and device arrays. A call that is left in a stream reports a failed check only later."""
+        if self._depends_on_data:
+            if results is not None:
+                raise ArgumentError("`out` cannot take results whose size depends on the data; leave it out")
+            return self._run_to_true_shapes(arrays)
         self._describe_inputs(arrays)
         if results is None:
             for like in arrays:
@@ -134,10 +154,8 @@ class Worker:
 
     def run_pictures(self, call: Any, arguments: Sequence[Any], shape: Optional[Sequence[int]]) -> List[np.ndarray]:
         """One of the C calls on frames. With the shape of the input that they make, the results need no copy."""
-        if shape is None:
-            outputs = (Buffer * len(self._dtypes))()
-            check(call(self.pointer, *arguments, outputs, len(outputs)))
-            return [copy_of(output) for output in outputs]
+        if shape is None or self._depends_on_data:
+            return self._run_and_copy(call, *arguments)
         results = [np.empty(*result) for result in self._results_for(buffer_array([describe(DTYPES[0], shape)]))]
         check(call(self.pointer, *arguments, buffer_array([buffer_of(result) for result in results]), len(results)))
         return results
