@@ -76,7 +76,8 @@ static void note_rows(Results *results, int32_t index, const kiln_buffer *output
 static Exit save_rows(Results *results) {
   for (int32_t i = 0; results->runs > 1 && i < results->output_count; i++) {
     if (!results->saved[i].rows) continue;
-    const kiln_buffer rows = {results->saved[i].rows, results->runs * sizeof(int64_t), KILN_INT64, KILN_HOST, {1, {(int64_t)results->runs}}};
+    const kiln_buffer rows = {
+        results->saved[i].rows, results->runs * sizeof(int64_t), KILN_INT64, KILN_HOST, {1, {(int64_t)results->runs}}};
     char *name = format_text("%s@rows", kiln_engine_output(results->engine, i)->name);
     const Exit status = save_output(results, name, &rows);
     free(name);
@@ -115,9 +116,9 @@ Exit results_close(Results *results, bool keep) {
   if (results->npz && keep) status = check(kiln_npz_finish(results->npz));
   kiln_npz_close(results->npz);
   for (int32_t i = 0; i < results->output_count; i++) {
-free(results->saved[i].name);
-free(results->saved[i].rows);
-}
+    free(results->saved[i].name);
+    free(results->saved[i].rows);
+  }
   free(results->saved);
   free(results->views);
   return status;

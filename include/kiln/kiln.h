@@ -137,7 +137,7 @@ typedef struct kiln_tensor_info {
   // names are equal sizes. An output's may be a formula for people, such as "(H + 1) // 2".
   const char *size_names[KILN_MAX_RANK];
   // Bit i is set when the size of an output's axis i depends on the data, as after non-maximum suppression.
-  uint32_t data_dependent_axes;
+  uint64_t data_dependent_axes;
 } kiln_tensor_info;
 
 KILN_API int32_t kiln_engine_input_count(const kiln_engine *engine);

@@ -10,7 +10,7 @@ from ctypes import (
     c_int32,
     c_int64,
     c_size_t,
-    c_uint32, c_uint64,
+    c_uint64,
     c_void_p,
     sizeof,
 )
@@ -93,7 +93,7 @@ class TensorInfo(Structure):
         ("labels", Strings),
         ("batched", c_int32),
         ("size_names", c_char_p * MAX_RANK),
-        ("data_dependent_axes", c_uint32),
+        ("data_dependent_axes", c_uint64),
     ]
 
 

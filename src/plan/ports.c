@@ -44,7 +44,7 @@ kiln_tensor_info *ports_describe(const Graph *graph, const PortList *ports, Aren
     *info = (kiln_tensor_info){ports->items[i].name, node->type, public_shape(&node->shape, KILN_FREE),
                                .batched = node->shape.batched != 0};
     for (int axis = 0; axis < node->shape.rank; axis++)
-      info->data_dependent_axes |= (uint32_t)size_depends_on_data(graph->sizes, node->shape.dims[axis]) << axis;
+      info->data_dependent_axes |= (uint64_t)size_depends_on_data(graph->sizes, node->shape.dims[axis]) << axis;
     if (name_free_axes(graph->sizes, &node->shape, arena, info->size_names) != KILN_OK) return NULL;
   }
   return infos;

@@ -8,7 +8,10 @@ import pytest
 pytestmark = pytest.mark.frameworks
 SIDE, CLASSES = 12, 2
 RANDOM = np.random.default_rng(0)
-STEM, HEAD = np.float32(RANDOM.normal(0, 0.3, (3, 3, 3, 16))), np.float32(RANDOM.normal(0, 0.1, (3, 3, 16, 4 + CLASSES)))
+STEM, HEAD = (
+    np.float32(RANDOM.normal(0, 0.3, (3, 3, 3, 16))),
+    np.float32(RANDOM.normal(0, 0.1, (3, 3, 16, 4 + CLASSES))),
+)
 # The second is so dark that nothing is found in it.
 PICTURES = np.float32(RANDOM.random((3, 1, SIDE, SIDE, 3)) * np.reshape([1, 0, 1], (3, 1, 1, 1, 1)))
 
@@ -17,7 +20,10 @@ def detect(tf, image):
     features = tf.nn.relu(tf.nn.conv2d(image, STEM, 2, "SAME"))
     rows = tf.reshape(tf.nn.conv2d(features, HEAD, 1, "SAME"), [-1, 4 + CLASSES])
     corners = np.float32(np.indices((SIDE // 2, SIDE // 2)).reshape(2, -1).T) + rows[:, :2]
-    boxes, scores = tf.concat([corners, corners + 2 * tf.exp(rows[:, 2:4])], 1), tf.reduce_max(tf.sigmoid(rows[:, 4:]), 1)
+    boxes, scores = (
+        tf.concat([corners, corners + 2 * tf.exp(rows[:, 2:4])], 1),
+        tf.reduce_max(tf.sigmoid(rows[:, 4:]), 1),
+    )
     kept = tf.image.non_max_suppression(boxes, scores, 20, 0.3, 0.55)
     return {"boxes": tf.gather(boxes, kept), "scores": tf.gather(scores, kept)}
 
