@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/types.h"
 #include "graph/bind.h"
-#include "graph/counts.h"
+#include "graph/bodies.h"
 #include "support/testing.h"
 #include "support/trace.h"
 
@@ -58,7 +58,7 @@ kiln_status python_run(Python *python, const PyValue *value, const void *const *
   TRY(graph_verify(python->graph));
   Graph *graph = symbols ? graph_at_sizes(python->graph, symbols, 2) : graph_copy(python->graph, 2);
   if (!graph) return error_status();
-  if (graph_has_counts(graph)) graph_free(graph), graph = graph_copy(python->graph, 2);
+  if (graph_has_cuts(graph)) graph_free(graph), graph = graph_copy(python->graph, 2);
   kiln_buffer *inputs = ARENA_NEW(&python->arena, kiln_buffer, graph->inputs.count);
   kiln_buffer *outputs = ARENA_NEW(&python->arena, kiln_buffer, graph->outputs.count);
   for (size_t i = 0; i < graph->inputs.count; i++) inputs[i].data = (void *)feeds[i];

@@ -255,15 +255,6 @@ TEST(names_mean_what_they_meant_when_the_model_was_saved) {
   assert_same(PY_ERA_KERAS_3, "a, b = x, keras.src.ops.numpy.abs(y); relu(a) * b", "ops.relu(x) * ops.abs(y)");
 }
 
-TEST(a_branch_on_data_may_not_choose_between_shapes) {
-  Python python = {graph_create()};
-  assert_fails(run_formula(&python, "tf.cond(tf.reduce_sum(x) < 0, lambda: x, lambda: x[:, :1])", FREE_NONE, false,
-                           &(PythonResults){0}),
-               KILN_ERROR_UNSUPPORTED, "depends on the data");
-  graph_free(python.graph);
-  python_free(&python);
-}
-
 TEST(mistakes_are_named) {
   static const char *const mistakes[][2] = {
       {"x +", "expected a value at the end"},
@@ -356,7 +347,6 @@ int main(void) {
                                      cmocka_unit_test(every_name_has_a_case),
                                      cmocka_unit_test(the_manual_lists_exactly_the_library),
                                      cmocka_unit_test(names_mean_what_they_meant_when_the_model_was_saved),
-                                     cmocka_unit_test(a_branch_on_data_may_not_choose_between_shapes),
                                      cmocka_unit_test(mistakes_are_named),
                                      cmocka_unit_test(sizes_that_do_not_suit_a_formula_are_an_error),
                                      cmocka_unit_test(odd_arguments_give_a_result_or_an_error)};

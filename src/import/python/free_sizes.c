@@ -50,7 +50,7 @@ PyValue *py_map_free_numbers(Python *python, Map map, PyValue *const *numbers) {
     operands[i] = numbers[i]->free_number ? numbers[i]->free_number : py_to_node(python, numbers[i]);
     if (reals) operands[i] = op_cast(graph, operands[i], KILN_FLOAT64);
   }
-  if (count == 2) operands[1] = op_checked_divisor(graph, map.function, operands[0], operands[1], python->only_if);
+  if (count == 2) operands[1] = op_checked_divisor(graph, map.function, operands[0], operands[1], NULL);
   return number_of(python, op_map(graph, map, operands));
 }
 

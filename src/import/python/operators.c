@@ -134,7 +134,7 @@ static PyValue *operate_on_tensors(Python *python, PyOperator operation, PyValue
   if (operation == PY_DIVIDE) return py_tensor(python, true_quotient(python, x, y));
   if (info->function == MAP_COPY || (info->only_bools && (x->type != KILN_BOOL || y->type != KILN_BOOL)))
     return refuse(operation, a, b);
-  y = op_checked_divisor(graph, info->function, x, y, python->only_if);
+  y = op_checked_divisor(graph, info->function, x, y, NULL);
   return py_tensor(python, py_map_nodes(python, info->function, (Node *[]){x, y}));
 }
 

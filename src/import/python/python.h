@@ -69,7 +69,8 @@ typedef struct Python {
   Table functions;  // the library's that have been parsed, by their row
   int64_t steps;
   int depth;
-  Node *only_if;  // within the branches of tf.cond on data, whether they are taken; else NULL
+  Node *body;               // of the innermost loop or branch that is being built, or NULL
+  LIST(PyValue *) tensors;  // all that a function there could read
   bool in_python_2, in_library;
   bool in_numpy;  // plain numbers keep their 64 bits, where TensorFlow would make them tensors
   bool promotes;  // within keras.ops, where an array of 64 bits widens the tensor beside it

@@ -90,7 +90,7 @@ static Node *gather_at(Python *python, Node *sliced, const Subscript *subscripts
     return op_boolean_mask(graph, sliced, indices, 0);
   if (indices->type == KILN_BOOL || node_is_real(indices))
     return fail_null(KILN_ERROR_UNSUPPORTED, "an array in a subscript must hold integers, or be a mask alone");
-  return op_look_up(graph, sliced, op_from_start(graph, indices, sliced->shape.dims[axis]), axis, 0, python->only_if);
+  return op_look_up(graph, sliced, op_from_start(graph, indices, sliced->shape.dims[axis]), axis, 0, NULL);
 }
 
 static Node *subscript_tensor(Python *python, Node *tensor, PyValue *key) {

@@ -1,12 +1,14 @@
 // Makes and compares values, and keeps the evaluation within its limits.
 #include "import/python/values.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/limits.h"
 
 void python_free(Python *python) {
   table_free(&python->functions);
+  free(python->tensors.items);
   arena_free(&python->arena);
 }
 
@@ -47,7 +49,8 @@ PyValue *py_string(Python *python, const char *text) {
 }
 
 PyValue *py_tensor(Python *python, Node *node) {
-  return node ? make(python, (PyValue){PY_TENSOR, .tensor = node}) : NULL;
+  PyValue *value = node ? make(python, (PyValue){PY_TENSOR, .tensor = node}) : NULL;
+  return value && LIST_PUSH(&python->tensors, value) == KILN_OK ? value : NULL;
 }
 
 PyValue *py_append(Python *python, PyValue *container, PyValue *item) {

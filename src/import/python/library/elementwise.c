@@ -34,29 +34,13 @@ static PyValue *map_elements(Python *python, PyValue **arguments) {
     return py_map_free_numbers(python, map, operands->items);
   Node **nodes = library_nodes(python, operands);
   if (!nodes) return NULL;
-  if (operands->count == 2)
-    nodes[1] = op_checked_divisor(python->graph, map.function, nodes[0], nodes[1], python->only_if);
+  if (operands->count == 2) nodes[1] = op_checked_divisor(python->graph, map.function, nodes[0], nodes[1], NULL);
   if (python->in_numpy && nodes[0] && nodes[0]->literal && map.function != MAP_CLAMP)
     return py_tensor(python, py_map_nodes(python, map.function, nodes));
   if (operands->count == 1)
     return py_tensor(python,
                      op_activate_with(python->graph, map.function, arguments[2]->real, arguments[3]->real, nodes[0]));
   return py_tensor(python, op_map(python->graph, map, nodes));
-}
-
-// A branch gives one result as it is, where a selection would broadcast the two. This gives its arguments back.
-static PyValue *check_branches(Python *python, PyValue **arguments) {
-  const Node *condition = arguments[0]->tensor;
-  const Shape *a = &arguments[1]->tensor->shape, *b = &arguments[2]->tensor->shape;
-  if (condition->shape.rank > 0 || shape_equal(a, b)) return py_container(python, PY_TUPLE, arguments, 3);
-  const char *what = "a choice between results of different shapes";
-  if (node_holds_batch_size(python->graph->sizes, condition) || a->batched != b->batched)
-    return (void)fail_needs_fixed_batch(what), NULL;
-  if (condition->op == OP_SIZES || shape_has_free_size(a) || shape_has_free_size(b))
-    return (void)fail_needs_fixed_size(what), NULL;
-  return fail_null(KILN_ERROR_UNSUPPORTED,
-                   "the branches give the shapes %s and %s, so the result's depends on the data", shape_text(a).text,
-                   shape_text(b).text);
 }
 
 // A list becomes a tensor, so that `+` adds to it and does not join it.
@@ -68,29 +52,19 @@ static PyValue *operand(Python *python, PyValue **arguments) {
 #define PAIR "x|x1|a|self, y|x2|b|other"
 #define OPERATOR(symbol) "_operand(x) " symbol " _operand(y)"
 
-// Calls a branch's function, which TensorFlow would run only if the condition held.
-static PyValue *call_branch(Python *python, PyValue **arguments) {
-  Node *outer = python->only_if;
-  if (only_if_also(python->graph, &python->only_if, arguments[0]->tensor) != KILN_OK) return NULL;
-  PyValue *result = py_call(python, arguments[1], py_new(python, PY_TUPLE), py_new(python, PY_DICT));
-  python->only_if = outer;
-  return result;
-}
-
 static PyValue *checked(Python *python, PyValue **arguments) {
   static const Checked kinds[] = {CHECKED_ASSERTION, CHECKED_PADDING};
   int kind;
   if (library_choice(arguments[1], "assertion padding", &kind)) return NULL;
   Node *x = arguments[0]->tensor;
   for (size_t i = 0; x && i < arguments[2]->count; i++)
-    x = op_checked(python->graph, x, py_to_node(python, arguments[2]->items[i]), kinds[kind], python->only_if);
+    x = op_checked(python->graph, x, py_to_node(python, arguments[2]->items[i]), kinds[kind], NULL);
   return py_tensor(python, x);
 }
 
 static PyValue *checked_finite(Python *python, PyValue **arguments) {
   Node *x = arguments[0]->tensor;
-  return py_tensor(python,
-                   op_checked(python->graph, x, op_is_all_finite(python->graph, x), CHECKED_FINITE, python->only_if));
+  return py_tensor(python, op_checked(python->graph, x, op_is_all_finite(python->graph, x), CHECKED_FINITE, NULL));
 }
 
 // clang-format off
@@ -233,15 +207,6 @@ const LibraryRow library_elementwise[] = {
      "(_where_rows if _selects_rows(condition, x) else tf.where_v2)(condition, x, y)"},
     {"tf.where", "condition, x=None, y=None",
      "(_where_rows if _selects_rows(condition, x) and _tensorflow_1('tf.where') else tf.where_v2)(condition, x, y)"},
-    {"_call_branch", "condition: tensor, function", .native = call_branch},
-    {"_branch", "taken: tensor, value",
-     "_call_branch(taken, value) if callable(value) and taken.ndim == 0 else _called(value)"},
-    {"_check_branches", "condition: tensor, x: tensor, y: tensor", .native = check_branches},
-    {"K.switch", "condition, then_expression, else_expression",
-     "_called(then_expression if condition else else_expression) if _is_known(condition) and K.ndim(condition) == 0"
-     " else _where_rows(*_check_branches(condition, _branch(condition, then_expression),"
-     "                                   _branch(tf.logical_not(tf.cast(condition, 'bool')), else_expression)))"},
-    {"{tf,ops}.cond", "pred, true_fn=None, false_fn=None", "K.switch(pred, true_fn, false_fn)"},
 
     {"K.learning_phase", "", "0"},
     {"K.in_train_phase", "x, alt, training=None", "_called(x if training else alt)"},
@@ -253,9 +218,5 @@ const LibraryRow library_elementwise[] = {
     {"tf.debugging.check_numerics", "tensor: tensor, message", .native = checked_finite},
     {"_checked", "x: tensor, kind: str, *conditions", .native = checked},
     {"tf.print", "*inputs, **options", "None"},
-    {"{tf,K}.map_fn ops.{map,vectorized_map} tf.vectorized_map",
-     "fn|f|function, elems|xs|elements, *, dtype=None, fn_output_signature=None, parallel_iterations=None",
-     "rows = [fn(row) for row in (elems if _kind(elems) == 'tensor' else zip(*elems))];"
-     "[tf.stack(column) for column in zip(*rows)] if _kind(rows[0]) in ('tuple', 'list') else tf.stack(rows)"},
     {0}};
 // clang-format on

@@ -28,7 +28,7 @@ typedef struct LibraryRow {
 // Each table ends with a row that has no names.
 extern const LibraryRow library_builtins[], library_elementwise[], library_activations[], library_creation[],
     library_movement[], library_reductions[], library_products[], library_windows[], library_images[],
-    library_selection[];
+    library_selection[], library_control_flow[];
 
 // ---- library.c
 

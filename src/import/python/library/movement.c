@@ -94,11 +94,11 @@ static PyValue *gather(Python *python, PyValue **arguments) {
 
 static PyValue *look_up(Python *python, PyValue **arguments) {
   return py_tensor(python, op_look_up(python->graph, arguments[0]->tensor, arguments[1]->tensor, arguments[2]->integer,
-                                      arguments[3]->integer, python->only_if));
+                                      arguments[3]->integer, NULL));
 }
 
 static Node *coordinates_of(Python *python, PyValue **arguments) {
-  return op_checked_coordinates(python->graph, arguments[0]->tensor, arguments[1]->tensor, python->only_if);
+  return op_checked_coordinates(python->graph, arguments[0]->tensor, arguments[1]->tensor, NULL);
 }
 
 static PyValue *gather_nd(Python *python, PyValue **arguments) {

@@ -7,7 +7,7 @@
 
 static const LibraryRow *const tables[] = {library_builtins, library_elementwise, library_activations, library_creation,
                                            library_movement, library_reductions,  library_products,    library_windows,
-                                           library_images,   library_selection};
+                                           library_images,   library_selection,   library_control_flow};
 
 // Other names of modules. While no row has a name, its shortest prefix that is listed here is rewritten.
 static const struct {

@@ -54,7 +54,7 @@ static PyValue *crop_and_resize(Python *python, PyValue **in) {
   TRY_OR_NULL(library_choice(in[4], "bilinear nearest", &is_nearest));
   TRY_OR_NULL(py_to_real(in[5], &outside));
   if (x->shape.batched) TRY_OR_NULL(fail_needs_fixed_batch("cropping from any image of the batch"));
-  Node *images = op_checked_indices(graph, in[2]->tensor, 0, op_size(graph, x->shape.dims[0]), python->only_if);
+  Node *images = op_checked_indices(graph, in[2]->tensor, 0, op_size(graph, x->shape.dims[0]), NULL);
   const Crops crops = {in[1]->tensor, images, size[0], size[1], is_nearest ? RESIZE_NEAREST : RESIZE_LINEAR, outside};
   return py_tensor(python, op_crop_and_resize(graph, x, &crops));
 }
