@@ -113,7 +113,7 @@ static bool bind_whole_run(kiln_context *context, const Source *frames, int64_t 
 // ---- A run
 
 // A pipelined run that fails a check cannot tell where. It is repeated one sub-batch at a time, so that only those at
-// fault go to the fallback. The state's input and output trade their memory after each run that succeeds.
+// fault go to the fallback.
 kiln_status context_run_samples(kiln_context *context, const Source *frames, int64_t samples) {
   const kiln_engine *engine = context->engine;
   PortMemory *states = context->inputs + engine->input_count, *next_states = context->outputs + engine->output_count;
@@ -129,10 +129,5 @@ kiln_status context_run_samples(kiln_context *context, const Source *frames, int
     TRY(runner_try(&context->runner, &request, &passed));
   }
   if (!passed) TRY(run_sub_batches(context, frames, samples));
-  for (int i = 0; i < state_count; i++) {
-    void *spent = states[i].memory;
-    states[i].memory = next_states[i].memory;
-    next_states[i].memory = spent;
-  }
   return KILN_OK;
 }

@@ -192,6 +192,17 @@ kiln_status context_accept_output(kiln_context *context, int index, const kiln_b
   return accept_buffer(context, port, &(kiln_buffer){port->memory, port->capacity, port->node->type}, samples);
 }
 
+// The state's input and output trade their memory. It comes last, so that a run that fails can be repeated.
+static void advance_state(kiln_context *context) {
+  const kiln_engine *engine = context->engine;
+  PortMemory *states = context->inputs + engine->input_count, *next_states = context->outputs + engine->output_count;
+  for (int i = 0; i < graph_of(context)->state_count; i++) {
+    void *spent = states[i].memory;
+    states[i].memory = next_states[i].memory;
+    next_states[i].memory = spent;
+  }
+}
+
 kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_t input_count, const Source *frames,
                         kiln_buffer *outputs, int32_t output_count) {
   const kiln_engine *engine = context->engine;
@@ -216,6 +227,7 @@ kiln_status context_run(kiln_context *context, const kiln_buffer *inputs, int32_
     if (wants_context_owned(port, &outputs[i])) outputs[i] = port->buffer;
     outputs[i].shape = port->buffer.shape;
   }
+  advance_state(context);
   return KILN_OK;
 }
 

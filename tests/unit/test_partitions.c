@@ -83,6 +83,20 @@ TEST(a_buffer_needs_room_for_the_true_shape_only) {
   kiln_context_close(context);
 }
 
+TEST(a_buffer_that_is_too_small_leaves_the_state_as_it_was) {
+  Graph *graph = graph_create();
+  Node *x = free_vector(graph), *runs = graph_add_input(graph, "runs", KILN_FLOAT32, &SHAPE(1));
+  assert_ok(graph_add_output(graph, "kept", op_boolean_mask(graph, op_add(graph, x, runs), above(graph, x, 0), 0)));
+  graph->state_count = 1;
+  kiln_context *context = open_graph(graph, op_add(graph, runs, op_real(graph, 1)), "cpu", NULL);
+  const kiln_buffer input = VECTOR(10, -20, 30);
+  assert_gives(context, input, VECTOR(10, 30));
+  kiln_buffer small = {&(float){0}, sizeof(float), KILN_FLOAT32};
+  assert_fails(kiln_context_run(context, &input, 1, &small, 1), KILN_ERROR_ARGUMENT, "too few");
+  assert_gives(context, input, VECTOR(11, 31));
+  kiln_context_close(context);
+}
+
 TEST(counts_that_do_not_depend_on_each_other_make_one_cut) {
   enum { MASKS = 40 };
   Graph *graph = graph_create();
@@ -282,6 +296,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_output_gets_its_true_shape),
       cmocka_unit_test(a_buffer_needs_room_for_the_true_shape_only),
+      cmocka_unit_test(a_buffer_that_is_too_small_leaves_the_state_as_it_was),
       cmocka_unit_test(counts_that_do_not_depend_on_each_other_make_one_cut),
       cmocka_unit_test(a_loop_runs_for_as_long_as_its_data_says),
       cmocka_unit_test(a_run_that_repeats_an_earlier_one_allocates_nothing),
