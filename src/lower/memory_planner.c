@@ -62,18 +62,25 @@ static size_t started_by(const Packer *packer, int64_t step) {
   return low;
 }
 
-// Collects, in order of offset, the placed buffers before leaf `end` that live until `step`. False for a crowd.
+// Collects the placed buffers before leaf `end` that live until `step`. False for a crowd.
 static bool find_neighbours(Packer *packer, Branch branch, size_t end, int32_t step) {
   if (branch.first >= end || packer->latest[branch.node] < step) return true;
   if (branch.node < packer->leaves)
     return find_neighbours(packer, left_of(branch), end, step) && find_neighbours(packer, right_of(branch), end, step);
   if (packer->neighbour_count == CROWD) return false;
   const Lifetime *found = packer->by_time[branch.first];
-  size_t i = packer->neighbour_count++;
-  for (; i > 0 && packer->neighbours[i - 1].start > found->offset; i--)
-    packer->neighbours[i] = packer->neighbours[i - 1];
-  packer->neighbours[i] = (Extent){found->offset, found->offset + found->bytes};
+  packer->neighbours[packer->neighbour_count++] = (Extent){found->offset, found->offset + found->bytes};
   return true;
+}
+
+// This waits until they are known to be no crowd, as most are in a detector with a branch for each class.
+static void sort_by_offset(Extent *extents, size_t count) {
+  for (size_t sorted = 1; sorted < count; sorted++) {
+    const Extent next = extents[sorted];
+    size_t i = sorted;
+    for (; i > 0 && extents[i - 1].start > next.start; i--) extents[i] = extents[i - 1];
+    extents[i] = next;
+  }
 }
 
 static size_t top_between(const Packer *packer, Branch branch, Extent leaves) {
@@ -96,7 +103,8 @@ static void raise_between(Packer *packer, Branch branch, Extent leaves, size_t t
 
 static size_t aligned(size_t offset, size_t alignment) { return (offset + alignment - 1) / alignment * alignment; }
 
-static size_t tightest_gap(const Packer *packer, size_t bytes, size_t alignment) {
+static size_t tightest_gap(Packer *packer, size_t bytes, size_t alignment) {
+  sort_by_offset(packer->neighbours, packer->neighbour_count);
   size_t free_from = 0, best = 0, best_size = SIZE_MAX;
   for (size_t i = 0; i < packer->neighbour_count; i++) {
     const Extent taken = packer->neighbours[i];

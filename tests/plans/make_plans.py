@@ -129,6 +129,17 @@ def norms(x):
     return {"groups": (grouped - mean) * tf.math.rsqrt(variance + 0.01), "rms": rms}
 
 
+def counts(boxes, scores):
+    best = tf.reduce_max(scores, 1)
+    kept = tf.boolean_mask(boxes, best > 0.5)
+    return {
+        "hard": tf.image.non_max_suppression(kept, tf.boolean_mask(best, best > 0.5), 5, 0.1),
+        "soft": tf.image.non_max_suppression_with_scores(boxes, best, 5, soft_nms_sigma=0.5)[1],
+        "overlaps": tf.image.non_max_suppression_overlaps(scores @ tf.transpose(scores), best, 5),
+        "combined": tf.image.combined_non_max_suppression(boxes[None, :, None], scores[None], 3, 4, 0.1)[0],
+    }
+
+
 def add_graph(function, inputs, folder):
     def named(**arguments):
         return [tf.identity(value, f"out_{name}") for name, value in function(**arguments).items()]
@@ -263,6 +274,7 @@ def main():
         inputs = {"q": reals(2, 3, 2, 4), "k": reals(2, 3, 1, 4), "v": reals(2, 3, 1, 4)}
         add_graph(attention, inputs | {"kept": np.array([[1, 1, 0], [0, 1, 1]], bool)}, Path(folder))
         add_graph(norms, {"x": reals(2, 3, 5, 4)}, Path(folder))
+        add_graph(counts, {"boxes": reals(9, 4, low=0, high=1), "scores": reals(9, 2, low=0, high=1)}, Path(folder))
 
 
 if __name__ == "__main__":

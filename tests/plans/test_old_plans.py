@@ -34,6 +34,7 @@ def test_each_precision_gives_the_answers_of_keras(kiln, precision, tolerance, d
         ("checks", 1),
         ("sizes", 1),
         ("taps", 1),
+        ("counts", 1),
         ("flow", 1),
         ("attention", 1),
         ("norms", 1),

@@ -157,7 +157,7 @@ FAMILIES = [suppression, soft_suppression, masks, computed_sizes, sets, second_s
 STYLES = [detection.masked_classes, detection.padded_classes]
 
 
-@pytest.mark.parametrize("boxes", [BOXES, None])
+@pytest.mark.parametrize("boxes", [pytest.param(BOXES, marks=pytest.mark.release), None])
 @pytest.mark.parametrize("model", FAMILIES + STYLES)
 def test_one_plan_gives_tensorflows_results_for_some_candidates_none_and_all(tf, kiln, model, boxes):
     function = save(tf, kiln, model, [(boxes, 4), (boxes, CLASSES)])
@@ -183,13 +183,14 @@ def test_the_object_detection_api_maps_over_its_batch(tf, kiln, style, pad):
     assert_matches(kiln.predict("model", feeds, "--device=cpu"), function, feeds)
 
 
+@pytest.mark.release
 def test_ninety_classes_have_their_own_counts(tf, kiln):
     function = save(tf, kiln, detection.masked_classes, [(BOXES, 4), (BOXES, 90)])
     feeds = scene(0, 0, classes=90)
     assert_matches(kiln.predict("model", feeds, "--device=cpu"), function, feeds)
 
 
-@pytest.mark.parametrize("opset", [11, 13])
+@pytest.mark.parametrize("opset", [pytest.param(11, marks=pytest.mark.release), 13])
 @pytest.mark.parametrize("model", [suppression, masks, computed_sizes, second_stage, *STYLES])
 def test_onnx_runtime_gives_tensorflows_results_from_an_export(tf, kiln, model, opset):
     import onnxruntime

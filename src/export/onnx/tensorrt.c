@@ -20,6 +20,8 @@ static bool ranks_integers(const Node *node) {
 static bool is_mod(const Node *node) { return node_is_map(node, MAP_REMAINDER) || node_is_map(node, MAP_MODULO); }
 static bool is_xor(const Node *node) { return node_is_map(node, MAP_NOT_EQUAL) && node->inputs[0]->type == KILN_BOOL; }
 
+static bool selects(const Node *node) { return node->op == OP_COMPACT || node->op == OP_SUPPRESS; }
+
 static bool is_sign_or_round(const Node *node) {
   return (node_is_map(node, MAP_SIGN) || node_is_map(node, MAP_ROUND)) && !map_changes_nothing(node);
 }
@@ -43,6 +45,7 @@ static const Feature features[] = {
     {90, "64-bit integers", computes_in_int64},
     {86, "TopK, ArgMax or ArgMin of integers", ranks_integers},
     {85, "Mod", is_mod},
+    {85, "NonZero or NonMaxSuppression", selects},
     {84, "Xor", is_xor},
     {82, "Sign or Round", is_sign_or_round},
     {82, "Pad with other than zeros around an image", is_general_pad},
