@@ -9,6 +9,7 @@
 #include "ops/control_flow.h"
 
 const TfRegion *tf_region_under(const TfScope *scope, const TfGuard *guard) {
+  if (!scope) return NULL;  // for an op that is lowered outside any graph
   return guard && body_is_within(guard->region->body, tf_region_body(scope->region)) ? guard->region : scope->region;
 }
 
