@@ -9,6 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/numbers.h"
 #include "passes/affine.h"
 
 // Of a filter's largest weight: what a few roundings to float32 may have moved a weight by.
@@ -34,40 +35,80 @@ static bool find_steps(const Convolution *c, int most_steps, float *peaks) {
   return true;
 }
 
-// Gives the kernel itself if int8 cannot hold it.
-static Node *exact_kernel(Graph *graph, Node *kernel, const Convolution *c) {
+// A kernel as the sum of two in int8 with the same scales. The second is NULL where the first is all of it.
+typedef struct Split {
+  Node *parts[2];
+  bool is_known;
+} Split;
+
+static Node *add_part(Graph *graph, const Convolution *c, const float *scales, int8_t **weights) {
+  Node *part = graph_add_constant(graph, KILN_INT8, &c->kernel->shape, (void **)weights);
+  if (!part) return NULL;
+  part->layer = c->kernel->layer;
+  part->quantization = (Quantization){scales, c->filters, 0};
+  return part;
+}
+
+// The integer kernels take weights from -127 to 127. Those of uint8 with a zero point reach up to twice as far, and
+// what lies beyond goes into the second part. Both are NULL if int8 cannot hold the kernel even so.
+static kiln_status split_kernel(Graph *graph, const Convolution *c, Split *split) {
   float *scales = ARENA_NEW(&graph->arena, float, c->filters);
-  if (!scales) return NULL;
+  if (!scales) return error_status();
+  split->is_known = true;
   kernel_peaks(c, scales);
-  if (!find_steps(c, INT8_MAX, scales)) return kernel;
-  void *data;
-  Node *exact = graph_add_constant(graph, KILN_INT8, &kernel->shape, &data);
-  if (!exact) return NULL;
-  exact->layer = kernel->layer;
-  exact->quantization = (Quantization){scales, c->filters, 0};
-  const float *weight = kernel->data;
-  int8_t *quantised = data;
-  for (int64_t row = 0, rows = kernel_rows(c); row < rows; row++)
-    for (int32_t f = 0; f < c->filters; f++) *quantised++ = (int8_t)lrintf(*weight++ / scales[f]);
-  return exact;
+  if (!find_steps(c, 2 * INT8_MAX, scales)) return KILN_OK;
+  int8_t *first, *second = NULL;
+  if (!(split->parts[0] = add_part(graph, c, scales, &first))) return error_status();
+  const float *weights = c->kernel->data;
+  for (int64_t row = 0, rows = kernel_rows(c), i = 0; row < rows; row++) {
+    for (int32_t f = 0; f < c->filters; f++, i++) {
+      const long steps = lrintf(weights[i] / scales[f]);
+      first[i] = (int8_t)max64(min64(steps, INT8_MAX), -INT8_MAX);
+      if (steps == first[i]) continue;
+      if (!second && !(split->parts[1] = add_part(graph, c, scales, &second))) return error_status();
+      second[i] = (int8_t)(steps - first[i]);
+    }
+  }
+  return KILN_OK;
+}
+
+// The GEMM's own node becomes the sum, so that its readers need no rewiring. Their accumulators have the same scales,
+// so a device can keep one set for both.
+static kiln_status become_sum(Graph *graph, Node *gemm, const Split *split) {
+  Node *inputs[] = {gemm->inputs[0], NULL, gemm->input_count > 2 ? gemm->inputs[2] : NULL}, *terms[2];
+  for (int i = 0; i < 2; i++) {
+    inputs[1] = split->parts[i];
+    terms[i] =
+        graph_add(graph, &(Node){gemm->op, .as = gemm->as, inputs, i ? 2 : gemm->input_count, .layer = gemm->layer});
+    if (!terms[i]) return error_status();
+  }
+  gemm->op = OP_MAP;
+  gemm->as = (Attributes){.map = {MAP_ADD}};
+  gemm->inputs[0] = terms[0];
+  gemm->inputs[1] = terms[1];
+  gemm->input_count = 2;
+  return KILN_OK;
 }
 
 // GEMMs that shared a kernel still do.
-static kiln_status replace_kernels(Graph *graph, Node **replacements) {
+static kiln_status replace_kernels(Graph *graph, Split *splits) {
   for (size_t i = 0, count = graph->nodes.count; i < count; i++) {
     Node *gemm = graph->nodes.items[i];
     Convolution c;
     if (!convolution_of(gemm, &c) || !node_is_quantized(c.input) || c.kernel->type != KILN_FLOAT32) continue;
-    Node **replacement = &replacements[c.kernel->index];
-    if (!*replacement && !(*replacement = exact_kernel(graph, gemm->inputs[1], &c))) return error_status();
-    gemm->inputs[1] = *replacement;
+    Split *split = &splits[c.kernel->index];
+    if (!split->is_known) TRY(split_kernel(graph, &c, split));
+    if (split->parts[1])
+      TRY(become_sum(graph, gemm, split));
+    else if (split->parts[0])
+      gemm->inputs[1] = split->parts[0];
   }
   return graph_tidy(graph);
 }
 
 kiln_status kernels_make_exact_int8(Graph *graph) {
-  Node **replacements = HEAP_NEW(Node *, graph->nodes.count);
-  const kiln_status status = replacements ? replace_kernels(graph, replacements) : error_status();
-  free(replacements);
+  Split *splits = HEAP_NEW(Split, graph->nodes.count);
+  const kiln_status status = splits ? replace_kernels(graph, splits) : error_status();
+  free(splits);
   return status;
 }

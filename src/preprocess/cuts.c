@@ -28,7 +28,8 @@ kiln_status cutter_init(Cutter *cutter, const Preprocess *preprocess, const Shap
   ImageInput input;
   TRY(preprocess_image_input(preprocess, shape, &input));
   TRY(preprocess_require_scaling(preprocess));
-  *cutter = (Cutter){*preprocess, pixel_recipe(preprocess, &input), !type_is_real(type), !input.width, !input.height};
+  *cutter =
+      (Cutter){*preprocess, pixel_recipe(preprocess, &input), !type_is_real(type), !input.width, !input.height, type};
   // The conversion to an integer truncates, and would take a level off a sum that falls just short of it.
   cutter->recipe.round_result |= cutter->fills_integers;
   return KILN_OK;

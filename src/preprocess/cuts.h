@@ -10,6 +10,7 @@ typedef struct Cutter {
   PixelRecipe recipe;
   bool fills_integers;
   bool has_free_width, has_free_height;
+  kiln_type type;  // of the input
   LIST(Cut) cuts;  // of the last cutter_plan
   LIST(TapTable) tables;
 } Cutter;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "base/types.h"
 #include "preprocess/across_avx2.h"
 #include "preprocess/deep.h"
 #include "preprocess/rows.h"
@@ -211,6 +212,16 @@ static kiln_status lend_scratch(Resampler *resampler, Pass *pass) {
   return KILN_OK;
 }
 
+// The conversion to the input's type would drop a fraction, and would refuse a value beyond a quantised input's range.
+static void quantize_sample(const Resampler *resampler, float *sample) {
+  const TypeTraits *traits = type_traits(resampler->cutter.type);
+  const float least = (float)traits->least, greatest = (float)traits->greatest;
+  for (size_t i = 0; i < resampler->sample_floats; i++) {
+    const float value = floorf(sample[i] + 0.5f);
+    sample[i] = value < least ? least : value > greatest ? greatest : value;
+  }
+}
+
 static kiln_status resample(Resampler *resampler, const kiln_frame *frame, const Cut *cut, float *sample) {
   Pass pass = describe_pass(&resampler->cutter.recipe, frame, cut);
   fill_padding(&pass, sample);
@@ -222,9 +233,8 @@ static kiln_status resample(Resampler *resampler, const kiln_frame *frame, const
     TRY(lend_scratch(resampler, &pass));
     make_sample(&pass, sample);
   }
-  // The conversion to an integer truncates, and a scaling can leave a fraction.
   if (resampler->cutter.fills_integers && preprocess_changes_levels(&resampler->cutter.preprocess))
-    for (size_t i = 0; i < resampler->sample_floats; i++) sample[i] = floorf(sample[i] + 0.5f);
+    quantize_sample(resampler, sample);
   return KILN_OK;
 }
 

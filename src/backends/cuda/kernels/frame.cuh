@@ -91,7 +91,7 @@ DEVICE void make_input(const char *description) {
     const u32 element =
         job.planar ? (index * job.channels + c) * pixels + pixel : (index * pixels + pixel) * job.channels + c;
     if (job.input_is_bytes)
-      ((unsigned char *)job.input)[element] = (unsigned char)(value < 0 ? 0 : value > 255 ? 255 : value);
+      ((unsigned char *)job.input)[element] = (unsigned char)round_to_uint8(value);
     else
       ((float *)job.input)[element] = value;
   }

@@ -34,7 +34,7 @@ typedef struct Tactic {
 
 extern const Tactic cpu_tactic_integer, cpu_tactic_winograd, cpu_tactic_paired, cpu_tactic_strassen, cpu_tactic_dots,
     cpu_tactic_depthwise, cpu_tactic_direct, cpu_tactic_pool, cpu_tactic_view, cpu_tactic_move, cpu_tactic_gather,
-    cpu_tactic_map, cpu_tactic_matmul, cpu_tactic_recurrent, cpu_tactic_reduce, cpu_tactic_along_rows,
+    cpu_tactic_bytes, cpu_tactic_map, cpu_tactic_matmul, cpu_tactic_recurrent, cpu_tactic_reduce, cpu_tactic_along_rows,
     cpu_tactic_resize, cpu_tactic_index_map, cpu_tactic_suppress, cpu_tactic_top_k, cpu_tactic_compact,
     cpu_tactic_reference;
 
