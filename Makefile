@@ -19,7 +19,7 @@ SANITIZE ?=
 VENV ?= $(BUILD)/venv
 
 BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config libhdf5-dev libjson-c-dev libyaml-dev libzip-dev \
-                 libsnappy-dev libjpeg-dev libpng-dev libxxhash-dev
+                 libsnappy-dev libjpeg-dev libpng-dev libxxhash-dev zlib1g-dev libarchive13
 TEST_PACKAGES = g++ libcmocka-dev
 LINT_PACKAGES = clang-format clang-tidy
 RELEASE_PACKAGES = gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev chromium ffmpeg time \

@@ -35,7 +35,7 @@ const Flag flags[FLAG_COUNT] = {
 
   [FLAG_WEIGHTS] = {"weights", "FILE", "the weights, when the architecture is a separate file",
                     .heading = "Reading the model", BUILD_OPTION(weights)},
-  [FLAG_SIGNATURE] = {"signature", "NAME", "which signature of a SavedModel", BUILD_OPTION(signature)},
+  [FLAG_SIGNATURE] = {"signature", "NAME", "which signature of a SavedModel or a TFLite file", BUILD_OPTION(signature)},
   [FLAG_TAGS] = {"tags", "A,B", "which graph of a SavedModel", .arity = ARITY_COMMAS, BUILD_OPTION(tags)},
   [FLAG_INPUTS] = {"inputs", "A,B", "start at these layers or tensors", .arity = ARITY_COMMAS, BUILD_OPTION(inputs)},
   [FLAG_OUTPUTS] = {"outputs", "A,B", "stop at these layers or tensors", .arity = ARITY_COMMAS, BUILD_OPTION(outputs)},

@@ -16,6 +16,7 @@ endmacro()
 kiln_require(json-c libjson-c-dev)
 kiln_require(yaml-0.1 libyaml-dev)
 kiln_require(libzip libzip-dev)
+kiln_require(zlib zlib1g-dev)
 kiln_require(libjpeg libjpeg-dev)
 kiln_require(libpng libpng-dev)
 

@@ -246,3 +246,9 @@ kiln_status folder_create(const char *path) {
   }
   return KILN_OK;
 }
+
+bool path_stays_inside(const char *path) {
+  for (const char *part = path; *part; part += strcspn(part, "/"), part += *part == '/')
+    if (strcspn(part, "/") == 2 && strncmp(part, "..", 2) == 0) return false;
+  return *path != '/';
+}

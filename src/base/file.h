@@ -54,5 +54,7 @@ kiln_status file_check_writable(const char *path);
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);
 kiln_status folder_create(const char *path);  // with its parents
+// Whether a relative path has no ".." in it, and so stays in the folder that it counts from, links aside.
+bool path_stays_inside(const char *path);
 
 #endif

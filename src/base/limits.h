@@ -72,6 +72,10 @@
 #define LIMIT_TFLITE_RATIO 8
 #define LIMIT_TFLITE_OPERANDS 10000  // of an op or a subgraph, and as many subgraphs and kinds of op
 
+// ---- Archives, whose files together may unpack to as much as LIMIT_UNPACKED_BYTES and LIMIT_UNPACKED_RATIO allow
+
+#define LIMIT_ARCHIVE_NAMES 100000  // of files and folders, counted again in every path that has them
+
 // ---- Data
 
 #define LIMIT_IMAGE_PIXELS (INT64_C(1) << 26)  // a progressive JPEG takes up to 12 bytes for each while it is decoded

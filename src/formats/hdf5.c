@@ -194,6 +194,10 @@ const Hdf5Object *hdf5_object(const Hdf5File *file, size_t index) {
 
 kiln_status hdf5_read(const Hdf5Object *array, kiln_type type, void *elements) {
   const size_t count = (size_t)shape_elements(&array->shape), size = type_size(array->type);
+  if (array->elements) {
+    elements_convert(array->type, array->elements, type, elements, count);
+    return KILN_OK;
+  }
   if (type == array->type) return read_at(array->descriptor, array->offset, elements, count * size);
   uint8_t stored[1 << 15];
   for (size_t first = 0; first < count; first += sizeof stored / size) {

@@ -24,6 +24,7 @@ typedef struct Hdf5Object {
   Shape shape;
   int descriptor;
   int64_t offset;
+  const void *elements;  // in place of those two, for an array of another format that is in memory already
 } Hdf5Object;
 
 // Takes over the descriptor, even when it fails. `archive_bytes` is the size of the archive that it came from, or 0.

@@ -67,16 +67,20 @@ void tf_write_shape(Writer *node, const char *name, const int64_t *sizes, int ra
   end_attribute(node, begun);
 }
 
+void tf_write_value(Writer *node, int64_t dtype, const int64_t *sizes, int rank, Span content) {
+  tf_write_integer(node, "dtype", TF_ATTR_TYPE, dtype);
+  const Entry begun = begin_attribute(node, "value");
+  const size_t tensor = proto_begin(node, TF_ATTR_TENSOR);
+  proto_write_integer(node, TF_TENSOR_DTYPE, dtype);
+  write_sizes(node, TF_TENSOR_SHAPE, sizes, rank);
+  proto_write_bytes(node, TF_TENSOR_CONTENT, content);
+  proto_end(node, tensor);
+  end_attribute(node, begun);
+}
+
 void tf_write_constant(Writer *graph_def, const char *name, int64_t dtype, const int64_t *sizes, int rank,
                        Span content) {
   const size_t node = tf_begin_node(graph_def, name, "Const", NULL, 0);
-  tf_write_integer(graph_def, "dtype", TF_ATTR_TYPE, dtype);
-  const Entry begun = begin_attribute(graph_def, "value");
-  const size_t tensor = proto_begin(graph_def, TF_ATTR_TENSOR);
-  proto_write_integer(graph_def, TF_TENSOR_DTYPE, dtype);
-  write_sizes(graph_def, TF_TENSOR_SHAPE, sizes, rank);
-  proto_write_bytes(graph_def, TF_TENSOR_CONTENT, content);
-  proto_end(graph_def, tensor);
-  end_attribute(graph_def, begun);
+  tf_write_value(graph_def, dtype, sizes, rank, content);
   proto_end(graph_def, node);
 }

@@ -15,7 +15,8 @@ void tf_write_integers(Writer *node, const char *name, const int64_t *values, in
 // A size of -1 is free, and a rank of -1 unknown.
 void tf_write_shape(Writer *node, const char *name, const int64_t *sizes, int rank);
 
-// A whole Const node.
+// The two attributes of a Const node, and a whole one.
+void tf_write_value(Writer *node, int64_t dtype, const int64_t *sizes, int rank, Span content);
 void tf_write_constant(Writer *graph_def, const char *name, int64_t dtype, const int64_t *sizes, int rank,
                        Span content);
 

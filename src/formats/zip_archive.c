@@ -58,6 +58,8 @@ static zip_int64_t find_entry(Archive *archive, const char *name) {
   return found;
 }
 
+int64_t archive_entry_count(Archive *archive) { return zip_get_num_entries(archive, 0); }
+
 bool archive_has(Archive *archive, const char *name) { return find_entry(archive, name) >= 0; }
 
 static kiln_status fail_entry(const char *name, const char *cause) {

@@ -7,18 +7,20 @@
 #include "base/file.h"
 #include "base/sources.h"
 #include "graph/bodies.h"
+#include "import/archives.h"
 #include "import/assignments.h"
 #include "import/keras/keras.h"
 #include "import/onnx/onnx.h"
 #include "import/symbols.h"
 #include "import/tensorflow/tensorflow.h"
+#include "import/tfjs/tfjs.h"
 #include "import/tflite/tflite.h"
 #include "import/uff/uff.h"
 #include "passes/if_conversion.h"
 #include "passes/passes.h"
 
 static const ModelFormat *const formats[] = {
-    &keras_format, &onnx_format, &tflite_format, &uff_format, &tensorflow_format, NULL,
+    &tfjs_format, &keras_format, &onnx_format, &tflite_format, &uff_format, &tensorflow_format, NULL,
 };
 
 // The weights may also be a checkpoint's prefix or folder, which the importer knows how to find.
@@ -42,12 +44,13 @@ static kiln_status find_format(const char *path, Span *content, const ModelForma
     return KILN_OK;
   }
   if (file_is_folder(path))
-    return fail(KILN_ERROR_FORMAT, "this folder holds no SavedModel and no checkpoint; give the model's own file");
+    return fail(KILN_ERROR_FORMAT,
+                "this folder holds no SavedModel, checkpoint or model.json; give the model's own file");
   if (!is_file) TRY(file_read(path, content));  // for its account of why the file is not there
   return fail(
       KILN_ERROR_FORMAT,
       "it is not a model that Kiln knows, or its start is damaged. Kiln reads Keras files (.h5, .keras, JSON or "
-      "YAML with weights), TensorFlow graphs, SavedModels and checkpoints, UFF, ONNX and TFLite");
+      "YAML with weights), TensorFlow graphs, SavedModels and checkpoints, UFF, ONNX, TFLite and TensorFlow.js");
 }
 
 static kiln_status attempt(const ModelFormat *format, Importer *importer) {
@@ -163,7 +166,8 @@ static kiln_status check_options(const kiln_build_options *options) {
 kiln_status import_check_options(const Importer *importer, unsigned taken) {
   const kiln_build_options *options = importer->options;
   const char *misfit = NULL;
-  if (options->signature && !(taken & IMPORT_TAKES_SIGNATURE)) misfit = "--signature chooses within a SavedModel";
+  if (options->signature && !(taken & IMPORT_TAKES_SIGNATURE))
+    misfit = "--signature chooses within a SavedModel or a TFLite file";
   if (options->tags && *options->tags && !(taken & IMPORT_TAKES_TAGS)) misfit = "--tags chooses within a SavedModel";
   if (options->layers && *options->layers && !(taken & IMPORT_TAKES_LAYERS))
     misfit = "--layer replaces a layer in one of Keras's own files";
@@ -171,23 +175,30 @@ kiln_status import_check_options(const Importer *importer, unsigned taken) {
                 : KILN_OK;
 }
 
+static kiln_status import_file(const ModelFormat *format, Importer *importer) {
+  Span content = {0};
+  kiln_status status = format ? KILN_OK : find_format(importer->path, &content, &format);
+  if (status == KILN_OK) status = check_weights(importer->options->weights);
+  importer->content = content;
+  if (status == KILN_OK) status = import_in_either_layout(format, importer);
+  if (status == KILN_ERROR_SHAPE) status = import_suggest_shapes(importer);
+  if (status == KILN_OK) importer->resize = format->resize;
+  file_release(&content);
+  importer->content = content;
+  return status;
+}
+
+static kiln_status import_any_file(Importer *importer) { return import_file(NULL, importer); }
+
 kiln_status import_model_as(const ModelFormat *format, const char *path, const kiln_build_options *options,
                             Importer *importer) {
   *importer = (Importer){.path = path, .options = options};
   TRY(check_options(options));
   Sources sources = {0};
   sources_watch(&sources);
-  Span content = {0};
-  kiln_status status = format ? KILN_OK : find_format(path, &content, &format);
-  if (status == KILN_OK) status = check_weights(options->weights);
-  importer->content = content;
-  if (status == KILN_OK) status = import_in_either_layout(format, importer);
-  if (status == KILN_ERROR_SHAPE) status = import_suggest_shapes(importer);
-  status = sources_check_whole(&sources, status);
-  if (status == KILN_OK) importer->resize = format->resize;
-  file_release(&content);
-  importer->content = content;
-  return status == KILN_OK ? KILN_OK : error_context("%s", path);
+  const kiln_status status = !format && is_archive_of_files(path) ? import_from_archive(importer, import_any_file)
+                                                                  : import_file(format, importer);
+  return sources_check_whole(&sources, status) == KILN_OK ? KILN_OK : error_context("%s", path);
 }
 
 kiln_status import_model(const char *path, const kiln_build_options *options, Importer *importer) {

@@ -96,6 +96,11 @@ kiln_status import_unsupported(Importer *importer, const char *name, const char 
 // Fails with "no `what` is named `name`" and the nearest of `names`.
 kiln_status import_unknown_name(const char *what, const char *name, const char *const *names, size_t count);
 
+// Labels that lie beside a model do not say which output they are for, so it must have only one, and not be cut.
+bool import_has_one_own_output(const Importer *importer);
+// Takes the status of reading a model's own labels from that file. It runs without them, so a failure is a warning.
+kiln_status import_excuse_labels(const Importer *importer, const char *file, kiln_status status);
+
 // A family of model files. `recognises` looks only at the content, or inside the folder, and records no error.
 typedef struct ModelFormat {
   bool (*recognises)(const char *path, Span content);

@@ -151,7 +151,6 @@ def test_weights_of_another_model(kiln):
         ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS"),
         ("\n<!DOCTYPE html>\n<html></html>", "HTML"),
         ('{"class_name": "Net", "config": {"name": "net"}}', "SavedModel"),
-        ('{"modelTopology": {}}', "TensorFlow.js"),
         ('{"classes": 3}', "not the architecture"),
         ('{"class_name": "Sequential", "config": [', "cut short"),
         ("class_name: Sequential\nconfig: [a, {b", "line"),

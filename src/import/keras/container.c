@@ -39,18 +39,17 @@ static const char *join(char path[PATH_MAX], const char *folder, const char *nam
   return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX ? path : "";
 }
 
-// The start is enough for what Keras writes, even when the file is cut short. Another zip tool may order the entries
-// in any way.
-static bool is_keras_archive(const char *path) {
-  FileStart buffer;
-  const Span start = file_read_start(path, &buffer);
-  if (mentions(start, OPENING_BYTES, METADATA_ENTRY) || mentions(start, OPENING_BYTES, ARCHITECTURE_ENTRY) ||
-      mentions(start, OPENING_BYTES, WEIGHTS_ENTRY))
-    return true;
+// Other archives have a config.json too, beside a model of another format. One that cannot be opened is Keras's if its
+// start shows so, since that is where the names of its entries are when it has been cut short.
+bool keras_is_archive(const char *path) {
   Archive *archive = NULL;
-  int64_t bytes;
-  // One that cannot be opened is taken too, so that the importer says why.
-  const bool fits = archive_open(path, &archive, &bytes) != KILN_OK || archive_has(archive, ARCHITECTURE_ENTRY);
+  FileStart buffer;
+  if (archive_open(path, &archive, &(int64_t){0}) != KILN_OK)
+    return mentions(file_read_start(path, &buffer), OPENING_BYTES, "keras_version") ||
+           mentions(file_read_start(path, &buffer), OPENING_BYTES, ARCHITECTURE_ENTRY);
+  const bool fits = archive_has(archive, ARCHITECTURE_ENTRY) &&
+                    (archive_entry_count(archive) == 1 || archive_has(archive, METADATA_ENTRY) ||
+                     archive_has(archive, WEIGHTS_ENTRY) || archive_has(archive, SHARD_LIST_ENTRY));
   archive_close(archive);
   return fits;
 }
@@ -62,7 +61,7 @@ bool keras_recognises(const char *path, Span content) {
     return file_exists(join(entry, path, ARCHITECTURE_ENTRY)) &&
            (file_exists(join(entry, path, WEIGHTS_ENTRY)) || file_exists(join(entry, path, SHARD_LIST_ENTRY)));
   const FileKind kind = file_kind(path);
-  return kind == FILE_HDF5 || (kind == FILE_ZIP && is_keras_archive(path));
+  return kind == FILE_HDF5 || (kind == FILE_ZIP && keras_is_archive(path));
 }
 
 // People who pass model.to_json() to json.dump encode it twice.

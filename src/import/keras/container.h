@@ -16,6 +16,7 @@ typedef struct Container {
 } Container;
 
 bool keras_recognises(const char *path, Span content);
+bool keras_is_archive(const char *path);  // of a zip archive
 // End with container_close, also after a failure.
 kiln_status container_open(const char *path, Container *container);
 void container_close(Container *container);

@@ -45,6 +45,15 @@ static kiln_status find_weights(Files *files, const char *path, KerasLayer *mode
   return KILN_OK;
 }
 
+static kiln_status build(Importer *importer, KerasLayer *model) {
+  importer->advice =
+      "Give a layer's formula with --layer NAME='...', stop before it with --outputs, or export the model as a "
+      "SavedModel and give Kiln that.";
+  TRY(keras_apply_formulas(model, importer->options->layers));
+  TRY(keras_check_model_class(model));
+  return keras_build_model(importer, model);
+}
+
 static kiln_status import_files(Importer *importer, Files *files) {
   const Container *container = &files->model;
   TRY(container_open(importer->path, &files->model));
@@ -62,13 +71,18 @@ static kiln_status import_files(Importer *importer, Files *files) {
                          : arena_printf(&importer->arena, "Keras %d %s", files->dialect.major, container->kind);
   if (!importer->format) return error_status();
   TRY(import_check_options(importer, IMPORT_TAKES_LAYERS));
-  importer->advice =
-      "Give a layer's formula with --layer NAME='...', stop before it with --outputs, or export the model as a "
-      "SavedModel and give Kiln that.";
   TRY(find_weights(files, importer->options->weights, model));
-  TRY(keras_apply_formulas(model, importer->options->layers));
-  TRY(keras_check_model_class(model));
-  return keras_build_model(importer, model);
+  return build(importer, model);
+}
+
+kiln_status keras_import_named(Importer *importer, const Json *architecture, Dialect dialect, const Hdf5Object *arrays,
+                               size_t count) {
+  Arena arena = {0};
+  KerasLayer *model = keras_read_model(&arena, architecture, &dialect);
+  kiln_status status = model ? keras_assign_named(&arena, arrays, count, model) : error_status();
+  if (status == KILN_OK) status = build(importer, model);
+  arena_free(&arena);
+  return status;
 }
 
 static kiln_status import_keras(Importer *importer) {

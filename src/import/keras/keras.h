@@ -7,7 +7,12 @@
 #define KILN_IMPORT_KERAS_KERAS_H
 
 #include "import/importer.h"
+#include "import/keras/model.h"
 
 extern const ModelFormat keras_format;
+
+// For another format that holds a Keras architecture, and arrays whose paths name their layers.
+kiln_status keras_import_named(Importer *importer, const Json *architecture, Dialect dialect, const Hdf5Object *arrays,
+                               size_t count);
 
 #endif

@@ -247,9 +247,6 @@ static KerasLayer *read_layer(Parser *parser, const Json *entry, const char *rol
 }
 
 KerasLayer *keras_read_model(Arena *arena, const Json *architecture, Dialect *dialect) {
-  if (json_has(architecture, "modelTopology"))
-    return fail_null(KILN_ERROR_UNSUPPORTED,
-                     "this is a TensorFlow.js model; give the Keras model that it was made from");
   if (!json_has(architecture, "class_name") || !json_has(architecture, "config"))
     return fail_null(KILN_ERROR_FORMAT, "this is not the architecture of a model of Keras 1.0 or later");
   KerasLayer *model = read_layer(&(Parser){arena, dialect}, architecture, "");

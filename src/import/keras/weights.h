@@ -19,6 +19,9 @@ typedef struct SavedLayer {
 } SavedLayer;
 kiln_status keras_assign_nested(Arena *arena, const SavedLayer *saved, KerasLayer *layer);  // for a layer with parts
 
+// In TensorFlow.js's files: arrays in any order, each with a path such as "conv1/kernel" that names its layer.
+kiln_status keras_assign_named(Arena *arena, const Hdf5Object *arrays, size_t count, KerasLayer *model);
+
 // In .keras and .weights.h5 files: a tree of groups that follows the layers' classes and attributes.
 bool keras_has_weight_tree(const Hdf5File *file);
 kiln_status keras_assign_tree(Arena *arena, const Hdf5File *file, KerasLayer *model);

@@ -1,5 +1,4 @@
-// Tensors that are kept in other files. A model names those itself, so it is held to its own folder: otherwise a
-// downloaded model could copy any file of the user's into its outputs.
+// Tensors that are kept in other files.
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,50 +6,8 @@
 
 #include "base/file.h"
 #include "base/limits.h"
+#include "import/beside.h"
 #include "import/onnx/tensors.h"
-
-static size_t folder_length(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? (size_t)(slash + 1 - path) : 0;
-}
-
-static bool climbs(const char *location) {
-  for (const char *part = location; *part; part += strcspn(part, "/"), part += *part == '/')
-    if (strcspn(part, "/") == 2 && strncmp(part, "..", 2) == 0) return true;
-  return false;
-}
-
-// Whether a real path lies below the place that `anchor` really is, or with `is_file`, below that file's folder.
-static bool lies_below(const char *real, const char *anchor, bool is_file) {
-  char *base = realpath(anchor, NULL);
-  if (!base) return false;
-  size_t length = is_file ? folder_length(base) : strlen(base);
-  length -= base[length - 1] == '/';
-  const bool is_below = strncmp(real, base, length) == 0 && real[length] == '/';
-  free(base);
-  return is_below;
-}
-
-// A link may lead into the folder where the model itself really is, as in caches that hold every file as a link.
-static kiln_status open_inside(OnnxStorage *storage, OnnxExternal *external, struct stat *opened) {
-  const char *model = storage->path, *location = external->location;
-  const char *folder = arena_printf(&storage->files.keys, "%.*s.", (int)folder_length(model), model);
-  const char *path =
-      folder ? arena_printf(&storage->files.keys, "%.*s%s", (int)folder_length(model), model, location) : NULL;
-  if (!path) return error_status();
-  const bool names_inside = *location != '/' && !climbs(location);
-  char *real = names_inside ? realpath(path, NULL) : NULL;
-  kiln_status status;
-  if (names_inside && !real)
-    status = fail(KILN_ERROR_FILE, "it is not there; keep it beside the model, under that name");
-  else if (!real || !(lies_below(real, folder, false) || lies_below(real, model, true)))
-    status =
-        fail(KILN_ERROR_FORMAT, "it lies outside the model's folder, and Kiln reads a model's data only from there");
-  else
-    status = file_open_status(real, &external->descriptor, opened);
-  free(real);
-  return status;
-}
 
 // Leaves `*number` as it is when the key is absent.
 static kiln_status read_number(Span tensor, const char *key, size_t *number) {
@@ -86,7 +43,7 @@ static kiln_status open_range(OnnxStorage *storage, Span tensor, OnnxExternal *e
   if (length && length != external->size)
     return fail(KILN_ERROR_FORMAT, "its length is %zu bytes, and the tensor's shape needs %zu", length, external->size);
   struct stat opened;
-  TRY(open_inside(storage, external, &opened));
+  TRY(import_open_beside(&storage->files.keys, storage->path, external->location, &external->descriptor, &opened));
   const size_t end = external->offset + external->size;
   const kiln_status status =
       end <= (size_t)opened.st_size

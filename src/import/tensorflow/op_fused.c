@@ -1,5 +1,5 @@
 // The ops into which Grappler's remapper fuses a product and what follows it. They are taken apart again, since each
-// backend fuses for itself.
+// backend fuses for itself. TensorFlow.js's converter fuses in the same way, and has an op for a PReLU.
 #include <math.h>
 
 #include "import/tensorflow/op_table.h"
@@ -21,13 +21,10 @@ static Node *activate(const TfCall *call, Span name, Node *x) {
     const char *name;
     Map map;
   } activations[] = {
-      {"Relu", {MAP_CLAMP, 0, INFINITY}},
-      {"Relu6", {MAP_CLAMP, 0, 6}},
-      {"Elu", {MAP_ELU, 1, 1}},
-      {"Tanh", {MAP_TANH}},
-      {"Sigmoid", {MAP_SIGMOID}},
-      {"GeluExact", {MAP_GELU}},
-      {"GeluApproximate", {MAP_GELU_TANH}},
+      {"NoOp", {MAP_COPY}},         {"Relu", {MAP_CLAMP, 0, INFINITY}},
+      {"Relu6", {MAP_CLAMP, 0, 6}}, {"Elu", {MAP_ELU, 1, 1}},
+      {"Tanh", {MAP_TANH}},         {"Sigmoid", {MAP_SIGMOID}},
+      {"GeluExact", {MAP_GELU}},    {"GeluApproximate", {MAP_GELU_TANH}},
   };
   if (span_equals(name, "LeakyRelu"))
     return op_activate(call->graph, (Map){MAP_LEAKY_RELU, (float)tf_real(call->node, "leakyrelu_alpha", 0.2)}, x);
@@ -53,10 +50,14 @@ static Node *lower_fused(TfCall *call) {
   int next = 2;
   Span name;
   for (int step = 0; y && tf_list_item(call->node, "fused_ops", TF_ATTR_STRING, step, &name); step++) {
-    const int taken = span_equals(name, "FusedBatchNorm") ? 4 : tf_word_index(name, "BiasAdd Add") >= 0;
+    const int taken = span_equals(name, "FusedBatchNorm") ? 4 : tf_word_index(name, "BiasAdd Add Prelu") >= 0;
     if (next + taken > call->count) return fail_null(KILN_ERROR_FORMAT, "it has too few inputs for its fused ops");
     if (taken == 1)
-      y = lower_as(call, span_equals(name, "Add") ? "Add" : "BiasAdd", (Node *[]){y, call->in[next]}, 2);
+      y = lower_as(call,
+                   span_equals(name, "BiasAdd") ? "BiasAdd"
+                   : span_equals(name, "Add")   ? "Add"
+                                                : "Prelu",
+                   (Node *[]){y, call->in[next]}, 2);
     else
       y = taken ? batch_norm(call, y, call->in + next) : activate(call, name, y);
     next += taken;
@@ -64,9 +65,10 @@ static Node *lower_fused(TfCall *call) {
   return y;
 }
 
+static Node *lower_prelu(TfCall *call) { return op_binary(call->graph, MAP_PRELU, call->in[0], call->in[1]); }
+
 const TfOp tf_fused_ops[] = {
-    {"_FusedConv2D", 2, lower_fused, 0},
-    {"_FusedDepthwiseConv2dNative", 2, lower_fused, 1},
-    {"_FusedMatMul", 2, lower_fused, 2},
-    {0},
+    {"_FusedConv2D", 2, lower_fused, 0}, {"_FusedDepthwiseConv2dNative", 2, lower_fused, 1},
+    {"_FusedMatMul", 2, lower_fused, 2}, {"FusedDepthwiseConv2dNative", 2, lower_fused, 1},
+    {"Prelu", 2, lower_prelu},           {0},
 };

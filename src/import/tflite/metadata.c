@@ -5,7 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/callbacks.h"
 #include "base/limits.h"
 #include "formats/zip_archive.h"
 
@@ -57,10 +56,7 @@ static kiln_status read_labels(Importer *importer, const char *file, const char 
   if (status == KILN_OK) status = model_metadata_add_labels(&importer->metadata, output, labels);
   writer_free(&content);
   archive_close(archive);
-  if (status == KILN_OK || status == KILN_ERROR_MEMORY) return status;
-  report(importer->options->callbacks, KILN_LOG_WARNING, "the model's own labels, %.200s, cannot be read: %s", file,
-         kiln_error_message());
-  return KILN_OK;
+  return import_excuse_labels(importer, file, status);
 }
 
 // The tensor behind the graph's only input, or NULL.

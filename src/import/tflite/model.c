@@ -13,6 +13,7 @@ enum { SCHEMA_VERSION = 3 };
 typedef struct OperatorCode {
   const char *kind;
   const LiteOp *row;
+  int version;
 } OperatorCode;
 
 kiln_status lite_check_whole(const LiteModel *model) {
@@ -115,7 +116,7 @@ static kiln_status read_operator(LiteModel *model, const LiteSubgraph *subgraph,
   TRY(lite_check_whole(model));
   const FlatTable options = flat_table(table, LITE_OPERATOR_OPTIONS);
   *operation = (LiteOperator){
-      codes[index].kind, codes[index].row,
+      codes[index].kind, codes[index].row, .version = codes[index].version,
       .options = options.is_present ? options : flat_table(table, LITE_OPERATOR_NEWER_OPTIONS),
       .custom_options = inline_or_appended(table, LITE_OPERATOR_CUSTOM_OPTIONS, LITE_OPERATOR_CUSTOM_OFFSET)};
   TRY(read_list(model, subgraph, flat_numbers(table, LITE_OPERATOR_INPUTS, KILN_INT32), true, &operation->inputs));
@@ -151,6 +152,7 @@ static kiln_status read_code(LiteModel *model, FlatTable table, OperatorCode *co
   code->kind = is_custom ? lite_copy_string(model, flat_bytes(table, LITE_CODE_CUSTOM)) : lite_builtin_name(number);
   if (!code->kind && !is_custom) code->kind = arena_printf(&model->arena, "op number %lld", (long long)number);
   if (!code->kind) return error_status();
+  code->version = (int)flat_integer(table, LITE_CODE_VERSION, KILN_INT32, 1);
   code->row = lite_find_op(code->kind, is_custom);
   return KILN_OK;
 }

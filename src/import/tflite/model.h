@@ -29,6 +29,7 @@ typedef struct LiteOperator {
   const char *kind;          // "CONV_2D", or the name of a custom op
   const struct LiteOp *row;  // NULL when Kiln does not have it
   LiteTensors inputs, outputs;
+  int version;
   FlatTable options;
   Span custom_options;
   const char *layer;  // its name in the graph, from its first run on

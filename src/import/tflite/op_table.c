@@ -7,7 +7,7 @@ static const LiteOp *const builtin_families[] = {
     lite_tensorflow_ops, lite_math_ops,    lite_movement_ops, lite_layer_ops, lite_recurrent_ops,
     lite_variable_ops,   lite_control_ops, lite_signal_ops,   NULL,
 };
-static const LiteOp *const custom_families[] = {lite_detection_ops, lite_mediapipe_ops, NULL};
+static const LiteOp *const custom_families[] = {lite_detection_ops, lite_mediapipe_ops, lite_warp_ops, NULL};
 
 const LiteOp *lite_find_op(const char *name, bool is_custom) {
   if (is_custom && strncmp(name, lite_flex_op.name, strlen(lite_flex_op.name)) == 0) return &lite_flex_op;

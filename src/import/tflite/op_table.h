@@ -51,7 +51,8 @@ typedef struct LiteOp {
 
 // Each family ends with a row that has no name.
 extern const LiteOp lite_tensorflow_ops[], lite_math_ops[], lite_movement_ops[], lite_layer_ops[], lite_recurrent_ops[],
-    lite_variable_ops[], lite_control_ops[], lite_signal_ops[], lite_detection_ops[], lite_mediapipe_ops[];
+    lite_variable_ops[], lite_control_ops[], lite_signal_ops[], lite_detection_ops[], lite_mediapipe_ops[],
+    lite_warp_ops[];
 // Any TensorFlow op, which the converter has embedded as a custom op named Flex and then its own name.
 extern const LiteOp lite_flex_op;
 
