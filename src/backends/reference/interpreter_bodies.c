@@ -98,7 +98,7 @@ static kiln_status run_loop(Run *run, const Node *loop, const Members *members) 
     const Node *yield = flow_yield(loop, 0, k);
     Value *result = &value_of(run, loop)->results[k];
     free(result->owned);
-    *result = (Value){0};
+    memset(result, 0, sizeof *result);
     if (yield->op != OP_CARRY) continue;
     const Node *first = yield->inputs[0]->inputs[1];
     value_of(run, yield->inputs[0])->source = result;
