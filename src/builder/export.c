@@ -2,6 +2,7 @@
 #include "export/export.h"
 
 #include <kiln/unstable/export.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/callbacks.h"
@@ -15,6 +16,7 @@
 #include "graph/bind.h"
 #include "graph/bodies.h"
 #include "graph/size_rules.h"
+#include "passes/if_conversion.h"
 #include "plan/ports.h"
 
 #define LARGEST_MESSAGE INT32_MAX  // that protobuf's readers take
@@ -77,6 +79,7 @@ static kiln_status write_files(const char *source, Graph *graph, const char *pat
                 "%s: a frozen graph is written with fixed sizes only; give them with --shape, as in Nx224x224x3, or "
                 "export to ONNX",
                 source);
+  if (options->format == KILN_EXPORT_GRAPHDEF) TRY(passes_convert_branches(graph, INFINITY));
   if (options->format == KILN_EXPORT_GRAPHDEF && graph_has_cuts(graph))
     return fail(KILN_ERROR_UNSUPPORTED,
                 "%s: a frozen graph is written with fixed sizes only, and with no loop or branch; export to ONNX",

@@ -64,7 +64,7 @@ static kiln_status attempt(const ModelFormat *format, Importer *importer) {
   TRY(status);
   TRY(import_finish_ports(importer));
   TRY(graph_tidy(importer->graph));
-  TRY(passes_convert_branches(importer->graph));
+  TRY(passes_convert_branches(importer->graph, CHEAP_BODY_FLOPS));
   if (importer->options->input_layout == KILN_LAYOUT_NCHW) TRY(import_make_inputs_planar(importer));
   TRY(graph_verify(importer->graph));
   return passes_narrow_types(importer->graph);

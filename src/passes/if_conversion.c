@@ -7,9 +7,6 @@
 #include "graph/op_table.h"
 #include "ops/arithmetic.h"
 
-// For one sample of a body. This is some tens of microseconds on a CPU core, and far less than a cut costs on a GPU.
-#define MOST_SPECULATED_FLOPS 4e6
-
 typedef struct Verdict {
   bool may_fail;  // of a node that floats: it, or one that it reads
   bool stays;     // these two are of an OP_BODY
@@ -29,7 +26,8 @@ static kiln_status find_may_fail(Graph *graph, const Node *node, bool *may_fail)
   return status;
 }
 
-static kiln_status judge_node(Graph *graph, const Node *node, const Nesting *nesting, Verdict *verdicts) {
+static kiln_status judge_node(Graph *graph, const Node *node, const Nesting *nesting, double most_flops,
+                              Verdict *verdicts) {
   const Nesting *own = &nesting[node->index];
   bool may_fail = node->op == OP_BODY || node->op == OP_BIND_COUNT;
   if (!may_fail && !op_is_control_flow(node->op)) TRY(find_may_fail(graph, node, &may_fail));
@@ -39,7 +37,7 @@ static kiln_status judge_node(Graph *graph, const Node *node, const Nesting *nes
   if (own->floats || !own->body) return KILN_OK;
   Verdict *body = &verdicts[own->body->index];
   body->flops += node_flops(node);
-  body->stays |= may_fail || body->flops > MOST_SPECULATED_FLOPS;
+  body->stays |= may_fail || body->flops > most_flops;
   return KILN_OK;
 }
 
@@ -86,9 +84,10 @@ static kiln_status dissolve(Graph *graph, Verdict *verdicts, bool *changed) {
   return graph_tidy(graph);
 }
 
-static kiln_status convert_innermost(Graph *graph, const Nesting *nesting, Verdict *verdicts, bool *changed) {
+static kiln_status convert_innermost(Graph *graph, const Nesting *nesting, double most_flops, Verdict *verdicts,
+                                     bool *changed) {
   for (size_t i = 0; i < graph->nodes.count; i++)
-    if (nesting[i].is_conditional) TRY(judge_node(graph, graph->nodes.items[i], nesting, verdicts));
+    if (nesting[i].is_conditional) TRY(judge_node(graph, graph->nodes.items[i], nesting, most_flops, verdicts));
   // Branches may share their bodies, so the second round tells the earlier ones of the later ones' verdicts.
   for (int round = 0; round < 2; round++)
     for (size_t i = 0; i < graph->nodes.count; i++)
@@ -97,13 +96,13 @@ static kiln_status convert_innermost(Graph *graph, const Nesting *nesting, Verdi
   return dissolve(graph, verdicts, changed);
 }
 
-kiln_status passes_convert_branches(Graph *graph) {
+kiln_status passes_convert_branches(Graph *graph, double most_flops) {
   kiln_status status = KILN_OK;
   for (bool changed = true; status == KILN_OK && changed && graph_has_bodies(graph);) {
     Nesting *nesting = graph_find_nesting(graph);
     Verdict *verdicts = nesting ? HEAP_NEW(Verdict, graph->nodes.count) : NULL;
     changed = false;
-    status = verdicts ? convert_innermost(graph, nesting, verdicts, &changed) : error_status();
+    status = verdicts ? convert_innermost(graph, nesting, most_flops, verdicts, &changed) : error_status();
     free(nesting);
     free(verdicts);
   }

@@ -4,7 +4,10 @@
 
 #include "graph/graph.h"
 
+// For one sample of a body. This is some tens of microseconds on a CPU core, and far less than a cut costs on a GPU.
+#define CHEAP_BODY_FLOPS 4e6
+
 // Converts only where computing a body that is not taken can make no run fail. The graph is tidy before and after.
-kiln_status passes_convert_branches(Graph *graph);
+kiln_status passes_convert_branches(Graph *graph, double most_flops);
 
 #endif

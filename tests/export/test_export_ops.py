@@ -13,6 +13,10 @@ RESULTS = json.loads((Path(__file__).parents[1] / "python/library_results.json")
 ARRAYS = {name: np.reshape(values, shape).astype(kind) for name, _, (kind, shape, values) in RESULTS["inputs"]}
 FEEDS = {name: ARRAYS[name] for name, batched, _ in RESULTS["inputs"] if batched}
 
+# ONNX has only hard suppression of boxes, and a frozen graph has no loops and no sizes that depend on the data.
+NOT_IN_ONNX = r"soft_nms_sigma|suppression_overlaps"
+NOT_FROZEN = r"suppression|boolean_mask|ops\.nonzero|unique|tf\.range\(i|while_loop|fori_loop"
+
 
 def write_model(path, result_count):
     """A Keras file with one custom layer, which has all the inputs and gives all the outputs."""
@@ -41,6 +45,7 @@ def test_every_op_gives_what_the_libraries_give(kiln, form, free_batch):
         (expressions[0], arrays)
         for expressions, apart, arrays in RESULTS["cases"]
         if (apart and not re.search(r"map|max\(x\)", expressions[0])) == free_batch
+        and not re.search(NOT_FROZEN if form == "frozen" else NOT_IN_ONNX, expressions[0])
         and re.search(r"\b[xypfijum]\b", expressions[0])
     ]
     wanted = [(expression, np.reshape(values, shape)) for expression, arrays in cases for _, shape, values in arrays]

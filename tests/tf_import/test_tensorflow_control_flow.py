@@ -161,6 +161,19 @@ def test_one_plan_takes_every_batch_and_length(tf, kiln, model, old):
         assert_same(dict(zip([port.name for port in session.get_outputs()], session.run(None, {"x": x}))), run(x))
 
 
+def test_a_large_branch_becomes_a_selection_in_a_frozen_graph(tf, kiln):
+    wide = np.float32(RANDOM.normal(size=(4, 2**17)) / 100)
+
+    def model(tf, x):
+        return [tf.cond(x[0, 0, 0] > 0, lambda: tf.reduce_max(x @ wide, 2), lambda: x[:, :, 1])]
+
+    outputs, run = save(tf, kiln, model)
+    assert "argument" in kiln("inspect", "graph.pb", outputs, "--shape=3x6x4").stdout
+    kiln("export", "graph.pb", outputs, "--shape=3x6x4", "-o", "out.pb")
+    for x in (INPUTS[1], -INPUTS[1]):
+        assert_same(kiln.predict("out.pb", {"x": x}), run(x))
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 5e-3), ("int8", 5e-2)])
 def test_reduced_precision_reaches_into_a_loop(tf, kiln, precision, tolerance):
     first, second = np.float32(RANDOM.normal(size=(4, 64))), np.float32(RANDOM.normal(size=(64, 8)))
