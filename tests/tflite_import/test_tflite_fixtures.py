@@ -17,7 +17,7 @@ def test_mediapipes_geometric_ops(kiln):
 def test_the_manual_lists_exactly_the_ops_and_the_tests_have_them_all(kiln):
     sources = "".join(path.read_text() for path in (kiln.root / "src/import/tflite").glob("*.c"))
     rows = re.findall(
-        r'^ +\{"(\w+)", \d', "".join(re.findall(r"^const LiteOp \w+\[\].*?^};", sources, re.M | re.S)), re.M
+        r'^ {2,4}\{"(\w+)", \d', "".join(re.findall(r"^const LiteOp \w+\[\].*?^};", sources, re.M | re.S)), re.M
     )
     table = (kiln.root / "docs/tflite.md").read_text().partition("| Family | Ops |")[2].partition("\n\n")[0]
     assert len(rows) > 150
