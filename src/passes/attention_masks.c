@@ -12,7 +12,7 @@ Node *follow_reshape(Graph *graph, Node *x, const Shape *from, const Shape *to) 
   if (!x) return NULL;
   Shape whole = x->shape, result = *to;
   for (int first = 0, start = 0; first < from->rank;) {
-    int end = first + 1, stop = start;
+    int end = first + 1, stop;
     for (;; end++) {
       const Dim count = shape_count(graph->sizes, from, 0, end);
       for (stop = start; stop <= to->rank && !dim_equal(shape_count(graph->sizes, to, 0, stop), count);) stop++;

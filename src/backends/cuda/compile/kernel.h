@@ -49,7 +49,7 @@ typedef struct SizeSlot {
 
 // A zeroed Kernel is empty.
 typedef struct Kernel {
-  char tactic[64];  // for profiles
+  char tactic[80];  // for profiles
   Writer source;    // generators append to it, and kernel_finish puts the declarations in front
   Size blocks;
   int32_t cluster_blocks;  // 0 counts as 1

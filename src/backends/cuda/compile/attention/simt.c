@@ -31,7 +31,7 @@ static double estimate(const AttentionProblem *p, const SimtPlan *plan, int32_t 
   const double depth = (double)(plan->head_size + plan->value_size), scores = (double)(plan->rows * plan->keys);
   const double instructions = scores * (depth + softmax_instructions) + (double)plan->keys * depth * load_instructions;
   // A warp reads a row of Q or of the weights at once, and the keys or values of 16 lanes in two turns.
-  const double shared_cycles = depth / 4 * (double)(plan->rows / 8 + plan->keys / 8) * THREADS / 32;
+  const double shared_cycles = depth / 4 * (double)(plan->rows + plan->keys) / 8 * THREADS / 32;
   const double step =
       overlapped(instructions / THREAD_INSTRUCTIONS_PER_CYCLE, shared_cycles) + scores * p->modifier_cycles;
   const double blocks = ceil((double)attention_tiles(p, plan->rows) / p->network->target->multiprocessors);

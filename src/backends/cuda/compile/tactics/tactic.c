@@ -79,7 +79,7 @@ kiln_status generate_kernel(const Problem *problem, const KernelCandidate *candi
   tactic->generate(problem, &candidate->settings, kernel);
   char words[sizeof kernel->tactic];
   memcpy(words, kernel->tactic, sizeof words);
-  snprintf(kernel->tactic, sizeof kernel->tactic, "%.15s%s%.47s", tactic->name, *words ? " " : "", words);
+  snprintf(kernel->tactic, sizeof kernel->tactic, "%.15s%s%.63s", tactic->name, *words ? " " : "", words);
   for (int i = 0; i < problem->layer_count; i++) layer_visit_nodes(&problem->layers[i], note_node, kernel);
   kernel->position = problem->layers[problem->layer_count - 1].position;
   return kernel_finish(kernel);
