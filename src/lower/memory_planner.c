@@ -10,7 +10,8 @@
 #include "base/arena.h"
 #include "base/numbers.h"
 
-enum { CROWD = 256 };
+// Among very many buffers, a gap for a small one is not worth a long search.
+enum { CROWD = 256, CROWD_AROUND_SMALL = 16, MANY_BUFFERS = 512, SMALL_BYTES = 4096 };
 
 typedef struct Extent {
   size_t start, end;
@@ -24,7 +25,7 @@ typedef struct Packer {
   size_t *top_all;  // the memory's height that holds at all of the first steps below a node
   size_t *top_any;  // and the greatest at any of them
   Extent neighbours[CROWD];
-  size_t neighbour_count;
+  size_t neighbour_count, crowd;
 } Packer;
 
 // A node, and the leaves [first, end) below it.
@@ -67,7 +68,7 @@ static bool find_neighbours(Packer *packer, Branch branch, size_t end, int32_t s
   if (branch.first >= end || packer->latest[branch.node] < step) return true;
   if (branch.node < packer->leaves)
     return find_neighbours(packer, left_of(branch), end, step) && find_neighbours(packer, right_of(branch), end, step);
-  if (packer->neighbour_count == CROWD) return false;
+  if (packer->neighbour_count == packer->crowd) return false;
   const Lifetime *found = packer->by_time[branch.first];
   packer->neighbours[packer->neighbour_count++] = (Extent){found->offset, found->offset + found->bytes};
   return true;
@@ -123,6 +124,7 @@ static void place(Packer *packer, size_t leaf, size_t alignment) {
   const Branch root = {1, 0, packer->leaves};
   const Extent leaves = {started_by(packer, (int64_t)buffer->first_step - 1), started_by(packer, buffer->last_step)};
   packer->neighbour_count = 0;
+  packer->crowd = packer->count > MANY_BUFFERS && buffer->bytes <= SMALL_BYTES ? CROWD_AROUND_SMALL : CROWD;
   buffer->offset = find_neighbours(packer, root, leaves.end, buffer->first_step)
                        ? tightest_gap(packer, buffer->bytes, alignment)
                        : top_between(packer, root, leaves);
