@@ -38,7 +38,8 @@ static inline float rectangle_iou(Rectangle a, Rectangle b) {
 
 // Whether the IoU is above the threshold. It has no branch, so that a loop over it becomes vector code.
 static inline int32_t rectangles_overlap(Rectangle a, Rectangle b, float threshold) {
-  return (both_have_area(a, b) & (shared_over_union(a, b) > threshold)) | (!both_have_area(a, b) & (threshold < 0));
+  const int32_t have_area = both_have_area(a, b), is_above = shared_over_union(a, b) > threshold;
+  return (have_area & is_above) | ((have_area ^ 1) & (int32_t)(threshold < 0));
 }
 
 static inline float soft_decay(float iou, float sigma) { return expf(-0.5f / sigma * iou * iou); }

@@ -96,7 +96,11 @@ static kiln_status list_front_outputs(const Graph *graph, const uint8_t *marks, 
   return KILN_OK;
 }
 
-static bool front_is_worth_lowering(const Graph *graph, const uint8_t *marks) {
+// The state must stay among the front's outputs, and a body that two branches share cannot be divided.
+static bool front_can_be_lowered(const Graph *graph, const Nesting *nesting, const uint8_t *marks) {
+  for (size_t i = 0; i < graph->nodes.count; i++)
+    if (marks[i] == (IN_FRONT | READ_BY_BACK) && (nesting[i].body || graph->nodes.items[i]->op == OP_BODY))
+      return false;
   for (size_t i = graph->outputs.count - (size_t)graph->state_count; i < graph->outputs.count; i++)
     if (!(marks[graph->outputs.items[i].node->index] & IN_FRONT)) return false;
   for (size_t i = 0; i < graph->nodes.count; i++)
@@ -124,7 +128,7 @@ kiln_status graph_cut_at_selection(Graph *graph, SelectionCut *cut) {
   uint8_t *marks = nesting ? HEAP_NEW(uint8_t, graph->nodes.count) : NULL;
   kiln_status status = marks ? KILN_OK : error_status();
   if (marks) mark_front(graph, selected, binders, nesting, marks);
-  if (marks && front_is_worth_lowering(graph, marks)) status = cut_off_back(graph, marks, cut);
+  if (marks && front_can_be_lowered(graph, nesting, marks)) status = cut_off_back(graph, marks, cut);
   free(selected);
   free(binders);
   free(nesting);
