@@ -45,9 +45,14 @@ typedef struct Rectangles {
   float top[BLOCK], left[BLOCK], bottom[BLOCK], right[BLOCK], area[BLOCK];
 } Rectangles;
 
-// A unit of work is one class, or with the classes last, as many as share a cache line.
-static int64_t classes_together(const Node *node) {
-  return node->as.suppress.classes_last ? min64(node->shape.dims[1], BLOCK) : 1;
+enum { MOST_CLASSES_TOGETHER = 6 * BLOCK };
+
+// A unit of work is one class. With the classes last it is a thread's share of them, in whole cache lines, so that the
+// scores are read in as few passes as can be.
+static int64_t classes_together(const Step *step) {
+  const int64_t classes = step->node->shape.dims[1];
+  if (!step->node->as.suppress.classes_last) return 1;
+  return min64(classes, min64(round_up(divide_up(classes, step->parts), BLOCK), MOST_CLASSES_TOGETHER));
 }
 
 static bool accepts_suppress(const Planner *planner, const Node *node) {
@@ -60,7 +65,7 @@ static bool accepts_suppress(const Planner *planner, const Node *node) {
 static kiln_status prepare_suppress(Planner *planner, Step *step) {
   const Node *node = step->node;
   step->parts = planner_parts(planner, (double)node_elements(node->inputs[SUPPRESS_SCORES]));
-  step->scratch_bytes = (size_t)(classes_together(node) * suppress_box_count(node)) * sizeof(uint64_t) +
+  step->scratch_bytes = (size_t)(classes_together(step) * suppress_box_count(node)) * sizeof(uint64_t) +
                         (size_t)divide_up(node->shape.dims[2], BLOCK) * sizeof(Rectangles);
   return KILN_OK;
 }
@@ -76,13 +81,15 @@ static void find_candidates(const float *scores, SuppressStrides strides, int64_
                             float threshold, uint64_t *keys, int64_t *counts) {
   for (int64_t box = 0; box < boxes; box++) {
     const float *own = scores + box * strides.box;
-    if (classes == BLOCK && !any_above(own, threshold)) continue;
     if (strides.box == 1 && box % BLOCK == 0 && box + BLOCK <= boxes && !any_above(own, threshold)) {
       box += BLOCK - 1;
       continue;
     }
-    for (int64_t i = 0; i < classes; i++)
-      if (own[i] > threshold) keys[i * boxes + counts[i]++] = key_of(rank_of(own[i]), box);
+    for (int64_t first = 0; first < classes; first += BLOCK) {
+      if (first + BLOCK <= classes && !any_above(own + first, threshold)) continue;
+      for (int64_t i = first; i < min64(first + BLOCK, classes); i++)
+        if (own[i] > threshold) keys[i * boxes + counts[i]++] = key_of(rank_of(own[i]), box);
+    }
   }
 }
 
@@ -126,13 +133,13 @@ static void run_suppress(const Step *step, const Job *job) {
   const SuppressStrides boxes = suppress_strides(node, SUPPRESS_BOXES),
                         scores = suppress_strides(node, SUPPRESS_SCORES);
   const int64_t classes = node->shape.dims[1], most = node->shape.dims[2], length = suppress_box_count(node);
-  const int64_t together = classes_together(node), groups = divide_up(classes, together);
+  const int64_t together = classes_together(step), groups = divide_up(classes, together);
   int32_t *result = operand_data(&step->output, job);
   uint64_t *keys = job->scratch;
   const IndexRange units = job_range(job, node->shape.dims[0] * groups);
   for (int64_t unit = units.first; unit < units.end; unit++) {
     const int64_t image = unit / groups, first = unit % groups * together, width = min64(together, classes - first);
-    int64_t counts[BLOCK] = {0};
+    int64_t counts[MOST_CLASSES_TOGETHER] = {0};
     find_candidates(inputs[SUPPRESS_SCORES] + image * scores.image + first * scores.class, scores, length, width,
                     *inputs[SUPPRESS_SCORE_THRESHOLD], keys, counts);
     for (int64_t i = 0; i < width; i++)
