@@ -110,7 +110,10 @@ ShortText named_shape_as_text(const kiln_shape *shape, const char *const *size_n
     char number[24] = "N";
     if (shape->dims[axis] != KILN_FREE) snprintf(number, sizeof number, "%" PRId64, shape->dims[axis]);
     const char *size = size_names && size_names[axis] ? size_names[axis] : number;
-    length += (size_t)snprintf(result.text + length, sizeof result.text - length, strchr(size, ' ') ? "%s(%s)" : "%s%s",
+    // A formula needs parentheses, and so does a name such as batch_size. H, L2 and count1 do not.
+    const size_t stem = strncmp(size, "count", strlen("count")) == 0 ? strlen("count") : 1;
+    const bool is_word = *size && size[stem + strspn(size + stem, "0123456789")];
+    length += (size_t)snprintf(result.text + length, sizeof result.text - length, is_word ? "%s(%s)" : "%s%s",
                                axis ? "x" : "", size);
   }
   return result;

@@ -179,18 +179,40 @@ static kiln_status find_allowed(const Chooser *chooser, const Plan *plan, Symbol
   return error_context("no sizes were found that the model takes, so give some with --sizes, or fix them with --shape");
 }
 
+static bool has_any_sizes(const Chooser *chooser) {
+  SymbolValues ones;
+  for (int i = 0; i < MAX_SYMBOLS; i++) ones.of[i] = 1;
+  return satisfy(chooser, &ones);
+}
+
+// Any branch may be taken in a test, so its rules are added too: as many, from the first on, as leave some sizes.
+static kiln_status suit_branches(Chooser *chooser) {
+  SizeRules more;
+  size_t fitting = chooser->rules.count;
+  kiln_status status = graph_find_conditional_rules(chooser->graph, &more);
+  for (size_t i = 0; i < more.count && status == KILN_OK; i++) status = LIST_PUSH(&chooser->rules, more.items[i]);
+  free(more.items);
+  for (size_t most = chooser->rules.count; status == KILN_OK && fitting < most;) {
+    chooser->rules.count = (fitting + most + 1) / 2;
+    if (has_any_sizes(chooser))
+      fitting = chooser->rules.count;
+    else
+      most = chooser->rules.count - 1;
+  }
+  chooser->rules.count = fitting;
+  return status;
+}
+
 // A test on an empty tensor tests nothing, so the rules are made to forbid those, if any sizes are then left.
-static kiln_status forbid_empty_tensors(Chooser *chooser) {
+static kiln_status add_rules_for_tests(Chooser *chooser) {
   const size_t own_rules = chooser->rules.count;
   for (size_t i = 0; i < chooser->graph->outputs.count; i++) {
     const Shape *shape = &chooser->graph->outputs.items[i].node->shape;
     for (int axis = 0; axis < shape->rank; axis++)
       if (size_is_free(shape->dims[axis])) TRY(LIST_PUSH(&chooser->rules, (SizeRule){shape->dims[axis], 1}));
   }
-  SymbolValues ones;
-  for (int i = 0; i < MAX_SYMBOLS; i++) ones.of[i] = 1;
-  if (!satisfy(chooser, &ones)) chooser->rules.count = own_rules;
-  return KILN_OK;
+  if (!has_any_sizes(chooser)) chooser->rules.count = own_rules;
+  return suit_branches(chooser);
 }
 
 static bool is_remarkable(const SymbolValues *symbols, const SymbolValues *least, int symbol) {
@@ -200,7 +222,7 @@ static bool is_remarkable(const SymbolValues *symbols, const SymbolValues *least
 }
 
 static kiln_status choose_awkward(Chooser *chooser, const Plan *plan, bool tiny, SymbolValues *symbols) {
-  TRY(forbid_empty_tensors(chooser));
+  TRY(add_rules_for_tests(chooser));
   SymbolValues least;
   for (int i = 0; i < MAX_SYMBOLS; i++) least.of[i] = 1;
   TRY(find_allowed(chooser, plan, &least));
@@ -243,7 +265,7 @@ static bool has_large_tensor(const Graph *graph, const double *values) {
 static kiln_status choose_typical(Chooser *chooser, const Plan *plan, SymbolValues *symbols) {
   Graph *graph = chooser->graph;
   double *values = ARENA_NEW(&graph->arena, double, graph->sizes->expressions.count);
-  TRY(values ? forbid_empty_tensors(chooser) : error_status());
+  TRY(values ? add_rules_for_tests(chooser) : error_status());
   for (int halvings = 0; halvings <= MOST_HALVINGS; halvings++) {
     for (int i = 0; i < MAX_SYMBOLS; i++) symbols->of[i] = typical_sizes[chooser->free_axes[i]] >> halvings;
     const int32_t samples = graph_samples_symbol(graph);
@@ -278,7 +300,7 @@ kiln_status sizes_widen(const Plan *plan, SymbolValues *least, SymbolValues *gre
   for (int i = BATCH_SYMBOL + 1; i < MAX_SYMBOLS; i++) ones.of[i] = 1, larger.of[i] *= FACTOR;
   Chooser chooser;
   kiln_status status = chooser_open(plan->graph, &chooser);
-  if (status == KILN_OK) status = forbid_empty_tensors(&chooser);
+  if (status == KILN_OK) status = add_rules_for_tests(&chooser);
   if (status == KILN_OK) move_if_allowed(&chooser, ones, least);
   if (status == KILN_OK) move_if_allowed(&chooser, larger, greatest);
   chooser_close(&chooser);

@@ -43,9 +43,10 @@ static kiln_status read_symbols(const SizeTable *sizes, const Port *port, const 
     const int32_t symbol = size_symbol_number(sizes, port->node->shape.dims[axis]);
     if (symbol < 0) continue;
     const long long value = given->dims[axis];
-    if (value < 1 || value > INT32_MAX)
-      return fail(KILN_ERROR_SHAPE, "%s is %lld, but a free size must be from 1 to %d", sizes->names[symbol], value,
-                  INT32_MAX);
+    const int least = (int)size_least(sizes, port->node->shape.dims[axis]);
+    if (value < least || value > INT32_MAX)
+      return fail(KILN_ERROR_SHAPE, "%s is %lld, but a free size must be from %d to %d", sizes->names[symbol], value,
+                  least, INT32_MAX);
     if (givers[symbol] && value != symbols->of[symbol])
       return fail(KILN_ERROR_SHAPE, "%s is %lld on axis %d, but %lld in input %s, and the two must be equal",
                   sizes->names[symbol], value, axis, (long long)symbols->of[symbol], givers[symbol]);

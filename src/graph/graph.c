@@ -212,8 +212,10 @@ bool graph_has_free_batch(const Graph *graph) {
 
 int32_t graph_samples_symbol(const Graph *graph) {
   for (size_t i = 0; i < graph->inputs.count; i++) {
-    const int32_t symbol = size_symbol_number(graph->sizes, graph->inputs.items[i].node->shape.dims[0]);
-    if (symbol > 0 && strcmp(graph->sizes->names[symbol], "n") == 0) return symbol;
+    const Shape *shape = &graph->inputs.items[i].node->shape;
+    const int32_t symbol = size_symbol_number(graph->sizes, shape->dims[0]);
+    const char *name = symbol > 0 ? graph->sizes->names[symbol] : NULL;
+    if (name && (strcmp(name, "n") == 0 || strstr(name, "batch") || shape->rank == 4)) return symbol;
   }
   return 0;
 }

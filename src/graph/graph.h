@@ -70,8 +70,8 @@ Graph *graph_copy(const Graph *graph, int64_t batch);
 // The same with `values` for the free sizes of shapes, and no table. It is for graph_bind.
 Graph *graph_copy_at(const Graph *graph, const double *values, int64_t batch);
 bool graph_has_free_batch(const Graph *graph);
-// A model that loops over its batch, or counts across it, has that as an ordinary free size, which is named n. This
-// gives its symbol, or 0.
+// A model that loops over its batch, or counts across it, has that as an ordinary free size. This gives its symbol, or
+// 0. It is a first axis that is named n, or that a file has named as a batch, or that counts images.
 int32_t graph_samples_symbol(const Graph *graph);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/limits.h"
 #include "base/numbers.h"
@@ -104,13 +105,16 @@ kiln_status shape_check_free(SizeTable *sizes, const Shape *shape) {
   return shape_check(&least);
 }
 
+static bool is_word(const char *name) { return name[1 + strspn(name + 1, "0123456789")] != 0; }
+
 ShapeText shape_text_in(const SizeTable *sizes, const Shape *shape) {
   ShapeText result = {"scalar"};
   size_t length = 0;
   for (int axis = 0; axis < shape->rank && axis < MAX_RANK && length < sizeof result.text; axis++) {
     const Dim dim = shape_dim(shape, axis);
-    const bool has_parentheses = size_expression(sizes, dim.size) && size_symbol_number(sizes, dim.size) < 0 &&
-                                 size_count_number(sizes, dim.size) < 0;
+    // A formula needs them, and so does a name such as batch_size, whose letters would run into the x.
+    const bool has_parentheses = size_expression(sizes, dim.size) && size_count_number(sizes, dim.size) < 0 &&
+                                 (size_symbol_number(sizes, dim.size) < 0 || is_word(size_text(sizes, dim.size).text));
     length += (size_t)snprintf(
         result.text + length, sizeof result.text - length, has_parentheses ? "%s(%s)%s" : "%s%s%s", axis ? "x" : "",
         dim.batched && dim.size == 1 ? "" : size_text(sizes, dim.size).text, dim.batched ? "N" : "");

@@ -55,7 +55,7 @@ kiln_status size_state_truth(SizeTable *sizes, Size truth, const char *layer) {
   return size_state_rule(sizes, rule);
 }
 
-kiln_status graph_find_rules(Graph *graph, SizeRules *rules) {
+static kiln_status find_rules(Graph *graph, bool conditional, SizeRules *rules) {
   SizeTable *sizes = graph->sizes;
   kiln_status status = KILN_OK;
   *rules = (SizeRules){0};
@@ -63,7 +63,7 @@ kiln_status graph_find_rules(Graph *graph, SizeRules *rules) {
   if (graph_has_bodies(graph) && !(nesting = graph_find_nesting(graph))) return error_status();
   sizes->rules = rules;
   for (size_t i = 0, named = 0; i < graph->nodes.count && status == KILN_OK; i++) {
-    if (nesting && nesting[i].is_conditional) continue;  // its partition has its rules
+    if ((nesting && nesting[i].is_conditional) != conditional) continue;
     Node node = *graph->nodes.items[i];
     status = node_infer(sizes, &node);
     if (!sizes->rules) status = fail_memory();
@@ -71,10 +71,13 @@ kiln_status graph_find_rules(Graph *graph, SizeRules *rules) {
   }
   sizes->rules = NULL;
   free(nesting);
-  for (size_t i = 0; i < sizes->stated.count && status == KILN_OK; i++)
+  for (size_t i = 0; i < sizes->stated.count && !conditional && status == KILN_OK; i++)
     status = LIST_PUSH(rules, sizes->stated.items[i]);
   return status;
 }
+
+kiln_status graph_find_rules(Graph *graph, SizeRules *rules) { return find_rules(graph, false, rules); }
+kiln_status graph_find_conditional_rules(Graph *graph, SizeRules *rules) { return find_rules(graph, true, rules); }
 
 // ---- Checking
 
@@ -246,6 +249,11 @@ kiln_status size_rules_satisfy(const SizeTable *sizes, const SizeRules *rules, S
     const int64_t found =
         nearest_allowed(&trial, UINT32_MAX >> (MAX_SYMBOLS - 1 - symbol), symbol, symbols->of[symbol]);
     trial.symbols.of[symbol] = found ? found : symbols->of[symbol];
+  }
+  // An earlier symbol may follow from later ones, as a mask's length is the sum of a cache's and the new tokens'.
+  for (int symbol = sizes->symbol_count - 1; symbol > BATCH_SYMBOL && first_broken(&trial, UINT32_MAX); symbol--) {
+    const int64_t wanted = trial.symbols.of[symbol], found = nearest_allowed(&trial, UINT32_MAX, symbol, wanted);
+    trial.symbols.of[symbol] = found ? found : wanted;
   }
   const kiln_status status = size_rules_check(sizes, rules, &trial.symbols, trial.values);
   free(trial.values);

@@ -6,6 +6,8 @@
 
 // Lists what the graph's ops need of its free sizes and could not be shown to hold always. Free the list's items.
 kiln_status graph_find_rules(Graph *graph, SizeRules *rules);
+// Lists instead the rules of what lies in loops and branches, which hold only in the runs that get there.
+kiln_status graph_find_conditional_rules(Graph *graph, SizeRules *rules);
 
 // Puts them all in words, such as "H must be a multiple of 16; W must be at least 3". `text` must be empty.
 kiln_status graph_describe_rules(Graph *graph, Writer *text);

@@ -70,7 +70,7 @@ static Enclosure enclose_whole(const SizeTable *sizes, const SizeExpression *e) 
   const Enclosure x = without_symbol(a), y = without_symbol(b);
   const bool by_number = y.low == y.high;
   switch (e->op) {
-    case SIZE_SYMBOL: return (Enclosure){(int32_t)e->number, 1, 0, 0};
+    case SIZE_SYMBOL: return e->operands[0] ? between(0, INT32_MAX) : (Enclosure){(int32_t)e->number, 1, 0, 0};
     case SIZE_NUMBER: return between(e->number, e->number);
     case SIZE_ADD: return enclose_sum(a, b);
     case SIZE_MULTIPLY: return by_number ? scaled(a, y.low) : enclose_either(scaled(x, y.low), scaled(x, y.high));
@@ -191,18 +191,25 @@ kiln_status sizes_copy(const SizeTable *from, SizeTable *to) {
 
 // ---- Symbols and numbers
 
-Size size_symbol(SizeTable *sizes, const char *name) {
+static Size find_symbol(SizeTable *sizes, const char *name, bool may_be_zero) {
   if (!sizes->symbol_count) sizes->names[sizes->symbol_count++] = "N";
   int32_t number = 0;
   while (number < sizes->symbol_count && strcmp(sizes->names[number], name) != 0) number++;
   if (number == MAX_SYMBOLS) return SIZE_UNKNOWN;
-  if (number == sizes->symbol_count) {
+  SizeExpression symbol = {SIZE_SYMBOL, KILN_INT64, {true}, number};
+  if (number < sizes->symbol_count) {
+    const Key key = key_of(&symbol);
+    may_be_zero = table_find(&sizes->by_key, &key, sizeof key) != NULL;
+  } else {
     if (!(sizes->names[number] = arena_string(&sizes->by_key.keys, name))) return SIZE_UNKNOWN;
     sizes->symbol_count++;
   }
-  return sizes_intern(sizes, (SizeExpression){SIZE_SYMBOL, KILN_INT64, .number = number});
+  symbol.operands[0] = may_be_zero;
+  return sizes_intern(sizes, symbol);
 }
 
+Size size_symbol(SizeTable *sizes, const char *name) { return find_symbol(sizes, name, false); }
+Size size_symbol_from_zero(SizeTable *sizes, const char *name) { return find_symbol(sizes, name, true); }
 Size size_batch(SizeTable *sizes) { return size_symbol(sizes, "N"); }
 
 int32_t size_symbol_number(const SizeTable *sizes, Size size) {

@@ -40,7 +40,7 @@ static inline bool size_looks_like_handle(Size size) {
 // Plans store these numbers, so new ones go at the end. A model's shape arithmetic may pass through reals, as in
 // int(0.7 * height), and those round to their type at each step as they do in the model.
 typedef enum SizeOp {
-  SIZE_SYMBOL,  // `number` says which
+  SIZE_SYMBOL,  // `number` says which, and the first operand is 1 if it may be 0
   SIZE_NUMBER,  // one that a plain Size cannot hold
   SIZE_ADD,
   SIZE_MULTIPLY,
@@ -120,6 +120,8 @@ static inline bool size_is_valid(const SizeTable *sizes, Size size) {
 
 // The symbol of that name, which is made if it is new. It stands for any size from 1 up.
 Size size_symbol(SizeTable *sizes, const char *name);
+// The same, but a new one may be 0 too, as the length of a cache is at first.
+Size size_symbol_from_zero(SizeTable *sizes, const char *name);
 Size size_batch(SizeTable *sizes);
 int32_t size_symbol_number(const SizeTable *sizes, Size size);  // -1 unless it is a symbol alone
 uint32_t size_symbols(const SizeTable *sizes, Size size);

@@ -76,21 +76,9 @@ static int64_t batch_to_fix(const Importer *importer) {
   return batches && batches[0] > 0 ? batches[0] : 1;
 }
 
-// A first axis along which samples meet may be time, or a list of boxes, and can then stay free as an ordinary size.
-// That is no use where the data or the file gives its size, nor for pictures, which are fed as a batch.
-static bool imports_without_batch(const ModelFormat *format, Importer untried, Importer *failed) {
-  const PortList *inputs = &failed->graph->inputs;
-  if (!format->names_free_sizes || failed->likely_batch || !inputs->count || inputs->items[0].node->shape.rank >= 4)
-    return false;
-  untried.has_no_batch = true;
-  const bool fits = attempt(format, &untried) == KILN_OK;
-  import_free(fits ? failed : &untried);
-  if (fits) *failed = untried;
-  return fits;
-}
-
 // A model that loops over its batch, or counts across it, is cut at run time anyway. It takes any batch, as the size n.
-// Any other is faster with a fixed one. The data, where there is some, fixes the batch as well as anything can.
+// Any other is faster with a fixed one, unless its format does not say that a first axis is a batch: that may then be
+// time, or a list of boxes. The data, where there is some, fixes the batch as well as anything can.
 static bool imports_with_batch_as_size(const ModelFormat *format, Importer untried, Importer *failed) {
   if (failed->likely_batch && untried.options->sample_shapes) return false;
   kiln_build_options quiet = *untried.options;
@@ -101,9 +89,9 @@ static bool imports_with_batch_as_size(const ModelFormat *format, Importer untri
   untried.batch_is_a_size = true;
   Importer trial = untried;
   trial.options = &quiet;
-  const bool is_cut = attempt(format, &trial) == KILN_OK && graph_has_cuts(trial.graph);
+  const bool gains = attempt(format, &trial) == KILN_OK && (format->names_free_sizes || graph_has_cuts(trial.graph));
   import_free(&trial);
-  const bool fits = is_cut && attempt(format, &untried) == KILN_OK;  // now with its notices
+  const bool fits = gains && attempt(format, &untried) == KILN_OK;  // now with its notices
   import_free(fits ? failed : &untried);
   if (fits) *failed = untried;
   return fits;
@@ -118,8 +106,7 @@ static kiln_status import_with(const ModelFormat *format, Importer *importer) {
   const ErrorState first = *kiln_internal_error();
   const bool blamed = status == STATUS_NEEDS_FIXED_BATCH;
   if (!blamed && !(status == KILN_ERROR_SHAPE && graph_has_free_batch(importer->graph))) return status;
-  if (imports_without_batch(format, fixed, importer) || (blamed && imports_with_batch_as_size(format, fixed, importer)))
-    return KILN_OK;
+  if ((blamed || format->names_free_sizes) && imports_with_batch_as_size(format, fixed, importer)) return KILN_OK;
 
   fixed.fixed_batch = batch_to_fix(importer);
   graph_free(importer->graph);

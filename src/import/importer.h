@@ -31,9 +31,7 @@ typedef struct Importer {
   // With --input-layout nchw, a shape from the user that fits an input either way is first taken for a transpose of the
   // model's own. On the second try this is set, and it is taken for the model's own.
   bool shapes_are_the_models;
-  bool has_no_batch;     // on the second try of a format with `names_free_sizes`: a first axis is a free size like any
-                         // other
-  bool batch_is_a_size;  // on another try: the batch is the free size n, and that of a second input n2
+  bool batch_is_a_size;  // on another try: the batch is an ordinary free size, under the file's name or else n
   Graph *graph;
 
   const char *format;  // set by the importer, for people: "Keras 2.0.5 HDF5"
@@ -63,6 +61,7 @@ typedef struct DeclaredShape {
   int rank;                     // -1 when even that is unknown
   int64_t dims[MAX_RANK];       // -1 where free
   const char *names[MAX_RANK];  // of the free sizes that the file names; equal names are equal sizes
+  uint32_t may_be_empty;        // a bit for each axis that the model appends to, whose free size may then be 0
 } DeclaredShape;
 
 // The planar shape that the user or the data gave an input.

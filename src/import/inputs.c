@@ -39,7 +39,7 @@ static bool fits(const DeclaredShape *declared, const Shape *shape) {
 }
 
 static kiln_status shape_from_user(Importer *importer, const DeclaredShape *declared, const char *value, Shape *shape) {
-  TRY(import_read_shape(importer, value, shape));
+  TRY(import_read_shape(importer, declared, value, shape));
   return fits(declared, shape) ? KILN_OK : fail_declared(declared, "but --shape says ", value, "");
 }
 
@@ -98,11 +98,13 @@ static kiln_status settle_batch(Importer *importer, int64_t size, Shape *shape) 
   return KILN_OK;
 }
 
-// Each input gets a symbol of its own, n, n2 and so on, since a file does not say that two have as many rows.
-static kiln_status make_batch_a_size(Importer *importer, Shape *shape) {
-  DeclaredShape named = {1};
-  const int number = ++importer->batch_sizes;
-  if (!(named.names[0] = number == 1 ? "n" : arena_printf(&importer->arena, "n%d", number))) return error_status();
+// Unless the file names it, each input gets a symbol of its own, n, n2 and so on, since two may differ in their rows.
+static kiln_status make_batch_a_size(Importer *importer, const DeclaredShape *declared, Shape *shape) {
+  DeclaredShape named = {1, .names = {declared->names[0]}};
+  if (!named.names[0]) {
+    const int number = ++importer->batch_sizes;
+    if (!(named.names[0] = number == 1 ? "n" : arena_printf(&importer->arena, "n%d", number))) return error_status();
+  }
   Shape first = SHAPE(SIZE_UNKNOWN);
   TRY(import_name_free_sizes(importer, &named, &first));
   shape_set(shape, 0, shape_dim(&first, 0));
@@ -116,8 +118,7 @@ static kiln_status settle_shape(Importer *importer, const char *name, const Decl
   Shape sample;
   TRY(read_sample(declared, data, &sample));
   TRY(given ? shape_from_user(importer, declared, given, shape) : shape_from_file(declared, data, &sample, shape));
-  if (importer->has_no_batch && shape->batched) shape_set(shape, 0, (Dim){SIZE_UNKNOWN, false});
-  if (importer->batch_is_a_size && shape->batched) TRY(make_batch_a_size(importer, shape));
+  if (importer->batch_is_a_size && shape->batched) TRY(make_batch_a_size(importer, declared, shape));
   TRY(import_name_free_sizes(importer, declared, shape));
   if (!shape->batched) return KILN_OK;
   return settle_batch(importer, sample.rank > 0 ? sample.dims[0] : is_free(declared, 0) ? 0 : declared->dims[0], shape);
@@ -126,7 +127,7 @@ static kiln_status settle_shape(Importer *importer, const char *name, const Decl
 // The shape that the user gives an input, or that its data gives sizes that the file leaves free. Else its rank is -1.
 static kiln_status read_given_shape(Importer *importer, const char *name, const DeclaredShape *declared, Shape *given) {
   const char *value = assignments_find(importer->options->shapes, name, true);
-  if (value) return import_read_shape(importer, value, given);
+  if (value) return import_read_shape(importer, declared, value, given);
   const bool is_open = is_free(declared, 1) || is_free(declared, 2) || is_free(declared, 3);
   return read_sample(declared, is_open ? assignments_find(importer->options->sample_shapes, name, true) : NULL, given);
 }

@@ -18,15 +18,17 @@ static bool user_wrote(const Importer *importer, char letter, int first_axis) {
   return false;
 }
 
-static kiln_status make_symbol(Importer *importer, const char *name, Size *size) {
-  *size = size_symbol(importer->graph->sizes, name);
+static kiln_status make_symbol(Importer *importer, const char *name, const DeclaredShape *declared, int axis,
+                               Shape *shape) {
+  Size *size = &shape->dims[axis];
+  *size = (declared->may_be_empty >> axis & 1 ? size_symbol_from_zero : size_symbol)(importer->graph->sizes, name);
   if (*size != SIZE_UNKNOWN) return KILN_OK;
   return fail(KILN_ERROR_LIMIT, "the inputs are over the limit of %d free sizes; fix some with --shape",
               MAX_SYMBOLS - 1);
 }
 
 // The batch can only be a first axis. So an N on any other, as in LxNx8, is an ordinary size, and its symbol is n.
-kiln_status import_read_shape(Importer *importer, const char *value, Shape *shape) {
+kiln_status import_read_shape(Importer *importer, const DeclaredShape *declared, const char *value, Shape *shape) {
   WrittenShape written;
   TRY(assignment_parse_free_shape(value, &written));
   *shape = written.shape;
@@ -37,7 +39,7 @@ kiln_status import_read_shape(Importer *importer, const char *value, Shape *shap
     else if (letter == 'N' && !user_wrote(importer, 'N', 1))
       shape_set(shape, axis, (Dim){1, true});
     else if (letter)
-      TRY(make_symbol(importer, letter == 'N' ? "n" : (char[]){letter, 0}, &shape->dims[axis]));
+      TRY(make_symbol(importer, letter == 'N' ? "n" : (char[]){letter, 0}, declared, axis, shape));
   }
   return KILN_OK;
 }
@@ -61,11 +63,11 @@ kiln_status import_name_free_sizes(Importer *importer, const DeclaredShape *decl
   for (int axis = 0; axis < shape->rank; axis++) {
     const char *own = declared->names[axis];
     if (shape->dims[axis] == SIZE_UNKNOWN && own)
-      TRY(make_symbol(importer, strcmp(own, "N") == 0 ? "n" : own, &shape->dims[axis]));
+      TRY(make_symbol(importer, strcmp(own, "N") == 0 ? "n" : own, declared, axis, shape));
     if (shape->dims[axis] != SIZE_UNKNOWN) continue;
     char name[16] = {usual_letter(shape, axis)};
     for (int number = 2; is_taken(importer, name); number++) snprintf(name + 1, sizeof name - 1, "%d", number);
-    TRY(make_symbol(importer, name, &shape->dims[axis]));
+    TRY(make_symbol(importer, name, declared, axis, shape));
   }
   return KILN_OK;
 }

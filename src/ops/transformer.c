@@ -66,6 +66,18 @@ Node *op_attend(Graph *graph, Node *query, Node *key, Node *value, const Attendi
   return op_matmul(graph, weights, op_share_heads(graph, value, query));
 }
 
+// Each place in the cache looks up the step that is written there, if there is one.
+Node *op_write_cache(Graph *graph, Node *cache, Node *update, Node *first, int axis) {
+  Size room, steps;
+  TRY_OR_NULL(axis_size(cache, axis, &room));
+  TRY_OR_NULL(axis_size(update, axis, &steps));
+  Node *step = op_subtract(graph, op_iota(graph, room), op_expand_dims(graph, first, 1));
+  step = op_binary(graph, MAP_MODULO, step, op_size(graph, room));
+  Node *written = op_gather(graph, op_move_axis(graph, update, axis, 1), step, 1, 1);
+  Node *is_written = op_append_axes(graph, op_binary(graph, MAP_LESS, step, op_size(graph, steps)), cache->shape.rank);
+  return op_select(graph, op_move_axis(graph, is_written, 1, axis), op_move_axis(graph, written, 1, axis), cache);
+}
+
 Node *op_rotate_pairs(Graph *graph, Node *x, Node *cosines, Node *sines, bool interleaved) {
   int64_t pairs, size;
   TRY_OR_NULL(fixed_axis_size(cosines, -1, &pairs));

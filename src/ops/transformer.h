@@ -31,6 +31,9 @@ typedef enum AttentionStage { STAGE_SCALED, STAGE_CAPPED, STAGE_MASKED, STAGE_WE
 // Keys and values may have fewer heads than the queries. `stages`, if it is not NULL, gets the scores at each stage.
 Node *op_attend(Graph *graph, Node *query, Node *key, Node *value, const Attending *attending, Node **stages);
 
+// Writes each sample's update into its cache along the axis, from its own position `first[n]` on and round the end.
+Node *op_write_cache(Graph *graph, Node *cache, Node *update, Node *first, int axis);
+
 // Rotary position embedding. It turns pairs from the first 2 * k elements of the last axis, where the cosines and sines
 // broadcast to [..., k]. A pair is two neighbours if `interleaved`, and otherwise lies k apart.
 Node *op_rotate_pairs(Graph *graph, Node *x, Node *cosines, Node *sines, bool interleaved);

@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 #include "import/onnx/attributes.h"
-#include "ops/checked.h"
+#include "ops/control_flow.h"
 
 void onnx_evaluator_free(OnnxEvaluator *evaluator) {
   table_free(&evaluator->storage.files);
@@ -76,13 +76,29 @@ kiln_status onnx_decode(OnnxEvaluator *evaluator, Span tensor, bool is_sparse, O
   return KILN_OK;
 }
 
+// Brings a value from an outer scope into this one's body.
+static kiln_status capture(const OnnxScope *scope, OnnxValue *value) {
+  Graph *graph = scope->evaluator->importer->graph;
+  value->as_real = NULL;
+  if (value->kind == ONNX_LIST) return fail(KILN_ERROR_UNSUPPORTED, ONNX_ONLY_LISTS);
+  if (value->tensor && !(value->tensor = op_capture(graph, scope->body, value->tensor))) return error_status();
+  if (!value->count) return KILN_OK;
+  TRY(onnx_spend(scope->evaluator, value->count));
+  Node **items = ARENA_NEW(&scope->evaluator->arena, Node *, value->count);
+  for (size_t i = 0; items && i < value->count; i++)
+    if (!(items[i] = op_capture(graph, scope->body, value->items[i]))) return error_status();
+  value->items = items;
+  return items ? KILN_OK : error_status();
+}
+
 kiln_status onnx_scope_value(const OnnxScope *scope, const OnnxName *name, OnnxValue *value) {
+  const OnnxScope *owner = scope;
   *value = (OnnxValue){ONNX_ABSENT};
   if (!name) return KILN_OK;
-  while (scope->graph != name->graph && scope->outer) scope = scope->outer;
-  if (scope->graph == name->graph && scope->values[name->index].kind != ONNX_UNSET) {
-    *value = scope->values[name->index];
-    return KILN_OK;
+  while (owner->graph != name->graph && owner->outer) owner = owner->outer;
+  if (owner->graph == name->graph && owner->values[name->index].kind != ONNX_UNSET) {
+    *value = owner->values[name->index];
+    return owner->body == scope->body ? KILN_OK : capture(scope, value);
   }
   if (!name->initializer.size) return fail(KILN_ERROR_FORMAT, "the tensor %s has no value here", name->text);
   return onnx_decode(scope->evaluator, name->initializer, name->is_sparse, value) == KILN_OK
@@ -108,13 +124,17 @@ static kiln_status run_body(OnnxScope *scope, const OnnxValue *inputs, size_t co
   return KILN_OK;
 }
 
-kiln_status onnx_run_subgraph(OnnxCall *call, const OnnxGraph *graph, Node *only_if, const OnnxValue *inputs,
-                              OnnxValue *outputs) {
+kiln_status onnx_run_subgraph(OnnxCall *call, const OnnxGraph *graph, Node *body, Node *only_if,
+                              const OnnxValue *inputs, OnnxValue *outputs) {
+  const char *layer = call->graph->layer;
   OnnxScope scope;
   kiln_status status = onnx_scope_open(call->scope->evaluator, call->scope, graph, &scope);
-  if (status == KILN_OK && only_if) status = only_if_also(call->graph, &scope.only_if, only_if);
+  scope.repeats |= strcmp(call->node->kind, "If") != 0;
+  scope.body = body;
+  scope.only_if = only_if;
   if (status == KILN_OK) status = run_body(&scope, inputs, graph->inputs.count, NULL, outputs);
   onnx_scope_close(&scope);
+  call->graph->layer = layer;
   for (size_t i = 0; status == KILN_OK && i < graph->outputs.count; i++)
     call->has_failed |= outputs[i].kind == ONNX_FAILED;
   return call->has_failed ? KILN_ERROR_UNSUPPORTED : status;
@@ -127,6 +147,7 @@ static kiln_status call_function(const OnnxCall *call, const OnnxFunction *funct
   OnnxScope scope;
   kiln_status status = onnx_scope_open(call->scope->evaluator, call->scope, body, &scope);
   scope.outer = NULL;
+  scope.caller = call->graph->layer;
   scope.opset = function->opset;
   scope.arguments = call->attributes;
   scope.defaults = function->defaults;
@@ -149,13 +170,21 @@ static void resolve_attributes(const OnnxScope *scope, const OnnxNode *node, Onn
   }
 }
 
-static const char *layer_name(const OnnxNode *node) {
-  for (size_t i = 0; i < node->outputs.count; i++)
-    if (node->outputs.items[i]) return node->outputs.items[i]->text;
-  return node->name;
+// Outside loops each node is a layer, under the name of its first result, after that of the call that it lies in.
+static kiln_status begin_layer(const OnnxCall *call) {
+  enum { LONGEST_PART = 100 };
+  const OnnxNode *node = call->node;
+  const char *name = node->name, *caller = call->scope->caller;
+  for (size_t i = node->outputs.count; i-- > 0;)
+    if (node->outputs.items[i]) name = node->outputs.items[i]->text;
+  if (!caller) return graph_begin_layer(call->graph, name);
+  const size_t length = strlen(caller);
+  caller += length > LONGEST_PART ? length - LONGEST_PART : 0;
+  call->graph->layer = arena_printf(&call->graph->arena, "%s/%.*s", caller, LONGEST_PART, name);
+  return call->graph->layer ? KILN_OK : error_status();
 }
 
-// The main graph's nodes are the model's layers, under the names of their results. Constant arithmetic is not listed.
+// Arithmetic on constants and sizes is not listed.
 static kiln_status record_layer(const OnnxCall *call) {
   Node *result = call->results[0].tensor;
   if (result && node_is_known(result)) return KILN_OK;
@@ -165,15 +194,15 @@ static kiln_status record_layer(const OnnxCall *call) {
     if (operand && node_is_constant(operand) && node_is_real(operand) && operand->shape.rank)
       parameters += node_elements(operand);
   }
-  return import_layer(call->scope->evaluator->importer, layer_name(call->node), call->node->kind, result, parameters);
+  return import_layer(call->scope->evaluator->importer, call->graph->layer, call->node->kind, result, parameters);
 }
 
 // A function of the model's own comes first, since it may have the name of one of Kiln's ops and another meaning.
 static kiln_status evaluate(OnnxCall *call) {
   OnnxEvaluator *evaluator = call->scope->evaluator;
   const OnnxNode *node = call->node;
-  const bool is_layer = call->scope->depth == 1;
-  if (is_layer) TRY(graph_begin_layer(call->graph, layer_name(node)));
+  const bool is_layer = !call->scope->repeats;
+  if (is_layer) TRY(begin_layer(call));
   for (int i = 0; i < call->count || i < ONNX_MOST_NAMED_INPUTS; i++) {
     TRY(onnx_scope_value(call->scope, i < call->count ? node->inputs.items[i] : NULL, &call->operands[i]));
     call->in[i] = call->operands[i].tensor;
@@ -185,7 +214,7 @@ static kiln_status evaluate(OnnxCall *call) {
   if (call->has_failed) return KILN_ERROR_UNSUPPORTED;
   resolve_attributes(call->scope, node, &call->attributes);
   TRY(function ? call_function(call, function) : onnx_lower(row, call));
-  return is_layer ? record_layer(call) : KILN_OK;
+  return is_layer && !function ? record_layer(call) : KILN_OK;
 }
 
 static kiln_status evaluate_into_scope(OnnxScope *scope, OnnxCall *call) {

@@ -15,6 +15,7 @@ typedef enum OnnxValueKind {
   ONNX_ABSENT,  // an input that is left out, or an optional with no element
   ONNX_TENSOR,
   ONNX_SEQUENCE,
+  ONNX_LIST,  // a sequence that a loop in the graph appends to. Its items are those that one iteration adds
   ONNX_FAILED
 } OnnxValueKind;
 
@@ -25,7 +26,12 @@ typedef struct OnnxValue {
   Node *as_real;       // for integers that were computed as float32, that node, which saves casting them back
   Node *const *items;  // a sequence's tensors
   size_t count;
+  Node *loop;  // of a list, once it has left the body
 } OnnxValue;
+
+#define ONNX_ONLY_LISTS                                                                                             \
+  "where a loop's length is not known, a sequence must start empty, gain one tensor at its end in each iteration, " \
+  "and then be concatenated"
 
 static inline OnnxValue onnx_tensor_value(Node *tensor) {
   return (OnnxValue){ONNX_TENSOR, onnx_type_number(tensor->type), tensor};
@@ -57,8 +63,11 @@ typedef struct OnnxScope {
   bool *needed;
   int64_t opset;
   int depth;
+  const char *caller;                  // the layer that called the function that it lies in, or NULL
+  bool repeats;                        // it lies in a loop, which is one layer
   OnnxAttributes arguments, defaults;  // of the function that it lies in
-  Node *only_if;                       // whether it really runs, as ops/checked.h takes it
+  Node *body;                          // of the loop or the branch in the graph that it lies in, or NULL
+  Node *only_if;  // in a branch its condition, so that what would fail the build fails only the runs that take it
 } OnnxScope;
 
 void onnx_evaluator_free(OnnxEvaluator *evaluator);
@@ -76,12 +85,18 @@ kiln_status onnx_scope_value(const OnnxScope *scope, const OnnxName *name, OnnxV
 // A TensorProto or a SparseTensorProto of the file, which is decoded only once.
 kiln_status onnx_decode(OnnxEvaluator *evaluator, Span tensor, bool is_sparse, OnnxValue *value);
 
+// Sets `declared->may_be_empty` for an input of the main graph (caches.c).
+kiln_status onnx_find_cache_axes(OnnxEvaluator *evaluator, const OnnxName *input, DeclaredShape *declared);
+
 // ---- problems.c
 
 // Notes the recorded error as the node's, and gives KILN_OK if the walk can go on.
 kiln_status onnx_note_problem(OnnxEvaluator *evaluator, const OnnxNode *node);
 // Notes the node if its op is unknown, and all such nodes in the graphs that it holds or calls.
 kiln_status onnx_note_unknown_ops(OnnxEvaluator *evaluator, const OnnxNode *node, int depth);
+// If the problems from number `first` on are all shapes that no batch and no fixed size would make fit, it forgets them
+// and gives the first one's message. Otherwise it gives NULL.
+const char *onnx_forget_misfits(OnnxEvaluator *evaluator, size_t first);
 // Fails if any of the outputs has failed. It lists every unsupported node, with a cut that would avoid them all.
 kiln_status onnx_report_problems(const OnnxScope *scope, OnnxNames outputs);
 

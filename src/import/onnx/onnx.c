@@ -64,6 +64,7 @@ static kiln_status feed_as_declared(OnnxScope *scope, const OnnxName *name) {
   DeclaredShape declared;
   if (read_declared(&scope->evaluator->arena, name->type, &element, &declared) != KILN_OK)
     return error_context("input %s", name->text);
+  TRY(onnx_find_cache_axes(scope->evaluator, name, &declared));
   return feed(scope, name, element, &declared);
 }
 
@@ -82,7 +83,7 @@ static kiln_status feed_own_inputs(OnnxScope *scope, bool only_needed) {
 static bool infer_declared(const OnnxScope *real, OnnxName *name, OnnxType *element, DeclaredShape *declared) {
   const Importer *original = real->evaluator->importer;
   const kiln_build_options no_options = {0};
-  Importer importer = {original->path, .options = &no_options, .has_no_batch = true, .graph = graph_create()};
+  Importer importer = {original->path, .options = &no_options, .batch_is_a_size = true, .graph = graph_create()};
   OnnxEvaluator evaluator = {&importer, real->evaluator->model, {original->path}};
   OnnxScope scope = {0};
   OnnxValue value = {0};

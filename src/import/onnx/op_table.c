@@ -3,13 +3,31 @@
 
 #include <string.h>
 
-static const OnnxOp *const families[] = {
-    onnx_source_ops,       onnx_elementwise_ops,   onnx_shape_ops,           onnx_movement_ops,
-    onnx_indexing_ops,     onnx_activation_ops,    onnx_convolution_ops,     onnx_product_ops,
-    onnx_reduction_ops,    onnx_normalization_ops, onnx_pooling_ops,         onnx_resize_ops,
-    onnx_quantization_ops, onnx_recurrent_ops,     onnx_attention_ops,       onnx_sampling_ops,
-    onnx_loss_ops,         onnx_signal_ops,        onnx_sequence_ops,        onnx_control_ops,
-    onnx_selection_ops,    onnx_fused_ops,         onnx_fused_attention_ops, onnx_quantized_operator_ops};
+static const OnnxOp *const families[] = {onnx_source_ops,
+                                         onnx_elementwise_ops,
+                                         onnx_shape_ops,
+                                         onnx_movement_ops,
+                                         onnx_indexing_ops,
+                                         onnx_activation_ops,
+                                         onnx_convolution_ops,
+                                         onnx_product_ops,
+                                         onnx_reduction_ops,
+                                         onnx_normalization_ops,
+                                         onnx_pooling_ops,
+                                         onnx_resize_ops,
+                                         onnx_quantization_ops,
+                                         onnx_recurrent_ops,
+                                         onnx_attention_ops,
+                                         onnx_sampling_ops,
+                                         onnx_loss_ops,
+                                         onnx_signal_ops,
+                                         onnx_sequence_ops,
+                                         onnx_branch_ops,
+                                         onnx_loop_ops,
+                                         onnx_selection_ops,
+                                         onnx_fused_ops,
+                                         onnx_fused_attention_ops,
+                                         onnx_quantized_operator_ops};
 
 const OnnxOp *onnx_op_at(size_t index) {
   for (size_t family = 0; family < COUNT_OF(families); family++)
@@ -41,7 +59,7 @@ static kiln_status check_inputs(const OnnxOp *row, const OnnxCall *call) {
   for (int i = 0; i < required; i++)
     if (call->operands[i].kind == ONNX_ABSENT) return fail(KILN_ERROR_FORMAT, "its input %d is missing", i + 1);
   for (int i = 0; row->lower && i < call->count; i++)
-    if (call->operands[i].kind == ONNX_SEQUENCE)
+    if (call->operands[i].kind == ONNX_SEQUENCE || call->operands[i].kind == ONNX_LIST)
       return fail(KILN_ERROR_FORMAT, "its input %d is a sequence, where a tensor is needed", i + 1);
   return KILN_OK;
 }

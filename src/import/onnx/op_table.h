@@ -42,7 +42,7 @@ extern const OnnxOp onnx_elementwise_ops[], onnx_activation_ops[], onnx_source_o
     onnx_movement_ops[], onnx_indexing_ops[], onnx_reduction_ops[], onnx_product_ops[], onnx_convolution_ops[],
     onnx_pooling_ops[], onnx_resize_ops[], onnx_sampling_ops[], onnx_normalization_ops[], onnx_recurrent_ops[],
     onnx_attention_ops[], onnx_loss_ops[], onnx_signal_ops[], onnx_quantization_ops[], onnx_sequence_ops[],
-    onnx_control_ops[], onnx_selection_ops[], onnx_fused_ops[], onnx_fused_attention_ops[],
+    onnx_branch_ops[], onnx_loop_ops[], onnx_selection_ops[], onnx_fused_ops[], onnx_fused_attention_ops[],
     onnx_quantized_operator_ops[];
 
 // The form of the op at that opset, or NULL. Exporters use ops before their time, and those get the oldest form.
@@ -61,8 +61,8 @@ kiln_status onnx_give(OnnxCall *call, int result, Node *tensor);
 
 // ---- Subgraphs (evaluator.c)
 
-// Evaluates a graph that the node holds, with those values for its inputs. `only_if` narrows where it really runs.
-kiln_status onnx_run_subgraph(OnnxCall *call, const OnnxGraph *graph, Node *only_if, const OnnxValue *inputs,
-                              OnnxValue *outputs);
+// Evaluates a graph that the node holds, with those values for its inputs. `body` and `only_if` are as in OnnxScope.
+kiln_status onnx_run_subgraph(OnnxCall *call, const OnnxGraph *graph, Node *body, Node *only_if,
+                              const OnnxValue *inputs, OnnxValue *outputs);
 
 #endif

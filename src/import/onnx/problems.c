@@ -1,5 +1,6 @@
 // Turns the nodes that failed into one account, with a cut of the graph that would avoid them.
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/limits.h"
 #include "import/onnx/op_table.h"
@@ -20,6 +21,17 @@ kiln_status onnx_note_problem(OnnxEvaluator *evaluator, const OnnxNode *node) {
   if (!problem.message) return error_status();
   TRY(table_store(&evaluator->refused, &node, sizeof(const OnnxNode *), evaluator));
   return LIST_PUSH(&evaluator->problems, problem);
+}
+
+const char *onnx_forget_misfits(OnnxEvaluator *evaluator, size_t first) {
+  const OnnxProblem *problems = evaluator->problems.items;
+  if (first == evaluator->problems.count || graph_has_free_batch(evaluator->importer->graph)) return NULL;
+  for (size_t i = first; i < evaluator->problems.count; i++)
+    if (problems[i].status != KILN_ERROR_SHAPE || strstr(problems[i].message, "needs a fixed size")) return NULL;
+  for (size_t i = first; i < evaluator->problems.count; i++)
+    if (table_store(&evaluator->refused, &problems[i].node, sizeof(const OnnxNode *), NULL) != KILN_OK) return NULL;
+  evaluator->problems.count = first;
+  return problems[first].message;
 }
 
 // Each graph is searched once, however many nodes call it.

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "base/limits.h"
 #include "ops/checked.h"
 
 static const OnnxTypeInfo types[ONNX_TYPE_COUNT] = {
@@ -146,7 +147,12 @@ static Node *from_other_file(Graph *graph, OnnxStorage *storage, Span tensor, On
 static kiln_status read_dims(Span message, uint32_t field, Shape *shape) {
   *shape = SCALAR_SHAPE;
   ProtoNumbers dims = proto_numbers(message, field, WIRE_VARINT);
-  for (uint64_t size; proto_next_number(&dims, &size);) shape_append(shape, (Dim){plain_size((int64_t)size), false});
+  for (uint64_t size; proto_next_number(&dims, &size);) {
+    if (size > (uint64_t)LIMIT_TENSOR_ELEMENTS)
+      return fail(KILN_ERROR_LIMIT, "one of its sizes is negative, or over the limit of %d elements",
+                  (int)LIMIT_TENSOR_ELEMENTS);
+    shape_append(shape, (Dim){(Size)size, false});
+  }
   return shape_check(shape);
 }
 

@@ -98,6 +98,77 @@ static Node *lower_multi_head_attention(OnnxCall *call) {
   return y;
 }
 
+// ---- Grouped queries
+
+enum { IN_PAST = 3, IN_LAST = 5, IN_TOTAL, IN_COSINES, IN_SINES, IN_POSITIONS, IN_BIAS };
+
+// Without keys and values, the queries are followed by them.
+static kiln_status read_grouped(OnnxCall *call, Node *parts[3]) {
+  Graph *graph = call->graph;
+  const int64_t shared = attr_required_int(call, "kv_num_heads");
+  const int64_t heads[] = {attr_required_int(call, "num_heads"), shared, shared};
+  if (!call->in[1] != !call->in[2] || !call->in[IN_LAST] || !call->in[IN_TOTAL])
+    return fail(KILN_ERROR_FORMAT, "one of its inputs is missing");
+  Node *packed = call->in[1] ? NULL : op_split_heads(graph, call->in[0], heads[0] + 2 * shared);
+  for (int64_t i = 0, start = 0; i < 3; start += heads[i++]) {
+    parts[i] = call->in[1] ? op_split_heads(graph, call->in[i], heads[i]) : op_slice(graph, packed, 1, start, heads[i]);
+    if (!parts[i]) return error_status();
+  }
+  return KILN_OK;
+}
+
+static kiln_status rotate_grouped(OnnxCall *call, Node *first, Node *parts[2]) {
+  Graph *graph = call->graph;
+  if (!call->in[IN_COSINES] || !call->in[IN_SINES]) return fail(KILN_ERROR_FORMAT, "it has no cosines or no sines");
+  Node *positions = call->in[IN_POSITIONS], *angles[2];
+  if (!positions) positions = op_add(graph, op_expand_dims(graph, first, 1), op_iota(graph, parts[0]->shape.dims[2]));
+  for (int i = 0; i < 2; i++)
+    angles[i] =
+        op_expand_dims(graph, op_look_up(graph, call->in[IN_COSINES + i], positions, 0, 0, call->scope->only_if), 1);
+  for (int i = 0; i < 2; i++)
+    parts[i] = op_rotate_pairs(graph, parts[i], angles[0], angles[1], attr_int(call, "rotary_interleaved", 0));
+  return parts[0] && parts[1] ? KILN_OK : error_status();
+}
+
+// The cache grows to the total length, unless it has the room already.
+static Node *grown_cache(Graph *graph, Node *past, Node *update, Size total, Node *first) {
+  SizeTable *sizes = graph->sizes;
+  int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+  if (!past) return update;
+  TRY_OR_NULL(require_rank(past, 4, 4));
+  after[2] = size_maximum(sizes, size_subtract(sizes, total, past->shape.dims[2]), 0);
+  return op_write_cache(graph, op_pad(graph, past, before, after, PAD_CONSTANT, 0), update, first, 2);
+}
+
+// Each sequence has its own length, and its new tokens are its last. A first prompt may be padded at its end instead.
+static Node *lower_grouped_attention(OnnxCall *call) {
+  Graph *graph = call->graph;
+  Node *parts[3];
+  Size total;
+  TRY_OR_NULL(read_grouped(call, parts));
+  TRY_OR_NULL(onnx_computed_size(graph, call->in[IN_TOTAL], &total));
+  if (!attr_int(call, "causal", 1) || attr_int(call, "smooth_softmax", 0) == 1)
+    return fail_null(KILN_ERROR_UNSUPPORTED, "it must be causal, with a plain softmax");
+  const Size steps = parts[0]->shape.dims[2];
+  Node *last = op_merge_axes(graph, op_as_indices(graph, call->in[IN_LAST]), 0, call->in[IN_LAST]->shape.rank);
+  last = op_checked_indices(graph, last, 0, op_size(graph, total), call->scope->only_if);
+  Node *first = op_relu(graph, op_subtract(graph, last, op_size(graph, size_subtract(graph->sizes, steps, 1))));
+  if (attr_int(call, "do_rotary", 0)) TRY_OR_NULL(rotate_grouped(call, first, parts));
+  for (int i = 1; i < 3; i++) {
+    parts[i] = grown_cache(graph, call->in[IN_PAST + i - 1], parts[i], total, first);
+    TRY_OR_NULL(onnx_give(call, i, parts[i]));
+    parts[i] = op_slice(graph, parts[i], 2, 0, total);
+  }
+  Attending attending = {attr_real(call, "scale", 0), attr_real(call, "softcap", 0), call->in[IN_BIAS],
+                         .masked_score = -INFINITY};
+  Node *distances = op_key_distances(graph, steps, total, op_append_axes(graph, first, 4));
+  const int64_t window = attr_int(call, "local_window_size", -1);
+  TRY_OR_NULL(attending_also_only(graph, &attending, op_compare(graph, distances, MAP_LESS_EQUAL, 0)));
+  if (window > 0)
+    TRY_OR_NULL(attending_also_only(graph, &attending, op_binary(graph, MAP_LESS, op_size(graph, -window), distances)));
+  return op_merge_heads(graph, op_attend(graph, parts[0], parts[1], parts[2], &attending, NULL));
+}
+
 #define SHARED_ATTRIBUTES "mask_filter_value num_heads scale unidirectional"
 
 const OnnxOp onnx_fused_attention_ops[] = {
@@ -106,4 +177,6 @@ const OnnxOp onnx_fused_attention_ops[] = {
     {"com.microsoft.QAttention", 1, 5, 9, lower_quantized_attention,
      SHARED_ATTRIBUTES " do_rotary past_present_share_buffer"},
     {"com.microsoft.MultiHeadAttention", 1, 1, 8, lower_multi_head_attention, SHARED_ATTRIBUTES},
+    {"com.microsoft.GroupQueryAttention", 1, 1, 11, lower_grouped_attention,
+     "causal do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale smooth_softmax softcap"},
     {0}};

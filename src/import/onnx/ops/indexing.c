@@ -1,5 +1,6 @@
 // Gathers and scatters. Every index may count from the end, and one that is out of range fails the run.
 #include "import/onnx/ops/lowering.h"
+#include "ops/transformer.h"
 
 // A single known index is a slice, which later passes can see through.
 static Node *lower_gather(OnnxCall *call) {
@@ -86,7 +87,6 @@ static Node *lower_scatter_elements(OnnxCall *call) {
                                               call->scope->only_if));
 }
 
-// Each place in the cache looks up the step that is written there, if there is one.
 static Node *lower_cache_update(OnnxCall *call) {
   Graph *graph = call->graph;
   Node *cache = call->in[0], *update = call->in[1];
@@ -102,11 +102,7 @@ static Node *lower_cache_update(OnnxCall *call) {
                     : op_full(graph, KILN_INT32, (Shape){1, cache->shape.batched & 1, {cache->shape.dims[0]}}, 0);
   Node *end = op_size(graph, size_add(graph->sizes, size_subtract(graph->sizes, room, steps), 1));
   if (!wraps) first = op_checked_indices(graph, first, 0, end, call->scope->only_if);
-  Node *step = op_subtract(graph, op_iota(graph, room), op_expand_dims(graph, first, 1));
-  step = op_binary(graph, MAP_MODULO, step, op_size(graph, room));
-  Node *written = op_gather(graph, op_move_axis(graph, update, axis, 1), step, 1, 1);
-  Node *is_written = op_append_axes(graph, op_binary(graph, MAP_LESS, step, op_size(graph, steps)), cache->shape.rank);
-  return op_select(graph, op_move_axis(graph, is_written, 1, axis), op_move_axis(graph, written, 1, axis), cache);
+  return op_write_cache(graph, cache, update, first, axis);
 }
 
 const OnnxOp onnx_indexing_ops[] = {{"Gather", 7, 2, 2, lower_gather, "axis"},

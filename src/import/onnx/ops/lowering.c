@@ -23,8 +23,20 @@ kiln_status onnx_axis_set(OnnxCall *call, int input, int rank, uint32_t *set) {
   return KILN_OK;
 }
 
-kiln_status onnx_known_size(Graph *graph, const Node *node, Size *size) {
-  return known_unbatched_sizes(graph, node, 1, size);
+kiln_status onnx_computed_sizes(Graph *graph, Node *node, int count, Size *sizes) {
+  Dim dims[2 * MAX_RANK];
+  int given;
+  TRY(computed_sizes(graph, node, dims, (int)COUNT_OF(dims), &given));
+  return known_unbatched_sizes(graph, op_sizes(graph, dims, given), count, sizes);
+}
+
+kiln_status onnx_computed_size(Graph *graph, Node *node, Size *size) {
+  if (!node || node_is_known(node)) return known_unbatched_sizes(graph, node, 1, size);
+  *size = op_count(
+      graph,
+      op_checked(graph, node, op_binary(graph, MAP_LESS_EQUAL, op_zero_like(graph, node), node), CHECKED_INDICES, NULL),
+      NO_BOUND);
+  return *size == SIZE_UNKNOWN ? error_status() : KILN_OK;
 }
 
 kiln_status onnx_known_integer(const Node *node, int64_t *value) {

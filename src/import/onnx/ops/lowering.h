@@ -6,6 +6,7 @@
 #include "ops/arithmetic.h"
 #include "ops/axes.h"
 #include "ops/checked.h"
+#include "ops/counts.h"
 
 // ---- lowering.c
 
@@ -16,8 +17,11 @@ kiln_status onnx_axis(OnnxCall *call, int64_t otherwise, int rank, int *axis);
 kiln_status onnx_axis_list(OnnxCall *call, int input, int rank, int otherwise, int *axes, int *count);
 // The same as a set, which is empty where there is no list.
 kiln_status onnx_axis_set(OnnxCall *call, int input, int rank, uint32_t *set);
-// A known operand with one element, which may depend on free sizes, and one that must be a plain number.
-kiln_status onnx_known_size(Graph *graph, const Node *node, Size *size);
+// An operand with exactly `count` elements, which may depend on free sizes or on the data, but not on the batch.
+kiln_status onnx_computed_sizes(Graph *graph, Node *node, int count, Size *sizes);
+// The same for one element that is not negative.
+kiln_status onnx_computed_size(Graph *graph, Node *node, Size *size);
+// An operand with one element, which must be a plain number.
 kiln_status onnx_known_integer(const Node *node, int64_t *value);
 // An operand with one element, as a scalar.
 Node *onnx_scalar(Graph *graph, Node *x);

@@ -1,31 +1,31 @@
 // Slicing, joining and padding.
 #include "import/onnx/ops/lowering.h"
 
-static kiln_status read_bounds(OnnxCall *call, int input, const char *name, Dim *bounds, int *count) {
-  Node *list;
-  TRY(onnx_setting(call, input, name, &list));
-  return list ? known_sizes(call->graph, list, bounds, MAX_RANK, count) : fail(KILN_ERROR_FORMAT, "it has no %s", name);
-}
-
 static Node *lower_slice(OnnxCall *call) {
-  Node *x = call->in[0];
-  Dim starts[MAX_RANK], ends[MAX_RANK];
+  Graph *graph = call->graph;
+  Node *x = call->in[0], *starts, *ends;
   int64_t steps[MAX_RANK] = {1, 1, 1, 1, 1, 1, 1, 1};
-  int axes[MAX_RANK], count, end_count, axis_count;
-  TRY_OR_NULL(read_bounds(call, 1, "starts", starts, &count));
-  TRY_OR_NULL(read_bounds(call, 2, "ends", ends, &end_count));
-  TRY_OR_NULL(onnx_axis_list(call, 3, x->shape.rank, count, axes, &axis_count));
+  int axes[MAX_RANK], count;
+  TRY_OR_NULL(onnx_setting(call, 1, "starts", &starts));
+  TRY_OR_NULL(onnx_setting(call, 2, "ends", &ends));
+  if (!starts || !ends || node_elements(starts) > MAX_RANK)
+    return fail_null(KILN_ERROR_FORMAT, "it needs a start and an end for each of its axes");
+  TRY_OR_NULL(onnx_axis_list(call, 3, x->shape.rank, (int)node_elements(starts), axes, &count));
   int step_count = count;
   if (call->in[4]) TRY_OR_NULL(known_integers(call->in[4], steps, MAX_RANK, &step_count));
-  if (end_count != count || axis_count != count || step_count != count)
+  if (node_elements(starts) != count || node_elements(ends) != count || step_count != count)
     return fail_null(KILN_ERROR_SHAPE, "its starts, ends, axes and steps differ in number");
   Subscript ranges[MAX_RANK] = {{0}};
   for (int i = 0; i < count; i++) {
-    if (!steps[i] || ranges[axes[i]].has_start)
-      return fail_null(KILN_ERROR_SHAPE, "it has a step of 0, or names an axis twice");
-    ranges[axes[i]] = (Subscript){SUBSCRIPT_RANGE, true, true, starts[i], ends[i], steps[i]};
+    Subscript *range = &ranges[axes[i]];
+    if (!steps[i] || range->has_start) return fail_null(KILN_ERROR_SHAPE, "it has a step of 0, or names an axis twice");
+    *range = (Subscript){SUBSCRIPT_RANGE, true, true, .step = steps[i]};
+    TRY_OR_NULL(
+        computed_slice_bound(graph, op_element(graph, starts, i), x->shape.dims[axes[i]], steps[i], &range->start));
+    TRY_OR_NULL(
+        computed_slice_bound(graph, op_element(graph, ends, i), x->shape.dims[axes[i]], steps[i], &range->stop));
   }
-  return op_subscript(call->graph, x, ranges, x->shape.rank);
+  return op_subscript(graph, x, ranges, x->shape.rank);
 }
 
 // Parts are equal unless their sizes are given. From opset 18 on, the last of equal ones may be smaller.
@@ -45,7 +45,7 @@ static Node *lower_split(OnnxCall *call) {
   for (int i = 0; i < parts; i++) {
     Size size = size_divide_up(sizes, total, parts);
     if (call->opset >= 18) size = size_minimum(sizes, size, size_subtract(sizes, total, start));
-    if (given) TRY_OR_NULL(onnx_known_size(graph, op_index(graph, given, 0, i), &size));
+    if (given) TRY_OR_NULL(onnx_computed_size(graph, op_element(graph, given, i), &size));
     TRY_OR_NULL(onnx_give(call, i, op_slice(graph, x, axis, start, size)));
     start = size_add(sizes, start, size);
   }
@@ -101,7 +101,7 @@ static Node *lower_pad(OnnxCall *call) {
   TRY_OR_NULL(onnx_setting(call, 1, "pads", &pads));
   TRY_OR_NULL(onnx_setting(call, 2, "value", &value));
   if (!pads) return fail_null(KILN_ERROR_FORMAT, "it has no pads");
-  TRY_OR_NULL(known_unbatched_sizes(graph, pads, 2 * count, amounts));
+  TRY_OR_NULL(onnx_computed_sizes(graph, pads, 2 * count, amounts));
   Size cut_before[MAX_RANK] = {0}, cut_after[MAX_RANK] = {0};
   for (int i = 0; i < count; i++) {
     before[axes[i]] = size_maximum(graph->sizes, amounts[i], 0);

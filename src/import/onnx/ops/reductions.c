@@ -54,7 +54,7 @@ static Node *lower_top_k(OnnxCall *call) {
   TRY_OR_NULL(onnx_axis(call, -1, call->in[0]->shape.rank, &axis));
   TRY_OR_NULL(onnx_setting(call, 1, "k", &given));
   if (!given) return fail_null(KILN_ERROR_FORMAT, "it has no k");
-  TRY_OR_NULL(onnx_known_size(graph, given, &k));
+  TRY_OR_NULL(onnx_computed_size(graph, given, &k));
   Node *x = op_move_axis(graph, call->in[0], axis, -1), *ranked = x;
   if (x && !attr_int(call, "largest", 1))
     ranked = node_is_real(x) ? op_unary(graph, MAP_NEGATE, x) : op_invert(graph, x);

@@ -65,7 +65,7 @@ static kiln_status set_scale(Graph *graph, const Node *x, int at, Node *scale, d
   if (is_uniform(scale, &known) && known == 1) return KILN_OK;
   TRY(axis_size(x, at, &axis->from));
   Node *exact = op_multiply(graph, real_size(graph, axis->from), scale);
-  TRY(onnx_known_size(graph, op_unary(graph, MAP_FLOOR, op_offset(graph, exact, rounding)), &axis->to));
+  TRY(onnx_computed_size(graph, op_unary(graph, MAP_FLOOR, op_offset(graph, exact, rounding)), &axis->to));
   axis->scale = scale;
   Size whole;
   axis->is_ratio = is_uniform(exact, &known)
@@ -92,7 +92,7 @@ static kiln_status read_sizes(OnnxCall *call, const int *axes, int count, Resizi
   int policy;
   TRY(attr_choice(call, "keep_aspect_ratio_policy", (const char *const[]){"stretch", "not_larger", "not_smaller", NULL},
                   &policy));
-  TRY(known_sizes(graph, call->in[3], sizes, MAX_RANK, &(int){0}));
+  TRY(computed_sizes(graph, call->in[3], sizes, MAX_RANK, &(int){0}));
   Node *common = NULL;
   for (int i = 0; i < count; i++) {
     Axis *axis = &r->axes[axes[i]];
@@ -166,9 +166,11 @@ static Node *exact_positions(const Resizing *r, const Axis *axis) {
       return op_divide(graph, op_multiply(graph, steps, last),
                        real_size(graph, size_maximum(sizes, size_subtract(sizes, axis->to, 1), 1)));
     case HALF_PIXEL_SYMMETRIC: {
-      Node *unread =
-          op_subtract(graph, real_size(graph, axis->from), op_divide(graph, real_size(graph, axis->to), axis->scale));
-      return op_add(graph, op_scale(graph, unread, 0.5), centres);
+      Node *from = real_size(graph, axis->from);
+      Node *covered = op_divide(graph, real_size(graph, axis->to), op_multiply(graph, axis->scale, from));
+      Node *margin = op_multiply(graph, op_scale(graph, from, 0.5), op_subtract(graph, op_real(graph, 1), covered));
+      edges = op_divide(graph, op_cast(graph, op_offset(graph, steps, 0.5), KILN_FLOAT64), axis->scale);
+      return op_cast(graph, op_offset(graph, op_add(graph, margin, edges), -0.5), KILN_FLOAT32);
     }
     default: return centres;
   }

@@ -1,7 +1,6 @@
 // The ops whose results have a size that depends on the data.
 #include "base/limits.h"
 #include "import/onnx/ops/lowering.h"
-#include "ops/counts.h"
 #include "ops/suppression.h"
 
 static Node *flattened(Graph *graph, Node *x) { return x ? op_merge_axes(graph, x, 0, x->shape.rank) : NULL; }

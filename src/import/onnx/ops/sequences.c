@@ -1,10 +1,13 @@
-// Sequences and optionals. They exist only while a model is imported, so a sequence's length must be known then.
+// Sequences and optionals. They exist only while a model is imported, so a sequence's length must be known then,
+// unless it is a list that a loop appends to.
 #include <string.h>
 
 #include "base/limits.h"
 #include "import/onnx/ops/lowering.h"
+#include "ops/control_flow.h"
 
 static kiln_status require_sequence(const OnnxValue *value) {
+  if (value->kind == ONNX_LIST) return fail(KILN_ERROR_UNSUPPORTED, ONNX_ONLY_LISTS);
   return value->kind == ONNX_SEQUENCE ? KILN_OK : fail(KILN_ERROR_FORMAT, "its operand must be a sequence");
 }
 
@@ -50,13 +53,15 @@ static kiln_status step_construct(OnnxCall *call) {
 
 static kiln_status step_insert(OnnxCall *call) {
   const OnnxValue *old = &call->operands[0];
-  size_t position;
+  size_t position = old->count;
   TRY(require_tensor(call, 1));
-  TRY(read_position(call, 2, old->count + 1, &position));
+  const bool appends_to_list = old->kind == ONNX_LIST && !old->loop && !call->in[2];
+  if (!appends_to_list) TRY(read_position(call, 2, old->count + 1, &position));
   Node **items = new_sequence(call, 0, (int64_t)old->count + 1);
   if (!items) return error_status();
   for (size_t i = 0; i < old->count; i++) items[i + (i >= position)] = old->items[i];
   items[position] = call->in[1];
+  call->results[0].kind = old->kind;
   return KILN_OK;
 }
 
@@ -90,11 +95,17 @@ static kiln_status step_length(OnnxCall *call) {
 }
 
 static kiln_status step_concat(OnnxCall *call) {
+  Graph *graph = call->graph;
   const OnnxValue *sequence = &call->operands[0];
+  const bool stacks = attr_int(call, "new_axis", 0);
+  const int64_t axis = attr_required_int(call, "axis");
+  if (sequence->loop) {
+    Node *item =
+        stacks ? op_expand_dims(graph, sequence->items[0], 0) : op_move_axis(graph, sequence->items[0], axis, 0);
+    return onnx_give(call, 0, op_move_axis(graph, op_loop_concat(graph, sequence->loop, item), 0, axis));
+  }
   TRY(require_sequence(sequence));
-  return onnx_give(call, 0,
-                   (attr_int(call, "new_axis", 0) ? op_stack : op_concat)(
-                       call->graph, sequence->items, (int)sequence->count, attr_required_int(call, "axis")));
+  return onnx_give(call, 0, (stacks ? op_stack : op_concat)(graph, sequence->items, (int)sequence->count, axis));
 }
 
 // The sizes are a list, or one size for all parts but the last, which is 1 by default.
@@ -114,7 +125,7 @@ static kiln_status step_split(OnnxCall *call) {
   if (!items) return error_status();
   for (int64_t i = 0, start = 0; i < count; i++) {
     Size size = size_minimum(graph->sizes, each, size_subtract(graph->sizes, x->shape.dims[axis], start));
-    if (is_list) TRY(onnx_known_size(graph, op_index(graph, given, 0, i), &size));
+    if (is_list) TRY(onnx_computed_size(graph, op_index(graph, given, 0, i), &size));
     items[i] = op_slice(graph, x, axis, start, size);
     if (!given && !attr_int(call, "keepdims", 1)) items[i] = op_squeeze(graph, items[i], axis);
     if (!items[i]) return error_status();
@@ -144,7 +155,7 @@ static kiln_status step_map(OnnxCall *call) {
         return fail(KILN_ERROR_SHAPE, "its sequences differ in length");
       values[k] = operand->kind == ONNX_SEQUENCE ? onnx_tensor_value(operand->items[i]) : *operand;
     }
-    TRY(onnx_run_subgraph(call, body, NULL, values, values + inputs));
+    TRY(onnx_run_subgraph(call, body, call->scope->body, call->scope->only_if, values, values + inputs));
     for (size_t k = 0; k < outputs; k++)
       if (!(results[k][i] = values[inputs + k].tensor)) return fail(KILN_ERROR_FORMAT, "its body must give tensors");
   }

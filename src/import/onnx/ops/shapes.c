@@ -5,7 +5,7 @@
 static Node *lower_reshape(OnnxCall *call) {
   Node *x = call->in[0];
   Shape shape;
-  TRY_OR_NULL(known_shape(call->graph, call->in[1], &shape));
+  TRY_OR_NULL(computed_shape(call->graph, call->in[1], &shape));
   for (int axis = 0; axis < shape.rank && axis < x->shape.rank; axis++)
     if (shape.dims[axis] == 0 && !attr_int(call, "allowzero", 0)) shape_set(&shape, axis, shape_dim(&x->shape, axis));
   return op_reshape(call->graph, x, shape);
@@ -68,7 +68,7 @@ static Node *lower_transpose(OnnxCall *call) {
 static Node *lower_expand(OnnxCall *call) {
   const Shape *own = &call->in[0]->shape;
   Shape given, shape = SCALAR_SHAPE;
-  TRY_OR_NULL(known_shape(call->graph, call->in[1], &given));
+  TRY_OR_NULL(computed_shape(call->graph, call->in[1], &given));
   for (int from_end = given.rank > own->rank ? given.rank : own->rank; from_end > 0; from_end--) {
     Dim dim = from_end <= given.rank ? shape_dim(&given, given.rank - from_end) : (Dim){1, false};
     if (dim_is_one(dim) && from_end <= own->rank) dim = shape_dim(own, own->rank - from_end);
@@ -80,7 +80,7 @@ static Node *lower_expand(OnnxCall *call) {
 static Node *lower_tile(OnnxCall *call) {
   Dim multiples[MAX_RANK];
   int count;
-  TRY_OR_NULL(known_sizes(call->graph, call->in[1], multiples, MAX_RANK, &count));
+  TRY_OR_NULL(computed_sizes(call->graph, call->in[1], multiples, MAX_RANK, &count));
   TRY_OR_NULL(require_rank(call->in[0], count, count));
   return op_tile(call->graph, call->in[0], multiples);
 }

@@ -69,7 +69,7 @@ static Node *lower_window(OnnxCall *call) {
   kiln_type type;
   Size size;
   TRY_OR_NULL(onnx_computed_type(target, &type));
-  TRY_OR_NULL(onnx_known_size(graph, call->in[0], &size));
+  TRY_OR_NULL(onnx_computed_size(graph, call->in[0], &size));
   Node *period = op_size(graph, size_subtract(graph->sizes, size, !attr_int(call, "periodic", 1)));
   Node *angles =
       op_divide(graph, op_scale(graph, op_cast(graph, op_iota(graph, size), KILN_FLOAT64), 2 * M_PI), period);

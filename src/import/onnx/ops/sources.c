@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "import/onnx/ops/lowering.h"
-#include "ops/counts.h"
 
 static kiln_status step_constant(OnnxCall *call) {
   if (call->attributes.count != 1 || call->result_count != 1)
@@ -39,7 +38,7 @@ static Node *lower_constant_of_shape(OnnxCall *call) {
   Graph *graph = call->graph;
   Shape shape;
   OnnxValue value;
-  TRY_OR_NULL(known_shape(graph, call->in[0], &shape));
+  TRY_OR_NULL(computed_shape(graph, call->in[0], &shape));
   TRY_OR_NULL(attr_value(call, "value", &value));
   onnx_declare_type(call, 0, value.tensor ? value.type : ONNX_FLOAT);
   return value.tensor ? op_broadcast(graph, onnx_scalar(graph, value.tensor), shape)
@@ -91,7 +90,7 @@ static Node *lower_triangle(OnnxCall *call) {
 static Node *lower_one_hot(OnnxCall *call) {
   Graph *graph = call->graph;
   Size depth;
-  TRY_OR_NULL(onnx_known_size(graph, call->in[1], &depth));
+  TRY_OR_NULL(onnx_computed_size(graph, call->in[1], &depth));
   Node *hot = op_one_hot(graph, call->opset < 11 ? call->in[0] : op_from_start(graph, call->in[0], depth), depth);
   onnx_declare_type(call, 0, call->operands[2].type);
   return op_select(graph, op_move_axis(graph, hot, -1, attr_int(call, "axis", -1)), op_index(graph, call->in[2], 0, 1),
