@@ -67,10 +67,10 @@ test: with-tests $(call python_with,test)
 test-sanitized: $(call python_with,test)
 	@$(again) test BUILD=$(BUILD)/sanitized SANITIZE=address,undefined WERROR=OFF PYTHON='$(PYTHON)'
 
-test-frameworks: with-tests $(call python_with,frameworks)
+test-frameworks: with-tests $(call python_with,frameworks) $(BUILD)/packages/onnx-nodes.installed
 	$(call pytest,frameworks and not release)
 
-check-release: with-tests $(call python_with,release)
+check-release: with-tests $(call python_with,release) $(if $(KILN_PYTORCH),,$(BUILD)/packages/pytorch.installed)
 	@tools/need-packages $(RELEASE_PACKAGES)
 	$(call pytest,release)
 
@@ -101,6 +101,13 @@ $(VENV)/%.installed: tools/requirements/%.txt
 	@echo "Installing the Python packages of $< into $(VENV)"
 	@test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
 	@$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -r $<
+	@touch $@
+
+# Packages that clash with TensorFlow's have folders of their own, which their tests put on the path.
+$(BUILD)/packages/%.installed: tools/requirements/%.txt $(call python_with,test)
+	@echo "Installing the Python packages of $< into $(BUILD)/packages/$*"
+	@rm -rf $(BUILD)/packages/$*
+	@'$(PYTHON)' -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --target $(BUILD)/packages/$* -r $<
 	@touch $@
 
 clean:

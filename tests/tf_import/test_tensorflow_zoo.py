@@ -23,13 +23,19 @@ def optimised_graph(kiln, model):
     return sorted(re.sub(r"%\d+|  #.*", "", line) for line in lines if "= constant" not in line)
 
 
+def zoo_model(kiln, name):
+    zoo = Path(os.environ.get("KILN_ZOO", kiln.folder))
+    if not (zoo / f"{name}.h5").exists():
+        pytest.importorskip("keras")
+        subprocess.run([sys.executable, kiln.root / "bench/zoo.py", zoo, name], check=True)
+    return zoo / f"{name}.h5"
+
+
 @pytest.mark.release
 @pytest.mark.parametrize("name", NAMES)
 def test_exports_match_the_keras_file(kiln, name):
     pytest.importorskip("tensorflow")
-    zoo, exports = (Path(os.environ.get(variable, kiln.folder)) for variable in ("KILN_ZOO", "KILN_ZOO_TF"))
-    if not (zoo / f"{name}.h5").exists():
-        subprocess.run([sys.executable, kiln.root / "bench/zoo.py", zoo, name], check=True)
+    zoo, exports = zoo_model(kiln, name).parent, Path(os.environ.get("KILN_ZOO_TF", kiln.folder))
     if not (exports / f"{name}.savedmodel").exists():
         subprocess.run([sys.executable, kiln.root / "bench/export_zoo.py", exports, zoo / f"{name}.h5"], check=True)
     wanted = [np.load(file) for file in sorted(zoo.glob(f"{name}.out*.npy"))]
