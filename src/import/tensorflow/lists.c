@@ -76,7 +76,7 @@ const TfList *tf_list_with_item(TfCall *call, const TfList *list, int64_t index,
 
 const TfList *tf_list_with_rows(TfCall *call, const TfList *list, Node *rows) {
   Size count;
-  if (!list || tf_axis_size(rows, 0, &count) != KILN_OK) return NULL;
+  if (!list || axis_size(rows, 0, &count) != KILN_OK) return NULL;
   const bool replaces_all = !list->is_stand_in && (list->length == count || list->length == 0);
   if (!replaces_all && (!tf_list_is_countable(list) || size_is_free(count)))
     return tf_list_scatter(call, list, op_iota(call->graph, count), rows, list->grows);

@@ -75,40 +75,6 @@ kiln_status tf_length_within(const TfCall *call, Node *length, Size most, Size *
   return *size == SIZE_UNKNOWN ? error_status() : KILN_OK;
 }
 
-kiln_status tf_check_rank(const Node *x, int least, int most) {
-  if (!x) return error_status();
-  if (x->shape.rank >= least && x->shape.rank <= most) return KILN_OK;
-  return fail(KILN_ERROR_SHAPE, "an operand is %s, where %s%d axes are needed", shape_text(&x->shape).text,
-              least == most           ? ""
-              : x->shape.rank < least ? "at least "
-                                      : "at most ",
-              x->shape.rank < least ? least : most);
-}
-
-kiln_status tf_axis_size(const Node *x, int64_t axis, Size *size) {
-  if (!x) return error_status();
-  int resolved;
-  TRY(resolve_axis(axis, x->shape.rank, &resolved));
-  if (shape_is_batched(&x->shape, resolved)) return fail_needs_fixed_batch("working along the batch");
-  *size = x->shape.dims[resolved];
-  return KILN_OK;
-}
-
-kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size) {
-  TRY(tf_axis_size(x, axis, size));
-  return size_is_free(*size) ? fail_needs_fixed_size("the axis that it works along") : KILN_OK;
-}
-
-Node *tf_split_axis(Graph *graph, Node *x, int axis, int64_t size, bool size_is_outer) {
-  x = op_expand_dims(graph, x, axis);
-  if (!x) return NULL;
-  Shape shape = x->shape;
-  const Size rest = size_floor_divide(graph->sizes, shape.dims[axis + 1], size);
-  shape.dims[axis] = size_is_outer ? size : rest;
-  shape.dims[axis + 1] = size_is_outer ? rest : size;
-  return op_reshape(graph, x, shape);
-}
-
 kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first) {
   int choice;
   TRY(tf_choice(node, "data_format", "NHWC NCHW NDHWC NCDHW CHANNELS_LAST CHANNELS_FIRST", &choice));

@@ -45,7 +45,7 @@ static Node *lower_space_to_batch(TfCall *call) {
   Node *x = op_pad(graph, tf_checked_pairs(call, call->in[0], call->in[call->count - 1]), blocks.before, blocks.after,
                    PAD_CONSTANT, 0);
   for (int axis = call->in[0]->shape.rank - 1; axis > 0; axis--)
-    x = op_merge_axes(graph, op_move_axis(graph, tf_split_axis(graph, x, axis, blocks.size[axis], false), axis + 1, 0),
+    x = op_merge_axes(graph, op_move_axis(graph, op_split_axis(graph, x, axis, blocks.size[axis], false), axis + 1, 0),
                       0, 2);
   return x;
 }
@@ -56,7 +56,7 @@ static Node *lower_batch_to_space(TfCall *call) {
   TRY_OR_NULL(read_own_blocks(call, &blocks));
   Node *x = tf_checked_pairs(call, call->in[0], call->in[call->count - 1]);
   for (int axis = 1; axis < call->in[0]->shape.rank; axis++) {
-    x = op_merge_axes(graph, op_move_axis(graph, tf_split_axis(graph, x, 0, blocks.size[axis], true), 0, axis + 1),
+    x = op_merge_axes(graph, op_move_axis(graph, op_split_axis(graph, x, 0, blocks.size[axis], true), 0, axis + 1),
                       axis, axis + 2);
     blocks.before[axis] = size_subtract(graph->sizes, 0, blocks.before[axis]);
     blocks.after[axis] = size_subtract(graph->sizes, 0, blocks.after[axis]);

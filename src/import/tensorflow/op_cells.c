@@ -39,7 +39,7 @@ static void lstm_step(const TfCall *call, Node *const *in, Node *x, Node *cell, 
 }
 
 static Node *lower_lstm_cell(TfCall *call) {
-  TRY_OR_NULL(tf_fixed_size(call->in[LSTM_CELL], -1, &(int64_t){0}));
+  TRY_OR_NULL(fixed_axis_size(call->in[LSTM_CELL], -1, &(int64_t){0}));
   if (!call->shared[call->result])
     lstm_step(call, call->in, call->in[LSTM_X], call->in[LSTM_CELL], call->in[LSTM_HIDDEN], call->shared);
   return call->shared[call->result];
@@ -63,8 +63,8 @@ static void run_lstm(TfCall *call, int64_t count, Node **steps) {
 static Node *lower_lstm(TfCall *call) {
   if (call->shared[call->result]) return call->shared[call->result];
   int64_t count;
-  TRY_OR_NULL(tf_fixed_size(call->in[1 + LSTM_CELL], -1, &(int64_t){0}));
-  TRY_OR_NULL(tf_fixed_size(call->in[1 + LSTM_X], 0, &count));
+  TRY_OR_NULL(fixed_axis_size(call->in[1 + LSTM_CELL], -1, &(int64_t){0}));
+  TRY_OR_NULL(fixed_axis_size(call->in[1 + LSTM_X], 0, &count));
   if (count > LIMIT_UNROLLED_STEPS)
     return fail_null(KILN_ERROR_LIMIT, "it has more steps than the limit of %d", LIMIT_UNROLLED_STEPS);
   Node **steps = HEAP_NEW(Node *, LSTM_RESULTS * count);
@@ -79,7 +79,7 @@ static Node *lower_gru_cell(TfCall *call) {
   Node **in = call->in, **out = call->shared;
   if (out[call->result]) return out[call->result];
   int64_t units;
-  TRY_OR_NULL(tf_fixed_size(in[HIDDEN], -1, &units));
+  TRY_OR_NULL(fixed_axis_size(in[HIDDEN], -1, &units));
   Node *gates = op_unary(graph, MAP_SIGMOID, dense_of_pair(graph, in[X], in[HIDDEN], in[GATES_KERNEL], in[GATES_BIAS]));
   Node *reset = out[0] = op_slice(graph, gates, -1, 0, units),
        *update = out[1] = op_slice(graph, gates, -1, units, units);

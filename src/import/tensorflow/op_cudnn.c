@@ -25,11 +25,11 @@ static kiln_status read_layer(const TfCall *call, CudnnLayer *layer) {
     return fail(KILN_ERROR_UNSUPPORTED,
                 "Kiln has it only as an LSTM or GRU in one direction, with no projection or dropout" WAY_OUT);
   *layer = (CudnnLayer){is_gru ? CELL_GRU_RESET_AFTER : CELL_LSTM, !tf_flag(node, "time_major", true)};
-  TRY(tf_check_rank(x, 3, 3));
-  TRY(tf_check_rank(hidden, 3, 3));
-  TRY(tf_axis_size(x, layer->time_axis, &layer->steps));
-  TRY(tf_fixed_size(x, 2, &layer->depth));
-  TRY(tf_fixed_size(hidden, 2, &layer->units));
+  TRY(require_rank(x, 3, 3));
+  TRY(require_rank(hidden, 3, 3));
+  TRY(axis_size(x, layer->time_axis, &layer->steps));
+  TRY(fixed_axis_size(x, 2, &layer->depth));
+  TRY(fixed_axis_size(hidden, 2, &layer->units));
   if (hidden->shape.dims[layer->time_axis] != 1)
     return fail(KILN_ERROR_UNSUPPORTED, "Kiln has it only with one layer" WAY_OUT);
   const int64_t given = node_elements(call->in[IN_WEIGHTS]), gates = cell_gates(layer->cell);

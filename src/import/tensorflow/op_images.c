@@ -44,7 +44,7 @@ static Node *lower_scale_and_translate(TfCall *call) {
   Size size[2];
   int kernel;
   double shift;
-  TRY_OR_NULL(tf_check_rank(x, 4, 4));
+  TRY_OR_NULL(require_rank(x, 4, 4));
   TRY_OR_NULL(tf_known_sizes(call->graph, call->in[1], 2, size));
   TRY_OR_NULL(
       tf_choice(call->node, "kernel_type", "lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic", &kernel));
@@ -58,7 +58,7 @@ static Node *lower_scale_and_translate(TfCall *call) {
 static Node *lower_crop_and_resize(TfCall *call) {
   Size size[2], images;
   int is_nearest;
-  TRY_OR_NULL(tf_axis_size(call->in[0], 0, &images));
+  TRY_OR_NULL(axis_size(call->in[0], 0, &images));
   TRY_OR_NULL(tf_known_sizes(call->graph, call->in[3], 2, size));
   TRY_OR_NULL(tf_choice(call->node, "method", "bilinear nearest", &is_nearest));
   const Crops crops = {

@@ -222,7 +222,7 @@ static Node *pack_all(TfCall *call, const TfList *list, int how) {
   if (list->loop && how == PACK_CONCAT) return op_loop_concat(graph, list->loop, list->item);
   if (list->loop) return op_loop_stack(graph, list->loop, op_size(graph, list->item->shape.dims[0]));
   Node *rows = tf_list_rows(call, list, NULL);
-  TRY_OR_NULL(rows ? tf_check_rank(rows, 2, MAX_RANK) : error_status());
+  TRY_OR_NULL(rows ? require_rank(rows, 2, MAX_RANK) : error_status());
   if (how == PACK_CONCAT) return op_merge_axes(graph, rows, 0, 2);
   return op_broadcast(graph, op_index(graph, op_shape_of(graph, rows), 0, 1), SHAPE(rows->shape.dims[0]));
 }

@@ -43,8 +43,8 @@ static Node *lower_band_part(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0];
   int64_t rows, columns, below, above;
-  TRY_OR_NULL(tf_axis_size(x, -2, &rows));
-  TRY_OR_NULL(tf_axis_size(x, -1, &columns));
+  TRY_OR_NULL(axis_size(x, -2, &rows));
+  TRY_OR_NULL(axis_size(x, -1, &columns));
   TRY_OR_NULL(tf_known_integer(call->in[1], &below));
   TRY_OR_NULL(tf_known_integer(call->in[2], &above));
   Node *numbers = diagonal_numbers(graph, rows, columns);
@@ -118,13 +118,13 @@ static Node *lower_matrix_diag(TfCall *call) {
   Band band;
   TRY_OR_NULL(read_band(call, 1, &band));
   int64_t length, rows = -1, columns = -1;
-  TRY_OR_NULL(tf_axis_size(call->in[0], -1, &length));
+  TRY_OR_NULL(axis_size(call->in[0], -1, &length));
   if (call->variant > 1) TRY_OR_NULL(tf_known_integer(call->in[2], &rows));
   if (call->variant > 1) TRY_OR_NULL(tf_known_integer(call->in[3], &columns));
   if (size_is_free(length) && band.low == 0 && band.high == 0 && rows < 0 && columns < 0)
     return square_with_diagonal(call->graph, call->in[0],
                                 call->variant > 1 ? call->in[4] : op_zero_like(call->graph, call->in[0]));
-  TRY_OR_NULL(tf_fixed_size(call->in[0], -1, &length));
+  TRY_OR_NULL(fixed_axis_size(call->in[0], -1, &length));
   band.rows = rows >= 0 ? rows : length - min64(band.high, 0);
   band.columns = columns >= 0 ? columns : length + max64(band.low, 0);
   if (rows < 0 && columns < 0) band.rows = band.columns = max64(band.rows, band.columns);
@@ -134,8 +134,8 @@ static Node *lower_matrix_diag(TfCall *call) {
 
 static kiln_status read_matrix_band(const TfCall *call, int operand, Band *band) {
   TRY(read_band(call, operand, band));
-  TRY(tf_fixed_size(call->in[0], -2, &band->rows));
-  return tf_fixed_size(call->in[0], -1, &band->columns);
+  TRY(fixed_axis_size(call->in[0], -2, &band->rows));
+  return fixed_axis_size(call->in[0], -1, &band->columns);
 }
 
 static Node *lower_matrix_diag_part(TfCall *call) {

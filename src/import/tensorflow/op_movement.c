@@ -46,9 +46,9 @@ static Node *lower_split(TfCall *call) {
   Size size;
   if (parts == 1) return x;
   TRY_OR_NULL(tf_known_axis(call->in[0], x->shape.rank, &axis));
-  TRY_OR_NULL(tf_axis_size(x, axis, &size));
+  TRY_OR_NULL(axis_size(x, axis, &size));
   if (parts > 1 && size_is_free(size))
-    return op_index(graph, tf_split_axis(graph, x, axis, parts, true), axis, call->result);
+    return op_index(graph, op_split_axis(graph, x, axis, parts, true), axis, call->result);
   if (parts < 1 || size % parts)
     return fail_null(KILN_ERROR_SHAPE, "%s does not split into %lld equal parts", shape_text(&x->shape).text,
                      (long long)parts);
@@ -61,7 +61,7 @@ static Node *split_by_sizes(TfCall *call, const Dim *parts, int count) {
   int64_t axis;
   Size rest, start = 0;
   TRY_OR_NULL(tf_known_integer(call->in[2], &axis));
-  TRY_OR_NULL(tf_axis_size(call->in[0], axis, &rest));
+  TRY_OR_NULL(axis_size(call->in[0], axis, &rest));
   if (call->result >= count) return fail_null(KILN_ERROR_FORMAT, "it has no result number %d", call->result);
   for (int i = 0; i < count; i++) {
     if (parts[i].batched) TRY_OR_NULL(fail_needs_fixed_batch("slicing by the batch size"));
@@ -86,7 +86,7 @@ static Node *lower_tile(TfCall *call) {
   Dim multiples[MAX_RANK];
   int count;
   TRY_OR_NULL(computed_sizes(call->graph, call->in[1], multiples, MAX_RANK, &count));
-  TRY_OR_NULL(tf_check_rank(call->in[0], count, count));
+  TRY_OR_NULL(require_rank(call->in[0], count, count));
   return op_tile(call->graph, call->in[0], multiples);
 }
 
@@ -125,26 +125,18 @@ static Node *lower_reverse_sequence(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0];
   const int rank = x->shape.rank;
-  int batch, time, order[MAX_RANK] = {0}, inverse[MAX_RANK] = {0};
+  int batch, time;
   Size steps;
   TRY_OR_NULL(resolve_axis(tf_integer(call->node, "batch_dim", 0), rank, &batch));
   TRY_OR_NULL(resolve_axis(tf_integer(call->node, "seq_dim", 0), rank, &time));
-  TRY_OR_NULL(tf_axis_size(x, time, &steps));
-  if (batch == time) return fail_null(KILN_ERROR_FORMAT, "its batch and its sequence are on the same axis");
-  for (int axis = 0, next = 2; axis < rank; axis++) {
-    inverse[axis] = axis == batch ? 0 : axis == time ? 1 : next++;
-    order[inverse[axis]] = axis;
-  }
-  Node *lengths = op_expand_dims(graph, tf_checked_indices(call, call->in[1], 0, size_add(graph->sizes, steps, 1)), 1),
-       *positions = op_iota(graph, steps);
-  Node *mirrored = op_subtract(graph, op_subtract(graph, lengths, op_scalar(graph, KILN_INT32, 1)), positions);
-  Node *sources = op_select(graph, op_binary(graph, MAP_LESS, positions, lengths), mirrored, positions);
-  return op_transpose(graph, op_gather(graph, op_transpose(graph, x, order), sources, 1, 1), inverse);
+  TRY_OR_NULL(axis_size(x, time, &steps));
+  Node *lengths = tf_checked_indices(call, call->in[1], 0, size_add(graph->sizes, steps, 1));
+  return op_reverse_sequences(graph, x, lengths, batch, time);
 }
 
 static Node *roll(Graph *graph, Node *x, int64_t axis, Node *shift) {
   int64_t size, known;
-  TRY_OR_NULL(tf_axis_size(x, axis, &size));
+  TRY_OR_NULL(axis_size(x, axis, &size));
   if (!shift || size == 0) return shift ? x : NULL;
   if (!node_is_constant(shift) || size_is_free(size)) {
     Node *sources = op_subtract(graph, op_iota(graph, size), shift);

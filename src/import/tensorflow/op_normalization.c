@@ -29,7 +29,7 @@ static Node *lower_fused_batch_norm(TfCall *call) {
   bool channels_first;
   TRY_OR_NULL(tf_is_channels_first(call->node, &channels_first));
   Node *x = tf_to_channels_last(graph, call->in[0], channels_first);
-  TRY_OR_NULL(tf_check_rank(x, 2, MAX_RANK));
+  TRY_OR_NULL(require_rank(x, 2, MAX_RANK));
   if (call->result > 2)
     return fail_null(KILN_ERROR_UNSUPPORTED, "its result number %d is only for gradients", call->result);
   const bool is_training = tf_flag(call->node, "is_training", true);

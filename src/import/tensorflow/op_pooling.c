@@ -54,8 +54,8 @@ static Node *lower_dilation(TfCall *call) {
   Graph *graph = call->graph;
   Node *filter = call->in[1];
   TfWindow window;
-  TRY_OR_NULL(tf_check_rank(call->in[0], 4, 4));
-  TRY_OR_NULL(tf_check_rank(filter, 3, 3));
+  TRY_OR_NULL(require_rank(call->in[0], 4, 4));
+  TRY_OR_NULL(require_rank(filter, 3, 3));
   TRY_OR_NULL(read_taps(call, "", &window));
   for (int i = 0; i < 2; i++) window.sliding.size[i] = filter->shape.dims[i];
   Node *sums =
@@ -68,7 +68,7 @@ static Node *lower_pool_with_argmax(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0];
   TfWindow window;
-  TRY_OR_NULL(tf_check_rank(x, 4, 4));
+  TRY_OR_NULL(require_rank(x, 4, 4));
   TRY_OR_NULL(read_taps(call, "ksize", &window));
   if (call->result == 0) return op_pool(graph, REDUCE_MAX, x, &window.sliding);
   Shape numbered = x->shape;

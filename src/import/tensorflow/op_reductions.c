@@ -52,7 +52,7 @@ static Node *lower_nth_element(TfCall *call) {
   Graph *graph = call->graph;
   Node *x = call->in[0];
   int64_t n, count;
-  TRY_OR_NULL(tf_fixed_size(x, -1, &count));
+  TRY_OR_NULL(fixed_axis_size(x, -1, &count));
   TRY_OR_NULL(tf_known_integer(call->in[1], &n));
   const int64_t rank = tf_flag(call->node, "reverse", false) ? n : count - 1 - n;
   return take_along_last(graph, x, op_index(graph, op_top_k(graph, x, rank + 1), -1, rank));
@@ -64,7 +64,7 @@ static Node *lower_in_top_k(TfCall *call) {
   Node *scores = call->in[0], *targets = call->in[1];
   Node *k = call->variant ? call->in[2] : op_scalar(graph, KILN_INT32, (double)tf_integer(call->node, "k", 1));
   int64_t classes;
-  TRY_OR_NULL(tf_fixed_size(scores, -1, &classes));
+  TRY_OR_NULL(fixed_axis_size(scores, -1, &classes));
   Node *own = op_expand_dims(graph, take_along_last(graph, scores, targets), -1);
   Node *higher = op_reduce_axis(graph, REDUCE_SUM, op_binary(graph, MAP_LESS, own, scores), -1, false);
   Node *is_class = op_binary(graph, MAP_EQUAL, targets, op_clamp(graph, targets, 0, (double)classes - 1));
@@ -86,7 +86,7 @@ static Node *lower_bound(TfCall *call) {
 // ---- Softmax
 
 static Node *softmax_along_last(Graph *graph, Node *x, bool logarithm) {
-  TRY_OR_NULL(tf_check_rank(x, 1, MAX_RANK));
+  TRY_OR_NULL(require_rank(x, 1, MAX_RANK));
   return op_softmax(graph, x, 1u << (x->shape.rank - 1), logarithm);
 }
 

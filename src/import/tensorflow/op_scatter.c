@@ -37,7 +37,7 @@ static Node *lower_sparse_to_dense(TfCall *call) {
   int64_t count;
   TRY_OR_NULL(computed_shape(call->graph, call->in[1], &shape));
   Node *indices = op_append_axes(graph, call->in[0], 2);
-  TRY_OR_NULL(tf_axis_size(indices, 0, &count));
+  TRY_OR_NULL(axis_size(indices, 0, &count));
   return checked_scatter(call, op_broadcast(graph, call->in[3], shape), indices,
                          op_broadcast(graph, call->in[2], SHAPE(count)), MAP_COPY);
 }

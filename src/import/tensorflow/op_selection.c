@@ -44,7 +44,7 @@ static Node *lower_ctc_greedy(TfCall *call) {
   Graph *graph = call->graph;
   Size steps;
   CtcPath path;
-  TRY_OR_NULL(tf_axis_size(call->in[0], 0, &steps));
+  TRY_OR_NULL(axis_size(call->in[0], 0, &steps));
   Node *lengths = tf_checked_indices(call, call->in[1], INT32_MIN, size_add(graph->sizes, steps, 1));
   TRY_OR_NULL(op_ctc_best_path(graph, op_move_axis(graph, call->in[0], 0, 1), lengths,
                                tf_integer(call->node, "blank_index", -1), tf_flag(call->node, "merge_repeated", false),

@@ -162,7 +162,7 @@ static Node *lower_linear_space(TfCall *call) {
 static Node *lower_invert_permutation(TfCall *call) {
   Graph *graph = call->graph;
   int64_t count;
-  TRY_OR_NULL(tf_fixed_size(call->in[0], 0, &count));
+  TRY_OR_NULL(fixed_axis_size(call->in[0], 0, &count));
   Node *positions = op_iota(graph, count);
   return op_scatter_nd(graph, positions, op_expand_dims(graph, call->in[0], -1), positions, MAP_COPY);
 }

@@ -107,7 +107,7 @@ static kiln_status step_transform(TfCall *call) {
   Graph *graph = call->graph;
   const Complex z = complex_operand(call, 0);
   int64_t length;
-  TRY(tf_fixed_size(z.real, -1, &length));
+  TRY(fixed_axis_size(z.real, -1, &length));
   const Complex result = op_fourier(graph, z, length, length, call->variant);
   const double scale = call->variant > 0 ? 1.0 / (double)length : 1;
   return give_complex(call, (Complex){op_scale(graph, result.real, scale), op_scale(graph, result.imaginary, scale)});
@@ -120,7 +120,7 @@ static Node *lower_spectrogram(TfCall *call) {
   Graph *graph = call->graph;
   const int64_t size = tf_integer(call->node, "window_size", 0), stride = tf_integer(call->node, "stride", 0);
   int64_t samples, length = 1;
-  TRY_OR_NULL(tf_axis_size(call->in[0], 0, &samples));
+  TRY_OR_NULL(axis_size(call->in[0], 0, &samples));
   if (size < 2 || stride < 1 || !size_require_at_least(graph->sizes, samples, size))
     return fail_null(KILN_ERROR_SHAPE, "its window does not fit its input");
   while (length < size) length *= 2;
@@ -162,7 +162,7 @@ static Node *lower_mfcc(TfCall *call) {
                 count = tf_integer(call->node, "dct_coefficient_count", 13);
   double rate;
   int64_t bins;
-  TRY_OR_NULL(tf_fixed_size(call->in[0], -1, &bins));
+  TRY_OR_NULL(fixed_axis_size(call->in[0], -1, &bins));
   TRY_OR_NULL(known_scalar(call->in[1], &rate));
   Node *energies = op_matmul(graph, op_unary(graph, MAP_SQRT, call->in[0]), mel_filters(call, bins, bands, rate));
   Node *phases =

@@ -38,7 +38,7 @@ static Node *read_index(const TfCall *call, int index, Node *x, int axis, Subscr
   if (!position) return NULL;
   if (node_is_known(position))
     return known_sizes(graph, position, &subscript->start, 1, &(int){0}) == KILN_OK ? x : NULL;
-  TRY_OR_NULL(tf_axis_size(x, axis, &size));
+  TRY_OR_NULL(axis_size(x, axis, &size));
   return tf_look_up(call, x, op_expand_dims(graph, op_from_start(graph, position, size), 0), axis, 0);
 }
 
@@ -93,7 +93,7 @@ static Node *slice_axis(const TfCall *call, Node *x, int axis) {
   TRY_OR_NULL(tf_known_sizes(graph, begin, 1, &start));
   if (start == 0 && (size.size == -1 || dim_equal(size, shape_dim(&x->shape, axis)))) return x;
   if (size.batched) TRY_OR_NULL(fail_needs_fixed_batch("slicing by the batch size"));
-  TRY_OR_NULL(tf_axis_size(x, axis, &length));
+  TRY_OR_NULL(axis_size(x, axis, &length));
   return op_slice(graph, x, axis, start,
                   size_or_rest(graph->sizes, size.size, size_subtract(graph->sizes, length, start)));
 }

@@ -4,6 +4,7 @@
 
 #include "import/tensorflow/attributes.h"
 #include "ops/arithmetic.h"
+#include "ops/axes.h"
 
 // One result of one node, about to be computed.
 typedef struct TfCall {
@@ -75,13 +76,6 @@ Node *tf_checked(const TfCall *call, Node *x, Node *holds, Checked kind);
 Node *tf_checked_pairs(const TfCall *call, Node *x, Node *amounts);
 // A scalar that must lie from 0 to `most`. If it depends on the data, then one that does not fails the run.
 kiln_status tf_length_within(const TfCall *call, Node *length, Size most, Size *size);
-kiln_status tf_check_rank(const Node *x, int least, int most);
-// The size of an axis that must not be the batch, and of one that must not be free either.
-kiln_status tf_axis_size(const Node *x, int64_t axis, Size *size);
-kiln_status tf_fixed_size(const Node *x, int64_t axis, int64_t *size);
-
-// The axis becomes two, of which one has `size`. Where that may not divide it, the reshape makes it a rule.
-Node *tf_split_axis(Graph *graph, Node *x, int axis, int64_t size, bool size_is_outer);
 
 // The data_format attribute, and the transposes to and from the graph's layout that it calls for.
 kiln_status tf_is_channels_first(const TfNode *node, bool *channels_first);
