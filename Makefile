@@ -93,7 +93,7 @@ format: $(call python_with,lint)
 	'$(PYTHON)' -m ruff format --quiet
 
 # All that .ci/run needs, so that its two lanes never install at the same time.
-ci-tools: $(call python_with,test) $(call python_with,lint) $(call python_with,frameworks)
+ci-tools: $(call python_with,test) $(call python_with,lint) $(call python_with,frameworks) $(BUILD)/packages/onnx-nodes.installed
 	@tools/need-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
 
 $(VENV)/%.installed: tools/requirements/%.txt

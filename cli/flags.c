@@ -82,8 +82,9 @@ const Flag flags[FLAG_COUNT] = {
   [FLAG_FIT] = {"fit", "MODE", "stretch (the default), centre-crop, bottom-crop, letterbox[:LEVEL] or pad:MULTIPLE",
                 BUILD_OPTION(fit), .fallback = "stretch"},
   // A plan that does not name its resize has the fallback.
-  [FLAG_RESIZE] = {"resize", "MODE", "tf-bilinear (the default), pillow-nearest (Keras's load_img), pillow-bilinear, "
-                   "pillow-bicubic, opencv-linear or opencv-area", BUILD_OPTION(resize), .fallback = "pillow-bilinear"},
+  [FLAG_RESIZE] = {"resize", "MODE", "tf-bilinear (the default), pillow-bilinear (the default for ONNX), "
+                   "pillow-nearest (Keras's load_img), pillow-bicubic, opencv-linear or opencv-area",
+                   BUILD_OPTION(resize), .fallback = "pillow-bilinear"},
   [FLAG_LABELS] = {"labels", "[OUTPUT=]FILE", "class names, as lines, CSV, JSON, YAML or a label map; repeat it for "
                    "several outputs", .arity = ARITY_REPEATED, BUILD_OPTION(output_labels)},
 

@@ -8,7 +8,7 @@ enum { HELP_COLUMN = 32, LINE_WIDTH = 100 };
 
 void help_overview(const Command *commands, size_t count) {
   puts(
-      "Kiln turns a Keras or TensorFlow model into a fast engine for the GPU or the CPU.\n\n"
+      "Kiln turns a Keras, TensorFlow, TFLite or ONNX model into a fast engine for the GPU or the CPU.\n\n"
       "Usage: kiln COMMAND MODEL|PLAN [FLAGS]\n");
   for (size_t i = 0; i < count; i++) printf("  %-9s%s\n", commands[i].name, commands[i].summary);
   puts(

@@ -65,7 +65,7 @@ endfunction()
 
 kiln_pkg_config(kiln "Opens and runs Kiln's plans" "" "-lm -ldl -pthread")
 if(KILN_BUILDER)
-  kiln_pkg_config(kiln-build "Builds Keras and TensorFlow models into engines" "kiln = ${PROJECT_VERSION}"
+  kiln_pkg_config(kiln-build "Builds trained models into engines" "kiln = ${PROJECT_VERSION}"
                   "${builder_libraries}")
 endif()
 

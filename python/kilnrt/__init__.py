@@ -1,4 +1,4 @@
-"""Kiln from Python: build a Keras or TensorFlow model into an engine, and run it on NumPy or CUDA arrays.
+"""Kiln from Python: build a trained model into an engine, and run it on NumPy or CUDA arrays.
 
 The package is a thin layer over the C libraries. It needs only NumPy, and runs on Python 3.6 and later.
 """

@@ -2,7 +2,7 @@
 #include "base/file_kind.h"
 #include "import/import.h"
 
-#define ORIGINAL "; give the Keras or TensorFlow model that it was made from"
+#define ORIGINAL "; give the model that it was made from"
 #define OTHER_FRAMEWORK "; export the model to ONNX, which Kiln reads"
 #define UNPACK "; unpack it, and give the model inside"
 #define DATA "; the model comes first, and data after it"
