@@ -9,6 +9,12 @@
 #include "backends/frame.h"
 #include "graph/graph.h"
 
+// Lets the owner of a graph free a constant's elements, which from then on read as zeros.
+typedef struct WeightOwner {
+  void (*drop)(void *context, const Node *constant);
+  void *context;
+} WeightOwner;
+
 typedef struct CompileRequest {
   const Graph *graph;  // tidy and verified; it outlives the program
   // The sizes to tune for, ascending. For a graph with no free batch it is just {1}, and every run has one "sample".
@@ -24,6 +30,9 @@ typedef struct CompileRequest {
   bool direct_convolutions;  // use no algorithm that needs CHECK_OUTLIER
   // NULL, or zeros by node index. A backend marks each constant whose elements its program goes on reading in place.
   bool *borrowed;
+  // If it is set and `saved` fits, a backend may drop each kernel once it has packed it, so that the weights are never
+  // all there twice.
+  WeightOwner weight_owner;
   const char *target;  // NULL, or a device to compile for without having it. Such a program can only be saved
   // NULL, or a program of the same network at other sizes, which outlives the new one. A backend with `rebind` shares
   // its packed weights and, unless the plan is built for these sizes too, its choice of kernels.

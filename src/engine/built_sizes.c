@@ -53,6 +53,10 @@ kiln_status built_sizes_save(const kiln_engine *engine, Writer *saved) {
   return writer_status(saved);
 }
 
+static void drop_from_file(void *file, const Node *constant) {
+  plan_file_drop(file, (Span){constant->data, node_bytes(constant)});
+}
+
 // It takes over the specialization, which is NULL after a failure.
 static kiln_status compile(kiln_engine *engine, Specialization *built, const kiln_open_options *options,
                            kiln_tune tune) {
@@ -67,6 +71,8 @@ static kiln_status compile(kiln_engine *engine, Specialization *built, const kil
   request.is_built_for = true;
   request.saved = find_saved(engine, built);
   request.borrowed = engine->borrowed;
+  if (engine->plan.file && !engine->has_free_sizes)
+    request.weight_owner = (WeightOwner){drop_from_file, engine->plan.file};
   // Each is the next one's donor, so that no weights are packed twice in the same form.
   if (engine->program) request.donor = engine->cache.permanent.items[engine->cache.permanent.count - 2]->program;
   if (engine->first_is_template && !engine->program) request.workspace = 0;

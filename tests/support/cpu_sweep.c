@@ -23,6 +23,7 @@ typedef struct Case {
   int32_t samples;
   void *inputs[MAX_PORTS], *expected, *result;
   uint8_t *variants;
+  WeightOwner weight_owner;
   Writer *steps_seen;
 } Case;
 
@@ -98,7 +99,7 @@ static kiln_status run_program(Case *c, const CpuProgram *program) {
 
 // Caches far smaller than real ones make these small graphs take the paths of large ones.
 static kiln_status run_settings(Case *c, const Kernels *kernels) {
-  CpuSettings settings = {kernels, .cycles_per_part = 1, .variants = c->variants};
+  CpuSettings settings = {kernels, .cycles_per_part = 1, .variants = c->variants, .weight_owner = c->weight_owner};
   settings.threads = (int32_t)max64(1, random_between(&c->random, -1, 4));
   settings.cache_bytes = (size_t)4096 << random_between(&c->random, 0, 9);
   settings.chaining = (Chaining)random_between(&c->random, CHAIN_NEVER, CHAIN_ALWAYS);
@@ -128,6 +129,21 @@ static bool use_variant(Case *c, const Kernels *kernels, int variant) {
   return fits_any;
 }
 
+static void spoil(void *context, const Node *constant) {
+  (void)context;
+  memset((void *)constant->data, POISON, node_bytes(constant));
+}
+
+// A kernel that has been dropped must not be read again. No run of the case can follow this one.
+static kiln_status run_dropping_kernels(Case *c) {
+  if (cpu_has_batched_schedules(c->working, c->samples)) return KILN_OK;
+  const Kernels *kernels = host_kernel_set(0);
+  use_variant(c, kernels, VARIANT_DIRECT);
+  use_variant(c, kernels, (int)random_between(&c->random, 0, VARIANT_COUNT - 1));
+  c->weight_owner = (WeightOwner){spoil};
+  return run_settings(c, kernels) == KILN_OK ? KILN_OK : error_context("with kernels dropped");
+}
+
 static kiln_status run_case(Case *c) {
   c->samples = (int32_t)max64(1, random_between(&c->random, -6, 9));
   c->batched = graph_copy(c->graph, c->samples);
@@ -146,7 +162,7 @@ static kiln_status run_case(Case *c) {
       if (use_variant(c, host_kernel_set(set), variant) && run_settings(c, host_kernel_set(set)) != KILN_OK)
         return error_context("variant %d", variant);
   }
-  return KILN_OK;
+  return run_dropping_kernels(c);
 }
 
 kiln_status cpu_sweep(GraphFamily family, bool int8, uint64_t first_seed, int32_t count, Writer *steps_seen) {

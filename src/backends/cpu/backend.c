@@ -56,10 +56,13 @@ static kiln_status compile_working_graph(const CompileRequest *request, const in
   const bool restored = !request->direct_convolutions && cpu_restore_choices(request, &settings, variants);
   kiln_status status = restored ? KILN_OK : choose_variants(request, &settings, variants);
   const int32_t largest = request->batch_count ? request->batches[request->batch_count - 1] : 1;
+  if (restored && !cpu_has_batched_schedules(request->graph, largest)) settings.weight_owner = request->weight_owner;
   if (status == KILN_OK) status = cpu_program_create(request->graph, &settings, largest, request->workspace, program);
   free(variants);
-  if (status == KILN_OK) (*program)->base.restored = restored;
-  return status;
+  TRY(status);
+  (*program)->settings.weight_owner = (WeightOwner){0};
+  (*program)->base.restored = restored;
+  return KILN_OK;
 }
 
 // Counts the step's work, in which tensors that stay inside it have no part, and renumbers its nodes for the caller.
@@ -87,12 +90,27 @@ static void note_borrowed(const Operand *operands, size_t count, const int32_t *
       borrowed[origins[operands[i].node->index]] = true;
 }
 
+typedef struct Originals {
+  const CompileRequest *request;
+  const int32_t *origins;
+} Originals;
+
+// The constants that were made for the working graph are not the caller's to free.
+static void drop_original(void *context, const Node *constant) {
+  const Originals *originals = context;
+  const CompileRequest *request = originals->request;
+  const Node *original = request->graph->nodes.items[originals->origins[constant->index]];
+  if (original->op == OP_CONSTANT) request->weight_owner.drop(request->weight_owner.context, original);
+}
+
 static kiln_status compile(const CompileRequest *request, Program **program) {
   const int32_t *origins;
   Graph *graph = cpu_working_graph(request->graph, &origins);
   if (!graph) return error_status();
   CompileRequest working = *request;
   working.graph = graph;
+  Originals originals = {request, origins};
+  if (request->weight_owner.drop) working.weight_owner = (WeightOwner){drop_original, &originals};
   CpuProgram *compiled;
   const kiln_status status = compile_working_graph(&working, origins, &compiled);
   if (status != KILN_OK) {

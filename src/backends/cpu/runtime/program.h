@@ -69,6 +69,7 @@ typedef struct CpuSettings {
   Chaining chaining;
   const uint8_t *variants;         // by node index: how to compute each convolution (see select/tactics/variants.h)
   const struct CpuProgram *donor;  // NULL, or the same network at other sizes, whose packed weights may be used
+  WeightOwner weight_owner;        // set only if the program is to have one schedule
   bool guarded;                    // for tests: no buffers share memory, and unused gaps lie between them
 } CpuSettings;
 

@@ -35,6 +35,10 @@ static kiln_status add_schedules(CpuProgram *program, int32_t largest_batch, uin
   return KILN_OK;
 }
 
+bool cpu_has_batched_schedules(const Graph *graph, int32_t largest_batch) {
+  return graph_has_free_batch(graph) && largest_batch >= SCHEDULE_GROWTH;
+}
+
 static kiln_status fill_program(CpuProgram *program, int32_t largest_batch, uint64_t workspace) {
   CpuSettings *settings = &program->settings;
   const size_t node_count = program->graph->nodes.count, threads = (size_t)settings->threads;

@@ -7,5 +7,7 @@
 // `largest_batch` and `workspace` are as in CompileRequest.
 kiln_status cpu_program_create(const Graph *graph, const CpuSettings *settings, int32_t largest_batch,
                                uint64_t workspace, CpuProgram **program);
+// Whether it may have schedules for several samples, whose kernels are selected from the weights again.
+bool cpu_has_batched_schedules(const Graph *graph, int32_t largest_batch);
 
 #endif

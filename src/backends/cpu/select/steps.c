@@ -80,6 +80,9 @@ static kiln_status prepare_step(Planner *planner, Step *step) {
   }
   if (tactic->prepare) TRY(tactic->prepare(planner, step));
   if (step->layer) TRY(cpu_chain_prepare(planner, step));
+  const WeightOwner *owner = &planner->settings->weight_owner;
+  const Node *kernel = step->layer ? step->layer->shape.kernel : NULL;
+  if (owner->drop && kernel && kernel->uses == 1) owner->drop(owner->context, kernel);
   CpuSchedule *schedule = planner->schedule;
   schedule->scratch_bytes = (size_t)max64((int64_t)schedule->scratch_bytes, (int64_t)step->scratch_bytes);
   return KILN_OK;
