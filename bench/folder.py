@@ -38,7 +38,7 @@ def predict_with_keras(model_path: str, folder: str, result: str) -> None:
     np.savez(result, *keras.tree.flatten(outputs), seconds=time.perf_counter() - start)
 
 
-def fill_folder(folder: Path, count: int, size: tuple[int, int]) -> Path:
+def fill_folder(folder: Path, count: int, size: tuple[int, int], quality: int = 90) -> Path:
     folder.mkdir()
     random = np.random.default_rng(0)
     for index in range(count):
@@ -48,7 +48,7 @@ def fill_folder(folder: Path, count: int, size: tuple[int, int]) -> Path:
             continue
         shapes = Image.fromarray(random.integers(60, 196, (12, 16, 3), np.uint8)).resize(size, Image.Resampling.BICUBIC)
         grain = random.normal(0, 6, (size[1], size[0], 1))
-        Image.fromarray((np.asarray(shapes) + grain).clip(0, 255).astype(np.uint8)).save(path, quality=90)
+        Image.fromarray((np.asarray(shapes) + grain).clip(0, 255).astype(np.uint8)).save(path, quality=quality)
     return folder
 
 

@@ -1,8 +1,8 @@
 """Times whole calls on the GPU as a user makes them, from pageable NumPy arrays to NumPy arrays, in FP16.
 
 It makes the models and the pictures that the folder lacks, builds the plans side by side, and prints a Markdown table
-of milliseconds. With --before, another checkout builds the same plans and makes the same calls, in turns with this one.
-Each result is compared with Keras's, and a wrong one fails the run.
+of milliseconds, with the kernels' own in brackets. With --before, another checkout builds the same plans and makes the
+same calls, in turns with this one. A result that is not Keras's fails the run.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +26,7 @@ from table import print_row
 
 HERE = Path(__file__).resolve().parent
 TOLERANCE = 2e-2
-PICTURE_SIZE = (500, 375)
+PICTURE_SIZE, JPEG_QUALITY = (500, 375), 75
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ WORKS = [
     Work(UPSCALER, 8),
     Work(LATENCY_PLANS["mini_xception"], 1, "PyTorch, the host's time"),
     *(Work(plan, 1) for plan in LATENCY_PLANS.values()),
-    *(Work(Plan("mobilenet_v2", batches), 256) for batches in ("", "256")),
-    *(Work(Plan("dense", batches), 4096) for batches in ("", "4096")),
+    *(Work(Plan("mobilenet_v2", batches, tunes=bool(batches)), 256) for batches in ("", "256")),
+    *(Work(Plan("dense", batches, tunes=bool(batches)), 4096) for batches in ("", "4096")),
 ]
 
 
@@ -117,7 +117,10 @@ def time_work(engine: Any, work: Work, folder: Path, seconds: float) -> dict[str
         return {"ms": host_milliseconds(call, sys.modules["torch"]), "error": worst_error([got.cpu().numpy()], want)}
     ends = [0, -1]  # comparing all of a large result would take longer than timing it
     error = worst_error([y[ends] for y in (got if isinstance(got, list) else [got])], [y[ends] for y in want])
-    return {"ms": median_milliseconds({"": call}, 1, seconds)[""], "error": error}
+    result = {"ms": median_milliseconds({"": call}, 1, seconds)[""], "error": error}
+    if work.form == "FP32" and work.samples <= 64:
+        result["kernels"] = sys.modules["kilnrt"].bench(engine, batch=work.samples, seconds=seconds)["compute_ms"]
+    return result
 
 
 def serve(folder: Path, checkout: Path, seconds: float) -> None:
@@ -135,16 +138,25 @@ def serve(folder: Path, checkout: Path, seconds: float) -> None:
 # ---- In the first process
 
 
-def side_by_side(commands: Iterable[list[object]]) -> None:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(seconds_of, ([str(word) for word in command] for command in commands)))
+def run(*words: object) -> float:
+    return seconds_of([str(word) for word in words])
 
 
-def build_command(plan: Plan, folder: Path, checkout: Path, tune: str) -> list[object]:
+def build(plan: Plan, folder: Path, checkout: Path, tune: str) -> None:
+    if plan.path(folder, checkout).exists():
+        return
     flags = ["--device", "cuda", "--precision", "fp16", "--tune", tune if plan.tunes else "none", "--quiet"]
     flags += ["--batch", plan.batches] * bool(plan.batches) + ["--preprocess", "tf"] * (plan == MOBILENET)
     plan.path(folder, checkout).parent.mkdir(exist_ok=True)
-    return [checkout / "build/kiln", "build", folder / f"{plan.model}.h5", *flags, "-o", plan.path(folder, checkout)]
+    run(checkout / "build/kiln", "build", folder / f"{plan.model}.h5", *flags, "-o", plan.path(folder, checkout))
+
+
+def prepare_model(model: str, plans: list[Plan], folder: Path, checkouts: list[Path], tune: str) -> None:
+    if not (folder / f"{model}.out0.npy").exists():
+        run("env", "OMP_NUM_THREADS=2", sys.executable, HERE / "zoo.py", folder, model)
+    builds = [(plan, checkout) for plan in plans if plan.model == model for checkout in checkouts]
+    with ThreadPoolExecutor(len(builds)) as pool:
+        list(pool.map(lambda pair: build(pair[0], folder, pair[1], tune), builds))
 
 
 def ask(server: "subprocess.Popen[str]", work: Work) -> Any:
@@ -153,12 +165,16 @@ def ask(server: "subprocess.Popen[str]", work: Work) -> Any:
     return json.loads(server.stdout.readline())
 
 
+def describe(result: dict[str, float]) -> str:
+    return f"{result['ms']:.3g}" + (f" ({result['kernels']:.3g})" if "kernels" in result else "")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the models, the plans and the pictures")
     parser.add_argument("--before", type=Path, help="another checkout, with its build folder")
     parser.add_argument("--models", nargs="+", help="time only these")
-    parser.add_argument("--tune", choices=["none", "quick"], default="quick", help="for MobileNetV2 and ResNet-50")
+    parser.add_argument("--tune", choices=["none", "quick"], default="none", help="where the kernels decide the time")
     parser.add_argument("--seconds", type=float, default=0.1, help="for each timing")
     parser.add_argument("--pictures", type=int, default=20_000, help="how many JPEGs `kiln run` gets")
     parser.add_argument("--serve", type=Path, help=argparse.SUPPRESS)
@@ -171,29 +187,33 @@ def main() -> int:
     works = [work for work in WORKS if not arguments.models or work.plan.model in arguments.models]
     plans = list(dict.fromkeys(work.plan for work in works))
     folder.mkdir(parents=True, exist_ok=True)
-    missing = {plan.model for plan in plans if not (folder / f"{plan.model}.out0.npy").exists()}
-    side_by_side([sys.executable, HERE / "zoo.py", folder, name] for name in missing)
-    unbuilt = [(plan, checkout) for plan in plans for checkout in checkouts if not plan.path(folder, checkout).exists()]
-    side_by_side(build_command(plan, folder, checkout, arguments.tune) for plan, checkout in unbuilt)
+    pictures = folder / f"{arguments.pictures}-pictures"
+    runs_pictures = MOBILENET in plans and arguments.pictures
+    with ThreadPoolExecutor(len(plans) + 1) as pool:
+        models = dict.fromkeys(plan.model for plan in plans)
+        tasks = [pool.submit(prepare_model, model, plans, folder, checkouts, arguments.tune) for model in models]
+        if runs_pictures and not pictures.exists():
+            fill_folder(pictures, arguments.pictures, PICTURE_SIZE, JPEG_QUALITY)
+        for task in tasks:
+            task.result()
 
     print_row("Work", "Now, ms", *["Before, ms"] * bool(arguments.before), "Error")
     print_row(*["---"] * (len(checkouts) + 2))
     command = [sys.executable, __file__, str(folder), "--seconds", str(arguments.seconds), "--serve"]
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or the comparisons would leave threads spinning on every core
     servers = [subprocess.Popen([*command, str(each)], stdin=-1, stdout=-1, text=True) for each in checkouts]
     passed = True
     for work in works:
         results = [ask(server, work) for server in servers]
         passed &= results[0]["error"] <= TOLERANCE
-        print_row(work, *(f"{result['ms']:.3g}" for result in results), f"{results[0]['error']:.1e}")
+        print_row(work, *map(describe, results), f"{results[0]['error']:.1e}")
     for server in servers:
         server.communicate()
 
-    if MOBILENET in plans and arguments.pictures:
-        pictures = folder / f"{arguments.pictures}-pictures"
-        if not pictures.exists():
-            fill_folder(pictures, arguments.pictures, PICTURE_SIZE)
-        runs = [[each / "build/kiln", "run", MOBILENET.path(folder, each), pictures, "--top", 1] for each in checkouts]
-        times = [seconds_of([str(word) for word in run]) for run in runs]
+    if runs_pictures:
+        times = [
+            run(each / "build/kiln", "run", MOBILENET.path(folder, each), pictures, "--top=1") for each in checkouts
+        ]
         print_row(f"mobilenet_v2, `kiln run` on {arguments.pictures} JPEGs", *(f"{1e3 * s:.0f}" for s in times), "")
     return int(not passed)
 

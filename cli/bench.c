@@ -49,6 +49,10 @@ static void describe_caveats(Document *document, const Bench *bench) {
   }
 }
 
+static void table_rate(Table *table, double rate) {
+  table_cell(table, "%s", rate < 100 ? figure_as_text(rate).text : count_as_text((int64_t)rate).text);
+}
+
 static void describe_times(Document *document, const Bench *bench) {
   const kiln_bench_result *first = bench->rows[0].result;
   Table facts = table_of_facts();
@@ -56,18 +60,18 @@ static void describe_times(Document *document, const Bench *bench) {
   if (first->threads) table_fact(&facts, "threads", "%d", first->threads);
   if (given(bench->arguments, FLAG_RATE))
     table_fact(&facts, "latency at", "%g calls a second", number_of(bench->arguments, FLAG_RATE));
+  if (given(bench->arguments, FLAG_SAMPLES)) table_fact(&facts, "host to host", "%d samples", first->samples);
   document_table(document, &facts);
-  Table table = table_with_header("lrlrrrrrrrr",
-                                  "precision|batch|sizes|compute ms|samples/s|speed-up|latency ms|p90|p99|error|size");
+  Table table = table_with_header(
+      "lrlrrrrrrrrr", "precision|batch|sizes|compute ms|samples/s|host to host|speed-up|latency ms|p90|p99|error|size");
   for (size_t i = 0; i < bench->count; i++) {
     const kiln_bench_result *result = bench->rows[i].result;
     table_cell(&table, "%s%s", precision_name(result->precision), result->generated_calibration ? "*" : "");
     table_cell(&table, "%d", result->batch);
     table_cell(&table, "%s", result->sizes ? result->sizes : "");
     table_cell(&table, "%s", figure_as_text(result->compute_ms).text);
-    table_cell(&table, "%s",
-               result->samples_per_second < 100 ? figure_as_text(result->samples_per_second).text
-                                                : count_as_text((int64_t)result->samples_per_second).text);
+    table_rate(&table, result->samples_per_second);
+    table_rate(&table, result->host_samples_per_second);
     table_measure(&table, 2, speed_up(bench, result), "x");
     table_cell(&table, "%s", figure_as_text(result->latency_ms.median).text);
     table_cell(&table, "%s", figure_as_text(result->latency_ms.p90).text);
@@ -142,6 +146,8 @@ static void json_result(JsonWriter *json, const Arguments *arguments, const kiln
   json_close(json, '}');
   json_measure(json, "rate", given(arguments, FLAG_RATE) ? number_of(arguments, FLAG_RATE) : -1);
   json_number(json, "samples_per_second", result->samples_per_second);
+  json_integer(json, "samples", result->samples);
+  json_number(json, "host_samples_per_second", result->host_samples_per_second);
   json_measure(json, "error", result->error);
   json_bool(json, "generated_calibration", result->generated_calibration);
   json_integer(json, "weight_bytes", (int64_t)result->weight_bytes);
@@ -197,7 +203,8 @@ static Exit measure_batches(Bench *bench, kiln_engine *engine, const Settings *s
                                         number_of(arguments, FLAG_RATE),
                                         reporting || given(arguments, FLAG_PROFILE),
                                         &console_callbacks,
-                                        sizes};
+                                        sizes,
+                                        (int32_t)number_of(arguments, FLAG_SAMPLES)};
     kiln_bench_result *result;
     TRY(check(kiln_bench(engine, &options, &result)));
     bench->rows = reallocate(bench->rows, bench->count + 1, sizeof(Row));

@@ -26,6 +26,8 @@ const Flag flags[FLAG_COUNT] = {
   [FLAG_PROFILE] = {"profile", NULL, "also time each step", .commands = FOR_BENCH},
   [FLAG_RATE] = {"rate", "FPS", "measure latency at a camera's pace, where clocks drop between frames",
                  .commands = FOR_BENCH, .syntax = SYNTAX_AMOUNT},
+  [FLAG_SAMPLES] = {"samples", "N", "time N samples from host memory to host memory (default: one batch)",
+                    .commands = FOR_BENCH, .syntax = SYNTAX_COUNT},
   [FLAG_SECONDS] = {"seconds", "S", "about how long to measure each row (default 1)",
                     .commands = FOR_BENCH, .syntax = SYNTAX_AMOUNT},
   [FLAG_EXPECT] = {"expect", "OUT.npz", "also compare with your own results for the same data", .commands = FOR_VERIFY},

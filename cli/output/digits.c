@@ -68,22 +68,19 @@ char *write_float(char *text, float value) {
   text += signbit(value) != 0;
   const char first = (char)('0' + number / EIGHT_DIGITS);
   const uint64_t rest = eight_digits(number % EIGHT_DIGITS);
-  const int rest_count = rest ? 8 - __builtin_clzll(rest) / 8 : 0;
-  if (power < 0 && power >= -4) {
-    memcpy(text, "0.000000", 8);
-    text += 1 - power;
-    *text = first;
-    store_digits(text + 1, rest);
-    return text + 1 + rest_count;
-  }
-  const bool is_plain = power >= 0 && power < PRECISION;
-  const int before_point = is_plain ? power : 0;  // of the rest
-  *text = first;
-  store_digits(text + 1, rest);
-  text += 1 + before_point;
-  *text = '.';
-  store_digits(text + 1, rest >> 4 * before_point >> 4 * before_point);
-  text += rest_count > before_point ? 1 + rest_count - before_point : 0;
+  const int rest_count = (71 - __builtin_clzll(rest << 1 | 1) - 1) / 8;
+  // Results lie on both sides of 1, so the two layouts are chosen by arithmetic, which no processor can guess wrong.
+  const bool is_plain = (unsigned)(power + 4) < PRECISION + 4;
+  const int shown = power * is_plain, is_fraction = shown < 0;
+  const int before_point = shown * !is_fraction,
+            start = (1 - shown) * is_fraction;  // digits of the rest; the first's place
+  memcpy(text, "0.000000", 8);
+  text[start] = first;
+  store_digits(text + start + 1, rest);
+  text[1 + before_point] = '.';
+  store_digits(text + start + 1 + (1 + before_point) * !is_fraction, rest >> 4 * before_point >> 4 * before_point);
+  const int after_point = (rest_count - before_point) * (rest_count > before_point);
+  text += start + 1 + before_point + after_point + (!is_fraction & (after_point > 0));
   if (is_plain) return text;
   const int size = power < 0 ? -power : power;
   memcpy(text, (char[]){'e', power < 0 ? '-' : '+', (char)('0' + size / 10), (char)('0' + size % 10)}, 4);

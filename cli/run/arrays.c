@@ -257,7 +257,8 @@ static Exit run_feeds(Run *run, const Feeds *feeds) {
     for (const Feed *feed = feeds->items; one_size && feed < feeds->items + feeds->count; feed++)
       words_add(&run->sample_shapes, "%s%s%s", feed->name ? feed->name : "", feed->name ? "=" : "",
                 shape_as_text(&feed->buffer->shape).text);
-    TRY(run_start(run));
+    const kiln_shape *first = feeds->count ? &feeds->items[0].buffer->shape : NULL;
+    TRY(run_start(run, first && first->rank ? first->dims[0] : 1));
     console_end_on_interrupt();
   }
   const size_t count = (size_t)kiln_engine_input_count(run->engine);

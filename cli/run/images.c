@@ -1,11 +1,9 @@
-// Runs on image files, in constant memory. Each worker decodes a batch of files, and reports it when its turn comes.
+// Runs on image files, in constant memory. Workers decode batches of files, run them, and report them in order.
 //
-// With many images, the batches take several single-threaded contexts in rotation, which beats sharing one run among
+// With many images, the batches share several single-threaded contexts, which beats sharing one run among
 // threads. On the CPU there is one for each worker. On a GPU a few are enough to keep the link and the kernels busy.
 #include <kiln/unstable/frames.h>
 #include <malloc.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,79 +11,70 @@
 #include "run/batch.h"
 #include "run/picture_files.h"
 #include "run/run.h"
+#include "run/stages.h"
 
 enum { MOST_WORKERS = 64, IMAGES_FOR_OWN_CONTEXT = 4, LEAST_BATCH = 8, WIDEST_NAME_COLUMN = 60 };
-enum { WORKERS_PER_GPU_CONTEXT = 6 };
+enum { WORKERS_PER_GPU_CONTEXT = 5, LEAST_GPU_BATCH = 32, GPU_BATCH_BYTES = 32 << 20 };
 enum { BATCH_BYTES = 2 << 20 };  // a batch is not raised to LEAST_BATCH beyond what stays in the cache
+
+typedef struct Slot {
+  Batch batch;
+  kiln_buffer *outputs;  // they lie in the context that ran it
+  kiln_status status;
+  char *message;  // of a failure, which another thread may report
+} Slot;
 
 typedef struct Job {
   Run *run;
   kiln_image_list files;
   size_t worker_count, batch;
+  Slot *slots;
   kiln_context *contexts[MOST_WORKERS];  // the first is the run's
-  size_t context_count;
   bool on_gpu;
-  bool own_sizes;  // each picture runs alone, at its own size
-
-  atomic_size_t next_file;
-  atomic_bool failed;
-  pthread_mutex_t lock;
-  pthread_cond_t turn_passed;
-  size_t turn;              // the first file that has not been reported
+  bool own_sizes;           // each picture runs alone, at its own size
   size_t skipped, misfits;  // files that could not be read, and pictures of a size that the network cannot take
 } Job;
 
-typedef struct Worker {
-  Job *job;
-  Batch batch;
-  kiln_buffer *outputs;
-} Worker;
+static size_t end_of_batch(const Job *job, size_t batch) {
+  return (batch + 1) * job->batch < job->files.count ? (batch + 1) * job->batch : job->files.count;
+}
 
-static Exit report(Worker *worker, kiln_status inferred) {
-  Job *job = worker->job;
-  const Batch *batch = &worker->batch;
+// The others go on without one that there is no memory for.
+static bool add_context(void *user, size_t context) {
+  Job *job = user;
+  return kiln_context_create(job->run->engine, &job->contexts[context]) == KILN_OK;
+}
+
+static void decode(void *user, size_t slot, size_t batch) {
+  const Job *job = user;
+  const size_t first = batch * job->batch;
+  batch_decode(&job->slots[slot].batch, job->files.paths + first, end_of_batch(job, batch) - first);
+}
+
+static void infer(void *user, size_t index, size_t context) {
+  const Job *job = user;
+  Slot *slot = &job->slots[index];
+  const int32_t count = job->run->results.output_count;
+  memset(slot->outputs, 0, (size_t)count * sizeof(kiln_buffer));
+  slot->status = batch_run(&slot->batch, job->contexts[context], slot->outputs, count);
+  free(slot->message);
+  slot->message = slot->status == KILN_OK ? NULL : format_text("%s: %s", slot->batch.paths[0], kiln_error_message());
+}
+
+static bool report(void *user, size_t index, size_t number) {
+  Job *job = user;
+  const Slot *slot = &job->slots[index];
+  const Batch *batch = &slot->batch;
   for (size_t i = 0; i < batch->problems.count; i++, job->skipped++) console_error("%s", batch->problems.items[i]);
-  if (inferred == KILN_ERROR_SHAPE && job->own_sizes) {
-    console_error("%s: %s", batch->paths[0], kiln_error_message());
-    job->misfits++;
-    return EXIT_OK;
-  }
-  if (inferred != KILN_OK) return run_failure(batch->paths[0]);
-  return batch->count ? results_add(&job->run->results, worker->outputs, batch->count, (Origins){batch->paths})
-                      : EXIT_OK;
-}
-
-// Waits until fewer than so many batches before the one that starts at `first` are still to be reported.
-static void await_turn(Job *job, size_t first, size_t batches) {
-  pthread_mutex_lock(&job->lock);
-  while (job->turn + batches * job->batch <= first) pthread_cond_wait(&job->turn_passed, &job->lock);
-  pthread_mutex_unlock(&job->lock);
-}
-
-// A context holds a batch's results until they are reported.
-static void work(void *workers, int32_t index) {
-  Worker *worker = (Worker *)workers + index;
-  Job *job = worker->job;
-  const int32_t output_count = job->run->results.output_count;
-  while (!job->failed && !console_interrupted()) {
-    const size_t first = atomic_fetch_add(&job->next_file, job->batch);
-    if (first >= job->files.count) break;
-    const size_t end = first + job->batch < job->files.count ? first + job->batch : job->files.count;
-    const size_t context =
-        job->context_count == job->worker_count ? (size_t)index : first / job->batch % job->context_count;
-    batch_decode(&worker->batch, job->files.paths + first, end - first);
-    await_turn(job, first, job->context_count);
-    memset(worker->outputs, 0, (size_t)output_count * sizeof(kiln_buffer));
-    const kiln_status inferred = batch_run(&worker->batch, job->contexts[context], worker->outputs, output_count);
-
-    await_turn(job, first, 1);
-    if (!job->failed && report(worker, inferred) != EXIT_OK) job->failed = true;
-    console_progress("images", (int64_t)end, (int64_t)job->files.count);
-    pthread_mutex_lock(&job->lock);
-    job->turn = end;
-    pthread_cond_broadcast(&job->turn_passed);
-    pthread_mutex_unlock(&job->lock);
-  }
+  const bool is_misfit = slot->status == KILN_ERROR_SHAPE && job->own_sizes;
+  job->misfits += is_misfit;
+  if (slot->message)
+    console_error("%s", slot->message);
+  else if (batch->count &&
+           results_add(&job->run->results, slot->outputs, batch->count, (Origins){batch->paths}) != EXIT_OK)
+    return false;
+  console_progress("images", (int64_t)end_of_batch(job, number), (int64_t)job->files.count);
+  return !slot->message || is_misfit;
 }
 
 static Exit choose_batch(Job *job, const kiln_preprocessor *preprocessor) {
@@ -95,38 +84,46 @@ static Exit choose_batch(Job *job, const kiln_preprocessor *preprocessor) {
   job->own_sizes = engine_has_free_sizes(job->run->engine) && job->batch == 1;
   if (!input->batched || job->own_sizes) return EXIT_OK;
   const size_t share = (job->files.count + job->worker_count - 1) / job->worker_count;
-  while (job->batch < LEAST_BATCH && job->batch * IMAGES_FOR_OWN_CONTEXT < share &&
-         2 * job->batch * one.bytes <= BATCH_BYTES)
+  while (job->batch < (job->on_gpu ? LEAST_GPU_BATCH : LEAST_BATCH) && job->batch * IMAGES_FOR_OWN_CONTEXT < share &&
+         2 * job->batch * one.bytes <= (job->on_gpu ? GPU_BATCH_BYTES : BATCH_BYTES))
     job->batch *= 2;
   if (job->files.count == 1) return EXIT_OK;
   int32_t tuned[MOST_BATCHES + 1];
   TRY(engine_batches(job->run->engine, tuned));
+  // A GPU is not what takes the time here, so half a batch does as well, with half the decoded pictures in memory.
   for (const int32_t *size = tuned; *size; size++)
-    if ((size_t)*size > job->batch && (size_t)*size <= job->files.count) job->batch = (size_t)*size;
+    if ((size_t)*size > job->batch * (job->on_gpu ? 2 : 1) && (size_t)*size <= job->files.count)
+      job->batch = (size_t)*size;
   return EXIT_OK;
 }
 
-static Exit prepare_worker(Job *job, Worker *worker) {
+static Exit prepare_slot(Job *job, Slot *slot) {
   const Run *run = job->run;
-  worker->job = job;
   kiln_preprocessor *preprocessor;
   if (kiln_preprocessor_create(run->engine, &preprocessor) != KILN_OK) return run_failure(run->arguments->model);
   const Exit status = job->batch ? EXIT_OK : choose_batch(job, preprocessor);
-  batch_open(&worker->batch, preprocessor, job->batch, job->on_gpu);
-  worker->outputs = allocate((size_t)run->results.output_count, sizeof(kiln_buffer));
+  batch_open(&slot->batch, preprocessor, job->batch, job->on_gpu);
+  slot->outputs = allocate((size_t)run->results.output_count, sizeof(kiln_buffer));
   return status;
 }
 
-static Exit run_workers(Job *job) {
-  Worker workers[MOST_WORKERS] = {{0}};
+// The spare slots let workers go on decoding while a slow batch keeps the later ones from being reported.
+static Exit run_workers(Job *job, size_t contexts) {
+  const size_t slots = job->worker_count + job->worker_count / 2;
+  job->slots = allocate(slots, sizeof(Slot));
   Exit status = EXIT_OK;
-  for (size_t i = 0; i < job->worker_count && status == EXIT_OK; i++) status = prepare_worker(job, &workers[i]);
-  if (status == EXIT_OK) status = check(kiln_run_on_threads((int32_t)job->worker_count, work, workers));
-  for (Worker *worker = workers; worker < workers + job->worker_count; worker++) {
-    batch_close(&worker->batch);
-    free(worker->outputs);
+  for (size_t i = 0; i < slots && status == EXIT_OK; i++) status = prepare_slot(job, &job->slots[i]);
+  if (status == EXIT_OK)
+    status = stages_run(&(Stages){job, (job->files.count + job->batch - 1) / job->batch, slots, job->worker_count,
+                                  contexts, add_context, decode, infer, report});
+  for (Slot *slot = job->slots; slot < job->slots + slots; slot++) {
+    batch_close(&slot->batch);
+    free(slot->outputs);
+    free(slot->message);
   }
-  return job->failed ? EXIT_FAILED : status;
+  free(job->slots);
+  for (size_t i = 1; i < contexts; i++) kiln_context_close(job->contexts[i]);
+  return status;
 }
 
 static size_t count_workers(const Job *job) {
@@ -146,15 +143,10 @@ static Exit offer_size(Run *run, const char *path) {
 }
 
 // Recurrent state needs the images one after another, in one context.
-static Exit add_contexts(Job *job) {
-  kiln_engine *engine = job->run->engine;
-  if (kiln_engine_is_stateful(engine) || (job->on_gpu && engine_has_free_sizes(engine))) return EXIT_OK;
-  const size_t wanted = job->on_gpu ? 1 + job->worker_count / WORKERS_PER_GPU_CONTEXT : job->worker_count;
-  for (; job->context_count < wanted; job->context_count++) {
-    const kiln_status status = kiln_context_create(engine, &job->contexts[job->context_count]);
-    if (status != KILN_OK) return status == KILN_ERROR_MEMORY ? EXIT_OK : check(status);
-  }
-  return EXIT_OK;
+static size_t count_contexts(const Job *job) {
+  const kiln_engine *engine = job->run->engine;
+  if (kiln_engine_is_stateful(engine) || (job->on_gpu && engine_has_free_sizes(engine))) return 1;
+  return job->on_gpu ? 1 + job->worker_count / WORKERS_PER_GPU_CONTEXT : job->worker_count;
 }
 
 // A batch of decoded pictures is freed all at once. If that memory went back to the system, the next batch would spend
@@ -182,15 +174,14 @@ static Exit run_job(Job *job, const Words *paths, const char *input) {
   job->worker_count = count_workers(job);
   const bool many = job->worker_count > 1 && job->files.count >= IMAGES_FOR_OWN_CONTEXT * job->worker_count;
   if (many) run->settings.options.threads = 1;
-  TRY(run_start(run));
+  TRY(run_start(run, (int64_t)job->files.count));
   const kiln_tensor_info *first = kiln_engine_input(run->engine, 0);
   if (input && first && !input_names_match(input, first->name))
     return failure("%s: there is no input %s; %s takes %s", paths->items[0], input, run->arguments->model, first->name);
-  job->contexts[job->context_count++] = run->context;
+  job->contexts[0] = run->context;
   job->on_gpu = strncmp(kiln_engine_device(run->engine), "cuda", 4) == 0;
   if (job->on_gpu) keep_freed_memory();
-  if (many) TRY(add_contexts(job));
-  TRY(run_workers(job));
+  TRY(run_workers(job, many ? count_contexts(job) : 1));
   run->incomplete = job->skipped || job->misfits;
   if (job->misfits)
     console_error(
@@ -203,9 +194,8 @@ static Exit run_job(Job *job, const Words *paths, const char *input) {
 }
 
 Exit run_images(Run *run, const Words *paths, const char *input) {
-  Job job = {run, .lock = PTHREAD_MUTEX_INITIALIZER, .turn_passed = PTHREAD_COND_INITIALIZER};
+  Job job = {run};
   const Exit status = run_job(&job, paths, input);
-  for (size_t i = 1; i < job.context_count; i++) kiln_context_close(job.contexts[i]);
   kiln_image_list_free(&job.files);
   return console_interrupted() ? EXIT_FAILED : status;
 }

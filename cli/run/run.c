@@ -20,7 +20,10 @@ void run_offer_frame(Run *run, const kiln_frame *frame) {
     words_add(&run->sample_shapes, "1x%dx%dx%d", height, width, channels);
 }
 
-Exit run_start(Run *run) {
+Exit run_start(Run *run, int64_t samples) {
+  enum { FEWEST_BATCHED_SAMPLES = 64 };
+  static const int32_t none[] = {0};
+  if (!run->settings.options.batches && samples < FEWEST_BATCHED_SAMPLES) run->settings.options.batches = none;
   run->settings.options.sample_shapes = run->sample_shapes.items;
   TRY(model_open(run->arguments, &run->settings.options, &run->engine));
   TRY(check(kiln_context_create(run->engine, &run->context)));

@@ -19,7 +19,8 @@ typedef struct Run {
 // Lets a model that leaves the size of its images free take this frame's.
 void run_offer_frame(Run *run, const kiln_frame *frame);
 // Builds the model or opens the plan, and makes the context.
-Exit run_start(Run *run);
+// A model is not given kernels for large batches unless there are enough `samples` to repay their compilation.
+Exit run_start(Run *run, int64_t samples);
 // Reports the library's error as one about `path`.
 Exit run_failure(const char *path);
 

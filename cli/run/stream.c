@@ -81,7 +81,7 @@ Exit run_stream(Run *run) {
   TRY(parse_stream(text_of(run->arguments, FLAG_STREAM), &frame, &bytes));
   if (isatty(STDIN_FILENO)) return misuse("--stream reads frames from a pipe or a file, not from the terminal");
   run_offer_frame(run, &frame);
-  TRY(run_start(run));
+  TRY(run_start(run, 1));
   // Say now, and not when the first frame comes, that the model cannot take frames.
   kiln_preprocessor *preprocessor;
   if (kiln_preprocessor_create(run->engine, &preprocessor) != KILN_OK) return run_failure(run->arguments->model);

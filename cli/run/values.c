@@ -30,11 +30,12 @@ typedef struct Listing {
 // ---- JSON
 
 static char *write_json_value(const View *view, int64_t index, char *text) {
+  if (view->type == KILN_FLOAT32 && fabsf(((const float *)view->data)[index]) < 1e9f)
+    return write_float(text, ((const float *)view->data)[index]);
   const double value = view_element(view, index);
   if (!isfinite(value)) return stpcpy(text, "null");
   // A float that large is whole, and JSON has all its digits, as json_number does.
-  if (view->type == KILN_FLOAT32 && fabs(value) >= 1e9 && fabs(value) < 1e15)
-    return text + snprintf(text, DIGITS_ROOM, "%.0f", value);
+  if (view->type == KILN_FLOAT32 && fabs(value) < 1e15) return text + snprintf(text, DIGITS_ROOM, "%.0f", value);
   return view_write_element(view, index, text);
 }
 

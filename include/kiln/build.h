@@ -48,7 +48,9 @@ typedef struct kiln_build_options {
   const char *device;  // as in kiln_open_options
   int32_t threads;
   kiln_precision precision;
-  const int32_t *batches;  // sizes to tune for, ending with 0; the default is 1
+  // Sizes to tune for, ending with 0. The default is 1, with untuned kernels for a large batch too; an empty list is
+  // just 1.
+  const int32_t *batches;
   kiln_tune tune;
   uint64_t workspace;  // cap on a context's scratch memory in bytes; the default is no cap
   double tolerance;    // the relative error allowed to reduced precision

@@ -124,6 +124,20 @@ class _Runner:
         is_known = self._splits and len(self.inputs) == 1 and len(self.inputs[0].shape) == 4
         return (pictures, *self.inputs[0].shape[1:]) if is_known else None
 
+    def _takes_as_array(self, images: Any) -> bool:
+        """A batch of 8-bit pictures that have the input's own shape is an array of pixels, which is quicker."""
+        if type(images) is not np.ndarray or images.dtype != np.uint8 or images.shape != self._shape(len(images)):
+            return False
+        if images.shape[3] not in (1, 3) or images.shape[1] in (1, 3) or self.inputs[0].dtype != np.float32:
+            return False
+        self._preprocessor()  # which refuses an engine whose scaling is not known
+        return True
+
+    def _preprocessor(self) -> Handle:
+        preprocessor = Handle(runtime.kiln_preprocessor_close)
+        check(runtime.kiln_preprocessor_create(self._handle.pointer, preprocessor.place))
+        return preprocessor
+
     def _run_frames(self, frames: _frames.Gathered) -> List[np.ndarray]:
         with frames, self._worker(frames.stream) as worker:
             arguments = (frames.address, frames.count)
@@ -139,6 +153,8 @@ class _Runner:
             images = [images]
         elif type(images) is not np.ndarray:
             images = list(images)
+        if pixels is None and self._takes_as_array(images):
+            return self.predict(images)
         if self.device.startswith("cuda") and len(images) and (self._splits or _frames.are_arrays(images)):
             parts = [self._run_frames(frames) for frames in _frames.gather(images, pixels, self.device)]
             return nest(self._structure, parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts))))
@@ -146,8 +162,7 @@ class _Runner:
 
     def _preprocess(self, images: Any, pixels: Optional[str]) -> np.ndarray:
         """On the CPU, with one decoded picture in memory at a time."""
-        preprocessor = Handle(runtime.kiln_preprocessor_close)
-        check(runtime.kiln_preprocessor_create(self._handle.pointer, preprocessor.place))
+        preprocessor = self._preprocessor()
         if not len(images):
             return _empty_batch(preprocessor, 0)
         for index, image in enumerate(images):

@@ -139,6 +139,8 @@ def of_timing(result: Any, rate: float) -> Report:
         "latency_ms": {key: getattr(result.latency_ms, key) for key in ("median", "p90", "p99")},
         "rate": rate or None,
         "samples_per_second": _number(result.samples_per_second),
+        "samples": result.samples,
+        "host_samples_per_second": _number(result.host_samples_per_second),
         "error": _measure(result.error),
         "generated_calibration": bool(result.generated_calibration),
         "weight_bytes": result.weight_bytes,

@@ -205,6 +205,7 @@ class BenchOptions(Sized):
         ("profile", c_int),
         ("callbacks", POINTER(Callbacks)),
         ("sizes", c_char_p),
+        ("samples", c_int32),
     ]
 
 
@@ -237,6 +238,8 @@ class BenchResult(Structure):
         ("step_count", c_int32),
         ("steps", POINTER(StepInfo)),
         ("sizes", c_char_p),
+        ("samples", c_int32),
+        ("host_samples_per_second", c_double),
     ]
 
 

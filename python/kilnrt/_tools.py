@@ -115,12 +115,13 @@ def bench(
     sizes: Any = None,
     seconds: float = 1,
     rate: float = 0,
+    samples: int = 0,
     profile: bool = False,
     **options: Any,
 ) -> Report:
     """Times an engine, a plan or a model at one batch size, and one value of each free size: sizes={"L": 128}.
 
-    `rate` paces the calls; `profile` adds each step's time.
+    `rate` paces the calls; `samples` is how many to time from host to host; `profile` adds each step's time.
     """
     library = builder()
     _refuse_build_options(model, options)
@@ -135,6 +136,7 @@ def bench(
             batch=batch,
             seconds=seconds,
             rate=rate,
+            samples=samples,
             profile=profile,
             callbacks=watch.pointer,
             sizes=encode(spell_sizes(sizes) if sizes else None),

@@ -41,6 +41,7 @@ typedef struct CompileRequest {
   // NULL, or the values of the free sizes. `graph` is then bound to them, unless the backend takes free sizes.
   const SymbolValues *sizes;
   const int32_t *counts;  // with them, by number, the counts that the graph depends on and does not bind
+  bool chooses_batches;   // no size was named but 1, and runs of many samples are to be fast all the same
 } CompileRequest;
 
 // A backend's own program and executor structs start with these.
@@ -52,6 +53,7 @@ typedef struct Program {
   char description[128];  // the device and the instruction set, for people
   // The lowest precision that the products really run in. Above the graph's own, the engine gives a notice.
   kiln_precision arithmetic;
+  int32_t extra_batch;  // a size that was not asked for, and has kernels of its own for the self-test to check; or 0
 } Program;
 
 typedef struct Executor {
@@ -86,6 +88,7 @@ typedef struct RunRequest {
   // the value of each count that its graph binds, and leaves the others alone. An output whose shape has a count is
   // then dense at its true shape, at the start of a binding that has room for the bound.
   int32_t *counts;
+  bool is_unsplit;  // a size that has kernels runs on those, even if smaller ones would overlap with transfers
 } RunRequest;
 
 // Whether the run is left in the caller's stream.

@@ -39,7 +39,7 @@ struct Pool {
   int32_t other_owners;
 };
 
-static void relax(void) {
+void pool_relax(void) {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -56,7 +56,7 @@ static bool change_state(Worker *worker, int from, State to) {
 static bool take_part(Worker *worker) {
   double deadline = 0;
   for (unsigned spins = 1; !change_state(worker, OFFERED, TAKEN); spins++) {
-    relax();
+    pool_relax();
     if (spins % SPINS_PER_CHECK) continue;
     if (atomic_load(&worker->state) == STOPPING) return false;
     if (deadline == 0) deadline = clock_seconds() + SPIN_SECONDS;
@@ -149,7 +149,7 @@ void pool_run(Pool *pool, PoolTask task, void *context, int32_t parts) {
     if (change_state(&pool->workers[i], OFFERED, IDLE)) task(context, i, 0);
   for (int32_t i = 1; i < parts; i++) {
     for (unsigned spins = 1; atomic_load_explicit(&pool->workers[i].state, memory_order_acquire) == TAKEN; spins++) {
-      relax();
+      pool_relax();
       if (spins % SPINS_PER_CHECK == 0) sched_yield();
     }
   }

@@ -21,5 +21,7 @@ void pool_free(Pool *pool);
 // Runs `parts` parts, at most one for each thread, and returns when all are done. A single part is a plain call,
 // which any thread may make.
 void pool_run(Pool *pool, PoolTask task, void *context, int32_t parts);
+// One turn of a loop that waits for another thread.
+void pool_relax(void);
 
 #endif

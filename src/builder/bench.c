@@ -87,6 +87,7 @@ static kiln_status prepare(Bench *bench) {
   bench->outputs = ports_allocate(&graph->outputs, bench->samples, &bench->arena);
   if (!bench->inputs || !bench->outputs) return error_status();
   TRY(kiln_internal_create_test_context(bench->engine, &bench->context));
+  bench->context->is_unsplit = false;
   TRY(kiln_context_prepare(bench->context, bench->inputs, bench->engine->input_count));
   bench->request = (RunRequest){(int32_t)min64(bench->samples, bench->context->runner.current->program->max_samples),
                                 bind_all(bench->inputs, graph->inputs.count, &bench->arena),
@@ -154,6 +155,45 @@ static kiln_status measure_latency(Bench *bench) {
   shown->latency_ms.median = quantile(calls, count, 0.5);
   shown->latency_ms.p90 = quantile(calls, count, 0.9);
   shown->latency_ms.p99 = quantile(calls, count, 0.99);
+  return KILN_OK;
+}
+
+static kiln_status time_samples(Bench *bench, const kiln_buffer *inputs, kiln_buffer *outputs, int64_t calls,
+                                double *seconds) {
+  const kiln_engine *engine = bench->engine;
+  const double start = clock_seconds(), budget = bench->options.seconds * (1 - COMPUTE_SHARE);
+  double *rounds = ARENA_NEW(&bench->arena, double, MOST_CALLS);
+  if (!rounds) return error_status();
+  size_t count = 0;
+  for (; count < MOST_CALLS && (count <= FEWEST_ROUNDS || clock_seconds() - start < budget); count++) {
+    TRY(report_progress(bench->options.callbacks, "bench", ROUNDS, ROUNDS));
+    const double before = clock_seconds();
+    for (int64_t call = 0; call < calls; call++)
+      TRY(kiln_context_run(bench->context, inputs, engine->input_count, outputs, engine->output_count));
+    rounds[count] = clock_seconds() - before;
+  }
+  *seconds = quantile(rounds + 1, count - 1, 0.5);  // the first has also set up the memory
+  return KILN_OK;
+}
+
+// Every sample has memory of its own, as a caller's would, so the caches hold no more of them than they would then.
+static kiln_status measure_host_rate(Bench *bench) {
+  kiln_bench_result *shown = &bench->result->shown;
+  const Graph *graph = bench->graph;
+  const bool is_free = graph_has_free_batch(graph);
+  const int64_t asked = bench->options.samples ? bench->options.samples : shown->batch;
+  const int64_t calls = is_free ? 1 : divide_up(asked, shown->batch);
+  kiln_buffer *inputs = bench->inputs, *outputs = bench->outputs;
+  shown->samples = (int32_t)min64(is_free ? asked : calls * shown->batch, INT32_MAX);
+  if (is_free && asked != shown->batch) {
+    inputs = ports_allocate(&graph->inputs, shown->samples, &bench->arena);
+    outputs = ports_allocate_outputs(bench->engine->plan.graph, graph, shown->samples, &bench->arena);
+    if (!inputs || !outputs) return error_context("%d samples", shown->samples);
+    self_test_fill(&bench->engine->plan.self_test, graph, 0, inputs);
+  }
+  double seconds = shown->latency_ms.median * 1e-3;
+  if (bench->options.samples) TRY(time_samples(bench, inputs, outputs, calls, &seconds));
+  shown->host_samples_per_second = shown->samples / fmax(seconds, 1e-12);
   return KILN_OK;
 }
 
@@ -263,6 +303,7 @@ static kiln_status measure(Bench *bench) {
   TRY(prepare(bench));
   TRY(measure_compute(bench));
   TRY(measure_latency(bench));
+  TRY(measure_host_rate(bench));
   TRY(measure_error(bench));
   return bench->options.profile ? measure_steps(bench) : KILN_OK;
 }
@@ -271,8 +312,9 @@ kiln_status kiln_bench(kiln_engine *engine, const kiln_bench_options *options, k
   if (!engine || !result) return fail(KILN_ERROR_ARGUMENT, "kiln_bench needs an engine, and a place for the result");
   Bench bench = {.engine = engine};
   TRY(options_complete(options, &bench.options, sizeof bench.options));
-  if (bench.options.batch < 0 || !(bench.options.seconds >= 0) || !(bench.options.rate >= 0))
-    return fail(KILN_ERROR_ARGUMENT, "a benchmark's batch, seconds and rate cannot be negative");
+  if (bench.options.batch < 0 || bench.options.samples < 0 || !(bench.options.seconds >= 0) ||
+      !(bench.options.rate >= 0))
+    return fail(KILN_ERROR_ARGUMENT, "a benchmark's batch, samples, seconds and rate cannot be negative");
   if (bench.options.seconds == 0) bench.options.seconds = 1;
   bench.result = HEAP_NEW(Result, 1);
   if (!bench.result) return error_status();

@@ -122,5 +122,5 @@ kiln_status build_run_self_test(Build *build) {
       TRY(self_test_check(&plan->self_test, plan->graph, engine, affordable ? plan->batches[i] : 1,
                           build->options.callbacks));
   }
-  return KILN_OK;
+  return kiln_internal_test_extra_batch(engine, build->options.callbacks);
 }

@@ -63,6 +63,7 @@ kiln_status build_choose_batches(Build *build) {
              (long long)fixed);
     plan->batch_count = 0;
   }
+  plan->chooses_batches = !build->options.batches && graph_has_free_batch(plan->graph);
   if (!plan->batch_count) TRY(add_batch(plan, 1));
   return plan_check_batches(plan);
 }

@@ -55,7 +55,8 @@ static kiln_status run_sub_batch(kiln_context *context, const Source *frames, in
   for (int i = 0; i < engine->output_count; i++)
     context->output_bindings[i] = bind_port(&context->outputs[i], sub_batch_span(&context->outputs[i], first, count));
 
-  const RunRequest request = {count, context->input_bindings, context->output_bindings, context->stream, true};
+  const RunRequest request = {count, context->input_bindings,          context->output_bindings, context->stream,
+                              true,  .is_unsplit = context->is_unsplit};
   TRY(runner_run(&context->runner, &request));
 
   for (int i = 0; i < engine->output_count; i++) {
@@ -124,8 +125,12 @@ kiln_status context_run_samples(kiln_context *context, const Source *frames, int
   }
   bool passed = false;
   if (bind_whole_run(context, frames, samples)) {
-    const RunRequest request = {(int32_t)samples, context->input_bindings, context->output_bindings, context->stream,
-                                true};
+    const RunRequest request = {(int32_t)samples,
+                                context->input_bindings,
+                                context->output_bindings,
+                                context->stream,
+                                true,
+                                .is_unsplit = context->is_unsplit};
     TRY(runner_try(&context->runner, &request, &passed));
   }
   if (!passed) TRY(run_sub_batches(context, frames, samples));

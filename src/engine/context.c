@@ -96,6 +96,7 @@ kiln_status kiln_context_create(kiln_engine *engine, kiln_context **result) {
 kiln_status kiln_internal_create_test_context(kiln_engine *engine, kiln_context **context) {
   TRY(kiln_context_create(engine, context));
   (*context)->runner.accepts_indices = true;
+  (*context)->is_unsplit = true;
   return KILN_OK;
 }
 

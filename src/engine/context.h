@@ -10,6 +10,7 @@ struct kiln_context {
   kiln_engine *engine;
   Runner runner;
   void *stream;
+  bool is_unsplit;               // as in a RunRequest, for the self-test
   PortMemory *inputs, *outputs;  // one for each port, the state included
   Binding *input_bindings, *output_bindings;
   double *size_values;  // room to evaluate the size expressions in

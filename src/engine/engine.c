@@ -117,6 +117,11 @@ kiln_status kiln_internal_create_target_engine(Plan *plan, const kiln_open_optio
   return create_engine(plan, options, KILN_TUNE_NONE, target, engine);
 }
 
+kiln_status kiln_internal_test_extra_batch(kiln_engine *engine, const kiln_callbacks *callbacks) {
+  const int32_t extra = engine->program->extra_batch;
+  return extra ? self_test_check(&engine->plan.self_test, engine->plan.graph, engine, extra, callbacks) : KILN_OK;
+}
+
 // Kernels that were built on this kind of device passed the self-test then; any others must pass it now. On a GPU each
 // batch size has kernels of its own.
 static kiln_status test_new_kernels(kiln_engine *engine, const kiln_callbacks *callbacks) {
@@ -129,6 +134,7 @@ static kiln_status test_new_kernels(kiln_engine *engine, const kiln_callbacks *c
   if (!engine->device.has_own_memory) return self_test_check(&plan->self_test, plan->graph, engine, 1, callbacks);
   for (int i = 0; i < plan->batch_count; i++)
     TRY(self_test_check(&plan->self_test, plan->graph, engine, plan->batches[i], callbacks));
+  TRY(kiln_internal_test_extra_batch(engine, callbacks));
   if (engine->program->never_ran)
     report(callbacks, KILN_LOG_NOTICE, "the plan was built for a target, and its kernels pass their self-test here");
   return KILN_OK;

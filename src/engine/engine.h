@@ -69,6 +69,9 @@ KILN_API kiln_status kiln_internal_create_engine(Plan *plan, const kiln_open_opt
 KILN_API kiln_status kiln_internal_create_target_engine(Plan *plan, const kiln_open_options *options,
                                                         const FoundDevice *target, kiln_engine **engine);
 
+// Runs the self-test at the batch size that the backend has added, if it has.
+KILN_API kiln_status kiln_internal_test_extra_batch(kiln_engine *engine, const kiln_callbacks *callbacks);
+
 // An engine that has taken over the plan, and has its rules but no device and no programs. It is NULL on failure.
 kiln_engine *engine_from_plan(Plan *plan, const struct Partition *partition);
 

@@ -80,6 +80,7 @@ CompileRequest specialization_request(const kiln_engine *engine, const Specializ
       .graph = specialization->graph,
       .batches = specialization->batch_count ? engine->plan.batches : &one,
       .batch_count = specialization->batch_count ? specialization->batch_count : 1,
+      .chooses_batches = engine->plan.chooses_batches && !engine->has_free_sizes,
       .device_index = engine->device.index,
       .threads = engine->threads,
       .tune = KILN_TUNE_NONE,

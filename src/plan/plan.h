@@ -37,6 +37,7 @@ typedef struct Plan {
   const char *backend;                // the kind of device that it was built for
   int32_t batches[PLAN_MAX_BATCHES];  // ascending
   int32_t batch_count;
+  bool chooses_batches;            // none was named, so a backend may add to the only one, which is 1
   LIST(SymbolValues) tuned_sizes;  // the free sizes to tune for, in the order given; often there are none
   uint64_t workspace;
   Preprocess preprocess;

@@ -249,6 +249,13 @@ static kiln_status read_channel_limits(Reader *reader, Plan *plan) {
   return KILN_OK;
 }
 
+static void write_batching(const Plan *plan, Writer *writer) { write_u32(writer, plan->chooses_batches); }
+
+static kiln_status read_batching(Reader *reader, Plan *plan) {
+  plan->chooses_batches = read_u32(reader) && plan->batches[plan->batch_count - 1] == 1;
+  return KILN_OK;
+}
+
 const RecordKind record_kinds[] = {
     {"TRGT", "its target", write_target, read_target},
     {"PREP", "its preprocessing", write_preprocess, read_preprocess},
@@ -259,5 +266,6 @@ const RecordKind record_kinds[] = {
     {"gard", "its accuracy check", write_accuracy_check, read_accuracy_check},
     {"lims", "its inputs' limits", write_channel_limits, read_channel_limits},
     {"equl", "its equalised layers", write_equalised, read_equalised},
+    {"bulk", "its choice of batch sizes", write_batching, read_batching},
     {NULL},
 };

@@ -79,13 +79,14 @@ static kiln_status offer_graph(Gallery *gallery, Graph *graph, uint64_t seed) {
 }
 
 static kiln_status collect(Gallery *gallery) {
-  for (int i = 0; i < 3; i++) TRY(LIST_PUSH(&gallery->kernels, (Kernel){"trial", .threads = 256}));
+  for (int i = 0; i < 4; i++) TRY(LIST_PUSH(&gallery->kernels, (Kernel){"trial", .threads = 256}));
   Kernel *fixed = gallery->kernels.items;
   TRY(transfer_kernel_make(&gallery->compiler.target, &fixed[0]));
   TRY(frame_kernel_make(&gallery->compiler.target, &fixed[1]));
-  kernel_scratch(&fixed[2], 0);
-  emit(&fixed[2], "#include \"trial.cuh\"\nKERNEL(256, 1) { run_trial_job(*(TrialJob *)a.p0, (float *)a.p0); }\n");
-  TRY(kernel_finish(&fixed[2]));
+  TRY(convert_kernel_make(&gallery->compiler.target, &fixed[2]));
+  kernel_scratch(&fixed[3], 0);
+  emit(&fixed[3], "#include \"trial.cuh\"\nKERNEL(256, 1) { run_trial_job(*(TrialJob *)a.p0, (float *)a.p0); }\n");
+  TRY(kernel_finish(&fixed[3]));
   for (uint64_t seed = 1; seed <= 2 * TYPED_GRAPH_OPS; seed++)
     TRY(offer_graph(gallery, typed_graph(seed, 1 << 12), seed));
   for (uint64_t seed = 1; seed <= 4 * OP_GRAPH_OPS; seed++) TRY(offer_graph(gallery, op_graph(seed, 1 << 12), seed));

@@ -198,7 +198,7 @@ def test_reports_equal_the_commands_json(kiln, tmp_path):
     verdict = kilnrt.verify(plan, tmp_path / "x.npy", tolerance=1e-9, threads=1)
     assert verdict["first_wrong_layer"]
     assert rounded(verdict) == kiln.json("verify", plan, "x.npy", "--tolerance=1e-9", "--threads=1", "--json", status=1)
-    timed = ("compute_ms", "median", "p90", "p99", "samples_per_second", "ms")
+    timed = ("compute_ms", "median", "p90", "p99", "samples_per_second", "host_samples_per_second", "ms")
     (row,) = kiln.json("bench", plan, "--seconds=0.01", "--threads=1", "--profile", "--json")
     assert rounded(kilnrt.bench(plan, seconds=0.01, threads=1, profile=True), timed) == rounded(row, timed)
 

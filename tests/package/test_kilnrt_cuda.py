@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -132,6 +133,8 @@ def on_the_stand_in(path, amplifier):
     for runner, bad, words in (
         (engine, Array(x.values, strides=(4, 8)), "contiguous"),
         (engine, Array(x.values, stream=1), "different CUDA streams"),
+        (engine, Array(x.values, stream=0), "stream 0"),
+        (engine, Array(x.values, mask=x), "mask"),
         (kilnrt.build(path, device="cpu"), x, "cpu"),
     ):
         with pytest.raises(kilnrt.ArgumentError, match=words):
@@ -155,6 +158,80 @@ def on_the_stand_in(path, amplifier):
     with pytest.raises(kilnrt.AccuracyError, match="fp16"):
         half.synchronize()
     half.synchronize()
+
+    # Streams share a context, unless their calls may be under way at the same time.
+    engine, others = kilnrt.load(engine.to_bytes()), [ctypes.c_void_p() for _ in range(20)]
+    for other in others:
+        assert driver.cuStreamCreate(ctypes.byref(other), 1) == 0
+        engine.predict(Array(x.values, stream=other.value), out=Array(x.values, stream=other.value))
+    assert len(engine._pool._idle) == 1
+    outs = [Array(x.values, stream=other.value) for other in others]
+    ins = [Array(x.values * index, stream=other.value) for index, other in enumerate(others)]
+    assert driver.cuStreamSynchronize(stream) == 0
+    for each, own in zip(ins, outs):
+        engine.predict(each, out=own)
+    assert 1 < len(engine._pool._idle) <= engine._pool.MOST_BUSY
+    engine.synchronize()
+    assert [own.get() for own in outs] == [(-x.values * index).tolist() for index in range(len(outs))]
+
+    # A captured call does nothing until it is replayed, and then reports an overflow, as a queued one does.
+    def capture(runner, **arguments):
+        own = ctypes.c_void_p()
+        assert driver.cuStreamCreate(ctypes.byref(own), 1) == 0
+        arrays = [Array(values, stream=own.value) for values in ([[1, -2], [3, 4]], np.zeros((2, 2)))]
+        assert driver.cuStreamSynchronize(stream) == 0
+        driver.standin_begin_capture(own)
+        try:
+            runner.predict(arrays[0], **{"out": arrays[1], **arguments})
+        finally:
+            driver.standin_end_capture(own)
+        assert arrays[1].get() == [[0, 0], [0, 0]]
+        return own, *arrays
+
+    def replay(own, source, result, values):
+        values = np.float32(values)
+        assert driver.cuMemcpyHtoD_v2(source.address, values.ctypes, source.size) == driver.standin_replay(own) == 0
+        return result.get()
+
+    half = kilnrt.load(half.to_bytes())
+    graph = capture(half)
+    assert replay(*graph, [[5, -6], [7, 8]]) == [[5, 0], [7, 8]]
+    half.synchronize()
+    replay(*graph, large.values)
+    assert half.predict(x.values).tolist() == [[1, 0], [3, 4]]  # in another context, which knows nothing of that
+    with pytest.raises(kilnrt.AccuracyError, match="fp16"):
+        half.synchronize()
+    assert replay(*capture(half), large.values) == right
+    half.synchronize()
+    with pytest.raises(kilnrt.ArgumentError, match="captured"):
+        capture(half, out=np.zeros((2, 2), np.float32))
+
+    # The stand-in's memory is the host's, so NumPy can stand for a framework that speaks only DLPack.
+    class Foreign:
+        def __init__(self, capsule):
+            self.capsule, self.streams = capsule, []
+
+        def __dlpack_device__(self):
+            return (2, 0)
+
+        def __dlpack__(self, stream):
+            self.streams.append(stream)
+            return self.capsule()
+
+        def __array_namespace__(self):
+            return types.SimpleNamespace(from_dlpack=lambda tensor: Foreign(tensor.__dlpack__))
+
+    x.get()
+    memory = np.ctypeslib.as_array(ctypes.cast(x.address.value, ctypes.POINTER(ctypes.c_float)), (2, 2))
+    foreign = Foreign(memory.__dlpack__)
+    result = engine.predict(foreign)
+    assert isinstance(result, Foreign)
+    assert foreign.streams == [1]
+    engine.predict(result, out=out)
+    assert result.streams == [stream.value]
+    assert out.get() == x.values.tolist()
+    with pytest.raises(kilnrt.ArgumentError, match="contiguous"):
+        engine.predict(Foreign(memory.T.__dlpack__))
 
 
 def diagonal(name, value):

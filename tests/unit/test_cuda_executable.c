@@ -109,6 +109,7 @@ static void assert_same_executable(const Executable *a, const Executable *b) {
   ASSERT_SAME(variant_count);
   for (int32_t i = 0; i < a->variant_count; i++) assert_same_variant(&a->variants[i], &b->variants[i]);
   assert_same_launch(&a->transfer, &b->transfer);
+  assert_same_launch(&a->convert, &b->convert);
   assert_same_launch(&a->frame, &b->frame);
 }
 

@@ -39,6 +39,47 @@ TEST(any_number_of_samples_arrive_on_any_number_of_threads) {
   graph_free(graph);
 }
 
+// ---- Batch sizes that were not named
+
+TEST(a_default_program_takes_the_memory_for_many_samples_when_they_come) {
+  Graph *graph = dense_graph();
+  CompileRequest request = RIG_REQUEST(graph, 1);
+  request.chooses_batches = true;
+  for (int has_room = standin ? 0 : 1; has_room < 2; has_room++) {
+    Rig rig;
+    assert_ok(rig_open(request, &rig));
+    const int32_t bulk = rig.program->base.extra_batch;
+    assert_true(bulk >= 32);
+    const StandinControls before = counts();
+    assert_ok(rig_check(&rig, 1));
+    assert_int_equal(counts().allocations, before.allocations);
+    if (!has_room) standin->failing_allocation = 1;
+    assert_ok(rig_check(&rig, 2 * bulk));
+    if (standin) assert_int_equal(standin->graph_launches - before.graph_launches, 1 + (has_room ? 2 : 2 * bulk));
+    assert_ok(rig_check(&rig, bulk - 1));
+    rig_close(&rig);
+  }
+  graph_free(graph);
+}
+
+TEST(a_large_batch_from_the_host_overlaps_its_own_halves) {
+  Graph *graph = wide_graph(1 << 19);
+  Rig rig;
+  Samples samples;
+  assert_ok(rig_open(RIG_REQUEST(graph, 4), &rig));
+  assert_int_equal(rig.program->base.extra_batch, 2);
+  assert_ok(samples_create(graph, 4, 1, &samples));
+  for (int is_unsplit = 0; is_unsplit < 2; is_unsplit++) {
+    const StandinControls before = counts();
+    samples.request.is_unsplit = is_unsplit;
+    assert_ok(samples_check(&samples, &cuda_backend, rig.executor, RIG_TOLERANCE));
+    if (standin) assert_int_equal(standin->graph_launches - before.graph_launches, is_unsplit ? 1 : 2);
+  }
+  samples_free(&samples);
+  rig_close(&rig);
+  graph_free(graph);
+}
+
 // ---- An FP16 network whose output only joins the results of two convolutions. One doubles, and the other negates.
 
 enum { PIXELS = 1031, CHANNELS = 8, INPUTS = PIXELS * CHANNELS, OUTPUTS = 2 * INPUTS, BATCH = 4, SAMPLES = 3 * BATCH };
@@ -218,6 +259,8 @@ TEST(frames_of_any_sizes_and_formats_share_a_launch) {
   enum { FRAMES = 11, FLOATS = FRAMES * 8 * 8 * 3 };
   kiln_frame frames[FRAMES];
   for (int i = 0; i < FRAMES; i++) frames[i] = frame_case((uint64_t)i * 7).frame;
+  for (int i = 0; i < FRAMES; i += 2)  // of the input's own size, which needs no taps
+    if (frames[i].width >= 8 && frames[i].height >= 8) frames[i].width = frames[i].height = 8;
   const kiln_build_options options = {.preprocess = "raw"};
   kiln_context *cpu = open_echo("cpu", "Nx8x8x3", options), *gpu = open_echo("cuda", "Nx8x8x3", options);
   float want[FLOATS];
@@ -250,12 +293,15 @@ TEST(nothing_is_left_on_the_device) {
 
 int main(void) {
   standin = use_test_gpu();
-  const struct CMUnitTest tests[] = {cmocka_unit_test(any_number_of_samples_arrive_on_any_number_of_threads),
-                                     cmocka_unit_test(each_type_crosses_in_its_narrowest_form),
-                                     cmocka_unit_test(only_the_sub_batch_that_overflows_goes_to_the_fallback),
-                                     cmocka_unit_test(pinned_memory_is_not_staged),
-                                     cmocka_unit_test(arrays_of_pixels_cross_as_bytes_and_get_the_cpus_values),
-                                     cmocka_unit_test(frames_of_any_sizes_and_formats_share_a_launch),
-                                     cmocka_unit_test(nothing_is_left_on_the_device)};
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(any_number_of_samples_arrive_on_any_number_of_threads),
+      cmocka_unit_test(a_default_program_takes_the_memory_for_many_samples_when_they_come),
+      cmocka_unit_test(a_large_batch_from_the_host_overlaps_its_own_halves),
+      cmocka_unit_test(each_type_crosses_in_its_narrowest_form),
+      cmocka_unit_test(only_the_sub_batch_that_overflows_goes_to_the_fallback),
+      cmocka_unit_test(pinned_memory_is_not_staged),
+      cmocka_unit_test(arrays_of_pixels_cross_as_bytes_and_get_the_cpus_values),
+      cmocka_unit_test(frames_of_any_sizes_and_formats_share_a_launch),
+      cmocka_unit_test(nothing_is_left_on_the_device)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,6 +16,7 @@ typedef struct kiln_bench_options {
   int profile;     // also time each step
   const kiln_callbacks *callbacks;
   const char *sizes;  // "H=480,W=640"; the default is the first that the engine is tuned for, or else moderate ones
+  int32_t samples;    // how many to time from host memory to host memory; the default is the batch
 } kiln_bench_options;
 #define KILN_BENCH_OPTIONS_INIT \
   { sizeof(kiln_bench_options) }
@@ -55,6 +56,10 @@ typedef struct kiln_bench_result {
   const kiln_step_info *steps;
 
   const char *sizes;  // that were timed, or NULL when none is free
+
+  // From host memory to host memory: in one call if the batch is free, and else in as many calls as the samples fill.
+  int32_t samples;
+  double host_samples_per_second;
 } kiln_bench_result;
 
 KILN_API kiln_status kiln_bench(kiln_engine *engine, const kiln_bench_options *options, kiln_bench_result **result);

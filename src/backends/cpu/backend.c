@@ -56,7 +56,10 @@ static kiln_status compile_working_graph(const CompileRequest *request, const in
   const bool restored = !request->direct_convolutions && cpu_restore_choices(request, &settings, variants);
   kiln_status status = restored ? KILN_OK : choose_variants(request, &settings, variants);
   const int32_t largest = request->batch_count ? request->batches[request->batch_count - 1] : 1;
-  if (restored && !cpu_has_batched_schedules(request->graph, largest)) settings.weight_owner = request->weight_owner;
+  settings.chooses_batches =
+      request->chooses_batches && !request->direct_convolutions && cpu_gains_from_batches(request->graph);
+  if (restored && !settings.chooses_batches && !cpu_has_batched_schedules(request->graph, largest))
+    settings.weight_owner = request->weight_owner;
   if (status == KILN_OK) status = cpu_program_create(request->graph, &settings, largest, request->workspace, program);
   free(variants);
   TRY(status);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backends/cuda/compile/compile.h"
+#include "backends/cuda/compile/extra_batch.h"
 #include "backends/cuda/compile/named_targets.h"
 #include "backends/cuda/compile/nvrtc_search.h"
 #include "backends/cuda/driver/driver.h"
@@ -68,10 +69,11 @@ static kiln_status compile_for_device(const CompileRequest *request, const Devic
 
 static kiln_status check_request(const Executable *executable, const CompileRequest *request) {
   bool same = executable->takes_frames >= request->takes_frames;
+  const int32_t extra = choose_extra_batch(request, &executable->target);
   int32_t batches = 0;
   for (const Variant *variant = executable->variants;
        same && variant < executable->variants + executable->variant_count; variant++)
-    if (!batches || !variant_is_dynamic(variant) || variant->batch != variant[-1].batch)
+    if (variant->batch != extra && (!batches || !variant_is_dynamic(variant) || variant->batch != variant[-1].batch))
       same = batches < request->batch_count && variant->batch == request->batches[batches++];
   return same && batches == request->batch_count ? KILN_OK
                                                  : fail(KILN_ERROR_FORMAT, "they were built with other settings");
@@ -166,10 +168,21 @@ static kiln_status make_program(const CompileRequest *request, CudaProgram **pro
 
 // ---- The interface
 
+// A size that was named runs on its own kernels, whatever the estimates say of the extra size's.
+static void note_request(const CompileRequest *request, CudaProgram *program) {
+  const Executable *executable = &program->executable;
+  const int32_t extra = program->base.extra_batch = choose_extra_batch(request, &executable->target);
+  program->host_threads = request->threads > 0 ? request->threads : processor_count();
+  for (int32_t i = 0; extra && program->first_variant && i < executable->variant_count; i++) {
+    int32_t *first = &program->first_variant[executable->variants[i].batch];
+    if (executable->variants[*first].batch == extra) *first = i;
+  }
+}
+
 static kiln_status compile(const CompileRequest *request, Program **result) {
   CudaProgram *program = NULL;
   const kiln_status status = make_program(request, &program);
-  if (program) program->host_threads = request->threads > 0 ? request->threads : processor_count();
+  if (status == KILN_OK) note_request(request, program);
   if (status == KILN_OK)
     *result = &program->base;
   else if (program)

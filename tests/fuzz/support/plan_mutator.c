@@ -163,12 +163,13 @@ static void write_cpu_choices(Random *random, const Graph *graph, Writer *saved)
 static void write_executable(const Graph *graph, Writer *saved) {
   enum { MOST_PORTS = 16, REGION_BYTES = 1 << 20 };
   Location ports[MOST_PORTS] = {0};
-  Parameter parameters[TRANSFER_PARAMETERS] = {0};
+  Parameter parameters[CONVERT_PARAMETERS] = {0};
   Writer recipe = {0};
   for (size_t i = 0; i < graph->nodes.count; i++)
     if (node_is_constant(graph->nodes.items[i]))
       recipe_add_matrix(&recipe, &(MatrixPacking){(int32_t)i, 1, {0, 1, (int64_t[]){2}}, {0, 1, (int64_t[]){1}}});
   Launch launch = {.parameters = parameters, .parameter_count = TRANSFER_PARAMETERS};
+  const Launch convert = {.parameters = parameters, .parameter_count = CONVERT_PARAMETERS};
   Variant variant = {1,
                      &launch,
                      1,
@@ -179,7 +180,8 @@ static void write_executable(const Graph *graph, Writer *saved) {
                      (int32_t)min64((int64_t)graph->outputs.count, MOST_PORTS),
                      {REGION_BYTES}};
   WeightBuffer weights = {0, 64, writer_span(&recipe)};
-  (void)executable_write(&(Executable){.modules = &(Module){0}, 1, &weights, 1, 64, &variant, 1, launch}, saved);
+  (void)executable_write(&(Executable){.modules = &(Module){0}, 1, &weights, 1, 64, &variant, 1, launch, convert},
+                         saved);
   writer_free(&recipe);
 }
 

@@ -71,6 +71,7 @@ typedef struct CpuSettings {
   const struct CpuProgram *donor;  // NULL, or the same network at other sizes, whose packed weights may be used
   WeightOwner weight_owner;        // set only if the program is to have one schedule
   bool guarded;                    // for tests: no buffers share memory, and unused gaps lie between them
+  bool chooses_batches;            // it has schedules for several samples, though no batch size was named
 } CpuSettings;
 
 // A layer's weights, as every schedule uses them.

@@ -39,6 +39,26 @@ bool cpu_has_batched_schedules(const Graph *graph, int32_t largest_batch) {
   return graph_has_free_batch(graph) && largest_batch >= SCHEDULE_GROWTH;
 }
 
+// A small network spends its time between its steps, and one that uses each weight only a few times in reading them.
+// Any other is nearly as fast one sample at a time, and opens in less memory so.
+bool cpu_gains_from_batches(const Graph *graph) {
+  enum { SMALL_WEIGHT_BYTES = 2 << 20, FEW_FLOPS_PER_WEIGHT_BYTE = 16 };
+  const double bytes = (double)cpu_weight_bytes(graph);
+  double flops = 0;
+  for (size_t i = 0; i < graph->nodes.count; i++) flops += node_flops(graph->nodes.items[i]);
+  return bytes <= SMALL_WEIGHT_BYTES || flops < FEW_FLOPS_PER_WEIGHT_BYTE * bytes;
+}
+
+// Enough for each thread to run the largest schedule. Where that is short, several rounds share the cost of a run.
+static int32_t count_most_samples(const CpuProgram *program) {
+  enum { SHORT_SCHEDULE_ROUNDS = 4 };
+  const CpuSchedule *largest = &program->schedules[program->schedule_count - 1];
+  const int64_t threads = program->spreads ? program->settings.threads : 1;
+  const int64_t rounds = program->schedule_count == MAX_SCHEDULES ? SHORT_SCHEDULE_ROUNDS : 1;
+  return (int32_t)max64(program->largest_batch,
+                        threads * (program->settings.chooses_batches ? largest->samples * rounds : 1));
+}
+
 static kiln_status fill_program(CpuProgram *program, int32_t largest_batch, uint64_t workspace) {
   CpuSettings *settings = &program->settings;
   const size_t node_count = program->graph->nodes.count, threads = (size_t)settings->threads;
@@ -47,7 +67,7 @@ static kiln_status fill_program(CpuProgram *program, int32_t largest_batch, uint
   settings->variants = arena_copy(&program->arena, settings->variants, node_count);
   program->packed = ARENA_NEW(&program->arena, Packed, node_count);
   if (!settings->variants || !program->packed) return error_status();
-  TRY(add_schedules(program, free_batch ? largest_batch : 1, room / threads));
+  TRY(add_schedules(program, !free_batch ? 1 : settings->chooses_batches ? INT16_MAX : largest_batch, room / threads));
   cpu_program_map_margins(program);
 
   const CpuSchedule *single = &program->schedules[0];
@@ -60,7 +80,7 @@ static kiln_status fill_program(CpuProgram *program, int32_t largest_batch, uint
   const size_t per_thread = single->memory_bytes + single->scratch_bytes;
   program->spreads = free_batch && threads > 1 && per_thread <= LARGEST_SPREAD_SAMPLE && per_thread * threads <= room;
   program->largest_batch = largest_batch;
-  program->base.max_samples = free_batch ? (int32_t)max64(largest_batch, program->spreads ? settings->threads : 1) : 1;
+  program->base.max_samples = free_batch ? count_most_samples(program) : 1;
   program->base.threads = settings->threads;
   snprintf(program->base.description, sizeof program->base.description, "CPU (%s)", settings->kernels->name);
   return KILN_OK;

@@ -9,5 +9,7 @@ kiln_status cpu_program_create(const Graph *graph, const CpuSettings *settings, 
                                uint64_t workspace, CpuProgram **program);
 // Whether it may have schedules for several samples, whose kernels are selected from the weights again.
 bool cpu_has_batched_schedules(const Graph *graph, int32_t largest_batch);
+// Whether those are worth having where no batch size was named.
+bool cpu_gains_from_batches(const Graph *graph);
 
 #endif

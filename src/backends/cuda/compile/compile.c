@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/cuda/compile/extra_batch.h"
 #include "backends/cuda/compile/helper_kernels.h"
 #include "backends/cuda/compile/launches.h"
 #include "backends/cuda/compile/typical_sizes.h"
@@ -18,6 +19,7 @@ typedef struct ExecutableBuild {
   const Tuner *tuner;
   Executable *executable;
   bool in_order, branching;  // the schedules to offer
+  int32_t extra_batch;
   WeightTable weights;
   KernelList distinct;  // one for each module, with nothing but its source and its launch
   Table module_numbers;
@@ -65,7 +67,8 @@ static kiln_status add_variant(ExecutableBuild *build, const ScheduleRequest *re
 
 static kiln_status add_network(ExecutableBuild *build, const Network *network, int32_t batch, KernelList *kernels) {
   const CompileRequest *request = build->request;
-  const Tuner *tuner = !network->has_free_sizes || network->keeps_rules ? build->tuner : NULL;
+  const bool is_tuned = batch != build->extra_batch && (!network->has_free_sizes || network->keeps_rules);
+  const Tuner *tuner = is_tuned ? build->tuner : NULL;
   TRY(select_kernels(&(SelectRequest){network, build->compiler->store, tuner, request->callbacks}, kernels));
   TRY(weight_table_add(&build->weights, network, kernels));
   for (size_t i = 0; i < kernels->count; i++) TRY(assign_module(build, &kernels->items[i]));
@@ -135,11 +138,17 @@ static kiln_status build_executable(ExecutableBuild *build) {
   const CompileRequest *request = build->request;
   Executable *executable = build->executable;
   TRY(choose_schedules(build));
-  executable->variants = ARENA_NEW(&executable->arena, Variant, 2 * MOST_TYPICAL_SIZES * request->batch_count);
+  executable->variants = ARENA_NEW(&executable->arena, Variant, 2 * MOST_TYPICAL_SIZES * (request->batch_count + 1));
   if (!executable->variants) return error_status();
-  for (int32_t i = 0; i < request->batch_count; i++) TRY(add_batch(build, request->batches[i]));
+  const int32_t extra = build->extra_batch = choose_extra_batch(request, &build->compiler->target);
+  for (int32_t i = 0; i < request->batch_count; i++) {
+    if (extra > (i ? request->batches[i - 1] : 0) && extra < request->batches[i]) TRY(add_batch(build, extra));
+    TRY(add_batch(build, request->batches[i]));
+  }
+  if (extra > request->batches[request->batch_count - 1]) TRY(add_batch(build, extra));
   TRY(weight_table_finish(&build->weights, executable));
   if (request->takes_frames) TRY(add_helper(build, frame_kernel_make, &executable->frame));
+  TRY(add_helper(build, convert_kernel_make, &executable->convert));
   TRY(add_helper(build, transfer_kernel_make, &executable->transfer));
   return compile_modules(build);
 }

@@ -4,6 +4,8 @@
 
 #include "backends/cuda/compile/kernel.h"
 
+// Converts ports that cross the link in a narrower type, as kernels/convert.cuh describes.
+kiln_status convert_kernel_make(const Target *target, Kernel *kernel);
 // Moves ports between mapped host memory and the device, as kernels/transfer.cuh describes.
 kiln_status transfer_kernel_make(const Target *target, Kernel *kernel);
 // Makes an input from a frame, as kernels/frame.cuh describes.

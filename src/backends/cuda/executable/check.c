@@ -121,7 +121,9 @@ kiln_status executable_check(const Executable *executable, const Graph *graph) {
   Checker checker = {executable, graph, .is_bound = executable->is_bound};
   bool sound = executable->variant_count > 0 && (unsigned)executable->target.tier <= TIER_WGMMA &&
                executable->transfer.parameter_count == TRANSFER_PARAMETERS &&
-               launch_is_sound(&checker, &executable->transfer, 0);
+               launch_is_sound(&checker, &executable->transfer, 0) &&
+               executable->convert.parameter_count == CONVERT_PARAMETERS &&
+               launch_is_sound(&checker, &executable->convert, 0);
   if (executable->takes_frames)
     sound &= executable->frame.parameter_count == FRAME_PARAMETERS && launch_is_sound(&checker, &executable->frame, 0);
   for (int32_t i = 0; i < executable->weight_count; i++)

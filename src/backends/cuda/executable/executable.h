@@ -148,14 +148,14 @@ typedef struct Executable {
   uint64_t weight_bytes;
   Variant *variants;  // ascending by batch size, of which each may have several dynamic ones
   int32_t variant_count;
-  // The runtime gives these their pointers, and the transfer its size. They are of kernels/transfer.cuh and frame.cuh.
-  Launch transfer, frame;
+  // The runtime gives these their pointers and their grids. Each is of the file in kernels/ that has its name.
+  Launch transfer, convert, frame;
   bool takes_frames;  // without this there is no `frame`
   bool is_bound;      // binding.h made it of a dynamic one, whose modules it borrows
   Arena arena;
 } Executable;
 
-enum { TRANSFER_PARAMETERS = 9, FRAME_PARAMETERS = 1 };
+enum { TRANSFER_PARAMETERS = 5, CONVERT_PARAMETERS = 9, FRAME_PARAMETERS = 1 };
 
 // In serialise.c. Writing starts with an empty writer, and only the same version of Kiln reads the bytes.
 // Free the executable after a failure too.

@@ -177,6 +177,7 @@ static void code_executable(Codec *codec, Executable *executable) {
   CODE(codec, executable->weight_bytes);
   CODE_ARRAY(codec, executable->variants, executable->variant_count, code_variant);
   code_launch(codec, &executable->transfer);
+  code_launch(codec, &executable->convert);
   code_bool(codec, &executable->takes_frames);
   if (executable->takes_frames) code_launch(codec, &executable->frame);
 }

@@ -39,7 +39,15 @@ DEVICE TapRun taps_at(const FrameAxis &axis, int position) {
 }
 
 template <int N>
+DEVICE Floats<3> copy_pixel(const FrameSample &sample, int x, int y) {
+  int levels[N] = {};
+  add_pixel(sample, x, y, 1, levels);
+  return {{(float)levels[0], (float)levels[1 % N], (float)levels[2 % N]}};
+}
+
+template <int N>
 DEVICE Floats<3> resample(const FrameJob &job, const FrameSample &sample, int x, int y) {
+  if (!sample.is_resized) return copy_pixel<N>(sample, x, y);
   const TapRun across = taps_at(sample.across, x), down = taps_at(sample.down, y);
   const TapRun inner = sample.down_first ? down : across, outer = sample.down_first ? across : down;
   Floats<3> values = splat<3>(0);

@@ -15,6 +15,7 @@ typedef struct FrameSample {
   int odd_column, odd_row;  // where that pixel lies among the four that share their chroma
   FrameAxis across, down;
   int down_first;
+  int is_resized;  // without this each axis's taps only copy, and are not read
 } FrameSample;
 
 // Its samples follow it in memory.

@@ -24,7 +24,11 @@ typedef struct BoundVariant {
 typedef struct CudaExecutor {
   Executor base;
   const CudaProgram *program;
-  Regions regions;  // all variants use the same ones, in turn
+  Regions regions;  // all variants use the same ones, in turn,
+  // but for an extra one that is larger than those asked for. It gets these, and its graphs, when a run first needs it.
+  Regions bulk_regions;
+  bool lacks_room_for_bulk;
+  Mirror mirror;  // with all its sides
   BoundVariant *variants;
   void *stream;
 
@@ -44,11 +48,11 @@ typedef struct CudaExecutor {
 kiln_status cuda_executor_open(const Program *program, Executor **executor);
 void cuda_executor_close(Executor *executor);
 kiln_status cuda_executor_reserve(Executor *executor, int32_t samples);
+// Makes that variant ready to run or, if the device has no room for it, names another. The device must be entered.
+kiln_status cuda_executor_ready_variant(CudaExecutor *executor, int32_t *variant);
 
 // In run.c.
 kiln_status cuda_executor_run(Executor *executor, const RunRequest *request);
-// The same, in sub-batches of the variant `widest` for as long as more than its batch is left.
-kiln_status cuda_executor_run_up_to(CudaExecutor *executor, const RunRequest *request, int32_t widest);
 kiln_status cuda_executor_collect(Executor *executor, bool wait);
 bool cuda_executor_is_busy(Executor *executor);
 kiln_status fail_for_capture(void);

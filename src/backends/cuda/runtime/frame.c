@@ -24,15 +24,16 @@ static kiln_status add_bytes(Transfer *upload, const void *data, size_t bytes) {
 // ---- Taps
 
 // Pictures of one size share their tables, which then cross once.
-static kiln_status list_taps(Transfer *upload, Taps taps, int32_t start, int32_t length, FrameAxis *axis) {
+static kiln_status list_taps(Transfer *upload, Taps taps, FrameAxis *axis) {
   enum { RECENT_SEGMENTS = 64 };
-  *axis = (FrameAxis){.count = taps.count, .stride = taps.stride, .start = start, .length = length};
+  axis->count = taps.count;
+  axis->stride = taps.stride;
   const size_t count = upload->segments.count;
   size_t index = count > RECENT_SEGMENTS ? count - RECENT_SEGMENTS : 0;
   while (index < count && upload->segments.items[index].caller != (const char *)taps.first) index++;
   if (index == count) {
-    TRY(add_bytes(upload, taps.first, (size_t)length * sizeof(int32_t)));
-    TRY(add_bytes(upload, taps.weights, (size_t)length * (size_t)taps.stride * sizeof(int32_t)));
+    TRY(add_bytes(upload, taps.first, (size_t)axis->length * sizeof(int32_t)));
+    TRY(add_bytes(upload, taps.weights, (size_t)axis->length * (size_t)taps.stride * sizeof(int32_t)));
   }
   axis->first = upload->segments.items[index].offset;
   axis->weights = upload->segments.items[index + 1].offset;
@@ -77,7 +78,10 @@ static kiln_status list_plane(const SubBatch *sub, const char *start, size_t row
     segment.row_bytes = row_bytes;
     segment.stride = stride;
   } else {
-    segment.is_direct = goes_directly(sub, REGION_INPUTS, start, segment.bytes);
+    // Asking the driver about every picture of a batch would take as long as copying them, so the first no holds for
+    // the rest.
+    segment.is_direct = sub->slot->may_be_pinned =
+        sub->slot->may_be_pinned && goes_directly(sub, REGION_INPUTS, start, segment.bytes);
   }
   return transfer_add(&sub->slot->upload, segment);
 }
@@ -153,12 +157,18 @@ kiln_status list_frames(const SubBatch *sub) {
   FrameSample *samples = (FrameSample *)(job + 1);
   const PortShare share = port_share(sub, REGION_INPUTS, 0);
   *job = describe_job(&share, count);
+  slot->may_be_pinned = true;
   TRY(add_bytes(&slot->upload, job, bytes));
   for (size_t i = 0; i < count; i++) {
     const Cut *cut = &cuts.first[i];
-    samples[i] = (FrameSample){.down_first = cut->down_first};
-    TRY(list_taps(&slot->upload, cut->across, cut->target.x, cut->target.width, &samples[i].across));
-    TRY(list_taps(&slot->upload, cut->down, cut->target.y, cut->target.height, &samples[i].down));
+    const kiln_box target = cut->target;
+    samples[i] = (FrameSample){.across = {.start = target.x, .length = target.width},
+                               .down = {.start = target.y, .length = target.height},
+                               .down_first = cut->down_first,
+                               .is_resized = cut->source.width != target.width || cut->source.height != target.height};
+    if (!samples[i].is_resized) continue;
+    TRY(list_taps(&slot->upload, cut->across, &samples[i].across));
+    TRY(list_taps(&slot->upload, cut->down, &samples[i].down));
   }
   for (CutRange own = {cuts.first, cuts.first}; own.end < cuts.end; own.first = own.end) {
     while (own.end < cuts.end && own.end->frame == own.first->frame) own.end++;

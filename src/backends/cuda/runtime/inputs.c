@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "backends/cuda/driver/driver.h"
-#include "backends/cuda/kernels/transfer_kinds.cuh"
+#include "backends/cuda/kernels/convert_kinds.cuh"
 #include "backends/cuda/runtime/sub_batch.h"
 #include "base/numbers.h"
 #include "base/types.h"
@@ -92,7 +92,7 @@ static kiln_status fill_port(const SubBatch *sub, const PortShare *share, int32_
   if (segment->device) return KILN_OK;
   if (segment->staged_type == share->node->type) return start_device_copy(sub, share->device, landed, share->bytes);
   return start_conversion(
-      sub, (Conversion){segment->staged_type == KILN_UINT8 ? TRANSFER_PIXELS : TRANSFER_WIDEN, landed, share->device,
+      sub, (Conversion){segment->staged_type == KILN_UINT8 ? CONVERT_PIXELS : CONVERT_WIDEN, landed, share->device,
                         share->elements, share->binding.source ? share->binding.source->recipe : NULL});
 }
 

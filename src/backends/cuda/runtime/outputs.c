@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "backends/cuda/driver/driver.h"
-#include "backends/cuda/kernels/transfer_kinds.cuh"
+#include "backends/cuda/kernels/convert_kinds.cuh"
 #include "backends/cuda/runtime/sub_batch.h"
 #include "base/clock.h"
 
@@ -49,7 +49,7 @@ static kiln_status empty_port(const SubBatch *sub, const Segment *segment) {
   const DevicePointer leaving = sub->slot->download.twin + segment->offset;
   if (segment->device) return KILN_OK;
   if (segment->staged_type == share.type) return start_device_copy(sub, leaving, share.device, share.bytes);
-  return start_conversion(sub, (Conversion){TRANSFER_NARROW, share.device, leaving, share.elements});
+  return start_conversion(sub, (Conversion){CONVERT_NARROW, share.device, leaving, share.elements});
 }
 
 kiln_status start_outputs(const SubBatch *sub, Mirror mirror) {

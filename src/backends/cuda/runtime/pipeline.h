@@ -9,6 +9,7 @@
 typedef struct Slot {
   Transfer upload, download;
   LIST(char) frame_job;                  // what the frame kernel is told
+  bool may_be_pinned;                    // the frames that are still to be listed
   void *uploaded, *consumed, *computed;  // events
   bool is_being_read;                    // the upload's blocks are in use until `consumed`
 } Slot;

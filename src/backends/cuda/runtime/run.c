@@ -77,17 +77,19 @@ static kiln_status start_sub_batch(const SubBatch *sub, const Route *route) {
 }
 
 // Moves on to the samples after those of `sub`.
-static void take_next_samples(SubBatch *sub, int32_t widest) {
+static kiln_status take_next_samples(SubBatch *sub, int32_t widest) {
   CudaExecutor *executor = sub->executor;
   const CudaProgram *program = executor->program;
   sub->first += sub->count;
   const int32_t left = sub->request->samples - (int32_t)sub->first;
-  const int32_t chosen = left > program->executable.variants[widest].batch ? widest : program->first_variant[left];
+  int32_t chosen = left > program->executable.variants[widest].batch ? widest : program->first_variant[left];
+  TRY(cuda_executor_ready_variant(executor, &chosen));
   sub->variant = &program->executable.variants[chosen];
   sub->bound = &executor->variants[chosen];
   sub->count = (size_t)min64(left, sub->variant->batch);
   sub->slot = &executor->pipeline.slots[sub->slot == executor->pipeline.slots];
   sub->overlaps = sub->count < (size_t)sub->request->samples;
+  return KILN_OK;
 }
 
 // Each sub-batch is finished after the next one has started, and so before its slot is needed again. `sub` is left as
@@ -98,7 +100,7 @@ static kiln_status run_sub_batches(SubBatch *sub, int32_t widest, bool pads) {
   sub->first = sub->count = 0;
   sub->slot = NULL;
   do {
-    take_next_samples(sub, widest);
+    TRY(take_next_samples(sub, widest));
     sub->pads = (pads || sub->overlaps) && sub->variant->check_count;
     route = choose_route(sub);
     TRY(start_sub_batch(sub, route));
@@ -108,6 +110,7 @@ static kiln_status run_sub_batches(SubBatch *sub, int32_t widest, bool pads) {
   } while (sub->first + sub->count < (size_t)sub->request->samples);
   if (!unfinished.count || sub->is_deferred) return KILN_OK;
   TRY(finish_outputs(sub, route->mirror));
+  if (sub->slot->download.bytes) return KILN_OK;  // which came after all else in the stream
   return driver_check(cuda_driver.stream_synchronize(sub->stream), "run the network");
 }
 
@@ -214,18 +217,14 @@ static kiln_status run_entered(SubBatch *sub, int32_t widest) {
   return status;
 }
 
-kiln_status cuda_executor_run_up_to(CudaExecutor *executor, const RunRequest *request, int32_t widest) {
+kiln_status cuda_executor_run(Executor *base, const RunRequest *request) {
+  CudaExecutor *executor = (CudaExecutor *)base;
   const CudaProgram *program = executor->program;
   if (!request->samples) return KILN_OK;
   SubBatch sub = {executor, request, request->stream ? request->stream : executor->stream,
                   run_is_deferred(program->graph, request)};
   TRY(device_enter(&program->device));
-  const kiln_status status = run_entered(&sub, widest);
+  const kiln_status status = run_entered(&sub, choose_widest_variant(program, request));
   device_leave(&program->device);
   return status;
-}
-
-kiln_status cuda_executor_run(Executor *base, const RunRequest *request) {
-  CudaExecutor *executor = (CudaExecutor *)base;
-  return cuda_executor_run_up_to(executor, request, choose_widest_variant(executor->program, request));
 }

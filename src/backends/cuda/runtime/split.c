@@ -35,7 +35,7 @@ int32_t choose_widest_variant(const CudaProgram *program, const RunRequest *requ
   const Executable *executable = &program->executable;
   const Graph *graph = program->graph;
   int32_t best = executable->variant_count - 1;
-  if (request->samples == 1 || executable->variants[best].count_count) return best;
+  if (request->samples == 1 || request->is_unsplit || executable->variants[best].count_count) return best;
   const double bytes =
       host_bytes_per_sample(&graph->inputs, request->inputs) + host_bytes_per_sample(&graph->outputs, request->outputs);
   const double transfer = bytes / fmin(link_bytes_per_second, one_thread_bytes_per_second * program->host_threads);

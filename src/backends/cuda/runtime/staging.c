@@ -10,8 +10,8 @@
 
 enum { HALF_MAGNITUDE = 0x7fff, HALF_INFINITY = 0x7c00 };
 
-// The processor's own prefetcher stops at the end of each page.
-enum { PREFETCH_BYTES = 2048, FEWEST_STREAMED_RESULT_BYTES = 4 << 20 };
+// The processor's own prefetcher stops at the end of each page. A small input is likely to be in the cache already.
+enum { PREFETCH_BYTES = 2048, FEWEST_PREFETCHED_BYTES = 1 << 20, FEWEST_STREAMED_RESULT_BYTES = 4 << 20 };
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -24,25 +24,28 @@ static bool converts_quickly(void) {
 
 // `to` is aligned to 16 bytes. Gives the number of bytes that it has copied.
 static size_t stream_vectors(char *to, const char *from, size_t bytes) {
-  for (size_t i = 0; i + 16 <= bytes; i += 16) {
+  for (size_t i = 0; i + 16 <= bytes; i += 16)
     _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
-  }
   return bytes / 16 * 16;
 }
 
 void staging_publish(void) { _mm_sfence(); }
 
 __attribute__((target("avx,f16c"))) static size_t narrow_vectors(Half *to, const char *from, size_t count,
-                                                                 bool *overflowed) {
+                                                                 bool prefetches, bool *overflowed) {
   __m128i infinite = _mm_setzero_si128();
-  for (size_t i = 0; i + 8 <= count; i += 8) {
-    _mm_prefetch(from + i * sizeof(float) + PREFETCH_BYTES, _MM_HINT_T1);
-    const __m128i fp16 = _mm256_cvtps_ph(_mm256_loadu_ps((const float *)from + i), _MM_FROUND_TO_NEAREST_INT);
-    _mm_stream_si128((__m128i *)(to + i), fp16);
-    infinite |= _mm_cmpeq_epi16(fp16 & _mm_set1_epi16(HALF_MAGNITUDE), _mm_set1_epi16(HALF_INFINITY));
+  for (size_t line = 0; line + 16 <= count; line += 16) {
+    if (prefetches) _mm_prefetch(from + line * sizeof(float) + PREFETCH_BYTES, _MM_HINT_T1);
+#pragma GCC unroll 2
+    for (size_t half = 0; half < 16; half += 8) {
+      const __m128i fp16 =
+          _mm256_cvtps_ph(_mm256_loadu_ps((const float *)from + line + half), _MM_FROUND_TO_NEAREST_INT);
+      _mm_stream_si128((__m128i *)(to + line + half), fp16);
+      infinite |= _mm_cmpeq_epi16(fp16 & _mm_set1_epi16(HALF_MAGNITUDE), _mm_set1_epi16(HALF_INFINITY));
+    }
   }
   *overflowed = _mm_movemask_epi8(infinite);
-  return count / 8 * 8;
+  return count / 16 * 16;
 }
 
 // `to` is aligned to 32 bytes.
@@ -68,8 +71,8 @@ static size_t stream_vectors(char *to, const char *from, size_t bytes) {
   return 0;
 }
 
-static size_t narrow_vectors(Half *to, const char *from, size_t count, bool *overflowed) {
-  (void)to, (void)from, (void)count;
+static size_t narrow_vectors(Half *to, const char *from, size_t count, bool prefetches, bool *overflowed) {
+  (void)to, (void)from, (void)count, (void)prefetches;
   *overflowed = false;
   return 0;
 }
@@ -87,9 +90,9 @@ static void stream_bytes(char *to, const char *from, size_t bytes) {
   memcpy(to + done, from + done, bytes - done);
 }
 
-static bool stage_fp16(Half *to, const char *floats, size_t count) {
+static bool stage_fp16(Half *to, const char *floats, size_t count, bool prefetches) {
   bool overflowed;
-  const size_t done = narrow_vectors(to, floats, count, &overflowed);
+  const size_t done = narrow_vectors(to, floats, count, prefetches, &overflowed);
   fp16_from_floats(floats + done * sizeof(float), to + done, count - done);
   for (size_t i = done; i < count; i++) overflowed |= (to[i] & HALF_MAGNITUDE) == HALF_INFINITY;
   return !overflowed;
@@ -116,7 +119,7 @@ static bool stage_converted(const Segment *segment, char *to, const char *from, 
     elements_convert(segment->caller_type, from + done * from_size, narrows ? KILN_FLOAT32 : segment->staged_type,
                      buffer, run);
     if (narrows)
-      fits &= stage_fp16((Half *)to + done, (const char *)buffer, run);
+      fits &= stage_fp16((Half *)to + done, (const char *)buffer, run, false);
     else
       stream_bytes(to + done * to_size, (const char *)buffer, run * to_size);
   }
@@ -132,7 +135,7 @@ bool segment_stage(const Segment *segment, char *block, size_t first, size_t end
   else if (segment->caller_type == segment->staged_type)
     stream_bytes(staged + first, from, end - first);
   else if (segment->caller_type == KILN_FLOAT32 && segment->staged_type == KILN_FLOAT16)
-    return stage_fp16((Half *)(staged + first), from, count);
+    return stage_fp16((Half *)(staged + first), from, count, segment->bytes >= FEWEST_PREFETCHED_BYTES);
   else
     return stage_converted(segment, staged + first, from, count);
   return true;

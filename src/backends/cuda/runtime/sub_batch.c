@@ -2,7 +2,7 @@
 #include "backends/cuda/runtime/sub_batch.h"
 
 #include "backends/cuda/driver/driver.h"
-#include "backends/cuda/kernels/transfer_kinds.cuh"
+#include "backends/cuda/kernels/convert_kinds.cuh"
 #include "base/half.h"
 #include "base/numbers.h"
 #include "base/types.h"
@@ -31,27 +31,24 @@ bool goes_directly(const SubBatch *sub, MemoryRegion side, const void *data, siz
          device_finds_pinned(data, bytes);
 }
 
-static void describe_pixels(const PixelRecipe *recipe, DevicePointer arguments[TRANSFER_PARAMETERS]) {
+static void describe_pixels(const PixelRecipe *recipe, DevicePointer arguments[CONVERT_PARAMETERS]) {
   enum { KIND = 4, CHANNEL_STEP, SCALES };
   for (int c = 0; c < 3; c++)
     arguments[SCALES + c] =
         recipe ? float_bits(recipe->multiplier[c]) | (uint64_t)float_bits(recipe->offset[c]) << 32 : float_bits(1);
   if (!recipe || recipe->channels == 1) return;
-  arguments[KIND] |= recipe->grey ? TRANSFER_GREY : recipe->reversed ? TRANSFER_REVERSED : 0;
+  arguments[KIND] |= recipe->grey ? CONVERT_GREY : recipe->reversed ? CONVERT_REVERSED : 0;
   arguments[CHANNEL_STEP] = recipe->planar ? (uint64_t)recipe->width * (uint64_t)recipe->height : 1;
 }
 
 kiln_status start_conversion(const SubBatch *sub, Conversion conversion) {
-  enum { THREADS = 256, ELEMENTS_PER_THREAD = 8 };
+  enum { ELEMENTS_PER_THREAD = 8 };
   const CudaProgram *program = sub->executor->program;
-  const bool narrows = conversion.kind == TRANSFER_NARROW;
-  DevicePointer arguments[TRANSFER_PARAMETERS] = {
-      conversion.from, conversion.to, conversion.to + conversion.elements * (narrows ? sizeof(Half) : sizeof(float)),
-      narrows ? sub->executor->overflow_address : 0, (uint64_t)conversion.kind};
-  if (conversion.kind == TRANSFER_PIXELS) describe_pixels(conversion.recipe, arguments);
-  Launch launch = program->executable.transfer;
-  launch.threads = THREADS;
-  launch.blocks = (int32_t)divide_up((int64_t)conversion.elements, (int64_t)THREADS * ELEMENTS_PER_THREAD);
+  DevicePointer arguments[CONVERT_PARAMETERS] = {conversion.from, conversion.to, conversion.elements,
+                                                 sub->executor->overflow_address, (uint64_t)conversion.kind};
+  if (conversion.kind == CONVERT_PIXELS) describe_pixels(conversion.recipe, arguments);
+  Launch launch = program->executable.convert;
+  launch.blocks = (int32_t)divide_up((int64_t)conversion.elements, (int64_t)launch.threads * ELEMENTS_PER_THREAD);
   return cuda_kernel_launch(&(BoundLaunch){launch, &program->functions[launch.module], arguments}, sub->stream);
 }
 

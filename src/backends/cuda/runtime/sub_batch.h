@@ -34,12 +34,12 @@ PortShare port_share(const SubBatch *sub, MemoryRegion side, size_t index);
 // Whether host memory that needs no conversion can do without staging.
 bool goes_directly(const SubBatch *sub, MemoryRegion side, const void *data, size_t bytes);
 
-// What kernels/transfer.cuh is told.
+// What kernels/convert.cuh is told.
 typedef struct Conversion {
   int kind;
   DevicePointer from, to;
   size_t elements;
-  const PixelRecipe *recipe;  // for TRANSFER_PIXELS; NULL leaves the levels as they are
+  const PixelRecipe *recipe;  // for CONVERT_PIXELS; NULL leaves the levels as they are
 } Conversion;
 
 kiln_status start_conversion(const SubBatch *sub, Conversion conversion);

@@ -5,8 +5,16 @@
 
 // Runs the request once, in the sub-batches that are timed, which leaves its inputs in the ports. It enters the device.
 static kiln_status prime(CudaExecutor *executor, const RunRequest *request) {
-  TRY(cuda_executor_run_up_to(executor, request, executor->program->executable.variant_count - 1));
+  RunRequest unsplit = *request;
+  unsplit.is_unsplit = true;
+  TRY(cuda_executor_run(&executor->base, &unsplit));
   return device_enter(&executor->program->device);
+}
+
+// The variant that takes the next of so many samples. Priming has made it ready, if it can be.
+static int32_t next_variant(const CudaExecutor *executor, int32_t samples) {
+  const int32_t variant = executor->program->first_variant[samples];
+  return executor->variants[variant].routes[ROUTE_ON_DEVICE].cuda_graph ? variant : variant - 1;
 }
 
 kiln_status cuda_executor_time(Executor *base, const RunRequest *request, int32_t repeats, double *seconds) {
@@ -16,7 +24,7 @@ kiln_status cuda_executor_time(Executor *base, const RunRequest *request, int32_
   kiln_status status = KILN_OK;
   *seconds = 0;
   for (int32_t left = request->samples; left > 0 && status == KILN_OK;) {
-    const int32_t chosen = program->first_variant[left];
+    const int32_t chosen = next_variant(executor, left);
     double own_seconds = 0;
     status = cuda_graph_time(executor->variants[chosen].routes[ROUTE_ON_DEVICE].cuda_graph, repeats, &own_seconds);
     *seconds += own_seconds;
@@ -69,10 +77,11 @@ static kiln_status profile_variant(const BindRequest *request, int32_t uses, Ste
   return KILN_OK;
 }
 
-static int32_t count_uses(const CudaProgram *program, int32_t samples, int32_t variant) {
+static int32_t count_uses(const CudaExecutor *executor, int32_t samples, int32_t variant) {
   int32_t uses = 0;
-  for (int32_t left = samples; left > 0; left -= program->executable.variants[program->first_variant[left]].batch)
-    uses += program->first_variant[left] == variant;
+  for (int32_t left = samples; left > 0;
+       left -= executor->program->executable.variants[next_variant(executor, left)].batch)
+    uses += next_variant(executor, left) == variant;
   return uses;
 }
 
@@ -82,10 +91,12 @@ kiln_status cuda_executor_profile(Executor *base, const RunRequest *request, Ste
   TRY(prime(executor, request));
   kiln_status status = KILN_OK;
   for (int32_t i = 0; i < program->executable.variant_count && status == KILN_OK; i++) {
-    const int32_t uses = count_uses(program, request->samples, i);
+    const int32_t uses = count_uses(executor, request->samples, i);
+    // Kernels that run out of their order may fail checks, so they get flags that nobody reads.
+    Regions regions = executor->variants[i].regions;
+    regions.base[REGION_CHECKS] = executor->regions.base[REGION_CHECKS];
     if (uses)
-      status =
-          profile_variant(&(BindRequest){program, &program->executable.variants[i], &executor->regions}, uses, steps);
+      status = profile_variant(&(BindRequest){program, &program->executable.variants[i], &regions}, uses, steps);
   }
   device_leave(&program->device);
   return status;

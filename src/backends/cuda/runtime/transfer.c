@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "backends/cuda/driver/driver.h"
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "base/types.h"
 
@@ -120,9 +121,36 @@ static int32_t count_copiers(const Transfer *transfer, Copiers copiers) {
   return (int32_t)min64(max64(copiers.count, 1), copiers_wanted(transfer->copied_bytes));
 }
 
+// A wait here is over in microseconds. A thread that yielded to a busy neighbour, such as a spinning thread of NumPy's,
+// would be gone for milliseconds, so it yields only once the wait has turned out to be long. Start with a deadline of
+// 0.
+static void wait_briefly(double *deadline) {
+  const double patience_seconds = 1e-3;
+  if (*deadline == 0) *deadline = clock_seconds() + patience_seconds;
+  if (clock_seconds() < *deadline)
+    pool_relax();
+  else
+    sched_yield();
+}
+
+typedef struct SharedCopy {
+  PoolTask task;
+  void *context;
+  atomic_int at_work;
+} SharedCopy;
+
+// The caller waits for the others here, since the pool would have it yield at once.
+static void take_part(void *context, int32_t part, int32_t thread) {
+  SharedCopy *copy = context;
+  atomic_fetch_add(&copy->at_work, 1);
+  copy->task(copy->context, part, thread);
+  atomic_fetch_sub(&copy->at_work, 1);
+  for (double deadline = 0; part == 0 && atomic_load(&copy->at_work);) wait_briefly(&deadline);
+}
+
 static void run_copiers(Copiers copiers, int32_t count, PoolTask task, void *context) {
   if (count > 1)
-    pool_run(copiers.pool, task, context, count);
+    pool_run(copiers.pool, take_part, &(SharedCopy){task, context}, count);
   else
     task(context, 0, 0);
 }
@@ -222,10 +250,12 @@ typedef struct Download {
 // Copies pieces as they arrive, until none is left that starts before `end`.
 static void deliver_until(Download *download, size_t end) {
   const Transfer *transfer = download->transfer;
+  double deadline = 0;
   for (size_t first; (first = atomic_load(&download->next)) < end;) {
     if (first >= atomic_load(&download->arrived)) {
-      sched_yield();
+      wait_briefly(&deadline);
     } else if (atomic_compare_exchange_weak(&download->next, &first, first + PIECE_BYTES)) {
+      deadline = 0;
       for (Overlap piece = {0}; next_overlap(transfer, first, first + PIECE_BYTES, &piece);)
         if (!piece.segment->is_direct) segment_deliver(piece.segment, transfer->pinned, piece.first, piece.end);
     }
