@@ -109,7 +109,7 @@ static kiln_status provide(kiln_engine *engine, Specialization *specialization) 
   if (specialization->fallback) return KILN_OK;
   Specialization *first = engine->cache.permanent.items[0];
   TRY(make_fp32_graph(engine));
-  const bool may_borrow = (engine->device.backend->rebind || engine->first_is_template) && specialization != first;
+  const bool may_borrow = sizes_share_kernels(engine) && specialization != first;
   const bool borrows = may_borrow && provide(engine, first) == KILN_OK;
   Fallback *fallback = HEAP_NEW(Fallback, 1);
   if (!fallback || compile(engine, specialization, borrows ? first->fallback : NULL, fallback) != KILN_OK) {

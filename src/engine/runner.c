@@ -25,9 +25,10 @@ static const PreparedSize *find_prepared(const Runner *runner, const Specializat
 static kiln_status find_executor(const Runner *runner, const Specialization *next, Executor **executor) {
   const Backend *backend = runner->engine->device.backend;
   const PreparedSize *prepared = find_prepared(runner, next);
-  *executor = backend->rebind ? runner->own : prepared ? prepared->executor : NULL;
+  const bool rebinds = sizes_share_kernels(runner->engine);
+  *executor = rebinds ? runner->own : prepared ? prepared->executor : NULL;
   if (!*executor) return open_executor(runner, backend, next->program, executor);
-  return backend->rebind ? backend->rebind(*executor, next->program) : KILN_OK;
+  return rebinds ? backend->rebind(*executor, next->program) : KILN_OK;
 }
 
 // `next` is the executor that stays open, or NULL.
@@ -59,7 +60,7 @@ kiln_status runner_move(Runner *runner, const SymbolValues *sizes, const int32_t
 
 kiln_status runner_keep(Runner *runner) {
   if (find_prepared(runner, runner->current)) return KILN_OK;
-  Executor *executor = runner->engine->device.backend->rebind ? NULL : runner->own;
+  Executor *executor = sizes_share_kernels(runner->engine) ? NULL : runner->own;
   TRY(LIST_PUSH(&runner->prepared, (PreparedSize){runner->current, executor}));
   size_cache_retain(runner->engine, runner->current);
   return KILN_OK;

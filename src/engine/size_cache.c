@@ -11,9 +11,13 @@
 // For when each size may have its own copy of the weights.
 enum { IDLE_WEIGHT_BYTES = 256 << 20 };
 
-static int64_t idle_limit(const kiln_engine *engine) {
+bool sizes_share_kernels(const kiln_engine *engine) {
   const Backend *backend = engine->device.backend;
-  if (backend->takes_free_sizes ? engine->first_is_template : backend->rebind != NULL) return MOST_IDLE_SIZES;
+  return backend->rebind && (engine->first_is_template || !backend->takes_free_sizes);
+}
+
+static int64_t idle_limit(const kiln_engine *engine) {
+  if (sizes_share_kernels(engine)) return MOST_IDLE_SIZES;
   const Graph *graph = engine->plan.graph;
   int64_t bytes = 1;
   for (size_t i = 0; i < graph->nodes.count; i++)

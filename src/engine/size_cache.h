@@ -18,6 +18,9 @@ typedef struct SizeCache {
   uint64_t clock;
 } SizeCache;
 
+// Whether all sizes have one set of kernels and weights, so that one executor moves between them cheaply.
+bool sizes_share_kernels(const kiln_engine *engine);
+
 // Finds the specialization at those sizes, or compiles it, and holds it until it is released. Any thread may call
 // these.
 kiln_status size_cache_acquire(kiln_engine *engine, const SymbolValues *sizes, const int32_t *counts,

@@ -127,17 +127,23 @@ typedef struct KernelGraph {
   int handles;
 } KernelGraph;
 
-static int add_kernel(void **handle, KernelGraph *graph, const KernelNode *kernel) {
+static int set_kernel(GraphNode *node, const KernelNode *kernel) {
   const LoadedModule *module = kernel->function;
   const unsigned blocks = kernel->grid[0], threads = kernel->block[0];
   if (!blocks || blocks > INT_MAX || !threads || threads > module->facts->most_threads || threads > MAX_THREADS)
     return refuse("%s cannot have %u blocks of %u threads", module->path, blocks, threads);
   if (kernel->shared_bytes > (unsigned)module->shared_bytes || module->facts->argument_bytes > MAX_PARAMETER_BYTES)
     return refuse("%s has too much shared memory, or too many arguments", module->path);
+  node->grid = (Grid){module->entry, node->arguments, blocks, threads, kernel->shared_bytes, module->path};
+  memcpy(node->arguments, kernel->parameters[0], module->facts->argument_bytes);
+  return DRIVER_SUCCESS;
+}
+
+static int add_kernel(void **handle, KernelGraph *graph, const KernelNode *kernel) {
   GraphNode *node = aligned_alloc(_Alignof(GraphNode), sizeof *node);
   if (!node) return DRIVER_ERROR_OUT_OF_MEMORY;
-  *node = (GraphNode){.grid = {module->entry, node->arguments, blocks, threads, kernel->shared_bytes, module->path}};
-  memcpy(node->arguments, kernel->parameters[0], module->facts->argument_bytes);
+  const int result = set_kernel(memset(node, 0, sizeof *node), kernel);
+  if (result != DRIVER_SUCCESS) return free(node), result;
   *(graph->last ? &graph->last->later : &graph->first) = node;
   *handle = graph->last = node;
   return DRIVER_SUCCESS;
@@ -245,19 +251,24 @@ int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned gr
   return IN_DRIVER(launch_kernel(&kernel, stream));
 }
 
-// The only parents are captures. The child is not copied, so it must outlive their replays.
+static void discard_child(const StreamWork *work) { release_graph(work->to); }
+
+// The only parents are captures. In place of a copy of the child, one holds a handle on it.
 int cuGraphAddChildGraphNode(void **node, void *graph, void *const *after, size_t count, void *child) {
   *node = child;
+  ((KernelGraph *)child)->handles++;
+  standin_controls.live_objects++;
   return IN_DRIVER(after || count || !stream_is_capturing(graph)
                        ? refuse("%p is not a capture", graph)
-                       : stream_add(graph, (StreamWork){perform_graph, child}));
+                       : stream_add(graph, (StreamWork){perform_graph, child, .discard = discard_child}));
 }
 
 // Launches that were made before must keep the old arguments.
 static int update_kernel(GraphNode *node, const KernelNode *kernel) {
   const int result = streams_perform_all();
-  memcpy(node->arguments, kernel->parameters[0], ((const LoadedModule *)kernel->function)->facts->argument_bytes);
-  return result;
+  if (((const LoadedModule *)kernel->function)->entry != node->grid.entry)
+    return refuse("a node was given another kernel");
+  return set_kernel(node, kernel) ?: result;
 }
 
 int cuGraphExecKernelNodeSetParams(void *instance, void *node, const KernelNode *kernel) {

@@ -51,9 +51,8 @@ static kiln_status move_to(Sweep *sweep, const SymbolValues *sizes) {
                            &next));
   assert_ptr_equal(((CudaProgram *)next)->source, sweep->dynamic);
   sweep->bound = next;
-  if (sweep->executor) cuda_backend.close(sweep->executor);
-  sweep->executor = NULL;
-  const kiln_status status = cuda_backend.open(next, &sweep->executor);
+  const kiln_status status =
+      sweep->executor ? cuda_backend.rebind(sweep->executor, next) : cuda_backend.open(next, &sweep->executor);
   if (last) cuda_backend.release(last);
   return status;
 }

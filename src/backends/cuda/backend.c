@@ -172,6 +172,7 @@ static kiln_status make_program(const CompileRequest *request, CudaProgram **pro
 static void note_request(const CompileRequest *request, CudaProgram *program) {
   const Executable *executable = &program->executable;
   const int32_t extra = program->base.extra_batch = choose_extra_batch(request, &executable->target);
+  program->has_lasting_kernels = request->is_built_for || (program->source && !program->owns_source);
   program->host_threads = request->threads > 0 ? request->threads : processor_count();
   for (int32_t i = 0; extra && program->first_variant && i < executable->variant_count; i++) {
     int32_t *first = &program->first_variant[executable->variants[i].batch];
@@ -231,6 +232,7 @@ const Backend cuda_backend = {
     .release = cuda_program_release,
     .open = cuda_executor_open,
     .close = cuda_executor_close,
+    .rebind = cuda_executor_rebind,
     .reserve = cuda_executor_reserve,
     .run = cuda_executor_run,
     .collect = cuda_executor_collect,

@@ -94,14 +94,14 @@ static kiln_status build(const BoundLaunch *launches, size_t count, bool in_orde
   TRY(driver_check(cuda_driver.graph_create(&handle, 0), "create a CUDA graph"));
   graph->handle = handle;
   graph->nodes = HEAP_NEW(void *, count);
-  TRY(graph->nodes ? add_launches(launches, count, in_order, graph) : error_status());
-  return instantiate(graph);
+  return graph->nodes ? add_launches(launches, count, in_order, graph) : error_status();
 }
 
 kiln_status cuda_graph_create(const BoundLaunch *launches, size_t count, bool in_order, CudaGraph **result) {
   CudaGraph *graph = HEAP_NEW(CudaGraph, 1);
   if (!graph) return error_status();
-  const kiln_status status = count ? build(launches, count, in_order, graph) : KILN_OK;
+  kiln_status status = count ? build(launches, count, in_order, graph) : KILN_OK;
+  if (status == KILN_OK && count) status = instantiate(graph);
   if (status == KILN_OK)
     *result = graph;
   else
@@ -119,18 +119,26 @@ kiln_status cuda_graph_launch(CudaGraph *graph, void *stream) {
   return driver_check(cuda_driver.instance_launch(graph->instance, stream), "launch the kernels");
 }
 
-kiln_status cuda_graph_capture(const CudaGraph *graph, void *stream) {
+static kiln_status join_capture(const CudaGraph *graph, void *stream) {
   const char *action = "join the stream's capture";
-  if (!cuda_driver.capture_graph || !cuda_driver.capture_advance)
-    return fail(KILN_ERROR_UNSUPPORTED,
-                "a run in a stream that is being captured needs a driver for CUDA 11.3 or later");
-  if (!graph->instance) return KILN_OK;
   int status;
   void *parent = NULL, *node, *const *after = NULL;
   size_t count = 0;
   TRY(driver_check(cuda_driver.capture_graph(stream, &status, NULL, &parent, &after, &count), action));
   TRY(driver_check(cuda_driver.graph_add_child(&node, parent, after, count, graph->handle), action));
   return driver_check(cuda_driver.capture_advance(stream, &node, 1, DRIVER_STREAM_SET_CAPTURE_DEPENDENCIES), action);
+}
+
+kiln_status cuda_graph_capture(const BoundLaunch *launches, size_t count, bool in_order, void *stream) {
+  if (!cuda_driver.capture_graph || !cuda_driver.capture_advance)
+    return fail(KILN_ERROR_UNSUPPORTED,
+                "a run in a stream that is being captured needs a driver for CUDA 11.3 or later");
+  if (!count) return KILN_OK;
+  CudaGraph *graph = HEAP_NEW(CudaGraph, 1);
+  kiln_status status = graph ? build(launches, count, in_order, graph) : error_status();
+  if (status == KILN_OK) status = join_capture(graph, stream);
+  cuda_graph_free(graph);
+  return status;
 }
 
 kiln_status cuda_kernel_launch(const BoundLaunch *bound, void *stream) {

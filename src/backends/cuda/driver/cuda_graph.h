@@ -15,11 +15,11 @@ typedef struct CudaGraph CudaGraph;
 
 // With `in_order` each launch waits for the one before it, and `after` is not read.
 kiln_status cuda_graph_create(const BoundLaunch *launches, size_t count, bool in_order, CudaGraph **graph);
-// Gives one kernel other pointers for later launches of the graph; those already started keep theirs.
+// Gives one kernel another grid and other arguments for later launches of the graph; those already started keep theirs.
 kiln_status cuda_graph_update(CudaGraph *graph, size_t index, const BoundLaunch *bound);
 kiln_status cuda_graph_launch(CudaGraph *graph, void *stream);
-// Adds a copy of the graph, as it was created, to the capture that the stream is in.
-kiln_status cuda_graph_capture(const CudaGraph *graph, void *stream);
+// Adds such a graph to the capture that the stream is in.
+kiln_status cuda_graph_capture(const BoundLaunch *launches, size_t count, bool in_order, void *stream);
 // One kernel with no graph, for those whose arguments change with every launch.
 kiln_status cuda_kernel_launch(const BoundLaunch *bound, void *stream);
 // Launches it back to back on a stream of its own, waits, and gives the time for all on the device's clock.

@@ -5,10 +5,18 @@
 
 #include "base/numbers.h"
 
-kiln_status regions_allocate(const CudaProgram *program, const size_t bytes[EXECUTOR_REGIONS], Regions *regions) {
+kiln_status regions_reserve(const CudaProgram *program, const size_t bytes[EXECUTOR_REGIONS], Regions *regions) {
   regions->base[REGION_WEIGHTS] = program->weights;
-  for (int region = 0; region < EXECUTOR_REGIONS; region++) TRY(device_allocate(bytes[region], &regions->base[region]));
-  return device_fill(regions->base[REGION_INPUTS], 0, bytes[REGION_INPUTS]);
+  for (int region = 0; region < EXECUTOR_REGIONS; region++) {
+    if (regions->base[region] && bytes[region] <= regions->capacity[region]) continue;
+    DevicePointer larger = 0;
+    TRY(device_allocate(bytes[region], &larger));
+    device_free(regions->base[region]);
+    regions->base[region] = larger;
+    regions->capacity[region] = bytes[region];
+    if (region == REGION_INPUTS) TRY(device_fill(larger, 0, bytes[region]));
+  }
+  return KILN_OK;
 }
 
 void regions_free(Regions *regions) {
@@ -16,99 +24,133 @@ void regions_free(Regions *regions) {
   *regions = (Regions){0};
 }
 
-typedef struct Binder {
-  const BindRequest *request;
-  Arena arena;
-  BoundLaunch *launches;
-  bool *awaited;  // whether a later launch waits for this one
-  int32_t count;
-} Binder;
-
-static kiln_status binder_start(Binder *binder, size_t capacity) {
-  binder->launches = ARENA_NEW(&binder->arena, BoundLaunch, capacity);
-  binder->awaited = ARENA_NEW(&binder->arena, bool, capacity);
-  return binder->launches && binder->awaited ? KILN_OK : error_status();
-}
-
-static kiln_status binder_finish(Binder *binder, kiln_status status, bool in_order, CudaGraph **cuda_graph) {
-  if (status == KILN_OK) status = cuda_graph_create(binder->launches, (size_t)binder->count, in_order, cuda_graph);
-  arena_free(&binder->arena);
-  return status;
-}
+// ---- Launches, by their place in the graph: the transfer of the inputs, the kernels, and that of the outputs
 
 static BoundLaunch bind_launch(const CudaProgram *program, const Launch *launch, const DevicePointer *pointers) {
   return (BoundLaunch){*launch, &program->functions[launch->module], pointers};
 }
 
-static kiln_status add_kernel(Binder *binder, size_t index) {
-  const BindRequest *request = binder->request;
-  const Launch *launch = &request->variant->launches[index];
-  DevicePointer *pointers = ARENA_NEW(&binder->arena, DevicePointer, launch->parameter_count);
-  if (!pointers) return error_status();
+static BoundLaunch bind_transfer(const CudaProgram *program, const DevicePointer arguments[TRANSFER_PARAMETERS],
+                                 DevicePointer *pointers) {
+  enum { TO = 1, END, SIGNAL };
+  enum { FETCHING_THREADS = 128 };  // small blocks spread the slow reads over many multiprocessors
+  Launch launch = program->executable.transfer;
+  const int64_t pieces = max64(1, (int64_t)(arguments[END] - arguments[TO]) / 16);
+  launch.threads = arguments[SIGNAL] ? (int32_t)min64(launch.threads, round_up(pieces, 32)) : FETCHING_THREADS;
+  launch.blocks = arguments[SIGNAL] ? 1 : (int32_t)divide_up(pieces, FETCHING_THREADS);
+  launch.early = true;
+  return bind_launch(program, &launch, memcpy(pointers, arguments, TRANSFER_PARAMETERS * sizeof *pointers));
+}
+
+static int32_t count_launches(const BindRequest *request, Mirror mirror) {
+  return !!mirror.inputs + request->variant->launch_count + !!mirror.outputs;
+}
+
+static BoundLaunch bind_launch_at(const BindRequest *request, Mirror mirror, int32_t place,
+                                  DevicePointer pointers[MAX_ARGUMENTS]) {
+  const Variant *variant = request->variant;
+  const DevicePointer *base = request->regions->base;
+  const int32_t index = place - !!mirror.inputs;
+  if (index < 0)
+    return bind_transfer(
+        request->program,
+        (DevicePointer[TRANSFER_PARAMETERS]){mirror.inputs, base[REGION_INPUTS],
+                                             base[REGION_INPUTS] + variant->bytes[REGION_INPUTS], 0, mirror.fp16},
+        pointers);
+  if (index == variant->launch_count)
+    return bind_transfer(
+        request->program,
+        (DevicePointer[TRANSFER_PARAMETERS]){base[REGION_OUTPUTS], mirror.outputs,
+                                             mirror.outputs + variant->bytes[REGION_OUTPUTS], mirror.signal},
+        pointers);
+  const Launch *launch = &variant->launches[index];
   for (int32_t i = 0; i < launch->parameter_count; i++)
     pointers[i] = regions_address(request->regions, launch->parameters[i].location);
-  binder->launches[binder->count++] = bind_launch(request->program, launch, pointers);
-  return KILN_OK;
+  return bind_launch(request->program, launch, pointers);
 }
 
-// Links the newest launch. With `fetching`, launch 0 is the transfer of the inputs.
-static kiln_status link_kernel(Binder *binder, bool fetching) {
-  Launch *launch = &binder->launches[binder->count - 1].launch;
-  int32_t *after = ARENA_NEW(&binder->arena, int32_t, launch->after_count + 1);
-  if (!after) return error_status();
-  for (int32_t i = 0; i < launch->after_count; i++) after[i] = launch->after[i] + fetching;
-  if (fetching && !launch->after_count) after[launch->after_count++] = 0;
-  for (int32_t i = 0; i < launch->after_count; i++) binder->awaited[after[i]] = true;
-  launch->after = after;
-  return KILN_OK;
-}
+// ---- Graphs
 
-// It waits for all that came before it.
-static kiln_status add_transfer(Binder *binder, DevicePointer from, size_t bytes, DevicePointer to,
-                                DevicePointer signal, bool widens) {
-  enum { FETCHING_THREADS = 128 };  // small blocks spread the slow reads over many multiprocessors
-  const CudaProgram *program = binder->request->program;
-  const DevicePointer arguments[TRANSFER_PARAMETERS] = {from, to, to + bytes, signal, widens};
-  const DevicePointer *pointers = arena_copy(&binder->arena, arguments, sizeof arguments);
-  Launch launch = program->executable.transfer;
-  launch.after = ARENA_NEW(&binder->arena, int32_t, binder->count);
-  if (!pointers || !launch.after) return error_status();
-  const int64_t pieces = max64(1, (int64_t)bytes / 16);
-  launch.threads = signal ? (int32_t)min64(launch.threads, round_up(pieces, 32)) : FETCHING_THREADS;
-  launch.blocks = signal ? 1 : (int32_t)divide_up(pieces, FETCHING_THREADS);
-  launch.early = true;
-  for (int32_t i = 0; i < binder->count; i++)
-    if (!binder->awaited[i]) launch.after[launch.after_count++] = i;
-  binder->launches[binder->count++] = bind_launch(program, &launch, pointers);
-  return KILN_OK;
-}
+typedef struct Binder {
+  const BindRequest *request;
+  Mirror mirror;
+  Arena arena;
+  BoundLaunch *launches;
+  size_t count;
+} Binder;
 
-static kiln_status add_variant(Binder *binder, Mirror mirror) {
-  const Variant *variant = binder->request->variant;
-  const DevicePointer *base = binder->request->regions->base;
-  TRY(binder_start(binder, (size_t)variant->launch_count + 2));
-  if (mirror.inputs)
-    TRY(add_transfer(binder, mirror.inputs, variant->bytes[REGION_INPUTS], base[REGION_INPUTS], 0, mirror.fp16));
-  for (size_t i = 0; i < (size_t)variant->launch_count; i++) {
-    TRY(add_kernel(binder, i));
-    TRY(link_kernel(binder, mirror.inputs));
+static kiln_status add_launches(Binder *binder, int32_t first, int32_t count) {
+  if (!(binder->launches = ARENA_NEW(&binder->arena, BoundLaunch, count))) return error_status();
+  for (int32_t place = first; place < first + count; place++) {
+    DevicePointer pointers[MAX_ARGUMENTS];
+    BoundLaunch *bound = &binder->launches[binder->count++];
+    *bound = bind_launch_at(binder->request, binder->mirror, place, pointers);
+    bound->pointers = arena_copy(&binder->arena, pointers, (size_t)bound->launch.parameter_count * sizeof *pointers);
+    if (!bound->pointers) return error_status();
   }
-  if (!mirror.outputs) return KILN_OK;
-  return add_transfer(binder, base[REGION_OUTPUTS], variant->bytes[REGION_OUTPUTS], mirror.outputs, mirror.signal,
-                      false);
+  return KILN_OK;
+}
+
+// The first kernels wait for the transfer of the inputs, and that of the outputs waits for all that nothing else does.
+static kiln_status link_launches(Binder *binder) {
+  const int32_t fetches = !!binder->mirror.inputs, end = fetches + binder->request->variant->launch_count;
+  bool *awaited = ARENA_NEW(&binder->arena, bool, binder->count);
+  if (!awaited) return error_status();
+  for (int32_t place = fetches; place < (int32_t)binder->count; place++) {
+    Launch *launch = &binder->launches[place].launch;
+    int32_t *after = ARENA_NEW(&binder->arena, int32_t, place == end ? end : launch->after_count + 1), count = 0;
+    if (!after) return error_status();
+    for (; place < end && count < launch->after_count; count++) after[count] = launch->after[count] + fetches;
+    if (place < end && fetches && !count) after[count++] = 0;
+    for (int32_t earlier = 0; place == end && earlier < end; earlier++)
+      if (!awaited[earlier]) after[count++] = earlier;
+    for (int32_t i = 0; i < count; i++) awaited[after[i]] = true;
+    launch->after = after;
+    launch->after_count = count;
+  }
+  return KILN_OK;
+}
+
+static kiln_status add_variant(Binder *binder) {
+  TRY(add_launches(binder, 0, count_launches(binder->request, binder->mirror)));
+  return link_launches(binder);
 }
 
 kiln_status bind_variant(const BindRequest *request, Mirror mirror, CudaGraph **cuda_graph) {
+  Binder binder = {request, mirror};
+  kiln_status status = add_variant(&binder);
+  if (status == KILN_OK)
+    status = cuda_graph_create(binder.launches, binder.count, request->variant->in_order, cuda_graph);
+  arena_free(&binder.arena);
+  return status;
+}
+
+kiln_status rebind_variant(const BindRequest *request, Mirror mirror, CudaGraph *cuda_graph) {
+  for (int32_t place = 0; place < count_launches(request, mirror); place++) {
+    DevicePointer pointers[MAX_ARGUMENTS];
+    const BoundLaunch bound = bind_launch_at(request, mirror, place, pointers);
+    TRY(cuda_graph_update(cuda_graph, (size_t)place, &bound));
+  }
+  return KILN_OK;
+}
+
+kiln_status capture_variant(const BindRequest *request, void *stream) {
   Binder binder = {request};
-  return binder_finish(&binder, add_variant(&binder, mirror), request->variant->in_order, cuda_graph);
+  kiln_status status = add_variant(&binder);
+  if (status == KILN_OK) status = cuda_graph_capture(binder.launches, binder.count, request->variant->in_order, stream);
+  arena_free(&binder.arena);
+  return status;
 }
 
 kiln_status bind_kernels(const BindRequest *request, size_t first, size_t count, CudaGraph **cuda_graph) {
   Binder binder = {request};
-  kiln_status status = binder_start(&binder, count);
-  for (size_t i = first; i < first + count && status == KILN_OK; i++) status = add_kernel(&binder, i);
-  return binder_finish(&binder, status, true, cuda_graph);
+  kiln_status status = add_launches(&binder, (int32_t)first, (int32_t)count);
+  if (status == KILN_OK) status = cuda_graph_create(binder.launches, binder.count, true, cuda_graph);
+  arena_free(&binder.arena);
+  return status;
 }
+
+// ---- The caller's own buffers
 
 static bool lie_apart(const PortList *ports, const Location *locations, MemoryRegion region) {
   for (size_t i = 0; i < ports->count; i++)

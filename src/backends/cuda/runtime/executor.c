@@ -1,4 +1,5 @@
-// Opens and closes executors: what a run at the sizes that were asked for needs is allocated here.
+// Opens executors, moves them between sizes, and closes them: what a run at the sizes that were asked for needs is
+// allocated here.
 #include "backends/cuda/runtime/executor.h"
 
 #include <stdlib.h>
@@ -30,20 +31,34 @@ static size_t mirror_bytes(const CudaProgram *program, const size_t bytes[EXECUT
   return (size_t)round_up(min64((int64_t)bytes[side], (int64_t)most_mapped_bytes(program, side)), DEVICE_ALIGNMENT);
 }
 
-static kiln_status allocate_staging(CudaExecutor *executor, const size_t bytes[EXECUTOR_REGIONS], Mirror *mirror) {
+static kiln_status reserve_pinned(CudaExecutor *executor, size_t bytes) {
+  if (bytes <= executor->pinned_bytes) return KILN_OK;
+  // Pinning is slow, and these blocks are small.
+  bytes = (size_t)max64((int64_t)bytes, 2 * (int64_t)executor->pinned_bytes);
+  void *memory;
+  DevicePointer address;
+  TRY(driver_check(cuda_driver.pinned_allocate(&memory, bytes, DRIVER_MEMHOSTALLOC_DEVICEMAP),
+                   "allocate pinned host memory"));
+  if (driver_check(cuda_driver.pinned_address(&address, memory, 0), "map pinned host memory") != KILN_OK)
+    return cuda_driver.pinned_release(memory), error_status();
+  if (executor->signal) cuda_driver.pinned_release(executor->signal);
+  executor->signal = memory;
+  executor->pinned_address = address;
+  executor->pinned_bytes = bytes;
+  return KILN_OK;
+}
+
+static kiln_status lay_out_staging(CudaExecutor *executor, const size_t bytes[EXECUTOR_REGIONS], Mirror *mirror) {
   const size_t flags = DEVICE_ALIGNMENT,
                flag_bytes = bytes[REGION_CHECKS] * (size_t)executor->program->executable.variant_count,
                inputs = flags + (size_t)round_up((int64_t)flag_bytes, DEVICE_ALIGNMENT),
                outputs = inputs + mirror_bytes(executor->program, bytes, REGION_INPUTS),
                end = outputs + mirror_bytes(executor->program, bytes, REGION_OUTPUTS);
-  void *memory;
-  TRY(driver_check(cuda_driver.pinned_allocate(&memory, end, DRIVER_MEMHOSTALLOC_DEVICEMAP),
-                   "allocate pinned host memory"));
-  memset(memory, 0, outputs);
-  executor->signal = memory;
+  TRY(reserve_pinned(executor, end));
+  void *memory = memset(executor->signal, 0, outputs);
   executor->staging[REGION_INPUTS] = (char *)memory + inputs;
   executor->staging[REGION_OUTPUTS] = (char *)memory + outputs;
-  TRY(driver_check(cuda_driver.pinned_address(&mirror->signal, memory, 0), "map pinned host memory"));
+  mirror->signal = executor->pinned_address;
   executor->overflow = executor->signal + 1;
   executor->overflow_address = mirror->signal + sizeof *executor->signal;
   mirror->inputs = mirror->signal + inputs;
@@ -65,44 +80,45 @@ static bool is_bulk(const CudaProgram *program, int32_t variant) {
          program->base.extra_batch == program->base.max_samples;
 }
 
-static kiln_status bind_routes(CudaExecutor *executor, int32_t index) {
-  const CudaProgram *program = executor->program;
-  BoundVariant *bound = &executor->variants[index];
-  const BindRequest request = {program, &program->executable.variants[index], &bound->regions};
-  Route *routes = bound->routes;
-  routes[ROUTE_HOST_TO_HOST].mirror = mirror_for(program, request.variant, executor->mirror);
-  routes[ROUTE_TO_HOST].mirror = (Mirror){0, routes[ROUTE_HOST_TO_HOST].mirror.outputs, executor->mirror.signal};
-  for (Route *route = routes; route < routes + ROUTE_COUNT; route++)
-    if (route == routes || route->mirror.inputs || route->mirror.outputs)
-      TRY(bind_variant(&request, route->mirror, &route->cuda_graph));
-  if (ports_can_move(&request)) {
-    bound->ports = HEAP_NEW(DevicePointer, program->graph->inputs.count + program->graph->outputs.count);
-    TRY(bound->ports ? bind_variant(&request, (Mirror){0}, &bound->in_place) : error_status());
-  }
-  return KILN_OK;
+static BindRequest request_for(const CudaExecutor *executor, const BoundVariant *bound) {
+  return (BindRequest){executor->program, &executor->program->executable.variants[bound - executor->variants],
+                       &bound->regions};
 }
 
-static void free_routes(BoundVariant *bound) {
-  for (int route = 0; route < ROUTE_COUNT; route++) cuda_graph_free(bound->routes[route].cuda_graph);
-  cuda_graph_free(bound->in_place);
-  free(bound->ports);
-  *bound = (BoundVariant){.regions = bound->regions, .flags = bound->flags};
+kiln_status cuda_executor_graph(CudaExecutor *executor, const BoundVariant *bound, GraphKind kind, Mirror mirror,
+                                CudaGraph **cuda_graph) {
+  const BindRequest request = request_for(executor, bound);
+  *cuda_graph = bound->graphs->of[kind];
+  return variant_graphs_refresh(bound->graphs, &request, kind, mirror);
+}
+
+static kiln_status provide_graphs(CudaExecutor *executor, int32_t variant) {
+  BoundVariant *bound = &executor->variants[variant];
+  const BindRequest request = request_for(executor, bound);
+  if (!(bound->graphs = variant_graphs_take(&executor->graphs, executor->program, variant))) return error_status();
+  Mirror *routes = bound->routes;
+  routes[ROUTE_HOST_TO_HOST] = mirror_for(executor->program, request.variant, executor->mirror);
+  routes[ROUTE_TO_HOST] = (Mirror){0, routes[ROUTE_HOST_TO_HOST].outputs, executor->mirror.signal};
+  for (const Mirror *route = routes; route < routes + ROUTE_COUNT; route++)
+    TRY(variant_graphs_provide(bound->graphs, &request, graph_kind_of(*route), *route));
+  bound->ports_can_move = ports_can_move(&request);
+  return bound->ports_can_move ? variant_graphs_provide(bound->graphs, &request, GRAPH_IN_PLACE, (Mirror){0}) : KILN_OK;
 }
 
 static kiln_status bind_bulk(CudaExecutor *executor, int32_t index) {
-  TRY(regions_allocate(executor->program, executor->program->executable.variants[index].bytes,
-                       &executor->bulk_regions));
+  TRY(regions_reserve(executor->program, executor->program->executable.variants[index].bytes, &executor->bulk_regions));
   for (int region = 0; region < REGION_CHECKS; region++)
     executor->variants[index].regions.base[region] = executor->bulk_regions.base[region];
-  return bind_routes(executor, index);
+  return provide_graphs(executor, index);
 }
 
 kiln_status cuda_executor_ready_variant(CudaExecutor *executor, int32_t *variant) {
   BoundVariant *bound = &executor->variants[*variant];
-  if (bound->routes[ROUTE_ON_DEVICE].cuda_graph) return KILN_OK;
+  if (bound->graphs) return KILN_OK;
   const kiln_status status = executor->lacks_room_for_bulk ? KILN_ERROR_MEMORY : bind_bulk(executor, *variant);
   if (status == KILN_OK) return KILN_OK;
-  free_routes(bound);
+  variant_graphs_drop(&executor->graphs, executor->program, *variant);
+  bound->graphs = NULL;
   regions_free(&executor->bulk_regions);
   if (!(executor->lacks_room_for_bulk = status == KILN_ERROR_MEMORY)) return status;
   --*variant;
@@ -145,7 +161,7 @@ kiln_status cuda_executor_reserve(Executor *base, int32_t samples) {
   return status;
 }
 
-// ---- Opening and closing
+// ---- Opening, moving and closing
 
 static void find_most_bytes(const Executable *executable, int32_t variant_count, size_t bytes[EXECUTOR_REGIONS]) {
   for (int32_t i = 0; i < variant_count; i++)
@@ -153,22 +169,54 @@ static void find_most_bytes(const Executable *executable, int32_t variant_count,
       bytes[region] = (size_t)max64((int64_t)bytes[region], (int64_t)executable->variants[i].bytes[region]);
 }
 
+static int32_t count_usual_variants(const CudaProgram *program) {
+  return program->executable.variant_count - is_bulk(program, program->executable.variant_count - 1);
+}
+
+// It cannot fail for a program that the executor has had before. One with a bulk variant has fixed sizes, and is never
+// left.
+static kiln_status move_to(CudaExecutor *executor, const CudaProgram *program) {
+  const int32_t count = program->executable.variant_count;
+  executor->base.program = &program->base;
+  executor->program = program;
+  if (count > executor->variant_capacity) {
+    BoundVariant *variants = HEAP_NEW(BoundVariant, count);
+    if (!variants) return error_status();
+    free(executor->variants);
+    executor->variants = variants;
+    executor->variant_capacity = count;
+  }
+  size_t bytes[EXECUTOR_REGIONS] = {0}, of_all[EXECUTOR_REGIONS] = {0};
+  find_most_bytes(&program->executable, count_usual_variants(program), bytes);
+  find_most_bytes(&program->executable, count, of_all);
+  bytes[REGION_CHECKS] = of_all[REGION_CHECKS];
+  TRY(regions_reserve(program, bytes, &executor->regions));
+  TRY(lay_out_staging(executor, of_all, &executor->mirror));
+  for (int32_t i = 0; i < count_usual_variants(program); i++) TRY(provide_graphs(executor, i));
+  return KILN_OK;
+}
+
 static kiln_status prepare(CudaExecutor *executor) {
   const CudaProgram *program = executor->program;
-  const Executable *executable = &program->executable;
-  const int32_t count = executable->variant_count - is_bulk(program, executable->variant_count - 1);
-  size_t bytes[EXECUTOR_REGIONS] = {0}, of_all[EXECUTOR_REGIONS] = {0};
-  executor->variants = HEAP_NEW(BoundVariant, executable->variant_count);
-  if (!executor->variants) return error_status();
-  find_most_bytes(executable, count, bytes);
-  find_most_bytes(executable, executable->variant_count, of_all);
-  bytes[REGION_CHECKS] = of_all[REGION_CHECKS];
-  TRY(regions_allocate(program, bytes, &executor->regions));
-  TRY(allocate_staging(executor, of_all, &executor->mirror));
+  TRY(move_to(executor, program));
   TRY(device_create_event(&executor->last_event));
   TRY(device_create_stream(&executor->stream));
-  for (int32_t i = 0; i < count; i++) TRY(bind_routes(executor, i));
-  return reserve_samples(executor, executable->variants[count - 1].batch);
+  return reserve_samples(executor, program->executable.variants[count_usual_variants(program) - 1].batch);
+}
+
+kiln_status cuda_executor_rebind(Executor *base, const Program *program) {
+  CudaExecutor *executor = (CudaExecutor *)base;
+  const CudaProgram *last = executor->program, *next = (const CudaProgram *)program;
+  if (next == last) return KILN_OK;
+  TRY(cuda_executor_collect(base, true));
+  TRY(device_enter(&last->device));
+  const kiln_status status = move_to(executor, next);
+  if (status != KILN_OK) move_to(executor, last);
+  const CudaProgram *left = status == KILN_OK ? last : next;
+  for (int32_t i = 0; !left->has_lasting_kernels && i < left->executable.variant_count; i++)
+    variant_graphs_drop(&executor->graphs, left, i);
+  device_leave(&last->device);
+  return status;
 }
 
 kiln_status cuda_executor_open(const Program *base, Executor **result) {
@@ -199,8 +247,7 @@ void cuda_executor_close(Executor *base) {
   const bool entered = device_enter(&program->device) == KILN_OK;
   if (executor->unfinished) cuda_driver.event_synchronize(executor->last_event);
   if (executor->stream) cuda_driver.stream_synchronize(executor->stream);
-  for (int32_t i = 0; i < program->executable.variant_count && executor->variants; i++)
-    free_routes(&executor->variants[i]);
+  variant_graphs_free(&executor->graphs);
   if (executor->last_event) cuda_driver.event_destroy(executor->last_event);
   if (executor->stream) cuda_driver.stream_destroy(executor->stream);
   if (executor->signal) cuda_driver.pinned_release(executor->signal);

@@ -87,10 +87,12 @@ static kiln_status load_modules(CudaProgram *program) {
 static kiln_status plan_transfers(CudaProgram *program) {
   const PortList *outputs = &program->graph->outputs;
   const bool narrows = program->device.mapped_bytes > 0;
+  // Beyond its true size an output may hold anything, which must not pass for an overflow.
+  const bool binds_counts = program->executable.variants[0].count_count;
   program->inputs_cross_as_fp16 = narrows && inputs_transfer_as_fp16(program->graph);
   if (!(program->outputs_cross_as_fp16 = HEAP_NEW(bool, outputs->count))) return error_status();
   for (size_t i = 0; i < outputs->count; i++)
-    program->outputs_cross_as_fp16[i] = narrows && output_transfers_as_fp16(outputs->items[i].node);
+    program->outputs_cross_as_fp16[i] = narrows && !binds_counts && output_transfers_as_fp16(outputs->items[i].node);
   return KILN_OK;
 }
 

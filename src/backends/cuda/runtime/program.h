@@ -18,6 +18,7 @@ typedef struct CudaProgram {
   const struct CudaProgram *source;  // a bound program's template,
   const Variant **origins;           // and the variant there that each of its own comes from
   bool owns_source;                  // since only counts are free, so that no other program is bound from it
+  bool has_lasting_kernels;          // they outlive every executor, as those of a size that the plan is built for do
   const struct CudaProgram *donor;   // as in CompileRequest
 
   // These are zeros until it is loaded.

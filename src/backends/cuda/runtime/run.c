@@ -17,10 +17,10 @@ static PortShare share_of_port(const SubBatch *sub, size_t port) {
   return port < inputs ? port_share(sub, REGION_INPUTS, port) : port_share(sub, REGION_OUTPUTS, port - inputs);
 }
 
-// Kernels touch every sample of their batch, in accesses of up to 16 bytes. A capture takes a graph as it was created.
+// Kernels touch every sample of their batch, in accesses of up to 16 bytes.
 static bool can_run_in_place(const SubBatch *sub) {
   const Graph *graph = sub->executor->program->graph;
-  bool can = sub->bound->in_place && sub->count == (size_t)sub->variant->batch && !sub->is_captured;
+  bool can = sub->bound->ports_can_move && sub->count == (size_t)sub->variant->batch && !sub->is_captured;
   for (size_t i = 0; can && i < graph->inputs.count + graph->outputs.count; i++) {
     const Binding binding = share_of_port(sub, i).binding;
     can = binding.place == KILN_DEVICE && !binding.source && (uintptr_t)binding.data % 16 == 0;
@@ -30,20 +30,21 @@ static bool can_run_in_place(const SubBatch *sub) {
 
 static kiln_status start_in_place(const SubBatch *sub) {
   const CudaProgram *program = sub->executor->program;
-  const BoundVariant *bound = sub->bound;
+  DevicePointer *ports = sub->bound->graphs->ports;
+  CudaGraph *kernels;
+  TRY(cuda_executor_graph(sub->executor, sub->bound, GRAPH_IN_PLACE, (Mirror){0}, &kernels));
   bool moved = false;
   for (size_t i = 0; i < program->graph->inputs.count + program->graph->outputs.count; i++) {
     const DevicePointer address = (uintptr_t)share_of_port(sub, i).binding.data;
-    moved |= address != bound->ports[i];
-    bound->ports[i] = address;
+    moved |= address != ports[i];
+    ports[i] = address;
   }
-  if (moved &&
-      move_ports(&(BindRequest){program, sub->variant, &bound->regions}, bound->ports, bound->in_place) != KILN_OK) {
-    bound->ports[0] = 0;  // so that the next run moves them again
+  if (moved && move_ports(&(BindRequest){program, sub->variant, &sub->bound->regions}, ports, kernels) != KILN_OK) {
+    ports[0] = 0;  // so that the next run moves them again
     return error_status();
   }
   transfer_clear(&sub->slot->download);
-  return cuda_graph_launch(bound->in_place, sub->stream);
+  return cuda_graph_launch(kernels, sub->stream);
 }
 
 // ---- Sub-batches
@@ -55,25 +56,28 @@ static bool all_are(const Binding *bindings, size_t count, kiln_place place) {
 }
 
 // Mapped memory serves one sub-batch at a time, so a series uses it only where there is little to overlap.
-static const Route *choose_route(const SubBatch *sub) {
+static const Mirror *choose_route(const SubBatch *sub) {
   const CudaProgram *program = sub->executor->program;
-  const Route *routes = sub->bound->routes;
+  const Mirror *routes = sub->bound->routes;
   if (!all_are(sub->request->outputs, program->graph->outputs.count, KILN_HOST)) return &routes[ROUTE_ON_DEVICE];
-  const Route *route =
+  const Mirror *route =
       &routes[all_are(sub->request->inputs, program->graph->inputs.count, KILN_HOST) ? ROUTE_HOST_TO_HOST
                                                                                      : ROUTE_TO_HOST];
-  const bool is_small = route->mirror.inputs && route->mirror.outputs &&
-                        sub->variant->bytes[REGION_INPUTS] <= (size_t)program->device.mapped_bytes;
+  const bool is_small =
+      route->inputs && route->outputs && sub->variant->bytes[REGION_INPUTS] <= (size_t)program->device.mapped_bytes;
   return sub->overlaps && !is_small ? &routes[ROUTE_ON_DEVICE] : route;
 }
 
-static kiln_status start_sub_batch(const SubBatch *sub, const Route *route) {
+static kiln_status start_sub_batch(const SubBatch *sub, const Mirror *route) {
   if (can_run_in_place(sub)) return start_in_place(sub);
-  CudaGraph *kernels = route->cuda_graph ? route->cuda_graph : sub->bound->routes[ROUTE_ON_DEVICE].cuda_graph;
-  TRY(bring_inputs(sub, route->mirror));
+  CudaGraph *kernels;
+  TRY(bring_inputs(sub, *route));
+  TRY(cuda_executor_graph(sub->executor, sub->bound, graph_kind_of(*route), *route, &kernels));
   __atomic_store_n(sub->executor->signal, 0, __ATOMIC_RELEASE);
-  TRY(sub->is_captured ? cuda_graph_capture(kernels, sub->stream) : cuda_graph_launch(kernels, sub->stream));
-  return start_outputs(sub, route->mirror);
+  TRY(sub->is_captured
+          ? capture_variant(&(BindRequest){sub->executor->program, sub->variant, &sub->bound->regions}, sub->stream)
+          : cuda_graph_launch(kernels, sub->stream));
+  return start_outputs(sub, *route);
 }
 
 // Moves on to the samples after those of `sub`.
@@ -96,7 +100,7 @@ static kiln_status take_next_samples(SubBatch *sub, int32_t widest) {
 // the last one.
 static kiln_status run_sub_batches(SubBatch *sub, int32_t widest, bool pads) {
   SubBatch unfinished = {0};
-  const Route *route;
+  const Mirror *route;
   sub->first = sub->count = 0;
   sub->slot = NULL;
   do {
@@ -105,11 +109,11 @@ static kiln_status run_sub_batches(SubBatch *sub, int32_t widest, bool pads) {
     route = choose_route(sub);
     TRY(start_sub_batch(sub, route));
     if (unfinished.count) TRY(finish_outputs(&unfinished, (Mirror){0}));
-    unfinished = route->mirror.outputs ? (SubBatch){0} : *sub;
-    if (route->mirror.outputs) TRY(finish_outputs(sub, route->mirror));
+    unfinished = route->outputs ? (SubBatch){0} : *sub;
+    if (route->outputs) TRY(finish_outputs(sub, *route));
   } while (sub->first + sub->count < (size_t)sub->request->samples);
   if (!unfinished.count || sub->is_deferred) return KILN_OK;
-  TRY(finish_outputs(sub, route->mirror));
+  TRY(finish_outputs(sub, *route));
   if (sub->slot->download.bytes) return KILN_OK;  // which came after all else in the stream
   return driver_check(cuda_driver.stream_synchronize(sub->stream), "run the network");
 }

@@ -14,7 +14,7 @@ static kiln_status prime(CudaExecutor *executor, const RunRequest *request) {
 // The variant that takes the next of so many samples. Priming has made it ready, if it can be.
 static int32_t next_variant(const CudaExecutor *executor, int32_t samples) {
   const int32_t variant = executor->program->first_variant[samples];
-  return executor->variants[variant].routes[ROUTE_ON_DEVICE].cuda_graph ? variant : variant - 1;
+  return executor->variants[variant].graphs ? variant : variant - 1;
 }
 
 kiln_status cuda_executor_time(Executor *base, const RunRequest *request, int32_t repeats, double *seconds) {
@@ -26,7 +26,9 @@ kiln_status cuda_executor_time(Executor *base, const RunRequest *request, int32_
   for (int32_t left = request->samples; left > 0 && status == KILN_OK;) {
     const int32_t chosen = next_variant(executor, left);
     double own_seconds = 0;
-    status = cuda_graph_time(executor->variants[chosen].routes[ROUTE_ON_DEVICE].cuda_graph, repeats, &own_seconds);
+    CudaGraph *kernels;
+    status = cuda_executor_graph(executor, &executor->variants[chosen], GRAPH_ON_DEVICE, (Mirror){0}, &kernels);
+    if (status == KILN_OK) status = cuda_graph_time(kernels, repeats, &own_seconds);
     *seconds += own_seconds;
     left -= program->executable.variants[chosen].batch;
   }

@@ -58,7 +58,7 @@ static kiln_status time_launches(const CudaProgram *program, const Variant *vari
   Regions regions = {0};
   CudaGraph *graph = NULL;
   double seconds = 0;
-  kiln_status status = regions_allocate(program, variant->bytes, &regions);
+  kiln_status status = regions_reserve(program, variant->bytes, &regions);
   if (status == KILN_OK) status = bind_variant(&(BindRequest){program, variant, &regions}, (Mirror){0}, &graph);
   if (status == KILN_OK) status = cuda_graph_best_time(graph, trial_seconds, &seconds);
   cuda_graph_free(graph);
