@@ -147,7 +147,7 @@ static kiln_status compile_unbound(kiln_engine *engine, const kiln_open_options 
   if (unbound) *unbound = (Specialization){.graph = engine->plan.graph, .batch_count = engine->plan.batch_count};
   const kiln_status status = compile(engine, unbound, options, tune);
   engine->first_is_template = status == KILN_OK;
-  if (status != KILN_ERROR_UNSUPPORTED) return status;
+  if (status != KILN_ERROR_UNSUPPORTED || engine_binds_counts(engine)) return status;
   report(options->callbacks, KILN_LOG_NOTICE, "each new size will be compiled when it first comes: %s",
          kiln_error_message());
   size_cache_clear(engine);
@@ -163,7 +163,8 @@ kiln_status built_sizes_compile(kiln_engine *engine, const kiln_open_options *op
   if (!engine->has_free_sizes) return compile_at(engine, &engine->unit_sizes, options, tune);
   if (engine->first_is_template) return compile(engine, bind_template(engine), options, KILN_TUNE_NONE);
   if (backend->takes_free_sizes) TRY(compile_unbound(engine, options, tune));
-  for (size_t i = 0; i < plan->tuned_sizes.count; i++) {
+  // Given counts are seldom those that it is built with.
+  for (size_t i = 0; i < plan->tuned_sizes.count && !(engine->first_is_template && engine->built_counts); i++) {
     const SymbolValues sizes = as_given_by_inputs(engine, &plan->tuned_sizes.items[i]);
     TRY(compile_at(engine, &sizes, options, tune));
   }

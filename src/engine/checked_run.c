@@ -130,6 +130,15 @@ kiln_status runner_run(Runner *runner, const RunRequest *request) {
   return fail_for_data(runner, &failures);
 }
 
+// Kernels stop at counts that break a rule, so whatever else failed may follow from that.
+static kiln_status check_counts(const Runner *runner, const RunRequest *request, const Failures *failures) {
+  const kiln_engine *engine = runner->engine;
+  const Node *binder = failures->of[CHECK_SIZE_RULE];
+  sizes_evaluate_with(&engine->sizes, &runner->current->sizes, request->counts, runner->size_values);
+  TRY(size_rules_check_counts(&engine->sizes, &engine->rules, NULL, runner->size_values));
+  return binder ? fail(KILN_ERROR_SHAPE, "the size that %s gives does not suit the network", name_of(binder)) : KILN_OK;
+}
+
 kiln_status runner_run_partition(Runner *runner, const RunRequest *request, const Node **wayward_input) {
   Failures failures = {.of[CHECK_FP16_RANGE] = *wayward_input};
   if (!*wayward_input) {
@@ -139,5 +148,13 @@ kiln_status runner_run_partition(Runner *runner, const RunRequest *request, cons
     if (input) *wayward_input = runner->engine->plan.graph->nodes.items[input->index];
   }
   if (needs_fallback(&failures)) TRY(run_fallback(runner, request, &failures));
+  if (engine_binds_counts(runner->engine)) {
+    TRY(check_counts(runner, request, &failures));
+    const Node *gather = failures.of[CHECK_INDEX];
+    if (gather && !failures.of[CHECK_INPUT_RANGE]) {
+      const Node *table = runner->engine->plan.graph->nodes.items[gather->index]->inputs[0];
+      return fail_for_index(gather, size_value(runner->size_values, table->shape.dims[gather->as.gather.axis]));
+    }
+  }
   return fail_for_data(runner, &failures);
 }

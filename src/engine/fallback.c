@@ -86,7 +86,9 @@ static kiln_status make_fp32_graph(kiln_engine *engine) {
 
 static kiln_status compile(const kiln_engine *engine, const Specialization *specialization, const Fallback *donor,
                            Fallback *fallback) {
-  if (specialization->values && !(fallback->bound = graph_bind(engine->fp32_graph, specialization->values, 0)))
+  const bool is_unbound = engine_binds_counts(engine) || (engine->has_free_sizes && !specialization->values);
+  if (specialization->values && !is_unbound &&
+      !(fallback->bound = graph_bind(engine->fp32_graph, specialization->values, 0)))
     return error_status();
   CompileRequest request = specialization_request(engine, specialization);
   request.graph = fallback->bound ? fallback->bound : engine->fp32_graph;
@@ -96,7 +98,7 @@ static kiln_status compile(const kiln_engine *engine, const Specialization *spec
     request.workspace = 0;
   fallback->backend = donor ? donor->backend : engine->device.backend;
   const kiln_status status = fallback->backend->compile(&request, &fallback->program);
-  const bool is_unbound = engine->has_free_sizes && !request.sizes;
+
   if (status == KILN_OK || !engine->device.has_own_memory || is_unbound) return status;
   fallback->backend = &cpu_backend;
   request.donor = NULL;

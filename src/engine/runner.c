@@ -44,6 +44,9 @@ static void leave_current(Runner *runner, const Executor *next) {
 kiln_status runner_move(Runner *runner, const SymbolValues *sizes, const int32_t *counts) {
   Specialization *next;
   Executor *executor;
+  if (engine_binds_counts(runner->engine) && !runner->size_values &&
+      !(runner->size_values = HEAP_NEW(double, runner->engine->sizes.expressions.count)))
+    return error_status();
   TRY(size_cache_acquire(runner->engine, sizes, counts, &next));
   if (find_executor(runner, next, &executor) != KILN_OK) {
     size_cache_release(runner->engine, next);
@@ -85,4 +88,5 @@ void runner_close(Runner *runner) {
     size_cache_release(runner->engine, runner->prepared.items[i].specialization);
   }
   free(runner->prepared.items);
+  free(runner->size_values);
 }

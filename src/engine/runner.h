@@ -20,6 +20,7 @@ typedef struct Runner {
   Executor *fallback;  // NULL until a run at the current sizes needs it
   const Graph *fallback_graph;
   LIST(PreparedSize) prepared;
+  double *size_values;   // for checking the counts that a run gives back
   bool stays_in_fp32;    // since a run in a stream needed it
   bool accepts_indices;  // and inputs of any value, as generated data needs
 } Runner;

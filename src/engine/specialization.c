@@ -41,17 +41,46 @@ static int32_t count_fitting_batches(const Plan *plan, const Graph *graph) {
   return count;
 }
 
+bool engine_binds_counts(const kiln_engine *engine) { return engine->partition && engine->partition->own_counts.count; }
+
+// Its backend binds the graph itself, so this one only has the greatest shapes. The rules on counts wait for the run.
+static kiln_status bind_to_bounds(const kiln_engine *engine, Specialization *specialization) {
+  const size_t count = engine->sizes.expressions.count;
+  int32_t *counts = HEAP_NEW(int32_t, engine->sizes.counts.count);
+  bool *is_given = HEAP_NEW(bool, engine->sizes.counts.count);
+  double *least = HEAP_NEW(double, count);
+  kiln_status status = counts && is_given && least ? KILN_OK : error_status();
+  for (size_t i = 0; status == KILN_OK && i < engine->sizes.counts.count; i++) counts[i] = -1;
+  for (size_t i = 0; status == KILN_OK && i < engine->partition->given_counts.count; i++) {
+    const int32_t number = engine->partition->given_counts.items[i];
+    counts[number] = specialization->counts[number];
+    is_given[number] = true;
+  }
+  if (status == KILN_OK) {
+    sizes_evaluate_bounds_with(&engine->sizes, &specialization->sizes, counts, least, specialization->values);
+    status = size_rules_check_counts(&engine->sizes, &engine->rules, is_given, specialization->values);
+  }
+  free(counts);
+  free(is_given);
+  free(least);
+  TRY(status);
+  specialization->graph = graph_copy_at(engine->plan.graph, specialization->values, 0);
+  return specialization->graph ? KILN_OK : error_at_sizes(engine, &specialization->sizes);
+}
+
 static kiln_status bind_graph(const kiln_engine *engine, Specialization *specialization) {
   specialization->values = HEAP_NEW(double, engine->sizes.expressions.count);
   if (!specialization->values) return error_status();
   TRY(size_rules_check(&engine->sizes, &engine->rules, &specialization->sizes, specialization->values));
-  if (specialization->counts) {
+  if (specialization->counts && !engine_binds_counts(engine)) {
     sizes_evaluate_with(&engine->sizes, &specialization->sizes, specialization->counts, specialization->values);
     TRY(size_rules_check_counts(&engine->sizes, &engine->rules, NULL, specialization->values));
   }
   if (engine->partitions) return partitions_bind(engine, specialization);
-  specialization->graph = graph_bind(engine->plan.graph, specialization->values, 0);
-  if (!specialization->graph) return error_at_sizes(engine, &specialization->sizes);
+  if (engine_binds_counts(engine))
+    TRY(bind_to_bounds(engine, specialization));
+  else if (!(specialization->graph = graph_bind(engine->plan.graph, specialization->values, 0)))
+    return error_at_sizes(engine, &specialization->sizes);
   specialization->batch_count = count_fitting_batches(&engine->plan, specialization->graph);
   return KILN_OK;
 }
@@ -77,7 +106,7 @@ Specialization *specialization_bind(const kiln_engine *engine, const SymbolValue
 CompileRequest specialization_request(const kiln_engine *engine, const Specialization *specialization) {
   static const int32_t one = 1;
   return (CompileRequest){
-      .graph = specialization->graph,
+      .graph = engine_binds_counts(engine) ? engine->plan.graph : specialization->graph,
       .batches = specialization->batch_count ? engine->plan.batches : &one,
       .batch_count = specialization->batch_count ? specialization->batch_count : 1,
       .chooses_batches = engine->plan.chooses_batches && !engine->has_free_sizes,

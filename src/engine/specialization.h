@@ -29,6 +29,8 @@ bool specialization_is_at(const kiln_engine *engine, const Specialization *speci
 CompileRequest specialization_request(const kiln_engine *engine, const Specialization *specialization);
 void specialization_free(const kiln_engine *engine, Specialization *specialization);  // accepts NULL
 
+// Whether it is a partition whose backend computes some of its counts.
+bool engine_binds_counts(const kiln_engine *engine);
 bool sizes_are_equal(const SymbolValues *a, const SymbolValues *b);
 // Puts "at H=480, W=640" before the recorded error.
 kiln_status error_at_sizes(const kiln_engine *engine, const SymbolValues *sizes);

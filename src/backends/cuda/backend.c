@@ -2,6 +2,7 @@
 // and else one that is compiled now.
 #include <stdlib.h>
 
+#include "backends/cuda/compile/accepted_counts.h"
 #include "backends/cuda/compile/compile.h"
 #include "backends/cuda/compile/extra_batch.h"
 #include "backends/cuda/compile/named_targets.h"
@@ -223,6 +224,7 @@ const Backend cuda_backend = {
     .takes_free_sizes = true,
     .pipelines = true,
     .memory = &cuda_device_memory,
+    .accepts_count = cuda_accepts_count,
     .probe = probe,
     .is_absent = driver_is_absent,
     .probe_target = probe_target,

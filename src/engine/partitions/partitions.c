@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/callbacks.h"
 #include "engine/built_sizes.h"
 #include "engine/frames.h"
 #include "engine/partitions/executor.h"
+#include "graph/counts.h"
 
 // What a partition's engine is built for.
 typedef struct Recipe {
@@ -186,12 +188,13 @@ static void describe(Partitions *partitions) {
 }
 
 // What a backend has to say of the device, it says once, for the anchor.
-static kiln_status build_all(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
+static kiln_status build_all(kiln_engine *engine, AcceptsCount accepts_count, const kiln_open_options *options,
+                             kiln_tune tune) {
   Partitions *partitions = engine->partitions;
   Partitioning *partitioning = &partitions->partitioning;
   static const Node scalar = {OP_INPUT, KILN_FLOAT32};
   const Graph *graph = engine->plan.graph;
-  TRY(partitioning_create(graph, partitions->device.backend->accepts_count, partitioning));
+  TRY(partitioning_create(graph, accepts_count, partitioning));
   if (frames_go_to_device(engine) &&
       !(partitions->intake = partition_add_copy(partitioning, graph->inputs.items[0].node)))
     return error_status();
@@ -218,12 +221,13 @@ static kiln_status build_all(kiln_engine *engine, const kiln_open_options *optio
   return KILN_OK;
 }
 
-kiln_status partitions_create(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
+static kiln_status create(kiln_engine *engine, AcceptsCount accepts_count, const kiln_open_options *options,
+                          kiln_tune tune) {
   Partitions *partitions = engine->partitions = HEAP_NEW(Partitions, 1);
   if (!partitions) return error_status();
   pthread_mutex_init(&partitions->lock, NULL);
   partitions->device = engine->device;
-  if (build_all(engine, options, tune) != KILN_OK) {
+  if (build_all(engine, accepts_count, options, tune) != KILN_OK) {
     partitions_free(partitions);
     engine->partitions = NULL;
     return error_status();
@@ -233,6 +237,16 @@ kiln_status partitions_create(kiln_engine *engine, const kiln_open_options *opti
   engine->device.backend = &partitions->backend;
   engine->program = &partitions->program;
   return KILN_OK;
+}
+
+// A backend that accepts a count may still find that it cannot compile what depends on it. It can once that is known.
+kiln_status partitions_create(kiln_engine *engine, const kiln_open_options *options, kiln_tune tune) {
+  const AcceptsCount accepts_count =
+      graph_has_counts(engine->plan.graph) ? engine->device.backend->accepts_count : NULL;
+  const kiln_status status = create(engine, accepts_count, options, tune);
+  if (!accepts_count || status == KILN_OK || status == KILN_ERROR_CANCELLED) return status;
+  report(options->callbacks, KILN_LOG_DEBUG, "the host will bind every count: %s", kiln_error_message());
+  return create(engine, NULL, options, tune);
 }
 
 void partitions_free(Partitions *partitions) {

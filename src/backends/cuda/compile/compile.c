@@ -100,6 +100,8 @@ static void report_sizes(const CompileRequest *request, int32_t batch, const Sym
 static kiln_status add_batch(ExecutableBuild *build, int32_t batch) {
   const Graph *graph = build->request->graph;
   if (graph_is_bound(graph)) return add_sizes(build, batch, NULL);
+  // Counts keep the kernels of a tuned size dynamic.
+  if (build->request->sizes && build->request->is_built_for) return add_sizes(build, batch, build->request->sizes);
   TypicalSizes typical;
   TRY(typical_sizes_find(&build->compiler->target, graph, batch, &typical));
   for (int32_t i = 0; i < typical.count; i++) {
