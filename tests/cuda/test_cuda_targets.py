@@ -37,6 +37,15 @@ def test_the_demo_gives_the_answers_of_keras_on_each_jetson(kiln, target, compil
     kiln.assert_close(np.load(kiln.folder / "out.npz")["garment"], np.load(demo / "expected.npz")["garment"], 1e-2)
 
 
+def test_a_plan_for_a_target_takes_any_free_size_with_no_compiler(kiln):
+    model = kiln.root / "tests/cli/fixtures/identity.h5"
+    build_for(kiln, "nano", "nano", model, "--shape=NxHxWx3", "--layer=same=tf.square(x[:, ::2, 1:])")
+    for shape in [(1, 1, 2, 3), (2, 37, 20, 3)]:
+        x = np.float32(np.random.default_rng(0).normal(size=shape))
+        got = kiln.predict("target.plan", x, "--device=cuda", env=posing_as(kiln, "nano", **NO_NVRTC))
+        kiln.assert_close(got["same"], np.square(x[:, ::2, 1:]))
+
+
 def test_a_plan_for_a_target_still_runs_elsewhere(kiln):
     pair = Pair(kiln)
     build_for(kiln, "nano", "nano", pair.model, "--batch=1,3")

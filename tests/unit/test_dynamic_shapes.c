@@ -1,6 +1,8 @@
 // One engine at many sizes, against the reference on the same model imported with each size fixed.
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "backends/cpu/runtime/program.h"
 #include "backends/cuda/driver/device.h"
@@ -15,6 +17,7 @@
 
 enum { CHANNELS = 3, FILTERS = 16, LONGEST = 40, MOST_SAMPLES = 3, ROOM = MOST_SAMPLES * LONGEST * LONGEST * FILTERS };
 static float pixels[ROOM];
+static StandinControls *standin;  // NULL on a real GPU
 static const char *const free_shape[] = {"NxHxWx3", NULL};
 
 // It has a layer for each way of packing weights, and a constant that depends on the width.
@@ -304,6 +307,81 @@ TEST(a_gpu_plan_runs_every_size_with_no_compiler) {
   kiln_context_close(context);
 }
 
+TEST(a_gpu_context_takes_nothing_more_from_the_driver_for_smaller_sizes) {
+  if (!standin) skip();
+  kiln_context *context = open_context(build(any_size, (kiln_build_options){.device = "cuda", .tune = KILN_TUNE_NONE}));
+  assert_right_at(context, 1, 12, 12, 1e-5);
+  const StandinControls before = *standin;
+  for (int i = 0; i < 2 * MOST_IDLE_SIZES; i++)
+    assert_ok(run(context, image(1, 1 + i % 8, 1 + i / 8), &(kiln_buffer){0}));
+  assert_true(standin->live_objects <= before.live_objects + MOST_IDLE_SIZES);  // each size holds the device
+  assert_int_equal(standin->live_bytes, before.live_bytes);
+  assert_int_equal(standin->compilations, before.compilations);
+  assert_right_at(context, 1, 12, 12, 1e-5);
+  kiln_context_close(context);
+}
+
+TEST(a_gpu_context_that_cannot_grow_still_runs_at_its_old_size) {
+  if (!standin) skip();
+  kiln_engine *engine = build(any_size, (kiln_build_options){.device = "cuda", .tune = KILN_TUNE_NONE});
+  const int64_t objects = standin->live_objects;
+  int victim = 0;
+  for (kiln_status status = KILN_ERROR_MEMORY; status != KILN_OK;) {
+    kiln_context *context;
+    assert_ok(kiln_context_create(engine, &context));
+    assert_right_at(context, 1, 2, 3, 1e-5);
+    standin->failing_allocation = ++victim;
+    status = run(context, image(1, 13, 14), &(kiln_buffer){0});
+    standin->failing_allocation = 0;
+    assert_true(status == KILN_OK || status == KILN_ERROR_MEMORY);
+    assert_right_at(context, 1, 2, 3, 1e-5);
+    assert_right_at(context, 1, 13, 14, 1e-5);
+    kiln_context_close(context);
+  }
+  assert_true(victim > 3);
+  assert_true(standin->live_objects <= objects + (int64_t)engine->cache.recent.count);  // each size holds the device
+  kiln_engine_close(engine);
+}
+
+#define STANDIN(function) ((__typeof__(&(function)))dlsym(dlopen(getenv("KILN_CUDA_DRIVER"), RTLD_NOW), #function))
+
+TEST(device_buffers_and_captures_follow_a_change_of_size) {
+  enum { VALUES = 4 * 4 * FILTERS };
+  if (!standin) skip();
+  kiln_context *context = open_context(build(any_size, (kiln_build_options){.device = "cuda", .tune = KILN_TUNE_NONE}));
+  Device device;
+  DevicePointer memory;
+  void *stream;
+  assert_ok(device_open(0, &device));
+  assert_ok(device_enter(&device));
+  assert_ok(device_allocate(sizeof(float[2 * VALUES]), &memory));
+  assert_ok(device_upload(memory, pixels, sizeof(float[VALUES])));
+  assert_int_equal(cuda_driver.stream_create(&stream, DRIVER_STREAM_NON_BLOCKING), 0);
+  assert_ok(kiln_context_set_stream(context, stream));
+  float *floats = (float *)(uintptr_t)memory, got[VALUES];  // NOLINT(performance-no-int-to-ptr)
+  for (int side = 4; side <= 8; side += 2) {
+    const bool captures = side == 8;
+    kiln_buffer input = image(1, side, side - 1), want = {0};
+    kiln_buffer output = {floats + VALUES, sizeof got, KILN_FLOAT32, KILN_DEVICE};
+    assert_right_at(context, 1, side, side - 1, 1e-5);
+    assert_ok(run(context, input, &want));
+    input.data = floats;
+    input.place = KILN_DEVICE;
+    if (captures) STANDIN(standin_begin_capture)(stream);
+    assert_ok(run(context, input, &output));
+    if (captures) STANDIN(standin_end_capture)(stream);
+    if (captures) assert_int_equal(STANDIN(standin_replay)(stream), 0);
+    assert_ok(kiln_context_synchronize(context));
+    assert_ok(device_download(got, memory + sizeof got, want.bytes));
+    assert_memory_equal(got, want.data, want.bytes);
+  }
+  kiln_context_close(context);
+  cuda_driver.stream_destroy(stream);
+  device_free(memory);
+  device_leave(&device);
+  device_close(&device);
+}
+
 TEST(an_overflow_in_a_stream_is_reported_across_a_change_of_size) {
   enum { VALUES = 4 * 4 * FILTERS };
   const kiln_build_options options = {.device = "cuda", .precision = KILN_PRECISION_FP16, .tune = KILN_TUNE_NONE};
@@ -338,7 +416,7 @@ TEST(an_overflow_in_a_stream_is_reported_across_a_change_of_size) {
 }
 
 int main(void) {
-  use_test_gpu();
+  standin = use_test_gpu();
   fill_floats(pixels, ROOM, -1, 1, 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(one_plan_runs_at_every_size),
@@ -352,6 +430,9 @@ int main(void) {
       cmocka_unit_test(the_fallback_follows_the_size),
       cmocka_unit_test(threads_share_an_engine_while_sizes_come_and_go),
       cmocka_unit_test(a_gpu_plan_runs_every_size_with_no_compiler),
+      cmocka_unit_test(a_gpu_context_takes_nothing_more_from_the_driver_for_smaller_sizes),
+      cmocka_unit_test(a_gpu_context_that_cannot_grow_still_runs_at_its_old_size),
+      cmocka_unit_test(device_buffers_and_captures_follow_a_change_of_size),
       cmocka_unit_test(an_overflow_in_a_stream_is_reported_across_a_change_of_size),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
