@@ -22,6 +22,7 @@ typedef struct Progress {
   bool *context_is_free;
   size_t context_count;
   size_t started, reported;
+  bool is_interrupted;  // read once for each decision, or a thread could go to sleep with nothing left to wake it
   bool failed;
 } Progress;
 
@@ -67,7 +68,7 @@ static bool run_next(Progress *progress, size_t thread, size_t own_batch) {
 }
 
 static bool has_more_batches(const Progress *progress) {
-  return progress->started < progress->stages->batch_count && !console_interrupted();
+  return progress->started < progress->stages->batch_count && !progress->is_interrupted;
 }
 
 static bool decode_next(Progress *progress, size_t *batch) {
@@ -89,10 +90,12 @@ static void work(void *user, int32_t index) {
   resume(progress);
   if (adds) progress->context_is_free[thread] = true;
   progress->context_count += adds;
-  for (size_t own_batch = 0;
-       !progress->failed && (has_more_batches(progress) || progress->reported < progress->started);)
+  for (size_t own_batch = 0; !progress->failed;) {
+    progress->is_interrupted |= console_interrupted();
+    if (!has_more_batches(progress) && progress->reported == progress->started) break;
     if (!report_next(progress) && !run_next(progress, thread, own_batch) && !decode_next(progress, &own_batch))
       pthread_cond_wait(&progress->changed, &progress->lock);
+  }
   pthread_mutex_unlock(&progress->lock);
 }
 

@@ -22,7 +22,7 @@ def _framework(kind: Any) -> str:
 
 
 def is_on_gpu(value: Any) -> bool:
-    framework = _framework(type(value))
+    framework = _framework(value.__class__)
     if framework == "torch":
         return bool(value.is_cuda)
     # TensorFlow names no stream, and converts its tensors for NumPy wherever they lie.
@@ -161,7 +161,7 @@ class _DlpackArray(DeviceArray):
         self._borrowed = borrowed = _dlpack.Borrowed(value, stream)
         self.value, self.dtype, self.shape, self.strides = value, borrowed.dtype, borrowed.shape, borrowed.strides
         self.address = borrowed.address
-        self.is_read_only = borrowed.is_read_only or _framework(type(value)) == "jax"
+        self.is_read_only = borrowed.is_read_only or _framework(value.__class__) == "jax"
 
 
 def adopt(values: Sequence[Any], device: str, on_host: Any = host_array) -> Tuple[List[Any], Optional[int]]:
@@ -169,7 +169,7 @@ def adopt(values: Sequence[Any], device: str, on_host: Any = host_array) -> Tupl
     arrays: List[Any] = []
     stream, needs_dlpack = None, False
     for value in values:
-        framework = _framework(type(value))
+        framework = _framework(value.__class__)
         if not is_on_gpu(value):
             arrays.append(on_host(value))
             continue

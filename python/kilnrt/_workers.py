@@ -138,6 +138,8 @@ class Worker:
             array.check_dense()
             buffer.data = array.address
             waits = waits or array.stream is None
+        if waits and self.stream:
+            self.synchronize()  # or an earlier call's failure would pass for this one's, and only this one be repeated
         check(_run(*self._arguments))
         if waits and self.stream:
             self._wait_for_checks()

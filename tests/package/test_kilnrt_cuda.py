@@ -159,6 +159,13 @@ def on_the_stand_in(path, amplifier):
         half.synchronize()
     half.synchronize()
 
+    # A call that waits must not take an earlier call's failure for its own.
+    half, streamless = kilnrt.load(half.to_bytes()), Array(x.values, stream=None)
+    half.predict(x, out=out)
+    half.predict(large, out=out)
+    with pytest.raises(kilnrt.AccuracyError, match="earlier run"):
+        half.predict(streamless, out=out)
+
     # Streams share a context, unless their calls may be under way at the same time.
     engine, others = kilnrt.load(engine.to_bytes()), [ctypes.c_void_p() for _ in range(20)]
     for other in others:
