@@ -343,22 +343,40 @@ TEST(a_gpu_context_that_cannot_grow_still_runs_at_its_old_size) {
   kiln_engine_close(engine);
 }
 
-#define STANDIN(function) ((__typeof__(&(function)))dlsym(dlopen(getenv("KILN_CUDA_DRIVER"), RTLD_NOW), #function))
+enum { VALUES = 4 * 4 * FILTERS };
 
-TEST(device_buffers_and_captures_follow_a_change_of_size) {
-  enum { VALUES = 4 * 4 * FILTERS };
-  if (!standin) skip();
-  kiln_context *context = open_context(build(any_size, (kiln_build_options){.device = "cuda", .tune = KILN_TUNE_NONE}));
+// The context's stream, and room for an input and an output. The first holds pixels.
+typedef struct OnDevice {
   Device device;
   DevicePointer memory;
   void *stream;
-  assert_ok(device_open(0, &device));
-  assert_ok(device_enter(&device));
-  assert_ok(device_allocate(sizeof(float[2 * VALUES]), &memory));
-  assert_ok(device_upload(memory, pixels, sizeof(float[VALUES])));
-  assert_int_equal(cuda_driver.stream_create(&stream, DRIVER_STREAM_NON_BLOCKING), 0);
-  assert_ok(kiln_context_set_stream(context, stream));
-  float *floats = (float *)(uintptr_t)memory, got[VALUES];  // NOLINT(performance-no-int-to-ptr)
+} OnDevice;
+
+static OnDevice move_to_device(kiln_context *context) {
+  OnDevice gpu;
+  assert_ok(device_open(0, &gpu.device));
+  assert_ok(device_enter(&gpu.device));
+  assert_ok(device_allocate(sizeof(float[2 * VALUES]), &gpu.memory));
+  assert_ok(device_upload(gpu.memory, pixels, sizeof(float[VALUES])));
+  assert_int_equal(cuda_driver.stream_create(&gpu.stream, DRIVER_STREAM_NON_BLOCKING), 0);
+  assert_ok(kiln_context_set_stream(context, gpu.stream));
+  return gpu;
+}
+
+static void leave_device(OnDevice *gpu) {
+  cuda_driver.stream_destroy(gpu->stream);
+  device_free(gpu->memory);
+  device_leave(&gpu->device);
+  device_close(&gpu->device);
+}
+
+#define STANDIN(function) ((__typeof__(&(function)))dlsym(dlopen(getenv("KILN_CUDA_DRIVER"), RTLD_NOW), #function))
+
+TEST(device_buffers_and_captures_follow_a_change_of_size) {
+  if (!standin) skip();
+  kiln_context *context = open_context(build(any_size, (kiln_build_options){.device = "cuda", .tune = KILN_TUNE_NONE}));
+  OnDevice gpu = move_to_device(context);
+  float *floats = (float *)(uintptr_t)gpu.memory, got[VALUES];  // NOLINT(performance-no-int-to-ptr)
   for (int side = 4; side <= 8; side += 2) {
     const bool captures = side == 8;
     kiln_buffer input = image(1, side, side - 1), want = {0};
@@ -367,37 +385,25 @@ TEST(device_buffers_and_captures_follow_a_change_of_size) {
     assert_ok(run(context, input, &want));
     input.data = floats;
     input.place = KILN_DEVICE;
-    if (captures) STANDIN(standin_begin_capture)(stream);
+    if (captures) STANDIN(standin_begin_capture)(gpu.stream);
     assert_ok(run(context, input, &output));
-    if (captures) STANDIN(standin_end_capture)(stream);
-    if (captures) assert_int_equal(STANDIN(standin_replay)(stream), 0);
+    if (captures) STANDIN(standin_end_capture)(gpu.stream);
+    if (captures) assert_int_equal(STANDIN(standin_replay)(gpu.stream), 0);
     assert_ok(kiln_context_synchronize(context));
-    assert_ok(device_download(got, memory + sizeof got, want.bytes));
+    assert_ok(device_download(got, gpu.memory + sizeof got, want.bytes));
     assert_memory_equal(got, want.data, want.bytes);
   }
   kiln_context_close(context);
-  cuda_driver.stream_destroy(stream);
-  device_free(memory);
-  device_leave(&device);
-  device_close(&device);
+  leave_device(&gpu);
 }
 
 TEST(an_overflow_in_a_stream_is_reported_across_a_change_of_size) {
-  enum { VALUES = 4 * 4 * FILTERS };
   const kiln_build_options options = {.device = "cuda", .precision = KILN_PRECISION_FP16, .tune = KILN_TUNE_NONE};
   kiln_context *context = open_context(build(any_size, options));
   const float usual = pixels[0];
   pixels[0] = 1e6f;
-  Device device;
-  DevicePointer memory;
-  void *stream;
-  assert_ok(device_open(0, &device));
-  assert_ok(device_enter(&device));
-  assert_ok(device_allocate(sizeof(float[2 * VALUES]), &memory));
-  assert_ok(device_upload(memory, pixels, sizeof(float[VALUES])));
-  assert_int_equal(cuda_driver.stream_create(&stream, DRIVER_STREAM_NON_BLOCKING), 0);
-  assert_ok(kiln_context_set_stream(context, stream));
-  float *floats = (float *)(uintptr_t)memory;  // NOLINT(performance-no-int-to-ptr)
+  OnDevice gpu = move_to_device(context);
+  float *floats = (float *)(uintptr_t)gpu.memory;  // NOLINT(performance-no-int-to-ptr)
   kiln_buffer first = image(1, 4, 4), second = image(1, 2, 6);
   first.data = second.data = floats;
   first.place = second.place = KILN_DEVICE;
@@ -409,10 +415,7 @@ TEST(an_overflow_in_a_stream_is_reported_across_a_change_of_size) {
   assert_right_at(context, 1, 2, 6, 2e-3);
   pixels[0] = usual;
   kiln_context_close(context);
-  cuda_driver.stream_destroy(stream);
-  device_free(memory);
-  device_leave(&device);
-  device_close(&device);
+  leave_device(&gpu);
 }
 
 int main(void) {
