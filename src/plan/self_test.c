@@ -51,18 +51,19 @@ void self_test_fill(const SelfTest *test, const Graph *graph, uint64_t seed, con
   }
 }
 
+// The buffers may be those of the same model at fixed sizes, where an int64 output may have been narrowed.
 void self_test_pick(const Graph *graph, const kiln_buffer *outputs, int64_t sample, float *values) {
   for (int i = 0; i < ports_received(graph); i++) {
     const Node *output = graph->outputs.items[i].node;
     const int64_t rows = output->shape.batched ? output->shape.dims[0] : 0;
     const int64_t samples = rows && outputs[i].shape.dims[0] ? max64(outputs[i].shape.dims[0] / rows, 1) : 1;
-    const size_t elements = (size_t)(buffer_elements(&outputs[i]) / samples), size = type_size(output->type);
+    const size_t elements = (size_t)(buffer_elements(&outputs[i]) / samples), size = type_size(outputs[i].type);
     const size_t count = self_test_values_of(output), stride = count && elements > count ? elements / count : 1;
     const size_t first = samples > 1 ? (size_t)sample * elements : 0;
     memset(values, 0, count * sizeof *values);
     // The place within each stride moves along, so that the picks do not all fall on one channel.
     for (size_t j = 0; j < count && j < elements; j++)
-      elements_convert(output->type, (const uint8_t *)outputs[i].data + (first + j * stride + j % stride) * size,
+      elements_convert(outputs[i].type, (const uint8_t *)outputs[i].data + (first + j * stride + j % stride) * size,
                        KILN_FLOAT32, &values[j], 1);
     values += count;
   }
