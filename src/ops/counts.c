@@ -70,3 +70,44 @@ kiln_status computed_slice_bound(Graph *graph, Node *value, Size size, int64_t s
   *bound = (Dim){op_count(graph, op_from_start(graph, value, size), size), false};
   return bound->size == SIZE_UNKNOWN ? error_status() : KILN_OK;
 }
+
+static Size unless_one(SizeTable *sizes, Size size, Size otherwise) {
+  return size_apply(sizes, SIZE_SELECT, KILN_INT64, size_apply(sizes, SIZE_EQUAL, KILN_INT64, size, 1, 0), otherwise,
+                    size);
+}
+
+static bool may_count_one(const SizeTable *sizes, Size size) {
+  return size_depends_on_data(sizes, size) && size_least(sizes, size) <= 1;
+}
+
+Node *op_broadcast_counts(Graph *graph, Node *x, const Shape *to) {
+  SizeTable *sizes = graph->sizes;
+  for (int axis = 0; x && x->shape.rank == to->rank && axis < to->rank; axis++) {
+    const Size own = x->shape.dims[axis], wanted = to->dims[axis];
+    if (own == wanted || wanted == 1 || !may_count_one(sizes, own) || shape_is_batched(to, axis) ||
+        shape_is_batched(&x->shape, axis))
+      continue;
+    Node *rows = op_binary(graph, MAP_MINIMUM, op_iota(graph, unless_one(sizes, own, wanted)),
+                           op_size(graph, size_subtract(sizes, own, 1)));
+    x = op_gather(graph, x, op_reshape(graph, rows, SHAPE(wanted)), axis, 0);  // the reshape holds it to that size
+  }
+  return x;
+}
+
+kiln_status broadcast_counts_together(Graph *graph, Node **operands, int count) {
+  SizeTable *sizes = graph->sizes;
+  if (!sizes->counts.count) return KILN_OK;
+  Shape common = operands[0]->shape;
+  for (int i = 1; i < count; i++)
+    for (int axis = 0; axis < common.rank; axis++) {
+      const Dim so_far = shape_dim(&common, axis), next = shape_dim(&operands[i]->shape, axis);
+      if (dim_is_one(next)) continue;
+      if (dim_is_one(so_far) || !may_count_one(sizes, next.size))
+        shape_set(&common, axis, next);
+      else if (so_far.size != next.size && may_count_one(sizes, so_far.size))
+        common.dims[axis] = unless_one(sizes, so_far.size, next.size);
+    }
+  for (int i = 0; i < count; i++)
+    if (!(operands[i] = op_broadcast_counts(graph, operands[i], &common))) return error_status();
+  return KILN_OK;
+}

@@ -17,6 +17,11 @@ Size op_count(Graph *graph, Node *value, Size bound);
 Node *op_take_first(Graph *graph, Node *x, int64_t axis, Node *count);
 // A start or a stop of a subscript with that step along an axis of that size. It may depend on the data.
 kiln_status computed_slice_bound(Graph *graph, Node *value, Size size, int64_t step, Dim *bound);
+// Nodes broadcast only a size that is always 1. This repeats x along each axis whose size depends on the data and turns
+// out to be 1, so that it has the size that `to` has there. Any other size must be that one already, or the run fails.
+Node *op_broadcast_counts(Graph *graph, Node *x, const Shape *to);
+// The same for operands of one rank, which are brought to each other's sizes.
+kiln_status broadcast_counts_together(Graph *graph, Node **operands, int count);
 
 // ---- Sizes that a model computes (computed_sizes.c)
 

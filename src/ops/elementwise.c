@@ -1,7 +1,7 @@
 // Element-wise operations, with NumPy's broadcasting and promotion.
 #include <math.h>
 
-#include "ops/ops.h"
+#include "ops/counts.h"
 #include "ops/shared.h"
 
 // Arithmetic counts bools as int32. A small literal wraps round to the tensor's type, as x + -1 does for bytes.
@@ -51,6 +51,7 @@ Node *op_map(Graph *graph, Map map, Node *const *operands) {
     x[i] = with_rank(graph, op_cast(graph, operands[i], i < first_value ? KILN_BOOL : type), rank);
     if (!x[i]) return NULL;
   }
+  TRY_OR_NULL(broadcast_counts_together(graph, x, count));
   if (map.function == MAP_POWER && !type_is_real(type)) return integer_power(graph, x[0], x[1]);
   Node description = {OP_MAP, .as.map = map, .inputs = x, .input_count = count};
   Node *unchanged = unchanged_operand(map, x);

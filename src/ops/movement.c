@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "ops/counts.h"
 #include "ops/shared.h"
 
 // Replaces a size of -1. Where it may not come out whole, the reshape's own inference makes that a rule.
@@ -73,7 +74,7 @@ Node *with_rank(Graph *graph, Node *x, int rank) {
 
 Node *op_broadcast(Graph *graph, Node *x, Shape shape) {
   if (!x || shape_check_free(graph->sizes, &shape) != KILN_OK) return NULL;
-  x = with_rank(graph, x, shape.rank);
+  x = op_broadcast_counts(graph, with_rank(graph, x, shape.rank), &shape);
   if (!x || shape_equal(&x->shape, &shape)) return x;
   return op_node(graph, &(Node){OP_BROADCAST, .shape = shape, .inputs = &x, .input_count = 1});
 }
