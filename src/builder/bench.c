@@ -56,7 +56,9 @@ static kiln_status choose_batch(Bench *bench) {
   const Graph *graph = bench->graph;
   const int32_t asked = bench->options.batch;
   const bool is_free = graph_has_free_batch(graph);
-  const int64_t batch = is_free ? max64(asked, 1) : graph_fixed_batch(graph);
+  // Any other free size of a first axis, such as the height of a lone image, counts no samples.
+  const Graph *own = bench->engine->plan.graph;
+  const int64_t batch = is_free ? max64(asked, 1) : graph_fixed_batch(graph_samples_symbol(own) ? graph : own);
   if (asked && asked != batch)
     return fail(KILN_ERROR_SHAPE,
                 "the batch is fixed at %lld, so %d cannot be timed; --shape builds the model for another",

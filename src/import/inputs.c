@@ -118,7 +118,12 @@ static kiln_status settle_shape(Importer *importer, const char *name, const Decl
   Shape sample;
   TRY(read_sample(declared, data, &sample));
   TRY(given ? shape_from_user(importer, declared, given, shape) : shape_from_file(declared, data, &sample, shape));
-  if (importer->batch_is_a_size && shape->batched) TRY(make_batch_a_size(importer, declared, shape));
+  if (importer->batch_is_a_size && shape->batched) {
+    if (!given && is_free(declared, 0) && may_be_lone_image(shape))
+      shape_set(shape, 0, (Dim){SIZE_UNKNOWN});
+    else
+      TRY(make_batch_a_size(importer, declared, shape));
+  }
   TRY(import_name_free_sizes(importer, declared, shape));
   if (!shape->batched) return KILN_OK;
   return settle_batch(importer, sample.rank > 0 ? sample.dims[0] : is_free(declared, 0) ? 0 : declared->dims[0], shape);

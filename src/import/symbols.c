@@ -44,8 +44,13 @@ kiln_status import_read_shape(Importer *importer, const DeclaredShape *declared,
   return KILN_OK;
 }
 
+bool may_be_lone_image(const Shape *shape) {
+  return shape->rank == 3 && shape->dims[1] == SIZE_UNKNOWN && shape->dims[2] == 3;
+}
+
 // Images and volumes have their channels last, unless the second size is fixed and the last is free.
 static char usual_letter(const Shape *shape, int axis) {
+  if (shape->dims[0] == SIZE_UNKNOWN && may_be_lone_image(shape)) return "HWC"[axis];
   const bool is_planar = !size_is_free(shape->dims[1]) && size_is_free(shape_last(shape));
   if (shape->rank == 4) return (is_planar ? "LCHW" : "LHWC")[axis];
   if (shape->rank == 5) return (is_planar ? "LCDHW" : "LDHWC")[axis];
@@ -60,12 +65,13 @@ static bool is_taken(const Importer *importer, const char *name) {
 }
 
 kiln_status import_name_free_sizes(Importer *importer, const DeclaredShape *declared, Shape *shape) {
+  const Shape unnamed = *shape;
   for (int axis = 0; axis < shape->rank; axis++) {
     const char *own = declared->names[axis];
     if (shape->dims[axis] == SIZE_UNKNOWN && own)
       TRY(make_symbol(importer, strcmp(own, "N") == 0 ? "n" : own, declared, axis, shape));
     if (shape->dims[axis] != SIZE_UNKNOWN) continue;
-    char name[16] = {usual_letter(shape, axis)};
+    char name[16] = {usual_letter(&unnamed, axis)};
     for (int number = 2; is_taken(importer, name); number++) snprintf(name + 1, sizeof name - 1, "%d", number);
     TRY(make_symbol(importer, name, declared, axis, shape));
   }
