@@ -109,6 +109,10 @@ kiln_status build_run_self_test(Build *build) {
   kiln_engine *engine = build->engine;
   const Plan *plan = &engine->plan;
   if (!build->knows_expected) TRY(expect_what_the_engine_gives(engine));
+  if (isinf(plan->self_test.tolerance) && engine->device.is_target)
+    report(build->options.callbacks, KILN_LOG_WARNING,
+           "this plan has no self-test, so nothing will check its kernels when it is opened. Run `kiln verify` on that "
+           "GPU, on real data");
   if (isinf(plan->self_test.tolerance)) return KILN_OK;
   warn_if_nothing_is_finite(build, plan);
   if (engine->device.is_target) return KILN_OK;  // whoever opens the plan runs it
