@@ -124,6 +124,43 @@ def sets(tf, boxes, scores):
     ]
 
 
+def set_operations(tf, boxes, scores):
+    """Mask R-CNN intersects the rows that pass two tests."""
+    first, second = tf.where(scores[:, 0] > 0.5)[None, :, 0], tf.where(scores[:, 1] > 0.25)[None, :, 0]
+    a, b = tf.cast(boxes * 8, tf.int32), tf.cast(scores * 6, tf.int32)
+    results = [
+        tf.sets.intersection(first, second),
+        tf.sets.intersection(a, b),
+        tf.sets.union(a, b),
+        tf.sets.difference(a, b),
+        tf.sets.difference(a[None], b[None], aminusb=False),
+    ]
+    kept = tf.boolean_mask(b, scores[:, 0] > 0.5)
+    return [
+        *(part for result in results for part in (result.indices, tf.sparse.to_dense(result, -9))),
+        tf.math.bincount(kept[:, 1], minlength=2),
+        tf.math.bincount(kept[:, 1], tf.cast(kept[:, 2], tf.float32)),
+        tf.math.bincount(b, scores, maxlength=4, axis=-1),
+        tf.math.bincount(kept, minlength=1, axis=-1, binary_output=True),
+    ]
+
+
+def broadcasts(tf, boxes, scores):
+    """Of counts that turn out to be 1."""
+    kept = tf.boolean_mask(boxes, scores[:, 0] > 0.5)
+    best = tf.boolean_mask(boxes, tf.equal(scores[:, 1], tf.reduce_max(scores[:, 1])))
+    return [
+        kept - best,
+        best - kept,
+        kept - kept[:1],
+        best * boxes,
+        best[:, None] + kept[:, None] * best[None],
+        tf.where(best > 0.5, kept, best),
+        tf.reduce_mean(tf.concat([best - kept, boxes], 0), 0),
+        tf.broadcast_to(best, tf.shape(kept)),
+    ]
+
+
 def second_stage(tf, boxes, scores):
     """As in Faster R-CNN, the proposals are the batch of another network."""
     proposals = tf.gather(boxes, tf.image.non_max_suppression(boxes, scores[:, 0], 8, 0.5, 0.5))
@@ -153,7 +190,7 @@ def assert_matches(got, function, feeds):
     assert not wrong, f"wrong: {wrong}; the first is\n{got[wrong[0]]}\nand not\n{want[wrong[0]]}"
 
 
-FAMILIES = [suppression, soft_suppression, masks, computed_sizes, sets, second_stage]
+FAMILIES = [suppression, soft_suppression, masks, computed_sizes, sets, set_operations, broadcasts, second_stage]
 STYLES = [detection.masked_classes, detection.padded_classes]
 
 
@@ -183,6 +220,24 @@ def test_the_object_detection_api_maps_over_its_batch(tf, kiln, style, pad):
     assert_matches(kiln.predict("model", feeds, "--device=cpu"), function, feeds)
 
 
+def test_counts_that_differ_and_are_not_1_fail_the_run(tf, kiln):
+    def model(tf, boxes, scores):
+        return [tf.boolean_mask(boxes, scores[:, 0] > 0.5) - tf.boolean_mask(boxes, scores[:, 0] > 0.75)]
+
+    save(tf, kiln, model, [(BOXES, 4), (BOXES, CLASSES)])
+    np.savez(kiln.folder / "scene.npz", **scene(0, 0))
+    assert "sizes that the data gives" in kiln.fails("run", "model", "scene.npz", "--device=cpu")
+
+
+def test_an_int64_result_may_fit_int32_only_at_fixed_sizes(tf, kiln):
+    def model(tf, boxes, scores):
+        return [tf.argmax(scores, 0) * tf.shape(boxes, tf.int64)[0] + tf.argmax(boxes[:, :CLASSES], 0)]
+
+    function = save(tf, kiln, model, [(None, 4), (None, CLASSES)])
+    kiln("build", "model", "--device=cpu", "--shape=boxes=Lx4", f"--shape=scores=Lx{CLASSES}", "-o", "model.plan")
+    assert_matches(kiln.predict("model.plan", scene(0, 0)), function, scene(0, 0))
+
+
 @pytest.mark.release
 def test_ninety_classes_have_their_own_counts(tf, kiln):
     function = save(tf, kiln, detection.masked_classes, [(BOXES, 4), (BOXES, 90)])
@@ -191,7 +246,7 @@ def test_ninety_classes_have_their_own_counts(tf, kiln):
 
 
 @pytest.mark.parametrize("opset", [pytest.param(11, marks=pytest.mark.release), 13])
-@pytest.mark.parametrize("model", [suppression, masks, computed_sizes, second_stage, *STYLES])
+@pytest.mark.parametrize("model", [suppression, masks, computed_sizes, broadcasts, second_stage, *STYLES])
 def test_onnx_runtime_gives_tensorflows_results_from_an_export(tf, kiln, model, opset):
     import onnxruntime
 

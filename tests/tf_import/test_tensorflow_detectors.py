@@ -28,10 +28,10 @@ def detect(tf, image):
     return {"boxes": tf.gather(boxes, kept), "scores": tf.gather(scores, kept)}
 
 
-def save(folder, function):
+def save(folder, function, shape=(1, SIDE, SIDE, 3)):
     import tensorflow as tf
 
-    spec = tf.TensorSpec((1, SIDE, SIDE, 3), name="image")
+    spec = tf.TensorSpec(shape, name="image")
     concrete = tf.function(lambda image: function(tf, image)).get_concrete_function(spec)
     tf.saved_model.save(tf.Module(), str(folder), concrete)
     return concrete
@@ -93,6 +93,23 @@ def test_bench_times_it(kiln, detector):
     (row,) = kiln.json("bench", detector[0], "--device=cpu", "--tune=none", "--seconds=0.05", "--profile", "--json")
     assert row["error"] < 1e-4
     assert "suppress" in [step["kernel"] for step in row["steps"]]
+
+
+def test_the_height_of_a_lone_image_is_no_batch(kiln):
+    def brightest(tf, image):
+        features = tf.nn.conv2d(image[None], STEM, 2, "SAME")
+        return {"features": tf.boolean_mask(features, features > 1)}
+
+    save(kiln.folder / "model", brightest, (None, None, 3))
+    (row,) = kiln.json("bench", "model", "--device=cpu", "--tune=none", "--seconds=0.05", "--sizes=H=8,W=6", "--json")
+    assert (row["batch"], row["sizes"]) == (1, "H=8,W=6")
+
+
+def test_a_plan_for_another_gpu_says_that_it_has_no_self_test(kiln, detector, monkeypatch):
+    monkeypatch.setenv("KILN_CUDA_NVRTC", str(kiln.build / "libstandin-orin.so"))
+    words = ("build", detector[0], "--target=orin", "-o", "model.plan")
+    assert "has no self-test" in kiln(*words, "--precision=fp16").stderr
+    assert "has no self-test" not in kiln(*words, "--precision=fp32").stderr
 
 
 def test_a_model_that_needs_a_detection_builds_and_fails_only_the_runs_that_have_none(kiln, detector):

@@ -56,8 +56,11 @@ def test_every_listed_op_has_a_case(kiln):
         if b"\x12%c%s" % (len(op), op.encode()) not in content and f'op: "{op}"'.encode() not in content
     }
     assert len(listed) > 300
-    # Each is another name for a row that has a case.
+    # The first two are TensorFlow.js's own, which TensorFlow cannot run, so tests/tfjs_import has their cases. Each
+    # of the rest is another name for a row that has a case.
     assert unused == {
+        "FusedDepthwiseConv2dNative",
+        "Prelu",
         "HostConst",
         "PlaceholderV2",
         "RefEnter",

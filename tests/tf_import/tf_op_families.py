@@ -187,6 +187,8 @@ def indexing(c):
     counted = c.integers(9, low=0, high=6)
     c.raw("Bincount", counted, 5, f32([]))
     c.raw("Bincount", counted, 6, c.real(9))
+    c.raw("DenseBincount", counted, 4, f32([]), binary_output=True)
+    c.raw("DenseToDenseSetOperation", counted[None], [[1, 7, 4]], set_operation="a-b")
     c.raw("HistogramFixedWidth", x, [-1.0, 1.5], 4)
     c.raw("DynamicPartition", x, [1, 0, 1, 1], num_partitions=3)
     for op in ("DynamicStitch", "ParallelDynamicStitch"):

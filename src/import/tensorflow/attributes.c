@@ -74,7 +74,7 @@ kiln_status tf_choice(const TfNode *node, const char *name, const char *choices,
 // The attributes of the supported ops, other than those that hold types. A test compares it with TensorFlow's registry.
 static const char known_attributes[] =
     "a_is_sparse adj_x adj_y align align_corners allowed_devices alpha antialias axis b_is_sparse bad_indices_policy "
-    "batch_dim batch_dims begin_mask beta bias blank_index block_size body boundaries branches cell_clip "
+    "batch_dim batch_dims begin_mask beta bias binary_output blank_index block_size body boundaries branches cell_clip "
     "clear_after_read clip_boxes cond config config_proto container data_format dct_coefficient_count debug_name "
     "depth_radius dilations direction dropout dst_format dynamic_size element_shape element_shape_except0 "
     "ellipsis_mask else_branch end_mask epsilon equation exclusive executor_type explicit_paddings "
@@ -85,10 +85,10 @@ static const char known_attributes[] =
     "merge_repeated message method min mode narrow_range new_axis_mask num num_args num_bits num_elements "
     "num_host_args num_partitions num_proj num_split output_shapes pad_per_class pad_to_max_output_size padding "
     "parallel_iterations range_given rates resize_align_corners resize_if_index_out_of_bounds reverse rnn_mode "
-    "round_mode scale_after_normalization seed seed2 seq_dim shape shared_name shrink_axis_mask signed_input sorted "
-    "sparse_gradient squeeze_dims src_format stride strides summarize tensor_array_name then_branch time_major "
-    "tolerance transpose_a transpose_b upper_frequency_limit use_cudnn_on_gpu use_locking use_peephole "
-    "validate_indices validate_shape value variance_epsilon window_size";
+    "round_mode scale_after_normalization seed seed2 seq_dim set_operation shape shared_name shrink_axis_mask "
+    "signed_input sorted sparse_gradient squeeze_dims src_format stride strides summarize tensor_array_name "
+    "then_branch time_major tolerance transpose_a transpose_b upper_frequency_limit use_cudnn_on_gpu use_locking "
+    "use_peephole validate_indices validate_shape value variance_epsilon window_size";
 
 static bool holds_types(const ProtoField *value) {
   return value->number == TF_ATTR_TYPE ||
@@ -142,6 +142,7 @@ int64_t tf_result_dtype(const TfNode *node, int result) {
   if (strstr(node->op, "NonMaxSuppression"))
     return result == 1 && tf_is_one_of(node->op, "NonMaxSuppressionV5") ? tf_dtype(node, "T", TF_FLOAT) : TF_INT32;
   if (result < 3 && tf_is_one_of(node->op, "CTCGreedyDecoder")) return TF_INT64;
+  if (result != 1 && tf_is_one_of(node->op, "DenseToDenseSetOperation")) return TF_INT64;
   static const char *const names[] = {"DstT", "out_type", "dtype", "element_dtype", "Tout", "Tparams", "T", "Tidx"};
   for (size_t i = 0; i < COUNT_OF(names); i++)
     if (tf_dtype(node, names[i], 0)) return tf_dtype(node, names[i], 0);

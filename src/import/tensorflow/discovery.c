@@ -106,7 +106,7 @@ static bool is_natural_source(const TfNode *node) {
 
 static bool selects_by_value(const TfNode *node) {
   return CONTAINS_ANY(node->op, "NonMaxSuppression", "Unique") ||
-         tf_is_one_of(node->op, "Where ListDiff DynamicPartition CTCGreedyDecoder");
+         tf_is_one_of(node->op, "Where ListDiff DenseToDenseSetOperation DynamicPartition CTCGreedyDecoder");
 }
 
 static void mark_nodes(Traversal *traversal, const TfRole *roles) {

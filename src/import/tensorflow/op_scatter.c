@@ -97,13 +97,26 @@ static Node *lower_sparse_segments(TfCall *call) {
                          call->count > 3 ? call->in[3] : NULL);
 }
 
+// DenseBincount counts each row of a matrix on its own, so there each row's bins follow those of the row before.
 static Node *lower_bincount(TfCall *call) {
   Graph *graph = call->graph;
-  int64_t count;
+  Size count, rows = 1;
   TRY_OR_NULL(tf_known_sizes(graph, call->in[1], 1, &count));
   Node *bins = tf_checked_indices(call, call->in[0], 0, INT32_MAX);  // those past the last are dropped
-  if (node_elements(call->in[2])) return combine_segments(graph, call->in[2], bins, count, MAP_ADD);
-  return op_cast(graph, count_segments(graph, bins, count), call->in[2]->type);
+  const bool by_row = call->variant && call->in[0]->shape.rank == 2;
+  if (by_row) {
+    TRY_OR_NULL(axis_size(call->in[0], 0, &rows));
+    Node *size = op_size(graph, count),
+         *starts = op_multiply(graph, op_expand_dims(graph, op_iota(graph, rows), 1), size);
+    bins = op_select(graph, op_binary(graph, MAP_LESS, bins, size), op_add(graph, bins, starts),
+                     op_scalar(graph, KILN_INT32, -1));
+  }
+  const Size total = size_multiply(graph->sizes, rows, count);
+  const bool is_binary = tf_flag(call->node, "binary_output", false);
+  Node *sums = is_binary || !node_elements(call->in[2]) ? count_segments(graph, bins, total)
+                                                        : combine_segments(graph, call->in[2], bins, total, MAP_ADD);
+  sums = op_cast(graph, is_binary ? op_cast(graph, sums, KILN_BOOL) : sums, call->in[2]->type);
+  return by_row ? op_reshape(graph, sums, SHAPE(rows, count)) : sums;
 }
 
 static Node *lower_histogram(TfCall *call) {
@@ -166,6 +179,7 @@ const TfOp tf_scatter_ops[] = {
     {"SparseSegmentMeanWithNumSegments", 4, lower_sparse_segments, BY_COUNT},
     {"SparseSegmentSqrtNWithNumSegments", 4, lower_sparse_segments, BY_ROOT},
     {"Bincount", 3, lower_bincount},
+    {"DenseBincount", 3, lower_bincount, true},
     {"HistogramFixedWidth", 3, lower_histogram},
     {"DynamicStitch", 2, lower_stitch},
     {"ParallelDynamicStitch", 2, lower_stitch},

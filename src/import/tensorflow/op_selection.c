@@ -32,6 +32,46 @@ static Node *lower_list_difference(TfCall *call) {
   return call->result ? call->shared[1] : op_gather(graph, x, call->shared[1], 0, 0);
 }
 
+static Node *both(Graph *graph, Node *a, Node *b) { return op_binary(graph, MAP_MINIMUM, a, b); }
+
+// The sets lie along the last axis. A stable sort of both brings equal values together in runs, with the first set's
+// at the start, and one element of each run stands for it. The result is a sparse tensor.
+static Node *lower_set_operation(TfCall *call) {
+  enum { INDICES, VALUES, DENSE_SHAPE };
+  enum { A_MINUS_B, B_MINUS_A, INTERSECTION, UNION };
+  if (call->shared[call->result]) return call->shared[call->result];
+  Graph *graph = call->graph;
+  int operation;
+  TRY_OR_NULL(tf_choice(call->node, "set_operation", "a-b b-a intersection union", &operation));
+  Node *sets[] = {call->in[operation == B_MINUS_A], call->in[operation != B_MINUS_A]};
+  Node *all = op_concat(graph, sets, 2, -1);
+  if (!all) return NULL;
+  const int last = all->shape.rank - 1;
+  Size length;
+  TRY_OR_NULL(axis_size(all, last, &length));
+  Node *order = op_top_k(graph, op_invert(graph, all), length), *sorted = op_gather(graph, all, order, last, last);
+  Node *of_first = op_binary(graph, MAP_LESS, order, op_size(graph, sets[0]->shape.dims[last]));
+  Node *next = op_add(graph, op_iota(graph, length), op_scalar(graph, KILN_INT32, 1));
+  Node *run_goes_on = both(graph, op_binary(graph, MAP_EQUAL, sorted, op_gather(graph, sorted, next, last, 0)),
+                           op_binary(graph, MAP_LESS, next, op_size(graph, length)));
+  Node *kept = operation == INTERSECTION
+                   ? both(graph, run_goes_on, op_not(graph, op_gather(graph, of_first, next, last, 0)))
+                   : op_not(graph, run_goes_on);
+  if (operation != UNION) kept = both(graph, kept, of_first);
+
+  Node *places = op_nonzero(graph, kept);
+  Node *columns = op_gather_nd(graph, op_scan(graph, REDUCE_SUM, kept, last, true, false), places);
+  Node *indices[] = {op_slice(graph, places, 1, 0, last), op_expand_dims(graph, columns, 1)};
+  Node *widest =
+      op_reduce(graph, REDUCE_MAX, op_reduce_axis(graph, REDUCE_SUM, kept, last, false), (1u << last) - 1, false);
+  Node *sizes[] = {op_slice(graph, op_shape_of(graph, all), 0, 0, last),
+                   op_expand_dims(graph, op_relu(graph, widest), 0)};
+  call->shared[INDICES] = op_concat(graph, indices, 2, 1);
+  call->shared[VALUES] = op_gather_nd(graph, sorted, places);
+  call->shared[DENSE_SHAPE] = op_concat(graph, sizes, 2, 0);
+  return call->shared[call->result];
+}
+
 static Node *lower_partition(TfCall *call) {
   Graph *graph = call->graph;
   Node *ids = tf_checked_indices(call, call->in[1], 0, tf_integer(call->node, "num_partitions", 1));
@@ -68,6 +108,7 @@ const TfOp tf_selection_ops[] = {
     {"UniqueWithCounts", 1, lower_unique, .results = "y idx count"},
     {"UniqueWithCountsV2", 2, lower_unique, true, "y idx count"},
     {"ListDiff", 2, lower_list_difference, .results = "out idx"},
+    {"DenseToDenseSetOperation", 2, lower_set_operation, .results = "result_indices result_values result_shape"},
     {"DynamicPartition", 2, lower_partition, .results = TF_LIST_OF_RESULTS},
     {"CTCGreedyDecoder", 2, lower_ctc_greedy,
      .results = "decoded_indices decoded_values decoded_shape log_probability"},
