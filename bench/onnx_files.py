@@ -21,7 +21,8 @@ TOLERANCE = 1e-4
 
 def make_feeds(session: Any, batch: int, length: int) -> dict[str, np.ndarray]:
     """Normal reals, token ids, and masks that hide the end of every sequence but the first."""
-    random, feeds = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    feeds: dict[str, np.ndarray] = {}
     for port in session.get_inputs():
         shape = [size if isinstance(size, int) else length if axis else batch for axis, size in enumerate(port.shape)]
         if "float" in port.type:

@@ -91,7 +91,8 @@ static bool imports_with_batch_as_size(const ModelFormat *format, Importer untri
   trial.options = &quiet;
   const bool gains = attempt(format, &trial) == KILN_OK && (format->names_free_sizes || graph_has_cuts(trial.graph));
   import_free(&trial);
-  const bool fits = gains && attempt(format, &untried) == KILN_OK;  // now with its notices
+  if (!gains) return false;
+  const bool fits = attempt(format, &untried) == KILN_OK;  // now with its notices
   import_free(fits ? failed : &untried);
   if (fits) *failed = untried;
   return fits;

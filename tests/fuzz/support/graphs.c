@@ -9,6 +9,8 @@
 #include "base/limits.h"
 #include "export/export.h"
 #include "fuzz/support/fuzzing.h"
+#include "graph/bind.h"
+#include "graph/bodies.h"
 #include "import/import.h"
 #include "passes/passes.h"
 
@@ -29,6 +31,8 @@ static kiln_status import_from_memory(Importer *importer) {
   return real_format->import(importer);
 }
 
+static bool can_be_frozen(const Graph *graph) { return !graph_has_free_sizes(graph) && !graph_has_cuts(graph); }
+
 void fuzz_graph(const ModelFormat *format, Span content, const char *weights) {
   static const char path[] = "/dev/null/model";  // beside which no file can be found
   if (!format->recognises(path, content)) return;
@@ -40,8 +44,8 @@ void fuzz_graph(const ModelFormat *format, Span content, const char *weights) {
   Writer file = {0};
   if (fuzz_accepted(import_model_as(&(ModelFormat){NULL, import_from_memory}, path, &options, &importer)) &&
       fuzz_accepted(passes_optimise(importer.graph, options.precision)))
-    fuzz_accepted(content.size % 2 ? export_onnx(importer.graph, 13, &file, NULL)
-                                   : export_graphdef(importer.graph, &file));
+    fuzz_accepted(content.size % 2 || !can_be_frozen(importer.graph) ? export_onnx(importer.graph, 13, &file, NULL)
+                                                                     : export_graphdef(importer.graph, &file));
   writer_free(&file);
   import_free(&importer);
 }
