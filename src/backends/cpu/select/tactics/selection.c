@@ -76,15 +76,29 @@ static inline bool any_above(const float *scores, float threshold) {
   return any;
 }
 
-// Lists the candidates of `classes` neighbouring classes, each in a row of `keys`. Nearly all scores are too low.
+// Lists the candidates of one class whose scores lie together, and gives their number. Nearly all are too low.
+static int64_t find_candidates_in_row(const float *scores, int64_t boxes, float threshold, uint64_t *keys) {
+  int64_t count = 0;
+  for (int64_t first = 0; first < boxes; first += BLOCK) {
+    if (first + BLOCK <= boxes && !any_above(scores + first, threshold)) continue;
+    for (int64_t box = first, end = min64(first + BLOCK, boxes); box < end; box++) {
+      keys[count] = (uint64_t)box;
+      count += scores[box] > threshold;
+    }
+  }
+  for (int64_t i = 0; i < count; i++) keys[i] = key_of(rank_of(scores[keys[i]]), (int64_t)keys[i]);
+  return count;
+}
+
+// The same for `classes` neighbouring classes, each in a row of `keys`.
 static void find_candidates(const float *scores, SuppressStrides strides, int64_t boxes, int64_t classes,
                             float threshold, uint64_t *keys, int64_t *counts) {
+  if (strides.box == 1) {
+    *counts = find_candidates_in_row(scores, boxes, threshold, keys);
+    return;
+  }
   for (int64_t box = 0; box < boxes; box++) {
     const float *own = scores + box * strides.box;
-    if (strides.box == 1 && box % BLOCK == 0 && box + BLOCK <= boxes && !any_above(own, threshold)) {
-      box += BLOCK - 1;
-      continue;
-    }
     for (int64_t first = 0; first < classes; first += BLOCK) {
       if (first + BLOCK <= classes && !any_above(own + first, threshold)) continue;
       for (int64_t i = first; i < min64(first + BLOCK, classes); i++)
