@@ -59,6 +59,19 @@ static void mark_front(const Graph *graph, const bool *selected, Node *const *bi
   }
 }
 
+// A loop or a branch cannot be parted from its results. If this moves any to the front, the marks must be made again.
+static bool move_results_to_front(const Graph *graph, uint8_t *marks) {
+  bool moved = false;
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = graph->nodes.items[i];
+    if (node->op != OP_RESULT || marks[i] & IN_FRONT || !(marks[node->inputs[0]->index] & IN_FRONT)) continue;
+    marks[i] = IN_FRONT;
+    moved = true;
+  }
+  for (size_t i = 0; moved && i < graph->nodes.count; i++) marks[i] &= IN_FRONT;
+  return moved;
+}
+
 // Tidying the front frees the constants that it does not read, and lowering replaces those that it does.
 static Node *own_copy(Graph *graph, const Node *constant) {
   Node *copy = arena_copy(&graph->arena, constant, sizeof *constant);
@@ -127,7 +140,8 @@ kiln_status graph_cut_at_selection(Graph *graph, SelectionCut *cut) {
   Nesting *nesting = binders ? graph_find_nesting(graph) : NULL;
   uint8_t *marks = nesting ? HEAP_NEW(uint8_t, graph->nodes.count) : NULL;
   kiln_status status = marks ? KILN_OK : error_status();
-  if (marks) mark_front(graph, selected, binders, nesting, marks);
+  for (bool again = marks; again; again = move_results_to_front(graph, marks))
+    mark_front(graph, selected, binders, nesting, marks);
   if (marks && front_can_be_lowered(graph, nesting, marks)) status = cut_off_back(graph, marks, cut);
   free(selected);
   free(binders);

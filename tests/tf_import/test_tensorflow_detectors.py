@@ -89,6 +89,25 @@ def test_reduced_precision_is_measured_before_suppression(kiln, detector, precis
     assert kiln.predict("model.plan", PICTURES[1])["boxes"].shape == (0, 4)
 
 
+def test_a_loop_before_the_network_may_also_feed_what_follows_suppression(kiln):
+    """Object detection libraries resize each image in a loop, which also gives numbers that place the boxes."""
+
+    def shifted(tf, image):
+        def prepare(one):
+            return one / tf.reduce_max(one), tf.argmax(one[0, :, 0], output_type=tf.int32)
+
+        images, shifts = tf.map_fn(prepare, image, fn_output_signature=(tf.float32, tf.int32))
+        found = detect(tf, images[:1])
+        return found | {"shifted": tf.range(tf.size(found["scores"])) + shifts[0]}
+
+    function = save(kiln.folder / "model", shifted, (None, SIDE, SIDE, 3))
+    kiln("build", "model", "--device=cpu", "--tune=none", "--precision=fp16", "-o", "model.plan")
+    assert kiln.json("inspect", "model.plan", "--json")["plan"]["guard"]["reduced_share"] > 0
+    got = kiln.predict("model.plan", PICTURES[0])
+    for name, want in function(PICTURES[0]).items():
+        kiln.assert_close(got[name][:1], want.numpy()[:1], 1e-2)
+
+
 def test_bench_times_it(kiln, detector):
     (row,) = kiln.json("bench", detector[0], "--device=cpu", "--tune=none", "--seconds=0.05", "--profile", "--json")
     assert row["error"] < 1e-4
