@@ -12,11 +12,13 @@
 #include "base/callbacks.h"
 #include "base/numbers.h"
 
-enum { MOST_ADJUSTED = 128 };
+enum { MOST_ADJUSTED = 512 };
+
+typedef enum Start { START_BY_PERIOD, START_EARLY, START_LATE } Start;
 
 // How one launch departs from the rule for all.
 typedef struct Adjustment {
-  uint8_t flips_early;
+  uint8_t start;      // a Start
   uint8_t occupancy;  // the most blocks on one multiprocessor, or 0 for as many as fit
 } Adjustment;
 
@@ -83,47 +85,78 @@ static void apply_choice(const Executable *executable, const ScheduleChoice *cho
     Launch *launch = &variant->launches[i];
     // One block more would not fit, with the bytes that the driver reserves for each.
     const int32_t padded = executable->target.multiprocessor_shared_bytes / (adjustment.occupancy + 1);
-    launch->early ^= adjustment.flips_early;
+    if (adjustment.start != START_BY_PERIOD) launch->early = adjustment.start == START_EARLY;
     launch->shared_bytes =
         (int32_t)max64(executable->modules[launch->module].shared_bytes, adjustment.occupancy ? padded : 0);
   }
 }
 
-static kiln_status try_adjustment(const ScheduleTuner *own, Variant *variant, int32_t launch, Adjustment adjustment,
+// A launch alone, or with the later launches of its kernel.
+typedef struct LaunchSet {
+  int32_t first;
+  bool with_repeats;
+} LaunchSet;
+
+static kiln_status try_adjustment(const ScheduleTuner *own, Variant *variant, LaunchSet set, Adjustment adjustment,
                                   ScheduleChoice *best) {
   const uint64_t noise_divisor = 400;
   ScheduleChoice trial = *best;
-  trial.adjustments[launch] = adjustment;
+  for (int32_t i = set.first; i < (set.with_repeats ? variant->launch_count : set.first + 1); i++)
+    if (variant->launches[i].module == variant->launches[set.first].module) trial.adjustments[i] = adjustment;
   apply_choice(own->executable, &trial, variant);
   TRY(time_variant(own->program, variant, &trial.nanoseconds));
   if (trial.nanoseconds + trial.nanoseconds / noise_divisor >= best->nanoseconds) return KILN_OK;
   report(own->tuner->callbacks, KILN_LOG_DEBUG, "schedule for batch %d, launch %d, early %d, occupancy %d: %.2f us",
-         variant->batch, launch, variant->launches[launch].early, adjustment.occupancy,
+         variant->batch, set.first, variant->launches[set.first].early, adjustment.occupancy,
          (double)trial.nanoseconds / 1e3);
   *best = trial;
   return KILN_OK;
 }
 
-// In a network of short kernels, how each one starts is a good part of its time. Blocks that start early go wherever
-// there is room, so a small grid may crowd onto the few multiprocessors that its predecessor leaves idle. Asking for
-// more shared memory than a block needs spreads them out.
-static kiln_status adjust_launches(const ScheduleTuner *own, Variant *variant, ScheduleChoice *best) {
-  const uint64_t longest_nanoseconds = 200000;  // beyond this, one launch's gain is lost in the noise
+// Blocks that start early go wherever there is room, so a small grid may crowd onto the few multiprocessors that its
+// predecessor leaves idle. Asking for more shared memory than a block needs spreads them out.
+static kiln_status adjust_set(const ScheduleTuner *own, Variant *variant, LaunchSet set, ScheduleChoice *best) {
   const int32_t highest_occupancy = 3;
   const Target *target = &own->executable->target;
+  const Launch *launch = &variant->launches[set.first];
+  const Adjustment *current = &best->adjustments[set.first];
+  const int32_t even = (int32_t)divide_up(launch->blocks, target->multiprocessors);
+  const int32_t usual =
+      resident_blocks(target, launch->threads, 1, own->executable->modules[launch->module].shared_bytes);
+  for (int32_t occupancy = even; occupancy <= highest_occupancy && occupancy <= even + 1 && occupancy < usual;
+       occupancy++)
+    TRY(try_adjustment(own, variant, set, (Adjustment){current->start, (uint8_t)occupancy}, best));
+  apply_choice(own->executable, best, variant);
+  const Start other = launch->early ? START_LATE : START_EARLY;
+  TRY(try_adjustment(own, variant, set, (Adjustment){other, current->occupancy}, best));
+  // The period may give the repeats either start.
+  if (!set.with_repeats || current->start != START_BY_PERIOD) return KILN_OK;
+  return try_adjustment(own, variant, set,
+                        (Adjustment){other == START_LATE ? START_EARLY : START_LATE, current->occupancy}, best);
+}
+
+static int32_t count_launches(const Variant *variant, int32_t end, int32_t module) {
+  int32_t count = 0;
+  for (int32_t i = 0; i < end; i++) count += variant->launches[i].module == module;
+  return count;
+}
+
+// In a network of short kernels, how each one starts is a good part of its time. A gain must stand out from the noise
+// of the whole network's time, so a kernel's repeats are tried together, and one by one only in a short network.
+static kiln_status adjust_launches(const ScheduleTuner *own, Variant *variant, ScheduleChoice *best) {
+  const uint64_t longest_nanoseconds = 1000000, short_nanoseconds = 200000;
   // What suits one grid would cap the occupancy of a dynamic variant's larger ones.
   if (variant_is_dynamic(variant) || variant->launch_count > MOST_ADJUSTED || best->nanoseconds > longest_nanoseconds)
     return KILN_OK;
   for (int32_t i = 0; i < variant->launch_count; i++) {
-    const Launch *launch = &variant->launches[i];
-    const int32_t even = (int32_t)divide_up(launch->blocks, target->multiprocessors);
-    const int32_t usual =
-        resident_blocks(target, launch->threads, 1, own->executable->modules[launch->module].shared_bytes);
-    for (int32_t occupancy = even; occupancy <= highest_occupancy && occupancy <= even + 1 && occupancy < usual;
-         occupancy++)
-      TRY(try_adjustment(own, variant, i, (Adjustment){false, (uint8_t)occupancy}, best));
-    TRY(try_adjustment(own, variant, i, (Adjustment){true, best->adjustments[i].occupancy}, best));
+    const int32_t module = variant->launches[i].module;
+    if (!count_launches(variant, i, module) && count_launches(variant, variant->launch_count, module) > 1)
+      TRY(adjust_set(own, variant, (LaunchSet){i, true}, best));
   }
+  for (int32_t i = 0; i < variant->launch_count; i++)
+    if (best->nanoseconds <= short_nanoseconds ||
+        count_launches(variant, variant->launch_count, variant->launches[i].module) == 1)
+      TRY(adjust_set(own, variant, (LaunchSet){i, false}, best));
   return KILN_OK;
 }
 
