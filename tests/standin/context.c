@@ -93,6 +93,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     case DRIVER_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK: *value = pose.block_registers; break;
     case DRIVER_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = pose.multiprocessors; break;
     case DRIVER_DEVICE_ATTRIBUTE_INTEGRATED: *value = pose.integrated; break;
+    case DRIVER_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 256 << 10; break;
     case DRIVER_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: *value = 2048; break;
     case DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = pose.architecture / 10; break;
     case DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = pose.architecture % 10; break;

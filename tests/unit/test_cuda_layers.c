@@ -286,6 +286,17 @@ TEST(narrow_heads_share_a_kernel) {
   unsetenv("KILN_CUDA_SHUFFLE");
 }
 
+// They outgrow the stand-in's cache.
+TEST(a_layer_with_cold_weights_is_tuned) {
+  Maker maker = {graph_create(), {7}};
+  Graph *graph = maker.graph;
+  Node *x = graph_add_input(graph, "x", KILN_FLOAT32, &BATCHED_SHAPE(1, 256));
+  assert_ok(graph_add_output(graph, "y", op_matmul(graph, x, make_weights(&maker, SHAPE(256, 272), -0.1f, 0.1f))));
+  assert_ok(graph_tidy(graph));
+  assert_ok(backend_check(&(BackendCheck){&cuda_backend, graph, 1, 1, 1e-5, KILN_TUNE_QUICK}));
+  graph_free(graph);
+}
+
 TEST(a_tuned_engine_agrees_with_the_reference) {
   Graph *graph = layer_graph(5, KILN_PRECISION_FP16, 4);
   assert_non_null(graph);
@@ -307,6 +318,7 @@ int main(void) {
       cmocka_unit_test(a_quantised_mean_rounds_its_ties_to_even),
       cmocka_unit_test(the_turns_of_a_loop_share_their_packed_weights),
       cmocka_unit_test(narrow_heads_share_a_kernel),
+      cmocka_unit_test(a_layer_with_cold_weights_is_tuned),
       cmocka_unit_test(a_tuned_engine_agrees_with_the_reference)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,6 +24,7 @@ static kiln_status read_attributes(int handle, Device *device) {
   } attributes[] = {
       {DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major},
       {DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
+      {DRIVER_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, &device->cache_bytes},
       {DRIVER_DEVICE_ATTRIBUTE_INTEGRATED, &device->integrated},
       {DRIVER_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &device->target.multiprocessors},
       {DRIVER_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, &device->target.block_shared_bytes},

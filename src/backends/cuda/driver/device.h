@@ -10,6 +10,7 @@ typedef struct Device {
   int32_t index;
   void *context;  // the primary one
   Target target;
+  int32_t cache_bytes;   // of L2
   int32_t integrated;    // whether it shares the host's memory
   int32_t mapped_bytes;  // up to this size, a kernel fetches a run's inputs from host memory
 } Device;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "backends/cuda/compile/search.h"
+#include "backends/cuda/tuner/chain.h"
 #include "backends/cuda/tuner/trial.h"
 #include "base/hash.h"
 
@@ -46,6 +47,7 @@ static double promise(const SearchTask *task, size_t index, double seconds_per_c
 typedef struct Pending {
   LIST(KernelTrial) trials;
   LIST(double *) results;
+  bool are_cold;  // which changes the results, and so their keys
 } Pending;
 
 // Takes the task's most promising candidate. Its time comes from the store, or else it is listed for a trial.
@@ -62,7 +64,8 @@ static kiln_status pick_candidate(const KernelSearch *search, SearchTask *task, 
   const KernelCandidate *candidate = &task->candidates.items[pick];
   task->seconds[pick] = -1;
   TRY(LIST_PUSH(&pending->trials, (KernelTrial){task->problem, *candidate,
-                                                hash_bytes(candidate, offsetof(KernelCandidate, cycles), task->key)}));
+                                                hash_bytes(candidate, offsetof(KernelCandidate, cycles),
+                                                           task->key + pending->are_cold)}));
   return LIST_PUSH(&pending->results, &task->seconds[pick]);
 }
 
@@ -105,7 +108,7 @@ static kiln_status run_round(const DeviceTuner *tuner, KernelSearch *search, con
 static kiln_status run_rounds(const Tuner *base, KernelSearch *search) {
   const DeviceTuner *tuner = (const DeviceTuner *)base;
   const Round *plan = rounds[tuner->effort];
-  Pending pending = {0};
+  Pending pending = {.are_cold = weights_are_cold(tuner, search->request->network)};
   kiln_status status = KILN_OK;
   for (int i = 0; i < MOST_ROUNDS && plan[i].trials && status == KILN_OK; i++)
     status = run_round(tuner, search, &plan[i], &pending);

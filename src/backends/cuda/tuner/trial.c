@@ -8,12 +8,13 @@
 #include "backends/cuda/driver/cuda_graph.h"
 #include "backends/cuda/executable/binding.h"
 #include "backends/cuda/executable/weights.h"
+#include "backends/cuda/tuner/chain.h"
 #include "base/callbacks.h"
 #include "base/numbers.h"
 #include "base/parallel.h"
 #include "base/types.h"
 
-enum { WAVE_KERNELS = 256, LONGEST_CHAIN = 24, JOB_THREADS = 256 };
+enum { WAVE_KERNELS = 256, JOB_THREADS = 256 };
 
 #define FARTHEST_STRAY 0.125  // 16 steps of int8
 #define MOST_STRAYS 1e-3      // as a share of a result
@@ -57,6 +58,8 @@ typedef struct TrialBench {
   CudaGraph *job_graph;
   DevicePointer job_pointers[2];  // the job, and the maxima
   float *maxima;
+  BoundLaunch job_launch;
+  DevicePointer evicting_memory;  // for cold weights: twice the L2 cache, whose halves a job compares
 } TrialBench;
 
 uint64_t trial_bytes(const Problem *problem) {
@@ -82,14 +85,16 @@ static kiln_status open_jobs(TrialBench *bench) {
   emit(kernel, "#include \"trial.cuh\"\nKERNEL(%d, 1) { run_trial_job(*(const TrialJob *)a.p%d, (float *)a.p%d); }\n",
        JOB_THREADS, job, maxima);
   Module module;
-  BoundLaunch bound = {.function = &bench->job_function, .pointers = bench->job_pointers};
+  bench->job_launch = (BoundLaunch){.function = &bench->job_function, .pointers = bench->job_pointers};
   TRY(kernel_finish(kernel));
   TRY(compile_kernel(bench->tuner->compiler, kernel, &module));
   TRY(function_load(bench->device, &module, &bench->job_function));
   for (int i = 0; i < 2; i++) TRY(device_allocate((size_t)kernel->arguments.items[i].size, &bench->job_pointers[i]));
   if (!(bench->maxima = HEAP_NEW(float, maxima_count(bench)))) return error_status();
-  TRY(describe_launch(kernel, &bench->arena, &bound.launch));
-  return cuda_graph_create(&bound, 1, true, &bench->job_graph);
+  if (weights_are_cold(bench->tuner, bench->network))
+    TRY(device_allocate(2 * (size_t)bench->device->cache_bytes, &bench->evicting_memory));
+  TRY(describe_launch(kernel, &bench->arena, &bench->job_launch.launch));
+  return cuda_graph_create(&bench->job_launch, 1, true, &bench->job_graph);
 }
 
 static kiln_status run_job(TrialBench *bench, const Node *node, DevicePointer data, DevicePointer expected,
@@ -157,20 +162,21 @@ static kiln_status bind(TrialBench *bench, const KernelArgument *argument, bool 
   return device_fill(*pointer, 0xff, bytes);
 }
 
-// Runs a chain of launches, so that each meets a predecessor as it will in the network, and gives the time for one.
-static kiln_status time_chain(const BoundLaunch *launch, int length, double *seconds) {
-  BoundLaunch chain[LONGEST_CHAIN];
-  for (int i = 0; i < length; i++) {
-    chain[i] = *launch;
-    chain[i].launch.early = i % 2;
-  }
+static kiln_status run_once(const BoundLaunch *launch, double *seconds) {
   CudaGraph *graph;
-  TRY(cuda_graph_create(chain, (size_t)length, true, &graph));
-  const kiln_status status =
-      length == 1 ? cuda_graph_time(graph, 1, seconds) : cuda_graph_best_time(graph, 300e-6, seconds);
+  TRY(cuda_graph_create(launch, 1, true, &graph));
+  const kiln_status status = cuda_graph_time(graph, 1, seconds);
   cuda_graph_free(graph);
-  *seconds /= length;
   return status;
+}
+
+static kiln_status time_kernel(TrialBench *bench, const Kernel *kernel, const BoundLaunch *launch, int length,
+                               double *seconds) {
+  if (!bench->evicting_memory) return time_chain(launch, length, seconds);
+  const uint64_t half = (uint64_t)bench->device->cache_bytes;
+  const TrialJob job = {bench->evicting_memory, bench->evicting_memory + half, half / sizeof(float), sizeof(float)};
+  TRY(device_upload(bench->job_pointers[0], &job, sizeof job));
+  return time_cold_chain(&bench->job_launch, kernel, launch, length, seconds);
 }
 
 static kiln_status compare(TrialBench *bench, const Node *node, double allowed, TrialComparison *comparison) {
@@ -228,7 +234,7 @@ static kiln_status judge(TrialBench *bench, const TrialEntry *entry, const Bound
     return KILN_OK;
   }
   const int length = (int)fmax(2, fmin(LONGEST_CHAIN, 400e-6 / fmax(first_seconds, 1e-9)));
-  TRY(time_chain(launch, length, &entry->trial->seconds));
+  TRY(time_kernel(bench, &entry->kernel, launch, length, &entry->trial->seconds));
   report(bench->tuner->callbacks, KILN_LOG_DEBUG, "trial %s +%d batch %d: %.2f us, estimate %.0f cycles, %s", name,
          entry->problem.layer_count - 1, layer->result.batch, entry->trial->seconds * 1e6,
          entry->trial->candidate.cycles, entry->kernel.tactic);
@@ -254,7 +260,7 @@ static kiln_status run_loaded(TrialBench *bench, const TrialEntry *entry, const 
   TRY(describe_launch(kernel, &bench->arena, &launch.launch));
   if (bench->network->has_free_sizes) TRY(bind_typical_sizes(bench->network, &launch.launch));
   double seconds;
-  TRY(time_chain(&launch, 1, &seconds));
+  TRY(run_once(&launch, &seconds));
   return entry->trial ? judge(bench, entry, &launch, seconds) : KILN_OK;
 }
 
@@ -331,6 +337,7 @@ kiln_status run_trials(const DeviceTuner *tuner, KernelTrial *trials, size_t cou
   function_unload(&bench.job_function);
   kernel_free(&bench.job_kernel);
   for (int i = 0; i < 2; i++) device_free(bench.job_pointers[i]);
+  device_free(bench.evicting_memory);
   arena_free(&bench.arena);
   free(bench.maxima);
   free(bench.entries.items);
