@@ -5,6 +5,7 @@
 
 #include "backends/cuda/driver/driver.h"
 #include "backends/cuda/runtime/staging.h"
+#include "base/half.h"
 #include "base/types.h"
 #include "engine/engine.h"
 #include "passes/precision.h"
@@ -286,6 +287,21 @@ TEST(frames_of_any_sizes_and_formats_share_a_launch) {
   kiln_context_close(gpu);
 }
 
+// Not every kernel would notice the infinity.
+TEST(the_host_notices_a_value_that_fp16_cannot_hold) {
+  enum { COUNT = 43 };
+  for (int at = 0; at < COUNT; at++) {
+    float values[COUNT] = {0};
+    _Alignas(STAGING_UNIT) Half staged[COUNT + STAGING_UNIT];
+    const Segment segment = {(char *)values, KILN_FLOAT32, KILN_FLOAT16, COUNT * sizeof(Half)};
+    values[at] = -65520;
+    assert_false(segment_stage(&segment, (char *)staged, 0, segment.bytes));
+    values[at] = 65519;
+    assert_true(segment_stage(&segment, (char *)staged, 0, segment.bytes));
+    assert_int_equal(staged[at], 0x7bff);
+  }
+}
+
 TEST(nothing_is_left_on_the_device) {
   if (!standin) skip();
   assert_int_equal(standin->live_objects, 0);
@@ -302,6 +318,7 @@ int main(void) {
       cmocka_unit_test(pinned_memory_is_not_staged),
       cmocka_unit_test(arrays_of_pixels_cross_as_bytes_and_get_the_cpus_values),
       cmocka_unit_test(frames_of_any_sizes_and_formats_share_a_launch),
+      cmocka_unit_test(the_host_notices_a_value_that_fp16_cannot_hold),
       cmocka_unit_test(nothing_is_left_on_the_device)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,9 +10,7 @@
 
 static const PortList *inputs_of(const SubBatch *sub) { return &sub->executor->program->graph->inputs; }
 
-// The kernels find the infinity too. That is left to them in a stream, where their report could not be taken back.
 static void record_overflow(const SubBatch *sub) {
-  if (sub->is_deferred) return;
   checks_record(&sub->executor->base.failed, CHECK_FP16_RANGE, inputs_of(sub)->items[0].node->index);
 }
 
@@ -56,7 +54,8 @@ static Segment segment_for(const SubBatch *sub, const PortShare *share) {
   Segment segment = {share->binding.data, share->type, kernel_widens ? share->type : own};
   segment.is_direct = segment.staged_type == share->type &&
                       goes_directly(sub, REGION_INPUTS, segment.caller, share->elements * type_size(share->type));
-  if (!segment.is_direct && !kernel_widens && sub->executor->program->inputs_cross_as_fp16)
+  // A run in a stream could not be repeated if that rounding overflowed.
+  if (!segment.is_direct && !kernel_widens && !sub->is_deferred && sub->executor->program->inputs_cross_as_fp16)
     segment.staged_type = KILN_FLOAT16;
   segment.bytes = share->elements * type_size(segment.staged_type);
   segment.device = sub->overlaps || segment.staged_type != own ? 0 : share->device;

@@ -31,20 +31,20 @@ static size_t stream_vectors(char *to, const char *from, size_t bytes) {
 
 void staging_publish(void) { _mm_sfence(); }
 
+// The conversion raises the processor's overflow flag by itself. Testing each vector would cost a tenth more.
 __attribute__((target("avx,f16c"))) static size_t narrow_vectors(Half *to, const char *from, size_t count,
                                                                  bool prefetches, bool *overflowed) {
-  __m128i infinite = _mm_setzero_si128();
+  const unsigned callers_state = _mm_getcsr();
+  _mm_setcsr(callers_state & ~(unsigned)_MM_EXCEPT_OVERFLOW);
   for (size_t line = 0; line + 16 <= count; line += 16) {
     if (prefetches) _mm_prefetch(from + line * sizeof(float) + PREFETCH_BYTES, _MM_HINT_T1);
 #pragma GCC unroll 2
-    for (size_t half = 0; half < 16; half += 8) {
-      const __m128i fp16 =
-          _mm256_cvtps_ph(_mm256_loadu_ps((const float *)from + line + half), _MM_FROUND_TO_NEAREST_INT);
-      _mm_stream_si128((__m128i *)(to + line + half), fp16);
-      infinite |= _mm_cmpeq_epi16(fp16 & _mm_set1_epi16(HALF_MAGNITUDE), _mm_set1_epi16(HALF_INFINITY));
-    }
+    for (size_t i = 0; i < 16; i += 8)
+      _mm_stream_si128((__m128i *)(to + line + i),
+                       _mm256_cvtps_ph(_mm256_loadu_ps((const float *)from + line + i), _MM_FROUND_TO_NEAREST_INT));
   }
-  *overflowed = _mm_movemask_epi8(infinite);
+  *overflowed = _mm_getcsr() & _MM_EXCEPT_OVERFLOW;
+  _mm_setcsr(callers_state);
   return count / 16 * 16;
 }
 
