@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "graph/overlap.h"
+#include "ops/checked.h"
 #include "ops/counts.h"
 #include "ops/shared.h"
 
@@ -24,6 +25,13 @@ static Node *scores_at(Graph *graph, const Suppression *suppression, Node *score
   Node *flat = op_add(graph, op_multiply(graph, positions, op_size(graph, classes)),
                       op_expand_dims(graph, op_iota(graph, classes), -1));
   return op_gather(graph, op_merge_axes(graph, scores, 1, 3), flat, 1, 1);
+}
+
+// The product overflows before any union of two areas does.
+static Node *check_finite(Graph *graph, Node *boxes, Node *positions, Node *only_if) {
+  Node *corners = op_gather(graph, boxes, positions, 2, 2);
+  Node *greatest_areas = op_multiply(graph, corners, op_multiply(graph, corners, op_real(graph, 8)));
+  return op_checked(graph, positions, op_is_all_finite(graph, greatest_areas), CHECKED_FINITE, only_if);
 }
 
 kiln_status op_suppress(Graph *graph, const Suppression *suppression, Selected *selected) {
@@ -47,6 +55,8 @@ kiln_status op_suppress(Graph *graph, const Suppression *suppression, Selected *
   if (room == SIZE_UNKNOWN) return error_status();
   description.shape = SHAPE(room);
   selected->boxes = op_node(graph, &description);
+  if (suppression->needs_finite_boxes)
+    selected->boxes = check_finite(graph, inputs[SUPPRESS_BOXES], selected->boxes, suppression->only_if);
   description.as.suppress.gives_scores = true;
   selected->scores =
       is_soft ? op_node(graph, &description) : scores_at(graph, suppression, inputs[SUPPRESS_SCORES], selected->boxes);
@@ -105,6 +115,8 @@ kiln_status op_suppress_one_class(Graph *graph, const Suppression *suppression, 
                 shape_text(&batch.boxes->shape).text, shape_text(&batch.scores->shape).text);
   batch.boxes = with_rank(graph, batch.boxes, 4);
   batch.scores = with_rank(graph, batch.scores, 3);
+  // These ops take an IoU of NaN for an overlap, and OP_SUPPRESS does not. That matters only if it selects both boxes.
+  batch.needs_finite_boxes = !batch.takes_overlaps;
   if (batch.sigma)
     batch.iou_threshold = op_select(graph, op_binary(graph, MAP_LESS, op_real(graph, 0), batch.sigma),
                                     op_real(graph, INFINITY), batch.iou_threshold);

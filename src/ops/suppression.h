@@ -13,6 +13,8 @@ typedef struct Suppression {
   Node *score_threshold;  // NULL for none
   Node *sigma;            // NULL for hard suppression. The IoU threshold applies either way
   bool classes_last, takes_overlaps;
+  bool needs_finite_boxes;  // among those that it selects, or the run fails. It is for one class
+  Node *only_if;            // for that check, as in checked.h
 } Suppression;
 
 // What each class keeps, best first. K is the lesser of B and `most`, or B if `most` depends on the data.

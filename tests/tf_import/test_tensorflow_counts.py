@@ -229,6 +229,22 @@ def test_counts_that_differ_and_are_not_1_fail_the_run(tf, kiln):
     assert "sizes that the data gives" in kiln.fails("run", "model", "scene.npz", "--device=cpu")
 
 
+def test_suppression_refuses_to_select_an_infinite_box(tf, kiln):
+    def model(tf, boxes, scores):
+        return [tf.image.non_max_suppression(boxes, scores[:, 0], BOXES, 0.5, 0.5)]
+
+    save(tf, kiln, model, [(BOXES, 4), (BOXES, CLASSES)])
+    arrays = scene(0, 0)
+    order = np.argsort(arrays["scores"][:, 0])
+    arrays["boxes"][order[:2]] = 0, 0, np.inf, np.inf  # which are no candidates
+    np.savez(kiln.folder / "scene.npz", **arrays)
+    kiln("run", "model", "scene.npz", "--device=cpu", "--save", "kept.npz")
+    np.testing.assert_array_equal(np.load(kiln.folder / "kept.npz")["y00"], model(tf, **arrays)[0])
+    arrays["boxes"][order[-2:]] = 0, 0, np.inf, np.inf
+    np.savez(kiln.folder / "scene.npz", **arrays)
+    assert "a NaN or an infinity" in kiln.fails("run", "model", "scene.npz", "--device=cpu")
+
+
 def test_an_int64_result_may_fit_int32_only_at_fixed_sizes(tf, kiln):
     def model(tf, boxes, scores):
         return [tf.argmax(scores, 0) * tf.shape(boxes, tf.int64)[0] + tf.argmax(boxes[:, :CLASSES], 0)]

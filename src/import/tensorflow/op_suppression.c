@@ -9,15 +9,15 @@ static Node *lower_suppression(TfCall *call) {
   Graph *graph = call->graph;
   const int version = call->variant;
   if (call->shared[0]) return call->shared[call->result];
-  const Suppression suppression = {.boxes = call->in[BOXES],
-                                   .scores = call->in[SCORES],
-                                   .most = call->in[MOST],
-                                   .iou_threshold = version == 1
-                                                        ? op_real(graph, tf_real(call->node, "iou_threshold", 0.5))
-                                                        : call->in[IOU_THRESHOLD],
-                                   .score_threshold = version == 1 || version == 2 ? NULL : call->in[SCORE_THRESHOLD],
-                                   .sigma = version == 5 ? call->in[SIGMA] : NULL,
-                                   .takes_overlaps = version == WITH_OVERLAPS};
+  Suppression suppression = {.boxes = call->in[BOXES],
+                             .scores = call->in[SCORES],
+                             .most = call->in[MOST],
+                             .iou_threshold = version == 1 ? op_real(graph, tf_real(call->node, "iou_threshold", 0.5))
+                                                           : call->in[IOU_THRESHOLD],
+                             .score_threshold = version == 1 || version == 2 ? NULL : call->in[SCORE_THRESHOLD],
+                             .sigma = version == 5 ? call->in[SIGMA] : NULL,
+                             .takes_overlaps = version == WITH_OVERLAPS};
+  TRY_OR_NULL(tf_only_if(call, &suppression.only_if));
   Selected selected;
   TRY_OR_NULL(
       op_suppress_one_class(graph, &suppression, tf_flag(call->node, "pad_to_max_output_size", false), &selected));
