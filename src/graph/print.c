@@ -3,6 +3,7 @@
 
 #include "base/types.h"
 #include "graph/graph.h"
+#include "graph/input_limits.h"
 #include "graph/op_table.h"
 
 static void print_field(const SizeTable *sizes, const Node *node, const Field *field, Writer *text) {
@@ -30,7 +31,8 @@ static void print_node(const SizeTable *sizes, const Node *node, Writer *text) {
   for (int64_t i = 0; node->op == OP_SIZES && i < node_elements(node); i++)
     write_format(text, "%s%s", i ? ", " : "", size_text(sizes, node->sizes[i]).text);
   write_string(text, ")");
-  for (const Field *field = info->fields; field->name; field++) print_field(sizes, node, field, text);
+  const bool has_fields = node->op != OP_INPUT || input_has_range(node) || input_has_least_peak(node);
+  for (const Field *field = info->fields; has_fields && field->name; field++) print_field(sizes, node, field, text);
   write_format(text, " : %s %s", type_name(node->type), shape_text_in(sizes, &node->shape).text);
   if (node_is_quantized(node) && node->quantization.scale_count == 1)
     write_format(text, " scale=%g zero=%d", node->quantization.scales[0], node->quantization.zero_point);
