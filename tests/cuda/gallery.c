@@ -17,6 +17,7 @@
 #include "base/file.h"
 #include "base/parallel.h"
 #include "graph/unknowns.h"
+#include "ops/suppression.h"
 #include "support/free_graph.h"
 #include "support/layer_graph.h"
 #include "support/lone_op_graphs.h"
@@ -33,11 +34,12 @@ typedef struct Gallery {
   KernelList kernels;
 } Gallery;
 
-// The words of its tactic without their numbers, and for a tuned kernel the narrowest type that it reads.
+// The words of its tactic without their numbers, which check it is, and the narrowest type that a tuned kernel reads.
 static void kind_of(const Kernel *kernel, Writer *kind) {
   for (const char *letter = kernel->tactic; *letter; letter++)
     if (*letter < '0' || *letter > '9') write_bytes(kind, letter, 1);
   const char *source = writer_text(&kernel->source);
+  if (strstr(source, "check_peaks(")) write_string(kind, " peak");
   if (kernel->network->has_free_sizes) write_string(kind, " free");
   if (strncmp(kernel->tactic, "general", 7) != 0)
     write_string(kind, strstr(source, "const signed char *p") ? " int8"
@@ -78,6 +80,25 @@ static kiln_status offer_graph(Gallery *gallery, Graph *graph, uint64_t seed) {
   return status;
 }
 
+// Hard suppression of boxes whose inputs have limits: a range for the boxes, and a least peak for the scores.
+static Graph *detector_graph(void) {
+  Graph *graph = graph_create();
+  if (!graph) return NULL;
+  const Shape boxes = BATCHED_SHAPE(1, 1, 300, 4), scores = BATCHED_SHAPE(1, 3, 300);
+  const Suppression suppression = {graph_add_input(graph, "boxes", KILN_FLOAT32, &boxes),
+                                   graph_add_input(graph, "scores", KILN_FLOAT32, &scores),
+                                   op_scalar(graph, KILN_INT32, 10), op_real(graph, 0.5), op_real(graph, 0.25)};
+  Selected selected;
+  if (op_suppress(graph, &suppression, &selected) != KILN_OK ||
+      graph_add_output(graph, "kept", selected.boxes) != KILN_OK || graph_tidy(graph) != KILN_OK) {
+    graph_free(graph);
+    return NULL;
+  }
+  suppression.boxes->as.input = (InputAttributes){.low = -1, .high = 1};
+  suppression.scores->as.input = (InputAttributes){.least_peak = 0x1p-10f};
+  return graph;
+}
+
 static kiln_status collect(Gallery *gallery) {
   for (int i = 0; i < 4; i++) TRY(LIST_PUSH(&gallery->kernels, (Kernel){"trial", .threads = 256}));
   Kernel *fixed = gallery->kernels.items;
@@ -105,7 +126,7 @@ static kiln_status collect(Gallery *gallery) {
     TRY(offer_graph(gallery, free_graph(seed, seed % 2), seed));
   for (uint64_t seed = 1; seed <= LAYER_SEEDS; seed++)
     TRY(offer_graph(gallery, single_layer_graph(seed, forms[seed % 3], KILN_INT8, seed % 3 == 1 ? 6 : 200), seed));
-  return KILN_OK;
+  return offer_graph(gallery, detector_graph(), 1);
 }
 
 static kiln_status compile_one(void *user, size_t index) {
