@@ -52,7 +52,9 @@ def test_int8_is_right_or_refuses_outside_its_range(kiln, make, device, first_in
     [got] = kiln.predict("m.plan", x, on, env=gpu).values()
     want = np.asarray(model(x))
     if not first_in_fp32:
-        np.testing.assert_array_equal(got[0], got[1])  # both were clipped, so neither paid for the fallback
+        # The fallback repeats a whole batch, so the two samples that are only clipped need a call of their own.
+        [clipped] = kiln.predict("m.plan", x[:2], on, env=gpu).values()
+        np.testing.assert_array_equal(clipped[0], clipped[1])
     assert np.isnan(want[2]).all() and np.isnan(got[2]).all()
     for sample in (3, 4, 5):
         kiln.assert_close(got[sample], want[sample], 0.05)

@@ -100,7 +100,9 @@ def test_the_known_attributes_are_those_of_the_registry(kiln):
     from tensorflow.python.framework import op_def_registry
 
     folder = kiln.root / "src/import/tensorflow"
-    listed = re.findall(r"`(\w+)`", (kiln.root / "docs/tensorflow.md").read_text().split("## Ops")[1])
+    rows = (kiln.root / "docs/tensorflow.md").read_text().split("## Ops")[1].splitlines()
+    # TensorFlow's registry does not have the ops that only TensorFlow.js writes.
+    listed = [op for row in rows if not row.startswith("| TensorFlow.js's own") for op in re.findall(r"`(\w+)`", row)]
     attributes = [attribute for op in listed for attribute in op_def_registry.get(op).attr]
     wanted = {
         attribute.name for attribute in attributes if "type" not in attribute.type and attribute.name[0].islower()
