@@ -11,7 +11,17 @@ tf = pytest.importorskip("tensorflow")
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "package"))
 from kilnrt_support import import_kilnrt  # noqa: E402
-from tflite_files import BUILTIN, Builder, LiteRT, assert_like_litert, convert, normal, ops_in, save  # noqa: E402
+from tflite_files import (  # noqa: E402
+    BUILTIN,
+    Builder,
+    LiteRT,
+    assert_like_litert,
+    convert,
+    normal,
+    ops_in,
+    save,
+    schema,
+)
 
 kilnrt = import_kilnrt()
 BATCH, STEPS, FEATURES, UNITS, TANH = 2, 5, 3, 4, 4
@@ -79,17 +89,30 @@ def test_single_steps(kiln):
     assert_runs_like_litert(kiln, b.finish(normalised, simple, svdf), (BATCH, FEATURES))
 
 
-@pytest.mark.parametrize("merges", [False, True])
-def test_both_directions(kiln, merges):
-    b, shape = Cells(), (BATCH, STEPS, FEATURES)
-    x, options = b.input(normal(*shape)), {"fusedActivationFunction": TANH, "timeMajor": False}
-    lstm, simple = ([b.tensor() for _ in range(2 - merges)] for _ in range(2))
+def both_directions(shape, time_major, merges):
+    b = Cells()
+    x, options = b.input(normal(*shape)), {"fusedActivationFunction": TANH, "timeMajor": time_major}
+    lstm, simple = ([b.tensor() for _ in range(2)][: 2 - merges] for _ in range(2))  # so the weights' seeds stay
     inputs = [x, *b.lstm(), *b.lstm(), *(b.state(UNITS) for _ in range(4)), *[-1] * 9]
     b.op("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, lstm, "BidirectionalSequenceLSTM", mergeOutputs=merges, **options)
     inputs = [x, *b.simple(), *b.simple(), -1, -1, -1]
     b.op("BIDIRECTIONAL_SEQUENCE_RNN", inputs, simple, "BidirectionalSequenceRNN", mergeOutputs=merges, **options)
     forward = b.op("UNIDIRECTIONAL_SEQUENCE_RNN", [x, *b.simple()], None, "SequenceRNN", **options)
-    assert_runs_like_litert(kiln, b.finish(*lstm, *simple, forward), shape)
+    return b.finish(*lstm, *simple, forward)
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+def test_both_directions(kiln, time_major):
+    """LiteRT's LSTM is wrong after the first sample of a batch-major batch if it merges its outputs: it then disagrees
+    with its own separate outputs. So those, side by side, are the expected values of the merged ones."""
+    shape = (STEPS, BATCH, FEATURES) if time_major else (BATCH, STEPS, FEATURES)
+    separate = both_directions(shape, time_major, merges=False)
+    assert_runs_like_litert(kiln, separate, shape)
+    litert, engine = LiteRT(separate, BUILTIN), build(kiln, both_directions(shape, time_major, merges=True))
+    for x in normal(RUNS, *shape):
+        outputs = litert(x)
+        for own, first in zip(engine.predict(x), (0, 2, 4), strict=True):
+            np.testing.assert_allclose(own, np.concatenate(outputs[first : first + 2], -1), atol=1e-5, rtol=1e-4)
 
 
 def test_a_pinned_state_starts_every_run_afresh(kiln):
@@ -110,6 +133,11 @@ def test_keras_layers_as_the_converter_writes_them(kiln):
     content = convert(model, x)
     assert {"UNIDIRECTIONAL_SEQUENCE_LSTM", "WHILE"} <= ops_in(content)
     assert_like_litert(kiln, content, x, resolver=BUILTIN)
+    # The converter merges the GRU's initial zeros with the LSTM's state, so only pinned states give Keras's result.
+    tensors = schema.ModelT.InitFromPackedBuf(content).subgraphs[0].tensors
+    pinned = build(kiln, content, set={tensor.name.decode(): 0 for tensor in tensors if tensor.isVariable})
+    for _ in range(RUNS):
+        kiln.assert_close(pinned.predict(x), model(x).numpy(), 1e-5)
 
     data = normal(RUNS, *x.shape)
     model = keras.Sequential([keras.Input(batch_shape=x.shape), layers[0]])
