@@ -1,6 +1,6 @@
-// Kiln's builder: turn a Keras or TensorFlow model into an engine. Link with -lkiln-build -lkiln.
-// The conventions of <kiln/kiln.h> hold here too. A list of strings ends with NULL, and each string is spelled as the
-// value of the command-line flag of the same name.
+// Kiln's builder: turn a Keras, TensorFlow, TensorFlow.js, TFLite or ONNX model into an engine. Link with
+// -lkiln-build -lkiln. The conventions of <kiln/kiln.h> hold here too. A list of strings ends with NULL, and each
+// string is spelled as the value of the command-line flag of the same name.
 #ifndef KILN_BUILD_H
 #define KILN_BUILD_H
 
