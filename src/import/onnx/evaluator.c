@@ -203,8 +203,12 @@ static kiln_status evaluate(OnnxCall *call) {
   const OnnxNode *node = call->node;
   const bool is_layer = !call->scope->repeats;
   if (is_layer) TRY(begin_layer(call));
+  bool awaits_rounding = false;
   for (int i = 0; i < call->count || i < ONNX_MOST_NAMED_INPUTS; i++) {
     TRY(onnx_scope_value(call->scope, i < call->count ? node->inputs.items[i] : NULL, &call->operands[i]));
+    if (call->operands[i].awaits_rounding && onnx_shows_rounding(node))
+      TRY(onnx_round(call->graph, &call->operands[i]));
+    awaits_rounding |= call->operands[i].awaits_rounding && onnx_only_moves(node);
     call->in[i] = call->operands[i].tensor;
     call->has_failed |= call->operands[i].kind == ONNX_FAILED;
   }
@@ -214,6 +218,7 @@ static kiln_status evaluate(OnnxCall *call) {
   if (call->has_failed) return KILN_ERROR_UNSUPPORTED;
   resolve_attributes(call->scope, node, &call->attributes);
   TRY(function ? call_function(call, function) : onnx_lower(row, call));
+  for (int i = 0; i < call->result_count && awaits_rounding; i++) call->results[i].awaits_rounding = true;
   return is_layer && !function ? record_layer(call) : KILN_OK;
 }
 

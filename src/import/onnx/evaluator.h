@@ -26,7 +26,8 @@ typedef struct OnnxValue {
   Node *as_real;       // for integers that were computed as float32, that node, which saves casting them back
   Node *const *items;  // a sequence's tensors
   size_t count;
-  Node *loop;  // of a list, once it has left the body
+  bool awaits_rounding;  // a Cast has narrowed it to a 16-bit real, and it has only been moved since; see rounding.c
+  Node *loop;            // of a list, once it has left the body
 } OnnxValue;
 
 #define ONNX_ONLY_LISTS                                                                                             \
@@ -87,6 +88,14 @@ kiln_status onnx_decode(OnnxEvaluator *evaluator, Span tensor, bool is_sparse, O
 
 // Sets `declared->may_be_empty` for an input of the main graph (caches.c).
 kiln_status onnx_find_cache_axes(OnnxEvaluator *evaluator, const OnnxName *input, DeclaredShape *declared);
+
+// ---- rounding.c
+
+// Whether the op shows the rounding of its operands, and whether it hands that on to its results.
+bool onnx_shows_rounding(const OnnxNode *node);
+bool onnx_only_moves(const OnnxNode *node);
+// Rounds a value that awaits it.
+kiln_status onnx_round(Graph *graph, OnnxValue *value);
 
 // ---- problems.c
 

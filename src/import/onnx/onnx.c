@@ -137,6 +137,7 @@ static kiln_status add_output(const OnnxScope *scope, const OnnxName *name) {
     return fail(KILN_ERROR_UNSUPPORTED, "output %s is a sequence or an empty optional, and Kiln's outputs are tensors",
                 name->text);
   TRY(onnx_type_info(value.type, &info));
+  TRY(onnx_round(scope->evaluator->importer->graph, &value));
   return import_output(scope->evaluator->importer, name->text, value.tensor, info->type);
 }
 

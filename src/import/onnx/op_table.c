@@ -114,6 +114,7 @@ kiln_status onnx_give(OnnxCall *call, int result, Node *tensor) {
   if (call->in[0] && call->in[0]->type == tensor->type) value.type = call->operands[0].type;
   if (call->results[result].type) value.type = call->results[result].type;
   value.as_real = call->results[result].as_real;
+  value.awaits_rounding = call->results[result].awaits_rounding;
   call->results[result] = value;
   return KILN_OK;
 }

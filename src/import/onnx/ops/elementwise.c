@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "import/onnx/ops/lowering.h"
+#include "ops/quantization.h"
 
 // A real function of integers, such as Erf, gives integers.
 static Node *lower_unary(OnnxCall *call) {
@@ -85,7 +86,13 @@ static Node *lower_cast(OnnxCall *call) {
   kiln_type type;
   TRY_OR_NULL(onnx_computed_type(target, &type));
   onnx_declare_type(call, 0, target);
-  return storage_type(type) == KILN_FLOAT32 ? onnx_as_real(call, 0) : op_cast(call->graph, call->in[0], type);
+  if (storage_type(type) != KILN_FLOAT32) return op_cast(call->graph, call->in[0], type);
+  Node *x = onnx_as_real(call, 0);
+  const OnnxType source = call->operands[0].type;
+  if (!x || (target != ONNX_FLOAT16 && target != ONNX_BFLOAT16) || source == target || source == ONNX_BOOL) return x;
+  if (node_is_constant(x)) return op_round_to_16_bits(call->graph, x, target == ONNX_BFLOAT16);
+  call->results[0].awaits_rounding = true;
+  return x;
 }
 
 // Between integers of one width, a cast that wraps round keeps the bits.
