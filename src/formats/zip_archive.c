@@ -43,15 +43,20 @@ void archive_close(Archive *archive) {
   if (archive) zip_discard(archive);
 }
 
+static bool is_named(const char *path, const char *name) {
+  const size_t length = strlen(path), wanted = strlen(name);
+  return length >= wanted && strcmp(path + length - wanted, name) == 0 &&
+         (length == wanted || path[length - wanted - 1] == '/');
+}
+
 // The outermost one, since a model's assets may have files of the same names as its own. Negative if there is none.
 static zip_int64_t find_entry(Archive *archive, const char *name) {
   zip_int64_t found = -1;
   size_t shortest = SIZE_MAX;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive, 0); i++) {
-    const char *path = zip_get_name(archive, (zip_uint64_t)i, ZIP_FL_ENC_RAW),
-               *slash = path ? strrchr(path, '/') : NULL;
+    const char *path = zip_get_name(archive, (zip_uint64_t)i, ZIP_FL_ENC_RAW);
     // Of two with one path the later counts, as it does in Python.
-    if (!path || strcmp(slash ? slash + 1 : path, name) != 0 || strlen(path) > shortest) continue;
+    if (!path || !is_named(path, name) || strlen(path) > shortest) continue;
     found = i;
     shortest = strlen(path);
   }

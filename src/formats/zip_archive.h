@@ -12,7 +12,7 @@ void archive_close(Archive *archive);  // accepts NULL
 kiln_status archive_fail_to_open(Archive *archive, const char *name);
 
 int64_t archive_entry_count(Archive *archive);
-// An entry is found by its name alone, whichever folder it is in. No name ever becomes a path on disk.
+// An entry is found by the end of its path, whichever folder it is in. No name ever becomes a path on disk.
 bool archive_has(Archive *archive, const char *name);
 // Unpacks an entry into a file in memory, which the caller closes. The archive's size limits the entry's.
 kiln_status archive_unpack(Archive *archive, const char *name, int64_t archive_bytes, int *descriptor);

@@ -93,3 +93,24 @@ Node *op_reverse_sequences(Graph *graph, Node *x, Node *lengths, int batch_axis,
   Node *sources = op_select(graph, op_binary(graph, MAP_LESS, positions, lengths), mirrored, positions);
   return op_transpose(graph, op_gather(graph, op_transpose(graph, x, order), sources, 1, 1), inverse);
 }
+
+// Every window is gathered at the greatest width. A maximum repeats its last element, and a mean takes zeros from
+// outside the axis.
+Node *op_adaptive_pool(Graph *graph, Reduction reduction, Node *x, int axis, int64_t count) {
+  int64_t size;
+  TRY_OR_NULL(fixed_axis_size(x, axis, &size));
+  if (size % count == 0)
+    return op_reduce_axis(graph, reduction, op_split_axis(graph, x, axis, count, true), axis + 1, false);
+  Node *length = op_scalar(graph, KILN_INT64, (double)size), *windows = op_scalar(graph, KILN_INT64, (double)count),
+       *one = op_scalar(graph, KILN_INT64, 1);
+  Node *scaled = op_multiply(graph, op_expand_dims(graph, op_iota(graph, count), 1), length);
+  Node *first = op_binary(graph, MAP_FLOOR_DIVIDE, scaled, windows);
+  Node *last = op_binary(graph, MAP_FLOOR_DIVIDE, op_subtract(graph, op_add(graph, scaled, length), one), windows);
+  Node *taps = op_add(graph, first, op_iota(graph, size / count + 2));
+  taps = op_select(graph, op_binary(graph, MAP_LESS_EQUAL, taps, last), taps, reduction == REDUCE_MAX ? last : length);
+  Node *gathered = op_gather(graph, x, taps, axis, 0);
+  if (reduction == REDUCE_MAX) return op_reduce_axis(graph, REDUCE_MAX, gathered, axis + 1, false);
+  Node *widths = op_squeeze(graph, op_add(graph, op_subtract(graph, last, first), one), 1);
+  return op_divide(graph, op_reduce_axis(graph, REDUCE_SUM, gathered, axis + 1, false),
+                   op_append_axes(graph, op_cast(graph, widths, x->type), x->shape.rank - axis));
+}

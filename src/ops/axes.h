@@ -17,6 +17,9 @@ kiln_status known_unbatched_sizes(Graph *graph, const Node *node, int count, Siz
 Node *op_split_axis(Graph *graph, Node *x, int axis, int64_t size, bool size_is_outer);
 // int32 0, 1, 2... along that axis of x, with size 1 on the axes after it.
 Node *op_positions(Graph *graph, const Node *x, int64_t axis);
+// Pools the axis to `count` windows, of which the i-th reaches from floor(i * size / count) to ceil((i + 1) * size /
+// count). The reduction is REDUCE_MEAN or REDUCE_MAX.
+Node *op_adaptive_pool(Graph *graph, Reduction reduction, Node *x, int axis, int64_t count);
 
 // As np.take_along_axis, except that the indices may be shorter than x on the other axes, and do not broadcast.
 // `only_if` is as in checked.h.

@@ -71,7 +71,7 @@ def test_a_custom_class_with_the_name_of_a_layer_is_not_taken_for_it(kiln):
         ({"gain": 2}, "unknown option gain"),
         ({"units": "many"}, "where an integer belongs"),
         ({"units": 77}, "units=77"),
-        ({"dtype": "int8_from_float32"}, "quantised"),
+        ({"dtype": "int4_from_float32"}, "quantised"),
     ],
 )
 def test_options_that_cannot_be_honoured(kiln, options, words):

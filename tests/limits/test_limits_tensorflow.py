@@ -253,7 +253,7 @@ def test_partitions_that_do_not_fill_their_tensor(kiln):
         ("ReadFile", "reads or decodes data"),
         ("ImmutableConst", "does not have this op"),
         ("RestoreV2", "does not have this op"),
-        ("LookupTableFindV2", "no lookup tables"),
+        ("LookupTableInsertV2", "no lookup tables"),
     ],
 )
 def test_ops_that_reach_outside(kiln, op, words):

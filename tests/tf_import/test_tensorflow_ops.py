@@ -56,12 +56,16 @@ def test_every_listed_op_has_a_case(kiln):
         if b"\x12%c%s" % (len(op), op.encode()) not in content and f'op: "{op}"'.encode() not in content
     }
     assert len(listed) > 300
+    # These have their cases in test_tensorflow_tables.py, against the installed TensorFlow.
+    unused -= {f"{kind}FFT{rank}D" for kind in ("", "I", "R", "IR") for rank in (2, 3)}
+    unused -= {"LookupTableFindV2", "StringToHashBucketFast", "UnravelIndex"}
     # The first two are TensorFlow.js's own, which TensorFlow cannot run, so tests/tfjs_import has their cases. Each
     # of the rest is another name for a row that has a case.
     assert unused == {
         "FusedDepthwiseConv2dNative",
         "Prelu",
         "HostConst",
+        "LookupTableFind",
         "PlaceholderV2",
         "RefEnter",
         "RefExit",

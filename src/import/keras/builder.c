@@ -21,19 +21,23 @@ static bool is_random_in_training(const KerasLayer *layer) {
   return random;
 }
 
+static bool keeps_types(const KerasLayer *layer) {
+  return layer->dialect->major >= 3 && layer->kind->flags & KERAS_3_KEEPS_TYPES;
+}
+
 // Keras 3 casts a layer's real inputs to its dtype, even one of integers. Embedding is exempt, and an op has no policy.
 static bool truncates_its_input(const LayerCall *call) {
   const KerasLayer *layer = call->layer;
   kiln_type type;
   return layer->dialect->major >= 3 && layer->form == FORM_LAYER && !words_contain("Embedding", layer->class_name) &&
-         call->input_count && node_is_real(call->inputs[0].node) &&
+         !keeps_types(layer) && call->input_count && node_is_real(call->inputs[0].node) &&
          keras_type(json_get(layer->config, "dtype"), &type) && !type_is_real(type);
 }
 
 // tf.keras and Keras 3 cast a layer's real inputs to its dtype. The layers that stand for ops have none.
 static kiln_status cast_real_inputs(LayerCall *call) {
   const KerasLayer *layer = call->layer;
-  if (layer->dialect->standalone || layer->form != FORM_LAYER ||
+  if (layer->dialect->standalone || layer->form != FORM_LAYER || keeps_types(layer) ||
       words_contain("Embedding TFOpLambda SlicingOpLambda TensorFlowOpLayer InstanceMethod InstanceProperty",
                     layer->class_name))
     return KILN_OK;

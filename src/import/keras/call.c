@@ -54,7 +54,7 @@ Node *call_restore_layout(LayerCall *call, Node *y) {
 }
 
 // The elements go from the file into the constant with no copy between.
-static Node *read_array(LayerCall *call, const Hdf5Object *array) {
+Node *call_saved_array(LayerCall *call, const Hdf5Object *array) {
   Table *constants = &call->session->constants;
   Node *constant = table_find(constants, &array, sizeof(Hdf5Object *));
   if (constant) return constant;
@@ -63,6 +63,22 @@ static Node *read_array(LayerCall *call, const Hdf5Object *array) {
   constant = graph_add_constant(call->graph, layer_real_type(call->layer), &array->shape, &elements);
   if (!constant || hdf5_read(array, constant->type, elements) != KILN_OK) return NULL;
   return table_store(constants, &array, sizeof(Hdf5Object *), constant) == KILN_OK ? constant : NULL;
+}
+
+// The table of constants has a replacement under a longer key than the array's own.
+typedef struct ReplacementKey {
+  const Hdf5Object *array, *zero;
+} ReplacementKey;
+
+kiln_status call_replace_array(LayerCall *call, const Hdf5Object *array, Node *replacement) {
+  return replacement
+             ? table_store(&call->session->constants, &(ReplacementKey){array}, sizeof(ReplacementKey), replacement)
+             : error_status();
+}
+
+static Node *read_array(LayerCall *call, const Hdf5Object *array) {
+  Node *replacement = table_find(&call->session->constants, &(ReplacementKey){array}, sizeof(ReplacementKey));
+  return replacement ? replacement : call_saved_array(call, array);
 }
 
 Node *call_weight(LayerCall *call, size_t index) {

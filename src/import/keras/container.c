@@ -176,6 +176,22 @@ kiln_status container_open(const char *path, Container *container) {
   return KILN_OK;
 }
 
+kiln_status container_read_asset(const char *path, const char *name, Writer *content) {
+  if (file_is_folder(path)) {
+    char entry[PATH_MAX];
+    Span file;
+    TRY(file_read(join(entry, path, name), &file));
+    write_bytes(content, file.data, file.size);
+    file_release(&file);
+    return writer_status(content);
+  }
+  Archive *archive;
+  TRY(archive_open(path, &archive, &(int64_t){0}));
+  const kiln_status status = archive_read(archive, name, LIMIT_DOCUMENT_BYTES, content);
+  archive_close(archive);
+  return status;
+}
+
 void container_close(Container *container) {
   json_free(container->architecture);
   json_free(container->metadata);

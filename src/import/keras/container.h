@@ -20,5 +20,7 @@ bool keras_is_archive(const char *path);  // of a zip archive
 // End with container_close, also after a failure.
 kiln_status container_open(const char *path, Container *container);
 void container_close(Container *container);
+// Appends an entry of a .keras file, zipped or not.
+kiln_status container_read_asset(const char *path, const char *name, Writer *content);
 
 #endif

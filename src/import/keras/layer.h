@@ -33,7 +33,8 @@ typedef struct Session {
   int64_t turn;        // counts the steps that have been built
   Expansion expansion;
   int64_t python_steps;
-  LIST(const Node *) doubtful_masks;  // copies of the masks that a formula may or may not pass on
+  struct LayerCall *quantize_wrapper;  // the one being built, which holds the ranges of the activation inside it
+  LIST(const Node *) doubtful_masks;   // copies of the masks that a formula may or may not pass on
 } Session;
 
 // One call of a layer, while it is built.
@@ -67,7 +68,9 @@ enum LayerFlags {
   ANY_WEIGHTS = 1 << 4,
   RANDOM_IN_TRAINING = 1 << 5,
   KERAS_3_PASSES_MASK = 1 << 6,
-  ERASES_MASKS = 1 << 7  // see erases_masks
+  ERASES_MASKS = 1 << 7,         // see erases_masks
+  KERAS_3_KEEPS_TYPES = 1 << 8,  // its inputs are not cast to its dtype
+  NAMES_ITS_ARRAYS = 1 << 9      // see keras_is_wrapper_array
 };
 
 // Lists in a row are words with a space between them.
@@ -94,7 +97,8 @@ typedef struct LayerKind {
 extern const LayerKind keras_activation_layers[], keras_attention_layers[], keras_convolution_layers[],
     keras_dense_layers[], keras_function_layers[], keras_image_layers[], keras_merge_layers[],
     keras_normalization_layers[], keras_pooling_layers[], keras_preprocessing_layers[], keras_recurrent_layers[],
-    keras_reshape_layers[], keras_tensorflow_layers[], keras_wrapper_layers[];
+    keras_reshape_layers[], keras_tensorflow_layers[], keras_wrapper_layers[], keras_category_layers[],
+    keras_model_optimization_layers[], keras_qkeras_layers[];
 
 extern const LayerKind keras_operation_kind, keras_formula_kind;  // no class names these
 
@@ -140,6 +144,10 @@ Node *call_spatial_input(LayerCall *call);
 Node *call_channels_last(LayerCall *call, Node *x);  // the same, for an input that is not cast
 Node *call_restore_layout(LayerCall *call, Node *y);
 Node *call_weight(LayerCall *call, size_t index);
+// A layer that prunes or quantises a weight reads it as it was saved, and says what call_weight is to give in its
+// place.
+Node *call_saved_array(LayerCall *call, const Hdf5Object *array);
+kiln_status call_replace_array(LayerCall *call, const Hdf5Object *array, Node *replacement);  // accepts NULL, and fails
 // Fails unless the size that the weights have is the one that the option gives.
 bool call_check_size(LayerCall *call, const char *option, int64_t size);
 kiln_status call_add_result(LayerCall *call, Node *node, Node *mask);
@@ -201,6 +209,14 @@ Node *masked_softmax(Graph *graph, Node *x, Node *mask, uint32_t axes, bool clea
 WeightCount count_one_weight(const KerasLayer *layer);
 WeightCount count_kernel_and_bias(const KerasLayer *layer);   // the bias if `use_bias`
 Node *call_add_bias(LayerCall *call, Node *x, size_t index);  // if the layer has a weight at `index`
+Node *build_embedding(LayerCall *call);
+
+// The row for a layer that Keras 3 has quantised to int8, or NULL (layers/int8.c).
+const LayerKind *keras_int8_kind(const KerasLayer *layer);
+// The row for an activation's text, if that is a quantiser and its owner is QKeras's; or NULL (layers/qkeras.c).
+const LayerKind *qkeras_activation_kind(const KerasLayer *owner, const char *text);
+// Whether an array has a name that a pruning or quantising wrapper gives its own (layers/model_optimization.c).
+bool keras_is_wrapper_array(const Hdf5Object *array);
 
 // A convolution's stride, dilation and padding, and its kernel in today's layout (layers/convolution.c).
 Sliding convolution_sliding(LayerCall *call, const Node *x, const Node *kernel);

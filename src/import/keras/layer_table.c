@@ -7,7 +7,8 @@ static const LayerKind *const families[] = {
     keras_convolution_layers, keras_normalization_layers, keras_activation_layers, keras_dense_layers,
     keras_merge_layers,       keras_pooling_layers,       keras_reshape_layers,    keras_image_layers,
     keras_recurrent_layers,   keras_wrapper_layers,       keras_attention_layers,  keras_preprocessing_layers,
-    keras_tensorflow_layers,  keras_function_layers};
+    keras_tensorflow_layers,  keras_function_layers,      keras_category_layers,   keras_model_optimization_layers,
+    keras_qkeras_layers};
 
 int word_position(const char *words, const char *word) {
   const size_t length = strlen(word);
@@ -36,12 +37,25 @@ bool keras_made(const Json *entry) {
   return !json_has(entry, "module") || (module && strcmp(module, "keras") == 0);
 }
 
+// The name that the table has for a layer's class, or NULL if the file marks the class as somebody's own.
+static const char *listed_name(const KerasLayer *layer) {
+  if (keras_made(layer->entry)) return layer->class_name;
+  const char *module = json_text(json_get(layer->entry, "module"));
+  if (!module) return NULL;
+  if (strstr(module, "tensorflow_addons.") == module) return json_text(json_get(layer->entry, "registered_name"));
+  return strstr(module, "qkeras.") == module || strstr(module, "tensorflow_model_optimization.") == module
+             ? layer->class_name
+             : NULL;
+}
+
 const LayerKind *keras_find_kind(const KerasLayer *layer) {
   if (layer->form == FORM_OPERATION) return &keras_operation_kind;
-  if (!keras_made(layer->entry)) return NULL;
+  const char *name = listed_name(layer);
+  if (!name) return NULL;
+  if (keras_int8_kind(layer)) return keras_int8_kind(layer);
   for (size_t i = 0; i < COUNT_OF(families); i++)
     for (const LayerKind *kind = families[i]; kind->classes; kind++)
-      if (words_contain(kind->classes, layer->class_name)) return kind;
+      if (words_contain(kind->classes, name)) return kind;
   return NULL;
 }
 

@@ -163,13 +163,15 @@ static bool is_serialised_layer(const Json *value) {
 
 // An activation function that Kiln does not know, or that is not Keras's own, becomes a part with no kind, so that
 // --layer can give its formula.
-static kiln_status add_unknown_activation(Parser *parser, const Json *config, const char *role, LayerList *parts) {
+static kiln_status add_unknown_activation(Parser *parser, const KerasLayer *owner, const char *role, LayerList *parts) {
+  const Json *config = owner->config;
   const char *name = keras_activation_name(json_get(config, role));
   if (!name || keras_knows_activation(parser->dialect, json_get(config, role))) return KILN_OK;
   KerasLayer *part = ARENA_NEW(parser->arena, KerasLayer, 1);
   if (!part) return error_status();
   *part = (KerasLayer){name,        name, FORM_ACTIVATION, .entry = json_get(config, role), .dialect = parser->dialect,
                        .role = role};
+  if ((part->kind = qkeras_activation_kind(owner, name))) part->form = FORM_LAYER;
   return LIST_PUSH(parts, part);
 }
 
@@ -186,8 +188,8 @@ static kiln_status read_inner_layers(Parser *parser, KerasLayer *layer, LayerLis
       if (is_serialised_layer(json_get(config, roles[i])))
         TRY(add_part(parser, json_get(config, roles[i]), roles[i], parts));
     TRY(add_parts(parser, config, "cells", parts));
-    TRY(add_unknown_activation(parser, config, "activation", parts));
-    TRY(add_unknown_activation(parser, config, "recurrent_activation", parts));
+    TRY(add_unknown_activation(parser, layer, "activation", parts));
+    TRY(add_unknown_activation(parser, layer, "recurrent_activation", parts));
   }
   return keep_parts(parser, parts, layer);
 }

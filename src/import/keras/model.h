@@ -74,7 +74,8 @@ struct KerasLayer {
   const Hdf5Object **weights;  // its own, without its parts', in the order in which the layer creates them
   size_t weight_count;
   const Hdf5Object **lora_factors;  // two, whose product is to be added to the first weight; or NULL
-  const char *weight_problem;       // why they could not be found, which matters only if the layer is needed
+  const char *tree_path;       // where a .keras file keeps its state, with a slash at the end; NULL for other files
+  const char *weight_problem;  // why they could not be found, which matters only if the layer is needed
 };
 
 // The description borrows `architecture` and `dialect`, and notes in the latter what the layers betray of their age.

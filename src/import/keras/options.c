@@ -105,14 +105,23 @@ static kiln_status check_own(const KerasLayer *layer) {
   if (layer->form == FORM_INPUT) return KILN_OK;
   if (!layer->kind && !keras_made(layer->entry))
     return fail(KILN_ERROR_UNSUPPORTED, "Kiln does not know this layer, whose class is not one of Keras's own");
+  if (!layer->kind && words_contain("StringLookup TextVectorization", layer->class_name))
+    return fail(
+        KILN_ERROR_UNSUPPORTED,
+        "it works on strings, and Kiln has no strings; look them up yourself, and feed the result with --inputs %.100s",
+        layer->name);
   if (!layer->kind) return fail(KILN_ERROR_UNSUPPORTED, "Kiln does not know this layer");
   if (layer->kind->flags & ANY_OPTIONS) return KILN_OK;
   if (layer->kind->hallmark && !json_has(layer->config, layer->kind->hallmark))
     return fail(KILN_ERROR_UNSUPPORTED, "it lacks the option %s, so it is another class of the same name as Keras's",
                 layer->kind->hallmark);
   const Json *policy = json_get(layer->config, "dtype");
-  if (json_has(json_get(policy, "config"), "mode") || (json_text(policy) && strstr(json_text(policy), "_from_")))
-    return fail(KILN_ERROR_UNSUPPORTED, "Keras has quantised it; give the model as it was before");
+  const bool is_quantized =
+      json_has(json_get(policy, "config"), "mode") || (json_text(policy) && strstr(json_text(policy), "_from_"));
+  if (is_quantized && !keras_int8_kind(layer))
+    return fail(KILN_ERROR_UNSUPPORTED,
+                "Keras has quantised it, and Kiln reads that only for Dense and Embedding in int8; give the model as "
+                "it was before");
   Writer problems = {0};
   check_options(layer, &problems);
   const kiln_status status =

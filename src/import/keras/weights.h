@@ -17,7 +17,7 @@ typedef struct SavedLayer {
   size_t count;
   bool taken;  // by a layer of its name
 } SavedLayer;
-kiln_status keras_assign_nested(Arena *arena, const SavedLayer *saved, KerasLayer *layer);  // for a layer with parts
+kiln_status keras_assign_nested(Arena *arena, const SavedLayer *all, KerasLayer *layer);  // for a layer with parts
 
 // In TensorFlow.js's files: arrays in any order, each with a path such as "conv1/kernel" that names its layer.
 kiln_status keras_assign_named(Arena *arena, const Hdf5Object *arrays, size_t count, KerasLayer *model);

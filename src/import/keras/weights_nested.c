@@ -39,11 +39,46 @@ static kiln_status count_scopes(Dealer *dealer, const SavedLayer *saved) {
   return KILN_OK;
 }
 
+static bool names_its_arrays(const KerasLayer *layer) { return layer->kind && layer->kind->flags & NAMES_ITS_ARRAYS; }
+
+static bool lies_in_scope(const char *name, const char *scope) {
+  const char *end = strrchr(name, '/');
+  const size_t length = strlen(scope);
+  if (!end || (size_t)(end - name) < length) return false;
+  const char *start = end - length;
+  return memcmp(start, scope, length) == 0 && (start == name || start[-1] == '/');
+}
+
+// Gives pruning and quantising wrappers their own arrays, and leaves the rest to be dealt as if they were not there.
+static kiln_status take_wrapper_arrays(Arena *arena, SavedLayer *saved, KerasLayer *layer, bool is_top) {
+  if (names_its_arrays(layer)) {
+    LIST(const Hdf5Object *) own = {0};
+    kiln_status status = KILN_OK;
+    size_t kept = 0;
+    for (size_t i = 0; i < saved->count && status == KILN_OK; i++) {
+      if ((is_top || lies_in_scope(saved->array_names[i], layer->name)) && keras_is_wrapper_array(saved->arrays[i])) {
+        status = LIST_PUSH(&own, saved->arrays[i]);
+      } else {
+        saved->arrays[kept] = saved->arrays[i];
+        saved->array_names[kept++] = saved->array_names[i];
+      }
+    }
+    saved->count = kept;
+    layer->weight_count = own.count;
+    layer->weights = arena_copy(arena, own.items, own.count * sizeof(Hdf5Object *));
+    free(own.items);
+    TRY(layer->weights ? status : error_status());
+    if (!layer->weight_count) layer->weight_problem = "its own arrays cannot be found among the weights";
+  }
+  for (size_t i = 0; i < layer->part_count; i++) TRY(take_wrapper_arrays(arena, saved, layer->parts[i], false));
+  return KILN_OK;
+}
+
 static kiln_status gather_owners(Dealer *dealer, const SavedLayer *saved, KerasLayer *layer, bool frozen, bool is_top) {
   // Freezing a whole Keras 2 model does not reorder the weights of layers that were thawed since.
   if (!is_top || layer->dialect->major >= 3) frozen |= !option_flag(layer, "trainable", true);
   Owner owner = {layer, .frozen = frozen};
-  if (!keras_count_weights(layer, &owner.count)) {
+  if (!keras_count_weights(layer, &owner.count) && !names_its_arrays(layer)) {
     const Scope *scope = table_get(&dealer->index, layer->name);
     owner.count.trainable += is_top ? saved->count : scope ? scope->arrays : 0;
   } else {
@@ -181,7 +216,9 @@ static kiln_status deal(Dealer *dealer, const SavedLayer *saved) {
   return KILN_OK;
 }
 
-kiln_status keras_assign_nested(Arena *arena, const SavedLayer *saved, KerasLayer *layer) {
+kiln_status keras_assign_nested(Arena *arena, const SavedLayer *all, KerasLayer *layer) {
+  SavedLayer rest = *all, *saved = &rest;
+  TRY(take_wrapper_arrays(arena, saved, layer, true));
   Dealer dealer = {arena};
   kiln_status status = count_scopes(&dealer, saved);
   if (status == KILN_OK) status = gather_owners(&dealer, saved, layer, false, true);

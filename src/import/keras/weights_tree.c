@@ -88,9 +88,36 @@ static kiln_status gather_variables(Walker *walker, const char *path, const char
   }
 }
 
+static int compare_paths(const void *a, const void *b) {
+  return strverscmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+// A class that Kiln does not know may hold layers in any attribute. A formula gets their weights in the order of the
+// attributes' names, where a number counts by its value.
+static kiln_status gather_inner(Walker *walker, const char *path) {
+  LIST(const char *) groups = {0};
+  const size_t length = strlen(path);
+  const Hdf5Object *object;
+  kiln_status status = KILN_OK;
+  for (size_t i = 0; status == KILN_OK && (object = hdf5_object(walker->file, i)); i++) {
+    const char *last = strncmp(object->path, path, length) == 0 ? strrchr(object->path + length, '/') : NULL;
+    if (last && strcmp(last, "/vars") == 0) status = LIST_PUSH(&groups, object->path + length);
+  }
+  if (groups.count) qsort(groups.items, groups.count, sizeof *groups.items, compare_paths);
+  for (size_t i = 0; status == KILN_OK && i < groups.count; i++)
+    status = gather_variables(walker, path, groups.items[i], (int)(strlen(groups.items[i]) - strlen("/vars")));
+  free(groups.items);
+  return status;
+}
+
 static kiln_status gather_own(Walker *walker, const char *path, KerasLayer *layer) {
   walker->arrays.count = 0;
+  layer->tree_path = path;
+  if (layer->kind && layer->kind->flags & NAMES_ITS_ARRAYS)
+    layer->weight_problem = "this file does not name its masks or ranges; save the model as an .h5 file";
   TRY(gather_variables(walker, path, "", 0));
+  if (!layer->kind && layer->form == FORM_LAYER && hdf5_find(walker->file, "%svars", path))
+    TRY(gather_inner(walker, path));
   for (const char *group = layer->kind && layer->kind->groups ? layer->kind->groups : ""; *group;) {
     const size_t length = strcspn(group, " ");
     TRY(gather_variables(walker, path, group, (int)length));
@@ -102,6 +129,7 @@ static kiln_status gather_own(Walker *walker, const char *path, KerasLayer *laye
 }
 
 static void share_weights(const KerasLayer *from, KerasLayer *to) {
+  to->tree_path = from->tree_path;
   to->weights = from->weights;
   to->weight_count = from->weight_count;
   for (size_t i = 0; i < from->part_count && i < to->part_count; i++) share_weights(from->parts[i], to->parts[i]);

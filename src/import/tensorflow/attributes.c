@@ -82,7 +82,7 @@ static const char known_attributes[] =
     "frame_name fused_ops grad_a grad_b grad_x grad_y groups half_pixel_centers identical_element_shapes "
     "include_batch_in_index incompatible_shape_error init input_max input_min input_mode iou_threshold is_constant "
     "is_training k keep_dims kernel_type ksize ksizes leakyrelu_alpha lower_frequency_limit magnitude_squared max "
-    "merge_repeated message method min mode narrow_range new_axis_mask num num_args num_bits num_elements "
+    "merge_repeated message method min mode narrow_range new_axis_mask num num_args num_bits num_buckets num_elements "
     "num_host_args num_partitions num_proj num_split output_shapes pad_per_class pad_to_max_output_size padding "
     "parallel_iterations range_given rates resize_align_corners resize_if_index_out_of_bounds reverse rnn_mode "
     "round_mode scale_after_normalization seed seed2 seq_dim set_operation shape shared_name shrink_axis_mask "

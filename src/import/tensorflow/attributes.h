@@ -38,5 +38,8 @@ bool tf_declared_to_shape(const DeclaredShape *declared, Shape *shape);
 // Constants, from little-endian bytes and from a TensorProto.
 Node *tf_constant_from_bytes(Graph *graph, int64_t dtype, Shape shape, Span bytes);
 Node *tf_constant_from_proto(Graph *graph, Span tensor_proto);
+static inline bool tf_is_complex(int64_t dtype) { return dtype == TF_COMPLEX64 || dtype == TF_COMPLEX128; }
+// A complex TensorProto, with the real and imaginary parts along a new last axis.
+Node *tf_pairs_from_proto(Graph *graph, Span tensor_proto);
 
 #endif

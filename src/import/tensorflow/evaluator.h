@@ -176,6 +176,7 @@ typedef enum TfMemo {
   MEMO_LOOP,
   MEMO_SOURCE,
   MEMO_STRINGS,
+  MEMO_TABLE,
   MEMO_STATE,
   MEMO_UPDATES,
   MEMO_AWAITED,
@@ -245,6 +246,8 @@ kiln_status tf_step_on_noise(TfCall *call);
 // An op of another family, of which an operand or the result is complex.
 bool tf_is_complex_call(const TfCall *call);
 kiln_status tf_step_on_complex(TfCall *call);
+// Gives the complex tensor whose parts lie along the last axis of `pairs`. Accepts NULL, and fails.
+kiln_status tf_give_pairs(TfCall *call, Node *pairs);
 
 // ---- sources.c
 

@@ -3,13 +3,23 @@
 
 #include "import/tensorflow/op_table.h"
 #include "ops/activations.h"
+#include "ops/categories.h"
 #include "ops/checked.h"
+#include "ops/quantization.h"
+
+// 16-bit reals are computed as float32, but a cast to one and straight back is there for its rounding.
+static Node *cast_operand(const TfCall *call) {
+  const TfNode *source = call->scope && call->node->input_count ? call->node->inputs[0].node : NULL;
+  const int64_t dtype = source && tf_is_one_of(source->op, "Cast") ? tf_dtype(source, "DstT", 0) : 0;
+  return dtype == TF_HALF || dtype == TF_BFLOAT16 ? op_round_to_16_bits(call->graph, call->in[0], dtype == TF_BFLOAT16)
+                                                  : call->in[0];
+}
 
 static Node *lower_cast(TfCall *call) {
   const int64_t dtype = tf_dtype(call->node, "DstT", TF_FLOAT);
   kiln_type type;
   TRY_OR_NULL(tf_element_type(dtype, &type));
-  return op_cast(call->graph, call->in[0], type);
+  return op_cast(call->graph, cast_operand(call), type);
 }
 
 // ---- One operand
@@ -40,14 +50,16 @@ static Node *lower_against_infinity(TfCall *call) {
 }
 
 static Node *lower_bucketize(TfCall *call) {
-  Graph *graph = call->graph;
-  Node *bucket = op_full(graph, KILN_INT32, call->in[0]->shape, 0);
-  ProtoNumbers bounds = proto_numbers(tf_attribute(call->node, "boundaries", TF_ATTR_LIST), TF_ATTR_REAL, WIRE_FIXED32);
-  for (uint64_t bits; bucket && proto_next_number(&bounds, &bits);)
-    bucket = op_add(graph, bucket,
-                    op_not(graph, op_binary(graph, MAP_LESS, call->in[0],
-                                            op_scalar(graph, KILN_FLOAT32, proto_number_value(WIRE_FIXED32, bits)))));
-  return bucket;
+  ProtoNumbers bounds = proto_numbers(tf_attribute(call->node, "boundaries", TF_ATTR_LIST), TF_ATTR_REAL, WIRE_FIXED32),
+               ahead = bounds;
+  int64_t count = 0;
+  uint64_t bits;
+  while (proto_next_number(&ahead, &bits)) count++;
+  void *data;
+  Node *boundaries = graph_add_constant(call->graph, KILN_FLOAT32, &SHAPE(count), &data);
+  for (int64_t i = 0; boundaries && proto_next_number(&bounds, &bits); i++)
+    ((float *)data)[i] = (float)proto_number_value(WIRE_FIXED32, bits);
+  return op_bucketize(call->graph, call->in[0], boundaries);
 }
 
 // ---- Two operands

@@ -10,21 +10,13 @@ static kiln_status check_bits(int64_t bits) {
                                  : fail(KILN_ERROR_FORMAT, "it cannot quantise to %lld bits", (long long)bits);
 }
 
-// The range is nudged so that zero is one of the steps.
 static Node *lower_fake_quant(TfCall *call) {
   Graph *graph = call->graph;
   const int64_t bits = tf_integer(call->node, "num_bits", 8);
   TRY_OR_NULL(check_bits(bits));
   Node *min = call->variant ? call->in[1] : op_real(graph, tf_real(call->node, "min", -6));
   Node *max = call->variant ? call->in[2] : op_real(graph, tf_real(call->node, "max", 6));
-  const double first = tf_flag(call->node, "narrow_range", false), last = ldexp(1, (int)bits) - 1;
-  Node *range = op_subtract(graph, max, min), *steps = op_real(graph, last - first);
-  Node *scale = op_divide(graph, range, steps), *inverse = op_divide(graph, steps, range);
-  Node *zero = op_round_half_up(
-      graph, op_clamp(graph, op_subtract(graph, op_real(graph, first), op_divide(graph, min, scale)), first, last));
-  Node *y = op_quantize(graph, (QuantizeAttributes){(int32_t)first, (int32_t)last, QUANTIZE_HALF_UP_FROM_LEAST},
-                        (Node *[]){call->in[0], scale, zero, inverse}, 4);
-  return op_select(graph, op_not(graph, range), op_real(graph, 0), y);
+  return op_quantize_between(graph, call->in[0], min, max, (int)bits, tf_flag(call->node, "narrow_range", false));
 }
 
 // A range for each index of the `axis` attribute is made to broadcast against x.

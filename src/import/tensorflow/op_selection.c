@@ -1,5 +1,6 @@
 // Ops that select by value, so that the size of their results depends on the data: masks, sets and CTC decoding.
 #include "import/tensorflow/op_table.h"
+#include "ops/categories.h"
 #include "ops/counts.h"
 #include "ops/ctc.h"
 
@@ -72,6 +73,12 @@ static Node *lower_set_operation(TfCall *call) {
   return call->shared[call->result];
 }
 
+static Node *lower_unravel_index(TfCall *call) {
+  Node *only_if;
+  TRY_OR_NULL(tf_only_if(call, &only_if));
+  return op_unravel_index(call->graph, call->in[0], call->in[1], only_if);
+}
+
 static Node *lower_partition(TfCall *call) {
   Graph *graph = call->graph;
   Node *ids = tf_checked_indices(call, call->in[1], 0, tf_integer(call->node, "num_partitions", 1));
@@ -103,6 +110,7 @@ static Node *lower_ctc_greedy(TfCall *call) {
 
 const TfOp tf_selection_ops[] = {
     {"Where", 1, lower_where},
+    {"UnravelIndex", 2, lower_unravel_index},
     {"Unique", 1, lower_unique, .results = "y idx"},
     {"UniqueV2", 2, lower_unique, true, "y idx"},
     {"UniqueWithCounts", 1, lower_unique, .results = "y idx count"},

@@ -1,4 +1,4 @@
-// Audio front ends. A complex tensor is a pair of real ones.
+// Fourier transforms and audio front ends. A complex tensor is a pair of real ones.
 #include <math.h>
 #include <string.h>
 
@@ -20,6 +20,10 @@ static kiln_status give_complex(TfCall *call, Complex z) {
   if (!z.real || !z.imaginary) return error_status();
   *call->value = (TfValue){TF_COMPLEX, z.real->type, z.real, .imaginary = z.imaginary};
   return KILN_OK;
+}
+
+kiln_status tf_give_pairs(TfCall *call, Node *pairs) {
+  return give_complex(call, (Complex){op_index(call->graph, pairs, -1, 0), op_index(call->graph, pairs, -1, 1)});
 }
 
 static Node *squared_magnitude(Graph *graph, Complex z) {
@@ -48,7 +52,7 @@ static kiln_status step_part(TfCall *call) {
 
 bool tf_is_complex_call(const TfCall *call) {
   const int64_t target = strcmp(call->node->op, "Cast") == 0 ? tf_dtype(call->node, "DstT", 0) : 0;
-  bool is_complex = target == TF_COMPLEX64 || target == TF_COMPLEX128;
+  bool is_complex = tf_is_complex(target);
   for (int i = 0; i < call->count; i++) is_complex |= call->operands[i]->kind == TF_COMPLEX;
   return is_complex;
 }
@@ -63,6 +67,22 @@ static Node *lower_part(TfCall *call, bool imaginary) {
   return call->node->row->lower(call);
 }
 
+static Complex exponential(Graph *graph, Complex z) {
+  Node *magnitude = op_unary(graph, MAP_EXP, z.real);
+  return (Complex){op_multiply(graph, magnitude, op_unary(graph, MAP_COS, z.imaginary)),
+                   op_multiply(graph, magnitude, op_unary(graph, MAP_SIN, z.imaginary))};
+}
+
+// The divisor is scaled down first, so that its squared magnitude neither overflows nor underflows.
+static Complex quotient(Graph *graph, Complex a, Complex b) {
+  Node *scale = op_binary(graph, MAP_MAXIMUM, op_unary(graph, MAP_ABS, b.real), op_unary(graph, MAP_ABS, b.imaginary));
+  const Complex conjugate = {op_divide(graph, b.real, scale),
+                             op_divide(graph, op_unary(graph, MAP_NEGATE, b.imaginary), scale)};
+  const Complex z = op_multiply_complex(graph, a, conjugate);
+  Node *divisor = op_multiply(graph, squared_magnitude(graph, conjugate), scale);
+  return (Complex){op_divide(graph, z.real, divisor), op_divide(graph, z.imaginary, divisor)};
+}
+
 kiln_status tf_step_on_complex(TfCall *call) {
   const char *op = call->node->op;
   if (strcmp(op, "Cast") == 0) {
@@ -75,6 +95,9 @@ kiln_status tf_step_on_complex(TfCall *call) {
   if (tf_is_one_of(op, "Shape Size Rank")) return tf_give_tensor(call, lower_part(call, false));
   if (strcmp(op, "Mul") == 0)
     return give_complex(call, op_multiply_complex(call->graph, complex_operand(call, 0), complex_operand(call, 1)));
+  if (strcmp(op, "Exp") == 0) return give_complex(call, exponential(call->graph, complex_operand(call, 0)));
+  if (tf_is_one_of(op, "RealDiv Div"))
+    return give_complex(call, quotient(call->graph, complex_operand(call, 0), complex_operand(call, 1)));
   if (!tf_is_one_of(op,
                     "Add AddV2 Sub Neg Sum Mean Reshape ExpandDims Squeeze Transpose ConcatV2 Pack Unpack Split SplitV "
                     "Tile Pad ReverseV2 Slice StridedSlice GatherV2"))
@@ -89,29 +112,54 @@ static Complex real_transform(Graph *graph, Node *x, int64_t length) {
   return op_fourier(graph, (Complex){x, NULL}, length, length / 2 + 1, -1);
 }
 
+enum { MOST_TRANSFORMED_AXES = 3 };
+
+static Complex move_axis(Graph *graph, Complex z, int from, int to) {
+  return (Complex){op_move_axis(graph, z.real, from, to), op_move_axis(graph, z.imaginary, from, to)};
+}
+
+// A positive sign gives the inverse, which is scaled.
+static Complex transform_along(Graph *graph, Complex z, int axis, int64_t length, int sign) {
+  z = move_axis(graph, z, axis, -1);
+  if (!z.imaginary) return z;
+  z = op_fourier(graph, z, length, length, sign);
+  const double scale = sign > 0 ? 1.0 / (double)length : 1;
+  return move_axis(graph, (Complex){op_scale(graph, z.real, scale), op_scale(graph, z.imaginary, scale)}, -1, axis);
+}
+
+// In these steps the variant is the number of axes, which are the last ones.
 static kiln_status step_real_transform(TfCall *call) {
-  int64_t length;
+  const int axes = call->variant;
+  int64_t lengths[MOST_TRANSFORMED_AXES];
   TRY(tf_unwrap_operands(call));
-  TRY(tf_known_integer(call->in[1], &length));
-  return give_complex(call, real_transform(call->graph, call->in[0], length));
+  TRY(tf_known_vector(call->in[1], axes, lengths));
+  Complex z = real_transform(call->graph, call->in[0], lengths[axes - 1]);
+  for (int i = 0; i < axes - 1; i++) z = transform_along(call->graph, z, i - axes, lengths[i], -1);
+  return give_complex(call, z);
 }
 
 static kiln_status step_inverse_real_transform(TfCall *call) {
-  int64_t length;
+  const int axes = call->variant;
+  int64_t lengths[MOST_TRANSFORMED_AXES];
   TRY(tf_check_tensor(call->operands[1]));
-  TRY(tf_known_integer(call->operands[1]->tensor, &length));
-  return tf_give_tensor(call, op_inverse_real_fourier(call->graph, complex_operand(call, 0), length));
+  TRY(tf_known_vector(call->operands[1]->tensor, axes, lengths));
+  Complex z = complex_operand(call, 0);
+  for (int i = 0; i < axes - 1; i++) z = transform_along(call->graph, z, i - axes, lengths[i], 1);
+  return tf_give_tensor(call, op_inverse_real_fourier(call->graph, z, lengths[axes - 1]));
 }
 
-static kiln_status step_transform(TfCall *call) {
-  Graph *graph = call->graph;
-  const Complex z = complex_operand(call, 0);
-  int64_t length;
-  TRY(fixed_axis_size(z.real, -1, &length));
-  const Complex result = op_fourier(graph, z, length, length, call->variant);
-  const double scale = call->variant > 0 ? 1.0 / (double)length : 1;
-  return give_complex(call, (Complex){op_scale(graph, result.real, scale), op_scale(graph, result.imaginary, scale)});
+static kiln_status transform_axes(TfCall *call, int sign) {
+  Complex z = complex_operand(call, 0);
+  for (int axis = -call->variant; axis < 0; axis++) {
+    int64_t length;
+    TRY(fixed_axis_size(z.real, axis, &length));
+    z = transform_along(call->graph, z, axis, length, sign);
+  }
+  return give_complex(call, z);
 }
+
+static kiln_status step_transform(TfCall *call) { return transform_axes(call, -1); }
+static kiln_status step_inverse_transform(TfCall *call) { return transform_axes(call, 1); }
 
 // ---- The speech-commands front end
 
@@ -181,10 +229,18 @@ const TfOp tf_signal_ops[] = {
     {"ComplexAbs", 1, .variant = PART_MAGNITUDE, .step = step_part},
     {"Angle", 1, .variant = PART_ANGLE, .step = step_part},
     {"Conj", 1, .variant = PART_CONJUGATE, .step = step_part},
-    {"RFFT", 2, .step = step_real_transform},
-    {"IRFFT", 2, .step = step_inverse_real_transform},
-    {"FFT", 1, .variant = -1, .step = step_transform},
-    {"IFFT", 1, .variant = 1, .step = step_transform},
+    {"RFFT", 2, .variant = 1, .step = step_real_transform},
+    {"RFFT2D", 2, .variant = 2, .step = step_real_transform},
+    {"RFFT3D", 2, .variant = 3, .step = step_real_transform},
+    {"IRFFT", 2, .variant = 1, .step = step_inverse_real_transform},
+    {"IRFFT2D", 2, .variant = 2, .step = step_inverse_real_transform},
+    {"IRFFT3D", 2, .variant = 3, .step = step_inverse_real_transform},
+    {"FFT", 1, .variant = 1, .step = step_transform},
+    {"FFT2D", 1, .variant = 2, .step = step_transform},
+    {"FFT3D", 1, .variant = 3, .step = step_transform},
+    {"IFFT", 1, .variant = 1, .step = step_inverse_transform},
+    {"IFFT2D", 1, .variant = 2, .step = step_inverse_transform},
+    {"IFFT3D", 1, .variant = 3, .step = step_inverse_transform},
     {"AudioSpectrogram", 1, lower_spectrogram},
     {"Mfcc", 2, lower_mfcc},
     {0},

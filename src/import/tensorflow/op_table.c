@@ -8,7 +8,7 @@ static const TfOp *const families[] = {
     tf_noise_ops,   tf_math_ops,          tf_special_ops,     tf_quantization_ops, tf_shape_ops,       tf_movement_ops,
     tf_slicing_ops, tf_scatter_ops,       tf_reduction_ops,   tf_matrix_ops,       tf_convolution_ops, tf_pooling_ops,
     tf_block_ops,   tf_normalization_ops, tf_image_ops,       tf_cell_ops,         tf_cudnn_ops,       tf_signal_ops,
-    tf_fused_ops,   tf_selection_ops,     tf_suppression_ops,
+    tf_fused_ops,   tf_selection_ops,     tf_suppression_ops, tf_table_ops,
 };
 
 const TfOp *tf_find_op(const char *name) {
@@ -44,7 +44,8 @@ static kiln_status refuse(const char *op) {
        "it packs weights on a GPU; freeze the graph with the packed weights, or load them into plain LSTM or GRU cells "
        "and save that model"},
       {"PyFunc", "it calls Python code that is not in the file"},
-      {"Table String", "Kiln has no strings and no lookup tables"},
+      {"String", "Kiln has no strings"},
+      {"Table", "Kiln has no lookup tables but static ones of integers, and only looks keys up in those"},
   };
   for (size_t i = 0; i < COUNT_OF(reasons); i++) {
     for (const char *part = reasons[i].parts; *part; part += strspn(part, " ")) {

@@ -45,7 +45,7 @@ extern const TfOp tf_source_ops[], tf_assertion_ops[], tf_call_ops[], tf_conditi
     tf_noise_ops[], tf_math_ops[], tf_special_ops[], tf_quantization_ops[], tf_shape_ops[], tf_movement_ops[],
     tf_slicing_ops[], tf_scatter_ops[], tf_reduction_ops[], tf_matrix_ops[], tf_convolution_ops[], tf_pooling_ops[],
     tf_block_ops[], tf_normalization_ops[], tf_image_ops[], tf_cell_ops[], tf_cudnn_ops[], tf_signal_ops[],
-    tf_fused_ops[], tf_selection_ops[], tf_suppression_ops[];
+    tf_fused_ops[], tf_selection_ops[], tf_suppression_ops[], tf_table_ops[];
 // A function's argument, and a node whose op is the name of a function.
 extern const TfOp tf_argument_op, tf_direct_call_op;
 

@@ -77,9 +77,11 @@ static kiln_status step_stored(TfCall *call) {
   const Span value = tf_attribute(call->node, "value", TF_ATTR_TENSOR);
   if (!*stored && call->variant)
     *stored = tf_variable_at_start(evaluator, call->node, tf_load_variable(evaluator, call->node));
-  if (!*stored && !call->variant) *stored = tf_constant_from_proto(call->graph, value);
+  const bool is_complex = !call->variant && tf_is_complex(tf_dtype(call->node, "dtype", 0));
+  if (!*stored && !call->variant)
+    *stored = (is_complex ? tf_pairs_from_proto : tf_constant_from_proto)(call->graph, value);
   if (!*stored) TRY(tf_spend(evaluator, (int64_t)value.size / TF_BYTES_PER_STEP));  // a failure is not remembered
-  return tf_give_tensor(call, *stored);
+  return (is_complex ? tf_give_pairs : tf_give_tensor)(call, *stored);
 }
 
 // An update's "result" is the variable's new value; see state.c.

@@ -127,14 +127,38 @@ static Node *constant_from_list(Graph *graph, const DataType *row, Shape shape, 
   return node;
 }
 
+static kiln_status shape_of_proto(Span tensor_proto, Shape *shape) {
+  const DeclaredShape declared = tf_declared_shape(proto_bytes(tensor_proto, TF_TENSOR_SHAPE));
+  return tf_declared_to_shape(&declared, shape) ? shape_check(shape)
+                                                : fail(KILN_ERROR_FORMAT, "its value has an unknown size");
+}
+
+Node *tf_pairs_from_proto(Graph *graph, Span tensor_proto) {
+  static const DataType parts[] = {{TF_FLOAT, KILN_FLOAT32, TF_TENSOR_COMPLEX64S, WIRE_FIXED32},
+                                   {TF_DOUBLE, KILN_FLOAT64, TF_TENSOR_COMPLEX128S, WIRE_FIXED64}};
+  const DataType *row = &parts[proto_integer(tensor_proto, TF_TENSOR_DTYPE) == TF_COMPLEX128];
+  Shape shape;
+  TRY_OR_NULL(shape_of_proto(tensor_proto, &shape));
+  const int64_t count = shape_elements(&shape);
+  shape_append(&shape, (Dim){2});
+  TRY_OR_NULL(shape_check(&shape));
+  const Span content = proto_bytes(tensor_proto, TF_TENSOR_CONTENT);
+  if (content.size) return tf_constant_from_bytes(graph, row->dtype, shape, content);
+  // What a short list repeats is its last pair.
+  ProtoNumbers numbers = proto_numbers(tensor_proto, row->field, row->wire);
+  int64_t listed = 0;
+  for (uint64_t bits; proto_next_number(&numbers, &bits);) listed++;
+  const int64_t pairs = listed < 2 ? 1 : listed / 2;
+  Node *rows = op_clamp(graph, op_iota(graph, count), 0, (double)pairs - 1);
+  return op_reshape(graph, op_gather(graph, constant_from_list(graph, row, SHAPE(pairs, 2), tensor_proto), rows, 0, 0),
+                    shape);
+}
+
 Node *tf_constant_from_proto(Graph *graph, Span tensor_proto) {
   const int64_t dtype = proto_integer(tensor_proto, TF_TENSOR_DTYPE);
   const DataType *row = numeric_type(dtype);
-  if (!row) return NULL;
-  const DeclaredShape declared = tf_declared_shape(proto_bytes(tensor_proto, TF_TENSOR_SHAPE));
   Shape shape;
-  if (!tf_declared_to_shape(&declared, &shape)) return fail_null(KILN_ERROR_FORMAT, "its value has an unknown size");
-  if (shape_check(&shape) != KILN_OK) return NULL;
+  if (!row || shape_of_proto(tensor_proto, &shape) != KILN_OK) return NULL;
   const Span content = proto_bytes(tensor_proto, TF_TENSOR_CONTENT);
   return content.size ? tf_constant_from_bytes(graph, dtype, shape, content)
                       : constant_from_list(graph, row, shape, tensor_proto);

@@ -36,7 +36,7 @@ static Node *build_einsum(LayerCall *call) {
   return call_activate(call, call_add_bias(call, op_einsum(call->graph, equation, operands, 2), 1));
 }
 
-static Node *build_embedding(LayerCall *call) {
+Node *build_embedding(LayerCall *call) {
   Graph *g = call->graph;
   Node *indices = op_as_indices(g, call->inputs[0].node), *table = call_weight(call, 0);
   if (!table || !call_check_size(call, "output_dim", shape_last(&table->shape))) return NULL;

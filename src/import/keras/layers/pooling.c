@@ -1,5 +1,6 @@
 // Pooling over windows, and over whole axes.
 #include "import/keras/layer.h"
+#include "ops/axes.h"
 
 static Node *pool(LayerCall *call, Reduction reduction) {
   const KerasLayer *layer = call->layer;
@@ -40,11 +41,27 @@ static Node *build_global_average(LayerCall *call) {
                    reduce_space(call, REDUCE_SUM, weights));
 }
 
+static Node *pool_adaptively(LayerCall *call, Reduction reduction) {
+  int64_t sizes[3];
+  option_sizes(call, "output_size", 0, sizes);
+  Node *x = call_spatial_input(call);
+  for (int axis = 0; axis < call->layer->rank; axis++)
+    x = op_adaptive_pool(call->graph, reduction, x, axis + 1, sizes[axis]);
+  return call_restore_layout(call, x);
+}
+
+static Node *build_adaptive_max(LayerCall *call) { return pool_adaptively(call, REDUCE_MAX); }
+static Node *build_adaptive_average(LayerCall *call) { return pool_adaptively(call, REDUCE_MEAN); }
+
 const LayerKind keras_pooling_layers[] = {
     {"MaxPooling1D MaxPooling2D MaxPooling3D", build_max_pool, "pool_size strides padding data_format"},
     {"AveragePooling1D AveragePooling2D AveragePooling3D", build_average_pool, "pool_size strides padding data_format"},
     {"GlobalMaxPooling1D GlobalMaxPooling2D GlobalMaxPooling3D", build_global_max, "data_format keepdims"},
     {"GlobalAveragePooling1D GlobalAveragePooling2D GlobalAveragePooling3D", build_global_average,
      "data_format keepdims", .parameters = "mask"},
+    {"AdaptiveMaxPooling1D AdaptiveMaxPooling2D AdaptiveMaxPooling3D", build_adaptive_max, "output_size data_format",
+     .hallmark = "data_format"},
+    {"AdaptiveAveragePooling1D AdaptiveAveragePooling2D AdaptiveAveragePooling3D", build_adaptive_average,
+     "output_size data_format", .hallmark = "data_format"},
     {0},
 };

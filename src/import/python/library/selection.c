@@ -1,5 +1,6 @@
 // Functions whose results have sizes that depend on the data: masks, distinct values, suppression and CTC decoding.
 #include "import/python/library/library.h"
+#include "ops/categories.h"
 #include "ops/checked.h"
 #include "ops/counts.h"
 #include "ops/crops.h"
@@ -14,6 +15,7 @@ static PyValue *tuple_of_tensors(Python *python, Node *const *nodes, size_t coun
 #define TENSORS(python, ...) tuple_of_tensors(python, (Node *[]){__VA_ARGS__}, COUNT_OF(((Node *[]){__VA_ARGS__})))
 
 LIBRARY_OP(nonzero, in[0]->tensor)
+LIBRARY_OP(unravel_index, in[0]->tensor, in[1]->tensor, NULL)
 LIBRARY_OP(boolean_mask, in[0]->tensor, in[1]->tensor, in[2]->integer)
 
 static PyValue *unique(Python *python, PyValue **in) {
@@ -72,6 +74,7 @@ static PyValue *ctc_greedy(Python *python, PyValue **in) {
 const LibraryRow library_selection[] = {
     {"_nonzero", "x: tensor", .native = nonzero},
     {"{ops,np}.nonzero", "x|a: tensor", "found = _nonzero(x); tuple(found[:, axis] for axis in range(x.ndim))"},
+    {"tf.unravel_index", "indices: tensor, dims: tensor", .native = unravel_index},
     {"_mask", "x: tensor, mask: tensor, axis: int", .native = boolean_mask},
     {"tf.boolean_mask", "tensor, mask, axis=None", "_mask(tensor, mask, _or(axis, 0))"},
     {"_unique", "x: tensor", .native = unique},
