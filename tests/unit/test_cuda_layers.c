@@ -265,7 +265,7 @@ TEST(the_turns_of_a_loop_share_their_packed_weights) {
 
 TEST(narrow_heads_share_a_kernel) {
   for (int seed = 1; seed <= 4; seed++) {
-    char shuffle[16];
+    char shuffle[32];
     snprintf(shuffle, sizeof shuffle, "%d,%s", seed, seed == 1 ? "direct" : "matvec");
     setenv("KILN_CUDA_SHUFFLE", shuffle, true);
     Maker maker = {graph_create(), {5}};

@@ -166,13 +166,14 @@ static kiln_status build_loop(const Repetition *r, OnnxValue *results) {
   LoopVariable *variables = ARENA_NEW(arena, LoopVariable, r->variables), counter;
   Node *body, *goes_on, *next_number;
   if (!varying || !variables) return error_status();
-  for (bool has_changes = true; has_changes;) {
+  bool has_changes;
+  do {
     if (!(body = op_body(graph, r->call->scope->body))) return error_status();
     TRY(op_loop_counter(graph, body, &counter, &next_number));
     TRY(enter_variables(r, body, varying, variables));
     if (!(goes_on = iterate(r, body, counter.value))) return error_status();
     TRY(find_changes(r, variables, varying, &has_changes));
-  }
+  } while (has_changes);
   Node *loop = op_loop(graph, body, r->limit, r->starts, goes_on);
   return op_loop_carry(graph, loop, &counter, next_number) ? leave_loop(r, loop, variables, results) : error_status();
 }
