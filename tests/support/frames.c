@@ -41,14 +41,22 @@ FrameCase frame_case(uint64_t seed) {
   return made;
 }
 
-kiln_context *frame_echo(const char *device, const char *shape) {
-  const kiln_build_options options = {sizeof options,         .shapes = (const char *[]){shape, NULL},
-                                      .device = device,       .batches = (int32_t[]){1, *shape == 'N' ? 4 : 0, 0},
-                                      .tune = KILN_TUNE_NONE, .preprocess = "raw"};
+kiln_context *open_echo(const char *device, const char *shape, kiln_build_options options) {
+  static const int32_t four[] = {4, 0};
+  options.struct_size = sizeof options;
+  options.shapes = (const char *[]){shape, NULL};
+  if (!options.batches) options.batches = four;
+  options.tune = KILN_TUNE_NONE;
+  options.device = device;
   kiln_engine *engine;
   kiln_context *context;
   assert_ok(kiln_build(SOURCE_FOLDER "/tests/cli/fixtures/identity.h5", &options, &engine));
   assert_ok(kiln_context_create(engine, &context));
   kiln_engine_close(engine);
   return context;
+}
+
+kiln_context *frame_echo(const char *device, const char *shape) {
+  const int32_t batches[] = {1, *shape == 'N' ? 4 : 0, 0};
+  return open_echo(device, shape, (kiln_build_options){.batches = batches, .preprocess = "raw"});
 }

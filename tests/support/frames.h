@@ -2,6 +2,8 @@
 #ifndef KILN_TESTS_SUPPORT_FRAMES_H
 #define KILN_TESTS_SUPPORT_FRAMES_H
 
+#include <kiln/build.h>
+
 #include "preprocess/preprocess.h"
 
 enum { FRAME_CASE_BOXES = 5 };
@@ -16,6 +18,9 @@ typedef struct FrameCase {
 
 // Thirty seeds in a row pair every resize mode with every pixel format. Release the frame's data with free().
 FrameCase frame_case(uint64_t seed);
+
+// A context whose output is what the options' preprocessing made. Its batch is 4 unless they say otherwise.
+kiln_context *open_echo(const char *device, const char *shape, kiln_build_options options);
 
 // A context whose output is what the default preprocessing made, unscaled. A free batch is tuned for 1 and 4.
 kiln_context *frame_echo(const char *device, const char *shape);

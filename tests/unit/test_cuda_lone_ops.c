@@ -10,36 +10,24 @@
 #include "support/gpu.h"
 #include "support/lone_op_graphs.h"
 #include "support/op_graph.h"
+#include "support/tactic_sweep.h"
 #include "support/testing.h"
 
-#define NANO "tier=simt,shared=49152,registers=32768,architecture=75"
-#define TURING "tier=mma,shared=65536,architecture=75"
 // With few multiprocessors, persistent blocks take several tiles each.
 #define SMALL_HOPPER "tier=wgmma,multiprocessors=3"
 
-// Some kernel's name must hold `tactic`.
+typedef struct Recipe {
+  LoneOp op;
+  int64_t longest;
+} Recipe;
+
+static Graph *make_graph(const void *recipe, uint64_t seed, kiln_type type) {
+  const Recipe *own = recipe;
+  return lone_op_graph(own->op, seed, type, own->longest, false);
+}
+
 static void sweep(LoneOp op, const char *tactic, kiln_type type, const char *limits, int64_t longest) {
-  const Seeds seeds = sweep_seeds(3);
-  int failures = 0, used = 0;
-  setenv("KILN_CUDA_LIMITS", limits, true);
-  for (uint64_t seed = seeds.first; seed < seeds.end + (used ? 0 : 30); seed++) {
-    const uint64_t own_seed = seed * 1000 + (uint64_t)type * 100 + strlen(limits);
-    char shuffle[64];
-    snprintf(shuffle, sizeof shuffle, "%llu,%s", (unsigned long long)own_seed + 1, tactic);
-    setenv("KILN_CUDA_SHUFFLE", shuffle, true);
-    Writer tactics = {0};
-    Graph *graph = lone_op_graph(op, own_seed, type, longest, false);
-    if (!graph || op_graph_check(&cuda_backend, graph, seed, &tactics) != KILN_OK) {
-      print_error("%s, seed %llu: %s\n%s", limits, (unsigned long long)seed, kiln_error_message(),
-                  writer_text(&tactics));
-      failures++;
-    }
-    used += strstr(writer_text(&tactics), tactic) != NULL;
-    writer_free(&tactics);
-    graph_free(graph);
-  }
-  assert_int_equal(failures, 0);
-  assert_true(used > 0);
+  sweep_tactic(tactic, type, limits, make_graph, &(Recipe){op, longest});
 }
 
 static int64_t longest(int64_t on_the_stand_in, int64_t on_a_gpu) {

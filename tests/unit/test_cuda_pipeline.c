@@ -214,20 +214,6 @@ TEST(pinned_memory_is_not_staged) {
 
 // ---- Pixels
 
-static kiln_context *open_echo(const char *device, const char *shape, kiln_build_options options) {
-  options.struct_size = sizeof options;
-  options.shapes = (const char *[]){shape, NULL};
-  options.batches = (int32_t[]){4, 0};
-  options.tune = KILN_TUNE_NONE;
-  options.device = device;
-  kiln_engine *engine;
-  kiln_context *context;
-  assert_ok(kiln_build(SOURCE_FOLDER "/tests/cli/fixtures/identity.h5", &options, &engine));
-  assert_ok(kiln_context_create(engine, &context));
-  kiln_engine_close(engine);
-  return context;
-}
-
 TEST(arrays_of_pixels_cross_as_bytes_and_get_the_cpus_values) {
   static const struct {
     const char *shape;

@@ -6,38 +6,18 @@
 #include "backends/cuda/driver/device.h"
 #include "support/gpu.h"
 #include "support/op_graph.h"
+#include "support/tactic_sweep.h"
 #include "support/testing.h"
 
-// Before sm_80 copies go through registers.
-#define NANO "tier=simt,shared=49152,registers=32768,architecture=75"
-#define TURING "tier=mma,shared=65536,architecture=75"
+// On a real GPU, every other layer is large.
+static Graph *make_graph(const void *recipe, uint64_t seed, kiln_type type) {
+  const LayerForm form = *(const LayerForm *)recipe;
+  const bool is_large = test_gpu_is_real() && seed / SWEEP_SEED_STEP % 2;
+  return single_layer_graph(seed, form, type, form == FORM_DENSE ? 6 : is_large ? 5000 : 200);
+}
 
 static void sweep(const char *tactic, kiln_type type, const char *limits, LayerForm form) {
-  const Seeds seeds = sweep_seeds(3);
-  int failures = 0, used = 0;
-  setenv("KILN_CUDA_LIMITS", limits, true);
-  // Not every layer suits the tactic, so a short sweep goes on until one does.
-  for (uint64_t seed = seeds.first; seed < seeds.end + (used ? 0 : 30); seed++) {
-    const uint64_t own_seed = seed * 1000 + (uint64_t)type * 100 + strlen(limits);
-    char shuffle[64];
-    snprintf(shuffle, sizeof shuffle, "%llu,%s", (unsigned long long)own_seed + 1, tactic);
-    setenv("KILN_CUDA_SHUFFLE", shuffle, true);
-    Writer tactics = {0};
-    Graph *graph = single_layer_graph(own_seed, form, type,
-                                      form == FORM_DENSE               ? 6
-                                      : test_gpu_is_real() && seed % 2 ? 5000
-                                                                       : 200);
-    assert_non_null(graph);
-    if (op_graph_check(&cuda_backend, graph, seed, &tactics) != KILN_OK) {
-      print_error("%s, seed %llu: %s\n", limits, (unsigned long long)seed, kiln_error_message());
-      failures++;
-    }
-    used += strstr(writer_text(&tactics), tactic) != NULL;
-    writer_free(&tactics);
-    graph_free(graph);
-  }
-  assert_int_equal(failures, 0);
-  assert_true(used > 0);
+  sweep_tactic(tactic, type, limits, make_graph, &form);
 }
 
 TEST(gemm_in_float32) {
