@@ -26,6 +26,7 @@ struct Hdf5File {
   LIST(Hdf5Object *) objects;
   LIST(Hdf5Attribute) attributes;  // those of one object are together, sorted by name
   Table paths;
+  Hdf5File *next_shard;
   Arena arena;
 };
 
@@ -150,8 +151,24 @@ kiln_status hdf5_open(int descriptor, int64_t archive_bytes, Hdf5File **file) {
   return status;
 }
 
+kiln_status hdf5_join(Hdf5File *file, Hdf5File *shard) {
+  shard->next_shard = file->next_shard;
+  file->next_shard = shard;
+  for (size_t i = 0; i < shard->objects.count; i++) {
+    Hdf5Object *object = shard->objects.items[i];
+    const Hdf5Object *earlier = table_get(&file->paths, object->path);
+    if (earlier && (earlier->is_array || object->is_array))
+      return fail(KILN_ERROR_FORMAT, "%s is in another shard too", object->path);
+    if (earlier) continue;
+    TRY(LIST_PUSH(&file->objects, object));
+    TRY(table_set(&file->paths, object->path, object));
+  }
+  return KILN_OK;
+}
+
 void hdf5_close(Hdf5File *file) {
   if (!file) return;
+  hdf5_close(file->next_shard);
   close(file->input.descriptor);
   if (file->output.descriptor >= 0) close(file->output.descriptor);
   free(file->objects.items);

@@ -30,6 +30,8 @@ typedef struct Hdf5Object {
 // Takes over the descriptor, even when it fails. `archive_bytes` is the size of the archive that it came from, or 0.
 kiln_status hdf5_open(int descriptor, int64_t archive_bytes, Hdf5File **file);
 void hdf5_close(Hdf5File *file);  // accepts NULL
+// Makes the objects of `shard` part of `file`, which takes it over even when it fails. Only groups may be in both.
+kiln_status hdf5_join(Hdf5File *file, Hdf5File *shard);
 
 // These give NULL for what is absent, and accept a NULL object.
 const Hdf5Object *hdf5_find(const Hdf5File *file, const char *format, ...) PRINTF_LIKE(2);

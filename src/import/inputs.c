@@ -69,7 +69,9 @@ static kiln_status read_sample(const DeclaredShape *declared, const char *value,
 static kiln_status shape_from_file(const DeclaredShape *declared, const char *value, const Shape *sample,
                                    Shape *shape) {
   const int rank = declared->rank < 0 ? sample->rank : declared->rank;
-  if (rank < 0) return fail_declared(declared, "so give its shape, as in --shape ", "NAME=Nx224x224x3", "");
+  if (rank < 0)
+    return fail_declared(declared, "so give its shape, as in --shape ", "NAME=Nx224x224x3",
+                         " for images, or NxL for token ids");
   *shape = SCALAR_SHAPE;
   for (int axis = 0; axis < rank; axis++) {
     Dim dim = {SIZE_UNKNOWN, false};

@@ -104,3 +104,25 @@ def test_a_formula_gets_the_weights_of_inner_layers(keras, kiln):
 
     formula = "Chain=(x" + "".join(f" @ w[{index}]" for index in range(1, 12)) + ") * w[0]"
     check(keras, kiln, Chain(), RANDOM.normal(size=(2, 4)).astype("f4"), "--layer", formula)
+
+
+def test_sharded_weights(keras, kiln):
+    layers = [keras.layers.Dense(16, bias_initializer="normal") for _ in range(4)]
+    model, x = keras.Sequential([keras.Input((16,)), *layers]), RANDOM.normal(size=(2, 16)).astype("f4")
+    (kiln.folder / "model.json").write_text(model.to_json())
+    model.save_weights(kiln.folder / "m.weights.json", max_shard_size=1050 / 2**30)  # a kernel, without its bias
+    shards = sorted(kiln.folder.glob("m_*.weights.h5"))
+    assert len(shards) > len(layers)
+    kiln.assert_close(*kiln.predict("model.json", x, "--weights=m.weights.json", "--device=cpu").values(), model(x))
+    shards[-1].unlink()
+    assert f"{shards[-1].name}: it is not there" in kiln.fails("inspect", "model.json", "--weights=m.weights.json")
+
+
+def test_weights_in_a_checkpoint_are_named_as_such(kiln):
+    keras = pytest.importorskip("tf_keras")
+    model, x = keras.Sequential([keras.layers.Dense(2, input_shape=(3,))]), np.float32([[1, 2, 3]])
+    (kiln.folder / "model.json").write_text(model.to_json())
+    model.save_weights(str(kiln.folder / "weights"))
+    assert "save the model with model.save()" in kiln.fails("build", "model.json", "--weights=weights", "-o", "p")
+    model.save(kiln.folder / "model.h5")
+    kiln.assert_close(*kiln.predict("model.h5", x, "--device=cpu").values(), model(x))

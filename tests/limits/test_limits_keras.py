@@ -248,12 +248,13 @@ def test_an_entry_that_is_a_symbolic_link_is_not_followed(kiln):
     assert "model.weights.h5: the HDF5 file is damaged" in refusal(kiln, "model.keras")
 
 
-def test_the_names_of_shards_are_not_followed(kiln):
+def test_shards_outside_the_folder_are_not_read(kiln):
     shards = json.dumps({"weight_map": {"/layers": str(SPARE_WEIGHTS)}}).encode()
     archive = save_archive(kiln, {"config.json": PLAIN, "model.weights.json": shards})
     zipfile.ZipFile(kiln.folder / archive).extractall(kiln.folder / "folder")
-    for words in ([archive], ["folder"], ["folder/config.json", "--weights=folder/model.weights.json"]):
-        assert "sharded" in refusal(kiln, *words)
+    assert "sharded" in refusal(kiln, archive)
+    for words in (["folder"], ["folder/config.json", "--weights=folder/model.weights.json"]):
+        assert "outside the model's folder" in refusal(kiln, *words)
 
 
 # ---- HDF5

@@ -11,6 +11,7 @@
 #include "base/limits.h"
 #include "formats/yaml_document.h"
 #include "formats/zip_archive.h"
+#include "import/keras/shards.h"
 
 #define ARCHITECTURE_ENTRY "config.json"
 #define METADATA_ENTRY "metadata.json"
@@ -75,11 +76,6 @@ static kiln_status parse_architecture(Span text, Json **architecture) {
   return status;
 }
 
-static kiln_status refuse_shards(void) {
-  return fail(KILN_ERROR_UNSUPPORTED,
-              "the weights are sharded, and Kiln reads no file that a model names; save them without max_shard_size");
-}
-
 static kiln_status open_weights(const char *path, Container *container) {
   int descriptor;
   size_t size;
@@ -112,7 +108,8 @@ static kiln_status read_archive(Archive *archive, int64_t bytes, Container *cont
   TRY(parse_entry(archive, ARCHITECTURE_ENTRY, &container->architecture));
   if (archive_has(archive, METADATA_ENTRY)) TRY(parse_entry(archive, METADATA_ENTRY, &container->metadata));
   if (archive_has(archive, SETTINGS_ENTRY)) TRY(parse_entry(archive, SETTINGS_ENTRY, &container->settings));
-  if (!archive_has(archive, WEIGHTS_ENTRY) && archive_has(archive, SHARD_LIST_ENTRY)) return refuse_shards();
+  if (!archive_has(archive, WEIGHTS_ENTRY) && archive_has(archive, SHARD_LIST_ENTRY))
+    return fail(KILN_ERROR_UNSUPPORTED, "its weights are sharded; unzip it, and give Kiln the folder");
   int descriptor;
   TRY(archive_unpack(archive, WEIGHTS_ENTRY, bytes, &descriptor));
   return hdf5_open(descriptor, bytes, &container->weights) == KILN_OK ? KILN_OK : error_context(WEIGHTS_ENTRY);
@@ -142,8 +139,13 @@ static kiln_status open_folder(const char *folder, Container *container) {
   container->kind = "folder";
   TRY(parse_file(folder, ARCHITECTURE_ENTRY, &container->architecture));
   if (file_exists(join(path, folder, METADATA_ENTRY))) TRY(parse_file(folder, METADATA_ENTRY, &container->metadata));
-  if (!file_exists(join(path, folder, WEIGHTS_ENTRY)) && file_exists(join(path, folder, SHARD_LIST_ENTRY)))
-    return refuse_shards();
+  if (!file_exists(join(path, folder, WEIGHTS_ENTRY)) && file_exists(join(path, folder, SHARD_LIST_ENTRY))) {
+    Json *list = NULL;
+    kiln_status status = parse_file(folder, SHARD_LIST_ENTRY, &list);
+    if (status == KILN_OK) status = keras_open_shards(join(path, folder, SHARD_LIST_ENTRY), list, &container->weights);
+    json_free(list);
+    return status;
+  }
   return open_weights(join(path, folder, WEIGHTS_ENTRY), container) == KILN_OK ? KILN_OK : error_context(WEIGHTS_ENTRY);
 }
 
@@ -169,7 +171,11 @@ static kiln_status open_file(const char *path, Container *container) {
 kiln_status container_open(const char *path, Container *container) {
   *container = (Container){0};
   TRY(file_is_folder(path) ? open_folder(path, container) : open_file(path, container));
-  if (json_has(container->architecture, "weight_map")) return refuse_shards();
+  if (json_has(container->architecture, "weight_map") && !container->weights) {
+    TRY(keras_open_shards(path, container->architecture, &container->weights));
+    json_free(container->architecture);
+    container->architecture = NULL;
+  }
   const Json *about = container->metadata ? container->metadata : container->architecture;
   if (!container->version) container->version = json_text(json_get(about, "keras_version"));
   if (!container->backend) container->backend = json_text(json_get(about, "backend"));

@@ -1,6 +1,7 @@
 // The Keras importer's pipeline: open the files, describe the model, find the weights, build.
 #include "import/keras/keras.h"
 
+#include "base/file.h"
 #include "import/keras/container.h"
 #include "import/keras/formulas.h"
 #include "import/keras/layer.h"
@@ -38,6 +39,14 @@ static kiln_status find_weights(Files *files, const char *path, KerasLayer *mode
   if (!path && !files->model.weights)
     return fail(KILN_ERROR_ARGUMENT, "this file holds an architecture but no weights; give those with --weights FILE");
   if (!path) return assign_weights(files, files->model.weights, model);
+  const char *index = arena_printf(&files->arena, "%s.index", path);
+  if (!index) return error_status();
+  if (!file_exists(path) && file_exists(index))
+    return fail(
+        KILN_ERROR_UNSUPPORTED,
+        "the weights %s are a TensorFlow checkpoint, which Kiln does not read for a Keras model; load them with "
+        "model.load_weights(), and save the model with model.save()",
+        path);
   if (container_open(path, &files->weights) != KILN_OK ||
       assign_weights(files, files->weights.weights, model) != KILN_OK)
     return error_context("weights %s", path);

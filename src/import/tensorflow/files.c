@@ -187,10 +187,13 @@ kiln_status tf_model_open(Importer *importer, TfModel *model) {
   TRY(import_check_options(importer, (model->meta_graph.size ? IMPORT_TAKES_SIGNATURE : 0) |
                                          (model->is_saved_model ? IMPORT_TAKES_TAGS : 0)));
   if (model->is_saved_model) TRY(tf_read_keras_outputs(importer, path, model));
+  if (model->is_saved_model) TRY(tf_add_call_signature(importer, model));
   return find_weights(importer, path, kind, model);
 }
 
 void tf_model_close(TfModel *model) {
   file_release(&model->content);
   writer_free(&model->converted);
+  writer_free(&model->extended_graph);
+  writer_free(&model->extended_meta_graph);
 }

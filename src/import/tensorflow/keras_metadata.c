@@ -6,11 +6,11 @@
 #include "base/file.h"
 #include "formats/json.h"
 #include "formats/protobuf.h"
+#include "formats/tensorflow_schema.h"
 #include "import/tensorflow/model.h"
 
 enum { METADATA_NODE = 1, METADATA_NODE_PATH = 3, METADATA_NODE_JSON = 5 };
-enum { META_OBJECT_GRAPH = 7, OBJECT_GRAPH_NODE = 1, NODE_USER_OBJECT = 4, USER_OBJECT_JSON = 3 };
-enum { NODE_CHILD = 1, CHILD_NODE_ID = 1, CHILD_NAME = 2, NODE_FUNCTION = 6, FUNCTION_TRACE = 1 };
+enum { USER_OBJECT_JSON = 3 };
 
 static Span root_of_metadata(Span metadata) {
   Reader reader = {metadata};
@@ -20,14 +20,14 @@ static Span root_of_metadata(Span metadata) {
 }
 
 static Span object_at(Span meta_graph, int64_t id) {
-  Reader reader = {proto_bytes(meta_graph, META_OBJECT_GRAPH)};
-  for (Span object; proto_next_bytes(&reader, OBJECT_GRAPH_NODE, &object);)
+  Reader reader = {proto_bytes(meta_graph, TF_META_OBJECT_GRAPH)};
+  for (Span object; proto_next_bytes(&reader, TF_OBJECT_GRAPH_NODE, &object);)
     if (id-- == 0) return object;
   return (Span){0};
 }
 
 static Span root_of_objects(Span meta_graph) {
-  return proto_bytes(proto_bytes(object_at(meta_graph, 0), NODE_USER_OBJECT), USER_OBJECT_JSON);
+  return proto_bytes(proto_bytes(object_at(meta_graph, 0), TF_OBJECT_USER), USER_OBJECT_JSON);
 }
 
 // Turns the names of the outputs' layers into their keys. Keras names the later outputs of one layer NAME_1, NAME_2
@@ -84,13 +84,16 @@ kiln_status tf_read_keras_outputs(Importer *importer, const char *graph_path, Tf
 
 Reader tf_keras_traces(Span meta_graph) {
   Reader children = {object_at(meta_graph, 0)};
-  for (Span child; proto_next_bytes(&children, NODE_CHILD, &child);)
-    if (span_equals(proto_bytes(child, CHILD_NAME), "call_and_return_all_conditional_losses"))
-      return (Reader){proto_bytes(object_at(meta_graph, (int64_t)proto_integer(child, CHILD_NODE_ID)), NODE_FUNCTION)};
+  for (Span child; proto_next_bytes(&children, TF_OBJECT_CHILD, &child);)
+    if (span_equals(proto_bytes(child, TF_CHILD_NAME), "call_and_return_all_conditional_losses"))
+      return (Reader){
+          proto_bytes(object_at(meta_graph, (int64_t)proto_integer(child, TF_CHILD_ID)), TF_OBJECT_FUNCTION)};
   return (Reader){0};
 }
 
-bool tf_next_keras_trace(Reader *traces, Span *function) { return proto_next_bytes(traces, FUNCTION_TRACE, function); }
+bool tf_next_keras_trace(Reader *traces, Span *function) {
+  return proto_next_bytes(traces, TF_SAVED_FUNCTION_TRACE, function);
+}
 
 // A layer's nodes are named "LAYER/...", and each result is an Identity of one. The model's losses follow its outputs.
 const char **tf_keras_outputs_of_trace(Arena *arena, const TfBody *trace, size_t count) {

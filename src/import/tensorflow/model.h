@@ -16,7 +16,7 @@ typedef struct TfModel {
       *keras_outputs;  // the keys of a Keras 2 model's outputs in its own order, ending with NULL; or NULL
 
   Span content;  // the memory behind the messages
-  Writer converted;
+  Writer converted, extended_graph, extended_meta_graph;
 } TfModel;
 
 // ---- files.c
@@ -35,6 +35,17 @@ Reader tf_keras_traces(Span meta_graph);
 bool tf_next_keras_trace(Reader *traces, Span *function);
 // The keys that the first `count` results of one of those would have, ending with NULL; or NULL on failure.
 const char **tf_keras_outputs_of_trace(Arena *arena, const TfBody *trace, size_t count);
+
+// ---- callable.c
+
+#define TF_ADDED_CALL "__call__/StatefulPartitionedCall"  // the node that stands for it, with no wrapper round it
+
+// Gives a SavedModel that has no signature one for its `__call__`, if it has that.
+kiln_status tf_add_call_signature(Importer *importer, TfModel *model);
+// TensorFlow lists a SavedModel's initialiser among its signatures.
+static inline bool tf_is_internal_signature(Span key) {
+  return span_starts_with(key, "__saved_model_", sizeof "__saved_model_" - 1);
+}
 
 // ---- checkpoints.c
 

@@ -16,7 +16,10 @@ static kiln_status step_uniform(TfCall *call) {
 }
 
 static kiln_status refuse_live_dropout(const TfCall *call, int other) {
-  const char *setting = other < call->count ? tf_placeholder_behind(call->scope, call->node->inputs[other]) : NULL;
+  const TfValue *operand = other < call->count ? call->operands[other] : NULL;
+  const bool may_be_rate =
+      operand && operand->kind == TF_TENSOR && node_elements(operand->tensor) == 1 && !operand->tensor->shape.batched;
+  const char *setting = may_be_rate ? tf_placeholder_behind(call->scope, call->node->inputs[other]) : NULL;
   if (setting)
     return fail(KILN_ERROR_UNSUPPORTED,
                 "dropout is live, so results would be random; turn it off with --set %s=1 if that is the share to "
@@ -26,7 +29,8 @@ static kiln_status refuse_live_dropout(const TfCall *call, int other) {
     return fail(KILN_ERROR_UNSUPPORTED, "dropout is live, so results would be random; turn it off with --set %s=false",
                 call->evaluator->last_condition);
   return fail(KILN_ERROR_UNSUPPORTED,
-              "its result is random, as with dropout left on; export the model for inference, or pin the rate's node "
+              "its result is random, as with dropout or augmentation left on; export the model for inference, or pin "
+              "the rate's node "
               "with --set");
 }
 

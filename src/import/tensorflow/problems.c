@@ -60,9 +60,14 @@ static bool has_live_dropout(const TfSlots *failed) {
   return false;
 }
 
+// The user has nothing to feed in place of a constant or a variable.
+static bool is_stored(const TfSlot *slot) {
+  return tf_is_one_of(slot->node->op, "Const HostConst Variable VariableV2 VarHandleOp");
+}
+
 static bool can_cut_at(const TfSlots *slots) {
   for (size_t i = 0; i < slots->count; i++)
-    if (slots->items[i]->scope->is_conditional || slots->items[i]->feed) return false;
+    if (slots->items[i]->scope->is_conditional || slots->items[i]->feed || is_stored(slots->items[i])) return false;
   return slots->count > 0 && slots->count <= LONGEST_CUT;
 }
 
@@ -114,7 +119,9 @@ static kiln_status report_failures(TfEvaluator *evaluator, const Findings *findi
   }
   if (!first) return fail(KILN_ERROR_INTERNAL, "a failure has no cause");
   if (evaluator->guessed_scalar && !unsupported && first->problem->status == KILN_ERROR_SHAPE)
-    return fail(KILN_ERROR_SHAPE, "input %s: the model does not give its shape; say it, as in --shape %s=Nx224x224x3",
+    return fail(KILN_ERROR_SHAPE,
+                "input %s: the model does not give its shape; say it, as in --shape %s=Nx224x224x3 for images, or NxL "
+                "for token ids",
                 evaluator->guessed_scalar, evaluator->guessed_scalar);
   if (!unsupported) return raise_problem(first);
   TRY(advise(evaluator, findings));

@@ -11,7 +11,7 @@ static kiln_status list_signatures(TfEvaluator *evaluator, Span meta_graph, Name
   Reader reader = {meta_graph};
   for (Span entry; proto_next_bytes(&reader, TF_META_SIGNATURE, &entry);) {
     const Span key = proto_bytes(entry, PROTO_KEY);
-    if (span_starts_with(key, "__saved_model_", strlen("__saved_model_"))) continue;
+    if (tf_is_internal_signature(key)) continue;
     const char *name = arena_copy(&evaluator->arena, key.data, key.size);
     TRY(name ? LIST_PUSH(names, name) : error_status());
   }
@@ -89,7 +89,9 @@ static kiln_status find_wrapped_result(TfEvaluator *evaluator, TfEdge output, Tf
       return fail(KILN_ERROR_FORMAT, "the function of %s has no result number %d", call->name, place->edge.result);
     *place = tf_trace(scope, scope->body->results[place->edge.result]);
   }
-  if (place->edge.node && (place->scope == &evaluator->root || !tf_is_call(place->edge.node))) place->edge.node = NULL;
+  const TfNode *call = place->edge.node;
+  if (call && (!tf_is_call(call) || (place->scope == &evaluator->root && strcmp(call->name, TF_ADDED_CALL) != 0)))
+    place->edge.node = NULL;
   return KILN_OK;
 }
 
