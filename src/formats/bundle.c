@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "formats/bundle_table.h"
 #include "formats/protobuf.h"
+#include "formats/tensorflow_schema.h"
 
 enum { HEADER_SHARDS = 1, HEADER_BIG_ENDIAN = 2, MOST_SHARDS = 99999 };
 enum { ENTRY_DTYPE = 1, ENTRY_SHAPE, ENTRY_SHARD, ENTRY_OFFSET, ENTRY_SIZE, ENTRY_CHECKSUM, ENTRY_SLICES };
@@ -96,6 +97,22 @@ static kiln_status read_shape(Span entry, Shape *shape) {
   return shape_check(shape);
 }
 
+// A string is stored as its length, a checksum of that, and its bytes. The entry's checksum takes the length as four
+// bytes rather than as a varint. This gives what that checksum covers, and leaves the string itself in `*data`.
+static kiln_status unwrap_string(Arena *arena, Span *data, Span *summed) {
+  Reader reader = {*data};
+  const uint64_t length = read_varint(&reader);
+  if (reader.failed || length > UINT32_MAX || reader.rest.size != length + sizeof(uint32_t))
+    return fail(KILN_ERROR_FORMAT, "it is damaged, or holds strings where Kiln reads at most one");
+  uint8_t *bytes = arena_array(arena, reader.rest.size + sizeof(uint32_t), 1);
+  if (!bytes) return error_status();
+  for (size_t i = 0; i < sizeof(uint32_t); i++) bytes[i] = (uint8_t)(length >> 8 * i);
+  memcpy(bytes + sizeof(uint32_t), reader.rest.data, reader.rest.size);
+  *summed = (Span){bytes, reader.rest.size + sizeof(uint32_t)};
+  *data = (Span){reader.rest.data + sizeof(uint32_t), length};
+  return KILN_OK;
+}
+
 static kiln_status read_shard(int descriptor, const struct stat *opened, Shard *shard, BundleEntry *stored,
                               Arena *arena, Span *data) {
   const Span entry = stored->value;
@@ -109,8 +126,9 @@ static kiln_status read_shard(int descriptor, const struct stat *opened, Shard *
   uint8_t *bytes = arena_array(arena, size, 1);
   if (!bytes) return error_status();
   TRY(file_read_unchanged(descriptor, opened, offset, bytes, size));
-  *data = (Span){bytes, size};
-  if (bundle_checksum(*data) != (uint32_t)proto_integer(entry, ENTRY_CHECKSUM))
+  Span summed = *data = (Span){bytes, size};
+  if (proto_integer(entry, ENTRY_DTYPE) == TF_STRING) TRY(unwrap_string(arena, data, &summed));
+  if (bundle_checksum(summed) != (uint32_t)proto_integer(entry, ENTRY_CHECKSUM))
     return fail(KILN_ERROR_FORMAT, "it is damaged, or belongs to another checkpoint: the checksum is wrong");
   return KILN_OK;
 }

@@ -21,7 +21,7 @@ bool bundle_is_version_1(Span content);
 kiln_status bundle_open(const char *prefix, Bundle **bundle);
 void bundle_close(Bundle *bundle);  // accepts NULL
 bool bundle_has(const Bundle *bundle, const char *key);
-// Verifies the tensor's checksum, and joins its parts if it was partitioned.
+// Verifies the tensor's checksum, and joins its parts if it was partitioned. Of strings it reads only a scalar.
 kiln_status bundle_read(Bundle *bundle, const char *key, BundleTensor *tensor);
 
 #endif

@@ -118,11 +118,23 @@ def test_sharded_weights(keras, kiln):
     assert f"{shards[-1].name}: it is not there" in kiln.fails("inspect", "model.json", "--weights=m.weights.json")
 
 
-def test_weights_in_a_checkpoint_are_named_as_such(kiln):
-    keras = pytest.importorskip("tf_keras")
-    model, x = keras.Sequential([keras.layers.Dense(2, input_shape=(3,))]), np.float32([[1, 2, 3]])
+def test_weights_in_a_tensorflow_checkpoint(kiln):
+    keras, tf = pytest.importorskip("tf_keras"), pytest.importorskip("tensorflow")
+    layers, x = keras.layers, RANDOM.normal(size=(2, 5, 4)).astype("f4")
+    shared, model_input = layers.Dense(4), keras.Input(x.shape[1:])
+    inner = keras.Sequential([layers.SeparableConv1D(4, 1), layers.Dropout(0.5), layers.BatchNormalization(), shared])
+    y = layers.PReLU()(shared(inner(layers.Normalization()(model_input))))
+    y = layers.Bidirectional(layers.LSTM(2, return_sequences=True))(layers.MultiHeadAttention(2, 3)(y, y))
+    y = layers.RNN([layers.GRUCell(3), layers.GRUCell(3)])(layers.TimeDistributed(layers.Dense(3))(y))
+    model = keras.Model(model_input, layers.LayerNormalization()(y))
+    weights = [RANDOM.uniform(-1, 1, weight.shape) for weight in model.weights]
+    model.set_weights([abs(value) if "variance" in w.name else value for w, value in zip(model.weights, weights)])
     (kiln.folder / "model.json").write_text(model.to_json())
     model.save_weights(str(kiln.folder / "weights"))
-    assert "save the model with model.save()" in kiln.fails("build", "model.json", "--weights=weights", "-o", "p")
-    model.save(kiln.folder / "model.h5")
-    kiln.assert_close(*kiln.predict("model.h5", x, "--device=cpu").values(), model(x))
+    tf.train.Checkpoint(step=tf.Variable(1), net=model).save(str(kiln.folder / "training" / "ckpt"))
+    for path in ("weights", "weights.index", "training"):
+        got = kiln.predict("model.json", x, f"--weights={path}", "--device=cpu")
+        kiln.assert_close(*got.values(), model(x))
+
+    (kiln.folder / "other.json").write_text(keras.Model(model_input, layers.Dense(4)(model_input)).to_json())
+    assert "more layers" in kiln.fails("build", "other.json", "--weights=weights", "-o", "plan")

@@ -1,12 +1,15 @@
 // The Keras importer's pipeline: open the files, describe the model, find the weights, build.
 #include "import/keras/keras.h"
 
+#include <string.h>
+
 #include "base/file.h"
 #include "import/keras/container.h"
 #include "import/keras/formulas.h"
 #include "import/keras/layer.h"
 #include "import/keras/ports.h"
 #include "import/keras/weights.h"
+#include "import/tensorflow/model.h"
 
 typedef struct Files {
   Container model, weights;  // the second is empty without --weights
@@ -35,18 +38,24 @@ static kiln_status assign_weights(Files *files, const Hdf5File *file, KerasLayer
                                     : keras_assign_tree(&files->arena, file, model);
 }
 
-static kiln_status find_weights(Files *files, const char *path, KerasLayer *model) {
+// A checkpoint goes by its prefix, its folder or any of its files.
+static bool is_checkpoint(const char *path) {
+  const char *suffix = strrchr(path, '.');
+  if (file_exists(path) && !file_is_folder(path) && suffix && strcmp(suffix, ".index") == 0) return true;
+  return tf_is_checkpoint_path(path);
+}
+
+static kiln_status find_weights(Importer *importer, Files *files, KerasLayer *model) {
+  const char *path = importer->options->weights;
   if (!path && !files->model.weights)
     return fail(KILN_ERROR_ARGUMENT, "this file holds an architecture but no weights; give those with --weights FILE");
   if (!path) return assign_weights(files, files->model.weights, model);
-  const char *index = arena_printf(&files->arena, "%s.index", path);
-  if (!index) return error_status();
-  if (!file_exists(path) && file_exists(index))
-    return fail(
-        KILN_ERROR_UNSUPPORTED,
-        "the weights %s are a TensorFlow checkpoint, which Kiln does not read for a Keras model; load them with "
-        "model.load_weights(), and save the model with model.save()",
-        path);
+  if (is_checkpoint(path)) {
+    const char *prefix = tf_checkpoint_prefix(importer, path);
+    return prefix && keras_assign_checkpoint(&files->arena, prefix, model) == KILN_OK
+               ? KILN_OK
+               : error_context("weights %s", path);
+  }
   if (container_open(path, &files->weights) != KILN_OK ||
       assign_weights(files, files->weights.weights, model) != KILN_OK)
     return error_context("weights %s", path);
@@ -80,7 +89,7 @@ static kiln_status import_files(Importer *importer, Files *files) {
                          : arena_printf(&importer->arena, "Keras %d %s", files->dialect.major, container->kind);
   if (!importer->format) return error_status();
   TRY(import_check_options(importer, IMPORT_TAKES_LAYERS));
-  TRY(find_weights(files, importer->options->weights, model));
+  TRY(find_weights(importer, files, model));
   return build(importer, model);
 }
 

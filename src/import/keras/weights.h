@@ -1,4 +1,4 @@
-// Gives each layer its arrays. Keras has two schemes, and either may come with any architecture.
+// Gives each layer its arrays. Keras has several schemes, and each may come with any architecture.
 #ifndef KILN_IMPORT_KERAS_WEIGHTS_H
 #define KILN_IMPORT_KERAS_WEIGHTS_H
 
@@ -25,5 +25,8 @@ kiln_status keras_assign_named(Arena *arena, const Hdf5Object *arrays, size_t co
 // In .keras and .weights.h5 files: a tree of groups that follows the layers' classes and attributes.
 bool keras_has_weight_tree(const Hdf5File *file);
 kiln_status keras_assign_tree(Arena *arena, const Hdf5File *file, KerasLayer *model);
+
+// In a TensorFlow checkpoint of Keras 2: a graph of objects that follows the layers' attributes.
+kiln_status keras_assign_checkpoint(Arena *arena, const char *prefix, KerasLayer *model);
 
 #endif
