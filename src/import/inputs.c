@@ -1,6 +1,7 @@
 // Turns a placeholder into a constant or a graph input, settling its shape from the file, the user and the data.
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/types.h"
 #include "import/assignments.h"
@@ -113,9 +114,22 @@ static kiln_status make_batch_a_size(Importer *importer, const DeclaredShape *de
   return KILN_OK;
 }
 
+// Finds an input's --shape, or NULL. One that has just the axes after a free batch, as Keras's input_shape does, is
+// given that batch.
+static kiln_status find_given_shape(Importer *importer, const char *name, const DeclaredShape *declared,
+                                    const char **value) {
+  *value = assignments_find(importer->options->shapes, name, true);
+  if (!*value || declared->rank < 2 || !is_free(declared, 0) || strchr(*value, 'N')) return KILN_OK;
+  WrittenShape written;
+  TRY(assignment_parse_free_shape(*value, &written));
+  if (written.shape.rank == declared->rank - 1) *value = arena_printf(&importer->arena, "Nx%s", *value);
+  return *value ? KILN_OK : error_status();
+}
+
 static kiln_status settle_shape(Importer *importer, const char *name, const DeclaredShape *declared, Shape *shape) {
   const kiln_build_options *options = importer->options;
-  const char *given = assignments_find(options->shapes, name, true);
+  const char *given;
+  TRY(find_given_shape(importer, name, declared, &given));
   const char *data = assignments_find(options->sample_shapes, name, true);
   Shape sample;
   TRY(read_sample(declared, data, &sample));
@@ -133,7 +147,8 @@ static kiln_status settle_shape(Importer *importer, const char *name, const Decl
 
 // The shape that the user gives an input, or that its data gives sizes that the file leaves free. Else its rank is -1.
 static kiln_status read_given_shape(Importer *importer, const char *name, const DeclaredShape *declared, Shape *given) {
-  const char *value = assignments_find(importer->options->shapes, name, true);
+  const char *value;
+  TRY(find_given_shape(importer, name, declared, &value));
   if (value) return import_read_shape(importer, declared, value, given);
   const bool is_open = is_free(declared, 1) || is_free(declared, 2) || is_free(declared, 3);
   return read_sample(declared, is_open ? assignments_find(importer->options->sample_shapes, name, true) : NULL, given);

@@ -78,3 +78,19 @@ def test_a_layout_that_cannot_be_told_or_met_is_refused(kiln, keras):
     ]:
         keras.Sequential([keras.Input(shape), keras.layers.ReLU()]).save(kiln.folder / "m.keras")
         assert words in kiln.fails("build", "m.keras", "--input-layout=nchw", *flags, "-o", "m.plan")
+
+
+def test_a_tensors_name_finds_its_layer(kiln, keras):
+    start, x = keras.Input((3,)), noise(2, 3)
+    hidden = keras.layers.Dense(4, "sigmoid", name="hidden")(start)
+    model = keras.Model(start, keras.layers.Dense(2)(hidden))
+    for name in ("hidden/Sigmoid", "hidden/Sigmoid:0"):
+        kiln.assert_close(only_output(kiln, model, x, "--outputs", name), keras.Model(start, hidden)(x))
+    assert "after any activation, is hidden" in kiln.fails("build", "m.keras", "--outputs=hidden/BiasAdd", "-o", "p")
+
+
+def test_a_shape_may_leave_out_the_batch(kiln, keras):
+    start, x = keras.Input((None, None, 3)), noise(2, 5, 6, 3)
+    model = keras.Model(start, keras.layers.Conv2D(2, 3)(start))
+    kiln.assert_close(only_output(kiln, model, x, "--shape=5x6x3"), model(x))
+    assert "but --shape says Nx5x6x4" in kiln.fails("build", "m.keras", "--shape=5x6x4", "-o", "p")

@@ -1,8 +1,11 @@
 // Lays nested models out flat, and finds steps by name.
 #include "import/keras/steps.h"
 
+#include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "import/keras/arguments.h"
 #include "import/keras/order.h"
@@ -244,13 +247,38 @@ static bool find_port(const KerasPorts *ports, const Source *sources, const char
   return false;
 }
 
+// Whether TensorFlow gives that name to the op that computes the layer's result.
+static bool ends_with_op(const KerasLayer *layer, const char *op) {
+  if (!words_contain("Activation Dense Conv2D", layer->class_name)) return false;
+  const char *activation = json_text(option_value(layer, "activation"));
+  if (!activation) return false;
+  if (strcmp(activation, "linear") == 0) return strcmp(op, "BiasAdd") == 0 && option_flag(layer, "use_bias", false);
+  return words_contain("relu sigmoid softmax tanh", activation) && isupper((unsigned char)*op) &&
+         strcasecmp(op, activation) == 0;
+}
+
+// TensorFlow names a tensor LAYER/OP. Of those, only a layer's last is one that a Keras model has.
+static kiln_status find_tensor(const Steps *steps, const char *name, size_t length, Source *source) {
+  const char *slash = memrchr(name, '/', length);
+  char op[32];
+  if (!slash || match(steps, (Span){(const uint8_t *)name, (size_t)(slash - name)}, 0, &source->step) != 1 ||
+      source->step->layer->form != FORM_LAYER)
+    return fail_unknown(steps, name);
+  snprintf(op, sizeof op, "%.*s", (int)(name + length - slash - 1), slash + 1);
+  if (ends_with_op(source->step->layer, op)) return KILN_OK;
+  return fail(KILN_ERROR_ARGUMENT,
+              "no layer is named %.200s, and a Keras model is cut only between layers; the result of that tensor's "
+              "layer, after any activation, is %s",
+              name, source->step->name);
+}
+
 static kiln_status find_layer(const Steps *steps, const char *name, Source *source) {
   *source = (Source){0};
   size_t length = strlen(name), call = 0;
   take_number(name, &length, ':', &source->result);
   const bool chosen = take_number(name, &length, '@', &call);
   const size_t count = match(steps, (Span){(const uint8_t *)name, length}, call, &source->step);
-  if (!count) return fail_unknown(steps, name);
+  if (!count) return chosen ? fail_unknown(steps, name) : find_tensor(steps, name, length, source);
   if (!source->step || (count > 1 && !chosen))
     return fail(KILN_ERROR_ARGUMENT, "layer %.*s is called %zu time%s; choose a call, from %.*s@0 to @%zu", (int)length,
                 name, count, count == 1 ? "" : "s", (int)length, name, count - 1);
