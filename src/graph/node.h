@@ -125,7 +125,7 @@ static inline const char *checked_fault(Checked checked) {
   switch (checked) {
     case CHECKED_DIVISOR: return "an integer division by zero";
     case CHECKED_ASSERTION: return "an input that fails the model's assertion";
-    case CHECKED_FINITE: return "a NaN or an infinity, which the model forbids there";
+    case CHECKED_FINITE: return "a NaN or an infinity, which is not allowed there";
     case CHECKED_EXPONENT: return "an integer to a negative power";
     case CHECKED_RANGE: return "a range whose limit lies behind its start";
     case CHECKED_PADDING: return "a negative amount to pad or crop";
