@@ -49,12 +49,11 @@ def onnxruntime(model: Path, sample: np.ndarray, threads: int) -> Call:
     return onnxruntime_session(*onnx_file(model, sample), threads)
 
 
-def openvino(model: Path, sample: np.ndarray, threads: int) -> Call:
+def openvino_request(path: Path, sample: np.ndarray, threads: int) -> Call:
     # Without its telemetry package, importing OpenVINO sends no usage report.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino as ov
 
-    path, sample = onnx_file(model, sample)
     config = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
     request = ov.Core().compile_model(path, "CPU", config).create_infer_request()
     request.set_input_tensor(ov.Tensor(sample, shared_memory=True))
@@ -64,6 +63,10 @@ def openvino(model: Path, sample: np.ndarray, threads: int) -> Call:
         return [tensor.data for tensor in request.output_tensors]
 
     return call
+
+
+def openvino(model: Path, sample: np.ndarray, threads: int) -> Call:
+    return openvino_request(*onnx_file(model, sample), threads)
 
 
 def frozen_function(model: Path, sample: np.ndarray) -> Any:
