@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backends/cpu/runtime/host.h"
+#include "support/cpu_op_sweep.h"
 #include "support/cpu_sweep.h"
 
 int main(int argc, char **argv) {
@@ -26,6 +27,11 @@ int main(int argc, char **argv) {
     }
     writer_free(&seen);
     fflush(stdout);
+  }
+  for (CpuOp op = 0; op < CPU_OP_COUNT; op++) {
+    if (cpu_op_sweep(op, first_seed, count) == KILN_OK) continue;
+    printf("FAILED %s\n", kiln_error_message());
+    failures++;
   }
   return failures > 0;
 }

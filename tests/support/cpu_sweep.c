@@ -25,6 +25,7 @@ typedef struct Case {
   uint8_t *variants;
   WeightOwner weight_owner;
   Writer *steps_seen;
+  InputMaker *make_input;
 } Case;
 
 static const Node *output_of(const Case *c) { return c->batched->outputs.items[0].node; }
@@ -36,12 +37,15 @@ static kiln_status compare(const Case *c) {
   double scale = 1, expected, result;
   for (size_t i = 0; i < (size_t)node_elements(node); i++) {
     node_load(node, c->expected, i, 1, &expected);
-    scale = fmax(scale, fabs(expected));
+    if (isfinite(expected)) scale = fmax(scale, fabs(expected));
   }
   for (size_t i = 0; i < (size_t)node_elements(node); i++) {
     node_load(node, c->expected, i, 1, &expected);
     node_load(node, c->result, i, 1, &result);
-    const double error = fabs(result - expected);
+    const size_t size = type_size(node->type);
+    if (!memcmp((char *)c->result + i * size, (char *)c->expected + i * size, size)) continue;
+    if (isnan(result) && isnan(expected)) continue;
+    const double error = node_is_real(node) || c->int8 ? fabs(result - expected) : INFINITY;
     if (error <= TOLERANCE * scale || (error <= MOST_LEVELS * RANDOM_GRAPH_COARSEST_SCALE && spare-- > 0)) continue;
     return fail(KILN_ERROR_ACCURACY, "element %zu is %.9g, not %.9g", i, result, expected);
   }
@@ -151,7 +155,7 @@ static kiln_status run_case(Case *c) {
   if (!c->batched || !c->working) return error_status();
   if (c->graph->inputs.count > MAX_PORTS) return fail(KILN_ERROR_LIMIT, "too many inputs");
   for (size_t i = 0; i < c->graph->inputs.count; i++)
-    if (!(c->inputs[i] = random_input(&c->graph->inputs.items[i], c->samples, &c->random))) return error_status();
+    if (!(c->inputs[i] = c->make_input(&c->graph->inputs.items[i], c->samples, &c->random))) return error_status();
   c->expected = heap_array(1, node_bytes(output_of(c)));
   c->result = heap_array(1, node_bytes(output_of(c)) + GUARD_BYTES);
   c->variants = HEAP_NEW(uint8_t, c->working->nodes.count);
@@ -165,19 +169,28 @@ static kiln_status run_case(Case *c) {
   return run_dropping_kernels(c);
 }
 
+kiln_status cpu_sweep_graph(Graph *graph, bool int8, uint64_t seed, InputMaker *make_input, Writer *steps_seen) {
+  Case c = {graph,
+            .int8 = int8,
+            .one_multiplier = seed % 2,
+            .random = {seed},
+            .steps_seen = steps_seen,
+            .make_input = make_input};
+  const kiln_status status = c.graph ? run_case(&c) : error_status();
+  for (int i = 0; i < MAX_PORTS; i++) free(c.inputs[i]);
+  free(c.expected);
+  free(c.result);
+  free(c.variants);
+  graph_free(c.working);
+  graph_free(c.batched);
+  graph_free(c.graph);
+  return status;
+}
+
 kiln_status cpu_sweep(GraphFamily family, bool int8, uint64_t first_seed, int32_t count, Writer *steps_seen) {
   for (uint64_t seed = first_seed; seed < first_seed + (uint64_t)count; seed++) {
-    Case c = {(int8 ? random_int8_graph : random_graph)(family, seed), .int8 = int8, .one_multiplier = seed % 2,
-              .random = {seed}, .steps_seen = steps_seen};
-    const kiln_status status = c.graph ? run_case(&c) : error_status();
-    for (int i = 0; i < MAX_PORTS; i++) free(c.inputs[i]);
-    free(c.expected);
-    free(c.result);
-    free(c.variants);
-    graph_free(c.working);
-    graph_free(c.batched);
-    graph_free(c.graph);
-    if (status != KILN_OK)
+    Graph *graph = (int8 ? random_int8_graph : random_graph)(family, seed);
+    if (cpu_sweep_graph(graph, int8, seed, random_input, steps_seen) != KILN_OK)
       return error_context("%s%s, seed %llu", int8 ? "int8 " : "", graph_family_name(family), (unsigned long long)seed);
   }
   return KILN_OK;

@@ -38,6 +38,33 @@ TEST(functions_match_libm_from_tiny_to_infinite) {
   }
 }
 
+static float computed(const Kernels *kernels, MapFunction function, float x, float y) {
+  float xs[16] = {x}, ys[16] = {y}, got;
+  kernels->map->apply[function](&(MapBlock){{xs}, {ys}, &got, 0, 1, 1});
+  return got;
+}
+
+TEST(sines_keep_their_digits_near_their_zeros) {
+  for (int set = 0; host_kernel_set(set); set++) {
+    for (int quarters = -30000; quarters <= 30000; quarters++)
+      check_function(host_kernel_set(set), quarters % 2 ? MAP_COS : MAP_SIN, (float)(quarters * M_PI_2), 0);
+  }
+}
+
+TEST(powers_match_libm_and_whole_ones_are_exact) {
+  static const float exponents[] = {-40, -3, -2, -0.75f, 0.5f, 2, 2.2f, 3, 4, 7, 100.5f, 1e7f + 1, 1e10f};
+  for (int set = 0; host_kernel_set(set); set++) {
+    const Kernels *kernels = host_kernel_set(set);
+    for (size_t i = 0; i < COUNT_OF(exponents); i++)
+      for (int step = -400; step <= 400; step++) check_function(kernels, MAP_POWER, (float)step / 37, exponents[i]);
+    for (int base = 2; base < 200; base++) {
+      assert_true(computed(kernels, MAP_POWER, (float)(base * base), 0.5f) == (float)base);
+      for (int64_t exponent = 0, power = 1; power < 1 << 24; exponent++, power *= base)
+        assert_true(computed(kernels, MAP_POWER, (float)base, (float)exponent) == (float)power);
+    }
+  }
+}
+
 enum { HEIGHT = 6, WIDTH = 7, CHANNELS = 256, FILTERS = 64, PIXELS = HEIGHT * WIDTH };
 enum { IMAGES = 2 };  // each of which then has an odd number of pixels
 
@@ -175,6 +202,8 @@ TEST(weights_that_select_channels_are_multiplied_directly) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(functions_match_libm_from_tiny_to_infinite),
+      cmocka_unit_test(sines_keep_their_digits_near_their_zeros),
+      cmocka_unit_test(powers_match_libm_and_whole_ones_are_exact),
       cmocka_unit_test(nan_passes_rectifiers_and_is_left_out_of_pools),
       cmocka_unit_test(paired_products_do_not_depend_on_scales),
       cmocka_unit_test(strassen_products_do_not_depend_on_the_scales_of_channels_or_filters),

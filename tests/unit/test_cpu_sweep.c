@@ -1,7 +1,9 @@
 // Every CPU kernel set that this processor has, against the reference, on random graphs with guard zones.
 // tests/cpu/test_cpu_release.py runs many more, and the sets that this processor lacks.
 #include "backends/cpu/runtime/host.h"
+#include "support/cpu_op_sweep.h"
 #include "support/cpu_sweep.h"
+#include "support/lone_op_graphs.h"
 #include "support/op_graph.h"
 #include "support/testing.h"
 
@@ -26,11 +28,27 @@ TEST(dense_products) { SWEEP(FAMILY_DENSE, false, 50, "direct", "dots"); }
 TEST(depthwise_convolutions) { SWEEP(FAMILY_DEPTHWISE, false, 50, "depthwise"); }
 TEST(pools) { SWEEP(FAMILY_POOL, false, 40, "pool"); }
 TEST(blocks) { SWEEP(FAMILY_BLOCKS, false, 25, "depthwise + direct", "+ winograd", "+ pool", "resize", "view"); }
-TEST(maps) { SWEEP(FAMILY_MAPS, false, 40, "map", "reference"); }
+TEST(maps) { SWEEP(FAMILY_MAPS, false, 40, "map"); }
 TEST(moves) { SWEEP(FAMILY_MOVES, false, 60, "move", "gather", "view"); }
 TEST(axes) { SWEEP(FAMILY_AXES, false, 50, "reduce", "rows"); }
 TEST(products_of_tensors) { SWEEP(FAMILY_MATMUL, false, 25, "matmul"); }
 TEST(recurrences) { SWEEP(FAMILY_RECURRENT, false, 40, "recurrent"); }
+
+TEST(single_ops_on_awkward_values) {
+  for (CpuOp op = 0; op < CPU_OP_COUNT; op++) assert_ok(cpu_op_sweep(op, 0, op == CPU_OP_MAP ? 900 : 250));
+}
+
+static void sweep_lone_op(LoneOp op, int64_t longest, uint64_t count, const char *tactic) {
+  Writer seen = {0};
+  for (uint64_t seed = 0; seed < count; seed++)
+    if (cpu_sweep_graph(lone_op_graph(op, seed, KILN_FLOAT32, longest, false), false, seed, random_input, &seen) !=
+        KILN_OK)
+      fail_msg("seed %d: %s", (int)seed, kiln_error_message());
+  assert_non_null(strstr(writer_text(&seen), tactic));
+  writer_free(&seen);
+}
+TEST(attention) { sweep_lone_op(LONE_ATTENTION, 60, 60, "attention"); }
+TEST(moments) { sweep_lone_op(LONE_MOMENTS, 300, 30, "moments"); }
 
 TEST(chains_in_every_type) {
   for (uint64_t seed = 0; seed < 4 * TYPED_GRAPH_TYPES * TYPED_GRAPH_OPS; seed++) {
@@ -76,6 +94,9 @@ int main(void) {
       cmocka_unit_test(axes),
       cmocka_unit_test(products_of_tensors),
       cmocka_unit_test(recurrences),
+      cmocka_unit_test(single_ops_on_awkward_values),
+      cmocka_unit_test(attention),
+      cmocka_unit_test(moments),
       cmocka_unit_test(chains_in_every_type),
       cmocka_unit_test(int8_layers),
       cmocka_unit_test(int8_in_pairs),

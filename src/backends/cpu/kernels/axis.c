@@ -1,24 +1,12 @@
 // Reductions, softmax, normalisation and interpolation.
+#include "backends/cpu/kernels/reduction.h"
 #include "backends/cpu/kernels/transcendental.h"
 
 // Sums are kept for this many terms at a time, so that rounding errors stay small over a long axis.
 enum { SUM_BLOCK = 256, COLUMN_VECTORS = 4 };
 
-INLINE Vector identity_of(Reduction reduction) {
-  return vector_splat(reduction == REDUCE_MAX ? -INFINITY : reduction == REDUCE_MIN ? INFINITY : 0);
-}
-
-INLINE Vector reduce(Reduction reduction, Vector x, Vector y) {
-  return reduction == REDUCE_MAX ? vector_maximum(x, y) : reduction == REDUCE_MIN ? vector_minimum(x, y) : x + y;
-}
-
 INLINE int64_t block_end(int64_t first, int64_t step, int64_t count) {
   return count - first < SUM_BLOCK * step ? count : first + SUM_BLOCK * step;
-}
-
-// Pads the last vector of a row with `rest`.
-INLINE Vector within(Vector x, int64_t remaining, Vector rest) {
-  return remaining >= LANES ? x : vector_keep_first(x, remaining, rest);
 }
 
 INLINE float reduce_row_by(const Reduction reduction, const float *x, int64_t count) {
@@ -134,4 +122,30 @@ static void blend(const float *const corners[4], float across, float down, int64
   }
 }
 
-const AxisKernels IN_SET(cpu_axis_kernels) = {reduce_row, reduce_columns, softmax, normalize, blend};
+INLINE void deviate_vectors(const float *x, int64_t rows, ptrdiff_t row_stride, int64_t remaining, float *out,
+                            ptrdiff_t out_stride, const int vectors) {
+  float means[COLUMN_VECTORS * LANES];
+  Vector sums[COLUMN_VECTORS] = {{0}}, squares[COLUMN_VECTORS] = {{0}};
+  reduce_vectors(REDUCE_MEAN, x, rows, row_stride, vectors * LANES, means, vectors);
+  for (int64_t row = 0; row < rows; row++) {
+    UNROLL for (int v = 0; v < vectors; v++) {
+      const Vector deviation = vector_load(x + row * row_stride + v * LANES) - vector_load(means + v * LANES);
+      sums[v] += deviation;
+      squares[v] = vector_fma(deviation, deviation, squares[v]);
+    }
+  }
+  UNROLL for (int v = 0; v < vectors; v++) {
+    vector_store_within(out + v * LANES, vector_load(means + v * LANES), remaining - v * LANES);
+    vector_store_within(out + out_stride + v * LANES, sums[v], remaining - v * LANES);
+    vector_store_within(out + 2 * out_stride + v * LANES, squares[v], remaining - v * LANES);
+  }
+}
+
+static void deviations(const float *x, int64_t rows, ptrdiff_t row_stride, int64_t columns, float *out) {
+  int64_t c = 0;
+  for (; c + COLUMN_VECTORS * LANES <= columns; c += COLUMN_VECTORS * LANES)
+    deviate_vectors(x + c, rows, row_stride, columns - c, out + c, columns, COLUMN_VECTORS);
+  for (; c < columns; c += LANES) deviate_vectors(x + c, rows, row_stride, columns - c, out + c, columns, 1);
+}
+
+const AxisKernels IN_SET(cpu_axis_kernels) = {reduce_row, reduce_columns, softmax, normalize, blend, deviations};

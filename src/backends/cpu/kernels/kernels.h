@@ -188,7 +188,7 @@ typedef struct MapBlock {
 } MapBlock;
 
 typedef struct MapKernels {
-  void (*apply[MAP_FUNCTION_COUNT])(const MapBlock *block);  // NULL for a function with no kernel
+  void (*apply[MAP_FUNCTION_COUNT])(const MapBlock *block);  // NULL for comparisons, selections and bit operations
 } MapKernels;
 
 // ---- Along an axis (axis.c)
@@ -202,7 +202,43 @@ typedef struct AxisKernels {
   void (*normalize)(const float *x, int64_t count, NormalizeAttributes attributes, float *out);
   // Interpolates between two rows, and then between the two results; `corners` has the upper pair first.
   void (*blend)(const float *const corners[4], float across, float down, int64_t count, float *out);
+  // Gives three rows of `columns`: each column's rounded mean, and the sums of its deviations and of their squares.
+  void (*deviations)(const float *x, int64_t rows, ptrdiff_t row_stride, int64_t columns, float *out);
 } AxisKernels;
+
+// ---- The same for many short rows with no gaps, one in each lane (short_rows.c)
+
+enum { MAX_SHORT_ROW = 48 };
+
+typedef struct ShortRowKernels {
+  // For an arg-min or an arg-max, `out` is int32.
+  void (*reduce)(Reduction reduction, const float *x, int64_t rows, int32_t length, void *out);
+  void (*softmax)(const float *x, int64_t rows, int32_t length, bool logarithm, float *out);
+  void (*normalize)(const float *x, int64_t rows, int32_t length, NormalizeAttributes attributes, float *out);
+} ShortRowKernels;
+
+// ---- Arg-min and arg-max (positions.c): the first extreme that is not NaN, or else 0.
+
+typedef struct PositionKernels {
+  int32_t (*in_row)(Reduction reduction, const float *x, int64_t count);
+  void (*in_columns)(Reduction reduction, const float *x, int64_t rows, ptrdiff_t row_stride, int64_t columns,
+                     int32_t *out);
+} PositionKernels;
+
+// ---- One query's scores, where they lie (attention.c). There is room for whole vectors of them.
+
+typedef struct AttentionKernels {
+  // A step of 0 repeats one element of the modifier; otherwise it is 1.
+  void (*add_bias)(float *scores, int64_t count, const float *bias, int64_t step);
+  void (*mask)(float *scores, int64_t count, const uint8_t *mask, int64_t step, float masked_score);
+  // Turns them into exp(score - peak), and gives their sum. That is 0 if they are all -infinity.
+  float (*weigh)(float *scores, int64_t count);
+} AttentionKernels;
+
+// ---- Transposition of 32-bit elements (transpose.c). The rows and columns are those of `from`.
+
+typedef void Transpose(const float *from, ptrdiff_t from_stride, int64_t rows, int64_t columns, float *to,
+                       ptrdiff_t to_stride);
 
 // ---- Winograd's transforms (winograd.c)
 
@@ -256,6 +292,10 @@ typedef struct Kernels {
   const WindowKernels *window;
   const MapKernels *map;
   const AxisKernels *axis;
+  const ShortRowKernels *short_rows;
+  const PositionKernels *positions;
+  const AttentionKernels *attention;
+  Transpose *transpose;
   const WinogradKernels *winograd;
 } Kernels;
 

@@ -1,8 +1,16 @@
-// The element-wise functions that networks spend time in. The reference computes the others.
-#include "backends/cpu/kernels/transcendental.h"
+// The element-wise functions from floats to floats. The rare ones call the C library for each lane.
+#include "backends/cpu/kernels/elementary.h"
 
 #define IF_NEGATIVE(yes) vector_select((Integers)(x < 0), (yes), x)
 #define UNIT(value) vector_clamp((value), vector_zero(), vector_splat(1))
+
+// lgammaf itself writes a global variable, for which threads would race.
+static float log_gamma(float x) { return lgammaf_r(x, &(int){0}); }
+
+static float modulo(float x, float y) {
+  const float rest = fmodf(x, y);
+  return rest + (rest != 0 && (x < 0) != (y < 0) ? y : 0);
+}
 
 // X(ENUMERATOR, operands, formula), as in graph/functions.h.
 // clang-format off
@@ -32,7 +40,32 @@
   X(DIVIDE,       2, x / y)                                                          \
   X(MINIMUM,      2, vector_minimum(x, y))                                           \
   X(MAXIMUM,      2, vector_maximum(x, y))                                           \
-  X(PRELU,        2, IF_NEGATIVE(x * y))
+  X(PRELU,        2, IF_NEGATIVE(x * y))                                             \
+  X(SIGN,         1, vector_sign(x))                                                 \
+  X(FLOOR,        1, vector_floor(x))                                                \
+  X(CEIL,         1, -vector_floor(-x))                                              \
+  X(ROUND,        1, vector_round(x))                                                \
+  X(TRUNCATE,     1, vector_with_sign(vector_floor(vector_abs(x)), x))               \
+  X(FLOOR_DIVIDE, 2, vector_floor(x / y))                                            \
+  X(EXPM1,        1, vector_select((Integers)(x > 80), vector_exp(x), vector_expm1(x))) \
+  X(LOG1P,        1, vector_log1p(x))                                                \
+  X(SIN,          1, vector_sin(x))                                                  \
+  X(COS,          1, vector_cos(x))                                                  \
+  X(POWER,        2, vector_pow(x, y))                                               \
+  X(TAN,          1, each_lane(tanf, x))                                             \
+  X(ASIN,         1, each_lane(asinf, x))                                            \
+  X(ACOS,         1, each_lane(acosf, x))                                            \
+  X(ATAN,         1, each_lane(atanf, x))                                            \
+  X(SINH,         1, each_lane(sinhf, x))                                            \
+  X(COSH,         1, each_lane(coshf, x))                                            \
+  X(ASINH,        1, each_lane(asinhf, x))                                           \
+  X(ACOSH,        1, each_lane(acoshf, x))                                           \
+  X(ATANH,        1, each_lane(atanhf, x))                                           \
+  X(ERFC,         1, each_lane(erfcf, x))                                            \
+  X(LOG_GAMMA,    1, each_lane(log_gamma, x))                                        \
+  X(ATAN2,        2, each_pair(atan2f, x, y))                                        \
+  X(REMAINDER,    2, each_pair(fmodf, x, y))                                         \
+  X(MODULO,       2, each_pair(modulo, x, y))
 // clang-format on
 
 // One operand's walk along the inner loop.

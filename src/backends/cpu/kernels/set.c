@@ -22,5 +22,9 @@ const Kernels IN_DOT_SET(cpu_kernels) = {
     .window = &IN_SET(cpu_window_kernels),
     .map = &IN_SET(cpu_map_kernels),
     .axis = &IN_SET(cpu_axis_kernels),
+    .short_rows = &IN_SET(cpu_short_row_kernels),
+    .positions = &IN_SET(cpu_position_kernels),
+    .attention = &IN_SET(cpu_attention_kernels),
+    .transpose = IN_SET(cpu_transpose),
     .winograd = &IN_SET(cpu_winograd_kernels),
 };

@@ -56,14 +56,24 @@ INLINE Vector log_of_ratio(Vector s) {
   return s * vector_polynomial(s * s, series, COUNT_OF(series));
 }
 
-INLINE Vector vector_log(Vector x) {
-  // x is m 2^n, with m between the square roots of a half and of two.
+// Writes x as m 2^whole, and gives m, which is between the square roots of a half and of two.
+INLINE Vector split_exponent(Vector x, Vector *whole) {
   const Integers n = (Integers)((Bits)x - (Bits)vector_splat((float)M_SQRT1_2)) >> 23;
-  const Vector m = (Vector)((Bits)x - ((Bits)n << 23));
-  const Vector whole = (Vector)(n + (Integers)vector_splat(ROUNDER)) - ROUNDER;
+  *whole = (Vector)(n + (Integers)vector_splat(ROUNDER)) - ROUNDER;
+  return (Vector)((Bits)x - ((Bits)n << 23));
+}
+
+INLINE Vector vector_log(Vector x) {
+  Vector whole;
+  const Vector m = split_exponent(x, &whole);
   const Vector result = vector_fma(whole, vector_splat((float)M_LN2), log_of_ratio((m - 1) / (m + 1)));
   const Vector otherwise = vector_select((Integers)(x == 0), vector_splat(-INFINITY), vector_sqrt(x));
   return vector_select((Integers)((x > 0) & (x < INFINITY)), result, otherwise);
+}
+
+// Near zero, 1 + x would lose x's digits.
+INLINE Vector vector_log1p(Vector x) {
+  return vector_select((Integers)(vector_abs(x) < 0.5f), log_of_ratio(x / (x + 2)), vector_log(1 + x));
 }
 
 INLINE Vector vector_softplus(Vector x) {

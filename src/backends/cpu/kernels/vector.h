@@ -34,6 +34,8 @@
 //   vector_accumulate(&acc, a, b)         the same, kept in the accumulator's own register
 //   vector_min(a, b), vector_max(a, b)    which give NaN when b is NaN
 //   vector_store_first(to, value, count)  for a count from 1 to LANES - 1
+//   vector_any_sign(a)                    whether any lane has its sign bit set
+//   vector_zip_low(a, b), _high(a, b)     the lanes of the first halves, or of the second, taken in turn
 #if defined(VECTOR_AVX512)
 #include "backends/cpu/kernels/vector_avx512.h"
 #elif defined(VECTOR_AVX2)
@@ -67,6 +69,10 @@ extern const ConversionKernels IN_SET(cpu_conversion_kernels);
 extern const WindowKernels IN_SET(cpu_window_kernels);
 extern const MapKernels IN_SET(cpu_map_kernels);
 extern const AxisKernels IN_SET(cpu_axis_kernels);
+extern const ShortRowKernels IN_SET(cpu_short_row_kernels);
+extern const PositionKernels IN_SET(cpu_position_kernels);
+extern const AttentionKernels IN_SET(cpu_attention_kernels);
+extern Transpose IN_SET(cpu_transpose);
 extern const WinogradKernels IN_SET(cpu_winograd_kernels);
 
 INLINE Vector vector_zero(void) { return (Vector){0}; }
@@ -101,6 +107,8 @@ INLINE void vector_store_within(float *to, Vector value, int64_t remaining) {
 INLINE Vector vector_select(Integers condition, Vector yes, Vector no) {
   return (Vector)((condition & (Integers)yes) | (~condition & (Integers)no));
 }
+
+INLINE bool vector_any(Integers condition) { return vector_any_sign((Vector)condition); }
 
 // Replaces the lanes from `count` on.
 INLINE Vector vector_keep_first(Vector value, int64_t count, Vector rest) {

@@ -39,4 +39,12 @@ INLINE void vector_store_first(float *to, Vector value, int count) {
   if (count & 1) to[count - 1] = rest[0];
 }
 
+INLINE bool vector_any_sign(Vector a) { return _mm256_movemask_ps(a) != 0; }
+INLINE Vector vector_zip_low(Vector a, Vector b) {
+  return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
+}
+INLINE Vector vector_zip_high(Vector a, Vector b) {
+  return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
+}
+
 #endif

@@ -42,4 +42,14 @@ INLINE void vector_store_first(float *to, Vector value, int count) {
 #endif
 }
 
+INLINE bool vector_any_sign(Vector a) {
+  return _mm512_test_epi32_mask(_mm512_castps_si512(a), _mm512_set1_epi32(INT32_MIN)) != 0;
+}
+INLINE Vector vector_zip_low(Vector a, Vector b) {
+  return _mm512_permutex2var_ps(a, _mm512_set_epi32(23, 7, 22, 6, 21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0), b);
+}
+INLINE Vector vector_zip_high(Vector a, Vector b) {
+  return _mm512_permutex2var_ps(a, _mm512_set_epi32(31, 15, 30, 14, 29, 13, 28, 12, 27, 11, 26, 10, 25, 9, 24, 8), b);
+}
+
 #endif

@@ -26,4 +26,8 @@ INLINE void vector_store_first(float *to, Vector value, int count) {
   if (count & 1) to[count - 1] = count & 2 ? value[2] : value[0];
 }
 
+INLINE bool vector_any_sign(Vector a) { return vminvq_s32(vreinterpretq_s32_f32(a)) < 0; }
+INLINE Vector vector_zip_low(Vector a, Vector b) { return vzip1q_f32(a, b); }
+INLINE Vector vector_zip_high(Vector a, Vector b) { return vzip2q_f32(a, b); }
+
 #endif

@@ -32,4 +32,12 @@ INLINE void vector_store_first(float *to, Vector value, int count) {
   if (count & 1) to[count - 1] = count & 2 ? value[2] : value[0];
 }
 
+INLINE bool vector_any_sign(Vector a) {
+  int32_t bits[LANES];
+  memcpy(bits, &a, sizeof bits);
+  return (bits[0] | bits[1] | bits[2] | bits[3]) < 0;
+}
+INLINE Vector vector_zip_low(Vector a, Vector b) { return (Vector){a[0], b[0], a[1], b[1]}; }
+INLINE Vector vector_zip_high(Vector a, Vector b) { return (Vector){a[2], b[2], a[3], b[3]}; }
+
 #endif

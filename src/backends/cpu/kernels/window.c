@@ -145,7 +145,7 @@ static bool form_fits(const Form *form, WindowKind kind, const WindowRow *row) {
                                row->before < row->size && last_start < row->width);
 }
 
-static void slide(WindowKind kind, const WindowRow *row) {
+static void slide_pixels(WindowKind kind, const WindowRow *row) {
   const Form *form = forms;
   while (!form_fits(form, kind, row)) form++;
   // Tiles of 7 take up what tiles of 8 would leave over, where there are enough of them.
@@ -154,6 +154,42 @@ static void slide(WindowKind kind, const WindowRow *row) {
   ptrdiff_t x = 0;
   for (size_t w = 0; w < COUNT_OF(widths); w++)
     for (; x + widths[w] <= (w == 0 ? end_of_eights : row->out_width); x += widths[w]) form->tiles[w](row, x);
+}
+
+// The same row, but only its outputs from `first` to `end`.
+static WindowRow part_of(const WindowRow *row, int32_t first, int32_t end) {
+  WindowRow part = *row;
+  Epilogue *epilogue = &part.epilogue;
+  part.out_width = end - first;
+  part.before -= first;
+  epilogue->out = (float *)epilogue->out + first * epilogue->out_stride;
+  if (epilogue->residual) epilogue->residual = (const float *)epilogue->residual + first * epilogue->residual_stride;
+  return part;
+}
+
+// With few channels, a stride of 1 and no gaps, as many neighbouring pixels as fit a vector are computed as one wide
+// pixel, wherever their windows have no padding.
+static void slide(WindowKind kind, const WindowRow *row) {
+  const Epilogue *epilogue = &row->epilogue;
+  const int32_t channels = row->channels, together = LANES / channels, first = row->before;
+  const bool has_gaps = row->pixel_step != channels || epilogue->out_stride != channels ||
+                        (epilogue->residual && epilogue->residual_stride != channels);
+  const int32_t unpadded = row->width - (row->size - 1) * row->dilation, left = row->out_width - first;
+  if (together < 2 || row->stride != 1 || row->requantization || has_gaps || unpadded < together || left < together) {
+    slide_pixels(kind, row);
+    return;
+  }
+  const int32_t count = (unpadded < left ? unpadded : left) / together, end = first + count * together;
+  WindowRow start = part_of(row, 0, first), middle = part_of(row, first, end), rest = part_of(row, end, row->out_width);
+  float bias[LANES];
+  for (int32_t lane = 0; epilogue->bias && lane < LANES; lane++) bias[lane] = epilogue->bias[lane % channels];
+  if (epilogue->bias) middle.epilogue.bias = bias;
+  middle.out_width = count;
+  middle.stride = together;
+  middle.epilogue.out_stride = middle.epilogue.residual_stride = middle.channels = together * channels;
+  if (start.out_width) slide_pixels(kind, &start);
+  slide_pixels(kind, &middle);
+  if (rest.out_width) slide_pixels(kind, &rest);
 }
 
 const WindowKernels IN_SET(cpu_window_kernels) = {slide};

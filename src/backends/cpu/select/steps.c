@@ -8,11 +8,13 @@
 // The first LAYER_TACTICS of these compute layers, which take an epilogue.
 enum { LAYER_TACTICS = 8 };
 static const Tactic *const tactics[] = {
-    &cpu_tactic_winograd, &cpu_tactic_paired,     &cpu_tactic_strassen, &cpu_tactic_dots,      &cpu_tactic_depthwise,
-    &cpu_tactic_integer,  &cpu_tactic_direct,     &cpu_tactic_pool,     &cpu_tactic_view,      &cpu_tactic_move,
-    &cpu_tactic_gather,   &cpu_tactic_bytes,      &cpu_tactic_map,      &cpu_tactic_matmul,    &cpu_tactic_recurrent,
-    &cpu_tactic_reduce,   &cpu_tactic_along_rows, &cpu_tactic_resize,   &cpu_tactic_index_map, &cpu_tactic_suppress,
-    &cpu_tactic_top_k,    &cpu_tactic_compact,    &cpu_tactic_reference};
+    &cpu_tactic_winograd,     &cpu_tactic_paired,  &cpu_tactic_strassen,  &cpu_tactic_dots,
+    &cpu_tactic_depthwise,    &cpu_tactic_integer, &cpu_tactic_direct,    &cpu_tactic_pool,
+    &cpu_tactic_view,         &cpu_tactic_move,    &cpu_tactic_gather,    &cpu_tactic_cast,
+    &cpu_tactic_map,          &cpu_tactic_matmul,  &cpu_tactic_recurrent, &cpu_tactic_reduce,
+    &cpu_tactic_along_rows,   &cpu_tactic_resize,  &cpu_tactic_typed_map, &cpu_tactic_suppress,
+    &cpu_tactic_top_k,        &cpu_tactic_compact, &cpu_tactic_attention, &cpu_tactic_moments,
+    &cpu_tactic_typed_reduce, &cpu_tactic_scan,    &cpu_tactic_scatter,   &cpu_tactic_reference};
 
 // The index of the first tactic that accepts the node. Only the last one, the reference, can read an empty tensor.
 static size_t select_tactic(const Planner *planner, const Node *node) {

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "backends/cpu/select/tactics/layer.h"
-#include "graph/decompose.h"
 
 typedef struct Origin {
   const Node *node;
@@ -30,27 +29,12 @@ static Node *add_node(Work *work, const Node *description, const Node *origin) {
   return node && LIST_PUSH(&work->origins, (Origin){node, origin->index}) == KILN_OK ? node : NULL;
 }
 
-// Makes the node a copy of `value`, or a reshape, so that its readers need no change.
-static void turn_into(Node *node, Op op, Node *value) {
-  node->op = op;
-  node->as = op == OP_MAP ? (Attributes){.map = {MAP_COPY}} : (Attributes){0};
+// Makes the node a copy of `value`, so that its readers need no change.
+static void turn_into_copy(Node *node, Node *value) {
+  node->op = OP_MAP;
+  node->as = (Attributes){.map = {MAP_COPY}};
   node->inputs[0] = value;
   node->input_count = 1;
-}
-
-static kiln_status decompose(Work *work, Node *node) {
-  Graph *graph = work->graph;
-  const size_t first_new = graph->nodes.count;
-  graph->layer = node->layer;
-  Node *result = node_decomposed(graph, node);
-  if (!result) return error_status();
-  for (size_t i = first_new; i < graph->nodes.count; i++) {
-    Node *part = graph->nodes.items[i];
-    if (part->type == KILN_FLOAT16) part->type = KILN_FLOAT32;
-    TRY(LIST_PUSH(&work->origins, (Origin){part, node->index}));
-  }
-  turn_into(node, node_is_quantized(node) ? OP_MAP : OP_RESHAPE, result);
-  return KILN_OK;
 }
 
 static kiln_status compute_in_floats(Work *work, Node *node) {
@@ -61,12 +45,11 @@ static kiln_status compute_in_floats(Work *work, Node *node) {
     if (!*floats) return error_status();
     node->inputs[i] = *floats;
   }
-  if (op_is_composite(node->op)) return decompose(work, node);
   if (!node_is_quantized(node)) return KILN_OK;
   Node *floats =
       add_node(work, &(Node){node->op, KILN_FLOAT32, node->shape, node->as, node->inputs, node->input_count}, node);
   if (!floats) return error_status();
-  turn_into(node, OP_MAP, floats);
+  turn_into_copy(node, floats);
   return KILN_OK;
 }
 

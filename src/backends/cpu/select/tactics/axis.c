@@ -1,51 +1,70 @@
 // Reductions, softmax and normalisation of floats.
 #include "backends/cpu/select/tactics/tactic.h"
 
-enum { COLUMN_BLOCK = 256, CYCLES_PER_ROW = 40, CYCLES_PER_VECTOR = 16 };
+enum { COLUMN_BLOCK = 256, CYCLES_PER_ROW = 40, CYCLES_PER_SHORT_ROW = 4, CYCLES_PER_VECTOR = 16 };
 
-// The input as [outer, length, inner], where the op runs along the middle axis.
-typedef struct Along {
-  const AxisKernels *kernels;
-  int64_t outer, length, inner;
-} Along;
+typedef struct Axis {
+  const Kernels *kernels;
+  Along x;
+  bool has_short_rows;
+} Axis;
 
 static kiln_status prepare(Planner *planner, Step *step) {
   const Node *node = step->node;
+  const Kernels *kernels = planner->settings->kernels;
   const Shape *shape = &node->inputs[0]->shape;
   const bool reduces = node->op == OP_REDUCE;
   const int first = reduces ? node->as.reduce.first_axis : (int)max64(shape->rank - 1, 0);
-  const int end = reduces ? first + node->as.reduce.axis_count : shape->rank;
-  Along *along = step->plan = ARENA_NEW(&planner->program->arena, Along, 1);
-  if (!along) return error_status();
-  *along = (Along){planner->settings->kernels->axis, shape_product(shape, 0, first).size,
-                   shape_product(shape, first, end).size, shape_product(shape, end, shape->rank).size};
-  const double vectors = (double)shape_elements(shape) / planner->settings->kernels->lanes;
+  const Along x = along_axes(shape, first, reduces ? first + node->as.reduce.axis_count : shape->rank);
+  Axis *axis = step->plan = ARENA_NEW(&planner->program->arena, Axis, 1);
+  if (!axis) return error_status();
+  *axis = (Axis){kernels, x,
+                 x.inner == 1 && x.length <= min64(MAX_SHORT_ROW, 3L * kernels->lanes) && x.outer >= kernels->lanes};
+  const double vectors = (double)shape_elements(shape) / kernels->lanes;
   step->parts =
-      planner_parts(planner, (double)along->outer * CYCLES_PER_ROW + vectors * (reduces ? 2 : CYCLES_PER_VECTOR));
+      planner_parts(planner, (double)x.outer * (axis->has_short_rows ? CYCLES_PER_SHORT_ROW : CYCLES_PER_ROW) +
+                                 vectors * (reduces ? 2 : CYCLES_PER_VECTOR));
   return KILN_OK;
 }
 
 static bool accepts_reduce(const Planner *planner, const Node *node) {
   (void)planner;
-  return node->op == OP_REDUCE && node_is_all_floats(node) && node->as.reduce.reduction != REDUCE_PRODUCT;
+  if (node->op != OP_REDUCE || node->as.reduce.reduction == REDUCE_PRODUCT) return false;
+  return node->type == KILN_INT32 ? node->inputs[0]->type == KILN_FLOAT32 : node_is_all_floats(node);
+}
+
+// Reduces `columns` neighbouring columns into the output's elements from `at` on.
+static void reduce_block(const Step *step, const float *x, int64_t columns, void *out, int64_t at) {
+  const Axis *axis = step->plan;
+  const Kernels *kernels = axis->kernels;
+  const Reduction reduction = step->node->as.reduce.reduction;
+  const int64_t length = axis->x.length, inner = axis->x.inner;
+  if (step->node->type == KILN_INT32 && inner == 1)
+    ((int32_t *)out)[at] = kernels->positions->in_row(reduction, x, length);
+  else if (step->node->type == KILN_INT32)
+    kernels->positions->in_columns(reduction, x, length, inner, columns, (int32_t *)out + at);
+  else if (inner == 1)
+    ((float *)out)[at] = kernels->axis->reduce_row(reduction, x, length);
+  else
+    kernels->axis->reduce_columns(reduction, x, length, inner, columns, (float *)out + at);
 }
 
 static void run_reduce(const Step *step, const Job *job) {
-  const Along *along = step->plan;
-  const Reduction reduction = step->node->as.reduce.reduction;
-  const float *x = operand_data(&step->inputs.items[0], job);
-  float *out = operand_data(&step->output, job);
-  const int64_t blocks = divide_up(along->inner, COLUMN_BLOCK);
-  const IndexRange units = job_range(job, along->outer * blocks);
+  const Axis *axis = step->plan;
+  const Along x = axis->x;
+  const float *input = operand_data(&step->inputs.items[0], job);
+  void *out = operand_data(&step->output, job);
+  const int64_t blocks = divide_up(x.inner, COLUMN_BLOCK);
+  const IndexRange units = job_range(job, x.outer * blocks);
+  if (axis->has_short_rows) {
+    axis->kernels->short_rows->reduce(step->node->as.reduce.reduction, input + units.first * x.length,
+                                      units.end - units.first, (int32_t)x.length, (int32_t *)out + units.first);
+    return;
+  }
   for (int64_t unit = units.first; unit < units.end; unit++) {
-    if (along->inner == 1) {
-      out[unit] = along->kernels->reduce_row(reduction, x + unit * along->length, along->length);
-      continue;
-    }
-    const int64_t outer = unit / blocks, first = unit % blocks * COLUMN_BLOCK;
-    along->kernels->reduce_columns(reduction, x + outer * along->length * along->inner + first, along->length,
-                                   along->inner, min64(COLUMN_BLOCK, along->inner - first),
-                                   out + outer * along->inner + first);
+    const int64_t outer = blocks == 1 ? unit : unit / blocks, first = (unit - outer * blocks) * COLUMN_BLOCK;
+    reduce_block(step, input + outer * x.length * x.inner + first, min64(COLUMN_BLOCK, x.inner - first), out,
+                 outer * x.inner + first);
   }
 }
 
@@ -57,16 +76,24 @@ static bool accepts_rows(const Planner *planner, const Node *node) {
 }
 
 static void run_rows(const Step *step, const Job *job) {
-  const Along *along = step->plan;
+  const Axis *axis = step->plan;
   const Node *node = step->node;
-  const float *x = operand_data(&step->inputs.items[0], job);
-  float *out = operand_data(&step->output, job);
-  const IndexRange rows = job_range(job, along->outer);
-  for (int64_t at = rows.first * along->length; at < rows.end * along->length; at += along->length) {
+  const IndexRange rows = job_range(job, axis->x.outer);
+  const int64_t length = axis->x.length, count = rows.end - rows.first;
+  const float *x = (const float *)operand_data(&step->inputs.items[0], job) + rows.first * length;
+  float *out = (float *)operand_data(&step->output, job) + rows.first * length;
+  if (axis->has_short_rows) {
     if (node->op == OP_SOFTMAX)
-      along->kernels->softmax(x + at, along->length, node->as.softmax.logarithm, out + at);
+      axis->kernels->short_rows->softmax(x, count, (int32_t)length, node->as.softmax.logarithm, out);
     else
-      along->kernels->normalize(x + at, along->length, node->as.normalize, out + at);
+      axis->kernels->short_rows->normalize(x, count, (int32_t)length, node->as.normalize, out);
+    return;
+  }
+  for (int64_t at = 0; at < count * length; at += length) {
+    if (node->op == OP_SOFTMAX)
+      axis->kernels->axis->softmax(x + at, length, node->as.softmax.logarithm, out + at);
+    else
+      axis->kernels->axis->normalize(x + at, length, node->as.normalize, out + at);
   }
 }
 

@@ -9,39 +9,47 @@ static bool accepts(const Planner *planner, const Node *node) {
   return node->op == OP_GATHER && !node_is_quantized(node) && node_keeps_type(node, node->inputs[0]);
 }
 
-// A call for each lone score or index would cost more than its copy.
-enum { WORD = 4 };
-static void copy(void *to, const void *from, size_t bytes) {
-  if (bytes == WORD)
-    memcpy(to, from, WORD);
-  else
-    memcpy(to, from, bytes);
+static kiln_status prepare(Planner *planner, Step *step) {
+  step->parts = planner_parts(planner, (double)node_bytes(step->node) / 8);
+  return KILN_OK;
+}
+
+// Inlined for the sizes of lone elements, for which a call would cost more than the copy. False for an index outside.
+static inline bool look_up(char *to, const char *table, int64_t length, const int32_t *indices, int64_t count,
+                           const size_t bytes) {
+  bool all_inside = true;
+  for (int64_t i = 0; i < count; i++, to += bytes) {
+    if (indices[i] >= 0 && indices[i] < length) {
+      memcpy(to, table + (size_t)indices[i] * bytes, bytes);
+    } else {
+      memset(to, 0, bytes);
+      all_inside = false;
+    }
+  }
+  return all_inside;
 }
 
 static void run(const Step *step, const Job *job) {
   const GatherAttributes *gather = &step->node->as.gather;
   const Shape *shape = &step->node->inputs[0]->shape;
-  const int64_t batches = shape_product(shape, 0, gather->batch_axes).size, length = shape->dims[gather->axis];
-  const int64_t outer = shape_product(shape, gather->batch_axes, gather->axis).size;
+  const Along x = along_axes(shape, gather->axis, gather->axis + 1);
+  const int64_t batches = shape_product(shape, 0, gather->batch_axes).size, tables_per_batch = x.outer / batches;
   const int64_t count = node_elements(step->node->inputs[1]) / batches;
-  const size_t bytes = (size_t)shape_product(shape, gather->axis + 1, shape->rank).size * type_size(step->node->type);
-  const char *from = operand_data(&step->inputs.items[0], job);
-  const int32_t *indices = operand_data(&step->inputs.items[1], job);
-  char *to = operand_data(&step->output, job);
-  for (int64_t table = 0; table < batches * outer; table++, from += (size_t)length * bytes) {
-    const int32_t *index = indices + table / outer * count;
-    for (int64_t i = 0; i < count; i++, to += bytes) {
-      if (index[i] >= 0 && index[i] < length) {
-        copy(to, from + (size_t)index[i] * bytes, bytes);
-        continue;
-      }
-      if (bytes == WORD)
-        memset(to, 0, WORD);
-      else
-        memset(to, 0, bytes);
-      if (gather->checked) checks_record(job->failed, CHECK_INDEX, step->node->index);
-    }
+  const size_t bytes = (size_t)x.inner * type_size(step->node->type);
+  const char *tables = operand_data(&step->inputs.items[0], job);
+  const int32_t *all_indices = operand_data(&step->inputs.items[1], job);
+  const IndexRange rows = job_range(job, x.outer * count);
+  for (int64_t row = rows.first, taken; row < rows.end; row += taken) {
+    const int64_t table = row / count, first = row % count;
+    const char *from = tables + (size_t)(table * x.length) * bytes;
+    const int32_t *indices = all_indices + table / tables_per_batch * count + first;
+    char *to = (char *)operand_data(&step->output, job) + (size_t)row * bytes;
+    taken = min64(count - first, rows.end - row);
+    const bool all_inside = bytes == 1   ? look_up(to, from, x.length, indices, taken, 1)
+                            : bytes == 4 ? look_up(to, from, x.length, indices, taken, 4)
+                                         : look_up(to, from, x.length, indices, taken, bytes);
+    if (!all_inside && gather->checked) checks_record(job->failed, CHECK_INDEX, step->node->index);
   }
 }
 
-const Tactic cpu_tactic_gather = {"gather", accepts, NULL, NULL, run, AS_THE_RESULT};
+const Tactic cpu_tactic_gather = {"gather", accepts, NULL, prepare, run, AS_THE_RESULT};

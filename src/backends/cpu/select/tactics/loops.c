@@ -1,6 +1,8 @@
 // Simplifies and cuts nests of loops.
 #include "backends/cpu/select/tactics/loops.h"
 
+#include <string.h>
+
 void operand_strides(const Operand *operand, int64_t strides[MAX_RANK]) {
   const Shape *shape = &operand->node->shape;
   int64_t stride = 1;
@@ -66,4 +68,42 @@ LoopBlock loops_block(const Loops *loops, int64_t index) {
     for (int32_t t = 0; t < loops->tensors; t++) block.offsets[t] += first * loop->strides[t];
   }
   return block;
+}
+
+bool loops_block_is_dense(const Loops *loops, int32_t tensor) {
+  const Loop *rows = loops_rows(loops), *columns = loops_columns(loops);
+  return (columns->strides[tensor] == 1 || columns->count == 1) &&
+         (rows->strides[tensor] == columns->count || rows->count == 1 || loops->block_rows == 1);
+}
+
+// Inlined for each size, so that an element is one load and one store, and a run of repeats is vector code.
+static inline void spread(char *restrict to, const char *restrict from, const LoopBlock *block, int64_t row_stride,
+                          int64_t column_stride, const int64_t size) {
+  enum { RUN = 16 };
+  const int64_t rows = block->rows, columns = block->columns;
+  for (int64_t row = 0; row < rows; row++, from += row_stride * size, to += columns * size) {
+    int64_t i = 0;
+    for (; column_stride == 0 && i + RUN <= columns; i += RUN)
+      for (int64_t lane = 0; lane < RUN; lane++) memcpy(to + (i + lane) * size, from, (size_t)size);
+    for (; column_stride == 1 && i + RUN <= columns; i += RUN)
+      memcpy(to + i * size, from + i * size, (size_t)size * RUN);
+    for (; i < columns; i++) memcpy(to + i * size, from + i * column_stride * size, (size_t)size);
+  }
+}
+
+const void *loops_dense_block(const Loops *loops, const LoopBlock *block, int32_t tensor, const void *data,
+                              size_t element_size, DenseBlock *dense) {
+  const int64_t offset = block->offsets[tensor];
+  const char *from = (const char *)data + offset * (int64_t)element_size;
+  if (loops_block_is_dense(loops, tensor)) return from;
+  if (dense->offset == offset && dense->rows >= block->rows && dense->columns == block->columns) return dense->room;
+  *dense = (DenseBlock){dense->room, offset, block->rows, block->columns};
+  const int64_t row_stride = loops_rows(loops)->strides[tensor], column_stride = loops_columns(loops)->strides[tensor];
+  switch (element_size) {
+    case 1: spread(dense->room, from, block, row_stride, column_stride, 1); break;
+    case 2: spread(dense->room, from, block, row_stride, column_stride, 2); break;
+    case 4: spread(dense->room, from, block, row_stride, column_stride, 4); break;
+    default: spread(dense->room, from, block, row_stride, column_stride, 8);
+  }
+  return dense->room;
 }

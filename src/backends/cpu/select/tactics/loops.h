@@ -33,6 +33,19 @@ void loops_cut(Loops *loops, int64_t most_columns);
 void loops_over_operands(Loops *loops, const Step *step);
 LoopBlock loops_block(const Loops *loops, int64_t index);
 
+// Room for one tensor's block without gaps, and which block it holds. It starts with no rows.
+typedef struct DenseBlock {
+  void *room;  // for BLOCK_ELEMENTS elements
+  int64_t offset;
+  int32_t rows, columns;
+} DenseBlock;
+
+bool loops_block_is_dense(const Loops *loops, int32_t tensor);
+// The block's elements of a tensor at `data`, without gaps. Those of a strided or broadcast tensor are spread out in
+// `dense`, unless it holds them already.
+const void *loops_dense_block(const Loops *loops, const LoopBlock *block, int32_t tensor, const void *data,
+                              size_t element_size, DenseBlock *dense);
+
 static inline const Loop *loops_rows(const Loops *loops) { return &loops->items[loops->count - 2]; }
 static inline const Loop *loops_columns(const Loops *loops) { return &loops->items[loops->count - 1]; }
 

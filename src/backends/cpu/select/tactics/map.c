@@ -16,6 +16,7 @@ typedef struct Maps {
   int32_t count;
   Loops loops;
   const ConversionKernels *conversion;
+  bool flat;  // a block's rows are so short that it is computed as one row
 } Maps;
 
 static bool accepts(const Planner *planner, const Node *node) {
@@ -67,11 +68,22 @@ static const Operand *tensor_of(const Step *step, int32_t tensor) {
   return tensor == OUTPUT ? &step->output : &step->inputs.items[tensor - 1];
 }
 
+// Spreading out an operand pays only if that is done once for many blocks.
+static bool is_better_flat(const Step *step, const Loops *loops, int32_t lanes) {
+  if (loops_columns(loops)->count >= lanes || !loops_block_is_dense(loops, OUTPUT)) return false;
+  for (int32_t t = 0; t < loops->tensors; t++) {
+    if (node_is_int8_activation(tensor_of(step, t)->node)) return false;
+    if (!loops_block_is_dense(loops, t) && loops_rows(loops)->strides[t]) return false;
+  }
+  return loops_rows(loops)->count > 2 * loops->block_rows;
+}
+
 static kiln_status prepare(Planner *planner, Step *step) {
   Maps *maps = step->plan;
   Loops *loops = &maps->loops;
   loops_over_operands(loops, step);
   maps->conversion = planner->settings->kernels->conversion;
+  maps->flat = is_better_flat(step, loops, planner->settings->kernels->lanes);
   step->scratch_bytes = (size_t)loops->tensors * BLOCK_ELEMENTS * sizeof(float);
   const double vectors = (double)node_elements(step->node) / planner->settings->kernels->lanes;
   step->parts = planner_parts(planner, vectors * (2 + 2 * maps->count));
@@ -108,14 +120,21 @@ static Plane plane_of(const Step *step, const Job *job, const LoopBlock *block, 
 static void run(const Step *step, const Job *job) {
   const Maps *maps = step->plan;
   const IndexRange blocks = job_range(job, maps->loops.block_count);
+  DenseBlock dense[MAX_LOOP_TENSORS];
+  for (ptrdiff_t t = 0; t < maps->loops.tensors; t++)
+    dense[t] = (DenseBlock){(float *)job->scratch + t * BLOCK_ELEMENTS};
   for (int64_t index = blocks.first; index < blocks.end; index++) {
     const LoopBlock block = loops_block(&maps->loops, index);
     Plane planes[MAX_LOOP_TENSORS] = {{0}};
-    for (int32_t t = 0; t < maps->loops.tensors; t++) planes[t] = plane_of(step, job, &block, t);
+    for (int32_t t = 0; t < maps->loops.tensors; t++)
+      planes[t] = maps->flat ? (Plane){loops_dense_block(&maps->loops, &block, t, operand_data(tensor_of(step, t), job),
+                                                         sizeof(float), &dense[t])}
+                             : plane_of(step, job, &block, t);
+    const int32_t rows = maps->flat ? 1 : block.rows, columns = maps->flat ? block.rows * block.columns : block.columns;
     for (const Operation *operation = maps->operations; operation < maps->operations + maps->count; operation++) {
       operation->apply(&(MapBlock){planes[operation->tensors[0]], planes[operation->tensors[1]],
-                                   (float *)planes[OUTPUT].data, planes[OUTPUT].row_stride, block.rows, block.columns,
-                                   operation->a, operation->b});
+                                   (float *)planes[OUTPUT].data, planes[OUTPUT].row_stride, rows, columns, operation->a,
+                                   operation->b});
     }
     if (!node_is_int8_activation(step->output.node)) continue;
     const Conversion conversion = conversion_of(step, job, &block, OUTPUT);

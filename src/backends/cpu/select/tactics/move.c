@@ -18,6 +18,7 @@ typedef struct Copies {
   int32_t count;
   size_t element_size;
   uint64_t fill;
+  Transpose *transpose;
 } Copies;
 
 // ---- Reshapes, which the layout alone deals with
@@ -145,6 +146,18 @@ static bool is_needless(const Step *step, const Copy *copy, size_t element_size)
   return in_place;
 }
 
+// Finding a block costs more than copying a tiny one, so a longer loop from outside becomes its rows.
+static void lengthen_rows(Loops *loops) {
+  enum { TINY_BLOCK = 128 };
+  Loop *rows = &loops->items[loops->count - 2];
+  for (int32_t i = loops->count - 3; i >= 0 && rows->count * loops_columns(loops)->count < TINY_BLOCK; i--) {
+    const Loop outer = loops->items[i];
+    if (outer.count <= rows->count) continue;
+    loops->items[i] = *rows;
+    *rows = outer;
+  }
+}
+
 // A transposition is done in tiles that are contiguous one way in the source and the other way in the result.
 static void cut_copy(Loops *loops) {
   loops_simplify(loops);
@@ -156,6 +169,7 @@ static void cut_copy(Loops *loops) {
     loops->items[loops->count - 2] = contiguous;
     tiled = true;
   }
+  if (!tiled) lengthen_rows(loops);
   loops_cut(loops, tiled && loops_rows(loops)->count > TILE ? TILE : INT32_MAX);
 }
 
@@ -165,7 +179,7 @@ static kiln_status prepare_move(Planner *planner, Step *step) {
   Copies *plan = step->plan = ARENA_NEW(arena, Copies, 1);
   Copy *copies = ARENA_NEW(arena, Copy, node->op == OP_PAD ? pad_zones(node) : node->input_count);
   if (!plan || !copies) return error_status();
-  *plan = (Copies){copies, 0, type_size(node->type)};
+  *plan = (Copies){copies, 0, type_size(node->type), .transpose = planner->settings->kernels->transpose};
   if (node->op == OP_PAD) node_store(node, &(double){node->as.pad.value}, 0, 1, &plan->fill);
   listers[node->op](step);
   int32_t kept = 0;
@@ -188,14 +202,40 @@ static inline void copy_elements(char *to, const char *from, Loop rows, Loop col
     for (int64_t j = 0; j < count; j++) memcpy(to + j * to_step, from + j * from_step, (size_t)size);
 }
 
-static void copy_block(char *to, const char *from, const Loops *loops, const LoopBlock *block, int64_t size) {
-  enum { LEAST_RUN = 8 };
+// Each run is one to two pieces long, and is copied as two that may overlap.
+static inline void copy_short_runs(char *to, const char *from, Loop rows, int64_t size, int64_t bytes,
+                                   const int64_t piece) {
+  for (int64_t i = 0; i < rows.count; i++, to += rows.strides[TO] * size, from += rows.strides[FROM] * size) {
+    memcpy(to, from, (size_t)piece);
+    memcpy(to + bytes - piece, from + bytes - piece, (size_t)piece);
+  }
+}
+
+static void copy_runs(char *to, const char *from, Loop rows, int64_t size, int64_t bytes) {
+  if (bytes > 64) {
+    for (int64_t i = 0; i < rows.count; i++)
+      memcpy(to + i * rows.strides[TO] * size, from + i * rows.strides[FROM] * size, (size_t)bytes);
+  } else if (bytes > 32) {
+    copy_short_runs(to, from, rows, size, bytes, 32);
+  } else if (bytes > 16) {
+    copy_short_runs(to, from, rows, size, bytes, 16);
+  } else {
+    copy_short_runs(to, from, rows, size, bytes, 8);
+  }
+}
+
+// `transpose` is NULL for a source that a kernel may not read past.
+static void copy_block(char *to, const char *from, const Loops *loops, const LoopBlock *block, int64_t size,
+                       Transpose *transpose) {
+  enum { LEAST_RUN_BYTES = 8, LEAST_TILE_ROWS = 3, LEAST_TILE_COLUMNS = 8 };
   Loop rows = *loops_rows(loops), columns = *loops_columns(loops);
   rows.count = block->rows;
   columns.count = block->columns;
-  if (columns.strides[TO] == 1 && columns.strides[FROM] == 1 && columns.count >= LEAST_RUN) {
-    for (int64_t i = 0; i < rows.count; i++)
-      memcpy(to + i * rows.strides[TO] * size, from + i * rows.strides[FROM] * size, (size_t)(columns.count * size));
+  if (columns.strides[TO] == 1 && columns.strides[FROM] == 1 && columns.count * size >= LEAST_RUN_BYTES) {
+    copy_runs(to, from, rows, size, columns.count * size);
+  } else if (transpose && size == sizeof(float) && columns.strides[TO] == 1 && rows.strides[FROM] == 1 &&
+             rows.count >= LEAST_TILE_ROWS && columns.count >= LEAST_TILE_COLUMNS) {
+    transpose((const float *)from, columns.strides[FROM], columns.count, rows.count, (float *)to, rows.strides[TO]);
   } else if (size == 1) {
     copy_elements(to, from, rows, columns, 1);
   } else if (size == sizeof(float)) {
@@ -212,11 +252,13 @@ static void run_move(const Step *step, const Job *job) {
   for (const Copy *copy = plan->copies; copy < plan->copies + plan->count; copy++) {
     const char *from =
         copy->input == FILL ? (const void *)&plan->fill : operand_data(&step->inputs.items[copy->input], job);
+    const bool is_constant = copy->input == FILL || step->inputs.items[copy->input].constant;
     const IndexRange blocks = job_range(job, copy->loops.block_count);
     for (int64_t index = blocks.first; index < blocks.end; index++) {
       const LoopBlock block = loops_block(&copy->loops, index);
       copy_block(to + (copy->first[TO] + block.offsets[TO]) * size,
-                 from + (copy->first[FROM] + block.offsets[FROM]) * size, &copy->loops, &block, size);
+                 from + (copy->first[FROM] + block.offsets[FROM]) * size, &copy->loops, &block, size,
+                 is_constant ? NULL : plan->transpose);
     }
   }
 }

@@ -190,6 +190,13 @@ static void run_top_k(const Step *step, const Job *job) {
   const IndexRange rows = job_range(job, k ? node_elements(step->node) / k : 0);
   for (int64_t row = rows.first; row < rows.end; row++) {
     for (int64_t i = 0, at = row * length; i < length; i++, at++) {
+      if (is_real && i >= k && i % BLOCK == 0 && i + BLOCK <= length) {
+        const float *own = (const float *)values + row * length, last = own[position_of(~heap[0])];
+        if (!isnan(last) && !any_above(own + i, last)) {
+          i += BLOCK - 1, at += BLOCK - 1;
+          continue;
+        }
+      }
       const uint32_t rank = is_real ? rank_of(((const float *)values)[at]) : ((const uint32_t *)values)[at] ^ 1u << 31;
       const uint64_t complement = ~key_of(rank, i);
       if (i >= k && complement < heap[0]) sift_down(heap, k, 0, complement);

@@ -13,6 +13,11 @@ kiln_status step_add_node_inputs(Step *step) {
   return KILN_OK;
 }
 
+Along along_axes(const Shape *shape, int first, int end) {
+  return (Along){shape_product(shape, 0, first).size, shape_product(shape, first, end).size,
+                 shape_product(shape, end, shape->rank).size};
+}
+
 int32_t planner_parts(const Planner *planner, double cycles) {
   // The least of cycles / parts + parts * cycles_per_part.
   const double parts = sqrt(cycles / planner->settings->cycles_per_part);

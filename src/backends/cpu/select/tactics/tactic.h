@@ -34,8 +34,9 @@ typedef struct Tactic {
 
 extern const Tactic cpu_tactic_integer, cpu_tactic_winograd, cpu_tactic_paired, cpu_tactic_strassen, cpu_tactic_dots,
     cpu_tactic_depthwise, cpu_tactic_direct, cpu_tactic_pool, cpu_tactic_view, cpu_tactic_move, cpu_tactic_gather,
-    cpu_tactic_bytes, cpu_tactic_map, cpu_tactic_matmul, cpu_tactic_recurrent, cpu_tactic_reduce, cpu_tactic_along_rows,
-    cpu_tactic_resize, cpu_tactic_index_map, cpu_tactic_suppress, cpu_tactic_top_k, cpu_tactic_compact,
+    cpu_tactic_cast, cpu_tactic_map, cpu_tactic_matmul, cpu_tactic_recurrent, cpu_tactic_reduce, cpu_tactic_along_rows,
+    cpu_tactic_resize, cpu_tactic_typed_map, cpu_tactic_suppress, cpu_tactic_top_k, cpu_tactic_compact,
+    cpu_tactic_attention, cpu_tactic_moments, cpu_tactic_typed_reduce, cpu_tactic_scan, cpu_tactic_scatter,
     cpu_tactic_reference;
 
 // ---- map.c
@@ -51,6 +52,12 @@ bool map_applies_in_place(const Planner *planner, const Node *node, const Node *
 bool node_only_moves(const Node *node);
 
 // ---- tactic.c
+
+// A tensor as [outer, length, inner], where an op runs along the middle axis.
+typedef struct Along {
+  int64_t outer, length, inner;
+} Along;
+Along along_axes(const Shape *shape, int first, int end);
 
 kiln_status step_add_input(Step *step, const Node *node);
 kiln_status step_add_node_inputs(Step *step);

@@ -102,6 +102,10 @@ static kiln_status prepare_depthwise(Planner *planner, Step *step) {
     for (int64_t tap = 0; tap < taps; tap++)
       panel_copy(panel, kernel + tap * layer->shape.channels, 1, 0, weights + (i * taps + tap) * lanes);
   }
+  // Few channels are repeated across the vector, for the kernel that takes several pixels as one.
+  for (int64_t tap = 0; tap < taps; tap++)
+    for (int64_t lane = layer->shape.channels; lane < lanes; lane++)
+      weights[tap * lanes + lane] = weights[tap * lanes + lane - layer->shape.channels];
   free(copy);
   return KILN_OK;
 }
