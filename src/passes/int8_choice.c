@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "graph/decompose.h"
+#include "ops/composites.h"
 #include "passes/affine.h"
 #include "passes/rewrite.h"
 

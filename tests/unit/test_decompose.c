@@ -1,6 +1,6 @@
 // The reference loops of the composite ops against the simpler ops that they decompose into, and against the CPU's own
 // kernels, in each precision.
-#include "graph/decompose.h"
+#include "ops/composites.h"
 #include "support/lone_op_graphs.h"
 #include "support/op_graph.h"
 #include "support/testing.h"

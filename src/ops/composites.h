@@ -1,7 +1,6 @@
-// The ops that only some backends have kernels for, as simpler ones. These decompositions are not in ops/, since a
-// backend needs them when it opens a plan.
-#ifndef KILN_GRAPH_DECOMPOSE_H
-#define KILN_GRAPH_DECOMPOSE_H
+// Attention and moments as simpler ops, for the formats and the precisions that lack them.
+#ifndef KILN_OPS_COMPOSITES_H
+#define KILN_OPS_COMPOSITES_H
 
 #include "graph/graph.h"
 

@@ -1,5 +1,5 @@
 // Attention and moments as simpler ops. Like graph_add, each function here gives NULL for a NULL operand.
-#include "graph/decompose.h"
+#include "ops/composites.h"
 
 #include <math.h>
 
