@@ -1,5 +1,6 @@
 """Models inside the archives that they are downloaded in."""
 
+import functools
 import gzip
 import io
 import lzma
@@ -147,7 +148,8 @@ def test_a_signal_leaves_nothing_behind(kiln, temporary, number):
     files = {f"{i % 50}/{i}": b"" for i in range(8000)}
     archive = pack(kiln.folder / "m.tar", {**files, "m.h5": demo(kiln)})
     command = [kiln.program, "build", archive, "-o", kiln.folder / "m.plan"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    heed = functools.partial(signal.signal, number, signal.SIG_DFL)  # a shell's background jobs ignore SIGINT
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, preexec_fn=heed) as process:
         while not os.listdir(temporary) and process.poll() is None:
             time.sleep(0.001)
         process.send_signal(number)
