@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backends/host_timing.h"
 #include "backends/reference/reference.h"
 #include "base/clock.h"
 #include "base/half.h"
@@ -104,10 +105,7 @@ static kiln_status run(Executor *executor, const RunRequest *request) {
 }
 
 static kiln_status time_runs(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds) {
-  const double start = clock_seconds();
-  for (int32_t i = 0; i < repeats; i++) TRY(run(executor, request));
-  *seconds = clock_seconds() - start;
-  return KILN_OK;
+  return time_on_host(run, executor, request, repeats, seconds);
 }
 
 typedef struct Stopwatch {

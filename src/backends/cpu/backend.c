@@ -8,6 +8,7 @@
 #include "backends/cpu/select/select.h"
 #include "backends/cpu/select/tuning.h"
 #include "backends/cpu/select/working_graph.h"
+#include "backends/host_timing.h"
 #include "base/callbacks.h"
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -181,10 +182,7 @@ static kiln_status run(Executor *executor, const RunRequest *request) {
 }
 
 static kiln_status time_runs(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds) {
-  const double start = clock_seconds();
-  for (int32_t i = 0; i < repeats; i++) TRY(run(executor, request));
-  *seconds = clock_seconds() - start;
-  return KILN_OK;
+  return time_on_host(run, executor, request, repeats, seconds);
 }
 
 // Steps are timed in their places in a whole run, with the caches as that leaves them. A batch is timed as the largest

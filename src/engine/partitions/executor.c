@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "backends/host_timing.h"
 #include "base/numbers.h"
 #include "engine/checked_run.h"
 #include "engine/partitions/dispatcher.h"
@@ -193,10 +193,7 @@ static kiln_status run(Executor *base, const RunRequest *request) {
 
 // The host takes part in every run, so its time counts, and with it that of moving the inputs.
 static kiln_status time_runs(Executor *executor, const RunRequest *request, int32_t repeats, double *seconds) {
-  const double start = clock_seconds();
-  for (int32_t i = 0; i < repeats; i++) TRY(run(executor, request));
-  *seconds = clock_seconds() - start;
-  return KILN_OK;
+  return time_on_host(run, executor, request, repeats, seconds);
 }
 
 // Backends profile from host memory, so this run keeps its tensors there.
